@@ -1,0 +1,35 @@
+//! Generates bindings from the headers of the Slurm that the plugins will be loaded into.
+
+use std::env;
+use std::error::Error;
+use std::path::PathBuf;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-env-changed=SLURM_PREFIX");
+    let prefix = env::var("SLURM_PREFIX").unwrap_or_else(|_| "/usr".into());
+    println!("cargo::rustc-env=SLURM_PREFIX={prefix}");
+
+    let include = PathBuf::from(&prefix).join("include");
+    let headers = ["slurm/slurm.h", "slurm/spank.h"].map(|name| include.join(name));
+    if let Some(missing) = headers.iter().find(|header| !header.exists()) {
+        println!(
+            "cargo::error={} is missing. Install Slurm's headers (`make setup` does on Debian), \
+             or set SLURM_PREFIX to where Slurm is installed.",
+            missing.display()
+        );
+        return Ok(());
+    }
+
+    bindgen::Builder::default()
+        .headers(headers.iter().map(|header| header.to_string_lossy()))
+        .clang_arg(format!("-I{}", include.display()))
+        .allowlist_type("job_desc_msg_t|slurm_conf_t|slurm_err_t|spank_option")
+        .allowlist_function("spank_.*|slurm_error|slurm_info")
+        .allowlist_var("SLURM_(VERSION_NUMBER|SUCCESS|ERROR)|NO_VAL(16)?|INFINITE|JOB_SHARED_NONE")
+        .prepend_enum_name(false)
+        .generate_comments(false)
+        .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
+        .generate()?
+        .write_to_file(PathBuf::from(env::var("OUT_DIR")?).join("slurm.rs"))?;
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! What a class asks to have done for each of its jobs.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Egress;
+
+/// Ordered from weakest to strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolation {
+    Shared,
+    Class,
+    Node,
+}
+
+impl Isolation {
+    pub(crate) const ALL: [Self; 3] = [Self::Shared, Self::Class, Self::Node];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shared => "shared",
+            Self::Class => "class",
+            Self::Node => "node",
+        }
+    }
+}
+
+/// Ordered from weakest to strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scratch {
+    None,
+    Plain,
+    Overwrite,
+    Encrypted,
+    Memory,
+}
+
+impl Scratch {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::None, Self::Plain, Self::Overwrite, Self::Encrypted, Self::Memory];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Plain => "plain",
+            Self::Overwrite => "overwrite",
+            Self::Encrypted => "encrypted",
+            Self::Memory => "memory",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Protections {
+    pub isolation: Isolation,
+    pub confine: bool,
+    pub scratch: Scratch,
+    pub gpu_wipe: bool,
+    pub egress: Egress,
+    pub mail: bool,
+}
+
+impl Protections {
+    pub const ORDINARY: Self = Self {
+        isolation: Isolation::Shared,
+        confine: false,
+        scratch: Scratch::None,
+        gpu_wipe: false,
+        egress: Egress::Any,
+        mail: true,
+    };
+
+    pub const SENSITIVE: Self = Self {
+        isolation: Isolation::Node,
+        confine: true,
+        scratch: Scratch::Encrypted,
+        gpu_wipe: true,
+        egress: Egress::Only(Vec::new()),
+        mail: false,
+    };
+
+    /// Each protection at the stricter of its two values.
+    #[must_use]
+    pub fn stricter(&self, other: &Self) -> Self {
+        Self {
+            isolation: self.isolation.max(other.isolation),
+            confine: self.confine || other.confine,
+            scratch: self.scratch.max(other.scratch),
+            gpu_wipe: self.gpu_wipe || other.gpu_wipe,
+            egress: self.egress.stricter(&other.egress),
+            mail: self.mail && other.mail,
+        }
+    }
+
+    /// Whether the job must have its nodes to itself. That also meets `isolation = "class"`.
+    pub fn needs_whole_nodes(&self) -> bool {
+        self.isolation != Isolation::Shared
+    }
+
+    /// The keys that ask for something this release does not enforce.
+    pub fn not_enforced(&self) -> Vec<&'static str> {
+        let asked = [("confine", self.confine), ("egress", self.egress != Egress::Any)];
+        asked.into_iter().filter_map(|(key, on)| on.then_some(key)).collect()
+    }
+}

@@ -1,0 +1,40 @@
+//! Everything slow to find out, as `sguard-controld` hands it to the plugin in slurmctld.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{ControllerSettings, PolicyText, TimeLimit};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub version: u32,
+    pub written_at: Timestamp,
+    /// The last good policy; `None` if there has never been one.
+    pub policy: Option<PolicyText>,
+    /// Keyed by user id.
+    pub users: BTreeMap<u32, UserFacts>,
+    /// The time limit that Slurm gives a job that asks for none, by partition.
+    pub default_time: BTreeMap<String, TimeLimit>,
+}
+
+impl Snapshot {
+    pub const VERSION: u32 = 1;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserFacts {
+    /// `None` for an id that the directory does not know.
+    pub name: Option<String>,
+    /// Those of the policy's groups that the user is in.
+    pub groups: BTreeSet<String>,
+    pub checked_at: Timestamp,
+}
+
+impl ControllerSettings {
+    /// Whether a fact from `then` still counts. One dated far ahead is no fresher than an old one.
+    pub fn trusts(&self, then: Timestamp, now: Timestamp) -> bool {
+        now.duration_since(then).unsigned_abs().as_secs() < self.snapshot_max_age_seconds.into()
+    }
+}
