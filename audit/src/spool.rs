@@ -1,0 +1,109 @@
+//! Where records wait for the host's daemon. A writer never waits for anybody.
+//!
+//! The daemon takes a file by renaming it and locking it exclusively. A writer holds a shared lock
+//! while it appends; if it cannot have the lock, or the file is gone, it opens the name again.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::{MAX_RECORD_BYTES, Record, at};
+
+const TAKEN: &str = "taken";
+
+#[derive(Clone, Debug)]
+pub struct Spool {
+    file: PathBuf,
+}
+
+impl Spool {
+    /// Writers that run as different users need different names.
+    pub fn new(dir: &Path, writer: &str) -> Self {
+        Self { file: dir.join(writer).with_extension("jsonl") }
+    }
+
+    /// The spool of programs that run as root.
+    pub fn of_root() -> Self {
+        Self::new(Path::new(crate::SPOOL_DIR), "root")
+    }
+
+    /// Appends with one `write`.
+    pub fn append(&self, record: &Record) -> io::Result<()> {
+        self.write(record).map(drop).map_err(at(&self.file))
+    }
+
+    /// Returns only once the record would survive a power cut.
+    pub fn append_durably(&self, record: &Record) -> io::Result<()> {
+        let sync = |file: File| file.sync_data().and_then(|()| File::open(self.dir())?.sync_all());
+        self.write(record).and_then(sync).map_err(at(&self.file))
+    }
+
+    fn dir(&self) -> &Path {
+        self.file.parent().unwrap_or(Path::new("/"))
+    }
+
+    fn write(&self, record: &Record) -> io::Result<File> {
+        // The first newline sets this record apart from one that a full disk cut short.
+        let mut line = Vec::with_capacity(512);
+        line.push(b'\n');
+        serde_json::to_writer(&mut line, record)?;
+        line.push(b'\n');
+        if line.len() > MAX_RECORD_BYTES {
+            return Err(io::Error::other(format!("a record of {} bytes is too long", line.len())));
+        }
+        let mut file = self.open_locked()?;
+        match file.write(&line)? {
+            written if written == line.len() => Ok(file),
+            _ => Err(io::ErrorKind::StorageFull.into()),
+        }
+    }
+
+    fn open_locked(&self) -> io::Result<File> {
+        for _ in 0..8 {
+            let file =
+                match OpenOptions::new().append(true).create(true).mode(0o600).open(&self.file) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                        DirBuilder::new().recursive(true).mode(0o700).create(self.dir())?;
+                        continue;
+                    }
+                    opened => opened?,
+                };
+            match file.try_lock_shared() {
+                Ok(()) if file.metadata()?.nlink() > 0 => return Ok(file),
+                Ok(()) | Err(TryLockError::WouldBlock) => {}
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
+        Err(io::Error::other("another program keeps the spool locked"))
+    }
+}
+
+/// Hands each spool file in `dir` to `consume`, and deletes it once that has succeeded.
+/// A file that an earlier call did not finish comes first, so `consume` may see it twice.
+pub(crate) fn drain(
+    dir: &Path,
+    mut consume: impl FnMut(&File) -> io::Result<()>,
+) -> io::Result<()> {
+    let taken = dir.join(TAKEN);
+    let mut finish = || {
+        let file = File::open(&taken).map_err(at(&taken))?;
+        file.lock()?;
+        consume(&file)?;
+        fs::remove_file(&taken).map_err(at(&taken))
+    };
+    let waiting = match fs::read_dir(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        listing => listing.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at(dir))?,
+    };
+    if waiting.iter().any(|entry| entry.file_name() == TAKEN) {
+        finish()?;
+    }
+    for file in waiting.iter().map(|entry| entry.path()) {
+        if file.extension().is_some_and(|extension| extension == "jsonl") {
+            fs::rename(&file, &taken).map_err(at(&file))?;
+            finish()?;
+        }
+    }
+    Ok(())
+}

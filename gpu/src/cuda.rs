@@ -1,0 +1,129 @@
+//! The few calls of the CUDA driver API that it takes to own a GPU's memory.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::ops::Range;
+use std::ptr;
+
+use libloading::Library;
+
+use crate::Error;
+
+const OUT_OF_MEMORY: c_int = 2;
+const LARGEST_BLOCK: usize = 1 << 30;
+const SMALLEST_BLOCK: usize = 64 << 10;
+const WORD: usize = size_of::<u32>();
+
+/// Calls `$name` in `$library` with the given C types, and turns its status into a `Result`.
+/// The caller's `unsafe` block vouches for the types and the arguments.
+macro_rules! call {
+    ($library:expr, $name:literal $(, $argument:expr => $type:ty)*) => {
+        ($library.get::<unsafe extern "C" fn($($type),*) -> c_int>($name))
+            .map_err(|_| Error::Library(format!("it lacks {}", $name)))
+            .and_then(|function| match function($($argument),*) {
+                0 => Ok(()),
+                code => Err(Error::Cuda { call: $name, code }),
+            })
+    };
+}
+
+/// The first GPU that CUDA shows, with its primary context current in this thread.
+///
+/// It is meant for a process of its own: the driver releases the context and the memory on exit.
+pub struct Device {
+    library: &'static Library,
+    ordinal: c_int,
+    /// The context is current only in the thread that made this value.
+    _not_send: std::marker::PhantomData<*const ()>,
+}
+
+/// Allocated device memory.
+pub struct Block {
+    address: u64,
+    words: usize,
+}
+
+impl Block {
+    pub fn words(&self) -> usize {
+        self.words
+    }
+
+    pub fn bytes(&self) -> u64 {
+        (self.words * WORD) as u64
+    }
+
+    fn address_of(&self, words: &Range<usize>) -> u64 {
+        assert!(words.start <= words.end && words.end <= self.words, "outside the block");
+        self.address + (words.start * WORD) as u64
+    }
+}
+
+/// Loads the driver's library without touching a GPU. It is never unloaded, as it starts threads.
+pub fn load() -> Result<&'static Library, Error> {
+    // SAFETY: the driver's initialisers ask nothing of the process that loads it.
+    let library = unsafe { Library::new("libcuda.so.1") }.map_err(|error| {
+        Error::Library(std::error::Error::source(&error).unwrap_or(&error).to_string())
+    })?;
+    Ok(Box::leak(Box::new(library)))
+}
+
+impl Device {
+    pub fn open() -> Result<Self, Error> {
+        let library = load()?;
+        let (mut ordinal, mut context) = (0, ptr::null_mut());
+        // SAFETY: the types are those of cuda.h, and each pointer is to a live local.
+        unsafe {
+            call!(library, "cuInit", 0 => c_uint)?;
+            call!(library, "cuDeviceGet", &raw mut ordinal => *mut c_int, 0 => c_int)?;
+            call!(library, "cuDevicePrimaryCtxRetain", &raw mut context => *mut *mut c_void, ordinal => c_int)?;
+            call!(library, "cuCtxSetCurrent", context => *mut c_void)?;
+        }
+        Ok(Self { library, ordinal, _not_send: std::marker::PhantomData })
+    }
+
+    /// Spelled as NVML spells it.
+    pub fn uuid(&self) -> Result<String, Error> {
+        let mut bytes = [0_u8; 16];
+        // SAFETY: the types are those of cuda.h, where a CUuuid is 16 bytes.
+        unsafe {
+            call!(self.library, "cuDeviceGetUuid_v2", &raw mut bytes => *mut [u8; 16], self.ordinal => c_int)
+        }?;
+        let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group]));
+        Ok(format!("GPU-{}", groups.join("-")))
+    }
+
+    /// Allocates ever smaller blocks until none is left, and holds them all.
+    pub fn allocate_all(&self) -> Result<Vec<Block>, Error> {
+        let (mut blocks, mut size) = (Vec::new(), LARGEST_BLOCK);
+        while size >= SMALLEST_BLOCK {
+            let mut address = 0;
+            // SAFETY: the types are those of cuda.h, and the pointer is to a live local.
+            match unsafe {
+                call!(self.library, "cuMemAlloc_v2", &raw mut address => *mut u64, size => usize)
+            } {
+                Ok(()) => blocks.push(Block { address, words: size / WORD }),
+                Err(Error::Cuda { code: OUT_OF_MEMORY, .. }) => size /= 2,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(blocks)
+    }
+
+    /// Returns when the device has finished.
+    pub fn fill(&self, block: &Block, words: Range<usize>, value: u32) -> Result<(), Error> {
+        let (address, count) = (block.address_of(&words), words.len());
+        // SAFETY: the types are those of cuda.h, and no host memory is passed.
+        unsafe {
+            call!(self.library, "cuMemsetD32_v2", address => u64, value => c_uint, count => usize)?;
+            call!(self.library, "cuCtxSynchronize")
+        }
+    }
+
+    pub fn read(&self, block: &Block, first_word: usize, into: &mut [u32]) -> Result<(), Error> {
+        let address = block.address_of(&(first_word..first_word + into.len()));
+        let (bytes, host) = (size_of_val(into), into.as_mut_ptr());
+        // SAFETY: the types are those of cuda.h, and `host` has room for `bytes`.
+        unsafe {
+            call!(self.library, "cuMemcpyDtoH_v2", host => *mut u32, address => u64, bytes => usize)
+        }
+    }
+}

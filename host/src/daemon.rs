@@ -1,0 +1,91 @@
+//! What both daemons do alike.
+
+use std::fmt::Display;
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use crate::files::{ensure_dir, failed, if_present};
+
+const RUN_DIR: &str = "/run/sguard";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Daemon {
+    Controld,
+    Healthd,
+}
+
+impl Daemon {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Controld => "sguard-controld",
+            Self::Healthd => "sguard-healthd",
+        }
+    }
+
+    fn pid_file(self) -> PathBuf {
+        Path::new(RUN_DIR).join(self.name()).with_extension("pid")
+    }
+
+    /// Makes this process the host's one such daemon, for as long as it keeps the file open.
+    /// From here on a panic in any thread ends the process, so that it is restarted whole.
+    pub fn claim(self) -> io::Result<File> {
+        if !nix::unistd::geteuid().is_root() {
+            return Err(io::Error::other(format!("{} must run as root", self.name())));
+        }
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::exit(101);
+        }));
+
+        let path = self.pid_file();
+        ensure_dir(Path::new(RUN_DIR), 0o755)?;
+        ensure_dir(Path::new("/var/lib/sguard"), 0o755)?;
+        let opened = OpenOptions::new().append(true).create(true).mode(0o600).open(&path);
+        let mut file = opened.map_err(failed("open", &path))?;
+        // `is_running` holds the lock for an instant, so one failure proves nothing.
+        for _ in 0..10 {
+            if file.try_lock().is_ok() {
+                file.set_len(0)?;
+                writeln!(file, "{}", std::process::id())?;
+                return Ok(file);
+            }
+            thread::sleep(Duration::from_millis(50));
+        }
+        Err(io::Error::other(format!("{} is already running", self.name())))
+    }
+
+    pub fn is_running(self) -> io::Result<bool> {
+        let path = self.pid_file();
+        let file = if_present(File::open(&path)).map_err(failed("open", &path))?;
+        Ok(file.is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))))
+    }
+}
+
+/// Logs a step that is tried again and again: when it starts to fail, and when it recovers.
+#[derive(Debug)]
+pub struct Alarm {
+    step: &'static str,
+    failure: Option<String>,
+}
+
+impl Alarm {
+    pub fn new(step: &'static str) -> Self {
+        Self { step, failure: None }
+    }
+
+    pub fn check<T>(&mut self, result: Result<T, impl Display>) -> Option<T> {
+        let failure = result.as_ref().err().map(ToString::to_string);
+        match &failure {
+            _ if failure == self.failure => {}
+            Some(cause) => tracing::error!("{} fails: {cause}", self.step),
+            None => tracing::info!("{} works again", self.step),
+        }
+        self.failure = failure;
+        result.ok()
+    }
+}

@@ -1,0 +1,55 @@
+//! Takes a node out of service, and records that it did.
+
+use std::io;
+
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_policy::text::printable;
+use sguard_slurm::{Drained, JobId, Node};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    /// Short and the same each time, such as `GPU0 hot`: `sinfo -R` shows 12 characters of it.
+    pub fault: String,
+    /// Follows `fault` directly.
+    pub detail: String,
+    pub job: Option<JobId>,
+}
+
+impl Cause {
+    /// Drains `node`. A repeat of `previous`, the result of the last try, is not recorded again.
+    pub fn drain(&self, node: &Node, previous: Option<&Attempt>) -> Attempt {
+        let drained = node.drain(&self.fault, &self.detail).map_err(|error| error.to_string());
+        let is_news = match (&drained, previous.map(|attempt| &attempt.drained)) {
+            (Ok(Drained::Now), _) => true,
+            (Ok(Drained::Already), _) => false,
+            (Err(_), Some(Err(_))) => false,
+            (now, before) => Some(now) != before,
+        };
+        let recorded = is_news.then(|| self.record(node, &drained));
+        Attempt { drained, recorded }
+    }
+
+    fn record(&self, node: &Node, drained: &Result<Drained, String>) -> io::Result<String> {
+        let cause = printable(&format!("{}{}", self.fault, self.detail), 2000);
+        let (outcome, message) = match drained {
+            Ok(Drained::ByOthers) => {
+                (Outcome::Success, format!("{node} was drained already: {cause}"))
+            }
+            Ok(_) => (Outcome::Success, format!("{node} drained: {cause}")),
+            Err(error) => {
+                (Outcome::Failure, format!("{node} could not be drained ({error}): {cause}"))
+            }
+        };
+        let mut record = Record::new(Action::Drain, outcome, message)?;
+        record.job = self.job.map(JobId::get);
+        Spool::of_root().append_durably(&record)?;
+        Ok(record.message)
+    }
+}
+
+#[derive(Debug)]
+pub struct Attempt {
+    pub drained: Result<Drained, String>,
+    /// The audit record's message, if there was something new to record.
+    pub recorded: Option<io::Result<String>>,
+}

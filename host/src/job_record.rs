@@ -1,0 +1,180 @@
+//! The root-only record of a job on this node: all that the SPANK plugin and the epilog believe.
+//!
+//! It is on disk before the job starts, and leaves only with a receipt. While one that asks for a
+//! wipe remains from a job that is over, the node is dirty.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sguard_policy::{ClassName, Mode};
+use sguard_slurm::{JobId, Run};
+
+use crate::files::{Replace, ensure_dir, failed, if_present};
+use crate::scratch::ScratchDir;
+
+const DIR: &str = "/var/lib/sguard/jobs";
+const ACTIVE: &str = "json";
+const ENDED: &str = "ended";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// The prolog has not finished.
+    Preparing,
+    Admitted,
+    /// With the message for the job's owner.
+    Refused(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JobRecord {
+    version: u32,
+    pub run: Run,
+    pub uid: u32,
+    pub user: Option<String>,
+    pub submission: Option<String>,
+    pub class: Option<ClassName>,
+    pub mode: Mode,
+    pub verdict: Verdict,
+    pub scratch: Option<ScratchDir>,
+    pub gpu_wipe: Option<GpuWipe>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuWipe {
+    pub uuids: Vec<String>,
+    pub timeout_seconds: u32,
+}
+
+impl JobRecord {
+    const VERSION: u32 = 1;
+
+    pub fn new(run: Run, uid: u32) -> Self {
+        Self {
+            version: Self::VERSION,
+            run,
+            uid,
+            user: None,
+            submission: None,
+            class: None,
+            mode: Mode::Enforce,
+            verdict: Verdict::Preparing,
+            scratch: None,
+            gpu_wipe: None,
+        }
+    }
+
+    /// Whether the job leaves anything on the node that has to be cleaned up.
+    pub fn leaves_data(&self) -> bool {
+        self.scratch.is_some() || self.gpu_wipe.is_some()
+    }
+
+    pub fn save(&self) -> io::Result<()> {
+        ensure_dir(Path::new(DIR), 0o700)?;
+        let replace = Replace { durable: self.leaves_data(), owner: None };
+        replace.write(&path(self.run, ACTIVE), &serde_json::to_vec(self)?)
+    }
+
+    fn decode(file: &File) -> io::Result<Self> {
+        let record: Self = serde_json::from_reader(io::BufReader::new(file))?;
+        match record.version {
+            Self::VERSION => Ok(record),
+            other => Err(io::Error::other(format!("it has version {other}; update sguard"))),
+        }
+    }
+
+    /// The record of the job's latest run, unless that has ended.
+    pub fn of_running(job: JobId) -> io::Result<Option<Self>> {
+        let latest = list()?.into_iter().filter(|stored| stored.run.job == job).max();
+        latest.filter(|stored| !stored.has_ended).map_or(Ok(None), Stored::read)
+    }
+}
+
+fn path(run: Run, state: &str) -> PathBuf {
+    Path::new(DIR).join(format!("{run}.{state}"))
+}
+
+/// A record that is on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stored {
+    pub run: Run,
+    /// Its clean-up has begun, and has failed unless it is going on now.
+    pub has_ended: bool,
+}
+
+pub fn list() -> io::Result<Vec<Stored>> {
+    let dir = Path::new(DIR);
+    let mut stored = Vec::new();
+    for entry in if_present(fs::read_dir(dir)).map_err(failed("list", dir))?.into_iter().flatten() {
+        let name = entry?.file_name();
+        if let Some((run, state @ (ACTIVE | ENDED))) = name.to_string_lossy().rsplit_once('.') {
+            stored.extend(Run::parse(run).map(|run| Stored { run, has_ended: state == ENDED }));
+        }
+    }
+    Ok(stored)
+}
+
+impl Stored {
+    /// `None` if it has been renamed or removed since it was listed.
+    pub fn read(self) -> io::Result<Option<JobRecord>> {
+        let path = path(self.run, if self.has_ended { ENDED } else { ACTIVE });
+        if_present(File::open(&path).and_then(|file| JobRecord::decode(&file)))
+            .map_err(failed("read", &path))
+    }
+
+    /// Marks the run as over, and waits for any other process that is cleaning up after it.
+    /// `None` if that process finished the work.
+    pub fn end(self) -> io::Result<Option<Ended>> {
+        let path = path(self.run, ENDED);
+        let claim = || {
+            if_present(fs::rename(self::path(self.run, ACTIVE), &path))?;
+            let Some(file) = if_present(File::open(&path))? else {
+                return Ok(None);
+            };
+            file.lock()?;
+            if file.metadata()?.nlink() == 0 {
+                return Ok(None);
+            }
+            Ok(Some(Ended { record: JobRecord::decode(&file)?, _lock: file }))
+        };
+        claim().map_err(failed::<io::Error>("read", &path))
+    }
+}
+
+/// A finished run that only this process may clean up after.
+pub struct Ended {
+    pub record: JobRecord,
+    _lock: File,
+}
+
+impl Ended {
+    /// Declares the node clean of this run.
+    pub fn remove(self) -> io::Result<()> {
+        let path = path(self.record.run, ENDED);
+        fs::remove_file(&path).map_err(failed("remove", &path))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A job can outlast an upgrade, so this text has to keep its meaning.
+    const VERSION_1: &str = r#"{"version":1,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":"000102030405060708090a0b0c0d0e0f"},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120}}"#;
+
+    fn decode(text: &str) -> io::Result<JobRecord> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        JobRecord::decode(file.as_file())
+    }
+
+    #[test]
+    fn version_1_is_read_whole_and_a_later_one_is_not_guessed_at() {
+        assert_eq!(serde_json::to_string(&decode(VERSION_1).unwrap()).unwrap(), VERSION_1);
+        assert!(decode(&VERSION_1.replacen(":1,", ":2,", 1)).is_err());
+    }
+}

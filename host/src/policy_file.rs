@@ -1,0 +1,148 @@
+//! Reads `sguard.toml`, and keeps the last good one when an edit breaks it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_policy::{MAX_POLICY_BYTES, Policy, PolicyError, PolicyText};
+use sguard_slurm::SlurmConf;
+
+use crate::files::{Replace, ensure_dir};
+
+/// A node's copy, kept by `sguard-healthd`.
+const LAST_GOOD: &str = "/var/lib/sguard/last-good.toml";
+
+pub fn read(file: &Path) -> Result<PolicyText, PolicyError> {
+    let problem = |message| PolicyError::of_whole_file(file, message);
+    let mut bytes = Vec::new();
+    File::open(file)
+        .and_then(|source| source.take(MAX_POLICY_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| problem(format!("cannot be read: {error}")))?;
+    if bytes.len() as u64 > MAX_POLICY_BYTES {
+        return Err(problem(format!("is larger than the limit of {} MiB", MAX_POLICY_BYTES >> 20)));
+    }
+    let text = String::from_utf8(bytes)
+        .map_err(|error| problem(format!("is not UTF-8 ({error}); save it as UTF-8")))?;
+    Ok(PolicyText { file: file.into(), text })
+}
+
+pub fn load(file: &Path) -> Result<Policy, PolicyError> {
+    read(file)?.parse()
+}
+
+/// The policy beside slurm.conf or, while that is broken, this node's last good one.
+pub fn load_on_node() -> Result<Policy, PolicyError> {
+    load(&SlurmConf::policy_file()).or_else(|error| load(Path::new(LAST_GOOD)).map_err(|_| error))
+}
+
+pub fn last_good_on_node() -> Option<PolicyText> {
+    read(Path::new(LAST_GOOD)).ok()
+}
+
+pub fn keep_on_node(policy: &PolicyText) -> io::Result<()> {
+    let file = Path::new(LAST_GOOD);
+    file.parent().map_or(Ok(()), |dir| ensure_dir(dir, 0o755))?;
+    Replace { durable: true, owner: None }.write(file, policy.text.as_bytes())
+}
+
+type Content = Result<PolicyText, PolicyError>;
+
+/// Follows the policy file for a daemon. Each change goes to the log and the audit trail.
+pub struct Watcher {
+    file: PathBuf,
+    last_read: Option<Content>,
+    last_judged: Option<Content>,
+    good: Option<(PolicyText, Policy)>,
+}
+
+impl Watcher {
+    pub fn new(file: PathBuf, last_good: Option<PolicyText>) -> Self {
+        let good = last_good.and_then(|text| text.parse().ok().map(|policy| (text, policy)));
+        Self { file, last_read: None, last_judged: None, good }
+    }
+
+    pub fn policy(&self) -> Option<&Policy> {
+        self.good.as_ref().map(|(_, policy)| policy)
+    }
+
+    pub fn text(&self) -> Option<&PolicyText> {
+        self.good.as_ref().map(|(text, _)| text)
+    }
+
+    /// Whether a policy was newly accepted.
+    pub fn poll(&mut self) -> bool {
+        let Some(verdict) = self.judge() else {
+            return false;
+        };
+        let (outcome, message) = match (&verdict, self.policy()) {
+            (Ok(mode), _) => (Outcome::Success, format!("policy loaded, in {mode} mode")),
+            (Err(error), Some(_)) => {
+                (Outcome::Failure, format!("policy rejected, the last good one stays: {error}"))
+            }
+            (Err(error), None) => {
+                (Outcome::Failure, format!("no valid policy, so jobs are refused: {error}"))
+            }
+        };
+        match outcome {
+            Outcome::Success => tracing::info!("{message}"),
+            Outcome::Failure => tracing::error!("{message}"),
+        }
+        let recorded = Record::new(Action::Policy, outcome, message).and_then(|mut record| {
+            record.policy = self.policy().map(|policy| policy.digest.clone());
+            Spool::of_root().append(&record)
+        });
+        recorded
+            .unwrap_or_else(|error| tracing::error!("cannot record the policy change: {error}"));
+        verdict.is_ok()
+    }
+
+    /// A file that is still being written can be valid and weaker than meant, so an edit counts
+    /// only once it reads the same twice running.
+    fn judge(&mut self) -> Option<Result<&'static str, PolicyError>> {
+        let content = read(&self.file);
+        let is_steady = self.last_read.replace(content.clone()).is_none_or(|last| last == content);
+        if !is_steady || self.last_judged.as_ref() == Some(&content) {
+            return None;
+        }
+        self.last_judged = Some(content.clone());
+        Some(content.and_then(|text| {
+            let policy = text.parse()?;
+            Ok(self.good.insert((text, policy)).1.mode.name())
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const GOOD: &str = "version = 1\n[class.a]\npartitions = [\"p\"]\n";
+
+    #[test]
+    fn an_edit_counts_once_it_is_steady_and_a_broken_one_changes_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("sguard.toml");
+        fs::write(&file, GOOD).unwrap();
+        let mut watcher = Watcher::new(file.clone(), None);
+        assert_eq!(watcher.judge(), Some(Ok("enforce")));
+        assert_eq!(watcher.judge(), None);
+
+        fs::write(&file, format!("mode = \"observe\"\n{GOOD}")).unwrap();
+        assert_eq!(watcher.judge(), None);
+        assert_eq!(watcher.judge(), Some(Ok("observe")));
+
+        fs::write(&file, "version =").unwrap();
+        assert_eq!(watcher.judge(), None);
+        assert!(matches!(watcher.judge(), Some(Err(_))));
+        assert_eq!(watcher.policy().unwrap().mode.name(), "observe");
+    }
+
+    #[test]
+    fn an_endless_file_is_refused_at_the_limit() {
+        let error = read(Path::new("/dev/zero")).unwrap_err().to_string();
+        assert_eq!(error, "/dev/zero: is larger than the limit of 4 MiB");
+    }
+}

@@ -1,0 +1,19 @@
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot read {}: {cause}", file.display())]
+    Read { file: PathBuf, cause: io::Error },
+    #[error("{} includes itself, or its includes go too deep", file.display())]
+    IncludeLoop { file: PathBuf },
+    #[error("{} has no line `required PATH/spank_sguard.so`", file.display())]
+    SpankNotRequired { file: PathBuf },
+    #[error("{program} failed: {cause}")]
+    Command { program: &'static str, cause: String },
+    #[error("{0} is missing or wrong in the environment; this program is for slurmd to run")]
+    Environment(&'static str),
+    #[error("the job's stamp cannot be read ({0}); update sguard on this host")]
+    Stamp(String),
+}

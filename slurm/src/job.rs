@@ -1,0 +1,100 @@
+//! Job ids, and what Slurm tells a prolog or an epilog about a job.
+
+use std::num::NonZeroU32;
+use std::str::FromStr;
+use std::{env, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Node, Stamp};
+
+/// An id that Slurm has assigned; fit to use in a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct JobId(NonZeroU32);
+
+impl JobId {
+    pub fn new(raw: u32) -> Option<Self> {
+        NonZeroU32::new(raw).filter(|id| id.get() < sguard_sys::NO_VAL).map(Self)
+    }
+
+    pub fn get(self) -> u32 {
+        self.0.get()
+    }
+}
+
+impl FromStr for JobId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let hint = "a job id is one number; for an array task, see `scontrol show job` or sacct's JobIDRaw";
+        text.parse().ok().and_then(Self::new).ok_or(hint)
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One run of a job. A requeued job keeps its id and counts its restarts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Run {
+    pub job: JobId,
+    pub restart: u32,
+}
+
+impl Run {
+    /// The reverse of `to_string`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (job, restart) = text.split_once('.')?;
+        Some(Self { job: job.parse().ok()?, restart: restart.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.job, self.restart)
+    }
+}
+
+/// The environment that slurmd gives a prolog or an epilog. Users can set none of these.
+#[derive(Debug)]
+pub struct ScriptEnv {
+    pub node: Node,
+    pub job: JobId,
+    /// Slurm leaves it out for some epilogs.
+    pub restart: Option<u32>,
+    pub uid: u32,
+    pub gid: u32,
+    pub user: Option<String>,
+    pub partition: Option<String>,
+    /// Positions in the node's list of GPUs, which need not be device numbers.
+    pub gpus: Vec<usize>,
+    /// `Ok(None)` for a job that the plugin never saw.
+    pub stamp: Result<Option<Stamp>, Error>,
+}
+
+impl ScriptEnv {
+    pub fn read() -> Result<Self, Error> {
+        let gpus = env::var("SLURM_JOB_GPUS").unwrap_or_default();
+        let gpus: Result<_, _> = gpus.split_terminator(',').map(str::parse).collect();
+        Ok(Self {
+            node: Node::named(&required::<String>("SLURMD_NODENAME")?),
+            job: required("SLURM_JOB_ID")?,
+            restart: required("SLURM_JOB_RESTART_COUNT").ok(),
+            uid: required("SLURM_JOB_UID")?,
+            gid: required("SLURM_JOB_GID")?,
+            user: required("SLURM_JOB_USER").ok(),
+            partition: required("SLURM_JOB_PARTITION").ok(),
+            gpus: gpus.map_err(|_| Error::Environment("SLURM_JOB_GPUS"))?,
+            stamp: (env::var_os(Stamp::VARIABLE))
+                .map(|text| Stamp::decode(&text.to_string_lossy()))
+                .transpose(),
+        })
+    }
+}
+
+fn required<T: FromStr>(name: &'static str) -> Result<T, Error> {
+    env::var(name).ok().and_then(|text| text.parse().ok()).ok_or(Error::Environment(name))
+}

@@ -1,0 +1,105 @@
+//! A compute node, as slurmctld sees it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use sguard_policy::text::printable;
+
+use crate::{Error, JobId, command};
+
+const PREFIX: &str = "sguard: ";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node(String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Drained {
+    /// The node's reason now names the fault.
+    Now,
+    /// It already did.
+    Already,
+    /// Somebody else drained the node, and their reason stays.
+    ByOthers,
+}
+
+impl Node {
+    pub fn named(name: &str) -> Self {
+        Self(name.to_owned())
+    }
+
+    /// The node that slurm.conf places on this host, if any.
+    pub fn of_this_host() -> Result<Option<Self>, Error> {
+        let aliases = command::stdout("bin/scontrol", &["show", "aliases"])?;
+        Ok(aliases.split_whitespace().next().map(Self::named))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
+    /// The jobs that hold this node, those in their prolog or epilog included.
+    pub fn jobs(&self) -> Result<BTreeSet<JobId>, Error> {
+        let arguments = ["--noheader", "--all", "--format=%A", "--nodelist", &self.0];
+        let listed = command::stdout("bin/squeue", &arguments)?;
+        Ok(listed.split_whitespace().filter_map(|id| id.parse().ok()).collect())
+    }
+
+    /// Drains the node with the reason `sguard: {fault}{detail}`. Called again for the same
+    /// `fault`, it changes nothing; another fault is added to the reason.
+    pub fn drain(&self, fault: &str, detail: &str) -> Result<Drained, Error> {
+        let arguments =
+            ["--noheader", "--all", "--Node", "--Format=StateComplete:|,Reason:", "-n", &self.0];
+        let shown = command::stdout("bin/sinfo", &arguments)?;
+        let Some((state, reason)) = shown.lines().next().and_then(|line| line.split_once('|'))
+        else {
+            let cause = format!("it knows no node \"{self}\" in any partition");
+            return Err(Error::Command { program: "bin/sinfo", cause });
+        };
+        let current = state.contains("drain").then_some(reason.trim());
+        match next_reason(current, fault, detail) {
+            Ok(reason) => {
+                let (node, reason) = (format!("NodeName={self}"), format!("Reason={reason}"));
+                command::run("bin/scontrol", &["update", &node, "State=DRAIN", &reason])?;
+                Ok(Drained::Now)
+            }
+            Err(unchanged) => Ok(unchanged),
+        }
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// `current` is the reason of a node that is drained already.
+fn next_reason(current: Option<&str>, fault: &str, detail: &str) -> Result<String, Drained> {
+    // scontrol strips a double quote from either end, and the reason is ours to split at "; ".
+    let ours = printable(&format!("{fault}{detail}"), 300).replace('"', "'").replace("; ", ", ");
+    let Some(current) = current else {
+        return Ok(format!("{PREFIX}{ours}"));
+    };
+    let faults = current.strip_prefix(PREFIX).ok_or(Drained::ByOthers)?;
+    match faults.split("; ").any(|known| known.starts_with(fault)) {
+        true => Err(Drained::Already),
+        false => Ok(format!("{current}; {ours}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn faults_add_up_and_an_admins_reason_stays() {
+        let hot = next_reason(None, "GPU0 hot", " 97C").unwrap();
+        assert_eq!(hot, "sguard: GPU0 hot 97C");
+        assert_eq!(next_reason(Some(&hot), "GPU0 hot", " 98C"), Err(Drained::Already));
+        assert_eq!(
+            next_reason(Some(&hot), "GPU1 ECC", ": \"a\"; b\n").unwrap(),
+            "sguard: GPU0 hot 97C; GPU1 ECC: 'a', b\\n"
+        );
+        assert_eq!(next_reason(Some("new fans"), "GPU0 hot", ""), Err(Drained::ByOthers));
+    }
+}

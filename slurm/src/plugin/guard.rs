@@ -1,0 +1,21 @@
+//! Keeps a panic from unwinding into Slurm.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::log_error;
+
+#[cfg(not(panic = "unwind"))]
+compile_error!("sguard's plugins need panic = \"unwind\": an abort would take slurmctld down");
+
+/// Runs `hook`. A panic is logged and becomes a refusal, like any other error.
+pub fn guarded(hook: impl FnOnce() -> Result<(), String>) -> Result<(), String> {
+    // Unwind safety: after a panic the job is refused, so nobody uses what was half changed.
+    catch_unwind(AssertUnwindSafe(hook)).unwrap_or_else(|panic| {
+        let cause = (panic.downcast_ref::<&str>().copied())
+            .or(panic.downcast_ref::<String>().map(String::as_str));
+        log_error(&format!("sguard: panic: {}", cause.unwrap_or("no message")));
+        Err("sguard: job refused: internal error, not a fault in your job.\n\
+             sguard: ask your admin to look for \"sguard: panic\" in Slurm's log."
+            .into())
+    })
+}

@@ -1,0 +1,136 @@
+//! The entry points of a job_submit plugin.
+
+use std::ffi::{OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::guard::guarded;
+use super::{JobDesc, QueuedJob, log_error, memory, sys};
+
+/// slurmctld holds its locks during `submit` and `modify`: neither may wait for anything.
+/// An error refuses the request, and is the text that the user sees.
+pub trait JobSubmitPlugin {
+    fn load(state_save_location: &Path) -> Result<(), String>;
+    fn unload();
+    fn submit(job: &mut JobDesc) -> Result<(), String>;
+    fn modify(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String>;
+}
+
+const ACCEPTED: c_int = sys::SLURM_SUCCESS as c_int;
+/// Slurm prints the code's text after ours, and this is the one that fits.
+const REFUSED: c_int = sys::ESLURM_ACCESS_DENIED as c_int;
+const NO_REQUEST: &str = "sguard: job refused: slurmctld passed no request";
+
+/// Never fails: slurmctld would exit. A plugin that did not load refuses each job instead.
+///
+/// # Safety
+/// slurmctld has read its configuration, and does not change it during this call.
+#[doc(hidden)]
+pub unsafe fn init<P: JobSubmitPlugin>() -> c_int {
+    let loaded = guarded(|| {
+        // SAFETY: nothing writes to the configuration, by the terms above.
+        let location = unsafe { sys::slurm_conf.state_save_location };
+        // SAFETY: a string of that configuration.
+        let location = unsafe { memory::bytes(location) }.ok_or("sguard: no StateSaveLocation")?;
+        P::load(Path::new(OsStr::from_bytes(location)))
+    });
+    loaded.unwrap_or_else(|message| log_error(&message));
+    ACCEPTED
+}
+
+#[doc(hidden)]
+pub fn fini<P: JobSubmitPlugin>() -> c_int {
+    let unloaded = guarded(|| {
+        P::unload();
+        Ok(())
+    });
+    unloaded.unwrap_or_else(|message| log_error(&message));
+    ACCEPTED
+}
+
+/// # Safety
+/// `desc` meets the terms of `JobDesc::new`. `reply` is NULL, or a writable slot that holds NULL
+/// or a string from Slurm's allocator.
+#[doc(hidden)]
+pub unsafe fn submit<P: JobSubmitPlugin>(
+    desc: *mut sys::job_desc_msg_t,
+    reply: *mut *mut c_char,
+) -> c_int {
+    // SAFETY: passed on from the caller.
+    let job = unsafe { JobDesc::new(desc) };
+    let Err(message) = guarded(|| P::submit(&mut job.ok_or(NO_REQUEST)?)) else {
+        return ACCEPTED;
+    };
+    // SAFETY: passed on from the caller.
+    if let Some(slot) = unsafe { reply.as_mut() } {
+        // SAFETY: the slot holds NULL or an earlier plugin's notice, which is copied here.
+        let earlier = unsafe { memory::bytes(*slot) }.map(|notice| [notice, b"\n"].concat());
+        let text = [earlier.unwrap_or_default(), message.into_bytes()].concat();
+        // SAFETY: the slot's string is Slurm's, and nothing borrows it any more.
+        unsafe { memory::replace(slot, &text) };
+    }
+    REFUSED
+}
+
+/// # Safety
+/// `desc` and `record` meet the terms of `JobDesc::new` and `QueuedJob::new`.
+#[doc(hidden)]
+pub unsafe fn modify<P: JobSubmitPlugin>(
+    desc: *mut sys::job_desc_msg_t,
+    record: *mut c_void,
+    by_uid: u32,
+) -> c_int {
+    // SAFETY: passed on from the caller.
+    let (change, job) = unsafe { (JobDesc::new(desc), QueuedJob::new(record)) };
+    let verdict = guarded(|| {
+        let (mut change, job) = change.zip(job).ok_or(NO_REQUEST)?;
+        P::modify(&mut change, &job, by_uid)
+    });
+    // Slurm 22.05 has no way to hand this text to the user.
+    verdict.inspect_err(|message| log_error(message)).map_or(REFUSED, |()| ACCEPTED)
+}
+
+/// Exports a [`JobSubmitPlugin`] as `job_submit/sguard`.
+#[macro_export]
+macro_rules! export_job_submit_plugin {
+    ($plugin:ty) => {
+        const _: () = {
+            use ::std::ffi::{c_char, c_int, c_void};
+            use $crate::plugin::job_submit as entry;
+            use $crate::plugin::sys::job_desc_msg_t;
+
+            $crate::plugin_identity!(b"sguard data classes\0", b"job_submit/sguard\0");
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn init() -> c_int {
+                // SAFETY: slurmctld loads plugins at start, or under its configuration lock.
+                unsafe { entry::init::<$plugin>() }
+            }
+
+            #[unsafe(no_mangle)]
+            extern "C" fn fini() -> c_int {
+                entry::fini::<$plugin>()
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn job_submit(
+                desc: *mut job_desc_msg_t,
+                _submit_uid: u32,
+                reply: *mut *mut c_char,
+            ) -> c_int {
+                // SAFETY: these are the terms on which slurmctld calls a job_submit plugin.
+                unsafe { entry::submit::<$plugin>(desc, reply) }
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn job_modify(
+                desc: *mut job_desc_msg_t,
+                record: *mut c_void,
+                submit_uid: u32,
+            ) -> c_int {
+                // SAFETY: as for `job_submit`.
+                unsafe { entry::modify::<$plugin>(desc, record, submit_uid) }
+            }
+        };
+    };
+}

@@ -1,0 +1,60 @@
+//! plugstack.conf. Only a `required` plugin can stop a task, so nothing less counts.
+
+use std::path::{Path, PathBuf};
+
+use crate::conf::{included_file, logical_lines};
+use crate::{Error, SlurmConf};
+
+const SPANK_PLUGIN_FILE: &str = "spank_sguard.so";
+
+/// The path under which plugstack.conf requires sguard's SPANK plugin.
+pub fn required_spank_plugin(conf: &SlurmConf) -> Result<PathBuf, Error> {
+    let file = conf.beside(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"));
+    let found = if file.exists() { search(&file, 0)? } else { None };
+    found.ok_or(Error::SpankNotRequired { file })
+}
+
+fn search(file: &Path, depth: usize) -> Result<Option<PathBuf>, Error> {
+    for line in logical_lines(file, depth)? {
+        if let Some(pattern) = included_file(&line) {
+            let pattern = file.with_file_name("").join(pattern);
+            for included in glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten() {
+                if let Some(plugin) = search(&included, depth + 1)? {
+                    return Ok(Some(plugin));
+                }
+            }
+        }
+        let mut words = line.split_whitespace();
+        if let (Some("required"), Some(plugin)) = (words.next(), words.next().map(Path::new))
+            && plugin.ends_with(SPANK_PLUGIN_FILE)
+        {
+            return Ok(Some(plugin.into()));
+        }
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn only_a_required_line_counts_and_it_may_be_included() {
+        let dir = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| fs::write(dir.path().join(name), text).unwrap();
+        write("slurm.conf", "");
+        let conf = SlurmConf::read(&dir.path().join("slurm.conf")).unwrap();
+        assert!(required_spank_plugin(&conf).is_err());
+
+        write(
+            "plugstack.conf",
+            "optional spank_sguard.so\n#required spank_sguard.so\ninclude *.d\n",
+        );
+        assert!(required_spank_plugin(&conf).is_err());
+
+        write("site.d", "required /opt/spank_sguard.so\n");
+        assert_eq!(required_spank_plugin(&conf).unwrap(), Path::new("/opt/spank_sguard.so"));
+    }
+}

@@ -1,0 +1,108 @@
+//! The controller's verdict on a job, carried where its owner cannot change it.
+
+use serde::{Deserialize, Serialize};
+use sguard_policy::{ClassName, Mode, Protections};
+
+use crate::Error;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    version: u32,
+    /// The id of the submission's audit record, which was written before the job had an id.
+    pub submission: String,
+    /// The digest of the policy that decided.
+    pub policy: String,
+    pub mode: Mode,
+    /// `None` only in observe mode, for a job that came to no class.
+    pub class: Option<ClassName>,
+    pub protections: Protections,
+}
+
+impl Stamp {
+    const VERSION: u32 = 1;
+
+    /// Its name in `spank_job_env`, and so in the environment of prologs and epilogs.
+    pub(crate) const VARIABLE: &str = "SPANK_SGUARD_STAMP";
+
+    pub fn new(
+        submission: String,
+        policy: String,
+        mode: Mode,
+        class: Option<ClassName>,
+        protections: Protections,
+    ) -> Self {
+        Self { version: Self::VERSION, submission, policy, mode, class, protections }
+    }
+
+    pub fn decode(text: &str) -> Result<Self, Error> {
+        let stamp: Self = serde_json::from_str(text).map_err(|e| Error::Stamp(e.to_string()))?;
+        match stamp.version {
+            Self::VERSION => Ok(stamp),
+            other => Err(Error::Stamp(format!("it has version {other}"))),
+        }
+    }
+
+    /// A job's `spank_job_env` with this stamp in place of any that the client sent.
+    pub(crate) fn apply_to(&self, entries: &[&[u8]]) -> Result<Vec<Vec<u8>>, Error> {
+        let stamp = serde_json::to_string(self).map_err(|e| Error::Stamp(e.to_string()))?;
+        let mut seen = std::collections::BTreeSet::new();
+        let mut kept: Vec<Vec<u8>> = (entries.iter().rev())
+            .filter(|entry| {
+                sound_name(entry).is_some_and(|name| !is_ours(name) && seen.insert(name))
+            })
+            .map(|entry| entry.to_vec())
+            .collect();
+        kept.reverse();
+        kept.push(format!("{}={stamp}", Self::VARIABLE).into_bytes());
+        Ok(kept)
+    }
+}
+
+/// The name in `NAME=VALUE`, if Slurm can copy the entry. Slurm skips other entries, and repeats,
+/// but still counts them, and then runs off the end of its copy in `job_common_env_vars`.
+fn sound_name(entry: &[u8]) -> Option<&[u8]> {
+    let name = &entry[..entry.iter().position(|&byte| byte == b'=')?];
+    ((1..250).contains(&name.len()) && entry.len() < 128 << 10).then_some(name)
+}
+
+/// slurmd puts `SPANK_` before a name that lacks it, so both spellings reach the prolog as ours.
+fn is_ours(name: &[u8]) -> bool {
+    name.strip_prefix(b"SPANK_").unwrap_or(name).starts_with(b"SGUARD_")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Queued jobs outlive upgrades, so this text has to keep its meaning.
+    const VERSION_1: &str = r#"{"version":1,"submission":"ab","policy":"cd","mode":"enforce","class":"phi","protections":{"isolation":"node","confine":true,"scratch":"encrypted","gpu_wipe":true,"egress":[],"mail":false}}"#;
+
+    fn stamp() -> Stamp {
+        let class = ClassName::new("phi").ok();
+        Stamp::new("ab".into(), "cd".into(), Mode::Enforce, class, Protections::SENSITIVE)
+    }
+
+    #[test]
+    fn version_1_is_read_and_a_later_one_is_not_guessed_at() {
+        assert_eq!(Stamp::decode(VERSION_1).unwrap(), stamp());
+        assert!(Stamp::decode(&VERSION_1.replace(":1,", ":2,")).is_err());
+        assert!(Stamp::decode(&VERSION_1.replace("phi", "../x")).is_err());
+    }
+
+    #[test]
+    fn forged_and_unsound_entries_go_and_other_plugins_entries_stay() {
+        let long_name = format!("{}=1", "A".repeat(300));
+        let sent: [&[u8]; 8] = [
+            b"SPANK_SGUARD_STAMP=forged",
+            b"X11=old",
+            b"SGUARD_STAMP=forged",
+            b"no equals sign",
+            b"=nameless",
+            long_name.as_bytes(),
+            b"OTHER=\xff",
+            b"X11=new",
+        ];
+        let ours = format!("SPANK_SGUARD_STAMP={VERSION_1}");
+        assert_eq!(stamp().apply_to(&sent).unwrap(), [sent[6], sent[7], ours.as_bytes()]);
+    }
+}
