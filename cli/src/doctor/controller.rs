@@ -1,0 +1,81 @@
+//! Checks of what the controller is doing now, as opposed to what its files say.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use sguard_audit::CENTRAL_DIR;
+use sguard_host::handover::{read_snapshot, snapshot_file};
+use sguard_slurm::SlurmConf;
+
+use super::{Check, Finding, Scope, Site, error, slurm, warning};
+
+pub const CHECKS: &[Check] = &[
+    Check {
+        name: "slurmctld",
+        scope: Scope::Controller,
+        needs_root: false,
+        sound: "slurmctld runs with sguard's settings",
+        run: running_config,
+    },
+    Check {
+        name: "snapshot",
+        scope: Scope::Controller,
+        needs_root: true,
+        sound: "the plugin has the current policy",
+        run: snapshot,
+    },
+    Check {
+        name: "central-log",
+        scope: Scope::Controller,
+        needs_root: true,
+        sound: "rsyslog gathers audit records here",
+        run: central_log,
+    },
+];
+
+fn running_config(_: &Site) -> Vec<Finding> {
+    let running = match SlurmConf::ask_controller() {
+        Ok(running) => running,
+        Err(cause) => return vec![warning(format!("not checked: {cause}"), "start slurmctld")],
+    };
+    if running.lists("JobSubmitPlugins", "sguard") && slurm::prolog_flags(&running).is_empty() {
+        return Vec::new();
+    }
+    vec![error(
+        "slurmctld runs without sguard's plugin or prolog flags",
+        "set them in slurm.conf, and restart slurmctld",
+    )]
+}
+
+fn snapshot(site: &Site) -> Vec<Finding> {
+    let remedy = "start sguard-controld, or see its log";
+    let snapshot = match read_snapshot(&snapshot_file(site.conf.state_save_location())) {
+        Ok(snapshot) => snapshot,
+        Err(cause) => return vec![error(format!("every job is refused: {cause}"), remedy)],
+    };
+    let Some(policy) = snapshot.policy.and_then(|text| text.parse().ok()) else {
+        return vec![error(
+            "every job is refused: there has never been a valid policy",
+            "mend sguard.toml",
+        )];
+    };
+    if !policy.controller.trusts(snapshot.written_at, Timestamp::now()) {
+        return vec![error(
+            format!("too old to trust: written at {:.0}", snapshot.written_at),
+            remedy,
+        )];
+    }
+    if site.policy.as_ref().is_ok_and(|on_disk| on_disk.digest == policy.digest) {
+        return Vec::new();
+    }
+    let message = format!("the plugin decides by an earlier policy ({:.12})", policy.digest);
+    vec![warning(message, "a valid edit takes a second; if it lasts, see sguard-controld's log")]
+}
+
+fn central_log(_: &Site) -> Vec<Finding> {
+    if sguard_audit::hosts(Path::new(CENTRAL_DIR)).is_ok_and(|hosts| !hosts.is_empty()) {
+        return Vec::new();
+    }
+    let message = format!("no audit records have reached {CENTRAL_DIR}");
+    vec![error(message, "install rsyslog-controller.conf in /etc/rsyslog.d, and restart rsyslog")]
+}

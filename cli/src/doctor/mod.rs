@@ -1,0 +1,150 @@
+//! `sguard doctor`: each check is a function that says what is wrong and what to do about it.
+
+mod controller;
+mod node;
+mod policy;
+mod services;
+mod slurm;
+
+use std::fmt::Display;
+
+use anyhow::Result;
+use nix::unistd::{User, geteuid};
+use serde::Serialize;
+use serde_json::json;
+use sguard_host::policy_file;
+use sguard_policy::{Policy, PolicyError};
+use sguard_slurm::{Node, SlurmConf};
+
+use crate::Output;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Ok,
+    Warning,
+    Error,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    level: Level,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remedy: Option<String>,
+}
+
+fn error(message: impl Display, remedy: impl Display) -> Finding {
+    Finding { level: Level::Error, message: message.to_string(), remedy: Some(remedy.to_string()) }
+}
+
+fn warning(message: impl Display, remedy: impl Display) -> Finding {
+    Finding { level: Level::Warning, ..error(message, remedy) }
+}
+
+/// What the checks look at.
+struct Site {
+    conf: SlurmConf,
+    policy: Result<Policy, PolicyError>,
+    slurm_uid: Option<u32>,
+    is_controller: bool,
+    is_node: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Scope {
+    Anywhere,
+    /// The controller and the compute nodes: the hosts that need the policy.
+    Servers,
+    Controller,
+    Node,
+}
+
+struct Check {
+    name: &'static str,
+    scope: Scope,
+    needs_root: bool,
+    /// What holds if `run` finds nothing.
+    sound: &'static str,
+    run: fn(&Site) -> Vec<Finding>,
+}
+
+impl Check {
+    fn findings(&self, site: &Site) -> Vec<Finding> {
+        let applies = match self.scope {
+            Scope::Anywhere => true,
+            Scope::Servers => site.is_controller || site.is_node,
+            Scope::Controller => site.is_controller,
+            Scope::Node => site.is_node,
+        };
+        if !applies {
+            return Vec::new();
+        }
+        if self.needs_root && !geteuid().is_root() {
+            return vec![warning("not checked", "run `sguard doctor` as root")];
+        }
+        let findings = (self.run)(site);
+        if findings.is_empty() {
+            return vec![Finding { level: Level::Ok, message: self.sound.into(), remedy: None }];
+        }
+        findings
+    }
+}
+
+#[derive(Serialize)]
+struct Row {
+    check: &'static str,
+    #[serde(flatten)]
+    finding: Finding,
+}
+
+fn examine() -> Result<Vec<Row>> {
+    let conf = match SlurmConf::read(&SlurmConf::locate()) {
+        Ok(conf) => conf,
+        Err(cause) => {
+            let finding = error(cause, "run this on a host of the cluster, or set SLURM_CONF");
+            return Ok(vec![Row { check: "slurm-conf", finding }]);
+        }
+    };
+    let node = Node::of_this_host();
+    let site = Site {
+        policy: policy_file::load(&SlurmConf::policy_file()),
+        slurm_uid: User::from_name(conf.slurm_user())?.map(|user| user.uid.as_raw()),
+        is_controller: conf.is_controller(&sguard_host::name()?),
+        is_node: matches!(node, Ok(Some(_))),
+        conf,
+    };
+    let unplaced = node
+        .err()
+        .map(|cause| Row { check: "slurm-conf", finding: error(cause, "mend slurm.conf") });
+    let checks =
+        [policy::CHECKS, slurm::CHECKS, services::CHECKS, controller::CHECKS, node::CHECKS];
+    let rows = checks.into_iter().flatten().flat_map(|check| {
+        check.findings(&site).into_iter().map(|finding| Row { check: check.name, finding })
+    });
+    Ok(unplaced.into_iter().chain(rows).collect())
+}
+
+pub fn run(strict: bool, out: &mut Output) -> Result<bool> {
+    let rows = examine()?;
+    let count = |level| rows.iter().filter(|row| row.finding.level == level).count();
+    let (errors, warnings) = (count(Level::Error), count(Level::Warning));
+    if out.json {
+        out.document(&json!({ "errors": errors, "warnings": warnings, "findings": rows }))?;
+    } else {
+        for Row { check, finding } in &rows {
+            let level = match finding.level {
+                Level::Ok => "ok",
+                Level::Warning => "warning",
+                Level::Error => "ERROR",
+            };
+            out.line(format_args!("{level:<8}{check:<19}{}", finding.message))?;
+            finding
+                .remedy
+                .iter()
+                .try_for_each(|remedy| out.line(format_args!("{:<27}-> {remedy}", "")))?;
+        }
+        out.line(format_args!("sguard: {errors} error(s), {warnings} warning(s)"))?;
+    }
+    Ok(errors == 0 && !(strict && warnings > 0))
+}

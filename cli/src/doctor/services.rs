@@ -1,0 +1,48 @@
+//! Checks of the daemons that carry the audit trail.
+
+use std::os::unix::net::UnixDatagram;
+
+use sguard_audit::SYSLOG_SOCKET;
+use sguard_host::daemon::Daemon;
+
+use super::{Check, Finding, Scope, Site, error};
+
+pub const CHECKS: &[Check] = &[
+    Check {
+        name: "controld",
+        scope: Scope::Controller,
+        needs_root: true,
+        sound: "sguard-controld is running",
+        run: |_| running(Daemon::Controld),
+    },
+    Check {
+        name: "healthd",
+        scope: Scope::Node,
+        needs_root: true,
+        sound: "sguard-healthd is running",
+        run: |_| running(Daemon::Healthd),
+    },
+    Check {
+        name: "rsyslog",
+        scope: Scope::Servers,
+        needs_root: true,
+        sound: "rsyslog takes audit records",
+        run: rsyslog,
+    },
+];
+
+fn running(daemon: Daemon) -> Vec<Finding> {
+    match daemon.is_running() {
+        Ok(true) => Vec::new(),
+        Ok(false) => vec![error(format!("{} is not running", daemon.name()), "start it, as root")],
+        Err(cause) => vec![error(cause, "mend the permissions of /run/sguard")],
+    }
+}
+
+fn rsyslog(_: &Site) -> Vec<Finding> {
+    let connected = UnixDatagram::unbound().and_then(|socket| socket.connect(SYSLOG_SOCKET));
+    Vec::from_iter(connected.err().map(|cause| {
+        let message = format!("audit records stay on this host: {SYSLOG_SOCKET}: {cause}");
+        error(message, "install rsyslog-host.conf in /etc/rsyslog.d, and restart rsyslog")
+    }))
+}

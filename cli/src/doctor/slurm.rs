@@ -1,0 +1,150 @@
+//! Checks of slurm.conf and the files beside it.
+
+use std::path::{Path, PathBuf};
+
+use sguard_host::files::check_trusted;
+use sguard_slurm::{SlurmConf, required_spank_plugin};
+
+use super::{Check, Finding, Scope, Site, error};
+
+pub const CHECKS: &[Check] = &[
+    Check {
+        name: "job-submit-plugin",
+        scope: Scope::Anywhere,
+        needs_root: false,
+        sound: "JobSubmitPlugins has sguard",
+        run: job_submit_plugin,
+    },
+    Check {
+        name: "spank-plugin",
+        scope: Scope::Anywhere,
+        needs_root: false,
+        sound: "plugstack.conf requires spank_sguard.so",
+        run: spank_plugin,
+    },
+    Check {
+        name: "prolog",
+        scope: Scope::Anywhere,
+        needs_root: false,
+        sound: "Prolog is sguard-prolog",
+        run: |site| script(site, "Prolog", "sguard-prolog"),
+    },
+    Check {
+        name: "epilog",
+        scope: Scope::Anywhere,
+        needs_root: false,
+        sound: "Epilog is sguard-epilog",
+        run: |site| script(site, "Epilog", "sguard-epilog"),
+    },
+    Check {
+        name: "prolog-flags",
+        scope: Scope::Anywhere,
+        needs_root: false,
+        sound: "the prolog ends before any task starts",
+        run: |site| prolog_flags(&site.conf),
+    },
+    Check {
+        name: "process-tracking",
+        scope: Scope::Anywhere,
+        needs_root: false,
+        sound: "no process outlives its job",
+        run: process_tracking,
+    },
+    Check {
+        name: "device-limits",
+        scope: Scope::Node,
+        needs_root: false,
+        sound: "a job can use only the GPUs that it was given",
+        run: device_limits,
+    },
+];
+
+fn installed(site: &Site, file: &Path) -> Option<Finding> {
+    let cause = check_trusted(file, site.slurm_uid).err()?;
+    Some(error(cause, "install it so that only root can change it"))
+}
+
+fn plugin_file(site: &Site, name: &Path) -> Option<Finding> {
+    match site.conf.find_plugin(name).or(name.is_absolute().then(|| name.into())) {
+        Some(file) => installed(site, &file),
+        None => Some(error(format!("{} is not in PluginDir", name.display()), "install it there")),
+    }
+}
+
+fn job_submit_plugin(site: &Site) -> Vec<Finding> {
+    if !site.conf.lists("JobSubmitPlugins", "sguard") {
+        return vec![error(
+            "JobSubmitPlugins lacks sguard, so no job is checked",
+            "add sguard to it in slurm.conf, last",
+        )];
+    }
+    Vec::from_iter(
+        site.is_controller.then(|| plugin_file(site, Path::new("job_submit_sguard.so"))).flatten(),
+    )
+}
+
+fn spank_plugin(site: &Site) -> Vec<Finding> {
+    Vec::from_iter(match required_spank_plugin(&site.conf) {
+        Ok(file) => plugin_file(site, &file),
+        Err(cause) => Some(error(cause, "add that line; an optional plugin cannot stop a job")),
+    })
+}
+
+/// The setting may be a pattern that also matches the site's own scripts.
+fn script(site: &Site, key: &str, program: &str) -> Vec<Finding> {
+    let matches = |pattern| glob::glob(pattern).into_iter().flatten().flatten();
+    let is_ours = |file: &PathBuf| file.to_string_lossy().ends_with(program);
+    let setting = site.conf.get(key).unwrap_or_default();
+    let ours = matches(setting)
+        .find(|file| is_ours(file) || file.canonicalize().is_ok_and(|real| is_ours(&real)));
+    Vec::from_iter(match ours {
+        Some(file) if nix::unistd::access(&file, nix::unistd::AccessFlags::X_OK).is_err() => {
+            Some(error(format!("{} cannot be run", file.display()), "run chmod 755 on it"))
+        }
+        Some(file) => installed(site, &file),
+        // The files themselves need only be on the nodes.
+        None if !site.is_node && (setting.ends_with(program) || setting.contains('*')) => None,
+        None => Some(error(
+            format!("{key}={setting} does not run {program}"),
+            format!(
+                "install it, and set {key} in slurm.conf to its path or to a pattern that matches it"
+            ),
+        )),
+    })
+}
+
+pub fn prolog_flags(conf: &SlurmConf) -> Vec<Finding> {
+    let remedy = "set PrologFlags=Alloc,Contain,DeferBatch in slurm.conf";
+    // Contain implies Alloc.
+    let missing =
+        ["Contain", "DeferBatch"].into_iter().filter(|flag| !conf.lists("PrologFlags", flag));
+    let no_hold =
+        conf.lists("PrologFlags", "NoHold").then(|| error("PrologFlags has NoHold", remedy));
+    missing.map(|flag| error(format!("PrologFlags lacks {flag}"), remedy)).chain(no_hold).collect()
+}
+
+fn process_tracking(site: &Site) -> Vec<Finding> {
+    // It is the default.
+    if site.conf.get("ProctrackType").is_none() || site.conf.lists("ProctrackType", "cgroup") {
+        return Vec::new();
+    }
+    vec![error(
+        "a process can outlive its job and keep its data",
+        "set ProctrackType=proctrack/cgroup in slurm.conf",
+    )]
+}
+
+fn device_limits(site: &Site) -> Vec<Finding> {
+    let is_yes = |value: &str| ["yes", "true", "up", "1"].contains(&value.to_lowercase().as_str());
+    let cgroup = SlurmConf::read(&site.conf.beside("cgroup.conf"));
+    let constrains = cgroup.is_ok_and(|cgroup| cgroup.get("ConstrainDevices").is_some_and(is_yes));
+    let problem = "a job can use GPUs that it was not given, and those are not wiped";
+    [
+        (site.conf.lists("TaskPlugin", "cgroup"), "add task/cgroup to TaskPlugin in slurm.conf"),
+        (constrains, "set ConstrainDevices=yes in cgroup.conf"),
+    ]
+    .into_iter()
+    .filter(|(is_set, _)| !is_set)
+    .map(|(_, remedy)| error(problem, remedy))
+    .collect()
+}

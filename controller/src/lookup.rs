@@ -1,0 +1,47 @@
+//! Answers the plugin's question about a user whom the snapshot does not hold.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::sync::Arc;
+use std::{io, thread};
+
+use sguard_host::files::{failed, if_present};
+use sguard_host::handover::LOOKUP_SOCKET;
+
+use crate::directory::Directory;
+
+/// So many slow look-ups can be under way before the next user's has to wait.
+const THREADS: usize = 4;
+
+pub fn serve(directory: Arc<Directory>, slurm_uid: u32) -> io::Result<()> {
+    let socket =
+        Arc::new(listen(slurm_uid).map_err(failed("listen on", Path::new(LOOKUP_SOCKET)))?);
+    for _ in 0..THREADS {
+        let (socket, directory) = (Arc::clone(&socket), Arc::clone(&directory));
+        let answer_forever = move || {
+            loop {
+                // The plugin may have stopped waiting. It then finds the user in the next snapshot.
+                let _ = answer(&socket, &directory);
+            }
+        };
+        thread::Builder::new().name("lookup".into()).spawn(answer_forever)?;
+    }
+    Ok(())
+}
+
+fn listen(slurm_uid: u32) -> io::Result<UnixDatagram> {
+    if_present(fs::remove_file(LOOKUP_SOCKET))?;
+    let socket = UnixDatagram::bind(LOOKUP_SOCKET)?;
+    fs::set_permissions(LOOKUP_SOCKET, Permissions::from_mode(0o600))?;
+    chown(LOOKUP_SOCKET, Some(slurm_uid), None)?;
+    Ok(socket)
+}
+
+fn answer(socket: &UnixDatagram, directory: &Directory) -> io::Result<()> {
+    let mut uid = [0; 4];
+    let (_, plugin) = socket.recv_from(&mut uid)?;
+    let facts = directory.look_up(u32::from_le_bytes(uid))?;
+    socket.send_to_addr(&serde_json::to_vec(&facts)?, &plugin).map(drop)
+}

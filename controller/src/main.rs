@@ -1,0 +1,68 @@
+//! `sguard-controld`: keeps the plugin's snapshot of policy and groups fresh, and the controller's
+//! audit chain. It may be stopped at any moment.
+
+#![forbid(unsafe_code)]
+
+mod directory;
+mod lookup;
+mod publisher;
+
+use std::convert::Infallible;
+use std::os::unix::fs::chown;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use nix::unistd::User;
+use sguard_audit::SPOOL_DIR;
+use sguard_host::audit_pump;
+use sguard_host::daemon::{Alarm, Daemon};
+use sguard_host::files::ensure_dir;
+use sguard_slurm::SlurmConf;
+
+use crate::directory::Directory;
+use crate::publisher::Publisher;
+
+const PERIOD: Duration = Duration::from_millis(200);
+
+/// Keeps sguard's policy and users' groups ready for the plugin in slurmctld. Run it beside slurmctld.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {}
+
+fn main() -> ExitCode {
+    Arguments::parse();
+    tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).init();
+    let Err(error) = run();
+    eprintln!("sguard: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<Infallible> {
+    let conf = SlurmConf::read(&SlurmConf::locate())?;
+    let _claim = Daemon::Controld.claim()?;
+    let name = conf.slurm_user();
+    let slurm_user =
+        User::from_name(name)?.with_context(|| format!("SlurmUser {name} does not exist"))?;
+    let slurm_uid = slurm_user.uid.as_raw();
+
+    // The plugin writes its records there, as SlurmUser.
+    ensure_dir(Path::new(SPOOL_DIR), 0o700)?;
+    chown(SPOOL_DIR, Some(slurm_uid), None)
+        .with_context(|| format!("cannot give {SPOOL_DIR} to {name}"))?;
+    audit_pump::start()?;
+
+    let directory = Arc::new(Directory::default());
+    let mut publisher = Publisher::resume(&conf, slurm_uid, Arc::clone(&directory));
+    let mut publishing = Alarm::new("writing the snapshot");
+    lookup::serve(Arc::clone(&directory), slurm_uid)?;
+    directory.keep_fresh()?;
+    loop {
+        publishing.check(publisher.publish_if_due());
+        thread::sleep(PERIOD);
+    }
+}

@@ -1,0 +1,77 @@
+//! The steps before and after a job, as root on its node.
+//!
+//! Slurm drains a node whose prolog or epilog fails, so they fail only for a fault of the node.
+//! A job that may not run is refused through its record instead.
+
+#![forbid(unsafe_code)]
+
+mod clean_up;
+mod gpu_worker;
+mod prepare;
+mod recheck;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+use sguard_audit::{Action, Outcome, Record};
+use sguard_host::drain::Cause;
+use sguard_host::job_record::JobRecord;
+use sguard_slurm::ScriptEnv;
+
+pub use crate::clean_up::epilog;
+pub use crate::prepare::prolog;
+
+#[derive(Parser)]
+#[command(version, disable_help_subcommand = true)]
+struct Arguments {
+    #[command(subcommand)]
+    task: Option<gpu_worker::Task>,
+}
+
+pub fn main(
+    name: &'static str,
+    about: &'static str,
+    steps: fn(&ScriptEnv) -> Result<(), Cause>,
+) -> ExitCode {
+    let matches = Arguments::command().name(name).about(about).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Some(task) = arguments.task {
+        return task.serve();
+    }
+    let job = match ScriptEnv::read() {
+        Ok(job) => job,
+        Err(error) => {
+            eprintln!("sguard: {error}");
+            return ExitCode::from(2);
+        }
+    };
+    let Err(cause) = steps(&job) else {
+        return ExitCode::SUCCESS;
+    };
+    // slurmd logs this output. Should our own drain fail, the exit status still causes one.
+    eprintln!("sguard: {}{}", cause.fault, cause.detail);
+    let attempt = cause.drain(&job.node, None);
+    if let Err(error) = attempt.drained {
+        eprintln!("sguard: cannot set the reason for the drain: {error}");
+    }
+    if let Some(Err(error)) = attempt.recorded {
+        eprintln!("sguard: cannot record the drain: {error}");
+    }
+    ExitCode::FAILURE
+}
+
+fn audit_record(
+    job: &JobRecord,
+    action: Action,
+    outcome: Outcome,
+    message: String,
+) -> std::io::Result<Record> {
+    let mut record = Record::new(action, outcome, message)?;
+    record.uid = Some(job.uid.to_string());
+    record.user.clone_from(&job.user);
+    record.job = Some(job.run.job.get());
+    record.restart = Some(job.run.restart);
+    record.submission.clone_from(&job.submission);
+    record.class = job.class.as_ref().map(ToString::to_string);
+    Ok(record)
+}
