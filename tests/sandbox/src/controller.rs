@@ -1,0 +1,105 @@
+//! Process 1 of the cluster: builds it, runs the user's command, and takes everything with it.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Child, Command};
+
+use anyhow::{Result, bail, ensure};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Pid, getpid};
+use sguard_host::handover::snapshot_file;
+
+use crate::cgroup::Layout;
+use crate::host::{BRIDGE, pid_file};
+use crate::install::{Payload, SELF};
+use crate::site::{CONTROLLER, LOG_DIR, OTHER_HOSTS, STATE_DIR};
+use crate::system::{self, background, command_or_shell, reap_until, wait_until};
+use crate::{Cluster, machine, root, site};
+
+pub fn run(cgroup: &str, cluster: &Cluster) -> Result<u8> {
+    ensure!(getpid().as_raw() == 1, "this step is the sandbox's own");
+    set_pdeathsig(Signal::SIGKILL)?;
+    umask(Mode::from_bits_truncate(0o022));
+    let (layout, payload) = (Layout::of_machine()?, Payload::gather(cluster)?);
+    unshare(
+        CloneFlags::CLONE_NEWNS
+            | CloneFlags::CLONE_NEWNET
+            | CloneFlags::CLONE_NEWUTS
+            | CloneFlags::CLONE_NEWIPC,
+    )?;
+    root::build_and_enter(layout, cgroup)?;
+    payload.install()?;
+    site::configure(layout, !cluster.without_sguard)?;
+    start().inspect_err(|_| print_logs())?;
+
+    let status = run_command(cluster);
+    // Killed first, so that nothing can be suspended again after the thaw.
+    let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+    layout.thaw_all();
+    status
+}
+
+fn start() -> Result<()> {
+    machine::set_up(CONTROLLER)?;
+    system::run("ip", &["link", "set", "lo", "up"])?;
+    system::run("ip", &["link", "add", BRIDGE, "up", "type", "bridge"])?;
+    system::run("ip", &["address", "add", &format!("{}/24", CONTROLLER.address()), "dev", BRIDGE])?;
+    machine::start_munge()?;
+    machine::start_rsyslog(CONTROLLER)?;
+    if machine::has_sguard() {
+        machine::start_daemon("sguard-controld", CONTROLLER)?;
+        let snapshot = snapshot_file(Path::new(STATE_DIR));
+        wait_until("sguard-controld has written its snapshot", || Ok(snapshot.exists()))?;
+    }
+    system::run("slurmctld", &[])?;
+
+    let start_host = |name| background(SELF, &["host", name]).spawn();
+    let mut hosts: Vec<Child> =
+        OTHER_HOSTS.iter().map(|host| start_host(host.name)).collect::<Result<_, _>>()?;
+    wait_until("all hosts are up", || {
+        if let Some(status) = hosts.iter_mut().find_map(|host| host.try_wait().transpose()) {
+            bail!("a host ended with {}", status?);
+        }
+        Ok(OTHER_HOSTS.iter().all(|&host| pid_file(host).with_extension("up").exists()))
+    })?;
+    wait_until("all nodes are idle", || {
+        Ok(system::run("sinfo", &["--noheader", "--format=%t"])? == "idle\n")
+    })?;
+    if machine::has_sguard() {
+        let has_reported =
+            |name| Path::new("/var/log/sguard").join(name).join("audit.jsonl").exists();
+        wait_until("every host's audit chain has reached the controller", || {
+            Ok(site::Host::all()
+                .filter(|&host| host.is_node || host == CONTROLLER)
+                .all(|host| has_reported(host.name)))
+        })?;
+    }
+    Ok(())
+}
+
+fn run_command(cluster: &Cluster) -> Result<u8> {
+    if cluster.command.is_empty() {
+        eprintln!("{}", include_str!("../welcome.txt"));
+    }
+    let words = command_or_shell(&cluster.command);
+    match Command::new(&words[0]).args(&words[1..]).spawn() {
+        Ok(child) => reap_until(Some(Pid::from_raw(child.id().try_into()?))),
+        Err(error) => {
+            eprintln!("sguard-sandbox: cannot run {}: {error}", words[0].display());
+            Ok(127)
+        }
+    }
+}
+
+fn print_logs() {
+    for log in fs::read_dir(LOG_DIR).into_iter().flatten().flatten() {
+        let text = fs::read_to_string(log.path()).unwrap_or_default();
+        let lines: Vec<&str> = text.lines().collect();
+        for line in &lines[lines.len().saturating_sub(8)..] {
+            eprintln!("{}: {line}", log.file_name().display());
+        }
+    }
+}

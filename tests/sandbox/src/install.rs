@@ -1,0 +1,85 @@
+//! Carries the freshly built programs into the cluster, with the very snippets that the manual ships.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::Cluster;
+use crate::system::{run, write_file};
+
+pub const SELF: &str = "/usr/local/bin/sguard-sandbox";
+pub const POLICY: &str = "/etc/slurm/sguard.toml";
+
+/// Files by their place in the cluster. They are read while the machine's own root is still in view.
+pub struct Payload(Vec<(PathBuf, Vec<u8>, u32)>);
+
+impl Payload {
+    pub fn gather(cluster: &Cluster) -> Result<Self> {
+        let mut payload = Self(Vec::new());
+        payload.add_built("sguard-sandbox", SELF)?;
+        payload.add_built("gpu-marker", "/usr/local/bin/gpu-marker")?;
+        let cache = run("/sbin/ldconfig", &["-p"])?;
+        for (built, name) in
+            [("libsim_cuda.so", "libcuda.so.1"), ("libsim_nvml.so", "libnvidia-ml.so.1")]
+        {
+            // Where the machine has NVIDIA's own library, the simulated one takes its place.
+            let real = cache
+                .lines()
+                .filter_map(|line| line.split(" => ").nth(1))
+                .filter(|path| path.ends_with(name));
+            for place in real.map(PathBuf::from).chain([Path::new("/usr/lib").join(name)]) {
+                payload.add_built(built, place)?;
+            }
+        }
+        if !cluster.without_sguard {
+            payload.add_sguard(cluster.policy.as_deref())?;
+        }
+        Ok(payload)
+    }
+
+    fn add_sguard(&mut self, policy: Option<&Path>) -> Result<()> {
+        self.add_built("sguard", "/usr/local/bin/sguard")?;
+        for name in ["sguard-prolog", "sguard-epilog", "sguard-healthd", "sguard-controld"] {
+            self.add_built(name, Path::new("/usr/local/sbin").join(name))?;
+        }
+        let plugins = plugin_dir()?;
+        for name in ["job_submit_sguard.so", "spank_sguard.so"] {
+            self.add_built(&format!("lib{name}"), plugins.join(name))?;
+        }
+        let policy = match policy {
+            Some(file) => {
+                // A broken policy is let in: what the cluster does with one is worth trying out.
+                if let Err(error) = sguard_host::policy_file::load(file) {
+                    error.lines().for_each(|line| eprintln!("sguard: {line}"));
+                }
+                anyhow::ensure!(
+                    file.is_file(),
+                    "--policy needs a file, and {} is none",
+                    file.display()
+                );
+                fs::read(file)?
+            }
+            None => include_bytes!("../../../slurm-conf/sguard.toml").into(),
+        };
+        self.0.push((POLICY.into(), policy, 0o644));
+        Ok(())
+    }
+
+    fn add_built(&mut self, name: &str, place: impl Into<PathBuf>) -> Result<()> {
+        let file = env::current_exe()?.with_file_name(name);
+        let content = fs::read(&file)
+            .with_context(|| format!("cannot read {}; run `make sandbox`", file.display()))?;
+        self.0.push((place.into(), content, 0o755));
+        Ok(())
+    }
+
+    pub fn install(self) -> Result<()> {
+        self.0.into_iter().try_for_each(|(place, content, mode)| write_file(place, content, mode))
+    }
+}
+
+fn plugin_dir() -> Result<PathBuf> {
+    let found = sguard_slurm::SlurmConf::default().find_plugin(Path::new("auth_munge.so"));
+    Ok(found.context("Slurm's plugins are not installed; run `make sandbox`")?.with_file_name(""))
+}
