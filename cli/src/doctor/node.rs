@@ -9,7 +9,7 @@ use sguard_host::{job_record, scratch};
 use sguard_policy::Scratch;
 
 use super::policy::without_policy;
-use super::{Check, Finding, Scope, Site, error, warning};
+use super::{Check, Finding, Scope, Site, error};
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -80,7 +80,7 @@ fn clean(_: &Site) -> Vec<Finding> {
     unfinished
         .map(|job| {
             let remedy = format!("`sguard audit show --job {job}` says why; mend that and resume the node, and the next prolog tries again");
-            warning(format!("the wipe after job {job} has failed, or is still running"), remedy)
+            error(format!("the wipe after job {job} has failed, or is still running"), remedy)
         })
         .collect()
 }

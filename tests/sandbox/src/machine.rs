@@ -19,7 +19,7 @@ use crate::system::{background, make_dir, mount, remount, run, tmpfs, write_file
 pub const KERNEL_LOG: &str = "/dev/kmsg";
 /// The raw bytes of the node's scratch disk.
 const SCRATCH_IMAGE: &str = "/var/lib/sandbox/scratch.img";
-const SCRATCH_BYTES: u64 = 4 << 30;
+const SCRATCH_BYTES: u64 = 1 << 30;
 /// Set aside for experiments, so no driver answers to it.
 const GPU_MAJOR: u64 = 60;
 

@@ -1,0 +1,78 @@
+#!/bin/bash
+# A tour of sguard, for `make demo` to run on the sandbox's controller.
+# It stops with an error as soon as a command does not do what the text says.
+set -euo pipefail
+[[ -d /.sandbox ]] || { echo "This edits the policy, so it runs only in the sandbox: make demo" >&2; exit 2; }
+
+bold='' plain=''
+if [[ -t 1 ]]; then bold=$'\e[1m' plain=$'\e[0m'; fi
+say() { printf '\n%s# %s%s\n' "$bold" "$1" "$plain"; }
+
+# show STATUS TEXT COMMAND: types and runs COMMAND, which must exit with STATUS and print TEXT.
+show() {
+    local output status=0
+    printf '$ %s\n' "$3"
+    output=$(bash -c "$3" 2>&1) || status=$?
+    [[ -z $output ]] || printf '%s\n' "$output"
+    if [[ $status != "$1" || $output != *"$2"* ]]; then
+        echo "demo: expected status $1 and \"$2\", got status $status" >&2
+        exit 1
+    fi
+}
+
+await() {
+    local deadline=$((SECONDS + 120))
+    until bash -c "$1" &>/dev/null; do
+        ((SECONDS < deadline)) || { echo "demo: gave up waiting for: $1" >&2; exit 1; }
+        sleep 0.2
+    done
+}
+
+# run_job ID MARKER
+run_job() {
+    show 0 "job $1" "runuser -u clinician -- sbatch patient-job.sh $2"
+    await "squeue --states=COMPLETED --noheader --job=$1 | grep ."
+    show 0 "on secure1, in partition secure" "cat slurm-$1.out"
+}
+
+# search STATUS COUNT MARKER
+search() {
+    show "$1" "$2" "sguard-sandbox on secure1 -- grep -ac $3 /var/lib/sandbox/scratch.img"
+    show "$1" "$3 is in the memory" "sguard-sandbox on secure1 -- gpu-marker find $3"
+}
+
+say "A real Slurm cluster. Its policy keeps class phi to group clinical and partition secure."
+show 0 idle "sinfo"
+
+say "A student may not use the class, and a clinician may not use it on the open nodes."
+show 1 "--data-class=public" "runuser -u student -- sbatch --data-class=phi --wrap=true"
+show 1 "--partition=secure" "runuser -u clinician -- sbatch --data-class=phi --partition=open --wrap=true"
+
+say "With no partition named the job goes to secure. It leaves a marker in scratch and in GPU memory."
+show 0 phi "grep SBATCH patient-job.sh"
+run_job 1 PATIENT-0001
+
+say "Afterwards the marker is in neither the raw bytes of the scratch disk nor the (simulated) GPU."
+search 1 0 PATIENT-0001
+await "sguard audit show --job 1 | grep -w wipe"
+show 0 "scratch key destroyed" "sguard audit show --job 1"
+
+say "With the protections off, it is in both."
+show 0 "" "sed -i '/^sensitive/a scratch = \"plain\"\\ngpu_wipe = false' /etc/slurm/sguard.toml"
+await "runuser -u clinician -- sbatch --test-only patient-job.sh;
+       tail -n 1 /var/log/sguard/controller/audit.jsonl | grep admitted | grep $(sha256sum </etc/slurm/sguard.toml | cut -c -64)"
+job=$(scontrol show config | sed -n 's/^NEXT_JOB_ID *= //p')
+run_job "$job" PATIENT-0002
+search 0 1 PATIENT-0002
+
+say "One GPU overheats, another has an uncorrectable memory error. Their nodes drain."
+show 0 "" "sguard-sandbox inject secure1 hot"
+show 0 "" "sguard-sandbox inject secure2 ecc"
+await "test \$(sguard audit show | grep -cw drain) = 2"
+show 0 "GPU0 hot" "sinfo -R"
+show 0 "uncorrectable" "sinfo -R --format='%N  %E'"
+
+say "All of it is in the audit log, which verifies until one byte is changed."
+show 0 "verifies" "sguard audit verify"
+show 0 "" "sed -i '2s/clinician/clinicion/' /var/log/sguard/secure1/audit.jsonl"
+show 1 "secure1: record 2 was changed" "sguard audit verify"

@@ -1,0 +1,79 @@
+//! What `scontrol update` can do to a queued job.
+
+use sguard_e2e::Cluster;
+
+#[test]
+fn a_move_to_a_forbidden_partition_is_refused_and_one_within_the_class_is_not() {
+    let policy = sguard_e2e::EXAMPLE_POLICY.replace("[\"secure\"]", "[\"secure\", \"spare\"]");
+    let cluster = Cluster::with_policy(&policy);
+    cluster.admin("scontrol create PartitionName=spare Nodes=secure2");
+    let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
+
+    for partition in ["open", "secure,open"] {
+        let update = format!("scontrol update JobId={job} Partition={partition}");
+        cluster.user("clinician", &update).fails_with(&["Access/permission denied"]);
+        cluster.on("controller", &update).fails_with(&["Access/permission denied"]);
+    }
+    assert_eq!(cluster.job(job, "Partition"), "secure");
+    cluster.admin(
+        "grep 'sguard: use --partition with one of secure, spare' /var/log/slurm/slurmctld.log",
+    );
+    let record = cluster.record("modify", r#"may not run on partition "open""#);
+    assert_eq!(record["sguard.job"], job);
+
+    // Without slurmdbd, Slurm can report a stale error for an update that it has made.
+    let _ = cluster.user("clinician", &format!("scontrol update JobId={job} Partition=spare"));
+    assert_eq!(cluster.job(job, "Partition"), "spare");
+}
+
+#[test]
+fn without_sguard_the_owner_moves_a_job_freely() {
+    let cluster = Cluster::without_sguard();
+    let job = cluster.submit("clinician", "--hold -p secure --wrap=true");
+    let _ = cluster.user("clinician", &format!("scontrol update JobId={job} Partition=open"));
+    assert_eq!(cluster.job(job, "Partition"), "open");
+}
+
+#[test]
+fn the_class_holds_for_array_tasks_and_across_a_restart_of_slurmctld() {
+    let cluster = Cluster::start();
+    let array = cluster
+        .submit("clinician", "--hold --array=1-3 --data-class=phi --wrap='echo $SGUARD_CLASS'");
+    cluster.restart_slurmctld();
+    cluster
+        .user("clinician", &format!("scontrol update JobId={array}_2 Partition=open"))
+        .fails_with(&["denied"]);
+    cluster.user("clinician", &format!("scontrol release {array}")).succeeds();
+    cluster.until(&format!("test \"$(cat slurm-{array}_*.out | grep -cx phi)\" = 3"));
+}
+
+#[test]
+fn other_edits_cannot_shed_the_class_and_harmless_ones_work() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
+    let update = |fields: &str| format!("scontrol update JobId={job} {fields}");
+    cluster
+        .user(
+            "clinician",
+            &update("Comment=data-class=public JobName=new TimeLimit=10 MailType=END"),
+        )
+        .succeeds();
+    cluster.admin(&update("AdminComment='ticket 7 data-class=public' OverSubscribe=yes"));
+    cluster.on("controller", &update("TimeLimit=3-0")).fails_with(&["denied"]);
+
+    let shown = cluster.admin(&format!("scontrol show job {job}"));
+    for text in [
+        "JobName=new",
+        "TimeLimit=00:10:00",
+        "AdminComment=ticket 7 data-class=phi",
+        "OverSubscribe=NO",
+    ] {
+        assert!(shown.contains(text), "{text}: {shown}");
+    }
+    assert!(!shown.contains("MailType=END"), "{shown}");
+
+    let public = cluster.submit("clinician", "--hold --wrap=true");
+    cluster
+        .user("clinician", &format!("scontrol update JobId={public} Account=trial42"))
+        .fails_with(&["denied"]);
+}

@@ -1,0 +1,108 @@
+//! `sguard doctor`: each check, with the one thing broken that it is for.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use sguard_e2e::Cluster;
+
+/// The checks that find errors on `host`, after `breakage` has run there. It has a mount
+/// namespace and a copy of /etc/slurm to itself, so the cluster never sees what it does.
+fn errors(cluster: &Cluster, host: &str, breakage: &str) -> Vec<String> {
+    let script = format!(
+        "rm -rf /run/etc; cp -a /etc/slurm /run/etc
+         unshare --mount bash -e <<'END'\nmount --bind /run/etc /etc/slurm; cd /etc/slurm\n{breakage}\nsguard doctor --json\nEND"
+    );
+    let doctor = cluster.on(host, &script);
+    let report: Value =
+        serde_json::from_str(&doctor.stdout).unwrap_or_else(|_| panic!("{doctor:#?}"));
+    let errors: Vec<_> = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|row| row["level"] == "error")
+        .collect();
+    assert_eq!(doctor.status, i32::from(!errors.is_empty()), "{doctor:#?}");
+    assert!(errors.iter().all(|row| row["remedy"].is_string()), "{doctor:#?}");
+    let names: BTreeSet<_> =
+        errors.iter().map(|row| row["check"].as_str().unwrap().to_owned()).collect();
+    names.into_iter().collect()
+}
+
+#[test]
+fn a_sound_cluster_has_no_errors_and_strict_fails_on_warnings() {
+    let cluster = Cluster::start();
+    for host in ["controller", "login", "open1", "secure2"] {
+        assert_eq!(errors(&cluster, host, ""), [""; 0], "{host}");
+    }
+    cluster
+        .on("controller", "sguard doctor --strict")
+        .fails_with(&["does not enforce confine, egress"]);
+    assert!(
+        cluster.on("open1", "runuser -u student -- sguard doctor").succeeds().contains("as root")
+    );
+}
+
+#[test]
+fn each_broken_setting_is_found_by_its_check_alone() {
+    let cluster = Cluster::start();
+    let plugins = "$(dirname /usr/lib/*/slurm-wlm/spank_sguard.so)";
+    for (host, breakage, check) in [
+        ("controller", "sed -i s/groups/grups/ sguard.toml", "policy"),
+        ("controller", "chmod o+w sguard.toml", "policy-owner"),
+        ("open1", "chown student .", "policy-owner"),
+        ("controller", "sed -i 's/\"secure\"/\"Secure\"/' sguard.toml", "partitions"),
+        (
+            "controller",
+            "sed -i 's/^PartitionName=secure/& OverSubscribe=FORCE:2/' slurm.conf",
+            "partitions",
+        ),
+        ("controller", "sed -i 's/\"clinical\"/\"clinic\"/' sguard.toml", "groups"),
+        ("login", "sed -i /^JobSubmitPlugins/d slurm.conf", "job-submit-plugin"),
+        (
+            "controller",
+            &format!("mount --bind /dev/null {plugins}/job_submit_sguard.so"),
+            "job-submit-plugin",
+        ),
+        ("login", "sed -i s/^required/optional/ plugstack.conf", "spank-plugin"),
+        ("open1", "echo required /missing/spank_sguard.so >plugstack.conf", "spank-plugin"),
+        ("controller", "sed -i /^Prolog=/d slurm.conf", "prolog"),
+        ("open1", "echo Epilog=/missing/sguard-epilog >>slurm.conf", "epilog"),
+        (
+            "open1",
+            "install -m 644 /dev/null sguard-epilog; echo Epilog=$PWD/sguard-epilog >>slurm.conf",
+            "epilog",
+        ),
+        ("open1", "sed -i s/,DeferBatch// slurm.conf", "prolog-flags"),
+        ("open1", "sed -i s,proctrack/cgroup,proctrack/pgid, slurm.conf", "process-tracking"),
+        ("open1", "sed -i /^ConstrainDevices/d cgroup.conf", "device-limits"),
+        ("open1", "sed -i /^TaskPlugin/d slurm.conf", "device-limits"),
+        ("open1", "mount -t tmpfs -o mode=711 none /var/lib/sguard/scratch", "scratch"),
+        ("open1", "mount --bind /dev/null /usr/lib/libcuda.so.1", "gpu-driver"),
+        ("open1", "mount --bind /dev/null /run/sguard/audit.sock", "rsyslog"),
+        ("open1", "mount --bind /dev/null /run/sguard/sguard-healthd.pid", "healthd"),
+        ("controller", "mount -t tmpfs none /var/spool/slurmctld/sguard", "snapshot"),
+        ("controller", "mount -t tmpfs none /var/log/sguard", "central-log"),
+    ] {
+        assert_eq!(errors(&cluster, host, breakage), [check], "{host}: {breakage}");
+    }
+    let own_scripts = "mkdir d; touch d/site; ln -s /usr/local/sbin/sguard-prolog d/50; echo \"Prolog=$PWD/d/*\" >>slurm.conf";
+    assert_eq!(errors(&cluster, "open1", own_scripts), [""; 0]);
+}
+
+#[test]
+fn what_runs_is_checked_and_not_only_the_files() {
+    let cluster = Cluster::start();
+    cluster.admin("cp $SLURM_CONF /tmp/conf; sed -i /^JobSubmitPlugins/d $SLURM_CONF");
+    cluster.restart_slurmctld();
+    cluster.admin("cp /tmp/conf $SLURM_CONF");
+    cluster.stop("controller", "/run/sguard/sguard-controld.pid");
+    assert_eq!(errors(&cluster, "controller", ""), ["controld", "slurmctld"]);
+}
+
+#[test]
+fn an_outstanding_wipe_is_found() {
+    let cluster = Cluster::start();
+    cluster.admin("sguard-sandbox inject secure1 stuck-bit");
+    cluster.finish(cluster.submit("clinician", "--data-class=phi -w secure1 --wrap=true"));
+    assert_eq!(errors(&cluster, "secure1", ""), ["clean"]);
+}

@@ -1,0 +1,125 @@
+//! When sguard itself is broken, jobs are refused and Slurm stays up.
+
+use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+
+const SUBMIT: &str = "runuser -u student -- sbatch --test-only --wrap=true";
+const CONTROLD: &str = "/run/sguard/sguard-controld.pid";
+
+#[test]
+fn with_no_valid_policy_jobs_are_refused_until_there_is_one() {
+    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("groups =", "grups ="));
+    cluster
+        .user("student", "sbatch --wrap=true")
+        .fails_with(&["sguard has no valid policy", "sguard doctor"]);
+    cluster.admin("scontrol ping | grep UP");
+    cluster.record(
+        "policy",
+        r#"sguard.toml:15: unknown key "grups" in [class.phi]; the nearest known key is "groups""#,
+    );
+    cluster.record("submit", "refused: sguard has no valid policy");
+
+    cluster.admin("sed -i s/grups/groups/ /etc/slurm/sguard.toml");
+    cluster.until(SUBMIT);
+}
+
+#[test]
+fn a_broken_edit_keeps_the_last_good_policy_even_across_restarts() {
+    let cluster = Cluster::start();
+    cluster.admin("echo '[class' >>/etc/slurm/sguard.toml");
+    cluster.record("policy", "the last good one stays");
+    cluster.stop("controller", CONTROLD);
+    cluster.start_daemon("controller", "sguard-controld");
+    cluster.restart_slurmctld();
+
+    cluster
+        .user("student", "sbatch --data-class=phi --wrap=true")
+        .fails_with(&["only for members"]);
+    assert_eq!(
+        cluster.user("clinician", "srun --data-class=phi printenv SGUARD_CLASS").succeeds(),
+        "phi"
+    );
+}
+
+#[test]
+fn a_damaged_snapshot_refuses_jobs_and_slurmctld_starts() {
+    let cluster = Cluster::start();
+    cluster.stop("controller", CONTROLD);
+    cluster.admin("truncate --size=100 /var/spool/slurmctld/sguard/snapshot.json");
+    cluster.restart_slurmctld();
+    cluster.on("controller", SUBMIT).fails_with(&["no valid policy"]);
+    cluster.start_daemon("controller", "sguard-controld");
+    cluster.until(SUBMIT);
+}
+
+#[test]
+fn a_stuck_controld_stalls_nobody_and_known_users_carry_on() {
+    let cluster = Cluster::start();
+    cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
+    cluster.admin(&format!("kill -STOP $(cat {CONTROLD}); useradd -G clinical nurse"));
+
+    cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
+    // More questions than the socket holds.
+    for _ in 0..15 {
+        cluster.submit("nurse", "--hold --wrap=true");
+    }
+    cluster
+        .user("nurse", "sbatch --data-class=phi --wrap=true")
+        .fails_with(&["could not be looked up in time", "try again"]);
+    cluster.admin(&format!("kill -CONT $(cat {CONTROLD})"));
+    cluster.until("runuser -u nurse -- sbatch --hold --data-class=phi --wrap=true");
+}
+
+#[test]
+fn the_snapshot_of_a_dead_controld_holds_only_for_the_stated_time() {
+    let cluster = Cluster::with_phi("", "[controller]\nsnapshot_max_age_seconds = 3");
+    cluster.until(SUBMIT);
+    cluster.stop("controller", CONTROLD);
+    cluster.until(&format!("{SUBMIT} 2>&1 | grep 'sguard-controld has been silent for too long'"));
+    cluster.start_daemon("controller", "sguard-controld");
+    cluster.until(SUBMIT);
+}
+
+#[test]
+fn a_full_audit_spool_stops_sensitive_jobs_only() {
+    let cluster = Cluster::start();
+    cluster.admin("mount -o remount,size=4k /var/spool/sguard; cat /dev/zero >/var/spool/sguard/filler || true");
+    cluster
+        .user("clinician", "sbatch --data-class=phi --wrap=true")
+        .fails_with(&["the audit log cannot be written"]);
+    cluster.submit("clinician", "--wrap=true");
+    cluster.admin("rm /var/spool/sguard/filler");
+    cluster.submit("clinician", "--data-class=phi --wrap=true");
+}
+
+#[test]
+fn a_panic_in_the_controllers_plugin_refuses_the_job_and_slurmctld_stays_up() {
+    let cluster = Cluster::start();
+    let queued = cluster.submit("student", "--hold --wrap=true");
+    cluster.install_plugin("libpanicking_submit.so", "job_submit_sguard.so");
+    cluster.restart_slurmctld();
+    let pid = cluster.admin("cat /run/slurmctld.pid");
+
+    for _ in 0..3 {
+        cluster
+            .user("student", "sbatch --wrap=true")
+            .fails_with(&["sguard: job refused: internal error"]);
+    }
+    cluster
+        .user("student", &format!("scontrol update JobId={queued} Partition=secure"))
+        .fails_with(&["denied"]);
+    assert_eq!(
+        cluster.admin(&format!("kill -0 {pid}; squeue --noheader --format=%i")),
+        queued.to_string()
+    );
+    cluster.admin("grep -F 'sguard: panic: a bug in submit, with %s%n in its text' /var/log/slurm/slurmctld.log");
+}
+
+#[test]
+fn a_panic_in_the_spank_plugin_fails_the_job_and_not_the_node() {
+    let cluster = Cluster::start();
+    cluster.install_plugin("libpanicking_spank.so", "spank_sguard.so");
+    cluster.user("student", "srun touch ran").fails_with(&["sguard: job refused: internal error"]);
+    let job = cluster.submit("student", "--wrap='touch ran'");
+    assert_eq!(cluster.finish(job), "FAILED");
+    assert_eq!(cluster.admin("test ! -e ran; sinfo --noheader --list-reasons"), "");
+}

@@ -1,0 +1,122 @@
+//! What a node refuses, though the controller has sent the job. No refusal drains it.
+
+use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+
+fn assert_nothing_ran_or_drained(cluster: &Cluster) {
+    cluster.until("test -z \"$(squeue --noheader)\"");
+    assert_eq!(cluster.admin("test ! -e ran; sinfo --noheader --list-reasons"), "");
+}
+
+#[test]
+fn a_job_that_slurm_moved_to_another_partition_does_not_run_there() {
+    let cluster = Cluster::start();
+    cluster.admin("scontrol update PartitionName=secure State=INACTIVE Alternate=open");
+    let job = cluster.submit("clinician", "--data-class=phi --wrap='touch ran'");
+    assert_eq!(
+        (cluster.finish(job), cluster.job(job, "Partition")),
+        ("FAILED".into(), "open".into())
+    );
+    assert!(
+        cluster.output(job).contains(r#"class "phi" may not run on partition "open""#),
+        "{}",
+        cluster.output(job)
+    );
+    assert_eq!(cluster.record("start", "refused")["sguard.rules"][0], "class.phi.partitions");
+    assert_nothing_ran_or_drained(&cluster);
+}
+
+#[test]
+fn a_node_that_cannot_encrypt_scratch_refuses_the_job_and_says_why() {
+    let cluster = Cluster::with_phi("", "[scratch]\npath = \"/var/lib/sguard/on-tmpfs\"");
+    cluster
+        .user("clinician", "srun --data-class=phi touch ran")
+        .fails_with(&["cannot encrypt", "sguard doctor` on secure1"]);
+    assert_nothing_ran_or_drained(&cluster);
+}
+
+#[test]
+fn a_scratch_directory_that_a_user_controls_is_not_used() {
+    let cluster =
+        Cluster::with_phi("scratch = \"plain\"", "[scratch]\npath = \"/data/public/scratch\"");
+    cluster.user("student", "mkdir /data/public/scratch").succeeds();
+    cluster.user("clinician", "srun --data-class=phi touch ran").fails_with(&["belongs to user"]);
+    assert_nothing_ran_or_drained(&cluster);
+}
+
+#[test]
+fn a_node_without_any_policy_refuses_jobs() {
+    let cluster = Cluster::start();
+    cluster.stop("secure1", "/run/sguard/sguard-healthd.pid");
+    cluster
+        .on(
+            "secure1",
+            "rm /var/lib/sguard/last-good.toml; mount --bind /dev/null /etc/slurm/sguard.toml",
+        )
+        .succeeds();
+    cluster
+        .user("clinician", "srun --data-class=phi -w secure1 touch ran")
+        .fails_with(&["this node has no valid policy"]);
+    assert_nothing_ran_or_drained(&cluster);
+}
+
+#[test]
+fn a_task_does_not_run_without_its_jobs_record_which_only_root_can_read() {
+    let cluster = Cluster::start();
+    cluster.user("student", "salloc --no-shell -w open1; srun --jobid=1 true").succeeds();
+    cluster
+        .user("student", "srun --jobid=1 ls /var/lib/sguard/jobs")
+        .fails_with(&["Permission denied"]);
+    cluster.on("open1", "rm /var/lib/sguard/jobs/1.0.json").succeeds();
+    cluster
+        .user("student", "srun --jobid=1 touch ran")
+        .fails_with(&["this node has no record of it"]);
+    cluster.admin("scancel 1");
+    assert_nothing_ran_or_drained(&cluster);
+}
+
+#[test]
+fn a_step_cannot_pretend_to_another_class_than_its_jobs() {
+    let cluster = Cluster::start();
+    let step = cluster.user("clinician", "salloc srun --data-class=phi touch ran");
+    step.fails_with(&[r#"step refused: its job has class "public", not "phi""#]);
+    cluster.user("clinician", "salloc --data-class=phi srun --data-class=PHI true").succeeds();
+    assert_nothing_ran_or_drained(&cluster);
+}
+
+#[test]
+fn a_job_admitted_only_by_observe_mode_does_not_run_once_the_policy_is_enforced() {
+    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("\"enforce\"", "\"observe\""));
+    let unentitled =
+        cluster.submit("student", "--hold -p secure --data-class=phi --wrap='touch ran'");
+    let ordinary = cluster.submit("student", "--hold --wrap=true");
+    cluster.admin(&format!("sed -i 's/^mode = \"observe\"/mode = \"enforce\"/' /etc/slurm/sguard.toml; scontrol release {unentitled},{ordinary}"));
+    assert_eq!([cluster.finish(unentitled), cluster.finish(ordinary)], ["FAILED", "COMPLETED"]);
+    assert!(cluster.output(unentitled).contains("submit it again"));
+    assert_nothing_ran_or_drained(&cluster);
+}
+
+#[test]
+fn a_node_applies_the_stricter_of_stamp_and_policy() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
+    cluster.admin(&format!("sed -i 's/^sensitive = true/sensitive = false/' /etc/slurm/sguard.toml; scontrol release {job}"));
+    assert!(
+        cluster.record("start", "policy differs")["message"]
+            .as_str()
+            .unwrap()
+            .contains("scratch under a new key")
+    );
+}
+
+#[test]
+fn a_node_on_which_the_spank_plugin_is_optional_drains() {
+    let cluster = Cluster::start();
+    cluster.admin("sed -i s/^required/optional/ /etc/slurm/plugstack.conf");
+    cluster.submit("student", "-w open1 --wrap='touch ran'");
+    assert!(
+        cluster
+            .wait_for_reason("open1", "sguard: no plugin")
+            .contains("required PATH/spank_sguard.so")
+    );
+    cluster.admin("test ! -e ran");
+}

@@ -1,0 +1,210 @@
+//! What the controller makes of a new job.
+
+use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+
+#[test]
+fn a_student_is_refused_phi_and_told_what_would_work() {
+    let cluster = Cluster::start();
+    for command in [
+        "sbatch --wrap=true",
+        "sbatch --test-only --wrap=true",
+        "salloc --no-shell",
+        "srun --quiet",
+    ] {
+        let program = if command.starts_with("srun") { "true" } else { "" };
+        cluster.user("student", &format!("{command} --data-class=phi {program}")).fails_with(&[
+            r#"sguard: job refused: class "phi" is only for members of group "clinical"."#,
+            "or use --data-class=public",
+            "hpc-help@example.org",
+        ]);
+    }
+    cluster.submit("student", "--data-class=public --wrap=true");
+
+    let record = cluster.record("submit", "refused");
+    assert_eq!(
+        (&record["user.name"], &record["sguard.rules"][0]),
+        (&"student".into(), &"class.phi.groups".into())
+    );
+}
+
+#[test]
+fn phi_on_the_open_partition_is_refused_and_told_the_right_one() {
+    let cluster = Cluster::start();
+    for command in ["sbatch -p open", "sbatch -p secure,open", "SBATCH_PARTITION=open sbatch"] {
+        cluster.user("clinician", &format!("{command} --data-class=phi --wrap=true")).fails_with(
+            &[
+                r#"sguard: job refused: class "phi" may not run on partition "open"."#,
+                "sguard: use --partition=secure, or leave the partition out.",
+            ],
+        );
+    }
+    cluster.user("student", "sbatch -p secure --wrap=true").fails_with(&["use --partition=open"]);
+    cluster.submit("clinician", "-p secure --data-class=phi --wrap=true");
+}
+
+#[test]
+fn without_sguard_anybody_runs_anywhere() {
+    let cluster = Cluster::without_sguard();
+    assert_eq!(cluster.user("student", "srun -p secure hostname").succeeds(), "secure1");
+    cluster
+        .user("student", "sbatch --data-class=phi --wrap=true")
+        .fails_with(&["unrecognized option"]);
+}
+
+#[test]
+fn a_job_that_names_no_partition_runs_on_its_classs_and_sbatch_says_nothing_more() {
+    let cluster = Cluster::start();
+    let submitted =
+        cluster.user("clinician", "sbatch --data-class=PHI --wrap='hostname; echo $SGUARD_CLASS'");
+    assert_eq!(
+        (submitted.stdout.as_str(), submitted.stderr.as_str()),
+        ("Submitted batch job 1", "")
+    );
+    assert_eq!(cluster.finish(1), "COMPLETED");
+    assert_eq!(cluster.output(1), "secure1\nphi");
+    assert_eq!(cluster.job(1, "admin_comment"), "data-class=phi");
+
+    let ordinary = cluster.user("student", "SGUARD_SCRATCH=/x srun bash -c 'echo $SLURM_JOB_PARTITION $SGUARD_CLASS ${SGUARD_SCRATCH-none}'");
+    assert_eq!(ordinary.succeeds(), "open public none");
+}
+
+#[test]
+fn an_unknown_class_lists_the_users_own() {
+    let cluster = Cluster::start();
+    let ask = |user| cluster.user(user, "sbatch --data-class=phii --wrap=true");
+    ask("clinician")
+        .fails_with(&[r#"there is no class "phii""#, "one of your classes: phi, public."]);
+    ask("student").fails_with(&["use --data-class=public, the class that is open to you"]);
+    let hostile = r#"sbatch --data-class="$(printf '%%n\n\033[2J\377%9000s')" --wrap=true"#;
+    cluster.user("student", hostile).fails_with(&[r#"there is no class "%n\n\u{1b}[2J"#]);
+}
+
+#[test]
+fn each_client_offers_the_option_in_its_help() {
+    let cluster = Cluster::start();
+    for client in ["sbatch", "salloc", "srun"] {
+        let help = cluster.user("student", &format!("{client} --help")).succeeds();
+        assert!(help.contains("--data-class=NAME"), "{help}");
+    }
+    assert_eq!(
+        cluster.user("clinician", "salloc --data-class=phi srun printenv SGUARD_CLASS").succeeds(),
+        "phi"
+    );
+}
+
+#[test]
+fn the_command_line_beats_the_variable_which_beats_the_script() {
+    let cluster = Cluster::start();
+    let class_of = |variable: &str, option: &str, line: &str| {
+        let script = format!(
+            "printf '#!/bin/sh\\n{line}\\ntrue\\n' | {variable} sbatch --parsable --hold {option}"
+        );
+        cluster.job(cluster.user("clinician", &script).succeeds().parse().unwrap(), "admin_comment")
+    };
+    assert_eq!(class_of("", "", "#SBATCH --data-class=phi"), "data-class=phi");
+    assert_eq!(class_of("SBATCH_DATA_CLASS=", "", "#SBATCH --data-class=phi"), "data-class=phi");
+    assert_eq!(
+        class_of("SBATCH_DATA_CLASS=phi", "", "#SBATCH --data-class=public"),
+        "data-class=phi"
+    );
+    assert_eq!(class_of("SBATCH_DATA_CLASS=phi", "--export=NONE", ""), "data-class=phi");
+    assert_eq!(class_of("SBATCH_DATA_CLASS=phi", "--data-class=public", ""), "data-class=public");
+    assert_eq!(
+        cluster.user("clinician", "SBATCH_DATA_CLASS=phi srun printenv SGUARD_CLASS").succeeds(),
+        "phi"
+    );
+
+    let nested =
+        "SBATCH_DATA_CLASS=public srun --data-class=phi sbatch --parsable --hold --wrap=true";
+    let child = cluster.user("clinician", nested).succeeds().parse().unwrap();
+    assert_eq!(cluster.job(child, "admin_comment"), "data-class=phi");
+}
+
+#[test]
+fn an_account_sets_the_class_but_grants_no_membership() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("clinician", "--hold -A Trial42 --wrap=true");
+    assert_eq!(cluster.job(job, "admin_comment"), "data-class=phi");
+    cluster
+        .user("clinician", "sbatch -A trial42 --data-class=public --wrap=true")
+        .fails_with(&["use --data-class=phi"]);
+    cluster.user("student", "sbatch -A trial42 --wrap=true").fails_with(&["only for members"]);
+    cluster
+        .on("controller", "sbatch --data-class=phi --wrap=true")
+        .fails_with(&["only for members"]);
+}
+
+#[test]
+fn a_sensitive_job_gets_whole_nodes_no_mail_and_a_time_limit() {
+    let cluster = Cluster::start();
+    let shown = |options: &str| {
+        let job = cluster.submit(
+            "clinician",
+            &format!("--hold --mail-type=END --oversubscribe {options} --wrap=true"),
+        );
+        let shown = cluster.admin(&format!("scontrol show job {job}"));
+        ["OverSubscribe=NO", "MailType=END", "TimeLimit=2-00:00:00"]
+            .map(|text| shown.contains(text))
+    };
+    assert_eq!(shown("--data-class=phi"), [true, false, true]);
+    assert_eq!(shown("--data-class=public"), [false, true, false]);
+    for time in ["2-00:01:00", "0", "UNLIMITED"] {
+        let command = format!("sbatch --data-class=phi --time={time} --wrap=true");
+        cluster.user("clinician", &command).fails_with(&["use --time=2-00:00:00 or less"]);
+    }
+
+    // A shorter default of the partition's own still holds.
+    cluster.admin("sed -i 's/^PartitionName=secure/& DefaultTime=90/' $SLURM_CONF; echo >>/etc/slurm/sguard.toml");
+    cluster.until("job=$(runuser -u clinician -- sbatch --parsable -H --data-class=phi --wrap=true); scontrol show job $job | grep TimeLimit=01:30:00");
+}
+
+#[test]
+fn a_forged_stamp_is_replaced() {
+    let cluster = Cluster::start();
+    let forged = r#"{"version":1,"submission":"x","policy":"x","mode":"enforce","class":"public","protections":{"isolation":"shared","confine":false,"scratch":"none","gpu_wipe":false,"egress":"any","mail":true}}"#;
+    let script = format!(
+        "SLURM_SPANK_SGUARD_STAMP='{forged}' SLURM_SPANK_SPANK_SGUARD_STAMP='{forged}' srun --data-class=phi printenv SGUARD_CLASS"
+    );
+    assert_eq!(cluster.user("clinician", &script).succeeds(), "phi");
+    assert_eq!(
+        cluster.record("start", "started")["sguard.submission"],
+        cluster.record("submit", "admitted")["event.id"]
+    );
+}
+
+#[test]
+fn changes_to_groups_and_policy_take_effect_without_a_restart() {
+    let cluster = Cluster::start();
+    let may = |user: &str| {
+        format!("runuser -u {user} -- sbatch --test-only --data-class=phi --wrap=true")
+    };
+    cluster.on("controller", &may("student")).fails_with(&["only for members"]);
+    cluster.admin("usermod -aG clinical student; gpasswd -d clinician clinical");
+    cluster.until(&may("student"));
+    cluster.until(&format!("{} 2>&1 | grep 'only for members'", may("clinician")));
+
+    // No group lists a user whose primary group it is.
+    cluster.admin("useradd -g clinical nurse");
+    cluster.until(&may("nurse"));
+
+    cluster.admin(r#"sed -i 's/"clinical"/"finance"/' /etc/slurm/sguard.toml"#);
+    cluster.until(&may("analyst"));
+    cluster.on("controller", &may("nurse")).fails_with(&[r#"group "finance""#]);
+}
+
+#[test]
+fn observe_mode_records_a_refusal_and_changes_nothing() {
+    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("\"enforce\"", "\"observe\""));
+    assert_eq!(cluster.user("student", "srun --data-class=phi hostname").succeeds(), "open1");
+    assert!(
+        cluster
+            .user("student", "srun --data-class=nonsense hostname")
+            .succeeds()
+            .starts_with("open")
+    );
+    let record = cluster.record("submit", r#"would be refused: class "phi""#);
+    assert_eq!(
+        (&record["event.outcome"], &record["sguard.rules"][0]),
+        (&"success".into(), &"class.phi.groups".into())
+    );
+}

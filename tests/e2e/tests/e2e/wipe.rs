@@ -1,0 +1,236 @@
+//! What is left on a node after a job.
+
+use sguard_e2e::Cluster;
+
+const MARKER: &str = "MARKER-7f3a91";
+
+/// Submits a job that leaves the marker in a file's name and content, and in GPU memory, and
+/// checks that both are there before it goes on to `then`.
+fn marker_job(cluster: &Cluster, options: &str, then: &str) -> u32 {
+    let steps = format!(
+        "set -e; cd $SGUARD_SCRATCH; echo {MARKER} >{MARKER}.txt; sync -f .; \
+         gpu-marker write {MARKER}; gpu-marker find {MARKER}; grep {MARKER} *.txt; echo ready; {then}"
+    );
+    cluster.submit("clinician", &format!("--data-class=phi --gpus=1 {options} --wrap='{steps}'"))
+}
+
+fn start_marker_job(cluster: &Cluster) -> u32 {
+    let job = marker_job(cluster, "-w secure1", "sleep 600");
+    cluster.until(&format!("grep ready slurm-{job}.out"));
+    job
+}
+
+/// Whether the marker is in the raw bytes of the scratch disk, and in GPU memory.
+fn leaks(cluster: &Cluster) -> [bool; 2] {
+    ["scratch.img", "gpu?.memory"].map(|files| {
+        // tar skips the holes in the image, which grep would read.
+        let search = format!("sync; cd /var/lib/sandbox; tar --sparse -cf /tmp/raw {files}; grep -ac {MARKER} /tmp/raw");
+        cluster.on("secure1", &search).stdout.parse::<u32>().unwrap() > 0
+    })
+}
+
+fn assert_nothing_is_left(cluster: &Cluster) {
+    assert_eq!(leaks(cluster), [false, false]);
+    let left = cluster.on(
+        "secure1",
+        "find /var/lib/sguard/{scratch,jobs} -mindepth 1; grep scratch/ /proc/mounts || true",
+    );
+    assert_eq!(left.succeeds(), "");
+}
+
+#[test]
+fn the_marker_is_in_neither_the_raw_disk_nor_gpu_memory_afterwards() {
+    let cluster = Cluster::start();
+    let job = marker_job(&cluster, "", "true");
+    assert_eq!(
+        (cluster.finish(job), cluster.job(job, "NodeList")),
+        ("COMPLETED".into(), "secure1".into())
+    );
+    assert_nothing_is_left(&cluster);
+    let next_job = format!("srun --data-class=phi -w secure1 --gpus=1 gpu-marker find {MARKER}");
+    cluster.user("clinician", &next_job).fails_with(&["0 times"]);
+
+    let receipt = cluster.record("wipe", "scratch key destroyed");
+    let details = &receipt["sguard.details"];
+    assert_eq!(
+        (&receipt["event.outcome"], &details["scratch"]["method"]),
+        (&"success".into(), &"fscrypt-key-removal".into())
+    );
+    assert_eq!(details["gpus"].as_array().unwrap().len(), 2);
+    assert_eq!(details["gpus"][0]["bytes_verified"], 16 << 20);
+    assert_eq!(details["gpus"][0]["bytes_unreachable"], 256 << 10);
+}
+
+#[test]
+fn with_the_protections_off_the_marker_is_in_both() {
+    let cluster = Cluster::with_phi("scratch = \"plain\"\ngpu_wipe = false", "");
+    let job = marker_job(&cluster, "", "true");
+    assert_eq!(cluster.finish(job), "COMPLETED");
+    assert_eq!(leaks(&cluster), [true, true]);
+    cluster
+        .user(
+            "clinician",
+            &format!("srun --data-class=phi -w secure1 --gpus=1 gpu-marker find {MARKER}"),
+        )
+        .succeeds();
+    cluster.record("end", "scratch deleted, not wiped");
+}
+
+#[test]
+fn scratch_is_private_and_what_is_moved_out_of_it_survives() {
+    let cluster = Cluster::start();
+    cluster.on("secure1", "install -d -o clinician /var/lib/sguard/scratch/kept").succeeds();
+    let job =
+        marker_job(&cluster, "-w secure1", "echo result >r; mv r ../kept/; echo moved; sleep 600");
+    cluster.until(&format!("grep moved slurm-{job}.out"));
+    let peek = format!("runuser -u student -- ls /var/lib/sguard/scratch/{job}.0");
+    cluster.on("secure1", &peek).fails_with(&["Permission denied"]);
+
+    cluster.admin(&format!("scancel {job}"));
+    assert_eq!(cluster.finish(job), "CANCELLED");
+    assert_eq!(
+        cluster.on("secure1", "cd /var/lib/sguard/scratch; cat kept/r; rm -r kept").succeeds(),
+        "result"
+    );
+    assert_nothing_is_left(&cluster);
+}
+
+#[test]
+fn each_node_and_each_run_of_a_job_has_its_own_key_and_receipt() {
+    let cluster = Cluster::start();
+    let job = marker_job(&cluster, "--nodes=2 --gpus=2", "sleep 600");
+    let story = |count: usize| {
+        let records = || {
+            Some(cluster.audit(&format!("--job {job}"))).filter(|records| records.len() >= count)
+        };
+        sguard_e2e::wait_for("the job's records", records)
+    };
+    cluster.until(&format!("grep ready slurm-{job}.out"));
+    cluster.admin(&format!("scontrol requeue {job}"));
+    story(5);
+    cluster.until(&format!(
+        "scontrol update JobId={job} StartTime=now; squeue -j {job} -t RUNNING | grep secure"
+    ));
+    story(7);
+    cluster.admin(&format!("scancel {job}"));
+
+    let receipts: Vec<_> =
+        story(9).into_iter().filter(|record| record["event.action"] == "wipe").collect();
+    let keys: std::collections::BTreeSet<_> =
+        receipts.iter().map(|r| r["sguard.details"]["scratch"]["key"].as_str().unwrap()).collect();
+    assert_eq!((receipts.len(), keys.len()), (4, 4));
+    assert_eq!(receipts.iter().filter(|receipt| receipt["sguard.restart"] == 1).count(), 2);
+}
+
+#[test]
+fn on_a_shared_node_only_the_jobs_own_gpu_is_wiped() {
+    let cluster = Cluster::with_phi("isolation = \"shared\"\negress = \"any\"", "");
+    let staying = start_marker_job(&cluster);
+    let leaving = marker_job(&cluster, "-w secure1", "true");
+    assert_eq!(cluster.finish(leaving), "COMPLETED");
+    let with_marker = cluster.on(
+        "secure1",
+        &format!("cd /var/lib/sandbox; grep -l {MARKER} gpu?.memory; ls ../sguard/scratch"),
+    );
+    assert_eq!(with_marker.succeeds(), format!("gpu0.memory\n{staying}.0"));
+}
+
+#[test]
+fn no_fault_of_the_gpu_yields_a_clean_receipt_and_each_drains_with_its_reason() {
+    let cluster = Cluster::start();
+    for (fault, why) in [
+        ("writes-ignored", "a test pattern did not read back"),
+        ("writes-short", "a test pattern did not read back"),
+        ("reads-ignored", "a test pattern did not read back"),
+        ("stuck-bit", "4 bytes are not zero"),
+        ("memory-held", "only 8388608 of its"),
+        ("wrong-uuid", "in its place"),
+        ("crash", "SIGABRT"),
+    ] {
+        let job = start_marker_job(&cluster);
+        cluster.admin(&format!("sguard-sandbox inject secure1 {fault}; scancel {job}"));
+        cluster.finish(job);
+        let reason = cluster.reason("secure1");
+        assert!(
+            reason.starts_with(&format!("sguard: wipe failed for job {job}: GPU-"))
+                && reason.contains(why),
+            "{fault}: {reason}"
+        );
+        assert_eq!(cluster.record("wipe", why)["event.outcome"], "failure");
+        cluster.admin(
+            "sguard-sandbox inject secure1 none; scontrol update NodeName=secure1 State=UNDRAIN",
+        );
+    }
+    assert_eq!(cluster.record("drain", "wipe failed")["host.name"], "secure1");
+}
+
+#[test]
+fn a_wipe_that_hangs_or_finds_the_gpu_in_use_drains() {
+    let cluster = Cluster::with_phi(
+        "",
+        "[gpu]\nwipe_timeout_seconds = 8\n[health]\ndriver_timeout_seconds = 600",
+    );
+    let job = start_marker_job(&cluster);
+    cluster.start_daemon("secure1", "gpu-marker hold");
+    cluster.until("grep holding /var/log/slurm/restarted.log");
+    cluster.admin(&format!("scancel {job}"));
+    cluster.wait_for_reason("secure1", "still uses it");
+
+    let job = marker_job(&cluster, "-w secure2", "sleep 600");
+    cluster.until(&format!("grep ready slurm-{job}.out"));
+    cluster.admin(&format!("sguard-sandbox inject secure2 hang; scancel {job}"));
+    cluster.wait_for_reason("secure2", "the driver did not answer within 8 s");
+}
+
+#[test]
+fn a_resumed_node_takes_no_job_until_the_failed_wipe_is_made_good() {
+    let cluster = Cluster::start();
+    let first = start_marker_job(&cluster);
+    cluster.admin(&format!("sguard-sandbox inject secure1 writes-ignored; scancel {first}"));
+    cluster.finish(first);
+    assert_eq!(leaks(&cluster), [false, true]);
+
+    let resume = "scontrol update NodeName=secure1 State=UNDRAIN";
+    let snoop = format!(
+        "--data-class=phi -w secure1 --gpus=1 --no-requeue --wrap='touch ran; gpu-marker find {MARKER}'"
+    );
+    cluster.admin(resume);
+    cluster.finish(cluster.submit("clinician", &snoop));
+    cluster.wait_for_reason("secure1", &format!("wipe failed for job {first}"));
+    cluster.admin("test ! -e ran");
+
+    cluster.admin(&format!("sguard-sandbox inject secure1 none; {resume}"));
+    let next = cluster.submit("clinician", &snoop);
+    cluster.finish(next);
+    assert!(cluster.output(next).ends_with(" 0 times"), "{}", cluster.output(next));
+    assert_nothing_is_left(&cluster);
+}
+
+#[test]
+fn the_next_prolog_cleans_up_after_an_epilog_that_never_ran() {
+    let cluster = Cluster::start();
+    cluster.on("secure1", "mount --bind /bin/true /usr/local/sbin/sguard-epilog").succeeds();
+    let lost = marker_job(&cluster, "-w secure1", "true");
+    cluster.finish(lost);
+    assert_eq!(leaks(&cluster), [false, true]);
+
+    cluster.on("secure1", "umount /usr/local/sbin/sguard-epilog").succeeds();
+    let next_job = format!("srun --data-class=phi -w secure1 --gpus=1 gpu-marker find {MARKER}");
+    cluster.user("clinician", &next_job).fails_with(&["0 times"]);
+    cluster.until(&format!("sguard audit show --job {lost} | grep 'scratch key destroyed'"));
+}
+
+#[test]
+fn scratch_that_an_outside_process_keeps_open_is_not_called_destroyed() {
+    let cluster = Cluster::start();
+    let job = start_marker_job(&cluster);
+    // Through a second mount of the disk, so that only the key's status can tell.
+    let holder = format!(
+        "mkdir /tmp/disk; mount --bind /var/lib/sguard/scratch /tmp/disk; sleep 600 </tmp/disk/{job}.0/{MARKER}.txt &>/dev/null & \
+         until test -f /proc/$!/fd/0; do :; done"
+    );
+    cluster.on("secure1", &holder).succeeds();
+    cluster.admin(&format!("scancel {job}"));
+    cluster.wait_for_reason("secure1", "scratch: a process still has files open");
+    assert_eq!(cluster.record("wipe", "FAILED: scratch")["event.outcome"], "failure");
+}
