@@ -6,7 +6,7 @@ use std::{env, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Node, Stamp};
+use crate::{Error, Node, Stamp, command};
 
 /// An id that Slurm has assigned; fit to use in a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,6 +19,11 @@ impl JobId {
 
     pub fn get(self) -> u32 {
         self.0.get()
+    }
+
+    /// Ends the job's run and puts it back in the queue. It fails if the job forbids that.
+    pub fn requeue(self) -> Result<(), Error> {
+        command::run("bin/scontrol", &["requeue", &self.to_string()]).map(drop)
     }
 }
 

@@ -11,9 +11,15 @@ struct Sguard;
 
 impl SpankPlugin for Sguard {
     fn before_task(task: &mut Task) -> Result<(), String> {
-        let record = JobRecord::of_running(task.job()?)
-            .map_err(|error| unprepared(&error.to_string()))?
-            .ok_or_else(|| unprepared("this node has no record of it"))?;
+        let job = task.job()?;
+        let found = JobRecord::of_running(job).map_err(|error| unprepared(&error.to_string()))?;
+        let Some(record) = found else {
+            // Slurm can skip the prolog of a job that comes straight back after a requeue.
+            if task.is_batch_script() && job.requeue().is_ok() {
+                return Err("sguard: job requeued: its prolog did not run on this node.".into());
+            }
+            return Err(unprepared("this node has no record of it"));
+        };
         match &record.verdict {
             Verdict::Admitted => {}
             Verdict::Preparing => {

@@ -51,6 +51,14 @@ fn set_in_client(name: &str, value: &OsStr) {
     unsafe { env::set_var(name, value) };
 }
 
+/// sbatch takes a zeroed 256 KiB buffer for each variable that it sets, and a SPANK option makes
+/// it set more. After the first, glibc would serve them from the heap and clear them page by page,
+/// which costs more than loading this plugin. Pinning glibc's own default threshold prevents that.
+fn keep_large_buffers_mapped() {
+    // SAFETY: it only sets a parameter of the allocator, before the client starts any thread.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) };
+}
+
 /// Logs an error, and reports it to Slurm only in a client: on a node it would drain the node.
 /// Nothing slips through that way, as `before_task` relies on no earlier hook.
 fn early_hook(hook: impl FnOnce() -> Result<(), String>) -> c_int {
@@ -65,6 +73,9 @@ fn early_hook(hook: impl FnOnce() -> Result<(), String>) -> c_int {
 #[doc(hidden)]
 pub unsafe fn init(handle: sys::spank_t) -> c_int {
     early_hook(|| {
+        if context() == sys::S_CTX_ALLOCATOR {
+            keep_large_buffers_mapped();
+        }
         let is_step = context() == sys::S_CTX_LOCAL && env::var_os("SLURM_JOB_ID").is_some();
         if let Some(class) = env::var_os(CLASS_VARIABLE).filter(|class| !class.is_empty())
             && in_client()
@@ -105,12 +116,21 @@ pub unsafe fn before_task<P: SpankPlugin>(handle: sys::spank_t) -> c_int {
 pub struct Task(sys::spank_t);
 
 impl Task {
+    /// `item` is one that Slurm writes to a `uint32_t`.
+    fn number(&self, item: sys::spank_item_t) -> Result<u32, String> {
+        let mut number = 0_u32;
+        // SAFETY: the handle is current, and both callers name an item of that type.
+        let status = unsafe { sys::spank_get_item(self.0, item, &raw mut number) };
+        check(status, "identify the task").map(|()| number)
+    }
+
     pub fn job(&self) -> Result<JobId, String> {
-        let mut id = 0_u32;
-        // SAFETY: the handle is current, and this item is written to one `uint32_t`.
-        let status = unsafe { sys::spank_get_item(self.0, sys::S_JOB_ID, &raw mut id) };
-        check(status, "get the job id")?;
+        let id = self.number(sys::S_JOB_ID)?;
         JobId::new(id).ok_or_else(|| format!("sguard: {id} is not a job id"))
+    }
+
+    pub fn is_batch_script(&self) -> bool {
+        self.number(sys::S_JOB_STEPID) == Ok(sys::SLURM_BATCH_SCRIPT)
     }
 
     /// What the step was started with. Users can set it to anything.

@@ -75,6 +75,19 @@ fn a_task_does_not_run_without_its_jobs_record_which_only_root_can_read() {
 }
 
 #[test]
+fn a_batch_job_whose_prolog_was_skipped_is_requeued_and_not_lost() {
+    let cluster = Cluster::start();
+    cluster.on("open1", "mount --bind /bin/true /usr/local/sbin/sguard-prolog").succeeds();
+    let job = cluster.submit("student", "-w open1 --wrap='touch ran'");
+    cluster.until(&format!(
+        "scontrol show job {job} | tr -d '\\n' | grep 'JobState=PENDING.*Restarts=1'"
+    ));
+    cluster.on("open1", "test ! -e ran; umount /usr/local/sbin/sguard-prolog").succeeds();
+    cluster.until(&format!("scontrol update JobId={job} StartTime=now || true; test -e ran"));
+    assert_eq!(cluster.finish(job), "COMPLETED");
+}
+
+#[test]
 fn a_step_cannot_pretend_to_another_class_than_its_jobs() {
     let cluster = Cluster::start();
     let step = cluster.user("clinician", "salloc srun --data-class=phi touch ran");

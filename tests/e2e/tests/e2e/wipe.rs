@@ -108,10 +108,11 @@ fn each_node_and_each_run_of_a_job_has_its_own_key_and_receipt() {
     cluster.until(&format!("grep ready slurm-{job}.out"));
     cluster.admin(&format!("scontrol requeue {job}"));
     story(5);
+    cluster.admin(&format!("rm slurm-{job}.out"));
+    // Slurm may skip the prolog of so quick a return, and the job then goes round once more.
     cluster.until(&format!(
-        "scontrol update JobId={job} StartTime=now; squeue -j {job} -t RUNNING | grep secure"
+        "scontrol update JobId={job} StartTime=now || true; grep ready slurm-{job}.out"
     ));
-    story(7);
     cluster.admin(&format!("scancel {job}"));
 
     let receipts: Vec<_> =
@@ -119,7 +120,7 @@ fn each_node_and_each_run_of_a_job_has_its_own_key_and_receipt() {
     let keys: std::collections::BTreeSet<_> =
         receipts.iter().map(|r| r["sguard.details"]["scratch"]["key"].as_str().unwrap()).collect();
     assert_eq!((receipts.len(), keys.len()), (4, 4));
-    assert_eq!(receipts.iter().filter(|receipt| receipt["sguard.restart"] == 1).count(), 2);
+    assert_eq!(receipts.iter().filter(|receipt| receipt["sguard.restart"] == 0).count(), 2);
 }
 
 #[test]

@@ -1,0 +1,44 @@
+#!/bin/bash
+# run.sh TARGET_DIR [TEST...]: runs end-to-end tests on Debian's own kernel, with cgroup v2 alone.
+#
+# The guest has no disk: it sees this machine's files, read-only. QEMU emulates the processor, so
+# this works inside a virtual machine too; VM_ACCEL=kvm is faster where there is KVM.
+set -euo pipefail
+here=$(dirname "$(readlink -f "$0")")
+work=$1/vm
+shift
+# Those that depend on the kernel and on cgroups. `make test-vm TESTS=::` runs all.
+(($#)) || set -- cgroup_version nothing_is_left the_demo the_marker_is shared_node outside_process
+mkdir -p "$work"
+
+# Unpacked, not installed: the machine's own boot stays as it is.
+kernel=$(apt-cache depends linux-image-amd64 | sed -n 's/^ *Depends: //p')
+release=${kernel#linux-image-}
+if [[ ! -e $work/$release/lib/modules/$release/modules.dep ]]; then
+    echo "sguard: downloading $kernel into $work"
+    (cd "$work" && apt-get download "$kernel" && dpkg-deb --extract "$kernel"_*.deb "$release" && rm "$kernel"_*.deb)
+    /sbin/depmod --basedir "$work/$release" "$release"
+fi
+
+initrd=$work/initrd
+rm -rf "$initrd"
+mkdir -p "$initrd"/{bin,modules}
+cp /bin/busybox "$initrd/bin/"
+cp "$here/init.sh" "$initrd/init"
+/sbin/modprobe --dirname "$work/$release" --set-version "$release" --show-depends --all \
+    virtio_pci 9pnet_virtio 9p overlay veth bridge loop ext4 crc32c_generic xts cts ecb sha512_generic |
+    awk '$1 == "insmod" && !seen[$2]++ { print ++count + 100, $2 }' |
+    while read -r order module; do cp "$module" "$initrd/modules/$order.ko"; done
+cargo test --release --locked --no-run --message-format=json |
+    jq -r 'select(.target.name == "e2e").executable' >"$initrd/command"
+printf '%s\n' --test-threads=1 "$@" >>"$initrd/command"
+(cd "$initrd" && find . | cpio --quiet --create --format=newc --owner=0:0) >"$work/initrd.cpio"
+
+as_root=(env)
+((EUID == 0)) || as_root=(sudo env)
+"${as_root[@]}" qemu-system-x86_64 -accel "${VM_ACCEL:-tcg}" -smp 2 -m 4G -nodefaults -no-reboot -display none -serial stdio \
+    -kernel "$work/$release/boot/vmlinuz-$release" -initrd "$work/initrd.cpio" \
+    -append "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off cgroup_no_v1=all" \
+    -virtfs local,path=/,mount_tag=machine,security_model=passthrough,readonly=on,multidevs=remap </dev/null |
+    tee "$work/console.log"
+grep -q '^test result: ok\. [1-9]' "$work/console.log"
