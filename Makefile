@@ -13,7 +13,7 @@ demo: sandbox
 	cd tests/demo && $(SUDO) $(BUILT)/sguard-sandbox -- ./demo.sh
 
 test: sandbox
-	cargo test --release --locked --no-fail-fast $(AS_ROOT)
+	cargo test --locked --no-fail-fast $(AS_ROOT)
 
 test-vm: sandbox
 	tests/setup.sh vm

@@ -14,6 +14,7 @@ use sguard_policy::UserFacts;
 /// The longest that a change in a directory server goes unseen. One in /etc is seen at once.
 const REFRESH: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_millis(200);
+const MOST_LOCAL_USERS: usize = 500;
 
 type Gids = Arc<BTreeMap<String, Gid>>;
 
@@ -26,7 +27,7 @@ struct State {
     wanted: BTreeSet<String>,
     /// Their ids; `None` until they have been looked up.
     gids: Option<Gids>,
-    /// Everybody who has submitted a job, or whom one of those groups lists.
+    /// Everybody who has submitted a job, whom one of those groups lists, or who is local.
     users: BTreeMap<u32, UserFacts>,
     /// Counts the changes to `users` that the plugin has to hear of.
     revision: u64,
@@ -112,6 +113,7 @@ impl Directory {
         uids.extend(
             members.iter().filter_map(|name| Some(User::from_name(name).ok()??.uid.as_raw())),
         );
+        uids.extend(few_local_users());
         let failures: Vec<_> = uids.into_iter().filter_map(|uid| self.look_up(uid).err()).collect();
         failures.into_iter().next().map_or(Ok(()), Err)
     }
@@ -137,6 +139,15 @@ impl Directory {
         };
         thread::Builder::new().name("groups".into()).spawn(refresh_forever).map(drop)
     }
+}
+
+/// Looked up ahead of their first job, so that it cannot meet a busy moment of ours.
+/// A long list is left to the plugin's questions: renewing it all would cost too much.
+fn few_local_users() -> Vec<u32> {
+    let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let uids: Vec<u32> =
+        passwd.lines().filter_map(|line| line.split(':').nth(2)?.parse().ok()).collect();
+    if uids.len() <= MOST_LOCAL_USERS { uids } else { Vec::new() }
 }
 
 fn local_files_changed_at() -> [Option<SystemTime>; 2] {

@@ -54,6 +54,7 @@ fn the_way_a_file_was_saved_or_typed_does_not_matter() {
         EXAMPLE.replace('\n', "\r\n"),
         format!("\u{feff}{EXAMPLE}"),
         EXAMPLE.replace('\n', "\n\n\t"),
+        EXAMPLE.replace("[class.public]", "[class.public]\ndescription = \"\""),
         EXAMPLE.replace("[class.phi]", "[Class.PHI]").replace("sensitive =", "Sensitive ="),
         EXAMPLE.replace("\"enforce\"", "\"Enforce\"").replace("\"public\"", "\"PUBLIC\""),
         EXAMPLE.replace("trial42", "Trial42").replace("\"secure\"", "\" secure \""),

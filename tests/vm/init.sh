@@ -3,7 +3,8 @@
 # Process 1 of the guest: runs /command, one word a line, on the outer machine's files.
 set -e
 /bin/busybox --install -s /bin
-for module in /modules/*; do insmod "$module"; done
+# Those for instructions that the emulated processor lacks refuse to load, and have plain twins.
+for module in /modules/*; do insmod "$module" 2>/dev/null || true; done
 
 mkdir /machine
 mount -t 9p -o trans=virtio,ro,cache=loose,msize=524288 machine /machine

@@ -29,7 +29,7 @@ cp "$here/init.sh" "$initrd/init"
     virtio_pci 9pnet_virtio 9p overlay veth bridge loop ext4 crc32c_generic xts cts ecb sha512_generic |
     awk '$1 == "insmod" && !seen[$2]++ { print ++count + 100, $2 }' |
     while read -r order module; do cp "$module" "$initrd/modules/$order.ko"; done
-cargo test --release --locked --no-run --message-format=json |
+cargo test --locked --no-run --message-format=json |
     jq -r 'select(.target.name == "e2e").executable' >"$initrd/command"
 printf '%s\n' --test-threads=1 "$@" >>"$initrd/command"
 (cd "$initrd" && find . | cpio --quiet --create --format=newc --owner=0:0) >"$work/initrd.cpio"

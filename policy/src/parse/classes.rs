@@ -48,7 +48,7 @@ fn read_class(table: &mut Section) -> Class {
         table.require("partitions", |value| some_names(value, "name at least one partition"));
     let accounts = table.get("accounts", value::names).unwrap_or_default();
     Class {
-        description: table.get("description", value::text),
+        description: table.get("description", value::remark).flatten(),
         sensitive,
         partitions: partitions.unwrap_or_default(),
         groups: table.get("groups", |value| {

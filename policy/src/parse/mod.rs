@@ -58,7 +58,7 @@ impl PolicyText {
             mode: (root.get("mode", |value| value::choice(value, &modes, Mode::name)))
                 .unwrap_or(Mode::Enforce),
             default_class: root.get("default_class", |value| classes::reference(value, &classes)),
-            contact: root.get("contact", value::text),
+            contact: root.get("contact", value::remark).flatten(),
             stores: classes::read_stores(&mut root, &classes),
             controller: root.table("controller", settings::controller),
             scratch: root.table("scratch", settings::scratch),

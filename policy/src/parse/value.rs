@@ -23,6 +23,14 @@ pub fn text(value: &DeValue) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
+/// Text for people, which a template may leave blank.
+pub fn remark(value: &DeValue) -> Result<Option<String>, String> {
+    match value.as_str().map(str::trim) {
+        Some("") => Ok(None),
+        _ => text(value).map(Some),
+    }
+}
+
 pub fn integer(value: &DeValue, range: RangeInclusive<u32>) -> Result<u32, String> {
     let typed =
         value.as_integer().ok_or_else(|| expected("a whole number, without quotes", value))?;

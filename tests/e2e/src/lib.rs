@@ -20,15 +20,14 @@ pub const EXAMPLE_POLICY: &str = include_str!("../../../slurm-conf/sguard.toml")
 /// Only a test that is going to fail waits this long. It has to do under an emulator too.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Where the programs and plugins are. `cargo test` alone would not build them all.
+/// The release build, which is what ships. `cargo test` alone would not bring it up to date.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let own = env::current_exe().unwrap();
-    let dir = own.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).unwrap().to_owned();
+    let profile = own.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).unwrap();
+    let dir = profile.with_file_name("release");
     if let Some(cargo) = env::var_os("CARGO") {
         let mut build = Command::new(cargo);
-        build
-            .args(["build", "--quiet", "--workspace"])
-            .args(dir.ends_with("release").then_some("--release"));
+        build.args(["build", "--quiet", "--workspace", "--release"]);
         // What cargo set for this test would make build scripts that watch it run again.
         for (name, _) in env::vars().filter(|(name, _)| {
             name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")

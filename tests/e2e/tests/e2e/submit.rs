@@ -183,8 +183,8 @@ fn changes_to_groups_and_policy_take_effect_without_a_restart() {
     cluster.until(&may("student"));
     cluster.until(&format!("{} 2>&1 | grep 'only for members'", may("clinician")));
 
-    // No group lists a user whose primary group it is.
-    cluster.admin("useradd -g clinical nurse");
+    // No group lists a user whose primary group it is, and among so many she is found only by asking.
+    cluster.admin("seq 30000 30600 | sed 's,.*,u&:x:&:100::/:/bin/sh,' >>/etc/passwd; useradd -g clinical nurse");
     cluster.until(&may("nurse"));
 
     cluster.admin(r#"sed -i 's/"clinical"/"finance"/' /etc/slurm/sguard.toml"#);
