@@ -46,7 +46,11 @@ pub fn submission(job: &mut JobDesc) -> Result<(), String> {
     }
     let (id, policy) = (record.id.clone(), facts.policy.digest.clone());
     let stamp = Stamp::new(id.clone(), policy, facts.policy.mode, class.cloned(), protections);
-    job.set_stamp(&stamp).map_err(|error| cannot_decide(&mut record, &error.to_string()))?;
+    if let Err(error) = job.set_stamp(&stamp) {
+        record.message = format!("refused: {error}");
+        append(&record);
+        return Err(format!("sguard: job refused: {error}.\nsguard: shorten or unset them."));
+    }
     record.submission = Some(id);
     conclude(&facts, job, &decision, record)
 }

@@ -16,4 +16,6 @@ pub enum Error {
     Environment(&'static str),
     #[error("the job's stamp cannot be read ({0}); update sguard on this host")]
     Stamp(String),
+    #[error("its SPANK options and SLURM_SPANK_ variables come to more than {kib} KiB")]
+    SpankEnvTooLarge { kib: usize },
 }

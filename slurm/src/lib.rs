@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod class_option;
 mod command;
 mod conf;
 mod error;

@@ -55,8 +55,13 @@ impl Node {
             let cause = format!("it knows no node \"{self}\" in any partition");
             return Err(Error::Command { program: "bin/sinfo", cause });
         };
-        let current = state.contains("drain").then_some(reason.trim());
-        match next_reason(current, fault, detail) {
+        let (is, reason) = (|flag| state.contains(flag), reason.trim());
+        let next = match next_reason((is("drain") || is("fail")).then_some(reason), fault, detail) {
+            // A node that is only down can come back by itself, so it is drained too.
+            Ok(ours) if is("down") && !is("drain") => Ok(format!("{reason}; {ours}")),
+            next => next,
+        };
+        match next {
             Ok(reason) => {
                 let (node, reason) = (format!("NodeName={self}"), format!("Reason={reason}"));
                 command::run("bin/scontrol", &["update", &node, "State=DRAIN", &reason])?;

@@ -4,6 +4,10 @@ use serde::{Deserialize, Serialize};
 use sguard_policy::{ClassName, Mode, Protections};
 
 use crate::Error;
+use crate::class_option::CLASS_OPTION_VARIABLE;
+
+/// The entries become the prolog's environment. Were that too large to run it, the node would drain.
+const MOST_SPANK_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
@@ -52,6 +56,9 @@ impl Stamp {
             })
             .map(|entry| entry.to_vec())
             .collect();
+        if kept.iter().map(|entry| entry.len() + 16).sum::<usize>() > MOST_SPANK_BYTES {
+            return Err(Error::SpankEnvTooLarge { kib: MOST_SPANK_BYTES >> 10 });
+        }
         kept.reverse();
         kept.push(format!("{}={stamp}", Self::VARIABLE).into_bytes());
         Ok(kept)
@@ -62,12 +69,13 @@ impl Stamp {
 /// but still counts them, and then runs off the end of its copy in `job_common_env_vars`.
 fn sound_name(entry: &[u8]) -> Option<&[u8]> {
     let name = &entry[..entry.iter().position(|&byte| byte == b'=')?];
-    ((1..250).contains(&name.len()) && entry.len() < 128 << 10).then_some(name)
+    (1..250).contains(&name.len()).then_some(name)
 }
 
 /// slurmd puts `SPANK_` before a name that lacks it, so both spellings reach the prolog as ours.
 fn is_ours(name: &[u8]) -> bool {
     name.strip_prefix(b"SPANK_").unwrap_or(name).starts_with(b"SGUARD_")
+        || name == CLASS_OPTION_VARIABLE.as_bytes()
 }
 
 #[cfg(test)]

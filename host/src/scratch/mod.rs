@@ -77,6 +77,9 @@ impl ScratchDir {
             }
         }
         chown(&self.path, Some(uid), Some(gid)).map_err(failed("hand over", &self.path))?;
+        if !self.encrypted {
+            return Ok(());
+        }
         // As a mount of its own it makes `mv` copy. A file renamed out would die with the key.
         mount(Some(&self.path), &self.path, None::<&str>, MsFlags::MS_BIND, None::<&str>)
             .map_err(failed("mount", &self.path))

@@ -7,7 +7,8 @@ use std::ptr::NonNull;
 
 use sguard_policy::{ClassName, TimeLimit};
 
-use super::{CLASS_OPTION_VARIABLE, memory, sys};
+use super::{memory, sys};
+use crate::class_option::CLASS_OPTION_VARIABLE;
 use crate::{Error, JobId, Stamp};
 
 /// In a change, a field that is `None` stays as it is.

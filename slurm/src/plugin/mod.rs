@@ -12,9 +12,6 @@ pub use job_desc::{JobDesc, QueuedJob};
 #[doc(hidden)]
 pub use sguard_sys as sys;
 
-/// Where Slurm puts the value of `--data-class`, in the client's environment and in the request.
-const CLASS_OPTION_VARIABLE: &str = "_SLURM_SPANK_OPTION_sguard_data_class";
-
 /// Writes each line to the log of the Slurm process, or to a client's stderr.
 pub fn log_error(message: &str) {
     for line in message.lines() {

@@ -1,19 +1,23 @@
 //! The entry points of a SPANK plugin, and its `--data-class` option.
 
-use std::ffi::{OsStr, c_int};
+use std::ffi::{OsStr, c_char, c_int};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, ptr};
 
 use super::guard::guarded;
-use super::{CLASS_OPTION_VARIABLE, c_string, log_error, memory, sys};
+use super::{c_string, log_error, memory, sys};
 use crate::JobId;
+use crate::class_option::{CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
 
 pub trait SpankPlugin {
     /// Runs as root on the node, in each task's process. An error stops the task.
     fn before_task(task: &mut Task) -> Result<(), String>;
 }
 
-const CLASS_VARIABLE: &str = "SBATCH_DATA_CLASS";
 const SUCCESS: c_int = sys::SLURM_SUCCESS as c_int;
+
+/// Set while the inherited variable stands in for `SBATCH_DATA_CLASS`.
+static VARIABLE_RULES: AtomicBool = AtomicBool::new(false);
 
 fn class_option() -> sys::spank_option {
     // Slurm copies these strings and never writes to them.
@@ -25,8 +29,29 @@ fn class_option() -> sys::spank_option {
             .cast_mut(),
         has_arg: 1,
         val: 0,
-        cb: None,
+        cb: Some(class_given),
     }
+}
+
+/// Slurm hands the option down in this variable, to a job's own jobs and to the later parts of a
+/// heterogeneous job. It ranks it as it does its own: above #SBATCH, below the command line.
+fn inherited_variable() -> String {
+    format!("SLURM_SPANK_{CLASS_OPTION_VARIABLE}")
+}
+
+/// Lets a script's own line beat an inherited class, which would else replace it without a word.
+unsafe extern "C" fn class_given(_: c_int, value: *const c_char, _: c_int) -> c_int {
+    early_hook(|| {
+        // SAFETY: Slurm passes the option's value, which lasts for this call.
+        let value = unsafe { memory::bytes(value) };
+        let name = inherited_variable();
+        let differs = env::var_os(&name).is_some_and(|old| Some(old.as_encoded_bytes()) != value);
+        if differs && in_client() && !VARIABLE_RULES.load(Ordering::Relaxed) {
+            // SAFETY: a client reads its options before it starts any thread.
+            unsafe { env::remove_var(name) };
+        }
+        Ok(())
+    })
 }
 
 fn check(status: sys::spank_err_t, what: &str) -> Result<(), String> {
@@ -81,8 +106,8 @@ pub unsafe fn init(handle: sys::spank_t) -> c_int {
             && in_client()
             && !is_step
         {
-            // Slurm ranks this variable as it does its own: above #SBATCH, below the command line.
-            set_in_client(&format!("SLURM_SPANK_{CLASS_OPTION_VARIABLE}"), &class);
+            set_in_client(&inherited_variable(), &class);
+            VARIABLE_RULES.store(true, Ordering::Relaxed);
         }
         // SAFETY: the handle is current, and the option is copied.
         let status = unsafe { sys::spank_option_register(handle, &mut class_option()) };

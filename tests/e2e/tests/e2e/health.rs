@@ -57,3 +57,17 @@ fn a_fault_while_slurmctld_is_away_drains_when_it_is_back() {
     cluster.start_slurmctld();
     cluster.wait_for_reason("open1", "sguard: GPU0 ECC");
 }
+
+#[test]
+fn the_reason_of_a_node_that_is_down_or_failing_stays_too() {
+    let cluster = Cluster::start();
+    cluster.admin(
+        "scontrol update NodeName=open1 State=DOWN Reason='no power'
+         scontrol update NodeName=open2 State=FAIL Reason='old disk'
+         sguard-sandbox inject open1 ecc; sguard-sandbox inject open2 ecc",
+    );
+    cluster.wait_for_reason("open1", "no power; sguard: GPU0 ECC");
+    cluster.admin("scontrol show node open1 | grep 'State=DOWN.*DRAIN'");
+    cluster.record("drain", "open2 was drained already");
+    assert_eq!(cluster.reason("open2"), "old disk");
+}

@@ -208,3 +208,23 @@ fn observe_mode_records_a_refusal_and_changes_nothing() {
         (&"success".into(), &"class.phi.groups".into())
     );
 }
+
+#[test]
+fn a_scripts_own_line_beats_the_class_that_it_inherits() {
+    let cluster = Cluster::start();
+    cluster.admin("printf '#!/bin/sh\\n#SBATCH --data-class=phi\\ntrue\\n' >child.sh");
+    let nested = "srun --data-class=public sbatch --parsable --hold child.sh";
+    let child = cluster.user("clinician", nested).succeeds().parse().unwrap();
+    assert_eq!(cluster.job(child, "admin_comment"), "data-class=phi");
+}
+
+#[test]
+fn no_option_is_long_enough_to_break_the_prolog_and_drain_a_node() {
+    let cluster = Cluster::start();
+    let padded =
+        r#"sbatch --parsable --export=NONE --data-class="public$(printf %131024s)" --wrap=true"#;
+    cluster.finish(cluster.user("student", padded).succeeds().parse().unwrap());
+    let variable = r#"SLURM_SPANK_X="$(printf %131000s)" srun true"#;
+    cluster.user("student", variable).fails_with(&["more than 64 KiB", "shorten"]);
+    assert_eq!(cluster.admin("sinfo --noheader --list-reasons"), "");
+}

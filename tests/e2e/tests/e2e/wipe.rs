@@ -235,3 +235,16 @@ fn scratch_that_an_outside_process_keeps_open_is_not_called_destroyed() {
     cluster.wait_for_reason("secure1", "scratch: a process still has files open");
     assert_eq!(cluster.record("wipe", "FAILED: scratch")["event.outcome"], "failure");
 }
+
+#[test]
+fn plain_scratch_that_the_users_other_job_holds_open_drains_nothing() {
+    let cluster =
+        Cluster::with_phi("isolation = \"shared\"\negress = \"any\"\nscratch = \"plain\"", "");
+    let first = start_marker_job(&cluster);
+    let hold = format!("cd ../{first}.0; echo holding; sleep 600");
+    let second = marker_job(&cluster, "-w secure1", &hold);
+    cluster.until(&format!("grep holding slurm-{second}.out"));
+    cluster.admin(&format!("scancel {first}"));
+    cluster.finish(first);
+    assert_eq!(cluster.reason("secure1"), "none");
+}
