@@ -5,21 +5,40 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BUILT := $(TARGET_DIR)/release
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Has cargo start each test as root.
-AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo"')
+AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo --preserve-env=SGUARD_TEST_SLURM"')
+# The end-to-end tests mostly wait, so more of them fit than there are cores.
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 4 ? 4 : 8)))
+TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
+# What is left does not depend on Slurm's release.
+SLURM_FACING := --skip sandbox:: --skip audit:: --skip no_fault_of_the_gpu
 
-.PHONY: demo test test-vm bench lint sandbox build setup
+.PHONY: demo test test-all test-installed test-release test-vm bench lint sandbox build setup
 
 demo: sandbox
 	cd tests/demo && $(SUDO) $(BUILT)/sguard-sandbox -- ./demo.sh
 
-test: sandbox
-	cargo test --locked --no-fail-fast $(AS_ROOT)
+test: test-installed
+	$(MAKE) --no-print-directory test-release SLURM=24.11 TESTS="$(SLURM_FACING)"
+
+test-all: test-installed
+	$(MAKE) --no-print-directory test-release SLURM=24.11
+	$(MAKE) --no-print-directory test-release SLURM=testing
+
+test-installed:
+	tests/setup.sh build sandbox test releases
+	$(MAKE) --no-print-directory build
+	$(TEST)
+
+test-release: sandbox
+	tests/setup.sh test
+	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- $(TESTS)
 
 test-vm: sandbox
 	tests/setup.sh vm
 	tests/vm/run.sh $(TARGET_DIR) $(TESTS)
 
 bench: sandbox
+	tests/setup.sh test
 	$(SUDO) $(BUILT)/sguard-bench
 
 lint:
@@ -30,6 +49,7 @@ lint:
 
 sandbox: setup
 	$(MAKE) --no-print-directory build
+	$(if $(filter-out 22.05,$(SLURM)),tests/slurm-release.sh $(SLURM) $(TARGET_DIR))
 
 setup:
 	tests/setup.sh build sandbox

@@ -4,12 +4,15 @@ set -euo pipefail
 
 declare -A sets=(
     [build]="gcc libc6-dev libclang-dev libslurm-dev"
-    [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp iproute2 e2fsprogs util-linux procps"
+    [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp iproute2 e2fsprogs util-linux procps
+        slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
+    [test]="slurmrestd slapd nslcd libnss-ldapd"
+    [releases]="debootstrap"
     [lint]="shellcheck"
     [vm]="qemu-system-x86 busybox-static cpio kmod jq"
 )
 # Debian starts these when it installs them. The sandbox runs its own, so the machine's stay off.
-services=" slurmctld slurmd munge rsyslog "
+services=" slurmctld slurmd slurmdbd slurmrestd munge rsyslog slapd nslcd "
 
 command -v cargo >/dev/null || { echo "sguard: Rust 1.89 or later is needed; see https://rustup.rs" >&2; exit 1; }
 if [[ " $* " == *" sandbox "* ]]; then

@@ -12,6 +12,8 @@ pub enum Action {
     Submit,
     Modify,
     Start,
+    /// The controller stopped a job that was about to start.
+    Hold,
     /// A job left a node with nothing to wipe.
     End,
     /// A job left a node, and this is the receipt of its wipe.
@@ -58,6 +60,8 @@ pub struct Record {
     /// The `id` of the job's submit record.
     #[serde(rename = "sguard.submission", skip_serializing_if = "Option::is_none")]
     pub submission: Option<String>,
+    #[serde(rename = "sguard.account", skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
     #[serde(rename = "sguard.class", skip_serializing_if = "Option::is_none")]
     pub class: Option<String>,
     /// The digest of the policy in force.
@@ -90,6 +94,7 @@ impl Record {
             job: None,
             restart: None,
             submission: None,
+            account: None,
             class: None,
             policy: None,
             rules: Vec::new(),

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use sguard_audit::{CENTRAL_DIR, Entry, LOCAL_DIR, Outcome, Record, entries, hosts};
 use sguard_policy::text::printable;
 use sguard_slurm::JobId;
 
 use crate::Output;
+use crate::tally::Tally;
 
 /// An empty directory must not verify: it is what a wiped log looks like.
 fn require_log(dir: &Path) -> Result<()> {
@@ -71,15 +72,53 @@ pub fn show(dir: &Path, job: Option<JobId>, out: &mut Output) -> Result<bool> {
             false => out.line(describe(entry)?)?,
         }
     }
-    if damaged > 0 {
-        bail!("{damaged} damaged line(s) were left out; `sguard audit verify` names them");
-    }
+    require_undamaged(damaged)?;
     match job {
         Some(job) if found.is_empty() => {
             bail!("no record of job {job}; a job's id reaches the log when it starts")
         }
         _ => Ok(true),
     }
+}
+
+/// Those that observe mode let through are kept apart from the real ones.
+pub fn refusals(dir: &Path, out: &mut Output) -> Result<bool> {
+    require_log(dir)?;
+    let (found, damaged) = entries(dir, |record| !record.rules.is_empty())?;
+    let (mut waived, mut refused) = (Tally::default(), Tally::default());
+    for Entry { record, .. } in &found {
+        let tally = if record.outcome == Outcome::Success { &mut waived } else { &mut refused };
+        let user = record.user.as_ref().or(record.uid.as_ref()).map_or("?", String::as_str);
+        let job = record.job.map(|job| job.to_string());
+        for rule in &record.rules {
+            tally.add(
+                rule.clone(),
+                || record.message.clone(),
+                user,
+                record.account.as_deref(),
+                job.as_deref(),
+            );
+        }
+    }
+    if out.json {
+        out.document(&json!({ "observed": waived.to_json(), "refused": refused.to_json() }))?;
+    } else {
+        for (heading, tally) in
+            [("Let through by observe mode", waived), ("Refused or held", refused)]
+        {
+            out.line(format_args!("{heading}:{}", if tally.is_empty() { " none" } else { "" }))?;
+            tally.print(out)?;
+        }
+    }
+    require_undamaged(damaged).map(|()| true)
+}
+
+fn require_undamaged(damaged: u64) -> Result<()> {
+    ensure!(
+        damaged == 0,
+        "{damaged} damaged line(s) were left out; `sguard audit verify` names them"
+    );
+    Ok(())
 }
 
 /// A submission is recorded before the job has an id, so the job's later records lead back to it.

@@ -1,10 +1,15 @@
-//! `sguard`: the command for admins and auditors.
+//! `sguard`: the command for researchers, admins and auditors.
 
 #![forbid(unsafe_code)]
 
 mod audit;
+mod classes;
 mod doctor;
+mod explain;
+mod fit;
+mod people;
 mod policy;
+mod tally;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -29,7 +34,18 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Check or show the policy file
+    /// List the classes that you may use
+    Classes {
+        /// [default: you]
+        #[arg(short, long)]
+        user: Option<String>,
+        /// A draft, in place of the policy in force
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+    },
+    /// Give the verdict on a job, and the rules behind it
+    Explain(explain::Arguments),
+    /// Check, show or try out a policy
     #[command(subcommand)]
     Policy(PolicyCommand),
     /// Check the settings on this host that sguard relies on
@@ -45,10 +61,33 @@ enum Command {
 
 #[derive(Subcommand)]
 enum PolicyCommand {
-    /// Report every fault in a policy file, with its line
+    /// Report every fault and contradiction in a policy, with its line
     Check {
         /// [default: sguard.toml beside slurm.conf]
         file: Option<PathBuf>,
+        /// Do not compare it with this host's cluster, groups and files
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Run a file of expected decisions; it needs no cluster
+    Test {
+        /// A TOML file of [case.NAME] tables
+        cases: PathBuf,
+        /// [default: sguard.toml beside slurm.conf]
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+    },
+    /// Show which past jobs a policy would have refused, by rule and user
+    #[command(after_help = format!("For the input, run:\n  {}", sguard_slurm::sacct::COMMAND))]
+    Replay {
+        /// The output of sacct [default: stdin]
+        file: Option<PathBuf>,
+        /// Judge the jobs that are waiting or running now
+        #[arg(long, conflicts_with = "file")]
+        queue: bool,
+        /// [default: sguard.toml beside slurm.conf]
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
     },
     /// Show a policy with all defaults filled in
     Show {
@@ -61,6 +100,12 @@ enum PolicyCommand {
 enum AuditCommand {
     /// Find records that were changed, removed or reordered
     Verify {
+        /// Holds one directory for each host
+        #[arg(default_value = sguard_audit::CENTRAL_DIR)]
+        dir: PathBuf,
+    },
+    /// Count refusals, real and observed, by rule, account and user
+    Refusals {
         /// Holds one directory for each host
         #[arg(default_value = sguard_audit::CENTRAL_DIR)]
         dir: PathBuf,
@@ -96,8 +141,19 @@ fn main() -> ExitCode {
     let Arguments { command, json } = Arguments::parse();
     let out = &mut Output { to: io::BufWriter::new(io::stdout().lock()), json };
     let is_well = match command {
-        Command::Policy(PolicyCommand::Check { file }) => policy::check(file, out),
-        Command::Policy(PolicyCommand::Show { file }) => policy::show(file, out),
+        Command::Classes { user, policy } => classes::run(user.as_deref(), policy, out),
+        Command::Explain(arguments) => explain::run(arguments, out),
+        Command::Policy(PolicyCommand::Check { file, offline }) => {
+            policy::check::run(file, offline, out)
+        }
+        Command::Policy(PolicyCommand::Show { file }) => policy::show::run(file, out),
+        Command::Policy(PolicyCommand::Test { cases, policy }) => {
+            policy::test::run(&cases, policy, out)
+        }
+        Command::Policy(PolicyCommand::Replay { file, queue, policy }) => {
+            policy::replay::run(file.as_deref(), queue, policy, out)
+        }
+        Command::Audit(AuditCommand::Refusals { dir }) => audit::refusals(&dir, out),
         Command::Doctor { strict } => doctor::run(strict, out),
         Command::Audit(AuditCommand::Verify { dir }) => audit::verify(&dir, out),
         Command::Audit(AuditCommand::Show { job, dir }) => audit::show(&dir, job, out),

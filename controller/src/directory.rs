@@ -1,22 +1,20 @@
-//! Which of the policy's groups each user is in. Any look-up here may take seconds.
+//! Remembers which of the policy's groups each user is in, and keeps that fresh.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::CString;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io, thread};
 
 use jiff::Timestamp;
-use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
+use nix::unistd::Group;
 use sguard_host::daemon::Alarm;
+use sguard_host::users::{self, Gids};
 use sguard_policy::UserFacts;
 
 /// The longest that a change in a directory server goes unseen. One in /etc is seen at once.
 const REFRESH: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_millis(200);
 const MOST_LOCAL_USERS: usize = 500;
-
-type Gids = Arc<BTreeMap<String, Gid>>;
 
 #[derive(Default)]
 pub struct Directory(Mutex<State>);
@@ -25,8 +23,10 @@ pub struct Directory(Mutex<State>);
 struct State {
     /// The groups that the policy names.
     wanted: BTreeSet<String>,
-    /// Their ids; `None` until they have been looked up.
-    gids: Option<Gids>,
+    /// The ids of those that have been found.
+    gids: Gids,
+    /// The users whom the plugin has asked about, and the directory has not yet answered for.
+    asked: BTreeSet<u32>,
     /// Everybody who has submitted a job, whom one of those groups lists, or who is local.
     users: BTreeMap<u32, UserFacts>,
     /// Counts the changes to `users` that the plugin has to hear of.
@@ -54,7 +54,8 @@ impl Directory {
             if !groups.is_subset(&state.wanted) {
                 state.users.values_mut().for_each(|user| user.checked_at = Timestamp::UNIX_EPOCH);
             }
-            (state.wanted, state.gids) = (groups, None);
+            state.gids.retain(|name, _| groups.contains(name));
+            state.wanted = groups;
         }
     }
 
@@ -66,20 +67,40 @@ impl Directory {
         self.state().users.clone()
     }
 
-    /// Asks the directory, and remembers the answer. After an error the old facts stay, and age.
-    pub fn look_up(&self, uid: u32) -> io::Result<UserFacts> {
-        let known = self.state().gids.clone();
-        let gids = known.map_or_else(|| self.resolve_groups().map(|(gids, _)| gids), Ok)?;
-        let mut facts =
-            UserFacts { name: None, groups: BTreeSet::new(), checked_at: Timestamp::now() };
-        if let Some(user) = User::from_uid(Uid::from_raw(uid))? {
-            let own = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
-            let is_member = gids.iter().filter(|(_, gid)| own.contains(gid));
-            facts.groups = is_member.map(|(name, _)| name.clone()).collect();
-            facts.name = Some(user.name);
+    /// For the plugin. `None` at once if the question is open already, so that one user's
+    /// retries hold up neither slurmctld nor the threads that answer for others.
+    pub fn answer(&self, uid: u32) -> io::Result<Option<UserFacts>> {
+        if !self.state().asked.insert(uid) {
+            return Ok(None);
         }
+        let facts =
+            self.find_missing_groups().and_then(|(wanted, gids)| self.look_up(uid, &wanted, &gids));
+        self.state().asked.remove(&uid);
+        facts
+    }
+
+    /// A group may be new to the policy, or have been out of reach at the last refresh.
+    fn find_missing_groups(&self) -> io::Result<(BTreeSet<String>, Gids)> {
+        let (wanted, mut gids) = {
+            let state = self.state();
+            (state.wanted.clone(), state.gids.clone())
+        };
+        let missing = wanted.iter().filter(|name| !gids.contains_key(*name));
+        gids.extend(users::resolve(missing.map(String::as_str))?);
+        Ok((wanted, gids))
+    }
+
+    /// Asks the directory, and remembers the answer. A directory that is down looks like one that
+    /// does not know the user, so then the old facts stay, and age.
+    fn look_up(
+        &self,
+        uid: u32,
+        wanted: &BTreeSet<String>,
+        gids: &Gids,
+    ) -> io::Result<Option<UserFacts>> {
+        let facts = Some(users::facts(uid, gids)?).filter(|facts| facts.name.is_some());
         let mut state = self.state();
-        if state.gids.as_ref() == Some(&gids) {
+        if let Some(facts) = facts.as_ref().filter(|_| state.wanted == *wanted) {
             let old = state.users.insert(uid, facts.clone());
             let is_news = |old: UserFacts| {
                 old.groups != facts.groups || old.checked_at == Timestamp::UNIX_EPOCH
@@ -89,32 +110,27 @@ impl Directory {
         Ok(facts)
     }
 
-    /// The ids of the policy's groups, and the members that the directory lists for them.
-    fn resolve_groups(&self) -> io::Result<(Gids, BTreeSet<String>)> {
+    /// One user's failure does not keep the others from being renewed.
+    fn refresh(&self) -> io::Result<()> {
         let wanted = self.state().wanted.clone();
-        let (mut gids, mut members) = (BTreeMap::new(), BTreeSet::new());
+        let (mut gids, mut members) = (Gids::new(), BTreeSet::new());
         for name in &wanted {
             if let Some(group) = Group::from_name(name)? {
                 gids.insert(name.clone(), group.gid);
                 members.extend(group.mem);
             }
         }
-        let (gids, mut state) = (Arc::new(gids), self.state());
-        if state.wanted == wanted {
-            state.gids = Some(Arc::clone(&gids));
+        let mut uids = BTreeSet::from_iter(few_local_users());
+        {
+            let mut state = self.state();
+            uids.extend(state.users.keys());
+            if state.wanted == wanted {
+                state.gids.clone_from(&gids);
+            }
         }
-        Ok((gids, members))
-    }
-
-    /// One user's failure does not keep the others from being renewed.
-    fn refresh(&self) -> io::Result<()> {
-        let (_, members) = self.resolve_groups()?;
-        let mut uids: BTreeSet<u32> = self.state().users.keys().copied().collect();
-        uids.extend(
-            members.iter().filter_map(|name| Some(User::from_name(name).ok()??.uid.as_raw())),
-        );
-        uids.extend(few_local_users());
-        let failures: Vec<_> = uids.into_iter().filter_map(|uid| self.look_up(uid).err()).collect();
+        uids.extend(members.iter().filter_map(|name| users::uid_of(name).ok()?));
+        let failures: Vec<_> =
+            uids.into_iter().filter_map(|uid| self.look_up(uid, &wanted, &gids).err()).collect();
         failures.into_iter().next().map_or(Ok(()), Err)
     }
 

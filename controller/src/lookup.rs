@@ -13,7 +13,7 @@ use sguard_host::handover::LOOKUP_SOCKET;
 use crate::directory::Directory;
 
 /// So many slow look-ups can be under way before the next user's has to wait.
-const THREADS: usize = 4;
+const THREADS: usize = 16;
 
 pub fn serve(directory: Arc<Directory>, slurm_uid: u32) -> io::Result<()> {
     let socket =
@@ -42,6 +42,7 @@ fn listen(slurm_uid: u32) -> io::Result<UnixDatagram> {
 fn answer(socket: &UnixDatagram, directory: &Directory) -> io::Result<()> {
     let mut uid = [0; 4];
     let (_, plugin) = socket.recv_from(&mut uid)?;
-    let facts = directory.look_up(u32::from_le_bytes(uid))?;
-    socket.send_to_addr(&serde_json::to_vec(&facts)?, &plugin).map(drop)
+    let facts = directory.answer(u32::from_le_bytes(uid)).ok().flatten();
+    let answer = facts.map(|facts| serde_json::to_vec(&facts)).transpose()?;
+    socket.send_to_addr(&answer.unwrap_or_default(), &plugin).map(drop)
 }

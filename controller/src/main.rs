@@ -1,11 +1,12 @@
-//! `sguard-controld`: keeps the plugin's snapshot of policy and groups fresh, and the controller's
-//! audit chain. It may be stopped at any moment.
+//! `sguard-controld`: keeps the plugin's snapshot of policy, groups, accounts and nodes fresh, and
+//! the controller's audit chain. It may be stopped at any moment.
 
 #![forbid(unsafe_code)]
 
 mod directory;
 mod lookup;
 mod publisher;
+mod survey;
 
 use std::convert::Infallible;
 use std::os::unix::fs::chown;
@@ -19,9 +20,9 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use nix::unistd::User;
 use sguard_audit::SPOOL_DIR;
-use sguard_host::audit_pump;
 use sguard_host::daemon::{Alarm, Daemon};
 use sguard_host::files::ensure_dir;
+use sguard_host::{audit_pump, running};
 use sguard_slurm::SlurmConf;
 
 use crate::directory::Directory;
@@ -50,18 +51,23 @@ fn run() -> Result<Infallible> {
         User::from_name(name)?.with_context(|| format!("SlurmUser {name} does not exist"))?;
     let slurm_uid = slurm_user.uid.as_raw();
 
-    // The plugin writes its records there, as SlurmUser.
-    ensure_dir(Path::new(SPOOL_DIR), 0o700)?;
-    chown(SPOOL_DIR, Some(slurm_uid), None)
-        .with_context(|| format!("cannot give {SPOOL_DIR} to {name}"))?;
+    // The plugin and sguard-prolog-ctld write there, as SlurmUser.
+    for dir in [SPOOL_DIR, running::DIR] {
+        ensure_dir(Path::new(dir), 0o700)?;
+        chown(dir, Some(slurm_uid), None)
+            .with_context(|| format!("cannot give {dir} to {name}"))?;
+    }
     audit_pump::start()?;
 
     let directory = Arc::new(Directory::default());
     let mut publisher = Publisher::resume(&conf, slurm_uid, Arc::clone(&directory));
     let mut publishing = Alarm::new("writing the snapshot");
     lookup::serve(Arc::clone(&directory), slurm_uid)?;
+    publishing.check(publisher.publish_if_due());
     directory.keep_fresh()?;
+    let surveys = survey::start(Arc::clone(&publisher.inherited), slurm_uid)?;
     loop {
+        surveys.try_iter().for_each(|survey| publisher.learn(survey));
         publishing.check(publisher.publish_if_due());
         thread::sleep(PERIOD);
     }

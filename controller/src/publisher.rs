@@ -1,20 +1,21 @@
-//! Writes the snapshot when policy or groups change, and often enough to show that we are alive.
+//! Writes the snapshot when any fact changes, and often enough to show that we are alive.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::fs::lchown;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use sguard_host::files::{Replace, ensure_dir};
 use sguard_host::handover::{read_snapshot, snapshot_file};
 use sguard_host::policy_file::Watcher;
-use sguard_policy::{Policy, Snapshot, TimeLimit};
+use sguard_policy::{Layout, Policy, Snapshot};
 use sguard_slurm::SlurmConf;
 
 use crate::directory::Directory;
+use crate::survey::{Inherited, Survey};
 
 const HEARTBEAT: Duration = Duration::from_secs(30);
 
@@ -23,28 +24,49 @@ pub struct Publisher {
     slurm_uid: u32,
     policy: Watcher,
     directory: Arc<Directory>,
-    default_time: BTreeMap<String, TimeLimit>,
+    pub inherited: Inherited,
+    layout: Layout,
+    default_accounts: Option<BTreeMap<u32, String>>,
     /// When the snapshot was last written, and the directory's revision in it.
     written: Option<(Instant, u64)>,
 }
 
 impl Publisher {
-    /// Carries on from the last snapshot, so that a restart forgets neither policy nor users.
+    /// Carries on from the last snapshot, so that a restart forgets nothing.
     pub fn resume(conf: &SlurmConf, slurm_uid: u32, directory: Arc<Directory>) -> Self {
         let file = snapshot_file(conf.state_save_location());
-        let (text, users) =
-            read_snapshot(&file).map(|last| (last.policy, last.users)).unwrap_or_default();
+        let last = read_snapshot(&file)
+            .map(|last| (last.policy, last.users, last.layout, last.default_accounts));
+        let (text, users, layout, accounts) = last.unwrap_or_default();
+        let default_accounts = if conf.has_accounting() { accounts } else { Some(BTreeMap::new()) };
         let policy = Watcher::new(SlurmConf::policy_file(), text);
         directory.restore(groups_of(policy.policy()), users);
-        Self { file, slurm_uid, policy, directory, default_time: BTreeMap::new(), written: None }
+        let inherited = Inherited::default();
+        Self {
+            file,
+            slurm_uid,
+            policy,
+            directory,
+            inherited,
+            layout,
+            default_accounts,
+            written: None,
+        }
+    }
+
+    pub fn learn(&mut self, Survey { layout, default_accounts }: Survey) {
+        let default_accounts = Some(default_accounts);
+        if (&layout, &default_accounts) != (&self.layout, &self.default_accounts) {
+            (self.layout, self.default_accounts, self.written) = (layout, default_accounts, None);
+        }
     }
 
     pub fn publish_if_due(&mut self) -> io::Result<()> {
         if self.policy.poll() {
             self.written = None;
         }
-        let settings =
-            self.policy.policy().map(|policy| policy.controller.clone()).unwrap_or_default();
+        let policy = self.policy.policy();
+        let settings = policy.map(|policy| policy.controller.clone()).unwrap_or_default();
         let max_age = Duration::from_secs(settings.snapshot_max_age_seconds.into());
         let revision = self.directory.revision();
         let is_current = |(at, written): (Instant, u64)| {
@@ -53,26 +75,26 @@ impl Publisher {
         if self.written.is_some_and(is_current) {
             return Ok(());
         }
-        self.directory.follow(groups_of(self.policy.policy()), max_age);
+        self.directory.follow(groups_of(policy), max_age);
+        let inherited = policy
+            .iter()
+            .flat_map(|policy| &policy.classes)
+            .filter(|(_, class)| class.is_handed_down());
+        *self.inherited.lock().unwrap_or_else(PoisonError::into_inner) =
+            inherited.map(|(name, _)| name.clone()).collect();
         self.write()?;
         self.written = Some((Instant::now(), revision));
         Ok(())
     }
 
-    fn write(&mut self) -> io::Result<()> {
-        // A slurm.conf that cannot be read just now leaves the times that it last gave.
-        if let Ok(conf) = SlurmConf::read(&SlurmConf::locate()) {
-            let partitions = conf.partitions().iter();
-            self.default_time = partitions
-                .filter_map(|(name, partition)| Some((name.clone(), partition.default_time()?)))
-                .collect();
-        }
+    fn write(&self) -> io::Result<()> {
         let snapshot = Snapshot {
             version: Snapshot::VERSION,
             written_at: Timestamp::now(),
             policy: self.policy.text().cloned(),
             users: self.directory.users(),
-            default_time: self.default_time.clone(),
+            layout: self.layout.clone(),
+            default_accounts: self.default_accounts.clone(),
         };
         if let Some(dir) = self.file.parent() {
             ensure_dir(dir, 0o700)?;

@@ -11,7 +11,8 @@ use sguard_policy::{Snapshot, UserFacts};
 
 use crate::files::failed;
 
-/// Takes a user id as four little-endian bytes, and answers with [`UserFacts`] as JSON.
+/// Takes a user id as four little-endian bytes, and answers with [`UserFacts`] as JSON, or with
+/// nothing if it is already waiting for the directory about that user.
 pub const LOOKUP_SOCKET: &str = "/run/sguard/lookup.sock";
 
 /// slurmctld stands still for this long at most. The kernel may add a tick, within the 20 ms
@@ -21,8 +22,10 @@ const LONGEST_WAIT: Duration = Duration::from_millis(15);
 /// The name of the plugin's audit spool.
 pub const PLUGIN_SPOOL: &str = "slurmctld";
 
+/// This host's. A backup controller shares the directory, and has a daemon of its own.
 pub fn snapshot_file(state_save_location: &Path) -> PathBuf {
-    state_save_location.join("sguard/snapshot.json")
+    let host = crate::name().unwrap_or_default();
+    state_save_location.join(format!("sguard/{host}.json"))
 }
 
 pub fn read_snapshot(file: &Path) -> io::Result<Snapshot> {
@@ -37,14 +40,18 @@ pub fn read_snapshot(file: &Path) -> io::Result<Snapshot> {
 }
 
 /// Asks `sguard-controld` about a user whom the snapshot does not hold.
-pub fn look_up(uid: u32) -> io::Result<UserFacts> {
+/// Without `may_wait` there is no answer now, but the user comes into a later snapshot.
+pub fn look_up(uid: u32, may_wait: bool) -> io::Result<Option<UserFacts>> {
     let socket = UnixDatagram::unbound()?;
     // With this option the kernel gives the socket an address that the answer can go to.
     setsockopt(&socket, sockopt::PassCred, &true)?;
     socket.connect(LOOKUP_SOCKET)?;
     send(socket.as_raw_fd(), &uid.to_le_bytes(), MsgFlags::MSG_DONTWAIT)?;
+    if !may_wait {
+        return Ok(None);
+    }
     socket.set_read_timeout(Some(LONGEST_WAIT))?;
     let mut answer = vec![0; 64 << 10];
     let length = socket.recv(&mut answer)?;
-    Ok(serde_json::from_slice(&answer[..length])?)
+    Ok((length > 0).then(|| serde_json::from_slice(&answer[..length])).transpose()?)
 }

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sguard_policy::{ClassName, Mode};
+use sguard_policy::{ClassName, Isolation, Mode};
 use sguard_slurm::{JobId, Run};
 
 use crate::files::{Replace, ensure_dir, failed, if_present};
@@ -39,6 +39,7 @@ pub struct JobRecord {
     pub submission: Option<String>,
     pub class: Option<ClassName>,
     pub mode: Mode,
+    pub isolation: Isolation,
     pub verdict: Verdict,
     pub scratch: Option<ScratchDir>,
     pub gpu_wipe: Option<GpuWipe>,
@@ -62,6 +63,7 @@ impl JobRecord {
             submission: None,
             class: None,
             mode: Mode::Enforce,
+            isolation: Isolation::Shared,
             verdict: Verdict::Preparing,
             scratch: None,
             gpu_wipe: None,
@@ -164,7 +166,7 @@ mod tests {
     use super::*;
 
     /// A job can outlast an upgrade, so this text has to keep its meaning.
-    const VERSION_1: &str = r#"{"version":1,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":"000102030405060708090a0b0c0d0e0f"},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120}}"#;
+    const VERSION_1: &str = r#"{"version":1,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":"000102030405060708090a0b0c0d0e0f"},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120}}"#;
 
     fn decode(text: &str) -> io::Result<JobRecord> {
         let file = tempfile::NamedTempFile::new().unwrap();

@@ -9,7 +9,9 @@ pub mod files;
 pub mod handover;
 pub mod job_record;
 pub mod policy_file;
+pub mod running;
 pub mod scratch;
+pub mod users;
 
 /// This host's name up to the first dot, as it stands in audit records.
 pub fn name() -> std::io::Result<String> {

@@ -1,30 +1,78 @@
 //! Reads `sguard.toml`, and keeps the last good one when an edit breaks it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use sguard_audit::{Action, Outcome, Record, Spool};
-use sguard_policy::{MAX_POLICY_BYTES, Policy, PolicyError, PolicyText};
+use sguard_policy::text::quoted;
+use sguard_policy::{MAX_POLICY_BYTES, Policy, PolicyError, PolicyText, Source};
 use sguard_slurm::SlurmConf;
 
 use crate::files::{Replace, ensure_dir};
 
 /// A node's copy, kept by `sguard-healthd`.
-const LAST_GOOD: &str = "/var/lib/sguard/last-good.toml";
+const LAST_GOOD: &str = "/var/lib/sguard/last-good.json";
+const MOST_INCLUDED_FILES: usize = 5000;
 
+#[derive(Serialize, Deserialize)]
+struct LastGood {
+    version: u32,
+    policy: PolicyText,
+}
+
+/// The file, and those that it includes.
 pub fn read(file: &Path) -> Result<PolicyText, PolicyError> {
+    let mut room = MAX_POLICY_BYTES;
+    let mut text = PolicyText { main: read_within(file, &mut room)?, included: None };
+    if let Some(folder) = text.included_folder() {
+        let files = included_files(&folder).map_err(|error| {
+            PolicyError::of_whole_file(file, format!("include: {}: {error}", folder.display()))
+        })?;
+        text.included =
+            Some(files.iter().map(|file| read_within(file, &mut room)).collect::<Result<_, _>>()?);
+    }
+    Ok(text)
+}
+
+/// One file that people write.
+pub fn read_source(file: &Path) -> Result<Source, PolicyError> {
+    read_within(file, &mut { MAX_POLICY_BYTES })
+}
+
+fn read_within(file: &Path, room: &mut u64) -> Result<Source, PolicyError> {
     let problem = |message| PolicyError::of_whole_file(file, message);
     let mut bytes = Vec::new();
     File::open(file)
-        .and_then(|source| source.take(MAX_POLICY_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|source| source.take(*room + 1).read_to_end(&mut bytes))
         .map_err(|error| problem(format!("cannot be read: {error}")))?;
-    if bytes.len() as u64 > MAX_POLICY_BYTES {
-        return Err(problem(format!("is larger than the limit of {} MiB", MAX_POLICY_BYTES >> 20)));
-    }
+    *room = (room.checked_sub(bytes.len() as u64))
+        .ok_or_else(|| problem(format!("goes past the limit of {} MiB", MAX_POLICY_BYTES >> 20)))?;
     let text = String::from_utf8(bytes)
         .map_err(|error| problem(format!("is not UTF-8 ({error}); save it as UTF-8")))?;
-    Ok(PolicyText { file: file.into(), text })
+    Ok(Source { file: file.into(), text })
+}
+
+/// Editors' hidden files and backups are left out.
+fn included_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        if name.starts_with('.') || !name.ends_with(".toml") {
+            continue;
+        }
+        if !entry.path().is_file() {
+            return Err(io::Error::other(format!("{} is not a file", quoted(&name))));
+        }
+        files.push(entry.path());
+        if files.len() > MOST_INCLUDED_FILES {
+            return Err(io::Error::other(format!("it has more than {MOST_INCLUDED_FILES} files")));
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
 pub fn load(file: &Path) -> Result<Policy, PolicyError> {
@@ -33,17 +81,18 @@ pub fn load(file: &Path) -> Result<Policy, PolicyError> {
 
 /// The policy beside slurm.conf or, while that is broken, this node's last good one.
 pub fn load_on_node() -> Result<Policy, PolicyError> {
-    load(&SlurmConf::policy_file()).or_else(|error| load(Path::new(LAST_GOOD)).map_err(|_| error))
+    load(&SlurmConf::policy_file()).or_else(|error| last_good_on_node().ok_or(error)?.parse())
 }
 
 pub fn last_good_on_node() -> Option<PolicyText> {
-    read(Path::new(LAST_GOOD)).ok()
+    let kept: LastGood = serde_json::from_slice(&fs::read(LAST_GOOD).ok()?).ok()?;
+    (kept.version == 1).then_some(kept.policy)
 }
 
 pub fn keep_on_node(policy: &PolicyText) -> io::Result<()> {
-    let file = Path::new(LAST_GOOD);
+    let (file, kept) = (Path::new(LAST_GOOD), LastGood { version: 1, policy: policy.clone() });
     file.parent().map_or(Ok(()), |dir| ensure_dir(dir, 0o755))?;
-    Replace { durable: true, owner: None }.write(file, policy.text.as_bytes())
+    Replace { durable: true, owner: None }.write(file, &serde_json::to_vec(&kept)?)
 }
 
 type Content = Result<PolicyText, PolicyError>;
@@ -115,8 +164,6 @@ impl Watcher {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
 
     const GOOD: &str = "version = 1\n[class.a]\npartitions = [\"p\"]\n";
@@ -143,6 +190,6 @@ mod tests {
     #[test]
     fn an_endless_file_is_refused_at_the_limit() {
         let error = read(Path::new("/dev/zero")).unwrap_err().to_string();
-        assert_eq!(error, "/dev/zero: is larger than the limit of 4 MiB");
+        assert_eq!(error, "/dev/zero: goes past the limit of 4 MiB");
     }
 }

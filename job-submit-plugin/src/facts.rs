@@ -1,117 +1,152 @@
-//! The snapshot, held in memory. A thread of its own reads it, as the state directory may be NFS.
+//! The snapshot, prepared so that a decision takes only a few look-ups in memory.
 
 use std::borrow::Cow;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use sguard_host::handover;
-use sguard_policy::{Class, Mode, Policy, Snapshot, TimeLimit, UserFacts};
-use sguard_slurm::plugin::log_error;
+use sguard_host::running::Mark;
+use sguard_policy::{ClassName, Layout, Policy, Snapshot, UserFacts};
 
-const PERIOD: Duration = Duration::from_millis(100);
+use crate::follower::lock;
 
-/// Locked only to copy or swap the pointer.
-type Latest = Mutex<Option<Arc<Facts>>>;
+/// After `sguard-controld` was too slow, slurmctld does not wait for it again this soon. Else
+/// the waits would add up, over a line of new users or the tasks of an array.
+const BACK_OFF: Duration = Duration::from_secs(1);
 
-static FOLLOWED: Mutex<Option<Arc<Latest>>> = Mutex::new(None);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static LAST_TIMEOUT: Mutex<Option<Instant>> = Mutex::new(None);
 
 pub struct Facts {
-    pub policy: Policy,
     snapshot: Snapshot,
+    /// Shared between snapshots that differ only in their users.
+    derived: Arc<Derived>,
+}
+
+struct Derived {
+    policy: Policy,
+    shapes: BTreeMap<ClassName, Shape>,
+    /// By each name that a submission's host can have.
+    hosts: BTreeMap<String, Host>,
+}
+
+/// What a class's jobs are given, in Slurm's notation.
+pub struct Shape {
+    pub features: String,
+    pub barred_nodes: String,
+    pub takes_whole_nodes: bool,
+}
+
+struct Host {
+    node: String,
+    /// The one class that can run there, if it is handed down.
+    sole_class: Option<ClassName>,
+}
+
+impl Derived {
+    fn new(policy: Policy, layout: &Layout) -> Self {
+        let shapes = policy.classes.iter().map(|(name, class)| {
+            let placement = policy.placement(name, class, layout);
+            let (features, barred_nodes) = (class.features.join("&"), placement.barred.join(","));
+            (
+                name.clone(),
+                Shape { features, barred_nodes, takes_whole_nodes: placement.takes_whole_nodes },
+            )
+        });
+        let mut hosts = BTreeMap::new();
+        for (node, facts) in &layout.nodes {
+            let first = policy.classes_on(layout, node).next();
+            let sole_class = first.filter(|name| {
+                policy.classes[*name].is_handed_down() && policy.is_dedicated(name, layout, node)
+            });
+            for alias in BTreeSet::from_iter(facts.aliases.iter().chain([node])) {
+                hosts.insert(
+                    alias.clone(),
+                    Host { node: node.clone(), sole_class: sole_class.cloned() },
+                );
+            }
+        }
+        Self { shapes: shapes.collect(), hosts, policy }
+    }
 }
 
 impl Facts {
-    fn read(file: &Path) -> Result<Self, String> {
+    pub fn read(file: &Path, last: Option<&Self>) -> Result<Self, String> {
         let snapshot = handover::read_snapshot(file).map_err(|error| error.to_string())?;
         let text = snapshot.policy.as_ref().ok_or("sguard-controld has found no valid policy")?;
-        Ok(Self { policy: text.parse().map_err(|error| error.to_string())?, snapshot })
+        let is_same = |last: &&Self| {
+            last.snapshot.policy == snapshot.policy && last.snapshot.layout == snapshot.layout
+        };
+        let derived = match last.filter(is_same) {
+            Some(last) => Arc::clone(&last.derived),
+            None => Arc::new(Derived::new(
+                text.parse().map_err(|error| error.to_string())?,
+                &snapshot.layout,
+            )),
+        };
+        Ok(Self { snapshot, derived })
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.derived.policy
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.snapshot.layout
+    }
+
+    pub fn shape(&self, class: &ClassName) -> Option<&Shape> {
+        self.derived.shapes.get(class)
     }
 
     fn trusts(&self, then: Timestamp) -> bool {
-        self.policy.controller.trusts(then, Timestamp::now())
+        self.policy().controller.trusts(then, Timestamp::now())
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.trusts(self.snapshot.written_at)
     }
 
     /// `None` if the snapshot lacks the user and `sguard-controld` does not answer in time.
     pub fn user(&self, uid: u32) -> Option<Cow<'_, UserFacts>> {
-        match self.snapshot.users.get(&uid).filter(|user| self.trusts(user.checked_at)) {
-            Some(known) => Some(Cow::Borrowed(known)),
-            None => handover::look_up(uid).ok().map(Cow::Owned),
+        if let Some(known) =
+            self.snapshot.users.get(&uid).filter(|user| self.trusts(user.checked_at))
+        {
+            return Some(Cow::Borrowed(known));
         }
+        let may_wait = lock(&LAST_TIMEOUT).is_none_or(|at| at.elapsed() > BACK_OFF);
+        let answer = handover::look_up(uid, may_wait);
+        if may_wait && answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            *lock(&LAST_TIMEOUT) = Some(Instant::now());
+        }
+        answer.ok()?.map(Cow::Owned)
     }
 
-    /// For a job that asks for no limit: what Slurm would give it, but at most the class's.
-    pub fn default_time(&self, class: &Class, partitions: &str) -> Option<TimeLimit> {
-        let of_partitions =
-            partitions.split(',').filter_map(|name| self.snapshot.default_time.get(name));
-        class.max_time.map(|max| of_partitions.copied().fold(max, Ord::min))
-    }
-}
-
-/// The facts to decide from, or why there are none.
-pub fn current() -> Result<Arc<Facts>, &'static str> {
-    let facts = lock(&FOLLOWED).as_ref().and_then(|latest| lock(latest).clone());
-    let facts = facts.ok_or("sguard has no valid policy")?;
-    if facts.policy.mode == Mode::Enforce && !facts.trusts(facts.snapshot.written_at) {
-        return Err("sguard-controld has been silent for too long");
-    }
-    Ok(facts)
-}
-
-/// Reads the snapshot now, and again whenever it changes.
-pub fn follow(file: PathBuf) -> Result<(), String> {
-    let latest = Arc::new(Latest::default());
-    let mut follower = Follower { file, version: None, complaint: None };
-    follower.refresh(&latest);
-    let weak = Arc::downgrade(&latest);
-    *lock(&FOLLOWED) = Some(latest);
-    let keep_fresh = move || {
-        while weak.upgrade().map(|latest| follower.refresh(&latest)).is_some() {
-            thread::sleep(PERIOD);
-        }
-    };
-    let started = thread::Builder::new().name("sguard".into()).spawn(keep_fresh);
-    started.map(drop).map_err(|error| format!("sguard: cannot start a thread: {error}"))
-}
-
-/// Does not wait for the thread, which may be stuck on the file system.
-pub fn stop_following() {
-    lock(&FOLLOWED).take();
-}
-
-struct Follower {
-    file: PathBuf,
-    /// Inode and time of change of the file that was last read with success.
-    version: Option<(u64, i64, i64)>,
-    complaint: Option<String>,
-}
-
-impl Follower {
-    /// A snapshot that cannot be used leaves the last good one in place, until that is too old.
-    fn refresh(&mut self, latest: &Latest) {
-        let version = self.file.metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec()));
-        if version.is_some() && version == self.version {
-            return;
-        }
-        match Facts::read(&self.file) {
-            Ok(facts) => {
-                let replaced = lock(latest).replace(Arc::new(facts));
-                // Freed here, after the lock is released.
-                drop(replaced);
-                (self.version, self.complaint) = (version, None);
+    /// An error if it is not known yet, and could give the job its class.
+    pub fn default_account(&self, uid: u32) -> Result<Option<&str>, &'static str> {
+        match &self.snapshot.default_accounts {
+            Some(accounts) => Ok(accounts.get(&uid).map(String::as_str)),
+            None if self.policy().has_accounts() && self.policy().enforces_any() => {
+                Err("default accounts are not known yet; try again, or name the account")
             }
-            Err(cause) if self.complaint.as_ref() != Some(&cause) => {
-                log_error(&format!("sguard: {cause}; run `sguard doctor`"));
-                self.complaint = Some(cause);
+            None => Ok(None),
+        }
+    }
+
+    /// The class of the sensitive job that `uid` has on `host`, if that is a compute node.
+    pub fn parent_class(&self, uid: u32, host: &str) -> Result<Option<ClassName>, &'static str> {
+        let Some(host) = self.derived.hosts.get(host) else {
+            return Ok(None);
+        };
+        match Mark::new(uid, &host.node).class() {
+            Ok(marked) => Ok(marked.or_else(|| host.sole_class.clone())),
+            Err(_) if self.policy().enforces_any() => {
+                Err("the class of the submitting job cannot be read")
             }
-            Err(_) => {}
+            Err(_) => Ok(None),
         }
     }
 }

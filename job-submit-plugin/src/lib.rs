@@ -2,8 +2,11 @@
 
 #![deny(unsafe_code)]
 
+mod change;
 mod facts;
-mod judge;
+mod follower;
+mod submission;
+mod verdict;
 
 use std::path::Path;
 
@@ -14,19 +17,19 @@ struct Sguard;
 
 impl JobSubmitPlugin for Sguard {
     fn load(state_save_location: &Path) -> Result<(), String> {
-        facts::follow(sguard_host::handover::snapshot_file(state_save_location))
+        follower::follow(sguard_host::handover::snapshot_file(state_save_location))
     }
 
     fn unload() {
-        facts::stop_following();
+        follower::stop_following();
     }
 
     fn submit(job: &mut JobDesc) -> Result<(), String> {
-        judge::submission(job)
+        submission::judge(job)
     }
 
     fn modify(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String> {
-        judge::change(change, job, by_uid)
+        change::judge(change, job, by_uid)
     }
 }
 

@@ -2,24 +2,37 @@
 
 #![forbid(unsafe_code)]
 
+mod case;
+mod classify;
+mod contradictions;
 mod decide;
 mod egress;
+pub mod host_list;
+mod layout;
 mod model;
 mod parse;
+mod placement;
 mod protections;
 mod refusal;
+mod request;
+mod rules;
+mod settings;
 mod snapshot;
 pub mod text;
 mod time_limit;
 
-pub use decide::{Admission, Request, decide};
+pub use case::{Case, Expected};
+pub use classify::Origin;
+pub use contradictions::Contradiction;
+pub use decide::{Admission, Defaults, decide};
 pub use egress::{Destination, Egress};
-pub use model::{
-    Class, ClassName, ControllerSettings, GpuSettings, HealthSettings, Mode, Policy,
-    ScratchSettings, Store,
-};
-pub use parse::{MAX_POLICY_BYTES, PolicyError, PolicyText, Problem};
+pub use layout::{Layout, NodeFacts, PartitionFacts};
+pub use model::{Agreement, Class, ClassName, Mode, Partition, Policy, Store};
+pub use parse::{MAX_POLICY_BYTES, Place, PolicyError, PolicyText, Problem, Source, parse_cases};
+pub use placement::{NodeFault, Placement};
 pub use protections::{Isolation, Protections, Scratch};
 pub use refusal::{Reason, Refusal};
+pub use request::{Owner, Request, Stage};
+pub use settings::{ControllerSettings, GpuSettings, HealthSettings, ScratchSettings};
 pub use snapshot::{Snapshot, UserFacts};
 pub use time_limit::TimeLimit;

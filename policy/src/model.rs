@@ -5,10 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::text::{listed, quoted};
-use crate::{Protections, Scratch, TimeLimit};
+use crate::{
+    ControllerSettings, GpuSettings, HealthSettings, Protections, Scratch, ScratchSettings,
+    TimeLimit,
+};
 
 /// Lower-case, and safe in a path, a comment or an environment variable.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +71,8 @@ pub enum Mode {
 }
 
 impl Mode {
+    pub(crate) const ALL: [Self; 2] = [Self::Enforce, Self::Observe];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Enforce => "enforce",
@@ -79,8 +85,9 @@ impl Mode {
 #[non_exhaustive]
 pub struct Policy {
     pub version: u32,
-    /// SHA-256 of the file, as `sha256sum` prints it.
+    /// SHA-256 of the file, followed by those that it includes, as `sha256sum` prints it.
     pub digest: String,
+    /// For classes that set none, and for jobs that come to no class.
     pub mode: Mode,
     pub default_class: Option<ClassName>,
     pub contact: Option<String>,
@@ -88,6 +95,8 @@ pub struct Policy {
     pub classes: BTreeMap<ClassName, Class>,
     #[serde(rename = "store")]
     pub stores: BTreeMap<String, Store>,
+    #[serde(rename = "partition")]
+    pub partitions: BTreeMap<String, Partition>,
     pub controller: ControllerSettings,
     pub scratch: ScratchSettings,
     pub gpu: GpuSettings,
@@ -95,9 +104,58 @@ pub struct Policy {
     /// Keyed by the account in lower case.
     #[serde(skip)]
     pub(crate) class_of_account: BTreeMap<String, ClassName>,
+    #[serde(skip)]
+    pub(crate) tenants: BTreeMap<String, Tenants>,
+    #[serde(skip)]
+    pub(crate) enforces_any: bool,
+}
+
+/// The classes that list a partition, summed up so that no decision has to go through them all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tenants {
+    pub all: BTreeSet<ClassName>,
+    /// The first of them that is not sensitive.
+    pub ordinary: Option<ClassName>,
+    /// The first of them that is enforced.
+    pub enforced: Option<ClassName>,
 }
 
 impl Policy {
+    pub(crate) fn indexed(mut self) -> Self {
+        self.enforces_any = self.mode == Mode::Enforce;
+        for (name, class) in &self.classes {
+            self.enforces_any |= class.mode == Mode::Enforce;
+            for partition in &class.partitions {
+                let tenants = self.tenants.entry(partition.clone()).or_default();
+                tenants.all.insert(name.clone());
+                if !class.sensitive {
+                    tenants.ordinary.get_or_insert_with(|| name.clone());
+                }
+                if class.mode == Mode::Enforce {
+                    tenants.enforced.get_or_insert_with(|| name.clone());
+                }
+            }
+        }
+        self
+    }
+
+    /// False while the whole policy is only observed.
+    pub fn enforces_any(&self) -> bool {
+        self.enforces_any
+    }
+
+    pub fn has_accounts(&self) -> bool {
+        !self.class_of_account.is_empty()
+    }
+
+    pub fn class_of_account(&self, account: &str) -> Option<&ClassName> {
+        self.class_of_account.get(&account.trim().to_lowercase())
+    }
+
+    pub fn region_of(&self, partition: &str) -> Option<&str> {
+        self.partitions.get(&partition.to_lowercase()).map(|partition| partition.region.as_str())
+    }
+
     /// Every Unix group that some class is limited to.
     pub fn groups(&self) -> BTreeSet<&str> {
         let lists = self.classes.values().flat_map(|class| &class.groups);
@@ -131,16 +189,63 @@ impl Policy {
 #[non_exhaustive]
 pub struct Class {
     pub description: Option<String>,
+    pub mode: Mode,
     pub sensitive: bool,
     /// Never empty. The first takes the jobs that name none.
     pub partitions: Vec<String>,
-    /// `None` admits everyone. A list is never empty.
+    /// With `users`, who may use the class. If both are `None`, everyone may. No list is empty.
     pub groups: Option<Vec<String>>,
+    pub users: Option<Vec<String>>,
+    /// In lower case, as are `qos` and `regions`.
     pub accounts: Vec<String>,
+    pub require_account: bool,
+    /// The first takes the jobs that name none.
+    pub qos: Option<Vec<String>>,
     pub reads: Vec<ClassName>,
     pub max_time: Option<TimeLimit>,
+    pub max_gpus: Option<u32>,
+    pub features: Vec<String>,
+    pub nodes: Option<BTreeSet<String>>,
+    pub regions: Option<Vec<String>>,
+    pub agreement: Option<Agreement>,
     #[serde(flatten)]
     pub protections: Protections,
+}
+
+impl Class {
+    pub fn has_members(&self) -> bool {
+        self.groups.is_some() || self.users.is_some()
+    }
+
+    /// Whether the jobs that its jobs submit keep it.
+    pub fn is_handed_down(&self) -> bool {
+        self.sensitive && self.mode == Mode::Enforce
+    }
+
+    /// Whether some nodes of its partitions may be closed to it.
+    pub fn picks_nodes(&self) -> bool {
+        self.sensitive || self.nodes.is_some() || !self.features.is_empty()
+    }
+
+    /// Whether a job's owner, account and partition are all that its rules look at.
+    pub fn is_plain(&self) -> bool {
+        let has_limits = self.max_time.is_some() || self.max_gpus.is_some() || self.qos.is_some();
+        let is_shaped = self.protections.excludes_others() || !self.protections.mail;
+        !(self.picks_nodes() || has_limits || is_shaped || self.agreement.is_some())
+    }
+
+    pub fn allows_region(&self, region: Option<&str>) -> bool {
+        (self.regions.as_ref())
+            .is_none_or(|regions| regions.iter().any(|r| Some(r.as_str()) == region))
+    }
+}
+
+/// What lets the site hold a class's data, such as a BAA or an ethics approval.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Agreement {
+    pub id: String,
+    pub expires: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -148,56 +253,11 @@ pub struct Class {
 pub struct Store {
     pub path: PathBuf,
     pub class: ClassName,
+    pub region: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct ControllerSettings {
-    /// How long the plugin trusts facts that `sguard-controld` has not renewed.
-    pub snapshot_max_age_seconds: u32,
-}
-
-impl Default for ControllerSettings {
-    fn default() -> Self {
-        Self { snapshot_max_age_seconds: 3600 }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct ScratchSettings {
-    /// The node-local directory that holds each job's scratch.
-    pub path: PathBuf,
-}
-
-impl Default for ScratchSettings {
-    fn default() -> Self {
-        Self { path: "/var/lib/sguard/scratch".into() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct GpuSettings {
-    pub wipe_timeout_seconds: u32,
-}
-
-impl Default for GpuSettings {
-    fn default() -> Self {
-        Self { wipe_timeout_seconds: 120 }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct HealthSettings {
-    /// Takes the place of each GPU's own slowdown temperature.
-    pub max_celsius: Option<u32>,
-    pub driver_timeout_seconds: u32,
-}
-
-impl Default for HealthSettings {
-    fn default() -> Self {
-        Self { max_celsius: None, driver_timeout_seconds: 20 }
-    }
+pub struct Partition {
+    pub region: String,
 }

@@ -93,8 +93,8 @@ impl Protections {
         }
     }
 
-    /// Whether the job must have its nodes to itself. That also meets `isolation = "class"`.
-    pub fn needs_whole_nodes(&self) -> bool {
+    /// Whether jobs of other classes must stay off the job's nodes.
+    pub fn excludes_others(&self) -> bool {
         self.isolation != Isolation::Shared
     }
 

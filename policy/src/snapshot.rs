@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{ControllerSettings, PolicyText, TimeLimit};
+use crate::{ControllerSettings, Layout, PolicyText};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -15,8 +15,10 @@ pub struct Snapshot {
     pub policy: Option<PolicyText>,
     /// Keyed by user id.
     pub users: BTreeMap<u32, UserFacts>,
-    /// The time limit that Slurm gives a job that asks for none, by partition.
-    pub default_time: BTreeMap<String, TimeLimit>,
+    /// Empty until slurmctld has answered once.
+    pub layout: Layout,
+    /// By user id; `None` until slurmctld has answered once.
+    pub default_accounts: Option<BTreeMap<u32, String>>,
 }
 
 impl Snapshot {

@@ -18,6 +18,14 @@ pub enum TimeLimit {
 /// Slurm counts in signed 32-bit seconds.
 const MOST_MINUTES: u64 = i32::MAX as u64 / 60;
 
+impl TimeLimit {
+    /// The longest limit that fits in `time`; `None` if that is under a minute.
+    pub fn at_most(time: jiff::SignedDuration) -> Option<Self> {
+        let minutes = u64::try_from(time.as_mins()).ok().filter(|&minutes| minutes > 0)?;
+        Some(Self::Minutes(minutes.min(MOST_MINUTES) as u32))
+    }
+}
+
 impl FromStr for TimeLimit {
     type Err = String;
 

@@ -8,11 +8,11 @@ use sguard_gpu::Wiped;
 use sguard_host::drain::Cause;
 use sguard_host::job_record::{self, GpuWipe, JobRecord, Stored};
 use sguard_host::scratch::{Destroyed, ScratchDir};
-use sguard_slurm::{JobId, ScriptEnv};
+use sguard_slurm::{JobId, Node, ScriptEnv};
 
 use crate::{audit_record, gpu_worker};
 
-pub fn epilog(job: &ScriptEnv) -> Result<(), Cause> {
+pub fn epilog(job: &ScriptEnv, _: &Node) -> Result<(), Cause> {
     // A late epilog of an earlier run must not take the scratch of the run that replaced it.
     let is_over = |stored: &Stored| {
         stored.run.job == job.job && job.restart.is_none_or(|restart| stored.run.restart <= restart)
@@ -22,7 +22,7 @@ pub fn epilog(job: &ScriptEnv) -> Result<(), Cause> {
 
 /// Cleans up after every run that is over. The outer error means that the node is dirty; the
 /// inner, that Slurm could not say which jobs are still running.
-pub fn sweep(starting: &ScriptEnv) -> Result<Result<(), sguard_slurm::Error>, Cause> {
+pub fn sweep(starting: &ScriptEnv, node: &Node) -> Result<Result<(), sguard_slurm::Error>, Cause> {
     let (over, others): (Vec<_>, Vec<_>) = (stored_runs(starting)?.into_iter())
         .partition(|stored| stored.has_ended || stored.run.job == starting.job);
     over.into_iter().try_for_each(finish)?;
@@ -32,7 +32,7 @@ pub fn sweep(starting: &ScriptEnv) -> Result<Result<(), sguard_slurm::Error>, Ca
         stored.read().map_or(true, |record| record.is_some_and(|record| record.leaves_data()))
     };
     if others.iter().any(may_leave_data) {
-        let running = match starting.node.jobs() {
+        let running = match node.jobs() {
             Ok(running) => running,
             Err(error) => return Ok(Err(error)),
         };

@@ -1,4 +1,4 @@
-//! The steps before and after a job, as root on its node.
+//! The steps before and after a job: on the controller, and as root on its nodes.
 //!
 //! Slurm drains a node whose prolog or epilog fails, so they fail only for a fault of the node.
 //! A job that may not run is refused through its record instead.
@@ -6,9 +6,12 @@
 #![forbid(unsafe_code)]
 
 mod clean_up;
+mod controller;
 mod gpu_worker;
+mod neighbours;
 mod prepare;
 mod recheck;
+mod stop;
 
 use std::process::ExitCode;
 
@@ -16,9 +19,10 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use sguard_audit::{Action, Outcome, Record};
 use sguard_host::drain::Cause;
 use sguard_host::job_record::JobRecord;
-use sguard_slurm::ScriptEnv;
+use sguard_slurm::{Node, ScriptEnv};
 
 pub use crate::clean_up::epilog;
+pub use crate::controller::on_controller;
 pub use crate::prepare::prolog;
 
 #[derive(Parser)]
@@ -31,26 +35,26 @@ struct Arguments {
 pub fn main(
     name: &'static str,
     about: &'static str,
-    steps: fn(&ScriptEnv) -> Result<(), Cause>,
+    steps: fn(&ScriptEnv, &Node) -> Result<(), Cause>,
 ) -> ExitCode {
     let matches = Arguments::command().name(name).about(about).get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if let Some(task) = arguments.task {
         return task.serve();
     }
-    let job = match ScriptEnv::read() {
-        Ok(job) => job,
+    let (job, node) = match ScriptEnv::read().and_then(|job| Ok((job, Node::of_script()?))) {
+        Ok(both) => both,
         Err(error) => {
             eprintln!("sguard: {error}");
             return ExitCode::from(2);
         }
     };
-    let Err(cause) = steps(&job) else {
+    let Err(cause) = steps(&job, &node) else {
         return ExitCode::SUCCESS;
     };
     // slurmd logs this output. Should our own drain fail, the exit status still causes one.
     eprintln!("sguard: {}{}", cause.fault, cause.detail);
-    let attempt = cause.drain(&job.node, None);
+    let attempt = cause.drain(&node, None);
     if let Err(error) = attempt.drained {
         eprintln!("sguard: cannot set the reason for the drain: {error}");
     }

@@ -10,13 +10,15 @@ use sguard_host::drain::Cause;
 use sguard_host::job_record::{GpuWipe, JobRecord, Verdict};
 use sguard_host::policy_file;
 use sguard_host::scratch::ScratchDir;
-use sguard_policy::{Mode, Policy, Protections, Scratch};
-use sguard_slurm::{Run, ScriptEnv, SlurmConf, required_spank_plugin};
+use sguard_policy::text::printable;
+use sguard_policy::{Mode, Policy, Protections, Reason, Scratch};
+use sguard_slurm::{Node, QueueEntry, Run, ScriptEnv, SlurmConf, required_spank_plugin};
 
-use crate::recheck::{Stop, class_of, protections_for, stamp_of};
-use crate::{audit_record, clean_up, gpu_worker};
+use crate::recheck::{Vantage, recheck, stamp_of};
+use crate::stop::{Stop, tell};
+use crate::{audit_record, clean_up, gpu_worker, neighbours};
 
-pub fn prolog(job: &ScriptEnv) -> Result<(), Cause> {
+pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let loaded = policy_file::load_on_node();
     let policy = loaded.as_ref().ok();
     let mut record = new_record(job, policy);
@@ -27,12 +29,12 @@ pub fn prolog(job: &ScriptEnv) -> Result<(), Cause> {
             SlurmConf::read(&SlurmConf::locate()).and_then(|conf| required_spank_plugin(&conf));
         gate.map_err(|error| node_fault(job, "no plugin", error))?;
     }
-    let mut prepared = match (clean_up::sweep(job)?, &loaded) {
+    let mut prepared = match (clean_up::sweep(job, node)?, &loaded) {
         (Err(error), _) => {
-            Err(Stop::node("this node cannot tell whether earlier jobs are gone", error))
+            Err(Stop::host("this node cannot tell whether earlier jobs are gone", error))
         }
-        (_, Err(error)) => Err(Stop::node("this node has no valid policy", error)),
-        (_, Ok(policy)) => prepare(job, policy, &mut record),
+        (_, Err(error)) => Err(Stop::host("this node has no valid policy", error)),
+        (_, Ok(policy)) => prepare(job, node, policy, &mut record),
     };
 
     let class =
@@ -41,14 +43,37 @@ pub fn prolog(job: &ScriptEnv) -> Result<(), Cause> {
         && record.mode == Mode::Enforce
         && class.is_some_and(|class| class.sensitive)
     {
-        prepared = prepared.and(Err(Stop::node("the audit log cannot be written", error)));
+        prepared = prepared.and(Err(Stop::host("the audit log cannot be written", error)));
     }
     let contact = policy.and_then(|policy| policy.contact.as_deref());
-    record.verdict = match prepared {
-        Ok(_) => Verdict::Admitted,
-        Err(stop) => Verdict::Refused(stop.message(job, contact)),
-    };
-    record.save().map_err(|error| node_fault(job, "no job record", error))
+    let stop = prepared.err().map(|stop| (stop.message(node.name(), contact), stop));
+    record.verdict =
+        stop.as_ref().map_or(Verdict::Admitted, |(message, _)| Verdict::Refused(message.clone()));
+    record.save().map_err(|error| node_fault(job, "no job record", error))?;
+    // Should this fail, the record still stops each task on this node.
+    if let Some(Err(error)) = stop.map(|(message, stop)| take_back(job, node, &stop, &message)) {
+        eprintln!("sguard: cannot hold the job: {error}");
+    }
+    Ok(())
+}
+
+/// Holds a batch job. Another is left to the plugin, unless it could run on its other nodes.
+fn take_back(
+    job: &ScriptEnv,
+    node: &Node,
+    stop: &Stop,
+    message: &str,
+) -> Result<(), sguard_slurm::Error> {
+    match QueueEntry::of(job.job)? {
+        // Another of its nodes was quicker.
+        entry if entry.is_pending() || entry.state == "COMPLETING" => Ok(()),
+        entry if entry.is_batch => stop.hold(&entry, node.name()),
+        entry if entry.nodes.len() > 1 => {
+            let told = tell(&entry, message);
+            entry.cancel().and(told)
+        }
+        _ => Ok(()),
+    }
 }
 
 fn node_fault(job: &ScriptEnv, fault: &str, error: impl Display) -> Cause {
@@ -60,20 +85,37 @@ fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
         JobRecord::new(Run { job: job.job, restart: job.restart.unwrap_or(0) }, job.uid);
     record.user.clone_from(&job.user);
     record.submission = stamp_of(job).map(|stamp| stamp.submission.clone());
-    record.class = class_of(job, policy).cloned();
-    if policy.is_some_and(|policy| policy.mode == Mode::Observe) {
+    record.class = stamp_of(job).and_then(|stamp| stamp.class.clone());
+    if policy.is_some_and(|policy| !policy.enforces_any()) {
         record.mode = stamp_of(job).map_or(Mode::Observe, |stamp| stamp.mode);
     }
     record
 }
 
-fn prepare(job: &ScriptEnv, policy: &Policy, record: &mut JobRecord) -> Result<Protections, Stop> {
-    let protections = protections_for(job, policy)?;
+/// Gives the job the stricter of what its stamp and this node's policy ask for.
+fn prepare(
+    job: &ScriptEnv,
+    node: &Node,
+    policy: &Policy,
+    record: &mut JobRecord,
+) -> Result<Protections, Stop> {
+    let is_first = job.nodes.first().is_none_or(|first| first == node.name());
+    let vantage = if is_first { Vantage::FirstNode } else { Vantage::OtherNode };
+    let passed = recheck(job, policy, vantage);
+    let admission = passed
+        .inspect_err(|stop| record.class = stop.class().cloned().or(record.class.take()))?
+        .admission;
+    let stamped = stamp_of(job).map_or(Protections::ORDINARY, |stamp| stamp.protections.clone());
+    let protections = stamped.stricter(&admission.protections());
+    (record.class, record.mode) = (admission.name().cloned(), admission.mode);
+    record.isolation = protections.isolation;
+    if policy.enforces_any() {
+        neighbours::check(record, node)?;
+    }
     if protections.gpu_wipe && !job.gpus.is_empty() {
         let timeout_seconds = policy.gpu.wipe_timeout_seconds;
-        let uuids =
-            gpu_worker::find(&job.node, &job.gpus, Duration::from_secs(timeout_seconds.into()))
-                .map_err(|error| Stop::node("this node could not wipe the job's GPUs", error))?;
+        let uuids = gpu_worker::find(node, &job.gpus, Duration::from_secs(timeout_seconds.into()))
+            .map_err(|error| Stop::host("this node could not wipe the job's GPUs", error))?;
         record.gpu_wipe = Some(GpuWipe { uuids, timeout_seconds });
     }
     match protections.scratch {
@@ -83,7 +125,7 @@ fn prepare(job: &ScriptEnv, policy: &Policy, record: &mut JobRecord) -> Result<P
         Scratch::Overwrite | Scratch::Encrypted => make_scratch(job, policy, record, true),
         Scratch::Memory => Err(io::Error::other("this release has no scratch in memory")),
     }
-    .map_err(|error| Stop::node("this node cannot make the job's scratch", error))?;
+    .map_err(|error| Stop::host("this node cannot make the job's scratch", error))?;
     Ok(protections)
 }
 
@@ -116,9 +158,9 @@ fn record_start(
     if start.policy.as_ref().zip(stamped_policy).is_some_and(|(ours, theirs)| ours != theirs) {
         start.message += "; the node's policy differs from the one that admitted the job";
     }
-    if let Err(Stop::Policy(refusal)) = prepared {
-        start.rules = refusal.rules();
-    }
+    start.account = job.account.as_ref().map(|name| printable(name, 64));
+    start.rules =
+        prepared.as_ref().err().map(|stop| Reason::rules(stop.reasons())).unwrap_or_default();
     start.details = Some(json!({
         "partition": job.partition,
         "policy_at_submission": stamped_policy,

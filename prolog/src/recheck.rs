@@ -1,84 +1,105 @@
-//! The node's own look at a job. Slurm can move a job after it was admitted, and the policy can change.
+//! The decision at the start, on today's policy and the job as Slurm has placed it.
 
-use sguard_policy::{ClassName, Mode, Policy, Protections, Reason, Refusal, Request, decide};
-use sguard_slurm::{ScriptEnv, Stamp};
+use std::io;
 
-/// Why a job does not run on this node.
-pub enum Stop {
-    Policy(Refusal),
-    /// The controller admitted the job under rules that no longer suffice.
-    Outdated,
-    /// The node cannot do its part.
-    Node(String),
+use jiff::Timestamp;
+use sguard_host::users;
+use sguard_policy::{
+    Admission, Class, ClassName, Mode, Owner, Policy, Request, Stage, UserFacts, decide,
+};
+use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, read_layout};
+
+use crate::stop::Stop;
+
+#[derive(Clone, Copy)]
+pub enum Vantage<'a> {
+    /// With the facts to go by if the directory is down.
+    Controller(&'a dyn Fn() -> Option<UserFacts>),
+    /// Repeats the controller's work, as Slurm takes a PrologSlurmctld that crashed for a success.
+    FirstNode,
+    /// Asks nobody, so that a large job does not flood slurmctld or the directory.
+    OtherNode,
 }
 
-impl Stop {
-    pub fn node(what: &str, error: impl std::fmt::Display) -> Self {
-        Self::Node(format!("{what}: {error}"))
-    }
-
-    pub fn summary(&self) -> String {
-        match self {
-            Self::Policy(refusal) => refusal.summary(),
-            Self::Outdated => "its class has stricter rules now than when it was submitted".into(),
-            Self::Node(cause) => cause.clone(),
-        }
-    }
-
-    /// For the job's owner.
-    pub fn message(&self, job: &ScriptEnv, contact: Option<&str>) -> String {
-        let remedy = match self {
-            Self::Policy(refusal) => return refusal.message(contact),
-            Self::Outdated => "submit it again".into(),
-            Self::Node(_) => format!(
-                "this is not a fault in your job; ask your admin to run `sguard doctor` on {}",
-                job.node
-            ),
-        };
-        format!("sguard: job refused: {}.\nsguard: {remedy}.", self.summary())
-    }
+pub struct Passed<'p> {
+    pub admission: Admission<'p>,
+    /// If the class's rules made it necessary to ask.
+    pub entry: Option<QueueEntry>,
 }
 
 pub fn stamp_of(job: &ScriptEnv) -> Option<&Stamp> {
     job.stamp.as_ref().ok()?.as_ref()
 }
 
-/// A job without a stamp was queued before sguard came, and counts as the default class.
-pub fn class_of<'a>(job: &'a ScriptEnv, policy: Option<&'a Policy>) -> Option<&'a ClassName> {
-    match stamp_of(job) {
-        Some(stamp) => stamp.class.as_ref(),
-        None => policy?.default_class.as_ref(),
+/// A job without a stamp was queued before sguard came, and gets its account's class or the default.
+pub fn recheck<'p>(
+    job: &ScriptEnv,
+    policy: &'p Policy,
+    vantage: Vantage,
+) -> Result<Passed<'p>, Stop> {
+    if policy.enforces_any() {
+        job.stamp.as_ref().map_err(|error| Stop::Host(error.to_string()))?;
+        job.partition
+            .as_ref()
+            .ok_or(Stop::Host("Slurm did not name the job's partition".into()))?;
     }
+    let (stamp, now) = (stamp_of(job), Timestamp::now());
+    let known = Request {
+        stage: Stage::Existing,
+        class: stamp.and_then(|stamp| stamp.class.as_ref()).map(ClassName::as_str),
+        account: job.account.as_deref(),
+        owner: Owner::Vouched,
+        partition: job.partition.as_deref(),
+        starts_at: Some(now),
+        was_enforced: stamp.is_some_and(|stamp| stamp.mode == Mode::Enforce),
+        ..Request::default()
+    };
+    let admission = decide(policy, &known).map_err(Stop::Policy)?;
+    let Some(class) = admission.enforced().filter(|_| !matches!(vantage, Vantage::OtherNode))
+    else {
+        return Ok(Passed { admission, entry: None });
+    };
+
+    let facts = owner_facts(job, class, vantage);
+    let owner = match (&facts, vantage) {
+        (Ok(Some(facts)), _) => facts.into(),
+        // Some sites keep the directory away from their nodes.
+        (Ok(None), Vantage::FirstNode) => Owner::Vouched,
+        _ => Owner::Unknown,
+    };
+    if class.is_plain() {
+        let admission = decide(policy, &Request { owner, ..known }).map_err(Stop::Policy)?;
+        return Ok(Passed { admission, entry: None });
+    }
+    let unanswered = |error| Stop::host("slurmctld did not describe the job", error);
+    let (entry, layout) =
+        (QueueEntry::of(job.job).map_err(unanswered)?, read_layout().map_err(unanswered)?);
+    let Request { class: name, partition, was_enforced, .. } = known;
+    let placed = Request {
+        class: name,
+        partition,
+        was_enforced,
+        owner,
+        ..entry.request(Some(class), &layout, now)
+    };
+    let admission = decide(policy, &placed).map_err(Stop::Policy)?;
+    Ok(Passed { admission, entry: Some(entry) })
 }
 
-/// The stricter of the stamp and this node's policy, if that lets the job run here.
-pub fn protections_for(job: &ScriptEnv, policy: &Policy) -> Result<Protections, Stop> {
-    let stamp = stamp_of(job);
-    let stamped = stamp.map_or(Protections::ORDINARY, |stamp| stamp.protections.clone());
-    if policy.mode == Mode::Observe {
-        return Ok(stamped);
+/// `None` if there is no need to know, or this host does not know the user or any of the groups.
+fn owner_facts(job: &ScriptEnv, class: &Class, vantage: Vantage) -> io::Result<Option<UserFacts>> {
+    if !class.has_members() {
+        return Ok(None);
     }
-    let partition = match (&job.stamp, job.partition.as_deref()) {
-        (Err(error), _) => return Err(Stop::Node(error.to_string())),
-        (_, None) => return Err(Stop::Node("Slurm did not name the job's partition".into())),
-        (Ok(Some(Stamp { class: None, .. })), _) => return Err(Stop::Outdated),
-        (_, partition) => partition,
-    };
-    let class = class_of(job, Some(policy)).map(ClassName::as_str);
-    let class = match decide(policy, &Request { class, partition, ..Request::default() }) {
-        Ok(admission) => admission.class,
-        Err(mut refusal) => {
-            // Membership is the controller's to check: a node asks no directory.
-            refusal.reasons.retain(|reason| !matches!(reason, Reason::GroupsUnknown { .. }));
-            let class = refusal.class.as_ref().and_then(|name| policy.classes.get(name));
-            class.filter(|_| refusal.reasons.is_empty()).ok_or(Stop::Policy(refusal))?
-        }
-    };
-    // Too late for both: the scheduler has placed the job, and nobody enforced its groups.
-    let shares_nodes = class.protections.needs_whole_nodes() && !stamped.needs_whole_nodes();
-    let was_enforced = stamp.is_some_and(|stamp| stamp.mode == Mode::Enforce);
-    if shares_nodes || (class.groups.is_some() && !was_enforced) {
-        return Err(Stop::Outdated);
+    let found =
+        users::resolve(class.groups.iter().flatten().map(String::as_str)).and_then(|gids| {
+            let is_blind =
+                matches!(vantage, Vantage::FirstNode) && class.groups.is_some() && gids.is_empty();
+            Ok(Some(users::facts(job.uid, &gids)?)
+                .filter(|facts| facts.name.is_some() && !is_blind))
+        });
+    match (found, vantage) {
+        (Ok(None) | Err(_), Vantage::Controller(remembered)) => Ok(remembered()),
+        (found, _) => found,
     }
-    Ok(stamped.stricter(&class.protections))
 }

@@ -4,3 +4,51 @@
 pub const CLASS_OPTION_VARIABLE: &str = "_SLURM_SPANK_OPTION_sguard_data_class";
 
 pub const CLASS_VARIABLE: &str = "SBATCH_DATA_CLASS";
+
+/// Far more than a script's options take.
+const LONGEST_HEADER: usize = 64 << 10;
+
+/// The value in the `#SBATCH` or `#SCRON` lines at the top of a script. scrontab drops the option
+/// and slurmrestd does not read these lines, so such a job would else run without its class.
+pub fn in_script(script: &[u8]) -> Option<String> {
+    let lines = script[..script.len().min(LONGEST_HEADER)].split(|&byte| byte == b'\n');
+    let header = lines
+        .map(<[u8]>::trim_ascii)
+        .take_while(|line| line.first().is_none_or(|&first| first == b'#'));
+    let options =
+        header.filter_map(|line| line.strip_prefix(b"#SBATCH").or(line.strip_prefix(b"#SCRON")));
+    options.filter_map(|line| in_options(&String::from_utf8_lossy(line))).last()
+}
+
+fn in_options(line: &str) -> Option<String> {
+    let mut words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
+    let mut found = None;
+    while let Some(word) = words.next() {
+        let (name, value) =
+            word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
+        // Slurm takes any start of an option's name that is not ambiguous.
+        if name.len() >= "--da".len() && "--data-class".starts_with(name) {
+            found = Some(value.or_else(|| words.next()).unwrap_or_default());
+        }
+    }
+    found.map(|value| value.trim_matches(['"', '\'']).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_options_at_the_top_of_a_script_count() {
+        for (script, class) in [
+            ("#!/bin/sh\r\n\r\n#SBATCH -n 2 --data-class=phi # why\r\ntrue", Some("phi")),
+            ("#SCRON --data-class=a\n #SCRON --data 'b'", Some("b")),
+            ("#SBATCH --data-class", Some("")),
+            ("##SBATCH --data-class=phi\n#SBATCH -n 2 # --data-class=phi", None),
+            ("#!/bin/sh\ncat <<END\n#SBATCH --data-class=phi", None),
+            ("#SBATCH --deadline=now --comment=--data-class=phi", None),
+        ] {
+            assert_eq!(in_script(script.as_bytes()).as_deref(), class, "{script}");
+        }
+    }
+}

@@ -15,6 +15,7 @@ pub(crate) fn run(program: &'static str, arguments: &[&str]) -> Result<Output, E
         .args(arguments)
         .env_clear()
         .env("SLURM_CONF", SlurmConf::locate())
+        .env("SLURM_TIME_FORMAT", "%s")
         .stdin(Stdio::null())
         .output()
         .map_err(|error| failed(error.to_string()))?;
@@ -28,4 +29,26 @@ pub(crate) fn run(program: &'static str, arguments: &[&str]) -> Result<Output, E
 
 pub(crate) fn stdout(program: &'static str, arguments: &[&str]) -> Result<String, Error> {
     Ok(String::from_utf8_lossy(&run(program, arguments)?.stdout).into_owned())
+}
+
+pub(crate) fn unreadable(program: &'static str) -> Error {
+    Error::Command { program, cause: "its answer has a form that sguard does not know".into() }
+}
+
+/// The rows that sinfo or squeue print for `fields`; `None` for a row that does not have them all.
+/// Control characters part them, as an account or a comment can hold anything that is printable.
+pub(crate) fn table<const N: usize>(
+    program: &'static str,
+    fields: [&str; N],
+    options: &[&str],
+) -> Result<Vec<Option<[String; N]>>, Error> {
+    let format = format!("--Format={}:\x1e", fields.join(":\x1f,"));
+    let shown = stdout(program, &[&["--noheader", "--all", &format], options].concat())?;
+    let cells = |row: &str| row.split('\x1f').map(String::from).collect::<Vec<_>>().try_into().ok();
+    Ok(shown.split_terminator("\x1e\n").map(cells).collect())
+}
+
+/// `None` for Slurm's ways to say that there is nothing.
+pub(crate) fn given(cell: &str) -> Option<&str> {
+    Some(cell).filter(|cell| !["", "(null)", "N/A"].contains(cell))
 }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use sguard_policy::TimeLimit;
-
-use crate::{Error, command};
+use crate::{Error, Release, command};
 
 pub(crate) const DEEPEST_INCLUDE: usize = 16;
 
@@ -27,11 +25,6 @@ pub struct Partition(Pairs);
 impl Partition {
     pub fn get(&self, key: &str) -> Option<&str> {
         values(&self.0, key).next_back()
-    }
-
-    /// The limit that Slurm gives a job that asks for none.
-    pub fn default_time(&self) -> Option<TimeLimit> {
-        ["DefaultTime", "MaxTime"].iter().find_map(|key| self.get(key)?.parse().ok())
     }
 }
 
@@ -110,6 +103,14 @@ impl SlurmConf {
         values(&self.settings, key)
     }
 
+    /// The scripts that a key such as `Prolog` names. Before 24.05 only the last line counts.
+    pub fn scripts(&self, key: &str) -> Vec<&str> {
+        match Release::installed().is_ok_and(|release| release >= Release(24, 5)) {
+            true => self.all(key).collect(),
+            false => Vec::from_iter(self.get(key)),
+        }
+    }
+
     /// Whether the comma-separated value of `key` holds `item`, bare or as in `task/ITEM`.
     pub fn lists(&self, key: &str, item: &str) -> bool {
         let mut entries = self.get(key).unwrap_or_default().split(',');
@@ -122,6 +123,10 @@ impl SlurmConf {
 
     pub fn state_save_location(&self) -> &Path {
         Path::new(self.get("StateSaveLocation").unwrap_or("/var/spool"))
+    }
+
+    pub fn has_accounting(&self) -> bool {
+        self.lists("AccountingStorageType", "slurmdbd")
     }
 
     pub fn slurm_user(&self) -> &str {
@@ -224,10 +229,10 @@ mod tests {
     #[test]
     fn partitions_inherit_the_defaults_above_them() {
         let text = "PartitionName=early\nPartitionName=DEFAULT MaxTime=60\n\
-                    PartitionName=a\nPartitionName=b DefaultTime=0:30:0\n";
+                    PartitionName=a\nPartitionName=b MaxTime=30\n";
         let conf = read(&[("slurm.conf", text)]).unwrap();
-        let times: Vec<_> = conf.partitions().values().map(Partition::default_time).collect();
-        assert_eq!(times, [Some(TimeLimit::Minutes(60)), Some(TimeLimit::Minutes(30)), None]);
+        let times: Vec<_> = conf.partitions().values().map(|p| p.get("MaxTime")).collect();
+        assert_eq!(times, [Some("60"), Some("30"), None]);
     }
 
     #[test]

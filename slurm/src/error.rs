@@ -12,10 +12,19 @@ pub enum Error {
     SpankNotRequired { file: PathBuf },
     #[error("{program} failed: {cause}")]
     Command { program: &'static str, cause: String },
-    #[error("{0} is missing or wrong in the environment; this program is for slurmd to run")]
+    #[error("{0} is missing or wrong in the environment; this program is for Slurm to run")]
     Environment(&'static str),
     #[error("the job's stamp cannot be read ({0}); update sguard on this host")]
     Stamp(String),
+    #[error("slurmctld knows no job {0}")]
+    NoSuchJob(crate::JobId),
     #[error("its SPANK options and SLURM_SPANK_ variables come to more than {kib} KiB")]
     SpankEnvTooLarge { kib: usize },
+}
+
+impl Error {
+    /// Slurm lets nobody change a job from scrontab.
+    pub fn is_about_cron_job(&self) -> bool {
+        matches!(self, Self::Command { cause, .. } if cause.contains("scrontab"))
+    }
 }

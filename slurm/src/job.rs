@@ -5,8 +5,9 @@ use std::str::FromStr;
 use std::{env, fmt};
 
 use serde::{Deserialize, Serialize};
+use sguard_policy::host_list;
 
-use crate::{Error, Node, Stamp, command};
+use crate::{Error, Stamp, command};
 
 /// An id that Slurm has assigned; fit to use in a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,17 +64,19 @@ impl fmt::Display for Run {
     }
 }
 
-/// The environment that slurmd gives a prolog or an epilog. Users can set none of these.
+/// The environment that Slurm gives a prolog or an epilog. Users can forge none of these.
 #[derive(Debug)]
 pub struct ScriptEnv {
-    pub node: Node,
     pub job: JobId,
     /// Slurm leaves it out for some epilogs.
     pub restart: Option<u32>,
     pub uid: u32,
     pub gid: u32,
     pub user: Option<String>,
+    pub account: Option<String>,
     pub partition: Option<String>,
+    /// All of the job's; empty if Slurm does not say.
+    pub nodes: Vec<String>,
     /// Positions in the node's list of GPUs, which need not be device numbers.
     pub gpus: Vec<usize>,
     /// `Ok(None)` for a job that the plugin never saw.
@@ -84,13 +87,17 @@ impl ScriptEnv {
     pub fn read() -> Result<Self, Error> {
         let gpus = env::var("SLURM_JOB_GPUS").unwrap_or_default();
         let gpus: Result<_, _> = gpus.split_terminator(',').map(str::parse).collect();
+        let nodes = env::var("SLURM_JOB_NODELIST").or(env::var("SLURM_NODELIST"));
         Ok(Self {
-            node: Node::named(&required::<String>("SLURMD_NODENAME")?),
             job: required("SLURM_JOB_ID")?,
             restart: required("SLURM_JOB_RESTART_COUNT").ok(),
             uid: required("SLURM_JOB_UID")?,
             gid: required("SLURM_JOB_GID")?,
             user: required("SLURM_JOB_USER").ok(),
+            account: env::var("SLURM_JOB_ACCOUNT")
+                .ok()
+                .filter(|name| command::given(name).is_some()),
+            nodes: host_list::expand(&nodes.unwrap_or_default()).unwrap_or_default(),
             partition: required("SLURM_JOB_PARTITION").ok(),
             gpus: gpus.map_err(|_| Error::Environment("SLURM_JOB_GPUS"))?,
             stamp: (env::var_os(Stamp::VARIABLE))

@@ -2,22 +2,32 @@
 
 #![deny(unsafe_code)]
 
+pub mod admin_comment;
 mod class_option;
+mod cluster;
 mod command;
 mod conf;
 mod error;
 mod gres;
+mod hold;
 mod job;
 mod node;
 #[allow(unsafe_code)]
 pub mod plugin;
 mod plugstack;
+mod queue;
+mod release;
+pub mod sacct;
 mod stamp;
+mod tres;
 
+pub use cluster::{default_accounts, read_layout};
 pub use conf::{Partition, SlurmConf};
 pub use error::Error;
 pub use gres::gpu_device_files;
 pub use job::{JobId, Run, ScriptEnv};
 pub use node::{Drained, Node};
 pub use plugstack::required_spank_plugin;
+pub use queue::QueueEntry;
+pub use release::Release;
 pub use stamp::Stamp;

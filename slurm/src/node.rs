@@ -27,6 +27,13 @@ impl Node {
         Self(name.to_owned())
     }
 
+    /// The one whose slurmd runs this prolog or epilog.
+    pub fn of_script() -> Result<Self, Error> {
+        std::env::var("SLURMD_NODENAME")
+            .map(Self)
+            .map_err(|_| Error::Environment("SLURMD_NODENAME"))
+    }
+
     /// The node that slurm.conf places on this host, if any.
     pub fn of_this_host() -> Result<Option<Self>, Error> {
         let aliases = command::stdout("bin/scontrol", &["show", "aliases"])?;

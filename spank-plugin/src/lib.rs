@@ -5,6 +5,7 @@
 use sguard_host::job_record::{JobRecord, Verdict};
 use sguard_policy::text::quoted;
 use sguard_policy::{ClassName, Mode};
+use sguard_slurm::QueueEntry;
 use sguard_slurm::plugin::spank::{SpankPlugin, Task};
 
 struct Sguard;
@@ -17,6 +18,11 @@ impl SpankPlugin for Sguard {
             // Slurm can skip the prolog of a job that comes straight back after a requeue.
             if task.is_batch_script() && job.requeue().is_ok() {
                 return Err("sguard: job requeued: its prolog did not run on this node.".into());
+            }
+            // A job that was running before sguard came has never been given a class, and runs on.
+            if !task.is_batch_script() && QueueEntry::of(job).is_ok_and(|job| job.class().is_none())
+            {
+                return Ok(());
             }
             return Err(unprepared("this node has no record of it"));
         };

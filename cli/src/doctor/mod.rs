@@ -3,6 +3,7 @@
 mod controller;
 mod node;
 mod policy;
+mod privacy;
 mod services;
 mod slurm;
 
@@ -13,8 +14,8 @@ use nix::unistd::{User, geteuid};
 use serde::Serialize;
 use serde_json::json;
 use sguard_host::policy_file;
-use sguard_policy::{Policy, PolicyError};
-use sguard_slurm::{Node, SlurmConf};
+use sguard_policy::{Layout, Policy, PolicyError};
+use sguard_slurm::{Node, SlurmConf, read_layout};
 
 use crate::Output;
 
@@ -46,6 +47,8 @@ fn warning(message: impl Display, remedy: impl Display) -> Finding {
 struct Site {
     conf: SlurmConf,
     policy: Result<Policy, PolicyError>,
+    /// Asked for only on the controller.
+    layout: Option<Layout>,
     slurm_uid: Option<u32>,
     is_controller: bool,
     is_node: bool,
@@ -107,18 +110,26 @@ fn examine() -> Result<Vec<Row>> {
         }
     };
     let node = Node::of_this_host();
+    let is_controller = conf.is_controller(&sguard_host::name()?);
     let site = Site {
+        layout: is_controller.then(|| read_layout().ok()).flatten(),
         policy: policy_file::load(&SlurmConf::policy_file()),
         slurm_uid: User::from_name(conf.slurm_user())?.map(|user| user.uid.as_raw()),
-        is_controller: conf.is_controller(&sguard_host::name()?),
+        is_controller,
         is_node: matches!(node, Ok(Some(_))),
         conf,
     };
     let unplaced = node
         .err()
         .map(|cause| Row { check: "slurm-conf", finding: error(cause, "mend slurm.conf") });
-    let checks =
-        [policy::CHECKS, slurm::CHECKS, services::CHECKS, controller::CHECKS, node::CHECKS];
+    let checks = [
+        policy::CHECKS,
+        slurm::CHECKS,
+        privacy::CHECKS,
+        services::CHECKS,
+        controller::CHECKS,
+        node::CHECKS,
+    ];
     let rows = checks.into_iter().flatten().flat_map(|check| {
         check.findings(&site).into_iter().map(|finding| Row { check: check.name, finding })
     });

@@ -1,12 +1,15 @@
 //! Checks of the policy file, and of how it fits the cluster.
 
-use nix::unistd::Group;
+use jiff::Timestamp;
 use sguard_host::files::check_trusted;
-use sguard_policy::Mode;
-use sguard_policy::text::{listed, quoted};
+use sguard_host::policy_file;
+use sguard_policy::text::listed;
+use sguard_policy::{Contradiction, Mode, Policy};
 use sguard_slurm::SlurmConf;
 
 use super::{Check, Finding, Scope, Site, error, warning};
+use crate::fit;
+use crate::policy::replay;
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -28,14 +31,30 @@ pub const CHECKS: &[Check] = &[
         scope: Scope::Servers,
         needs_root: false,
         sound: "each class's partitions exist and can keep its jobs apart",
-        run: partitions,
+        run: |site| {
+            errors(site, |policy| fit::partitions(policy, &site.conf, site.layout.as_ref()))
+        },
     },
     Check {
         name: "groups",
         scope: Scope::Controller,
         needs_root: false,
-        sound: "each class's groups exist",
-        run: groups,
+        sound: "each class's groups and users exist",
+        run: |site| errors(site, fit::members),
+    },
+    Check {
+        name: "contradictions",
+        scope: Scope::Controller,
+        needs_root: false,
+        sound: "no rule defeats another, and each class has nodes",
+        run: |site| errors(site, |policy| policy.contradictions(site.layout.as_ref())),
+    },
+    Check {
+        name: "running-jobs",
+        scope: Scope::Controller,
+        needs_root: true,
+        sound: "each running job would still be admitted",
+        run: running_jobs,
     },
 ];
 
@@ -55,57 +74,49 @@ fn content(site: &Site) -> Vec<Finding> {
         }
     };
     let remedy = "do not rely on it; see the limits in the manual";
-    let observing = (policy.mode == Mode::Observe).then(|| {
-        warning("observe mode: no job is refused or protected", "set mode = \"enforce\" when ready")
+    let observed: Vec<_> = policy
+        .classes
+        .iter()
+        .filter(|(_, class)| class.mode == Mode::Observe)
+        .map(|(name, _)| name)
+        .collect();
+    let observing = (!observed.is_empty()).then(|| {
+        let message = format!(
+            "observe mode: jobs of class {} are neither refused nor protected",
+            listed(observed)
+        );
+        warning(message, "see `sguard audit refusals`, and set mode = \"enforce\" when ready")
     });
-    observing
-        .into_iter()
-        .chain(policy.shortfalls().iter().map(|text| warning(text, remedy)))
-        .collect()
+    let ending = fit::ending_agreements(policy, Timestamp::now()).into_iter();
+    let ending = ending.map(|text| warning(text, "renew it, and change `expires`"));
+    let shortfalls = policy.shortfalls().into_iter().map(|text| warning(text, remedy));
+    observing.into_iter().chain(ending).chain(shortfalls).collect()
 }
 
 fn owner(site: &Site) -> Vec<Finding> {
-    let untrusted = check_trusted(&SlurmConf::policy_file(), site.slurm_uid).err();
+    let mut files = vec![SlurmConf::policy_file()];
+    if let Ok(text) = policy_file::read(&files[0]) {
+        files.extend(text.included_folder());
+        files.extend(text.included.into_iter().flatten().map(|source| source.file));
+    }
+    let untrusted = files.iter().find_map(|file| check_trusted(file, site.slurm_uid).err());
     let remedy = "whoever can write the policy can turn sguard off, so let only root";
     Vec::from_iter(untrusted.map(|cause| error(cause, remedy)))
 }
 
-fn partitions(site: &Site) -> Vec<Finding> {
+fn errors(site: &Site, find: impl Fn(&Policy) -> Vec<Contradiction>) -> Vec<Finding> {
     let Ok(policy) = &site.policy else { return without_policy() };
-    let mut findings = Vec::new();
-    for (name, class) in &policy.classes {
-        for wanted in &class.partitions {
-            let Some(partition) = site.conf.partitions().get(wanted) else {
-                let message = format!(
-                    "class \"{name}\" names partition {}, which slurm.conf lacks",
-                    quoted(wanted)
-                );
-                findings.push(error(
-                    message,
-                    format!("use one of {}", listed(site.conf.partitions().keys())),
-                ));
-                continue;
-            };
-            let sharing =
-                partition.get("OverSubscribe").or(partition.get("Shared")).unwrap_or_default();
-            if class.protections.needs_whole_nodes() && sharing.to_uppercase().starts_with("FORCE")
-            {
-                let message = format!(
-                    "partition {} forces jobs of class \"{name}\" to share nodes",
-                    quoted(wanted)
-                );
-                findings.push(error(message, "remove OverSubscribe=FORCE from it"));
-            }
-        }
-    }
-    findings
+    find(policy).into_iter().map(|found| error(found.problem, found.remedy)).collect()
 }
 
-fn groups(site: &Site) -> Vec<Finding> {
+fn running_jobs(site: &Site) -> Vec<Finding> {
     let Ok(policy) = &site.policy else { return without_policy() };
-    let unknown =
-        policy.groups().into_iter().filter(|name| !matches!(Group::from_name(name), Ok(Some(_))));
-    let remedy =
-        "mend the name (letter case matters), or make the group; until then it admits nobody";
-    unknown.map(|name| error(format!("there is no Unix group {}", quoted(name)), remedy)).collect()
+    match replay::of_queue(policy, false) {
+        Ok(replay) if replay.running.is_empty() => Vec::new(),
+        Ok(replay) => vec![warning(
+            format!("running, and would be refused today: job {}", listed(replay.running)),
+            "`sguard explain --job ID` says why; cancel them if they must not finish",
+        )],
+        Err(cause) => vec![warning(format!("not checked: {cause}"), "start slurmctld")],
+    }
 }

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use sguard_host::files::check_trusted;
 use sguard_slurm::{SlurmConf, required_spank_plugin};
 
-use super::{Check, Finding, Scope, Site, error};
+use super::{Check, Finding, Scope, Site, error, warning};
 
 pub const CHECKS: &[Check] = &[
     Check {
         name: "job-submit-plugin",
         scope: Scope::Anywhere,
         needs_root: false,
-        sound: "JobSubmitPlugins has sguard",
+        sound: "JobSubmitPlugins ends with sguard",
         run: job_submit_plugin,
     },
     Check {
@@ -27,14 +27,28 @@ pub const CHECKS: &[Check] = &[
         scope: Scope::Anywhere,
         needs_root: false,
         sound: "Prolog is sguard-prolog",
-        run: |site| script(site, "Prolog", "sguard-prolog"),
+        run: |site| script(site, "Prolog", "sguard-prolog", site.is_node),
     },
     Check {
         name: "epilog",
         scope: Scope::Anywhere,
         needs_root: false,
         sound: "Epilog is sguard-epilog",
-        run: |site| script(site, "Epilog", "sguard-epilog"),
+        run: |site| script(site, "Epilog", "sguard-epilog", site.is_node),
+    },
+    Check {
+        name: "prolog-ctld",
+        scope: Scope::Anywhere,
+        needs_root: false,
+        sound: "PrologSlurmctld is sguard-prolog-ctld",
+        run: |site| script(site, "PrologSlurmctld", "sguard-prolog-ctld", site.is_controller),
+    },
+    Check {
+        name: "accounts",
+        scope: Scope::Controller,
+        needs_root: false,
+        sound: "Slurm enforces the accounts and QOS that the policy relies on",
+        run: accounts,
     },
     Check {
         name: "prolog-flags",
@@ -78,9 +92,13 @@ fn job_submit_plugin(site: &Site) -> Vec<Finding> {
             "add sguard to it in slurm.conf, last",
         )];
     }
-    Vec::from_iter(
-        site.is_controller.then(|| plugin_file(site, Path::new("job_submit_sguard.so"))).flatten(),
-    )
+    let last = site.conf.get("JobSubmitPlugins").unwrap_or_default().trim_end_matches(',');
+    let order = (!last.ends_with("sguard")).then(|| {
+        let message = "another plugin runs after sguard, so what it changes is caught only when the job starts";
+        warning(message, "put sguard last in JobSubmitPlugins")
+    });
+    let file = site.is_controller.then(|| plugin_file(site, Path::new("job_submit_sguard.so")));
+    file.flatten().into_iter().chain(order).collect()
 }
 
 fn spank_plugin(site: &Site) -> Vec<Finding> {
@@ -91,19 +109,23 @@ fn spank_plugin(site: &Site) -> Vec<Finding> {
 }
 
 /// The setting may be a pattern that also matches the site's own scripts.
-fn script(site: &Site, key: &str, program: &str) -> Vec<Finding> {
+fn script(site: &Site, key: &str, program: &str, runs_here: bool) -> Vec<Finding> {
     let matches = |pattern| glob::glob(pattern).into_iter().flatten().flatten();
     let is_ours = |file: &PathBuf| file.to_string_lossy().ends_with(program);
     let setting = site.conf.get(key).unwrap_or_default();
-    let ours = matches(setting)
+    let settings = site.conf.scripts(key);
+    let ours = (settings.iter().copied().flat_map(matches))
         .find(|file| is_ours(file) || file.canonicalize().is_ok_and(|real| is_ours(&real)));
     Vec::from_iter(match ours {
         Some(file) if nix::unistd::access(&file, nix::unistd::AccessFlags::X_OK).is_err() => {
             Some(error(format!("{} cannot be run", file.display()), "run chmod 755 on it"))
         }
         Some(file) => installed(site, &file),
-        // The files themselves need only be on the nodes.
-        None if !site.is_node && (setting.ends_with(program) || setting.contains('*')) => None,
+        None if !runs_here
+            && settings.iter().any(|it| it.ends_with(program) || it.contains('*')) =>
+        {
+            None
+        }
         None => Some(error(
             format!("{key}={setting} does not run {program}"),
             format!(
@@ -121,6 +143,31 @@ pub fn prolog_flags(conf: &SlurmConf) -> Vec<Finding> {
     let no_hold =
         conf.lists("PrologFlags", "NoHold").then(|| error("PrologFlags has NoHold", remedy));
     missing.map(|flag| error(format!("PrologFlags lacks {flag}"), remedy)).chain(no_hold).collect()
+}
+
+fn accounts(site: &Site) -> Vec<Finding> {
+    let Ok(policy) = &site.policy else { return super::policy::without_policy() };
+    let enforces = |flags: &[&str]| {
+        site.conf.has_accounting()
+            && flags.iter().any(|flag| site.conf.lists("AccountingStorageEnforce", flag))
+    };
+    let has_qos = policy.classes.values().any(|class| class.qos.is_some());
+    let gaps = [
+        (
+            policy.has_accounts()
+                && !enforces(&["associations", "limits", "qos", "safe", "wckeys", "all"]),
+            "account",
+            "associations",
+        ),
+        (has_qos && !enforces(&["qos", "all"]), "QOS", "qos"),
+    ];
+    let finding = |(_, what, flag)| {
+        warning(
+            format!("Slurm lets a user name any {what}"),
+            format!("use slurmdbd, and add {flag} to AccountingStorageEnforce"),
+        )
+    };
+    gaps.into_iter().filter(|&(is_open, ..)| is_open).map(finding).collect()
 }
 
 fn process_tracking(site: &Site) -> Vec<Finding> {

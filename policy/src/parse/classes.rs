@@ -1,25 +1,26 @@
-//! The `[class.NAME]` and `[store.NAME]` tables, and the rules that hold between them.
+//! The tables of classes, stores and partitions, and the rules that hold between them.
 
 use std::collections::BTreeMap;
 
 use toml::de::DeValue;
 
-use super::section::Section;
+use super::section::{Section, named_tables};
 use super::value;
 use crate::text::{nearest, quoted};
-use crate::{Class, ClassName, Egress, Isolation, Protections, Scratch, Store, TimeLimit};
+use crate::{
+    Agreement, Class, ClassName, Egress, Isolation, Mode, Partition, Protections, Scratch, Store,
+};
 
 type Classes = BTreeMap<ClassName, Class>;
 
 /// The classes, and which of them each account belongs to.
-pub fn read_classes(root: &mut Section) -> (Classes, BTreeMap<String, ClassName>) {
-    root.expect("class");
+pub fn read_classes(files: &mut [Section], mode: Mode) -> (Classes, BTreeMap<String, ClassName>) {
     let mut classes = Classes::new();
     let mut tables = Vec::new();
-    for (name, mut table) in root.named_tables("class") {
+    for (name, mut table) in named_tables(files, "class") {
         match ClassName::new(&name) {
             Ok(name) => {
-                classes.insert(name.clone(), read_class(&mut table));
+                classes.insert(name.clone(), read_class(&mut table, mode));
                 tables.push((name, table));
             }
             Err(message) => table.reject_table(message),
@@ -42,24 +43,60 @@ pub fn read_classes(root: &mut Section) -> (Classes, BTreeMap<String, ClassName>
     (classes, class_of_account)
 }
 
-fn read_class(table: &mut Section) -> Class {
+fn read_class(table: &mut Section, mode: Mode) -> Class {
     let sensitive = table.get("sensitive", value::flag).unwrap_or(false);
     let partitions =
         table.require("partitions", |value| some_names(value, "name at least one partition"));
-    let accounts = table.get("accounts", value::names).unwrap_or_default();
-    Class {
+    let mut list = |key, otherwise: &str| {
+        table.get(key, |value| {
+            some_names(value, &format!("name one, or leave the key out to {otherwise}"))
+        })
+    };
+    let (groups, users) = (list("groups", "admit everyone"), list("users", "go by groups alone"));
+    let (qos, regions) = (list("qos", "allow any"), list("regions", "allow any"));
+    let class = Class {
         description: table.get("description", value::remark).flatten(),
+        mode: table.get("mode", value::mode).unwrap_or(mode),
         sensitive,
         partitions: partitions.unwrap_or_default(),
-        groups: table.get("groups", |value| {
-            some_names(value, "name a group, or leave the key out to admit everyone")
-        }),
-        accounts: accounts.iter().map(|account| account.to_lowercase()).collect(),
+        groups,
+        users,
+        accounts: table.get("accounts", value::names).map(lower_case).unwrap_or_default(),
+        require_account: table.get("require_account", value::flag).unwrap_or(false),
+        qos: qos.map(lower_case),
         reads: (table.get("reads", |value| value::list(value, ClassName::try_from)))
             .unwrap_or_default(),
-        max_time: table.get("max_time", time_limit),
+        max_time: table.get("max_time", value::time_limit),
+        max_gpus: table.get("max_gpus", |value| value::integer(value, 0..=1_000_000)),
+        features: table.get("features", |value| value::list(value, feature)).unwrap_or_default(),
+        nodes: table.get("nodes", value::nodes).map(|nodes| nodes.into_iter().collect()),
+        regions: regions.map(lower_case),
+        agreement: table.table("agreement", read_agreement).flatten(),
         protections: read_protections(table, sensitive),
+    };
+    if class.require_account && class.accounts.is_empty() {
+        table.reject("require_account", "the class has no accounts; add `accounts`");
     }
+    class
+}
+
+fn lower_case(names: Vec<String>) -> Vec<String> {
+    names.iter().map(|name| name.to_lowercase()).collect()
+}
+
+/// It becomes part of the job's constraint, where punctuation has a meaning.
+fn feature(name: String) -> Result<String, String> {
+    match name.contains(|c: char| "&|,*[]()".contains(c) || c.is_whitespace()) {
+        true => {
+            Err(format!("{} is not one feature; list each that a node must have", quoted(&name)))
+        }
+        false => Ok(name),
+    }
+}
+
+fn read_agreement(table: &mut Section) -> Option<Agreement> {
+    let (id, expires) = (table.require("id", value::text), table.require("expires", value::moment));
+    Some(Agreement { id: id?, expires: expires? })
 }
 
 fn read_protections(table: &mut Section, sensitive: bool) -> Protections {
@@ -75,7 +112,7 @@ fn read_protections(table: &mut Section, sensitive: bool) -> Protections {
         egress: table.get("egress", egress).unwrap_or(base.egress),
         mail: table.get("mail", value::flag).unwrap_or(base.mail),
     };
-    if protections.egress != Egress::Any && !protections.needs_whole_nodes() {
+    if protections.egress != Egress::Any && !protections.excludes_others() {
         let message = "a class with limited egress cannot share nodes; \
                        set isolation to \"node\" or \"class\", or egress to \"any\"";
         table.reject("isolation", message);
@@ -98,24 +135,34 @@ fn check_reads(name: &ClassName, classes: &Classes, table: &Section) {
     }
 }
 
-pub fn read_stores(root: &mut Section, classes: &Classes) -> BTreeMap<String, Store> {
+pub fn read_stores(files: &mut [Section], classes: &Classes) -> BTreeMap<String, Store> {
     let mut stores = BTreeMap::new();
     let mut store_at = BTreeMap::new();
-    for (name, mut table) in root.named_tables("store") {
+    for (name, mut table) in named_tables(files, "store") {
         if table.is_hopeless() {
             break;
         }
         let path = table.require("path", value::directory);
         let class = table.require("class", |value| reference(value, classes));
+        let region = table.get("region", value::word);
         if let Some((path, class)) = path.zip(class) {
             if let Some(twin) = store_at.insert(path.clone(), name.clone()) {
                 table.reject("path", &format!("store {} has it too; keep one", quoted(&twin)));
             }
-            stores.insert(name, Store { path, class });
+            stores.insert(name, Store { path, class, region });
         }
         table.finish();
     }
     stores
+}
+
+pub fn read_partitions(files: &mut [Section]) -> BTreeMap<String, Partition> {
+    let read = |(name, mut table): (String, Section)| {
+        let region = table.require("region", value::word);
+        table.finish();
+        Some((name, Partition { region: region? }))
+    };
+    named_tables(files, "partition").into_iter().filter_map(read).collect()
 }
 
 /// The class that a value names.
@@ -137,13 +184,6 @@ fn some_names(value: &DeValue, remedy: &str) -> Result<Vec<String>, String> {
     Some(value::names(value)?)
         .filter(|names| !names.is_empty())
         .ok_or_else(|| format!("the list is empty; {remedy}"))
-}
-
-fn time_limit(value: &DeValue) -> Result<TimeLimit, String> {
-    match value {
-        DeValue::Integer(_) => value::integer(value, 1..=u32::MAX)?.to_string().parse(),
-        _ => value::text(value)?.parse(),
-    }
 }
 
 fn egress(value: &DeValue) -> Result<Egress, String> {

@@ -1,73 +1,79 @@
 //! Turns the text of `sguard.toml` into a [`Policy`], or into everything that is wrong with it.
 
+mod cases;
 mod classes;
 mod problem;
 mod section;
 mod settings;
+mod source;
 mod value;
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use toml::de::DeTable;
+use toml::de::DeValue;
 
-use self::problem::Problems;
+pub use self::cases::parse_cases;
 pub use self::problem::{PolicyError, Problem};
 use self::section::Section;
+pub use self::source::{Place, PolicyText, Source};
 use crate::{Mode, Policy};
 
-/// Ten thousand stores take less than a quarter of this.
+/// For all files together. Ten thousand stores take less than a quarter of this.
 pub const MAX_POLICY_BYTES: u64 = 4 << 20;
 
 const VERSION: u32 = 1;
 
-/// A policy file that has been read but not yet parsed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PolicyText {
-    pub file: PathBuf,
-    pub text: String,
-}
-
 impl PolicyText {
     pub fn parse(&self) -> Result<Policy, PolicyError> {
-        let problems = Problems::default();
-        let policy = match DeTable::parse(&self.text) {
-            Ok(document) => Some(self.read(Section::root(document.get_ref(), &problems))),
-            Err(error) => {
-                problems.add_syntax_error(&self.text, &error);
-                None
-            }
-        };
-        match policy {
-            Some(policy) if problems.is_empty() => Ok(policy),
-            _ => Err(problems.into_error(self)),
-        }
+        section::read_files(&self.sources().collect::<Vec<_>>(), |files| self.read(files))
     }
 
-    fn read(&self, mut root: Section) -> Policy {
-        let digest = ring::digest::digest(&ring::digest::SHA256, self.text.as_bytes());
-        let version = root.require("version", |value| match value::integer(value, 0..=u32::MAX)? {
-            VERSION => Ok(VERSION),
-            other => Err(format!("this sguard reads version {VERSION}, not {other}")),
+    /// The main file is the first. The others hold only classes, stores and partitions.
+    fn read(&self, mut files: Vec<Section>) -> Policy {
+        let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
+        self.sources().for_each(|source| digest.update(source.text.as_bytes()));
+        let mode = files[0].get("mode", value::mode).unwrap_or(Mode::Enforce);
+        let (classes, class_of_account) = classes::read_classes(&mut files, mode);
+        let stores = classes::read_stores(&mut files, &classes);
+        let partitions = classes::read_partitions(&mut files);
+
+        let root = &mut files[0];
+        root.expect("version");
+        if classes.is_empty() {
+            root.expect("class");
+        }
+        root.get("include", |value| match (value::text(value)?, &self.included) {
+            (_, Some(_)) => Ok(()),
+            (_, None) => Err("the folder was not read; put this line above the first table".into()),
         });
-        let modes = [Mode::Enforce, Mode::Observe];
-        let (classes, class_of_account) = classes::read_classes(&mut root);
         let policy = Policy {
-            version: version.unwrap_or(VERSION),
-            digest: hex::encode(digest),
-            mode: (root.get("mode", |value| value::choice(value, &modes, Mode::name)))
-                .unwrap_or(Mode::Enforce),
+            version: VERSION,
+            digest: hex::encode(digest.finish()),
+            mode,
             default_class: root.get("default_class", |value| classes::reference(value, &classes)),
             contact: root.get("contact", value::remark).flatten(),
-            stores: classes::read_stores(&mut root, &classes),
-            controller: root.table("controller", settings::controller),
-            scratch: root.table("scratch", settings::scratch),
-            gpu: root.table("gpu", settings::gpu),
-            health: root.table("health", settings::health),
+            controller: root.table("controller", settings::controller).unwrap_or_default(),
+            scratch: root.table("scratch", settings::scratch).unwrap_or_default(),
+            gpu: root.table("gpu", settings::gpu).unwrap_or_default(),
+            health: root.table("health", settings::health).unwrap_or_default(),
             classes,
+            stores,
+            partitions,
             class_of_account,
+            tenants: BTreeMap::new(),
+            enforces_any: false,
         };
-        root.finish();
-        policy
+        for mut file in files {
+            file.get("version", version);
+            file.finish();
+        }
+        policy.indexed()
+    }
+}
+
+fn version(value: &DeValue) -> Result<(), String> {
+    match value::integer(value, 0..=u32::MAX)? {
+        VERSION => Ok(()),
+        other => Err(format!("this sguard reads version {VERSION}, not {other}")),
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::PolicyText;
+use super::{Place, Source};
 use crate::text::printable;
 
 /// More than anyone mends in one go. It also bounds the work on a file that is no policy at all.
@@ -14,6 +14,8 @@ const MOST_PROBLEMS: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
+    /// The main file, or one that it includes.
+    pub file: PathBuf,
     /// `None` for a fault of the file as a whole.
     pub line: Option<usize>,
     pub message: String,
@@ -27,14 +29,17 @@ pub struct PolicyError {
 
 impl PolicyError {
     pub fn of_whole_file(file: &Path, message: String) -> Self {
-        Self { file: file.into(), problems: vec![Problem { line: None, message }] }
+        Self {
+            file: file.into(),
+            problems: vec![Problem { file: file.into(), line: None, message }],
+        }
     }
 
     /// One `FILE:LINE: message` for each problem.
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        self.problems.iter().map(|Problem { line, message }| match line {
-            Some(line) => format!("{}:{line}: {message}", self.file.display()),
-            None => format!("{}: {message}", self.file.display()),
+        self.problems.iter().map(|Problem { file, line, message }| match line {
+            Some(line) => format!("{}:{line}: {message}", file.display()),
+            None => format!("{}: {message}", file.display()),
         })
     }
 }
@@ -47,47 +52,57 @@ impl fmt::Display for PolicyError {
 
 impl std::error::Error for PolicyError {}
 
-/// Messages by byte offset.
-#[derive(Default)]
-pub(super) struct Problems(RefCell<Vec<(usize, String)>>);
+/// Which of the files, and the byte offset in it.
+pub(super) type Position = (usize, usize);
 
-impl Problems {
-    pub fn add(&self, offset: usize, message: String) {
+pub(super) struct Problems<'s> {
+    sources: &'s [&'s Source],
+    found: RefCell<Vec<(Position, String)>>,
+}
+
+impl<'s> Problems<'s> {
+    pub fn new(sources: &'s [&'s Source]) -> Self {
+        Self { sources, found: RefCell::default() }
+    }
+
+    pub fn place(&self, (file, offset): Position) -> Place {
+        self.sources[file].place(offset)
+    }
+
+    pub fn add(&self, at: Position, message: String) {
         if !self.is_full() {
-            self.0.borrow_mut().push((offset, message));
+            self.found.borrow_mut().push((at, message));
         }
     }
 
-    pub fn add_syntax_error(&self, text: &str, error: &toml::de::Error) {
-        let offset = error.span().map_or(0, |span| span.start);
-        let line = text.lines().nth(line_of(text, offset) - 1).unwrap_or_default();
+    pub fn add_syntax_error(&self, file: usize, error: &toml::de::Error) {
+        let at = (file, error.span().map_or(0, |span| span.start));
+        let line = self.sources[file].text.lines().nth(self.place(at).line - 1).unwrap_or_default();
         let hint = match line.contains(['“', '”', '‘', '’']) {
             true => "; it has curly quotes, where TOML needs straight ones",
             false => "",
         };
         let (cause, line) = (error.message(), printable(line.trim(), 80));
-        self.add(offset, format!("{cause}, in `{line}`{hint}"));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.borrow().is_empty()
+        self.add(at, format!("{cause}, in `{line}`{hint}"));
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.borrow().len() >= MOST_PROBLEMS
+        self.found.borrow().len() >= MOST_PROBLEMS
     }
 
-    pub fn into_error(self, source: &PolicyText) -> PolicyError {
-        let mut found = self.0.into_inner();
+    /// Fails if any problem has been found.
+    pub fn check(&self) -> Result<(), PolicyError> {
+        let mut found = self.found.take();
         found.sort();
-        let problems = found.into_iter().map(|(offset, message)| Problem {
-            line: Some(line_of(&source.text, offset)),
-            message,
-        });
-        PolicyError { file: source.file.clone(), problems: problems.collect() }
+        let problems: Vec<_> = (found.into_iter())
+            .map(|(at, message)| {
+                let Place { file, line } = self.place(at);
+                Problem { file, line: Some(line), message }
+            })
+            .collect();
+        match problems.is_empty() {
+            true => Ok(()),
+            false => Err(PolicyError { file: self.sources[0].file.clone(), problems }),
+        }
     }
-}
-
-fn line_of(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }

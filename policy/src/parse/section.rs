@@ -4,8 +4,58 @@ use std::collections::BTreeMap;
 
 use toml::de::{DeTable, DeValue};
 
-use super::problem::Problems;
+use super::Source;
+use super::problem::{PolicyError, Problems};
 use crate::text::{nearest, printable, quoted};
+
+/// Parses the files, at least one, and has `read` go through their tops.
+pub(super) fn read_files<T>(
+    sources: &[&Source],
+    read: impl FnOnce(Vec<Section>) -> T,
+) -> Result<T, PolicyError> {
+    let problems = Problems::new(sources);
+    let (mut documents, mut is_sound) = (Vec::new(), true);
+    for (file, source) in sources.iter().enumerate() {
+        let (document, errors) = DeTable::parse_recoverable(&source.text);
+        // A repeated key or table spoils nothing else. After other errors the rest may be misread.
+        for error in errors.iter().take_while(|_| !problems.is_full()) {
+            problems.add_syntax_error(file, error);
+            if !error.message().starts_with("duplicate") {
+                is_sound = false;
+                break;
+            }
+        }
+        documents.push(document);
+    }
+    if !is_sound {
+        problems.check()?;
+    }
+    let tops = documents.iter().enumerate();
+    let value = read(
+        tops.map(|(file, top)| Section::new(String::new(), (file, 0), &[top.get_ref()], &problems))
+            .collect(),
+    );
+    problems.check().map(|()| value)
+}
+
+/// Every table `[key.NAME]` of all files, with its name in lower case. The caller finishes each.
+pub(super) fn named_tables<'a>(
+    files: &mut [Section<'a>],
+    key: &'static str,
+) -> BTreeMap<String, Section<'a>> {
+    let mut tables = BTreeMap::<String, Section>::new();
+    for (name, table) in files.iter_mut().flat_map(|file| file.named_tables(key)) {
+        match tables.get(&name) {
+            Some(_) if table.is_hopeless() => {}
+            Some(first) => {
+                let place = first.problems.place((first.file, first.offset));
+                table.reject_table(format!("[{}] is also at {place}; keep one", table.path));
+            }
+            None => drop(tables.insert(name, table)),
+        }
+    }
+    tables
+}
 
 struct Entry<'a> {
     offset: usize,
@@ -17,20 +67,22 @@ struct Entry<'a> {
 pub(super) struct Section<'a> {
     /// Such as `class.phi`; empty for the top of the file.
     path: String,
+    file: usize,
     offset: usize,
     /// By key in lower case.
     entries: BTreeMap<String, Entry<'a>>,
     known: Vec<&'static str>,
     missing: Vec<&'static str>,
-    problems: &'a Problems,
+    problems: &'a Problems<'a>,
 }
 
 impl<'a> Section<'a> {
-    pub fn root(table: &'a DeTable<'a>, problems: &'a Problems) -> Self {
-        Self::new(String::new(), 0, &[table], problems)
-    }
-
-    fn new(path: String, offset: usize, parts: &[&'a DeTable<'a>], problems: &'a Problems) -> Self {
+    fn new(
+        path: String,
+        (file, offset): (usize, usize),
+        parts: &[&'a DeTable<'a>],
+        problems: &'a Problems<'a>,
+    ) -> Self {
         let mut entries = BTreeMap::<String, Entry>::new();
         for (key, value) in parts.iter().copied().flatten() {
             let (name, offset) = (key.get_ref().to_lowercase(), key.span().start);
@@ -42,11 +94,14 @@ impl<'a> Section<'a> {
                 }
                 (Some(first), _) => {
                     let message = "is given twice (letter case does not matter); remove one";
-                    problems.add(offset.max(first.offset), format!("{} {message}", quoted(&name)));
+                    problems.add(
+                        (file, offset.max(first.offset)),
+                        format!("{} {message}", quoted(&name)),
+                    );
                 }
             }
         }
-        Self { path, offset, entries, known: Vec::new(), missing: Vec::new(), problems }
+        Self { path, file, offset, entries, known: Vec::new(), missing: Vec::new(), problems }
     }
 
     /// The value of `key`; `None` if it is absent, or wrong and reported.
@@ -77,17 +132,16 @@ impl<'a> Section<'a> {
     }
 
     /// Reads the table `[key]`, which may be left out.
-    pub fn table<T: Default>(&mut self, key: &'static str, read: fn(&mut Self) -> T) -> T {
+    pub fn table<T>(&mut self, key: &'static str, read: fn(&mut Self) -> T) -> Option<T> {
         self.known.push(key);
-        self.child(key).map_or_else(T::default, |mut table| {
+        self.child(key).map(|mut table| {
             let value = read(&mut table);
             table.finish();
             value
         })
     }
 
-    /// Every table `[key.NAME]`, with its name in lower case. The caller finishes each.
-    pub fn named_tables(&mut self, key: &'static str) -> Vec<(String, Self)> {
+    fn named_tables(&mut self, key: &'static str) -> Vec<(String, Self)> {
         self.known.push(key);
         let Some(parent) = self.child(key) else {
             return Vec::new();
@@ -106,7 +160,12 @@ impl<'a> Section<'a> {
             self.reject(key, &format!("expected a table, headed [{path}], and found {found}"));
             return None;
         };
-        Some(Self::new(path, entry.offset, &[&[table], &*entry.continued].concat(), self.problems))
+        Some(Self::new(
+            path,
+            (self.file, entry.offset),
+            &[&[table], &*entry.continued].concat(),
+            self.problems,
+        ))
     }
 
     fn path_of(&self, key: &str) -> String {
@@ -117,11 +176,11 @@ impl<'a> Section<'a> {
     /// Reports a problem on the line of `key`, or on the table's own if the key is absent.
     pub fn reject(&self, key: &str, message: &str) {
         let offset = self.entries.get(key).map_or(self.offset, |entry| entry.offset);
-        self.problems.add(offset, format!("{}: {message}", self.path_of(key)));
+        self.problems.add((self.file, offset), format!("{}: {message}", self.path_of(key)));
     }
 
     pub fn reject_table(&self, message: String) {
-        self.problems.add(self.offset, message);
+        self.problems.add((self.file, self.offset), message);
     }
 
     /// Whether so much is wrong already that reading on would add nothing.
@@ -132,6 +191,9 @@ impl<'a> Section<'a> {
     /// Reports unknown keys, and required ones that no typo accounts for.
     pub fn finish(mut self) {
         let place = match self.path.as_str() {
+            "" if self.file > 0 => {
+                "in an included file, which holds only classes, stores and partitions".to_owned()
+            }
             "" => "at the top of the file".to_owned(),
             path => format!("in [{path}]"),
         };
@@ -145,12 +207,13 @@ impl<'a> Section<'a> {
                 "unknown key {} {place}; the nearest known key is \"{meant}\"",
                 quoted(key)
             );
-            self.problems.add(entry.offset, message);
+            self.problems.add((self.file, entry.offset), message);
         }
         for key in &self.missing {
             let remedy = match *key {
                 "version" => "`version = 1`",
                 "class" => "a table such as [class.public]",
+                "case" => "a table such as [case.first]",
                 _ => "it",
             };
             self.reject_table(format!("\"{key}\" is missing {place}; add {remedy}"));

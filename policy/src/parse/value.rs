@@ -3,9 +3,13 @@
 use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
 
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
 use toml::de::DeValue;
 
 use crate::text::{listed, quoted};
+use crate::{Mode, TimeLimit, host_list};
 
 fn expected(what: &str, value: &DeValue) -> String {
     format!("expected {what}, and found {}", value.type_str())
@@ -76,4 +80,46 @@ pub fn directory(value: &DeValue) -> Result<PathBuf, String> {
         return Err(format!("{} must be a full path below \"/\", without \"..\"", quoted(&typed)));
     }
     Ok(path.components().collect())
+}
+
+/// A name in which letter case does not matter.
+pub fn word(value: &DeValue) -> Result<String, String> {
+    text(value).map(|text| text.to_lowercase())
+}
+
+pub fn mode(value: &DeValue) -> Result<Mode, String> {
+    choice(value, &Mode::ALL, Mode::name)
+}
+
+pub fn time_limit(value: &DeValue) -> Result<TimeLimit, String> {
+    match value {
+        DeValue::Integer(_) => integer(value, 1..=u32::MAX)?.to_string().parse(),
+        _ => text(value)?.parse(),
+    }
+}
+
+/// One host list, or a list of them.
+pub fn nodes(value: &DeValue) -> Result<Vec<String>, String> {
+    let lists = if value.is_array() { list(value, Ok)? } else { vec![text(value)?] };
+    Some(host_list::expand(&lists.join(","))?)
+        .filter(|nodes| !nodes.is_empty())
+        .ok_or_else(|| "the list is empty; name a node, or leave the key out".into())
+}
+
+/// A time with its offset, or a date, which stands for its first instant in UTC.
+pub fn moment(value: &DeValue) -> Result<Timestamp, String> {
+    let typed = match value {
+        DeValue::Datetime(moment) => moment.to_string(),
+        _ => text(value)?,
+    };
+    let of_date = || {
+        let date = Date::strptime("%Y-%m-%d", &typed).ok().filter(|date| date.year() >= 1970)?;
+        Offset::UTC.to_timestamp(date.into()).ok()
+    };
+    typed.parse().ok().or_else(of_date).ok_or_else(|| {
+        format!(
+            "{} is not a date like 2027-06-30, nor a time like 2027-06-30T17:00:00-05:00",
+            quoted(&typed)
+        )
+    })
 }

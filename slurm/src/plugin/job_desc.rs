@@ -1,15 +1,15 @@
-//! A request to submit or change a job, and the queued job that a change applies to.
+//! A request to submit or change a job.
 
 use std::borrow::Cow;
-use std::ffi::{c_char, c_void};
-use std::marker::PhantomData;
-use std::ptr::NonNull;
+use std::ffi::c_char;
 
+use jiff::Timestamp;
 use sguard_policy::{ClassName, TimeLimit};
 
 use super::{memory, sys};
-use crate::class_option::CLASS_OPTION_VARIABLE;
-use crate::{Error, JobId, Stamp};
+use crate::class_option::{self, CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
+use crate::tres::Asked;
+use crate::{Error, Stamp, admin_comment};
 
 /// In a change, a field that is `None` stays as it is.
 pub struct JobDesc<'a>(&'a mut sys::job_desc_msg_t);
@@ -38,9 +38,84 @@ impl<'a> JobDesc<'a> {
         self.0.user_id
     }
 
-    /// The value of `--data-class`.
+    /// The value of `--data-class` or, from a client that does not pass it on, of the variable
+    /// or the script's line that stand for it.
     pub fn class_option(&self) -> Option<Cow<'_, str>> {
-        value_of(&self.spank_env(), CLASS_OPTION_VARIABLE)
+        let in_environment = || {
+            // SAFETY: as in `spank_env`.
+            let entries = unsafe { memory::entries(self.0.environment, self.0.env_size as usize) };
+            value_of(&entries, CLASS_VARIABLE).filter(|class| !class.is_empty())
+        };
+        // SAFETY: as in `text`.
+        let in_script = || class_option::in_script(unsafe { memory::bytes(self.0.script) }?);
+        (value_of(&self.spank_env(), CLASS_OPTION_VARIABLE).or_else(in_environment))
+            .or_else(|| in_script().map(Cow::Owned))
+    }
+
+    /// The host that a new job comes from. slurmctld takes it from the credential.
+    pub fn submit_host(&self) -> Option<Cow<'_, str>> {
+        self.text(self.0.alloc_node)
+    }
+
+    /// Which part of a heterogeneous job this is. One thread judges all parts, in their order.
+    pub fn part(&self) -> Option<u32> {
+        Some(self.0.het_job_offset).filter(|&offset| offset < sys::NO_VAL)
+    }
+
+    pub fn qos(&self) -> Option<Cow<'_, str>> {
+        self.text(self.0.qos)
+    }
+
+    pub fn required_nodes(&self) -> Option<Cow<'_, str>> {
+        self.text(self.0.req_nodes)
+    }
+
+    pub fn begins_at(&self) -> Option<Timestamp> {
+        moment(self.0.begin_time)
+    }
+
+    pub fn ends_at(&self) -> Option<Timestamp> {
+        moment(self.0.end_time)
+    }
+
+    /// The least that the job will get: Slurm may yet spread it over more nodes.
+    pub fn gpus(&self) -> u64 {
+        let job = &*self.0;
+        let lists = [job.tres_per_job, job.tres_per_node, job.tres_per_socket, job.tres_per_task];
+        let [per_job, per_node, per_socket, per_task] =
+            &lists.map(|list| self.text(list).unwrap_or_default());
+        let wide = |count: u32| if count < sys::NO_VAL { count.into() } else { 0 };
+        let narrow = |count: u16| if u32::from(count) < sys::NO_VAL16 { count.into() } else { 0 };
+        let (nodes, sockets_per_node): (u64, u64) =
+            (wide(job.min_nodes), narrow(job.sockets_per_node));
+        let tasks: u64 = wide(job.num_tasks).max(nodes.max(1) * narrow(job.ntasks_per_node));
+        let by_tasks = tasks.checked_div(narrow(job.ntasks_per_tres)).unwrap_or(0);
+        Asked { per_job, per_node, per_socket, per_task, nodes, sockets_per_node, tasks }
+            .gpus()
+            .max(by_tasks)
+    }
+
+    /// Whether a change touches anything that a rule is about.
+    pub fn sets_what_is_judged(&self) -> bool {
+        let job = &*self.0;
+        let place = [job.partition, job.account, job.qos, job.reservation, job.req_nodes];
+        let resources =
+            [job.tres_per_job, job.tres_per_node, job.tres_per_socket, job.tres_per_task];
+        place.iter().chain(&resources).any(|field| !field.is_null())
+            || self.time_limit().is_some()
+            || self.ends_at().is_some()
+    }
+
+    pub fn sets_features(&self) -> bool {
+        !self.0.features.is_null()
+    }
+
+    pub fn sets_preference(&self) -> bool {
+        !self.0.prefer.is_null()
+    }
+
+    pub fn sets_excluded_nodes(&self) -> bool {
+        !self.0.exc_nodes.is_null()
     }
 
     pub fn account(&self) -> Option<Cow<'_, str>> {
@@ -77,6 +152,30 @@ impl<'a> JobDesc<'a> {
         unsafe { memory::replace(&mut self.0.partition, partition.as_bytes()) };
     }
 
+    pub fn set_qos(&mut self, qos: &str) {
+        // SAFETY: as in `set_partition`.
+        unsafe { memory::replace(&mut self.0.qos, qos.as_bytes()) };
+    }
+
+    /// Slurm reads a constraint from left to right, so what is appended binds all of it.
+    pub fn require_features(&mut self, features: &str) {
+        // SAFETY: as in `set_partition`.
+        unsafe { memory::append(&mut self.0.features, b'&', features) };
+    }
+
+    /// A preference is tried in place of the constraint, so it needs the features too.
+    pub fn require_features_in_preference(&mut self, features: &str) {
+        if self.text(self.0.prefer).is_some_and(|prefer| !prefer.is_empty()) {
+            // SAFETY: as in `set_partition`.
+            unsafe { memory::append(&mut self.0.prefer, b'&', features) };
+        }
+    }
+
+    pub fn exclude_nodes(&mut self, nodes: &str) {
+        // SAFETY: as in `set_partition`.
+        unsafe { memory::append(&mut self.0.exc_nodes, b',', nodes) };
+    }
+
     pub fn set_time_limit(&mut self, limit: TimeLimit) {
         self.0.time_limit = match limit {
             TimeLimit::Minutes(minutes) => minutes,
@@ -94,10 +193,8 @@ impl<'a> JobDesc<'a> {
 
     /// Puts `data-class=NAME` in the AdminComment, after whatever else the site keeps there.
     pub fn show_class(&mut self, class: &ClassName) {
-        let (comment, ours) = (self.text(self.0.admin_comment), format!("data-class={class}"));
-        let words = comment.as_deref().unwrap_or_default().split_terminator(' ');
-        let kept = words.filter(|word| !word.starts_with("data-class="));
-        let comment = kept.chain([ours.as_str()]).collect::<Vec<_>>().join(" ");
+        let comment =
+            admin_comment::with_class(&self.text(self.0.admin_comment).unwrap_or_default(), class);
         // SAFETY: as in `set_partition`.
         unsafe { memory::replace(&mut self.0.admin_comment, comment.as_bytes()) };
     }
@@ -113,41 +210,11 @@ impl<'a> JobDesc<'a> {
     }
 }
 
-fn value_of<'e>(entries: &[&'e [u8]], name: &str) -> Option<Cow<'e, str>> {
-    let value = |entry: &&'e [u8]| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=");
-    entries.iter().rev().find_map(value).map(String::from_utf8_lossy)
+fn moment(seconds: sys::time_t) -> Option<Timestamp> {
+    (seconds > 0).then(|| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX))
 }
 
-/// slurmctld's private record of a job.
-pub struct QueuedJob<'a>(NonNull<c_void>, PhantomData<&'a c_void>);
-
-impl QueuedJob<'_> {
-    /// # Safety
-    /// `raw` is NULL, or a `job_record_t` that slurmctld keeps locked while this value lives.
-    pub(super) unsafe fn new(raw: *mut c_void) -> Option<Self> {
-        NonNull::new(raw).map(|record| Self(record, PhantomData))
-    }
-
-    /// The job's id and stamp. Slurm looks up the owner's name on the way, so call it only when
-    /// the answer is needed.
-    pub fn identify(&self) -> Result<(JobId, Option<Stamp>), Error> {
-        type EnvOfJob = unsafe extern "C" fn(*mut c_void, bool) -> *mut *mut c_char;
-        // Looked up by name: were it linked and a release dropped it, slurmctld would not start.
-        // SAFETY: the name ends in NUL.
-        let symbol = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"job_common_env_vars".as_ptr()) };
-        // SAFETY: slurmctld.h gives the function this signature, and NULL becomes `None`.
-        let function = unsafe { std::mem::transmute::<*mut c_void, Option<EnvOfJob>>(symbol) };
-        let function = function.ok_or(Error::Stamp("this slurmctld does not show it".into()))?;
-        // SAFETY: the record is valid and locked (see `new`).
-        let array = unsafe { function(self.0.as_ptr(), false) };
-        // SAFETY: Slurm ends the array with NULL, and counting stops there.
-        let count = (0..).take_while(|&at| !unsafe { *array.add(at) }.is_null()).count();
-        // SAFETY: the array has `count` strings, and is freed only after their last use.
-        let entries = unsafe { memory::entries(array, count) };
-        let id = value_of(&entries, "SLURM_JOB_ID").and_then(|id| id.parse().ok());
-        let stamp = value_of(&entries, Stamp::VARIABLE).map(|text| Stamp::decode(&text));
-        // SAFETY: the function made the array for us, and `id` and `stamp` do not borrow from it.
-        unsafe { memory::free_array(array, count) };
-        Ok((id.ok_or(Error::Environment("SLURM_JOB_ID"))?, stamp.transpose()?))
-    }
+pub(super) fn value_of<'e>(entries: &[&'e [u8]], name: &str) -> Option<Cow<'e, str>> {
+    let value = |entry: &&'e [u8]| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=");
+    entries.iter().rev().find_map(value).map(String::from_utf8_lossy)
 }

@@ -58,27 +58,32 @@ pub unsafe fn submit<P: JobSubmitPlugin>(
 ) -> c_int {
     // SAFETY: passed on from the caller.
     let job = unsafe { JobDesc::new(desc) };
-    let Err(message) = guarded(|| P::submit(&mut job.ok_or(NO_REQUEST)?)) else {
-        return ACCEPTED;
-    };
+    let verdict = guarded(|| P::submit(&mut job.ok_or(NO_REQUEST)?));
     // SAFETY: passed on from the caller.
-    if let Some(slot) = unsafe { reply.as_mut() } {
-        // SAFETY: the slot holds NULL or an earlier plugin's notice, which is copied here.
-        let earlier = unsafe { memory::bytes(*slot) }.map(|notice| [notice, b"\n"].concat());
-        let text = [earlier.unwrap_or_default(), message.into_bytes()].concat();
-        // SAFETY: the slot's string is Slurm's, and nothing borrows it any more.
-        unsafe { memory::replace(slot, &text) };
+    verdict.map_or_else(|message| unsafe { refuse(reply, &message) }, |()| ACCEPTED)
+}
+
+/// # Safety
+/// `reply` is as for [`submit`].
+unsafe fn refuse(reply: *mut *mut c_char, message: &str) -> c_int {
+    // SAFETY: passed on from the caller.
+    match unsafe { reply.as_mut() } {
+        // SAFETY: the slot holds NULL or an earlier plugin's notice, which nothing borrows.
+        Some(slot) => unsafe { memory::append(slot, b'\n', message) },
+        None => log_error(message),
     }
     REFUSED
 }
 
 /// # Safety
-/// `desc` and `record` meet the terms of `JobDesc::new` and `QueuedJob::new`.
+/// `desc` and `record` meet the terms of `JobDesc::new` and `QueuedJob::new`. `reply` is as for
+/// [`submit`].
 #[doc(hidden)]
 pub unsafe fn modify<P: JobSubmitPlugin>(
     desc: *mut sys::job_desc_msg_t,
     record: *mut c_void,
     by_uid: u32,
+    reply: *mut *mut c_char,
 ) -> c_int {
     // SAFETY: passed on from the caller.
     let (change, job) = unsafe { (JobDesc::new(desc), QueuedJob::new(record)) };
@@ -86,8 +91,44 @@ pub unsafe fn modify<P: JobSubmitPlugin>(
         let (mut change, job) = change.zip(job).ok_or(NO_REQUEST)?;
         P::modify(&mut change, &job, by_uid)
     });
-    // Slurm 22.05 has no way to hand this text to the user.
-    verdict.inspect_err(|message| log_error(message)).map_or(REFUSED, |()| ACCEPTED)
+    // SAFETY: passed on from the caller.
+    verdict.map_or_else(|message| unsafe { refuse(reply, &message) }, |()| ACCEPTED)
+}
+
+#[cfg(modify_has_reply)]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_job_modify {
+    ($plugin:ty) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn job_modify(
+            desc: *mut job_desc_msg_t,
+            record: *mut c_void,
+            submit_uid: u32,
+            reply: *mut *mut c_char,
+        ) -> c_int {
+            // SAFETY: these are the terms on which slurmctld calls a job_submit plugin.
+            unsafe { entry::modify::<$plugin>(desc, record, submit_uid, reply) }
+        }
+    };
+}
+
+/// Slurm 22.05 has no way to tell the user why a change is refused.
+#[cfg(not(modify_has_reply))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_job_modify {
+    ($plugin:ty) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn job_modify(
+            desc: *mut job_desc_msg_t,
+            record: *mut c_void,
+            submit_uid: u32,
+        ) -> c_int {
+            // SAFETY: these are the terms on which slurmctld calls a job_submit plugin.
+            unsafe { entry::modify::<$plugin>(desc, record, submit_uid, ::std::ptr::null_mut()) }
+        }
+    };
 }
 
 /// Exports a [`JobSubmitPlugin`] as `job_submit/sguard`.
@@ -122,15 +163,7 @@ macro_rules! export_job_submit_plugin {
                 unsafe { entry::submit::<$plugin>(desc, reply) }
             }
 
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn job_modify(
-                desc: *mut job_desc_msg_t,
-                record: *mut c_void,
-                submit_uid: u32,
-            ) -> c_int {
-                // SAFETY: as for `job_submit`.
-                unsafe { entry::modify::<$plugin>(desc, record, submit_uid) }
-            }
+            $crate::export_job_modify!($plugin);
         };
     };
 }

@@ -45,6 +45,22 @@ pub unsafe fn replace(slot: &mut *mut c_char, text: &[u8]) {
     *slot = copy;
 }
 
+/// Adds `text`, after `separator` if the slot holds some already. Empty text changes nothing.
+///
+/// # Safety
+/// As for [`free`], and the slot holds NULL or a C string.
+pub unsafe fn append(slot: &mut *mut c_char, separator: u8, text: &str) {
+    if text.is_empty() {
+        return;
+    }
+    // SAFETY: the caller vouches for the string, which is copied before it is freed.
+    let mut joined = unsafe { bytes(*slot) }.unwrap_or_default().to_vec();
+    joined.extend((!joined.is_empty()).then_some(separator));
+    joined.extend(text.as_bytes());
+    // SAFETY: passed on from the caller.
+    unsafe { replace(slot, &joined) };
+}
+
 /// The entries in Slurm's memory, with a NULL after the last.
 pub fn new_array(entries: &[Vec<u8>]) -> *mut *mut c_char {
     let (count, size) = (entries.len() + 1, size_of::<*mut c_char>());

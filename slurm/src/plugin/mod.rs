@@ -4,11 +4,13 @@ mod guard;
 mod job_desc;
 pub mod job_submit;
 mod memory;
+mod queued_job;
 pub mod spank;
 
 use std::ffi::CString;
 
-pub use job_desc::{JobDesc, QueuedJob};
+pub use job_desc::JobDesc;
+pub use queued_job::{Identity, QueuedJob};
 #[doc(hidden)]
 pub use sguard_sys as sys;
 

@@ -5,35 +5,38 @@ use std::path::Path;
 use std::process::{Child, Command};
 
 use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, getpid};
-use sguard_host::handover::snapshot_file;
+use sguard_host::handover::{read_snapshot, snapshot_file};
 
 use crate::cgroup::Layout;
 use crate::host::{BRIDGE, pid_file};
 use crate::install::{Payload, SELF};
-use crate::site::{CONTROLLER, LOG_DIR, OTHER_HOSTS, STATE_DIR};
+use crate::release::OtherSlurm;
+use crate::site::{BACKUP, CONTROLLER, Host, LOG_DIR, OTHER_HOSTS, STATE_DIR};
 use crate::system::{self, background, command_or_shell, reap_until, wait_until};
-use crate::{Cluster, machine, root, site};
+use crate::{Cluster, accounting, machine, root, site};
 
 pub fn run(cgroup: &str, cluster: &Cluster) -> Result<u8> {
     ensure!(getpid().as_raw() == 1, "this step is the sandbox's own");
     set_pdeathsig(Signal::SIGKILL)?;
     umask(Mode::from_bits_truncate(0o022));
-    let (layout, payload) = (Layout::of_machine()?, Payload::gather(cluster)?);
+    let other = OtherSlurm::named(cluster.slurm.as_deref())?;
+    let (layout, payload) = (Layout::of_machine()?, Payload::gather(cluster, other.as_ref())?);
     unshare(
         CloneFlags::CLONE_NEWNS
             | CloneFlags::CLONE_NEWNET
             | CloneFlags::CLONE_NEWUTS
             | CloneFlags::CLONE_NEWIPC,
     )?;
-    root::build_and_enter(layout, cgroup)?;
+    root::build_and_enter(layout, cgroup, other.as_ref())?;
     payload.install()?;
-    site::configure(layout, !cluster.without_sguard)?;
-    start().inspect_err(|_| print_logs())?;
+    site::configure(layout, cluster)?;
+    start(cluster).inspect_err(|_| print_logs())?;
 
     let status = run_command(cluster);
     // Killed first, so that nothing can be suspended again after the thaw.
@@ -42,28 +45,28 @@ pub fn run(cgroup: &str, cluster: &Cluster) -> Result<u8> {
     status
 }
 
-fn start() -> Result<()> {
+fn start(cluster: &Cluster) -> Result<()> {
     machine::set_up(CONTROLLER)?;
     system::run("ip", &["link", "set", "lo", "up"])?;
     system::run("ip", &["link", "add", BRIDGE, "up", "type", "bridge"])?;
     system::run("ip", &["address", "add", &format!("{}/24", CONTROLLER.address()), "dev", BRIDGE])?;
     machine::start_munge()?;
     machine::start_rsyslog(CONTROLLER)?;
-    if machine::has_sguard() {
-        machine::start_daemon("sguard-controld", CONTROLLER)?;
-        let snapshot = snapshot_file(Path::new(STATE_DIR));
-        wait_until("sguard-controld has written its snapshot", || Ok(snapshot.exists()))?;
+    if cluster.accounting {
+        accounting::start()?;
     }
-    system::run("slurmctld", &[])?;
+    machine::start_slurmctld(CONTROLLER)?;
 
+    let others: Vec<Host> =
+        OTHER_HOSTS.into_iter().chain(cluster.backup.then_some(BACKUP)).collect();
     let start_host = |name| background(SELF, &["host", name]).spawn();
     let mut hosts: Vec<Child> =
-        OTHER_HOSTS.iter().map(|host| start_host(host.name)).collect::<Result<_, _>>()?;
+        others.iter().map(|host| start_host(host.name)).collect::<Result<_, _>>()?;
     wait_until("all hosts are up", || {
         if let Some(status) = hosts.iter_mut().find_map(|host| host.try_wait().transpose()) {
             bail!("a host ended with {}", status?);
         }
-        Ok(OTHER_HOSTS.iter().all(|&host| pid_file(host).with_extension("up").exists()))
+        Ok(others.iter().all(|&host| pid_file(host).with_extension("up").exists()))
     })?;
     wait_until("all nodes are idle", || {
         Ok(system::run("sinfo", &["--noheader", "--format=%t"])? == "idle\n")
@@ -72,9 +75,15 @@ fn start() -> Result<()> {
         let has_reported =
             |name| Path::new("/var/log/sguard").join(name).join("audit.jsonl").exists();
         wait_until("every host's audit chain has reached the controller", || {
-            Ok(site::Host::all()
+            Ok(Host::all()
                 .filter(|&host| host.is_node || host == CONTROLLER)
                 .all(|host| has_reported(host.name)))
+        })?;
+        wait_until("the plugin knows the cluster", || {
+            let snapshot = read_snapshot(&snapshot_file(Path::new(STATE_DIR)))?;
+            // The plugin looks for a new one ten times a second.
+            let age = Timestamp::now().duration_since(snapshot.written_at);
+            Ok(!snapshot.layout.nodes.is_empty() && age.as_millis() > 150)
         })?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The login host and the compute nodes, each in namespaces of its own.
+//! The login host, the backup controller and the compute nodes, each in namespaces of its own.
 
 use std::path::PathBuf;
 use std::process::{self, Command};
@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use crate::cgroup::Layout;
 use crate::install::SELF;
 use crate::machine;
-use crate::site::Host;
+use crate::site::{BACKUP, Host};
 use crate::system::{mount, reap_until, run, write_file};
 
 pub const BRIDGE: &str = "cluster";
@@ -63,6 +63,10 @@ pub fn init(name: &str) -> Result<u8> {
     machine::set_up(host)?;
     Layout::of_sandbox().mount_own()?;
     machine::start_munge()?;
+    if host == BACKUP {
+        machine::start_rsyslog(host)?;
+        machine::start_slurmctld(host)?;
+    }
     if host.is_node {
         run("slurmd", &[])?;
         machine::start_rsyslog(host)?;

@@ -47,8 +47,10 @@ pub fn on(name: &str, command: &[OsString]) -> Result<u8> {
     let mut words: Vec<OsString> = Vec::new();
     if host.name != here {
         ensure!(here == CONTROLLER.name, "other hosts can be reached only from the controller");
+        let init = fs::read_to_string(pid_file(host))
+            .with_context(|| format!("{name} is not up; the sandbox has it with --{name}"))?;
         Layout::of_sandbox().join_host(host.name)?;
-        let target = format!("--target={}", fs::read_to_string(pid_file(host))?);
+        let target = format!("--target={}", init);
         words.extend(
             ["nsenter", &target, "--mount", "--net", "--pid", "--uts", "--ipc", "--cgroup"]
                 .map(Into::into),

@@ -6,6 +6,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 
 use crate::Cluster;
+use crate::release::OtherSlurm;
 use crate::system::{run, write_file};
 
 pub const SELF: &str = "/usr/local/bin/sguard-sandbox";
@@ -15,7 +16,7 @@ pub const POLICY: &str = "/etc/slurm/sguard.toml";
 pub struct Payload(Vec<(PathBuf, Vec<u8>, u32)>);
 
 impl Payload {
-    pub fn gather(cluster: &Cluster) -> Result<Self> {
+    pub fn gather(cluster: &Cluster, other: Option<&OtherSlurm>) -> Result<Self> {
         let mut payload = Self(Vec::new());
         payload.add_built("sguard-sandbox", SELF)?;
         payload.add_built("gpu-marker", "/usr/local/bin/gpu-marker")?;
@@ -33,19 +34,27 @@ impl Payload {
             }
         }
         if !cluster.without_sguard {
-            payload.add_sguard(cluster.policy.as_deref())?;
+            payload.add_sguard(cluster.policy.as_deref(), other)?;
         }
         Ok(payload)
     }
 
-    fn add_sguard(&mut self, policy: Option<&Path>) -> Result<()> {
+    fn add_sguard(&mut self, policy: Option<&Path>, other: Option<&OtherSlurm>) -> Result<()> {
         self.add_built("sguard", "/usr/local/bin/sguard")?;
-        for name in ["sguard-prolog", "sguard-epilog", "sguard-healthd", "sguard-controld"] {
+        for name in [
+            "sguard-prolog",
+            "sguard-prolog-ctld",
+            "sguard-epilog",
+            "sguard-healthd",
+            "sguard-controld",
+        ] {
             self.add_built(name, Path::new("/usr/local/sbin").join(name))?;
         }
         let plugins = plugin_dir()?;
         for name in ["job_submit_sguard.so", "spank_sguard.so"] {
-            self.add_built(&format!("lib{name}"), plugins.join(name))?;
+            let built =
+                other.map(OtherSlurm::plugins).unwrap_or_default().join(format!("lib{name}"));
+            self.add_built(built, plugins.join(name))?;
         }
         let policy = match policy {
             Some(file) => {
@@ -58,6 +67,7 @@ impl Payload {
                     "--policy needs a file, and {} is none",
                     file.display()
                 );
+                self.add_included(file);
                 fs::read(file)?
             }
             None => include_bytes!("../../../slurm-conf/sguard.toml").into(),
@@ -66,8 +76,24 @@ impl Payload {
         Ok(())
     }
 
-    fn add_built(&mut self, name: &str, place: impl Into<PathBuf>) -> Result<()> {
-        let file = env::current_exe()?.with_file_name(name);
+    fn add_included(&mut self, policy: &Path) {
+        let Ok(mut text) = sguard_host::policy_file::read(policy) else { return };
+        text.main.file = POLICY.into();
+        let Some(folder) = text.included_folder() else { return };
+        // So that the folder is there even if it is empty.
+        self.0.push((folder.join(".keep"), Vec::new(), 0o644));
+        for source in text.included.into_iter().flatten() {
+            self.0.push((
+                folder.join(source.file.file_name().unwrap_or_default()),
+                source.text.into(),
+                0o644,
+            ));
+        }
+    }
+
+    /// `name` is relative to this program.
+    fn add_built(&mut self, name: impl AsRef<Path>, place: impl Into<PathBuf>) -> Result<()> {
+        let file = env::current_exe()?.with_file_name("").join(name);
         let content = fs::read(&file)
             .with_context(|| format!("cannot read {}; run `make sandbox`", file.display()))?;
         self.0.push((place.into(), content, 0o755));
@@ -79,7 +105,7 @@ impl Payload {
     }
 }
 
-fn plugin_dir() -> Result<PathBuf> {
+pub fn plugin_dir() -> Result<PathBuf> {
     let found = sguard_slurm::SlurmConf::default().find_plugin(Path::new("auth_munge.so"));
     Ok(found.context("Slurm's plugins are not installed; run `make sandbox`")?.with_file_name(""))
 }

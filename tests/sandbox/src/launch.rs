@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
@@ -14,6 +14,7 @@ use signal_hook::iterator::Signals;
 
 use crate::Cluster;
 use crate::cgroup::{Layout, Tree};
+use crate::release::OtherSlurm;
 use crate::site::SLURM_CONF;
 use crate::system::exit_status;
 
@@ -26,7 +27,7 @@ pub fn run(cluster: &Cluster) -> Result<u8> {
         !Path::new("/.sandbox").exists(),
         "this is a sandbox already; start another from outside it"
     );
-    check_release(cluster.slurm.as_deref())?;
+    OtherSlurm::named(cluster.slurm.as_deref())?.iter().try_for_each(OtherSlurm::prepare)?;
 
     let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
     let tree = Tree::create(Layout::of_machine()?)?;
@@ -64,17 +65,4 @@ fn environment() -> Vec<(&'static str, String)> {
     ];
     variables.extend(env::var("TERM").map(|terminal| ("TERM", terminal)));
     variables
-}
-
-fn check_release(asked: Option<&str>) -> Result<()> {
-    let [_, major, minor, _] = sguard_sys::SLURM_VERSION_NUMBER.to_be_bytes();
-    let installed = format!("{major}.{minor:02}");
-    match asked {
-        Some(asked) if asked != installed => {
-            bail!(
-                "Slurm {asked} is not available: the sandbox runs the installed Slurm, which is {installed}"
-            )
-        }
-        _ => Ok(()),
-    }
 }

@@ -8,12 +8,13 @@ use anyhow::{Context, Result};
 use nix::mount::MsFlags;
 use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
 use nix::unistd::sethostname;
+use sguard_host::handover::snapshot_file;
 use sguard_policy::ScratchSettings;
 use sguard_sim_gpu::{GPUS_PER_NODE, Gpu};
 
 use crate::install::POLICY;
-use crate::site::{CONTROLLER, Host, LOG_DIR, give_to};
-use crate::system::{background, make_dir, mount, remount, run, tmpfs, write_file};
+use crate::site::{CONTROLLER, Host, LOG_DIR, STATE_DIR, give_to};
+use crate::system::{background, make_dir, mount, remount, run, tmpfs, wait_until, write_file};
 
 /// A plain file in the format of the real one.
 pub const KERNEL_LOG: &str = "/dev/kmsg";
@@ -135,6 +136,15 @@ pub fn start_rsyslog(host: Host) -> Result<()> {
         write_file(format!("/etc/rsyslog.d/sguard-{name}.conf"), text, 0o644)?;
     }
     run("rsyslogd", &["-f", "/run/rsyslog.conf"]).map(drop)
+}
+
+pub fn start_slurmctld(host: Host) -> Result<()> {
+    if has_sguard() {
+        start_daemon("sguard-controld", host)?;
+        let snapshot = snapshot_file(Path::new(STATE_DIR));
+        wait_until("sguard-controld has written its snapshot", || Ok(snapshot.exists()))?;
+    }
+    run("slurmctld", &[]).map(drop)
 }
 
 pub fn start_daemon(name: &str, host: Host) -> Result<()> {

@@ -6,6 +6,7 @@
 
 #![deny(unsafe_code)]
 
+mod accounting;
 mod cgroup;
 mod controller;
 mod host;
@@ -15,6 +16,7 @@ mod launch;
 #[allow(unsafe_code)]
 mod loop_device;
 mod machine;
+mod release;
 mod root;
 mod site;
 mod system;
@@ -39,7 +41,7 @@ struct Arguments {
 
 #[derive(Args)]
 struct Cluster {
-    /// The Slurm release; it must be the installed one
+    /// The Slurm release [default: the installed one]. Another is fetched when first used
     #[arg(long, value_name = "RELEASE", value_parser = ["22.05", "24.11", "testing"])]
     slurm: Option<String>,
     /// The policy to start with, in place of the example
@@ -48,6 +50,12 @@ struct Cluster {
     /// Start plain Slurm
     #[arg(long)]
     without_sguard: bool,
+    /// Add slurmdbd and MariaDB, with accounts and QOS
+    #[arg(long)]
+    accounting: bool,
+    /// Add a backup controller, on the host "backup"
+    #[arg(long)]
+    backup: bool,
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
@@ -56,7 +64,7 @@ struct Cluster {
 enum Role {
     /// Run a command as root on a host
     On {
-        /// controller, login, open1, open2, secure1 or secure2
+        /// controller, backup, login, open1, open2, secure1 or secure2
         host: String,
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,

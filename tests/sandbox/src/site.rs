@@ -10,6 +10,7 @@ use sguard_sim_gpu::GPUS_PER_NODE;
 
 use crate::cgroup::Layout;
 use crate::system::{make_dir, write_file};
+use crate::{Cluster, accounting};
 
 pub const SLURM_CONF: &str = "/etc/slurm/slurm.conf";
 pub const LOG_DIR: &str = "/var/log/slurm";
@@ -24,6 +25,7 @@ pub struct Host {
 }
 
 pub const CONTROLLER: Host = Host { name: "controller", number: 1, is_node: false };
+pub const BACKUP: Host = Host { name: "backup", number: 3, is_node: false };
 pub const OTHER_HOSTS: [Host; 5] = [
     Host { name: "login", number: 2, is_node: false },
     Host { name: "open1", number: 11, is_node: true },
@@ -34,7 +36,7 @@ pub const OTHER_HOSTS: [Host; 5] = [
 
 impl Host {
     pub fn all() -> impl Iterator<Item = Self> {
-        [CONTROLLER].into_iter().chain(OTHER_HOSTS)
+        [CONTROLLER, BACKUP].into_iter().chain(OTHER_HOSTS)
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -52,7 +54,7 @@ const USERS: [(&str, Option<&str>); 3] =
 const FIRST_USER_ID: u32 = 20001;
 const FIRST_GROUP_ID: u32 = 20101;
 
-pub fn configure(layout: Layout, with_sguard: bool) -> Result<()> {
+pub fn configure(layout: Layout, cluster: &Cluster) -> Result<()> {
     configure_names()?;
     add_people()?;
     for store in ["phi", "finance", "public"] {
@@ -62,7 +64,7 @@ pub fn configure(layout: Layout, with_sguard: bool) -> Result<()> {
         ring::rand::generate(&SystemRandom::new()).ok().context("no random bytes")?.expose();
     write_file("/etc/munge/munge.key", key, 0o400)?;
     give_to("munge", "/etc/munge/munge.key")?;
-    configure_slurm(layout, with_sguard)
+    configure_slurm(layout, cluster)
 }
 
 pub fn give_to(user: &str, path: &str) -> Result<()> {
@@ -123,7 +125,8 @@ fn system_accounts(file: &str) -> Result<String> {
     Ok(fs::read_to_string(file)?.lines().filter(is_kept).map(|line| format!("{line}\n")).collect())
 }
 
-fn configure_slurm(layout: Layout, with_sguard: bool) -> Result<()> {
+fn configure_slurm(layout: Layout, cluster: &Cluster) -> Result<()> {
+    let with_sguard = !cluster.without_sguard;
     for dir in [LOG_DIR, STATE_DIR] {
         give_to("slurm", dir)?;
     }
@@ -134,7 +137,15 @@ fn configure_slurm(layout: Layout, with_sguard: bool) -> Result<()> {
             "PrologFlags=Alloc,Contain,DeferBatch\nProctrackType=proctrack/cgroup\nTaskPlugin=task/cgroup\n"
         }
     };
-    write_file(SLURM_CONF, format!("{}\n{confinement}", include_str!("../slurm.conf")), 0o644)?;
+    let parts = [
+        (true, include_str!("../slurm.conf")),
+        (cluster.backup, "SlurmctldHost=backup\nSlurmctldTimeout=5\n"),
+        (cluster.accounting, accounting::SLURM_SETTINGS),
+        (true, confinement),
+    ];
+    let parts: Vec<_> =
+        parts.into_iter().filter_map(|(is_wanted, text)| is_wanted.then_some(text)).collect();
+    write_file(SLURM_CONF, parts.join("\n"), 0o644)?;
     let plugin = match layout {
         Layout::V1 => "CgroupPlugin=cgroup/v1\n",
         Layout::V2 => "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\n",

@@ -1,56 +1,23 @@
-//! `sguard policy`.
+//! `sguard policy show`.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::json;
-use sguard_host::policy_file;
-use sguard_policy::{Class, Egress, Policy, PolicyError};
-use sguard_slurm::SlurmConf;
+use sguard_policy::text::{listed, printable};
+use sguard_policy::{Class, Egress, Policy};
 
+use super::{Loaded, report};
 use crate::Output;
 
-pub fn check(file: Option<PathBuf>, out: &mut Output) -> Result<bool> {
-    let file = file.unwrap_or_else(SlurmConf::policy_file);
-    let policy = match policy_file::load(&file) {
-        Ok(policy) => policy,
-        Err(error) => return report(&error, out),
-    };
-    let warnings = policy.shortfalls();
-    if out.json {
-        let digest = &policy.digest;
-        out.document(&json!({ "file": file, "valid": true, "digest": digest, "problems": [], "warnings": warnings }))?;
-        return Ok(true);
-    }
-    for warning in warnings {
-        out.line(format_args!("sguard: warning: {warning}"))?;
-    }
-    let (classes, stores, mode) = (policy.classes.len(), policy.stores.len(), policy.mode.name());
-    out.line(format_args!(
-        "sguard: {} is valid: {classes} class(es), {stores} store(s), {mode} mode",
-        file.display()
-    ))?;
-    Ok(true)
-}
-
-fn report(error: &PolicyError, out: &mut Output) -> Result<bool> {
-    if out.json {
-        out.document(&json!({ "file": error.file, "valid": false, "problems": error.problems, "warnings": [] }))?;
-    } else {
-        error.lines().for_each(|line| eprintln!("sguard: {line}"));
-    }
-    Ok(false)
-}
-
-pub fn show(file: Option<PathBuf>, out: &mut Output) -> Result<bool> {
-    match policy_file::load(&file.unwrap_or_else(SlurmConf::policy_file)) {
+pub fn run(file: Option<PathBuf>, out: &mut Output) -> Result<bool> {
+    match Loaded::file(file).map(|loaded| loaded.policy) {
         Err(error) => return report(&error, out),
         Ok(policy) if out.json => out.document(&policy)?,
         Ok(policy) => {
             for (heading, rows) in sections(&policy) {
                 out.line(heading)?;
                 rows.iter()
-                    .try_for_each(|(key, value)| out.line(format_args!("  {key:<14} {value}")))?;
+                    .try_for_each(|(key, value)| out.line(format_args!("  {key:<15} {value}")))?;
             }
         }
     }
@@ -78,11 +45,22 @@ fn sections(policy: &Policy) -> Vec<(String, Rows)> {
     let classes =
         policy.classes.iter().map(|(name, class)| (format!("class {name}"), class_rows(class)));
     let stores = policy.stores.iter().map(|(name, store)| {
-        let rows =
-            vec![("path", store.path.display().to_string()), ("class", store.class.to_string())];
-        (format!("store {}", sguard_policy::text::printable(name, 64)), rows)
+        let rows = vec![
+            ("path", store.path.display().to_string()),
+            ("class", store.class.to_string()),
+            ("region", or(store.region.as_ref(), "none")),
+        ];
+        (format!("store {}", printable(name, 64)), rows)
     });
-    [("policy".to_owned(), general)].into_iter().chain(classes).chain(stores).collect()
+    let partitions = policy.partitions.iter().map(|(name, partition)| {
+        (format!("partition {}", printable(name, 64)), vec![("region", partition.region.clone())])
+    });
+    [("policy".to_owned(), general)]
+        .into_iter()
+        .chain(classes)
+        .chain(stores)
+        .chain(partitions)
+        .collect()
 }
 
 fn class_rows(class: &Class) -> Rows {
@@ -93,12 +71,33 @@ fn class_rows(class: &Class) -> Rows {
     };
     let mut rows = vec![
         ("description", or(class.description.as_ref(), "none")),
+        ("mode", class.mode.name().into()),
         ("sensitive", class.sensitive.to_string()),
         ("partitions", class.partitions.join(", ")),
-        ("groups", or(class.groups.as_deref().and_then(join), "everyone")),
+        (
+            "groups",
+            or(
+                class.groups.as_deref().and_then(join),
+                if class.has_members() { "none" } else { "everyone" },
+            ),
+        ),
+        ("users", or(class.users.as_deref().and_then(join), "none")),
         ("accounts", or(join(&class.accounts), "none")),
+        ("require_account", class.require_account.to_string()),
+        ("qos", or(class.qos.as_deref().and_then(join), "any")),
         ("reads", or(join(&class.reads), "none")),
         ("max_time", or(class.max_time, "none")),
+        ("max_gpus", or(class.max_gpus, "none")),
+        ("features", or(join(&class.features), "none")),
+        ("nodes", or(class.nodes.as_ref().map(listed), "those of its partitions")),
+        ("regions", or(class.regions.as_deref().and_then(join), "any")),
+        (
+            "agreement",
+            or(
+                class.agreement.as_ref().map(|it| format!("{}, until {}", it.id, it.expires)),
+                "none",
+            ),
+        ),
         ("isolation", protections.isolation.name().into()),
         ("confine", protections.confine.to_string()),
         ("scratch", protections.scratch.name().into()),

@@ -1,0 +1,75 @@
+//! `sguard classes`: what a researcher may use, in the words of sbatch.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+use sguard_policy::{Class, Policy};
+
+use crate::Output;
+use crate::people::{People, uid_or_own};
+use crate::policy::{Loaded, report};
+
+pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
+    let policy = match Loaded::live(policy) {
+        Ok(loaded) => loaded.policy,
+        Err(error) => {
+            let is_well = report(&error, out);
+            eprintln!(
+                "sguard: without the policy, `sbatch --test-only --data-class=? --wrap=true` lists your classes"
+            );
+            return is_well;
+        }
+    };
+    let mut people = People::new(&policy)?;
+    let owner = people.with_uid(uid_or_own(user)?)?;
+    let usable: Vec<_> = policy.usable_classes(owner.into()).collect();
+    let is_default = |name| policy.default_class.as_ref() == Some(name);
+    if out.json {
+        // Who else may use a class is left out.
+        let classes = usable.iter().map(|&(name, class)| {
+            json!({
+                "name": name, "default": is_default(name), "description": class.description,
+                "sensitive": class.sensitive, "partitions": Vec::from_iter(policy.usable_partitions(class)),
+                "accounts": class.accounts, "require_account": class.require_account, "qos": class.qos,
+                "max_time": class.max_time, "max_gpus": class.max_gpus, "agreement": class.agreement,
+            })
+        });
+        out.document(&json!({ "user": owner.name, "classes": Vec::from_iter(classes) }))?;
+        return Ok(!usable.is_empty());
+    }
+    for &(name, class) in &usable {
+        let marks = [(is_default(name), " (default)"), (class.sensitive, " (sensitive)")];
+        let marks: String =
+            marks.into_iter().filter_map(|(holds, mark)| holds.then_some(mark)).collect();
+        let description = class.description.as_ref().map(|text| format!(": {text}"));
+        out.line(format_args!("--data-class={name}{marks}{}", description.unwrap_or_default()))?;
+        terms(&policy, class)
+            .try_for_each(|(what, value)| out.line(format_args!("  {what:<11} {value}")))?;
+    }
+    if usable.is_empty() {
+        let contact = policy.contact.as_deref().unwrap_or("your admin");
+        out.line(format_args!("sguard: no class is open to you; ask {contact} for access"))?;
+    }
+    Ok(!usable.is_empty())
+}
+
+fn terms(policy: &Policy, class: &Class) -> impl Iterator<Item = (&'static str, String)> {
+    let effect =
+        if class.require_account { "one is required" } else { "they give a job this class" };
+    let accounts =
+        (!class.accounts.is_empty()).then(|| format!("{} ({effect})", class.accounts.join(", ")));
+    let agreement = class
+        .agreement
+        .as_ref()
+        .map(|it| format!("{}: jobs must end before {}", it.id, it.expires));
+    let terms = [
+        ("partitions", Some(Vec::from_iter(policy.usable_partitions(class)).join(", "))),
+        ("accounts", accounts),
+        ("QOS", class.qos.as_ref().map(|names| names.join(", "))),
+        ("time", class.max_time.map(|max| format!("up to {max}"))),
+        ("GPUs", class.max_gpus.map(|max| format!("up to {max}"))),
+        ("agreement", agreement),
+    ];
+    terms.into_iter().filter_map(|(what, value)| Some((what, value?)))
+}

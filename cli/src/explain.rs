@@ -1,0 +1,220 @@
+//! `sguard explain`: the decision on one job, real or made up, and the rules behind it.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use serde_json::json;
+use sguard_policy::{
+    Admission, ClassName, Layout, Origin, Policy, Reason, Refusal, Request, TimeLimit, UserFacts,
+    decide, host_list,
+};
+use sguard_slurm::{JobId, QueueEntry, SlurmConf, default_accounts, read_layout};
+
+use crate::Output;
+use crate::people::{People, uid_or_own};
+use crate::policy::{Loaded, report};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A job in the queue, in place of the options that describe one
+    #[arg(long, value_name = "ID", conflicts_with = "MadeUp")]
+    job: Option<JobId>,
+    #[command(flatten)]
+    made_up: MadeUp,
+    /// A draft, in place of the policy in force
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct MadeUp {
+    /// [default: you]
+    #[arg(short, long)]
+    user: Option<String>,
+    #[arg(long, visible_alias = "class", value_name = "NAME")]
+    data_class: Option<String>,
+    /// [default: the user's default account]
+    #[arg(short = 'A', long)]
+    account: Option<String>,
+    #[arg(short, long)]
+    partition: Option<String>,
+    #[arg(short, long)]
+    qos: Option<String>,
+    /// As for sbatch, such as 2-00:00:00
+    #[arg(short, long)]
+    time: Option<TimeLimit>,
+    #[arg(short = 'G', long, value_name = "COUNT")]
+    gpus: Option<u64>,
+    #[arg(short = 'w', long, value_name = "NODES")]
+    nodelist: Option<String>,
+}
+
+type Decision<'p> = Result<Admission<'p>, Refusal>;
+
+/// As at the job's start.
+pub fn decide_queued<'p>(
+    policy: &'p Policy,
+    job: &QueueEntry,
+    owner: &UserFacts,
+    layout: &Layout,
+    strictly: bool,
+) -> Decision<'p> {
+    let shown = job.class();
+    let of_account = || policy.class_of_account(job.account.as_deref()?);
+    let name = shown.as_ref().or_else(of_account).or(policy.default_class.as_ref());
+    let placed =
+        job.request(name.and_then(|name| policy.classes.get(name)), layout, Timestamp::now());
+    let class = shown.as_ref().map(ClassName::as_str);
+    decide(policy, &Request { class, owner: owner.into(), was_enforced: strictly, ..placed })
+}
+
+pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> Result<bool> {
+    let loaded = match Loaded::live(policy) {
+        Ok(loaded) => loaded,
+        Err(error) => return report(&error, out),
+    };
+    let (policy, mut warnings) = (&loaded.policy, Vec::new());
+    let mut people = People::new(policy)?;
+    let decision = match job.map(QueueEntry::of).transpose()? {
+        Some(job) => decide_queued(policy, &job, people.with_uid(job.uid)?, &read_layout()?, false),
+        None => made_up.decide(policy, &mut people, &mut warnings)?,
+    };
+    Explanation::new(&loaded, &decision, made_up.partition.as_deref(), warnings).print(out)?;
+    Ok(decision.is_ok())
+}
+
+impl MadeUp {
+    fn decide<'p>(
+        &self,
+        policy: &'p Policy,
+        people: &mut People,
+        warnings: &mut Vec<String>,
+    ) -> Result<Decision<'p>> {
+        let uid = uid_or_own(self.user.as_deref())?;
+        let ask_slurm = || -> Result<_, sguard_slurm::Error> {
+            let conf = SlurmConf::read(&SlurmConf::locate())?;
+            let accounts = conf.has_accounting().then(default_accounts).transpose()?;
+            Ok((read_layout()?, accounts.unwrap_or_default().remove(&uid)))
+        };
+        let note = |error: &_| {
+            warnings.push(format!("nodes and the default account were left out: {error}"))
+        };
+        let (layout, default_account) = ask_slurm().inspect_err(note).ok().unzip();
+        let nodes = host_list::expand(self.nodelist.as_deref().unwrap_or_default())
+            .map_err(|cause| anyhow!(cause))?;
+        let request = Request {
+            class: self.data_class.as_deref(),
+            account: self
+                .account
+                .as_deref()
+                .or(default_account.as_ref().and_then(Option::as_deref)),
+            owner: people.with_uid(uid)?.into(),
+            partition: self.partition.as_deref(),
+            qos: self.qos.as_deref(),
+            time_limit: self.time,
+            starts_at: Some(Timestamp::now()),
+            gpus: self.gpus.unwrap_or(0),
+            nodes: &nodes,
+            layout: layout.as_ref(),
+            ..Request::default()
+        };
+        Ok(decide(policy, &request))
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Explanation<'a> {
+    verdict: &'static str,
+    class: Option<&'a ClassName>,
+    class_from: Option<Origin>,
+    partition: Option<&'a str>,
+    /// Those that it breaks or, if none, those that give it its class and its partition.
+    rules: Vec<serde_json::Value>,
+    policy: &'a str,
+    warnings: Vec<String>,
+}
+
+impl<'a> Explanation<'a> {
+    fn new(
+        loaded: &'a Loaded,
+        decision: &'a Decision,
+        asked: Option<&'a str>,
+        warnings: Vec<String>,
+    ) -> Self {
+        let (verdict, class, reasons) = match decision {
+            Err(refusal) => ("refused", refusal.class.as_ref(), &refusal.reasons),
+            Ok(admission) if admission.waived.is_empty() => {
+                ("admitted", admission.name(), &admission.waived)
+            }
+            Ok(admission) => ("admitted only in observe mode", admission.name(), &admission.waived),
+        };
+        let broken = |reason: &Reason| (reason.rule(), reason.problem(), Some(reason.remedy()));
+        let mut rules: Vec<_> = reasons.iter().map(broken).collect();
+        let admission = decision.as_ref().ok();
+        if let Some(admission) = admission.filter(|_| rules.is_empty()) {
+            rules.extend(
+                grounds(admission).into_iter().map(|(rule, text)| (rule, text.to_owned(), None)),
+            );
+        }
+        let places = loaded.text.locate(rules.iter().map(|(rule, ..)| rule.as_str()));
+        let rules = rules.iter().zip(places).map(|((rule, message, remedy), place)| {
+            let (file, line) = place.map(|place| (place.file, place.line)).unzip();
+            json!({ "rule": rule, "file": file, "line": line, "message": message, "remedy": remedy })
+        });
+        Self {
+            verdict,
+            class,
+            class_from: admission.and_then(|admission| admission.origin),
+            partition: admission.and_then(|admission| admission.defaults.partition.or(asked)),
+            rules: rules.collect(),
+            policy: &loaded.policy.digest,
+            warnings,
+        }
+    }
+
+    fn print(&self, out: &mut Output) -> std::io::Result<()> {
+        if out.json {
+            return out.document(self);
+        }
+        self.warnings
+            .iter()
+            .try_for_each(|warning| out.line(format_args!("sguard: warning: {warning}")))?;
+        let class = self.class.map(|class| format!(" as class \"{class}\"")).unwrap_or_default();
+        let place = self
+            .partition
+            .map(|name| format!(", on partition {}", sguard_policy::text::quoted(name)));
+        out.line(format_args!("sguard: {}{class}{}", self.verdict, place.unwrap_or_default()))?;
+        for rule in &self.rules {
+            let text = |field: &str| rule[field].as_str().unwrap_or_default();
+            let place = rule["line"].as_u64().map(|line| format!(" ({}:{line})", text("file")));
+            out.line(format_args!(
+                "  rule {}{}: {}",
+                text("rule"),
+                place.unwrap_or_default(),
+                text("message")
+            ))?;
+            rule["remedy"]
+                .as_str()
+                .iter()
+                .try_for_each(|remedy| out.line(format_args!("    -> {remedy}")))?;
+        }
+        out.line(format_args!("  policy {}", self.policy))
+    }
+}
+
+fn grounds(admission: &Admission) -> Vec<(String, &'static str)> {
+    let Some((name, class)) = admission.class else { return Vec::new() };
+    let source = match admission.origin {
+        Some(Origin::Default) => {
+            ("default_class".into(), "neither account nor option gives a class")
+        }
+        Some(Origin::Account) => (format!("class.{name}.accounts"), "the account gives the class"),
+        _ => (format!("class.{name}"), "the job has this class"),
+    };
+    let key = if class.groups.is_some() { "groups" } else { "users" };
+    let members =
+        class.has_members().then(|| (format!("class.{name}.{key}"), "the user may use the class"));
+    let place = (format!("class.{name}.partitions"), "the partition is one of the class's");
+    [source].into_iter().chain(members).chain([place]).collect()
+}

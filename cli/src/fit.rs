@@ -1,0 +1,143 @@
+//! How a policy fits the cluster that this host belongs to.
+
+use jiff::Timestamp;
+use nix::unistd::{Group, User};
+use sguard_policy::text::{listed, nearest, quoted};
+use sguard_policy::{Contradiction, Layout, Policy};
+use sguard_slurm::SlurmConf;
+
+/// Partitions that do not exist, or that defeat a class's isolation.
+pub fn partitions(
+    policy: &Policy,
+    conf: &SlurmConf,
+    layout: Option<&Layout>,
+) -> Vec<Contradiction> {
+    let live = layout.into_iter().flat_map(|layout| layout.partitions.keys());
+    let existing: std::collections::BTreeSet<&str> =
+        conf.partitions().keys().chain(live).map(String::as_str).collect();
+    let instead = |name: &str| match nearest(name, existing.iter().copied()) {
+        Some(meant) => format!("the nearest is {}; there are {}", quoted(meant), listed(&existing)),
+        None => "add it to slurm.conf".into(),
+    };
+    let mut found = Vec::new();
+    for (name, class) in &policy.classes {
+        let mut add = |problem, remedy: &str| {
+            found.push(Contradiction::in_class(name, "partitions", problem, remedy))
+        };
+        for wanted in &class.partitions {
+            if !existing.contains(wanted.as_str()) {
+                add(
+                    format!("names partition {}, which does not exist", quoted(wanted)),
+                    &instead(wanted),
+                );
+            }
+            let Some(partition) =
+                conf.partitions().get(wanted).filter(|_| class.protections.excludes_others())
+            else {
+                continue;
+            };
+            let sharing =
+                partition.get("OverSubscribe").or(partition.get("Shared")).unwrap_or_default();
+            if sharing.to_uppercase().starts_with("FORCE") {
+                add(
+                    format!("is forced to share nodes by partition {}", quoted(wanted)),
+                    "remove OverSubscribe=FORCE from it",
+                );
+            }
+            let preemption =
+                partition.get("PreemptMode").or(conf.get("PreemptMode")).unwrap_or_default();
+            if preemption.to_uppercase().contains("SUSPEND") {
+                let problem = format!(
+                    "can be suspended in partition {}, with other jobs started beside it",
+                    quoted(wanted)
+                );
+                add(problem, "give that partition PreemptMode=OFF or REQUEUE");
+            }
+        }
+    }
+    let unknown = policy
+        .partitions
+        .keys()
+        .filter(|name| !existing.iter().any(|own| own.eq_ignore_ascii_case(name)));
+    found.extend(unknown.map(|name| Contradiction {
+        rule: format!("partition.{name}"),
+        problem: format!("partition {} does not exist", quoted(name)),
+        remedy: instead(name),
+    }));
+    found
+}
+
+/// Groups and users that do not exist.
+pub fn members(policy: &Policy) -> Vec<Contradiction> {
+    let remedy = "mend the name (letter case matters); until then it admits nobody";
+    let mut found = Vec::new();
+    for (name, class) in &policy.classes {
+        let groups = class
+            .groups
+            .iter()
+            .flatten()
+            .filter(|name| !matches!(Group::from_name(name), Ok(Some(_))));
+        let users = class
+            .users
+            .iter()
+            .flatten()
+            .filter(|name| !matches!(User::from_name(name), Ok(Some(_))));
+        let unknown = groups
+            .map(|name| ("groups", "Unix group", name))
+            .chain(users.map(|name| ("users", "user", name)));
+        found.extend(unknown.map(|(key, kind, wanted)| {
+            Contradiction::in_class(
+                name,
+                key,
+                format!("names {kind} {}, which does not exist", quoted(wanted)),
+                remedy,
+            )
+        }));
+    }
+    found
+}
+
+/// Two stores that are one directory, or one within the other, once symlinks are followed.
+pub fn linked_stores(policy: &Policy) -> Vec<Contradiction> {
+    let mut real = policy.clone();
+    for store in real.stores.values_mut() {
+        store.path = store.path.canonicalize().unwrap_or_else(|_| store.path.clone());
+    }
+    let as_written = policy.store_contradictions();
+    let mut found = real.store_contradictions();
+    found.retain(|contradiction| !as_written.contains(contradiction));
+    found.iter_mut().for_each(|contradiction| contradiction.problem += ", through a symlink");
+    found
+}
+
+/// Not faults of the policy: a store need not be mounted on every host.
+pub fn absent_stores(policy: &Policy) -> Vec<String> {
+    let is_absent = |path: &std::path::Path| matches!(path.try_exists(), Ok(false));
+    let absent = policy.stores.iter().filter(|(_, store)| is_absent(&store.path));
+    absent
+        .map(|(name, store)| {
+            format!(
+                "store {} is missing or not mounted on this host: {}",
+                quoted(name),
+                store.path.display()
+            )
+        })
+        .collect()
+}
+
+pub fn ending_agreements(policy: &Policy, now: Timestamp) -> Vec<String> {
+    const NOTICE_HOURS: i64 = 30 * 24;
+    let agreements =
+        policy.classes.iter().filter_map(|(name, class)| Some((name, class.agreement.as_ref()?)));
+    let ending = agreements
+        .filter(|(_, agreement)| agreement.expires.duration_since(now).as_hours() < NOTICE_HOURS);
+    let describe = |(name, agreement): (_, &sguard_policy::Agreement)| {
+        let verb = if agreement.expires <= now { "expired" } else { "expires" };
+        format!(
+            "agreement {} of class \"{name}\" {verb} at {}",
+            quoted(&agreement.id),
+            agreement.expires
+        )
+    };
+    ending.map(describe).collect()
+}

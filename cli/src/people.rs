@@ -1,0 +1,50 @@
+//! Users as the directory has them today, each looked up once.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use anyhow::{Context, Result};
+use nix::unistd::getuid;
+use sguard_host::users::{self, Gids};
+use sguard_policy::text::quoted;
+use sguard_policy::{Policy, UserFacts};
+
+pub struct People {
+    gids: Gids,
+    by_uid: BTreeMap<u32, UserFacts>,
+    uids: BTreeMap<String, Option<u32>>,
+}
+
+impl People {
+    pub fn new(policy: &Policy) -> Result<Self> {
+        let gids = users::resolve(policy.groups()).context("cannot look up the policy's groups")?;
+        Ok(Self { gids, by_uid: BTreeMap::new(), uids: BTreeMap::new() })
+    }
+
+    pub fn with_uid(&mut self, uid: u32) -> Result<&UserFacts> {
+        Ok(match self.by_uid.entry(uid) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                new.insert(users::facts(uid, &self.gids).context("cannot look up a user")?)
+            }
+        })
+    }
+
+    pub fn named(&mut self, name: &str) -> Result<Option<&UserFacts>> {
+        let uid = match self.uids.get(name) {
+            Some(&known) => known,
+            None => *self.uids.entry(name.into()).or_insert(users::uid_of(name)?),
+        };
+        uid.map(|uid| self.with_uid(uid)).transpose()
+    }
+}
+
+/// The user with that name or id; without either, whoever runs the command.
+pub fn uid_or_own(user: Option<&str>) -> Result<u32> {
+    let Some(user) = user else {
+        return Ok(getuid().as_raw());
+    };
+    users::uid_of(user)?
+        .or(user.parse().ok())
+        .with_context(|| format!("there is no user {}", quoted(user)))
+}

@@ -1,0 +1,80 @@
+//! `sguard policy check`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::json;
+use sguard_policy::{Contradiction, Policy};
+use sguard_slurm::{SlurmConf, read_layout};
+
+use super::{Loaded, report};
+use crate::{Output, fit};
+
+/// More than anyone mends in one go.
+const MOST_SHOWN: usize = 200;
+
+pub fn run(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<bool> {
+    let Loaded { text, policy } = match Loaded::file(file) {
+        Ok(loaded) => loaded,
+        Err(error) => return report(&error, out),
+    };
+    let mut warnings = policy.shortfalls();
+    warnings.extend(fit::ending_agreements(&policy, Timestamp::now()));
+    let mut found =
+        if offline { policy.contradictions(None) } else { on_cluster(&policy, &mut warnings) };
+    let count = found.len();
+    found.truncate(MOST_SHOWN);
+    let places = text.locate(found.iter().map(|contradiction| contradiction.rule.as_str()));
+    let mut found: Vec<_> = places.into_iter().zip(found).collect();
+    found.sort_by(|(one, _), (other, _)| one.cmp(other));
+
+    let file = &text.main.file;
+    if out.json {
+        let problems = found.iter().map(|(place, Contradiction { rule, problem, remedy })| {
+            let (file, line) = (place.as_ref().map_or(file, |place| &place.file), place.as_ref().map(|place| place.line));
+            json!({ "file": file, "line": line, "rule": rule, "message": format!("{problem}; {remedy}") })
+        });
+        let (problems, digest) = (Vec::from_iter(problems), &policy.digest);
+        out.document(&json!({ "file": file, "valid": count == 0, "digest": digest, "problems": problems, "warnings": warnings }))?;
+        return Ok(count == 0);
+    }
+    for warning in warnings {
+        out.line(format_args!("sguard: warning: {warning}"))?;
+    }
+    for (place, Contradiction { problem, remedy, .. }) in found {
+        let place = place.map_or(file.display().to_string(), |place| place.to_string());
+        out.line(format_args!("sguard: {place}: {problem}; {remedy}"))?;
+    }
+    let (file, classes, stores, mode) =
+        (file.display(), policy.classes.len(), policy.stores.len(), policy.mode.name());
+    out.line(match count {
+        0 => {
+            format!("sguard: {file} is valid: {classes} class(es), {stores} store(s), {mode} mode")
+        }
+        _ => format!("sguard: {file} would load, but has {count} contradiction(s)"),
+    })?;
+    Ok(count == 0)
+}
+
+fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradiction> {
+    let conf = match SlurmConf::read(&SlurmConf::locate()) {
+        Ok(conf) => conf,
+        Err(error) => {
+            warnings.push(format!("partitions, nodes and groups were not checked: {error}"));
+            return policy.contradictions(None);
+        }
+    };
+    let layout = read_layout()
+        .inspect_err(|error| warnings.push(format!("nodes were not checked: {error}")))
+        .ok();
+    warnings.extend(fit::absent_stores(policy).into_iter().take(MOST_SHOWN));
+    let layout = layout.as_ref();
+    [
+        policy.contradictions(layout),
+        fit::partitions(policy, &conf, layout),
+        fit::members(policy),
+        fit::linked_stores(policy),
+    ]
+    .concat()
+}

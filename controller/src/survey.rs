@@ -1,0 +1,72 @@
+//! Asks slurmctld for what the plugin inside it cannot see. It has a thread of its own, as
+//! slurmctld may be slow or away.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+use std::{io, thread};
+
+use anyhow::Result;
+use sguard_host::daemon::Alarm;
+use sguard_host::running::{self, Mark};
+use sguard_policy::{ClassName, Layout};
+use sguard_slurm::{QueueEntry, SlurmConf, default_accounts, read_layout};
+
+const PERIOD: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_millis(250);
+/// The queue is the largest of the answers, and the prolog sets new marks itself.
+const QUEUE_PERIOD: Duration = Duration::from_secs(30);
+/// A file's time can lag the clock by a tick.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
+
+pub struct Survey {
+    pub layout: Layout,
+    pub default_accounts: BTreeMap<u32, String>,
+}
+
+/// The classes whose jobs hand their class down.
+pub type Inherited = Arc<Mutex<BTreeSet<ClassName>>>;
+
+pub fn start(inherited: Inherited, slurm_uid: u32) -> io::Result<Receiver<Survey>> {
+    let (sender, surveys) = mpsc::channel();
+    let mut alarm = Alarm::new("asking slurmctld");
+    let mut marked: Option<(Instant, BTreeSet<ClassName>)> = None;
+    let mut ask = move || -> Result<()> {
+        // Taken, so that after any failure, such as a failover, the marks are renewed at once.
+        let last = marked.take();
+        sender.send(survey()?)?;
+        let classes = inherited.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        marked = last.filter(|(at, old)| at.elapsed() < QUEUE_PERIOD && *old == classes);
+        if marked.is_none() {
+            mark_running(&classes, slurm_uid)?;
+            marked = Some((Instant::now(), classes));
+        }
+        Ok(())
+    };
+    let ask_forever = move || {
+        loop {
+            thread::sleep(alarm.check(ask()).map_or(RETRY, |()| PERIOD));
+        }
+    };
+    thread::Builder::new().name("survey".into()).spawn(ask_forever)?;
+    Ok(surveys)
+}
+
+fn survey() -> Result<Survey> {
+    let conf = SlurmConf::read(&SlurmConf::locate())?;
+    let accounts = conf.has_accounting().then(default_accounts).transpose()?;
+    Ok(Survey { layout: read_layout()?, default_accounts: accounts.unwrap_or_default() })
+}
+
+fn mark_running(classes: &BTreeSet<ClassName>, slurm_uid: u32) -> Result<()> {
+    let asked_at = SystemTime::now() - CLOCK_SLACK;
+    let jobs = if classes.is_empty() { Vec::new() } else { QueueEntry::placed()? };
+    let mut wanted = BTreeMap::new();
+    for job in jobs.iter().flatten() {
+        if let Some(class) = job.class().filter(|class| classes.contains(class)) {
+            wanted.extend(job.nodes.iter().map(|node| (Mark::new(job.uid, node), class.clone())));
+        }
+    }
+    Ok(running::reconcile(wanted, asked_at, slurm_uid)?)
+}

@@ -1,0 +1,84 @@
+//! Holds the snapshot in memory. A thread of its own reads it, as the state directory may be NFS.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use sguard_slurm::plugin::log_error;
+
+use crate::facts::Facts;
+
+const PERIOD: Duration = Duration::from_millis(100);
+
+/// Locked only to copy or swap the pointer.
+type Latest = Mutex<Option<Arc<Facts>>>;
+
+static FOLLOWED: Mutex<Option<Arc<Latest>>> = Mutex::new(None);
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The facts to decide from, or why there are none.
+pub fn current() -> Result<Arc<Facts>, &'static str> {
+    let facts = lock(&FOLLOWED).as_ref().and_then(|latest| lock(latest).clone());
+    let facts = facts.ok_or("sguard has no valid policy")?;
+    if facts.policy().enforces_any() && !facts.is_fresh() {
+        return Err("sguard-controld has been silent for too long");
+    }
+    Ok(facts)
+}
+
+/// Reads the snapshot now, and again whenever it changes.
+pub fn follow(file: PathBuf) -> Result<(), String> {
+    let latest = Arc::new(Latest::default());
+    let mut follower = Follower { file, version: None, complaint: None };
+    follower.refresh(&latest);
+    let weak = Arc::downgrade(&latest);
+    *lock(&FOLLOWED) = Some(latest);
+    let keep_fresh = move || {
+        while weak.upgrade().map(|latest| follower.refresh(&latest)).is_some() {
+            thread::sleep(PERIOD);
+        }
+    };
+    let started = thread::Builder::new().name("sguard".into()).spawn(keep_fresh);
+    started.map(drop).map_err(|error| format!("sguard: cannot start a thread: {error}"))
+}
+
+/// Does not wait for the thread, which may be stuck on the file system.
+pub fn stop_following() {
+    lock(&FOLLOWED).take();
+}
+
+struct Follower {
+    file: PathBuf,
+    /// Inode and time of change of the file that was last read with success.
+    version: Option<(u64, i64, i64)>,
+    complaint: Option<String>,
+}
+
+impl Follower {
+    /// A snapshot that cannot be used leaves the last good one in place, until that is too old.
+    fn refresh(&mut self, latest: &Latest) {
+        let version = self.file.metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec()));
+        if version.is_some() && version == self.version {
+            return;
+        }
+        let last = lock(latest).clone();
+        match Facts::read(&self.file, last.as_deref()) {
+            Ok(facts) => {
+                let replaced = lock(latest).replace(Arc::new(facts));
+                // Freed here, after the lock is released.
+                drop(replaced);
+                (self.version, self.complaint) = (version, None);
+            }
+            Err(cause) if self.complaint.as_ref() != Some(&cause) => {
+                log_error(&format!("sguard: {cause}; run `sguard doctor`"));
+                self.complaint = Some(cause);
+            }
+            Err(_) => {}
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! A new job: decide, give it what its class asks for, and stamp it.
+
+use std::cell::RefCell;
+
+use sguard_audit::Action;
+use sguard_policy::{Admission, ClassName, Request, Stage};
+use sguard_slurm::Stamp;
+use sguard_slurm::plugin::JobDesc;
+
+use crate::facts::Facts;
+use crate::follower;
+use crate::verdict::Verdict;
+
+thread_local! {
+    /// The class of the first part of the heterogeneous job that this thread is going through.
+    static FIRST_PART: RefCell<Option<ClassName>> = const { RefCell::new(None) };
+}
+
+pub fn judge(job: &mut JobDesc) -> Result<(), String> {
+    let mut verdict = Verdict::new(Action::Submit, job.owner())?;
+    let facts = follower::current().map_err(|cause| verdict.cannot_decide(cause))?;
+    let named = job.account().filter(|account| !account.is_empty());
+    let account = match &named {
+        Some(named) => Some(&**named),
+        None => facts.default_account(job.owner()).map_err(|cause| verdict.cannot_decide(cause))?,
+    };
+    let parent = facts.parent_class(job.owner(), &job.submit_host().unwrap_or_default());
+    let parent = parent.map_err(|cause| verdict.cannot_decide(cause))?;
+    let first_part =
+        job.part().filter(|&part| part > 0).and_then(|_| FIRST_PART.with_borrow(Clone::clone));
+    let (option, partition) = (job.class_option(), job.partition());
+    let request = Request {
+        stage: Stage::New,
+        class: option.as_deref(),
+        account,
+        parent: parent.as_ref(),
+        first_part: first_part.as_ref(),
+        partition: partition.as_deref(),
+        time_limit: job.time_limit(),
+        ..Request::default()
+    };
+    let admission = verdict.decide(&facts, job, request)?;
+
+    if job.part() == Some(0) {
+        FIRST_PART.set(admission.name().cloned());
+    }
+    shape(job, &admission, &facts);
+    let (id, digest) = (verdict.record.id.clone(), facts.policy().digest.clone());
+    let stamp = Stamp::new(
+        id.clone(),
+        digest,
+        admission.mode,
+        admission.name().cloned(),
+        admission.protections(),
+    );
+    if let Err(error) = job.set_stamp(&stamp) {
+        verdict.refuse(&error.to_string());
+        return Err(format!("sguard: job refused: {error}.\nsguard: shorten or unset them."));
+    }
+    verdict.record.submission = Some(id);
+    verdict.admit(&admission, job.partition().as_deref())
+}
+
+fn shape(job: &mut JobDesc, admission: &Admission, facts: &Facts) {
+    let defaults = admission.defaults;
+    defaults.partition.inspect(|partition| job.set_partition(partition));
+    defaults.qos.inspect(|qos| job.set_qos(qos));
+    defaults.time_limit.inspect(|&limit| job.set_time_limit(limit));
+    admission.name().inspect(|class| job.show_class(class));
+    let Some((class, shape)) =
+        admission.enforced().zip(admission.name().and_then(|name| facts.shape(name)))
+    else {
+        return;
+    };
+    job.require_features(&shape.features);
+    job.require_features_in_preference(&shape.features);
+    job.exclude_nodes(&shape.barred_nodes);
+    if shape.takes_whole_nodes {
+        job.take_whole_nodes();
+    }
+    if !class.protections.mail {
+        job.send_no_mail();
+    }
+}

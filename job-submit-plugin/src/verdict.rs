@@ -1,0 +1,103 @@
+//! The decision on one request, and its audit record.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use sguard_audit::{Action, Outcome, Record, SPOOL_DIR, Spool};
+use sguard_host::handover::PLUGIN_SPOOL;
+use sguard_policy::text::{printable, quoted};
+use sguard_policy::{Admission, Owner, Reason, Request, decide, host_list};
+use sguard_slurm::plugin::{JobDesc, log_error};
+
+use crate::facts::Facts;
+
+/// A longer list of required nodes is left to the check at the start, which holds no locks.
+const MOST_NODES: usize = 1024;
+
+static SPOOL: LazyLock<Spool> = LazyLock::new(|| Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL));
+
+/// Each error that it gives is the message for the user.
+pub struct Verdict {
+    pub record: Record,
+    by_uid: u32,
+}
+
+impl Verdict {
+    pub fn new(action: Action, by_uid: u32) -> Result<Self, String> {
+        let mut record = Record::new(action, Outcome::Failure, String::new())
+            .map_err(|error| our_fault(&error.to_string()))?;
+        record.uid = Some(by_uid.to_string());
+        Ok(Self { record, by_uid })
+    }
+
+    /// Completes `request` with what a new job and a change have alike. A refusal is recorded.
+    pub fn decide<'f>(
+        &mut self,
+        facts: &'f Facts,
+        job: &JobDesc,
+        request: Request,
+    ) -> Result<Admission<'f>, String> {
+        let (owner, qos) = (facts.user(job.owner()), job.qos());
+        let nodes =
+            job.required_nodes().and_then(|list| host_list::expand_up_to(&list, MOST_NODES).ok());
+        let request = Request {
+            owner: owner.as_deref().map_or(Owner::Unknown, Owner::from),
+            qos: qos.as_deref(),
+            starts_at: job.begins_at().max(Some(self.record.time)),
+            gpus: job.gpus(),
+            nodes: nodes.as_deref().unwrap_or_default(),
+            layout: Some(facts.layout()),
+            ..request
+        };
+        if self.by_uid == job.owner() {
+            self.record.user = owner.as_ref().and_then(|owner| owner.name.clone());
+        }
+        self.record.account = request.account.map(|name| printable(&name.to_lowercase(), 64));
+        self.record.policy = Some(facts.policy().digest.clone());
+        decide(facts.policy(), &request).map_err(|refusal| {
+            self.record.class = refusal.class.as_ref().map(ToString::to_string);
+            self.record.rules = refusal.rules();
+            self.refuse(&refusal.summary());
+            refusal.message(facts.policy().contact.as_deref())
+        })
+    }
+
+    pub fn admit(mut self, admission: &Admission, partition: Option<&str>) -> Result<(), String> {
+        self.record.outcome = Outcome::Success;
+        self.record.class = admission.name().map(ToString::to_string);
+        self.record.rules = Reason::rules(&admission.waived);
+        self.record.message = match admission.name().filter(|_| admission.waived.is_empty()) {
+            Some(class) => {
+                let place = partition.map(|name| format!(" on partition {}", quoted(name)));
+                format!("admitted as \"{class}\"{}", place.unwrap_or_default())
+            }
+            None => format!("would be refused: {}", Reason::summary(&admission.waived)),
+        };
+        match self.append() || !admission.enforced().is_some_and(|class| class.sensitive) {
+            true => Ok(()),
+            false => Err(our_fault("the audit log cannot be written")),
+        }
+    }
+
+    pub fn refuse(&mut self, cause: &str) {
+        self.record.message = format!("refused: {cause}");
+        self.append();
+    }
+
+    pub fn cannot_decide(&mut self, cause: &str) -> String {
+        self.refuse(cause);
+        our_fault(cause)
+    }
+
+    fn append(&self) -> bool {
+        let log = |error: &_| log_error(&format!("sguard: cannot write an audit record: {error}"));
+        SPOOL.append(&self.record).inspect_err(log).is_ok()
+    }
+}
+
+fn our_fault(cause: &str) -> String {
+    format!(
+        "sguard: job refused: {cause}. This is not a fault in your job.\n\
+         sguard: ask your admin to run `sguard doctor` on the controller."
+    )
+}

@@ -1,0 +1,80 @@
+//! Slurm's notation for many nodes, such as `gpu[01-08,12],rack[1-2]n[1-4]`.
+
+use crate::text::quoted;
+
+/// More nodes than one slurmctld can have.
+const MOST_NAMES: usize = 65_536;
+const LONGEST_NAME: usize = 255;
+
+pub fn expand(list: &str) -> Result<Vec<String>, String> {
+    expand_up_to(list, MOST_NAMES)
+}
+
+/// The work is bounded by `most`, whatever the list says.
+pub fn expand_up_to(list: &str, most: usize) -> Result<Vec<String>, String> {
+    let mut is_in_brackets = false;
+    let patterns = list.split(|character: char| {
+        is_in_brackets = character == '[' || (is_in_brackets && character != ']');
+        !is_in_brackets && (character == ',' || character.is_whitespace())
+    });
+    let mut names = Vec::new();
+    for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
+        names.extend(expand_one(pattern, most - names.len()).map_err(|fault| match fault {
+            Fault::TooMany => format!("{} names more than {most} nodes", quoted(list)),
+            Fault::Syntax => {
+                format!(
+                    "{} is not a list of nodes; write it like \"gpu[01-08],big1\"",
+                    quoted(list)
+                )
+            }
+        })?);
+    }
+    Ok(names)
+}
+
+enum Fault {
+    Syntax,
+    TooMany,
+}
+
+fn expand_one(mut pattern: &str, most: usize) -> Result<Vec<String>, Fault> {
+    let mut names = vec![String::new()];
+    while !pattern.is_empty() {
+        let (literal, bracket) = pattern.split_once('[').unwrap_or((pattern, "]"));
+        let (ranges, rest) = bracket.split_once(']').ok_or(Fault::Syntax)?;
+        let endings = match literal.len() == pattern.len() {
+            true => vec![String::new()],
+            false => numbers(ranges, most)?,
+        };
+        if names.len() * endings.len() > most {
+            return Err(Fault::TooMany);
+        }
+        let longest = |texts: &[String]| texts.iter().map(String::len).max().unwrap_or(0);
+        if literal.contains(']')
+            || longest(&names) + literal.len() + longest(&endings) > LONGEST_NAME
+        {
+            return Err(Fault::Syntax);
+        }
+        let extend = |name| endings.iter().map(move |ending| format!("{name}{literal}{ending}"));
+        (names, pattern) = (names.iter().flat_map(extend).collect(), rest);
+    }
+    Ok(names)
+}
+
+/// Each as wide as the first of its range, which keeps leading zeros.
+fn numbers(ranges: &str, most: usize) -> Result<Vec<String>, Fault> {
+    let number = |text: &str| {
+        let is_plain = text.len() <= 18 && text.bytes().all(|byte| byte.is_ascii_digit());
+        text.parse::<u64>().ok().filter(|_| is_plain).ok_or(Fault::Syntax)
+    };
+    let mut numbers = Vec::new();
+    for range in ranges.split(',').map(str::trim) {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (from, to, width) = (number(first)?, number(last)?, first.len());
+        if to.checked_sub(from).ok_or(Fault::Syntax)? >= (most - numbers.len()) as u64 {
+            return Err(Fault::TooMany);
+        }
+        numbers.extend((from..=to).map(|number| format!("{number:0width$}")));
+    }
+    Ok(numbers)
+}

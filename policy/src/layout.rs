@@ -1,0 +1,41 @@
+//! The cluster's nodes and partitions, as slurmctld has them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::TimeLimit;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    pub nodes: BTreeMap<String, NodeFacts>,
+    pub partitions: BTreeMap<String, PartitionFacts>,
+    pub default_partition: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeFacts {
+    /// Its host's name and address, by which slurmctld knows a submission from it.
+    pub aliases: BTreeSet<String>,
+    pub partitions: BTreeSet<String>,
+    pub features: BTreeSet<String>,
+    pub gpus: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionFacts {
+    pub nodes: BTreeSet<String>,
+    /// The limit that Slurm gives a job that asks for none.
+    pub default_time: Option<TimeLimit>,
+}
+
+impl Layout {
+    /// Puts `node` in `partition`, and gives both for the rest to be filled in.
+    pub fn add(&mut self, node: &str, partition: &str) -> (&mut NodeFacts, &mut PartitionFacts) {
+        let node_facts = self.nodes.entry(node.to_owned()).or_default();
+        let partition_facts = self.partitions.entry(partition.to_owned()).or_default();
+        node_facts.partitions.insert(partition.to_owned());
+        partition_facts.nodes.insert(node.to_owned());
+        (node_facts, partition_facts)
+    }
+}

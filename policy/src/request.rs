@@ -1,0 +1,74 @@
+//! What is known of a job when it is judged.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use crate::{ClassName, Layout, TimeLimit, UserFacts};
+
+/// Text is as the user typed it. What is `None` or empty is not judged.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Request<'a> {
+    pub stage: Stage,
+    /// The option of a new job; the class of one that exists.
+    pub class: Option<&'a str>,
+    /// The one named, else the owner's default.
+    pub account: Option<&'a str>,
+    /// The class of the sensitive job that this one is submitted from.
+    pub parent: Option<&'a ClassName>,
+    /// For a later part of a heterogeneous job, the class of the first.
+    pub first_part: Option<&'a ClassName>,
+    pub owner: Owner<'a>,
+    /// One partition, or several with commas between them.
+    pub partition: Option<&'a str>,
+    /// One or several, likewise.
+    pub qos: Option<&'a str>,
+    pub time_limit: Option<TimeLimit>,
+    /// The earliest that it can start.
+    pub starts_at: Option<Timestamp>,
+    pub gpus: u64,
+    /// Those that it asks for by name or, once it is placed, has been given.
+    pub nodes: &'a [String],
+    /// It has been placed, and Slurm would let other jobs onto its nodes.
+    pub shares_nodes: bool,
+    /// It was admitted under enforcement, so observe mode waives nothing for it.
+    pub was_enforced: bool,
+    pub layout: Option<&'a Layout>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// What the request leaves out gets its class's default.
+    #[default]
+    New,
+    Existing,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Owner<'a> {
+    /// The directory gave no answer, so a class with members refuses.
+    #[default]
+    Unknown,
+    Known {
+        name: Option<&'a str>,
+        groups: &'a BTreeSet<String>,
+    },
+    /// This host has no way to know, and the controller has checked.
+    Vouched,
+}
+
+impl<'a> From<&'a UserFacts> for Owner<'a> {
+    fn from(user: &'a UserFacts) -> Self {
+        Self::Known { name: user.name.as_deref(), groups: &user.groups }
+    }
+}
+
+impl<'a> Request<'a> {
+    pub fn partitions(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        items(self.partition)
+    }
+}
+
+pub(crate) fn items(list: Option<&str>) -> impl Iterator<Item = &str> {
+    list.unwrap_or_default().split(',').filter(|name| !name.is_empty())
+}

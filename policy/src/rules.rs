@@ -1,0 +1,205 @@
+//! A class's rules, one function each.
+
+use jiff::SignedDuration;
+
+use crate::request::items;
+use crate::{
+    Class, ClassName, Defaults, Isolation, Owner, Policy, Reason, Request, Stage, TimeLimit,
+};
+
+impl Class {
+    pub fn admits(&self, owner: Owner) -> bool {
+        match owner {
+            _ if !self.has_members() => true,
+            Owner::Vouched => true,
+            Owner::Unknown => false,
+            Owner::Known { name, groups } => {
+                self.groups.iter().flatten().any(|group| groups.contains(group))
+                    || self.users.iter().flatten().any(|user| Some(user.as_str()) == name)
+            }
+        }
+    }
+}
+
+impl Policy {
+    pub fn usable_classes(&self, owner: Owner) -> impl Iterator<Item = (&ClassName, &Class)> {
+        self.classes.iter().filter(move |(_, class)| class.admits(owner))
+    }
+
+    /// Those of the class's partitions that lie in its regions.
+    pub fn usable_partitions<'p>(&'p self, class: &'p Class) -> impl Iterator<Item = &'p str> {
+        let is_usable =
+            |name: &&str| class.regions.is_none() || class.allows_region(self.region_of(name));
+        class.partitions.iter().map(String::as_str).filter(is_usable)
+    }
+}
+
+pub(crate) struct Rules<'p, 'r> {
+    pub policy: &'p Policy,
+    pub name: &'p ClassName,
+    pub class: &'p Class,
+    pub request: &'r Request<'r>,
+}
+
+impl<'p> Rules<'p, '_> {
+    pub fn defaults(&self) -> Defaults<'p> {
+        let (class, request) = (self.class, self.request);
+        let mut defaults = Defaults::default();
+        if request.stage == Stage::Existing {
+            return defaults;
+        }
+        if request.partitions().next().is_none() {
+            // With none in its regions, the first is taken so that `regions` refuses it.
+            let first = class.partitions.first().map(String::as_str);
+            defaults.partition = self.policy.usable_partitions(class).next().or(first);
+        }
+        if items(request.qos).next().is_none() {
+            defaults.qos = class.qos.iter().flatten().next().map(String::as_str);
+        }
+        if request.time_limit.is_none() && (class.max_time.is_some() || class.agreement.is_some()) {
+            let of_partition = |name| request.layout?.partitions.get(name)?.default_time;
+            let limits = self.partitions(&defaults).filter_map(of_partition).chain(class.max_time);
+            defaults.time_limit = Some(limits.fold(TimeLimit::Unlimited, Ord::min));
+        }
+        defaults
+    }
+
+    pub fn broken(&self, defaults: &Defaults) -> Vec<Reason> {
+        let partition = self.partition().or_else(|| self.region(defaults));
+        // On a wrong partition the nodes are wrong too, and saying so adds nothing.
+        let place = partition.or_else(|| self.nodes()).or_else(|| self.any_node(defaults));
+        let limits = [self.qos(), self.time(), self.gpus(), self.agreement(defaults)];
+        let all =
+            [self.members(), self.account(), place, self.isolation()].into_iter().chain(limits);
+        all.flatten().collect()
+    }
+
+    fn partitions<'d>(
+        &'d self,
+        defaults: &Defaults<'d>,
+    ) -> impl Iterator<Item = &'d str> + use<'d> {
+        items(self.request.partition).chain(defaults.partition)
+    }
+
+    fn allowed_partitions(&self) -> Vec<String> {
+        self.policy.usable_partitions(self.class).map(String::from).collect()
+    }
+
+    fn members(&self) -> Option<Reason> {
+        let owner = self.request.owner;
+        (!self.class.admits(owner)).then(|| {
+            let (class, groups) =
+                (self.name.clone(), self.class.groups.clone().unwrap_or_default());
+            let usable = self.policy.usable_classes(owner).map(|(name, _)| name.clone());
+            match owner {
+                Owner::Unknown => Reason::GroupsUnknown { class },
+                _ => Reason::NotAMember { class, groups, usable: usable.collect() },
+            }
+        })
+    }
+
+    fn account(&self) -> Option<Reason> {
+        let own = || self.policy.class_of_account(self.request.account?);
+        (self.class.require_account && own() != Some(self.name)).then(|| Reason::WrongAccount {
+            class: self.name.clone(),
+            allowed: self.class.accounts.clone(),
+        })
+    }
+
+    fn partition(&self) -> Option<Reason> {
+        let forbidden: Vec<&str> = (self.request.partitions())
+            .filter(|asked| !self.class.partitions.iter().any(|allowed| allowed == asked))
+            .collect();
+        (!forbidden.is_empty()).then(|| Reason::ForbiddenPartition {
+            class: self.name.clone(),
+            asked: forbidden.join(","),
+            allowed: self.allowed_partitions(),
+        })
+    }
+
+    fn region(&self, defaults: &Defaults) -> Option<Reason> {
+        let regions = self.class.regions.as_ref()?;
+        let is_outside = |name: &&str| !self.class.allows_region(self.policy.region_of(name));
+        self.partitions(defaults).find(is_outside).map(|asked| Reason::OutsideRegions {
+            class: self.name.clone(),
+            asked: asked.to_owned(),
+            regions: regions.clone(),
+            allowed: self.allowed_partitions(),
+        })
+    }
+
+    fn nodes(&self) -> Option<Reason> {
+        let layout = self.request.layout?;
+        self.request.nodes.iter().find_map(|node| {
+            let fault = self.policy.node_fault(self.class, layout, node)?;
+            Some(Reason::ForbiddenNode { class: self.name.clone(), node: node.clone(), fault })
+        })
+    }
+
+    /// Slurm would refuse such a job too, but without a word on why.
+    fn any_node(&self, defaults: &Defaults) -> Option<Reason> {
+        let layout = self.request.layout.filter(|_| self.class.picks_nodes())?;
+        let partitions = self.partitions(defaults).filter_map(|name| layout.partitions.get(name));
+        let mut first = None;
+        for node in partitions.flat_map(|partition| &partition.nodes) {
+            let fault = self.policy.node_fault(self.class, layout, node)?;
+            first.get_or_insert((node, fault));
+        }
+        first.map(|(node, fault)| Reason::NoNode {
+            class: self.name.clone(),
+            node: node.clone(),
+            fault,
+        })
+    }
+
+    fn isolation(&self) -> Option<Reason> {
+        let is_own = |node: &String| {
+            self.request
+                .layout
+                .is_some_and(|layout| self.policy.is_dedicated(self.name, layout, node))
+        };
+        let is_broken = match self.class.protections.isolation {
+            _ if !self.request.shares_nodes => false,
+            Isolation::Shared => false,
+            Isolation::Class => !self.request.nodes.iter().all(is_own),
+            Isolation::Node => true,
+        };
+        is_broken.then(|| Reason::SharesNodes { class: self.name.clone() })
+    }
+
+    fn qos(&self) -> Option<Reason> {
+        let allowed = self.class.qos.as_ref()?;
+        let is_forbidden =
+            |asked: &&str| !allowed.iter().any(|qos| qos.eq_ignore_ascii_case(asked));
+        items(self.request.qos).find(is_forbidden).map(|asked| Reason::ForbiddenQos {
+            class: self.name.clone(),
+            asked: asked.to_owned(),
+            allowed: allowed.clone(),
+        })
+    }
+
+    fn time(&self) -> Option<Reason> {
+        let (asked, max) = self.request.time_limit.zip(self.class.max_time)?;
+        (asked > max).then(|| Reason::TooLong { class: self.name.clone(), asked, max })
+    }
+
+    fn gpus(&self) -> Option<Reason> {
+        let (asked, max) = (self.request.gpus, self.class.max_gpus?);
+        (asked > max.into()).then(|| Reason::TooManyGpus { class: self.name.clone(), asked, max })
+    }
+
+    fn agreement(&self, defaults: &Defaults) -> Option<Reason> {
+        let agreement = self.class.agreement.as_ref()?;
+        let left = agreement.expires.duration_since(self.request.starts_at?);
+        let fits = match self.request.time_limit.or(defaults.time_limit) {
+            Some(TimeLimit::Minutes(minutes)) => SignedDuration::from_mins(minutes.into()) <= left,
+            Some(TimeLimit::Unlimited) => false,
+            None => left.is_positive(),
+        };
+        (!fits).then(|| Reason::OutlastsAgreement {
+            class: self.name.clone(),
+            agreement: agreement.clone(),
+            left: TimeLimit::at_most(left),
+        })
+    }
+}

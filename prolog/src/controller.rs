@@ -1,0 +1,139 @@
+//! PrologSlurmctld: the decision at the start, before any node is involved. It runs as SlurmUser.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use sguard_audit::{Action, Outcome, Record, SPOOL_DIR, Spool};
+use sguard_host::handover::{PLUGIN_SPOOL, read_snapshot, snapshot_file};
+use sguard_host::policy_file;
+use sguard_host::running::Mark;
+use sguard_policy::text::printable;
+use sguard_policy::{Admission, Policy, Reason, Snapshot};
+use sguard_slurm::{QueueEntry, ScriptEnv, SlurmConf, admin_comment};
+
+use crate::recheck::{Passed, Vantage, recheck, stamp_of};
+use crate::stop::{Stop, tell};
+
+const HOST: &str = "the controller";
+
+/// Slurm requeues a batch job when this fails, and ends any other. No node drains.
+pub fn on_controller() -> ExitCode {
+    match ScriptEnv::read().map_err(Into::into).and_then(|job| run(&job)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("sguard: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(job: &ScriptEnv) -> Result<()> {
+    let policy = policy_file::load(&SlurmConf::policy_file())
+        .or_else(|error| snapshot().and_then(|snapshot| snapshot.policy).ok_or(error)?.parse());
+    let checked = match &policy {
+        Ok(policy) => check(job, policy),
+        Err(error) => Err(Stop::host("the controller has no valid policy", error)),
+    };
+    let Err(stop) = checked else {
+        return Ok(());
+    };
+    let (policy, entry) = (policy.ok(), QueueEntry::of(job.job));
+    if let Err(error) =
+        record(job, policy.as_ref(), &stop, entry.as_ref().is_ok_and(|entry| entry.is_batch))
+    {
+        eprintln!("sguard: cannot write an audit record: {error}");
+    }
+    let entry = entry?;
+    if entry.is_batch {
+        return Ok(stop.hold(&entry, HOST)?);
+    }
+    tell(
+        &entry,
+        &stop.message(HOST, policy.as_ref().and_then(|policy| policy.contact.as_deref())),
+    )?;
+    bail!("job refused: {}", stop.summary())
+}
+
+fn snapshot() -> Option<Snapshot> {
+    let conf = SlurmConf::read(&SlurmConf::locate()).ok()?;
+    read_snapshot(&snapshot_file(conf.state_save_location())).ok()
+}
+
+fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
+    let remembered = || {
+        let facts = snapshot()?.users.remove(&job.uid)?;
+        policy.controller.trusts(facts.checked_at, Timestamp::now()).then_some(facts)
+    };
+    let Passed { admission, entry } = recheck(job, policy, Vantage::Controller(&remembered))?;
+    let finished = (mark_nodes(job, policy, &admission)
+        .map_err(|error| Stop::host("the job's class cannot be noted", error)))
+    .and_then(|()| {
+        put_right(job, &admission, entry)
+            .map_err(|error| Stop::host("the job cannot be updated", error))
+    });
+    finished.or_else(|stop| match admission.enforced() {
+        Some(class) if !class.is_plain() => Err(stop),
+        _ => Ok(()),
+    })
+}
+
+fn mark_nodes(job: &ScriptEnv, policy: &Policy, admission: &Admission) -> std::io::Result<()> {
+    let handed_down =
+        admission.name().filter(|_| admission.enforced().is_some_and(|class| class.sensitive));
+    for mark in job.nodes.iter().map(|node| Mark::new(job.uid, node)) {
+        let is_over =
+            |old| policy.classes.get(&old).is_none_or(|class| class.protections.excludes_others());
+        match handed_down {
+            Some(class) => mark.set(class, None)?,
+            None if mark.class()?.is_some_and(is_over) => mark.clear()?,
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+/// Drops the note of an earlier hold. A job from before sguard gets its class shown here, and
+/// one that a later plugin has changed gets back its class and loses its mail.
+fn put_right(
+    job: &ScriptEnv,
+    admission: &Admission,
+    entry: Option<QueueEntry>,
+) -> Result<(), sguard_slurm::Error> {
+    let entry = match entry {
+        Some(entry) => entry,
+        None if stamp_of(job).is_none() || job.restart != Some(0) => QueueEntry::of(job.job)?,
+        None => return Ok(()),
+    };
+    let mut comment = admin_comment::with_note(&entry.admin_comment, None);
+    if let Some(class) = admission.name().filter(|&class| entry.class().as_ref() != Some(class)) {
+        comment = admin_comment::with_class(&comment, class);
+    }
+    let mail = if admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
+    entry
+        .set_admin_comment(&comment)
+        .and(mail)
+        .or_else(|error| if error.is_about_cron_job() { Ok(()) } else { Err(error) })
+}
+
+fn record(
+    job: &ScriptEnv,
+    policy: Option<&Policy>,
+    stop: &Stop,
+    is_batch: bool,
+) -> std::io::Result<()> {
+    let message =
+        format!("{} at its start: {}", if is_batch { "held" } else { "refused" }, stop.summary());
+    let mut record = Record::new(Action::Hold, Outcome::Failure, message)?;
+    let stamp = stamp_of(job);
+    (record.uid, record.user) = (Some(job.uid.to_string()), job.user.clone());
+    (record.job, record.restart) = (Some(job.job.get()), job.restart);
+    record.account = job.account.as_ref().map(|name| printable(name, 64));
+    record.submission = stamp.map(|stamp| stamp.submission.clone());
+    record.class =
+        stop.class().or(stamp.and_then(|stamp| stamp.class.as_ref())).map(ToString::to_string);
+    record.policy = policy.map(|policy| policy.digest.clone());
+    record.rules = Reason::rules(stop.reasons());
+    Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL).append(&record)
+}

@@ -1,0 +1,87 @@
+//! Why a job does not start, and how it is kept from it without draining a node or losing the job.
+
+use std::fmt::Display;
+
+use sguard_policy::{ClassName, Reason, Refusal};
+use sguard_slurm::{Error, QueueEntry, admin_comment};
+
+pub enum Stop {
+    Policy(Refusal),
+    /// Slurm has put it on a node with another job, and the class of one of them forbids that.
+    Neighbour,
+    /// This host cannot do its part.
+    Host(String),
+}
+
+impl Stop {
+    pub fn host(what: &str, error: impl Display) -> Self {
+        Self::Host(format!("{what}: {error}"))
+    }
+
+    pub fn class(&self) -> Option<&ClassName> {
+        match self {
+            Self::Policy(refusal) => refusal.class.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn reasons(&self) -> &[Reason] {
+        match self {
+            Self::Policy(refusal) => &refusal.reasons,
+            _ => &[],
+        }
+    }
+
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Policy(refusal) => refusal.summary(),
+            Self::Neighbour => {
+                "another job is on its node, and one of the two may not share it".into()
+            }
+            Self::Host(cause) => cause.clone(),
+        }
+    }
+
+    fn remedy(&self, host: &str) -> String {
+        match self {
+            Self::Policy(refusal) => {
+                refusal.reasons.iter().map(Reason::remedy).collect::<Vec<_>>().join("; ")
+            }
+            _ => format!(
+                "this is not a fault in your job; ask your admin to run `sguard doctor` on {host}"
+            ),
+        }
+    }
+
+    /// For the job's owner.
+    pub fn message(&self, host: &str, contact: Option<&str>) -> String {
+        match self {
+            Self::Policy(refusal) => refusal.message(contact),
+            _ => {
+                format!("sguard: job refused: {}.\nsguard: {}.", self.summary(), self.remedy(host))
+            }
+        }
+    }
+
+    /// Holds a batch job, with the reason in its AdminComment.
+    pub fn hold(&self, job: &QueueEntry, host: &str) -> Result<(), Error> {
+        let note = format!("held: {}; {}", self.summary(), self.remedy(host));
+        let comment = admin_comment::with_note(&job.admin_comment, Some(&note));
+        let comment = self
+            .class()
+            .map_or(comment.clone(), |class| admin_comment::with_class(&comment, class));
+        // Slurm lets nobody change a job from scrontab. Its reason is in the audit log all the same.
+        let _ = job.set_admin_comment(&comment);
+        job.hold()?;
+        if self.reasons().iter().any(|reason| matches!(reason, Reason::SharesNodes { .. })) {
+            // Its owner may not do this. Should it fail, the job is only held once more.
+            let _ = job.stop_sharing_nodes();
+        }
+        Ok(())
+    }
+}
+
+/// Tells the srun or salloc that waits for a job, which cannot be held.
+pub fn tell(job: &QueueEntry, message: &str) -> Result<(), Error> {
+    message.lines().try_for_each(|line| job.notify(line))
+}

@@ -1,0 +1,147 @@
+//! Jobs in the queue, as squeue shows them. Names, comments and paths are never asked for.
+
+use jiff::Timestamp;
+use sguard_policy::{Class, ClassName, Layout, Request, Stage, TimeLimit, host_list};
+
+use crate::command::{self, given};
+use crate::tres::Asked;
+use crate::{Error, JobId, Release, admin_comment};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueEntry {
+    pub id: JobId,
+    /// Such as `12_3` or `12+1`. To scontrol, a plain id can mean a whole array.
+    pub label: String,
+    pub state: String,
+    pub uid: u32,
+    pub account: Option<String>,
+    pub partition: String,
+    pub qos: Option<String>,
+    pub nodes: Vec<String>,
+    pub time_limit: Option<TimeLimit>,
+    pub started_at: Option<Timestamp>,
+    pub admin_comment: String,
+    /// Slurm keeps other jobs off its nodes.
+    pub is_alone: bool,
+    pub is_batch: bool,
+    pub(crate) may_requeue: bool,
+    /// The first part of its heterogeneous job.
+    pub(crate) leader: Option<JobId>,
+    gpus_asked: u64,
+}
+
+impl QueueEntry {
+    pub fn of(job: JobId) -> Result<Self, Error> {
+        let entries = Self::list(&["--states=all", &format!("--jobs={job}")])?;
+        entries.into_iter().flatten().find(|entry| entry.id == job).ok_or(Error::NoSuchJob(job))
+    }
+
+    /// Every job that is waiting or running; `None` for one whose row cannot be read.
+    pub fn all() -> Result<Vec<Option<Self>>, Error> {
+        Self::list(&["--states=pending,configuring,running,suspended"])
+    }
+
+    /// Every job that holds nodes.
+    pub fn placed() -> Result<Vec<Option<Self>>, Error> {
+        Self::list(&["--states=configuring,running,suspended,completing"])
+    }
+
+    fn list(options: &[&str]) -> Result<Vec<Option<Self>>, Error> {
+        // From 26.05 on, OverSubscribe is NO for a job that shares its nodes too.
+        let (sharing, alone) = match Release::installed()? >= Release(26, 5) {
+            true => ("Exclusive", &["NODE", "TOPO"][..]),
+            false => ("OverSubscribe", &["NO"][..]),
+        };
+        #[rustfmt::skip]
+        let fields = [
+            "JobID", "JobArrayID", "HetJobID", "State", "UserID", "Account", "Partition", "QOS",
+            "NodeList", "TimeLimit", "StartTime", "admin_comment", sharing, "BatchFlag", "Requeue",
+            "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task", "NumNodes", "Sockets",
+            "NumTasks",
+        ];
+        let rows = command::table("bin/squeue", fields, options)?;
+        Ok(rows.into_iter().map(|row| Self::read(row?, alone)).collect())
+    }
+
+    fn read(row: [String; 22], alone: &[&str]) -> Option<Self> {
+        let [id, label, leader, state, uid, account, partition, qos, rest @ ..] = row;
+        let [nodes, time_limit, start, comment, sharing, batch, requeue, rest @ ..] = rest;
+        let [per_job, per_node, per_socket, per_task, node_count, sockets, tasks] = &rest;
+        let count = |cell: &str| cell.parse().unwrap_or(0);
+        let (nodes_asked, sockets_per_node, tasks) =
+            (count(node_count), count(sockets), count(tasks));
+        let asked = Asked {
+            per_job,
+            per_node,
+            per_socket,
+            per_task,
+            nodes: nodes_asked,
+            sockets_per_node,
+            tasks,
+        };
+        Some(Self {
+            id: id.parse().ok()?,
+            uid: uid.parse().ok()?,
+            account: given(&account).map(String::from),
+            qos: given(&qos).map(String::from),
+            nodes: host_list::expand(given(&nodes).unwrap_or_default()).ok()?,
+            // squeue writes INVALID for a limit of more than a year.
+            time_limit: match time_limit.as_str() {
+                "INVALID" => Some(TimeLimit::Minutes(365 * 1440 + 1)),
+                limit => limit.parse().ok(),
+            },
+            started_at: start.parse().ok().and_then(|second| Timestamp::from_second(second).ok()),
+            admin_comment: given(&comment).unwrap_or_default().to_owned(),
+            is_alone: alone.contains(&sharing.as_str()),
+            is_batch: batch != "0",
+            may_requeue: requeue != "0",
+            leader: leader.parse().ok(),
+            gpus_asked: asked.gpus(),
+            label,
+            state,
+            partition,
+        })
+    }
+
+    pub fn class(&self) -> Option<ClassName> {
+        admin_comment::class_in(&self.admin_comment)
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.state == "PENDING"
+    }
+
+    /// All of the job but its class and owner. `class` only says how its GPUs are to be counted.
+    pub fn request<'a>(
+        &'a self,
+        class: Option<&Class>,
+        layout: &'a Layout,
+        now: Timestamp,
+    ) -> Request<'a> {
+        Request {
+            stage: Stage::Existing,
+            account: self.account.as_deref(),
+            partition: Some(&self.partition),
+            qos: self.qos.as_deref(),
+            time_limit: self.time_limit,
+            starts_at: Some(self.started_at.filter(|_| !self.is_pending()).unwrap_or(now)),
+            gpus: self.gpus(class, layout),
+            nodes: &self.nodes,
+            shares_nodes: !self.is_alone && !self.nodes.is_empty(),
+            layout: Some(layout),
+            ..Request::default()
+        }
+    }
+
+    /// A job that is alone gets all GPUs of its nodes. Where its class forces that on it, one GPU
+    /// of the last node counts: the limit is rounded up to whole nodes.
+    fn gpus(&self, class: Option<&Class>, layout: &Layout) -> u64 {
+        let of_nodes = self.nodes.iter().filter_map(|node| Some(layout.nodes.get(node)?.gpus));
+        let forced = of_nodes
+            .clone()
+            .max()
+            .filter(|_| class.is_some_and(|class| class.protections.excludes_others()));
+        let held = of_nodes.fold(0, u64::saturating_add) - forced.unwrap_or(0).saturating_sub(1);
+        self.gpus_asked.max(if self.is_alone { held } else { 0 })
+    }
+}

@@ -1,0 +1,139 @@
+//! Past jobs, as `sacct` prints them: with `--parsable2`, with `--parsable`, or in columns.
+
+use std::ops::Range;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use sguard_policy::{ClassName, TimeLimit};
+
+use crate::command::given;
+use crate::{admin_comment, tres};
+
+/// A command that prints all that can be judged.
+pub const COMMAND: &str = "sacct --allusers --allocations --parsable2 --starttime=now-30days \
+    --format=JobID,User,Account,Partition,QOS,Timelimit,ReqTRES,Start,AdminComment";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PastJob {
+    pub id: String,
+    pub user: String,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    pub qos: Option<String>,
+    pub time_limit: Option<TimeLimit>,
+    pub gpus: u64,
+    /// sacct gives no time zone, so this can be out by some hours.
+    pub started_at: Option<Timestamp>,
+    pub class: Option<ClassName>,
+}
+
+/// Takes the lines one by one, as a year of jobs is too much to hold.
+#[derive(Debug, Default)]
+pub struct Reader {
+    header: Option<String>,
+    names: Vec<String>,
+    /// In characters; empty for the forms with bars.
+    columns: Vec<Range<usize>>,
+}
+
+impl Reader {
+    /// `None` for a line that is no job: the header, a blank or a step.
+    pub fn read(&mut self, line: &str) -> Result<Option<PastJob>, String> {
+        let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        let is_rule = line.chars().all(|character| "- ".contains(character));
+        match &self.header {
+            _ if line.trim().is_empty() => {}
+            None if line.contains('|') => {
+                self.header = Some(line.to_owned());
+                self.name_columns(line.split('|').map(String::from).collect())?;
+            }
+            None => self.header = Some(line.to_owned()),
+            Some(header) if self.names.is_empty() && is_rule => {
+                let mut start = 0;
+                for dashes in line.trim_end().split(' ') {
+                    self.columns.push(start..start + dashes.len());
+                    start += dashes.len() + 1;
+                }
+                self.name_columns(self.cells(header))?;
+            }
+            Some(_) if self.names.is_empty() => {
+                return Err(format!("this is not sacct's output with its header; use `{COMMAND}`"));
+            }
+            // The output of several calls may have been joined.
+            Some(header) if header == line || is_rule => {}
+            Some(_) => return self.job(&self.cells(line)),
+        }
+        Ok(None)
+    }
+
+    /// Whether a header has been read.
+    pub fn is_ready(&self) -> bool {
+        !self.names.is_empty()
+    }
+
+    /// Those of the columns that can be judged which the header lacks.
+    pub fn missing(&self) -> Vec<&'static str> {
+        let useful = ["Account", "QOS", "Timelimit", "ReqTRES", "Start", "AdminComment"];
+        useful.into_iter().filter(|name| self.position(name).is_none()).collect()
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.names.iter().position(|own| own.trim().eq_ignore_ascii_case(name))
+    }
+
+    fn name_columns(&mut self, names: Vec<String>) -> Result<(), String> {
+        self.names = names;
+        let Some(name) =
+            ["User", "Partition"].into_iter().find(|name| self.position(name).is_none())
+        else {
+            return Ok(());
+        };
+        self.names.clear();
+        Err(format!("the header has no column {name}; use `{COMMAND}`"))
+    }
+
+    fn cells(&self, line: &str) -> Vec<String> {
+        if self.columns.is_empty() {
+            return line.split('|').map(String::from).collect();
+        }
+        self.columns
+            .iter()
+            .map(|column| line.chars().skip(column.start).take(column.len()).collect())
+            .collect()
+    }
+
+    fn job(&self, cells: &[String]) -> Result<Option<PastJob>, String> {
+        if cells.len() != self.names.len() {
+            let (found, wanted) = (cells.len(), self.names.len());
+            return Err(format!(
+                "it has {found} fields, and the header {wanted}; leave out columns that can hold a \"|\", such as JobName"
+            ));
+        }
+        let cell = |name: &str| match self.position(name).and_then(|at| given(cells[at].trim())) {
+            Some(cut) if cut.ends_with('+') && !self.columns.is_empty() => {
+                Err(format!("sacct has cut {name} short; give it --parsable2"))
+            }
+            whole => Ok(whole),
+        };
+        let id = cell("JobID").ok().flatten().or(cell("JobIDRaw")?).unwrap_or("?");
+        let Some(user) = cell("User")?.filter(|_| !id.contains('.')) else {
+            return Ok(None);
+        };
+        let text = |name| cell(name).map(|cell| cell.map(String::from));
+        // Where GPUs have types, the list gives their sum too.
+        let resources = cell("ReqTRES")?.unwrap_or_default().split(',');
+        let start = cell("Start")?.and_then(|start| start.parse::<DateTime>().ok());
+        Ok(Some(PastJob {
+            id: id.to_owned(),
+            user: user.to_owned(),
+            account: text("Account")?,
+            partition: text("Partition")?,
+            qos: text("QOS")?,
+            time_limit: cell("Timelimit")?.and_then(|limit| limit.parse().ok()),
+            gpus: resources.map(tres::gpus).max().unwrap_or(0),
+            started_at: start.and_then(|start| Offset::UTC.to_timestamp(start).ok()),
+            class: cell("AdminComment")?.and_then(admin_comment::class_in),
+        }))
+    }
+}

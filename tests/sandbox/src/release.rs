@@ -1,0 +1,60 @@
+//! A Slurm other than the installed one: a minimal Debian that holds it, and plugins built for it.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs, io};
+
+use anyhow::{Context, Result, ensure};
+use sguard_slurm::Release;
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../slurm-release.sh");
+const PLUGINS: [&str; 2] = ["libjob_submit_sguard.so", "libspank_sguard.so"];
+
+pub struct OtherSlurm {
+    name: String,
+    target_dir: PathBuf,
+}
+
+impl OtherSlurm {
+    /// `None` for the installed one.
+    pub fn named(name: Option<&str>) -> Result<Option<Self>> {
+        let installed = Release::BUILT_FOR.to_string();
+        let Some(name) = name.filter(|name| *name != installed) else {
+            return Ok(None);
+        };
+        // Its C library would be too old for this machine's programs.
+        ensure!(
+            name != "22.05",
+            "Slurm 22.05 needs Debian 12, and this machine has Slurm {installed}"
+        );
+        let target_dir =
+            env::current_exe()?.ancestors().nth(2).context("no target directory")?.into();
+        Ok(Some(Self { name: name.into(), target_dir }))
+    }
+
+    fn dir(&self) -> PathBuf {
+        self.target_dir.join(format!("slurm-{}", self.name))
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.dir().join("root")
+    }
+
+    pub fn plugins(&self) -> PathBuf {
+        self.dir().join("release")
+    }
+
+    /// Makes what is missing, or older than the build for the installed Slurm.
+    pub fn prepare(&self) -> Result<()> {
+        let time = |file: &Path| fs::metadata(file).and_then(|metadata| metadata.modified()).ok();
+        let (own, built) = (env::current_exe()?, time(&self.dir().join("built")));
+        if built.is_some() && PLUGINS.iter().all(|name| time(&own.with_file_name(name)) <= built) {
+            return Ok(());
+        }
+        let mut script = Command::new(SCRIPT);
+        script.arg(&self.name).arg(&self.target_dir).stdin(Stdio::null()).stdout(io::stderr());
+        let is_ready = script.status().is_ok_and(|status| status.success());
+        ensure!(is_ready, "Slurm {0} is not ready; run `make sandbox SLURM={0}`", self.name);
+        Ok(())
+    }
+}
