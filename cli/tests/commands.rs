@@ -5,10 +5,19 @@ use std::process::Command;
 
 const EXAMPLE: &str = include_str!("../../slurm-conf/sguard.toml");
 
+const CASES: &str = include_str!("../../slurm-conf/sguard-tests.toml");
+
 /// Runs `sguard` beside a file `site.toml`; gives its exit status and all that it printed.
 fn sguard(policy: impl AsRef<[u8]>, arguments: &[&str]) -> (i32, String) {
+    beside(&[("site.toml", policy.as_ref())], arguments)
+}
+
+fn beside(files: &[(&str, &[u8])], arguments: &[&str]) -> (i32, String) {
     let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join("site.toml"), policy).unwrap();
+    for (file, content) in files.iter().map(|(name, content)| (dir.path().join(name), content)) {
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, content).unwrap();
+    }
     let mut command = Command::new(env!("CARGO_BIN_EXE_sguard"));
     command.args(arguments).current_dir(&dir).env("SLURM_CONF", dir.path().join("slurm.conf"));
     let output = command.output().unwrap();
@@ -41,7 +50,7 @@ fn a_valid_policy_passes_and_is_shown_with_its_defaults() {
     assert!(status == 0 && text.contains("does not enforce confine, egress"), "{text}");
 
     let (_, text) = sguard(EXAMPLE, &["policy", "show", "site.toml"]);
-    assert!(text.contains("scratch        encrypted\n"), "{text}");
+    assert!(text.contains("scratch         encrypted\n"), "{text}");
     let (_, text) = sguard(EXAMPLE, &["--json", "policy", "show", "site.toml"]);
     assert_eq!(json(&text)["class"]["phi"]["gpu_wipe"], true);
     assert_eq!(json(&text)["class"]["public"]["egress"], "any");
@@ -65,5 +74,68 @@ fn files_that_cannot_be_used_are_named_with_the_cause() {
 fn wrong_usage_exits_with_2() {
     for arguments in [&[][..], &["polcy"], &["audit", "show", "--job", "12_3"]] {
         assert_eq!(sguard("", arguments).0, 2, "{arguments:?}");
+    }
+}
+
+#[test]
+fn a_contradiction_is_a_finding_with_its_line_and_needs_no_cluster() {
+    let (status, text) = sguard(EXAMPLE.replace("/data/phi", "/data/public/phi"), &["policy", "check", "site.toml"]);
+    assert!(status == 1 && text.contains("site.toml:21: store \"trial\""), "{text}");
+    assert!(text.contains("partitions, nodes and groups were not checked"), "{text}");
+}
+
+#[test]
+fn only_the_toml_files_of_an_included_folder_count_and_it_must_exist() {
+    let main = format!("include = \"d\"\n{EXAMPLE}");
+    let project = b"[class.x]\npartitions = [\"p\"]";
+    let files = [("site.toml", main.as_bytes()), ("d/X.TOML", project), ("d/x.toml~", project), ("d/.#x.toml", project)];
+    let (status, text) = beside(&files, &["policy", "check", "site.toml"]);
+    assert!(status == 0 && text.contains("3 class(es)"), "{text}");
+    let (status, text) = sguard(main, &["policy", "check", "site.toml"]);
+    assert!(status == 1 && text.contains("include: d: No such file"), "{text}");
+}
+
+#[test]
+fn a_table_of_expected_decisions_passes_and_each_kind_of_difference_fails() {
+    let test = |policy: &str, cases: &str| {
+        beside(&[("sguard.toml", policy.as_bytes()), ("cases", cases.as_bytes())], &["policy", "test", "cases"])
+    };
+    assert_eq!(test(EXAMPLE, CASES), (0, "sguard: 3 case(s) passed, 0 failed\n".into()));
+    assert_eq!(test(&EXAMPLE.replace("\"enforce\"", "\"observe\""), &CASES.replace('\n', "\r\n")).0, 0);
+    for (policy, cases, said) in [
+        (EXAMPLE.replace("groups =", "#"), CASES.into(), "\"a-student-is-refused\": admitted, and was expected"),
+        (EXAMPLE.replace("\"clinical\"", "\"other\""), CASES.into(), "refused: class \"phi\" is only for"),
+        (EXAMPLE.replace("\"trial42\"", "\"other\""), CASES.into(), "the class is public, not \"phi\""),
+        (EXAMPLE.replace("\"secure\"", "\"other\""), CASES.into(), "the partition is other, not \"secure\""),
+        (EXAMPLE.into(), CASES.replace("phi.groups", "phi.qos"), "the rule is class.phi.groups"),
+        (EXAMPLE.into(), CASES.replace("expect_rule", "expect_rul"), "cases:20: unknown key"),
+        (EXAMPLE.into(), "version = 1".into(), "a table such as [case.first]"),
+    ] {
+        let (status, text) = test(&policy, &cases);
+        assert!(status == 1 && text.contains(said), "{text}");
+    }
+}
+
+#[test]
+fn replay_reads_sacct_as_it_is_saved_and_names_what_it_cannot_read() {
+    let replay = |jobs: &str| {
+        beside(&[("sguard.toml", EXAMPLE.as_bytes()), ("jobs", jobs.as_bytes())], &["--json", "policy", "replay", "jobs"])
+    };
+    let clean = "JobID|User|Account|Partition\n1|root|lab|open\n1.batch||lab|\n2|root|lab|secure\n3_1|root|trial42|secure\n";
+    let (status, text) = replay(clean);
+    assert_eq!((status, &json(&text)["jobs"], &json(&text)["refused"]), (1, &3.into(), &2.into()));
+    assert_eq!(json(&text)["refusals"][0], serde_json::json!({ "rule": "class.phi.groups", "user": "root", "account": "trial42", "count": 1, "jobs": ["3_1"] }));
+    for saved in [format!("\u{feff}\n{}", clean.replace('\n', "\r\n\r\n")), clean.replace('\n', "|\n"), clean.to_lowercase()] {
+        assert_eq!(replay(&saved), (status, text.clone()), "{saved}");
+    }
+    for (jobs, cause) in [
+        ("", "there is no header"),
+        ("1|root|open\n", "line 1: the header has no column User"),
+        ("User|Partition\nroot|a|b\n", "line 2: it has 3 fields"),
+        ("User Partition\n---- ---------\nroo+ open\n", "line 3: sacct has cut User short"),
+        (&"x".repeat(2 << 20), "longer than 1 MiB"),
+    ] {
+        let (status, text) = replay(jobs);
+        assert!(status == 1 && text.contains(cause), "{text}");
     }
 }

@@ -40,22 +40,22 @@ pub fn start() -> Result<()> {
         .try_for_each(|words| run("sacctmgr", &[&["--immediate"], *words].concat()).map(drop))
 }
 
-/// Without the tables of users, which take seconds to make. Only this host can reach it.
+/// It asks for no password, as only this host can reach it.
 fn start_database() -> Result<()> {
     make_dir(DATABASE_DIR, 0o755)?;
     give_to("slurm", DATABASE_DIR)?;
     let (data, socket) =
         (format!("--datadir={DATABASE_DIR}"), format!("--socket={DATABASE_DIR}/mysqld.sock"));
-    let options = [
+    let common = [
         "--no-defaults",
         "--user=slurm",
         &data,
-        &socket,
-        "--bind-address=127.0.0.1",
-        "--skip-grant-tables",
         "--innodb-log-file-size=8M",
         "--innodb-use-native-aio=0",
     ];
+    run("mariadb-install-db", &[&common[..], &["--skip-test-db", "--force"]].concat())?;
+    let options =
+        [&common[..], &[&socket, "--bind-address=127.0.0.1", "--skip-grant-tables"]].concat();
     background("mariadbd", &options)
         .stderr(File::create(format!("{LOG_DIR}/mariadb.log"))?)
         .spawn()?;

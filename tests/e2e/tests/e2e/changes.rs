@@ -1,6 +1,6 @@
 //! What `scontrol update` can do to a queued job.
 
-use sguard_e2e::Cluster;
+use sguard_e2e::{Cluster, phi_with, release};
 
 #[test]
 fn a_move_to_a_forbidden_partition_is_refused_and_one_within_the_class_is_not() {
@@ -9,15 +9,20 @@ fn a_move_to_a_forbidden_partition_is_refused_and_one_within_the_class_is_not() 
     cluster.admin("scontrol create PartitionName=spare Nodes=secure2");
     let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
 
-    for partition in ["open", "secure,open"] {
+    for partition in ["open", "secure,open", ""] {
         let update = format!("scontrol update JobId={job} Partition={partition}");
         cluster.user("clinician", &update).fails_with(&["Access/permission denied"]);
         cluster.on("controller", &update).fails_with(&["Access/permission denied"]);
     }
     assert_eq!(cluster.job(job, "Partition"), "secure");
-    cluster.admin(
-        "grep 'sguard: use --partition with one of secure, spare' /var/log/slurm/slurmctld.log",
-    );
+    let remedy = "sguard: use --partition with one of secure, spare";
+    match release() {
+        // Slurm 22.05 cannot tell the user.
+        None => drop(cluster.admin(&format!("grep '{remedy}' /var/log/slurm/slurmctld.log"))),
+        Some(_) => cluster
+            .user("clinician", &format!("scontrol update JobId={job} Partition=open"))
+            .fails_with(&[remedy]),
+    }
     let record = cluster.record("modify", r#"may not run on partition "open""#);
     assert_eq!(record["sguard.job"], job);
 
@@ -62,18 +67,59 @@ fn other_edits_cannot_shed_the_class_and_harmless_ones_work() {
     cluster.on("controller", &update("TimeLimit=3-0")).fails_with(&["denied"]);
 
     let shown = cluster.admin(&format!("scontrol show job {job}"));
-    for text in [
-        "JobName=new",
-        "TimeLimit=00:10:00",
-        "AdminComment=ticket 7 data-class=phi",
-        "OverSubscribe=NO",
-    ] {
+    for text in ["JobName=new", "TimeLimit=00:10:00", "AdminComment=ticket 7 data-class=phi"] {
         assert!(shown.contains(text), "{text}: {shown}");
     }
-    assert!(!shown.contains("MailType=END"), "{shown}");
+    assert!(cluster.is_alone(job) && !shown.contains("MailType=END"), "{shown}");
 
     let public = cluster.submit("clinician", "--hold --wrap=true");
     cluster
         .user("clinician", &format!("scontrol update JobId={public} Account=trial42"))
         .fails_with(&["denied"]);
+}
+
+#[test]
+fn each_field_that_a_rule_is_about_is_judged_again_on_a_job_and_on_one_array_task() {
+    let cluster =
+        Cluster::with("--accounting", &phi_with("qos = [\"normal\", \"high\"]\nmax_gpus = 2", ""));
+    cluster.admin(
+        "scontrol create Reservation=own Users=clinician Nodes=secure2 StartTime=now Duration=60",
+    );
+    let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
+    let task = format!(
+        "{}_2",
+        cluster.submit("clinician", "--hold --array=1-3 --data-class=phi --wrap=true")
+    );
+    for target in [job.to_string(), task] {
+        let update =
+            |field| cluster.user("clinician", &format!("scontrol update JobId={target} {field}"));
+        for (field, why) in [
+            ("Partition=open", r#"may not run on partition "open""#),
+            ("ReqNodeList=open1", r#"may not run on node "open1""#),
+            ("QOS=low", r#"may not use QOS "low""#),
+            ("TresPerJob=gres:gpu:3", "at least 3 GPU(s)"),
+            ("TimeLimit=3-0", "allows 2-00:00:00"),
+        ] {
+            let field =
+                if release().is_some() { field.replace("gres:", "gres/") } else { field.into() };
+            update(field).fails_with(&["denied"]);
+            cluster.record("modify", why);
+        }
+        for field in
+            ["QOS=high", "Account=trial42", "Account=general", "ReservationName=own", "Nice=5"]
+        {
+            update(field.into()).succeeds();
+        }
+    }
+    assert_eq!(cluster.job(job, "admin_comment"), "data-class=phi");
+
+    cluster.admin("gpasswd -d clinician clinical");
+    cluster.until(&format!("! scontrol update JobId={job} ReservationName=own"));
+    cluster.record("modify", "only for members");
+    cluster
+        .user(
+            "clinician",
+            &format!("scontrol update JobId={job} JobName=new; scontrol uhold {job}"),
+        )
+        .succeeds();
 }

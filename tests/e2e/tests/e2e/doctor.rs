@@ -66,6 +66,18 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ("login", "sed -i s/^required/optional/ plugstack.conf", "spank-plugin"),
         ("open1", "echo required /missing/spank_sguard.so >plugstack.conf", "spank-plugin"),
         ("controller", "sed -i /^Prolog=/d slurm.conf", "prolog"),
+        ("controller", "sed -i /^PrologSlurmctld=/d slurm.conf", "prolog-ctld"),
+        ("controller", "echo PreemptMode=SUSPEND,GANG >>slurm.conf", "partitions"),
+        (
+            "controller",
+            "sed -i 's/^sensitive = true/&\\nfeatures = [\"none\"]/' sguard.toml",
+            "contradictions",
+        ),
+        (
+            "controller",
+            "sed -i '1i include = \"d\"' sguard.toml; mkdir d; install -o student /dev/null d/a.toml",
+            "policy-owner",
+        ),
         ("open1", "echo Epilog=/missing/sguard-epilog >>slurm.conf", "epilog"),
         (
             "open1",
@@ -105,4 +117,35 @@ fn an_outstanding_wipe_is_found() {
     cluster.admin("sguard-sandbox inject secure1 stuck-bit");
     cluster.finish(cluster.submit("clinician", "--data-class=phi -w secure1 --wrap=true"));
     assert_eq!(errors(&cluster, "secure1", ""), ["clean"]);
+}
+
+#[test]
+fn what_slurm_shows_and_stores_of_a_job_and_leaves_unenforced_is_warned_of() {
+    let cluster = Cluster::with("--accounting", sguard_e2e::EXAMPLE_POLICY);
+    let warnings = || cluster.admin("sguard doctor | grep ^warning");
+    let (shown, stored, unenforced) = (
+        ["names and comments of all jobs", "past jobs with sacct"],
+        ["jobs' scripts", "jobs' environments"],
+        "name any account",
+    );
+    let before = warnings();
+    assert!(
+        shown.iter().all(|text| before.contains(text)) && before.contains("submit line"),
+        "{before}"
+    );
+    assert!(
+        !stored.iter().any(|text| before.contains(text)) && !before.contains(unenforced),
+        "{before}"
+    );
+
+    cluster.admin(
+        "cd /etc/slurm; echo PrivateData=jobs | tee -a slurm.conf slurmdbd.conf
+         echo AccountingStoreFlags=job_script,job_env >>slurm.conf; sed -i /^AccountingStorageEnforce/d slurm.conf",
+    );
+    let after = warnings();
+    assert!(!shown.iter().any(|text| after.contains(text)), "{after}");
+    assert!(
+        stored.iter().all(|text| after.contains(text)) && after.contains(unenforced),
+        "{after}"
+    );
 }

@@ -25,6 +25,7 @@ fn with_no_valid_policy_jobs_are_refused_until_there_is_one() {
 #[test]
 fn a_broken_edit_keeps_the_last_good_policy_even_across_restarts() {
     let cluster = Cluster::start();
+    // As if it were half written.
     cluster.admin("echo '[class' >>/etc/slurm/sguard.toml");
     cluster.record("policy", "the last good one stays");
     cluster.stop("controller", CONTROLD);
@@ -44,7 +45,7 @@ fn a_broken_edit_keeps_the_last_good_policy_even_across_restarts() {
 fn a_damaged_snapshot_refuses_jobs_and_slurmctld_starts() {
     let cluster = Cluster::start();
     cluster.stop("controller", CONTROLD);
-    cluster.admin("truncate --size=100 /var/spool/slurmctld/sguard/snapshot.json");
+    cluster.admin("truncate --size=100 /var/spool/slurmctld/sguard/controller.json");
     cluster.restart_slurmctld();
     cluster.on("controller", SUBMIT).fails_with(&["no valid policy"]);
     cluster.start_daemon("controller", "sguard-controld");
@@ -86,7 +87,7 @@ fn a_full_audit_spool_stops_sensitive_jobs_only() {
     cluster
         .user("clinician", "sbatch --data-class=phi --wrap=true")
         .fails_with(&["the audit log cannot be written"]);
-    cluster.submit("clinician", "--wrap=true");
+    assert_eq!(cluster.finish(cluster.submit("clinician", "--wrap=true")), "COMPLETED");
     cluster.admin("rm /var/spool/sguard/filler");
     cluster.submit("clinician", "--data-class=phi --wrap=true");
 }

@@ -1,11 +1,21 @@
 //! sguard on real Slurm daemons. Each test has a sandbox of its own, so they need root.
 
+mod accounts;
 mod audit;
 mod changes;
+mod directory;
 mod doctor;
 mod failing_closed;
 mod health;
+mod installing;
+mod live_policy;
+mod lua;
+mod nested;
 mod node;
+mod rules;
 mod sandbox;
+mod start;
 mod submit;
+mod tools;
+mod ways_in;
 mod wipe;

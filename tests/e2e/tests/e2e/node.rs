@@ -2,36 +2,15 @@
 
 use sguard_e2e::{Cluster, EXAMPLE_POLICY};
 
-fn assert_nothing_ran_or_drained(cluster: &Cluster) {
-    cluster.until("test -z \"$(squeue --noheader)\"");
-    assert_eq!(cluster.admin("test ! -e ran; sinfo --noheader --list-reasons"), "");
-}
-
-#[test]
-fn a_job_that_slurm_moved_to_another_partition_does_not_run_there() {
-    let cluster = Cluster::start();
-    cluster.admin("scontrol update PartitionName=secure State=INACTIVE Alternate=open");
-    let job = cluster.submit("clinician", "--data-class=phi --wrap='touch ran'");
-    assert_eq!(
-        (cluster.finish(job), cluster.job(job, "Partition")),
-        ("FAILED".into(), "open".into())
-    );
-    assert!(
-        cluster.output(job).contains(r#"class "phi" may not run on partition "open""#),
-        "{}",
-        cluster.output(job)
-    );
-    assert_eq!(cluster.record("start", "refused")["sguard.rules"][0], "class.phi.partitions");
-    assert_nothing_ran_or_drained(&cluster);
-}
-
 #[test]
 fn a_node_that_cannot_encrypt_scratch_refuses_the_job_and_says_why() {
     let cluster = Cluster::with_phi("", "[scratch]\npath = \"/var/lib/sguard/on-tmpfs\"");
     cluster
         .user("clinician", "srun --data-class=phi touch ran")
         .fails_with(&["cannot encrypt", "sguard doctor` on secure1"]);
-    assert_nothing_ran_or_drained(&cluster);
+    let batch = cluster.submit("clinician", "--data-class=phi --nodes=2 --wrap='touch ran'");
+    assert!(cluster.held(batch).contains("cannot encrypt"));
+    cluster.assert_nothing_ran_or_drained();
 }
 
 #[test]
@@ -40,7 +19,7 @@ fn a_scratch_directory_that_a_user_controls_is_not_used() {
         Cluster::with_phi("scratch = \"plain\"", "[scratch]\npath = \"/data/public/scratch\"");
     cluster.user("student", "mkdir /data/public/scratch").succeeds();
     cluster.user("clinician", "srun --data-class=phi touch ran").fails_with(&["belongs to user"]);
-    assert_nothing_ran_or_drained(&cluster);
+    cluster.assert_nothing_ran_or_drained();
 }
 
 #[test]
@@ -50,13 +29,13 @@ fn a_node_without_any_policy_refuses_jobs() {
     cluster
         .on(
             "secure1",
-            "rm /var/lib/sguard/last-good.toml; mount --bind /dev/null /etc/slurm/sguard.toml",
+            "rm /var/lib/sguard/last-good.json; mount --bind /dev/null /etc/slurm/sguard.toml",
         )
         .succeeds();
     cluster
         .user("clinician", "srun --data-class=phi -w secure1 touch ran")
         .fails_with(&["this node has no valid policy"]);
-    assert_nothing_ran_or_drained(&cluster);
+    cluster.assert_nothing_ran_or_drained();
 }
 
 #[test]
@@ -71,7 +50,7 @@ fn a_task_does_not_run_without_its_jobs_record_which_only_root_can_read() {
         .user("student", "srun --jobid=1 touch ran")
         .fails_with(&["this node has no record of it"]);
     cluster.admin("scancel 1");
-    assert_nothing_ran_or_drained(&cluster);
+    cluster.assert_nothing_ran_or_drained();
 }
 
 #[test]
@@ -93,19 +72,19 @@ fn a_step_cannot_pretend_to_another_class_than_its_jobs() {
     let step = cluster.user("clinician", "salloc srun --data-class=phi touch ran");
     step.fails_with(&[r#"step refused: its job has class "public", not "phi""#]);
     cluster.user("clinician", "salloc --data-class=phi srun --data-class=PHI true").succeeds();
-    assert_nothing_ran_or_drained(&cluster);
+    cluster.assert_nothing_ran_or_drained();
 }
 
 #[test]
-fn a_job_admitted_only_by_observe_mode_does_not_run_once_the_policy_is_enforced() {
-    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("\"enforce\"", "\"observe\""));
-    let unentitled =
-        cluster.submit("student", "--hold -p secure --data-class=phi --wrap='touch ran'");
-    let ordinary = cluster.submit("student", "--hold --wrap=true");
-    cluster.admin(&format!("sed -i 's/^mode = \"observe\"/mode = \"enforce\"/' /etc/slurm/sguard.toml; scontrol release {unentitled},{ordinary}"));
-    assert_eq!([cluster.finish(unentitled), cluster.finish(ordinary)], ["FAILED", "COMPLETED"]);
-    assert!(cluster.output(unentitled).contains("submit it again"));
-    assert_nothing_ran_or_drained(&cluster);
+fn a_node_whose_policy_is_only_observed_still_checks_a_job_that_was_enforced() {
+    let cluster = Cluster::start();
+    cluster.write("/etc/stale.toml", &EXAMPLE_POLICY.replace("\"enforce\"", "\"observe\""));
+    cluster.on("open1", "mount --bind /etc/stale.toml /etc/slurm/sguard.toml").succeeds();
+    cluster.write("/usr/local/sbin/sguard-prolog-ctld", "#!/bin/sh");
+    cluster.admin("scontrol update PartitionName=secure State=INACTIVE Alternate=open");
+    let job = cluster.submit("clinician", "--data-class=phi --exclude=open2 --wrap='touch ran'");
+    assert!(cluster.held(job).contains(r#"may not run on partition "open""#));
+    cluster.assert_nothing_ran_or_drained();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use sguard_e2e::{Cluster, Outcome, built, sandbox, wait_for};
+use sguard_e2e::{Cluster, Outcome, built, release, sandbox, wait_for};
 
 /// The cgroup directories that a cluster has made on this machine.
 fn cgroups(cluster: &Cluster) -> Vec<PathBuf> {
@@ -144,8 +144,8 @@ fn a_start_that_fails_half_way_ends_and_says_why() {
 fn wrong_use_is_answered_with_the_cause() {
     Outcome::of(sandbox().args(["--policy", "/missing.toml", "--", "true"]))
         .fails_with(&["/missing.toml"]);
-    Outcome::of(sandbox().args(["--slurm", "testing", "--", "true"]))
-        .fails_with(&["the installed Slurm"]);
+    Outcome::of(sandbox().args(["--slurm", "19.05", "--", "true"]))
+        .fails_with(&["22.05, 24.11, testing"]);
     Outcome::of(sandbox().args(["inject", "open1", "hot"])).fails_with(&["only inside a sandbox"]);
 }
 
@@ -160,7 +160,7 @@ fn inject_and_on_name_what_they_take() {
         .fails_with(&["no fault \"cold\"", "xid=N"]);
     cluster
         .on("controller", "sguard-sandbox on mars -- true")
-        .fails_with(&["not one of controller, login"]);
+        .fails_with(&["not one of controller, backup, login"]);
     let log = cluster
         .admin("sguard-sandbox inject open1 xid=79; sguard-sandbox on open1 -- cat /dev/kmsg");
     assert!(log.contains(";NVRM: Xid (PCI:0000:3b:00): 79,"), "{log}");
@@ -169,6 +169,12 @@ fn inject_and_on_name_what_they_take() {
 #[test]
 fn the_demo_shows_what_it_says() {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("../demo");
-    let shown = Outcome::of(sandbox().args(["--", "./demo.sh"]).current_dir(tests)).succeeds();
+    let shown = Outcome::of(
+        sandbox()
+            .args(release().map(|name| format!("--slurm={name}")))
+            .args(["--", "./demo.sh"])
+            .current_dir(tests),
+    )
+    .succeeds();
     assert!(shown.contains("record 2 was changed"), "{shown}");
 }

@@ -1,6 +1,6 @@
 //! What the controller makes of a new job.
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+use sguard_e2e::Cluster;
 
 #[test]
 fn a_student_is_refused_phi_and_told_what_would_work() {
@@ -143,8 +143,11 @@ fn a_sensitive_job_gets_whole_nodes_no_mail_and_a_time_limit() {
             &format!("--hold --mail-type=END --oversubscribe {options} --wrap=true"),
         );
         let shown = cluster.admin(&format!("scontrol show job {job}"));
-        ["OverSubscribe=NO", "MailType=END", "TimeLimit=2-00:00:00"]
-            .map(|text| shown.contains(text))
+        [
+            cluster.is_alone(job),
+            shown.contains("MailType=END"),
+            shown.contains("TimeLimit=2-00:00:00"),
+        ]
     };
     assert_eq!(shown("--data-class=phi"), [true, false, true]);
     assert_eq!(shown("--data-class=public"), [false, true, false]);
@@ -154,22 +157,8 @@ fn a_sensitive_job_gets_whole_nodes_no_mail_and_a_time_limit() {
     }
 
     // A shorter default of the partition's own still holds.
-    cluster.admin("sed -i 's/^PartitionName=secure/& DefaultTime=90/' $SLURM_CONF; echo >>/etc/slurm/sguard.toml");
+    cluster.admin("scontrol update PartitionName=secure DefaultTime=90");
     cluster.until("job=$(runuser -u clinician -- sbatch --parsable -H --data-class=phi --wrap=true); scontrol show job $job | grep TimeLimit=01:30:00");
-}
-
-#[test]
-fn a_forged_stamp_is_replaced() {
-    let cluster = Cluster::start();
-    let forged = r#"{"version":1,"submission":"x","policy":"x","mode":"enforce","class":"public","protections":{"isolation":"shared","confine":false,"scratch":"none","gpu_wipe":false,"egress":"any","mail":true}}"#;
-    let script = format!(
-        "SLURM_SPANK_SGUARD_STAMP='{forged}' SLURM_SPANK_SPANK_SGUARD_STAMP='{forged}' srun --data-class=phi printenv SGUARD_CLASS"
-    );
-    assert_eq!(cluster.user("clinician", &script).succeeds(), "phi");
-    assert_eq!(
-        cluster.record("start", "started")["sguard.submission"],
-        cluster.record("submit", "admitted")["event.id"]
-    );
 }
 
 #[test]
@@ -190,41 +179,4 @@ fn changes_to_groups_and_policy_take_effect_without_a_restart() {
     cluster.admin(r#"sed -i 's/"clinical"/"finance"/' /etc/slurm/sguard.toml"#);
     cluster.until(&may("analyst"));
     cluster.on("controller", &may("nurse")).fails_with(&[r#"group "finance""#]);
-}
-
-#[test]
-fn observe_mode_records_a_refusal_and_changes_nothing() {
-    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("\"enforce\"", "\"observe\""));
-    assert_eq!(cluster.user("student", "srun --data-class=phi hostname").succeeds(), "open1");
-    assert!(
-        cluster
-            .user("student", "srun --data-class=nonsense hostname")
-            .succeeds()
-            .starts_with("open")
-    );
-    let record = cluster.record("submit", r#"would be refused: class "phi""#);
-    assert_eq!(
-        (&record["event.outcome"], &record["sguard.rules"][0]),
-        (&"success".into(), &"class.phi.groups".into())
-    );
-}
-
-#[test]
-fn a_scripts_own_line_beats_the_class_that_it_inherits() {
-    let cluster = Cluster::start();
-    cluster.admin("printf '#!/bin/sh\\n#SBATCH --data-class=phi\\ntrue\\n' >child.sh");
-    let nested = "srun --data-class=public sbatch --parsable --hold child.sh";
-    let child = cluster.user("clinician", nested).succeeds().parse().unwrap();
-    assert_eq!(cluster.job(child, "admin_comment"), "data-class=phi");
-}
-
-#[test]
-fn no_option_is_long_enough_to_break_the_prolog_and_drain_a_node() {
-    let cluster = Cluster::start();
-    let padded =
-        r#"sbatch --parsable --export=NONE --data-class="public$(printf %131024s)" --wrap=true"#;
-    cluster.finish(cluster.user("student", padded).succeeds().parse().unwrap());
-    let variable = r#"SLURM_SPANK_X="$(printf %131000s)" srun true"#;
-    cluster.user("student", variable).fails_with(&["more than 64 KiB", "shorten"]);
-    assert_eq!(cluster.admin("sinfo --noheader --list-reasons"), "");
 }

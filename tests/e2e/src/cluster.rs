@@ -1,0 +1,152 @@
+//! A running sandbox, and commands on its hosts.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::{fs, thread};
+
+use crate::{Outcome, PATIENCE, phi_with, plugin, release, sandbox, wait_for};
+
+pub struct Cluster {
+    pub launcher: Child,
+    /// Its process 1, as this process sees it.
+    pub init: u32,
+    _work_dir: tempfile::TempDir,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        Self::launch(&[], "")
+    }
+
+    pub fn with_policy(policy: &str) -> Self {
+        Self::launch(&["--policy", "policy.toml"], policy)
+    }
+
+    pub fn with_phi(keys: &str, tables: &str) -> Self {
+        Self::with_policy(&phi_with(keys, tables))
+    }
+
+    /// With an option of the sandbox's, such as `--accounting`.
+    pub fn with(option: &str, policy: &str) -> Self {
+        Self::launch(&[option, "--policy", "policy.toml"], policy)
+    }
+
+    pub fn without_sguard() -> Self {
+        Self::launch(&["--without-sguard"], "")
+    }
+
+    fn launch(options: &[&str], policy: &str) -> Self {
+        let work_dir = tempfile::tempdir().unwrap();
+        fs::write(work_dir.path().join("policy.toml"), policy).unwrap();
+        let slurm = release().map(|name| format!("--slurm={name}"));
+        let mut launcher =
+            (sandbox().args(slurm).args(options).args(["--", "sh", "-c", "echo up; read -r _"]))
+                .current_dir(&work_dir)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap();
+        let mut greeting = String::new();
+        BufReader::new(launcher.stdout.take().unwrap()).read_line(&mut greeting).unwrap();
+        assert_eq!(
+            greeting, "up\n",
+            "the sandbox did not start; `make test` sets up what it needs"
+        );
+        let children =
+            fs::read_to_string(format!("/proc/{0}/task/{0}/children", launcher.id())).unwrap();
+        Self { launcher, init: children.trim().parse().unwrap(), _work_dir: work_dir }
+    }
+
+    /// A path on the controller, as this process reaches it.
+    pub fn path(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.init).into()
+    }
+
+    fn run(&self, host: &str, words: &[&str]) -> Outcome {
+        let environment = fs::read_to_string(format!("/proc/{}/environ", self.init)).unwrap();
+        let mut command = Command::new("nsenter");
+        command.env_clear().envs(environment.split('\0').filter_map(|entry| entry.split_once('=')));
+        command
+            .arg(format!("--target={}", self.init))
+            .args(["--mount", "--net", "--pid", "--uts", "--ipc", "--wd"]);
+        command.args([
+            "sguard-sandbox",
+            "on",
+            host,
+            "--",
+            "timeout",
+            &PATIENCE.as_secs().to_string(),
+        ]);
+        Outcome::of(command.args(words).stdin(Stdio::null()))
+    }
+
+    /// Runs a bash script as root on `host`. It stops at the first command that fails.
+    pub fn on(&self, host: &str, script: &str) -> Outcome {
+        self.run(host, &["bash", "-ec", script])
+    }
+
+    /// As root on the controller; the script must succeed.
+    pub fn admin(&self, script: &str) -> String {
+        self.on("controller", script).succeeds()
+    }
+
+    /// As `user` on the login host.
+    pub fn user(&self, user: &str, script: &str) -> Outcome {
+        self.run("login", &["runuser", "-u", user, "--", "bash", "-ec", script])
+    }
+
+    /// Waits until the script succeeds on the controller.
+    pub fn until(&self, script: &str) {
+        wait_for(script, || (self.on("controller", script).status == 0).then_some(()));
+    }
+
+    /// Stops a daemon by the id in its own pid file, and waits until it is gone.
+    pub fn stop(&self, host: &str, pid_file: &str) {
+        self.on(
+            host,
+            &format!("pid=$(cat {pid_file}); kill $pid; tail --pid=$pid -s 0.05 -f /dev/null"),
+        )
+        .succeeds();
+    }
+
+    pub fn start_daemon(&self, host: &str, daemon: &str) {
+        self.on(host, &format!("setsid --fork {daemon} >>/var/log/slurm/restarted.log 2>&1"))
+            .succeeds();
+    }
+
+    /// Puts a built plugin among Slurm's under `name`.
+    pub fn install_plugin(&self, library: &str, name: &str) {
+        fs::copy(plugin(library), self.path("/tmp/plugin.so")).unwrap();
+        self.admin(&format!("install /tmp/plugin.so \"$(scontrol show config | sed -n 's/^PluginDir *= //p')/{name}\""));
+    }
+
+    /// Writes a file that all can read and run. `path` may be relative to where commands start.
+    pub fn write(&self, path: &str, content: &str) {
+        fs::write(self.path("/tmp/written"), content).unwrap();
+        self.admin(&format!("install -D /tmp/written {path}"));
+    }
+
+    pub fn restart_slurmctld(&self) {
+        self.stop("controller", "/run/slurmctld.pid");
+        self.start_slurmctld();
+    }
+
+    pub fn start_slurmctld(&self) {
+        self.admin("slurmctld");
+        self.until("scontrol ping | grep -q UP");
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if thread::panicking() && self.path("/").exists() {
+            eprintln!(
+                "{}",
+                self.on("controller", "tail -n 12 /var/log/slurm/*.log | grep -iv pmix").stdout
+            );
+        }
+        // This closes its stdin, which ends the command in it.
+        let _ = self.launcher.wait();
+    }
+}

@@ -1,0 +1,104 @@
+//! Jobs, nodes and audit records, as a test watches them.
+
+use serde_json::Value;
+
+use crate::{Cluster, wait_for};
+
+impl Cluster {
+    /// The id of a job that `sbatch` accepts.
+    pub fn submit(&self, user: &str, options: &str) -> u32 {
+        self.user(user, &format!("sbatch --parsable {options}")).succeeds().parse().unwrap()
+    }
+
+    /// A field of `squeue --Format`.
+    pub fn job(&self, job: u32, field: &str) -> String {
+        self.admin(&format!("squeue --noheader --states=all --job={job} --Format=JobID:=,{field}: | sed -n s/^{job}=//p"))
+    }
+
+    /// Waits until the job and its epilog are over, and gives its state.
+    pub fn finish(&self, job: u32) -> String {
+        let is_over = |state: &String| {
+            !["PENDING", "RUNNING", "COMPLETING", "CONFIGURING"].contains(&state.as_str())
+        };
+        wait_for(&format!("the end of job {job}"), || Some(self.job(job, "State")).filter(is_over))
+    }
+
+    /// What a batch job printed.
+    pub fn output(&self, job: u32) -> String {
+        self.admin(&format!("cat slurm-{job}.out"))
+    }
+
+    /// `none` for a node that is in service.
+    pub fn reason(&self, node: &str) -> String {
+        self.admin(&format!("sinfo --noheader --nodes={node} --Node --format=%E"))
+    }
+
+    pub fn wait_for_reason(&self, node: &str, text: &str) -> String {
+        wait_for(&format!("{node} to be drained for {text}"), || {
+            Some(self.reason(node)).filter(|reason| reason.contains(text))
+        })
+    }
+
+    /// The records that have reached the controller.
+    pub fn audit(&self, options: &str) -> Vec<Value> {
+        let shown = self.on("controller", &format!("sguard audit show --json {options}"));
+        shown.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Waits for a record of this action whose message holds `text`, and gives the last such.
+    pub fn record(&self, action: &str, text: &str) -> Value {
+        let fits = |record: &Value| {
+            record["event.action"] == action && record["message"].as_str().unwrap().contains(text)
+        };
+        wait_for(&format!("a {action} record with {text:?}"), || {
+            self.audit("").into_iter().rfind(fits)
+        })
+    }
+
+    /// Whether Slurm keeps other jobs off the job's nodes.
+    pub fn is_alone(&self, job: u32) -> bool {
+        let shown = self.admin(&format!("scontrol show job {job}"));
+        shown.contains(if shown.contains(" Exclusive=") {
+            "Exclusive=NODE"
+        } else {
+            "OverSubscribe=NO"
+        })
+    }
+
+    /// Waits until sguard has held the job, and gives its AdminComment.
+    pub fn held(&self, job: u32) -> String {
+        let is_held =
+            || self.job(job, "State") == "PENDING" && self.job(job, "PriorityLong") == "0";
+        let note =
+            || Some(self.job(job, "admin_comment")).filter(|note| note.contains("[sguard: held"));
+        wait_for(&format!("job {job} to be held"), || note().filter(|_| is_held()))
+    }
+
+    /// Releases a job as its owner, and skips Slurm's pause after a requeue. Gives its last state.
+    pub fn rerun(&self, user: &str, job: u32) -> String {
+        self.user(user, &format!("scontrol release {job}")).succeeds();
+        wait_for(&format!("job {job} to run"), || {
+            let _ = self.on("controller", &format!("scontrol update JobId={job} StartTime=now"));
+            Some(self.job(job, "State"))
+                .filter(|state| ["COMPLETED", "FAILED"].contains(&state.as_str()))
+        })
+    }
+
+    /// No job has left the file `ran`, and no node is out of service.
+    pub fn assert_nothing_ran_or_drained(&self) {
+        self.until("test -z \"$(squeue --noheader --states=configuring,running,completing)\"");
+        assert_eq!(self.admin("test ! -e ran; sinfo --noheader --list-reasons"), "");
+    }
+
+    /// Runs a script that changes the policy, and waits until the plugin decides by the result.
+    pub fn edit_policy(&self, script: &str) {
+        self.admin(&format!("cd /etc/slurm; {script}"));
+        let shown: Value = serde_json::from_str(&self.admin("sguard policy show --json")).unwrap();
+        wait_for("the new policy", || {
+            let _ = self.user("student", "sbatch --test-only --wrap=true");
+            let last =
+                self.audit("").into_iter().rfind(|record| record["event.action"] == "submit")?;
+            (last["sguard.policy"] == shown["digest"]).then_some(())
+        });
+    }
+}

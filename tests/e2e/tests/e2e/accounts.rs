@@ -1,0 +1,90 @@
+//! Accounts and QOS, against slurmdbd.
+
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, phi_with};
+
+const DEFAULT_TO_TRIAL: &str = "sacctmgr -i modify user clinician set defaultaccount=trial42";
+
+#[test]
+fn a_named_or_default_account_gives_the_class_which_scontrol_and_sacct_show() {
+    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    let class_with = |options: &str| {
+        let job = cluster.submit("clinician", &format!("{options} --wrap='echo $SGUARD_CLASS'"));
+        assert_eq!(cluster.finish(job), "COMPLETED");
+        let class = cluster.output(job);
+        cluster.admin(&format!("scontrol show job {job} | grep AdminComment=data-class={class}"));
+        cluster.until(&format!("sacct -nPX -j {job} -o AdminComment | grep -x data-class={class}"));
+        class
+    };
+    assert_eq!([class_with(""), class_with("-A TRIAL42")], ["public", "phi"]);
+
+    cluster.admin(DEFAULT_TO_TRIAL);
+    cluster.until("runuser -u clinician -- sbatch --test-only --data-class=public --wrap=true 2>&1 | grep 'account \"trial42\" have class'");
+    assert_eq!([class_with(""), class_with("-A general")], ["phi", "public"]);
+
+    cluster.admin("sacctmgr -i add user student account=trial42");
+    cluster.user("student", "sbatch -A trial42 --wrap=true").fails_with(&["only for members"]);
+}
+
+#[test]
+fn a_default_account_that_the_plugin_has_not_heard_of_is_caught_at_the_start() {
+    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    cluster
+        .admin(&format!("kill -STOP $(cat /run/sguard/sguard-controld.pid); {DEFAULT_TO_TRIAL}"));
+    cluster.until("scontrol show assoc_mgr flags=users | grep DefAccount=trial42");
+    let job = cluster.submit("clinician", "--wrap='touch ran'");
+    assert!(
+        cluster.held(job).contains(r#"jobs on account "trial42" have class "phi", not "public""#)
+    );
+    cluster.assert_nothing_ran_or_drained();
+}
+
+#[test]
+fn a_class_has_its_priority_tiers_and_can_demand_its_account() {
+    let cluster = Cluster::with(
+        "--accounting",
+        &phi_with("qos = [\"High\", \"normal\"]\nrequire_account = true", ""),
+    );
+    for (options, qos) in [("", "high"), ("--qos=NORMAL", "normal")] {
+        let job = cluster.submit("clinician", &format!("-A trial42 {options} --wrap=true"));
+        assert_eq!(
+            (cluster.finish(job), cluster.job(job, "QOS")),
+            ("COMPLETED".into(), qos.into())
+        );
+    }
+    cluster
+        .user("clinician", "sbatch -A trial42 --qos=low --wrap=true")
+        .fails_with(&[r#"may not use QOS "low""#, "one of high, normal"]);
+    cluster
+        .user("clinician", "sbatch --data-class=phi --wrap=true")
+        .fails_with(&["use --account=trial42"]);
+    cluster.submit("clinician", "--qos=low --wrap=true");
+}
+
+#[test]
+fn a_draft_is_tried_on_what_sacct_really_prints() {
+    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    for (user, options) in
+        [("student", "--gpus=2"), ("student", "--gpus=1"), ("clinician", "-A trial42")]
+    {
+        cluster.finish(cluster.submit(user, &format!("{options} --wrap='srun true'")));
+    }
+    cluster.until("test $(sacct -anX --state=CD -S now-1hour -E now | wc -l) = 3");
+    let draft = EXAMPLE_POLICY
+        .replace("[class.public]", "[class.public]\nmax_gpus = 1")
+        .replace("\"clinical\"", "\"finance\"");
+    cluster.write("draft.toml", &draft);
+
+    let advised = cluster.admin("sguard policy replay --help | grep -o 'sacct --.*'");
+    cluster.admin(&format!("{advised} | sguard policy replay | grep '0 of 3 job(s)'"));
+    let in_columns = "sacct -a -o JobID,User,Account,Partition,ReqTRES%80,AdminComment%20";
+    for sacct in [&advised, in_columns] {
+        let replay = cluster.on("controller", &format!("{sacct} | sguard policy replay --policy draft.toml | tr -s ' '; exit ${{PIPESTATUS[1]}}"));
+        replay.fails_with(&[
+            "class.phi.groups: 1,",
+            "1 user clinician account trial42 job 3",
+            "class.public.max_gpus: 1,",
+            "1 user student account general job 1",
+            "2 of 3 job(s) would be refused",
+        ]);
+    }
+}

@@ -1,0 +1,93 @@
+//! The commands that ask the running cluster.
+
+use serde_json::Value;
+use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+
+#[test]
+fn explain_gives_the_verdict_of_sbatch_with_rule_line_and_policy() {
+    let cluster = Cluster::start();
+    let digest = cluster.admin("sha256sum </etc/slurm/sguard.toml | cut -c-64");
+    for user in ["clinician", "student"] {
+        for options in [
+            "",
+            "--data-class=phi",
+            "-A trial42 -p open",
+            "--data-class=phi -t 3-0",
+            "-w secure1",
+            "--data-class=x",
+        ] {
+            let sbatch = cluster.user(user, &format!("sbatch --test-only {options} --wrap=true"));
+            let explain = cluster.user(user, &format!("sguard explain --json {options}"));
+            assert_eq!(explain.status, sbatch.status, "{explain:#?} {sbatch:#?}");
+            let explanation: Value = serde_json::from_str(&explain.stdout).unwrap();
+            assert_eq!(explanation["policy"], digest);
+            for rule in
+                explanation["rules"].as_array().unwrap().iter().filter(|_| sbatch.status != 0)
+            {
+                assert!(
+                    sbatch.stderr.contains(rule["message"].as_str().unwrap()),
+                    "{rule} {sbatch:#?}"
+                );
+            }
+        }
+    }
+    cluster
+        .user("student", "sguard explain --data-class=phi")
+        .fails_with(&["rule class.phi.groups (/etc/slurm/sguard.toml:15): ", &digest]);
+
+    let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
+    assert!(
+        cluster
+            .user("clinician", &format!("sguard explain --job {job}"))
+            .succeeds()
+            .contains(r#"admitted as class "phi""#)
+    );
+    cluster.admin("gpasswd -d clinician clinical");
+    cluster
+        .user("clinician", &format!("sguard explain --job {job}"))
+        .fails_with(&["only for members"]);
+}
+
+#[test]
+fn classes_shows_each_researcher_their_own() {
+    let cluster = Cluster::start();
+    assert_eq!(
+        cluster.user("student", "sguard classes").succeeds(),
+        "--data-class=public (default)\n  partitions  open"
+    );
+    let shown = cluster.user("clinician", "sguard classes").succeeds();
+    assert!(
+        shown.contains("--data-class=phi (sensitive): Patient data\n  partitions  secure"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn check_compares_a_draft_with_the_cluster() {
+    let cluster = Cluster::start();
+    cluster.admin(
+        "sguard policy check; ln -s /data/public /data/link; mkdir /data/public/inner /data/phi2",
+    );
+    let check = |from: &str, to: &str| {
+        cluster.write("draft.toml", &EXAMPLE_POLICY.replace(from, to));
+        cluster.on("controller", "sguard policy check draft.toml")
+    };
+    check("\"secure\"", "\"secrue\"").fails_with(&[r#"draft.toml:14: class "phi" names partition "secrue", which does not exist; the nearest is "secure""#]);
+    check("\"secure\"", "\"gpu[01-08]\"").fails_with(&["does not exist"]);
+    check("\"clinical\"", "\"clinic\"")
+        .fails_with(&[r#"draft.toml:15: class "phi" names Unix group "clinic""#]);
+    check("sensitive = true", "sensitive = true\nnodes = \"secure[1-3]\"")
+        .fails_with(&["in no partition: secure3"]);
+    for path in ["/data/link", "/data/link/inner/"] {
+        check("/data/phi", path)
+            .fails_with(&[r#"lies inside store "reference""#, "through a symlink"]);
+    }
+    check("/data/public", "/data/phi2").succeeds();
+    assert!(
+        check("/data/phi", "/data/gone")
+            .succeeds()
+            .contains("missing or not mounted on this host: /data/gone")
+    );
+    cluster.write("draft.toml", &EXAMPLE_POLICY.replace("\"clinical\"", "\"clinic\""));
+    cluster.admin("sguard policy check --offline draft.toml");
+}
