@@ -31,7 +31,7 @@ test-installed:
 
 test-release: sandbox
 	tests/setup.sh test
-	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- $(TESTS)
+	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored $(TESTS)
 
 test-vm: sandbox
 	tests/setup.sh vm
@@ -39,7 +39,7 @@ test-vm: sandbox
 
 bench: sandbox
 	tests/setup.sh test
-	$(SUDO) $(BUILT)/sguard-bench
+	$(SUDO) $(BUILT)/sguard-bench $(FIGURES)
 
 lint:
 	tests/setup.sh build lint

@@ -7,20 +7,23 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use crate::{MAX_RECORD_BYTES, Record, at};
 
 const TAKEN: &str = "taken";
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Spool {
     file: PathBuf,
+    /// Left open between appends, which spares slurmctld a walk along the path for each job.
+    kept: Mutex<Option<File>>,
 }
 
 impl Spool {
     /// Writers that run as different users need different names.
     pub fn new(dir: &Path, writer: &str) -> Self {
-        Self { file: dir.join(writer).with_extension("jsonl") }
+        Self { file: dir.join(writer).with_extension("jsonl"), kept: Mutex::default() }
     }
 
     /// The spool of programs that run as root.
@@ -30,7 +33,11 @@ impl Spool {
 
     /// Appends with one `write`.
     pub fn append(&self, record: &Record) -> io::Result<()> {
-        self.write(record).map(drop).map_err(at(&self.file))
+        let file = self.write(record).map_err(at(&self.file))?;
+        if let (Ok(()), Ok(mut kept)) = (file.unlock(), self.kept.try_lock()) {
+            *kept = Some(file);
+        }
+        Ok(())
     }
 
     /// Returns only once the record would survive a power cut.
@@ -60,15 +67,16 @@ impl Spool {
     }
 
     fn open_locked(&self) -> io::Result<File> {
+        let mut kept = self.kept.try_lock().ok().and_then(|mut kept| kept.take());
+        let open = || OpenOptions::new().append(true).create(true).mode(0o600).open(&self.file);
         for _ in 0..8 {
-            let file =
-                match OpenOptions::new().append(true).create(true).mode(0o600).open(&self.file) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                        DirBuilder::new().recursive(true).mode(0o700).create(self.dir())?;
-                        continue;
-                    }
-                    opened => opened?,
-                };
+            let file = match kept.take().map_or_else(open, Ok) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    DirBuilder::new().recursive(true).mode(0o700).create(self.dir())?;
+                    continue;
+                }
+                opened => opened?,
+            };
             match file.try_lock_shared() {
                 Ok(()) if file.metadata()?.nlink() > 0 => return Ok(file),
                 Ok(()) | Err(TryLockError::WouldBlock) => {}

@@ -79,7 +79,8 @@ fn wrong_usage_exits_with_2() {
 
 #[test]
 fn a_contradiction_is_a_finding_with_its_line_and_needs_no_cluster() {
-    let (status, text) = sguard(EXAMPLE.replace("/data/phi", "/data/public/phi"), &["policy", "check", "site.toml"]);
+    let (status, text) =
+        sguard(EXAMPLE.replace("/data/phi", "/data/public/phi"), &["policy", "check", "site.toml"]);
     assert!(status == 1 && text.contains("site.toml:21: store \"trial\""), "{text}");
     assert!(text.contains("partitions, nodes and groups were not checked"), "{text}");
 }
@@ -88,7 +89,12 @@ fn a_contradiction_is_a_finding_with_its_line_and_needs_no_cluster() {
 fn only_the_toml_files_of_an_included_folder_count_and_it_must_exist() {
     let main = format!("include = \"d\"\n{EXAMPLE}");
     let project = b"[class.x]\npartitions = [\"p\"]";
-    let files = [("site.toml", main.as_bytes()), ("d/X.TOML", project), ("d/x.toml~", project), ("d/.#x.toml", project)];
+    let files = [
+        ("site.toml", main.as_bytes()),
+        ("d/X.TOML", project),
+        ("d/x.toml~", project),
+        ("d/.#x.toml", project),
+    ];
     let (status, text) = beside(&files, &["policy", "check", "site.toml"]);
     assert!(status == 0 && text.contains("3 class(es)"), "{text}");
     let (status, text) = sguard(main, &["policy", "check", "site.toml"]);
@@ -98,15 +104,37 @@ fn only_the_toml_files_of_an_included_folder_count_and_it_must_exist() {
 #[test]
 fn a_table_of_expected_decisions_passes_and_each_kind_of_difference_fails() {
     let test = |policy: &str, cases: &str| {
-        beside(&[("sguard.toml", policy.as_bytes()), ("cases", cases.as_bytes())], &["policy", "test", "cases"])
+        beside(
+            &[("sguard.toml", policy.as_bytes()), ("cases", cases.as_bytes())],
+            &["policy", "test", "cases"],
+        )
     };
     assert_eq!(test(EXAMPLE, CASES), (0, "sguard: 3 case(s) passed, 0 failed\n".into()));
-    assert_eq!(test(&EXAMPLE.replace("\"enforce\"", "\"observe\""), &CASES.replace('\n', "\r\n")).0, 0);
+    assert_eq!(
+        test(&EXAMPLE.replace("\"enforce\"", "\"observe\""), &CASES.replace('\n', "\r\n")).0,
+        0
+    );
     for (policy, cases, said) in [
-        (EXAMPLE.replace("groups =", "#"), CASES.into(), "\"a-student-is-refused\": admitted, and was expected"),
-        (EXAMPLE.replace("\"clinical\"", "\"other\""), CASES.into(), "refused: class \"phi\" is only for"),
-        (EXAMPLE.replace("\"trial42\"", "\"other\""), CASES.into(), "the class is public, not \"phi\""),
-        (EXAMPLE.replace("\"secure\"", "\"other\""), CASES.into(), "the partition is other, not \"secure\""),
+        (
+            EXAMPLE.replace("groups =", "#"),
+            CASES.into(),
+            "\"a-student-is-refused\": admitted, and was expected",
+        ),
+        (
+            EXAMPLE.replace("\"clinical\"", "\"other\""),
+            CASES.into(),
+            "refused: class \"phi\" is only for",
+        ),
+        (
+            EXAMPLE.replace("\"trial42\"", "\"other\""),
+            CASES.into(),
+            "the class is public, not \"phi\"",
+        ),
+        (
+            EXAMPLE.replace("\"secure\"", "\"other\""),
+            CASES.into(),
+            "the partition is other, not \"secure\"",
+        ),
         (EXAMPLE.into(), CASES.replace("phi.groups", "phi.qos"), "the rule is class.phi.groups"),
         (EXAMPLE.into(), CASES.replace("expect_rule", "expect_rul"), "cases:20: unknown key"),
         (EXAMPLE.into(), "version = 1".into(), "a table such as [case.first]"),
@@ -119,13 +147,23 @@ fn a_table_of_expected_decisions_passes_and_each_kind_of_difference_fails() {
 #[test]
 fn replay_reads_sacct_as_it_is_saved_and_names_what_it_cannot_read() {
     let replay = |jobs: &str| {
-        beside(&[("sguard.toml", EXAMPLE.as_bytes()), ("jobs", jobs.as_bytes())], &["--json", "policy", "replay", "jobs"])
+        beside(
+            &[("sguard.toml", EXAMPLE.as_bytes()), ("jobs", jobs.as_bytes())],
+            &["--json", "policy", "replay", "jobs"],
+        )
     };
     let clean = "JobID|User|Account|Partition\n1|root|lab|open\n1.batch||lab|\n2|root|lab|secure\n3_1|root|trial42|secure\n";
     let (status, text) = replay(clean);
     assert_eq!((status, &json(&text)["jobs"], &json(&text)["refused"]), (1, &3.into(), &2.into()));
-    assert_eq!(json(&text)["refusals"][0], serde_json::json!({ "rule": "class.phi.groups", "user": "root", "account": "trial42", "count": 1, "jobs": ["3_1"] }));
-    for saved in [format!("\u{feff}\n{}", clean.replace('\n', "\r\n\r\n")), clean.replace('\n', "|\n"), clean.to_lowercase()] {
+    assert_eq!(
+        json(&text)["refusals"][0],
+        serde_json::json!({ "rule": "class.phi.groups", "user": "root", "account": "trial42", "count": 1, "jobs": ["3_1"] })
+    );
+    for saved in [
+        format!("\u{feff}\n{}", clean.replace('\n', "\r\n\r\n")),
+        clean.replace('\n', "|\n"),
+        clean.to_lowercase(),
+    ] {
         assert_eq!(replay(&saved), (status, text.clone()), "{saved}");
     }
     for (jobs, cause) in [

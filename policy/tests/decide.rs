@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use sguard_policy::{ClassName, Layout, Mode, Owner, Policy, PolicyText, Protections, Reason, Request, Stage, TimeLimit, decide};
+use sguard_policy::{
+    ClassName, Layout, Mode, Owner, Policy, PolicyText, Protections, Reason, Request, Stage,
+    TimeLimit, decide,
+};
 
 const EXAMPLE: &str = include_str!("../../slurm-conf/sguard.toml");
 
@@ -19,7 +22,10 @@ fn with_keys(class: &str, keys: &str) -> Policy {
 }
 
 fn member() -> Request<'static> {
-    Request { owner: Owner::Known { name: Some("clinician"), groups: &CLINICAL }, ..Request::default() }
+    Request {
+        owner: Owner::Known { name: Some("clinician"), groups: &CLINICAL },
+        ..Request::default()
+    }
 }
 
 fn phi() -> Request<'static> {
@@ -49,7 +55,10 @@ fn the_class_comes_from_parent_account_option_first_part_and_default_in_that_ord
         (Request { first_part: Some(&name), ..member() }, ("phi", "secure")),
     ] {
         let admission = decide(&policy, &request).unwrap();
-        assert_eq!((admission.name().unwrap().as_str(), admission.defaults.partition.unwrap()), expected);
+        assert_eq!(
+            (admission.name().unwrap().as_str(), admission.defaults.partition.unwrap()),
+            expected
+        );
     }
 }
 
@@ -75,7 +84,8 @@ fn a_refusal_says_what_why_and_what_would_work() {
 
 #[test]
 fn every_reason_is_given_and_an_account_is_no_membership() {
-    let request = Request { account: Some("trial42"), partition: Some("open"), owner: STUDENT, ..member() };
+    let request =
+        Request { account: Some("trial42"), partition: Some("open"), owner: STUDENT, ..member() };
     assert_eq!(broken(&policy(EXAMPLE), request), ["class.phi.groups", "class.phi.partitions"]);
 }
 
@@ -87,7 +97,8 @@ fn without_a_default_a_job_must_have_a_class() {
 
 #[test]
 fn a_job_may_end_at_the_very_moment_that_its_agreement_expires_and_no_later() {
-    let policy = with_keys("public", "agreement = { id = \"A\", expires = 2027-06-30T02:00:00+02:00 }");
+    let policy =
+        with_keys("public", "agreement = { id = \"A\", expires = 2027-06-30T02:00:00+02:00 }");
     let starts_at = Some("2027-06-29T23:00:00Z".parse().unwrap());
     let lasting = |time_limit| broken(&policy, Request { starts_at, time_limit, ..member() });
     assert_eq!(lasting(Some(TimeLimit::Minutes(60))), [""; 0]);
@@ -100,27 +111,49 @@ fn a_job_may_end_at_the_very_moment_that_its_agreement_expires_and_no_later() {
 fn an_observed_class_waives_only_its_own_rules() {
     let policy = with_keys("phi", "mode = \"observe\"");
     let admission = decide(&policy, &Request { owner: STUDENT, ..phi() }).unwrap();
-    assert_eq!((admission.mode, Reason::rules(&admission.waived)), (Mode::Observe, vec!["class.phi.groups".into()]));
-    assert_eq!((admission.protections(), admission.defaults.time_limit), (Protections::ORDINARY, None));
+    assert_eq!(
+        (admission.mode, Reason::rules(&admission.waived)),
+        (Mode::Observe, vec!["class.phi.groups".into()])
+    );
+    assert_eq!(
+        (admission.protections(), admission.defaults.time_limit),
+        (Protections::ORDINARY, None)
+    );
     // Slurm's default would be the partition of an enforced class.
     assert_eq!(admission.defaults.partition, Some("secure"));
 
-    assert_eq!(broken(&policy, Request { partition: Some("open"), ..phi() }), ["class.public.partitions"]);
-    assert_eq!(broken(&policy, Request { class: Some("public"), account: Some("trial42"), ..member() }), ["class.phi.accounts"]);
-    assert_eq!(broken(&policy, Request { owner: STUDENT, was_enforced: true, ..phi() }), ["class.phi.groups"]);
+    assert_eq!(
+        broken(&policy, Request { partition: Some("open"), ..phi() }),
+        ["class.public.partitions"]
+    );
+    assert_eq!(
+        broken(&policy, Request { class: Some("public"), account: Some("trial42"), ..member() }),
+        ["class.phi.accounts"]
+    );
+    assert_eq!(
+        broken(&policy, Request { owner: STUDENT, was_enforced: true, ..phi() }),
+        ["class.phi.groups"]
+    );
 }
 
 #[test]
 fn a_job_without_a_class_is_kept_out_of_a_class_that_is_enforced_ahead_of_the_rest() {
-    let text = EXAMPLE.replace("\"enforce\"", "\"observe\"").replace("[class.phi]", "[class.phi]\nmode = \"enforce\"");
+    let text = EXAMPLE
+        .replace("\"enforce\"", "\"observe\"")
+        .replace("[class.phi]", "[class.phi]\nmode = \"enforce\"");
     let (policy, typo) = (policy(&text), Request { class: Some("phii"), ..member() });
     assert_eq!(decide(&policy, &typo).unwrap().name(), None);
-    assert_eq!(broken(&policy, Request { partition: Some("open,secure"), ..typo }), ["class.phi.partitions"]);
+    assert_eq!(
+        broken(&policy, Request { partition: Some("open,secure"), ..typo }),
+        ["class.phi.partitions"]
+    );
 }
 
 fn overlapping() -> Layout {
     let mut layout = Layout::default();
-    for (node, partition) in [("o1", "open"), ("both", "open"), ("both", "secure"), ("s1", "secure")] {
+    for (node, partition) in
+        [("o1", "open"), ("both", "open"), ("both", "secure"), ("s1", "secure")]
+    {
         layout.add(node, partition);
     }
     layout
@@ -130,10 +163,21 @@ fn overlapping() -> Layout {
 fn real_nodes_are_judged_and_a_node_that_the_class_names_is_meant() {
     let layout = overlapping();
     let on = |policy: &Policy, node: &str| {
-        broken(policy, Request { stage: Stage::Existing, nodes: &[node.into()], layout: Some(&layout), ..phi() })
+        broken(
+            policy,
+            Request {
+                stage: Stage::Existing,
+                nodes: &[node.into()],
+                layout: Some(&layout),
+                ..phi()
+            },
+        )
     };
     let (plain, naming) = (policy(EXAMPLE), with_keys("phi", "nodes = \"both\""));
-    assert_eq!([on(&plain, "s1"), on(&plain, "both"), on(&plain, "o1")].concat(), ["class.phi.sensitive", "class.phi.partitions"]);
+    assert_eq!(
+        [on(&plain, "s1"), on(&plain, "both"), on(&plain, "o1")].concat(),
+        ["class.phi.sensitive", "class.phi.partitions"]
+    );
     assert_eq!([on(&naming, "both"), on(&naming, "s1")].concat(), ["class.phi.nodes"]);
     let (name, class) = plain.classes.get_key_value("phi").unwrap();
     assert_eq!(plain.placement(name, class, &layout).barred, ["both"]);
@@ -143,17 +187,37 @@ fn real_nodes_are_judged_and_a_node_that_the_class_names_is_meant() {
 fn rules_that_defeat_each_other_are_found() {
     let found = |from: &str, to: &str| {
         let found = policy(&EXAMPLE.replacen(from, to, 1)).contradictions(None);
-        Vec::from_iter(found.into_iter().map(|it| format!("{}: {}", it.rule, it.problem))).join("\n")
+        Vec::from_iter(found.into_iter().map(|it| format!("{}: {}", it.rule, it.problem)))
+            .join("\n")
     };
     assert_eq!(found("", ""), "");
     assert_eq!(found("/data/public", "/data/phi2"), "");
     let reader = "[class.audit]\nsensitive = true\npartitions = [\"secure\"]\nreads = [\"phi\"]\n";
-    assert_eq!(found("[store.trial]", &format!("{reader}groups = [\"clinical\"]\n[store.trial]")), "");
+    assert_eq!(
+        found("[store.trial]", &format!("{reader}groups = [\"clinical\"]\n[store.trial]")),
+        ""
+    );
     for (from, to, text) in [
-        ("[store.trial]", &*format!("{reader}gpu_wipe = false\n[store.trial]"), "weaker in groups or users, gpu_wipe"),
-        ("[class.public]", "[class.public]\nconfine = true\nreads = [\"phi\"]", "class.public.reads: class \"public\" reads the stores of \"phi\", and is weaker in sensitive"),
-        ("[\"secure\"]", "[\"open\"]\nisolation = \"shared\"\negress = \"any\"", "can run beside those of \"public\""),
-        ("/data/phi", "/data/public/phi/", "store \"trial\" of class \"phi\" lies inside store \"reference\""),
+        (
+            "[store.trial]",
+            &*format!("{reader}gpu_wipe = false\n[store.trial]"),
+            "weaker in groups or users, gpu_wipe",
+        ),
+        (
+            "[class.public]",
+            "[class.public]\nconfine = true\nreads = [\"phi\"]",
+            "class.public.reads: class \"public\" reads the stores of \"phi\", and is weaker in sensitive",
+        ),
+        (
+            "[\"secure\"]",
+            "[\"open\"]\nisolation = \"shared\"\negress = \"any\"",
+            "can run beside those of \"public\"",
+        ),
+        (
+            "/data/phi",
+            "/data/public/phi/",
+            "store \"trial\" of class \"phi\" lies inside store \"reference\"",
+        ),
         ("sensitive = true", "regions = [\"eu\"]", "partitions outside its regions: secure"),
         ("sensitive = true", "regions = [\"eu\"]", "store.trial.region"),
     ] {

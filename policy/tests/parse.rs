@@ -1,6 +1,8 @@
 //! Policy files as people type and save them.
 
-use sguard_policy::{Isolation, Policy, PolicyError, PolicyText, Source, Protections, Scratch, TimeLimit};
+use sguard_policy::{
+    Isolation, Policy, PolicyError, PolicyText, Protections, Scratch, Source, TimeLimit,
+};
 
 const EXAMPLE: &str = include_str!("../../slurm-conf/sguard.toml");
 
@@ -129,8 +131,16 @@ fn each_mistake_is_named_with_its_remedy() {
         ("sensitive = true", "features = [\"a|b\"]", "is not one feature"),
         ("sensitive = true", "users = [007]", "in `users = [007]`"),
         ("sensitive = true", "agreement = { id = \"a\" }", "\"expires\" is missing"),
-        ("sensitive = true", "agreement = { id = \"a\", expires = \"06/30/27\" }", "is not a date like"),
-        ("sensitive = true", "agreement = { id = \"a\", expires = 2027-06-30T17:00:00 }", "is not a date like"),
+        (
+            "sensitive = true",
+            "agreement = { id = \"a\", expires = \"06/30/27\" }",
+            "is not a date like",
+        ),
+        (
+            "sensitive = true",
+            "agreement = { id = \"a\", expires = 2027-06-30T17:00:00 }",
+            "is not a date like",
+        ),
         ("[class.public]", "[class.public]\nrequire_account = true", "has no accounts"),
         ("[store.trial]", "[health]\nmax_celsius = 900\n[store.trial]", "must be from 40 to 120"),
     ] {
@@ -166,7 +176,12 @@ fn what_is_not_enforced_is_said() {
 fn a_repeated_class_does_not_hide_the_other_problems() {
     let found = problems(&(EXAMPLE.replace("groups =", "grups =") + "[class.public]\n"));
     assert!(found[0].starts_with("site.toml:15: unknown key"), "{found:#?}");
-    assert!(found.iter().any(|line| line.starts_with("site.toml:27: duplicate key, in `[class.public]`")), "{found:#?}");
+    assert!(
+        found
+            .iter()
+            .any(|line| line.starts_with("site.toml:27: duplicate key, in `[class.public]`")),
+        "{found:#?}"
+    );
 }
 
 #[test]
@@ -177,29 +192,50 @@ fn names_stay_names_and_slurms_notations_work() {
     )
     .unwrap();
     assert_eq!(policy.classes["no"].partitions, ["007"]);
-    assert_eq!(Vec::from_iter(policy.classes["no"].nodes.clone().unwrap()), ["big", "gpu08", "gpu09", "gpu10"]);
-    assert_eq!(policy.classes["007"].agreement.as_ref().unwrap().expires.to_string(), "2027-06-30T00:00:00Z");
+    assert_eq!(
+        Vec::from_iter(policy.classes["no"].nodes.clone().unwrap()),
+        ["big", "gpu08", "gpu09", "gpu10"]
+    );
+    assert_eq!(
+        policy.classes["007"].agreement.as_ref().unwrap().expires.to_string(),
+        "2027-06-30T00:00:00Z"
+    );
 }
 
 fn including(files: &[&str]) -> PolicyText {
-    let mut text = PolicyText::new("/etc/site.toml", format!("\u{feff}Include = \"d\"\r\n{EXAMPLE}"));
+    let mut text =
+        PolicyText::new("/etc/site.toml", format!("\u{feff}Include = \"d\"\r\n{EXAMPLE}"));
     assert_eq!(text.included_folder(), Some("/etc/d".into()));
-    let source = |(at, text): (usize, &&str)| Source { file: format!("{at}.toml").into(), text: (*text).into() };
+    let source = |(at, text): (usize, &&str)| Source {
+        file: format!("{at}.toml").into(),
+        text: (*text).into(),
+    };
     text.included = Some(files.iter().enumerate().map(source).collect());
     text
 }
 
 #[test]
 fn included_files_add_tables_and_cannot_change_the_rest() {
-    let text = including(&["", "[store.s]\npath = \"/s\"\nclass = \"x\"", "\n[Class.X]\npartitions = [\"p\"]"]);
+    let text = including(&[
+        "",
+        "[store.s]\npath = \"/s\"\nclass = \"x\"",
+        "\n[Class.X]\npartitions = [\"p\"]",
+    ]);
     assert_eq!(text.parse().unwrap().stores["s"].class.as_str(), "x");
-    let places = text.locate(["class.x.partitions", "class.x.mail", "class.phi.groups", "class.y.mail"]);
-    let places: Vec<_> = places.iter().map(|place| place.as_ref().map_or("none".into(), ToString::to_string)).collect();
+    let places =
+        text.locate(["class.x.partitions", "class.x.mail", "class.phi.groups", "class.y.mail"]);
+    let places: Vec<_> = places
+        .iter()
+        .map(|place| place.as_ref().map_or("none".into(), ToString::to_string))
+        .collect();
     assert_eq!(places, ["2.toml:3", "2.toml:2", "/etc/site.toml:16", "none"]);
 
     for (file, problem) in [
         ("mode = \"observe\"", "0.toml:1: unknown key \"mode\" in an included file"),
-        ("[class.phi]\npartitions = [\"open\"]", "0.toml:1: [class.phi] is also at /etc/site.toml:12"),
+        (
+            "[class.phi]\npartitions = [\"open\"]",
+            "0.toml:1: [class.phi] is also at /etc/site.toml:12",
+        ),
         ("\n[class", "0.toml:2: "),
     ] {
         let error = including(&[file]).parse().unwrap_err().to_string();

@@ -5,25 +5,44 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use proptest::sample::subsequence;
 use proptest::test_runner::RngSeed;
-use sguard_policy::{ClassName, Mode, Owner, Policy, PolicyText, Request, TimeLimit, decide, host_list};
+use sguard_policy::{
+    ClassName, Mode, Owner, Policy, PolicyText, Request, TimeLimit, decide, host_list,
+};
 
 const EXAMPLE: &str = include_str!("../../slurm-conf/sguard.toml");
 const PARTITIONS: [&str; 4] = ["p0", "p1", "p2", "p3"];
 
 /// The tables of a policy with classes `c0` to `c3`, each with the account of the same number.
 fn tables() -> impl Strategy<Value = Vec<String>> {
-    let keys = ["sensitive = true", "mode = \"observe\"", "groups = [\"g\"]", "max_time = 60", "regions = [\"eu\"]"];
-    let class = (subsequence(PARTITIONS.to_vec(), 1..4).prop_shuffle(), subsequence(keys.to_vec(), 0..3));
+    let keys = [
+        "sensitive = true",
+        "mode = \"observe\"",
+        "groups = [\"g\"]",
+        "max_time = 60",
+        "regions = [\"eu\"]",
+    ];
+    let class =
+        (subsequence(PARTITIONS.to_vec(), 1..4).prop_shuffle(), subsequence(keys.to_vec(), 0..3));
     proptest::collection::vec(class, 4).prop_map(|classes| {
         let classes = classes.iter().enumerate().map(|(at, (partitions, keys))| {
-            format!("[class.c{at}]\npartitions = {partitions:?}\naccounts = [\"a{at}\"]\n{}\n", keys.join("\n"))
+            format!(
+                "[class.c{at}]\npartitions = {partitions:?}\naccounts = [\"a{at}\"]\n{}\n",
+                keys.join("\n")
+            )
         });
-        classes.chain(["p0", "p1"].map(|name| format!("[partition.{name}]\nregion = \"eu\"\n"))).collect()
+        classes
+            .chain(["p0", "p1"].map(|name| format!("[partition.{name}]\nregion = \"eu\"\n")))
+            .collect()
     })
 }
 
 fn policy(tables: &[String]) -> Policy {
-    PolicyText::new("site.toml", format!("version = 1\ndefault_class = \"c0\"\n{}", tables.concat())).parse().unwrap()
+    PolicyText::new(
+        "site.toml",
+        format!("version = 1\ndefault_class = \"c0\"\n{}", tables.concat()),
+    )
+    .parse()
+    .unwrap()
 }
 
 #[derive(Debug)]

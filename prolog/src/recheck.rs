@@ -1,7 +1,5 @@
 //! The decision at the start, on today's policy and the job as Slurm has placed it.
 
-use std::io;
-
 use jiff::Timestamp;
 use sguard_host::users;
 use sguard_policy::{
@@ -62,10 +60,10 @@ pub fn recheck<'p>(
 
     let facts = owner_facts(job, class, vantage);
     let owner = match (&facts, vantage) {
-        (Ok(Some(facts)), _) => facts.into(),
-        // Some sites keep the directory away from their nodes.
-        (Ok(None), Vantage::FirstNode) => Owner::Vouched,
-        _ => Owner::Unknown,
+        (Some(facts), _) => facts.into(),
+        // The directory is down, or the site keeps it away from its nodes.
+        (None, Vantage::FirstNode) => Owner::Vouched,
+        (None, _) => Owner::Unknown,
     };
     if class.is_plain() {
         let admission = decide(policy, &Request { owner, ..known }).map_err(Stop::Policy)?;
@@ -86,20 +84,19 @@ pub fn recheck<'p>(
     Ok(Passed { admission, entry: Some(entry) })
 }
 
-/// `None` if there is no need to know, or this host does not know the user or any of the groups.
-fn owner_facts(job: &ScriptEnv, class: &Class, vantage: Vantage) -> io::Result<Option<UserFacts>> {
+/// `None` if there is no need to know, or this host cannot find out.
+fn owner_facts(job: &ScriptEnv, class: &Class, vantage: Vantage) -> Option<UserFacts> {
     if !class.has_members() {
-        return Ok(None);
+        return None;
     }
-    let found =
-        users::resolve(class.groups.iter().flatten().map(String::as_str)).and_then(|gids| {
-            let is_blind =
-                matches!(vantage, Vantage::FirstNode) && class.groups.is_some() && gids.is_empty();
-            Ok(Some(users::facts(job.uid, &gids)?)
-                .filter(|facts| facts.name.is_some() && !is_blind))
-        });
-    match (found, vantage) {
-        (Ok(None) | Err(_), Vantage::Controller(remembered)) => Ok(remembered()),
-        (found, _) => found,
+    let look_up = || {
+        let gids = users::resolve(class.groups.iter().flatten().map(String::as_str)).ok()?;
+        let is_blind =
+            matches!(vantage, Vantage::FirstNode) && class.groups.is_some() && gids.is_empty();
+        users::facts(job.uid, &gids).ok().filter(|facts| facts.name.is_some() && !is_blind)
+    };
+    match vantage {
+        Vantage::Controller(remembered) => look_up().or_else(remembered),
+        _ => look_up(),
     }
 }

@@ -63,8 +63,10 @@ fn while_the_directory_is_down_recent_membership_holds() {
     let member = first_accepted(&cluster);
     cluster.until(&format!("grep '\"{member}\"' /var/spool/slurmctld/sguard/controller.json"));
     cluster.stop("controller", "/run/nslcd/nslcd.pid");
-    // A change in /etc/group has the daemon look up everybody anew.
-    cluster.admin("gpasswd -a student clinical");
-    cluster.until("runuser -u student -- sbatch --test-only --data-class=phi --wrap=true");
+    // This has the daemon look everybody up anew.
+    cluster.admin("touch /etc/group");
+    cluster.until("grep 'looking up groups fails' /var/log/slurm/controller.sguard-controld.log");
+    cluster.stop("secure1", "/run/nslcd/nslcd.pid");
+    cluster.user("clinician", "srun --data-class=phi -w secure1 true").succeeds();
     cluster.submit(&member, "--hold --data-class=phi --wrap=true");
 }

@@ -67,7 +67,11 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ("open1", "echo required /missing/spank_sguard.so >plugstack.conf", "spank-plugin"),
         ("controller", "sed -i /^Prolog=/d slurm.conf", "prolog"),
         ("controller", "sed -i /^PrologSlurmctld=/d slurm.conf", "prolog-ctld"),
-        ("controller", "echo PreemptMode=SUSPEND,GANG >>slurm.conf", "partitions"),
+        (
+            "controller",
+            "echo PreemptType=preempt/partition_prio PreemptMode=SUSPEND,GANG >>slurm.conf",
+            "partitions",
+        ),
         (
             "controller",
             "sed -i 's/^sensitive = true/&\\nfeatures = [\"none\"]/' sguard.toml",

@@ -65,7 +65,7 @@ fn required_features_bind_the_users_own_constraint_and_outlast_an_update() {
     };
     cluster.admin(&format!("{}; {}", set("secure1", "fast"), set("secure2", "locked,big")));
     cluster.until("runuser -u clinician -- sbatch --test-only --data-class=phi --wrap=true");
-    for options in ["", "-C 'fast|big'", "-C '[fast|big]'", "--prefer=fast"] {
+    for options in ["", "-C 'fast|big'", "-C '[fast|big]'", "--prefer='fast|big'"] {
         assert_eq!(
             cluster
                 .user("clinician", &format!("srun --data-class=phi {options} hostname"))

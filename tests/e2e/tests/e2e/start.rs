@@ -47,8 +47,13 @@ fn a_job_whose_user_left_the_group_is_held_with_the_reason_and_runs_once_she_is_
 fn without_the_two_checks_at_the_start_that_job_runs() {
     let cluster = Cluster::start();
     let job = cluster.submit("clinician", &format!("--hold {PHI_JOB}"));
-    cluster.admin("sed -i '/^Prolog.*sguard/d' $SLURM_CONF; : >/etc/slurm/plugstack.conf; gpasswd -d clinician clinical; scontrol reconfigure");
-    cluster.until(&format!("scontrol release {job}; test -e ran"));
+    for prolog in [CTLD_PROLOG, "/usr/local/sbin/sguard-prolog"] {
+        cluster.write(prolog, "#!/bin/sh");
+    }
+    cluster.admin(&format!(
+        ": >/etc/slurm/plugstack.conf; gpasswd -d clinician clinical; scontrol release {job}"
+    ));
+    cluster.until("test -e ran");
 }
 
 #[test]

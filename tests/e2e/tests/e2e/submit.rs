@@ -76,7 +76,7 @@ fn an_unknown_class_lists_the_users_own() {
         .fails_with(&[r#"there is no class "phii""#, "one of your classes: phi, public."]);
     ask("student").fails_with(&["use --data-class=public, the class that is open to you"]);
     let hostile = r#"sbatch --data-class="$(printf '%%n\n\033[2J\377%9000s')" --wrap=true"#;
-    cluster.user("student", hostile).fails_with(&[r#"there is no class "%n\n\u{1b}[2J"#]);
+    cluster.user("student", hostile).fails_with(&[r#"there is no class "%n\n\u{1b}[2j"#]);
 }
 
 #[test]

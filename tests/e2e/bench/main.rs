@@ -1,0 +1,30 @@
+//! `make bench`: what sguard costs at submission, beside a baseline in the same run.
+//! An argument picks the figures whose name holds it.
+
+#![forbid(unsafe_code)]
+
+mod controller;
+mod directory;
+mod measure;
+mod suite;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let figures = [
+        ("controller-time", controller::time_beside_lua as fn() -> bool),
+        ("controller-throughput", controller::throughput),
+        ("large-policy", controller::large_policy),
+        ("directory", directory::healthy_and_slow),
+        ("suite-throughput", suite::throughput),
+        ("sandbox-start", suite::sandbox_start),
+    ];
+    let wanted = std::env::args().nth(1).unwrap_or_default();
+    let results: Vec<bool> =
+        figures.iter().filter(|(name, _)| name.contains(&wanted)).map(|(_, run)| run()).collect();
+    if results.is_empty() || results.contains(&false) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    }
+}
