@@ -20,6 +20,7 @@ mod settings;
 mod snapshot;
 pub mod text;
 mod time_limit;
+mod wording;
 
 pub use case::{Case, Expected};
 pub use classify::Origin;

@@ -64,6 +64,10 @@ fn other_edits_cannot_shed_the_class_and_harmless_ones_work() {
         )
         .succeeds();
     cluster.admin(&update("AdminComment='ticket 7 data-class=public' OverSubscribe=yes"));
+    // Slurm 22.05 crashes on this field.
+    if release().is_some() {
+        cluster.user("clinician", &update("Extra=data-class=public")).succeeds();
+    }
     cluster.on("controller", &update("TimeLimit=3-0")).fails_with(&["denied"]);
 
     let shown = cluster.admin(&format!("scontrol show job {job}"));

@@ -69,7 +69,7 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ("controller", "sed -i /^PrologSlurmctld=/d slurm.conf", "prolog-ctld"),
         (
             "controller",
-            "echo PreemptType=preempt/partition_prio PreemptMode=SUSPEND,GANG >>slurm.conf",
+            "sed -i 's/^PartitionName=secure/& PreemptMode=SUSPEND/' slurm.conf",
             "partitions",
         ),
         (
@@ -82,10 +82,10 @@ fn each_broken_setting_is_found_by_its_check_alone() {
             "sed -i '1i include = \"d\"' sguard.toml; mkdir d; install -o student /dev/null d/a.toml",
             "policy-owner",
         ),
-        ("open1", "echo Epilog=/missing/sguard-epilog >>slurm.conf", "epilog"),
+        ("open1", "sed -i s,^Epilog=/usr,Epilog=/missing, slurm.conf", "epilog"),
         (
             "open1",
-            "install -m 644 /dev/null sguard-epilog; echo Epilog=$PWD/sguard-epilog >>slurm.conf",
+            "install -m 644 /dev/null sguard-epilog; sed -i s,^Epilog=.*,Epilog=$PWD/sguard-epilog, slurm.conf",
             "epilog",
         ),
         ("open1", "sed -i s/,DeferBatch// slurm.conf", "prolog-flags"),
@@ -101,7 +101,7 @@ fn each_broken_setting_is_found_by_its_check_alone() {
     ] {
         assert_eq!(errors(&cluster, host, breakage), [check], "{host}: {breakage}");
     }
-    let own_scripts = "mkdir d; touch d/site; ln -s /usr/local/sbin/sguard-prolog d/50; echo \"Prolog=$PWD/d/*\" >>slurm.conf";
+    let own_scripts = "mkdir d; touch d/site; ln -s /usr/local/sbin/sguard-prolog d/50; sed -i \"s,^Prolog=.*,Prolog=$PWD/d/*,\" slurm.conf";
     assert_eq!(errors(&cluster, "open1", own_scripts), [""; 0]);
 }
 

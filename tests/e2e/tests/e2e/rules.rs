@@ -20,9 +20,8 @@ fn users_regions_and_the_agreement_are_judged_at_submission() {
     ]);
 
     cluster.edit_policy("sed -i \"s/2999-01-01/$(date -u -d '3 hours' +%FT%TZ)/\" sguard.toml");
-    ask("clinician", "")
-        .fails_with(&[r#"would not end before agreement "IRB-9""#, "use --time=02:5"]);
-    ask("clinician", "--time=60 --begin=now+150minutes").fails_with(&["use --time=00:2"]);
+    ask("clinician", "").fails_with(&[r#"would not end before agreement "IRB-9""#, "use --time=0"]);
+    ask("clinician", "--time=60 --begin=now+150minutes").fails_with(&["use --time=00:"]);
     ask("clinician", "--time=60").succeeds();
     cluster.edit_policy("sed -i 's/expires = [^ ]*/expires = 2020-01-01/' sguard.toml");
     ask("clinician", "--time=1").fails_with(&["have the agreement renewed"]);

@@ -51,7 +51,8 @@ fn scrontab_gets_the_verdict_of_sbatch() {
     cluster.admin("echo ScronParameters=enable >>$SLURM_CONF");
     cluster.restart_slurmctld();
     cluster.write("table", "#SCRON --data-class=phi\n0 0 1 1 * true\n");
-    cluster.user("student", "scrontab table").fails_with(&["only for members"]);
+    cluster.user("student", "scrontab table").fails_with(&["denied"]);
+    cluster.record("submit", "only for members");
     cluster.user("clinician", "scrontab table").succeeds();
     assert_eq!(
         cluster.admin("squeue --noheader --Format=Partition:/,admin_comment:"),
@@ -61,14 +62,14 @@ fn scrontab_gets_the_verdict_of_sbatch() {
 
 /// Serves one request. Its input stays open, as slurmrestd drops a client that has hung up.
 const SERVE: &str = "export SLURMRESTD_SECURITY=disable_unshare_sysv,disable_unshare_files
-    slurmrestd -a rest_auth/local < <(exec tail --pid=$$ -c +1 -f request 2>&-) | cat";
+    slurmrestd -a rest_auth/local -s $PLUGIN < <(exec tail --pid=$$ -c +1 -f request 2>&-) | cat";
 
 #[test]
 fn through_slurmrestd_the_class_comes_from_the_account_or_the_script() {
     let cluster = Cluster::start();
-    let (api, environment) = match release().as_deref() {
-        None => ("v0.0.38", r#"{"PATH": "/bin"}"#),
-        Some(_) => ("v0.0.42", r#"["PATH=/bin"]"#),
+    let (api, plugin, environment) = match release().as_deref() {
+        None => ("v0.0.38", "v0.0.38", r#"{"PATH": "/bin"}"#),
+        Some(_) => ("v0.0.42", "slurmctld", r#"["PATH=/bin"]"#),
     };
     let post = |user: &str, fields: &str, line: &str| {
         let job = format!(
@@ -81,7 +82,7 @@ fn through_slurmrestd_the_class_comes_from_the_account_or_the_script() {
         );
         cluster
             .write("request", &format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()));
-        cluster.user(user, SERVE).stdout
+        cluster.user(user, &format!("PLUGIN={plugin}; {SERVE}")).stdout
     };
     for (job, fields, line, class) in [
         (1, r#""account": "trial42","#, "", "phi"),
