@@ -9,7 +9,7 @@ declare -A sets=(
     [test]="slurmrestd slapd nslcd libnss-ldapd"
     [releases]="debootstrap"
     [lint]="shellcheck"
-    [vm]="qemu-system-x86 busybox-static cpio kmod jq"
+    [vm]="busybox-static cpio kmod jq"
 )
 # Debian starts these when it installs them. The sandbox runs its own, so the machine's stay off.
 services=" slurmctld slurmd slurmdbd slurmrestd munge rsyslog slapd nslcd "

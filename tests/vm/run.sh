@@ -20,6 +20,21 @@ if [[ ! -e $work/$release/lib/modules/$release/modules.dep ]]; then
     /sbin/depmod --basedir "$work/$release" "$release"
 fi
 
+# Likewise, as installing it can mean removing a newer qemu-utils.
+qemu=(qemu-system-x86_64)
+if ! command -v qemu-system-x86_64 >/dev/null; then
+    usr=$work/qemu/usr
+    if [[ ! -d $usr ]]; then
+        echo "sguard: downloading QEMU into $work"
+        apt-get --simulate --no-install-recommends install qemu-system-x86 | awk '$1 == "Inst" { print $2 }' |
+            (cd "$work" && xargs apt-get download && find . -maxdepth 1 -name '*.deb' -exec dpkg-deb --extract {} qemu.draft \; -delete)
+        mv "$work/qemu.draft" "$work/qemu"
+    fi
+    libraries=$usr/lib/x86_64-linux-gnu
+    qemu=("LD_LIBRARY_PATH=$libraries:$work/qemu/lib/x86_64-linux-gnu" "QEMU_MODULE_DIR=$libraries/qemu"
+        "$usr/bin/qemu-system-x86_64" -L "$usr/share/seabios" -L "$usr/share/qemu")
+fi
+
 initrd=$work/initrd
 rm -rf "$initrd"
 mkdir -p "$initrd"/{bin,modules}
@@ -36,7 +51,7 @@ printf '%s\n' --test-threads=1 "$@" >>"$initrd/command"
 
 as_root=(env)
 ((EUID == 0)) || as_root=(sudo env)
-"${as_root[@]}" qemu-system-x86_64 -accel "${VM_ACCEL:-tcg}" -smp 2 -m 4G -nodefaults -no-reboot -display none -serial stdio \
+"${as_root[@]}" "${qemu[@]}" -accel "${VM_ACCEL:-tcg}" -smp 2 -m 4G -nodefaults -no-reboot -display none -serial stdio \
     -kernel "$work/$release/boot/vmlinuz-$release" -initrd "$work/initrd.cpio" \
     -append "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off cgroup_no_v1=all" \
     -virtfs local,path=/,mount_tag=machine,security_model=passthrough,readonly=on,multidevs=remap </dev/null |
