@@ -21,7 +21,10 @@ pub fn in_script(script: &[u8]) -> Option<String> {
 }
 
 fn in_options(line: &str) -> Option<String> {
-    let mut words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
+    // sbatch refuses an unmatched quote, but slurmrestd does not, so it must not hide the option.
+    let unquoted = || line.split_whitespace().map(String::from).collect();
+    let words = shlex::split(line).unwrap_or_else(unquoted);
+    let mut words = words.iter().map(String::as_str);
     let mut found = None;
     while let Some(word) = words.next() {
         let (name, value) =
@@ -31,7 +34,7 @@ fn in_options(line: &str) -> Option<String> {
             found = Some(value.or_else(|| words.next()).unwrap_or_default());
         }
     }
-    found.map(|value| value.trim_matches(['"', '\'']).to_owned())
+    found.map(String::from)
 }
 
 #[cfg(test)]
@@ -46,6 +49,9 @@ mod tests {
             ("#SBATCH --data-class", Some("")),
             ("##SBATCH --data-class=phi\n#SBATCH -n 2 # --data-class=phi", None),
             ("#!/bin/sh\ncat <<END\n#SBATCH --data-class=phi", None),
+            ("#SBATCH -J \"run #3\" --data-class=\"phi\" # it's why", Some("phi")),
+            ("#SBATCH -J it's --data-class=phi", Some("phi")),
+            ("#SBATCH --comment='python train.py --data imagenet'", None),
             ("#SBATCH --deadline=now --comment=--data-class=phi", None),
         ] {
             assert_eq!(in_script(script.as_bytes()).as_deref(), class, "{script}");

@@ -86,8 +86,8 @@ fn through_slurmrestd_the_class_comes_from_the_account_or_the_script() {
     };
     for (job, fields, line, class) in [
         (1, r#""account": "trial42","#, "", "phi"),
-        (2, "", "#SBATCH --data-class=phi", "phi"),
-        (3, "", "", "public"),
+        (2, "", "#SBATCH -J 'run #3' --data-class=phi", "phi"),
+        (3, "", "#SBATCH --comment='train --data imagenet'", "public"),
     ] {
         let answer = post("clinician", fields, line);
         assert!(answer.contains(&format!("\"job_id\": {job}")), "{answer}");
