@@ -91,6 +91,9 @@ pub unsafe fn modify<P: JobSubmitPlugin>(
         let (mut change, job) = change.zip(job).ok_or(NO_REQUEST)?;
         P::modify(&mut change, &job, by_uid)
     });
+    // Without slurmdbd, Slurm fails a change of partition or account with whatever errno holds.
+    // SAFETY: it points to this thread's own errno.
+    unsafe { *libc::__errno_location() = 0 };
     // SAFETY: passed on from the caller.
     verdict.map_or_else(|message| unsafe { refuse(reply, &message) }, |()| ACCEPTED)
 }
