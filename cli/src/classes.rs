@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde_json::json;
 use sguard_policy::{Class, Policy};
 
 use crate::Output;
-use crate::people::{People, uid_or_own};
+use crate::people::{People, default_account, uid_or_own};
 use crate::policy::{Loaded, report};
 
 pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
@@ -22,9 +23,13 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
         }
     };
     let mut people = People::new(&policy)?;
-    let owner = people.with_uid(uid_or_own(user)?)?;
+    let uid = uid_or_own(user)?;
+    let owner = people.with_uid(uid)?;
     let usable: Vec<_> = policy.usable_classes(owner.into()).collect();
-    let is_default = |name| policy.default_class.as_ref() == Some(name);
+    // The list is of use away from the cluster too.
+    let account = policy.has_accounts().then(|| default_account(uid).ok().flatten()).flatten();
+    let of_account = account.and_then(|account| policy.class_of_account(&account));
+    let is_default = |name| of_account.or(policy.default_class.as_ref()) == Some(name);
     if out.json {
         // Who else may use a class is left out.
         let classes = usable.iter().map(|&(name, class)| {
@@ -33,6 +38,7 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
                 "sensitive": class.sensitive, "partitions": Vec::from_iter(policy.usable_partitions(class)),
                 "accounts": class.accounts, "require_account": class.require_account, "qos": class.qos,
                 "max_time": class.max_time, "max_gpus": class.max_gpus, "agreement": class.agreement,
+                "features": class.features, "regions": class.regions,
             })
         });
         out.document(&json!({ "user": owner.name, "classes": Vec::from_iter(classes) }))?;
@@ -59,16 +65,18 @@ fn terms(policy: &Policy, class: &Class) -> impl Iterator<Item = (&'static str, 
         if class.require_account { "one is required" } else { "they give a job this class" };
     let accounts =
         (!class.accounts.is_empty()).then(|| format!("{} ({effect})", class.accounts.join(", ")));
-    let agreement = class
-        .agreement
-        .as_ref()
-        .map(|it| format!("{}: jobs must end before {}", it.id, it.expires));
+    let agreement = class.agreement.as_ref().map(|it| match it.expires > Timestamp::now() {
+        true => format!("{}: jobs must end before {}", it.id, it.expires),
+        false => format!("{}: expired at {}, so no job is admitted", it.id, it.expires),
+    });
     let terms = [
         ("partitions", Some(Vec::from_iter(policy.usable_partitions(class)).join(", "))),
         ("accounts", accounts),
         ("QOS", class.qos.as_ref().map(|names| names.join(", "))),
         ("time", class.max_time.map(|max| format!("up to {max}"))),
         ("GPUs", class.max_gpus.map(|max| format!("up to {max}"))),
+        ("features", (!class.features.is_empty()).then(|| class.features.join(", "))),
+        ("regions", class.regions.as_ref().map(|names| names.join(", "))),
         ("agreement", agreement),
     ];
     terms.into_iter().filter_map(|(what, value)| Some((what, value?)))

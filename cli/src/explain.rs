@@ -5,21 +5,22 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use serde_json::json;
+use sguard_policy::text::{printable, quoted};
 use sguard_policy::{
-    Admission, ClassName, Layout, Origin, Policy, Reason, Refusal, Request, TimeLimit, UserFacts,
-    decide, host_list,
+    Admission, ClassName, Layout, Mode, Origin, Policy, Reason, Refusal, Request, TimeLimit,
+    UserFacts, decide, host_list,
 };
-use sguard_slurm::{JobId, QueueEntry, SlurmConf, default_accounts, read_layout};
+use sguard_slurm::{QueueEntry, admin_comment, read_layout};
 
 use crate::Output;
-use crate::people::{People, uid_or_own};
+use crate::people::{People, default_account, uid_or_own};
 use crate::policy::{Loaded, report};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A job in the queue, in place of the options that describe one
+    /// A job in the queue, such as 12 or 12_3, in place of the options that describe one
     #[arg(long, value_name = "ID", conflicts_with = "MadeUp")]
-    job: Option<JobId>,
+    job: Option<String>,
     #[command(flatten)]
     made_up: MadeUp,
     /// A draft, in place of the policy in force
@@ -66,7 +67,7 @@ pub fn decide_queued<'p>(
     let placed =
         job.request(name.and_then(|name| policy.classes.get(name)), layout, Timestamp::now());
     let class = shown.as_ref().map(ClassName::as_str);
-    decide(policy, &Request { class, owner: owner.into(), was_enforced: strictly, ..placed })
+    decide(policy, &Request { class, owner: owner.into(), is_strict: strictly, ..placed })
 }
 
 pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> Result<bool> {
@@ -76,12 +77,27 @@ pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> R
     };
     let (policy, mut warnings) = (&loaded.policy, Vec::new());
     let mut people = People::new(policy)?;
-    let decision = match job.map(QueueEntry::of).transpose()? {
-        Some(job) => decide_queued(policy, &job, people.with_uid(job.uid)?, &read_layout()?, false),
+    let decision = match job.as_deref().map(QueueEntry::named).transpose()? {
+        Some(job) => {
+            let owner = people.with_uid(job.uid)?;
+            let decision = decide_queued(policy, &job, owner, &read_layout()?, false);
+            warnings.extend(caveat(&job, &decision));
+            decision
+        }
         None => made_up.decide(policy, &mut people, &mut warnings)?,
     };
     Explanation::new(&loaded, &decision, made_up.partition.as_deref(), warnings).print(out)?;
     Ok(decision.is_ok())
+}
+
+/// The queue shows neither a job's stamp nor the nodes that it will get.
+fn caveat(job: &QueueEntry, decision: &Decision) -> Option<String> {
+    decision.as_ref().ok()?;
+    let note = printable(admin_comment::note_in(&job.admin_comment)?, 700);
+    Some(format!(
+        "it can be held again for the nodes that it gets, or if it was submitted under enforcement. \
+         At its last start it was {note}"
+    ))
 }
 
 impl MadeUp {
@@ -92,11 +108,7 @@ impl MadeUp {
         warnings: &mut Vec<String>,
     ) -> Result<Decision<'p>> {
         let uid = uid_or_own(self.user.as_deref())?;
-        let ask_slurm = || -> Result<_, sguard_slurm::Error> {
-            let conf = SlurmConf::read(&SlurmConf::locate())?;
-            let accounts = conf.has_accounting().then(default_accounts).transpose()?;
-            Ok((read_layout()?, accounts.unwrap_or_default().remove(&uid)))
-        };
+        let ask_slurm = || default_account(uid).and_then(|account| Ok((read_layout()?, account)));
         let note = |error: &_| {
             warnings.push(format!("nodes and the default account were left out: {error}"))
         };
@@ -181,9 +193,7 @@ impl<'a> Explanation<'a> {
             .iter()
             .try_for_each(|warning| out.line(format_args!("sguard: warning: {warning}")))?;
         let class = self.class.map(|class| format!(" as class \"{class}\"")).unwrap_or_default();
-        let place = self
-            .partition
-            .map(|name| format!(", on partition {}", sguard_policy::text::quoted(name)));
+        let place = self.partition.map(|name| format!(", on partition {}", quoted(name)));
         out.line(format_args!("sguard: {}{class}{}", self.verdict, place.unwrap_or_default()))?;
         for rule in &self.rules {
             let text = |field: &str| rule[field].as_str().unwrap_or_default();
@@ -215,6 +225,13 @@ fn grounds(admission: &Admission) -> Vec<(String, &'static str)> {
     let key = if class.groups.is_some() { "groups" } else { "users" };
     let members =
         class.has_members().then(|| (format!("class.{name}.{key}"), "the user may use the class"));
-    let place = (format!("class.{name}.partitions"), "the partition is one of the class's");
+    let place = match admission.mode {
+        Mode::Enforce => {
+            (format!("class.{name}.partitions"), "the partition is one of the class's")
+        }
+        Mode::Observe => {
+            (format!("class.{name}.mode"), "the class is only observed, and protects nothing")
+        }
+    };
     [source].into_iter().chain(members).chain([place]).collect()
 }

@@ -31,22 +31,30 @@ pub fn partitions(
                     &instead(wanted),
                 );
             }
-            let Some(partition) =
-                conf.partitions().get(wanted).filter(|_| class.protections.excludes_others())
-            else {
+            if !class.protections.excludes_others() {
                 continue;
+            }
+            // scontrol can have changed what slurm.conf says, and a restart can bring it back.
+            let (written, live) = (
+                conf.partitions().get(wanted),
+                layout.and_then(|layout| layout.partitions.get(wanted)),
+            );
+            let either_has = |word, written: Option<&str>, live: Option<&String>| {
+                written
+                    .into_iter()
+                    .chain(live.map(String::as_str))
+                    .any(|value| value.to_uppercase().contains(word))
             };
-            let sharing =
-                partition.get("OverSubscribe").or(partition.get("Shared")).unwrap_or_default();
-            if sharing.to_uppercase().starts_with("FORCE") {
+            let sharing = written.and_then(|it| it.get("OverSubscribe").or(it.get("Shared")));
+            if either_has("FORCE", sharing, live.map(|it| &it.sharing)) {
                 add(
                     format!("is forced to share nodes by partition {}", quoted(wanted)),
                     "remove OverSubscribe=FORCE from it",
                 );
             }
             let preemption =
-                partition.get("PreemptMode").or(conf.get("PreemptMode")).unwrap_or_default();
-            if preemption.to_uppercase().contains("SUSPEND") {
+                written.and_then(|it| it.get("PreemptMode").or(conf.get("PreemptMode")));
+            if either_has("SUSPEND", preemption, live.map(|it| &it.preemption)) {
                 let problem = format!(
                     "can be suspended in partition {}, with other jobs started beside it",
                     quoted(wanted)

@@ -7,6 +7,7 @@ mod classes;
 mod doctor;
 mod explain;
 mod fit;
+mod fit_accounting;
 mod people;
 mod policy;
 mod tally;

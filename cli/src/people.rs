@@ -8,6 +8,7 @@ use nix::unistd::getuid;
 use sguard_host::users::{self, Gids};
 use sguard_policy::text::quoted;
 use sguard_policy::{Policy, UserFacts};
+use sguard_slurm::{SlurmConf, default_accounts};
 
 pub struct People {
     gids: Gids,
@@ -47,4 +48,10 @@ pub fn uid_or_own(user: Option<&str>) -> Result<u32> {
     users::uid_of(user)?
         .or(user.parse().ok())
         .with_context(|| format!("there is no user {}", quoted(user)))
+}
+
+pub fn default_account(uid: u32) -> Result<Option<String>, sguard_slurm::Error> {
+    let conf = SlurmConf::read(&SlurmConf::locate())?;
+    let accounts = conf.has_accounting().then(default_accounts).transpose()?;
+    Ok(accounts.unwrap_or_default().remove(&uid))
 }

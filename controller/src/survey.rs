@@ -65,7 +65,10 @@ fn mark_running(classes: &BTreeSet<ClassName>, slurm_uid: u32) -> Result<()> {
     let mut wanted = BTreeMap::new();
     for job in jobs.iter().flatten() {
         if let Some(class) = job.class().filter(|class| classes.contains(class)) {
-            wanted.extend(job.nodes.iter().map(|node| (Mark::new(job.uid, node), class.clone())));
+            let on_nodes = job.nodes.iter().map(|node| Mark::on_node(job.uid, node));
+            let marks =
+                on_nodes.chain((!job.is_batch).then(|| Mark::on_allocation(job.uid, job.id)));
+            wanted.extend(marks.map(|mark| (mark, class.clone())));
         }
     }
     Ok(running::reconcile(wanted, asked_at, slurm_uid)?)

@@ -1,4 +1,4 @@
-//! On the controller: which user has a sensitive job on which node.
+//! On the controller: which user has a sensitive job on which node, or through salloc.
 //!
 //! slurmctld can tell only the host that a submission comes from, so this is how a job's own jobs
 //! get its class. `sguard-prolog-ctld` adds a mark before the job starts, and `sguard-controld`
@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use sguard_policy::ClassName;
+use sguard_slurm::JobId;
 
 use crate::files::{Replace, failed, if_present};
 
@@ -20,9 +21,13 @@ pub const DIR: &str = "/run/sguard/running";
 pub struct Mark(PathBuf);
 
 impl Mark {
-    pub fn new(uid: u32, node: &str) -> Self {
+    pub fn on_node(uid: u32, node: &str) -> Self {
         // With an extension, so that a draft's name replaces no part of a node's.
         Self(Path::new(DIR).join(format!("{uid}@{}.class", node.replace('/', "_"))))
+    }
+
+    pub fn on_allocation(uid: u32, job: JobId) -> Self {
+        Self(Path::new(DIR).join(format!("{uid}+{job}.class")))
     }
 
     pub fn class(&self) -> io::Result<Option<ClassName>> {

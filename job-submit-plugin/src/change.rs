@@ -35,7 +35,8 @@ pub fn judge(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), S
 
     // A job from before sguard has no stamp. It cannot shed the class that its account gives it.
     let of_account = || facts.policy().class_of_account(account.as_deref()?);
-    let class = stamp.as_ref().and_then(|stamp| stamp.class.as_ref()).or_else(of_account);
+    let stamped = stamp.as_ref().and_then(|stamp| stamp.class.as_ref());
+    let class = stamped.or_else(of_account);
     let was_enforced = stamp.as_ref().is_some_and(|stamp| stamp.mode == Mode::Enforce);
     class.filter(|_| was_enforced).inspect(|class| keep_placement(change, class, &facts));
     if !needs_decision {
@@ -62,6 +63,7 @@ pub fn judge(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), S
         partition,
         time_limit: change.time_limit().max(until_end()),
         was_enforced,
+        rests_on_account: stamped.is_none() && class.is_some(),
         ..Request::default()
     };
     if by_uid != change.owner() {

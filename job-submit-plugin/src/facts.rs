@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use sguard_host::handover;
 use sguard_host::running::Mark;
 use sguard_policy::{ClassName, Layout, Policy, Snapshot, UserFacts};
+use sguard_slurm::plugin::JobDesc;
 
 use crate::follower::lock;
 
@@ -136,13 +137,16 @@ impl Facts {
         }
     }
 
-    /// The class of the sensitive job that `uid` has on `host`, if that is a compute node.
-    pub fn parent_class(&self, uid: u32, host: &str) -> Result<Option<ClassName>, &'static str> {
-        let Some(host) = self.derived.hosts.get(host) else {
-            return Ok(None);
+    /// The class of the sensitive job that a new one is submitted from. A compute node tells by
+    /// itself. The shell of salloc runs on a login host, where only the environment can.
+    pub fn parent_class(&self, job: &JobDesc) -> Result<Option<ClassName>, &'static str> {
+        let host = job.submit_host().and_then(|name| self.derived.hosts.get(&*name));
+        let mark = match host {
+            Some(host) => Some(Mark::on_node(job.owner(), &host.node)),
+            None => job.calling_job().map(|caller| Mark::on_allocation(job.owner(), caller)),
         };
-        match Mark::new(uid, &host.node).class() {
-            Ok(marked) => Ok(marked.or_else(|| host.sole_class.clone())),
+        match mark.map_or(Ok(None), |mark| mark.class()) {
+            Ok(marked) => Ok(marked.or_else(|| host?.sole_class.clone())),
             Err(_) if self.policy().enforces_any() => {
                 Err("the class of the submitting job cannot be read")
             }

@@ -24,7 +24,7 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         Some(named) => Some(&**named),
         None => facts.default_account(job.owner()).map_err(|cause| verdict.cannot_decide(cause))?,
     };
-    let parent = facts.parent_class(job.owner(), &job.submit_host().unwrap_or_default());
+    let parent = facts.parent_class(job);
     let parent = parent.map_err(|cause| verdict.cannot_decide(cause))?;
     let first_part =
         job.part().filter(|&part| part > 0).and_then(|_| FIRST_PART.with_borrow(Clone::clone));

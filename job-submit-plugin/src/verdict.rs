@@ -45,6 +45,7 @@ impl Verdict {
             qos: qos.as_deref(),
             starts_at: job.begins_at().max(Some(self.record.time)),
             gpus: job.gpus(),
+            node_count: job.node_count(),
             nodes: nodes.as_deref().unwrap_or_default(),
             layout: Some(facts.layout()),
             ..request

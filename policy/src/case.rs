@@ -44,7 +44,7 @@ impl Case {
             time_limit: self.time,
             starts_at: Some(self.at.unwrap_or(now)),
             gpus: self.gpus.into(),
-            was_enforced: true,
+            is_strict: true,
             ..Request::default()
         };
         let (class, partition, reasons) = match decide(policy, &request) {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::text::{listed, quoted};
-use crate::{Class, ClassName, Layout, NodeFault, Policy};
+use crate::{Class, ClassName, Isolation, Layout, NodeFault, Policy};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Contradiction {
@@ -127,6 +127,15 @@ impl Policy {
                 problem,
                 "mend the name (letter case matters), or the nodes in slurm.conf",
             );
+        }
+        let has_gpus = |node: &String| layout.nodes.get(node).is_some_and(|facts| facts.gpus > 0);
+        if class.max_gpus == Some(0)
+            && class.protections.isolation == Isolation::Node
+            && !faults.is_empty()
+            && faults.iter().all(|(node, _)| has_gpus(node))
+        {
+            let problem = "allows no GPU, and takes whole nodes that all have one".into();
+            add("max_gpus", problem, "give it nodes without GPUs, or raise the limit");
         }
         let unknown: Vec<_> =
             class.nodes.iter().flatten().filter(|node| !layout.nodes.contains_key(*node)).collect();

@@ -1,6 +1,6 @@
 //! The one admission decision, shared by submission, later changes, the start and `sguard explain`.
 
-use crate::classify::{Classified, classify};
+use crate::classify::{Classified, Weight, classify};
 use crate::rules::Rules;
 use crate::{
     Class, ClassName, Mode, Origin, Policy, Protections, Reason, Refusal, Request, Stage, TimeLimit,
@@ -44,10 +44,14 @@ impl<'p> Admission<'p> {
 pub fn decide<'p>(policy: &'p Policy, request: &Request) -> Result<Admission<'p>, Refusal> {
     let (classified, conflicts) = classify(policy, request);
     let own_mode = classified.as_ref().map_or(policy.mode, |found| found.class.mode);
-    let mode = if request.was_enforced { Mode::Enforce } else { own_mode };
-    let (mut binding, mut own) = (Vec::new(), Vec::new());
-    for (reason, other_mode) in conflicts {
-        if other_mode == Mode::Enforce { &mut binding } else { &mut own }.push(reason);
+    let mode = if request.was_enforced || request.is_strict { Mode::Enforce } else { own_mode };
+    let (mut binding, mut own, mut waived) = (Vec::new(), Vec::new(), Vec::new());
+    for (reason, weight) in conflicts {
+        match weight {
+            Weight::Binding => binding.push(reason),
+            Weight::Own => own.push(reason),
+            Weight::Waived => waived.push(reason),
+        }
     }
     let mut defaults = Defaults::default();
     if let Some(Classified { name, class, .. }) = classified {
@@ -63,17 +67,12 @@ pub fn decide<'p>(policy: &'p Policy, request: &Request) -> Result<Admission<'p>
         let (partition, closed) = keep_out_of_enforced(policy, class, request, defaults.partition);
         defaults = Defaults { partition, ..Defaults::default() };
         binding.extend(closed);
+        waived.append(&mut own);
     }
     if !binding.is_empty() {
         return Err(Refusal { class: class.map(|(name, _)| name.clone()), reasons: binding });
     }
-    Ok(Admission {
-        class,
-        origin: classified.map(|found| found.origin),
-        mode,
-        waived: own,
-        defaults,
-    })
+    Ok(Admission { class, origin: classified.map(|found| found.origin), mode, waived, defaults })
 }
 
 /// Observe mode waives a class's own rules only: the partitions of enforced classes stay closed.

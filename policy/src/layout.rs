@@ -27,6 +27,11 @@ pub struct PartitionFacts {
     pub nodes: BTreeSet<String>,
     /// The limit that Slurm gives a job that asks for none.
     pub default_time: Option<TimeLimit>,
+    /// On any one of its nodes.
+    pub fewest_gpus: u64,
+    /// Its `OverSubscribe` and its `PreemptMode`.
+    pub sharing: String,
+    pub preemption: String,
 }
 
 impl Layout {

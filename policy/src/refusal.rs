@@ -64,6 +64,11 @@ pub enum Reason {
         class: ClassName,
         allowed: Vec<String>,
     },
+    /// A change of account, on a job that has its class only through the account.
+    WouldShedClass {
+        class: ClassName,
+        allowed: Vec<String>,
+    },
     ForbiddenPartition {
         class: ClassName,
         asked: String,
@@ -133,7 +138,9 @@ impl Reason {
             Self::NoClass { .. } => return "default_class".into(),
             Self::UnknownClass { .. } => return "class".into(),
             Self::PartsDiffer { .. } => return "one_class_per_job".into(),
-            Self::AccountHasAnotherClass { class, .. } => (class, "accounts"),
+            Self::AccountHasAnotherClass { class, .. } | Self::WouldShedClass { class, .. } => {
+                (class, "accounts")
+            }
             Self::ParentHasAnotherClass { class, .. } => (class, "sensitive"),
             Self::NotAMember { class, groups, .. } if groups.is_empty() => (class, "users"),
             Self::NotAMember { class, .. } | Self::GroupsUnknown { class } => (class, "groups"),

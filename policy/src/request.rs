@@ -27,12 +27,18 @@ pub struct Request<'a> {
     /// The earliest that it can start.
     pub starts_at: Option<Timestamp>,
     pub gpus: u64,
+    /// The least that it takes; 0 if it does not say.
+    pub node_count: u64,
     /// Those that it asks for by name or, once it is placed, has been given.
     pub nodes: &'a [String],
-    /// It has been placed, and Slurm would let other jobs onto its nodes.
+    /// It is in the queue, and Slurm would let other jobs onto its nodes.
     pub shares_nodes: bool,
     /// It was admitted under enforcement, so observe mode waives nothing for it.
     pub was_enforced: bool,
+    /// It has no stamp, so nothing but its account records `class`.
+    pub rests_on_account: bool,
+    /// Judge by the rules alone, as if nothing were in observe mode.
+    pub is_strict: bool,
     pub layout: Option<&'a Layout>,
 }
 

@@ -68,7 +68,7 @@ impl<'p> Rules<'p, '_> {
         let partition = self.partition().or_else(|| self.region(defaults));
         // On a wrong partition the nodes are wrong too, and saying so adds nothing.
         let place = partition.or_else(|| self.nodes()).or_else(|| self.any_node(defaults));
-        let limits = [self.qos(), self.time(), self.gpus(), self.agreement(defaults)];
+        let limits = [self.qos(), self.time(), self.gpus(defaults), self.agreement(defaults)];
         let all =
             [self.members(), self.account(), place, self.isolation()].into_iter().chain(limits);
         all.flatten().collect()
@@ -100,9 +100,13 @@ impl<'p> Rules<'p, '_> {
 
     fn account(&self) -> Option<Reason> {
         let own = || self.policy.class_of_account(self.request.account?);
-        (self.class.require_account && own() != Some(self.name)).then(|| Reason::WrongAccount {
-            class: self.name.clone(),
-            allowed: self.class.accounts.clone(),
+        let is_bound = self.class.require_account || self.request.rests_on_account;
+        (is_bound && own() != Some(self.name)).then(|| {
+            let (class, allowed) = (self.name.clone(), self.class.accounts.clone());
+            match self.class.require_account {
+                true => Reason::WrongAccount { class, allowed },
+                false => Reason::WouldShedClass { class, allowed },
+            }
         })
     }
 
@@ -183,8 +187,20 @@ impl<'p> Rules<'p, '_> {
         (asked > max).then(|| Reason::TooLong { class: self.name.clone(), asked, max })
     }
 
-    fn gpus(&self) -> Option<Reason> {
-        let (asked, max) = (self.request.gpus, self.class.max_gpus?);
+    /// Whole nodes come with their GPUs. Of the last node only one counts, as the job had no choice.
+    fn gpus_of_whole_nodes(&self, defaults: &Defaults) -> Option<u64> {
+        let layout = self.request.layout;
+        let layout = layout.filter(|_| self.class.protections.isolation == Isolation::Node)?;
+        let of_partition = |name: &str| Some(layout.partitions.get(name)?.fewest_gpus);
+        let of_class = || self.class.partitions.iter().filter_map(|name| of_partition(name)).min();
+        let each = self.partitions(defaults).filter_map(of_partition).min().or_else(of_class)?;
+        let nodes = self.request.node_count.max(self.request.nodes.len() as u64);
+        Some(nodes.saturating_sub(1).saturating_mul(each).saturating_add(each.min(1)))
+    }
+
+    fn gpus(&self, defaults: &Defaults) -> Option<Reason> {
+        let max = self.class.max_gpus?;
+        let asked = self.request.gpus.max(self.gpus_of_whole_nodes(defaults).unwrap_or(0));
         (asked > max.into()).then(|| Reason::TooManyGpus { class: self.name.clone(), asked, max })
     }
 

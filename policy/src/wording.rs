@@ -23,6 +23,9 @@ impl Reason {
             Self::WrongAccount { class, .. } => {
                 format!("jobs of class \"{class}\" must be charged to one of its accounts")
             }
+            Self::WouldShedClass { class, .. } => {
+                format!("the job has class \"{class}\" only through its account, and would lose it")
+            }
             Self::ClosedPartition { asked, owner, .. } => {
                 format!("partition {} is kept for class \"{owner}\"", quoted(asked))
             }
@@ -41,9 +44,7 @@ impl Reason {
                 )
             }
             Self::SharesNodes { class } => {
-                format!(
-                    "class \"{class}\" needs nodes of its own, and the job was placed to share them"
-                )
+                format!("class \"{class}\" needs nodes of its own, and the job would share them")
             }
             Self::ForbiddenQos { class, asked, .. } => {
                 format!("class \"{class}\" may not use QOS {}", quoted(asked))
@@ -80,7 +81,7 @@ impl Reason {
                 format!("use --data-class={class}, or another account")
             }
             Self::ParentHasAnotherClass { class, .. } => format!(
-                "use --data-class={class} and an account of no other class, or submit from a login node"
+                "use --data-class={class} and an account of no other class, or submit from outside that job"
             ),
             Self::PartsDiffer { .. } => {
                 "give every part the same class, or submit separate jobs".into()
@@ -96,6 +97,9 @@ impl Reason {
                 "try again in a moment; if it lasts, ask your admin to check sguard-controld".into()
             }
             Self::WrongAccount { allowed, .. } => use_option("account", allowed),
+            Self::WouldShedClass { allowed, .. } => {
+                use_option("account", allowed) + ", or submit it anew"
+            }
             Self::ClosedPartition { allowed, .. } if allowed.is_empty() => {
                 "choose a class with --data-class; `sguard classes` lists yours".into()
             }
@@ -116,12 +120,15 @@ impl Reason {
             Self::ForbiddenQos { allowed, .. } => {
                 use_option("qos", allowed) + ", or leave the QOS out"
             }
-            Self::TooLong { max, .. } | Self::OutlastsAgreement { left: Some(max), .. } => {
-                format!("use --time={max} or less")
+            Self::TooLong { max, .. } => format!("use --time={max} or less"),
+            Self::OutlastsAgreement { left: Some(max), .. } => {
+                format!("give it a time limit that ends before then: --time={max} or less")
             }
             Self::OutlastsAgreement { .. } => "ask your admin to have the agreement renewed".into(),
             Self::TooManyGpus { max, .. } => {
-                format!("ask for {max} GPU(s) or fewer, on no more nodes than they need")
+                format!(
+                    "ask for {max} GPU(s) or fewer, on no more nodes than they need: a whole node comes with its GPUs"
+                )
             }
         }
     }

@@ -126,10 +126,13 @@ fn an_observed_class_waives_only_its_own_rules() {
         broken(&policy, Request { partition: Some("open"), ..phi() }),
         ["class.public.partitions"]
     );
+    let public = Request { class: Some("public"), account: Some("trial42"), ..member() };
+    let admission = decide(&policy, &public).unwrap();
     assert_eq!(
-        broken(&policy, Request { class: Some("public"), account: Some("trial42"), ..member() }),
-        ["class.phi.accounts"]
+        (admission.name().unwrap().as_str(), admission.mode, Reason::rules(&admission.waived)),
+        ("public", Mode::Enforce, vec!["class.phi.accounts".into()])
     );
+    assert_eq!(broken(&policy, Request { is_strict: true, ..public }), ["class.phi.accounts"]);
     assert_eq!(
         broken(&policy, Request { owner: STUDENT, was_enforced: true, ..phi() }),
         ["class.phi.groups"]

@@ -67,7 +67,7 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
         policy.controller.trusts(facts.checked_at, Timestamp::now()).then_some(facts)
     };
     let Passed { admission, entry } = recheck(job, policy, Vantage::Controller(&remembered))?;
-    let finished = (mark_nodes(job, policy, &admission)
+    let finished = (mark(job, policy, &admission, entry.as_ref())
         .map_err(|error| Stop::host("the job's class cannot be noted", error)))
     .and_then(|()| {
         put_right(job, &admission, entry)
@@ -79,10 +79,17 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
     })
 }
 
-fn mark_nodes(job: &ScriptEnv, policy: &Policy, admission: &Admission) -> std::io::Result<()> {
+fn mark(
+    job: &ScriptEnv,
+    policy: &Policy,
+    admission: &Admission,
+    entry: Option<&QueueEntry>,
+) -> std::io::Result<()> {
     let handed_down =
         admission.name().filter(|_| admission.enforced().is_some_and(|class| class.sensitive));
-    for mark in job.nodes.iter().map(|node| Mark::new(job.uid, node)) {
+    let allocation =
+        entry.filter(|entry| !entry.is_batch).map(|_| Mark::on_allocation(job.uid, job.job));
+    for mark in job.nodes.iter().map(|node| Mark::on_node(job.uid, node)).chain(allocation) {
         let is_over =
             |old| policy.classes.get(&old).is_none_or(|class| class.protections.excludes_others());
         match handed_down {

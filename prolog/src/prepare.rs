@@ -66,7 +66,7 @@ fn take_back(
 ) -> Result<(), sguard_slurm::Error> {
     match QueueEntry::of(job.job)? {
         // Another of its nodes was quicker.
-        entry if entry.is_pending() || entry.state == "COMPLETING" => Ok(()),
+        entry if entry.is_off_its_nodes() => Ok(()),
         entry if entry.is_batch => stop.hold(&entry, node.name()),
         entry if entry.nodes.len() > 1 => {
             let told = tell(&entry, message);

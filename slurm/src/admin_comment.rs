@@ -16,6 +16,10 @@ pub fn with_class(comment: &str, class: &ClassName) -> String {
     kept.chain([ours.as_str()]).collect::<Vec<_>>().join(" ")
 }
 
+pub fn note_in(comment: &str) -> Option<&str> {
+    Some(comment.split_once(NOTE)?.1.split_once(']')?.0)
+}
+
 /// With `note` in place of any earlier one.
 pub fn with_note(comment: &str, note: Option<&str>) -> String {
     let without = comment.split_once(NOTE).and_then(|(before, rest)| {

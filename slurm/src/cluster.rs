@@ -1,6 +1,4 @@
-//! What slurmctld knows of the cluster as a whole.
-
-use std::collections::BTreeMap;
+//! The cluster's nodes and partitions, from slurmctld.
 
 use sguard_policy::Layout;
 
@@ -17,11 +15,23 @@ pub fn read_layout() -> Result<Layout, Error> {
         "Gres",
         "DefaultTime",
         "Time",
+        "OverSubscribe",
+        "PreemptMode",
     ];
     let mut layout = Layout::default();
     for row in command::table("bin/sinfo", fields, &["--Node"])? {
-        let [name, host, address, starred, features, gres, default_time, max_time] =
-            row.ok_or_else(|| command::unreadable("bin/sinfo"))?;
+        let [
+            name,
+            host,
+            address,
+            starred,
+            features,
+            gres,
+            default_time,
+            max_time,
+            sharing,
+            preemption,
+        ] = row.ok_or_else(|| command::unreadable("bin/sinfo"))?;
         let partition = starred.trim_end_matches('*');
         if partition != starred {
             layout.default_partition = Some(partition.to_owned());
@@ -35,19 +45,11 @@ pub fn read_layout() -> Result<Layout, Error> {
             .map(String::from)
             .collect();
         node.gpus = tres::gpus(&gres);
+        let is_first = partition.nodes.len() == 1;
+        partition.fewest_gpus =
+            if is_first { node.gpus } else { partition.fewest_gpus.min(node.gpus) };
         partition.default_time = default_time.parse().or(max_time.parse()).ok();
+        (partition.sharing, partition.preemption) = (sharing, preemption);
     }
     Ok(layout)
-}
-
-/// By user id. They come from slurmctld's own cache: that is what it charges a job to, and it
-/// lasts while slurmdbd is down.
-pub fn default_accounts() -> Result<BTreeMap<u32, String>, Error> {
-    let shown = command::stdout("bin/scontrol", &["show", "assoc_mgr", "flags=users"])?;
-    let of_user = |line: &str| {
-        let (user, rest) = line.strip_prefix("UserName=")?.split_once(") DefAccount=")?;
-        let account = given(rest.split_once(" DefWckey=")?.0)?;
-        Some((user.rsplit_once('(')?.1.parse().ok()?, account.to_owned()))
-    };
-    Ok(shown.lines().filter_map(of_user).collect())
 }

@@ -17,7 +17,7 @@ pub enum Error {
     #[error("the job's stamp cannot be read ({0}); update sguard on this host")]
     Stamp(String),
     #[error("slurmctld knows no job {0}")]
-    NoSuchJob(crate::JobId),
+    NoSuchJob(String),
     #[error("its SPANK options and SLURM_SPANK_ variables come to more than {kib} KiB")]
     SpankEnvTooLarge { kib: usize },
 }

@@ -27,18 +27,19 @@ impl QueueEntry {
     /// Puts a batch job back in the queue, where it stays until its owner releases it.
     pub fn hold(&self) -> Result<(), Error> {
         let whole = self.leader.map_or(self.label.clone(), |leader| leader.to_string());
-        let allow_requeue =
-            |allowed| command::run("bin/scontrol", &["update", &format!("JobId={whole}"), allowed]);
         // --no-requeue guards against running twice, and this job has not run.
-        if !self.may_requeue {
-            allow_requeue("Requeue=1")?;
-        }
-        let held = command::run("bin/scontrol", &["requeuehold", &whole]);
-        if !self.may_requeue {
+        let pinned = Vec::from_iter(self.parts()?.into_iter().filter(|part| !part.may_requeue));
+        let held = (pinned.iter().try_for_each(|part| part.update("Requeue=1")))
+            .and_then(|()| command::run("bin/scontrol", &["requeuehold", &whole]).map(drop));
+        for part in &pinned {
             // Held is what counts.
-            let _ = allow_requeue("Requeue=0");
+            let _ = part.update("Requeue=0");
         }
-        held.map(drop)
+        // Each part and each node has a prolog of its own, and another can have been quicker.
+        held.or_else(|error| match self.parts()?.iter().all(Self::is_off_its_nodes) {
+            true => Ok(()),
+            false => Err(error),
+        })
     }
 
     /// Shows a line to the srun or salloc that waits for the job.

@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod accounting;
 pub mod admin_comment;
 mod class_option;
 mod cluster;
@@ -21,7 +22,8 @@ pub mod sacct;
 mod stamp;
 mod tres;
 
-pub use cluster::{default_accounts, read_layout};
+pub use accounting::{account_parents, default_accounts, qos_time_limits};
+pub use cluster::read_layout;
 pub use conf::{Partition, SlurmConf};
 pub use error::Error;
 pub use gres::gpu_device_files;

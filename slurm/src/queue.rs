@@ -1,6 +1,7 @@
 //! Jobs in the queue, as squeue shows them. Names, comments and paths are never asked for.
 
 use jiff::Timestamp;
+use sguard_policy::text::printable;
 use sguard_policy::{Class, ClassName, Layout, Request, Stage, TimeLimit, host_list};
 
 use crate::command::{self, given};
@@ -17,6 +18,7 @@ pub struct QueueEntry {
     pub account: Option<String>,
     pub partition: String,
     pub qos: Option<String>,
+    /// Those that it has been given or, until then, those that it names.
     pub nodes: Vec<String>,
     pub time_limit: Option<TimeLimit>,
     pub started_at: Option<Timestamp>,
@@ -28,12 +30,31 @@ pub struct QueueEntry {
     /// The first part of its heterogeneous job.
     pub(crate) leader: Option<JobId>,
     gpus_asked: u64,
+    node_count: u64,
 }
 
 impl QueueEntry {
     pub fn of(job: JobId) -> Result<Self, Error> {
-        let entries = Self::list(&["--states=all", &format!("--jobs={job}")])?;
-        entries.into_iter().flatten().find(|entry| entry.id == job).ok_or(Error::NoSuchJob(job))
+        Self::named(&job.to_string())
+    }
+
+    /// By its id or its label.
+    pub fn named(name: &str) -> Result<Self, Error> {
+        let is_meant = |entry: &Self| entry.label == name || entry.id.to_string() == name;
+        let found = Self::under(name)?.find(is_meant);
+        found.ok_or_else(|| Error::NoSuchJob(printable(name, 64)))
+    }
+
+    /// As they are now, all parts of its heterogeneous job, or else the job alone.
+    pub(crate) fn parts(&self) -> Result<Vec<Self>, Error> {
+        match self.leader {
+            Some(leader) => Ok(Self::under(&leader.to_string())?.collect()),
+            None => Ok(vec![Self::of(self.id)?]),
+        }
+    }
+
+    fn under(name: &str) -> Result<impl Iterator<Item = Self> + use<>, Error> {
+        Ok(Self::list(&["--states=all", &format!("--jobs={name}")])?.into_iter().flatten())
     }
 
     /// Every job that is waiting or running; `None` for one whose row cannot be read.
@@ -55,7 +76,7 @@ impl QueueEntry {
         #[rustfmt::skip]
         let fields = [
             "JobID", "JobArrayID", "HetJobID", "State", "UserID", "Account", "Partition", "QOS",
-            "NodeList", "TimeLimit", "StartTime", "admin_comment", sharing, "BatchFlag", "Requeue",
+            "NodeList", "ReqNodes", "TimeLimit", "StartTime", "admin_comment", sharing, "BatchFlag", "Requeue",
             "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task", "NumNodes", "Sockets",
             "NumTasks",
         ];
@@ -63,9 +84,10 @@ impl QueueEntry {
         Ok(rows.into_iter().map(|row| Self::read(row?, alone)).collect())
     }
 
-    fn read(row: [String; 22], alone: &[&str]) -> Option<Self> {
+    fn read(row: [String; 23], alone: &[&str]) -> Option<Self> {
         let [id, label, leader, state, uid, account, partition, qos, rest @ ..] = row;
-        let [nodes, time_limit, start, comment, sharing, batch, requeue, rest @ ..] = rest;
+        let [nodes, named_nodes, time_limit, start, comment, sharing, batch, requeue, rest @ ..] =
+            rest;
         let [per_job, per_node, per_socket, per_task, node_count, sockets, tasks] = &rest;
         let count = |cell: &str| cell.parse().unwrap_or(0);
         let (nodes_asked, sockets_per_node, tasks) =
@@ -84,7 +106,8 @@ impl QueueEntry {
             uid: uid.parse().ok()?,
             account: given(&account).map(String::from),
             qos: given(&qos).map(String::from),
-            nodes: host_list::expand(given(&nodes).unwrap_or_default()).ok()?,
+            nodes: host_list::expand(given(&nodes).or(given(&named_nodes)).unwrap_or_default())
+                .ok()?,
             // squeue writes INVALID for a limit of more than a year.
             time_limit: match time_limit.as_str() {
                 "INVALID" => Some(TimeLimit::Minutes(365 * 1440 + 1)),
@@ -97,6 +120,7 @@ impl QueueEntry {
             may_requeue: requeue != "0",
             leader: leader.parse().ok(),
             gpus_asked: asked.gpus(),
+            node_count: nodes_asked,
             label,
             state,
             partition,
@@ -109,6 +133,10 @@ impl QueueEntry {
 
     pub fn is_pending(&self) -> bool {
         self.state == "PENDING"
+    }
+
+    pub fn is_off_its_nodes(&self) -> bool {
+        self.is_pending() || self.state == "COMPLETING"
     }
 
     /// All of the job but its class and owner. `class` only says how its GPUs are to be counted.
@@ -126,8 +154,9 @@ impl QueueEntry {
             time_limit: self.time_limit,
             starts_at: Some(self.started_at.filter(|_| !self.is_pending()).unwrap_or(now)),
             gpus: self.gpus(class, layout),
+            node_count: self.node_count,
             nodes: &self.nodes,
-            shares_nodes: !self.is_alone && !self.nodes.is_empty(),
+            shares_nodes: !self.is_alone,
             layout: Some(layout),
             ..Request::default()
         }

@@ -9,6 +9,7 @@ use sguard_slurm::SlurmConf;
 
 use super::{Check, Finding, Scope, Site, error, warning};
 use crate::fit;
+use crate::fit_accounting::Accounting;
 use crate::policy::replay;
 
 pub const CHECKS: &[Check] = &[
@@ -41,6 +42,17 @@ pub const CHECKS: &[Check] = &[
         needs_root: false,
         sound: "each class's groups and users exist",
         run: |site| errors(site, fit::members),
+    },
+    Check {
+        name: "accounts",
+        scope: Scope::Controller,
+        needs_root: true,
+        sound: "no account or QOS of a class is missing, and no sub-account is left out",
+        run: |site| match Accounting::read(&site.conf) {
+            Ok(None) => Vec::new(),
+            Ok(Some(accounting)) => errors(site, |policy| accounting.contradictions(policy)),
+            Err(cause) => vec![warning(format!("not checked: {cause}"), "start slurmctld")],
+        },
     },
     Check {
         name: "contradictions",

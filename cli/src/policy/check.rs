@@ -9,6 +9,7 @@ use sguard_policy::{Contradiction, Policy};
 use sguard_slurm::{SlurmConf, read_layout};
 
 use super::{Loaded, report};
+use crate::fit_accounting::Accounting;
 use crate::{Output, fit};
 
 /// More than anyone mends in one go.
@@ -69,12 +70,17 @@ fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradiction>
         .inspect_err(|error| warnings.push(format!("nodes were not checked: {error}")))
         .ok();
     warnings.extend(fit::absent_stores(policy).into_iter().take(MOST_SHOWN));
+    let accounting = Accounting::read(&conf)
+        .inspect_err(|error| warnings.push(format!("accounts and QOS were not checked: {error}")))
+        .unwrap_or_default();
+    warnings.extend(accounting.iter().flat_map(|it| it.short_qos(policy)).take(MOST_SHOWN));
     let layout = layout.as_ref();
     [
         policy.contradictions(layout),
         fit::partitions(policy, &conf, layout),
         fit::members(policy),
         fit::linked_stores(policy),
+        accounting.map(|it| it.contradictions(policy)).unwrap_or_default(),
     ]
     .concat()
 }

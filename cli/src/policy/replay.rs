@@ -124,6 +124,15 @@ fn of_sacct(policy: &Policy, mut input: impl BufRead) -> Result<Replay> {
     let (mut people, mut replay, mut reader) =
         (People::new(policy)?, Replay::default(), Reader::default());
     let (mut bytes, mut strangers, now) = (Vec::new(), BTreeSet::new(), Timestamp::now());
+    let old_default = Loaded::live(None).ok().and_then(|loaded| loaded.policy.default_class);
+    if let Some(old) =
+        old_default.as_ref().filter(|&old| Some(old) != policy.default_class.as_ref())
+    {
+        replay.warnings.push(format!(
+            "jobs of class \"{old}\", today's default, are taken to have named no class"
+        ));
+    }
+    let default_class = old_default.as_ref().or(policy.default_class.as_ref());
     for number in 1.. {
         bytes.clear();
         match input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64 {
@@ -147,7 +156,7 @@ fn of_sacct(policy: &Policy, mut input: impl BufRead) -> Result<Replay> {
             class: job
                 .class
                 .as_ref()
-                .filter(|&class| Some(class) != policy.default_class.as_ref())
+                .filter(|&class| Some(class) != default_class)
                 .map(ClassName::as_str),
             account: job.account.as_deref(),
             owner: Owner::Known {
@@ -159,7 +168,7 @@ fn of_sacct(policy: &Policy, mut input: impl BufRead) -> Result<Replay> {
             time_limit: job.time_limit,
             starts_at: Some(job.started_at.unwrap_or(now)),
             gpus: job.gpus,
-            was_enforced: true,
+            is_strict: true,
             ..Request::default()
         };
         replay.count(decide(policy, &request), &job.id, &job.user, request.account);

@@ -9,7 +9,7 @@ use sguard_policy::{ClassName, TimeLimit};
 use super::{memory, sys};
 use crate::class_option::{self, CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
 use crate::tres::Asked;
-use crate::{Error, Stamp, admin_comment};
+use crate::{Error, JobId, Stamp, admin_comment};
 
 /// In a change, a field that is `None` stays as it is.
 pub struct JobDesc<'a>(&'a mut sys::job_desc_msg_t);
@@ -33,6 +33,16 @@ impl<'a> JobDesc<'a> {
         unsafe { memory::entries(self.0.spank_job_env, self.0.spank_job_env_size as usize) }
     }
 
+    fn variable(&self, name: &str) -> Option<Cow<'_, str>> {
+        // SAFETY: as in `spank_env`.
+        value_of(&unsafe { memory::entries(self.0.environment, self.0.env_size as usize) }, name)
+    }
+
+    /// The job from whose shell sbatch was called, if the environment tells the truth.
+    pub fn calling_job(&self) -> Option<JobId> {
+        self.variable("SLURM_JOB_ID")?.parse().ok()
+    }
+
     /// The job's owner, whom slurmctld has authenticated.
     pub fn owner(&self) -> u32 {
         self.0.user_id
@@ -41,11 +51,7 @@ impl<'a> JobDesc<'a> {
     /// The value of `--data-class` or, from a client that does not pass it on, of the variable
     /// or the script's line that stand for it.
     pub fn class_option(&self) -> Option<Cow<'_, str>> {
-        let in_environment = || {
-            // SAFETY: as in `spank_env`.
-            let entries = unsafe { memory::entries(self.0.environment, self.0.env_size as usize) };
-            value_of(&entries, CLASS_VARIABLE).filter(|class| !class.is_empty())
-        };
+        let in_environment = || self.variable(CLASS_VARIABLE).filter(|class| !class.is_empty());
         // SAFETY: as in `text`.
         let in_script = || class_option::in_script(unsafe { memory::bytes(self.0.script) }?);
         (value_of(&self.spank_env(), CLASS_OPTION_VARIABLE).or_else(in_environment))
@@ -78,16 +84,20 @@ impl<'a> JobDesc<'a> {
         moment(self.0.end_time)
     }
 
+    /// The least that it asks for; 0 if it does not say.
+    pub fn node_count(&self) -> u64 {
+        wide(self.0.min_nodes)
+    }
+
     /// The least that the job will get: Slurm may yet spread it over more nodes.
     pub fn gpus(&self) -> u64 {
         let job = &*self.0;
         let lists = [job.tres_per_job, job.tres_per_node, job.tres_per_socket, job.tres_per_task];
         let [per_job, per_node, per_socket, per_task] =
             &lists.map(|list| self.text(list).unwrap_or_default());
-        let wide = |count: u32| if count < sys::NO_VAL { count.into() } else { 0 };
         let narrow = |count: u16| if u32::from(count) < sys::NO_VAL16 { count.into() } else { 0 };
         let (nodes, sockets_per_node): (u64, u64) =
-            (wide(job.min_nodes), narrow(job.sockets_per_node));
+            (self.node_count(), narrow(job.sockets_per_node));
         let tasks: u64 = wide(job.num_tasks).max(nodes.max(1) * narrow(job.ntasks_per_node));
         let by_tasks = tasks.checked_div(narrow(job.ntasks_per_tres)).unwrap_or(0);
         Asked { per_job, per_node, per_socket, per_task, nodes, sockets_per_node, tasks }
@@ -102,6 +112,7 @@ impl<'a> JobDesc<'a> {
         let resources =
             [job.tres_per_job, job.tres_per_node, job.tres_per_socket, job.tres_per_task];
         place.iter().chain(&resources).any(|field| !field.is_null())
+            || self.node_count() > 0
             || self.time_limit().is_some()
             || self.ends_at().is_some()
     }
@@ -208,6 +219,10 @@ impl<'a> JobDesc<'a> {
         unsafe { memory::free_array(old, old_count as usize) };
         Ok(())
     }
+}
+
+fn wide(count: u32) -> u64 {
+    if count < sys::NO_VAL { count.into() } else { 0 }
 }
 
 fn moment(seconds: sys::time_t) -> Option<Timestamp> {

@@ -74,6 +74,14 @@ impl Cluster {
         wait_for(&format!("job {job} to be held"), || note().filter(|_| is_held()))
     }
 
+    /// Moves a job as its owner. Without slurmdbd, a stray errno in Slurm can fail any one try.
+    pub fn move_job(&self, user: &str, job: u32, partition: &str) {
+        wait_for(&format!("job {job} to move to {partition}"), || {
+            let _ = self.user(user, &format!("scontrol update JobId={job} Partition={partition}"));
+            (self.job(job, "Partition") == partition).then_some(())
+        });
+    }
+
     /// Releases a job as its owner, and skips Slurm's pause after a requeue. Gives its last state.
     pub fn rerun(&self, user: &str, job: u32) -> String {
         self.user(user, &format!("scontrol release {job}")).succeeds();

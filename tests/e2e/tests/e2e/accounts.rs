@@ -20,6 +20,7 @@ fn a_named_or_default_account_gives_the_class_which_scontrol_and_sacct_show() {
     cluster.admin(DEFAULT_TO_TRIAL);
     cluster.until("runuser -u clinician -- sbatch --test-only --data-class=public --wrap=true 2>&1 | grep 'account \"trial42\" have class'");
     assert_eq!([class_with(""), class_with("-A general")], ["phi", "public"]);
+    cluster.user("clinician", "sguard classes | grep -F 'phi (default)'").succeeds();
 
     cluster.admin("sacctmgr -i add user student account=trial42");
     cluster.user("student", "sbatch -A trial42 --wrap=true").fails_with(&["only for members"]);
@@ -86,4 +87,30 @@ fn a_draft_is_tried_on_what_sacct_really_prints() {
             "2 of 3 job(s) would be refused",
         ]);
     }
+
+    cluster.write("draft.toml", &EXAMPLE_POLICY.replace("default_class", "# default_class"));
+    cluster
+        .on("controller", &format!("{advised} | sguard policy replay --policy draft.toml"))
+        .fails_with(&["default_class: 2,", "today's default, are taken to have named no class"]);
+}
+
+#[test]
+fn check_finds_misspelt_accounts_and_qos_a_subaccount_left_out_and_a_short_max_wall() {
+    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    let check = |draft: &str| {
+        cluster.write("draft.toml", draft);
+        cluster.on("controller", "sguard policy check draft.toml")
+    };
+    assert!(!check(&phi_with("qos = [\"High\"]", "")).succeeds().contains("QOS"));
+    check(&phi_with("qos = [\"hgih\"]", "").replace("trial42", "trail42"))
+        .fails_with(&[r#"names account "trail42", which does not"#, r#"names QOS "hgih""#]);
+
+    cluster.admin(
+        "sacctmgr -i modify qos low set maxwall=60; sacctmgr -i add account arm1 parent=trial42",
+    );
+    cluster.until("scontrol show assoc_mgr | grep Account=arm1");
+    let left_out = r#"has account "trial42", but not its sub-account "arm1""#;
+    check(EXAMPLE_POLICY).fails_with(&[left_out, r#"QOS "low" allows 01:00:00"#]);
+    cluster.on("controller", "sguard doctor").fails_with(&[left_out]);
+    check(&EXAMPLE_POLICY.replace("\"trial42\"", "\"trial42\", \"arm1\"")).succeeds();
 }

@@ -26,17 +26,14 @@ fn a_move_to_a_forbidden_partition_is_refused_and_one_within_the_class_is_not() 
     let record = cluster.record("modify", r#"may not run on partition "open""#);
     assert_eq!(record["sguard.job"], job);
 
-    // Without slurmdbd, Slurm can report a stale error for an update that it has made.
-    let _ = cluster.user("clinician", &format!("scontrol update JobId={job} Partition=spare"));
-    assert_eq!(cluster.job(job, "Partition"), "spare");
+    cluster.move_job("clinician", job, "spare");
 }
 
 #[test]
 fn without_sguard_the_owner_moves_a_job_freely() {
     let cluster = Cluster::without_sguard();
     let job = cluster.submit("clinician", "--hold -p secure --wrap=true");
-    let _ = cluster.user("clinician", &format!("scontrol update JobId={job} Partition=open"));
-    assert_eq!(cluster.job(job, "Partition"), "open");
+    cluster.move_job("clinician", job, "open");
 }
 
 #[test]
@@ -102,6 +99,7 @@ fn each_field_that_a_rule_is_about_is_judged_again_on_a_job_and_on_one_array_tas
             ("ReqNodeList=open1", r#"may not run on node "open1""#),
             ("QOS=low", r#"may not use QOS "low""#),
             ("TresPerJob=gres:gpu:3", "at least 3 GPU(s)"),
+            ("NumNodes=2-2", "at least 3 GPU(s)"),
             ("TimeLimit=3-0", "allows 2-00:00:00"),
         ] {
             let field =

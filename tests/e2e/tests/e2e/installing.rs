@@ -34,6 +34,9 @@ fn jobs_from_before_sguard_run_on_or_are_classified_before_they_start() {
     cluster
         .user("clinician", &format!("scontrol update JobId={sensitive} Partition=open"))
         .fails_with(&["denied"]);
+    cluster
+        .user("clinician", &format!("sguard explain --job {sharing}"))
+        .fails_with(&["needs nodes of its own"]);
     cluster.admin(&format!("scontrol release {ordinary},{sensitive},{misplaced},{sharing}"));
     for (job, class, output) in [
         (ordinary, "public", "public".into()),
@@ -45,8 +48,11 @@ fn jobs_from_before_sguard_run_on_or_are_classified_before_they_start() {
 
     assert!(cluster.held(sharing).contains("needs nodes of its own"));
     assert!(cluster.held(misplaced).contains(r#"may not run on partition "open""#));
-    let _ =
-        cluster.user("clinician", &format!("scontrol update JobId={misplaced} Partition=secure"));
+    cluster
+        .user("clinician", &format!("scontrol update JobId={misplaced} Account=general"))
+        .fails_with(&["denied"]);
+    cluster.record("modify", r#"has class "phi" only through its account"#);
+    cluster.move_job("clinician", misplaced, "secure");
     assert_eq!(cluster.rerun("clinician", misplaced), "COMPLETED");
     // From 26.05 on, no update can give a job its nodes to itself.
     if sguard_e2e::release().as_deref() != Some("testing") {

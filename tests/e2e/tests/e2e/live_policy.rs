@@ -75,3 +75,19 @@ fn an_observed_class_waives_its_own_rules_and_no_others() {
         .user("student", &format!("scontrol update JobId={job} Partition=secure"))
         .fails_with(&["denied"]);
 }
+
+#[test]
+fn an_observed_class_takes_no_job_of_its_accounts_away_from_an_enforced_one() {
+    let cluster = Cluster::start();
+    let print = "-A lab --wrap='echo $SGUARD_CLASS'";
+    let queued = cluster.submit("student", &format!("--hold {print}"));
+    cluster.edit_policy("printf '[class.new]\nmode = \"observe\"\npartitions = [\"open\"]\naccounts = [\"lab\"]' >>sguard.toml");
+    cluster.admin(&format!("scontrol release {queued}"));
+    let named = cluster.submit("student", &format!("--data-class=public {print}"));
+    for (job, class) in
+        [(queued, "public"), (named, "public"), (cluster.submit("student", print), "new")]
+    {
+        assert_eq!((cluster.finish(job), cluster.output(job)), ("COMPLETED".into(), class.into()));
+    }
+    cluster.record("submit", r#"would be refused: jobs on account "lab" have class "new""#);
+}

@@ -23,6 +23,19 @@ fn a_sensitive_jobs_child_keeps_its_class_whatever_its_environment() {
 }
 
 #[test]
+fn the_shell_of_salloc_hands_the_class_down_though_it_runs_on_the_login_host() {
+    let cluster = Cluster::start();
+    let child = "sbatch --parsable --hold --wrap=true";
+    assert_eq!(class_of_child(&cluster, &format!("salloc -A trial42 {child}")), "data-class=phi");
+    cluster
+        .user("clinician", &format!("salloc --data-class=phi {child} --data-class=public"))
+        .fails_with(&[r#"from inside a job of class "phi""#]);
+    assert_eq!(class_of_child(&cluster, &format!("salloc {child}")), "data-class=public");
+    let beside = format!("salloc --no-shell --data-class=phi; {child}");
+    assert_eq!(class_of_child(&cluster, &beside), "data-class=public");
+}
+
+#[test]
 fn without_the_rule_the_same_child_is_public() {
     let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("sensitive = true", ""));
     let command = format!("srun --data-class=phi {BARE_SBATCH} -A general --wrap=true");
@@ -48,6 +61,9 @@ fn the_class_is_handed_down_even_if_the_controller_has_forgotten_the_job() {
     cluster.start_daemon("controller", "sguard-controld");
     cluster.until("ls /run/sguard/running | grep open");
     assert_eq!(class_of_child(&cluster, &child_of(2)), "data-class=phi");
+    let from_shell = "SLURM_JOB_ID=2 sbatch --parsable --hold --wrap=true";
+    cluster.until("ls /run/sguard/running | grep +2");
+    assert_eq!(class_of_child(&cluster, from_shell), "data-class=phi");
 }
 
 #[test]

@@ -20,8 +20,9 @@ fn users_regions_and_the_agreement_are_judged_at_submission() {
     ]);
 
     cluster.edit_policy("sed -i \"s/2999-01-01/$(date -u -d '3 hours' +%FT%TZ)/\" sguard.toml");
-    ask("clinician", "").fails_with(&[r#"would not end before agreement "IRB-9""#, "use --time=0"]);
-    ask("clinician", "--time=60 --begin=now+150minutes").fails_with(&["use --time=00:"]);
+    ask("clinician", "")
+        .fails_with(&[r#"would not end before agreement "IRB-9""#, "before then: --time=0"]);
+    ask("clinician", "--time=60 --begin=now+150minutes").fails_with(&["before then: --time=00:"]);
     ask("clinician", "--time=60").succeeds();
     cluster.edit_policy("sed -i 's/expires = [^ ]*/expires = 2020-01-01/' sguard.toml");
     ask("clinician", "--time=1").fails_with(&["have the agreement renewed"]);
@@ -43,9 +44,14 @@ fn the_gpu_limit_counts_every_way_to_ask_and_what_the_job_really_gets() {
             .user("student", &format!("sbatch {options} --wrap=true"))
             .fails_with(&["at least 2 GPU(s)", "allows 1"]);
     }
-    for options in ["--exclusive", "-n8 --gres=gpu:1", "--data-class=phi -N2"] {
+    cluster
+        .user("clinician", "sbatch --data-class=phi -N2 --wrap=true")
+        .fails_with(&["at least 3 GPU(s)", "a whole node comes with its GPUs"]);
+    for options in ["--exclusive", "-n8 --gres=gpu:1", "--data-class=phi -n8"] {
         let job = cluster.submit("clinician", &format!("{options} --wrap='touch ran'"));
         assert!(cluster.held(job).contains("allows 1"), "{options}");
+        let explained = cluster.user("clinician", &format!("sguard explain --job {job}"));
+        assert!(explained.stdout.contains("allows 1"), "{explained:#?}");
     }
     cluster.assert_nothing_ran_or_drained();
     cluster.user("clinician", "srun --gpus=1 true; srun --data-class=phi --gpus=1 true").succeeds();

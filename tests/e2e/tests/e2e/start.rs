@@ -112,6 +112,27 @@ fn array_tasks_and_heterogeneous_jobs_are_held_too() {
 }
 
 #[test]
+fn a_heterogeneous_job_that_may_not_be_requeued_is_held_whole_and_not_cancelled() {
+    let cluster = Cluster::start();
+    let jobs = ["--no-requeue", "--requeue"].map(|second| {
+        let parts = format!("--no-requeue --data-class=phi : -n1 {second}");
+        cluster.submit("clinician", &format!("--hold {parts} --wrap='touch ran'"))
+    });
+    let settings = || cluster.admin("squeue --noheader --sort=i --Format=JobID:/,State:/,Requeue:");
+    let before = settings();
+    cluster.admin("gpasswd -d clinician clinical");
+    for job in jobs {
+        cluster.admin(&format!("scontrol release {job}"));
+        for part in [job, job + 1] {
+            cluster.held(part);
+        }
+        cluster.until("! cat /proc/[0-9]*/comm | grep sguard-prolog");
+    }
+    assert_eq!(settings(), before);
+    cluster.assert_nothing_ran_or_drained();
+}
+
+#[test]
 fn a_sensitive_job_never_starts_on_a_node_that_a_general_partition_shares() {
     let cluster = Cluster::start();
     let earlier = cluster.submit("clinician", &format!("--hold -w secure2 {PHI_JOB}"));
@@ -127,6 +148,9 @@ fn a_sensitive_job_never_starts_on_a_node_that_a_general_partition_shares() {
         "scontrol update PartitionName=open Nodes=open[1-2],secure2; scontrol release {earlier}"
     ));
     assert!(cluster.held(earlier).contains(r#"may not run on node "secure2""#));
+    cluster
+        .user("clinician", &format!("sguard explain --job {earlier}"))
+        .fails_with(&[r#"may not run on node "secure2""#]);
     cluster.on("controller", "sguard policy check").fails_with(&[r#"is kept off node "open1""#]);
     cluster.assert_nothing_ran_or_drained();
 }

@@ -42,10 +42,13 @@ fn explain_gives_the_verdict_of_sbatch_with_rule_line_and_policy() {
             .succeeds()
             .contains(r#"admitted as class "phi""#)
     );
+    let array = cluster.submit("clinician", "--hold --array=1-3 --data-class=phi --wrap=true");
     cluster.admin("gpasswd -d clinician clinical");
-    cluster
-        .user("clinician", &format!("sguard explain --job {job}"))
-        .fails_with(&["only for members"]);
+    for name in [job.to_string(), format!("{array}_2")] {
+        cluster
+            .user("clinician", &format!("sguard explain --job {name}"))
+            .fails_with(&["only for members"]);
+    }
 }
 
 #[test]
@@ -82,6 +85,7 @@ fn check_compares_a_draft_with_the_cluster() {
         check("/data/phi", path)
             .fails_with(&[r#"lies inside store "reference""#, "through a symlink"]);
     }
+    check("sensitive = true", "sensitive = true\nmax_gpus = 0").fails_with(&["allows no GPU"]);
     check("/data/public", "/data/phi2").succeeds();
     assert!(
         check("/data/phi", "/data/gone")
@@ -90,4 +94,7 @@ fn check_compares_a_draft_with_the_cluster() {
     );
     cluster.write("draft.toml", &EXAMPLE_POLICY.replace("\"clinical\"", "\"clinic\""));
     cluster.admin("sguard policy check --offline draft.toml");
+
+    cluster.admin("scontrol update PartitionName=secure OverSubscribe=FORCE:2");
+    cluster.on("controller", "sguard policy check").fails_with(&["is forced to share nodes"]);
 }
