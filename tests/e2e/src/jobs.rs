@@ -84,6 +84,10 @@ impl Cluster {
 
     /// Releases a job as its owner, and skips Slurm's pause after a requeue. Gives its last state.
     pub fn rerun(&self, user: &str, job: u32) -> String {
+        // A scheduling pass during the prolog turns the owner's hold into an admin's.
+        if ["Cleaning", "JobHeldAdmin"].contains(&self.job(job, "Reason").as_str()) {
+            self.admin(&format!("scontrol uhold {job}"));
+        }
         self.user(user, &format!("scontrol release {job}")).succeeds();
         wait_for(&format!("job {job} to run"), || {
             let _ = self.on("controller", &format!("scontrol update JobId={job} StartTime=now"));
