@@ -8,7 +8,7 @@ use nix::unistd::getuid;
 use sguard_host::users::{self, Gids};
 use sguard_policy::text::quoted;
 use sguard_policy::{Policy, UserFacts};
-use sguard_slurm::{SlurmConf, default_accounts};
+use sguard_slurm::default_accounts;
 
 pub struct People {
     gids: Gids,
@@ -51,7 +51,5 @@ pub fn uid_or_own(user: Option<&str>) -> Result<u32> {
 }
 
 pub fn default_account(uid: u32) -> Result<Option<String>, sguard_slurm::Error> {
-    let conf = SlurmConf::read(&SlurmConf::locate())?;
-    let accounts = conf.has_accounting().then(default_accounts).transpose()?;
-    Ok(accounts.unwrap_or_default().remove(&uid))
+    Ok(default_accounts()?.remove(&uid))
 }

@@ -11,7 +11,7 @@ use anyhow::Result;
 use sguard_host::daemon::Alarm;
 use sguard_host::running::{self, Mark};
 use sguard_policy::{ClassName, Layout};
-use sguard_slurm::{QueueEntry, SlurmConf, default_accounts, read_layout};
+use sguard_slurm::{QueueEntry, default_accounts, read_layout};
 
 const PERIOD: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(250);
@@ -54,9 +54,7 @@ pub fn start(inherited: Inherited, slurm_uid: u32) -> io::Result<Receiver<Survey
 }
 
 fn survey() -> Result<Survey> {
-    let conf = SlurmConf::read(&SlurmConf::locate())?;
-    let accounts = conf.has_accounting().then(default_accounts).transpose()?;
-    Ok(Survey { layout: read_layout()?, default_accounts: accounts.unwrap_or_default() })
+    Ok(Survey { default_accounts: default_accounts()?, layout: read_layout()? })
 }
 
 fn mark_running(classes: &BTreeSet<ClassName>, slurm_uid: u32) -> Result<()> {

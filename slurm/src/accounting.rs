@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 
 use sguard_policy::TimeLimit;
 
-use crate::Error;
 use crate::command::{self, given};
+use crate::{Error, SlurmConf};
 
-/// By user id.
+/// By user id; none without slurmdbd.
 pub fn default_accounts() -> Result<BTreeMap<u32, String>, Error> {
+    if !SlurmConf::read(&SlurmConf::locate())?.has_accounting() {
+        return Ok(BTreeMap::new());
+    }
     let of_user = |line: &str| {
         let (user, rest) = line.strip_prefix("UserName=")?.split_once(") DefAccount=")?;
         let account = given(rest.split_once(" DefWckey=")?.0)?;
