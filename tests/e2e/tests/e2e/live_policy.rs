@@ -65,6 +65,7 @@ fn an_observed_class_waives_its_own_rules_and_no_others() {
     ));
     cluster.user("student", "srun --data-class=new true").succeeds();
     cluster.record("submit", r#"would be refused: class "new""#);
+    cluster.user("analyst", "sguard explain --data-class=new | grep 'only observed'").succeeds();
     cluster
         .user("student", "srun --data-class=new -p secure true")
         .fails_with(&[r#"partition "secure" is kept for class "phi""#]);

@@ -1,7 +1,7 @@
 //! The commands that ask the running cluster.
 
 use serde_json::Value;
-use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, phi_with};
 
 #[test]
 fn explain_gives_the_verdict_of_sbatch_with_rule_line_and_policy() {
@@ -63,6 +63,13 @@ fn classes_shows_each_researcher_their_own() {
         shown.contains("--data-class=phi (sensitive): Patient data\n  partitions  secure"),
         "{shown}"
     );
+
+    let keys = "features = [\"locked\"]\nregions = [\"eu\"]\nagreement = { id = \"A\", expires = 2020-01-01 }";
+    cluster.write("draft.toml", &phi_with(keys, ""));
+    let shown = cluster.user("clinician", "sguard classes --policy draft.toml").succeeds();
+    for text in ["features    locked", "regions     eu", "A: expired at 2020-01-01"] {
+        assert!(shown.contains(text), "{shown}");
+    }
 }
 
 #[test]
@@ -95,6 +102,8 @@ fn check_compares_a_draft_with_the_cluster() {
     cluster.write("draft.toml", &EXAMPLE_POLICY.replace("\"clinical\"", "\"clinic\""));
     cluster.admin("sguard policy check --offline draft.toml");
 
-    cluster.admin("scontrol update PartitionName=secure OverSubscribe=FORCE:2");
-    cluster.on("controller", "sguard policy check").fails_with(&["is forced to share nodes"]);
+    cluster.admin("scontrol update PartitionName=secure OverSubscribe=FORCE:2 PreemptMode=SUSPEND");
+    cluster
+        .on("controller", "sguard policy check")
+        .fails_with(&["is forced to share nodes", "can be suspended"]);
 }
