@@ -5,14 +5,14 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BUILT := $(TARGET_DIR)/release
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Has cargo start each test as root.
-AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo --preserve-env=SGUARD_TEST_SLURM"')
+AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo --preserve-env=SGUARD_TEST_SLURM,SGUARD_TEST_SCIENCE"')
 # The end-to-end tests mostly wait, so more of them fit than there are cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 4 ? 4 : 8)))
 TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
 # What is left does not depend on Slurm's release.
-SLURM_FACING := --skip sandbox:: --skip audit:: --skip no_fault_of_the_gpu
+SLURM_FACING := --skip sandbox:: --skip audit:: --skip no_fault_of_the_gpu --skip work::
 
-.PHONY: demo test test-all test-installed test-release test-vm bench lint sandbox build setup
+.PHONY: demo test test-all test-installed test-release test-science test-vm bench lint sandbox build setup
 
 demo: sandbox
 	cd tests/demo && $(SUDO) $(BUILT)/sguard-sandbox -- ./demo.sh
@@ -32,6 +32,14 @@ test-installed:
 test-release: sandbox
 	tests/setup.sh test
 	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored $(TESTS)
+
+# A conda-forge environment, outside /home, as the sandbox has its own.
+SCIENCE ?= /opt/sguard-science
+test-science: sandbox
+	tests/setup.sh vm
+	test -d $(SCIENCE) || $(SUDO) micromamba create --yes --prefix $(SCIENCE) --channel conda-forge \
+	    python=3.12 apptainer conda huggingface_hub pytorch-cpu
+	SGUARD_TEST_SCIENCE=$(SCIENCE) $(TEST) --test science -- --ignored
 
 test-vm: sandbox
 	tests/setup.sh vm
@@ -54,7 +62,7 @@ sandbox: setup
 setup:
 	tests/setup.sh build sandbox
 
-# Needs Slurm's headers and libclang. Slurm wants its plugins without the "lib" that cargo adds.
+# Needs Slurm's headers and libclang. Slurm and PAM want plugins without the "lib" that cargo adds.
 build:
 	cargo build --release --locked
-	cd $(BUILT) && ln -sf libjob_submit_sguard.so job_submit_sguard.so && ln -sf libspank_sguard.so spank_sguard.so
+	cd $(BUILT) && for name in job_submit spank pam; do ln -sf lib$${name}_sguard.so $${name}_sguard.so; done

@@ -4,15 +4,16 @@ set -euo pipefail
 
 declare -A sets=(
     [build]="gcc libc6-dev libclang-dev libslurm-dev"
-    [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp iproute2 e2fsprogs util-linux procps
+    [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp iproute2 e2fsprogs util-linux procps nftables
         slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
-    [test]="slurmrestd slapd nslcd libnss-ldapd"
+    [test]="slurmrestd slapd nslcd libnss-ldapd socat bubblewrap openssh-server openssh-client libpam-slurm-adopt
+        openmpi-bin python3-mpi4py python3-pip jupyter-server python3-ipykernel"
     [releases]="debootstrap"
     [lint]="shellcheck"
     [vm]="busybox-static cpio kmod jq"
 )
 # Debian starts these when it installs them. The sandbox runs its own, so the machine's stay off.
-services=" slurmctld slurmd slurmdbd slurmrestd munge rsyslog slapd nslcd "
+services=" slurmctld slurmd slurmdbd slurmrestd munge rsyslog slapd nslcd openssh-server "
 
 command -v cargo >/dev/null || { echo "sguard: Rust 1.89 or later is needed; see https://rustup.rs" >&2; exit 1; }
 if [[ " $* " == *" sandbox "* ]]; then
@@ -24,7 +25,7 @@ for set in "$@"; do
     for package in ${sets[$set]}; do
         if [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
             missing+=("$package")
-            [[ $services != *" $package "* ]] || new_services+=("$package")
+            [[ $services != *" $package "* ]] || new_services+=("${package/openssh-server/ssh}")
         fi
     done
 done

@@ -4,7 +4,8 @@
 set -euo pipefail
 self=$(readlink -f "$0")
 declare -A suites=([24.11]=trixie [testing]=testing)
-packages=(slurmctld slurmd slurm-client slurmdbd slurmrestd slurm-wlm-mysql-plugin libslurm-dev munge)
+packages=(slurmctld slurmd slurm-client slurmdbd slurmrestd slurm-wlm-mysql-plugin libslurm-dev munge
+    libpam-slurm-adopt openssh-server openssh-client)
 
 # As root, in namespaces that take its mounts and processes with them.
 bootstrap() {

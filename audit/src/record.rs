@@ -18,6 +18,8 @@ pub enum Action {
     End,
     /// A job left a node, and this is the receipt of its wipe.
     Wipe,
+    /// The firewall refused packets of a job, or had to be put back.
+    Deny,
     Drain,
     Policy,
     /// The spool held something that is no record, as a write to a full disk leaves.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use sguard_policy::text::{printable, quoted};
 use sguard_policy::{
-    Admission, ClassName, Layout, Mode, Origin, Policy, Reason, Refusal, Request, TimeLimit,
+    Admission, ClassName, Layout, Mode, Origin, Paths, Policy, Reason, Refusal, Request, TimeLimit,
     UserFacts, decide, host_list,
 };
 use sguard_slurm::{QueueEntry, admin_comment, read_layout};
@@ -49,6 +49,9 @@ struct MadeUp {
     gpus: Option<u64>,
     #[arg(short = 'w', long, value_name = "NODES")]
     nodelist: Option<String>,
+    /// A batch job's output file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<String>,
 }
 
 type Decision<'p> = Result<Admission<'p>, Refusal>;
@@ -115,7 +118,13 @@ impl MadeUp {
         let (layout, default_account) = ask_slurm().inspect_err(note).ok().unzip();
         let nodes = host_list::expand(self.nodelist.as_deref().unwrap_or_default())
             .map_err(|cause| anyhow!(cause))?;
+        let work_dir = std::env::current_dir().unwrap_or_default();
         let request = Request {
+            paths: Paths {
+                work_dir: work_dir.to_str(),
+                output: self.output.as_deref(),
+                error: None,
+            },
             class: self.data_class.as_deref(),
             account: self
                 .account

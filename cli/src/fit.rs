@@ -102,6 +102,19 @@ pub fn members(policy: &Policy) -> Vec<Contradiction> {
             )
         }));
     }
+    for (name, store) in &policy.stores {
+        let groups = store.circle.groups.iter().flatten();
+        let unknown = groups.filter(|group| !matches!(Group::from_name(group), Ok(Some(_))));
+        found.extend(unknown.map(|group| Contradiction {
+            rule: format!("store.{name}.groups"),
+            problem: format!(
+                "store {} names Unix group {}, which does not exist",
+                quoted(name),
+                quoted(group)
+            ),
+            remedy: remedy.into(),
+        }));
+    }
     found
 }
 
@@ -109,25 +122,27 @@ pub fn members(policy: &Policy) -> Vec<Contradiction> {
 pub fn linked_stores(policy: &Policy) -> Vec<Contradiction> {
     let mut real = policy.clone();
     for store in real.stores.values_mut() {
-        store.path = store.path.canonicalize().unwrap_or_else(|_| store.path.clone());
+        store.path = store.location().canonicalize().unwrap_or_else(|_| store.location().into());
     }
     let as_written = policy.store_contradictions();
     let mut found = real.store_contradictions();
     found.retain(|contradiction| !as_written.contains(contradiction));
-    found.iter_mut().for_each(|contradiction| contradiction.problem += ", through a symlink");
+    found
+        .iter_mut()
+        .for_each(|contradiction| contradiction.problem += ", through a symlink or a `source`");
     found
 }
 
 /// Not faults of the policy: a store need not be mounted on every host.
 pub fn absent_stores(policy: &Policy) -> Vec<String> {
     let is_absent = |path: &std::path::Path| matches!(path.try_exists(), Ok(false));
-    let absent = policy.stores.iter().filter(|(_, store)| is_absent(&store.path));
+    let absent = policy.stores.iter().filter(|(_, store)| is_absent(store.location()));
     absent
         .map(|(name, store)| {
             format!(
                 "store {} is missing or not mounted on this host: {}",
                 quoted(name),
-                store.path.display()
+                store.location().display()
             )
         })
         .collect()

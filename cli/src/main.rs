@@ -10,6 +10,7 @@ mod fit;
 mod fit_accounting;
 mod people;
 mod policy;
+mod status;
 mod tally;
 
 use std::io::{self, Write};
@@ -44,6 +45,8 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         policy: Option<PathBuf>,
     },
+    /// Inside a job: show its class, where it may write and what it may reach
+    Status,
     /// Give the verdict on a job, and the rules behind it
     Explain(explain::Arguments),
     /// Check, show or try out a policy
@@ -143,6 +146,7 @@ fn main() -> ExitCode {
     let out = &mut Output { to: io::BufWriter::new(io::stdout().lock()), json };
     let is_well = match command {
         Command::Classes { user, policy } => classes::run(user.as_deref(), policy, out),
+        Command::Status => status::run(out),
         Command::Explain(arguments) => explain::run(arguments, out),
         Command::Policy(PolicyCommand::Check { file, offline }) => {
             policy::check::run(file, offline, out)

@@ -47,7 +47,7 @@ fn a_typo_is_a_finding_with_file_line_and_nearest_key() {
 #[test]
 fn a_valid_policy_passes_and_is_shown_with_its_defaults() {
     let (status, text) = sguard(EXAMPLE, &["policy", "check", "site.toml"]);
-    assert!(status == 0 && text.contains("does not enforce confine, egress"), "{text}");
+    assert!(status == 0 && text.contains("is valid: 2 class(es), 2 store(s)"), "{text}");
 
     let (_, text) = sguard(EXAMPLE, &["policy", "show", "site.toml"]);
     assert!(text.contains("scratch         encrypted\n"), "{text}");

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
+use sguard_slurm::Run;
+
 /// Puts `what` and the path before an error, which names neither.
 pub fn failed<E: Into<io::Error>>(what: &str, path: &Path) -> impl Fn(E) -> io::Error {
     move |error| {
@@ -19,6 +21,17 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// The runs that have a file `RUN.extension` in `dir`, which need not exist.
+pub fn runs_in(dir: &Path, extension: &str) -> io::Result<Vec<Run>> {
+    let mut runs = Vec::new();
+    for entry in if_present(fs::read_dir(dir)).map_err(failed("list", dir))?.into_iter().flatten() {
+        let name = entry?.file_name();
+        let stem = name.to_str().and_then(|name| name.strip_suffix(extension)?.strip_suffix('.'));
+        runs.extend(stem.and_then(Run::parse));
+    }
+    Ok(runs)
 }
 
 /// Makes `dir` with `mode`, and missing parents with 755, whatever the umask.

@@ -3,17 +3,20 @@
 //! It is on disk before the job starts, and leaves only with a receipt. While one that asks for a
 //! wipe remains from a job that is over, the node is dirty.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use sguard_audit::{Action, Outcome, Record};
 use sguard_policy::{ClassName, Isolation, Mode};
 use sguard_slurm::{JobId, Run};
 
 use crate::files::{Replace, ensure_dir, failed, if_present};
 use crate::scratch::ScratchDir;
+use crate::view::View;
 
 const DIR: &str = "/var/lib/sguard/jobs";
 const ACTIVE: &str = "json";
@@ -43,6 +46,10 @@ pub struct JobRecord {
     pub verdict: Verdict,
     pub scratch: Option<ScratchDir>,
     pub gpu_wipe: Option<GpuWipe>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view: Option<View>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_firewall: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +59,8 @@ pub struct GpuWipe {
 }
 
 impl JobRecord {
-    const VERSION: u32 = 1;
+    /// A plugin that knows only version 1 would let a task run outside its view.
+    const VERSION: u32 = 2;
 
     pub fn new(run: Run, uid: u32) -> Self {
         Self {
@@ -67,12 +75,48 @@ impl JobRecord {
             verdict: Verdict::Preparing,
             scratch: None,
             gpu_wipe: None,
+            view: None,
+            has_firewall: false,
         }
     }
 
     /// Whether the job leaves anything on the node that has to be cleaned up.
     pub fn leaves_data(&self) -> bool {
         self.scratch.is_some() || self.gpu_wipe.is_some()
+    }
+
+    /// Whether anything but this record and its status has to be removed after it.
+    pub fn leaves_traces(&self) -> bool {
+        self.leaves_data() || self.view.is_some() || self.has_firewall
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.view.is_some_and(|view| view.is_confined)
+    }
+
+    /// What a task and a login get. `None` for a variable that is to be removed.
+    pub fn variables(&self) -> [(&'static str, Option<OsString>); 3] {
+        [
+            ("SGUARD_JOB", Some(self.run.job.to_string().into())),
+            ("SGUARD_CLASS", self.class.as_ref().map(|class| class.as_str().into())),
+            ("SGUARD_SCRATCH", self.scratch.as_ref().map(|dir| dir.for_job().into())),
+        ]
+    }
+
+    pub fn audit_record(
+        &self,
+        action: Action,
+        outcome: Outcome,
+        message: String,
+    ) -> io::Result<Record> {
+        let mut record = Record::new(action, outcome, message)?;
+        record.uid = Some(self.uid.to_string());
+        record.user.clone_from(&self.user);
+        record.job = Some(self.run.job.get());
+        record.restart = Some(self.run.restart);
+        record.submission.clone_from(&self.submission);
+        record.class = self.class.as_ref().map(ToString::to_string);
+        Ok(record)
     }
 
     pub fn save(&self) -> io::Result<()> {
@@ -84,9 +128,14 @@ impl JobRecord {
     fn decode(file: &File) -> io::Result<Self> {
         let record: Self = serde_json::from_reader(io::BufReader::new(file))?;
         match record.version {
-            Self::VERSION => Ok(record),
+            1..=Self::VERSION => Ok(record),
             other => Err(io::Error::other(format!("it has version {other}; update sguard"))),
         }
+    }
+
+    /// Unless the run has ended.
+    pub fn of(run: Run) -> io::Result<Option<Self>> {
+        Stored { run, has_ended: false }.read()
     }
 
     /// The record of the job's latest run, unless that has ended.
@@ -165,8 +214,10 @@ impl Ended {
 mod tests {
     use super::*;
 
-    /// A job can outlast an upgrade, so this text has to keep its meaning.
+    /// A job can outlast an upgrade, so these texts have to keep their meaning.
     const VERSION_1: &str = r#"{"version":1,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":"000102030405060708090a0b0c0d0e0f"},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120}}"#;
+
+    const VERSION_2: &str = r#"{"version":2,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1.private","encrypted":false,"key":null,"link":"/s/7.1"},"gpu_wipe":null,"view":{"is_confined":true,"is_sealed":true},"has_firewall":true}"#;
 
     fn decode(text: &str) -> io::Result<JobRecord> {
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -175,8 +226,10 @@ mod tests {
     }
 
     #[test]
-    fn version_1_is_read_whole_and_a_later_one_is_not_guessed_at() {
-        assert_eq!(serde_json::to_string(&decode(VERSION_1).unwrap()).unwrap(), VERSION_1);
-        assert!(decode(&VERSION_1.replacen(":1,", ":2,", 1)).is_err());
+    fn each_version_is_read_whole_and_a_later_one_is_not_guessed_at() {
+        for text in [VERSION_1, VERSION_2] {
+            assert_eq!(serde_json::to_string(&decode(text).unwrap()).unwrap(), text);
+        }
+        assert!(decode(&VERSION_1.replacen(":1,", ":3,", 1)).is_err());
     }
 }

@@ -3,15 +3,22 @@
 #![deny(unsafe_code)]
 
 pub mod audit_pump;
+pub mod caches;
 pub mod daemon;
 pub mod drain;
 pub mod files;
+pub mod firewall;
 pub mod handover;
 pub mod job_record;
+pub mod mounts;
 pub mod policy_file;
 pub mod running;
 pub mod scratch;
+pub mod status;
+pub mod stores;
+pub mod swap;
 pub mod users;
+pub mod view;
 
 /// This host's name up to the first dot, as it stands in audit records.
 pub fn name() -> std::io::Result<String> {

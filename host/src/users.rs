@@ -36,3 +36,7 @@ pub fn facts(uid: u32, gids: &Gids) -> io::Result<UserFacts> {
 pub fn uid_of(name: &str) -> io::Result<Option<u32>> {
     Ok(User::from_name(name)?.map(|user| user.uid.as_raw()))
 }
+
+pub fn home(uid: u32) -> Option<std::path::PathBuf> {
+    Some(User::from_uid(Uid::from_raw(uid)).ok()??.dir)
+}

@@ -1,7 +1,7 @@
 //! A change to a job: judge what it sets, and keep what the class gave the job.
 
 use sguard_audit::Action;
-use sguard_policy::{ClassName, Mode, Request, Stage, TimeLimit};
+use sguard_policy::{ClassName, Mode, Paths, Request, Stage, TimeLimit};
 use sguard_slurm::Stamp;
 use sguard_slurm::plugin::{Identity, JobDesc, QueuedJob};
 
@@ -56,7 +56,16 @@ pub fn judge(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), S
         new => new,
     };
     let until_end = || TimeLimit::at_most(change.ends_at()?.duration_since(verdict.record.time));
+    // The job's present paths are hidden from us, and its output may hang on a new directory.
+    let [work_dir, output, error] = change.paths();
+    let paths = Paths {
+        work_dir: work_dir.as_deref(),
+        output: output.as_deref().or(work_dir.as_deref()),
+        error: error.as_deref().filter(|file| !file.is_empty()),
+    };
     let request = Request {
+        paths,
+        study: stamp.as_ref().and_then(|stamp| stamp.study.as_deref()),
         stage: Stage::Existing,
         class: class.map(ClassName::as_str),
         account,

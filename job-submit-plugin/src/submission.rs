@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use sguard_audit::Action;
-use sguard_policy::{Admission, ClassName, Request, Stage};
+use sguard_policy::{Admission, ClassName, Egress, Paths, Request, Stage};
 use sguard_slurm::Stamp;
 use sguard_slurm::plugin::JobDesc;
 
@@ -29,7 +29,17 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
     let first_part =
         job.part().filter(|&part| part > 0).and_then(|_| FIRST_PART.with_borrow(Clone::clone));
     let (option, partition) = (job.class_option(), job.partition());
+    let [work_dir, output, error] = job.paths();
+    // Slurm opens these on the node only for a batch script, which a later part does not have.
+    let has_script = job.is_batch() && job.part().is_none_or(|part| part == 0);
+    let output = output.as_deref().filter(|file| !file.is_empty());
+    let paths = Paths {
+        work_dir: work_dir.as_deref(),
+        output: has_script.then(|| output.unwrap_or(Paths::DEFAULT_OUTPUT)),
+        error: error.as_deref().filter(|file| has_script && !file.is_empty()),
+    };
     let request = Request {
+        paths,
         stage: Stage::New,
         class: option.as_deref(),
         account,
@@ -46,13 +56,17 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
     }
     shape(job, &admission, &facts);
     let (id, digest) = (verdict.record.id.clone(), facts.policy().digest.clone());
-    let stamp = Stamp::new(
+    let mut stamp = Stamp::new(
         id.clone(),
         digest,
         admission.mode,
         admission.name().cloned(),
         admission.protections(),
     );
+    stamp.study = admission.defaults.study.map(String::from);
+    if stamp.protections.egress != Egress::Any {
+        stamp.host = job.submit_host().map(String::from);
+    }
     if let Err(error) = job.set_stamp(&stamp) {
         verdict.refuse(&error.to_string());
         return Err(format!("sguard: job refused: {error}.\nsguard: shorten or unset them."));

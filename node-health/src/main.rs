@@ -1,11 +1,12 @@
 //! `sguard-healthd`: readings, then findings, then a drain. It also keeps the node's audit chain
-//! and its last good policy.
+//! and its last good policy, and looks after the firewall.
 
 #![forbid(unsafe_code)]
 
 mod drainer;
 mod findings;
 mod sampler;
+mod warden;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -60,6 +61,7 @@ async fn run(arguments: Arguments) -> Result<()> {
         policy_file::Watcher::new(SlurmConf::policy_file(), policy_file::last_good_on_node());
     let mut keeping = Alarm::new("keeping the last good policy");
     let mut samples = sampler::start()?;
+    warden::start(node.clone())?;
     let faults = drainer::start(node)?;
     let (mut history, mut last_sample) = (History::default(), Instant::now());
     let mut tick = interval(POLICY_PERIOD);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use crate::text::{listed, quoted};
-use crate::{ClassName, Owner, Policy, Reason, Request, TimeLimit, decide};
+use crate::{ClassName, Owner, Paths, Policy, Reason, Request, TimeLimit, decide};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Case {
@@ -19,6 +19,7 @@ pub struct Case {
     pub qos: Option<String>,
     pub time: Option<TimeLimit>,
     pub gpus: u32,
+    pub output: Option<String>,
     pub at: Option<Timestamp>,
     pub expected: Expected,
 }
@@ -44,6 +45,7 @@ impl Case {
             time_limit: self.time,
             starts_at: Some(self.at.unwrap_or(now)),
             gpus: self.gpus.into(),
+            paths: Paths { output: self.output.as_deref(), ..Paths::default() },
             is_strict: true,
             ..Request::default()
         };

@@ -171,6 +171,16 @@ impl Policy {
                     "give it its `region`, or move it",
                 );
             }
+            let foreign = |account: &&String| {
+                self.class_of_account(account).is_some_and(|other| {
+                    *other != store.class && !self.classes[other].reads.contains(&store.class)
+                })
+            };
+            if let Some(account) = store.circle.accounts.iter().flatten().find(foreign) {
+                let problem =
+                    format!("names account {}, whose class cannot use it", quoted(account));
+                add("accounts", problem, "take the account out, or mend the store's class");
+            }
             let mut outer = store.path.ancestors().filter_map(|dir| store_at.get(dir)).flatten();
             if let Some((outer_name, outer)) = outer.find(|(_, outer)| outer.class != store.class) {
                 let problem = format!(
@@ -219,6 +229,7 @@ fn weaker_keys(reader: &Class, owner: &Class) -> Vec<&'static str> {
         ("scratch", own.scratch != both.scratch),
         ("gpu_wipe", own.gpu_wipe != both.gpu_wipe),
         ("egress", own.egress != both.egress),
+        ("ingress", own.ingress != both.ingress),
         ("mail", own.mail != both.mail),
     ];
     keys.into_iter().filter_map(|(key, is_weaker)| is_weaker.then_some(key)).collect()

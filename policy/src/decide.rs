@@ -23,6 +23,8 @@ pub struct Defaults<'p> {
     pub partition: Option<&'p str>,
     pub qos: Option<&'p str>,
     pub time_limit: Option<TimeLimit>,
+    /// The limited store that it works in.
+    pub study: Option<&'p str>,
 }
 
 impl<'p> Admission<'p> {

@@ -51,9 +51,15 @@ impl Destination {
             None => (network, None),
         };
         let address: IpAddr = address.parse().ok()?;
-        let bits = if address.is_ipv4() { 32 } else { 128 };
+        let bits = Self::from(address).prefix;
         let prefix = prefix.unwrap_or(bits);
         (prefix <= bits).then_some(Self { address, prefix, port })
+    }
+}
+
+impl From<IpAddr> for Destination {
+    fn from(address: IpAddr) -> Self {
+        Self { address, prefix: if address.is_ipv4() { 32 } else { 128 }, port: None }
     }
 }
 

@@ -10,6 +10,7 @@ mod egress;
 pub mod host_list;
 mod layout;
 mod model;
+mod outputs;
 mod parse;
 mod placement;
 mod protections;
@@ -18,6 +19,7 @@ mod request;
 mod rules;
 mod settings;
 mod snapshot;
+mod stores;
 pub mod text;
 mod time_limit;
 mod wording;
@@ -28,12 +30,17 @@ pub use contradictions::Contradiction;
 pub use decide::{Admission, Defaults, decide};
 pub use egress::{Destination, Egress};
 pub use layout::{Layout, NodeFacts, PartitionFacts};
-pub use model::{Agreement, Class, ClassName, Mode, Partition, Policy, Store};
+pub use model::{Agreement, Class, ClassName, Mode, Partition, Policy};
+pub use outputs::Paths;
 pub use parse::{MAX_POLICY_BYTES, Place, PolicyError, PolicyText, Problem, Source, parse_cases};
 pub use placement::{NodeFault, Placement};
 pub use protections::{Isolation, Protections, Scratch};
 pub use refusal::{Reason, Refusal};
 pub use request::{Owner, Request, Stage};
-pub use settings::{ControllerSettings, GpuSettings, HealthSettings, ScratchSettings};
+pub use settings::{
+    ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings,
+    ScratchSettings,
+};
 pub use snapshot::{Snapshot, UserFacts};
+pub use stores::{Access, Circle, Store, Visitor};
 pub use time_limit::TimeLimit;

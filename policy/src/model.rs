@@ -3,15 +3,15 @@
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::text::{listed, quoted};
+use crate::stores::StoreIndex;
+use crate::text::quoted;
 use crate::{
-    ControllerSettings, GpuSettings, HealthSettings, Protections, Scratch, ScratchSettings,
-    TimeLimit,
+    ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings, Protections,
+    Scratch, ScratchSettings, Store, TimeLimit,
 };
 
 /// Lower-case, and safe in a path, a comment or an environment variable.
@@ -99,6 +99,8 @@ pub struct Policy {
     pub partitions: BTreeMap<String, Partition>,
     pub controller: ControllerSettings,
     pub scratch: ScratchSettings,
+    pub confine: ConfineSettings,
+    pub network: NetworkSettings,
     pub gpu: GpuSettings,
     pub health: HealthSettings,
     /// Keyed by the account in lower case.
@@ -106,6 +108,8 @@ pub struct Policy {
     pub(crate) class_of_account: BTreeMap<String, ClassName>,
     #[serde(skip)]
     pub(crate) tenants: BTreeMap<String, Tenants>,
+    #[serde(skip)]
+    pub(crate) store_index: StoreIndex,
     #[serde(skip)]
     pub(crate) enforces_any: bool,
 }
@@ -136,6 +140,7 @@ impl Policy {
                 }
             }
         }
+        self.stores.iter().for_each(|(name, store)| self.store_index.add(name, store));
         self
     }
 
@@ -156,32 +161,18 @@ impl Policy {
         self.partitions.get(&partition.to_lowercase()).map(|partition| partition.region.as_str())
     }
 
-    /// Every Unix group that some class is limited to.
+    /// Every Unix group that some class or store is limited to.
     pub fn groups(&self) -> BTreeSet<&str> {
         let lists = self.classes.values().flat_map(|class| &class.groups);
-        lists.flatten().map(String::as_str).collect()
+        let of_stores = self.stores.values().flat_map(|store| &store.circle.groups);
+        lists.flatten().chain(of_stores.flatten()).map(String::as_str).collect()
     }
 
     /// What the policy asks for that this release does not do, one sentence each.
     pub fn shortfalls(&self) -> Vec<String> {
-        let mut shortfalls = Vec::new();
-        for (name, class) in &self.classes {
-            let keys = class.protections.not_enforced();
-            if !keys.is_empty() {
-                let keys = listed(keys);
-                shortfalls.push(format!("class \"{name}\": this release does not enforce {keys}"));
-            }
-            if class.protections.scratch == Scratch::Memory {
-                shortfalls.push(format!(
-                    "class \"{name}\": this release has no scratch in memory, so nodes refuse its jobs"
-                ));
-            }
-        }
-        if !self.stores.is_empty() {
-            let stores = listed(self.stores.keys());
-            shortfalls.push(format!("this release does not hide or guard stores ({stores})"));
-        }
-        shortfalls
+        let unmet = self.classes.iter().filter(|(_, it)| it.protections.scratch == Scratch::Memory);
+        let cause = "this release has no scratch in memory, so nodes refuse its jobs";
+        unmet.map(|(name, _)| format!("class \"{name}\": {cause}")).collect()
     }
 }
 
@@ -246,14 +237,6 @@ impl Class {
 pub struct Agreement {
     pub id: String,
     pub expires: Timestamp,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Store {
-    pub path: PathBuf,
-    pub class: ClassName,
-    pub region: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

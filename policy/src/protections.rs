@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Egress;
+use crate::{Destination, Egress};
 
 /// Ordered from weakest to strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,6 +58,9 @@ pub struct Protections {
     pub scratch: Scratch,
     pub gpu_wipe: bool,
     pub egress: Egress,
+    /// Who may connect to the job. It counts only with limited egress.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ingress: Vec<Destination>,
     pub mail: bool,
 }
 
@@ -68,6 +71,7 @@ impl Protections {
         scratch: Scratch::None,
         gpu_wipe: false,
         egress: Egress::Any,
+        ingress: Vec::new(),
         mail: true,
     };
 
@@ -77,6 +81,7 @@ impl Protections {
         scratch: Scratch::Encrypted,
         gpu_wipe: true,
         egress: Egress::Only(Vec::new()),
+        ingress: Vec::new(),
         mail: false,
     };
 
@@ -89,7 +94,18 @@ impl Protections {
             scratch: self.scratch.max(other.scratch),
             gpu_wipe: self.gpu_wipe || other.gpu_wipe,
             egress: self.egress.stricter(&other.egress),
+            ingress: match self.callers().stricter(&other.callers()) {
+                Egress::Any => Vec::new(),
+                Egress::Only(callers) => callers,
+            },
             mail: self.mail && other.mail,
+        }
+    }
+
+    fn callers(&self) -> Egress {
+        match self.egress {
+            Egress::Any => Egress::Any,
+            Egress::Only(_) => Egress::Only(self.ingress.clone()),
         }
     }
 
@@ -100,7 +116,6 @@ impl Protections {
 
     /// The keys that ask for something this release does not enforce.
     pub fn not_enforced(&self) -> Vec<&'static str> {
-        let asked = [("confine", self.confine), ("egress", self.egress != Egress::Any)];
-        asked.into_iter().filter_map(|(key, on)| on.then_some(key)).collect()
+        Vec::from_iter((self.scratch == Scratch::Memory).then_some("scratch"))
     }
 }

@@ -1,5 +1,7 @@
 //! Why a job is refused. The user's message and the audit record are both made from this.
 
+use std::path::PathBuf;
+
 use crate::{Agreement, ClassName, NodeFault, TimeLimit};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -100,6 +102,19 @@ pub enum Reason {
     SharesNodes {
         class: ClassName,
     },
+    /// `option` is `output` or `error`, and `store` one that would do. The file is left out, as
+    /// its name can hold sensitive data.
+    OutputOutsideStores {
+        class: ClassName,
+        option: &'static str,
+        store: Option<PathBuf>,
+    },
+    /// For a job that is not confined.
+    OutputInClosedStore {
+        class: ClassName,
+        option: &'static str,
+        owner: ClassName,
+    },
     ForbiddenQos {
         class: ClassName,
         asked: String,
@@ -153,6 +168,8 @@ impl Reason {
                 (class, fault.key())
             }
             Self::SharesNodes { class } => (class, "isolation"),
+            Self::OutputOutsideStores { class, .. } => (class, "confine"),
+            Self::OutputInClosedStore { class, .. } => (class, "reads"),
             Self::ForbiddenQos { class, .. } => (class, "qos"),
             Self::TooLong { class, .. } => (class, "max_time"),
             Self::TooManyGpus { class, .. } => (class, "max_gpus"),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use crate::{ClassName, Layout, TimeLimit, UserFacts};
+use crate::{ClassName, Layout, Paths, TimeLimit, UserFacts};
 
 /// Text is as the user typed it. What is `None` or empty is not judged.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,6 +31,9 @@ pub struct Request<'a> {
     pub node_count: u64,
     /// Those that it asks for by name or, once it is placed, has been given.
     pub nodes: &'a [String],
+    pub paths: Paths<'a>,
+    /// For a job that exists, the limited store that it works in.
+    pub study: Option<&'a str>,
     /// It is in the queue, and Slurm would let other jobs onto its nodes.
     pub shares_nodes: bool,
     /// It was admitted under enforcement, so observe mode waives nothing for it.

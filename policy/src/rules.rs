@@ -48,6 +48,7 @@ impl<'p> Rules<'p, '_> {
         if request.stage == Stage::Existing {
             return defaults;
         }
+        defaults.study = self.study();
         if request.partitions().next().is_none() {
             // With none in its regions, the first is taken so that `regions` refuses it.
             let first = class.partitions.first().map(String::as_str);
@@ -69,8 +70,11 @@ impl<'p> Rules<'p, '_> {
         // On a wrong partition the nodes are wrong too, and saying so adds nothing.
         let place = partition.or_else(|| self.nodes()).or_else(|| self.any_node(defaults));
         let limits = [self.qos(), self.time(), self.gpus(defaults), self.agreement(defaults)];
+        let members = self.members();
+        // Who may not use the class is not told where its stores are.
+        let outputs = if members.is_none() { self.outputs(defaults) } else { None };
         let all =
-            [self.members(), self.account(), place, self.isolation()].into_iter().chain(limits);
+            [members, self.account(), place, self.isolation(), outputs].into_iter().chain(limits);
         all.flatten().collect()
     }
 

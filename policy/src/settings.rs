@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::Destination;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ControllerSettings {
@@ -54,4 +56,22 @@ impl Default for HealthSettings {
     fn default() -> Self {
         Self { max_celsius: None, driver_timeout_seconds: 20 }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ConfineSettings {
+    /// What confined jobs need to see: automounts to trigger first, and paths under `/run`.
+    pub keep: Vec<PathBuf>,
+    /// Run confined jobs on a node that swaps in clear text.
+    pub allow_swap: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct NetworkSettings {
+    /// Added to a node's name, each gives its name on a further network.
+    pub node_suffixes: Vec<String>,
+    /// Where srun may run, besides the host that a job was submitted from.
+    pub login_hosts: Vec<Destination>,
 }

@@ -1,7 +1,7 @@
 //! What a user is told of each reason: the problem, and what would work.
 
-use crate::text::{listed, quoted};
-use crate::{Agreement, ClassName, Reason};
+use crate::text::{listed, printable, quoted};
+use crate::{Agreement, ClassName, Paths, Reason};
 
 impl Reason {
     pub fn problem(&self) -> String {
@@ -46,6 +46,12 @@ impl Reason {
             Self::SharesNodes { class } => {
                 format!("class \"{class}\" needs nodes of its own, and the job would share them")
             }
+            Self::OutputOutsideStores { class, option, .. } => format!(
+                "class \"{class}\" is confined, and the job's {option} file is not in a store that it may write to"
+            ),
+            Self::OutputInClosedStore { class, option, owner } => format!(
+                "its {option} file is in a store of class \"{owner}\", and the job has class \"{class}\""
+            ),
             Self::ForbiddenQos { class, asked, .. } => {
                 format!("class \"{class}\" may not use QOS {}", quoted(asked))
             }
@@ -116,6 +122,19 @@ impl Reason {
             Self::NoNode { .. } => "ask your admin to run `sguard policy check`".into(),
             Self::SharesNodes { .. } => {
                 "release it or, if it is held again, submit it anew with --exclusive".into()
+            }
+            Self::OutputOutsideStores { option, store: Some(store), .. } => {
+                let file = store.join(Paths::DEFAULT_OUTPUT);
+                let file = if *option == "error" { file.with_extension("err") } else { file };
+                format!("use --{option}={}", printable(&file.to_string_lossy(), 4096))
+            }
+            Self::OutputOutsideStores { option, .. } => {
+                format!(
+                    "no store is open to this job; use another account, or --{option}=/dev/null"
+                )
+            }
+            Self::OutputInClosedStore { option, owner, .. } => {
+                format!("use --data-class={owner}, or --{option} with a file elsewhere")
             }
             Self::ForbiddenQos { allowed, .. } => {
                 use_option("qos", allowed) + ", or leave the QOS out"

@@ -163,13 +163,9 @@ fn a_file_of_nothing_but_mistakes_gets_a_bounded_answer() {
 
 #[test]
 fn what_is_not_enforced_is_said() {
-    assert_eq!(
-        parse(EXAMPLE).unwrap().shortfalls(),
-        [
-            "class \"phi\": this release does not enforce confine, egress",
-            "this release does not hide or guard stores (reference, trial)"
-        ]
-    );
+    assert_eq!(parse(EXAMPLE).unwrap().shortfalls(), [""; 0]);
+    let in_memory = EXAMPLE.replace("sensitive = true", "sensitive = true\nscratch = \"memory\"");
+    assert!(parse(&in_memory).unwrap().shortfalls()[0].contains("no scratch in memory"));
 }
 
 #[test]

@@ -6,11 +6,13 @@ use serde_json::{Value, json};
 use sguard_audit::{Action, Outcome, Spool};
 use sguard_gpu::Wiped;
 use sguard_host::drain::Cause;
+use sguard_host::firewall::Firewall;
 use sguard_host::job_record::{self, GpuWipe, JobRecord, Stored};
 use sguard_host::scratch::{Destroyed, ScratchDir};
+use sguard_host::{status, view};
 use sguard_slurm::{JobId, Node, ScriptEnv};
 
-use crate::{audit_record, gpu_worker};
+use crate::gpu_worker;
 
 pub fn epilog(job: &ScriptEnv, _: &Node) -> Result<(), Cause> {
     // A late epilog of an earlier run must not take the scratch of the run that replaced it.
@@ -27,11 +29,11 @@ pub fn sweep(starting: &ScriptEnv, node: &Node) -> Result<Result<(), sguard_slur
         .partition(|stored| stored.has_ended || stored.run.job == starting.job);
     over.into_iter().try_for_each(finish)?;
 
-    // A crash of the node loses the epilog. Slurm is asked only if that would have left data.
-    let may_leave_data = |stored: &Stored| {
-        stored.read().map_or(true, |record| record.is_some_and(|record| record.leaves_data()))
+    // A crash of the node loses the epilog. Slurm is asked only if that would have left something.
+    let may_leave_traces = |stored: &Stored| {
+        stored.read().map_or(true, |record| record.is_some_and(|record| record.leaves_traces()))
     };
-    if others.iter().any(may_leave_data) {
+    if others.iter().any(may_leave_traces) {
         let running = match node.jobs() {
             Ok(running) => running,
             Err(error) => return Ok(Err(error)),
@@ -63,11 +65,21 @@ fn finish(stored: Stored) -> Result<(), Cause> {
         return Ok(());
     };
     let mut receipt = Receipt::default();
+    // First, as the view keeps the scratch busy.
+    if let Some(Err(error)) = ended.record.view.map(|_| view::destroy(stored.run)) {
+        receipt.failures.push(format!("namespaces: {error}"));
+    }
     if let Some(scratch) = &ended.record.scratch {
         receipt.destroy_scratch(scratch);
     }
     if let Some(gpus) = &ended.record.gpu_wipe {
         receipt.wipe_gpus(gpus);
+    }
+    // Last, and only if no process of the job is left to use the opening.
+    if ended.record.has_firewall && receipt.failures.is_empty() {
+        let retired =
+            Firewall::lock().and_then(|mut it| it.retire(stored.run, Some(&ended.record)));
+        receipt.failures.extend(retired.err().map(|error| format!("firewall: {error}")));
     }
     let written = receipt.write(&ended.record);
     if !receipt.failures.is_empty() {
@@ -76,6 +88,8 @@ fn finish(stored: Stored) -> Result<(), Cause> {
     if ended.record.leaves_data() {
         written.map_err(|error| dirty(stored.run.job, &format!("no receipt: {error}")))?;
     }
+    // It holds no data, and is not worth a drain.
+    let _ = status::remove(stored.run);
     ended.remove().map_err(failed)
 }
 
@@ -142,13 +156,13 @@ impl Receipt {
     fn write(&self, job: &JobRecord) -> std::io::Result<()> {
         let action = if self.is_wipe { Action::Wipe } else { Action::End };
         let outcome = if self.failures.is_empty() { Outcome::Success } else { Outcome::Failure };
-        if !job.leaves_data() {
-            let record = audit_record(job, action, outcome, "ended with nothing to wipe".into())?;
+        if !job.leaves_data() && self.failures.is_empty() {
+            let record = job.audit_record(action, outcome, "ended with nothing to wipe".into())?;
             return Spool::of_root().append(&record);
         }
         let failures = self.failures.iter().map(|failure| format!("FAILED: {failure}"));
         let message = failures.chain(self.done.iter().cloned()).collect::<Vec<_>>().join("; ");
-        let mut record = audit_record(job, action, outcome, message)?;
+        let mut record = job.audit_record(action, outcome, message)?;
         record.details = Some(json!({ "scratch": self.scratch, "gpus": self.gpus }));
         Spool::of_root().append_durably(&record)
     }

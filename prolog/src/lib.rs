@@ -7,8 +7,10 @@
 
 mod clean_up;
 mod controller;
+mod files;
 mod gpu_worker;
 mod neighbours;
+mod network;
 mod prepare;
 mod recheck;
 mod stop;
@@ -16,9 +18,7 @@ mod stop;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use sguard_audit::{Action, Outcome, Record};
 use sguard_host::drain::Cause;
-use sguard_host::job_record::JobRecord;
 use sguard_slurm::{Node, ScriptEnv};
 
 pub use crate::clean_up::epilog;
@@ -62,20 +62,4 @@ pub fn main(
         eprintln!("sguard: cannot record the drain: {error}");
     }
     ExitCode::FAILURE
-}
-
-fn audit_record(
-    job: &JobRecord,
-    action: Action,
-    outcome: Outcome,
-    message: String,
-) -> std::io::Result<Record> {
-    let mut record = Record::new(action, outcome, message)?;
-    record.uid = Some(job.uid.to_string());
-    record.user.clone_from(&job.user);
-    record.job = Some(job.run.job.get());
-    record.restart = Some(job.run.restart);
-    record.submission.clone_from(&job.submission);
-    record.class = job.class.as_ref().map(ToString::to_string);
-    Ok(record)
 }

@@ -1,40 +1,45 @@
 //! The prolog: give the job what its class asks for, and leave the record that lets it run.
 
 use std::fmt::Display;
-use std::io;
 use std::time::Duration;
+use std::{io, thread};
 
 use serde_json::json;
 use sguard_audit::{Action, Outcome, Spool};
 use sguard_host::drain::Cause;
+use sguard_host::firewall::{self, Allowed, Firewall};
 use sguard_host::job_record::{GpuWipe, JobRecord, Verdict};
-use sguard_host::policy_file;
 use sguard_host::scratch::ScratchDir;
+use sguard_host::{policy_file, view};
 use sguard_policy::text::printable;
-use sguard_policy::{Mode, Policy, Protections, Reason, Scratch};
+use sguard_policy::{Egress, Mode, Policy, Protections, Reason, Scratch};
 use sguard_slurm::{Node, QueueEntry, Run, ScriptEnv, SlurmConf, required_spank_plugin};
 
+use crate::files::Files;
 use crate::recheck::{Vantage, recheck, stamp_of};
 use crate::stop::{Stop, tell};
-use crate::{audit_record, clean_up, gpu_worker, neighbours};
+use crate::{clean_up, gpu_worker, neighbours, network};
 
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let loaded = policy_file::load_on_node();
     let policy = loaded.as_ref().ok();
     let mut record = new_record(job, policy);
 
-    // Without the plugin nothing would stop a job that is refused below.
-    if record.mode == Mode::Enforce {
-        let gate =
-            SlurmConf::read(&SlurmConf::locate()).and_then(|conf| required_spank_plugin(&conf));
-        gate.map_err(|error| node_fault(job, "no plugin", error))?;
-    }
+    // Without the plugin nothing would stop a job that is refused below, or cover a store.
+    let gate = SlurmConf::read(&SlurmConf::locate())
+        .and_then(|conf| required_spank_plugin(&conf).map(|_| conf));
+    let conf = match gate {
+        Err(error) if record.mode == Mode::Enforce => {
+            return Err(node_fault(job, "no plugin", error));
+        }
+        gate => gate.unwrap_or_default(),
+    };
     let mut prepared = match (clean_up::sweep(job, node)?, &loaded) {
         (Err(error), _) => {
             Err(Stop::host("this node cannot tell whether earlier jobs are gone", error))
         }
         (_, Err(error)) => Err(Stop::host("this node has no valid policy", error)),
-        (_, Ok(policy)) => prepare(job, node, policy, &mut record),
+        (_, Ok(policy)) => prepare(job, node, &conf, policy, &mut record),
     };
 
     let class =
@@ -50,6 +55,10 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     record.verdict =
         stop.as_ref().map_or(Verdict::Admitted, |(message, _)| Verdict::Refused(message.clone()));
     record.save().map_err(|error| node_fault(job, "no job record", error))?;
+    if stop.is_some() && record.has_firewall {
+        // They would keep the reason from its srun. Should this fail, the epilog tries again.
+        let _ = Firewall::lock().and_then(|mut firewall| firewall.retire(record.run, None));
+    }
     // Should this fail, the record still stops each task on this node.
     if let Some(Err(error)) = stop.map(|(message, stop)| take_back(job, node, &stop, &message)) {
         eprintln!("sguard: cannot hold the job: {error}");
@@ -57,7 +66,8 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     Ok(())
 }
 
-/// Holds a batch job. Another is left to the plugin, unless it could run on its other nodes.
+/// Holds a batch job. Another is left to the plugin, unless it could run on its other nodes, or
+/// another job's firewall rules could keep the plugin's message from its srun.
 fn take_back(
     job: &ScriptEnv,
     node: &Node,
@@ -68,7 +78,7 @@ fn take_back(
         // Another of its nodes was quicker.
         entry if entry.is_off_its_nodes() => Ok(()),
         entry if entry.is_batch => stop.hold(&entry, node.name()),
-        entry if entry.nodes.len() > 1 => {
+        entry if entry.nodes.len() > 1 || firewall::list().is_ok_and(|runs| !runs.is_empty()) => {
             let told = tell(&entry, message);
             entry.cancel().and(told)
         }
@@ -96,6 +106,7 @@ fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
 fn prepare(
     job: &ScriptEnv,
     node: &Node,
+    conf: &SlurmConf,
     policy: &Policy,
     record: &mut JobRecord,
 ) -> Result<Protections, Stop> {
@@ -118,28 +129,72 @@ fn prepare(
             .map_err(|error| Stop::host("this node could not wipe the job's GPUs", error))?;
         record.gpu_wipe = Some(GpuWipe { uuids, timeout_seconds });
     }
-    match protections.scratch {
-        Scratch::None => Ok(()),
-        Scratch::Plain => make_scratch(job, policy, record, false),
-        // Destroying a key does all that an overwrite would.
-        Scratch::Overwrite | Scratch::Encrypted => make_scratch(job, policy, record, true),
-        Scratch::Memory => Err(io::Error::other("this release has no scratch in memory")),
-    }
-    .map_err(|error| Stop::host("this node cannot make the job's scratch", error))?;
+    protect(&Files { job, node, conf, policy, protections: &protections }, record)?;
     Ok(protections)
 }
 
-fn make_scratch(
-    job: &ScriptEnv,
+/// Scratch, view and firewall.
+fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
+    let Files { job, node, conf, policy, protections } = *files;
+    let no_scratch = |error| Stop::host("this node cannot make the job's scratch", error);
+    let no_view = |error| Stop::host("this node cannot confine the job", error);
+    let no_firewall = |error| Stop::host("this node cannot limit the job's network", error);
+    // With nothing enforced a view only offers stores, and the job may do without.
+    let is_optional = record.mode == Mode::Observe && !policy.enforces_any();
+
+    let planned = files.arrange(record).and_then(|stores| Ok((files.view(&stores)?, stores)));
+    let (view, stores) = match planned {
+        Err(_) if is_optional => Default::default(),
+        planned => planned.map_err(no_view)?,
+    };
+    let allowed = match &protections.egress {
+        Egress::Any => None,
+        Egress::Only(egress) => {
+            let (egress, ingress) = (egress.clone(), protections.ingress.clone());
+            Some(Allowed {
+                egress,
+                ingress,
+                ..network::allowed(job, node, conf, policy).map_err(no_firewall)?
+            })
+        }
+    };
+    let scratch = plan_scratch(policy, protections, record.run).map_err(no_scratch)?;
+    // The record names each thing before it exists, so that a crash cannot orphan it.
+    (record.scratch, record.view, record.has_firewall) = (scratch, view, allowed.is_some());
+    if record.leaves_traces() {
+        record.save().map_err(|error| Stop::host("this node cannot record the job", error))?;
+    }
+
+    let run = record.run;
+    let add_rules = |allowed| Firewall::lock()?.add(run, allowed);
+    thread::scope(|scope| {
+        // nft mostly waits for the kernel.
+        let rules = allowed.map(|allowed| scope.spawn(move || add_rules(allowed)));
+        let scratch = record.scratch.as_mut().map(|scratch| scratch.create(job.uid, job.gid));
+        scratch.transpose().map_err(no_scratch)?;
+        match files.create(record, stores) {
+            Err(_) if is_optional => record.view = view::destroy(run).err().and(record.view),
+            created => created.map_err(no_view)?,
+        }
+        let panicked = |_| Err(io::Error::other("internal error"));
+        rules.map_or(Ok(()), |rules| rules.join().unwrap_or_else(panicked)).map_err(no_firewall)
+    })
+}
+
+fn plan_scratch(
     policy: &Policy,
-    record: &mut JobRecord,
-    encrypted: bool,
-) -> io::Result<()> {
-    // The record names the directory before it exists, so that a crash cannot orphan it.
-    let planned = ScratchDir::plan(&policy.scratch.path, record.run, encrypted)?;
-    record.scratch = Some(planned.clone());
-    record.save()?;
-    record.scratch.insert(planned).create(job.uid, job.gid)
+    protections: &Protections,
+    run: Run,
+) -> io::Result<Option<ScratchDir>> {
+    let encrypted = match protections.scratch {
+        Scratch::None => return Ok(None),
+        Scratch::Plain => false,
+        // Destroying a key does all that an overwrite would.
+        Scratch::Overwrite | Scratch::Encrypted => true,
+        Scratch::Memory => return Err(io::Error::other("this release has no scratch in memory")),
+    };
+    let planned = ScratchDir::plan(&policy.scratch.path, run, encrypted)?;
+    Ok(Some(if protections.confine { planned.private() } else { planned }))
 }
 
 fn record_start(
@@ -152,7 +207,7 @@ fn record_start(
         Ok(_) => (Outcome::Success, describe(record)),
         Err(stop) => (Outcome::Failure, format!("refused: {}", stop.summary())),
     };
-    let mut start = audit_record(record, Action::Start, outcome, message)?;
+    let mut start = record.audit_record(Action::Start, outcome, message)?;
     start.policy = policy.map(|policy| policy.digest.clone());
     let stamped_policy = stamp_of(job).map(|stamp| &stamp.policy);
     if start.policy.as_ref().zip(stamped_policy).is_some_and(|(ours, theirs)| ours != theirs) {
@@ -166,6 +221,8 @@ fn record_start(
         "policy_at_submission": stamped_policy,
         "protections": prepared.as_ref().ok(),
         "not_enforced": prepared.as_ref().ok().map(Protections::not_enforced),
+        "view": record.view,
+        "firewall": record.has_firewall,
         "scratch": record.scratch,
         "gpus_to_wipe": record.gpu_wipe.as_ref().map(|wipe| &wipe.uuids),
     }));
@@ -180,5 +237,8 @@ fn describe(record: &JobRecord) -> String {
     };
     let gpus =
         record.gpu_wipe.as_ref().map(|wipe| format!(" and {} GPU(s) to wipe", wipe.uuids.len()));
-    format!("started with {scratch}{}", gpus.unwrap_or_default())
+    let limits = [(record.is_confined(), "; confined"), (record.has_firewall, "; egress limited")];
+    let limits =
+        String::from_iter(limits.into_iter().filter_map(|(holds, text)| holds.then_some(text)));
+    format!("started with {scratch}{}{limits}", gpus.unwrap_or_default())
 }

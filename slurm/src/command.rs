@@ -1,17 +1,21 @@
 //! Runs Slurm's own programs, by full path because prologs get no search path.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use sguard_policy::text::printable;
 
 use crate::{Error, SlurmConf};
 
-/// `program` is relative to Slurm's prefix, such as `bin/scontrol`.
+/// `name` is relative to Slurm's prefix, such as `bin/scontrol`.
+pub fn program(name: &str) -> PathBuf {
+    Path::new(sguard_sys::PREFIX).join(name)
+}
+
 pub(crate) fn run(program: &'static str, arguments: &[&str]) -> Result<Output, Error> {
     let failed = |cause: String| Error::Command { program, cause: printable(cause.trim(), 300) };
     // Variables such as SQUEUE_USERS would filter the answer without a word.
-    let output = Command::new(Path::new(sguard_sys::PREFIX).join(program))
+    let output = Command::new(self::program(program))
         .args(arguments)
         .env_clear()
         .env("SLURM_CONF", SlurmConf::locate())

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use sguard_policy::host_list;
+
 use crate::{Error, Release, command};
 
 pub(crate) const DEEPEST_INCLUDE: usize = 16;
@@ -17,6 +19,8 @@ pub struct SlurmConf {
     settings: Pairs,
     partitions: BTreeMap<String, Partition>,
     partition_defaults: Partition,
+    /// The lines that begin with `NodeName`.
+    nodes: Vec<Pairs>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -78,7 +82,8 @@ impl SlurmConf {
                     let all = [self.partition_defaults.0.clone(), pairs].concat();
                     self.partitions.insert(name, Partition(all));
                 }
-                Some(("nodename" | "nodeset" | "downnodes" | "frontendname", _)) => {}
+                Some(("nodename", _)) => self.nodes.push(pairs),
+                Some(("nodeset" | "downnodes" | "frontendname", _)) => {}
                 _ => self.settings.extend(pairs),
             }
         }
@@ -123,6 +128,44 @@ impl SlurmConf {
 
     pub fn state_save_location(&self) -> &Path {
         Path::new(self.get("StateSaveLocation").unwrap_or("/var/spool"))
+    }
+
+    /// What the `NodeName` lines give each node for `key`. A list of one value goes for all.
+    pub fn of_nodes(&self, key: &str) -> BTreeMap<String, String> {
+        let expand = |line, key| host_list::expand(values(line, key).next_back()?).ok();
+        let mut found = BTreeMap::new();
+        for line in &self.nodes {
+            let Some(given) = expand(line, key) else { continue };
+            found.extend(
+                expand(line, "NodeName").into_iter().flatten().zip(given.into_iter().cycle()),
+            );
+        }
+        found
+    }
+
+    pub fn spool_dir(&self, node: &str, host: &str) -> PathBuf {
+        let dir = self.get("SlurmdSpoolDir").unwrap_or("/var/spool/slurmd");
+        dir.replace("%n", node).replace("%h", host).into()
+    }
+
+    /// `None` if it is in munge's usual place.
+    pub fn munge_socket(&self) -> Option<&Path> {
+        let mut items = self.get("AuthInfo")?.split(',');
+        let path =
+            items.find_map(|it| it.strip_prefix("socket=").or(it.starts_with('/').then_some(it)));
+        path.map(Path::new)
+    }
+
+    /// The plugin, if there is one, that puts the jobs of this node in a namespace of Slurm's.
+    pub fn namespace_plugin(&self, node: &str) -> Option<&str> {
+        let plugin = self.get("NamespaceType").or(self.get("JobContainerType"))?;
+        let is_off = Self::read(&self.beside("job_container.conf")).is_ok_and(|conf| {
+            let own = conf.of_nodes("BasePath").remove(node);
+            own.as_deref()
+                .or(conf.get("BasePath"))
+                .is_some_and(|it| it.eq_ignore_ascii_case("none"))
+        });
+        (!is_off && !plugin.to_lowercase().ends_with("none")).then_some(plugin)
     }
 
     pub fn has_accounting(&self) -> bool {

@@ -77,6 +77,8 @@ pub struct ScriptEnv {
     pub partition: Option<String>,
     /// All of the job's; empty if Slurm does not say.
     pub nodes: Vec<String>,
+    /// The first part of its heterogeneous job.
+    pub leader: Option<JobId>,
     /// Positions in the node's list of GPUs, which need not be device numbers.
     pub gpus: Vec<usize>,
     /// `Ok(None)` for a job that the plugin never saw.
@@ -98,6 +100,7 @@ impl ScriptEnv {
                 .ok()
                 .filter(|name| command::given(name).is_some()),
             nodes: host_list::expand(&nodes.unwrap_or_default()).unwrap_or_default(),
+            leader: required("SLURM_HET_JOB_ID").ok(),
             partition: required("SLURM_JOB_PARTITION").ok(),
             gpus: gpus.map_err(|_| Error::Environment("SLURM_JOB_GPUS"))?,
             stamp: (env::var_os(Stamp::VARIABLE))

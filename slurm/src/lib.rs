@@ -12,6 +12,7 @@ mod error;
 mod gres;
 mod hold;
 mod job;
+mod network;
 mod node;
 #[allow(unsafe_code)]
 pub mod plugin;
@@ -24,10 +25,12 @@ mod tres;
 
 pub use accounting::{account_parents, default_accounts, qos_time_limits};
 pub use cluster::read_layout;
+pub use command::program;
 pub use conf::{Partition, SlurmConf};
 pub use error::Error;
 pub use gres::gpu_device_files;
 pub use job::{JobId, Run, ScriptEnv};
+pub use network::{Ports, Whereabouts};
 pub use node::{Drained, Node};
 pub use plugstack::required_spank_plugin;
 pub use queue::QueueEntry;

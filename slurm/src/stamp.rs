@@ -20,6 +20,12 @@ pub struct Stamp {
     /// `None` only in observe mode, for a job that came to no class.
     pub class: Option<ClassName>,
     pub protections: Protections,
+    /// The host that the job came from, where its srun may be waiting.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// The limited store that it works in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub study: Option<String>,
 }
 
 impl Stamp {
@@ -35,7 +41,8 @@ impl Stamp {
         class: Option<ClassName>,
         protections: Protections,
     ) -> Self {
-        Self { version: Self::VERSION, submission, policy, mode, class, protections }
+        let version = Self::VERSION;
+        Self { version, submission, policy, mode, class, protections, host: None, study: None }
     }
 
     pub fn decode(text: &str) -> Result<Self, Error> {

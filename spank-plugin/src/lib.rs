@@ -1,16 +1,54 @@
-//! `spank_sguard.so`: offers `--data-class`, and lets a task run only if the prolog admitted its job.
+//! `spank_sguard.so`: offers `--data-class`, and lets a task run only in the view that the prolog
+//! made for its job.
 
 #![deny(unsafe_code)]
 
+mod step;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use sguard_host::caches::Caches;
 use sguard_host::job_record::{JobRecord, Verdict};
+use sguard_host::view::confinement;
 use sguard_policy::text::quoted;
 use sguard_policy::{ClassName, Mode};
-use sguard_slurm::QueueEntry;
 use sguard_slurm::plugin::spank::{SpankPlugin, Task};
+use sguard_slurm::{QueueEntry, admin_comment};
+
+use crate::step::Step;
 
 struct Sguard;
 
+/// `None` unless the prolog had admitted the job when the step began. Tasks inherit it.
+fn step() -> MutexGuard<'static, Option<Step>> {
+    static STEP: Mutex<Option<Step>> = Mutex::new(None);
+    STEP.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl SpankPlugin for Sguard {
+    /// slurmd would write the file outside the job's view.
+    fn in_srun() -> Result<(), String> {
+        let is_bcast = |word: std::ffi::OsString| {
+            word == "--bcast" || word.as_encoded_bytes().starts_with(b"--bcast=")
+        };
+        let is_asked =
+            std::env::args_os().any(is_bcast) || std::env::var_os("SLURM_BCAST").is_some();
+        match is_asked && confinement::own_status().is_some() {
+            true => Err("sguard: --bcast refused: it would write outside this confined job.\n\
+                         sguard: put the program in a store, which all of the job's nodes see."
+                .into()),
+            false => Ok(()),
+        }
+    }
+
+    fn before_step(task: &mut Task) -> Result<(), String> {
+        // `before_task` reads it again, and tells the user of any fault.
+        let record = JobRecord::of_running(task.job()?).ok().flatten();
+        let admitted = record.filter(|record| record.verdict == Verdict::Admitted);
+        *step() = admitted.map(|record| Step::begin(record, task));
+        Ok(())
+    }
+
     fn before_task(task: &mut Task) -> Result<(), String> {
         let job = task.job()?;
         let found = JobRecord::of_running(job).map_err(|error| unprepared(&error.to_string()))?;
@@ -34,9 +72,51 @@ impl SpankPlugin for Sguard {
             Verdict::Refused(message) => return Err(message.clone()),
         }
         check_step_class(task.class_option().as_deref(), &record)?;
-        task.set_env("SGUARD_CLASS", record.class.as_ref().map(|class| class.as_str().as_ref()))?;
-        task.set_env("SGUARD_SCRATCH", record.scratch.as_ref().map(|dir| dir.path.as_os_str()))
+        if record.view.is_some() || record.has_firewall {
+            let step = step();
+            let step = step.as_ref().filter(|step| step.record == record);
+            step.ok_or_else(|| unconfined("its step began before the node was ready"))?
+                .seal()
+                .map_err(unconfined)?;
+        }
+        record.variables().iter().try_for_each(|(name, value)| task.set_env(name, value.as_deref()))
     }
+
+    fn after_fork(task: &mut Task) -> Result<(), String> {
+        step().as_mut().map_or(Ok(()), |step| step.after_fork(task.kind()).map_err(unconfined))
+    }
+
+    fn as_user(task: &mut Task) -> Result<(), String> {
+        let step = step();
+        let Some(Step { record, .. }) = step.as_ref().filter(|step| step.record.is_confined())
+        else {
+            return Ok(());
+        };
+        let scratch = record.scratch.as_ref().map(|scratch| scratch.for_job());
+        let caches = Caches::new(record.uid, scratch, |name| task.env(name));
+        // It protects nothing, and a job with a full scratch must still be able to run `rm`.
+        let _ = caches.fill();
+        caches.variables.iter().try_for_each(|(name, value)| task.set_env(name, Some(value)))
+    }
+
+    /// A batch job that fails before its output is open has no other way to tell its owner.
+    fn after_step(task: &mut Task) -> Result<(), String> {
+        let Some(step) = step().take() else { return Ok(()) };
+        let (job, why) = (step.record.run.job, step.why_not_run());
+        step.end().map_err(|error| format!("sguard: {error}"))?;
+        let Some(why) = why.filter(|_| task.is_batch_script()) else { return Ok(()) };
+        let tell = |job: QueueEntry| {
+            job.set_admin_comment(&admin_comment::with_note(
+                &job.admin_comment,
+                Some(&format!("failed: {why}")),
+            ))
+        };
+        QueueEntry::of(job).and_then(tell).map_err(|error| format!("sguard: {why}: {error}"))
+    }
+}
+
+fn unconfined(cause: impl std::fmt::Display) -> String {
+    unprepared(&format!("it could not be confined: {cause}"))
 }
 
 /// A step never passes the controller's plugin. Were its option ignored, `srun --data-class=phi`

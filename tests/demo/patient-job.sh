@@ -1,5 +1,5 @@
 #!/bin/sh
-#SBATCH --data-class=phi --gpus=1
+#SBATCH --data-class=phi --gpus=1 --output=/data/phi/slurm-%j.out
 # Leaves its argument where a real job leaves patient data.
 set -e
 echo "$1" >"$SGUARD_SCRATCH/notes.txt"

@@ -1,5 +1,7 @@
 //! `sguard doctor`: each check is a function that says what is wrong and what to do about it.
 
+mod channels;
+mod confinement;
 mod controller;
 mod node;
 mod policy;
@@ -47,11 +49,11 @@ fn warning(message: impl Display, remedy: impl Display) -> Finding {
 struct Site {
     conf: SlurmConf,
     policy: Result<Policy, PolicyError>,
-    /// Asked for only on the controller.
+    /// Not asked for on a login host.
     layout: Option<Layout>,
     slurm_uid: Option<u32>,
     is_controller: bool,
-    is_node: bool,
+    node: Option<Node>,
 }
 
 #[derive(Clone, Copy)]
@@ -76,9 +78,9 @@ impl Check {
     fn findings(&self, site: &Site) -> Vec<Finding> {
         let applies = match self.scope {
             Scope::Anywhere => true,
-            Scope::Servers => site.is_controller || site.is_node,
+            Scope::Servers => site.is_controller || site.node.is_some(),
             Scope::Controller => site.is_controller,
-            Scope::Node => site.is_node,
+            Scope::Node => site.node.is_some(),
         };
         if !applies {
             return Vec::new();
@@ -109,19 +111,21 @@ fn examine() -> Result<Vec<Row>> {
             return Ok(vec![Row { check: "slurm-conf", finding }]);
         }
     };
-    let node = Node::of_this_host();
+    let (node, unplaced) = match Node::of_this_host() {
+        Ok(node) => (node, None),
+        Err(cause) => {
+            (None, Some(Row { check: "slurm-conf", finding: error(cause, "mend slurm.conf") }))
+        }
+    };
     let is_controller = conf.is_controller(&sguard_host::name()?);
     let site = Site {
-        layout: is_controller.then(|| read_layout().ok()).flatten(),
+        layout: (is_controller || node.is_some()).then(|| read_layout().ok()).flatten(),
         policy: policy_file::load(&SlurmConf::policy_file()),
         slurm_uid: User::from_name(conf.slurm_user())?.map(|user| user.uid.as_raw()),
         is_controller,
-        is_node: matches!(node, Ok(Some(_))),
+        node,
         conf,
     };
-    let unplaced = node
-        .err()
-        .map(|cause| Row { check: "slurm-conf", finding: error(cause, "mend slurm.conf") });
     let checks = [
         policy::CHECKS,
         slurm::CHECKS,
@@ -129,6 +133,8 @@ fn examine() -> Result<Vec<Row>> {
         services::CHECKS,
         controller::CHECKS,
         node::CHECKS,
+        confinement::CHECKS,
+        channels::CHECKS,
     ];
     let rows = checks.into_iter().flatten().flat_map(|check| {
         check.findings(&site).into_iter().map(|finding| Row { check: check.name, finding })

@@ -27,14 +27,14 @@ pub const CHECKS: &[Check] = &[
         scope: Scope::Anywhere,
         needs_root: false,
         sound: "Prolog is sguard-prolog",
-        run: |site| script(site, "Prolog", "sguard-prolog", site.is_node),
+        run: |site| script(site, "Prolog", "sguard-prolog", site.node.is_some()),
     },
     Check {
         name: "epilog",
         scope: Scope::Anywhere,
         needs_root: false,
         sound: "Epilog is sguard-epilog",
-        run: |site| script(site, "Epilog", "sguard-epilog", site.is_node),
+        run: |site| script(site, "Epilog", "sguard-epilog", site.node.is_some()),
     },
     Check {
         name: "prolog-ctld",

@@ -47,6 +47,10 @@ fn sections(policy: &Policy) -> Vec<(String, Rows)> {
     let stores = policy.stores.iter().map(|(name, store)| {
         let rows = vec![
             ("path", store.path.display().to_string()),
+            ("source", or(store.source.as_ref().map(|dir| dir.display()), "none")),
+            ("mount_point", or(store.mount_point.as_ref().map(|dir| dir.display()), "none")),
+            ("accounts", or(store.circle.accounts.as_ref().map(listed), "any")),
+            ("groups", or(store.circle.groups.as_ref().map(listed), "any")),
             ("class", store.class.to_string()),
             ("region", or(store.region.as_ref(), "none")),
         ];
@@ -65,9 +69,11 @@ fn sections(policy: &Policy) -> Vec<(String, Rows)> {
 
 fn class_rows(class: &Class) -> Rows {
     let protections = &class.protections;
-    let egress = match &protections.egress {
-        Egress::Any => "any".into(),
-        Egress::Only(allowed) => or(join(allowed), "none"),
+    let (egress, ingress) = match &protections.egress {
+        Egress::Any => ("any".into(), "any".into()),
+        Egress::Only(allowed) => {
+            (or(join(allowed), "none"), or(join(&protections.ingress), "none"))
+        }
     };
     let mut rows = vec![
         ("description", or(class.description.as_ref(), "none")),
@@ -103,6 +109,7 @@ fn class_rows(class: &Class) -> Rows {
         ("scratch", protections.scratch.name().into()),
         ("gpu_wipe", protections.gpu_wipe.to_string()),
         ("egress", egress),
+        ("ingress", ingress),
         ("mail", protections.mail.to_string()),
     ];
     let not_enforced = protections.not_enforced();

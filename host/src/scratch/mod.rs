@@ -5,7 +5,7 @@ mod fscrypt;
 mod remove;
 
 use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, chown};
+use std::os::unix::fs::{DirBuilderExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -28,6 +28,10 @@ pub struct ScratchDir {
     pub encrypted: bool,
     /// Set once the directory is encrypted, and always before the job may use it.
     pub key: Option<KeyId>,
+    /// For a confined job, `path` stays root's, so that its user cannot get in from outside the job.
+    /// The job has a directory within it, which it finds here. So does root, through a symlink.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<PathBuf>,
 }
 
 /// What became of a job's scratch.
@@ -52,10 +56,21 @@ impl ScratchDir {
     pub fn plan(root: &Path, run: Run, encrypted: bool) -> io::Result<Self> {
         ensure_dir(root, 0o711)?;
         probe(root, encrypted)?;
-        Ok(Self { path: root.join(run.to_string()), encrypted, key: None })
+        Ok(Self { path: root.join(run.to_string()), encrypted, key: None, link: None })
     }
 
-    fn root(&self) -> &Path {
+    #[must_use]
+    pub fn private(self) -> Self {
+        let mut path = self.path.clone().into_os_string();
+        path.push(".private");
+        Self { path: path.into(), link: Some(self.path), ..self }
+    }
+
+    pub fn for_job(&self) -> &Path {
+        self.link.as_ref().unwrap_or(&self.path)
+    }
+
+    pub(crate) fn root(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new("/"))
     }
 
@@ -76,6 +91,13 @@ impl ScratchDir {
                 return Err(io::Error::other("the kernel did not keep the scratch key"));
             }
         }
+        if let Some(link) = &self.link {
+            let own = self.path.join("scratch");
+            ensure_dir(&own, 0o700)?;
+            chown(&own, Some(uid), Some(gid)).map_err(failed("hand over", &own))?;
+            remove::tree(link)?;
+            return symlink(own, link).map_err(failed("make", link));
+        }
         chown(&self.path, Some(uid), Some(gid)).map_err(failed("hand over", &self.path))?;
         if !self.encrypted {
             return Ok(());
@@ -87,6 +109,7 @@ impl ScratchDir {
 
     /// Safe to call again after a failure, or after a crash at any point.
     pub fn destroy(&self) -> io::Result<Destroyed> {
+        self.link.as_deref().map_or(Ok(()), remove::tree)?;
         let deadline = Instant::now() + BUSY_TIMEOUT;
         self.retry_while_busy(deadline, || match umount2(&self.path, MntFlags::UMOUNT_NOFOLLOW) {
             Ok(()) | Err(Errno::EINVAL | Errno::ENOENT) => Ok(true),

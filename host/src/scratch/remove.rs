@@ -29,6 +29,7 @@ pub fn tree(top: &Path) -> io::Result<()> {
         return Err(io::ErrorKind::InvalidInput.into());
     };
     let remove = || match if_present(top.symlink_metadata())? {
+        Some(found) if !found.is_dir() => std::fs::remove_file(top),
         Some(_) => remove_from(File::open(parent)?.into(), CString::new(name.as_encoded_bytes())?),
         None => Ok(()),
     };

@@ -1,4 +1,4 @@
-//! The tables of classes, stores and partitions, and the rules that hold between them.
+//! The tables of classes and partitions, and the rules that hold between them.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use super::section::{Section, named_tables};
 use super::value;
 use crate::text::{nearest, quoted};
 use crate::{
-    Agreement, Class, ClassName, Egress, Isolation, Mode, Partition, Protections, Scratch, Store,
+    Agreement, Class, ClassName, Egress, Isolation, Mode, Partition, Protections, Scratch,
 };
 
-type Classes = BTreeMap<ClassName, Class>;
+pub type Classes = BTreeMap<ClassName, Class>;
 
 /// The classes, and which of them each account belongs to.
 pub fn read_classes(files: &mut [Section], mode: Mode) -> (Classes, BTreeMap<String, ClassName>) {
@@ -80,7 +80,7 @@ fn read_class(table: &mut Section, mode: Mode) -> Class {
     class
 }
 
-fn lower_case(names: Vec<String>) -> Vec<String> {
+pub fn lower_case(names: Vec<String>) -> Vec<String> {
     names.iter().map(|name| name.to_lowercase()).collect()
 }
 
@@ -110,8 +110,13 @@ fn read_protections(table: &mut Section, sensitive: bool) -> Protections {
         scratch: scratch.unwrap_or(base.scratch),
         gpu_wipe: table.get("gpu_wipe", value::flag).unwrap_or(base.gpu_wipe),
         egress: table.get("egress", egress).unwrap_or(base.egress),
+        ingress: (table.get("ingress", |value| value::list(value, TryFrom::try_from)))
+            .unwrap_or_default(),
         mail: table.get("mail", value::flag).unwrap_or(base.mail),
     };
+    if protections.egress == Egress::Any && !protections.ingress.is_empty() {
+        table.reject("ingress", "with egress \"any\" everyone may connect; set egress to a list");
+    }
     if protections.egress != Egress::Any && !protections.excludes_others() {
         let message = "a class with limited egress cannot share nodes; \
                        set isolation to \"node\" or \"class\", or egress to \"any\"";
@@ -133,27 +138,6 @@ fn check_reads(name: &ClassName, classes: &Classes, table: &Section) {
             table.reject("reads", &message);
         }
     }
-}
-
-pub fn read_stores(files: &mut [Section], classes: &Classes) -> BTreeMap<String, Store> {
-    let mut stores = BTreeMap::new();
-    let mut store_at = BTreeMap::new();
-    for (name, mut table) in named_tables(files, "store") {
-        if table.is_hopeless() {
-            break;
-        }
-        let path = table.require("path", value::directory);
-        let class = table.require("class", |value| reference(value, classes));
-        let region = table.get("region", value::word);
-        if let Some((path, class)) = path.zip(class) {
-            if let Some(twin) = store_at.insert(path.clone(), name.clone()) {
-                table.reject("path", &format!("store {} has it too; keep one", quoted(&twin)));
-            }
-            stores.insert(name, Store { path, class, region });
-        }
-        table.finish();
-    }
-    stores
 }
 
 pub fn read_partitions(files: &mut [Section]) -> BTreeMap<String, Partition> {
@@ -180,7 +164,7 @@ fn no_such_class(typed: &str, classes: &Classes) -> String {
     format!("there is no class {}; {remedy}", quoted(typed))
 }
 
-fn some_names(value: &DeValue, remedy: &str) -> Result<Vec<String>, String> {
+pub fn some_names(value: &DeValue, remedy: &str) -> Result<Vec<String>, String> {
     Some(value::names(value)?)
         .filter(|names| !names.is_empty())
         .ok_or_else(|| format!("the list is empty; {remedy}"))

@@ -6,6 +6,7 @@ mod problem;
 mod section;
 mod settings;
 mod source;
+mod stores;
 mod value;
 
 use std::collections::BTreeMap;
@@ -34,7 +35,7 @@ impl PolicyText {
         self.sources().for_each(|source| digest.update(source.text.as_bytes()));
         let mode = files[0].get("mode", value::mode).unwrap_or(Mode::Enforce);
         let (classes, class_of_account) = classes::read_classes(&mut files, mode);
-        let stores = classes::read_stores(&mut files, &classes);
+        let stores = stores::read_stores(&mut files, &classes);
         let partitions = classes::read_partitions(&mut files);
 
         let root = &mut files[0];
@@ -54,6 +55,8 @@ impl PolicyText {
             contact: root.get("contact", value::remark).flatten(),
             controller: root.table("controller", settings::controller).unwrap_or_default(),
             scratch: root.table("scratch", settings::scratch).unwrap_or_default(),
+            confine: root.table("confine", settings::confine).unwrap_or_default(),
+            network: root.table("network", settings::network).unwrap_or_default(),
             gpu: root.table("gpu", settings::gpu).unwrap_or_default(),
             health: root.table("health", settings::health).unwrap_or_default(),
             classes,
@@ -61,6 +64,7 @@ impl PolicyText {
             partitions,
             class_of_account,
             tenants: BTreeMap::new(),
+            store_index: Default::default(),
             enforces_any: false,
         };
         for mut file in files {

@@ -1,8 +1,11 @@
 //! The tables that tune sguard's own programs.
 
 use super::section::Section;
-use super::value::{directory, integer};
-use crate::{ControllerSettings, GpuSettings, HealthSettings, ScratchSettings};
+use super::value::{directory, flag, full_path, integer, list, names};
+use crate::{
+    ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings,
+    ScratchSettings,
+};
 
 pub fn controller(table: &mut Section) -> ControllerSettings {
     let max_age = table.get("snapshot_max_age_seconds", |value| integer(value, 3..=604_800));
@@ -14,6 +17,21 @@ pub fn controller(table: &mut Section) -> ControllerSettings {
 
 pub fn scratch(table: &mut Section) -> ScratchSettings {
     (table.get("path", directory)).map_or_else(Default::default, |path| ScratchSettings { path })
+}
+
+pub fn confine(table: &mut Section) -> ConfineSettings {
+    ConfineSettings {
+        keep: table.get("keep", |value| list(value, full_path)).unwrap_or_default(),
+        allow_swap: table.get("allow_swap", flag).unwrap_or(false),
+    }
+}
+
+pub fn network(table: &mut Section) -> NetworkSettings {
+    NetworkSettings {
+        node_suffixes: table.get("node_suffixes", names).unwrap_or_default(),
+        login_hosts: (table.get("login_hosts", |value| list(value, TryFrom::try_from)))
+            .unwrap_or_default(),
+    }
 }
 
 pub fn gpu(table: &mut Section) -> GpuSettings {

@@ -73,7 +73,10 @@ pub fn names(value: &DeValue) -> Result<Vec<String>, String> {
 
 /// An absolute directory below the root, without doubled or trailing slashes.
 pub fn directory(value: &DeValue) -> Result<PathBuf, String> {
-    let typed = text(value)?;
+    full_path(text(value)?)
+}
+
+pub fn full_path(typed: String) -> Result<PathBuf, String> {
     let path = Path::new(&typed);
     let climbs = path.components().any(|part| part == Component::ParentDir);
     if !path.is_absolute() || climbs || path.parent().is_none() {

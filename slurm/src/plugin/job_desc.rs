@@ -68,6 +68,15 @@ impl<'a> JobDesc<'a> {
         Some(self.0.het_job_offset).filter(|&offset| offset < sys::NO_VAL)
     }
 
+    pub fn is_batch(&self) -> bool {
+        !self.0.script.is_null()
+    }
+
+    /// Its working directory, its output file and its error file.
+    pub fn paths(&self) -> [Option<Cow<'_, str>>; 3] {
+        [self.0.work_dir, self.0.std_out, self.0.std_err].map(|path| self.text(path))
+    }
+
     pub fn qos(&self) -> Option<Cow<'_, str>> {
         self.text(self.0.qos)
     }
@@ -111,7 +120,8 @@ impl<'a> JobDesc<'a> {
         let place = [job.partition, job.account, job.qos, job.reservation, job.req_nodes];
         let resources =
             [job.tres_per_job, job.tres_per_node, job.tres_per_socket, job.tres_per_task];
-        place.iter().chain(&resources).any(|field| !field.is_null())
+        let paths = [job.work_dir, job.std_out, job.std_err];
+        place.iter().chain(&resources).chain(&paths).any(|field| !field.is_null())
             || self.node_count() > 0
             || self.time_limit().is_some()
             || self.ends_at().is_some()

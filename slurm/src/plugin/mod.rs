@@ -6,6 +6,7 @@ pub mod job_submit;
 mod memory;
 mod queued_job;
 pub mod spank;
+mod task;
 
 use std::ffi::CString;
 

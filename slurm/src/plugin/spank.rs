@@ -1,17 +1,44 @@
 //! The entry points of a SPANK plugin, and its `--data-class` option.
 
+use std::env;
 use std::ffi::{OsStr, c_char, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, ptr};
 
 use super::guard::guarded;
-use super::{c_string, log_error, memory, sys};
-use crate::JobId;
+pub use super::task::{Kind, Task};
+use super::{log_error, memory, sys};
 use crate::class_option::{CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
 
+/// The hooks, in their order.
 pub trait SpankPlugin {
+    /// Runs in srun, once it has read its options. An error stops it.
+    fn in_srun() -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Runs as root in the thread of slurmstepd that goes on to open the output and fork the tasks.
+    /// An error is only logged.
+    fn before_step(_: &mut Task) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Runs as root on the node, in each task's process. An error stops the task.
     fn before_task(task: &mut Task) -> Result<(), String>;
+
+    /// Runs in that thread again, for each task, before any is let go. An error stops an srun's step.
+    fn after_fork(_: &mut Task) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Runs as the user in each task's process. An error stops the task.
+    fn as_user(_: &mut Task) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Runs in that thread again, also if no task was started. An error is only logged.
+    fn after_step(_: &mut Task) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 const SUCCESS: c_int = sys::SLURM_SUCCESS as c_int;
@@ -19,7 +46,7 @@ const SUCCESS: c_int = sys::SLURM_SUCCESS as c_int;
 /// Set while the inherited variable stands in for `SBATCH_DATA_CLASS`.
 static VARIABLE_RULES: AtomicBool = AtomicBool::new(false);
 
-fn class_option() -> sys::spank_option {
+pub(super) fn class_option() -> sys::spank_option {
     // Slurm copies these strings and never writes to them.
     sys::spank_option {
         name: c"data-class".as_ptr().cast_mut(),
@@ -54,7 +81,7 @@ unsafe extern "C" fn class_given(_: c_int, value: *const c_char, _: c_int) -> c_
     })
 }
 
-fn check(status: sys::spank_err_t, what: &str) -> Result<(), String> {
+pub(super) fn check(status: sys::spank_err_t, what: &str) -> Result<(), String> {
     match status {
         sys::SLURM_SUCCESS => Ok(()),
         _ => Err(format!("sguard: cannot {what}: SPANK error {status}")),
@@ -85,7 +112,7 @@ fn keep_large_buffers_mapped() {
 }
 
 /// Logs an error, and reports it to Slurm only in a client: on a node it would drain the node.
-/// Nothing slips through that way, as `before_task` relies on no earlier hook.
+/// Nothing slips through that way, as `before_task` checks what earlier hooks have done.
 fn early_hook(hook: impl FnOnce() -> Result<(), String>) -> c_int {
     match guarded(hook).inspect_err(|message| log_error(message)) {
         Err(_) if in_client() => sys::SLURM_ERROR,
@@ -116,70 +143,46 @@ pub unsafe fn init(handle: sys::spank_t) -> c_int {
 }
 
 /// A variable that the command line overruled must not come back in jobs that this job submits.
+fn hand_down_option() -> Result<(), String> {
+    if let Some(class) = env::var_os(CLASS_OPTION_VARIABLE)
+        && in_client()
+        && env::var_os(CLASS_VARIABLE).is_some()
+    {
+        set_in_client(CLASS_VARIABLE, &class);
+    }
+    Ok(())
+}
+
 #[doc(hidden)]
-pub fn after_options() -> c_int {
-    early_hook(|| {
-        if let Some(class) = env::var_os(CLASS_OPTION_VARIABLE)
-            && in_client()
-            && env::var_os(CLASS_VARIABLE).is_some()
-        {
-            set_in_client(CLASS_VARIABLE, &class);
-        }
-        Ok(())
-    })
+#[derive(Clone, Copy)]
+pub enum Hook {
+    AfterOptions,
+    BeforeTask,
+    AsUser,
+    AfterFork,
+    Exit,
 }
 
 /// # Safety
 /// As for [`init`].
 #[doc(hidden)]
-pub unsafe fn before_task<P: SpankPlugin>(handle: sys::spank_t) -> c_int {
-    let verdict = guarded(|| P::before_task(&mut Task(handle)));
-    verdict.inspect_err(|message| log_error(message)).map_or(sys::SLURM_ERROR, |()| SUCCESS)
-}
-
-/// A task that is about to run. It exists only during the hook, so its handle is always current.
-pub struct Task(sys::spank_t);
-
-impl Task {
-    /// `item` is one that Slurm writes to a `uint32_t`.
-    fn number(&self, item: sys::spank_item_t) -> Result<u32, String> {
-        let mut number = 0_u32;
-        // SAFETY: the handle is current, and both callers name an item of that type.
-        let status = unsafe { sys::spank_get_item(self.0, item, &raw mut number) };
-        check(status, "identify the task").map(|()| number)
-    }
-
-    pub fn job(&self) -> Result<JobId, String> {
-        let id = self.number(sys::S_JOB_ID)?;
-        JobId::new(id).ok_or_else(|| format!("sguard: {id} is not a job id"))
-    }
-
-    pub fn is_batch_script(&self) -> bool {
-        self.number(sys::S_JOB_STEPID) == Ok(sys::SLURM_BATCH_SCRIPT)
-    }
-
-    /// What the step was started with. Users can set it to anything.
-    pub fn class_option(&self) -> Option<String> {
-        let mut value = ptr::null_mut();
-        // SAFETY: the handle is current, and both other arguments outlive the call.
-        let status = unsafe { sys::spank_option_getopt(self.0, &mut class_option(), &mut value) };
-        check(status, "read --data-class").ok()?;
-        // SAFETY: Slurm left NULL or a string of its own there, which is copied at once.
-        unsafe { memory::bytes(value) }.map(|text| String::from_utf8_lossy(text).into_owned())
-    }
-
-    /// Sets a variable in the task's environment; `None` removes it.
-    pub fn set_env(&mut self, name: &str, value: Option<&OsStr>) -> Result<(), String> {
-        let variable = c_string(name.as_bytes());
-        let status = match value.map(|value| c_string(value.as_encoded_bytes())) {
-            // SAFETY: the handle is current, and both strings end in NUL and are copied.
-            Some(value) => unsafe {
-                sys::spank_setenv(self.0, variable.as_ptr(), value.as_ptr(), 1)
-            },
-            // SAFETY: the handle is current, and the name ends in NUL.
-            None => unsafe { sys::spank_unsetenv(self.0, variable.as_ptr()) },
-        };
-        check(status, &format!("set {name}"))
+pub unsafe fn call<P: SpankPlugin>(hook: Hook, handle: sys::spank_t) -> c_int {
+    let (task, is_on_node) = (&mut Task(handle), context() == sys::S_CTX_REMOTE);
+    let may_fail = |verdict: Result<(), String>| {
+        verdict.inspect_err(|message| log_error(message)).map_or(sys::SLURM_ERROR, |()| SUCCESS)
+    };
+    match hook {
+        Hook::AfterOptions if is_on_node => early_hook(|| P::before_step(task)),
+        Hook::AfterOptions if context() == sys::S_CTX_LOCAL => {
+            early_hook(|| hand_down_option().and_then(|()| P::in_srun()))
+        }
+        Hook::AfterOptions => early_hook(hand_down_option),
+        Hook::BeforeTask => may_fail(guarded(|| P::before_task(task))),
+        Hook::AsUser => may_fail(guarded(|| P::as_user(task))),
+        Hook::AfterFork if task.kind() == Kind::Srun => may_fail(guarded(|| P::after_fork(task))),
+        Hook::AfterFork => early_hook(|| P::after_fork(task)),
+        Hook::Exit if is_on_node => early_hook(|| P::after_step(task)),
+        Hook::Exit => SUCCESS,
     }
 }
 
@@ -209,20 +212,18 @@ macro_rules! export_spank_plugin {
                 unsafe { entry::init(handle) }
             }
 
-            #[unsafe(no_mangle)]
-            extern "C" fn slurm_spank_init_post_opt(_: spank_t, _: c_int, _: Arguments) -> c_int {
-                entry::after_options()
-            }
-
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn slurm_spank_task_init_privileged(
-                handle: spank_t,
-                _: c_int,
-                _: Arguments,
-            ) -> c_int {
-                // SAFETY: the handle is the one that Slurm passed to this hook.
-                unsafe { entry::before_task::<$plugin>(handle) }
-            }
+            $crate::export_spank_plugin!($plugin, slurm_spank_init_post_opt, AfterOptions);
+            $crate::export_spank_plugin!($plugin, slurm_spank_task_init_privileged, BeforeTask);
+            $crate::export_spank_plugin!($plugin, slurm_spank_task_init, AsUser);
+            $crate::export_spank_plugin!($plugin, slurm_spank_task_post_fork, AfterFork);
+            $crate::export_spank_plugin!($plugin, slurm_spank_exit, Exit);
         };
+    };
+    ($plugin:ty, $symbol:ident, $hook:ident) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $symbol(handle: spank_t, _: c_int, _: Arguments) -> c_int {
+            // SAFETY: the handle is the one that Slurm passed to this hook.
+            unsafe { entry::call::<$plugin>(entry::Hook::$hook, handle) }
+        }
     };
 }

@@ -1,10 +1,8 @@
 //! The plugin in slurmctld. Every side has the SPANK plugin, so that only this one differs.
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI};
 
 use crate::measure::{ROUNDS, quantile, report, share, stopwatch, take_turns, use_plugins};
-
-const PHI: &str = "--data-class=phi";
 
 fn median_us(seconds: &[f64]) -> f64 {
     quantile(seconds, 0.5) * 1e6

@@ -15,7 +15,10 @@ pub fn healthy_and_slow() -> bool {
         Cluster::with_policy(&EXAMPLE_POLICY.replace("\"clinical\"", "\"clinical\", \"remote\""));
     let ldap = Ldap::start(&cluster, 2 * NEWCOMERS);
     let submit = |number: u32| {
-        cluster.user(&format!("member{number}"), "sbatch --hold --data-class=phi --wrap=true")
+        cluster.user(
+            &format!("member{number}"),
+            "sbatch --hold -D /data/phi --data-class=phi --wrap=true",
+        )
     };
     let calls = || take_turns(&[(&cluster, "--data-class=phi")], ROUNDS).concat().concat();
 

@@ -33,6 +33,9 @@ function slurm_job_submit(job, partitions, submit_uid)
         if job.time_limit > class.max_minutes then return refuse(job, "too long") end
     end
     if class.sensitive then
+        local output = job.std_out or "slurm-%j.out"
+        if output:sub(1, 1) ~= "/" then output = job.work_dir .. "/" .. output end
+        if output:sub(1, 10) ~= "/data/phi/" then return refuse(job, "output outside the store") end
         job.shared = 0
         job.mail_type = 0
     end

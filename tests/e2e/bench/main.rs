@@ -1,8 +1,9 @@
-//! `make bench`: what sguard costs at submission, beside a baseline in the same run.
+//! `make bench`: what sguard costs at submission and in a job, beside a baseline in the same run.
 //! An argument picks the figures whose name holds it.
 
 #![forbid(unsafe_code)]
 
+mod confined;
 mod controller;
 mod directory;
 mod measure;
@@ -17,6 +18,10 @@ fn main() -> ExitCode {
         ("large-policy", controller::large_policy),
         ("directory", directory::healthy_and_slow),
         ("suite-throughput", suite::throughput),
+        ("confined-start", confined::start),
+        ("confined-step", confined::step),
+        ("confined-speed", confined::speed),
+        ("confined-stores", confined::stores),
         ("sandbox-start", suite::sandbox_start),
     ];
     let wanted = std::env::args().nth(1).unwrap_or_default();

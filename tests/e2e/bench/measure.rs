@@ -9,7 +9,7 @@ const CALLS_PER_TURN: usize = 10;
 /// Seconds for each of a turn's sbatch calls. Jobs are held, so that only submission is measured.
 pub fn turn(cluster: &Cluster, options: &str) -> Vec<f64> {
     let script = format!(
-        "for _ in {{0..{CALLS_PER_TURN}}}; do
+        "cd /data/phi; for _ in {{0..{CALLS_PER_TURN}}}; do
             before=$EPOCHREALTIME; sbatch --quiet --hold {options} --wrap=true; echo $before $EPOCHREALTIME
          done"
     );

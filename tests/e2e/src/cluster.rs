@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{fs, thread};
 
-use crate::{Outcome, PATIENCE, phi_with, plugin, release, sandbox, wait_for};
+use crate::{Outcome, PATIENCE, phi_with, plugin, release, sandbox, unconfined, wait_for};
 
 pub struct Cluster {
     pub launcher: Child,
@@ -25,6 +25,10 @@ impl Cluster {
 
     pub fn with_phi(keys: &str, tables: &str) -> Self {
         Self::with_policy(&phi_with(keys, tables))
+    }
+
+    pub fn unconfined(keys: &str, tables: &str) -> Self {
+        Self::with_policy(&unconfined(keys, tables))
     }
 
     /// With an option of the sandbox's, such as `--accounting`.

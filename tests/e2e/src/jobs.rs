@@ -25,7 +25,8 @@ impl Cluster {
 
     /// What a batch job printed.
     pub fn output(&self, job: u32) -> String {
-        self.admin(&format!("cat slurm-{job}.out"))
+        let dir = self.job(job, "WorkDir");
+        self.admin(&format!("cd {dir}; cat slurm-{job}.out"))
     }
 
     /// `none` for a node that is in service.
@@ -99,7 +100,21 @@ impl Cluster {
     /// No job has left the file `ran`, and no node is out of service.
     pub fn assert_nothing_ran_or_drained(&self) {
         self.until("test -z \"$(squeue --noheader --states=configuring,running,completing)\"");
-        assert_eq!(self.admin("test ! -e ran; sinfo --noheader --list-reasons"), "");
+        assert_eq!(
+            self.admin("test ! -e ran; test ! -e /data/phi/ran; sinfo --noheader --list-reasons"),
+            ""
+        );
+    }
+
+    /// Once its jobs are over, the node is in service and has nothing left of them.
+    pub fn assert_clean(&self, node: &str) {
+        self.until(&format!("test -z \"$(squeue --noheader --nodelist={node})\""));
+        let left =
+            "find /run/sguard/*/ /var/lib/sguard/{scratch,jobs} -mindepth 1; nft list ruleset";
+        assert_eq!(
+            (self.on(node, left).succeeds(), self.reason(node)),
+            (String::new(), "none".into())
+        );
     }
 
     /// Runs a script that changes the policy, and waits until the plugin decides by the result.

@@ -6,6 +6,7 @@ mod cluster;
 mod jobs;
 mod ldap;
 mod outcome;
+mod steps;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -16,6 +17,7 @@ use std::{env, thread};
 pub use crate::cluster::Cluster;
 pub use crate::ldap::Ldap;
 pub use crate::outcome::Outcome;
+pub use crate::steps::{PHI, quote};
 
 pub const EXAMPLE_POLICY: &str = include_str!("../../../slurm-conf/sguard.toml");
 
@@ -57,9 +59,14 @@ fn plugin(name: &str) -> PathBuf {
     })
 }
 
+/// For tests in which jobs of any class write to the directory that commands start in.
+pub fn unconfined(keys: &str, tables: &str) -> String {
+    phi_with(keys, tables).replace("\n\n[store.trial]", "\nconfine = false\n[store.trial]")
+}
+
 /// The example policy, with more keys in class `phi` and more tables after it.
 pub fn phi_with(keys: &str, tables: &str) -> String {
-    EXAMPLE_POLICY.replace("[class.phi]", &format!("[class.phi]\n{keys}")) + tables
+    EXAMPLE_POLICY.replace("[class.phi]", format!("[class.phi]\n{keys}").trim_end()) + tables
 }
 
 pub fn sandbox() -> Command {

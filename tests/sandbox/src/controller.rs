@@ -14,7 +14,7 @@ use nix::unistd::{Pid, getpid};
 use sguard_host::handover::{read_snapshot, snapshot_file};
 
 use crate::cgroup::Layout;
-use crate::host::{BRIDGE, pid_file};
+use crate::host::{BRIDGE, give_addresses, pid_file};
 use crate::install::{Payload, SELF};
 use crate::release::OtherSlurm;
 use crate::site::{BACKUP, CONTROLLER, Host, LOG_DIR, OTHER_HOSTS, STATE_DIR};
@@ -49,7 +49,7 @@ fn start(cluster: &Cluster) -> Result<()> {
     machine::set_up(CONTROLLER)?;
     system::run("ip", &["link", "set", "lo", "up"])?;
     system::run("ip", &["link", "add", BRIDGE, "up", "type", "bridge"])?;
-    system::run("ip", &["address", "add", &format!("{}/24", CONTROLLER.address()), "dev", BRIDGE])?;
+    give_addresses(CONTROLLER, BRIDGE)?;
     machine::start_munge()?;
     machine::start_rsyslog(CONTROLLER)?;
     if cluster.accounting {

@@ -25,6 +25,14 @@ fn find(name: &str) -> Result<Host> {
     Host::named(name).with_context(|| format!("there is no host {name}"))
 }
 
+pub fn give_addresses(host: Host, device: &str) -> Result<()> {
+    run("ip", &["address", "add", &format!("{}/24", host.address()), "dev", device])?;
+    // A machine may have IPv6 turned off.
+    let _ =
+        run("ip", &["address", "add", &format!("{}/64", host.address6()), "dev", device, "nodad"]);
+    Ok(())
+}
+
 /// Makes the namespaces and the network, and starts the host's process 1 in them.
 pub fn enter(name: &str) -> Result<u8> {
     let (host, layout) = (find(name)?, Layout::of_sandbox());
@@ -45,7 +53,7 @@ pub fn enter(name: &str) -> Result<u8> {
         "netns", &own_pid,
     ];
     run("nsenter", &[&["--target=1", "--net", "ip"], &cable[..]].concat())?;
-    run("ip", &["address", "add", &format!("{}/24", host.address()), "dev", "eth0"])?;
+    give_addresses(host, "eth0")?;
     run("ip", &["link", "set", "eth0", "up"])?;
     run("ip", &["link", "set", "lo", "up"])?;
 

@@ -50,6 +50,7 @@ impl Payload {
         ] {
             self.add_built(name, Path::new("/usr/local/sbin").join(name))?;
         }
+        self.add_built("libpam_sguard.so", "/usr/local/lib/security/pam_sguard.so")?;
         let plugins = plugin_dir()?;
         for name in ["job_submit_sguard.so", "spank_sguard.so"] {
             let built =

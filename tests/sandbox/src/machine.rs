@@ -42,6 +42,7 @@ pub fn set_up(host: Host) -> Result<()> {
     local.iter().try_for_each(|dir| tmpfs(dir, 0o755))?;
     ["/var/spool/sguard", "/var/log/sguard"].iter().try_for_each(|dir| tmpfs(dir, 0o700))?;
     if host.is_node {
+        remount(Some("/var/lib/sandbox".as_ref()), sguard_sim_gpu::DIR, MsFlags::MS_BIND)?;
         for index in 0..GPUS_PER_NODE {
             make_device(
                 &format!("/dev/nvidia{index}"),
@@ -53,6 +54,23 @@ pub fn set_up(host: Host) -> Result<()> {
             Gpu::install(host.number, index)?;
         }
         make_scratch_disk()?;
+        hide_swap()?;
+    }
+    Ok(())
+}
+
+/// The made-up nodes have none, and would refuse confined jobs for the machine's.
+fn hide_swap() -> Result<()> {
+    if sguard_host::swap::check().is_err() {
+        // The kernel gives a container a /proc only while there is one with nothing covered.
+        mount("proc", "proc", "/var/lib/sandbox/proc", "")?;
+        nix::mount::mount(
+            Some("/dev/null"),
+            "/proc/swaps",
+            None::<&str>,
+            MsFlags::MS_BIND,
+            None::<&str>,
+        )?;
     }
     Ok(())
 }

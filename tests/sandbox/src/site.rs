@@ -46,6 +46,11 @@ impl Host {
     pub fn address(self) -> String {
         format!("10.88.0.{}", self.number)
     }
+
+    /// No name resolves to it, so Slurm keeps to IPv4.
+    pub fn address6(self) -> String {
+        format!("fd88::{}", self.number)
+    }
 }
 
 /// Each user, with the group that sets them apart.
@@ -79,6 +84,7 @@ fn configure_names() -> Result<()> {
         Host::all().map(|host| format!("{} {}\n", host.address(), host.name)).collect();
     write_file("/etc/hosts", format!("127.0.0.1 localhost\n{hosts}"), 0o644)?;
     write_file("/etc/resolv.conf", "", 0o644)?;
+    write_file("/etc/fstab", "", 0o644)?;
     let databases = ["passwd", "group", "shadow", "gshadow", "hosts", "services", "protocols"];
     write_file(
         "/etc/nsswitch.conf",

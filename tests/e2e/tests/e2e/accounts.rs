@@ -1,12 +1,12 @@
 //! Accounts and QOS, against slurmdbd.
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY, phi_with};
+use sguard_e2e::{Cluster, unconfined};
 
 const DEFAULT_TO_TRIAL: &str = "sacctmgr -i modify user clinician set defaultaccount=trial42";
 
 #[test]
 fn a_named_or_default_account_gives_the_class_which_scontrol_and_sacct_show() {
-    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    let cluster = Cluster::with("--accounting", &unconfined("", ""));
     let class_with = |options: &str| {
         let job = cluster.submit("clinician", &format!("{options} --wrap='echo $SGUARD_CLASS'"));
         assert_eq!(cluster.finish(job), "COMPLETED");
@@ -28,7 +28,7 @@ fn a_named_or_default_account_gives_the_class_which_scontrol_and_sacct_show() {
 
 #[test]
 fn a_default_account_that_the_plugin_has_not_heard_of_is_caught_at_the_start() {
-    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    let cluster = Cluster::with("--accounting", &unconfined("", ""));
     cluster
         .admin(&format!("kill -STOP $(cat /run/sguard/sguard-controld.pid); {DEFAULT_TO_TRIAL}"));
     cluster.until("scontrol show assoc_mgr flags=users | grep DefAccount=trial42");
@@ -43,7 +43,7 @@ fn a_default_account_that_the_plugin_has_not_heard_of_is_caught_at_the_start() {
 fn a_class_has_its_priority_tiers_and_can_demand_its_account() {
     let cluster = Cluster::with(
         "--accounting",
-        &phi_with("qos = [\"High\", \"normal\"]\nrequire_account = true", ""),
+        &unconfined("qos = [\"High\", \"normal\"]\nrequire_account = true", ""),
     );
     for (options, qos) in [("", "high"), ("--qos=NORMAL", "normal")] {
         let job = cluster.submit("clinician", &format!("-A trial42 {options} --wrap=true"));
@@ -63,13 +63,13 @@ fn a_class_has_its_priority_tiers_and_can_demand_its_account() {
 
 #[test]
 fn a_draft_is_tried_on_what_sacct_really_prints() {
-    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    let cluster = Cluster::with("--accounting", &unconfined("", ""));
     for (user, options) in
         [("student", "--gpus=2"), ("student", "--gpus=1"), ("clinician", "-A trial42")]
     {
         cluster.finish(cluster.submit(user, &format!("{options} --wrap='srun true'")));
     }
-    let draft = EXAMPLE_POLICY
+    let draft = unconfined("", "")
         .replace("[class.public]", "[class.public]\nmax_gpus = 1")
         .replace("\"clinical\"", "\"finance\"");
     cluster.write("draft.toml", &draft);
@@ -88,7 +88,7 @@ fn a_draft_is_tried_on_what_sacct_really_prints() {
         ]);
     }
 
-    cluster.write("draft.toml", &EXAMPLE_POLICY.replace("default_class", "# default_class"));
+    cluster.write("draft.toml", &unconfined("", "").replace("default_class", "# default_class"));
     cluster
         .on("controller", &format!("{advised} | sguard policy replay --policy draft.toml"))
         .fails_with(&["default_class: 2,", "today's default, are taken to have named no class"]);
@@ -96,13 +96,13 @@ fn a_draft_is_tried_on_what_sacct_really_prints() {
 
 #[test]
 fn check_finds_misspelt_accounts_and_qos_a_subaccount_left_out_and_a_short_max_wall() {
-    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    let cluster = Cluster::with("--accounting", &unconfined("", ""));
     let check = |draft: &str| {
         cluster.write("draft.toml", draft);
         cluster.on("controller", "sguard policy check draft.toml")
     };
-    assert!(!check(&phi_with("qos = [\"High\"]", "")).succeeds().contains("QOS"));
-    check(&phi_with("qos = [\"hgih\"]", "").replace("trial42", "trail42"))
+    assert!(!check(&unconfined("qos = [\"High\"]", "")).succeeds().contains("QOS"));
+    check(&unconfined("qos = [\"hgih\"]", "").replace("trial42", "trail42"))
         .fails_with(&[r#"names account "trail42", which does not"#, r#"names QOS "hgih""#]);
 
     cluster.admin(
@@ -110,7 +110,7 @@ fn check_finds_misspelt_accounts_and_qos_a_subaccount_left_out_and_a_short_max_w
     );
     cluster.until("scontrol show assoc_mgr | grep Account=arm1");
     let left_out = r#"has account "trial42", but not its sub-account "arm1""#;
-    check(EXAMPLE_POLICY).fails_with(&[left_out, r#"QOS "low" allows 01:00:00"#]);
+    check(&unconfined("", "")).fails_with(&[left_out, r#"QOS "low" allows 01:00:00"#]);
     cluster.on("controller", "sguard doctor").fails_with(&[left_out]);
-    check(&EXAMPLE_POLICY.replace("\"trial42\"", "\"trial42\", \"arm1\"")).succeeds();
+    check(&unconfined("", "").replace("\"trial42\"", "\"trial42\", \"arm1\"")).succeeds();
 }

@@ -5,7 +5,7 @@ use sguard_e2e::Cluster;
 const LOG: &str = "/var/log/sguard/secure1/audit.jsonl";
 
 fn cluster_after_one_job() -> Cluster {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.user("clinician", "srun --data-class=phi true").succeeds();
     cluster.record("wipe", "scratch key destroyed");
     cluster.record("submit", "admitted");
@@ -48,7 +48,7 @@ fn the_log_verifies_until_a_record_is_changed_removed_or_moved() {
 
 #[test]
 fn show_tells_one_jobs_story_and_holds_nothing_that_the_user_named() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.submit("student", "--wrap=true");
     let job = cluster.submit(
         "clinician",
@@ -73,7 +73,7 @@ fn show_tells_one_jobs_story_and_holds_nothing_that_the_user_named() {
 
 #[test]
 fn records_from_an_outage_of_rsyslog_arrive_afterwards() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     for host in ["secure1", "controller"] {
         cluster.stop(host, "/run/rsyslogd.pid");
     }
@@ -90,7 +90,7 @@ fn records_from_an_outage_of_rsyslog_arrive_afterwards() {
 
 #[test]
 fn a_long_record_arrives_whole_and_a_users_line_does_not_arrive() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let forge = r#"logger --socket /run/sguard/audit.sock -t sguard-audit '{"host.name":"open1"}'"#;
     cluster.user("student", &format!("srun -w open1 {forge}")).succeeds();
     cluster.record("end", "nothing to wipe");

@@ -1,10 +1,10 @@
 //! What `scontrol update` can do to a queued job.
 
-use sguard_e2e::{Cluster, phi_with, release};
+use sguard_e2e::{Cluster, release, unconfined};
 
 #[test]
 fn a_move_to_a_forbidden_partition_is_refused_and_one_within_the_class_is_not() {
-    let policy = sguard_e2e::EXAMPLE_POLICY.replace("[\"secure\"]", "[\"secure\", \"spare\"]");
+    let policy = sguard_e2e::unconfined("", "").replace("[\"secure\"]", "[\"secure\", \"spare\"]");
     let cluster = Cluster::with_policy(&policy);
     cluster.admin("scontrol create PartitionName=spare Nodes=secure2");
     let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
@@ -38,7 +38,7 @@ fn without_sguard_the_owner_moves_a_job_freely() {
 
 #[test]
 fn the_class_holds_for_array_tasks_and_across_a_restart_of_slurmctld() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let array = cluster
         .submit("clinician", "--hold --array=1-3 --data-class=phi --wrap='echo $SGUARD_CLASS'");
     cluster.restart_slurmctld();
@@ -51,7 +51,7 @@ fn the_class_holds_for_array_tasks_and_across_a_restart_of_slurmctld() {
 
 #[test]
 fn other_edits_cannot_shed_the_class_and_harmless_ones_work() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
     let update = |fields: &str| format!("scontrol update JobId={job} {fields}");
     cluster
@@ -81,8 +81,10 @@ fn other_edits_cannot_shed_the_class_and_harmless_ones_work() {
 
 #[test]
 fn each_field_that_a_rule_is_about_is_judged_again_on_a_job_and_on_one_array_task() {
-    let cluster =
-        Cluster::with("--accounting", &phi_with("qos = [\"normal\", \"high\"]\nmax_gpus = 2", ""));
+    let cluster = Cluster::with(
+        "--accounting",
+        &unconfined("qos = [\"normal\", \"high\"]\nmax_gpus = 2", ""),
+    );
     cluster.admin(
         "scontrol create Reservation=own Users=clinician Nodes=secure2 StartTime=now Duration=60",
     );

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY, Ldap};
+use sguard_e2e::{Cluster, Ldap, unconfined};
 
 fn with_directory() -> (Cluster, Ldap) {
-    let cluster =
-        Cluster::with_policy(&EXAMPLE_POLICY.replace("\"clinical\"", "\"clinical\", \"remote\""));
+    let cluster = Cluster::with_policy(
+        &unconfined("", "").replace("\"clinical\"", "\"clinical\", \"remote\""),
+    );
     let ldap = Ldap::start(&cluster, 50);
     (cluster, ldap)
 }

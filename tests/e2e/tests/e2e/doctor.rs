@@ -36,7 +36,7 @@ fn a_sound_cluster_has_no_errors_and_strict_fails_on_warnings() {
     }
     cluster
         .on("controller", "sguard doctor --strict")
-        .fails_with(&["does not enforce confine, egress"]);
+        .fails_with(&["0 error(s)", "store \"trial\" is open on this host"]);
     assert!(
         cluster.on("open1", "runuser -u student -- sguard doctor").succeeds().contains("as root")
     );
@@ -93,6 +93,25 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ("open1", "sed -i /^ConstrainDevices/d cgroup.conf", "device-limits"),
         ("open1", "sed -i /^TaskPlugin/d slurm.conf", "device-limits"),
         ("open1", "mount -t tmpfs -o mode=711 none /var/lib/sguard/scratch", "scratch"),
+        ("secure1", "mount --bind /bin/false /usr/sbin/nft", "firewall"),
+        (
+            "secure1",
+            "printf 'Filename\\n/swapfile file\\n' >/run/etc/swaps; mount --bind swaps /proc/swaps",
+            "swap",
+        ),
+        ("secure1", "echo JobContainerType=job_container/tmpfs >>slurm.conf", "job-container"),
+        ("controller", "echo JobContainerType=job_container/tmpfs >>slurm.conf", "job-container"),
+        ("secure1", "mount -t tmpfs none /data; mkdir /data/public", "stores"),
+        (
+            "login",
+            "sed -i 's,^path = \"/data/phi\",&\\nsource = \"/data/finance\",' sguard.toml",
+            "stores",
+        ),
+        (
+            "secure1",
+            "mount -t tmpfs none /etc/pam.d; echo account sufficient pam_slurm_adopt.so >/etc/pam.d/sshd",
+            "ssh",
+        ),
         ("open1", "mount --bind /dev/null /usr/lib/libcuda.so.1", "gpu-driver"),
         ("open1", "mount --bind /dev/null /run/sguard/audit.sock", "rsyslog"),
         ("open1", "mount --bind /dev/null /run/sguard/sguard-healthd.pid", "healthd"),
@@ -119,7 +138,9 @@ fn what_runs_is_checked_and_not_only_the_files() {
 fn an_outstanding_wipe_is_found() {
     let cluster = Cluster::start();
     cluster.admin("sguard-sandbox inject secure1 stuck-bit");
-    cluster.finish(cluster.submit("clinician", "--data-class=phi -w secure1 --wrap=true"));
+    cluster.finish(
+        cluster.submit("clinician", "--data-class=phi -o /dev/null -w secure1 --wrap=true"),
+    );
     assert_eq!(errors(&cluster, "secure1", ""), ["clean"]);
 }
 

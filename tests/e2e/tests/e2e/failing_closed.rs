@@ -1,13 +1,13 @@
 //! When sguard itself is broken, jobs are refused and Slurm stays up.
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+use sguard_e2e::{Cluster, unconfined};
 
 const SUBMIT: &str = "runuser -u student -- sbatch --test-only --wrap=true";
 const CONTROLD: &str = "/run/sguard/sguard-controld.pid";
 
 #[test]
 fn with_no_valid_policy_jobs_are_refused_until_there_is_one() {
-    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("groups =", "grups ="));
+    let cluster = Cluster::with_policy(&unconfined("", "").replace("groups =", "grups ="));
     cluster
         .user("student", "sbatch --wrap=true")
         .fails_with(&["sguard has no valid policy", "sguard doctor"]);
@@ -24,7 +24,7 @@ fn with_no_valid_policy_jobs_are_refused_until_there_is_one() {
 
 #[test]
 fn a_broken_edit_keeps_the_last_good_policy_even_across_restarts() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     // As if it were half written.
     cluster.admin("echo '[class' >>/etc/slurm/sguard.toml");
     cluster.record("policy", "the last good one stays");
@@ -43,7 +43,7 @@ fn a_broken_edit_keeps_the_last_good_policy_even_across_restarts() {
 
 #[test]
 fn a_damaged_snapshot_refuses_jobs_and_slurmctld_starts() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.stop("controller", CONTROLD);
     cluster.admin("truncate --size=100 /var/spool/slurmctld/sguard/controller.json");
     cluster.restart_slurmctld();
@@ -54,7 +54,7 @@ fn a_damaged_snapshot_refuses_jobs_and_slurmctld_starts() {
 
 #[test]
 fn a_stuck_controld_stalls_nobody_and_known_users_carry_on() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
     cluster.admin(&format!("kill -STOP $(cat {CONTROLD}); useradd -G clinical nurse"));
 
@@ -72,7 +72,7 @@ fn a_stuck_controld_stalls_nobody_and_known_users_carry_on() {
 
 #[test]
 fn the_snapshot_of_a_dead_controld_holds_only_for_the_stated_time() {
-    let cluster = Cluster::with_phi("", "[controller]\nsnapshot_max_age_seconds = 3");
+    let cluster = Cluster::unconfined("", "[controller]\nsnapshot_max_age_seconds = 3");
     cluster.until(SUBMIT);
     cluster.stop("controller", CONTROLD);
     cluster.until(&format!("{SUBMIT} 2>&1 | grep 'sguard-controld has been silent for too long'"));
@@ -82,7 +82,7 @@ fn the_snapshot_of_a_dead_controld_holds_only_for_the_stated_time() {
 
 #[test]
 fn a_full_audit_spool_stops_sensitive_jobs_only() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.admin("mount -o remount,size=4k /var/spool/sguard; cat /dev/zero >/var/spool/sguard/filler || true");
     cluster
         .user("clinician", "sbatch --data-class=phi --wrap=true")
@@ -94,7 +94,7 @@ fn a_full_audit_spool_stops_sensitive_jobs_only() {
 
 #[test]
 fn a_panic_in_the_controllers_plugin_refuses_the_job_and_slurmctld_stays_up() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let queued = cluster.submit("student", "--hold --wrap=true");
     cluster.install_plugin("libpanicking_submit.so", "job_submit_sguard.so");
     cluster.restart_slurmctld();
@@ -117,7 +117,7 @@ fn a_panic_in_the_controllers_plugin_refuses_the_job_and_slurmctld_stays_up() {
 
 #[test]
 fn a_panic_in_the_spank_plugin_fails_the_job_and_not_the_node() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.install_plugin("libpanicking_spank.so", "spank_sguard.so");
     cluster.user("student", "srun touch ran").fails_with(&["sguard: job refused: internal error"]);
     let job = cluster.submit("student", "--wrap='touch ran'");

@@ -1,10 +1,10 @@
 //! Jobs that were there before sguard, and a controller that changes under them.
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+use sguard_e2e::{Cluster, unconfined};
 
 #[test]
 fn jobs_from_before_sguard_run_on_or_are_classified_before_they_start() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let restart = || {
         cluster.restart_slurmctld();
         cluster.admin("scontrol reconfigure");
@@ -62,7 +62,7 @@ fn jobs_from_before_sguard_run_on_or_are_classified_before_they_start() {
 
 #[test]
 fn classes_and_rules_hold_after_a_failover() {
-    let cluster = Cluster::with("--backup", EXAMPLE_POLICY);
+    let cluster = Cluster::with("--backup", &unconfined("", ""));
     let queued = cluster.submit("clinician", "--hold --data-class=phi --wrap='echo $SGUARD_CLASS'");
     let unentitled = cluster.submit("clinician", "--hold --data-class=phi --wrap='touch ran'");
     cluster.stop("controller", "/run/slurmctld.pid");

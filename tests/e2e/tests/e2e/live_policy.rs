@@ -1,11 +1,11 @@
 //! Rolling a policy out: included files and observe mode.
 
 use serde_json::{Value, json};
-use sguard_e2e::{Cluster, EXAMPLE_POLICY, phi_with};
+use sguard_e2e::{Cluster, unconfined};
 
 #[test]
 fn a_projects_file_takes_effect_and_a_broken_one_changes_nothing() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.edit_policy("mkdir sguard.d; sed -i '1i include = \"sguard.d\"' sguard.toml");
     cluster.edit_policy("printf '[class.money]\r\npartitions = [\"secure\"]\r\ngroups = [\"finance\"]\r\n' >sguard.d/money.toml");
     let run = |user| cluster.user(user, "srun --data-class=money printenv SGUARD_CLASS");
@@ -28,7 +28,7 @@ fn a_projects_file_takes_effect_and_a_broken_one_changes_nothing() {
 
 #[test]
 fn observe_mode_changes_nothing_and_reports_by_rule_account_and_user() {
-    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("\"enforce\"", "\"observe\""));
+    let cluster = Cluster::with_policy(&unconfined("", "").replace("\"enforce\"", "\"observe\""));
     for (user, options, node) in [
         ("student", "-A trial42", "open"),
         ("student", "-A trial42", "open"),
@@ -59,7 +59,7 @@ fn observe_mode_changes_nothing_and_reports_by_rule_account_and_user() {
 
 #[test]
 fn an_observed_class_waives_its_own_rules_and_no_others() {
-    let cluster = Cluster::with_policy(&phi_with(
+    let cluster = Cluster::with_policy(&unconfined(
         "",
         "[class.new]\nmode = \"observe\"\npartitions = [\"open\"]\ngroups = [\"finance\"]",
     ));
@@ -79,7 +79,7 @@ fn an_observed_class_waives_its_own_rules_and_no_others() {
 
 #[test]
 fn an_observed_class_takes_no_job_of_its_accounts_away_from_an_enforced_one() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let print = "-A lab --wrap='echo $SGUARD_CLASS'";
     let queued = cluster.submit("student", &format!("--hold {print}"));
     cluster.edit_policy("printf '[class.new]\nmode = \"observe\"\npartitions = [\"open\"]\naccounts = [\"lab\"]' >>sguard.toml");

@@ -16,7 +16,7 @@ function slurm_job_modify(job, record, partitions, uid) return slurm.SUCCESS end
 "#;
 
 fn with_plugins(order: &str) -> Cluster {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.write("/etc/slurm/job_submit.lua", SCRIPT);
     cluster
         .admin(&format!("sed -i 's/^JobSubmitPlugins=.*/JobSubmitPlugins={order}/' $SLURM_CONF"));

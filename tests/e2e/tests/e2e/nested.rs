@@ -1,6 +1,6 @@
 //! Jobs that jobs submit.
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+use sguard_e2e::{Cluster, unconfined};
 
 const BARE_SBATCH: &str = "env -i SLURM_CONF=$SLURM_CONF /usr/bin/sbatch --parsable --hold";
 
@@ -11,7 +11,7 @@ fn class_of_child(cluster: &Cluster, command: &str) -> String {
 #[test]
 fn a_sensitive_jobs_child_keeps_its_class_whatever_its_environment() {
     // Both classes run on the same nodes here, so the node alone does not tell.
-    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("[\"secure\"]", "[\"open\"]"));
+    let cluster = Cluster::with_policy(&unconfined("", "").replace("[\"secure\"]", "[\"open\"]"));
     let inside = |class: &str, options: &str| {
         format!("srun -w open1 --data-class={class} {BARE_SBATCH} {options} --wrap=true")
     };
@@ -24,7 +24,7 @@ fn a_sensitive_jobs_child_keeps_its_class_whatever_its_environment() {
 
 #[test]
 fn the_shell_of_salloc_hands_the_class_down_though_it_runs_on_the_login_host() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let child = "sbatch --parsable --hold --wrap=true";
     assert_eq!(class_of_child(&cluster, &format!("salloc -A trial42 {child}")), "data-class=phi");
     cluster
@@ -37,7 +37,7 @@ fn the_shell_of_salloc_hands_the_class_down_though_it_runs_on_the_login_host() {
 
 #[test]
 fn without_the_rule_the_same_child_is_public() {
-    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("sensitive = true", ""));
+    let cluster = Cluster::with_policy(&unconfined("", "").replace("sensitive = true", ""));
     let command = format!("srun --data-class=phi {BARE_SBATCH} -A general --wrap=true");
     assert_eq!(class_of_child(&cluster, &command), "data-class=public");
 }
@@ -45,7 +45,7 @@ fn without_the_rule_the_same_child_is_public() {
 #[test]
 fn the_class_is_handed_down_even_if_the_controller_has_forgotten_the_job() {
     let cluster =
-        Cluster::with_policy(&EXAMPLE_POLICY.replace("[\"secure\"]", "[\"secure\", \"open\"]"));
+        Cluster::with_policy(&unconfined("", "").replace("[\"secure\"]", "[\"secure\", \"open\"]"));
     cluster
         .user(
             "clinician",
@@ -68,7 +68,7 @@ fn the_class_is_handed_down_even_if_the_controller_has_forgotten_the_job() {
 
 #[test]
 fn a_scripts_own_line_beats_the_ordinary_class_that_it_inherits() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.write("child.sh", "#!/bin/sh\n#SBATCH --data-class=phi\ntrue");
     assert_eq!(
         class_of_child(&cluster, "srun --data-class=public sbatch --parsable --hold child.sh"),
@@ -78,7 +78,7 @@ fn a_scripts_own_line_beats_the_ordinary_class_that_it_inherits() {
 
 #[test]
 fn a_workflow_tool_sees_only_the_job_id_and_finds_its_name_and_comment_unchanged() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let submit = "sbatch --parsable --job-name=run-7 --comment='rule_a data-class=public' --wrap='echo $SGUARD_CLASS'";
     for (command, job, class) in [
         (submit.into(), 1, "public"),

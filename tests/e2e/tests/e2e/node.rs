@@ -1,10 +1,10 @@
 //! What a node refuses, though the controller has sent the job. No refusal drains it.
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY};
+use sguard_e2e::{Cluster, unconfined};
 
 #[test]
 fn a_node_that_cannot_encrypt_scratch_refuses_the_job_and_says_why() {
-    let cluster = Cluster::with_phi("", "[scratch]\npath = \"/var/lib/sguard/on-tmpfs\"");
+    let cluster = Cluster::unconfined("", "[scratch]\npath = \"/var/lib/sguard/on-tmpfs\"");
     cluster
         .user("clinician", "srun --data-class=phi touch ran")
         .fails_with(&["cannot encrypt", "sguard doctor` on secure1"]);
@@ -16,7 +16,7 @@ fn a_node_that_cannot_encrypt_scratch_refuses_the_job_and_says_why() {
 #[test]
 fn a_scratch_directory_that_a_user_controls_is_not_used() {
     let cluster =
-        Cluster::with_phi("scratch = \"plain\"", "[scratch]\npath = \"/data/public/scratch\"");
+        Cluster::unconfined("scratch = \"plain\"", "[scratch]\npath = \"/data/public/scratch\"");
     cluster.user("student", "mkdir /data/public/scratch").succeeds();
     cluster.user("clinician", "srun --data-class=phi touch ran").fails_with(&["belongs to user"]);
     cluster.assert_nothing_ran_or_drained();
@@ -24,7 +24,7 @@ fn a_scratch_directory_that_a_user_controls_is_not_used() {
 
 #[test]
 fn a_node_without_any_policy_refuses_jobs() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.stop("secure1", "/run/sguard/sguard-healthd.pid");
     cluster
         .on(
@@ -40,7 +40,7 @@ fn a_node_without_any_policy_refuses_jobs() {
 
 #[test]
 fn a_task_does_not_run_without_its_jobs_record_which_only_root_can_read() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.user("student", "salloc --no-shell -w open1; srun --jobid=1 true").succeeds();
     cluster
         .user("student", "srun --jobid=1 ls /var/lib/sguard/jobs")
@@ -55,7 +55,7 @@ fn a_task_does_not_run_without_its_jobs_record_which_only_root_can_read() {
 
 #[test]
 fn a_batch_job_whose_prolog_was_skipped_is_requeued_and_not_lost() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.on("open1", "mount --bind /bin/true /usr/local/sbin/sguard-prolog").succeeds();
     let job = cluster.submit("student", "-w open1 --wrap='touch ran'");
     cluster.until(&format!(
@@ -68,7 +68,7 @@ fn a_batch_job_whose_prolog_was_skipped_is_requeued_and_not_lost() {
 
 #[test]
 fn a_step_cannot_pretend_to_another_class_than_its_jobs() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let step = cluster.user("clinician", "salloc srun --data-class=phi touch ran");
     step.fails_with(&[r#"step refused: its job has class "public", not "phi""#]);
     cluster.user("clinician", "salloc --data-class=phi srun --data-class=PHI true").succeeds();
@@ -77,8 +77,8 @@ fn a_step_cannot_pretend_to_another_class_than_its_jobs() {
 
 #[test]
 fn a_node_whose_policy_is_only_observed_still_checks_a_job_that_was_enforced() {
-    let cluster = Cluster::start();
-    cluster.write("/etc/stale.toml", &EXAMPLE_POLICY.replace("\"enforce\"", "\"observe\""));
+    let cluster = Cluster::unconfined("", "");
+    cluster.write("/etc/stale.toml", &unconfined("", "").replace("\"enforce\"", "\"observe\""));
     cluster.on("open1", "mount --bind /etc/stale.toml /etc/slurm/sguard.toml").succeeds();
     cluster.write("/usr/local/sbin/sguard-prolog-ctld", "#!/bin/sh");
     cluster.admin("scontrol update PartitionName=secure State=INACTIVE Alternate=open");
@@ -89,7 +89,7 @@ fn a_node_whose_policy_is_only_observed_still_checks_a_job_that_was_enforced() {
 
 #[test]
 fn a_node_applies_the_stricter_of_stamp_and_policy() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
     cluster.admin(&format!("sed -i 's/^sensitive = true/sensitive = false/' /etc/slurm/sguard.toml; scontrol release {job}"));
     assert!(
@@ -102,7 +102,7 @@ fn a_node_applies_the_stricter_of_stamp_and_policy() {
 
 #[test]
 fn a_node_on_which_the_spank_plugin_is_optional_drains() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.admin("sed -i s/^required/optional/ /etc/slurm/plugstack.conf");
     cluster.submit("student", "-w open1 --wrap='touch ran'");
     assert!(

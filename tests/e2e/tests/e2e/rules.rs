@@ -1,13 +1,13 @@
 //! A class's rules, on real nodes.
 
-use sguard_e2e::{Cluster, phi_with};
+use sguard_e2e::{Cluster, unconfined};
 
 #[test]
 fn users_regions_and_the_agreement_are_judged_at_submission() {
     let keys = "users = [\"analyst\"]\nregions = [\"EU\"]\nagreement = { id = \"IRB-9\", expires = 2999-01-01 }";
     let tables = "[partition.secure]\nregion = \"eu\"\n[partition.open]\nregion = \"us\"\n";
     let cluster = Cluster::with_policy(
-        &phi_with(keys, tables).replace("[\"secure\"]", "[\"open\", \"secure\"]"),
+        &unconfined(keys, tables).replace("[\"secure\"]", "[\"open\", \"secure\"]"),
     );
     let ask = |user, options: &str| {
         cluster.user(user, &format!("srun --data-class=phi {options} hostname"))
@@ -31,7 +31,7 @@ fn users_regions_and_the_agreement_are_judged_at_submission() {
 #[test]
 fn the_gpu_limit_counts_every_way_to_ask_and_what_the_job_really_gets() {
     let cluster = Cluster::with_policy(
-        &phi_with("max_gpus = 1", "").replace("[class.public]", "[class.public]\nmax_gpus = 1"),
+        &unconfined("max_gpus = 1", "").replace("[class.public]", "[class.public]\nmax_gpus = 1"),
     );
     for options in [
         "--gpus=2",
@@ -59,7 +59,7 @@ fn the_gpu_limit_counts_every_way_to_ask_and_what_the_job_really_gets() {
 
 #[test]
 fn required_features_bind_the_users_own_constraint_and_outlast_an_update() {
-    let cluster = Cluster::with_phi("features = [\"locked\"]", "");
+    let cluster = Cluster::unconfined("features = [\"locked\"]", "");
     cluster
         .user("clinician", "sbatch --data-class=phi --wrap=true")
         .fails_with(&["no node of the partition suits", r#"lacks the feature "locked""#]);
@@ -93,7 +93,7 @@ fn required_features_bind_the_users_own_constraint_and_outlast_an_update() {
 
 #[test]
 fn a_class_shares_nodes_with_itself_only_where_no_other_class_can_come() {
-    let cluster = Cluster::with_phi("isolation = \"class\"\nnodes = \"secure[2]\"", "");
+    let cluster = Cluster::unconfined("isolation = \"class\"\nnodes = \"secure[2]\"", "");
     for number in 1..=2 {
         cluster.submit(
             "clinician",
@@ -111,7 +111,7 @@ fn a_class_shares_nodes_with_itself_only_where_no_other_class_can_come() {
 
 #[test]
 fn a_record_number_in_a_jobs_name_reaches_neither_mail_nor_the_audit_log() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.write("/usr/local/bin/mailer", "#!/bin/sh\necho \"$@\" >>/data/public/mail");
     cluster.admin("sed -i 's,^MailProg=.*,MailProg=/usr/local/bin/mailer,' $SLURM_CONF");
     cluster.restart_slurmctld();

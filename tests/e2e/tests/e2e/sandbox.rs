@@ -92,8 +92,11 @@ fn slurm_confines_a_job_to_its_gpus_on_this_machines_cgroup_version() {
 fn nothing_is_left_after_an_exit_or_ctrl_c_even_with_a_suspended_job() {
     for signal in [None, Some(Signal::SIGINT), Some(Signal::SIGTERM)] {
         let mut cluster = Cluster::start();
-        let job = cluster.submit("clinician", "--data-class=phi --wrap='touch up; sleep 600'");
-        cluster.until(&format!("test -e up; scontrol suspend {job}"));
+        let job = cluster.submit(
+            "clinician",
+            "--data-class=phi -o /dev/null --wrap='touch /data/phi/up; sleep 600'",
+        );
+        cluster.until(&format!("test -e /data/phi/up; scontrol suspend {job}"));
         let (cgroups, (disk, sequence)) = (cgroups(&cluster), scratch_disk(&cluster));
 
         let stdin = cluster.launcher.stdin.take();

@@ -1,13 +1,13 @@
 //! The decision at the start. A job that may no longer run is held, and no node drains.
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY, phi_with};
+use sguard_e2e::{Cluster, unconfined};
 
 const PHI_JOB: &str = "--data-class=phi --wrap='touch ran'";
 const CTLD_PROLOG: &str = "/usr/local/sbin/sguard-prolog-ctld";
 
 #[test]
 fn a_job_whose_user_left_the_group_is_held_with_the_reason_and_runs_once_she_is_back() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let running =
         cluster.submit("clinician", "--data-class=phi -w secure2 --wrap='touch up; sleep 600'");
     let jobs = ["", "--no-requeue"]
@@ -45,7 +45,7 @@ fn a_job_whose_user_left_the_group_is_held_with_the_reason_and_runs_once_she_is_
 
 #[test]
 fn without_the_two_checks_at_the_start_that_job_runs() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let job = cluster.submit("clinician", &format!("--hold {PHI_JOB}"));
     for prolog in [CTLD_PROLOG, "/usr/local/sbin/sguard-prolog"] {
         cluster.write(prolog, "#!/bin/sh");
@@ -58,7 +58,7 @@ fn without_the_two_checks_at_the_start_that_job_runs() {
 
 #[test]
 fn the_node_checks_once_more_as_a_crashed_prolog_counts_as_success() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.write(CTLD_PROLOG, "#!/bin/sh\nkill -ABRT $$");
     assert_eq!(cluster.user("clinician", "srun --data-class=phi hostname").succeeds(), "secure1");
 
@@ -71,7 +71,7 @@ fn the_node_checks_once_more_as_a_crashed_prolog_counts_as_success() {
 
 #[test]
 fn an_agreement_that_ran_out_or_a_policy_that_tightened_holds_the_job() {
-    let cluster = Cluster::with_phi("agreement = { id = \"BAA-7\", expires = 2999-01-01 }", "");
+    let cluster = Cluster::unconfined("agreement = { id = \"BAA-7\", expires = 2999-01-01 }", "");
     let outlasting = cluster.submit("clinician", &format!("--hold {PHI_JOB}"));
     let too_long = cluster.submit("student", "--hold --time=60 --wrap='touch ran'");
     cluster.admin(&format!(
@@ -90,7 +90,7 @@ fn an_agreement_that_ran_out_or_a_policy_that_tightened_holds_the_job() {
 
 #[test]
 fn a_job_that_slurm_moved_to_another_partition_is_held_and_srun_is_told() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.admin("scontrol update PartitionName=secure State=INACTIVE Alternate=open");
     let why = r#"class "phi" may not run on partition "open""#;
     assert!(cluster.held(cluster.submit("clinician", PHI_JOB)).contains(why));
@@ -101,7 +101,7 @@ fn a_job_that_slurm_moved_to_another_partition_is_held_and_srun_is_told() {
 
 #[test]
 fn array_tasks_and_heterogeneous_jobs_are_held_too() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let array = cluster.submit("clinician", &format!("--hold --array=1-3 {PHI_JOB}"));
     let parts = cluster.submit("clinician", "--hold --data-class=phi : -n1 --wrap='touch ran'");
     cluster.admin(&format!("gpasswd -d clinician clinical; scontrol release {array},{parts}"));
@@ -113,7 +113,7 @@ fn array_tasks_and_heterogeneous_jobs_are_held_too() {
 
 #[test]
 fn a_heterogeneous_job_that_may_not_be_requeued_is_held_whole_and_not_cancelled() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let jobs = ["--no-requeue", "--requeue"].map(|second| {
         let parts = format!("--no-requeue --data-class=phi : -n1 {second}");
         cluster.submit("clinician", &format!("--hold {parts} --wrap='touch ran'"))
@@ -134,7 +134,7 @@ fn a_heterogeneous_job_that_may_not_be_requeued_is_held_whole_and_not_cancelled(
 
 #[test]
 fn a_sensitive_job_never_starts_on_a_node_that_a_general_partition_shares() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let earlier = cluster.submit("clinician", &format!("--hold -w secure2 {PHI_JOB}"));
     cluster.admin("scontrol update PartitionName=secure Nodes=open1,secure[1-2]");
     let refused = r#"may not run on node "open1", which also runs class "public""#;
@@ -157,7 +157,7 @@ fn a_sensitive_job_never_starts_on_a_node_that_a_general_partition_shares() {
 
 #[test]
 fn a_reservation_does_not_take_a_sensitive_job_to_a_general_node() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.admin("kill -STOP $(cat /run/sguard/sguard-controld.pid); scontrol update PartitionName=secure Nodes=open1,secure[1-2]
                    scontrol create Reservation=r Users=clinician Nodes=open1 StartTime=now Duration=UNLIMITED");
     let job = cluster.submit("clinician", &format!("--reservation=r {PHI_JOB}"));
@@ -169,7 +169,7 @@ fn a_reservation_does_not_take_a_sensitive_job_to_a_general_node() {
 fn no_job_starts_beside_one_that_must_be_alone_though_slurm_forces_sharing() {
     for (keys, is_held) in [("", true), ("isolation = \"shared\"\negress = \"any\"", false)] {
         let cluster =
-            Cluster::with_policy(&phi_with(keys, "").replace("[\"secure\"]", "[\"open\"]"));
+            Cluster::with_policy(&unconfined(keys, "").replace("[\"secure\"]", "[\"open\"]"));
         cluster.submit(
             "clinician",
             "--data-class=phi -w open1 --mem=100 --wrap='touch up; sleep 600'",
@@ -187,7 +187,7 @@ fn no_job_starts_beside_one_that_must_be_alone_though_slurm_forces_sharing() {
 
 #[test]
 fn a_job_admitted_only_by_observe_mode_is_held_once_the_policy_is_enforced() {
-    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("\"enforce\"", "\"observe\""));
+    let cluster = Cluster::with_policy(&unconfined("", "").replace("\"enforce\"", "\"observe\""));
     let unentitled =
         cluster.submit("student", &format!("--hold -p secure --exclusive --time=5 {PHI_JOB}"));
     let ordinary = cluster.submit("student", "--hold --wrap=true");

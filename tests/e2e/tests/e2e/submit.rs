@@ -4,7 +4,7 @@ use sguard_e2e::Cluster;
 
 #[test]
 fn a_student_is_refused_phi_and_told_what_would_work() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     for command in [
         "sbatch --wrap=true",
         "sbatch --test-only --wrap=true",
@@ -29,7 +29,7 @@ fn a_student_is_refused_phi_and_told_what_would_work() {
 
 #[test]
 fn phi_on_the_open_partition_is_refused_and_told_the_right_one() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     for command in ["sbatch -p open", "sbatch -p secure,open", "SBATCH_PARTITION=open sbatch"] {
         cluster.user("clinician", &format!("{command} --data-class=phi --wrap=true")).fails_with(
             &[
@@ -53,7 +53,7 @@ fn without_sguard_anybody_runs_anywhere() {
 
 #[test]
 fn a_job_that_names_no_partition_runs_on_its_classs_and_sbatch_says_nothing_more() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let submitted =
         cluster.user("clinician", "sbatch --data-class=PHI --wrap='hostname; echo $SGUARD_CLASS'");
     assert_eq!(
@@ -70,7 +70,7 @@ fn a_job_that_names_no_partition_runs_on_its_classs_and_sbatch_says_nothing_more
 
 #[test]
 fn an_unknown_class_lists_the_users_own() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let ask = |user| cluster.user(user, "sbatch --data-class=phii --wrap=true");
     ask("clinician")
         .fails_with(&[r#"there is no class "phii""#, "one of your classes: phi, public."]);
@@ -81,7 +81,7 @@ fn an_unknown_class_lists_the_users_own() {
 
 #[test]
 fn each_client_offers_the_option_in_its_help() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     for client in ["sbatch", "salloc", "srun"] {
         let help = cluster.user("student", &format!("{client} --help")).succeeds();
         assert!(help.contains("--data-class=NAME"), "{help}");
@@ -94,7 +94,7 @@ fn each_client_offers_the_option_in_its_help() {
 
 #[test]
 fn the_command_line_beats_the_variable_which_beats_the_script() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let class_of = |variable: &str, option: &str, line: &str| {
         let script = format!(
             "printf '#!/bin/sh\\n{line}\\ntrue\\n' | {variable} sbatch --parsable --hold {option}"
@@ -122,7 +122,7 @@ fn the_command_line_beats_the_variable_which_beats_the_script() {
 
 #[test]
 fn an_account_sets_the_class_but_grants_no_membership() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let job = cluster.submit("clinician", "--hold -A Trial42 --wrap=true");
     assert_eq!(cluster.job(job, "admin_comment"), "data-class=phi");
     cluster
@@ -136,7 +136,7 @@ fn an_account_sets_the_class_but_grants_no_membership() {
 
 #[test]
 fn a_sensitive_job_gets_whole_nodes_no_mail_and_a_time_limit() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let shown = |options: &str| {
         let job = cluster.submit(
             "clinician",
@@ -163,7 +163,7 @@ fn a_sensitive_job_gets_whole_nodes_no_mail_and_a_time_limit() {
 
 #[test]
 fn changes_to_groups_and_policy_take_effect_without_a_restart() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let may = |user: &str| {
         format!("runuser -u {user} -- sbatch --test-only --data-class=phi --wrap=true")
     };

@@ -1,11 +1,11 @@
 //! The commands that ask the running cluster.
 
 use serde_json::Value;
-use sguard_e2e::{Cluster, EXAMPLE_POLICY, phi_with};
+use sguard_e2e::{Cluster, unconfined};
 
 #[test]
 fn explain_gives_the_verdict_of_sbatch_with_rule_line_and_policy() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let digest = cluster.admin("sha256sum </etc/slurm/sguard.toml | cut -c-64");
     for user in ["clinician", "student"] {
         for options in [
@@ -53,7 +53,7 @@ fn explain_gives_the_verdict_of_sbatch_with_rule_line_and_policy() {
 
 #[test]
 fn classes_shows_each_researcher_their_own() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     assert_eq!(
         cluster.user("student", "sguard classes").succeeds(),
         "--data-class=public (default)\n  partitions  open"
@@ -65,7 +65,7 @@ fn classes_shows_each_researcher_their_own() {
     );
 
     let keys = "features = [\"locked\"]\nregions = [\"eu\"]\nagreement = { id = \"A\", expires = 2020-01-01 }";
-    cluster.write("draft.toml", &phi_with(keys, ""));
+    cluster.write("draft.toml", &unconfined(keys, ""));
     let shown = cluster.user("clinician", "sguard classes --policy draft.toml").succeeds();
     for text in ["features    locked", "regions     eu", "A: expired at 2020-01-01"] {
         assert!(shown.contains(text), "{shown}");
@@ -74,12 +74,12 @@ fn classes_shows_each_researcher_their_own() {
 
 #[test]
 fn check_compares_a_draft_with_the_cluster() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.admin(
         "sguard policy check; ln -s /data/public /data/link; mkdir /data/public/inner /data/phi2",
     );
     let check = |from: &str, to: &str| {
-        cluster.write("draft.toml", &EXAMPLE_POLICY.replace(from, to));
+        cluster.write("draft.toml", &unconfined("", "").replace(from, to));
         cluster.on("controller", "sguard policy check draft.toml")
     };
     check("\"secure\"", "\"secrue\"").fails_with(&[r#"draft.toml:14: class "phi" names partition "secrue", which does not exist; the nearest is "secure""#]);
@@ -99,7 +99,7 @@ fn check_compares_a_draft_with_the_cluster() {
             .succeeds()
             .contains("missing or not mounted on this host: /data/gone")
     );
-    cluster.write("draft.toml", &EXAMPLE_POLICY.replace("\"clinical\"", "\"clinic\""));
+    cluster.write("draft.toml", &unconfined("", "").replace("\"clinical\"", "\"clinic\""));
     cluster.admin("sguard policy check --offline draft.toml");
 
     cluster.admin("scontrol update PartitionName=secure OverSubscribe=FORCE:2 PreemptMode=SUSPEND");

@@ -4,7 +4,7 @@ use sguard_e2e::{Cluster, release};
 
 #[test]
 fn all_parts_of_a_heterogeneous_job_have_one_class() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.write("mixed.sh", "#!/bin/sh\n#SBATCH --data-class=public\n#SBATCH hetjob\n#SBATCH --data-class=phi\ntouch ran");
     for command in [
         "sbatch mixed.sh",
@@ -31,7 +31,7 @@ fn all_parts_of_a_heterogeneous_job_have_one_class() {
 
 #[test]
 fn every_task_of_a_large_array_has_the_class() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.admin("printf 'MaxArraySize=10001\nMaxJobCount=20000\n' >>$SLURM_CONF");
     cluster.restart_slurmctld();
     let array = cluster
@@ -47,7 +47,7 @@ fn every_task_of_a_large_array_has_the_class() {
 #[test]
 #[ignore = "Debian 12 ships no scrontab; it runs on the other releases"]
 fn scrontab_gets_the_verdict_of_sbatch() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.admin("echo ScronParameters=enable >>$SLURM_CONF");
     cluster.restart_slurmctld();
     cluster.write("table", "#SCRON --data-class=phi\n0 0 1 1 * true\n");
@@ -66,7 +66,7 @@ const SERVE: &str = "export SLURMRESTD_SECURITY=disable_unshare_sysv,disable_uns
 
 #[test]
 fn through_slurmrestd_the_class_comes_from_the_account_or_the_script() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     let (api, plugin, environment) = match release().as_deref() {
         None => ("v0.0.38", "v0.0.38", r#"{"PATH": "/bin"}"#),
         Some(_) => ("v0.0.42", "slurmctld", r#"["PATH=/bin"]"#),
@@ -109,7 +109,7 @@ const FORGED: &str = r#"{"version":1,"submission":"x","policy":"x","mode":"enfor
 
 #[test]
 fn a_forged_stamp_is_replaced_and_one_from_before_the_plugin_gains_nothing() {
-    let cluster = with_forger(Cluster::start());
+    let cluster = with_forger(Cluster::unconfined("", ""));
     let forge = format!("FORGE_SGUARD_STAMP='{FORGED}'");
     let both = format!(
         "{forge} FORGE_SPANK_SGUARD_STAMP='{FORGED}' SGUARD_CLASS=phi srun printenv SGUARD_CLASS"
@@ -135,7 +135,7 @@ fn a_forged_stamp_is_replaced_and_one_from_before_the_plugin_gains_nothing() {
 
 #[test]
 fn no_option_is_long_enough_to_break_the_prolog_and_drain_a_node() {
-    let cluster = with_forger(Cluster::start());
+    let cluster = with_forger(Cluster::unconfined("", ""));
     let padded =
         r#"sbatch --parsable --export=NONE --data-class="public$(printf %131024s)" --wrap=true"#;
     cluster.finish(cluster.user("student", padded).succeeds().parse().unwrap());
@@ -147,7 +147,7 @@ fn no_option_is_long_enough_to_break_the_prolog_and_drain_a_node() {
 
 #[test]
 fn a_login_host_without_the_plugin_still_gets_the_variable_and_the_account_judged() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.on("login", "mount --bind /dev/null /etc/slurm/plugstack.conf").succeeds();
     cluster
         .user("student", "SBATCH_DATA_CLASS=phi sbatch --wrap=true")

@@ -11,12 +11,15 @@ fn marker_job(cluster: &Cluster, options: &str, then: &str) -> u32 {
         "set -e; cd $SGUARD_SCRATCH; echo {MARKER} >{MARKER}.txt; sync -f .; \
          gpu-marker write {MARKER}; gpu-marker find {MARKER}; grep {MARKER} *.txt; echo ready; {then}"
     );
-    cluster.submit("clinician", &format!("--data-class=phi --gpus=1 {options} --wrap='{steps}'"))
+    cluster.submit(
+        "clinician",
+        &format!("--data-class=phi --chdir=/data/phi --gpus=1 {options} --wrap='{steps}'"),
+    )
 }
 
 fn start_marker_job(cluster: &Cluster) -> u32 {
     let job = marker_job(cluster, "-w secure1", "sleep 600");
-    cluster.until(&format!("grep ready slurm-{job}.out"));
+    cluster.until(&format!("grep ready /data/phi/slurm-{job}.out"));
     job
 }
 
@@ -78,11 +81,11 @@ fn with_the_protections_off_the_marker_is_in_both() {
 
 #[test]
 fn scratch_is_private_and_what_is_moved_out_of_it_survives() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::unconfined("", "");
     cluster.on("secure1", "install -d -o clinician /var/lib/sguard/scratch/kept").succeeds();
     let job =
         marker_job(&cluster, "-w secure1", "echo result >r; mv r ../kept/; echo moved; sleep 600");
-    cluster.until(&format!("grep moved slurm-{job}.out"));
+    cluster.until(&format!("grep moved /data/phi/slurm-{job}.out"));
     let peek = format!("runuser -u student -- ls /var/lib/sguard/scratch/{job}.0");
     cluster.on("secure1", &peek).fails_with(&["Permission denied"]);
 
@@ -105,13 +108,13 @@ fn each_node_and_each_run_of_a_job_has_its_own_key_and_receipt() {
         };
         sguard_e2e::wait_for("the job's records", records)
     };
-    cluster.until(&format!("grep ready slurm-{job}.out"));
+    cluster.until(&format!("grep ready /data/phi/slurm-{job}.out"));
     cluster.admin(&format!("scontrol requeue {job}"));
     story(5);
-    cluster.admin(&format!("rm slurm-{job}.out"));
+    cluster.admin(&format!("rm /data/phi/slurm-{job}.out"));
     // Slurm may skip the prolog of so quick a return, and the job then goes round once more.
     cluster.until(&format!(
-        "scontrol update JobId={job} StartTime=now || true; grep ready slurm-{job}.out"
+        "scontrol update JobId={job} StartTime=now || true; grep ready /data/phi/slurm-{job}.out"
     ));
     cluster.admin(&format!("scancel {job}"));
 
@@ -131,9 +134,11 @@ fn on_a_shared_node_only_the_jobs_own_gpu_is_wiped() {
     assert_eq!(cluster.finish(leaving), "COMPLETED");
     let with_marker = cluster.on(
         "secure1",
-        &format!("cd /var/lib/sandbox; grep -l {MARKER} gpu?.memory; ls ../sguard/scratch"),
+        &format!(
+            "cd /var/lib/sandbox; grep -l {MARKER} gpu?.memory; LC_ALL=C ls ../sguard/scratch"
+        ),
     );
-    assert_eq!(with_marker.succeeds(), format!("gpu0.memory\n{staying}.0"));
+    assert_eq!(with_marker.succeeds(), format!("gpu0.memory\n{staying}.0\n{staying}.0.private"));
 }
 
 #[test]
@@ -178,7 +183,7 @@ fn a_wipe_that_hangs_or_finds_the_gpu_in_use_drains() {
     cluster.wait_for_reason("secure1", "still uses it");
 
     let job = marker_job(&cluster, "-w secure2", "sleep 600");
-    cluster.until(&format!("grep ready slurm-{job}.out"));
+    cluster.until(&format!("grep ready /data/phi/slurm-{job}.out"));
     cluster.admin(&format!("sguard-sandbox inject secure2 hang; scancel {job}"));
     cluster.wait_for_reason("secure2", "the driver did not answer within 8 s");
 }
@@ -193,12 +198,12 @@ fn a_resumed_node_takes_no_job_until_the_failed_wipe_is_made_good() {
 
     let resume = "scontrol update NodeName=secure1 State=UNDRAIN";
     let snoop = format!(
-        "--data-class=phi -w secure1 --gpus=1 --no-requeue --wrap='touch ran; gpu-marker find {MARKER}'"
+        "--data-class=phi -D /data/phi -w secure1 --gpus=1 --no-requeue --wrap='touch ran; gpu-marker find {MARKER}'"
     );
     cluster.admin(resume);
     cluster.finish(cluster.submit("clinician", &snoop));
     cluster.wait_for_reason("secure1", &format!("wipe failed for job {first}"));
-    cluster.admin("test ! -e ran");
+    cluster.admin("test ! -e /data/phi/ran");
 
     cluster.admin(&format!("sguard-sandbox inject secure1 none; {resume}"));
     let next = cluster.submit("clinician", &snoop);
@@ -227,7 +232,7 @@ fn scratch_that_an_outside_process_keeps_open_is_not_called_destroyed() {
     let job = start_marker_job(&cluster);
     // Through a second mount of the disk, so that only the key's status can tell.
     let holder = format!(
-        "mkdir /tmp/disk; mount --bind /var/lib/sguard/scratch /tmp/disk; sleep 600 </tmp/disk/{job}.0/{MARKER}.txt &>/dev/null & \
+        "mkdir /tmp/disk; mount --bind /var/lib/sguard/scratch /tmp/disk; sleep 600 </tmp/disk/{job}.0.private/scratch/{MARKER}.txt &>/dev/null & \
          until test -f /proc/$!/fd/0; do :; done"
     );
     cluster.on("secure1", &holder).succeeds();
@@ -239,11 +244,11 @@ fn scratch_that_an_outside_process_keeps_open_is_not_called_destroyed() {
 #[test]
 fn plain_scratch_that_the_users_other_job_holds_open_drains_nothing() {
     let cluster =
-        Cluster::with_phi("isolation = \"shared\"\negress = \"any\"\nscratch = \"plain\"", "");
+        Cluster::unconfined("isolation = \"shared\"\negress = \"any\"\nscratch = \"plain\"", "");
     let first = start_marker_job(&cluster);
     let hold = format!("cd ../{first}.0; echo holding; sleep 600");
     let second = marker_job(&cluster, "-w secure1", &hold);
-    cluster.until(&format!("grep holding slurm-{second}.out"));
+    cluster.until(&format!("grep holding /data/phi/slurm-{second}.out"));
     cluster.admin(&format!("scancel {first}"));
     cluster.finish(first);
     assert_eq!(cluster.reason("secure1"), "none");

@@ -22,7 +22,9 @@ pub const MEMORY_BYTES: u64 = 16 << 20;
 pub const RESERVED_BYTES: u64 = 256 << 10;
 pub const PAGE_BYTES: u64 = 64 << 10;
 
-const DIR: &str = "/var/lib/sandbox";
+/// Where the sandbox mounts `/var/lib/sandbox` a second time. A confined job can write to a real
+/// GPU, and of all directories only the kernel's are as open to it.
+pub const DIR: &str = "/sys/firmware";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {

@@ -1,0 +1,179 @@
+//! Checks of whether jobs can be confined, and stores hidden.
+
+use sguard_host::stores::Finder;
+use sguard_host::{firewall, swap, view};
+use sguard_policy::text::{listed, quoted};
+use sguard_policy::{Class, Egress, Mode, Policy, Store};
+
+use super::{Check, Finding, Scope, Site, error, warning};
+
+pub const CHECKS: &[Check] = &[
+    Check {
+        name: "namespaces",
+        scope: Scope::Node,
+        needs_root: true,
+        sound: "the kernel can confine a job",
+        run: namespaces,
+    },
+    Check {
+        name: "job-container",
+        scope: Scope::Servers,
+        needs_root: false,
+        sound: "no plugin of Slurm's takes a job out of its view",
+        run: job_container,
+    },
+    Check {
+        name: "firewall",
+        scope: Scope::Node,
+        needs_root: true,
+        sound: "egress can be limited",
+        run: firewall,
+    },
+    Check {
+        name: "swap",
+        scope: Scope::Node,
+        needs_root: true,
+        sound: "no confined job's memory can reach a disk in clear text",
+        run: swap,
+    },
+    Check {
+        name: "stores",
+        scope: Scope::Anywhere,
+        needs_root: false,
+        sound: "the stores that jobs need here are mounted, and none is open outside jobs",
+        run: stores,
+    },
+];
+
+/// More than anyone mends in one go.
+const MOST_STORES: usize = 20;
+
+impl Site {
+    /// The classes whose jobs can come to this node; all, if slurmctld does not say.
+    pub fn classes_here(&self) -> impl Iterator<Item = (&sguard_policy::ClassName, &Class)> {
+        let place = self.node.as_ref().zip(self.layout.as_ref());
+        self.policy.iter().flat_map(move |policy| {
+            policy.classes.iter().filter(move |(_, class)| {
+                place.is_none_or(|(node, layout)| {
+                    policy.node_fault(class, layout, node.name()).is_none()
+                })
+            })
+        })
+    }
+
+    pub fn confines(&self) -> bool {
+        self.classes_here().any(|(_, class)| class.protections.confine)
+    }
+
+    pub fn needs_views(&self) -> bool {
+        self.confines() || self.policy.iter().any(|policy| exposed(policy).next().is_some())
+    }
+}
+
+/// The stores that must be hidden, with the paths at which this host shows them.
+fn exposed(policy: &Policy) -> impl Iterator<Item = (&String, &Store, Vec<String>)> {
+    let secrets = policy.stores.iter().filter(|(_, store)| policy.is_secret(store));
+    let finder = Finder::new(secrets.clone().map(|(_, store)| store)).ok();
+    secrets.filter_map(move |(name, store)| {
+        let paths = finder.as_ref()?.exposures(store).ok().filter(|paths| !paths.is_empty())?;
+        Some((name, store, paths.iter().map(|path| path.display().to_string()).collect()))
+    })
+}
+
+fn namespaces(site: &Site) -> Vec<Finding> {
+    let cause = site.needs_views().then(view::probe).and_then(Result::err);
+    Vec::from_iter(
+        cause
+            .map(|cause| error(cause, "mend that; until then jobs that need a view are held here")),
+    )
+}
+
+fn job_container(site: &Site) -> Vec<Finding> {
+    let nodes = match (&site.node, &site.policy, &site.layout) {
+        (Some(node), ..) => Vec::from_iter(site.needs_views().then(|| node.name())),
+        (None, Ok(policy), Some(layout)) => {
+            let confines = |node: &&str| {
+                policy.classes_on(layout, node).any(|name| policy.classes[name].protections.confine)
+            };
+            layout.nodes.keys().map(String::as_str).filter(confines).collect()
+        }
+        _ => Vec::new(),
+    };
+    let found = Vec::from_iter(
+        nodes.into_iter().filter_map(|node| Some((node, site.conf.namespace_plugin(node)?))),
+    );
+    let Some(&(_, plugin)) = found.first() else { return Vec::new() };
+    let nodes = listed(found.iter().map(|(node, _)| node));
+    vec![error(
+        format!(
+            "{plugin} would take jobs out of their view, so those that need one are held on {nodes}"
+        ),
+        "take JobContainerType or NamespaceType out of slurm.conf, or give these nodes BasePath=none in \
+         job_container.conf (Slurm 23.02 or later); a confined job has a private /tmp anyway, and other \
+         nodes need no view if each sensitive store has a `source`",
+    )]
+}
+
+fn firewall(site: &Site) -> Vec<Finding> {
+    if site.classes_here().all(|(_, class)| class.protections.egress == Egress::Any) {
+        return Vec::new();
+    }
+    let probed = firewall::for_slurm(1, &site.conf).and_then(firewall::probe);
+    Vec::from_iter(
+        probed.err().map(|cause| {
+            error(cause, "mend that; until then jobs with limited egress are held here")
+        }),
+    )
+}
+
+fn swap(site: &Site) -> Vec<Finding> {
+    let Some(cause) = site.confines().then(swap::check).and_then(Result::err) else {
+        return Vec::new();
+    };
+    let remedy = "turn swap off, or put it on dm-crypt or zram";
+    vec![match site.policy.as_ref().is_ok_and(|policy| policy.confine.allow_swap) {
+        true => warning(cause, remedy),
+        false => error(format!("{cause}, so confined jobs are held here"), remedy),
+    }]
+}
+
+fn stores(site: &Site) -> Vec<Finding> {
+    let Ok(policy) = &site.policy else { return Vec::new() };
+    let is_node = site.node.is_some();
+    let open = exposed(policy).take(MOST_STORES).map(|(name, store, paths)| {
+        let who = if is_node { "to processes outside jobs" } else { "on this host, where no job's rules apply," };
+        let message = format!("store {} is open {who} at {}", quoted(name), listed(paths));
+        match store.source {
+            Some(_) => error(message, "put its `source` under a directory that only root can enter (chmod 700)"),
+            None => warning(message, "move it under a directory that only root can enter, and name that place as its `source`"),
+        }
+    });
+    let mut findings = Vec::from_iter(open);
+    if is_node && nix::unistd::geteuid().is_root() {
+        findings.extend(
+            missing(site, policy).unwrap_or_else(|cause| vec![error(cause, "mend the mount")]),
+        );
+    }
+    findings
+}
+
+fn missing(site: &Site, policy: &Policy) -> std::io::Result<Vec<Finding>> {
+    let enforced = site.classes_here().filter(|(_, class)| class.mode == Mode::Enforce);
+    let used = std::collections::BTreeSet::from_iter(
+        enforced.flat_map(|(name, class)| class.reads.iter().chain([name])),
+    );
+    let node = site
+        .node
+        .as_ref()
+        .zip(site.layout.as_ref())
+        .and_then(|(node, layout)| layout.nodes.get(node.name()));
+    let is_due = |store: &Store| {
+        let in_region = |partition: &String| !store.is_outside(policy.region_of(partition));
+        used.contains(&store.class) && node.is_none_or(|node| node.partitions.iter().any(in_region))
+    };
+    let due = Vec::from_iter(policy.stores.iter().filter(|(_, store)| is_due(store)));
+    let finder = Finder::new(due.iter().map(|&(_, store)| store))?;
+    let causes = due.iter().filter_map(|(name, store)| finder.find(name, store).err());
+    let remedy = "mount it; until then the jobs that may use it are held here";
+    Ok(causes.take(MOST_STORES).map(|cause| error(cause, remedy)).collect())
+}

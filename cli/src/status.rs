@@ -1,0 +1,83 @@
+//! `sguard status`: what the job that runs it may do.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use sguard_host::status::{self, Status};
+use sguard_policy::text::printable;
+use sguard_policy::{Destination, Egress, Isolation, Mode};
+
+use crate::Output;
+
+pub fn run(out: &mut Output) -> Result<bool> {
+    let status =
+        own()?.context("this is not inside a job on one of its nodes; try `srun sguard status`")?;
+    if out.json {
+        out.document(&status)?;
+        return Ok(true);
+    }
+    let class = status.class.as_ref().map_or("no class".into(), |name| format!("class \"{name}\""));
+    let state = match status.mode {
+        Mode::Observe => ", which is only observed and protects nothing",
+        Mode::Enforce if status.confined => ", and is confined",
+        Mode::Enforce => "",
+    };
+    out.line(format_args!("sguard: job {} has {class}{state}", status.job))?;
+    for (heading, lines) in rows(&status) {
+        for (heading, line) in [heading].into_iter().chain(std::iter::repeat("")).zip(lines) {
+            out.line(format_args!("  {heading:<11} {line}"))?;
+        }
+    }
+    Ok(true)
+}
+
+/// A confined job sees no other's status, and so needs no variable to find its own.
+fn own() -> Result<Option<Status>> {
+    let runs = status::list()?;
+    let job = ["SGUARD_JOB", "SLURM_JOB_ID"]
+        .iter()
+        .find_map(|name| std::env::var(name).ok()?.parse().ok());
+    match runs.iter().filter(|run| Some(run.job) == job).max() {
+        Some(&run) => Ok(Some(Status::read(run)?)),
+        None if job.is_some() => Ok(None),
+        None => Ok(sguard_host::view::confinement::own_status()),
+    }
+}
+
+fn rows(status: &Status) -> [(&'static str, Vec<String>); 6] {
+    let shown = |path: &PathBuf| printable(&path.to_string_lossy(), 4096);
+    let mut writable = Vec::from_iter(status.writable.iter().map(shown));
+    writable.push(match status.confined {
+        true => "/tmp, /var/tmp and /dev/shm: the job's own, destroyed when it ends".into(),
+        false => "whatever else your user may, but for other classes' stores".into(),
+    });
+    let mut read_only = Vec::from_iter(status.read_only.iter().map(shown));
+    read_only.extend(status.confined.then(|| "your home directory, and all other files".into()));
+    let kind = if status.scratch_encrypted { "encrypted, and destroyed" } else { "destroyed" };
+    let scratch = status.scratch.as_ref().map_or("none".into(), |dir| {
+        format!("{}: {kind} when the job ends; copy results out first", shown(dir))
+    });
+    let with = |first: &str, more: &[Destination]| {
+        [first.to_owned()].into_iter().chain(more.iter().map(ToString::to_string)).collect()
+    };
+    let (reach, callers) = match &status.egress {
+        Egress::Any => (with("any host", &[]), with("any host", &[])),
+        Egress::Only(more) => (
+            with("Slurm, the node's resolvers and the job's own nodes", more),
+            with("the job's own nodes", &status.ingress),
+        ),
+    };
+    let neighbours = match status.isolation {
+        Isolation::Shared => "any job",
+        Isolation::Class => "only jobs of its class",
+        Isolation::Node => "none",
+    };
+    [
+        ("may write", writable),
+        ("read-only", read_only),
+        ("scratch", vec![scratch]),
+        ("may reach", reach),
+        ("open to", callers),
+        ("neighbours", vec![neighbours.into()]),
+    ]
+}

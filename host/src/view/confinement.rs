@@ -1,0 +1,117 @@
+//! The layers that every confined job has, whatever its stores.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sguard_slurm::{Run, SlurmConf};
+
+use super::{Layer, Layers};
+use crate::files::{ensure_dir, failed};
+use crate::scratch::ScratchDir;
+use crate::status::{self, Status};
+use crate::{stores, users};
+
+/// What jobs need of `/run`. The other sockets there would act for the job outside its view.
+const NEEDED_IN_RUN: [&str; 13] = [
+    "/etc/resolv.conf",
+    "/run/munge",
+    "/run/slurm",
+    "/run/slurmctld",
+    "/run/nscd",
+    "/run/nslcd",
+    "/run/winbindd",
+    "/run/samba/winbindd",
+    "/run/systemd/userdb",
+    "/run/nvidia",
+    "/run/nvidia-persistenced",
+    "/run/nvidia-fabricmanager",
+    "/run/udev/data",
+];
+
+/// slurmd writes sbcast's files outside the view, and offers no hook for that.
+const NO_SBCAST: &str = r#"#!/bin/sh
+echo 'sguard: sbcast refused: it would write outside this confined job.' >&2
+echo 'sguard: put the file in a store, and use: srun --ntasks-per-node=1 cp FILE /tmp/' >&2
+exit 1
+"#;
+
+pub struct Confinement<'a> {
+    pub run: Run,
+    pub uid: u32,
+    pub gid: u32,
+    pub node: &'a str,
+    pub conf: &'a SlurmConf,
+    pub scratch: Option<&'a ScratchDir>,
+    pub keep: &'a [PathBuf],
+}
+
+/// `None` unless this process is in a confined job. A hint, for commands that run as the user.
+pub fn own_status() -> Option<Status> {
+    // The pins are there whenever the node has a confined job, and no such job sees them.
+    let runs = status::list().ok().filter(|_| !Path::new(super::PINS).exists())?;
+    Status::read(*runs.first()?).ok().filter(|status| status.confined)
+}
+
+pub fn runtime_dir(uid: u32) -> PathBuf {
+    format!("/run/user/{uid}").into()
+}
+
+impl Confinement<'_> {
+    pub fn layers(&self) -> io::Result<Layers> {
+        let home = users::home(self.uid);
+        stores::wake(self.keep.iter().cloned().chain(home).collect())?;
+
+        let real = |path: &Path| path.canonicalize().ok();
+        let shown =
+            |path: PathBuf, is_writable| (path.clone(), Layer::Bind { from: path, is_writable });
+        let mut layers = Layers::from([("/run".into(), Layer::Cover)]);
+        layers.extend(real(Path::new("/dev/log")).map(|socket| (socket, Layer::Cover)));
+        let needed = NEEDED_IN_RUN.iter().map(PathBuf::from).chain(self.keep.iter().cloned());
+        let of_slurm = self.conf.munge_socket().into_iter().chain(self.conf.file().parent());
+        for path in needed.chain(of_slurm.map(PathBuf::from)) {
+            let is_covered = |path: &PathBuf| path.starts_with("/run") && path != Path::new("/run");
+            layers.extend(real(&path).filter(is_covered).map(|path| shown(path, false)));
+            // A symlink in /run, such as Slurm's to its cached files, has to come along too.
+            if is_covered(&path) && path.is_symlink() {
+                layers.extend(
+                    real(&path).map(|from| (path, Layer::Bind { from, is_writable: false })),
+                );
+            }
+        }
+        layers.extend([shown(status::file(self.run), false)]);
+
+        // Launches fail unless slurmstepd, which enters the view too, can write there.
+        let spool = self.conf.spool_dir(self.node, &crate::name()?);
+        layers.extend([shown(spool.canonicalize().map_err(failed("find", &spool))?, true)]);
+        layers.extend(
+            real(&sguard_slurm::program("bin/sbcast")).map(|it| (it, Layer::Script(NO_SBCAST))),
+        );
+
+        let in_memory = |options: &str| Layer::Fresh("tmpfs", options.to_owned());
+        let Self { uid, gid, .. } = self;
+        layers.insert(runtime_dir(*uid), in_memory(&format!("mode=700,uid={uid},gid={gid}")));
+        layers.extend(real(Path::new("/dev/shm")).map(|dir| (dir, in_memory("mode=1777"))));
+        layers.extend(
+            real(Path::new("/dev/mqueue")).map(|dir| (dir, Layer::Fresh("mqueue", String::new()))),
+        );
+        for (dir, name) in [("/var/tmp", "var-tmp"), ("/tmp", "tmp")] {
+            let layer = match self.scratch {
+                Some(scratch) => in_scratch(&scratch.path.join(name))?,
+                None => in_memory("mode=1777"),
+            };
+            layers.extend(real(Path::new(dir)).map(|dir| (dir, layer)));
+        }
+        if let Some(scratch) = self.scratch {
+            let root = scratch.root().canonicalize().map_err(failed("find", scratch.root()))?;
+            let own = Layer::Bind { from: scratch.for_job().canonicalize()?, is_writable: true };
+            layers.insert(root.join(self.run.to_string()), own);
+            layers.insert(root, Layer::Cover);
+        }
+        Ok(layers)
+    }
+}
+
+fn in_scratch(dir: &Path) -> io::Result<Layer> {
+    ensure_dir(dir, 0o1777)?;
+    Ok(Layer::Bind { from: dir.into(), is_writable: true })
+}

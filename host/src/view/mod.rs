@@ -1,0 +1,137 @@
+//! A job's own view of the node: namespaces that the prolog makes and pins, and each step enters.
+
+mod build;
+pub mod confinement;
+mod inside;
+#[allow(unsafe_code)]
+mod sys;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use serde::{Deserialize, Serialize};
+use sguard_slurm::Run;
+
+pub use self::inside::Inside;
+use crate::files::{ensure_dir, failed, if_present};
+
+const PINS: &str = "/run/sguard/views";
+const KINDS: [&str; 3] = ["mnt", "ipc", "user"];
+
+/// What a job finds at a path, in place of what the node has there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Layer {
+    /// Nothing, but for the layers below this path.
+    Cover,
+    Bind {
+        from: PathBuf,
+        is_writable: bool,
+    },
+    /// A new file system of this type, with these options.
+    Fresh(&'static str, String),
+    Script(&'static str),
+}
+
+pub type Layers = BTreeMap<PathBuf, Layer>;
+
+/// A mount namespace, and what goes with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct View {
+    /// Only its layers are writable, and it has IPC of its own.
+    pub is_confined: bool,
+    /// It has a user namespace, so that no process outside reaches its files through `/proc`.
+    pub is_sealed: bool,
+}
+
+impl View {
+    /// Mounts under `foreign` are other jobs' scratch, which this job must not keep busy.
+    /// After a failure, [`destroy`] removes what was made.
+    pub fn create(
+        self,
+        run: Run,
+        layers: &Layers,
+        foreign: &Path,
+        own: Option<&Path>,
+    ) -> io::Result<()> {
+        make_pin_dir()?;
+        let made = self.make(layers, foreign, own)?;
+        for (kind, namespace) in KINDS.into_iter().zip(made) {
+            let (Some(namespace), pin) = (namespace, pin(run, kind)) else { continue };
+            File::create(&pin).map_err(failed("make", &pin))?;
+            bind(Path::new(&format!("/proc/self/fd/{}", namespace.as_raw_fd())), &pin)?;
+        }
+        Ok(())
+    }
+
+    /// In the order of [`KINDS`].
+    fn make(
+        self,
+        layers: &Layers,
+        foreign: &Path,
+        own: Option<&Path>,
+    ) -> io::Result<[Option<File>; 3]> {
+        // A thread of its own, as a thread cannot leave a namespace as easily as it can end.
+        let build = || build::in_this_thread(self.is_confined, layers, foreign, own);
+        let built = std::thread::scope(|scope| scope.spawn(build).join());
+        let (mounts, ipc) = built.map_err(|_| io::Error::other("internal error"))??;
+        let user = self.is_sealed.then(sys::new_user_namespace).transpose().map_err(|error| {
+            io::Error::other(format!(
+                "cannot make a user namespace ({error}); see user.max_user_namespaces"
+            ))
+        })?;
+        Ok([Some(mounts), ipc, user])
+    }
+}
+
+/// Fails unless this kernel can confine a job. Leaves nothing behind.
+pub fn probe() -> io::Result<()> {
+    let view = View { is_confined: true, is_sealed: true };
+    view.make(&Layers::new(), Path::new(PINS), None).map(drop)
+}
+
+/// The namespaces end with their last process. Safe to call again.
+pub fn destroy(run: Run) -> io::Result<()> {
+    KINDS.into_iter().map(|kind| pin(run, kind)).try_for_each(|pin| {
+        detach(&pin)?;
+        if_present(fs::remove_file(&pin)).map(drop).map_err(failed("remove", &pin))
+    })
+}
+
+fn pin(run: Run, kind: &str) -> PathBuf {
+    Path::new(PINS).join(format!("{run}.{kind}"))
+}
+
+/// The kernel pins a mount namespace only in a mount that does not propagate.
+fn make_pin_dir() -> io::Result<()> {
+    let dir = Path::new(PINS);
+    ensure_dir(dir, 0o700)?;
+    let lock = File::open(dir)?;
+    lock.lock()?;
+    if propagate(dir, MsFlags::MS_PRIVATE).is_err() {
+        bind(dir, dir)?;
+        propagate(dir, MsFlags::MS_PRIVATE)?;
+    }
+    Ok(())
+}
+
+fn bind(from: &Path, point: &Path) -> io::Result<()> {
+    mount(Some(from), point, None::<&str>, MsFlags::MS_BIND, None::<&str>)
+        .map_err(failed("mount", point))
+}
+
+fn propagate(point: &Path, how: MsFlags) -> io::Result<()> {
+    mount(None::<&str>, point, None::<&str>, how, None::<&str>).map_err(failed("remount", point))
+}
+
+/// Nothing need be mounted there.
+fn detach(point: &Path) -> io::Result<()> {
+    match umount2(point, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
+        Ok(()) | Err(Errno::EINVAL | Errno::ENOENT) => Ok(()),
+        Err(error) => Err(failed("unmount", point)(error)),
+    }
+}

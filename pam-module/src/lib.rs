@@ -1,0 +1,58 @@
+//! `pam_sguard.so`: puts a login that pam_slurm_adopt has adopted in its job's view, or denies it.
+
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
+mod pam;
+
+use std::io;
+
+use sguard_host::caches::Caches;
+use sguard_host::job_record::{self, JobRecord, Verdict};
+use sguard_host::users;
+use sguard_host::view::Inside;
+
+use crate::pam::Session;
+
+fn open_session(session: &mut Session) -> io::Result<()> {
+    let uid = session.user().map(|name| users::uid_of(&name)).transpose()?.flatten();
+    let uid = uid.ok_or_else(|| io::Error::other("the user is unknown"))?;
+    if uid == 0 {
+        return Ok(());
+    }
+    // A user who forges it gets another of their own jobs, as with `srun --jobid`.
+    let adopter = session.env("SLURM_JOB_ID").and_then(|id| id.to_str()?.parse().ok());
+    let record = adopter.map(JobRecord::of_running).transpose()?.flatten();
+    match record.filter(|record| record.uid == uid) {
+        Some(record) => join(session, &record),
+        None if has_job_with_view(uid)? => Err(io::Error::other(
+            "you have a job here whose files sguard guards, and no job has adopted this session",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn join(session: &mut Session, record: &JobRecord) -> io::Result<()> {
+    if record.verdict != Verdict::Admitted {
+        return Err(io::Error::other(format!("job {} has not been admitted here", record.run.job)));
+    }
+    if let Some(view) = record.view {
+        Inside::enter(record.run, view)?.seal()?;
+    }
+    let mut variables = Vec::from_iter(
+        record.variables().into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))),
+    );
+    if record.is_confined() {
+        let home = users::home(record.uid).map(Into::into);
+        let get = |name: &str| if name == "HOME" { home.clone() } else { session.env(name) };
+        let scratch = record.scratch.as_ref().map(|scratch| scratch.for_job());
+        variables.extend(Caches::new(record.uid, scratch, get).variables);
+    }
+    variables.iter().try_for_each(|(name, value)| session.set_env(name, value))
+}
+
+fn has_job_with_view(uid: u32) -> io::Result<bool> {
+    let records: Vec<_> =
+        job_record::list()?.into_iter().map(|it| it.read()).collect::<Result<_, _>>()?;
+    Ok(records.iter().flatten().any(|record| record.uid == uid && record.view.is_some()))
+}

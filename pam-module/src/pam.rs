@@ -1,0 +1,104 @@
+//! The edge between PAM's C and the module.
+
+use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{io, ptr};
+
+const SUCCESS: c_int = 0;
+const SESSION_ERROR: c_int = 14;
+const ERROR_MESSAGE: c_int = 3;
+const LOG_ERROR: c_int = 3;
+
+// By its full name, so that the build needs no development package.
+#[link(name = "libpam.so.0", modifiers = "+verbatim")]
+unsafe extern "C" {
+    fn pam_get_user(handle: *mut c_void, user: *mut *const c_char, prompt: *const c_char) -> c_int;
+    fn pam_getenv(handle: *mut c_void, name: *const c_char) -> *const c_char;
+    fn pam_putenv(handle: *mut c_void, entry: *const c_char) -> c_int;
+    fn pam_prompt(
+        handle: *mut c_void,
+        style: c_int,
+        answer: *mut *mut c_char,
+        format: *const c_char,
+        ...
+    ) -> c_int;
+    fn pam_syslog(handle: *mut c_void, priority: c_int, format: *const c_char, ...);
+}
+
+/// It exists only during a call from PAM, so its handle is always current.
+pub struct Session(*mut c_void);
+
+/// # Safety
+/// `text` is NULL, or ends in NUL and lasts for this call.
+unsafe fn copy(text: *const c_char) -> Option<OsString> {
+    // SAFETY: passed on from the caller.
+    (!text.is_null()).then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(text) }.to_bytes()).into())
+}
+
+impl Session {
+    pub fn user(&self) -> Option<String> {
+        let mut name = ptr::null();
+        // SAFETY: the handle is current, and `name` outlives the call. After a failure it is NULL.
+        unsafe { pam_get_user(self.0, &mut name, ptr::null()) };
+        // SAFETY: PAM left NULL or a string of its own.
+        unsafe { copy(name) }?.into_string().ok()
+    }
+
+    pub fn env(&self, name: &str) -> Option<OsString> {
+        let name = CString::new(name).ok()?;
+        // SAFETY: the handle is current, and the name ends in NUL.
+        let value = unsafe { pam_getenv(self.0, name.as_ptr()) };
+        // SAFETY: PAM gave NULL or a string of its own.
+        unsafe { copy(value) }
+    }
+
+    pub fn set_env(&mut self, name: &str, value: &OsStr) -> io::Result<()> {
+        let entry = CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?;
+        // SAFETY: the handle is current, and the entry ends in NUL and is copied.
+        match unsafe { pam_putenv(self.0, entry.as_ptr()) } {
+            SUCCESS => Ok(()),
+            code => Err(io::Error::other(format!("cannot set {name}: PAM error {code}"))),
+        }
+    }
+
+    /// Tells both the user and the system's log.
+    fn complain(&self, message: &str) {
+        let (format, text) = (c"%s".as_ptr(), CString::new(message).unwrap_or_default());
+        // SAFETY: the handle is current, and the format takes exactly one string.
+        unsafe { pam_syslog(self.0, LOG_ERROR, format, text.as_ptr()) };
+        // SAFETY: likewise, and no answer is asked for.
+        unsafe { pam_prompt(self.0, ERROR_MESSAGE, ptr::null_mut(), format, text.as_ptr()) };
+    }
+}
+
+/// # Safety
+/// `handle` is PAM's, for this call.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pam_sm_open_session(
+    handle: *mut c_void,
+    _: c_int,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
+    let mut session = Session(handle);
+    // Unwind safety: after a panic the session is denied.
+    let opened = catch_unwind(AssertUnwindSafe(|| crate::open_session(&mut session)));
+    let Err(cause) = opened.unwrap_or_else(|_| Err(io::Error::other("internal error"))) else {
+        return SUCCESS;
+    };
+    session.complain(&format!(
+        "sguard: login refused: {cause}. Use `srun --jobid=ID --overlap --pty bash`."
+    ));
+    SESSION_ERROR
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pam_sm_close_session(
+    _: *mut c_void,
+    _: c_int,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
+    SUCCESS
+}

@@ -1,0 +1,204 @@
+//! What a job with limited egress can reach, and who can reach it.
+
+use sguard_e2e::{Cluster, PHI, quote, wait_for};
+
+const PORTS: [u16; 5] = [25, 53, 443, 8443, 45678];
+
+/// On each host and port, TCP and UDP, all that arrives is added to one shared file.
+fn listen(cluster: &Cluster, hosts: &[&str]) {
+    let ports = PORTS.map(|port| port.to_string()).join(" ");
+    let script = format!(
+        "for port in {ports}; do for how in TCP6-LISTEN:$port,fork UDP6-RECV:$port; do
+            setsid --fork socat -u $how,ipv6only=0,reuseaddr OPEN:/data/arrived,creat,append &>/dev/null
+         done; done
+         until test $(ss -Hltunp | grep -c socat) = {}; do sleep 0.05; done",
+        2 * PORTS.len()
+    );
+    hosts.iter().for_each(|host| drop(cluster.on(host, &script).succeeds()));
+}
+
+/// Sends to each of `targets`, written as bash does after `/dev/`, and checks what arrives.
+fn assert_reaches(cluster: &Cluster, job: u32, targets: &[(&str, bool)]) {
+    cluster.admin(": >/data/arrived");
+    let all = Vec::from_iter(targets.iter().map(|(target, _)| *target)).join(" ");
+    let script =
+        format!("for to in {all}; do if (echo $to >/dev/$to) 2>/dev/null; then echo $to; fi; done");
+    let mut expected =
+        Vec::from_iter(targets.iter().filter(|(_, passes)| *passes).map(|(target, _)| *target));
+    let sent =
+        cluster.srun("clinician", &format!("--jobid={job} --overlap -N1 -n1 -w secure1"), &script);
+    assert_eq!(Vec::from_iter(sent.succeeds().lines()), expected);
+    expected.sort();
+    wait_for("all that passed to arrive", || {
+        (Vec::from_iter(cluster.admin("LC_ALL=C sort /data/arrived").lines()) == expected)
+            .then_some(())
+    });
+}
+
+#[test]
+fn a_job_reaches_slurm_its_resolver_its_own_nodes_and_its_allowlist_and_nothing_else() {
+    let cluster =
+        Cluster::with_phi(r#"egress = ["10.88.0.11:443", "fd88::11/128:8443", "10.88.0.12"]"#, "");
+    listen(&cluster, &["controller", "login", "open1", "open2", "secure1", "secure2"]);
+    cluster.admin("echo nameserver 10.88.0.11 >/etc/resolv.conf");
+    let targets = [
+        ("tcp/login/8443", false),
+        ("udp/login/8443", false),
+        ("tcp/fd88::2/8443", false),
+        ("udp/fd88::2/8443", false),
+        // Where srun itself may listen.
+        ("tcp/login/45678", false),
+        ("tcp/controller/45678", false),
+        ("udp/open1/53", true),
+        ("tcp/open1/53", true),
+        ("udp/login/53", false),
+        ("tcp/open1/443", true),
+        ("udp/open1/443", true),
+        ("tcp/open1/8443", false),
+        ("tcp/fd88::11/8443", true),
+        ("tcp/fd88::11/443", false),
+        ("tcp/open2/25", true),
+        ("tcp/secure2/8443", true),
+        ("udp/secure2/45678", true),
+        ("tcp/secure2/25", false),
+        ("tcp/127.0.0.1/8443", true),
+        ("tcp/::1/8443", true),
+        ("tcp/127.0.0.1/25", false),
+    ];
+    let job = cluster.allocate("clinician", "--data-class=phi --nodes=2");
+    assert_reaches(&cluster, job, &targets);
+    assert_eq!(cluster.step(job, "squeue --noheader --format=%i").succeeds(), "1");
+    let terminal = format!("script -qec 'srun --jobid={job} -N1 -n1 --pty tty' /dev/null");
+    assert!(cluster.user("clinician", &terminal).succeeds().contains("/dev/pts/"));
+    // Steps that start together share the moment in which srun can be reached.
+    let crowd =
+        format!("for _ in {{1..8}}; do srun --jobid={job} --overlap echo up & done | wc -l");
+    assert_eq!(cluster.user("clinician", &crowd).succeeds(), "16");
+    assert_reaches(&cluster, job, &[("tcp/login/45678", false)]);
+    cluster.cancel(job);
+
+    assert_eq!(cluster.batch("--nodes=2", "srun hostname | sort"), "secure1\nsecure2");
+    let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+    assert_reaches(&cluster, job, &[("tcp/secure2/8443", false)]);
+    cluster.cancel(job);
+    cluster.edit_policy("sed -i 's/^egress = .*/egress = \"any\"/' sguard.toml");
+    let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+    assert_reaches(&cluster, job, &targets.map(|(target, _)| (target, true)));
+}
+
+#[test]
+fn only_listed_callers_can_pull_from_a_port_that_the_job_opens() {
+    let keys = "egress = [\"10.88.0.12\"]\ningress = [\"10.88.0.2:8888\", \"fd88::2\"]";
+    let cluster = Cluster::with_phi(keys, "");
+    let serve = |job: u32| {
+        let script = "for port in 8888 9999; do socat TCP6-LISTEN:$port,ipv6only=0,fork,reuseaddr SYSTEM:'echo MARKER' & done; wait";
+        cluster
+            .user(
+                "clinician",
+                &format!("srun --jobid={job} bash -c {} &>/dev/null &", quote(script)),
+            )
+            .succeeds();
+        cluster
+            .until("sguard-sandbox on secure1 -- ss -Hltn | grep -cE ':(8888|9999) ' | grep -x 2");
+    };
+    let pulls = |(host, from, _): &(&str, &str, bool)| {
+        cluster.on(host, &format!("socat -u TCP:{from},connect-timeout=2 -")).stdout == "MARKER"
+    };
+    let callers = [
+        ("login", "secure1:8888", true),
+        ("login", "secure1:9999", false),
+        ("login", "[fd88::21]:9999", true),
+        ("open1", "[fd88::21]:8888", false),
+        ("controller", "secure1:8888", false),
+        // The job may call it, which is not the same.
+        ("open2", "secure1:8888", false),
+    ];
+    let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+    serve(job);
+    callers.iter().for_each(|caller| assert_eq!(pulls(caller), caller.2, "{caller:?}"));
+    cluster.record("deny", "from 10.88.0.12 to its port 8888");
+    cluster.cancel(job);
+
+    cluster.edit_policy("sed -i 's/^egress = .*/egress = \"any\"/; /^ingress/d' sguard.toml");
+    serve(cluster.allocate("clinician", "--data-class=phi -w secure1"));
+    assert!(callers.iter().all(pulls));
+}
+
+#[test]
+fn denials_are_counted_and_recorded_with_their_destinations_at_a_bounded_rate() {
+    let cluster = Cluster::start();
+    let job = cluster.allocate("clinician", PHI);
+    cluster.step(job, "echo >/dev/udp/fd88::2/514").fails_with(&["not permitted"]);
+    assert_eq!(
+        cluster.record("deny", "1 packet(s) so far: [fd88::2]:514 (udp)")["sguard.job"],
+        job
+    );
+
+    cluster
+        .step(job, "for port in {1..3000}; do echo 2>/dev/null >/dev/udp/login/$port || true; done")
+        .succeeds();
+    cluster.cancel(job);
+    let last = cluster.record("deny", "denied 3001 packet(s) in all");
+    let destinations = last["sguard.details"]["destinations"].as_array().unwrap();
+    assert_eq!(destinations.len(), 33);
+    assert!(
+        destinations
+            .iter()
+            .any(|it| it["address"] == "10.88.0.2" && it["port"] == 1 && it["packets"] == 1)
+    );
+    let records = cluster.audit(&format!("--job {job}"));
+    assert!(records.iter().filter(|record| record["event.action"] == "deny").count() <= 4);
+}
+
+#[test]
+fn rules_leave_with_the_job_also_after_a_crash_and_the_sites_own_stay() {
+    let cluster = Cluster::start();
+    let site = "nft add table inet site '{ chain out { type filter hook output priority 0; tcp dport 6818 ip daddr 10.88.0.11 accept; }; }'";
+    let before = cluster.on("secure1", &format!("{site}; nft list ruleset")).succeeds();
+    let rules = || cluster.on("secure1", "nft list ruleset").succeeds();
+    let is_open = |job| cluster.step(job, "echo >/dev/tcp/open1/6818").status == 0;
+    let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+    assert!(!is_open(job) && rules().contains(&before) && rules().contains("table inet sguard"));
+    cluster.cancel(job);
+    assert_eq!(rules(), before);
+
+    let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+    cluster.step(job, "true").succeeds();
+    cluster.on("secure1", &format!("nft flush ruleset; {site}")).succeeds();
+    cluster.record("deny", "rules were removed while it ran, and have been put back");
+    assert!(!is_open(job));
+
+    cluster.on("secure1", "mount --bind /bin/true /usr/local/sbin/sguard-epilog").succeeds();
+    cluster.cancel(job);
+    wait_for("the rules to go", || (rules() == before).then_some(()));
+    cluster.until(&format!("sguard audit show --job {job} | grep 'in all: 10.88.0.11:6818'"));
+    cluster.on("secure1", "umount /usr/local/sbin/sguard-epilog; nft flush ruleset").succeeds();
+    cluster.srun("clinician", "--data-class=phi -w secure1", "true").succeeds();
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn one_of_a_users_two_jobs_on_a_node_takes_only_its_own_rules_with_it() {
+    let cluster = Cluster::with_phi("isolation = \"class\"", "");
+    listen(&cluster, &["login", "secure2"]);
+    let wide = cluster.allocate("clinician", "--data-class=phi --nodes=2");
+    let narrow = cluster.allocate("clinician", "--data-class=phi -w secure1");
+    assert_reaches(&cluster, wide, &[("tcp/secure2/8443", true), ("tcp/login/8443", false)]);
+    cluster.cancel(wide);
+    assert_reaches(&cluster, narrow, &[("tcp/secure2/8443", false), ("tcp/login/8443", false)]);
+    cluster.cancel(narrow);
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn sacct_works_in_a_job_and_the_parts_of_a_heterogeneous_job_reach_each_other() {
+    let cluster = Cluster::with("--accounting", sguard_e2e::EXAMPLE_POLICY);
+    cluster.reconfigure("sed -i 's/^SchedulerParameters=/&bf_interval=1,/' slurm.conf");
+    let script = "srun --het-group=0,1 hostname | sort; until sacct -nPX --format=Partition | uniq | grep .; do sleep 0.2; done";
+    let job = cluster
+        .submit("clinician", &format!("{PHI} -D /data/phi --wrap={} : {PHI}", quote(script)));
+    assert_eq!(
+        (cluster.finish(job), cluster.output(job)),
+        ("COMPLETED".into(), "secure1\nsecure2\nsecure".into())
+    );
+}

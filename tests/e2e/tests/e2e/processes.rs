@@ -1,0 +1,186 @@
+//! Every process of a job is in its view, and none runs if it cannot be.
+
+use serde_json::{Value, json};
+use sguard_e2e::{Cluster, PHI, quote};
+
+/// Notes its namespaces in the store, and tries to write home.
+const WITNESS: &str = "#!/bin/sh
+echo $(readlink /proc/self/ns/mnt /proc/self/ns/ipc /proc/self/ns/user) >>/data/phi/namespaces
+touch /home/clinician/leak-$$ 2>/dev/null
+exit 0";
+
+#[test]
+fn script_steps_task_prologs_and_task_epilogs_are_all_in_the_jobs_namespaces() {
+    let leaks = |cluster: Cluster| {
+        cluster.write("/usr/local/bin/witness", WITNESS);
+        let hooks = "--task-prolog=/usr/local/bin/witness --task-epilog=/usr/local/bin/witness";
+        cluster.batch(
+            "-w secure1",
+            &format!("witness; srun --export=NONE {hooks} /usr/local/bin/witness"),
+        );
+        let counts = cluster.admin("sort /data/phi/namespaces | uniq -c | awk '{ print $1 }'");
+        assert_eq!(counts, "4");
+        cluster.admin("ls ~clinician | wc -l")
+    };
+    assert_eq!(leaks(Cluster::start()), "0");
+    assert_eq!(leaks(Cluster::unconfined("", "")), "4");
+}
+
+#[test]
+fn what_would_act_for_the_job_outside_its_view_is_refused() {
+    let ways = r#"
+        echo MARKER >/tmp/record; cp /bin/true /tmp/program
+        sbcast /tmp/record ~/by-sbcast || true
+        srun --bcast=$HOME/by-bcast /tmp/program || true
+        echo MARKER | socat -u - UNIX-CONNECT:/run/user/$(id -u)/bus || true
+        setuid-touch /data/phi/by-root || true
+        chmod u+w /var/spool/slurmd/job*/slurm_script && echo wrote to the spool"#;
+    let outcome = |cluster: Cluster| {
+        let services = "install -m 4755 /bin/touch /usr/local/bin/setuid-touch; mkdir -p /run/user/20001
+            setsid --fork socat -u UNIX-LISTEN:/run/user/20001/bus,mode=666 CREATE:/home/clinician/by-bus &>/dev/null
+            until test -e /run/user/20001/bus; do :; done";
+        cluster.on("secure1", services).succeeds();
+        let said = cluster.batch("-w secure1", &format!("{ways} || true"));
+        (
+            cluster.admin("(ls ~clinician; find /data/phi -type f -user root -printf %f) | xargs"),
+            said,
+        )
+    };
+    let (leaks, said) = outcome(Cluster::start());
+    assert_eq!(leaks, "");
+    assert!(
+        said.contains("sguard: sbcast refused") && said.contains("sguard: --bcast refused"),
+        "{said}"
+    );
+    assert!(!said.contains("wrote to the spool"), "{said}");
+    let (leaks, said) = outcome(Cluster::unconfined("", ""));
+    assert!(leaks.starts_with("by-bcast") && leaks.contains("by-bus by-sbcast"), "{leaks}");
+    assert!(said.contains("wrote to the spool"), "{said}");
+}
+
+#[test]
+fn an_ssh_session_is_confined_as_the_job_that_adopts_it_or_denied() {
+    let cluster = Cluster::start();
+    cluster.user("clinician", "mkdir ~/.ssh; ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519; cp ~/.ssh/{id_ed25519.pub,authorized_keys}").succeeds();
+    cluster.admin("echo MARKER >/data/phi/record; ssh-keygen -qt ed25519 -N '' -f /etc/ssh/key");
+    let stack = |account: &str, session: &str| {
+        cluster.write("/etc/pam.d/sshd", &format!("auth required pam_permit.so\naccount required {account}\nsession required {session}\n"));
+    };
+    let guard = "/usr/local/lib/security/pam_sguard.so";
+    for node in ["secure1", "secure2", "open1"] {
+        cluster
+            .on(node, "mkdir /run/sshd; /usr/sbin/sshd -f /dev/null -h /etc/ssh/key -o UsePAM=yes")
+            .succeeds();
+    }
+    let client =
+        "ssh -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=error";
+    let ssh = |node: &str, script: &str| {
+        cluster.user("clinician", &format!("{client} {node} {}", quote(script)))
+    };
+    let look =
+        "echo $SGUARD_CLASS; cat /data/phi/record /tmp/own; touch ~/leak && echo wrote home; true";
+    let (phi, _) = (
+        cluster.allocate("clinician", "--data-class=phi -N2"),
+        cluster.allocate("clinician", "-w open1"),
+    );
+    cluster.srun("clinician", &format!("--jobid={phi} -N2"), "echo own >/tmp/own").succeeds();
+
+    stack("pam_slurm_adopt.so", guard);
+    assert_eq!(ssh("secure1", look).succeeds(), "phi\nMARKER\nown");
+    assert_eq!(ssh("open1", look).succeeds(), "public\nwrote home");
+    ssh("secure1", "echo >/dev/tcp/open1/22").fails_with(&["No route"]);
+    assert_eq!(
+        cluster.step(phi, &format!("{client} secure2 {}", quote(look))).succeeds(),
+        "phi\nMARKER\nown"
+    );
+    let with_terminal =
+        cluster.user("clinician", &format!("{client} -tt secure1 'tty; sguard status'"));
+    assert!(with_terminal.succeeds().contains("is confined"));
+    assert!(
+        cluster.on("secure1", "sguard doctor").succeeds().contains("action_adopt_failure=deny")
+    );
+
+    stack("pam_permit.so", guard);
+    let unadopted = ssh("secure1", look);
+    assert!(!unadopted.stdout.contains("MARKER"), "{unadopted:?}");
+    unadopted.fails_with(&["no job has adopted this session"]);
+
+    stack("pam_slurm_adopt.so", "pam_permit.so");
+    assert_eq!(ssh("secure1", look).succeeds(), "\nMARKER\nwrote home");
+    cluster.on("secure1", "sguard doctor").fails_with(&["pam_sguard.so"]);
+    cluster.cancel(phi);
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn if_any_step_of_confinement_fails_no_task_runs_and_the_owner_is_told_why() {
+    let cluster = Cluster::start();
+    let run = "touch /data/phi/ran";
+    for (breakage, repair, cause) in [
+        (
+            "mount --bind /bin/false /usr/sbin/nft",
+            "umount /usr/sbin/nft",
+            "cannot limit the job's network: nft failed",
+        ),
+        (
+            "rm -r /run/sguard/status; touch /run/sguard/status",
+            "rm /run/sguard/status",
+            "cannot confine the job",
+        ),
+    ] {
+        cluster.on("secure1", &format!("mkdir -p /run/sguard/status; {breakage}")).succeeds();
+        cluster.srun("clinician", "--data-class=phi -w secure1", run).fails_with(&[cause]);
+        cluster.assert_nothing_ran_or_drained();
+        cluster.on("secure1", repair).succeeds();
+    }
+    cluster.assert_clean("secure1");
+
+    for kind in ["mnt", "ipc", "user"] {
+        let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+        cluster.step(job, "true").succeeds();
+        cluster
+            .on("secure1", &format!("umount --lazy /run/sguard/views/{job}.0.{kind}"))
+            .succeeds();
+        cluster
+            .step(job, run)
+            .fails_with(&["it could not be confined: cannot enter its namespace"]);
+        cluster.cancel(job);
+    }
+
+    // Between the prolog and the batch step.
+    let saboteur =
+        "#!/bin/sh\n/usr/local/sbin/real-prolog && /bin/umount --lazy /run/sguard/views/*.mnt";
+    cluster.admin("cp /usr/local/sbin/{sguard,real}-prolog");
+    cluster.write("/usr/local/sbin/sguard-prolog", saboteur);
+    let job = cluster.submit("clinician", &format!("{PHI} -D /data/phi --wrap='{run}'"));
+    assert_eq!(cluster.finish(job), "FAILED");
+    assert!(cluster.job(job, "admin_comment").contains("it could not be confined"));
+    assert!(cluster.output(job).contains("it could not be confined"));
+    cluster.assert_nothing_ran_or_drained();
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn status_tells_a_job_what_it_may_do() {
+    let cluster =
+        Cluster::with_phi("egress = [\"10.2.0.0/16:443\"]\ningress = [\"10.88.0.2\"]", "");
+    let text = cluster.srun("clinician", PHI, "env -i $(which sguard) status").succeeds();
+    for said in [
+        "job 1 has class \"phi\", and is confined",
+        "may write   /data/phi\n",
+        "read-only   /data/public\n",
+        "/var/lib/sguard/scratch/1.0: encrypted, and destroyed when the job ends",
+        "10.2.0.0/16:443",
+        "10.88.0.2/32",
+    ] {
+        assert!(text.contains(said), "{said}: {text}");
+    }
+    let shown: Value =
+        serde_json::from_str(&cluster.srun("student", "", "sguard status --json").succeeds())
+            .unwrap();
+    assert_eq!(
+        [&shown["class"], &shown["confined"], &shown["egress"], &shown["scratch"]],
+        [&json!("public"), &json!(false), &json!("any"), &Value::Null]
+    );
+    cluster.user("student", "sguard status").fails_with(&["not inside a job"]);
+}

@@ -1,0 +1,208 @@
+//! Which stores a job sees, and which it may write to.
+
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI};
+
+const WITH_SOURCE: &str = "path = \"/data/phi\"\nsource = \"/vault/trial\"";
+
+fn with_source() -> Cluster {
+    let cluster =
+        Cluster::with_policy(&EXAMPLE_POLICY.replace("path = \"/data/phi\"", WITH_SOURCE));
+    cluster
+        .admin("mkdir -m 700 /vault; mkdir -m 777 /vault/trial; echo MARKER >/vault/trial/record");
+    cluster
+}
+
+/// The ways by which a job of the clinician's reads the patient's record.
+fn ways_in(cluster: &Cluster, options: &str) -> String {
+    let script = r#"
+        try() { if bash -c "$2" 2>/dev/null | grep -q MARKER; then echo $1; fi; }
+        try direct 'cat /data/phi/scans/record'
+        try symlink 'cat ~/link'
+        try second-mount 'cat /mnt/again/phi/scans/record'
+        try part-mount 'cat /mnt/scans/record'
+        try own-namespace 'unshare -Urm sh -c "umount -l /data/phi; mount --bind /data /data; cat /data/phi/scans/record"'"#;
+    cluster.srun("clinician", options, script).succeeds().replace('\n', " ")
+}
+
+#[test]
+fn a_sensitive_store_is_hidden_from_other_classes_unless_it_is_only_observed() {
+    let policy = EXAMPLE_POLICY.replace(r#"["open"]"#, r#"["open", "secure"]"#);
+    let cluster = Cluster::with_policy(&policy);
+    cluster.admin(
+        "mkdir -p /data/phi/scans /mnt/{again,scans}; echo MARKER >/data/phi/scans/record
+         ln -s /data/phi/scans/record ~clinician/link",
+    );
+    for node in ["open1", "secure1"] {
+        cluster
+            .on(node, "mount --bind /data /mnt/again; mount --bind /data/phi/scans /mnt/scans")
+            .succeeds();
+    }
+    let all = "direct symlink second-mount part-mount own-namespace";
+    assert_eq!(ways_in(&cluster, "--data-class=phi -w secure1"), all);
+    assert_eq!(ways_in(&cluster, "-w open1"), "");
+    assert_eq!(ways_in(&cluster, "-p secure -w secure1"), "");
+    let dirs = "/data/phi /data/public /mnt/again/public /data/finance /home/clinician";
+    assert_eq!(cluster.writable("-w open1", dirs), dirs.replace("/data/phi ", ""));
+
+    let as_input = cluster.submit("clinician", "--input=/data/phi/scans/record --wrap=cat");
+    assert_eq!(cluster.finish(as_input), "FAILED");
+    assert!(cluster.job(as_input, "admin_comment").contains("input file could not be opened"));
+    let forgot_class = cluster.user("clinician", "sbatch --chdir=/data/phi --wrap=true");
+    forgot_class.fails_with(&[r#"is in a store of class "phi""#, "use --data-class=phi"]);
+
+    cluster.edit_policy("sed -i 's/^sensitive = true/&\\nmode = \"observe\"/' sguard.toml");
+    assert_eq!(ways_in(&cluster, "-w open1"), all);
+}
+
+#[test]
+fn a_class_that_reads_a_store_cannot_write_to_it_by_any_path() {
+    let reader = "[class.lab]\npartitions = [\"open\"]\nreads = [\"public\"]\n";
+    let cluster = Cluster::with_phi("", reader);
+    cluster.admin("echo shared >/data/public/genome; mkdir /mnt/again");
+    cluster.on("open1", "mount --bind /data /mnt/again").succeeds();
+    let dirs = "/data/public /mnt/again/public /data/finance";
+    for (options, writable) in
+        [("-w open1", dirs), ("--data-class=lab -w open1", "/data/finance"), (PHI, "")]
+    {
+        assert_eq!(
+            cluster.srun("clinician", options, "cat /data/public/genome").succeeds(),
+            "shared"
+        );
+        assert_eq!(cluster.writable(options, dirs), writable, "{options}");
+    }
+}
+
+#[test]
+fn a_store_with_a_source_appears_only_inside_entitled_jobs_and_costs_others_nothing() {
+    let cluster = with_source();
+    cluster
+        .finish(cluster.submit("clinician", "--data-class=phi -D /data/phi --wrap='cat record'"));
+    assert_eq!(cluster.admin("cat /vault/trial/slurm-1.out; ls -A /data/phi"), "MARKER");
+    let look = "cat /data/phi/record /vault/trial/record";
+    cluster.user("clinician", look).fails_with(&["No such file", "Permission denied"]);
+    cluster.srun("clinician", "", look).fails_with(&["No such file", "Permission denied"]);
+    let namespace = "readlink /proc/self/ns/mnt";
+    let of_node = cluster.on("open1", namespace).succeeds();
+    assert_eq!(cluster.srun("student", "-w open1", namespace).succeeds(), of_node);
+
+    // A source that is open by mistake is covered like any store.
+    cluster.admin("chmod 755 /vault");
+    assert_eq!(cluster.user("clinician", "cat /vault/trial/record").succeeds(), "MARKER");
+    cluster.srun("clinician", "", "cat /vault/trial/record").fails_with(&["Permission denied"]);
+}
+
+#[test]
+fn a_store_that_is_missing_or_not_mounted_stops_the_job_and_says_so() {
+    let cluster = Cluster::start();
+    let refused =
+        |texts: &[&str]| cluster.srun("clinician", PHI, "touch /data/phi/ran").fails_with(texts);
+    cluster.admin("echo 'filer:/trial /data/phi nfs defaults' >/etc/fstab");
+    refused(&[r#"store "trial" is missing or not mounted: nothing is mounted at /data/phi"#]);
+    cluster.admin(": >/etc/fstab");
+    cluster.edit_policy(
+        "sed -i 's,^path = \"/data/public\",&\\nmount_point = \"/data/public\",' sguard.toml",
+    );
+    refused(&[
+        r#"store "reference" is missing or not mounted: nothing is mounted at /data/public"#,
+    ]);
+    cluster.edit_policy("sed -i 's,^mount_point = .*,mount_point = \"/data\",' sguard.toml");
+    cluster.srun("clinician", PHI, "true").succeeds();
+
+    cluster.admin("rmdir /data/phi; ln -s ~clinician /data/phi; chown -h clinician /data/phi");
+    refused(&["/data/phi is a symlink that root does not own"]);
+    cluster.admin("rm /data/phi");
+    let job = cluster.submit("clinician", "--data-class=phi -o /dev/null --wrap=true");
+    assert!(cluster.held(job).contains("cannot find /data/phi: No such file"));
+    cluster.srun("student", "", "true").succeeds();
+    cluster.assert_nothing_ran_or_drained();
+}
+
+#[test]
+fn studies_of_one_class_stay_apart_and_write_nowhere_wider() {
+    let store = |name: &str, key: &str| {
+        format!("[store.{name}]\npath = \"/data/phi/{name}\"\nclass = \"phi\"\n{key}\n")
+    };
+    let stores = [
+        store("heart", "accounts = [\"Heart\"]"),
+        store("lung", "accounts = [\"lung\"]"),
+        store("eye", "groups = [\"eye\"]"),
+        store("ear", "groups = [\"ear\"]"),
+    ];
+    let cluster = Cluster::with_phi("", &stores.concat());
+    cluster.admin("cd /data/phi; for it in heart lung eye ear .; do mkdir -pm 777 $it; basename $it >$it/name; done");
+    let access = |options: &str| {
+        let options = format!("{PHI} {options}");
+        let read = cluster.srun(
+            "clinician",
+            &options,
+            "cat /data/phi/{.,heart,lung,eye,ear}/name 2>/dev/null | xargs",
+        );
+        let written = cluster.writable(&options, "/data/phi/{.,heart,lung,eye,ear}");
+        format!("reads {}, writes {}", read.succeeds(), written.replace("/data/phi/", ""))
+    };
+    assert_eq!(access(""), "reads ., writes .");
+    assert_eq!(access("-A heart"), "reads . heart, writes heart");
+    let to_all =
+        cluster.user("clinician", "sbatch --data-class=phi -A heart -D /data/phi --wrap=true");
+    to_all.fails_with(&["use --output=/data/phi/heart/slurm-%j.out"]);
+
+    cluster.admin("printf 'eye:x:30001:clinician\\near:x:30002:clinician\\n' >>/etc/group");
+    cluster.until(
+        "runuser -u clinician -- sbatch --test-only --data-class=phi -D /data/phi/eye --wrap=true",
+    );
+    assert_eq!(access(""), "reads . eye ear, writes ");
+    assert_eq!(access("--chdir=/data/phi/eye"), "reads . eye, writes eye");
+}
+
+#[test]
+fn a_later_mount_reaches_an_ordinary_job_and_not_a_confined_one() {
+    let cluster = Cluster::with_phi("", "[confine]\nkeep = [\"/run/licence\"]");
+    cluster.admin("mkdir /data/later");
+    for (node, options, expected) in [("open1", "", "file"), ("secure1", PHI, "")] {
+        cluster
+            .on(node, "mount --make-shared /data; mkdir /run/licence; echo kept >/run/licence/key")
+            .succeeds();
+        let job = cluster.allocate("clinician", &format!("{options} -w {node}"));
+        assert_eq!(cluster.step(job, "cat /run/licence/key").succeeds(), "kept");
+        cluster.on(node, "mount -t tmpfs none /data/later; touch /data/later/file").succeeds();
+        assert_eq!(cluster.step(job, "ls /data/later").succeeds(), expected);
+    }
+}
+
+#[test]
+fn beside_job_container_tmpfs_only_jobs_that_need_a_view_are_held_and_doctor_says_what_to_change() {
+    let cluster = with_source();
+    cluster.reconfigure(
+        "echo JobContainerType=job_container/tmpfs >>slurm.conf
+         printf 'AutoBasePath=true\\nBasePath=/var/lib/sandbox/containers\\n' >job_container.conf",
+    );
+    cluster.srun("student", "-w open1", "touch /tmp/own").succeeds();
+    cluster.on("open1", "test ! -e /tmp/own").succeeds();
+    let job = cluster.submit("clinician", "--data-class=phi -D /data/phi --wrap='touch ran'");
+    assert!(cluster.held(job).contains("job_container/tmpfs would move it"));
+    cluster.on("secure1", "sguard doctor").fails_with(&["BasePath=none"]);
+    cluster.on("open1", "sguard doctor").succeeds();
+    cluster.assert_nothing_ran_or_drained();
+
+    if sguard_e2e::release().is_some() {
+        cluster.reconfigure("echo 'NodeName=secure[1-2] BasePath=none' >>job_container.conf");
+        assert_eq!(cluster.srun("clinician", PHI, "cat /data/phi/record").succeeds(), "MARKER");
+    }
+}
+
+#[test]
+fn in_observe_mode_nothing_is_blocked() {
+    let policy = EXAMPLE_POLICY.replace("path = \"/data/phi\"", WITH_SOURCE);
+    let cluster = Cluster::with_policy(&policy.replace("\"enforce\"", "\"observe\""));
+    // Not even a store that is missing.
+    let job = cluster.submit("clinician", "--data-class=phi --wrap='sguard status'");
+    assert_eq!(cluster.finish(job), "COMPLETED");
+    assert!(cluster.output(job).contains("only observed"));
+    cluster.record("submit", "would be refused: class \"phi\" is confined");
+
+    cluster.admin("mkdir -m 700 /vault; mkdir -m 777 /vault/trial");
+    let dirs = "/data/phi /data/public /home/clinician";
+    assert_eq!(cluster.writable(PHI, dirs), dirs);
+    cluster.admin("test -e /vault/trial/probe");
+    cluster.srun("clinician", PHI, "echo >/dev/tcp/open2/6818").succeeds();
+}
