@@ -7,7 +7,7 @@ use std::{io, thread};
 use serde_json::json;
 use sguard_audit::{Action, Outcome, Spool};
 use sguard_host::drain::Cause;
-use sguard_host::firewall::{self, Allowed, Firewall};
+use sguard_host::firewall::{self, Firewall};
 use sguard_host::job_record::{GpuWipe, JobRecord, Verdict};
 use sguard_host::scratch::ScratchDir;
 use sguard_host::{policy_file, view};
@@ -150,12 +150,9 @@ fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
     let allowed = match &protections.egress {
         Egress::Any => None,
         Egress::Only(egress) => {
-            let (egress, ingress) = (egress.clone(), protections.ingress.clone());
-            Some(Allowed {
-                egress,
-                ingress,
-                ..network::allowed(job, node, conf, policy).map_err(no_firewall)?
-            })
+            let mut allowed = network::allowed(job, node, conf, policy).map_err(no_firewall)?;
+            (allowed.egress, allowed.ingress) = (egress.clone(), protections.ingress.clone());
+            Some(allowed)
         }
     };
     let scratch = plan_scratch(policy, protections, record.run).map_err(no_scratch)?;

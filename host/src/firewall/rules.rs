@@ -31,9 +31,17 @@ const DENIAL_SETS: [(&str, &str, &str, &str); 3] = [
 ];
 const FAMILIES: [(&str, &str); 2] = [("ip", "ipv4_addr"), ("ip6", "ipv6_addr")];
 
+/// Of the stored form of [`Allowed`]. Another is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Version {
+    #[serde(rename = "1")]
+    First,
+}
+
 /// All that a job's owner may reach from this node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allowed {
+    pub(super) version: Version,
     pub uid: u32,
     /// The job's other nodes.
     pub nodes: BTreeSet<IpAddr>,

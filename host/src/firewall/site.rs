@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use sguard_slurm::{Ports, SlurmConf};
 
-use super::Allowed;
+use super::rules::{Allowed, Version};
 use crate::files::{failed, if_present};
 
 /// Where Linux begins the ports that it hands out, unless a site changes that.
@@ -29,6 +29,7 @@ pub fn for_slurm(uid: u32, conf: &SlurmConf) -> io::Result<Allowed> {
     }
     let (accounting, accounting_port) = resolve(conf.accounting_hosts());
     Ok(Allowed {
+        version: Version::First,
         uid,
         nodes: BTreeSet::new(),
         controllers,

@@ -8,6 +8,7 @@ use std::path::Path;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, SFlag, mknod};
 
 use super::sys::{self, NO_SETUID, READ_ONLY, Tree};
 use super::{Layer, Layers, PINS, detach, propagate};
@@ -45,7 +46,9 @@ pub fn in_this_thread(
         layers.values().map(|layer| copy(layer, always)).collect::<Result<_, _>>()?;
 
     if is_confined {
-        sys::restrict_all(root, READ_ONLY | NO_SETUID).map_err(too_old)?;
+        sys::restrict_all(root, READ_ONLY | NO_SETUID)
+            .map_err(too_old)
+            .map_err(failed("protect", root))?;
         let kernel = KERNEL_FILES.iter().flat_map(|dir| mounts.under(Path::new(dir)));
         for (point, _) in kernel.filter(|(_, mount)| mount.is_writable) {
             // One that lies under another is out of reach, and may stay as it is.
@@ -75,7 +78,7 @@ pub fn in_this_thread(
         }
     }
     for point in covers {
-        sys::set_writable(point, false).map_err(too_old)?;
+        sys::set_writable(point, false).map_err(too_old).map_err(failed("protect", point))?;
     }
     let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}"));
     Ok((open("mnt")?, is_confined.then(|| open("ipc")).transpose()?))
@@ -93,7 +96,11 @@ fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
             fresh(Path::new(PINS), "tmpfs", "mode=700")?;
             fs::write(&file, text)?;
             fs::set_permissions(&file, Permissions::from_mode(0o755))?;
-            Tree::copy(&file, always | READ_ONLY).map_err(too_old)?
+            let tree = Tree::copy(&file, always | READ_ONLY).map_err(too_old)?;
+            // A child that another thread forks can hold the file open, which would keep its mount
+            // from turning read-only.
+            detach(Path::new(PINS))?;
+            tree
         }
         Layer::Cover | Layer::Fresh(..) => return Ok(None),
     };
@@ -112,7 +119,8 @@ fn make_point(point: &Path, is_dir: bool) -> io::Result<()> {
         _ if point.exists() => Ok(()),
         Some(dir) if !is_dir => {
             ensure_dir(dir, 0o755)?;
-            File::create_new(point).map(drop).map_err(failed("make", point))
+            // Without opening it, for the same reason as a script's mount goes.
+            mknod(point, SFlag::S_IFREG, Mode::empty(), 0).map_err(failed("make", point))
         }
         _ => ensure_dir(point, 0o755),
     }
