@@ -4,8 +4,9 @@
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BUILT := $(TARGET_DIR)/release
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+PASSED_ON := SGUARD_TEST_SLURM,SGUARD_TEST_SCIENCE
 # Has cargo start each test as root.
-AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo --preserve-env=SGUARD_TEST_SLURM,SGUARD_TEST_SCIENCE"')
+AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo --preserve-env=$(PASSED_ON)"')
 # The end-to-end tests mostly wait, so more of them fit than there are cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 4 ? 4 : 8)))
 TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
