@@ -49,7 +49,7 @@ fn rows(status: &Status) -> [(&'static str, Vec<String>); 6] {
     let mut writable = Vec::from_iter(status.writable.iter().map(shown));
     writable.push(match status.confined {
         true => "/tmp, /var/tmp and /dev/shm: the job's own, destroyed when it ends".into(),
-        false => "whatever else your user may, but for other classes' stores".into(),
+        false => "whatever else your user may, but for stores that are closed to its class".into(),
     });
     let mut read_only = Vec::from_iter(status.read_only.iter().map(shown));
     read_only.extend(status.confined.then(|| "your home directory, and all other files".into()));

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -22,7 +23,7 @@ const VARIABLES: [(&str, &str, &str); 31] = [
     ("UV_CACHE_DIR", "XDG_CACHE_HOME", "uv"),
     ("PYTHONUSERBASE", "HOME", ".local"),
     ("CONDA_PKGS_DIRS", "HOME", ".conda/pkgs"),
-    ("CONDA_ENVS_PATH", "HOME", ".conda/envs"),
+    ("CONDA_ENVS_DIRS", "HOME", ".conda/envs"),
     ("HF_HOME", "XDG_CACHE_HOME", "huggingface"),
     ("HF_HUB_CACHE", "HF_HOME", "hub"),
     ("HF_DATASETS_CACHE", "HF_HOME", "datasets"),
@@ -49,13 +50,21 @@ const VARIABLES: [(&str, &str, &str); 31] = [
     ("NXF_HOME", "HOME", ".nextflow"),
 ];
 
+/// These follow their parents by themselves. Set, they would overrule a script that sets the parent.
+const DERIVED: [&str; 4] =
+    ["HF_HUB_CACHE", "HF_DATASETS_CACHE", "JUPYTER_RUNTIME_DIR", "APPTAINER_CACHEDIR"];
+
 /// For a variable that moves, the search path that its old place is added to.
 const STILL_SEARCHED: [(&str, &str); 2] =
     [("JUPYTER_CONFIG_DIR", "JUPYTER_CONFIG_PATH"), ("JUPYTER_DATA_DIR", "JUPYTER_PATH")];
 
-/// Downloads, which a job without egress could not fetch again.
-const LINKED: [(&str, &str); 3] =
-    [("HF_HUB_CACHE", ""), ("TORCH_HOME", "hub/checkpoints"), ("JUPYTER_DATA_DIR", "kernels")];
+/// Settings, and downloads that a job without egress could not fetch again.
+const LINKED: [(&str, &str); 4] = [
+    ("HF_HUB_CACHE", ""),
+    ("TORCH_HOME", "hub/checkpoints"),
+    ("JUPYTER_DATA_DIR", "kernels"),
+    ("MPLCONFIGDIR", ""),
+];
 
 /// Has Python find the packages of the old `PYTHONUSERBASE` after those of the new.
 const USER_SITE_HOOK: &[u8] =
@@ -86,12 +95,17 @@ impl Caches {
             let is_ours = |value: &OsString| Path::new(value).iter().any(|part| part == DIR_NAME);
             let own = get(name).and_then(|it| if is_ours(&it) { get(&earlier) } else { Some(it) });
             let old = own.clone().map_or_else(|| places[parent].join(below), PathBuf::from);
-            if !is_writable(&old) {
+            // Where a user names conda's environments, they are there to be found.
+            let is_meant =
+                name == "CONDA_ENVS_DIRS" && (own.is_some() || get("CONDA_ENVS_PATH").is_some());
+            if !is_writable(&old) && !is_meant {
                 let new = match moved.get(parent) {
                     Some((_, parent)) => parent.join(below),
                     None => dir.join(name.to_lowercase()),
                 };
-                variables.push((name.into(), new.clone().into()));
+                if own.is_some() || !DERIVED.contains(&name) {
+                    variables.push((name.into(), new.clone().into()));
+                }
                 variables.extend(own.map(|own| (earlier, own)));
                 moved.insert(name, (old.clone(), new));
             } else if get(name).is_some_and(|it| is_ours(&it)) {
@@ -111,7 +125,10 @@ impl Caches {
 
     /// Call it as the user. Tasks may do so at the same time.
     pub fn fill(&self) -> io::Result<()> {
-        let done = self.dir.join("ready");
+        // A later step can come with other variables.
+        let mut what = DefaultHasher::new();
+        self.moved.hash(&mut what);
+        let done = self.dir.join(format!("ready-{:x}", what.finish()));
         if done.exists() {
             return Ok(());
         }

@@ -66,18 +66,20 @@ impl Site {
     }
 
     pub fn needs_views(&self) -> bool {
-        self.confines() || self.policy.iter().any(|policy| exposed(policy).next().is_some())
+        self.confines() || self.policy.iter().any(|policy| !exposed(policy).is_empty())
     }
 }
 
 /// The stores that must be hidden, with the paths at which this host shows them.
-fn exposed(policy: &Policy) -> impl Iterator<Item = (&String, &Store, Vec<String>)> {
+fn exposed(policy: &Policy) -> Vec<(&String, &Store, Result<Vec<String>, String>)> {
     let secrets = policy.stores.iter().filter(|(_, store)| policy.is_secret(store));
-    let finder = Finder::new(secrets.clone().map(|(_, store)| store)).ok();
-    secrets.filter_map(move |(name, store)| {
-        let paths = finder.as_ref()?.exposures(store).ok().filter(|paths| !paths.is_empty())?;
-        Some((name, store, paths.iter().map(|path| path.display().to_string()).collect()))
-    })
+    let finder = Finder::new(secrets.clone().map(|(_, store)| store)).map_err(|it| it.to_string());
+    let paths = |store| {
+        let paths = finder.as_ref()?.exposures(store).map_err(|error| error.to_string())?;
+        Ok(Vec::from_iter(paths.iter().map(|path| path.display().to_string())))
+    };
+    let all = secrets.map(|(name, store)| (name, store, paths(store)));
+    all.filter(|(.., paths)| !paths.as_ref().is_ok_and(Vec::is_empty)).collect()
 }
 
 fn namespaces(site: &Site) -> Vec<Finding> {
@@ -140,16 +142,27 @@ fn swap(site: &Site) -> Vec<Finding> {
 fn stores(site: &Site) -> Vec<Finding> {
     let Ok(policy) = &site.policy else { return Vec::new() };
     let is_node = site.node.is_some();
-    let open = exposed(policy).take(MOST_STORES).map(|(name, store, paths)| {
+    let is_root = nix::unistd::geteuid().is_root();
+    let open = exposed(policy).into_iter().take(MOST_STORES).map(|(name, store, paths)| {
         let who = if is_node { "to processes outside jobs" } else { "on this host, where no job's rules apply," };
-        let message = format!("store {} is open {who} at {}", quoted(name), listed(paths));
-        match store.source {
-            Some(_) => error(message, "put its `source` under a directory that only root can enter (chmod 700)"),
-            None => warning(message, "move it under a directory that only root can enter, and name that place as its `source`"),
+        let open = |paths| format!("store {} is open {who} at {}", quoted(name), listed(paths));
+        match (paths, &store.source) {
+            (Err(cause), _) if is_node && is_root => {
+                error(cause, "mend that; a store that cannot be found cannot be covered, so all jobs are held here")
+            }
+            (Err(cause), _) => warning(format!("not checked: {cause}"), "run `sguard doctor` as root, or mend that"),
+            (Ok(paths), Some(_)) => error(
+                open(paths),
+                "put its `source` under a directory that only root can enter (chmod 700), and keep its `path` empty",
+            ),
+            (Ok(paths), None) => warning(
+                open(paths),
+                "move it under a directory that only root can enter, and name that place as its `source`",
+            ),
         }
     });
     let mut findings = Vec::from_iter(open);
-    if is_node && nix::unistd::geteuid().is_root() {
+    if is_node && is_root {
         findings.extend(
             missing(site, policy).unwrap_or_else(|cause| vec![error(cause, "mend the mount")]),
         );

@@ -103,7 +103,12 @@ pub fn output(jobs: &BTreeMap<Run, Allowed>) -> Vec<String> {
     let refusals = [&format!("{ANSWER} drop"), "reject with icmpx type admin-prohibited"];
     let users = BTreeSet::from_iter(jobs.values().map(|allowed| allowed.uid));
     let refusals = users.iter().flat_map(|uid| refusals.map(|it| format!("meta skuid {uid} {it}")));
-    jumps.chain(refusals).collect()
+    // A listener whose queue is full answers with a SYN cookie, which has no socket and no owner.
+    let cookie = format!("{ANSWER} tcp sport >= 1024");
+    let mut cookies = vec![format!("{cookie} socket transparent {{ 0, 1 }} accept")];
+    cookies.extend(jobs.keys().map(|&run| format!("{cookie} jump {}", chains(run)[0])));
+    cookies.push(format!("{cookie} drop"));
+    jumps.chain(refusals).chain(cookies).collect()
 }
 
 fn chains(run: Run) -> [String; 2] {

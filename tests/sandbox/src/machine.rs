@@ -91,6 +91,7 @@ fn make_devices() -> Result<()> {
         ("random", 1, 8),
         ("urandom", 1, 9),
         ("tty", 5, 0),
+        ("fuse", 10, 229),
     ];
     for (name, major, minor) in common {
         make_device(&format!("/dev/{name}"), SFlag::S_IFCHR, 0o666, major, minor)?;

@@ -116,6 +116,12 @@ fn only_listed_callers_can_pull_from_a_port_that_the_job_opens() {
     let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
     serve(job);
     callers.iter().for_each(|caller| assert_eq!(pulls(caller), caller.2, "{caller:?}"));
+    let crowd = "for _ in {1..40}; do socat -u TCP:secure1:8888,connect-timeout=2 - 2>/dev/null & done; wait";
+    assert_eq!(
+        cluster.on("open2", crowd).succeeds(),
+        "",
+        "more callers than the listener's queue takes"
+    );
     cluster.record("deny", "from 10.88.0.12 to its port 8888");
     cluster.cancel(job);
 

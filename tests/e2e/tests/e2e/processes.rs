@@ -54,7 +54,10 @@ fn what_would_act_for_the_job_outside_its_view_is_refused() {
     );
     assert!(!said.contains("wrote to the spool"), "{said}");
     let (leaks, said) = outcome(Cluster::unconfined("", ""));
-    assert!(leaks.starts_with("by-bcast") && leaks.contains("by-bus by-sbcast"), "{leaks}");
+    assert!(
+        leaks.starts_with("by-bcast") && leaks.ends_with("by-bus by-sbcast by-root"),
+        "{leaks}"
+    );
     assert!(said.contains("wrote to the spool"), "{said}");
 }
 

@@ -110,6 +110,7 @@ fn a_store_that_is_missing_or_not_mounted_stops_the_job_and_says_so() {
 
     cluster.admin("rmdir /data/phi; ln -s ~clinician /data/phi; chown -h clinician /data/phi");
     refused(&["/data/phi is a symlink that root does not own"]);
+    cluster.srun("clinician", "", "ls /data/phi/").fails_with(&["Permission denied"]);
     cluster.admin("rm /data/phi");
     let job = cluster.submit("clinician", "--data-class=phi -o /dev/null --wrap=true");
     assert!(cluster.held(job).contains("cannot find /data/phi: No such file"));
@@ -152,6 +153,75 @@ fn studies_of_one_class_stay_apart_and_write_nowhere_wider() {
     );
     assert_eq!(access(""), "reads . eye ear, writes ");
     assert_eq!(access("--chdir=/data/phi/eye"), "reads . eye, writes eye");
+}
+
+#[test]
+fn a_study_within_another_store_cannot_be_moved_out_from_under_its_cover() {
+    let study = "[store.heart]\npath = \"/data/phi/studies/heart\"\nclass = \"phi\"\naccounts = [\"heart\"]";
+    let cluster = Cluster::with_phi("", study);
+    cluster.user("clinician", "mkdir -p /data/phi/studies/heart").succeeds();
+    let rename = "mv /data/phi/studies /data/phi/old";
+    cluster
+        .srun("clinician", PHI, &format!("touch /data/phi/studies/new; {rename}"))
+        .fails_with(&["busy"]);
+    cluster.user("clinician", &format!("{rename}; test -e /data/phi/old/new")).succeeds();
+    cluster
+        .srun("clinician", PHI, "ls /data/phi/old/heart")
+        .fails_with(&[r#"store "heart" is missing"#]);
+}
+
+#[test]
+fn stores_with_sources_can_lie_one_within_the_other() {
+    let study = |name: &str, path: &str, source: &str| {
+        format!(
+            "[store.{name}]\npath = \"/data/phi/{path}\"\nsource = \"/vault/{source}\"\nclass = \"phi\"\naccounts = [\"{name}\"]\n"
+        )
+    };
+    let studies = [
+        study("heart", "heart", "heart"),
+        study("valve", "heart/valve", "valve"),
+        study("lung", "lung", "trial/lung"),
+    ];
+    let cluster = Cluster::with_policy(
+        &(EXAMPLE_POLICY.replace("path = \"/data/phi\"", WITH_SOURCE) + &studies.concat()),
+    );
+    cluster.admin("mkdir -m 700 /vault; for it in trial heart valve trial/lung; do mkdir -m 777 /vault/$it; basename $it >/vault/$it/name; done");
+    for (account, reads, writes) in [
+        ("heart", "trial heart", "/data/phi/heart"),
+        ("valve", "trial valve", "/data/phi/heart/valve"),
+        ("lung", "trial lung", "/data/phi/lung"),
+        ("general", "trial", "/data/phi/"),
+    ] {
+        let (options, dirs) =
+            (format!("{PHI} -A {account}"), "/data/phi/{,heart,heart/valve,lung}");
+        assert_eq!(
+            cluster
+                .srun("clinician", &options, &format!("cat {dirs}/name 2>/dev/null | xargs"))
+                .succeeds(),
+            reads
+        );
+        assert_eq!(cluster.writable(&options, dirs), writes);
+    }
+    assert_eq!(cluster.admin("ls -A /data/phi"), "");
+}
+
+#[test]
+fn without_scratch_and_with_spaces_in_its_paths_a_job_is_confined_all_the_same() {
+    let cluster = Cluster::with_phi(
+        "scratch = \"none\"",
+        "[store.odd]\npath = \"/data/a b\\\\c\"\nclass = \"phi\"",
+    );
+    cluster.admin(r"mkdir -m 777 '/data/a b\c' '/mnt/x y'; echo MARKER >'/data/a b\c/record'");
+    cluster.on("open1", r"mount --bind '/data/a b\c' '/mnt/x y'").succeeds();
+    assert_eq!(
+        cluster.batch("-w secure1", "cat /data/a*/record; touch /tmp/own $XDG_CACHE_HOME/own"),
+        "MARKER"
+    );
+    cluster.on("secure1", "test ! -e /tmp/own").succeeds();
+    cluster.assert_clean("secure1");
+    cluster
+        .srun("clinician", "-w open1", "cat '/mnt/x y/record'")
+        .fails_with(&["Permission denied"]);
 }
 
 #[test]

@@ -28,12 +28,20 @@ if world.rank == 0:
 "#,
     );
     let program = format!("{PYTHON} /data/public/ranks.py");
-    let script = format!(
-        "export OMPI_MCA_mpi_yield_when_idle=1; srun --mpi=pmix {program}; mpirun --bind-to none {program}"
-    );
+    let mut launchers = vec!["mpirun --bind-to none", "srun --mpi=pmix"];
+    if sguard_e2e::release().is_some() && !cluster.admin("srun --mpi=list 2>&1").contains("pmix") {
+        eprintln!("skipped {}: Debian builds this Slurm without it", launchers.pop().unwrap());
+    }
+    let runs =
+        String::from_iter(launchers.iter().map(|launcher| format!("{launcher} {program}\n")));
+    let script = format!("export OMPI_MCA_mpi_yield_when_idle=1\n{runs}");
     let output = cluster.batch("--nodes=2 --ntasks-per-node=2", &script);
     let results = Vec::from_iter(output.lines().filter(|line| line.starts_with("result")));
-    assert_eq!(results, ["result 6 [('secure1', True), ('secure2', True)]"; 2], "{output}");
+    assert_eq!(
+        results,
+        vec!["result 6 [('secure1', True), ('secure2', True)]"; launchers.len()],
+        "{output}"
+    );
 }
 
 #[test]
@@ -85,6 +93,8 @@ fn pip_installs_with_a_read_only_home_and_earlier_packages_stay_in_view() {
     let shown = "echo $XDG_CACHE_HOME ${HF_HOME-unset} $TMPDIR ${TRITON_CACHE_DIR/#$SGUARD_SCRATCH*/scratch}";
     let kept = cluster.user("clinician", &format!("{own} srun {PHI} bash -c {}", quote(shown)));
     assert_eq!(kept.succeeds(), "/data/phi/cache unset /tmp scratch");
+    let in_script = "mkdir -p /data/phi/models; export HF_HOME=/data/phi/models; srun --overlap printenv HF_HOME HF_HUB_CACHE || true";
+    assert_eq!(cluster.srun("clinician", PHI, in_script).stdout, "/data/phi/models");
 }
 
 #[test]
