@@ -70,8 +70,11 @@ impl Site {
     }
 }
 
+/// Or why they cannot be found.
+type Paths = Result<Vec<String>, String>;
+
 /// The stores that must be hidden, with the paths at which this host shows them.
-fn exposed(policy: &Policy) -> Vec<(&String, &Store, Result<Vec<String>, String>)> {
+fn exposed(policy: &Policy) -> Vec<(&String, &Store, Paths)> {
     let secrets = policy.stores.iter().filter(|(_, store)| policy.is_secret(store));
     let finder = Finder::new(secrets.clone().map(|(_, store)| store)).map_err(|it| it.to_string());
     let paths = |store| {
