@@ -14,6 +14,7 @@ use sguard_policy::{Admission, Policy, Reason, Snapshot};
 use sguard_slurm::{QueueEntry, ScriptEnv, SlurmConf, admin_comment};
 
 use crate::recheck::{Passed, Vantage, recheck, stamp_of};
+use crate::side_by_side;
 use crate::stop::{Stop, tell};
 
 const HOST: &str = "the controller";
@@ -66,11 +67,18 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
         let facts = snapshot()?.users.remove(&job.uid)?;
         policy.controller.trusts(facts.checked_at, Timestamp::now()).then_some(facts)
     };
-    let Passed { admission, entry } = recheck(job, policy, Vantage::Controller(&remembered))?;
+    let (is_silenced, passed) = side_by_side(
+        || {
+            stamp_of(job).is_some_and(|stamp| !stamp.protections.mail)
+                && job.job.send_no_mail().is_ok()
+        },
+        || recheck(job, policy, Vantage::Controller(&remembered)),
+    );
+    let Passed { admission, entry } = passed?;
     let finished = (mark(job, policy, &admission, entry.as_ref())
         .map_err(|error| Stop::host("the job's class cannot be noted", error)))
     .and_then(|()| {
-        put_right(job, &admission, entry)
+        put_right(job, &admission, entry, is_silenced)
             .map_err(|error| Stop::host("the job cannot be updated", error))
     });
     finished.or_else(|stop| match admission.enforced() {
@@ -107,6 +115,7 @@ fn put_right(
     job: &ScriptEnv,
     admission: &Admission,
     entry: Option<QueueEntry>,
+    is_silenced: bool,
 ) -> Result<(), sguard_slurm::Error> {
     let entry = match entry {
         Some(entry) => entry,
@@ -117,7 +126,8 @@ fn put_right(
     if let Some(class) = admission.name().filter(|&class| entry.class().as_ref() != Some(class)) {
         comment = admin_comment::with_class(&comment, class);
     }
-    let mail = if admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
+    let mail =
+        if is_silenced || admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
     entry
         .set_admin_comment(&comment)
         .and(mail)

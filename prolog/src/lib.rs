@@ -63,3 +63,12 @@ pub fn main(
     }
     ExitCode::FAILURE
 }
+
+/// Most steps wait for another program. And srun looks for ready nodes after 100 ms, and then not
+/// for another 200.
+fn side_by_side<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let (one, other) = (scope.spawn(one), other());
+        (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)
+    })
+}

@@ -1,8 +1,8 @@
 //! The prolog: give the job what its class asks for, and leave the record that lets it run.
 
 use std::fmt::Display;
+use std::io;
 use std::time::Duration;
-use std::{io, thread};
 
 use serde_json::json;
 use sguard_audit::{Action, Outcome, Spool};
@@ -18,7 +18,7 @@ use sguard_slurm::{Node, QueueEntry, Run, ScriptEnv, SlurmConf, required_spank_p
 use crate::files::Files;
 use crate::recheck::{Vantage, recheck, stamp_of};
 use crate::stop::{Stop, tell};
-use crate::{clean_up, gpu_worker, neighbours, network};
+use crate::{clean_up, gpu_worker, neighbours, network, side_by_side};
 
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let loaded = policy_file::load_on_node();
@@ -102,7 +102,7 @@ fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
     record
 }
 
-/// Gives the job the stricter of what its stamp and this node's policy ask for.
+/// The first node judges the job again meanwhile.
 fn prepare(
     job: &ScriptEnv,
     node: &Node,
@@ -111,9 +111,24 @@ fn prepare(
     record: &mut JobRecord,
 ) -> Result<Protections, Stop> {
     let is_first = job.nodes.first().is_none_or(|first| first == node.name());
-    let vantage = if is_first { Vantage::FirstNode } else { Vantage::OtherNode };
-    let passed = recheck(job, policy, vantage);
-    let admission = passed
+    let (confirmed, provided) = side_by_side(
+        || is_first.then(|| recheck(job, policy, Vantage::FirstNode)).transpose(),
+        || provide(job, node, conf, policy, record),
+    );
+    // No task will run, so its GPUs stay clean. The epilog removes the rest.
+    confirmed.inspect_err(|_| record.gpu_wipe = None)?;
+    provided
+}
+
+/// Gives the job the stricter of what its stamp and this node's policy ask for.
+fn provide(
+    job: &ScriptEnv,
+    node: &Node,
+    conf: &SlurmConf,
+    policy: &Policy,
+    record: &mut JobRecord,
+) -> Result<Protections, Stop> {
+    let admission = recheck(job, policy, Vantage::OtherNode)
         .inspect_err(|stop| record.class = stop.class().cloned().or(record.class.take()))?
         .admission;
     let stamped = stamp_of(job).map_or(Protections::ORDINARY, |stamp| stamp.protections.clone());
@@ -163,19 +178,17 @@ fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
     }
 
     let run = record.run;
-    let add_rules = |allowed| Firewall::lock()?.add(run, allowed);
-    thread::scope(|scope| {
-        // nft mostly waits for the kernel.
-        let rules = allowed.map(|allowed| scope.spawn(move || add_rules(allowed)));
+    let add_rules = || allowed.map_or(Ok(()), |allowed| Firewall::lock()?.add(run, allowed));
+    let (added, made) = side_by_side(add_rules, || {
         let scratch = record.scratch.as_mut().map(|scratch| scratch.create(job.uid, job.gid));
         scratch.transpose().map_err(no_scratch)?;
         match files.create(record, stores) {
             Err(_) if is_optional => record.view = view::destroy(run).err().and(record.view),
             created => created.map_err(no_view)?,
         }
-        let panicked = |_| Err(io::Error::other("internal error"));
-        rules.map_or(Ok(()), |rules| rules.join().unwrap_or_else(panicked)).map_err(no_firewall)
-    })
+        Ok(())
+    });
+    made.and(added.map_err(no_firewall))
 }
 
 fn plan_scratch(

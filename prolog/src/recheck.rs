@@ -7,6 +7,7 @@ use sguard_policy::{
 };
 use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, read_layout};
 
+use crate::side_by_side;
 use crate::stop::Stop;
 
 #[derive(Clone, Copy)]
@@ -70,8 +71,8 @@ pub fn recheck<'p>(
         return Ok(Passed { admission, entry: None });
     }
     let unanswered = |error| Stop::host("slurmctld did not describe the job", error);
-    let (entry, layout) =
-        (QueueEntry::of(job.job).map_err(unanswered)?, read_layout().map_err(unanswered)?);
+    let (layout, entry) = side_by_side(read_layout, || QueueEntry::of(job.job));
+    let (entry, layout) = (entry.map_err(unanswered)?, layout.map_err(unanswered)?);
     let Request { class: name, partition, was_enforced, .. } = known;
     let placed = Request {
         class: name,

@@ -6,7 +6,7 @@ use sguard_policy::{Class, ClassName, Layout, Request, Stage, TimeLimit, host_li
 
 use crate::command::{self, given};
 use crate::tres::Asked;
-use crate::{Error, JobId, Release, admin_comment};
+use crate::{Error, JobId, admin_comment};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueEntry {
@@ -68,26 +68,22 @@ impl QueueEntry {
     }
 
     fn list(options: &[&str]) -> Result<Vec<Option<Self>>, Error> {
-        // From 26.05 on, OverSubscribe is NO for a job that shares its nodes too.
-        let (sharing, alone) = match Release::installed()? >= Release(26, 5) {
-            true => ("Exclusive", &["NODE", "TOPO"][..]),
-            false => ("OverSubscribe", &["NO"][..]),
-        };
         #[rustfmt::skip]
         let fields = [
             "JobID", "JobArrayID", "HetJobID", "State", "UserID", "Account", "Partition", "QOS",
-            "NodeList", "ReqNodes", "TimeLimit", "StartTime", "admin_comment", sharing, "BatchFlag", "Requeue",
+            "NodeList", "ReqNodes", "TimeLimit", "StartTime", "admin_comment", "OverSubscribe", "Exclusive",
+            "BatchFlag", "Requeue",
             "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task", "NumNodes", "Sockets",
             "NumTasks",
         ];
         let rows = command::table("bin/squeue", fields, options)?;
-        Ok(rows.into_iter().map(|row| Self::read(row?, alone)).collect())
+        Ok(rows.into_iter().map(|row| Self::read(row?)).collect())
     }
 
-    fn read(row: [String; 23], alone: &[&str]) -> Option<Self> {
+    fn read(row: [String; 24]) -> Option<Self> {
         let [id, label, leader, state, uid, account, partition, qos, rest @ ..] = row;
-        let [nodes, named_nodes, time_limit, start, comment, sharing, batch, requeue, rest @ ..] =
-            rest;
+        let [nodes, named_nodes, time_limit, start, comment, sharing, exclusive, rest @ ..] = rest;
+        let [batch, requeue, rest @ ..] = rest;
         let [per_job, per_node, per_socket, per_task, node_count, sockets, tasks] = &rest;
         let count = |cell: &str| cell.parse().unwrap_or(0);
         let (nodes_asked, sockets_per_node, tasks) =
@@ -115,7 +111,11 @@ impl QueueEntry {
             },
             started_at: start.parse().ok().and_then(|second| Timestamp::from_second(second).ok()),
             admin_comment: given(&comment).unwrap_or_default().to_owned(),
-            is_alone: alone.contains(&sharing.as_str()),
+            // Before 26.05 squeue leaves Exclusive empty. Since, OverSubscribe is NO for most jobs.
+            is_alone: match exclusive.as_str() {
+                "" => sharing == "NO",
+                how => ["NODE", "TOPO"].contains(&how),
+            },
             is_batch: batch != "0",
             may_requeue: requeue != "0",
             leader: leader.parse().ok(),

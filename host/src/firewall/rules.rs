@@ -108,7 +108,11 @@ pub fn output(jobs: &BTreeMap<Run, Allowed>) -> Vec<String> {
     let mut cookies = vec![format!("{cookie} socket transparent {{ 0, 1 }} accept")];
     cookies.extend(jobs.keys().map(|&run| format!("{cookie} jump {}", chains(run)[0])));
     cookies.push(format!("{cookie} drop"));
-    jumps.chain(refusals).chain(cookies).collect()
+    // The bulk of the traffic, let through before the owner of its socket is looked up.
+    let nodes = jobs.values().flat_map(|allowed| &allowed.nodes).copied().collect();
+    let mut bulk = vec!["oif lo tcp dport >= 1024 accept".to_owned()];
+    bulk.extend(hosts(&nodes).map(|to| format!("{to} tcp flags & syn == 0 accept")));
+    bulk.into_iter().chain(jumps).chain(refusals).chain(cookies).collect()
 }
 
 fn chains(run: Run) -> [String; 2] {

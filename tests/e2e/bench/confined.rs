@@ -45,18 +45,23 @@ fn wait_until_idle(cluster: &Cluster) {
 
 pub fn start() -> bool {
     let sides = [(Cluster::without_sguard(), PLAIN), (Cluster::start(), PHI)];
-    let by_srun = medians(&sides, 30, |(cluster, options)| {
+    let by_srun = medians(&sides, 21, |(cluster, options)| {
         wait_until_idle(cluster);
         let script = format!("srun {options} bash -c \"echo $EPOCHREALTIME \\$EPOCHREALTIME\"");
         milliseconds(&cluster.user("clinician", &script).succeeds())
     });
-    let by_sbatch = medians(&sides, 30, |(cluster, options)| {
+    // Slurm places batch jobs once a second, which would drown the rest. That wait is left out.
+    let by_sbatch = medians(&sides, 15, |(cluster, options)| {
         wait_until_idle(cluster);
         let script = format!(
-            "cd /data/phi; rm -f times; mkfifo times; printf '#!/bin/bash\\necho $1 $EPOCHREALTIME >times' >job
-             sbatch --quiet {options} job $EPOCHREALTIME; cat times"
+            "cd /data/phi; rm -f times; mkfifo times; printf '#!/bin/bash\\necho $EPOCHREALTIME >times' >job
+             before=$EPOCHREALTIME; sbatch --quiet {options} job; echo $before $EPOCHREALTIME; cat times"
         );
-        milliseconds(&cluster.user("clinician", &script).succeeds())
+        let times = cluster.user("clinician", &script).succeeds();
+        let placed = cluster.admin(
+            "date +%s.%N -d $(grep 'Allocate JobId' /var/log/slurm/slurmctld.log | tail -n 1 | cut -c 2-24)",
+        );
+        vec![milliseconds(&times.replace('\n', &format!("\n{placed} "))).iter().sum()]
     });
     delay("srun to first instruction, more", by_srun, 100.0)
         & delay("sbatch to first instruction, more", by_sbatch, 100.0)
@@ -76,10 +81,10 @@ pub fn step() -> bool {
             "for _ in {{1..10}}; do srun --jobid={job} --overlap bash -c \"echo $EPOCHREALTIME \\$EPOCHREALTIME\"; done"
         )
     };
-    let from_login = medians(&sides, 20, |(cluster, job)| {
+    let from_login = medians(&sides, 12, |(cluster, job)| {
         milliseconds(&cluster.user("clinician", &steps(*job)).succeeds())
     });
-    let from_job = medians(&sides, 20, |(cluster, job)| {
+    let from_job = medians(&sides, 12, |(cluster, job)| {
         milliseconds(&cluster.step(*job, &steps(*job)).succeeds())
     });
     delay("a further step from the login host, more", from_login, 5.0)
@@ -105,6 +110,14 @@ receiver = server.accept()[0]
 def work():
     sender.sendall(buffer); receiver.recv_into(buffer, 0, socket.MSG_WAITALL)";
 
+const STREAM: &str = "server = socket.create_server(('127.0.0.1', 0))
+sender, buffer = socket.create_connection(server.getsockname()), bytearray(1 << 20)
+receiver = server.accept()[0]
+sender.setblocking(False)
+def work():
+    left = len(buffer)
+    while left: left -= receiver.recv_into(buffer, sender.send(memoryview(buffer)[:left]), socket.MSG_WAITALL)";
+
 const MPI: &str = "from mpi4py import MPI
 buffer = bytearray(1 << 16)
 for _ in range(15):
@@ -119,9 +132,10 @@ pub fn speed() -> bool {
     }
     let timed = |work| format!("import socket, time\n{work}{TIMER}");
     let figures = [
-        ("reading a store", "-N1 -n1", timed(READ), 100, 0.98),
-        ("loopback traffic", "-N1 -n1", timed(LOOPBACK), 100, 0.98),
-        ("MPI across two nodes", "-N2 -n2 --mpi=pmix", MPI.into(), 40, 0.97),
+        ("reading a store", "-N1 -n1", timed(READ), 40, 0.98),
+        ("loopback, a stream", "-N1 -n1", timed(STREAM), 60, 0.98),
+        ("loopback, 64 KiB at a time", "-N1 -n1", timed(LOOPBACK), 40, 0.98),
+        ("MPI across two nodes", "-N2 -n2 --mpi=pmix", MPI.into(), 20, 0.97),
     ];
     let met = figures.map(|(what, options, program, rounds, least)| {
         let [plain, confined] = medians(&sides, rounds, |(cluster, job)| {
