@@ -11,7 +11,9 @@ AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo --preserve-e
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 4 ? 4 : 8)))
 TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
 # What is left does not depend on Slurm's release.
-SLURM_FACING := --skip sandbox:: --skip audit:: --skip no_fault_of_the_gpu --skip work::
+SLURM_FACING := --skip sandbox:: --skip audit:: --skip work:: --skip no_fault_of_the_gpu \
+    --skip only_listed_callers --skip denials_are --skip a_node_that_swaps --skip a_study_within \
+    --skip stores_with_sources --skip a_later_mount --skip a_class_that_reads --skip a_store_that_is_missing
 
 .PHONY: demo test test-all test-installed test-release test-science test-vm bench lint sandbox build setup
 

@@ -16,7 +16,8 @@ const PERIOD: Duration = Duration::from_secs(2);
 
 pub fn start(node: Node) -> io::Result<()> {
     let watch = move || {
-        let mut warden = Warden { node, recorded: BTreeMap::new(), deserted: Vec::new() };
+        let mut warden =
+            Warden { node, recorded: BTreeMap::new(), deserted: Vec::new(), is_broken: false };
         let mut alarm = Alarm::new("watching the firewall");
         loop {
             thread::sleep(PERIOD);
@@ -32,6 +33,8 @@ struct Warden {
     recorded: BTreeMap<Run, usize>,
     /// The runs that had no step in the last round.
     deserted: Vec<Run>,
+    /// The last try to put the rules back failed, and that is on record.
+    is_broken: bool,
 }
 
 impl Warden {
@@ -56,24 +59,7 @@ impl Warden {
             return Ok(());
         }
         let Some(listing) = firewall.listing() else {
-            // A reload of the site's own firewall often begins with `flush ruleset`.
-            let restored = firewall.restore();
-            let fate = if restored.is_ok() { "have been put back" } else { "cannot be put back" };
-            let message = format!("its firewall rules were removed while it ran, and {fate}");
-            self.recorded.retain(|_, count| restored.is_err() && *count == usize::MAX);
-            for job in records {
-                if !self.recorded.contains_key(&job.run) {
-                    tracing::warn!("job {}: {message}", job.run.job);
-                    Spool::of_root().append(&job.audit_record(
-                        Action::Deny,
-                        Outcome::Failure,
-                        message.clone(),
-                    )?)?;
-                }
-                // So that a lasting failure is recorded once.
-                self.recorded.extend(restored.is_err().then_some((job.run, usize::MAX)));
-            }
-            return restored;
+            return self.restore(&firewall, records);
         };
         for job in records {
             let denials = listing.denials(job.run);
@@ -83,6 +69,30 @@ impl Warden {
             self.recorded.insert(job.run, denials.destinations.len());
         }
         Ok(())
+    }
+
+    /// A reload of the site's own firewall often begins with `flush ruleset`.
+    fn restore(
+        &mut self,
+        firewall: &Firewall,
+        jobs: impl Iterator<Item = JobRecord>,
+    ) -> io::Result<()> {
+        let restored = firewall.restore();
+        self.recorded.clear();
+        if std::mem::replace(&mut self.is_broken, restored.is_err()) && restored.is_err() {
+            return restored;
+        }
+        let fate = if restored.is_ok() { "have been put back" } else { "cannot be put back" };
+        for job in jobs {
+            let message = format!("its firewall rules were removed while it ran, and {fate}");
+            tracing::warn!("job {}: {message}", job.run.job);
+            Spool::of_root().append(&job.audit_record(
+                Action::Deny,
+                Outcome::Failure,
+                message,
+            )?)?;
+        }
+        restored
     }
 
     /// A crash of slurmd or slurmctld can lose the epilog.

@@ -12,6 +12,7 @@ mod gpu_worker;
 mod neighbours;
 mod network;
 mod prepare;
+mod protect;
 mod recheck;
 mod stop;
 
