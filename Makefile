@@ -10,10 +10,11 @@ AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo --preserve-e
 # The end-to-end tests mostly wait, so more of them fit than there are cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 4 ? 4 : 8)))
 TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
-# What is left does not depend on Slurm's release.
-SLURM_FACING := --skip sandbox:: --skip audit:: --skip work:: --skip no_fault_of_the_gpu \
-    --skip only_listed_callers --skip denials_are --skip a_node_that_swaps --skip a_study_within \
-    --skip stores_with_sources --skip a_later_mount --skip a_class_that_reads --skip a_store_that_is_missing
+# Left to `make test-all`: slow, and with little that depends on Slurm's release.
+SLURM_FACING := $(addprefix --skip ,sandbox:: audit:: directory:: live_policy:: work:: failover \
+    no_fault_of_the_gpu a_wipe_that_hangs a_resumed_node only_listed_callers denials_are \
+    a_node_that_swaps a_study_within stores_with_sources a_later_mount a_class_that_reads \
+    a_store_that_is_missing each_broken_setting)
 
 .PHONY: demo test test-all test-installed test-release test-science test-vm bench lint sandbox build setup
 

@@ -131,6 +131,15 @@ impl Cluster {
         self.admin(&format!("install -D /tmp/written {path}"));
     }
 
+    /// Whether `text` is in the raw bytes of a node's made-up hardware.
+    pub fn holds_raw(&self, node: &str, files: &str, text: &str) -> bool {
+        // tar skips the holes that grep would read. It exits with 1 if the disk is written meanwhile.
+        let copy =
+            format!("sync; cd /var/lib/sandbox; tar --sparse -cf /tmp/raw {files} || test $? = 1");
+        let count = self.on(node, &format!("{copy}; grep -ac {text} /tmp/raw")).stdout;
+        count.parse::<u32>().unwrap() > 0
+    }
+
     pub fn restart_slurmctld(&self) {
         self.stop("controller", "/run/slurmctld.pid");
         self.start_slurmctld();

@@ -25,11 +25,7 @@ fn start_marker_job(cluster: &Cluster) -> u32 {
 
 /// Whether the marker is in the raw bytes of the scratch disk, and in GPU memory.
 fn leaks(cluster: &Cluster) -> [bool; 2] {
-    ["scratch.img", "gpu?.memory"].map(|files| {
-        // tar skips the holes in the image, which grep would read.
-        let search = format!("sync; cd /var/lib/sandbox; tar --sparse -cf /tmp/raw {files}; grep -ac {MARKER} /tmp/raw");
-        cluster.on("secure1", &search).stdout.parse::<u32>().unwrap() > 0
-    })
+    ["scratch.img", "gpu?.memory"].map(|files| cluster.holds_raw("secure1", files, MARKER))
 }
 
 fn assert_nothing_is_left(cluster: &Cluster) {

@@ -79,9 +79,7 @@ fn temporary_files_and_ipc_are_shared_by_the_jobs_steps_hidden_from_others_and_g
     cluster.record("wipe", "scratch key destroyed");
     assert_eq!(cluster.on("secure1", FIND).succeeds(), "");
     assert_eq!(cluster.srun("clinician", "--data-class=phi -w secure1", FIND).succeeds(), "");
-    let raw =
-        "sync; tar --sparse -cf /tmp/raw /var/lib/sandbox/scratch.img; grep -ac MARKER /tmp/raw";
-    assert_eq!(cluster.on("secure1", raw).stdout, "0");
+    assert!(!cluster.holds_raw("secure1", "scratch.img", "MARKER"));
 }
 
 #[test]
