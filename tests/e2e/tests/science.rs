@@ -50,7 +50,7 @@ fn conda_makes_an_environment_and_hugging_face_finds_what_was_fetched_before() {
     let load = "from huggingface_hub import *; print(open(hf_hub_download('lab/model', 'model.bin', local_files_only=True)).read(), end='')";
     let script = format!(
         "python -c {}; touch $HF_HOME/hub/writable
-         conda create --quiet --yes --offline --prefix $CONDA_ENVS_DIRS/study >/dev/null; conda run --name study printenv CONDA_PREFIX | grep -c $SGUARD_SCRATCH",
+         conda create --quiet --yes --offline --prefix $CONDA_ENVS_DIRS/study >/dev/null; conda run --prefix $CONDA_ENVS_DIRS/study printenv CONDA_PREFIX | grep -c $SGUARD_SCRATCH",
         quote(load)
     );
     assert_eq!(cluster.srun("clinician", PHI, &with_environment(&script)).succeeds(), "weights\n1");
