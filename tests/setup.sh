@@ -7,7 +7,7 @@ declare -A sets=(
     [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp iproute2 e2fsprogs util-linux procps nftables
         slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
     [test]="slurmrestd slapd nslcd libnss-ldapd socat bubblewrap openssh-server openssh-client libpam-slurm-adopt
-        openmpi-bin python3-mpi4py python3-pip jupyter-server python3-ipykernel"
+        openmpi-bin libpmix-dev python3-mpi4py python3-pip jupyter-server python3-ipykernel"
     [releases]="debootstrap"
     [lint]="shellcheck"
     [vm]="busybox-static cpio kmod jq"

@@ -1,36 +1,10 @@
 //! A confined job, beside the same job on a cluster without sguard.
 
-use sguard_e2e::{Cluster, PHI, quote};
+use sguard_e2e::{Cluster, PHI};
 
-use crate::measure::{quantile, report};
+use crate::measure::{medians, milliseconds, report};
 
 const PLAIN: &str = "--partition=secure --exclusive";
-
-/// The medians of what `turn` gives for each side, which take turns in an order that rotates.
-fn medians<S, const N: usize>(
-    sides: &[S; N],
-    rounds: usize,
-    turn: impl Fn(&S) -> Vec<f64>,
-) -> [f64; N] {
-    let mut values = [(); N].map(|()| Vec::new());
-    for side in (0..rounds).flat_map(|round| (0..N).map(move |place| (place + round) % N)) {
-        values[side].extend(turn(&sides[side]));
-    }
-    values.map(|values| quantile(&values, 0.5))
-}
-
-fn numbers(output: &str) -> Vec<f64> {
-    output.lines().map(|line| line.parse().unwrap()).collect()
-}
-
-/// Each line holds two times in seconds.
-fn milliseconds(output: &str) -> Vec<f64> {
-    let apart = |line: &str| {
-        let (before, after) = line.split_once(' ').unwrap();
-        1e3 * (after.parse::<f64>().unwrap() - before.parse::<f64>().unwrap())
-    };
-    output.lines().map(apart).collect()
-}
 
 fn delay(what: &str, [plain, confined]: [f64; 2], most: f64) -> bool {
     let detail =
@@ -67,7 +41,7 @@ pub fn start() -> bool {
         & delay("sbatch to first instruction, more", by_sbatch, 100.0)
 }
 
-fn with_jobs(options: &str) -> [(Cluster, u32); 2] {
+pub fn with_jobs(options: &str) -> [(Cluster, u32); 2] {
     [(Cluster::without_sguard(), PLAIN), (Cluster::start(), PHI)].map(|(cluster, class)| {
         let job = cluster.allocate("clinician", &format!("{class} {options}"));
         (cluster, job)
@@ -89,72 +63,6 @@ pub fn step() -> bool {
     });
     delay("a further step from the login host, more", from_login, 5.0)
         & delay("a further step from the job, more", from_job, 5.0)
-}
-
-/// Prints how often `work` runs in a second, five times.
-const TIMER: &str = "
-for _ in range(5):
-    count, start = 0, time.perf_counter()
-    while time.perf_counter() < start + 0.02:
-        work(); count += 1
-    print(count / (time.perf_counter() - start))";
-
-const READ: &str = "buffer = bytearray(1 << 20)
-def work():
-    for name in range(16):
-        with open(f'/data/phi/scans/{name}', 'rb', 0) as file: file.readinto(buffer)";
-
-const LOOPBACK: &str = "server = socket.create_server(('127.0.0.1', 0))
-sender, buffer = socket.create_connection(server.getsockname()), bytearray(1 << 16)
-receiver = server.accept()[0]
-def work():
-    sender.sendall(buffer); receiver.recv_into(buffer, 0, socket.MSG_WAITALL)";
-
-const STREAM: &str = "server = socket.create_server(('127.0.0.1', 0))
-sender, buffer = socket.create_connection(server.getsockname()), bytearray(1 << 20)
-receiver = server.accept()[0]
-sender.setblocking(False)
-def work():
-    left = len(buffer)
-    while left: left -= receiver.recv_into(buffer, sender.send(memoryview(buffer)[:left]), socket.MSG_WAITALL)";
-
-const MPI: &str = "from mpi4py import MPI
-buffer = bytearray(1 << 16)
-for _ in range(15):
-    start = MPI.Wtime()
-    for _ in range(200): MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, [buffer, MPI.FLOAT])
-    if MPI.COMM_WORLD.rank == 0: print(200 / (MPI.Wtime() - start))";
-
-pub fn speed() -> bool {
-    let sides = with_jobs("--nodes=2");
-    for (cluster, _) in &sides {
-        cluster.admin("mkdir /data/phi/scans; for n in {0..15}; do head -c 64K /dev/urandom >/data/phi/scans/$n; done");
-    }
-    let timed = |work| format!("import socket, time\n{work}{TIMER}");
-    let figures = [
-        ("reading a store", "-N1 -n1", timed(READ), 40, 0.98),
-        ("loopback, a stream", "-N1 -n1", timed(STREAM), 60, 0.98),
-        ("loopback, 64 KiB at a time", "-N1 -n1", timed(LOOPBACK), 40, 0.98),
-        ("MPI across two nodes", "-N2 -n2 --mpi=pmix", MPI.into(), 20, 0.97),
-    ];
-    let met = figures.map(|(what, options, program, rounds, least)| {
-        let [plain, confined] = medians(&sides, rounds, |(cluster, job)| {
-            let script = format!("exec /usr/bin/python3 -c {}", quote(&program));
-            numbers(
-                &cluster.srun("clinician", &format!("--jobid={job} {options}"), &script).succeeds(),
-            )
-        });
-        let (ratio, detail) =
-            (confined / plain, format!("medians {confined:.0} and {plain:.0} a second"));
-        report(
-            &format!("{what} / without sguard"),
-            &format!("{ratio:.3}"),
-            &format!(">= {least}"),
-            ratio >= least,
-            &detail,
-        )
-    });
-    !met.contains(&false)
 }
 
 /// A quarter each of the stores is written in place, mounted from a source, read, and hidden.

@@ -7,6 +7,7 @@ mod confined;
 mod controller;
 mod directory;
 mod measure;
+mod speed;
 mod suite;
 
 use std::process::ExitCode;
@@ -20,7 +21,7 @@ fn main() -> ExitCode {
         ("suite-throughput", suite::throughput),
         ("confined-start", confined::start),
         ("confined-step", confined::step),
-        ("confined-speed", confined::speed),
+        ("confined-speed", speed::in_a_job),
         ("confined-stores", confined::stores),
         ("sandbox-start", suite::sandbox_start),
     ];

@@ -87,3 +87,25 @@ pub fn stopwatch(cluster: &Cluster, rounds: usize) -> Vec<f64> {
     assert_eq!(times.len(), rounds * (CALLS_PER_TURN + 1), "the stopwatch missed submissions");
     times
 }
+
+/// The medians of what `turn` gives for each side, which take turns in an order that rotates.
+pub fn medians<S, const N: usize>(
+    sides: &[S; N],
+    rounds: usize,
+    turn: impl Fn(&S) -> Vec<f64>,
+) -> [f64; N] {
+    let mut values = [(); N].map(|()| Vec::new());
+    for side in (0..rounds).flat_map(|round| (0..N).map(move |place| (place + round) % N)) {
+        values[side].extend(turn(&sides[side]));
+    }
+    values.map(|values| quantile(&values, 0.5))
+}
+
+/// Each line holds two times in seconds.
+pub fn milliseconds(output: &str) -> Vec<f64> {
+    let apart = |line: &str| {
+        let (before, after) = line.split_once(' ').unwrap();
+        1e3 * (after.parse::<f64>().unwrap() - before.parse::<f64>().unwrap())
+    };
+    output.lines().map(apart).collect()
+}

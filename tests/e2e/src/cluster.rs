@@ -67,7 +67,7 @@ impl Cluster {
         format!("/proc/{}/root{path}", self.init).into()
     }
 
-    fn run(&self, host: &str, words: &[&str]) -> Outcome {
+    fn command(&self, host: &str, words: &[&str]) -> Command {
         let environment = fs::read_to_string(format!("/proc/{}/environ", self.init)).unwrap();
         let mut command = Command::new("nsenter");
         command.env_clear().envs(environment.split('\0').filter_map(|entry| entry.split_once('=')));
@@ -82,7 +82,12 @@ impl Cluster {
             "timeout",
             &PATIENCE.as_secs().to_string(),
         ]);
-        Outcome::of(command.args(words).stdin(Stdio::null()))
+        command.args(words);
+        command
+    }
+
+    fn run(&self, host: &str, words: &[&str]) -> Outcome {
+        Outcome::of(self.command(host, words).stdin(Stdio::null()))
     }
 
     /// Runs a bash script as root on `host`. It stops at the first command that fails.
@@ -97,7 +102,11 @@ impl Cluster {
 
     /// As `user` on the login host.
     pub fn user(&self, user: &str, script: &str) -> Outcome {
-        self.run("login", &["runuser", "-u", user, "--", "bash", "-ec", script])
+        Outcome::of(self.user_command(user, script).stdin(Stdio::null()))
+    }
+
+    pub fn user_command(&self, user: &str, script: &str) -> Command {
+        self.command("login", &["runuser", "-u", user, "--", "bash", "-ec", script])
     }
 
     /// Waits until the script succeeds on the controller.

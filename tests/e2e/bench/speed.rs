@@ -1,0 +1,109 @@
+//! How fast work runs inside a confined job, beside the same job on a cluster without sguard.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Stdio};
+
+use sguard_e2e::{Cluster, quote};
+
+use crate::confined::with_jobs;
+use crate::measure::{medians, report};
+
+/// Two processes that run the same program differ by a few percent for as long as they live.
+const PROCESSES: usize = 30;
+const TURNS: usize = 20;
+
+/// For each line that it reads, prints how often `work` runs in a second.
+const TIMER: &str = "
+os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[-1 - rank]})
+for _ in sys.stdin:
+    work(); start = time.perf_counter()
+    for _ in range(times): work()
+    if rank == 0: print(times / (time.perf_counter() - start), flush=True)";
+
+const READ: &str = "buffer = bytearray(1 << 20)
+def work():
+    for name in range(16):
+        with open(f'/data/phi/scans/{name}', 'rb', 0) as file: file.readinto(buffer)";
+
+const LOOPBACK: &str = "server = socket.create_server(('127.0.0.1', 0))
+sender, buffer = socket.create_connection(server.getsockname()), bytearray(1 << 16)
+receiver = server.accept()[0]
+def work():
+    sender.sendall(buffer); receiver.recv_into(buffer, 0, socket.MSG_WAITALL)";
+
+const STREAM: &str = "server = socket.create_server(('127.0.0.1', 0))
+sender, buffer = socket.create_connection(server.getsockname()), bytearray(1 << 20)
+receiver = server.accept()[0]
+sender.setblocking(False)
+def work():
+    left = len(buffer)
+    while left: left -= receiver.recv_into(buffer, sender.send(memoryview(buffer)[:left]), socket.MSG_WAITALL)";
+
+const MPI: &str = "from mpi4py import MPI
+buffer, rank = bytearray(1 << 16), MPI.COMM_WORLD.rank
+def work():
+    MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, [buffer, MPI.FLOAT])";
+
+/// A step that takes a turn of a few milliseconds whenever it is asked to.
+struct Worker(Child, std::cell::RefCell<BufReader<ChildStdout>>);
+
+impl Worker {
+    fn start(cluster: &Cluster, options: &str, program: &str) -> Self {
+        let script = format!("exec srun --quiet {options} /usr/bin/python3 -c {}", quote(program));
+        let mut command = cluster.user_command("clinician", &script);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let worker = Self(child, output.into());
+        worker.turn();
+        worker
+    }
+
+    fn turn(&self) -> Vec<f64> {
+        let mut rate = String::new();
+        writeln!(self.0.stdin.as_ref().unwrap()).unwrap();
+        self.1.borrow_mut().read_line(&mut rate).unwrap();
+        vec![rate.trim().parse().unwrap()]
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+pub fn in_a_job() -> bool {
+    let sides = with_jobs("--nodes=2");
+    for (cluster, _) in &sides {
+        cluster.admin("mkdir /data/phi/scans; for n in {0..15}; do head -c 64K /dev/urandom >/data/phi/scans/$n; done");
+    }
+    let figures = [
+        ("reading a store", "-N1 -n1", READ, 20, 0.98),
+        ("loopback, a stream", "-N1 -n1", STREAM, 20, 0.98),
+        ("loopback, 64 KiB at a time", "-N1 -n1", LOOPBACK, 300, 0.98),
+        ("MPI across two nodes", "-N2 -n2 --mpi=pmix", MPI, 40, 0.97),
+    ];
+    let met = figures.map(|(what, options, work, times, least)| {
+        let program =
+            format!("import os, socket, sys, time\nrank, times = 0, {times}\n{work}{TIMER}");
+        let ratios = [(); PROCESSES].map(|()| {
+            let workers = sides.each_ref().map(|(cluster, job)| {
+                Worker::start(cluster, &format!("--jobid={job} {options}"), &program)
+            });
+            let [plain, confined] = medians(&workers, TURNS, Worker::turn);
+            confined / plain
+        });
+        let count = PROCESSES as f64;
+        let mean = ratios.iter().sum::<f64>() / count;
+        let squares: f64 = ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum();
+        let margin = 1.96 * (squares / (count - 1.0) / count).sqrt();
+        report(
+            &format!("{what} / without sguard"),
+            &format!("{mean:.3}"),
+            &format!(">= {least}"),
+            mean >= least,
+            &format!("+-{margin:.3} (95%), over {PROCESSES} pairs of processes"),
+        )
+    });
+    !met.contains(&false)
+}
