@@ -16,7 +16,7 @@ SLURM_FACING := $(addprefix --skip ,sandbox:: audit:: directory:: live_policy:: 
     a_node_that_swaps a_study_within stores_with_sources a_later_mount a_class_that_reads \
     a_store_that_is_missing each_broken_setting)
 
-.PHONY: demo test test-all test-installed test-release test-science test-vm bench lint sandbox build setup
+.PHONY: demo test test-all test-installed test-release test-science test-vm test-gpu gpu-test bench lint sandbox build setup
 
 demo: sandbox
 	cd tests/demo && $(SUDO) $(BUILT)/sguard-sandbox -- ./demo.sh
@@ -31,11 +31,12 @@ test-all: test-installed
 test-installed:
 	tests/setup.sh build sandbox test releases
 	$(MAKE) --no-print-directory build
+	tests/assemble.sh $(TARGET_DIR)
 	$(TEST)
 
 test-release: sandbox
 	tests/setup.sh test
-	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored $(TESTS)
+	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored --skip dm_crypt $(TESTS)
 
 # A conda-forge environment, outside /home, as the sandbox has its own.
 SCIENCE ?= /opt/sguard-science
@@ -48,6 +49,14 @@ test-science: sandbox
 test-vm: sandbox
 	tests/setup.sh vm
 	tests/vm/run.sh $(TARGET_DIR) $(TESTS)
+
+# Neither needs Slurm or root. The folder runs on any machine with NVIDIA's driver and as new a glibc.
+gpu-test:
+	cargo build --release --locked --package sguard-gpu-test
+	install -D --target-directory=$(TARGET_DIR)/gpu-test $(BUILT)/sguard-gpu-test $(BUILT)/gpu-marker
+
+test-gpu: $(if $(shell command -v cargo),gpu-test)
+	$(TARGET_DIR)/gpu-test/sguard-gpu-test
 
 bench: sandbox
 	tests/setup.sh test

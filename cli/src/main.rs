@@ -4,6 +4,7 @@
 
 mod audit;
 mod classes;
+mod dirt;
 mod doctor;
 mod explain;
 mod fit;
@@ -12,6 +13,7 @@ mod people;
 mod policy;
 mod status;
 mod tally;
+mod wipe;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -45,8 +47,10 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         policy: Option<PathBuf>,
     },
-    /// Inside a job: show its class, where it may write and what it may reach
+    /// In a job: show its class and what it may do. As root outside one: list what is dirty
     Status,
+    /// Finish the clean-up after each job that has left this node dirty
+    Wipe(wipe::Arguments),
     /// Give the verdict on a job, and the rules behind it
     Explain(explain::Arguments),
     /// Check, show or try out a policy
@@ -142,11 +146,15 @@ impl Output {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = sguard_gpu::worker::serve() {
+        return status;
+    }
     let Arguments { command, json } = Arguments::parse();
     let out = &mut Output { to: io::BufWriter::new(io::stdout().lock()), json };
     let is_well = match command {
         Command::Classes { user, policy } => classes::run(user.as_deref(), policy, out),
         Command::Status => status::run(out),
+        Command::Wipe(arguments) => wipe::run(&arguments, out),
         Command::Explain(arguments) => explain::run(arguments, out),
         Command::Policy(PolicyCommand::Check { file, offline }) => {
             policy::check::run(file, offline, out)

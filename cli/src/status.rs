@@ -5,13 +5,17 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use sguard_host::status::{self, Status};
 use sguard_policy::text::printable;
-use sguard_policy::{Destination, Egress, Isolation, Mode};
+use sguard_policy::{Destination, Egress, Isolation, Mode, ScratchMethod};
 
 use crate::Output;
 
 pub fn run(out: &mut Output) -> Result<bool> {
+    let status = own()?;
+    if status.is_none() && nix::unistd::geteuid().is_root() {
+        return crate::dirt::run(out);
+    }
     let status =
-        own()?.context("this is not inside a job on one of its nodes; try `srun sguard status`")?;
+        status.context("this is not inside a job on one of its nodes; try `srun sguard status`")?;
     if out.json {
         out.document(&status)?;
         return Ok(true);
@@ -53,9 +57,15 @@ fn rows(status: &Status) -> [(&'static str, Vec<String>); 6] {
     });
     let mut read_only = Vec::from_iter(status.read_only.iter().map(shown));
     read_only.extend(status.confined.then(|| "your home directory, and all other files".into()));
-    let kind = if status.scratch_encrypted { "encrypted, and destroyed" } else { "destroyed" };
+    let kind = match status.scratch_method {
+        _ if status.scratch_encrypted => "encrypted, and destroyed",
+        Some(ScratchMethod::Memory) => "counts as the job's memory, and is destroyed",
+        _ => "destroyed",
+    };
+    let limit =
+        status.scratch_max_bytes.map(|size| format!("at most {size}; ")).unwrap_or_default();
     let scratch = status.scratch.as_ref().map_or("none".into(), |dir| {
-        format!("{}: {kind} when the job ends; copy results out first", shown(dir))
+        format!("{}: {limit}{kind} when the job ends; copy results out first", shown(dir))
     });
     let with = |first: &str, more: &[Destination]| {
         [first.to_owned()].into_iter().chain(more.iter().map(ToString::to_string)).collect()

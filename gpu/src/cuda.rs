@@ -1,6 +1,6 @@
-//! The few calls of the CUDA driver API that it takes to own a GPU's memory.
+//! The few calls of the CUDA driver API that it takes to own a GPU's memory and run a kernel on it.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ops::Range;
 use std::ptr;
 
@@ -9,8 +9,9 @@ use libloading::Library;
 use crate::Error;
 
 const OUT_OF_MEMORY: c_int = 2;
+const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
 const LARGEST_BLOCK: usize = 1 << 30;
-const SMALLEST_BLOCK: usize = 64 << 10;
+pub(crate) const SMALLEST_BLOCK: usize = 64 << 10;
 const WORD: usize = size_of::<u32>();
 
 /// Calls `$name` in `$library` with the given C types, and turns its status into a `Result`.
@@ -36,6 +37,19 @@ pub struct Device {
     _not_send: std::marker::PhantomData<*const ()>,
 }
 
+/// By the numbers of cuda.h.
+#[derive(Clone, Copy)]
+pub enum Attribute {
+    Multiprocessors = 16,
+    MemoryKilohertz = 36,
+    MemoryBusBits = 37,
+    SharedBytesOfMultiprocessor = 81,
+    /// The most that a kernel can be allowed.
+    SharedBytesOfBlock = 97,
+}
+
+pub(crate) struct Kernel(*mut c_void);
+
 /// Allocated device memory.
 pub struct Block {
     address: u64,
@@ -49,6 +63,10 @@ impl Block {
 
     pub fn bytes(&self) -> u64 {
         (self.words * WORD) as u64
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.address
     }
 
     fn address_of(&self, words: &Range<usize>) -> u64 {
@@ -91,16 +109,39 @@ impl Device {
         Ok(format!("GPU-{}", groups.join("-")))
     }
 
+    pub fn attribute(&self, attribute: Attribute) -> Result<u32, Error> {
+        let (mut value, attribute) = (0, attribute as c_int);
+        // SAFETY: the types are those of cuda.h, and the pointer is to a live local.
+        unsafe {
+            call!(self.library, "cuDeviceGetAttribute", &raw mut value => *mut c_int, attribute => c_int, self.ordinal => c_int)
+        }?;
+        Ok(value.unsigned_abs())
+    }
+
+    pub(crate) fn free_bytes(&self) -> Result<u64, Error> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the types are those of cuda.h, and each pointer is to a live local.
+        unsafe {
+            call!(self.library, "cuMemGetInfo_v2", &raw mut free => *mut usize, &raw mut total => *mut usize)
+        }?;
+        Ok(free as u64)
+    }
+
+    pub(crate) fn allocate(&self, bytes: usize) -> Result<Block, Error> {
+        let mut address = 0;
+        // SAFETY: the types are those of cuda.h, and the pointer is to a live local.
+        unsafe {
+            call!(self.library, "cuMemAlloc_v2", &raw mut address => *mut u64, bytes => usize)
+        }?;
+        Ok(Block { address, words: bytes / WORD })
+    }
+
     /// Allocates ever smaller blocks until none is left, and holds them all.
     pub fn allocate_all(&self) -> Result<Vec<Block>, Error> {
         let (mut blocks, mut size) = (Vec::new(), LARGEST_BLOCK);
         while size >= SMALLEST_BLOCK {
-            let mut address = 0;
-            // SAFETY: the types are those of cuda.h, and the pointer is to a live local.
-            match unsafe {
-                call!(self.library, "cuMemAlloc_v2", &raw mut address => *mut u64, size => usize)
-            } {
-                Ok(()) => blocks.push(Block { address, words: size / WORD }),
+            match self.allocate(size) {
+                Ok(block) => blocks.push(block),
                 Err(Error::Cuda { code: OUT_OF_MEMORY, .. }) => size /= 2,
                 Err(error) => return Err(error),
             }
@@ -124,6 +165,52 @@ impl Device {
         // SAFETY: the types are those of cuda.h, and `host` has room for `bytes`.
         unsafe {
             call!(self.library, "cuMemcpyDtoH_v2", host => *mut u32, address => u64, bytes => usize)
+        }
+    }
+
+    pub(crate) fn compile<const N: usize>(
+        &self,
+        ptx: &str,
+        names: [&CStr; N],
+    ) -> Result<[Kernel; N], Error> {
+        let (text, mut module) = (format!("{ptx}\0"), ptr::null_mut());
+        // SAFETY: the types are those of cuda.h, the text ends in NUL, and the other is a live local.
+        unsafe {
+            call!(self.library, "cuModuleLoadData", &raw mut module => *mut *mut c_void, text.as_ptr() => *const u8)
+        }?;
+        let mut kernels = names.map(|_| Kernel(ptr::null_mut()));
+        for (Kernel(found), name) in kernels.iter_mut().zip(names) {
+            // SAFETY: likewise, and the module is the one that was loaded just now.
+            unsafe {
+                call!(self.library, "cuModuleGetFunction", found => *mut *mut c_void, module => *mut c_void, name.as_ptr() => *const c_char)
+            }?;
+        }
+        Ok(kernels)
+    }
+
+    pub(crate) fn allow_shared_memory(&self, kernel: &Kernel, bytes: u32) -> Result<(), Error> {
+        // SAFETY: the types are those of cuda.h, and a kernel is never unloaded.
+        unsafe {
+            call!(self.library, "cuFuncSetAttribute", kernel.0 => *mut c_void, MAX_DYNAMIC_SHARED_BYTES => c_int, bytes.cast_signed() => c_int)
+        }
+    }
+
+    /// Returns at once; a `read` waits for the kernel. Every one of ours takes `N` words of 64 bits.
+    pub(crate) fn launch<const N: usize>(
+        &self,
+        kernel: &Kernel,
+        blocks: u32,
+        threads: u32,
+        shared_bytes: u32,
+        mut arguments: [u64; N],
+    ) -> Result<(), Error> {
+        let mut pointers = arguments.each_mut().map(ptr::from_mut);
+        // SAFETY: the types are those of cuda.h. The driver copies the arguments before it returns.
+        unsafe {
+            call!(self.library, "cuLaunchKernel", kernel.0 => *mut c_void,
+                blocks => c_uint, 1 => c_uint, 1 => c_uint, threads => c_uint, 1 => c_uint, 1 => c_uint,
+                shared_bytes => c_uint, ptr::null_mut() => *mut c_void,
+                pointers.as_mut_ptr() => *mut *mut u64, ptr::null_mut() => *mut *mut c_void)
         }
     }
 }

@@ -9,7 +9,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+pub use crate::mig::Instance;
+use crate::{Error, mig};
 
 pub struct Driver(Nvml);
 
@@ -18,6 +19,8 @@ pub struct Identity {
     pub uuid: String,
     /// The N of `/dev/nvidiaN`.
     pub minor: u32,
+    /// `None` for a whole GPU.
+    pub mig: Option<Instance>,
 }
 
 /// A signal that the GPU does not have is `None`: not zero, and not a fault.
@@ -35,16 +38,29 @@ impl Driver {
         Ok(Self(Nvml::builder().lib_path(OsStr::new("libnvidia-ml.so.1")).init()?))
     }
 
-    /// Every GPU. It fails if one is in MIG mode, where Slurm hands out instances and not GPUs.
-    pub fn whole_gpus(&self) -> Result<Vec<Identity>, Error> {
-        let identify = |index| {
-            let device = self.0.device_by_index(index)?;
-            if if_supported(device.mig_mode())?.is_some_and(|mode| mode.current != 0) {
-                return Err(Error::Mig);
+    /// What a job can be given: each GPU or, of one in MIG mode, each instance.
+    pub fn inventory(&self) -> Result<Vec<Identity>, Error> {
+        let mut found = Vec::new();
+        for index in 0..self.0.device_count()? {
+            let gpu = self.0.device_by_index(index)?;
+            let minor = gpu.minor_number()?;
+            if if_supported(gpu.mig_mode())?.is_none_or(|mode| mode.current == 0) {
+                found.push(Identity { uuid: gpu.uuid()?, minor, mig: None });
+                continue;
             }
-            Ok(Identity { uuid: device.uuid()?, minor: device.minor_number()? })
-        };
-        (0..self.0.device_count()?).map(identify).collect()
+            for place in 0..gpu.mig_device_count()? {
+                let part = match gpu.mig_device_by_index(place) {
+                    Err(NvmlError::NotFound) => continue,
+                    part => part?,
+                };
+                found.push(Identity {
+                    uuid: part.uuid()?,
+                    minor,
+                    mig: Some(mig::instance(&part)?),
+                });
+            }
+        }
+        Ok(found)
     }
 
     /// One entry for each GPU, by the number that `nvidia-smi` gives it.

@@ -1,91 +1,95 @@
-//! Overwrites all of a GPU's memory that can be allocated, and reads it back.
+//! Overwrites all of a GPU's memory that can be allocated, and checks it on the device.
 
-use std::ops::Range;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use ring::rand::SystemRandom;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::cuda::{Block, Device};
+use crate::cuda::Device;
+use crate::kernels::{Kernels, SharedWiped};
 use crate::nvml::Driver;
 
-/// The driver's reserve and our own context take a few per cent. More means something holds memory.
-const LEAST_PERCENT_REACHED: u64 = 90;
-const PATTERN_SAMPLE_WORDS: usize = 1024;
-const READ_BUFFER_WORDS: usize = 4 << 20;
+/// The driver lists a process that has been killed until it has freed its memory.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wiped {
     pub bytes_overwritten: u64,
     pub bytes_verified: u64,
+    /// The driver's reserve, and the wipe's own context.
     pub bytes_unreachable: u64,
+    /// What the driver called free, once that context existed.
+    pub bytes_free: u64,
+    pub shared_memory: SharedWiped,
+    /// Of the pass that writes zeros, and of the one that checks them.
+    pub write_microseconds: u64,
+    pub check_microseconds: u64,
 }
 
-/// Wipes the GPU with this UUID, which `CUDA_VISIBLE_DEVICES` must name first. The memory stays
-/// allocated until the process exits.
-pub fn wipe(uuid: &str) -> Result<Wiped, Error> {
-    let total = Driver::load()?.memory_if_unused(uuid)?;
+/// Wipes the GPU or MIG instance with this UUID, which `CUDA_VISIBLE_DEVICES` must name first.
+/// The memory stays allocated until the process exits.
+pub fn wipe(uuid: &str, least_percent: u32) -> Result<Wiped, Error> {
+    let total = memory_once_unused(uuid)?;
     let device = Device::open()?;
     let offered = device.uuid()?;
-    if offered != uuid {
+    // CUDA does not tell whether it has a GPU or an instance.
+    if offered.get(4..) != uuid.get(4..) {
         return Err(Error::WrongDevice { offered });
     }
-    let blocks = device.allocate_all()?;
-
-    // The driver scrubs freed memory too, so zeros alone would not show that our writes arrive.
     let random: [u8; 4] =
         ring::rand::generate(&SystemRandom::new()).map_err(|_| Error::NoRandomness)?.expose();
     let pattern = u32::from_ne_bytes(random) | 1;
-    let mut checker = Checker { device: &device, buffer: vec![0; READ_BUFFER_WORDS] };
-    for block in &blocks {
-        let words = block.words();
-        device.fill(block, 0..words, pattern)?;
-        for edge in [0..PATTERN_SAMPLE_WORDS, words - PATTERN_SAMPLE_WORDS..words] {
-            if checker.bytes_equal_to(pattern, block, edge)? != 4 * PATTERN_SAMPLE_WORDS as u64 {
-                return Err(Error::PatternLost);
-            }
-        }
-    }
 
-    let (mut overwritten, mut verified) = (0, 0);
-    for block in &blocks {
-        device.fill(block, 0..block.words(), 0)?;
-        overwritten += block.bytes();
-        verified += checker.bytes_equal_to(0, block, 0..block.words())?;
+    let bytes_free = device.free_bytes()?;
+    let kernels = Kernels::load(&device)?;
+    let shared_memory = kernels.wipe_shared(pattern)?;
+    let blocks = device.allocate_all()?;
+    let fill = |value| blocks.iter().try_for_each(|it| device.fill(it, 0..it.words(), value));
+
+    // The driver scrubs freed memory too, so zeros alone would show neither that our writes arrive
+    // nor that the check can fail.
+    fill(pattern)?;
+    if kernels.zero_bytes(&blocks)? != 0 {
+        return Err(Error::PatternLost);
     }
+    let ((), write_microseconds) = timed(|| fill(0))?;
+    let (zeros, check_microseconds) = timed(|| kernels.zero_bytes(&blocks))?;
+    let (slots, zero_slots) = kernels.wipe_slots()?;
+
+    let overwritten = slots + blocks.iter().map(|block| block.bytes()).sum::<u64>();
+    let verified = zeros + zero_slots;
     if verified != overwritten {
-        return Err(Error::NotZero { bytes: overwritten - verified });
+        return Err(Error::NotZero { bytes: overwritten.abs_diff(verified) });
     }
-    if overwritten == 0 || overwritten * 100 < total * LEAST_PERCENT_REACHED {
-        return Err(Error::Coverage { reached: overwritten, total });
+    if overwritten * 100 < total * u64::from(least_percent) {
+        return Err(Error::Coverage { reached: overwritten, total, least_percent });
     }
     Ok(Wiped {
         bytes_overwritten: overwritten,
         bytes_verified: verified,
         bytes_unreachable: total.saturating_sub(overwritten),
+        bytes_free,
+        shared_memory,
+        write_microseconds,
+        check_microseconds,
     })
 }
 
-struct Checker<'a> {
-    device: &'a Device,
-    buffer: Vec<u32>,
+fn memory_once_unused(uuid: &str) -> Result<u64, Error> {
+    let (driver, started) = (Driver::load()?, Instant::now());
+    loop {
+        match driver.memory_if_unused(uuid) {
+            Err(Error::InUse { .. }) if started.elapsed() < EXIT_TIMEOUT => {
+                thread::sleep(Duration::from_millis(20));
+            }
+            found => return found,
+        }
+    }
 }
 
-impl Checker<'_> {
-    fn bytes_equal_to(
-        &mut self,
-        value: u32,
-        block: &Block,
-        words: Range<usize>,
-    ) -> Result<u64, Error> {
-        let mut equal = 0;
-        for first in words.clone().step_by(READ_BUFFER_WORDS) {
-            let part = &mut self.buffer[..READ_BUFFER_WORDS.min(words.end - first)];
-            // A copy that silently does nothing must not leave the expected value standing.
-            part.fill(!value);
-            self.device.read(block, first, part)?;
-            equal += part.iter().filter(|&&word| word == value).count() as u64;
-        }
-        Ok(4 * equal)
-    }
+fn timed<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<(T, u64), Error> {
+    let started = Instant::now();
+    work().map(|done| (done, started.elapsed().as_micros() as u64))
 }

@@ -14,7 +14,7 @@ use sguard_audit::{Action, Outcome, Record};
 use sguard_policy::{ClassName, Isolation, Mode};
 use sguard_slurm::{JobId, Run};
 
-use crate::files::{Replace, ensure_dir, failed, if_present};
+use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
 use crate::scratch::ScratchDir;
 use crate::view::View;
 
@@ -50,17 +50,23 @@ pub struct JobRecord {
     pub view: Option<View>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_firewall: bool,
+    /// Positions in Slurm's list of the node's GPUs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuWipe {
     pub uuids: Vec<String>,
     pub timeout_seconds: u32,
+    /// `None` in records before version 3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_coverage_percent: Option<u32>,
 }
 
 impl JobRecord {
-    /// A plugin that knows only version 1 would let a task run outside its view.
-    const VERSION: u32 = 2;
+    /// An earlier release would miss the job's view (1), or take its scratch for gone (2).
+    const VERSION: u32 = 3;
 
     pub fn new(run: Run, uid: u32) -> Self {
         Self {
@@ -77,6 +83,7 @@ impl JobRecord {
             gpu_wipe: None,
             view: None,
             has_firewall: false,
+            gpus: Vec::new(),
         }
     }
 
@@ -85,9 +92,9 @@ impl JobRecord {
         self.scratch.is_some() || self.gpu_wipe.is_some()
     }
 
-    /// Whether anything but this record and its status has to be removed after it.
-    pub fn leaves_traces(&self) -> bool {
-        self.leaves_data() || self.view.is_some() || self.has_firewall
+    /// Whether a process that outlasts it could read or send what its class protects.
+    pub fn is_protected(&self) -> bool {
+        self.leaves_data() || self.is_confined() || self.has_firewall
     }
 
     pub fn is_confined(&self) -> bool {
@@ -158,15 +165,13 @@ pub struct Stored {
 }
 
 pub fn list() -> io::Result<Vec<Stored>> {
-    let dir = Path::new(DIR);
-    let mut stored = Vec::new();
-    for entry in if_present(fs::read_dir(dir)).map_err(failed("list", dir))?.into_iter().flatten() {
-        let name = entry?.file_name();
-        if let Some((run, state @ (ACTIVE | ENDED))) = name.to_string_lossy().rsplit_once('.') {
-            stored.extend(Run::parse(run).map(|run| Stored { run, has_ended: state == ENDED }));
-        }
-    }
-    Ok(stored)
+    // In this order, one that is renamed meanwhile is found twice rather than not at all.
+    let (active, ended) = (runs_in(Path::new(DIR), ACTIVE)?, runs_in(Path::new(DIR), ENDED)?);
+    let active = active.into_iter().filter(|run| !ended.contains(run));
+    Ok(active
+        .chain(ended.clone())
+        .map(|run| Stored { run, has_ended: ended.contains(&run) })
+        .collect())
 }
 
 impl Stored {
@@ -187,25 +192,30 @@ impl Stored {
                 return Ok(None);
             };
             file.lock()?;
-            if file.metadata()?.nlink() == 0 {
-                return Ok(None);
-            }
-            Ok(Some(Ended { record: JobRecord::decode(&file)?, _lock: file }))
+            Ok((file.metadata()?.nlink() > 0).then_some(Ended { run: self.run, file }))
         };
         claim().map_err(failed::<io::Error>("read", &path))
+    }
+
+    pub fn is_being_cleaned(self) -> bool {
+        File::open(path(self.run, ENDED)).is_ok_and(|file| file.try_lock_shared().is_err())
     }
 }
 
 /// A finished run that only this process may clean up after.
 pub struct Ended {
-    pub record: JobRecord,
-    _lock: File,
+    run: Run,
+    file: File,
 }
 
 impl Ended {
+    pub fn record(&self) -> io::Result<JobRecord> {
+        JobRecord::decode(&self.file).map_err(failed("read", &path(self.run, ENDED)))
+    }
+
     /// Declares the node clean of this run.
     pub fn remove(self) -> io::Result<()> {
-        let path = path(self.record.run, ENDED);
+        let path = path(self.run, ENDED);
         fs::remove_file(&path).map_err(failed("remove", &path))
     }
 }
@@ -219,6 +229,8 @@ mod tests {
 
     const VERSION_2: &str = r#"{"version":2,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1.private","encrypted":false,"key":null,"link":"/s/7.1"},"gpu_wipe":null,"view":{"is_confined":true,"is_sealed":true},"has_firewall":true}"#;
 
+    const VERSION_3: &str = r#"{"version":3,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":null,"holder":{"path":"/s/7.1-00ff","method":"dm-crypt","max_bytes":1073741824,"is_made":true}},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120,"min_coverage_percent":95},"gpus":[1]}"#;
+
     fn decode(text: &str) -> io::Result<JobRecord> {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, text).unwrap();
@@ -227,9 +239,9 @@ mod tests {
 
     #[test]
     fn each_version_is_read_whole_and_a_later_one_is_not_guessed_at() {
-        for text in [VERSION_1, VERSION_2] {
+        for text in [VERSION_1, VERSION_2, VERSION_3] {
             assert_eq!(serde_json::to_string(&decode(text).unwrap()).unwrap(), text);
         }
-        assert!(decode(&VERSION_1.replacen(":1,", ":3,", 1)).is_err());
+        assert!(decode(&VERSION_1.replacen(":1,", ":4,", 1)).is_err());
     }
 }

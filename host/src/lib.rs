@@ -12,11 +12,14 @@ pub mod handover;
 pub mod job_record;
 pub mod mounts;
 pub mod policy_file;
+pub mod remains;
 pub mod running;
 pub mod scratch;
 pub mod status;
 pub mod stores;
+pub mod strays;
 pub mod swap;
+mod tool;
 pub mod users;
 pub mod view;
 

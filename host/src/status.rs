@@ -1,10 +1,11 @@
 //! What a job may know of itself: a file that its owner can read, for `sguard status`.
 
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use sguard_policy::{ClassName, Destination, Egress, Isolation, Mode};
+use sguard_policy::{ClassName, Destination, Egress, Isolation, Mode, ScratchMethod, Size};
 use sguard_slurm::Run;
 
 use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
@@ -24,6 +25,8 @@ pub struct Status {
     pub read_only: Vec<PathBuf>,
     pub scratch: Option<PathBuf>,
     pub scratch_encrypted: bool,
+    pub scratch_method: Option<ScratchMethod>,
+    pub scratch_max_bytes: Option<Size>,
     pub egress: Egress,
     pub ingress: Vec<Destination>,
 }
@@ -52,5 +55,34 @@ pub fn list() -> io::Result<Vec<Run>> {
 }
 
 pub fn remove(run: Run) -> io::Result<()> {
-    if_present(fs::remove_file(file(run))).map(drop).map_err(failed("remove", &file(run)))
+    [script_mark(run), file(run)].iter().try_for_each(|file| {
+        if_present(fs::remove_file(file)).map(drop).map_err(failed("remove", file))
+    })
+}
+
+fn script_mark(run: Run) -> PathBuf {
+    file(run).with_extension("script")
+}
+
+/// Notes that the run's batch script starts, and tells whether one had before. Slurm gives a plugin
+/// no true count of restarts.
+pub fn is_second_script(run: Run) -> bool {
+    File::create_new(script_mark(run)).is_err_and(|it| it.kind() == io::ErrorKind::AlreadyExists)
+}
+
+/// Each of a job's steps holds one, so that the lack of any shows without asking Slurm.
+/// It is only a hint, as the job's owner can lock the file too.
+pub struct Presence {
+    _file: File,
+}
+
+impl Presence {
+    pub fn hold(run: Run) -> Option<Self> {
+        let file = File::open(file(run)).ok()?;
+        file.try_lock_shared().ok().map(|()| Self { _file: file })
+    }
+
+    pub fn is_held(run: Run) -> bool {
+        File::open(file(run)).is_ok_and(|file| file.try_lock().is_err())
+    }
 }

@@ -8,20 +8,28 @@ use nix::sys::stat::{major, minor};
 
 use crate::files::{failed, if_present};
 
-/// Fails, naming it, if a swap area is neither in memory nor under dm-crypt.
-pub fn check() -> io::Result<()> {
+pub(crate) fn areas() -> io::Result<Vec<String>> {
     let file = Path::new("/proc/swaps");
     let listed = if_present(fs::read_to_string(file)).map_err(failed("read", file))?;
     let listed = listed.unwrap_or_default();
-    let mut areas = listed.lines().skip(1).filter_map(|line| line.split_whitespace().next());
-    let is_safe = |area: &&str| {
+    Ok(listed
+        .lines()
+        .skip(1)
+        .filter_map(|line| line.split_whitespace().next())
+        .map(Into::into)
+        .collect())
+}
+
+/// Fails, naming it, if a swap area is neither in memory nor under dm-crypt.
+pub fn check() -> io::Result<()> {
+    let is_safe = |area: &String| {
         fs::metadata(area).is_ok_and(|found| {
             let device =
                 if found.file_type().is_block_device() { found.rdev() } else { found.dev() };
             is_protected(Path::new(&format!("/sys/dev/block/{}:{}", major(device), minor(device))))
         })
     };
-    areas.find(|area| !is_safe(area)).map_or(Ok(()), |area| {
+    areas()?.into_iter().find(|area| !is_safe(area)).map_or(Ok(()), |area| {
         Err(io::Error::other(format!("it swaps to {area}, which is not encrypted")))
     })
 }

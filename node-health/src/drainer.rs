@@ -44,7 +44,7 @@ struct Tried {
     at: Instant,
 }
 
-fn log(attempt: &Attempt) {
+pub fn log(attempt: &Attempt) {
     match &attempt.recorded {
         Some(Ok(message)) => tracing::warn!("{message}"),
         Some(Err(error)) => {

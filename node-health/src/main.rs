@@ -1,11 +1,12 @@
 //! `sguard-healthd`: readings, then findings, then a drain. It also keeps the node's audit chain
-//! and its last good policy, and looks after the firewall.
+//! and its last good policy, looks after the firewall, and cleans up after a crash.
 
 #![forbid(unsafe_code)]
 
 mod drainer;
 mod findings;
 mod sampler;
+mod sweeper;
 mod warden;
 
 use std::process::ExitCode;
@@ -34,6 +35,9 @@ struct Arguments {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    if let Some(status) = sguard_gpu::worker::serve() {
+        return status;
+    }
     let arguments = Arguments::parse();
     let log = tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr);
     log.init();
@@ -61,7 +65,8 @@ async fn run(arguments: Arguments) -> Result<()> {
         policy_file::Watcher::new(SlurmConf::policy_file(), policy_file::last_good_on_node());
     let mut keeping = Alarm::new("keeping the last good policy");
     let mut samples = sampler::start()?;
-    warden::start(node.clone())?;
+    warden::start()?;
+    sweeper::start(node.clone())?;
     let faults = drainer::start(node)?;
     let (mut history, mut last_sample) = (History::default(), Instant::now());
     let mut tick = interval(POLICY_PERIOD);

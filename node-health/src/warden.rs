@@ -1,23 +1,21 @@
 //! Looks after the firewall while jobs have rules in it. It has its own thread, as it runs nft.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use sguard_audit::{Action, Outcome, Spool};
 use sguard_host::daemon::Alarm;
-use sguard_host::firewall::{self, Firewall, Presence};
+use sguard_host::firewall::{self, Firewall};
 use sguard_host::job_record::JobRecord;
-use sguard_slurm::{Node, Run};
+use sguard_slurm::Run;
 
 /// Also the least time between two records of one job's denials.
 const PERIOD: Duration = Duration::from_secs(2);
 
-pub fn start(node: Node) -> io::Result<()> {
+pub fn start() -> io::Result<()> {
     let watch = move || {
-        let mut warden =
-            Warden { node, recorded: BTreeMap::new(), deserted: Vec::new(), is_broken: false };
+        let mut warden = Warden { recorded: BTreeMap::new(), is_broken: false };
         let mut alarm = Alarm::new("watching the firewall");
         loop {
             thread::sleep(PERIOD);
@@ -28,11 +26,8 @@ pub fn start(node: Node) -> io::Result<()> {
 }
 
 struct Warden {
-    node: Node,
     /// How many of each run's denied destinations are in the audit log.
     recorded: BTreeMap<Run, usize>,
-    /// The runs that had no step in the last round.
-    deserted: Vec<Run>,
     /// The last try to put the rules back failed, and that is on record.
     is_broken: bool,
 }
@@ -41,15 +36,7 @@ impl Warden {
     fn round(&mut self) -> io::Result<()> {
         let runs = firewall::list()?;
         self.recorded.retain(|run, _| runs.contains(run));
-        if runs.is_empty() {
-            return Ok(());
-        }
-        self.check_table()?;
-        // One round is normal, between the prolog and the first step.
-        let before = std::mem::take(&mut self.deserted);
-        self.deserted = runs.into_iter().filter(|&run| !Presence::is_held(run)).collect();
-        let suspects = Vec::from_iter(before.into_iter().filter(|run| self.deserted.contains(run)));
-        if suspects.is_empty() { Ok(()) } else { self.remove_lost(&suspects) }
+        if runs.is_empty() { Ok(()) } else { self.check_table() }
     }
 
     fn check_table(&mut self) -> io::Result<()> {
@@ -94,25 +81,4 @@ impl Warden {
         }
         restored
     }
-
-    /// A crash of slurmd or slurmctld can lose the epilog.
-    fn remove_lost(&self, suspects: &[Run]) -> io::Result<()> {
-        let on_node = self.node.jobs().map_err(io::Error::other)?;
-        let mut firewall = Firewall::lock()?;
-        for &run in suspects.iter().filter(|run| !on_node.contains(&run.job)) {
-            // Tasks can outlive their slurmstepd.
-            if firewall.jobs.get(&run).is_some_and(|allowed| !has_processes(allowed.uid)) {
-                firewall.retire(run, JobRecord::of(run)?.as_ref())?;
-            }
-        }
-        Ok(())
-    }
-}
-
-fn has_processes(uid: u32) -> bool {
-    let is_live = |process: fs::DirEntry| {
-        process.metadata().is_ok_and(|it| it.uid() == uid)
-            && process.path().join("exe").read_link().is_ok()
-    };
-    fs::read_dir("/proc").map_or(true, |all| all.flatten().any(is_live))
 }

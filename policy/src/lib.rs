@@ -18,6 +18,7 @@ mod refusal;
 mod request;
 mod rules;
 mod settings;
+mod size;
 mod snapshot;
 mod stores;
 pub mod text;
@@ -34,13 +35,14 @@ pub use model::{Agreement, Class, ClassName, Mode, Partition, Policy};
 pub use outputs::Paths;
 pub use parse::{MAX_POLICY_BYTES, Place, PolicyError, PolicyText, Problem, Source, parse_cases};
 pub use placement::{NodeFault, Placement};
-pub use protections::{Isolation, Protections, Scratch};
+pub use protections::{Isolation, Protections, Scratch, ScratchMethod};
 pub use refusal::{Reason, Refusal};
 pub use request::{Owner, Request, Stage};
 pub use settings::{
     ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings,
     ScratchSettings,
 };
+pub use size::Size;
 pub use snapshot::{Snapshot, UserFacts};
 pub use stores::{Access, Circle, Store, Visitor};
 pub use time_limit::TimeLimit;

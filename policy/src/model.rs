@@ -11,7 +11,7 @@ use crate::stores::StoreIndex;
 use crate::text::quoted;
 use crate::{
     ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings, Protections,
-    Scratch, ScratchSettings, Store, TimeLimit,
+    Scratch, ScratchSettings, Size, Store, TimeLimit,
 };
 
 /// Lower-case, and safe in a path, a comment or an environment variable.
@@ -168,10 +168,17 @@ impl Policy {
         lists.flatten().chain(of_stores.flatten()).map(String::as_str).collect()
     }
 
-    /// What the policy asks for that this release does not do, one sentence each.
+    pub fn scratch_limit(&self, class: Option<&ClassName>) -> Option<Size> {
+        class.and_then(|name| self.classes.get(name)?.max_scratch).or(self.scratch.max_size)
+    }
+
+    /// What the policy asks for that no node can do, one sentence each.
     pub fn shortfalls(&self) -> Vec<String> {
-        let unmet = self.classes.iter().filter(|(_, it)| it.protections.scratch == Scratch::Memory);
-        let cause = "this release has no scratch in memory, so nodes refuse its jobs";
+        let unmet = self.classes.iter().filter(|(name, class)| {
+            let (wanted, limit) = (class.protections.scratch, self.scratch_limit(Some(name)));
+            wanted > Scratch::Plain && self.scratch.methods_for(wanted, limit).is_empty()
+        });
+        let cause = "no method under [scratch] gives its kind and size of scratch, so nodes refuse its jobs";
         unmet.map(|(name, _)| format!("class \"{name}\": {cause}")).collect()
     }
 }
@@ -195,6 +202,8 @@ pub struct Class {
     pub reads: Vec<ClassName>,
     pub max_time: Option<TimeLimit>,
     pub max_gpus: Option<u32>,
+    /// On each node.
+    pub max_scratch: Option<Size>,
     pub features: Vec<String>,
     pub nodes: Option<BTreeSet<String>>,
     pub regions: Option<Vec<String>>,

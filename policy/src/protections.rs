@@ -51,6 +51,42 @@ impl Scratch {
     }
 }
 
+/// A way in which a node can make scratch that it can wipe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ScratchMethod {
+    Fscrypt,
+    FscryptImage,
+    DmCrypt,
+    Memory,
+    Overwrite,
+}
+
+impl ScratchMethod {
+    /// The best first.
+    pub const ALL: [Self; 5] =
+        [Self::Fscrypt, Self::FscryptImage, Self::DmCrypt, Self::Memory, Self::Overwrite];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fscrypt => "fscrypt",
+            Self::FscryptImage => "fscrypt-image",
+            Self::DmCrypt => "dm-crypt",
+            Self::Memory => "memory",
+            Self::Overwrite => "overwrite",
+        }
+    }
+
+    /// The strictest kind of scratch that it will do for.
+    pub fn gives(self) -> Scratch {
+        match self {
+            Self::Fscrypt | Self::FscryptImage | Self::DmCrypt => Scratch::Encrypted,
+            Self::Memory => Scratch::Memory,
+            Self::Overwrite => Scratch::Overwrite,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Protections {
     pub isolation: Isolation,
@@ -112,10 +148,5 @@ impl Protections {
     /// Whether jobs of other classes must stay off the job's nodes.
     pub fn excludes_others(&self) -> bool {
         self.isolation != Isolation::Shared
-    }
-
-    /// The keys that ask for something this release does not enforce.
-    pub fn not_enforced(&self) -> Vec<&'static str> {
-        Vec::from_iter((self.scratch == Scratch::Memory).then_some("scratch"))
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::Destination;
+use crate::{Destination, Scratch, ScratchMethod, Size};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -24,11 +24,26 @@ impl Default for ControllerSettings {
 pub struct ScratchSettings {
     /// The node-local directory that holds each job's scratch.
     pub path: PathBuf,
+    /// In the order in which a node tries them.
+    pub methods: Vec<ScratchMethod>,
+    /// For a class that has no `max_scratch`.
+    pub max_size: Option<Size>,
+}
+
+impl ScratchSettings {
+    /// Those that will do for `wanted`. Nothing can limit the size of a directory.
+    pub fn methods_for(&self, wanted: Scratch, limit: Option<Size>) -> Vec<ScratchMethod> {
+        let fits = |method: &ScratchMethod| {
+            method.gives() >= wanted && (limit.is_none() || *method != ScratchMethod::Fscrypt)
+        };
+        self.methods.iter().copied().filter(fits).collect()
+    }
 }
 
 impl Default for ScratchSettings {
     fn default() -> Self {
-        Self { path: "/var/lib/sguard/scratch".into() }
+        let methods = ScratchMethod::ALL.into();
+        Self { path: "/var/lib/sguard/scratch".into(), methods, max_size: None }
     }
 }
 
@@ -36,11 +51,14 @@ impl Default for ScratchSettings {
 #[non_exhaustive]
 pub struct GpuSettings {
     pub wipe_timeout_seconds: u32,
+    /// A wipe that reaches less of a GPU's memory fails.
+    pub min_coverage_percent: u32,
 }
 
 impl Default for GpuSettings {
     fn default() -> Self {
-        Self { wipe_timeout_seconds: 120 }
+        // The driver's reserve and the wipe's own context take a few percent.
+        Self { wipe_timeout_seconds: 120, min_coverage_percent: 90 }
     }
 }
 

@@ -162,10 +162,23 @@ fn a_file_of_nothing_but_mistakes_gets_a_bounded_answer() {
 }
 
 #[test]
-fn what_is_not_enforced_is_said() {
-    assert_eq!(parse(EXAMPLE).unwrap().shortfalls(), [""; 0]);
-    let in_memory = EXAMPLE.replace("sensitive = true", "sensitive = true\nscratch = \"memory\"");
-    assert!(parse(&in_memory).unwrap().shortfalls()[0].contains("no scratch in memory"));
+fn scratch_is_made_by_the_first_method_that_meets_the_class() {
+    let methods = |keys: &str, table: &str| {
+        let text = EXAMPLE.replace("sensitive = true", &format!("sensitive = true\n{keys}"));
+        let policy = parse(&format!("{text}[scratch]\n{table}")).unwrap();
+        let (name, class) = policy.classes.iter().find(|(_, class)| class.sensitive).unwrap();
+        let limit = policy.scratch_limit(Some(name));
+        let found = policy.scratch.methods_for(class.protections.scratch, limit);
+        assert_eq!(policy.shortfalls().len(), usize::from(found.is_empty()));
+        Vec::from_iter(found.iter().map(|method| method.name())).join(" ")
+    };
+    assert_eq!(methods("", ""), "fscrypt fscrypt-image dm-crypt memory");
+    assert_eq!(methods("scratch = \"memory\"", ""), "memory");
+    assert_eq!(methods("max_scratch = \"1g\"", ""), "fscrypt-image dm-crypt memory");
+    let listed = "methods = [\"Overwrite\", \"dm-crypt\"]";
+    assert_eq!(methods("", listed), "dm-crypt");
+    assert_eq!(methods("scratch = \"overwrite\"", listed), "overwrite dm-crypt");
+    assert_eq!(methods("", "methods = [\"fscrypt\"]\nmax_size = \"1T\""), "");
 }
 
 #[test]

@@ -112,6 +112,8 @@ impl Files<'_> {
             read_only: with(Access::Read),
             scratch: record.scratch.as_ref().map(|scratch| scratch.for_job().into()),
             scratch_encrypted: record.scratch.as_ref().is_some_and(|scratch| scratch.encrypted),
+            scratch_method: record.scratch.as_ref().and_then(|scratch| scratch.method()),
+            scratch_max_bytes: record.scratch.as_ref().and_then(|scratch| scratch.limit()),
             egress: self.protections.egress.clone(),
             ingress: self.protections.ingress.clone(),
         }

@@ -8,7 +8,7 @@
 mod clean_up;
 mod controller;
 mod files;
-mod gpu_worker;
+mod gpus;
 mod neighbours;
 mod network;
 mod prepare;
@@ -18,7 +18,6 @@ mod stop;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
 use sguard_host::drain::Cause;
 use sguard_slurm::{Node, ScriptEnv};
 
@@ -26,23 +25,15 @@ pub use crate::clean_up::epilog;
 pub use crate::controller::on_controller;
 pub use crate::prepare::prolog;
 
-#[derive(Parser)]
-#[command(version, disable_help_subcommand = true)]
-struct Arguments {
-    #[command(subcommand)]
-    task: Option<gpu_worker::Task>,
-}
-
 pub fn main(
     name: &'static str,
     about: &'static str,
     steps: fn(&ScriptEnv, &Node) -> Result<(), Cause>,
 ) -> ExitCode {
-    let matches = Arguments::command().name(name).about(about).get_matches();
-    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if let Some(task) = arguments.task {
-        return task.serve();
+    if let Some(status) = sguard_gpu::worker::serve() {
+        return status;
     }
+    clap::Command::new(name).about(about).version(env!("CARGO_PKG_VERSION")).get_matches();
     let (job, node) = match ScriptEnv::read().and_then(|job| Ok((job, Node::of_script()?))) {
         Ok(both) => both,
         Err(error) => {

@@ -16,7 +16,7 @@ pub fn check(record: &JobRecord, node: &Node) -> Result<(), Stop> {
     for stored in job_record::list().map_err(|error| unsure(&error))? {
         if !stored.has_ended && stored.run.job != record.run.job {
             let other = stored.read().map_err(|error| unsure(&error))?;
-            rivals.extend(other.filter(|other| clash(record, other)).map(|other| other.run.job));
+            rivals.extend(other.filter(|other| clash(record, other)).map(|other| other.run));
         }
     }
     if rivals.is_empty() {
@@ -24,12 +24,18 @@ pub fn check(record: &JobRecord, node: &Node) -> Result<(), Stop> {
     }
     // A record outlasts its job if the epilog was lost.
     let running = node.jobs().map_err(|error| unsure(&error))?;
-    if rivals.iter().any(|job| running.contains(job)) { Err(Stop::Neighbour) } else { Ok(()) }
+    if rivals.iter().any(|&run| running.includes(run)) { Err(Stop::Neighbour) } else { Ok(()) }
 }
 
 fn clash(own: &JobRecord, other: &JobRecord) -> bool {
     match own.isolation.max(other.isolation) {
         _ if matches!(other.verdict, Verdict::Refused(_)) => false,
+        // Shards and MPS put several jobs on a GPU, and a wipe must have all of it.
+        _ if (own.gpu_wipe.is_some() || other.gpu_wipe.is_some())
+            && own.gpus.iter().any(|gpu| other.gpus.contains(gpu)) =>
+        {
+            true
+        }
         Isolation::Shared => false,
         Isolation::Class => own.class != other.class,
         Isolation::Node => true,

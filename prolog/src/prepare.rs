@@ -10,16 +10,15 @@ use sguard_host::drain::Cause;
 use sguard_host::firewall::{self, Firewall};
 use sguard_host::job_record::{GpuWipe, JobRecord, Verdict};
 use sguard_host::policy_file;
-use sguard_host::scratch::ScratchDir;
 use sguard_policy::text::printable;
-use sguard_policy::{Mode, Policy, Protections, Reason};
+use sguard_policy::{GpuSettings, Mode, Policy, Protections, Reason, ScratchMethod};
 use sguard_slurm::{Node, QueueEntry, Run, ScriptEnv, SlurmConf, required_spank_plugin};
 
 use crate::files::Files;
 use crate::protect::protect;
 use crate::recheck::{Vantage, recheck, stamp_of};
 use crate::stop::{Stop, tell};
-use crate::{clean_up, gpu_worker, neighbours, side_by_side};
+use crate::{clean_up, gpus, neighbours, side_by_side};
 
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let loaded = policy_file::load_on_node();
@@ -95,6 +94,7 @@ fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
     let mut record =
         JobRecord::new(Run { job: job.job, restart: job.restart.unwrap_or(0) }, job.uid);
     record.user.clone_from(&job.user);
+    record.gpus.clone_from(&job.gpus);
     record.submission = stamp_of(job).map(|stamp| stamp.submission.clone());
     record.class = stamp_of(job).and_then(|stamp| stamp.class.clone());
     if policy.is_some_and(|policy| !policy.enforces_any()) {
@@ -117,8 +117,7 @@ fn prepare(
         || provide(job, node, conf, policy, record),
     );
     // No task will run, so its GPUs stay clean. The epilog removes the rest.
-    confirmed.inspect_err(|_| record.gpu_wipe = None)?;
-    provided
+    confirmed.and(provided).inspect_err(|_| record.gpu_wipe = None)
 }
 
 /// Gives the job the stricter of what its stamp and this node's policy ask for.
@@ -136,14 +135,16 @@ fn provide(
     let protections = stamped.stricter(&admission.protections());
     (record.class, record.mode) = (admission.name().cloned(), admission.mode);
     record.isolation = protections.isolation;
+    if protections.gpu_wipe && !job.gpus.is_empty() {
+        let GpuSettings { wipe_timeout_seconds: timeout_seconds, min_coverage_percent, .. } =
+            policy.gpu;
+        let uuids = gpus::uuids_at(node, &job.gpus, Duration::from_secs(timeout_seconds.into()))
+            .map_err(|error| Stop::host("this node could not wipe the job's GPUs", error))?;
+        let min_coverage_percent = Some(min_coverage_percent);
+        record.gpu_wipe = Some(GpuWipe { uuids, timeout_seconds, min_coverage_percent });
+    }
     if policy.enforces_any() {
         neighbours::check(record, node)?;
-    }
-    if protections.gpu_wipe && !job.gpus.is_empty() {
-        let timeout_seconds = policy.gpu.wipe_timeout_seconds;
-        let uuids = gpu_worker::find(node, &job.gpus, Duration::from_secs(timeout_seconds.into()))
-            .map_err(|error| Stop::host("this node could not wipe the job's GPUs", error))?;
-        record.gpu_wipe = Some(GpuWipe { uuids, timeout_seconds });
     }
     protect(&Files { job, node, conf, policy, protections: &protections }, record)?;
     Ok(protections)
@@ -172,7 +173,8 @@ fn record_start(
         "partition": job.partition,
         "policy_at_submission": stamped_policy,
         "protections": prepared.as_ref().ok(),
-        "not_enforced": prepared.as_ref().ok().map(Protections::not_enforced),
+        // Kept for those who read it. All that a class can ask for is enforced.
+        "not_enforced": prepared.as_ref().ok().map(|_| [""; 0]),
         "view": record.view,
         "firewall": record.has_firewall,
         "scratch": record.scratch,
@@ -182,10 +184,12 @@ fn record_start(
 }
 
 fn describe(record: &JobRecord) -> String {
-    let scratch = match &record.scratch {
-        Some(ScratchDir { encrypted: true, .. }) => "scratch under a new key",
-        Some(_) => "plain scratch",
+    let scratch = match record.scratch.as_ref().map(|scratch| scratch.method()) {
         None => "no scratch",
+        Some(None) => "plain scratch",
+        Some(Some(ScratchMethod::Memory)) => "scratch in memory",
+        Some(Some(ScratchMethod::Overwrite)) => "scratch to be overwritten",
+        Some(Some(_)) => "scratch under a new key",
     };
     let gpus =
         record.gpu_wipe.as_ref().map(|wipe| format!(" and {} GPU(s) to wipe", wipe.uuids.len()));

@@ -4,10 +4,9 @@ use std::io;
 
 use sguard_host::firewall::Firewall;
 use sguard_host::job_record::JobRecord;
-use sguard_host::scratch::ScratchDir;
+use sguard_host::scratch::{Wanted, remove};
 use sguard_host::view;
-use sguard_policy::{Egress, Mode, Policy, Protections, Scratch};
-use sguard_slurm::Run;
+use sguard_policy::{Egress, Mode, Scratch};
 
 use crate::files::Files;
 use crate::stop::Stop;
@@ -34,18 +33,18 @@ pub fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
             Some(allowed)
         }
     };
-    let scratch = plan_scratch(policy, protections, record.run).map_err(no_scratch)?;
     // The record names each thing before it exists, so that a crash cannot orphan it.
-    (record.scratch, record.view, record.has_firewall) = (scratch, view, allowed.is_some());
-    if record.leaves_traces() {
+    (record.view, record.has_firewall) = (view, allowed.is_some());
+    if record.view.is_some() || record.has_firewall {
         record.save().map_err(|error| Stop::host("this node cannot record the job", error))?;
     }
 
     let run = record.run;
     let add_rules = || allowed.map_or(Ok(()), |allowed| Firewall::lock()?.add(run, allowed));
     let (added, made) = side_by_side(add_rules, || {
-        let scratch = record.scratch.as_mut().map(|scratch| scratch.create(job.uid, job.gid));
-        scratch.transpose().map_err(no_scratch)?;
+        if protections.scratch != Scratch::None {
+            make_scratch(files, record).map_err(no_scratch)?;
+        }
         match files.create(record, stores) {
             Err(_) if is_optional => record.view = view::destroy(run).err().and(record.view),
             created => created.map_err(no_view)?,
@@ -55,18 +54,29 @@ pub fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
     made.and(added.map_err(no_firewall))
 }
 
-fn plan_scratch(
-    policy: &Policy,
-    protections: &Protections,
-    run: Run,
-) -> io::Result<Option<ScratchDir>> {
-    let encrypted = match protections.scratch {
-        Scratch::None => return Ok(None),
-        Scratch::Plain => false,
-        // Destroying a key does all that an overwrite would.
-        Scratch::Overwrite | Scratch::Encrypted => true,
-        Scratch::Memory => return Err(io::Error::other("this release has no scratch in memory")),
-    };
-    let planned = ScratchDir::plan(&policy.scratch.path, run, encrypted)?;
-    Ok(Some(if protections.confine { planned.private() } else { planned }))
+/// Takes the first way that works. Only a try can tell: some kernels show fscrypt and lack it.
+fn make_scratch(files: &Files, record: &mut JobRecord) -> io::Result<()> {
+    let Files { job, policy, protections, .. } = *files;
+    let limit = policy.scratch_limit(record.class.as_ref());
+    let wanted = Wanted { settings: &policy.scratch, kind: protections.scratch, limit };
+    let mut failures = Vec::new();
+    for way in wanted.ways()? {
+        let planned = match way.and_then(|method| wanted.plan(record.run, method, &failures)) {
+            Ok(planned) if protections.confine => planned.private(),
+            Ok(planned) => planned,
+            Err(error) => {
+                failures.push(error.to_string());
+                continue;
+            }
+        };
+        record.scratch = Some(planned.clone());
+        record.save()?;
+        let scratch = record.scratch.insert(planned);
+        let Err(error) = scratch.create(job.uid, job.gid) else { return Ok(()) };
+        failures.push(error.to_string());
+        scratch.destroy()?;
+        scratch.remains().map_or(Ok(()), |remains| remove::tree(&remains))?;
+        record.scratch = None;
+    }
+    Err(wanted.unmet(&failures))
 }

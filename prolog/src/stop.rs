@@ -36,7 +36,7 @@ impl Stop {
         match self {
             Self::Policy(refusal) => refusal.summary(),
             Self::Neighbour => {
-                "another job is on its node, and one of the two may not share it".into()
+                "another job is on its node or its GPU, and one of the two may not share it".into()
             }
             Self::Host(cause) => cause.clone(),
         }

@@ -1,19 +1,28 @@
-//! Which device file stands at each position of a node's list of GPUs.
+//! Which device files stand at each position of a node's list of GPUs.
 
 use std::path::PathBuf;
+
+use sguard_policy::host_list;
 
 use crate::{Error, Node, command};
 
 /// In the order that `SLURM_JOB_GPUS` counts them. Only slurmd knows it: it merges gres.conf
-/// with what it detects, and sorts the result.
-pub fn gpu_device_files(node: &Node) -> Result<Vec<PathBuf>, Error> {
+/// with what it detects, and sorts the result. A MIG instance has several files.
+pub fn gpu_device_files(node: &Node) -> Result<Vec<Vec<PathBuf>>, Error> {
     let output = command::run("sbin/slurmd", &["-G", "-N", node.name()])?;
-    let listing = String::from_utf8_lossy(&output.stderr);
-    let gpus = listing.lines().filter(|line| line.contains("Gres Name=gpu "));
-    let ranges: Vec<&str> = gpus
-        .filter_map(|line| line.split(' ').find_map(|word| word.strip_prefix("File=")))
-        .collect();
-    // A range such as /dev/nvidia[0-3] is a host list to Slurm.
-    let files = command::stdout("bin/scontrol", &["show", "hostnames", &ranges.join(",")])?;
-    Ok(files.lines().map(PathBuf::from).collect())
+    let mut gpus = Vec::new();
+    for line in String::from_utf8_lossy(&output.stderr).lines() {
+        let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
+        let Some(files) = field("File=").filter(|_| line.contains("Gres Name=gpu ")) else {
+            continue;
+        };
+        // A range such as /dev/nvidia[0-3] is a host list to Slurm.
+        let files = host_list::expand(files).map_err(|_| command::unreadable("sbin/slurmd"))?;
+        let files = files.into_iter().map(PathBuf::from);
+        match field("Count=") {
+            Some("1") => gpus.push(files.collect()),
+            _ => gpus.extend(files.map(|file| vec![file])),
+        }
+    }
+    Ok(gpus)
 }

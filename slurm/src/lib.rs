@@ -31,7 +31,7 @@ pub use error::Error;
 pub use gres::gpu_device_files;
 pub use job::{JobId, Run, ScriptEnv};
 pub use network::{Ports, Whereabouts};
-pub use node::{Drained, Node};
+pub use node::{Drained, Jobs, Node};
 pub use plugstack::required_spank_plugin;
 pub use queue::QueueEntry;
 pub use release::Release;

@@ -1,11 +1,11 @@
 //! A compute node, as slurmctld sees it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use sguard_policy::text::printable;
 
-use crate::{Error, JobId, command};
+use crate::{Error, JobId, Run, command};
 
 const PREFIX: &str = "sguard: ";
 
@@ -20,6 +20,15 @@ pub enum Drained {
     Already,
     /// Somebody else drained the node, and their reason stays.
     ByOthers,
+}
+
+/// Each job on a node, with the earliest of its runs that may still be there.
+pub struct Jobs(BTreeMap<JobId, u32>);
+
+impl Jobs {
+    pub fn includes(&self, run: Run) -> bool {
+        self.0.get(&run.job).is_some_and(|&earliest| earliest <= run.restart)
+    }
 }
 
 impl Node {
@@ -45,23 +54,49 @@ impl Node {
     }
 
     /// The jobs that hold this node, those in their prolog or epilog included.
-    pub fn jobs(&self) -> Result<BTreeSet<JobId>, Error> {
-        let arguments = ["--noheader", "--all", "--format=%A", "--nodelist", &self.0];
-        let listed = command::stdout("bin/squeue", &arguments)?;
-        Ok(listed.split_whitespace().filter_map(|id| id.parse().ok()).collect())
+    pub fn jobs(&self) -> Result<Jobs, Error> {
+        let fields = ["JobID", "RestartCnt", "State"];
+        let read = |row: Option<[String; 3]>| {
+            let [job, restart, state] = row?;
+            // Slurm counts a restart as soon as the run before it begins to end.
+            let restart =
+                restart.parse::<u32>().ok()?.saturating_sub((state == "COMPLETING").into());
+            Some((job.parse().ok()?, restart))
+        };
+        let rows = command::table("bin/squeue", fields, &["--nodelist", &self.0])?;
+        let jobs: Option<_> = rows.into_iter().map(read).collect();
+        jobs.map(Jobs).ok_or(command::unreadable("bin/squeue"))
+    }
+
+    /// The nodes whose reason for being out of service holds `text`, each with that reason.
+    pub fn with_reason(text: &str) -> Result<BTreeMap<String, String>, Error> {
+        let rows = command::table("bin/sinfo", ["NodeList", "Reason"], &["--Node"])?;
+        Ok(rows
+            .into_iter()
+            .flatten()
+            .filter(|[_, reason]| reason.contains(text))
+            .map(Into::into)
+            .collect())
+    }
+
+    pub fn is_drained(&self) -> Result<bool, Error> {
+        Ok(self.state()?.0.contains("drain"))
+    }
+
+    /// Its state with all flags, and its reason.
+    fn state(&self) -> Result<(String, String), Error> {
+        let rows =
+            command::table("bin/sinfo", ["StateComplete", "Reason"], &["--Node", "-n", &self.0])?;
+        rows.into_iter().flatten().next().map(Into::into).ok_or_else(|| {
+            let cause = format!("it knows no node \"{self}\" in any partition");
+            Error::Command { program: "bin/sinfo", cause }
+        })
     }
 
     /// Drains the node with the reason `sguard: {fault}{detail}`. Called again for the same
     /// `fault`, it changes nothing; another fault is added to the reason.
     pub fn drain(&self, fault: &str, detail: &str) -> Result<Drained, Error> {
-        let arguments =
-            ["--noheader", "--all", "--Node", "--Format=StateComplete:|,Reason:", "-n", &self.0];
-        let shown = command::stdout("bin/sinfo", &arguments)?;
-        let Some((state, reason)) = shown.lines().next().and_then(|line| line.split_once('|'))
-        else {
-            let cause = format!("it knows no node \"{self}\" in any partition");
-            return Err(Error::Command { program: "bin/sinfo", cause });
-        };
+        let (state, reason) = self.state()?;
         let (is, reason) = (|flag| state.contains(flag), reason.trim());
         let next = match next_reason((is("drain") || is("fail")).then_some(reason), fault, detail) {
             // A node that is only down can come back by itself, so it is drained too.

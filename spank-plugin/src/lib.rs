@@ -8,7 +8,8 @@ mod step;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use sguard_host::caches::Caches;
-use sguard_host::job_record::{JobRecord, Verdict};
+use sguard_host::job_record::{JobRecord, Stored, Verdict};
+use sguard_host::status;
 use sguard_host::view::confinement;
 use sguard_policy::text::quoted;
 use sguard_policy::{ClassName, Mode};
@@ -44,7 +45,13 @@ impl SpankPlugin for Sguard {
     fn before_step(task: &mut Task) -> Result<(), String> {
         // `before_task` reads it again, and tells the user of any fault.
         let record = JobRecord::of_running(task.job()?).ok().flatten();
-        let admitted = record.filter(|record| record.verdict == Verdict::Admitted);
+        let mut admitted = record.filter(|record| record.verdict == Verdict::Admitted);
+        // Should Slurm lose a run's epilog and skip the next one's prolog, the record is the old run's.
+        let is_stale =
+            |it: &mut JobRecord| task.is_batch_script() && status::is_second_script(it.run);
+        if let Some(stale) = admitted.take_if(is_stale) {
+            let _ = Stored { run: stale.run, has_ended: false }.end();
+        }
         *step() = admitted.map(|record| Step::begin(record, task));
         Ok(())
     }

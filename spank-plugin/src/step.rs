@@ -3,8 +3,9 @@
 use std::io;
 use std::path::Path;
 
-use sguard_host::firewall::{Presence, Window};
+use sguard_host::firewall::Window;
 use sguard_host::job_record::JobRecord;
+use sguard_host::status::Presence;
 use sguard_host::view::Inside;
 use sguard_slurm::plugin::spank::{Kind, Task};
 
@@ -24,12 +25,12 @@ pub struct Step {
 impl Step {
     pub fn begin(record: JobRecord, task: &Task) -> Self {
         let mut step = Self {
+            _presence: Presence::hold(record.run),
             record,
             failure: None,
             has_forked: false,
             inside: None,
             window: None,
-            _presence: None,
         };
         // The window stays open after a failure, as the reason has to get to srun.
         step.failure = step.enter(task).err().map(|error| error.to_string());
@@ -44,7 +45,6 @@ impl Step {
             if task.kind() == Kind::Srun && !is_nested {
                 self.window = Some(Window::open(run, uid)?);
             }
-            self._presence = Some(Presence::hold(run)?);
         }
         // Last, as the files that the above needs are out of view from here on.
         let Some(view) = view else { return Ok(()) };

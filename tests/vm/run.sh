@@ -9,7 +9,8 @@ work=$1/vm
 shift
 # Those that depend on the kernel and on cgroups. `make test-vm TESTS=::` runs all.
 (($#)) || set -- cgroup_version nothing_is_left the_demo the_marker_is shared_node outside_process \
-    processes:: temporary_files a_core_dump a_job_reaches only_listed rules_leave a_container a_sensitive_store
+    processes:: temporary_files a_core_dump a_job_reaches only_listed rules_leave a_container a_sensitive_store \
+    dm_crypt each_back_end a_node_takes nothing_in_scratch a_volume_that
 mkdir -p "$work"
 
 # Unpacked, not installed: the machine's own boot stays as it is.
@@ -43,12 +44,12 @@ cp /bin/busybox "$initrd/bin/"
 cp "$here/init.sh" "$initrd/init"
 /sbin/modprobe --dirname "$work/$release" --set-version "$release" --show-depends --all \
     virtio_pci 9pnet_virtio 9p overlay veth bridge loop ext4 crc32c_generic xts cts ecb sha512_generic \
-    nf_tables nft_objref nft_reject_inet nft_socket |
+    nf_tables nft_objref nft_reject_inet nft_socket dm_crypt |
     awk '$1 == "insmod" && !seen[$2]++ { print ++count + 100, $2 }' |
     while read -r order module; do cp "$module" "$initrd/modules/$order.ko"; done
 cargo test --locked --no-run --message-format=json |
     jq -r 'select(.target.name == "e2e").executable' >"$initrd/command"
-printf '%s\n' --test-threads=1 "$@" >>"$initrd/command"
+printf '%s\n' --test-threads=1 --include-ignored "$@" >>"$initrd/command"
 (cd "$initrd" && find . | cpio --quiet --create --format=newc --owner=0:0) >"$work/initrd.cpio"
 
 as_root=(env)

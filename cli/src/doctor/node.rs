@@ -1,15 +1,15 @@
 //! Checks of whether a compute node can protect a job.
 
-use std::sync::mpsc;
-use std::thread;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sguard_gpu::nvml::Driver;
-use sguard_host::{job_record, scratch};
-use sguard_policy::Scratch;
+use sguard_gpu::worker;
+use sguard_host::job_record;
+use sguard_host::scratch::Wanted;
+use sguard_policy::{Scratch, ScratchMethod};
 
 use super::policy::without_policy;
-use super::{Check, Finding, Scope, Site, error};
+use super::{Check, Finding, Scope, Site, error, warning};
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -39,33 +39,41 @@ const DRIVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn scratch(site: &Site) -> Vec<Finding> {
     let Ok(policy) = &site.policy else { return without_policy() };
-    let strictest = policy.classes.values().map(|class| class.protections.scratch).max();
-    let probed = strictest
-        .filter(|&kind| kind != Scratch::None)
-        .map(|kind| scratch::probe(&policy.scratch.path, kind > Scratch::Plain));
-    let remedy = "jobs that need scratch are refused here; mend that, or set `path` under [scratch] in the policy";
-    Vec::from_iter(probed.and_then(Result::err).map(|cause| error(cause, remedy)))
+    let mut asked = BTreeMap::new();
+    for (name, class) in
+        policy.classes.iter().filter(|(_, it)| it.protections.scratch != Scratch::None)
+    {
+        asked.entry((class.protections.scratch, policy.scratch_limit(Some(name)))).or_insert(name);
+    }
+    let remedy = "mend that, or set `path` or `methods` under [scratch] in the policy";
+    let judge = |((kind, limit), class)| {
+        let wanted = Wanted { settings: &policy.scratch, kind, limit };
+        let ways = wanted.ways().unwrap_or_else(|cause| vec![Err(cause)]);
+        let failures =
+            Vec::from_iter(ways.iter().map_while(|way| Some(way.as_ref().err()?.to_string())));
+        let cause = wanted.unmet(&failures);
+        match ways.into_iter().flatten().next() {
+            None => {
+                Some(error(format!("jobs of class \"{class}\" are refused here: {cause}"), remedy))
+            }
+            Some(Some(last @ (ScratchMethod::Memory | ScratchMethod::Overwrite)))
+                if !failures.is_empty() =>
+            {
+                let message = format!("class \"{class}\" gets only {} here: {cause}", last.name());
+                Some(warning(message, remedy))
+            }
+            Some(_) => None,
+        }
+    };
+    asked.into_iter().filter_map(judge).collect()
 }
 
 fn gpu_driver(_: &Site) -> Vec<Finding> {
     if glob::glob("/dev/nvidia[0-9]*").into_iter().flatten().next().is_none() {
         return Vec::new();
     }
-    let (sender, receiver) = mpsc::channel();
-    thread::spawn(move || {
-        let probed = Driver::load()
-            .and_then(|nvml| nvml.whole_gpus())
-            .and_then(|_| sguard_gpu::cuda::load());
-        sender.send(probed.err().map(|cause| cause.to_string()))
-    });
-    match receiver.recv_timeout(DRIVER_TIMEOUT) {
-        Ok(None) => Vec::new(),
-        Ok(Some(cause)) => vec![error(
-            cause,
-            "mend the NVIDIA driver; until then no job that needs a GPU wipe can finish cleanly here",
-        )],
-        Err(_) => vec![error("the driver does not answer", "reset the GPUs, or reboot the node")],
-    }
+    let remedy = "mend the NVIDIA driver; until then jobs that need a GPU wipe are refused here";
+    Vec::from_iter(worker::inventory(DRIVER_TIMEOUT).err().map(|cause| error(cause, remedy)))
 }
 
 fn clean(_: &Site) -> Vec<Finding> {
@@ -79,7 +87,7 @@ fn clean(_: &Site) -> Vec<Finding> {
         records.into_iter().filter(|stored| stored.has_ended).map(|stored| stored.run.job);
     unfinished
         .map(|job| {
-            let remedy = format!("`sguard audit show --job {job}` says why; mend that and resume the node, and the next prolog tries again");
+            let remedy = "`sguard status` says why; mend that, and run `sguard wipe`";
             error(format!("the wipe after job {job} has failed, or is still running"), remedy)
         })
         .collect()

@@ -85,7 +85,7 @@ fn content(site: &Site) -> Vec<Finding> {
                 .collect();
         }
     };
-    let remedy = "do not rely on it; see the limits in the manual";
+    let remedy = "add a method to `methods`";
     let observed: Vec<_> = policy
         .classes
         .iter()

@@ -41,6 +41,8 @@ fn sections(policy: &Policy) -> Vec<(String, Rows)> {
         ("default_class", or(policy.default_class.as_ref(), "none: each job must get a class")),
         ("contact", or(policy.contact.as_ref(), "none")),
         ("scratch path", policy.scratch.path.display().to_string()),
+        ("scratch methods", listed(policy.scratch.methods.iter().map(|method| method.name()))),
+        ("scratch size", or(policy.scratch.max_size, "no limit")),
     ];
     let classes =
         policy.classes.iter().map(|(name, class)| (format!("class {name}"), class_rows(class)));
@@ -75,7 +77,7 @@ fn class_rows(class: &Class) -> Rows {
             (or(join(allowed), "none"), or(join(&protections.ingress), "none"))
         }
     };
-    let mut rows = vec![
+    vec![
         ("description", or(class.description.as_ref(), "none")),
         ("mode", class.mode.name().into()),
         ("sensitive", class.sensitive.to_string()),
@@ -107,14 +109,10 @@ fn class_rows(class: &Class) -> Rows {
         ("isolation", protections.isolation.name().into()),
         ("confine", protections.confine.to_string()),
         ("scratch", protections.scratch.name().into()),
+        ("max_scratch", or(class.max_scratch, "as under [scratch]")),
         ("gpu_wipe", protections.gpu_wipe.to_string()),
         ("egress", egress),
         ("ingress", ingress),
         ("mail", protections.mail.to_string()),
-    ];
-    let not_enforced = protections.not_enforced();
-    for (_, value) in rows.iter_mut().filter(|(key, _)| not_enforced.contains(key)) {
-        *value += " (not enforced by this release)";
-    }
-    rows
+    ]
 }

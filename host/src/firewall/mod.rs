@@ -10,9 +10,8 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use sguard_policy::text::printable;
 use sguard_slurm::Run;
 
 pub use self::denials::{Denial, Denials, Listing};
@@ -21,7 +20,9 @@ pub use self::site::{addresses, for_slurm};
 pub use self::window::Window;
 use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
 use crate::job_record::JobRecord;
+use crate::tool::Tool;
 
+const NFT: Tool = Tool { name: "nft", package: "nftables" };
 const DIR: &str = "/run/sguard/firewall";
 
 fn file(run: Run, extension: &str) -> PathBuf {
@@ -88,22 +89,6 @@ fn forget(run: Run) -> io::Result<()> {
     })
 }
 
-/// Each of a job's steps holds one, so that the lack of any shows without asking Slurm.
-pub struct Presence {
-    _file: File,
-}
-
-impl Presence {
-    pub fn hold(run: Run) -> io::Result<Self> {
-        let file = File::open(file(run, "json")).map_err(failed("open", &file(run, "json")))?;
-        file.lock_shared().map(|()| Self { _file: file })
-    }
-
-    pub fn is_held(run: Run) -> bool {
-        File::open(file(run, "json")).is_ok_and(|file| file.try_lock().is_err())
-    }
-}
-
 /// Fails unless nft is there and this kernel takes sguard's rules. Changes nothing.
 pub fn probe(allowed: Allowed) -> io::Result<()> {
     let jobs = BTreeMap::from_iter(Run::parse("1.0").map(|run| (run, allowed)));
@@ -111,18 +96,9 @@ pub fn probe(allowed: Allowed) -> io::Result<()> {
 }
 
 fn nft(arguments: &[&str], input: &str) -> io::Result<Vec<u8>> {
-    let mut command = Command::new("nft");
-    command.args(arguments).env_clear().env("PATH", "/usr/sbin:/sbin:/usr/bin:/usr/local/sbin");
-    let started =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = started
-        .map_err(|error| io::Error::other(format!("cannot run nft ({error}); install nftables")))?;
+    let mut command = NFT.command()?;
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn()?;
     let written = child.stdin.take().map_or(Ok(()), |mut stdin| stdin.write_all(input.as_bytes()));
-    let output = child.wait_with_output()?;
-    if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        let cause = printable(said.lines().next().unwrap_or_default(), 200);
-        return Err(io::Error::other(format!("nft failed: {cause}")));
-    }
-    written.map(|()| output.stdout)
+    NFT.check(child.wait_with_output()).and_then(|shown| written.map(|()| shown))
 }

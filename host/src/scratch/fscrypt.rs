@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::ptr::NonNull;
 use std::{io, mem, ptr};
 
@@ -11,6 +12,8 @@ use nix::sys::mman::{mlock, munlock};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroize;
+
+use crate::files::failed;
 
 const KEY_BYTES: usize = 64;
 
@@ -132,4 +135,16 @@ pub fn key_status(file_system: &File, key: KeyId) -> io::Result<KeyStatus> {
         kernel::FSCRYPT_KEY_STATUS_PRESENT => KeyStatus::Present,
         _ => KeyStatus::InUse,
     })
+}
+
+/// Fails unless a directory in `dir` can be encrypted.
+pub fn probe(dir: &Path) -> io::Result<()> {
+    // A file system without the feature answers any question about a policy with an error of its
+    // own; one with the feature says only that this directory has no policy.
+    let cause = match key_of(&File::open(dir).map_err(failed("open", dir))?) {
+        Err(error) if error.raw_os_error() == Some(libc::ENODATA) => return Ok(()),
+        Err(_) => "cannot encrypt; it must be on ext4 with the \"encrypt\" feature",
+        Ok(_) => "is encrypted itself",
+    };
+    Err(io::Error::other(format!("{} {cause}", dir.display())))
 }

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -100,6 +101,12 @@ pub fn destroy(run: Run) -> io::Result<()> {
         detach(&pin)?;
         if_present(fs::remove_file(&pin)).map(drop).map_err(failed("remove", &pin))
     })
+}
+
+/// The inode of the run's mount namespace, while that is pinned.
+pub(crate) fn identity(run: Run) -> Option<u64> {
+    let (pin, dir) = (fs::metadata(pin(run, "mnt")).ok()?, fs::metadata(PINS).ok()?);
+    (pin.dev() != dir.dev()).then(|| pin.ino())
 }
 
 fn pin(run: Run, kind: &str) -> PathBuf {

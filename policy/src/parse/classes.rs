@@ -68,6 +68,7 @@ fn read_class(table: &mut Section, mode: Mode) -> Class {
             .unwrap_or_default(),
         max_time: table.get("max_time", value::time_limit),
         max_gpus: table.get("max_gpus", |value| value::integer(value, 0..=1_000_000)),
+        max_scratch: table.get("max_scratch", value::size),
         features: table.get("features", |value| value::list(value, feature)).unwrap_or_default(),
         nodes: table.get("nodes", value::nodes).map(|nodes| nodes.into_iter().collect()),
         regions: regions.map(lower_case),

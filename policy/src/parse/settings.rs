@@ -1,10 +1,10 @@
 //! The tables that tune sguard's own programs.
 
 use super::section::Section;
-use super::value::{directory, flag, full_path, integer, list, names};
+use super::value::{directory, flag, full_path, integer, list, named, names, size};
 use crate::{
     ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings,
-    ScratchSettings,
+    ScratchMethod, ScratchSettings,
 };
 
 pub fn controller(table: &mut Section) -> ControllerSettings {
@@ -16,7 +16,13 @@ pub fn controller(table: &mut Section) -> ControllerSettings {
 }
 
 pub fn scratch(table: &mut Section) -> ScratchSettings {
-    (table.get("path", directory)).map_or_else(Default::default, |path| ScratchSettings { path })
+    let method = |typed: String| named(&typed, &ScratchMethod::ALL, ScratchMethod::name);
+    let default = ScratchSettings::default();
+    ScratchSettings {
+        path: table.get("path", directory).unwrap_or(default.path),
+        methods: table.get("methods", |value| list(value, method)).unwrap_or(default.methods),
+        max_size: table.get("max_size", size),
+    }
 }
 
 pub fn confine(table: &mut Section) -> ConfineSettings {
@@ -36,7 +42,12 @@ pub fn network(table: &mut Section) -> NetworkSettings {
 
 pub fn gpu(table: &mut Section) -> GpuSettings {
     let timeout = table.get("wipe_timeout_seconds", |value| integer(value, 1..=3600));
-    timeout.map_or_else(Default::default, |seconds| GpuSettings { wipe_timeout_seconds: seconds })
+    let floor = table.get("min_coverage_percent", |value| integer(value, 1..=100));
+    let default = GpuSettings::default();
+    GpuSettings {
+        wipe_timeout_seconds: timeout.unwrap_or(default.wipe_timeout_seconds),
+        min_coverage_percent: floor.unwrap_or(default.min_coverage_percent),
+    }
 }
 
 pub fn health(table: &mut Section) -> HealthSettings {

@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 use toml::de::DeValue;
 
 use crate::text::{listed, quoted};
-use crate::{Mode, TimeLimit, host_list};
+use crate::{Mode, Size, TimeLimit, host_list};
 
 fn expected(what: &str, value: &DeValue) -> String {
     format!("expected {what}, and found {}", value.type_str())
@@ -48,11 +48,26 @@ pub fn choice<T: Copy>(
     choices: &[T],
     name: fn(T) -> &'static str,
 ) -> Result<T, String> {
-    let names = || listed(choices.iter().map(|&choice| quoted(name(choice))));
-    let typed = value.as_str().ok_or_else(|| expected(&format!("one of {}", names()), value))?;
+    let wrong = || expected(&format!("one of {}", names_of(choices, name)), value);
+    named(value.as_str().ok_or_else(wrong)?, choices, name)
+}
+
+pub fn named<T: Copy>(
+    typed: &str,
+    choices: &[T],
+    name: fn(T) -> &'static str,
+) -> Result<T, String> {
     (choices.iter().copied())
         .find(|&choice| name(choice).eq_ignore_ascii_case(typed.trim()))
-        .ok_or_else(|| format!("{} is not one of {}", quoted(typed), names()))
+        .ok_or_else(|| format!("{} is not one of {}", quoted(typed), names_of(choices, name)))
+}
+
+fn names_of<T: Copy>(choices: &[T], name: fn(T) -> &'static str) -> String {
+    listed(choices.iter().map(|&choice| quoted(name(choice))))
+}
+
+pub fn size(value: &DeValue) -> Result<Size, String> {
+    value.as_str().ok_or_else(|| expected("a size with its unit, like \"500G\"", value))?.parse()
 }
 
 pub fn list<T>(

@@ -2,7 +2,7 @@
 
 use sguard_e2e::{Cluster, PHI};
 
-use crate::measure::{medians, milliseconds, report};
+use crate::measure::{medians, milliseconds, report, time_script};
 
 const PLAIN: &str = "--partition=secure --exclusive";
 
@@ -13,7 +13,7 @@ fn delay(what: &str, [plain, confined]: [f64; 2], most: f64) -> bool {
     report(what, &format!("{more:+.1} ms"), &format!("<= {most} ms"), more <= most, &detail)
 }
 
-fn wait_until_idle(cluster: &Cluster) {
+pub fn wait_until_idle(cluster: &Cluster) {
     cluster.until("test \"$(sinfo --noheader --format=%t)\" = idle");
 }
 
@@ -74,9 +74,8 @@ fn with_stores(count: usize) -> Cluster {
     };
     let finance = "[class.finance]\nsensitive = true\npartitions = [\"secure\"]\n".to_owned();
     let cluster = Cluster::with_phi("", &(finance + &String::from_iter((2..count).map(store))));
-    cluster.admin(&format!("mkdir -m 700 /vault; mkdir /{{data,vault}}/{{0..{count}}}; cp /usr/local/sbin/{{sguard,real}}-prolog"));
-    let timed = "#!/bin/bash\nbefore=$EPOCHREALTIME\n/usr/local/sbin/real-prolog && echo $before $EPOCHREALTIME >/data/times";
-    cluster.write("/usr/local/sbin/sguard-prolog", timed);
+    cluster.admin(&format!("mkdir -m 700 /vault; mkdir /{{data,vault}}/{{0..{count}}}"));
+    time_script(&cluster, "prolog");
     cluster
 }
 
@@ -84,7 +83,7 @@ pub fn stores() -> bool {
     let [few, hundred, thousand] = medians(&[2, 100, 1000].map(with_stores), 15, |cluster| {
         wait_until_idle(cluster);
         cluster.srun("clinician", PHI, "true").succeeds();
-        milliseconds(&cluster.admin("cat /data/times"))
+        milliseconds(&cluster.admin("cat /data/prolog.times"))
     });
     let (ratio, each) = (thousand / hundred, 1e3 * (thousand - hundred) / 900.0);
     let detail = format!(

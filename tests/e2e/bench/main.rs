@@ -1,4 +1,4 @@
-//! `make bench`: what sguard costs at submission and in a job, beside a baseline in the same run.
+//! `make bench`: what sguard costs at submission, in a job and after it, beside a baseline in the same run.
 //! An argument picks the figures whose name holds it.
 
 #![forbid(unsafe_code)]
@@ -6,9 +6,11 @@
 mod confined;
 mod controller;
 mod directory;
+mod faults;
 mod measure;
 mod speed;
 mod suite;
+mod wipe;
 
 use std::process::ExitCode;
 
@@ -23,6 +25,10 @@ fn main() -> ExitCode {
         ("confined-step", confined::step),
         ("confined-speed", speed::in_a_job),
         ("confined-stores", confined::stores),
+        ("wipe-hold", wipe::hold),
+        ("wipe-writes", wipe::writes),
+        ("wipe-ordinary", wipe::ordinary_job),
+        ("wipe-faults", faults::run),
         ("sandbox-start", suite::sandbox_start),
     ];
     let wanted = std::env::args().nth(1).unwrap_or_default();

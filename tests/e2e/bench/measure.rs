@@ -109,3 +109,10 @@ pub fn milliseconds(output: &str) -> Vec<f64> {
     };
     output.lines().map(apart).collect()
 }
+
+/// Has each run of the `prolog` or the `epilog` leave its start and its end in `/data/WHICH.times`.
+pub fn time_script(cluster: &Cluster, which: &str) {
+    let timed =
+        format!("before=$EPOCHREALTIME; $real && echo $before $EPOCHREALTIME >/data/{which}.times");
+    cluster.wrap(which, &timed);
+}

@@ -109,12 +109,16 @@ impl Cluster {
     /// Once its jobs are over, the node is in service and has nothing left of them.
     pub fn assert_clean(&self, node: &str) {
         self.until(&format!("test -z \"$(squeue --noheader --nodelist={node})\""));
-        let left =
-            "find /run/sguard/*/ /var/lib/sguard/{scratch,jobs} -mindepth 1; nft list ruleset";
-        assert_eq!(
-            (self.on(node, left).succeeds(), self.reason(node)),
-            (String::new(), "none".into())
-        );
+        let left = || {
+            let script = "find /run/sguard/*/ /var/lib/sguard/{scratch,jobs} -mindepth 1
+                grep sguard/scratch/ /proc/mounts; nft list ruleset";
+            self.on(node, &format!("set +e; {script}")).succeeds()
+        };
+        // The daemon deletes the remains of wiped scratch.
+        wait_for("the remains to go", || {
+            self.on(node, "ls -A /var/lib/sguard/remains").stdout.is_empty().then_some(())
+        });
+        assert_eq!((left(), self.reason(node)), (String::new(), "none".into()));
     }
 
     /// Runs a script that changes the policy, and waits until the plugin decides by the result.

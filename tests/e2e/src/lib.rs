@@ -7,6 +7,7 @@ mod jobs;
 mod ldap;
 mod outcome;
 mod steps;
+mod wiping;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -18,6 +19,7 @@ pub use crate::cluster::Cluster;
 pub use crate::ldap::Ldap;
 pub use crate::outcome::Outcome;
 pub use crate::steps::{PHI, quote};
+pub use crate::wiping::{BACK_ENDS, MARKER};
 
 pub const EXAMPLE_POLICY: &str = include_str!("../../../slurm-conf/sguard.toml");
 

@@ -9,6 +9,7 @@ use nix::mount::MsFlags;
 use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
 use nix::unistd::sethostname;
 use sguard_host::handover::snapshot_file;
+use sguard_host::scratch::loop_device;
 use sguard_policy::ScratchSettings;
 use sguard_sim_gpu::{GPUS_PER_NODE, Gpu};
 
@@ -21,6 +22,7 @@ pub const KERNEL_LOG: &str = "/dev/kmsg";
 /// The raw bytes of the node's scratch disk.
 const SCRATCH_IMAGE: &str = "/var/lib/sandbox/scratch.img";
 const SCRATCH_BYTES: u64 = 1 << 30;
+const LOOP_DEVICES: u64 = 256;
 /// Set aside for experiments, so no driver answers to it.
 const GPU_MAJOR: u64 = 60;
 
@@ -53,6 +55,7 @@ pub fn set_up(host: Host) -> Result<()> {
             )?;
             Gpu::install(host.number, index)?;
         }
+        make_block_devices()?;
         make_scratch_disk()?;
         hide_swap()?;
     }
@@ -109,16 +112,33 @@ fn make_devices() -> Result<()> {
     write_file(KERNEL_LOG, "", 0o600)
 }
 
+/// Nothing here makes a device's file when the kernel makes the device.
+fn make_block_devices() -> Result<()> {
+    make_device("/dev/loop-control", SFlag::S_IFCHR, 0o600, 10, 237)?;
+    // Opening it loads the driver.
+    File::open("/dev/loop-control")?;
+    let partitions = fs::read_to_string("/sys/module/loop/parameters/max_part")?;
+    let step = partitions.trim().parse::<u64>()? + 1;
+    for number in 0..LOOP_DEVICES {
+        make_device(&format!("/dev/loop{number}"), SFlag::S_IFBLK, 0o600, 7, number * step)?;
+    }
+    if Path::new("/sys/class/misc/device-mapper").exists() {
+        make_dir("/dev/mapper", 0o755)?;
+        make_device("/dev/mapper/control", SFlag::S_IFCHR, 0o600, 10, 236)?;
+    }
+    Ok(())
+}
+
 /// A real ext4 on a loop device, which the kernel lets go of with the last mount.
 fn make_scratch_disk() -> Result<()> {
     write_file(SCRATCH_IMAGE, "", 0o600)?;
     File::options().write(true).open(SCRATCH_IMAGE)?.set_len(SCRATCH_BYTES)?;
     let lazily = "lazy_itable_init=1,lazy_journal_init=1,nodiscard";
     run("mkfs.ext4", &["-q", "-b", "4096", "-O", "encrypt", "-E", lazily, SCRATCH_IMAGE])?;
-    let device = crate::loop_device::attach(Path::new(SCRATCH_IMAGE))
-        .context("cannot set up a loop device")?;
+    let device =
+        loop_device::attach(Path::new(SCRATCH_IMAGE)).context("cannot set up a loop device")?;
     let root = ScratchSettings::default().path;
-    mount("ext4", &device.path, &root, "noinit_itable")?;
+    mount("ext4", &device.path.to_string_lossy(), &root, "noinit_itable")?;
     fs::remove_dir(root.join("lost+found"))?;
     make_dir(&root, 0o711)
 }

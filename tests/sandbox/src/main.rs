@@ -4,7 +4,7 @@
 //! (`controller`) is process 1 of the cluster, and starts one `host` for each other machine.
 //! When process 1 ends, the kernel ends everything else and frees every mount.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 mod accounting;
 mod cgroup;
@@ -13,8 +13,6 @@ mod host;
 mod inside;
 mod install;
 mod launch;
-#[allow(unsafe_code)]
-mod loop_device;
 mod machine;
 mod release;
 mod root;

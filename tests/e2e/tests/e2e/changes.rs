@@ -88,11 +88,10 @@ fn each_field_that_a_rule_is_about_is_judged_again_on_a_job_and_on_one_array_tas
     cluster.admin(
         "scontrol create Reservation=own Users=clinician Nodes=secure2 StartTime=now Duration=60",
     );
-    let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
-    let task = format!(
-        "{}_2",
-        cluster.submit("clinician", "--hold --array=1-3 --data-class=phi --wrap=true")
-    );
+    // Slurm lifts a hold with some of these changes.
+    let waiting = "--hold --begin=now+300 --data-class=phi --wrap=true";
+    let job = cluster.submit("clinician", waiting);
+    let task = format!("{}_2", cluster.submit("clinician", &format!("--array=1-3 {waiting}")));
     for target in [job.to_string(), task] {
         let update =
             |field| cluster.user("clinician", &format!("scontrol update JobId={target} {field}"));

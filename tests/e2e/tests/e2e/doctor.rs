@@ -92,7 +92,7 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ("open1", "sed -i s,proctrack/cgroup,proctrack/pgid, slurm.conf", "process-tracking"),
         ("open1", "sed -i /^ConstrainDevices/d cgroup.conf", "device-limits"),
         ("open1", "sed -i /^TaskPlugin/d slurm.conf", "device-limits"),
-        ("open1", "mount -t tmpfs -o mode=711 none /var/lib/sguard/scratch", "scratch"),
+        ("open1", "mount -t tmpfs -o mode=777 none /var/lib/sguard/scratch", "scratch"),
         ("secure1", "mount --bind /bin/false /usr/sbin/nft", "firewall"),
         (
             "secure1",

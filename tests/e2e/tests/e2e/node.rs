@@ -4,7 +4,9 @@ use sguard_e2e::{Cluster, unconfined};
 
 #[test]
 fn a_node_that_cannot_encrypt_scratch_refuses_the_job_and_says_why() {
-    let cluster = Cluster::unconfined("", "[scratch]\npath = \"/var/lib/sguard/on-tmpfs\"");
+    let table =
+        "[scratch]\npath = \"/var/lib/sguard/on-tmpfs\"\nmethods = [\"fscrypt\", \"overwrite\"]";
+    let cluster = Cluster::unconfined("", table);
     cluster
         .user("clinician", "srun --data-class=phi touch ran")
         .fails_with(&["cannot encrypt", "sguard doctor` on secure1"]);

@@ -1,8 +1,6 @@
 //! What is left on a node after a job.
 
-use sguard_e2e::Cluster;
-
-const MARKER: &str = "MARKER-7f3a91";
+use sguard_e2e::{Cluster, MARKER};
 
 /// Submits a job that leaves the marker in a file's name and content, and in GPU memory, and
 /// checks that both are there before it goes on to `then`.
@@ -23,18 +21,9 @@ fn start_marker_job(cluster: &Cluster) -> u32 {
     job
 }
 
-/// Whether the marker is in the raw bytes of the scratch disk, and in GPU memory.
-fn leaks(cluster: &Cluster) -> [bool; 2] {
-    ["scratch.img", "gpu?.memory"].map(|files| cluster.holds_raw("secure1", files, MARKER))
-}
-
 fn assert_nothing_is_left(cluster: &Cluster) {
-    assert_eq!(leaks(cluster), [false, false]);
-    let left = cluster.on(
-        "secure1",
-        "find /var/lib/sguard/{scratch,jobs} -mindepth 1; grep scratch/ /proc/mounts || true",
-    );
-    assert_eq!(left.succeeds(), "");
+    cluster.assert_clean("secure1");
+    assert_eq!(cluster.leaks("secure1"), [false, false]);
 }
 
 #[test]
@@ -65,7 +54,7 @@ fn with_the_protections_off_the_marker_is_in_both() {
     let cluster = Cluster::with_phi("scratch = \"plain\"\ngpu_wipe = false", "");
     let job = marker_job(&cluster, "", "true");
     assert_eq!(cluster.finish(job), "COMPLETED");
-    assert_eq!(leaks(&cluster), [true, true]);
+    assert_eq!(cluster.leaks("secure1"), [true, true]);
     cluster
         .user(
             "clinician",
@@ -131,95 +120,14 @@ fn on_a_shared_node_only_the_jobs_own_gpu_is_wiped() {
     let with_marker = cluster.on(
         "secure1",
         &format!(
-            "cd /var/lib/sandbox; grep -l {MARKER} gpu?.memory; LC_ALL=C ls ../sguard/scratch"
+            "cd /var/lib/sandbox; grep -l {MARKER} gpu?.memory; ls -d ../sguard/scratch/*.private"
         ),
     );
-    assert_eq!(with_marker.succeeds(), format!("gpu0.memory\n{staying}.0\n{staying}.0.private"));
-}
-
-#[test]
-fn no_fault_of_the_gpu_yields_a_clean_receipt_and_each_drains_with_its_reason() {
-    let cluster = Cluster::start();
-    for (fault, why) in [
-        ("writes-ignored", "a test pattern did not read back"),
-        ("writes-short", "a test pattern did not read back"),
-        ("reads-ignored", "a test pattern did not read back"),
-        ("stuck-bit", "4 bytes are not zero"),
-        ("memory-held", "only 8388608 of its"),
-        ("wrong-uuid", "in its place"),
-        ("crash", "SIGABRT"),
-    ] {
-        let job = start_marker_job(&cluster);
-        cluster.admin(&format!("sguard-sandbox inject secure1 {fault}; scancel {job}"));
-        cluster.finish(job);
-        let reason = cluster.reason("secure1");
-        assert!(
-            reason.starts_with(&format!("sguard: wipe failed for job {job}: GPU-"))
-                && reason.contains(why),
-            "{fault}: {reason}"
-        );
-        assert_eq!(cluster.record("wipe", why)["event.outcome"], "failure");
-        cluster.admin(
-            "sguard-sandbox inject secure1 none; scontrol update NodeName=secure1 State=UNDRAIN",
-        );
-    }
-    assert_eq!(cluster.record("drain", "wipe failed")["host.name"], "secure1");
-}
-
-#[test]
-fn a_wipe_that_hangs_or_finds_the_gpu_in_use_drains() {
-    let cluster = Cluster::with_phi(
-        "",
-        "[gpu]\nwipe_timeout_seconds = 8\n[health]\ndriver_timeout_seconds = 600",
+    assert_eq!(
+        with_marker.succeeds(),
+        format!("gpu0.memory\n../sguard/scratch/{staying}.0.private")
     );
-    let job = start_marker_job(&cluster);
-    cluster.start_daemon("secure1", "gpu-marker hold");
-    cluster.until("grep holding /var/log/slurm/restarted.log");
-    cluster.admin(&format!("scancel {job}"));
-    cluster.wait_for_reason("secure1", "still uses it");
-
-    let job = marker_job(&cluster, "-w secure2", "sleep 600");
-    cluster.until(&format!("grep ready /data/phi/slurm-{job}.out"));
-    cluster.admin(&format!("sguard-sandbox inject secure2 hang; scancel {job}"));
-    cluster.wait_for_reason("secure2", "the driver did not answer within 8 s");
-}
-
-#[test]
-fn a_resumed_node_takes_no_job_until_the_failed_wipe_is_made_good() {
-    let cluster = Cluster::start();
-    let first = start_marker_job(&cluster);
-    cluster.admin(&format!("sguard-sandbox inject secure1 writes-ignored; scancel {first}"));
-    cluster.finish(first);
-    assert_eq!(leaks(&cluster), [false, true]);
-
-    let resume = "scontrol update NodeName=secure1 State=UNDRAIN";
-    let snoop = format!(
-        "--data-class=phi -D /data/phi -w secure1 --gpus=1 --no-requeue --wrap='touch ran; gpu-marker find {MARKER}'"
-    );
-    cluster.admin(resume);
-    cluster.finish(cluster.submit("clinician", &snoop));
-    cluster.wait_for_reason("secure1", &format!("wipe failed for job {first}"));
-    cluster.admin("test ! -e /data/phi/ran");
-
-    cluster.admin(&format!("sguard-sandbox inject secure1 none; {resume}"));
-    let next = cluster.submit("clinician", &snoop);
-    cluster.finish(next);
-    assert!(cluster.output(next).ends_with(" 0 times"), "{}", cluster.output(next));
-    assert_nothing_is_left(&cluster);
-}
-
-#[test]
-fn the_next_prolog_cleans_up_after_an_epilog_that_never_ran() {
-    let cluster = Cluster::start();
-    cluster.on("secure1", "mount --bind /bin/true /usr/local/sbin/sguard-epilog").succeeds();
-    let lost = marker_job(&cluster, "-w secure1", "true");
-    cluster.finish(lost);
-    assert_eq!(leaks(&cluster), [false, true]);
-
-    cluster.on("secure1", "umount /usr/local/sbin/sguard-epilog").succeeds();
-    let next_job = format!("srun --data-class=phi -w secure1 --gpus=1 gpu-marker find {MARKER}");
-    cluster.user("clinician", &next_job).fails_with(&["0 times"]);
-    cluster.until(&format!("sguard audit show --job {lost} | grep 'scratch key destroyed'"));
+    cluster.step(staying, &format!("grep {MARKER} $SGUARD_SCRATCH/*.txt")).succeeds();
 }
 
 #[test]
@@ -228,7 +136,7 @@ fn scratch_that_an_outside_process_keeps_open_is_not_called_destroyed() {
     let job = start_marker_job(&cluster);
     // Through a second mount of the disk, so that only the key's status can tell.
     let holder = format!(
-        "mkdir /tmp/disk; mount --bind /var/lib/sguard/scratch /tmp/disk; sleep 600 </tmp/disk/{job}.0.private/scratch/{MARKER}.txt &>/dev/null & \
+        "mkdir /tmp/disk; mount --bind /var/lib/sguard/scratch /tmp/disk; sleep 600 </tmp/disk/{job}.0-*/data/scratch/{MARKER}.txt &>/dev/null & \
          until test -f /proc/$!/fd/0; do :; done"
     );
     cluster.on("secure1", &holder).succeeds();
@@ -248,4 +156,23 @@ fn plain_scratch_that_the_users_other_job_holds_open_drains_nothing() {
     cluster.admin(&format!("scancel {first}"));
     cluster.finish(first);
     assert_eq!(cluster.reason("secure1"), "none");
+}
+
+#[test]
+fn a_job_that_fails_times_out_or_is_killed_has_one_receipt() {
+    let cluster = Cluster::start();
+    let late = marker_job(&cluster, "-w secure2 --time=9", "sleep 600");
+    cluster.until(&format!("grep ready /data/phi/slurm-{late}.out"));
+    cluster.admin(&format!("scontrol update JobId={late} EndTime=now+1"));
+    let failing = marker_job(&cluster, "-w secure1", "exit 3");
+    // As the kernel does when memory runs out.
+    let killed = marker_job(&cluster, "-w secure1", "kill -9 $$");
+    for (job, state) in [(failing, "FAILED"), (killed, "FAILED"), (late, "TIMEOUT")] {
+        assert_eq!(cluster.finish(job), state);
+        assert_eq!(cluster.receipt(job)["scratch"]["method"], "fscrypt-key-removal");
+        let story = cluster.audit(&format!("--job {job}"));
+        assert_eq!(story.iter().filter(|record| record["event.action"] == "wipe").count(), 1);
+    }
+    assert_nothing_is_left(&cluster);
+    assert_eq!(cluster.leaks("secure2"), [false, false]);
 }

@@ -15,7 +15,7 @@ const NOT_INITIALIZED: Status = 3;
 const NO_DEVICE: Status = 100;
 const INVALID_DEVICE: Status = 101;
 const INVALID_CONTEXT: Status = 201;
-const UNKNOWN: Status = 999;
+pub const UNKNOWN: Status = 999;
 
 /// Keeps device addresses away from 0.
 const BASE: u64 = 0x7000_0000_0000;
@@ -40,7 +40,7 @@ pub struct Device {
 pub fn init() -> Result<(), Status> {
     Gpu::all().for_each(Gpu::respond);
     let usable: Vec<Gpu> =
-        Gpu::all().filter(|gpu| gpu.is_allowed() && !gpu.has(Fault::Lost)).collect();
+        Gpu::all_parts().filter(|gpu| gpu.is_allowed() && !gpu.has(Fault::Lost)).collect();
     let pick = |name: &str| match name.parse::<usize>() {
         Ok(position) => usable.get(position).copied(),
         Err(_) => usable.iter().copied().find(|gpu| gpu.uuid() == name),
@@ -161,18 +161,23 @@ impl Device {
             std::process::abort();
         } else if self.gpu.has(Fault::WritesIgnored) {
             bytes.clear();
-        } else if self.gpu.has(Fault::WritesShort) {
-            bytes.truncate(bytes.len().saturating_sub(PAGE_BYTES as usize));
+        } else if self.gpu.has(Fault::WritesShort) && bytes.len() > PAGE_BYTES as usize {
+            bytes.truncate(bytes.len() - PAGE_BYTES as usize);
         }
         self.write(address, &bytes)
+    }
+
+    pub fn copy_to_host(&self, address: u64, into: &mut [u8]) -> Result<(), Status> {
+        self.read(address, into)?;
+        if self.gpu.has(Fault::ReadsIgnored) {
+            into.fill(0);
+        }
+        Ok(())
     }
 
     pub fn read(&self, address: u64, into: &mut [u8]) -> Result<(), Status> {
         let offset = self.locate(address, into.len())?;
         self.memory()?.0.read_exact_at(into, offset).map_err(|_| UNKNOWN)?;
-        if self.gpu.has(Fault::ReadsIgnored) {
-            into.fill(0);
-        }
         let stuck = STUCK_BYTE.checked_sub(offset).and_then(|at| into.get_mut(at as usize));
         if let Some(byte) = stuck.filter(|_| self.gpu.has(Fault::StuckBit)) {
             *byte |= 1;

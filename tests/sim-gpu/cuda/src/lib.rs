@@ -1,19 +1,23 @@
-//! A simulated `libcuda.so.1`: the calls of cuda.h that deal with devices and memory. It runs no kernels.
+//! A simulated `libcuda.so.1`: the calls of cuda.h that deal with devices, memory and kernels.
 
 #![allow(non_snake_case)]
 
 mod driver;
+mod kernels;
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::mem::MaybeUninit;
 use std::slice;
 
-use sguard_sim_gpu::{MEMORY_BYTES, RESERVED_BYTES};
+use sguard_sim_gpu::{Fault, MEMORY_BYTES, MULTIPROCESSORS, RESERVED_BYTES, SHARED_BYTES};
 
 use crate::driver::{CURRENT, Device, INVALID_VALUE, Status, with_current, with_device};
+use crate::kernels::Launch;
 
 /// The device's ordinal plus one, where cuda.h has an opaque pointer.
 type Context = usize;
+/// A position in `kernels::ALL`, likewise.
+type Function = usize;
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
 const TOTAL_BYTES: u64 = MEMORY_BYTES + RESERVED_BYTES;
@@ -44,7 +48,7 @@ extern "C" fn cuDeviceGet(device: Out<c_int>, ordinal: c_int) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: c_int) -> Status {
     let bytes = |device: &mut Device| {
-        let digits = device.gpu.uuid().replace("GPU", "").replace('-', "");
+        let digits = device.gpu.uuid()[4..].replace('-', "");
         hex::FromHex::from_hex(digits).map_err(|_| INVALID_VALUE)
     };
     give(uuid, with_device(device, bytes))
@@ -123,5 +127,71 @@ unsafe extern "C" fn cuMemcpyHtoD_v2(address: u64, host: *const u8, bytes: usize
 unsafe extern "C" fn cuMemcpyDtoH_v2(host: *mut u8, address: u64, bytes: usize) -> Status {
     // SAFETY: cuda.h asks for that many writable bytes, and they are only written.
     let target = unsafe { slice::from_raw_parts_mut(host, bytes) };
-    status(with_current(|device| device.read(address, target)))
+    status(with_current(|device| device.copy_to_host(address, target)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: c_int, device: c_int) -> Status {
+    let known = match attribute {
+        16 => Ok(MULTIPROCESSORS),
+        // The memory's clock in kHz, and its bus in bits.
+        36 => Ok(1_000_000),
+        37 => Ok(64),
+        // A multiprocessor's shared memory, and a block's.
+        81 => Ok(SHARED_BYTES + 1024),
+        97 => Ok(SHARED_BYTES),
+        _ => Err(INVALID_VALUE),
+    };
+    give(value, with_device(device, |_| known))
+}
+
+/// A module is a copy of its text.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleLoadData(module: Out<&String>, text: *const c_char) -> Status {
+    // SAFETY: cuda.h asks for PTX as a C string.
+    let text = unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned();
+    give(module, with_current(|_| Ok(&*Box::leak(Box::new(text)))))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleGetFunction(
+    function: Out<Function>,
+    module: &String,
+    name: *const c_char,
+) -> Status {
+    // SAFETY: cuda.h asks for a C string.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    let found = kernels::ALL.iter().position(|(known, ..)| *known == name);
+    let is_in_module = module.contains(&format!(".entry {name}("));
+    give(function, found.filter(|_| is_in_module).ok_or(INVALID_VALUE))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncSetAttribute(_function: Function, attribute: c_int, value: u32) -> Status {
+    if attribute == 8 && value <= SHARED_BYTES { 0 } else { INVALID_VALUE }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuLaunchKernel(
+    function: Function,
+    blocks: c_uint,
+    _blocks_y: c_uint,
+    _blocks_z: c_uint,
+    threads: c_uint,
+    _threads_y: c_uint,
+    _threads_z: c_uint,
+    shared_bytes: c_uint,
+    _stream: usize,
+    arguments: *const &u64,
+    _extra: usize,
+) -> Status {
+    let Some(&(_, count, code)) = kernels::ALL.get(function) else { return INVALID_VALUE };
+    // SAFETY: cuda.h asks for a pointer to each argument, and all of ours have 64 bits.
+    let arguments = unsafe { slice::from_raw_parts(arguments, count) };
+    let arguments = arguments.iter().map(|&&argument| argument).collect();
+    let launch = Launch { blocks, threads, shared_bytes, arguments };
+    status(with_current(|device| match device.gpu.has(Fault::KernelsIgnored) {
+        true => Ok(()),
+        false => code(device, &launch),
+    }))
 }

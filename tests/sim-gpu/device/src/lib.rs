@@ -21,6 +21,12 @@ pub const MEMORY_BYTES: u64 = 16 << 20;
 /// What the driver keeps for itself.
 pub const RESERVED_BYTES: u64 = 256 << 10;
 pub const PAGE_BYTES: u64 = 64 << 10;
+pub const MULTIPROCESSORS: u32 = 4;
+/// Of each multiprocessor.
+pub const SHARED_BYTES: u32 = 48 << 10;
+/// A MIG instance is simulated as a further GPU with one of these numbers. Its file `gpuN.mig`
+/// holds the number of its GPU, then that of its GPU instance, then that of its compute instance.
+const INSTANCES: std::ops::Range<u32> = 10..17;
 
 /// Where the sandbox mounts `/var/lib/sandbox` a second time. A confined job can write to a real
 /// GPU, and of all directories only the kernel's are as open to it.
@@ -39,11 +45,15 @@ pub enum Fault {
     MemoryHeld,
     WrongUuid,
     Crash,
+    KernelsIgnored,
+    CheckerBlind,
+    SharedStuck,
+    SmSkipped,
 }
 
 impl Fault {
     /// Each with its name and what it does.
-    pub const ALL: [(Self, &str, &str); 11] = [
+    pub const ALL: [(Self, &str, &str); 15] = [
         (Self::Hot, "hot", "the GPU is past its slowdown temperature"),
         (Self::Ecc, "ecc", "it has uncorrectable ECC errors"),
         (Self::Lost, "lost", "it has fallen off the bus"),
@@ -55,6 +65,10 @@ impl Fault {
         (Self::MemoryHeld, "memory-held", "half of the memory cannot be allocated"),
         (Self::WrongUuid, "wrong-uuid", "CUDA hands out another GPU than the one asked for"),
         (Self::Crash, "crash", "a memset kills the process"),
+        (Self::KernelsIgnored, "kernels-ignored", "a launch does nothing"),
+        (Self::CheckerBlind, "checker-blind", "the check of memory finds zeros whatever is there"),
+        (Self::SharedStuck, "shared-stuck", "one bit of shared memory stays set"),
+        (Self::SmSkipped, "sm-skipped", "no block ever runs on one multiprocessor"),
     ];
 }
 
@@ -70,12 +84,33 @@ impl Gpu {
         (0..GPUS_PER_NODE).filter_map(Self::new)
     }
 
+    /// Each GPU or, of one in MIG mode, each instance.
+    pub fn all_parts() -> impl Iterator<Item = Self> {
+        Self::all().flat_map(|gpu| {
+            Some(gpu.instances()).filter(|parts| !parts.is_empty()).unwrap_or(vec![gpu])
+        })
+    }
+
+    pub fn instances(self) -> Vec<Self> {
+        let is_own = |part: &Self| part.mig().is_some_and(|[gpu, ..]| gpu == self.0);
+        INSTANCES.filter_map(Self::new).filter(is_own).collect()
+    }
+
+    /// `None` for a whole GPU.
+    pub fn mig(self) -> Option<[u32; 3]> {
+        let text = fs::read_to_string(self.path("mig")).ok()?;
+        Vec::from_iter(text.split_whitespace().flat_map(str::parse)).try_into().ok()
+    }
+
     /// Gives this node a GPU with zeroed memory. `node_number` makes its UUID unique.
     pub fn install(node_number: u8, index: u32) -> io::Result<Self> {
         let gpu = Self(index);
-        let memory = File::create(gpu.path("memory"))?;
-        memory.set_len(MEMORY_BYTES)?;
-        memory.set_permissions(Permissions::from_mode(0o666))?;
+        let shared_bytes = (MULTIPROCESSORS * SHARED_BYTES).into();
+        for (kind, bytes) in [("memory", MEMORY_BYTES), ("shared", shared_bytes)] {
+            let memory = File::create(gpu.path(kind))?;
+            memory.set_len(bytes)?;
+            memory.set_permissions(Permissions::from_mode(0o666))?;
+        }
         fs::write(
             gpu.path("uuid"),
             format!("GPU-51a00000-0000-4000-8000-{node_number:06x}{index:06x}"),
@@ -97,7 +132,8 @@ impl Gpu {
 
     /// The device file has no driver: opening it fails with EPERM only if the job's cgroup forbids it.
     pub fn is_allowed(self) -> bool {
-        let opened = File::open(format!("/dev/nvidia{}", self.0));
+        let stem = if self.mig().is_some() { "nvidia-caps/nvidia-cap" } else { "nvidia" };
+        let opened = File::open(format!("/dev/{stem}{}", self.0));
         !opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
     }
 
@@ -134,6 +170,11 @@ impl Gpu {
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
             .filter(holds_it)
             .collect()
+    }
+
+    /// That of each multiprocessor in turn.
+    pub fn open_shared_memory(self) -> io::Result<File> {
+        OpenOptions::new().read(true).write(true).open(self.path("shared"))
     }
 
     /// Closing it frees everything that this process has allocated.

@@ -78,7 +78,7 @@ extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, handle: Out<Handle>) 
 unsafe extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, handle: Out<Handle>) -> Status {
     // SAFETY: nvml.h asks for a C string.
     let uuid = unsafe { CStr::from_ptr(uuid) }.to_string_lossy();
-    let found = Gpu::all().find(|gpu| gpu.uuid() == uuid);
+    let found = Gpu::all().chain(Gpu::all_parts()).find(|gpu| gpu.uuid() == uuid);
     found.map_or(NOT_FOUND, |gpu| nvmlDeviceGetHandleByIndex_v2(gpu.index(), handle))
 }
 
@@ -103,9 +103,36 @@ extern "C" fn nvmlDeviceGetMinorNumber(device: Handle, minor: Out<c_uint>) -> St
 extern "C" fn nvmlDeviceGetMigMode(
     device: Handle,
     current: Out<c_uint>,
-    _pending: Out<c_uint>,
+    pending: Out<c_uint>,
 ) -> Status {
-    give(current, reach(device).and(Err(NOT_SUPPORTED)))
+    let mode =
+        reach(device).and_then(|gpu| gpu.instances().first().map(|_| 1).ok_or(NOT_SUPPORTED));
+    give(current, mode).max(give(pending, mode))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMaxMigDeviceCount(device: Handle, count: Out<c_uint>) -> Status {
+    give(count, reach(device).map(|_| 7))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMigDeviceHandleByIndex(
+    device: Handle,
+    index: c_uint,
+    handle: Out<Handle>,
+) -> Status {
+    let nth = |gpu: Gpu| gpu.instances().get(index as usize).copied().ok_or(NOT_FOUND);
+    give(handle, reach(device).and_then(nth).map(|part| part.index() as Handle + 1))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetGpuInstanceId(device: Handle, id: Out<c_uint>) -> Status {
+    give(id, reach(device).and_then(|part| Ok(part.mig().ok_or(NOT_SUPPORTED)?[1])))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetComputeInstanceId(device: Handle, id: Out<c_uint>) -> Status {
+    give(id, reach(device).and_then(|part| Ok(part.mig().ok_or(NOT_SUPPORTED)?[2])))
 }
 
 #[unsafe(no_mangle)]

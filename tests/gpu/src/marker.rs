@@ -17,6 +17,8 @@ enum Command {
     Find { text: String },
     /// Hold all free memory until killed
     Hold,
+    /// Set all free memory to zero, unchecked
+    Zero,
 }
 
 fn main() -> ExitCode {
@@ -41,6 +43,7 @@ fn run(command: &Command) -> Result<ExitCode> {
             println!("{text} is in the memory of {uuid} {found} times");
             return Ok(ExitCode::from(u8::from(found == 0)));
         }
+        Command::Zero => blocks.iter().try_for_each(|it| device.fill(it, 0..it.words(), 0))?,
         Command::Hold => {
             println!("holding {uuid}");
             loop {
@@ -66,6 +69,8 @@ fn write(device: &Device, block: &Block, text: &str) -> Result<()> {
 fn count(device: &Device, block: &Block, text: &str) -> Result<usize> {
     let mut words = vec![0; block.words()];
     device.read(block, 0, &mut words)?;
-    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
-    Ok(String::from_utf8_lossy(&bytes).matches(text).count())
+    let first = *text.as_bytes().first().context("the text is empty")?;
+    let starts = (0..words.len()).filter(|&at| words[at].to_ne_bytes()[0] == first);
+    let bytes = |at: usize| words[at..].iter().flat_map(|word| word.to_ne_bytes()).take(text.len());
+    Ok(starts.filter(|&at| bytes(at).eq(text.bytes())).count())
 }

@@ -1,0 +1,96 @@
+//! `sguard wipe`: an admin finishes what an epilog could not. It never touches a job that is running.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{geteuid, getuid};
+use serde::Serialize;
+use serde_json::json;
+use sguard_host::job_record::Stored;
+use sguard_host::remains;
+use sguard_slurm::{JobId, Node, Run};
+use sguard_wipe::{By, abandon, dirt, finish};
+
+use crate::Output;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Give up on this job's wipe, as when its GPU has been taken out. The audit log records it
+    #[arg(long, value_name = "JOB", requires = "reason")]
+    abandon: Option<JobId>,
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT", requires = "abandon", value_parser = some_text)]
+    reason: Option<String>,
+}
+
+fn some_text(typed: &str) -> Result<String, &'static str> {
+    Some(typed.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("say why")
+}
+
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    run: Run,
+    wiped: bool,
+    message: String,
+}
+
+pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
+    ensure!(geteuid().is_root(), "this needs root");
+    let node = Node::of_this_host()?
+        .context("this host is no compute node; `sguard status` lists those to run it on")?;
+    let survey = dirt::survey(&node, |_| true)?;
+    let mut rows = Vec::new();
+    if let Some((job, reason)) = arguments.abandon.zip(arguments.reason.as_ref()) {
+        for stored in survey.over.into_iter().filter(|stored| stored.run.job == job) {
+            // What can still be wiped is.
+            let row = wipe(stored, &node);
+            let is_given_up = !row.wiped && abandon(stored, admin(), reason)?;
+            let message = format!("given up, and on record as not wiped: {}", row.message);
+            rows.push(if is_given_up { Row { message, ..row } } else { row });
+        }
+        ensure!(!rows.is_empty(), "job {job} has left nothing on {node}; see `sguard status`");
+    } else {
+        rows.extend(survey.over.into_iter().map(|stored| wipe(stored, &node)));
+    }
+    let deleted = remains::delete_all();
+    let after = dirt::survey(&node, |_| survey.unanswered.is_none())?;
+    let unanswered = survey.unanswered.or(after.unanswered).map(|error| error.to_string());
+    let is_clean = unanswered.is_none() && after.over.iter().all(|it| it.is_being_cleaned());
+
+    if out.json {
+        out.document(
+            &json!({ "node": node.name(), "clean": is_clean, "jobs": rows, "error": unanswered }),
+        )?;
+    } else {
+        rows.iter()
+            .try_for_each(|row| out.line(format_args!("job {}: {}", row.run.job, row.message)))?;
+        out.line(match unanswered {
+            Some(error) => format!("sguard: cannot tell which of {node}'s jobs are over: {error}"),
+            None if !is_clean => format!("sguard: {node} is still dirty; mend the cause, and run this again"),
+            None if node.is_drained().unwrap_or(false) => format!(
+                "sguard: {node} is clean; if that was all, run: scontrol update NodeName={node} State=RESUME"
+            ),
+            None => format!("sguard: {node} is clean"),
+        })?;
+    }
+    deleted.context("unreadable remains are left")?;
+    Ok(is_clean)
+}
+
+fn wipe(stored: Stored, node: &Node) -> Row {
+    let (wiped, message) = match finish(stored, By::Admin) {
+        Ok(receipt) => (true, receipt.unwrap_or("another process has just wiped it".into())),
+        Err(cause) => {
+            cause.drain(node, None);
+            (false, format!("FAILED:{}", cause.detail))
+        }
+    };
+    Row { run: stored.run, wiped, message }
+}
+
+/// Who logged in, which sudo does not change.
+fn admin() -> u32 {
+    let at_login = fs::read_to_string("/proc/self/loginuid").ok().and_then(|id| id.parse().ok());
+    at_login.filter(|&id| id != u32::MAX).unwrap_or(getuid().as_raw())
+}

@@ -1,0 +1,113 @@
+//! Launches the two kernels of `kernels.ptx`, and sums up what their threads report.
+
+use std::collections::BTreeSet;
+use std::ffi::CStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::cuda::{Attribute, Block, Device, Kernel, SMALLEST_BLOCK};
+
+pub const PTX: &str = include_str!("kernels.ptx");
+pub const THREADS: u32 = 256;
+/// What a block of `count_equal` reads at a time.
+pub const TILE_BYTES: u64 = 16 << 10;
+/// Enough threads to fill a multiprocessor.
+const BLOCKS_EACH: u32 = 8;
+/// Nothing lets us choose a block's multiprocessor, so a launch can miss one.
+const MOST_LAUNCHES: usize = 32;
+
+/// The wipe of shared memory, of which each multiprocessor has its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedWiped {
+    pub multiprocessors: u32,
+    pub bytes_verified_each: u32,
+    pub bytes_unreachable_each: u32,
+}
+
+pub(crate) struct Kernels<'d> {
+    device: &'d Device,
+    count_equal: Kernel,
+    wipe_shared: Kernel,
+    multiprocessors: u32,
+    /// Where the threads report.
+    slots: Block,
+}
+
+impl<'d> Kernels<'d> {
+    pub fn load(device: &'d Device) -> Result<Self, Error> {
+        const NAMES: [&CStr; 2] = [c"count_equal", c"wipe_shared"];
+        let [count_equal, wipe_shared] = device.compile(PTX, NAMES)?;
+        let multiprocessors = device.attribute(Attribute::Multiprocessors)?;
+        let slot_bytes = (multiprocessors * BLOCKS_EACH * THREADS * 4) as usize;
+        let slots = device.allocate(slot_bytes.next_multiple_of(SMALLEST_BLOCK))?;
+        let kernels = Self { device, count_equal, wipe_shared, multiprocessors, slots };
+        // A first launch needs memory of its own, and later there is none.
+        kernels.count_in(&[(kernels.slots.address(), 0)]).map(|_| kernels)
+    }
+
+    /// How many bytes of `blocks` lie in words of 8 that are zero.
+    pub fn zero_bytes(&self, blocks: &[Block]) -> Result<u64, Error> {
+        self.count_in(&Vec::from_iter(blocks.iter().map(|block| (block.address(), block.bytes()))))
+    }
+
+    fn count_in(&self, ranges: &[(u64, u64)]) -> Result<u64, Error> {
+        let grid = self.multiprocessors * BLOCKS_EACH;
+        self.clear_slots()?;
+        for &(start, bytes) in ranges {
+            let arguments = [start, bytes, u64::from(grid) * TILE_BYTES, 0, self.slots.address()];
+            self.device.launch(&self.count_equal, grid, THREADS, 0, arguments)?;
+        }
+        Ok(8 * self.read_slots()?.into_iter().map(u64::from).sum::<u64>())
+    }
+
+    /// Each block asks for all the shared memory that one can have, and so has it to itself.
+    pub fn wipe_shared(&self, pattern: u32) -> Result<SharedWiped, Error> {
+        let bytes = self.device.attribute(Attribute::SharedBytesOfBlock)?;
+        self.device.allow_shared_memory(&self.wipe_shared, bytes)?;
+        let (grid, mut reached) = (2 * self.multiprocessors, BTreeSet::new());
+        for _ in 0..MOST_LAUNCHES {
+            self.clear_slots()?;
+            let arguments = [bytes.into(), pattern.into(), self.slots.address()];
+            self.device.launch(&self.wipe_shared, grid, THREADS, bytes, arguments)?;
+            for block in self.read_slots()?.chunks(3 * THREADS as usize).take(grid as usize) {
+                let zero_bytes = |round: usize| {
+                    block[round..].iter().step_by(3).map(|&words| 4 * u64::from(words)).sum::<u64>()
+                };
+                if zero_bytes(0) != 0 {
+                    return Err(Error::PatternLost);
+                }
+                if zero_bytes(1) != u64::from(bytes) {
+                    return Err(Error::SharedNotZero { multiprocessor: block[2] });
+                }
+                reached.insert(block[2]);
+            }
+            if reached.len() >= self.multiprocessors as usize {
+                let total = self.device.attribute(Attribute::SharedBytesOfMultiprocessor)?;
+                return Ok(SharedWiped {
+                    multiprocessors: self.multiprocessors,
+                    bytes_verified_each: bytes,
+                    bytes_unreachable_each: total.saturating_sub(bytes),
+                });
+            }
+        }
+        Err(Error::SharedCoverage { reached: reached.len(), total: self.multiprocessors })
+    }
+
+    /// The slots may have held the job's data too. Gives their size, and how much of it is zero.
+    pub fn wipe_slots(self) -> Result<(u64, u64), Error> {
+        self.clear_slots()?;
+        let zeros = self.read_slots()?.into_iter().filter(|&word| word == 0).count();
+        Ok((self.slots.bytes(), 4 * zeros as u64))
+    }
+
+    fn clear_slots(&self) -> Result<(), Error> {
+        self.device.fill(&self.slots, 0..self.slots.words(), 0)
+    }
+
+    fn read_slots(&self) -> Result<Vec<u32>, Error> {
+        // A copy that silently does nothing must not leave a value standing that passes.
+        let mut words = vec![u32::MAX; self.slots.words()];
+        self.device.read(&self.slots, 0, &mut words).map(|()| words)
+    }
+}

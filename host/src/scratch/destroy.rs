@@ -1,0 +1,164 @@
+//! Makes a job's scratch unreadable. Every step is safe to take again, after a crash at any point.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fmt, io, thread};
+
+use serde::Serialize;
+use sguard_policy::ScratchMethod;
+use sguard_policy::text::listed;
+
+use super::fscrypt::{self, KeyId, KeyStatus};
+use super::overwrite::{self, Overwritten};
+use super::volume::Volume;
+use super::{ScratchDir, remove, unmount};
+use crate::files::{failed, if_present};
+use crate::strays;
+
+/// How long the last processes get to let go of their files.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What became of a job's scratch. `already_absent` is true after a reboot, or when an earlier try
+/// got this far.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "method", rename_all = "kebab-case")]
+pub enum Destroyed {
+    /// The kernel confirmed that the key is gone.
+    FscryptKeyRemoval {
+        key: Option<KeyId>,
+        already_absent: bool,
+    },
+    /// The kernel confirmed that the mapping, which alone held the key, is gone.
+    DmCryptKeyRemoval {
+        already_absent: bool,
+    },
+    /// The kernel confirmed that the file system held nothing more.
+    MemoryFreed {
+        already_absent: bool,
+    },
+    OverwriteBestEffort(Overwritten),
+    /// The files were deleted. Their content may well be on the disk still.
+    Unlink,
+}
+
+impl fmt::Display for Destroyed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::FscryptKeyRemoval { already_absent, .. }
+            | Self::DmCryptKeyRemoval { already_absent } => match already_absent {
+                true => "scratch key already gone",
+                false => "scratch key destroyed",
+            },
+            Self::MemoryFreed { already_absent: true } => "scratch in memory already gone",
+            Self::MemoryFreed { .. } => "scratch in memory freed",
+            Self::OverwriteBestEffort(_) => "scratch overwritten, as a best effort",
+            Self::Unlink => "scratch deleted, not wiped",
+        })
+    }
+}
+
+impl ScratchDir {
+    /// What it leaves on the disk is unreadable, and named by [`Self::remains`].
+    pub fn destroy(&self) -> io::Result<Destroyed> {
+        let deadline = Instant::now() + BUSY_TIMEOUT;
+        self.link.as_deref().map_or(Ok(()), remove::tree)?;
+        if self.holder.is_some() {
+            self.until(deadline, || unmount::for_good(&self.path))?;
+        } else if self.encrypted {
+            self.until(deadline, || unmount::unless_busy(&self.path))?;
+        }
+        let volume = self.volume();
+        let already_absent = !volume.as_ref().map_or(Ok(true), Volume::is_open)?;
+        let close = || self.until(deadline, || volume.as_ref().map_or(Ok(true), Volume::close));
+        let bulk = || volume.as_ref().map_or(self.data(), Volume::image);
+        let destroyed = match self.method() {
+            Some(ScratchMethod::Fscrypt) => self.remove_key(deadline)?,
+            Some(ScratchMethod::FscryptImage) => {
+                let removed = match volume.as_ref().map_or(Ok(false), Volume::is_mounted)? {
+                    true => self.remove_key(deadline)?,
+                    // A file system takes its keys with it.
+                    false => Destroyed::FscryptKeyRemoval { key: self.key, already_absent },
+                };
+                close().map(|()| removed)?
+            }
+            Some(ScratchMethod::DmCrypt) => {
+                close().map(|()| Destroyed::DmCryptKeyRemoval { already_absent })?
+            }
+            Some(ScratchMethod::Memory) => {
+                close().map(|()| Destroyed::MemoryFreed { already_absent })?
+            }
+            Some(ScratchMethod::Overwrite) => close()
+                .and_then(|()| self.overwrite(&bulk()))
+                .map(Destroyed::OverwriteBestEffort)?,
+            None => close().and_then(|()| remove::tree(&bulk())).map(|()| Destroyed::Unlink)?,
+        };
+        // With no holder, its name is the one that a later run could get.
+        self.holder.as_ref().map_or_else(|| remove::tree(&self.path), |_| Ok(()))?;
+        Ok(destroyed)
+    }
+
+    pub fn remains(&self) -> Option<PathBuf> {
+        match self.volume() {
+            Some(volume) => Some(volume.image()).filter(|image| image.exists()),
+            None => self.holder.as_ref().map(|holder| holder.path.clone()),
+        }
+    }
+
+    fn remove_key(&self, deadline: Instant) -> io::Result<Destroyed> {
+        let data = self.data();
+        // A key that was never added reads as absent too, so make sure that this is the right one.
+        // And a prolog that was killed has not recorded its key.
+        let found = match File::open(&data).and_then(|dir| fscrypt::key_of(&dir)) {
+            Err(_) if self.key.is_none() => None,
+            found => if_present(found).map_err(failed("find the key of", &data))?,
+        };
+        if self.key.zip(found).is_some_and(|(recorded, found)| recorded != found) {
+            return Err(io::Error::other(format!("{} has another key", data.display())));
+        }
+        let (Some(key), Some(keyring)) = (self.key.or(found), self.keyring()) else {
+            return Ok(Destroyed::FscryptKeyRemoval { key: None, already_absent: true });
+        };
+        let keyring = File::open(&keyring).map_err(failed("open", &keyring))?;
+        let is_absent = || {
+            let status =
+                fscrypt::key_status(&keyring, key).map_err(failed("find the key of", &data));
+            status.map(|status| status == KeyStatus::Absent)
+        };
+        let already_absent = is_absent()?;
+        // Removal reports success even while open files keep the key alive. Only the status counts.
+        self.until(deadline, || {
+            fscrypt::remove_key(&keyring, key).map_err(failed("remove the key of", &data))?;
+            Ok(is_absent()? || unmount::all_within(&data).map(|()| false)?)
+        })?;
+        Ok(Destroyed::FscryptKeyRemoval { key: Some(key), already_absent })
+    }
+
+    fn overwrite(&self, bulk: &Path) -> io::Result<Overwritten> {
+        match (bulk.try_exists()?, self.holder.as_ref().is_some_and(|holder| holder.is_made)) {
+            (true, _) => unmount::all_within(bulk).and_then(|()| overwrite::tree(bulk)),
+            (false, false) => Ok(Overwritten::default()),
+            (false, true) => {
+                Err(io::Error::other(format!("{} is missing; mount its disk", bulk.display())))
+            }
+        }
+    }
+
+    /// There is always a second try, as the first can take long and still find files in use.
+    fn until(&self, deadline: Instant, attempt: impl Fn() -> io::Result<bool>) -> io::Result<()> {
+        let mut is_last = false;
+        while !attempt()? {
+            if is_last {
+                let who = match &strays::users_of(&self.path)[..] {
+                    [] => "a process".into(),
+                    some => format!("process {}", listed(some.iter().map(i32::to_string))),
+                };
+                let path = self.path.display();
+                return Err(io::Error::other(format!("{who} still has files open in {path}")));
+            }
+            is_last = Instant::now() >= deadline;
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+}

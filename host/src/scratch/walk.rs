@@ -1,0 +1,145 @@
+//! Goes, as root, through a tree that a user made.
+//!
+//! It follows no symlink and enters no mount. It takes each directory from its owner before it
+//! reads it, so that no process of theirs can move anything into it, out of it or around in it.
+//! It holds one directory open at a time, so that depth exhausts neither descriptors nor the stack.
+
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{
+    AtFlags, Dir, FileType, IFlags, Mode, OFlags, ResolveFlags, fchmod, fchown, fstat,
+    ioctl_getflags, ioctl_setflags, openat2, statat,
+};
+use rustix::io::Errno;
+use rustix::process::geteuid;
+
+/// Each is called with a directory and the name of an entry in it.
+pub trait Visitor {
+    /// Anything but a directory.
+    fn file(&mut self, dir: &OwnedFd, name: &CStr) -> io::Result<()>;
+
+    /// After all that is in it.
+    fn dir(&mut self, _parent: &OwnedFd, _name: &CStr) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A directory on the way down, and the subdirectories in it that are still to come.
+struct Level {
+    inode: u64,
+    subdirs: Vec<CString>,
+}
+
+/// Only root may be able to change the directory above `top`. It goes on after an entry that
+/// fails, and then gives the first error.
+pub fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
+    let (Some(parent), Some(name)) = (top.parent(), top.file_name()) else {
+        return Err(io::ErrorKind::InvalidInput.into());
+    };
+    let (mut current, name) = (File::open(parent)?.into(), CString::new(name.as_encoded_bytes())?);
+    if !is_dir(&current, &name)? {
+        return visitor.file(&current, &name);
+    }
+    let mut first_error = None;
+    let mut note = |result: io::Result<()>| first_error = first_error.take().or(result.err());
+    let mut levels = vec![Level { inode: fstat(&current)?.st_ino, subdirs: vec![name] }];
+    while let Some(level) = levels.last_mut() {
+        if let Some(subdir) = level.subdirs.last() {
+            match open(&current, subdir, OFlags::DIRECTORY).and_then(|dir| Ok((seize(&dir)?, dir)))
+            {
+                Ok((inode, dir)) => {
+                    let subdirs = visit_files(&dir, visitor, &mut note)?;
+                    levels.push(Level { inode, subdirs });
+                    current = dir;
+                }
+                Err(error) => {
+                    note(Err(error));
+                    level.subdirs.pop();
+                }
+            }
+            continue;
+        }
+        levels.pop();
+        let Some(above) = levels.last_mut() else { break };
+        current = open(&current, c"..", OFlags::DIRECTORY)?;
+        if fstat(&current)?.st_ino != above.inode {
+            return Err(io::Error::other("a directory in it was moved meanwhile"));
+        }
+        note(above.subdirs.pop().map_or(Ok(()), |done| visitor.dir(&current, &done)));
+    }
+    first_error.map_or(Ok(()), Err)
+}
+
+/// For reading, unless `flags` says otherwise.
+pub fn open(dir: &OwnedFd, name: &CStr, flags: OFlags) -> io::Result<OwnedFd> {
+    let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+    openat2(dir, name, flags, Mode::empty(), resolve).map_err(|error| match error {
+        Errno::XDEV => io::Error::other("something is mounted in it"),
+        other => other.into(),
+    })
+}
+
+fn is_dir(dir: &OwnedFd, name: &CStr) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode).is_dir())
+}
+
+/// Gives its inode.
+fn seize(dir: &OwnedFd) -> io::Result<u64> {
+    let _ = unprotect(dir);
+    fchown(dir, Some(geteuid()), None)?;
+    fchmod(dir, Mode::RWXU)?;
+    Ok(fstat(dir)?.st_ino)
+}
+
+/// Takes away the flags that stop even root. Gives the flags that it had, if that changed them.
+fn unprotect(file: &OwnedFd) -> io::Result<Option<IFlags>> {
+    let (flags, in_the_way) = (ioctl_getflags(file)?, IFlags::IMMUTABLE | IFlags::APPEND);
+    let before = flags.intersects(in_the_way).then_some(flags);
+    before.map_or(Ok(()), |flags| ioctl_setflags(file, flags - in_the_way))?;
+    Ok(before)
+}
+
+/// Does `act` to a file even if it is immutable. It stays so under any other name that it has.
+pub fn forcibly<T>(dir: &OwnedFd, name: &CStr, act: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let is_regular = || {
+        statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)
+            .is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_file())
+    };
+    match act() {
+        Err(error) if error.raw_os_error() == Some(libc::EPERM) && is_regular() => {
+            let file = open(dir, name, OFlags::empty())?;
+            let (before, done) = (unprotect(&file)?, act());
+            if let Some(flags) = before.filter(|_| fstat(&file).is_ok_and(|it| it.st_nlink > 0)) {
+                ioctl_setflags(&file, flags)?;
+            }
+            done
+        }
+        other => other,
+    }
+}
+
+/// Gives the names of the directories, which it leaves out.
+fn visit_files(
+    dir: &OwnedFd,
+    visitor: &mut impl Visitor,
+    note: &mut impl FnMut(io::Result<()>),
+) -> io::Result<Vec<CString>> {
+    let mut subdirs = Vec::new();
+    for entry in Dir::read_from(dir)? {
+        let entry = entry?;
+        let (name, kind) = (entry.file_name(), entry.file_type());
+        if name == c"." || name == c".." {
+            continue;
+        }
+        match kind.is_dir() || (kind == FileType::Unknown && is_dir(dir, name)?) {
+            true => subdirs.push(name.to_owned()),
+            false => note(visitor.file(dir, name)),
+        }
+    }
+    Ok(subdirs)
+}

@@ -1,0 +1,40 @@
+//! Runs the system's programs. A prolog gets no search path.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use sguard_policy::text::printable;
+
+const DIRS: [&str; 4] = ["/usr/sbin", "/sbin", "/usr/bin", "/usr/local/sbin"];
+
+#[derive(Clone, Copy)]
+pub struct Tool {
+    pub name: &'static str,
+    pub package: &'static str,
+}
+
+impl Tool {
+    pub fn find(self) -> io::Result<PathBuf> {
+        let Self { name, package } = self;
+        let found = DIRS.iter().map(|dir| Path::new(dir).join(name)).find(|file| file.exists());
+        found.ok_or_else(|| io::Error::other(format!("cannot find {name}; install {package}")))
+    }
+
+    pub fn command(self) -> io::Result<Command> {
+        let mut command = Command::new(self.find()?);
+        command.env_clear();
+        Ok(command)
+    }
+
+    /// Its stdout, if it succeeded.
+    pub fn check(self, output: io::Result<Output>) -> io::Result<Vec<u8>> {
+        let cause = match output {
+            Ok(output) if output.status.success() => return Ok(output.stdout),
+            Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
+            Err(error) => error.to_string(),
+        };
+        let cause = printable(cause.trim().lines().next().unwrap_or_default(), 200);
+        Err(io::Error::other(format!("{} failed: {cause}", self.name)))
+    }
+}

@@ -1,0 +1,49 @@
+//! Which GPUs and MIG instances a job has, by their UUIDs.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sguard_gpu::nvml::Identity;
+use sguard_gpu::worker;
+use sguard_slurm::{Node, gpu_device_files};
+
+/// The driver's list of the device file that opens each instance.
+const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
+
+/// `positions` count in Slurm's list for the node, whose order need not be the driver's.
+pub fn uuids_at(node: &Node, positions: &[usize], timeout: Duration) -> Result<Vec<String>> {
+    let all = worker::inventory(timeout)?;
+    let has_mig = all.iter().any(|gpu| gpu.mig.is_some());
+    if !has_mig && positions.iter().copied().eq(0..all.len()) {
+        return Ok(all.into_iter().map(|gpu| gpu.uuid).collect());
+    }
+    let minors = has_mig.then(|| fs::read_to_string(MIG_MINORS)).transpose();
+    let minors = minors.with_context(|| format!("cannot read {MIG_MINORS}"))?.unwrap_or_default();
+    let listed = gpu_device_files(node)?;
+    let uuid_at = |&position: &usize| {
+        let files =
+            listed.get(position).with_context(|| format!("slurmd lists no GPU {position}"))?;
+        let is_it = |gpu: &&Identity| own_file(gpu, &minors).is_some_and(|it| files.contains(&it));
+        let gpu =
+            all.iter().find(is_it).with_context(|| format!("NVML knows no GPU at {files:?}"))?;
+        let memory = |gpu: &Identity| (gpu.minor, gpu.mig.map(|mig| mig.gpu_instance));
+        ensure!(
+            all.iter().filter(|other| memory(other) == memory(gpu)).count() == 1,
+            "{} shares its memory with another compute instance",
+            gpu.uuid
+        );
+        Ok(gpu.uuid.clone())
+    };
+    positions.iter().map(uuid_at).collect()
+}
+
+/// The device file that it alone has.
+fn own_file(gpu: &Identity, minors: &str) -> Option<PathBuf> {
+    let Some(mig) = gpu.mig else { return Some(format!("/dev/nvidia{}", gpu.minor).into()) };
+    let name =
+        format!("gpu{}/gi{}/ci{}/access ", gpu.minor, mig.gpu_instance, mig.compute_instance);
+    let minor = minors.lines().find_map(|line| line.strip_prefix(&name))?;
+    Some(format!("/dev/nvidia-caps/nvidia-cap{minor}").into())
+}

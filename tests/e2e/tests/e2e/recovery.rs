@@ -1,0 +1,263 @@
+//! Dirty until proven clean: whatever befalls the epilog, no later job starts on what was left.
+
+use serde_json::Value;
+use sguard_e2e::{Cluster, MARKER};
+
+/// It succeeds if its GPU holds no marker.
+fn next_job_is_clean(cluster: &Cluster) {
+    let next_job = format!("srun --data-class=phi -w secure1 --gpus=1 gpu-marker find {MARKER}");
+    cluster.user("clinician", &next_job).fails_with(&["0 times"]);
+}
+
+fn status(cluster: &Cluster) -> Value {
+    serde_json::from_str(&cluster.on("secure1", "sguard status --json").stdout).unwrap()
+}
+
+/// Without the daemon, records stay in the spool and nobody else cleans up.
+const STATE: &str = r#"
+has_record() { compgen -G "/var/lib/sguard/jobs/$SLURM_JOB_ID.*.[je]*[nd]" >/dev/null; }
+has_receipt() { grep -q "\"success\".*\"sguard.job\":$SLURM_JOB_ID,.*\"by\"" /var/spool/sguard/root.jsonl; }
+exec &>>/data/$SLURM_JOB_ID.log"#;
+
+#[test]
+fn an_epilog_that_is_killed_at_any_step_leaves_its_record_or_its_receipt() {
+    let cluster = Cluster::with_back_ends("");
+    cluster.stop_healthd("secure1");
+    let again_and_again = "
+        for ((call = 60; ; call += 3)); do
+            sguard-kill-at $call $real; status=$?; has_record || break; test $status = 137 || exit
+        done
+        has_receipt && ! grep -q MARKER /var/lib/sandbox/gpu?.memory && echo $call";
+    cluster.wrap("epilog", &format!("{STATE}{again_and_again}"));
+    for class in ["fscrypt", "fscrypt-image", "memory", "overwrite"] {
+        let job = cluster.marked_job(class, "secure1");
+        cluster.cancel(job);
+        let log = cluster.admin(&format!("cat /data/{job}.log"));
+        assert!(log.parse::<u32>().is_ok_and(|call| call > 150), "{class}: {log}");
+        assert_eq!(cluster.leaks("secure1"), [false, false], "{class}");
+    }
+    cluster.on("secure1", "sguard wipe").succeeds();
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn what_a_prolog_has_made_when_it_is_killed_at_any_step_goes_with_the_epilog() {
+    let cluster = Cluster::with_back_ends("");
+    cluster.stop_healthd("secure1");
+    let again_and_again = r#"
+        for ((call = 100; ; call += 13)); do
+            sguard-kill-at $call $real && break
+            sguard-epilog || exit
+            left=$(find /var/lib/sguard/scratch /run/sguard/views -mindepth 1 2>/dev/null; nft list ruleset)
+            ! has_record && test -z "$left" || { echo "$call: $left"; exit 1; }
+        done
+        echo $call"#;
+    cluster.wrap("prolog", &format!("PATH+=:/usr/local/sbin{STATE}{again_and_again}"));
+    for class in ["fscrypt", "fscrypt-image"] {
+        let job = cluster.marked_job(class, "secure1");
+        let log = cluster.admin(&format!("cat /data/{job}.log"));
+        assert!(log.parse::<u32>().is_ok_and(|call| call > 400), "{class}: {log}");
+        cluster.cancel(job);
+    }
+    assert_eq!(cluster.reason("secure1"), "none");
+}
+
+#[test]
+fn the_daemon_finishes_an_epilog_that_was_killed_or_never_ran_and_so_does_the_next_prolog() {
+    let cluster = Cluster::start();
+    for (epilog, reason) in [("exec sguard-kill-at 120 $real", "Epilog error"), ("true", "none")] {
+        cluster.wrap("epilog", epilog);
+        let job = cluster.marked_job("phi", "secure1");
+        cluster.cancel(job);
+        assert_eq!(cluster.receipt(job)["by"], "daemon");
+        assert_eq!(
+            (cluster.leaks("secure1"), cluster.reason("secure1")),
+            ([false; 2], reason.into())
+        );
+        cluster.undrain("secure1");
+    }
+    cluster.stop_healthd("secure1");
+    let lost = cluster.marked_job("phi", "secure1");
+    cluster.cancel(lost);
+    assert_eq!(cluster.leaks("secure1"), [false, true]);
+    assert_eq!(status(&cluster)["dirty"][0]["wipe"], "waiting");
+    next_job_is_clean(&cluster);
+    cluster.start_daemon("secure1", "sguard-healthd");
+    assert_eq!(cluster.receipt(lost)["by"], "prolog");
+}
+
+#[test]
+fn after_a_power_cut_the_daemon_cleans_the_node_and_a_restart_of_slurmctld_changes_nothing() {
+    let cluster = Cluster::with_back_ends("");
+    let job = cluster.marked_job("overwrite", "secure1");
+    // All that lay in memory goes, but for the GPU's, and the disk is not mounted yet.
+    let cut = "for pid in $(pgrep 'slurmd|slurmstepd|sguard-healthd|sleep'); do kill -9 $pid; done
+        while pgrep 'slurmd|slurmstepd|sguard-healthd' >/dev/null; do :; done
+        nft flush ruleset; umount --recursive /run/sguard/views; rm -r /run/sguard/*/
+        until umount --recursive /var/lib/sguard/scratch; do :; done";
+    cluster.on("secure1", cut).succeeds();
+    cluster.admin("scontrol update NodeName=secure1 State=DOWN Reason=power");
+    cluster.restart_slurmctld();
+    assert_eq!(cluster.leaks("secure1"), [true, true]);
+
+    cluster.start_daemon("secure1", "sguard-healthd");
+    cluster.on("secure1", "slurmd").succeeds();
+    cluster.wait_for_reason("secure1", "is missing, mount its disk");
+    cluster
+        .on("secure1", "mount -o loop /var/lib/sandbox/scratch.img /var/lib/sguard/scratch")
+        .succeeds();
+    cluster.admin("scontrol update NodeName=secure1 State=RESUME");
+    assert_eq!(cluster.receipt(job)["by"], "daemon");
+    assert_eq!(cluster.leaks("secure1"), [false, false]);
+    next_job_is_clean(&cluster);
+}
+
+#[test]
+fn a_wipe_needs_no_slurmctld_and_one_that_fails_meanwhile_drains_when_it_is_back() {
+    let cluster = Cluster::start();
+    cluster.wrap(
+        "epilog",
+        "touch /data/ending.$SLURM_JOB_ID; until test -e /data/go; do sleep 0.05; done; exec $real",
+    );
+    let [good, bad] = ["secure1", "secure2"].map(|node| cluster.marked_job("phi", node));
+    cluster.admin(&format!("sguard-sandbox inject secure2 stuck-bit; scancel {good} {bad}"));
+    cluster.until(&format!("ls /data/ending.{good} /data/ending.{bad}"));
+    cluster.stop("controller", "/run/slurmctld.pid");
+    cluster.admin("touch /data/go");
+    cluster.receipt(good);
+    cluster.record("wipe", "FAILED");
+    cluster.start_slurmctld();
+    cluster.until("sinfo --noheader --nodes=secure2 --format=%T | grep drain");
+    next_job_is_clean(&cluster);
+}
+
+#[test]
+fn a_run_that_a_requeue_has_replaced_is_cleaned_though_its_job_is_back_on_the_node() {
+    let cluster = Cluster::with_phi("isolation = \"class\"", "");
+    cluster.stop_healthd("secure1");
+    cluster.wrap("epilog", "true");
+    let script = format!(
+        "gpu-marker find {MARKER}; gpu-marker write {MARKER}; echo run $SLURM_RESTART_COUNT; sleep 600"
+    );
+    let job = cluster.submit(
+        "clinician",
+        &format!("--data-class=phi -D /data/phi -w secure1 --gpus=1 --wrap='{script}'"),
+    );
+    cluster.until(&format!("grep run /data/phi/slurm-{job}.out"));
+    cluster.admin(&format!("scontrol requeue {job}"));
+    cluster.until(&format!("scontrol update JobId={job} StartTime=now || true; grep 'run [1-9]' /data/phi/slurm-{job}.out"));
+    assert!(
+        cluster.output(job).lines().next().unwrap().ends_with(" 0 times"),
+        "{}",
+        cluster.output(job)
+    );
+    assert_eq!(status(&cluster)["clean"], true);
+}
+
+#[test]
+fn a_resumed_node_takes_no_job_until_the_failed_wipe_is_made_good() {
+    let cluster = Cluster::start();
+    let first = cluster.marked_job("phi", "secure1");
+    cluster.admin("sguard-sandbox inject secure1 writes-ignored");
+    cluster.cancel(first);
+    assert_eq!(cluster.leaks("secure1"), [false, true]);
+    let failed = format!("wipe failed for job {first}");
+    cluster.undrain("secure1");
+    cluster.wait_for_reason("secure1", &failed);
+
+    // The prolog does not rely on the daemon for that.
+    cluster.stop_healthd("secure1");
+    cluster.undrain("secure1");
+    let snoop = "--data-class=phi -D /data/phi -w secure1 --gpus=1 --no-requeue --wrap='touch ran'";
+    cluster.finish(cluster.submit("clinician", snoop));
+    cluster.wait_for_reason("secure1", &failed);
+    cluster.admin("test ! -e /data/phi/ran; sguard-sandbox inject secure1 none");
+    cluster.undrain("secure1");
+    next_job_is_clean(&cluster);
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn a_full_scratch_disk_is_wiped_and_a_full_audit_disk_drains_until_the_receipt_is_written() {
+    let cluster = Cluster::start();
+    let job = cluster.marked_job("phi", "secure1");
+    let fill = "cd /var/lib/sguard/scratch; fallocate -l $(df -B1 --output=avail . | tail -1) full || true";
+    cluster.on("secure1", fill).succeeds();
+    cluster.step(job, "cat /dev/zero >/tmp/big").fails_with(&["No space left"]);
+    cluster.stop_healthd("secure1");
+    cluster
+        .on(
+            "secure1",
+            "mount -t tmpfs -o size=4k none /var/spool/sguard; echo >/var/spool/sguard/full",
+        )
+        .succeeds();
+    cluster.cancel(job);
+    cluster.wait_for_reason("secure1", "no receipt");
+    assert_eq!(cluster.leaks("secure1"), [false, false]);
+    cluster.on("secure1", "sguard wipe").fails_with(&["No space left", "still dirty"]);
+
+    cluster
+        .on("secure1", "umount /var/spool/sguard; rm /var/lib/sguard/scratch/full; sguard wipe")
+        .succeeds();
+    cluster.start_daemon("secure1", "sguard-healthd");
+    assert_eq!(cluster.receipt(job)["scratch"]["already_absent"], true);
+    cluster.undrain("secure1");
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn all_who_clean_up_can_do_so_at_once_and_one_receipt_comes_of_it() {
+    let cluster = Cluster::with_back_ends("");
+    let together = "for _ in 1 2 3; do $real & pids+=($!); sguard wipe & pids+=($!); done
+        for pid in ${pids[@]}; do wait $pid || exit; done";
+    cluster.wrap("epilog", together);
+    for class in ["fscrypt", "fscrypt-image", "overwrite"] {
+        let job = cluster.marked_job(class, "secure1");
+        cluster.cancel(job);
+        cluster.assert_clean("secure1");
+        cluster.receipt(job);
+        let story = cluster.audit(&format!("--job {job}"));
+        assert_eq!(story.iter().filter(|record| record["event.action"] == "wipe").count(), 1);
+    }
+}
+
+#[test]
+fn an_admin_sees_what_is_dirty_and_finishes_it_or_gives_up_on_the_record() {
+    let cluster = Cluster::with_phi("isolation = \"class\"", "");
+    let [failing, running] = [(); 2].map(|()| cluster.marked_job("phi", "secure1"));
+    assert_eq!(
+        cluster.on("secure1", "sguard status; sguard wipe").succeeds().matches("is clean").count(),
+        2
+    );
+    cluster.admin("sguard-sandbox inject secure1 stuck-bit");
+    cluster.cancel(failing);
+    let line = format!("job {failing} (class \"phi\"): wipe failed: GPU-");
+    cluster.on("secure1", "sguard status").fails_with(&["secure1 is dirty", &line, "not zero"]);
+    cluster
+        .on("controller", "sguard status")
+        .fails_with(&["1 node(s) drained", "secure1: sguard: wipe failed"]);
+    cluster.on("controller", "sguard wipe").fails_with(&["no compute node"]);
+    cluster.on("secure1", "runuser -u student -- sguard wipe").fails_with(&["needs root"]);
+    cluster.on("secure1", "sguard wipe").fails_with(&["FAILED", "still dirty"]);
+
+    assert_eq!(cluster.on("secure1", &format!("sguard wipe --abandon {failing}")).status, 2);
+    (cluster.on("secure1", &format!("sguard wipe --abandon {running} --reason=x")))
+        .fails_with(&["has left nothing"]);
+    let given_up =
+        cluster.on("secure1", &format!("sguard wipe --abandon {failing} --reason='GPU sent back'"));
+    assert!(given_up.succeeds().contains("State=RESUME"));
+    assert_eq!(
+        cluster.record("wipe", "NOT WIPED: an admin gave up: GPU sent back")["event.outcome"],
+        "failure"
+    );
+    cluster
+        .step(running, &format!("gpu-marker find {MARKER}; grep -r {MARKER} $SGUARD_SCRATCH"))
+        .succeeds();
+
+    cluster.on("secure1", "echo damaged >/var/lib/sguard/jobs/99.0.ended").succeeds();
+    cluster.on("secure1", "sguard wipe").fails_with(&["job 99: FAILED: cannot read"]);
+    cluster.on("secure1", "sguard wipe --abandon 99 --reason=damaged").succeeds();
+    cluster.cancel(running);
+    cluster.undrain("secure1");
+    cluster.assert_clean("secure1");
+}

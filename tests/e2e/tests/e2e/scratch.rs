@@ -1,0 +1,260 @@
+//! Each kind of scratch, and what a job can leave in it to mislead root.
+
+use serde_json::Value;
+use sguard_e2e::{BACK_ENDS, Cluster, MARKER};
+
+const UNCONFINED: &str = "confine = false\nisolation = \"shared\"\negress = \"any\"";
+
+/// Runs a job with a marker, and gives the receipt of its scratch.
+fn wiped(cluster: &Cluster, class: &str) -> Value {
+    let job = cluster.marked_job(class, "secure1");
+    let holder = cluster.on("secure1", &format!("basename /var/lib/sguard/scratch/{job}.0-*/"));
+    cluster.cancel(job);
+    cluster.assert_clean("secure1");
+    let devices = cluster.on("secure1", "cat /sys/block/*/{loop/backing_file,dm/name}").stdout;
+    assert!(!devices.contains(&holder.succeeds()), "{devices}");
+    cluster.receipt(job)["scratch"].take()
+}
+
+#[test]
+fn each_back_end_leaves_no_marker_and_is_named_in_the_receipt() {
+    let methods = [
+        ("fscrypt", "fscrypt-key-removal"),
+        ("fscrypt-image", "fscrypt-key-removal"),
+        ("memory", "memory-freed"),
+        ("overwrite", "overwrite-best-effort"),
+        ("overwrite", "overwrite-best-effort"),
+    ];
+    for keys in ["", UNCONFINED] {
+        let cluster = Cluster::with_back_ends(keys);
+        for ((class, _), (back_end, method)) in BACK_ENDS.into_iter().zip(methods) {
+            let receipt = wiped(&cluster, class);
+            assert_eq!([&receipt["back_end"], &receipt["method"]], [back_end, method]);
+            assert_ne!(receipt["already_absent"], true);
+            assert_eq!(cluster.leaks("secure1"), [false, false], "{class}");
+        }
+        cluster.record("wipe", "scratch overwritten, as a best effort");
+        assert_eq!(wiped(&cluster, "plain")["method"], "unlink");
+        assert_eq!(cluster.leaks("secure1"), [true, false]);
+    }
+}
+
+#[test]
+#[ignore = "needs the device mapper; `make test-vm` runs it"]
+fn dm_crypt_leaves_no_marker_and_its_key_counts_as_gone_only_with_its_mapping() {
+    let table = "[scratch]\nmethods = [\"dm-crypt\"]\nmax_size = \"64M\"";
+    let cluster = Cluster::with_phi("", table);
+    let receipt = wiped(&cluster, "phi");
+    assert_eq!([&receipt["back_end"], &receipt["method"]], ["dm-crypt", "dm-crypt-key-removal"]);
+    assert_eq!(receipt["already_absent"], false);
+    assert_eq!(cluster.leaks("secure1"), [false, false]);
+
+    let job = cluster.marked_job("phi", "secure1");
+    cluster.step(job, "head -c 70M /dev/zero >/tmp/big").fails_with(&["No space left"]);
+    // Through the mapping it is in clear text, for as long as anything keeps that open.
+    let hold = format!(
+        "exec </dev/mapper/sguard-*; grep -aq {MARKER} /dev/mapper/sguard-*; sleep 600 <&0 &>/dev/null & echo $!"
+    );
+    let holder = cluster.on("secure1", &hold).succeeds();
+    cluster.cancel(job);
+    cluster.wait_for_reason("secure1", "still has files open");
+    cluster
+        .on("secure1", &format!("kill {holder}; sguard wipe; test ! -e /dev/mapper/sguard-*"))
+        .succeeds();
+    assert_eq!(cluster.leaks("secure1"), [false, false]);
+}
+
+#[test]
+fn a_node_takes_the_next_back_end_that_meets_the_class_and_holds_the_job_to_its_limit() {
+    let table = "[scratch]\npath = \"/var/lib/sguard/on-tmpfs\"\nmethods = [\"fscrypt\", \"overwrite\", \"fscrypt-image\", \"memory\"]";
+    let cluster = Cluster::with_phi("", table);
+    let phi = "--data-class=phi -w secure1";
+    let method =
+        || cluster.srun("clinician", phi, "sguard status --json | grep _method").succeeds();
+    let fill = || cluster.srun("clinician", phi, "sguard status; head -c 40M /dev/zero >/tmp/big");
+    assert!(method().contains("fscrypt-image"));
+    fill().succeeds();
+
+    cluster.edit_policy("sed -i 's/^sensitive.*/&\\nmax_scratch = \"32m\"/' sguard.toml");
+    fill().fails_with(&["at most 32M", "No space left"]);
+    // Only a try shows that this one does not work.
+    cluster.on("secure1", "mount --bind /bin/false /usr/sbin/mkfs.ext4").succeeds();
+    assert!(method().contains("memory"));
+    let start = cluster.record("start", "scratch in memory");
+    assert_eq!(
+        start["sguard.details"]["scratch"]["holder"]["passed_over"][0],
+        "fscrypt-image: mkfs.ext4 failed: "
+    );
+    fill().fails_with(&["at most 32M", "No space left"]);
+    cluster
+        .srun(
+            "clinician",
+            phi,
+            "grep -c ' /tmp .*noswap' /proc/mounts || test $(wc -l </proc/swaps) -le 1",
+        )
+        .succeeds();
+
+    cluster.edit_policy("sed -i 's/, \"memory\"//' sguard.toml");
+    cluster.srun("clinician", phi, "true").fails_with(&["fscrypt-image: mkfs.ext4 failed"]);
+    cluster.assert_clean("secure1");
+    cluster.until("test -z \"$(sguard-sandbox on secure1 -- ls /var/lib/sguard/on-tmpfs)\"");
+}
+
+/// All that could show a touch of the files outside the job's scratch.
+const OUTSIDE: &str = "cd /var/lib/sguard/scratch/outside; find . -printf '%p %U %m %s\\n' | sort
+    cat file linked inner/file; lsattr linked; findmnt -no FSTYPE inner";
+
+#[test]
+fn nothing_in_scratch_leads_root_outside_it_or_keeps_it_there() {
+    let cluster = Cluster::with_back_ends(UNCONFINED);
+    let outside = "cd /var/lib/sguard/scratch; mount --make-shared .; mkdir -p outside/inner
+        mount -t tmpfs none outside/inner; cd outside; echo kept | tee file linked inner/file; chown -R clinician .";
+    cluster.on("secure1", outside).succeeds();
+    let by_user = r#"cd $SGUARD_SCRATCH; ln -s ../outside link; ln -s ../outside/file file-link; mkfifo fifo
+        mkdir -p closed/closed mounted fixed; touch closed/closed/x fixed/x on-file -- -rf $'new\nline' $'\xff' '*'
+        chmod 0 closed/closed/x closed/closed closed; truncate -s 1T sparse; seq 2000 | xargs touch
+        python3 -c 'import os
+for _ in range(10000): os.mkdir("d"); os.chdir("d")'"#;
+    for class in ["plain", "overwrite", "fscrypt"] {
+        let job = cluster.marked_job(class, "secure1");
+        cluster.step(job, by_user).succeeds();
+        let by_root = format!(
+            "cd /var/lib/sguard/scratch; data=$(ls -d {job}.0-*/data || echo {job}.0)
+             chattr -i outside/linked; test {class} = fscrypt || {{ ln outside/linked $data/; chattr +i $data/fixed/x; }}
+             chattr +i outside/linked $data/fixed; chattr +a $data/dir
+             mount --rbind outside {job}.0/mounted; mount --bind outside/file {job}.0/on-file"
+        );
+        cluster.on("secure1", &by_root).succeeds();
+        let before = cluster.on("secure1", OUTSIDE).succeeds();
+        cluster.cancel(job);
+        assert_eq!(cluster.reason("secure1"), "none", "{class}");
+        cluster
+            .until("test \"$(sguard-sandbox on secure1 -- ls /var/lib/sguard/scratch)\" = outside");
+        assert_eq!(cluster.on("secure1", OUTSIDE).succeeds(), before, "{class}");
+    }
+    assert_eq!(cluster.receipt(2)["scratch"]["files_linked_outside"], 1);
+    // What the usual epilog does.
+    let usual = "cd /var/lib/sguard/scratch; mkdir -p job/mounted; mount --bind outside job/mounted; rm -rf job";
+    cluster.on("secure1", &format!("{usual} || ls outside/file")).fails_with(&["No such file"]);
+}
+
+/// Swaps directories of the scratch with a symlink, and moves them out, fills them, and moves them in.
+const RENAMER: &str = r#"#!/usr/bin/python3
+import os, sys
+inside, outside = os.open(sys.argv[1], 0), os.open("/var/lib/sguard/scratch/outside", 0)
+for n in range(200):
+    os.mkdir(f"{n}", dir_fd=inside)
+    for m in range(20): os.mknod(f"{n}/{m}", dir_fd=inside)
+print("renaming", flush=True)
+while True:
+    for n in range(200):
+        try:
+            os.rename(f"{n}", f"{n}", src_dir_fd=inside, dst_dir_fd=outside)
+            os.symlink("../outside", f"{n}", dir_fd=inside)
+            os.rename("kept", f"{n}/kept", src_dir_fd=outside, dst_dir_fd=outside)
+            os.rename(f"{n}/kept", "kept", src_dir_fd=outside, dst_dir_fd=outside)
+            os.unlink(f"{n}", dir_fd=inside)
+            os.rename(f"{n}", f"{n}", src_dir_fd=outside, dst_dir_fd=inside)
+        except OSError: print("stopped", flush=True); sys.exit()
+"#;
+
+#[test]
+fn another_job_that_renames_while_root_deletes_runs_on_and_misleads_nobody() {
+    let cluster = Cluster::with_back_ends(UNCONFINED);
+    cluster.write("/data/public/renamer", RENAMER);
+    let outside = "cd /var/lib/sguard/scratch; mkdir -p outside/kept; touch outside/kept/file; chown -R clinician outside";
+    cluster.on("secure1", outside).succeeds();
+    let staying = cluster.marked_job("plain", "secure1");
+    for _ in 0..3 {
+        let leaving = cluster.allocate("clinician", "--data-class=plain -w secure1");
+        let (log, dir) =
+            (format!("/data/public/{leaving}"), format!("/var/lib/sguard/scratch/{leaving}.0"));
+        let start = format!(
+            "srun --jobid={staying} --overlap /data/public/renamer {dir} &>{log} </dev/null &"
+        );
+        cluster.user("clinician", &start).succeeds();
+        cluster.until(&format!("grep renaming {log}"));
+        cluster.cancel(leaving);
+        cluster.until(&format!("grep stopped {log}"));
+        let check = format!(
+            "test ! -e {dir}; cd /var/lib/sguard/scratch/outside; ls kept/file; rm -rf [0-9]*"
+        );
+        cluster.on("secure1", &check).succeeds();
+    }
+    assert_eq!(
+        (cluster.reason("secure1"), cluster.job(staying, "State")),
+        ("none".into(), "RUNNING".into())
+    );
+}
+
+#[test]
+fn the_owners_stray_process_is_killed_first_and_anybody_elses_is_named() {
+    let cluster = Cluster::with_back_ends(UNCONFINED);
+    let hold = |user: &str, dir: &str| {
+        let script = format!(
+            "cd {dir}; setpriv --reuid={user} sleep 600 &>/dev/null & until grep -q sleep /proc/$!/comm; do :; done; echo $!"
+        );
+        cluster.on("secure1", &script).succeeds()
+    };
+    let is_alive =
+        |pid: &str| cluster.on("secure1", &format!("test -e /proc/{pid}/exe")).status == 0;
+    let bystander = hold("clinician", "/tmp");
+    for class in ["fscrypt", "fscrypt-image", "memory"] {
+        let job = cluster.marked_job(class, "secure1");
+        let stray = hold("clinician", &format!("/var/lib/sguard/scratch/{job}.0/dir"));
+        // As a container has: a copy of the node's mounts, which no unmount reaches.
+        cluster.start_daemon("secure1", "unshare --mount sleep 600");
+        cluster.cancel(job);
+        assert_eq!(cluster.receipt(job)["processes_killed"], 1);
+        assert!(!is_alive(&stray) && is_alive(&bystander));
+    }
+    cluster.assert_clean("secure1");
+
+    let job = cluster.marked_job("memory", "secure1");
+    let of_root = hold("root", &format!("/var/lib/sguard/scratch/{job}.0"));
+    cluster.cancel(job);
+    cluster.wait_for_reason("secure1", &format!("process {of_root} still has files open"));
+    assert!(is_alive(&of_root));
+}
+
+#[test]
+fn a_volume_that_lives_on_out_of_sight_is_not_called_gone() {
+    let cluster = Cluster::with_back_ends("");
+    let jobs = [("fscrypt-image", "secure1"), ("memory", "secure2")].map(|(class, node)| {
+        let job = cluster.marked_job(class, node);
+        let hold = format!(
+            "cd /var/lib/sguard/scratch; mkdir /tmp/other; mount --bind {job}.0.private /tmp/other
+             sleep 600 </tmp/other/scratch/dir/file &>/dev/null & until test -f /proc/$!/fd/0; do :; done
+             umount --lazy /tmp/other; echo $!"
+        );
+        (job, node, cluster.on(node, &hold).succeeds())
+    });
+    cluster.admin("scancel --user=clinician");
+    for (job, node, holder) in jobs {
+        cluster.wait_for_reason(node, "still has files open");
+        cluster
+            .on(node, &format!("grep {MARKER} /proc/{holder}/fd/0; kill {holder}; sguard wipe"))
+            .succeeds();
+        assert_eq!(cluster.receipt(job)["by"], "admin");
+    }
+}
+
+#[test]
+fn the_node_is_released_when_the_key_is_gone_and_the_ciphertext_goes_afterwards() {
+    let cluster = Cluster::start();
+    let job = cluster.marked_job("phi", "secure1");
+    let signal = |name| format!("kill -{name} $(cat /run/sguard/sguard-healthd.pid)");
+    let files =
+        || cluster.on("secure1", "find /var/lib/sguard/scratch -type f -size +0").succeeds();
+    assert!(files().contains("dir/file"));
+    cluster.on("secure1", &signal("STOP")).succeeds();
+    cluster.cancel(job);
+    let left = files();
+    assert!(left.lines().count() >= 1 && !left.contains("dir/file"), "{left}");
+    cluster
+        .on("secure1", &format!("cat {}", left.lines().next().unwrap()))
+        .fails_with(&["key not available"]);
+    assert!(cluster.on("secure1", "sguard status").succeeds().contains("still to be deleted"));
+    cluster.on("secure1", &signal("CONT")).succeeds();
+    cluster.assert_clean("secure1");
+}

@@ -1,0 +1,121 @@
+//! The one way in which a node becomes clean after a job. The epilog, the prolog, the daemon and
+//! `sguard wipe` all take it. It is safe to take twice, at once, and after a kill at any point.
+
+#![forbid(unsafe_code)]
+
+pub mod dirt;
+mod receipt;
+
+use std::time::Duration;
+use std::{io, panic, thread};
+
+use serde::Serialize;
+use sguard_host::daemon::Daemon;
+use sguard_host::drain::Cause;
+use sguard_host::firewall::Firewall;
+use sguard_host::job_record::{Ended, GpuWipe, JobRecord, Stored, Verdict};
+use sguard_host::scratch::{ScratchDir, remove};
+use sguard_host::{remains, status, strays, view};
+use sguard_policy::GpuSettings;
+use sguard_slurm::{JobId, Run};
+
+use crate::receipt::Receipt;
+
+/// How each drain for a dirty node begins.
+pub const FAULT: &str = "wipe failed for job";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum By {
+    Epilog,
+    Prolog,
+    Daemon,
+    Admin,
+}
+
+pub fn dirty(job: JobId, why: impl std::fmt::Display) -> Cause {
+    Cause { fault: format!("{FAULT} {job}:"), detail: format!(" {why}"), job: Some(job) }
+}
+
+/// Cleans up after a run that is over. Gives what its receipt says, unless another process did it.
+pub fn finish(stored: Stored, by: By) -> Result<Option<String>, Cause> {
+    let run = stored.run;
+    let Some(ended) = stored.end().map_err(|error| dirty(run.job, error))? else {
+        return Ok(None);
+    };
+    dirt::forget_failure(run);
+    // The record goes only after a clean receipt is on disk.
+    let cleaned = ended.record().and_then(|mut record| {
+        // Without a task its GPUs are clean, and they may be another job's.
+        record.gpu_wipe.take_if(|_| record.verdict != Verdict::Admitted);
+        Ok((clean(&record, by)?, record))
+    });
+    let (message, record) = cleaned.map_err(|error| {
+        dirt::note_failure(run, &error.to_string());
+        dirty(run.job, error)
+    })?;
+    let left = record.scratch.as_ref().and_then(ScratchDir::remains);
+    let is_handed_over = left.as_ref().is_some_and(|left| {
+        remains::leave(left).is_ok() && Daemon::Healthd.is_running().unwrap_or(false)
+    });
+    release(run, ended).map_err(|error| dirty(run.job, error))?;
+    if let Some(left) = left.filter(|_| !is_handed_over) {
+        // It is unreadable, and not worth a drain.
+        let _ = remains::delete_all().and(remove::tree(&left));
+    }
+    Ok(Some(message))
+}
+
+/// Goes on after one that fails, so that as little as possible is left, and then gives that one.
+pub fn finish_all(runs: impl IntoIterator<Item = Stored>, by: By) -> Result<(), Cause> {
+    runs.into_iter().map(|stored| finish(stored, by).map(drop)).fold(Ok(()), Result::and)
+}
+
+/// Calls the node clean of a run that cannot be wiped, as when its GPU has been taken out, and puts
+/// that on record. False if the run is gone already.
+pub fn abandon(stored: Stored, admin: u32, reason: &str) -> io::Result<bool> {
+    let Some(ended) = stored.end()? else { return Ok(false) };
+    let record = ended.record().unwrap_or_else(|_| JobRecord::new(stored.run, admin));
+    receipt::write_abandoned(&record, admin, reason, dirt::failure(stored.run))?;
+    view::destroy(stored.run)?;
+    Firewall::lock()?.retire(stored.run, Some(&record))?;
+    dirt::forget_failure(stored.run);
+    // Whatever state they are in, they are better gone.
+    let _ = record.scratch.as_ref().and_then(ScratchDir::remains).map(|it| remains::leave(&it));
+    release(stored.run, ended).map(|()| true)
+}
+
+fn release(run: Run, ended: Ended) -> io::Result<()> {
+    // It holds no data, and is not worth a drain.
+    let _ = status::remove(run);
+    ended.remove()
+}
+
+fn clean(job: &JobRecord, by: By) -> io::Result<String> {
+    let mut receipt = Receipt::new(job, by);
+    // First the processes and then the view, as both keep the scratch busy. Should one stay, so
+    // does the view, by which the next try knows it.
+    let killed = if job.is_protected() { strays::end(job) } else { Ok(0) };
+    let is_deserted = receipt.processes(killed);
+    if is_deserted && job.view.is_some() {
+        let _ = receipt.check("namespaces", view::destroy(job.run));
+    }
+    let (scratch, gpus) = thread::scope(|scope| {
+        let gpus = job.gpu_wipe.as_ref().map(|gpus| scope.spawn(|| wipe_gpus(gpus)));
+        let scratch = job.scratch.as_ref().filter(|_| is_deserted).map(ScratchDir::destroy);
+        (scratch, gpus.map(|gpus| gpus.join().unwrap_or_else(|cause| panic::resume_unwind(cause))))
+    });
+    scratch.into_iter().for_each(|destroyed| receipt.scratch(destroyed));
+    gpus.into_iter().for_each(|wiped| receipt.gpus(wiped));
+    // Last, and only if no process of the job is left to use the opening.
+    if job.has_firewall && receipt.is_clean() {
+        let _ = receipt
+            .check("firewall", Firewall::lock().and_then(|mut it| it.retire(job.run, Some(job))));
+    }
+    receipt.write()
+}
+
+fn wipe_gpus(gpus: &GpuWipe) -> Vec<Result<sguard_gpu::Wiped, sguard_gpu::Error>> {
+    let floor = gpus.min_coverage_percent.unwrap_or(GpuSettings::default().min_coverage_percent);
+    sguard_gpu::worker::wipe(&gpus.uuids, floor, Duration::from_secs(gpus.timeout_seconds.into()))
+}
