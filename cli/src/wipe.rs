@@ -32,6 +32,7 @@ struct Row {
     #[serde(flatten)]
     run: Run,
     wiped: bool,
+    abandoned: bool,
     message: String,
 }
 
@@ -40,23 +41,27 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     let node = Node::of_this_host()?
         .context("this host is no compute node; `sguard status` lists those to run it on")?;
     let survey = dirt::survey(&node, |_| true)?;
+    let given_up = arguments.abandon.zip(arguments.reason.as_ref());
+    if let Some((job, _)) = given_up {
+        let is_there = survey.over.iter().any(|stored| stored.run.job == job);
+        ensure!(is_there, "job {job} has left nothing on {node}; see `sguard status`");
+    }
     let mut rows = Vec::new();
-    if let Some((job, reason)) = arguments.abandon.zip(arguments.reason.as_ref()) {
-        for stored in survey.over.into_iter().filter(|stored| stored.run.job == job) {
-            // What can still be wiped is.
-            let row = wipe(stored, &node);
-            let is_given_up = !row.wiped && abandon(stored, admin(), reason)?;
-            let message = format!("given up, and on record as not wiped: {}", row.message);
-            rows.push(if is_given_up { Row { message, ..row } } else { row });
+    for stored in survey.over {
+        // What can still be wiped is.
+        let mut row = wipe(stored, &node);
+        if let Some((_, reason)) = given_up.filter(|&(job, _)| job == stored.run.job && !row.wiped)
+        {
+            row.abandoned = abandon(stored, admin(), reason)?;
+            row.wiped = !row.abandoned;
+            row.message +=
+                if row.wiped { "; then wiped" } else { "; given up, and on record as not wiped" };
         }
-        ensure!(!rows.is_empty(), "job {job} has left nothing on {node}; see `sguard status`");
-    } else {
-        rows.extend(survey.over.into_iter().map(|stored| wipe(stored, &node)));
+        rows.push(row);
     }
     let deleted = remains::delete_all();
-    let after = dirt::survey(&node, |_| survey.unanswered.is_none())?;
-    let unanswered = survey.unanswered.or(after.unanswered).map(|error| error.to_string());
-    let is_clean = unanswered.is_none() && after.over.iter().all(|it| it.is_being_cleaned());
+    let unanswered = survey.unanswered.map(|error| error.to_string());
+    let is_clean = unanswered.is_none() && rows.iter().all(|row| row.wiped || row.abandoned);
 
     if out.json {
         out.document(
@@ -86,7 +91,7 @@ fn wipe(stored: Stored, node: &Node) -> Row {
             (false, format!("FAILED:{}", cause.detail))
         }
     };
-    Row { run: stored.run, wiped, message }
+    Row { run: stored.run, wiped, abandoned: false, message }
 }
 
 /// Who logged in, which sudo does not change.

@@ -174,6 +174,11 @@ pub fn list() -> io::Result<Vec<Stored>> {
         .collect())
 }
 
+/// Whether the run has no ended record, and would have none after a power cut either.
+pub(crate) fn is_gone_for_good(run: Run) -> io::Result<bool> {
+    Ok(!path(run, ENDED).try_exists()? && File::open(DIR)?.sync_all().map(|()| true)?)
+}
+
 impl Stored {
     /// `None` if it has been renamed or removed since it was listed.
     pub fn read(self) -> io::Result<Option<JobRecord>> {
@@ -229,7 +234,7 @@ mod tests {
 
     const VERSION_2: &str = r#"{"version":2,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1.private","encrypted":false,"key":null,"link":"/s/7.1"},"gpu_wipe":null,"view":{"is_confined":true,"is_sealed":true},"has_firewall":true}"#;
 
-    const VERSION_3: &str = r#"{"version":3,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":null,"holder":{"path":"/s/7.1-00ff","method":"dm-crypt","max_bytes":1073741824,"is_made":true}},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120,"min_coverage_percent":95},"gpus":[1]}"#;
+    const VERSION_3: &str = r#"{"version":3,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":null,"holder":{"path":"/s/7.1-00ff","method":"dm-crypt","max_bytes":1073741824,"is_made":true,"boot":"b1"}},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120,"min_coverage_percent":95},"gpus":[1]}"#;
 
     fn decode(text: &str) -> io::Result<JobRecord> {
         let file = tempfile::NamedTempFile::new().unwrap();

@@ -1,16 +1,22 @@
 //! What is left of wiped scratch. It is unreadable, so it is deleted after the node's release.
 //!
-//! Each waits as a symlink to it, which one process at a time may follow up.
+//! Each waits as a symlink to it, whose name begins with its run and a hyphen.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sguard_slurm::Run;
 
 use crate::files::{ensure_dir, failed, if_present};
+use crate::job_record;
 use crate::scratch::remove;
 
 const DIR: &str = "/var/lib/sguard/remains";
+/// How long one that is missing is waited for, as its disk may not be mounted yet.
+const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Safe to call again.
 pub fn leave(remains: &Path) -> io::Result<()> {
@@ -22,18 +28,32 @@ pub fn leave(remains: &Path) -> io::Result<()> {
     }
 }
 
-pub fn list() -> io::Result<Vec<PathBuf>> {
+fn notes() -> io::Result<Vec<PathBuf>> {
     let notes = if_present(fs::read_dir(DIR)).map_err(failed("list", Path::new(DIR)))?;
-    Ok(notes.into_iter().flatten().flatten().flat_map(|note| note.path().read_link()).collect())
+    Ok(notes.into_iter().flatten().flatten().map(|note| note.path()).collect())
+}
+
+pub fn list() -> io::Result<Vec<PathBuf>> {
+    Ok(notes()?.iter().flat_map(fs::read_link).filter(|remains| remains.exists()).collect())
 }
 
 /// Goes on after one that fails, and then gives the first error.
 pub fn delete_all() -> io::Result<()> {
     let Some(lock) = if_present(File::open(DIR))? else { return Ok(()) };
     lock.lock()?;
-    let delete = |remains: PathBuf| {
-        remove::tree(&remains)?;
-        fs::remove_file(Path::new(DIR).join(remains.file_name().unwrap_or_default()))
-    };
-    list()?.into_iter().map(delete).fold(Ok(()), Result::and)
+    notes()?.iter().map(|note| delete(note)).fold(Ok(()), Result::and)
+}
+
+fn delete(note: &Path) -> io::Result<()> {
+    if !note.exists() {
+        let age = note.symlink_metadata()?.modified()?.elapsed().unwrap_or_default();
+        return if age > PATIENCE { fs::remove_file(note) } else { Ok(()) };
+    }
+    // While its record can still lead to another try, that try must find it.
+    let run = note.file_name().and_then(|name| Run::parse(name.to_str()?.split_once('-')?.0));
+    if run.map_or(Ok(true), job_record::is_gone_for_good)? {
+        remove::tree(&note.read_link()?)?;
+        fs::remove_file(note)?;
+    }
+    Ok(())
 }

@@ -39,7 +39,7 @@ pub fn end(record: &JobRecord) -> io::Result<usize> {
     let (started, mut killed) = (Instant::now(), Vec::new());
     loop {
         let found = Vec::from_iter(Process::all()?.filter(is_stray));
-        let Some(Process(first)) = found.first() else { return Ok(killed.len()) };
+        let Some(Process(first, _)) = found.first() else { return Ok(killed.len()) };
         if started.elapsed() >= EXIT_TIMEOUT {
             return Err(io::Error::other(format!("process {} does not end", first.as_raw_pid())));
         }
@@ -63,16 +63,27 @@ pub(crate) fn users_of(dir: &Path) -> Vec<i32> {
     users.map(|process| process.0.as_raw_pid()).collect()
 }
 
-struct Process(Pid);
+/// With the directory in `/proc` of a thread that is alive. The first need not be.
+struct Process(Pid, PathBuf);
 
 impl Process {
     fn all() -> io::Result<impl Iterator<Item = Self>> {
         let entries = fs::read_dir("/proc").map_err(failed("list", Path::new("/proc")))?.flatten();
-        Ok(entries.filter_map(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?).map(Self)))
+        Ok(entries.filter_map(|entry| {
+            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+            let others = std::iter::once_with(|| fs::read_dir(entry.path().join("task")));
+            let others = others
+                .flatten()
+                .flatten()
+                .flatten()
+                .map(|it| Path::new("/proc").join(it.file_name()));
+            let mut threads = [entry.path()].into_iter().chain(others);
+            threads.find(|dir| dir.join("ns/mnt").exists()).map(|dir| Self(pid, dir))
+        }))
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        format!("/proc/{}/{name}", self.0.as_raw_pid()).into()
+        self.1.join(name)
     }
 
     fn text(&self, name: &str) -> String {

@@ -10,7 +10,7 @@ use sguard_host::job_record::Stored;
 use sguard_host::remains;
 use sguard_host::status::Presence;
 use sguard_slurm::{Node, Run};
-use sguard_wipe::{By, dirt, finish};
+use sguard_wipe::{By, dirt, dirty, finish};
 
 use crate::drainer::log;
 
@@ -55,8 +55,16 @@ impl Sweeper {
         untried.into_iter().for_each(|stored| self.finish(stored));
         // A wipe that has failed is left to the admin, until they put the node back in service.
         if !failed.is_empty() && self.retry_at <= Instant::now() {
-            if !self.node.is_drained().map_err(io::Error::other)? {
-                failed.into_iter().for_each(|stored| self.finish(stored));
+            let is_drained = self.node.is_drained().map_err(io::Error::other)?;
+            for stored in failed {
+                match dirt::failure(stored.run).filter(|_| is_drained) {
+                    // The reason is missing if slurmctld was away.
+                    Some(why) => {
+                        let cause = dirty(stored.run.job, why);
+                        self.node.drain(&cause.fault, &cause.detail).map_err(io::Error::other)?;
+                    }
+                    None => self.finish(stored),
+                }
             }
             self.retry_at = Instant::now() + RECHECK;
         }

@@ -1,6 +1,7 @@
-//! Who else is on the node. `OverSubscribe=FORCE` and suspend preemption defeat `--exclusive`.
+//! Who else is on the node. `OverSubscribe=FORCE` and suspend preemption defeat `--exclusive`, and
+//! shards and MPS put several jobs on one GPU.
 
-use sguard_host::job_record::{self, JobRecord, Verdict};
+use sguard_host::job_record::{self, JobRecord, Stored, Verdict};
 use sguard_policy::Isolation;
 use sguard_slurm::Node;
 
@@ -13,10 +14,25 @@ pub fn check(record: &JobRecord, node: &Node) -> Result<(), Stop> {
     };
     record.save().map_err(|error| unsure(&error))?;
     let mut rivals = Vec::new();
-    for stored in job_record::list().map_err(|error| unsure(&error))? {
-        if !stored.has_ended && stored.run.job != record.run.job {
-            let other = stored.read().map_err(|error| unsure(&error))?;
-            rivals.extend(other.filter(|other| clash(record, other)).map(|other| other.run));
+    let all = job_record::list().map_err(|error| unsure(&error))?;
+    for stored in all.into_iter().filter(|stored| stored.run.job != record.run.job) {
+        let found = stored
+            .read()
+            .transpose()
+            .or_else(|| Stored { has_ended: true, ..stored }.read().transpose());
+        let found = found.transpose().map_err(|error| unsure(&error))?;
+        let Some(other) = found.filter(|other| !matches!(other.verdict, Verdict::Refused(_)))
+        else {
+            continue;
+        };
+        let shares_gpu = record.gpus.iter().any(|gpu| other.gpus.contains(gpu));
+        // Running or not, it has not been wiped.
+        if shares_gpu && other.gpu_wipe.is_some() {
+            return Err(Stop::Neighbour);
+        }
+        if !stored.has_ended && (clash(record, &other) || (shares_gpu && record.gpu_wipe.is_some()))
+        {
+            rivals.push(other.run);
         }
     }
     if rivals.is_empty() {
@@ -29,13 +45,6 @@ pub fn check(record: &JobRecord, node: &Node) -> Result<(), Stop> {
 
 fn clash(own: &JobRecord, other: &JobRecord) -> bool {
     match own.isolation.max(other.isolation) {
-        _ if matches!(other.verdict, Verdict::Refused(_)) => false,
-        // Shards and MPS put several jobs on a GPU, and a wipe must have all of it.
-        _ if (own.gpu_wipe.is_some() || other.gpu_wipe.is_some())
-            && own.gpus.iter().any(|gpu| other.gpus.contains(gpu)) =>
-        {
-            true
-        }
         Isolation::Shared => false,
         Isolation::Class => own.class != other.class,
         Isolation::Node => true,

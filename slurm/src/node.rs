@@ -8,6 +8,8 @@ use sguard_policy::text::printable;
 use crate::{Error, JobId, Run, command};
 
 const PREFIX: &str = "sguard: ";
+/// Slurm's own reasons after our prolog or epilog was killed, or could not reach it. No admin gave them.
+const SLURMS_OWN: [&str; 2] = ["Prolog error", "Epilog error"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node(String);
@@ -127,6 +129,9 @@ fn next_reason(current: Option<&str>, fault: &str, detail: &str) -> Result<Strin
     let Some(current) = current else {
         return Ok(format!("{PREFIX}{ours}"));
     };
+    if SLURMS_OWN.contains(&current) {
+        return Ok(format!("{PREFIX}{ours}; {current}"));
+    }
     let faults = current.strip_prefix(PREFIX).ok_or(Drained::ByOthers)?;
     match faults.split("; ").any(|known| known.starts_with(fault)) {
         true => Err(Drained::Already),

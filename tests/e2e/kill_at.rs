@@ -19,7 +19,6 @@ fn main() {
         panic!("{}", Command::new(&words[0]).args(&words[1..]).exec());
     };
     let mut again = Command::new(env::current_exe().unwrap());
-    #[expect(clippy::zombie_processes, reason = "waitpid reaps it")]
     let child =
         Pid::from_raw(again.args(&words[1..]).process_group(0).spawn().unwrap().id() as i32);
     waitpid(child, None).unwrap();

@@ -80,8 +80,10 @@ pub fn abandon(stored: Stored, admin: u32, reason: &str) -> io::Result<bool> {
     view::destroy(stored.run)?;
     Firewall::lock()?.retire(stored.run, Some(&record))?;
     dirt::forget_failure(stored.run);
-    // Whatever state they are in, they are better gone.
-    let _ = record.scratch.as_ref().and_then(ScratchDir::remains).map(|it| remains::leave(&it));
+    if let Some(scratch) = &record.scratch {
+        scratch.abandon();
+        let _ = scratch.remains().map(|left| remains::leave(&left));
+    }
     release(stored.run, ended).map(|()| true)
 }
 
@@ -100,19 +102,26 @@ fn clean(job: &JobRecord, by: By) -> io::Result<String> {
     if is_deserted && job.view.is_some() {
         let _ = receipt.check("namespaces", view::destroy(job.run));
     }
-    let (scratch, gpus) = thread::scope(|scope| {
+    let retire = || Firewall::lock()?.retire(job.run, Some(job));
+    let (scratch, gpus, firewall) = thread::scope(|scope| {
         let gpus = job.gpu_wipe.as_ref().map(|gpus| scope.spawn(|| wipe_gpus(gpus)));
+        // A process that is left would use the opening.
+        let firewall = (job.has_firewall && is_deserted).then(|| scope.spawn(retire));
         let scratch = job.scratch.as_ref().filter(|_| is_deserted).map(ScratchDir::destroy);
-        (scratch, gpus.map(|gpus| gpus.join().unwrap_or_else(|cause| panic::resume_unwind(cause))))
+        (scratch, gpus.map(join), firewall.map(join))
     });
     scratch.into_iter().for_each(|destroyed| receipt.scratch(destroyed));
     gpus.into_iter().for_each(|wiped| receipt.gpus(wiped));
-    // Last, and only if no process of the job is left to use the opening.
-    if job.has_firewall && receipt.is_clean() {
-        let _ = receipt
-            .check("firewall", Firewall::lock().and_then(|mut it| it.retire(job.run, Some(job))));
-    }
-    receipt.write()
+    let _ = receipt.check("firewall", firewall.transpose());
+    // On a full disk, the room for the receipt may be that of the remains.
+    receipt.write(|| {
+        let _ = job.scratch.as_ref().map(ScratchDir::empty_remains);
+        let _ = remains::delete_all();
+    })
+}
+
+fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
 }
 
 fn wipe_gpus(gpus: &GpuWipe) -> Vec<Result<sguard_gpu::Wiped, sguard_gpu::Error>> {

@@ -81,7 +81,7 @@ impl<'j> Receipt<'j> {
     }
 
     /// Gives its message. An error unless all went well, and the receipt is where it has to be.
-    pub fn write(mut self) -> io::Result<String> {
+    pub fn write(mut self, make_room: impl FnOnce()) -> io::Result<String> {
         let (job, failure) = (self.job, self.failures.join(", "));
         if !job.leaves_data() && self.is_clean() {
             let message = "ended with nothing to wipe".to_owned();
@@ -94,7 +94,15 @@ impl<'j> Receipt<'j> {
         let failures = self.failures.iter().map(|failure| format!("FAILED: {failure}"));
         let message = Vec::from_iter(failures.chain(self.done)).join("; ");
         self.details["milliseconds"] = (self.started.elapsed().as_millis() as u64).into();
-        match append(job, outcome, &message, self.details) {
+        let write = || append(job, outcome, &message, self.details.clone());
+        let written = write().or_else(|error| match outcome {
+            Outcome::Success => {
+                make_room();
+                write()
+            }
+            Outcome::Failure => Err(error),
+        });
+        match written {
             _ if outcome == Outcome::Failure => Err(io::Error::other(failure)),
             Err(error) => Err(io::Error::other(format!("no receipt: {error}"))),
             Ok(()) => Ok(message),

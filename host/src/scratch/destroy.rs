@@ -1,6 +1,6 @@
 //! Makes a job's scratch unreadable. Every step is safe to take again, after a crash at any point.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
@@ -12,7 +12,7 @@ use sguard_policy::text::listed;
 use super::fscrypt::{self, KeyId, KeyStatus};
 use super::overwrite::{self, Overwritten};
 use super::volume::Volume;
-use super::{ScratchDir, remove, unmount};
+use super::{Holder, ScratchDir, remove, shed, unmount};
 use crate::files::{failed, if_present};
 use crate::strays;
 
@@ -68,19 +68,25 @@ impl ScratchDir {
         } else if self.encrypted {
             self.until(deadline, || unmount::unless_busy(&self.path))?;
         }
+        if self.encrypted {
+            shed::large_files(&self.data());
+        }
         let volume = self.volume();
         let already_absent = !volume.as_ref().map_or(Ok(true), Volume::is_open)?;
         let close = || self.until(deadline, || volume.as_ref().map_or(Ok(true), Volume::close));
         let bulk = || volume.as_ref().map_or(self.data(), Volume::image);
         let destroyed = match self.method() {
+            // No key outlasts a boot, and the disk need not be mounted yet.
+            Some(ScratchMethod::Fscrypt) if self.is_of_earlier_boot()? => {
+                Destroyed::FscryptKeyRemoval { key: self.key, already_absent: true }
+            }
             Some(ScratchMethod::Fscrypt) => self.remove_key(deadline)?,
             Some(ScratchMethod::FscryptImage) => {
-                let removed = match volume.as_ref().map_or(Ok(false), Volume::is_mounted)? {
-                    true => self.remove_key(deadline)?,
-                    // A file system takes its keys with it.
-                    false => Destroyed::FscryptKeyRemoval { key: self.key, already_absent },
-                };
-                close().map(|()| removed)?
+                // A file system takes its keys with it, also one whose writes have failed.
+                if volume.as_ref().map_or(Ok(false), Volume::is_mounted)? {
+                    let _ = self.remove_key(deadline);
+                }
+                close().map(|()| Destroyed::FscryptKeyRemoval { key: self.key, already_absent })?
             }
             Some(ScratchMethod::DmCrypt) => {
                 close().map(|()| Destroyed::DmCryptKeyRemoval { already_absent })?
@@ -98,11 +104,35 @@ impl ScratchDir {
         Ok(destroyed)
     }
 
+    fn is_of_earlier_boot(&self) -> io::Result<bool> {
+        self.holder.as_ref().map_or(Ok(false), |holder| Ok(holder.boot != super::boot_id()?))
+    }
+
     pub fn remains(&self) -> Option<PathBuf> {
+        let holder = self.holder.as_ref()?;
+        let path = self.volume().map_or(holder.path.clone(), |volume| volume.image());
+        let is_on_disk = self.method().is_some_and(|method| method != ScratchMethod::Memory);
+        // One that was made is there, even if its disk is not.
+        ((is_on_disk && holder.is_made) || path.exists()).then_some(path)
+    }
+
+    /// After [`Self::destroy`]: frees the disk, and leaves what another try expects to find.
+    pub fn empty_remains(&self) -> io::Result<()> {
         match self.volume() {
-            Some(volume) => Some(volume.image()).filter(|image| image.exists()),
-            None => self.holder.as_ref().map(|holder| holder.path.clone()),
+            Some(_) => self.remains().map_or(Ok(()), |image| File::create(image).map(drop)),
+            None => remove::tree(&self.data()),
         }
+    }
+
+    /// Puts scratch that cannot be destroyed out of reach of all but those who hold it open.
+    pub fn abandon(&self) {
+        let volume = self.volume();
+        let _ = self.remove_key(Instant::now());
+        for point in [&self.path].into_iter().chain(volume.as_ref().map(|volume| &volume.point)) {
+            let _ = point.canonicalize().and_then(|point| unmount::detach(&point));
+            let _ = fs::remove_dir(point);
+        }
+        let _ = volume.map(|volume| volume.unmap());
     }
 
     fn remove_key(&self, deadline: Instant) -> io::Result<Destroyed> {
@@ -126,16 +156,19 @@ impl ScratchDir {
             status.map(|status| status == KeyStatus::Absent)
         };
         let already_absent = is_absent()?;
-        // Removal reports success even while open files keep the key alive. Only the status counts.
+        // Removal reports success even while open files keep the key alive, and an error if anybody's
+        // write to the disk has failed. Only the status counts.
         self.until(deadline, || {
-            fscrypt::remove_key(&keyring, key).map_err(failed("remove the key of", &data))?;
-            Ok(is_absent()? || unmount::all_within(&data).map(|()| false)?)
+            let removed =
+                fscrypt::remove_key(&keyring, key).map_err(failed("remove the key of", &data));
+            Ok(is_absent()? || removed.and_then(|()| unmount::all_within(&data)).map(|()| false)?)
         })?;
         Ok(Destroyed::FscryptKeyRemoval { key: Some(key), already_absent })
     }
 
     fn overwrite(&self, bulk: &Path) -> io::Result<Overwritten> {
-        match (bulk.try_exists()?, self.holder.as_ref().is_some_and(|holder| holder.is_made)) {
+        let is_lost = |holder: &Holder| holder.is_made && !holder.path.exists();
+        match (bulk.try_exists()?, self.holder.as_ref().is_some_and(is_lost)) {
             (true, _) => unmount::all_within(bulk).and_then(|()| overwrite::tree(bulk)),
             (false, false) => Ok(Overwritten::default()),
             (false, true) => {

@@ -10,6 +10,7 @@ mod fscrypt;
 pub mod loop_device;
 mod overwrite;
 pub mod remove;
+mod shed;
 mod unmount;
 mod volume;
 mod walk;
@@ -56,6 +57,8 @@ pub struct Holder {
     method: Option<ScratchMethod>,
     max_bytes: Option<Size>,
     is_made: bool,
+    /// The kernel's id for the boot in which it was made.
+    boot: String,
     /// Why the node took no better method.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     passed_over: Vec<String>,
@@ -104,11 +107,13 @@ impl Wanted<'_> {
         let random: [u8; 8] = ring::rand::generate(&SystemRandom::new())
             .map_err(|_| io::Error::other("the kernel gave no random bytes"))?
             .expose();
+        let boot = boot_id()?;
         let holder = (method.is_some() || self.limit.is_some()).then(|| Holder {
             path: with_suffix(&path, &format!("-{}", hex::encode(random))),
             method,
             max_bytes: self.limit,
             is_made: false,
+            boot,
             passed_over: passed_over.into(),
         });
         let encrypted = method.is_some_and(|method| method.gives() == Scratch::Encrypted);
@@ -122,6 +127,11 @@ impl Wanted<'_> {
             some => some.join("; "),
         })
     }
+}
+
+fn boot_id() -> io::Result<String> {
+    let file = Path::new("/proc/sys/kernel/random/boot_id");
+    Ok(fs::read_to_string(file).map_err(failed("read", file))?.trim().to_owned())
 }
 
 fn of_method(method: Option<ScratchMethod>, error: &io::Error) -> io::Error {

@@ -31,7 +31,7 @@ pub fn all_within(dir: &Path) -> io::Result<()> {
 }
 
 /// By descriptor, so that a symlink put on the way cannot lead to a mount elsewhere.
-fn detach(point: &Path) -> io::Result<()> {
+pub fn detach(point: &Path) -> io::Result<()> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let opened = openat2(CWD, point, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
     let same = format!("/proc/thread-self/fd/{}", opened.as_raw_fd());

@@ -134,7 +134,7 @@ impl Volume {
     fn format(&self, device: &Path) -> io::Result<()> {
         let encrypt = if self.kind == Kind::FscryptImage { ",encrypt" } else { "" };
         let mut mkfs = MKFS.command()?;
-        mkfs.args(["-q", "-F", "-b", "4096", "-m", "0", "-i", "16384", "-O"]);
+        mkfs.args(["-q", "-F", "-b", "4096", "-m", "0", "-i", "8192", "-O"]);
         mkfs.arg(format!("^has_journal,^resize_inode,sparse_super2{encrypt}"));
         mkfs.args(["-E", "lazy_itable_init=1,nodiscard,num_backup_sb=0"]);
         MKFS.check(mkfs.arg(device).output()).map(drop)
@@ -164,11 +164,16 @@ impl Volume {
         if !unmount::for_good(&self.point)? {
             return Ok(false);
         }
-        if self.kind == Kind::CryptImage && block_device_has("dm/name", self.mapping().as_ref())? {
-            // It fails while the mapping is in use, which the check below tells too.
-            cryptsetup("close")?.arg(self.mapping()).output()?;
-        }
+        self.unmap()?;
         Ok(!self.is_open()?)
+    }
+
+    /// A mapping that is in use goes with its last user, so this alone proves nothing.
+    pub fn unmap(&self) -> io::Result<()> {
+        if self.kind == Kind::CryptImage && block_device_has("dm/name", self.mapping().as_ref())? {
+            cryptsetup("close")?.arg("--deferred").arg(self.mapping()).output()?;
+        }
+        Ok(())
     }
 }
 

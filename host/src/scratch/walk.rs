@@ -26,6 +26,10 @@ pub trait Visitor {
     fn dir(&mut self, _parent: &OwnedFd, _name: &CStr) -> io::Result<()> {
         Ok(())
     }
+
+    fn has_seen_enough(&self) -> bool {
+        false
+    }
 }
 
 /// A directory on the way down, and the subdirectories in it that are still to come.
@@ -47,7 +51,7 @@ pub fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
     let mut first_error = None;
     let mut note = |result: io::Result<()>| first_error = first_error.take().or(result.err());
     let mut levels = vec![Level { inode: fstat(&current)?.st_ino, subdirs: vec![name] }];
-    while let Some(level) = levels.last_mut() {
+    while let Some(level) = levels.last_mut().filter(|_| !visitor.has_seen_enough()) {
         if let Some(subdir) = level.subdirs.last() {
             match open(&current, subdir, OFlags::DIRECTORY).and_then(|dir| Ok((seize(&dir)?, dir)))
             {
@@ -131,6 +135,9 @@ fn visit_files(
 ) -> io::Result<Vec<CString>> {
     let mut subdirs = Vec::new();
     for entry in Dir::read_from(dir)? {
+        if visitor.has_seen_enough() {
+            break;
+        }
         let entry = entry?;
         let (name, kind) = (entry.file_name(), entry.file_type());
         if name == c"." || name == c".." {

@@ -42,7 +42,7 @@ pub fn network(table: &mut Section) -> NetworkSettings {
 
 pub fn gpu(table: &mut Section) -> GpuSettings {
     let timeout = table.get("wipe_timeout_seconds", |value| integer(value, 1..=3600));
-    let floor = table.get("min_coverage_percent", |value| integer(value, 1..=100));
+    let floor = table.get("min_coverage_percent", |value| integer(value, 1..=99));
     let default = GpuSettings::default();
     GpuSettings {
         wipe_timeout_seconds: timeout.unwrap_or(default.wipe_timeout_seconds),

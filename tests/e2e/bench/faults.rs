@@ -1,21 +1,13 @@
 //! Many jobs on each kind of scratch, whose prologs and epilogs are killed at random steps.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::thread;
 
 use sguard_e2e::{BACK_ENDS, Cluster};
 
-use crate::measure::report;
+use crate::measure::{random, report};
 
 const NODES: [&str; 2] = ["secure1", "secure2"];
 const JOBS_EACH: usize = 100;
-
-/// The same in every run.
-fn random(seed: impl Hash, below: usize) -> usize {
-    let mut hasher = DefaultHasher::new();
-    seed.hash(&mut hasher);
-    hasher.finish() as usize % below
-}
 
 /// Gives the jobs that left a marker. Each looks for the last one's first, and fails if it is there.
 fn jobs_on(cluster: &Cluster, node: &str) -> Vec<u32> {

@@ -6,7 +6,7 @@ use sguard_e2e::{Cluster, EXAMPLE_POLICY, Outcome, quote};
 use sguard_host::scratch::loop_device;
 
 use crate::confined::wait_until_idle;
-use crate::measure::{medians, milliseconds, quantile, report, time_script};
+use crate::measure::{medians, milliseconds, quantile, random, report, time_script};
 
 const ROOT: &str = "/var/lib/sguard/scratch";
 
@@ -17,8 +17,10 @@ fn use_real_disk(cluster: &Cluster) {
     let options = ["-q", "-b4096", "-i8192", "-Oencrypt", "-Elazy_journal_init=1"];
     Outcome::of(Command::new("/sbin/mkfs.ext4").args(options).arg(image.path())).succeeds();
     let device = loop_device::attach(image.path()).unwrap();
-    let mount =
-        format!("mount -o noinit_itable {} {ROOT}; chmod 711 {ROOT}", device.path.display());
+    let mount = format!(
+        "mount -o noinit_itable {} {ROOT}; chmod 711 {ROOT}; rmdir {ROOT}/lost+found",
+        device.path.display()
+    );
     cluster.on("secure1", &mount).succeeds();
 }
 
@@ -34,42 +36,60 @@ fn timed(command: &str) -> String {
     format!("before=$EPOCHREALTIME; {command}; echo $before $EPOCHREALTIME")
 }
 
-pub fn hold() -> bool {
+fn timing_epilogs() -> Cluster {
     let cluster = Cluster::start();
     use_real_disk(&cluster);
     time_script(&cluster, "epilog");
-    // In milliseconds. `None` is sguard's whole epilog, with its two simulated GPUs and its firewall.
-    let turn = |fill: &str, usual: Option<&str>| {
-        cluster.assert_clean("secure1");
-        cluster.on("secure1", &format!("sync -f {ROOT}")).succeeds();
-        let Some(usual) = usual else {
-            let script = format!("cd $SGUARD_SCRATCH; {fill}");
-            cluster.srun("clinician", "--data-class=phi -w secure1", &script).succeeds();
-            wait_until_idle(&cluster);
-            return milliseconds(&cluster.admin("cat /data/epilog.times"));
-        };
-        let script = format!("cd {ROOT}; mkdir job; (cd job; {fill}); {}", timed(usual));
-        milliseconds(&cluster.on("secure1", &script).succeeds())
-    };
-    let large = "head -c 2G /dev/zero >large".to_owned();
-    let loads = [("100,000 files", small_files(100_000, 4096), 3.0), ("2 GiB", large, 1.0)];
-    let met = loads.map(|(what, fill, least)| {
-        let sides = [None, Some("rm -rf job")];
-        let [fresh, fresh_rm] = medians(&sides, 3, |&usual| turn(&fill, usual));
-        let fill = format!("{fill}; sync -f .");
-        let [own, rm] = medians(&sides, 5, |&usual| turn(&fill, usual));
-        let shred = turn(&fill, Some("find job -type f -print0 | xargs -0 -P8 shred -n1; rm -rf job"))[0];
-        let detail = format!(
-            "medians {own:.0} and {rm:.0} ms; shred {shred:.0} ms; not yet written back: {fresh:.0} and {fresh_rm:.0} ms"
-        );
-        let (ratio, target) = (rm / own, format!(">= {least}"));
-        report(&format!("rm -rf / the epilog, {what}"), &format!("{ratio:.2}"), &target, ratio >= least, &detail)
-    });
-    let seconds = turn(&small_files(1_000_000, 0), None)[0] / 1e3;
+    cluster
+}
+
+/// The milliseconds that the `usual` command takes over what `fill` leaves. With none, those of
+/// sguard's whole epilog, with its two simulated GPUs and its firewall.
+fn turn(cluster: &Cluster, fill: &str, usual: Option<&str>) -> Vec<f64> {
     cluster.assert_clean("secure1");
-    // Slurm's UnkillableStepTimeout.
-    report("the epilog, a million files", &format!("{seconds:.1} s"), "< 60 s", seconds < 60.0, "")
-        && !met.contains(&false)
+    cluster.on("secure1", &format!("sync -f {ROOT}")).succeeds();
+    let Some(usual) = usual else {
+        let script = format!("cd $SGUARD_SCRATCH; {fill}");
+        cluster.srun("clinician", "--data-class=phi -w secure1", &script).succeeds();
+        wait_until_idle(cluster);
+        return milliseconds(&cluster.admin("cat /data/epilog.times"));
+    };
+    let script = format!("cd {ROOT}; mkdir job; (cd job; {fill}); {}", timed(usual));
+    milliseconds(&cluster.on("secure1", &script).succeeds())
+}
+
+fn hold(what: &str, fill: &str, least: f64) -> bool {
+    let (cluster, sides) = (timing_epilogs(), [None, Some("rm -rf job")]);
+    let [fresh, fresh_rm] = medians(&sides, 3, |&usual| turn(&cluster, fill, usual));
+    let fill = format!("{fill}; sync -f .");
+    let [own, rm] = medians(&sides, 5, |&usual| turn(&cluster, &fill, usual));
+    let shred = "find job -type f -print0 | xargs -0 -P8 shred -n1; rm -rf job";
+    let shred = turn(&cluster, &fill, Some(shred))[0];
+    let detail = format!(
+        "medians {own:.0} and {rm:.0} ms; shred {shred:.0} ms; not yet written back: {fresh:.0} and {fresh_rm:.0} ms"
+    );
+    let (what, ratio) = (format!("rm -rf / the epilog, {what}"), rm / own);
+    report(&what, &format!("{ratio:.2}"), &format!(">= {least}"), ratio >= least, &detail)
+}
+
+pub fn small() -> bool {
+    hold("100,000 files", &small_files(100_000, 4096), 3.0)
+}
+
+pub fn large() -> bool {
+    hold("2 GiB", "dd if=/dev/zero of=large bs=1M count=2048 status=none", 1.0)
+}
+
+pub fn million() -> bool {
+    let seconds = turn(&timing_epilogs(), &small_files(1_000_000, 0), None)[0] / 1e3;
+    let detail = "Slurm's UnkillableStepTimeout";
+    report(
+        "the epilog, a million files",
+        &format!("{seconds:.1} s"),
+        "< 60 s",
+        seconds < 60.0,
+        detail,
+    )
 }
 
 /// Puts the working directory under a key, as a site would by hand.
@@ -110,8 +130,12 @@ pub fn writes() -> bool {
         .extend([("bare", sides[0].1, "/data/phi/bare"), ("plain", sides[0].1, "/data/phi/plain")]);
     let write = timed("dd if=/dev/zero of=file bs=1M count=128 conv=fsync status=none");
     let mut times = vec![Vec::new(); sides.len()];
-    for side in (0..41).flat_map(|round| (0..sides.len()).map(move |place| place + round)) {
-        let (side, (_, job, dir)) = (side % sides.len(), sides[side % sides.len()]);
+    // In no fixed order, as the disk's speed depends on what it did last.
+    let mut turns =
+        Vec::from_iter((0..41).flat_map(|round| (0..sides.len()).map(move |it| (round, it))));
+    turns.sort_by_key(|&turn| (turn.0, random(turn, 1 << 30)));
+    for (_, side) in turns {
+        let (_, job, dir) = sides[side];
         let script = format!("cd {dir}; {write}; rm file; sync -f .");
         times[side].extend(milliseconds(&cluster.step(job, &script).succeeds()));
     }

@@ -97,6 +97,21 @@ impl Cluster {
         })
     }
 
+    /// Requeues a job, and has it back well before Slurm's own pause is over. Waits for `is_back`.
+    pub fn requeue_quickly(&self, job: u32, is_back: &str) {
+        self.admin(&format!("scontrol requeue {job}"));
+        // Slurm may skip the prolog of so quick a return, and the job then goes round once more.
+        wait_for(is_back, || {
+            if self.job(job, "Reason") == "BeginTime" {
+                // slurmd loses a job that comes back within the second in which it was killed.
+                self.until(&format!("test $EPOCHSECONDS -gt {}", self.admin("echo $EPOCHSECONDS")));
+                let _ =
+                    self.on("controller", &format!("scontrol update JobId={job} StartTime=now"));
+            }
+            (self.on("controller", is_back).status == 0).then_some(())
+        });
+    }
+
     /// No job has left the file `ran`, and no node is out of service.
     pub fn assert_nothing_ran_or_drained(&self) {
         self.until("test -z \"$(squeue --noheader --states=configuring,running,completing)\"");

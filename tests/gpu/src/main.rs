@@ -6,7 +6,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, slice};
+use std::{env, fs, slice};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
@@ -44,16 +44,15 @@ fn main() -> Result<ExitCode> {
         println!("{}", 2 * clock * u64::from(device.attribute(Attribute::MemoryBusBits)?) / 8);
         return Ok(ExitCode::SUCCESS);
     }
-    let gpus = match worker::inventory(TIMEOUT) {
-        Ok(gpus) if !gpus.is_empty() => gpus,
-        other => {
-            println!(
-                "SKIPPED: {}",
-                other.err().map_or("there is no GPU".into(), |it| it.to_string())
-            );
-            return Ok(NO_GPU.into());
-        }
-    };
+    // With a GPU's device file there, a driver that does not work is a failure.
+    let is_gpu =
+        |name: &str| name.strip_prefix("nvidia").is_some_and(|it| it.parse::<u32>().is_ok());
+    if !fs::read_dir("/dev")?.flatten().any(|entry| is_gpu(&entry.file_name().to_string_lossy())) {
+        println!("SKIPPED: this machine has no /dev/nvidiaN");
+        return Ok(NO_GPU.into());
+    }
+    let gpus = worker::inventory(TIMEOUT)?;
+    ensure!(!gpus.is_empty(), "the driver lists no GPU");
     let mut is_well = judge("health readings", readings());
     for gpu in gpus {
         let uuid = &gpu.uuid;
@@ -115,12 +114,17 @@ fn in_use(uuid: &String) -> Result<String> {
     BufReader::new(holder.stdout.as_mut().context("no output")?).read_line(&mut String::new())?;
     let wiped = wipe(uuid, LEAST_PERCENT);
     holder.kill().and(holder.wait())?;
-    Ok(wiped.err().context("it was called clean")?.to_string())
+    // In a container NVML may hide the process, and then the coverage tells.
+    refused(wiped, &["still uses it", "could be reached", "CUDA error 2"])
 }
 
 fn floor(uuid: &String) -> Result<String> {
-    let error = wipe(uuid, 100).err().context("it was called clean")?.to_string();
-    ensure!(error.contains("less than 100%"), "{error}");
+    refused(wipe(uuid, 100), &["less than 100%"])
+}
+
+fn refused(wiped: Result<Wiped>, causes: &[&str]) -> Result<String> {
+    let error = wiped.err().context("it was called clean")?.to_string();
+    ensure!(causes.iter().any(|cause| error.contains(cause)), "for the wrong reason: {error}");
     Ok(error)
 }
 

@@ -162,4 +162,5 @@ fn the_test_for_real_gpus_passes_fails_and_is_skipped_as_the_driver_deserves() {
     assert!(shown.contains("covers 1.0000 of free memory"), "{shown}");
     (cluster.on("open1", "sguard-sandbox inject open1 stuck-bit; sguard-gpu-test --no-bench"))
         .fails_with(&["FAIL a marker is gone"]);
+    assert_eq!(cluster.on("open1", "sguard-sandbox inject open1 lost; sguard-gpu-test").status, 1);
 }

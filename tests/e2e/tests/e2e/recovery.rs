@@ -88,13 +88,15 @@ fn the_daemon_finishes_an_epilog_that_was_killed_or_never_ran_and_so_does_the_ne
 
 #[test]
 fn after_a_power_cut_the_daemon_cleans_the_node_and_a_restart_of_slurmctld_changes_nothing() {
-    let cluster = Cluster::with_back_ends("");
-    let job = cluster.marked_job("overwrite", "secure1");
+    let cluster = Cluster::with_back_ends("isolation = \"shared\"\negress = \"any\"");
+    let [job, encrypted] =
+        ["overwrite", "fscrypt"].map(|class| cluster.marked_job(class, "secure1"));
     // All that lay in memory goes, but for the GPU's, and the disk is not mounted yet.
     let cut = "for pid in $(pgrep 'slurmd|slurmstepd|sguard-healthd|sleep'); do kill -9 $pid; done
         while pgrep 'slurmd|slurmstepd|sguard-healthd' >/dev/null; do :; done
         nft flush ruleset; umount --recursive /run/sguard/views; rm -r /run/sguard/*/
-        until umount --recursive /var/lib/sguard/scratch; do :; done";
+        until umount --recursive /var/lib/sguard/scratch; do :; done
+        echo new >/run/boot_id; mount --bind /run/boot_id /proc/sys/kernel/random/boot_id";
     cluster.on("secure1", cut).succeeds();
     cluster.admin("scontrol update NodeName=secure1 State=DOWN Reason=power");
     cluster.restart_slurmctld();
@@ -103,13 +105,19 @@ fn after_a_power_cut_the_daemon_cleans_the_node_and_a_restart_of_slurmctld_chang
     cluster.start_daemon("secure1", "sguard-healthd");
     cluster.on("secure1", "slurmd").succeeds();
     cluster.wait_for_reason("secure1", "is missing, mount its disk");
+    assert_eq!(cluster.receipt(encrypted)["scratch"]["already_absent"], true);
     cluster
         .on("secure1", "mount -o loop /var/lib/sandbox/scratch.img /var/lib/sguard/scratch")
         .succeeds();
     cluster.admin("scontrol update NodeName=secure1 State=RESUME");
     assert_eq!(cluster.receipt(job)["by"], "daemon");
     assert_eq!(cluster.leaks("secure1"), [false, false]);
-    next_job_is_clean(&cluster);
+    cluster.until(
+        "test -z \"$(sguard-sandbox on secure1 -- ls /var/lib/sguard/scratch | grep -e -)\"",
+    );
+    let next_job =
+        format!("srun -p secure -w secure1 --data-class=plain --gpus=1 gpu-marker find {MARKER}");
+    cluster.user("clinician", &next_job).fails_with(&["0 times"]);
 }
 
 #[test]
@@ -127,7 +135,7 @@ fn a_wipe_needs_no_slurmctld_and_one_that_fails_meanwhile_drains_when_it_is_back
     cluster.receipt(good);
     cluster.record("wipe", "FAILED");
     cluster.start_slurmctld();
-    cluster.until("sinfo --noheader --nodes=secure2 --format=%T | grep drain");
+    cluster.wait_for_reason("secure2", &format!("wipe failed for job {bad}"));
     next_job_is_clean(&cluster);
 }
 
@@ -144,8 +152,7 @@ fn a_run_that_a_requeue_has_replaced_is_cleaned_though_its_job_is_back_on_the_no
         &format!("--data-class=phi -D /data/phi -w secure1 --gpus=1 --wrap='{script}'"),
     );
     cluster.until(&format!("grep run /data/phi/slurm-{job}.out"));
-    cluster.admin(&format!("scontrol requeue {job}"));
-    cluster.until(&format!("scontrol update JobId={job} StartTime=now || true; grep 'run [1-9]' /data/phi/slurm-{job}.out"));
+    cluster.requeue_quickly(job, &format!("grep 'run [1-9]' /data/phi/slurm-{job}.out"));
     assert!(
         cluster.output(job).lines().next().unwrap().ends_with(" 0 times"),
         "{}",
@@ -203,6 +210,58 @@ fn a_full_scratch_disk_is_wiped_and_a_full_audit_disk_drains_until_the_receipt_i
     assert_eq!(cluster.receipt(job)["scratch"]["already_absent"], true);
     cluster.undrain("secure1");
     cluster.assert_clean("secure1");
+}
+
+#[test]
+fn a_job_that_fills_the_audit_logs_disk_gets_its_receipt_all_the_same() {
+    let cluster = Cluster::with_back_ends("");
+    cluster.stop_healthd("secure1");
+    let one_disk = "cd /var/lib/sguard/scratch; mkdir spool; mount --bind spool /var/spool/sguard";
+    cluster.on("secure1", one_disk).succeeds();
+    let job = cluster.marked_job("overwrite", "secure1");
+    let fill = format!(
+        "cd /var/lib/sguard/scratch; rm spool/*; fallocate -l 2G {job}.0.private/tmp/big || true
+         cat /dev/zero >{job}.0.private/tmp/rest || true; sync; ! head -c 4K /dev/zero >spool/root.jsonl"
+    );
+    cluster.on("secure1", &fill).succeeds();
+    cluster.cancel(job);
+    assert_eq!(cluster.reason("secure1"), "none");
+    cluster.on("secure1", "grep 'scratch overwritten' /var/spool/sguard/root.jsonl").succeeds();
+}
+
+#[test]
+fn images_that_have_lost_writes_to_a_full_disk_drain_nothing() {
+    let cluster = Cluster::with_back_ends("isolation = \"shared\"\negress = \"any\"");
+    let jobs =
+        ["fscrypt-image", "overwrite-image"].map(|class| cluster.marked_job(class, "secure1"));
+    cluster.on("secure1", "fallocate -l 2G /var/lib/sguard/scratch/full || true").succeeds();
+    for job in jobs {
+        let write = "dd if=/dev/zero of=/tmp/big bs=1M count=100 conv=fsync; sync -f /tmp";
+        assert_ne!(
+            cluster.step(job, &format!("head -c 20M /dev/zero >/tmp/unwritten; {write}")).status,
+            0
+        );
+        cluster.step(job, "head -c 20M /dev/zero >/tmp/more || true").succeeds();
+        cluster.cancel(job);
+        assert_eq!(cluster.receipt(job)["by"], "epilog");
+        cluster.until("test -z \"$(sguard-sandbox on secure1 -- ls /var/lib/sguard/remains)\"");
+        cluster.on("secure1", "fallocate -l 2G /var/lib/sguard/scratch/full || true").succeeds();
+    }
+    assert_eq!(cluster.reason("secure1"), "none");
+}
+
+#[test]
+fn remains_wait_for_their_record_to_go() {
+    let cluster = Cluster::with_back_ends("");
+    let job = cluster.marked_job("overwrite", "secure1");
+    // As if the epilog had been killed just before it removed the record, while the daemon runs.
+    let killed = format!(
+        "cd /var/lib/sguard; mkdir remains; touch 1.0-other; mv jobs/{job}.0.{{json,ended}}
+         exec 3<jobs/{job}.0.ended; flock 3; ln -s $PWD/scratch/{job}.0-* remains/; ln -s $PWD/1.0-other remains/9.0-other
+         while test -e 1.0-other; do sleep 0.05; done; flock remains true; ls scratch/{job}.0-*/data"
+    );
+    cluster.on("secure1", &killed).succeeds();
+    assert_eq!(cluster.receipt(job)["scratch"]["method"], "overwrite-best-effort");
 }
 
 #[test]

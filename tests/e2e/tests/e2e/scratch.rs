@@ -86,13 +86,12 @@ fn a_node_takes_the_next_back_end_that_meets_the_class_and_holds_the_job_to_its_
         "fscrypt-image: mkfs.ext4 failed: "
     );
     fill().fails_with(&["at most 32M", "No space left"]);
-    cluster
-        .srun(
-            "clinician",
-            phi,
-            "grep -c ' /tmp .*noswap' /proc/mounts || test $(wc -l </proc/swaps) -le 1",
-        )
-        .succeeds();
+    let has_noswap =
+        cluster.on("secure1", "mkdir /tmp/try; mount -t tmpfs -o noswap none /tmp/try").status == 0;
+    assert_eq!(
+        cluster.srun("clinician", phi, "grep ' /tmp .*noswap' /proc/mounts").status == 0,
+        has_noswap
+    );
 
     cluster.edit_policy("sed -i 's/, \"memory\"//' sguard.toml");
     cluster.srun("clinician", phi, "true").fails_with(&["fscrypt-image: mkfs.ext4 failed"]);
@@ -208,13 +207,44 @@ fn the_owners_stray_process_is_killed_first_and_anybody_elses_is_named() {
         assert_eq!(cluster.receipt(job)["processes_killed"], 1);
         assert!(!is_alive(&stray) && is_alive(&bystander));
     }
+    let job = cluster.marked_job("fscrypt", "secure1");
+    let headless = "import ctypes, threading, time; threading.Thread(target=time.sleep, args=[600]).start(); ctypes.CDLL(None).pthread_exit(0)";
+    let start = format!(
+        "cd /var/lib/sguard/scratch/{job}.0; setpriv --reuid=clinician /usr/bin/python3 -c '{headless}' &>/dev/null &
+         until grep -q zombie /proc/$!/status; do :; done"
+    );
+    cluster.on("secure1", &start).succeeds();
+    cluster.cancel(job);
+    assert_eq!(cluster.receipt(job)["processes_killed"], 1);
     cluster.assert_clean("secure1");
 
     let job = cluster.marked_job("memory", "secure1");
     let of_root = hold("root", &format!("/var/lib/sguard/scratch/{job}.0"));
     cluster.cancel(job);
     cluster.wait_for_reason("secure1", &format!("process {of_root} still has files open"));
+    cluster.on("secure1", &format!("sguard wipe --abandon {job} --reason=backup")).succeeds();
     assert!(is_alive(&of_root));
+    cluster.undrain("secure1");
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn a_process_that_cannot_be_killed_drains_the_node_until_it_is_gone() {
+    let cluster = Cluster::with_back_ends(UNCONFINED);
+    let job = cluster.marked_job("fscrypt", "secure1");
+    // A write to a frozen file system ignores every signal.
+    let stuck = format!(
+        "cd /tmp; truncate -s 16M image; mkfs.ext4 -q image; mkdir frozen; mount -o loop image frozen; chmod 777 frozen
+         trap 'fsfreeze --unfreeze /tmp/frozen' EXIT; fsfreeze --freeze frozen
+         env --chdir=/var/lib/sguard/scratch/{job}.0 setpriv --reuid=clinician touch /tmp/frozen/file &>/dev/null &
+         until grep -q touch /proc/$!/comm && grep -q 'disk sleep' /proc/$!/status; do :; done; scancel {job}
+         timeout 60 sh -c \"until sinfo -R --format=%E | grep 'process $! does not end'; do sleep 0.1; done\""
+    );
+    cluster.on("secure1", &stuck).succeeds();
+    assert_eq!(cluster.record("wipe", "does not end")["event.outcome"], "failure");
+    let done = cluster.on("secure1", "sguard wipe --json").succeeds();
+    let done: Value = serde_json::from_str(&done).unwrap();
+    assert_eq!([&done["clean"], &done["jobs"][0]["wiped"]], [true; 2]);
 }
 
 #[test]
@@ -243,6 +273,9 @@ fn a_volume_that_lives_on_out_of_sight_is_not_called_gone() {
 fn the_node_is_released_when_the_key_is_gone_and_the_ciphertext_goes_afterwards() {
     let cluster = Cluster::start();
     let job = cluster.marked_job("phi", "secure1");
+    cluster
+        .step(job, "head -c 80M /dev/zero | tee /tmp/written >/tmp/unwritten; sync /tmp/written")
+        .succeeds();
     let signal = |name| format!("kill -{name} $(cat /run/sguard/sguard-healthd.pid)");
     let files =
         || cluster.on("secure1", "find /var/lib/sguard/scratch -type f -size +0").succeeds();

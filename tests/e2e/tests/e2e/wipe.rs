@@ -94,13 +94,8 @@ fn each_node_and_each_run_of_a_job_has_its_own_key_and_receipt() {
         sguard_e2e::wait_for("the job's records", records)
     };
     cluster.until(&format!("grep ready /data/phi/slurm-{job}.out"));
-    cluster.admin(&format!("scontrol requeue {job}"));
-    story(5);
     cluster.admin(&format!("rm /data/phi/slurm-{job}.out"));
-    // Slurm may skip the prolog of so quick a return, and the job then goes round once more.
-    cluster.until(&format!(
-        "scontrol update JobId={job} StartTime=now || true; grep ready /data/phi/slurm-{job}.out"
-    ));
+    cluster.requeue_quickly(job, &format!("grep ready /data/phi/slurm-{job}.out"));
     cluster.admin(&format!("scancel {job}"));
 
     let receipts: Vec<_> =
