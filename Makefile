@@ -15,7 +15,7 @@ SLURM_FACING := $(addprefix --skip ,sandbox:: audit:: directory:: live_policy:: 
     no_fault_of_the_gpu a_wipe_that_hangs a_resumed_node only_listed_callers denials_are \
     a_node_that_swaps a_study_within stores_with_sources a_later_mount a_class_that_reads \
     a_store_that_is_missing each_broken_setting scratch:: an_epilog_that what_a_prolog a_full_scratch \
-    all_who_clean an_admin_sees a_wipe_needs shared_memory_is real_gpus a_job_that_fails a_job_that_fills remains_wait images_that)
+    all_who_clean an_admin_sees a_wipe_needs shared_memory_is real_gpus a_job_that_fails a_job_that_fills remains_wait images_that an_xid a_fatal_xid)
 
 .PHONY: demo test test-all test-installed test-release test-science test-vm test-gpu gpu-test bench lint sandbox build setup
 

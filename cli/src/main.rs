@@ -9,6 +9,7 @@ mod doctor;
 mod explain;
 mod fit;
 mod fit_accounting;
+mod health;
 mod people;
 mod policy;
 mod status;
@@ -62,6 +63,9 @@ enum Command {
         #[arg(long)]
         strict: bool,
     },
+    /// Look at GPU faults
+    #[command(subcommand)]
+    Health(HealthCommand),
     /// Verify or read the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
@@ -101,6 +105,18 @@ enum PolicyCommand {
     Show {
         /// [default: sguard.toml beside slurm.conf]
         file: Option<PathBuf>,
+    },
+}
+
+#[derive(Subcommand)]
+enum HealthCommand {
+    /// List the Xid and SXid errors in a kernel log, with what a node would do about each
+    Replay {
+        /// The text of dmesg, journalctl, syslog or /dev/kmsg [default: stdin]
+        file: Option<PathBuf>,
+        /// [default: sguard.toml beside slurm.conf, if there is one]
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
     },
 }
 
@@ -167,6 +183,9 @@ fn main() -> ExitCode {
             policy::replay::run(file.as_deref(), queue, policy, out)
         }
         Command::Audit(AuditCommand::Refusals { dir }) => audit::refusals(&dir, out),
+        Command::Health(HealthCommand::Replay { file, policy }) => {
+            health::replay(file, policy, out)
+        }
         Command::Doctor { strict } => doctor::run(strict, out),
         Command::Audit(AuditCommand::Verify { dir }) => audit::verify(&dir, out),
         Command::Audit(AuditCommand::Show { job, dir }) => audit::show(&dir, job, out),

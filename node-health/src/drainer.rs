@@ -10,7 +10,7 @@ use sguard_slurm::Node;
 
 /// How soon a failed drain is tried again, and a node resumed with its fault is drained again.
 /// A healthy node sends slurmctld nothing.
-const RECHECK: Duration = Duration::from_secs(5);
+pub const RECHECK: Duration = Duration::from_secs(5);
 
 /// Send it the node's faults after each sample, also when there are none.
 pub fn start(node: Node) -> io::Result<Sender<Vec<Cause>>> {

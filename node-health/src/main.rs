@@ -5,11 +5,13 @@
 
 mod drainer;
 mod findings;
+mod kernel_log;
 mod sampler;
 mod sweeper;
 mod warden;
 
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -24,7 +26,7 @@ use crate::findings::History;
 
 const POLICY_PERIOD: Duration = Duration::from_millis(500);
 
-/// Drains this node when a GPU overheats, has an uncorrectable ECC error or stops answering.
+/// Drains this node when a GPU overheats, has an uncorrectable ECC error, reports a fatal Xid or stops answering.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
@@ -67,6 +69,18 @@ async fn run(arguments: Arguments) -> Result<()> {
     let mut samples = sampler::start()?;
     warden::start()?;
     sweeper::start(node.clone())?;
+    // Read first, as it says what the Xids that are in the log already call for.
+    let mut refresh = |policy: &mut policy_file::Watcher| {
+        if let (true, Some(text)) = (policy.poll(), policy.text()) {
+            keeping.check(policy_file::keep_on_node(text));
+        }
+    };
+    refresh(&mut policy);
+    let health = |policy: &policy_file::Watcher| {
+        policy.policy().map(|it| it.health.clone()).unwrap_or_default()
+    };
+    let shared = Arc::new(Mutex::new(health(&policy)));
+    kernel_log::start(node.clone(), Arc::clone(&shared))?;
     let faults = drainer::start(node)?;
     let (mut history, mut last_sample) = (History::default(), Instant::now());
     let mut tick = interval(POLICY_PERIOD);
@@ -75,7 +89,8 @@ async fn run(arguments: Arguments) -> Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     loop {
-        let settings = policy.policy().map(|policy| policy.health.clone()).unwrap_or_default();
+        let settings = health(&policy);
+        shared.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&settings);
         // A sample that is waiting comes before the tick, so our own delay never counts as a hang.
         tokio::select! {
             biased;
@@ -89,9 +104,7 @@ async fn run(arguments: Arguments) -> Result<()> {
                 if let Some(hang) = findings::hang(last_sample.elapsed(), &settings) {
                     faults.send(vec![hang])?;
                 }
-                if let (true, Some(text)) = (policy.poll(), policy.text()) {
-                    keeping.check(policy_file::keep_on_node(text));
-                }
+                refresh(&mut policy);
             }
         }
     }

@@ -39,7 +39,7 @@ pub use protections::{Isolation, Protections, Scratch, ScratchMethod};
 pub use refusal::{Reason, Refusal};
 pub use request::{Owner, Request, Stage};
 pub use settings::{
-    ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings,
+    ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings, Response,
     ScratchSettings,
 };
 pub use size::Size;

@@ -1,5 +1,6 @@
 //! What tunes sguard's own programs.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -68,11 +69,32 @@ pub struct HealthSettings {
     /// Takes the place of each GPU's own slowdown temperature.
     pub max_celsius: Option<u32>,
     pub driver_timeout_seconds: u32,
+    /// The Xids for which the site has another response than the usual one.
+    pub xids: BTreeMap<u16, Response>,
+}
+
+/// What a node does about a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Response {
+    Ignore,
+    Warn,
+    Drain,
+}
+
+impl Response {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ignore => "ignore",
+            Self::Warn => "warn",
+            Self::Drain => "drain",
+        }
+    }
 }
 
 impl Default for HealthSettings {
     fn default() -> Self {
-        Self { max_celsius: None, driver_timeout_seconds: 20 }
+        Self { max_celsius: None, driver_timeout_seconds: 20, xids: BTreeMap::new() }
     }
 }
 

@@ -251,3 +251,17 @@ fn included_files_add_tables_and_cannot_change_the_rest() {
         assert!(error.starts_with(problem), "{error}");
     }
 }
+
+#[test]
+fn an_xid_has_one_response() {
+    let with = |keys: &str| format!("{EXAMPLE}[health]\n{keys}");
+    assert_eq!(
+        parse(&with("warn_xids = [74, 74]\ndrain_xids = [94]")).unwrap().health.xids.len(),
+        2
+    );
+    assert!(
+        problems(&with("warn_xids = [74]\ndrain_xids = [74]"))[0]
+            .contains("74 is also in warn_xids")
+    );
+    assert!(problems(&with("drain_xids = [\"74\"]"))[0].contains("without quotes"));
+}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Mutex;
 
 use sguard_policy::text::printable;
 
@@ -98,6 +99,9 @@ impl Node {
     /// Drains the node with the reason `sguard: {fault}{detail}`. Called again for the same
     /// `fault`, it changes nothing; another fault is added to the reason.
     pub fn drain(&self, fault: &str, detail: &str) -> Result<Drained, Error> {
+        // Of two threads that each add to the reason that they have read, one would be lost.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock();
         let (state, reason) = self.state()?;
         let (is, reason) = (|flag| state.contains(flag), reason.trim());
         let next = match next_reason((is("drain") || is("fail")).then_some(reason), fault, detail) {

@@ -43,6 +43,11 @@ pub fn integer(value: &DeValue, range: RangeInclusive<u32>) -> Result<u32, Strin
         .ok_or_else(|| format!("must be from {} to {}", range.start(), range.end()))
 }
 
+pub fn integers(value: &DeValue, range: RangeInclusive<u32>) -> Result<Vec<u32>, String> {
+    let items = value.as_array().ok_or_else(|| expected("a list like [13, 31]", value))?;
+    items.iter().map(|item| integer(item.get_ref(), range.clone())).collect()
+}
+
 pub fn choice<T: Copy>(
     value: &DeValue,
     choices: &[T],

@@ -7,6 +7,7 @@ mod confined;
 mod controller;
 mod directory;
 mod faults;
+mod health;
 mod measure;
 mod speed;
 mod suite;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
         ("wipe-writes", wipe::writes),
         ("wipe-ordinary", wipe::ordinary_job),
         ("wipe-faults", faults::run),
+        ("health-drain", health::to_drain),
         ("sandbox-start", suite::sandbox_start),
     ];
     let wanted = std::env::args().nth(1).unwrap_or_default();

@@ -52,9 +52,11 @@ fn an_admins_reason_stays_and_a_node_resumed_with_its_fault_drains_again() {
 fn a_fault_while_slurmctld_is_away_drains_when_it_is_back() {
     let cluster = Cluster::start();
     cluster.stop("controller", "/run/slurmctld.pid");
-    cluster.admin("sguard-sandbox inject open1 ecc");
-    assert_eq!(cluster.record("drain", "could not be drained")["event.outcome"], "failure");
+    cluster.admin("sguard-sandbox inject open1 ecc; sguard-sandbox inject open2 xid=79");
+    assert_eq!(cluster.record("drain", "open1 could not be drained")["event.outcome"], "failure");
+    cluster.record("drain", "open2 could not be drained");
     cluster.start_slurmctld();
+    cluster.wait_for_reason("open2", "sguard: Xid 79");
     cluster.wait_for_reason("open1", "sguard: GPU0 ECC");
 }
 
@@ -70,4 +72,52 @@ fn the_reason_of_a_node_that_is_down_or_failing_stays_too() {
     cluster.admin("scontrol show node open1 | grep 'State=DOWN.*DRAIN'");
     cluster.record("drain", "open2 was drained already");
     assert_eq!(cluster.reason("open2"), "old disk");
+}
+
+fn drains(cluster: &Cluster) -> Vec<String> {
+    let drains = cluster.audit("").into_iter().filter(|record| record["event.action"] == "drain");
+    drains.map(|record| record["message"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_fatal_xid_drains_once_and_a_jobs_own_faults_never_do() {
+    let cluster = Cluster::with_phi("", "[health]\nwarn_xids = [74]\ndrain_xids = [94]");
+    // The last lines come from a program, and from a job's name.
+    let harmless = r#"for xid in 13 31 43 74; do sguard-sandbox inject open1 xid=$xid; done
+        seq 4 3000 | sed 's/.*/4,&,1,-;NVRM: Xid (PCI:0000:3b:00): 45, pid=7, name=a, Ch 1/' >>/dev/kmsg
+        echo '12,3001,1,-;NVRM: Xid (PCI:0000:3b:00): 79, forged' >>/dev/kmsg
+        echo '4,3002,1,-;NVRM: Xid (PCI:0000:3b:00): 31, pid=7, name=): 79, Fatal, x' >>/dev/kmsg
+        sguard-sandbox inject open1 xid=94; sguard-sandbox inject open1 xid=45"#;
+    cluster.on("open1", harmless).succeeds();
+    let contained = "Xid 94 at 0000:3b:00: a contained memory error";
+    assert_eq!(cluster.wait_for_reason("open1", "Xid"), format!("sguard: {contained}"));
+    cluster.admin("grep 'WARN Xid 74' /var/log/slurm/open1.sguard-healthd.log");
+
+    let flood = "seq 1 100000 | sed 's/.*/4,&,1,-;NVRM: Xid (PCI:0000:3b:00): 95, pid=7, Uncontained/' >>/dev/kmsg
+        echo '4,100001,1,-;NVRM: Xid (PCI:0000:3b:00): 79, x' >>/dev/kmsg
+        echo '4,100002,1,-;NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.' >>/dev/kmsg
+        until grep -qs 100002 /run/sguard/kernel-log.1; do sleep 0.05; done";
+    cluster.on("open2", flood).succeeds();
+    cluster.record("drain", "reboot the node");
+    assert_eq!(drains(&cluster).len(), 3, "{:#?}", drains(&cluster));
+    cluster
+        .on("open2", "sguard health replay /dev/kmsg")
+        .fails_with(&["line 1: drain  Xid 95", "100002 would drain"]);
+}
+
+#[test]
+fn an_xid_from_before_the_daemon_counts_and_one_that_was_dealt_with_does_not_count_again() {
+    let cluster = Cluster::start();
+    cluster.stop_healthd("open1");
+    cluster.admin("sguard-sandbox inject open1 xid=79");
+    assert_eq!(cluster.reason("open1"), "none");
+    cluster.start_daemon("open1", "sguard-healthd");
+    cluster.wait_for_reason("open1", "Xid 79 at 0000:3b:00: fallen off the bus, reboot the node");
+    cluster.until("sguard-sandbox on open1 -- test -e /run/sguard/kernel-log.1");
+
+    cluster.undrain("open1");
+    cluster.stop_healthd("open1");
+    cluster.admin("sguard-sandbox inject open1 xid=48");
+    cluster.start_daemon("open1", "sguard-healthd");
+    assert!(!cluster.wait_for_reason("open1", "Xid 48").contains("Xid 79"));
 }

@@ -1,0 +1,73 @@
+//! `sguard health replay`: the GPU faults in a saved kernel log.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use sguard_health::{Code, Scanner, message_of};
+use sguard_host::policy_file;
+use sguard_policy::Response;
+use sguard_slurm::SlurmConf;
+
+use crate::Output;
+
+/// Far more than any kernel message or syslog line.
+const MOST_LINE_BYTES: u64 = 1 << 20;
+
+pub fn replay(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
+    let policy = policy.or(Some(SlurmConf::policy_file()).filter(|file| file.exists()));
+    let policy = policy.map(|file| policy_file::load(&file)).transpose()?;
+    let settings = policy.map(|policy| policy.health).unwrap_or_default();
+    let input: Box<dyn Read> = match file.filter(|file| file.as_os_str() != "-") {
+        Some(file) => {
+            Box::new(File::open(&file).with_context(|| format!("cannot open {}", file.display()))?)
+        }
+        None => Box::new(io::stdin()),
+    };
+    let (mut input, mut line, mut scanner) =
+        (BufReader::new(input), Vec::new(), Scanner::default());
+    let (mut found, mut fatal) = (0, 0);
+    for number in 1.. {
+        line.clear();
+        if input
+            .by_ref()
+            .take(MOST_LINE_BYTES)
+            .read_until(b'\n', &mut line)
+            .context("cannot read the log")?
+            == 0
+        {
+            break;
+        }
+        ensure!(
+            (line.len() as u64) < MOST_LINE_BYTES,
+            "line {number} has 1 MiB or more, so this is no kernel log"
+        );
+        // A crash can leave zeros in a log, but not in its first line.
+        ensure!(
+            number > 1 || !line.contains(&0),
+            "this is not plain text; unpack it, or save it as UTF-8"
+        );
+        let text = String::from_utf8_lossy(&line);
+        let text = text.trim_start_matches(['\u{feff}', '\0']);
+        let Some(event) = scanner.scan(number, message_of(text)) else { continue };
+        let (line, pci, response) = (event.line, &event.pci, event.response(&settings));
+        (found, fatal) = (found + 1, fatal + u64::from(response == Response::Drain));
+        let (action, code) = (response.name(), event.code);
+        out.line(match code {
+            _ if !out.json => {
+                format!("line {line}: {action:<6} {code} at {pci}: {}", event.meaning())
+            }
+            Code::Xid(xid) => {
+                format!(r#"{{"line": {line}, "xid": {xid}, "pci": "{pci}", "action": "{action}"}}"#)
+            }
+            Code::Sxid(sxid) => format!(
+                r#"{{"line": {line}, "sxid": {sxid}, "pci": "{pci}", "action": "{action}"}}"#
+            ),
+        })?;
+    }
+    if !out.json {
+        out.line(format_args!("sguard: {found} fault(s), of which {fatal} would drain the node"))?;
+    }
+    Ok(fatal == 0)
+}
