@@ -64,3 +64,12 @@ fn side_by_side<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce()
         (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)
     })
 }
+
+/// A thread would cost an ordinary job more than it saves.
+fn side_by_side_if<A: Send, B>(
+    is_slow: bool,
+    one: impl FnOnce() -> A + Send,
+    other: impl FnOnce() -> B,
+) -> (A, B) {
+    if is_slow { side_by_side(one, other) } else { (one(), other()) }
+}

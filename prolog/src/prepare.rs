@@ -18,7 +18,7 @@ use crate::files::Files;
 use crate::protect::protect;
 use crate::recheck::{Vantage, recheck, stamp_of};
 use crate::stop::{Stop, tell};
-use crate::{clean_up, gpus, neighbours, side_by_side};
+use crate::{clean_up, gpus, neighbours, side_by_side_if};
 
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let loaded = policy_file::load_on_node();
@@ -112,7 +112,8 @@ fn prepare(
     record: &mut JobRecord,
 ) -> Result<Protections, Stop> {
     let is_first = job.nodes.first().is_none_or(|first| first == node.name());
-    let (confirmed, provided) = side_by_side(
+    let (confirmed, provided) = side_by_side_if(
+        is_first && stamp_of(job).is_some_and(|stamp| stamp.protections != Protections::ORDINARY),
         || is_first.then(|| recheck(job, policy, Vantage::FirstNode)).transpose(),
         || provide(job, node, conf, policy, record),
     );

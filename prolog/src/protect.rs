@@ -10,7 +10,7 @@ use sguard_policy::{Egress, Mode, Scratch};
 
 use crate::files::Files;
 use crate::stop::Stop;
-use crate::{network, side_by_side};
+use crate::{network, side_by_side_if};
 
 pub fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
     let Files { job, node, conf, policy, protections } = *files;
@@ -41,7 +41,7 @@ pub fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
 
     let run = record.run;
     let add_rules = || allowed.map_or(Ok(()), |allowed| Firewall::lock()?.add(run, allowed));
-    let (added, made) = side_by_side(add_rules, || {
+    let (added, made) = side_by_side_if(record.has_firewall, add_rules, || {
         if protections.scratch != Scratch::None {
             make_scratch(files, record).map_err(no_scratch)?;
         }
