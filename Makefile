@@ -8,14 +8,11 @@ PASSED_ON := SGUARD_TEST_SLURM,SGUARD_TEST_SCIENCE
 # Has cargo start each test as root.
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo --preserve-env=$(PASSED_ON)"')
 # The end-to-end tests mostly wait, so more of them fit than there are cores.
-export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 4 ? 4 : 8)))
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 4 ? 5 : 8)))
 TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
-# Left to `make test-all`: slow, and with little that depends on Slurm's release.
-SLURM_FACING := $(addprefix --skip ,sandbox:: audit:: directory:: live_policy:: work:: failover \
-    no_fault_of_the_gpu a_wipe_that_hangs a_resumed_node only_listed_callers denials_are \
-    a_node_that_swaps a_study_within stores_with_sources a_later_mount a_class_that_reads \
-    a_store_that_is_missing each_broken_setting scratch:: an_epilog_that what_a_prolog a_full_scratch \
-    all_who_clean an_admin_sees a_wipe_needs shared_memory_is real_gpus a_job_that_fails a_job_that_fills remains_wait images_that an_xid a_fatal_xid)
+# Those that lean most on what differs between Slurm's releases. `make test-all` has the rest.
+SLURM_FACING := submit:: changes:: ways_in:: node:: script_steps an_ssh_session a_job_reaches \
+    the_marker_is each_node_and a_run_that_a_requeue a_mig_instance a_job_with_a_shard the_daemon_finishes
 
 .PHONY: demo test test-all test-installed test-release test-science test-vm test-gpu gpu-test bench lint sandbox build setup
 

@@ -63,11 +63,9 @@ impl ScratchDir {
     pub fn destroy(&self) -> io::Result<Destroyed> {
         let deadline = Instant::now() + BUSY_TIMEOUT;
         self.link.as_deref().map_or(Ok(()), remove::tree)?;
-        if self.holder.is_some() {
-            self.until(deadline, || unmount::for_good(&self.path))?;
-        } else if self.encrypted {
-            self.until(deadline, || unmount::unless_busy(&self.path))?;
-        }
+        // Its owner can have mounted something on plain scratch too.
+        let unmount = if self.holder.is_some() { unmount::for_good } else { unmount::unless_busy };
+        self.until(deadline, || unmount(&self.path))?;
         if self.encrypted {
             shed::large_files(&self.data());
         }

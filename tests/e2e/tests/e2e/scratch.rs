@@ -121,7 +121,7 @@ for _ in range(10000): os.mkdir("d"); os.chdir("d")'"#;
             "cd /var/lib/sguard/scratch; data=$(ls -d {job}.0-*/data || echo {job}.0)
              chattr -i outside/linked; test {class} = fscrypt || {{ ln outside/linked $data/; chattr +i $data/fixed/x; }}
              chattr +i outside/linked $data/fixed; chattr +a $data/dir
-             mount --rbind outside {job}.0/mounted; mount --bind outside/file {job}.0/on-file"
+             mount --rbind outside {job}.0/mounted; mount --bind outside/file {job}.0/on-file; mount --bind outside {job}.0"
         );
         cluster.on("secure1", &by_root).succeeds();
         let before = cluster.on("secure1", OUTSIDE).succeeds();
