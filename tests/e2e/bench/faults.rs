@@ -19,7 +19,7 @@ fn jobs_on(cluster: &Cluster, node: &str) -> Vec<u32> {
     };
     let run = |round: usize| {
         let (class, _) = BACK_ENDS[random((node, round), BACK_ENDS.len())];
-        kill("epilog", 60 + random((node, round, "epilog"), 1200));
+        kill("epilog", 60 + random((node, round, "epilog"), 500));
         if round.is_multiple_of(4) {
             kill("prolog", 60 + random((node, round, "prolog"), 900));
             let _ = cluster.srun("clinician", &format!("--data-class={class} -w {node}"), "true");

@@ -164,7 +164,10 @@ pub fn ordinary_job() -> bool {
         sides[2].admin(&format!("cp /bin/true /usr/local/sbin/real-{which}"));
     }
     let [covered, bare, nothing] = medians(&sides, 31, |cluster| {
-        cluster.cancel(cluster.allocate("student", "-w open1"));
+        // Without a prolog the job is refused.
+        let status = cluster.srun("student", "-w open1", "true").status;
+        assert_eq!(status == 0, cluster.init != sides[2].init);
+        wait_until_idle(cluster);
         vec![milliseconds(&cluster.admin("cat /data/{pro,epi}log.times")).iter().sum()]
     });
     let detail = format!(
