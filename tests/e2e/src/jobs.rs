@@ -97,9 +97,8 @@ impl Cluster {
         })
     }
 
-    /// Requeues a job, and has it back well before Slurm's own pause is over. Waits for `is_back`.
-    pub fn requeue_quickly(&self, job: u32, is_back: &str) {
-        self.admin(&format!("scontrol requeue {job}"));
+    /// Has a requeued job back well before Slurm's own pause is over. Waits for `is_back`.
+    pub fn bring_back(&self, job: u32, is_back: &str) {
         // Slurm may skip the prolog of so quick a return, and the job then goes round once more.
         wait_for(is_back, || {
             if self.job(job, "Reason") == "BeginTime" {
@@ -131,7 +130,10 @@ impl Cluster {
         };
         // The daemon deletes the remains of wiped scratch.
         wait_for("the remains to go", || {
-            self.on(node, "ls -A /var/lib/sguard/remains").stdout.is_empty().then_some(())
+            self.on(node, "find -L /var/lib/sguard/remains -mindepth 1 -maxdepth 1 ! -type l")
+                .stdout
+                .is_empty()
+                .then_some(())
         });
         assert_eq!((left(), self.reason(node)), (String::new(), "none".into()));
     }

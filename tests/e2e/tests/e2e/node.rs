@@ -64,7 +64,7 @@ fn a_batch_job_whose_prolog_was_skipped_is_requeued_and_not_lost() {
         "scontrol show job {job} | tr -d '\\n' | grep 'JobState=PENDING.*Restarts=1'"
     ));
     cluster.on("open1", "test ! -e ran; umount /usr/local/sbin/sguard-prolog").succeeds();
-    cluster.until(&format!("scontrol update JobId={job} StartTime=now || true; test -e ran"));
+    cluster.bring_back(job, "test -e ran");
     assert_eq!(cluster.finish(job), "COMPLETED");
 }
 

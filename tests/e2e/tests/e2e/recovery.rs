@@ -152,7 +152,8 @@ fn a_run_that_a_requeue_has_replaced_is_cleaned_though_its_job_is_back_on_the_no
         &format!("--data-class=phi -D /data/phi -w secure1 --gpus=1 --wrap='{script}'"),
     );
     cluster.until(&format!("grep run /data/phi/slurm-{job}.out"));
-    cluster.requeue_quickly(job, &format!("grep 'run [1-9]' /data/phi/slurm-{job}.out"));
+    cluster.admin(&format!("scontrol requeue {job}"));
+    cluster.bring_back(job, &format!("grep 'run [1-9]' /data/phi/slurm-{job}.out"));
     assert!(
         cluster.output(job).lines().next().unwrap().ends_with(" 0 times"),
         "{}",

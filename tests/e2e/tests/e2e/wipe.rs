@@ -87,19 +87,21 @@ fn scratch_is_private_and_what_is_moved_out_of_it_survives() {
 fn each_node_and_each_run_of_a_job_has_its_own_key_and_receipt() {
     let cluster = Cluster::start();
     let job = marker_job(&cluster, "--nodes=2 --gpus=2", "sleep 600");
-    let story = |count: usize| {
-        let records = || {
-            Some(cluster.audit(&format!("--job {job}"))).filter(|records| records.len() >= count)
-        };
-        sguard_e2e::wait_for("the job's records", records)
-    };
     cluster.until(&format!("grep ready /data/phi/slurm-{job}.out"));
     cluster.admin(&format!("rm /data/phi/slurm-{job}.out"));
-    cluster.requeue_quickly(job, &format!("grep ready /data/phi/slurm-{job}.out"));
+    cluster.admin(&format!("scontrol requeue {job}"));
+    cluster.bring_back(job, &format!("grep ready /data/phi/slurm-{job}.out"));
     cluster.admin(&format!("scancel {job}"));
 
-    let receipts: Vec<_> =
-        story(9).into_iter().filter(|record| record["event.action"] == "wipe").collect();
+    // If Slurm skips a prolog, a further run lies between the first and the last.
+    let last: u32 = cluster.job(job, "RestartCnt").parse().unwrap();
+    let receipts = sguard_e2e::wait_for("both nodes' receipts of both runs", || {
+        let mut all = cluster.audit(&format!("--job {job}"));
+        all.retain(|it| {
+            it["event.action"] == "wipe" && [0, last].iter().any(|&run| it["sguard.restart"] == run)
+        });
+        Some(all).filter(|all| all.len() >= 4)
+    });
     let keys: std::collections::BTreeSet<_> =
         receipts.iter().map(|r| r["sguard.details"]["scratch"]["key"].as_str().unwrap()).collect();
     assert_eq!((receipts.len(), keys.len()), (4, 4));
