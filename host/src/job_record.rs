@@ -53,6 +53,8 @@ pub struct JobRecord {
     /// Positions in Slurm's list of the node's GPUs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +86,7 @@ impl JobRecord {
             view: None,
             has_firewall: false,
             gpus: Vec::new(),
+            account: None,
         }
     }
 
@@ -128,7 +131,9 @@ impl JobRecord {
 
     pub fn save(&self) -> io::Result<()> {
         ensure_dir(Path::new(DIR), 0o700)?;
-        let replace = Replace { durable: self.leaves_data(), owner: None };
+        // GPUs stay clean until the job is admitted.
+        let is_binding = self.scratch.is_some() || self.verdict == Verdict::Admitted;
+        let replace = Replace { durable: self.leaves_data() && is_binding, owner: None };
         replace.write(&path(self.run, ACTIVE), &serde_json::to_vec(self)?)
     }
 

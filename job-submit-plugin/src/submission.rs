@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use sguard_audit::Action;
 use sguard_policy::{Admission, ClassName, Egress, Paths, Request, Stage};
 use sguard_slurm::Stamp;
-use sguard_slurm::plugin::JobDesc;
+use sguard_slurm::plugin::{JobDesc, job_submit};
 
 use crate::facts::Facts;
 use crate::follower;
@@ -63,6 +63,7 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         admission.name().cloned(),
         admission.protections(),
     );
+    stamp.is_final = job_submit::is_last();
     stamp.study = admission.defaults.study.map(String::from);
     if stamp.protections.egress != Egress::Any {
         stamp.host = job.submit_host().map(String::from);

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use jiff::Timestamp;
 use sguard_audit::{Action, Outcome, Record, SPOOL_DIR, Spool};
 use sguard_host::handover::{PLUGIN_SPOOL, read_snapshot, snapshot_file};
 use sguard_host::policy_file;
@@ -14,7 +13,6 @@ use sguard_policy::{Admission, Policy, Reason, Snapshot};
 use sguard_slurm::{QueueEntry, ScriptEnv, SlurmConf, admin_comment};
 
 use crate::recheck::{Passed, Vantage, recheck, stamp_of};
-use crate::side_by_side;
 use crate::stop::{Stop, tell};
 
 const HOST: &str = "the controller";
@@ -63,18 +61,9 @@ fn snapshot() -> Option<Snapshot> {
 }
 
 fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
-    let remembered = || {
-        let facts = snapshot()?.users.remove(&job.uid)?;
-        policy.controller.trusts(facts.checked_at, Timestamp::now()).then_some(facts)
-    };
-    let (is_silenced, passed) = side_by_side(
-        || {
-            stamp_of(job).is_some_and(|stamp| !stamp.protections.mail)
-                && job.job.send_no_mail().is_ok()
-        },
-        || recheck(job, policy, Vantage::Controller(&remembered)),
-    );
-    let Passed { admission, entry } = passed?;
+    let is_silenced = stamp_of(job).is_some_and(|stamp| stamp.is_final && !stamp.protections.mail)
+        && SlurmConf::read(&SlurmConf::locate()).is_ok_and(|conf| conf.has_sguard_last());
+    let Passed { admission, entry } = recheck(job, policy, Vantage::Controller(&snapshot))?;
     let finished = (mark(job, policy, &admission, entry.as_ref())
         .map_err(|error| Stop::host("the job's class cannot be noted", error)))
     .and_then(|()| {

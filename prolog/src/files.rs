@@ -10,22 +10,19 @@ use sguard_host::stores::{self, Arrangement};
 use sguard_host::view::confinement::Confinement;
 use sguard_host::view::{Layer, View};
 use sguard_host::{swap, users};
-use sguard_policy::{Access, ClassName, Policy, Protections, Visitor};
-use sguard_slurm::{Node, ScriptEnv, SlurmConf};
+use sguard_policy::{Access, ClassName, Protections, Visitor};
 
 use crate::recheck::stamp_of;
+use crate::start::Start;
 
 pub struct Files<'a> {
-    pub job: &'a ScriptEnv,
-    pub node: &'a Node,
-    pub conf: &'a SlurmConf,
-    pub policy: &'a Policy,
+    pub start: Start<'a>,
     pub protections: &'a Protections,
 }
 
 impl Files<'_> {
     pub fn arrange(&self, record: &JobRecord) -> io::Result<Arrangement> {
-        let Self { job, policy, protections, .. } = self;
+        let Self { start: Start { job, policy, .. }, protections } = self;
         if protections.confine && !policy.confine.allow_swap {
             swap::check()?;
         }
@@ -42,11 +39,11 @@ impl Files<'_> {
     }
 
     fn groups(&self, class: Option<&ClassName>) -> io::Result<BTreeSet<String>> {
-        let wanted = class.map(|class| self.policy.store_groups(class)).unwrap_or_default();
+        let wanted = class.map(|class| self.start.policy.store_groups(class)).unwrap_or_default();
         if wanted.is_empty() {
             return Ok(BTreeSet::new());
         }
-        let facts = users::facts(self.job.uid, &users::resolve(wanted)?)?;
+        let facts = users::facts(self.start.job.uid, &users::resolve(wanted)?)?;
         let unknown =
             || io::Error::other("a store depends on groups, and it cannot look up the job's owner");
         facts.name.map(|_| facts.groups).ok_or_else(unknown)
@@ -60,7 +57,7 @@ impl Files<'_> {
         if !is_sealed && stores.layers.is_empty() {
             return Ok(None);
         }
-        match self.conf.namespace_plugin(self.node.name()) {
+        match self.start.conf.namespace_plugin(self.start.node.name()) {
             Some(plugin) => {
                 Err(io::Error::other(format!("{plugin} would move it to another namespace")))
             }
@@ -78,12 +75,12 @@ impl Files<'_> {
         if view.is_confined {
             let confinement = Confinement {
                 run: record.run,
-                uid: self.job.uid,
-                gid: self.job.gid,
-                node: self.node.name(),
-                conf: self.conf,
+                uid: self.start.job.uid,
+                gid: self.start.job.gid,
+                node: self.start.node.name(),
+                conf: self.start.conf,
                 scratch: record.scratch.as_ref(),
-                keep: &self.policy.confine.keep,
+                keep: &self.start.policy.confine.keep,
             };
             for (point, layer) in confinement.layers()? {
                 if layers.get(&point) != Some(&Layer::Cover) {
@@ -93,7 +90,7 @@ impl Files<'_> {
         }
         let real = |dir: &PathBuf| dir.canonicalize().unwrap_or_else(|_| dir.clone());
         let own = record.scratch.as_ref().map(|scratch| real(&scratch.path));
-        view.create(record.run, &layers, &real(&self.policy.scratch.path), own.as_deref())
+        view.create(record.run, &layers, &real(&self.start.policy.scratch.path), own.as_deref())
     }
 
     fn status(&self, record: &JobRecord, stores: &Arrangement) -> Status {

@@ -14,6 +14,7 @@ mod network;
 mod prepare;
 mod protect;
 mod recheck;
+mod start;
 mod stop;
 
 use std::process::ExitCode;

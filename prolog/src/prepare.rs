@@ -2,23 +2,21 @@
 
 use std::fmt::Display;
 use std::io;
-use std::time::Duration;
 
 use serde_json::json;
 use sguard_audit::{Action, Outcome, Spool};
 use sguard_host::drain::Cause;
 use sguard_host::firewall::{self, Firewall};
-use sguard_host::job_record::{GpuWipe, JobRecord, Verdict};
+use sguard_host::job_record::{JobRecord, Verdict};
 use sguard_host::policy_file;
 use sguard_policy::text::printable;
-use sguard_policy::{GpuSettings, Mode, Policy, Protections, Reason, ScratchMethod};
+use sguard_policy::{Mode, Policy, Protections, Reason, ScratchMethod};
 use sguard_slurm::{Node, QueueEntry, Run, ScriptEnv, SlurmConf, required_spank_plugin};
 
-use crate::files::Files;
-use crate::protect::protect;
-use crate::recheck::{Vantage, recheck, stamp_of};
+use crate::clean_up;
+use crate::recheck::stamp_of;
+use crate::start::Start;
 use crate::stop::{Stop, tell};
-use crate::{clean_up, gpus, neighbours, side_by_side_if};
 
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let loaded = policy_file::load_on_node();
@@ -39,7 +37,7 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
             Err(Stop::host("this node cannot tell whether earlier jobs are gone", error))
         }
         (_, Err(error)) => Err(Stop::host("this node has no valid policy", error)),
-        (_, Ok(policy)) => prepare(job, node, &conf, policy, &mut record),
+        (_, Ok(policy)) => Start { job, node, conf: &conf, policy }.prepare(&mut record),
     };
 
     let class =
@@ -95,60 +93,13 @@ fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
         JobRecord::new(Run { job: job.job, restart: job.restart.unwrap_or(0) }, job.uid);
     record.user.clone_from(&job.user);
     record.gpus.clone_from(&job.gpus);
+    record.account = job.account.as_ref().map(|name| printable(name, 64));
     record.submission = stamp_of(job).map(|stamp| stamp.submission.clone());
     record.class = stamp_of(job).and_then(|stamp| stamp.class.clone());
     if policy.is_some_and(|policy| !policy.enforces_any()) {
         record.mode = stamp_of(job).map_or(Mode::Observe, |stamp| stamp.mode);
     }
     record
-}
-
-/// The first node judges the job again meanwhile.
-fn prepare(
-    job: &ScriptEnv,
-    node: &Node,
-    conf: &SlurmConf,
-    policy: &Policy,
-    record: &mut JobRecord,
-) -> Result<Protections, Stop> {
-    let is_first = job.nodes.first().is_none_or(|first| first == node.name());
-    let (confirmed, provided) = side_by_side_if(
-        is_first && stamp_of(job).is_some_and(|stamp| stamp.protections != Protections::ORDINARY),
-        || is_first.then(|| recheck(job, policy, Vantage::FirstNode)).transpose(),
-        || provide(job, node, conf, policy, record),
-    );
-    // No task will run, so its GPUs stay clean. The epilog removes the rest.
-    confirmed.and(provided).inspect_err(|_| record.gpu_wipe = None)
-}
-
-/// Gives the job the stricter of what its stamp and this node's policy ask for.
-fn provide(
-    job: &ScriptEnv,
-    node: &Node,
-    conf: &SlurmConf,
-    policy: &Policy,
-    record: &mut JobRecord,
-) -> Result<Protections, Stop> {
-    let admission = recheck(job, policy, Vantage::OtherNode)
-        .inspect_err(|stop| record.class = stop.class().cloned().or(record.class.take()))?
-        .admission;
-    let stamped = stamp_of(job).map_or(Protections::ORDINARY, |stamp| stamp.protections.clone());
-    let protections = stamped.stricter(&admission.protections());
-    (record.class, record.mode) = (admission.name().cloned(), admission.mode);
-    record.isolation = protections.isolation;
-    if protections.gpu_wipe && !job.gpus.is_empty() {
-        let GpuSettings { wipe_timeout_seconds: timeout_seconds, min_coverage_percent, .. } =
-            policy.gpu;
-        let uuids = gpus::uuids_at(node, &job.gpus, Duration::from_secs(timeout_seconds.into()))
-            .map_err(|error| Stop::host("this node could not wipe the job's GPUs", error))?;
-        let min_coverage_percent = Some(min_coverage_percent);
-        record.gpu_wipe = Some(GpuWipe { uuids, timeout_seconds, min_coverage_percent });
-    }
-    if policy.enforces_any() {
-        neighbours::check(record, node)?;
-    }
-    protect(&Files { job, node, conf, policy, protections: &protections }, record)?;
-    Ok(protections)
 }
 
 fn record_start(
@@ -167,7 +118,7 @@ fn record_start(
     if start.policy.as_ref().zip(stamped_policy).is_some_and(|(ours, theirs)| ours != theirs) {
         start.message += "; the node's policy differs from the one that admitted the job";
     }
-    start.account = job.account.as_ref().map(|name| printable(name, 64));
+    start.account.clone_from(&record.account);
     start.rules =
         prepared.as_ref().err().map(|stop| Reason::rules(stop.reasons())).unwrap_or_default();
     start.details = Some(json!({

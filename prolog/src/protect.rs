@@ -9,11 +9,12 @@ use sguard_host::view;
 use sguard_policy::{Egress, Mode, Scratch};
 
 use crate::files::Files;
+use crate::start::Start;
 use crate::stop::Stop;
 use crate::{network, side_by_side_if};
 
 pub fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
-    let Files { job, node, conf, policy, protections } = *files;
+    let Files { start: Start { job, node, conf, policy }, protections } = *files;
     let no_scratch = |error| Stop::host("this node cannot make the job's scratch", error);
     let no_view = |error| Stop::host("this node cannot confine the job", error);
     let no_firewall = |error| Stop::host("this node cannot limit the job's network", error);
@@ -56,7 +57,7 @@ pub fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
 
 /// Takes the first way that works. Only a try can tell: some kernels show fscrypt and lack it.
 fn make_scratch(files: &Files, record: &mut JobRecord) -> io::Result<()> {
-    let Files { job, policy, protections, .. } = *files;
+    let Files { start: Start { job, policy, .. }, protections } = *files;
     let limit = policy.scratch_limit(record.class.as_ref());
     let wanted = Wanted { settings: &policy.scratch, kind: protections.scratch, limit };
     let mut failures = Vec::new();

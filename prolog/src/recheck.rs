@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use sguard_host::users;
 use sguard_policy::{
-    Admission, Class, ClassName, Mode, Owner, Policy, Request, Stage, UserFacts, decide,
+    Admission, Class, ClassName, Layout, Mode, Owner, Policy, Request, Snapshot, Stage, UserFacts,
+    decide,
 };
 use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, read_layout};
 
@@ -12,8 +13,8 @@ use crate::stop::Stop;
 
 #[derive(Clone, Copy)]
 pub enum Vantage<'a> {
-    /// With the facts to go by if the directory is down.
-    Controller(&'a dyn Fn() -> Option<UserFacts>),
+    /// With what `sguard-controld` knows: the nodes, and the owner's groups if the directory is down.
+    Controller(&'a dyn Fn() -> Option<Snapshot>),
     /// Repeats the controller's work, as Slurm takes a PrologSlurmctld that crashed for a success.
     FirstNode,
     /// Asks nobody, so that a large job does not flood slurmctld or the directory.
@@ -59,7 +60,7 @@ pub fn recheck<'p>(
         return Ok(Passed { admission, entry: None });
     };
 
-    let facts = owner_facts(job, class, vantage);
+    let facts = owner_facts(job, policy, class, vantage);
     let owner = match (&facts, vantage) {
         (Some(facts), _) => facts.into(),
         // The directory is down, or the site keeps it away from its nodes.
@@ -71,22 +72,32 @@ pub fn recheck<'p>(
         return Ok(Passed { admission, entry: None });
     }
     let unanswered = |error| Stop::host("slurmctld did not describe the job", error);
-    let (layout, entry) = side_by_side(read_layout, || QueueEntry::of(job.job));
-    let (entry, layout) = (entry.map_err(unanswered)?, layout.map_err(unanswered)?);
-    let Request { class: name, partition, was_enforced, .. } = known;
-    let placed = Request {
-        class: name,
-        partition,
-        was_enforced,
-        owner,
-        ..entry.request(Some(class), &layout, now)
+    let ask_for_job = || QueueEntry::of(job.job).map_err(unanswered);
+    let judge = |entry: &QueueEntry, layout: &Layout| {
+        let Request { class: name, partition, was_enforced, .. } = known;
+        let placed = entry.request(Some(class), layout, now);
+        decide(policy, &Request { class: name, partition, was_enforced, owner, ..placed })
     };
-    let admission = decide(policy, &placed).map_err(Stop::Policy)?;
+    let (layout, entry) = match vantage {
+        // A list of all nodes is dear. One that is seconds old will do for a pass, as the first
+        // node judges again.
+        Vantage::Controller(snapshot) => {
+            let (entry, recent) = (ask_for_job()?, snapshot().map(|snapshot| snapshot.layout));
+            let recent = recent.filter(|it| entry.nodes.iter().all(|n| it.nodes.contains_key(n)));
+            if let Some(Ok(admission)) = recent.map(|layout| judge(&entry, &layout)) {
+                return Ok(Passed { admission, entry: Some(entry) });
+            }
+            (read_layout(), Ok(entry))
+        }
+        _ => side_by_side(read_layout, ask_for_job),
+    };
+    let entry = entry?;
+    let admission = judge(&entry, &layout.map_err(unanswered)?).map_err(Stop::Policy)?;
     Ok(Passed { admission, entry: Some(entry) })
 }
 
 /// `None` if there is no need to know, or this host cannot find out.
-fn owner_facts(job: &ScriptEnv, class: &Class, vantage: Vantage) -> Option<UserFacts> {
+fn owner_facts(job: &ScriptEnv, policy: &Policy, class: &Class, vantage: Vantage) -> Option<UserFacts> {
     if !class.has_members() {
         return None;
     }
@@ -97,7 +108,10 @@ fn owner_facts(job: &ScriptEnv, class: &Class, vantage: Vantage) -> Option<UserF
         users::facts(job.uid, &gids).ok().filter(|facts| facts.name.is_some() && !is_blind)
     };
     match vantage {
-        Vantage::Controller(remembered) => look_up().or_else(remembered),
+        Vantage::Controller(snapshot) => look_up().or_else(|| {
+            let facts = snapshot()?.users.remove(&job.uid)?;
+            policy.controller.trusts(facts.checked_at, Timestamp::now()).then_some(facts)
+        }),
         _ => look_up(),
     }
 }

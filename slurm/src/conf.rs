@@ -122,6 +122,10 @@ impl SlurmConf {
         entries.any(|entry| entry.rsplit('/').next().is_some_and(|e| e.eq_ignore_ascii_case(item)))
     }
 
+    pub fn has_sguard_last(&self) -> bool {
+        ends_with_sguard(self.get("JobSubmitPlugins").unwrap_or_default())
+    }
+
     pub fn partitions(&self) -> &BTreeMap<String, Partition> {
         &self.partitions
     }
@@ -243,6 +247,10 @@ fn pairs(line: &str) -> Pairs {
         rest = remainder;
     }
     pairs
+}
+
+pub(crate) fn ends_with_sguard(plugins: &str) -> bool {
+    plugins.trim_end_matches(',').rsplit([',', '/']).next() == Some("sguard")
 }
 
 #[cfg(test)]

@@ -1,14 +1,6 @@
 //! What sguard does to a job that is about to start.
 
-use crate::{Error, JobId, QueueEntry, command};
-
-impl JobId {
-    /// The id can stand for a whole array, and then it fails if any task is over.
-    pub fn send_no_mail(self) -> Result<(), Error> {
-        command::run("bin/scontrol", &["update", &format!("JobId={self}"), "MailType=NONE"])
-            .map(drop)
-    }
-}
+use crate::{Error, QueueEntry, command};
 
 impl QueueEntry {
     fn update(&self, setting: &str) -> Result<(), Error> {

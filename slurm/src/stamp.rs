@@ -26,6 +26,9 @@ pub struct Stamp {
     /// The limited store that it works in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub study: Option<String>,
+    /// No other plugin changed the job afterwards.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_final: bool,
 }
 
 impl Stamp {
@@ -42,7 +45,8 @@ impl Stamp {
         protections: Protections,
     ) -> Self {
         let version = Self::VERSION;
-        Self { version, submission, policy, mode, class, protections, host: None, study: None }
+        let (host, study, is_final) = (None, None, false);
+        Self { version, submission, policy, mode, class, protections, host, study, is_final }
     }
 
     pub fn decode(text: &str) -> Result<Self, Error> {

@@ -92,8 +92,7 @@ fn job_submit_plugin(site: &Site) -> Vec<Finding> {
             "add sguard to it in slurm.conf, last",
         )];
     }
-    let last = site.conf.get("JobSubmitPlugins").unwrap_or_default().trim_end_matches(',');
-    let order = (!last.ends_with("sguard")).then(|| {
+    let order = (!site.conf.has_sguard_last()).then(|| {
         let message = "another plugin runs after sguard, so what it changes is caught only when the job starts";
         warning(message, "put sguard last in JobSubmitPlugins")
     });

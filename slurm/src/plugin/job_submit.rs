@@ -3,9 +3,11 @@
 use std::ffi::{OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::guard::guarded;
 use super::{JobDesc, QueuedJob, log_error, memory, sys};
+use crate::conf::ends_with_sguard;
 
 /// slurmctld holds its locks during `submit` and `modify`: neither may wait for anything.
 /// An error refuses the request, and is the text that the user sees.
@@ -21,6 +23,13 @@ const ACCEPTED: c_int = sys::SLURM_SUCCESS as c_int;
 const REFUSED: c_int = sys::ESLURM_ACCESS_DENIED as c_int;
 const NO_REQUEST: &str = "sguard: job refused: slurmctld passed no request";
 
+static IS_LAST: AtomicBool = AtomicBool::new(false);
+
+/// Whether no plugin runs after sguard's, and could change what it has settled.
+pub fn is_last() -> bool {
+    IS_LAST.load(Ordering::Relaxed)
+}
+
 /// Never fails: slurmctld would exit. A plugin that did not load refuses each job instead.
 ///
 /// # Safety
@@ -29,9 +38,13 @@ const NO_REQUEST: &str = "sguard: job refused: slurmctld passed no request";
 pub unsafe fn init<P: JobSubmitPlugin>() -> c_int {
     let loaded = guarded(|| {
         // SAFETY: nothing writes to the configuration, by the terms above.
-        let location = unsafe { sys::slurm_conf.state_save_location };
-        // SAFETY: a string of that configuration.
-        let location = unsafe { memory::bytes(location) }.ok_or("sguard: no StateSaveLocation")?;
+        let (location, plugins) =
+            unsafe { (sys::slurm_conf.state_save_location, sys::slurm_conf.job_submit_plugins) };
+        // SAFETY: strings of that configuration.
+        let (location, plugins) = unsafe { (memory::bytes(location), memory::bytes(plugins)) };
+        let plugins = String::from_utf8_lossy(plugins.unwrap_or_default());
+        IS_LAST.store(ends_with_sguard(&plugins), Ordering::Relaxed);
+        let location = location.ok_or("sguard: no StateSaveLocation")?;
         P::load(Path::new(OsStr::from_bytes(location)))
     });
     loaded.unwrap_or_else(|message| log_error(&message));

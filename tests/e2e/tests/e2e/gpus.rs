@@ -14,6 +14,8 @@ fn with_marker(cluster: &Cluster, kind: &str) -> String {
 fn no_fault_of_the_gpu_yields_a_clean_receipt_and_each_drains_with_its_reason() {
     let cluster = Cluster::start();
     let job = cluster.marked_job("phi", "secure1");
+    // Its own tries would add to the count of receipts.
+    cluster.stop_healthd("secure1");
     cluster.admin(&format!("sguard-sandbox inject secure1 crash; scancel {job}"));
     let reason = cluster.wait_for_reason("secure1", "SIGABRT");
     assert!(reason.starts_with(&format!("sguard: wipe failed for job {job}: GPU-")), "{reason}");
@@ -36,6 +38,7 @@ fn no_fault_of_the_gpu_yields_a_clean_receipt_and_each_drains_with_its_reason() 
     }
     let swap = "sguard-sandbox inject secure1 none; mount --bind /usr/lib/lib{nvidia-ml,cuda}.so.1";
     cluster.on("secure1", &format!("{swap}; sguard wipe")).fails_with(&["it lacks cuInit"]);
+    cluster.start_daemon("secure1", "sguard-healthd");
     cluster.record("wipe", "it lacks cuInit");
     let wipes = cluster.audit("").into_iter().filter(|record| record["event.action"] == "wipe");
     assert_eq!(Vec::from_iter(wipes.map(|it| it["event.outcome"].clone())), ["failure"; 12]);

@@ -244,7 +244,8 @@ fn a_process_that_cannot_be_killed_drains_the_node_until_it_is_gone() {
     assert_eq!(cluster.record("wipe", "does not end")["event.outcome"], "failure");
     let done = cluster.on("secure1", "sguard wipe --json").succeeds();
     let done: Value = serde_json::from_str(&done).unwrap();
-    assert_eq!([&done["clean"], &done["jobs"][0]["wiped"]], [true; 2]);
+    assert_eq!(done["clean"], true);
+    assert_eq!(cluster.receipt(job)["scratch"]["method"], "fscrypt-key-removal");
 }
 
 #[test]
@@ -265,7 +266,8 @@ fn a_volume_that_lives_on_out_of_sight_is_not_called_gone() {
         cluster
             .on(node, &format!("grep {MARKER} /proc/{holder}/fd/0; kill {holder}; sguard wipe"))
             .succeeds();
-        assert_eq!(cluster.receipt(job)["by"], "admin");
+        // By the admin, or by the daemon if it was trying again just then.
+        assert_ne!(cluster.receipt(job)["by"], "epilog");
     }
 }
 

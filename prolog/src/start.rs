@@ -1,0 +1,75 @@
+//! Judges a job once more on its node, and provides all that its class asks for.
+
+use std::time::Duration;
+
+use sguard_host::job_record::{GpuWipe, JobRecord};
+use sguard_policy::{GpuSettings, Policy, Protections};
+use sguard_slurm::{Node, ScriptEnv, SlurmConf};
+
+use crate::files::Files;
+use crate::protect::protect;
+use crate::recheck::{Vantage, recheck, stamp_of};
+use crate::stop::Stop;
+use crate::{gpus, neighbours, side_by_side_if};
+
+#[derive(Clone, Copy)]
+pub struct Start<'a> {
+    pub job: &'a ScriptEnv,
+    pub node: &'a Node,
+    pub conf: &'a SlurmConf,
+    pub policy: &'a Policy,
+}
+
+impl Start<'_> {
+    /// The first node judges the job again meanwhile.
+    pub fn prepare(self, record: &mut JobRecord) -> Result<Protections, Stop> {
+        let Self { job, node, policy, .. } = self;
+        let is_first = job.nodes.first().is_none_or(|first| first == node.name());
+        let (confirmed, provided) = side_by_side_if(
+            is_first && stamp_of(job).is_some_and(|it| it.protections != Protections::ORDINARY),
+            || is_first.then(|| recheck(job, policy, Vantage::FirstNode)).transpose(),
+            || self.provide(record),
+        );
+        // No task will run, so its GPUs stay clean. The epilog removes the rest.
+        confirmed.and(provided).inspect_err(|_| record.gpu_wipe = None)
+    }
+
+    /// Gives the job the stricter of what its stamp and this node's policy ask for.
+    fn provide(self, record: &mut JobRecord) -> Result<Protections, Stop> {
+        let Self { job, node, policy, .. } = self;
+        let admission = recheck(job, policy, Vantage::OtherNode)
+            .inspect_err(|stop| record.class = stop.class().cloned().or(record.class.take()))?
+            .admission;
+        let stamped = stamp_of(job).map_or(Protections::ORDINARY, |it| it.protections.clone());
+        let protections = stamped.stricter(&admission.protections());
+        (record.class, record.mode) = (admission.name().cloned(), admission.mode);
+        record.isolation = protections.isolation;
+
+        let GpuSettings { wipe_timeout_seconds: timeout_seconds, min_coverage_percent, .. } =
+            policy.gpu;
+        let is_wiped = protections.gpu_wipe && !job.gpus.is_empty();
+        // A neighbour has to see that there will be a wipe before its GPUs are known by name.
+        record.gpu_wipe = is_wiped.then_some(GpuWipe {
+            uuids: Vec::new(),
+            timeout_seconds,
+            min_coverage_percent: Some(min_coverage_percent),
+        });
+        let timeout = Duration::from_secs(timeout_seconds.into());
+        let (uuids, protected) = side_by_side_if(
+            is_wiped,
+            || is_wiped.then(|| gpus::uuids_at(node, &job.gpus, timeout)).transpose(),
+            || {
+                if policy.enforces_any() {
+                    neighbours::check(record, node)?;
+                }
+                protect(&Files { start: self, protections: &protections }, record)
+            },
+        );
+        let uuids =
+            uuids.map_err(|error| Stop::host("this node could not wipe the job's GPUs", error))?;
+        if let Some((wipe, uuids)) = record.gpu_wipe.as_mut().zip(uuids) {
+            wipe.uuids = uuids;
+        }
+        protected.map(|()| protections)
+    }
+}
