@@ -64,7 +64,7 @@ lint:
 	tests/setup.sh build lint
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- --deny warnings
-	shellcheck .ci/run tests/*.sh tests/*/*.sh
+	shellcheck .ci/run slurm-conf/*.sh tests/*.sh tests/*/*.sh
 
 sandbox: setup
 	$(MAKE) --no-print-directory build

@@ -7,13 +7,14 @@ declare -A sets=(
     [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp iproute2 e2fsprogs cryptsetup-bin util-linux procps nftables
         slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
     [test]="slurmrestd slapd nslcd libnss-ldapd socat bubblewrap openssh-server openssh-client libpam-slurm-adopt
-        openmpi-bin libpmix-dev python3-mpi4py python3-pip jupyter-server python3-ipykernel"
+        openmpi-bin libpmix-dev python3-mpi4py python3-pip jupyter-server python3-ipykernel
+        prometheus prometheus-alertmanager curl"
     [releases]="debootstrap"
     [lint]="shellcheck"
     [vm]="busybox-static cpio kmod jq"
 )
 # Debian starts these when it installs them. The sandbox runs its own, so the machine's stay off.
-services=" slurmctld slurmd slurmdbd slurmrestd munge rsyslog slapd nslcd openssh-server "
+services=" slurmctld slurmd slurmdbd slurmrestd munge rsyslog slapd nslcd openssh-server prometheus prometheus-alertmanager "
 
 command -v cargo >/dev/null || { echo "sguard: Rust 1.89 or later is needed; see https://rustup.rs" >&2; exit 1; }
 if [[ " $* " == *" sandbox "* ]]; then

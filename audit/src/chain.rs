@@ -41,8 +41,13 @@ impl Chain {
 
     /// Moves every record in the spool onto the chain, once, even across a crash.
     pub fn collect(&self, spool_dir: &Path) -> io::Result<()> {
+        self.collect_and(spool_dir, |_| {})
+    }
+
+    /// [`Self::collect`], showing each record to `see`.
+    pub fn collect_and(&self, spool_dir: &Path, mut see: impl FnMut(&Record)) -> io::Result<()> {
         let chain = self.open_locked()?;
-        spool::drain(spool_dir, |batch| self.append(&chain, batch).map_err(at(&self.path())))
+        spool::drain(spool_dir, |it| self.append(&chain, it, &mut see).map_err(at(&self.path())))
     }
 
     /// Sends rsyslog the lines that it has not had yet.
@@ -50,7 +55,12 @@ impl Chain {
         forward::send_new_lines(&self.open_locked()?, &self.position_file(), socket)
     }
 
-    fn append(&self, chain: &File, mut batch: &File) -> io::Result<()> {
+    fn append(
+        &self,
+        chain: &File,
+        mut batch: &File,
+        mut see: impl FnMut(&Record),
+    ) -> io::Result<()> {
         let last = last_link(chain)?;
         let mut head = last.as_ref().map_or_else(Head::default, Link::head);
 
@@ -67,7 +77,9 @@ impl Chain {
         let mut writer = BufWriter::new(chain);
         for_each_line(batch, |number, line| match parse(line) {
             _ if number <= chained_through => Ok(()),
-            Some(_) => writer.write_all(&head.extend(&self.host, line)),
+            Some(record) => {
+                writer.write_all(&head.extend(&self.host, line)).inspect(|()| see(&record))
+            }
             None => writer.write_all(&head.extend(&self.host, &damaged(line)?)),
         })?;
         writer.flush()?;

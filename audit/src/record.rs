@@ -21,6 +21,13 @@ pub enum Action {
     /// The firewall refused packets of a job, or had to be put back.
     Deny,
     Drain,
+    /// A node returned to service.
+    Resume,
+    /// A fault that drained nothing, or the fleet breaker.
+    Health,
+    /// What followed a drain: a requeue, a spare, the site's hook.
+    Incident,
+    Quarantine,
     Policy,
     /// The spool held something that is no record, as a write to a full disk leaves.
     Damaged,

@@ -4,7 +4,6 @@
 
 mod audit;
 mod classes;
-mod dirt;
 mod doctor;
 mod explain;
 mod fit;
@@ -12,6 +11,7 @@ mod fit_accounting;
 mod health;
 mod people;
 mod policy;
+mod quarantine;
 mod status;
 mod tally;
 mod wipe;
@@ -19,6 +19,7 @@ mod wipe;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use sguard_slurm::JobId;
@@ -48,8 +49,14 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         policy: Option<PathBuf>,
     },
-    /// In a job: show its class and what it may do. As root outside one: list what is dirty
-    Status,
+    /// Show what a job may do, from inside it; a node's state, as root there; else the cluster's
+    Status {
+        /// The cluster's, wherever this runs
+        #[arg(long)]
+        cluster: bool,
+    },
+    /// Isolate a node that may be compromised, and keep its evidence
+    Quarantine(quarantine::Arguments),
     /// Finish the clean-up after each job that has left this node dirty
     Wipe(wipe::Arguments),
     /// Give the verdict on a job, and the rules behind it
@@ -63,7 +70,7 @@ enum Command {
         #[arg(long)]
         strict: bool,
     },
-    /// Look at GPU faults
+    /// Look at a node's faults
     #[command(subcommand)]
     Health(HealthCommand),
     /// Verify or read the audit log
@@ -110,6 +117,16 @@ enum PolicyCommand {
 
 #[derive(Subcommand)]
 enum HealthCommand {
+    /// Report this node's faults: the daemon's, or without it those of one look
+    Check(health::check::Arguments),
+    /// Have the daemon let go of the GPUs, for a reset, a MIG change or a new driver
+    Release {
+        /// It opens them again after this time
+        #[arg(long = "for", value_name = "TIME", default_value = "10m", value_parser = health::release::duration)]
+        time: Duration,
+    },
+    /// End a release now
+    Reopen,
     /// List the Xid and SXid errors in a kernel log, with what a node would do about each
     Replay {
         /// The text of dmesg, journalctl, syslog or /dev/kmsg [default: stdin]
@@ -169,7 +186,8 @@ fn main() -> ExitCode {
     let out = &mut Output { to: io::BufWriter::new(io::stdout().lock()), json };
     let is_well = match command {
         Command::Classes { user, policy } => classes::run(user.as_deref(), policy, out),
-        Command::Status => status::run(out),
+        Command::Status { cluster } => status::run(cluster, out),
+        Command::Quarantine(arguments) => quarantine::run(&arguments, out),
         Command::Wipe(arguments) => wipe::run(&arguments, out),
         Command::Explain(arguments) => explain::run(arguments, out),
         Command::Policy(PolicyCommand::Check { file, offline }) => {
@@ -184,8 +202,14 @@ fn main() -> ExitCode {
         }
         Command::Audit(AuditCommand::Refusals { dir }) => audit::refusals(&dir, out),
         Command::Health(HealthCommand::Replay { file, policy }) => {
-            health::replay(file, policy, out)
+            health::replay::run(file, policy, out)
         }
+        Command::Health(HealthCommand::Check(arguments)) if arguments.nagios => {
+            return health::check::for_nagios(&arguments, out).into();
+        }
+        Command::Health(HealthCommand::Check(arguments)) => health::check::run(&arguments, out),
+        Command::Health(HealthCommand::Release { time }) => health::release::run(time, out),
+        Command::Health(HealthCommand::Reopen) => health::release::run(Duration::ZERO, out),
         Command::Doctor { strict } => doctor::run(strict, out),
         Command::Audit(AuditCommand::Verify { dir }) => audit::verify(&dir, out),
         Command::Audit(AuditCommand::Show { job, dir }) => audit::show(&dir, job, out),
@@ -195,7 +219,11 @@ fn main() -> ExitCode {
         Ok(false) => {}
         Err(error)
             if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {}
-        Err(error) => eprintln!("sguard: {error:#}"),
+        Err(error) => {
+            // What was done comes before what then failed.
+            let _ = out.to.flush();
+            eprintln!("sguard: {error:#}");
+        }
     }
     ExitCode::FAILURE
 }

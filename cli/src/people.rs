@@ -53,3 +53,10 @@ pub fn uid_or_own(user: Option<&str>) -> Result<u32> {
 pub fn default_account(uid: u32) -> Result<Option<String>, sguard_slurm::Error> {
     Ok(default_accounts()?.remove(&uid))
 }
+
+/// Who logged in, which sudo does not change.
+pub fn admin() -> u32 {
+    let at_login =
+        std::fs::read_to_string("/proc/self/loginuid").ok().and_then(|id| id.parse().ok());
+    at_login.filter(|&id| id != u32::MAX).unwrap_or(nix::unistd::getuid().as_raw())
+}

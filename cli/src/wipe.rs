@@ -1,17 +1,16 @@
 //! `sguard wipe`: an admin finishes what an epilog could not. It never touches a job that is running.
 
-use std::fs;
-
 use anyhow::{Context, Result, ensure};
-use nix::unistd::{geteuid, getuid};
+use nix::unistd::geteuid;
 use serde::Serialize;
 use serde_json::json;
 use sguard_host::job_record::Stored;
-use sguard_host::remains;
+use sguard_host::{quarantine, remains};
 use sguard_slurm::{JobId, Node, Run};
 use sguard_wipe::{By, abandon, dirt, finish};
 
 use crate::Output;
+use crate::people::admin;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,6 +39,10 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     ensure!(geteuid().is_root(), "this needs root");
     let node = Node::of_this_host()?
         .context("this host is no compute node; `sguard status` lists those to run it on")?;
+    ensure!(
+        !quarantine::is_on(),
+        "{node} is quarantined, and a wipe would destroy evidence; first run `sguard quarantine --release {node}`"
+    );
     let survey = dirt::survey(&node, |_| true)?;
     let given_up = arguments.abandon.zip(arguments.reason.as_ref());
     if let Some((job, _)) = given_up {
@@ -87,15 +90,9 @@ fn wipe(stored: Stored, node: &Node) -> Row {
     let (wiped, message) = match finish(stored, By::Admin) {
         Ok(receipt) => (true, receipt.unwrap_or("another process has just wiped it".into())),
         Err(cause) => {
-            cause.drain(node, None);
+            cause.drain(node);
             (false, format!("FAILED:{}", cause.detail))
         }
     };
     Row { run: stored.run, wiped, abandoned: false, message }
-}
-
-/// Who logged in, which sudo does not change.
-fn admin() -> u32 {
-    let at_login = fs::read_to_string("/proc/self/loginuid").ok().and_then(|id| id.parse().ok());
-    at_login.filter(|&id| id != u32::MAX).unwrap_or(getuid().as_raw())
 }

@@ -1,34 +1,41 @@
 //! `sguard-controld`: keeps the plugin's snapshot of policy, groups, accounts and nodes fresh, and
-//! the controller's audit chain. It may be stopped at any moment.
+//! the controller's audit chain, the fleet breaker and the spares. It may be stopped at any moment.
 
 #![forbid(unsafe_code)]
 
 mod directory;
+mod fleet;
 mod lookup;
+mod metrics;
 mod publisher;
+mod spares;
 mod survey;
 
 use std::convert::Infallible;
 use std::os::unix::fs::chown;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use nix::unistd::User;
 use sguard_audit::SPOOL_DIR;
-use sguard_host::daemon::{Alarm, Daemon};
+use sguard_host::daemon::{self, Alarm, Daemon, locked};
 use sguard_host::files::ensure_dir;
+use sguard_host::metrics::Endpoint;
 use sguard_host::{audit_pump, running};
 use sguard_slurm::SlurmConf;
 
 use crate::directory::Directory;
+use crate::fleet::View;
 use crate::publisher::Publisher;
 
 const PERIOD: Duration = Duration::from_millis(200);
+/// The state directory can be on a file server that is slow for a while.
+const STUCK: Duration = Duration::from_secs(60);
 
 /// Keeps sguard's policy and users' groups ready for the plugin in slurmctld. Run it beside slurmctld.
 #[derive(Parser)]
@@ -66,9 +73,24 @@ fn run() -> Result<Infallible> {
     publishing.check(publisher.publish_if_due());
     directory.keep_fresh()?;
     let surveys = survey::start(Arc::clone(&publisher.inherited), slurm_uid)?;
+    let view = Arc::new(Mutex::new(View { policy: publisher.policy.shared(), ..View::default() }));
+    fleet::start(Arc::clone(&view), conf.state_save_location().join("sguard"))?;
+    let shown = Arc::clone(&view);
+    let mut endpoint = Endpoint::new(move |page| metrics::fill(page, &locked(&shown)));
+    let last_round = Arc::new(Mutex::new(Instant::now()));
+    let watched = Arc::clone(&last_round);
+    daemon::feed_watchdog(move || locked(&watched).elapsed() < STUCK)?;
+    daemon::say_ready();
     loop {
         surveys.try_iter().for_each(|survey| publisher.learn(survey));
         publishing.check(publisher.publish_if_due());
+        let policy = publisher.policy.shared();
+        endpoint
+            .listen_on(policy.as_ref().map(|it| it.metrics.clone()).unwrap_or_default().controller);
+        let mut view = locked(&view);
+        (view.policy, view.is_policy_valid) = (policy, publisher.policy.is_valid());
+        drop(view);
+        *locked(&last_round) = Instant::now();
         thread::sleep(PERIOD);
     }
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::fs::lchown;
 use std::path::PathBuf;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use sguard_host::daemon::locked;
 use sguard_host::files::{Replace, ensure_dir};
 use sguard_host::handover::{read_snapshot, snapshot_file};
 use sguard_host::policy_file::Watcher;
@@ -22,7 +23,7 @@ const HEARTBEAT: Duration = Duration::from_secs(30);
 pub struct Publisher {
     file: PathBuf,
     slurm_uid: u32,
-    policy: Watcher,
+    pub policy: Watcher,
     directory: Arc<Directory>,
     pub inherited: Inherited,
     layout: Layout,
@@ -80,8 +81,7 @@ impl Publisher {
             .iter()
             .flat_map(|policy| &policy.classes)
             .filter(|(_, class)| class.is_handed_down());
-        *self.inherited.lock().unwrap_or_else(PoisonError::into_inner) =
-            inherited.map(|(name, _)| name.clone()).collect();
+        *locked(&self.inherited) = inherited.map(|(name, _)| name.clone()).collect();
         self.write()?;
         self.written = Some((Instant::now(), revision));
         Ok(())

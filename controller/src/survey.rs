@@ -3,12 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
 use anyhow::Result;
-use sguard_host::daemon::Alarm;
+use sguard_host::daemon::{Alarm, locked};
 use sguard_host::running::{self, Mark};
 use sguard_policy::{ClassName, Layout};
 use sguard_slurm::{QueueEntry, default_accounts, read_layout};
@@ -36,7 +36,7 @@ pub fn start(inherited: Inherited, slurm_uid: u32) -> io::Result<Receiver<Survey
         // Taken, so that after any failure, such as a failover, the marks are renewed at once.
         let last = marked.take();
         sender.send(survey()?)?;
-        let classes = inherited.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let classes = locked(&inherited).clone();
         marked = last.filter(|(at, old)| at.elapsed() < QUEUE_PERIOD && *old == classes);
         if marked.is_none() {
             mark_running(&classes, slurm_uid)?;

@@ -7,9 +7,11 @@
 #[allow(unsafe_code)]
 pub mod cuda;
 pub mod kernels;
-#[allow(unsafe_code)]
-mod mig;
 pub mod nvml;
+#[allow(unsafe_code)]
+mod raw;
+mod readings;
+pub mod session;
 mod wipe;
 pub mod worker;
 

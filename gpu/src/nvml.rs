@@ -2,17 +2,17 @@
 
 use std::ffi::OsStr;
 
-use nvml_wrapper::enum_wrappers::device::{
-    EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold,
-};
+use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::{Device, Nvml};
 use serde::{Deserialize, Serialize};
 
-pub use crate::mig::Instance;
-use crate::{Error, mig};
+pub use sguard_health::Reading;
 
-pub struct Driver(Nvml);
+pub use crate::raw::Instance;
+use crate::readings::read;
+use crate::{Error, raw};
+
+pub struct Driver(pub(crate) Nvml);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
@@ -21,16 +21,6 @@ pub struct Identity {
     pub minor: u32,
     /// `None` for a whole GPU.
     pub mig: Option<Instance>,
-}
-
-/// A signal that the GPU does not have is `None`: not zero, and not a fault.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
-    pub uuid: String,
-    pub celsius: Option<u32>,
-    pub slowdown_celsius: Option<u32>,
-    /// Since the driver was loaded or the GPU reset.
-    pub uncorrectable_ecc: Option<u64>,
 }
 
 impl Driver {
@@ -56,7 +46,7 @@ impl Driver {
                 found.push(Identity {
                     uuid: part.uuid()?,
                     minor,
-                    mig: Some(mig::instance(&part)?),
+                    mig: Some(raw::instance(&part)?),
                 });
             }
         }
@@ -78,18 +68,6 @@ impl Driver {
             None => Ok(device.memory_info()?.total),
         }
     }
-}
-
-fn read(device: &Device) -> Result<Reading, NvmlError> {
-    let ecc = device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
-    Ok(Reading {
-        uuid: device.uuid()?,
-        celsius: if_supported(device.temperature(TemperatureSensor::Gpu))?,
-        slowdown_celsius: if_supported(
-            device.temperature_threshold(TemperatureThreshold::Slowdown),
-        )?,
-        uncorrectable_ecc: if_supported(ecc)?,
-    })
 }
 
 fn if_supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {

@@ -4,7 +4,7 @@
 
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitCode, Stdio};
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -19,8 +19,9 @@ use crate::{Error, Wiped};
 const NAME: &str = "sguard-gpu-worker";
 
 #[derive(Serialize, Deserialize)]
-enum Task {
+pub(crate) enum Task {
     Inventory,
+    Watch,
     Wipe { uuid: String, least_percent: u32 },
 }
 
@@ -35,6 +36,7 @@ pub fn serve() -> Option<ExitCode> {
     let served = serde_json::from_slice(task.as_encoded_bytes()).and_then(|task| match task {
         // A node that cannot load CUDA should learn so before it takes a job.
         Task::Inventory => print(crate::cuda::load().and_then(|_| Driver::load()?.inventory())),
+        Task::Watch => crate::session::serve().map_err(serde_json::Error::io),
         Task::Wipe { uuid, least_percent } => print(crate::wipe(&uuid, least_percent)),
     });
     Some(served.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
@@ -53,6 +55,10 @@ pub fn wipe(uuids: &[String], least_percent: u32, timeout: Duration) -> Vec<Resu
 }
 
 fn start(task: &Task) -> io::Result<Child> {
+    command(task)?.spawn()
+}
+
+pub(crate) fn command(task: &Task) -> io::Result<Command> {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(NAME).arg(serde_json::to_string(task)?).env_clear().env("CUDA_CACHE_DISABLE", "1");
     // Containers put the driver where only this variable finds it. A job cannot set it for us.
@@ -61,7 +67,19 @@ fn start(task: &Task) -> io::Result<Child> {
         command.env("CUDA_VISIBLE_DEVICES", uuid);
     }
     // slurmd waits for the end of our stderr, which a child that cannot be killed would hold open.
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    Ok(command)
+}
+
+/// `None` if it has not ended in time.
+pub(crate) fn wait(child: &mut Child, timeout: Duration) -> io::Result<Option<ExitStatus>> {
+    let started = Instant::now();
+    loop {
+        match child.try_wait()? {
+            None if started.elapsed() < timeout => thread::sleep(Duration::from_millis(1)),
+            status => return Ok(status),
+        }
+    }
 }
 
 fn answer_of<T: DeserializeOwned>(
@@ -69,19 +87,13 @@ fn answer_of<T: DeserializeOwned>(
     started: Instant,
     timeout: Duration,
 ) -> Result<T, Error> {
-    let wait = || {
+    let answer = || {
         let mut child = child?;
-        let status = loop {
-            if let Some(status) = child.try_wait()? {
-                break status;
-            }
-            if started.elapsed() >= timeout {
-                child.kill()?;
-                // Aside, as a process that is stuck in the driver may never die.
-                thread::Builder::new().spawn(move || child.wait())?;
-                return Ok(Err(Error::Hang { seconds: timeout.as_secs() }));
-            }
-            thread::sleep(Duration::from_millis(1));
+        let Some(status) = wait(&mut child, timeout.saturating_sub(started.elapsed()))? else {
+            child.kill()?;
+            // Aside, as a process that is stuck in the driver may never die.
+            thread::Builder::new().spawn(move || child.wait())?;
+            return Ok(Err(Error::Hang { seconds: timeout.as_secs() }));
         };
         if !status.success() {
             return Err(io::Error::other(format!("it ended with {status}")));
@@ -90,5 +102,5 @@ fn answer_of<T: DeserializeOwned>(
         child.stdout.map(|mut output| output.read_to_string(&mut answer)).transpose()?;
         Ok(serde_json::from_str::<Result<T, String>>(&answer)?.map_err(Error::Worker))
     };
-    wait().map_err(|error| Error::Worker(format!("the process that uses the driver: {error}")))?
+    answer().map_err(|error| Error::Worker(format!("the process that uses the driver: {error}")))?
 }

@@ -1,10 +1,28 @@
-//! GPU faults in the kernel's log, and what each calls for. Nothing here does I/O or reads a clock.
+//! From a node's readings to what becomes of it. Nothing here does I/O or reads a clock.
+//!
+//! Rules turn readings into [`Finding`]s. The [`Ledger`] turns those that last into [`Fault`]s, and
+//! forgets those that have cleared. [`review`] turns faults into a change of the node's state in
+//! Slurm, and [`fleet`] looks at all nodes together.
 
 #![forbid(unsafe_code)]
 
 mod catalogue;
+mod fault;
+pub mod fleet;
 mod frame;
+mod gpu_rules;
+mod host_rules;
+mod ledger;
+mod rates;
+mod reading;
+pub mod review;
+mod roster;
 mod xid;
 
+pub use fault::{Fault, Finding, Grade, Hold, Source, Told};
 pub use frame::{Kmsg, message_of};
+pub use gpu_rules::Silence;
+pub use ledger::{Ledger, Now};
+pub use reading::{Fabric, Failure, HostReading, Reading, Sample, ScratchDisk};
+pub use roster::Known;
 pub use xid::{Code, Event, Scanner};

@@ -10,6 +10,7 @@ use sguard_policy::{HealthSettings, Response};
 use crate::catalogue;
 
 const OFF_THE_BUS: u16 = 79;
+const RECOVERY_ACTION: u16 = 154;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Code {
@@ -37,6 +38,12 @@ pub struct Event {
 }
 
 impl Event {
+    /// From NVML, which gives no text. `None` for a code that means nothing without it.
+    pub fn bare(xid: u16, pci: String) -> Option<Self> {
+        let by_default = catalogue::entry(xid).0;
+        (xid != RECOVERY_ACTION).then_some(Self { line: 0, code: Code::Xid(xid), pci, by_default })
+    }
+
     pub fn response(&self, settings: &HealthSettings) -> Response {
         match self.code {
             Code::Xid(code) => settings.xids.get(&code).copied().unwrap_or(self.by_default),
@@ -115,7 +122,7 @@ fn xid(line: u64, text: &str) -> Option<Event> {
     let code = code.parse().ok()?;
     let by_default = match code {
         144..=150 => link_severity(text),
-        154 => recovery_action(text),
+        RECOVERY_ACTION => recovery_action(text),
         _ => None,
     };
     let by_default = by_default.unwrap_or(catalogue::entry(code).0);

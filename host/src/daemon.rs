@@ -5,12 +5,20 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use sd_notify::NotifyState;
+
+use crate::bell::Bell;
 use crate::files::{ensure_dir, failed, if_present};
 
 const RUN_DIR: &str = "/run/sguard";
+/// The pause of a task that its bell will wake, in case that fails.
+pub const IDLE: Duration = Duration::from_secs(30);
+/// Changes come in bursts, and the program that makes them gets to finish first.
+const GATHER: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Daemon {
@@ -66,6 +74,50 @@ impl Daemon {
     }
 }
 
+/// Tells systemd, if that started us, that the daemon is up.
+pub fn say_ready() {
+    let _ = sd_notify::notify(false, &[NotifyState::Ready]);
+}
+
+/// Keeps systemd's watchdog, if there is one, from restarting us while `is_working` holds.
+pub fn feed_watchdog(is_working: impl Fn() -> bool + Send + 'static) -> io::Result<()> {
+    let mut microseconds = 0;
+    if !sd_notify::watchdog_enabled(false, &mut microseconds) {
+        return Ok(());
+    }
+    repeat("watchdog", Bell::default(), move || {
+        if is_working() {
+            let _ = sd_notify::notify(false, &[NotifyState::Watchdog]);
+        }
+        Duration::from_micros(microseconds / 3)
+    })
+}
+
+pub fn spawn(name: &str, task: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().name(name.into()).spawn(task).map(drop)
+}
+
+/// Runs `round` on a thread of its own: now, after each pause that it gives, and soon after `bell` rings.
+pub fn repeat(
+    name: &str,
+    bell: Bell,
+    mut round: impl FnMut() -> Duration + Send + 'static,
+) -> io::Result<()> {
+    spawn(name, move || {
+        loop {
+            if bell.wait(round()) {
+                thread::sleep(GATHER);
+                bell.wait(Duration::ZERO);
+            }
+        }
+    })
+}
+
+/// A panic ends a daemon, so no lock is ever found poisoned.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Logs a step that is tried again and again: when it starts to fail, and when it recovers.
 #[derive(Debug)]
 pub struct Alarm {
@@ -76,6 +128,10 @@ pub struct Alarm {
 impl Alarm {
     pub fn new(step: &'static str) -> Self {
         Self { step, failure: None }
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.failure.is_some()
     }
 
     pub fn check<T>(&mut self, result: Result<T, impl Display>) -> Option<T> {

@@ -16,16 +16,10 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// Drains `node`. A repeat of `previous`, the result of the last try, is not recorded again.
-    pub fn drain(&self, node: &Node, previous: Option<&Attempt>) -> Attempt {
+    /// Drains `node`. That is not recorded again if its reason names the fault already.
+    pub fn drain(&self, node: &Node) -> Attempt {
         let drained = node.drain(&self.fault, &self.detail).map_err(|error| error.to_string());
-        let is_news = match (&drained, previous.map(|attempt| &attempt.drained)) {
-            (Ok(Drained::Now), _) => true,
-            (Ok(Drained::Already), _) => false,
-            (Err(_), Some(Err(_))) => false,
-            (now, before) => Some(now) != before,
-        };
-        let recorded = is_news.then(|| self.record(node, &drained));
+        let recorded = (drained != Ok(Drained::Already)).then(|| self.record(node, &drained));
         Attempt { drained, recorded }
     }
 

@@ -57,12 +57,17 @@ pub struct Replace {
 impl Replace {
     /// A reader sees the old content or the new, never a part. Only the owner may read it.
     pub fn write(self, file: &Path, content: &[u8]) -> io::Result<()> {
+        self.write_with(file, content, Permissions::from_mode(0o600))
+    }
+
+    pub fn write_with(self, file: &Path, content: &[u8], mode: Permissions) -> io::Result<()> {
         let draft = file.with_extension(format!("draft-{}", std::process::id()));
         let write = || {
             if_present(fs::remove_file(&draft))?;
             let mut out =
                 OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
             fchown(&out, self.owner, None)?;
+            out.set_permissions(mode)?;
             out.write_all(content)?;
             if self.durable {
                 out.sync_all()?;

@@ -18,7 +18,7 @@ use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
 use crate::scratch::ScratchDir;
 use crate::view::View;
 
-const DIR: &str = "/var/lib/sguard/jobs";
+pub const DIR: &str = "/var/lib/sguard/jobs";
 const ACTIVE: &str = "json";
 const ENDED: &str = "ended";
 

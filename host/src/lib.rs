@@ -3,18 +3,24 @@
 #![deny(unsafe_code)]
 
 pub mod audit_pump;
+pub mod bell;
 pub mod caches;
 pub mod daemon;
 pub mod drain;
 pub mod files;
 pub mod firewall;
+pub mod gpu_use;
 pub mod handover;
 pub mod job_record;
+pub mod metrics;
 pub mod mounts;
+pub mod notice;
 pub mod policy_file;
+pub mod quarantine;
 pub mod remains;
 pub mod running;
 pub mod scratch;
+pub mod site_command;
 pub mod status;
 pub mod stores;
 pub mod strays;

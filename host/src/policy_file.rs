@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sguard_audit::{Action, Outcome, Record, Spool};
@@ -102,17 +103,32 @@ pub struct Watcher {
     file: PathBuf,
     last_read: Option<Content>,
     last_judged: Option<Content>,
-    good: Option<(PolicyText, Policy)>,
+    good: Option<(PolicyText, Arc<Policy>)>,
+    is_valid: bool,
 }
 
 impl Watcher {
     pub fn new(file: PathBuf, last_good: Option<PolicyText>) -> Self {
-        let good = last_good.and_then(|text| text.parse().ok().map(|policy| (text, policy)));
-        Self { file, last_read: None, last_judged: None, good }
+        let good = last_good.and_then(|text| text.parse().ok().map(|it| (text, Arc::new(it))));
+        Self { file, last_read: None, last_judged: None, good, is_valid: false }
     }
 
     pub fn policy(&self) -> Option<&Policy> {
-        self.good.as_ref().map(|(_, policy)| policy)
+        self.good.as_ref().map(|(_, policy)| &**policy)
+    }
+
+    pub fn shared(&self) -> Option<Arc<Policy>> {
+        self.good.as_ref().map(|(_, policy)| Arc::clone(policy))
+    }
+
+    /// Whether the policy in force is the file's.
+    pub fn is_valid(&self) -> bool {
+        self.is_valid
+    }
+
+    /// Whether an edit waits for the next poll.
+    pub fn is_unsettled(&self) -> bool {
+        self.last_read != self.last_judged
     }
 
     pub fn text(&self) -> Option<&PolicyText> {
@@ -124,6 +140,7 @@ impl Watcher {
         let Some(verdict) = self.judge() else {
             return false;
         };
+        self.is_valid = verdict.is_ok();
         let (outcome, message) = match (&verdict, self.policy()) {
             (Ok(mode), _) => (Outcome::Success, format!("policy loaded, in {mode} mode")),
             (Err(error), Some(_)) => {
@@ -157,7 +174,7 @@ impl Watcher {
         self.last_judged = Some(content.clone());
         Some(content.and_then(|text| {
             let policy = text.parse()?;
-            Ok(self.good.insert((text, policy)).1.mode.name())
+            Ok(self.good.insert((text, Arc::new(policy))).1.mode.name())
         }))
     }
 }

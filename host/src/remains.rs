@@ -14,7 +14,7 @@ use crate::files::{ensure_dir, failed, if_present};
 use crate::job_record;
 use crate::scratch::remove;
 
-const DIR: &str = "/var/lib/sguard/remains";
+pub const DIR: &str = "/var/lib/sguard/remains";
 /// How long one that is missing is waited for, as its disk may not be mounted yet.
 const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -35,6 +35,11 @@ fn notes() -> io::Result<Vec<PathBuf>> {
 
 pub fn list() -> io::Result<Vec<PathBuf>> {
     Ok(notes()?.iter().flat_map(fs::read_link).filter(|remains| remains.exists()).collect())
+}
+
+/// Also true for one whose disk is not there.
+pub fn are_waiting() -> bool {
+    notes().is_ok_and(|notes| !notes.is_empty())
 }
 
 /// Goes on after one that fails, and then gives the first error.

@@ -1,32 +1,33 @@
-//! `sguard-healthd`: readings, then findings, then a drain. It also keeps the node's audit chain
-//! and its last good policy, looks after the firewall, and cleans up after a crash.
+//! `sguard-healthd`: readings, then faults, then a drain and what follows it. It also keeps the
+//! node's audit chain and its last good policy, looks after the firewall, and cleans up after a crash.
 
 #![forbid(unsafe_code)]
 
-mod drainer;
-mod findings;
-mod kernel_log;
-mod sampler;
+mod actor;
+mod metrics;
+mod requeue;
+mod settings;
+mod sources;
 mod sweeper;
+mod tenants;
 mod warden;
 
+use std::convert::Infallible;
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
+use std::thread;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use sguard_host::daemon::{Alarm, Daemon};
-use sguard_host::{audit_pump, policy_file};
-use sguard_slurm::{Node, SlurmConf};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use sguard_host::audit_pump;
+use sguard_host::daemon::{self, Daemon};
+use sguard_slurm::Node;
+use sguard_watch::{Role, Watch, uptime};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::findings::History;
+use crate::settings::Settings;
 
-const POLICY_PERIOD: Duration = Duration::from_millis(500);
-
-/// Drains this node when a GPU overheats, has an uncorrectable ECC error, reports a fatal Xid or stops answering.
+/// Watches this node's GPUs and host, drains it for a fault, and returns it when the fault has passed.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
@@ -35,24 +36,18 @@ struct Arguments {
     node: Option<String>,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     if let Some(status) = sguard_gpu::worker::serve() {
         return status;
     }
     let arguments = Arguments::parse();
-    let log = tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr);
-    log.init();
-    run(arguments).await.map_or_else(
-        |error| {
-            eprintln!("sguard: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).init();
+    let Err(error) = run(arguments);
+    eprintln!("sguard: {error:#}");
+    ExitCode::FAILURE
 }
 
-async fn run(arguments: Arguments) -> Result<()> {
+fn run(arguments: Arguments) -> Result<Infallible> {
     let node = match arguments.node {
         Some(name) => Node::named(&name),
         None => {
@@ -60,52 +55,30 @@ async fn run(arguments: Arguments) -> Result<()> {
         }
     };
     let _claim = Daemon::Healthd.claim()?;
-    audit_pump::start()?;
+    for signal in [SIGTERM, SIGINT] {
+        signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into()))?;
+    }
     tracing::info!("watching node {node}");
 
-    let mut policy =
-        policy_file::Watcher::new(SlurmConf::policy_file(), policy_file::last_good_on_node());
-    let mut keeping = Alarm::new("keeping the last good policy");
-    let mut samples = sampler::start()?;
-    warden::start()?;
-    sweeper::start(node.clone())?;
     // Read first, as it says what the Xids that are in the log already call for.
-    let mut refresh = |policy: &mut policy_file::Watcher| {
-        if let (true, Some(text)) = (policy.poll(), policy.text()) {
-            keeping.check(policy_file::keep_on_node(text));
-        }
-    };
-    refresh(&mut policy);
-    let health = |policy: &policy_file::Watcher| {
-        policy.policy().map(|it| it.health.clone()).unwrap_or_default()
-    };
-    let shared = Arc::new(Mutex::new(health(&policy)));
-    kernel_log::start(node.clone(), Arc::clone(&shared))?;
-    let faults = drainer::start(node)?;
-    let (mut history, mut last_sample) = (History::default(), Instant::now());
-    let mut tick = interval(POLICY_PERIOD);
-    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut settings = Settings::read();
+    audit_pump::start()?;
+    let watch = Arc::new(Watch::new(node.clone(), settings.site(&node), Role::Daemon)?);
+    let tenants = tenants::start(Arc::clone(&watch))?;
+    sources::start(&watch, tenants.bell.clone())?;
+    let acted_at = actor::start(Arc::clone(&watch), tenants.bell.clone())?;
+    warden::start()?;
+    sweeper::start(node)?;
+    settings.follow(Arc::clone(&watch), tenants)?;
 
+    // A hung driver or an absent slurmctld only slows a thread down, and a restart would not help.
+    daemon::feed_watchdog(move || {
+        let health = &watch.site().health;
+        let most = 1000 * u64::from(health.driver_timeout_seconds + health.poll_seconds + 30);
+        uptime() < watch.state().polled_at + most && !acted_at.is_overdue()
+    })?;
+    daemon::say_ready();
     loop {
-        let settings = health(&policy);
-        shared.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&settings);
-        // A sample that is waiting comes before the tick, so our own delay never counts as a hang.
-        tokio::select! {
-            biased;
-            _ = terminate.recv() => return Ok(()),
-            _ = interrupt.recv() => return Ok(()),
-            sample = samples.recv() => {
-                last_sample = Instant::now();
-                faults.send(history.judge(&sample.context("the sampler has stopped")?, &settings))?;
-            }
-            _ = tick.tick() => {
-                if let Some(hang) = findings::hang(last_sample.elapsed(), &settings) {
-                    faults.send(vec![hang])?;
-                }
-                refresh(&mut policy);
-            }
-        }
+        thread::park();
     }
 }

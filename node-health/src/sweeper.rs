@@ -2,59 +2,69 @@
 //! its own, as both a wipe and the deletion of its remains can take minutes.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
-use sguard_host::daemon::Alarm;
-use sguard_host::job_record::Stored;
-use sguard_host::remains;
+use sguard_host::bell::Bell;
+use sguard_host::daemon::{Alarm, IDLE, repeat};
+use sguard_host::job_record::{self, Stored};
 use sguard_host::status::Presence;
+use sguard_host::{quarantine, remains};
 use sguard_slurm::{Node, Run};
 use sguard_wipe::{By, dirt, dirty, finish};
 
-use crate::drainer::log;
-
-const PERIOD: Duration = Duration::from_millis(500);
+/// The pause while there are jobs. The end of a step rings no bell.
+const PERIOD: Duration = Duration::from_secs(2);
+/// The pause while anything is left to do.
+const BUSY: Duration = Duration::from_millis(500);
 /// The least time between two questions to Slurm about the same runs.
 const RECHECK: Duration = Duration::from_secs(5);
 /// A run is without a step for a moment after its prolog, and before its epilog.
 const DESERTED: Duration = Duration::from_secs(2);
 
 pub fn start(node: Node) -> io::Result<()> {
-    let mut sweeper = Sweeper { node, ask_at: BTreeMap::new(), retry_at: Instant::now() };
-    repeat("sweeping", move || sweeper.round())?;
-    repeat("deleting wiped scratch", remains::delete_all)
-}
-
-fn repeat(
-    name: &'static str,
-    mut round: impl FnMut() -> io::Result<()> + Send + 'static,
-) -> io::Result<()> {
-    let forever = move || {
-        let mut alarm = Alarm::new(name);
-        loop {
-            thread::sleep(alarm.check(round()).map_or(RECHECK, |()| PERIOD));
-        }
-    };
-    thread::Builder::new().name(name.into()).spawn(forever).map(drop)
+    let mut sweeper = Sweeper { node, ask_at: BTreeMap::new(), retry_at: None };
+    let mut alarm = Alarm::new("sweeping");
+    let bell = Bell::default().on(job_record::DIR).on(quarantine::MARK);
+    repeat("sweeper", bell, move || alarm.check(sweeper.round()).unwrap_or(RECHECK))?;
+    let mut alarm = Alarm::new("deleting wiped scratch");
+    let bell = Bell::default().on(remains::DIR).on(job_record::DIR);
+    repeat("remains", bell, move || match alarm.check(remains::delete_all()) {
+        Some(()) if !remains::are_waiting() => IDLE,
+        Some(()) => PERIOD,
+        None => RECHECK,
+    })
 }
 
 struct Sweeper {
     node: Node,
     /// For each run that has no step.
     ask_at: BTreeMap<Run, Instant>,
-    retry_at: Instant,
+    /// `None` while no wipe has failed.
+    retry_at: Option<Instant>,
 }
 
 impl Sweeper {
-    fn round(&mut self) -> io::Result<()> {
-        let survey = dirt::survey(&self.node.clone(), |others| self.is_time_to_ask(others))?;
+    /// Gives the pause until the next.
+    fn round(&mut self) -> io::Result<Duration> {
+        if quarantine::is_on() {
+            return Ok(IDLE);
+        }
+        let mut has_jobs = false;
+        let survey = dirt::survey(&self.node.clone(), |others| {
+            has_jobs = !others.is_empty();
+            self.is_time_to_ask(others)
+        })?;
+        let is_busy = !survey.over.is_empty() || !self.ask_at.is_empty();
         let idle = survey.over.into_iter().filter(|stored| !stored.is_being_cleaned());
         let (failed, untried): (Vec<_>, Vec<_>) =
             idle.partition(|stored| dirt::failure(stored.run).is_some());
         untried.into_iter().for_each(|stored| self.finish(stored));
         // A wipe that has failed is left to the admin, until they put the node back in service.
-        if !failed.is_empty() && self.retry_at <= Instant::now() {
+        // The epilog that has just failed is still about to drain it.
+        let first_retry = || self.retry_at.unwrap_or(Instant::now() + DESERTED);
+        self.retry_at = (!failed.is_empty()).then(first_retry);
+        if self.retry_at.is_some_and(|at| at <= Instant::now()) {
             let is_drained = self.node.is_drained().map_err(io::Error::other)?;
             for stored in failed {
                 match dirt::failure(stored.run).filter(|_| is_drained) {
@@ -66,9 +76,14 @@ impl Sweeper {
                     None => self.finish(stored),
                 }
             }
-            self.retry_at = Instant::now() + RECHECK;
+            self.retry_at = Some(Instant::now() + RECHECK);
         }
-        survey.unanswered.map_or(Ok(()), |error| Err(io::Error::other(error)))
+        let pause = match (is_busy, has_jobs) {
+            (true, _) => BUSY,
+            (_, true) => PERIOD,
+            _ => IDLE,
+        };
+        survey.unanswered.map_or(Ok(pause), |error| Err(io::Error::other(error)))
     }
 
     /// A node whose jobs all have a step sends slurmctld nothing.
@@ -88,7 +103,11 @@ impl Sweeper {
         match finish(stored, By::Daemon) {
             Ok(Some(receipt)) => tracing::info!("job {}: {receipt}", stored.run.job),
             Ok(None) => {}
-            Err(cause) => log(&cause.drain(&self.node, None)),
+            Err(cause) => match cause.drain(&self.node).recorded {
+                Some(Ok(message)) => tracing::warn!("{message}"),
+                Some(Err(error)) => tracing::error!("cannot record a drain: {error}"),
+                None => {}
+            },
         }
     }
 }

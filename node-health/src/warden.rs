@@ -1,28 +1,37 @@
-//! Looks after the firewall while jobs have rules in it. It has its own thread, as it runs nft.
+//! Looks after the firewall while jobs or a quarantine have rules in it. It has its own thread, as it runs nft.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
-use std::{io, thread};
+use std::io;
+use std::time::{Duration, Instant};
 
 use sguard_audit::{Action, Outcome, Spool};
-use sguard_host::daemon::Alarm;
+use sguard_host::bell::Bell;
+use sguard_host::daemon::{Alarm, IDLE, repeat};
 use sguard_host::firewall::{self, Firewall};
 use sguard_host::job_record::JobRecord;
+use sguard_host::quarantine;
 use sguard_slurm::Run;
 
 /// Also the least time between two records of one job's denials.
 const PERIOD: Duration = Duration::from_secs(2);
 
 pub fn start() -> io::Result<()> {
-    let watch = move || {
-        let mut warden = Warden { recorded: BTreeMap::new(), is_broken: false };
-        let mut alarm = Alarm::new("watching the firewall");
-        loop {
-            thread::sleep(PERIOD);
-            alarm.check(warden.round());
+    let mut warden = Warden { recorded: BTreeMap::new(), is_broken: false };
+    let (mut alarm, mut last) = (Alarm::new("watching the firewall"), None);
+    repeat("firewall", Bell::default().on(firewall::DIR).on(quarantine::MARK), move || {
+        if firewall::list().is_ok_and(|runs| runs.is_empty()) && !quarantine::is_on() {
+            last = None;
+            return IDLE;
         }
-    };
-    thread::Builder::new().name("firewall".into()).spawn(watch).map(drop)
+        // Each step of a job rings the bell.
+        let rest = PERIOD.saturating_sub(last.get_or_insert_with(Instant::now).elapsed());
+        if !rest.is_zero() {
+            return rest;
+        }
+        alarm.check(warden.round());
+        last = Some(Instant::now());
+        PERIOD
+    })
 }
 
 struct Warden {
@@ -34,6 +43,7 @@ struct Warden {
 
 impl Warden {
     fn round(&mut self) -> io::Result<()> {
+        quarantine::keep_cut_off()?;
         let runs = firewall::list()?;
         self.recorded.retain(|run, _| runs.contains(run));
         if runs.is_empty() { Ok(()) } else { self.check_table() }

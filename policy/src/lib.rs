@@ -6,7 +6,9 @@ mod case;
 mod classify;
 mod contradictions;
 mod decide;
+pub mod drain;
 mod egress;
+mod health;
 pub mod host_list;
 mod layout;
 mod model;
@@ -18,6 +20,7 @@ mod refusal;
 mod request;
 mod rules;
 mod settings;
+mod signal;
 mod size;
 mod snapshot;
 mod stores;
@@ -30,6 +33,7 @@ pub use classify::Origin;
 pub use contradictions::Contradiction;
 pub use decide::{Admission, Defaults, decide};
 pub use egress::{Destination, Egress};
+pub use health::{Check, HealthSettings, IncidentSettings, MetricsSettings, SiteCommand};
 pub use layout::{Layout, NodeFacts, PartitionFacts};
 pub use model::{Agreement, Class, ClassName, Mode, Partition, Policy};
 pub use outputs::Paths;
@@ -39,9 +43,9 @@ pub use protections::{Isolation, Protections, Scratch, ScratchMethod};
 pub use refusal::{Reason, Refusal};
 pub use request::{Owner, Request, Stage};
 pub use settings::{
-    ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings, Response,
-    ScratchSettings,
+    ConfineSettings, ControllerSettings, GpuSettings, NetworkSettings, ScratchSettings,
 };
+pub use signal::{Response, Signal};
 pub use size::Size;
 pub use snapshot::{Snapshot, UserFacts};
 pub use stores::{Access, Circle, Store, Visitor};

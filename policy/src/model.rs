@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::stores::StoreIndex;
 use crate::text::quoted;
 use crate::{
-    ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings, Protections,
-    Scratch, ScratchSettings, Size, Store, TimeLimit,
+    Check, ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, IncidentSettings,
+    MetricsSettings, NetworkSettings, Protections, Scratch, ScratchSettings, Size, Store,
+    TimeLimit,
 };
 
 /// Lower-case, and safe in a path, a comment or an environment variable.
@@ -103,6 +104,10 @@ pub struct Policy {
     pub network: NetworkSettings,
     pub gpu: GpuSettings,
     pub health: HealthSettings,
+    #[serde(rename = "check")]
+    pub checks: BTreeMap<String, Check>,
+    pub incident: IncidentSettings,
+    pub metrics: MetricsSettings,
     /// Keyed by the account in lower case.
     #[serde(skip)]
     pub(crate) class_of_account: BTreeMap<String, ClassName>,

@@ -92,6 +92,18 @@ impl Policy {
         layout.nodes.contains_key(node) && self.classes_on(layout, node).all(|other| other == name)
     }
 
+    /// Whether `spare` is in the same partitions as `node`, open to the same classes, and has as
+    /// many GPUs.
+    pub fn can_stand_in(&self, layout: &Layout, spare: &str, node: &str) -> bool {
+        let Some((own, needed)) = layout.nodes.get(spare).zip(layout.nodes.get(node)) else {
+            return false;
+        };
+        let takes = |class, node| self.node_fault(class, layout, node).is_none();
+        own.partitions.is_superset(&needed.partitions)
+            && own.gpus >= needed.gpus
+            && self.classes.values().all(|class| takes(class, spare) == takes(class, node))
+    }
+
     pub fn placement(&self, name: &ClassName, class: &Class, layout: &Layout) -> Placement {
         let mut nodes = BTreeSet::new();
         if class.picks_nodes() || class.protections.isolation == Isolation::Class {

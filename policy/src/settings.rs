@@ -1,6 +1,5 @@
 //! What tunes sguard's own programs.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -60,41 +59,6 @@ impl Default for GpuSettings {
     fn default() -> Self {
         // The driver's reserve and the wipe's own context take a few percent.
         Self { wipe_timeout_seconds: 120, min_coverage_percent: 90 }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct HealthSettings {
-    /// Takes the place of each GPU's own slowdown temperature.
-    pub max_celsius: Option<u32>,
-    pub driver_timeout_seconds: u32,
-    /// The Xids for which the site has another response than the usual one.
-    pub xids: BTreeMap<u16, Response>,
-}
-
-/// What a node does about a fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Response {
-    Ignore,
-    Warn,
-    Drain,
-}
-
-impl Response {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ignore => "ignore",
-            Self::Warn => "warn",
-            Self::Drain => "drain",
-        }
-    }
-}
-
-impl Default for HealthSettings {
-    fn default() -> Self {
-        Self { max_celsius: None, driver_timeout_seconds: 20, xids: BTreeMap::new() }
     }
 }
 

@@ -111,7 +111,9 @@ fn put_right(
         None if stamp_of(job).is_none() || job.restart != Some(0) => QueueEntry::of(job.job)?,
         None => return Ok(()),
     };
-    let mut comment = admin_comment::with_note(&entry.admin_comment, None);
+    let kept = admin_comment::note_in(&entry.admin_comment)
+        .filter(|note| note.starts_with(admin_comment::REQUEUED));
+    let mut comment = admin_comment::with_note(&entry.admin_comment, kept);
     if let Some(class) = admission.name().filter(|&class| entry.class().as_ref() != Some(class)) {
         comment = admin_comment::with_class(&comment, class);
     }

@@ -47,7 +47,7 @@ pub fn main(
     };
     // slurmd logs this output. Should our own drain fail, the exit status still causes one.
     eprintln!("sguard: {}{}", cause.fault, cause.detail);
-    let attempt = cause.drain(&node, None);
+    let attempt = cause.drain(&node);
     if let Err(error) = attempt.drained {
         eprintln!("sguard: cannot set the reason for the drain: {error}");
     }

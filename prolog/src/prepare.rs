@@ -12,6 +12,7 @@ use sguard_host::policy_file;
 use sguard_policy::text::printable;
 use sguard_policy::{Mode, Policy, Protections, Reason, ScratchMethod};
 use sguard_slurm::{Node, QueueEntry, Run, ScriptEnv, SlurmConf, required_spank_plugin};
+use sguard_watch::gate;
 
 use crate::clean_up;
 use crate::recheck::stamp_of;
@@ -24,20 +25,27 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let mut record = new_record(job, policy);
 
     // Without the plugin nothing would stop a job that is refused below, or cover a store.
-    let gate = SlurmConf::read(&SlurmConf::locate())
+    let conf = SlurmConf::read(&SlurmConf::locate())
         .and_then(|conf| required_spank_plugin(&conf).map(|_| conf));
-    let conf = match gate {
+    let conf = match conf {
         Err(error) if record.mode == Mode::Enforce => {
             return Err(node_fault(job, "no plugin", error));
         }
-        gate => gate.unwrap_or_default(),
+        conf => conf.unwrap_or_default(),
     };
-    let mut prepared = match (clean_up::sweep(job, node)?, &loaded) {
-        (Err(error), _) => {
+    let swept = clean_up::sweep(job, node)?;
+    // After the sweep, which wipes nothing in a quarantine.
+    let bar = gate::bar(node, &policy.map(|policy| policy.health.clone()).unwrap_or_default());
+    let mut prepared = match (bar, swept, &loaded) {
+        (Some(cause), ..) => {
+            cause.drain(node);
+            Err(Stop::Faulty(cause.fault))
+        }
+        (_, Err(error), _) => {
             Err(Stop::host("this node cannot tell whether earlier jobs are gone", error))
         }
-        (_, Err(error)) => Err(Stop::host("this node has no valid policy", error)),
-        (_, Ok(policy)) => Start { job, node, conf: &conf, policy }.prepare(&mut record),
+        (.., Err(error)) => Err(Stop::host("this node has no valid policy", error)),
+        (.., Ok(policy)) => Start { job, node, conf: &conf, policy }.prepare(&mut record),
     };
 
     let class =
@@ -64,7 +72,7 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     Ok(())
 }
 
-/// Holds a batch job. Another is left to the plugin, unless it could run on its other nodes, or
+/// Holds a batch job, or sends it to another node. Another is left to the plugin, unless it could run on its other nodes, or
 /// another job's firewall rules could keep the plugin's message from its srun.
 fn take_back(
     job: &ScriptEnv,
@@ -75,6 +83,7 @@ fn take_back(
     match QueueEntry::of(job.job)? {
         // Another of its nodes was quicker.
         entry if entry.is_off_its_nodes() => Ok(()),
+        entry if entry.is_batch && matches!(stop, Stop::Faulty(_)) => entry.put_back(),
         entry if entry.is_batch => stop.hold(&entry, node.name()),
         entry if entry.nodes.len() > 1 || firewall::list().is_ok_and(|runs| !runs.is_empty()) => {
             let told = tell(&entry, message);

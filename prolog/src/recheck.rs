@@ -97,7 +97,12 @@ pub fn recheck<'p>(
 }
 
 /// `None` if there is no need to know, or this host cannot find out.
-fn owner_facts(job: &ScriptEnv, policy: &Policy, class: &Class, vantage: Vantage) -> Option<UserFacts> {
+fn owner_facts(
+    job: &ScriptEnv,
+    policy: &Policy,
+    class: &Class,
+    vantage: Vantage,
+) -> Option<UserFacts> {
     if !class.has_members() {
         return None;
     }

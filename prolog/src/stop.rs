@@ -9,6 +9,8 @@ pub enum Stop {
     Policy(Refusal),
     /// Slurm has put it on a node with another job, and the class of one of them forbids that.
     Neighbour,
+    /// The node has this fault, and is drained for it.
+    Faulty(String),
     /// This host cannot do its part.
     Host(String),
 }
@@ -38,6 +40,7 @@ impl Stop {
             Self::Neighbour => {
                 "another job is on its node or its GPU, and one of the two may not share it".into()
             }
+            Self::Faulty(fault) => format!("its node is out of service ({fault})"),
             Self::Host(cause) => cause.clone(),
         }
     }
@@ -47,6 +50,7 @@ impl Stop {
             Self::Policy(refusal) => {
                 refusal.reasons.iter().map(Reason::remedy).collect::<Vec<_>>().join("; ")
             }
+            Self::Faulty(_) => "this is not a fault in your job; submit it again".into(),
             _ => format!(
                 "this is not a fault in your job; ask your admin to run `sguard doctor` on {host}"
             ),

@@ -6,6 +6,9 @@ use sguard_policy::text::printable;
 const CLASS: &str = "data-class=";
 const NOTE: &str = "[sguard: ";
 
+/// How the one note begins that stays when the job starts again.
+pub const REQUEUED: &str = "requeued: ";
+
 pub fn class_in(comment: &str) -> Option<ClassName> {
     ClassName::new(comment.rsplit(' ').find_map(|word| word.strip_prefix(CLASS))?).ok()
 }

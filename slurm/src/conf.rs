@@ -147,6 +147,27 @@ impl SlurmConf {
         found
     }
 
+    pub fn node_count(&self) -> usize {
+        let names = self.nodes.iter().filter_map(|line| values(line, "NodeName").next_back());
+        names.flat_map(host_list::expand).map(|names| names.len()).sum()
+    }
+
+    /// The GPUs in the node's `Gres`; `None` if no line names the node, as for a dynamic one.
+    pub fn gpus_of(&self, node: &str) -> Option<u64> {
+        let mut default = None;
+        for line in &self.nodes {
+            let (names, gres) =
+                (values(line, "NodeName").next_back()?, values(line, "Gres").last());
+            if names.eq_ignore_ascii_case("DEFAULT") {
+                default = gres.or(default);
+            } else if host_list::expand(names).is_ok_and(|names| names.iter().any(|it| it == node))
+            {
+                return Some(gres.or(default).map_or(0, crate::tres::gpus));
+            }
+        }
+        None
+    }
+
     pub fn spool_dir(&self, node: &str, host: &str) -> PathBuf {
         let dir = self.get("SlurmdSpoolDir").unwrap_or("/var/spool/slurmd");
         dir.replace("%n", node).replace("%h", host).into()

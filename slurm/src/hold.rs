@@ -1,4 +1,4 @@
-//! What sguard does to a job that is about to start.
+//! What sguard does to a job in the queue.
 
 use crate::{Error, QueueEntry, command};
 
@@ -26,11 +26,28 @@ impl QueueEntry {
 
     /// Puts a batch job back in the queue, where it stays until its owner releases it.
     pub fn hold(&self) -> Result<(), Error> {
-        let whole = self.leader.map_or(self.label.clone(), |leader| leader.to_string());
+        self.take_back("requeuehold")
+    }
+
+    /// Puts a batch job that has not begun back in the queue, to start elsewhere.
+    pub fn put_back(&self) -> Result<(), Error> {
+        self.take_back("requeue")
+    }
+
+    /// Ends a batch job's run, or takes one that has failed, and queues it again.
+    pub fn requeue(&self) -> Result<(), Error> {
+        command::run("bin/scontrol", &["requeue", &self.whole()]).map(drop)
+    }
+
+    fn whole(&self) -> String {
+        self.leader.map_or(self.label.clone(), |leader| leader.to_string())
+    }
+
+    fn take_back(&self, verb: &str) -> Result<(), Error> {
         // --no-requeue guards against running twice, and this job has not run.
         let pinned = Vec::from_iter(self.parts()?.into_iter().filter(|part| !part.may_requeue));
         let held = (pinned.iter().try_for_each(|part| part.update("Requeue=1")))
-            .and_then(|()| command::run("bin/scontrol", &["requeuehold", &whole]).map(drop));
+            .and_then(|()| command::run("bin/scontrol", &[verb, &self.whole()]).map(drop));
         for part in &pinned {
             // Held is what counts.
             let _ = part.update("Requeue=0");
@@ -45,6 +62,15 @@ impl QueueEntry {
     /// Shows a line to the srun or salloc that waits for the job.
     pub fn notify(&self, line: &str) -> Result<(), Error> {
         command::run("bin/scontrol", &["notify", &self.id.to_string(), line]).map(drop)
+    }
+
+    /// Stops its processes on all its nodes, and keeps their memory.
+    pub fn suspend(&self) -> Result<(), Error> {
+        command::run("bin/scontrol", &["suspend", &self.label]).map(drop)
+    }
+
+    pub fn resume(&self) -> Result<(), Error> {
+        command::run("bin/scontrol", &["resume", &self.label]).map(drop)
     }
 
     pub fn cancel(&self) -> Result<(), Error> {

@@ -4,13 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Mutex;
 
-use sguard_policy::text::printable;
+use sguard_policy::drain::{Change, NodeState, Reason};
 
 use crate::{Error, JobId, Run, command};
-
-const PREFIX: &str = "sguard: ";
-/// Slurm's own reasons after our prolog or epilog was killed, or could not reach it. No admin gave them.
-const SLURMS_OWN: [&str; 2] = ["Prolog error", "Epilog error"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node(String);
@@ -73,89 +69,82 @@ impl Node {
 
     /// The nodes whose reason for being out of service holds `text`, each with that reason.
     pub fn with_reason(text: &str) -> Result<BTreeMap<String, String>, Error> {
-        let rows = command::table("bin/sinfo", ["NodeList", "Reason"], &["--Node"])?;
-        Ok(rows
-            .into_iter()
-            .flatten()
-            .filter(|[_, reason]| reason.contains(text))
-            .map(Into::into)
-            .collect())
+        let reasons = Self::all()?.into_iter().map(|(node, state)| (node, state.reason));
+        Ok(reasons.filter(|(_, reason)| reason.contains(text)).collect())
+    }
+
+    /// Every node that is in a partition. On a large cluster the answer is dear.
+    pub fn all() -> Result<BTreeMap<String, NodeState>, Error> {
+        states(&["--Node"])
     }
 
     pub fn is_drained(&self) -> Result<bool, Error> {
-        Ok(self.state()?.0.contains("drain"))
+        Ok(self.state()?.is("drain"))
     }
 
-    /// Its state with all flags, and its reason.
-    fn state(&self) -> Result<(String, String), Error> {
-        let rows =
-            command::table("bin/sinfo", ["StateComplete", "Reason"], &["--Node", "-n", &self.0])?;
-        rows.into_iter().flatten().next().map(Into::into).ok_or_else(|| {
+    pub fn state(&self) -> Result<NodeState, Error> {
+        states(&["--Node", "-n", &self.0])?.remove(&self.0).ok_or_else(|| {
             let cause = format!("it knows no node \"{self}\" in any partition");
             Error::Command { program: "bin/sinfo", cause }
+        })
+    }
+
+    /// Makes the change that `decide` gives for the node's state, and passes on the rest of its answer.
+    pub fn amend<T>(
+        &self,
+        decide: impl FnOnce(&NodeState) -> Result<(Change, T), Error>,
+    ) -> Result<T, Error> {
+        // Of two threads that each add to the reason that they have read, one would be lost.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock();
+        let (change, answer) = decide(&self.state()?)?;
+        match change {
+            Change::None => {}
+            Change::Undrain => Self::undrain_all(std::slice::from_ref(&self.0))?,
+            Change::Drain(reason) => {
+                let (node, reason) = (format!("NodeName={self}"), format!("Reason={reason}"));
+                command::run("bin/scontrol", &["update", &node, "State=DRAIN", &reason])?;
+            }
+        }
+        Ok(answer)
+    }
+
+    /// Unlike `RESUME`, this leaves a node down that is down.
+    pub fn undrain_all(names: &[String]) -> Result<(), Error> {
+        names.chunks(1000).try_for_each(|names| {
+            let nodes = format!("NodeName={}", names.join(","));
+            command::run("bin/scontrol", &["update", &nodes, "State=UNDRAIN"]).map(drop)
         })
     }
 
     /// Drains the node with the reason `sguard: {fault}{detail}`. Called again for the same
     /// `fault`, it changes nothing; another fault is added to the reason.
     pub fn drain(&self, fault: &str, detail: &str) -> Result<Drained, Error> {
-        // Of two threads that each add to the reason that they have read, one would be lost.
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock();
-        let (state, reason) = self.state()?;
-        let (is, reason) = (|flag| state.contains(flag), reason.trim());
-        let next = match next_reason((is("drain") || is("fail")).then_some(reason), fault, detail) {
-            // A node that is only down can come back by itself, so it is drained too.
-            Ok(ours) if is("down") && !is("drain") => Ok(format!("{reason}; {ours}")),
-            next => next,
-        };
-        match next {
-            Ok(reason) => {
-                let (node, reason) = (format!("NodeName={self}"), format!("Reason={reason}"));
-                command::run("bin/scontrol", &["update", &node, "State=DRAIN", &reason])?;
-                Ok(Drained::Now)
-            }
-            Err(unchanged) => Ok(unchanged),
-        }
+        self.amend(|state| {
+            let mut reason = state.parsed();
+            Ok(match reason.names(fault) {
+                _ if state.is_out_by_others() => (Change::None, Drained::ByOthers),
+                true if state.is_out() => (Change::None, Drained::Already),
+                true => (Change::Drain(reason), Drained::Now),
+                false => {
+                    reason.add(Reason::entry(fault, detail));
+                    (Change::Drain(reason), Drained::Now)
+                }
+            })
+        })
     }
+}
+
+fn states(options: &[&str]) -> Result<BTreeMap<String, NodeState>, Error> {
+    let fields = ["NodeList", "StateComplete", "Reason", "TimeStamp"];
+    let read = |[node, flags, reason, since]: [String; 4]| {
+        (node, NodeState { flags, reason, since: since.parse().ok() })
+    };
+    Ok(command::table("bin/sinfo", fields, options)?.into_iter().flatten().map(read).collect())
 }
 
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
-    }
-}
-
-/// `current` is the reason of a node that is drained already.
-fn next_reason(current: Option<&str>, fault: &str, detail: &str) -> Result<String, Drained> {
-    // scontrol strips a double quote from either end, and the reason is ours to split at "; ".
-    let ours = printable(&format!("{fault}{detail}"), 300).replace('"', "'").replace("; ", ", ");
-    let Some(current) = current else {
-        return Ok(format!("{PREFIX}{ours}"));
-    };
-    if SLURMS_OWN.contains(&current) {
-        return Ok(format!("{PREFIX}{ours}; {current}"));
-    }
-    let faults = current.strip_prefix(PREFIX).ok_or(Drained::ByOthers)?;
-    match faults.split("; ").any(|known| known.starts_with(fault)) {
-        true => Err(Drained::Already),
-        false => Ok(format!("{current}; {ours}")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn faults_add_up_and_an_admins_reason_stays() {
-        let hot = next_reason(None, "GPU0 hot", " 97C").unwrap();
-        assert_eq!(hot, "sguard: GPU0 hot 97C");
-        assert_eq!(next_reason(Some(&hot), "GPU0 hot", " 98C"), Err(Drained::Already));
-        assert_eq!(
-            next_reason(Some(&hot), "GPU1 ECC", ": \"a\"; b\n").unwrap(),
-            "sguard: GPU0 hot 97C; GPU1 ECC: 'a', b\\n"
-        );
-        assert_eq!(next_reason(Some("new fans"), "GPU0 hot", ""), Err(Drained::ByOthers));
     }
 }

@@ -1,5 +1,7 @@
 //! Jobs in the queue, as squeue shows them. Names, comments and paths are never asked for.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use sguard_policy::text::printable;
 use sguard_policy::{Class, ClassName, Layout, Request, Stage, TimeLimit, host_list};
@@ -26,7 +28,8 @@ pub struct QueueEntry {
     /// Slurm keeps other jobs off its nodes.
     pub is_alone: bool,
     pub is_batch: bool,
-    pub(crate) may_requeue: bool,
+    pub may_requeue: bool,
+    pub restarts: u32,
     /// The first part of its heterogeneous job.
     pub(crate) leader: Option<JobId>,
     gpus_asked: u64,
@@ -67,6 +70,19 @@ impl QueueEntry {
         Self::list(&["--states=configuring,running,suspended,completing"])
     }
 
+    /// How many jobs of each class are in each state. Each task of an array counts.
+    pub fn census() -> Result<BTreeMap<(Option<ClassName>, String), u64>, Error> {
+        let options = ["--array", "--states=pending,running,suspended"];
+        let mut counts = BTreeMap::new();
+        let rows = command::table("bin/squeue", ["admin_comment", "State"], &options)?;
+        for [comment, state] in rows.into_iter().flatten() {
+            *counts
+                .entry((admin_comment::class_in(&comment), state.to_lowercase()))
+                .or_default() += 1;
+        }
+        Ok(counts)
+    }
+
     fn list(options: &[&str]) -> Result<Vec<Option<Self>>, Error> {
         #[rustfmt::skip]
         let fields = [
@@ -74,17 +90,17 @@ impl QueueEntry {
             "NodeList", "ReqNodes", "TimeLimit", "StartTime", "admin_comment", "OverSubscribe", "Exclusive",
             "BatchFlag", "Requeue",
             "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task", "NumNodes", "Sockets",
-            "NumTasks",
+            "NumTasks", "RestartCnt",
         ];
         let rows = command::table("bin/squeue", fields, options)?;
         Ok(rows.into_iter().map(|row| Self::read(row?)).collect())
     }
 
-    fn read(row: [String; 24]) -> Option<Self> {
+    fn read(row: [String; 25]) -> Option<Self> {
         let [id, label, leader, state, uid, account, partition, qos, rest @ ..] = row;
         let [nodes, named_nodes, time_limit, start, comment, sharing, exclusive, rest @ ..] = rest;
         let [batch, requeue, rest @ ..] = rest;
-        let [per_job, per_node, per_socket, per_task, node_count, sockets, tasks] = &rest;
+        let [per_job, per_node, per_socket, per_task, node_count, sockets, tasks, restarts] = &rest;
         let count = |cell: &str| cell.parse().unwrap_or(0);
         let (nodes_asked, sockets_per_node, tasks) =
             (count(node_count), count(sockets), count(tasks));
@@ -118,6 +134,7 @@ impl QueueEntry {
             },
             is_batch: batch != "0",
             may_requeue: requeue != "0",
+            restarts: restarts.parse().unwrap_or(0),
             leader: leader.parse().ok(),
             gpus_asked: asked.gpus(),
             node_count: nodes_asked,

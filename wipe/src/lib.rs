@@ -15,14 +15,14 @@ use sguard_host::drain::Cause;
 use sguard_host::firewall::Firewall;
 use sguard_host::job_record::{Ended, GpuWipe, JobRecord, Stored, Verdict};
 use sguard_host::scratch::{ScratchDir, remove};
-use sguard_host::{remains, status, strays, view};
+use sguard_host::{quarantine, remains, status, strays, view};
 use sguard_policy::GpuSettings;
 use sguard_slurm::{JobId, Run};
 
 use crate::receipt::Receipt;
 
 /// How each drain for a dirty node begins.
-pub const FAULT: &str = "wipe failed for job";
+pub const FAULT: &str = sguard_policy::drain::DIRTY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,12 +37,17 @@ pub fn dirty(job: JobId, why: impl std::fmt::Display) -> Cause {
     Cause { fault: format!("{FAULT} {job}:"), detail: format!(" {why}"), job: Some(job) }
 }
 
-/// Cleans up after a run that is over. Gives what its receipt says, unless another process did it.
+/// Cleans up after a run that is over. Gives what its receipt says, unless another process did it
+/// or the node is quarantined.
 pub fn finish(stored: Stored, by: By) -> Result<Option<String>, Cause> {
     let run = stored.run;
     let Some(ended) = stored.end().map_err(|error| dirty(run.job, error))? else {
         return Ok(None);
     };
+    // It is evidence. The prolog lets no job in until the quarantine is over and this is done.
+    if quarantine::is_on() {
+        return Ok(None);
+    }
     dirt::forget_failure(run);
     // The record goes only after a clean receipt is on disk.
     let cleaned = ended.record().and_then(|mut record| {

@@ -6,6 +6,7 @@ use std::{fs, io};
 use serde_json::{Value, json};
 use sguard_audit::{Action, Outcome, Spool};
 use sguard_gpu::Wiped;
+use sguard_host::gpu_use;
 use sguard_host::job_record::JobRecord;
 use sguard_host::scratch::Destroyed;
 use sguard_policy::text::printable;
@@ -22,7 +23,10 @@ pub struct Receipt<'j> {
 
 impl<'j> Receipt<'j> {
     pub fn new(job: &'j JobRecord, by: By) -> Self {
-        let details = json!({ "by": by, "scratch": null, "gpus": [] });
+        let mut details = json!({ "by": by, "scratch": null, "gpus": [] });
+        if !job.gpus.is_empty() {
+            details["gpu_use"] = json!(gpu_use::of(job.run));
+        }
         Self { job, started: Instant::now(), done: Vec::new(), failures: Vec::new(), details }
     }
 
@@ -86,8 +90,12 @@ impl<'j> Receipt<'j> {
         if !job.leaves_data() && self.is_clean() {
             let message = "ended with nothing to wipe".to_owned();
             // The job had no data here, so a full disk is no reason to drain.
-            let _ = (job.audit_record(Action::End, Outcome::Success, message.clone()))
-                .and_then(|record| Spool::of_root().append(&record));
+            let _ = job.audit_record(Action::End, Outcome::Success, message.clone()).and_then(
+                |mut it| {
+                    it.details = self.details.get("gpu_use").map(|uses| json!({ "gpu_use": uses }));
+                    Spool::of_root().append(&it)
+                },
+            );
             return Ok(message);
         }
         let outcome = if self.is_clean() { Outcome::Success } else { Outcome::Failure };

@@ -114,11 +114,15 @@ fn unix_sockets(site: &Site) -> BTreeSet<String> {
 /// The high TCP ports on which a service of the system's listens.
 fn local_ports(site: &Site) -> BTreeSet<String> {
     let slurmd = site.conf.get("SlurmdPort").and_then(|port| port.parse().ok()).unwrap_or(6818);
+    // It only answers, and keeps nothing that it is sent.
+    let metrics =
+        site.policy.iter().flat_map(|it| [it.metrics.node, it.metrics.controller]).flatten();
+    let own = Vec::from_iter(metrics.map(|address| address.port()).chain([slurmd]));
     let port = |row: Vec<String>| {
         let [_, local, _, state, _, _, _, uid, ..] = &row[..] else { return None };
         let port = u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?;
         let is_service = state == "0A" && uid.parse::<u32>().ok()? < 1000;
-        (is_service && port >= 1024 && port != slurmd).then(|| port.to_string())
+        (is_service && port >= 1024 && !own.contains(&port)).then(|| port.to_string())
     };
     ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(rows).filter_map(port).collect()
 }

@@ -1,11 +1,14 @@
 //! Checks of whether a compute node can protect a job.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::Duration;
 
+use nix::unistd::{AccessFlags, access};
 use sguard_gpu::worker;
-use sguard_host::job_record;
 use sguard_host::scratch::Wanted;
+use sguard_host::{job_record, site_command};
+use sguard_policy::text::quoted;
 use sguard_policy::{Scratch, ScratchMethod};
 
 use super::policy::without_policy;
@@ -25,6 +28,13 @@ pub const CHECKS: &[Check] = &[
         needs_root: true,
         sound: "the GPUs that Slurm hands out can be read and wiped",
         run: gpu_driver,
+    },
+    Check {
+        name: "site-commands",
+        scope: Scope::Servers,
+        needs_root: true,
+        sound: "the policy's checks and hook are there, and only root can change them",
+        run: site_commands,
     },
     Check {
         name: "clean",
@@ -74,6 +84,21 @@ fn gpu_driver(_: &Site) -> Vec<Finding> {
     }
     let remedy = "mend the NVIDIA driver; until then jobs that need a GPU wipe are refused here";
     Vec::from_iter(worker::inventory(DRIVER_TIMEOUT).err().map(|cause| error(cause, remedy)))
+}
+
+fn site_commands(site: &Site) -> Vec<Finding> {
+    let Ok(policy) = &site.policy else { return without_policy() };
+    let checks = policy.checks.values().map(|check| &check.command).filter(|_| site.node.is_some());
+    let programs = checks.chain(&policy.incident.hook).filter_map(|command| command.0.first());
+    let judge = |program: &String| {
+        let runs = || access(program.as_str(), AccessFlags::X_OK).map_err(io::Error::from);
+        let cause = site_command::check_authors(program.as_ref()).and_then(|()| runs()).err()?;
+        Some(error(
+            format!("{} will not be run: {cause}", quoted(program)),
+            "mend that, or the policy",
+        ))
+    };
+    programs.filter_map(judge).collect()
 }
 
 fn clean(_: &Site) -> Vec<Finding> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use sguard_policy::text::{listed, printable};
-use sguard_policy::{Class, Egress, Policy};
+use sguard_policy::{Class, Egress, Policy, SiteCommand};
 
 use super::{Loaded, report};
 use crate::Output;
@@ -16,8 +16,10 @@ pub fn run(file: Option<PathBuf>, out: &mut Output) -> Result<bool> {
         Ok(policy) => {
             for (heading, rows) in sections(&policy) {
                 out.line(heading)?;
-                rows.iter()
-                    .try_for_each(|(key, value)| out.line(format_args!("  {key:<15} {value}")))?;
+                let width = rows.iter().map(|(key, _)| key.len()).fold(15, usize::max);
+                rows.iter().try_for_each(|(key, value)| {
+                    out.line(format_args!("  {key:<width$} {value}"))
+                })?;
             }
         }
     }
@@ -66,7 +68,51 @@ fn sections(policy: &Policy) -> Vec<(String, Rows)> {
         .chain(classes)
         .chain(stores)
         .chain(partitions)
+        .chain(health_sections(policy))
         .collect()
+}
+
+fn health_sections(policy: &Policy) -> Vec<(String, Rows)> {
+    let (health, incident) = (&policy.health, &policy.incident);
+    let command = |SiteCommand(words): &SiteCommand| printable(&format!("{words:?}"), 4096);
+    let xids = health.xids.iter().map(|(xid, response)| format!("{} Xid {xid}", response.name()));
+    let signals =
+        health.signals.iter().map(|(it, response)| format!("{} {}", response.name(), it.name()));
+    let rules = vec![
+        ("mode", health.mode.name().into()),
+        ("max_celsius", or(health.max_celsius, "each GPU's own")),
+        ("driver_timeout_seconds", health.driver_timeout_seconds.to_string()),
+        ("poll_seconds", health.poll_seconds.to_string()),
+        ("slowdown_seconds", health.slowdown_seconds.to_string()),
+        ("boot_grace_seconds", health.boot_grace_seconds.to_string()),
+        ("clear_seconds", health.clear_seconds.to_string()),
+        ("max_returns", health.max_returns.to_string()),
+        ("max_drained_percent", health.max_drained_percent.to_string()),
+        ("corrected_errors_per_hour", health.corrected_errors_per_hour.to_string()),
+        ("nvlinks", or(health.nvlinks, "as many as have been active")),
+        ("infiniband_ports", or(health.infiniband_ports, "as many as have been active")),
+        ("own responses", or(join(&Vec::from_iter(xids.chain(signals))), "none")),
+    ];
+    let checks = policy.checks.iter().map(|(name, check)| {
+        let rows = vec![
+            ("command", command(&check.command)),
+            ("every_seconds", check.every_seconds.to_string()),
+            ("timeout_seconds", check.timeout_seconds.to_string()),
+            ("response", check.response.name().into()),
+        ];
+        (format!("check {name}"), rows)
+    });
+    let steps = vec![
+        ("requeue", incident.requeue.to_string()),
+        ("spares", or(join(&incident.spares), "none")),
+        ("hook", or(incident.hook.as_ref().map(command), "none")),
+    ];
+    let metrics = vec![
+        ("node", or(policy.metrics.node, "off")),
+        ("controller", or(policy.metrics.controller, "off")),
+    ];
+    let tables = [("health", rules), ("incident", steps), ("metrics", metrics)];
+    tables.map(|(name, rows)| (name.to_owned(), rows)).into_iter().chain(checks).collect()
 }
 
 fn class_rows(class: &Class) -> Rows {

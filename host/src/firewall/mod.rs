@@ -23,7 +23,7 @@ use crate::job_record::JobRecord;
 use crate::tool::Tool;
 
 const NFT: Tool = Tool { name: "nft", package: "nftables" };
-const DIR: &str = "/run/sguard/firewall";
+pub const DIR: &str = "/run/sguard/firewall";
 
 fn file(run: Run, extension: &str) -> PathBuf {
     Path::new(DIR).join(format!("{run}.{extension}"))
@@ -95,7 +95,7 @@ pub fn probe(allowed: Allowed) -> io::Result<()> {
     nft(&["--check", "--file", "-"], &rules::script(&jobs, None)).map(drop)
 }
 
-fn nft(arguments: &[&str], input: &str) -> io::Result<Vec<u8>> {
+pub(crate) fn nft(arguments: &[&str], input: &str) -> io::Result<Vec<u8>> {
     let mut command = NFT.command()?;
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn()?;

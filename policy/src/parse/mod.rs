@@ -2,6 +2,7 @@
 
 mod cases;
 mod classes;
+mod health;
 mod problem;
 mod section;
 mod settings;
@@ -37,6 +38,7 @@ impl PolicyText {
         let (classes, class_of_account) = classes::read_classes(&mut files, mode);
         let stores = stores::read_stores(&mut files, &classes);
         let partitions = classes::read_partitions(&mut files);
+        let checks = health::checks(&mut files[..1]);
 
         let root = &mut files[0];
         root.expect("version");
@@ -58,7 +60,10 @@ impl PolicyText {
             confine: root.table("confine", settings::confine).unwrap_or_default(),
             network: root.table("network", settings::network).unwrap_or_default(),
             gpu: root.table("gpu", settings::gpu).unwrap_or_default(),
-            health: root.table("health", settings::health).unwrap_or_default(),
+            health: root.table("health", health::health).unwrap_or_default(),
+            incident: root.table("incident", health::incident).unwrap_or_default(),
+            metrics: root.table("metrics", health::metrics).unwrap_or_default(),
+            checks,
             classes,
             stores,
             partitions,

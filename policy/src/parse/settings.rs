@@ -1,12 +1,10 @@
 //! The tables that tune sguard's own programs.
 
-use std::collections::BTreeMap;
-
 use super::section::Section;
-use super::value::{directory, flag, full_path, integer, integers, list, named, names, size};
+use super::value::{directory, flag, full_path, integer, list, named, names, size};
 use crate::{
-    ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, NetworkSettings, Response,
-    ScratchMethod, ScratchSettings,
+    ConfineSettings, ControllerSettings, GpuSettings, NetworkSettings, ScratchMethod,
+    ScratchSettings,
 };
 
 pub fn controller(table: &mut Section) -> ControllerSettings {
@@ -49,29 +47,5 @@ pub fn gpu(table: &mut Section) -> GpuSettings {
     GpuSettings {
         wipe_timeout_seconds: timeout.unwrap_or(default.wipe_timeout_seconds),
         min_coverage_percent: floor.unwrap_or(default.min_coverage_percent),
-    }
-}
-
-pub fn health(table: &mut Section) -> HealthSettings {
-    let timeout = table.get("driver_timeout_seconds", |value| integer(value, 3..=600));
-    let mut xids = BTreeMap::new();
-    let lists = [
-        ("ignore_xids", Response::Ignore),
-        ("warn_xids", Response::Warn),
-        ("drain_xids", Response::Drain),
-    ];
-    for (key, response) in lists {
-        for xid in table.get(key, |value| integers(value, 1..=999)).unwrap_or_default() {
-            if let Some(other) =
-                xids.insert(xid as u16, response).filter(|&other| other != response)
-            {
-                table.reject(key, &format!("{xid} is also in {}_xids; keep one", other.name()));
-            }
-        }
-    }
-    HealthSettings {
-        xids,
-        max_celsius: table.get("max_celsius", |value| integer(value, 40..=120)),
-        driver_timeout_seconds: timeout.unwrap_or(HealthSettings::default().driver_timeout_seconds),
     }
 }

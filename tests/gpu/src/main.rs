@@ -11,8 +11,10 @@ use std::{env, fs, slice};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use sguard_gpu::cuda::{Attribute, Device};
-use sguard_gpu::nvml::Driver;
+use sguard_gpu::session::Session;
 use sguard_gpu::{Wiped, worker};
+use sguard_health::{Grade, Ledger, Now};
+use sguard_policy::HealthSettings;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const LEAST_PERCENT: u32 = 90;
@@ -85,14 +87,20 @@ fn wipe(uuid: &String, least_percent: u32) -> Result<Wiped> {
     Ok(worker::wipe(slice::from_ref(uuid), least_percent, TIMEOUT).remove(0)?)
 }
 
+/// As the daemon takes and judges them.
 fn readings() -> Result<String> {
-    let readings: Vec<_> = Driver::load()?.readings()?.into_iter().collect::<Result<_, _>>()?;
-    for reading in &readings {
-        let celsius = reading.celsius.context("a GPU has no temperature")?;
-        ensure!((1..reading.slowdown_celsius.unwrap_or(95)).contains(&celsius), "{reading:?}");
-        ensure!(reading.uncorrectable_ecc.unwrap_or(0) == 0, "{reading:?}");
-    }
-    Ok(format!("{readings:?}"))
+    let sample = Session::start(drop)?.sample(TIMEOUT).context("the driver does not answer")?;
+    let mut ledger = Ledger::new(Now::default());
+    ledger.observe_gpus(Ok(&sample), None, Now::default(), &HealthSettings::default());
+    let faults = Vec::from_iter(ledger.faults().chain(ledger.suspects()));
+    let texts = Vec::from_iter(faults.iter().map(|fault| fault.text()));
+    let readings: Vec<_> = sample.and_then(Result::from_iter).map_err(anyhow::Error::msg)?;
+    let is_well = faults.iter().all(|fault| fault.finding.grade() == Grade::Warning);
+    ensure!(
+        is_well && readings.iter().all(|gpu| gpu.celsius > Some(0)),
+        "{texts:?} in {readings:?}"
+    );
+    Ok(format!("warnings {texts:?} in {readings:?}"))
 }
 
 fn marker_is_gone(uuid: &String) -> Result<String> {

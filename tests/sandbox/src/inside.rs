@@ -1,17 +1,18 @@
 //! `on` and `inject`: the commands for use inside a sandbox.
 
 use std::ffi::OsString;
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::SystemTime;
 use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::geteuid;
-use sguard_sim_gpu::{Fault, Gpu};
+use sguard_sim_gpu::{Fault, Faults, Gpu, MOST_GPUS};
 
 use crate::cgroup::Layout;
 use crate::host::pid_file;
@@ -72,35 +73,53 @@ fn shared_dir() -> Result<std::path::PathBuf> {
 
 pub fn fault_help() -> String {
     let of_gpu = Fault::ALL.map(|(_, name, effect)| (name, effect));
-    let others =
-        [("xid=N", "the kernel log reports Xid N"), ("none", "all of the GPU's faults pass")];
+    let others = [
+        ("xid=N", "the kernel log reports Xid N"),
+        ("event=N", "NVML reports Xid N"),
+        ("gpus=N", "no fault: the node has N GPUs, though Slurm knows two"),
+        ("none", "all of the GPU's faults pass"),
+    ];
     let lines =
         of_gpu.iter().chain(&others).map(|(name, effect)| format!("\n  {name:<16}{effect}"));
     format!("Faults, which add up:{}", lines.collect::<String>())
 }
 
-pub fn inject(name: &str, fault: &str) -> Result<u8> {
+pub fn inject(name: &str, fault: &str, index: u32) -> Result<u8> {
     let host = find_host(name, |host| host.is_node)?;
     if host.name != sguard_host::name()? {
-        return on(name, &[SELF, "inject", name, fault].map(Into::into));
+        return on(name, &[SELF, "inject", name, fault, &format!("--gpu={index}")].map(Into::into));
     }
-    let gpu = Gpu::new(0).context("the node has no GPU")?;
-    let named = Fault::ALL.iter().find(|(_, name, _)| *name == fault);
-    match (fault, named, fault.strip_prefix("xid=").map(str::parse)) {
-        ("none", _, _) => Fault::ALL.iter().try_for_each(|&(fault, ..)| gpu.set(fault, false))?,
-        (_, Some(&(fault, ..)), _) => gpu.set(fault, true)?,
-        (_, _, Some(Ok(code))) => log_xid(code)?,
+    let gpu = Gpu::new(index).ok_or(Usage(format!("{name} has no GPU {index}")))?;
+    let named = Fault::ALL.iter().find(|(_, name, _)| *name == fault).map(|&(fault, ..)| fault);
+    let numbered =
+        fault.split_once('=').and_then(|(kind, number)| Some((kind, number.parse().ok()?)));
+    match (named, numbered) {
+        _ if fault == "none" => gpu.set(Faults::default())?,
+        (Some(fault), _) => gpu.set(gpu.faults().with(fault))?,
+        (_, Some(("xid", code))) => log_xid(code, index)?,
+        (_, Some(("event", code))) => {
+            Gpu::events()?.write_all(format!("{index} {code}\n").as_bytes())?
+        }
+        (_, Some(("gpus", count @ ..=MOST_GPUS))) => {
+            (Gpu::all().count() as u32..count)
+                .try_for_each(|it| Gpu::install(host.number, it).map(drop))?;
+        }
         _ => return Err(Usage(format!("there is no fault {fault:?}. {}", fault_help())).into()),
+    }
+    if let Some(Fault::Mismatch | Fault::NoDriver) = named {
+        // As ldconfig does when a driver's package is installed.
+        File::options().write(true).open("/etc/ld.so.cache")?.set_modified(SystemTime::now())?;
     }
     Ok(0)
 }
 
-fn log_xid(code: u16) -> Result<()> {
+fn log_xid(code: u32, index: u32) -> Result<()> {
     let sequence = fs::read_to_string(KERNEL_LOG)?.lines().count();
     let microseconds =
         std::time::Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_micros();
     let line = format!(
-        "4,{sequence},{microseconds},-;NVRM: Xid (PCI:0000:3b:00): {code}, simulated fault\n"
+        "4,{sequence},{microseconds},-;NVRM: Xid (PCI:0000:{:x}:00): {code}, simulated fault\n",
+        0x3b + index
     );
     Ok(OpenOptions::new().append(true).open(KERNEL_LOG)?.write_all(line.as_bytes())?)
 }

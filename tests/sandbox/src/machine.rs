@@ -58,6 +58,12 @@ pub fn set_up(host: Host) -> Result<()> {
         make_block_devices()?;
         make_scratch_disk()?;
         hide_swap()?;
+        // The machine's own faults are not a made-up node's.
+        let hardware = ["/sys/class/hwmon", "/sys/class/infiniband", "/sys/devices/system/edac"];
+        hardware
+            .iter()
+            .filter(|dir| Path::new(dir).exists())
+            .try_for_each(|dir| tmpfs(dir, 0o755))?;
     }
     Ok(())
 }

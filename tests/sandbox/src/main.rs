@@ -67,9 +67,14 @@ enum Role {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
-    /// Give a node's simulated GPU 0, or its simulated kernel log, a fault
+    /// Give a node's simulated GPU, or its simulated kernel log, a fault
     #[command(after_help = inside::fault_help())]
-    Inject { node: String, fault: String },
+    Inject {
+        node: String,
+        fault: String,
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        gpu: u32,
+    },
     #[command(hide = true)]
     Controller {
         cgroup: String,
@@ -90,7 +95,7 @@ fn main() -> ExitCode {
     let status = match role {
         None => launch::run(&cluster),
         Some(Role::On { host, command }) => inside::on(&host, &command),
-        Some(Role::Inject { node, fault }) => inside::inject(&node, &fault),
+        Some(Role::Inject { node, fault, gpu }) => inside::inject(&node, &fault, gpu),
         Some(Role::Controller { cgroup, cluster }) => controller::run(&cgroup, &cluster),
         Some(Role::Host { name }) => host::enter(&name),
         Some(Role::HostInit { name }) => host::init(&name),

@@ -6,6 +6,8 @@
 
 #![forbid(unsafe_code)]
 
+mod fault;
+
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -13,9 +15,14 @@ use std::time::Duration;
 use std::{io, thread};
 
 use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
+
+pub use crate::fault::{Fault, Faults};
 
 pub const NAME: &str = "sguard simulated GPU";
 pub const GPUS_PER_NODE: u32 = 2;
+pub const MOST_GPUS: u32 = 8;
 /// What can be allocated.
 pub const MEMORY_BYTES: u64 = 16 << 20;
 /// What the driver keeps for itself.
@@ -33,46 +40,6 @@ const INSTANCES: std::ops::Range<u32> = 10..17;
 pub const DIR: &str = "/sys/firmware";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    Hot,
-    Ecc,
-    Lost,
-    Hang,
-    WritesIgnored,
-    WritesShort,
-    StuckBit,
-    ReadsIgnored,
-    MemoryHeld,
-    WrongUuid,
-    Crash,
-    KernelsIgnored,
-    CheckerBlind,
-    SharedStuck,
-    SmSkipped,
-}
-
-impl Fault {
-    /// Each with its name and what it does.
-    pub const ALL: [(Self, &str, &str); 15] = [
-        (Self::Hot, "hot", "the GPU is past its slowdown temperature"),
-        (Self::Ecc, "ecc", "it has uncorrectable ECC errors"),
-        (Self::Lost, "lost", "it has fallen off the bus"),
-        (Self::Hang, "hang", "calls into the driver do not return"),
-        (Self::WritesIgnored, "writes-ignored", "a memset does nothing"),
-        (Self::WritesShort, "writes-short", "a memset skips its last page"),
-        (Self::StuckBit, "stuck-bit", "one bit of memory stays set"),
-        (Self::ReadsIgnored, "reads-ignored", "a copy to the host gives zeros"),
-        (Self::MemoryHeld, "memory-held", "half of the memory cannot be allocated"),
-        (Self::WrongUuid, "wrong-uuid", "CUDA hands out another GPU than the one asked for"),
-        (Self::Crash, "crash", "a memset kills the process"),
-        (Self::KernelsIgnored, "kernels-ignored", "a launch does nothing"),
-        (Self::CheckerBlind, "checker-blind", "the check of memory finds zeros whatever is there"),
-        (Self::SharedStuck, "shared-stuck", "one bit of shared memory stays set"),
-        (Self::SmSkipped, "sm-skipped", "no block ever runs on one multiprocessor"),
-    ];
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gpu(u32);
 
 impl Gpu {
@@ -81,7 +48,7 @@ impl Gpu {
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        (0..GPUS_PER_NODE).filter_map(Self::new)
+        (0..MOST_GPUS).map_while(Self::new)
     }
 
     /// Each GPU or, of one in MIG mode, each instance.
@@ -137,16 +104,24 @@ impl Gpu {
         !opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
     }
 
-    pub fn has(self, fault: Fault) -> bool {
-        self.path(&format!("{fault:?}")).exists()
+    pub fn faults(self) -> Faults {
+        Faults(fs::read_to_string(self.path("faults")).map_or(0, |bits| bits.parse().unwrap_or(0)))
     }
 
-    pub fn set(self, fault: Fault, present: bool) -> io::Result<()> {
-        match (present, self.path(&format!("{fault:?}"))) {
-            (true, flag) => fs::write(flag, ""),
-            (false, flag) if flag.exists() => fs::remove_file(flag),
-            (false, _) => Ok(()),
-        }
+    pub fn has(self, fault: Fault) -> bool {
+        self.faults().has(fault)
+    }
+
+    pub fn set(self, Faults(bits): Faults) -> io::Result<()> {
+        fs::write(self.path("next"), bits.to_string())?;
+        fs::rename(self.path("next"), self.path("faults"))
+    }
+
+    /// A pipe of lines, each with a GPU's index and an Xid. What nobody is listening for is lost.
+    pub fn events() -> io::Result<File> {
+        let pipe = Path::new(DIR).join("gpu-events");
+        let _ = mkfifo(&pipe, Mode::S_IRWXU);
+        OpenOptions::new().read(true).write(true).open(pipe)
     }
 
     /// Blocks while the GPU hangs.
@@ -156,14 +131,16 @@ impl Gpu {
         }
     }
 
-    /// The processes that have this GPU's memory open.
+    /// The processes that have this GPU's memory open for writing.
     pub fn processes(self) -> Vec<u32> {
         let memory = self.path("memory");
         let holds_it = |pid: &u32| {
             let mut descriptors =
                 fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-            descriptors
-                .any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|to| to == memory))
+            descriptors.any(|it| {
+                fs::read_link(it.path()).is_ok_and(|to| to == memory)
+                    && it.metadata().is_ok_and(|link| !link.permissions().readonly())
+            })
         };
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         entries
@@ -175,6 +152,11 @@ impl Gpu {
     /// That of each multiprocessor in turn.
     pub fn open_shared_memory(self) -> io::Result<File> {
         OpenOptions::new().read(true).write(true).open(self.path("shared"))
+    }
+
+    /// By all processes. To ask does not make this process one of them.
+    pub fn used_bytes(self) -> io::Result<u64> {
+        Ok(Memory(File::open(self.path("memory"))?).bytes_claimed_by_others())
     }
 
     /// Closing it frees everything that this process has allocated.
@@ -207,12 +189,13 @@ impl Memory {
 
     /// What is allocated through every other `Memory`.
     pub fn bytes_claimed_by_others(&self) -> u64 {
-        let is_claimed = |&offset: &u64| {
-            let mut probe = Self::range(libc::F_WRLCK, offset, PAGE_BYTES);
+        let is_claimed = |offset, bytes| {
+            let mut probe = Self::range(libc::F_WRLCK, offset, bytes);
             fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut probe)).is_ok()
                 && probe.l_type != libc::F_UNLCK as libc::c_short
         };
-        (0..MEMORY_BYTES).step_by(PAGE_BYTES as usize).filter(is_claimed).count() as u64
-            * PAGE_BYTES
+        let end = if is_claimed(0, MEMORY_BYTES) { MEMORY_BYTES } else { 0 };
+        let pages = (0..end).step_by(PAGE_BYTES as usize);
+        pages.filter(|&offset| is_claimed(offset, PAGE_BYTES)).count() as u64 * PAGE_BYTES
     }
 }

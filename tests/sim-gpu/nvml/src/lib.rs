@@ -4,10 +4,14 @@
 
 #![allow(non_snake_case)]
 
+mod events;
+mod sensors;
+
 use std::ffi::{CStr, c_char, c_uint};
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use sguard_sim_gpu::{Fault, Gpu, MEMORY_BYTES, NAME, RESERVED_BYTES};
+use sguard_sim_gpu::{Fault, Faults, Gpu, MEMORY_BYTES, NAME, RESERVED_BYTES};
 
 type Status = c_uint;
 const SUCCESS: Status = 0;
@@ -17,16 +21,35 @@ const NOT_FOUND: Status = 6;
 const INSUFFICIENT_SIZE: Status = 7;
 const DRIVER_NOT_LOADED: Status = 9;
 const GPU_IS_LOST: Status = 15;
+const VERSION_MISMATCH: Status = 18;
 const UNKNOWN: Status = 999;
 
 /// The GPU's index plus one, where nvml.h has an opaque pointer.
 type Handle = usize;
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
+static SEEN: [AtomicU64; 18] = [const { AtomicU64::new(0) }; 18];
+
 fn reach(handle: Handle) -> Result<Gpu, Status> {
     let gpu = Gpu::new(handle.wrapping_sub(1) as u32).ok_or(INVALID_ARGUMENT)?;
     gpu.respond();
-    if gpu.has(Fault::Lost) { Err(GPU_IS_LOST) } else { Ok(gpu) }
+    let faults = gpu.faults();
+    SEEN.get(handle).ok_or(INVALID_ARGUMENT)?.store(faults.0, Ordering::Relaxed);
+    if faults.has(Fault::Lost) { Err(GPU_IS_LOST) } else { Ok(gpu) }
+}
+
+/// As they were when the GPU was last reached, so that the many readings of one poll cost little.
+fn faults(handle: Handle) -> Result<Faults, Status> {
+    Ok(Faults(SEEN.get(handle).ok_or(INVALID_ARGUMENT)?.load(Ordering::Relaxed)))
+}
+
+/// Those after a missing one move up.
+fn listed() -> impl Iterator<Item = Gpu> {
+    Gpu::all().filter(|gpu| !gpu.has(Fault::Missing))
+}
+
+fn handle_of(gpu: Gpu) -> Result<Handle, Status> {
+    reach(gpu.index() as Handle + 1).map(|_| gpu.index() as Handle + 1)
 }
 
 fn give<T>(out: Out<T>, value: Result<T, Status>) -> Status {
@@ -56,7 +79,11 @@ unsafe fn give_text(buffer: *mut u8, size: c_uint, text: Result<String, Status>)
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlInit_v2() -> Status {
-    Gpu::all().next().map_or(DRIVER_NOT_LOADED, |_| SUCCESS)
+    match Gpu::all().next().map(Gpu::faults) {
+        Some(faults) if faults.has(Fault::Mismatch) => VERSION_MISMATCH,
+        Some(faults) if !faults.has(Fault::NoDriver) => SUCCESS,
+        _ => DRIVER_NOT_LOADED,
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -66,12 +93,12 @@ extern "C" fn nvmlShutdown() -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetCount_v2(count: Out<c_uint>) -> Status {
-    give(count, Ok(Gpu::all().count() as c_uint))
+    give(count, Ok(listed().count() as c_uint))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, handle: Out<Handle>) -> Status {
-    give(handle, reach(index as Handle + 1).map(|_| index as Handle + 1))
+    give(handle, listed().nth(index as usize).ok_or(INVALID_ARGUMENT).and_then(handle_of))
 }
 
 #[unsafe(no_mangle)]
@@ -79,7 +106,7 @@ unsafe extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, handle: Out<
     // SAFETY: nvml.h asks for a C string.
     let uuid = unsafe { CStr::from_ptr(uuid) }.to_string_lossy();
     let found = Gpu::all().chain(Gpu::all_parts()).find(|gpu| gpu.uuid() == uuid);
-    found.map_or(NOT_FOUND, |gpu| nvmlDeviceGetHandleByIndex_v2(gpu.index(), handle))
+    give(handle, found.ok_or(NOT_FOUND).and_then(handle_of))
 }
 
 #[unsafe(no_mangle)]
@@ -91,12 +118,12 @@ unsafe extern "C" fn nvmlDeviceGetUUID(device: Handle, buffer: *mut u8, size: c_
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlDeviceGetName(device: Handle, buffer: *mut u8, size: c_uint) -> Status {
     // SAFETY: nvml.h asks for a buffer of that size.
-    unsafe { give_text(buffer, size, reach(device).map(|_| NAME.into())) }
+    unsafe { give_text(buffer, size, faults(device).map(|_| NAME.into())) }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetMinorNumber(device: Handle, minor: Out<c_uint>) -> Status {
-    give(minor, reach(device).map(Gpu::index))
+    give(minor, faults(device).map(|_| device as c_uint - 1))
 }
 
 #[unsafe(no_mangle)]
@@ -135,48 +162,6 @@ extern "C" fn nvmlDeviceGetComputeInstanceId(device: Handle, id: Out<c_uint>) ->
     give(id, reach(device).and_then(|part| Ok(part.mig().ok_or(NOT_SUPPORTED)?[2])))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetTemperature(
-    device: Handle,
-    _sensor: c_uint,
-    celsius: Out<c_uint>,
-) -> Status {
-    give(celsius, reach(device).map(|gpu| if gpu.has(Fault::Hot) { 97 } else { 41 }))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetTemperatureThreshold(
-    device: Handle,
-    kind: c_uint,
-    celsius: Out<c_uint>,
-) -> Status {
-    const SHUTDOWN: c_uint = 0;
-    const SLOWDOWN: c_uint = 1;
-    let threshold = match kind {
-        SHUTDOWN => Ok(100),
-        SLOWDOWN => Ok(89),
-        _ => Err(NOT_SUPPORTED),
-    };
-    give(celsius, reach(device).and(threshold))
-}
-
-/// A healthy GPU has corrected errors, and uncorrected ones from before its last reset.
-#[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetTotalEccErrors(
-    device: Handle,
-    kind: c_uint,
-    counter: c_uint,
-    count: Out<u64>,
-) -> Status {
-    const UNCORRECTED: c_uint = 1;
-    const VOLATILE: c_uint = 0;
-    let errors = |gpu: Gpu| match (kind, counter) {
-        (UNCORRECTED, VOLATILE) => 2 * u64::from(gpu.has(Fault::Ecc)),
-        _ => 5,
-    };
-    give(count, reach(device).map(errors))
-}
-
 #[repr(C)]
 struct MemoryInfo {
     version: c_uint,
@@ -188,7 +173,7 @@ struct MemoryInfo {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: Handle, info: Out<MemoryInfo>) -> Status {
-    let memory = reach(device).and_then(|gpu| gpu.open_memory().map_err(|_| UNKNOWN));
+    let used = reach(device).and_then(|gpu| gpu.used_bytes().map_err(|_| UNKNOWN));
     let describe = |used| MemoryInfo {
         version: size_of::<MemoryInfo>() as c_uint | 2 << 24,
         total: MEMORY_BYTES + RESERVED_BYTES,
@@ -196,7 +181,7 @@ extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: Handle, info: Out<MemoryInfo>) 
         free: MEMORY_BYTES - used,
         used,
     };
-    give(info, memory.map(|memory| describe(memory.bytes_claimed_by_others())))
+    give(info, used.map(describe))
 }
 
 #[repr(C)]

@@ -15,7 +15,7 @@ use crate::Output;
 /// Far more than any kernel message or syslog line.
 const MOST_LINE_BYTES: u64 = 1 << 20;
 
-pub fn replay(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
+pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
     let policy = policy.or(Some(SlurmConf::policy_file()).filter(|file| file.exists()));
     let policy = policy.map(|file| policy_file::load(&file)).transpose()?;
     let settings = policy.map(|policy| policy.health).unwrap_or_default();

@@ -1,23 +1,17 @@
-//! `sguard status`: what the job that runs it may do.
+//! What the job that runs the command may do.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sguard_host::status::{self, Status};
 use sguard_policy::text::printable;
 use sguard_policy::{Destination, Egress, Isolation, Mode, ScratchMethod};
 
 use crate::Output;
 
-pub fn run(out: &mut Output) -> Result<bool> {
-    let status = own()?;
-    if status.is_none() && nix::unistd::geteuid().is_root() {
-        return crate::dirt::run(out);
-    }
-    let status =
-        status.context("this is not inside a job on one of its nodes; try `srun sguard status`")?;
+pub fn show(status: &Status, out: &mut Output) -> Result<bool> {
     if out.json {
-        out.document(&status)?;
+        out.document(status)?;
         return Ok(true);
     }
     let class = status.class.as_ref().map_or("no class".into(), |name| format!("class \"{name}\""));
@@ -27,7 +21,7 @@ pub fn run(out: &mut Output) -> Result<bool> {
         Mode::Enforce => "",
     };
     out.line(format_args!("sguard: job {} has {class}{state}", status.job))?;
-    for (heading, lines) in rows(&status) {
+    for (heading, lines) in rows(status) {
         for (heading, line) in [heading].into_iter().chain(std::iter::repeat("")).zip(lines) {
             out.line(format_args!("  {heading:<11} {line}"))?;
         }
@@ -36,7 +30,7 @@ pub fn run(out: &mut Output) -> Result<bool> {
 }
 
 /// A confined job sees no other's status, and so needs no variable to find its own.
-fn own() -> Result<Option<Status>> {
+pub fn own() -> Result<Option<Status>> {
     let runs = status::list()?;
     let job = ["SGUARD_JOB", "SLURM_JOB_ID"]
         .iter()

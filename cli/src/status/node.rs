@@ -1,16 +1,16 @@
-//! `sguard status` for an admin: what is dirty on this node or, on another host, which nodes are.
+//! What is dirty on this node, and what its faults are.
 
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 use sguard_host::job_record::Stored;
-use sguard_host::remains;
+use sguard_host::{quarantine, remains};
 use sguard_policy::ClassName;
-use sguard_policy::text::printable;
 use sguard_slurm::{Node, Run};
+use sguard_watch::store;
 use sguard_wipe::dirt;
 
-use crate::Output;
+use crate::{Output, health};
 
 #[derive(Serialize)]
 struct Row {
@@ -43,17 +43,20 @@ impl Row {
     }
 }
 
-pub fn run(out: &mut Output) -> Result<bool> {
-    let Some(node) = Node::of_this_host()? else { return in_cluster(out) };
-    let survey = dirt::survey(&node, |_| true)?;
+pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
+    let faults = store::read()?.map(|it| health::Row::all(&it.ledger)).unwrap_or_default();
+    let is_quarantined = quarantine::is_on();
+    let survey = dirt::survey(node, |_| true)?;
     let (rows, remains) = (Vec::from_iter(survey.over.into_iter().map(Row::of)), remains::list()?);
     let unanswered = survey.unanswered.map(|error| error.to_string());
     let is_clean = rows.is_empty() && unanswered.is_none();
+    let is_well = is_clean && !is_quarantined && !faults.iter().any(|fault| fault.is_serious);
     if out.json {
         out.document(&json!({
             "node": node.name(), "clean": is_clean, "dirty": rows, "remains": remains, "error": unanswered,
+            "faults": faults, "quarantined": is_quarantined,
         }))?;
-        return Ok(is_clean);
+        return Ok(is_well);
     }
     out.line(match (&rows[..], unanswered) {
         ([], None) => format!("sguard: {node} is clean"),
@@ -68,21 +71,12 @@ pub fn run(out: &mut Output) -> Result<bool> {
     for path in remains {
         out.line(format_args!("  unreadable, and still to be deleted: {}", path.display()))?;
     }
-    Ok(is_clean)
-}
-
-fn in_cluster(out: &mut Output) -> Result<bool> {
-    let drained = Node::with_reason(sguard_wipe::FAULT)?;
-    if out.json {
-        out.document(&json!({ "drained": drained }))?;
-    } else {
-        let count = drained.len();
-        out.line(format_args!(
-            "sguard: {count} node(s) drained for a failed wipe; `sguard status` on a node says more"
-        ))?;
-        for (node, reason) in &drained {
-            out.line(format_args!("  {node}: {}", printable(reason, 1000)))?;
-        }
+    if is_quarantined {
+        out.line(format_args!("sguard: {node} is quarantined, and wipes nothing"))?;
     }
-    Ok(drained.is_empty())
+    if !faults.is_empty() {
+        out.line(format_args!("sguard: {node} has {} fault(s) and warning(s)", faults.len()))?;
+        faults.iter().try_for_each(|fault| out.line(fault))?;
+    }
+    Ok(is_well)
 }

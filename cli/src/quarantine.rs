@@ -1,0 +1,108 @@
+//! `sguard quarantine`: takes a node that may be compromised out of service, and keeps its evidence.
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::geteuid;
+use serde_json::json;
+use sguard_audit::{Action, Outcome};
+use sguard_host::notice::{Herald, Notice};
+use sguard_host::{policy_file, quarantine as local};
+use sguard_policy::text::printable;
+use sguard_slurm::Node;
+use sguard_watch::quarantine::{self, Stage};
+
+use crate::{Output, people};
+
+#[derive(clap::Args)]
+#[command(after_help = "On the node itself, all of it happens at once and without slurmctld.")]
+pub struct Arguments {
+    /// One node, by its name in slurm.conf
+    #[arg(value_parser = one_node)]
+    node: String,
+    /// Why. Only the audit log gets it
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// End the quarantine. The evidence stays
+    #[arg(long)]
+    release: bool,
+}
+
+fn one_node(typed: &str) -> Result<String, &'static str> {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "-_.".contains(it);
+    let is_one = typed.starts_with(char::is_alphanumeric) && typed.chars().all(is_plain);
+    is_one.then(|| typed.to_owned()).ok_or("name one node")
+}
+
+pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
+    ensure!(geteuid().is_root(), "this needs root");
+    let node = Node::named(&arguments.node);
+    let is_here = Node::of_this_host()?.as_ref() == Some(&node);
+    let mut steps = Vec::new();
+    let done = match arguments.release {
+        true => release(&node, is_here, &mut steps),
+        false => begin(&node, is_here, &mut steps),
+    };
+
+    let (herald, policy) = (Herald::start()?, policy_file::load_on_node().ok());
+    let reason = arguments.reason.as_ref().map(|text| printable(text, 1000));
+    let mut recorded = Ok(());
+    for step in &mut steps {
+        (step.details["admin"], step.details["reason"]) = (people::admin().into(), json!(reason));
+        recorded = recorded.and(step.record());
+        herald.call_hook(step.clone(), policy.as_ref());
+    }
+    let is_well = done.is_ok() && steps.iter().all(|step| step.outcome == Outcome::Success);
+    let messages = Vec::from_iter(steps.iter().map(|step| &step.message));
+    match out.json {
+        true => {
+            out.document(&json!({ "node": node.name(), "done": is_well, "steps": messages }))?
+        }
+        false => messages.iter().try_for_each(|it| out.line(format_args!("sguard: {it}")))?,
+    }
+    done.and(recorded.context("that is not in the audit log")).map(|()| is_well)
+}
+
+fn begin(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
+    let step = |event, message| Notice::new(Action::Quarantine, event, node.name(), message);
+    if is_here {
+        steps.push(quarantine::secure(node));
+    }
+    let is_secured = match Stage::of(&node.state()?) {
+        _ if is_here => local::is_on(),
+        stage => stage == Some(Stage::Secured),
+    };
+    quarantine::set(node, Some(if is_secured { Stage::Secured } else { Stage::Asked }))?;
+    let mut message = format!("{node} is quarantined, and takes no job");
+    if !is_secured {
+        message += "; it cuts its users off and keeps its evidence within 11 minutes, or at once if you run this there";
+    }
+    steps.push(step("quarantine", message));
+    for (job, error) in quarantine::suspend_jobs(node)? {
+        let notice = match error {
+            None => step("suspend", format!("job {job} is suspended")),
+            Some(error) => step("suspend", format!("job {job} runs on: {error}")).failed(),
+        };
+        steps.push(Notice { job: Some(job), ..notice });
+    }
+    Ok(())
+}
+
+fn release(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
+    let words = match Stage::of(&node.state()?) {
+        None if !(is_here && local::is_on()) => bail!("{node} is not quarantined"),
+        Some(Stage::Secured | Stage::Lifting) if !is_here => {
+            quarantine::set(node, Some(Stage::Lifting))?;
+            "is to be released; its sguard-healthd does that within two minutes"
+        }
+        _ => {
+            if is_here && local::is_on() {
+                // First, or the daemon would take the entry for a new quarantine's.
+                quarantine::set(node, Some(Stage::Lifting))?;
+                steps.push(quarantine::lifted(node, &local::lift()));
+            }
+            quarantine::finish_lifting(node)?;
+            "is released"
+        }
+    };
+    steps.push(Notice::new(Action::Quarantine, "release", node.name(), format!("{node} {words}")));
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! The cluster at a glance: which nodes are out of service, why, since when, and what comes next.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+use sguard_health::fleet::{Breaker, Standing, next_step};
+use sguard_host::policy_file;
+use sguard_policy::text::{listed, printable};
+use sguard_slurm::{Node, SlurmConf};
+
+use crate::Output;
+
+#[derive(Serialize)]
+struct Row<'a> {
+    node: &'a str,
+    standing: Standing,
+    reason: &'a str,
+    since: Option<Timestamp>,
+    next_step: String,
+}
+
+pub fn show(out: &mut Output) -> Result<bool> {
+    let fleet = Node::all()?;
+    // A login host may have no policy, and its limit is then unknown.
+    let policy = policy_file::load(&SlurmConf::policy_file()).ok();
+    let breaker = policy.map(|policy| Breaker::of(&fleet, &policy.health));
+    let mut counts = BTreeMap::<_, usize>::new();
+    let mut rows = Vec::new();
+    for (node, state) in &fleet {
+        let (standing, reason) = (Standing::of(state), state.reason.as_str());
+        *counts.entry(standing).or_default() += 1;
+        if standing != Standing::InService {
+            let since = state.since.and_then(|second| Timestamp::from_second(second).ok());
+            rows.push(Row {
+                node,
+                standing,
+                reason,
+                since,
+                next_step: next_step(standing, reason),
+            });
+        }
+    }
+    rows.sort_by_key(|row| (row.standing, row.since));
+    let is_well = !rows.iter().any(|row| row.standing.is_fault());
+
+    if out.json {
+        let dirty = rows.iter().filter(|row| row.reason.contains(sguard_wipe::FAULT));
+        let drained = BTreeMap::from_iter(dirty.map(|row| (row.node, row.reason)));
+        let breaker = breaker.map(
+            |it| json!({ "open": it.is_open(), "limit": it.limit, "drained": it.drained.len() }),
+        );
+        out.document(
+            &json!({ "nodes": counts, "out": rows, "breaker": breaker, "drained": drained }),
+        )?;
+        return Ok(is_well);
+    }
+    let counted =
+        counts.iter().rev().map(|(standing, count)| format!("{count} {}", standing.name()));
+    let counted = Vec::from_iter(counted).join(", ").replace('_', " ");
+    out.line(format_args!("sguard: {} node(s): {counted}", fleet.len()))?;
+    if let Some(Breaker { limit, .. }) = breaker.filter(Breaker::is_open) {
+        out.line(format_args!(
+            "sguard: the fleet breaker is open: passing faults drain no more than {limit} nodes, so others may be faulty and in service"
+        ))?;
+    }
+    for Row { node, standing, reason, since, next_step } in
+        rows.iter().filter(|it| it.standing.is_fault())
+    {
+        let since = since.map(|time| format!(" since {time}")).unwrap_or_default();
+        out.line(format_args!("  {node}: {}{since}", standing.name()))?;
+        out.line(format_args!("    why:  {}\n    next: {next_step}", printable(reason, 1000)))?;
+    }
+    for (standing, words) in
+        [(Standing::Other, "out of service, and not by sguard"), (Standing::Spare, "spares")]
+    {
+        if counts.contains_key(&standing) {
+            let nodes = rows.iter().filter(|row| row.standing == standing).map(|row| row.node);
+            out.line(format_args!("  {words}: {}", listed(nodes)))?;
+        }
+    }
+    Ok(is_well)
+}

@@ -1,0 +1,99 @@
+//! The calls of NVML that nvml-wrapper lacks, or whose answers it cannot take.
+
+use std::mem;
+
+use nvml_wrapper::Device;
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper_sys::bindings as sys;
+use serde::{Deserialize, Serialize};
+
+/// Compute instances within one GPU instance share their memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    pub gpu_instance: u32,
+    pub compute_instance: u32,
+}
+
+pub fn instance(device: &Device) -> Result<Instance, NvmlError> {
+    let library = device.nvml().lib();
+    let ask = |function: &Result<unsafe extern "C" fn(_, *mut u32) -> _, _>| {
+        let (function, mut id) = (nvml_sym(function.as_ref())?, 0);
+        // SAFETY: the handle lasts as long as `device`, and the pointer is to a live local.
+        nvml_try(unsafe { function(device.handle(), &raw mut id) }).map(|()| id)
+    };
+    Ok(Instance {
+        gpu_instance: ask(&library.nvmlDeviceGetGpuInstanceId)?,
+        compute_instance: ask(&library.nvmlDeviceGetComputeInstanceId)?,
+    })
+}
+
+type Getter<T> = unsafe extern "C" fn(sys::nvmlDevice_t, *mut T) -> sys::nvmlReturn_t;
+
+/// # Safety
+/// `T` is a C struct of numbers, and `getter` is NVML's function that fills one.
+unsafe fn fill<T>(
+    device: &Device,
+    getter: &Getter<T>,
+    prepare: impl FnOnce(&mut T),
+) -> Result<T, NvmlError> {
+    // SAFETY: zeros are valid numbers.
+    let mut answer = unsafe { mem::zeroed() };
+    prepare(&mut answer);
+    // SAFETY: the handle lasts as long as `device`, and the pointer is to a live local.
+    nvml_try(unsafe { getter(device.handle(), &raw mut answer) }).map(|()| answer)
+}
+
+/// What the first version of a struct says of itself.
+fn first_version<T>(_: &T) -> u32 {
+    size_of::<T>() as u32 | 1 << 24
+}
+
+pub fn is_sram_worn_out(device: &Device) -> Result<bool, NvmlError> {
+    let getter = nvml_sym(device.nvml().lib().nvmlDeviceGetSramEccErrorStatus.as_ref())?;
+    // SAFETY: both are as nvml.h has them.
+    let status = unsafe { fill(device, getter, |it| it.version = first_version(it)) }?;
+    Ok(status.bThresholdExceeded != 0)
+}
+
+/// The degrees that are left to the highest temperature that it is meant to run at.
+pub fn margin(device: &Device) -> Result<i32, NvmlError> {
+    let getter = nvml_sym(device.nvml().lib().nvmlDeviceGetMarginTemperature.as_ref())?;
+    // SAFETY: both are as nvml.h has them.
+    Ok(unsafe { fill(device, getter, |it| it.version = first_version(it)) }?.marginTemperature)
+}
+
+/// The state, and the status once that is complete. Every driver has this form, which has no version.
+pub fn fabric(device: &Device) -> Result<(u32, u32), NvmlError> {
+    let getter = nvml_sym(device.nvml().lib().nvmlDeviceGetGpuFabricInfo.as_ref())?;
+    // SAFETY: both are as nvml.h has them.
+    let info = unsafe { fill(device, getter, |_| {}) }?;
+    Ok((info.state.into(), info.status))
+}
+
+/// Each value has a status of its own.
+pub fn fields<const N: usize>(
+    device: &Device,
+    ids: [u32; N],
+) -> Result<[Result<i64, NvmlError>; N], NvmlError> {
+    let getter = nvml_sym(device.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
+    // SAFETY: the struct holds only numbers, for which zeros are valid.
+    let mut values =
+        ids.map(|id| sys::nvmlFieldValue_t { fieldId: id, ..unsafe { mem::zeroed() } });
+    // SAFETY: the handle lasts as long as `device`, and the array has that many entries.
+    nvml_try(unsafe { getter(device.handle(), N as i32, values.as_mut_ptr()) })?;
+    Ok(values.map(|sys::nvmlFieldValue_t { nvmlReturn, valueType, value, .. }| {
+        nvml_try(nvmlReturn)?;
+        // SAFETY: all of the union's bytes are set, and any are a valid integer.
+        unsafe {
+            match valueType {
+                sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_SHORT => Ok(value.usVal.into()),
+                sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT => Ok(value.uiVal.into()),
+                sys::nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_INT => Ok(value.siVal.into()),
+                sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG
+                | sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG
+                | sys::nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_LONG_LONG => Ok(value.sllVal),
+                _ => Err(NvmlError::NotSupported),
+            }
+        }
+    }))
+}

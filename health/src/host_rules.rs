@@ -1,0 +1,64 @@
+//! What is wrong with the host: its memory, CPUs, InfiniBand ports and scratch disk.
+
+use sguard_policy::{HealthSettings, Signal};
+
+use crate::gpu_rules::COOLING;
+use crate::{Finding, HostReading, Ledger, Now, ScratchDisk, Source};
+
+const LEAST_FREE_PERCENT: u64 = 5;
+
+impl Ledger {
+    pub fn observe_host(&mut self, host: &HostReading, now: Now, settings: &HealthSettings) {
+        let uncorrectable = host.uncorrectable_ecc.filter(|&errors| errors > 0).map(|errors| {
+            let detail = format!(": {errors} uncorrectable error(s), replace the DIMM");
+            Finding::new(Signal::MemoryEcc, "RAM ECC", detail)
+        });
+        let rise = |count| self.rates.in_last_hour((0, "RAM"), count, now.uptime);
+        let too_many = |&rise: &u64| rise > settings.corrected_errors_per_hour.into();
+        let corrected = host.corrected_ecc.map(rise).filter(too_many).map(|rise| {
+            let detail = format!(": {rise} within an hour");
+            Finding::new(Signal::MemoryEccRate, "RAM corrected errors", detail)
+        });
+        let findings = [
+            uncorrectable,
+            corrected,
+            cpu_heat(host),
+            self.infiniband(host, settings),
+            host.scratch.as_ref().and_then(scratch),
+        ];
+        self.observe(Source::Host, findings.into_iter().flatten().collect(), now, settings);
+    }
+
+    /// A port that has never been active may have no cable, so only the policy can expect it.
+    fn infiniband(&mut self, host: &HostReading, settings: &HealthSettings) -> Option<Finding> {
+        let active = host.infiniband.iter().filter(|(_, is_active)| *is_active);
+        let active = Vec::from_iter(active.map(|(port, _)| port.clone()));
+        self.ports.extend(active.iter().cloned());
+        let has_any = !host.infiniband.is_empty() || !self.ports.is_empty();
+        let wanted = settings.infiniband_ports.filter(|_| has_any);
+        let wanted = wanted.map_or(self.ports.len(), |count| count as usize);
+        let gone = self.ports.iter().find(|port| !active.contains(port));
+        let gone = gone.map(|port| format!(" ({port})")).unwrap_or_default();
+        let detail = format!(": {} of {wanted} InfiniBand ports are active{gone}", active.len());
+        (active.len() < wanted).then(|| Finding::new(Signal::Infiniband, "IB down", detail))
+    }
+}
+
+fn cpu_heat(host: &HostReading) -> Option<Finding> {
+    let excess = |&(celsius, limit): &(u32, u32)| i64::from(celsius) - i64::from(limit);
+    let worst = host.cpu_celsius.iter().copied().max_by_key(excess);
+    let (celsius, limit) = worst.filter(|worst| excess(worst) > -COOLING)?;
+    let detail = format!(" {celsius}C: overheating, the temperature limit is {limit}C");
+    Some(Finding { lingers: celsius < limit, ..Finding::new(Signal::CpuHot, "CPU hot", detail) })
+}
+
+fn scratch(disk: &ScratchDisk) -> Option<Finding> {
+    match disk {
+        ScratchDisk::Failing(why) => {
+            Some(Finding::new(Signal::Scratch, "scratch failing", format!(": {why}")))
+        }
+        // A job can fill it, so that is no reason to drain.
+        ScratchDisk::Writable { free_percent: free } => (*free < LEAST_FREE_PERCENT)
+            .then(|| Finding::new(Signal::ScratchFull, "scratch full", format!(": {free}% free"))),
+    }
+}

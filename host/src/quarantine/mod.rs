@@ -1,0 +1,52 @@
+//! A node's own part in its quarantine: it takes no job, wipes nothing, and keeps its users off the network.
+//!
+//! All of it rests on the node's root, so it stops a user and not an intruder who has become root.
+
+mod evidence;
+
+use std::path::Path;
+use std::{fs, io};
+
+pub use self::evidence::Evidence;
+use crate::files::{Replace, ensure_dir, failed, if_present};
+use crate::firewall::nft;
+
+const DIR: &str = "/var/lib/sguard/evidence";
+/// On the disk, so that it outlasts a reboot.
+pub const MARK: &str = "/var/lib/sguard/quarantined";
+const TABLE: &str = "inet sguard_quarantine";
+
+pub fn is_on() -> bool {
+    Path::new(MARK).exists()
+}
+
+/// The mark comes first, as an epilog could wipe the evidence at any moment.
+pub fn mark() -> io::Result<()> {
+    Path::new(MARK).parent().map_or(Ok(()), |dir| ensure_dir(dir, 0o755))?;
+    Replace { durable: true, owner: None }.write(Path::new(MARK), b"")
+}
+
+/// While the mark is there. Packets are dropped and not refused, so that connections stay to be looked at.
+pub fn keep_cut_off() -> io::Result<()> {
+    if !is_on() {
+        return Ok(());
+    }
+    let script = format!(
+        "add table {TABLE}\nflush table {TABLE}\n\
+         add chain {TABLE} output {{ type filter hook output priority -120; }}\n\
+         add rule {TABLE} output oif != lo meta skuid >= 1000 drop\n"
+    );
+    nft(&["--file", "-"], &script)?;
+    // Another process may have lifted it meanwhile.
+    if is_on() { Ok(()) } else { remove_table() }
+}
+
+/// The evidence stays.
+pub fn lift() -> io::Result<()> {
+    if_present(fs::remove_file(MARK)).map_err(failed("remove", Path::new(MARK)))?;
+    remove_table()
+}
+
+fn remove_table() -> io::Result<()> {
+    nft(&["--file", "-"], &format!("add table {TABLE}\ndelete table {TABLE}\n")).map(drop)
+}

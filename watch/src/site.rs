@@ -1,0 +1,34 @@
+//! What the policy and slurm.conf say about this node's health.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use sguard_policy::{HealthSettings, Policy};
+use sguard_slurm::{Node, SlurmConf};
+
+use crate::sysfs;
+
+#[derive(Debug, Default)]
+pub struct Site {
+    /// Without one, the defaults hold.
+    pub policy: Option<Arc<Policy>>,
+    pub health: HealthSettings,
+    /// `None` if Slurm gives the node none, or they are of another make.
+    pub expected_gpus: Option<u64>,
+    /// In the whole cluster.
+    pub nodes: usize,
+}
+
+impl Site {
+    pub fn read(node: &Node, policy: Option<Arc<Policy>>) -> Self {
+        let conf = SlurmConf::read(&SlurmConf::locate()).unwrap_or_default();
+        let has_nvidia =
+            || Path::new("/dev/nvidia0").exists() || sysfs::has_nvidia_gpu("/sys".as_ref());
+        Self {
+            health: policy.as_ref().map(|policy| policy.health.clone()).unwrap_or_default(),
+            policy,
+            expected_gpus: conf.gpus_of(node.name()).filter(|&count| count > 0 && has_nvidia()),
+            nodes: conf.node_count(),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The ledger as a file, and an admin's request to let go of the GPUs. Both lie in memory, as a
+//! reboot ends them.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sguard_health::Ledger;
+use sguard_host::daemon::Daemon;
+use sguard_host::files::{Replace, ensure_dir, failed, if_present};
+
+use crate::uptime;
+
+/// Anybody may read it, as Nagios has to. It says no more than the node's reason would.
+const LEDGER: &str = "/run/sguard/health.json";
+/// Holds the uptime at which the release ends.
+pub(crate) const RELEASE: &str = "/run/sguard/gpus-released";
+/// More than the longest time between two looks at the host.
+const FRESH_MILLISECONDS: u64 = 240_000;
+
+#[derive(Serialize, Deserialize)]
+pub struct Stored<L = Ledger> {
+    #[serde(flatten)]
+    pub ledger: L,
+    /// The uptime at which the daemon wrote it.
+    watched_at: Option<u64>,
+}
+
+impl Stored {
+    /// Only root can tell at once that the daemon has ended.
+    pub fn is_watched(&self) -> bool {
+        let is_fresh = self.watched_at.is_some_and(|at| uptime() < at + FRESH_MILLISECONDS);
+        is_fresh && Daemon::Healthd.is_running().unwrap_or(true)
+    }
+}
+
+pub fn read() -> io::Result<Option<Stored>> {
+    let read = || {
+        let stored: Stored = serde_json::from_slice(&fs::read(LEDGER)?)?;
+        match stored.ledger.version {
+            Ledger::VERSION => Ok(stored),
+            other => Err(io::Error::other(format!("it has version {other}; update sguard"))),
+        }
+    };
+    if_present(read()).map_err(failed("read", Path::new(LEDGER)))
+}
+
+pub(crate) fn write(ledger: &Ledger, is_daemon: bool) -> io::Result<()> {
+    let (file, stored) = (Path::new(LEDGER), Stored { ledger, watched_at: is_daemon.then(uptime) });
+    if !is_daemon {
+        file.parent().map_or(Ok(()), |dir| ensure_dir(dir, 0o755))?;
+    }
+    Replace::default().write_with(
+        file,
+        &serde_json::to_vec(&stored)?,
+        Permissions::from_mode(0o644),
+    )
+}
+
+pub fn release_gpus(time: Duration) -> io::Result<()> {
+    let until = uptime().saturating_add(time.as_millis().try_into().unwrap_or(u64::MAX));
+    Replace::default().write(Path::new(RELEASE), until.to_string().as_bytes())
+}
+
+pub(crate) fn are_gpus_released() -> bool {
+    fs::read_to_string(RELEASE).is_ok_and(|until| until.parse().is_ok_and(|it: u64| uptime() < it))
+}

@@ -1,0 +1,127 @@
+//! What the kernel shows of the host's hardware. `root` is where sysfs is mounted.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sguard_health::HostReading;
+
+/// The drivers whose first sensor is a whole CPU's.
+const CPU_SENSORS: [&str; 3] = ["coretemp", "k10temp", "zenpower"];
+/// AMD's driver gives no limit, and its CPUs hold themselves at 95 or 100.
+const FALLBACK_MAX_CELSIUS: u32 = 100;
+
+fn entries(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn text(dir: &Path, name: &str) -> String {
+    fs::read_to_string(dir.join(name)).unwrap_or_default().trim().to_owned()
+}
+
+fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub fn read(root: &Path) -> HostReading {
+    let errors = |kind: &str| {
+        let controllers = entries(root.join("devices/system/edac/mc"));
+        controllers.flat_map(|dir| text(&dir, kind).parse()).reduce(u64::saturating_add)
+    };
+    HostReading {
+        uncorrectable_ecc: errors("ue_count"),
+        corrected_ecc: errors("ce_count"),
+        cpu_celsius: entries(root.join("class/hwmon"))
+            .filter_map(|dir| cpu_celsius(&dir))
+            .collect(),
+        infiniband: entries(root.join("class/infiniband")).flat_map(ports).collect(),
+        scratch: None,
+    }
+}
+
+fn cpu_celsius(dir: &Path) -> Option<(u32, u32)> {
+    let celsius = |name| Some(text(dir, name).parse::<u32>().ok()? / 1000);
+    CPU_SENSORS.contains(&text(dir, "name").as_str()).then_some(())?;
+    let limit = celsius("temp1_crit").filter(|limit| (60..=150).contains(limit));
+    Some((celsius("temp1_input")?, limit.unwrap_or(FALLBACK_MAX_CELSIUS)))
+}
+
+/// Ethernet ports of the same cards are left out, as are the virtual functions that come and go.
+fn ports(card: PathBuf) -> impl Iterator<Item = (String, bool)> {
+    let is_virtual = card.join("device/physfn").exists();
+    let ports = entries(card.join("ports"));
+    (ports.filter(move |port| !is_virtual && text(port, "link_layer") != "Ethernet")).map(
+        move |port| {
+            (format!("{}/{}", name(&card), name(&port)), text(&port, "state").ends_with("ACTIVE"))
+        },
+    )
+}
+
+pub fn has_nvidia_gpu(root: &Path) -> bool {
+    let is_one =
+        |dir: PathBuf| text(&dir, "vendor") == "0x10de" && text(&dir, "class").starts_with("0x03");
+    entries(root.join("bus/pci/devices")).any(is_one)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        }
+        root
+    }
+
+    #[test]
+    fn a_host_without_any_of_it_has_no_signal() {
+        let root = tree(&[("devices/system/edac/mc/uevent", "")]);
+        assert_eq!(read(root.path()), HostReading::default());
+        assert!(!has_nvidia_gpu(root.path()));
+    }
+
+    #[test]
+    fn errors_add_up_and_only_cpus_and_real_infiniband_ports_count() {
+        let root = tree(&[
+            ("devices/system/edac/mc/mc0/ue_count", "1"),
+            ("devices/system/edac/mc/mc0/ce_count", "4"),
+            ("devices/system/edac/mc/mc1/ue_count", "2"),
+            ("devices/system/edac/mc/mc1/ce_count", "garbage"),
+            ("class/hwmon/hwmon0/name", "coretemp"),
+            ("class/hwmon/hwmon0/temp1_input", "71500"),
+            ("class/hwmon/hwmon0/temp1_crit", "98000"),
+            ("class/hwmon/hwmon1/name", "k10temp"),
+            ("class/hwmon/hwmon1/temp1_input", "55125"),
+            ("class/hwmon/hwmon2/name", "nvme"),
+            ("class/hwmon/hwmon2/temp1_input", "120000"),
+            ("class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE"),
+            ("class/infiniband/mlx5_0/ports/2/state", "1: DOWN"),
+            ("class/infiniband/mlx5_1/ports/1/state", "1: DOWN"),
+            ("class/infiniband/mlx5_1/ports/1/link_layer", "Ethernet"),
+            ("class/infiniband/mlx5_2/ports/1/state", "4: ACTIVE"),
+            ("class/infiniband/mlx5_2/device/physfn", ""),
+        ]);
+        let mut host = read(root.path());
+        host.cpu_celsius.sort();
+        host.infiniband.sort();
+        assert_eq!((host.uncorrectable_ecc, host.corrected_ecc), (Some(3), Some(4)));
+        assert_eq!(host.cpu_celsius, [(55, 100), (71, 98)]);
+        assert_eq!(host.infiniband, [("mlx5_0/1".into(), true), ("mlx5_0/2".into(), false)]);
+    }
+
+    #[test]
+    fn a_gpu_of_another_make_and_nvidias_switch_are_no_nvidia_gpu() {
+        for (vendor, class, expected) in [
+            ("0x10de", "0x030200", true),
+            ("0x1002", "0x038000", false),
+            ("0x10de", "0x068000", false),
+        ] {
+            let root =
+                tree(&[("bus/pci/devices/a/vendor", vendor), ("bus/pci/devices/a/class", class)]);
+            assert_eq!(has_nvidia_gpu(root.path()), expected);
+        }
+    }
+}
