@@ -1,0 +1,86 @@
+# Each alert has a row in docs/runbooks.md.
+groups:
+  - name: sguard
+    rules:
+      - alert: SguardNodeFaulty
+        expr: sguard_node_out_since_seconds{standing=~"faulty|held"}
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is drained and needs a person"
+      - alert: SguardFaultDoesNotPass
+        expr: sguard_node_out_since_seconds{standing="passing"}
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has not returned by itself"
+      - alert: SguardNodeDirty
+        expr: sguard_node_out_since_seconds{standing="dirty"}
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} may still hold sensitive data"
+      - alert: SguardNodeQuarantined
+        expr: sguard_node_out_since_seconds{standing="quarantined"}
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} is quarantined"
+      - alert: SguardBreakerOpen
+        expr: sguard_breaker_open == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Passing faults have drained as many nodes as they may"
+      - alert: SguardDrainFails
+        expr: sguard_node_fault{grade!="warning", drain="failed"}
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} could not be drained for {{ $labels.fault }}"
+      - alert: SguardFaultInService
+        expr: sguard_node_fault{grade!="warning", drain=~"blocked|observed"}
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is in service with {{ $labels.fault }}"
+      - alert: SguardNodeWarning
+        expr: sguard_node_fault{grade="warning"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has {{ $labels.fault }}"
+      - alert: SguardGpuIdle
+        expr: sguard_gpu_idle_seconds > 1800
+        labels: {severity: info}
+        annotations:
+          summary: "Job {{ $labels.hpc_job }} has left GPU {{ $labels.gpu }} of {{ $labels.Hostname }} idle for half an hour"
+      - alert: SguardIncidentStepFailed
+        expr: increase(sguard_incident_steps_total{outcome="failure"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A requeue or a hook has failed on {{ $labels.instance }}"
+      - alert: SguardManyRefusals
+        expr: sum(increase(sguard_refusals_total[15m])) > 100
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 100 jobs were refused in 15 minutes"
+      - alert: SguardPolicyBroken
+        expr: sguard_policy_valid == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the policy file"
+      - alert: SguardNodeUnwatched
+        expr: sguard_kernel_log_readable == 0 or sguard_gpus_released == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Faults of {{ $labels.node }} can go unseen"
+      - alert: SguardSlurmctldDown
+        expr: sguard_slurmctld_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "slurmctld does not answer {{ $labels.instance }}"
+      - alert: SguardDaemonDown
+        expr: up{job=~"sguard.*"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The sguard daemon on {{ $labels.instance }} does not answer"
