@@ -143,6 +143,28 @@ fn each_mistake_is_named_with_its_remedy() {
         ),
         ("[class.public]", "[class.public]\nrequire_account = true", "has no accounts"),
         ("[store.trial]", "[health]\nmax_celsius = 900\n[store.trial]", "must be from 40 to 120"),
+        ("[store.trial]", "[health]\npoll_seconds = 0\n[store.trial]", "must be from 1 to 60"),
+        (
+            "[store.trial]",
+            "[health]\nwarn_signals = [\"gpu-hott\"]\n[store.trial]",
+            "the nearest is \"gpu-hot\"",
+        ),
+        (
+            "[store.trial]",
+            "[health]\nwarn_xids = [9]\ndrain_xids = [9]\n[store.trial]",
+            "also in warn_xids",
+        ),
+        (
+            "[store.trial]",
+            "[check.a]\ncommand = \"/bin/a -b\"\n[store.trial]",
+            "each argument apart",
+        ),
+        (
+            "[store.trial]",
+            "[check.\"a; b\"]\ncommand = [\"/a\"]\n[store.trial]",
+            "cannot name a check",
+        ),
+        ("[store.trial]", "[metrics]\nnode = \"9466\"\n[store.trial]", "is not like"),
     ] {
         let problem = problem_after(from, to);
         assert!(problem.contains(message), "{to}: {problem}");

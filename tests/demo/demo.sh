@@ -81,7 +81,7 @@ show 0 "" "sguard-sandbox inject secure1 hot"
 show 0 "" "sguard-sandbox inject secure2 ecc"
 await "test \$(sguard audit show | grep -cw drain) = 2"
 show 0 "GPU0 hot" "sinfo -R"
-show 0 "uncorrectable" "sinfo -R --format='%N  %E'"
+show 1 "next: reset the GPU" "sguard status"
 
 say "All of it is in the audit log, which verifies until one byte is changed."
 show 0 "verifies" "sguard audit verify"

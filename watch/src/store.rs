@@ -7,6 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use sguard_health::Ledger;
 use sguard_host::daemon::Daemon;
@@ -25,15 +28,18 @@ const FRESH_MILLISECONDS: u64 = 240_000;
 pub struct Stored<L = Ledger> {
     #[serde(flatten)]
     pub ledger: L,
-    /// The uptime at which the daemon wrote it.
-    watched_at: Option<u64>,
+    /// The daemon's process id, and the uptime at which it wrote this.
+    watched: Option<(i32, u64)>,
 }
 
 impl Stored {
-    /// Only root can tell at once that the daemon has ended.
     pub fn is_watched(&self) -> bool {
-        let is_fresh = self.watched_at.is_some_and(|at| uptime() < at + FRESH_MILLISECONDS);
-        is_fresh && Daemon::Healthd.is_running().unwrap_or(true)
+        self.watched.is_some_and(|(pid, at)| {
+            // Only root can see the daemon's lock.
+            let exists = || kill(Pid::from_raw(pid), None) != Err(Errno::ESRCH);
+            uptime() < at + FRESH_MILLISECONDS
+                && Daemon::Healthd.is_running().unwrap_or_else(|_| exists())
+        })
     }
 }
 
@@ -49,7 +55,10 @@ pub fn read() -> io::Result<Option<Stored>> {
 }
 
 pub(crate) fn write(ledger: &Ledger, is_daemon: bool) -> io::Result<()> {
-    let (file, stored) = (Path::new(LEDGER), Stored { ledger, watched_at: is_daemon.then(uptime) });
+    let (file, stored) = (
+        Path::new(LEDGER),
+        Stored { ledger, watched: is_daemon.then(|| (Pid::this().as_raw(), uptime())) },
+    );
     if !is_daemon {
         file.parent().map_or(Ok(()), |dir| ensure_dir(dir, 0o755))?;
     }

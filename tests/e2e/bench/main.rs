@@ -7,6 +7,7 @@ mod confined;
 mod controller;
 mod directory;
 mod faults;
+mod hall;
 mod health;
 mod measure;
 mod speed;
@@ -16,6 +17,9 @@ mod wipe;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    if let Some(status) = sguard_gpu::worker::serve() {
+        return status;
+    }
     let figures = [
         ("controller-time", controller::time_beside_lua as fn() -> bool),
         ("controller-throughput", controller::throughput),
@@ -33,9 +37,16 @@ fn main() -> ExitCode {
         ("wipe-ordinary", wipe::ordinary_job),
         ("wipe-faults", faults::run),
         ("health-drain", health::to_drain),
+        ("health-idle", health::idle),
+        ("health-flood", health::flood),
+        ("health-polls", health::million_polls),
+        ("health-hall", hall::overheats),
         ("sandbox-start", suite::sandbox_start),
     ];
     let wanted = std::env::args().nth(1).unwrap_or_default();
+    if wanted == health::POLL_HERE {
+        return health::poll_here();
+    }
     let results: Vec<bool> =
         figures.iter().filter(|(name, _)| name.contains(&wanted)).map(|(_, run)| run()).collect();
     if results.is_empty() || results.contains(&false) {

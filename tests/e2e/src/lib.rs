@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod cluster;
+mod faults;
 mod jobs;
 mod ldap;
 mod outcome;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use crate::cluster::Cluster;
+pub use crate::faults::QUICK_HEALTH;
 pub use crate::ldap::Ldap;
 pub use crate::outcome::Outcome;
 pub use crate::steps::{PHI, quote};

@@ -68,8 +68,10 @@ fn start(cluster: &Cluster) -> Result<()> {
         }
         Ok(others.iter().all(|&host| pid_file(host).with_extension("up").exists()))
     })?;
-    wait_until("all nodes are idle", || {
-        Ok(system::run("sinfo", &["--noheader", "--format=%t"])? == "idle\n")
+    wait_until("all nodes have registered", || {
+        // The policy can drain one at once, as a spare or for a check.
+        let states = system::run("sinfo", &["--noheader", "--format=%t"])?;
+        Ok(!states.is_empty() && states.lines().all(|state| ["idle", "drain"].contains(&state)))
     })?;
     if machine::has_sguard() {
         let has_reported =

@@ -50,6 +50,7 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ("controller", "sed -i s/groups/grups/ sguard.toml", "policy"),
         ("controller", "chmod o+w sguard.toml", "policy-owner"),
         ("open1", "chown student .", "policy-owner"),
+        ("open1", "printf '[check.a]\\ncommand = [\"/nowhere\"]' >>sguard.toml", "site-commands"),
         ("controller", "sed -i 's/\"secure\"/\"Secure\"/' sguard.toml", "partitions"),
         (
             "controller",

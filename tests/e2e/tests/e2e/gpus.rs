@@ -94,7 +94,10 @@ fn a_mig_instance_is_wiped_alone_unless_it_shares_its_memory() {
             mknod -m 666 /dev/nvidia-caps/nvidia-cap$n c 61 $n; mknod -m 666 /dev/nvidia-caps/nvidia-cap2$n c 61 2$n
             echo gpu0/gi$((21 - n))/ci0/access $n >>/proc/driver/nvidia-caps/mig-minors
         done; rm gpu1.*";
-    cluster.on("secure1", split).succeeds();
+    // To a daemon that runs on, a GPU would have vanished.
+    cluster.stop_healthd("secure1");
+    cluster.on("secure1", &format!("{split}; rm -f /run/sguard/health.json")).succeeds();
+    cluster.start_daemon("secure1", "sguard-healthd");
     cluster.reconfigure(
         "sed -i 's/^Name/NodeName=open[1-2],secure2 Name/' gres.conf; cap=/dev/nvidia-caps/nvidia-cap
          for n in 11 10; do echo NodeName=secure1 Name=gpu MultipleFiles=/dev/nvidia0,${cap}2$n,$cap$n; done >>gres.conf",

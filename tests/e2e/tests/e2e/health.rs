@@ -1,87 +1,128 @@
-//! GPU faults, and the drains that follow.
+//! How faults are seen: by the daemon, and by `sguard health`.
 
+use serde_json::Value;
 use sguard_e2e::Cluster;
 
 #[test]
-fn heat_and_ecc_each_drain_their_node_and_sinfo_says_why() {
+fn with_no_settings_heat_and_ecc_drain_and_without_the_daemon_only_a_check_does() {
     let cluster = Cluster::start();
-    cluster.admin("sguard-sandbox inject secure1 hot; sguard-sandbox inject secure2 ecc");
+    cluster.stop_healthd("open1");
+    assert_eq!(
+        cluster.on("open1", "sguard health check --nagios").succeeds(),
+        "SGUARD OK - open1 is healthy, with 2 GPU(s)"
+    );
+    [("secure1", "hot"), ("secure2", "ecc"), ("open1", "ecc")]
+        .iter()
+        .for_each(|(node, fault)| cluster.inject(node, &[fault]));
     let hot = cluster.wait_for_reason("secure1", "sguard: GPU0 hot 97C");
     let ecc = cluster.wait_for_reason("secure2", "sguard: GPU0 ECC: 2 uncorrectable");
     assert!(hot.contains("limit is 89C (GPU-") && ecc.contains("(GPU-"), "{hot}\n{ecc}");
+    assert_eq!(cluster.record("drain", "GPU0 hot")["host.name"], "secure1");
 
-    // Even cut to sinfo's 20 characters, and the healthy nodes stay in service.
+    let nagios = |node| cluster.on(node, "runuser -u student -- sguard health check --nagios");
+    assert_eq!(
+        ["open2", "secure2", "open1", "login"].map(|node| nagios(node).status),
+        [0, 2, 3, 3]
+    );
+    cluster.on("open1", "sguard health check").fails_with(&["open1 has 1 fault(s)", "GPU0 ECC"]);
+    // Even cut to sinfo's 20 characters, and the other nodes stay in service.
     let listed = cluster.admin("sinfo -R --noheader | awk '{print $2, $3, $4, $NF}' | sort");
     assert_eq!(listed, "GPU0 ECC: 2 secure2\nGPU0 hot 97C secure1");
-    assert_eq!(cluster.record("drain", "GPU0 hot")["host.name"], "secure1");
-    assert_eq!(cluster.record("drain", "GPU0 ECC")["host.name"], "secure2");
-}
+    cluster.user("student", "sguard status").fails_with(&[
+        "4 node(s): 2 in service, 1 passing, 1 faulty",
+        "secure2: faulty since 20",
+        "next: reset the GPU, then resume it",
+    ]);
 
-#[test]
-fn without_the_daemon_the_same_fault_leaves_the_node_in_service() {
-    let cluster = Cluster::start();
-    cluster.stop("secure1", "/run/sguard/sguard-healthd.pid");
-    cluster.admin("sguard-sandbox inject secure1 ecc; sguard-sandbox inject secure2 hot");
-    cluster.wait_for_reason("secure2", "hot");
-    assert_eq!(cluster.reason("secure1"), "none");
-}
-
-#[test]
-fn a_lost_gpu_and_a_hung_driver_drain_too() {
-    let cluster = Cluster::with_phi("", "[health]\ndriver_timeout_seconds = 6");
-    cluster.admin("sguard-sandbox inject open1 lost; sguard-sandbox inject open2 hang");
-    cluster.wait_for_reason("open1", "sguard: GPU0 lost");
-    cluster.wait_for_reason("open2", "sguard: driver hangs");
-    cluster.record("drain", "driver hangs");
-}
-
-#[test]
-fn an_admins_reason_stays_and_a_node_resumed_with_its_fault_drains_again() {
-    let cluster = Cluster::start();
-    cluster.admin("scontrol update NodeName=open1 State=DRAIN Reason='new fans'; sguard-sandbox inject open1 ecc");
-    cluster.record("drain", "open1 was drained already: GPU0 ECC");
-    assert_eq!(cluster.reason("open1"), "new fans");
-
-    cluster.admin("scontrol update NodeName=open1 State=RESUME");
-    cluster.wait_for_reason("open1", "sguard: GPU0 ECC");
-    cluster.admin("sguard-sandbox inject open1 hot");
-    assert!(cluster.wait_for_reason("open1", "; GPU0 hot").starts_with("sguard: GPU0 ECC"));
-}
-
-#[test]
-fn a_fault_while_slurmctld_is_away_drains_when_it_is_back() {
-    let cluster = Cluster::start();
-    cluster.stop("controller", "/run/slurmctld.pid");
-    cluster.admin("sguard-sandbox inject open1 ecc; sguard-sandbox inject open2 xid=79");
-    assert_eq!(cluster.record("drain", "open1 could not be drained")["event.outcome"], "failure");
-    cluster.record("drain", "open2 could not be drained");
-    cluster.start_slurmctld();
-    cluster.wait_for_reason("open2", "sguard: Xid 79");
-    cluster.wait_for_reason("open1", "sguard: GPU0 ECC");
-}
-
-#[test]
-fn the_reason_of_a_node_that_is_down_or_failing_stays_too() {
-    let cluster = Cluster::start();
-    cluster.admin(
-        "scontrol update NodeName=open1 State=DOWN Reason='no power'
-         scontrol update NodeName=open2 State=FAIL Reason='old disk'
-         sguard-sandbox inject open1 ecc; sguard-sandbox inject open2 ecc",
+    cluster.write(
+        "/etc/slurm/health-check.sh",
+        include_str!("../../../../slurm-conf/health-check.sh"),
     );
-    cluster.wait_for_reason("open1", "no power; sguard: GPU0 ECC");
-    cluster.admin("scontrol show node open1 | grep 'State=DOWN.*DRAIN'");
-    cluster.record("drain", "open2 was drained already");
-    assert_eq!(cluster.reason("open2"), "old disk");
+    cluster.stop("open1", "/run/slurmd.pid");
+    cluster.admin("printf 'HealthCheckProgram=/etc/slurm/health-check.sh\\nHealthCheckInterval=300\\n' >>$SLURM_CONF");
+    cluster.on("open1", "slurmd").succeeds();
+    cluster.wait_for_reason("open1", "sguard: GPU0 ECC");
 }
 
-fn drains(cluster: &Cluster) -> Vec<String> {
-    let drains = cluster.audit("").into_iter().filter(|record| record["event.action"] == "drain");
-    drains.map(|record| record["message"].as_str().unwrap().to_owned()).collect()
+#[test]
+fn each_signal_gets_from_the_driver_to_its_verdict() {
+    let cluster = Cluster::with_health("");
+    let signals = [
+        ("open1", "memory-hot", "memory hot 101C"),
+        ("open1", "slowdown", "slowed"),
+        ("open1", "sram", "SRAM"),
+        ("open1", "remap-pending", "repair pending"),
+        ("open1", "remap-failed", "repair failed"),
+        ("open1", "needs-reboot", "recovery"),
+        ("open1", "nvlink-down", "NVLink down: 3 active"),
+        ("open1", "fabric", "fabric"),
+        ("open1", "unreadable", "unreadable"),
+        ("open2", "lost", "lost"),
+        ("secure1", "missing", "missing: 1 of 2"),
+    ];
+    cluster.inject("secure2", &["dram-remapped", "throttled", "pcie-narrow", "event=13"]);
+    signals
+        .iter()
+        .for_each(|(node, fault, _)| cluster.inject(node, &[&format!("{fault} --gpu=1")]));
+    for (node, _, text) in signals {
+        cluster.wait_for_reason(node, &format!("GPU1 {text}"));
+    }
+    cluster.record("health", "secure2 has a warning: GPU0 throttled");
+    cluster.record("health", "secure2 has a warning: GPU0 PCIe narrow: x8 of x16");
+    cluster.metric("secure2", &["sguard_xids_total", "Xid 13", "nvml"]);
+    assert_eq!(cluster.reason("secure2"), "none");
+    let nagios = cluster.on("secure2", "sguard health check --nagios");
+    assert!(nagios.status == 1 && nagios.stdout.starts_with("SGUARD WARNING"), "{nagios:?}");
+    let shown: Value =
+        serde_json::from_str(&cluster.on("open1", "sguard status --json").stdout).unwrap();
+    assert_eq!(shown["faults"].as_array().unwrap().len(), 9, "{shown:#}");
+
+    cluster.inject("secure2", &["event=79 --gpu=1"]);
+    cluster.wait_for_reason("secure2", "Xid 79 at 0000:3c:00");
+}
+
+#[test]
+fn a_driver_that_hangs_is_gone_or_does_not_match_is_a_finding_and_the_gpus_can_be_released() {
+    let cluster = Cluster::with_health("driver_timeout_seconds = 6");
+    let with_driver = |node| cluster.on(node, "grep -l libnvidia-ml /proc/[0-9]*/maps").stdout;
+    cluster.inject("open1", &["mismatch"]);
+    cluster.inject("open2", &["no-driver"]);
+    cluster.inject("secure1", &["hang"]);
+
+    assert_ne!(with_driver("secure2"), "");
+    cluster
+        .on("secure2", "runuser -u student -- sguard health release")
+        .fails_with(&["needs root"]);
+    cluster.on("secure2", "sguard health release --for 1h").succeeds();
+    assert_eq!(with_driver("secure2"), "");
+    assert_eq!(
+        cluster.record("health", "unwatched for 3600 s")["sguard.details"]["event"],
+        "release"
+    );
+    cluster.inject("secure2", &["ecc"]);
+
+    cluster.wait_for_reason("open1", "sguard: driver mismatch");
+    cluster.wait_for_reason("open2", "sguard: driver lost");
+    cluster.wait_for_reason("secure1", "sguard: driver hangs");
+    let stuck = with_driver("secure1");
+    // It goes on answering and reading the log, with the one child.
+    cluster.metric("secure1", &["sguard_node_fault", "driver-hang"]);
+    cluster.inject("secure1", &["xid=119"]);
+    cluster.wait_for_reason("secure1", "Xid 119");
+    assert!(stuck.lines().count() == 1 && with_driver("secure1") == stuck, "{stuck}");
+
+    assert_eq!(cluster.reason("secure2"), "none");
+    cluster.on("secure2", "sguard health reopen").succeeds();
+    cluster.wait_for_reason("secure2", "GPU0 ECC");
+    cluster.inject("open2", &["none"]);
+    cluster.record("resume", "open2 is back in service");
 }
 
 #[test]
 fn a_fatal_xid_drains_once_and_a_jobs_own_faults_never_do() {
-    let cluster = Cluster::with_phi("", "[health]\nwarn_xids = [74]\ndrain_xids = [94]");
+    let cluster =
+        Cluster::with_phi("", "[health]\npoll_seconds = 60\nwarn_xids = [74]\ndrain_xids = [94]");
+    cluster.until_watched();
     // The last lines come from a program, and from a job's name.
     let harmless = r#"for xid in 13 31 43 74; do sguard-sandbox inject open1 xid=$xid; done
         seq 4 3000 | sed 's/.*/4,&,1,-;NVRM: Xid (PCI:0000:3b:00): 45, pid=7, name=a, Ch 1/' >>/dev/kmsg
@@ -91,33 +132,49 @@ fn a_fatal_xid_drains_once_and_a_jobs_own_faults_never_do() {
     cluster.on("open1", harmless).succeeds();
     let contained = "Xid 94 at 0000:3b:00: a contained memory error";
     assert_eq!(cluster.wait_for_reason("open1", "Xid"), format!("sguard: {contained}"));
-    cluster.admin("grep 'WARN Xid 74' /var/log/slurm/open1.sguard-healthd.log");
+    cluster.record("health", "open1 has a warning: Xid 74");
+    cluster.metric("open1", &["sguard_xids_total", "Xid 45", " 2998\n"]);
 
     let flood = "seq 1 100000 | sed 's/.*/4,&,1,-;NVRM: Xid (PCI:0000:3b:00): 95, pid=7, Uncontained/' >>/dev/kmsg
         echo '4,100001,1,-;NVRM: Xid (PCI:0000:3b:00): 79, x' >>/dev/kmsg
-        echo '4,100002,1,-;NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.' >>/dev/kmsg
-        until grep -qs 100002 /run/sguard/kernel-log.1; do sleep 0.05; done";
+        echo '4,100002,1,-;NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.' >>/dev/kmsg";
     cluster.on("open2", flood).succeeds();
+    cluster.metric("open2", &["sguard_xids_total", "Xid 79", " 2\n"]);
     cluster.record("drain", "reboot the node");
-    assert_eq!(drains(&cluster).len(), 3, "{:#?}", drains(&cluster));
+    assert_eq!(cluster.messages("drain").len(), 3, "{:#?}", cluster.messages("drain"));
     cluster
         .on("open2", "sguard health replay /dev/kmsg")
         .fails_with(&["line 1: drain  Xid 95", "100002 would drain"]);
+
+    // Records were overwritten, so the driver is asked out of turn.
+    cluster.inject("secure1", &["xid=13", "needs-reboot"]);
+    cluster.on("secure1", "echo '4,900,1,-;text' >>/dev/kmsg").succeeds();
+    cluster.wait_for_reason("secure1", "GPU0 recovery");
+    cluster.metric("secure1", &["sguard_kernel_log_gaps_total", " 1\n"]);
 }
 
 #[test]
 fn an_xid_from_before_the_daemon_counts_and_one_that_was_dealt_with_does_not_count_again() {
     let cluster = Cluster::start();
     cluster.stop_healthd("open1");
-    cluster.admin("sguard-sandbox inject open1 xid=79");
+    cluster.inject("open1", &["xid=79"]);
     assert_eq!(cluster.reason("open1"), "none");
-    cluster.start_daemon("open1", "sguard-healthd");
-    cluster.wait_for_reason("open1", "Xid 79 at 0000:3b:00: fallen off the bus, reboot the node");
-    cluster.until("sguard-sandbox on open1 -- test -e /run/sguard/kernel-log.1");
 
-    cluster.undrain("open1");
+    // As systemd starts it.
+    let under_systemd = "rm -f /run/sguard/health.json
+        setsid --fork socat -u UNIX-RECV:/run/notify CREATE:/run/notified &>/dev/null
+        until test -e /run/notify; do sleep 0.02; done
+        NOTIFY_SOCKET=/run/notify WATCHDOG_USEC=300000 setsid --fork sh -c 'WATCHDOG_PID=$$ exec sguard-healthd' &>/dev/null
+        until grep -qs READY=1 /run/notified && test $(grep -c WATCHDOG=1 /run/notified) -gt 2; do sleep 0.05; done";
+    cluster.on("open1", under_systemd).succeeds();
+    cluster.record(
+        "drain",
+        "open1 drained: Xid 79 at 0000:3b:00: fallen off the bus, reboot the node",
+    );
+
     cluster.stop_healthd("open1");
-    cluster.admin("sguard-sandbox inject open1 xid=48");
+    cluster.undrain("open1");
+    cluster.inject("open1", &["xid=48"]);
     cluster.start_daemon("open1", "sguard-healthd");
     assert!(!cluster.wait_for_reason("open1", "Xid 48").contains("Xid 79"));
 }

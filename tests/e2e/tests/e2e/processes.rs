@@ -185,5 +185,5 @@ fn status_tells_a_job_what_it_may_do() {
         [&shown["class"], &shown["confined"], &shown["egress"], &shown["scratch"]],
         [&json!("public"), &json!(false), &json!("any"), &Value::Null]
     );
-    cluster.user("student", "sguard status").fails_with(&["not inside a job"]);
+    cluster.user("student", "SLURM_JOB_ID=99 sguard status").fails_with(&["not inside a job"]);
 }

@@ -293,9 +293,12 @@ fn an_admin_sees_what_is_dirty_and_finishes_it_or_gives_up_on_the_record() {
     cluster.cancel(failing);
     let line = format!("job {failing} (class \"phi\"): wipe failed: GPU-");
     cluster.on("secure1", "sguard status").fails_with(&["secure1 is dirty", &line, "not zero"]);
-    cluster
-        .on("controller", "sguard status")
-        .fails_with(&["1 node(s) drained", "secure1: sguard: wipe failed"]);
+    cluster.on("controller", "sguard status").fails_with(&[
+        "1 dirty",
+        "secure1: dirty since 2",
+        "sguard: wipe failed",
+        "run `sguard wipe`",
+    ]);
     cluster.on("controller", "sguard wipe").fails_with(&["no compute node"]);
     cluster.on("secure1", "runuser -u student -- sguard wipe").fails_with(&["needs root"]);
     cluster.on("secure1", "sguard wipe").fails_with(&["FAILED", "still dirty"]);
