@@ -47,6 +47,8 @@ pub struct Ledger {
     pub is_blind: bool,
     /// The node's reason may name a fault that has cleared.
     pub(crate) owes_return: bool,
+    /// The last review left the breaker unasked, and the next must not.
+    pub(crate) is_put_off: bool,
     #[serde(skip)]
     pub(crate) rates: Rates,
 }
@@ -66,6 +68,7 @@ impl Ledger {
             cursor: None,
             is_blind: false,
             owes_return: false,
+            is_put_off: false,
             rates: Rates::default(),
         }
     }

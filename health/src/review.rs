@@ -4,16 +4,22 @@
 //! Slurm has told the node's state, and [`Ledger::end_review`] notes what came of it. Faults can
 //! come and go in between, as slurmctld can be slow.
 
+use std::time::Duration;
+
 use sguard_policy::HealthSettings;
 use sguard_policy::drain::{Change, NodeState, Reason};
 
 use crate::fault::MAY_PASS;
 use crate::{Fault, Grade, Ledger, Now, Told};
 
+/// slurmctld is busy if it takes longer to tell one node's state.
+const PROMPT: Duration = Duration::from_millis(250);
+
 pub struct Review {
     faults: Vec<Fault>,
     /// The node has been watched for long enough to say that a fault is gone.
     may_return: bool,
+    may_put_off: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,6 +32,7 @@ pub struct Verdict {
     cleared: Vec<String>,
     is_back: bool,
     owes_return: bool,
+    is_put_off: bool,
 }
 
 /// What has to go on record.
@@ -47,6 +54,8 @@ pub enum Urgency {
     Passing,
     /// An event has come again, and an admin may have resumed the node since. It can come for hours.
     Renewed,
+    /// slurmctld was busy, perhaps with all other nodes, and asking the breaker is dear.
+    PutOff,
     /// To see whether an admin has resumed the node, or slurmctld is back.
     Recheck,
     /// To ask the breaker again, which takes the list of all nodes.
@@ -66,6 +75,8 @@ impl Urgency {
             Self::Fatal => 0.0,
             Self::Passing => chance * nodes.min(3000.0),
             Self::Renewed => 2000.0,
+            // Each of the nodes may fetch the list of all, at some microseconds an entry.
+            Self::PutOff => chance * 0.008 * nodes * nodes,
             Self::Recheck => poll.max((10.0 * nodes).min(60e3) * (0.5 + chance)),
             Self::Backoff => poll.max(200.0 * nodes * (0.5 + chance)),
             // sinfo sends two requests.
@@ -79,6 +90,7 @@ impl Ledger {
         let of_fault = |fault: &Fault| match (fault.finding.grade(), fault.told) {
             (Grade::Fatal, Told::NotYet) => Urgency::Fatal,
             (Grade::Fatal, Told::Shown) if fault.is_renewed => Urgency::Renewed,
+            (_, Told::NotYet) if self.is_put_off => Urgency::PutOff,
             (_, Told::NotYet) => Urgency::Passing,
             (Grade::Passing, Told::Blocked | Told::Failed) => Urgency::Backoff,
             _ => Urgency::Recheck,
@@ -103,7 +115,9 @@ impl Ledger {
         let is_in_doubt = self.suspects().any(|fault| fault.finding.grade() != Grade::Warning);
         let has_watched = now.is_past(self.began, settings.clear_seconds);
         self.owes_return = false;
-        Review { faults, may_return: has_watched && !is_in_doubt && !self.is_blind }
+        let is_new = faults.iter().any(|fault| fault.told == Told::NotYet);
+        let may_put_off = !std::mem::take(&mut self.is_put_off) && is_new;
+        Review { faults, may_put_off, may_return: has_watched && !is_in_doubt && !self.is_blind }
     }
 
     /// `verdict` is `None` if slurmctld did not answer, or did not make the change.
@@ -133,7 +147,8 @@ impl Ledger {
         }
         match verdict {
             None => self.owes_return |= review.faults.is_empty(),
-            Some(Verdict { cleared: entries, is_back, owes_return, .. }) => {
+            Some(Verdict { cleared: entries, is_back, owes_return, is_put_off, .. }) => {
+                self.is_put_off = is_put_off;
                 self.owes_return |= owes_return;
                 news.extend((!entries.is_empty()).then_some(News::Cleared { entries, is_back }));
             }
@@ -143,10 +158,12 @@ impl Ledger {
 }
 
 impl Review {
+    /// `took` is how long slurmctld needed to give `state`.
     /// `has_room` asks the breaker, and is called only if its answer matters.
     pub fn decide<E>(
         &self,
         state: &NodeState,
+        took: Duration,
         has_room: impl FnOnce() -> Result<bool, E>,
     ) -> Result<(Change, Verdict), E> {
         let (before, is_out) = (state.parsed(), state.is_out());
@@ -171,7 +188,14 @@ impl Review {
             if wanted().next().is_none() {
                 return Ok((Change::None, verdict(&|_| Told::NotYet)));
             }
-            if wanted().all(|fault| fault.finding.grade() == Grade::Passing) && !has_room()? {
+            let needs_room = wanted().all(|fault| fault.finding.grade() == Grade::Passing);
+            if needs_room && self.may_put_off && took > PROMPT {
+                return Ok((
+                    Change::None,
+                    Verdict { is_put_off: true, ..verdict(&|_| Told::NotYet) },
+                ));
+            }
+            if needs_room && !has_room()? {
                 return Ok((Change::None, verdict(&|_| Told::Blocked)));
             }
         }

@@ -1,5 +1,7 @@
 //! Tells Slurm of the node's faults, and puts what came of it on record.
 
+use std::time::Instant;
+
 use sguard_audit::Action;
 use sguard_health::fleet::Breaker;
 use sguard_health::review::News;
@@ -31,8 +33,10 @@ impl Watch {
         let (review, site) =
             (self.update(|ledger, now, it| ledger.begin_review(now, it)), self.site());
         let has_room = || Node::all().map(|fleet| !Breaker::of(&fleet, &site.health).is_open());
-        let mut seen = None;
-        let verdict = self.node.amend(|state| review.decide(seen.insert(state.clone()), has_room));
+        let (mut seen, started) = (None, Instant::now());
+        let verdict = self
+            .node
+            .amend(|state| review.decide(seen.insert(state.clone()), started.elapsed(), has_room));
         let news =
             self.update(|ledger, _, _| ledger.end_review(review, verdict.as_ref().ok().cloned()));
         for news in news {

@@ -100,6 +100,16 @@ fn an_open_breaker_stops_only_passing_faults_and_observe_mode_stops_all() {
     assert_has(rig.after(5), &["GPU0 hot", "GPU1 ECC"]);
 }
 
+#[test]
+fn a_busy_controller_puts_a_passing_fault_off_once_and_a_fatal_one_never() {
+    let [mut passing, mut fatal] = [Rig::running(), Rig::running()];
+    [passing.slurm_takes, fatal.slurm_takes] = [std::time::Duration::from_secs(1); 2];
+    (passing.gpu(0).celsius, fatal.gpu(0).uncorrectable_ecc) = (Some(97), Some(1));
+    assert_eq!(passing.after(10), "");
+    assert_has(passing.after(5), &["GPU0 hot"]);
+    assert_has(fatal.after(5), &["GPU0 ECC"]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -1,6 +1,7 @@
 //! A ledger, with a clock and readings that a test sets.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use sguard_health::review::News;
 use sguard_health::{HostReading, Ledger, Now, Reading, Sample, Scanner, Silence};
@@ -16,6 +17,7 @@ pub struct Rig {
     pub host: HostReading,
     pub state: NodeState,
     pub has_room: bool,
+    pub slurm_takes: Duration,
     pub news: Vec<News>,
 }
 
@@ -51,6 +53,7 @@ impl Rig {
             host: HostReading::default(),
             state: state("idle", ""),
             has_room: true,
+            slurm_takes: Duration::ZERO,
             news: Vec::new(),
         }
     }
@@ -81,7 +84,7 @@ impl Rig {
     fn review(&mut self) {
         let review = self.ledger.begin_review(self.now, &self.settings);
         let Ok((change, verdict)) =
-            review.decide(&self.state, || Ok::<_, Infallible>(self.has_room));
+            review.decide(&self.state, self.slurm_takes, || Ok::<_, Infallible>(self.has_room));
         match change {
             Change::None => {}
             Change::Undrain => self.resume(),

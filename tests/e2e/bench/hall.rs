@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::time::Duration;
 
 use sguard_e2e::Cluster;
 use sguard_health::fleet::{Breaker, Fleet};
@@ -50,7 +51,7 @@ enum Step {
     Poll(usize),
     AskOwn(usize),
     AskAll(usize),
-    Decide(usize),
+    Decide(usize, Duration),
     Drain(usize, String),
     ControldAsks,
     ControldLifts,
@@ -117,21 +118,23 @@ impl Hall {
             }
             Step::AskOwn(node) => {
                 let (ledger, review) = &mut self.ledgers[node];
+                let took = Duration::from_micros(self.free_at.saturating_sub(at) + self.costs[OWN]);
                 let begun = review.insert(ledger.begin_review(now(at), &self.settings));
-                let needs_all = begun.decide(&self.fleet[&node.to_string()], || Err(())).is_err();
+                let needs_all =
+                    begun.decide(&self.fleet[&node.to_string()], took, || Err(())).is_err();
                 self.go_on(
                     at,
                     node,
                     OWN,
-                    if needs_all { Step::AskAll(node) } else { Step::Decide(node) },
+                    if needs_all { Step::AskAll(node) } else { Step::Decide(node, took) },
                 );
             }
-            Step::AskAll(node) => self.go_on(at, node, ALL, Step::Decide(node)),
-            Step::Decide(node) => {
+            Step::AskAll(node) => self.go_on(at, node, ALL, Step::Decide(node, Duration::ZERO)),
+            Step::Decide(node, took) => {
                 let (ledger, review) = &mut self.ledgers[node];
                 let (review, name) = (review.take().unwrap(), node.to_string());
                 let has_room = || Ok::<_, ()>(self.drained < limit);
-                let (change, verdict) = review.decide(&self.fleet[&name], has_room).unwrap();
+                let (change, verdict) = review.decide(&self.fleet[&name], took, has_room).unwrap();
                 ledger.end_review(review, Some(verdict));
                 if let Change::Drain(reason) = change {
                     self.ask(at, CHANGE);
