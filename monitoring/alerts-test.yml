@@ -31,6 +31,7 @@ tests:
       - {series: 'sguard_node_out_since_seconds{node="c", standing="passing"}', values: 1x40}
       - {series: 'sguard_node_out_since_seconds{node="d", standing="dirty"}', values: 1x40}
       - {series: 'sguard_node_out_since_seconds{node="e", standing="quarantined"}', values: 1x40}
+      - {series: 'sguard_node_fault{node="m", grade="fatal", drain="hidden"}', values: 1x40}
       - {series: 'sguard_node_fault{node="f", grade="fatal", drain="failed"}', values: 1x40}
       - {series: 'sguard_node_fault{node="g", grade="passing", drain="blocked"}', values: 1x40}
       - {series: 'sguard_node_fault{node="h", grade="fatal", drain="observed"}', values: 1x40}
@@ -49,7 +50,7 @@ tests:
       - expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
         eval_time: 40m
         exp_samples:
-          - {labels: '{alertname="SguardNodeFaulty", severity="warning"}', value: 2}
+          - {labels: '{alertname="SguardNodeFaulty", severity="warning"}', value: 3}
           - {labels: '{alertname="SguardFaultDoesNotPass", severity="warning"}', value: 1}
           - {labels: '{alertname="SguardNodeDirty", severity="critical"}', value: 1}
           - {labels: '{alertname="SguardNodeQuarantined", severity="critical"}', value: 1}

@@ -3,7 +3,7 @@ groups:
   - name: sguard
     rules:
       - alert: SguardNodeFaulty
-        expr: sguard_node_out_since_seconds{standing=~"faulty|held"}
+        expr: sguard_node_out_since_seconds{standing=~"faulty|held"} or sguard_node_fault{grade="fatal", drain="hidden"}
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} is drained and needs a person"

@@ -73,7 +73,7 @@ fn begin(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
     quarantine::set(node, Some(if is_secured { Stage::Secured } else { Stage::Asked }))?;
     let mut message = format!("{node} is quarantined, and takes no job");
     if !is_secured {
-        message += "; it cuts its users off and keeps its evidence within 11 minutes, or at once if you run this there";
+        message += "; it cuts its users off and keeps its evidence within 11 minutes, or at once if you run this there. Until then a resume or another reason cancels that";
     }
     steps.push(step("quarantine", message));
     for (job, error) in quarantine::suspend_jobs(node)? {
@@ -88,7 +88,10 @@ fn begin(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
 
 fn release(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
     let words = match Stage::of(&node.state()?) {
-        None if !(is_here && local::is_on()) => bail!("{node} is not quarantined"),
+        // Its jobs are still suspended if a resume has cancelled the request.
+        None if !(is_here && local::is_on() || quarantine::has_suspended_jobs(node)?) => {
+            bail!("{node} is not quarantined")
+        }
         Some(Stage::Secured | Stage::Lifting) if !is_here => {
             quarantine::set(node, Some(Stage::Lifting))?;
             "is to be released; its sguard-healthd does that within two minutes"

@@ -6,9 +6,11 @@ use sguard_policy::{HealthSettings, Response, Signal};
 
 /// These end the entry of a fault that needs no service. The breaker counts nodes that have no other.
 pub(crate) const MAY_PASS: &str = " [may pass]";
-pub(crate) const HELD: [(Hold, &str); 2] = [
+pub(crate) const UNVERIFIED: &str = " [held: check it after the reboot]";
+pub(crate) const HELD: [(Hold, &str); 3] = [
     (Hold::UnderLoad, " [held: seen under load]"),
     (Hold::Recurring, " [held: keeps coming back]"),
+    (Hold::Unverified, UNVERIFIED),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,6 +121,8 @@ impl Finding {
 pub enum Hold {
     UnderLoad,
     Recurring,
+    /// The node knew how many links it should have only until its reboot.
+    Unverified,
 }
 
 /// How far a fault has got with Slurm.
@@ -157,6 +161,9 @@ pub struct Fault {
     pub first_seen: u64,
     /// The same moment in seconds since 1970.
     pub since: i64,
+    /// Until it is raised: the milliseconds that it has been there, less those that it has not.
+    pub(crate) lasted: u64,
+    pub(crate) looked_at: u64,
     /// It has lasted long enough to count.
     pub is_raised: bool,
     pub(crate) absent_since: Option<u64>,
@@ -164,6 +171,7 @@ pub struct Fault {
     pub told: Told,
     /// An event has come again since Slurm was last asked.
     pub(crate) is_renewed: bool,
+    pub(crate) renewed_at: u64,
     /// As a warning, or as what would drain.
     pub(crate) is_announced: bool,
     /// The jobs that had its GPU have been seen to.
@@ -185,6 +193,12 @@ impl Fault {
             Told::NotYet | Told::Failed => false,
         };
         is_known && !self.is_live() && !self.is_renewed
+    }
+
+    /// The earliest uptime at which it can have struck.
+    pub fn earliest(&self, settings: &HealthSettings) -> u64 {
+        let unseen = if self.source == Source::Log { 0 } else { settings.poll_seconds };
+        self.first_seen.saturating_sub(1000 * u64::from(unseen))
     }
 
     pub fn text(&self) -> String {

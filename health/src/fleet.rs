@@ -72,6 +72,9 @@ pub fn next_step(standing: Standing, reason: &str) -> String {
     match (standing, repairs.find(|repair| reason.contains(repair))) {
         (Standing::Quarantined, _) => "investigate, then run `sguard quarantine --release`".into(),
         (Standing::Dirty, _) => "mend the cause, run `sguard wipe` there, then resume it".into(),
+        (Standing::Passing, _) if !reason.starts_with("sguard: ") => {
+            "resume it when the first part of its reason is over".into()
+        }
         (Standing::Passing, Some(repair)) => repair.into(),
         (Standing::Passing, None) => "none: it returns by itself once the fault has cleared".into(),
         (Standing::Faulty | Standing::Held, repair) => {
@@ -85,7 +88,7 @@ pub fn next_step(standing: Standing, reason: &str) -> String {
 pub struct Breaker {
     /// How many nodes passing faults may drain.
     pub limit: usize,
-    /// Those that are drained for nothing else, longest first.
+    /// Those that are drained for nothing else: the held ones first, and then the longest.
     pub drained: Vec<String>,
 }
 
@@ -98,7 +101,7 @@ impl Breaker {
                 && !reason.names(SPARE)
         };
         let mut drained = Vec::from_iter(fleet.iter().filter(counts));
-        drained.sort_by_key(|(_, state)| state.since);
+        drained.sort_by_key(|(_, state)| (Standing::of(state), state.since));
         Self {
             limit: (fleet.len() * settings.max_drained_percent as usize / 100).max(2),
             drained: drained.into_iter().map(|(node, _)| node.clone()).collect(),

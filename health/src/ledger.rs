@@ -40,7 +40,11 @@ pub struct Ledger {
     /// The InfiniBand ports that have been active.
     pub(crate) ports: BTreeSet<String>,
     /// When each fault cleared that the node returned from by itself.
-    returns: BTreeMap<String, Vec<u64>>,
+    pub(crate) returns: BTreeMap<String, Vec<u64>>,
+    /// The site's checks that have answered.
+    checks: BTreeSet<String>,
+    /// Those that have not answered yet, and so may have a fault from before the boot.
+    pub(crate) unheard: Vec<Source>,
     /// The last record of the kernel's log that has been taken in.
     pub cursor: Option<u64>,
     /// The GPUs are released, so nothing is known of them.
@@ -65,6 +69,8 @@ impl Ledger {
             has_had_mig: false,
             ports: BTreeSet::new(),
             returns: BTreeMap::new(),
+            checks: BTreeSet::new(),
+            unheard: vec![Source::Driver, Source::Host],
             cursor: None,
             is_blind: false,
             owes_return: false,
@@ -128,14 +134,25 @@ impl Ledger {
         self.faults.retain(|name, fault| {
             if fault.source == source && !present.contains(name) {
                 fault.absent_since.get_or_insert(now.uptime);
+                let since = std::mem::replace(&mut fault.looked_at, now.uptime);
+                fault.lasted = fault.lasted.saturating_sub(now.uptime.saturating_sub(since));
             }
-            fault.is_raised || fault.is_live()
+            fault.is_raised || fault.is_live() || fault.lasted > 0
         });
+        self.unheard.retain(|other| *other != source);
+        if let Source::Check(name) = source {
+            self.checks.insert(name);
+        }
         self.forget_cleared(now, settings);
     }
 
     /// Ends the faults of the checks that the policy no longer has.
-    pub fn keep_checks(&mut self, is_kept: impl Fn(&str) -> bool, now: Now) {
+    pub fn keep_checks(&mut self, names: &[String], now: Now) {
+        let is_kept = |name: &String| names.contains(name);
+        self.checks.retain(is_kept);
+        self.unheard.retain(|source| !matches!(source, Source::Check(_)));
+        let new = names.iter().filter(|name| !self.checks.contains(*name));
+        self.unheard.extend(new.cloned().map(Source::Check));
         for fault in self.faults.values_mut() {
             if matches!(&fault.source, Source::Check(name) if !is_kept(name)) {
                 fault.absent_since.get_or_insert(now.uptime);
@@ -154,7 +171,11 @@ impl Ledger {
         {
             fault.absent_since = Some(now.uptime);
             let drains = response == Response::Drain && settings.mode == Mode::Enforce;
-            return drains && !std::mem::replace(&mut fault.is_renewed, true);
+            let is_news = drains && !fault.is_renewed;
+            if is_news {
+                (fault.is_renewed, fault.renewed_at) = (true, now.uptime);
+            }
+            return is_news;
         }
         if response == Response::Warn && self.faults.len() >= MOST_FAULTS {
             return false;
@@ -184,11 +205,14 @@ impl Ledger {
             source,
             first_seen: now.uptime,
             since: now.unix,
+            lasted: 0,
+            looked_at: now.uptime,
             is_raised: false,
             absent_since: None,
             hold: None,
             told: Told::NotYet,
             is_renewed: false,
+            renewed_at: now.uptime,
             is_announced: false,
             is_followed_up: false,
         });
@@ -199,8 +223,12 @@ impl Ledger {
                 fault.hold.get_or_insert(Hold::UnderLoad);
             }
         }
-        let has_lasted = now.is_past(fault.first_seen, fault.finding.seconds_needed(settings));
-        if !fault.is_raised && has_lasted && !self.is_in_grace(&fault, now, settings) {
+        let needed = 1000 * u64::from(fault.finding.seconds_needed(settings));
+        // A look says little about a long time before it, as between two runs of a check.
+        let since = now.uptime.saturating_sub(std::mem::replace(&mut fault.looked_at, now.uptime));
+        fault.lasted =
+            needed.min(fault.lasted + since.min(2000 * u64::from(settings.poll_seconds)));
+        if !fault.is_raised && fault.lasted == needed && !self.is_in_grace(&fault, now, settings) {
             fault.is_raised = true;
             let is_recent = |at: &&u64| now.uptime.saturating_sub(**at) < DAY;
             let returns = self.returns.get(&name).into_iter().flatten().filter(is_recent).count();

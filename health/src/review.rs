@@ -6,20 +6,27 @@
 
 use std::time::Duration;
 
-use sguard_policy::HealthSettings;
 use sguard_policy::drain::{Change, NodeState, Reason};
+use sguard_policy::{HealthSettings, Mode};
 
-use crate::fault::MAY_PASS;
+use crate::fault::{MAY_PASS, UNVERIFIED};
+use crate::fleet::Standing;
 use crate::{Fault, Grade, Ledger, Now, Told};
 
 /// slurmctld is busy if it takes longer to tell one node's state.
 const PROMPT: Duration = Duration::from_millis(250);
+
+/// In the entries whose rule compares with what the node has had since its boot.
+const BY_COMPARISON: [&str; 2] = ["NVLink down:", "IB down:"];
 
 pub struct Review {
     faults: Vec<Fault>,
     /// The node has been watched for long enough to say that a fault is gone.
     may_return: bool,
     may_put_off: bool,
+    is_observed: bool,
+    /// The faults that it has had since its boot.
+    known: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,6 +40,8 @@ pub struct Verdict {
     is_back: bool,
     owes_return: bool,
     is_put_off: bool,
+    /// The breaker may be about to return the node, for the reason that it had.
+    needs_second_look: bool,
 }
 
 /// What has to go on record.
@@ -96,7 +105,8 @@ impl Ledger {
             _ => Urgency::Recheck,
         };
         let draining = self.faults().filter(|fault| Self::drains_for(fault, settings));
-        let owed = self.owes_return.then_some(Urgency::Recheck);
+        let is_outdated = |it: &Fault| it.told != Told::NotYet && !Self::drains_for(it, settings);
+        let owed = (self.owes_return || self.faults().any(is_outdated)).then_some(Urgency::Recheck);
         draining.map(of_fault).chain(owed).min().unwrap_or(Urgency::Routine)
     }
 
@@ -107,17 +117,24 @@ impl Ledger {
                 faults.push(fault.clone());
             } else if fault.told != Told::NotYet {
                 // The policy has changed.
-                (fault.told, self.owes_return) = (Told::NotYet, true);
+                fault.told = Told::NotYet;
             }
             fault.is_renewed = false;
         }
         faults.sort_by_key(|fault| fault.first_seen);
         let is_in_doubt = self.suspects().any(|fault| fault.finding.grade() != Grade::Warning);
-        let has_watched = now.is_past(self.began, settings.clear_seconds);
+        let has_watched =
+            now.is_past(self.began, settings.clear_seconds) && self.unheard.is_empty();
         self.owes_return = false;
         let is_new = faults.iter().any(|fault| fault.told == Told::NotYet);
         let may_put_off = !std::mem::take(&mut self.is_put_off) && is_new;
-        Review { faults, may_put_off, may_return: has_watched && !is_in_doubt && !self.is_blind }
+        Review {
+            faults,
+            may_put_off,
+            is_observed: settings.mode == Mode::Observe,
+            known: self.faults.keys().chain(self.returns.keys()).cloned().collect(),
+            may_return: has_watched && !is_in_doubt && !self.is_blind,
+        }
     }
 
     /// `verdict` is `None` if slurmctld did not answer, or did not make the change.
@@ -142,6 +159,13 @@ impl Ledger {
             };
             let is_added = verdict.as_ref().is_some_and(|verdict| verdict.added.contains(name));
             let is_news = told != fault.told && !matches!(told, Told::NotYet | Told::Shown);
+            if is_added && before.is_followed_up {
+                // The node was back in service, and has other jobs.
+                (fault.is_followed_up, fault.first_seen) =
+                    (false, before.renewed_at.max(before.looked_at));
+            }
+            let is_at_risk = verdict.as_ref().is_some_and(|verdict| verdict.needs_second_look);
+            fault.is_renewed |= is_added && is_at_risk && fault.finding.grade() == Grade::Fatal;
             fault.told = told;
             news.extend((is_added || is_news).then(|| News::Fault(fault.clone())));
         }
@@ -176,6 +200,9 @@ impl Review {
         // Slurm lifts a drain when the reboot is over, and no admin has then seen the reason.
         let shown = if state.is("reboot") { Told::Hidden } else { Told::Shown };
 
+        if self.is_observed {
+            return Ok(Default::default());
+        }
         if state.is_out_by_others() {
             // An admin who has replaced our reason with theirs has read it.
             let is_known = |it: &Fault| it.told == Told::Shown || before.names(&it.finding.name);
@@ -189,6 +216,10 @@ impl Review {
                 return Ok((Change::None, verdict(&|_| Told::NotYet)));
             }
             let needs_room = wanted().all(|fault| fault.finding.grade() == Grade::Passing);
+            if needs_room && state.is("down") {
+                // A drain would make Slurm's own reason last, where both may pass.
+                return Ok((Change::None, verdict(&|_| Told::Hidden)));
+            }
             if needs_room && self.may_put_off && took > PROMPT {
                 return Ok((
                     Change::None,
@@ -219,6 +250,15 @@ impl Review {
             entry.ends_with(MAY_PASS)
                 && !wanted().any(|it| Reason::is_about(entry, &it.finding.name))
         };
+        let is_unverified = |entry: &&mut String| {
+            let is_known = self.known.iter().any(|name| Reason::is_about(entry, name));
+            is_over(entry) && !is_known && BY_COMPARISON.iter().any(|it| entry.contains(it))
+        };
+        for entry in reason.entries.iter_mut().filter(|_| self.may_return).filter(is_unverified) {
+            *entry = entry.replace(MAY_PASS, UNVERIFIED);
+        }
+        verdict.needs_second_look =
+            matches!(Standing::of(state), Standing::Passing | Standing::Held);
         if self.may_return && is_out && !["down", "fail", "reboot"].iter().any(|it| state.is(it)) {
             (verdict.cleared, reason.entries) = reason.entries.into_iter().partition(is_over);
             verdict.is_back = reason.entries.is_empty();

@@ -3,7 +3,7 @@
 use sguard_health::Reading;
 use sguard_host::audit_pump;
 use sguard_host::metrics::Page;
-use sguard_watch::{State, Watch};
+use sguard_watch::{Site, State, Watch};
 
 use crate::tenants::{Tenant, Tenants};
 
@@ -36,12 +36,13 @@ const READINGS: [(&str, &str, &str, Value); 21] = [
 
 pub fn fill(page: &mut Page, watch: &Watch, tenants: &Tenants, is_policy_valid: bool) {
     let (tenants, node) = (tenants.list(), watch.node.name());
-    let is_observed = watch.site().health.mode == sguard_policy::Mode::Observe;
+    let site = watch.site();
+    let is_observed = site.health.mode == sguard_policy::Mode::Observe;
     let state = watch.state();
     for gpu in &state.gpus {
         let own = Vec::from_iter(tenants.iter().filter(|it| !it.has_left && it.has(gpu.minor)));
         for tenant in own.iter().copied().map(Some).chain(own.is_empty().then_some(None)) {
-            add_gpu(page, &state, node, gpu, tenant);
+            add_gpu(page, &site, &state, node, gpu, tenant);
         }
     }
     let mut faults = page.gauge("sguard_node_fault", "A fault that the node has now.");
@@ -92,7 +93,14 @@ pub fn fill(page: &mut Page, watch: &Watch, tenants: &Tenants, is_policy_valid: 
     audit_pump::add_counts(page);
 }
 
-fn add_gpu(page: &mut Page, state: &State, node: &str, gpu: &Reading, tenant: Option<&Tenant>) {
+fn add_gpu(
+    page: &mut Page,
+    site: &Site,
+    state: &State,
+    node: &str,
+    gpu: &Reading,
+    tenant: Option<&Tenant>,
+) {
     let known = state.ledger.gpus().iter().find(|known| known.uuid == gpu.uuid);
     let number = known.map(|known| known.number.to_string()).unwrap_or_default();
     let bus =
@@ -109,7 +117,13 @@ fn add_gpu(page: &mut Page, state: &State, node: &str, gpu: &Reading, tenant: Op
         ("Hostname", node),
         // Prometheus keeps `job` for itself.
         ("hpc_job", &job),
-        ("account", record.and_then(|it| it.account.as_deref()).unwrap_or_default()),
+        (
+            "account",
+            record
+                .and_then(|it| it.account.as_deref())
+                .filter(|it| site.knows_account(it))
+                .unwrap_or_default(),
+        ),
         ("class", record.and_then(|it| it.class.as_ref()).map_or("", |class| class.as_str())),
     ];
     for (name, kind, help, value) in READINGS {

@@ -19,8 +19,7 @@ pub fn follow_up(watch: &Watch, tenants: &Tenants) {
     let is_wanted = site.policy.as_ref().is_some_and(|policy| policy.incident.requeue);
     for fault in faults {
         let minor = watch.state().ledger.minor_of(&fault);
-        // It can have struck at any time since the sample before.
-        let earliest = fault.first_seen.saturating_sub(1000 * u64::from(site.health.poll_seconds));
+        let earliest = fault.earliest(&site.health);
         let had_it = |it: &Tenant| {
             !it.is_seen_to && it.has(minor) && (!it.has_left || it.seen_at >= earliest)
         };

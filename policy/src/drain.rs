@@ -24,7 +24,8 @@ pub struct NodeState {
 
 impl NodeState {
     pub fn is(&self, flag: &str) -> bool {
-        self.flags.contains(flag)
+        // `powered_down` is not `down`, and `reboot_issued` is `reboot`.
+        self.flags.split('+').any(|own| own.starts_with(flag))
     }
 
     /// Whether somebody has taken it out of service. One that is only down can come back by itself.
@@ -46,8 +47,9 @@ impl NodeState {
 }
 
 /// What becomes of a node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Change {
+    #[default]
     None,
     Drain(Reason),
     Undrain,

@@ -147,6 +147,12 @@ impl SlurmConf {
         found
     }
 
+    /// Whether a job can name only an account that exists.
+    pub fn enforces_accounts(&self) -> bool {
+        let flags = ["associations", "limits", "qos", "safe", "wckeys", "all"];
+        self.has_accounting() && flags.iter().any(|it| self.lists("AccountingStorageEnforce", it))
+    }
+
     pub fn node_count(&self) -> usize {
         let names = self.nodes.iter().filter_map(|line| values(line, "NodeName").next_back());
         names.flat_map(host_list::expand).map(|names| names.len()).sum()

@@ -34,6 +34,6 @@ pub fn run(watch: &Watch, name: &str, check: &Check, runner: &mut Runner) -> Opt
 /// Ends the faults of those that the policy no longer has.
 pub fn forget_removed(watch: &Watch) {
     let site = watch.site();
-    let is_kept = |name: &str| site.policy.as_ref().is_some_and(|it| it.checks.contains_key(name));
-    watch.update(|ledger, now, _| ledger.keep_checks(is_kept, now));
+    let names = Vec::from_iter(site.policy.iter().flat_map(|it| it.checks.keys().cloned()));
+    watch.update(|ledger, now, _| ledger.keep_checks(&names, now));
 }

@@ -72,15 +72,21 @@ pub fn suspend_jobs(node: &Node) -> Result<Vec<(u32, Option<Error>)>, Error> {
     Ok(jobs_on(node, "RUNNING")?.into_iter().map(suspend).collect())
 }
 
+fn is_ours(job: &QueueEntry) -> bool {
+    admin_comment::note_in(&job.admin_comment) == Some(SUSPENDED)
+}
+
+pub fn has_suspended_jobs(node: &Node) -> Result<bool, Error> {
+    Ok(jobs_on(node, "SUSPENDED")?.iter().any(is_ours))
+}
+
 /// Lets the jobs go on that no other quarantine holds, and takes the entry out of the reason.
 pub fn finish_lifting(node: &Node) -> Result<(), Error> {
     let fleet = Node::all()?;
     let holds =
         |other: &String| other != node.name() && fleet.get(other).and_then(Stage::of).is_some();
     for job in jobs_on(node, "SUSPENDED")? {
-        if admin_comment::note_in(&job.admin_comment) == Some(SUSPENDED)
-            && !job.nodes.iter().any(holds)
-        {
+        if is_ours(&job) && !job.nodes.iter().any(holds) {
             job.resume()?;
             job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, None))?;
         }
@@ -133,7 +139,6 @@ pub(crate) fn follow(watch: &Watch, state: &NodeState) -> Result<(), Error> {
             watch.announce(secure(node));
             set(node, Some(if quarantine::is_on() { Stage::Secured } else { Stage::Asked }))
         }
-        (None, true) if state.is_out_by_others() => Ok(()),
         (Some(Stage::Secured), true) if state.is_out() => Ok(()),
         (_, true) => set(node, Some(Stage::Secured)),
     }

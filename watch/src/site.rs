@@ -17,6 +17,7 @@ pub struct Site {
     pub expected_gpus: Option<u64>,
     /// In the whole cluster.
     pub nodes: usize,
+    enforces_accounts: bool,
 }
 
 impl Site {
@@ -29,6 +30,13 @@ impl Site {
             policy,
             expected_gpus: conf.gpus_of(node.name()).filter(|&count| count > 0 && has_nvidia()),
             nodes: conf.node_count(),
+            enforces_accounts: conf.enforces_accounts(),
         }
+    }
+
+    /// Any other account is whatever a user has typed.
+    pub fn knows_account(&self, account: &str) -> bool {
+        let mut classes = self.policy.iter().flat_map(|policy| policy.classes.values());
+        self.enforces_accounts || classes.any(|it| it.accounts.iter().any(|own| own == account))
     }
 }

@@ -152,12 +152,7 @@ fn accounts(site: &Site) -> Vec<Finding> {
     };
     let has_qos = policy.classes.values().any(|class| class.qos.is_some());
     let gaps = [
-        (
-            policy.has_accounts()
-                && !enforces(&["associations", "limits", "qos", "safe", "wckeys", "all"]),
-            "account",
-            "associations",
-        ),
+        (policy.has_accounts() && !site.conf.enforces_accounts(), "account", "associations"),
         (has_qos && !enforces(&["qos", "all"]), "QOS", "qos"),
     ];
     let finding = |(_, what, flag)| {

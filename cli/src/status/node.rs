@@ -58,6 +58,13 @@ pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
         }))?;
         return Ok(is_well);
     }
+    if is_quarantined {
+        out.line(format_args!("sguard: {node} is quarantined, and wipes nothing"))?;
+    }
+    if !faults.is_empty() {
+        out.line(format_args!("sguard: {node} has {} fault(s) and warning(s)", faults.len()))?;
+        faults.iter().try_for_each(|fault| out.line(fault))?;
+    }
     out.line(match (&rows[..], unanswered) {
         ([], None) => format!("sguard: {node} is clean"),
         (_, None) => format!("sguard: {node} is dirty; `sguard wipe` finishes the clean-up"),
@@ -70,13 +77,6 @@ pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
     }
     for path in remains {
         out.line(format_args!("  unreadable, and still to be deleted: {}", path.display()))?;
-    }
-    if is_quarantined {
-        out.line(format_args!("sguard: {node} is quarantined, and wipes nothing"))?;
-    }
-    if !faults.is_empty() {
-        out.line(format_args!("sguard: {node} has {} fault(s) and warning(s)", faults.len()))?;
-        faults.iter().try_for_each(|fault| out.line(fault))?;
     }
     Ok(is_well)
 }

@@ -78,3 +78,32 @@ fn an_event_that_an_admins_drain_has_hidden_outlasts_their_resume() {
     rig.resume();
     assert_has(rig.after(5), &["Xid 79"]);
 }
+
+#[test]
+fn the_same_fault_right_after_a_resume_is_followed_up_again() {
+    let mut rig = Rig::running();
+    for _ in 0..2 {
+        let struck = rig.now.uptime;
+        rig.xid(119);
+        rig.after(5);
+        let due = Vec::from_iter(rig.ledger.to_follow_up().map(|it| it.earliest(&rig.settings)));
+        assert_eq!(due, [struck]);
+        rig.ledger.followed_up("Xid 119 at 0000:3b:00");
+        rig.xid(119);
+        rig.after(5);
+        assert_eq!(rig.ledger.to_follow_up().count(), 0);
+        rig.resume();
+    }
+}
+
+#[test]
+fn a_fatal_event_outlasts_the_breakers_return_of_a_node_that_it_saw_only_hot() {
+    let mut rig = Rig::running();
+    rig.gpu(0).celsius = Some(97);
+    rig.after(10);
+    rig.xid(79);
+    rig.after(5);
+    rig.has_room = false;
+    rig.resume();
+    assert_has(rig.after(5), &["Xid 79"]);
+}

@@ -78,6 +78,25 @@ fn one_slowdown_sample_does_not_drain_however_often_it_comes() {
 }
 
 #[test]
+fn a_slowdown_that_is_there_most_of_the_time_drains_though_it_flickers() {
+    let mut rig = Rig::running();
+    for bits in [0x8, 0x8, 0x8, 0].repeat(8) {
+        rig.gpu(0).slowdown_reasons = Some(bits);
+        rig.after(5);
+    }
+    assert_has(&rig.state.reason, &["GPU0 slowed"]);
+}
+
+#[test]
+fn two_samples_far_apart_are_no_lasting_slowdown() {
+    let mut rig = Rig::running();
+    rig.gpu(0).slowdown_reasons = Some(0x8);
+    rig.after(5);
+    rig.now.uptime += 300_000;
+    assert_eq!(rig.after(5), "");
+}
+
+#[test]
 fn past_dram_errors_are_healthy_once_remapped_and_drain_while_the_repair_is_pending() {
     let mut rig = Rig::running();
     (rig.gpu(0).uncorrectable_ecc, rig.gpu(0).uncorrectable_in_dram) = (Some(2), Some(2));

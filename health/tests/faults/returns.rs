@@ -1,7 +1,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sguard_health::Silence;
-use sguard_policy::Mode;
+use sguard_health::review::Urgency;
+use sguard_health::{Silence, Source};
+use sguard_policy::{Mode, Response, Signal};
 
 use crate::rig::{Rig, assert_has, state};
 
@@ -85,6 +86,40 @@ fn after_a_reboot_a_passing_fault_is_taken_out_of_the_reason_and_a_held_one_is_n
         assert_ne!(rig.after(55), "");
         assert_eq!(rig.after(10).contains("GPU0 hot"), stays);
     }
+}
+
+#[test]
+fn after_a_reboot_a_link_is_not_taken_for_mended_and_a_check_is_waited_for() {
+    let mut rig = Rig::booting();
+    rig.state =
+        state("idle+drain", "sguard: IB down: 1 of 2 [may pass]; check nhc: failed [may pass]");
+    rig.ledger.keep_checks(&["nhc".into()], rig.now);
+    assert_has(rig.after(600), &["check nhc"]);
+    rig.ledger.observe(Source::Check("nhc".into()), Vec::new(), rig.now, &rig.settings);
+    assert_eq!(rig.after(5), "sguard: IB down: 1 of 2 [held: check it after the reboot]");
+}
+
+#[test]
+fn observe_mode_returns_no_node_and_a_signal_that_is_made_a_warning_does_so_soon() {
+    let mut rig = hot();
+    rig.settings.mode = Mode::Observe;
+    assert_has(rig.after(600), &["GPU0 hot"]);
+
+    let mut rig = hot();
+    rig.settings.signals.insert(Signal::GpuHot, Response::Warn);
+    rig.ledger.observe_gpus(Ok(rig.sample.as_ref().unwrap()), None, rig.now, &rig.settings);
+    assert_eq!(rig.ledger.urgency(&rig.settings), Urgency::Recheck);
+    assert_eq!(rig.after(5), "");
+}
+
+#[test]
+fn a_passing_fault_leaves_a_node_that_is_down_alone_and_drains_one_that_only_saves_power() {
+    let mut rig = Rig::running();
+    rig.state = state("down+not_responding", "Not responding");
+    rig.gpu(0).celsius = Some(97);
+    assert_eq!(rig.after(600), "Not responding");
+    rig.state = state("idle+powering_down", "");
+    assert_has(rig.after(5), &["GPU0 hot"]);
 }
 
 #[test]

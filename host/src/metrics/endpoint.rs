@@ -1,9 +1,9 @@
 //! Answers `GET /metrics`. It runs as root, so it reads a bounded request and acts on one line of it.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{self, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -45,15 +45,21 @@ impl Endpoint {
 
 fn open(address: SocketAddr, fill: Fill) -> io::Result<Arc<TcpListener>> {
     let listener = Arc::new(TcpListener::bind(address)?);
-    let (own, seats) = (Arc::clone(&listener), Arc::new(()));
+    let (own, mut clients) = (Arc::clone(&listener), Vec::<Weak<TcpStream>>::new());
     let accept_all = move || {
         loop {
             match own.accept() {
-                Ok((client, _)) if Arc::strong_count(&seats) <= MOST_CLIENTS => {
-                    let (fill, seat) = (Arc::clone(&fill), Arc::clone(&seats));
-                    let _ = spawn("scrape", move || drop((answer(client, &fill), seat)));
+                Ok((client, _)) => {
+                    // The oldest gives way, so that idle connections keep nobody out.
+                    clients.retain(|other| other.strong_count() > 0);
+                    let oldest = (clients.len() >= MOST_CLIENTS).then(|| clients.remove(0));
+                    if let Some(oldest) = oldest.and_then(|it| it.upgrade()) {
+                        let _ = oldest.shutdown(net::Shutdown::Both);
+                    }
+                    let (fill, client) = (Arc::clone(&fill), Arc::new(client));
+                    clients.push(Arc::downgrade(&client));
+                    let _ = spawn("scrape", move || drop(answer(&client, &fill)));
                 }
-                Ok(_) => {}
                 // It has been shut down.
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
                 Err(_) => thread::sleep(Duration::from_millis(100)),
@@ -63,7 +69,7 @@ fn open(address: SocketAddr, fill: Fill) -> io::Result<Arc<TcpListener>> {
     spawn("metrics", accept_all).map(|()| listener)
 }
 
-fn answer(mut client: TcpStream, fill: &Fill) -> io::Result<()> {
+fn answer(mut client: &TcpStream, fill: &Fill) -> io::Result<()> {
     let (started, mut request, mut length) = (Instant::now(), vec![0; MOST_REQUEST_BYTES], 0);
     while !request[..length].ends_with(b"\r\n\r\n") {
         // No time left is an error too.
@@ -86,4 +92,20 @@ fn answer(mut client: TcpStream, fill: &Fill) -> io::Result<()> {
     let answer =
         format!("HTTP/1.1 {status}\r\n{kind}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     client.write_all(answer.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn idle_connections_keep_no_scrape_out() {
+        let listener =
+            open(([127, 0, 0, 1], 0).into(), Arc::new(|page| page.policy(true))).unwrap();
+        let connect = |_| TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let mut clients = Vec::from_iter((0..=2 * MOST_CLIENTS).map(connect));
+        let last = clients.last_mut().unwrap();
+        last.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
+        assert!(io::read_to_string(last).unwrap().ends_with("sguard_policy_valid 1\n"));
+    }
 }

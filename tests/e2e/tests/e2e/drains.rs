@@ -31,9 +31,9 @@ fn an_admins_reason_is_never_replaced_or_lifted() {
 #[test]
 fn a_node_drains_in_any_state_and_returns_unless_the_fault_was_seen_under_load() {
     let cluster = Cluster::with_health("");
-    let job = cluster.allocate("student", "-w open1 --gpus=1");
+    let job = cluster.allocate("student", "-w open1 --gpus=1 --account=JaneDoe");
     cluster.srun("student", &format!("--jobid={job}"), "true").succeeds();
-    cluster.metric("open1", &[&format!("hpc_job=\"{job}\"")]);
+    cluster.metric("open1", &[&format!("hpc_job=\"{job}\",account=\"\"")]);
     cluster.admin("scontrol create reservation Nodes=open2 Users=root StartTime=now Duration=60");
     cluster.until("sinfo --noheader --nodes=open2 --format=%t | grep resv");
     ["open1", "open2"].iter().for_each(|node| cluster.inject(node, &["hot"]));

@@ -70,10 +70,14 @@ fn a_quarantine_stops_jobs_cuts_users_off_and_keeps_the_evidence_until_it_is_rel
     cluster.on("secure1", "sguard wipe").fails_with(&["would destroy evidence"]);
     cluster.undrain("secure1");
     cluster.wait_for_reason("secure1", "quarantined");
+    cluster.admin("scontrol update NodeName=secure1 State=DRAIN Reason=SEC-42");
+    cluster.wait_for_reason("secure1", "SEC-42; sguard: quarantined");
     assert!(cluster.holds_raw("secure1", "gpu*.memory", MARKER));
 
     cluster.admin("sguard quarantine --release secure1");
     cluster.receipt(job);
+    cluster.until("test \"$(sinfo --noheader --nodes=secure1 --format=%E)\" = SEC-42");
+    cluster.undrain("secure1");
     cluster.assert_clean("secure1");
     assert!(reaches_out() && cluster.leaks("secure1") == [false; 2]);
 
