@@ -67,12 +67,6 @@ impl Node {
         jobs.map(Jobs).ok_or(command::unreadable("bin/squeue"))
     }
 
-    /// The nodes whose reason for being out of service holds `text`, each with that reason.
-    pub fn with_reason(text: &str) -> Result<BTreeMap<String, String>, Error> {
-        let reasons = Self::all()?.into_iter().map(|(node, state)| (node, state.reason));
-        Ok(reasons.filter(|(_, reason)| reason.contains(text)).collect())
-    }
-
     /// Every node that is in a partition. On a large cluster the answer is dear.
     pub fn all() -> Result<BTreeMap<String, NodeState>, Error> {
         states(&["--Node"])

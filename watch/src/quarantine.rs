@@ -87,7 +87,9 @@ pub fn finish_lifting(node: &Node) -> Result<(), Error> {
         |other: &String| other != node.name() && fleet.get(other).and_then(Stage::of).is_some();
     for job in jobs_on(node, "SUSPENDED")? {
         if is_ours(&job) && !job.nodes.iter().any(holds) {
-            job.resume()?;
+            // The command and the daemon can both be at it.
+            let is_over = || QueueEntry::of(job.id).is_ok_and(|it| it.state != "SUSPENDED");
+            job.resume().or_else(|error| if is_over() { Ok(()) } else { Err(error) })?;
             job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, None))?;
         }
     }

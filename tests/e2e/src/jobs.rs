@@ -31,7 +31,11 @@ impl Cluster {
 
     /// `none` for a node that is in service.
     pub fn reason(&self, node: &str) -> String {
-        self.admin(&format!("sinfo --noheader --nodes={node} --Node --format=%E"))
+        // From 24.11 on, such a node keeps its last reason for a while.
+        let out = "--states=drain,down,fail";
+        let reason =
+            self.admin(&format!("sinfo --noheader --nodes={node} {out} --Node --format=%E"));
+        if reason.is_empty() { "none".into() } else { reason }
     }
 
     pub fn wait_for_reason(&self, node: &str, text: &str) -> String {

@@ -93,6 +93,7 @@ fn a_check_that_hangs_on_every_node_stops_at_the_breaker_and_a_dirty_node_still_
         every_seconds = 1
         timeout_seconds = 3"#;
     let cluster = Cluster::with_health(&format!("max_drained_percent = 50\n{check}"));
+    cluster.edit_policy("sed -i '/^.class.public/a gpu_wipe = true' sguard.toml");
     cluster.admin("touch /data/stuck");
     cluster.record("health", "the fleet breaker is open");
     let blocked = || {
@@ -111,10 +112,10 @@ fn a_check_that_hangs_on_every_node_stops_at_the_breaker_and_a_dirty_node_still_
 
     cluster.inject(spared[0], &["ecc"]);
     cluster.wait_for_reason(spared[0], "GPU0 ECC");
-    cluster.on(spared[1], "mount -t tmpfs -o ro none /var/lib/sguard").succeeds();
-    let options = if spared[1].starts_with("secure") { PHI } else { "" };
-    let _ = cluster.srun("clinician", &format!("{options} -w {}", spared[1]), "true");
-    cluster.wait_for_reason(spared[1], "sguard: ");
+    cluster.inject(spared[1], &["stuck-bit"]);
+    let class = if spared[1].starts_with("secure") { PHI } else { "" };
+    cluster.srun("clinician", &format!("{class} -w {} --gpus=2", spared[1]), "true").succeeds();
+    cluster.wait_for_reason(spared[1], "wipe failed");
 
     cluster.admin("rm /data/stuck");
     cluster.record("health", "the fleet breaker is closed");

@@ -1,7 +1,7 @@
 //! How faults are seen: by the daemon, and by `sguard health`.
 
 use serde_json::Value;
-use sguard_e2e::Cluster;
+use sguard_e2e::{Cluster, wait_for};
 
 #[test]
 fn with_no_settings_heat_and_ecc_drain_and_without_the_daemon_only_a_check_does() {
@@ -89,7 +89,7 @@ fn a_driver_that_hangs_is_gone_or_does_not_match_is_a_finding_and_the_gpus_can_b
     cluster.inject("open2", &["no-driver"]);
     cluster.inject("secure1", &["hang"]);
 
-    assert_ne!(with_driver("secure2"), "");
+    wait_for("an open driver", || (!with_driver("secure2").is_empty()).then_some(()));
     cluster
         .on("secure2", "runuser -u student -- sguard health release")
         .fails_with(&["needs root"]);

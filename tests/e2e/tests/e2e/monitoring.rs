@@ -50,7 +50,7 @@ fn start_servers(cluster: &Cluster) {
     for server in [
         "socat TCP-LISTEN:5001,bind=127.0.0.1,fork EXEC:/run/m/receiver",
         "prometheus-alertmanager --config.file=/run/m/alertmanager.yml --storage.path=/run/m/a --cluster.listen-address=",
-        "prometheus --config.file=/run/m/prometheus.yml --storage.tsdb.path=/run/m/p",
+        "prometheus --config.file=/run/m/prometheus.yml --storage.tsdb.path=/run/m/p --rules.alert.resend-delay=1s",
     ] {
         cluster.start_daemon("controller", server);
     }
