@@ -50,8 +50,9 @@ fn no_fault_of_the_gpu_yields_a_clean_receipt_and_each_drains_with_its_reason() 
 
 #[test]
 fn a_wipe_that_hangs_or_finds_the_gpu_in_use_drains() {
-    let tables = "[gpu]\nwipe_timeout_seconds = 8\n[health]\ndriver_timeout_seconds = 600";
-    let cluster = Cluster::with_phi("", tables);
+    let cluster = Cluster::with_phi("", "[gpu]\nwipe_timeout_seconds = 8");
+    // It has a worker of its own.
+    cluster.stop_healthd("secure2");
     let jobs = ["secure1", "secure2"].map(|node| cluster.marked_job("phi", node));
     cluster.start_daemon("secure1", "gpu-marker hold");
     cluster.until("grep holding /var/log/slurm/restarted.log");

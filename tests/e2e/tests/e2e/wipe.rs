@@ -88,13 +88,15 @@ fn each_node_and_each_run_of_a_job_has_its_own_key_and_receipt() {
     let cluster = Cluster::start();
     let job = marker_job(&cluster, "--nodes=2 --gpus=2", "sleep 600");
     cluster.until(&format!("grep ready /data/phi/slurm-{job}.out"));
-    cluster.admin(&format!("rm /data/phi/slurm-{job}.out"));
-    cluster.admin(&format!("scontrol requeue {job}"));
-    cluster.bring_back(job, &format!("grep ready /data/phi/slurm-{job}.out"));
+    // Slurm can skip the prolog on either node, and further runs then lie between the first and the last.
+    let last = sguard_e2e::wait_for("a run with both prologs", || {
+        cluster.admin(&format!("rm /data/phi/slurm-{job}.out; scontrol requeue {job}"));
+        cluster.bring_back(job, &format!("grep ready /data/phi/slurm-{job}.out"));
+        let run: u32 = cluster.job(job, "RestartCnt").parse().unwrap();
+        let record = format!("test -e /var/lib/sguard/jobs/{job}.{run}.json");
+        (cluster.on("secure2", &record).status == 0).then_some(run)
+    });
     cluster.admin(&format!("scancel {job}"));
-
-    // If Slurm skips a prolog, a further run lies between the first and the last.
-    let last: u32 = cluster.job(job, "RestartCnt").parse().unwrap();
     let receipts = sguard_e2e::wait_for("both nodes' receipts of both runs", || {
         let mut all = cluster.audit(&format!("--job {job}"));
         all.retain(|it| {
