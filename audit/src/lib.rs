@@ -1,24 +1,32 @@
 //! The audit trail.
 //!
 //! A program appends a [`Record`] to the host's [`Spool`]. The host's daemon moves it into the
-//! host's [`Chain`] and forwards it to rsyslog, which gathers all chains on the controller, where
+//! host's signed [`Chain`] and forwards it to rsyslog, which gathers all chains on the controller, where
 //! [`verify`] checks them.
 
 #![forbid(unsafe_code)]
 
 mod chain;
+mod entry;
 mod forward;
+mod keys;
 mod link;
 mod reader;
 mod record;
+mod segment;
+mod signer;
 mod spool;
 mod verify;
 
-pub use chain::Chain;
-pub use reader::{Entry, entries, hosts};
+pub use chain::{Chain, OpenChain, Rotate, Upkeep};
+pub use entry::{Damage, Entry, entries};
+pub use keys::{Keys, PublicKey, Purpose};
+pub use reader::{bytes, host_name, hosts, last_written};
 pub use record::{Action, Outcome, Record};
+pub use segment::Segment;
+pub use signer::Signer;
 pub use spool::Spool;
-pub use verify::{Fault, Finding, HostReport, verify};
+pub use verify::{Anchor, Fault, Finding, HostReport, Trust, verify, verify_and};
 
 /// Where rsyslog gathers every host's chain, on the controller.
 pub const CENTRAL_DIR: &str = "/var/log/sguard";
@@ -35,4 +43,11 @@ const MAX_LINE_BYTES: usize = MAX_RECORD_BYTES + 1024;
 /// Adds the path to an I/O error, which does not name it.
 fn at(path: &std::path::Path) -> impl Fn(std::io::Error) -> std::io::Error {
     move |error| std::io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+    use ring::rand::{SecureRandom, SystemRandom};
+    let (mut bytes, failed) =
+        ([0; N], |_| std::io::Error::other("the kernel gave no random bytes"));
+    SystemRandom::new().fill(&mut bytes).map(|()| bytes).map_err(failed)
 }

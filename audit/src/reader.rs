@@ -3,31 +3,42 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use serde::Deserialize;
+use crate::link::{Link, is_torn, split_joined};
+use crate::{MAX_LINE_BYTES, at};
 
-use crate::link::Link;
-use crate::{MAX_LINE_BYTES, Record, at};
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Line<'t> {
+    pub number: u64,
+    pub text: &'t [u8],
+    pub is_unfinished: bool,
+}
 
-/// Calls `visit` with the number and text of each line that is not blank. A line that is longer
-/// than any record is cut short.
+/// Calls `visit` with each line that is not blank. A line that is longer than a record and a torn
+/// one together is cut short.
 pub(crate) fn for_each_line(
     source: impl Read,
-    mut visit: impl FnMut(u64, &[u8]) -> io::Result<()>,
+    mut visit: impl FnMut(Line) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut reader = BufReader::with_capacity(64 << 10, source);
+    const MOST: usize = 2 * MAX_LINE_BYTES;
+    let mut reader = BufReader::with_capacity(128 << 10, source);
     let mut line = Vec::new();
     for number in 1.. {
         line.clear();
-        if reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
+        if reader.by_ref().take(MOST as u64).read_until(b'\n', &mut line)? == 0 {
             break;
         }
-        let is_cut = line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n");
-        if is_cut {
+        let is_unfinished = !line.ends_with(b"\n");
+        if is_unfinished && line.len() == MOST {
             reader.skip_until(b'\n')?;
-            visit(number, &line)?;
+            visit(Line { number, text: &line, is_unfinished: false })?;
         } else if !line.trim_ascii().is_empty() {
-            visit(number, line.trim_ascii())?;
+            visit(Line { number, text: line.trim_ascii(), is_unfinished })?;
+        }
+        // What follows is the rest of a line that is being written just now.
+        if is_unfinished && line.len() < MOST {
+            break;
         }
     }
     Ok(())
@@ -45,57 +56,68 @@ fn sorted_listing(dir: &Path, keep: fn(&Path) -> bool) -> io::Result<Vec<PathBuf
 pub fn hosts(dir: &Path) -> io::Result<Vec<PathBuf>> {
     match sorted_listing(dir, Path::is_dir)? {
         none if none.is_empty() && !files(dir)?.is_empty() => Ok(vec![dir.canonicalize()?]),
-        hosts => Ok(hosts),
+        mut hosts => {
+            hosts.retain(|dir| !dir.ends_with("lost+found"));
+            Ok(hosts)
+        }
     }
 }
 
-fn files(host_dir: &Path) -> io::Result<Vec<PathBuf>> {
-    sorted_listing(host_dir, |file| file.extension().is_some_and(|extension| extension == "jsonl"))
+pub fn host_name(host_dir: &Path) -> String {
+    host_dir.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-/// [`for_each_line`] over one host's files, in the order of their names.
-pub(crate) fn for_each_line_of_host(
+pub(crate) fn files(host_dir: &Path) -> io::Result<Vec<PathBuf>> {
+    sorted_listing(host_dir, |file| {
+        file.extension().is_some_and(|extension| extension == "jsonl") && file.is_file()
+    })
+}
+
+/// The size of all chains in `dir`.
+pub fn bytes(dir: &Path) -> io::Result<u64> {
+    let mut total = 0;
+    for host_dir in hosts(dir)? {
+        total += files(&host_dir)?.iter().flat_map(fs::metadata).map(|it| it.len()).sum::<u64>();
+    }
+    Ok(total)
+}
+
+/// When something last arrived from the host.
+pub fn last_written(host_dir: &Path) -> Option<SystemTime> {
+    files(host_dir).ok()?.last()?.metadata().ok()?.modified().ok()
+}
+
+pub(crate) enum Piece<'t> {
+    Record(Link<'t>, &'t [u8]),
+    /// A write that a crash cut short.
+    Torn,
+    Damaged,
+}
+
+/// Goes through one host's files in the order of their names, with the number of each line.
+pub(crate) fn for_each_piece(
     host_dir: &Path,
-    mut visit: impl FnMut(&Path, u64, &[u8]) -> io::Result<()>,
+    mut visit: impl FnMut(&Path, u64, Piece),
 ) -> io::Result<()> {
     for file in files(host_dir)? {
-        for_each_line(File::open(&file).map_err(at(&file))?, |number, line| {
-            visit(&file, number, line)
-        })?;
-    }
-    Ok(())
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Entry {
-    #[serde(rename = "host.name")]
-    pub host: String,
-    #[serde(rename = "event.sequence")]
-    pub sequence: u64,
-    #[serde(flatten)]
-    pub record: Record,
-    /// The line as it is stored.
-    #[serde(skip)]
-    pub line: String,
-}
-
-/// The records in `dir` that `wanted` picks, oldest first and each once, and the number of lines
-/// that were passed over because they do not match their hash.
-pub fn entries(dir: &Path, wanted: impl Fn(&Record) -> bool) -> io::Result<(Vec<Entry>, u64)> {
-    let (mut found, mut damaged) = (Vec::new(), 0);
-    for host_dir in hosts(dir)? {
-        for_each_line_of_host(&host_dir, |_, _, line| {
-            match Link::check(line).and_then(|_| serde_json::from_slice::<Entry>(line).ok()) {
-                Some(entry) if wanted(&entry.record) => {
-                    found.push(Entry { line: String::from_utf8_lossy(line).into(), ..entry });
+        let read = |line: Line| {
+            let mut rest = Some(line.text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line.text));
+            while let Some(mut text) = rest.take() {
+                let mut link = Link::check(text);
+                if let Some((first, others)) = link.is_none().then(|| split_joined(text)).flatten()
+                {
+                    (text, rest, link) = (first, Some(others), Link::check(first));
                 }
-                Some(_) => {}
-                None => damaged += 1,
+                let piece = match link {
+                    Some(link) => Piece::Record(link, text),
+                    None if (rest.is_some() || line.is_unfinished) && is_torn(text) => Piece::Torn,
+                    None => Piece::Damaged,
+                };
+                visit(&file, line.number, piece);
             }
             Ok(())
-        })?;
+        };
+        File::open(&file).and_then(|source| for_each_line(source, read)).map_err(at(&file))?;
     }
-    found.sort_by(|a, b| (a.record.time, &a.line).cmp(&(b.record.time, &b.line)));
-    found.dedup_by(|a, b| a.line == b.line);
-    Ok((found, damaged))
+    Ok(())
 }

@@ -3,7 +3,6 @@
 use std::io;
 
 use jiff::Timestamp;
-use ring::rand::SystemRandom;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,11 +28,35 @@ pub enum Action {
     Incident,
     Quarantine,
     Policy,
+    /// More of a start's stores than its own record has room for.
+    Stores,
+    /// Files in a store that a job opened.
+    Files,
+    /// An admin ran `sguard`.
+    Command,
+    /// An admin set a protection aside.
+    Override,
+    /// A file of the chain begins, or the host shows that it is alive.
+    Checkpoint,
     /// The spool held something that is no record, as a write to a full disk leaves.
     Damaged,
     /// Written by a later release.
     #[serde(other)]
     Other,
+}
+
+impl Action {
+    pub const ALL: [Self; 19] = {
+        use Action::*;
+        [
+            Submit, Modify, Start, Hold, End, Wipe, Deny, Drain, Resume, Health, Incident,
+            Quarantine, Policy, Stores, Files, Command, Override, Checkpoint, Damaged,
+        ]
+    };
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,22 +102,22 @@ pub struct Record {
     /// The policy's keys that the request broke. With a successful outcome: in observe mode.
     #[serde(rename = "sguard.rules", default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<String>,
+    /// The names of the stores that it is about.
+    #[serde(rename = "sguard.stores", default, skip_serializing_if = "Vec::is_empty")]
+    pub stores: Vec<String>,
     #[serde(rename = "sguard.details", skip_serializing_if = "Option::is_none")]
     pub details: Option<serde_json::Value>,
 }
 
 impl Record {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
 
     /// A record of this moment, with a random id.
     pub fn new(action: Action, outcome: Outcome, message: String) -> io::Result<Self> {
-        let id: [u8; 16] = ring::rand::generate(&SystemRandom::new())
-            .map_err(|_| io::Error::other("the kernel gave no random bytes"))?
-            .expose();
         Ok(Self {
             version: Self::VERSION,
             time: Timestamp::now(),
-            id: hex::encode(id),
+            id: hex::encode(crate::random::<16>()?),
             action,
             outcome,
             message,
@@ -107,6 +130,7 @@ impl Record {
             class: None,
             policy: None,
             rules: Vec::new(),
+            stores: Vec::new(),
             details: None,
         })
     }

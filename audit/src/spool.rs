@@ -93,25 +93,28 @@ pub(crate) fn drain(
     dir: &Path,
     mut consume: impl FnMut(&File) -> io::Result<()>,
 ) -> io::Result<()> {
-    let taken = dir.join(TAKEN);
-    let mut finish = || {
-        let file = File::open(&taken).map_err(at(&taken))?;
-        file.lock()?;
-        consume(&file)?;
-        fs::remove_file(&taken).map_err(at(&taken))
-    };
     let waiting = match fs::read_dir(dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         listing => listing.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at(dir))?,
     };
-    if waiting.iter().any(|entry| entry.file_name() == TAKEN) {
-        finish()?;
-    }
+    finish(dir, &mut consume)?;
     for file in waiting.iter().map(|entry| entry.path()) {
         if file.extension().is_some_and(|extension| extension == "jsonl") {
-            fs::rename(&file, &taken).map_err(at(&file))?;
-            finish()?;
+            fs::rename(&file, dir.join(TAKEN)).map_err(at(&file))?;
+            finish(dir, &mut consume)?;
         }
     }
     Ok(())
+}
+
+/// Hands over the file that has been taken, if there is one.
+pub(crate) fn finish(dir: &Path, consume: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    let taken = dir.join(TAKEN);
+    let file = match File::open(&taken) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        opened => opened.map_err(at(&taken))?,
+    };
+    file.lock()?;
+    consume(&file)?;
+    fs::remove_file(&taken).map_err(at(&taken))
 }

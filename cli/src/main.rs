@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 mod audit;
+mod certificate;
 mod classes;
+mod dates;
 mod doctor;
 mod explain;
 mod fit;
@@ -12,8 +14,10 @@ mod health;
 mod people;
 mod policy;
 mod quarantine;
+mod report;
 mod status;
 mod tally;
+mod trail;
 mod wipe;
 
 use std::io::{self, Write};
@@ -21,8 +25,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
-use sguard_slurm::JobId;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Makes a Slurm GPU cluster fit for sensitive data.
 #[derive(Parser)]
@@ -76,6 +79,23 @@ enum Command {
     /// Verify or read the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
+    /// Write the auditor's report on a period, as HTML, JSON and CSV
+    Report(report::Arguments),
+    /// Issue or check a signed record of what was sanitised after a job
+    Certificate(certificate::Arguments),
+}
+
+impl Command {
+    fn only_reads(&self) -> bool {
+        use AuditCommand::{Enroll, Key, Rotate};
+        match self {
+            Self::Quarantine(_) | Self::Wipe(_) | Self::Report(_) => false,
+            Self::Health(HealthCommand::Release { .. } | HealthCommand::Reopen) => false,
+            Self::Audit(Enroll { .. } | Key { rotate: true } | Rotate) => false,
+            Self::Certificate(arguments) => arguments.verify.is_some(),
+            _ => true,
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -139,11 +159,13 @@ enum HealthCommand {
 
 #[derive(Subcommand)]
 enum AuditCommand {
-    /// Find records that were changed, removed or reordered
+    /// Find records that were changed, removed, reordered or forged
     Verify {
-        /// Holds one directory for each host
-        #[arg(default_value = sguard_audit::CENTRAL_DIR)]
-        dir: PathBuf,
+        #[command(flatten)]
+        log: audit::verify::Log,
+        /// Only these hosts [default: all that are there or enrolled]
+        #[arg(long, value_name = "NAME", value_delimiter = ',')]
+        host: Vec<String>,
     },
     /// Count refusals, real and observed, by rule, account and user
     Refusals {
@@ -152,14 +174,27 @@ enum AuditCommand {
         dir: PathBuf,
     },
     /// Print records, oldest first
-    Show {
-        /// Only this job's, from its submission to its wipe
-        #[arg(long, value_name = "ID")]
-        job: Option<JobId>,
-        /// Holds one directory for each host
-        #[arg(default_value = sguard_audit::CENTRAL_DIR)]
-        dir: PathBuf,
+    Show(audit::show::Arguments),
+    /// Print this host's public keys, for `sguard audit enroll`
+    Key {
+        /// First replace the key. The host's later records verify once the new one is enrolled
+        #[arg(long)]
+        rotate: bool,
     },
+    /// Trust the public keys that hosts have printed
+    #[command(
+        alias = "enrol",
+        after_help = "For example:\n  sguard audit key | sguard audit enroll\n  clush -a sguard audit key | sguard audit enroll"
+    )]
+    Enroll {
+        /// Lines from `sguard audit key` [default: stdin]
+        file: Option<PathBuf>,
+        /// The file to add them to [default: sguard.keys beside slurm.conf]
+        #[arg(long, value_name = "FILE")]
+        keys: Option<PathBuf>,
+    },
+    /// Begin a new file of this host's chain now, and delete those past their retention
+    Rotate,
 }
 
 /// Where results go, and in which form.
@@ -182,7 +217,10 @@ fn main() -> ExitCode {
     if let Some(status) = sguard_gpu::worker::serve() {
         return status;
     }
-    let Arguments { command, json } = Arguments::parse();
+    let matches = Arguments::command().get_matches();
+    let Arguments { command, json } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
+    trail::command(&matches, command.only_reads());
     let out = &mut Output { to: io::BufWriter::new(io::stdout().lock()), json };
     let is_well = match command {
         Command::Classes { user, policy } => classes::run(user.as_deref(), policy, out),
@@ -200,7 +238,7 @@ fn main() -> ExitCode {
         Command::Policy(PolicyCommand::Replay { file, queue, policy }) => {
             policy::replay::run(file.as_deref(), queue, policy, out)
         }
-        Command::Audit(AuditCommand::Refusals { dir }) => audit::refusals(&dir, out),
+        Command::Audit(AuditCommand::Refusals { dir }) => audit::refusals::run(&dir, out),
         Command::Health(HealthCommand::Replay { file, policy }) => {
             health::replay::run(file, policy, out)
         }
@@ -211,8 +249,13 @@ fn main() -> ExitCode {
         Command::Health(HealthCommand::Release { time }) => health::release::run(time, out),
         Command::Health(HealthCommand::Reopen) => health::release::run(Duration::ZERO, out),
         Command::Doctor { strict } => doctor::run(strict, out),
-        Command::Audit(AuditCommand::Verify { dir }) => audit::verify(&dir, out),
-        Command::Audit(AuditCommand::Show { job, dir }) => audit::show(&dir, job, out),
+        Command::Audit(AuditCommand::Verify { log, host }) => audit::verify::run(&log, &host, out),
+        Command::Audit(AuditCommand::Show(arguments)) => audit::show::run(&arguments, out),
+        Command::Audit(AuditCommand::Key { rotate }) => audit::keys::show(rotate, out),
+        Command::Audit(AuditCommand::Enroll { file, keys }) => audit::keys::enroll(file, keys, out),
+        Command::Audit(AuditCommand::Rotate) => audit::keys::rotate_file(out),
+        Command::Report(arguments) => report::run(arguments, out),
+        Command::Certificate(arguments) => certificate::run(&arguments, out),
     };
     match is_well.and_then(|is_well| Ok(out.to.flush().map(|()| is_well)?)) {
         Ok(true) => return ExitCode::SUCCESS,

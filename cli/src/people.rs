@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use anyhow::{Context, Result};
-use nix::unistd::getuid;
+use nix::unistd::{User, getuid};
 use sguard_host::users::{self, Gids};
 use sguard_policy::text::quoted;
 use sguard_policy::{Policy, UserFacts};
@@ -54,9 +54,22 @@ pub fn default_account(uid: u32) -> Result<Option<String>, sguard_slurm::Error> 
     Ok(default_accounts()?.remove(&uid))
 }
 
-/// Who logged in, which sudo does not change.
+/// Who logged in. The kernel keeps that, and sudo and su do not change it.
+pub fn login_uid() -> Option<u32> {
+    std::fs::read_to_string("/proc/self/loginuid").ok()?.parse().ok().filter(|&id| id != u32::MAX)
+}
+
+pub fn sudo_uid() -> Option<u32> {
+    let by_name = || users::uid_of(&std::env::var("SUDO_USER").ok()?).ok()?;
+    std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok()).or_else(by_name)
+}
+
+/// The person behind this command.
 pub fn admin() -> u32 {
-    let at_login =
-        std::fs::read_to_string("/proc/self/loginuid").ok().and_then(|id| id.parse().ok());
-    at_login.filter(|&id| id != u32::MAX).unwrap_or(nix::unistd::getuid().as_raw())
+    login_uid().filter(|&uid| uid != 0).or_else(sudo_uid).unwrap_or(getuid().as_raw())
+}
+
+pub fn admin_name() -> String {
+    let user = User::from_uid(admin().into()).ok().flatten();
+    user.map_or_else(|| admin().to_string(), |user| user.name)
 }

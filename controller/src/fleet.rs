@@ -1,6 +1,6 @@
 //! Looks at all nodes together: it keeps the breaker, brings in spares, and shows both to Prometheus.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sguard_audit::Action;
-use sguard_health::fleet::{Breaker, Fleet};
+use sguard_health::fleet::{Breaker, Fleet, Standing};
 use sguard_host::bell::Bell;
 use sguard_host::daemon::{Alarm, locked, repeat};
 use sguard_host::notice::{Herald, Notice};
@@ -16,6 +16,7 @@ use sguard_policy::text::listed;
 use sguard_policy::{ClassName, HealthSettings, Mode, Policy};
 use sguard_slurm::{Node, QueueEntry};
 
+use crate::auditor::Audited;
 use crate::spares;
 
 const LONGEST_PAUSE: u32 = 5;
@@ -30,12 +31,19 @@ pub struct View {
     /// `None` while slurmctld does not answer.
     pub fleet: Option<(Fleet, Breaker)>,
     pub queue: BTreeMap<(Option<ClassName>, String), u64>,
+    pub audited: Audited,
 }
 
 /// `dir` is shared with a backup controller.
 pub fn start(view: Arc<Mutex<View>>, dir: PathBuf) -> io::Result<()> {
-    let mut keeper =
-        Keeper { view, dir, herald: Herald::start()?, is_open: false, counted_at: None };
+    let mut keeper = Keeper {
+        view,
+        dir,
+        herald: Herald::start()?,
+        is_open: false,
+        counted_at: None,
+        out: BTreeSet::new(),
+    };
     let (mut asking, mut sparing) =
         (Alarm::new("watching the fleet"), Alarm::new("keeping spares"));
     repeat("fleet", Bell::default(), move || {
@@ -57,6 +65,8 @@ struct Keeper {
     herald: Herald,
     is_open: bool,
     counted_at: Option<Instant>,
+    /// The nodes that sguard has drained, until they are in service again.
+    out: BTreeSet<String>,
 }
 
 impl Keeper {
@@ -67,6 +77,7 @@ impl Keeper {
         pause: Duration,
     ) -> Result<(Fleet, Breaker)> {
         let fleet = Node::all()?;
+        self.record_returns(&fleet);
         let breaker = Breaker::of(&fleet, settings);
         let (count, limit, excess) = (breaker.drained.len(), breaker.limit, breaker.excess());
         // At once, as each moment is one in which an admin could drain the same node.
@@ -104,5 +115,21 @@ impl Keeper {
             (locked(&self.view).queue, self.counted_at) = (queue, Some(Instant::now()));
         }
         Ok((fleet, breaker))
+    }
+
+    /// Only here does every return show, whoever has made it.
+    fn record_returns(&mut self, fleet: &Fleet) {
+        for (node, state) in fleet {
+            match Standing::of(state) {
+                standing if standing.is_fault() => drop(self.out.insert(node.clone())),
+                Standing::InService | Standing::Spare if self.out.contains(node) => {
+                    let message = format!("Slurm shows {node} in service");
+                    if Notice::new(Action::Resume, "in-service", node, message).record().is_ok() {
+                        self.out.remove(node);
+                    }
+                }
+                _ => {}
+            }
+        }
     }
 }

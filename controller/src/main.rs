@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod auditor;
 mod directory;
 mod fleet;
 mod lookup;
@@ -26,7 +27,7 @@ use sguard_audit::SPOOL_DIR;
 use sguard_host::daemon::{self, Alarm, Daemon, locked};
 use sguard_host::files::ensure_dir;
 use sguard_host::metrics::Endpoint;
-use sguard_host::{audit_pump, running};
+use sguard_host::{audit, running};
 use sguard_slurm::SlurmConf;
 
 use crate::directory::Directory;
@@ -64,7 +65,7 @@ fn run() -> Result<Infallible> {
         chown(dir, Some(slurm_uid), None)
             .with_context(|| format!("cannot give {dir} to {name}"))?;
     }
-    audit_pump::start()?;
+    audit::pump::start()?;
 
     let directory = Arc::new(Directory::default());
     let mut publisher = Publisher::resume(&conf, slurm_uid, Arc::clone(&directory));
@@ -75,6 +76,7 @@ fn run() -> Result<Infallible> {
     let surveys = survey::start(Arc::clone(&publisher.inherited), slurm_uid)?;
     let view = Arc::new(Mutex::new(View { policy: publisher.policy.shared(), ..View::default() }));
     fleet::start(Arc::clone(&view), conf.state_save_location().join("sguard"))?;
+    auditor::start(Arc::clone(&view))?;
     let shown = Arc::clone(&view);
     let mut endpoint = Endpoint::new(move |page| metrics::fill(page, &locked(&shown)));
     let last_round = Arc::new(Mutex::new(Instant::now()));
@@ -85,6 +87,7 @@ fn run() -> Result<Infallible> {
         surveys.try_iter().for_each(|survey| publisher.learn(survey));
         publishing.check(publisher.publish_if_due());
         let policy = publisher.policy.shared();
+        audit::pump::follow(policy.as_deref());
         endpoint
             .listen_on(policy.as_ref().map(|it| it.metrics.clone()).unwrap_or_default().controller);
         let mut view = locked(&view);

@@ -1,14 +1,18 @@
 //! The controller's page for Prometheus.
 
+use std::path::Path;
+
+use sguard_audit::CENTRAL_DIR;
 use sguard_health::fleet::Standing;
-use sguard_host::audit_pump;
+use sguard_host::audit;
 use sguard_host::metrics::Page;
 
 use crate::fleet::View;
 
 pub fn fill(page: &mut Page, view: &View) {
     page.policy(view.is_policy_valid);
-    audit_pump::add_counts(page);
+    audit::counts::add_to(page, true);
+    central_log(page, view);
     let is_up = u8::from(view.fleet.is_some());
     page.gauge("sguard_slurmctld_up", "Whether slurmctld answers.").add(&[], is_up);
     let Some((fleet, breaker)) = &view.fleet else { return };
@@ -48,5 +52,22 @@ pub fn fill(page: &mut Page, view: &View) {
             &[("class", class.as_ref().map_or("", |it| it.as_str())), ("state", state)],
             count,
         );
+    }
+}
+
+fn central_log(page: &mut Page, view: &View) {
+    let (audited, settings) = (&view.audited, view.policy.as_ref().map(|it| it.audit));
+    page.gauge("sguard_audit_failing", "").add(&[("step", "verify")], u8::from(audited.has_failed));
+    let mut findings = page.gauge("sguard_audit_findings", "What is wrong with a host's chain.");
+    audited.findings.iter().for_each(|(host, count)| findings.add(&[("host", host)], count));
+
+    let most = settings.unwrap_or_default().silence().unsigned_abs();
+    let mut silent = page.gauge("sguard_audit_silent", "Whether a host's records have stopped.");
+    for host in &audited.hosts {
+        let state = view.fleet.as_ref().and_then(|(fleet, _)| fleet.get(host));
+        let written = sguard_audit::last_written(&Path::new(CENTRAL_DIR).join(host));
+        let is_silent = written.is_none_or(|at| at.elapsed().is_ok_and(|time| time > most));
+        let is_asleep = state.is_some_and(|state| state.is("powered_down"));
+        silent.add(&[("host", host)], u8::from(is_silent && !is_asleep));
     }
 }

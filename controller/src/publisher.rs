@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use sguard_host::audit;
 use sguard_host::daemon::locked;
 use sguard_host::files::{Replace, ensure_dir};
 use sguard_host::handover::{read_snapshot, snapshot_file};
@@ -28,6 +29,7 @@ pub struct Publisher {
     pub inherited: Inherited,
     layout: Layout,
     default_accounts: Option<BTreeMap<u32, String>>,
+    is_log_full: bool,
     /// When the snapshot was last written, and the directory's revision in it.
     written: Option<(Instant, u64)>,
 }
@@ -51,6 +53,7 @@ impl Publisher {
             inherited,
             layout,
             default_accounts,
+            is_log_full: false,
             written: None,
         }
     }
@@ -63,8 +66,9 @@ impl Publisher {
     }
 
     pub fn publish_if_due(&mut self) -> io::Result<()> {
-        if self.policy.poll() {
-            self.written = None;
+        let is_log_full = audit::full_dir(true).is_some();
+        if self.policy.poll() || is_log_full != self.is_log_full {
+            (self.is_log_full, self.written) = (is_log_full, None);
         }
         let policy = self.policy.policy();
         let settings = policy.map(|policy| policy.controller.clone()).unwrap_or_default();
@@ -95,6 +99,7 @@ impl Publisher {
             users: self.directory.users(),
             layout: self.layout.clone(),
             default_accounts: self.default_accounts.clone(),
+            is_log_full: self.is_log_full,
         };
         if let Some(dir) = self.file.parent() {
             ensure_dir(dir, 0o700)?;

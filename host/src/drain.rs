@@ -2,6 +2,7 @@
 
 use std::io;
 
+use serde_json::json;
 use sguard_audit::{Action, Outcome, Record, Spool};
 use sguard_policy::text::printable;
 use sguard_slurm::{Drained, JobId, Node};
@@ -36,6 +37,7 @@ impl Cause {
         };
         let mut record = Record::new(Action::Drain, outcome, message)?;
         record.job = self.job.map(JobId::get);
+        record.details = Some(json!({ "event": "drain", "node": node.name() }));
         Spool::of_root().append_durably(&record)?;
         Ok(record.message)
     }

@@ -14,6 +14,7 @@ use sguard_audit::{Action, Outcome, Record};
 use sguard_policy::{ClassName, Isolation, Mode};
 use sguard_slurm::{JobId, Run};
 
+use crate::file_watch::WatchedStore;
 use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
 use crate::scratch::ScratchDir;
 use crate::view::View;
@@ -55,6 +56,9 @@ pub struct JobRecord {
     pub gpus: Vec<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
+    /// The stores in which the files that it opens go on record.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watched: Vec<WatchedStore>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +91,7 @@ impl JobRecord {
             has_firewall: false,
             gpus: Vec::new(),
             account: None,
+            watched: Vec::new(),
         }
     }
 

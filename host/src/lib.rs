@@ -2,11 +2,12 @@
 
 #![deny(unsafe_code)]
 
-pub mod audit_pump;
+pub mod audit;
 pub mod bell;
 pub mod caches;
 pub mod daemon;
 pub mod drain;
+pub mod file_watch;
 pub mod files;
 pub mod firewall;
 pub mod gpu_use;

@@ -6,15 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use sguard_audit::{Action, Outcome, Record, Spool};
 use sguard_policy::text::quoted;
-use sguard_policy::{MAX_POLICY_BYTES, Policy, PolicyError, PolicyText, Source};
+use sguard_policy::{MAX_POLICY_BYTES, Mode, Policy, PolicyError, PolicyText, Source};
 use sguard_slurm::SlurmConf;
 
 use crate::files::{Replace, ensure_dir};
 
 /// A node's copy, kept by `sguard-healthd`.
 const LAST_GOOD: &str = "/var/lib/sguard/last-good.json";
+/// So that a record stays within its size.
+const MOST_NAMED_CLASSES: usize = 100;
 const MOST_INCLUDED_FILES: usize = 5000;
 
 #[derive(Serialize, Deserialize)]
@@ -137,6 +140,7 @@ impl Watcher {
 
     /// Whether a policy was newly accepted.
     pub fn poll(&mut self) -> bool {
+        let before = self.policy().map(|policy| policy.digest.clone());
         let Some(verdict) = self.judge() else {
             return false;
         };
@@ -156,6 +160,16 @@ impl Watcher {
         }
         let recorded = Record::new(Action::Policy, outcome, message).and_then(|mut record| {
             record.policy = self.policy().map(|policy| policy.digest.clone());
+            record.details = self.policy().map(|policy| {
+                let observed = policy.classes.iter().filter(|(_, it)| it.mode == Mode::Observe);
+                json!({
+                    "previous": before.filter(|digest| *digest != policy.digest),
+                    "mode": policy.mode,
+                    "health_mode": policy.health.mode,
+                    "observed_count": observed.clone().count(),
+                    "observed": Vec::from_iter(observed.map(|(name, _)| name).take(MOST_NAMED_CLASSES)),
+                })
+            });
             Spool::of_root().append(&record)
         });
         recorded

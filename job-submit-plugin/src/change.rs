@@ -79,7 +79,7 @@ pub fn judge(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), S
         verdict.record.user = facts.user(by_uid).and_then(|user| user.name.clone());
     }
     let admission = verdict.decide(&facts, change, request)?;
-    verdict.admit(&admission, partition)
+    verdict.admit(&facts, &admission, partition)
 }
 
 fn keep_protections(change: &mut JobDesc, stamp: &Stamp) {

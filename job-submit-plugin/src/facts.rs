@@ -95,6 +95,10 @@ impl Facts {
         &self.derived.policy
     }
 
+    pub fn is_log_full(&self) -> bool {
+        self.snapshot.is_log_full
+    }
+
     pub fn layout(&self) -> &Layout {
         &self.snapshot.layout
     }

@@ -73,7 +73,7 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         return Err(format!("sguard: job refused: {error}.\nsguard: shorten or unset them."));
     }
     verdict.record.submission = Some(id);
-    verdict.admit(&admission, job.partition().as_deref())
+    verdict.admit(&facts, &admission, job.partition().as_deref())
 }
 
 fn shape(job: &mut JobDesc, admission: &Admission, facts: &Facts) {

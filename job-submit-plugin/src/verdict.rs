@@ -63,9 +63,19 @@ impl Verdict {
         })
     }
 
-    pub fn admit(mut self, admission: &Admission, partition: Option<&str>) -> Result<(), String> {
-        self.record.outcome = Outcome::Success;
+    pub fn admit(
+        mut self,
+        facts: &Facts,
+        admission: &Admission,
+        partition: Option<&str>,
+    ) -> Result<(), String> {
         self.record.class = admission.name().map(ToString::to_string);
+        let needs_record =
+            facts.policy().audit.when_full.refuses(admission.enforced(), admission.mode);
+        if needs_record && facts.is_log_full() && self.record.action == Action::Submit {
+            return Err(self.cannot_decide("the audit log cannot be written: its disk is full"));
+        }
+        self.record.outcome = Outcome::Success;
         self.record.rules = Reason::rules(&admission.waived);
         self.record.message = match admission.name().filter(|_| admission.waived.is_empty()) {
             Some(class) => {
@@ -74,7 +84,7 @@ impl Verdict {
             }
             None => format!("would be refused: {}", Reason::summary(&admission.waived)),
         };
-        match self.append() || !admission.enforced().is_some_and(|class| class.sensitive) {
+        match self.append() || !needs_record {
             true => Ok(()),
             false => Err(our_fault("the audit log cannot be written")),
         }

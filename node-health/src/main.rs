@@ -5,6 +5,7 @@
 
 mod actor;
 mod metrics;
+mod recorder;
 mod requeue;
 mod settings;
 mod sources;
@@ -19,7 +20,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use sguard_host::audit_pump;
+use sguard_host::audit;
 use sguard_host::daemon::{self, Daemon};
 use sguard_slurm::Node;
 use sguard_watch::{Role, Watch, uptime};
@@ -62,12 +63,13 @@ fn run(arguments: Arguments) -> Result<Infallible> {
 
     // Read first, as it says what the Xids that are in the log already call for.
     let mut settings = Settings::read();
-    audit_pump::start()?;
+    audit::pump::start()?;
     let watch = Arc::new(Watch::new(node.clone(), settings.site(&node), Role::Daemon)?);
     let tenants = tenants::start(Arc::clone(&watch))?;
     sources::start(&watch, tenants.bell.clone())?;
     let acted_at = actor::start(Arc::clone(&watch), tenants.bell.clone())?;
     warden::start()?;
+    recorder::start()?;
     sweeper::start(node)?;
     settings.follow(Arc::clone(&watch), tenants)?;
 

@@ -1,7 +1,7 @@
 //! The node's page for Prometheus. GPU readings have dcgm-exporter's names, so that its dashboards work.
 
 use sguard_health::Reading;
-use sguard_host::audit_pump;
+use sguard_host::audit;
 use sguard_host::metrics::Page;
 use sguard_watch::{Site, State, Watch};
 
@@ -90,7 +90,7 @@ pub fn fill(page: &mut Page, watch: &Watch, tenants: &Tenants, is_policy_valid: 
         page.metric(name, kind, help).add(&[("node", node)], value);
     }
     page.policy(is_policy_valid);
-    audit_pump::add_counts(page);
+    audit::counts::add_to(page, false);
 }
 
 fn add_gpu(

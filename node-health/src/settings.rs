@@ -51,6 +51,7 @@ impl Settings {
     /// Whether either has changed.
     fn poll(&mut self) -> bool {
         let is_new = self.policy.poll();
+        sguard_host::audit::pump::follow(self.policy.policy());
         if let Some(text) = self.policy.text().filter(|_| is_new) {
             self.keeping.check(policy_file::keep_on_node(text));
         }

@@ -60,6 +60,7 @@ impl Warden {
         };
         for job in records {
             let denials = listing.denials(job.run);
+            sguard_host::audit::counts::see_denied(job.run, denials.packets);
             if denials.destinations.len() > self.recorded.get(&job.run).copied().unwrap_or(0) {
                 denials.record(&job, false)?;
             }

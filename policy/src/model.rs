@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::stores::StoreIndex;
 use crate::text::quoted;
 use crate::{
-    Check, ConfineSettings, ControllerSettings, GpuSettings, HealthSettings, IncidentSettings,
-    MetricsSettings, NetworkSettings, Protections, Scratch, ScratchSettings, Size, Store,
-    TimeLimit,
+    AuditSettings, Check, ConfineSettings, ControllerSettings, FileRecords, GpuSettings,
+    HealthSettings, IncidentSettings, MetricsSettings, NetworkSettings, Protections,
+    ReportSettings, Scratch, ScratchSettings, Size, Store, TimeLimit,
 };
 
 /// Lower-case, and safe in a path, a comment or an environment variable.
@@ -108,6 +108,8 @@ pub struct Policy {
     pub checks: BTreeMap<String, Check>,
     pub incident: IncidentSettings,
     pub metrics: MetricsSettings,
+    pub audit: AuditSettings,
+    pub report: ReportSettings,
     /// Keyed by the account in lower case.
     #[serde(skip)]
     pub(crate) class_of_account: BTreeMap<String, ClassName>,
@@ -213,6 +215,8 @@ pub struct Class {
     pub nodes: Option<BTreeSet<String>>,
     pub regions: Option<Vec<String>>,
     pub agreement: Option<Agreement>,
+    /// For its stores, whichever class the job has.
+    pub file_records: FileRecords,
     #[serde(flatten)]
     pub protections: Protections,
 }

@@ -19,6 +19,9 @@ pub struct Snapshot {
     pub layout: Layout,
     /// By user id; `None` until slurmctld has answered once.
     pub default_accounts: Option<BTreeMap<u32, String>>,
+    /// A disk of the controller's audit log has next to no room.
+    #[serde(default)]
+    pub is_log_full: bool,
 }
 
 impl Snapshot {

@@ -15,6 +15,7 @@ mod prepare;
 mod protect;
 mod recheck;
 mod start;
+mod start_record;
 mod stop;
 
 use std::process::ExitCode;

@@ -1,23 +1,22 @@
 //! The prolog: give the job what its class asks for, and leave the record that lets it run.
 
 use std::fmt::Display;
-use std::io;
 
-use serde_json::json;
-use sguard_audit::{Action, Outcome, Spool};
 use sguard_host::drain::Cause;
 use sguard_host::firewall::{self, Firewall};
 use sguard_host::job_record::{JobRecord, Verdict};
-use sguard_host::policy_file;
+use sguard_host::{audit, policy_file};
 use sguard_policy::text::printable;
-use sguard_policy::{Mode, Policy, Protections, Reason, ScratchMethod};
+use sguard_policy::{Mode, Policy};
 use sguard_slurm::{Node, QueueEntry, Run, ScriptEnv, SlurmConf, required_spank_plugin};
 use sguard_watch::gate;
 
-use crate::clean_up;
 use crate::recheck::stamp_of;
 use crate::start::Start;
 use crate::stop::{Stop, tell};
+use crate::{clean_up, start_record};
+
+const NO_LOG: &str = "the audit log cannot be written";
 
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let loaded = policy_file::load_on_node();
@@ -50,11 +49,15 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
 
     let class =
         policy.zip(record.class.as_ref()).and_then(|(policy, name)| policy.classes.get(name));
-    if let Err(error) = record_start(job, policy, &record, &prepared)
-        && record.mode == Mode::Enforce
-        && class.is_some_and(|class| class.sensitive)
+    let when_full = policy.map(|policy| policy.audit).unwrap_or_default().when_full;
+    let needs_record = when_full.refuses(class, record.mode);
+    if let Some(dir) = needs_record.then(|| audit::full_dir(false)).flatten() {
+        prepared = prepared.and(Err(Stop::host(NO_LOG, format!("the disk of {dir} is full"))));
+    }
+    if let Err(error) = start_record::write(job, node, policy, &record, &prepared)
+        && needs_record
     {
-        prepared = prepared.and(Err(Stop::host("the audit log cannot be written", error)));
+        prepared = prepared.and(Err(Stop::host(NO_LOG, error)));
     }
     let contact = policy.and_then(|policy| policy.contact.as_deref());
     let stop = prepared.err().map(|stop| (stop.message(node.name(), contact), stop));
@@ -109,53 +112,4 @@ fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
         record.mode = stamp_of(job).map_or(Mode::Observe, |stamp| stamp.mode);
     }
     record
-}
-
-fn record_start(
-    job: &ScriptEnv,
-    policy: Option<&Policy>,
-    record: &JobRecord,
-    prepared: &Result<Protections, Stop>,
-) -> io::Result<()> {
-    let (outcome, message) = match prepared {
-        Ok(_) => (Outcome::Success, describe(record)),
-        Err(stop) => (Outcome::Failure, format!("refused: {}", stop.summary())),
-    };
-    let mut start = record.audit_record(Action::Start, outcome, message)?;
-    start.policy = policy.map(|policy| policy.digest.clone());
-    let stamped_policy = stamp_of(job).map(|stamp| &stamp.policy);
-    if start.policy.as_ref().zip(stamped_policy).is_some_and(|(ours, theirs)| ours != theirs) {
-        start.message += "; the node's policy differs from the one that admitted the job";
-    }
-    start.account.clone_from(&record.account);
-    start.rules =
-        prepared.as_ref().err().map(|stop| Reason::rules(stop.reasons())).unwrap_or_default();
-    start.details = Some(json!({
-        "partition": job.partition,
-        "policy_at_submission": stamped_policy,
-        "protections": prepared.as_ref().ok(),
-        // Kept for those who read it. All that a class can ask for is enforced.
-        "not_enforced": prepared.as_ref().ok().map(|_| [""; 0]),
-        "view": record.view,
-        "firewall": record.has_firewall,
-        "scratch": record.scratch,
-        "gpus_to_wipe": record.gpu_wipe.as_ref().map(|wipe| &wipe.uuids),
-    }));
-    Spool::of_root().append(&start)
-}
-
-fn describe(record: &JobRecord) -> String {
-    let scratch = match record.scratch.as_ref().map(|scratch| scratch.method()) {
-        None => "no scratch",
-        Some(None) => "plain scratch",
-        Some(Some(ScratchMethod::Memory)) => "scratch in memory",
-        Some(Some(ScratchMethod::Overwrite)) => "scratch to be overwritten",
-        Some(Some(_)) => "scratch under a new key",
-    };
-    let gpus =
-        record.gpu_wipe.as_ref().map(|wipe| format!(" and {} GPU(s) to wipe", wipe.uuids.len()));
-    let limits = [(record.is_confined(), "; confined"), (record.has_firewall, "; egress limited")];
-    let limits =
-        String::from_iter(limits.into_iter().filter_map(|(holds, text)| holds.then_some(text)));
-    format!("started with {scratch}{}{limits}", gpus.unwrap_or_default())
 }

@@ -5,15 +5,16 @@ use std::io;
 use sguard_host::firewall::Firewall;
 use sguard_host::job_record::JobRecord;
 use sguard_host::scratch::{Wanted, remove};
-use sguard_host::view;
+use sguard_host::{file_watch, view};
 use sguard_policy::{Egress, Mode, Scratch};
 
 use crate::files::Files;
-use crate::start::Start;
+use crate::start::{OpenStores, Start};
 use crate::stop::Stop;
 use crate::{network, side_by_side_if};
 
-pub fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
+/// Gives the stores that are open to the job.
+pub fn protect(files: &Files, record: &mut JobRecord) -> Result<OpenStores, Stop> {
     let Files { start: Start { job, node, conf, policy }, protections } = *files;
     let no_scratch = |error| Stop::host("this node cannot make the job's scratch", error);
     let no_view = |error| Stop::host("this node cannot confine the job", error);
@@ -22,7 +23,7 @@ pub fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
     let is_optional = record.mode == Mode::Observe && !policy.enforces_any();
 
     let planned = files.arrange(record).and_then(|stores| Ok((files.view(&stores)?, stores)));
-    let (view, stores) = match planned {
+    let (view, mut stores) = match planned {
         Err(_) if is_optional => Default::default(),
         planned => planned.map_err(no_view)?,
     };
@@ -36,7 +37,9 @@ pub fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
     };
     // The record names each thing before it exists, so that a crash cannot orphan it.
     (record.view, record.has_firewall) = (view, allowed.is_some());
-    if record.view.is_some() || record.has_firewall {
+    let names = std::mem::take(&mut stores.names);
+    record.watched = std::mem::take(&mut stores.watched);
+    if record.view.is_some() || record.has_firewall || !record.watched.is_empty() {
         record.save().map_err(|error| Stop::host("this node cannot record the job", error))?;
     }
 
@@ -52,7 +55,15 @@ pub fn protect(files: &Files, record: &mut JobRecord) -> Result<(), Stop> {
         }
         Ok(())
     });
-    made.and(added.map_err(no_firewall))
+    made.and(added.map_err(no_firewall))?;
+    match (!record.watched.is_empty()).then(|| file_watch::wait_for_answer(run)) {
+        Some(Err(error)) if record.mode == Mode::Enforce => {
+            return Err(Stop::host("this node cannot record the files that the job opens", error));
+        }
+        Some(Err(_)) => record.watched.clear(),
+        _ => {}
+    }
+    Ok(names)
 }
 
 /// Takes the first way that works. Only a try can tell: some kernels show fscrypt and lack it.

@@ -1,9 +1,10 @@
 //! Judges a job once more on its node, and provides all that its class asks for.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sguard_host::job_record::{GpuWipe, JobRecord};
-use sguard_policy::{GpuSettings, Policy, Protections};
+use sguard_policy::{Access, GpuSettings, Policy, Protections};
 use sguard_slurm::{Node, ScriptEnv, SlurmConf};
 
 use crate::files::Files;
@@ -11,6 +12,13 @@ use crate::protect::protect;
 use crate::recheck::{Vantage, recheck, stamp_of};
 use crate::stop::Stop;
 use crate::{gpus, neighbours, side_by_side_if};
+
+pub type OpenStores = BTreeMap<String, Access>;
+
+pub struct Provided {
+    pub protections: Protections,
+    pub stores: OpenStores,
+}
 
 #[derive(Clone, Copy)]
 pub struct Start<'a> {
@@ -22,7 +30,7 @@ pub struct Start<'a> {
 
 impl Start<'_> {
     /// The first node judges the job again meanwhile.
-    pub fn prepare(self, record: &mut JobRecord) -> Result<Protections, Stop> {
+    pub fn prepare(self, record: &mut JobRecord) -> Result<Provided, Stop> {
         let Self { job, node, policy, .. } = self;
         let is_first = job.nodes.first().is_none_or(|first| first == node.name());
         let (confirmed, provided) = side_by_side_if(
@@ -35,7 +43,7 @@ impl Start<'_> {
     }
 
     /// Gives the job the stricter of what its stamp and this node's policy ask for.
-    fn provide(self, record: &mut JobRecord) -> Result<Protections, Stop> {
+    fn provide(self, record: &mut JobRecord) -> Result<Provided, Stop> {
         let Self { job, node, policy, .. } = self;
         let admission = recheck(job, policy, Vantage::OtherNode)
             .inspect_err(|stop| record.class = stop.class().cloned().or(record.class.take()))?
@@ -70,6 +78,6 @@ impl Start<'_> {
         if let Some((wipe, uuids)) = record.gpu_wipe.as_mut().zip(uuids) {
             wipe.uuids = uuids;
         }
-        protected.map(|()| protections)
+        protected.map(|stores| Provided { protections, stores })
     }
 }

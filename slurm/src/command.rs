@@ -12,17 +12,18 @@ pub fn program(name: &str) -> PathBuf {
     Path::new(sguard_sys::PREFIX).join(name)
 }
 
+pub(crate) fn prepared(program: &str) -> Command {
+    let mut command = Command::new(self::program(program));
+    // Variables such as SQUEUE_USERS would filter the answer without a word.
+    command.env_clear().env("SLURM_CONF", SlurmConf::locate()).env("SLURM_TIME_FORMAT", "%s");
+    command.stdin(Stdio::null());
+    command
+}
+
 pub(crate) fn run(program: &'static str, arguments: &[&str]) -> Result<Output, Error> {
     let failed = |cause: String| Error::Command { program, cause: printable(cause.trim(), 300) };
-    // Variables such as SQUEUE_USERS would filter the answer without a word.
-    let output = Command::new(self::program(program))
-        .args(arguments)
-        .env_clear()
-        .env("SLURM_CONF", SlurmConf::locate())
-        .env("SLURM_TIME_FORMAT", "%s")
-        .stdin(Stdio::null())
-        .output()
-        .map_err(|error| failed(error.to_string()))?;
+    let output =
+        prepared(program).args(arguments).output().map_err(|error| failed(error.to_string()))?;
     if !output.status.success() {
         return Err(failed(
             String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into(),

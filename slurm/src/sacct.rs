@@ -1,22 +1,32 @@
 //! Past jobs, as `sacct` prints them: with `--parsable2`, with `--parsable`, or in columns.
 
+use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
+use std::process::Stdio;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use sguard_policy::{ClassName, TimeLimit};
 
-use crate::command::given;
+use crate::command::{self, given};
 use crate::{admin_comment, tres};
 
 /// A command that prints all that can be judged.
 pub const COMMAND: &str = "sacct --allusers --allocations --parsable2 --starttime=now-30days \
     --format=JobID,User,Account,Partition,QOS,Timelimit,ReqTRES,Start,AdminComment";
 
+/// One that prints when each job started.
+pub const STARTS: &str = "TZ=UTC sacct --allusers --allocations --duplicates --parsable2 \
+    --format=JobIDRaw,User,Partition,Start,NodeList --starttime=FROM --endtime=TO";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PastJob {
     pub id: String,
+    /// An array's task has a number of its own too.
+    pub raw_id: Option<u32>,
+    /// A job that was cancelled while it waited can have a start all the same.
+    pub had_nodes: bool,
     pub user: String,
     pub account: Option<String>,
     pub partition: Option<String>,
@@ -126,6 +136,8 @@ impl Reader {
         let start = cell("Start")?.and_then(|start| start.parse::<DateTime>().ok());
         Ok(Some(PastJob {
             id: id.to_owned(),
+            raw_id: cell("JobIDRaw").ok().flatten().and_then(|id| id.parse().ok()),
+            had_nodes: cell("NodeList").ok().flatten() != Some("None assigned"),
             user: user.to_owned(),
             account: text("Account")?,
             partition: text("Partition")?,
@@ -135,5 +147,44 @@ impl Reader {
             started_at: start.and_then(|start| Offset::UTC.to_timestamp(start).ok()),
             class: cell("AdminComment")?.and_then(admin_comment::class_in),
         }))
+    }
+}
+
+/// Reads the output of [`STARTS`].
+pub fn read_starts(
+    from: impl Read,
+    mut see: impl FnMut(PastJob) -> Result<(), String>,
+) -> Result<(), String> {
+    let mut reader = Reader::default();
+    for (number, line) in (1..).zip(BufReader::new(from).lines()) {
+        let job = line.map_err(|error| error.to_string()).and_then(|line| reader.read(&line));
+        job.and_then(|job| job.map_or(Ok(()), &mut see))
+            .map_err(|cause| format!("line {number}: {cause}"))?;
+    }
+    let is_fit = reader.position("Start").is_some();
+    is_fit.then_some(()).ok_or_else(|| format!("it has no column Start; use `{STARTS}`"))
+}
+
+/// Runs [`STARTS`]. sacct's own complaints go to stderr.
+pub fn ask_starts(
+    from: Timestamp,
+    to: Timestamp,
+    see: impl FnMut(PastJob) -> Result<(), String>,
+) -> Result<(), String> {
+    // sacct takes no time from before 1970 in any zone, nor one that is to come.
+    let shown = |time: Timestamp| {
+        time.clamp(Timestamp::constant(86_400, 0), Timestamp::now()).strftime("%FT%T").to_string()
+    };
+    let options = STARTS
+        .split(' ')
+        .skip(2)
+        .map(|it| it.replace("FROM", &shown(from)).replace("=TO", &format!("={}", shown(to))));
+    let mut sacct = command::prepared("bin/sacct");
+    sacct.args(options).env("TZ", "UTC").env_remove("SLURM_TIME_FORMAT").stdout(Stdio::piped());
+    let mut child = sacct.spawn().map_err(|error| format!("cannot run sacct: {error}"))?;
+    let read = child.stdout.take().map_or(Ok(()), |output| read_starts(output, see));
+    match child.wait() {
+        Ok(status) if status.success() || status.code().is_none() && read.is_err() => read,
+        _ => Err("sacct failed".into()),
     }
 }

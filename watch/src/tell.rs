@@ -49,7 +49,9 @@ impl Watch {
     fn about(&self, fault: &Fault, action: Action, event: &'static str, words: &str) -> Notice {
         let message = format!("{} {words}: {}", self.node, fault.text());
         let signal = fault.finding.signal.name();
-        Notice { signal, ..Notice::new(action, event, self.node.name(), message) }
+        let mut details = serde_json::json!({ "since": fault.since });
+        details["milliseconds"] = crate::uptime().saturating_sub(fault.first_seen).into();
+        Notice { signal, details, ..Notice::new(action, event, self.node.name(), message) }
     }
 
     fn notice(&self, news: News, error: Option<&Error>) -> Notice {

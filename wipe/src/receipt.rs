@@ -101,6 +101,8 @@ impl<'j> Receipt<'j> {
         let outcome = if self.is_clean() { Outcome::Success } else { Outcome::Failure };
         let failures = self.failures.iter().map(|failure| format!("FAILED: {failure}"));
         let message = Vec::from_iter(failures.chain(self.done)).join("; ");
+        let fips = fs::read_to_string("/proc/sys/crypto/fips_enabled");
+        self.details["fips_mode"] = fips.is_ok_and(|flag| flag.trim() == "1").into();
         self.details["milliseconds"] = (self.started.elapsed().as_millis() as u64).into();
         let write = || append(job, outcome, &message, self.details.clone());
         let written = write().or_else(|error| match outcome {
@@ -127,6 +129,10 @@ pub fn write_abandoned(
     let reason = printable(reason, 500);
     let details =
         json!({ "by": By::Admin, "abandoned_by": admin, "reason": reason, "failure": failure });
+    let message = format!("an admin called the node clean without a wipe: {reason}");
+    let mut overriding = job.audit_record(Action::Override, Outcome::Success, message)?;
+    overriding.details = Some(json!({ "event": "abandon", "admin": admin, "reason": reason }));
+    Spool::of_root().append(&overriding)?;
     append(job, Outcome::Failure, &format!("NOT WIPED: an admin gave up: {reason}"), details)
 }
 

@@ -68,11 +68,11 @@ fn sections(policy: &Policy) -> Vec<(String, Rows)> {
         .chain(classes)
         .chain(stores)
         .chain(partitions)
-        .chain(health_sections(policy))
+        .chain(settings_sections(policy))
         .collect()
 }
 
-fn health_sections(policy: &Policy) -> Vec<(String, Rows)> {
+fn settings_sections(policy: &Policy) -> Vec<(String, Rows)> {
     let (health, incident) = (&policy.health, &policy.incident);
     let command = |SiteCommand(words): &SiteCommand| printable(&format!("{words:?}"), 4096);
     let xids = health.xids.iter().map(|(xid, response)| format!("{} Xid {xid}", response.name()));
@@ -111,7 +111,22 @@ fn health_sections(policy: &Policy) -> Vec<(String, Rows)> {
         ("node", or(policy.metrics.node, "off")),
         ("controller", or(policy.metrics.controller, "off")),
     ];
-    let tables = [("health", rules), ("incident", steps), ("metrics", metrics)];
+    let audit = vec![
+        ("when_full", policy.audit.when_full.name().into()),
+        ("retention_days", or(policy.audit.retention_days, "for ever")),
+        ("silent_seconds", policy.audit.silent_seconds.to_string()),
+    ];
+    let report = vec![
+        ("repair_hours", policy.report.repair_hours.to_string()),
+        ("availability_percent", policy.report.availability_percent.to_string()),
+    ];
+    let tables = [
+        ("audit", audit),
+        ("report", report),
+        ("health", rules),
+        ("incident", steps),
+        ("metrics", metrics),
+    ];
     tables.map(|(name, rows)| (name.to_owned(), rows)).into_iter().chain(checks).collect()
 }
 
@@ -160,5 +175,6 @@ fn class_rows(class: &Class) -> Rows {
         ("egress", egress),
         ("ingress", ingress),
         ("mail", protections.mail.to_string()),
+        ("file_records", class.file_records.name().into()),
     ]
 }

@@ -21,7 +21,6 @@ use std::os::unix::fs::{DirBuilderExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 use nix::mount::{MsFlags, mount};
-use ring::rand::SystemRandom;
 use serde::{Deserialize, Serialize};
 use sguard_policy::{Scratch, ScratchMethod, ScratchSettings, Size};
 use sguard_slurm::Run;
@@ -104,9 +103,7 @@ impl Wanted<'_> {
     ) -> io::Result<ScratchDir> {
         ensure_dir(&self.settings.path, 0o711)?;
         let path = self.settings.path.join(run.to_string());
-        let random: [u8; 8] = ring::rand::generate(&SystemRandom::new())
-            .map_err(|_| io::Error::other("the kernel gave no random bytes"))?
-            .expose();
+        let random = sguard_audit::random::<8>()?;
         let boot = boot_id()?;
         let holder = (method.is_some() || self.limit.is_some()).then(|| Holder {
             path: with_suffix(&path, &format!("-{}", hex::encode(random))),

@@ -6,11 +6,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sguard_policy::{Access, Mode, Policy, Store, Visitor};
+use sguard_policy::{Access, FileRecords, Mode, Policy, Store, Visitor};
 
 pub use self::finder::Finder;
 pub(crate) use self::finder::wake;
 use self::finder::{is_behind_root, resolve};
+use crate::file_watch::WatchedStore;
 use crate::files::ensure_dir;
 use crate::mounts::rebase;
 use crate::view::{Layer, Layers};
@@ -21,6 +22,10 @@ pub struct Arrangement {
     pub layers: Layers,
     /// The stores that it may use, by the path that it knows them under.
     pub open: BTreeMap<PathBuf, Access>,
+    /// The same, by their names.
+    pub names: BTreeMap<String, Access>,
+    /// Those of them in which opened files go on record.
+    pub watched: Vec<WatchedStore>,
     /// One of them is hidden from other jobs.
     pub sees_secrets: bool,
     /// Where each open store that is mounted for it lies on the node, and where in the view.
@@ -45,6 +50,12 @@ pub fn arrange(
             Err(_) if store.is_outside(region) || job.mode == Mode::Observe => continue,
             found => found?,
         };
+        arranged.names.insert(name.into(), access);
+        let form = policy.classes.get(&store.class).map(|class| class.file_records);
+        if let Some(form) = form.filter(|&form| form != FileRecords::None) {
+            let (name, location, path) = (name.into(), real.clone(), store.path.clone());
+            arranged.watched.push(WatchedStore { name, location, path, form });
+        }
         if job.is_confined || store.source.is_some() || access == Access::Read {
             let place = if store.source.is_some() {
                 arranged.make_place(policy, store)?

@@ -8,7 +8,8 @@ use super::section::{Section, named_tables};
 use super::value;
 use crate::text::{nearest, quoted};
 use crate::{
-    Agreement, Class, ClassName, Egress, Isolation, Mode, Partition, Protections, Scratch,
+    Agreement, Class, ClassName, Egress, FileRecords, Isolation, Mode, Partition, Protections,
+    Scratch,
 };
 
 pub type Classes = BTreeMap<ClassName, Class>;
@@ -73,6 +74,9 @@ fn read_class(table: &mut Section, mode: Mode) -> Class {
         nodes: table.get("nodes", value::nodes).map(|nodes| nodes.into_iter().collect()),
         regions: regions.map(lower_case),
         agreement: table.table("agreement", read_agreement).flatten(),
+        file_records: table
+            .get("file_records", |value| value::choice(value, &FileRecords::ALL, FileRecords::name))
+            .unwrap_or(FileRecords::None),
         protections: read_protections(table, sensitive),
     };
     if class.require_account && class.accounts.is_empty() {

@@ -63,6 +63,8 @@ impl PolicyText {
             health: root.table("health", health::health).unwrap_or_default(),
             incident: root.table("incident", health::incident).unwrap_or_default(),
             metrics: root.table("metrics", health::metrics).unwrap_or_default(),
+            audit: root.table("audit", settings::audit).unwrap_or_default(),
+            report: root.table("report", settings::report).unwrap_or_default(),
             checks,
             classes,
             stores,

@@ -1,10 +1,12 @@
 //! The tables that tune sguard's own programs.
 
 use super::section::Section;
-use super::value::{directory, flag, full_path, integer, list, named, names, size};
+use super::value::{
+    choice, directory, flag, full_path, integer, list, named, names, percent, size,
+};
 use crate::{
-    ConfineSettings, ControllerSettings, GpuSettings, NetworkSettings, ScratchMethod,
-    ScratchSettings,
+    AuditSettings, ConfineSettings, ControllerSettings, GpuSettings, NetworkSettings,
+    ReportSettings, ScratchMethod, ScratchSettings, WhenFull,
 };
 
 pub fn controller(table: &mut Section) -> ControllerSettings {
@@ -47,5 +49,25 @@ pub fn gpu(table: &mut Section) -> GpuSettings {
     GpuSettings {
         wipe_timeout_seconds: timeout.unwrap_or(default.wipe_timeout_seconds),
         min_coverage_percent: floor.unwrap_or(default.min_coverage_percent),
+    }
+}
+
+pub fn audit(table: &mut Section) -> AuditSettings {
+    let when_full = table.get("when_full", |value| choice(value, &WhenFull::ALL, WhenFull::name));
+    let silent = table.get("silent_seconds", |value| integer(value, 3..=604_800));
+    AuditSettings {
+        when_full: when_full.unwrap_or(AuditSettings::DEFAULT.when_full),
+        retention_days: table.get("retention_days", |value| integer(value, 30..=36_500)),
+        silent_seconds: silent.unwrap_or(AuditSettings::DEFAULT.silent_seconds),
+    }
+}
+
+pub fn report(table: &mut Section) -> ReportSettings {
+    let repair = table.get("repair_hours", |value| integer(value, 1..=8760));
+    let (availability, default) =
+        (table.get("availability_percent", percent), ReportSettings::default());
+    ReportSettings {
+        repair_hours: repair.unwrap_or(default.repair_hours),
+        availability_percent: availability.unwrap_or(default.availability_percent),
     }
 }

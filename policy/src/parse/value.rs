@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 use toml::de::DeValue;
 
 use crate::text::{listed, quoted};
-use crate::{Mode, Size, TimeLimit, host_list};
+use crate::{Mode, Percent, Size, TimeLimit, host_list};
 
 fn expected(what: &str, value: &DeValue) -> String {
     format!("expected {what}, and found {}", value.type_str())
@@ -41,6 +41,17 @@ pub fn integer(value: &DeValue, range: RangeInclusive<u32>) -> Result<u32, Strin
     (u32::from_str_radix(typed.as_str(), typed.radix()).ok())
         .filter(|number| range.contains(number))
         .ok_or_else(|| format!("must be from {} to {}", range.start(), range.end()))
+}
+
+pub fn percent(value: &DeValue) -> Result<Percent, String> {
+    let number = match value {
+        DeValue::Integer(_) => Some(integer(value, 1..=100)?.into()),
+        DeValue::Float(typed) => typed.as_str().parse::<f64>().ok(),
+        _ => return Err(expected("a number like 99.5, without quotes", value)),
+    };
+    // Below 1 it is likelier a share, such as 0.99, than a percentage.
+    let number = number.filter(|it| (1.0..=100.0).contains(it)).ok_or("must be from 1 to 100")?;
+    Ok(Percent((number * 1000.0).round() as u32))
 }
 
 pub fn integers(value: &DeValue, range: RangeInclusive<u32>) -> Result<Vec<u32>, String> {

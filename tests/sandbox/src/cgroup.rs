@@ -114,10 +114,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn create(layout: Layout) -> Result<Self> {
-        let id: [u8; 4] = ring::rand::generate(&ring::rand::SystemRandom::new())
-            .ok()
-            .context("no random bytes")?
-            .expose();
+        let id = sguard_audit::random::<4>()?;
         let mut tree = Self {
             layout,
             name: format!("{PREFIX}{:08x}", u32::from_ne_bytes(id)),

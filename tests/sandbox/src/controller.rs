@@ -19,7 +19,7 @@ use crate::install::{Payload, SELF};
 use crate::release::OtherSlurm;
 use crate::site::{BACKUP, CONTROLLER, Host, LOG_DIR, OTHER_HOSTS, STATE_DIR};
 use crate::system::{self, background, command_or_shell, reap_until, wait_until};
-use crate::{Cluster, accounting, machine, root, site};
+use crate::{Cluster, accounting, logging, machine, root, site};
 
 pub fn run(cgroup: &str, cluster: &Cluster) -> Result<u8> {
     ensure!(getpid().as_raw() == 1, "this step is the sandbox's own");
@@ -51,7 +51,13 @@ fn start(cluster: &Cluster) -> Result<()> {
     system::run("ip", &["link", "add", BRIDGE, "up", "type", "bridge"])?;
     give_addresses(CONTROLLER, BRIDGE)?;
     machine::start_munge()?;
-    machine::start_rsyslog(CONTROLLER)?;
+    let is_server =
+        |host: &Host| host.is_node || *host == CONTROLLER || cluster.backup && *host == BACKUP;
+    let servers = Vec::from_iter(Host::all().filter(is_server));
+    if machine::has_sguard() {
+        logging::make_certificates(&servers)?;
+    }
+    logging::start_rsyslog(CONTROLLER)?;
     if cluster.accounting {
         accounting::start()?;
     }
@@ -74,13 +80,7 @@ fn start(cluster: &Cluster) -> Result<()> {
         Ok(!states.is_empty() && states.lines().all(|state| ["idle", "drain"].contains(&state)))
     })?;
     if machine::has_sguard() {
-        let has_reported =
-            |name| Path::new("/var/log/sguard").join(name).join("audit.jsonl").exists();
-        wait_until("every host's audit chain has reached the controller", || {
-            Ok(Host::all()
-                .filter(|&host| host.is_node || host == CONTROLLER)
-                .all(|host| has_reported(host.name)))
-        })?;
+        logging::enrol_keys(&servers)?;
         wait_until("the plugin knows the cluster", || {
             let snapshot = read_snapshot(&snapshot_file(Path::new(STATE_DIR)))?;
             // The plugin looks for a new one ten times a second.

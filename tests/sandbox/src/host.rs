@@ -9,9 +9,9 @@ use nix::unistd::Pid;
 
 use crate::cgroup::Layout;
 use crate::install::SELF;
-use crate::machine;
 use crate::site::{BACKUP, Host};
 use crate::system::{mount, reap_until, run, write_file};
+use crate::{logging, machine};
 
 pub const BRIDGE: &str = "cluster";
 
@@ -72,12 +72,12 @@ pub fn init(name: &str) -> Result<u8> {
     Layout::of_sandbox().mount_own()?;
     machine::start_munge()?;
     if host == BACKUP {
-        machine::start_rsyslog(host)?;
+        logging::start_rsyslog(host)?;
         machine::start_slurmctld(host)?;
     }
     if host.is_node {
         run("slurmd", &[])?;
-        machine::start_rsyslog(host)?;
+        logging::start_rsyslog(host)?;
         if machine::has_sguard() {
             machine::start_daemon("sguard-healthd", host)?;
         }

@@ -14,7 +14,7 @@ use sguard_policy::ScratchSettings;
 use sguard_sim_gpu::{GPUS_PER_NODE, Gpu};
 
 use crate::install::POLICY;
-use crate::site::{CONTROLLER, Host, LOG_DIR, STATE_DIR, give_to};
+use crate::site::{Host, LOG_DIR, STATE_DIR, give_to};
 use crate::system::{background, make_dir, mount, remount, run, tmpfs, wait_until, write_file};
 
 /// A plain file in the format of the real one.
@@ -155,32 +155,6 @@ pub fn start_munge() -> Result<()> {
     let munged = ["munged", "--force", "--log-file=/run/munge/log", "--seed-file=/run/munge/seed"];
     run("setpriv", &[&["--reuid=munge", "--regid=munge", "--clear-groups"], &munged[..]].concat())
         .map(drop)
-}
-
-pub fn start_rsyslog(host: Host) -> Result<()> {
-    tmpfs("/etc/rsyslog.d", 0o755)?;
-    let main = format!(
-        "global(workDirectory=\"/var/spool/rsyslog\")\n\
-         module(load=\"imuxsock\")\n\
-         include(file=\"/etc/rsyslog.d/*.conf\" mode=\"optional\")\n\
-         *.* -{LOG_DIR}/{}.syslog\n",
-        host.name
-    );
-    write_file("/run/rsyslog.conf", main, 0o644)?;
-    let snippets = [
-        ("host", include_str!("../../../slurm-conf/rsyslog-host.conf"), true),
-        (
-            "controller",
-            include_str!("../../../slurm-conf/rsyslog-controller.conf"),
-            host == CONTROLLER,
-        ),
-    ];
-    for (name, text, _) in
-        snippets.into_iter().filter(|&(_, _, belongs_here)| belongs_here && has_sguard())
-    {
-        write_file(format!("/etc/rsyslog.d/sguard-{name}.conf"), text, 0o644)?;
-    }
-    run("rsyslogd", &["-f", "/run/rsyslog.conf"]).map(drop)
 }
 
 pub fn start_slurmctld(host: Host) -> Result<()> {

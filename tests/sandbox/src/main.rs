@@ -13,6 +13,7 @@ mod host;
 mod inside;
 mod install;
 mod launch;
+mod logging;
 mod machine;
 mod release;
 mod root;

@@ -5,7 +5,6 @@ use std::os::unix::fs::chown;
 
 use anyhow::{Context, Result};
 use nix::unistd::User;
-use ring::rand::SystemRandom;
 use sguard_sim_gpu::GPUS_PER_NODE;
 
 use crate::cgroup::Layout;
@@ -65,8 +64,7 @@ pub fn configure(layout: Layout, cluster: &Cluster) -> Result<()> {
     for store in ["phi", "finance", "public"] {
         make_dir(format!("/data/{store}"), 0o777)?;
     }
-    let key: [u8; 128] =
-        ring::rand::generate(&SystemRandom::new()).ok().context("no random bytes")?.expose();
+    let key = sguard_audit::random::<128>()?;
     write_file("/etc/munge/munge.key", key, 0o400)?;
     give_to("munge", "/etc/munge/munge.key")?;
     configure_slurm(layout, cluster)

@@ -1,0 +1,80 @@
+//! One of the files that a host's chain is kept in. Each copy of a chain has the same files.
+
+use std::fs;
+use std::path::Path;
+use std::{fmt, io};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::at;
+use crate::reader::files;
+
+const FORMAT: &str = "%Y%m%d%H%M%S";
+
+/// Named by when it was begun, as the digits of that time in UTC. The default is `audit.jsonl`,
+/// which holds the records from before chains were signed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Segment(pub(crate) u64);
+
+impl Segment {
+    pub(crate) fn at(time: Timestamp) -> Self {
+        Self(time.strftime(FORMAT).to_string().parse().unwrap_or(0))
+    }
+
+    /// It sorts after this one, even if the clock has been set back.
+    pub(crate) fn next(self, now: Timestamp) -> Self {
+        Self::at(now).max(Self(self.0 + 1))
+    }
+
+    fn of(file: &Path) -> Option<Self> {
+        match file.file_stem()?.to_str()? {
+            "audit" => Some(Self::default()),
+            name => name.strip_prefix("audit_")?.parse().ok().map(Self),
+        }
+    }
+
+    /// Oldest first.
+    pub(crate) fn all(host_dir: &Path) -> io::Result<Vec<Self>> {
+        Ok(files(host_dir)?.iter().filter_map(|file| Self::of(file)).collect())
+    }
+
+    /// The first of `all` that can hold a record from `time` or later.
+    pub(crate) fn oldest_since(all: &[Self], time: Timestamp) -> Self {
+        all.iter().copied().rfind(|&segment| segment < Self::at(time)).unwrap_or_default()
+    }
+
+    /// The oldest goes first, so that a crash leaves no gap.
+    pub(crate) fn delete_before(self, host_dir: &Path) -> io::Result<Vec<Self>> {
+        let old = Vec::from_iter(Self::all(host_dir)?.into_iter().filter(|&it| it < self));
+        for file in old.iter().map(|segment| host_dir.join(segment.to_string())) {
+            fs::remove_file(&file).map_err(at(&file))?;
+        }
+        Ok(old)
+    }
+}
+
+/// Its file's name.
+impl fmt::Display for Segment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            0 => f.write_str("audit.jsonl"),
+            digits => write!(f, "audit_{digits}.jsonl"),
+        }
+    }
+}
+
+/// The details of a file's first record.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Opening {
+    pub previous_file: Option<Segment>,
+    /// Earlier files are past their retention, and may be gone.
+    pub kept_from: Segment,
+}
+
+impl Opening {
+    pub fn of(line: &[u8]) -> Option<Self> {
+        let record: crate::Record = serde_json::from_slice(line).ok()?;
+        serde_json::from_value(record.details?).ok()
+    }
+}

@@ -1,0 +1,103 @@
+//! What can be wrong with a chain, and how it is put.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::Segment;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "fault", rename_all = "snake_case")]
+pub enum Fault {
+    /// The line does not match its own hash.
+    Changed,
+    /// The record matches its own hash, but not the one that the next record holds of it.
+    Replaced,
+    Missing {
+        through: u64,
+    },
+    MissingFile {
+        missing: Segment,
+    },
+    OutOfOrder,
+    /// An earlier line has the same number and other content.
+    Conflicting,
+    /// The line repeats a number from too long ago to be compared.
+    LateRepeat,
+    OfAnotherHost,
+    NoRecords,
+    /// The hashes fit, and the signatures do not.
+    Forged {
+        through: u64,
+    },
+    NotEnrolled,
+    /// Another copy goes on further.
+    Cut {
+        through: u64,
+    },
+    /// Another copy has other content under this number.
+    Differs,
+    Silent {
+        since: Timestamp,
+    },
+    /// No fault: a write that a crash cut short.
+    Torn,
+    /// No fault: the host lost its chain, and an admin has enrolled the new one's key.
+    BeganAnew,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// The sequence number of the record concerned; 0 if that cannot be known.
+    pub record: u64,
+    #[serde(flatten)]
+    pub fault: Fault,
+    pub file: PathBuf,
+    /// Where the fault shows; 0 if in no line.
+    pub line: u64,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let record = self.record;
+        let span = |through| match through == record {
+            true => format!("record {record} is"),
+            false => format!("records {record} to {through} are"),
+        };
+        match self.fault {
+            Fault::NoRecords => return write!(f, "{} holds no records", self.file.display()),
+            Fault::Changed => write!(f, "record {record} was changed: it does not match its hash"),
+            Fault::Replaced => write!(f, "record {record} was replaced: the next does not follow it"),
+            Fault::Missing { through } => write!(f, "{} missing", span(through)),
+            Fault::MissingFile { missing } if record == 0 => {
+                write!(f, "the file {missing} is missing, with which an enrolled key begins")
+            }
+            Fault::MissingFile { missing } => {
+                write!(f, "the file {missing} is missing, and all from record {record} to its end")
+            }
+            Fault::OutOfOrder => write!(f, "record {record} is out of order"),
+            Fault::Conflicting => write!(f, "record {record} comes again with other content"),
+            Fault::LateRepeat => write!(f, "record {record} comes again, too late to be compared"),
+            Fault::OfAnotherHost => write!(f, "record {record} belongs to another host"),
+            Fault::Forged { through } => write!(
+                f,
+                "{} not signed with the enrolled key: the chain was rebuilt, or the host has a new key",
+                span(through)
+            ),
+            Fault::NotEnrolled => f.write_str(
+                "no key is enrolled; give what `sguard audit key` prints there to `sguard audit enroll`",
+            ),
+            Fault::Cut { through } => write!(f, "its tail was cut: {} missing", span(through)),
+            Fault::Differs => write!(f, "record {record} is not the one that the other copy has"),
+            Fault::Silent { since } => write!(f, "silent since record {record}, at {since:.0}"),
+            Fault::Torn => write!(f, "a line before record {record} is torn, as by a crash; that is no tampering"),
+            Fault::BeganAnew => write!(f, "after record {record} the host lost its chain, and began anew under an enrolled key"),
+        }?;
+        match self.line {
+            0 => Ok(()),
+            line => write!(f, " ({}:{line})", self.file.display()),
+        }
+    }
+}

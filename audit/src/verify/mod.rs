@@ -1,0 +1,135 @@
+//! Checks each host's chain with public keys alone, and names every record that was changed,
+//! removed, moved or forged.
+
+mod finding;
+mod walk;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+pub use self::finding::{Fault, Finding};
+use self::walk::Walk;
+use crate::link::Hash;
+use crate::reader::{for_each_piece, host_name, hosts};
+use crate::{Keys, Segment};
+
+/// Past this many for one host, findings are only counted.
+const MOST_FINDINGS: usize = 100;
+
+/// Where a host's chain ended in some copy. Kept elsewhere, it reveals a later cut.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Anchor {
+    pub host: String,
+    /// The number of the last record.
+    pub records: u64,
+    #[serde(with = "hex")]
+    pub last_hash: Hash,
+    #[serde(default)]
+    pub last_file: Segment,
+}
+
+/// All that a log is checked against. None of it comes from that log.
+#[derive(Clone, Debug, Default)]
+pub struct Trust {
+    pub keys: Keys,
+    pub anchors: Vec<Anchor>,
+    /// Only these hosts; else all in the directory and all that are enrolled.
+    pub only: Option<BTreeSet<String>>,
+    pub silent_after: Option<SignedDuration>,
+    /// `None` for a copy, which is as of its newest record.
+    pub now: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct HostReport {
+    #[serde(flatten)]
+    pub end: Anchor,
+    pub last_time: Option<Timestamp>,
+    /// The host has declared earlier files past their retention.
+    pub kept_from: Segment,
+    pub findings: Vec<Finding>,
+    pub findings_left_out: u64,
+    /// What is worth knowing, and no fault.
+    pub notes: Vec<Finding>,
+}
+
+impl HostReport {
+    fn add(&mut self, finding: Finding) {
+        let is_note = matches!(finding.fault, Fault::Torn | Fault::BeganAnew);
+        let list = if is_note { &mut self.notes } else { &mut self.findings };
+        match list.len() {
+            ..MOST_FINDINGS => list.push(finding),
+            _ => self.findings_left_out += u64::from(!is_note),
+        }
+    }
+
+    /// Deletes the files of the host's chain in `dir` that both the host and `retention` let go.
+    pub fn expire(
+        &self,
+        dir: &Path,
+        retention: SignedDuration,
+        now: Timestamp,
+    ) -> io::Result<Vec<Segment>> {
+        if self.kept_from == Segment::default() {
+            return Ok(Vec::new());
+        }
+        let dir = dir.join(&self.end.host);
+        self.kept_from
+            .min(Segment::oldest_since(&Segment::all(&dir)?, now - retention))
+            .delete_before(&dir)
+    }
+}
+
+pub fn verify(dir: &Path, trust: &Trust) -> io::Result<Vec<HostReport>> {
+    verify_and(dir, trust, |_, _| {})
+}
+
+/// [`verify`], showing `see` each host's name and each of its intact lines, once and in order.
+/// Whether a line is forged shows only in the result.
+pub fn verify_and(
+    dir: &Path,
+    trust: &Trust,
+    mut see: impl FnMut(&str, &[u8]),
+) -> io::Result<Vec<HostReport>> {
+    let mut host_dirs = hosts(dir)?;
+    let present = BTreeSet::from_iter(host_dirs.iter().map(|dir| host_name(dir).to_lowercase()));
+    let expected = match &trust.only {
+        Some(only) => only.iter().map(|host| host.to_lowercase()).collect(),
+        None => {
+            let enrolled = trust.keys.hosts().map(String::from);
+            BTreeSet::from_iter(
+                enrolled.chain(trust.anchors.iter().map(|it| it.host.to_lowercase())),
+            )
+        }
+    };
+    host_dirs
+        .retain(|dir| trust.only.is_none() || expected.contains(&host_name(dir).to_lowercase()));
+
+    let mut reports = Vec::new();
+    for host_dir in &host_dirs {
+        let host = host_name(host_dir);
+        let mut walk = Walk::new(&host, host_dir, trust);
+        for_each_piece(host_dir, |file, line, piece| {
+            walk.step(file, line, piece).inspect(|text| see(&host, text));
+        })?;
+        reports.push(walk.finish());
+    }
+    reports.extend(
+        expected.difference(&present).map(|it| Walk::new(it, &dir.join(it), trust).finish()),
+    );
+
+    let now = trust.now.or_else(|| reports.iter().filter_map(|report| report.last_time).max());
+    for report in reports.iter_mut().filter(|it| !trust.keys.is_retired(&it.end.host)) {
+        if let Some(((since, now), most)) = report.last_time.zip(now).zip(trust.silent_after)
+            && now.duration_since(since) > most
+        {
+            let (record, file) = (report.end.records, dir.join(&report.end.host));
+            report.add(Finding { record, fault: Fault::Silent { since }, file, line: 0 });
+        }
+    }
+    Ok(reports)
+}

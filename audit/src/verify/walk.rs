@@ -1,0 +1,273 @@
+//! Goes along one host's chain.
+//!
+//! A signature takes a hundred times as long as a hash, and vouches for all that its record links
+//! back to. So only the last of each stretch is checked, and the others only to find where a
+//! forgery begins.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::Path;
+use std::rc::Rc;
+
+use super::{Anchor, Fault, Finding, HostReport, Trust};
+use crate::link::{Head, Link, Seal};
+use crate::reader::Piece;
+use crate::segment::Opening;
+use crate::{Record, Segment};
+
+/// How far back a line that was delivered twice is still compared with its first copy.
+const REMEMBERED_HASHES: usize = 250_000;
+const LONGEST_STRETCH: usize = 2048;
+
+#[derive(Clone)]
+struct Place {
+    file: Rc<Path>,
+    line: u64,
+}
+
+/// A record whose signature nothing vouches for yet.
+struct Unchecked {
+    sequence: u64,
+    segment: Segment,
+    seal: Option<Seal>,
+    place: Place,
+}
+
+pub struct Walk<'t> {
+    trust: &'t Trust,
+    dir: &'t Path,
+    place: Place,
+    head: Head,
+    last_line: Vec<u8>,
+    /// Changed lines since `head`. Each stands for the record that was due in its place.
+    changed: u64,
+    /// Rising by sequence number.
+    seen: VecDeque<Head>,
+    stretch: Vec<Unchecked>,
+    segments: BTreeSet<Segment>,
+    /// The gap before the first file, which is no fault if retention has made it.
+    leading_gap: Option<(Finding, Segment)>,
+    /// Those that the chain has not met yet.
+    anchors: Vec<&'t Anchor>,
+    report: HostReport,
+}
+
+impl<'t> Walk<'t> {
+    pub fn new(host: &str, dir: &'t Path, trust: &'t Trust) -> Self {
+        let is_own =
+            |anchor: &&Anchor| anchor.host.eq_ignore_ascii_case(host) && anchor.records > 0;
+        let end = Anchor { host: host.to_owned(), ..Anchor::default() };
+        Self {
+            trust,
+            dir,
+            place: Place { file: dir.into(), line: 0 },
+            head: Head::default(),
+            last_line: Vec::new(),
+            changed: 0,
+            seen: VecDeque::new(),
+            stretch: Vec::new(),
+            segments: BTreeSet::new(),
+            leading_gap: None,
+            anchors: trust.anchors.iter().filter(is_own).collect(),
+            report: HostReport { end, ..HostReport::default() },
+        }
+    }
+
+    fn finding(&self, record: u64, fault: Fault) -> Finding {
+        Finding { record, fault, file: self.place.file.to_path_buf(), line: self.place.line }
+    }
+
+    fn note(&mut self, record: u64, fault: Fault) {
+        self.report.add(self.finding(record, fault));
+    }
+
+    /// Gives the line if it is a record that has not come before.
+    pub fn step<'l>(&mut self, file: &Path, line: u64, piece: Piece<'l>) -> Option<&'l [u8]> {
+        if self.place.file.as_os_str() != file.as_os_str() {
+            self.place.file = file.into();
+        }
+        self.place.line = line;
+        let due = self.head.sequence + self.changed + 1;
+        match piece {
+            Piece::Torn => self.note(due, Fault::Torn),
+            Piece::Damaged => {
+                self.changed += 1;
+                self.note(due, Fault::Changed);
+            }
+            Piece::Record(link, _) if link.host != self.report.end.host.as_bytes() => {
+                self.note(link.head.sequence, Fault::OfAnotherHost);
+            }
+            Piece::Record(link, text) if link.head.sequence <= self.head.sequence => {
+                return self.judge_earlier(&link, text).then_some(text);
+            }
+            Piece::Record(link, text) => {
+                self.judge_later(&link, text, due);
+                return Some(text);
+            }
+        }
+        None
+    }
+
+    fn judge_later(&mut self, link: &Link, text: &[u8], due: u64) {
+        let (sequence, is_next) =
+            (link.head.sequence, link.head.sequence == self.head.sequence + 1);
+        if !is_next || link.previous != self.head.hash {
+            self.check_stretch();
+        }
+        if sequence > due {
+            let opening = self.opening(link, text);
+            let before = opening.and_then(|it| it.previous_file);
+            let fault = match before.filter(|file| !self.segments.contains(file)) {
+                Some(missing) => Fault::MissingFile { missing },
+                None => Fault::Missing { through: sequence - 1 },
+            };
+            match opening.is_some() && due == 1 {
+                true => self.leading_gap = Some((self.finding(due, fault), link.file)),
+                false => self.note(due, fault),
+            }
+        } else if is_next && link.previous != self.head.hash {
+            self.note(self.head.sequence.max(1), Fault::Replaced);
+        }
+        self.advance(link, text);
+    }
+
+    /// For a line whose number the chain has passed. A second delivery of a line is no fault.
+    fn judge_earlier(&mut self, link: &Link, text: &[u8]) -> bool {
+        let sequence = link.head.sequence;
+        let found = self.seen.binary_search_by_key(&sequence, |head| head.sequence);
+        let is_anew = sequence == 1 && link.file > self.report.end.last_file;
+        match found {
+            Ok(index) if self.seen[index] == link.head => return false,
+            // The host itself went on from here. One finding says so, not one for each line.
+            _ if is_anew || found.is_ok() && self.is_signed(link.file, link.seal) => {
+                self.check_stretch();
+                let mut keys = self.trust.keys.of(&self.report.end.host);
+                match is_anew && keys.any(|key| key.since == link.file) {
+                    true => self.note(self.head.sequence, Fault::BeganAnew),
+                    false => self.note(sequence, Fault::Conflicting),
+                }
+                self.seen.truncate(found.unwrap_or(0));
+                self.advance(link, text);
+                return true;
+            }
+            Ok(_) => self.note(sequence, Fault::Conflicting),
+            Err(0) if self.seen.len() == REMEMBERED_HASHES => {
+                self.note(sequence, Fault::LateRepeat)
+            }
+            Err(_) => {
+                let only_this = (sequence, Fault::Missing { through: sequence });
+                self.report.findings.retain(|it| (it.record, it.fault) != only_this);
+                self.note(sequence, Fault::OutOfOrder);
+                return self.is_signed(link.file, link.seal);
+            }
+        }
+        false
+    }
+
+    fn advance(&mut self, link: &Link, text: &[u8]) {
+        let (Head { sequence, hash }, is_new_file) =
+            (link.head, link.file != self.report.end.last_file);
+        let is_unsigned = |it: &Unchecked| it.segment == Segment::default();
+        // Records from before chains were signed have only the first signed one to vouch for them.
+        let is_waiting = self.stretch.last().is_some_and(is_unsigned);
+        if !is_waiting && (is_new_file || self.stretch.len() == LONGEST_STRETCH) {
+            self.check_stretch();
+        }
+        self.stretch.truncate(if is_waiting { 1 } else { LONGEST_STRETCH });
+        let (segment, seal, place) = (link.file, link.seal, self.place.clone());
+        self.stretch.push(Unchecked { sequence, segment, seal, place });
+        if is_new_file {
+            let kept_from = self.opening(link, text).map(|it| it.kept_from).unwrap_or_default();
+            self.report.kept_from = self.report.kept_from.max(kept_from);
+            self.check_stretch();
+        }
+        if is_new_file || self.segments.is_empty() {
+            self.segments.insert(segment);
+        }
+
+        (self.head, self.changed, self.report.end.last_file) = (link.head, 0, segment);
+        text.clone_into(&mut self.last_line);
+        self.anchors.retain(|anchor| anchor.last_hash != hash);
+        if self.seen.len() == REMEMBERED_HASHES {
+            self.seen.pop_front();
+        }
+        self.seen.push_back(self.head);
+    }
+
+    /// What a file's first record says, if it is that and is the host's own word.
+    fn opening(&self, link: &Link, text: &[u8]) -> Option<Opening> {
+        let is_first = link.file != self.report.end.last_file;
+        is_first.then(|| Opening::of(text))?.filter(|_| self.is_signed(link.file, link.seal))
+    }
+
+    fn is_signed(&self, segment: Segment, seal: Option<Seal>) -> bool {
+        let key = self.trust.keys.for_file(&self.report.end.host, segment);
+        seal.zip(key).is_some_and(|(seal, key)| seal.is_by(key))
+    }
+
+    fn is_enrolled(&self) -> bool {
+        self.trust.keys.of(&self.report.end.host).next().is_some()
+    }
+
+    fn check_stretch(&mut self) {
+        let stretch = std::mem::take(&mut self.stretch);
+        let is_signed = |it: &Unchecked| self.is_signed(it.segment, it.seal);
+        let Some(last) = stretch.last().filter(|&it| self.is_enrolled() && !is_signed(it)) else {
+            return;
+        };
+        let first = &stretch[stretch[..stretch.len() - 1].partition_point(is_signed)];
+        let fault = Fault::Forged { through: last.sequence };
+        let before = Fault::Forged { through: first.sequence - 1 };
+        match self.report.findings.last_mut().filter(|finding| finding.fault == before) {
+            Some(finding) => finding.fault = fault,
+            None => {
+                let Place { file, line } = &first.place;
+                self.report.add(Finding {
+                    record: first.sequence,
+                    fault,
+                    file: file.to_path_buf(),
+                    line: *line,
+                });
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> HostReport {
+        self.check_stretch();
+        self.place = Place { file: self.dir.into(), line: 0 };
+        let (Head { sequence, hash }, kept_from) = (self.head, self.report.kept_from);
+        if sequence == 0 {
+            if self.report.findings.is_empty() {
+                self.note(1, Fault::NoRecords);
+            }
+            return self.report;
+        }
+        if !self.is_enrolled() {
+            self.note(0, Fault::NotEnrolled);
+        }
+        if let Some((finding, _)) = self.leading_gap.take().filter(|&(_, first)| first > kept_from)
+        {
+            self.report.add(finding);
+        }
+        for key in self.trust.keys.of(&self.report.end.host).filter(|key| key.since >= kept_from) {
+            let fault = Fault::MissingFile { missing: key.since };
+            let is_named = self.report.findings.iter().any(|finding| finding.fault == fault);
+            if !self.segments.contains(&key.since) && !is_named {
+                self.note(0, fault);
+            }
+        }
+        // A record that is named already need not be named again.
+        let is_sound = self.report.findings.is_empty();
+        for anchor in std::mem::take(&mut self.anchors) {
+            let through = anchor.records;
+            if (anchor.last_file, through) > (self.report.end.last_file, sequence + self.changed) {
+                self.note(through.min(sequence + self.changed + 1), Fault::Cut { through });
+            } else if anchor.last_file >= kept_from && is_sound {
+                self.note(through, Fault::Differs);
+            }
+        }
+        self.report.last_time =
+            serde_json::from_slice(&self.last_line).ok().map(|it: Record| it.time);
+        (self.report.end.records, self.report.end.last_hash) = (sequence, hash);
+        self.report
+    }
+}

@@ -1,0 +1,113 @@
+//! `sguard audit key`, `enroll` and `rotate`.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
+use nix::unistd::geteuid;
+use serde_json::json;
+use sguard_audit::{Keys, LOCAL_DIR, OpenChain, Rotate, SPOOL_DIR};
+use sguard_host::audit::{keys_file, own_chain, read_keys, upkeep};
+use sguard_host::files::{Replace, if_present};
+use sguard_policy::text::listed;
+
+use crate::policy::Loaded;
+use crate::{Output, trail};
+
+pub fn load(file: Option<&Path>) -> Result<Keys> {
+    let default = keys_file();
+    ensure!(
+        file.is_some() || default.exists(),
+        "no keys are enrolled in {}; name a copy of that file with --keys, or see `sguard audit enroll --help`",
+        default.display()
+    );
+    Ok(read_keys(file.unwrap_or(&default))?)
+}
+
+/// Has `act` work on this host's chain, which is locked meanwhile.
+pub fn with_own_chain<T>(act: impl FnOnce(&mut OpenChain) -> Result<T>) -> Result<T> {
+    ensure!(geteuid().is_root(), "this needs root");
+    ensure!(
+        Path::new(LOCAL_DIR).exists(),
+        "this host has no audit chain; run this where sguard-controld or sguard-healthd runs"
+    );
+    act(&mut own_chain()?.open(Timestamp::now())?)
+}
+
+fn rotate(how: Rotate) -> Result<PathBuf> {
+    let settings = Loaded::live(None).map(|it| it.policy.audit).unwrap_or_default();
+    let file = with_own_chain(|chain| {
+        chain.finish_batch(Path::new(SPOOL_DIR))?;
+        chain.keep_up(upkeep(&settings), how)?;
+        Ok(chain.file())
+    })?;
+    // It also wakes the daemon, which forwards the new file.
+    trail::note("audit rotate", format!("began {}", file.display()), json!({}))?;
+    Ok(file)
+}
+
+pub fn rotate_file(out: &mut Output) -> Result<bool> {
+    let file = rotate(Rotate::File)?;
+    match out.json {
+        true => out.document(&json!({ "file": file }))?,
+        false => out.line(format_args!("sguard: records now go to {}", file.display()))?,
+    }
+    Ok(true)
+}
+
+pub fn show(is_rotated: bool, out: &mut Output) -> Result<bool> {
+    if is_rotated {
+        rotate(Rotate::FileAndKey)?;
+    }
+    let keys = with_own_chain(|chain| Ok(Vec::from_iter(chain.signer.all().cloned())))?;
+    match out.json {
+        true => out.document(&json!({ "keys": keys }))?,
+        false => keys.iter().try_for_each(|key| out.line(key))?,
+    }
+    Ok(true)
+}
+
+pub fn enroll(from: Option<PathBuf>, keys: Option<PathBuf>, out: &mut Output) -> Result<bool> {
+    let offered = read_keys(from.as_deref().unwrap_or(Path::new("/dev/stdin")))?;
+    ensure!(
+        offered.hosts().next().is_some(),
+        "there is no key in the input; give it what `sguard audit key` prints"
+    );
+    let file = std::path::absolute(keys.unwrap_or_else(keys_file))?;
+    let file = file.canonicalize().unwrap_or(file);
+    let dir = File::open(file.with_file_name(""))
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    dir.lock()?;
+    let mut text = if_present(fs::read_to_string(&file))
+        .with_context(|| format!("cannot read {}", file.display()))?
+        .unwrap_or_default();
+    let known = Keys::parse(&text).map_err(|cause| anyhow!("{}: {cause}", file.display()))?;
+    let new = known.new_among(&offered).map_err(|cause| anyhow!("nothing is enrolled: {cause}"))?;
+    if !new.is_empty() {
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        text.extend(new.iter().map(|key| format!("{key}\n")));
+        Replace { durable: true, owner: None }.write_with(
+            &file,
+            text.as_bytes(),
+            Permissions::from_mode(0o644),
+        )?;
+    }
+    for some in new.chunks(100) {
+        let hosts = listed(some.iter().map(|key| &key.host));
+        trail::note("audit enroll", format!("enrolled keys of {hosts}"), json!({ "keys": some }))?;
+    }
+    match out.json {
+        true => out.document(&json!({ "file": file, "enrolled": new }))?,
+        false => {
+            new.iter().try_for_each(|key| {
+                out.line(format_args!("{}: enrolled from {} on", key.host, key.since))
+            })?;
+            out.line(format_args!("sguard: {} new key(s) in {}", new.len(), file.display()))?;
+        }
+    }
+    Ok(true)
+}

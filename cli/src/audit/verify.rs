@@ -1,0 +1,176 @@
+//! `sguard audit verify`, and the verified reading of a log that the report and the certificate share.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use serde_json::json;
+use sguard_audit::{
+    Anchor, CENTRAL_DIR, HostReport, LOCAL_DIR, Trust, host_name, hosts, verify_and,
+};
+use sguard_host::audit::{ANCHORS_FILE, Anchors};
+use sguard_policy::text::printable;
+
+use super::{keys, require_log};
+use crate::Output;
+use crate::policy::Loaded;
+
+#[derive(clap::Args)]
+pub struct Log {
+    /// The enrolled public keys [default: sguard.keys beside slurm.conf]
+    #[arg(long, value_name = "FILE")]
+    pub keys: Option<PathBuf>,
+    /// Another copy of the log, or the JSON of an earlier verify or report: it shows what has been cut since
+    #[arg(long, value_name = "DIR|FILE")]
+    against: Vec<PathBuf>,
+    /// Holds one directory for each host
+    #[arg(default_value = CENTRAL_DIR)]
+    pub dir: PathBuf,
+}
+
+impl Log {
+    /// Shows `see` each intact line with its host. `only` names the hosts to read, if not all.
+    pub fn read(
+        &self,
+        only: &[String],
+        mut see: impl FnMut(&str, &[u8]),
+    ) -> Result<Vec<HostReport>> {
+        let trust = self.trust(only)?;
+        let mut progress = Progress::new(sguard_audit::bytes(&self.dir)?);
+        Ok(verify_and(&self.dir, &trust, |host, line| {
+            progress.add(line.len());
+            see(host, line);
+        })?)
+    }
+
+    fn is_live(&self) -> bool {
+        self.is(CENTRAL_DIR)
+    }
+
+    fn is(&self, dir: &str) -> bool {
+        self.dir
+            .canonicalize()
+            .ok()
+            .is_some_and(|own| Path::new(dir).canonicalize().is_ok_and(|it| it == own))
+    }
+
+    fn trust(&self, only: &[String]) -> Result<Trust> {
+        require_log(&self.dir)?;
+        let present = hosts(&self.dir)?;
+        // A host has only its own chain, and so has one host's directory.
+        let is_part = self.is(LOCAL_DIR) || present == [self.dir.canonicalize()?];
+        let only = match only {
+            [] => is_part.then(|| present.iter().map(|dir| host_name(dir)).collect()),
+            named => Some(named.iter().cloned().collect()),
+        };
+        let mut trust = Trust { keys: keys::load(self.keys.as_deref())?, only, ..Trust::default() };
+        for other in &self.against {
+            let anchors = anchors_in(other, &trust)
+                .with_context(|| format!("--against {}", other.display()))?;
+            trust.anchors.extend(anchors);
+        }
+        if self.is_live() {
+            let kept =
+                Anchors::read(Path::new(ANCHORS_FILE)).or_else(|error| match error.kind() {
+                    std::io::ErrorKind::PermissionDenied => Ok(None),
+                    _ => Err(error),
+                })?;
+            let kept = kept.into_iter().flat_map(|it| it.hosts);
+            trust.anchors.extend(kept.filter(|it| trust.keys.of(&it.host).next().is_some()));
+            trust.now = Some(Timestamp::now());
+        }
+        let settings = Loaded::live(None).map(|it| it.policy.audit).unwrap_or_default();
+        Ok(Trust { silent_after: Some(settings.silence()), ..trust })
+    }
+}
+
+fn anchors_in(other: &Path, trust: &Trust) -> Result<Vec<Anchor>> {
+    if !other.is_dir() {
+        return Ok(Anchors::read(other)?.context("there is no such file")?.hosts);
+    }
+    require_log(other)?;
+    let reports = sguard_audit::verify(
+        other,
+        &Trust { keys: trust.keys.clone(), only: trust.only.clone(), ..Trust::default() },
+    )?;
+    let ends = Vec::from_iter(reports.into_iter().map(|it| it.end).filter(|end| end.records > 0));
+    ensure!(!ends.is_empty(), "it has none of this log's hosts");
+    Ok(ends)
+}
+
+/// On stderr, once a run has shown that it is a long one.
+struct Progress {
+    done: u64,
+    total: u64,
+    lines: u64,
+    next: Instant,
+    is_shown: bool,
+}
+
+impl Progress {
+    fn new(total: u64) -> Self {
+        Self {
+            done: 0,
+            total: total.max(1),
+            lines: 0,
+            next: Instant::now() + Duration::from_secs(2),
+            is_shown: false,
+        }
+    }
+
+    fn add(&mut self, bytes: usize) {
+        (self.done, self.lines) = (self.done + bytes as u64 + 1, self.lines + 1);
+        if self.lines % 4096 == 0 && Instant::now() > self.next {
+            let is_watched = std::io::stderr().is_terminal();
+            let (end, pause) = if is_watched { ('\r', 1) } else { ('\n', 10) };
+            eprint!(
+                "sguard: {} records read, {}%{end}",
+                self.lines,
+                (100 * self.done / self.total).min(100)
+            );
+            (self.next, self.is_shown) = (Instant::now() + Duration::from_secs(pause), is_watched);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.is_shown {
+            eprint!("\x1b[K");
+        }
+    }
+}
+
+pub fn run(log: &Log, only: &[String], out: &mut Output) -> Result<bool> {
+    let reports = log.read(only, |_, _| {})?;
+    let is_intact = reports.iter().all(|report| report.findings.is_empty());
+    if out.json {
+        out.document(
+            &json!({ "version": Anchors::VERSION, "intact": is_intact, "hosts": reports }),
+        )?;
+        return Ok(is_intact);
+    }
+    for report in &reports {
+        let host = printable(&report.end.host, 64);
+        if report.findings.is_empty() {
+            let hash = hex::encode(&report.end.last_hash[..8]);
+            out.line(format_args!(
+                "{host}: ok, {} record(s), last hash {hash}",
+                report.end.records
+            ))?;
+        }
+        for finding in report.findings.iter().chain(&report.notes) {
+            out.line(format_args!("{host}: {}", printable(&finding.to_string(), 5000)))?;
+        }
+        if report.findings_left_out > 0 {
+            out.line(format_args!("{host}: and {} more finding(s)", report.findings_left_out))?;
+        }
+    }
+    out.line(match is_intact {
+        true => "sguard: the audit log verifies".into(),
+        false => format!("sguard: the audit log does NOT verify; each host has its own copy in {LOCAL_DIR}, and the controller all in {CENTRAL_DIR}"),
+    })?;
+    Ok(is_intact)
+}

@@ -1,0 +1,118 @@
+//! `sguard certificate`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::json;
+use sguard_audit::Entry;
+use sguard_policy::text::printable;
+use sguard_report::certificate::Certificate;
+use sguard_slurm::JobId;
+
+use crate::audit::keys;
+use crate::audit::verify::Log;
+use crate::{Output, people};
+
+/// A job on 5,000 nodes takes under a third of this.
+const MOST_BYTES: u64 = 128 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A job that has ended
+    #[arg(required_unless_present = "verify")]
+    job: Option<JobId>,
+    /// Write the certificate there, and print what it says [default: print the certificate]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Check a certificate. That needs only the enrolled keys
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["job", "output", "against"])]
+    pub verify: Option<PathBuf>,
+    #[command(flatten)]
+    log: Log,
+}
+
+pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
+    match (&arguments.verify, arguments.job) {
+        (Some(file), _) => verify(file, arguments.log.keys.as_deref(), out),
+        (None, job) => issue(job.context("name a job")?, arguments, out),
+    }
+}
+
+fn issue(job: JobId, Arguments { log, output, .. }: &Arguments, out: &mut Output) -> Result<bool> {
+    let refusal = |cause: &str| anyhow!("no certificate for job {job}: {}", printable(cause, 2000));
+    let (keys, mark, mut lines) =
+        (keys::load(log.keys.as_deref())?, format!(r#","sguard.job":{job},"#), Vec::new());
+    let hosts = log.read(&[], |_, line| {
+        lines.extend(
+            str::from_utf8(line).ok().filter(|line| line.contains(&mark)).map(String::from),
+        );
+    })?;
+    let entries: Option<Vec<_>> = lines.iter().map(|line| Entry::signed(line, &keys)).collect();
+    let entries = entries.ok_or_else(|| {
+        refusal("a record of it is not signed with an enrolled key; see `sguard audit verify`")
+    })?;
+    let is_whole = hosts.iter().all(|host| host.findings.is_empty());
+    let certificate = Certificate::of(job.get(), &entries, people::admin_name(), is_whole)
+        .map_err(|cause| refusal(&cause))?;
+    let signed = keys::with_own_chain(|chain| Ok(certificate.sign(&chain.signer)?))?;
+    // Else it would fail only in the auditor's hands.
+    let (certificate, host) = Certificate::verify(&signed, &keys)
+        .map_err(|cause| refusal(&format!("this host cannot sign it: {cause}")))?;
+    if let Some(file) = output {
+        fs::write(file, format!("{signed}\n"))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    match output.is_some() && !out.json {
+        true => describe(&certificate, &host, out)?,
+        false => out.line(signed)?,
+    }
+    Ok(true)
+}
+
+fn verify(file: &Path, keys: Option<&Path>, out: &mut Output) -> Result<bool> {
+    let keys = keys::load(keys)?;
+    let text = fs::File::open(file)
+        .and_then(|it| std::io::read_to_string(std::io::Read::take(it, MOST_BYTES)));
+    let verdict = Certificate::verify(
+        &text.with_context(|| format!("cannot read {}", file.display()))?,
+        &keys,
+    );
+    match &verdict {
+        Ok((certificate, host)) if out.json => {
+            out.document(&json!({ "valid": true, "signed_by": host, "certificate": certificate }))?
+        }
+        Err(cause) if out.json => out.document(&json!({ "valid": false, "cause": cause }))?,
+        Ok((certificate, host)) => {
+            describe(certificate, host, out)?;
+            out.line("sguard: the certificate verifies")?;
+        }
+        Err(cause) => out.line(format_args!(
+            "sguard: the certificate does NOT verify: {}",
+            printable(cause, 500)
+        ))?,
+    }
+    Ok(verdict.is_ok())
+}
+
+fn describe(certificate: &Certificate, host: &str, out: &mut Output) -> Result<()> {
+    let Certificate { job, issued_at, issued_by, .. } = certificate;
+    let mut lines = vec![format!(
+        "Sanitisation after job {job}, signed by {host} at {issued_at:.0} for {issued_by}"
+    )];
+    for it in &certificate.media {
+        let identifier = it.identifier.as_deref().unwrap_or_default();
+        lines.push(format!("{:.0} {}: {} {identifier}", it.sanitised_at, it.host, it.media_type));
+        lines.push(format!(
+            "    {}: {}. Verification: {}.",
+            it.method, it.technique, it.verification
+        ));
+    }
+    lines.extend((!certificate.log_verified).then(|| {
+        "The log as a whole did NOT verify then, so a run of the job could be missing.".into()
+    }));
+    Ok(lines
+        .iter()
+        .chain(&certificate.limits)
+        .try_for_each(|line| out.line(printable(line.trim_end(), 1000)))?)
+}

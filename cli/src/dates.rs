@@ -1,0 +1,46 @@
+//! Days and times on the command line. They are in UTC, as the log's are, unless they give an offset.
+
+use clap::error::ErrorKind;
+use jiff::civil::{Date, DateTime};
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+
+pub fn first_instant(typed: &str) -> Result<Timestamp, &'static str> {
+    let typed = typed.trim();
+    let in_utc = || Offset::UTC.to_timestamp(typed.parse::<DateTime>().ok()?).ok();
+    let time = typed
+        .parse()
+        .ok()
+        .or_else(in_utc)
+        .filter(|it: &Timestamp| (0..1 << 35).contains(&it.as_second()));
+    time.ok_or("write it like 2027-01-31, 2027-01-31T08:00 or 2027-01-31T08:00-05:00")
+}
+
+/// The first instant that is left out.
+pub fn end(typed: &str) -> Result<Timestamp, &'static str> {
+    let is_day = typed.trim().len() <= 10 && typed.trim().parse::<Date>().is_ok();
+    Ok(first_instant(typed)? + SignedDuration::from_secs(if is_day { 86_400 } else { 1 }))
+}
+
+/// Ends the program, as for any wrong usage.
+pub fn check_order(from: Option<Timestamp>, to: Option<Timestamp>) {
+    if from.zip(to).is_some_and(|(from, to)| from >= to) {
+        clap::Error::raw(ErrorKind::ValueValidation, "--from is later than --to\n").exit();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_period_takes_in_its_last_day_or_second() {
+        let both = |typed| [first_instant(typed), end(typed)].map(|it| it.unwrap().to_string());
+        assert_eq!(both(" 2027-01-31"), ["2027-01-31T00:00:00Z", "2027-02-01T00:00:00Z"]);
+        assert_eq!(both("2027-01-31 08:00"), ["2027-01-31T08:00:00Z", "2027-01-31T08:00:01Z"]);
+        assert_eq!(both("2027-01-31T08:00-05:00")[0], "2027-01-31T13:00:00Z");
+        for typed in ["01/02/2027", "2027-02-30", "9999-12-31", "1969-01-01", "today", ""] {
+            assert!(end(typed).is_err(), "{typed}");
+        }
+    }
+}

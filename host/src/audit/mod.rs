@@ -1,0 +1,74 @@
+//! The audit log on this host: its chain, its disks, and the keys that it is checked with.
+
+pub mod counts;
+pub mod pump;
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sguard_audit::{Anchor, CENTRAL_DIR, Chain, Keys, LOCAL_DIR, SPOOL_DIR, Upkeep};
+use sguard_policy::AuditSettings;
+use sguard_slurm::SlurmConf;
+
+use crate::files::{failed, if_present};
+
+/// Where `sguard-controld` last saw each chain end in the central copy.
+pub const ANCHORS_FILE: &str = "/var/lib/sguard/anchors.json";
+/// Room for the receipts of the jobs that are running already.
+const RESERVE_BYTES: u64 = 64 << 20;
+
+pub fn own_chain() -> io::Result<Chain> {
+    Ok(Chain::new(Path::new(LOCAL_DIR), &crate::name()?))
+}
+
+pub fn upkeep(settings: &AuditSettings) -> Upkeep {
+    Upkeep { heartbeat: settings.heartbeat(), retention: settings.retention() }
+}
+
+/// The first of the log's directories whose disk is down to its reserve.
+pub fn full_dir(with_central: bool) -> Option<&'static str> {
+    let is_full = |dir: &&str| {
+        rustix::fs::statvfs(*dir).is_ok_and(|disk| {
+            let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+            bytes(disk.f_bavail) < RESERVE_BYTES.min(bytes(disk.f_blocks) / 20)
+                || disk.f_files > 0 && disk.f_favail == 0
+        })
+    };
+    [SPOOL_DIR, LOCAL_DIR].into_iter().chain(with_central.then_some(CENTRAL_DIR)).find(is_full)
+}
+
+pub fn keys_file() -> PathBuf {
+    SlurmConf::policy_file().with_file_name("sguard.keys")
+}
+
+pub fn read_keys(file: &Path) -> io::Result<Keys> {
+    let source =
+        crate::policy_file::read_source(file).map_err(|it| io::Error::other(it.to_string()))?;
+    Keys::parse(&source.text)
+        .map_err(|cause| io::Error::other(format!("{}: {cause}", file.display())))
+}
+
+/// No file means that nothing is enrolled.
+pub fn enrolled_keys() -> io::Result<Keys> {
+    let file = keys_file();
+    if file.exists() { read_keys(&file) } else { Ok(Keys::default()) }
+}
+
+/// `sguard audit verify --json` prints a superset of this.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Anchors {
+    #[serde(default)]
+    pub version: u32,
+    pub hosts: Vec<Anchor>,
+}
+
+impl Anchors {
+    pub const VERSION: u32 = 1;
+
+    pub fn read(file: &Path) -> io::Result<Option<Self>> {
+        let read = || Ok(serde_json::from_slice(&fs::read(file)?)?);
+        if_present(read()).map_err(failed("read", file))
+    }
+}

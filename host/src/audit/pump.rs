@@ -1,0 +1,48 @@
+//! The thread in each daemon that chains the host's audit records and forwards them.
+
+use std::io;
+use std::path::Path;
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sguard_audit::{Rotate, SPOOL_DIR, SYSLOG_SOCKET};
+use sguard_policy::{AuditSettings, Policy};
+
+use super::{counts, own_chain, upkeep};
+use crate::bell::Bell;
+use crate::daemon::{Alarm, IDLE, locked, repeat};
+
+const RETRY: Duration = Duration::from_millis(250);
+
+static SETTINGS: Mutex<AuditSettings> = Mutex::new(AuditSettings::DEFAULT);
+/// Its own changes to the spool ring too, which costs one empty round.
+static BELL: LazyLock<Bell> = LazyLock::new(|| Bell::default().on(SPOOL_DIR).on(SYSLOG_SOCKET));
+
+pub fn follow(policy: Option<&Policy>) {
+    let settings = policy.map(|policy| policy.audit).unwrap_or_default();
+    if std::mem::replace(&mut *locked(&SETTINGS), settings) != settings {
+        BELL.ring();
+    }
+}
+
+/// Runs until the process ends, which it may at any moment without loss.
+pub fn start() -> io::Result<()> {
+    let chain = own_chain()?;
+    let mut chaining = Alarm::new("chaining audit records");
+    let mut forwarding = Alarm::new("forwarding audit records to rsyslog");
+    repeat("audit", BELL.clone(), move || {
+        let upkeep = upkeep(&locked(&SETTINGS));
+        let chained = chaining.check(chain.open(Timestamp::now()).and_then(|mut open| {
+            open.collect(Path::new(SPOOL_DIR), counts::see)?;
+            open.keep_up(upkeep, Rotate::IfDue)
+        }));
+        let forwarded = forwarding.check(chain.forward(Path::new(SYSLOG_SOCKET)));
+        counts::set_working([chained.is_some(), forwarded.is_some()]);
+        match chained.and(forwarded) {
+            Some(true) => IDLE.min(upkeep.heartbeat.unsigned_abs() / 2),
+            Some(false) => Duration::ZERO,
+            None => RETRY,
+        }
+    })
+}

@@ -1,0 +1,68 @@
+//! Which files jobs open in the stores whose class asks for that. The prolog names the stores in
+//! the job's record, and lets the job start only once the daemon has said that it is watching.
+
+#[allow(unsafe_code)]
+mod handle;
+mod opens;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use serde::{Deserialize, Serialize};
+use sguard_policy::FileRecords;
+use sguard_slurm::Run;
+
+pub use self::opens::{Open, Opens};
+use crate::daemon::Daemon;
+use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
+
+const ANSWERS: &str = "/run/sguard/watched";
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WatchedStore {
+    pub name: String,
+    /// Where it lies on the node, and where the job sees it.
+    pub location: PathBuf,
+    pub path: PathBuf,
+    pub form: FileRecords,
+}
+
+fn answer_file(run: Run) -> PathBuf {
+    Path::new(ANSWERS).join(format!("{run}.answer"))
+}
+
+/// The runs that a daemon has answered for, and not yet seen the end of.
+pub fn answered() -> io::Result<Vec<Run>> {
+    runs_in(Path::new(ANSWERS), "answer")
+}
+
+/// The file is empty, or holds why the stores cannot be watched.
+pub fn answer(run: Run, watching: &io::Result<()>) -> io::Result<()> {
+    ensure_dir(Path::new(ANSWERS), 0o700)?;
+    let failure = watching.as_ref().err().map(ToString::to_string).unwrap_or_default();
+    Replace::default().write(&answer_file(run), failure.as_bytes())
+}
+
+pub fn forget(run: Run) -> io::Result<()> {
+    if_present(fs::remove_file(answer_file(run)))
+        .map(drop)
+        .map_err(failed("remove", &answer_file(run)))
+}
+
+pub fn wait_for_answer(run: Run) -> io::Result<()> {
+    let started = Instant::now();
+    if !Daemon::Healthd.is_running()? {
+        return Err(io::Error::other("sguard-healthd is not running"));
+    }
+    while started.elapsed() < PATIENCE {
+        match if_present(File::open(answer_file(run)).and_then(io::read_to_string))? {
+            Some(failure) if failure.is_empty() => return Ok(()),
+            Some(failure) => return Err(io::Error::other(failure)),
+            None => thread::sleep(Duration::from_millis(5)),
+        }
+    }
+    Err(io::Error::other("sguard-healthd does not answer"))
+}

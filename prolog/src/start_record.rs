@@ -1,0 +1,99 @@
+//! The audit record of a job's start on this node, or of its refusal.
+
+use std::io;
+
+use serde_json::json;
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_host::job_record::JobRecord;
+use sguard_policy::text::printable;
+use sguard_policy::{Access, Policy, Reason, ScratchMethod};
+use sguard_slurm::{Node, ScriptEnv};
+
+use crate::recheck::stamp_of;
+use crate::start::Provided;
+use crate::stop::Stop;
+
+/// A store's name stands in a record twice at the most, and this many bytes of them fit beside the rest.
+const NAMES_BYTES: usize = 3 << 10;
+
+pub fn write(
+    job: &ScriptEnv,
+    node: &Node,
+    policy: Option<&Policy>,
+    record: &JobRecord,
+    prepared: &Result<Provided, Stop>,
+) -> io::Result<()> {
+    let (outcome, message) = match prepared {
+        Ok(_) => (Outcome::Success, describe(record)),
+        Err(stop) => (Outcome::Failure, format!("refused: {}", stop.summary())),
+    };
+    let mut start = record.audit_record(Action::Start, outcome, message)?;
+    start.policy = policy.map(|policy| policy.digest.clone());
+    let stamped_policy = stamp_of(job).map(|stamp| &stamp.policy);
+    if start.policy.as_ref().zip(stamped_policy).is_some_and(|(ours, theirs)| ours != theirs) {
+        start.message += "; the node's policy differs from the one that admitted the job";
+    }
+    start.account.clone_from(&record.account);
+    start.rules =
+        prepared.as_ref().err().map(|stop| Reason::rules(stop.reasons())).unwrap_or_default();
+    let class = policy.zip(record.class.as_ref()).and_then(|(it, name)| it.classes.get(name));
+    start.details = Some(json!({
+        "node": node.name(),
+        "node_count": job.nodes.len().max(1),
+        "partition": job.partition,
+        "region": policy.zip(job.partition.as_ref()).and_then(|(it, name)| it.region_of(name)),
+        "agreement": class.and_then(|class| class.agreement.as_ref()),
+        "mode": record.mode,
+        "sensitive": class.is_some_and(|class| class.sensitive),
+        "files_recorded": !record.watched.is_empty(),
+        "policy_at_submission": stamped_policy,
+        "protections": prepared.as_ref().ok().map(|it| &it.protections),
+        // Kept for those who read it. All that a class can ask for is enforced.
+        "not_enforced": prepared.as_ref().ok().map(|_| [""; 0]),
+        "view": record.view,
+        "firewall": record.has_firewall,
+        "scratch": record.scratch,
+        "gpus_to_wipe": record.gpu_wipe.as_ref().map(|wipe| &wipe.uuids),
+    }));
+    let stores = prepared.iter().flat_map(|it| &it.stores);
+    let mut stores = stores.map(|(name, &access)| (printable(name, 200), access)).peekable();
+    let spool = Spool::of_root();
+    spool.append(&with_stores(start, &mut stores))?;
+    while stores.peek().is_some() {
+        let more = record.audit_record(
+            Action::Stores,
+            Outcome::Success,
+            "more stores are open to it".into(),
+        )?;
+        spool.append(&with_stores(more, &mut stores))?;
+    }
+    Ok(())
+}
+
+/// Takes as many as fit.
+fn with_stores(mut record: Record, stores: &mut impl Iterator<Item = (String, Access)>) -> Record {
+    let (mut writable, mut bytes) = (Vec::new(), 0);
+    while let Some((name, access)) = (bytes < NAMES_BYTES).then(|| stores.next()).flatten() {
+        bytes += name.len() + 3;
+        writable.extend((access == Access::Write).then(|| name.clone()));
+        record.stores.push(name);
+    }
+    record.details.get_or_insert_with(|| json!({}))["writable_stores"] = writable.into();
+    record
+}
+
+fn describe(record: &JobRecord) -> String {
+    let scratch = match record.scratch.as_ref().map(|scratch| scratch.method()) {
+        None => "no scratch",
+        Some(None) => "plain scratch",
+        Some(Some(ScratchMethod::Memory)) => "scratch in memory",
+        Some(Some(ScratchMethod::Overwrite)) => "scratch to be overwritten",
+        Some(Some(_)) => "scratch under a new key",
+    };
+    let gpus =
+        record.gpu_wipe.as_ref().map(|wipe| format!(" and {} GPU(s) to wipe", wipe.uuids.len()));
+    let limits = [(record.is_confined(), "; confined"), (record.has_firewall, "; egress limited")];
+    let limits =
+        String::from_iter(limits.into_iter().filter_map(|(holds, text)| holds.then_some(text)));
+    format!("started with {scratch}{}{limits}", gpus.unwrap_or_default())
+}

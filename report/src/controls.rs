@@ -1,0 +1,147 @@
+//! Which controls the report's figures bear on. The mapping is sguard's own judgement.
+
+use crate::exceptions::Kind;
+use crate::model::{Control, Report};
+
+/// The ids are those of SP 800-53 revision 5, SP 800-171 revision 2, 45 CFR and SOC 2.
+pub fn of(report: &Report) -> Vec<Control> {
+    let (totals, exceptions) = (&report.totals, &report.exceptions);
+    let control = |topic, ids: [&'static str; 4], section, evidence, site_duty| {
+        let [nist_800_53, nist_800_171, hipaa, soc_2] = ids;
+        Control { topic, nist_800_53, nist_800_171, hipaa, soc_2, evidence, section, site_duty }
+    };
+    let unused =
+        report.access.iter().flat_map(|class| &class.users).filter(|user| user.jobs == 0).count();
+    let keys: u64 = report
+        .wipes
+        .iter()
+        .filter(|(method, _)| method.ends_with("key-removal"))
+        .map(|(_, count)| count)
+        .sum();
+    let commands: u64 = report.commands.iter().map(|it| it.count).sum();
+    vec![
+        control(
+            "A class and a verdict for each job",
+            ["AC-3, AC-16", "3.1.1, 3.1.2", "164.312(a)(1)", "CC6.1, C1.1"],
+            "refusals",
+            Some(format!(
+                "{} submissions admitted, {} requests refused, {} spans in observe mode",
+                totals.admitted,
+                totals.refused,
+                exceptions.of(Kind::ObserveMode)
+            )),
+            "Classify the data, approve members, require MFA",
+        ),
+        control(
+            "Membership checked again at the start",
+            ["AC-2, AC-3", "3.9.2", "164.308(a)(3)(ii)(C)", "CC6.3"],
+            "access",
+            Some(format!(
+                "{} jobs stopped at their start, {unused} memberships unused",
+                totals.held
+            )),
+            "Remove leavers in time, and review access",
+        ),
+        control(
+            "Where data may flow",
+            ["AC-4", "3.1.3", "164.312(a)(1)", "CC6.7"],
+            "residency",
+            Some(format!(
+                "{} jobs confined, {} packets denied",
+                totals.confined_jobs, totals.denied_packets
+            )),
+            "Login and transfer hosts, firewalls, encryption in transit, release of results",
+        ),
+        control(
+            "Nothing left in shared resources",
+            ["SC-4, SC-39", "3.13.4", "164.310(d)(2)(ii)", "CC6.1"],
+            "wipes",
+            Some(format!(
+                "{} jobs with private temporary files, {} GPU wipes",
+                totals.confined_jobs, totals.gpus_wiped
+            )),
+            "Decide on sharing nodes; patch kernels, drivers and firmware",
+        ),
+        control(
+            "Encrypted scratch",
+            ["SC-12, SC-13, SC-28(1)", "3.13.10, 3.13.11, 3.13.16", "164.312(a)(2)(iv)", "CC6.1"],
+            "wipes",
+            Some(format!("{keys} scratch keys destroyed")),
+            "FIPS-validated modules; shared storage, swap and backups",
+        ),
+        control(
+            "Sanitisation, with receipts",
+            ["MP-6, MP-6(1)", "3.8.3", "164.310(d)(2)(ii)", "CC6.5, C1.2"],
+            "wipes",
+            Some(format!(
+                "{} receipts, {} missing",
+                totals.receipts,
+                exceptions.of(Kind::NoReceipt)
+            )),
+            "Approve the methods, dispose of drives, follow up what is missing",
+        ),
+        control(
+            "Who ran what, where and when",
+            ["AU-2, AU-3, AU-8, AU-12", "3.3.1, 3.3.2", "164.312(b)", "CC7.2"],
+            "jobs",
+            Some(format!(
+                "{} records, {} jobs, {} file accesses; {} jobs known only to Slurm's accounting",
+                totals.records,
+                totals.jobs,
+                totals.files_recorded,
+                exceptions.of(Kind::NotInLog)
+            )),
+            "One account for each person, synchronised clocks, logs of logins and of access outside jobs",
+        ),
+        control(
+            "A log that shows tampering",
+            ["AU-5, AU-9, AU-9(3)", "3.3.4, 3.3.8", "164.312(b)", "CC7.2"],
+            "log",
+            Some(format!(
+                "{} chains checked, {} findings",
+                report.hosts.len(),
+                exceptions.of(Kind::BrokenChain)
+            )),
+            "Keep a copy and the keys beyond the reach of the cluster's root; set the retention (AU-11)",
+        ),
+        control(
+            "Review of the log",
+            ["AU-6, AU-7", "3.3.6", "164.308(a)(1)(ii)(D)", "CC7.2"],
+            "exceptions",
+            Some(format!("This report, with {} exceptions", exceptions.total())),
+            "Read it, act on it, and record the review",
+        ),
+        control(
+            "Privileged actions and overrides",
+            ["AC-6(9)", "3.1.7", "164.312(a)(2)(ii)", "CC6.3, CC8.1"],
+            "changes",
+            Some(format!("{commands} admin commands, {} overrides", totals.overrides)),
+            "Name the approvers and review each use; log what root does outside sguard",
+        ),
+        control(
+            "Changes of the policy",
+            ["CM-3, CM-6", "3.4.2, 3.4.3", "164.316(b)(1)", "CC7.1, CC8.1"],
+            "changes",
+            Some(format!("{} changes, each with its digest", report.policy_changes.len())),
+            "Approve changes and keep each version; HIPAA asks for six years",
+        ),
+        control(
+            "Monitoring of the nodes",
+            ["SI-4, CA-7", "3.12.3", "", "CC7.2"],
+            "incidents",
+            Some(format!(
+                "{} incidents, {} open past the repair target",
+                report.incidents.len(),
+                exceptions.of(Kind::RepairOverdue)
+            )),
+            "Repairs, and the response to incidents",
+        ),
+        control(
+            "Every other control",
+            ["All others"; 4],
+            "",
+            None,
+            "Among them risk analysis, the security plan, business associate agreements, training, physical security and notice of breaches",
+        ),
+    ]
+}

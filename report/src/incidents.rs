@@ -1,0 +1,100 @@
+//! From drains and returns to incidents, and to how much of the time the nodes were in service.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use sguard_audit::Action;
+use sguard_policy::ReportSettings;
+
+use crate::line::Line;
+use crate::model::{Availability, Incident, Period};
+
+/// A job that Slurm had placed before a drain can still start just after it.
+const LATE_START: SignedDuration = SignedDuration::from_mins(10);
+
+enum Step {
+    Out { cause: String, milliseconds: Option<u64> },
+    Back,
+}
+
+#[derive(Default)]
+pub struct Incidents {
+    by_node: BTreeMap<String, Vec<(Timestamp, Step)>>,
+}
+
+impl Incidents {
+    pub fn see(&mut self, node: &str, line: &Line) {
+        let step = match line.action {
+            _ if !line.is_success() => return,
+            Action::Resume if line.details.node.is_some() => Step::Back,
+            // In case the return itself went unseen.
+            Action::Start => match self.by_node.get(node).and_then(|steps| steps.last()) {
+                Some((at, Step::Out { .. })) if line.time > *at + LATE_START => Step::Back,
+                _ => return,
+            },
+            Action::Drain => Step::Out {
+                cause: line.message.to_string(),
+                milliseconds: line.details.milliseconds,
+            },
+            Action::Quarantine if line.details.event.as_deref() == Some("quarantine") => {
+                Step::Out { cause: format!("{node} is quarantined"), milliseconds: None }
+            }
+            _ => return,
+        };
+        self.by_node.entry(node.to_owned()).or_default().push((line.time, step));
+    }
+
+    /// Those that touch `span`, as they stood at its end.
+    pub fn within(self, span: &Period, targets: &ReportSettings) -> Vec<Incident> {
+        let mut incidents = Vec::<Incident>::new();
+        for (node, mut steps) in self.by_node {
+            steps.sort_by_key(|(time, _)| *time);
+            for (time, step) in steps.into_iter().filter(|(time, _)| *time < span.until) {
+                let open =
+                    incidents.last_mut().filter(|it| it.node == node && it.returned_at.is_none());
+                match (step, open) {
+                    (Step::Back, Some(open)) => open.returned_at = Some(time),
+                    (Step::Out { cause, milliseconds }, None) => incidents.push(Incident {
+                        node: node.clone(),
+                        cause,
+                        drained_at: time,
+                        seconds_to_detect: milliseconds.map(|it| it as f64 / 1e3),
+                        returned_at: None,
+                        seconds_out: 0.0,
+                        past_target: false,
+                    }),
+                    _ => {}
+                }
+            }
+        }
+        incidents.retain(|it| it.returned_at.is_none_or(|time| time >= span.from));
+        for it in &mut incidents {
+            it.seconds_out =
+                it.returned_at.unwrap_or(span.until).duration_since(it.drained_at).as_secs_f64();
+            it.past_target = it.seconds_out > 3600.0 * f64::from(targets.repair_hours);
+        }
+        incidents.sort_by_key(|it| (it.returned_at.is_some(), it.drained_at));
+        incidents
+    }
+}
+
+pub fn availability(
+    incidents: &[Incident],
+    span: Option<Period>,
+    nodes: usize,
+    targets: &ReportSettings,
+) -> Availability {
+    let hours = |part: Option<Period>| part.map_or(0.0, |it| it.seconds() / 3600.0);
+    let out = incidents.iter().map(|it| {
+        hours(span.and_then(|span| span.clip(it.drained_at, it.returned_at.unwrap_or(span.until))))
+    });
+    let (hours_out, node_hours) = (out.fold(0.0, |sum, it| sum + it), hours(span) * nodes as f64);
+    Availability {
+        nodes,
+        node_hours,
+        hours_out,
+        percent: (node_hours > 0.0).then(|| 100.0 * (1.0 - hours_out / node_hours)),
+        target_percent: targets.availability_percent.get(),
+        repair_target_hours: targets.repair_hours,
+    }
+}

@@ -1,0 +1,268 @@
+//! Joins each job's starts and receipts across its nodes, in about 150 bytes a job.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::exceptions::{Exception, Exceptions, Kind};
+use crate::gather::Site;
+use crate::line::Line;
+use crate::model::{ClassUse, Day, Period};
+
+/// How far apart the records of one start, or one end, may lie.
+pub const SLACK: SignedDuration = SignedDuration::from_hours(24);
+const MOST_BARS: i64 = 92;
+
+/// Slurm uses a job's id again, so its submission is part of this.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RunId {
+    pub job: u32,
+    pub restart: u32,
+    submission: u64,
+}
+
+impl RunId {
+    fn of(line: &Line) -> Option<Self> {
+        let mut hasher = DefaultHasher::new();
+        line.submission.as_deref().hash(&mut hasher);
+        Some(Self {
+            job: line.job?,
+            restart: line.restart.unwrap_or(0),
+            submission: hasher.finish(),
+        })
+    }
+}
+
+/// What many jobs have alike, and share.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Profile {
+    pub user: String,
+    pub account: String,
+    pub class: String,
+    pub partition: String,
+    pub region: String,
+    pub agreement: Option<(String, Timestamp)>,
+    pub stores: Vec<String>,
+    pub is_sensitive: bool,
+    pub is_confined: bool,
+    pub needs_receipt: bool,
+}
+
+pub struct Run {
+    pub id: RunId,
+    pub profile: Rc<Profile>,
+    pub started: Timestamp,
+    /// The last receipt's time.
+    pub ended: Option<Timestamp>,
+    pub nodes: Vec<Rc<str>>,
+    node_count: u32,
+    pub lacks_receipt: bool,
+    pub is_running: bool,
+}
+
+/// A run on one node.
+struct Stay {
+    node: Rc<str>,
+    profile: Profile,
+    started: Timestamp,
+    node_count: u32,
+    failure: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Jobs {
+    pub runs: Vec<Run>,
+    index: HashMap<RunId, usize>,
+    profiles: HashMap<Rc<Profile>, ()>,
+    /// Those on the host that is being read which have no receipt so far.
+    stays: HashMap<RunId, Stay>,
+    unfinished: Vec<(RunId, Stay)>,
+    /// How many nodes refused each run, and so owe it nothing.
+    refusals: HashMap<RunId, u32>,
+}
+
+impl Jobs {
+    pub fn start(&mut self, node: Rc<str>, line: &Line, period: &Period) {
+        let Some(id) = RunId::of(line).filter(|_| line.time < period.until + SLACK) else { return };
+        if !line.is_success() {
+            *self.refusals.entry(id).or_default() += 1;
+            return;
+        }
+        let (details, text) = (&line.details, |it: Option<&str>| it.unwrap_or_default().to_owned());
+        let profile = Profile {
+            user: line.user().to_owned(),
+            account: text(line.account.as_deref()),
+            class: text(line.class.as_deref()),
+            partition: text(details.partition.as_deref()),
+            region: text(details.region.as_deref()),
+            agreement: details.agreement.as_ref().map(|it| (it.id.to_owned(), it.expires)),
+            stores: line.stores.iter().map(|name| name.to_string()).collect(),
+            is_sensitive: details.sensitive,
+            is_confined: details.protections.as_ref().is_some_and(|it| it.confine),
+            needs_receipt: details.needs_receipt(),
+        };
+        let stay = Stay {
+            node,
+            profile,
+            started: line.time,
+            node_count: details.node_count,
+            failure: None,
+        };
+        self.unfinished.extend(self.stays.insert(id, stay).map(|earlier| (id, earlier)));
+    }
+
+    pub fn more_stores(&mut self, line: &Line) {
+        if let Some(stay) = RunId::of(line).and_then(|id| self.stays.get_mut(&id)) {
+            stay.profile.stores.extend(line.stores.iter().map(|name| name.to_string()));
+        }
+    }
+
+    /// A receipt counts whenever it came.
+    pub fn end(&mut self, line: &Line, period: &Period) {
+        let Some(id) = RunId::of(line) else { return };
+        if !line.is_success() {
+            self.stays.entry(id).and_modify(|stay| stay.failure = Some(line.message.to_string()));
+        } else if let Some(stay) =
+            self.stays.remove(&id).filter(|_| line.time >= period.from - SLACK)
+        {
+            let run = self.join(id, stay);
+            run.ended = run.ended.max(Some(line.time));
+        }
+    }
+
+    pub fn leave_host(&mut self) {
+        self.unfinished.extend(self.stays.drain());
+    }
+
+    fn join(&mut self, id: RunId, stay: Stay) -> &mut Run {
+        let Stay { node, profile, started, node_count, .. } = stay;
+        let at = *self.index.entry(id).or_insert(self.runs.len());
+        // One node can have had GPUs to wipe, and another none.
+        if self.runs.get(at).is_none_or(|run| profile.needs_receipt && !run.profile.needs_receipt) {
+            let shared = self.profiles.entry(Rc::new(profile));
+            let profile = Rc::clone(shared.key());
+            shared.or_default();
+            match self.runs.get_mut(at) {
+                Some(run) => run.profile = profile,
+                None => self.runs.push(Run {
+                    id,
+                    profile,
+                    started,
+                    ended: None,
+                    nodes: Vec::with_capacity(1),
+                    node_count,
+                    lacks_receipt: false,
+                    is_running: false,
+                }),
+            }
+        }
+        let run = &mut self.runs[at];
+        run.started = run.started.min(started);
+        run.nodes.push(node);
+        run
+    }
+
+    /// Keeps the runs that touch the period, and names each that lacks a receipt. An earlier job's
+    /// missing receipt stays an exception, as its data may still be there.
+    pub fn finish(&mut self, site: &Site, exceptions: &mut Exceptions) {
+        let period = site.period;
+        for (id, mut stay) in std::mem::take(&mut self.unfinished) {
+            let (failure, node, started) =
+                (stay.failure.take(), Rc::clone(&stay.node), stay.started);
+            let is_running = failure.is_none() && site.is_running(id, started);
+            let is_lacking = stay.profile.needs_receipt && !is_running && started < period.until;
+            let run = self.join(id, stay);
+            run.is_running |= is_running;
+            run.lacks_receipt |= is_lacking;
+            if is_lacking {
+                let why = match failure {
+                    Some(message) => format!(": {message}"),
+                    None if site.running.is_none() => ", unless it is still running".into(),
+                    None => String::new(),
+                };
+                let text = format!(
+                    "a job of class \"{}\" has no wipe receipt from {node}{why}",
+                    run.profile.class
+                );
+                exceptions.add(
+                    Exception::new(Kind::NoReceipt, Some(started), &node, text)
+                        .of(Some(id.job), &run.profile.user),
+                );
+            }
+        }
+        self.index = HashMap::new();
+        self.runs.retain(|run| {
+            run.started < period.until
+                && (run.is_running || run.ended.unwrap_or(run.started) >= period.from)
+        });
+        self.runs.sort_unstable_by_key(|run| (run.started, run.id));
+        for run in &mut self.runs {
+            let refusals = self.refusals.get(&run.id).copied().unwrap_or(0);
+            let unheard = run.node_count.saturating_sub(run.nodes.len() as u32 + refusals);
+            let is_whole = run.started >= period.from - SLACK;
+            if unheard > 0 && is_whole && run.profile.needs_receipt && !run.is_running {
+                run.lacks_receipt = true;
+                let text = format!(
+                    "a job of class \"{}\" has no record at all from {unheard} of its {} nodes",
+                    run.profile.class, run.node_count
+                );
+                let exception = Exception::new(Kind::NoReceipt, Some(run.started), "", text);
+                exceptions.add(exception.of(Some(run.id.job), &run.profile.user));
+            }
+        }
+    }
+
+    /// Each profile, with how many runs have it and when the last began.
+    pub fn by_profile(&self) -> impl Iterator<Item = (&Profile, u64, Timestamp)> {
+        let mut counts = HashMap::new();
+        for run in &self.runs {
+            let (_, count, last) =
+                counts.entry(Rc::as_ptr(&run.profile)).or_insert((&*run.profile, 0, run.started));
+            (*count, *last) = (*count + 1, run.started);
+        }
+        counts.into_values()
+    }
+
+    pub fn by_class(&self, period: &Period, now: Timestamp) -> Vec<ClassUse> {
+        let mut classes = BTreeMap::<&str, (ClassUse, BTreeSet<&str>, BTreeSet<&String>)>::new();
+        for (profile, count, _) in self.by_profile() {
+            let (class, users, stores) = classes.entry(&profile.class).or_default();
+            (class.jobs, class.sensitive) =
+                (class.jobs + count, class.sensitive || profile.is_sensitive);
+            users.insert(&profile.user);
+            stores.extend(&profile.stores);
+        }
+        for run in &self.runs {
+            let until = if run.is_running { now } else { run.ended.unwrap_or(run.started) };
+            let hours = period.clip(run.started, until).map_or(0.0, |it| it.seconds() / 3600.0);
+            classes.entry(&run.profile.class).or_default().0.node_hours +=
+                hours * run.nodes.len() as f64;
+        }
+        let rows = classes.into_iter().map(|(name, (class, users, stores))| ClassUse {
+            class: name.to_owned(),
+            users: users.len(),
+            stores: stores.into_iter().cloned().collect(),
+            ..class
+        });
+        rows.collect()
+    }
+
+    /// Starts within `span`, by whole days in UTC.
+    pub fn by_day(&self, span: &Period) -> Vec<Day> {
+        let day = |time: Timestamp| time.as_second().div_euclid(86_400);
+        let first = day(span.from);
+        let days = day(span.until - SignedDuration::from_nanos(1)) - first + 1;
+        let step = (days + MOST_BARS - 1) / MOST_BARS;
+        let bars = (0..days)
+            .step_by(step as usize)
+            .filter_map(|at| Timestamp::from_second((first + at) * 86_400).ok());
+        let mut bars = Vec::from_iter(bars.map(|from| Day { from, sensitive: 0, other: 0 }));
+        for run in self.runs.iter().filter(|run| span.contains(run.started)) {
+            let bar = &mut bars[((day(run.started) - first) / step) as usize];
+            *if run.profile.is_sensitive { &mut bar.sensitive } else { &mut bar.other } += 1;
+        }
+        bars
+    }
+}

@@ -1,0 +1,123 @@
+//! What the report reads of a record, borrowed from its line. Millions pass through here.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use sguard_audit::{Action, Outcome};
+
+/// serde borrows for a `Cow` only if that is a field's whole type.
+#[derive(Deserialize)]
+pub struct Text<'l>(#[serde(borrow)] Cow<'l, str>);
+
+impl std::ops::Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Line<'l> {
+    #[serde(rename = "@timestamp")]
+    pub time: Timestamp,
+    #[serde(rename = "event.action")]
+    pub action: Action,
+    #[serde(rename = "event.outcome")]
+    pub outcome: Outcome,
+    #[serde(borrow)]
+    pub message: Text<'l>,
+    #[serde(rename = "user.id")]
+    uid: Option<Text<'l>>,
+    #[serde(rename = "user.name")]
+    user: Option<Text<'l>>,
+    #[serde(rename = "sguard.job")]
+    pub job: Option<u32>,
+    #[serde(rename = "sguard.restart")]
+    pub restart: Option<u32>,
+    #[serde(rename = "sguard.submission")]
+    pub submission: Option<Text<'l>>,
+    #[serde(rename = "sguard.account")]
+    pub account: Option<Text<'l>>,
+    #[serde(rename = "sguard.class")]
+    pub class: Option<Text<'l>>,
+    #[serde(rename = "sguard.policy")]
+    pub policy: Option<Text<'l>>,
+    #[serde(rename = "sguard.rules", default)]
+    pub rules: Vec<Text<'l>>,
+    #[serde(rename = "sguard.stores", default)]
+    pub stores: Vec<Text<'l>>,
+    #[serde(rename = "sguard.details", default)]
+    pub details: Details<'l>,
+}
+
+impl Line<'_> {
+    pub fn is_success(&self) -> bool {
+        self.outcome == Outcome::Success
+    }
+
+    pub fn user(&self) -> &str {
+        self.user.as_deref().or(self.uid.as_deref()).unwrap_or_default()
+    }
+}
+
+/// Each action has some of them.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Details<'l> {
+    #[serde(borrow)]
+    pub event: Option<Text<'l>>,
+    pub node: Option<Text<'l>>,
+    pub node_count: u32,
+    pub partition: Option<Text<'l>>,
+    pub region: Option<Text<'l>>,
+    pub agreement: Option<Agreement<'l>>,
+    pub mode: Option<Text<'l>>,
+    pub sensitive: bool,
+    pub protections: Option<Protections<'l>>,
+    pub gpus_to_wipe: Option<IgnoredAny>,
+    pub scratch: Option<Scratch<'l>>,
+    pub gpus: Vec<IgnoredAny>,
+    pub milliseconds: Option<u64>,
+    #[serde(rename = "final")]
+    pub is_final: bool,
+    pub packets: u64,
+    pub count: u64,
+    pub admin: Option<u32>,
+    pub previous: Option<Text<'l>>,
+    pub health_mode: Option<Text<'l>>,
+    pub observed: Vec<Text<'l>>,
+    pub observed_count: usize,
+}
+
+impl Details<'_> {
+    /// Of a start: whether the job owes this node a receipt.
+    pub fn needs_receipt(&self) -> bool {
+        let wipes = |it: &Protections| !["none", "plain"].contains(&&*it.scratch);
+        self.sensitive
+            || self.gpus_to_wipe.is_some()
+            || self.protections.as_ref().is_some_and(wipes)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Agreement<'l> {
+    #[serde(borrow)]
+    pub id: Text<'l>,
+    pub expires: Timestamp,
+}
+
+#[derive(Deserialize)]
+pub struct Protections<'l> {
+    #[serde(borrow)]
+    scratch: Text<'l>,
+    pub confine: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Scratch<'l> {
+    #[serde(borrow)]
+    pub method: Option<Text<'l>>,
+}

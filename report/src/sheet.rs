@@ -1,0 +1,133 @@
+//! The report as one table for a spreadsheet: exceptions, access, incidents, refusals, and every job.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::model::Report;
+
+#[derive(Default, Serialize)]
+struct Row<'r> {
+    kind: &'r str,
+    time: Option<Timestamp>,
+    end: Option<Timestamp>,
+    job: Option<u32>,
+    restart: Option<u32>,
+    user: Cell<'r>,
+    account: Cell<'r>,
+    class: Cell<'r>,
+    partition: Cell<'r>,
+    region: Cell<'r>,
+    nodes: Cell<'r>,
+    stores: Cell<'r>,
+    count: Option<u64>,
+    state: &'r str,
+    text: Cell<'r>,
+}
+
+#[derive(Default, Serialize)]
+struct Cell<'t>(Cow<'t, str>);
+
+/// A spreadsheet would run what begins like a formula.
+fn cell<'t>(text: impl Into<Cow<'t, str>>) -> Cell<'t> {
+    match text.into() {
+        text if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+            Cell(format!("'{text}").into())
+        }
+        text => Cell(text),
+    }
+}
+
+impl Report {
+    pub fn write_csv(&self, to: impl Write) -> io::Result<()> {
+        // Quoted, as some spreadsheets part cells at semicolons.
+        let mut sheet =
+            csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(to);
+        let (time, end) = (Some(self.period.from), Some(self.period.until));
+        let cluster = cell(self.cluster.as_deref().unwrap_or_default());
+        sheet.serialize(Row { kind: "period", time, end, text: cluster, ..Row::default() })?;
+        for it in &self.exceptions.listed {
+            let kind = serde_json::to_value(it.kind)?;
+            sheet.serialize(Row {
+                kind: "exception",
+                time: it.time,
+                job: it.job,
+                user: cell(&it.user),
+                nodes: cell(&it.host),
+                state: kind.as_str().unwrap_or_default(),
+                text: cell(&it.text),
+                ..Row::default()
+            })?;
+        }
+        for sentence in &self.not_checked {
+            sheet.serialize(Row { kind: "not_checked", text: cell(sentence), ..Row::default() })?;
+        }
+        for (class, it) in
+            self.access.iter().flat_map(|class| class.users.iter().map(move |it| (class, it)))
+        {
+            sheet.serialize(Row {
+                kind: "access",
+                time: it.last_start,
+                user: cell(&it.user),
+                class: cell(&class.class),
+                count: Some(it.jobs),
+                state: it
+                    .may_use
+                    .map_or("unknown", |may| if may { "may_use" } else { "may_not_use" }),
+                ..Row::default()
+            })?;
+        }
+        for it in &self.incidents {
+            sheet.serialize(Row {
+                kind: "incident",
+                time: Some(it.drained_at),
+                end: it.returned_at,
+                nodes: cell(&it.node),
+                state: if it.past_target { "past_target" } else { "within_target" },
+                text: cell(&it.cause),
+                ..Row::default()
+            })?;
+        }
+        for it in &self.refusals {
+            for (state, count) in [("refused", it.refused), ("observed", it.observed)]
+                .into_iter()
+                .filter(|it| it.1 > 0)
+            {
+                sheet.serialize(Row {
+                    kind: "refusal",
+                    count: Some(count),
+                    state,
+                    text: cell(&it.rule),
+                    ..Row::default()
+                })?;
+            }
+        }
+        for run in &self.jobs.runs {
+            let profile = &run.profile;
+            sheet.serialize(Row {
+                kind: "job",
+                time: Some(run.started),
+                end: run.ended,
+                job: Some(run.id.job),
+                restart: Some(run.id.restart),
+                user: cell(&profile.user),
+                account: cell(&profile.account),
+                class: cell(&profile.class),
+                partition: cell(&profile.partition),
+                region: cell(&profile.region),
+                nodes: cell(run.nodes.join(" ")),
+                stores: cell(profile.stores.join(" ")),
+                state: match () {
+                    () if run.lacks_receipt => "no_receipt",
+                    () if run.is_running => "running",
+                    () if profile.needs_receipt => "has_receipts",
+                    () => "nothing_to_wipe",
+                },
+                ..Row::default()
+            })?;
+        }
+        sheet.flush()
+    }
+}
