@@ -18,6 +18,14 @@ tests:
       - {series: sguard_slurmctld_up, values: 1x39 0}
       - {series: 'up{job="sguard-node"}', values: 1x37 0x3}
       - {series: 'up{job="other"}', values: 0x40}
+      - {series: sguard_refusals_of_one_user, values: 9x40}
+      - {series: sguard_denied_packets_total, values: 0+30x40}
+      - {series: sguard_files_opened_total, values: 0+90x25 2250+250x15}
+      - {series: sguard_policy_changed_seconds, values: 0x40}
+      - {series: sguard_audit_silent, values: 0x37 1x3}
+      - {series: sguard_audit_findings, values: 0x40}
+      - {series: sguard_audit_disk_full, values: 0x40}
+      - {series: sguard_audit_failing, values: 0x35 1x5}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[40m])
         eval_time: 40m
@@ -46,6 +54,14 @@ tests:
       - {series: 'sguard_gpus_released{node="l"}', values: 1x40}
       - {series: sguard_slurmctld_up, values: 0x40}
       - {series: 'up{job="sguard-node"}', values: 0x40}
+      - {series: sguard_refusals_of_one_user, values: 10x40}
+      - {series: sguard_denied_packets_total, values: 0x38 500 500}
+      - {series: sguard_files_opened_total, values: 0+90x30 2700+400x10}
+      - {series: sguard_policy_changed_seconds, values: 0x30 1830x10}
+      - {series: 'sguard_audit_silent{host="a"}', values: 1x40}
+      - {series: 'sguard_audit_findings{host="a"}', values: 2x40}
+      - {series: sguard_audit_disk_full, values: 1x40}
+      - {series: 'sguard_audit_failing{step="forward"}', values: 1x40}
     promql_expr_test:
       - expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
         eval_time: 40m
@@ -65,6 +81,14 @@ tests:
           - {labels: '{alertname="SguardNodeUnwatched", severity="warning"}', value: 2}
           - {labels: '{alertname="SguardSlurmctldDown", severity="critical"}', value: 1}
           - {labels: '{alertname="SguardDaemonDown", severity="critical"}', value: 1}
+          - {labels: '{alertname="SguardRepeatedRefusals", severity="warning"}', value: 1}
+          - {labels: '{alertname="SguardEgressBurst", severity="warning"}', value: 1}
+          - {labels: '{alertname="SguardManyFilesOpened", severity="warning"}', value: 1}
+          - {labels: '{alertname="SguardPolicyChanged", severity="info"}', value: 1}
+          - {labels: '{alertname="SguardHostSilent", severity="critical"}', value: 1}
+          - {labels: '{alertname="SguardChainBroken", severity="critical"}', value: 1}
+          - {labels: '{alertname="SguardAuditDiskFull", severity="critical"}', value: 1}
+          - {labels: '{alertname="SguardAuditFailing", severity="warning"}', value: 1}
     alert_rule_test:
       - alertname: SguardGpuIdle
         eval_time: 31m

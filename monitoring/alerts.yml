@@ -84,3 +84,52 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The sguard daemon on {{ $labels.instance }} does not answer"
+  - name: sguard-evidence
+    rules:
+      - alert: SguardRepeatedRefusals
+        expr: sguard_refusals_of_one_user >= 10
+        labels: {severity: warning}
+        annotations:
+          summary: "One user was refused {{ $value }} times in 15 minutes"
+      - alert: SguardEgressBurst
+        expr: increase(sguard_denied_packets_total[5m]) > 200
+        labels: {severity: warning}
+        annotations:
+          summary: "The firewall on {{ $labels.instance }} refuses many packets of a job"
+      - record: cluster:files_opened:max_increase10m
+        expr: max(increase(sguard_files_opened_total[10m]))
+      # Unusual is three times the most that any node has had in the past week.
+      - alert: SguardManyFilesOpened
+        expr: >-
+          increase(sguard_files_opened_total[10m]) > 1000 unless increase(sguard_files_opened_total[10m])
+          <= 3 * scalar(max_over_time(cluster:files_opened:max_increase10m[7d] offset 15m))
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs on {{ $labels.instance }} open unusually many files in a recorded store"
+      - alert: SguardPolicyChanged
+        expr: sguard_policy_changed_seconds > 0 and time() - sguard_policy_changed_seconds < 900
+        labels: {severity: info}
+        annotations:
+          summary: "The policy has changed"
+      - alert: SguardHostSilent
+        expr: sguard_audit_silent == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No audit records arrive from {{ $labels.host }}"
+      - alert: SguardChainBroken
+        expr: sguard_audit_findings > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The audit chain of {{ $labels.host }} does not verify"
+      - alert: SguardAuditDiskFull
+        expr: sguard_audit_disk_full == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The audit log's disk on {{ $labels.instance }} is full"
+      - alert: SguardAuditFailing
+        expr: sguard_audit_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot {{ $labels.step }} audit records"

@@ -8,7 +8,7 @@ declare -A sets=(
         slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
     [test]="slurmrestd slapd nslcd libnss-ldapd socat bubblewrap openssh-server openssh-client libpam-slurm-adopt
         openmpi-bin libpmix-dev python3-mpi4py python3-pip jupyter-server python3-ipykernel
-        prometheus prometheus-alertmanager curl"
+        prometheus prometheus-alertmanager curl sudo"
     [releases]="debootstrap"
     [lint]="shellcheck"
     [vm]="busybox-static cpio kmod jq"

@@ -71,7 +71,7 @@ show 1 "Permission denied" "runuser -u clinician -- srun cat /data/phi/slurm-1.o
 say "With encryption and wipe off, the marker is in both disk and GPU."
 show 0 "" "sed -i '/^sensitive/a scratch = \"plain\"\\ngpu_wipe = false' /etc/slurm/sguard.toml"
 await "runuser -u clinician -- sbatch --test-only patient-job.sh;
-       tail -n 1 /var/log/sguard/controller/audit.jsonl | grep admitted | grep $(sha256sum </etc/slurm/sguard.toml | cut -c -64)"
+       sguard audit show --json --event submit | tail -n 1 | grep admitted | grep $(sha256sum </etc/slurm/sguard.toml | cut -c -64)"
 job=$(scontrol show config | sed -n 's/^NEXT_JOB_ID *= //p')
 run_job "$job" PATIENT-0002
 search 0 1 PATIENT-0002
@@ -83,7 +83,11 @@ await "test \$(sguard audit show | grep -cw drain) = 2"
 show 0 "GPU0 hot" "sinfo -R"
 show 1 "next: reset the GPU" "sguard status"
 
-say "All of it is in the audit log, which verifies until one byte is changed."
+say "An auditor gets a report, and a signed certificate of the first job's wipe."
+show 0 "0 exception(s)" "sguard report --from $(date -ud yesterday +%F) --to $(date -u +%F) --output /tmp/report.html"
+show 0 "Cryptographic erase" "sguard certificate 1 --output /tmp/job-1.json"
+
+say "All of it comes from the audit log, which verifies until one byte is changed."
 show 0 "verifies" "sguard audit verify"
-show 0 "" "sed -i '2s/clinician/clinicion/' /var/log/sguard/secure1/audit.jsonl"
-show 1 "secure1: record 2 was changed" "sguard audit verify"
+show 0 "" "sed -i '3s/clinician/clinicion/' /var/log/sguard/secure1/*.jsonl"
+show 1 "secure1: record 3 was changed" "sguard audit verify"

@@ -4,7 +4,10 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use sguard_audit::CENTRAL_DIR;
+use sguard_host::audit::{enrolled_keys, keys_file};
+use sguard_host::files::check_trusted;
 use sguard_host::handover::{read_snapshot, snapshot_file};
+use sguard_policy::text::listed;
 use sguard_slurm::SlurmConf;
 
 use super::{Check, Finding, Scope, Site, error, slurm, warning};
@@ -30,6 +33,13 @@ pub const CHECKS: &[Check] = &[
         needs_root: true,
         sound: "rsyslog gathers audit records here",
         run: central_log,
+    },
+    Check {
+        name: "audit-keys",
+        scope: Scope::Controller,
+        needs_root: true,
+        sound: "each host in the audit log has an enrolled key",
+        run: audit_keys,
     },
 ];
 
@@ -78,4 +88,24 @@ fn central_log(_: &Site) -> Vec<Finding> {
     }
     let message = format!("no audit records have reached {CENTRAL_DIR}");
     vec![error(message, "install rsyslog-controller.conf in /etc/rsyslog.d, and restart rsyslog")]
+}
+
+fn audit_keys(site: &Site) -> Vec<Finding> {
+    let keys = match enrolled_keys() {
+        Ok(keys) => keys,
+        Err(cause) => return vec![error(cause, "mend that file")],
+    };
+    let hosts = sguard_audit::hosts(Path::new(CENTRAL_DIR)).unwrap_or_default();
+    let names = hosts.iter().map(|dir| sguard_audit::host_name(dir));
+    let unknown = Vec::from_iter(names.filter(|host| keys.of(host).next().is_none()));
+    let unenrolled = (!unknown.is_empty()).then(|| {
+        let message = format!("no key is enrolled for {}", listed(unknown));
+        error(message, "give what `sguard audit key` prints there to `sguard audit enroll`")
+    });
+    let open =
+        keys_file().exists().then(|| check_trusted(&keys_file(), site.slurm_uid).err()).flatten();
+    unenrolled
+        .into_iter()
+        .chain(open.map(|cause| error(cause, "whoever can enrol a key can forge the log")))
+        .collect()
 }

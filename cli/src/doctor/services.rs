@@ -29,6 +29,21 @@ pub const CHECKS: &[Check] = &[
         sound: "rsyslog takes audit records",
         run: rsyslog,
     },
+    Check {
+        name: "audit-disk",
+        scope: Scope::Servers,
+        needs_root: true,
+        sound: "the audit log has room",
+        run: |site| {
+            let full = sguard_host::audit::full_dir(site.is_controller);
+            Vec::from_iter(full.map(|dir| {
+                error(
+                    format!("the disk of {dir} is full"),
+                    "make room, but delete no part of the log",
+                )
+            }))
+        },
+    },
 ];
 
 fn running(daemon: Daemon) -> Vec<Finding> {

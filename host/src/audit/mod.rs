@@ -4,7 +4,7 @@ pub mod counts;
 pub mod pump;
 
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,8 @@ use crate::files::{failed, if_present};
 pub const ANCHORS_FILE: &str = "/var/lib/sguard/anchors.json";
 /// Room for the receipts of the jobs that are running already.
 const RESERVE_BYTES: u64 = 64 << 20;
+/// A hundred keys for each of 5,000 hosts.
+const MOST_KEY_BYTES: u64 = 64 << 20;
 
 pub fn own_chain() -> io::Result<Chain> {
     Ok(Chain::new(Path::new(LOCAL_DIR), &crate::name()?))
@@ -44,10 +46,17 @@ pub fn keys_file() -> PathBuf {
 }
 
 pub fn read_keys(file: &Path) -> io::Result<Keys> {
-    let source =
-        crate::policy_file::read_source(file).map_err(|it| io::Error::other(it.to_string()))?;
-    Keys::parse(&source.text)
-        .map_err(|cause| io::Error::other(format!("{}: {cause}", file.display())))
+    let read = || {
+        let text = io::read_to_string(fs::File::open(file)?.take(MOST_KEY_BYTES + 1))?;
+        if text.len() as u64 > MOST_KEY_BYTES {
+            return Err(io::Error::other(format!(
+                "it goes past the limit of {} MiB",
+                MOST_KEY_BYTES >> 20
+            )));
+        }
+        Keys::parse(&text).map_err(io::Error::other)
+    };
+    read().map_err(failed("read", file))
 }
 
 /// No file means that nothing is enrolled.

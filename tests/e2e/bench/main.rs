@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod audit;
 mod confined;
 mod controller;
 mod directory;
@@ -12,6 +13,7 @@ mod health;
 mod measure;
 mod speed;
 mod suite;
+mod survival;
 mod wipe;
 
 use std::process::ExitCode;
@@ -41,11 +43,20 @@ fn main() -> ExitCode {
         ("health-flood", health::flood),
         ("health-polls", health::million_polls),
         ("health-hall", hall::overheats),
+        ("audit-append", audit::append),
+        ("audit-verify-small", audit::verify_small),
+        ("audit-verify-large", audit::verify_large),
+        ("audit-report", audit::million_jobs),
+        ("audit-files", audit::file_records),
+        ("audit-survival", survival::run),
         ("sandbox-start", suite::sandbox_start),
     ];
     let wanted = std::env::args().nth(1).unwrap_or_default();
     if wanted == health::POLL_HERE {
         return health::poll_here();
+    }
+    if wanted == survival::WRITE_HERE {
+        return survival::write_here();
     }
     let results: Vec<bool> =
         figures.iter().filter(|(name, _)| name.contains(&wanted)).map(|(_, run)| run()).collect();

@@ -1,42 +1,50 @@
 //! The audit log, as rsyslog gathers it on the controller.
 
-use sguard_e2e::Cluster;
+use std::path::Path;
 
-const LOG: &str = "/var/log/sguard/secure1/audit.jsonl";
+use jiff::{SignedDuration, Timestamp};
+use sguard_audit::{Chain, Rotate, Upkeep};
+use sguard_e2e::{Cluster, PHI};
 
-fn cluster_after_one_job() -> Cluster {
-    let cluster = Cluster::unconfined("", "");
-    cluster.user("clinician", "srun --data-class=phi true").succeeds();
+const OWN: &str = "/var/lib/sguard/audit";
+
+fn cluster_after_one_job(tables: &str) -> Cluster {
+    let cluster = Cluster::unconfined("", tables);
+    cluster.user("clinician", "srun --data-class=phi -w secure1 true").succeeds();
     cluster.record("wipe", "scratch key destroyed");
     cluster.record("submit", "admitted");
     cluster
 }
 
 #[test]
-fn the_log_verifies_until_a_record_is_changed_removed_or_moved() {
-    let cluster = cluster_after_one_job();
+fn the_log_verifies_until_a_record_is_changed_removed_moved_forged_or_cut() {
+    let cluster = cluster_after_one_job("");
     let verified = cluster.admin("sguard audit verify");
     assert!(
-        verified.contains("controller: ok, 2 record(s)")
-            && verified.contains("secure1: ok, 3 record(s)"),
+        verified.contains("controller: ok, 3 record(s)")
+            && verified.contains("secure1: ok, 4 record(s)"),
         "{verified}"
     );
-    let own_copy =
-        cluster.on("secure1", "cat /var/lib/sguard/audit/secure1/audit.jsonl").succeeds();
-    assert_eq!(cluster.admin(&format!("cp {LOG} /tmp/intact; cat {LOG}")), own_copy);
+    let log = cluster.admin("echo /var/log/sguard/secure1/*");
+    cluster.on("secure1", &format!("sguard audit verify {OWN}; cp -r {OWN} /data/own")).succeeds();
+    cluster.admin(&format!("cmp {log} /data/own/secure1/*.jsonl; cp {log} /tmp/intact"));
+    cluster.admin("sguard audit verify --json >/tmp/noted.json; cp -r /var/log/sguard /tmp/copy");
 
+    let rehash = r#"line=$(sed '4!d; s/success/failure/; s/,"event.hash".*//' /tmp/intact); head -3 /tmp/intact
+        echo "$line,\"event.hash\":\"$(printf %s "$line" | sha256sum | cut -c -64)\"}""#;
     for (edit, finding) in [
         (
-            "2s/clinician/clinicias/",
-            format!("secure1: record 2 was changed: it does not match its hash ({LOG}:2)"),
+            "sed 3s/clinician/clinicias/ /tmp/intact",
+            format!("record 3 was changed: it does not match its hash ({log}:3)"),
         ),
-        ("2d", "secure1: record 2 is missing".into()),
-        ("2{h;d};3G", "secure1: record 2 is out of order".into()),
+        ("sed 3d /tmp/intact", "record 3 is missing".into()),
+        (rehash, "record 4 is not signed with the enrolled key".into()),
+        ("sed '2{h;d};3G' /tmp/intact", "record 2 is out of order".into()),
     ] {
-        let damaged = cluster
-            .on("controller", &format!("sed '{edit}' /tmp/intact >{LOG}; sguard audit verify"));
+        let damaged =
+            cluster.on("controller", &format!("{{ {edit}; }} >{log}; sguard audit verify"));
         assert_eq!(damaged.status, 1);
-        damaged.fails_with(&[&finding, "does NOT verify", "controller: ok"]);
+        damaged.fails_with(&[&format!("secure1: {finding}"), "does NOT verify", "controller: ok"]);
     }
     let report = cluster.on("controller", "sguard audit verify --json").stdout;
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();
@@ -44,10 +52,130 @@ fn the_log_verifies_until_a_record_is_changed_removed_or_moved() {
         (&report["intact"], &report["hosts"][3]["findings"][0]["fault"]),
         (&false.into(), &"out_of_order".into())
     );
+
+    // An auditor has the copy and the public keys, and nothing of the cluster.
+    cluster.admin(
+        "sed -i 4d /tmp/copy/secure1/*; chown -R student /tmp/copy; chmod -R a+rX /data/own",
+    );
+    let verify = "runuser -u student -- env SLURM_CONF=/none sguard audit verify /tmp/copy";
+    cluster.on("controller", verify).fails_with(&["no keys are enrolled", "--keys"]);
+    let verify = format!("{verify} --keys /etc/slurm/sguard.keys");
+    cluster.admin(&verify);
+    for other in ["/data/own", "/tmp/noted.json"] {
+        let against = cluster.on("controller", &format!("{verify} --against {other}"));
+        against.fails_with(&["secure1: its tail was cut: record 4 is missing"]);
+    }
+    cluster
+        .on("controller", &format!("rm -r /tmp/copy/open2; {verify}"))
+        .fails_with(&["open2 holds no records"]);
 }
 
 #[test]
-fn show_tells_one_jobs_story_and_holds_nothing_that_the_user_named() {
+fn the_controller_raises_an_alarm_for_a_cut_tail_and_for_a_silent_host() {
+    let cluster = cluster_after_one_job("[audit]\nsilent_seconds = 6");
+    cluster.stop_healthd("secure1");
+    cluster.metric("controller", &["sguard_audit_silent{host=\"secure1\"} 1"]);
+    cluster.metric("controller", &["sguard_audit_silent{host=\"open1\"} 0"]);
+    cluster.on("controller", "sguard audit verify").fails_with(&["secure1: silent since record"]);
+
+    let log = "/var/log/sguard/secure1/*";
+    cluster.until(&format!(
+        "grep $(tail -n 1 {log} | tail -c 67 | head -c 64) /var/lib/sguard/anchors.json"
+    ));
+    cluster.metric("controller", &["sguard_audit_findings{host=\"secure1\"} 0"]);
+    cluster.admin(&format!("head -n -1 {log} >/tmp/cut; cp /tmp/cut {log}"));
+    cluster.metric("controller", &["sguard_audit_findings{host=\"secure1\"} 1"]);
+    cluster.on("controller", "sguard audit verify").fails_with(&["secure1: its tail was cut"]);
+
+    // As the runbook has it.
+    cluster.admin(&format!("sguard-sandbox on secure1 -- tar -cC {OWN} --exclude=forwarded secure1 | tar -xC /var/log/sguard; kill -HUP $(cat /run/rsyslogd.pid)"));
+    cluster.start_daemon("secure1", "sguard-healthd");
+    cluster.metric("controller", &["sguard_audit_findings{host=\"secure1\"} 0"]);
+    cluster.until("sguard audit verify");
+}
+
+/// A host whose four files began 200, 150, 100 and 50 days ago. Gives its key.
+fn make_old_host(central: &Path) -> String {
+    let (chain, days) =
+        (Chain::new(central, "old"), |count| SignedDuration::from_hours(24 * count));
+    let upkeep = Upkeep { heartbeat: days(1), retention: Some(days(30)) };
+    let at = |ago| {
+        let mut open = chain.open(Timestamp::now() - days(ago)).unwrap();
+        open.keep_up(upkeep, Rotate::IfDue).unwrap();
+        open.signer.public.to_string()
+    };
+    [200, 150, 100, 50].map(at)[0].clone()
+}
+
+#[test]
+fn files_and_keys_rotate_and_old_files_expire_and_the_log_still_verifies() {
+    let cluster = cluster_after_one_job("[audit]\nretention_days = 30");
+    cluster.on("secure1", "sguard audit rotate; sguard audit key --rotate >/data/key").succeeds();
+    cluster.until("sguard audit verify | grep 'secure1: .* the host has a new key'");
+    assert!(cluster.admin("sguard audit enroll </data/key").contains("1 new key(s)"));
+    assert!(cluster.admin("sguard audit enroll /data/key").contains("0 new key(s)"));
+    cluster.record("command", "enrolled keys of secure1");
+    cluster.admin("sguard audit verify");
+
+    let key = make_old_host(&cluster.path("/var/log/sguard"));
+    cluster.admin(&format!(
+        "echo retired old >>/etc/slurm/sguard.keys; echo {key} | sguard audit enroll"
+    ));
+    cluster.until(
+        "sguard audit show --event checkpoint | grep '2 file(s) of old are past their retention'",
+    );
+    assert_eq!(
+        cluster.admin("sguard audit verify >/dev/null; ls /var/log/sguard/old | wc -l"),
+        "2"
+    );
+
+    let file = cluster.admin("cd /var/log/sguard/secure1; set -- *; test $# = 3; rm $2; echo $2");
+    cluster
+        .on("controller", "sguard audit verify")
+        .fails_with(&[&format!("secure1: the file {file} is missing")]);
+}
+
+#[test]
+fn a_full_disk_raises_an_alarm_and_stops_the_jobs_that_the_policy_says() {
+    let cluster = Cluster::unconfined("", "");
+    let fill = |dir| format!("mount -o remount,size=1m {dir}; cat /dev/zero >{dir}/filler || true");
+    let try_phi = format!("runuser -u clinician -- sbatch --test-only {PHI} --wrap=true 2>&1");
+    for dir in ["/var/spool/sguard", "/var/lib/sguard", "/var/log/sguard"] {
+        cluster.admin(&fill(dir));
+        cluster.until(&format!("{try_phi} | grep 'the audit log cannot be written'"));
+        cluster.metric("controller", &["sguard_audit_disk_full 1"]);
+        cluster.submit("student", "--hold --wrap=true");
+        cluster.admin(&format!("rm {dir}/filler"));
+        cluster.until(&try_phi);
+    }
+
+    cluster.on("secure1", "mount -t tmpfs -o size=1m none /var/spool/sguard; fallocate -l 1000k /var/spool/sguard/filler").succeeds();
+    cluster
+        .srun("clinician", &format!("{PHI} -w secure1"), "touch ran")
+        .fails_with(&["the disk of /var/spool/sguard is full"]);
+    cluster.assert_nothing_ran_or_drained();
+    cluster.edit_policy("printf '[audit]\\nwhen_full = \"run\"' >>sguard.toml");
+    cluster.srun("clinician", &format!("{PHI} -w secure1"), "true").succeeds();
+
+    cluster.admin(&format!(
+        "sed -i 's/\"run\"/\"refuse-all\"/' /etc/slurm/sguard.toml; {}",
+        fill("/var/log/sguard")
+    ));
+    let try_public = "runuser -u student -- sbatch --test-only --wrap=true 2>&1";
+    cluster.until(&format!(
+        "for _ in {{1..20}}; do {try_public} || true; done | grep 'its disk is full'"
+    ));
+    cluster.admin(&format!(
+        "for _ in {{1..20}}; do {try_public} || true; done; rm /var/log/sguard/filler"
+    ));
+    cluster.metric("controller", &["sguard_audit_disk_full 0"]);
+    cluster.until(&format!("sguard audit verify --against {OWN}"));
+    let most = cluster.metric("controller", &["sguard_refusals_of_one_user"]);
+    assert!(most.split_once(' ').unwrap().1.parse::<u32>().unwrap() > 20, "{most}");
+}
+
+#[test]
+fn show_answers_each_question_and_holds_nothing_that_the_user_named() {
     let cluster = Cluster::unconfined("", "");
     cluster.submit("student", "--wrap=true");
     let job = cluster.submit(
@@ -68,35 +196,32 @@ fn show_tells_one_jobs_story_and_holds_nothing_that_the_user_named() {
         "controller submit ok\ncontroller modify FAIL\nsecure1 start ok\nsecure1 wipe ok"
     );
     cluster.on("controller", "sguard audit show --job 99").fails_with(&["no record of job 99"]);
-    assert_eq!(cluster.on("controller", "grep -r MRN /var/log/sguard").status, 1);
-}
 
-#[test]
-fn records_from_an_outage_of_rsyslog_arrive_afterwards() {
-    let cluster = Cluster::unconfined("", "");
-    for host in ["secure1", "controller"] {
-        cluster.stop(host, "/run/rsyslogd.pid");
-    }
-    cluster.user("clinician", "srun --data-class=phi -w secure1 true").succeeds();
-    cluster
-        .until("sguard-sandbox on secure1 -- sguard audit show /var/lib/sguard/audit | grep wipe");
-    for host in ["secure1", "controller"] {
-        cluster.on(host, "rsyslogd -f /run/rsyslog.conf").succeeds();
-    }
-    cluster.record("wipe", "scratch key destroyed");
-    cluster.record("submit", "admitted");
-    cluster.admin("sguard audit verify");
-}
-
-#[test]
-fn a_long_record_arrives_whole_and_a_users_line_does_not_arrive() {
-    let cluster = Cluster::unconfined("", "");
-    let forge = r#"logger --socket /run/sguard/audit.sock -t sguard-audit '{"host.name":"open1"}'"#;
-    cluster.user("student", &format!("srun -w open1 {forge}")).succeeds();
     cluster.record("end", "nothing to wipe");
+    let sudo = "echo 'analyst ALL=(root) NOPASSWD: /usr/local/bin/sguard' >/etc/sudoers.d/analyst
+        runuser -u analyst -- sudo sguard explain --account=MRN-4711 || true
+        runuser -u analyst -- sudo sguard audit verify";
+    cluster.admin(sudo);
+    assert_eq!(cluster.record("command", "ran: sguard audit verify")["user.name"], "analyst");
+    assert_eq!(cluster.on("controller", "grep -r MRN /var/log/sguard").status, 1);
 
-    cluster.admin("for n in $(seq 50); do printf 'é%063d = 1\\n' $n; done | sed 's/^[^ ]*/\"&\"/' >>/etc/slurm/sguard.toml");
-    assert!(cluster.record("policy", "rejected").to_string().len() > 8192);
-    cluster.until("test $(sguard audit show | grep -c rejected) = 5");
-    cluster.admin("sguard audit verify");
+    for (filter, actions) in [
+        ("--user student", "submit start end"),
+        ("--user 20002", "command command"),
+        ("--class PHI", "submit modify start wipe"),
+        ("--store trial", "start"),
+        ("--node secure1", "policy start wipe"),
+        ("--event Wipe,modify", "modify wipe"),
+        (&format!("--job {job} --event submit"), "submit"),
+        (
+            "--user student --from 2020-01-01 --to $(date -ud tomorrow +%F) --node controller",
+            "submit",
+        ),
+        ("--to 2020-01-01", ""),
+        ("--from $(date -ud '1 hour' +%FT%T)", ""),
+    ] {
+        let shown =
+            cluster.admin(&format!("sguard audit show {filter} | awk '{{print $3}}' | xargs"));
+        assert_eq!(shown, actions, "{filter}");
+    }
 }

@@ -49,6 +49,13 @@ fn each_broken_setting_is_found_by_its_check_alone() {
     for (host, breakage, check) in [
         ("controller", "sed -i s/groups/grups/ sguard.toml", "policy"),
         ("controller", "chmod o+w sguard.toml", "policy-owner"),
+        ("controller", "sed -i /open2/d sguard.keys", "audit-keys"),
+        ("controller", "chmod g+w sguard.keys", "audit-keys"),
+        (
+            "open1",
+            "mount -t tmpfs -o size=4k none /var/spool/sguard; echo >/var/spool/sguard/a",
+            "audit-disk",
+        ),
         ("open1", "chown student .", "policy-owner"),
         ("open1", "printf '[check.a]\\ncommand = [\"/nowhere\"]' >>sguard.toml", "site-commands"),
         ("controller", "sed -i 's/\"secure\"/\"Secure\"/' sguard.toml", "partitions"),

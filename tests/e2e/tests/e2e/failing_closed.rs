@@ -81,18 +81,6 @@ fn the_snapshot_of_a_dead_controld_holds_only_for_the_stated_time() {
 }
 
 #[test]
-fn a_full_audit_spool_stops_sensitive_jobs_only() {
-    let cluster = Cluster::unconfined("", "");
-    cluster.admin("mount -o remount,size=4k /var/spool/sguard; cat /dev/zero >/var/spool/sguard/filler || true");
-    cluster
-        .user("clinician", "sbatch --data-class=phi --wrap=true")
-        .fails_with(&["the audit log cannot be written"]);
-    assert_eq!(cluster.finish(cluster.submit("clinician", "--wrap=true")), "COMPLETED");
-    cluster.admin("rm /var/spool/sguard/filler");
-    cluster.submit("clinician", "--data-class=phi --wrap=true");
-}
-
-#[test]
 fn a_panic_in_the_controllers_plugin_refuses_the_job_and_slurmctld_stays_up() {
     let cluster = Cluster::unconfined("", "");
     let queued = cluster.submit("student", "--hold --wrap=true");

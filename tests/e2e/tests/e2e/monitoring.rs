@@ -107,7 +107,7 @@ fn prometheus_answers_each_query_of_the_dashboard_and_alerts_reach_their_tiers()
         wait_for(&query, || has_answer(&query));
     }
 
-    let tiers = "/management SguardNodeQuarantined\n/on-call SguardNodeQuarantined\n/tickets SguardNodeFaulty\n/tickets SguardNodeQuarantined";
+    let tiers = "/management SguardNodeQuarantined\n/on-call SguardNodeQuarantined\n/tickets SguardNodeFaulty\n/tickets SguardNodeQuarantined\n/tickets SguardPolicyChanged";
     cluster.until(&format!("test \"$(sort -u /run/m/received)\" = '{tiers}'"));
 
     cluster.cancel(job);

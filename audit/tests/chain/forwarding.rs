@@ -1,0 +1,55 @@
+use std::fs;
+use std::os::unix::net::UnixDatagram;
+use std::thread;
+
+use sguard_audit::Rotate;
+
+use crate::rig::{DAY, Host};
+
+fn listen(host: &Host) -> UnixDatagram {
+    let _ = fs::remove_file(host.path("socket"));
+    UnixDatagram::bind(host.path("socket")).unwrap()
+}
+
+/// The numbers of the records that arrive.
+fn forward(host: &Host, socket: &UnixDatagram) -> Vec<u64> {
+    let (chain, path, mut message) = (host.chain(), host.path("socket"), vec![0; 64 << 10]);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !chain.forward(&path).unwrap_or(false) {}
+            UnixDatagram::unbound().unwrap().send_to(b"", &path).unwrap();
+        });
+        let numbers = std::iter::from_fn(|| {
+            let length = socket.recv(&mut message).unwrap();
+            let start = message[..length].iter().position(|&byte| byte == b'{')?;
+            serde_json::from_slice::<serde_json::Value>(&message[start..length]).unwrap()["event.sequence"].as_u64()
+        });
+        numbers.collect()
+    })
+}
+
+#[test]
+fn each_line_is_sent_once_and_the_last_ones_again_after_a_restart_of_rsyslog() {
+    let host = Host::with_records(2000);
+    assert!(host.chain().forward(&host.path("socket")).is_err());
+    let socket = listen(&host);
+    assert_eq!(forward(&host, &socket), Vec::from_iter(1..=2000));
+    host.after(DAY, Rotate::File);
+    host.add(2002..=2003);
+    assert_eq!(forward(&host, &socket), [2001, 2002, 2003]);
+    assert_eq!(forward(&host, &socket), [0; 0]);
+
+    let again = forward(&host, &listen(&host));
+    assert!((2..1000).contains(&again[0]), "{}", again[0]);
+    assert_eq!(again, Vec::from_iter(again[0]..=2003));
+}
+
+#[test]
+fn a_host_deletes_its_old_files_once_they_are_sent() {
+    let host = Host::with_records(2);
+    host.retention.set(Some(DAY * 30));
+    host.after(DAY * 40, Rotate::IfDue);
+    forward(&host, &listen(&host));
+    host.after(DAY * 40, Rotate::IfDue);
+    assert_eq!((host.files().len(), host.faults(), host.messages()), (2, vec![], vec![]));
+}

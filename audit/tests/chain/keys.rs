@@ -1,0 +1,88 @@
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use sguard_audit::{Fault, Keys, Rotate};
+
+use crate::rig::{DAY, Host};
+
+#[test]
+fn nothing_verifies_until_an_admin_has_enrolled_its_key() {
+    let host = Host::with_records(3);
+    assert_eq!(fs::metadata(host.path("log.key")).unwrap().permissions().mode() & 0o777, 0o600);
+    host.trust.borrow_mut().keys = Keys::default();
+    assert_eq!(host.faults(), [(0, Fault::NotEnrolled)]);
+    host.trust.borrow_mut().keys = Keys::parse(&Host::with_records(1).key_lines()).unwrap();
+    assert_eq!(host.faults(), [(1, Fault::Forged { through: 3 })]);
+}
+
+#[test]
+fn a_rotated_key_has_to_be_enrolled_and_the_old_one_then_signs_nothing_more() {
+    let host = Host::with_records(2);
+    let stolen = fs::read(host.path("log.key")).unwrap();
+    host.after(DAY, Rotate::FileAndKey);
+    host.add(4..=4);
+    assert_eq!(host.faults(), [(3, Fault::Forged { through: 4 })]);
+    host.enrol();
+    assert_eq!(host.faults(), []);
+
+    fs::remove_file(host.file()).unwrap();
+    fs::write(host.path("log.key"), stolen).unwrap();
+    host.add(3..=4);
+    assert!(matches!(host.faults()[..], [(0, Fault::MissingFile { .. })]));
+    host.after(DAY, Rotate::File);
+    assert_eq!(host.faults()[0], (5, Fault::Forged { through: 5 }));
+}
+
+#[test]
+fn a_host_that_has_lost_its_key_goes_on_with_a_new_one() {
+    let host = Host::with_records(2);
+    let old = host.key_lines();
+    fs::remove_file(host.path("log.key")).unwrap();
+    host.add(4..=4);
+    host.trust.borrow_mut().keys = Keys::parse(&(old + &host.key_lines())).unwrap();
+    assert_eq!((host.faults(), host.report().end.records), (vec![], 4));
+}
+
+#[test]
+fn a_host_that_has_lost_its_chain_is_a_finding_until_its_new_key_is_enrolled() {
+    let host = Host::with_records(3);
+    let (file, central) = (host.file(), fs::read(host.file()).unwrap());
+    fs::remove_dir_all(host.path("log")).unwrap();
+    host.now.set(host.now.get() + DAY);
+    host.add(2..=2);
+    fs::write(file, central).unwrap();
+    assert_eq!(host.faults(), [(1, Fault::Conflicting), (1, Fault::Forged { through: 2 })]);
+    host.enrol();
+    assert_eq!((host.faults(), host.notes()), (vec![], vec![(3, Fault::BeganAnew)]));
+}
+
+#[test]
+fn a_file_of_keys_may_be_saved_any_way_and_a_fault_names_its_line() {
+    let line = Host::with_records(1).key_lines();
+    let keys = |text: &str| Keys::parse(text).map(|keys| Vec::from_iter(keys.of("N1").cloned()));
+    let saved = format!(
+        "\u{feff}# keys\r\n\r\n {} # again:\r\nn1.example.org: {line}",
+        line.trim().to_uppercase()
+    );
+    assert_eq!(keys(&saved), keys(&line));
+    assert_eq!(keys(&line).unwrap().len(), 1);
+    for (text, cause) in [
+        (format!("\nn2: {line}"), "line 2: the key of n1 comes from another host"),
+        (line[..line.len() - 2].into(), "line 1: a key must have 64 hex digits"),
+        (line.replace("n1", "../n1"), "line 1: a host's name"),
+        (line.replace("key-1", "key-2"), "line 1: expected"),
+        (line.clone() + &Host::with_records(1).key_lines(), "line 2: n1 has another key"),
+    ] {
+        assert!(keys(&text).unwrap_err().starts_with(cause), "{text}");
+    }
+}
+
+#[test]
+fn a_new_key_cannot_be_enrolled_for_the_past() {
+    let host = Host::with_records(1);
+    let known = host.trust.borrow().keys.clone();
+    let rival = Keys::parse(&Host::with_records(1).key_lines()).unwrap();
+    assert!(known.new_among(&rival).unwrap_err().contains("sign the past"));
+    host.after(DAY, Rotate::FileAndKey);
+    assert_eq!(known.new_among(&Keys::parse(&host.key_lines()).unwrap()).unwrap().len(), 1);
+}

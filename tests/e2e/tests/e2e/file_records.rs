@@ -1,0 +1,72 @@
+//! The records of the files that jobs open.
+
+use std::collections::BTreeSet;
+
+use sguard_e2e::{Cluster, PHI, wait_for};
+
+/// Waits until the job's records name `last`.
+fn files(cluster: &Cluster, job: u32, last: &str) -> BTreeSet<String> {
+    wait_for(last, || {
+        let shown = cluster
+            .on("controller", &format!("sguard audit show --job {job} --event files"))
+            .stdout;
+        let files = shown.lines().filter(|line| line.starts_with(' '));
+        let files = BTreeSet::from_iter(
+            files.map(|line| Vec::from_iter(line.split_whitespace()).join(" ")),
+        );
+        files.contains(last).then_some(files)
+    })
+}
+
+#[test]
+fn each_file_that_a_job_opens_is_on_record_if_the_stores_class_asks_for_that() {
+    let cluster = Cluster::with_phi("file_records = \"paths\"", "");
+    cluster.admin("cd /data/phi; mkdir -m 777 d many; touch a d/b unread $'odd\\nname' ../public/ref many/{1..3000}");
+    let options = format!("{PHI} -w secure1 --chdir=/data/phi");
+    let script = "cat a a odd* ../public/ref; bwrap --dev-bind / / --bind d /tmp cat /tmp/b; touch /tmp/own; echo >d/new; rm d/new";
+    cluster.srun("clinician", &options, script).succeeds();
+    let mut found = files(&cluster, 1, "written d/new");
+    // The kernel merges a file's events if they are still waiting.
+    found.remove("opened d/new");
+    assert_eq!(
+        found,
+        ["opened a", "opened d/b", r"opened odd\nname", "written d/new"].map(String::from).into()
+    );
+
+    cluster.srun("clinician", &options, "cat many/* a").succeeds();
+    assert_eq!(files(&cluster, 2, "opened a").len(), 3001);
+    cluster.metric("secure1", &["sguard_files_opened_total 300"]);
+    let who = cluster.admin("sguard audit show --store trial --file d/b");
+    assert!(
+        who.contains("job 1: clinician")
+            && who.ends_with("opened  d/b")
+            && who.lines().count() == 2,
+        "{who}"
+    );
+
+    cluster.edit_policy("sed -i s/paths/inodes/ sguard.toml");
+    cluster.srun("clinician", &options, "cat unread").succeeds();
+    assert_eq!(files(&cluster, 3, &cluster.admin("stat -c 'opened %i' /data/phi/unread")).len(), 1);
+    cluster.edit_policy("sed -i /file_records/d sguard.toml");
+    cluster.srun("clinician", &options, "cat unread").succeeds();
+    cluster.receipt(4);
+    assert_eq!(cluster.audit("--job 4 --event files"), [(); 0].map(|()| serde_json::Value::Null));
+    assert_eq!(cluster.on("controller", "grep -r unread /var/log/sguard").status, 1);
+}
+
+#[test]
+fn without_the_daemon_no_such_job_starts_and_a_gap_is_on_record() {
+    let cluster = Cluster::with_phi("file_records = \"paths\"", "");
+    let job = cluster.allocate("clinician", &format!("{PHI} -w secure1"));
+    cluster.step(job, "true").succeeds();
+    ["secure1", "secure2"].iter().for_each(|node| cluster.stop_healthd(node));
+    let refused = cluster.srun("clinician", &format!("{PHI} -w secure2"), "touch /data/phi/ran");
+    refused.fails_with(&["cannot record the files", "sguard-healthd is not running"]);
+
+    cluster.start_daemon("secure1", "sguard-healthd");
+    assert_eq!(cluster.record("files", "may be missing")["sguard.job"], job);
+    cluster.step(job, "echo >/data/phi/later").succeeds();
+    files(&cluster, job, "written later");
+    cluster.cancel(job);
+    cluster.assert_nothing_ran_or_drained();
+}

@@ -1,0 +1,119 @@
+//! The records' way through real rsyslog, by RELP over TLS.
+
+use sguard_e2e::Cluster;
+
+const RSYSLOG: &str = "/run/rsyslogd.pid";
+const START: &str = "rm -f /run/rsyslogd.pid; rsyslogd -f /run/rsyslog.conf";
+
+fn run_job_until_its_node_has_the_receipt(cluster: &Cluster, job: u32) {
+    cluster.user("clinician", "srun --data-class=phi -w secure1 true").succeeds();
+    let own = format!("sguard audit show --job {job} --event wipe /var/lib/sguard/audit");
+    cluster.until(&format!("sguard-sandbox on secure1 -- {own} | grep wipe"));
+}
+
+#[test]
+fn no_outage_of_rsyslog_holds_up_a_job_or_loses_a_record() {
+    let cluster = Cluster::unconfined("", "");
+    let kill = format!("pid=$(cat {RSYSLOG}); kill -9 $pid; tail --pid=$pid -s 0.05 -f /dev/null");
+    let has_sent_all = "sguard-sandbox on secure1 -- sh -c 'cd /var/lib/sguard/audit/*; grep \"offset.:$(cat *.jsonl | wc -c),\" forwarded'";
+
+    // The records wait in the chain, then in the node's disk queue, which outlasts a kill.
+    ["secure1", "controller"].iter().for_each(|host| cluster.stop(host, RSYSLOG));
+    run_job_until_its_node_has_the_receipt(&cluster, 1);
+    cluster.metric("secure1", &["sguard_audit_failing{step=\"forward\"} 1"]);
+    cluster.on("secure1", START).succeeds();
+    cluster.until("sguard-sandbox on secure1 -- grep -r 'key destroyed' /var/spool/rsyslog");
+    cluster.on("secure1", &format!("{kill}; {START}")).succeeds();
+    cluster.admin(START);
+    cluster.receipt(1);
+
+    // These are lost in the socket.
+    cluster.on("secure1", &format!("kill -STOP $(cat {RSYSLOG})")).succeeds();
+    run_job_until_its_node_has_the_receipt(&cluster, 2);
+    cluster.until(has_sent_all);
+    cluster.on("secure1", &format!("{kill}; {START}")).succeeds();
+    cluster.receipt(2);
+
+    cluster.until("test $(sguard audit show --event submit | wc -l) = 2");
+    assert_ne!(cluster.admin("sort /var/log/sguard/secure1/* | uniq --repeated"), "");
+    cluster.admin("sguard audit verify");
+}
+
+#[test]
+fn a_long_record_arrives_whole_and_a_users_line_does_not_arrive() {
+    let cluster = Cluster::unconfined("", "");
+    let forge = r#"logger --socket /run/sguard/audit.sock -t sguard-audit '{"host.name":"open1"}'"#;
+    cluster.user("student", &format!("srun -w open1 {forge}")).succeeds();
+    cluster.record("end", "nothing to wipe");
+
+    cluster.admin("for n in $(seq 50); do printf 'é%063d = 1\\n' $n; done | sed 's/^[^ ]*/\"&\"/' >>/etc/slurm/sguard.toml");
+    assert!(cluster.record("policy", "rejected").to_string().len() > 8192);
+    cluster.until("test $(sguard audit show | grep -c rejected) = 5");
+    cluster.admin("sguard audit verify");
+}
+
+#[test]
+fn only_a_host_with_a_certificate_gets_a_record_in_and_the_siem_gets_all() {
+    let cluster = Cluster::unconfined("", "");
+    let shipped = |name: &str| {
+        std::fs::read_to_string(format!(
+            "{}/../../slurm-conf/rsyslog-{name}.conf",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .unwrap()
+    };
+    cluster.admin("/.sandbox/make-certificates.sh /.sandbox/tls login; /.sandbox/make-certificates.sh /data/other login");
+    let start_on_login = |name: &str, dir: &str, text: String| {
+        let head = format!(
+            "global(workDirectory=\"/tmp/{name}\")\nmodule(load=\"imuxsock\" sysSock.use=\"off\")"
+        );
+        let text = text
+            .replace("/etc/sguard/tls/host", &format!("{dir}/login/host"))
+            .replace("/run/sguard", &format!("/tmp/{name}"));
+        cluster.write(
+            &format!("/data/{name}.conf"),
+            &format!("{head}\n{text}\n*.* /tmp/{name}/errors"),
+        );
+        cluster
+            .on(
+                "login",
+                &format!("mkdir /tmp/{name}; rsyslogd -f /data/{name}.conf -i /tmp/{name}/pid"),
+            )
+            .succeeds();
+    };
+    cluster.admin("cp /.sandbox/tls/ca.pem /data");
+    let sender = shipped("host").replace("/etc/sguard/tls/ca.pem", "/data/ca.pem");
+    let plain =
+        sender.replace("tls=\"on\" tls.authMode=\"name\" tls.permittedPeer=\"controller\"", "");
+    for (name, dir, text) in [
+        ("plain", "/.sandbox/tls", plain),
+        ("stranger", "/data/other", sender.clone()),
+        ("member", "/.sandbox/tls", sender),
+    ] {
+        start_on_login(name, dir, text);
+        let send = format!(
+            r#"logger --socket /tmp/{name}/audit.sock -t sguard-audit '{{"host.name":"{name}"}}'"#
+        );
+        cluster.on("login", &send).succeeds();
+    }
+    cluster.until("test -d /var/log/sguard/member");
+    for name in ["plain", "stranger"] {
+        cluster.until(&format!("sguard-sandbox on login -- grep suspended /tmp/{name}/errors"));
+        cluster.admin(&format!("test ! -e /var/log/sguard/{name}"));
+    }
+
+    cluster.write(
+        "/etc/rsyslog.d/sguard-siem.conf",
+        &shipped("siem").replace("\"siem\"", "\"login\""),
+    );
+    cluster.stop("controller", RSYSLOG);
+    cluster
+        .admin(&format!("sed -i 's/# call/call/' /etc/rsyslog.d/sguard-controller.conf; {START}"));
+    run_job_until_its_node_has_the_receipt(&cluster, 1);
+    cluster.receipt(1);
+    let siem = shipped("controller")
+        .replace("20514", "20515")
+        .replace("/etc/sguard/tls/ca.pem", "/data/ca.pem");
+    start_on_login("siem", "/.sandbox/tls", siem);
+    cluster.until("sguard-sandbox on login -- sguard audit show --job 1 | grep wipe");
+}
