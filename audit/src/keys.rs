@@ -6,7 +6,7 @@ use std::fmt;
 use ring::signature::{ED25519, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
-use crate::Segment;
+use crate::{Segment, is_host_name};
 
 /// It also gives the version of the line's format.
 const TAG: &str = "sguard-key-1";
@@ -85,7 +85,7 @@ impl Keys {
                 ));
             }
         };
-        if !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+        if !is_host_name(host) {
             return Err("a host's name has only letters, digits, \"-\" and \"_\"".into());
         }
         if from.split(['.', ':']).next() != Some(host) {

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod central;
 mod chain;
 mod entry;
 mod forward;
@@ -18,6 +19,7 @@ mod signer;
 mod spool;
 mod verify;
 
+pub use central::gather;
 pub use chain::{Chain, OpenChain, Rotate, Upkeep};
 pub use entry::{Damage, Entry, entries};
 pub use keys::{Keys, PublicKey, Purpose};
@@ -43,6 +45,12 @@ const MAX_LINE_BYTES: usize = MAX_RECORD_BYTES + 1024;
 /// Adds the path to an I/O error, which does not name it.
 fn at(path: &std::path::Path) -> impl Fn(std::io::Error) -> std::io::Error {
     move |error| std::io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// It can name a directory.
+fn is_host_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    (1..=64).contains(&name.len()) && name.bytes().all(is_plain)
 }
 
 pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {

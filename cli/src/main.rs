@@ -195,6 +195,12 @@ enum AuditCommand {
     },
     /// Begin a new file of this host's chain now, and delete those past their retention
     Rotate,
+    /// Write the lines that rsyslog hands over into the central copy
+    #[command(hide = true)]
+    Gather {
+        #[arg(default_value = sguard_audit::CENTRAL_DIR)]
+        dir: PathBuf,
+    },
 }
 
 /// Where results go, and in which form.
@@ -254,6 +260,7 @@ fn main() -> ExitCode {
         Command::Audit(AuditCommand::Key { rotate }) => audit::keys::show(rotate, out),
         Command::Audit(AuditCommand::Enroll { file, keys }) => audit::keys::enroll(file, keys, out),
         Command::Audit(AuditCommand::Rotate) => audit::keys::rotate_file(out),
+        Command::Audit(AuditCommand::Gather { dir }) => audit::gather::run(&dir, out),
         Command::Report(arguments) => report::run(arguments, out),
         Command::Certificate(arguments) => certificate::run(&arguments, out),
     };

@@ -53,3 +53,21 @@ fn a_host_deletes_its_old_files_once_they_are_sent() {
     host.after(DAY * 40, Rotate::IfDue);
     assert_eq!((host.files().len(), host.faults(), host.messages()), (2, vec![], vec![]));
 }
+
+#[test]
+fn the_central_copy_gets_the_same_files_and_no_line_leads_out_of_it() {
+    let host = Host::with_records(2);
+    host.after(DAY, Rotate::File);
+    let text: String = host.files().iter().map(|file| fs::read_to_string(file).unwrap()).collect();
+    for line in text.lines().chain([r#"{"host.name":"../out"}"#, r#"{"host.name":""}"#, "text"]) {
+        sguard_audit::gather(&host.path("central"), line.as_bytes()).unwrap();
+    }
+    for file in host.files() {
+        assert_eq!(
+            fs::read(host.path("central/n1").join(file.file_name().unwrap())).unwrap(),
+            fs::read(file).unwrap()
+        );
+    }
+    assert_eq!(fs::read_dir(host.path("central")).unwrap().count(), 1);
+    assert!(!host.path("out").exists());
+}

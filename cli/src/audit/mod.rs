@@ -1,5 +1,6 @@
 //! `sguard audit`.
 
+pub mod gather;
 pub mod keys;
 pub mod refusals;
 pub mod show;

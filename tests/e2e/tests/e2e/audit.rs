@@ -30,6 +30,19 @@ fn the_log_verifies_until_a_record_is_changed_removed_moved_forged_or_cut() {
     cluster.admin(&format!("cmp {log} /data/own/secure1/*.jsonl; cp {log} /tmp/intact"));
     cluster.admin("sguard audit verify --json >/tmp/noted.json; cp -r /var/log/sguard /tmp/copy");
 
+    let manual = include_str!("../../../../docs/records.md")
+        .split("```bash")
+        .nth(1)
+        .unwrap()
+        .replace("```", "");
+    let by_hand = format!(
+        "cd /tmp; key=$(grep secure1 /etc/slurm/sguard.keys | cut -d' ' -f4); line=$(sed -n $edit intact){manual}"
+    );
+    assert!(
+        cluster.admin(&format!("edit=3p; {by_hand}")).ends_with("Signature Verified Successfully")
+    );
+    cluster.on("controller", &format!("edit=3s/phi/pho/p; {by_hand}")).fails_with(&["Failure"]);
+
     let rehash = r#"line=$(sed '4!d; s/success/failure/; s/,"event.hash".*//' /tmp/intact); head -3 /tmp/intact
         echo "$line,\"event.hash\":\"$(printf %s "$line" | sha256sum | cut -c -64)\"}""#;
     for (edit, finding) in [
@@ -88,7 +101,7 @@ fn the_controller_raises_an_alarm_for_a_cut_tail_and_for_a_silent_host() {
     cluster.on("controller", "sguard audit verify").fails_with(&["secure1: its tail was cut"]);
 
     // As the runbook has it.
-    cluster.admin(&format!("sguard-sandbox on secure1 -- tar -cC {OWN} --exclude=forwarded secure1 | tar -xC /var/log/sguard; kill -HUP $(cat /run/rsyslogd.pid)"));
+    cluster.admin(&format!("sguard-sandbox on secure1 -- tar -cC {OWN} --exclude=forwarded secure1 | tar -xC /var/log/sguard"));
     cluster.start_daemon("secure1", "sguard-healthd");
     cluster.metric("controller", &["sguard_audit_findings{host=\"secure1\"} 0"]);
     cluster.until("sguard audit verify");
@@ -97,7 +110,7 @@ fn the_controller_raises_an_alarm_for_a_cut_tail_and_for_a_silent_host() {
 /// A host whose four files began 200, 150, 100 and 50 days ago. Gives its key.
 fn make_old_host(central: &Path) -> String {
     let (chain, days) =
-        (Chain::new(central, "old"), |count| SignedDuration::from_hours(24 * count));
+        (Chain::new(central, "old"), |count: i64| SignedDuration::from_hours(24 * count));
     let upkeep = Upkeep { heartbeat: days(1), retention: Some(days(30)) };
     let at = |ago| {
         let mut open = chain.open(Timestamp::now() - days(ago)).unwrap();

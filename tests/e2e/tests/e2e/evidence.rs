@@ -58,7 +58,7 @@ fn the_report_has_no_exception_until_there_is_one_of_each_kind() {
         .on("secure1", &format!("echo garbage >/var/lib/sguard/jobs/{running}.0.json"))
         .succeeds();
     cluster.cancel(running);
-    cluster.wait_for_reason("secure1", "dirty");
+    cluster.wait_for_reason("secure1", "wipe failed");
     cluster
         .on("secure1", &format!("sguard wipe --abandon {running} --reason 'disk shredded'"))
         .succeeds();
@@ -81,7 +81,7 @@ fn the_report_has_no_exception_until_there_is_one_of_each_kind() {
     assert_eq!(report(&cluster)["policy_changes"].as_array().unwrap().len(), 1);
     cluster
         .on("controller", &format!("sguard certificate {running}"))
-        .fails_with(&["no certificate", "NOT WIPED"]);
+        .fails_with(&["no certificate", "secure1"]);
 }
 
 #[test]

@@ -45,12 +45,21 @@ fn each_file_that_a_job_opens_is_on_record_if_the_stores_class_asks_for_that() {
     );
 
     cluster.edit_policy("sed -i s/paths/inodes/ sguard.toml");
-    cluster.srun("clinician", &options, "cat unread").succeeds();
-    assert_eq!(files(&cluster, 3, &cluster.admin("stat -c 'opened %i' /data/phi/unread")).len(), 1);
+    let read = || {
+        cluster
+            .srun("clinician", &options, "cat unread; echo $SLURM_JOB_ID")
+            .succeeds()
+            .parse()
+            .unwrap()
+    };
+    assert_eq!(
+        files(&cluster, read(), &cluster.admin("stat -c 'opened %i' /data/phi/unread")).len(),
+        1
+    );
     cluster.edit_policy("sed -i /file_records/d sguard.toml");
-    cluster.srun("clinician", &options, "cat unread").succeeds();
-    cluster.receipt(4);
-    assert_eq!(cluster.audit("--job 4 --event files"), [(); 0].map(|()| serde_json::Value::Null));
+    let job = read();
+    cluster.receipt(job);
+    assert!(cluster.audit(&format!("--job {job} --event files")).is_empty());
     assert_eq!(cluster.on("controller", "grep -r unread /var/log/sguard").status, 1);
 }
 

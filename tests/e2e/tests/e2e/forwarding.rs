@@ -65,7 +65,7 @@ fn only_a_host_with_a_certificate_gets_a_record_in_and_the_siem_gets_all() {
     cluster.admin("/.sandbox/make-certificates.sh /.sandbox/tls login; /.sandbox/make-certificates.sh /data/other login");
     let start_on_login = |name: &str, dir: &str, text: String| {
         let head = format!(
-            "global(workDirectory=\"/tmp/{name}\")\nmodule(load=\"imuxsock\" sysSock.use=\"off\")"
+            "global(workDirectory=\"/tmp/{name}\" processInternalMessages=\"on\")\nmodule(load=\"imuxsock\" sysSock.use=\"off\")"
         );
         let text = text
             .replace("/etc/sguard/tls/host", &format!("{dir}/login/host"))

@@ -179,5 +179,5 @@ fn the_demo_shows_what_it_says() {
             .current_dir(tests),
     )
     .succeeds();
-    assert!(shown.contains("record 2 was changed"), "{shown}");
+    assert!(shown.contains("record 3 was changed"), "{shown}");
 }

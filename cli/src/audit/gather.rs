@@ -1,0 +1,22 @@
+//! `sguard audit gather`, which rsyslog's omprog runs on the controller. rsyslog offers a line again
+//! until the answer is "OK".
+
+use std::io::{self, BufRead, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use sguard_policy::text::printable;
+
+use crate::Output;
+
+pub fn run(dir: &Path, out: &mut Output) -> Result<bool> {
+    let mut answer = |text: &str| out.line(text).and_then(|()| out.to.flush());
+    answer("OK")?;
+    for line in io::stdin().lock().split(b'\n') {
+        match sguard_audit::gather(dir, &line?) {
+            Ok(()) => answer("OK")?,
+            Err(error) => answer(&format!("sguard: {}", printable(&error.to_string(), 500)))?,
+        }
+    }
+    Ok(true)
+}
