@@ -134,11 +134,7 @@ fn make(arguments: &Arguments) -> Result<Report> {
         (None, Some(_)) => Err("this cluster has none".into()),
         (None, None) => Err("this host has no slurm.conf, and --sacct was not given".into()),
     };
-    if let Err(cause) = asked {
-        gatherer
-            .could_not_check(format!("The log was not compared with Slurm's accounting: {cause}."));
-    }
-    Ok(gatherer.finish(hosts))
+    Ok(gatherer.finish(hosts, asked))
 }
 
 fn survey(arguments: &Arguments, conf: Option<&SlurmConf>) -> Result<Site> {

@@ -19,13 +19,19 @@ pub fn of(report: &Report) -> Vec<Control> {
         .map(|(_, count)| count)
         .sum();
     let commands: u64 = report.commands.iter().map(|it| it.count).sum();
+    let accounting = match report.accounting_compared {
+        true => {
+            format!("{} job(s) known only to Slurm's accounting", exceptions.of(Kind::NotInLog))
+        }
+        false => "not compared with Slurm's accounting".into(),
+    };
     vec![
         control(
             "A class and a verdict for each job",
             ["AC-3, AC-16", "3.1.1, 3.1.2", "164.312(a)(1)", "CC6.1, C1.1"],
             "refusals",
             Some(format!(
-                "{} submissions admitted, {} requests refused, {} spans in observe mode",
+                "{} submission(s) admitted, {} request(s) refused, {} span(s) in observe mode",
                 totals.admitted,
                 totals.refused,
                 exceptions.of(Kind::ObserveMode)
@@ -37,7 +43,7 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["AC-2, AC-3", "3.9.2", "164.308(a)(3)(ii)(C)", "CC6.3"],
             "access",
             Some(format!(
-                "{} jobs stopped at their start, {unused} memberships unused",
+                "{} job(s) stopped at their start, {unused} membership(s) unused",
                 totals.held
             )),
             "Remove leavers in time, and review access",
@@ -47,7 +53,7 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["AC-4", "3.1.3", "164.312(a)(1)", "CC6.7"],
             "residency",
             Some(format!(
-                "{} jobs confined, {} packets denied",
+                "{} job(s) confined, {} packet(s) denied",
                 totals.confined_jobs, totals.denied_packets
             )),
             "Login and transfer hosts, firewalls, encryption in transit, release of results",
@@ -57,7 +63,7 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["SC-4, SC-39", "3.13.4", "164.310(d)(2)(ii)", "CC6.1"],
             "wipes",
             Some(format!(
-                "{} jobs with private temporary files, {} GPU wipes",
+                "{} job(s) with private temporary files, {} GPU wipe(s)",
                 totals.confined_jobs, totals.gpus_wiped
             )),
             "Decide on sharing nodes; patch kernels, drivers and firmware",
@@ -66,7 +72,7 @@ pub fn of(report: &Report) -> Vec<Control> {
             "Encrypted scratch",
             ["SC-12, SC-13, SC-28(1)", "3.13.10, 3.13.11, 3.13.16", "164.312(a)(2)(iv)", "CC6.1"],
             "wipes",
-            Some(format!("{keys} scratch keys destroyed")),
+            Some(format!("{keys} scratch key(s) destroyed")),
             "FIPS-validated modules; shared storage, swap and backups",
         ),
         control(
@@ -74,7 +80,7 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["MP-6, MP-6(1)", "3.8.3", "164.310(d)(2)(ii)", "CC6.5, C1.2"],
             "wipes",
             Some(format!(
-                "{} receipts, {} missing",
+                "{} receipt(s), {} missing",
                 totals.receipts,
                 exceptions.of(Kind::NoReceipt)
             )),
@@ -85,11 +91,8 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["AU-2, AU-3, AU-8, AU-12", "3.3.1, 3.3.2", "164.312(b)", "CC7.2"],
             "jobs",
             Some(format!(
-                "{} records, {} jobs, {} file accesses; {} jobs known only to Slurm's accounting",
-                totals.records,
-                totals.jobs,
-                totals.files_recorded,
-                exceptions.of(Kind::NotInLog)
+                "{} record(s), {} job(s), {} file access(es); {accounting}",
+                totals.records, totals.jobs, totals.files_recorded
             )),
             "One account for each person, synchronised clocks, logs of logins and of access outside jobs",
         ),
@@ -98,7 +101,7 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["AU-5, AU-9, AU-9(3)", "3.3.4, 3.3.8", "164.312(b)", "CC7.2"],
             "log",
             Some(format!(
-                "{} chains checked, {} findings",
+                "{} chain(s) checked, {} finding(s)",
                 report.hosts.len(),
                 exceptions.of(Kind::BrokenChain)
             )),
@@ -108,21 +111,21 @@ pub fn of(report: &Report) -> Vec<Control> {
             "Review of the log",
             ["AU-6, AU-7", "3.3.6", "164.308(a)(1)(ii)(D)", "CC7.2"],
             "exceptions",
-            Some(format!("This report, with {} exceptions", exceptions.total())),
+            Some(format!("This report, with {} exception(s)", exceptions.total())),
             "Read it, act on it, and record the review",
         ),
         control(
             "Privileged actions and overrides",
             ["AC-6(9)", "3.1.7", "164.312(a)(2)(ii)", "CC6.3, CC8.1"],
             "changes",
-            Some(format!("{commands} admin commands, {} overrides", totals.overrides)),
+            Some(format!("{commands} admin command(s), {} override(s)", totals.overrides)),
             "Name the approvers and review each use; log what root does outside sguard",
         ),
         control(
             "Changes of the policy",
             ["CM-3, CM-6", "3.4.2, 3.4.3", "164.316(b)(1)", "CC7.1, CC8.1"],
             "changes",
-            Some(format!("{} changes, each with its digest", report.policy_changes.len())),
+            Some(format!("{} change(s), each with its digest", report.policy_changes.len())),
             "Approve changes and keep each version; HIPAA asks for six years",
         ),
         control(
@@ -130,7 +133,7 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["SI-4, CA-7", "3.12.3", "", "CC7.2"],
             "incidents",
             Some(format!(
-                "{} incidents, {} open past the repair target",
+                "{} incident(s), {} open past the repair target",
                 report.incidents.len(),
                 exceptions.of(Kind::RepairOverdue)
             )),

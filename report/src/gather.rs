@@ -200,10 +200,6 @@ impl Gatherer {
         }
     }
 
-    pub fn could_not_check(&mut self, sentence: String) {
-        self.site.not_checked.push(sentence);
-    }
-
     fn judge_chain(&mut self, host: &HostReport) {
         let mut add =
             |kind, text| self.exceptions.add(Exception::new(kind, None, &host.end.host, text));
@@ -215,7 +211,10 @@ impl Gatherer {
         restarts.for_each(|note| add(Kind::RecordGap, note.to_string()));
     }
 
-    pub fn finish(mut self, hosts: Vec<HostReport>) -> Report {
+    /// `accounted` has the cause if not all of Slurm's accounting has been seen.
+    pub fn finish(mut self, hosts: Vec<HostReport>, accounted: Result<(), String>) -> Report {
+        let unseen = |cause| format!("The log was not compared with Slurm's accounting: {cause}.");
+        self.site.not_checked.extend(accounted.as_ref().err().map(unseen));
         self.leave_host();
         hosts.iter().for_each(|host| self.judge_chain(host));
         let Self { mut site, mut totals, mut jobs, mut exceptions, .. } = self;
@@ -294,6 +293,7 @@ impl Gatherer {
             controls: Vec::new(),
             hosts: hosts.into_iter().map(|host| host.end).collect(),
             cluster: site.cluster,
+            accounting_compared: accounted.is_ok(),
             not_checked: site.not_checked,
             jobs,
         };

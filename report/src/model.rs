@@ -42,6 +42,7 @@ pub struct Report {
     pub policy: Option<String>,
     #[serde(flatten)]
     pub exceptions: Exceptions,
+    pub accounting_compared: bool,
     pub not_checked: Vec<String>,
     pub totals: Totals,
     pub classes: Vec<ClassUse>,

@@ -100,7 +100,7 @@ impl Log {
         self.accounted
             .iter()
             .for_each(|&(job, at)| gatherer.see_accounted(job, "ann", "secure", hour(at)));
-        gatherer.finish(Vec::new())
+        gatherer.finish(Vec::new(), Ok(()))
     }
 
     fn json(&self) -> Value {

@@ -66,6 +66,8 @@ fn each_file_that_a_job_opens_is_on_record_if_the_stores_class_asks_for_that() {
 #[test]
 fn without_the_daemon_no_such_job_starts_and_a_gap_is_on_record() {
     let cluster = Cluster::with_phi("file_records = \"paths\"", "");
+    let ext4 = "truncate -s 16M /tmp/disk; mkfs.ext4 -q /tmp/disk; mount -o loop /tmp/disk /data/phi; chmod 777 /data/phi";
+    cluster.on("secure1", ext4).succeeds();
     let job = cluster.allocate("clinician", &format!("{PHI} -w secure1"));
     cluster.step(job, "true").succeeds();
     ["secure1", "secure2"].iter().for_each(|node| cluster.stop_healthd(node));
@@ -74,7 +76,7 @@ fn without_the_daemon_no_such_job_starts_and_a_gap_is_on_record() {
 
     cluster.start_daemon("secure1", "sguard-healthd");
     assert_eq!(cluster.record("files", "may be missing")["sguard.job"], job);
-    cluster.step(job, "echo >/data/phi/later").succeeds();
+    cluster.step(job, "bwrap --dev-bind / / --bind /data/phi /tmp touch /tmp/later").succeeds();
     files(&cluster, job, "written later");
     cluster.cancel(job);
     cluster.assert_nothing_ran_or_drained();
