@@ -1,9 +1,8 @@
 //! The machine's speed drifts by more than the effects, so clusters run side by side and take
 //! short turns, in an order that rotates.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use sguard_e2e::Cluster;
+pub use sguard_e2e::random;
 
 pub const ROUNDS: usize = 200;
 const CALLS_PER_TURN: usize = 10;
@@ -117,11 +116,4 @@ pub fn time_script(cluster: &Cluster, which: &str) {
     let timed =
         format!("before=$EPOCHREALTIME; $real && echo $before $EPOCHREALTIME >/data/{which}.times");
     cluster.wrap(which, &timed);
-}
-
-/// The same in every run.
-pub fn random(seed: impl Hash, below: usize) -> usize {
-    let mut hasher = DefaultHasher::new();
-    seed.hash(&mut hasher);
-    hasher.finish() as usize % below
 }

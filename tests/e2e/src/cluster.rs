@@ -123,6 +123,14 @@ impl Cluster {
         .succeeds();
     }
 
+    /// Likewise, without warning.
+    pub fn kill(&self, host: &str, pid_file: &str) {
+        let script = format!(
+            "pid=$(cat {pid_file}); kill -9 $pid; tail --pid=$pid -s 0.01 -f /dev/null; rm {pid_file}"
+        );
+        self.on(host, &script).succeeds();
+    }
+
     pub fn start_daemon(&self, host: &str, daemon: &str) {
         self.on(host, &format!("setsid --fork {daemon} >>/var/log/slurm/restarted.log 2>&1"))
             .succeeds();

@@ -10,6 +10,7 @@ mod outcome;
 mod steps;
 mod wiping;
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -88,4 +89,11 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(100));
     }
+}
+
+/// The same in every run.
+pub fn random(seed: impl Hash, below: usize) -> usize {
+    let mut hasher = DefaultHasher::new();
+    seed.hash(&mut hasher);
+    hasher.finish() as usize % below
 }

@@ -14,7 +14,10 @@ fn run_job_until_its_node_has_the_receipt(cluster: &Cluster, job: u32) {
 #[test]
 fn no_outage_of_rsyslog_holds_up_a_job_or_loses_a_record() {
     let cluster = Cluster::unconfined("", "");
-    let kill = format!("pid=$(cat {RSYSLOG}); kill -9 $pid; tail --pid=$pid -s 0.05 -f /dev/null");
+    let kill_and_start = || {
+        cluster.kill("secure1", RSYSLOG);
+        cluster.on("secure1", START).succeeds();
+    };
     let has_sent_all = "sguard-sandbox on secure1 -- sh -c 'cd /var/lib/sguard/audit/*; grep \"offset.:$(cat *.jsonl | wc -c),\" forwarded'";
 
     // The records wait in the chain, then in the node's disk queue, which outlasts a kill.
@@ -23,7 +26,7 @@ fn no_outage_of_rsyslog_holds_up_a_job_or_loses_a_record() {
     cluster.metric("secure1", &["sguard_audit_failing{step=\"forward\"} 1"]);
     cluster.on("secure1", START).succeeds();
     cluster.until("sguard-sandbox on secure1 -- grep -r 'key destroyed' /var/spool/rsyslog");
-    cluster.on("secure1", &format!("{kill}; {START}")).succeeds();
+    kill_and_start();
     cluster.admin(START);
     cluster.receipt(1);
 
@@ -31,7 +34,7 @@ fn no_outage_of_rsyslog_holds_up_a_job_or_loses_a_record() {
     cluster.on("secure1", &format!("kill -STOP $(cat {RSYSLOG})")).succeeds();
     run_job_until_its_node_has_the_receipt(&cluster, 2);
     cluster.until(has_sent_all);
-    cluster.on("secure1", &format!("{kill}; {START}")).succeeds();
+    kill_and_start();
     cluster.receipt(2);
 
     cluster.until("test $(sguard audit show --event submit | wc -l) = 2");

@@ -1,0 +1,94 @@
+//! What the plugins do to the memory of Slurm's programs.
+
+use sguard_e2e::{Cluster, PHI, unconfined};
+
+/// An admission, a refusal and a change, none of which leaves a job behind.
+fn ask(cluster: &Cluster, held: u32, times: u32) {
+    let script = format!(
+        "cd /data/phi; for _ in {{1..{times}}}; do
+            sbatch --test-only {PHI} --wrap=true; sbatch {PHI} -p none --wrap=true || true
+            scontrol update JobId={held} TimeLimit=5 || true
+         done 2>/dev/null"
+    );
+    cluster.user("clinician", &script).succeeds();
+    cluster.admin("echo '# an edit' >>/etc/slurm/sguard.toml");
+}
+
+pub fn growth() {
+    const TURNS: u32 = 20;
+    const TIMES: u32 = 200;
+    let [with, without] = [true, false].map(|has_plugin| {
+        let cluster = Cluster::start();
+        if !has_plugin {
+            cluster.admin("sed -i /^JobSubmitPlugins/d $SLURM_CONF");
+            cluster.restart_slurmctld();
+        }
+        let held = cluster.submit("clinician", &format!("--hold {PHI} -o /dev/null --wrap=true"));
+        // The first half fills the allocator's arenas.
+        let [before, after] = [(); 2].map(|()| {
+            (0..TURNS / 2).for_each(|_| ask(&cluster, held, TIMES));
+            cluster
+                .admin("awk '/^RssAnon/ { print $2 }' /proc/$(cat /run/slurmctld.pid)/status")
+                .parse::<i64>()
+                .unwrap()
+        });
+        after - before
+    });
+    let requests = i64::from(3 * TIMES * TURNS / 2);
+    println!(
+        "     slurmctld grew by {with} KiB over {requests} requests and {} edits; by {without} KiB without the plugin",
+        TURNS / 2
+    );
+    // The least that malloc hands out.
+    assert!((with - without) * 1024 < 32 * requests);
+    println!("ok   no growth from the plugin");
+}
+
+const VALGRIND: &str = "valgrind --leak-check=full --show-leak-kinds=definite,reachable --keep-debuginfo=yes --num-callers=40";
+
+pub fn valgrind() {
+    // valgrind lacks the system calls by which a step enters a view, so no job here has one.
+    let cluster = Cluster::with_policy(unconfined("", "").split("[store.trial]").next().unwrap());
+    let stepd = "/usr/sbin/slurmstepd";
+    cluster.admin(&format!("mkdir -m 777 /data/valgrind; mkdir /data/real; cp {stepd} /data/real"));
+    let under = |name| format!("{VALGRIND} --log-file=/data/valgrind/{name}.$$");
+    cluster.write(
+        stepd,
+        &format!(
+            "#!/bin/sh\nexec /usr/bin/{} --vgdb=no /data/real/slurmstepd \"$@\"\n",
+            under("slurmstepd")
+        ),
+    );
+    cluster
+        .admin("echo MessageTimeout=100 >>$SLURM_CONF; echo BatchStartTimeout=100 >>$SLURM_CONF");
+    cluster.stop("controller", "/run/slurmctld.pid");
+    cluster.start_daemon("controller", &format!("{} slurmctld -D", under("slurmctld")));
+    cluster.until("runuser -u student -- sbatch --test-only --wrap=true");
+
+    let held = cluster.submit("clinician", &format!("--hold {PHI} -o /dev/null --wrap=true"));
+    (0..3).for_each(|_| ask(&cluster, held, 10));
+    let sbatch = format!(
+        "{} sbatch --parsable {PHI} --chdir=/data/phi --wrap='echo $SGUARD_CLASS'",
+        under("sbatch")
+    );
+    let job = cluster.user("clinician", &sbatch).succeeds().parse().unwrap();
+    assert_eq!((cluster.finish(job), cluster.output(job)), ("COMPLETED".into(), "phi".into()));
+    let srun = format!("{} srun {PHI} --chdir=/data/phi printenv SGUARD_SCRATCH", under("srun"));
+    cluster.user("clinician", &srun).succeeds();
+    cluster.stop("controller", "/run/slurmctld.pid");
+
+    // Slurm's own faults are not ours. Each report is a paragraph.
+    for program in ["slurmctld", "slurmstepd", "sbatch", "srun"] {
+        let logs = cluster.admin(&format!("sed 's/^==[0-9]*== *//' /data/valgrind/{program}.*"));
+        assert!(logs.contains("ERROR SUMMARY"), "{program} did not end under valgrind: {logs}");
+        let is_ours = |report: &&str| report.contains(" 0x") && report.contains("sguard");
+        let (kept, ours): (Vec<_>, Vec<_>) =
+            logs.split("\n\n").filter(is_ours).partition(|it| it.contains("still reachable"));
+        assert!(
+            program != "slurmctld" || !kept.is_empty(),
+            "the plugin's frames are not recognised"
+        );
+        assert!(ours.is_empty(), "in {program}:\n{}", ours.join("\n\n"));
+        println!("ok   valgrind finds no fault or leak of the plugin in {program}");
+    }
+}
