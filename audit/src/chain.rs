@@ -63,9 +63,9 @@ impl Chain {
     }
 
     /// Sends rsyslog the lines that it has not had yet. False if more are waiting.
-    pub fn forward(&self, socket: &Path) -> io::Result<bool> {
+    pub fn forward(&self, socket: &Path, queue_dirs: &[&Path]) -> io::Result<bool> {
         let _lock = self.lock()?;
-        Forwarder::new(&self.dir).send_new_lines(socket)
+        Forwarder::new(&self.dir).send_new_lines(socket, queue_dirs)
     }
 }
 

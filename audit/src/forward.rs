@@ -12,8 +12,10 @@ use syslog::{Facility, Formatter3164, Logger, LoggerBackend};
 
 use crate::{Segment, at};
 
-/// What lay in its socket is lost when rsyslog ends. This is five times what a socket holds.
+/// When rsyslog ends it loses what lay in its socket, and what the controller had not acknowledged
+/// yet. With a short queue, all of that lies within this many bytes.
 const SENT_AGAIN_BYTES: u64 = 1 << 20;
+const SHORT_QUEUE_BYTES: u64 = 256 << 10;
 /// A long backlog must not keep the spool from being chained.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 
@@ -23,6 +25,8 @@ struct Position {
     version: u32,
     file: Segment,
     offset: u64,
+    /// The file and the offset when rsyslog's queue was last seen to be short.
+    settled: (Segment, u64),
     /// Tells one run of rsyslog from the next.
     socket: (u64, i64, i64),
 }
@@ -42,15 +46,20 @@ impl<'d> Forwarder<'d> {
 
     /// All files before it have been sent.
     pub fn file(&self) -> Segment {
-        self.position.file
+        self.position.settled.0
     }
 
-    pub fn send_new_lines(mut self, socket: &Path) -> io::Result<bool> {
+    pub fn send_new_lines(mut self, socket: &Path, queue_dirs: &[&Path]) -> io::Result<bool> {
         let (saved, file) = (self.position, position_file(self.dir));
         let sent = self.send(socket);
+        if sent.as_ref().is_ok_and(|&is_all| is_all)
+            && queued_bytes(queue_dirs) <= SHORT_QUEUE_BYTES
+        {
+            self.position.settled = (self.position.file, self.position.offset);
+        }
         if self.position != saved {
             // In place and of one length, which needs no room on a full disk.
-            let text = format!("{:<200}", serde_json::to_string(&self.position)?);
+            let text = format!("{:<256}", serde_json::to_string(&self.position)?);
             let out = File::options().write(true).create(true).truncate(false).open(&file);
             out.and_then(|mut out| io::Write::write_all(&mut out, text.as_bytes()))
                 .map_err(at(&file))?;
@@ -85,10 +94,11 @@ impl<'d> Forwarder<'d> {
     }
 
     fn rewind(&mut self, segments: &[Segment]) -> io::Result<()> {
-        let (from, mut rest) = (self.position, SENT_AGAIN_BYTES);
-        for &segment in segments.iter().rev().filter(|&&segment| segment <= from.file) {
+        let ((file, offset), mut rest) = (self.position.settled, SENT_AGAIN_BYTES);
+        (self.position.file, self.position.offset) = (file, 0);
+        for &segment in segments.iter().rev().filter(|&&segment| segment <= file) {
             let length = fs::metadata(self.dir.join(segment.to_string()))?.len();
-            let end = if segment == from.file { from.offset.min(length) } else { length };
+            let end = if segment == file { offset.min(length) } else { length };
             (self.position.file, self.position.offset) = (segment, end.saturating_sub(rest));
             rest = rest.saturating_sub(end);
             if rest == 0 {
@@ -109,6 +119,13 @@ impl<'d> Forwarder<'d> {
         (self.position.file, self.position.offset) = (segment, reader.stream_position()?);
         Ok(reader)
     }
+}
+
+fn queued_bytes(dirs: &[&Path]) -> u64 {
+    let entries = dirs.iter().flat_map(fs::read_dir).flatten().flatten();
+    let queue =
+        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("sguard-audit."));
+    queue.flat_map(|entry| entry.metadata()).map(|file| file.len()).sum()
 }
 
 fn position_file(dir: &Path) -> PathBuf {

@@ -37,6 +37,8 @@ pub const LOCAL_DIR: &str = "/var/lib/sguard/audit";
 pub const SPOOL_DIR: &str = "/var/spool/sguard";
 /// rsyslog's socket for audit records.
 pub const SYSLOG_SOCKET: &str = "/run/sguard/audit.sock";
+/// Where Debian and RHEL have rsyslog keep its disk queues.
+pub const SYSLOG_QUEUE_DIRS: [&str; 2] = ["/var/spool/rsyslog", "/var/lib/rsyslog"];
 
 /// Half of what the shipped rsyslog configuration carries in one message.
 const MAX_RECORD_BYTES: usize = 32 << 10;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use crate::link::{Link, is_torn, split_joined};
-use crate::{MAX_LINE_BYTES, at};
+use crate::{MAX_LINE_BYTES, Segment, at};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Line<'t> {
@@ -54,13 +54,11 @@ fn sorted_listing(dir: &Path, keep: fn(&Path) -> bool) -> io::Result<Vec<PathBuf
 
 /// Each host's directory in `dir`, or `dir` itself if it is one host's.
 pub fn hosts(dir: &Path) -> io::Result<Vec<PathBuf>> {
-    match sorted_listing(dir, Path::is_dir)? {
-        none if none.is_empty() && !files(dir)?.is_empty() => Ok(vec![dir.canonicalize()?]),
-        mut hosts => {
-            hosts.retain(|dir| !dir.ends_with("lost+found"));
-            Ok(hosts)
-        }
-    }
+    let mut hosts = sorted_listing(dir, Path::is_dir)?;
+    hosts.retain(|dir| !dir.ends_with("lost+found"));
+    let is_one_hosts =
+        !Segment::all(dir)?.is_empty() || hosts.is_empty() && !files(dir)?.is_empty();
+    Ok(if is_one_hosts { vec![dir.canonicalize()?] } else { hosts })
 }
 
 pub fn host_name(host_dir: &Path) -> String {

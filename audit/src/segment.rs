@@ -18,7 +18,7 @@ const FORMAT: &str = "%Y%m%d%H%M%S";
 pub struct Segment(pub(crate) u64);
 
 impl Segment {
-    pub(crate) fn at(time: Timestamp) -> Self {
+    pub fn at(time: Timestamp) -> Self {
         Self(time.strftime(FORMAT).to_string().parse().unwrap_or(0))
     }
 

@@ -1,6 +1,7 @@
 //! `sguard certificate`.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -12,6 +13,7 @@ use sguard_slurm::JobId;
 
 use crate::audit::keys;
 use crate::audit::verify::Log;
+use crate::report::create_private;
 use crate::{Output, people};
 
 /// A job on 5,000 nodes takes under a third of this.
@@ -52,7 +54,7 @@ fn issue(job: JobId, Arguments { log, output, .. }: &Arguments, out: &mut Output
     let entries = entries.ok_or_else(|| {
         refusal("a record of it is not signed with an enrolled key; see `sguard audit verify`")
     })?;
-    let is_whole = hosts.iter().all(|host| host.findings.is_empty());
+    let is_whole = !log.is_part()? && hosts.iter().all(|host| host.findings.is_empty());
     let certificate = Certificate::of(job.get(), &entries, people::admin_name(), is_whole)
         .map_err(|cause| refusal(&cause))?;
     let signed = keys::with_own_chain(|chain| Ok(certificate.sign(&chain.signer)?))?;
@@ -60,7 +62,8 @@ fn issue(job: JobId, Arguments { log, output, .. }: &Arguments, out: &mut Output
     let (certificate, host) = Certificate::verify(&signed, &keys)
         .map_err(|cause| refusal(&format!("this host cannot sign it: {cause}")))?;
     if let Some(file) = output {
-        fs::write(file, format!("{signed}\n"))
+        create_private(file)
+            .and_then(|mut it| writeln!(it, "{signed}"))
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
     match output.is_some() && !out.json {
@@ -109,7 +112,7 @@ fn describe(certificate: &Certificate, host: &str, out: &mut Output) -> Result<(
         ));
     }
     lines.extend((!certificate.log_verified).then(|| {
-        "The log as a whole did NOT verify then, so a run of the job could be missing.".into()
+        "The log was NOT verified as a whole, so a run of the job could be missing.".into()
     }));
     Ok(lines
         .iter()

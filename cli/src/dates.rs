@@ -1,7 +1,7 @@
 //! Days and times on the command line. They are in UTC, as the log's are, unless they give an offset.
 
 use clap::error::ErrorKind;
-use jiff::civil::{Date, DateTime};
+use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
@@ -18,8 +18,15 @@ pub fn first_instant(typed: &str) -> Result<Timestamp, &'static str> {
 
 /// The first instant that is left out.
 pub fn end(typed: &str) -> Result<Timestamp, &'static str> {
-    let is_day = typed.trim().len() <= 10 && typed.trim().parse::<Date>().is_ok();
-    Ok(first_instant(typed)? + SignedDuration::from_secs(if is_day { 86_400 } else { 1 }))
+    let local = typed.split(['+', 'Z', 'z']).next().unwrap_or_default().trim();
+    let seconds = match local.get(11..).map(|time| time.split('-').next().unwrap_or_default().len())
+    {
+        None => 86_400,
+        Some(..=2) => 3600,
+        Some(3..=5) => 60,
+        Some(_) => 1,
+    };
+    Ok(first_instant(typed)? + SignedDuration::from_secs(seconds))
 }
 
 /// Ends the program, as for any wrong usage.
@@ -34,10 +41,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_period_takes_in_its_last_day_or_second() {
+    fn a_period_takes_in_its_last_day_minute_or_second() {
         let both = |typed| [first_instant(typed), end(typed)].map(|it| it.unwrap().to_string());
         assert_eq!(both(" 2027-01-31"), ["2027-01-31T00:00:00Z", "2027-02-01T00:00:00Z"]);
-        assert_eq!(both("2027-01-31 08:00"), ["2027-01-31T08:00:00Z", "2027-01-31T08:00:01Z"]);
+        assert_eq!(both("2027-01-31 08:00"), ["2027-01-31T08:00:00Z", "2027-01-31T08:01:00Z"]);
+        assert_eq!(both("2027-01-31T08:00:07+01:00")[1], "2027-01-31T07:00:08Z");
         assert_eq!(both("2027-01-31T08:00-05:00")[0], "2027-01-31T13:00:00Z");
         for typed in ["01/02/2027", "2027-02-30", "9999-12-31", "1969-01-01", "today", ""] {
             assert!(end(typed).is_err(), "{typed}");

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -18,6 +19,8 @@ use sguard_slurm::{QueueEntry, SlurmConf};
 use crate::audit::verify::Log;
 use crate::policy::Loaded;
 use crate::{Output, dates};
+
+const ON_ITS_WAY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 1 if the report has exceptions.")]
@@ -94,10 +97,13 @@ pub fn run(arguments: Arguments, out: &mut Output) -> Result<bool> {
     Ok(exceptions == 0)
 }
 
+/// For what names people and their work.
+pub fn create_private(file: &Path) -> std::io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(file)
+}
+
 fn write(report: &Report, file: &Path, form: Form) -> Result<()> {
-    // It names people and their work.
-    let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(file)?;
-    let mut to = BufWriter::new(opened);
+    let mut to = BufWriter::new(create_private(file)?);
     match form {
         Form::Html => report.write_html(&mut to)?,
         Form::Json => serde_json::to_writer_pretty(&mut to, report)?,
@@ -117,11 +123,13 @@ fn make(arguments: &Arguments) -> Result<Report> {
     let (saved, mut gatherer) = (saved.transpose()?, Gatherer::new(site));
     let hosts = arguments.log.read(&[], |host, line| gatherer.see(host, line))?;
 
+    let mut resized = BTreeSet::new();
     let see = |job: PastJob| {
         let id = job.raw_id.ok_or("it has no column JobIDRaw")?;
-        if let Some(started) = job.started_at.filter(|_| job.had_nodes) {
+        if let Some(started) = job.started_at.filter(|_| job.had_nodes && !resized.contains(&id)) {
             gatherer.see_accounted(id, &job.user, &job.partition.unwrap_or_default(), started);
         }
+        resized.extend(job.goes_on_resized.then_some(id));
         Ok(())
     };
     let asked = match (saved, &conf) {
@@ -156,7 +164,16 @@ fn survey(arguments: &Arguments, conf: Option<&SlurmConf>) -> Result<Site> {
     if placed.is_none() {
         not_checked.push("slurmctld was not reached, so a job that is still running shows as lacking its receipt.".into());
     }
+    let is_live = arguments.log.is_live();
+    if is_live && arguments.to > now {
+        // A job leaves the queue before its receipt has reached the controller.
+        std::thread::sleep(ON_ITS_WAY);
+    }
+    if arguments.log.is_part()? {
+        not_checked.push("Only one host's records were read.".into());
+    }
     Ok(Site {
+        is_live,
         period: Period { from: arguments.from, until: arguments.to },
         now,
         cluster: conf.and_then(|conf| conf.get("ClusterName")).map(String::from),

@@ -1,6 +1,6 @@
 //! Looks at all nodes together: it keeps the breaker, brings in spares, and shows both to Prometheus.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sguard_audit::Action;
-use sguard_health::fleet::{Breaker, Fleet, Standing};
+use sguard_health::fleet::{Breaker, Fleet};
 use sguard_host::bell::Bell;
 use sguard_host::daemon::{Alarm, locked, repeat};
 use sguard_host::notice::{Herald, Notice};
@@ -17,7 +17,7 @@ use sguard_policy::{ClassName, HealthSettings, Mode, Policy};
 use sguard_slurm::{Node, QueueEntry};
 
 use crate::auditor::Audited;
-use crate::spares;
+use crate::{returns, spares};
 
 const LONGEST_PAUSE: u32 = 5;
 /// The queue is the largest of slurmctld's answers.
@@ -36,16 +36,11 @@ pub struct View {
 
 /// `dir` is shared with a backup controller.
 pub fn start(view: Arc<Mutex<View>>, dir: PathBuf) -> io::Result<()> {
-    let mut keeper = Keeper {
-        view,
-        dir,
-        herald: Herald::start()?,
-        is_open: false,
-        counted_at: None,
-        out: BTreeSet::new(),
-    };
+    let mut keeper =
+        Keeper { view, dir, herald: Herald::start()?, is_open: false, counted_at: None };
     let (mut asking, mut sparing) =
         (Alarm::new("watching the fleet"), Alarm::new("keeping spares"));
+    let mut returning = Alarm::new("recording the returns of nodes");
     repeat("fleet", Bell::default(), move || {
         let policy = locked(&keeper.view).policy.clone();
         let settings = policy.as_ref().map(|policy| policy.health.clone()).unwrap_or_default();
@@ -53,6 +48,9 @@ pub fn start(view: Arc<Mutex<View>>, dir: PathBuf) -> io::Result<()> {
         let seen = asking.check(keeper.round(policy.as_deref(), &settings, pause));
         if let Some((policy, (fleet, _))) = policy.zip(seen.as_ref()) {
             sparing.check(spares::keep(&keeper.dir, &policy, fleet, &keeper.herald));
+        }
+        if let Some((fleet, _)) = &seen {
+            returning.check(returns::record(fleet));
         }
         locked(&keeper.view).fleet = seen;
         pause
@@ -65,8 +63,6 @@ struct Keeper {
     herald: Herald,
     is_open: bool,
     counted_at: Option<Instant>,
-    /// The nodes that sguard has drained, until they are in service again.
-    out: BTreeSet<String>,
 }
 
 impl Keeper {
@@ -77,7 +73,6 @@ impl Keeper {
         pause: Duration,
     ) -> Result<(Fleet, Breaker)> {
         let fleet = Node::all()?;
-        self.record_returns(&fleet);
         let breaker = Breaker::of(&fleet, settings);
         let (count, limit, excess) = (breaker.drained.len(), breaker.limit, breaker.excess());
         // At once, as each moment is one in which an admin could drain the same node.
@@ -115,21 +110,5 @@ impl Keeper {
             (locked(&self.view).queue, self.counted_at) = (queue, Some(Instant::now()));
         }
         Ok((fleet, breaker))
-    }
-
-    /// Only here does every return show, whoever has made it.
-    fn record_returns(&mut self, fleet: &Fleet) {
-        for (node, state) in fleet {
-            match Standing::of(state) {
-                standing if standing.is_fault() => drop(self.out.insert(node.clone())),
-                Standing::InService | Standing::Spare if self.out.contains(node) => {
-                    let message = format!("Slurm shows {node} in service");
-                    if Notice::new(Action::Resume, "in-service", node, message).record().is_ok() {
-                        self.out.remove(node);
-                    }
-                }
-                _ => {}
-            }
-        }
     }
 }

@@ -9,6 +9,7 @@ mod fleet;
 mod lookup;
 mod metrics;
 mod publisher;
+mod returns;
 mod spares;
 mod survey;
 

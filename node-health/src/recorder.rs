@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::{Action, Outcome, Spool};
 use sguard_host::bell::Bell;
 use sguard_host::daemon::{Alarm, IDLE, spawn};
 use sguard_host::file_watch::{self, Open, Opens};
@@ -51,7 +51,8 @@ struct Recorder {
 struct Job {
     record: JobRecord,
     seen: HashSet<u64>,
-    batches: BTreeMap<String, Batch>,
+    /// By store, and by whether another process could have been the one.
+    batches: BTreeMap<(String, bool), Batch>,
     /// Why some files may be missing.
     gap: Option<&'static str>,
     flushed_at: Instant,
@@ -62,8 +63,6 @@ struct Batch {
     opened: Vec<String>,
     written: Vec<String>,
     bytes: usize,
-    /// Another job of the same user could have been the one.
-    is_uncertain: bool,
 }
 
 impl Recorder {
@@ -75,12 +74,7 @@ impl Recorder {
             self.read_for(Duration::ZERO, GATHER);
             match self.jobs.get_mut(&run) {
                 Some(job) => job.flush(Duration::ZERO)?,
-                None => {
-                    let mut record =
-                        Record::new(Action::Files, Outcome::Failure, gap_message(DOWN))?;
-                    (record.job, record.restart) = (Some(run.job.get()), Some(run.restart));
-                    Spool::of_root().append(&record)?;
-                }
+                None => record_gap(&file_watch::answered_job(run)?, DOWN)?,
             }
             self.jobs.remove(&run);
             file_watch::forget(run)?;
@@ -90,7 +84,7 @@ impl Recorder {
         for record in new.filter(|record| !record.watched.is_empty()) {
             let (run, watching) = (record.run, self.watch(&record));
             let gap = answered.contains(&run).then_some(DOWN);
-            file_watch::answer(run, &watching)?;
+            file_watch::answer(&record, &watching)?;
             let (seen, batches) = Default::default();
             self.jobs.insert(run, Job { record, seen, batches, gap, flushed_at: Instant::now() });
         }
@@ -122,8 +116,11 @@ impl Recorder {
 const DOWN: &str = "sguard-healthd was down for a while";
 const LOST: &str = "the kernel dropped some events";
 
-fn gap_message(cause: &str) -> String {
-    format!("files may be missing from the records: {cause}")
+fn record_gap(job: &JobRecord, cause: &str) -> io::Result<()> {
+    let message = format!("files may be missing from the records: {cause}");
+    let mut record = job.audit_record(Action::Files, Outcome::Failure, message)?;
+    record.stores = job.watched.iter().take(100).map(|it| it.name.clone()).collect();
+    Spool::of_root().append(&record)
 }
 
 /// An event names only a process, which may be gone. In doubt, each job that has the store gets it.
@@ -138,7 +135,7 @@ fn note(jobs: &mut BTreeMap<Run, Job>, hasher: &RandomState, open: &Open) {
     let owner =
         fs::metadata(format!("/proc/{}", open.pid)).ok().map(|it| it.uid()).filter(|&uid| uid != 0);
     suspects.retain(|job| owner.is_none_or(|uid| uid == job.record.uid));
-    let is_uncertain = suspects.len() > 1;
+    let is_uncertain = suspects.len() > 1 || owner.is_none() && !open.is_hidden_outside_jobs;
     for job in suspects {
         if job.seen.len() == MOST_REMEMBERED {
             job.seen.clear();
@@ -151,10 +148,11 @@ fn note(jobs: &mut BTreeMap<Run, Job>, hasher: &RandomState, open: &Open) {
 
 impl Job {
     fn add(&mut self, open: &Open, is_uncertain: bool) {
-        let (batch, file) =
-            (self.batches.entry(open.store.into()).or_default(), printable(&open.file, 1500));
+        let (batch, file) = (
+            self.batches.entry((open.store.into(), is_uncertain)).or_default(),
+            printable(&open.file, 1500),
+        );
         batch.bytes += file.len() + file.matches(['"', '\\']).count() + 3;
-        batch.is_uncertain |= is_uncertain;
         if open.is_written { &mut batch.written } else { &mut batch.opened }.push(file);
         if batch.bytes > BATCH_BYTES {
             let _ = self.write_batches();
@@ -167,23 +165,18 @@ impl Job {
         }
         self.flushed_at = Instant::now();
         self.write_batches()?;
-        if let Some(cause) = self.gap {
-            let mut record =
-                self.record.audit_record(Action::Files, Outcome::Failure, gap_message(cause))?;
-            record.stores =
-                self.record.watched.iter().take(100).map(|it| it.name.clone()).collect();
-            Spool::of_root().append(&record)?;
-        }
+        self.gap.map_or(Ok(()), |cause| record_gap(&self.record, cause))?;
         self.gap = None;
         Ok(())
     }
 
     fn write_batches(&mut self) -> io::Result<()> {
-        while let Some((store, Batch { opened, written, is_uncertain, .. })) =
+        while let Some(((store, is_uncertain), Batch { opened, written, .. })) =
             self.batches.pop_first()
         {
+            let doubt = if is_uncertain { ", unless another process on the node did" } else { "" };
             let message = format!(
-                "opened {} file(s) and wrote {} in store \"{store}\"",
+                "opened {} file(s) and wrote {} in store \"{store}\"{doubt}",
                 opened.len(),
                 written.len()
             );

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sguard_audit::{Action, Entry, Keys, Outcome, Purpose, Record, Segment, Signer};
 
+/// `verify` words the media anew and compares, so another wording needs another version.
 const VERSION: u32 = 1;
 const LIMITS: [&str; 3] = [
     "It covers the job's scratch and GPU memory on its nodes. It does not cover stores, backups, host memory, or what the job wrote elsewhere.",
@@ -16,7 +17,8 @@ const LIMITS: [&str; 3] = [
     "It rests on what root on each node has signed.",
 ];
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Certificate {
     pub version: u32,
     pub job: u32,
@@ -31,7 +33,8 @@ pub struct Certificate {
     pub records: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Medium {
     pub host: String,
     pub restart: u32,
@@ -51,9 +54,9 @@ pub struct Medium {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Signed {
-    /// Signed as compact JSON with its keys sorted, so that no way of saving it matters.
-    certificate: Value,
+#[serde(deny_unknown_fields)]
+struct Signed<C> {
+    certificate: C,
     signed_by: String,
     key_since: Segment,
     signature: String,
@@ -116,44 +119,46 @@ impl Certificate {
         })
     }
 
+    /// Compact JSON with its keys sorted, so that no way of saving it matters.
+    fn signed_form(&self) -> Vec<u8> {
+        serde_json::json!(self).to_string().into()
+    }
+
     pub fn sign(&self, signer: &Signer) -> serde_json::Result<String> {
-        let certificate = serde_json::to_value(self)?;
-        let signature = signer.sign(Purpose::Certificate, certificate.to_string().as_bytes());
+        let signature = signer.sign(Purpose::Certificate, &self.signed_form());
         let (signed_by, key_since) = (signer.public.host.clone(), signer.public.since);
-        serde_json::to_string_pretty(&Signed { certificate, signed_by, key_since, signature })
+        serde_json::to_string_pretty(&Signed { certificate: self, signed_by, key_since, signature })
     }
 
     /// Gives it with the host that has signed it.
     pub fn verify(text: &str, keys: &Keys) -> Result<(Self, String), String> {
-        let unreadable = |error| format!("it is no certificate of sguard's: {error}");
-        let Signed { certificate, signed_by, key_since, signature } =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(unreadable)?;
+        let Signed::<Self> { certificate, signed_by, key_since, signature } =
+            serde_json::from_str(text.trim_start_matches('\u{feff}'))
+                .map_err(|error| format!("it is no certificate that this sguard knows: {error}"))?;
         let key = keys.of(&signed_by).find(|key| key.since == key_since);
         let key = key.ok_or("the key that it names is not enrolled")?;
-        if !key.has_signed(
-            Purpose::Certificate,
-            certificate.to_string().as_bytes(),
-            signature.as_bytes(),
-        ) {
+        if !key.has_signed(Purpose::Certificate, &certificate.signed_form(), signature.as_bytes()) {
             return Err("it does not match its signature".into());
         }
-        if certificate["version"] != VERSION {
-            return Err(format!("it has version {}; update sguard", certificate["version"]));
+        if certificate.version != VERSION {
+            return Err(format!("it has version {}; update sguard", certificate.version));
         }
-        let certificate: Self = serde_json::from_value(certificate).map_err(unreadable)?;
+        if keys.of(&signed_by).any(|later| {
+            later.since > key_since && later.since < Segment::at(certificate.issued_at)
+        }) {
+            return Err("its key had been replaced by the time that it gives".into());
+        }
         // Any enrolled host can sign a certificate, but not another node's receipt.
-        let entries = certificate.records.iter().map(|line| {
-            Entry::signed(line, keys).filter(|it| it.record.job == Some(certificate.job))
-        });
+        let Self { job, issued_at, log_verified, .. } = certificate;
+        let entries = certificate
+            .records
+            .iter()
+            .map(|line| Entry::signed(line, keys).filter(|it| it.record.job == Some(job)));
         let entries: Vec<_> = entries
             .collect::<Option<_>>()
             .ok_or("a record in it is not signed with its node's enrolled key")?;
-        let gist = |it: &Medium| {
-            (it.host.clone(), it.sanitised_at, it.identifier.clone(), it.method.clone())
-        };
-        let shown = Self::of(certificate.job, &entries, String::new(), true).map(|it| it.media);
-        match shown.is_ok_and(|media| media.iter().map(gist).eq(certificate.media.iter().map(gist)))
-        {
+        let shown = Self::of(job, &entries, certificate.issued_by.clone(), log_verified);
+        match shown.is_ok_and(|shown| Self { issued_at, ..shown } == certificate) {
             true => Ok((certificate, key.host.clone())),
             false => Err("the records in it do not show what it says".into()),
         }

@@ -1,6 +1,6 @@
 //! Reads the log once, host by host, and puts the report together.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -24,6 +24,8 @@ const IN_FLIGHT: SignedDuration = SignedDuration::from_mins(1);
 pub struct Site {
     pub period: Period,
     pub now: Timestamp,
+    /// Else it is a copy, which says nothing of the time after its last record.
+    pub is_live: bool,
     pub cluster: Option<String>,
     pub policy: Option<Policy>,
     /// By class, for those that have members.
@@ -48,9 +50,11 @@ pub struct Gatherer {
     /// Of the host that is being read.
     last_time: Timestamp,
     first_time: Timestamp,
+    newest_time: Timestamp,
     nodes: BTreeSet<Rc<str>>,
-    /// Jobs that the log has seen start, or stopped from it, around the period.
-    known: HashSet<u32>,
+    /// The runs that the log has seen start, or stopped from it, around the period, and that
+    /// Slurm's accounting has not named yet: by job and restart.
+    known: BTreeSet<(u32, u32)>,
     totals: Totals,
     jobs: Jobs,
     incidents: Incidents,
@@ -69,8 +73,9 @@ impl Gatherer {
             host: "".into(),
             last_time: Timestamp::UNIX_EPOCH,
             first_time: Timestamp::MAX,
+            newest_time: Timestamp::UNIX_EPOCH,
             nodes: BTreeSet::new(),
-            known: HashSet::new(),
+            known: BTreeSet::new(),
             totals: Totals::default(),
             jobs: Jobs::default(),
             incidents: Incidents::default(),
@@ -99,6 +104,7 @@ impl Gatherer {
         };
         let (period, node) = (self.site.period, line.details.node.as_deref().unwrap_or(host));
         (self.first_time, self.last_time) = (self.first_time.min(line.time), line.time);
+        self.newest_time = self.newest_time.max(line.time);
         self.incidents.see(node, &line);
         match line.action {
             Action::Start | Action::Drain => {
@@ -116,7 +122,7 @@ impl Gatherer {
         if matches!(line.action, Action::Start | Action::Hold)
             && (period.from - SLACK..period.until + SLACK).contains(&line.time)
         {
-            self.known.extend(line.job);
+            self.known.extend(line.job.map(|job| (job, line.restart.unwrap_or(0))));
         }
         if period.contains(line.time) {
             self.count(&line);
@@ -186,12 +192,16 @@ impl Gatherer {
         }
     }
 
-    /// For each job that Slurm's accounting has seen start, once the log has been read.
+    /// For each run that Slurm's accounting has seen start, once the log has been read.
     pub fn see_accounted(&mut self, job: u32, user: &str, partition: &str, started: Timestamp) {
         let Site { period, now, running, .. } = &self.site;
         let is_in_flight =
             started > *now - IN_FLIGHT && running.as_ref().is_some_and(|it| it.contains_key(&job));
-        if period.contains(started) && started <= *now && !is_in_flight && self.known.insert(job) {
+        if !period.contains(started) || started > *now {
+            return;
+        }
+        let known = self.known.range((job, 0)..=(job, u32::MAX)).next().copied();
+        if !known.is_some_and(|run| self.known.remove(&run)) && !is_in_flight {
             let text = format!(
                 "Slurm's accounting has a job that started on partition \"{partition}\", and the log has not"
             );
@@ -235,7 +245,11 @@ impl Gatherer {
             exceptions.add(Exception::new(Kind::ObserveMode, Some(span.from), "", text));
         }
 
-        let span = period.clip(self.first_time, site.now);
+        let end = if site.is_live { site.now } else { site.now.min(self.newest_time) };
+        let span = period.clip(self.first_time, end);
+        if end < period.until {
+            site.not_checked.push(format!("The log ends at {end:.0}, before the period does."));
+        }
         if self.first_time > period.from && self.first_time < Timestamp::MAX {
             site.not_checked.push(format!("The log begins only at {:.0}.", self.first_time));
         }

@@ -27,6 +27,7 @@ impl Incidents {
         let step = match line.action {
             _ if !line.is_success() => return,
             Action::Resume if line.details.node.is_some() => Step::Back,
+            Action::Quarantine if line.details.event.as_deref() == Some("release") => Step::Back,
             // In case the return itself went unseen.
             Action::Start => match self.by_node.get(node).and_then(|steps| steps.last()) {
                 Some((at, Step::Out { .. })) if line.time > *at + LATE_START => Step::Back,

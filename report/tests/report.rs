@@ -31,6 +31,7 @@ fn hour(hours: f64) -> Timestamp {
 struct Log {
     hosts: BTreeMap<&'static str, Vec<Value>>,
     running: Vec<u32>,
+    is_copy: bool,
     accounted: Vec<(u32, f64)>,
 }
 
@@ -87,6 +88,7 @@ impl Log {
         let mut gatherer = Gatherer::new(Site {
             period: Period { from: hour(0.0), until: hour(240.0) },
             now: hour(300.0),
+            is_live: !self.is_copy,
             cluster: None,
             policy: Some(policy.parse().unwrap()),
             members: [("phi".into(), ["ann".into(), "idle".into()].into())].into(),
@@ -153,7 +155,7 @@ fn the_receipt_of_another_run_or_of_an_earlier_job_with_that_id_does_not_count()
 #[test]
 fn a_job_that_only_the_accounting_has_seen_start_is_an_exception() {
     let mut log = Log {
-        accounted: vec![(1, 1.0), (2, 2.0), (2, 3.0), (3, 4.0), (4, -1.0), (5, 250.0)],
+        accounted: vec![(1, 1.0), (2, 2.0), (1, 3.0), (3, 4.0), (4, -1.0), (5, 250.0)],
         ..Log::default()
     };
     log.start("a", 1.0, 1, "ann", 1).wipe("a", 2.0, 1, true).add(
@@ -163,7 +165,10 @@ fn a_job_that_only_the_accounting_has_seen_start_is_an_exception() {
         false,
         json!({ "sguard.job": 3 }),
     );
-    assert_eq!(log.rows("/exceptions", &["kind", "job"]), json!([["not_in_log", 2]]));
+    assert_eq!(
+        log.rows("/exceptions", &["kind", "job"]),
+        json!([["not_in_log", 2], ["not_in_log", 1]])
+    );
 }
 
 #[test]
@@ -297,4 +302,22 @@ fn a_period_without_records_and_a_line_that_is_no_record_still_give_a_page() {
     log.add("b", 5e7, "drain", true, json!({}));
     log.report().write_html(Vec::new()).unwrap();
     assert_eq!(log.rows("/exceptions", &["kind"]), json!([["record_gap"], ["record_gap"]]));
+}
+
+#[test]
+fn a_copy_says_nothing_of_the_time_after_its_last_record() {
+    let mut log = Log { is_copy: true, ..Log::default() };
+    log.details("a", 0.0, "quarantine", json!({ "event": "quarantine" }));
+    log.details("a", 1.0, "quarantine", json!({ "event": "release" })).details(
+        "a",
+        10.0,
+        "checkpoint",
+        json!({}),
+    );
+    let report = log.report();
+    assert_eq!(report.availability.percent, Some(99.0));
+    assert_eq!(
+        report.not_checked,
+        ["The log ends at 2027-01-01T10:00:00Z, before the period does."]
+    );
 }

@@ -18,7 +18,7 @@ pub const COMMAND: &str = "sacct --allusers --allocations --parsable2 --starttim
 
 /// One that prints when each job started.
 pub const STARTS: &str = "TZ=UTC sacct --allusers --allocations --duplicates --parsable2 \
-    --format=JobIDRaw,User,Partition,Start,NodeList --starttime=FROM --endtime=TO";
+    --format=JobIDRaw,User,Partition,Start,NodeList,State --starttime=FROM --endtime=TO";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PastJob {
@@ -27,6 +27,8 @@ pub struct PastJob {
     pub raw_id: Option<u32>,
     /// A job that was cancelled while it waited can have a start all the same.
     pub had_nodes: bool,
+    /// The next row with its id is the same run.
+    pub goes_on_resized: bool,
     pub user: String,
     pub account: Option<String>,
     pub partition: Option<String>,
@@ -138,6 +140,7 @@ impl Reader {
             id: id.to_owned(),
             raw_id: cell("JobIDRaw").ok().flatten().and_then(|id| id.parse().ok()),
             had_nodes: cell("NodeList").ok().flatten() != Some("None assigned"),
+            goes_on_resized: cell("State").ok().flatten() == Some("RESIZING"),
             user: user.to_owned(),
             account: text("Account")?,
             partition: text("Partition")?,

@@ -42,6 +42,10 @@ pub enum Fault {
     Silent {
         since: Timestamp,
     },
+    /// A line that is no record, and stands in no record's place.
+    Damaged,
+    /// No fault: the files before this record are gone, as its host has allowed.
+    Expired,
     /// No fault: a write that a crash cut short.
     Torn,
     /// No fault: the host lost its chain, and an admin has enrolled the new one's key.
@@ -80,7 +84,7 @@ impl fmt::Display for Finding {
             Fault::OutOfOrder => write!(f, "record {record} is out of order"),
             Fault::Conflicting => write!(f, "record {record} comes again with other content"),
             Fault::LateRepeat => write!(f, "record {record} comes again, too late to be compared"),
-            Fault::OfAnotherHost => write!(f, "record {record} belongs to another host"),
+            Fault::OfAnotherHost => write!(f, "from {record} on, records belong to another host; a directory needs its host's name"),
             Fault::Forged { through } => write!(
                 f,
                 "{} not signed with the enrolled key: the chain was rebuilt, or the host has a new key",
@@ -92,7 +96,9 @@ impl fmt::Display for Finding {
             Fault::Cut { through } => write!(f, "its tail was cut: {} missing", span(through)),
             Fault::Differs => write!(f, "record {record} is not the one that the other copy has"),
             Fault::Silent { since } => write!(f, "silent since record {record}, at {since:.0}"),
-            Fault::Torn => write!(f, "a line before record {record} is torn, as by a crash; that is no tampering"),
+            Fault::Damaged => write!(f, "a damaged or oversized line stands before record {record}"),
+            Fault::Expired => write!(f, "the records before {record} are past their retention, and deleted"),
+            Fault::Torn => write!(f, "note: a line is torn as a crash leaves it, where record {record} was due"),
             Fault::BeganAnew => write!(f, "after record {record} the host lost its chain, and began anew under an enrolled key"),
         }?;
         match self.line {

@@ -59,7 +59,7 @@ pub struct HostReport {
 
 impl HostReport {
     fn add(&mut self, finding: Finding) {
-        let is_note = matches!(finding.fault, Fault::Torn | Fault::BeganAnew);
+        let is_note = matches!(finding.fault, Fault::Torn | Fault::BeganAnew | Fault::Expired);
         let list = if is_note { &mut self.notes } else { &mut self.findings };
         match list.len() {
             ..MOST_FINDINGS => list.push(finding),

@@ -42,10 +42,12 @@ pub struct Walk<'t> {
     changed: u64,
     /// Rising by sequence number.
     seen: VecDeque<Head>,
+    /// The last line's number, if it was part of a stretch that came again.
+    repeated: Option<u64>,
     stretch: Vec<Unchecked>,
     segments: BTreeSet<Segment>,
     /// The gap before the first file, which is no fault if retention has made it.
-    leading_gap: Option<(Finding, Segment)>,
+    leading_gap: Option<(Finding, Segment, u64)>,
     /// Those that the chain has not met yet.
     anchors: Vec<&'t Anchor>,
     report: HostReport,
@@ -64,6 +66,7 @@ impl<'t> Walk<'t> {
             last_line: Vec::new(),
             changed: 0,
             seen: VecDeque::new(),
+            repeated: None,
             stretch: Vec::new(),
             segments: BTreeSet::new(),
             leading_gap: None,
@@ -94,7 +97,10 @@ impl<'t> Walk<'t> {
                 self.note(due, Fault::Changed);
             }
             Piece::Record(link, _) if link.host != self.report.end.host.as_bytes() => {
-                self.note(link.head.sequence, Fault::OfAnotherHost);
+                let last = self.report.findings.last();
+                if !last.is_some_and(|it| it.fault == Fault::OfAnotherHost && *it.file == *file) {
+                    self.note(link.head.sequence, Fault::OfAnotherHost);
+                }
             }
             Piece::Record(link, text) if link.head.sequence <= self.head.sequence => {
                 return self.judge_earlier(&link, text).then_some(text);
@@ -113,6 +119,15 @@ impl<'t> Walk<'t> {
         if !is_next || link.previous != self.head.hash {
             self.check_stretch();
         }
+        if is_next && self.changed > 0 {
+            let blamed = self
+                .report
+                .findings
+                .iter_mut()
+                .rev()
+                .take_while(|it| it.fault == Fault::Changed && it.record >= sequence);
+            blamed.for_each(|it| (it.record, it.fault) = (sequence, Fault::Damaged));
+        }
         if sequence > due {
             let opening = self.opening(link, text);
             let before = opening.and_then(|it| it.previous_file);
@@ -121,7 +136,7 @@ impl<'t> Walk<'t> {
                 None => Fault::Missing { through: sequence - 1 },
             };
             match opening.is_some() && due == 1 {
-                true => self.leading_gap = Some((self.finding(due, fault), link.file)),
+                true => self.leading_gap = Some((self.finding(due, fault), link.file, sequence)),
                 false => self.note(due, fault),
             }
         } else if is_next && link.previous != self.head.hash {
@@ -135,8 +150,9 @@ impl<'t> Walk<'t> {
         let sequence = link.head.sequence;
         let found = self.seen.binary_search_by_key(&sequence, |head| head.sequence);
         let is_anew = sequence == 1 && link.file > self.report.end.last_file;
+        let goes_on_repeating = self.repeated.take() == Some(sequence - 1);
         match found {
-            Ok(index) if self.seen[index] == link.head => return false,
+            Ok(index) if self.seen[index] == link.head => self.repeated = Some(sequence),
             // The host itself went on from here. One finding says so, not one for each line.
             _ if is_anew || found.is_ok() && self.is_signed(link.file, link.seal) => {
                 self.check_stretch();
@@ -153,11 +169,26 @@ impl<'t> Walk<'t> {
             Err(0) if self.seen.len() == REMEMBERED_HASHES => {
                 self.note(sequence, Fault::LateRepeat)
             }
-            Err(_) => {
-                let only_this = (sequence, Fault::Missing { through: sequence });
-                self.report.findings.retain(|it| (it.record, it.fault) != only_this);
-                self.note(sequence, Fault::OutOfOrder);
-                return self.is_signed(link.file, link.seal);
+            Err(index) => {
+                self.report.findings.retain_mut(|it| match it.fault {
+                    Fault::Missing { through } if it.record == sequence => {
+                        it.record += 1;
+                        it.record <= through
+                    }
+                    _ => true,
+                });
+                // What rsyslog has lost comes when its host sends a whole stretch again.
+                let is_signed = self.is_signed(link.file, link.seal);
+                match is_signed && goes_on_repeating {
+                    true => self.repeated = Some(sequence),
+                    false => self.note(sequence, Fault::OutOfOrder),
+                }
+                if is_signed {
+                    self.seen.insert(index, link.head);
+                    self.seen.drain(..self.seen.len().saturating_sub(REMEMBERED_HASHES));
+                    self.anchors.retain(|anchor| anchor.last_hash != link.head.hash);
+                }
+                return is_signed;
             }
         }
         false
@@ -185,6 +216,7 @@ impl<'t> Walk<'t> {
         }
 
         (self.head, self.changed, self.report.end.last_file) = (link.head, 0, segment);
+        self.repeated = None;
         text.clone_into(&mut self.last_line);
         self.anchors.retain(|anchor| anchor.last_hash != hash);
         if self.seen.len() == REMEMBERED_HASHES {
@@ -244,9 +276,10 @@ impl<'t> Walk<'t> {
         if !self.is_enrolled() {
             self.note(0, Fault::NotEnrolled);
         }
-        if let Some((finding, _)) = self.leading_gap.take().filter(|&(_, first)| first > kept_from)
-        {
-            self.report.add(finding);
+        match self.leading_gap.take() {
+            Some((finding, first, _)) if first > kept_from => self.report.add(finding),
+            Some((.., first)) => self.note(first, Fault::Expired),
+            None => {}
         }
         for key in self.trust.keys.of(&self.report.end.host).filter(|key| key.since >= kept_from) {
             let fault = Fault::MissingFile { missing: key.since };

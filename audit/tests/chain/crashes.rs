@@ -96,3 +96,16 @@ fn a_line_that_rsyslog_tore_is_harmless_only_if_the_record_comes_again() {
     });
     assert_eq!(lost, [(3, Fault::Missing { through: 3 })]);
 }
+
+#[test]
+fn records_that_rsyslog_lost_verify_once_they_come_in_a_stretch_that_is_sent_again() {
+    let host = Host::with_records(6);
+    let order = [1, 2, 5, 6, 2, 3, 4, 5, 6, 3, 4];
+    assert_eq!(
+        host.edit(|lines| *lines = order.map(|number| lines[number - 1].clone()).into()),
+        []
+    );
+    let mut seen = 0;
+    sguard_audit::verify_and(&host.path("log"), &host.trust.borrow(), |_, _| seen += 1).unwrap();
+    assert_eq!(seen, 6);
+}

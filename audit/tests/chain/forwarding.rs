@@ -14,9 +14,10 @@ fn listen(host: &Host) -> UnixDatagram {
 /// The numbers of the records that arrive.
 fn forward(host: &Host, socket: &UnixDatagram) -> Vec<u64> {
     let (chain, path, mut message) = (host.chain(), host.path("socket"), vec![0; 64 << 10]);
+    let queue = host.path("");
     thread::scope(|scope| {
         scope.spawn(|| {
-            while !chain.forward(&path).unwrap_or(false) {}
+            while !chain.forward(&path, &[&queue]).unwrap_or(false) {}
             UnixDatagram::unbound().unwrap().send_to(b"", &path).unwrap();
         });
         let numbers = std::iter::from_fn(|| {
@@ -31,7 +32,7 @@ fn forward(host: &Host, socket: &UnixDatagram) -> Vec<u64> {
 #[test]
 fn each_line_is_sent_once_and_the_last_ones_again_after_a_restart_of_rsyslog() {
     let host = Host::with_records(2000);
-    assert!(host.chain().forward(&host.path("socket")).is_err());
+    assert!(host.chain().forward(&host.path("socket"), &[]).is_err());
     let socket = listen(&host);
     assert_eq!(forward(&host, &socket), Vec::from_iter(1..=2000));
     host.after(DAY, Rotate::File);
@@ -42,6 +43,12 @@ fn each_line_is_sent_once_and_the_last_ones_again_after_a_restart_of_rsyslog() {
     let again = forward(&host, &listen(&host));
     assert!((2..1000).contains(&again[0]), "{}", again[0]);
     assert_eq!(again, Vec::from_iter(again[0]..=2003));
+
+    // While its queue is long, what rsyslog holds in memory can be as old as the queue.
+    fs::write(host.path("sguard-audit.00000001"), vec![0; 1 << 20]).unwrap();
+    host.add(2004..=4000);
+    assert_eq!(forward(&host, &listen(&host)), Vec::from_iter(again[0]..=4000));
+    assert_eq!(forward(&host, &listen(&host)), Vec::from_iter(again[0]..=4000));
 }
 
 #[test]

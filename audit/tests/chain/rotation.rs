@@ -52,7 +52,7 @@ fn files_past_their_retention_may_go_and_no_others() {
         |days| host.report().expire(&host.path("log"), DAY * days, host.now.get()).unwrap().len();
     assert_eq!(expire(100), 0, "the controller's own retention is longer");
     assert_eq!(expire(1), 1, "the host's is");
-    assert_eq!(host.faults(), []);
+    assert_eq!((host.faults(), host.notes()), (vec![], vec![(4, Fault::Expired)]));
     names_missing_file(&host, 0, 1);
 }
 

@@ -177,3 +177,13 @@ proptest! {
         prop_assert_eq!(host.messages(), [message]);
     }
 }
+
+#[test]
+fn a_stray_line_or_a_moved_stretch_puts_no_blame_on_other_records() {
+    assert_eq!(
+        Host::with_records(3).edit(|lines| lines.insert(2, "junk".into())),
+        [(3, Fault::Damaged)]
+    );
+    let moved = Host::with_records(6).edit(|lines| lines[1..5].rotate_left(2));
+    assert_eq!(moved, [(2, Fault::OutOfOrder), (3, Fault::OutOfOrder)]);
+}

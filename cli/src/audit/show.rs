@@ -68,6 +68,7 @@ impl Arguments {
             [] => record.action != Action::Checkpoint,
             events => events.contains(&record.action),
         };
+        let is_gap = (record.action, record.outcome) == (Action::Files, Outcome::Failure);
         is_event
             && self.from.is_none_or(|from| record.time >= from)
             && self.to.is_none_or(|to| record.time < to)
@@ -75,7 +76,7 @@ impl Arguments {
             && has(&self.class, &mut record.class.iter().map(String::as_bytes))
             && has(&self.store, &mut record.stores.iter().map(String::as_bytes))
             && has(&self.node, &mut node.map(str::as_bytes).into_iter().chain([host]))
-            && (self.file.is_none() || self.files_in(record).next().is_some())
+            && (self.file.is_none() || is_gap || self.files_in(record).next().is_some())
     }
 
     fn files_in<'r>(&'r self, record: &'r Record) -> impl Iterator<Item = (&'r str, &'r str)> {

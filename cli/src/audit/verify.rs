@@ -45,7 +45,13 @@ impl Log {
         })?)
     }
 
-    fn is_live(&self) -> bool {
+    /// A host has only its own chain, and so has one host's directory.
+    pub fn is_part(&self) -> Result<bool> {
+        require_log(&self.dir)?;
+        Ok(self.is(LOCAL_DIR) || hosts(&self.dir)? == [self.dir.canonicalize()?])
+    }
+
+    pub fn is_live(&self) -> bool {
         self.is(CENTRAL_DIR)
     }
 
@@ -57,10 +63,7 @@ impl Log {
     }
 
     fn trust(&self, only: &[String]) -> Result<Trust> {
-        require_log(&self.dir)?;
-        let present = hosts(&self.dir)?;
-        // A host has only its own chain, and so has one host's directory.
-        let is_part = self.is(LOCAL_DIR) || present == [self.dir.canonicalize()?];
+        let (is_part, present) = (self.is_part()?, hosts(&self.dir)?);
         let only = match only {
             [] => is_part.then(|| present.iter().map(|dir| host_name(dir)).collect()),
             named => Some(named.iter().cloned().collect()),
@@ -88,13 +91,21 @@ impl Log {
 
 fn anchors_in(other: &Path, trust: &Trust) -> Result<Vec<Anchor>> {
     if !other.is_dir() {
-        return Ok(Anchors::read(other)?.context("there is no such file")?.hosts);
+        let noted = Anchors::read(other)?.context("there is no such file")?.hosts;
+        ensure!(!noted.is_empty(), "it lists no host");
+        return Ok(noted);
     }
     require_log(other)?;
     let reports = sguard_audit::verify(
         other,
         &Trust { keys: trust.keys.clone(), only: trust.only.clone(), ..Trust::default() },
     )?;
+    for report in reports.iter().filter(|it| it.end.records > 0) {
+        if let Some(finding) = report.findings.first() {
+            let text = printable(&format!("{}: {finding}", report.end.host), 5000);
+            eprintln!("sguard: warning: the other copy has findings of its own, such as {text}");
+        }
+    }
     let ends = Vec::from_iter(reports.into_iter().map(|it| it.end).filter(|end| end.records > 0));
     ensure!(!ends.is_empty(), "it has none of this log's hosts");
     Ok(ends)

@@ -6,7 +6,7 @@ use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use sguard_audit::{Rotate, SPOOL_DIR, SYSLOG_SOCKET};
+use sguard_audit::{Rotate, SPOOL_DIR, SYSLOG_QUEUE_DIRS, SYSLOG_SOCKET};
 use sguard_policy::{AuditSettings, Policy};
 
 use super::{counts, own_chain, upkeep};
@@ -37,7 +37,8 @@ pub fn start() -> io::Result<()> {
             open.collect(Path::new(SPOOL_DIR), counts::see)?;
             open.keep_up(upkeep, Rotate::IfDue)
         }));
-        let forwarded = forwarding.check(chain.forward(Path::new(SYSLOG_SOCKET)));
+        let forwarded = forwarding
+            .check(chain.forward(Path::new(SYSLOG_SOCKET), &SYSLOG_QUEUE_DIRS.map(Path::new)));
         counts::set_working([chained.is_some(), forwarded.is_some()]);
         match chained.and(forwarded) {
             Some(true) => IDLE.min(upkeep.heartbeat.unsigned_abs() / 2),

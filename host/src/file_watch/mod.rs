@@ -5,7 +5,7 @@
 mod handle;
 mod opens;
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -17,6 +17,7 @@ use sguard_slurm::Run;
 pub use self::opens::{Open, Opens};
 use crate::daemon::Daemon;
 use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
+use crate::job_record::JobRecord;
 
 const ANSWERS: &str = "/run/sguard/watched";
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -39,11 +40,27 @@ pub fn answered() -> io::Result<Vec<Run>> {
     runs_in(Path::new(ANSWERS), "answer")
 }
 
-/// The file is empty, or holds why the stores cannot be watched.
-pub fn answer(run: Run, watching: &io::Result<()>) -> io::Result<()> {
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    /// Why the stores cannot be watched.
+    failure: Option<String>,
+    /// For the record of a gap, should the job end while the daemon is down.
+    job: JobRecord,
+}
+
+pub fn answer(job: &JobRecord, watching: &io::Result<()>) -> io::Result<()> {
     ensure_dir(Path::new(ANSWERS), 0o700)?;
-    let failure = watching.as_ref().err().map(ToString::to_string).unwrap_or_default();
-    Replace::default().write(&answer_file(run), failure.as_bytes())
+    let answer =
+        Answer { failure: watching.as_ref().err().map(ToString::to_string), job: job.clone() };
+    Replace::default().write(&answer_file(job.run), &serde_json::to_vec(&answer)?)
+}
+
+fn read_answer(run: Run) -> io::Result<Answer> {
+    Ok(serde_json::from_slice(&fs::read(answer_file(run))?)?)
+}
+
+pub fn answered_job(run: Run) -> io::Result<JobRecord> {
+    read_answer(run).map(|answer| answer.job).map_err(failed("read", &answer_file(run)))
 }
 
 pub fn forget(run: Run) -> io::Result<()> {
@@ -58,9 +75,8 @@ pub fn wait_for_answer(run: Run) -> io::Result<()> {
         return Err(io::Error::other("sguard-healthd is not running"));
     }
     while started.elapsed() < PATIENCE {
-        match if_present(File::open(answer_file(run)).and_then(io::read_to_string))? {
-            Some(failure) if failure.is_empty() => return Ok(()),
-            Some(failure) => return Err(io::Error::other(failure)),
+        match if_present(read_answer(run))? {
+            Some(answer) => return answer.failure.map_or(Ok(()), |it| Err(io::Error::other(it))),
             None => thread::sleep(Duration::from_millis(5)),
         }
     }

@@ -26,6 +26,8 @@ pub struct Open<'s> {
     pub file: String,
     pub is_written: bool,
     pub pid: i32,
+    /// The store has a `source`.
+    pub is_hidden_outside_jobs: bool,
 }
 
 pub struct Opens {
@@ -113,7 +115,13 @@ impl Opens {
             _ => found.st_ino.to_string(),
         };
         let is_written = event.mask().contains(MaskFlags::FAN_CLOSE_WRITE);
-        Some(Open { store: &store.name, file, is_written, pid: event.pid() })
+        Some(Open {
+            store: &store.name,
+            file,
+            is_written,
+            pid: event.pid(),
+            is_hidden_outside_jobs: store.location != store.path,
+        })
     }
 
     fn place(&self, file: BorrowedFd) -> Option<(&WatchedStore, PathBuf)> {

@@ -1,7 +1,9 @@
 //! The report and the certificate, on what a real cluster has done.
 
 use serde_json::{Value, json};
+use sguard_audit::Chain;
 use sguard_e2e::{Cluster, PHI, QUICK_HEALTH, phi_with, wait_for};
+use sguard_report::certificate::Certificate;
 
 const REPORT: &str = "sguard report --from $(date -ud yesterday +%F) --to $(date -ud tomorrow +%F)";
 
@@ -120,6 +122,15 @@ fn a_certificate_verifies_away_from_the_cluster_and_only_a_wiped_job_gets_one() 
     );
     verify(&text.replacen("Clear", "Purge", 1), &keys)
         .fails_with(&["does not match its signature"]);
+    verify(&text.replacen("\"job\":", "\"job\": 77, \"job\":", 1), &keys)
+        .fails_with(&["duplicate field"]);
+    // Root on another node has a key too.
+    let mut forged: Certificate = serde_json::from_value(signed["certificate"].clone()).unwrap();
+    forged.media[0].technique = "Shredded".into();
+    cluster.on("open1", "cp -r /var/lib/sguard/audit{,.key} /data").succeeds();
+    let chain = Chain::new(&cluster.path("/data/audit"), "open1");
+    let forged = forged.sign(&chain.open(forged.issued_at).unwrap().signer).unwrap();
+    verify(&forged, &keys).fails_with(&["do not show what it says"]);
     verify(&text, &keys.replace("controller", "other")).fails_with(&["not enrolled"]);
     verify(&text, &keys.replace("secure2", "other"))
         .fails_with(&["not signed with its node's enrolled key"]);

@@ -78,6 +78,11 @@ fn without_the_daemon_no_such_job_starts_and_a_gap_is_on_record() {
     assert_eq!(cluster.record("files", "may be missing")["sguard.job"], job);
     cluster.step(job, "bwrap --dev-bind / / --bind /data/phi /tmp touch /tmp/later").succeeds();
     files(&cluster, job, "written later");
+
+    cluster.stop_healthd("secure1");
+    cluster.step(job, "touch /data/phi/unseen").succeeds();
     cluster.cancel(job);
+    cluster.start_daemon("secure1", "sguard-healthd");
+    cluster.until("test $(sguard audit show --user clinician --store trial --file unseen | grep -c missing) = 2");
     cluster.assert_nothing_ran_or_drained();
 }
