@@ -14,7 +14,17 @@ TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
 SLURM_FACING := submit:: changes:: ways_in:: node:: script_steps an_ssh_session a_job_reaches \
     the_marker_is each_node_and a_run_that_a_requeue a_mig_instance a_job_with_a_shard the_daemon_finishes
 
-.PHONY: demo test test-all test-installed test-release test-science test-vm test-gpu gpu-test bench lint sandbox build setup
+# The Slurm to build against: the one on the search path, unless this names another.
+SLURM_PREFIX ?= $(patsubst %/bin/sinfo,%,$(realpath $(shell command -v sinfo)))
+ifneq ($(filter-out /usr,$(SLURM_PREFIX)),)
+export SLURM_PREFIX
+endif
+PARTS ?= common controller node
+# Debian's headers are not for a site that has its own.
+HEADERS := $(or $(SLURM_INCLUDE),$(or $(SLURM_PREFIX),/usr)/include)/slurm/slurm.h
+PREPARE := $(if $(shell command -v apt-get),tests/setup.sh $(if $(wildcard $(HEADERS)),compiler,build),:)
+
+.PHONY: deb rpm install soak test-packages demo test test-all test-installed test-release test-science test-vm test-gpu gpu-test bench lint sandbox build setup
 
 demo: sandbox
 	cd tests/demo && $(SUDO) $(BUILT)/sguard-sandbox -- ./demo.sh
@@ -32,9 +42,27 @@ test-installed:
 	tests/assemble.sh $(TARGET_DIR)
 	$(TEST)
 
+deb rpm:
+	$(PREPARE) $(filter rpm,$@)
+	$(MAKE) --no-print-directory build
+	BUILT=$(BUILT) packaging/package.sh $@ $(TARGET_DIR)/packages
+
+# It builds only where there is a cargo, which root under sudo often lacks.
+install:
+	$(if $(shell command -v cargo),$(PREPARE) && $(MAKE) --no-print-directory build)
+	BUILT=$(BUILT) packaging/install.sh $(PARTS)
+
+test-packages: sandbox
+	tests/setup.sh test
+	$(TEST) --test e2e -- --ignored from_a_clone
+
+soak: sandbox
+	tests/setup.sh test soak
+	$(SUDO) $(BUILT)/sguard-soak $(PART)
+
 test-release: sandbox
 	tests/setup.sh test
-	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored --skip dm_crypt $(TESTS)
+	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored --skip dm_crypt --skip packages:: $(TESTS)
 
 # A conda-forge environment, outside /home, as the sandbox has its own.
 SCIENCE ?= /opt/sguard-science
@@ -64,7 +92,7 @@ lint:
 	tests/setup.sh build lint
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- --deny warnings
-	shellcheck .ci/run slurm-conf/*.sh tests/*.sh tests/*/*.sh
+	shellcheck .ci/run packaging/*.sh slurm-conf/*.sh tests/*.sh tests/*/*.sh
 
 sandbox: setup
 	$(MAKE) --no-print-directory build

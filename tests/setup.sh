@@ -3,12 +3,15 @@
 set -euo pipefail
 
 declare -A sets=(
-    [build]="gcc libc6-dev libclang-dev libslurm-dev"
+    [compiler]="gcc libc6-dev libclang-dev"
+    [build]="gcc libc6-dev libclang-dev libslurm-dev slurm-wlm-basic-plugins"
+    [rpm]="rpm"
     [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp openssl iproute2 e2fsprogs cryptsetup-bin util-linux procps nftables
         slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
     [test]="slurmrestd slapd nslcd libnss-ldapd socat bubblewrap openssh-server openssh-client libpam-slurm-adopt
         openmpi-bin libpmix-dev python3-mpi4py python3-pip jupyter-server python3-ipykernel
-        prometheus prometheus-alertmanager curl sudo"
+        prometheus prometheus-alertmanager curl sudo rpm clustershell man-db systemd"
+    [soak]="valgrind"
     [releases]="debootstrap"
     [lint]="shellcheck"
     [vm]="busybox-static cpio kmod jq"

@@ -1,10 +1,11 @@
 //! Records as a reader gets them, with their place in a chain.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use crate::link::Link;
-use crate::reader::{Piece, for_each_piece, hosts};
+use crate::reader::{Piece, files, for_each_piece, hosts};
 use crate::{Keys, Record};
 
 #[derive(Clone, Debug)]
@@ -75,4 +76,27 @@ pub fn entries(
     });
     found.dedup_by(|a, b| a.line == b.line);
     Ok((found, damage))
+}
+
+/// The latest of one host's that `wanted` picks. It reads little more than it has to.
+pub fn last_record(host_dir: &Path, wanted: impl Fn(&Record) -> bool) -> io::Result<Option<Entry>> {
+    for path in files(host_dir)?.iter().rev() {
+        let (mut file, mut reach) = (File::open(path)?, 64 << 10);
+        let length = file.metadata()?.len();
+        loop {
+            let mut tail = Vec::new();
+            file.seek(SeekFrom::Start(length.saturating_sub(reach)))?;
+            file.read_to_end(&mut tail)?;
+            let entries = tail.split(|&byte| byte == b'\n').filter_map(|line| {
+                let record = serde_json::from_slice(line).ok().filter(&wanted)?;
+                Some(Entry::of(&Link::check(line)?, record, line))
+            });
+            match entries.max_by_key(|entry| entry.sequence) {
+                None if reach < length.min(128 << 20) => reach *= 4,
+                None => break,
+                found => return Ok(found),
+            }
+        }
+    }
+    Ok(None)
 }

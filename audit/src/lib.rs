@@ -21,7 +21,7 @@ mod verify;
 
 pub use central::gather;
 pub use chain::{Chain, OpenChain, Rotate, Upkeep};
-pub use entry::{Damage, Entry, entries};
+pub use entry::{Damage, Entry, entries, last_record};
 pub use keys::{Keys, PublicKey, Purpose};
 pub use reader::{bytes, host_name, hosts, last_written};
 pub use record::{Action, Outcome, Record};

@@ -34,6 +34,8 @@ pub enum Action {
     Files,
     /// An admin ran `sguard`.
     Command,
+    /// What `sguard doctor` found.
+    Doctor,
     /// An admin set a protection aside.
     Override,
     /// A file of the chain begins, or the host shows that it is alive.
@@ -46,11 +48,11 @@ pub enum Action {
 }
 
 impl Action {
-    pub const ALL: [Self; 19] = {
+    pub const ALL: [Self; 20] = {
         use Action::*;
         [
             Submit, Modify, Start, Hold, End, Wipe, Deny, Drain, Resume, Health, Incident,
-            Quarantine, Policy, Stores, Files, Command, Override, Checkpoint, Damaged,
+            Quarantine, Policy, Stores, Files, Command, Doctor, Override, Checkpoint, Damaged,
         ]
     };
 

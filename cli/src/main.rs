@@ -11,10 +11,12 @@ mod explain;
 mod fit;
 mod fit_accounting;
 mod health;
+mod help;
 mod people;
 mod policy;
 mod quarantine;
 mod report;
+mod setup;
 mod status;
 mod tally;
 mod trail;
@@ -68,11 +70,25 @@ enum Command {
     #[command(subcommand)]
     Policy(PolicyCommand),
     /// Check the settings on this host that sguard relies on
-    Doctor {
-        /// Exit with 1 on warnings too
+    Doctor(doctor::Arguments),
+    /// Write a first policy for this cluster, and print the lines that Slurm needs
+    Init(setup::init::Arguments),
+    /// Turn sguard on, or bring its policy to every host. It uses root's ssh, and restarts Slurm if need be
+    Enable(setup::enable::Choice),
+    /// Turn sguard off on every host, and give Slurm its own settings back
+    Disable {
+        #[command(flatten)]
+        hosts: setup::enable::Choice,
+        /// Only tell whether it is off here, so that its files may go
         #[arg(long)]
-        strict: bool,
+        check: bool,
     },
+    #[command(hide = true)]
+    HostSteps,
+    #[command(hide = true)]
+    CanaryProbe(doctor::canary::probe::Arguments),
+    #[command(hide = true)]
+    WriteHelp { share: PathBuf },
     /// Look at a node's faults
     #[command(subcommand)]
     Health(HealthCommand),
@@ -90,6 +106,7 @@ impl Command {
         use AuditCommand::{Enroll, Key, Rotate};
         match self {
             Self::Quarantine(_) | Self::Wipe(_) | Self::Report(_) => false,
+            Self::Init(_) | Self::Enable(_) | Self::Disable { check: false, .. } => false,
             Self::Health(HealthCommand::Release { .. } | HealthCommand::Reopen) => false,
             Self::Audit(Enroll { .. } | Key { rotate: true } | Rotate) => false,
             Self::Certificate(arguments) => arguments.verify.is_some(),
@@ -254,7 +271,14 @@ fn main() -> ExitCode {
         Command::Health(HealthCommand::Check(arguments)) => health::check::run(&arguments, out),
         Command::Health(HealthCommand::Release { time }) => health::release::run(time, out),
         Command::Health(HealthCommand::Reopen) => health::release::run(Duration::ZERO, out),
-        Command::Doctor { strict } => doctor::run(strict, out),
+        Command::Doctor(arguments) => doctor::run(&arguments, out),
+        Command::Init(arguments) => setup::init::run(&arguments, out),
+        Command::Enable(hosts) => setup::enable::enable(&hosts, out),
+        Command::Disable { check: true, .. } => setup::enable::check_off(),
+        Command::Disable { hosts, .. } => setup::enable::disable(&hosts, out),
+        Command::HostSteps => setup::step::serve(out),
+        Command::CanaryProbe(arguments) => doctor::canary::probe::run(&arguments, out),
+        Command::WriteHelp { share } => help::write(Arguments::command(), &share),
         Command::Audit(AuditCommand::Verify { log, host }) => audit::verify::run(&log, &host, out),
         Command::Audit(AuditCommand::Show(arguments)) => audit::show::run(&arguments, out),
         Command::Audit(AuditCommand::Key { rotate }) => audit::keys::show(rotate, out),

@@ -22,7 +22,12 @@ pub fn command(matches: &ArgMatches, only_reads: bool) {
     let words = env::args_os().skip(1).take(20).map(|word| printable(&word.to_string_lossy(), 100));
     let words = if name == "explain" { name.clone() } else { Vec::from_iter(words).join(" ") };
     // It has to work on a full disk too, which `sguard wipe` may be about to mend.
-    if let Err(error) = append(format!("ran: sguard {words}"), json!({ "event": name })) {
+    if let Err(error) = append(
+        Action::Command,
+        Outcome::Success,
+        format!("ran: sguard {words}"),
+        json!({ "event": name }),
+    ) {
         eprintln!("sguard: this command is not in the audit log: {error}");
     }
 }
@@ -30,15 +35,20 @@ pub fn command(matches: &ArgMatches, only_reads: bool) {
 /// What a command has done.
 pub fn note(command: &str, message: String, mut details: Value) -> io::Result<()> {
     details["result_of"] = command.into();
-    append(message, details)
+    append(Action::Command, Outcome::Success, message, details)
 }
 
-fn append(message: String, mut details: Value) -> io::Result<()> {
+pub fn append(
+    action: Action,
+    outcome: Outcome,
+    message: String,
+    mut details: Value,
+) -> io::Result<()> {
     // Without a daemon, nothing would ever take the record from the spool.
     if !geteuid().is_root() || !Path::new(LOCAL_DIR).exists() {
         return Ok(());
     }
-    let mut record = Record::new(Action::Command, Outcome::Success, message)?;
+    let mut record = Record::new(action, outcome, message)?;
     (details["login_uid"], details["sudo_uid"]) =
         (people::login_uid().into(), people::sudo_uid().into());
     (record.uid, record.user) = (Some(people::admin().to_string()), Some(people::admin_name()));

@@ -56,6 +56,8 @@ pub struct JobRecord {
     pub gpus: Vec<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_first_node: bool,
     /// The stores in which the files that it opens go on record.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watched: Vec<WatchedStore>,
@@ -91,6 +93,7 @@ impl JobRecord {
             has_firewall: false,
             gpus: Vec::new(),
             account: None,
+            is_first_node: false,
             watched: Vec::new(),
         }
     }

@@ -15,6 +15,9 @@ type Origin = (OsString, PathBuf);
 pub struct Mount {
     origin: Origin,
     pub is_writable: bool,
+    /// The file system's type, and its own options.
+    pub kind: String,
+    pub options: String,
 }
 
 #[derive(Debug, Default)]
@@ -51,9 +54,14 @@ impl Mounts {
         within(&self.by_point, dir)
     }
 
+    /// The one that `dir` lies in. `dir` has no symlinks.
+    pub fn holding(&self, dir: &Path) -> Option<(&PathBuf, &Mount)> {
+        dir.ancestors().find_map(|point| self.by_point.get_key_value(point))
+    }
+
     /// Every other path that shows `dir` or a part of it. `dir` has no symlinks.
     pub fn second_paths(&self, dir: &Path) -> Vec<PathBuf> {
-        let holder = dir.ancestors().find_map(|point| self.by_point.get_key_value(point));
+        let holder = self.holding(dir);
         let own = holder
             .map(|(point, mount)| (mount.origin.0.clone(), rebase(dir, point, &mount.origin.1)));
         let inner = self.under(dir).map(|(_, mount)| mount.origin.clone());
@@ -92,7 +100,8 @@ pub(crate) fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
 fn parse_line(line: &[u8]) -> Option<(PathBuf, Mount)> {
     let fields: Vec<&[u8]> = line.split(|&byte| byte == b' ').collect();
     let [_, _, device, root, point, options, rest @ ..] = fields.as_slice() else { return None };
-    let source = rest.iter().skip_while(|field| **field != b"-").nth(2)?;
+    let mut rest = rest.iter().skip_while(|field| **field != b"-").skip(1);
+    let (kind, source) = (rest.next()?, rest.next()?);
     let (root, slash) = (PathBuf::from(unescape(root)), Path::new("/"));
     // NFS, Lustre and Ceph name the directory in the source, and can have several devices for it.
     let origin = match source.windows(2).position(|pair| pair == b":/") {
@@ -102,7 +111,10 @@ fn parse_line(line: &[u8]) -> Option<(PathBuf, Mount)> {
         }
         None => (unescape(device), root),
     };
-    Some((unescape(point).into(), Mount { origin, is_writable: options.starts_with(b"rw") }))
+    let (is_writable, text) =
+        (options.starts_with(b"rw"), |it: &&[u8]| String::from_utf8_lossy(it).into_owned());
+    let (kind, options) = (text(kind), rest.next().map(text).unwrap_or_default());
+    Some((unescape(point).into(), Mount { origin, is_writable, kind, options }))
 }
 
 /// The kernel and fstab both write a space, a tab or a backslash in octal.

@@ -59,7 +59,7 @@ fn read_within(file: &Path, room: &mut u64) -> Result<Source, PolicyError> {
 }
 
 /// Editors' hidden files and backups are left out.
-fn included_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+pub fn included_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;

@@ -64,6 +64,10 @@ fn script_mark(run: Run) -> PathBuf {
     file(run).with_extension("script")
 }
 
+pub fn has_had_script(run: Run) -> bool {
+    script_mark(run).exists()
+}
+
 /// Notes that the run's batch script starts, and tells whether one had before. Slurm gives a plugin
 /// no true count of restarts.
 pub fn is_second_script(run: Run) -> bool {

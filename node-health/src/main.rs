@@ -9,6 +9,7 @@ mod recorder;
 mod requeue;
 mod settings;
 mod sources;
+mod stranded;
 mod sweeper;
 mod tenants;
 mod warden;
@@ -70,6 +71,7 @@ fn run(arguments: Arguments) -> Result<Infallible> {
     let acted_at = actor::start(Arc::clone(&watch), tenants.bell.clone())?;
     warden::start()?;
     recorder::start()?;
+    stranded::start(node.clone())?;
     sweeper::start(node)?;
     settings.follow(Arc::clone(&watch), tenants)?;
 

@@ -39,6 +39,19 @@ pub struct Destination {
 }
 
 impl Destination {
+    pub fn covers(&self, address: IpAddr, port: u16) -> bool {
+        let alike = match (self.address, address) {
+            (IpAddr::V4(own), IpAddr::V4(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            (IpAddr::V6(own), IpAddr::V6(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            _ => return false,
+        };
+        alike >= self.prefix.into() && self.port.is_none_or(|own| own.get() == port)
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let (network, port) = match text.rsplit_once(':') {
             Some((network, port)) if network.contains('/') || !network.contains(':') => {

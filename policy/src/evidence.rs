@@ -1,4 +1,4 @@
-//! The settings of the audit log and the report.
+//! The settings of the audit log, the report and the canary.
 
 use std::fmt;
 
@@ -128,4 +128,11 @@ impl Default for ReportSettings {
     fn default() -> Self {
         Self { repair_hours: 72, availability_percent: Percent(99_000) }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct CanarySettings {
+    /// Whose jobs `sguard doctor --canary` submits.
+    pub user: Option<String>,
 }

@@ -34,7 +34,7 @@ pub use classify::Origin;
 pub use contradictions::Contradiction;
 pub use decide::{Admission, Defaults, decide};
 pub use egress::{Destination, Egress};
-pub use evidence::{AuditSettings, FileRecords, Percent, ReportSettings, WhenFull};
+pub use evidence::{AuditSettings, CanarySettings, FileRecords, Percent, ReportSettings, WhenFull};
 pub use health::{Check, HealthSettings, IncidentSettings, MetricsSettings, SiteCommand};
 pub use layout::{Layout, NodeFacts, PartitionFacts};
 pub use model::{Agreement, Class, ClassName, Mode, Partition, Policy};

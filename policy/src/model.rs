@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::stores::StoreIndex;
 use crate::text::quoted;
 use crate::{
-    AuditSettings, Check, ConfineSettings, ControllerSettings, FileRecords, GpuSettings,
-    HealthSettings, IncidentSettings, MetricsSettings, NetworkSettings, Protections,
+    AuditSettings, CanarySettings, Check, ConfineSettings, ControllerSettings, FileRecords,
+    GpuSettings, HealthSettings, IncidentSettings, MetricsSettings, NetworkSettings, Protections,
     ReportSettings, Scratch, ScratchSettings, Size, Store, TimeLimit,
 };
 
@@ -110,6 +110,7 @@ pub struct Policy {
     pub metrics: MetricsSettings,
     pub audit: AuditSettings,
     pub report: ReportSettings,
+    pub canary: CanarySettings,
     /// Keyed by the account in lower case.
     #[serde(skip)]
     pub(crate) class_of_account: BTreeMap<String, ClassName>,

@@ -33,6 +33,7 @@ impl Start<'_> {
     pub fn prepare(self, record: &mut JobRecord) -> Result<Provided, Stop> {
         let Self { job, node, policy, .. } = self;
         let is_first = job.nodes.first().is_none_or(|first| first == node.name());
+        record.is_first_node = is_first;
         let (confirmed, provided) = side_by_side_if(
             is_first && stamp_of(job).is_some_and(|it| it.protections != Protections::ORDINARY),
             || is_first.then(|| recheck(job, policy, Vantage::FirstNode)).transpose(),

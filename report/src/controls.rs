@@ -125,7 +125,11 @@ pub fn of(report: &Report) -> Vec<Control> {
             "Changes of the policy",
             ["CM-3, CM-6", "3.4.2, 3.4.3", "164.316(b)(1)", "CC7.1, CC8.1"],
             "changes",
-            Some(format!("{} change(s), each with its digest", report.policy_changes.len())),
+            Some(format!(
+                "{} change(s), each with its digest; {} run(s) of sguard doctor",
+                report.policy_changes.len(),
+                report.checks.iter().map(|it| it.runs).sum::<u64>()
+            )),
             "Approve changes and keep each version; HIPAA asks for six years",
         ),
         control(

@@ -11,7 +11,7 @@ use crate::exceptions::{Exception, Exceptions, Kind};
 use crate::incidents::{self, Incidents};
 use crate::jobs::{Jobs, RunId, SLACK};
 use crate::line::Line;
-use crate::model::{Commands, Event, Period, Refusal, Report, Totals};
+use crate::model::{Checks, Commands, Event, Period, Refusal, Report, Totals};
 use crate::observed::Observed;
 use crate::{access, controls};
 
@@ -64,6 +64,7 @@ pub struct Gatherer {
     wipes: BTreeMap<String, u64>,
     policy_changes: Vec<(String, Event)>,
     commands: BTreeMap<(String, String), u64>,
+    checks: BTreeMap<(bool, Rc<str>), Checks>,
 }
 
 impl Gatherer {
@@ -85,6 +86,7 @@ impl Gatherer {
             wipes: BTreeMap::new(),
             policy_changes: Vec::new(),
             commands: BTreeMap::new(),
+            checks: BTreeMap::new(),
         }
     }
 
@@ -167,6 +169,17 @@ impl Gatherer {
                 let command = details.event.as_deref().unwrap_or_default();
                 *self.commands.entry((line.user().to_owned(), command.to_owned())).or_default() +=
                     1;
+            }
+            Action::Doctor => {
+                let key = (!details.canary, Rc::clone(&self.host));
+                let (runs, failed) =
+                    self.checks.get(&key).map_or((0, 0), |it| (it.runs, it.failed));
+                let (runs, failed, host) =
+                    (runs + 1, failed + u64::from(!is_success), self.host.to_string());
+                let (canary, last_time, last_result) =
+                    (details.canary, line.time, line.message.to_string());
+                self.checks
+                    .insert(key, Checks { host, canary, runs, failed, last_time, last_result });
             }
             Action::Policy if details.previous.is_some() => {
                 let digest = line.policy.as_deref().unwrap_or_default().to_owned();
@@ -304,6 +317,7 @@ impl Gatherer {
             incidents,
             policy_changes: self.policy_changes.into_iter().map(|(_, event)| event).collect(),
             commands: commands.collect(),
+            checks: self.checks.into_values().collect(),
             controls: Vec::new(),
             hosts: hosts.into_iter().map(|host| host.end).collect(),
             cluster: site.cluster,

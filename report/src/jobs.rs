@@ -78,6 +78,8 @@ pub struct Jobs {
     profiles: HashMap<Rc<Profile>, ()>,
     /// Those on the host that is being read which have no receipt so far.
     stays: HashMap<RunId, Stay>,
+    /// Its receipts that have had no start, which rsyslog may have lost and got again.
+    early: HashMap<RunId, Timestamp>,
     unfinished: Vec<(RunId, Stay)>,
     /// How many nodes refused each run, and so owe it nothing.
     refusals: HashMap<RunId, u32>,
@@ -111,6 +113,9 @@ impl Jobs {
             failure: None,
         };
         self.unfinished.extend(self.stays.insert(id, stay).map(|earlier| (id, earlier)));
+        if let Some(time) = self.early.remove(&id).filter(|&time| time > line.time) {
+            self.finish_stay(id, time, period);
+        }
     }
 
     pub fn more_stores(&mut self, line: &Line) {
@@ -124,16 +129,25 @@ impl Jobs {
         let Some(id) = RunId::of(line) else { return };
         if !line.is_success() {
             self.stays.entry(id).and_modify(|stay| stay.failure = Some(line.message.to_string()));
-        } else if let Some(stay) =
-            self.stays.remove(&id).filter(|_| line.time >= period.from - SLACK)
-        {
-            let run = self.join(id, stay);
-            run.ended = run.ended.max(Some(line.time));
+        } else {
+            self.finish_stay(id, line.time, period);
+        }
+    }
+
+    fn finish_stay(&mut self, id: RunId, time: Timestamp, period: &Period) {
+        match self.stays.remove(&id) {
+            None => drop(self.early.insert(id, time)),
+            Some(_) if time < period.from - SLACK => {}
+            Some(stay) => {
+                let run = self.join(id, stay);
+                run.ended = run.ended.max(Some(time));
+            }
         }
     }
 
     pub fn leave_host(&mut self) {
         self.unfinished.extend(self.stays.drain());
+        self.early.clear();
     }
 
     fn join(&mut self, id: RunId, stay: Stay) -> &mut Run {

@@ -85,6 +85,7 @@ pub struct Details<'l> {
     pub is_final: bool,
     pub packets: u64,
     pub count: u64,
+    pub canary: bool,
     pub admin: Option<u32>,
     pub previous: Option<Text<'l>>,
     pub health_mode: Option<Text<'l>>,

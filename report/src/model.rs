@@ -57,6 +57,7 @@ pub struct Report {
     pub availability: Availability,
     pub policy_changes: Vec<Event>,
     pub commands: Vec<Commands>,
+    pub checks: Vec<Checks>,
     pub controls: Vec<Control>,
     pub hosts: Vec<Anchor>,
     /// Only the sheet lists them.
@@ -182,6 +183,17 @@ pub struct Commands {
     pub user: String,
     pub command: String,
     pub count: u64,
+}
+
+/// The runs of `sguard doctor` on one host, with or without the canary.
+#[derive(Serialize)]
+pub struct Checks {
+    pub host: String,
+    pub canary: bool,
+    pub runs: u64,
+    pub failed: u64,
+    pub last_time: Timestamp,
+    pub last_result: String,
 }
 
 #[derive(Serialize)]

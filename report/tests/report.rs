@@ -128,7 +128,7 @@ fn a_job_is_an_exception_for_each_node_that_owes_it_a_receipt() {
     log.start("c", -500.0, 6, "ann", 1);
     log.start("d", 9.0, 7, "ann", 1).wipe("d", 10.0, 7, false);
     log.start("e", -50.0, 8, "ann", 1).wipe("e", -1.0, 8, true).start("e", 241.0, 9, "ann", 1);
-    log.start("f", 11.0, 10, "ann", 2).wipe("f", 12.0, 10, true);
+    log.wipe("f", 12.0, 10, true).start("f", 11.0, 10, "ann", 2);
     log.add("g", 11.0, "start", false, json!({ "sguard.job": 10 }));
     let expected = json!([
         ["no_receipt", 6, "c"],

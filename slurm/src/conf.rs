@@ -16,6 +16,8 @@ type Pairs = Vec<(String, String)>;
 #[derive(Clone, Debug, Default)]
 pub struct SlurmConf {
     file: PathBuf,
+    /// It, and those that it includes.
+    files: Vec<PathBuf>,
     settings: Pairs,
     partitions: BTreeMap<String, Partition>,
     partition_defaults: Partition,
@@ -36,17 +38,29 @@ impl SlurmConf {
     /// Where Slurm's own commands would look for slurm.conf.
     pub fn locate() -> PathBuf {
         env::var_os("SLURM_CONF").map(PathBuf::from).unwrap_or_else(|| {
-            let usual = PathBuf::from("/etc/slurm/slurm.conf");
-            let under_prefix = Path::new(sguard_sys::PREFIX).join("etc/slurm.conf");
-            let configless = PathBuf::from("/run/slurm/conf/slurm.conf");
-            let places = [usual.clone(), under_prefix, configless];
-            places.into_iter().find(|file| file.exists()).unwrap_or(usual)
+            let places = [Self::usual_file(), "/run/slurm/conf/slurm.conf".into()];
+            places.into_iter().find(|file| file.exists()).unwrap_or_else(Self::usual_file)
         })
     }
 
-    /// `sguard.toml`, beside slurm.conf.
+    /// Where it is if neither the environment nor slurmctld gives it.
+    pub fn usual_file() -> PathBuf {
+        let under_prefix = Path::new(sguard_sys::PREFIX).join("etc/slurm.conf");
+        let usual = PathBuf::from("/etc/slurm/slurm.conf");
+        if !usual.exists() && under_prefix.exists() { under_prefix } else { usual }
+    }
+
+    /// Whether this host's is slurmd's copy of the controller's.
+    pub fn is_configless() -> bool {
+        let file = Self::locate();
+        file.ends_with("conf-cache/slurm.conf") || file.ends_with("run/slurm/conf/slurm.conf")
+    }
+
+    /// `sguard.toml`, beside slurm.conf. slurmctld does not pass it on, so a configless host has it
+    /// where slurm.conf would be.
     pub fn policy_file() -> PathBuf {
-        Self::locate().with_file_name("sguard.toml")
+        let conf = if Self::is_configless() { Self::usual_file() } else { Self::locate() };
+        conf.with_file_name("sguard.toml")
     }
 
     pub fn read(file: &Path) -> Result<Self, Error> {
@@ -67,6 +81,7 @@ impl SlurmConf {
     }
 
     fn include(&mut self, file: &Path, depth: usize) -> Result<(), Error> {
+        self.files.push(file.into());
         for line in logical_lines(file, depth)? {
             if let Some(included) = included_file(&line) {
                 let cluster = self.get("ClusterName").unwrap_or_default().to_lowercase();
@@ -92,6 +107,10 @@ impl SlurmConf {
 
     pub fn file(&self) -> &Path {
         &self.file
+    }
+
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
     }
 
     /// `name` as Slurm resolves it: relative to the directory of this file.
@@ -207,12 +226,36 @@ impl SlurmConf {
         self.get("SlurmUser").unwrap_or("root")
     }
 
+    /// Each one's name and, if that is given, its address. The primary is the first.
+    pub fn controller_hosts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let named = ["SlurmctldHost", "ControlMachine", "BackupController"]
+            .into_iter()
+            .flat_map(|key| self.all(key));
+        named.map(|text| {
+            text.split_once('(').map_or((text, None), |(name, rest)| (name, rest.strip_suffix(')')))
+        })
+    }
+
     /// Whether slurmctld, primary or backup, runs on the host with this short name.
     pub fn is_controller(&self, host: &str) -> bool {
-        let mut named = self.all("SlurmctldHost").chain(self.all("ControlMachine"));
-        named.any(|name| {
-            name.split(['(', '.']).next().is_some_and(|n| n == host || n == "localhost")
-        })
+        self.controller_hosts()
+            .any(|(name, _)| name.split('.').next().is_some_and(|n| n == host || n == "localhost"))
+    }
+
+    pub fn serves_configless(&self) -> bool {
+        self.lists("SlurmctldParameters", "enable_configless")
+    }
+
+    /// That is the default.
+    pub fn tracks_by_cgroup(&self) -> bool {
+        self.get("ProctrackType").is_none() || self.lists("ProctrackType", "cgroup")
+    }
+
+    pub fn constrains_devices(&self) -> bool {
+        let is_yes =
+            |value: &str| ["yes", "true", "up", "1"].contains(&value.to_lowercase().as_str());
+        Self::read(&self.beside("cgroup.conf"))
+            .is_ok_and(|it| it.get("ConstrainDevices").is_some_and(is_yes))
     }
 
     /// Where Slurm finds the plugin file `name`, if it does.

@@ -7,9 +7,13 @@ use crate::{Error, SlurmConf};
 
 const SPANK_PLUGIN_FILE: &str = "spank_sguard.so";
 
+pub fn plugstack_file(conf: &SlurmConf) -> PathBuf {
+    conf.beside(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"))
+}
+
 /// The path under which plugstack.conf requires sguard's SPANK plugin.
 pub fn required_spank_plugin(conf: &SlurmConf) -> Result<PathBuf, Error> {
-    let file = conf.beside(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"));
+    let file = plugstack_file(conf);
     let found = if file.exists() { search(&file, 0)? } else { None };
     found.ok_or(Error::SpankNotRequired { file })
 }

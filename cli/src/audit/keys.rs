@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use nix::unistd::geteuid;
 use serde_json::json;
-use sguard_audit::{Keys, LOCAL_DIR, OpenChain, Rotate, SPOOL_DIR};
+use sguard_audit::{Keys, LOCAL_DIR, OpenChain, PublicKey, Rotate, SPOOL_DIR};
 use sguard_host::audit::{keys_file, own_chain, read_keys, upkeep};
 use sguard_host::files::{Replace, if_present};
 use sguard_policy::text::listed;
@@ -77,29 +77,7 @@ pub fn enroll(from: Option<PathBuf>, keys: Option<PathBuf>, out: &mut Output) ->
     );
     let file = std::path::absolute(keys.unwrap_or_else(keys_file))?;
     let file = file.canonicalize().unwrap_or(file);
-    let dir = File::open(file.with_file_name(""))
-        .with_context(|| format!("cannot write {}", file.display()))?;
-    dir.lock()?;
-    let mut text = if_present(fs::read_to_string(&file))
-        .with_context(|| format!("cannot read {}", file.display()))?
-        .unwrap_or_default();
-    let known = Keys::parse(&text).map_err(|cause| anyhow!("{}: {cause}", file.display()))?;
-    let new = known.new_among(&offered).map_err(|cause| anyhow!("nothing is enrolled: {cause}"))?;
-    if !new.is_empty() {
-        if !text.is_empty() && !text.ends_with('\n') {
-            text.push('\n');
-        }
-        text.extend(new.iter().map(|key| format!("{key}\n")));
-        Replace { durable: true, owner: None }.write_with(
-            &file,
-            text.as_bytes(),
-            Permissions::from_mode(0o644),
-        )?;
-    }
-    for some in new.chunks(100) {
-        let hosts = listed(some.iter().map(|key| &key.host));
-        trail::note("audit enroll", format!("enrolled keys of {hosts}"), json!({ "keys": some }))?;
-    }
+    let new = add(&offered, &file)?;
     match out.json {
         true => out.document(&json!({ "file": file, "enrolled": new }))?,
         false => {
@@ -110,4 +88,32 @@ pub fn enroll(from: Option<PathBuf>, keys: Option<PathBuf>, out: &mut Output) ->
         }
     }
     Ok(true)
+}
+
+/// Gives those that are new.
+pub fn add<'k>(offered: &'k Keys, file: &Path) -> Result<Vec<&'k PublicKey>> {
+    let dir = File::open(file.with_file_name(""))
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    dir.lock()?;
+    let mut text = if_present(fs::read_to_string(file))
+        .with_context(|| format!("cannot read {}", file.display()))?
+        .unwrap_or_default();
+    let known = Keys::parse(&text).map_err(|cause| anyhow!("{}: {cause}", file.display()))?;
+    let new = known.new_among(offered).map_err(|cause| anyhow!("nothing is enrolled: {cause}"))?;
+    if !new.is_empty() {
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        text.extend(new.iter().map(|key| format!("{key}\n")));
+        Replace { durable: true, owner: None }.write_with(
+            file,
+            text.as_bytes(),
+            Permissions::from_mode(0o644),
+        )?;
+    }
+    for some in new.chunks(100) {
+        let hosts = listed(some.iter().map(|key| &key.host));
+        trail::note("audit enroll", format!("enrolled keys of {hosts}"), json!({ "keys": some }))?;
+    }
+    Ok(new)
 }

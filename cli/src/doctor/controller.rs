@@ -1,9 +1,10 @@
 //! Checks of what the controller is doing now, as opposed to what its files say.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use jiff::Timestamp;
-use sguard_audit::CENTRAL_DIR;
+use sguard_audit::{Action, CENTRAL_DIR};
 use sguard_host::audit::{enrolled_keys, keys_file};
 use sguard_host::files::check_trusted;
 use sguard_host::handover::{read_snapshot, snapshot_file};
@@ -11,6 +12,8 @@ use sguard_policy::text::listed;
 use sguard_slurm::SlurmConf;
 
 use super::{Check, Finding, Scope, Site, error, slurm, warning};
+
+const SETTLING: Duration = Duration::from_secs(5);
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -40,6 +43,13 @@ pub const CHECKS: &[Check] = &[
         needs_root: true,
         sound: "each host in the audit log has an enrolled key",
         run: audit_keys,
+    },
+    Check {
+        name: "policy-copies",
+        scope: Scope::Controller,
+        needs_root: true,
+        sound: "each host last had this policy",
+        run: policy_copies,
     },
 ];
 
@@ -108,4 +118,45 @@ fn audit_keys(site: &Site) -> Vec<Finding> {
         .into_iter()
         .chain(open.map(|cause| error(cause, "whoever can enrol a key can forge the log")))
         .collect()
+}
+
+fn policy_copies(site: &Site) -> Vec<Finding> {
+    let Ok(policy) = &site.policy else { return super::policy::without_policy() };
+    // The hosts are compared with what is in force, and `snapshot` compares that with the file.
+    let in_force = read_snapshot(&snapshot_file(site.conf.state_save_location()))
+        .ok()
+        .and_then(|it| it.policy?.parse().ok());
+    let (digest, keys) =
+        (&in_force.as_ref().unwrap_or(policy).digest, enrolled_keys().unwrap_or_default());
+    let stale = || {
+        let is_stale = |dir: &PathBuf| {
+            let last = sguard_audit::last_record(dir, |record| {
+                record.policy.is_some() || record.action == Action::Policy
+            });
+            last.ok().flatten().is_some_and(|it| it.record.policy.as_ref() != Some(digest))
+        };
+        let hosts = sguard_audit::hosts(Path::new(CENTRAL_DIR))
+            .unwrap_or_default()
+            .into_iter()
+            .filter(is_stale);
+        Vec::from_iter(
+            hosts.map(|dir| sguard_audit::host_name(&dir)).filter(|host| !keys.is_retired(host)),
+        )
+    };
+    // An edit of a moment ago is still on its way.
+    let is_fresh = |file: &Path| {
+        file.metadata()
+            .and_then(|it| it.modified())
+            .is_ok_and(|it| it.elapsed().is_ok_and(|age| age < SETTLING))
+    };
+    while is_fresh(&SlurmConf::policy_file()) && !stale().is_empty() {
+        std::thread::sleep(SETTLING / 20);
+    }
+    let stale = stale();
+    Vec::from_iter((!stale.is_empty()).then(|| {
+        error(
+            format!("another policy is in force on {}", listed(stale)),
+            "run `sguard enable`, or copy sguard.toml there",
+        )
+    }))
 }

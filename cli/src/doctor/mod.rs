@@ -1,25 +1,61 @@
 //! `sguard doctor`: each check is a function that says what is wrong and what to do about it.
 
+pub mod canary;
 mod channels;
 mod confinement;
 mod controller;
+mod exposure;
 mod node;
 mod policy;
 mod privacy;
+pub mod release;
 mod services;
 mod slurm;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use anyhow::Result;
 use nix::unistd::{User, geteuid};
 use serde::Serialize;
 use serde_json::json;
+use sguard_audit::{Action, Outcome};
 use sguard_host::policy_file;
 use sguard_policy::{Layout, Policy, PolicyError};
 use sguard_slurm::{Node, SlurmConf, read_layout};
 
-use crate::Output;
+use crate::{Output, trail};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Exit with 1 on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// Only these checks. They do not go into the audit log
+    #[arg(long, value_name = "CHECK", value_delimiter = ',', value_parser = check_name)]
+    only: Vec<&'static str>,
+    #[command(flatten)]
+    canary: canary::Arguments,
+}
+
+const CHECKS: [&[Check]; 10] = [
+    policy::CHECKS,
+    slurm::CHECKS,
+    release::CHECKS,
+    privacy::CHECKS,
+    services::CHECKS,
+    controller::CHECKS,
+    node::CHECKS,
+    confinement::CHECKS,
+    channels::CHECKS,
+    exposure::CHECKS,
+];
+
+fn check_name(typed: &str) -> Result<&'static str, String> {
+    let names = CHECKS.into_iter().flatten().map(|check| check.name);
+    let nearest = sguard_policy::text::nearest(typed, names).unwrap_or_default();
+    (nearest == typed).then_some(nearest).ok_or_else(|| format!("the nearest check is {nearest}"))
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,6 +79,10 @@ fn error(message: impl Display, remedy: impl Display) -> Finding {
 
 fn warning(message: impl Display, remedy: impl Display) -> Finding {
     Finding { level: Level::Warning, ..error(message, remedy) }
+}
+
+fn fine(message: impl Display) -> Finding {
+    Finding { level: Level::Ok, message: message.to_string(), remedy: None }
 }
 
 /// What the checks look at.
@@ -90,7 +130,7 @@ impl Check {
         }
         let findings = (self.run)(site);
         if findings.is_empty() {
-            return vec![Finding { level: Level::Ok, message: self.sound.into(), remedy: None }];
+            return vec![fine(self.sound)];
         }
         findings
     }
@@ -103,7 +143,7 @@ struct Row {
     finding: Finding,
 }
 
-fn examine() -> Result<Vec<Row>> {
+fn examine(Arguments { only, canary, .. }: &Arguments) -> Result<Vec<Row>> {
     let conf = match SlurmConf::read(&SlurmConf::locate()) {
         Ok(conf) => conf,
         Err(cause) => {
@@ -118,32 +158,54 @@ fn examine() -> Result<Vec<Row>> {
         }
     };
     let is_controller = conf.is_controller(&sguard_host::name()?);
+    // That check runs before slurmctld starts, and must not wait for it.
+    let needs_layout = (is_controller || node.is_some()) && *only != [release::NAME];
     let site = Site {
-        layout: (is_controller || node.is_some()).then(|| read_layout().ok()).flatten(),
+        layout: needs_layout.then(|| read_layout().ok()).flatten(),
         policy: policy_file::load(&SlurmConf::policy_file()),
         slurm_uid: User::from_name(conf.slurm_user())?.map(|user| user.uid.as_raw()),
         is_controller,
         node,
         conf,
     };
-    let checks = [
-        policy::CHECKS,
-        slurm::CHECKS,
-        privacy::CHECKS,
-        services::CHECKS,
-        controller::CHECKS,
-        node::CHECKS,
-        confinement::CHECKS,
-        channels::CHECKS,
-    ];
-    let rows = checks.into_iter().flatten().flat_map(|check| {
+    let checks =
+        CHECKS.into_iter().flatten().filter(|it| only.is_empty() || only.contains(&it.name));
+    let rows = checks.flat_map(|check| {
         check.findings(&site).into_iter().map(|finding| Row { check: check.name, finding })
     });
-    Ok(unplaced.into_iter().chain(rows).collect())
+    let mut rows = Vec::from_iter(unplaced.into_iter().chain(rows));
+    if canary.canary {
+        rows.extend(canary::rows(&site, canary));
+    }
+    Ok(rows)
 }
 
-pub fn run(strict: bool, out: &mut Output) -> Result<bool> {
-    let rows = examine()?;
+/// By the checks' names, as a finding can quote what a user has named.
+fn record(rows: &[Row], with_canary: bool) -> std::io::Result<()> {
+    let at = |level| {
+        BTreeSet::from_iter(
+            rows.iter().filter(|row| row.finding.level == level).map(|row| row.check),
+        )
+    };
+    let (errors, warnings) = (at(Level::Error), at(Level::Warning));
+    let passed = &(&at(Level::Ok) - &errors) - &warnings;
+    let mut message = format!("{} check(s) passed and {} warned", passed.len(), warnings.len());
+    if !errors.is_empty() {
+        message += &format!("; failed: {}", sguard_policy::text::listed(&errors));
+    }
+    let outcome = if errors.is_empty() { Outcome::Success } else { Outcome::Failure };
+    let details =
+        json!({ "canary": with_canary, "errors": errors, "warnings": warnings, "passed": passed });
+    trail::append(Action::Doctor, outcome, message, details)
+}
+
+pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
+    let rows = examine(arguments)?;
+    if let Some(Err(error)) =
+        arguments.only.is_empty().then(|| record(&rows, arguments.canary.canary))
+    {
+        eprintln!("sguard: these results are not in the audit log: {error}");
+    }
     let count = |level| rows.iter().filter(|row| row.finding.level == level).count();
     let (errors, warnings) = (count(Level::Error), count(Level::Warning));
     if out.json {
@@ -163,5 +225,5 @@ pub fn run(strict: bool, out: &mut Output) -> Result<bool> {
         }
         out.line(format_args!("sguard: {errors} error(s), {warnings} warning(s)"))?;
     }
-    Ok(errors == 0 && !(strict && warnings > 0))
+    Ok(errors == 0 && !(arguments.strict && warnings > 0))
 }

@@ -6,6 +6,7 @@ use sguard_host::files::check_trusted;
 use sguard_slurm::{SlurmConf, required_spank_plugin};
 
 use super::{Check, Finding, Scope, Site, error, warning};
+use crate::setup::WRAPPER;
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -107,31 +108,63 @@ fn spank_plugin(site: &Site) -> Vec<Finding> {
     })
 }
 
+/// The program itself, a link to it, or a script of `sguard init`'s that runs it.
+fn program_behind(file: &Path, program: &str) -> Option<PathBuf> {
+    let is_ours = |file: &Path| file.to_string_lossy().ends_with(program);
+    if is_ours(file) || file.canonicalize().is_ok_and(|real| is_ours(&real)) {
+        return Some(file.into());
+    }
+    let text = file
+        .ends_with(format!("{program}{WRAPPER}"))
+        .then(|| std::fs::read_to_string(file).ok())??;
+    let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    code.flat_map(str::split_whitespace).map(PathBuf::from).find(|word| is_ours(word))
+}
+
 /// The setting may be a pattern that also matches the site's own scripts.
 fn script(site: &Site, key: &str, program: &str, runs_here: bool) -> Vec<Finding> {
-    let matches = |pattern| glob::glob(pattern).into_iter().flatten().flatten();
-    let is_ours = |file: &PathBuf| file.to_string_lossy().ends_with(program);
-    let setting = site.conf.get(key).unwrap_or_default();
-    let settings = site.conf.scripts(key);
-    let ours = (settings.iter().copied().flat_map(matches))
-        .find(|file| is_ours(file) || file.canonicalize().is_ok_and(|real| is_ours(&real)));
-    Vec::from_iter(match ours {
-        Some(file) if nix::unistd::access(&file, nix::unistd::AccessFlags::X_OK).is_err() => {
-            Some(error(format!("{} cannot be run", file.display()), "run chmod 755 on it"))
-        }
-        Some(file) => installed(site, &file),
-        None if !runs_here
-            && settings.iter().any(|it| it.ends_with(program) || it.contains('*')) =>
-        {
-            None
-        }
-        None => Some(error(
-            format!("{key}={setting} does not run {program}"),
-            format!(
-                "install it, and set {key} in slurm.conf to its path or to a pattern that matches it"
-            ),
+    let (setting, settings) = (site.conf.get(key).unwrap_or_default(), site.conf.scripts(key));
+    // In the order in which Slurm runs them.
+    let matches = |pattern| {
+        Vec::from_iter(glob::glob(pattern).into_iter().flatten().flatten()).into_iter().rev()
+    };
+    let files = Vec::from_iter(settings.iter().copied().flat_map(matches));
+    let found = files
+        .iter()
+        .enumerate()
+        .find_map(|(at, file)| Some((at, file, program_behind(file, program)?)));
+    let Some((at, file, behind)) = found else {
+        let is_named =
+            |it: &&str| it.trim_end_matches(WRAPPER).ends_with(program) || it.contains('*');
+        return Vec::from_iter((runs_here || !settings.iter().any(is_named)).then(|| {
+            error(
+                format!("{key}={setting} does not run {program}"),
+                "install it, and see the lines that `sguard init` prints",
+            )
+        }));
+    };
+    let unfit = |file: &PathBuf| match nix::unistd::access(file, nix::unistd::AccessFlags::X_OK) {
+        Err(cause) => Some(error(
+            format!("{} cannot be run: {cause}", file.display()),
+            "install it, with mode 755",
         )),
-    })
+        Ok(()) => installed(site, file),
+    };
+    let order = (key == "Epilog" && at > 0).then(|| {
+        let message = format!(
+            "if {} fails, Slurm skips the wipe, and leaves it to sguard-healthd",
+            files[0].display()
+        );
+        warning(
+            message,
+            "have sguard's epilog run first: Slurm goes through a pattern's matches from z to a",
+        )
+    });
+    unfit(file)
+        .or_else(|| runs_here.then(|| unfit(&behind)).flatten())
+        .into_iter()
+        .chain(order)
+        .collect()
 }
 
 pub fn prolog_flags(conf: &SlurmConf) -> Vec<Finding> {
@@ -165,8 +198,7 @@ fn accounts(site: &Site) -> Vec<Finding> {
 }
 
 fn process_tracking(site: &Site) -> Vec<Finding> {
-    // It is the default.
-    if site.conf.get("ProctrackType").is_none() || site.conf.lists("ProctrackType", "cgroup") {
+    if site.conf.tracks_by_cgroup() {
         return Vec::new();
     }
     vec![error(
@@ -176,13 +208,10 @@ fn process_tracking(site: &Site) -> Vec<Finding> {
 }
 
 fn device_limits(site: &Site) -> Vec<Finding> {
-    let is_yes = |value: &str| ["yes", "true", "up", "1"].contains(&value.to_lowercase().as_str());
-    let cgroup = SlurmConf::read(&site.conf.beside("cgroup.conf"));
-    let constrains = cgroup.is_ok_and(|cgroup| cgroup.get("ConstrainDevices").is_some_and(is_yes));
     let problem = "a job can use GPUs that it was not given, and those are not wiped";
     [
         (site.conf.lists("TaskPlugin", "cgroup"), "add task/cgroup to TaskPlugin in slurm.conf"),
-        (constrains, "set ConstrainDevices=yes in cgroup.conf"),
+        (site.conf.constrains_devices(), "set ConstrainDevices=yes in cgroup.conf"),
     ]
     .into_iter()
     .filter(|(is_set, _)| !is_set)

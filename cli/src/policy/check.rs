@@ -58,7 +58,7 @@ pub fn run(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<boo
     Ok(count == 0)
 }
 
-fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradiction> {
+pub fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradiction> {
     let conf = match SlurmConf::read(&SlurmConf::locate()) {
         Ok(conf) => conf,
         Err(error) => {

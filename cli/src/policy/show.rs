@@ -42,6 +42,7 @@ fn sections(policy: &Policy) -> Vec<(String, Rows)> {
         ("mode", policy.mode.name().to_owned()),
         ("default_class", or(policy.default_class.as_ref(), "none: each job must get a class")),
         ("contact", or(policy.contact.as_ref(), "none")),
+        ("canary user", or(policy.canary.user.as_ref(), "none")),
         ("scratch path", policy.scratch.path.display().to_string()),
         ("scratch methods", listed(policy.scratch.methods.iter().map(|method| method.name()))),
         ("scratch size", or(policy.scratch.max_size, "no limit")),

@@ -65,9 +65,7 @@ impl Opens {
                     .mark(how, events, &opened, None::<&Path>)
                     .map_err(failed("watch", dir))?;
                 // Stores that share a mount need one descriptor between them.
-                let point = dir
-                    .ancestors()
-                    .find(|it| mounts.under(it).next().is_some_and(|(point, _)| point == it));
+                let point = mounts.holding(dir).map(|(point, _)| point);
                 self.mounts.insert(point.unwrap_or(dir).into(), (opened.metadata()?.dev(), opened));
             }
             self.stores

@@ -65,6 +65,7 @@ impl PolicyText {
             metrics: root.table("metrics", health::metrics).unwrap_or_default(),
             audit: root.table("audit", settings::audit).unwrap_or_default(),
             report: root.table("report", settings::report).unwrap_or_default(),
+            canary: root.table("canary", settings::canary).unwrap_or_default(),
             checks,
             classes,
             stores,

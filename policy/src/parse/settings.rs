@@ -2,11 +2,11 @@
 
 use super::section::Section;
 use super::value::{
-    choice, directory, flag, full_path, integer, list, named, names, percent, size,
+    choice, directory, flag, full_path, integer, list, named, names, percent, remark, size,
 };
 use crate::{
-    AuditSettings, ConfineSettings, ControllerSettings, GpuSettings, NetworkSettings,
-    ReportSettings, ScratchMethod, ScratchSettings, WhenFull,
+    AuditSettings, CanarySettings, ConfineSettings, ControllerSettings, GpuSettings,
+    NetworkSettings, ReportSettings, ScratchMethod, ScratchSettings, WhenFull,
 };
 
 pub fn controller(table: &mut Section) -> ControllerSettings {
@@ -70,4 +70,8 @@ pub fn report(table: &mut Section) -> ReportSettings {
         repair_hours: repair.unwrap_or(default.repair_hours),
         availability_percent: availability.unwrap_or(default.availability_percent),
     }
+}
+
+pub fn canary(table: &mut Section) -> CanarySettings {
+    CanarySettings { user: table.get("user", remark).flatten() }
 }

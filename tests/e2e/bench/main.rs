@@ -58,6 +58,7 @@ fn main() -> ExitCode {
     if wanted == survival::WRITE_HERE {
         return survival::write_here();
     }
+    println!("{:<5}{:<46}{:>8}  {:<16} baseline and spread", "", "figure", "result", "target");
     let results: Vec<bool> =
         figures.iter().filter(|(name, _)| name.contains(&wanted)).map(|(_, run)| run()).collect();
     if results.is_empty() || results.contains(&false) {

@@ -97,3 +97,18 @@ pub fn random(seed: impl Hash, below: usize) -> usize {
     seed.hash(&mut hasher);
     hasher.finish() as usize % below
 }
+
+/// A file of the project's, by its path from the top.
+pub fn shipped(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// The blocks of a page of the manual that are marked with this language.
+pub fn blocks(page: &str, language: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(shipped(page)).unwrap();
+    let fenced = text.split("```").skip(1).step_by(2);
+    fenced
+        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
+        .map(String::from)
+        .collect()
+}

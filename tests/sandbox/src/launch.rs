@@ -60,6 +60,7 @@ fn environment() -> Vec<(&'static str, String)> {
     let mut variables = vec![
         ("PATH", env::var("PATH").map_or(system.clone(), |own| format!("{system}:{own}"))),
         ("SLURM_CONF", SLURM_CONF.into()),
+        ("SGUARD_CANARY_USER", "clinician".into()),
         ("HOME", "/root".into()),
         ("LANG", "C.UTF-8".into()),
     ];

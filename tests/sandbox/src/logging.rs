@@ -22,7 +22,7 @@ pub fn make_certificates(hosts: &[Host]) -> Result<()> {
 }
 
 pub fn start_rsyslog(host: Host) -> Result<()> {
-    tmpfs("/etc/rsyslog.d", 0o755)?;
+    ["/etc/rsyslog.d", "/etc/sguard"].iter().try_for_each(|dir| tmpfs(dir, 0o755))?;
     let main = format!(
         "global(workDirectory=\"/var/spool/rsyslog\")\n\
          module(load=\"imuxsock\")\n\

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 use sguard_audit::{Chain, Rotate, Upkeep};
-use sguard_e2e::{Cluster, PHI};
+use sguard_e2e::{Cluster, PHI, blocks};
 
 const OWN: &str = "/var/lib/sguard/audit";
 
@@ -30,13 +30,9 @@ fn the_log_verifies_until_a_record_is_changed_removed_moved_forged_or_cut() {
     cluster.admin(&format!("cmp {log} /data/own/secure1/*.jsonl; cp {log} /tmp/intact"));
     cluster.admin("sguard audit verify --json >/tmp/noted.json; cp -r /var/log/sguard /tmp/copy");
 
-    let manual = include_str!("../../../../docs/records.md")
-        .split("```bash")
-        .nth(1)
-        .unwrap()
-        .replace("```", "");
+    let manual = blocks("docs/records.md", "bash").remove(0);
     let by_hand = format!(
-        "cd /tmp; key=$(grep secure1 /etc/slurm/sguard.keys | cut -d' ' -f4); line=$(sed -n $edit intact){manual}"
+        "cd /tmp; key=$(grep secure1 /etc/slurm/sguard.keys | cut -d' ' -f4); line=$(sed -n $edit intact); {manual}"
     );
     assert!(
         cluster.admin(&format!("edit=3p; {by_hand}")).ends_with("Signature Verified Successfully")

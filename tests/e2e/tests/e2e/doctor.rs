@@ -8,20 +8,20 @@ use sguard_e2e::Cluster;
 /// The checks that find errors on `host`, after `breakage` has run there. It has a mount
 /// namespace and a copy of /etc/slurm to itself, so the cluster never sees what it does.
 fn errors(cluster: &Cluster, host: &str, breakage: &str) -> Vec<String> {
+    findings(cluster, host, breakage, "error")
+}
+
+fn findings(cluster: &Cluster, host: &str, breakage: &str, level: &str) -> Vec<String> {
     let script = format!(
         "rm -rf /run/etc; cp -a /etc/slurm /run/etc
-         unshare --mount bash -e <<'END'\nmount --bind /run/etc /etc/slurm; cd /etc/slurm\n{breakage}\nsguard doctor --json\nEND"
+         unshare --mount bash -e <<'END'\nmount --bind /run/etc /etc/slurm; cd /etc/slurm\n{breakage}\nexec sguard doctor --json\nEND"
     );
     let doctor = cluster.on(host, &script);
     let report: Value =
         serde_json::from_str(&doctor.stdout).unwrap_or_else(|_| panic!("{doctor:#?}"));
-    let errors: Vec<_> = report["findings"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|row| row["level"] == "error")
-        .collect();
-    assert_eq!(doctor.status, i32::from(!errors.is_empty()), "{doctor:#?}");
+    let errors: Vec<_> =
+        report["findings"].as_array().unwrap().iter().filter(|row| row["level"] == level).collect();
+    assert_eq!(doctor.status, i32::from(report["errors"] != 0), "{doctor:#?}");
     assert!(errors.iter().all(|row| row["remedy"].is_string()), "{doctor:#?}");
     let names: BTreeSet<_> =
         errors.iter().map(|row| row["check"].as_str().unwrap().to_owned()).collect();
@@ -181,4 +181,40 @@ fn what_slurm_shows_and_stores_of_a_job_and_leaves_unenforced_is_warned_of() {
         stored.iter().all(|text| after.contains(text)) && after.contains(unenforced),
         "{after}"
     );
+}
+
+#[test]
+fn each_opening_that_is_the_sites_to_close_is_warned_of_by_its_check_alone() {
+    let cluster = Cluster::start();
+    let pattern = |text| {
+        format!("echo '{text}' >pattern; mount --bind pattern /proc/sys/kernel/core_pattern")
+    };
+    let mounted = |kind, options| {
+        format!(
+            "{{ cat /proc/self/mountinfo; echo '999 1 0:999 / /data/phi rw - {kind} files:/phi rw,{options}'; }} >mounts
+             mount --bind mounts /proc/$$/task/$$/mountinfo"
+        )
+    };
+    let epilogs = |own| {
+        format!(
+            "mkdir d; install /dev/null d/50; ln -s /usr/local/sbin/sguard-epilog d/{own}; sed -i \"s,^Epilog=.*,Epilog=$PWD/d/*,\" slurm.conf"
+        )
+    };
+    let warnings = |breakage: &str| {
+        findings(&cluster, "secure1", &format!("{}\n{breakage}", pattern("core")), "warning")
+    };
+    let usual = warnings("");
+    for (breakage, check) in [
+        (pattern("|/lib/systemd/systemd-coredump"), Some("core-dumps")),
+        (mounted("nfs4", "sec=krb5i"), Some("store-transport")),
+        (mounted("lustre", "flock"), Some("store-transport")),
+        (mounted("nfs4", "sec=sys,xprtsec=tls"), None),
+        (epilogs("10"), Some("epilog")),
+        (epilogs("90"), None),
+        ("ip address add 100.64.0.1 dev lo".into(), None),
+        ("ip address add 203.0.113.7 dev lo".into(), Some("public-address")),
+    ] {
+        let new = Vec::from_iter(warnings(&breakage).into_iter().filter(|it| !usual.contains(it)));
+        assert_eq!(new, Vec::from_iter(check), "{breakage}");
+    }
 }

@@ -58,12 +58,9 @@ fn a_long_record_arrives_whole_and_a_users_line_does_not_arrive() {
 #[test]
 fn only_a_host_with_a_certificate_gets_a_record_in_and_the_siem_gets_all() {
     let cluster = Cluster::unconfined("", "");
-    let shipped = |name: &str| {
-        std::fs::read_to_string(format!(
-            "{}/../../slurm-conf/rsyslog-{name}.conf",
-            env!("CARGO_MANIFEST_DIR")
-        ))
-        .unwrap()
+    let shipped = |name| {
+        std::fs::read_to_string(sguard_e2e::shipped(&format!("slurm-conf/rsyslog-{name}.conf")))
+            .unwrap()
     };
     cluster.admin("/.sandbox/make-certificates.sh /.sandbox/tls login; /.sandbox/make-certificates.sh /data/other login");
     let start_on_login = |name: &str, dir: &str, text: String| {

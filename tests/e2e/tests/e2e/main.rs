@@ -2,6 +2,7 @@
 
 mod accounts;
 mod audit;
+mod canary;
 mod changes;
 mod directory;
 mod doctor;
@@ -16,10 +17,12 @@ mod incidents;
 mod installing;
 mod live_policy;
 mod lua;
+mod manual;
 mod monitoring;
 mod nested;
 mod network;
 mod node;
+mod packages;
 mod processes;
 mod recovery;
 mod rules;

@@ -1,0 +1,20 @@
+//! `sguard init`, `enable` and `disable`: from installed files to a protected cluster, and back.
+
+mod edit;
+pub mod enable;
+mod hosts;
+pub mod init;
+mod plan;
+pub mod step;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use self::plan::{WRAPPER, names_sguard};
+
+/// Where another of sguard's programs lies, by where this one does.
+fn program(name: &str) -> io::Result<PathBuf> {
+    let dir = std::env::current_exe()?.with_file_name("");
+    let dir = if name == "sguard" { dir } else { dir.with_file_name("sbin") };
+    Ok(dir.join(name))
+}

@@ -1,0 +1,137 @@
+//! What a site's Slurm settings still lack. Its own plugins, flags and scripts all stay.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sguard_slurm::{SlurmConf, plugstack_file, required_spank_plugin};
+
+use super::program;
+
+/// Ends the name of a script that runs both the site's scripts and one of sguard's programs.
+pub const WRAPPER: &str = ".sh";
+pub const PLUGSTACK_LINE: &str = "required spank_sguard.so";
+const SCRIPTS: [(&str, &str); 3] = [
+    ("PrologSlurmctld", "sguard-prolog-ctld"),
+    ("Prolog", "sguard-prolog"),
+    ("Epilog", "sguard-epilog"),
+];
+
+pub struct Plan {
+    /// Each takes the place of the lines that have its key.
+    pub settings: Vec<(&'static str, String)>,
+    pub wrappers: Vec<(PathBuf, String)>,
+    /// The files that lack [`PLUGSTACK_LINE`], and `ConstrainDevices`.
+    pub plugstack: Option<PathBuf>,
+    pub cgroup: Option<PathBuf>,
+}
+
+impl Plan {
+    pub fn of(conf: &SlurmConf) -> io::Result<Self> {
+        let mut settings = Vec::new();
+        let mut list = |key, is_sound: bool, dropped: &[&str], added: &[&str]| {
+            let is_kept = |item: &&str| {
+                let name = item.rsplit('/').next().unwrap_or_default();
+                !name.is_empty() && !dropped.iter().any(|it| it.eq_ignore_ascii_case(name))
+            };
+            let items = conf
+                .get(key)
+                .unwrap_or_default()
+                .split(',')
+                .filter(is_kept)
+                .chain(added.iter().copied());
+            settings.extend((!is_sound).then(|| (key, Vec::from_iter(items).join(","))));
+        };
+        let has_flags = ["Contain", "DeferBatch"].iter().all(|it| conf.lists("PrologFlags", it));
+        let flags = ["NoHold", "Alloc", "Contain", "DeferBatch"];
+        list("JobSubmitPlugins", conf.has_sguard_last(), &["sguard"], &["sguard"]);
+        list("PrologFlags", has_flags && !conf.lists("PrologFlags", "NoHold"), &flags, &flags[1..]);
+        list("TaskPlugin", conf.lists("TaskPlugin", "cgroup"), &["none"], &["task/cgroup"]);
+        if !conf.tracks_by_cgroup() {
+            settings.push(("ProctrackType", "proctrack/cgroup".into()));
+        }
+
+        let mut wrappers = Vec::new();
+        for (key, name) in SCRIPTS.into_iter().filter(|(key, name)| !runs(conf, key, name)) {
+            let (own, mut file) = (conf.scripts(key), program(name)?);
+            // slurmctld passes no environment on, and so no SLURM_CONF.
+            let conf_file = Some(conf.file())
+                .filter(|it| key == "PrologSlurmctld" && *it != SlurmConf::usual_file());
+            if !own.is_empty() || conf_file.is_some() {
+                let text = wrapper(key, &file, &own, conf_file);
+                file = conf.beside(&format!("{name}{WRAPPER}"));
+                wrappers.push((file.clone(), text));
+            }
+            settings.push((key, file.display().to_string()));
+        }
+        Ok(Self {
+            settings,
+            wrappers,
+            plugstack: required_spank_plugin(conf).is_err().then(|| plugstack_file(conf)),
+            cgroup: (!conf.constrains_devices()).then(|| conf.beside("cgroup.conf")),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.settings.is_empty() && self.plugstack.is_none() && self.cgroup.is_none()
+    }
+}
+
+fn runs(conf: &SlurmConf, key: &str, name: &str) -> bool {
+    let is_ours = |file: &Path| file.file_stem().is_some_and(|stem| stem == name);
+    conf.scripts(key).into_iter().any(|pattern| {
+        let mut files =
+            glob::glob(pattern).into_iter().flatten().flatten().flat_map(|it| it.canonicalize());
+        is_ours(Path::new(pattern)) || files.any(|file| is_ours(&file))
+    })
+}
+
+/// Whether Slurm would miss sguard's files.
+pub fn names_sguard(conf: &SlurmConf) -> bool {
+    conf.lists("JobSubmitPlugins", "sguard")
+        || required_spank_plugin(conf).is_ok()
+        || SCRIPTS.iter().any(|(key, name)| runs(conf, key, name))
+}
+
+/// The wrappers that are in use.
+pub fn wrappers_of(conf: &SlurmConf) -> impl Iterator<Item = PathBuf> {
+    let named = |(key, name): (&str, &str)| {
+        let file = conf.beside(&format!("{name}{WRAPPER}"));
+        conf.all(key).any(|it| Path::new(it) == file).then_some(file)
+    };
+    SCRIPTS.into_iter().filter_map(named)
+}
+
+/// As one word for a shell, which may still expand it as a pattern.
+pub fn word(text: &str) -> String {
+    let is_plain = |it: char| it.is_alphanumeric() || "/._-*?[]".contains(it);
+    text.chars().flat_map(|it| (!is_plain(it)).then_some('\\').into_iter().chain([it])).collect()
+}
+
+fn wrapper(key: &str, program: &Path, own: &[&str], conf_file: Option<&Path>) -> String {
+    let own = Vec::from_iter(own.iter().map(|pattern| format!("run {} || exit\n", word(pattern))))
+        .concat();
+    let program = word(&program.to_string_lossy());
+    let steps = match (key, conf_file) {
+        ("Epilog", _) => format!(
+            "# The wipe comes first, so that no failure skips it.\n{program}\nstatus=$?\n{own}exit \"$status\""
+        ),
+        (_, Some(file)) => {
+            format!("{own}SLURM_CONF={} exec {program}", word(&file.to_string_lossy()))
+        }
+        _ => format!("{own}exec {program}"),
+    };
+    format!(
+        r#"#!/bin/bash
+# Slurm's {key}: the site's own scripts, and sguard's. sguard wrote this once, and you may edit it.
+shopt -s nullglob
+
+# As Slurm runs the matches of a pattern: from z to a, until one fails.
+run() {{
+    local at
+    for ((at = $#; at > 0; at--)); do "${{!at}}" || return; done
+}}
+
+{steps}
+"#
+    )
+}

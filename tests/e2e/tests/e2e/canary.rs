@@ -1,0 +1,86 @@
+//! `sguard doctor --canary`, on a sound cluster and with each protection broken.
+
+use serde_json::Value;
+use sguard_e2e::Cluster;
+
+/// Each of the canary's findings, as `LEVEL CHECK: MESSAGE`.
+fn canary(cluster: &Cluster, options: &str) -> String {
+    let run = cluster.on("controller", &format!("sguard doctor --json --canary {options}"));
+    let report: Value = serde_json::from_str(&run.stdout).unwrap_or_else(|_| panic!("{run:#?}"));
+    let rows = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| ["level", "check", "message"].map(|key| row[key].as_str().unwrap()));
+    let shown = rows
+        .filter(|[_, check, _]| check.starts_with("canary"))
+        .map(|[level, check, message]| format!("{level} {check}: {message}\n"));
+    let shown = String::from_iter(shown);
+    assert!(!shown.contains("error") || run.status == 1, "{run:#?}");
+    shown
+}
+
+#[track_caller]
+fn assert_has(shown: String, parts: &[&str]) {
+    assert!(parts.iter().all(|part| shown.contains(part)), "{shown}");
+}
+
+#[test]
+fn it_proves_refusal_confinement_and_the_wipe_and_that_is_on_record() {
+    let cluster = Cluster::start();
+    let shown = canary(&cluster, "");
+    assert!(shown.lines().map(|line| &line[..2]).eq(["ok"; 3]), "{shown}");
+    assert_has(
+        shown,
+        &[
+            "write to its home, connect to the controller, see store \"trial\"",
+            "scratch key destroyed; 2 GPU(s)",
+        ],
+    );
+    assert_eq!(cluster.record("doctor", "passed")["sguard.details"]["canary"], true);
+    assert_has(
+        cluster.admin(
+            "sguard report --from 2020-01-01 --to 2100-01-01 -o /tmp/r.html; cat /tmp/r.html",
+        ),
+        &["with canary jobs"],
+    );
+    assert_eq!(
+        cluster.admin("ls -A /home/clinician /data/phi; squeue --noheader"),
+        "/data/phi:\n\n/home/clinician:"
+    );
+
+    assert_has(
+        canary(&cluster, "--canary-user=student"),
+        &["error canary: student may use no sensitive class"],
+    );
+    cluster.admin("chmod 555 /home/clinician");
+    assert_has(
+        canary(&cluster, ""),
+        &["warning canary-confinement", "not proven that no job could write to its home"],
+    );
+    cluster.admin("for node in secure{1,2}; do sguard-sandbox inject $node stuck-bit; done");
+    assert_has(canary(&cluster, ""), &["error canary-wipe", "failed"]);
+    assert_eq!(cluster.record("doctor", "failed: canary-wipe")["event.outcome"], "failure");
+}
+
+#[test]
+fn it_finds_a_job_that_is_not_refused_or_not_confined() {
+    let cluster = Cluster::start();
+    ["secure1", "secure2"].iter().for_each(|node| cluster.stop_healthd(node));
+    let undo = "sed -i 's/,\"view\":{[^}]*}//' /var/lib/sguard/jobs/*.json; nft flush ruleset";
+    cluster.wrap("prolog", &format!("$real; {undo}"));
+    let leaks = [
+        "one could write to its home",
+        "one could connect to the controller",
+        "one could see store \"trial\"",
+    ];
+    assert_has(
+        canary(&cluster, "--canary-wait=5s"),
+        &[&leaks[..], &["has sent no receipt"]].concat(),
+    );
+
+    cluster.admin("sed -i /^JobSubmitPlugins/d $SLURM_CONF");
+    cluster.restart_slurmctld();
+    assert_has(canary(&cluster, "--canary-wait=2s"), &["error canary-refusal", "was NOT refused"]);
+    cluster.until("test -z \"$(squeue --noheader)\"");
+}
