@@ -98,3 +98,15 @@ fn unpark(name: &str) -> Result<bool> {
         Ok((if is_only_spare { Change::Undrain } else { Change::None }, is_only_spare))
     })?)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn version_1_is_read() {
+        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats/spares.json");
+        assert_eq!(
+            super::read(sample.as_ref()).unwrap(),
+            [("open2".into(), "open1".into())].into()
+        );
+    }
+}

@@ -27,7 +27,7 @@ pub struct GpuUse {
 pub type Uses = BTreeMap<String, GpuUse>;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+pub struct Stored {
     version: u32,
     runs: Vec<(Run, Uses)>,
 }

@@ -21,7 +21,7 @@ const MOST_NAMED_CLASSES: usize = 100;
 const MOST_INCLUDED_FILES: usize = 5000;
 
 #[derive(Serialize, Deserialize)]
-struct LastGood {
+pub struct LastGood {
     version: u32,
     policy: PolicyText,
 }

@@ -129,7 +129,9 @@ impl SlurmConf {
 
     /// The scripts that a key such as `Prolog` names. Before 24.05 only the last line counts.
     pub fn scripts(&self, key: &str) -> Vec<&str> {
-        match Release::installed().is_ok_and(|release| release >= Release(24, 5)) {
+        match self.all(key).nth(1).is_some()
+            && Release::installed().is_ok_and(|it| it >= Release(24, 5))
+        {
             true => self.all(key).collect(),
             false => Vec::from_iter(self.get(key)),
         }

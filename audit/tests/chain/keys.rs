@@ -86,3 +86,20 @@ fn a_new_key_cannot_be_enrolled_for_the_past() {
     host.after(DAY, Rotate::FileAndKey);
     assert_eq!(known.new_among(&Keys::parse(&host.key_lines()).unwrap()).unwrap().len(), 1);
 }
+
+#[test]
+fn a_key_of_version_1_goes_on_signing() {
+    // The first test vector of RFC 8032.
+    let seed = "9d61b19deffd5a60ba844af492ec2cc44449c5697b326919703bac031cae7f60";
+    let public = "d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a";
+    let host = Host::with_records(1);
+    fs::write(host.file(), "").unwrap();
+    let key = format!(
+        r#"{{"version":1,"seed":"{seed}","public":{{"host":"n1","since":20270101000000,"ed25519":"{public}"}},"earlier":[]}}"#
+    );
+    fs::write(host.path("log.key"), key).unwrap();
+    host.add(2..=2);
+    host.trust.borrow_mut().keys =
+        Keys::parse(&format!("sguard-key-1 n1 20270101000000 {public}")).unwrap();
+    assert_eq!(host.faults(), []);
+}

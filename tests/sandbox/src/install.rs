@@ -36,7 +36,7 @@ impl Payload {
         for (name, text) in
             [("ssh", include_str!("../ssh.sh")), ("systemctl", include_str!("../systemctl.sh"))]
         {
-            payload.0.push((Path::new("/usr/local/sbin").join(name), text.into(), 0o755));
+            payload.0.push((Path::new("/usr/sbin").join(name), text.into(), 0o755));
         }
         if !cluster.without_sguard {
             payload.add_sguard(cluster.policy.as_deref(), other)?;

@@ -67,7 +67,7 @@ fn it_proves_refusal_confinement_and_the_wipe_and_that_is_on_record() {
 fn it_finds_a_job_that_is_not_refused_or_not_confined() {
     let cluster = Cluster::start();
     ["secure1", "secure2"].iter().for_each(|node| cluster.stop_healthd(node));
-    let undo = "sed -i 's/,\"view\":{[^}]*}//' /var/lib/sguard/jobs/*.json; nft flush ruleset";
+    let undo = "sed -i 's/,\"view\":{[^}]*}//; s/,\"has_firewall\":true//' /var/lib/sguard/jobs/*.json; nft flush ruleset";
     cluster.wrap("prolog", &format!("$real; {undo}"));
     let leaks = [
         "one could write to its home",

@@ -124,11 +124,13 @@ fn six_commands_protect_a_site_and_it_can_be_upgraded_and_taken_out_again() {
         "clinician",
         &format!("--hold {PHI} -w secure2 --chdir=/data/phi --wrap='echo $SGUARD_CLASS'"),
     );
-    let daemon = || cluster.on("secure1", "cat /run/sguard/sguard-healthd.pid").succeeds();
+    let daemon = || cluster.admin("cat /run/sguard/sguard-controld.pid");
     let old_daemon = daemon();
     make_packages(&cluster, "deb", "2");
     steps("restart slurmctld").iter().for_each(|step| drop(cluster.admin(step)));
     assert_ne!(daemon(), old_daemon);
+    // The sandbox's hosts share their packages, so the nodes had nothing left to upgrade.
+    cluster.admin("clush -S -w secure[1-2] /var/lib/dpkg/info/sguard-node.postinst configure");
     cluster.admin(&format!("scontrol release {queued}"));
     assert_eq!(
         (cluster.finish(queued), cluster.output(queued)),

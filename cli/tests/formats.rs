@@ -1,0 +1,92 @@
+//! What sguard has stored opens whole in each later release. The samples come from a sandbox, and
+//! never change: a new version of a format gets a new sample.
+
+use std::fs;
+use std::process::Command;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+const DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats");
+
+fn sample(name: &str) -> String {
+    fs::read_to_string(format!("{DIR}/{name}")).unwrap()
+}
+
+/// A later release may have added fields.
+fn holds(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (_, Value::Object(fields)) => fields.iter().all(|(name, value)| holds(&now[name], value)),
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(a, b)| holds(a, b))
+        }
+        _ => now == then,
+    }
+}
+
+fn opens_whole<T: Serialize + DeserializeOwned>(text: &str) {
+    let now = serde_json::to_value(serde_json::from_str::<T>(text).unwrap()).unwrap();
+    assert!(holds(&now, &serde_json::from_str(text).unwrap()), "{now}\n{text}");
+}
+
+fn sguard(arguments: &str) -> String {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_sguard"));
+    let output = command
+        .args(arguments.split(' '))
+        .current_dir(DIR)
+        .env("SLURM_CONF", "/nonexistent")
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{arguments}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_state_of_jobs_and_daemons() {
+    opens_whole::<sguard_slurm::Stamp>(&sample("stamp.json"));
+    opens_whole::<sguard_policy::Snapshot>(&sample("snapshot.json"));
+    opens_whole::<sguard_host::job_record::JobRecord>(&sample("job-record.json"));
+    opens_whole::<sguard_host::status::Status>(&sample("status.json"));
+    opens_whole::<sguard_host::firewall::Allowed>(&sample("firewall.json"));
+    opens_whole::<sguard_host::gpu_use::Stored>(&sample("gpu-use.json"));
+    opens_whole::<sguard_host::policy_file::LastGood>(&sample("last-good.json"));
+    opens_whole::<sguard_host::audit::Anchors>(&sample("anchors.json"));
+    opens_whole::<sguard_watch::store::Stored>(&sample("health.json"));
+    sguard_slurm::Stamp::decode(&sample("stamp.json")).unwrap();
+    sguard_host::handover::read_snapshot(format!("{DIR}/snapshot.json").as_ref()).unwrap();
+}
+
+#[test]
+fn the_policy_and_its_tests() {
+    sguard("policy check --offline sguard.toml");
+    sguard("policy test sguard-tests.toml --policy sguard.toml");
+}
+
+#[test]
+fn the_evidence() {
+    sguard("audit verify log --keys sguard.keys --against anchors.json --against report.json");
+    sguard("certificate --verify certificate.json --keys sguard.keys");
+    let lines = sguard("audit show log --json");
+    assert!(lines.lines().count() > 10);
+    for line in lines.lines() {
+        let mut record: Value = serde_json::from_str(line).unwrap();
+        let of_chain = [
+            "event.sequence",
+            "host.name",
+            "sguard.previous",
+            "sguard.file",
+            "sguard.signature",
+            "event.hash",
+        ];
+        record.as_object_mut().unwrap().retain(|name, _| !of_chain.contains(&name.as_str()));
+        opens_whole::<sguard_audit::Record>(&record.to_string());
+    }
+    let now: Value = serde_json::from_str(&sguard(
+        "report log --keys sguard.keys --from 2026-12-26 --to 2026-12-26 --json",
+    ))
+    .unwrap();
+    let then: Value = serde_json::from_str(&sample("report.json")).unwrap();
+    assert!(then.as_object().unwrap().keys().all(|field| now.get(field).is_some()));
+    assert!(["refusals", "wipes", "classes"].iter().all(|field| holds(&now[field], &then[field])));
+}
