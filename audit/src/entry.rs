@@ -56,7 +56,7 @@ pub fn entries(
             };
             match read {
                 Some((link, record, line)) if wanted(link.host, &record) => {
-                    found.push(Entry::of(&link, record, line));
+                    found.push(Entry::of(link, record, line));
                 }
                 Some(_) => {}
                 None => {

@@ -86,7 +86,7 @@ pub fn last_written(host_dir: &Path) -> Option<SystemTime> {
 }
 
 pub(crate) enum Piece<'t> {
-    Record(Link<'t>, &'t [u8]),
+    Record(&'t Link<'t>, &'t [u8]),
     /// A write that a crash cut short.
     Torn,
     Damaged,
@@ -106,7 +106,7 @@ pub(crate) fn for_each_piece(
                 {
                     (text, rest, link) = (first, Some(others), Link::check(first));
                 }
-                let piece = match link {
+                let piece = match &link {
                     Some(link) => Piece::Record(link, text),
                     None if (rest.is_some() || line.is_unfinished) && is_torn(text) => Piece::Torn,
                     None => Piece::Damaged,

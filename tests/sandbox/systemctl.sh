@@ -1,8 +1,8 @@
 #!/bin/bash
-# Stands in for systemctl, as the sandbox has no systemd. It starts sguard's daemons as their units
-# say, and Slurm's and rsyslog as the sandbox does. A timer does nothing.
+# Stands in for systemctl, as the sandbox has no systemd. It starts sguard's daemons with the command and the
+# capabilities of their units, and Slurm's and rsyslog as the sandbox does. A timer does nothing.
 set -u
-shopt -s nullglob
+shopt -s nullglob extglob
 verb=${1:-} units=()
 for word in "${@:2}"; do [[ $word == -* ]] || units+=("${word%.service}"); done
 [[ " $* " != *" --now "* ]] || case $verb in enable) verb=start ;; disable) verb=stop ;; esac
@@ -15,6 +15,12 @@ pid_of() {
 }
 
 setting() { cat /dev/null {/usr/local/lib,/usr/lib,/etc}/systemd/system/"$1".service{,.d/*} 2>/dev/null | sed -n "s/^$2=-\\?//p"; }
+
+capabilities() {
+    local listed
+    listed=$(setting "$1" CapabilityBoundingSet | tr '[:upper:] ' '[:lower:],')
+    if [[ $listed == '~'* ]]; then echo "${listed//?(\~)cap_/-}"; else echo "-all,${listed//cap_/+}"; fi
+}
 
 stop() {
     local pid
@@ -32,7 +38,7 @@ start() {
     slurmd) if [[ -e /etc/slurm/slurm.conf ]]; then slurmd; else env -u SLURM_CONF slurmd --conf-server=controller; fi ;;
     *)
         read -ra words < <(setting "$1" ExecStart) || { echo "Unit $1.service not found." >&2; return 5; }
-        env -u SLURM_CONF setsid --fork "${words[@]}"
+        env -u SLURM_CONF setsid --fork setpriv --no-new-privs --bounding-set="$(capabilities "$1")" "${words[@]}"
         ;;
     esac </dev/null >>"$log" 2>&1 || return
     for _ in {1..500}; do pid_of "$1" >/dev/null && return; sleep 0.02; done

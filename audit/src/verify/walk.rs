@@ -103,10 +103,10 @@ impl<'t> Walk<'t> {
                 }
             }
             Piece::Record(link, text) if link.head.sequence <= self.head.sequence => {
-                return self.judge_earlier(&link, text).then_some(text);
+                return self.judge_earlier(link, text).then_some(text);
             }
             Piece::Record(link, text) => {
-                self.judge_later(&link, text, due);
+                self.judge_later(link, text, due);
                 return Some(text);
             }
         }

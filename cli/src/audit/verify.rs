@@ -133,7 +133,7 @@ impl Progress {
 
     fn add(&mut self, bytes: usize) {
         (self.done, self.lines) = (self.done + bytes as u64 + 1, self.lines + 1);
-        if self.lines % 4096 == 0 && Instant::now() > self.next {
+        if self.lines.is_multiple_of(4096) && Instant::now() > self.next {
             let is_watched = std::io::stderr().is_terminal();
             let (end, pause) = if is_watched { ('\r', 1) } else { ('\n', 10) };
             eprint!(
