@@ -101,6 +101,11 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ("open1", "sed -i /^ConstrainDevices/d cgroup.conf", "device-limits"),
         ("open1", "sed -i /^TaskPlugin/d slurm.conf", "device-limits"),
         ("open1", "mount -t tmpfs -o mode=777 none /var/lib/sguard/scratch", "scratch"),
+        (
+            "secure1",
+            r#"echo 'exec setpriv --bounding-set=-sys_admin /usr/local/bin/sguard "$@"' >sguard; chmod +x sguard; PATH=$PWD:$PATH"#,
+            "namespaces",
+        ),
         ("secure1", "mount --bind /bin/false /usr/sbin/nft", "firewall"),
         (
             "secure1",
@@ -209,6 +214,7 @@ fn each_opening_that_is_the_sites_to_close_is_warned_of_by_its_check_alone() {
         (mounted("nfs4", "sec=krb5i"), Some("store-transport")),
         (mounted("lustre", "flock"), Some("store-transport")),
         (mounted("nfs4", "sec=sys,xprtsec=tls"), None),
+        ("mount -t tmpfs none /dev; mkdir /dev/infiniband; mknod /dev/null c 1 3".into(), Some("channels")),
         (epilogs("10"), Some("epilog")),
         (epilogs("90"), None),
         ("ip address add 100.64.0.1 dev lo".into(), None),
