@@ -76,13 +76,7 @@ enum Command {
     /// Turn sguard on, or bring its policy to every host. It uses root's ssh, and restarts Slurm if need be
     Enable(setup::enable::Choice),
     /// Turn sguard off on every host, and give Slurm its own settings back
-    Disable {
-        #[command(flatten)]
-        hosts: setup::enable::Choice,
-        /// Only tell whether it is off here, so that its files may go
-        #[arg(long)]
-        check: bool,
-    },
+    Disable(setup::disable::Arguments),
     #[command(hide = true)]
     HostSteps,
     #[command(hide = true)]
@@ -106,7 +100,8 @@ impl Command {
         use AuditCommand::{Enroll, Key, Rotate};
         match self {
             Self::Quarantine(_) | Self::Wipe(_) | Self::Report(_) => false,
-            Self::Init(_) | Self::Enable(_) | Self::Disable { check: false, .. } => false,
+            Self::Init(_) | Self::Enable(_) => false,
+            Self::Disable(arguments) => arguments.check,
             Self::Health(HealthCommand::Release { .. } | HealthCommand::Reopen) => false,
             Self::Audit(Enroll { .. } | Key { rotate: true } | Rotate) => false,
             Self::Certificate(arguments) => arguments.verify.is_some(),
@@ -274,8 +269,7 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => doctor::run(&arguments, out),
         Command::Init(arguments) => setup::init::run(&arguments, out),
         Command::Enable(hosts) => setup::enable::enable(&hosts, out),
-        Command::Disable { check: true, .. } => setup::enable::check_off(),
-        Command::Disable { hosts, .. } => setup::enable::disable(&hosts, out),
+        Command::Disable(arguments) => setup::disable::run(&arguments, out),
         Command::HostSteps => setup::step::serve(out),
         Command::CanaryProbe(arguments) => doctor::canary::probe::run(&arguments, out),
         Command::WriteHelp { share } => help::write(Arguments::command(), &share),

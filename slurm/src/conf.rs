@@ -174,9 +174,13 @@ impl SlurmConf {
         self.has_accounting() && flags.iter().any(|it| self.lists("AccountingStorageEnforce", it))
     }
 
-    pub fn node_count(&self) -> usize {
+    pub fn node_names(&self) -> impl Iterator<Item = String> {
         let names = self.nodes.iter().filter_map(|line| values(line, "NodeName").next_back());
-        names.flat_map(host_list::expand).map(|names| names.len()).sum()
+        names.filter(|it| !it.eq_ignore_ascii_case("DEFAULT")).flat_map(host_list::expand).flatten()
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.node_names().count()
     }
 
     /// The GPUs in the node's `Gres`; `None` if no line names the node, as for a dynamic one.

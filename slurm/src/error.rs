@@ -10,6 +10,8 @@ pub enum Error {
     IncludeLoop { file: PathBuf },
     #[error("{} has no line `required PATH/spank_sguard.so`", file.display())]
     SpankNotRequired { file: PathBuf },
+    #[error("{} loads spank_sguard.so twice, which fails jobs; keep one line", file.display())]
+    SpankTwice { file: PathBuf },
     #[error("{program} failed: {cause}")]
     Command { program: &'static str, cause: String },
     #[error("{0} is missing or wrong in the environment; this program is for Slurm to run")]

@@ -14,28 +14,31 @@ pub fn plugstack_file(conf: &SlurmConf) -> PathBuf {
 /// The path under which plugstack.conf requires sguard's SPANK plugin.
 pub fn required_spank_plugin(conf: &SlurmConf) -> Result<PathBuf, Error> {
     let file = plugstack_file(conf);
-    let found = if file.exists() { search(&file, 0)? } else { None };
-    found.ok_or(Error::SpankNotRequired { file })
+    let mut found = if file.exists() { search(&file, 0)? } else { Vec::new() };
+    match found.pop() {
+        None => Err(Error::SpankNotRequired { file }),
+        Some(_) if !found.is_empty() => Err(Error::SpankTwice { file }),
+        Some(plugin) => Ok(plugin),
+    }
 }
 
-fn search(file: &Path, depth: usize) -> Result<Option<PathBuf>, Error> {
+fn search(file: &Path, depth: usize) -> Result<Vec<PathBuf>, Error> {
+    let mut found = Vec::new();
     for line in logical_lines(file, depth)? {
         if let Some(pattern) = included_file(&line) {
             let pattern = file.with_file_name("").join(pattern);
             for included in glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten() {
-                if let Some(plugin) = search(&included, depth + 1)? {
-                    return Ok(Some(plugin));
-                }
+                found.extend(search(&included, depth + 1)?);
             }
         }
         let mut words = line.split_whitespace();
         if let (Some("required"), Some(plugin)) = (words.next(), words.next().map(Path::new))
             && plugin.ends_with(SPANK_PLUGIN_FILE)
         {
-            return Ok(Some(plugin.into()));
+            found.push(plugin.into());
         }
     }
-    Ok(None)
+    Ok(found)
 }
 
 #[cfg(test)]
@@ -60,5 +63,7 @@ mod tests {
 
         write("site.d", "required /opt/spank_sguard.so\n");
         assert_eq!(required_spank_plugin(&conf).unwrap(), Path::new("/opt/spank_sguard.so"));
+        write("twice.d", "required spank_sguard.so\n");
+        assert!(matches!(required_spank_plugin(&conf), Err(Error::SpankTwice { .. })));
     }
 }

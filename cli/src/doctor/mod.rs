@@ -24,6 +24,7 @@ use sguard_host::policy_file;
 use sguard_policy::{Layout, Policy, PolicyError};
 use sguard_slurm::{Node, SlurmConf, read_layout};
 
+use crate::setup::is_here;
 use crate::{Output, trail};
 
 #[derive(clap::Args)]
@@ -102,6 +103,8 @@ enum Scope {
     /// The controller and the compute nodes: the hosts that need the policy.
     Servers,
     Controller,
+    /// The controller that has the central log.
+    Primary,
     Node,
 }
 
@@ -120,6 +123,10 @@ impl Check {
             Scope::Anywhere => true,
             Scope::Servers => site.is_controller || site.node.is_some(),
             Scope::Controller => site.is_controller,
+            Scope::Primary => {
+                site.is_controller
+                    && site.conf.controller_hosts().next().is_some_and(|it| is_here(it.0))
+            }
             Scope::Node => site.node.is_some(),
         };
         if !applies {

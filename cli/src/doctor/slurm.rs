@@ -104,7 +104,9 @@ fn job_submit_plugin(site: &Site) -> Vec<Finding> {
 fn spank_plugin(site: &Site) -> Vec<Finding> {
     Vec::from_iter(match required_spank_plugin(&site.conf) {
         Ok(file) => plugin_file(site, &file),
-        Err(cause) => Some(error(cause, "add that line; an optional plugin cannot stop a job")),
+        Err(cause) => {
+            Some(error(cause, "give it that line once; an optional plugin cannot stop a job"))
+        }
     })
 }
 

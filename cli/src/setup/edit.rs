@@ -12,8 +12,15 @@ use sguard_slurm::{SlurmConf, plugstack_file};
 
 use super::plan::{PLUGSTACK_LINE, Plan};
 
-const ADDED: &str = " # added by sguard";
+const ADDED: &str = " # added by sguard ";
 const REPLACED: &str = "#replaced by sguard: ";
+
+/// With a check number, by which a later edit of the line shows.
+fn marked(line: &str) -> String {
+    let number =
+        line.bytes().fold(0_u16, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
+    format!("{line}{ADDED}{number:04x}")
+}
 
 /// Leaves a file that is right alone, as it may be shared and read-only here. Tells whether it wrote.
 pub fn write(file: &Path, content: &[u8], new_mode: u32) -> io::Result<bool> {
@@ -57,7 +64,7 @@ impl Draft {
             .filter(|last| !last.ends_with(b"\n"))
             .into_iter()
             .for_each(|last| last.push(b'\n'));
-        lines.push(format!("{line}{ADDED}\n").into());
+        lines.push(format!("{}\n", marked(line)).into());
         Ok(())
     }
 
@@ -110,7 +117,8 @@ impl Draft {
         Ok(draft)
     }
 
-    pub fn taking_back(conf: &SlurmConf) -> io::Result<Self> {
+    /// It fails for a line about sguard that is the site's own, or has been edited.
+    pub fn taking_back(conf: &SlurmConf) -> Result<Self> {
         let (mut draft, cgroup) =
             (Self::default(), SlurmConf::read(&conf.beside("cgroup.conf")).unwrap_or_default());
         for file in conf
@@ -121,13 +129,41 @@ impl Draft {
             .filter(|it| it.exists())
         {
             let lines = draft.lines(file)?;
-            lines.retain(|line| !line.trim_ascii_end().ends_with(ADDED.as_bytes()));
-            lines
-                .iter_mut()
-                .filter(|line| line.starts_with(REPLACED.as_bytes()))
-                .for_each(|line| drop(line.drain(..REPLACED.len())));
+            for (number, mut line) in (1..).zip(std::mem::take(lines)) {
+                let text = String::from_utf8_lossy(&line)
+                    .trim_end()
+                    .trim_start_matches(REPLACED)
+                    .to_owned();
+                if text.split_once(ADDED).is_some_and(|(own, _)| marked(own) == text) {
+                    continue;
+                }
+                let setting = text.split('#').next().unwrap_or_default();
+                let is_named = ["sguard-prolog", "sguard-epilog", "spank_sguard"]
+                    .iter()
+                    .any(|it| setting.contains(it))
+                    || setting.to_lowercase().starts_with("jobsubmitplugins")
+                        && setting.contains("sguard");
+                ensure!(
+                    !(text.contains(ADDED) || is_named && !line.starts_with(REPLACED.as_bytes())),
+                    "{}:{number} is not as sguard would have written it; make it what it should be without sguard, \
+                     and delete its comment and any \"{}\" line with the same key",
+                    file.display(),
+                    REPLACED.trim()
+                );
+                line.drain(
+                    ..if line.starts_with(REPLACED.as_bytes()) { REPLACED.len() } else { 0 },
+                );
+                lines.push(line);
+            }
         }
         Ok(draft)
+    }
+
+    pub fn has_added(conf: &SlurmConf, key: &str) -> bool {
+        let text = fs::read(conf.file()).unwrap_or_default();
+        String::from_utf8_lossy(&text)
+            .lines()
+            .any(|line| line.starts_with(key) && line.contains(ADDED))
     }
 
     pub fn save(self) -> io::Result<()> {
@@ -173,6 +209,39 @@ mod tests {
         assert!(Plan::of(&conf()).unwrap().is_empty());
         Draft::taking_back(&conf()).unwrap().save().unwrap();
         assert_eq!(read_all(), before);
+    }
+
+    #[test]
+    fn a_line_that_the_site_has_edited_or_written_is_not_taken_back() {
+        for main in [
+            marked("JobSubmitPlugins=lua,sguard").replace("lua", "lua,throttle"),
+            "Epilog=/sbin/sguard-epilog".into(),
+        ] {
+            let (_dir, conf) = site(format!("# sguard\n{main}\n").as_bytes());
+            assert!(
+                Draft::taking_back(&conf())
+                    .err()
+                    .unwrap()
+                    .to_string()
+                    .contains("slurm.conf:2 is not as")
+            );
+        }
+    }
+
+    #[test]
+    fn a_wrapper_keeps_its_edits_only_while_it_runs_the_sites_scripts() {
+        let (dir, conf) = site(b"Prolog=/one\n");
+        let (file, rewrite) = (dir.path().join("sguard-prolog.sh"), || {
+            Plan::of(&conf()).unwrap().write_wrappers().unwrap()
+        });
+        rewrite();
+        fs::write(&file, fs::read_to_string(&file).unwrap() + "# edited").unwrap();
+        rewrite();
+        assert!(fs::read_to_string(&file).unwrap().ends_with("# edited"));
+        fs::write(conf().file(), "Prolog=/two\n").unwrap();
+        rewrite();
+        assert!(fs::read_to_string(&file).unwrap().contains("run /two"));
+        assert!(fs::read_to_string(file.with_extension("old")).unwrap().ends_with("# edited"));
     }
 
     #[test]

@@ -1,9 +1,9 @@
-//! `sguard enable` and `disable`, on the controller and for the whole cluster. Both are safe to run
-//! again, and neither touches Slurm's files until every host is ready.
+//! `sguard enable`, on the controller and for the whole cluster. It is safe to run again, and does
+//! not touch Slurm's files until every host is ready.
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -13,41 +13,44 @@ use serde_json::json;
 use sguard_audit::{CENTRAL_DIR, Keys};
 use sguard_host::audit::keys_file;
 use sguard_policy::text::listed;
-use sguard_policy::{Class, Mode, Policy};
+use sguard_policy::{Mode, Policy};
 use sguard_slurm::{QueueEntry, SlurmConf, read_layout};
 
 pub use super::hosts::Choice;
 use super::hosts::{Host, Hosts, short};
 use super::plan::{Plan, wrappers_of};
+use super::program;
 use super::step::Role::{Controller, Login, Node};
 use super::step::{self, Content, Step};
-use super::{names_sguard, program};
 use crate::Output;
 use crate::audit::keys;
 use crate::policy::{Loaded, check};
 
 const CA_DIR: &str = "/etc/sguard/ca";
-const RSYSLOG_HOST: &str = "/etc/rsyslog.d/sguard-host.conf";
-const RSYSLOG_CONTROLLER: &str = "/etc/rsyslog.d/sguard-controller.conf";
+pub const RSYSLOG_HOST: &str = "/etc/rsyslog.d/sguard-host.conf";
+pub const RSYSLOG_CONTROLLER: &str = "/etc/rsyslog.d/sguard-controller.conf";
+/// It keeps the site's edits while sguard is off.
+pub const RSYSLOG_CONTROLLER_OFF: &str = "/etc/rsyslog.d/sguard-controller.off";
 const PATIENCE: Duration = Duration::from_secs(60);
 
-fn say(out: &mut Output, text: impl std::fmt::Display) -> Result<()> {
+pub fn say(out: &mut Output, text: impl std::fmt::Display) -> Result<()> {
     if !out.json {
         out.line(format_args!("sguard: {text}"))?;
     }
     Ok(out.to.flush()?)
 }
 
-fn daemon_of(host: &Host) -> &'static str {
+pub fn daemon_of(host: &Host) -> &'static str {
     if host.role == Controller { "sguard-controld" } else { "sguard-healthd" }
 }
 
 pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     let conf = SlurmConf::read(&SlurmConf::locate())?;
-    let hosts = Hosts::of(&conf, choice)?;
+    let hosts = Hosts::of(&conf, choice, true)?;
     ensure!(SlurmConf::policy_file().exists(), "there is no policy; run `sguard init` first");
     let Loaded { text, policy } = Loaded::file(None)?;
-    if let Some(found) = check::on_cluster(&policy, &mut Vec::new()).first() {
+    let mut warnings = Vec::new();
+    if let Some(found) = check::on_cluster(&policy, &mut warnings).first() {
         anyhow::bail!(
             "{}; {}. `sguard policy check` lists all that is wrong",
             found.problem,
@@ -61,6 +64,8 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     hosts
         .take(&[Controller, Node, Login], |host| Ok(vec![Step::Check(host.role)]))
         .context("nothing is changed")?;
+
+    warnings.iter().try_for_each(|text| say(out, format_args!("warning: {text}")))?;
 
     make_certificates(&hosts)?;
     // The controller first, so that there is somebody to take the nodes' records.
@@ -85,19 +90,11 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
 
     let is_on = Plan::of(&conf)?.is_empty()
         && SlurmConf::ask_controller()?.lists("JobSubmitPlugins", "sguard");
-    let configure = || {
+    switch(&hosts, &conf, Switch { is_on: true, restarts_slurmctld: !is_on }, || {
         step::take_all(&[Step::Configure])?;
-        let wrappers = wrappers_of(&SlurmConf::read(conf.file())?)
-            .map(|file| Ok(Step::Write(copy_of(&file, &file, 0o755)?)))
-            .collect::<Result<Vec<_>>>()?;
-        hosts
-            .take(&[Controller, Node, Login], |_| Ok([&wrappers[..], &[Step::Configure]].concat()))
-            .map(drop)
-    };
-    match is_on {
-        true => configure()?,
-        false => with_slurm_restarted(&hosts, &conf, configure)?,
-    }
+        let copy = |file: PathBuf| Ok(Step::Write(copy_of(&file, &file, 0o755)?));
+        wrappers_of(&SlurmConf::read(conf.file())?).map(copy).chain([Ok(Step::Configure)]).collect()
+    })?;
     let enforced = Vec::from_iter(
         policy.classes.iter().filter(|(_, it)| it.mode == Mode::Enforce).map(|(name, _)| name),
     );
@@ -120,24 +117,46 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     Ok(true)
 }
 
-/// Without slurmctld no job starts on a node that is half ready. Running jobs go on.
-fn with_slurm_restarted(
+pub struct Switch {
+    pub is_on: bool,
+    pub restarts_slurmctld: bool,
+}
+
+/// `change` edits the controller's files, and gives the steps for the other hosts'. While slurmctld
+/// is stopped no job starts on a node that is half ready, and running jobs go on.
+pub fn switch(
     hosts: &Hosts,
     conf: &SlurmConf,
-    change: impl FnOnce() -> Result<()>,
+    to: Switch,
+    change: impl FnOnce() -> Result<Vec<Step>>,
 ) -> Result<()> {
-    let on = |role, verb, unit| {
-        hosts.take(&[role], |_| Ok(vec![Step::systemctl(&[verb, unit])])).map(drop)
+    let controllers = |verb| match to.restarts_slurmctld {
+        true => {
+            hosts.take(&[Controller], |_| Ok(vec![Step::systemctl(&[verb, "slurmctld"])])).map(drop)
+        }
+        false => Ok(()),
     };
-    let restart_nodes = |is_due: bool| if is_due { on(Node, "restart", "slurmd") } else { Ok(()) };
+    let settle = Step::Settle { is_on: to.is_on, always: to.restarts_slurmctld };
     // A configless node needs slurmctld to start.
-    let changed = on(Controller, "stop", "slurmctld")
-        .and_then(|()| change())
-        .and_then(|()| restart_nodes(!conf.serves_configless()));
-    let started = on(Controller, "start", "slurmctld")
+    let is_later = conf.serves_configless();
+    let changed = controllers("stop").and_then(|()| change()).and_then(|steps| {
+        hosts.take(&[Controller, Node, Login], |host| {
+            Ok(steps
+                .iter()
+                .chain((host.role == Node && !is_later).then_some(&settle))
+                .cloned()
+                .collect())
+        })
+    });
+    let started = controllers("start")
         .and_then(|()| wait_until("slurmctld answers; see its log", || read_layout().is_ok()));
-    changed.context("mend that, restart slurmd there, and run this again").and(started)?;
-    restart_nodes(conf.serves_configless())
+    let settled = (is_later && started.is_ok())
+        .then(|| hosts.take(&[Node], |_| Ok(vec![settle.clone()])))
+        .transpose();
+    changed
+        .and(settled)
+        .context("jobs can fail there until you mend this and run the command again")
+        .and(started)
 }
 
 fn wait_until(what: &str, holds: impl Fn() -> bool) -> Result<()> {
@@ -164,6 +183,10 @@ fn make_certificates(hosts: &Hosts) -> Result<()> {
     Ok(())
 }
 
+pub fn drop_in_of(unit: &str) -> String {
+    format!("/etc/systemd/system/{unit}.service.d/site.conf")
+}
+
 fn copy_of(from: &Path, file: &Path, mode: u32) -> Result<Content> {
     let text =
         fs::read_to_string(from).with_context(|| format!("cannot read {}", from.display()))?;
@@ -184,9 +207,10 @@ fn services(host: &Host, conf: &SlurmConf, policy: &Policy) -> Result<Vec<Step>>
     // The site may have had it call its SIEM since.
     if host.name == name && !Path::new(RSYSLOG_CONTROLLER).exists() {
         let receiver = include_str!("../../../slurm-conf/rsyslog-controller.conf");
+        let new = receiver.replace("/usr/local/bin/sguard", &program("sguard")?.to_string_lossy());
         logging.push(content(
             RSYSLOG_CONTROLLER,
-            receiver.replace("/usr/local/bin/sguard", &program("sguard")?.to_string_lossy()),
+            fs::read_to_string(RSYSLOG_CONTROLLER_OFF).unwrap_or(new),
         ));
     }
     for file in ["ca.pem", "host.pem", "host.key"] {
@@ -213,9 +237,7 @@ fn services(host: &Host, conf: &SlurmConf, policy: &Policy) -> Result<Vec<Step>>
         (host.name == name && host.role == Controller && policy.canary.user.is_some())
             .then_some("sguard-canary"),
     );
-    let drop_in = |unit: &&str| {
-        content(&format!("/etc/systemd/system/{unit}.service.d/site.conf"), site.clone())
-    };
+    let drop_in = |unit: &&str| content(&drop_in_of(unit), site.clone());
     steps.extend(units.iter().map(drop_in).map(Step::Write));
     steps.push(Step::systemctl(&["daemon-reload"]));
     steps.push(Step::systemctl(&["enable", "--now", units[0]]));
@@ -247,68 +269,4 @@ fn enrol(hosts: &Hosts, printed: &BTreeMap<&str, String>) -> Result<Vec<String>>
     let all = Keys::parse(&String::from_iter(printed.values().map(String::as_str)))
         .map_err(anyhow::Error::msg)?;
     keys::add(&all, &keys_file()).map(|_| senders)
-}
-
-pub fn disable(choice: &Choice, out: &mut Output) -> Result<bool> {
-    let conf = SlurmConf::read(&SlurmConf::locate())?;
-    let hosts = Hosts::of(&conf, choice)?;
-    let policy = Loaded::live(None).ok().map(|it| it.policy);
-    let is_guarded = |class: &Class| class.mode == Mode::Enforce && class.sensitive;
-    let class_of = |job: &QueueEntry| policy.as_ref()?.classes.get(&job.class()?);
-    let waiting = QueueEntry::all()?
-        .into_iter()
-        .flatten()
-        .filter(|job| class_of(job).is_some_and(is_guarded));
-    let waiting = Vec::from_iter(waiting.map(|job| job.label));
-    ensure!(
-        waiting.is_empty(),
-        "job {} would go without its protections; wait for its end or cancel it, or put its class in observe mode",
-        listed(waiting)
-    );
-    let check_unused =
-        || hosts.take(&[Node], |_| Ok(vec![Step::CheckUnused])).context("nothing is changed");
-    check_unused()?;
-    if names_sguard(&conf) || SlurmConf::ask_controller()?.lists("JobSubmitPlugins", "sguard") {
-        with_slurm_restarted(&hosts, &conf, || {
-            // One may have started since.
-            check_unused()?;
-            step::take_all(&[Step::Unconfigure])?;
-            hosts.take(&[Controller, Node, Login], |_| Ok(vec![Step::Unconfigure])).map(drop)
-        })?;
-    }
-    for role in [Node, Controller] {
-        hosts.take(&[role], |host| {
-            let mut steps = vec![Step::systemctl(&[
-                "disable",
-                "--now",
-                daemon_of(host),
-                "sguard-doctor.timer",
-            ])];
-            steps.extend(
-                (role == Controller)
-                    .then(|| Step::systemctl(&["disable", "--now", "sguard-canary.timer"])),
-            );
-            steps.extend([RSYSLOG_HOST, RSYSLOG_CONTROLLER].map(|file| Step::Remove(file.into())));
-            steps.push(Step::systemctl(&["restart", "rsyslog"]));
-            Ok(steps)
-        })?;
-    }
-    say(
-        out,
-        "it is off, and Slurm has its own settings back; the policy, the keys and the audit log stay",
-    )?;
-    if out.json {
-        out.document(&json!({ "hosts": Vec::from_iter(hosts.all.iter().map(|host| &host.name)) }))?;
-    }
-    Ok(true)
-}
-
-/// For the packages, which must not go while Slurm needs their files.
-pub fn check_off() -> Result<bool> {
-    let is_on = SlurmConf::read(&SlurmConf::locate()).is_ok_and(|conf| names_sguard(&conf));
-    ensure!(
-        !is_on,
-        "Slurm's files still name sguard, and Slurm would fail without it; first run `sguard disable` on the controller"
-    );
-    Ok(true)
 }

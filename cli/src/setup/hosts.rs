@@ -42,23 +42,28 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub fn of(conf: &SlurmConf, choice: &Choice) -> Result<Self> {
+    pub fn of(conf: &SlurmConf, choice: &Choice, asks_slurmctld: bool) -> Result<Self> {
         ensure!(nix::unistd::geteuid().is_root(), "this needs root");
         let first = conf.controller_hosts().next().map(|(name, _)| name).unwrap_or_default();
         ensure!(is_here(first), "run this on the controller, {first}");
         let expand = |list: &Option<String>| {
             list.as_deref().map_or(Ok(Vec::new()), host_list::expand).map_err(anyhow::Error::msg)
         };
-        let (mut nodes, host_names) =
-            (Node::all().context("slurmctld has to be running")?, conf.of_nodes("NodeHostname"));
+        // Without slurmctld, no node takes jobs.
+        let mut nodes = match asks_slurmctld {
+            true => Node::all()
+                .context("slurmctld has to be running")?
+                .into_iter()
+                .map(|(node, it)| (node, it.is_out() || it.is("down")))
+                .collect(),
+            false => BTreeMap::from_iter(conf.node_names().map(|node| (node, true))),
+        };
+        let host_names = conf.of_nodes("NodeHostname");
         for node in expand(&choice.without)? {
-            let state = nodes
+            let is_out = nodes
                 .remove(&node)
                 .with_context(|| format!("there is no node {}", quoted(&node)))?;
-            ensure!(
-                state.is_out() || state.is("down"),
-                "{node} takes jobs, so it cannot be left out; drain it first"
-            );
+            ensure!(is_out, "{node} takes jobs, so it cannot be left out; drain it first");
         }
         let nodes = BTreeSet::from_iter(
             nodes.into_keys().map(|node| host_names.get(&node).cloned().unwrap_or(node)),
@@ -135,7 +140,7 @@ impl Hosts {
         let said = String::from_utf8_lossy(&output.stderr);
         let remedy = match output.status.code() {
             Some(255) => {
-                "; root needs ssh to it without a password, or drain it and give --without"
+                "; root needs ssh to it without a password, though a node that is drained can be left out with --without"
             }
             Some(127) => "; install sguard's package there",
             _ => "",
@@ -149,6 +154,6 @@ pub fn short(name: &str) -> &str {
     name.split('.').next().unwrap_or_default()
 }
 
-fn is_here(name: &str) -> bool {
+pub fn is_here(name: &str) -> bool {
     name == "localhost" || sguard_host::name().is_ok_and(|own| own == short(name))
 }

@@ -51,9 +51,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
         let layout = read_layout().context("slurmctld has to be running")?;
         write(&file, first_policy(arguments, &layout)?.as_bytes(), 0o644)?;
     }
-    for (file, text) in &plan.wrappers {
-        write(file, text.as_bytes(), 0o755)?;
-    }
+    plan.write_wrappers()?;
 
     let settings =
         Vec::from_iter(plan.settings.iter().map(|(key, value)| format!("{key}={value}")));

@@ -1,5 +1,6 @@
 //! `sguard init`, `enable` and `disable`: from installed files to a protected cluster, and back.
 
+pub mod disable;
 mod edit;
 pub mod enable;
 mod hosts;
@@ -10,6 +11,7 @@ pub mod step;
 use std::io;
 use std::path::PathBuf;
 
+pub use self::hosts::is_here;
 pub use self::plan::{WRAPPER, names_sguard};
 
 /// Where another of sguard's programs lies, by where this one does.

@@ -1,10 +1,12 @@
 //! What a site's Slurm settings still lack. Its own plugins, flags and scripts all stay.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use sguard_slurm::{SlurmConf, plugstack_file, required_spank_plugin};
+use sguard_host::files::if_present;
+use sguard_slurm::{Error, SlurmConf, required_spank_plugin};
 
+use super::edit::write;
 use super::program;
 
 /// Ends the name of a script that runs both the site's scripts and one of sguard's programs.
@@ -66,9 +68,29 @@ impl Plan {
         Ok(Self {
             settings,
             wrappers,
-            plugstack: required_spank_plugin(conf).is_err().then(|| plugstack_file(conf)),
+            plugstack: match required_spank_plugin(conf) {
+                Ok(_) => None,
+                Err(Error::SpankNotRequired { file }) => Some(file),
+                Err(other) => return Err(io::Error::other(other)),
+            },
             cgroup: (!conf.constrains_devices()).then(|| conf.beside("cgroup.conf")),
         })
+    }
+
+    /// One that still runs the same scripts of the site's may have been edited, and stays.
+    pub fn write_wrappers(&self) -> io::Result<()> {
+        let calls = |text: &str| {
+            Vec::from_iter(text.lines().filter(|it| it.starts_with("run ")).map(String::from))
+        };
+        for (file, text) in &self.wrappers {
+            match if_present(fs::read_to_string(file))? {
+                Some(old) if calls(&old) == calls(text) => continue,
+                Some(_) => fs::rename(file, file.with_extension("old"))?,
+                None => {}
+            }
+            write(file, text.as_bytes(), 0o755)?;
+        }
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -88,7 +110,7 @@ fn runs(conf: &SlurmConf, key: &str, name: &str) -> bool {
 /// Whether Slurm would miss sguard's files.
 pub fn names_sguard(conf: &SlurmConf) -> bool {
     conf.lists("JobSubmitPlugins", "sguard")
-        || required_spank_plugin(conf).is_ok()
+        || matches!(required_spank_plugin(conf), Ok(_) | Err(Error::SpankTwice { .. }))
         || SCRIPTS.iter().any(|(key, name)| runs(conf, key, name))
 }
 

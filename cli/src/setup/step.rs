@@ -21,6 +21,8 @@ use super::{names_sguard, program};
 use crate::Output;
 use crate::doctor::release::mismatch;
 
+const SETTLED: &str = "/var/lib/sguard/slurmd-restarted-for";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Controller,
@@ -46,10 +48,16 @@ pub enum Step {
     /// Prints the host's public keys.
     Keys,
     Configure,
-    /// Fails if a job here still needs sguard.
+    /// Fails if a job here still needs sguard, or its lines cannot be taken back.
     CheckUnused,
     Unconfigure,
+    /// Restarts slurmd, unless its last restart from here was for the same state.
+    Settle {
+        is_on: bool,
+        always: bool,
+    },
     Remove(PathBuf),
+    Rename(PathBuf, PathBuf),
     Systemctl(Vec<String>),
 }
 
@@ -85,16 +93,15 @@ impl Step {
             Self::Configure => {
                 let (conf, plan) = (conf()?, Plan::of(&conf()?)?);
                 let draft = Draft::following(&conf, &plan)?;
-                // One that `sguard init` has written may have been edited since.
-                for (file, text) in plan.wrappers.iter().filter(|(file, _)| !file.exists()) {
-                    write(file, text.as_bytes(), 0o755)?;
-                }
+                plan.write_wrappers()?;
                 draft.save()?;
             }
             Self::CheckUnused => {
+                if !SlurmConf::is_configless() {
+                    Draft::taking_back(&conf()?)?;
+                }
                 for stored in job_record::list()? {
-                    let is_protected =
-                        stored.read()?.is_some_and(|it| it.is_protected() || it.view.is_some());
+                    let is_protected = stored.read()?.is_some_and(|it| it.is_protected());
                     ensure!(
                         !is_protected,
                         "job {} is protected, or not wiped yet; wait for its end, or see `sguard status`",
@@ -109,6 +116,15 @@ impl Step {
                     "Slurm's files have lines for sguard that it did not add; take them out, and run this again"
                 );
             }
+            Self::Settle { is_on, always } => {
+                let state = if *is_on { "on" } else { "off" };
+                if *always || fs::read_to_string(SETTLED).ok().as_deref() != Some(state) {
+                    if_present(fs::remove_file(SETTLED))?;
+                    Self::systemctl(&["restart", "slurmd"]).take()?;
+                    write(Path::new(SETTLED), state.as_bytes(), 0o644)?;
+                }
+            }
+            Self::Rename(from, to) => drop(if_present(fs::rename(from, to))?),
             Self::Remove(file) => drop(if_present(fs::remove_file(file))?),
             Self::Systemctl(words) => drop(run(
                 Command::new("systemctl").args(words),

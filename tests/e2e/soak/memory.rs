@@ -22,6 +22,7 @@ pub fn growth() {
         if !has_plugin {
             cluster.admin("sed -i /^JobSubmitPlugins/d $SLURM_CONF");
             cluster.restart_slurmctld();
+            cluster.until("test \"$(sinfo --noheader --format=%t)\" = idle");
         }
         let held = cluster.submit("clinician", &format!("--hold {PHI} -o /dev/null --wrap=true"));
         // The first half fills the allocator's arenas.

@@ -59,7 +59,18 @@ pub(super) fn rows(site: &Site, arguments: &Arguments) -> Vec<Row> {
             }];
         }
     };
-    let mut rows = Vec::new();
+    let sensitive =
+        canary.policy.classes.iter().filter(|(_, class)| class.is_handed_down()).map(|it| it.0);
+    let closed =
+        Vec::from_iter(sensitive.filter(|&name| canary.classes.iter().all(|it| it.0 != name)));
+    let mut rows = Vec::from_iter((!closed.is_empty()).then(|| {
+        let message = format!(
+            "class {} is not proven, as {} may not use it",
+            listed(closed),
+            canary.user.name
+        );
+        Row { check: "canary", finding: warning(message, "make the canary a member") }
+    }));
     for &(name, class) in canary.classes.iter().filter(|(_, class)| class.is_handed_down()) {
         let mut add = |check, finding: Finding| {
             rows.push(Row {
@@ -171,7 +182,7 @@ impl<'s> Canary<'s> {
                 "run `sguard enable`, and restart slurmctld",
             ));
         }
-        let is_ours = complaint(&tried).contains("may not run on partition");
+        let is_ours = String::from_utf8_lossy(&tried.stderr).contains("may not run on partition");
         ensure!(is_ours, "sbatch failed, and not by the class's rule: {}", complaint(&tried));
         Ok(fine(format!("a job on partition {} was refused", quoted(closed))))
     }
@@ -310,6 +321,9 @@ impl<'s> Canary<'s> {
     }
 }
 
+/// sguard's own first line, else Slurm's last.
 fn complaint(output: &Output) -> String {
-    printable(String::from_utf8_lossy(&output.stderr).trim(), 600)
+    let said = String::from_utf8_lossy(&output.stderr);
+    let own = said.lines().find_map(|line| Some(line.split_once("sguard: ")?.1));
+    printable(own.or(said.lines().next_back()).unwrap_or_default().trim(), 400)
 }

@@ -54,9 +54,14 @@ fn it_proves_refusal_confinement_and_the_wipe_and_that_is_on_record() {
         &["error canary: student may use no sensitive class"],
     );
     cluster.admin("chmod 555 /home/clinician");
+    cluster.edit_policy(r#"printf '[class.fin]\nsensitive = true\npartitions = ["secure"]\ngroups = ["finance"]' >>sguard.toml"#);
     assert_has(
         canary(&cluster, ""),
-        &["warning canary-confinement", "not proven that no job could write to its home"],
+        &[
+            "class fin is not proven",
+            "warning canary-confinement",
+            "not proven that no job could write to its home",
+        ],
     );
     cluster.admin("for node in secure{1,2}; do sguard-sandbox inject $node stuck-bit; done");
     assert_has(canary(&cluster, ""), &["error canary-wipe", "failed"]);

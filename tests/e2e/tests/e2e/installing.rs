@@ -65,6 +65,7 @@ fn classes_and_rules_hold_after_a_failover() {
     let cluster = Cluster::with("--backup", &unconfined("", ""));
     let queued = cluster.submit("clinician", "--hold --data-class=phi --wrap='echo $SGUARD_CLASS'");
     let unentitled = cluster.submit("clinician", "--hold --data-class=phi --wrap='touch ran'");
+    cluster.on("backup", "sguard doctor").succeeds();
     cluster.stop("controller", "/run/slurmctld.pid");
     cluster.stop("controller", "/run/sguard/sguard-controld.pid");
     cluster.until("runuser -u student -- sbatch --test-only --wrap=true");

@@ -98,7 +98,9 @@ fn six_commands_protect_a_site_and_it_can_be_upgraded_and_taken_out_again() {
     cluster
         .on("controller", "sguard enable --login nowhere")
         .fails_with(&["nothing is changed", "nowhere: ssh:"]);
+    cluster.admin("scontrol update NodeName=secure[1-2] State=DRAIN Reason=away; sguard enable --without secure[1-2]");
     cluster.admin(&six[4]);
+    cluster.admin("scontrol update NodeName=secure[1-2] State=RESUME");
     let proof = cluster.admin(&six[5]);
     assert!(
         proof.lines().filter(|line| line.contains(" canary-")).map(|line| &line[..2]).eq(["ok"; 3]),
@@ -194,8 +196,9 @@ fn a_slurm_that_the_plugin_does_not_fit_is_kept_out_or_named() {
         .fails_with(&[&format!("and {version} is installed, so slurmctld will not start")]);
     cluster.on("controller", "timeout 20 slurmctld -D").fails_with(&["Incompatible Slurm plugin"]);
     cluster.admin("timeout 2 systemctl start slurmctld || true; grep 'build sguard against this Slurm' /var/log/slurm/controller.slurmctld.log");
+    cluster.admin("sguard disable --force; runuser -u student -- srun true");
     fs::write(&plugin, fitting).unwrap();
-    cluster.admin(&format!("{check}; rm -f /run/slurmctld.pid; systemctl start slurmctld"));
+    cluster.admin(&format!("{check}; sguard enable"));
     cluster.until("sguard doctor --canary --canary-user=analyst");
 }
 
