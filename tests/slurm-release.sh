@@ -5,7 +5,7 @@ set -euo pipefail
 self=$(readlink -f "$0")
 declare -A suites=([24.11]=trixie [testing]=testing)
 packages=(slurmctld slurmd slurm-client slurmdbd slurmrestd slurm-wlm-mysql-plugin libslurm-dev munge
-    libpam-slurm-adopt openssh-server openssh-client)
+    libpam-slurm-adopt openssh-server openssh-client openssl)
 
 # As root, in namespaces that take its mounts and processes with them.
 bootstrap() {
@@ -13,7 +13,7 @@ bootstrap() {
     # shellcheck disable=SC2016
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
     [[ $mirror ]] || { echo "apt knows no Debian mirror; run apt-get update"; exit 1; }
-    rm -rf --one-file-system "$root.draft"
+    rm -rf --one-file-system "$root" "$root.draft"
     mkdir -p "$root.draft"
     cd "$root.draft"
     mkdir -p etc/dpkg/dpkg.cfg.d
@@ -25,6 +25,7 @@ bootstrap() {
     mount -t proc proc proc
     DEBIAN_FRONTEND=noninteractive chroot . apt-get install --yes --no-install-recommends "${packages[@]}"
     chroot . apt-get clean
+    echo "${packages[*]}" >packages
     mv -T "$root.draft" "$root"
 }
 if [[ $1 == bootstrap ]]; then
@@ -39,7 +40,7 @@ mkdir -p "$work"
 exec 9<"$work"
 flock 9
 
-if [[ ! -d $work/root ]]; then
+if [[ $(cat "$work/root/packages" 2>/dev/null) != "${packages[*]}" ]]; then
     tests/setup.sh releases
     echo "sguard: about to fetch Debian $suite with its Slurm into $work, which needs root"
     as_root=(env)
