@@ -295,3 +295,14 @@ fn main() -> ExitCode {
     }
     ExitCode::FAILURE
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A release build leaves these checks out.
+    #[test]
+    fn no_option_or_group_clashes_with_another() {
+        Arguments::command().debug_assert();
+    }
+}

@@ -27,6 +27,7 @@ use crate::people::People;
 const MOST_STORES: usize = 20;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// On the controller: also prove refusal, confinement and the wipe with real jobs
     #[arg(long)]
