@@ -234,3 +234,18 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     }
     Ok(errors == 0 && !(arguments.strict && warnings > 0))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::CHECKS;
+
+    #[test]
+    fn a_name_picks_one_check() {
+        let mut seen = HashSet::new();
+        for check in CHECKS.into_iter().flatten() {
+            assert!(seen.insert(check.name), "two checks are named {}", check.name);
+        }
+    }
+}

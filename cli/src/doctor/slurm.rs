@@ -45,7 +45,7 @@ pub const CHECKS: &[Check] = &[
         run: |site| script(site, "PrologSlurmctld", "sguard-prolog-ctld", site.is_controller),
     },
     Check {
-        name: "accounts",
+        name: "accounts-enforced",
         scope: Scope::Controller,
         needs_root: false,
         sound: "Slurm enforces the accounts and QOS that the policy relies on",
