@@ -2,6 +2,25 @@
 
 use std::process::Command;
 
+/// On cgroup v2, Slurm 22.05 ends each step by moving to the top cgroup. That of a sandbox's host
+/// takes no process, and slurmstepd says so in the job's output.
+const CGROUP_COMPLAINTS: [&str; 3] = [
+    " to /sys/fs/cgroup/cgroup.procs failed: Device or resource busy",
+    " to init root cgroup /sys/fs/cgroup",
+    "_slurmstepd.scope' : Bad file descriptor",
+];
+
+fn text(bytes: &[u8]) -> String {
+    let is_complaint = |line: &str| {
+        line.starts_with("slurmstepd-")
+            && CGROUP_COMPLAINTS.iter().any(|end| line.trim_end().ends_with(end))
+    };
+    let all = String::from_utf8_lossy(bytes);
+    String::from_iter(all.split_inclusive('\n').filter(|line| !is_complaint(line)))
+        .trim_end()
+        .into()
+}
+
 #[derive(Debug)]
 #[must_use]
 pub struct Outcome {
@@ -14,7 +33,6 @@ pub struct Outcome {
 impl Outcome {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
         Self {
             command: format!("{:?}", command.get_args().last()),
             status: output.status.code().unwrap_or(-1),
