@@ -26,6 +26,17 @@ impl Cluster {
         self.on(node, &String::from_iter(lines)).succeeds();
     }
 
+    pub fn undrain(&self, node: &str) {
+        let _ = self.on("controller", &format!("scontrol update NodeName={node} State=UNDRAIN"));
+        self.until_all_answer(node);
+    }
+
+    /// Slurm gives a node that it has just returned a job, but no step until the node has answered.
+    /// An srun that asks too early sleeps for a minute or more.
+    pub fn until_all_answer(&self, nodes: &str) {
+        self.until(&format!("test -z \"$(sinfo --noheader --dead --nodes={nodes} --format=%N)\""));
+    }
+
     /// Waits until a line of the host's metrics holds each of `parts`, and gives it.
     pub fn metric(&self, host: &str, parts: &[&str]) -> String {
         let port = if host == "controller" { 9467 } else { 9466 };

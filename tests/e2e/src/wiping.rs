@@ -73,8 +73,4 @@ impl Cluster {
     pub fn stop_healthd(&self, node: &str) {
         self.stop(node, "/run/sguard/sguard-healthd.pid");
     }
-
-    pub fn undrain(&self, node: &str) {
-        let _ = self.on("controller", &format!("scontrol update NodeName={node} State=UNDRAIN"));
-    }
 }

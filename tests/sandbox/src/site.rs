@@ -144,6 +144,8 @@ fn configure_slurm(layout: Layout, cluster: &Cluster) -> Result<()> {
     let parts = [
         (true, include_str!("../slurm.conf")),
         (cluster.backup, "SlurmctldHost=backup\nSlurmctldTimeout=5\n"),
+        // An srun whose step has to wait may sleep this long, and never less than a minute.
+        (!cluster.backup, "SlurmctldTimeout=60\n"),
         (cluster.accounting, accounting::SLURM_SETTINGS),
         (true, confinement),
     ];

@@ -65,6 +65,17 @@ fn a_node_drains_in_any_state_and_returns_unless_the_fault_was_seen_under_load()
 }
 
 #[test]
+fn a_node_that_is_returned_runs_a_step_as_soon_as_it_has_answered() {
+    let cluster = Cluster::start();
+    for _ in 0..3 {
+        cluster.admin("scontrol update NodeName=open1 State=DRAIN Reason=fans");
+        cluster.undrain("open1");
+        assert!(!cluster.admin("scontrol show node open1").contains("NOT_RESPONDING"));
+        cluster.srun("student", "-w open1", "true").succeeds();
+    }
+}
+
+#[test]
 fn a_fault_is_kept_while_slurmctld_is_away_or_does_not_know_the_node() {
     let cluster = Cluster::with_health("");
     cluster.stop_healthd("secure1");

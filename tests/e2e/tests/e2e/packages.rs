@@ -101,6 +101,7 @@ fn six_commands_protect_a_site_and_it_can_be_upgraded_and_taken_out_again() {
     cluster.admin("scontrol update NodeName=secure[1-2] State=DRAIN Reason=away; sguard enable --without secure[1-2]");
     cluster.admin(&six[4]);
     cluster.admin("scontrol update NodeName=secure[1-2] State=RESUME");
+    cluster.until_all_answer("secure[1-2]");
     let proof = cluster.admin(&six[5]);
     assert!(
         proof.lines().filter(|line| line.contains(" canary-")).map(|line| &line[..2]).eq(["ok"; 3]),

@@ -110,6 +110,7 @@ fn after_a_power_cut_the_daemon_cleans_the_node_and_a_restart_of_slurmctld_chang
         .on("secure1", "mount -o loop /var/lib/sandbox/scratch.img /var/lib/sguard/scratch")
         .succeeds();
     cluster.admin("scontrol update NodeName=secure1 State=RESUME");
+    cluster.until_all_answer("secure1");
     assert_eq!(cluster.receipt(job)["by"], "daemon");
     assert_eq!(cluster.leaks("secure1"), [false, false]);
     cluster.until(
