@@ -32,6 +32,9 @@ struct Derived {
     shapes: BTreeMap<ClassName, Shape>,
     /// By each name that a submission's host can have.
     hosts: BTreeMap<String, Host>,
+    /// What `sguard-controld` said of users whom the snapshot has yet to bring. It holds only for
+    /// the groups that this policy names.
+    answers: Mutex<BTreeMap<u32, UserFacts>>,
 }
 
 /// What a class's jobs are given, in Slurm's notation.
@@ -70,7 +73,7 @@ impl Derived {
                 );
             }
         }
-        Self { shapes: shapes.collect(), hosts, policy }
+        Self { shapes: shapes.collect(), hosts, policy, answers: Mutex::default() }
     }
 }
 
@@ -117,17 +120,28 @@ impl Facts {
 
     /// `None` if the snapshot lacks the user and `sguard-controld` does not answer in time.
     pub fn user(&self, uid: u32) -> Option<Cow<'_, UserFacts>> {
-        if let Some(known) =
-            self.snapshot.users.get(&uid).filter(|user| self.trusts(user.checked_at))
-        {
+        let is_recent = |user: &&UserFacts| self.trusts(user.checked_at);
+        if let Some(known) = self.snapshot.users.get(&uid).filter(is_recent) {
             return Some(Cow::Borrowed(known));
+        }
+        if let Some(answered) = lock(&self.derived.answers).get(&uid).filter(is_recent) {
+            return Some(Cow::Owned(answered.clone()));
         }
         let may_wait = lock(&LAST_TIMEOUT).is_none_or(|at| at.elapsed() > BACK_OFF);
         let answer = handover::look_up(uid, may_wait);
         if may_wait && answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             *lock(&LAST_TIMEOUT) = Some(Instant::now());
         }
-        answer.ok()?.map(Cow::Owned)
+        let user = answer.ok()??;
+        lock(&self.derived.answers).insert(uid, user.clone());
+        Some(Cow::Owned(user))
+    }
+
+    /// To be called once this snapshot is the one in use, or a user would be in neither.
+    pub fn forget_overtaken_answers(&self) {
+        lock(&self.derived.answers).retain(|uid, answer| {
+            self.snapshot.users.get(uid).is_none_or(|known| known.checked_at < answer.checked_at)
+        });
     }
 
     /// An error if it is not known yet, and could give the job its class.

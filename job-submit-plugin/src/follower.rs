@@ -69,9 +69,11 @@ impl Follower {
         let last = lock(latest).clone();
         match Facts::read(&self.file, last.as_deref()) {
             Ok(facts) => {
-                let replaced = lock(latest).replace(Arc::new(facts));
+                let facts = Arc::new(facts);
+                let replaced = lock(latest).replace(Arc::clone(&facts));
                 // Freed here, after the lock is released.
                 drop(replaced);
+                facts.forget_overtaken_answers();
                 (self.version, self.complaint) = (version, None);
             }
             Err(cause) if self.complaint.as_ref() != Some(&cause) => {
