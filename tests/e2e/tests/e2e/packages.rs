@@ -108,6 +108,15 @@ fn six_commands_protect_a_site_and_it_can_be_upgraded_and_taken_out_again() {
         "{proof}"
     );
     cluster.admin("clush -S -w login,open1,secure1 sguard doctor; sguard audit verify; man -w sguard sguard-enable sguard-healthd");
+    let completed = cluster.admin(
+        ". /usr/share/bash-completion/completions/sguard; COMP_WORDS=(sguard doc) COMP_CWORD=1
+         _sguard sguard doc sguard; echo ${COMPREPLY[*]}",
+    );
+    assert_eq!(completed, "doctor");
+    for file in fs::read_dir(shipped("monitoring")).unwrap().map(Result::unwrap) {
+        let installed = format!("cat /usr/share/sguard/monitoring/{}", file.file_name().display());
+        assert_eq!(cluster.admin(&installed), fs::read_to_string(file.path()).unwrap().trim());
+    }
 
     // The site's own things go on.
     cluster.admin(&format!("touch go; scontrol release {queued}"));
