@@ -2,16 +2,19 @@
 
 use sguard_e2e::{Cluster, PHI, quote, wait_for};
 
-const PORTS: [u16; 5] = [25, 53, 443, 8443, 45678];
+/// The last lies past the ports that Linux hands out, so no connection of Slurm's can hold it.
+const PORTS: [u16; 5] = [25, 53, 443, 8443, 61234];
 
 /// On each host and port, TCP and UDP, all that arrives is added to one shared file.
 fn listen(cluster: &Cluster, hosts: &[&str]) {
     let ports = PORTS.map(|port| port.to_string()).join(" ");
     let script = format!(
         "for port in {ports}; do for how in TCP6-LISTEN:$port,fork UDP6-RECV:$port; do
-            setsid --fork socat -u $how,ipv6only=0,reuseaddr OPEN:/data/arrived,creat,append &>/dev/null
+            setsid --fork socat -u $how,ipv6only=0,reuseaddr OPEN:/data/arrived,creat,append &>>/tmp/socat.log
          done; done
-         until test $(ss -Hltunp | grep -c socat) = {}; do sleep 0.05; done",
+         until test $(ss -Hltunp | grep -c socat) = {}; do
+            if grep ' E ' /tmp/socat.log; then exit 1; fi; sleep 0.05
+         done",
         2 * PORTS.len()
     );
     hosts.iter().for_each(|host| drop(cluster.on(host, &script).succeeds()));
@@ -47,8 +50,8 @@ fn a_job_reaches_slurm_its_resolver_its_own_nodes_and_its_allowlist_and_nothing_
         ("tcp/fd88::2/8443", false),
         ("udp/fd88::2/8443", false),
         // Where srun itself may listen.
-        ("tcp/login/45678", false),
-        ("tcp/controller/45678", false),
+        ("tcp/login/61234", false),
+        ("tcp/controller/61234", false),
         ("udp/open1/53", true),
         ("tcp/open1/53", true),
         ("udp/login/53", false),
@@ -59,7 +62,7 @@ fn a_job_reaches_slurm_its_resolver_its_own_nodes_and_its_allowlist_and_nothing_
         ("tcp/fd88::11/443", false),
         ("tcp/open2/25", true),
         ("tcp/secure2/8443", true),
-        ("udp/secure2/45678", true),
+        ("udp/secure2/61234", true),
         ("tcp/secure2/25", false),
         ("tcp/127.0.0.1/8443", true),
         ("tcp/::1/8443", true),
@@ -74,7 +77,7 @@ fn a_job_reaches_slurm_its_resolver_its_own_nodes_and_its_allowlist_and_nothing_
     let crowd =
         format!("for _ in {{1..8}}; do srun --jobid={job} --overlap echo up & done | wc -l");
     assert_eq!(cluster.user("clinician", &crowd).succeeds(), "16");
-    assert_reaches(&cluster, job, &[("tcp/login/45678", false)]);
+    assert_reaches(&cluster, job, &[("tcp/login/61234", false)]);
     cluster.cancel(job);
 
     assert_eq!(cluster.batch("--nodes=2", "srun hostname | sort"), "secure1\nsecure2");
