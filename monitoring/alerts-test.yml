@@ -26,6 +26,8 @@ tests:
       - {series: sguard_audit_findings, values: 0x40}
       - {series: sguard_audit_disk_full, values: 0x40}
       - {series: sguard_audit_failing, values: 0x35 1x5}
+      - {series: sguard_override_ends_seconds, values: 0x40}
+      - {series: sguard_grants_failing, values: 0x39 1}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[40m])
         eval_time: 40m
@@ -62,6 +64,8 @@ tests:
       - {series: 'sguard_audit_findings{host="a"}', values: 2x40}
       - {series: sguard_audit_disk_full, values: 1x40}
       - {series: 'sguard_audit_failing{step="forward"}', values: 1x40}
+      - {series: sguard_override_ends_seconds, values: 0x30 1900x10}
+      - {series: sguard_grants_failing, values: 1x40}
     promql_expr_test:
       - expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
         eval_time: 40m
@@ -89,6 +93,8 @@ tests:
           - {labels: '{alertname="SguardChainBroken", severity="critical"}', value: 1}
           - {labels: '{alertname="SguardAuditDiskFull", severity="critical"}', value: 1}
           - {labels: '{alertname="SguardAuditFailing", severity="warning"}', value: 1}
+          - {labels: '{alertname="SguardOverride", severity="critical"}', value: 1}
+          - {labels: '{alertname="SguardGrantsFailing", severity="critical"}', value: 1}
     alert_rule_test:
       - alertname: SguardGpuIdle
         eval_time: 31m

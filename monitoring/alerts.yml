@@ -133,3 +133,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot {{ $labels.step }} audit records"
+      - alert: SguardOverride
+        expr: sguard_override_ends_seconds > 0 and time() < sguard_override_ends_seconds + 900
+        labels: {severity: critical}
+        annotations:
+          summary: "An admin has set a rule aside"
+      - alert: SguardGrantsFailing
+        expr: sguard_grants_failing == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Grants cannot be read, or the jobs of an ended one cannot be cancelled"

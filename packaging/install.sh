@@ -30,7 +30,7 @@ for part in "$@"; do
         put_plugin spank_sguard.so "$plugin_dir"
         put_with_prefix 644 "$units" packaging/units/sguard-doctor.*
         "$BUILT/sguard" write-help "$root$prefix/share"
-        put_with_prefix 644 "$prefix/share/sguard" slurm-conf/*.{conf,toml}
+        put_with_prefix 644 "$prefix/share/sguard" slurm-conf/*.{conf,toml} slurm-conf/sudoers
         put_with_prefix 755 "$prefix/share/sguard" slurm-conf/*.sh
         put 644 "$prefix/share/sguard/starters" slurm-conf/starters/*
         put 644 "$prefix/share/doc/sguard" README.md LICENSE-*

@@ -6,11 +6,11 @@ declare -A sets=(
     [compiler]="gcc libc6-dev libclang-dev"
     [build]="gcc libc6-dev libclang-dev libslurm-dev slurm-wlm-basic-plugins"
     [rpm]="rpm"
-    [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp openssl iproute2 e2fsprogs cryptsetup-bin util-linux procps nftables
+    [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp openssl iproute2 e2fsprogs cryptsetup-bin util-linux procps nftables sudo
         slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
     [test]="slurmrestd slapd nslcd libnss-ldapd socat bubblewrap openssh-server openssh-client libpam-slurm-adopt
         openmpi-bin libpmix-dev python3-mpi4py python3-pip jupyter-server python3-ipykernel
-        prometheus prometheus-alertmanager curl sudo rpm clustershell man-db systemd"
+        prometheus prometheus-alertmanager curl strace time rpm clustershell man-db systemd"
     [soak]="valgrind"
     [releases]="debootstrap"
     [lint]="shellcheck"

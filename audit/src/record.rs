@@ -38,6 +38,18 @@ pub enum Action {
     Doctor,
     /// An admin set a protection aside.
     Override,
+    /// A step in the life of a grant, or of an override once it is given.
+    Grant,
+    /// Files came into a store.
+    Ingest,
+    /// A store was checked against its manifests.
+    Verify,
+    /// Files were searched for identifiers.
+    Scan,
+    /// A step in the release of files from a store.
+    Export,
+    /// A step in the deletion of files that are past their retention.
+    Expire,
     /// A file of the chain begins, or the host shows that it is alive.
     Checkpoint,
     /// The spool held something that is no record, as a write to a full disk leaves.
@@ -48,11 +60,12 @@ pub enum Action {
 }
 
 impl Action {
-    pub const ALL: [Self; 20] = {
+    pub const ALL: [Self; 26] = {
         use Action::*;
         [
             Submit, Modify, Start, Hold, End, Wipe, Deny, Drain, Resume, Health, Incident,
-            Quarantine, Policy, Stores, Files, Command, Doctor, Override, Checkpoint, Damaged,
+            Quarantine, Policy, Stores, Files, Command, Doctor, Override, Grant, Ingest, Verify,
+            Scan, Export, Expire, Checkpoint, Damaged,
         ]
     };
 

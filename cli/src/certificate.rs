@@ -13,7 +13,7 @@ use sguard_slurm::JobId;
 
 use crate::audit::keys;
 use crate::audit::verify::Log;
-use crate::report::create_private;
+use crate::caller::Caller;
 use crate::{Output, people};
 
 /// A job on 5,000 nodes takes under a third of this.
@@ -34,14 +34,19 @@ pub struct Arguments {
     log: Log,
 }
 
-pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
+pub fn run(arguments: &Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
     match (&arguments.verify, arguments.job) {
         (Some(file), _) => verify(file, arguments.log.keys.as_deref(), out),
-        (None, job) => issue(job.context("name a job")?, arguments, out),
+        (None, job) => issue(job.context("name a job")?, arguments, caller, out),
     }
 }
 
-fn issue(job: JobId, Arguments { log, output, .. }: &Arguments, out: &mut Output) -> Result<bool> {
+fn issue(
+    job: JobId,
+    Arguments { log, output, .. }: &Arguments,
+    caller: &Caller,
+    out: &mut Output,
+) -> Result<bool> {
     let refusal = |cause: &str| anyhow!("no certificate for job {job}: {}", printable(cause, 2000));
     let (keys, mark, mut lines) =
         (keys::load(log.keys.as_deref())?, format!(r#","sguard.job":{job},"#), Vec::new());
@@ -62,7 +67,8 @@ fn issue(job: JobId, Arguments { log, output, .. }: &Arguments, out: &mut Output
     let (certificate, host) = Certificate::verify(&signed, &keys)
         .map_err(|cause| refusal(&format!("this host cannot sign it: {cause}")))?;
     if let Some(file) = output {
-        create_private(file)
+        caller
+            .create_private(file)
             .and_then(|mut it| writeln!(it, "{signed}"))
             .with_context(|| format!("cannot write {}", file.display()))?;
     }

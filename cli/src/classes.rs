@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
-use sguard_policy::{Class, Policy};
+use sguard_host::grants;
+use sguard_policy::{Class, ClassName, Policy, Waivable};
 
 use crate::Output;
 use crate::people::{People, default_account, uid_or_own};
@@ -25,7 +26,13 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
     let mut people = People::new(&policy)?;
     let uid = uid_or_own(user)?;
     let owner = people.with_uid(uid)?;
-    let usable: Vec<_> = policy.usable_classes(owner.into()).collect();
+    let mut permits = grants::permits_here(uid).unwrap_or_default();
+    permits.retain(|it| it.rule == Waivable::Members && it.until > Timestamp::now());
+    let granted_until =
+        |name: &ClassName| permits.iter().filter(|it| it.class == *name).map(|it| it.until).max();
+    let is_usable =
+        |&(name, class): &(_, &Class)| class.admits(owner.into()) || granted_until(name).is_some();
+    let usable = Vec::from_iter(policy.classes.iter().filter(is_usable));
     // The list is of use away from the cluster too.
     let account = policy.has_accounts().then(|| default_account(uid).ok().flatten()).flatten();
     let of_account = account.and_then(|account| policy.class_of_account(&account));
@@ -38,7 +45,7 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
                 "sensitive": class.sensitive, "partitions": Vec::from_iter(policy.usable_partitions(class)),
                 "accounts": class.accounts, "require_account": class.require_account, "qos": class.qos,
                 "max_time": class.max_time, "max_gpus": class.max_gpus, "agreement": class.agreement,
-                "features": class.features, "regions": class.regions,
+                "features": class.features, "regions": class.regions, "granted_until": granted_until(name),
             })
         });
         out.document(&json!({ "user": owner.name, "classes": Vec::from_iter(classes) }))?;
@@ -51,6 +58,7 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
         let description = class.description.as_ref().map(|text| format!(": {text}"));
         out.line(format_args!("--data-class={name}{marks}{}", description.unwrap_or_default()))?;
         terms(&policy, class)
+            .chain(granted_until(name).map(|until| ("granted", format!("until {until:.0}"))))
             .try_for_each(|(what, value)| out.line(format_args!("  {what:<11} {value}")))?;
     }
     if usable.is_empty() {

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use serde_json::json;
+use sguard_host::grants;
 use sguard_policy::text::{printable, quoted};
 use sguard_policy::{
-    Admission, ClassName, Layout, Mode, Origin, Paths, Policy, Reason, Refusal, Request, TimeLimit,
-    UserFacts, decide, host_list,
+    Admission, ClassName, Layout, Mode, Origin, Paths, Permit, Policy, Reason, Refusal, Request,
+    TimeLimit, UserFacts, decide, host_list,
 };
 use sguard_slurm::{QueueEntry, admin_comment, read_layout};
 
@@ -70,7 +71,21 @@ pub fn decide_queued<'p>(
     let placed =
         job.request(name.and_then(|name| policy.classes.get(name)), layout, Timestamp::now());
     let class = shown.as_ref().map(ClassName::as_str);
-    decide(policy, &Request { class, owner: owner.into(), is_strict: strictly, ..placed })
+    let known = grants::permits_here(job.uid);
+    let permits = &known.unwrap_or_else(|_| admin_comment::permits_in(&job.admin_comment));
+    // Its limit was judged against them at its submission, or will be cut to fit.
+    let is_open_ended = true;
+    decide(
+        policy,
+        &Request {
+            class,
+            owner: owner.into(),
+            is_strict: strictly,
+            permits,
+            is_open_ended,
+            ..placed
+        },
+    )
 }
 
 pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> Result<bool> {
@@ -138,6 +153,7 @@ impl MadeUp {
             gpus: self.gpus.unwrap_or(0),
             nodes: &nodes,
             layout: layout.as_ref(),
+            permits: &grants::permits_here(uid).unwrap_or_default(),
             ..Request::default()
         };
         Ok(decide(policy, &request))
@@ -177,6 +193,11 @@ impl<'a> Explanation<'a> {
             rules.extend(
                 grounds(admission).into_iter().map(|(rule, text)| (rule, text.to_owned(), None)),
             );
+            for Permit { id, class, rule, until } in &admission.permits {
+                let key = format!("class.{class}.{}", rule.key());
+                rules.retain(|(other, ..)| *other != key);
+                rules.push((key, format!("grant {id} sets it aside until {until:.0}"), None));
+            }
         }
         let places = loaded.text.locate(rules.iter().map(|(rule, ..)| rule.as_str()));
         let rules = rules.iter().zip(places).map(|((rule, message, remedy), place)| {

@@ -103,10 +103,12 @@ pub fn members(policy: &Policy) -> Vec<Contradiction> {
         }));
     }
     for (name, store) in &policy.stores {
-        let groups = store.circle.groups.iter().flatten();
-        let unknown = groups.filter(|group| !matches!(Group::from_name(group), Ok(Some(_))));
-        found.extend(unknown.map(|group| Contradiction {
-            rule: format!("store.{name}.groups"),
+        let groups = store.circle.groups.iter().flatten().map(|group| ("groups", group));
+        let groups =
+            groups.chain(store.care.stewards.iter().flatten().map(|group| ("stewards", group)));
+        let unknown = groups.filter(|(_, group)| !matches!(Group::from_name(group), Ok(Some(_))));
+        found.extend(unknown.map(|(key, group)| Contradiction {
+            rule: format!("store.{name}.{key}"),
             problem: format!(
                 "store {} names Unix group {}, which does not exist",
                 quoted(name),

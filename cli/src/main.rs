@@ -3,19 +3,23 @@
 #![forbid(unsafe_code)]
 
 mod audit;
+mod caller;
 mod certificate;
 mod classes;
+mod data;
 mod dates;
 mod doctor;
 mod explain;
 mod fit;
 mod fit_accounting;
+mod grant;
 mod health;
 mod help;
 mod people;
 mod policy;
 mod quarantine;
 mod report;
+mod roles;
 mod setup;
 mod status;
 mod tally;
@@ -66,6 +70,13 @@ enum Command {
     Wipe(wipe::Arguments),
     /// Give the verdict on a job, and the rules behind it
     Explain(explain::Arguments),
+    /// Give a user a class for a limited time
+    Grant(grant::Arguments),
+    /// In an emergency, set one rule aside for one user, for a short time
+    Override(grant::Override),
+    /// Bring data into a store, scan it, export it, trace it and expire it
+    #[command(subcommand)]
+    Data(data::Command),
     /// Check, show or try out a policy
     #[command(subcommand)]
     Policy(PolicyCommand),
@@ -100,7 +111,9 @@ impl Command {
         use AuditCommand::{Enroll, Key, Rotate};
         match self {
             Self::Quarantine(_) | Self::Wipe(_) | Self::Report(_) => false,
-            Self::Init(_) | Self::Enable(_) => false,
+            Self::Init(_) | Self::Enable(_) | Self::Override(_) => false,
+            Self::Grant(arguments) => arguments.only_reads(),
+            Self::Data(command) => command.only_reads(),
             Self::Disable(arguments) => arguments.check,
             Self::Health(HealthCommand::Release { .. } | HealthCommand::Reopen) => false,
             Self::Audit(Enroll { .. } | Key { rotate: true } | Rotate) => false,
@@ -235,9 +248,15 @@ fn main() -> ExitCode {
     if let Some(status) = sguard_gpu::worker::serve() {
         return status;
     }
-    let matches = Arguments::command().get_matches();
+    let mut grammar = Arguments::command();
+    let matches = grammar.get_matches_mut();
     let Arguments { command, json } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
+    let caller = &caller::Caller::find();
+    if let Err(error) = roles::enforce(&grammar, &matches, caller) {
+        eprintln!("sguard: {error:#}");
+        return ExitCode::FAILURE;
+    }
     trail::command(&matches, command.only_reads());
     let out = &mut Output { to: io::BufWriter::new(io::stdout().lock()), json };
     let is_well = match command {
@@ -246,6 +265,9 @@ fn main() -> ExitCode {
         Command::Quarantine(arguments) => quarantine::run(&arguments, out),
         Command::Wipe(arguments) => wipe::run(&arguments, out),
         Command::Explain(arguments) => explain::run(arguments, out),
+        Command::Grant(arguments) => grant::run(arguments, caller, out),
+        Command::Override(arguments) => grant::run_override(arguments, caller, out),
+        Command::Data(command) => data::run(command, caller, out),
         Command::Policy(PolicyCommand::Check { file, offline }) => {
             policy::check::run(file, offline, out)
         }
@@ -279,8 +301,8 @@ fn main() -> ExitCode {
         Command::Audit(AuditCommand::Enroll { file, keys }) => audit::keys::enroll(file, keys, out),
         Command::Audit(AuditCommand::Rotate) => audit::keys::rotate_file(out),
         Command::Audit(AuditCommand::Gather { dir }) => audit::gather::run(&dir, out),
-        Command::Report(arguments) => report::run(arguments, out),
-        Command::Certificate(arguments) => certificate::run(&arguments, out),
+        Command::Report(arguments) => report::run(arguments, caller, out),
+        Command::Certificate(arguments) => certificate::run(&arguments, caller, out),
     };
     match is_well.and_then(|is_well| Ok(out.to.flush().map(|()| is_well)?)) {
         Ok(true) => return ExitCode::SUCCESS,

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use nix::unistd::Group;
+use sguard_host::account::act_as;
 use sguard_host::handover::{read_snapshot, snapshot_file};
 use sguard_policy::Policy;
 use sguard_report::{Gatherer, Period, Report, Site};
@@ -17,7 +17,9 @@ use sguard_slurm::sacct::{self, PastJob};
 use sguard_slurm::{QueueEntry, SlurmConf};
 
 use crate::audit::verify::Log;
+use crate::caller::Caller;
 use crate::policy::Loaded;
+use crate::roles::Role;
 use crate::{Output, dates};
 
 const ON_ITS_WAY: Duration = Duration::from_secs(2);
@@ -61,7 +63,7 @@ fn target(typed: &str) -> Result<(PathBuf, Form), &'static str> {
     Ok((typed.into(), form))
 }
 
-pub fn run(arguments: Arguments, out: &mut Output) -> Result<bool> {
+pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
     dates::check_order(Some(arguments.from), Some(arguments.to));
     let mut targets = arguments.output.clone();
     if targets.is_empty() && !out.json {
@@ -72,7 +74,7 @@ pub fn run(arguments: Arguments, out: &mut Output) -> Result<bool> {
     for (file, _) in &targets {
         let dir = std::path::absolute(file)?.with_file_name("");
         ensure!(
-            dir.is_dir(),
+            act_as(caller.account()?.as_ref(), || Ok(dir.is_dir()))?,
             "cannot write {}: there is no directory {}",
             file.display(),
             dir.display()
@@ -80,7 +82,11 @@ pub fn run(arguments: Arguments, out: &mut Output) -> Result<bool> {
     }
     let report = make(&arguments)?;
     for (file, form) in &targets {
-        write(&report, file, *form).with_context(|| format!("cannot write {}", file.display()))?;
+        let written = caller
+            .create_private(file)
+            .map_err(Into::into)
+            .and_then(|to| write(&report, to, *form));
+        written.with_context(|| format!("cannot write {}", file.display()))?;
     }
     let exceptions = report.exceptions.total();
     if out.json {
@@ -97,13 +103,8 @@ pub fn run(arguments: Arguments, out: &mut Output) -> Result<bool> {
     Ok(exceptions == 0)
 }
 
-/// For what names people and their work.
-pub fn create_private(file: &Path) -> std::io::Result<File> {
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(file)
-}
-
-fn write(report: &Report, file: &Path, form: Form) -> Result<()> {
-    let mut to = BufWriter::new(create_private(file)?);
+fn write(report: &Report, to: File, form: Form) -> Result<()> {
+    let mut to = BufWriter::new(to);
     match form {
         Form::Html => report.write_html(&mut to)?,
         Form::Json => serde_json::to_writer_pretty(&mut to, report)?,
@@ -178,12 +179,22 @@ fn survey(arguments: &Arguments, conf: Option<&SlurmConf>) -> Result<Site> {
         now,
         cluster: conf.and_then(|conf| conf.get("ClusterName")).map(String::from),
         members: members.transpose()?.unwrap_or_default(),
+        roles: conf.map(|_| roles()).transpose()?.unwrap_or_default(),
         policy,
         running: placed
             .map(|jobs| jobs.iter().flatten().map(|job| (job.id.get(), job.restarts)).collect()),
         node_count: conf.map_or(0, SlurmConf::node_count),
         not_checked,
     })
+}
+
+fn roles() -> Result<BTreeMap<String, BTreeSet<String>>> {
+    let members = |name: &str| {
+        let group =
+            Group::from_name(name).with_context(|| format!("cannot look up group {name}"))?;
+        Ok((name.to_owned(), group.into_iter().flat_map(|group| group.mem).collect()))
+    };
+    Role::ALL.map(Role::group).into_iter().map(members).collect()
 }
 
 /// Those whom a group lists, and those whom `sguard-controld` has found in it.

@@ -18,9 +18,13 @@ pub fn command(matches: &ArgMatches, only_reads: bool) {
     if only_reads && people::login_uid().or(people::sudo_uid()).is_none() {
         return;
     }
-    // Those of `explain` are a job's, and can name what the log must not hold.
+    // Those of `explain` are a job's, and those of `data` are paths. Both can name what the log must not hold.
     let words = env::args_os().skip(1).take(20).map(|word| printable(&word.to_string_lossy(), 100));
-    let words = if name == "explain" { name.clone() } else { Vec::from_iter(words).join(" ") };
+    let words = if name == "explain" || name.starts_with("data") {
+        name.clone()
+    } else {
+        Vec::from_iter(words).join(" ")
+    };
     // It has to work on a full disk too, which `sguard wipe` may be about to mend.
     if let Err(error) = append(
         Action::Command,
@@ -38,20 +42,46 @@ pub fn note(command: &str, message: String, mut details: Value) -> io::Result<()
     append(Action::Command, Outcome::Success, message, details)
 }
 
-pub fn append(
+pub fn append(action: Action, outcome: Outcome, message: String, details: Value) -> io::Result<()> {
+    if is_kept() { keep(by_admin(action, outcome, message, details)?) } else { Ok(()) }
+}
+
+/// Without a daemon, nothing would ever take a record from the spool.
+pub fn is_kept() -> bool {
+    geteuid().is_root() && Path::new(LOCAL_DIR).exists()
+}
+
+/// For what must not happen off the record.
+pub fn require() -> anyhow::Result<()> {
+    anyhow::ensure!(geteuid().is_root(), "this needs root, or sudo and a role");
+    anyhow::ensure!(is_kept(), "this host keeps no audit log; work on the controller or a node");
+    Ok(())
+}
+
+pub fn by_admin(
     action: Action,
     outcome: Outcome,
     message: String,
-    mut details: Value,
-) -> io::Result<()> {
-    // Without a daemon, nothing would ever take the record from the spool.
-    if !geteuid().is_root() || !Path::new(LOCAL_DIR).exists() {
-        return Ok(());
-    }
+    details: Value,
+) -> io::Result<Record> {
     let mut record = Record::new(action, outcome, message)?;
-    (details["login_uid"], details["sudo_uid"]) =
-        (people::login_uid().into(), people::sudo_uid().into());
     (record.uid, record.user) = (Some(people::admin().to_string()), Some(people::admin_name()));
     record.details = Some(details);
+    Ok(record)
+}
+
+pub fn keep(mut record: Record) -> io::Result<()> {
+    let details = record.details.get_or_insert_with(|| json!({}));
+    (details["login_uid"], details["sudo_uid"]) =
+        (people::login_uid().into(), people::sudo_uid().into());
     Spool::of_root().append_durably(&record)
+}
+
+/// Somebody's reason or note, fit for a record.
+pub fn some_text(typed: &str) -> Result<String, &'static str> {
+    match typed.trim() {
+        "" => Err("it is empty"),
+        text if text.chars().count() > 500 => Err("it may have 500 characters"),
+        text => Ok(printable(text, 500)),
+    }
 }

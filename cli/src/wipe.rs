@@ -18,12 +18,8 @@ pub struct Arguments {
     #[arg(long, value_name = "JOB", requires = "reason")]
     abandon: Option<JobId>,
     /// Why, for the audit log
-    #[arg(long, value_name = "TEXT", requires = "abandon", value_parser = some_text)]
+    #[arg(long, value_name = "TEXT", requires = "abandon", value_parser = crate::trail::some_text)]
     reason: Option<String>,
-}
-
-fn some_text(typed: &str) -> Result<String, &'static str> {
-    Some(typed.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("say why")
 }
 
 #[derive(Serialize)]

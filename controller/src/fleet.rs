@@ -11,6 +11,7 @@ use sguard_audit::Action;
 use sguard_health::fleet::{Breaker, Fleet};
 use sguard_host::bell::Bell;
 use sguard_host::daemon::{Alarm, locked, repeat};
+use sguard_host::grants::Grant;
 use sguard_host::notice::{Herald, Notice};
 use sguard_policy::text::listed;
 use sguard_policy::{ClassName, HealthSettings, Mode, Policy};
@@ -32,6 +33,8 @@ pub struct View {
     pub fleet: Option<(Fleet, Breaker)>,
     pub queue: BTreeMap<(Option<ClassName>, String), u64>,
     pub audited: Audited,
+    pub grants: Vec<Grant>,
+    pub are_grants_failing: bool,
 }
 
 /// `dir` is shared with a backup controller.

@@ -1,11 +1,12 @@
 //! `sguard-controld`: keeps the plugin's snapshot of policy, groups, accounts and nodes fresh, and
-//! the controller's audit chain, the fleet breaker and the spares. It may be stopped at any moment.
+//! the controller's audit chain, the grants, the fleet breaker and the spares. It may be stopped at any moment.
 
 #![forbid(unsafe_code)]
 
 mod auditor;
 mod directory;
 mod fleet;
+mod grants;
 mod lookup;
 mod metrics;
 mod publisher;
@@ -27,6 +28,7 @@ use nix::unistd::User;
 use sguard_audit::SPOOL_DIR;
 use sguard_host::daemon::{self, Alarm, Daemon, locked};
 use sguard_host::files::ensure_dir;
+use sguard_host::grants::Ledger;
 use sguard_host::metrics::Endpoint;
 use sguard_host::{audit, running};
 use sguard_slurm::SlurmConf;
@@ -69,7 +71,8 @@ fn run() -> Result<Infallible> {
     audit::pump::start()?;
 
     let directory = Arc::new(Directory::default());
-    let mut publisher = Publisher::resume(&conf, slurm_uid, Arc::clone(&directory));
+    let mut publisher =
+        Publisher::resume(&conf, Ledger::of(&conf)?, slurm_uid, Arc::clone(&directory));
     let mut publishing = Alarm::new("writing the snapshot");
     lookup::serve(Arc::clone(&directory), slurm_uid)?;
     publishing.check(publisher.publish_if_due());
@@ -77,6 +80,7 @@ fn run() -> Result<Infallible> {
     let surveys = survey::start(Arc::clone(&publisher.inherited), slurm_uid)?;
     let view = Arc::new(Mutex::new(View { policy: publisher.policy.shared(), ..View::default() }));
     fleet::start(Arc::clone(&view), conf.state_save_location().join("sguard"))?;
+    grants::start(Arc::clone(&view), Ledger::of(&conf)?)?;
     auditor::start(Arc::clone(&view))?;
     let shown = Arc::clone(&view);
     let mut endpoint = Endpoint::new(move |page| metrics::fill(page, &locked(&shown)));

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use jiff::Timestamp;
 use sguard_audit::CENTRAL_DIR;
 use sguard_health::fleet::Standing;
 use sguard_host::audit;
+use sguard_host::grants::State;
 use sguard_host::metrics::Page;
 
 use crate::fleet::View;
@@ -13,6 +15,7 @@ pub fn fill(page: &mut Page, view: &View) {
     page.policy(view.is_policy_valid);
     audit::counts::add_to(page, true);
     central_log(page, view);
+    grants(page, view);
     let is_up = u8::from(view.fleet.is_some());
     page.gauge("sguard_slurmctld_up", "Whether slurmctld answers.").add(&[], is_up);
     let Some((fleet, breaker)) = &view.fleet else { return };
@@ -53,6 +56,19 @@ pub fn fill(page: &mut Page, view: &View) {
             count,
         );
     }
+}
+
+fn grants(page: &mut Page, view: &View) {
+    page.gauge("sguard_grants_failing", "Whether grants cannot be read, or their jobs not ended.")
+        .add(&[], u8::from(view.are_grants_failing));
+    let (grants, now) = (&view.grants, Timestamp::now());
+    for state in [State::Waiting, State::Active] {
+        let count = grants.iter().filter(|grant| grant.state(now) == state).count();
+        page.gauge("sguard_grants", "Grants and overrides.").add(&[("state", state.name())], count);
+    }
+    let ends = grants.iter().filter(|grant| grant.is_override).filter_map(|grant| grant.until);
+    page.gauge("sguard_override_ends_seconds", "When the last override ends; 0 if there is none.")
+        .add(&[], ends.max().map_or(0, Timestamp::as_second));
 }
 
 fn central_log(page: &mut Page, view: &View) {

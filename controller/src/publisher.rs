@@ -11,9 +11,10 @@ use jiff::Timestamp;
 use sguard_host::audit;
 use sguard_host::daemon::locked;
 use sguard_host::files::{Replace, ensure_dir};
+use sguard_host::grants::{self, Change, Ledger};
 use sguard_host::handover::{read_snapshot, snapshot_file};
 use sguard_host::policy_file::Watcher;
-use sguard_policy::{Layout, Policy, Snapshot};
+use sguard_policy::{Layout, Permit, Policy, Snapshot};
 use sguard_slurm::SlurmConf;
 
 use crate::directory::Directory;
@@ -30,13 +31,21 @@ pub struct Publisher {
     layout: Layout,
     default_accounts: Option<BTreeMap<u32, String>>,
     is_log_full: bool,
+    ledger: Ledger,
+    /// As of the ledger's last change.
+    permits: (Option<Change>, BTreeMap<u32, Vec<Permit>>),
     /// When the snapshot was last written, and the directory's revision in it.
     written: Option<(Instant, u64)>,
 }
 
 impl Publisher {
     /// Carries on from the last snapshot, so that a restart forgets nothing.
-    pub fn resume(conf: &SlurmConf, slurm_uid: u32, directory: Arc<Directory>) -> Self {
+    pub fn resume(
+        conf: &SlurmConf,
+        ledger: Ledger,
+        slurm_uid: u32,
+        directory: Arc<Directory>,
+    ) -> Self {
         let file = snapshot_file(conf.state_save_location());
         let last = read_snapshot(&file)
             .map(|last| (last.policy, last.users, last.layout, last.default_accounts));
@@ -54,6 +63,8 @@ impl Publisher {
             layout,
             default_accounts,
             is_log_full: false,
+            ledger,
+            permits: Default::default(),
             written: None,
         }
     }
@@ -70,6 +81,7 @@ impl Publisher {
         if self.policy.poll() || is_log_full != self.is_log_full {
             (self.is_log_full, self.written) = (is_log_full, None);
         }
+        self.follow_grants();
         let policy = self.policy.policy();
         let settings = policy.map(|policy| policy.controller.clone()).unwrap_or_default();
         let max_age = Duration::from_secs(settings.snapshot_max_age_seconds.into());
@@ -91,6 +103,20 @@ impl Publisher {
         Ok(())
     }
 
+    /// A ledger that cannot be read grants nothing.
+    fn follow_grants(&mut self) {
+        let change = self.ledger.last_change();
+        if change.is_some() && change == self.permits.0 {
+            return;
+        }
+        let read = self.ledger.read();
+        let permits = grants::permits(read.as_deref().unwrap_or_default());
+        if permits != self.permits.1 {
+            self.written = None;
+        }
+        self.permits = (change.filter(|_| read.is_ok()), permits);
+    }
+
     fn write(&self) -> io::Result<()> {
         let snapshot = Snapshot {
             version: Snapshot::VERSION,
@@ -100,6 +126,7 @@ impl Publisher {
             layout: self.layout.clone(),
             default_accounts: self.default_accounts.clone(),
             is_log_full: self.is_log_full,
+            permits: self.permits.1.clone(),
         };
         if let Some(dir) = self.file.parent() {
             ensure_dir(dir, 0o700)?;

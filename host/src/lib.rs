@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod account;
 pub mod audit;
 pub mod bell;
 pub mod caches;
@@ -11,6 +12,7 @@ pub mod file_watch;
 pub mod files;
 pub mod firewall;
 pub mod gpu_use;
+pub mod grants;
 pub mod handover;
 pub mod job_record;
 pub mod metrics;

@@ -2,11 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::io;
+use std::{fmt, io};
 
 use jiff::Timestamp;
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
+use serde::{Deserialize, Serialize};
 use sguard_policy::UserFacts;
+
+/// Somebody who asks, approves or is given something, as they were named then.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Person {
+    pub uid: u32,
+    pub name: String,
+}
+
+impl Person {
+    pub fn with_uid(uid: u32) -> Self {
+        let user = User::from_uid(uid.into()).ok().flatten();
+        Self { uid, name: user.map_or_else(|| uid.to_string(), |user| user.name) }
+    }
+}
+
+impl fmt::Display for Person {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.name)
+    }
+}
 
 /// The ids of groups, by name.
 pub type Gids = BTreeMap<String, Gid>;

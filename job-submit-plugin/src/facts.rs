@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use sguard_host::handover;
 use sguard_host::running::Mark;
-use sguard_policy::{ClassName, Layout, Policy, Snapshot, UserFacts};
+use sguard_policy::{ClassName, Layout, Permit, Policy, Snapshot, UserFacts};
 use sguard_slurm::plugin::JobDesc;
 
 use crate::follower::lock;
@@ -104,6 +104,10 @@ impl Facts {
 
     pub fn layout(&self) -> &Layout {
         &self.snapshot.layout
+    }
+
+    pub fn permits(&self, uid: u32) -> &[Permit] {
+        self.snapshot.permits.get(&uid).map_or(&[], Vec::as_slice)
     }
 
     pub fn shape(&self, class: &ClassName) -> Option<&Shape> {

@@ -54,6 +54,7 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
     if job.part() == Some(0) {
         FIRST_PART.set(admission.name().cloned());
     }
+    let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
     shape(job, &admission, &facts);
     let (id, digest) = (verdict.record.id.clone(), facts.policy().digest.clone());
     let mut stamp = Stamp::new(
@@ -64,6 +65,7 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         admission.protections(),
     );
     stamp.is_final = job_submit::is_last();
+    stamp.is_open_ended = is_open_ended;
     stamp.study = admission.defaults.study.map(String::from);
     if stamp.protections.egress != Egress::Any {
         stamp.host = job.submit_host().map(String::from);

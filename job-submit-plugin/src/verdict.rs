@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use sguard_audit::{Action, Outcome, Record, SPOOL_DIR, Spool};
 use sguard_host::handover::PLUGIN_SPOOL;
-use sguard_policy::text::{printable, quoted};
+use sguard_policy::text::{listed, printable, quoted};
 use sguard_policy::{Admission, Owner, Reason, Request, decide, host_list};
 use sguard_slurm::plugin::{JobDesc, log_error};
 
@@ -48,6 +48,7 @@ impl Verdict {
             node_count: job.node_count(),
             nodes: nodes.as_deref().unwrap_or_default(),
             layout: Some(facts.layout()),
+            permits: facts.permits(job.owner()),
             ..request
         };
         if self.by_uid == job.owner() {
@@ -84,6 +85,10 @@ impl Verdict {
             }
             None => format!("would be refused: {}", Reason::summary(&admission.waived)),
         };
+        if !admission.permits.is_empty() {
+            let ids = listed(admission.permits.iter().map(|permit| &permit.id));
+            self.record.message += &format!(", under grant {ids}");
+        }
         match self.append() || !needs_record {
             true => Ok(()),
             false => Err(our_fault("the audit log cannot be written")),

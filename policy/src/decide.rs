@@ -3,7 +3,8 @@
 use crate::classify::{Classified, Weight, classify};
 use crate::rules::Rules;
 use crate::{
-    Class, ClassName, Mode, Origin, Policy, Protections, Reason, Refusal, Request, Stage, TimeLimit,
+    Class, ClassName, Mode, Origin, Permit, Policy, Protections, Reason, Refusal, Request, Stage,
+    TimeLimit,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +15,8 @@ pub struct Admission<'p> {
     pub mode: Mode,
     /// What would have refused the job, were it not for observe mode.
     pub waived: Vec<Reason>,
+    /// The grants and overrides without which it would be refused.
+    pub permits: Vec<Permit>,
     pub defaults: Defaults<'p>,
 }
 
@@ -55,11 +58,14 @@ pub fn decide<'p>(policy: &'p Policy, request: &Request) -> Result<Admission<'p>
             Weight::Waived => waived.push(reason),
         }
     }
-    let mut defaults = Defaults::default();
+    let (mut defaults, mut permits) = (Defaults::default(), Vec::new());
     if let Some(Classified { name, class, .. }) = classified {
         let rules = Rules { policy, name, class, request };
         defaults = rules.defaults();
-        own.extend(rules.broken(&defaults));
+        let (broken, used) = rules.judge(&mut defaults);
+        own.extend(broken);
+        // Observe mode needs no permit, and so ends no job with one.
+        permits.extend(used.into_iter().filter(|_| mode == Mode::Enforce));
     }
 
     let class = classified.as_ref().map(|found| (found.name, found.class));
@@ -74,7 +80,8 @@ pub fn decide<'p>(policy: &'p Policy, request: &Request) -> Result<Admission<'p>
     if !binding.is_empty() {
         return Err(Refusal { class: class.map(|(name, _)| name.clone()), reasons: binding });
     }
-    Ok(Admission { class, origin: classified.map(|found| found.origin), mode, waived, defaults })
+    let origin = classified.map(|found| found.origin);
+    Ok(Admission { class, origin, mode, waived, permits, defaults })
 }
 
 /// Observe mode waives a class's own rules only: the partitions of enforced classes stay closed.

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::stores::StoreIndex;
 use crate::text::quoted;
 use crate::{
-    AuditSettings, CanarySettings, Check, ConfineSettings, ControllerSettings, FileRecords,
-    GpuSettings, HealthSettings, IncidentSettings, MetricsSettings, NetworkSettings, Protections,
-    ReportSettings, Scratch, ScratchSettings, Size, Store, TimeLimit,
+    AuditSettings, CanarySettings, Check, ConfineSettings, ControllerSettings, DataSettings,
+    FileRecords, GpuSettings, GrantSettings, HealthSettings, IncidentSettings, MetricsSettings,
+    NetworkSettings, Patterns, Protections, ReportSettings, Scratch, ScratchSettings, Size, Store,
+    TimeLimit,
 };
 
 /// Lower-case, and safe in a path, a comment or an environment variable.
@@ -111,6 +112,10 @@ pub struct Policy {
     pub audit: AuditSettings,
     pub report: ReportSettings,
     pub canary: CanarySettings,
+    pub grants: GrantSettings,
+    pub data: DataSettings,
+    #[serde(rename = "pattern")]
+    pub patterns: Patterns,
     /// Keyed by the account in lower case.
     #[serde(skip)]
     pub(crate) class_of_account: BTreeMap<String, ClassName>,
@@ -202,6 +207,8 @@ pub struct Class {
     /// With `users`, who may use the class. If both are `None`, everyone may. No list is empty.
     pub groups: Option<Vec<String>>,
     pub users: Option<Vec<String>>,
+    /// A grant of it waits for somebody else to approve.
+    pub second_approver: bool,
     /// In lower case, as are `qos` and `regions`.
     pub accounts: Vec<String>,
     pub require_account: bool,

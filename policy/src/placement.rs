@@ -56,11 +56,20 @@ pub struct Placement {
 impl Policy {
     /// `None` too for a node that the layout lacks: Slurm refuses a name that it does not know.
     pub fn node_fault(&self, class: &Class, layout: &Layout, node: &str) -> Option<NodeFault> {
-        let facts = layout.nodes.get(node)?;
+        self.node_faults(class, layout, node).into_iter().flatten().next()
+    }
+
+    /// Those that rest on the class's partitions, its nodes and its features.
+    pub(crate) fn node_faults(
+        &self,
+        class: &Class,
+        layout: &Layout,
+        node: &str,
+    ) -> [Option<NodeFault>; 3] {
+        let Some(facts) = layout.nodes.get(node) else { return Default::default() };
         let is_own = |partition: &String| class.partitions.contains(partition);
-        if !facts.partitions.iter().any(is_own) {
-            return Some(NodeFault::OutsidePartitions);
-        }
+        let outside =
+            (!facts.partitions.iter().any(is_own)).then_some(NodeFault::OutsidePartitions);
         let general = |partition: &String| {
             let class = self.tenants.get(partition)?.ordinary.clone()?;
             Some(NodeFault::General { partition: partition.clone(), class })
@@ -73,8 +82,8 @@ impl Policy {
             }
             None => None,
         };
-        let lacking = || class.features.iter().find(|feature| !facts.features.contains(*feature));
-        unfit.or_else(|| lacking().cloned().map(NodeFault::LacksFeature))
+        let lacking = class.features.iter().find(|feature| !facts.features.contains(*feature));
+        [outside, unfit, lacking.cloned().map(NodeFault::LacksFeature)]
     }
 
     /// Every class that has a partition on the node, some more than once.

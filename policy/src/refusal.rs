@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Agreement, ClassName, NodeFault, TimeLimit};
+use crate::{Agreement, ClassName, NodeFault, Permit, TimeLimit};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -135,6 +135,12 @@ pub enum Reason {
         agreement: Agreement,
         left: Option<TimeLimit>,
     },
+    /// `permit` sets `reason` aside, but not for as long as the job could run.
+    OutlastsPermit {
+        reason: Box<Reason>,
+        permit: Permit,
+        left: Option<TimeLimit>,
+    },
 }
 
 impl Reason {
@@ -147,10 +153,15 @@ impl Reason {
         reasons.iter().map(Self::problem).collect::<Vec<_>>().join("; ")
     }
 
+    pub fn outlasts(&self, ended: &Permit) -> bool {
+        matches!(self, Self::OutlastsPermit { permit, .. } if permit.id == ended.id)
+    }
+
     /// The key in the policy file that the refusal rests on, or the name of a built-in rule.
     pub fn rule(&self) -> String {
         let (class, key) = match self {
             Self::NoClass { .. } => return "default_class".into(),
+            Self::OutlastsPermit { reason, .. } => return reason.rule(),
             Self::UnknownClass { .. } => return "class".into(),
             Self::PartsDiffer { .. } => return "one_class_per_job".into(),
             Self::AccountHasAnotherClass { class, .. } | Self::WouldShedClass { class, .. } => {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use crate::{ClassName, Layout, Paths, TimeLimit, UserFacts};
+use crate::{ClassName, Layout, Paths, Permit, TimeLimit, UserFacts};
 
 /// Text is as the user typed it. What is `None` or empty is not judged.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,6 +43,10 @@ pub struct Request<'a> {
     /// Judge by the rules alone, as if nothing were in observe mode.
     pub is_strict: bool,
     pub layout: Option<&'a Layout>,
+    /// The owner's grants and overrides. Those that have ended count for nothing.
+    pub permits: &'a [Permit],
+    /// It named no time limit, so the one that it has is cut to fit a permit.
+    pub is_open_ended: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use crate::request::items;
 use crate::{
-    Class, ClassName, Defaults, Isolation, Owner, Policy, Reason, Request, Stage, TimeLimit,
+    Class, ClassName, Defaults, Isolation, Owner, Permit, Policy, Reason, Request, Stage, TimeLimit,
 };
 
 impl Class {
@@ -58,24 +58,83 @@ impl<'p> Rules<'p, '_> {
             defaults.qos = class.qos.iter().flatten().next().map(String::as_str);
         }
         if request.time_limit.is_none() && (class.max_time.is_some() || class.agreement.is_some()) {
-            let of_partition = |name| request.layout?.partitions.get(name)?.default_time;
-            let limits = self.partitions(&defaults).filter_map(of_partition).chain(class.max_time);
-            defaults.time_limit = Some(limits.fold(TimeLimit::Unlimited, Ord::min));
+            defaults.time_limit = Some(self.default_time(&defaults));
         }
         defaults
     }
 
-    pub fn broken(&self, defaults: &Defaults) -> Vec<Reason> {
-        let partition = self.partition().or_else(|| self.region(defaults));
+    fn default_time(&self, defaults: &Defaults) -> TimeLimit {
+        let of_partition = |name| self.request.layout?.partitions.get(name)?.default_time;
+        let limits = self.partitions(defaults).filter_map(of_partition).chain(self.class.max_time);
+        limits.fold(TimeLimit::Unlimited, Ord::min)
+    }
+
+    /// The rules that the job breaks, and the permits that it rests on. A new job that names no
+    /// time limit gets one that ends with them.
+    pub fn judge(&self, defaults: &mut Defaults) -> (Vec<Reason>, Vec<Permit>) {
+        let (request, mut broken, mut used) = (self.request, Vec::new(), Vec::<Permit>::new());
+        for reason in self.broken(defaults) {
+            let Some(permit) = Permit::best_for(request.permits, &reason) else {
+                broken.push(reason);
+                continue;
+            };
+            let left = request.starts_at.map(|start| permit.until.duration_since(start));
+            let most = left.and_then(TimeLimit::at_most);
+            let fits = match (request.time_limit.filter(|_| !request.is_open_ended), request.stage)
+            {
+                (Some(asked), _) => most.is_some_and(|most| asked <= most),
+                (None, Stage::New) => most.is_some(),
+                (None, Stage::Existing) => left.is_some_and(|left| left.is_positive()),
+            };
+            if !fits {
+                let (reason, permit) = (reason.into(), permit.clone());
+                broken.push(Reason::OutlastsPermit { reason, permit, left: most });
+            } else if !used.contains(permit) {
+                used.push(permit.clone());
+            }
+            if fits && request.stage == Stage::New && request.time_limit.is_none() {
+                let usual = defaults.time_limit.unwrap_or_else(|| self.default_time(defaults));
+                defaults.time_limit = most.min(Some(usual));
+            }
+        }
+        (broken, used)
+    }
+
+    fn is_permitted(&self, reason: &Reason) -> bool {
+        self.request.permits.iter().any(|permit| permit.covers(reason))
+    }
+
+    /// Up to the first that no permit covers, so that a permit hides no other reason.
+    fn first_of(&self, reasons: impl IntoIterator<Item = Reason>) -> Vec<Reason> {
+        let mut found = Vec::<Reason>::new();
+        for reason in reasons {
+            let is_last = !self.is_permitted(&reason);
+            if is_last || !found.iter().any(|earlier| self.share_a_permit(earlier, &reason)) {
+                found.push(reason);
+            }
+            if is_last {
+                break;
+            }
+        }
+        found
+    }
+
+    fn share_a_permit(&self, one: &Reason, other: &Reason) -> bool {
+        self.request.permits.iter().any(|permit| permit.covers(one) && permit.covers(other))
+    }
+
+    fn broken(&self, defaults: &Defaults) -> Vec<Reason> {
+        let partition = [self.partition(), self.region(defaults)].into_iter().flatten();
+        let any_node = std::iter::once_with(|| self.any_node(defaults)).flatten();
         // On a wrong partition the nodes are wrong too, and saying so adds nothing.
-        let place = partition.or_else(|| self.nodes()).or_else(|| self.any_node(defaults));
+        let place = self.first_of(partition.chain(self.nodes()).chain(any_node));
         let limits = [self.qos(), self.time(), self.gpus(defaults), self.agreement(defaults)];
         let members = self.members();
         // Who may not use the class is not told where its stores are.
-        let outputs = if members.is_none() { self.outputs(defaults) } else { None };
-        let all =
-            [members, self.account(), place, self.isolation(), outputs].into_iter().chain(limits);
-        all.flatten().collect()
+        let may_use = members.as_ref().is_none_or(|reason| self.is_permitted(reason));
+        let outputs = may_use.then(|| self.outputs(defaults)).flatten();
+        let rest = [self.isolation(), outputs].into_iter().chain(limits).flatten();
+        [members, self.account()].into_iter().flatten().chain(place).chain(rest).collect()
     }
 
     fn partitions<'d>(
@@ -136,11 +195,15 @@ impl<'p> Rules<'p, '_> {
         })
     }
 
-    fn nodes(&self) -> Option<Reason> {
-        let layout = self.request.layout?;
-        self.request.nodes.iter().find_map(|node| {
-            let fault = self.policy.node_fault(self.class, layout, node)?;
-            Some(Reason::ForbiddenNode { class: self.name.clone(), node: node.clone(), fault })
+    fn nodes(&self) -> impl Iterator<Item = Reason> {
+        self.request.nodes.iter().flat_map(|node| {
+            let faults =
+                self.request.layout.map(|it| self.policy.node_faults(self.class, it, node));
+            faults.into_iter().flatten().flatten().map(|fault| Reason::ForbiddenNode {
+                class: self.name.clone(),
+                node: node.clone(),
+                fault,
+            })
         })
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{ControllerSettings, Layout, PolicyText};
+use crate::{ControllerSettings, Layout, Permit, PolicyText};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -22,6 +22,9 @@ pub struct Snapshot {
     /// A disk of the controller's audit log has next to no room.
     #[serde(default)]
     pub is_log_full: bool,
+    /// By user id.
+    #[serde(default)]
+    pub permits: BTreeMap<u32, Vec<Permit>>,
 }
 
 impl Snapshot {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClassName, Mode, Policy};
+use crate::{Care, ClassName, Mode, Policy};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -20,6 +20,8 @@ pub struct Store {
     pub region: Option<String>,
     #[serde(flatten)]
     pub circle: Circle,
+    #[serde(flatten)]
+    pub care: Care,
 }
 
 impl Store {

@@ -62,6 +62,17 @@ impl Reason {
                 "the job would not end before agreement {} of class \"{class}\" expires, at {expires}",
                 quoted(id)
             ),
+            Self::OutlastsPermit { reason, permit, left } => format!(
+                "{}, and grant {} {} at {:.0}",
+                reason.problem(),
+                permit.id,
+                if left.is_some() {
+                    "ends before the job would,"
+                } else {
+                    "leaves it no time: its end is"
+                },
+                permit.until
+            ),
             Self::NotAMember { class, groups, .. } if groups.is_empty() => {
                 format!("class \"{class}\" is only for users whom the policy names")
             }
@@ -143,6 +154,10 @@ impl Reason {
             Self::OutlastsAgreement { left: Some(max), .. } => {
                 format!("give it a time limit that ends before then: --time={max} or less")
             }
+            Self::OutlastsPermit { left: Some(max), .. } => {
+                format!("use --time={max} or less; a job without --time gets what is left")
+            }
+            Self::OutlastsPermit { .. } => "ask your admin for a new grant".into(),
             Self::OutlastsAgreement { .. } => "ask your admin to have the agreement renewed".into(),
             Self::TooManyGpus { max, .. } => {
                 format!(

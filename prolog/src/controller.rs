@@ -4,18 +4,22 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 use sguard_audit::{Action, Outcome, Record, SPOOL_DIR, Spool};
 use sguard_host::handover::{PLUGIN_SPOOL, read_snapshot, snapshot_file};
 use sguard_host::policy_file;
 use sguard_host::running::Mark;
 use sguard_policy::text::printable;
-use sguard_policy::{Admission, Policy, Reason, Snapshot};
+use sguard_policy::{Admission, Policy, Reason, Snapshot, TimeLimit};
 use sguard_slurm::{QueueEntry, ScriptEnv, SlurmConf, admin_comment};
 
 use crate::recheck::{Passed, Vantage, recheck, stamp_of};
 use crate::stop::{Stop, tell};
 
 const HOST: &str = "the controller";
+/// The plugin judges a new time limit by its own, later clock.
+const CHANGE_TAKES: SignedDuration = SignedDuration::from_secs(5);
 
 /// Slurm requeues a batch job when this fails, and ends any other. No node drains.
 pub fn on_controller() -> ExitCode {
@@ -64,6 +68,9 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
     let is_silenced = stamp_of(job).is_some_and(|stamp| stamp.is_final && !stamp.protections.mail)
         && SlurmConf::read(&SlurmConf::locate()).is_ok_and(|conf| conf.has_sguard_last());
     let Passed { admission, entry } = recheck(job, policy, Vantage::Controller(&snapshot))?;
+    if let Some(entry) = entry.as_ref().filter(|_| !admission.permits.is_empty()) {
+        bind_to_permits(job, policy, &admission, entry)?;
+    }
     let finished = (mark(job, policy, &admission, entry.as_ref())
         .map_err(|error| Stop::host("the job's class cannot be noted", error)))
     .and_then(|()| {
@@ -71,8 +78,35 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
             .map_err(|error| Stop::host("the job cannot be updated", error))
     });
     finished.or_else(|stop| match admission.enforced() {
-        Some(class) if !class.is_plain() => Err(stop),
+        Some(class) if !class.is_plain() || !admission.permits.is_empty() => Err(stop),
         _ => Ok(()),
+    })
+}
+
+/// Has Slurm itself end the job in time, and records what it rests on.
+fn bind_to_permits(
+    job: &ScriptEnv,
+    policy: &Policy,
+    admission: &Admission,
+    entry: &QueueEntry,
+) -> Result<(), Stop> {
+    let end = admission.permits.iter().map(|permit| permit.until).min().unwrap_or(Timestamp::MAX);
+    // In its last minute, that is left to `sguard-controld`.
+    let left = TimeLimit::at_most(end.duration_since(Timestamp::now() + CHANGE_TAKES));
+    if let Some(left) = left.filter(|_| stamp_of(job).is_some_and(|stamp| stamp.is_open_ended))
+        && entry.time_limit.is_none_or(|limit| limit > left)
+    {
+        entry.set_time_limit(left).map_err(|it| Stop::host("the job cannot be updated", it))?;
+    }
+    admission.permits.iter().try_for_each(|permit| {
+        let message = format!("starts under grant {}, until {:.0}", permit.id, permit.until);
+        let recorded = about(job, Some(policy), Action::Grant, Outcome::Success, message);
+        let recorded = recorded.and_then(|mut record| {
+            record.class = Some(permit.class.to_string());
+            record.details = Some(json!({ "event": "use", "grant": permit.id }));
+            append(&record)
+        });
+        recorded.map_err(|error| Stop::host("the audit log cannot be written", error))
     })
 }
 
@@ -117,6 +151,7 @@ fn put_right(
     if let Some(class) = admission.name().filter(|&class| entry.class().as_ref() != Some(class)) {
         comment = admin_comment::with_class(&comment, class);
     }
+    let comment = admin_comment::with_permits(&comment, &admission.permits);
     let mail =
         if is_silenced || admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
     entry
@@ -133,15 +168,30 @@ fn record(
 ) -> std::io::Result<()> {
     let message =
         format!("{} at its start: {}", if is_batch { "held" } else { "refused" }, stop.summary());
-    let mut record = Record::new(Action::Hold, Outcome::Failure, message)?;
+    let mut record = about(job, policy, Action::Hold, Outcome::Failure, message)?;
+    record.class = stop.class().map(ToString::to_string).or(record.class);
+    record.rules = Reason::rules(stop.reasons());
+    append(&record)
+}
+
+fn about(
+    job: &ScriptEnv,
+    policy: Option<&Policy>,
+    action: Action,
+    outcome: Outcome,
+    message: String,
+) -> std::io::Result<Record> {
+    let mut record = Record::new(action, outcome, message)?;
     let stamp = stamp_of(job);
     (record.uid, record.user) = (Some(job.uid.to_string()), job.user.clone());
     (record.job, record.restart) = (Some(job.job.get()), job.restart);
     record.account = job.account.as_ref().map(|name| printable(name, 64));
     record.submission = stamp.map(|stamp| stamp.submission.clone());
-    record.class =
-        stop.class().or(stamp.and_then(|stamp| stamp.class.as_ref())).map(ToString::to_string);
+    record.class = stamp.and_then(|stamp| stamp.class.as_ref()).map(ToString::to_string);
     record.policy = policy.map(|policy| policy.digest.clone());
-    record.rules = Reason::rules(stop.reasons());
-    Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL).append(&record)
+    Ok(record)
+}
+
+fn append(record: &Record) -> std::io::Result<()> {
+    Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL).append(record)
 }

@@ -1,12 +1,12 @@
 //! The decision at the start, on today's policy and the job as Slurm has placed it.
 
 use jiff::Timestamp;
-use sguard_host::users;
+use sguard_host::{grants, users};
 use sguard_policy::{
-    Admission, Class, ClassName, Layout, Mode, Owner, Policy, Request, Snapshot, Stage, UserFacts,
-    decide,
+    Admission, Class, ClassName, Layout, Mode, Owner, Permit, Policy, Request, Snapshot, Stage,
+    UserFacts, decide,
 };
-use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, read_layout};
+use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, admin_comment, read_layout};
 
 use crate::side_by_side;
 use crate::stop::Stop;
@@ -31,11 +31,33 @@ pub fn stamp_of(job: &ScriptEnv) -> Option<&Stamp> {
     job.stamp.as_ref().ok()?.as_ref()
 }
 
-/// A job without a stamp was queued before sguard came, and gets its account's class or the default.
+/// Few jobs rest on a grant, so only one that is refused without is worth the look-up.
 pub fn recheck<'p>(
     job: &ScriptEnv,
     policy: &'p Policy,
     vantage: Vantage,
+) -> Result<Passed<'p>, Stop> {
+    let refusal = match judge(job, policy, vantage, &[]) {
+        Err(Stop::Policy(refusal)) => refusal,
+        other => return other,
+    };
+    let permits = match vantage {
+        Vantage::Controller(_) => grants::permits_here(job.uid).ok(),
+        // The controller leaves them there for the nodes.
+        _ => QueueEntry::of(job.job).ok().map(|it| admin_comment::permits_in(&it.admin_comment)),
+    };
+    match permits.filter(|permits| !permits.is_empty()) {
+        Some(permits) => judge(job, policy, vantage, &permits),
+        None => Err(Stop::Policy(refusal)),
+    }
+}
+
+/// A job without a stamp was queued before sguard came, and gets its account's class or the default.
+fn judge<'p>(
+    job: &ScriptEnv,
+    policy: &'p Policy,
+    vantage: Vantage,
+    permits: &[Permit],
 ) -> Result<Passed<'p>, Stop> {
     if policy.enforces_any() {
         job.stamp.as_ref().map_err(|error| Stop::Host(error.to_string()))?;
@@ -52,6 +74,8 @@ pub fn recheck<'p>(
         partition: job.partition.as_deref(),
         starts_at: Some(now),
         was_enforced: stamp.is_some_and(|stamp| stamp.mode == Mode::Enforce),
+        permits,
+        is_open_ended: stamp.is_some_and(|stamp| stamp.is_open_ended),
         ..Request::default()
     };
     let admission = decide(policy, &known).map_err(Stop::Policy)?;
@@ -67,16 +91,27 @@ pub fn recheck<'p>(
         (None, Vantage::FirstNode) => Owner::Vouched,
         (None, _) => Owner::Unknown,
     };
-    if class.is_plain() {
+    if class.is_plain() && permits.is_empty() {
         let admission = decide(policy, &Request { owner, ..known }).map_err(Stop::Policy)?;
         return Ok(Passed { admission, entry: None });
     }
     let unanswered = |error| Stop::host("slurmctld did not describe the job", error);
     let ask_for_job = || QueueEntry::of(job.job).map_err(unanswered);
     let judge = |entry: &QueueEntry, layout: &Layout| {
-        let Request { class: name, partition, was_enforced, .. } = known;
+        let Request { class: name, partition, was_enforced, is_open_ended, .. } = known;
         let placed = entry.request(Some(class), layout, now);
-        decide(policy, &Request { class: name, partition, was_enforced, owner, ..placed })
+        decide(
+            policy,
+            &Request {
+                class: name,
+                partition,
+                was_enforced,
+                owner,
+                permits,
+                is_open_ended,
+                ..placed
+            },
+        )
     };
     let (layout, entry) = match vantage {
         // A list of all nodes is dear. One that is seconds old will do for a pass, as the first

@@ -25,6 +25,9 @@ pub fn of(report: &Report) -> Vec<Control> {
         }
         false => "not compared with Slurm's accounting".into(),
     };
+    let steps = |topic, event| {
+        report.steps.iter().filter(|it| it.topic == topic && it.event == event).count()
+    };
     vec![
         control(
             "A class and a verdict for each job",
@@ -49,6 +52,42 @@ pub fn of(report: &Report) -> Vec<Control> {
             "Remove leavers in time, and review access",
         ),
         control(
+            "Access for a limited time, and roles",
+            ["AC-2(2), AC-5, AC-6", "3.1.4, 3.1.5", "164.308(a)(4)(ii)(B)", "CC6.2, CC6.3"],
+            "grants",
+            Some(format!(
+                "{} grant(s), {} with a second approver",
+                report.grants.len(),
+                report.grants.iter().filter(|it| it.approved_by.is_some()).count()
+            )),
+            "Choose who has each role, and who has root",
+        ),
+        control(
+            "Data's way in and out",
+            ["AC-21, SI-7", "3.1.3, 3.1.22", "164.312(c)(1)", "CC6.7, C1.1"],
+            "data",
+            Some(format!(
+                "{} ingest(s), {} check(s) of a store, {} scan(s), {} export(s) released",
+                steps("ingest", "begin"),
+                steps("verify", "end"),
+                steps("scan", "end"),
+                steps("export", "release")
+            )),
+            "Judge what may be released: a scan does not prove that data is de-identified",
+        ),
+        control(
+            "Retention and deletion",
+            ["SI-12", "3.8.3", "164.310(d)(2)(i)", "C1.2"],
+            "data",
+            Some(format!(
+                "{} store(s) with a retention period, {} under a legal hold, {} deletion(s) confirmed",
+                report.stores.iter().filter(|it| it.retention_days.is_some()).count(),
+                report.stores.iter().filter(|it| it.legal_hold.is_some()).count(),
+                steps("expire", "begin")
+            )),
+            "Set the periods and the holds; expire snapshots and backups; sanitise the drives",
+        ),
+        control(
             "Where data may flow",
             ["AC-4", "3.1.3", "164.312(a)(1)", "CC6.7"],
             "residency",
@@ -56,7 +95,7 @@ pub fn of(report: &Report) -> Vec<Control> {
                 "{} job(s) confined, {} packet(s) denied",
                 totals.confined_jobs, totals.denied_packets
             )),
-            "Login and transfer hosts, firewalls, encryption in transit, release of results",
+            "Login and transfer hosts, firewalls, encryption in transit",
         ),
         control(
             "Nothing left in shared resources",

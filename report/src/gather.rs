@@ -8,6 +8,7 @@ use sguard_audit::{Action, Fault, HostReport};
 use sguard_policy::Policy;
 
 use crate::exceptions::{Exception, Exceptions, Kind};
+use crate::governance::{self, Governance};
 use crate::incidents::{self, Incidents};
 use crate::jobs::{Jobs, RunId, SLACK};
 use crate::line::Line;
@@ -30,6 +31,8 @@ pub struct Site {
     pub policy: Option<Policy>,
     /// By class, for those that have members.
     pub members: BTreeMap<String, BTreeSet<String>>,
+    /// By the group of each role.
+    pub roles: BTreeMap<String, BTreeSet<String>>,
     /// How often each job that held nodes at `now` had been requeued; `None` if Slurm did not say.
     pub running: Option<BTreeMap<u32, u32>>,
     pub node_count: usize,
@@ -59,6 +62,7 @@ pub struct Gatherer {
     jobs: Jobs,
     incidents: Incidents,
     observed: Observed,
+    governance: Governance,
     exceptions: Exceptions,
     refusals: BTreeMap<String, (Refusal, BTreeSet<String>)>,
     wipes: BTreeMap<String, u64>,
@@ -81,6 +85,7 @@ impl Gatherer {
             jobs: Jobs::default(),
             incidents: Incidents::default(),
             observed: Observed::default(),
+            governance: Governance::default(),
             exceptions: Exceptions::default(),
             refusals: BTreeMap::new(),
             wipes: BTreeMap::new(),
@@ -108,6 +113,7 @@ impl Gatherer {
         (self.first_time, self.last_time) = (self.first_time.min(line.time), line.time);
         self.newest_time = self.newest_time.max(line.time);
         self.incidents.see(node, &line);
+        self.governance.see(&line, &period);
         match line.action {
             Action::Start | Action::Drain => {
                 let name = self.nodes.get(node).cloned().unwrap_or_else(|| node.into());
@@ -294,6 +300,11 @@ impl Gatherer {
             count,
         });
 
+        for (class, user) in self.governance.members(site.now) {
+            site.members.entry(class.to_owned()).and_modify(|it| _ = it.insert(user.to_owned()));
+        }
+        self.governance.steps.sort_by_key(|step| step.time);
+
         let mut report = Report {
             version: 1,
             period,
@@ -305,6 +316,9 @@ impl Gatherer {
             days: span.map(|span| jobs.by_day(&span)).unwrap_or_default(),
             refusals,
             access: access::review(&site, &jobs),
+            grants: self.governance.grants(&site),
+            steps: self.governance.steps,
+            stores: governance::stores(&site, &jobs),
             residency: access::residency(&site, &jobs),
             agreements: access::agreements(&site, &jobs),
             wipes: self.wipes,
@@ -320,6 +334,7 @@ impl Gatherer {
             checks: self.checks.into_values().collect(),
             controls: Vec::new(),
             hosts: hosts.into_iter().map(|host| host.end).collect(),
+            roles: site.roles,
             cluster: site.cluster,
             accounting_compared: accounted.is_ok(),
             not_checked: site.not_checked,

@@ -1,4 +1,4 @@
-//! Turns the audit log into evidence: a [`Report`] on a period, and a [`certificate`] for one job.
+//! Turns the audit log into evidence: a [`Report`] on a period, a [`certificate`] for one job, and a store's [`lineage`].
 //! The caller asks Slurm and the directory; nothing here does.
 
 #![forbid(unsafe_code)]
@@ -8,9 +8,11 @@ pub mod certificate;
 mod controls;
 mod exceptions;
 mod gather;
+mod governance;
 mod incidents;
 mod jobs;
 mod line;
+pub mod lineage;
 mod model;
 mod observed;
 mod page;

@@ -91,6 +91,18 @@ pub struct Details<'l> {
     pub health_mode: Option<Text<'l>>,
     pub observed: Vec<Text<'l>>,
     pub observed_count: usize,
+    pub writable_stores: Vec<Text<'l>>,
+    pub result_of: Option<Text<'l>>,
+    pub grant: Option<Text<'l>>,
+    pub terms: Option<Box<Terms>>,
+    /// The id of an ingest, an export or a list.
+    pub subject: Option<Text<'l>>,
+    pub origin: Option<Text<'l>>,
+    pub asked_by: Option<Text<'l>>,
+    pub approved_by: Option<Text<'l>>,
+    pub to_store: Option<Text<'l>>,
+    pub as_of: Option<Timestamp>,
+    pub checksums: Vec<Text<'l>>,
 }
 
 impl Details<'_> {
@@ -121,4 +133,26 @@ pub struct Protections<'l> {
 pub struct Scratch<'l> {
     #[serde(borrow)]
     pub method: Option<Text<'l>>,
+}
+
+/// Of a grant or an override.
+#[derive(Clone, Deserialize)]
+pub struct Terms {
+    pub id: String,
+    pub user: Named,
+    pub class: String,
+    pub rule: String,
+    pub is_override: bool,
+    pub reason: String,
+    pub asked_by: Named,
+    pub asked_at: Timestamp,
+    pub approved_by: Option<Named>,
+    pub until: Option<Timestamp>,
+    pub revoked_by: Option<Named>,
+    pub closed_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Named {
+    pub name: String,
 }

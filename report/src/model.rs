@@ -1,12 +1,13 @@
 //! The report as data. This is its JSON form, and what the page and the sheet are made from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
 use sguard_audit::Anchor;
 
 use crate::exceptions::Exceptions;
+use crate::governance::{GrantUse, Step, StoreUse};
 use crate::jobs::Jobs;
 
 /// `until` is not part of it.
@@ -49,6 +50,12 @@ pub struct Report {
     pub days: Vec<Day>,
     pub refusals: Vec<Refusal>,
     pub access: Vec<ClassAccess>,
+    pub grants: Vec<GrantUse>,
+    /// Today's members, by the role's group.
+    pub roles: BTreeMap<String, BTreeSet<String>>,
+    /// Of grants and of data, and the commands that a role was refused.
+    pub steps: Vec<Step>,
+    pub stores: Vec<StoreUse>,
     pub residency: Vec<Residency>,
     pub agreements: Vec<AgreementUse>,
     /// By the receipts' own names for the methods.

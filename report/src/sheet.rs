@@ -1,4 +1,4 @@
-//! The report as one table for a spreadsheet: exceptions, access, incidents, refusals, and every job.
+//! The report as one table for a spreadsheet: exceptions, access, grants, steps, incidents, refusals, and every job.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -76,6 +76,32 @@ impl Report {
                 state: it
                     .may_use
                     .map_or("unknown", |may| if may { "may_use" } else { "may_not_use" }),
+                ..Row::default()
+            })?;
+        }
+        for it in &self.grants {
+            let approver =
+                it.approved_by.as_ref().map(|name| format!(" and {name}")).unwrap_or_default();
+            sheet.serialize(Row {
+                kind: if it.rule.is_some() { "override" } else { "grant" },
+                time: Some(it.asked_at),
+                end: it.until,
+                user: cell(&it.user),
+                class: cell(&it.class),
+                count: Some(it.jobs),
+                state: it.state,
+                text: cell(format!("id {}, by {}{approver}: {}", it.id, it.asked_by, it.reason)),
+                ..Row::default()
+            })?;
+        }
+        for it in &self.steps {
+            sheet.serialize(Row {
+                kind: &format!("{}_step", it.topic),
+                time: Some(it.time),
+                user: cell(&it.user),
+                stores: cell(it.stores.join(" ")),
+                state: if it.succeeded { "success" } else { "failure" },
+                text: cell(&it.text),
                 ..Row::default()
             })?;
         }

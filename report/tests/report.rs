@@ -93,6 +93,7 @@ impl Log {
             policy: Some(policy.parse().unwrap()),
             members: [("phi".into(), ["ann".into(), "idle".into()].into())].into(),
             running: Some(self.running.iter().map(|&job| (job, 0)).collect()),
+            roles: [("sguard-steward".into(), ["sam".into()].into())].into(),
             node_count: 10,
             not_checked: Vec::new(),
         });

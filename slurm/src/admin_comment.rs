@@ -1,9 +1,11 @@
-//! sguard's two parts of a job's AdminComment, beside whatever the site keeps there.
+//! sguard's parts of a job's AdminComment, beside whatever the site keeps there.
 
-use sguard_policy::ClassName;
+use jiff::Timestamp;
 use sguard_policy::text::printable;
+use sguard_policy::{ClassName, Permit, Waivable};
 
 const CLASS: &str = "data-class=";
+const PERMIT: &str = "sguard-grant=";
 const NOTE: &str = "[sguard: ";
 
 /// How the one note begins that stays when the job starts again.
@@ -17,6 +19,29 @@ pub fn with_class(comment: &str, class: &ClassName) -> String {
     let ours = format!("{CLASS}{class}");
     let kept = comment.split_terminator(' ').filter(|word| !word.starts_with(CLASS));
     kept.chain([ours.as_str()]).collect::<Vec<_>>().join(" ")
+}
+
+/// Those that the controller let the job start on. A note can quote its owner, and is left out.
+pub fn permits_in(comment: &str) -> Vec<Permit> {
+    let read = |word: &str| {
+        let [id, class, rule, until] =
+            Vec::from_iter(word.strip_prefix(PERMIT)?.split('/')).try_into().ok()?;
+        Some(Permit {
+            id: printable(id, 64),
+            class: ClassName::new(class).ok()?,
+            rule: Waivable::with_key(rule)?,
+            until: Timestamp::from_second(until.parse().ok()?).ok()?,
+        })
+    };
+    with_note(comment, None).split(' ').filter_map(read).collect()
+}
+
+pub fn with_permits(comment: &str, permits: &[Permit]) -> String {
+    let ours = permits.iter().map(|Permit { id, class, rule, until }| {
+        format!("{PERMIT}{id}/{class}/{}/{}", rule.key(), until.as_second())
+    });
+    let kept = comment.split_terminator(' ').filter(|word| !word.starts_with(PERMIT));
+    Vec::from_iter(kept.map(String::from).chain(ours)).join(" ")
 }
 
 pub fn note_in(comment: &str) -> Option<&str> {
@@ -47,5 +72,16 @@ mod tests {
         assert_eq!(noted, "[sguard: a? data-class=x\\n] ticket 7 data-class=phi");
         assert_eq!(class_in(&noted), Some(phi));
         assert_eq!(with_note(&noted, None), plain);
+    }
+
+    #[test]
+    fn permits_read_back_and_a_note_cannot_forge_one() {
+        let (class, until) = (ClassName::new("phi").unwrap(), Timestamp::from_second(99).unwrap());
+        let permits = [Permit { id: "ab".into(), class, rule: Waivable::Members, until }];
+        let comment = with_permits("ticket 7 sguard-grant=old", &permits);
+        assert_eq!(comment, "ticket 7 sguard-grant=ab/phi/groups/99");
+        assert_eq!(permits_in(&comment), permits);
+        assert_eq!(with_permits(&comment, &[]), "ticket 7");
+        assert_eq!(permits_in(&with_note("", Some("on sguard-grant=ab/phi/groups/99 too"))), []);
     }
 }

@@ -1,5 +1,7 @@
 //! What sguard does to a job in the queue.
 
+use sguard_policy::TimeLimit;
+
 use crate::{Error, QueueEntry, command};
 
 impl QueueEntry {
@@ -17,6 +19,10 @@ impl QueueEntry {
 
     pub fn send_no_mail(&self) -> Result<(), Error> {
         self.update("MailType=NONE")
+    }
+
+    pub fn set_time_limit(&self, limit: TimeLimit) -> Result<(), Error> {
+        self.update(&format!("TimeLimit={limit}"))
     }
 
     /// Slurm allows it only while the job is pending.

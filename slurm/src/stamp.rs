@@ -29,6 +29,9 @@ pub struct Stamp {
     /// No other plugin changed the job afterwards.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_final: bool,
+    /// It rests on a grant and named no time limit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_open_ended: bool,
 }
 
 impl Stamp {
@@ -45,8 +48,19 @@ impl Stamp {
         protections: Protections,
     ) -> Self {
         let version = Self::VERSION;
-        let (host, study, is_final) = (None, None, false);
-        Self { version, submission, policy, mode, class, protections, host, study, is_final }
+        let (host, study, is_final, is_open_ended) = (None, None, false, false);
+        Self {
+            version,
+            submission,
+            policy,
+            mode,
+            class,
+            protections,
+            host,
+            study,
+            is_final,
+            is_open_ended,
+        }
     }
 
     pub fn decode(text: &str) -> Result<Self, Error> {

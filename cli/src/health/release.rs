@@ -4,7 +4,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use jiff::SignedDuration;
 use nix::unistd::geteuid;
 use serde_json::json;
 use sguard_audit::Action;
@@ -13,16 +12,14 @@ use sguard_host::notice::Notice;
 use sguard_slurm::Node;
 use sguard_watch::store;
 
-use crate::{Output, people};
+use crate::{Output, dates, people};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 
 pub fn duration(typed: &str) -> Result<Duration, &'static str> {
-    let parsed = typed.to_lowercase().parse::<SignedDuration>().ok();
-    let time = parsed.and_then(|it| Duration::try_from(it).ok());
-    time.filter(|it| (1..=LONGEST.as_secs()).contains(&it.as_secs()))
-        .ok_or("write it like 90s, 10m or 2h, up to 24h")
+    let time = dates::duration(typed).ok().map(|it| it.unsigned_abs());
+    time.filter(|&it| it <= LONGEST).ok_or("write it like 90s, 10m or 2h, up to 24h")
 }
 
 /// No time ends a release.

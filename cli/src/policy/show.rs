@@ -58,6 +58,9 @@ fn sections(policy: &Policy) -> Vec<(String, Rows)> {
             ("groups", or(store.circle.groups.as_ref().map(listed), "any")),
             ("class", store.class.to_string()),
             ("region", or(store.region.as_ref(), "none")),
+            ("stewards", or(store.care.stewards.as_deref().and_then(join), "every steward")),
+            ("retention_days", or(store.care.retention_days, "for ever")),
+            ("legal_hold", or(store.care.legal_hold.as_ref(), "none")),
         ];
         (format!("store {}", printable(name, 64)), rows)
     });
@@ -121,14 +124,32 @@ fn settings_sections(policy: &Policy) -> Vec<(String, Rows)> {
         ("repair_hours", policy.report.repair_hours.to_string()),
         ("availability_percent", policy.report.availability_percent.to_string()),
     ];
+    let grants = vec![
+        ("max_days", policy.grants.max_days.to_string()),
+        ("max_override_hours", policy.grants.max_override_hours.to_string()),
+    ];
+    let roots = Vec::from_iter(policy.data.scan_roots.iter().map(|dir| dir.display()));
+    let data = vec![
+        ("path", policy.data.path.display().to_string()),
+        ("scan_roots", or(join(&roots), "none")),
+    ];
+    let patterns = (policy.patterns.iter())
+        .map(|(name, regex)| (format!("pattern {name}"), vec![("regex", regex.clone())]));
     let tables = [
+        ("grants", grants),
+        ("data", data),
         ("audit", audit),
         ("report", report),
         ("health", rules),
         ("incident", steps),
         ("metrics", metrics),
     ];
-    tables.map(|(name, rows)| (name.to_owned(), rows)).into_iter().chain(checks).collect()
+    tables
+        .map(|(name, rows)| (name.to_owned(), rows))
+        .into_iter()
+        .chain(checks)
+        .chain(patterns)
+        .collect()
 }
 
 fn class_rows(class: &Class) -> Rows {
@@ -152,6 +173,7 @@ fn class_rows(class: &Class) -> Rows {
             ),
         ),
         ("users", or(class.users.as_deref().and_then(join), "none")),
+        ("second_approver", class.second_approver.to_string()),
         ("accounts", or(join(&class.accounts), "none")),
         ("require_account", class.require_account.to_string()),
         ("qos", or(class.qos.as_deref().and_then(join), "any")),

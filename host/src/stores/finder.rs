@@ -93,7 +93,7 @@ pub(crate) fn wake(dirs: Vec<PathBuf>) -> io::Result<()> {
 }
 
 /// Follows only root's symlinks: a user's could make a home directory pass for a store.
-pub(super) fn resolve(dir: &Path) -> io::Result<PathBuf> {
+pub fn resolve(dir: &Path) -> io::Result<PathBuf> {
     let real = dir.canonicalize().map_err(failed("find", dir))?;
     for part in dir.ancestors().filter(|_| real != dir) {
         let metadata = if_present(part.symlink_metadata()).map_err(failed("inspect", part))?;

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use sguard_policy::{Access, FileRecords, Mode, Policy, Store, Visitor};
 
-pub use self::finder::Finder;
+use self::finder::is_behind_root;
 pub(crate) use self::finder::wake;
-use self::finder::{is_behind_root, resolve};
+pub use self::finder::{Finder, resolve};
 use crate::file_watch::WatchedStore;
 use crate::files::ensure_dir;
 use crate::mounts::rebase;

@@ -62,6 +62,7 @@ fn read_class(table: &mut Section, mode: Mode) -> Class {
         partitions: partitions.unwrap_or_default(),
         groups,
         users,
+        second_approver: table.get("second_approver", value::flag).unwrap_or(false),
         accounts: table.get("accounts", value::names).map(lower_case).unwrap_or_default(),
         require_account: table.get("require_account", value::flag).unwrap_or(false),
         qos: qos.map(lower_case),

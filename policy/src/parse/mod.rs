@@ -2,6 +2,7 @@
 
 mod cases;
 mod classes;
+mod governance;
 mod health;
 mod problem;
 mod section;
@@ -39,6 +40,7 @@ impl PolicyText {
         let stores = stores::read_stores(&mut files, &classes);
         let partitions = classes::read_partitions(&mut files);
         let checks = health::checks(&mut files[..1]);
+        let patterns = governance::patterns(&mut files[..1]);
 
         let root = &mut files[0];
         root.expect("version");
@@ -66,6 +68,9 @@ impl PolicyText {
             audit: root.table("audit", settings::audit).unwrap_or_default(),
             report: root.table("report", settings::report).unwrap_or_default(),
             canary: root.table("canary", settings::canary).unwrap_or_default(),
+            grants: root.table("grants", governance::grants).unwrap_or_default(),
+            data: root.table("data", governance::data).unwrap_or_default(),
+            patterns,
             checks,
             classes,
             stores,

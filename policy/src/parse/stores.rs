@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::classes::{Classes, lower_case, reference, some_names};
 use super::section::{Section, named_tables};
-use super::value;
+use super::{governance, value};
 use crate::text::quoted;
 use crate::{Circle, Store};
 
@@ -47,7 +47,8 @@ fn read_store(table: &mut Section, classes: &Classes) -> Option<Store> {
         accounts: list("accounts").map(|names| lower_case(names).into_iter().collect()),
         groups: list("groups").map(|names| names.into_iter().collect()),
     };
-    let store = Store { path: path?, source, mount_point, class: class?, region, circle };
+    let care = governance::care(table);
+    let store = Store { path: path?, source, mount_point, class: class?, region, circle, care };
     if store.circle.is_limited() && !classes[&store.class].protections.confine {
         let key = if store.circle.accounts.is_some() { "accounts" } else { "groups" };
         table.reject(

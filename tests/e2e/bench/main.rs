@@ -1,11 +1,12 @@
 //! `make bench`: what sguard costs at submission, in a job and after it, beside a baseline in the same run.
-//! An argument picks the figures whose name holds it.
+//! Arguments pick the figures whose name holds one of them.
 
 #![forbid(unsafe_code)]
 
 mod audit;
 mod confined;
 mod controller;
+mod data;
 mod directory;
 mod faults;
 mod hall;
@@ -49,9 +50,13 @@ fn main() -> ExitCode {
         ("audit-report", audit::million_jobs),
         ("audit-files", audit::file_records),
         ("audit-survival", survival::run),
+        ("data-ingest-large", data::ingest),
+        ("data-ingest-small", data::ingest_small_files),
+        ("data-scan", data::scan),
         ("sandbox-start", suite::sandbox_start),
     ];
-    let wanted = std::env::args().nth(1).unwrap_or_default();
+    let words = Vec::from_iter(std::env::args().skip(1));
+    let wanted = words.first().map_or("", String::as_str);
     if wanted == health::POLL_HERE {
         return health::poll_here();
     }
@@ -59,8 +64,11 @@ fn main() -> ExitCode {
         return survival::write_here();
     }
     println!("{:<5}{:<46}{:>8}  {:<16} baseline and spread", "", "figure", "result", "target");
-    let results: Vec<bool> =
-        figures.iter().filter(|(name, _)| name.contains(&wanted)).map(|(_, run)| run()).collect();
+    let results: Vec<bool> = figures
+        .iter()
+        .filter(|(name, _)| words.is_empty() || words.iter().any(|it| name.contains(it)))
+        .map(|(_, run)| run())
+        .collect();
     if results.is_empty() || results.contains(&false) {
         ExitCode::FAILURE
     } else {

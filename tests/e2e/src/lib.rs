@@ -7,6 +7,7 @@ mod faults;
 mod jobs;
 mod ldap;
 mod outcome;
+mod roles;
 mod steps;
 mod wiping;
 
@@ -21,6 +22,7 @@ pub use crate::cluster::Cluster;
 pub use crate::faults::QUICK_HEALTH;
 pub use crate::ldap::Ldap;
 pub use crate::outcome::Outcome;
+pub use crate::roles::steps;
 pub use crate::steps::{PHI, quote};
 pub use crate::wiping::{BACK_ENDS, MARKER};
 

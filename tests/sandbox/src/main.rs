@@ -93,6 +93,8 @@ const FAILED: u8 = 125;
 
 fn main() -> ExitCode {
     let Arguments { cluster, role } = Arguments::parse();
+    // Else sguard would take whoever logged in to the machine for each of the site's people.
+    let _ = std::fs::write("/proc/self/loginuid", u32::MAX.to_string());
     let status = match role {
         None => launch::run(&cluster),
         Some(Role::On { host, command }) => inside::on(&host, &command),

@@ -5,6 +5,7 @@ use std::os::unix::fs::chown;
 
 use anyhow::{Context, Result};
 use nix::unistd::User;
+use sguard_host::files::if_present;
 use sguard_sim_gpu::GPUS_PER_NODE;
 
 use crate::cgroup::Layout;
@@ -53,14 +54,22 @@ impl Host {
 }
 
 /// Each user, with the group that sets them apart.
-const USERS: [(&str, Option<&str>); 3] =
-    [("clinician", Some("clinical")), ("analyst", Some("finance")), ("student", None)];
+const USERS: [(&str, Option<&str>); 7] = [
+    ("clinician", Some("clinical")),
+    ("analyst", Some("finance")),
+    ("student", None),
+    ("manager", Some("sguard-admin")),
+    ("technician", Some("sguard-operator")),
+    ("steward", Some("sguard-steward")),
+    ("auditor", Some("sguard-auditor")),
+];
 const FIRST_USER_ID: u32 = 20001;
 const FIRST_GROUP_ID: u32 = 20101;
 
 pub fn configure(layout: Layout, cluster: &Cluster) -> Result<()> {
     configure_names()?;
     add_people()?;
+    configure_sudo()?;
     for store in ["phi", "finance", "public"] {
         make_dir(format!("/data/{store}"), 0o777)?;
     }
@@ -114,6 +123,14 @@ fn add_people() -> Result<()> {
     write_file("/etc/gshadow", without_passwords(&group, "::"), 0o600)?;
     write_file("/etc/passwd", passwd, 0o644)?;
     write_file("/etc/group", group, 0o644)
+}
+
+/// Nobody has a password, and the machine's own rules stay out.
+fn configure_sudo() -> Result<()> {
+    if_present(fs::remove_dir_all("/etc/sudoers.d"))?;
+    let general = "Defaults !authenticate\nroot ALL=(ALL) ALL\n@includedir /etc/sudoers.d\n";
+    write_file("/etc/sudoers", general, 0o440)?;
+    write_file("/etc/sudoers.d/sguard", include_str!("../../../slurm-conf/sudoers"), 0o440)
 }
 
 fn system_accounts(file: &str) -> Result<String> {

@@ -207,7 +207,7 @@ fn show_answers_each_question_and_holds_nothing_that_the_user_named() {
     cluster.on("controller", "sguard audit show --job 99").fails_with(&["no record of job 99"]);
 
     cluster.record("end", "nothing to wipe");
-    let sudo = "echo 'analyst ALL=(root) NOPASSWD: /usr/local/bin/sguard' >/etc/sudoers.d/analyst
+    let sudo = "gpasswd -a analyst sguard-auditor
         runuser -u analyst -- sudo sguard explain --account=MRN-4711 || true
         runuser -u analyst -- sudo sguard audit verify";
     cluster.admin(sudo);

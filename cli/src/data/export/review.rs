@@ -1,0 +1,260 @@
+//! A steward's look at one export, the decision, and the release.
+
+use std::io;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use indicatif::ProgressBar;
+use serde_json::json;
+use sguard_audit::Outcome;
+use sguard_data::export::{Examined, Export, State};
+use sguard_data::scan::Scanner;
+use sguard_data::{Name, Place};
+use sguard_host::grants;
+use sguard_policy::Waivable;
+use sguard_policy::text::printable;
+
+use super::tray::{describe, details, take_in};
+use crate::Output;
+use crate::data::display::{bytes_bar, scan_lines};
+use crate::data::steward::{Steward, merged};
+use crate::people::People;
+
+pub struct Review<'s> {
+    steward: &'s Steward<'s>,
+    place: Place<'s>,
+    export: Export,
+    _lock: std::fs::File,
+}
+
+impl<'s> Review<'s> {
+    pub fn open(steward: &'s Steward, id: &str) -> Result<Self> {
+        if Export::store_of(&steward.policy, id).is_none() {
+            take_in(steward, |_| Ok(()))?;
+        }
+        let store = Export::store_of(&steward.policy, id);
+        let place = steward.place(store.with_context(|| {
+            format!("there is no export {id}; see `sguard data export list`")
+        })?)?;
+        let (export, _lock) = Export::open(&place, id)?;
+        Ok(Self { steward, place, export, _lock })
+    }
+
+    fn record(&self, export: &Export, event: &str, message: String) -> io::Result<()> {
+        self.steward.record(
+            self.place.name,
+            Outcome::Success,
+            message,
+            details(self.steward, export, event)?,
+        )
+    }
+
+    fn judged<T>(&self, verdict: Result<T>) -> Result<T> {
+        let id = &self.export.id;
+        self.steward
+            .judged(self.place.name, Some(id), verdict)
+            .with_context(|| format!("export {id} is refused"))
+    }
+
+    /// The log gets no file's name.
+    fn on_files<T>(&self, result: io::Result<T>) -> Result<T> {
+        result.or_else(|error| {
+            let cause = anyhow!("a file is not as it was asked for, or cannot be read or written");
+            self.judged(Err(cause)).map_err(|refusal| anyhow!("{refusal}: {error}"))
+        })
+    }
+
+    fn require(&self, state: State) -> Result<()> {
+        let is = self.export.state;
+        let advice =
+            if is == State::Approved { "; `sguard data export release` finishes it" } else { "" };
+        ensure!(is == state, "it is {}, and not {}{advice}", is.name(), state.name());
+        Ok(())
+    }
+
+    fn bar(&self, work: &'static str) -> ProgressBar {
+        bytes_bar(work, || self.export.bytes())
+    }
+
+    fn scan(&self) -> Result<Vec<Examined<'_>>> {
+        let mut scanner = Scanner::new(&self.steward.policy.patterns)?;
+        self.on_files(self.export.examine(&self.place, Some(&mut scanner), &self.bar("scanning")))
+    }
+
+    /// What a steward has to accept in so many words.
+    fn concerns(&self, files: &[Examined]) -> Result<Vec<String>> {
+        let count = |has: fn(&Examined) -> bool| files.iter().filter(|it| has(it)).count();
+        let found = count(|it| !it.scanned.findings.is_empty());
+        let unseen = count(|it| it.scanned.not_understood.is_some() || it.scanned.unread.is_some());
+        let concerns = [
+            (found > 0).then(|| format!("{found} file(s) have likely identifiers")),
+            (unseen > 0).then(|| format!("the scan could not see into {unseen} file(s)")),
+            (!self.is_entitled()?)
+                .then(|| format!("{} may not use the store today", self.export.asked_by)),
+        ];
+        Ok(concerns.into_iter().flatten().collect())
+    }
+
+    fn is_entitled(&self) -> Result<bool> {
+        let (policy, store, uid) =
+            (&self.steward.policy, self.place.store, self.export.asked_by.uid);
+        let mut people = People::new(policy)?;
+        let (user, permits) =
+            (people.with_uid(uid)?, grants::permits_here(uid).unwrap_or_default());
+        let is_granted = |it: &sguard_policy::Permit| {
+            (&it.class, it.rule) == (&store.class, Waivable::Members)
+                && it.until > jiff::Timestamp::now()
+        };
+        let has_class = policy.classes.get(&store.class).is_some_and(|it| it.admits(user.into()))
+            || permits.iter().any(is_granted);
+        Ok(has_class
+            && store.circle.groups.as_ref().is_none_or(|groups| !groups.is_disjoint(&user.groups)))
+    }
+
+    pub fn show(&self, out: &mut Output) -> Result<bool> {
+        let export = &self.export;
+        // The store may since have moved on from one that is closed.
+        let files = if export.state.is_open() { self.scan()? } else { Vec::new() };
+        let concerns = if export.state.is_open() { self.concerns(&files)? } else { Vec::new() };
+        if out.json {
+            let scans = Vec::from_iter(files.iter().map(|it| merged(json!(it.entry), &it.scanned)));
+            let shown = merged(json!(export), &json!({ "concerns": concerns }));
+            out.document(&if scans.is_empty() {
+                shown
+            } else {
+                merged(shown, &json!({ "files": scans }))
+            })?;
+            return Ok(concerns.is_empty());
+        }
+        out.line(format_args!("{}, is {}", describe(export), export.state.name()))?;
+        out.line(format_args!("  by  {}\n  to  {}", export.asked_by, export.destination()))?;
+        out.line(format_args!("  for {}", printable(&export.request.reason, 500)))?;
+        for file in &export.request.files {
+            out.line(format_args!("{:.16} {:>12} {}", file.sha256, file.bytes, file.path))?;
+        }
+        print_scans(&files, out)?;
+        concerns.iter().try_for_each(|it| out.line(format_args!("sguard: {it}")))?;
+        Ok(concerns.is_empty())
+    }
+
+    pub fn view(&self, path: &Name, out: &mut Output) -> Result<bool> {
+        let export = &self.export;
+        self.judged(self.require(State::Waiting).and_then(|()| self.may_approve()))?;
+        let at = export.request.files.iter().position(|it| it.path == *path);
+        let at = at.with_context(|| {
+            format!("the export has no file {path}; give its path as `show` lists it")
+        })?;
+        self.record(export, "view", format!("looks at file {} of export {}", at + 1, export.id))?;
+        export.view(&self.place, &export.request.files[at], &mut out.to)?;
+        Ok(true)
+    }
+
+    fn may_approve(&self) -> Result<()> {
+        self.steward.may_decide(&self.place)?;
+        ensure!(
+            !self.steward.caller.is(&self.export.asked_by),
+            "you asked for it, so another steward has to decide"
+        );
+        Ok(())
+    }
+
+    pub fn approve(
+        &self,
+        accept: Option<String>,
+        no_release: bool,
+        out: &mut Output,
+    ) -> Result<bool> {
+        self.judged(self.require(State::Waiting).and_then(|()| self.may_approve()))?;
+        let files = self.scan()?;
+        let concerns = self.concerns(&files)?.join("; ");
+        let despite = match &accept {
+            _ if concerns.is_empty() => ". Its scan is clean".into(),
+            Some(why) => format!(", though {concerns}. Reason: {why}"),
+            None => {
+                if !out.json {
+                    print_scans(&files, out)?;
+                }
+                return self.judged(Err(anyhow!(
+                    "{concerns}. Reject it, or say with --accept why it may leave"
+                )));
+            }
+        };
+        let mut export = self.export.clone();
+        export.decide(State::Approved, &self.steward.caller.person, accept);
+        self.record(
+            &export,
+            "approve",
+            format!("approves {}, for {}{despite}", describe(&export), export.asked_by),
+        )?;
+        export.save(&self.place)?;
+        if no_release { tell(&export, out) } else { self.release(export, Some(&files), out) }
+    }
+
+    pub fn release_approved(&self, out: &mut Output) -> Result<bool> {
+        if self.export.state == State::Released {
+            return tell(&self.export, out);
+        }
+        self.judged(self.require(State::Approved))?;
+        self.release(self.export.clone(), None, out)
+    }
+
+    fn release(
+        &self,
+        mut export: Export,
+        examined: Option<&[Examined]>,
+        out: &mut Output,
+    ) -> Result<bool> {
+        if !self.on_files(export.has_arrived(&self.bar("checking")))? {
+            let examine =
+                || self.on_files(export.examine(&self.place, None, &self.bar("checking")));
+            let anew = examined.is_none().then(examine).transpose()?;
+            let files = examined.or(anew.as_deref()).unwrap_or_default();
+            self.record(&export, "begin", format!("begins to release export {}", export.id))?;
+            self.on_files(export.release(&self.place, files, &self.bar("releasing")))?;
+        }
+        export.state = State::Released;
+        let approver = export.decided_by.as_ref().map(ToString::to_string).unwrap_or_default();
+        let message = format!(
+            "has released {}, asked for by {} and approved by {approver}",
+            describe(&export),
+            export.asked_by
+        );
+        self.record(&export, "release", message)?;
+        export.save(&self.place)?;
+        tell(&export, out)
+    }
+
+    pub fn reject(&self, reason: String, out: &mut Output) -> Result<bool> {
+        let mut export = self.export.clone();
+        if !export.state.is_open() {
+            bail!("export {} is {} already", export.id, export.state.name());
+        }
+        let message =
+            format!("rejects {}, for {}. Reason: {reason}", describe(&export), export.asked_by);
+        export.decide(State::Rejected, &self.steward.caller.person, Some(reason));
+        self.record(&export, "reject", message)?;
+        export.save(&self.place)?;
+        tell(&export, out)
+    }
+}
+
+fn print_scans(files: &[Examined], out: &mut Output) -> io::Result<()> {
+    let mut unclean = files.iter().filter(|it| !it.scanned.is_clean());
+    unclean.try_for_each(|it| out.line(scan_lines(&it.entry.path, &it.scanned)))
+}
+
+fn tell(export: &Export, out: &mut Output) -> Result<bool> {
+    let to = if export.state == State::Released {
+        format!(", to {}", export.destination())
+    } else {
+        String::new()
+    };
+    match out.json {
+        true => {
+            out.document(&merged(json!(export), &json!({ "destination": export.destination() })))?
+        }
+        false => {
+            out.line(format_args!("sguard: export {} is {}{to}", export.id, export.state.name()))?
+        }
+    }
+    Ok(true)
+}

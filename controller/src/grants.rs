@@ -1,0 +1,114 @@
+//! Ends what has ended: it records each grant's end, and cancels the jobs that still rest on it.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use sguard_audit::{Outcome, Spool};
+use sguard_host::bell::Bell;
+use sguard_host::daemon::{Alarm, locked, repeat};
+use sguard_host::grants::{Grant, Ledger, State};
+use sguard_host::users;
+use sguard_policy::{Owner, Permit, Policy, Request, decide};
+use sguard_slurm::{QueueEntry, admin_comment, read_layout};
+
+use crate::fleet::View;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// In the ledger, after its end. The audit log has it for good.
+const KEPT: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+pub fn start(view: Arc<Mutex<View>>, ledger: Ledger) -> io::Result<()> {
+    let mut alarm = Alarm::new("ending grants");
+    repeat("grants", Bell::default(), move || {
+        let policy = locked(&view).policy.clone();
+        let done = ledger.read().map_err(Into::into).and_then(|grants| {
+            locked(&view).grants.clone_from(&grants);
+            round(&ledger, &grants, policy.as_deref())
+        });
+        locked(&view).are_grants_failing = alarm.check(done).is_none();
+        PERIOD
+    })
+}
+
+fn round(ledger: &Ledger, grants: &[Grant], policy: Option<&Policy>) -> Result<()> {
+    let now = Timestamp::now();
+    let is_stale = |grant: &Grant| grant.closed_at.is_some_and(|at| at + KEPT < now);
+    if grants.iter().any(is_stale) {
+        ledger.update(|grants| {
+            grants.retain(|grant| !is_stale(grant));
+            io::Result::Ok(())
+        })?;
+    }
+    let ended = grants.iter().filter(|it| it.closed_at.is_none() && it.state(now).is_over());
+    // One that fails holds up no other.
+    let closed = Vec::from_iter(ended.map(|grant| {
+        if let Some(permit) = grant.permit() {
+            cancel_jobs(grant, &permit, grants, policy.context("there is no valid policy")?)?;
+        }
+        close(ledger, &grant.id, now)
+    }));
+    closed.into_iter().collect()
+}
+
+fn close(ledger: &Ledger, id: &str, now: Timestamp) -> Result<()> {
+    ledger.update(|grants| {
+        // The other controller may have been quicker.
+        let Some(grant) = grants.iter_mut().find(|it| it.id == id && it.closed_at.is_none()) else {
+            return Ok(());
+        };
+        grant.closed_at = Some(now);
+        // A revocation is on record already.
+        if let state @ (State::Expired | State::Lapsed) = grant.state(now) {
+            let message = format!("{}, {}, has {}", grant.title(), grant.subject(), state.name());
+            Spool::of_root().append_durably(&grant.record("end", Outcome::Success, message)?)?;
+        }
+        Ok(())
+    })
+}
+
+/// A job runs on if its owner has since got the class in another way.
+fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) -> Result<()> {
+    let (uid, now) = (grant.user.uid, Timestamp::now());
+    let mut jobs = Vec::from_iter(QueueEntry::placed()?.into_iter().flatten());
+    jobs.retain(|it| {
+        it.uid == uid && !it.is_off_its_nodes() && it.class().as_ref() == Some(&grant.class)
+    });
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    let active = all.iter().filter(|it| it.user.uid == uid && it.state(now) == State::Active);
+    let (active, layout) = (Vec::from_iter(active.filter_map(Grant::permit)), read_layout()?);
+    let owner = users::resolve(policy.groups()).and_then(|gids| users::facts(uid, &gids)).ok();
+    for job in &jobs {
+        // With the ended permit, the decision names it in each reason that it would have covered.
+        let permits =
+            [&active[..], &[Permit { until: Timestamp::UNIX_EPOCH, ..ended.clone() }]].concat();
+        let request = Request {
+            class: Some(grant.class.as_str()),
+            owner: owner.as_ref().map_or(Owner::Unknown, Owner::from),
+            permits: &permits,
+            is_open_ended: true,
+            was_enforced: !admin_comment::permits_in(&job.admin_comment).is_empty(),
+            ..job.request(policy.classes.get(&grant.class), &layout, now)
+        };
+        let Err(refusal) = decide(policy, &request) else { continue };
+        if refusal.reasons.iter().any(|reason| reason.outlasts(ended)) {
+            cancel(grant, job, now)?;
+        }
+    }
+    Ok(())
+}
+
+fn cancel(grant: &Grant, job: &QueueEntry, now: Timestamp) -> Result<()> {
+    let cause = format!("cancelled: {} is {}", grant.title(), grant.state(now).name());
+    // Being told is a courtesy, and the end is a must.
+    let _ = job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, Some(&cause)));
+    let _ = job.notify(&format!("sguard: job {cause}"));
+    job.cancel()?;
+    let mut record = grant.record("cancel", Outcome::Success, cause)?;
+    (record.job, record.restart) = (Some(job.id.get()), Some(job.restarts));
+    Ok(Spool::of_root().append_durably(&record)?)
+}

@@ -1,0 +1,257 @@
+//! Lists the files that are past their store's retention, and deletes a list that has been confirmed.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use sguard_host::files::{failed, if_present};
+use sguard_host::users::Person;
+use sguard_policy::text::quoted;
+use sguard_policy::{Policy, Store};
+
+use crate::listing::{self, Writer};
+use crate::shelf::Shelf;
+use crate::tree::{Facts, Kind};
+use crate::{Name, Place, Sha256};
+
+const DUE: &str = "due";
+pub(crate) const RECEIPT: &str = "receipt";
+/// A list can be confirmed for this long.
+const KEPT: Duration = Duration::from_secs(30 * 86_400);
+
+pub const METHOD: &str = "unlink";
+pub const METHOD_MEANS: &str = "The names were removed. The blocks were not overwritten, and snapshots, backups and \
+    other hard links still hold the data. This is no sanitisation in the terms of NIST SP 800-88.";
+
+/// The matter for which nothing in the store may expire. A hold covers the stores within its own.
+pub fn hold<'p>(policy: &'p Policy, store: &Store) -> Option<&'p str> {
+    let real =
+        |store: &Store| store.location().canonicalize().unwrap_or_else(|_| store.location().into());
+    let is_around =
+        |it: &Store| store.path.starts_with(&it.path) || real(store).starts_with(real(it));
+    policy.stores.values().find_map(|it| it.care.legal_hold.as_deref().filter(|_| is_around(it)))
+}
+
+/// What was last modified before this is due. An error says why nothing is.
+pub fn cutoff(policy: &Policy, name: &str, now: Timestamp) -> io::Result<Timestamp> {
+    let (_, store) = Place::named(policy, name)?;
+    let refused = |why: String| Err(io::Error::other(format!("store {} {why}", quoted(name))));
+    match (hold(policy, store), store.care.retention_days) {
+        (Some(matter), _) => refused(format!("is under the legal hold {}", quoted(matter))),
+        (None, None) => refused("has no retention_days, and keeps its files for ever".into()),
+        (None, Some(days)) => Ok(now - SignedDuration::from_hours(24 * i64::from(days))),
+    }
+}
+
+/// A file as it was when it was listed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Due {
+    pub path: Name,
+    pub bytes: u64,
+    pub inode: u64,
+    pub modified: Timestamp,
+}
+
+impl Due {
+    fn of(path: &Name, facts: &Facts, cutoff: Timestamp) -> Option<Self> {
+        // A date in the future does not keep a file for ever.
+        let modified = facts.modified.min(facts.changed);
+        let due = || Self { path: path.clone(), bytes: facts.bytes, inode: facts.inode, modified };
+        (facts.kind != Kind::Folder && modified < cutoff).then(due)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ListHead {
+    pub store: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Listed {
+    /// It comes from the content, so it stands for exactly these files. `None` if none is due.
+    pub list: Option<String>,
+    pub due: u64,
+    pub bytes: u64,
+    /// Put there after the cutoff, with an older date, as tar and rsync do.
+    pub arrived_later: u64,
+    pub not_looked_at: u64,
+}
+
+/// `tell` hears of each file that is due, and of each path that could not be looked at.
+pub fn list(
+    place: &mut Place,
+    cutoff: Timestamp,
+    progress: &ProgressBar,
+    mut tell: impl FnMut(&Name, io::Result<&Due>) -> io::Result<()>,
+) -> io::Result<Listed> {
+    let (_lock, draft) = (place.lock()?, place.shelf.file("due", "draft"));
+    for old in place.shelf.files(&[DUE])? {
+        if old.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT) {
+            fs::remove_file(&old).map_err(failed("remove", &old))?;
+        }
+    }
+    place.tree.stay_on_one_mount();
+    let (mut writer, mut listed) =
+        (Writer::create(&draft, &ListHead { store: place.name.into() })?, Listed::default());
+    for (path, facts) in progress.wrap_iter(place.tree.walk(&Name::default())) {
+        match facts {
+            Ok(facts) => {
+                let Some(due) = Due::of(&path, &facts, cutoff) else { continue };
+                (listed.due, listed.bytes) =
+                    (listed.due + 1, listed.bytes.saturating_add(due.bytes));
+                listed.arrived_later += u64::from(facts.born.is_some_and(|born| born >= cutoff));
+                writer.push(&due)?;
+                tell(&path, Ok(&due))?;
+            }
+            Err(_) if place.tree.check(&path).is_err() => {}
+            Err(error) => {
+                listed.not_looked_at += 1;
+                tell(&path, Err(error))?;
+            }
+        }
+    }
+    listed.list = Some(writer.sync()?.as_id()).filter(|_| listed.due > 0);
+    match &listed.list {
+        Some(id) => fs::rename(&draft, place.shelf.file(id, DUE)),
+        None => fs::remove_file(&draft),
+    }
+    .map_err(failed("keep", &draft))?;
+    Ok(listed)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Deleted,
+    /// An interrupted run has deleted it, or somebody else has.
+    Gone,
+    /// It has changed since it was listed, or is no longer due.
+    Kept,
+    Failed,
+}
+
+/// A receipt's first line.
+#[derive(Serialize, Deserialize)]
+pub struct ReceiptHead {
+    pub list: String,
+    pub store: String,
+    pub confirmed_by: Person,
+    pub at: Timestamp,
+    pub method: String,
+    pub method_means: String,
+}
+
+/// A receipt's line for one file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Handled {
+    pub path: Name,
+    pub bytes: u64,
+    pub fate: Fate,
+    /// Hard links that held the same data then.
+    pub other_links: u32,
+    pub cause: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Totals {
+    pub deleted: u64,
+    pub bytes: u64,
+    pub had_other_links: u64,
+    pub gone: u64,
+    pub kept: u64,
+    pub failed: u64,
+    pub receipt: PathBuf,
+    pub receipt_sha256: Sha256,
+}
+
+pub struct Expiry<'p> {
+    pub place: Place<'p>,
+    id: String,
+    _lock: File,
+}
+
+impl<'p> Expiry<'p> {
+    /// The store whose list it is.
+    pub fn store_of(policy: &'p Policy, id: &str) -> Option<&'p str> {
+        Shelf::store_with(policy, id, DUE)
+    }
+
+    pub fn prepare(mut place: Place<'p>, id: &str) -> io::Result<Self> {
+        place.tree.stay_on_one_mount();
+        Ok(Self { _lock: place.lock()?, place, id: id.to_owned() })
+    }
+
+    fn files(&self) -> io::Result<impl Iterator<Item = io::Result<Due>>> {
+        Ok(listing::read::<ListHead, Due>(&self.place.shelf.file(&self.id, DUE))?.1)
+    }
+
+    pub fn count(&self) -> io::Result<u64> {
+        self.files()?.try_fold(0, |count, file| file.map(|_| count + 1))
+    }
+
+    /// `cutoff` is asked before each file, so that a new hold stops the run. What has been deleted
+    /// until then has its receipt, and the list can be confirmed again.
+    pub fn run(
+        self,
+        by: &Person,
+        progress: &ProgressBar,
+        mut cutoff: impl FnMut() -> io::Result<Timestamp>,
+        mut tell: impl FnMut(&Handled) -> io::Result<()>,
+    ) -> io::Result<(Totals, Option<io::Error>)> {
+        let head = ReceiptHead {
+            list: self.id.clone(),
+            store: self.place.name.into(),
+            confirmed_by: by.clone(),
+            at: Timestamp::now(),
+            method: METHOD.into(),
+            method_means: METHOD_MEANS.into(),
+        };
+        let file = self.place.shelf.dated_file(head.at, &self.id, RECEIPT);
+        let mut receipt = Writer::create(&file, &head)?;
+        // A disk that cannot take the receipt stops the run before it deletes.
+        receipt.sync()?;
+        let mut totals = Totals { receipt: file, ..Totals::default() };
+        let done = progress.wrap_iter(self.files()?).try_for_each(|due| {
+            let handled = self.delete(due?, cutoff()?);
+            *match handled.fate {
+                Fate::Deleted => &mut totals.deleted,
+                Fate::Gone => &mut totals.gone,
+                Fate::Kept => &mut totals.kept,
+                Fate::Failed => &mut totals.failed,
+            } += 1;
+            if handled.fate == Fate::Deleted {
+                totals.bytes = totals.bytes.saturating_add(handled.bytes);
+                totals.had_other_links += u64::from(handled.other_links > 0);
+            }
+            receipt.push(&handled).and_then(|()| tell(&handled))
+        });
+        self.place.tree.folder(&Name::default())?.sync()?;
+        totals.receipt_sha256 = receipt.sync()?;
+        if done.is_ok() && totals.failed == 0 {
+            let list = self.place.shelf.file(&self.id, DUE);
+            fs::remove_file(&list).map_err(failed("remove", &list))?;
+        }
+        Ok((totals, done.err()))
+    }
+
+    fn delete(&self, due: Due, cutoff: Timestamp) -> Handled {
+        let (folder, name) = due.path.split();
+        let delete = || {
+            let folder = self.place.tree.folder(&folder)?;
+            let facts = folder.look(name)?;
+            if Due::of(&due.path, &facts, cutoff).as_ref() != Some(&due) {
+                return Ok((Fate::Kept, 0));
+            }
+            folder.remove(name).map(|()| (Fate::Deleted, facts.links.saturating_sub(1)))
+        };
+        let ((fate, other_links), cause) = match if_present(delete()) {
+            Ok(found) => (found.unwrap_or((Fate::Gone, 0)), None),
+            Err(error) => ((Fate::Failed, 0), Some(error.to_string())),
+        };
+        Handled { path: due.path, bytes: due.bytes, fate, other_links, cause }
+    }
+}

@@ -1,0 +1,38 @@
+//! Tells text from the formats in which a search of the raw bytes proves little.
+
+const GZIP: &[u8] = b"\x1f\x8b";
+
+/// Each by the bytes that it has at an offset.
+const FORMATS: [(usize, &[u8], &str); 17] = [
+    (0, GZIP, "gzip within gzip"),
+    (0, b"PK\x03\x04", "a zip archive, such as .xlsx, .npz or .pt"),
+    (257, b"ustar", "a tar archive"),
+    (0, b"\xfd7zXZ", "xz"),
+    (0, b"\x28\xb5\x2f\xfd", "zstd"),
+    (4, b"1AY&SY", "bzip2"),
+    (0, b"%PDF-", "PDF"),
+    (0, b"\x89HDF", "HDF5"),
+    (0, b"PAR1\x15", "Parquet"),
+    (0, b"\x93NUMPY", "a NumPy array"),
+    (344, b"n+1\0", "NIfTI"),
+    (0, b"\x89PNG", "an image"),
+    (0, b"\xff\xd8\xff", "an image"),
+    (0, b"II*\0", "an image"),
+    (0, b"GIF8", "an image"),
+    (0, b"\xff\xfe", "UTF-16 text"),
+    (0, b"\xfe\xff", "UTF-16 text"),
+];
+
+pub fn is_gzip(start: &[u8]) -> bool {
+    start.starts_with(GZIP)
+}
+
+pub fn known(start: &[u8]) -> Option<&'static str> {
+    let has = |at: usize, mark| start.get(at..).is_some_and(|it| it.starts_with(mark));
+    FORMATS.iter().find(|(at, mark, _)| has(*at, mark)).map(|(.., name)| *name)
+}
+
+/// Any part of a file can show it.
+pub fn binary(part: &[u8]) -> Option<&'static str> {
+    memchr::memchr(0, part).map(|_| "binary data")
+}

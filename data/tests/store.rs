@@ -1,0 +1,180 @@
+//! Races and stored formats, which the tests on a cluster cannot time or do not keep.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use indicatif::ProgressBar;
+use jiff::{SignedDuration, Timestamp};
+use sguard_data::expire::{self, Expiry};
+use sguard_data::export::{Export, Request, State};
+use sguard_data::ingest::{Head, Ingest};
+use sguard_data::scan::Scanner;
+use sguard_data::verify::Expected;
+use sguard_data::{Name, Place, Spot};
+use sguard_host::users::Person;
+use sguard_policy::{Policy, PolicyText};
+
+struct Site {
+    policy: Policy,
+    dir: PathBuf,
+    _guard: tempfile::TempDir,
+}
+
+impl Site {
+    fn new() -> Self {
+        let guard = tempfile::tempdir().unwrap();
+        let dir = guard.path().canonicalize().unwrap();
+        ["store", "out", "in"].iter().for_each(|name| fs::create_dir(dir.join(name)).unwrap());
+        let text = format!(
+            "version = 1\n[class.c]\npartitions = ['p']\n[data]\npath = '{0}/shelf'\n\
+             [store.trial]\npath = '{0}/store'\nclass = 'c'\nretention_days = 1",
+            dir.display()
+        );
+        Self { policy: PolicyText::new("site.toml", text).parse().unwrap(), dir, _guard: guard }
+    }
+
+    fn place(&self) -> Place<'_> {
+        Place::open(&self.policy, "trial").unwrap()
+    }
+
+    fn write(&self, path: &str, content: &[u8]) -> File {
+        fs::write(self.dir.join(path), content).unwrap();
+        File::options().write(true).open(self.dir.join(path)).unwrap()
+    }
+
+    fn names(&self, folder: &str) -> Vec<String> {
+        let names = fs::read_dir(self.dir.join(folder))
+            .unwrap()
+            .map(|it| it.unwrap().file_name().into_string().unwrap());
+        let mut names = Vec::from_iter(names);
+        names.sort();
+        names
+    }
+
+    fn ingest(&self, sources: &[&str], into: &str) -> io::Result<Vec<String>> {
+        let spots =
+            Vec::from_iter(sources.iter().map(|it| Spot::find(&self.dir.join(it), None).unwrap()));
+        let (id, place, mut left_out) = (sguard_data::new_id()?, self.place(), Vec::new());
+        let head = Head {
+            id,
+            store: "trial".into(),
+            origin: "x".into(),
+            sources: Vec::new(),
+            by: me(),
+            at: Timestamp::now(),
+        };
+        Ingest::prepare(&place, &spots, &Name::of(into))?.run(&head, &unseen(), |_, cause| {
+            left_out.push(cause.to_string());
+            Ok(())
+        })?;
+        Ok(left_out)
+    }
+}
+
+fn me() -> Person {
+    Person::with_uid(rustix::process::geteuid().as_raw())
+}
+
+fn unseen() -> ProgressBar {
+    ProgressBar::hidden()
+}
+
+#[test]
+fn a_piece_that_changes_after_the_check_never_leaves() {
+    let (site, size) = (Site::new(), 9 << 20);
+    let (mut file, place) = (site.write("store/model", &vec![1; size]), site.place());
+    let mut scanner = Scanner::new(&Default::default()).unwrap();
+    let (entry, _) =
+        Request::describe(&place.tree, &Name::of("model"), &mut scanner, &unseen()).unwrap();
+    let export = Export {
+        id: "0123456789ab".into(),
+        store: "trial".into(),
+        asked_by: me(),
+        seen_at: Timestamp::now(),
+        request: Request { to: Name(site.dir.join("out")), reason: "x".into(), files: vec![entry] },
+        state: State::Approved,
+        decided_by: None,
+        decided_at: None,
+        note: None,
+    };
+    let examined = export.examine(&place, None, &unseen()).unwrap();
+    let mut put = |byte| {
+        file.seek(io::SeekFrom::Start(6 << 20)).and_then(|_| file.write_all(&[byte])).unwrap()
+    };
+    put(2);
+    assert!(
+        export
+            .release(&place, &examined, &unseen())
+            .unwrap_err()
+            .to_string()
+            .contains("has changed")
+    );
+    let partial = fs::read(site.dir.join("out/sguard-export-0123456789ab.partial/model")).unwrap();
+    assert!(
+        !partial.is_empty() && !partial.contains(&2) && !export.has_arrived(&unseen()).unwrap()
+    );
+    put(1);
+    export.release(&place, &examined, &unseen()).unwrap();
+    assert_eq!(site.names("out"), ["sguard-export-0123456789ab"]);
+    assert_eq!(fs::read(export.destination().join("model").0).unwrap(), vec![1; size]);
+}
+
+#[test]
+fn a_hold_in_the_middle_of_an_expiry_stops_it_with_a_receipt_and_it_can_go_on() {
+    let site = Site::new();
+    for name in ["a", "b", "c"] {
+        site.write(&format!("store/{name}"), b"x").set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    }
+    let cutoff = expire::cutoff(&site.policy, "trial", Timestamp::now()).unwrap();
+    let id =
+        expire::list(&mut site.place(), cutoff, &unseen(), |_, _| Ok(())).unwrap().list.unwrap();
+    let run = |mut answers: Vec<io::Result<Timestamp>>| {
+        let expiry = Expiry::prepare(site.place(), &id).unwrap();
+        assert!(site.ingest(&["in"], "").unwrap_err().to_string().contains("at work"));
+        expiry.run(&me(), &unseen(), || answers.remove(0), |_| Ok(())).unwrap()
+    };
+    let (totals, stop) = run(vec![Ok(cutoff), Err(io::Error::other("held"))]);
+    assert_eq!((totals.deleted, stop.unwrap().to_string()), (1, "held".into()));
+    assert_eq!(fs::read_to_string(totals.receipt).unwrap().lines().count(), 2);
+    // For the last file, the retention has meanwhile been made longer.
+    let (totals, stop) = run(vec![Ok(cutoff), Ok(cutoff), Ok(Timestamp::MIN)]);
+    assert_eq!((totals.gone, totals.deleted, totals.kept, stop.is_none()), (1, 1, 1, true));
+    assert_eq!(
+        (site.names("store"), Expiry::store_of(&site.policy, &id)),
+        (vec!["c".into()], None)
+    );
+}
+
+#[test]
+fn a_date_in_the_future_does_not_keep_a_file() {
+    let site = Site::new();
+    let later = |hours| Timestamp::now() + SignedDuration::from_hours(hours);
+    site.write("store/a", b"x")
+        .set_modified(SystemTime::now() + Duration::from_secs(1 << 28))
+        .unwrap();
+    let due =
+        |cutoff| expire::list(&mut site.place(), cutoff, &unseen(), |_, _| Ok(())).unwrap().due;
+    assert_eq!([due(later(-1)), due(later(1))], [0, 1]);
+}
+
+#[test]
+fn an_ingest_takes_up_what_is_there_and_leaves_out_what_clashes() {
+    let site = Site::new();
+    let paths = ["store/old", "in/same", "out/same", "in/.sguard-exports"];
+    paths.iter().for_each(|path| drop(site.write(path, path.as_bytes())));
+    std::os::unix::fs::symlink("same", site.dir.join("in/link")).unwrap();
+    assert_eq!(site.ingest(&["store/."], "").unwrap(), [""; 0]);
+    assert!(site.ingest(&["store"], "copy").unwrap_err().to_string().contains("into itself"));
+    let causes = site.ingest(&["in/.", "out/same"], "").unwrap().join("\n");
+    assert!(
+        ["sguard's own", "symlink", "another file"].iter().all(|it| causes.contains(it)),
+        "{causes}"
+    );
+    assert_eq!(site.names("store"), ["old", "same"]);
+    let place = site.place();
+    let totals =
+        Expected::read(&place, None).unwrap().check(&place, &unseen(), |_, _| Ok(())).unwrap();
+    assert_eq!((totals.intact, totals.unlisted), (2, 0));
+}

@@ -1,0 +1,280 @@
+//! What could have fed a store or an export: back from it through each job that could write there,
+//! to the stores that the job could read while it ran, and so on.
+
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet};
+use std::rc::Rc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use sguard_audit::Action;
+
+use crate::jobs::RunId;
+use crate::line::{Line, Text};
+
+pub enum Subject {
+    Store(String),
+    Export(String),
+    /// An exported file's SHA-256.
+    File(String),
+}
+
+#[derive(Serialize)]
+pub struct Lineage {
+    pub version: u32,
+    pub subject: String,
+    pub stores: Vec<Reached>,
+    pub ingests: Vec<Ingest>,
+    pub exports: Vec<Export>,
+    /// With how many of the jobs are theirs.
+    pub users: BTreeMap<String, u64>,
+    pub jobs: Vec<Job>,
+    pub log_verified: bool,
+    /// What the log cannot show.
+    pub limits: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Reached {
+    pub store: String,
+    /// What came into it later cannot have played a part. `None` for up to now.
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+pub struct Ingest {
+    pub id: String,
+    pub store: String,
+    pub time: Timestamp,
+    pub user: String,
+    pub origin: String,
+}
+
+#[derive(Serialize)]
+pub struct Export {
+    pub id: String,
+    pub store: String,
+    pub to_store: Option<String>,
+    pub asked_by: String,
+    pub approved_by: String,
+    /// When its files were fixed.
+    pub as_of: Timestamp,
+    pub approved_at: Timestamp,
+    #[serde(skip)]
+    is_subject: bool,
+}
+
+/// What many jobs have alike, and share.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Access {
+    pub user: String,
+    pub class: Option<String>,
+    pub stores: BTreeSet<String>,
+    pub writable: BTreeSet<String>,
+    pub confined: bool,
+}
+
+#[derive(Serialize)]
+pub struct Job {
+    pub job: u32,
+    pub restart: u32,
+    pub started: Timestamp,
+    /// `None` unless each of its nodes has said that it is over.
+    pub ended: Option<Timestamp>,
+    #[serde(flatten)]
+    pub access: Rc<Access>,
+    /// Its starts that have no end yet.
+    #[serde(skip)]
+    open: i32,
+}
+
+pub struct Tracer {
+    subject: Subject,
+    runs: HashMap<RunId, Job>,
+    shared: HashSet<Rc<Access>>,
+    ingests: Vec<Ingest>,
+    exports: Vec<Export>,
+    first_time: Timestamp,
+    unreadable: u64,
+}
+
+/// Stores that are yet to be followed, the one with the latest time first.
+type Waiting<'t> = BinaryHeap<(Timestamp, &'t str)>;
+
+fn owned(text: &Option<Text>) -> String {
+    text.as_deref().unwrap_or_default().to_owned()
+}
+
+impl Tracer {
+    pub fn new(subject: Subject) -> Self {
+        let (runs, shared, ingests, exports) = Default::default();
+        Self { subject, runs, shared, ingests, exports, first_time: Timestamp::MAX, unreadable: 0 }
+    }
+
+    pub fn see(&mut self, text: &[u8]) {
+        let Ok(line) = serde_json::from_slice::<Line>(text) else { return self.unreadable += 1 };
+        self.first_time = self.first_time.min(line.time);
+        let (details, store) =
+            (&line.details, || line.stores.first().map(|it| it.to_string()).unwrap_or_default());
+        match (line.action, details.event.as_deref()) {
+            _ if !line.is_success() => {}
+            (Action::Start | Action::Stores, _) => self.start(&line),
+            (Action::Wipe | Action::End, _) => {
+                if let Some(job) = RunId::of(&line).and_then(|id| self.runs.get_mut(&id)) {
+                    (job.open, job.ended) = (job.open - 1, job.ended.max(Some(line.time)));
+                }
+            }
+            (Action::Ingest, Some("begin")) => self.ingests.push(Ingest {
+                id: owned(&details.subject),
+                store: store(),
+                time: line.time,
+                user: line.user().to_owned(),
+                origin: owned(&details.origin),
+            }),
+            (Action::Export, Some("approve")) => self.exports.push(Export {
+                is_subject: match &self.subject {
+                    Subject::Store(_) => false,
+                    Subject::Export(id) => details.subject.as_deref() == Some(id),
+                    Subject::File(sum) => details.checksums.iter().any(|it| **it == **sum),
+                },
+                id: owned(&details.subject),
+                store: store(),
+                to_store: details.to_store.as_deref().map(String::from),
+                asked_by: owned(&details.asked_by),
+                approved_by: owned(&details.approved_by),
+                as_of: details.as_of.unwrap_or(line.time),
+                approved_at: line.time,
+            }),
+            _ => {}
+        }
+    }
+
+    fn start(&mut self, line: &Line) {
+        let Some(id) = RunId::of(line).filter(|_| !line.stores.is_empty()) else { return };
+        let job = self.runs.entry(id).or_insert_with(|| Job {
+            job: id.job,
+            restart: id.restart,
+            started: line.time,
+            ended: None,
+            access: Rc::default(),
+            open: 0,
+        });
+        let mut access = Access::clone(&job.access);
+        access.stores.extend(line.stores.iter().map(|name| name.to_string()));
+        access.writable.extend(line.details.writable_stores.iter().map(|name| name.to_string()));
+        if line.action == Action::Start {
+            (access.user, access.class) =
+                (line.user().to_owned(), line.class.as_deref().map(String::from));
+            access.confined = line.details.protections.as_ref().is_some_and(|it| it.confine);
+            (job.open, job.started) = (job.open + 1, job.started.min(line.time));
+        }
+        job.access = self.shared.get(&access).cloned().unwrap_or_else(|| access.into());
+        self.shared.insert(Rc::clone(&job.access));
+    }
+
+    /// The subject's name, and each store that it comes from directly, with the time.
+    fn origins(&self) -> Result<(String, Waiting<'_>), String> {
+        let exports = self.exports.iter().filter(|it| it.is_subject);
+        let found = BinaryHeap::from_iter(exports.map(|it| (it.as_of, it.store.as_str())));
+        match &self.subject {
+            Subject::Store(name) => {
+                let is_known = self.shared.iter().any(|it| it.stores.contains(name))
+                    || self.ingests.iter().any(|it| it.store == *name)
+                    || self
+                        .exports
+                        .iter()
+                        .any(|it| it.store == *name || it.to_store.as_ref() == Some(name));
+                let origins =
+                    (format!("store \"{name}\""), [(Timestamp::MAX, name.as_str())].into());
+                is_known
+                    .then_some(origins)
+                    .ok_or(format!("the log has no job, ingest or export of a store \"{name}\""))
+            }
+            Subject::Export(id) if found.is_empty() => {
+                Err(format!("the log has no approval of export {id}"))
+            }
+            Subject::File(_) if found.is_empty() => {
+                Err("no approved export has that checksum among those of its 100 largest files"
+                    .into())
+            }
+            Subject::Export(id) => Ok((format!("export {id}"), found)),
+            Subject::File(sum) => Ok((format!("the file {sum}"), found)),
+        }
+    }
+
+    /// Times only fall along a path, so the first that a store is reached with is its latest.
+    fn reach<'t>(&'t self, mut waiting: Waiting<'t>) -> BTreeMap<String, Timestamp> {
+        let (mut writers, mut reached) = (HashMap::<&str, Vec<&Job>>::new(), BTreeMap::new());
+        for job in self.runs.values() {
+            job.access
+                .writable
+                .iter()
+                .for_each(|store| writers.entry(store).or_default().push(job));
+        }
+        while let Some((until, store)) = waiting.pop() {
+            if reached.contains_key(store) {
+                continue;
+            }
+            reached.insert(store.to_owned(), until);
+            let mut inputs = HashMap::<&str, Timestamp>::new();
+            for job in writers.get(store).into_iter().flatten().filter(|job| job.started <= until) {
+                let read_until = job.ended.map_or(until, |end| end.min(until));
+                for input in &job.access.stores {
+                    inputs
+                        .entry(input)
+                        .and_modify(|it| *it = read_until.max(*it))
+                        .or_insert(read_until);
+                }
+            }
+            waiting.extend(inputs.into_iter().map(|(store, until)| (until, store)));
+            let arrivals = self
+                .exports
+                .iter()
+                .filter(|it| it.to_store.as_deref() == Some(store) && it.approved_at <= until);
+            waiting.extend(arrivals.map(|it| (it.as_of, it.store.as_str())));
+        }
+        reached
+    }
+
+    pub fn finish(mut self, log_verified: bool) -> Result<Lineage, String> {
+        self.runs.values_mut().filter(|job| job.open > 0).for_each(|job| job.ended = None);
+        let (subject, origins) = self.origins()?;
+        let reached = self.reach(origins);
+        let is_in_time = |store: &str, time| reached.get(store).is_some_and(|&until| time <= until);
+        let fed =
+            |job: &Job| job.access.writable.iter().any(|store| is_in_time(store, job.started));
+        let mut jobs = Vec::from_iter(self.runs.into_values().filter(fed));
+        jobs.sort_by_key(|job| (job.started, job.job));
+        self.ingests.retain(|it| is_in_time(&it.store, it.time));
+        self.ingests.sort_by_key(|it| it.time);
+        self.exports.retain(|it| {
+            it.is_subject || it.to_store.as_ref().is_some_and(|to| is_in_time(to, it.approved_at))
+        });
+        self.exports.sort_by_key(|it| it.as_of);
+        let mut users = BTreeMap::new();
+        jobs.iter().for_each(|job| *users.entry(job.access.user.clone()).or_default() += 1);
+
+        let unconfined = jobs.iter().filter(|job| !job.access.confined).count();
+        let limits = [
+            (!log_verified).then(|| "The log does NOT verify as a whole, so records may be missing.".into()),
+            (self.unreadable > 0).then(|| format!("{} record(s) could not be read.", self.unreadable)),
+            (unconfined > 0).then(|| format!("{unconfined} of the jobs were not confined, and could pass data on outside the stores.")),
+            Some(format!("The log begins at {:.0}.", self.first_time)),
+            Some("It does not show what was done outside jobs, or read from outside the stores of a job's class.".into()),
+        ];
+        let stores = reached.iter().map(|(store, &until)| Reached {
+            store: store.clone(),
+            until: Some(until).filter(|&it| it < Timestamp::MAX),
+        });
+        Ok(Lineage {
+            version: 1,
+            subject,
+            stores: stores.collect(),
+            ingests: self.ingests,
+            exports: self.exports,
+            users,
+            jobs,
+            log_verified,
+            limits: limits.into_iter().flatten().collect(),
+        })
+    }
+}

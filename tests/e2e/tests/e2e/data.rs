@@ -1,0 +1,164 @@
+//! Ingest, verify, scan and expiry, by a steward through sudo.
+
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, steps};
+
+/// The store's data lies where only root and entitled jobs can reach it.
+pub fn with_vault(keys: &str, tables: &str) -> Cluster {
+    let keys = format!("[store.trial]\nsource = \"/data/vault/trial\"\n{keys}\n#");
+    let cluster = Cluster::with_policy(&(EXAMPLE_POLICY.replace("[store.trial]", &keys) + tables));
+    cluster.admin("install -d -m 700 /data/vault; install -d -m 2770 -g clinical /data/vault/trial; chmod 755 /data/phi");
+    cluster
+}
+
+/// Runs `sguard` for a steward, and kills it at a system call.
+pub fn killed_at(cluster: &Cluster, call: &str, number: u32, line: &str) {
+    let script = format!(
+        "cd ~steward; SUDO_UID=$(id -u steward) strace -o /dev/null -e inject={call}:signal=KILL:when={number} sguard {line}"
+    );
+    let outcome = cluster.on("controller", &format!("{script}; true"));
+    assert_eq!(outcome.status, 137, "{outcome:?}");
+}
+
+#[test]
+fn an_ingest_can_be_killed_and_run_again_and_verify_finds_what_changed() {
+    let cluster = with_vault("", "");
+    cluster.admin(
+        "cd ~steward; mkdir -p Doe/{a,b,empty}; for n in 1 2 3; do head -c 700000 /dev/urandom >Doe/a/$n; done
+         echo 1 >$'Doe/b/odd\\n\\xff'; chmod 4755 Doe/a/1; chown -R steward .; cp -r Doe /tmp/before",
+    );
+    let ingest = "data ingest Doe --store trial --into 2027 --origin 'site 4'";
+    cluster.sudo("steward", "data verify trial").fails_with(&["no such manifest"]);
+    for (call, number) in [("write", 5), ("linkat", 2), ("unlinkat", 4)] {
+        killed_at(&cluster, call, number, ingest);
+        // What has its name is whole.
+        cluster.admin("cd /data/vault/trial/2027/Doe; find * -type f ! -name '.*' -exec cmp {} /tmp/before/{} ';' -o -type f ! -name '.*' -print | { ! grep .; }");
+    }
+    let done = cluster.sudo_json("steward", ingest)["summary"].take();
+    assert!(done["already_there"].as_u64() > Some(0) && done["bytes"] == 2_100_002, "{done}");
+    cluster
+        .admin("diff -r /tmp/before ~steward/Doe; diff -r /tmp/before /data/vault/trial/2027/Doe");
+    let owners = cluster.admin("cd /data/vault/trial/2027/Doe; stat -c '%U:%G %a' a a/1");
+    assert_eq!(owners, "root:clinical 2770\nroot:clinical 640");
+    let manifest = cluster.admin(&format!("cat {}", done["manifest"]));
+    let sum = cluster.admin("sha256sum </tmp/before/a/2 | cut -c -64");
+    assert!(
+        [&sum, "\"site 4\"", "\"steward\""].iter().all(|it| manifest.contains(it)),
+        "{manifest}"
+    );
+    cluster
+        .srun("clinician", "--data-class=phi", "cat /data/phi/2027/Doe/a/1 >/data/phi/result")
+        .succeeds();
+    assert!(cluster.sudo("steward", "data verify trial").succeeds().contains("4 intact"));
+    cluster.sudo("steward", "data verify trial --strict").fails_with(&["result: in no manifest"]);
+
+    cluster.admin("cd /data/vault/trial/2027/Doe; cp a/3 a/2; rm a/3; ln -sf /tmp/before/a/1 a/1");
+    let faults = ["a/1: not read: it is a symlink", "a/2: changed", "a/3: missing", "NOT match"];
+    cluster.sudo("steward", "data verify trial").fails_with(&faults);
+    cluster
+        .sudo("steward", ingest)
+        .fails_with(&["a/2: left out: the store has another file", "1 copied"]);
+    let leak = "sguard data ingest /data/vault/trial/result --store reference --origin x";
+    cluster.on("controller", leak).fails_with(&["only `sguard data export`"]);
+
+    let on_terminal = "cd ~steward; TERM=xterm script -qec 'sguard data ingest Doe --store reference --origin x' /dev/null";
+    assert!(cluster.admin(on_terminal).contains("sguard: copying"));
+    let (report, forms) = cluster.report();
+    assert_eq!(
+        steps(&report, "ingest")[2..7],
+        ["begin steward", "begin steward", "end steward", "begin steward", "!end steward"]
+    );
+    assert_eq!(steps(&report, "verify"), ["end steward", "!end steward", "!end steward"]);
+    assert!(
+        forms.contains("site 4")
+            && cluster.on("controller", "grep -r Doe /var/log/sguard").status == 1
+    );
+}
+
+#[test]
+fn a_scan_gives_places_and_no_values_and_says_what_it_could_not_see() {
+    let cluster =
+        with_vault("", "[data]\nscan_roots = [\"/home\"]\n[pattern.mrn]\nregex = 'MRN-[0-9]{6}'\n");
+    cluster.admin(
+        "cd ~student; chmod 700 .; printf 'a\\nb 123-45-6789\\n' >list; echo 4111 1111 1111 1111 | gzip >cards.gz
+         echo fine >MRN-123456.txt; printf 'PK\\3\\4' >sheet.xlsx; echo fine >fine; mkfifo pipe
+         echo MRN-654321 >/data/vault/trial/notes",
+    );
+    let found = cluster.sudo("steward", "data scan /home/student /data/phi");
+    assert_eq!(
+        found.stdout,
+        "/home/student/**********.txt: 1 pattern.mrn (in its name)\n\
+         /home/student/cards.gz: 1 card (line 1)\n\
+         /home/student/list: 1 ssn (line 2)\n\
+         /home/student/sheet.xlsx: not understood: a zip archive, such as .xlsx, .npz or .pt\n\
+         /data/phi/notes: 1 pattern.mrn (line 1)\n\
+         sguard: scanned 6 file(s): 4 with likely identifiers, 1 not understood, 0 not read; 0 symlink(s) not followed"
+    );
+    assert_eq!(found.status, 1);
+    cluster.sudo("steward", "data scan /home/student/fine /home/student/sheet.xlsx").succeeds();
+    cluster.sudo("steward", "data scan /home/student/sheet.xlsx --strict").fails_with(&[]);
+    cluster
+        .user("analyst", "sguard data scan /home")
+        .fails_with(&["/home/student: not read: Permission denied"]);
+    let (report, _) = cluster.report();
+    assert_eq!(steps(&report, "scan"), ["!end steward", "end steward", "!end steward"]);
+    assert_eq!(cluster.on("controller", "grep -rE 'MRN|6789|xlsx' /var/log/sguard").status, 1);
+}
+
+#[test]
+fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
+    let inner = "[store.inner]\npath = \"/data/phi/inner\"\nsource = \"/data/vault/trial/inner\"\nclass = \"phi\"\n";
+    let cluster = with_vault("retention_days = 365", inner);
+    cluster.admin("cd ~steward; mkdir -p in; for name in a b c d edited linked; do echo $name >in/$name; done; mkdir /data/vault/trial/inner");
+    cluster.sudo("steward", "data ingest in/. --store trial --origin x").succeeds();
+    cluster.admin(
+        "cd /data/vault/trial; mkdir swapped /outside; touch swapped/file inner/old /outside/file; ln linked /data/vault/kept
+         touch -d '2 years ago' * swapped/file inner/old /outside/file; touch -d '364 days ago' young",
+    );
+    let there = || cluster.admin("cd /data/vault/trial; find * /outside -type f | xargs");
+    let listed = cluster.sudo_json("steward", "data expire");
+    let due = listed["files"].as_array().unwrap().iter().map(|it| it["path"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(due).join(" "), "a b c d edited linked swapped/file");
+    let confirm = format!("data expire --confirm {}", listed["summary"]["stores"][0]["list"]);
+    let before = there();
+
+    cluster.on("controller", &format!("sguard {confirm}")).fails_with(&["a person's name"]);
+    cluster.sudo("steward", "data expire --confirm 0123456789ab").fails_with(&["there is no list"]);
+    cluster.admin("sed -i '/^retention_days/a legal_hold = \"case 7\"' /etc/slurm/sguard.toml");
+    cluster.sudo("steward", &confirm).fails_with(&["nothing is deleted", "legal hold \"case 7\""]);
+    cluster.sudo("steward", "data expire trial").fails_with(&["legal hold"]);
+    cluster.sudo("steward", "data expire inner").fails_with(&["legal hold"]);
+    // A hold with a slip in it must not give way to the last good policy.
+    cluster.admin("sed -i s/^legal_hold/legal_hodl/ /etc/slurm/sguard.toml");
+    cluster.sudo("steward", &confirm).fails_with(&["legal_hodl"]);
+    cluster.admin("sed -i /^legal_hodl/d /etc/slurm/sguard.toml");
+    assert_eq!(there(), before);
+
+    cluster.admin("cd /data/vault/trial; touch edited; touch -d '3 years ago' unlisted; mv swapped moved; ln -s /outside swapped");
+    killed_at(&cluster, "unlinkat", 3, &confirm);
+    let said = [
+        "3 file(s) of",
+        "2 gone already, 1 kept, 1 failed",
+        "linked: deleted, but another hard link",
+        "not overwritten",
+    ];
+    cluster.sudo("steward", &confirm).fails_with(&said);
+    assert_eq!(there(), "edited inner/old moved/file unlisted young /outside/file");
+    assert!(cluster.sudo("steward", "data verify trial").succeeds().contains("1 intact"));
+    let receipt = cluster.record("expire", "deleted by unlink")["sguard.details"].take();
+    let summed = cluster.admin(&format!("sha256sum {} | cut -c -64", receipt["receipt"]));
+    assert_eq!([&receipt["method"], &receipt["receipt_sha256"]], ["unlink", &summed]);
+
+    let (report, forms) = cluster.report();
+    let expected = [
+        "list steward",
+        "!refuse root",
+        "!refuse steward",
+        "!refuse steward",
+        "!refuse steward",
+        "begin steward",
+        "begin steward",
+        "!end steward",
+    ];
+    assert_eq!(steps(&report, "expire"), expected);
+    assert!(forms.contains("365 days"));
+}

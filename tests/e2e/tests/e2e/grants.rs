@@ -1,0 +1,160 @@
+//! Grants and overrides.
+
+use serde_json::Value;
+use sguard_e2e::{Cluster, PHI, steps};
+
+fn id(grant: &Value) -> &str {
+    grant["id"].as_str().unwrap()
+}
+
+#[test]
+fn a_grant_admits_at_once_bounds_its_jobs_and_ends_them_with_it() {
+    let cluster = Cluster::start();
+    let try_job = |options: &str| {
+        cluster.user(
+            "student",
+            &format!("sbatch --test-only {PHI} -D /data/phi {options} --wrap=true"),
+        )
+    };
+    try_job("").fails_with(&["clinical"]);
+    cluster
+        .on("controller", &format!("sbatch {PHI} -D /data/phi --wrap=true"))
+        .fails_with(&["clinical"]);
+    for (line, cause) in [
+        ("student phi --for 91d", "max_days = 90"),
+        ("student public --for 1h", "open to everyone"),
+        ("student pih --for 1h", "the nearest is \"phi\""),
+        ("nobody-such phi --for 1h", "there is no user"),
+        ("student phi --for 7", "write it like"),
+    ] {
+        cluster.sudo("manager", &format!("grant {line} --reason cover")).fails_with(&[cause]);
+    }
+
+    let grant = cluster.sudo_json("manager", "grant student phi --for 1h --reason '=cover <b>'");
+    try_job("--time=59").succeeds();
+    try_job("--time=61").fails_with(&[id(&grant), "ends before the job would", "use --time=0"]);
+    try_job("--partition=open").fails_with(&["may not run on partition"]);
+    cluster.user("analyst", &format!("sbatch {PHI} --wrap=true")).fails_with(&["clinical"]);
+    assert!(cluster.admin("sguard explain -u student --class phi").contains(id(&grant)));
+    assert!(cluster.admin("sguard classes -u student").contains("granted"));
+
+    // Each node lets it in on the controller's word.
+    cluster.admin("echo secret >/data/phi/notes");
+    let read = cluster.srun("student", &format!("{PHI} --nodes=2"), "cat /data/phi/notes");
+    assert_eq!(read.succeeds(), "secret\nsecret");
+    let sleeper = format!("{PHI} -D /data/phi --wrap='touch ran-$SLURM_JOB_ID; sleep 600'");
+    let [running, members] = ["student", "clinician"].map(|user| cluster.submit(user, &sleeper));
+    let waiting = cluster.submit("student", &format!("--hold {sleeper}"));
+    cluster.until(&format!("test -e /data/phi/ran-{running} -a -e /data/phi/ran-{members}"));
+    let until: jiff::Timestamp = grant["until"].as_str().unwrap().parse().unwrap();
+    let end = cluster.admin(&format!("SLURM_TIME_FORMAT=%s squeue -h -j {running} -o %e"));
+    assert!((1..600).contains(&(until.as_second() - end.parse::<i64>().unwrap())), "{end} {until}");
+    cluster
+        .on("controller", &format!("scontrol update JobId={running} TimeLimit=120"))
+        .fails_with(&[]);
+
+    cluster.sudo("steward", &format!("grant revoke {}", id(&grant))).succeeds();
+    try_job("").fails_with(&[id(&grant), "leaves it no time"]);
+    assert_eq!(cluster.finish(running), "CANCELLED");
+    cluster.user("student", &format!("scontrol release {waiting}")).succeeds();
+    assert!(cluster.held(waiting).contains(id(&grant)));
+    assert_eq!(cluster.job(members, "State"), "RUNNING");
+    cluster.admin(&format!("test ! -e /data/phi/ran-{waiting}"));
+
+    cluster.record("grant", "cancelled");
+    let (report, forms) = cluster.report();
+    let row = &report["grants"][0];
+    assert_eq!(
+        [&row["user"], &row["asked_by"], &row["state"], &row["revoked_by"]],
+        ["student", "manager", "revoked", "steward"]
+    );
+    assert_eq!(row["jobs"], 2);
+    assert_eq!(steps(&report, "grant")[2..], ["give student", "revoke student", "cancel student"]);
+    assert!(forms.contains("=cover &lt;b&gt;") && forms.contains("\"grant\","), "{forms}");
+}
+
+#[test]
+fn a_second_approver_is_somebody_else_and_a_grant_expires_without_the_daemon() {
+    let cluster = Cluster::with_phi("second_approver = true", "");
+    let try_job =
+        |user| cluster.user(user, &format!("sbatch --test-only {PHI} -D /data/phi --wrap=true"));
+    let grant = cluster.sudo_json("manager", "grant steward phi --for 1h --reason cover");
+    let approve = format!("grant approve {}", id(&grant));
+    assert_eq!(grant["state"], "waiting");
+    cluster.sudo("manager", &approve).fails_with(&["you asked for it"]);
+    cluster.sudo("steward", &approve).fails_with(&["it is for you"]);
+    cluster.on("controller", &format!("sguard {approve}")).fails_with(&["a person's name"]);
+    try_job("steward").fails_with(&["clinical"]);
+    cluster.admin("gpasswd -a analyst sguard-steward");
+    assert_eq!(cluster.sudo_json("analyst", &approve)["approved_by"]["name"], "analyst");
+    try_job("steward").succeeds();
+
+    // Even where the class asks for no second person, nobody gives it to themselves.
+    cluster.edit_policy("sed -i /second_approver/d sguard.toml");
+    assert_eq!(
+        cluster.sudo_json("manager", "grant manager phi --for 1h --reason me")["state"],
+        "waiting"
+    );
+    try_job("manager").fails_with(&["clinical"]);
+    cluster.metric("controller", &["sguard_grants{state=\"waiting\"} 1"]);
+
+    let short = cluster.sudo_json("manager", "grant student phi --for 3s --reason look");
+    cluster.stop("controller", "/run/sguard/sguard-controld.pid");
+    cluster.until(&format!("sguard grant list | grep '{} expired'", id(&short)));
+    try_job("student").fails_with(&[id(&short), "ask your admin for a new grant"]);
+    cluster.start_daemon("controller", "sguard-controld");
+    cluster.record("grant", "has expired");
+    try_job("steward").succeeds();
+    let refusals = steps(&cluster.report().0, "grant").into_iter().filter(|it| it.starts_with('!'));
+    assert_eq!(refusals.count(), 3);
+}
+
+#[test]
+fn an_override_sets_one_rule_aside_for_one_user_and_heads_the_report() {
+    let cluster = Cluster::with_phi("max_gpus = 1", "");
+    cluster.admin("gpasswd -a analyst clinical");
+    let two_gpus = format!("{PHI} --gpus=2");
+    cluster.srun("clinician", &two_gpus, "true").fails_with(&["GPU"]);
+    let give =
+        |rest: &str| cluster.sudo("manager", &format!("override clinician {rest} --reason outage"));
+    give("class.phi.max_gpus --for 13h").fails_with(&["max_override_hours = 12"]);
+    give("class.phi.confine --for 1h").fails_with(&["cannot be set aside", "max_time"]);
+    give("class.phi.qos --for 1h").fails_with(&["nothing to set aside"]);
+    cluster
+        .sudo("technician", "override clinician class.phi.max_gpus --for 1h --reason x")
+        .fails_with(&["not allowed"]);
+
+    give("class.phi.max_gpus --for 1h").succeeds();
+    cluster.srun("clinician", &two_gpus, "true").succeeds();
+    cluster
+        .srun("clinician", &format!("{two_gpus} -p open"), "true")
+        .fails_with(&["may not run on partition"]);
+    cluster
+        .srun("clinician", &format!("{two_gpus} --time=2:00:00"), "true")
+        .fails_with(&["ends before the job would"]);
+    cluster.srun("analyst", &two_gpus, "true").fails_with(&["refused"]);
+    // A job that needs no override is not bound to it.
+    cluster
+        .user("clinician", &format!("sbatch --test-only {PHI} -D /data/phi --time=1-0 --wrap=true"))
+        .succeeds();
+
+    give("class.phi.partitions --for 1h").succeeds();
+    let elsewhere = cluster.srun("clinician", &format!("{PHI} -p open"), "hostname; touch ~/out");
+    elsewhere.fails_with(&["open", "Read-only"]);
+
+    cluster.metric("controller", &["sguard_grants{state=\"active\"} 2"]);
+    let ends = cluster.metric("controller", &["sguard_override_ends_seconds"]);
+    assert!(
+        ends.rsplit(' ').next().unwrap().parse::<i64>().unwrap()
+            > jiff::Timestamp::now().as_second()
+    );
+    let (report, forms) = cluster.report();
+    let first = &report["exceptions"][0];
+    assert_eq!([&first["kind"], &first["user"]], ["override", "clinician"]);
+    let text = first["text"].as_str().unwrap();
+    assert!(
+        ["manager", "class.phi.max_gpus", "until", "outage"].iter().all(|it| text.contains(it)),
+        "{text}"
+    );
+    assert!(forms.find("Overrides: 2").unwrap() < forms.find("Jobs by class").unwrap());
+}
