@@ -68,6 +68,17 @@ show 0 "10.88.0.2:8080" "sguard audit show | grep -w deny"
 say "A job of another class cannot read it, though it is the same user's and Unix would let it."
 show 1 "Permission denied" "runuser -u clinician -- srun cat /data/phi/slurm-1.out"
 
+say "A result leaves by the approved way: the job asks, and a steward who is somebody else approves."
+show 0 "waits for a steward" "$phi bash -c 'cd /data/phi; echo mean 4.2 >mean.txt; sguard data export mean.txt --reason paper'"
+id=$(basename /data/phi/.sguard-exports/*.request .request)
+show 0 "is released" "runuser -u steward -- sudo sguard data export approve $id"
+show 0 "mean 4.2" "cat /home/clinician/sguard-export-$id/mean.txt"
+
+say "An admin gives the student the class for an hour. No job of theirs may outlast that."
+show 0 "until" "runuser -u manager -- sudo sguard grant student phi --for 1h --reason 'covers the night'"
+show 0 "secure" "runuser -u student -- srun --data-class=phi hostname"
+show 1 "ends before the job would" "runuser -u student -- srun --data-class=phi --time=2:00:00 hostname"
+
 say "With encryption and wipe off, the marker is in both disk and GPU."
 show 0 "" "sed -i '/^sensitive/a scratch = \"plain\"\\ngpu_wipe = false' /etc/slurm/sguard.toml"
 await "runuser -u clinician -- sbatch --test-only patient-job.sh;
