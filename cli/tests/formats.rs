@@ -6,7 +6,8 @@ use std::process::Command;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
+use sguard_data::{Entry, expire, export, ingest, listing};
 
 const DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats");
 
@@ -53,8 +54,41 @@ fn the_state_of_jobs_and_daemons() {
     opens_whole::<sguard_host::policy_file::LastGood>(&sample("last-good.json"));
     opens_whole::<sguard_host::audit::Anchors>(&sample("anchors.json"));
     opens_whole::<sguard_watch::store::Stored>(&sample("health.json"));
+    opens_whole::<sguard_host::grants::Stored>(&sample("grants.ledger"));
     sguard_slurm::Stamp::decode(&sample("stamp.json")).unwrap();
     sguard_host::handover::read_snapshot(format!("{DIR}/snapshot.json").as_ref()).unwrap();
+}
+
+/// Read and written again, its head and each of its rows hold what they did.
+fn listing_opens_whole<Head, Row>(kind: &str)
+where
+    Head: Serialize + DeserializeOwned,
+    Row: Serialize + DeserializeOwned,
+{
+    let name = format!("data/trial.{kind}");
+    let (head, rows) = listing::read::<Head, Row>(format!("{DIR}/{name}").as_ref()).unwrap();
+    let head = serde_json::from_slice(&listing::encode(&head.unwrap()).unwrap()).unwrap();
+    let now = Value::from_iter([head].into_iter().chain(rows.map(|row| json!(row.unwrap()))));
+    let then = Value::from_iter(
+        sample(&name).lines().map(|it| serde_json::from_str::<Value>(it).unwrap()),
+    );
+    assert!(holds(&now, &then), "{now}\n{then}");
+}
+
+fn document_opens_whole<T: Serialize + DeserializeOwned>(kind: &str) {
+    let text = sample(&format!("data/trial.{kind}"));
+    let now = listing::encode(&listing::decode::<T>(text.as_bytes()).unwrap()).unwrap();
+    assert!(holds(&serde_json::from_slice(&now).unwrap(), &serde_json::from_str(&text).unwrap()));
+}
+
+#[test]
+fn what_is_kept_about_a_store() {
+    listing_opens_whole::<ingest::Head, Entry>("manifest");
+    listing_opens_whole::<expire::ListHead, expire::Due>("due");
+    listing_opens_whole::<expire::ReceiptHead, expire::Handled>("receipt");
+    document_opens_whole::<export::Request>("request");
+    document_opens_whole::<export::Answer>("answer");
+    document_opens_whole::<export::Export>("export");
 }
 
 #[test]

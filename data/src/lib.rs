@@ -6,7 +6,7 @@ mod checksum;
 pub mod expire;
 pub mod export;
 pub mod ingest;
-mod listing;
+pub mod listing;
 mod name;
 mod place;
 pub mod scan;

@@ -8,6 +8,7 @@ use std::path::Path;
 use sguard_data::scan::Scanner;
 use sguard_e2e::{Cluster, EXAMPLE_POLICY, quote};
 
+use crate::disk;
 use crate::measure::{medians, random, report};
 
 const GIB: u64 = 1 << 30;
@@ -35,19 +36,21 @@ fn write_table(file: &Path, bytes: u64) {
     });
 }
 
-/// A cluster whose store and source lie on the machine's own disk, in the directory that it shares.
+/// A cluster whose store and source lie on one real disk.
 fn with_data(make: impl Fn(&Path)) -> Cluster {
     let cluster =
         Cluster::with_policy(&format!("{EXAMPLE_POLICY}[pattern.mrn]\nregex = '{OWN_PATTERN}'\n"));
-    cluster.admin("mkdir in store; mount --bind store /data/phi");
-    make(&cluster.path(&cluster.admin("realpath in")));
+    cluster.admin("mkdir /mnt/disk");
+    disk::mount(&cluster, "controller", "/mnt/disk", 24);
+    cluster.admin("cd /mnt/disk; mkdir in store; mount --bind store /data/phi");
+    make(&cluster.path("/mnt/disk/in"));
     cluster
 }
 
 /// Seconds, and the peak of its memory in MiB. Nothing else is waiting for the disk when it starts.
 fn measure(cluster: &Cluster, command: &str) -> (f64, f64) {
     let timed = format!(
-        "rm -rf /data/phi/*; sync; /usr/bin/time -qf '%e %M' -o /tmp/time bash -c {} >/tmp/said; cat /tmp/time",
+        "cd /mnt/disk; rm -rf /data/phi/*; sync; /usr/bin/time -qf '%e %M' -o /tmp/time bash -c {} >/tmp/said; cat /tmp/time",
         quote(command)
     );
     let said = cluster.admin(&timed);

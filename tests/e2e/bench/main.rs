@@ -8,6 +8,7 @@ mod confined;
 mod controller;
 mod data;
 mod directory;
+mod disk;
 mod faults;
 mod hall;
 mod health;

@@ -1,28 +1,12 @@
 //! What scratch costs while a job runs and when it ends, on the machine's own disk.
 
-use std::process::Command;
-
-use sguard_e2e::{Cluster, EXAMPLE_POLICY, Outcome, quote};
-use sguard_host::scratch::loop_device;
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, quote};
 
 use crate::confined::wait_until_idle;
+use crate::disk;
 use crate::measure::{medians, milliseconds, quantile, random, report, time_script};
 
 const ROOT: &str = "/var/lib/sguard/scratch";
-
-/// The sandbox's own scratch disks are small, and lie in memory.
-fn use_real_disk(cluster: &Cluster) {
-    let image = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
-    image.as_file().set_len(16 << 30).unwrap();
-    let options = ["-q", "-b4096", "-i8192", "-Oencrypt", "-Elazy_journal_init=1"];
-    Outcome::of(Command::new("/sbin/mkfs.ext4").args(options).arg(image.path())).succeeds();
-    let device = loop_device::attach(image.path()).unwrap();
-    let mount = format!(
-        "mount -o noinit_itable {} {ROOT}; chmod 711 {ROOT}; rmdir {ROOT}/lost+found",
-        device.path.display()
-    );
-    cluster.on("secure1", &mount).succeeds();
-}
 
 fn small_files(count: u32, bytes: u32) -> String {
     let program = format!(
@@ -38,7 +22,7 @@ fn timed(command: &str) -> String {
 
 fn timing_epilogs() -> Cluster {
     let cluster = Cluster::start();
-    use_real_disk(&cluster);
+    disk::mount(&cluster, "secure1", ROOT, 16);
     time_script(&cluster, "epilog");
     cluster
 }
@@ -103,7 +87,7 @@ pub fn writes() -> bool {
         "isolation = \"class\"\nscratch = \"overwrite\"",
         "[scratch]\nmethods = []",
     );
-    use_real_disk(&cluster);
+    disk::mount(&cluster, "secure1", ROOT, 16);
     let folders = format!(
         "cd {ROOT}; mkdir -m 777 {{.,/data/phi}}/{{bare,plain}}; (cd bare; python3 -c {})
          for name in bare plain; do mount --bind $name /data/phi/$name; done",
