@@ -66,8 +66,7 @@ impl Caller {
         let Some(account) = self.account()? else {
             return File::options().write(true).create(true).truncate(true).mode(0o600).open(file);
         };
-        let flags =
-            OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
         let how = OpenHow::new()
             .flags(flags)
             .mode(Mode::S_IRUSR | Mode::S_IWUSR)
@@ -75,7 +74,10 @@ impl Caller {
         let opened = File::from(account.act(|| Ok(openat2(AT_FDCWD, file, how)?))?);
         // Some files of /proc judge the writer at the write, when this thread is root again.
         let is_theirs = opened.metadata().is_ok_and(|it| it.is_file() && it.uid() == self.acting);
-        is_theirs.then_some(opened).ok_or_else(|| io::Error::other("it is no file of your own"))
+        match is_theirs {
+            true => opened.set_len(0).map(|()| opened),
+            false => Err(io::Error::other("it is no file of your own; choose another name")),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
+use nix::unistd::geteuid;
 use serde_json::json;
 use sguard_host::grants;
 use sguard_policy::text::{printable, quoted};
@@ -100,6 +101,7 @@ pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> R
             let owner = people.with_uid(job.uid)?;
             let decision = decide_queued(policy, &job, owner, &read_layout()?, false);
             warnings.extend(caveat(&job, &decision));
+            warnings.extend(too_long_for_a_permit(&job, &decision));
             decision
         }
         None => made_up.decide(policy, &mut people, &mut warnings)?,
@@ -116,6 +118,15 @@ fn caveat(job: &QueueEntry, decision: &Decision) -> Option<String> {
         "it can be held again for the nodes that it gets, or if it was submitted under enforcement. \
          At its last start it was {note}"
     ))
+}
+
+fn too_long_for_a_permit(job: &QueueEntry, decision: &Decision) -> Option<String> {
+    let permits = &decision.as_ref().ok().filter(|_| job.is_pending())?.permits;
+    let permit = permits.iter().min_by_key(|permit| permit.until)?;
+    let left = TimeLimit::at_most(permit.until.duration_since(Timestamp::now()));
+    (job.time_limit > left).then(|| {
+        format!("it would outlast {}, and will be held if it was given a --time", permit.title())
+    })
 }
 
 impl MadeUp {
@@ -156,7 +167,13 @@ impl MadeUp {
             permits: &grants::permits_here(uid).unwrap_or_default(),
             ..Request::default()
         };
-        Ok(decide(policy, &request))
+        let decision = decide(policy, &request);
+        let is_stranger = |reason: &Reason| matches!(reason, Reason::NotAMember { .. });
+        let reasons = decision.as_ref().err().map_or(&[][..], |refusal| &refusal.reasons);
+        if !geteuid().is_root() && reasons.iter().any(is_stranger) {
+            warnings.push("grants are left out; `sbatch --test-only` counts them".into());
+        }
+        Ok(decision)
     }
 }
 
@@ -193,10 +210,14 @@ impl<'a> Explanation<'a> {
             rules.extend(
                 grounds(admission).into_iter().map(|(rule, text)| (rule, text.to_owned(), None)),
             );
-            for Permit { id, class, rule, until } in &admission.permits {
+            for permit @ Permit { class, rule, until, .. } in &admission.permits {
                 let key = format!("class.{class}.{}", rule.key());
                 rules.retain(|(other, ..)| *other != key);
-                rules.push((key, format!("grant {id} sets it aside until {until:.0}"), None));
+                rules.push((
+                    key,
+                    format!("{} sets it aside until {until:.0}", permit.title()),
+                    None,
+                ));
             }
         }
         let places = loaded.text.locate(rules.iter().map(|(rule, ..)| rule.as_str()));

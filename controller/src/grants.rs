@@ -4,9 +4,9 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use sguard_audit::{Outcome, Spool};
+use sguard_audit::{Outcome, Record, Spool};
 use sguard_host::bell::Bell;
 use sguard_host::daemon::{Alarm, locked, repeat};
 use sguard_host::grants::{Grant, Ledger, State};
@@ -72,13 +72,8 @@ fn close(ledger: &Ledger, id: &str, now: Timestamp) -> Result<()> {
 /// A job runs on if its owner has since got the class in another way.
 fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) -> Result<()> {
     let (uid, now) = (grant.user.uid, Timestamp::now());
-    let mut jobs = Vec::from_iter(QueueEntry::placed()?.into_iter().flatten());
-    jobs.retain(|it| {
-        it.uid == uid && !it.is_off_its_nodes() && it.class().as_ref() == Some(&grant.class)
-    });
-    if jobs.is_empty() {
-        return Ok(());
-    }
+    let (jobs, is_whole) = running_jobs(grant)?;
+    let mut cancelled = Vec::new();
     let active = all.iter().filter(|it| it.user.uid == uid && it.state(now) == State::Active);
     let (active, layout) = (Vec::from_iter(active.filter_map(Grant::permit)), read_layout()?);
     let owner = users::resolve(policy.groups()).and_then(|gids| users::facts(uid, &gids)).ok();
@@ -86,23 +81,48 @@ fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) ->
         // With the ended permit, the decision names it in each reason that it would have covered.
         let permits =
             [&active[..], &[Permit { until: Timestamp::UNIX_EPOCH, ..ended.clone() }]].concat();
+        let started_on = admin_comment::permits_in(&job.admin_comment);
         let request = Request {
             class: Some(grant.class.as_str()),
             owner: owner.as_ref().map_or(Owner::Unknown, Owner::from),
             permits: &permits,
             is_open_ended: true,
-            was_enforced: !admin_comment::permits_in(&job.admin_comment).is_empty(),
+            was_enforced: !started_on.is_empty(),
             ..job.request(policy.classes.get(&grant.class), &layout, now)
         };
         let Err(refusal) = decide(policy, &request) else { continue };
-        if refusal.reasons.iter().any(|reason| reason.outlasts(ended)) {
-            cancel(grant, job, now)?;
+        // A class that has been renamed gives no such reason.
+        let is_orphan = !policy.classes.contains_key(&grant.class)
+            && started_on.iter().any(|permit| permit.id == ended.id);
+        if is_orphan || refusal.reasons.iter().any(|reason| reason.outlasts(ended)) {
+            cancelled.push((job, cancel(grant, job, now)));
         }
     }
+    let left = running_jobs(grant)?.0;
+    let recorded = cancelled.into_iter().map(|(job, record)| {
+        let record = record?;
+        ensure!(left.iter().all(|it| it.id != job.id), "job {} runs on after scancel", job.label);
+        Ok(Spool::of_root().append_durably(&record)?)
+    });
+    Vec::from_iter(recorded).into_iter().collect::<Result<()>>()?;
+    ensure!(is_whole, "a job in the queue cannot be read, and may rest on {}", grant.title());
     Ok(())
 }
 
-fn cancel(grant: &Grant, job: &QueueEntry, now: Timestamp) -> Result<()> {
+/// Those of its user and its class, and whether each row of the queue could be read.
+fn running_jobs(grant: &Grant) -> Result<(Vec<QueueEntry>, bool)> {
+    let rows = QueueEntry::placed()?;
+    let is_whole = rows.iter().all(Option::is_some);
+    let jobs = rows.into_iter().flatten().filter(|it| {
+        it.uid == grant.user.uid
+            && !it.is_off_its_nodes()
+            && it.class().as_ref() == Some(&grant.class)
+    });
+    Ok((jobs.collect(), is_whole))
+}
+
+/// Gives the record, for when the job has been seen to go.
+fn cancel(grant: &Grant, job: &QueueEntry, now: Timestamp) -> Result<Record> {
     let cause = format!("cancelled: {} is {}", grant.title(), grant.state(now).name());
     // Being told is a courtesy, and the end is a must.
     let _ = job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, Some(&cause)));
@@ -110,5 +130,5 @@ fn cancel(grant: &Grant, job: &QueueEntry, now: Timestamp) -> Result<()> {
     job.cancel()?;
     let mut record = grant.record("cancel", Outcome::Success, cause)?;
     (record.job, record.restart) = (Some(job.id.get()), Some(job.restarts));
-    Ok(Spool::of_root().append_durably(&record)?)
+    Ok(record)
 }

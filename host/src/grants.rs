@@ -153,7 +153,10 @@ impl Ledger {
     }
 
     pub fn read(&self) -> io::Result<Vec<Grant>> {
-        let read = || match serde_json::from_slice(&fs::read(&self.file)?)? {
+        let damaged = |error| {
+            io::Error::other(format!("{error}; restore it, or move it away and give them anew"))
+        };
+        let read = || match serde_json::from_slice(&fs::read(&self.file)?).map_err(damaged)? {
             Stored { version: Self::VERSION, grants } => Ok(grants),
             Stored { version, .. } => {
                 Err(io::Error::other(format!("it has version {version}; update sguard")))

@@ -10,6 +10,7 @@ use crate::{Class, ClassName, NodeFault, Reason};
 #[serde(rename_all = "snake_case")]
 pub enum Waivable {
     /// `groups` and `users`, which are one rule.
+    #[serde(rename = "groups")]
     Members,
     RequireAccount,
     Partitions,
@@ -69,6 +70,10 @@ pub struct Permit {
 }
 
 impl Permit {
+    pub fn title(&self) -> String {
+        format!("{} {}", if self.rule == Waivable::Members { "grant" } else { "override" }, self.id)
+    }
+
     pub fn covers(&self, reason: &Reason) -> bool {
         use Reason::*;
         let (class, rule) = match reason {

@@ -84,9 +84,16 @@ impl<'p> Rules<'p, '_> {
             {
                 (Some(asked), _) => most.is_some_and(|most| asked <= most),
                 (None, Stage::New) => most.is_some(),
+                // Its limit is to be cut, and Slurm has none below a minute.
+                (None, _) if request.time_limit.is_some() => most.is_some(),
                 (None, Stage::Existing) => left.is_some_and(|left| left.is_positive()),
             };
-            if !fits {
+            // The class itself allows more than is left of the override.
+            let is_no_help = request.stage == Stage::New
+                && matches!(reason, Reason::TooLong { max, .. } if most <= Some(max));
+            if is_no_help {
+                broken.push(reason);
+            } else if !fits {
                 let (reason, permit) = (reason.into(), permit.clone());
                 broken.push(Reason::OutlastsPermit { reason, permit, left: most });
             } else if !used.contains(permit) {

@@ -63,9 +63,9 @@ impl Reason {
                 quoted(id)
             ),
             Self::OutlastsPermit { reason, permit, left } => format!(
-                "{}, and grant {} {} at {:.0}",
+                "{}, and {} {} at {:.0}",
                 reason.problem(),
-                permit.id,
+                permit.title(),
                 if left.is_some() {
                     "ends before the job would,"
                 } else {
@@ -157,7 +157,7 @@ impl Reason {
             Self::OutlastsPermit { left: Some(max), .. } => {
                 format!("use --time={max} or less; a job without --time gets what is left")
             }
-            Self::OutlastsPermit { .. } => "ask your admin for a new grant".into(),
+            Self::OutlastsPermit { .. } => "ask your admin for a new one".into(),
             Self::OutlastsAgreement { .. } => "ask your admin to have the agreement renewed".into(),
             Self::TooManyGpus { max, .. } => {
                 format!(

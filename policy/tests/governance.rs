@@ -6,7 +6,7 @@ const EXAMPLE: &str = include_str!("../../slurm-conf/sguard.toml");
 const STORE: &str = "[store.old]\npath = \"/data/old\"\nclass = \"phi\"\n";
 
 fn with(tables: &str) -> Result<Policy, PolicyError> {
-    PolicyText::new("site.toml", &format!("{EXAMPLE}{tables}")).parse()
+    PolicyText::new("site.toml", format!("{EXAMPLE}{tables}")).parse()
 }
 
 #[test]

@@ -92,7 +92,8 @@ fn a_job_ends_before_its_permit_or_gets_a_limit_that_does() {
     assert_eq!(judge(&[86_400], None, Stage::New, false), Some(Some(TimeLimit::Minutes(120))));
     assert_eq!(judge(&[59], None, Stage::New, false), None);
     assert_eq!(judge(&[59], Some(1), Stage::Existing, false), None);
-    assert!(judge(&[59], Some(1), Stage::Existing, true).is_some());
+    assert!(judge(&[59], Some(1), Stage::Existing, true).is_none());
+    assert!(judge(&[60], Some(90), Stage::Existing, true).is_some());
     assert_eq!(judge(&[0], Some(1), Stage::Existing, true), None);
 }
 
@@ -130,4 +131,16 @@ proptest! {
             Err(refusal) => prop_assert_eq!(BTreeSet::from_iter(refusal.rules()), left),
         }
     }
+}
+
+#[test]
+fn an_override_of_max_time_never_asks_for_less_than_the_class_allows() {
+    let (policy, groups) = (policy(), BTreeSet::from(["clinical".to_owned()]));
+    let remedy = |minutes: i64| {
+        let permits = [permit("phi", Waivable::MaxTime, minutes * 60)];
+        let refusal = decide(&policy, &request(&[Waivable::MaxTime], &groups, &permits)).err();
+        refusal.unwrap().reasons[0].remedy()
+    };
+    assert!(remedy(150).contains("--time=02:30:00"), "{}", remedy(150));
+    assert!(remedy(30).contains("--time=02:00:00"), "{}", remedy(30));
 }

@@ -91,15 +91,15 @@ fn bind_to_permits(
     entry: &QueueEntry,
 ) -> Result<(), Stop> {
     let end = admission.permits.iter().map(|permit| permit.until).min().unwrap_or(Timestamp::MAX);
-    // In its last minute, that is left to `sguard-controld`.
     let left = TimeLimit::at_most(end.duration_since(Timestamp::now() + CHANGE_TAKES));
-    if let Some(left) = left.filter(|_| stamp_of(job).is_some_and(|stamp| stamp.is_open_ended))
-        && entry.time_limit.is_none_or(|limit| limit > left)
+    if stamp_of(job).is_some_and(|stamp| stamp.is_open_ended)
+        && entry.time_limit.is_none_or(|limit| Some(limit) > left)
     {
+        let left = left.ok_or(Stop::Host("its grant or override ends within a minute".into()))?;
         entry.set_time_limit(left).map_err(|it| Stop::host("the job cannot be updated", it))?;
     }
     admission.permits.iter().try_for_each(|permit| {
-        let message = format!("starts under grant {}, until {:.0}", permit.id, permit.until);
+        let message = format!("starts under {}, until {:.0}", permit.title(), permit.until);
         let recorded = about(job, Some(policy), Action::Grant, Outcome::Success, message);
         let recorded = recorded.and_then(|mut record| {
             record.class = Some(permit.class.to_string());

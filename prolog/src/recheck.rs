@@ -41,8 +41,9 @@ pub fn recheck<'p>(
         Err(Stop::Policy(refusal)) => refusal,
         other => return other,
     };
+    let unread = |error| Stop::host("the grants cannot be read", error);
     let permits = match vantage {
-        Vantage::Controller(_) => grants::permits_here(job.uid).ok(),
+        Vantage::Controller(_) => Some(grants::permits_here(job.uid).map_err(unread)?),
         // The controller leaves them there for the nodes.
         _ => QueueEntry::of(job.job).ok().map(|it| admin_comment::permits_in(&it.admin_comment)),
     };

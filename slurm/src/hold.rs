@@ -79,7 +79,8 @@ impl QueueEntry {
         command::run("bin/scontrol", &["resume", &self.label]).map(drop)
     }
 
+    /// By its id, scancel can pass over a task of an array, or take the whole array, and succeed.
     pub fn cancel(&self) -> Result<(), Error> {
-        command::run("bin/scancel", &[&self.leader.unwrap_or(self.id).to_string()]).map(drop)
+        command::run("bin/scancel", &[&self.whole()]).map(drop)
     }
 }

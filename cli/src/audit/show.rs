@@ -68,11 +68,16 @@ impl Arguments {
             [] => record.action != Action::Checkpoint,
             events => events.contains(&record.action),
         };
+        // A grant's record is about its user, and names those who gave or revoked it.
+        let involved = ["asked_by", "approved_by", "revoked_by"]
+            .map(|role| record.details.as_ref()?["terms"][role]["name"].as_str());
+        let people = record.user.iter().chain(&record.uid).map(String::as_str);
+        let mut people = people.chain(involved.into_iter().flatten()).map(str::as_bytes);
         let is_gap = (record.action, record.outcome) == (Action::Files, Outcome::Failure);
         is_event
             && self.from.is_none_or(|from| record.time >= from)
             && self.to.is_none_or(|to| record.time < to)
-            && has(&self.user, &mut record.user.iter().chain(&record.uid).map(String::as_bytes))
+            && has(&self.user, &mut people)
             && has(&self.class, &mut record.class.iter().map(String::as_bytes))
             && has(&self.store, &mut record.stores.iter().map(String::as_bytes))
             && has(&self.node, &mut node.map(str::as_bytes).into_iter().chain([host]))

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use sguard_audit::{Action, CENTRAL_DIR};
 use sguard_host::audit::{enrolled_keys, keys_file};
 use sguard_host::files::check_trusted;
+use sguard_host::grants::Ledger;
 use sguard_host::handover::{read_snapshot, snapshot_file};
 use sguard_policy::text::listed;
 use sguard_slurm::SlurmConf;
@@ -29,6 +30,13 @@ pub const CHECKS: &[Check] = &[
         needs_root: true,
         sound: "the plugin has the current policy",
         run: snapshot,
+    },
+    Check {
+        name: "grants",
+        scope: Scope::Controller,
+        needs_root: true,
+        sound: "the ledger of grants can be read",
+        run: grants,
     },
     Check {
         name: "central-log",
@@ -90,6 +98,11 @@ fn snapshot(site: &Site) -> Vec<Finding> {
     }
     let message = format!("the plugin decides by an earlier policy ({:.12})", policy.digest);
     vec![warning(message, "a valid edit takes a second; if it lasts, see sguard-controld's log")]
+}
+
+fn grants(site: &Site) -> Vec<Finding> {
+    let unread = Ledger::of(&site.conf).and_then(|ledger| ledger.read()).err();
+    Vec::from_iter(unread.map(|cause| error(cause.to_string(), "no grant holds until then")))
 }
 
 fn central_log(_: &Site) -> Vec<Finding> {

@@ -12,7 +12,7 @@ use sguard_host::grants::{Grant, Ledger, State};
 use sguard_host::handover::{read_snapshot, snapshot_file};
 use sguard_host::users::{self, Person};
 use sguard_policy::text::quoted;
-use sguard_policy::{ClassName, Policy, Waivable};
+use sguard_policy::{ClassName, Policy, TimeLimit, Waivable};
 use sguard_slurm::SlurmConf;
 
 use crate::caller::Caller;
@@ -43,10 +43,10 @@ pub struct Desk<'c> {
 
 impl<'c> Desk<'c> {
     pub fn open(caller: &'c Caller) -> Result<Self> {
-        trail::require()?;
         let conf = SlurmConf::read(&SlurmConf::locate())?;
         let snapshot = snapshot_file(conf.state_save_location());
-        ensure!(snapshot.exists(), "grants are kept on the controller; run this there");
+        ensure!(snapshot.exists(), "grants are kept on the controller; run this there, with sudo");
+        trail::require()?;
         Ok(Self { ledger: Ledger::of(&conf)?, snapshot, caller })
     }
 
@@ -72,6 +72,15 @@ impl<'c> Desk<'c> {
         };
         let waits =
             self.judged(&grant, needs_approver(&policy, &grant))? || self.caller.is(&grant.user);
+        // Plain root could be the very person who then approves.
+        if waits || is_override {
+            self.judged(&grant, self.caller.require_name())?;
+        }
+        if time < SignedDuration::from_secs(70) {
+            eprintln!(
+                "sguard: warning: it is too short for a job, whose least time limit is a minute"
+            );
+        }
         self.ledger.update(|grants| {
             let open = grants.iter().filter(|it| !it.state(grant.asked_at).is_over()).count();
             ensure!(open < MOST_OPEN, "{MOST_OPEN} grants are open; revoke some, or use a group");
@@ -199,6 +208,12 @@ fn needs_approver(policy: &Policy, grant: &Grant) -> Result<bool> {
         grant.seconds <= i64::from(most) * unit,
         "it is longer than {limit} = {most} under [grants]"
     );
+    if let Some(max) = class.max_time.filter(|_| grant.rule == Waivable::MaxTime) {
+        ensure!(
+            TimeLimit::at_most(SignedDuration::from_secs(grant.seconds)) > Some(max),
+            "a job may not outlast it, so it has to last longer than max_time, which is {max}"
+        );
+    }
     Ok(class.second_approver)
 }
 
@@ -213,8 +228,9 @@ fn give(grant: &mut Grant) -> Result<()> {
 
 fn record(grant: &Grant, event: &str, who_does: String) -> Result<()> {
     let until = grant.until.map(|until| format!(", until {until:.0}")).unwrap_or_default();
+    let label = if grant.revoked_by.is_some() { "Its reason was" } else { "Reason" };
     let message = format!(
-        "{who_does} {}: {}{until}. Reason: {}",
+        "{who_does} {}: {}{until}. {label}: {}",
         grant.title(),
         grant.subject(),
         grant.reason

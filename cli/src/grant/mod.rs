@@ -26,7 +26,7 @@ pub struct Arguments {
     user: Option<String>,
     #[arg(required = true)]
     class: Option<String>,
-    /// How long from when it takes effect, such as 70s, 1h or 7d
+    /// How long from when it takes effect, such as 90m, 8h or 7d
     #[arg(long = "for", value_name = "DURATION", required = true, value_parser = dates::duration)]
     time: Option<SignedDuration>,
     /// Why, for the audit log
@@ -51,7 +51,7 @@ enum Step {
 pub struct Override {
     /// Whose jobs it is for
     user: String,
-    /// As `sguard explain` names it, such as class.phi.max_time
+    /// As `sguard explain` names it, such as class.phi.partitions
     rule: String,
     /// How long from when it takes effect, such as 30m or 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = dates::duration)]
@@ -95,7 +95,7 @@ pub fn run_override(
     let desk = Desk::open(caller)?;
     let grant = desk.ask(|policy| {
         let parts = rule.trim().strip_prefix("class.").and_then(|rest| rest.split_once('.'));
-        let (class, key) = parts.context("write the rule like class.phi.max_time")?;
+        let (class, key) = parts.context("write the rule like class.phi.partitions")?;
         let rule = Waivable::with_key(key).with_context(|| {
             let keys = listed(Waivable::ALL.map(Waivable::key));
             format!("{} cannot be set aside; these can: {keys}", quoted(key))

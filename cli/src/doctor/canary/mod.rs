@@ -15,8 +15,9 @@ use jiff::Timestamp;
 use nix::unistd::{User, geteuid};
 use sguard_audit::{Action, CENTRAL_DIR, Entry, Outcome, last_record};
 use sguard_host::audit::enrolled_keys;
+use sguard_host::grants;
 use sguard_policy::text::{listed, printable, quoted};
-use sguard_policy::{Class, ClassName, Egress, Policy, Scratch};
+use sguard_policy::{Class, ClassName, Egress, Permit, Policy, Scratch, Waivable};
 use sguard_slurm::SlurmConf;
 
 use self::probe::Seen;
@@ -159,6 +160,16 @@ impl<'s> Canary<'s> {
     }
 
     fn refusal(&self, name: &ClassName, class: &Class) -> Result<Finding> {
+        let permits = grants::permits_here(self.user.uid.as_raw()).unwrap_or_default();
+        let opens = |it: &&Permit| {
+            (&it.class, it.rule) == (name, Waivable::Partitions) && it.until > Timestamp::now()
+        };
+        if let Some(permit) = permits.iter().find(opens) {
+            return Ok(warning(
+                format!("not tried: {} opens every partition to the canary", permit.title()),
+                "try again when that has ended",
+            ));
+        }
         let mut partitions = self.site.conf.partitions().keys().map(String::as_str);
         let closed = partitions
             .find(|&it| class.partitions.iter().all(|own| own != it))

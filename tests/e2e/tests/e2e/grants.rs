@@ -51,7 +51,8 @@ fn a_grant_admits_at_once_bounds_its_jobs_and_ends_them_with_it() {
     assert!((1..600).contains(&(until.as_second() - end.parse::<i64>().unwrap())), "{end} {until}");
     cluster
         .on("controller", &format!("scontrol update JobId={running} TimeLimit=120"))
-        .fails_with(&[]);
+        .fails_with(&["denied"]);
+    cluster.record("modify", "ends before the job would");
 
     cluster.sudo("steward", &format!("grant revoke {}", id(&grant))).succeeds();
     try_job("").fails_with(&[id(&grant), "leaves it no time"]);
@@ -73,6 +74,60 @@ fn a_grant_admits_at_once_bounds_its_jobs_and_ends_them_with_it() {
     assert!(forms.contains("=cover &lt;b&gt;") && forms.contains("\"grant\","), "{forms}");
 }
 
+const LEDGER: &str =
+    "$(scontrol show config | awk '/^StateSave/ { print $3 }')/sguard/grants.ledger";
+
+/// Brings a grant's end forward, as if its time had passed.
+fn leave_seconds(cluster: &Cluster, grant: &Value, seconds: u32) {
+    let until = format!("$(date -ud '{seconds} seconds' +%FT%TZ)");
+    cluster.admin(&format!("sed -i s/{}/{until}/ {LEDGER}", grant["until"]));
+}
+
+#[test]
+fn whatever_runs_on_a_grant_ends_with_it() {
+    let cluster = Cluster::start();
+    let give = || cluster.sudo_json("manager", "grant student phi --for 1h --reason cover");
+    let submit = |options: &str| {
+        cluster.submit("student", &format!("{PHI} -D /data/phi {options} --wrap='sleep 600'"))
+    };
+    let started = |count: u32| {
+        cluster.until(&format!("test $(sguard audit show --event start | wc -l) = {count}"))
+    };
+    let all_have_ended =
+        || cluster.until("test -z \"$(squeue -h -t running,suspended,completing)\"");
+
+    // Two tasks run, under ids of their own, and two wait.
+    let (grant, array) = (give(), submit("--array=1-4"));
+    started(2);
+    cluster.admin(&format!("scontrol suspend {array}_1"));
+    leave_seconds(&cluster, &grant, 0);
+    cluster.until("test $(sguard audit show --event grant | grep -c cancelled) = 2");
+    cluster.admin(&format!("scancel {array}_3 {array}_4"));
+    all_have_ended();
+
+    let (grant, open_ended, timed) = (give(), submit("--hold"), submit("--hold --time=50"));
+    leave_seconds(&cluster, &grant, 600);
+    assert!(cluster.admin(&format!("sguard explain --job {timed}")).contains("will be held"));
+    leave_seconds(&cluster, &cluster.sudo_json("manager", "grant list")["grants"][1], 55);
+    cluster.user("student", &format!("scontrol release {open_ended}")).succeeds();
+    assert!(cluster.held(open_ended).contains("leaves it no time"));
+
+    let grant = give();
+    cluster.admin(&format!("cp {LEDGER} /tmp/whole; truncate -s 9 {LEDGER}"));
+    cluster.user("student", &format!("scontrol release {timed}")).succeeds();
+    assert!(cluster.held(timed).contains("the grants cannot be read"));
+    cluster.on("controller", "sguard doctor --only grants").fails_with(&["restore it"]);
+    cluster.admin(&format!("cp /tmp/whole {LEDGER}; sguard doctor --only grants"));
+
+    cluster
+        .until(&format!("runuser -u student -- sbatch --test-only {PHI} -D /data/phi --wrap=true"));
+    let last = submit("");
+    started(3);
+    cluster.edit_policy("sed -i 's/class.phi/class.health/; s/\"phi\"/\"health\"/' sguard.toml");
+    cluster.sudo("manager", &format!("grant revoke {}", id(&grant))).succeeds();
+    assert_eq!(cluster.finish(last), "CANCELLED");
+}
+
 #[test]
 fn a_second_approver_is_somebody_else_and_a_grant_expires_without_the_daemon() {
     let cluster = Cluster::with_phi("second_approver = true", "");
@@ -84,6 +139,9 @@ fn a_second_approver_is_somebody_else_and_a_grant_expires_without_the_daemon() {
     cluster.sudo("manager", &approve).fails_with(&["you asked for it"]);
     cluster.sudo("steward", &approve).fails_with(&["it is for you"]);
     cluster.on("controller", &format!("sguard {approve}")).fails_with(&["a person's name"]);
+    cluster
+        .on("controller", "sguard grant student phi --for 1h --reason x")
+        .fails_with(&["a person's name"]);
     try_job("steward").fails_with(&["clinical"]);
     cluster.admin("gpasswd -a analyst sguard-steward");
     assert_eq!(cluster.sudo_json("analyst", &approve)["approved_by"]["name"], "analyst");
@@ -101,12 +159,12 @@ fn a_second_approver_is_somebody_else_and_a_grant_expires_without_the_daemon() {
     let short = cluster.sudo_json("manager", "grant student phi --for 3s --reason look");
     cluster.stop("controller", "/run/sguard/sguard-controld.pid");
     cluster.until(&format!("sguard grant list | grep '{} expired'", id(&short)));
-    try_job("student").fails_with(&[id(&short), "ask your admin for a new grant"]);
+    try_job("student").fails_with(&[id(&short), "ask your admin for a new one"]);
     cluster.start_daemon("controller", "sguard-controld");
     cluster.record("grant", "has expired");
     try_job("steward").succeeds();
     let refusals = steps(&cluster.report().0, "grant").into_iter().filter(|it| it.starts_with('!'));
-    assert_eq!(refusals.count(), 3);
+    assert_eq!(refusals.count(), 4);
 }
 
 #[test]
@@ -120,6 +178,10 @@ fn an_override_sets_one_rule_aside_for_one_user_and_heads_the_report() {
     give("class.phi.max_gpus --for 13h").fails_with(&["max_override_hours = 12"]);
     give("class.phi.confine --for 1h").fails_with(&["cannot be set aside", "max_time"]);
     give("class.phi.qos --for 1h").fails_with(&["nothing to set aside"]);
+    give("class.phi.max_time --for 12h").fails_with(&["longer than max_time"]);
+    cluster
+        .on("controller", "sguard override clinician class.phi.max_gpus --for 1h --reason x")
+        .fails_with(&["a person's name"]);
     cluster
         .sudo("technician", "override clinician class.phi.max_gpus --for 1h --reason x")
         .fails_with(&["not allowed"]);
@@ -131,7 +193,7 @@ fn an_override_sets_one_rule_aside_for_one_user_and_heads_the_report() {
         .fails_with(&["may not run on partition"]);
     cluster
         .srun("clinician", &format!("{two_gpus} --time=2:00:00"), "true")
-        .fails_with(&["ends before the job would"]);
+        .fails_with(&["and override", "ends before the job would"]);
     cluster.srun("analyst", &two_gpus, "true").fails_with(&["refused"]);
     // A job that needs no override is not bound to it.
     cluster
@@ -141,6 +203,9 @@ fn an_override_sets_one_rule_aside_for_one_user_and_heads_the_report() {
     give("class.phi.partitions --for 1h").succeeds();
     let elsewhere = cluster.srun("clinician", &format!("{PHI} -p open"), "hostname; touch ~/out");
     elsewhere.fails_with(&["open", "Read-only"]);
+    let canary = cluster.on("controller", "sguard doctor --only policy --canary").stdout;
+    assert!(canary.contains("opens every partition to the canary"), "{canary}");
+    cluster.until("test $(sguard audit show --user manager --event override | wc -l) = 2");
 
     cluster.metric("controller", &["sguard_grants{state=\"active\"} 2"]);
     let ends = cluster.metric("controller", &["sguard_override_ends_seconds"]);

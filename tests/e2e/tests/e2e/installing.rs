@@ -86,6 +86,9 @@ fn classes_and_rules_hold_after_a_failover() {
     cluster.admin(&format!("gpasswd -d clinician clinical; scontrol release {unentitled}"));
     cluster.held(unentitled);
     assert_eq!(cluster.record("hold", "only for members")["host.name"], "backup");
+
+    cluster.on("backup", "sguard grant student phi --for 1h --reason cover").succeeds();
+    cluster.user("student", "sbatch --test-only --data-class=phi --wrap=true").succeeds();
 }
 
 #[test]

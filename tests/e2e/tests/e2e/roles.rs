@@ -1,6 +1,6 @@
 //! The shipped sudo rules, with the real sudo.
 
-use sguard_e2e::{Cluster, PHI, phi_with, steps};
+use sguard_e2e::{Cluster, Outcome, PHI, phi_with, steps};
 
 const PERIOD: &str = "--from 2020-01-01 --to 2100-01-01";
 
@@ -24,7 +24,9 @@ fn each_role_has_its_own_commands_and_no_others() {
         ("init", ""),
     ] {
         let is_allowed = |user: &&str| {
-            let said = cluster.sudo(user, line).stderr;
+            let Outcome { status, stderr: said, .. } = cluster.sudo(user, line);
+            // Neither a slip in the line nor a crash.
+            assert!(status <= 1, "{line}: {said}");
             ![
                 "not allowed to",
                 "NOT in",
@@ -112,10 +114,17 @@ fn no_role_reads_or_writes_a_file_as_root() {
     as_steward("sudo SLURM_CONF=/home/steward/slurm.conf sguard status")
         .fails_with(&["not allowed"]);
     as_steward("env SLURM_CONF=/nonexistent SUDO_UID=0 sudo sguard policy show").succeeds();
-    as_steward("bash -c 'mkdir \"a b\"; ln -s /usr/local/bin/sguard \"a b\"; sudo \"a b/sguard\" policy show /etc/secret'").fails_with(&[]);
+    as_steward("bash -c 'mkdir \"a b\"; ln -s /usr/local/bin/sguard \"a b\"; sudo \"a b/sguard\" policy show /etc/secret'").fails_with(&[no_role]);
     let left = "cat /vault/page.html /etc/secret | uniq; ls -A /data/phi; ls /etc/new.json /etc/x 2>/dev/null || true";
     assert_eq!(cluster.admin(left), "ROOTS 123-45-6789\netc\nlink");
 
+    cluster.admin("echo kept >/home/shared; chmod 666 /home/shared; seq 99999 >~auditor/own.json; chown auditor ~auditor/own.json; chmod 600 ~auditor/own.json");
+    cluster.sudo("auditor", "certificate 1 -o /home/shared").fails_with(&["no file of your own"]);
+    cluster.sudo("auditor", "certificate 1 -o own.json").succeeds();
+    assert_eq!(
+        cluster.admin("cat /home/shared; ! grep ^99999 ~auditor/own.json; rm ~auditor/own.json"),
+        "kept"
+    );
     cluster.sudo("auditor", "certificate 1 -o own.json").succeeds();
     assert_eq!(cluster.admin("stat -c '%U %a' ~auditor/own.json"), "auditor 600");
     // With root's own rights, the same commands do reach those files.
