@@ -1,5 +1,6 @@
 //! Lists the files that are past their store's retention, and deletes a list that has been confirmed.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
@@ -22,6 +23,8 @@ const DUE: &str = "due";
 pub(crate) const RECEIPT: &str = "receipt";
 /// A list can be confirmed for this long.
 const KEPT: Duration = Duration::from_secs(30 * 86_400);
+/// One sync of the receipt announces this many files.
+const BATCH: usize = 1000;
 
 pub const METHOD: &str = "unlink";
 pub const METHOD_MEANS: &str = "The names were removed. The blocks were not overwritten, and snapshots, backups and \
@@ -62,6 +65,10 @@ impl Due {
         let modified = facts.modified.min(facts.changed);
         let due = || Self { path: path.clone(), bytes: facts.bytes, inode: facts.inode, modified };
         (facts.kind != Kind::Folder && modified < cutoff).then(due)
+    }
+
+    fn with(&self, fate: Fate) -> Handled {
+        Handled { path: self.path.clone(), bytes: self.bytes, fate, other_links: 0, cause: None }
     }
 }
 
@@ -126,10 +133,12 @@ pub fn list(
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
+    /// It is about to be deleted. A later line has the outcome, unless the run was killed first.
+    Deleting,
     Deleted,
     /// An interrupted run has deleted it, or somebody else has.
     Gone,
-    /// It has changed since it was listed, or is no longer due.
+    /// It has changed since it was listed or is no longer due, or the run has stopped before it.
     Kept,
     Failed,
 }
@@ -166,6 +175,22 @@ pub struct Totals {
     pub failed: u64,
     pub receipt: PathBuf,
     pub receipt_sha256: Sha256,
+}
+
+impl Totals {
+    fn add(&mut self, handled: &Handled) {
+        match handled.fate {
+            Fate::Deleting => {}
+            Fate::Deleted => {
+                self.deleted += 1;
+                self.bytes = self.bytes.saturating_add(handled.bytes);
+                self.had_other_links += u64::from(handled.other_links > 0);
+            }
+            Fate::Gone => self.gone += 1,
+            Fate::Kept => self.kept += 1,
+            Fate::Failed => self.failed += 1,
+        }
+    }
 }
 
 pub struct Expiry<'p> {
@@ -212,23 +237,24 @@ impl<'p> Expiry<'p> {
         };
         let file = self.place.shelf.dated_file(head.at, &self.id, RECEIPT);
         let mut receipt = Writer::create(&file, &head)?;
-        // A disk that cannot take the receipt stops the run before it deletes.
-        receipt.sync()?;
         let mut totals = Totals { receipt: file, ..Totals::default() };
-        let done = progress.wrap_iter(self.files()?).try_for_each(|due| {
-            let handled = self.delete(due?, cutoff()?);
-            *match handled.fate {
-                Fate::Deleted => &mut totals.deleted,
-                Fate::Gone => &mut totals.gone,
-                Fate::Kept => &mut totals.kept,
-                Fate::Failed => &mut totals.failed,
-            } += 1;
-            if handled.fate == Fate::Deleted {
-                totals.bytes = totals.bytes.saturating_add(handled.bytes);
-                totals.had_other_links += u64::from(handled.other_links > 0);
+        let (mut files, mut announced) = (self.files()?, VecDeque::new());
+        let mut work = || loop {
+            if announced.is_empty() {
+                announced = files.by_ref().take(BATCH).collect::<io::Result<_>>()?;
+                // No file goes that the receipt on the disk does not name.
+                announced.iter().try_for_each(|due| receipt.push(&due.with(Fate::Deleting)))?;
+                receipt.sync()?;
             }
-            receipt.push(&handled).and_then(|()| tell(&handled))
-        });
+            let Some(due) = announced.front() else { return Ok(()) };
+            let handled = self.delete(due, cutoff()?);
+            announced.pop_front();
+            totals.add(&handled);
+            progress.inc(1);
+            receipt.push(&handled).and_then(|()| receipt.flush()).and_then(|()| tell(&handled))?;
+        };
+        let done: io::Result<()> = work();
+        announced.iter().try_for_each(|due| receipt.push(&due.with(Fate::Kept)))?;
         self.place.tree.folder(&Name::default())?.sync()?;
         totals.receipt_sha256 = receipt.sync()?;
         if done.is_ok() && totals.failed == 0 {
@@ -238,12 +264,12 @@ impl<'p> Expiry<'p> {
         Ok((totals, done.err()))
     }
 
-    fn delete(&self, due: Due, cutoff: Timestamp) -> Handled {
+    fn delete(&self, due: &Due, cutoff: Timestamp) -> Handled {
         let (folder, name) = due.path.split();
         let delete = || {
             let folder = self.place.tree.folder(&folder)?;
             let facts = folder.look(name)?;
-            if Due::of(&due.path, &facts, cutoff).as_ref() != Some(&due) {
+            if Due::of(&due.path, &facts, cutoff).as_ref() != Some(due) {
                 return Ok((Fate::Kept, 0));
             }
             folder.remove(name).map(|()| (Fate::Deleted, facts.links.saturating_sub(1)))
@@ -252,6 +278,6 @@ impl<'p> Expiry<'p> {
             Ok(found) => (found.unwrap_or((Fate::Gone, 0)), None),
             Err(error) => ((Fate::Failed, 0), Some(error.to_string())),
         };
-        Handled { path: due.path, bytes: due.bytes, fate, other_links, cause }
+        Handled { other_links, cause, ..due.with(fate) }
     }
 }

@@ -19,6 +19,7 @@ use sguard_host::users::Person;
 use crate::checksum::{PIECE, Summing};
 use crate::listing::Writer;
 use crate::tree::{Facts, Folder, Kind};
+use crate::verify::Expected;
 use crate::{Entry, Name, OWN_PREFIX, Place, Sha256, Spot};
 
 pub(crate) const MANIFEST: &str = "manifest";
@@ -80,7 +81,7 @@ impl<'a> Ingest<'a> {
         self,
         head: &Head,
         progress: &ProgressBar,
-        mut tell: impl FnMut(Name, io::Error) -> io::Result<()>,
+        mut tell: impl FnMut(Name, io::Error),
     ) -> io::Result<Totals> {
         let file = self.place.shelf.dated_file(head.at, &head.id, MANIFEST);
         let mut copier = Copier {
@@ -90,17 +91,20 @@ impl<'a> Ingest<'a> {
             batch: BTreeMap::new(),
             batch_bytes: 0,
             buffer: vec![0; 256 << 10],
+            earlier: None,
             totals: Totals { manifest: file, ..Totals::default() },
         };
         let mut copy_all = || {
             for (source, target) in &self.sources {
-                for (path, facts) in source.walk() {
+                let is_the_store = source.real() == self.place.tree.path;
+                let belongs = |path: &Name| !path.is_own() && self.place.tree.check(path).is_ok();
+                for (path, facts) in source.walk().filter(|it| !is_the_store || belongs(&it.0)) {
                     let below = source.below(&path);
                     if let Err(LeftOut(cause)) =
                         copier.take(source, &path, facts, target.join(below))?
                     {
                         copier.totals.left_out += 1;
-                        tell(source.typed.join(below), cause)?;
+                        tell(source.typed.join(below), cause);
                     }
                 }
             }
@@ -119,6 +123,8 @@ struct Copier<'a> {
     batch: BTreeMap<Name, Entry>,
     batch_bytes: u64,
     buffer: Vec<u8>,
+    /// The earlier manifests, read once a file is found to be there already.
+    earlier: Option<Expected>,
     totals: Totals,
 }
 
@@ -157,13 +163,21 @@ impl Copier<'_> {
             Err(error) => Ok(Err(LeftOut(error))),
             Ok((from, folder, None)) => self.copy(from, &folder, target),
             Ok((from, folder, Some(there))) => match self.compare(from, there, &folder, &target) {
-                Ok(entry) => {
-                    self.totals.already_there += 1;
-                    self.list(&entry).map(Ok)
-                }
+                Ok(entry) => self.take_up(&entry),
                 Err(error) => Ok(Err(LeftOut(error))),
             },
         }
+    }
+
+    /// A second ingest must not vouch for a change that `verify` would find.
+    fn take_up(&mut self, entry: &Entry) -> io::Result<Result<(), LeftOut>> {
+        let earlier = self.earlier.take().map_or_else(|| Expected::read(self.place, None), Ok)?;
+        if self.earlier.insert(earlier).contradicts(entry) {
+            let cause = "it has changed since an earlier ingest; to replace it, remove it first";
+            return Ok(Err(LeftOut(io::Error::other(cause))));
+        }
+        self.totals.already_there += 1;
+        self.list(entry).map(Ok)
     }
 
     /// A new one gets the owner, the group and the mode of the one that it is in.

@@ -63,6 +63,11 @@ impl Writer {
         self.to.write_all(&line).map_err(failed("write", &self.path))
     }
 
+    /// What has been pushed then survives this process.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.to.flush().map_err(failed("write", &self.path))
+    }
+
     /// Gives the checksum of the file as it then is.
     pub fn sync(&mut self) -> io::Result<Sha256> {
         let mut sync = || {

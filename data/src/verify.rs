@@ -1,13 +1,16 @@
 //! Checks a store against its manifests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::path::Path;
 
 use indicatif::ProgressBar;
 use serde::Serialize;
+use sguard_host::files::if_present;
 
 use crate::checksum::Summing;
 use crate::expire::{Fate, Handled, RECEIPT};
+use crate::export::TRAY;
 use crate::ingest::{Head, MANIFEST};
 use crate::tree::Kind;
 use crate::{Entry, Name, Place, Sha256, listing};
@@ -33,10 +36,12 @@ pub struct Totals {
     pub unlisted: u64,
 }
 
+type Files = BTreeMap<Name, (u64, Sha256)>;
+
 /// What should be there.
 pub struct Expected {
     pub manifests: Vec<Head>,
-    files: BTreeMap<Name, (u64, Sha256)>,
+    files: Files,
     is_all: bool,
 }
 
@@ -46,12 +51,7 @@ impl Expected {
         let (mut manifests, mut files) = (Vec::new(), BTreeMap::new());
         for file in place.shelf.files(&[MANIFEST, RECEIPT])? {
             if file.extension().is_some_and(|kind| kind == RECEIPT) {
-                for row in listing::read::<serde::de::IgnoredAny, Handled>(&file)?.1 {
-                    let Handled { path, fate, .. } = row?;
-                    if matches!(fate, Fate::Deleted | Fate::Gone) {
-                        files.remove(&path);
-                    }
-                }
+                strike_out(&mut files, &file, place)?;
                 continue;
             }
             let (head, entries) = listing::read::<Head, Entry>(&file)?;
@@ -65,6 +65,11 @@ impl Expected {
             }
         }
         Ok(Self { manifests, files, is_all: only.is_none() })
+    }
+
+    /// Whether a manifest has other content under that name.
+    pub(crate) fn contradicts(&self, entry: &Entry) -> bool {
+        self.files.get(&entry.path).is_some_and(|listed| *listed != (entry.bytes, entry.sha256))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -105,7 +110,7 @@ impl Expected {
         }
         for (path, facts) in place.tree.walk(&Name::default()).take_while(|_| self.is_all) {
             match facts {
-                _ if path.is_own() || self.files.contains_key(&path) => {}
+                _ if path.starts_with(TRAY) || self.files.contains_key(&path) => {}
                 Ok(facts) if facts.kind == Kind::Folder => {}
                 Ok(_) => found(&path, Some(Fault::Unlisted))?,
                 Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
@@ -114,4 +119,21 @@ impl Expected {
         }
         Ok(totals)
     }
+}
+
+fn strike_out(files: &mut Files, receipt: &Path, place: &Place) -> io::Result<()> {
+    let mut unsettled = BTreeSet::new();
+    for row in listing::read::<serde::de::IgnoredAny, Handled>(receipt)?.1 {
+        let Handled { path, fate, .. } = row?;
+        unsettled.remove(&path);
+        match fate {
+            Fate::Deleting => _ = unsettled.insert(path),
+            Fate::Deleted | Fate::Gone => _ = files.remove(&path),
+            Fate::Kept | Fate::Failed => {}
+        }
+    }
+    // The run was killed, before or after it had deleted these.
+    let is_gone = |path: &&Name| matches!(if_present(place.tree.facts(path)), Ok(None));
+    unsettled.iter().filter(is_gone).for_each(|path| _ = files.remove(path));
+    Ok(())
 }

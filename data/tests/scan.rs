@@ -33,6 +33,12 @@ fn numbers_are_found_as_people_write_them() {
         ("4111111111111111;5555 5555 5555 4444 12/28;6011-1111-1111-1117", "3 card"),
         ("378282246310005, 3782 822463 10005, 3056 930902 5904, 2223003122003222", "4 card"),
         ("2024 4111 1111 1111 1111", "1 card"),
+        ("Social Security Number: 123 45 6789, {\"ssn_no\" : \"123456789\"}", "2 ssn"),
+        ("Name,SSN\r\nDoe,123456789\r\nRoe,\"123456780\"\r\nPoe,123-45-6789,1234567890", "3 ssn"),
+        ("ssn\n123456789\n123456780.0\n", "2 ssn"),
+        ("{\"ssn\":\"123456789\"}\n{\"ssn\":\"123456780\"}", "2 ssn"),
+        ("4111111111111111.0,\"card:\\n4111111111111111\"", "2 card"),
+        ("\u{feff}MRN-123456", "1 pattern.mrn"),
         ("x\r\nMRN-123456\r\nMRN-123456 ", "1 pattern.mrn"),
     ] {
         assert_eq!(kinds(&scanner.content(text.as_bytes())), expected, "{text}");
@@ -47,6 +53,8 @@ fn other_numbers_are_left_alone() {
         "1123-45-6789 123-45-67890 1-123-45-6789 123-45-6789-0 2024-01-15 555-123-4567",
         "4111111111111112 1111111111111117 41111111111111111 411111111111116",
         "0.4111111111111111 4111111111111111.5 a4111111111111111 4111111111111111f",
+        "4111111111111111.05 4111111111111111.0e9 businessNumber=123456789",
+        "className,id\nx,123456789",
         "12345678-4111-1111-1111-111123456789",
     ] {
         assert!(scanner.content(text.as_bytes()).is_clean(), "{text}");
@@ -57,6 +65,8 @@ fn other_numbers_are_left_alone() {
 fn a_name_is_shown_without_its_identifiers() {
     let masked = scanner().masked(&Name::of("/a/MRN-123456/123-45-6789\n.txt"));
     assert_eq!(masked.to_string(), r"/a/**********/***********\n.txt");
+    let masked = scanner().masked(&Name::of("2024-01-15-123-45-6789-1/a.4111111111111111.001"));
+    assert_eq!(masked.to_string(), "2024-01-15-***********-1/a.****************.001");
 }
 
 #[test]
@@ -71,7 +81,9 @@ fn it_says_what_it_cannot_see_into() {
     assert_eq!(see(&packed[..packed.len() - 4]), ("1 ssn".into(), None, true));
     assert_eq!(see(&gzip(&gzip(b"a"))).1, Some("gzip within gzip"));
     assert_eq!(see(b"\0 123-45-6789"), ("1 ssn".into(), Some("binary data"), false));
-    assert_eq!(see(b"\xff\xfe1\0").1, Some("UTF-16 text"));
+    let wide = Vec::from_iter("\u{feff}é 123-45-6789".encode_utf16().flat_map(u16::to_le_bytes));
+    assert_eq!(see(&wide), ("1 ssn".into(), None, false));
+    assert_eq!(see(&wide[2..]).1, Some("binary data"));
     assert_eq!(see(b"%PDF-1.7").1, Some("PDF"));
     assert_eq!(see(b"caf\xe9"), (String::new(), None, false));
     // A harmless start does not vouch for what follows.
@@ -153,6 +165,35 @@ fn dicom_s_patient_fields_count_if_they_have_a_value() {
     }
 }
 
+#[test]
+fn a_thumbnail_does_not_hide_the_fields_after_it() {
+    let part =
+        |tag, form, length, value: &[u8]| element(Syntax::Explicit, tag, form, length, value);
+    let (open, item, end) =
+        (Some(u32::MAX), (0xfffe, 0xe000), part((0xfffe, 0xe0dd), "", None, b""));
+    let pixels = |bytes| {
+        part(
+            (0x7fe0, 0x10),
+            "OW",
+            open,
+            &[part(item, "", None, &vec![7; bytes]), end.clone()].concat(),
+        )
+    };
+    for length in [None, open] {
+        let scan = |thumbnail| {
+            let mark = length.map(|_| part((0xfffe, 0xe00d), "", None, b"")).unwrap_or_default();
+            let items = [part(item, "", length, &pixels(thumbnail)), mark, end.clone()].concat();
+            let name = part((0x10, 0x10), "PN", None, b"Doe^Jane");
+            let sequence = part((9, 0x1110), "SQ", open, &items);
+            let file = [&[0; 128][..], b"DICM", &sequence, &name, &pixels(1 << 20)].concat();
+            let scanned = scanner().content(&file[..]);
+            (kinds(&scanned), scanned.not_understood.is_some())
+        };
+        assert_eq!(scan(100), ("1 dicom.PatientName".into(), false));
+        assert_eq!(scan(1 << 20), (String::new(), true));
+    }
+}
+
 /// Gives a few bytes at a time.
 struct Trickle<'b>(&'b [u8]);
 
@@ -165,8 +206,10 @@ impl Read for Trickle<'_> {
 
 #[test]
 fn each_is_found_once_and_on_its_line_wherever_two_windows_meet() {
-    let (mut scanner, text) =
-        (scanner(), "\nssn: 123456789 123-45-6789,4111111111111111\nMRN-123456\n1123-45-6789 ");
+    let (mut scanner, text) = (
+        scanner(),
+        "\nSocial Security Number:     123456789 123-45-6789,4111111111111111\nMRN-123456\n1123-45-6789 ",
+    );
     for seam in [508 << 10, 512 << 10] {
         for start in seam - text.len()..seam + 2 {
             let file = ["\n", &"x".repeat(start - 1), text, &"x".repeat(5000)].concat();

@@ -67,7 +67,6 @@ impl Site {
         };
         Ingest::prepare(&place, &spots, &Name::of(into))?.run(&head, &unseen(), |_, cause| {
             left_out.push(cause.to_string());
-            Ok(())
         })?;
         Ok(left_out)
     }
@@ -98,6 +97,7 @@ fn a_piece_that_changes_after_the_check_never_leaves() {
         decided_by: None,
         decided_at: None,
         note: None,
+        despite_no_access: false,
     };
     let examined = export.examine(&place, None, &unseen()).unwrap();
     let mut put = |byte| {
@@ -137,7 +137,7 @@ fn a_hold_in_the_middle_of_an_expiry_stops_it_with_a_receipt_and_it_can_go_on() 
     };
     let (totals, stop) = run(vec![Ok(cutoff), Err(io::Error::other("held"))]);
     assert_eq!((totals.deleted, stop.unwrap().to_string()), (1, "held".into()));
-    assert_eq!(fs::read_to_string(totals.receipt).unwrap().lines().count(), 2);
+    assert_eq!(fs::read_to_string(totals.receipt).unwrap().lines().count(), 1 + 3 + 3);
     // For the last file, the retention has meanwhile been made longer.
     let (totals, stop) = run(vec![Ok(cutoff), Ok(cutoff), Ok(Timestamp::MIN)]);
     assert_eq!((totals.gone, totals.deleted, totals.kept, stop.is_none()), (1, 1, 1, true));
@@ -177,4 +177,11 @@ fn an_ingest_takes_up_what_is_there_and_leaves_out_what_clashes() {
     let totals =
         Expected::read(&place, None).unwrap().check(&place, &unseen(), |_, _| Ok(())).unwrap();
     assert_eq!((totals.intact, totals.unlisted), (2, 0));
+
+    site.write("store/old", b"changed");
+    site.write("store/.sguard-ingest-of-a-killed-run", b"");
+    assert!(site.ingest(&["store/."], "").unwrap().concat().contains("since an earlier ingest"));
+    let totals =
+        Expected::read(&place, None).unwrap().check(&place, &unseen(), |_, _| Ok(())).unwrap();
+    assert_eq!((totals.intact, totals.changed, totals.unlisted), (1, 1, 1));
 }

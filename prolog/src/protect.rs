@@ -1,6 +1,7 @@
 //! Makes a job's scratch, view and firewall rules.
 
 use std::io;
+use std::mem::take;
 
 use sguard_host::firewall::Firewall;
 use sguard_host::job_record::JobRecord;
@@ -37,8 +38,8 @@ pub fn protect(files: &Files, record: &mut JobRecord) -> Result<OpenStores, Stop
     };
     // The record names each thing before it exists, so that a crash cannot orphan it.
     (record.view, record.has_firewall) = (view, allowed.is_some());
-    let names = std::mem::take(&mut stores.names);
-    record.watched = std::mem::take(&mut stores.watched);
+    let names = OpenStores { named: take(&mut stores.names), others: take(&mut stores.others) };
+    record.watched = take(&mut stores.watched);
     if record.view.is_some() || record.has_firewall || !record.watched.is_empty() {
         record.save().map_err(|error| Stop::host("this node cannot record the job", error))?;
     }

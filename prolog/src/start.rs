@@ -13,7 +13,11 @@ use crate::recheck::{Vantage, recheck, stamp_of};
 use crate::stop::Stop;
 use crate::{gpus, neighbours, side_by_side_if};
 
-pub type OpenStores = BTreeMap<String, Access>;
+pub struct OpenStores {
+    pub named: BTreeMap<String, Access>,
+    /// Those that are ordinary directories to the job.
+    pub others: Vec<String>,
+}
 
 pub struct Provided {
     pub protections: Protections,

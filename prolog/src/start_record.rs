@@ -55,8 +55,17 @@ pub fn write(
         "scratch": record.scratch,
         "gpus_to_wipe": record.gpu_wipe.as_ref().map(|wipe| &wipe.uuids),
     }));
-    let stores = prepared.iter().flat_map(|it| &it.stores);
-    let mut stores = stores.map(|(name, &access)| (printable(name, 200), access)).peekable();
+    let unruled = if record.is_confined() { Access::Read } else { Access::Write };
+    let stores = prepared.iter().flat_map(|Provided { stores, .. }| {
+        let named =
+            stores.named.iter().map(|(name, &access)| Reach { name, access, is_named: true });
+        named.chain(stores.others.iter().map(|name| Reach {
+            name,
+            access: unruled,
+            is_named: false,
+        }))
+    });
+    let mut stores = stores.peekable();
     let spool = Spool::of_root();
     spool.append(&with_stores(start, &mut stores))?;
     while stores.peek().is_some() {
@@ -70,15 +79,24 @@ pub fn write(
     Ok(())
 }
 
+struct Reach<'s> {
+    name: &'s str,
+    access: Access,
+    /// Its class has the store. To any other, only Unix's permissions apply.
+    is_named: bool,
+}
+
 /// Takes as many as fit.
-fn with_stores(mut record: Record, stores: &mut impl Iterator<Item = (String, Access)>) -> Record {
-    let (mut writable, mut bytes) = (Vec::new(), 0);
-    while let Some((name, access)) = (bytes < NAMES_BYTES).then(|| stores.next()).flatten() {
+fn with_stores<'s>(mut record: Record, stores: &mut impl Iterator<Item = Reach<'s>>) -> Record {
+    let (mut writable, mut others, mut bytes) = (Vec::new(), Vec::new(), 0);
+    while let Some(store) = (bytes < NAMES_BYTES).then(|| stores.next()).flatten() {
+        let name = printable(store.name, 200);
         bytes += name.len() + 3;
-        writable.extend((access == Access::Write).then(|| name.clone()));
-        record.stores.push(name);
+        writable.extend((store.access == Access::Write).then(|| name.clone()));
+        if store.is_named { record.stores.push(name) } else { others.push(name) }
     }
-    record.details.get_or_insert_with(|| json!({}))["writable_stores"] = writable.into();
+    let details = record.details.get_or_insert_with(|| json!({}));
+    (details["writable_stores"], details["other_stores"]) = (writable.into(), others.into());
     record
 }
 

@@ -151,7 +151,7 @@ pub fn stores(site: &Site, jobs: &Jobs) -> Vec<StoreUse> {
             let row = stores.entry(name).or_default();
             row.jobs += count;
             row.users.insert(profile.user.clone());
-            row.inputs.extend(profile.stores.iter().filter(|it| *it != name).cloned());
+            row.inputs.extend(profile.readable.iter().filter(|it| *it != name).cloned());
         }
     }
     stores.into_iter().map(|(name, row)| StoreUse { store: name.to_owned(), ..row }).collect()

@@ -45,6 +45,7 @@ pub struct Profile {
     pub region: String,
     pub agreement: Option<(String, Timestamp)>,
     pub stores: Vec<String>,
+    pub readable: Vec<String>,
     pub writable: Vec<String>,
     pub is_sensitive: bool,
     pub is_confined: bool,
@@ -102,6 +103,7 @@ impl Jobs {
             region: text(details.region.as_deref()),
             agreement: details.agreement.as_ref().map(|it| (it.id.to_owned(), it.expires)),
             stores: line.stores.iter().map(|name| name.to_string()).collect(),
+            readable: line.readable_stores().collect(),
             writable: details.writable_stores.iter().map(|name| name.to_string()).collect(),
             is_sensitive: details.sensitive,
             is_confined: details.protections.as_ref().is_some_and(|it| it.confine),
@@ -123,6 +125,7 @@ impl Jobs {
     pub fn more_stores(&mut self, line: &Line) {
         if let Some(stay) = RunId::of(line).and_then(|id| self.stays.get_mut(&id)) {
             stay.profile.stores.extend(line.stores.iter().map(|name| name.to_string()));
+            stay.profile.readable.extend(line.readable_stores());
             stay.profile
                 .writable
                 .extend(line.details.writable_stores.iter().map(|name| name.to_string()));

@@ -58,6 +58,11 @@ impl Line<'_> {
         self.outcome == Outcome::Success
     }
 
+    /// Of a start: each store that is not hidden from the job.
+    pub fn readable_stores(&self) -> impl Iterator<Item = String> {
+        self.stores.iter().chain(&self.details.other_stores).map(|name| name.to_string())
+    }
+
     pub fn user(&self) -> &str {
         self.user.as_deref().or(self.uid.as_deref()).unwrap_or_default()
     }
@@ -92,6 +97,8 @@ pub struct Details<'l> {
     pub observed: Vec<Text<'l>>,
     pub observed_count: usize,
     pub writable_stores: Vec<Text<'l>>,
+    pub other_stores: Vec<Text<'l>>,
+    pub from_stores: Vec<Text<'l>>,
     pub result_of: Option<Text<'l>>,
     pub grant: Option<Text<'l>>,
     pub terms: Option<Box<Terms>>,

@@ -47,6 +47,9 @@ pub struct Ingest {
     pub time: Timestamp,
     pub user: String,
     pub origin: String,
+    pub from_stores: Vec<String>,
+    /// `None` if it was killed, or is still at work.
+    pub ended: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
@@ -94,6 +97,7 @@ pub struct Tracer {
     ingests: Vec<Ingest>,
     exports: Vec<Export>,
     first_time: Timestamp,
+    last_time: Timestamp,
     unreadable: u64,
 }
 
@@ -107,15 +111,25 @@ fn owned(text: &Option<Text>) -> String {
 impl Tracer {
     pub fn new(subject: Subject) -> Self {
         let (runs, shared, ingests, exports) = Default::default();
-        Self { subject, runs, shared, ingests, exports, first_time: Timestamp::MAX, unreadable: 0 }
+        let (first_time, last_time) = (Timestamp::MAX, Timestamp::MIN);
+        Self { subject, runs, shared, ingests, exports, first_time, last_time, unreadable: 0 }
     }
 
     pub fn see(&mut self, text: &[u8]) {
         let Ok(line) = serde_json::from_slice::<Line>(text) else { return self.unreadable += 1 };
         self.first_time = self.first_time.min(line.time);
+        self.last_time = self.last_time.max(line.time);
         let (details, store) =
             (&line.details, || line.stores.first().map(|it| it.to_string()).unwrap_or_default());
         match (line.action, details.event.as_deref()) {
+            (Action::Ingest, Some("end")) => {
+                let is_it = |it: &&mut Ingest| details.subject.as_deref() == Some(&it.id);
+                self.ingests
+                    .iter_mut()
+                    .rfind(is_it)
+                    .into_iter()
+                    .for_each(|it| it.ended = Some(line.time));
+            }
             _ if !line.is_success() => {}
             (Action::Start | Action::Stores, _) => self.start(&line),
             (Action::Wipe | Action::End, _) => {
@@ -129,6 +143,8 @@ impl Tracer {
                 time: line.time,
                 user: line.user().to_owned(),
                 origin: owned(&details.origin),
+                from_stores: details.from_stores.iter().map(|it| it.to_string()).collect(),
+                ended: None,
             }),
             (Action::Export, Some("approve")) => self.exports.push(Export {
                 is_subject: match &self.subject {
@@ -149,7 +165,9 @@ impl Tracer {
     }
 
     fn start(&mut self, line: &Line) {
-        let Some(id) = RunId::of(line).filter(|_| !line.stores.is_empty()) else { return };
+        let Some(id) = RunId::of(line).filter(|_| line.readable_stores().next().is_some()) else {
+            return;
+        };
         let job = self.runs.entry(id).or_insert_with(|| Job {
             job: id.job,
             restart: id.restart,
@@ -159,7 +177,7 @@ impl Tracer {
             open: 0,
         });
         let mut access = Access::clone(&job.access);
-        access.stores.extend(line.stores.iter().map(|name| name.to_string()));
+        access.stores.extend(line.readable_stores());
         access.writable.extend(line.details.writable_stores.iter().map(|name| name.to_string()));
         if line.action == Action::Start {
             (access.user, access.class) =
@@ -231,6 +249,10 @@ impl Tracer {
                 .iter()
                 .filter(|it| it.to_store.as_deref() == Some(store) && it.approved_at <= until);
             waiting.extend(arrivals.map(|it| (it.as_of, it.store.as_str())));
+            for ingest in self.ingests.iter().filter(|it| it.store == store && it.time <= until) {
+                let read_until = ingest.ended.map_or(until, |end| end.min(until));
+                waiting.extend(ingest.from_stores.iter().map(|from| (read_until, from.as_str())));
+            }
         }
         reached
     }
@@ -249,7 +271,9 @@ impl Tracer {
         self.exports.retain(|it| {
             it.is_subject || it.to_store.as_ref().is_some_and(|to| is_in_time(to, it.approved_at))
         });
-        self.exports.sort_by_key(|it| it.as_of);
+        // One can be approved a second time.
+        self.exports.sort_by_key(|it| (it.as_of, it.approved_at));
+        self.exports.dedup_by(|next, first| next.id == first.id);
         let mut users = BTreeMap::new();
         jobs.iter().for_each(|job| *users.entry(job.access.user.clone()).or_default() += 1);
 
@@ -258,8 +282,8 @@ impl Tracer {
             (!log_verified).then(|| "The log does NOT verify as a whole, so records may be missing.".into()),
             (self.unreadable > 0).then(|| format!("{} record(s) could not be read.", self.unreadable)),
             (unconfined > 0).then(|| format!("{unconfined} of the jobs were not confined, and could pass data on outside the stores.")),
-            Some(format!("The log begins at {:.0}.", self.first_time)),
-            Some("It does not show what was done outside jobs, or read from outside the stores of a job's class.".into()),
+            Some(format!("The log runs from {:.0} to {:.0}.", self.first_time, self.last_time)),
+            Some("It does not show what was done outside jobs, or read from outside the stores.".into()),
         ];
         let stores = reached.iter().map(|(store, &until)| Reached {
             store: store.clone(),

@@ -76,3 +76,17 @@ fn it_follows_circles_further_stores_and_exports_into_a_store() {
     );
     assert!(Tracer::new(Subject::Store("b".into())).finish(true).is_err());
 }
+
+#[test]
+fn it_follows_an_ingest_from_a_store_for_as_long_as_that_took() {
+    let step = |at, event| {
+        let details = json!({ "event": event, "subject": "i", "from_stores": ["atlas"] });
+        line(at, "ingest", 0, &["b"], details)
+    };
+    let log = [
+        job(1, "a", "atlas", 10, Some(20)),
+        vec![step(30, "begin"), step(40, "end")],
+        job(2, "late", "atlas", 50, Some(60)),
+    ];
+    assert_eq!(trace(Subject::Store("b".into()), &log), (vec![1], "a atlas b".into()));
+}

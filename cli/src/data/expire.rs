@@ -1,6 +1,8 @@
 //! `sguard data expire`.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -9,6 +11,7 @@ use serde_json::json;
 use sguard_audit::{Action, Outcome};
 use sguard_data::expire::{self, Expiry, Fate, METHOD, METHOD_MEANS};
 use sguard_policy::text::quoted;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::display::{Rows, files_and_size, files_bar};
 use super::steward::{Steward, merged, outcome, strict_policy};
@@ -129,7 +132,15 @@ fn confirm(steward: &Steward, id: &str, out: &mut Output) -> Result<bool> {
         details,
     )?;
 
+    // The receipt is closed, and its checksum recorded, before the command ends.
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
+    }
     let todays_cutoff = || {
+        if is_interrupted.load(Ordering::Relaxed) {
+            return Err(io::Error::other("it was interrupted; confirm it again"));
+        }
         if cutoff.0.elapsed() > REREAD {
             let policy = strict_policy().map_err(io::Error::other)?;
             cutoff = (Instant::now(), expire::cutoff(&policy, name, Timestamp::now())?);
@@ -144,7 +155,7 @@ fn confirm(steward: &Steward, id: &str, out: &mut Output) -> Result<bool> {
             Fate::Deleted if file.other_links > 0 => {
                 "deleted, but another hard link held its data".into()
             }
-            Fate::Deleted | Fate::Gone => return Ok(()),
+            Fate::Deleting | Fate::Deleted | Fate::Gone => return Ok(()),
         };
         rows.add(&progress, format_args!("{}: {text}", file.path), file)
     })?;

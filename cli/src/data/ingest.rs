@@ -8,19 +8,22 @@ use serde_json::json;
 use sguard_audit::{Action, Outcome};
 use sguard_data::ingest::{Head, Ingest};
 use sguard_data::{Name, Place, Spot, new_id};
-use sguard_policy::text::quoted;
+use sguard_policy::text::{printable, quoted};
 
 use super::display::{Rows, bytes_bar, files_and_size};
 use super::steward::{Steward, merged, outcome};
 use crate::caller::Caller;
 use crate::{Output, trail};
 
+/// Their names have to fit in one record.
+const MOST_STORES: usize = 20;
+
 #[derive(clap::Args)]
 #[command(
     after_help = "It changes no source and replaces no file. If it is interrupted, run it again."
 )]
 pub struct Arguments {
-    /// Files and folders, which keep their names; FOLDER/. stands for what is in one
+    /// Files and folders, which keep their names; FOLDER/. stands for what is in one, and the store's own path for what is there already
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// By its name in the policy
@@ -41,17 +44,24 @@ pub fn run(
 ) -> Result<bool> {
     let steward = Steward::new(caller, Action::Ingest)?;
     let place = steward.place(&store)?;
-    let spots =
-        sources.iter().map(|it| source(&steward, &place, it)).collect::<Result<Vec<_>>>()?;
     let into = into.unwrap_or_default();
     let into = into.strip_prefix(&place.store.path).or(into.strip_prefix(".")).unwrap_or(&into);
+    let spots =
+        sources.iter().map(|typed| match sources.len() == 1 && is_in_place(&place, typed) {
+            true => in_place(&steward, &place, into),
+            false => source(&steward, &place, typed),
+        });
+    let spots = spots.collect::<Result<Vec<_>>>()?;
+    let from_stores = stores_read(&steward, &place, &spots)?;
     let ingest = Ingest::prepare(&place, &spots, &Name::of(into))?;
 
     let (id, sources) = (new_id()?, spots.iter().map(Spot::real).collect());
     let head = Head { id, store, origin, sources, by: caller.person.clone(), at: Timestamp::now() };
     let Head { id, store, origin, .. } = &head;
     let record = |outcome, event, text: &str, more| {
-        let details = merged(json!({ "event": event, "subject": id, "origin": origin }), &more);
+        let details =
+            json!({ "event": event, "subject": id, "origin": origin, "from_stores": from_stores });
+        let details = merged(details, &more);
         steward.record(store, outcome, format!("ingest {id} {text}"), details)
     };
     record(Outcome::Success, "begin", &format!("begins, from: {origin}"), None)?;
@@ -60,11 +70,12 @@ pub fn run(
         Rows::new(out),
     );
     let done = ingest.run(&head, &progress, |path, cause| {
-        rows.add(
+        // A reader that has gone away is no reason to stop half-way.
+        let _ = rows.add(
             &progress,
             format_args!("{path}: left out: {cause}"),
             &json!({ "path": path, "left_out": cause.to_string() }),
-        )
+        );
     });
     drop(progress);
     let totals = done.inspect_err(|_| drop(record(Outcome::Failure, "end", "was cut short", None)));
@@ -83,6 +94,31 @@ pub fn run(
         &merged(json!(head), &totals),
     )?;
     Ok(totals.left_out == 0)
+}
+
+/// The whole store, by either of its paths, to give what is in it a manifest.
+fn is_in_place(place: &Place, typed: &Path) -> bool {
+    std::path::absolute(typed)
+        .is_ok_and(|it| it == place.store.path || it == place.store.location())
+}
+
+/// It reads as root, and so copies nothing.
+fn in_place(steward: &Steward, place: &Place, into: &Path) -> Result<Spot> {
+    ensure!(into.as_os_str().is_empty(), "cannot copy the store into itself; leave out --into");
+    let (tree, typed) = (steward.place(place.name)?.tree, Name::of(place.store.path.join(".")));
+    Ok(Spot { tree, within: Name::default(), typed })
+}
+
+/// For the lineage: the other stores that the sources lie in, or have within them.
+fn stores_read(steward: &Steward, place: &Place, spots: &[Spot]) -> Result<Vec<String>> {
+    let mut stores = Place::all(&steward.policy);
+    stores.retain(|(name, store, real)| {
+        let touches =
+            |spot: &Spot| spot.real().starts_with(real) || real.starts_with(&*spot.real());
+        *name != place.name && !steward.policy.is_secret(store) && spots.iter().any(touches)
+    });
+    ensure!(stores.len() <= MOST_STORES, "the sources span over {MOST_STORES} stores; name fewer");
+    Ok(stores.iter().map(|(name, ..)| printable(name, 200)).collect())
 }
 
 /// An ingest is no way out of another sensitive store.

@@ -92,10 +92,12 @@ pub fn run(
         record.stores = stores.iter().take(20).map(|name| printable(name, 200)).collect();
         trail::keep(record)?;
     }
-    let lacking = if file.is_none() {
-        ". This host has no policy, so no pattern of the site's was used"
-    } else {
-        ""
+    let lacking = match file {
+        None => ". This host has no policy, so no pattern of the site's was used",
+        Some(_) if totals.files == 0 && steward.is_none() => {
+            ". A store with a source shows its files only in its jobs, and to a steward with sudo"
+        }
+        Some(_) => "",
     };
     rows.finish(format_args!("sguard: {text}{lacking}"), &totals)?;
     Ok(is_clean)

@@ -15,13 +15,14 @@ use sguard_host::users::Person;
 use sguard_policy::Policy;
 
 pub use self::release::Examined;
+pub(crate) use self::request::TRAY;
 pub use self::request::{Answer, Request};
 use crate::shelf::Shelf;
 use crate::{Name, Place, Sha256, Tree, listing};
 
 const EXPORT: &str = "export";
 /// For one user in one store. More would let a user fill root's disk.
-const MOST_WAITING: usize = 20;
+pub const MOST_WAITING: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -61,6 +62,9 @@ pub struct Export {
     pub decided_at: Option<Timestamp>,
     /// Why it was rejected, or approved in spite of its scan.
     pub note: Option<String>,
+    /// The steward knew that who asked may no longer use the store.
+    #[serde(default)]
+    pub despite_no_access: bool,
 }
 
 impl Export {
@@ -166,6 +170,7 @@ impl Export {
                         decided_by: None,
                         decided_at: None,
                         note: None,
+                        despite_no_access: false,
                     };
                     record(&export).and_then(|()| export.save(place))?;
                     waiting.push(uid);

@@ -6,8 +6,9 @@ use std::io::{self, Read, Write};
 use indicatif::ProgressBar;
 use sguard_host::account::Account;
 use sguard_host::files::if_present;
+use sguard_policy::Policy;
 
-use super::Export;
+use super::{Export, Request};
 use crate::checksum::{PIECE, Sum, Summing};
 use crate::scan::{Scanned, Scanner};
 use crate::{Entry, Name, Place, Sha256, Tree};
@@ -96,6 +97,24 @@ impl Export {
         Tree::open(&self.request.to, Some(&Account::of(self.asked_by.uid)?))
     }
 
+    fn draft_name(&self) -> Name {
+        Name(self.folder_name().with_extension("partial"))
+    }
+
+    pub fn check_destination(&self, policy: &Policy) -> io::Result<()> {
+        Request::check_destination(policy, &self.request.to)?;
+        let folder = self.open_destination()?.folder(&Name::default());
+        folder.and_then(|it| it.check_writable()).map_err(self.request.to.failed("write to"))
+    }
+
+    /// Whether a release has left something at the destination.
+    pub fn has_traces(&self) -> bool {
+        let has = |to: Tree| {
+            [self.draft_name(), self.folder_name()].iter().any(|it| to.facts(it).is_ok())
+        };
+        self.open_destination().is_ok_and(has)
+    }
+
     /// Whether an earlier run has got as far as giving the folder its name.
     pub fn has_arrived(&self, progress: &ProgressBar) -> io::Result<bool> {
         let (to, name) = (self.open_destination()?, self.folder_name());
@@ -122,8 +141,8 @@ impl Export {
         progress: &ProgressBar,
     ) -> io::Result<()> {
         let (store, to) = (self.store_for_researcher(place)?, self.open_destination()?);
-        let (name, destination) = (self.folder_name(), self.destination());
-        let draft = Name(name.with_extension("partial"));
+        let (name, draft, destination) =
+            (self.folder_name(), self.draft_name(), self.destination());
         for file in files {
             let (path, target) = (&file.entry.path, draft.join(&*file.entry.path));
             let (folder, leaf) = target.split();

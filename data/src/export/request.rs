@@ -3,10 +3,13 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
+use std::path::Path;
 
 use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
 use sguard_host::files::if_present;
+use sguard_policy::Policy;
+use sguard_policy::text::quoted;
 
 use super::State;
 use crate::checksum::Summing;
@@ -16,7 +19,8 @@ use crate::{Entry, Name, Tree, is_id, listing};
 
 pub const MOST_FILES: usize = 10_000;
 const MOST_BYTES: u64 = 8 << 20;
-const TRAY: &str = ".sguard-exports";
+pub(crate) const TRAY: &str = ".sguard-exports";
+const HOSTS_OWN: [&str; 4] = ["/dev", "/run", "/tmp", "/var/tmp"];
 /// Only a file's owner can give it this mode, so a colleague cannot pass off one that they could write.
 const SEALED: u32 = 0o400;
 
@@ -40,7 +44,7 @@ fn in_tray(id: &str, kind: &str) -> Name {
     Name::of(TRAY).join(format!("{id}.{kind}"))
 }
 
-/// Anybody who can enter the store can put a file there, and nobody can take another's away.
+/// Anybody who can enter the store can put a file there. Only its owner can take another's away.
 pub(super) fn make_tray(top: &Folder) -> io::Result<()> {
     top.make(OsStr::new(TRAY), 0o1777)
 }
@@ -75,6 +79,22 @@ fn get<T: serde::de::DeserializeOwned>(store: &Tree, path: &Name) -> io::Result<
 }
 
 impl Request {
+    /// The steward's host has to see the same directory there as the researcher does.
+    pub fn check_destination(policy: &Policy, to: &Name) -> io::Result<()> {
+        let mut local = HOSTS_OWN.iter().map(Path::new).chain([policy.scratch.path.as_path()]);
+        let refused = |why: String| Err(io::Error::other(format!("{to} {why}")));
+        match policy.store_at(to).filter(|(_, store)| store.source.is_some()) {
+            Some((name, _)) => refused(format!(
+                "lies in store {}, which only jobs see there; export elsewhere, and ingest that",
+                quoted(name)
+            )),
+            None if local.any(|dir| to.starts_with(dir)) => {
+                refused("is each job's or each host's own; give --to a shared directory".into())
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The regular files at and below `tops`, and their size.
     pub fn gather(store: &Tree, tops: &[Name]) -> io::Result<(Vec<Name>, u64)> {
         let (mut files, mut bytes) = (std::collections::BTreeSet::new(), 0u64);

@@ -22,6 +22,7 @@ const OPEN_ENDED: usize = u32::MAX as usize;
 /// The value representations whose length takes four bytes.
 const LONG: [&[u8]; 13] =
     [b"OB", b"OD", b"OF", b"OL", b"OV", b"OW", b"SQ", b"SV", b"UC", b"UN", b"UR", b"UT", b"UV"];
+const CUT_SHORT: &str = "DICOM whose header cannot be read to its end";
 
 #[derive(Default)]
 pub struct Fields {
@@ -40,10 +41,10 @@ pub fn patient_fields(start: &[u8], is_whole: bool) -> Option<Fields> {
         _ => return None,
     };
     let (mut fields, mut is_big_endian) = (Fields::default(), false);
-    let is_bare = rest.len() == start.len();
+    let (is_bare, mut depth) = (rest.len() == start.len(), Depth::default());
     while !(rest.is_empty() && is_whole) {
         let Some(element) = Element::read(rest, is_big_endian && !rest.starts_with(&[2, 0])) else {
-            fields.unread = Some("DICOM whose header cannot be read to its end");
+            fields.unread = Some(CUT_SHORT);
             break;
         };
         let is_filled = element.value.iter().any(|byte| !b" ^\0".contains(byte));
@@ -61,15 +62,54 @@ pub fn patient_fields(start: &[u8], is_whole: bool) -> Option<Fields> {
             (0x0042, 0x0011) => fields.unread = Some("a document within DICOM"),
             _ => {}
         }
-        let Some(next) = element.rest else { break };
+        let Some(next) = element.rest else {
+            // Those of a thumbnail can have the patient's fields after them.
+            if depth.is_in_an_item(start.len() - rest.len()) {
+                fields.unread = Some(CUT_SHORT);
+            }
+            break;
+        };
         rest = next;
+        depth.pass(&element, start.len() - rest.len());
     }
     // Without a preamble, other binary data can begin in the same way.
     Some(fields).filter(|it| !is_bare || !it.found.is_empty())
 }
 
+/// An item ends either with a mark or after its length.
+#[derive(Default)]
+struct Depth {
+    unmarked: u32,
+    last_end: usize,
+}
+
+impl Depth {
+    fn pass(&mut self, element: &Element, at: usize) {
+        match (element.tag, element.length) {
+            ((ITEMS, 0xe000), OPEN_ENDED) => self.unmarked += 1,
+            ((ITEMS, 0xe000), length) => self.last_end = self.last_end.max(at + length),
+            ((ITEMS, 0xe00d), _) => self.unmarked = self.unmarked.saturating_sub(1),
+            _ => {}
+        }
+    }
+
+    fn is_in_an_item(&self, at: usize) -> bool {
+        self.unmarked > 0 || at < self.last_end
+    }
+}
+
+/// Compressed pixels come as items, and are always little-endian.
+fn after_fragments(mut body: &[u8]) -> Option<&[u8]> {
+    while let Some(item) = body.strip_prefix(b"\xfe\xff\0\xe0") {
+        let (length, rest) = item.split_first_chunk()?;
+        body = rest.get(u32::from_le_bytes(*length) as usize..)?;
+    }
+    body.strip_prefix(b"\xfe\xff\xdd\xe0")?.get(4..)
+}
+
 struct Element<'f> {
     tag: (u16, u16),
+    length: usize,
     /// Empty for a sequence or an item, whose elements follow like any others.
     value: &'f [u8],
     /// `None` after pixels that go on past what has been read.
@@ -94,10 +134,19 @@ impl<'f> Element<'f> {
         let holds_items =
             body.starts_with(if is_big_endian { b"\xff\xfe\xe0\0" } else { b"\xfe\xff\0\xe0" });
         let (value, rest) = match tag.0 {
-            PIXELS if length >= body.len() => return Some(Self { tag, value: &[], rest: None }),
+            PIXELS => {
+                let rest =
+                    if length == OPEN_ENDED { after_fragments(body) } else { body.get(length..) };
+                return Some(Self {
+                    tag,
+                    length,
+                    value: &[],
+                    rest: rest.filter(|it| !it.is_empty()),
+                });
+            }
             _ if tag.0 == ITEMS || length == OPEN_ENDED || holds_items => (&[][..], body),
             _ => body.split_at_checked(length)?,
         };
-        Some(Self { tag, value, rest: Some(rest) })
+        Some(Self { tag, length, value, rest: Some(rest) })
     }
 }

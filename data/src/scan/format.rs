@@ -3,7 +3,7 @@
 const GZIP: &[u8] = b"\x1f\x8b";
 
 /// Each by the bytes that it has at an offset.
-const FORMATS: [(usize, &[u8], &str); 17] = [
+const FORMATS: [(usize, &[u8], &str); 15] = [
     (0, GZIP, "gzip within gzip"),
     (0, b"PK\x03\x04", "a zip archive, such as .xlsx, .npz or .pt"),
     (257, b"ustar", "a tar archive"),
@@ -19,8 +19,6 @@ const FORMATS: [(usize, &[u8], &str); 17] = [
     (0, b"\xff\xd8\xff", "an image"),
     (0, b"II*\0", "an image"),
     (0, b"GIF8", "an image"),
-    (0, b"\xff\xfe", "UTF-16 text"),
-    (0, b"\xfe\xff", "UTF-16 text"),
 ];
 
 pub fn is_gzip(start: &[u8]) -> bool {

@@ -3,19 +3,19 @@
 mod dicom;
 mod format;
 mod numbers;
+mod search;
 
 use std::ffi::OsString;
 use std::io::{self, Read};
-use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
-use regex::bytes::{Regex, RegexBuilder};
 use serde::Serialize;
 use sguard_policy::Patterns;
-use sguard_policy::text::quoted;
 
+use self::search::Search;
 use crate::tree::Kind;
 use crate::{Name, Spot};
 
@@ -77,38 +77,11 @@ impl Totals {
     }
 }
 
-struct Search {
-    regex: Regex,
-    /// `None` for the numbers that sguard knows, whose matches it checks further.
-    kind: Option<String>,
-}
-
-impl Search {
-    fn next(&self, text: &[u8], mut from: usize) -> Option<(&str, Range<usize>)> {
-        loop {
-            let found = self.regex.find_at(text, from)?.range();
-            if let Some(kind) = &self.kind {
-                return Some((kind, found));
-            }
-            match numbers::check(text, found.clone()) {
-                Some(number) => return Some(number),
-                // It may have hidden one that begins within it.
-                None => from = found.start + 1,
-            }
-        }
-    }
-
-    fn all<'t>(
-        &'t self,
-        text: &'t [u8],
-        mut from: usize,
-    ) -> impl Iterator<Item = (&'t str, Range<usize>)> {
-        std::iter::from_fn(move || self.next(text, from).inspect(|(_, found)| from = found.end))
-    }
-}
-
 pub struct Scanner {
     searches: Vec<Search>,
+    header: Search,
+    /// Only for a table that has such a header.
+    cells: Search,
     window: Vec<u8>,
 }
 
@@ -118,19 +91,12 @@ impl Scanner {
 
     pub fn new(patterns: &Patterns) -> io::Result<Self> {
         let own =
-            patterns.iter().map(|(name, text)| (Some(format!("pattern.{name}")), text.as_str()));
-        let searches = [(None, numbers::PATTERN)].into_iter().chain(own).map(|(kind, text)| {
-            let regex = RegexBuilder::new(text).unicode(false).multi_line(true).crlf(true).build();
-            let unusable = |error| {
-                io::Error::other(format!(
-                    "{}: {error}",
-                    quoted(kind.as_deref().unwrap_or_default())
-                ))
-            };
-            Ok(Search { regex: regex.map_err(unusable)?, kind })
-        });
+            patterns.iter().map(|(name, text)| Search::new(Some(format!("pattern.{name}")), text));
+        let searches = [Search::new(None, numbers::PATTERN)].into_iter().chain(own);
         Ok(Self {
             searches: searches.collect::<io::Result<_>>()?,
+            header: Search::new(None, numbers::HEADER)?,
+            cells: Search::new(None, numbers::CELL)?,
             window: Vec::with_capacity(WINDOW),
         })
     }
@@ -138,12 +104,12 @@ impl Scanner {
     /// With stars in place of each identifier.
     pub fn masked(&self, path: &Name) -> Name {
         let mut masked = path.bytes().to_vec();
-        let found = self.searches.iter().flat_map(|search| search.all(path.bytes(), 0));
+        let found = self.searches.iter().flat_map(|search| search.in_name(path.bytes()));
         found.for_each(|(_, place)| masked[place].fill(b'*'));
         // A pattern may be tied to the start or the end of a name.
         let mut start = 0;
         for part in path.bytes().split(|&byte| byte == b'/') {
-            let found = self.searches.iter().flat_map(|search| search.all(part, 0));
+            let found = self.searches.iter().flat_map(|search| search.in_name(part));
             found.for_each(|(_, place)| masked[start..][place].fill(b'*'));
             start += part.len() + 1;
         }
@@ -152,7 +118,7 @@ impl Scanner {
 
     pub(crate) fn name(&self, name: &[u8], scanned: &mut Scanned) {
         for part in name.split(|&byte| byte == b'/') {
-            let found = self.searches.iter().flat_map(|search| search.all(part, 0));
+            let found = self.searches.iter().flat_map(|search| search.in_name(part));
             found.for_each(|(kind, _)| scanned.add(kind).in_name = true);
         }
     }
@@ -161,27 +127,34 @@ impl Scanner {
     pub fn content(&mut self, mut from: impl Read) -> Scanned {
         let mut scanned = Scanned::default();
         let mut read = || {
-            self.window.clear();
-            self.fill(&mut from)?;
-            if !format::is_gzip(&self.window) {
-                return self.search(&mut from, &mut scanned);
+            let mut start = Vec::new();
+            from.by_ref().take(2).read_to_end(&mut start)?;
+            let whole = start.as_slice().chain(&mut from);
+            match format::is_gzip(&start) {
+                true => self.search(&mut MultiGzDecoder::new(whole), &mut scanned),
+                false => self.search(&mut { whole }, &mut scanned),
             }
-            let packed = io::Cursor::new(self.window.split_off(0)).chain(&mut from);
-            self.window.reserve(WINDOW);
-            self.search(&mut MultiGzDecoder::new(packed), &mut scanned)
         };
         scanned.unread = read().err().map(|error| error.to_string());
         scanned
     }
 
-    fn fill(&mut self, from: &mut dyn Read) -> io::Result<usize> {
-        from.take((WINDOW - self.window.len()) as u64).read_to_end(&mut self.window)
+    /// A first line with a number of its own is a record, which the labels cover.
+    fn has_a_header(&self) -> bool {
+        let start = &self.window[..self.window.len().min(LONGEST_MATCH)];
+        let line = &start[..memchr::memchr(b'\n', start).unwrap_or(start.len())];
+        self.header.regex.is_match(line) && self.searches[0].in_text(line, 0).next().is_none()
     }
 
     fn search(&mut self, from: &mut dyn Read, scanned: &mut Scanned) -> io::Result<()> {
-        // The line that the window begins in, and where in the window each search goes on.
-        let (mut line, mut resume) = (1, vec![0; self.searches.len()]);
-        let mut filled = self.fill(from);
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        let from = &mut decoder.utf8_passthru(true).strip_bom(true).build(from);
+        self.window.clear();
+        let mut filled = fill(&mut self.window, from);
+        let cells = Some(&self.cells).filter(|_| self.has_a_header());
+        // Each with where in the window it goes on, and the line that the window begins in.
+        let mut searches = Vec::from_iter(self.searches.iter().chain(cells).map(|it| (it, 0)));
+        let mut line = 1;
         let fields = dicom::patient_fields(&self.window, self.window.len() < WINDOW);
         let is_dicom = fields.is_some();
         scanned.not_understood = match fields {
@@ -197,8 +170,9 @@ impl Scanner {
                 .or_else(|| format::binary(&self.window).filter(|_| !is_dicom));
             let (text, is_last) = (&self.window, self.window.len() < WINDOW || filled.is_err());
             let end = if is_last { text.len() } else { text.len() - LONGEST_MATCH };
-            for (search, resume) in self.searches.iter().zip(&mut resume) {
-                for (kind, found) in search.all(text, *resume).take_while(|(_, it)| it.start < end)
+            for (search, resume) in &mut searches {
+                for (kind, found) in
+                    search.in_text(text, *resume).take_while(|(_, it)| it.start < end)
                 {
                     let lines = &mut scanned.add(kind).lines;
                     if lines.len() < MOST_LINES {
@@ -212,13 +186,13 @@ impl Scanner {
                 return filled.map(drop);
             }
             let done = end - BEHIND;
-            for (at, search) in resume.iter_mut().zip(&self.searches) {
+            for (search, at) in &mut searches {
                 let label = if search.kind.is_none() { numbers::LONGEST_LABEL } else { 0 };
                 *at = (*at).max(end - label) - done;
             }
             line += newlines(&text[..done]);
             self.window.drain(..done);
-            filled = self.fill(from);
+            filled = fill(&mut self.window, from);
         }
     }
 
@@ -258,6 +232,10 @@ impl Scanner {
         }
         Ok(())
     }
+}
+
+fn fill(window: &mut Vec<u8>, from: &mut dyn Read) -> io::Result<usize> {
+    from.take((WINDOW - window.len()) as u64).read_to_end(window)
 }
 
 fn newlines(text: &[u8]) -> u64 {

@@ -6,13 +6,19 @@ use std::ops::{Range, RangeInclusive};
 /// fractions and of longer numbers from ever becoming candidates.
 pub const PATTERN: &str = concat!(
     "(^|[^0-9])[0-9]{3}-[0-9]{2}-[0-9]{4}",
-    "|[Ss][Ss][Nn][^0-9A-Za-z]{0,4}[0-9]{3} ?[0-9]{2} ?[0-9]{4}",
-    "|(^|[^0-9A-Za-z.])[2-6][0-9]{3}",
+    "|([Ss][Ss][Nn]|[Ss]ocial[ _-]?[Ss]ecurity|SOCIAL[ _-]SECURITY)([ _-]?([Nn]umber|NUMBER|[Nn][Oo]))?",
+    "[\t -/:-@_|]{0,6}[0-9]{3} ?[0-9]{2} ?[0-9]{4}",
+    r"|(^|[^0-9A-Za-z.]|\\[nt])[2-6][0-9]{3}",
     "([0-9]{10,12}|[ -][0-9]{4}[ -][0-9]{4}[ -][0-9]{4}|[ -][0-9]{6}[ -][0-9]{4,5})",
 );
 
+/// In a table's first line, it names a column of social security numbers.
+pub const HEADER: &str = r"(?i)(\A|[^a-z])(ssn|social.?security)";
+/// Below such a line, a spreadsheet has dropped the hyphens.
+pub const CELL: &str = r#"[\n\t,;|"][0-9]{9}"#;
+
 /// Of a match, before its first digit.
-pub const LONGEST_LABEL: usize = 7;
+pub const LONGEST_LABEL: usize = 28;
 
 /// The first four digits that the large networks issue, with the length of their numbers.
 const ISSUERS: [(RangeInclusive<u32>, usize); 12] = [
@@ -30,20 +36,27 @@ const ISSUERS: [(RangeInclusive<u32>, usize); 12] = [
     (6440..=6599, 16),
 ];
 
-/// The kind and the place of the number in a match, if it can be one.
-pub fn check(text: &[u8], found: Range<usize>) -> Option<(&'static str, Range<usize>)> {
+/// The kind and the place of the number in a match, if it can be one. In a file's name, a hyphen
+/// or a dot joins it to a date or a counter.
+pub fn check(
+    text: &[u8],
+    found: Range<usize>,
+    is_name: bool,
+) -> Option<(&'static str, Range<usize>)> {
     let start = found.start + text[found.clone()].iter().position(u8::is_ascii_digit)?;
     let (before, number, after) = (&text[..start], &text[start..found.end], &text[found.end..]);
-    let is_part = matches!(before, [.., b'0'..=b'9', b'-' | b'.'])
-        || matches!(after, [b'0'..=b'9', ..] | [b'-' | b'.', b'0'..=b'9', ..]);
-    if is_part {
+    // As pandas writes a whole number.
+    let after = after.strip_prefix(b".0").unwrap_or(after);
+    let is_joined = matches!(before, [.., b'0'..=b'9', b'-' | b'.'])
+        || matches!(after, [b'-' | b'.', b'0'..=b'9', ..]);
+    let next = if is_name { text.get(found.end) } else { after.first() };
+    if next.is_some_and(u8::is_ascii_digit) || (is_joined && !is_name) {
         return None;
     }
     let digits = Vec::from_iter(number.iter().filter_map(|&byte| char::from(byte).to_digit(10)));
     let kind = match digits.len() {
         9 => is_ssn(&digits).then_some("ssn"),
-        _ => (is_card(&digits) && !after.first().is_some_and(u8::is_ascii_alphabetic))
-            .then_some("card"),
+        _ => (is_card(&digits) && !next.is_some_and(u8::is_ascii_alphabetic)).then_some("card"),
     };
     Some((kind?, start..found.end))
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use jiff::Timestamp;
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags, StatxTimestamp};
+use rustix::fs::{self, Access, AtFlags, FileType, Mode, OFlags, StatxFlags, StatxTimestamp};
 use rustix::io::Errno;
 use sguard_host::account::{Account, act_as};
 use sguard_host::files::if_present;
@@ -90,6 +90,10 @@ impl Folder {
 
     pub fn look(&self, name: &OsStr) -> io::Result<Facts> {
         self.act(|dir| Facts::at(dir, name))
+    }
+
+    pub fn check_writable(&self) -> io::Result<()> {
+        self.act(|dir| fs::accessat(dir, ".", Access::WRITE_OK, AtFlags::EACCESS))
     }
 
     /// A new file, in place of whatever has that name.

@@ -2,7 +2,7 @@
 
 mod finder;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -24,7 +24,9 @@ pub struct Arrangement {
     pub open: BTreeMap<PathBuf, Access>,
     /// The same, by their names.
     pub names: BTreeMap<String, Access>,
-    /// Those of them in which opened files go on record.
+    /// Those that are ordinary directories to it, by their names.
+    pub others: Vec<String>,
+    /// The open ones in which opened files go on record.
     pub watched: Vec<WatchedStore>,
     /// One of them is hidden from other jobs.
     pub sees_secrets: bool,
@@ -40,7 +42,12 @@ pub fn arrange(
     is_root: bool,
 ) -> io::Result<Arrangement> {
     let stores = Vec::from_iter(policy.access(job));
-    let mut arranged = Arrangement::default();
+    let ruled = BTreeSet::from_iter(stores.iter().map(|&(name, ..)| name));
+    let is_ordinary = |(name, store): &(&String, &Store)| {
+        !ruled.contains(name.as_str()) && store.source.is_none()
+    };
+    let others = policy.stores.iter().filter(is_ordinary).map(|(name, _)| name.clone()).collect();
+    let mut arranged = Arrangement { others, ..Arrangement::default() };
     if stores.is_empty() {
         return Ok(arranged);
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 use serde_json::json;
-use sguard_data::export::{Answer, Request, State};
+use sguard_data::export::{Answer, MOST_WAITING, Request, State};
 use sguard_data::scan::Scanner;
 use sguard_data::{Name, Tree, new_id};
 use sguard_host::users;
@@ -56,19 +56,25 @@ pub fn run(
     let to = Name::of(
         to.or_else(|| users::home(geteuid().as_raw())).context("say where to, with --to")?,
     );
-    let real_to = to.canonicalize().map_err(to.failed("find"))?;
+    let real_to =
+        Name(to.canonicalize().map_err(to.failed("find")).context(
+            "--to has to exist, and a confined job cannot make it; make it before the job",
+        )?);
     ensure!(real_to.is_dir(), "{to} is no directory");
     ensure!(
         store_around(&stores, &real_to) != from,
         "{to} lies in the store itself; give --to a directory outside it"
     );
+    Request::check_destination(&policy, &real_to)?;
 
     let mut tree = Tree::open(top, None)?;
+    let waiting = own_answers(&tree).filter(|(_, answer)| answer.state == State::Waiting).count();
+    ensure!(waiting < MOST_WAITING, "{waiting} of yours wait already; have a steward decide some");
     tree.leave_out(stores.iter().map(|(top, _)| top.as_path()));
     let ((paths, bytes), mut scanner) =
         (Request::gather(&tree, &tops)?, Scanner::new(&policy.patterns)?);
     let (progress, mut rows) = (bytes_bar("reading", || bytes), Rows::new(out));
-    let mut request = Request { to: Name(real_to), reason, files: Vec::new() };
+    let mut request = Request { to: real_to, reason, files: Vec::new() };
     for path in paths {
         let (entry, scanned) = Request::describe(&tree, &path, &mut scanner, &progress)?;
         if !scanned.is_clean() {
@@ -99,17 +105,22 @@ pub fn run(
     Ok(true)
 }
 
+fn own_answers(store: &Tree) -> impl Iterator<Item = (String, Answer)> {
+    let ids = Request::ids(store).into_iter().flatten();
+    ids.filter(|(_, uid)| *uid == geteuid().as_raw()).map(|(id, _)| {
+        let waiting = Answer { state: State::Waiting, by: None, note: None };
+        let answer = Answer::read(store, &id).ok().flatten().unwrap_or(waiting);
+        (id, answer)
+    })
+}
+
 /// One's own requests, in the stores that are in view.
 pub fn list(out: &mut Output) -> Result<bool> {
     let (policy, mut rows) = (Loaded::live(None)?.policy, Vec::new());
     for (top, store) in stores_in_view(&policy) {
         // Most stores are closed to any one user.
         let Ok(tree) = Tree::open(&top, None) else { continue };
-        for (id, _) in
-            Request::ids(&tree).into_iter().flatten().filter(|(_, uid)| *uid == geteuid().as_raw())
-        {
-            let waiting = Answer { state: State::Waiting, by: None, note: None };
-            let answer = Answer::read(&tree, &id).ok().flatten().unwrap_or(waiting);
+        for (id, answer) in own_answers(&tree) {
             let by = answer.by.as_ref().map(|name| format!(" by {name}")).unwrap_or_default();
             let note = answer.note.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
             let text =

@@ -65,10 +65,17 @@ impl<'s> Review<'s> {
 
     fn require(&self, state: State) -> Result<()> {
         let is = self.export.state;
-        let advice =
-            if is == State::Approved { "; `sguard data export release` finishes it" } else { "" };
-        ensure!(is == state, "it is {}, and not {}{advice}", is.name(), state.name());
+        ensure!(is == state, "it is {}, and not {}", is.name(), state.name());
         Ok(())
+    }
+
+    /// One that is approved and has not left can be approved again.
+    fn require_open(&self) -> Result<()> {
+        if self.export.state.is_open() { Ok(()) } else { self.require(State::Waiting) }
+    }
+
+    fn check_destination(&self) -> io::Result<()> {
+        self.export.check_destination(&self.steward.policy)
     }
 
     fn bar(&self, work: &'static str) -> ProgressBar {
@@ -81,17 +88,16 @@ impl<'s> Review<'s> {
     }
 
     /// What a steward has to accept in so many words.
-    fn concerns(&self, files: &[Examined]) -> Result<Vec<String>> {
+    fn concerns(&self, files: &[Examined], is_entitled: bool) -> Vec<String> {
         let count = |has: fn(&Examined) -> bool| files.iter().filter(|it| has(it)).count();
         let found = count(|it| !it.scanned.findings.is_empty());
         let unseen = count(|it| it.scanned.not_understood.is_some() || it.scanned.unread.is_some());
         let concerns = [
             (found > 0).then(|| format!("{found} file(s) have likely identifiers")),
             (unseen > 0).then(|| format!("the scan could not see into {unseen} file(s)")),
-            (!self.is_entitled()?)
-                .then(|| format!("{} may not use the store today", self.export.asked_by)),
+            (!is_entitled).then(|| format!("{} may not use the store today", self.export.asked_by)),
         ];
-        Ok(concerns.into_iter().flatten().collect())
+        concerns.into_iter().flatten().collect()
     }
 
     fn is_entitled(&self) -> Result<bool> {
@@ -114,7 +120,11 @@ impl<'s> Review<'s> {
         let export = &self.export;
         // The store may since have moved on from one that is closed.
         let files = if export.state.is_open() { self.scan()? } else { Vec::new() };
-        let concerns = if export.state.is_open() { self.concerns(&files)? } else { Vec::new() };
+        let mut concerns = Vec::new();
+        if export.state.is_open() {
+            concerns = self.concerns(&files, self.is_entitled()?);
+            concerns.extend(self.check_destination().err().map(|cause| cause.to_string()));
+        }
         if out.json {
             let scans = Vec::from_iter(files.iter().map(|it| merged(json!(it.entry), &it.scanned)));
             let shown = merged(json!(export), &json!({ "concerns": concerns }));
@@ -131,14 +141,14 @@ impl<'s> Review<'s> {
         for file in &export.request.files {
             out.line(format_args!("{:.16} {:>12} {}", file.sha256, file.bytes, file.path))?;
         }
-        print_scans(&files, out)?;
+        self.print_scans(&files, out)?;
         concerns.iter().try_for_each(|it| out.line(format_args!("sguard: {it}")))?;
         Ok(concerns.is_empty())
     }
 
     pub fn view(&self, path: &Name, out: &mut Output) -> Result<bool> {
         let export = &self.export;
-        self.judged(self.require(State::Waiting).and_then(|()| self.may_approve()))?;
+        self.judged(self.require_open().and_then(|()| self.may_approve()))?;
         let at = export.request.files.iter().position(|it| it.path == *path);
         let at = at.with_context(|| {
             format!("the export has no file {path}; give its path as `show` lists it")
@@ -163,15 +173,17 @@ impl<'s> Review<'s> {
         no_release: bool,
         out: &mut Output,
     ) -> Result<bool> {
-        self.judged(self.require(State::Waiting).and_then(|()| self.may_approve()))?;
+        self.judged(self.require_open().and_then(|()| self.may_approve()))?;
+        self.on_files(self.check_destination())?;
         let files = self.scan()?;
-        let concerns = self.concerns(&files)?.join("; ");
+        let is_entitled = self.is_entitled()?;
+        let concerns = self.concerns(&files, is_entitled).join("; ");
         let despite = match &accept {
             _ if concerns.is_empty() => ". Its scan is clean".into(),
             Some(why) => format!(", though {concerns}. Reason: {why}"),
             None => {
                 if !out.json {
-                    print_scans(&files, out)?;
+                    self.print_scans(&files, out)?;
                 }
                 return self.judged(Err(anyhow!(
                     "{concerns}. Reject it, or say with --accept why it may leave"
@@ -180,6 +192,7 @@ impl<'s> Review<'s> {
         };
         let mut export = self.export.clone();
         export.decide(State::Approved, &self.steward.caller.person, accept);
+        export.despite_no_access = !is_entitled;
         self.record(
             &export,
             "approve",
@@ -194,7 +207,26 @@ impl<'s> Review<'s> {
             return tell(&self.export, out);
         }
         self.judged(self.require(State::Approved))?;
+        if !(self.export.despite_no_access || self.is_entitled()?) {
+            let user = &self.export.asked_by;
+            let cause =
+                anyhow!("{user} may no longer use the store; approve it again, or reject it");
+            return self.judged(Err(cause));
+        }
         self.release(self.export.clone(), None, out)
+    }
+
+    fn copy_out(&self, export: &Export, examined: Option<&[Examined]>) -> Result<()> {
+        self.on_files(self.check_destination())?;
+        if !self.on_files(export.has_arrived(&self.bar("checking")))? {
+            let examine =
+                || self.on_files(export.examine(&self.place, None, &self.bar("checking")));
+            let anew = examined.is_none().then(examine).transpose()?;
+            let files = examined.or(anew.as_deref()).unwrap_or_default();
+            self.record(export, "begin", format!("begins to release export {}", export.id))?;
+            self.on_files(export.release(&self.place, files, &self.bar("releasing")))?;
+        }
+        Ok(())
     }
 
     fn release(
@@ -203,14 +235,9 @@ impl<'s> Review<'s> {
         examined: Option<&[Examined]>,
         out: &mut Output,
     ) -> Result<bool> {
-        if !self.on_files(export.has_arrived(&self.bar("checking")))? {
-            let examine =
-                || self.on_files(export.examine(&self.place, None, &self.bar("checking")));
-            let anew = examined.is_none().then(examine).transpose()?;
-            let files = examined.or(anew.as_deref()).unwrap_or_default();
-            self.record(&export, "begin", format!("begins to release export {}", export.id))?;
-            self.on_files(export.release(&self.place, files, &self.bar("releasing")))?;
-        }
+        self.copy_out(&export, examined).map_err(|cause| {
+            anyhow!("{cause:#}. It stays approved: mend that and release it, or reject it")
+        })?;
         export.state = State::Released;
         let approver = export.decided_by.as_ref().map(ToString::to_string).unwrap_or_default();
         let message = format!(
@@ -228,18 +255,28 @@ impl<'s> Review<'s> {
         if !export.state.is_open() {
             bail!("export {} is {} already", export.id, export.state.name());
         }
-        let message =
-            format!("rejects {}, for {}. Reason: {reason}", describe(&export), export.asked_by);
+        let mut left = "";
+        if export.state == State::Approved && export.has_traces() {
+            eprintln!("sguard: warning: what was copied stays in {}", export.request.to);
+            left = ", though some or all of it has left already";
+        }
+        let message = format!(
+            "rejects {}, for {}{left}. Reason: {reason}",
+            describe(&export),
+            export.asked_by
+        );
         export.decide(State::Rejected, &self.steward.caller.person, Some(reason));
         self.record(&export, "reject", message)?;
         export.save(&self.place)?;
         tell(&export, out)
     }
-}
 
-fn print_scans(files: &[Examined], out: &mut Output) -> io::Result<()> {
-    let mut unclean = files.iter().filter(|it| !it.scanned.is_clean());
-    unclean.try_for_each(|it| out.line(scan_lines(&it.entry.path, &it.scanned)))
+    fn print_scans(&self, files: &[Examined], out: &mut Output) -> io::Result<()> {
+        let scanner = Scanner::new(&self.steward.policy.patterns)?;
+        let mut unclean = files.iter().filter(|it| !it.scanned.is_clean());
+        unclean
+            .try_for_each(|it| out.line(scan_lines(&scanner.masked(&it.entry.path), &it.scanned)))
+    }
 }
 
 fn tell(export: &Export, out: &mut Output) -> Result<bool> {

@@ -10,11 +10,15 @@ pub fn with_vault(keys: &str, tables: &str) -> Cluster {
     cluster
 }
 
-/// Runs `sguard` for a steward, and kills it at a system call.
+/// A script that runs `sguard` for a steward, and sends it a signal at a system call.
+fn signalled(signal: &str, call: &str, number: u32, line: &str) -> String {
+    format!(
+        "cd ~steward; SUDO_UID=$(id -u steward) strace -o /dev/null -e inject={call}:signal={signal}:when={number} sguard {line}"
+    )
+}
+
 pub fn killed_at(cluster: &Cluster, call: &str, number: u32, line: &str) {
-    let script = format!(
-        "cd ~steward; SUDO_UID=$(id -u steward) strace -o /dev/null -e inject={call}:signal=KILL:when={number} sguard {line}"
-    );
+    let script = signalled("KILL", call, number, line);
     let outcome = cluster.on("controller", &format!("{script}; true"));
     assert_eq!(outcome.status, 137, "{outcome:?}");
 }
@@ -57,6 +61,10 @@ fn an_ingest_can_be_killed_and_run_again_and_verify_finds_what_changed() {
     cluster
         .sudo("steward", ingest)
         .fails_with(&["a/2: left out: the store has another file", "1 copied"]);
+    // As the store's own path, which is empty outside jobs.
+    cluster
+        .sudo("steward", "data ingest /data/phi --store trial --origin jobs")
+        .fails_with(&["a/2: left out: it has changed since an earlier", "0 copied, 3 there"]);
     let leak = "sguard data ingest /data/vault/trial/result --store reference --origin x";
     cluster.on("controller", leak).fails_with(&["only `sguard data export`"]);
 
@@ -134,17 +142,34 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
     assert_eq!(there(), before);
 
     cluster.admin("cd /data/vault/trial; touch edited; touch -d '3 years ago' unlisted; mv swapped moved; ln -s /outside swapped");
-    killed_at(&cluster, "unlinkat", 3, &confirm);
+    // No interruption deletes a file that no receipt names.
+    let last_receipt =
+        || cluster.admin("cat $(ls /var/lib/sguard/data/trial/*.receipt | tail -n 1)");
+    let interrupted = cluster.on("controller", &signalled("INT", "unlinkat", 1, &confirm));
+    interrupted.fails_with(&["was cut short: 1 file(s)", "confirm it again"]);
+    let hold = "sed -i '/^retention_days/a legal_hold = \"late\"' /etc/slurm/sguard.toml";
+    let held = format!(
+        "{} & until pid=$(pgrep -x sguard -r t,T) && [ ! -e /data/vault/trial/b ]; do sleep 0.05; done
+         {hold}; sleep 0.6; until [ ! -e /proc/$pid ]; do kill -CONT $pid || true; sleep 0.05; done; wait $!",
+        signalled("STOP", "unlinkat", 1, &confirm)
+    );
+    cluster.on("controller", &held).fails_with(&["cut short: 1 file(s)", "legal hold \"late\""]);
+    cluster.admin("sed -i /^legal_hold/d /etc/slurm/sguard.toml");
+    killed_at(&cluster, "unlinkat", 2, &confirm);
+    let receipt = last_receipt();
+    let has = |name, fate| receipt.contains(&format!("\"{name}\",\"bytes\":2,\"fate\":\"{fate}\""));
+    assert!(has("c", "deleted") && has("d", "deleting") && !has("d", "deleted"), "{receipt}");
+    assert!(cluster.sudo("steward", "data verify trial").succeeds().contains("3 intact"));
     let said = [
-        "3 file(s) of",
-        "2 gone already, 1 kept, 1 failed",
+        "2 file(s) of",
+        "3 gone already, 1 kept, 1 failed",
         "linked: deleted, but another hard link",
         "not overwritten",
     ];
     cluster.sudo("steward", &confirm).fails_with(&said);
     assert_eq!(there(), "edited inner/old moved/file unlisted young /outside/file");
     assert!(cluster.sudo("steward", "data verify trial").succeeds().contains("1 intact"));
-    let receipt = cluster.record("expire", "deleted by unlink")["sguard.details"].take();
+    let receipt = cluster.record("expire", "3 gone already")["sguard.details"].take();
     let summed = cluster.admin(&format!("sha256sum {} | cut -c -64", receipt["receipt"]));
     assert_eq!([&receipt["method"], &receipt["receipt_sha256"]], ["unlink", &summed]);
 
@@ -155,6 +180,10 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
         "!refuse steward",
         "!refuse steward",
         "!refuse steward",
+        "begin steward",
+        "!end steward",
+        "begin steward",
+        "!end steward",
         "begin steward",
         "begin steward",
         "!end steward",

@@ -103,6 +103,19 @@ fn a_job_asks_another_person_approves_and_lineage_leads_back_to_the_ingest() {
 }
 
 #[test]
+fn lineage_counts_what_a_job_can_reach_outside_its_class_and_an_ingest_from_a_store() {
+    let tables = "[class.lab]\npartitions = [\"open\"]\n[store.own]\npath = \"/data/finance\"\nclass = \"lab\"\n";
+    let cluster = with_vault("", tables);
+    cluster.srun("analyst", "--data-class=lab", "cp /etc/hostname /data/public/fromlab").succeeds();
+    cluster.sudo("steward", "data ingest /data/public/fromlab --store trial --origin x").succeeds();
+    cluster.record("ingest", "has brought in");
+    cluster.record("start", "started");
+    let lineage = cluster.sudo_json("auditor", "data lineage --store trial");
+    assert_eq!(lineage["users"], serde_json::json!({ "analyst": 1 }));
+    assert_eq!(lineage["jobs"][0]["writable"], serde_json::json!(["own", "reference"]));
+}
+
+#[test]
 fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() {
     let cluster = with_vault("", "");
     let steward = |line: String| cluster.sudo("steward", &format!("data export {line}"));
@@ -112,6 +125,14 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
         "mkdir a b; echo 'mean is 4.2' | tee a/result >b/result",
         "a/result --to ~/to",
     );
+    cluster.admin("chown root ~clinician/to");
+    steward(format!("approve {id}")).fails_with(&["cannot write to /home/clinician/to"]);
+    steward(format!("release {id}")).fails_with(&["it is waiting"]);
+    cluster.admin("chown clinician ~clinician/to");
+    for (to, cause) in [("/tmp", "each job's"), ("~/none", "has to exist")] {
+        let line = format!("sguard data export /data/phi/a --reason x --to {to}");
+        cluster.srun("clinician", PHI, &line).fails_with(&[cause]);
+    }
     steward(format!("approve {id} --no-release")).succeeds();
     for (swap, back, cause) in [
         ("cat patients >a/result", "cp b/result a", "it has changed"),
@@ -142,10 +163,17 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
     ]);
     steward(format!("reject {id} --reason identifiers")).succeeds();
     steward(format!("approve {id} --accept anyway")).fails_with(&["it is rejected"]);
+    let id = ask(&cluster, "true", "b");
+    killed_at(&cluster, "syncfs", 1, &format!("data export approve {id}"));
+    steward(format!("reject {id} --reason late")).succeeds();
+    cluster.record("export", "some or all of it has left already");
     let id = ask(&cluster, "true", "weights");
+    steward(format!("approve {id} --no-release --accept 'only weights'")).succeeds();
     cluster.admin("gpasswd -d clinician clinical; chmod o+x /data/vault/trial{,/.sguard-exports}");
+    steward(format!("release {id}")).fails_with(&["may no longer use", "approve it again"]);
     steward(format!("approve {id}")).fails_with(&["clinician may not use the store today"]);
-    steward(format!("approve {id} --accept 'has left; only weights'")).succeeds();
+    steward(format!("approve {id} --no-release --accept 'has left; only weights'")).succeeds();
+    steward(format!("release {id}")).succeeds();
     cluster.record("export", "Reason: has left");
 
     // A request that is written by hand gets no more than its writer could read.
