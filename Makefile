@@ -12,7 +12,8 @@ export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 4 ? 5 : 8)))
 TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
 # Those that lean most on what differs between Slurm's releases. `make test-all` has the rest.
 SLURM_FACING := submit:: changes:: ways_in:: node:: script_steps an_ssh_session a_job_reaches \
-    the_marker_is each_node_and a_run_that_a_requeue a_mig_instance a_job_with_a_shard the_daemon_finishes
+    the_marker_is each_node_and a_run_that_a_requeue a_mig_instance a_job_with_a_shard the_daemon_finishes \
+    whatever_runs_on_a_grant
 
 # The Slurm to build against: the one on the search path, unless this names another.
 SLURM_PREFIX ?= $(patsubst %/bin/sinfo,%,$(realpath $(shell command -v sinfo)))

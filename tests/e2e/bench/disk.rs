@@ -12,9 +12,11 @@ pub fn mount(cluster: &Cluster, host: &str, place: &str, gib: u64) {
     let options = ["-q", "-b4096", "-i8192", "-Oencrypt", "-Elazy_journal_init=1"];
     Outcome::of(Command::new("/sbin/mkfs.ext4").args(options).arg(image.path())).succeeds();
     let device = loop_device::attach(image.path()).unwrap();
+    // Only the nodes see the machine's loop devices.
+    let numbers = Outcome::of(Command::new("stat").arg("-c0x%t 0x%T").arg(&device.path)).succeeds();
     let mount = format!(
-        "mount -o noinit_itable {} {place}; chmod 711 {place}; rmdir {place}/lost+found",
-        device.path.display()
+        "mknod /dev/bench b {numbers}; mount -o noinit_itable /dev/bench {place}
+         chmod 711 {place}; rmdir {place}/lost+found"
     );
     cluster.on(host, &mount).succeeds();
 }
