@@ -254,7 +254,10 @@ impl<'p> Expiry<'p> {
             receipt.push(&handled).and_then(|()| receipt.flush()).and_then(|()| tell(&handled))?;
         };
         let done: io::Result<()> = work();
-        announced.iter().try_for_each(|due| receipt.push(&due.with(Fate::Kept)))?;
+        for spared in announced.iter().map(|due| due.with(Fate::Kept)) {
+            totals.add(&spared);
+            receipt.push(&spared)?;
+        }
         self.place.tree.folder(&Name::default())?.sync()?;
         totals.receipt_sha256 = receipt.sync()?;
         if done.is_ok() && totals.failed == 0 {

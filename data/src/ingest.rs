@@ -173,7 +173,7 @@ impl Copier<'_> {
     fn take_up(&mut self, entry: &Entry) -> io::Result<Result<(), LeftOut>> {
         let earlier = self.earlier.take().map_or_else(|| Expected::read(self.place, None), Ok)?;
         if self.earlier.insert(earlier).contradicts(entry) {
-            let cause = "it has changed since an earlier ingest; to replace it, remove it first";
+            let cause = "it has changed since an earlier ingest; restore it, or give it a new name";
             return Ok(Err(LeftOut(io::Error::other(cause))));
         }
         self.totals.already_there += 1;

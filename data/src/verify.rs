@@ -1,6 +1,6 @@
 //! Checks a store against its manifests.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::path::Path;
 
@@ -122,18 +122,20 @@ impl Expected {
 }
 
 fn strike_out(files: &mut Files, receipt: &Path, place: &Place) -> io::Result<()> {
-    let mut unsettled = BTreeSet::new();
+    let mut announced = VecDeque::new();
     for row in listing::read::<serde::de::IgnoredAny, Handled>(receipt)?.1 {
         let Handled { path, fate, .. } = row?;
-        unsettled.remove(&path);
-        match fate {
-            Fate::Deleting => _ = unsettled.insert(path),
-            Fate::Deleted | Fate::Gone => _ = files.remove(&path),
-            Fate::Kept | Fate::Failed => {}
+        if fate == Fate::Deleting {
+            announced.push_back(path);
+            continue;
+        }
+        announced.pop_front();
+        if matches!(fate, Fate::Deleted | Fate::Gone) {
+            files.remove(&path);
         }
     }
-    // The run was killed, before or after it had deleted these.
+    // The run was killed, before or after it had deleted the next one.
     let is_gone = |path: &&Name| matches!(if_present(place.tree.facts(path)), Ok(None));
-    unsettled.iter().filter(is_gone).for_each(|path| _ = files.remove(path));
+    announced.front().filter(is_gone).and_then(|path| files.remove(path));
     Ok(())
 }

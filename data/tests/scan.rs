@@ -38,6 +38,8 @@ fn numbers_are_found_as_people_write_them() {
         ("ssn\n123456789\n123456780.0\n", "2 ssn"),
         ("{\"ssn\":\"123456789\"}\n{\"ssn\":\"123456780\"}", "2 ssn"),
         ("4111111111111111.0,\"card:\\n4111111111111111\"", "2 card"),
+        ("a\nSSN:\n123456789 [SSN] 123456789 ssn=[123456789] SSN:\u{a0}123456789", "4 ssn"),
+        ("id,kind,ssn\nx, 123456789\n| x | 123 45 6789 |\n1,ssn,123456789", "3 ssn"),
         ("\u{feff}MRN-123456", "1 pattern.mrn"),
         ("x\r\nMRN-123456\r\nMRN-123456 ", "1 pattern.mrn"),
     ] {
@@ -67,6 +69,8 @@ fn a_name_is_shown_without_its_identifiers() {
     assert_eq!(masked.to_string(), r"/a/**********/***********\n.txt");
     let masked = scanner().masked(&Name::of("2024-01-15-123-45-6789-1/a.4111111111111111.001"));
     assert_eq!(masked.to_string(), "2024-01-15-***********-1/a.****************.001");
+    let uid = Name::of("1.2.840.4111111111111111.dcm");
+    assert_eq!(scanner().masked(&uid), uid);
 }
 
 #[test]
@@ -83,6 +87,7 @@ fn it_says_what_it_cannot_see_into() {
     assert_eq!(see(b"\0 123-45-6789"), ("1 ssn".into(), Some("binary data"), false));
     let wide = Vec::from_iter("\u{feff}é 123-45-6789".encode_utf16().flat_map(u16::to_le_bytes));
     assert_eq!(see(&wide), ("1 ssn".into(), None, false));
+    assert!(see(&[&wide[..], b"123-45-6789\n"].concat()).1.is_some());
     assert_eq!(see(&wide[2..]).1, Some("binary data"));
     assert_eq!(see(b"%PDF-1.7").1, Some("PDF"));
     assert_eq!(see(b"caf\xe9"), (String::new(), None, false));

@@ -136,7 +136,7 @@ fn a_hold_in_the_middle_of_an_expiry_stops_it_with_a_receipt_and_it_can_go_on() 
         expiry.run(&me(), &unseen(), || answers.remove(0), |_| Ok(())).unwrap()
     };
     let (totals, stop) = run(vec![Ok(cutoff), Err(io::Error::other("held"))]);
-    assert_eq!((totals.deleted, stop.unwrap().to_string()), (1, "held".into()));
+    assert_eq!((totals.deleted, totals.kept, stop.unwrap().to_string()), (1, 2, "held".into()));
     assert_eq!(fs::read_to_string(totals.receipt).unwrap().lines().count(), 1 + 3 + 3);
     // For the last file, the retention has meanwhile been made longer.
     let (totals, stop) = run(vec![Ok(cutoff), Ok(cutoff), Ok(Timestamp::MIN)]);

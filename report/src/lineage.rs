@@ -1,6 +1,7 @@
 //! What could have fed a store or an export: back from it through each job that could write there,
 //! to the stores that the job could read while it ran, and so on.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet};
 use std::rc::Rc;
 
@@ -271,8 +272,8 @@ impl Tracer {
         self.exports.retain(|it| {
             it.is_subject || it.to_store.as_ref().is_some_and(|to| is_in_time(to, it.approved_at))
         });
-        // One can be approved a second time.
-        self.exports.sort_by_key(|it| (it.as_of, it.approved_at));
+        // One can be approved again, and leaves on the last approval.
+        self.exports.sort_by_key(|it| (it.as_of, Reverse(it.approved_at)));
         self.exports.dedup_by(|next, first| next.id == first.id);
         let mut users = BTreeMap::new();
         jobs.iter().for_each(|job| *users.entry(job.access.user.clone()).or_default() += 1);

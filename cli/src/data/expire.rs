@@ -11,7 +11,7 @@ use serde_json::json;
 use sguard_audit::{Action, Outcome};
 use sguard_data::expire::{self, Expiry, Fate, METHOD, METHOD_MEANS};
 use sguard_policy::text::quoted;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::display::{Rows, files_and_size, files_bar};
 use super::steward::{Steward, merged, outcome, strict_policy};
@@ -132,9 +132,10 @@ fn confirm(steward: &Steward, id: &str, out: &mut Output) -> Result<bool> {
         details,
     )?;
 
-    // The receipt is closed, and its checksum recorded, before the command ends.
+    // The receipt is closed, and its checksum recorded, before the command ends. A handler for
+    // SIGHUP would undo nohup.
     let is_interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
+    for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
     }
     let todays_cutoff = || {

@@ -46,13 +46,17 @@ pub fn run(
     let place = steward.place(&store)?;
     let into = into.unwrap_or_default();
     let into = into.strip_prefix(&place.store.path).or(into.strip_prefix(".")).unwrap_or(&into);
-    let spots =
-        sources.iter().map(|typed| match sources.len() == 1 && is_in_place(&place, typed) {
-            true => in_place(&steward, &place, into),
-            false => source(&steward, &place, typed),
-        });
-    let spots = spots.collect::<Result<Vec<_>>>()?;
-    let from_stores = stores_read(&steward, &place, &spots)?;
+    let (spots, from_stores) = match &sources[..] {
+        [only] if is_in_place(&place, only) => {
+            (vec![in_place(&steward, &place, into)?], Vec::new())
+        }
+        _ => {
+            let spots = sources.iter().map(|typed| source(&steward, &place, typed));
+            let spots = spots.collect::<Result<Vec<_>>>()?;
+            let from_stores = stores_read(&steward, &place, &spots)?;
+            (spots, from_stores)
+        }
+    };
     let ingest = Ingest::prepare(&place, &spots, &Name::of(into))?;
 
     let (id, sources) = (new_id()?, spots.iter().map(Spot::real).collect());

@@ -34,3 +34,11 @@ pub fn known(start: &[u8]) -> Option<&'static str> {
 pub fn binary(part: &[u8]) -> Option<&'static str> {
     memchr::memchr(0, part).map(|_| "binary data")
 }
+
+/// Other data can begin with the same mark, or follow the text. Any two characters of ASCII
+/// decode as one from U+2000 up, and so does what is no UTF-16 at all.
+pub fn doubtful_utf16(start: &[u8], decoded: &[u8]) -> Option<&'static str> {
+    let is_marked = matches!(start, b"\xff\xfe" | b"\xfe\xff");
+    (is_marked && decoded.iter().any(|&byte| byte >= 0xe2))
+        .then_some("UTF-16 with characters that may be other data")
+}

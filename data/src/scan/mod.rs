@@ -80,8 +80,8 @@ impl Totals {
 pub struct Scanner {
     searches: Vec<Search>,
     header: Search,
-    /// Only for a table that has such a header.
-    cells: Search,
+    /// In place of the first search, for a table that has such a header.
+    in_table: Search,
     window: Vec<u8>,
 }
 
@@ -96,7 +96,7 @@ impl Scanner {
         Ok(Self {
             searches: searches.collect::<io::Result<_>>()?,
             header: Search::new(None, numbers::HEADER)?,
-            cells: Search::new(None, numbers::CELL)?,
+            in_table: Search::new(None, &[numbers::PATTERN, numbers::CELL].join("|"))?,
             window: Vec::with_capacity(WINDOW),
         })
     }
@@ -127,8 +127,7 @@ impl Scanner {
     pub fn content(&mut self, mut from: impl Read) -> Scanned {
         let mut scanned = Scanned::default();
         let mut read = || {
-            let mut start = Vec::new();
-            from.by_ref().take(2).read_to_end(&mut start)?;
+            let start = first_two(&mut from)?;
             let whole = start.as_slice().chain(&mut from);
             match format::is_gzip(&start) {
                 true => self.search(&mut MultiGzDecoder::new(whole), &mut scanned),
@@ -147,13 +146,15 @@ impl Scanner {
     }
 
     fn search(&mut self, from: &mut dyn Read, scanned: &mut Scanned) -> io::Result<()> {
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        let from = &mut decoder.utf8_passthru(true).strip_bom(true).build(from);
+        let (start, mut decoder) = (first_two(from)?, DecodeReaderBytesBuilder::new());
+        let from =
+            &mut decoder.utf8_passthru(true).strip_bom(true).build(start.as_slice().chain(from));
         self.window.clear();
         let mut filled = fill(&mut self.window, from);
-        let cells = Some(&self.cells).filter(|_| self.has_a_header());
+        let numbers = if self.has_a_header() { &self.in_table } else { &self.searches[0] };
+        let searches = [numbers].into_iter().chain(&self.searches[1..]);
         // Each with where in the window it goes on, and the line that the window begins in.
-        let mut searches = Vec::from_iter(self.searches.iter().chain(cells).map(|it| (it, 0)));
+        let mut searches = Vec::from_iter(searches.map(|it| (it, 0)));
         let mut line = 1;
         let fields = dicom::patient_fields(&self.window, self.window.len() < WINDOW);
         let is_dicom = fields.is_some();
@@ -167,7 +168,8 @@ impl Scanner {
         loop {
             scanned.not_understood = scanned
                 .not_understood
-                .or_else(|| format::binary(&self.window).filter(|_| !is_dicom));
+                .or_else(|| format::binary(&self.window).filter(|_| !is_dicom))
+                .or_else(|| format::doubtful_utf16(&start, &self.window));
             let (text, is_last) = (&self.window, self.window.len() < WINDOW || filled.is_err());
             let end = if is_last { text.len() } else { text.len() - LONGEST_MATCH };
             for (search, resume) in &mut searches {
@@ -232,6 +234,11 @@ impl Scanner {
         }
         Ok(())
     }
+}
+
+fn first_two(from: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    from.take(2).read_to_end(&mut start).map(|_| start)
 }
 
 fn fill(window: &mut Vec<u8>, from: &mut dyn Read) -> io::Result<usize> {

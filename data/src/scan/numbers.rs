@@ -7,7 +7,7 @@ use std::ops::{Range, RangeInclusive};
 pub const PATTERN: &str = concat!(
     "(^|[^0-9])[0-9]{3}-[0-9]{2}-[0-9]{4}",
     "|([Ss][Ss][Nn]|[Ss]ocial[ _-]?[Ss]ecurity|SOCIAL[ _-]SECURITY)([ _-]?([Nn]umber|NUMBER|[Nn][Oo]))?",
-    "[\t -/:-@_|]{0,6}[0-9]{3} ?[0-9]{2} ?[0-9]{4}",
+    "[^0-9A-Za-z]{0,6}[0-9]{3} ?[0-9]{2} ?[0-9]{4}",
     r"|(^|[^0-9A-Za-z.]|\\[nt])[2-6][0-9]{3}",
     "([0-9]{10,12}|[ -][0-9]{4}[ -][0-9]{4}[ -][0-9]{4}|[ -][0-9]{6}[ -][0-9]{4,5})",
 );
@@ -15,7 +15,7 @@ pub const PATTERN: &str = concat!(
 /// In a table's first line, it names a column of social security numbers.
 pub const HEADER: &str = r"(?i)(\A|[^a-z])(ssn|social.?security)";
 /// Below such a line, a spreadsheet has dropped the hyphens.
-pub const CELL: &str = r#"[\n\t,;|"][0-9]{9}"#;
+pub const CELL: &str = r#"[\n\t ,;|"][0-9]{3} ?[0-9]{2} ?[0-9]{4}"#;
 
 /// Of a match, before its first digit.
 pub const LONGEST_LABEL: usize = 28;

@@ -42,9 +42,13 @@ impl Search {
     }
 
     pub fn in_name(&self, name: &[u8]) -> impl Iterator<Item = Found<'_>> + use<'_> {
-        // A dot in a name begins no fraction.
-        let plain = |&byte: &u8| if byte == b'.' && self.kind.is_none() { b'_' } else { byte };
-        let (name, mut from) = (Vec::from_iter(name.iter().map(plain)), 0);
+        // A dot in a name begins no fraction, unless it follows a digit.
+        let parts_words = |at: usize| !name[..at].last().is_some_and(u8::is_ascii_digit);
+        let plain = |(at, &byte): (usize, &u8)| match byte {
+            b'.' if self.kind.is_none() && parts_words(at) => b'_',
+            _ => byte,
+        };
+        let (name, mut from) = (Vec::from_iter(name.iter().enumerate().map(plain)), 0);
         std::iter::from_fn(move || self.next(&name, from, true).inspect(|(_, it)| from = it.end))
     }
 }

@@ -160,6 +160,10 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
     let has = |name, fate| receipt.contains(&format!("\"{name}\",\"bytes\":2,\"fate\":\"{fate}\""));
     assert!(has("c", "deleted") && has("d", "deleting") && !has("d", "deleted"), "{receipt}");
     assert!(cluster.sudo("steward", "data verify trial").succeeds().contains("3 intact"));
+    // The killed run has announced this one too, but cannot have reached it.
+    cluster.admin("mv /data/vault/trial/edited /data/vault");
+    cluster.sudo("steward", "data verify trial").fails_with(&["edited: missing"]);
+    cluster.admin("mv /data/vault/edited /data/vault/trial");
     let said = [
         "2 file(s) of",
         "3 gone already, 1 kept, 1 failed",

@@ -111,6 +111,8 @@ fn whatever_runs_on_a_grant_ends_with_it() {
     leave_seconds(&cluster, &cluster.sudo_json("manager", "grant list")["grants"][1], 55);
     cluster.user("student", &format!("scontrol release {open_ended}")).succeeds();
     assert!(cluster.held(open_ended).contains("leaves it no time"));
+    leave_seconds(&cluster, &cluster.sudo_json("manager", "grant list")["grants"][1], 0);
+    cluster.until(&format!("! grep '\"closed_at\":null' {LEDGER}"));
 
     let grant = give();
     cluster.admin(&format!("cp {LEDGER} /tmp/whole; truncate -s 9 {LEDGER}"));
@@ -123,8 +125,13 @@ fn whatever_runs_on_a_grant_ends_with_it() {
         .until(&format!("runuser -u student -- sbatch --test-only {PHI} -D /data/phi --wrap=true"));
     let last = submit("");
     started(3);
-    cluster.edit_policy("sed -i 's/class.phi/class.health/; s/\"phi\"/\"health\"/' sguard.toml");
+    // The job passes from one grant to the next.
+    let next = give();
     cluster.sudo("manager", &format!("grant revoke {}", id(&grant))).succeeds();
+    cluster.until(&format!("test $(grep -o '\"closed_at\":null' {LEDGER} | wc -l) = 1"));
+    assert_eq!(cluster.job(last, "State"), "RUNNING");
+    cluster.edit_policy("sed -i 's/class.phi/class.health/; s/\"phi\"/\"health\"/' sguard.toml");
+    cluster.sudo("manager", &format!("grant revoke {}", id(&next))).succeeds();
     assert_eq!(cluster.finish(last), "CANCELLED");
 }
 
