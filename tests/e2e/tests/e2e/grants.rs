@@ -99,11 +99,14 @@ fn whatever_runs_on_a_grant_ends_with_it() {
     // Two tasks run, under ids of their own, and two wait.
     let (grant, array) = (give(), submit("--array=1-4"));
     started(2);
-    cluster.admin(&format!("scontrol suspend {array}_1"));
+    cluster.admin(&format!(
+        "scontrol update PartitionName=secure State=DOWN; scontrol suspend {array}_1"
+    ));
     leave_seconds(&cluster, &grant, 0);
     cluster.until("test $(sguard audit show --event grant | grep -c cancelled) = 2");
     cluster.admin(&format!("scancel {array}_3 {array}_4"));
     all_have_ended();
+    cluster.admin("scontrol update PartitionName=secure State=UP");
 
     let (grant, open_ended, timed) = (give(), submit("--hold"), submit("--hold --time=50"));
     leave_seconds(&cluster, &grant, 600);
