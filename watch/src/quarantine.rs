@@ -69,7 +69,13 @@ pub fn suspend_jobs(node: &Node) -> Result<Vec<(u32, Option<Error>)>, Error> {
             job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, Some(SUSPENDED)));
         (job.id.get(), job.suspend().err())
     };
-    Ok(jobs_on(node, "RUNNING")?.into_iter().map(suspend).collect())
+    let mut tried = Vec::from_iter(jobs_on(node, "RUNNING")?.into_iter().map(suspend));
+    if tried.iter().any(|(_, error)| error.is_some()) {
+        // It may have ended meanwhile.
+        let running = jobs_on(node, "RUNNING")?;
+        tried.retain(|(id, error)| error.is_none() || running.iter().any(|it| it.id.get() == *id));
+    }
+    Ok(tried)
 }
 
 fn is_ours(job: &QueueEntry) -> bool {

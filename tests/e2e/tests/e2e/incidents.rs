@@ -92,3 +92,22 @@ fn a_quarantine_stops_jobs_cuts_users_off_and_keeps_the_evidence_until_it_is_rel
     cluster.on("secure2", "sguard quarantine --release secure2").succeeds();
     assert_eq!([cluster.job(job, "State"), cluster.reason("secure2")], ["RUNNING", "none"]);
 }
+
+#[test]
+fn a_job_that_ends_just_before_its_quarantine_is_not_said_to_run_on() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("student", "-w open1 --wrap='exec sleep 500'");
+    cluster.until(&format!("squeue -h -t running -j {job} | grep ."));
+    // The real scontrol, but only once the job has ended.
+    cluster.admin(
+        r#"cp /usr/bin/scontrol /tmp/real; cat >/tmp/late <<'END'
+#!/bin/sh
+[ "$1" != suspend ] || scancel "$2"
+exec /tmp/real "$@"
+END
+        chmod 755 /tmp/late; mount --bind /tmp/late /usr/bin/scontrol"#,
+    );
+    let said = cluster.admin("sguard quarantine open1 --reason logins");
+    assert!(said.contains("is quarantined") && !said.contains("runs on"), "{said}");
+    assert_eq!(cluster.finish(job), "CANCELLED");
+}
