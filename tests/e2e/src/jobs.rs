@@ -103,11 +103,13 @@ impl Cluster {
 
     /// Has a requeued job back well before Slurm's own pause is over. Waits for `is_back`.
     pub fn bring_back(&self, job: u32, is_back: &str) {
-        // Slurm may skip the prolog of so quick a return, and the job then goes round once more.
+        // Should Slurm skip the prolog all the same, the job goes round once more.
         wait_for(is_back, || {
             if self.job(job, "Reason") == "BeginTime" {
-                // slurmd loses a job that comes back within the second in which it was killed.
-                self.until(&format!("test $EPOCHSECONDS -gt {}", self.admin("echo $EPOCHSECONDS")));
+                // slurmd skips the prolog of a job that it still knows. It forgets killed jobs at
+                // most once in two seconds, and the kill itself has just used up that turn.
+                let seen = self.admin("echo $EPOCHSECONDS");
+                self.until(&format!("((EPOCHSECONDS >= {seen} + 2))"));
                 let _ =
                     self.on("controller", &format!("scontrol update JobId={job} StartTime=now"));
             }

@@ -142,8 +142,18 @@ fn a_wipe_needs_no_slurmctld_and_one_that_fails_meanwhile_drains_when_it_is_back
 
 #[test]
 fn a_run_that_a_requeue_has_replaced_is_cleaned_though_its_job_is_back_on_the_node() {
+    requeue_with_no_epilog("exec $real");
+}
+
+#[test]
+fn a_run_that_a_requeue_has_replaced_is_cleaned_though_the_next_prolog_is_skipped_too() {
+    requeue_with_no_epilog("echo >>/tmp/prologs; [[ $(wc -l </tmp/prologs) == 2 ]] || exec $real");
+}
+
+fn requeue_with_no_epilog(prolog: &str) {
     let cluster = Cluster::with_phi("isolation = \"class\"", "");
     cluster.stop_healthd("secure1");
+    cluster.wrap("prolog", prolog);
     cluster.wrap("epilog", "true");
     let script = format!(
         "gpu-marker find {MARKER}; gpu-marker write {MARKER}; echo run $SLURM_RESTART_COUNT; sleep 600"
