@@ -99,6 +99,9 @@ fn a_job_asks_another_person_approves_and_lineage_leads_back_to_the_ingest() {
         ["trial", "reference"]
     );
     assert!(forms.contains("asked for by clinician and approved by steward"));
+    assert!(
+        forms.contains("No job was refused.") && forms.contains("another steward has to decide")
+    );
     assert_eq!(cluster.on("controller", "grep -rE 'Doe|out/' /var/log/sguard").status, 1);
 }
 
