@@ -92,7 +92,7 @@ fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) ->
         };
         let Err(refusal) = decide(policy, &request) else { continue };
         // A class that has been renamed gives no such reason.
-        let is_alike = |it: &Permit| (&it.class, it.rule) == (&ended.class, ended.rule);
+        let is_alike = |it: &Permit| it.sets_aside(&ended.class, ended.rule);
         let is_orphan = !policy.classes.contains_key(&grant.class)
             && started_on.iter().any(is_alike)
             && !active.iter().any(is_alike);

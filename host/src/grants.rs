@@ -123,6 +123,12 @@ pub fn permits_here(uid: u32) -> io::Result<Vec<Permit>> {
     Ok(permits(&Ledger::of(&conf)?.read()?).remove(&uid).unwrap_or_default())
 }
 
+/// One that is in force now. There is none for whoever cannot read them.
+pub fn active_permit_here(uid: u32, class: &ClassName, rule: Waivable) -> Option<Permit> {
+    let mut permits = permits_here(uid).ok()?.into_iter();
+    permits.find(|it| it.sets_aside(class, rule) && it.until > Timestamp::now())
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
     version: u32,

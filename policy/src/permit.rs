@@ -74,6 +74,10 @@ impl Permit {
         format!("{} {}", if self.rule == Waivable::Members { "grant" } else { "override" }, self.id)
     }
 
+    pub fn sets_aside(&self, class: &ClassName, rule: Waivable) -> bool {
+        (&self.class, self.rule) == (class, rule)
+    }
+
     pub fn covers(&self, reason: &Reason) -> bool {
         use Reason::*;
         let (class, rule) = match reason {
@@ -94,7 +98,7 @@ impl Permit {
             OutlastsAgreement { class, .. } => (class, Waivable::Agreement),
             _ => return false,
         };
-        (class, rule) == (&self.class, self.rule)
+        self.sets_aside(class, rule)
     }
 
     /// Of those that cover `reason`, the one that lasts longest.

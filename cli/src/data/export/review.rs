@@ -104,14 +104,9 @@ impl<'s> Review<'s> {
         let (policy, store, uid) =
             (&self.steward.policy, self.place.store, self.export.asked_by.uid);
         let mut people = People::new(policy)?;
-        let (user, permits) =
-            (people.with_uid(uid)?, grants::permits_here(uid).unwrap_or_default());
-        let is_granted = |it: &sguard_policy::Permit| {
-            (&it.class, it.rule) == (&store.class, Waivable::Members)
-                && it.until > jiff::Timestamp::now()
-        };
+        let user = people.with_uid(uid)?;
         let has_class = policy.classes.get(&store.class).is_some_and(|it| it.admits(user.into()))
-            || permits.iter().any(is_granted);
+            || grants::active_permit_here(uid, &store.class, Waivable::Members).is_some();
         Ok(has_class
             && store.circle.groups.as_ref().is_none_or(|groups| !groups.is_disjoint(&user.groups)))
     }

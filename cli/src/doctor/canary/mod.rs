@@ -17,7 +17,7 @@ use sguard_audit::{Action, CENTRAL_DIR, Entry, Outcome, last_record};
 use sguard_host::audit::enrolled_keys;
 use sguard_host::grants;
 use sguard_policy::text::{listed, printable, quoted};
-use sguard_policy::{Class, ClassName, Egress, Permit, Policy, Scratch, Waivable};
+use sguard_policy::{Class, ClassName, Egress, Policy, Scratch, Waivable};
 use sguard_slurm::SlurmConf;
 
 use self::probe::Seen;
@@ -160,11 +160,8 @@ impl<'s> Canary<'s> {
     }
 
     fn refusal(&self, name: &ClassName, class: &Class) -> Result<Finding> {
-        let permits = grants::permits_here(self.user.uid.as_raw()).unwrap_or_default();
-        let opens = |it: &&Permit| {
-            (&it.class, it.rule) == (name, Waivable::Partitions) && it.until > Timestamp::now()
-        };
-        if let Some(permit) = permits.iter().find(opens) {
+        let uid = self.user.uid.as_raw();
+        if let Some(permit) = grants::active_permit_here(uid, name, Waivable::Partitions) {
             return Ok(warning(
                 format!("not tried: {} opens every partition to the canary", permit.title()),
                 "try again when that has ended",
