@@ -69,18 +69,39 @@ fn close(ledger: &Ledger, id: &str, now: Timestamp) -> Result<()> {
     })
 }
 
-/// A job runs on if its owner has since got the class in another way.
 fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) -> Result<()> {
-    let (uid, now) = (grant.user.uid, Timestamp::now());
-    let (jobs, is_whole) = running_jobs(grant)?;
-    let mut cancelled = Vec::new();
+    let now = Timestamp::now();
+    let (mut jobs, is_whole) = running_jobs(grant)?;
+    if !jobs.is_empty() {
+        jobs.retain(rests_on(grant, ended, all, policy, now)?);
+    }
+    if !jobs.is_empty() {
+        cancel_all(grant, &jobs, now)?;
+    }
+    ensure!(is_whole, "a job in the queue cannot be read, and may rest on {}", grant.title());
+    Ok(())
+}
+
+/// A job runs on if its owner has since got the class in another way.
+fn rests_on(
+    grant: &Grant,
+    ended: &Permit,
+    all: &[Grant],
+    policy: &Policy,
+    now: Timestamp,
+) -> Result<impl Fn(&QueueEntry) -> bool> {
+    let uid = grant.user.uid;
+    let is_alike = |it: &Permit| it.sets_aside(&ended.class, ended.rule);
     let active = all.iter().filter(|it| it.user.uid == uid && it.state(now) == State::Active);
-    let (active, layout) = (Vec::from_iter(active.filter_map(Grant::permit)), read_layout()?);
+    let mut permits = Vec::from_iter(active.filter_map(Grant::permit));
+    // A class that has been renamed gives no reason that names the permit.
+    let leaves_orphans =
+        !policy.classes.contains_key(&grant.class) && !permits.iter().any(is_alike);
+    // With the ended permit, the decision names it in each reason that it would have covered.
+    permits.push(Permit { until: Timestamp::UNIX_EPOCH, ..ended.clone() });
+    let layout = read_layout()?;
     let owner = users::resolve(policy.groups()).and_then(|gids| users::facts(uid, &gids)).ok();
-    for job in &jobs {
-        // With the ended permit, the decision names it in each reason that it would have covered.
-        let permits =
-            [&active[..], &[Permit { until: Timestamp::UNIX_EPOCH, ..ended.clone() }]].concat();
+    Ok(move |job: &QueueEntry| {
         let started_on = admin_comment::permits_in(&job.admin_comment);
         let request = Request {
             class: Some(grant.class.as_str()),
@@ -90,25 +111,23 @@ fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) ->
             was_enforced: !started_on.is_empty(),
             ..job.request(policy.classes.get(&grant.class), &layout, now)
         };
-        let Err(refusal) = decide(policy, &request) else { continue };
-        // A class that has been renamed gives no such reason.
-        let is_alike = |it: &Permit| it.sets_aside(&ended.class, ended.rule);
-        let is_orphan = !policy.classes.contains_key(&grant.class)
-            && started_on.iter().any(is_alike)
-            && !active.iter().any(is_alike);
-        if is_orphan || refusal.reasons.iter().any(|reason| reason.outlasts(ended)) {
-            cancelled.push((job, cancel(grant, job, now)));
-        }
-    }
+        decide(policy, &request).is_err_and(|refusal| {
+            (leaves_orphans && started_on.iter().any(is_alike))
+                || refusal.reasons.iter().any(|reason| reason.outlasts(ended))
+        })
+    })
+}
+
+/// One that fails holds up no other.
+fn cancel_all(grant: &Grant, jobs: &[QueueEntry], now: Timestamp) -> Result<()> {
+    let records = Vec::from_iter(jobs.iter().map(|job| cancel(grant, job, now)));
     let left = running_jobs(grant)?.0;
-    let recorded = cancelled.into_iter().map(|(job, record)| {
+    let recorded = Vec::from_iter(jobs.iter().zip(records).map(|(job, record)| {
         let record = record?;
         ensure!(left.iter().all(|it| it.id != job.id), "job {} runs on after scancel", job.label);
         Ok(Spool::of_root().append_durably(&record)?)
-    });
-    Vec::from_iter(recorded).into_iter().collect::<Result<()>>()?;
-    ensure!(is_whole, "a job in the queue cannot be read, and may rest on {}", grant.title());
-    Ok(())
+    }));
+    recorded.into_iter().collect()
 }
 
 /// Those of its user and its class, and whether each row of the queue could be read.

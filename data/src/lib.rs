@@ -16,7 +16,7 @@ pub mod verify;
 
 pub use checksum::{Entry, Sha256};
 pub use name::Name;
-pub use place::Place;
+pub use place::{Located, Place};
 pub use tree::{Spot, Tree};
 
 /// What sguard itself keeps in a store has a name that begins with this.

@@ -10,6 +10,9 @@ use sguard_policy::{Policy, Store};
 use crate::Tree;
 use crate::shelf::Shelf;
 
+/// A store with its name, and where it lies once symlinks are followed.
+pub type Located<'p> = (&'p str, &'p Store, PathBuf);
+
 pub struct Place<'p> {
     pub name: &'p str,
     pub store: &'p Store,
@@ -43,8 +46,8 @@ impl<'p> Place<'p> {
         Ok(Self { name, store, tree, shelf: Shelf::open(&policy.data.path, name)? })
     }
 
-    /// Those that this process can see, each with where it lies once symlinks are followed.
-    pub fn all(policy: &'p Policy) -> Vec<(&'p str, &'p Store, PathBuf)> {
+    /// Those that this process can see.
+    pub fn all(policy: &'p Policy) -> Vec<Located<'p>> {
         let found = |(name, store): (&'p String, &'p Store)| {
             Some((name.as_str(), store, store.location().canonicalize().ok()?))
         };

@@ -125,11 +125,9 @@ impl Tracer {
         match (line.action, details.event.as_deref()) {
             (Action::Ingest, Some("end")) => {
                 let is_it = |it: &&mut Ingest| details.subject.as_deref() == Some(&it.id);
-                self.ingests
-                    .iter_mut()
-                    .rfind(is_it)
-                    .into_iter()
-                    .for_each(|it| it.ended = Some(line.time));
+                if let Some(ingest) = self.ingests.iter_mut().rfind(is_it) {
+                    ingest.ended = Some(line.time);
+                }
             }
             _ if !line.is_success() => {}
             (Action::Start | Action::Stores, _) => self.start(&line),

@@ -70,9 +70,10 @@ impl Arguments {
         };
         // A grant's record is about its user, and names those who gave or revoked it.
         let involved = ["asked_by", "approved_by", "revoked_by"]
-            .map(|role| record.details.as_ref()?["terms"][role]["name"].as_str());
+            .into_iter()
+            .filter_map(|role| record.details.as_ref()?["terms"][role]["name"].as_str());
         let people = record.user.iter().chain(&record.uid).map(String::as_str);
-        let mut people = people.chain(involved.into_iter().flatten()).map(str::as_bytes);
+        let mut people = people.chain(involved).map(str::as_bytes);
         let is_gap = (record.action, record.outcome) == (Action::Files, Outcome::Failure);
         is_event
             && self.from.is_none_or(|from| record.time >= from)

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use sguard_audit::{Action, Outcome};
 use sguard_data::ingest::{Head, Ingest};
-use sguard_data::{Name, Place, Spot, new_id};
+use sguard_data::{Located, Name, Place, Spot, new_id};
 use sguard_policy::text::{printable, quoted};
 
 use super::display::{Rows, bytes_bar, files_and_size};
@@ -51,9 +51,10 @@ pub fn run(
             (vec![in_place(&steward, &place, into)?], Vec::new())
         }
         _ => {
-            let spots = sources.iter().map(|typed| source(&steward, &place, typed));
+            let stores = Place::all(&steward.policy);
+            let spots = sources.iter().map(|typed| source(&steward, &place, &stores, typed));
             let spots = spots.collect::<Result<Vec<_>>>()?;
-            let from_stores = stores_read(&steward, &place, &spots)?;
+            let from_stores = stores_read(&steward, &place, stores, &spots)?;
             (spots, from_stores)
         }
     };
@@ -114,8 +115,12 @@ fn in_place(steward: &Steward, place: &Place, into: &Path) -> Result<Spot> {
 }
 
 /// For the lineage: the other stores that the sources lie in, or have within them.
-fn stores_read(steward: &Steward, place: &Place, spots: &[Spot]) -> Result<Vec<String>> {
-    let mut stores = Place::all(&steward.policy);
+fn stores_read(
+    steward: &Steward,
+    place: &Place,
+    mut stores: Vec<Located>,
+    spots: &[Spot],
+) -> Result<Vec<String>> {
     stores.retain(|(name, store, real)| {
         let touches =
             |spot: &Spot| spot.real().starts_with(real) || real.starts_with(&*spot.real());
@@ -126,10 +131,9 @@ fn stores_read(steward: &Steward, place: &Place, spots: &[Spot]) -> Result<Vec<S
 }
 
 /// An ingest is no way out of another sensitive store.
-fn source(steward: &Steward, place: &Place, typed: &Path) -> Result<Spot> {
+fn source(steward: &Steward, place: &Place, stores: &[Located], typed: &Path) -> Result<Spot> {
     let (policy, mut spot) =
         (&steward.policy, Spot::find(typed, steward.caller.account()?.as_ref())?);
-    let mut stores = Place::all(policy);
     let around = stores
         .iter()
         .filter(|(.., real)| spot.real().starts_with(real))
@@ -145,7 +149,7 @@ fn source(steward: &Steward, place: &Place, typed: &Path) -> Result<Spot> {
         };
         steward.judged(place.name, None, verdict())?;
     }
-    stores.retain(|(_, store, _)| policy.is_secret(store));
-    spot.tree.leave_out(stores.iter().map(|(.., real)| real.as_path()));
+    let secret = stores.iter().filter(|(_, store, _)| policy.is_secret(store));
+    spot.tree.leave_out(secret.map(|(.., real)| real.as_path()));
     Ok(spot)
 }

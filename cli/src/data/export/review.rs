@@ -82,9 +82,15 @@ impl<'s> Review<'s> {
         bytes_bar(work, || self.export.bytes())
     }
 
-    fn scan(&self) -> Result<Vec<Examined<'_>>> {
+    /// Also gives the lines that tell of what was found.
+    fn scan(&self) -> Result<(Vec<Examined<'_>>, Vec<String>)> {
         let mut scanner = Scanner::new(&self.steward.policy.patterns)?;
-        self.on_files(self.export.examine(&self.place, Some(&mut scanner), &self.bar("scanning")))
+        let files = self.export.examine(&self.place, Some(&mut scanner), &self.bar("scanning"));
+        let files = self.on_files(files)?;
+        let unclean = files.iter().filter(|it| !it.scanned.is_clean());
+        let lines = unclean.map(|it| scan_lines(&scanner.masked(&it.entry.path), &it.scanned));
+        let lines = lines.collect();
+        Ok((files, lines))
     }
 
     /// What a steward has to accept in so many words.
@@ -114,7 +120,7 @@ impl<'s> Review<'s> {
     pub fn show(&self, out: &mut Output) -> Result<bool> {
         let export = &self.export;
         // The store may since have moved on from one that is closed.
-        let files = if export.state.is_open() { self.scan()? } else { Vec::new() };
+        let (files, found) = if export.state.is_open() { self.scan()? } else { Default::default() };
         let mut concerns = Vec::new();
         if export.state.is_open() {
             concerns = self.concerns(&files, self.is_entitled()?);
@@ -136,7 +142,7 @@ impl<'s> Review<'s> {
         for file in &export.request.files {
             out.line(format_args!("{:.16} {:>12} {}", file.sha256, file.bytes, file.path))?;
         }
-        self.print_scans(&files, out)?;
+        found.iter().try_for_each(|it| out.line(it))?;
         concerns.iter().try_for_each(|it| out.line(format_args!("sguard: {it}")))?;
         Ok(concerns.is_empty())
     }
@@ -170,7 +176,7 @@ impl<'s> Review<'s> {
     ) -> Result<bool> {
         self.judged(self.require_open().and_then(|()| self.may_approve()))?;
         self.on_files(self.check_destination())?;
-        let files = self.scan()?;
+        let (files, found) = self.scan()?;
         let is_entitled = self.is_entitled()?;
         let concerns = self.concerns(&files, is_entitled).join("; ");
         let despite = match &accept {
@@ -178,7 +184,7 @@ impl<'s> Review<'s> {
             Some(why) => format!(", though {concerns}. Reason: {why}"),
             None => {
                 if !out.json {
-                    self.print_scans(&files, out)?;
+                    found.iter().try_for_each(|it| out.line(it))?;
                 }
                 return self.judged(Err(anyhow!(
                     "{concerns}. Reject it, or say with --accept why it may leave"
@@ -264,13 +270,6 @@ impl<'s> Review<'s> {
         self.record(&export, "reject", message)?;
         export.save(&self.place)?;
         tell(&export, out)
-    }
-
-    fn print_scans(&self, files: &[Examined], out: &mut Output) -> io::Result<()> {
-        let scanner = Scanner::new(&self.steward.policy.patterns)?;
-        let mut unclean = files.iter().filter(|it| !it.scanned.is_clean());
-        unclean
-            .try_for_each(|it| out.line(scan_lines(&scanner.masked(&it.entry.path), &it.scanned)))
     }
 }
 
