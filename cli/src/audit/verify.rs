@@ -40,7 +40,9 @@ impl Log {
         let trust = self.trust(only)?;
         let mut progress = Progress::new(sguard_audit::bytes(&self.dir)?);
         Ok(verify_and(&self.dir, &trust, |host, line| {
-            progress.add(line.len());
+            if let Some(text) = progress.add(line.len()) {
+                eprint!("{text}");
+            }
             see(host, line);
         })?)
     }
@@ -131,18 +133,16 @@ impl Progress {
         }
     }
 
-    fn add(&mut self, bytes: usize) {
+    /// Gives what to print, when that is due.
+    fn add(&mut self, bytes: usize) -> Option<String> {
         (self.done, self.lines) = (self.done + bytes as u64 + 1, self.lines + 1);
-        if self.lines.is_multiple_of(4096) && Instant::now() > self.next {
+        (self.lines.is_multiple_of(4096) && Instant::now() > self.next).then(|| {
             let is_watched = std::io::stderr().is_terminal();
             let (end, pause) = if is_watched { ('\r', 1) } else { ('\n', 10) };
-            eprint!(
-                "sguard: {} records read, {}%{end}",
-                self.lines,
-                (100 * self.done / self.total).min(100)
-            );
             (self.next, self.is_shown) = (Instant::now() + Duration::from_secs(pause), is_watched);
-        }
+            let percent = (100 * self.done / self.total).min(100);
+            format!("sguard: {} records read, {percent}%{end}", self.lines)
+        })
     }
 }
 
@@ -184,4 +184,20 @@ pub fn run(log: &Log, only: &[String], out: &mut Output) -> Result<bool> {
         false => format!("sguard: the audit log does NOT verify; each host has its own copy in {LOCAL_DIR}, and the controller all in {CENTRAL_DIR}"),
     })?;
     Ok(is_intact)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn progress_shows_once_a_run_has_become_long() {
+        let (mut progress, hour) = (Progress::new(4 * 4096 * 10), Duration::from_secs(3600));
+        let mut said = |next| {
+            progress.next = next;
+            String::from_iter((0..4096).filter_map(|_| progress.add(9)))
+        };
+        assert_eq!(said(Instant::now() + hour), "");
+        assert_eq!(said(Instant::now()).trim_end(), "sguard: 8192 records read, 50%");
+    }
 }

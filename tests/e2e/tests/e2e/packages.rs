@@ -176,8 +176,14 @@ fn six_commands_protect_a_site_and_it_can_be_upgraded_and_taken_out_again() {
 fn a_slurm_that_the_plugin_does_not_fit_is_kept_out_or_named() {
     let cluster = Cluster::without_sguard();
     make_packages(&cluster, "deb", "1");
+    let files =
+        cluster.admin("for package in /data/packages/*; do dpkg-deb --contents $package; done");
+    let sets_an_id = |line: &str| line[..10].contains(['s', 'S']);
+    assert!(files.contains("/usr/bin/sguard\n") && !files.lines().any(sets_an_id), "{files}");
+    let tried = "dpkg -i /data/packages/*; groupadd cui; sguard init --starter=cui; sguard policy check; sguard policy show";
+    assert!(cluster.admin(tried).contains("\nclass cui\n"));
     cluster.admin(&format!(
-        "dpkg -i /data/packages/*; sguard init --starter=financial; {ENFORCE}; sguard enable"
+        "rm /etc/slurm/sguard.toml; sguard init --starter=financial; {ENFORCE}; sguard enable"
     ));
     let units = "/usr/lib/systemd/system/sguard-*";
     assert_eq!(cluster.admin(&format!("systemd-analyze verify {units} 2>&1")), "");
