@@ -6,7 +6,7 @@ use sguard_host::files::check_trusted;
 use sguard_slurm::{SlurmConf, required_spank_plugin};
 
 use super::{Check, Finding, Scope, Site, error, warning};
-use crate::setup::WRAPPER;
+use crate::setup::scripts;
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -110,40 +110,23 @@ fn spank_plugin(site: &Site) -> Vec<Finding> {
     })
 }
 
-/// The program itself, a link to it, or a script of `sguard init`'s that runs it.
-fn program_behind(file: &Path, program: &str) -> Option<PathBuf> {
-    let is_ours = |file: &Path| file.to_string_lossy().ends_with(program);
-    if is_ours(file) || file.canonicalize().is_ok_and(|real| is_ours(&real)) {
-        return Some(file.into());
-    }
-    let text = file
-        .ends_with(format!("{program}{WRAPPER}"))
-        .then(|| std::fs::read_to_string(file).ok())??;
-    let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    code.flat_map(str::split_whitespace).map(PathBuf::from).find(|word| is_ours(word))
-}
-
 /// The setting may be a pattern that also matches the site's own scripts.
 fn script(site: &Site, key: &str, program: &str, runs_here: bool) -> Vec<Finding> {
-    let (setting, settings) = (site.conf.get(key).unwrap_or_default(), site.conf.scripts(key));
-    // In the order in which Slurm runs them.
-    let matches = |pattern| {
-        Vec::from_iter(glob::glob(pattern).into_iter().flatten().flatten()).into_iter().rev()
-    };
-    let files = Vec::from_iter(settings.iter().copied().flat_map(matches));
+    let (setting, files) =
+        (site.conf.get(key).unwrap_or_default(), scripts::files(&site.conf, key));
     let found = files
         .iter()
         .enumerate()
-        .find_map(|(at, file)| Some((at, file, program_behind(file, program)?)));
+        .find_map(|(at, file)| Some((at, file, scripts::program_behind(file, program)?)));
     let Some((at, file, behind)) = found else {
-        let is_named =
-            |it: &&str| it.trim_end_matches(WRAPPER).ends_with(program) || it.contains('*');
-        return Vec::from_iter((runs_here || !settings.iter().any(is_named)).then(|| {
-            error(
-                format!("{key}={setting} does not run {program}"),
-                "install it, and see the lines that `sguard init` prints",
-            )
-        }));
+        return Vec::from_iter(
+            (runs_here || !scripts::may_run_elsewhere(&site.conf, key, program)).then(|| {
+                error(
+                    format!("{key}={setting} does not run {program}"),
+                    "install it, and see the lines that `sguard init` prints",
+                )
+            }),
+        );
     };
     let unfit = |file: &PathBuf| match nix::unistd::access(file, nix::unistd::AccessFlags::X_OK) {
         Err(cause) => Some(error(

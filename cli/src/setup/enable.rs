@@ -18,8 +18,9 @@ use sguard_slurm::{QueueEntry, SlurmConf, read_layout};
 
 pub use super::hosts::Choice;
 use super::hosts::{Host, Hosts, short};
-use super::plan::{Plan, wrappers_of};
+use super::plan::Plan;
 use super::program;
+use super::scripts::wrappers_of;
 use super::step::Role::{Controller, Login, Node};
 use super::step::{self, Content, Step};
 use crate::Output;

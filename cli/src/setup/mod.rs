@@ -6,13 +6,14 @@ pub mod enable;
 mod hosts;
 pub mod init;
 mod plan;
+pub mod scripts;
 pub mod step;
 
 use std::io;
 use std::path::PathBuf;
 
 pub use self::hosts::is_here;
-pub use self::plan::{WRAPPER, names_sguard};
+pub use self::plan::names_sguard;
 
 /// Where another of sguard's programs lies, by where this one does.
 fn program(name: &str) -> io::Result<PathBuf> {

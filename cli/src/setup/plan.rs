@@ -1,6 +1,6 @@
 //! What a site's Slurm settings still lack. Its own plugins, flags and scripts all stay.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fs, io};
 
 use sguard_host::files::if_present;
@@ -8,16 +8,9 @@ use sguard_slurm::{Error, SlurmConf, required_spank_plugin};
 
 use super::edit::write;
 use super::program;
+use super::scripts::{SCRIPTS, is_set, wrapper, wrapper_file};
 
-/// Ends the name of a script that runs both the site's scripts and one of sguard's programs.
-pub const WRAPPER: &str = ".sh";
 pub const PLUGSTACK_LINE: &str = "required spank_sguard.so";
-const SCRIPTS: [(&str, &str); 3] = [
-    ("PrologSlurmctld", "sguard-prolog-ctld"),
-    ("Prolog", "sguard-prolog"),
-    ("Epilog", "sguard-epilog"),
-];
-
 pub struct Plan {
     /// Each takes the place of the lines that have its key.
     pub settings: Vec<(&'static str, String)>,
@@ -53,14 +46,14 @@ impl Plan {
         }
 
         let mut wrappers = Vec::new();
-        for (key, name) in SCRIPTS.into_iter().filter(|(key, name)| !runs(conf, key, name)) {
+        for (key, name) in SCRIPTS.into_iter().filter(|(key, name)| !is_set(conf, key, name)) {
             let (own, mut file) = (conf.scripts(key), program(name)?);
             // slurmctld passes no environment on, and so no SLURM_CONF.
             let conf_file = Some(conf.file())
                 .filter(|it| key == "PrologSlurmctld" && *it != SlurmConf::usual_file());
             if !own.is_empty() || conf_file.is_some() {
                 let text = wrapper(key, &file, &own, conf_file);
-                file = conf.beside(&format!("{name}{WRAPPER}"));
+                file = wrapper_file(conf, name);
                 wrappers.push((file.clone(), text));
             }
             settings.push((key, file.display().to_string()));
@@ -98,62 +91,15 @@ impl Plan {
     }
 }
 
-fn runs(conf: &SlurmConf, key: &str, name: &str) -> bool {
-    let is_ours = |file: &Path| file.file_stem().is_some_and(|stem| stem == name);
-    conf.scripts(key).into_iter().any(|pattern| {
-        let mut files =
-            glob::glob(pattern).into_iter().flatten().flatten().flat_map(|it| it.canonicalize());
-        is_ours(Path::new(pattern)) || files.any(|file| is_ours(&file))
-    })
-}
-
 /// Whether Slurm would miss sguard's files.
 pub fn names_sguard(conf: &SlurmConf) -> bool {
     conf.lists("JobSubmitPlugins", "sguard")
         || matches!(required_spank_plugin(conf), Ok(_) | Err(Error::SpankTwice { .. }))
-        || SCRIPTS.iter().any(|(key, name)| runs(conf, key, name))
-}
-
-/// The wrappers that are in use.
-pub fn wrappers_of(conf: &SlurmConf) -> impl Iterator<Item = PathBuf> {
-    let named = |(key, name): (&str, &str)| {
-        let file = conf.beside(&format!("{name}{WRAPPER}"));
-        conf.all(key).any(|it| Path::new(it) == file).then_some(file)
-    };
-    SCRIPTS.into_iter().filter_map(named)
+        || SCRIPTS.iter().any(|(key, name)| is_set(conf, key, name))
 }
 
 /// As one word for a shell, which may still expand it as a pattern.
 pub fn word(text: &str) -> String {
     let is_plain = |it: char| it.is_alphanumeric() || "/._-*?[]".contains(it);
     text.chars().flat_map(|it| (!is_plain(it)).then_some('\\').into_iter().chain([it])).collect()
-}
-
-fn wrapper(key: &str, program: &Path, own: &[&str], conf_file: Option<&Path>) -> String {
-    let own = Vec::from_iter(own.iter().map(|pattern| format!("run {} || exit\n", word(pattern))))
-        .concat();
-    let program = word(&program.to_string_lossy());
-    let steps = match (key, conf_file) {
-        ("Epilog", _) => format!(
-            "# The wipe comes first, so that no failure skips it.\n{program}\nstatus=$?\n{own}exit \"$status\""
-        ),
-        (_, Some(file)) => {
-            format!("{own}SLURM_CONF={} exec {program}", word(&file.to_string_lossy()))
-        }
-        _ => format!("{own}exec {program}"),
-    };
-    format!(
-        r#"#!/bin/bash
-# Slurm's {key}: the site's own scripts, and sguard's. sguard wrote this once, and you may edit it.
-shopt -s nullglob
-
-# As Slurm runs the matches of a pattern: from z to a, until one fails.
-run() {{
-    local at
-    for ((at = $#; at > 0; at--)); do "${{!at}}" || return; done
-}}
-
-{steps}
-"#
-    )
 }

@@ -1,0 +1,92 @@
+//! sguard's prologs and epilog among a site's own: whether a setting runs one, and the script that runs both.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sguard_slurm::SlurmConf;
+
+use super::plan::word;
+
+/// Ends the name of a script that runs both the site's scripts and one of sguard's programs.
+const WRAPPER: &str = ".sh";
+/// Each key of slurm.conf, with its program.
+pub const SCRIPTS: [(&str, &str); 3] = [
+    ("PrologSlurmctld", "sguard-prolog-ctld"),
+    ("Prolog", "sguard-prolog"),
+    ("Epilog", "sguard-epilog"),
+];
+
+/// What `key` matches on this host, in the order in which Slurm runs it.
+pub fn files(conf: &SlurmConf, key: &str) -> Vec<PathBuf> {
+    let matches = |pattern| {
+        Vec::from_iter(glob::glob(pattern).into_iter().flatten().flatten()).into_iter().rev()
+    };
+    conf.scripts(key).into_iter().flat_map(matches).collect()
+}
+
+/// By names alone, as this host may lack the files. A wrapper counts whatever the site has made of it.
+pub fn is_set(conf: &SlurmConf, key: &str, name: &str) -> bool {
+    let written = conf.scripts(key).into_iter().map(PathBuf::from);
+    let real = files(conf, key).into_iter().flat_map(fs::canonicalize);
+    written.chain(real).any(|file| file.file_stem().is_some_and(|stem| stem == name))
+}
+
+/// For a host that does not have the files.
+pub fn may_run_elsewhere(conf: &SlurmConf, key: &str, program: &str) -> bool {
+    let is_named = |it: &str| it.trim_end_matches(WRAPPER).ends_with(program) || it.contains('*');
+    conf.scripts(key).into_iter().any(is_named)
+}
+
+/// The program itself, a link to it, or a script of `sguard init`'s that runs it.
+pub fn program_behind(file: &Path, program: &str) -> Option<PathBuf> {
+    let is_ours = |file: &Path| file.to_string_lossy().ends_with(program);
+    if is_ours(file) || file.canonicalize().is_ok_and(|real| is_ours(&real)) {
+        return Some(file.into());
+    }
+    let text =
+        file.ends_with(format!("{program}{WRAPPER}")).then(|| fs::read_to_string(file).ok())??;
+    let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    code.flat_map(str::split_whitespace).map(PathBuf::from).find(|word| is_ours(word))
+}
+
+pub fn wrapper_file(conf: &SlurmConf, name: &str) -> PathBuf {
+    conf.beside(&format!("{name}{WRAPPER}"))
+}
+
+/// The wrappers that are in use.
+pub fn wrappers_of(conf: &SlurmConf) -> impl Iterator<Item = PathBuf> {
+    let named = |(key, name): (&str, &str)| {
+        let file = wrapper_file(conf, name);
+        conf.all(key).any(|it| Path::new(it) == file).then_some(file)
+    };
+    SCRIPTS.into_iter().filter_map(named)
+}
+
+pub fn wrapper(key: &str, program: &Path, own: &[&str], conf_file: Option<&Path>) -> String {
+    let own = Vec::from_iter(own.iter().map(|pattern| format!("run {} || exit\n", word(pattern))))
+        .concat();
+    let program = word(&program.to_string_lossy());
+    let steps = match (key, conf_file) {
+        ("Epilog", _) => format!(
+            "# The wipe comes first, so that no failure skips it.\n{program}\nstatus=$?\n{own}exit \"$status\""
+        ),
+        (_, Some(file)) => {
+            format!("{own}SLURM_CONF={} exec {program}", word(&file.to_string_lossy()))
+        }
+        _ => format!("{own}exec {program}"),
+    };
+    format!(
+        r#"#!/bin/bash
+# Slurm's {key}: the site's own scripts, and sguard's. sguard wrote this once, and you may edit it.
+shopt -s nullglob
+
+# As Slurm runs the matches of a pattern: from z to a, until one fails.
+run() {{
+    local at
+    for ((at = $#; at > 0; at--)); do "${{!at}}" || return; done
+}}
+
+{steps}
+"#
+    )
+}
