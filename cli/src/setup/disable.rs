@@ -6,14 +6,14 @@ use sguard_policy::text::listed;
 use sguard_slurm::{QueueEntry, SlurmConf};
 
 use super::edit::Draft;
-use super::enable::{
-    RSYSLOG_CONTROLLER, RSYSLOG_CONTROLLER_OFF, RSYSLOG_HOST, Switch, daemon_of, drop_in_of, say,
-    switch,
-};
 use super::hosts::{Choice, Hosts};
 use super::names_sguard;
 use super::step::Role::{Controller, Login, Node};
 use super::step::{self, Step};
+use super::switch::{
+    RSYSLOG_CONTROLLER, RSYSLOG_CONTROLLER_OFF, RSYSLOG_HOST, Switch, daemon_of, drop_in_of, say,
+    switch,
+};
 use crate::Output;
 use crate::policy::Loaded;
 

@@ -2,11 +2,9 @@
 //! not touch Slurm's files until every host is ready.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
@@ -14,7 +12,7 @@ use sguard_audit::{CENTRAL_DIR, Keys};
 use sguard_host::audit::keys_file;
 use sguard_policy::text::listed;
 use sguard_policy::{Mode, Policy};
-use sguard_slurm::{QueueEntry, SlurmConf, read_layout};
+use sguard_slurm::{QueueEntry, SlurmConf};
 
 pub use super::hosts::Choice;
 use super::hosts::{Host, Hosts, short};
@@ -23,27 +21,15 @@ use super::program;
 use super::scripts::wrappers_of;
 use super::step::Role::{Controller, Login, Node};
 use super::step::{self, Content, Step};
+use super::switch::{
+    RSYSLOG_CONTROLLER, RSYSLOG_CONTROLLER_OFF, RSYSLOG_HOST, Switch, daemon_of, drop_in_of, say,
+    switch, wait_until,
+};
 use crate::Output;
 use crate::audit::keys;
 use crate::policy::{Loaded, check};
 
 const CA_DIR: &str = "/etc/sguard/ca";
-pub const RSYSLOG_HOST: &str = "/etc/rsyslog.d/sguard-host.conf";
-pub const RSYSLOG_CONTROLLER: &str = "/etc/rsyslog.d/sguard-controller.conf";
-/// It keeps the site's edits while sguard is off.
-pub const RSYSLOG_CONTROLLER_OFF: &str = "/etc/rsyslog.d/sguard-controller.off";
-const PATIENCE: Duration = Duration::from_secs(60);
-
-pub fn say(out: &mut Output, text: impl std::fmt::Display) -> Result<()> {
-    if !out.json {
-        out.line(format_args!("sguard: {text}"))?;
-    }
-    Ok(out.to.flush()?)
-}
-
-pub fn daemon_of(host: &Host) -> &'static str {
-    if host.role == Controller { "sguard-controld" } else { "sguard-healthd" }
-}
 
 pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     let conf = SlurmConf::read(&SlurmConf::locate())?;
@@ -118,57 +104,6 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     Ok(true)
 }
 
-pub struct Switch {
-    pub is_on: bool,
-    pub restarts_slurmctld: bool,
-}
-
-/// `change` edits the controller's files, and gives the steps for the other hosts'. While slurmctld
-/// is stopped no job starts on a node that is half ready, and running jobs go on.
-pub fn switch(
-    hosts: &Hosts,
-    conf: &SlurmConf,
-    to: Switch,
-    change: impl FnOnce() -> Result<Vec<Step>>,
-) -> Result<()> {
-    let controllers = |verb| match to.restarts_slurmctld {
-        true => {
-            hosts.take(&[Controller], |_| Ok(vec![Step::systemctl(&[verb, "slurmctld"])])).map(drop)
-        }
-        false => Ok(()),
-    };
-    let settle = Step::Settle { is_on: to.is_on, always: to.restarts_slurmctld };
-    // A configless node needs slurmctld to start.
-    let is_later = conf.serves_configless();
-    let changed = controllers("stop").and_then(|()| change()).and_then(|steps| {
-        hosts.take(&[Controller, Node, Login], |host| {
-            Ok(steps
-                .iter()
-                .chain((host.role == Node && !is_later).then_some(&settle))
-                .cloned()
-                .collect())
-        })
-    });
-    let started = controllers("start")
-        .and_then(|()| wait_until("slurmctld answers; see its log", || read_layout().is_ok()));
-    let settled = (is_later && started.is_ok())
-        .then(|| hosts.take(&[Node], |_| Ok(vec![settle.clone()])))
-        .transpose();
-    changed
-        .and(settled)
-        .context("jobs can fail there until you mend this and run the command again")
-        .and(started)
-}
-
-fn wait_until(what: &str, holds: impl Fn() -> bool) -> Result<()> {
-    let started = Instant::now();
-    while !holds() {
-        ensure!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(100));
-    }
-    Ok(())
-}
-
 fn make_certificates(hosts: &Hosts) -> Result<()> {
     let servers = hosts.all.iter().filter(|host| host.role != Login).map(|host| &host.name);
     let new = Vec::from_iter(
@@ -182,10 +117,6 @@ fn make_certificates(hosts: &Hosts) -> Result<()> {
         )?;
     }
     Ok(())
-}
-
-pub fn drop_in_of(unit: &str) -> String {
-    format!("/etc/systemd/system/{unit}.service.d/site.conf")
 }
 
 fn copy_of(from: &Path, file: &Path, mode: u32) -> Result<Content> {

@@ -8,6 +8,7 @@ pub mod init;
 mod plan;
 pub mod scripts;
 pub mod step;
+mod switch;
 
 use std::io;
 use std::path::PathBuf;
