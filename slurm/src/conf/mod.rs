@@ -1,14 +1,15 @@
 //! slurm.conf and the files written like it. Read from disk, so it works while slurmctld is down.
 
+mod settings;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use sguard_policy::host_list;
+pub(crate) use self::settings::ends_with_sguard;
+use crate::{Error, command};
 
-use crate::{Error, Release, command};
-
-pub(crate) const DEEPEST_INCLUDE: usize = 16;
+const DEEPEST_INCLUDE: usize = 16;
 
 /// Keys in lower case.
 type Pairs = Vec<(String, String)>;
@@ -127,154 +128,14 @@ impl SlurmConf {
         values(&self.settings, key)
     }
 
-    /// The scripts that a key such as `Prolog` names. Before 24.05 only the last line counts.
-    pub fn scripts(&self, key: &str) -> Vec<&str> {
-        match self.all(key).nth(1).is_some()
-            && Release::installed().is_ok_and(|it| it >= Release(24, 5))
-        {
-            true => self.all(key).collect(),
-            false => Vec::from_iter(self.get(key)),
-        }
-    }
-
     /// Whether the comma-separated value of `key` holds `item`, bare or as in `task/ITEM`.
     pub fn lists(&self, key: &str, item: &str) -> bool {
         let mut entries = self.get(key).unwrap_or_default().split(',');
         entries.any(|entry| entry.rsplit('/').next().is_some_and(|e| e.eq_ignore_ascii_case(item)))
     }
 
-    pub fn has_sguard_last(&self) -> bool {
-        ends_with_sguard(self.get("JobSubmitPlugins").unwrap_or_default())
-    }
-
     pub fn partitions(&self) -> &BTreeMap<String, Partition> {
         &self.partitions
-    }
-
-    pub fn state_save_location(&self) -> &Path {
-        Path::new(self.get("StateSaveLocation").unwrap_or("/var/spool"))
-    }
-
-    /// What the `NodeName` lines give each node for `key`. A list of one value goes for all.
-    pub fn of_nodes(&self, key: &str) -> BTreeMap<String, String> {
-        let expand = |line, key| host_list::expand(values(line, key).next_back()?).ok();
-        let mut found = BTreeMap::new();
-        for line in &self.nodes {
-            let Some(given) = expand(line, key) else { continue };
-            found.extend(
-                expand(line, "NodeName").into_iter().flatten().zip(given.into_iter().cycle()),
-            );
-        }
-        found
-    }
-
-    /// Whether a job can name only an account that exists.
-    pub fn enforces_accounts(&self) -> bool {
-        let flags = ["associations", "limits", "qos", "safe", "wckeys", "all"];
-        self.has_accounting() && flags.iter().any(|it| self.lists("AccountingStorageEnforce", it))
-    }
-
-    pub fn node_names(&self) -> impl Iterator<Item = String> {
-        let names = self.nodes.iter().filter_map(|line| values(line, "NodeName").next_back());
-        names.filter(|it| !it.eq_ignore_ascii_case("DEFAULT")).flat_map(host_list::expand).flatten()
-    }
-
-    pub fn node_count(&self) -> usize {
-        self.node_names().count()
-    }
-
-    /// The GPUs in the node's `Gres`; `None` if no line names the node, as for a dynamic one.
-    pub fn gpus_of(&self, node: &str) -> Option<u64> {
-        let mut default = None;
-        for line in &self.nodes {
-            let (names, gres) =
-                (values(line, "NodeName").next_back()?, values(line, "Gres").last());
-            if names.eq_ignore_ascii_case("DEFAULT") {
-                default = gres.or(default);
-            } else if host_list::expand(names).is_ok_and(|names| names.iter().any(|it| it == node))
-            {
-                return Some(gres.or(default).map_or(0, crate::tres::gpus));
-            }
-        }
-        None
-    }
-
-    pub fn spool_dir(&self, node: &str, host: &str) -> PathBuf {
-        let dir = self.get("SlurmdSpoolDir").unwrap_or("/var/spool/slurmd");
-        dir.replace("%n", node).replace("%h", host).into()
-    }
-
-    /// `None` if it is in munge's usual place.
-    pub fn munge_socket(&self) -> Option<&Path> {
-        let mut items = self.get("AuthInfo")?.split(',');
-        let path =
-            items.find_map(|it| it.strip_prefix("socket=").or(it.starts_with('/').then_some(it)));
-        path.map(Path::new)
-    }
-
-    /// The plugin, if there is one, that puts the jobs of this node in a namespace of Slurm's.
-    pub fn namespace_plugin(&self, node: &str) -> Option<&str> {
-        let plugin = self.get("NamespaceType").or(self.get("JobContainerType"))?;
-        let is_off = Self::read(&self.beside("job_container.conf")).is_ok_and(|conf| {
-            let own = conf.of_nodes("BasePath").remove(node);
-            own.as_deref()
-                .or(conf.get("BasePath"))
-                .is_some_and(|it| it.eq_ignore_ascii_case("none"))
-        });
-        (!is_off && !plugin.to_lowercase().ends_with("none")).then_some(plugin)
-    }
-
-    pub fn has_accounting(&self) -> bool {
-        self.lists("AccountingStorageType", "slurmdbd")
-    }
-
-    pub fn slurm_user(&self) -> &str {
-        self.get("SlurmUser").unwrap_or("root")
-    }
-
-    /// Each one's name and, if that is given, its address. The primary is the first.
-    pub fn controller_hosts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
-        let named = ["SlurmctldHost", "ControlMachine", "BackupController"]
-            .into_iter()
-            .flat_map(|key| self.all(key));
-        named.map(|text| {
-            text.split_once('(').map_or((text, None), |(name, rest)| (name, rest.strip_suffix(')')))
-        })
-    }
-
-    /// Whether slurmctld, primary or backup, runs on the host with this short name.
-    pub fn is_controller(&self, host: &str) -> bool {
-        self.controller_hosts()
-            .any(|(name, _)| name.split('.').next().is_some_and(|n| n == host || n == "localhost"))
-    }
-
-    pub fn serves_configless(&self) -> bool {
-        self.lists("SlurmctldParameters", "enable_configless")
-    }
-
-    /// That is the default.
-    pub fn tracks_by_cgroup(&self) -> bool {
-        self.get("ProctrackType").is_none() || self.lists("ProctrackType", "cgroup")
-    }
-
-    pub fn constrains_devices(&self) -> bool {
-        let is_yes =
-            |value: &str| ["yes", "true", "up", "1"].contains(&value.to_lowercase().as_str());
-        Self::read(&self.beside("cgroup.conf"))
-            .is_ok_and(|it| it.get("ConstrainDevices").is_some_and(is_yes))
-    }
-
-    /// Where Slurm finds the plugin file `name`, if it does.
-    pub fn find_plugin(&self, name: &Path) -> Option<PathBuf> {
-        let dirs: Vec<PathBuf> = match self.get("PluginDir") {
-            Some(dirs) => env::split_paths(dirs).collect(),
-            None => ["lib/*/slurm-wlm", "lib*/slurm"]
-                .iter()
-                .filter_map(|dir| glob::glob(&format!("{}/{dir}", sguard_sys::PREFIX)).ok())
-                .flat_map(Iterator::flatten)
-                .collect(),
-        };
-        dirs.iter().map(|dir| dir.join(name)).find(|file| file.exists())
     }
 }
 
@@ -323,10 +184,6 @@ fn pairs(line: &str) -> Pairs {
         rest = remainder;
     }
     pairs
-}
-
-pub(crate) fn ends_with_sguard(plugins: &str) -> bool {
-    plugins.trim_end_matches(',').rsplit([',', '/']).next() == Some("sguard")
 }
 
 #[cfg(test)]
