@@ -81,6 +81,11 @@ impl Caller {
     }
 }
 
+pub fn require_root() -> Result<()> {
+    ensure!(geteuid().is_root(), "this needs root");
+    Ok(())
+}
+
 /// Then a limit would hold back nobody. If sudo cannot say, they may not.
 fn may_have_a_shell(uid: u32) -> bool {
     let mut sudo = Command::new("/usr/bin/sudo");

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use anyhow::{Context, Result};
-use nix::unistd::{User, getuid};
-use sguard_host::users::{self, Gids};
+use nix::unistd::getuid;
+use sguard_host::users::{self, Gids, Person};
 use sguard_policy::text::quoted;
 use sguard_policy::{Policy, UserFacts};
 use sguard_slurm::default_accounts;
@@ -70,6 +70,5 @@ pub fn admin() -> u32 {
 }
 
 pub fn admin_name() -> String {
-    let user = User::from_uid(admin().into()).ok().flatten();
-    user.map_or_else(|| admin().to_string(), |user| user.name)
+    Person::with_uid(admin()).name
 }

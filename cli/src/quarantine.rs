@@ -1,7 +1,6 @@
 //! `sguard quarantine`: takes a node that may be compromised out of service, and keeps its evidence.
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::geteuid;
+use anyhow::{Context, Result, bail};
 use serde_json::json;
 use sguard_audit::{Action, Outcome};
 use sguard_host::notice::{Herald, Notice};
@@ -10,6 +9,7 @@ use sguard_policy::text::printable;
 use sguard_slurm::Node;
 use sguard_watch::quarantine::{self, Stage};
 
+use crate::caller::require_root;
 use crate::{Output, people};
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ fn one_node(typed: &str) -> Result<String, &'static str> {
 }
 
 pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
-    ensure!(geteuid().is_root(), "this needs root");
+    require_root()?;
     let node = Node::named(&arguments.node);
     let is_here = Node::of_this_host()?.as_ref() == Some(&node);
     let mut steps = Vec::new();

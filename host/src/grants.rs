@@ -119,7 +119,7 @@ pub fn permits(grants: &[Grant]) -> BTreeMap<u32, Vec<Permit>> {
 
 /// Only root and SlurmUser can read them, and only on a controller.
 pub fn permits_here(uid: u32) -> io::Result<Vec<Permit>> {
-    let conf = SlurmConf::read(&SlurmConf::locate()).map_err(io::Error::other)?;
+    let conf = SlurmConf::here().map_err(io::Error::other)?;
     Ok(permits(&Ledger::of(&conf)?.read()?).remove(&uid).unwrap_or_default())
 }
 

@@ -10,7 +10,7 @@ use crate::{Error, SlurmConf};
 
 /// By user id; none without slurmdbd.
 pub fn default_accounts() -> Result<BTreeMap<u32, String>, Error> {
-    if !SlurmConf::read(&SlurmConf::locate())?.has_accounting() {
+    if !SlurmConf::here()?.has_accounting() {
         return Ok(BTreeMap::new());
     }
     let of_user = |line: &str| {

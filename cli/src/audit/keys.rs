@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
-use nix::unistd::geteuid;
 use serde_json::json;
 use sguard_audit::{Keys, LOCAL_DIR, OpenChain, PublicKey, Rotate, SPOOL_DIR};
 use sguard_host::audit::{keys_file, own_chain, read_keys, upkeep};
 use sguard_host::files::{Replace, if_present};
 use sguard_policy::text::listed;
 
+use crate::caller::require_root;
 use crate::policy::Loaded;
 use crate::{Output, trail};
 
@@ -28,7 +28,7 @@ pub fn load(file: Option<&Path>) -> Result<Keys> {
 
 /// Has `act` work on this host's chain, which is locked meanwhile.
 pub fn with_own_chain<T>(act: impl FnOnce(&mut OpenChain) -> Result<T>) -> Result<T> {
-    ensure!(geteuid().is_root(), "this needs root");
+    require_root()?;
     ensure!(
         Path::new(LOCAL_DIR).exists(),
         "this host has no audit chain; run this where sguard-controld or sguard-healthd runs"

@@ -43,7 +43,7 @@ pub struct Desk<'c> {
 
 impl<'c> Desk<'c> {
     pub fn open(caller: &'c Caller) -> Result<Self> {
-        let conf = SlurmConf::read(&SlurmConf::locate())?;
+        let conf = SlurmConf::here()?;
         let snapshot = snapshot_file(conf.state_save_location());
         ensure!(snapshot.exists(), "grants are kept on the controller; run this there, with sudo");
         trail::require()?;

@@ -4,7 +4,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::geteuid;
 use serde_json::json;
 use sguard_audit::Action;
 use sguard_host::daemon::Daemon;
@@ -12,6 +11,7 @@ use sguard_host::notice::Notice;
 use sguard_slurm::Node;
 use sguard_watch::store;
 
+use crate::caller::require_root;
 use crate::{Output, dates, people};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ pub fn duration(typed: &str) -> Result<Duration, &'static str> {
 
 /// No time ends a release.
 pub fn run(time: Duration, out: &mut Output) -> Result<bool> {
-    ensure!(geteuid().is_root(), "this needs root");
+    require_root()?;
     let node = Node::of_this_host()?.context("this host is no compute node")?;
     ensure!(Daemon::Healthd.is_running()?, "sguard-healthd is not running, and so has no GPU open");
     let is_released = !time.is_zero();

@@ -33,7 +33,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     if arguments.check {
         return check_off();
     }
-    let conf = SlurmConf::read(&SlurmConf::locate())?;
+    let conf = SlurmConf::here()?;
     let hosts = Hosts::of(&conf, &arguments.hosts, !arguments.force)?;
     if !arguments.force {
         check_queue(&conf)?;
@@ -108,7 +108,7 @@ fn check_queue(conf: &SlurmConf) -> Result<()> {
 
 /// For the packages, which must not go while Slurm needs their files.
 fn check_off() -> Result<bool> {
-    let is_on = SlurmConf::read(&SlurmConf::locate()).is_ok_and(|conf| names_sguard(&conf));
+    let is_on = SlurmConf::here().is_ok_and(|conf| names_sguard(&conf));
     ensure!(
         !is_on,
         "Slurm's files still name sguard, and Slurm would fail without it; first run `sguard disable` on the controller"

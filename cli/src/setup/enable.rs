@@ -32,7 +32,7 @@ use crate::policy::{Loaded, check};
 const CA_DIR: &str = "/etc/sguard/ca";
 
 pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
-    let conf = SlurmConf::read(&SlurmConf::locate())?;
+    let conf = SlurmConf::here()?;
     let hosts = Hosts::of(&conf, choice, true)?;
     ensure!(SlurmConf::policy_file().exists(), "there is no policy; run `sguard init` first");
     let Loaded { text, policy } = Loaded::file(None)?;

@@ -37,8 +37,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
-    let conf = SlurmConf::read(&SlurmConf::locate())
-        .context("run this on the controller, or set SLURM_CONF")?;
+    let conf = SlurmConf::here().context("run this on the controller, or set SLURM_CONF")?;
     let (file, plan) =
         (arguments.output.clone().unwrap_or_else(SlurmConf::policy_file), Plan::of(&conf)?);
     let is_new = !file.exists();

@@ -19,6 +19,7 @@ use super::edit::{Draft, write};
 use super::plan::Plan;
 use super::{names_sguard, program};
 use crate::Output;
+use crate::caller::require_root;
 use crate::doctor::release::mismatch;
 
 const SETTLED: &str = "/var/lib/sguard/slurmd-restarted-for";
@@ -67,7 +68,7 @@ impl Step {
     }
 
     fn take(&self) -> Result<String> {
-        let conf = || SlurmConf::read(&SlurmConf::locate());
+        let conf = SlurmConf::here;
         match self {
             Self::Check(role) => check(*role, &conf()?)?,
             Self::Policy(text) => put_policy(text)?,
@@ -190,7 +191,7 @@ fn put_policy(text: &PolicyText) -> Result<()> {
 }
 
 pub fn take_all(steps: &[Step]) -> Result<String> {
-    ensure!(nix::unistd::geteuid().is_root(), "this needs root");
+    require_root()?;
     steps.iter().map(Step::take).collect()
 }
 

@@ -64,6 +64,11 @@ impl SlurmConf {
         conf.with_file_name("sguard.toml")
     }
 
+    /// The one that [`Self::locate`] finds.
+    pub fn here() -> Result<Self, Error> {
+        Self::read(&Self::locate())
+    }
+
     pub fn read(file: &Path) -> Result<Self, Error> {
         let mut conf = Self { file: file.into(), ..Self::default() };
         conf.include(file, 0)?;

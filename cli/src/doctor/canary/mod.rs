@@ -17,7 +17,7 @@ use sguard_audit::{Action, CENTRAL_DIR, Entry, Outcome, last_record};
 use sguard_host::audit::enrolled_keys;
 use sguard_host::grants;
 use sguard_policy::text::{listed, printable, quoted};
-use sguard_policy::{Class, ClassName, Egress, Policy, Scratch, Waivable};
+use sguard_policy::{Class, ClassName, Egress, Owner, Policy, Scratch, Waivable};
 use sguard_slurm::SlurmConf;
 
 use self::probe::Seen;
@@ -116,12 +116,9 @@ impl<'s> Canary<'s> {
             User::from_name(name)?.with_context(|| format!("there is no user {}", quoted(name)))?;
         ensure!(!user.uid.is_root(), "the canary must be an ordinary user");
         let groups = People::new(policy)?.with_uid(user.uid.as_raw())?.groups.clone();
-        let may_use = |class: &Class| {
-            !class.has_members()
-                || class.users.iter().flatten().any(|it| it == name)
-                || class.groups.iter().flatten().any(|it| groups.contains(it))
-        };
-        let classes = Vec::from_iter(policy.classes.iter().filter(|(_, class)| may_use(class)));
+        let owner = Owner::Known { name: Some(name), groups: &groups };
+        let classes =
+            Vec::from_iter(policy.classes.iter().filter(|(_, class)| class.admits(owner)));
         ensure!(
             classes.iter().any(|(_, class)| class.is_handed_down()),
             "{name} may use no sensitive class that is enforced; set mode = \"enforce\", and make {name} a member"
