@@ -1,134 +1,28 @@
-//! Lists the files that are past their store's retention, and deletes a list that has been confirmed.
+//! Deletes a list that has been confirmed, and writes the receipt.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use indicatif::ProgressBar;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_host::files::{failed, if_present};
 use sguard_host::users::Person;
-use sguard_policy::text::quoted;
-use sguard_policy::{Policy, Store};
+use sguard_policy::Policy;
 
+use super::{DUE, Due, ListHead, RECEIPT};
 use crate::listing::{self, Writer};
 use crate::shelf::Shelf;
-use crate::tree::{Facts, Kind};
 use crate::{Name, Place, Sha256};
 
-const DUE: &str = "due";
-pub(crate) const RECEIPT: &str = "receipt";
-/// A list can be confirmed for this long.
-const KEPT: Duration = Duration::from_secs(30 * 86_400);
 /// One sync of the receipt announces this many files.
 const BATCH: usize = 1000;
 
 pub const METHOD: &str = "unlink";
 pub const METHOD_MEANS: &str = "The names were removed. The blocks were not overwritten, and snapshots, backups and \
     other hard links still hold the data. This is no sanitisation in the terms of NIST SP 800-88.";
-
-/// The matter for which nothing in the store may expire. A hold covers the stores within its own.
-pub fn hold<'p>(policy: &'p Policy, store: &Store) -> Option<&'p str> {
-    let real =
-        |store: &Store| store.location().canonicalize().unwrap_or_else(|_| store.location().into());
-    let is_around =
-        |it: &Store| store.path.starts_with(&it.path) || real(store).starts_with(real(it));
-    policy.stores.values().find_map(|it| it.care.legal_hold.as_deref().filter(|_| is_around(it)))
-}
-
-/// What was last modified before this is due. An error says why nothing is.
-pub fn cutoff(policy: &Policy, name: &str, now: Timestamp) -> io::Result<Timestamp> {
-    let (_, store) = Place::named(policy, name)?;
-    let refused = |why: String| Err(io::Error::other(format!("store {} {why}", quoted(name))));
-    match (hold(policy, store), store.care.retention_days) {
-        (Some(matter), _) => refused(format!("is under the legal hold {}", quoted(matter))),
-        (None, None) => refused("has no retention_days, and keeps its files for ever".into()),
-        (None, Some(days)) => Ok(now - SignedDuration::from_hours(24 * i64::from(days))),
-    }
-}
-
-/// A file as it was when it was listed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Due {
-    pub path: Name,
-    pub bytes: u64,
-    pub inode: u64,
-    pub modified: Timestamp,
-}
-
-impl Due {
-    fn of(path: &Name, facts: &Facts, cutoff: Timestamp) -> Option<Self> {
-        // A date in the future does not keep a file for ever.
-        let modified = facts.modified.min(facts.changed);
-        let due = || Self { path: path.clone(), bytes: facts.bytes, inode: facts.inode, modified };
-        (facts.kind != Kind::Folder && modified < cutoff).then(due)
-    }
-
-    fn with(&self, fate: Fate) -> Handled {
-        Handled { path: self.path.clone(), bytes: self.bytes, fate, other_links: 0, cause: None }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct ListHead {
-    pub store: String,
-}
-
-#[derive(Debug, Default, Serialize)]
-pub struct Listed {
-    /// It comes from the content, so it stands for exactly these files. `None` if none is due.
-    pub list: Option<String>,
-    pub due: u64,
-    pub bytes: u64,
-    /// Put there after the cutoff, with an older date, as tar and rsync do.
-    pub arrived_later: u64,
-    pub not_looked_at: u64,
-}
-
-/// `tell` hears of each file that is due, and of each path that could not be looked at.
-pub fn list(
-    place: &mut Place,
-    cutoff: Timestamp,
-    progress: &ProgressBar,
-    mut tell: impl FnMut(&Name, io::Result<&Due>) -> io::Result<()>,
-) -> io::Result<Listed> {
-    let (_lock, draft) = (place.lock()?, place.shelf.file("due", "draft"));
-    for old in place.shelf.files(&[DUE])? {
-        if old.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT) {
-            fs::remove_file(&old).map_err(failed("remove", &old))?;
-        }
-    }
-    place.tree.stay_on_one_mount();
-    let (mut writer, mut listed) =
-        (Writer::create(&draft, &ListHead { store: place.name.into() })?, Listed::default());
-    for (path, facts) in progress.wrap_iter(place.tree.walk(&Name::default())) {
-        match facts {
-            Ok(facts) => {
-                let Some(due) = Due::of(&path, &facts, cutoff) else { continue };
-                (listed.due, listed.bytes) =
-                    (listed.due + 1, listed.bytes.saturating_add(due.bytes));
-                listed.arrived_later += u64::from(facts.born.is_some_and(|born| born >= cutoff));
-                writer.push(&due)?;
-                tell(&path, Ok(&due))?;
-            }
-            Err(_) if place.tree.check(&path).is_err() => {}
-            Err(error) => {
-                listed.not_looked_at += 1;
-                tell(&path, Err(error))?;
-            }
-        }
-    }
-    listed.list = Some(writer.sync()?.as_id()).filter(|_| listed.due > 0);
-    match &listed.list {
-        Some(id) => fs::rename(&draft, place.shelf.file(id, DUE)),
-        None => fs::remove_file(&draft),
-    }
-    .map_err(failed("keep", &draft))?;
-    Ok(listed)
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -163,6 +57,12 @@ pub struct Handled {
     /// Hard links that held the same data then.
     pub other_links: u32,
     pub cause: Option<String>,
+}
+
+impl Due {
+    fn with(&self, fate: Fate) -> Handled {
+        Handled { path: self.path.clone(), bytes: self.bytes, fate, other_links: 0, cause: None }
+    }
 }
 
 #[derive(Debug, Default, Serialize)]

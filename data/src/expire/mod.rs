@@ -1,0 +1,119 @@
+//! Lists the files that are past their store's retention.
+
+mod delete;
+
+use std::time::Duration;
+use std::{fs, io};
+
+use indicatif::ProgressBar;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use sguard_host::files::failed;
+use sguard_policy::text::quoted;
+use sguard_policy::{Policy, Store};
+
+pub use self::delete::{Expiry, Fate, Handled, METHOD, METHOD_MEANS, ReceiptHead, Totals};
+use crate::listing::Writer;
+use crate::tree::{Facts, Kind};
+use crate::{Name, Place};
+
+const DUE: &str = "due";
+pub(crate) const RECEIPT: &str = "receipt";
+/// A list can be confirmed for this long.
+const KEPT: Duration = Duration::from_secs(30 * 86_400);
+
+/// The matter for which nothing in the store may expire. A hold covers the stores within its own.
+pub fn hold<'p>(policy: &'p Policy, store: &Store) -> Option<&'p str> {
+    let real =
+        |store: &Store| store.location().canonicalize().unwrap_or_else(|_| store.location().into());
+    let is_around =
+        |it: &Store| store.path.starts_with(&it.path) || real(store).starts_with(real(it));
+    policy.stores.values().find_map(|it| it.care.legal_hold.as_deref().filter(|_| is_around(it)))
+}
+
+/// What was last modified before this is due. An error says why nothing is.
+pub fn cutoff(policy: &Policy, name: &str, now: Timestamp) -> io::Result<Timestamp> {
+    let (_, store) = Place::named(policy, name)?;
+    let refused = |why: String| Err(io::Error::other(format!("store {} {why}", quoted(name))));
+    match (hold(policy, store), store.care.retention_days) {
+        (Some(matter), _) => refused(format!("is under the legal hold {}", quoted(matter))),
+        (None, None) => refused("has no retention_days, and keeps its files for ever".into()),
+        (None, Some(days)) => Ok(now - SignedDuration::from_hours(24 * i64::from(days))),
+    }
+}
+
+/// A file as it was when it was listed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Due {
+    pub path: Name,
+    pub bytes: u64,
+    pub inode: u64,
+    pub modified: Timestamp,
+}
+
+impl Due {
+    fn of(path: &Name, facts: &Facts, cutoff: Timestamp) -> Option<Self> {
+        // A date in the future does not keep a file for ever.
+        let modified = facts.modified.min(facts.changed);
+        let due = || Self { path: path.clone(), bytes: facts.bytes, inode: facts.inode, modified };
+        (facts.kind != Kind::Folder && modified < cutoff).then(due)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ListHead {
+    pub store: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Listed {
+    /// It comes from the content, so it stands for exactly these files. `None` if none is due.
+    pub list: Option<String>,
+    pub due: u64,
+    pub bytes: u64,
+    /// Put there after the cutoff, with an older date, as tar and rsync do.
+    pub arrived_later: u64,
+    pub not_looked_at: u64,
+}
+
+/// `tell` hears of each file that is due, and of each path that could not be looked at.
+pub fn list(
+    place: &mut Place,
+    cutoff: Timestamp,
+    progress: &ProgressBar,
+    mut tell: impl FnMut(&Name, io::Result<&Due>) -> io::Result<()>,
+) -> io::Result<Listed> {
+    let (_lock, draft) = (place.lock()?, place.shelf.file("due", "draft"));
+    for old in place.shelf.files(&[DUE])? {
+        if old.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT) {
+            fs::remove_file(&old).map_err(failed("remove", &old))?;
+        }
+    }
+    place.tree.stay_on_one_mount();
+    let (mut writer, mut listed) =
+        (Writer::create(&draft, &ListHead { store: place.name.into() })?, Listed::default());
+    for (path, facts) in progress.wrap_iter(place.tree.walk(&Name::default())) {
+        match facts {
+            Ok(facts) => {
+                let Some(due) = Due::of(&path, &facts, cutoff) else { continue };
+                (listed.due, listed.bytes) =
+                    (listed.due + 1, listed.bytes.saturating_add(due.bytes));
+                listed.arrived_later += u64::from(facts.born.is_some_and(|born| born >= cutoff));
+                writer.push(&due)?;
+                tell(&path, Ok(&due))?;
+            }
+            Err(_) if place.tree.check(&path).is_err() => {}
+            Err(error) => {
+                listed.not_looked_at += 1;
+                tell(&path, Err(error))?;
+            }
+        }
+    }
+    listed.list = Some(writer.sync()?.as_id()).filter(|_| listed.due > 0);
+    match &listed.list {
+        Some(id) => fs::rename(&draft, place.shelf.file(id, DUE)),
+        None => fs::remove_file(&draft),
+    }
+    .map_err(failed("keep", &draft))?;
+    Ok(listed)
+}
