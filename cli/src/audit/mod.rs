@@ -2,6 +2,7 @@
 
 pub mod gather;
 pub mod keys;
+mod progress;
 pub mod refusals;
 pub mod show;
 pub mod verify;

@@ -1,8 +1,6 @@
 //! `sguard audit verify`, and the verified reading of a log that the report and the certificate share.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -13,6 +11,7 @@ use sguard_audit::{
 use sguard_host::audit::{ANCHORS_FILE, Anchors};
 use sguard_policy::text::printable;
 
+use super::progress::Progress;
 use super::{keys, require_log};
 use crate::Output;
 use crate::policy::Loaded;
@@ -113,47 +112,6 @@ fn anchors_in(other: &Path, trust: &Trust) -> Result<Vec<Anchor>> {
     Ok(ends)
 }
 
-/// On stderr, once a run has shown that it is a long one.
-struct Progress {
-    done: u64,
-    total: u64,
-    lines: u64,
-    next: Instant,
-    is_shown: bool,
-}
-
-impl Progress {
-    fn new(total: u64) -> Self {
-        Self {
-            done: 0,
-            total: total.max(1),
-            lines: 0,
-            next: Instant::now() + Duration::from_secs(2),
-            is_shown: false,
-        }
-    }
-
-    /// Gives what to print, when that is due.
-    fn add(&mut self, bytes: usize) -> Option<String> {
-        (self.done, self.lines) = (self.done + bytes as u64 + 1, self.lines + 1);
-        (self.lines.is_multiple_of(4096) && Instant::now() > self.next).then(|| {
-            let is_watched = std::io::stderr().is_terminal();
-            let (end, pause) = if is_watched { ('\r', 1) } else { ('\n', 10) };
-            (self.next, self.is_shown) = (Instant::now() + Duration::from_secs(pause), is_watched);
-            let percent = (100 * self.done / self.total).min(100);
-            format!("sguard: {} records read, {percent}%{end}", self.lines)
-        })
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.is_shown {
-            eprint!("\x1b[K");
-        }
-    }
-}
-
 pub fn run(log: &Log, only: &[String], out: &mut Output) -> Result<bool> {
     let reports = log.read(only, |_, _| {})?;
     let is_intact = reports.iter().all(|report| report.findings.is_empty());
@@ -184,20 +142,4 @@ pub fn run(log: &Log, only: &[String], out: &mut Output) -> Result<bool> {
         false => format!("sguard: the audit log does NOT verify; each host has its own copy in {LOCAL_DIR}, and the controller all in {CENTRAL_DIR}"),
     })?;
     Ok(is_intact)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn progress_shows_once_a_run_has_become_long() {
-        let (mut progress, hour) = (Progress::new(4 * 4096 * 10), Duration::from_secs(3600));
-        let mut said = |next| {
-            progress.next = next;
-            String::from_iter((0..4096).filter_map(|_| progress.add(9)))
-        };
-        assert_eq!(said(Instant::now() + hour), "");
-        assert_eq!(said(Instant::now()).trim_end(), "sguard: 8192 records read, 50%");
-    }
 }
