@@ -114,7 +114,7 @@ fn write(report: &Report, to: File, form: Form) -> Result<()> {
 }
 
 fn make(arguments: &Arguments) -> Result<Report> {
-    let conf = SlurmConf::read(&SlurmConf::locate()).ok();
+    let conf = SlurmConf::here().ok();
     let site = survey(arguments, conf.as_ref())?;
     let period = site.period;
     let saved = arguments

@@ -55,7 +55,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<Infallible> {
-    let conf = SlurmConf::read(&SlurmConf::locate())?;
+    let conf = SlurmConf::here()?;
     let _claim = Daemon::Controld.claim()?;
     let name = conf.slurm_user();
     let slurm_user =

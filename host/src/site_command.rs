@@ -82,7 +82,7 @@ impl Runner {
 }
 
 pub fn check_authors(program: &Path) -> io::Result<()> {
-    let conf = SlurmConf::read(&SlurmConf::locate()).unwrap_or_default();
+    let conf = SlurmConf::here().unwrap_or_default();
     let slurm_uid = User::from_name(conf.slurm_user())?.map(|user| user.uid.as_raw());
     // A policy that is gone has left its last good copy, which is root's.
     let policy = Some(SlurmConf::policy_file()).filter(|file| file.exists());

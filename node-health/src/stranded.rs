@@ -63,8 +63,7 @@ fn round(node: &Node, suspects: &mut BTreeMap<Run, Suspect>) -> Result<()> {
 
 /// slurmd's own word that the script has come.
 fn is_spooled(run: Run, node: &Node) -> Result<bool> {
-    let spool =
-        SlurmConf::read(&SlurmConf::locate())?.spool_dir(node.name(), &sguard_host::name()?);
+    let spool = SlurmConf::here()?.spool_dir(node.name(), &sguard_host::name()?);
     Ok(spool.join(format!("job{:05}", run.job.get())).try_exists()?)
 }
 

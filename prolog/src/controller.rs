@@ -60,13 +60,13 @@ fn run(job: &ScriptEnv) -> Result<()> {
 }
 
 fn snapshot() -> Option<Snapshot> {
-    let conf = SlurmConf::read(&SlurmConf::locate()).ok()?;
+    let conf = SlurmConf::here().ok()?;
     read_snapshot(&snapshot_file(conf.state_save_location())).ok()
 }
 
 fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
     let is_silenced = stamp_of(job).is_some_and(|stamp| stamp.is_final && !stamp.protections.mail)
-        && SlurmConf::read(&SlurmConf::locate()).is_ok_and(|conf| conf.has_sguard_last());
+        && SlurmConf::here().is_ok_and(|conf| conf.has_sguard_last());
     let Passed { admission, entry } = recheck(job, policy, Vantage::Controller(&snapshot))?;
     if let Some(entry) = entry.as_ref().filter(|_| !admission.permits.is_empty()) {
         bind_to_permits(job, policy, &admission, entry)?;

@@ -24,12 +24,11 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let mut record = new_record(job, policy);
 
     // Without the plugin nothing would stop a job that is refused below, or cover a store.
-    let conf =
-        SlurmConf::read(&SlurmConf::locate()).and_then(|conf| match required_spank_plugin(&conf) {
-            // That fails some jobs and endangers none, so it is left to `sguard doctor`.
-            Ok(_) | Err(sguard_slurm::Error::SpankTwice { .. }) => Ok(conf),
-            Err(error) => Err(error),
-        });
+    let conf = SlurmConf::here().and_then(|conf| match required_spank_plugin(&conf) {
+        // That fails some jobs and endangers none, so it is left to `sguard doctor`.
+        Ok(_) | Err(sguard_slurm::Error::SpankTwice { .. }) => Ok(conf),
+        Err(error) => Err(error),
+    });
     let conf = match conf {
         Err(error) if record.mode == Mode::Enforce => {
             return Err(node_fault(job, "no plugin", error));

@@ -22,7 +22,7 @@ pub struct Site {
 
 impl Site {
     pub fn read(node: &Node, policy: Option<Arc<Policy>>) -> Self {
-        let conf = SlurmConf::read(&SlurmConf::locate()).unwrap_or_default();
+        let conf = SlurmConf::here().unwrap_or_default();
         let has_nvidia =
             || Path::new("/dev/nvidia0").exists() || sysfs::has_nvidia_gpu("/sys".as_ref());
         Self {

@@ -151,7 +151,7 @@ struct Row {
 }
 
 fn examine(Arguments { only, canary, .. }: &Arguments) -> Result<Vec<Row>> {
-    let conf = match SlurmConf::read(&SlurmConf::locate()) {
+    let conf = match SlurmConf::here() {
         Ok(conf) => conf,
         Err(cause) => {
             let finding = error(cause, "run this on a host of the cluster, or set SLURM_CONF");

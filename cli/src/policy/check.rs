@@ -59,7 +59,7 @@ pub fn run(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<boo
 }
 
 pub fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradiction> {
-    let conf = match SlurmConf::read(&SlurmConf::locate()) {
+    let conf = match SlurmConf::here() {
         Ok(conf) => conf,
         Err(error) => {
             warnings.push(format!("partitions, nodes and groups were not checked: {error}"));

@@ -30,7 +30,7 @@ impl Loaded {
     /// `file`, or the policy in force: while the one beside slurm.conf is broken, the last good one.
     pub fn live(file: Option<PathBuf>) -> Result<Self, PolicyError> {
         let last_good = || {
-            let conf = SlurmConf::read(&SlurmConf::locate()).ok()?;
+            let conf = SlurmConf::here().ok()?;
             read_snapshot(&snapshot_file(conf.state_save_location())).ok()?.policy
         };
         match file {
