@@ -13,7 +13,10 @@ TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
 # Those that lean most on what differs between Slurm's releases. `make test-all` has the rest.
 SLURM_FACING := submit:: changes:: ways_in:: node:: script_steps an_ssh_session a_job_reaches \
     the_marker_is each_node_and a_run_that_a_requeue a_mig_instance a_job_with_a_shard the_daemon_finishes \
-    whatever_runs_on_a_grant
+    whatever_runs_on_a_grant jobs_wait_with_a_reason names_are_judged signed_files
+# Outside /home, as the sandbox has its own.
+COSIGN := /opt/sguard-cosign
+UNLESS_COSIGN = $$(test -x $(COSIGN)/bin/cosign || echo --skip images::signed)
 
 # The Slurm to build against: the one on the search path, unless this names another.
 SLURM_PREFIX ?= $(patsubst %/bin/sinfo,%,$(realpath $(shell command -v sinfo)))
@@ -41,7 +44,8 @@ test-installed:
 	tests/setup.sh build sandbox test releases
 	$(MAKE) --no-print-directory build
 	tests/assemble.sh $(TARGET_DIR)
-	$(TEST)
+	tests/cosign.sh $(COSIGN)
+	$(TEST) -- $(UNLESS_COSIGN)
 
 deb rpm:
 	$(PREPARE) $(filter rpm,$@)
@@ -63,7 +67,9 @@ soak: sandbox
 
 test-release: sandbox
 	tests/setup.sh test
-	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored --skip dm_crypt --skip packages:: $(TESTS)
+	tests/cosign.sh $(COSIGN)
+	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored --skip dm_crypt --skip packages:: \
+	    $(UNLESS_COSIGN) $(TESTS)
 
 # A conda-forge environment, outside /home, as the sandbox has its own.
 SCIENCE ?= /opt/sguard-science
@@ -87,6 +93,7 @@ test-gpu: $(if $(shell command -v cargo),gpu-test)
 
 bench: sandbox
 	tests/setup.sh test
+	tests/cosign.sh $(COSIGN)
 	$(SUDO) $(BUILT)/sguard-bench $(FIGURES)
 
 lint:

@@ -8,6 +8,8 @@ tests:
       - {series: 'sguard_node_fault{node="a", grade="passing", drain="shown"}', values: 1x20 stale}
       - {series: 'sguard_node_fault{node="b", grade="warning", drain="observed"}', values: _x37 1x3}
       - {series: sguard_breaker_open, values: 0x40}
+      - {series: 'sguard_node_lacks{node="a", class="x", requirement="attested"}', values: _x37 1x3}
+      - {series: sguard_inventory_changes, values: 0x40}
       - {series: sguard_gpu_idle_seconds, values: 0+45x40}
       - {series: 'sguard_incident_steps_total{outcome="success"}', values: 0+1x40}
       - {series: 'sguard_incident_steps_total{outcome="failure"}', values: 3x40}
@@ -66,6 +68,11 @@ tests:
       - {series: 'sguard_audit_failing{step="forward"}', values: 1x40}
       - {series: sguard_override_ends_seconds, values: 0x30 1900x10}
       - {series: sguard_grants_failing, values: 1x40}
+      - {series: 'sguard_node_lacks{node="a", class="x", requirement="fips"}', values: 1x40}
+      - {series: 'sguard_node_lacks{node="a", class="y", requirement="fips"}', values: 1x40}
+      - {series: 'sguard_node_lacks{node="a", class="x", requirement="attested"}', values: 1x40}
+      - {series: 'sguard_inventory_changes{node="a"}', values: 2x40}
+      - {series: sguard_trust_failing, values: 1x40}
     promql_expr_test:
       - expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
         eval_time: 40m
@@ -95,6 +102,10 @@ tests:
           - {labels: '{alertname="SguardAuditFailing", severity="warning"}', value: 1}
           - {labels: '{alertname="SguardOverride", severity="critical"}', value: 1}
           - {labels: '{alertname="SguardGrantsFailing", severity="critical"}', value: 1}
+          - {labels: '{alertname="SguardNodeUnfit", severity="warning"}', value: 1}
+          - {labels: '{alertname="SguardNodeNotAttested", severity="critical"}', value: 1}
+          - {labels: '{alertname="SguardPartChanged", severity="warning"}', value: 1}
+          - {labels: '{alertname="SguardTrustFailing", severity="warning"}', value: 1}
     alert_rule_test:
       - alertname: SguardGpuIdle
         eval_time: 31m

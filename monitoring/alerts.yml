@@ -84,6 +84,31 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The sguard daemon on {{ $labels.instance }} does not answer"
+  - name: sguard-trust
+    rules:
+      - alert: SguardNodeUnfit
+        expr: max without (class) (sguard_node_lacks{requirement!="attested"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} does not meet {{ $labels.requirement }}"
+      - alert: SguardNodeNotAttested
+        expr: max without (class) (sguard_node_lacks{requirement="attested"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} is not attested"
+      - alert: SguardPartChanged
+        expr: sguard_inventory_changes > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} differs from its baseline"
+      - alert: SguardTrustFailing
+        expr: sguard_trust_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot keep jobs to the nodes that are fit for them"
   - name: sguard-evidence
     rules:
       - alert: SguardRepeatedRefusals

@@ -7,8 +7,9 @@ declare -A sets=(
     [build]="gcc libc6-dev libclang-dev libslurm-dev slurm-wlm-basic-plugins"
     [rpm]="rpm"
     [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp openssl iproute2 e2fsprogs cryptsetup-bin util-linux procps nftables sudo
+        swtpm tpm2-tools socat
         slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
-    [test]="slurmrestd slapd nslcd libnss-ldapd socat bubblewrap openssh-server openssh-client libpam-slurm-adopt
+    [test]="slurmrestd slapd nslcd libnss-ldapd bubblewrap crun busybox-static docker-registry openssh-server openssh-client libpam-slurm-adopt
         openmpi-bin libpmix-dev python3-mpi4py python3-pip jupyter-server python3-ipykernel
         prometheus prometheus-alertmanager curl strace time rpm clustershell man-db systemd"
     [soak]="valgrind"
@@ -17,7 +18,7 @@ declare -A sets=(
     [vm]="busybox-static cpio kmod jq"
 )
 # Debian starts these when it installs them. The sandbox runs its own, so the machine's stay off.
-services=" slurmctld slurmd slurmdbd slurmrestd munge rsyslog slapd nslcd openssh-server prometheus prometheus-alertmanager "
+services=" slurmctld slurmd slurmdbd slurmrestd munge rsyslog slapd nslcd openssh-server prometheus prometheus-alertmanager docker-registry "
 
 command -v cargo >/dev/null || { echo "sguard: Rust 1.89 or later is needed; see https://rustup.rs" >&2; exit 1; }
 if [[ " $* " == *" sandbox "* ]]; then

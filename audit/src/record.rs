@@ -50,6 +50,14 @@ pub enum Action {
     Export,
     /// A step in the deletion of files that are past their retention.
     Expire,
+    /// What a node meets of the classes' requirements has changed.
+    Posture,
+    /// The verdict on a node's attestation has changed, or its TPM was enrolled.
+    Attest,
+    /// A node's parts were recorded, or differ from the record.
+    Inventory,
+    /// A step asked for a container.
+    Image,
     /// A file of the chain begins, or the host shows that it is alive.
     Checkpoint,
     /// The spool held something that is no record, as a write to a full disk leaves.
@@ -60,12 +68,12 @@ pub enum Action {
 }
 
 impl Action {
-    pub const ALL: [Self; 26] = {
+    pub const ALL: [Self; 30] = {
         use Action::*;
         [
             Submit, Modify, Start, Hold, End, Wipe, Deny, Drain, Resume, Health, Incident,
             Quarantine, Policy, Stores, Files, Command, Doctor, Override, Grant, Ingest, Verify,
-            Scan, Export, Expire, Checkpoint, Damaged,
+            Scan, Export, Expire, Posture, Attest, Inventory, Image, Checkpoint, Damaged,
         ]
     };
 

@@ -6,7 +6,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 use sguard_host::grants;
-use sguard_policy::{Class, ClassName, Policy, Waivable};
+use sguard_policy::text::listed;
+use sguard_policy::{Class, ClassName, ImageFault, Policy, Waivable};
 
 use crate::Output;
 use crate::people::{People, default_account, uid_or_own};
@@ -46,6 +47,7 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
                 "accounts": class.accounts, "require_account": class.require_account, "qos": class.qos,
                 "max_time": class.max_time, "max_gpus": class.max_gpus, "agreement": class.agreement,
                 "features": class.features, "regions": class.regions, "granted_until": granted_until(name),
+                "node_requires": class.node_requires, "images": class.images,
             })
         });
         out.document(&json!({ "user": owner.name, "classes": Vec::from_iter(classes) }))?;
@@ -86,6 +88,12 @@ fn terms(policy: &Policy, class: &Class) -> impl Iterator<Item = (&'static str, 
         ("features", (!class.features.is_empty()).then(|| class.features.join(", "))),
         ("regions", class.regions.as_ref().map(|names| names.join(", "))),
         ("agreement", agreement),
+        (
+            "nodes meet",
+            (!class.node_requires.is_empty())
+                .then(|| listed(class.node_requires.iter().map(|it| it.name()))),
+        ),
+        ("containers", class.images.as_ref().map(|it| it.remedy(ImageFault::OtherRegistry))),
     ];
     terms.into_iter().filter_map(|(what, value)| Some((what, value?)))
 }

@@ -6,13 +6,13 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use nix::unistd::geteuid;
 use serde_json::json;
-use sguard_host::grants;
+use sguard_host::{attested, grants};
 use sguard_policy::text::{printable, quoted};
 use sguard_policy::{
-    Admission, ClassName, Layout, Mode, Origin, Paths, Permit, Policy, Reason, Refusal, Request,
-    TimeLimit, UserFacts, decide, host_list,
+    Admission, ClassName, Container, Demand, Layout, Mode, Origin, Paths, Permit, Policy, Reason,
+    Refusal, Request, Requirement, TimeLimit, UserFacts, decide, host_list,
 };
-use sguard_slurm::{QueueEntry, admin_comment, read_layout};
+use sguard_slurm::{QueueEntry, SlurmConf, admin_comment, read_layout};
 
 use crate::Output;
 use crate::people::{People, default_account, uid_or_own};
@@ -54,6 +54,9 @@ struct MadeUp {
     /// A batch job's output file
     #[arg(short, long, value_name = "FILE")]
     output: Option<String>,
+    /// As for pyxis, or a bundle's path. `sguard image check` also reads and verifies it
+    #[arg(long, visible_alias = "container", value_name = "IMAGE")]
+    container_image: Option<String>,
 }
 
 type Decision<'p> = Result<Admission<'p>, Refusal>;
@@ -114,6 +117,9 @@ pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> R
 fn caveat(job: &QueueEntry, decision: &Decision) -> Option<String> {
     decision.as_ref().ok()?;
     let note = printable(admin_comment::note_in(&job.admin_comment)?, 700);
+    if note.starts_with(admin_comment::WAITING) {
+        return Some(format!("it is {note}"));
+    }
     Some(format!(
         "it can be held again for the nodes that it gets, or if it was submitted under enforcement. \
          At its last start it was {note}"
@@ -127,6 +133,32 @@ fn too_long_for_a_permit(job: &QueueEntry, decision: &Decision) -> Option<String
     (job.time_limit > left).then(|| {
         format!("it would outlast {}, and will be held if it was given a --time", permit.title())
     })
+}
+
+fn wait_for_nodes(
+    policy: &Policy,
+    admission: &Admission,
+    request: &Request,
+    layout: &Layout,
+) -> Option<String> {
+    let class = admission.class.filter(|(_, class)| class.steers())?;
+    let is_attested = class.1.node_requires.contains(&Requirement::Attested);
+    if is_attested
+        && !(geteuid().is_root()
+            && SlurmConf::here().ok()?.is_controller(&sguard_host::name().ok()?))
+    {
+        return Some(
+            "only root on the controller can tell whether it would wait for attested nodes".into(),
+        );
+    }
+    let postures =
+        attested::postures_now(&[], policy.attestation.as_ref().filter(|_| is_attested)).ok()?;
+    let partition = admission.defaults.partition.or(request.partition)?;
+    let demand =
+        Demand { partition, count: 1, named: request.nodes, excluded: &Default::default() };
+    let reason =
+        policy.fitness(class, partition.split(','), layout, &postures).steer(demand).err()?;
+    Some(format!("a batch job would wait, and any other be refused: {}", reason.problem()))
 }
 
 impl MadeUp {
@@ -163,11 +195,15 @@ impl MadeUp {
             starts_at: Some(Timestamp::now()),
             gpus: self.gpus.unwrap_or(0),
             nodes: &nodes,
+            containers: &Vec::from_iter(self.container_image.clone().map(Container::Image)),
             layout: layout.as_ref(),
             permits: &grants::permits_here(uid).unwrap_or_default(),
             ..Request::default()
         };
         let decision = decide(policy, &request);
+        if let Some((admission, layout)) = decision.as_ref().ok().zip(layout.as_ref()) {
+            warnings.extend(wait_for_nodes(policy, admission, &request, layout));
+        }
         let is_stranger = |reason: &Reason| matches!(reason, Reason::NotAMember { .. });
         let reasons = decision.as_ref().err().map_or(&[][..], |refusal| &refusal.reasons);
         if !geteuid().is_root() && reasons.iter().any(is_stranger) {

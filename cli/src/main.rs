@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attest;
 mod audit;
 mod caller;
 mod certificate;
@@ -15,6 +16,8 @@ mod fit_accounting;
 mod grant;
 mod health;
 mod help;
+mod image;
+mod inventory;
 mod people;
 mod policy;
 mod quarantine;
@@ -68,6 +71,15 @@ enum Command {
     Quarantine(quarantine::Arguments),
     /// Finish the clean-up after each job that has left this node dirty
     Wipe(wipe::Arguments),
+    /// Record a node's parts, or show what has changed since
+    Inventory(inventory::Arguments),
+    /// Check nodes' TPM quotes against what is enrolled, or enrol them
+    Attest(attest::Arguments),
+    #[command(hide = true)]
+    TpmAnswer,
+    /// Check a container's image, or list a bundle for signing
+    #[command(subcommand)]
+    Image(image::Command),
     /// Give the verdict on a job, and the rules behind it
     Explain(explain::Arguments),
     /// Give a user a class for a limited time
@@ -113,6 +125,8 @@ impl Command {
             Self::Quarantine(_) | Self::Wipe(_) | Self::Report(_) => false,
             Self::Init(_) | Self::Enable(_) | Self::Override(_) => false,
             Self::Grant(arguments) => arguments.only_reads(),
+            Self::Attest(arguments) => !arguments.enroll,
+            Self::Inventory(arguments) => !arguments.accept,
             Self::Data(command) => command.only_reads(),
             Self::Disable(arguments) => arguments.check,
             Self::Health(HealthCommand::Release { .. } | HealthCommand::Reopen) => false,
@@ -257,13 +271,20 @@ fn main() -> ExitCode {
         eprintln!("sguard: {error:#}");
         return ExitCode::FAILURE;
     }
-    trail::command(&matches, command.only_reads());
+    // The verifier asks for that every few minutes, by a login of root's.
+    if !matches!(command, Command::TpmAnswer) {
+        trail::command(&matches, command.only_reads());
+    }
     let out = &mut Output { to: io::BufWriter::new(io::stdout().lock()), json };
     let is_well = match command {
         Command::Classes { user, policy } => classes::run(user.as_deref(), policy, out),
         Command::Status { cluster } => status::run(cluster, out),
         Command::Quarantine(arguments) => quarantine::run(&arguments, out),
         Command::Wipe(arguments) => wipe::run(&arguments, out),
+        Command::Inventory(arguments) => inventory::run(&arguments, out),
+        Command::Attest(arguments) => attest::run(&arguments, out),
+        Command::TpmAnswer => attest::answer(out),
+        Command::Image(command) => image::run(command, out),
         Command::Explain(arguments) => explain::run(arguments, out),
         Command::Grant(arguments) => grant::run(arguments, caller, out),
         Command::Override(arguments) => grant::run_override(arguments, caller, out),

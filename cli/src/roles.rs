@@ -38,10 +38,14 @@ const LOG: &[Role] = &[Admin, Auditor];
 
 /// A command, the ids of the arguments that may come with it, and who may give them.
 /// Where one of them is a path, the command opens it with the caller's rights.
-const ALLOWED: [(&str, &str, &[Role]); 35] = [
+const ALLOWED: [(&str, &str, &[Role]); 39] = [
     ("status", "cluster", &Role::ALL),
     ("classes", "user", &Role::ALL),
-    ("explain", "job user data_class account partition qos time gpus nodelist output", &Role::ALL),
+    (
+        "explain",
+        "job user data_class account partition qos time gpus nodelist output container_image",
+        &Role::ALL,
+    ),
     ("policy check", "offline", &Role::ALL),
     ("policy show", "", &Role::ALL),
     ("policy replay", "queue", &[Admin]),
@@ -52,6 +56,10 @@ const ALLOWED: [(&str, &str, &[Role]); 35] = [
     ("quarantine", "node reason release", &[Admin]),
     ("wipe", "", NODES),
     ("wipe", "abandon reason", &[Admin]),
+    ("inventory", "", NODES),
+    ("inventory", "accept reason", &[Admin]),
+    ("attest", "nodes", NODES),
+    ("attest", "nodes enroll pcrs reason", &[Admin]),
     ("doctor", "strict only canary canary_wait", NODES),
     ("audit verify", "host", LOG),
     ("audit refusals", "", LOG),

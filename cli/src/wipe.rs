@@ -1,7 +1,6 @@
 //! `sguard wipe`: an admin finishes what an epilog could not. It never touches a job that is running.
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::geteuid;
 use serde::Serialize;
 use serde_json::json;
 use sguard_host::job_record::Stored;
@@ -32,7 +31,7 @@ struct Row {
 }
 
 pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
-    ensure!(geteuid().is_root(), "this needs root");
+    crate::caller::require_root()?;
     let node = Node::of_this_host()?
         .context("this host is no compute node; `sguard status` lists those to run it on")?;
     ensure!(

@@ -1,13 +1,13 @@
 //! Remembers which of the policy's groups each user is in, and keeps that fresh.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io, thread};
 
 use jiff::Timestamp;
 use nix::unistd::Group;
-use sguard_host::daemon::Alarm;
+use sguard_host::daemon::{Alarm, locked};
 use sguard_host::users::{self, Gids};
 use sguard_policy::UserFacts;
 
@@ -37,7 +37,7 @@ struct State {
 impl Directory {
     /// Never held across a look-up.
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     pub fn restore(&self, groups: BTreeSet<String>, users: BTreeMap<u32, UserFacts>) {

@@ -14,10 +14,11 @@ use sguard_host::daemon::{Alarm, locked, repeat};
 use sguard_host::grants::Grant;
 use sguard_host::notice::{Herald, Notice};
 use sguard_policy::text::listed;
-use sguard_policy::{ClassName, HealthSettings, Mode, Policy};
+use sguard_policy::{ClassName, HealthSettings, Layout, Mode, Policy};
 use sguard_slurm::{Node, QueueEntry};
 
 use crate::auditor::Audited;
+use crate::trust::Trusted;
 use crate::{returns, spares};
 
 const LONGEST_PAUSE: u32 = 5;
@@ -32,7 +33,9 @@ pub struct View {
     /// `None` while slurmctld does not answer.
     pub fleet: Option<(Fleet, Breaker)>,
     pub queue: BTreeMap<(Option<ClassName>, String), u64>,
+    pub layout: Arc<Layout>,
     pub audited: Audited,
+    pub trusted: Trusted,
     pub grants: Vec<Grant>,
     pub are_grants_failing: bool,
 }

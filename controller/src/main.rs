@@ -1,8 +1,9 @@
 //! `sguard-controld`: keeps the plugin's snapshot of policy, groups, accounts and nodes fresh, and
-//! the controller's audit chain, the grants, the fleet breaker and the spares. It may be stopped at any moment.
+//! the controller's audit chain, the grants, the fleet breaker, the spares and the trust in nodes. It may be stopped at any moment.
 
 #![forbid(unsafe_code)]
 
+mod attester;
 mod auditor;
 mod directory;
 mod fleet;
@@ -13,6 +14,7 @@ mod publisher;
 mod returns;
 mod spares;
 mod survey;
+mod trust;
 
 use std::convert::Infallible;
 use std::os::unix::fs::chown;
@@ -81,6 +83,7 @@ fn run() -> Result<Infallible> {
     let view = Arc::new(Mutex::new(View { policy: publisher.policy.shared(), ..View::default() }));
     fleet::start(Arc::clone(&view), conf.state_save_location().join("sguard"))?;
     grants::start(Arc::clone(&view), Ledger::of(&conf)?)?;
+    trust::start(Arc::clone(&view), conf.clone(), slurm_uid)?;
     auditor::start(Arc::clone(&view))?;
     let shown = Arc::clone(&view);
     let mut endpoint = Endpoint::new(move |page| metrics::fill(page, &locked(&shown)));
@@ -90,6 +93,9 @@ fn run() -> Result<Infallible> {
     daemon::say_ready();
     loop {
         surveys.try_iter().for_each(|survey| publisher.learn(survey));
+        if let Some(postures) = locked(&view).trusted.news.take() {
+            publisher.learn_postures(postures);
+        }
         publishing.check(publisher.publish_if_due());
         let policy = publisher.policy.shared();
         audit::pump::follow(policy.as_deref());
@@ -97,6 +103,7 @@ fn run() -> Result<Infallible> {
             .listen_on(policy.as_ref().map(|it| it.metrics.clone()).unwrap_or_default().controller);
         let mut view = locked(&view);
         (view.policy, view.is_policy_valid) = (policy, publisher.policy.is_valid());
+        view.layout = Arc::clone(&publisher.layout);
         drop(view);
         *locked(&last_round) = Instant::now();
         thread::sleep(PERIOD);

@@ -16,6 +16,7 @@ pub fn fill(page: &mut Page, view: &View) {
     audit::counts::add_to(page, true);
     central_log(page, view);
     grants(page, view);
+    trust(page, view);
     let is_up = u8::from(view.fleet.is_some());
     page.gauge("sguard_slurmctld_up", "Whether slurmctld answers.").add(&[], is_up);
     let Some((fleet, breaker)) = &view.fleet else { return };
@@ -69,6 +70,26 @@ fn grants(page: &mut Page, view: &View) {
     let ends = grants.iter().filter(|grant| grant.is_override).filter_map(|grant| grant.until);
     page.gauge("sguard_override_ends_seconds", "When the last override ends; 0 if there is none.")
         .add(&[], ends.max().map_or(0, Timestamp::as_second));
+}
+
+fn trust(page: &mut Page, view: &View) {
+    page.gauge(
+        "sguard_trust_failing",
+        "Whether jobs cannot be kept to the nodes that are fit for them.",
+    )
+    .add(&[], u8::from(view.trusted.has_failed));
+    let mut lacks = page.gauge(
+        "sguard_node_lacks",
+        "A requirement of a class that one of its nodes does not meet.",
+    );
+    for ((class, node), unmet) in &view.trusted.unfit {
+        for requirement in unmet {
+            lacks.add(
+                &[("node", node), ("class", class.as_str()), ("requirement", requirement.name())],
+                1,
+            );
+        }
+    }
 }
 
 fn central_log(page: &mut Page, view: &View) {

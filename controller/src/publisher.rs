@@ -14,7 +14,7 @@ use sguard_host::files::{Replace, ensure_dir};
 use sguard_host::grants::{self, Change, Ledger};
 use sguard_host::handover::{read_snapshot, snapshot_file};
 use sguard_host::policy_file::Watcher;
-use sguard_policy::{Layout, Permit, Policy, Snapshot};
+use sguard_policy::{Layout, Permit, Policy, Postures, Snapshot};
 use sguard_slurm::SlurmConf;
 
 use crate::directory::Directory;
@@ -28,7 +28,8 @@ pub struct Publisher {
     pub policy: Watcher,
     directory: Arc<Directory>,
     pub inherited: Inherited,
-    layout: Layout,
+    pub layout: Arc<Layout>,
+    postures: Postures,
     default_accounts: Option<BTreeMap<u32, String>>,
     is_log_full: bool,
     ledger: Ledger,
@@ -47,9 +48,10 @@ impl Publisher {
         directory: Arc<Directory>,
     ) -> Self {
         let file = snapshot_file(conf.state_save_location());
-        let last = read_snapshot(&file)
-            .map(|last| (last.policy, last.users, last.layout, last.default_accounts));
-        let (text, users, layout, accounts) = last.unwrap_or_default();
+        let last = read_snapshot(&file).map(|last| {
+            (last.policy, last.users, last.layout, last.default_accounts, last.postures)
+        });
+        let (text, users, layout, accounts, postures) = last.unwrap_or_default();
         let default_accounts = if conf.has_accounting() { accounts } else { Some(BTreeMap::new()) };
         let policy = Watcher::new(SlurmConf::policy_file(), text);
         directory.restore(groups_of(policy.policy()), users);
@@ -60,7 +62,8 @@ impl Publisher {
             policy,
             directory,
             inherited,
-            layout,
+            layout: Arc::new(layout),
+            postures,
             default_accounts,
             is_log_full: false,
             ledger,
@@ -72,7 +75,14 @@ impl Publisher {
     pub fn learn(&mut self, Survey { layout, default_accounts }: Survey) {
         let default_accounts = Some(default_accounts);
         if (&layout, &default_accounts) != (&self.layout, &self.default_accounts) {
-            (self.layout, self.default_accounts, self.written) = (layout, default_accounts, None);
+            (self.layout, self.default_accounts, self.written) =
+                (layout.into(), default_accounts, None);
+        }
+    }
+
+    pub fn learn_postures(&mut self, postures: Postures) {
+        if postures != self.postures {
+            (self.postures, self.written) = (postures, None);
         }
     }
 
@@ -123,7 +133,8 @@ impl Publisher {
             written_at: Timestamp::now(),
             policy: self.policy.text().cloned(),
             users: self.directory.users(),
-            layout: self.layout.clone(),
+            layout: Layout::clone(&self.layout),
+            postures: self.postures.clone(),
             default_accounts: self.default_accounts.clone(),
             is_log_full: self.is_log_full,
             permits: self.permits.1.clone(),

@@ -6,6 +6,7 @@
 
 #[allow(unsafe_code)]
 pub mod cuda;
+pub mod description;
 pub mod kernels;
 pub mod nvml;
 #[allow(unsafe_code)]

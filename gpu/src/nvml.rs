@@ -70,7 +70,7 @@ impl Driver {
     }
 }
 
-fn if_supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+pub(crate) fn if_supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match result {
         Err(
             NvmlError::NotSupported

@@ -2,8 +2,8 @@
 
 use std::mem;
 
-use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings as sys;
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,17 @@ pub fn fabric(device: &Device) -> Result<(u32, u32), NvmlError> {
     // SAFETY: both are as nvml.h has them.
     let info = unsafe { fill(device, getter, |_| {}) }?;
     Ok((info.state.into(), info.status))
+}
+
+pub fn is_confidential(nvml: &Nvml) -> Result<bool, NvmlError> {
+    let getter = nvml_sym(nvml.lib().nvmlSystemGetConfComputeState.as_ref())?;
+    let mut state =
+        sys::nvmlConfComputeSystemState_t { environment: 0, ccFeature: 0, devToolsMode: 0 };
+    // SAFETY: the pointer is to a live local, of the type that nvml.h asks for.
+    nvml_try(unsafe { getter(&raw mut state) })?;
+    Ok(state.ccFeature == sys::NVML_CC_SYSTEM_FEATURE_ENABLED
+        && state.environment == sys::NVML_CC_SYSTEM_ENVIRONMENT_PROD
+        && state.devToolsMode == sys::NVML_CC_SYSTEM_DEVTOOLS_MODE_OFF)
 }
 
 /// Each value has a status of its own.

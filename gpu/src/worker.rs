@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::description::Description;
 use crate::nvml::{Driver, Identity};
 use crate::{Error, Wiped};
 
@@ -21,6 +22,7 @@ const NAME: &str = "sguard-gpu-worker";
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Task {
     Inventory,
+    Describe,
     Watch,
     Wipe { uuid: String, least_percent: u32 },
 }
@@ -36,6 +38,7 @@ pub fn serve() -> Option<ExitCode> {
     let served = serde_json::from_slice(task.as_encoded_bytes()).and_then(|task| match task {
         // A node that cannot load CUDA should learn so before it takes a job.
         Task::Inventory => print(crate::cuda::load().and_then(|_| Driver::load()?.inventory())),
+        Task::Describe => print(Driver::load().and_then(|driver| driver.describe())),
         Task::Watch => crate::session::serve().map_err(serde_json::Error::io),
         Task::Wipe { uuid, least_percent } => print(crate::wipe(&uuid, least_percent)),
     });
@@ -44,6 +47,10 @@ pub fn serve() -> Option<ExitCode> {
 
 pub fn inventory(timeout: Duration) -> Result<Vec<Identity>, Error> {
     answer_of(start(&Task::Inventory), Instant::now(), timeout)
+}
+
+pub fn describe(timeout: Duration) -> Result<Description, Error> {
+    answer_of(start(&Task::Describe), Instant::now(), timeout)
 }
 
 /// Wipes all at once. The results are in the order of `uuids`.

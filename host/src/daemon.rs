@@ -113,7 +113,7 @@ pub fn repeat(
     })
 }
 
-/// A panic ends a daemon, so no lock is ever found poisoned.
+/// A panic ends a daemon, and a plugin has to carry on after one, so poison is passed over.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use sguard_slurm::Run;
 
@@ -85,7 +85,8 @@ impl Replace {
 /// Fails if anybody but root and `also_trusted` could change or swap what is at `path`.
 pub fn check_trusted(path: &Path, also_trusted: Option<u32>) -> io::Result<()> {
     let real = path.canonicalize().map_err(failed("find", path))?;
-    for part in real.ancestors().chain(path.ancestors().filter(|part| part.is_absolute())) {
+    let way = way_to(path).map_err(failed("find", path))?;
+    for part in real.ancestors().chain(way.iter().map(PathBuf::as_path)) {
         let metadata = part.symlink_metadata().map_err(failed("inspect", part))?;
         let (owner, mode) = (metadata.uid(), metadata.mode());
         // In a sticky directory such as /tmp, others cannot replace an entry of root's.
@@ -100,4 +101,47 @@ pub fn check_trusted(path: &Path, also_trusted: Option<u32>) -> io::Result<()> {
         return Err(io::Error::other(format!("{} {problem}", part.display())));
     }
     Ok(())
+}
+
+/// Each directory and each symlink that the kernel passes on its way to `path`.
+fn way_to(path: &Path) -> io::Result<Vec<PathBuf>> {
+    const MOST_STEPS: usize = 4096;
+    let (mut way, mut here, mut rest) = (Vec::new(), PathBuf::new(), std::path::absolute(path)?);
+    while way.len() < MOST_STEPS {
+        let mut parts = rest.components();
+        match parts.next() {
+            None => return Ok(way),
+            Some(Component::ParentDir) => _ = here.pop(),
+            Some(Component::CurDir) => {}
+            Some(part) => here.push(part),
+        }
+        rest = parts.as_path().to_owned();
+        way.push(here.clone());
+        if here.is_symlink() {
+            rest = here.read_link()?.join(rest);
+            here.pop();
+        }
+    }
+    Err(io::Error::other("its symlinks lead too far"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_link_in_the_middle_of_a_chain_counts_too() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, own) = (|name| dir.path().join(name), Some(nix::unistd::geteuid().as_raw()));
+        Replace::default().write(&path("file"), b"").unwrap();
+        ensure_dir(&path("between"), 0o755).unwrap();
+        symlink("../file", path("between/second")).unwrap();
+        symlink(path("between/second"), path("first")).unwrap();
+        check_trusted(&path("first"), own).unwrap();
+        fs::set_permissions(path("between"), Permissions::from_mode(0o777)).unwrap();
+        let error = check_trusted(&path("first"), own).unwrap_err().to_string();
+        assert!(error.contains("between can be written by others"), "{error}");
+    }
 }

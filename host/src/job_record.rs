@@ -16,6 +16,7 @@ use sguard_slurm::{JobId, Run};
 
 use crate::file_watch::WatchedStore;
 use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
+use crate::image_check::ImageCheck;
 use crate::scratch::ScratchDir;
 use crate::view::View;
 
@@ -61,6 +62,8 @@ pub struct JobRecord {
     /// The stores in which the files that it opens go on record.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watched: Vec<WatchedStore>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    images: Option<ImageCheck>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +78,8 @@ pub struct GpuWipe {
 impl JobRecord {
     /// An earlier release would miss the job's view (1), or take its scratch for gone (2).
     const VERSION: u32 = 3;
+    /// With `images`, which an earlier release would pass over.
+    const WITH_IMAGES: u32 = 4;
 
     pub fn new(run: Run, uid: u32) -> Self {
         Self {
@@ -95,7 +100,16 @@ impl JobRecord {
             account: None,
             is_first_node: false,
             watched: Vec::new(),
+            images: None,
         }
+    }
+
+    pub fn images(&self) -> Option<&ImageCheck> {
+        self.images.as_ref()
+    }
+
+    pub fn require_images(&mut self, check: ImageCheck) {
+        (self.version, self.images) = (Self::WITH_IMAGES, Some(check));
     }
 
     /// Whether the job leaves anything on the node that has to be cleaned up.
@@ -148,7 +162,7 @@ impl JobRecord {
     fn decode(file: &File) -> io::Result<Self> {
         let record: Self = serde_json::from_reader(io::BufReader::new(file))?;
         match record.version {
-            1..=Self::VERSION => Ok(record),
+            1..=Self::WITH_IMAGES => Ok(record),
             other => Err(io::Error::other(format!("it has version {other}; update sguard"))),
         }
     }
@@ -260,6 +274,6 @@ mod tests {
         for text in [VERSION_1, VERSION_2, VERSION_3] {
             assert_eq!(serde_json::to_string(&decode(text).unwrap()).unwrap(), text);
         }
-        assert!(decode(&VERSION_1.replacen(":1,", ":4,", 1)).is_err());
+        assert!(decode(&VERSION_1.replacen(":1,", ":5,", 1)).is_err());
     }
 }

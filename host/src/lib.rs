@@ -3,10 +3,12 @@
 #![deny(unsafe_code)]
 
 pub mod account;
+pub mod attested;
 pub mod audit;
 pub mod bell;
 pub mod caches;
 pub mod daemon;
+pub mod disks;
 pub mod drain;
 pub mod file_watch;
 pub mod files;
@@ -14,6 +16,7 @@ pub mod firewall;
 pub mod gpu_use;
 pub mod grants;
 pub mod handover;
+pub mod image_check;
 pub mod job_record;
 pub mod metrics;
 pub mod mounts;
@@ -28,7 +31,7 @@ pub mod status;
 pub mod stores;
 pub mod strays;
 pub mod swap;
-mod tool;
+pub mod tool;
 pub mod users;
 pub mod view;
 

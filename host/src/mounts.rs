@@ -14,6 +14,9 @@ type Origin = (OsString, PathBuf);
 #[derive(Debug)]
 pub struct Mount {
     origin: Origin,
+    /// Its numbers, such as `8:1`.
+    pub(crate) device: OsString,
+    pub(crate) source: PathBuf,
     pub is_writable: bool,
     /// The file system's type, and its own options.
     pub kind: String,
@@ -114,7 +117,8 @@ fn parse_line(line: &[u8]) -> Option<(PathBuf, Mount)> {
     let (is_writable, text) =
         (options.starts_with(b"rw"), |it: &&[u8]| String::from_utf8_lossy(it).into_owned());
     let (kind, options) = (text(kind), rest.next().map(text).unwrap_or_default());
-    Some((unescape(point).into(), Mount { origin, is_writable, kind, options }))
+    let (device, source) = (unescape(device), unescape(source).into());
+    Some((unescape(point).into(), Mount { origin, device, source, is_writable, kind, options }))
 }
 
 /// The kernel and fstab both write a space, a tab or a backslash in octal.

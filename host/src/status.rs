@@ -1,7 +1,8 @@
 //! What a job may know of itself: a file that its owner can read, for `sguard status`.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -55,9 +56,25 @@ pub fn list() -> io::Result<Vec<Run>> {
 }
 
 pub fn remove(run: Run) -> io::Result<()> {
-    [script_mark(run), file(run)].iter().try_for_each(|file| {
+    [script_mark(run), done_list(run), file(run)].iter().try_for_each(|file| {
         if_present(fs::remove_file(file)).map(drop).map_err(failed("remove", file))
     })
+}
+
+fn done_list(run: Run) -> PathBuf {
+    file(run).with_extension("done")
+}
+
+/// Calls `act`, unless that has succeeded for the same line of text in this run.
+pub fn once(run: Run, line: &str, act: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let opened =
+        File::options().read(true).append(true).create(true).mode(0o600).open(done_list(run));
+    let Ok(mut list) = opened.and_then(|list| list.lock().map(|()| list)) else { return act() };
+    if BufReader::new(&list).lines().map_while(Result::ok).all(|done| done != line) {
+        act()?;
+        let _ = writeln!(list, "{line}");
+    }
+    Ok(())
 }
 
 fn script_mark(run: Run) -> PathBuf {

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use sguard_policy::text::printable;
 
-const DIRS: [&str; 4] = ["/usr/sbin", "/sbin", "/usr/bin", "/usr/local/sbin"];
+const DIRS: [&str; 5] = ["/usr/sbin", "/sbin", "/usr/bin", "/usr/local/sbin", "/usr/local/bin"];
 
 #[derive(Clone, Copy)]
 pub struct Tool {

@@ -8,12 +8,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use sguard_host::daemon::locked;
 use sguard_host::handover;
 use sguard_host::running::Mark;
-use sguard_policy::{ClassName, Layout, Permit, Policy, Snapshot, UserFacts};
+use sguard_policy::{ClassName, Fitness, Layout, Permit, Policy, Snapshot, UserFacts};
 use sguard_slurm::plugin::JobDesc;
-
-use crate::follower::lock;
 
 /// After `sguard-controld` was too slow, slurmctld does not wait for it again this soon. Else
 /// the waits would add up, over a line of new users or the tasks of an array.
@@ -25,10 +24,12 @@ pub struct Facts {
     snapshot: Snapshot,
     /// Shared between snapshots that differ only in their users.
     derived: Arc<Derived>,
+    fitness: BTreeMap<ClassName, Fitness>,
 }
 
 struct Derived {
     policy: Policy,
+    checks_images: bool,
     shapes: BTreeMap<ClassName, Shape>,
     /// By each name that a submission's host can have.
     hosts: BTreeMap<String, Host>,
@@ -73,7 +74,8 @@ impl Derived {
                 );
             }
         }
-        Self { shapes: shapes.collect(), hosts, policy, answers: Mutex::default() }
+        let checks_images = policy.classes.values().any(|class| class.images.is_some());
+        Self { shapes: shapes.collect(), hosts, checks_images, policy, answers: Mutex::default() }
     }
 }
 
@@ -91,7 +93,24 @@ impl Facts {
                 &snapshot.layout,
             )),
         };
-        Ok(Self { snapshot, derived })
+        let policy = &derived.policy;
+        let fitness = policy.classes.iter().filter(|(_, class)| class.steers()).map(|class| {
+            let partitions = policy.usable_partitions(class.1);
+            (
+                class.0.clone(),
+                policy.fitness(class, partitions, &snapshot.layout, &snapshot.postures),
+            )
+        });
+        Ok(Self { fitness: fitness.collect(), snapshot, derived })
+    }
+
+    pub fn checks_images(&self) -> bool {
+        self.derived.checks_images
+    }
+
+    /// `None` unless the class's jobs are kept to some nodes by what those meet.
+    pub fn fitness(&self, class: &ClassName) -> Option<&Fitness> {
+        self.fitness.get(class)
     }
 
     pub fn policy(&self) -> &Policy {
@@ -128,22 +147,22 @@ impl Facts {
         if let Some(known) = self.snapshot.users.get(&uid).filter(is_recent) {
             return Some(Cow::Borrowed(known));
         }
-        if let Some(answered) = lock(&self.derived.answers).get(&uid).filter(is_recent) {
+        if let Some(answered) = locked(&self.derived.answers).get(&uid).filter(is_recent) {
             return Some(Cow::Owned(answered.clone()));
         }
-        let may_wait = lock(&LAST_TIMEOUT).is_none_or(|at| at.elapsed() > BACK_OFF);
+        let may_wait = locked(&LAST_TIMEOUT).is_none_or(|at| at.elapsed() > BACK_OFF);
         let answer = handover::look_up(uid, may_wait);
         if may_wait && answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            *lock(&LAST_TIMEOUT) = Some(Instant::now());
+            *locked(&LAST_TIMEOUT) = Some(Instant::now());
         }
         let user = answer.ok()??;
-        lock(&self.derived.answers).insert(uid, user.clone());
+        locked(&self.derived.answers).insert(uid, user.clone());
         Some(Cow::Owned(user))
     }
 
     /// To be called once this snapshot is the one in use, or a user would be in neither.
     pub fn forget_overtaken_answers(&self) {
-        lock(&self.derived.answers).retain(|uid, answer| {
+        locked(&self.derived.answers).retain(|uid, answer| {
             self.snapshot.users.get(uid).is_none_or(|known| known.checked_at < answer.checked_at)
         });
     }

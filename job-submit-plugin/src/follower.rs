@@ -2,10 +2,11 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use sguard_host::daemon::locked;
 use sguard_slurm::plugin::log_error;
 
 use crate::facts::Facts;
@@ -17,13 +18,9 @@ type Latest = Mutex<Option<Arc<Facts>>>;
 
 static FOLLOWED: Mutex<Option<Arc<Latest>>> = Mutex::new(None);
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// The facts to decide from, or why there are none.
 pub fn current() -> Result<Arc<Facts>, &'static str> {
-    let facts = lock(&FOLLOWED).as_ref().and_then(|latest| lock(latest).clone());
+    let facts = locked(&FOLLOWED).as_ref().and_then(|latest| locked(latest).clone());
     let facts = facts.ok_or("sguard has no valid policy")?;
     if facts.policy().enforces_any() && !facts.is_fresh() {
         return Err("sguard-controld has been silent for too long");
@@ -37,7 +34,7 @@ pub fn follow(file: PathBuf) -> Result<(), String> {
     let mut follower = Follower { file, version: None, complaint: None };
     follower.refresh(&latest);
     let weak = Arc::downgrade(&latest);
-    *lock(&FOLLOWED) = Some(latest);
+    *locked(&FOLLOWED) = Some(latest);
     let keep_fresh = move || {
         while weak.upgrade().map(|latest| follower.refresh(&latest)).is_some() {
             thread::sleep(PERIOD);
@@ -49,7 +46,7 @@ pub fn follow(file: PathBuf) -> Result<(), String> {
 
 /// Does not wait for the thread, which may be stuck on the file system.
 pub fn stop_following() {
-    lock(&FOLLOWED).take();
+    locked(&FOLLOWED).take();
 }
 
 struct Follower {
@@ -66,11 +63,11 @@ impl Follower {
         if version.is_some() && version == self.version {
             return;
         }
-        let last = lock(latest).clone();
+        let last = locked(latest).clone();
         match Facts::read(&self.file, last.as_deref()) {
             Ok(facts) => {
                 let facts = Arc::new(facts);
-                let replaced = lock(latest).replace(Arc::clone(&facts));
+                let replaced = locked(latest).replace(Arc::clone(&facts));
                 // Freed here, after the lock is released.
                 drop(replaced);
                 facts.forget_overtaken_answers();

@@ -5,6 +5,7 @@
 mod change;
 mod facts;
 mod follower;
+mod steering;
 mod submission;
 mod verdict;
 

@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 
 use sguard_audit::Action;
-use sguard_policy::{Admission, ClassName, Egress, Paths, Request, Stage};
+use sguard_policy::{Admission, ClassName, Egress, Paths, Refusal, Request, Stage};
 use sguard_slurm::Stamp;
 use sguard_slurm::plugin::{JobDesc, job_submit};
 
 use crate::facts::Facts;
 use crate::follower;
+use crate::steering::steer;
 use crate::verdict::Verdict;
 
 thread_local! {
@@ -38,8 +39,10 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         output: has_script.then(|| output.unwrap_or(Paths::DEFAULT_OUTPUT)),
         error: error.as_deref().filter(|file| has_script && !file.is_empty()),
     };
+    let containers = if facts.checks_images() { job.containers() } else { Vec::new() };
     let request = Request {
         paths,
+        containers: &containers,
         stage: Stage::New,
         class: option.as_deref(),
         account,
@@ -56,6 +59,12 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
     }
     let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
     shape(job, &admission, &facts);
+    if let Some(fitness) = admission.name().and_then(|name| facts.fitness(name)) {
+        steer(job, fitness).map_err(|reason| {
+            let refusal = Refusal { class: admission.name().cloned(), reasons: vec![reason] };
+            verdict.refuse_by_rule(&facts, &refusal)
+        })?;
+    }
     let (id, digest) = (verdict.record.id.clone(), facts.policy().digest.clone());
     let mut stamp = Stamp::new(
         id.clone(),
@@ -64,6 +73,9 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         admission.name().cloned(),
         admission.protections(),
     );
+    if let Some(rules) = admission.enforced().and_then(|class| class.images.as_ref()) {
+        stamp.require_images(rules);
+    }
     stamp.is_final = job_submit::is_last();
     stamp.is_open_ended = is_open_ended;
     stamp.study = admission.defaults.study.map(String::from);

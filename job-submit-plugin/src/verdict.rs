@@ -6,13 +6,13 @@ use std::sync::LazyLock;
 use sguard_audit::{Action, Outcome, Record, SPOOL_DIR, Spool};
 use sguard_host::handover::PLUGIN_SPOOL;
 use sguard_policy::text::{listed, printable, quoted};
-use sguard_policy::{Admission, Owner, Reason, Request, decide, host_list};
+use sguard_policy::{Admission, Owner, Reason, Refusal, Request, decide, host_list};
 use sguard_slurm::plugin::{JobDesc, log_error};
 
 use crate::facts::Facts;
 
 /// A longer list of required nodes is left to the check at the start, which holds no locks.
-const MOST_NODES: usize = 1024;
+pub const MOST_NODES: usize = 1024;
 
 static SPOOL: LazyLock<Spool> = LazyLock::new(|| Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL));
 
@@ -56,12 +56,14 @@ impl Verdict {
         }
         self.record.account = request.account.map(|name| printable(&name.to_lowercase(), 64));
         self.record.policy = Some(facts.policy().digest.clone());
-        decide(facts.policy(), &request).map_err(|refusal| {
-            self.record.class = refusal.class.as_ref().map(ToString::to_string);
-            self.record.rules = refusal.rules();
-            self.refuse(&refusal.summary());
-            refusal.message(facts.policy().contact.as_deref())
-        })
+        decide(facts.policy(), &request).map_err(|refusal| self.refuse_by_rule(facts, &refusal))
+    }
+
+    pub fn refuse_by_rule(&mut self, facts: &Facts, refusal: &Refusal) -> String {
+        self.record.class = refusal.class.as_ref().map(ToString::to_string);
+        self.record.rules = refusal.rules();
+        self.refuse(&refusal.summary());
+        refusal.message(facts.policy().contact.as_deref())
     }
 
     pub fn admit(

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod actor;
+mod identity;
 mod metrics;
 mod recorder;
 mod requeue;
@@ -69,6 +70,7 @@ fn run(arguments: Arguments) -> Result<Infallible> {
     let tenants = tenants::start(Arc::clone(&watch))?;
     sources::start(&watch, tenants.bell.clone())?;
     let acted_at = actor::start(Arc::clone(&watch), tenants.bell.clone())?;
+    identity::start(Arc::clone(&watch))?;
     warden::start()?;
     recorder::start()?;
     stranded::start(node.clone())?;

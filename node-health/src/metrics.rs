@@ -1,10 +1,13 @@
 //! The node's page for Prometheus. GPU readings have dcgm-exporter's names, so that its dashboards work.
 
+use std::sync::atomic::Ordering;
+
 use sguard_health::Reading;
 use sguard_host::audit;
 use sguard_host::metrics::Page;
 use sguard_watch::{Site, State, Watch};
 
+use crate::identity;
 use crate::tenants::{Tenant, Tenants};
 
 type Value = fn(&Reading) -> Option<u64>;
@@ -79,6 +82,12 @@ pub fn fill(page: &mut Page, watch: &Watch, tenants: &Tenants, is_policy_valid: 
             "gauge",
             "Whether Xid lines can be seen.",
             state.is_log_readable.into(),
+        ),
+        (
+            "sguard_inventory_changes",
+            "gauge",
+            "Parts that differ from the node's baseline.",
+            identity::CHANGES.load(Ordering::Relaxed) as u64,
         ),
         (
             "sguard_gpus_released",

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use crate::text::{listed, quoted};
-use crate::{ClassName, Owner, Paths, Policy, Reason, Request, TimeLimit, decide};
+use crate::{ClassName, Container, Owner, Paths, Policy, Reason, Request, TimeLimit, decide};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Case {
@@ -20,6 +20,7 @@ pub struct Case {
     pub time: Option<TimeLimit>,
     pub gpus: u32,
     pub output: Option<String>,
+    pub image: Option<String>,
     pub at: Option<Timestamp>,
     pub expected: Expected,
 }
@@ -46,6 +47,7 @@ impl Case {
             starts_at: Some(self.at.unwrap_or(now)),
             gpus: self.gpus.into(),
             paths: Paths { output: self.output.as_deref(), ..Paths::default() },
+            containers: &Vec::from_iter(self.image.clone().map(Container::Image)),
             is_strict: true,
             ..Request::default()
         };

@@ -224,6 +224,8 @@ fn weaker_keys(reader: &Class, owner: &Class) -> Vec<&'static str> {
             owner.regions.is_some()
                 && !(reader.regions.is_some() && is_within(&reader.regions, &owner.regions)),
         ),
+        ("node_requires", !reader.node_requires.is_superset(&owner.node_requires)),
+        ("images", owner.images.is_some() && reader.images.is_none()),
         ("isolation", own.isolation != both.isolation),
         ("confine", own.confine != both.confine),
         ("scratch", own.scratch != both.scratch),

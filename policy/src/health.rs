@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Mode, Response, Signal};
 
@@ -59,7 +59,7 @@ impl Default for HealthSettings {
 }
 
 /// A program of the site's by its full path, and its arguments. No shell reads them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SiteCommand(pub Vec<String>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

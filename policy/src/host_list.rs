@@ -1,5 +1,7 @@
 //! Slurm's notation for many nodes, such as `gpu[01-08,12],rack[1-2]n[1-4]`.
 
+use std::collections::BTreeSet;
+
 use crate::text::quoted;
 
 /// More nodes than one slurmctld can have.
@@ -30,6 +32,27 @@ pub fn expand_up_to(list: &str, most: usize) -> Result<Vec<String>, String> {
         })?);
     }
     Ok(names)
+}
+
+/// The reverse of [`expand`], with each run of numbers as a range.
+pub fn compress<'n>(names: impl IntoIterator<Item = &'n String>) -> String {
+    let parted = names.into_iter().map(|name| {
+        let stem = name.trim_end_matches(|it: char| it.is_ascii_digit());
+        let digits = &name[stem.len()..];
+        let number = digits.parse::<u32>().ok();
+        (if number.is_some() { stem } else { name }, digits.len(), number)
+    });
+    let parted = Vec::from_iter(BTreeSet::from_iter(parted));
+    let runs = parted
+        .chunk_by(|a, b| (a.0, a.1) == (b.0, b.1) && a.2.zip(b.2).is_some_and(|(a, b)| b - a == 1));
+    let shown = runs.map(|run| match *run {
+        [(stem, width, Some(first)), .., (.., Some(last))] => {
+            format!("{stem}[{first:0width$}-{last:0width$}]")
+        }
+        [(stem, width, Some(only))] => format!("{stem}{only:0width$}"),
+        _ => run[0].0.to_owned(),
+    });
+    Vec::from_iter(shown).join(",")
 }
 
 enum Fault {

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::stores::StoreIndex;
 use crate::text::quoted;
 use crate::{
-    AuditSettings, CanarySettings, Check, ConfineSettings, ControllerSettings, DataSettings,
-    FileRecords, GpuSettings, GrantSettings, HealthSettings, IncidentSettings, MetricsSettings,
-    NetworkSettings, Patterns, Protections, ReportSettings, Scratch, ScratchSettings, Size, Store,
-    TimeLimit,
+    AttestationSettings, AuditSettings, CanarySettings, Check, ConfineSettings, ControllerSettings,
+    DataSettings, FileRecords, GpuSettings, GrantSettings, HealthSettings, ImageRules,
+    ImageSettings, IncidentSettings, MetricsSettings, NetworkSettings, Patterns, PostureSettings,
+    Protections, ReportSettings, Requirements, Scratch, ScratchSettings, Size, Store, TimeLimit,
 };
 
 /// Lower-case, and safe in a path, a comment or an environment variable.
@@ -116,6 +116,9 @@ pub struct Policy {
     pub data: DataSettings,
     #[serde(rename = "pattern")]
     pub patterns: Patterns,
+    pub posture: PostureSettings,
+    pub attestation: Option<AttestationSettings>,
+    pub images: ImageSettings,
     /// Keyed by the account in lower case.
     #[serde(skip)]
     pub(crate) class_of_account: BTreeMap<String, ClassName>,
@@ -221,6 +224,9 @@ pub struct Class {
     pub max_scratch: Option<Size>,
     pub features: Vec<String>,
     pub nodes: Option<BTreeSet<String>>,
+    pub node_requires: Requirements,
+    /// `None` allows any container.
+    pub images: Option<ImageRules>,
     pub regions: Option<Vec<String>>,
     pub agreement: Option<Agreement>,
     /// For its stores, whichever class the job has.
@@ -248,7 +254,8 @@ impl Class {
     pub fn is_plain(&self) -> bool {
         let has_limits = self.max_time.is_some() || self.max_gpus.is_some() || self.qos.is_some();
         let is_shaped = self.protections.excludes_others() || !self.protections.mail;
-        !(self.picks_nodes() || has_limits || is_shaped || self.agreement.is_some())
+        let picks_nodes = self.picks_nodes() || !self.node_requires.is_empty();
+        !(picks_nodes || has_limits || is_shaped || self.agreement.is_some())
     }
 
     pub fn allows_region(&self, region: Option<&str>) -> bool {

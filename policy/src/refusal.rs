@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{Agreement, ClassName, NodeFault, Permit, TimeLimit};
+use crate::{
+    Agreement, ClassName, ImageFault, ImageRules, NodeFault, Permit, Requirement, TimeLimit,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -99,6 +101,22 @@ pub enum Reason {
         node: String,
         fault: NodeFault,
     },
+    UntrustedNode {
+        class: ClassName,
+        node: String,
+        lacks: Vec<Requirement>,
+    },
+    /// `node` is the first of those that fall short.
+    TooFewTrustedNodes {
+        class: ClassName,
+        node: String,
+        lacks: Vec<Requirement>,
+    },
+    UnapprovedImage {
+        class: ClassName,
+        fault: ImageFault,
+        rules: ImageRules,
+    },
     SharesNodes {
         class: ClassName,
     },
@@ -178,6 +196,10 @@ impl Reason {
             Self::ForbiddenNode { class, fault, .. } | Self::NoNode { class, fault, .. } => {
                 (class, fault.key())
             }
+            Self::UntrustedNode { class, .. } | Self::TooFewTrustedNodes { class, .. } => {
+                (class, "node_requires")
+            }
+            Self::UnapprovedImage { class, .. } => (class, "images"),
             Self::SharesNodes { class } => (class, "isolation"),
             Self::OutputOutsideStores { class, .. } => (class, "confine"),
             Self::OutputInClosedStore { class, .. } => (class, "reads"),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use crate::{ClassName, Layout, Paths, Permit, TimeLimit, UserFacts};
+use crate::{ClassName, Container, Layout, Paths, Permit, Postures, TimeLimit, UserFacts};
 
 /// Text is as the user typed it. What is `None` or empty is not judged.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,6 +31,9 @@ pub struct Request<'a> {
     pub node_count: u64,
     /// Those that it asks for by name or, once it is placed, has been given.
     pub nodes: &'a [String],
+    /// Of nodes that it has been given. Until then it waits for fit ones, which is no refusal.
+    pub postures: Option<&'a Postures>,
+    pub containers: &'a [Container],
     pub paths: Paths<'a>,
     /// For a job that exists, the limited store that it works in.
     pub study: Option<&'a str>,

@@ -141,6 +141,7 @@ impl<'p> Rules<'p, '_> {
         let may_use = members.as_ref().is_none_or(|reason| self.is_permitted(reason));
         let outputs = may_use.then(|| self.outputs(defaults)).flatten();
         let rest = [self.isolation(), outputs].into_iter().chain(limits).flatten();
+        let rest = rest.chain(self.posture()).chain(may_use.then(|| self.images()).flatten());
         [members, self.account()].into_iter().flatten().chain(place).chain(rest).collect()
     }
 
@@ -228,6 +229,19 @@ impl<'p> Rules<'p, '_> {
             node: node.clone(),
             fault,
         })
+    }
+
+    fn posture(&self) -> Option<Reason> {
+        self.request.postures?.iter().find_map(|(node, met)| {
+            let lacks = Some(self.class.unmet_by(Some(met))).filter(|it| !it.is_empty())?;
+            Some(Reason::UntrustedNode { class: self.name.clone(), node: node.clone(), lacks })
+        })
+    }
+
+    fn images(&self) -> Option<Reason> {
+        let rules = self.class.images.as_ref()?;
+        let fault = self.request.containers.iter().find_map(|it| rules.judge(it).err())?;
+        Some(Reason::UnapprovedImage { class: self.name.clone(), fault, rules: rules.clone() })
     }
 
     fn isolation(&self) -> Option<Reason> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{ControllerSettings, Layout, Permit, PolicyText};
+use crate::{ControllerSettings, Layout, Permit, PolicyText, Postures};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -25,6 +25,9 @@ pub struct Snapshot {
     /// By user id.
     #[serde(default)]
     pub permits: BTreeMap<u32, Vec<Permit>>,
+    /// Empty unless a class requires something of its nodes.
+    #[serde(default)]
+    pub postures: Postures,
 }
 
 impl Snapshot {

@@ -1,7 +1,7 @@
 //! What a user is told of each reason: the problem, and what would work.
 
 use crate::text::{listed, printable, quoted};
-use crate::{Agreement, ClassName, Paths, Reason};
+use crate::{Agreement, ClassName, Paths, Reason, Requirement};
 
 impl Reason {
     pub fn problem(&self) -> String {
@@ -42,6 +42,23 @@ impl Reason {
                     "no node of the partition suits class \"{class}\": {} {fault}",
                     quoted(node)
                 )
+            }
+            Self::UntrustedNode { class, node, lacks } => {
+                format!(
+                    "class \"{class}\" may not run on node {}, which {}",
+                    quoted(node),
+                    unmet(lacks)
+                )
+            }
+            Self::TooFewTrustedNodes { class, node, lacks } => {
+                format!(
+                    "too few nodes are fit for class \"{class}\": {} {}",
+                    quoted(node),
+                    unmet(lacks)
+                )
+            }
+            Self::UnapprovedImage { class, fault, .. } => {
+                format!("class \"{class}\" runs only approved images, and {fault}")
             }
             Self::SharesNodes { class } => {
                 format!("class \"{class}\" needs nodes of its own, and the job would share them")
@@ -131,6 +148,11 @@ impl Reason {
                 "name other nodes or none, and no reservation of these".into()
             }
             Self::NoNode { .. } => "ask your admin to run `sguard policy check`".into(),
+            Self::UntrustedNode { .. } | Self::TooFewTrustedNodes { .. } => {
+                "try again with other nodes or later, or use sbatch, whose jobs wait for fit nodes"
+                    .into()
+            }
+            Self::UnapprovedImage { fault, rules, .. } => rules.remedy(*fault),
             Self::SharesNodes { .. } => {
                 "release it or, if it is held again, submit it anew with --exclusive".into()
             }
@@ -166,6 +188,10 @@ impl Reason {
             }
         }
     }
+}
+
+fn unmet(lacks: &[Requirement]) -> String {
+    format!("does not meet {}", listed(lacks.iter().map(|it| quoted(it.name()))))
 }
 
 fn use_option(option: &str, values: &[String]) -> String {

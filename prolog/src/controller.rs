@@ -14,7 +14,7 @@ use sguard_policy::text::printable;
 use sguard_policy::{Admission, Policy, Reason, Snapshot, TimeLimit};
 use sguard_slurm::{QueueEntry, ScriptEnv, SlurmConf, admin_comment};
 
-use crate::recheck::{Passed, Vantage, recheck, stamp_of};
+use crate::recheck::{Passed, Vantage, needs_attestation, recheck, stamp_of};
 use crate::stop::{Stop, tell};
 
 const HOST: &str = "the controller";
@@ -50,7 +50,7 @@ fn run(job: &ScriptEnv) -> Result<()> {
     }
     let entry = entry?;
     if entry.is_batch {
-        return Ok(stop.hold(&entry, HOST)?);
+        return Ok(stop.take_back(&entry, HOST)?);
     }
     tell(
         &entry,
@@ -152,6 +152,8 @@ fn put_right(
         comment = admin_comment::with_class(&comment, class);
     }
     let comment = admin_comment::with_permits(&comment, &admission.permits);
+    let attested = needs_attestation(admission).then_some(job.restart.unwrap_or(0));
+    let comment = admin_comment::with_attested(&comment, attested);
     let mail =
         if is_silenced || admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
     entry
@@ -166,8 +168,12 @@ fn record(
     stop: &Stop,
     is_batch: bool,
 ) -> std::io::Result<()> {
-    let message =
-        format!("{} at its start: {}", if is_batch { "held" } else { "refused" }, stop.summary());
+    let fate = match (is_batch, stop.is_about_the_node()) {
+        (false, _) => "refused",
+        (true, false) => "held",
+        (true, true) => "requeued",
+    };
+    let message = format!("{fate} at its start: {}", stop.summary());
     let mut record = about(job, policy, Action::Hold, Outcome::Failure, message)?;
     record.class = stop.class().map(ToString::to_string).or(record.class);
     record.rules = Reason::rules(stop.reasons());

@@ -9,8 +9,10 @@ mod clean_up;
 mod controller;
 mod files;
 mod gpus;
+mod images;
 mod neighbours;
 mod network;
+mod posture;
 mod prepare;
 mod protect;
 mod recheck;
@@ -32,7 +34,7 @@ pub fn main(
     about: &'static str,
     steps: fn(&ScriptEnv, &Node) -> Result<(), Cause>,
 ) -> ExitCode {
-    if let Some(status) = sguard_gpu::worker::serve() {
+    if let Some(status) = sguard_gpu::worker::serve().or_else(images::serve) {
         return status;
     }
     clap::Command::new(name).about(about).version(env!("CARGO_PKG_VERSION")).get_matches();

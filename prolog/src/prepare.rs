@@ -89,8 +89,7 @@ fn take_back(
     match QueueEntry::of(job.job)? {
         // Another of its nodes was quicker.
         entry if entry.is_off_its_nodes() => Ok(()),
-        entry if entry.is_batch && matches!(stop, Stop::Faulty(_)) => entry.put_back(),
-        entry if entry.is_batch => stop.hold(&entry, node.name()),
+        entry if entry.is_batch => stop.take_back(&entry, node.name()),
         entry if entry.nodes.len() > 1 || firewall::list().is_ok_and(|runs| !runs.is_empty()) => {
             let told = tell(&entry, message);
             entry.cancel().and(told)

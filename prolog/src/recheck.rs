@@ -1,15 +1,15 @@
 //! The decision at the start, on today's policy and the job as Slurm has placed it.
 
 use jiff::Timestamp;
-use sguard_host::{grants, users};
+use sguard_host::{attested, grants, users};
 use sguard_policy::{
-    Admission, Class, ClassName, Layout, Mode, Owner, Permit, Policy, Request, Snapshot, Stage,
-    UserFacts, decide,
+    Admission, Class, ClassName, Layout, Mode, Owner, Permit, Policy, Postures, Request,
+    Requirement, Snapshot, Stage, UserFacts, decide,
 };
 use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, admin_comment, read_layout};
 
-use crate::side_by_side;
 use crate::stop::Stop;
+use crate::{side_by_side, side_by_side_if};
 
 #[derive(Clone, Copy)]
 pub enum Vantage<'a> {
@@ -18,7 +18,8 @@ pub enum Vantage<'a> {
     /// Repeats the controller's work, as Slurm takes a PrologSlurmctld that crashed for a success.
     FirstNode,
     /// Asks nobody, so that a large job does not flood slurmctld or the directory.
-    OtherNode,
+    /// With the node's own posture, once that is measured.
+    OtherNode(Option<&'a Postures>),
 }
 
 pub struct Passed<'p> {
@@ -29,6 +30,10 @@ pub struct Passed<'p> {
 
 pub fn stamp_of(job: &ScriptEnv) -> Option<&Stamp> {
     job.stamp.as_ref().ok()?.as_ref()
+}
+
+pub fn needs_attestation(admission: &Admission) -> bool {
+    admission.enforced().is_some_and(|class| class.node_requires.contains(&Requirement::Attested))
 }
 
 /// Few jobs rest on a grant, so only one that is refused without is worth the look-up.
@@ -76,11 +81,12 @@ fn judge<'p>(
         starts_at: Some(now),
         was_enforced: stamp.is_some_and(|stamp| stamp.mode == Mode::Enforce),
         permits,
+        postures: if let Vantage::OtherNode(own) = vantage { own } else { None },
         is_open_ended: stamp.is_some_and(|stamp| stamp.is_open_ended),
         ..Request::default()
     };
-    let admission = decide(policy, &known).map_err(Stop::Policy)?;
-    let Some(class) = admission.enforced().filter(|_| !matches!(vantage, Vantage::OtherNode))
+    let admission = decide(policy, &known)?;
+    let Some(class) = admission.enforced().filter(|_| !matches!(vantage, Vantage::OtherNode(_)))
     else {
         return Ok(Passed { admission, entry: None });
     };
@@ -93,12 +99,12 @@ fn judge<'p>(
         (None, _) => Owner::Unknown,
     };
     if class.is_plain() && permits.is_empty() {
-        let admission = decide(policy, &Request { owner, ..known }).map_err(Stop::Policy)?;
+        let admission = decide(policy, &Request { owner, ..known })?;
         return Ok(Passed { admission, entry: None });
     }
     let unanswered = |error| Stop::host("slurmctld did not describe the job", error);
     let ask_for_job = || QueueEntry::of(job.job).map_err(unanswered);
-    let judge = |entry: &QueueEntry, layout: &Layout| {
+    let judge = |entry: &QueueEntry, layout: &Layout, postures: Option<&Postures>| {
         let Request { class: name, partition, was_enforced, is_open_ended, .. } = known;
         let placed = entry.request(Some(class), layout, now);
         decide(
@@ -110,25 +116,39 @@ fn judge<'p>(
                 owner,
                 permits,
                 is_open_ended,
+                postures,
                 ..placed
             },
         )
     };
-    let (layout, entry) = match vantage {
-        // A list of all nodes is dear. One that is seconds old will do for a pass, as the first
-        // node judges again.
-        Vantage::Controller(snapshot) => {
-            let (entry, recent) = (ask_for_job()?, snapshot().map(|snapshot| snapshot.layout));
-            let recent = recent.filter(|it| entry.nodes.iter().all(|n| it.nodes.contains_key(n)));
-            if let Some(Ok(admission)) = recent.map(|layout| judge(&entry, &layout)) {
-                return Ok(Passed { admission, entry: Some(entry) });
-            }
-            (read_layout(), Ok(entry))
+    let Vantage::Controller(snapshot) = vantage else {
+        let (layout, entry) = side_by_side(read_layout, ask_for_job);
+        let entry = entry?;
+        let admission = judge(&entry, &layout.map_err(unanswered)?, None)?;
+        let is_vouched_for =
+            admin_comment::is_attested_in(&entry.admin_comment, job.restart.unwrap_or(0));
+        if needs_attestation(&admission) && !is_vouched_for {
+            return Err(Stop::Host(
+                "the controller has not confirmed that its nodes are attested".into(),
+            ));
         }
-        _ => side_by_side(read_layout, ask_for_job),
+        return Ok(Passed { admission, entry: Some(entry) });
     };
-    let entry = entry?;
-    let admission = judge(&entry, &layout.map_err(unanswered)?).map_err(Stop::Policy)?;
+    // Never from the snapshot: no node can tell that its attestation has ended.
+    let is_asked = !class.node_requires.is_empty();
+    let ask_for_nodes = || attested::postures_now(&job.nodes, policy.attestation.as_ref());
+    let (postures, entry) =
+        side_by_side_if(is_asked, || is_asked.then(ask_for_nodes).transpose(), ask_for_job);
+    let postures = postures.map_err(|error| Stop::host("its nodes' posture is unknown", error))?;
+    let (entry, postures) = (entry?, postures.as_ref());
+    // A list of all nodes is dear. One that is seconds old will do for a pass, as the first node
+    // judges again.
+    let recent = snapshot().map(|snapshot| snapshot.layout);
+    let recent = recent.filter(|it| entry.nodes.iter().all(|node| it.nodes.contains_key(node)));
+    let admission = match recent.map(|layout| judge(&entry, &layout, postures)) {
+        Some(Ok(admission)) => admission,
+        _ => judge(&entry, &read_layout().map_err(unanswered)?, postures)?,
+    };
     Ok(Passed { admission, entry: Some(entry) })
 }
 

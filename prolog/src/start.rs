@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use sguard_host::image_check::ImageCheck;
 use sguard_host::job_record::{GpuWipe, JobRecord};
-use sguard_policy::{Access, GpuSettings, Policy, Protections};
+use sguard_policy::{Access, Admission, GpuSettings, Policy, Protections};
 use sguard_slurm::{Node, ScriptEnv, SlurmConf};
 
 use crate::files::Files;
+use crate::posture::{self, Measured};
 use crate::protect::protect;
 use crate::recheck::{Vantage, recheck, stamp_of};
 use crate::stop::Stop;
@@ -22,6 +24,7 @@ pub struct OpenStores {
 pub struct Provided {
     pub protections: Protections,
     pub stores: OpenStores,
+    pub measured: Option<Measured>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,14 +52,43 @@ impl Start<'_> {
 
     /// Gives the job the stricter of what its stamp and this node's policy ask for.
     fn provide(self, record: &mut JobRecord) -> Result<Provided, Stop> {
-        let Self { job, node, policy, .. } = self;
-        let admission = recheck(job, policy, Vantage::OtherNode)
+        let Self { job, policy, .. } = self;
+        let admission = recheck(job, policy, Vantage::OtherNode(None))
             .inspect_err(|stop| record.class = stop.class().cloned().or(record.class.take()))?
             .admission;
+        let (measured, provided) = side_by_side_if(
+            posture::is_asked(&admission),
+            || posture::check(self, &admission),
+            || self.protect(&admission, record),
+        );
+        let measured = measured?;
+        provided.map(|(protections, stores)| Provided { protections, stores, measured })
+    }
+
+    fn protect(
+        self,
+        admission: &Admission,
+        record: &mut JobRecord,
+    ) -> Result<(Protections, OpenStores), Stop> {
+        let Self { job, node, policy, .. } = self;
         let stamped = stamp_of(job).map_or(Protections::ORDINARY, |it| it.protections.clone());
         let protections = stamped.stricter(&admission.protections());
         (record.class, record.mode) = (admission.name().cloned(), admission.mode);
         record.isolation = protections.isolation;
+        let class = admission.class.map(|(_, class)| class);
+        if let Some(rules) =
+            class.and_then(|it| it.images.as_ref()).or_else(|| stamp_of(job)?.images())
+        {
+            let needs_record = policy.audit.when_full.refuses(class, admission.mode);
+            let program = std::env::current_exe()
+                .map_err(|it| Stop::host("this node cannot check images", it))?;
+            record.require_images(ImageCheck {
+                program,
+                rules: rules.clone(),
+                settings: policy.images.clone(),
+                needs_record,
+            });
+        }
 
         let GpuSettings { wipe_timeout_seconds: timeout_seconds, min_coverage_percent, .. } =
             policy.gpu;
@@ -83,6 +115,6 @@ impl Start<'_> {
         if let Some((wipe, uuids)) = record.gpu_wipe.as_mut().zip(uuids) {
             wipe.uuids = uuids;
         }
-        protected.map(|stores| Provided { protections, stores })
+        protected.map(|stores| (protections, stores))
     }
 }

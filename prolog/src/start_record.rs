@@ -34,8 +34,14 @@ pub fn write(
         start.message += "; the node's policy differs from the one that admitted the job";
     }
     start.account.clone_from(&record.account);
-    start.rules =
-        prepared.as_ref().err().map(|stop| Reason::rules(stop.reasons())).unwrap_or_default();
+    let measured = prepared.as_ref().ok().and_then(|it| it.measured.as_ref());
+    start.rules = match prepared {
+        Ok(_) => measured.map(|it| Reason::rules(&it.waived)).unwrap_or_default(),
+        Err(stop) => Reason::rules(stop.reasons()),
+    };
+    if let Some(it) = measured.filter(|it| !it.waived.is_empty()) {
+        start.message += &format!("; would be refused: {}", Reason::summary(&it.waived));
+    }
     let class = policy.zip(record.class.as_ref()).and_then(|(it, name)| it.classes.get(name));
     start.details = Some(json!({
         "node": node.name(),
@@ -50,6 +56,9 @@ pub fn write(
         "protections": prepared.as_ref().ok().map(|it| &it.protections),
         // Kept for those who read it. All that a class can ask for is enforced.
         "not_enforced": prepared.as_ref().ok().map(|_| [""; 0]),
+        "node_requires": class.map(|class| &class.node_requires),
+        "node_meets": measured.map(|it| &it.posture.meets),
+        "images_checked": record.images().is_some(),
         "view": record.view,
         "firewall": record.has_firewall,
         "scratch": record.scratch,

@@ -7,12 +7,23 @@ use sguard_slurm::{Error, QueueEntry, admin_comment};
 
 pub enum Stop {
     Policy(Refusal),
+    /// Only for what a node lacks, so it may well run elsewhere or later.
+    Untrusted(Refusal),
     /// Slurm has put it on a node with another job, and the class of one of them forbids that.
     Neighbour,
     /// The node has this fault, and is drained for it.
     Faulty(String),
     /// This host cannot do its part.
     Host(String),
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        match refusal.reasons.iter().all(|reason| matches!(reason, Reason::UntrustedNode { .. })) {
+            true => Self::Untrusted(refusal),
+            false => Self::Policy(refusal),
+        }
+    }
 }
 
 impl Stop {
@@ -22,21 +33,21 @@ impl Stop {
 
     pub fn class(&self) -> Option<&ClassName> {
         match self {
-            Self::Policy(refusal) => refusal.class.as_ref(),
+            Self::Policy(refusal) | Self::Untrusted(refusal) => refusal.class.as_ref(),
             _ => None,
         }
     }
 
     pub fn reasons(&self) -> &[Reason] {
         match self {
-            Self::Policy(refusal) => &refusal.reasons,
+            Self::Policy(refusal) | Self::Untrusted(refusal) => &refusal.reasons,
             _ => &[],
         }
     }
 
     pub fn summary(&self) -> String {
         match self {
-            Self::Policy(refusal) => refusal.summary(),
+            Self::Policy(refusal) | Self::Untrusted(refusal) => refusal.summary(),
             Self::Neighbour => {
                 "another job is on its node or its GPU, and one of the two may not share it".into()
             }
@@ -47,7 +58,7 @@ impl Stop {
 
     fn remedy(&self, host: &str) -> String {
         match self {
-            Self::Policy(refusal) => {
+            Self::Policy(refusal) | Self::Untrusted(refusal) => {
                 refusal.reasons.iter().map(Reason::remedy).collect::<Vec<_>>().join("; ")
             }
             Self::Faulty(_) => "this is not a fault in your job; submit it again".into(),
@@ -60,15 +71,23 @@ impl Stop {
     /// For the job's owner.
     pub fn message(&self, host: &str, contact: Option<&str>) -> String {
         match self {
-            Self::Policy(refusal) => refusal.message(contact),
+            Self::Policy(refusal) | Self::Untrusted(refusal) => refusal.message(contact),
             _ => {
                 format!("sguard: job refused: {}.\nsguard: {}.", self.summary(), self.remedy(host))
             }
         }
     }
 
-    /// Holds a batch job, with the reason in its AdminComment.
-    pub fn hold(&self, job: &QueueEntry, host: &str) -> Result<(), Error> {
+    /// Whether a batch job is queued again, rather than held.
+    pub fn is_about_the_node(&self) -> bool {
+        matches!(self, Self::Faulty(_) | Self::Untrusted(_))
+    }
+
+    /// Holds a batch job, with the reason in its AdminComment, or has it start elsewhere.
+    pub fn take_back(&self, job: &QueueEntry, host: &str) -> Result<(), Error> {
+        if self.is_about_the_node() {
+            return job.put_back();
+        }
         let note = format!("held: {}; {}", self.summary(), self.remedy(host));
         let comment = admin_comment::with_note(&job.admin_comment, Some(&note));
         let comment = self

@@ -5,7 +5,7 @@ use crate::model::{Control, Report};
 
 /// The ids are those of SP 800-53 revision 5, SP 800-171 revision 2, 45 CFR and SOC 2.
 pub fn of(report: &Report) -> Vec<Control> {
-    let (totals, exceptions) = (&report.totals, &report.exceptions);
+    let (totals, exceptions, trust) = (&report.totals, &report.exceptions, &report.trust);
     let control = |topic, ids: [&'static str; 4], section, evidence, site_duty| {
         let [nist_800_53, nist_800_171, hipaa, soc_2] = ids;
         Control { topic, nist_800_53, nist_800_171, hipaa, soc_2, evidence, section, site_duty }
@@ -96,6 +96,40 @@ pub fn of(report: &Report) -> Vec<Control> {
                 totals.confined_jobs, totals.denied_packets
             )),
             "Login and transfer hosts, firewalls, encryption in transit",
+        ),
+        control(
+            "Trusted nodes",
+            ["CM-6, SI-7, SI-7(9)", "3.4.2", "164.312(c)(1)", "CC6.8, CC7.1"],
+            "trust",
+            Some(format!(
+                "{} start(s) on a node that was measured for it, {} failed attestation(s)",
+                trust.nodes.iter().map(|it| it.jobs).sum::<u64>(),
+                exceptions.of(Kind::NotAttested)
+            )),
+            "Set the requirements; enrol only nodes that are known to be sound; keep the firmware's keys",
+        ),
+        control(
+            "Inventory of the nodes",
+            ["CM-2, CM-8", "3.4.1", "164.310(d)(2)(iii)", "CC6.1, CC7.1"],
+            "trust",
+            Some(format!(
+                "{} node(s) with a baseline, {} with a change that is not accepted",
+                trust.nodes.iter().filter(|it| it.baseline_at.is_some()).count(),
+                exceptions.of(Kind::PartChanged)
+            )),
+            "Explain each change; list the other hardware and software",
+        ),
+        control(
+            "Approved images",
+            ["CM-7(5), CM-14", "3.4.8, 3.4.9", "", "CC6.8"],
+            "images",
+            Some(format!(
+                "{} image(s) run, {} of them signed; {} refusal(s) of a step",
+                trust.images.len(),
+                trust.images.iter().filter(|it| it.key.is_some()).count(),
+                trust.steps_refused
+            )),
+            "Build, scan and sign the images; a job can still run any program by itself",
         ),
         control(
             "Nothing left in shared resources",

@@ -17,6 +17,8 @@ pub enum Kind {
     NotInLog,
     BrokenChain,
     RecordGap,
+    NotAttested,
+    PartChanged,
     ObserveMode,
     RepairOverdue,
 }

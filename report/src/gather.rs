@@ -14,7 +14,7 @@ use crate::jobs::{Jobs, RunId, SLACK};
 use crate::line::Line;
 use crate::model::{Checks, Commands, Event, Period, Refusal, Report, Totals};
 use crate::observed::Observed;
-use crate::{access, controls};
+use crate::{access, controls, trust};
 
 /// Stands for the rule, where a job was stopped for a fault of a host's.
 const NO_RULE: &str = "(a host could not do its part)";
@@ -63,6 +63,7 @@ pub struct Gatherer {
     incidents: Incidents,
     observed: Observed,
     governance: Governance,
+    trust: trust::Gathered,
     exceptions: Exceptions,
     refusals: BTreeMap<String, (Refusal, BTreeSet<String>)>,
     wipes: BTreeMap<String, u64>,
@@ -86,6 +87,7 @@ impl Gatherer {
             incidents: Incidents::default(),
             observed: Observed::default(),
             governance: Governance::default(),
+            trust: trust::Gathered::default(),
             exceptions: Exceptions::default(),
             refusals: BTreeMap::new(),
             wipes: BTreeMap::new(),
@@ -114,6 +116,7 @@ impl Gatherer {
         self.newest_time = self.newest_time.max(line.time);
         self.incidents.see(node, &line);
         self.governance.see(&line, &period);
+        self.trust.see(node, &line, &period, &mut self.exceptions);
         match line.action {
             Action::Start | Action::Drain => {
                 let name = self.nodes.get(node).cloned().unwrap_or_else(|| node.into());
@@ -198,8 +201,10 @@ impl Gatherer {
             }
             _ => {}
         }
-        let is_verdict =
-            matches!(line.action, Action::Submit | Action::Modify | Action::Hold | Action::Start);
+        let is_verdict = matches!(
+            line.action,
+            Action::Submit | Action::Modify | Action::Hold | Action::Start | Action::Image
+        );
         let unnamed = (is_verdict && !is_success && line.rules.is_empty()).then_some(NO_RULE);
         for rule in line.rules.iter().map(|rule| &**rule).chain(unnamed) {
             let (refusal, users) = self.refusals.entry(rule.to_owned()).or_insert_with(|| {
@@ -285,6 +290,7 @@ impl Gatherer {
                 text,
             ));
         }
+        let trust = self.trust.finish(&mut exceptions);
         exceptions.listed.sort_by_key(|it| (it.kind, it.time, it.job));
 
         let refusals =
@@ -319,6 +325,7 @@ impl Gatherer {
             grants: self.governance.grants(&site),
             steps: self.governance.steps,
             stores: governance::stores(&site, &jobs),
+            trust,
             residency: access::residency(&site, &jobs),
             agreements: access::agreements(&site, &jobs),
             wipes: self.wipes,

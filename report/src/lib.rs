@@ -17,6 +17,7 @@ mod model;
 mod observed;
 mod page;
 mod sheet;
+mod trust;
 
 pub use gather::{Gatherer, Site};
 pub use model::{Period, Report};

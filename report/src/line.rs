@@ -1,6 +1,7 @@
 //! What the report reads of a record, borrowed from its line. Millions pass through here.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -110,6 +111,13 @@ pub struct Details<'l> {
     pub to_store: Option<Text<'l>>,
     pub as_of: Option<Timestamp>,
     pub checksums: Vec<Text<'l>>,
+    pub node_meets: Option<IgnoredAny>,
+    pub meets: Vec<String>,
+    pub lacks: BTreeMap<String, String>,
+    pub changes: Vec<IgnoredAny>,
+    pub image: Option<Text<'l>>,
+    pub digest: Option<Text<'l>>,
+    pub key: Option<Text<'l>>,
 }
 
 impl Details<'_> {

@@ -9,6 +9,7 @@ use sguard_audit::Anchor;
 use crate::exceptions::Exceptions;
 use crate::governance::{GrantUse, Step, StoreUse};
 use crate::jobs::Jobs;
+use crate::trust::Trust;
 
 /// `until` is not part of it.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -56,6 +57,7 @@ pub struct Report {
     /// Of grants and of data, and the commands that a role was refused.
     pub steps: Vec<Step>,
     pub stores: Vec<StoreUse>,
+    pub trust: Trust,
     pub residency: Vec<Residency>,
     pub agreements: Vec<AgreementUse>,
     /// By the receipts' own names for the methods.

@@ -1,4 +1,4 @@
-//! The report as one table for a spreadsheet: exceptions, access, grants, steps, incidents, refusals, and every job.
+//! The report as one table for a spreadsheet: exceptions, access, grants, steps, trust, images, incidents, refusals, and every job.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -102,6 +102,22 @@ impl Report {
                 stores: cell(it.stores.join(" ")),
                 state: if it.succeeded { "success" } else { "failure" },
                 text: cell(&it.text),
+                ..Row::default()
+            })?;
+        }
+        for it in &self.trust.events {
+            let (time, nodes, text) = (Some(it.time), cell(&it.host), cell(&it.text));
+            sheet.serialize(Row { kind: "trust", time, nodes, text, ..Row::default() })?;
+        }
+        for it in &self.trust.images {
+            sheet.serialize(Row {
+                kind: "image",
+                time: Some(it.last_start),
+                user: cell(Vec::from_iter(it.users.iter().map(String::as_str)).join(" ")),
+                class: cell(&it.class),
+                count: Some(it.jobs as u64),
+                state: if it.key.is_some() { "signed" } else { "unsigned" },
+                text: cell(format!("{} {}", it.image, it.digest)),
                 ..Row::default()
             })?;
         }

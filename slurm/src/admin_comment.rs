@@ -1,24 +1,61 @@
 //! sguard's parts of a job's AdminComment, beside whatever the site keeps there.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use sguard_policy::text::printable;
-use sguard_policy::{ClassName, Permit, Waivable};
+use sguard_policy::{ClassName, Permit, Waivable, host_list};
 
 const CLASS: &str = "data-class=";
 const PERMIT: &str = "sguard-grant=";
+const AVOIDED: &str = "sguard-avoids=";
+const ATTESTED: &str = "sguard-attested=";
 const NOTE: &str = "[sguard: ";
 
 /// How the one note begins that stays when the job starts again.
 pub const REQUEUED: &str = "requeued: ";
+/// How the note begins of a job that is held until enough nodes are fit for it.
+pub const WAITING: &str = "waiting: ";
 
 pub fn class_in(comment: &str) -> Option<ClassName> {
     ClassName::new(comment.rsplit(' ').find_map(|word| word.strip_prefix(CLASS))?).ok()
 }
 
 pub fn with_class(comment: &str, class: &ClassName) -> String {
-    let ours = format!("{CLASS}{class}");
-    let kept = comment.split_terminator(' ').filter(|word| !word.starts_with(CLASS));
-    kept.chain([ours.as_str()]).collect::<Vec<_>>().join(" ")
+    with_words(comment, CLASS, [class.to_string()])
+}
+
+/// With a word for each of `values`, in place of those that begin with `key`.
+pub(crate) fn with_words(
+    comment: &str,
+    key: &str,
+    values: impl IntoIterator<Item = String>,
+) -> String {
+    let kept = comment.split_terminator(' ').filter(|word| !word.starts_with(key));
+    let ours = values.into_iter().map(|value| format!("{key}{value}"));
+    Vec::from_iter(kept.map(String::from).chain(ours)).join(" ")
+}
+
+fn value_in(comment: &str, key: &str) -> Option<String> {
+    with_note(comment, None).split(' ').find_map(|word| word.strip_prefix(key)).map(String::from)
+}
+
+/// Those of the job's excluded nodes that are so only while they are not fit for its class.
+pub fn avoided_in(comment: &str) -> BTreeSet<String> {
+    value_in(comment, AVOIDED).into_iter().flat_map(|it| host_list::expand(&it)).flatten().collect()
+}
+
+pub fn with_avoided(comment: &str, nodes: &BTreeSet<String>) -> String {
+    with_words(comment, AVOIDED, (!nodes.is_empty()).then(|| host_list::compress(nodes)))
+}
+
+/// Whether the controller found all nodes of this run attested.
+pub fn is_attested_in(comment: &str, restart: u32) -> bool {
+    value_in(comment, ATTESTED) == Some(restart.to_string())
+}
+
+pub fn with_attested(comment: &str, restart: Option<u32>) -> String {
+    with_words(comment, ATTESTED, restart.map(|it| it.to_string()))
 }
 
 /// Those that the controller let the job start on. A note can quote its owner, and is left out.
@@ -38,10 +75,9 @@ pub fn permits_in(comment: &str) -> Vec<Permit> {
 
 pub fn with_permits(comment: &str, permits: &[Permit]) -> String {
     let ours = permits.iter().map(|Permit { id, class, rule, until }| {
-        format!("{PERMIT}{id}/{class}/{}/{}", rule.key(), until.as_second())
+        format!("{id}/{class}/{}/{}", rule.key(), until.as_second())
     });
-    let kept = comment.split_terminator(' ').filter(|word| !word.starts_with(PERMIT));
-    Vec::from_iter(kept.map(String::from).chain(ours)).join(" ")
+    with_words(comment, PERMIT, ours)
 }
 
 pub fn note_in(comment: &str) -> Option<&str> {

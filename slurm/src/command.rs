@@ -16,7 +16,8 @@ pub(crate) fn prepared(program: &str) -> Command {
     let mut command = Command::new(self::program(program));
     // Variables such as SQUEUE_USERS would filter the answer without a word.
     command.env_clear().env("SLURM_CONF", SlurmConf::locate()).env("SLURM_TIME_FORMAT", "%s");
-    command.stdin(Stdio::null());
+    // Else the tasks of an array are cut short.
+    command.env("SLURM_BITSTR_LEN", "0").stdin(Stdio::null());
     command
 }
 

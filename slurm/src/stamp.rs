@@ -1,7 +1,7 @@
 //! The controller's verdict on a job, carried where its owner cannot change it.
 
 use serde::{Deserialize, Serialize};
-use sguard_policy::{ClassName, Mode, Protections};
+use sguard_policy::{ClassName, ImageRules, Mode, Protections};
 
 use crate::Error;
 use crate::class_option::CLASS_OPTION_VARIABLE;
@@ -32,10 +32,14 @@ pub struct Stamp {
     /// It rests on a grant and named no time limit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_open_ended: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    images: Option<ImageRules>,
 }
 
 impl Stamp {
     const VERSION: u32 = 1;
+    /// With `images`, which an earlier release would pass over.
+    const WITH_IMAGES: u32 = 2;
 
     /// Its name in `spank_job_env`, and so in the environment of prologs and epilogs.
     pub(crate) const VARIABLE: &str = "SPANK_SGUARD_STAMP";
@@ -60,13 +64,22 @@ impl Stamp {
             study,
             is_final,
             is_open_ended,
+            images: None,
         }
+    }
+
+    pub fn images(&self) -> Option<&ImageRules> {
+        self.images.as_ref()
+    }
+
+    pub fn require_images(&mut self, rules: &ImageRules) {
+        (self.version, self.images) = (Self::WITH_IMAGES, Some(rules.clone()));
     }
 
     pub fn decode(text: &str) -> Result<Self, Error> {
         let stamp: Self = serde_json::from_str(text).map_err(|e| Error::Stamp(e.to_string()))?;
         match stamp.version {
-            Self::VERSION => Ok(stamp),
+            Self::VERSION | Self::WITH_IMAGES => Ok(stamp),
             other => Err(Error::Stamp(format!("it has version {other}"))),
         }
     }
@@ -118,7 +131,7 @@ mod tests {
     #[test]
     fn version_1_is_read_and_a_later_one_is_not_guessed_at() {
         assert_eq!(Stamp::decode(VERSION_1).unwrap(), stamp());
-        assert!(Stamp::decode(&VERSION_1.replace(":1,", ":2,")).is_err());
+        assert!(Stamp::decode(&VERSION_1.replace(":1,", ":3,")).is_err());
         assert!(Stamp::decode(&VERSION_1.replace("phi", "../x")).is_err());
     }
 

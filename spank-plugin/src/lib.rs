@@ -3,11 +3,13 @@
 
 #![deny(unsafe_code)]
 
+mod images;
 mod step;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use sguard_host::caches::Caches;
+use sguard_host::daemon::locked;
 use sguard_host::job_record::{JobRecord, Stored, Verdict};
 use sguard_host::status;
 use sguard_host::view::confinement;
@@ -23,7 +25,7 @@ struct Sguard;
 /// `None` unless the prolog had admitted the job when the step began. Tasks inherit it.
 fn step() -> MutexGuard<'static, Option<Step>> {
     static STEP: Mutex<Option<Step>> = Mutex::new(None);
-    STEP.lock().unwrap_or_else(PoisonError::into_inner)
+    locked(&STEP)
 }
 
 impl SpankPlugin for Sguard {
@@ -79,12 +81,13 @@ impl SpankPlugin for Sguard {
             Verdict::Refused(message) => return Err(message.clone()),
         }
         check_step_class(task.class_option().as_deref(), &record)?;
-        if record.view.is_some() || record.has_firewall {
+        if record.view.is_some() || record.has_firewall || record.images().is_some() {
             let step = step();
             let step = step.as_ref().filter(|step| step.record == record);
-            step.ok_or_else(|| unconfined("its step began before the node was ready"))?
-                .seal()
-                .map_err(unconfined)?;
+            let step =
+                step.ok_or_else(|| unconfined("its step began before the node was ready"))?;
+            step.images.as_ref().map_or(Ok(()), |images| images.check(&record, task))?;
+            step.seal().map_err(unconfined)?;
         }
         record.variables().iter().try_for_each(|(name, value)| task.set_env(name, value.as_deref()))
     }

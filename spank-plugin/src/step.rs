@@ -9,11 +9,14 @@ use sguard_host::status::Presence;
 use sguard_host::view::Inside;
 use sguard_slurm::plugin::spank::{Kind, Task};
 
+use crate::images::Images;
+
 const NO_OUTPUT: &str = "its output, error or input file could not be opened; the directory must \
                          exist and, once symlinks are followed, be open to the job's class";
 
 pub struct Step {
     pub record: JobRecord,
+    pub images: Option<Images>,
     /// An error in an early hook would drain the node, so it waits here for the first task.
     failure: Option<String>,
     has_forked: bool,
@@ -26,6 +29,7 @@ impl Step {
     pub fn begin(record: JobRecord, task: &Task) -> Self {
         let mut step = Self {
             _presence: Presence::hold(record.run),
+            images: Images::prepare(&record, task),
             record,
             failure: None,
             has_forked: false,

@@ -9,4 +9,6 @@ shift
 # The hosts share one package database.
 lock=()
 [[ ! $* =~ apt|dpkg|rpm ]] || lock=(flock --close /.sandbox/packages.lock)
-exec "${lock[@]}" sguard-sandbox on "$host" -- env -u SLURM_CONF bash -c "$*"
+# A node's TPM has no resource manager here, and takes one caller at a time.
+[[ ! $* =~ tpm-answer ]] || lock=(flock --close "/.sandbox/$host.tpm.lock")
+exec "${lock[@]}" sguard-sandbox on "$host" -- env -u SLURM_CONF -u SUDO_UID -u SUDO_USER bash -c "$*"

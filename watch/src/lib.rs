@@ -31,7 +31,7 @@ use sguard_host::notice::{Herald, Notice};
 use sguard_policy::HealthSettings;
 use sguard_slurm::Node;
 
-pub use crate::site::Site;
+pub use crate::site::{Site, has_nvidia};
 
 /// Far more than the codes that a node's GPUs can have.
 const MOST_COUNTERS: usize = 2000;

@@ -8,6 +8,10 @@ use sguard_slurm::{Node, SlurmConf};
 
 use crate::sysfs;
 
+pub fn has_nvidia() -> bool {
+    Path::new("/dev/nvidia0").exists() || sysfs::has_nvidia_gpu("/sys".as_ref())
+}
+
 #[derive(Debug, Default)]
 pub struct Site {
     /// Without one, the defaults hold.
@@ -23,8 +27,6 @@ pub struct Site {
 impl Site {
     pub fn read(node: &Node, policy: Option<Arc<Policy>>) -> Self {
         let conf = SlurmConf::here().unwrap_or_default();
-        let has_nvidia =
-            || Path::new("/dev/nvidia0").exists() || sysfs::has_nvidia_gpu("/sys".as_ref());
         Self {
             health: policy.as_ref().map(|policy| policy.health.clone()).unwrap_or_default(),
             policy,

@@ -74,6 +74,6 @@ pub fn release_gpus(time: Duration) -> io::Result<()> {
     Replace::default().write(Path::new(RELEASE), until.to_string().as_bytes())
 }
 
-pub(crate) fn are_gpus_released() -> bool {
+pub fn are_gpus_released() -> bool {
     fs::read_to_string(RELEASE).is_ok_and(|until| until.parse().is_ok_and(|it: u64| uptime() < it))
 }

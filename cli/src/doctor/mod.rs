@@ -11,6 +11,7 @@ mod privacy;
 pub mod release;
 mod services;
 mod slurm;
+mod trust;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -39,7 +40,7 @@ pub struct Arguments {
     canary: canary::Arguments,
 }
 
-const CHECKS: [&[Check]; 10] = [
+const CHECKS: [&[Check]; 11] = [
     policy::CHECKS,
     slurm::CHECKS,
     release::CHECKS,
@@ -47,6 +48,7 @@ const CHECKS: [&[Check]; 10] = [
     services::CHECKS,
     controller::CHECKS,
     node::CHECKS,
+    trust::CHECKS,
     confinement::CHECKS,
     channels::CHECKS,
     exposure::CHECKS,

@@ -1,6 +1,6 @@
 //! Checks of whether a compute node can protect a job.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use sguard_policy::text::quoted;
 use sguard_policy::{Scratch, ScratchMethod};
 
 use super::policy::without_policy;
+use super::trust::classes_here;
 use super::{Check, Finding, Scope, Site, error, warning};
 
 pub const CHECKS: &[Check] = &[
@@ -33,7 +34,7 @@ pub const CHECKS: &[Check] = &[
         name: "site-commands",
         scope: Scope::Servers,
         needs_root: true,
-        sound: "the policy's checks and hook are there, and only root can change them",
+        sound: "the programs that the policy names are there, and only root can change them",
         run: site_commands,
     },
     Check {
@@ -89,7 +90,15 @@ fn gpu_driver(_: &Site) -> Vec<Finding> {
 fn site_commands(site: &Site) -> Vec<Finding> {
     let Ok(policy) = &site.policy else { return without_policy() };
     let checks = policy.checks.values().map(|check| &check.command).filter(|_| site.node.is_some());
-    let programs = checks.chain(&policy.incident.hook).filter_map(|command| command.0.first());
+    let verifier = policy.attestation.iter().map(|it| &it.command).filter(|_| site.is_controller);
+    let rules = classes_here(site, policy).into_iter().flat_map(|class| &class.images);
+    let cosign = rules.filter(|it| site.node.is_some() && !it.keys.is_empty()).flat_map(|it| {
+        let verify = (!it.registries.is_empty()).then_some(&policy.images.verify);
+        verify.into_iter().chain((!it.folders.is_empty()).then_some(&policy.images.verify_blob))
+    });
+    let commands = checks.chain(&policy.incident.hook).chain(verifier).chain(cosign);
+    let programs =
+        BTreeSet::from_iter(commands.filter_map(|command| command.0.first())).into_iter();
     let judge = |program: &String| {
         let runs = || access(program.as_str(), AccessFlags::X_OK).map_err(io::Error::from);
         let cause = site_command::check_authors(program.as_ref()).and_then(|()| runs()).err()?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use sguard_policy::text::{listed, printable};
-use sguard_policy::{Class, Egress, Policy, SiteCommand};
+use sguard_policy::{Class, Egress, ImageRules, Policy, SiteCommand};
 
 use super::{Loaded, report};
 use crate::Output;
@@ -135,7 +135,28 @@ fn settings_sections(policy: &Policy) -> Vec<(String, Rows)> {
     ];
     let patterns = (policy.patterns.iter())
         .map(|(name, regex)| (format!("pattern {name}"), vec![("regex", regex.clone())]));
+    let posture = vec![
+        ("drivers", or(join(&policy.posture.drivers), "none")),
+        ("vbios", or(join(&policy.posture.vbios), "none")),
+    ];
+    let attestation = policy.attestation.as_ref().map_or(vec![("command", "none".into())], |it| {
+        vec![
+            ("command", command(&it.command)),
+            ("every_seconds", it.every_seconds.to_string()),
+            ("valid_seconds", it.valid_seconds.to_string()),
+            ("timeout_seconds", it.timeout_seconds.to_string()),
+        ]
+    });
+    let images = vec![
+        ("verify", command(&policy.images.verify)),
+        ("verify_blob", command(&policy.images.verify_blob)),
+        ("timeout_seconds", policy.images.timeout_seconds.to_string()),
+        ("remember_seconds", policy.images.remember_seconds.to_string()),
+    ];
     let tables = [
+        ("posture", posture),
+        ("attestation", attestation),
+        ("images", images),
         ("grants", grants),
         ("data", data),
         ("audit", audit),
@@ -150,6 +171,16 @@ fn settings_sections(policy: &Policy) -> Vec<(String, Rows)> {
         .chain(checks)
         .chain(patterns)
         .collect()
+}
+
+fn images(rules: &ImageRules) -> String {
+    let paths = |paths: &[PathBuf]| join(&Vec::from_iter(paths.iter().map(|path| path.display())));
+    let lists = [
+        ("registries", join(&rules.registries)),
+        ("folders", paths(&rules.folders)),
+        ("keys", paths(&rules.keys)),
+    ];
+    lists.map(|(key, list)| format!("{key}: {}", or(list, "none"))).join("; ")
 }
 
 fn class_rows(class: &Class) -> Rows {
@@ -182,6 +213,11 @@ fn class_rows(class: &Class) -> Rows {
         ("max_gpus", or(class.max_gpus, "none")),
         ("features", or(join(&class.features), "none")),
         ("nodes", or(class.nodes.as_ref().map(listed), "those of its partitions")),
+        (
+            "node_requires",
+            or(join(&Vec::from_iter(class.node_requires.iter().map(|it| it.name()))), "nothing"),
+        ),
+        ("images", or(class.images.as_ref().map(images), "any")),
         ("regions", or(class.regions.as_deref().and_then(join), "any")),
         (
             "agreement",

@@ -118,16 +118,7 @@ impl Hosts {
         if is_here(name) {
             return step::take_all(steps);
         }
-        let mut ssh = Command::new("ssh");
-        ssh.args(["-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "--", name]);
-        // ssh hands its words to a shell.
-        ssh.args(
-            self.conf_file
-                .iter()
-                .flat_map(|file| ["env".into(), format!("SLURM_CONF={}", word(file))]),
-        );
-        ssh.arg(word(&program("sguard")?.to_string_lossy())).arg("host-steps");
-        let mut child = ssh
+        let mut child = sguard_by_ssh(name, self.conf_file.as_deref(), "host-steps")?
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -148,6 +139,18 @@ impl Hosts {
         ensure!(output.status.success(), "{}{remedy}", said.trim().trim_start_matches("sguard: "));
         Ok(String::from_utf8_lossy(&output.stdout).into())
     }
+}
+
+/// This program on another host, where it lies in the same place.
+pub fn sguard_by_ssh(host: &str, conf_file: Option<&str>, verb: &str) -> Result<Command> {
+    let mut ssh = Command::new("ssh");
+    ssh.args(["-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "--", host]);
+    // ssh hands its words to a shell.
+    ssh.args(
+        conf_file.iter().flat_map(|file| ["env".into(), format!("SLURM_CONF={}", word(file))]),
+    );
+    ssh.arg(word(&program("sguard")?.to_string_lossy())).arg(verb);
+    Ok(ssh)
 }
 
 pub fn short(name: &str) -> &str {

@@ -15,7 +15,7 @@ const WIPES: Family = ("sguard_wipes_total", "Wipes after a job.", "outcome");
 const DRAINS: Family = ("sguard_drains_total", "Drains of this node.", "outcome");
 const INCIDENTS: Family = ("sguard_incident_steps_total", "Requeues, spares and hooks.", "outcome");
 const REFUSALS: Family = ("sguard_refusals_total", "Jobs and changes that were refused.", "stage");
-const COUNTED: [(Action, Outcome, Family, &str); 10] = [
+const COUNTED: [(Action, Outcome, Family, &str); 11] = [
     (Action::Wipe, Outcome::Success, WIPES, "success"),
     (Action::Wipe, Outcome::Failure, WIPES, "failure"),
     (Action::Drain, Outcome::Success, DRAINS, "success"),
@@ -26,6 +26,7 @@ const COUNTED: [(Action, Outcome, Family, &str); 10] = [
     (Action::Modify, Outcome::Failure, REFUSALS, "modify"),
     (Action::Hold, Outcome::Failure, REFUSALS, "start"),
     (Action::Start, Outcome::Failure, REFUSALS, "node"),
+    (Action::Image, Outcome::Failure, REFUSALS, "step"),
 ];
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
 const MOST_RECENT_REFUSALS: usize = 10_000;

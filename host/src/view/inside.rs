@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -86,13 +87,13 @@ impl Inside {
     }
 }
 
-fn join(namespace: &File, kind: CloneFlags) -> io::Result<()> {
+fn join(namespace: impl AsFd, kind: CloneFlags) -> io::Result<()> {
     setns(namespace, kind)
         .map_err(|error| io::Error::other(format!("cannot enter its namespace: {error}")))
 }
 
 /// The kernel refuses while the thread shares its working directory with others.
-fn join_mounts(namespace: &File) -> io::Result<()> {
+pub fn join_mounts(namespace: impl AsFd) -> io::Result<()> {
     unshare(CloneFlags::CLONE_FS)?;
     join(namespace, CloneFlags::CLONE_NEWNS)
 }

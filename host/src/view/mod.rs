@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use sguard_slurm::Run;
 
 pub use self::inside::Inside;
+pub(crate) use self::inside::join_mounts;
 use crate::files::{ensure_dir, failed, if_present};
 
 const PINS: &str = "/run/sguard/views";
@@ -67,6 +68,13 @@ impl View {
             bind(Path::new(&format!("/proc/self/fd/{}", namespace.as_raw_fd())), &pin)?;
         }
         Ok(())
+    }
+
+    /// Runs `look` on a thread of its own, with the files as the run sees them.
+    pub fn visit<T: Send>(self, run: Run, look: impl FnOnce() -> T + Send) -> io::Result<T> {
+        let inside = || Inside::enter(run, self).map(|_| look());
+        let seen = std::thread::scope(|scope| scope.spawn(inside).join());
+        seen.map_err(|_| io::Error::other("internal error"))?
     }
 
     /// In the order of [`KINDS`].

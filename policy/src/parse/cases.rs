@@ -32,6 +32,7 @@ fn read_case((name, mut table): (String, Section)) -> Case {
         time: table.get("time", value::time_limit),
         gpus: table.get("gpus", |value| value::integer(value, 0..=u32::MAX)).unwrap_or(0),
         output: table.get("output", value::text),
+        image: table.get("image", value::text),
         at: table.get("at", value::moment),
         expected: Expected {
             is_admitted: is_admitted.unwrap_or(false),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use toml::de::DeValue;
 
 use super::section::{Section, named_tables};
+use super::trust::{Grounds, image_rules};
 use super::value;
 use crate::text::{nearest, quoted};
 use crate::{
@@ -15,13 +16,17 @@ use crate::{
 pub type Classes = BTreeMap<ClassName, Class>;
 
 /// The classes, and which of them each account belongs to.
-pub fn read_classes(files: &mut [Section], mode: Mode) -> (Classes, BTreeMap<String, ClassName>) {
+pub fn read_classes(
+    files: &mut [Section],
+    mode: Mode,
+    grounds: &Grounds,
+) -> (Classes, BTreeMap<String, ClassName>) {
     let mut classes = Classes::new();
     let mut tables = Vec::new();
     for (name, mut table) in named_tables(files, "class") {
         match ClassName::new(&name) {
             Ok(name) => {
-                classes.insert(name.clone(), read_class(&mut table, mode));
+                classes.insert(name.clone(), read_class(&mut table, mode, grounds));
                 tables.push((name, table));
             }
             Err(message) => table.reject_table(message),
@@ -44,7 +49,7 @@ pub fn read_classes(files: &mut [Section], mode: Mode) -> (Classes, BTreeMap<Str
     (classes, class_of_account)
 }
 
-fn read_class(table: &mut Section, mode: Mode) -> Class {
+fn read_class(table: &mut Section, mode: Mode, grounds: &Grounds) -> Class {
     let sensitive = table.get("sensitive", value::flag).unwrap_or(false);
     let partitions =
         table.require("partitions", |value| some_names(value, "name at least one partition"));
@@ -73,6 +78,9 @@ fn read_class(table: &mut Section, mode: Mode) -> Class {
         max_scratch: table.get("max_scratch", value::size),
         features: table.get("features", |value| value::list(value, feature)).unwrap_or_default(),
         nodes: table.get("nodes", value::nodes).map(|nodes| nodes.into_iter().collect()),
+        node_requires: (table.get("node_requires", |value| grounds.requirements(value)))
+            .unwrap_or_default(),
+        images: table.table("images", image_rules),
         regions: regions.map(lower_case),
         agreement: table.table("agreement", read_agreement).flatten(),
         file_records: table

@@ -7,11 +7,9 @@ use std::ops::RangeInclusive;
 use toml::de::DeValue;
 
 use super::section::{Section, named_tables};
-use super::value::{choice, flag, full_path, integer, integers, list, mode, nodes, text};
+use super::value::{choice, command, flag, integer, integers, list, mode, nodes, text};
 use crate::text::{nearest, quoted};
-use crate::{
-    Check, HealthSettings, IncidentSettings, MetricsSettings, Response, Signal, SiteCommand,
-};
+use crate::{Check, HealthSettings, IncidentSettings, MetricsSettings, Response, Signal};
 
 const MOST_CHECKS: usize = 32;
 const RESPONSES: [Response; 3] = [Response::Ignore, Response::Warn, Response::Drain];
@@ -78,15 +76,6 @@ fn signal(typed: &str) -> Result<Signal, String> {
             Err(format!("there is no signal {}; the nearest is \"{meant}\"", quoted(typed)))
         }
     }
-}
-
-fn command(value: &DeValue) -> Result<SiteCommand, String> {
-    if !value.is_array() {
-        return Err("write the program and each argument apart, like [\"/bin/a\", \"-b\"]".into());
-    }
-    let words = list(value, Ok)?;
-    full_path(words.first().ok_or("the list is empty; name a program")?.clone())?;
-    Ok(SiteCommand(words))
 }
 
 /// Only the main file may have them, as they run as root.

@@ -9,6 +9,7 @@ mod section;
 mod settings;
 mod source;
 mod stores;
+mod trust;
 mod value;
 
 use std::collections::BTreeMap;
@@ -36,7 +37,8 @@ impl PolicyText {
         let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
         self.sources().for_each(|source| digest.update(source.text.as_bytes()));
         let mode = files[0].get("mode", value::mode).unwrap_or(Mode::Enforce);
-        let (classes, class_of_account) = classes::read_classes(&mut files, mode);
+        let grounds = trust::Grounds::read(&mut files[0]);
+        let (classes, class_of_account) = classes::read_classes(&mut files, mode, &grounds);
         let stores = stores::read_stores(&mut files, &classes);
         let partitions = classes::read_partitions(&mut files);
         let checks = health::checks(&mut files[..1]);
@@ -70,6 +72,9 @@ impl PolicyText {
             canary: root.table("canary", settings::canary).unwrap_or_default(),
             grants: root.table("grants", governance::grants).unwrap_or_default(),
             data: root.table("data", governance::data).unwrap_or_default(),
+            images: root.table("images", trust::image_settings).unwrap_or_default(),
+            posture: grounds.posture,
+            attestation: grounds.attestation,
             patterns,
             checks,
             classes,

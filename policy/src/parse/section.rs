@@ -124,9 +124,13 @@ impl<'a> Section<'a> {
         self.get(key, convert)
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.contains_key(key)
+    }
+
     /// Has [`Self::finish`] report `key` if it is absent.
     pub fn expect(&mut self, key: &'static str) {
-        if !self.entries.contains_key(key) {
+        if !self.has(key) {
             self.missing.push(key);
         }
     }
@@ -214,6 +218,7 @@ impl<'a> Section<'a> {
                 "version" => "`version = 1`",
                 "class" => "a table such as [class.public]",
                 "case" => "a table such as [case.first]",
+                "registries" => "it, or `folders`",
                 _ => "it",
             };
             self.reject_table(format!("\"{key}\" is missing {place}; add {remedy}"));

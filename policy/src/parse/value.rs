@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 use toml::de::DeValue;
 
 use crate::text::{listed, quoted};
-use crate::{Mode, Percent, Size, TimeLimit, host_list};
+use crate::{Mode, Percent, SiteCommand, Size, TimeLimit, host_list};
 
 fn expected(what: &str, value: &DeValue) -> String {
     format!("expected {what}, and found {}", value.type_str())
@@ -156,4 +156,13 @@ pub fn moment(value: &DeValue) -> Result<Timestamp, String> {
             quoted(&typed)
         )
     })
+}
+
+pub fn command(value: &DeValue) -> Result<SiteCommand, String> {
+    if !value.is_array() {
+        return Err("write the program and each argument apart, like [\"/bin/a\", \"-b\"]".into());
+    }
+    let words = list(value, Ok)?;
+    full_path(words.first().ok_or("the list is empty; name a program")?.clone())?;
+    Ok(SiteCommand(words))
 }

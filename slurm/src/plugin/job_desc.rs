@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::ffi::c_char;
 
 use jiff::Timestamp;
-use sguard_policy::{ClassName, TimeLimit};
+use sguard_policy::{ClassName, Container, TimeLimit};
 
 use super::{memory, sys};
 use crate::class_option::{self, CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
 use crate::tres::Asked;
-use crate::{Error, JobId, Stamp, admin_comment};
+use crate::{Error, JobId, Stamp, admin_comment, container};
 
 /// In a change, a field that is `None` stays as it is.
 pub struct JobDesc<'a>(&'a mut sys::job_desc_msg_t);
@@ -58,6 +58,15 @@ impl<'a> JobDesc<'a> {
             .or_else(|| in_script().map(Cow::Owned))
     }
 
+    /// Those that the job itself names. Its steps can name others.
+    pub fn containers(&self) -> Vec<Container> {
+        let pyxis = container::PYXIS_OPTIONS.map(|option| {
+            let given = value_of(&self.spank_env(), option.passed_as);
+            given.or_else(|| self.variable(option.variable)).map(String::from)
+        });
+        container::asked(self.text(self.0.container).map(String::from), pyxis)
+    }
+
     /// The host that a new job comes from. slurmctld takes it from the credential.
     pub fn submit_host(&self) -> Option<Cow<'_, str>> {
         self.text(self.0.alloc_node)
@@ -83,6 +92,19 @@ impl<'a> JobDesc<'a> {
 
     pub fn required_nodes(&self) -> Option<Cow<'_, str>> {
         self.text(self.0.req_nodes)
+    }
+
+    pub fn excluded_nodes(&self) -> Option<Cow<'_, str>> {
+        self.text(self.0.exc_nodes)
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.0.priority == 0
+    }
+
+    /// Slurm takes it for a hold of the owner's.
+    pub fn hold(&mut self) {
+        self.0.priority = 0;
     }
 
     pub fn begins_at(&self) -> Option<Timestamp> {
@@ -214,8 +236,11 @@ impl<'a> JobDesc<'a> {
 
     /// Puts `data-class=NAME` in the AdminComment, after whatever else the site keeps there.
     pub fn show_class(&mut self, class: &ClassName) {
-        let comment =
-            admin_comment::with_class(&self.text(self.0.admin_comment).unwrap_or_default(), class);
+        self.edit_admin_comment(|comment| admin_comment::with_class(comment, class));
+    }
+
+    pub fn edit_admin_comment(&mut self, edit: impl FnOnce(&str) -> String) {
+        let comment = edit(&self.text(self.0.admin_comment).unwrap_or_default());
         // SAFETY: as in `set_partition`.
         unsafe { memory::replace(&mut self.0.admin_comment, comment.as_bytes()) };
     }

@@ -1,6 +1,6 @@
 //! What a SPANK hook on a node can see and change.
 
-use std::ffi::{OsStr, OsString, c_char, c_int};
+use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::ptr;
@@ -27,7 +27,7 @@ impl Task {
     /// `item` is one that Slurm writes to a `uint32_t`.
     fn number(&self, item: sys::spank_item_t) -> Result<u32, String> {
         let mut number = 0_u32;
-        // SAFETY: the handle is current, and both callers name an item of that type.
+        // SAFETY: the handle is current, and each caller names an item of that type.
         let status = unsafe { sys::spank_get_item(self.0, item, &raw mut number) };
         check(status, "identify the task").map(|()| number)
     }
@@ -43,6 +43,16 @@ impl Task {
             Ok(sys::SLURM_EXTERN_CONT) => Kind::Extern,
             _ => Kind::Srun,
         }
+    }
+
+    /// As squeue writes it after the job's id and a dot.
+    pub fn step_name(&self) -> Result<String, String> {
+        Ok(match self.number(sys::S_JOB_STEPID)? {
+            sys::SLURM_BATCH_SCRIPT => "batch".into(),
+            sys::SLURM_EXTERN_CONT => "extern".into(),
+            sys::SLURM_INTERACTIVE_STEP => "interactive".into(),
+            number => number.to_string(),
+        })
     }
 
     pub fn is_batch_script(&self) -> bool {
@@ -63,10 +73,23 @@ impl Task {
 
     /// What the step was started with. Users can set it to anything.
     pub fn class_option(&self) -> Option<String> {
+        self.value_of(class_option())
+    }
+
+    /// An option of any plugin's. Slurm tells only in a task's hooks.
+    pub fn option(&self, name: &'static CStr) -> Option<String> {
+        self.value_of(sys::spank_option {
+            name: name.as_ptr().cast_mut(),
+            cb: None,
+            ..class_option()
+        })
+    }
+
+    fn value_of(&self, mut option: sys::spank_option) -> Option<String> {
         let mut value = ptr::null_mut();
         // SAFETY: the handle is current, and both other arguments outlive the call.
-        let status = unsafe { sys::spank_option_getopt(self.0, &mut class_option(), &mut value) };
-        check(status, "read --data-class").ok()?;
+        let status = unsafe { sys::spank_option_getopt(self.0, &mut option, &mut value) };
+        check(status, "read an option").ok()?;
         // SAFETY: Slurm left NULL or a string of its own there, which is copied at once.
         unsafe { memory::bytes(value) }.map(|text| String::from_utf8_lossy(text).into_owned())
     }

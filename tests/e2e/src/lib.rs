@@ -9,6 +9,7 @@ mod ldap;
 mod outcome;
 mod roles;
 mod steps;
+mod trust;
 mod wiping;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -24,6 +25,7 @@ pub use crate::ldap::Ldap;
 pub use crate::outcome::Outcome;
 pub use crate::roles::steps;
 pub use crate::steps::{PHI, quote};
+pub use crate::trust::{REGISTRY, VERIFIER, with_images};
 pub use crate::wiping::{BACK_ENDS, MARKER};
 
 pub const EXAMPLE_POLICY: &str = include_str!("../../../slurm-conf/sguard.toml");

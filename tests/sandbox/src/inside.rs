@@ -15,6 +15,7 @@ use nix::unistd::geteuid;
 use sguard_sim_gpu::{Fault, Faults, Gpu, MOST_GPUS};
 
 use crate::cgroup::Layout;
+use crate::firmware;
 use crate::host::pid_file;
 use crate::install::SELF;
 use crate::machine::KERNEL_LOG;
@@ -78,6 +79,10 @@ pub fn fault_help() -> String {
         ("event=N", "NVML reports Xid N"),
         ("gpus=N", "no fault: the node has N GPUs, though Slurm knows two"),
         ("none", "all of the GPU's faults pass"),
+        ("swapped", "another GPU is in its place"),
+        ("secure-boot", "no fault: the node has Secure Boot; no-secure-boot turns it off"),
+        ("tpm", "no fault: the node has a TPM, from swtpm"),
+        ("pcr=N", "something else has been measured into PCR N"),
     ];
     let lines =
         of_gpu.iter().chain(&others).map(|(name, effect)| format!("\n  {name:<16}{effect}"));
@@ -95,6 +100,11 @@ pub fn inject(name: &str, fault: &str, index: u32) -> Result<u8> {
         fault.split_once('=').and_then(|(kind, number)| Some((kind, number.parse().ok()?)));
     match (named, numbered) {
         _ if fault == "none" => gpu.set(Faults::default())?,
+        _ if fault == "swapped" => gpu.swap()?,
+        _ if fault == "secure-boot" => firmware::set_secure_boot(true)?,
+        _ if fault == "no-secure-boot" => firmware::set_secure_boot(false)?,
+        _ if fault == "tpm" => firmware::add_tpm()?,
+        (_, Some(("pcr", pcr))) => firmware::extend(pcr)?,
         (Some(fault), _) => gpu.set(gpu.faults().with(fault))?,
         (_, Some(("xid", code))) => log_xid(code, index)?,
         (_, Some(("event", code))) => {

@@ -9,6 +9,7 @@
 mod accounting;
 mod cgroup;
 mod controller;
+mod firmware;
 mod host;
 mod inside;
 mod install;
@@ -68,7 +69,7 @@ enum Role {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
-    /// Give a node's simulated GPU, or its simulated kernel log, a fault
+    /// Give a node's simulated GPU, kernel log or firmware a fault or a setting
     #[command(after_help = inside::fault_help())]
     Inject {
         node: String,

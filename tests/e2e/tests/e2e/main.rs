@@ -1,6 +1,7 @@
 //! sguard on real Slurm daemons. Each test has a sandbox of its own, so they need root.
 
 mod accounts;
+mod attestation;
 mod audit;
 mod canary;
 mod changes;
@@ -16,6 +17,7 @@ mod forwarding;
 mod gpus;
 mod grants;
 mod health;
+mod images;
 mod incidents;
 mod installing;
 mod live_policy;
@@ -26,6 +28,7 @@ mod nested;
 mod network;
 mod node;
 mod packages;
+mod posture;
 mod processes;
 mod recovery;
 mod roles;

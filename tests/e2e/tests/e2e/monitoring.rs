@@ -62,7 +62,8 @@ fn prometheus_answers_each_query_of_the_dashboard_and_alerts_reach_their_tiers()
     let from_afar = "curl --silent --noproxy '*' secure1:9466/metrics";
     cluster.metric("secure1", &["sguard_health_polls_total"]);
     assert_ne!(cluster.on("controller", from_afar).status, 0, "by default it is on loopback");
-    let open = "[metrics]\nnode = \"0.0.0.0:9466\"\ncontroller = \"0.0.0.0:9467\"";
+    let open = "[class.booted]\npartitions = [\"open\"]\nnode_requires = [\"secure-boot\"]\n\
+                [metrics]\nnode = \"0.0.0.0:9466\"\ncontroller = \"0.0.0.0:9467\"";
     cluster.admin(&format!("printf '\n%s\n' '{open}' >>/etc/slurm/sguard.toml"));
     start_servers(&cluster);
 

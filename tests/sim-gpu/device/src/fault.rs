@@ -33,11 +33,16 @@ pub enum Fault {
     Mismatch,
     NoDriver,
     Busy,
+    EccOff,
+    OtherVbios,
+    OtherDriver,
+    Confidential,
+    DevTools,
 }
 
 impl Fault {
     /// Each with its name and what it does.
-    pub const ALL: [(Self, &str, &str); 31] = [
+    pub const ALL: [(Self, &str, &str); 36] = [
         (Self::Hot, "hot", "the GPU is past its slowdown temperature"),
         (Self::Ecc, "ecc", "it has uncorrectable ECC errors"),
         (Self::Lost, "lost", "it has fallen off the bus"),
@@ -69,6 +74,11 @@ impl Fault {
         (Self::Mismatch, "mismatch", "a new NVML does not match the loaded driver"),
         (Self::NoDriver, "no-driver", "NVML finds no driver"),
         (Self::Busy, "busy", "no fault: a kernel runs on it"),
+        (Self::EccOff, "ecc-off", "its ECC is turned off"),
+        (Self::OtherVbios, "other-vbios", "it has VBIOS 96.00.AB.00.02, not 96.00.AB.00.01"),
+        (Self::OtherDriver, "other-driver", "the driver is 575.1.01, not 570.1.01"),
+        (Self::Confidential, "confidential", "no fault: confidential computing is on"),
+        (Self::DevTools, "dev-tools", "confidential computing is open to debuggers"),
     ];
 }
 

@@ -85,6 +85,12 @@ impl Gpu {
         Ok(gpu)
     }
 
+    /// Puts another of the same model in its place.
+    pub fn swap(self) -> io::Result<()> {
+        fs::write(self.path("next"), self.uuid().replacen("-8000-0", "-8000-f", 1))?;
+        fs::rename(self.path("next"), self.path("uuid"))
+    }
+
     fn path(self, what: &str) -> PathBuf {
         Path::new(DIR).join(format!("gpu{}.{what}", self.0))
     }

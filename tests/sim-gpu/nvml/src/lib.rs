@@ -5,6 +5,7 @@
 #![allow(non_snake_case)]
 
 mod events;
+mod identity;
 mod sensors;
 
 use std::ffi::{CStr, c_char, c_uint};

@@ -1,0 +1,44 @@
+//! Keeps a new job off the nodes that are not fit for its class. `sguard-controld` follows up.
+
+use std::collections::BTreeSet;
+
+use sguard_policy::{Demand, Fitness, Reason, host_list};
+use sguard_slurm::admin_comment::{WAITING, with_avoided, with_note};
+use sguard_slurm::plugin::JobDesc;
+
+use crate::verdict::MOST_NODES;
+
+/// An error is for an srun or salloc, whose owner had better know at once. A batch job waits.
+pub fn steer(job: &mut JobDesc, fitness: &Fitness) -> Result<(), Reason> {
+    if fitness.unfit().next().is_none() {
+        return Ok(());
+    }
+    let nodes =
+        |list: Option<_>| host_list::expand_up_to(list.as_deref().unwrap_or(""), MOST_NODES);
+    // A list that is too long for here is left to the daemon, and to the check at the start.
+    let (Ok(named), Ok(excluded)) = (nodes(job.required_nodes()), nodes(job.excluded_nodes()))
+    else {
+        return Ok(());
+    };
+    let steered = fitness.steer(Demand {
+        partition: &job.partition().unwrap_or_default(),
+        count: job.node_count(),
+        named: &named,
+        excluded: &BTreeSet::from_iter(excluded),
+    });
+    match steered {
+        Ok(avoided) => {
+            job.exclude_nodes(&host_list::compress(&avoided));
+            job.edit_admin_comment(|comment| with_avoided(comment, &avoided));
+        }
+        // Its owner's hold is not ours to release.
+        Err(_) if job.is_held() => {}
+        Err(reason) if job.is_batch() => {
+            job.hold();
+            let note = format!("{WAITING}{}", reason.problem());
+            job.edit_admin_comment(|comment| with_note(comment, Some(&note)));
+        }
+        Err(reason) => return Err(reason),
+    }
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! Measures the node afresh for a job whose class requires something of it.
+
+use sguard_policy::{Admission, Postures, Reason, Requirement};
+use sguard_trust::posture::Posture;
+use sguard_trust::read_gpus;
+
+use crate::recheck::{Vantage, recheck};
+use crate::start::Start;
+use crate::stop::Stop;
+
+pub struct Measured {
+    pub posture: Posture,
+    /// What would have refused the job, were it not for observe mode.
+    pub waived: Vec<Reason>,
+}
+
+pub fn is_asked(admission: &Admission) -> bool {
+    admission.class.is_some_and(|(_, class)| !class.node_requires.is_empty())
+}
+
+pub fn check(start: Start, admission: &Admission) -> Result<Option<Measured>, Stop> {
+    let Start { job, node, conf, policy } = start;
+    let Some((_, class)) = admission.class.filter(|_| is_asked(admission)) else { return Ok(None) };
+    let gpus = || read_gpus(node, conf, &policy.health);
+    let posture = Posture::measure(&class.node_requires, &policy.posture, gpus);
+    // That is the controller's to judge.
+    let meets = posture.meets.iter().copied().chain([Requirement::Attested]).collect();
+    let own = Postures::from([(node.name().to_owned(), meets)]);
+    match recheck(job, policy, Vantage::OtherNode(Some(&own))) {
+        Ok(passed) => {
+            let mut waived = passed.admission.waived;
+            waived.retain(|reason| matches!(reason, Reason::UntrustedNode { .. }));
+            Ok(Some(Measured { posture, waived }))
+        }
+        // If the controller knew and sent the job all the same, it would do so again.
+        Err(Stop::Untrusted(refusal)) => match Posture::under(policy, gpus).report(node) {
+            Ok(true) => Err(Stop::Untrusted(refusal)),
+            _ => Err(Stop::Policy(refusal)),
+        },
+        Err(stop) => Err(stop),
+    }
+}

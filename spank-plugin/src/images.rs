@@ -1,0 +1,52 @@
+//! Lets a task start only the containers that its job's class approves.
+
+use std::fs::File;
+use std::io;
+
+use sguard_host::image_check::Question;
+use sguard_host::job_record::JobRecord;
+use sguard_policy::Mode;
+use sguard_slurm::SlurmConf;
+use sguard_slurm::container::{self, PYXIS_OPTIONS, PyxisOption};
+use sguard_slurm::plugin::spank::{Kind, Task};
+
+pub struct Images {
+    step: String,
+    bundles: Result<Vec<String>, String>,
+    /// The node's own mount namespace.
+    outside: io::Result<File>,
+}
+
+impl Images {
+    /// Once for a step, before it enters the job's view. `None` if the class does not ask.
+    pub fn prepare(record: &JobRecord, task: &Task) -> Option<Self> {
+        record.images().filter(|_| task.kind() != Kind::Extern)?;
+        let step = task.step_name().unwrap_or_default();
+        // Without that file Slurm starts no container, and slurmctld need not be asked.
+        let bundles = match SlurmConf::locate().with_file_name("oci.conf").try_exists() {
+            Ok(false) => Ok(Vec::new()),
+            _ => container::bundles_of(record.run.job, &step).map_err(|error| error.to_string()),
+        };
+        Some(Self { step, bundles, outside: File::open("/proc/thread-self/ns/mnt") })
+    }
+
+    /// In each task's process, as Slurm gives another plugin's options no sooner.
+    pub fn check(&self, record: &JobRecord, task: &Task) -> Result<(), String> {
+        let value = |option: PyxisOption| {
+            task.option(option.name)
+                .or_else(|| Some(task.env(option.variable)?.to_string_lossy().into()))
+        };
+        let containers =
+            self.bundles.clone().map(|it| container::asked(it, PYXIS_OPTIONS.map(value)));
+        if containers.as_ref().is_ok_and(Vec::is_empty) {
+            return Ok(());
+        }
+        let question = Question { run: record.run, step: self.step.clone(), containers };
+        let outside = self.outside.as_ref().map_err(|error| io::Error::other(error.to_string()));
+        let answer = outside.and_then(File::try_clone).and_then(|it| question.ask(record, it));
+        let refusal = answer.unwrap_or_else(|error| {
+            Some(crate::unprepared(&format!("its container cannot be checked: {error}")))
+        });
+        refusal.filter(|_| record.mode == Mode::Enforce).map_or(Ok(()), Err)
+    }
+}

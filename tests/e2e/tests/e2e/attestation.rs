@@ -1,0 +1,128 @@
+//! The shipped verifier on swtpm, and what `sguard-controld` makes of a verifier's word.
+
+use sguard_e2e::{Cluster, PHI, QUICK_HEALTH, VERIFIER};
+
+const ATTESTED: &str = "node_requires = [\"attested\"]";
+const JOB: &str = "--data-class=phi --chdir=/data/phi --wrap='touch ran'";
+
+/// Has `filter` stand between the verifier and each node, as a hostile node could.
+fn meddle(cluster: &Cluster, filter: &str) {
+    cluster.write(
+        "/usr/local/sbin/ssh",
+        &format!("#!/bin/bash\nask() {{ /usr/sbin/ssh \"$@\"; }}\n{filter}\n"),
+    );
+}
+
+#[test]
+fn a_replayed_quote_a_changed_pcr_and_another_tpm_are_refused() {
+    let cluster = Cluster::start();
+    let verify = |node: &str| {
+        cluster.on("controller", &format!("PATH=/usr/local/sbin:$PATH sguard attest {node}"))
+    };
+    verify("secure1").fails_with(&["not enrolled", "--enroll secure1"]);
+    verify("--enroll secure1").fails_with(&["it has no TPM 2.0"]);
+    cluster.enroll_tpms();
+    verify("--enroll --pcrs 15 --reason none secure1").fails_with(&["nothing was measured"]);
+    meddle(&cluster, r#"ask "$@" | tee /run/answer"#);
+    assert!(verify("secure1").succeeds().contains("PCR 0, 2, 4, 7, 9 as enrolled"));
+
+    cluster.inject("secure1", &["pcr=7"]);
+    meddle(&cluster, r#"ask "$@""#);
+    verify("secure[1-2]").fails_with(&["secure1: PCR 7 changed", "secure2: its quote is fresh"]);
+    let old = |field: &str| format!("$(grep '\"{field}\"' /run/answer)");
+    let with_old = |field: &str| format!("sed \"s|.*\\\"{field}\\\".*|{}|\"", old(field));
+    let other_node = r#"ask "${@/#secure1/secure2}""#;
+    let nonce_of = "nonce=$(grep -o '[0-9a-f]\\{64\\}')";
+    for (filter, cause) in [
+        ("cat /run/answer".into(), "may be a replay"),
+        (
+            format!("{nonce_of}; sed -E \"/quote/s/(: .{{89}}).{{64}}/\\1$nonce/\" /run/answer"),
+            "tpm2_checkquote failed",
+        ),
+        (format!("ask \"$@\" | {}", with_old("values")), "not those that its TPM has quoted"),
+        (r#"sed 's/,7,/,8,/' | ask "$@""#.into(), "other PCRs than those asked for"),
+        (other_node.into(), "another TPM than the enrolled one"),
+        (
+            format!(
+                "grep '\"key\"' /run/answer >/run/key; {other_node} | sed -e '/\"key\"/{{r /run/key' -e 'd}}'"
+            ),
+            "tpm2_checkquote failed",
+        ),
+        ("yes".into(), "no quote"),
+    ] {
+        meddle(&cluster, &filter);
+        verify("secure1").fails_with(&[cause]);
+    }
+
+    cluster.admin("rm /usr/local/sbin/ssh");
+    cluster.sudo("technician", "attest --enroll secure1").fails_with(&["sguard-admin"]);
+    cluster.sudo("manager", "attest --enroll secure1").fails_with(&["PCRs differ", "--reason"]);
+    cluster.sudo("manager", "attest --enroll secure1 --reason 'new kernel'").succeeds();
+    assert_eq!(cluster.record("attest", "new kernel")["user.name"], "manager");
+    cluster.sudo("technician", "attest secure1").succeeds();
+}
+
+#[test]
+fn only_attested_nodes_run_the_class_and_a_changed_pcr_ends_that() {
+    let cluster =
+        Cluster::with_phi(ATTESTED, &format!("{VERIFIER}every_seconds = 2\n{QUICK_HEALTH}"));
+    cluster.record("attest", "secure1 is not attested: secure1: it is not enrolled");
+    cluster.admin("scontrol update NodeName=secure[1-2] Comment=sguard-meets=attested");
+    let job = cluster.submit("clinician", JOB);
+    assert!(cluster.waiting(job).contains("does not meet \"attested\""));
+    cluster.enroll_tpms();
+    assert_eq!(cluster.finish(job), "COMPLETED");
+
+    cluster.inject("secure1", &["pcr=4"]);
+    cluster.record("attest", "secure1 is not attested: secure1: PCR 4 changed");
+    cluster.until_unfit("secure1");
+    assert_eq!(cluster.srun("clinician", PHI, "hostname").succeeds(), "secure2");
+    assert!(cluster.admin("sguard doctor --only trusted-nodes").contains("PCR 4 changed"));
+    assert_eq!(cluster.reason("secure1"), "none");
+    let (report, page) = cluster.report();
+    let verdicts = report["trust"]["nodes"].as_array().unwrap().iter().map(|it| &it["attestation"]);
+    assert_eq!(Vec::from_iter(verdicts), ["fail", "pass"]);
+    assert!(page.contains("Failed attestations: 3"), "{page}");
+
+    // Slurm takes a PrologSlurmctld that crashed for a success.
+    cluster.admin("rm /data/phi/ran; cd /usr/local/sbin; rm sguard-prolog-ctld; ln -s /bin/true sguard-prolog-ctld");
+    assert!(
+        cluster
+            .held(cluster.submit("clinician", JOB))
+            .contains("has not confirmed that its nodes are attested")
+    );
+    cluster.assert_nothing_ran_or_drained();
+}
+
+#[test]
+fn a_pass_ends_with_a_reboot_and_with_its_time_though_the_daemon_is_down() {
+    let verifier = "[attestation]\ncommand = [\"/usr/bin/true\"]\n";
+    let cluster = Cluster::with_phi(ATTESTED, &format!("{verifier}{QUICK_HEALTH}"));
+    let run_on = |node: &str| cluster.user("clinician", &format!("srun {PHI} -w {node} true"));
+    let controld = "/run/sguard/sguard-controld.pid";
+    cluster.record("attest", "secure2 is attested");
+    cluster.until_unfit("");
+    run_on("secure1").succeeds();
+
+    cluster.stop("controller", controld);
+    cluster.until("test $(sinfo -h -n secure1 -o %t) = idle");
+    cluster.stop("secure1", "/run/slurmd.pid");
+    let before = cluster.admin("echo $EPOCHSECONDS");
+    cluster.on("secure1", "slurmd -b").succeeds();
+    let booted = "SLURM_TIME_FORMAT=%s scontrol show node secure1 | grep -Po 'BootTime=\\K[0-9]+'";
+    cluster.until(&format!("test $({booted}) -ge $(({before} - 2))"));
+    cluster.until("test $(sinfo -h -n secure1 -o %t) = idle");
+    run_on("secure1").fails_with(&["\"secure1\", which does not meet \"attested\""]);
+    run_on("secure2").succeeds();
+
+    cluster.start_daemon("controller", "sguard-controld");
+    cluster.record("attest", "the attestation of secure1 has expired: the node has rebooted");
+    cluster.until("test $(sguard audit show --event attest | grep -c 'secure1 is attested') = 2");
+    cluster.until_unfit("");
+    run_on("secure1").succeeds();
+
+    cluster.stop("controller", controld);
+    cluster
+        .admin("sed -i '/^command/a every_seconds = 1\\nvalid_seconds = 2' /etc/slurm/sguard.toml");
+    run_on("secure2").fails_with(&["does not meet \"attested\""]);
+}
