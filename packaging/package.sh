@@ -58,6 +58,7 @@ Section: admin
 Priority: optional
 Installed-Size: $(du -sk "$dir" | cut -f1)
 Depends: $depends${slurm:+, $slurm (>= $from), $slurm (<< $until)}
+Suggests: tpm2-tools, cosign
 Description: ${summaries[$part]}
  It is built for Slurm $slurm_version, and does nothing until "sguard enable".
 END

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Makes DIR/HOST/{ca.pem,host.pem,host.key} for each host's /etc/sguard/tls, for a site that has no
-# CA of its own. A CA in DIR is used again. Keep DIR/ca.key off the cluster. It needs OpenSSL 3.
+# CA of its own. A CA in DIR is used again. Keep DIR/ca.key from the nodes. It needs OpenSSL 3.
 set -euo pipefail
 (($# > 1)) || { echo "usage: $0 DIR HOST..." >&2; exit 2; }
 umask 077

@@ -59,6 +59,17 @@ fn the_state_of_jobs_and_daemons() {
     sguard_host::handover::read_snapshot(format!("{DIR}/snapshot.json").as_ref()).unwrap();
 }
 
+#[test]
+fn what_is_kept_about_nodes_and_images() {
+    opens_whole::<sguard_host::job_record::JobRecord>(&sample("job-record-4.json"));
+    opens_whole::<sguard_host::attested::Verdicts>(&sample("attested.json"));
+    opens_whole::<sguard_trust::inventory::Baseline>(&sample("inventory.json"));
+    opens_whole::<sguard_trust::tpm::Enrolment>(&sample("enrolment.json"));
+    opens_whole::<sguard_slurm::Stamp>(&sample("stamp-2.json"));
+    sguard_trust::tpm::Enrolment::decode(sample("enrolment.json").as_bytes()).unwrap();
+    assert!(sguard_slurm::Stamp::decode(&sample("stamp-2.json")).unwrap().images().is_some());
+}
+
 /// Read and written again, its head and each of its rows hold what they did.
 fn listing_opens_whole<Head, Row>(kind: &str)
 where

@@ -30,7 +30,8 @@ impl<'p> Place<'p> {
                 quoted(typed)
             ))
         };
-        let (name, store) = policy.stores.get_key_value(typed).ok_or_else(unknown)?;
+        let (name, store) =
+            policy.stores.get_key_value(&typed.to_lowercase()).ok_or_else(unknown)?;
         Ok((name, store))
     }
 

@@ -36,7 +36,8 @@ impl Site {
     }
 
     fn place(&self) -> Place<'_> {
-        Place::open(&self.policy, "trial").unwrap()
+        // Letter case does not matter in a store's name.
+        Place::open(&self.policy, "Trial").unwrap()
     }
 
     fn write(&self, path: &str, content: &[u8]) -> File {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use sguard_host::bell::Bell;
 use sguard_host::daemon::{Alarm, repeat};
 use sguard_slurm::SlurmConf;
@@ -24,21 +25,30 @@ pub static CHANGES: AtomicUsize = AtomicUsize::new(0);
 
 struct Looker {
     watch: Arc<Watch>,
-    /// When, under which policy, and with which GPUs answering.
-    looked: Option<(Instant, (Option<String>, Vec<String>))>,
-    /// What slurmctld was last seen to have. An admin can overwrite it.
+    last: Option<Look>,
+    /// What slurmctld was last seen to have. An admin or the prolog can overwrite it.
     told: Option<(Instant, Posture)>,
 }
 
+struct Look {
+    at: (Instant, Timestamp),
+    /// The policy's digest, and the GPUs that answer. A change of either calls for a new look.
+    inputs: (Option<String>, Vec<String>),
+    gpus: Gpus,
+}
+
 pub fn start(watch: Arc<Watch>) -> io::Result<()> {
-    let mut looker = Looker { watch, looked: None, told: None };
+    let mut looker = Looker { watch, last: None, told: None };
     let (mut telling, mut comparing) =
         (Alarm::new("reporting the node's posture"), Alarm::new("comparing the inventory"));
     repeat("identity", Bell::default().on(inventory::FILE), move || {
         let pause = seconds(looker.watch.site().health.poll_seconds);
-        if let Some(gpus) = looker.look_if_due(pause, telling.is_raised()) {
-            telling.check(looker.tell(&gpus));
-            comparing.check(looker.compare(&gpus));
+        let is_new = looker.look_if_due(pause);
+        if is_new || telling.is_raised() {
+            telling.check(looker.tell());
+        }
+        if is_new {
+            comparing.check(looker.compare());
         }
         let known = Baseline::read().map_or(1, |it| it.map_or(0, |it| it.changes.len()));
         CHANGES.store(known, Ordering::Relaxed);
@@ -47,42 +57,48 @@ pub fn start(watch: Arc<Watch>) -> io::Result<()> {
 }
 
 impl Looker {
-    fn look_if_due(&mut self, poll: Duration, has_failed: bool) -> Option<Gpus> {
-        let (site, node) = (self.watch.site(), &self.watch.node);
+    fn look_if_due(&mut self, poll: Duration) -> bool {
+        let site = self.watch.site();
         let wanted = site.policy.as_ref().map(|it| it.requirements()).unwrap_or_default();
         let has_baseline = Path::new(inventory::FILE).exists();
         let has_told = self.told.as_ref().is_some_and(|(_, it)| *it != Posture::default());
+        if wanted.is_empty() && !has_baseline && !has_told {
+            return false;
+        }
         let (polls, answering) = {
             let state = self.watch.state();
             (state.polls, Vec::from_iter(state.gpus.iter().map(|gpu| gpu.uuid.clone())))
         };
-        // Each further process would hang in the driver too.
         let is_silent = polls > 0 && answering.is_empty() && site.expected_gpus.is_some();
         let inputs = (site.policy.as_ref().map(|it| it.digest.clone()), answering);
-        let is_fresh =
-            |(at, before): &(Instant, _)| *before == inputs && at.elapsed() < POLLS_PER_LOOK * poll;
-        if wanted.is_empty() && !has_baseline && !has_told
-            || !has_failed && self.looked.as_ref().is_some_and(is_fresh)
-        {
-            return None;
+        let is_fresh = |it: &Look| it.inputs == inputs && it.at.0.elapsed() < POLLS_PER_LOOK * poll;
+        if self.last.as_ref().is_some_and(is_fresh) {
+            return false;
         }
-        self.looked = Some((Instant::now(), inputs));
-        Some(match has_baseline || wanted.iter().any(|it| it.is_about_gpus()) {
-            false => Ok(None),
+        let at = (Instant::now(), Timestamp::now());
+        let gpus = match has_baseline || wanted.iter().any(|it| it.is_about_gpus()) {
+            false => Err("nothing asks about them".into()),
+            // Each further process would hang in the driver too.
             true if is_silent => Err("the driver does not answer".into()),
-            true => read_gpus(node, &SlurmConf::here().unwrap_or_default(), &site.health),
-        })
+            true => {
+                read_gpus(&self.watch.node, &SlurmConf::here().unwrap_or_default(), &site.health)
+            }
+        };
+        self.last = Some(Look { at, inputs, gpus });
+        true
     }
 
-    fn tell(&mut self, gpus: &Gpus) -> io::Result<()> {
+    fn tell(&mut self) -> io::Result<()> {
         let site = self.watch.site();
-        let Some(policy) = &site.policy else { return Ok(()) };
-        let posture = Posture::under(policy, || gpus.clone());
+        let Some((policy, look)) = site.policy.as_ref().zip(self.last.as_ref()) else {
+            return Ok(());
+        };
+        let posture = Posture::under(policy, || look.gpus.clone());
         let rest = Duration::from_secs((site.nodes / QUESTIONS_PER_SECOND) as u64);
-        // The prolog reports too, so a node that has recovered cannot go by what it said last.
-        let is_known = self.told.as_ref().map_or(posture == Posture::default(), |(at, told)| {
-            *told == posture && at.elapsed() < rest
-        });
+        let is_known = match &self.told {
+            Some((at, told)) => *told == posture && at.elapsed() < rest,
+            None => posture == Posture::default(),
+        };
         if !is_known {
             posture.report(&self.watch.node)?;
             self.told = Some((Instant::now(), posture));
@@ -90,16 +106,13 @@ impl Looker {
         Ok(())
     }
 
-    fn compare(&self, gpus: &Gpus) -> io::Result<()> {
-        if !Path::new(inventory::FILE).exists() {
+    fn compare(&self) -> io::Result<()> {
+        let Some(look) = self.last.as_ref().filter(|_| Path::new(inventory::FILE).exists()) else {
             return Ok(());
-        }
+        };
         let _lock = Baseline::lock()?;
-        // One that is newer than the reading has nothing to learn from it.
-        let read_at = self.looked.as_ref().map(|(at, _)| jiff::Timestamp::now() - at.elapsed());
-        let baseline = Baseline::read()?.filter(|it| {
-            read_at.is_none_or(|at| !(at..jiff::Timestamp::now()).contains(&it.recorded_at))
-        });
-        baseline.map_or(Ok(()), |mut it| it.follow(&Reading::take(gpus), &self.watch.node))
+        let is_newer = |it: &Baseline| (look.at.1..Timestamp::now()).contains(&it.recorded_at);
+        let baseline = Baseline::read()?.filter(|it| !is_newer(it));
+        baseline.map_or(Ok(()), |mut it| it.follow(&Reading::take(&look.gpus), &self.watch.node))
     }
 }

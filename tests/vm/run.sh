@@ -10,7 +10,7 @@ shift
 # Those that depend on the kernel and on cgroups. `make test-vm TESTS=::` runs all.
 (($#)) || set -- cgroup_version nothing_is_left the_demo the_marker_is shared_node outside_process \
     processes:: temporary_files a_core_dump a_job_reaches only_listed rules_leave a_container a_sensitive_store \
-    dm_crypt each_back_end takes_the_next nothing_in_scratch a_volume_that
+    dm_crypt each_back_end takes_the_next nothing_in_scratch a_volume_that each_requirement a_file_that_anybody
 mkdir -p "$work"
 
 # Unpacked, not installed: the machine's own boot stays as it is.

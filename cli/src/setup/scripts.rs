@@ -28,13 +28,16 @@ pub fn files(conf: &SlurmConf, key: &str) -> Vec<PathBuf> {
 pub fn is_set(conf: &SlurmConf, key: &str, name: &str) -> bool {
     let written = conf.scripts(key).into_iter().map(PathBuf::from);
     let real = files(conf, key).into_iter().flat_map(fs::canonicalize);
-    written.chain(real).any(|file| file.file_stem().is_some_and(|stem| stem == name))
+    written.chain(real).any(|file| is_named(&file.to_string_lossy(), name))
+}
+
+fn is_named(file: &str, program: &str) -> bool {
+    file.trim_end_matches(WRAPPER).ends_with(program)
 }
 
 /// For a host that does not have the files.
 pub fn may_run_elsewhere(conf: &SlurmConf, key: &str, program: &str) -> bool {
-    let is_named = |it: &str| it.trim_end_matches(WRAPPER).ends_with(program) || it.contains('*');
-    conf.scripts(key).into_iter().any(is_named)
+    conf.scripts(key).into_iter().any(|it| is_named(it, program) || it.contains('*'))
 }
 
 /// The program itself, a link to it, or a script of `sguard init`'s that runs it.
@@ -89,4 +92,24 @@ run() {{
 {steps}
 "#
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn enable_and_doctor_take_the_same_files_for_ours() {
+        let dir = tempfile::tempdir().unwrap();
+        for (name, is_ours) in [("50-sguard-prolog", true), ("sguard-prolog.old", false)] {
+            let (file, conf) = (dir.path().join(name), dir.path().join("slurm.conf"));
+            fs::write(&file, "").unwrap();
+            fs::write(&conf, format!("Prolog={}", file.display())).unwrap();
+            assert_eq!(
+                is_set(&SlurmConf::read(&conf).unwrap(), "Prolog", "sguard-prolog"),
+                is_ours
+            );
+            assert_eq!(program_behind(&file, "sguard-prolog").is_some(), is_ours);
+        }
+    }
 }

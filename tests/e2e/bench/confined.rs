@@ -6,7 +6,7 @@ use crate::measure::{medians, milliseconds, report, time_script};
 
 const PLAIN: &str = "--partition=secure --exclusive";
 
-fn delay(what: &str, [plain, confined]: [f64; 2], most: f64) -> bool {
+pub fn delay(what: &str, [plain, confined]: [f64; 2], most: f64) -> bool {
     let detail =
         format!("medians {confined:.1} ms and {plain:.1} ms: {:.2} times", confined / plain);
     let more = confined - plain;
@@ -17,6 +17,20 @@ pub fn wait_until_idle(cluster: &Cluster) {
     cluster.until("test \"$(sinfo --noheader --format=%t)\" = idle");
 }
 
+/// Slurm places batch jobs once a second, which would drown the rest. That wait is left out.
+pub fn batch_start(cluster: &Cluster, options: &str) -> Vec<f64> {
+    wait_until_idle(cluster);
+    let script = format!(
+            "cd /data/phi; rm -f times; mkfifo times; printf '#!/bin/bash\\necho $EPOCHREALTIME >times' >job
+             before=$EPOCHREALTIME; sbatch --quiet {options} job; echo $before $EPOCHREALTIME; cat times"
+        );
+    let times = cluster.user("clinician", &script).succeeds();
+    let placed = cluster.admin(
+            "date +%s.%N -d $(grep 'Allocate JobId' /var/log/slurm/slurmctld.log | tail -n 1 | cut -c 2-24)",
+        );
+    vec![milliseconds(&times.replace('\n', &format!("\n{placed} "))).iter().sum()]
+}
+
 pub fn start() -> bool {
     let sides = [(Cluster::without_sguard(), PLAIN), (Cluster::start(), PHI)];
     let by_srun = medians(&sides, 21, |(cluster, options)| {
@@ -24,19 +38,7 @@ pub fn start() -> bool {
         let script = format!("srun {options} bash -c \"echo $EPOCHREALTIME \\$EPOCHREALTIME\"");
         milliseconds(&cluster.user("clinician", &script).succeeds())
     });
-    // Slurm places batch jobs once a second, which would drown the rest. That wait is left out.
-    let by_sbatch = medians(&sides, 15, |(cluster, options)| {
-        wait_until_idle(cluster);
-        let script = format!(
-            "cd /data/phi; rm -f times; mkfifo times; printf '#!/bin/bash\\necho $EPOCHREALTIME >times' >job
-             before=$EPOCHREALTIME; sbatch --quiet {options} job; echo $before $EPOCHREALTIME; cat times"
-        );
-        let times = cluster.user("clinician", &script).succeeds();
-        let placed = cluster.admin(
-            "date +%s.%N -d $(grep 'Allocate JobId' /var/log/slurm/slurmctld.log | tail -n 1 | cut -c 2-24)",
-        );
-        vec![milliseconds(&times.replace('\n', &format!("\n{placed} "))).iter().sum()]
-    });
+    let by_sbatch = medians(&sides, 15, |(cluster, options)| batch_start(cluster, options));
     delay("srun to first instruction, more", by_srun, 100.0)
         & delay("sbatch to first instruction, more", by_sbatch, 100.0)
 }

@@ -16,6 +16,7 @@ mod measure;
 mod speed;
 mod suite;
 mod survival;
+mod trust;
 mod wipe;
 
 use std::process::ExitCode;
@@ -34,6 +35,8 @@ fn main() -> ExitCode {
         ("confined-step", confined::step),
         ("confined-speed", speed::in_a_job),
         ("confined-stores", confined::stores),
+        ("trust-nodes", trust::nodes),
+        ("trust-images", trust::images),
         ("wipe-small", wipe::small),
         ("wipe-large", wipe::large),
         ("wipe-million", wipe::million),
