@@ -107,7 +107,10 @@ impl Target<'_> {
     }
 
     fn verify(&self) -> Result<String> {
-        let missing = || format!("it is not enrolled; run: sguard attest --enroll {}", self.node);
+        let missing = || match self.conf.node_names().any(|name| name == self.node) {
+            true => format!("it is not enrolled; run: sguard attest --enroll {}", self.node),
+            false => "it is not enrolled, and slurm.conf names no such node".into(),
+        };
         let enrolment = self.enrolment()?.with_context(missing)?;
         let challenge = enrolment.challenge()?;
         enrolment.verify(&challenge, &self.ask(&challenge)?)?;

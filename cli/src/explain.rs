@@ -104,6 +104,7 @@ pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> R
             let owner = people.with_uid(job.uid)?;
             let decision = decide_queued(policy, &job, owner, &read_layout()?, false);
             warnings.extend(caveat(&job, &decision));
+            warnings.extend(avoided_nodes(&job));
             warnings.extend(too_long_for_a_permit(&job, &decision));
             decision
         }
@@ -124,6 +125,14 @@ fn caveat(job: &QueueEntry, decision: &Decision) -> Option<String> {
         "it can be held again for the nodes that it gets, or if it was submitted under enforcement. \
          At its last start it was {note}"
     ))
+}
+
+fn avoided_nodes(job: &QueueEntry) -> Option<String> {
+    let avoided = admin_comment::avoided_in(&job.admin_comment);
+    (job.is_pending() && !avoided.is_empty()).then(|| {
+        let nodes = printable(&host_list::compress(&avoided), 300);
+        format!("it is kept off {nodes}, for want of what its class requires; it waits if only those would do")
+    })
 }
 
 fn too_long_for_a_permit(job: &QueueEntry, decision: &Decision) -> Option<String> {

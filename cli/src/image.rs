@@ -1,6 +1,6 @@
 //! `sguard image`: for whoever puts images in place.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -49,7 +49,8 @@ fn check(image: String, name: &ClassName, out: &mut Output) -> Result<bool> {
         .images
         .as_ref()
         .with_context(|| format!("class \"{name}\" has no `images`, and runs any"))?;
-    let verdict = sguard_image::check(&Container::Image(image), rules, &policy.images);
+    let kind = if Path::new(&image).is_dir() { Container::Bundle } else { Container::Image };
+    let verdict = sguard_image::check(&kind(image), rules, &policy.images);
     match &verdict {
         Ok(it) if out.json => out.document(
             &json!({ "approved": true, "image": it.image, "digest": it.digest, "key": it.key }),

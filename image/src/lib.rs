@@ -67,6 +67,9 @@ pub fn check(
             let image = if key.is_some() { name } else { listed.into() };
             Ok(Approved { image, digest, key, file: None })
         }
+        Image::OnDisk(path) if path.is_dir() && matches!(container, Container::Image(_)) => {
+            Err(Refused::because("the image is a folder", "a bundle goes with --container"))
+        }
         Image::OnDisk(path) => on_disk(&path, rules, settings),
     }
 }

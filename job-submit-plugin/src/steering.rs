@@ -9,7 +9,7 @@ use sguard_slurm::plugin::JobDesc;
 use crate::verdict::MOST_NODES;
 
 /// An error is for an srun or salloc, whose owner had better know at once. A batch job waits.
-pub fn steer(job: &mut JobDesc, fitness: &Fitness) -> Result<(), Reason> {
+pub fn steer(job: &mut JobDesc, is_batch: bool, fitness: &Fitness) -> Result<(), Reason> {
     if fitness.unfit().next().is_none() {
         return Ok(());
     }
@@ -33,7 +33,7 @@ pub fn steer(job: &mut JobDesc, fitness: &Fitness) -> Result<(), Reason> {
         }
         // Its owner's hold is not ours to release.
         Err(_) if job.is_held() => {}
-        Err(reason) if job.is_batch() => {
+        Err(reason) if is_batch => {
             job.hold();
             let note = format!("{WAITING}{}", reason.problem());
             job.edit_admin_comment(|comment| with_note(comment, Some(&note)));

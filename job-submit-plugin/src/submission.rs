@@ -1,6 +1,6 @@
 //! A new job: decide, give it what its class asks for, and stamp it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use sguard_audit::Action;
 use sguard_policy::{Admission, ClassName, Egress, Paths, Refusal, Request, Stage};
@@ -15,6 +15,8 @@ use crate::verdict::Verdict;
 thread_local! {
     /// The class of the first part of the heterogeneous job that this thread is going through.
     static FIRST_PART: RefCell<Option<ClassName>> = const { RefCell::new(None) };
+    /// Only that part has the script.
+    static IS_FIRST_PART_BATCH: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn judge(job: &mut JobDesc) -> Result<(), String> {
@@ -56,11 +58,14 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
 
     if job.part() == Some(0) {
         FIRST_PART.set(admission.name().cloned());
+        IS_FIRST_PART_BATCH.set(job.is_batch());
     }
     let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
     shape(job, &admission, &facts);
     if let Some(fitness) = admission.name().and_then(|name| facts.fitness(name)) {
-        steer(job, fitness).map_err(|reason| {
+        let is_batch =
+            if job.part().is_some() { IS_FIRST_PART_BATCH.get() } else { job.is_batch() };
+        steer(job, is_batch, fitness).map_err(|reason| {
             let refusal = Refusal { class: admission.name().cloned(), reasons: vec![reason] };
             verdict.refuse_by_rule(&facts, &refusal)
         })?;

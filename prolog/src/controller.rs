@@ -43,9 +43,7 @@ fn run(job: &ScriptEnv) -> Result<()> {
         return Ok(());
     };
     let (policy, entry) = (policy.ok(), QueueEntry::of(job.job));
-    if let Err(error) =
-        record(job, policy.as_ref(), &stop, entry.as_ref().is_ok_and(|entry| entry.is_batch))
-    {
+    if let Err(error) = record(job, policy.as_ref(), &stop, entry.as_ref().ok()) {
         eprintln!("sguard: cannot write an audit record: {error}");
     }
     let entry = entry?;
@@ -166,12 +164,12 @@ fn record(
     job: &ScriptEnv,
     policy: Option<&Policy>,
     stop: &Stop,
-    is_batch: bool,
+    entry: Option<&QueueEntry>,
 ) -> std::io::Result<()> {
-    let fate = match (is_batch, stop.is_about_the_node()) {
-        (false, _) => "refused",
-        (true, false) => "held",
-        (true, true) => "requeued",
+    let fate = match entry.filter(|entry| entry.is_batch) {
+        None => "refused",
+        Some(entry) if stop.requeues(entry) => "requeued",
+        Some(_) => "held",
     };
     let message = format!("{fate} at its start: {}", stop.summary());
     let mut record = about(job, policy, Action::Hold, Outcome::Failure, message)?;

@@ -32,11 +32,14 @@ pub fn check(start: Start, admission: &Admission) -> Result<Option<Measured>, St
             waived.retain(|reason| matches!(reason, Reason::UntrustedNode { .. }));
             Ok(Some(Measured { posture, waived }))
         }
-        // If the controller knew and sent the job all the same, it would do so again.
-        Err(Stop::Untrusted(refusal)) => match Posture::under(policy, gpus).report(node) {
-            Ok(true) => Err(Stop::Untrusted(refusal)),
-            _ => Err(Stop::Policy(refusal)),
-        },
-        Err(stop) => Err(stop),
+        Err(stop) => {
+            // So that the job is not sent here again, should the daemon be down.
+            if let Stop::Untrusted(_) = stop
+                && let Err(error) = Posture::under(policy, gpus).report(node)
+            {
+                eprintln!("sguard: cannot report the node's posture: {error}");
+            }
+            Err(stop)
+        }
     }
 }

@@ -33,7 +33,9 @@ pub fn stamp_of(job: &ScriptEnv) -> Option<&Stamp> {
 }
 
 pub fn needs_attestation(admission: &Admission) -> bool {
-    admission.enforced().is_some_and(|class| class.node_requires.contains(&Requirement::Attested))
+    admission
+        .enforced()
+        .is_some_and(|class| class.steers() && class.node_requires.contains(&Requirement::Attested))
 }
 
 /// Few jobs rest on a grant, so only one that is refused without is worth the look-up.
@@ -135,7 +137,7 @@ fn judge<'p>(
         return Ok(Passed { admission, entry: Some(entry) });
     };
     // Never from the snapshot: no node can tell that its attestation has ended.
-    let is_asked = !class.node_requires.is_empty();
+    let is_asked = class.steers();
     let ask_for_nodes = || attested::postures_now(&job.nodes, policy.attestation.as_ref());
     let (postures, entry) =
         side_by_side_if(is_asked, || is_asked.then(ask_for_nodes).transpose(), ask_for_job);

@@ -5,6 +5,9 @@ use std::fmt::Display;
 use sguard_policy::{ClassName, Reason, Refusal};
 use sguard_slurm::{Error, QueueEntry, admin_comment};
 
+/// Where a node's policy asks more than the controller's, a job would else go round for ever.
+const MOST_RESTARTS: u32 = 10;
+
 pub enum Stop {
     Policy(Refusal),
     /// Only for what a node lacks, so it may well run elsewhere or later.
@@ -79,22 +82,30 @@ impl Stop {
     }
 
     /// Whether a batch job is queued again, rather than held.
-    pub fn is_about_the_node(&self) -> bool {
-        matches!(self, Self::Faulty(_) | Self::Untrusted(_))
+    pub fn requeues(&self, job: &QueueEntry) -> bool {
+        match self {
+            Self::Faulty(_) => true,
+            Self::Untrusted(_) => job.restarts < MOST_RESTARTS,
+            _ => false,
+        }
     }
 
     /// Holds a batch job, with the reason in its AdminComment, or has it start elsewhere.
     pub fn take_back(&self, job: &QueueEntry, host: &str) -> Result<(), Error> {
-        if self.is_about_the_node() {
-            return job.put_back();
+        let mut comment = job.admin_comment.clone();
+        if !self.requeues(job) {
+            let note = format!("held: {}; {}", self.summary(), self.remedy(host));
+            comment = admin_comment::with_note(&comment, Some(&note));
         }
-        let note = format!("held: {}; {}", self.summary(), self.remedy(host));
-        let comment = admin_comment::with_note(&job.admin_comment, Some(&note));
-        let comment = self
-            .class()
-            .map_or(comment.clone(), |class| admin_comment::with_class(&comment, class));
+        // Only by this does `sguard-controld` know a job that was queued before sguard.
+        if let Some(class) = self.class().filter(|&class| job.class().as_ref() != Some(class)) {
+            comment = admin_comment::with_class(&comment, class);
+        }
         // Slurm lets nobody change a job from scrontab. Its reason is in the audit log all the same.
         let _ = job.set_admin_comment(&comment);
+        if self.requeues(job) {
+            return job.put_back();
+        }
         job.hold()?;
         if self.reasons().iter().any(|reason| matches!(reason, Reason::SharesNodes { .. })) {
             // Its owner may not do this. Should it fail, the job is only held once more.

@@ -44,6 +44,11 @@ pub fn asked(
         .collect()
 }
 
+/// slurmctld has its job's container for the step of `srun --interactive`, which can name another.
+/// srun sets this to that one, unless it is set already.
+pub const BUNDLE_VARIABLE: &str = "SLURM_CONTAINER";
+pub const INTERACTIVE_STEP: &str = "interactive";
+
 /// What slurmctld has as a step's `--container`: Slurm shows a plugin nothing of it. A step that
 /// spans the parts of a heterogeneous job can have several.
 pub fn bundles_of(job: JobId, step: &str) -> Result<Vec<String>, Error> {

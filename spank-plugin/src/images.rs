@@ -7,7 +7,9 @@ use sguard_host::image_check::Question;
 use sguard_host::job_record::JobRecord;
 use sguard_policy::Mode;
 use sguard_slurm::SlurmConf;
-use sguard_slurm::container::{self, PYXIS_OPTIONS, PyxisOption};
+use sguard_slurm::container::{
+    self, BUNDLE_VARIABLE, INTERACTIVE_STEP, PYXIS_OPTIONS, PyxisOption,
+};
 use sguard_slurm::plugin::spank::{Kind, Task};
 
 pub struct Images {
@@ -25,7 +27,7 @@ impl Images {
         // Without that file Slurm starts no container, and slurmctld need not be asked.
         let bundles = match SlurmConf::locate().with_file_name("oci.conf").try_exists() {
             Ok(false) => Ok(Vec::new()),
-            _ => container::bundles_of(record.run.job, &step).map_err(|error| error.to_string()),
+            _ => bundles(record, task, &step).map_err(|error| error.to_string()),
         };
         Some(Self { step, bundles, outside: File::open("/proc/thread-self/ns/mnt") })
     }
@@ -49,4 +51,16 @@ impl Images {
         });
         refusal.filter(|_| record.mode == Mode::Enforce).map_or(Ok(()), Err)
     }
+}
+
+fn bundles(
+    record: &JobRecord,
+    task: &Task,
+    step: &str,
+) -> Result<Vec<String>, sguard_slurm::Error> {
+    let mut bundles = container::bundles_of(record.run.job, step)?;
+    let own = task.env(BUNDLE_VARIABLE).filter(|_| step == INTERACTIVE_STEP);
+    bundles.extend(own.map(|it| it.to_string_lossy().into_owned()));
+    bundles.dedup();
+    Ok(bundles)
 }

@@ -92,7 +92,7 @@ fn check_queue(conf: &SlurmConf) -> Result<()> {
     let guarded = QueueEntry::all()?
         .into_iter()
         .flatten()
-        .filter(|job| class_of(job).is_some_and(|it| it.is_handed_down()));
+        .filter(|job| class_of(job).is_some_and(|it| it.is_handed_down() || it.steers()));
     let guarded = Vec::from_iter(guarded.map(|job| job.label));
     ensure!(
         guarded.is_empty(),

@@ -8,6 +8,7 @@ use std::ptr;
 use super::spank::{check, class_option};
 use super::{c_string, memory, sys};
 use crate::JobId;
+use crate::container::INTERACTIVE_STEP;
 
 /// The kernel's limit for one variable.
 const MOST_VARIABLE_BYTES: usize = 128 << 10;
@@ -50,7 +51,7 @@ impl Task {
         Ok(match self.number(sys::S_JOB_STEPID)? {
             sys::SLURM_BATCH_SCRIPT => "batch".into(),
             sys::SLURM_EXTERN_CONT => "extern".into(),
-            sys::SLURM_INTERACTIVE_STEP => "interactive".into(),
+            sys::SLURM_INTERACTIVE_STEP => INTERACTIVE_STEP.into(),
             number => number.to_string(),
         })
     }

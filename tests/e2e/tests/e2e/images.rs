@@ -125,6 +125,7 @@ fn a_file_that_anybody_but_root_could_swap_is_refused() {
     }
     assert_refused(run("out"), "not in one of its folders");
     assert_refused(run("../outside"), "not in one of its folders");
+    assert_refused(run("kept"), "a bundle goes with --container");
     assert_refused(run("missing"), "cannot be read");
     assert_refused(run("kept/a"), "would find something else under the image's name");
     cluster.record("image", "refused: the job would find something else");
@@ -153,6 +154,10 @@ fn signed_files_and_bundles_run_until_they_are_changed() {
     assert_refused(file("bare"), "bare.sqsh.sigstore.json");
     assert_eq!(bundle("/srv/images/b").succeeds(), "/srv/images/b");
     assert_refused(bundle("/data/phi/own"), "not in one of its folders");
+    let in_own = format!(
+        "salloc -Q {PHI} -w secure2 srun --interactive --container=/data/phi/own /bin/cat /name"
+    );
+    assert_refused(cluster.user("clinician", &in_own), "not in one of its folders");
     let free = cluster.user("student", "srun --container=/srv/images/b /bin/cat /name");
     assert_eq!(free.succeeds(), "/srv/images/b");
     assert!(cluster.admin(&format!("sguard image check {PHI} /srv/images/b")).contains("site.pub"));
@@ -178,7 +183,7 @@ fn signed_files_and_bundles_run_until_they_are_changed() {
     );
     assert_eq!(
         [&report["refusals"][0]["rule"], &report["refusals"][0]["refused"]],
-        [&json!("class.phi.images"), &json!(6)]
+        [&json!("class.phi.images"), &json!(7)]
     );
     assert!(page.contains(&listed), "{page}");
 }

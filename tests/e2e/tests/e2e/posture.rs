@@ -31,6 +31,9 @@ fn jobs_wait_with_a_reason_and_then_go_to_the_node_that_qualifies() {
     assert!(cluster.admin(&format!("sguard explain --job {job}")).contains(why));
     assert!(cluster.admin(&format!("sguard explain -u clinician {PHI}")).contains(why));
     cluster.srun("clinician", PHI, "true").fails_with(&[why, "use sbatch"]);
+    let parts = cluster.submit("clinician", &format!("{JOB} : {PHI} --nodelist=secure1"));
+    cluster.waiting(parts + 1);
+    cluster.admin(&format!("scancel {parts}"));
     let kept_back = cluster.submit("clinician", JOB);
     cluster.admin(&format!("scontrol hold {kept_back}"));
     assert_eq!(
@@ -83,16 +86,24 @@ fn jobs_wait_with_a_reason_and_then_go_to_the_node_that_qualifies() {
 
 #[test]
 fn a_node_that_has_lost_what_it_reported_starts_no_job_and_a_queued_one_follows() {
-    let cluster = secure_boot("");
+    let cluster =
+        Cluster::with_phi("node_requires = [\"secure-boot\"]\nisolation = \"class\"", QUICK_HEALTH);
     ["secure1", "secure2"].iter().for_each(|node| look_now(&cluster, node, &["secure-boot"]));
     cluster.until_unfit("");
     let later = cluster.submit("clinician", &format!("{JOB} --begin=now+1hour -w secure1"));
     cluster.stop("secure1", HEALTHD);
     cluster.inject("secure1", &["no-secure-boot"]);
 
-    let job = cluster
-        .submit("clinician", "--data-class=phi --chdir=/data/phi -w secure1 --wrap='touch ran'");
-    assert!(cluster.waiting(job).contains("may not run on node \"secure1\""));
+    // Both reach the node before either has told the controller.
+    let jobs = [(); 2].map(|()| {
+        cluster.submit(
+            "clinician",
+            &format!("{PHI} --hold --chdir=/data/phi -w secure1 --wrap='touch ran'"),
+        )
+    });
+    let [job, sibling] = jobs;
+    cluster.admin(&format!("scontrol release {job},{sibling}"));
+    assert!(jobs.iter().all(|&it| cluster.waiting(it).contains("may not run on node \"secure1\"")));
     cluster.waiting(later);
     cluster.assert_nothing_ran_or_drained();
 
@@ -104,11 +115,27 @@ fn a_node_that_has_lost_what_it_reported_starts_no_job_and_a_queued_one_follows(
     cluster.start_daemon("controller", "sguard-controld");
     cluster.record("hold", "requeued at its start: class \"phi\" may not run on node \"secure1\"");
 
-    // Without the rule, the same node runs it.
+    // With the rule only observed, the same node runs it.
     cluster.waiting(later);
-    cluster.edit_policy("sed -i /^node_requires/d sguard.toml");
+    cluster.edit_policy("sed -i '/^node_requires/a mode = \"observe\"' sguard.toml");
     cluster.until(&format!("! squeue -h -j {job} -O Reason | grep Held"));
     cluster.bring_back(job, "test -e /data/phi/ran");
+}
+
+#[test]
+fn a_job_from_before_sguard_is_steered_once_it_has_met_an_unfit_node() {
+    let cluster = secure_boot("");
+    look_now(&cluster, "secure2", &["secure-boot"]);
+    cluster.until_unfit("secure1");
+    cluster.admin("sed -i /^JobSubmitPlugins/d $SLURM_CONF");
+    cluster.restart_slurmctld();
+    let job = cluster.submit(
+        "clinician",
+        "-A trial42 -p secure --exclusive -t 5 -D /data/phi --wrap='hostname >ran'",
+    );
+    cluster.until(&format!("scontrol show job {job} | grep ExcNodeList=secure1"));
+    cluster.bring_back(job, "test -s /data/phi/ran");
+    assert_eq!(cluster.admin("cat /data/phi/ran"), "secure2");
 }
 
 #[test]
