@@ -1,10 +1,13 @@
 //! The digest of an image on disk. A file's is that of its bytes, and a bundle's that of its listing.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use ring::digest::{Context, SHA256};
 use sguard_host::files::failed;
@@ -14,11 +17,14 @@ use crate::sha256;
 /// Signatures rest on each byte of a listing, so any change to its form needs a new head.
 const HEAD: &str = "sguard bundle listing 1\n";
 const MOST_ENTRIES: usize = 1_000_000;
+const MOST_THREADS: usize = 8;
+
+type Entry = (PathBuf, Metadata);
 
 pub struct Listing {
     top: PathBuf,
     /// The top is the first, and they are in the order of their paths' parts.
-    entries: Vec<(PathBuf, Metadata)>,
+    entries: Vec<Entry>,
 }
 
 impl Listing {
@@ -29,21 +35,13 @@ impl Listing {
             let cause = format!("{} is no file, and no bundle with a config.json", top.display());
             return Err(io::Error::other(cause));
         }
+        let mut inner = folders_under(top, &found)?;
         let (mut entries, mut waiting) = (Vec::new(), vec![(top.to_owned(), found)]);
         while let Some((path, found)) = waiting.pop() {
             if found.is_dir() {
-                let read = |entry: io::Result<fs::DirEntry>| {
-                    entry.and_then(|it| Ok((it.path(), it.metadata()?)))
-                };
-                let inner = fs::read_dir(&path).and_then(|all| all.map(read).collect());
-                let mut inner: Vec<_> = inner.map_err(failed("list", &path))?;
-                inner.sort_by(|a, b| b.0.as_os_str().cmp(a.0.as_os_str()));
-                waiting.extend(inner);
+                waiting.extend(inner.remove(path.as_os_str()).into_iter().flatten().rev());
             }
             entries.push((path, found));
-            if entries.len() + waiting.len() > MOST_ENTRIES {
-                return Err(io::Error::other(format!("it has more than {MOST_ENTRIES} files")));
-            }
         }
         Ok(Self { top: top.into(), entries })
     }
@@ -118,6 +116,45 @@ impl Listing {
         }
         Ok(())
     }
+}
+
+/// What each folder holds, by name. Each step with a bundle waits for this, so the folders of one
+/// depth are read side by side.
+fn folders_under(top: &Path, found: &Metadata) -> io::Result<HashMap<OsString, Vec<Entry>>> {
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let (mut folders, mut count) = (HashMap::new(), 0);
+    let mut level = Vec::from_iter(found.is_dir().then(|| top.to_owned()));
+    while !level.is_empty() {
+        let lists = thread::scope(|scope| {
+            let shares = level.chunks(level.len().div_ceil(threads));
+            let readers =
+                shares.map(|dirs| scope.spawn(|| Vec::from_iter(dirs.iter().map(|it| list(it)))));
+            let joined = Vec::from_iter(readers).into_iter().map(|reader| reader.join());
+            Vec::from_iter(
+                joined.flat_map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+            )
+        });
+        for (dir, entries) in std::mem::take(&mut level).into_iter().zip(lists) {
+            let entries = entries?;
+            level
+                .extend(entries.iter().filter(|(_, it)| it.is_dir()).map(|(path, _)| path.clone()));
+            count += entries.len();
+            folders.insert(dir.into(), entries);
+        }
+        if count > MOST_ENTRIES {
+            return Err(io::Error::other(format!("it has more than {MOST_ENTRIES} files")));
+        }
+    }
+    Ok(folders)
+}
+
+fn list(dir: &Path) -> io::Result<Vec<Entry>> {
+    let read =
+        |entry: io::Result<fs::DirEntry>| entry.and_then(|it| Ok((it.path(), it.metadata()?)));
+    let entries = fs::read_dir(dir).and_then(|all| all.map(read).collect());
+    let mut entries: Vec<Entry> = entries.map_err(failed("list", dir))?;
+    entries.sort_by_cached_key(|(path, _)| path.file_name().map(OsString::from));
+    Ok(entries)
 }
 
 fn sum_of(path: &Path) -> io::Result<String> {

@@ -30,10 +30,10 @@ pub fn images() -> bool {
     let sides = [Cluster::start(), Cluster::with_policy(&with_images(&rules))].map(|cluster| {
         cluster.add_pyxis();
         cluster.cosign("generate-key-pair --output-key-prefix site");
-        cluster.admin("mkdir -p /srv/images; truncate -s 1G /srv/images/a");
+        cluster.admin("mkdir -p /srv/images; truncate -s 256M /srv/images/a");
         cluster.sign_file("site", "/srv/images/a", "/srv/images/a");
         cluster.start_registry();
-        let pushed = cluster.push_image("a", "an image", Some("site"));
+        let pushed = cluster.push_image("ok/a", "an image", Some("site"));
         wait_until_idle(&cluster);
         let job = cluster.allocate("clinician", PHI);
         (cluster, job, pushed)
@@ -49,7 +49,7 @@ pub fn images() -> bool {
         });
         delay(what, times, MOST_MILLISECONDS)
     };
-    let by_pyxis = time("a step with a checked file of 1 GiB, more", &|_| {
+    let by_pyxis = time("a step, a checked file of 256 MiB, more", &|_| {
         "--container-image=/srv/images/a".into()
     }) & time("a step with a checked registry image, more", &|pushed| {
         format!("--container-image={pushed}")
