@@ -8,10 +8,16 @@ use std::time::Duration;
 use sguard_e2e::{Cluster, random};
 
 pub const NODES: [&str; 4] = ["open1", "open2", "secure1", "secure2"];
+const MOST_DAYS: i32 = 6;
 
 /// Gives how often it did each thing.
 pub fn run(cluster: &Cluster, is_over: &AtomicBool) -> BTreeMap<&'static str, u32> {
     let mut done = BTreeMap::new();
+    let set_max_days = |days| {
+        cluster.admin(&format!(
+            "sed -i 's/^max_time = .*/max_time = \"{days}-0\"/' /etc/slurm/sguard.toml"
+        ))
+    };
     for turn in (0..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
         let (node, pause) =
             (NODES[random((turn, 0), NODES.len())], || thread::sleep(Duration::from_secs(2)));
@@ -22,10 +28,7 @@ pub fn run(cluster: &Cluster, is_over: &AtomicBool) -> BTreeMap<&'static str, u3
         };
         let what = match random(turn, 12) {
             0..3 => {
-                cluster.admin(&format!(
-                    "sed -i 's/^max_time = .*/max_time = \"{}-0\"/' /etc/slurm/sguard.toml",
-                    2 + turn % 5
-                ));
+                set_max_days(2 + turn % (MOST_DAYS - 1));
                 "policy edits"
             }
             3 => {
@@ -69,5 +72,7 @@ pub fn run(cluster: &Cluster, is_over: &AtomicBool) -> BTreeMap<&'static str, u3
         pause();
         pause();
     }
+    // Jobs that got a longer limit than the last edit allows would rightly be held for good.
+    set_max_days(MOST_DAYS);
     done
 }
