@@ -53,7 +53,8 @@ pub fn start(view: Arc<Mutex<View>>, dir: PathBuf) -> io::Result<()> {
         let pause = Duration::from_secs(settings.poll_seconds.min(LONGEST_PAUSE).into());
         let seen = asking.check(keeper.round(policy.as_deref(), &settings, pause));
         if let Some((policy, (fleet, _))) = policy.zip(seen.as_ref()) {
-            sparing.check(spares::keep(&keeper.dir, &policy, fleet, &keeper.herald));
+            let spares = locked(&keeper.view).trusted.fittest_first(&policy.incident.spares);
+            sparing.check(spares::keep(&keeper.dir, &policy, &spares, fleet, &keeper.herald));
         }
         if let Some((fleet, _)) = &seen {
             returning.check(returns::record(fleet));

@@ -23,9 +23,15 @@ struct Stored {
     spares: Assignments,
 }
 
-/// `seen` is the fleet of a moment ago.
-pub fn keep(dir: &Path, policy: &Policy, seen: &Fleet, herald: &Herald) -> Result<()> {
-    let (spares, file) = (&policy.incident.spares, dir.join("spares.state"));
+/// `spares` are the policy's, in the order in which to try them. `seen` is the fleet of a moment ago.
+pub fn keep(
+    dir: &Path,
+    policy: &Policy,
+    spares: &[String],
+    seen: &Fleet,
+    herald: &Herald,
+) -> Result<()> {
+    let file = dir.join("spares.state");
     if policy.health.mode == Mode::Observe || (spares.is_empty() && !file.exists()) {
         return Ok(());
     }

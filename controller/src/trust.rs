@@ -29,6 +29,15 @@ pub struct Trusted {
     pub has_failed: bool,
 }
 
+impl Trusted {
+    /// By the number of classes that each is unfit for, and otherwise as given.
+    pub fn fittest_first(&self, nodes: &[String]) -> Vec<String> {
+        let mut nodes = nodes.to_vec();
+        nodes.sort_by_cached_key(|node| self.unfit.keys().filter(|(_, it)| it == node).count());
+        nodes
+    }
+}
+
 struct Keeper {
     view: Arc<Mutex<View>>,
     conf: SlurmConf,
