@@ -232,10 +232,7 @@ impl<'p> Rules<'p, '_> {
     }
 
     fn posture(&self) -> Option<Reason> {
-        // Nothing keeps an observed class's jobs to fit nodes, so one that was queued under
-        // enforcement would be sent back without end.
-        let is_binding = self.class.steers() || !self.request.was_enforced;
-        self.request.postures.filter(|_| is_binding)?.iter().find_map(|(node, met)| {
+        self.request.postures?.iter().find_map(|(node, met)| {
             let lacks = Some(self.class.unmet_by(Some(met))).filter(|it| !it.is_empty())?;
             Some(Reason::UntrustedNode { class: self.name.clone(), node: node.clone(), lacks })
         })

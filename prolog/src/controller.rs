@@ -150,8 +150,13 @@ fn put_right(
         comment = admin_comment::with_class(&comment, class);
     }
     let comment = admin_comment::with_permits(&comment, &admission.permits);
-    let attested = needs_attestation(admission).then_some(job.restart.unwrap_or(0));
-    let comment = admin_comment::with_attested(&comment, attested);
+    let is_observed = admission
+        .enforced()
+        .is_some_and(|class| !class.node_requires.is_empty() && !class.steers());
+    let if_so = |is_so: bool| is_so.then_some(job.restart.unwrap_or(0));
+    let comment = admin_comment::with_observed(&comment, if_so(is_observed));
+    let comment =
+        admin_comment::with_attested(&comment, if_so(needs_attestation(admission) && !is_observed));
     let mail =
         if is_silenced || admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
     entry

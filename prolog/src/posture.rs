@@ -1,10 +1,11 @@
 //! Measures the node afresh for a job whose class requires something of it.
 
 use sguard_policy::{Admission, Postures, Reason, Requirement};
+use sguard_slurm::QueueEntry;
 use sguard_trust::posture::Posture;
 use sguard_trust::read_gpus;
 
-use crate::recheck::{Vantage, recheck};
+use crate::recheck::{Vantage, is_posture_waived, recheck};
 use crate::start::Start;
 use crate::stop::Stop;
 
@@ -31,6 +32,11 @@ pub fn check(start: Start, admission: &Admission) -> Result<Option<Measured>, St
             let mut waived = passed.admission.waived;
             waived.retain(|reason| matches!(reason, Reason::UntrustedNode { .. }));
             Ok(Some(Measured { posture, waived }))
+        }
+        Err(Stop::Untrusted(refusal))
+            if QueueEntry::of(job.job).is_ok_and(|entry| is_posture_waived(job, &entry)) =>
+        {
+            Ok(Some(Measured { posture, waived: refusal.reasons }))
         }
         Err(stop) => {
             // So that the job is not sent here again, should the daemon be down.

@@ -33,9 +33,13 @@ pub fn stamp_of(job: &ScriptEnv) -> Option<&Stamp> {
 }
 
 pub fn needs_attestation(admission: &Admission) -> bool {
-    admission
-        .enforced()
-        .is_some_and(|class| class.steers() && class.node_requires.contains(&Requirement::Attested))
+    admission.enforced().is_some_and(|class| class.node_requires.contains(&Requirement::Attested))
+}
+
+/// Nothing keeps an observed class's jobs to fit nodes, so one that was queued under enforcement
+/// would be sent back without end. Only the controller can tell: a node's policy may be an old one.
+pub fn is_posture_waived(job: &ScriptEnv, entry: &QueueEntry) -> bool {
+    admin_comment::is_observed_in(&entry.admin_comment, job.restart.unwrap_or(0))
 }
 
 /// Few jobs rest on a grant, so only one that is refused without is worth the look-up.
@@ -129,7 +133,7 @@ fn judge<'p>(
         let admission = judge(&entry, &layout.map_err(unanswered)?, None)?;
         let is_vouched_for =
             admin_comment::is_attested_in(&entry.admin_comment, job.restart.unwrap_or(0));
-        if needs_attestation(&admission) && !is_vouched_for {
+        if needs_attestation(&admission) && !is_vouched_for && !is_posture_waived(job, &entry) {
             return Err(Stop::Host(
                 "the controller has not confirmed that its nodes are attested".into(),
             ));

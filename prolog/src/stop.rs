@@ -6,7 +6,7 @@ use sguard_policy::{ClassName, Reason, Refusal};
 use sguard_slurm::{Error, QueueEntry, admin_comment};
 
 /// Where a node's policy asks more than the controller's, a job would else go round for ever.
-const MOST_RESTARTS: u32 = 10;
+const MOST_RETURNS: u32 = 10;
 
 pub enum Stop {
     Policy(Refusal),
@@ -61,9 +61,12 @@ impl Stop {
 
     fn remedy(&self, host: &str) -> String {
         match self {
-            Self::Policy(refusal) | Self::Untrusted(refusal) => {
+            Self::Policy(refusal) => {
                 refusal.reasons.iter().map(Reason::remedy).collect::<Vec<_>>().join("; ")
             }
+            Self::Untrusted(_) => format!(
+                "it was sent back {MOST_RETURNS} times; ask your admin to run `sguard doctor` on {host}, then release it"
+            ),
             Self::Faulty(_) => "this is not a fault in your job; submit it again".into(),
             _ => format!(
                 "this is not a fault in your job; ask your admin to run `sguard doctor` on {host}"
@@ -85,7 +88,9 @@ impl Stop {
     pub fn requeues(&self, job: &QueueEntry) -> bool {
         match self {
             Self::Faulty(_) => true,
-            Self::Untrusted(_) => job.restarts < MOST_RESTARTS,
+            Self::Untrusted(_) => {
+                admin_comment::returns_in(&job.admin_comment, job.restarts) < MOST_RETURNS
+            }
             _ => false,
         }
     }
@@ -96,6 +101,8 @@ impl Stop {
         if !self.requeues(job) {
             let note = format!("held: {}; {}", self.summary(), self.remedy(host));
             comment = admin_comment::with_note(&comment, Some(&note));
+        } else if let Self::Untrusted(_) = self {
+            comment = admin_comment::with_return(&comment, job.restarts);
         }
         // Only by this does `sguard-controld` know a job that was queued before sguard.
         if let Some(class) = self.class().filter(|&class| job.class().as_ref() != Some(class)) {

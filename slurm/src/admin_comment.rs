@@ -10,6 +10,8 @@ const CLASS: &str = "data-class=";
 const PERMIT: &str = "sguard-grant=";
 const AVOIDED: &str = "sguard-avoids=";
 const ATTESTED: &str = "sguard-attested=";
+const OBSERVED: &str = "sguard-observed=";
+const RETURNED: &str = "sguard-returned=";
 const NOTE: &str = "[sguard: ";
 
 /// How the one note begins that stays when the job starts again.
@@ -56,6 +58,31 @@ pub fn is_attested_in(comment: &str, restart: u32) -> bool {
 
 pub fn with_attested(comment: &str, restart: Option<u32>) -> String {
     with_words(comment, ATTESTED, restart.map(|it| it.to_string()))
+}
+
+/// Whether the controller had stopped enforcing the class's `node_requires` when this run began.
+pub fn is_observed_in(comment: &str, restart: u32) -> bool {
+    value_in(comment, OBSERVED) == Some(restart.to_string())
+}
+
+pub fn with_observed(comment: &str, restart: Option<u32>) -> String {
+    with_words(comment, OBSERVED, restart.map(|it| it.to_string()))
+}
+
+/// How many runs in a row, just before this one, have met an unfit node.
+pub fn returns_in(comment: &str, restart: u32) -> u32 {
+    let count = || {
+        let runs = value_in(comment, RETURNED)?;
+        let [first, last] = <[_; 2]>::from(runs.split_once('-')?).map(|it| it.parse::<u32>().ok());
+        (last?.saturating_add(1) >= restart).then_some(restart.saturating_sub(first?))
+    };
+    count().unwrap_or(0)
+}
+
+/// Each node of the run may add it.
+pub fn with_return(comment: &str, restart: u32) -> String {
+    let first = restart - returns_in(comment, restart);
+    with_words(comment, RETURNED, [format!("{first}-{restart}")])
 }
 
 /// Those that the controller let the job start on. A note can quote its owner, and is left out.
@@ -108,6 +135,15 @@ mod tests {
         assert_eq!(noted, "[sguard: a? data-class=x\\n] ticket 7 data-class=phi");
         assert_eq!(class_in(&noted), Some(phi));
         assert_eq!(with_note(&noted, None), plain);
+    }
+
+    #[test]
+    fn only_returns_in_a_row_count_and_each_once() {
+        let once = with_return("ticket 7", 40);
+        let twice = with_return(&with_return(&once, 41), 41);
+        assert_eq!(twice, "ticket 7 sguard-returned=40-41");
+        assert_eq!([returns_in("", 40), returns_in(&once, 41), returns_in(&twice, 42)], [0, 1, 2]);
+        assert_eq!(with_return(&twice, 43), "ticket 7 sguard-returned=43-43");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The shipped verifier on swtpm, and what `sguard-controld` makes of a verifier's word.
 
-use sguard_e2e::{Cluster, PHI, QUICK_HEALTH, VERIFIER};
+use sguard_e2e::{Cluster, PHI, QUICK_HEALTH, VERIFIER, phi_with};
 
 const ATTESTED: &str = "node_requires = [\"attested\"]";
 const JOB: &str = "--data-class=phi --chdir=/data/phi --wrap='touch ran'";
@@ -125,4 +125,25 @@ fn a_pass_ends_with_a_reboot_and_with_its_time_though_the_daemon_is_down() {
     cluster
         .admin("sed -i '/^command/a every_seconds = 1\\nvalid_seconds = 2' /etc/slurm/sguard.toml");
     run_on("secure2").fails_with(&["does not meet \"attested\""]);
+}
+
+#[test]
+fn a_backup_controller_attests_only_once_the_primary_is_gone() {
+    let script = "hostname >>/data/verifiers; test ! -e /data/tampered.$SGUARD_NODE";
+    let verifier = format!(
+        "[attestation]\ncommand = [\"/bin/sh\", \"-c\", \"{script}\"]\nevery_seconds = 1\n"
+    );
+    let cluster =
+        Cluster::with("--backup", &phi_with(ATTESTED, &format!("{verifier}{QUICK_HEALTH}")));
+    cluster.until("test $(wc -l </data/verifiers) -ge 6");
+    assert_eq!(cluster.admin("sort -u /data/verifiers"), "controller");
+
+    cluster.stop("controller", "/run/slurmctld.pid");
+    cluster.stop("controller", "/run/sguard/sguard-controld.pid");
+    cluster.admin("touch /data/tampered.secure1");
+    assert_eq!(cluster.record("attest", "secure1 is not attested")["host.name"], "backup");
+    let job = cluster.submit("clinician", &format!("{JOB} --nodelist=secure1"));
+    assert!(cluster.waiting(job).contains("does not meet \"attested\""));
+    cluster.admin("test ! -e /data/phi/ran; rm /data/tampered.secure1");
+    assert_eq!(cluster.finish(job), "COMPLETED");
 }

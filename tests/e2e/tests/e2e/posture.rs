@@ -1,7 +1,7 @@
 //! A class's `node_requires`, and the inventory.
 
 use serde_json::{Value, json};
-use sguard_e2e::{Cluster, PHI, QUICK_HEALTH};
+use sguard_e2e::{Cluster, PHI, QUICK_HEALTH, phi_with};
 
 const JOB: &str = "--data-class=phi --chdir=/data/phi --wrap=hostname";
 const HEALTHD: &str = "/run/sguard/sguard-healthd.pid";
@@ -31,9 +31,6 @@ fn jobs_wait_with_a_reason_and_then_go_to_the_node_that_qualifies() {
     assert!(cluster.admin(&format!("sguard explain --job {job}")).contains(why));
     assert!(cluster.admin(&format!("sguard explain -u clinician {PHI}")).contains(why));
     cluster.srun("clinician", PHI, "true").fails_with(&[why, "use sbatch"]);
-    let parts = cluster.submit("clinician", &format!("{JOB} : {PHI} --nodelist=secure1"));
-    cluster.waiting(parts + 1);
-    cluster.admin(&format!("scancel {parts}"));
     let kept_back = cluster.submit("clinician", JOB);
     cluster.admin(&format!("scontrol hold {kept_back}"));
     assert_eq!(
@@ -120,6 +117,70 @@ fn a_node_that_has_lost_what_it_reported_starts_no_job_and_a_queued_one_follows(
     cluster.edit_policy("sed -i '/^node_requires/a mode = \"observe\"' sguard.toml");
     cluster.until(&format!("! squeue -h -j {job} -O Reason | grep Held"));
     cluster.bring_back(job, "test -e /data/phi/ran");
+}
+
+/// Gives the node a copy of the policy that is not the controller's.
+fn leave_behind(cluster: &Cluster, node: &str, keys: &str, tables: &str) {
+    cluster.write("/etc/stale.toml", &phi_with(keys, &format!("{tables}{QUICK_HEALTH}")));
+    cluster.on(node, "mount --bind /etc/stale.toml /etc/slurm/sguard.toml").succeeds();
+}
+
+#[test]
+fn a_node_that_still_observes_refuses_a_job_that_the_controller_enforces() {
+    let cluster = secure_boot("");
+    look_now(&cluster, "secure1", &["secure-boot"]);
+    cluster.until_unfit("secure2");
+    cluster.stop("secure1", HEALTHD);
+    cluster.inject("secure1", &["no-secure-boot"]);
+    leave_behind(&cluster, "secure1", "node_requires = [\"secure-boot\"]\nmode = \"observe\"", "");
+    let job = cluster.submit("clinician", &format!("{PHI} -D /data/phi --wrap='touch ran'"));
+    cluster.waiting(job);
+    cluster.start_daemon("secure1", "sguard-healthd");
+    cluster.record("start", "refused: class \"phi\" may not run on node \"secure1\"");
+    cluster.assert_nothing_ran_or_drained();
+}
+
+#[test]
+fn a_node_that_still_enforces_runs_a_job_that_the_controller_has_freed_and_records_it() {
+    let keys = "node_requires = [\"secure-boot\", \"attested\"]";
+    let verifier = "[attestation]\ncommand = [\"/usr/bin/false\"]\n";
+    let cluster = Cluster::with_phi(keys, &format!("{verifier}{QUICK_HEALTH}"));
+    cluster.until_unfit("secure1 secure2");
+    let job = cluster.submit("clinician", &format!("{JOB} -w secure1"));
+    cluster.waiting(job);
+    leave_behind(&cluster, "secure1", keys, verifier);
+    cluster.edit_policy("sed -i '/^node_requires/a mode = \"observe\"' sguard.toml");
+    assert_eq!(cluster.finish(job), "COMPLETED");
+    assert_eq!(cluster.job(job, "admin_comment"), "sguard-observed=0 data-class=phi");
+    assert_eq!(
+        cluster.record("start", "would be refused")["sguard.rules"],
+        json!(["class.phi.node_requires"])
+    );
+}
+
+#[test]
+fn a_job_that_a_stricter_node_keeps_sending_back_is_held() {
+    let cluster = Cluster::with_phi("", QUICK_HEALTH);
+    leave_behind(&cluster, "secure1", "node_requires = [\"secure-boot\"]", "");
+    let job =
+        cluster.submit("clinician", &format!("{PHI} -w secure1 -D /data/phi --wrap='touch ran'"));
+    for count in 1..=11 {
+        cluster.bring_back(job, &format!("test $(squeue -h -j {job} -O RestartCnt:) -ge {count}"));
+    }
+    cluster.bring_back(job, &format!("squeue -h -j {job} -O admin_comment: | grep held:"));
+    assert!(cluster.held(job).contains("sent back 10 times; ask your admin"));
+    cluster.assert_nothing_ran_or_drained();
+}
+
+#[test]
+fn a_later_part_of_a_heterogeneous_job_waits_for_its_node_and_is_released() {
+    let cluster = secure_boot("");
+    look_now(&cluster, "secure2", &["secure-boot"]);
+    cluster.until_unfit("secure1");
+    let job = cluster.submit("clinician", &format!("{JOB} : {PHI} --nodelist=secure1"));
+    cluster.waiting(job + 1);
+    look_now(&cluster, "secure1", &["secure-boot"]);
+    cluster.until(&format!("grep -x secure2 /data/phi/slurm-{job}.out"));
 }
 
 #[test]
@@ -218,4 +279,25 @@ fn a_swapped_gpu_is_on_record_until_an_admin_accepts_it() {
     cluster.metric("secure1", &["sguard_inventory_changes", "} 0"]);
     cluster.sudo("technician", "inventory").succeeds();
     assert_eq!(cluster.report().0["exception_counts"]["part_changed"], Value::Null);
+}
+
+#[test]
+fn the_spare_that_is_fit_for_a_class_comes_in_before_one_that_is_not() {
+    let class = "[class.booted]\npartitions = [\"open\"]\nnode_requires = [\"secure-boot\"]";
+    let cluster =
+        Cluster::with_health(&format!("[incident]\nspares = [\"open2\", \"secure1\"]\n{class}"));
+    cluster.admin("scontrol update PartitionName=open Nodes=open[1-2],secure1");
+    let is_unfit = "curl --silent --noproxy '*' 127.0.0.1:9467/metrics | grep ^sguard_node_lacks";
+    cluster.until(&format!("{is_unfit} | grep secure1"));
+    look_now(&cluster, "secure1", &["secure-boot"]);
+    cluster.until(&format!("test \"$({is_unfit} | cut -d'\"' -f2 | xargs)\" = 'open1 open2'"));
+    for spare in ["open2", "secure1"] {
+        cluster.wait_for_reason(spare, "sguard: spare");
+    }
+
+    cluster.inject("open1", &["ecc"]);
+    cluster.record("incident", "secure1 is in service, as the spare for open1");
+    assert_eq!(cluster.reason("open2"), "sguard: spare");
+    let job = cluster.srun("student", "--data-class=booted", "hostname");
+    assert_eq!(job.succeeds(), "secure1");
 }
