@@ -21,11 +21,13 @@ pub fn growth() {
         let cluster = Cluster::start();
         if !has_plugin {
             cluster.admin("sed -i /^JobSubmitPlugins/d $SLURM_CONF");
-            cluster.restart_slurmctld();
-            cluster.until("test \"$(sinfo --noheader --format=%t)\" = idle");
         }
+        // Else glibc opens an arena of some 500 KiB whenever more threads than ever before overlap.
+        cluster.stop("controller", "/run/slurmctld.pid");
+        cluster.admin("MALLOC_ARENA_MAX=1 slurmctld");
+        cluster.until("test \"$(sinfo --noheader --format=%t)\" = idle");
         let held = cluster.submit("clinician", &format!("--hold {PHI} -o /dev/null --wrap=true"));
-        // The first half fills the allocator's arenas.
+        // The first half fills the allocator's pools.
         let [before, after] = [(); 2].map(|()| {
             (0..TURNS / 2).for_each(|_| ask(&cluster, held, TIMES));
             cluster
