@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use sguard_image::Refused;
-use sguard_image::listing::Listing;
+use sguard_image::{Refused, listing};
 use sguard_policy::text::{printable, quoted};
 use sguard_policy::{ClassName, Container};
 
@@ -30,7 +29,7 @@ pub fn run(command: Command, out: &mut Output) -> Result<bool> {
         Command::Check { image, data_class } => check(image, &data_class, out),
         Command::Listing { bundle } => {
             ensure!(!bundle.is_file(), "a file needs no listing; sign it as it is");
-            Listing::of(&bundle)?.write(&mut out.to)?;
+            listing::write(&bundle, &mut out.to)?;
             Ok(true)
         }
     }

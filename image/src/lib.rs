@@ -8,6 +8,8 @@
 pub mod listing;
 mod memory;
 mod signature;
+mod survey;
+mod walk;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,8 +19,8 @@ use serde::Serialize;
 use sguard_host::files::{check_trusted, failed};
 use sguard_policy::{Container, Image, ImageFault, ImageRules, ImageSettings};
 
-use crate::listing::Listing;
 use crate::signature::Subject;
+use crate::survey::Survey;
 
 /// Beside an image on disk, cosign's bundle has the image's name and this.
 pub const SIGNATURE_ENDING: &str = ".sigstore.json";
@@ -82,10 +84,9 @@ fn on_disk(path: &Path, rules: &ImageRules, settings: &ImageSettings) -> Result<
         return Err(Refused::by_rule(rules, ImageFault::OtherFolder));
     }
     let identity = guarded_identity(path).map_err(unsafe_place)?;
-    let listing = Listing::of(&real).map_err(unread)?;
-    listing.check_owners().map_err(unsafe_place)?;
-    let digest =
-        memory::recall(&listing.fingerprint(), None, || listing.digest()).map_err(unread)?;
+    let survey = Survey::of(&real).map_err(unread)?;
+    survey.check_owners().map_err(unsafe_place)?;
+    let digest = memory::recall(&survey.fingerprint, None, || survey.digest()).map_err(unread)?;
 
     let mut bundle = real.clone().into_os_string();
     bundle.push(SIGNATURE_ENDING);
