@@ -51,7 +51,7 @@ pub use placement::{NodeFault, Placement};
 pub use posture::{
     AttestationSettings, Demand, Fitness, PostureSettings, Postures, Requirement, Requirements,
 };
-pub use protections::{Isolation, Protections, Scratch, ScratchMethod};
+pub use protections::{Console, Isolation, Protections, Scratch, ScratchMethod};
 pub use refusal::{Reason, Refusal};
 pub use request::{Owner, Request, Stage};
 pub use settings::{

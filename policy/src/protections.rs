@@ -51,6 +51,34 @@ impl Scratch {
     }
 }
 
+/// Where a job's output may go while it runs, besides its stores. Ordered from weakest to strictest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Console {
+    #[default]
+    Any,
+    /// To a terminal, up to the class's limit.
+    Terminal,
+    /// Nowhere: the class runs batch jobs only.
+    None,
+}
+
+impl Console {
+    pub(crate) const ALL: [Self; 3] = [Self::Any, Self::Terminal, Self::None];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Any => "any",
+            Self::Terminal => "terminal",
+            Self::None => "none",
+        }
+    }
+
+    pub fn is_any(&self) -> bool {
+        *self == Self::Any
+    }
+}
+
 /// A way in which a node can make scratch that it can wipe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -98,6 +126,9 @@ pub struct Protections {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ingress: Vec<Destination>,
     pub mail: bool,
+    /// Stamps of the first release lack it, and get the policy's at the job's start.
+    #[serde(default, skip_serializing_if = "Console::is_any")]
+    pub console: Console,
 }
 
 impl Protections {
@@ -109,6 +140,7 @@ impl Protections {
         egress: Egress::Any,
         ingress: Vec::new(),
         mail: true,
+        console: Console::Any,
     };
 
     pub const SENSITIVE: Self = Self {
@@ -119,6 +151,7 @@ impl Protections {
         egress: Egress::Only(Vec::new()),
         ingress: Vec::new(),
         mail: false,
+        console: Console::Terminal,
     };
 
     /// Each protection at the stricter of its two values.
@@ -135,6 +168,7 @@ impl Protections {
                 Egress::Only(callers) => callers,
             },
             mail: self.mail && other.mail,
+            console: self.console.max(other.console),
         }
     }
 

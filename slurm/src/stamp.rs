@@ -125,7 +125,8 @@ mod tests {
 
     fn stamp() -> Stamp {
         let class = ClassName::new("phi").ok();
-        Stamp::new("ab".into(), "cd".into(), Mode::Enforce, class, Protections::SENSITIVE)
+        let protections = Protections { console: Default::default(), ..Protections::SENSITIVE };
+        Stamp::new("ab".into(), "cd".into(), Mode::Enforce, class, protections)
     }
 
     #[test]

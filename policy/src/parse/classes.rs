@@ -9,7 +9,7 @@ use super::trust::{Grounds, image_rules};
 use super::value;
 use crate::text::{nearest, quoted};
 use crate::{
-    Agreement, Class, ClassName, Egress, FileRecords, Isolation, Mode, Partition, Protections,
+    Agreement, Class, ClassName, Console, Egress, FileRecords, Isolation, Mode, Partition, Protections,
     Scratch,
 };
 
@@ -127,6 +127,8 @@ fn read_protections(table: &mut Section, sensitive: bool) -> Protections {
         ingress: (table.get("ingress", |value| value::list(value, TryFrom::try_from)))
             .unwrap_or_default(),
         mail: table.get("mail", value::flag).unwrap_or(base.mail),
+        console: (table.get("console", |value| value::choice(value, &Console::ALL, Console::name)))
+            .unwrap_or(base.console),
     };
     if protections.egress == Egress::Any && !protections.ingress.is_empty() {
         table.reject("ingress", "with egress \"any\" everyone may connect; set egress to a list");
