@@ -58,6 +58,8 @@ pub enum Action {
     Inventory,
     /// A step asked for a container.
     Image,
+    /// The bytes that left a job by srun, sattach, X11 or ssh.
+    Console,
     /// A file of the chain begins, or the host shows that it is alive.
     Checkpoint,
     /// The spool held something that is no record, as a write to a full disk leaves.
@@ -68,12 +70,12 @@ pub enum Action {
 }
 
 impl Action {
-    pub const ALL: [Self; 30] = {
+    pub const ALL: [Self; 31] = {
         use Action::*;
         [
             Submit, Modify, Start, Hold, End, Wipe, Deny, Drain, Resume, Health, Incident,
             Quarantine, Policy, Stores, Files, Command, Doctor, Override, Grant, Ingest, Verify,
-            Scan, Export, Expire, Posture, Attest, Inventory, Image, Checkpoint, Damaged,
+            Scan, Export, Expire, Posture, Attest, Inventory, Image, Console, Checkpoint, Damaged,
         ]
     };
 

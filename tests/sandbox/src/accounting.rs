@@ -28,7 +28,7 @@ pub fn start() -> Result<()> {
     start_database()?;
     let settings = format!(
         "DbdHost=controller\nSlurmUser=slurm\nStorageType=accounting_storage/mysql\nStorageHost=127.0.0.1\n\
-         StorageUser=slurm\nLogFile={LOG_DIR}/slurmdbd.log\nPidFile=/run/slurmdbd.pid\n"
+         StorageUser=slurm\nPrivateData=jobs\nLogFile={LOG_DIR}/slurmdbd.log\nPidFile=/run/slurmdbd.pid\n"
     );
     write_file(DBD_CONF, settings, 0o600)?;
     give_to("slurm", DBD_CONF)?;
