@@ -49,6 +49,7 @@ impl Case {
             paths: Paths { output: self.output.as_deref(), ..Paths::default() },
             containers: &Vec::from_iter(self.image.clone().map(Container::Image)),
             is_strict: true,
+            ignores_open_stores: true,
             ..Request::default()
         };
         let (class, partition, reasons) = match decide(policy, &request) {

@@ -84,7 +84,7 @@ impl<'p> Rules<'p, '_> {
         self.policy.access_to(&self.visitor(study), store) == Some(Access::Write)
     }
 
-    fn visitor<'v>(&'v self, study: Option<&'v str>) -> Visitor<'v> {
+    pub fn visitor<'v>(&'v self, study: Option<&'v str>) -> Visitor<'v> {
         Visitor {
             class: Some(self.name),
             mode: Mode::Enforce,

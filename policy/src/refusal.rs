@@ -120,6 +120,11 @@ pub enum Reason {
     SharesNodes {
         class: ClassName,
     },
+    /// The job may use `store`, which has no `source`.
+    OpenStore {
+        class: ClassName,
+        store: String,
+    },
     /// `option` is `output` or `error`, and `store` one that would do. The file is left out, as
     /// its name can hold sensitive data.
     OutputOutsideStores {
@@ -180,6 +185,7 @@ impl Reason {
         let (class, key) = match self {
             Self::NoClass { .. } => return "default_class".into(),
             Self::OutlastsPermit { reason, .. } => return reason.rule(),
+            Self::OpenStore { store, .. } => return format!("store.{store}.source"),
             Self::UnknownClass { .. } => return "class".into(),
             Self::PartsDiffer { .. } => return "one_class_per_job".into(),
             Self::AccountHasAnotherClass { class, .. } | Self::WouldShedClass { class, .. } => {

@@ -45,6 +45,8 @@ pub struct Request<'a> {
     pub rests_on_account: bool,
     /// Judge by the rules alone, as if nothing were in observe mode.
     pub is_strict: bool,
+    /// Leave aside whether its stores are closed, as a test of the rules does.
+    pub ignores_open_stores: bool,
     pub layout: Option<&'a Layout>,
     /// The owner's grants and overrides. Those that have ended count for nothing.
     pub permits: &'a [Permit],

@@ -140,7 +140,8 @@ impl<'p> Rules<'p, '_> {
         // Who may not use the class is not told where its stores are.
         let may_use = members.as_ref().is_none_or(|reason| self.is_permitted(reason));
         let outputs = may_use.then(|| self.outputs(defaults)).flatten();
-        let rest = [self.isolation(), outputs].into_iter().chain(limits).flatten();
+        let stores = may_use.then(|| self.closed_stores(defaults)).flatten();
+        let rest = [self.isolation(), stores, outputs].into_iter().chain(limits).flatten();
         let rest = rest.chain(self.posture()).chain(may_use.then(|| self.images()).flatten());
         [members, self.account()].into_iter().flatten().chain(place).chain(rest).collect()
     }
@@ -242,6 +243,12 @@ impl<'p> Rules<'p, '_> {
         let rules = self.class.images.as_ref()?;
         let fault = self.request.containers.iter().find_map(|it| rules.judge(it).err())?;
         Some(Reason::UnapprovedImage { class: self.name.clone(), fault, rules: rules.clone() })
+    }
+
+    fn closed_stores(&self, defaults: &Defaults) -> Option<Reason> {
+        let job = self.visitor(defaults.study.or(self.request.study));
+        let store = self.policy.open_store_of(&job).filter(|_| !self.request.ignores_open_stores);
+        store.map(|store| Reason::OpenStore { class: self.name.clone(), store: store.into() })
     }
 
     fn isolation(&self) -> Option<Reason> {

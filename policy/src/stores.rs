@@ -1,11 +1,12 @@
 //! What a job may do with each store.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::{printable, quoted};
 use crate::{Care, ClassName, Mode, Policy};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -14,6 +15,8 @@ pub struct Store {
     pub path: PathBuf,
     /// Where the data lies, if it is at `path` only inside the jobs that may use it.
     pub source: Option<PathBuf>,
+    /// The site's word that its file server keeps the store from every host that users log in to.
+    pub closed_by_server: bool,
     /// The store counts as absent unless a file system is mounted here.
     pub mount_point: Option<PathBuf>,
     pub class: ClassName,
@@ -28,6 +31,16 @@ impl Store {
     /// Where the data lies outside any job.
     pub fn location(&self) -> &Path {
         self.source.as_ref().unwrap_or(&self.path)
+    }
+
+    /// Whether the policy alone shows that users reach it outside jobs.
+    pub fn is_open(&self) -> bool {
+        self.source.is_none() && !self.closed_by_server
+    }
+
+    /// The command that closes the store of this name, for a message.
+    pub fn close_command(name: &str) -> String {
+        format!("`sguard store close {}`", printable(name, 64))
     }
 
     /// Whether a partition in `region` cannot be expected to have it.
@@ -91,6 +104,7 @@ pub struct Visitor<'a> {
 pub(crate) struct StoreIndex {
     by_path: HashMap<OsString, String>,
     limited: Vec<String>,
+    open: BTreeMap<ClassName, Vec<String>>,
 }
 
 impl StoreIndex {
@@ -98,6 +112,9 @@ impl StoreIndex {
         self.by_path.insert(store.path.clone().into(), name.to_owned());
         if store.circle.is_limited() {
             self.limited.push(name.to_owned());
+        }
+        if store.is_open() {
+            self.open.entry(store.class.clone()).or_default().push(name.to_owned());
         }
     }
 }
@@ -116,6 +133,40 @@ impl Policy {
     /// Whether jobs that have no right to the store must not see it.
     pub fn is_secret(&self, store: &Store) -> bool {
         store.circle.is_limited() || self.classes.get(&store.class).is_some_and(|it| it.sensitive)
+    }
+
+    /// Whether the job may not start while users can reach the store outside jobs.
+    pub fn needs_closed(&self, job: &Visitor, store: &Store) -> bool {
+        !store.closed_by_server
+            && job.mode == Mode::Enforce
+            && self.is_secret(store)
+            && self.is_enforced_on(job, store)
+            && self.entitlement(job, store) >= Some(Access::Read)
+    }
+
+    /// A store that the job needs closed, and that has no `source`. An outer one comes first.
+    pub(crate) fn open_store_of(&self, job: &Visitor) -> Option<&str> {
+        let own = job.class?;
+        let sensitive = (self.classes.get(own)?.reads.iter().chain([own]))
+            .filter(|&name| self.classes.get(name).is_some_and(|class| class.sensitive))
+            .filter_map(|name| self.store_index.open.get(name));
+        (sensitive.flatten().chain(&self.store_index.limited))
+            .filter_map(|name| self.stores.get_key_value(name))
+            .filter(|(_, store)| store.is_open() && self.needs_closed(job, store))
+            .min_by_key(|(_, store)| &store.path)
+            .map(|(name, _)| name.as_str())
+    }
+
+    /// A warning for each store that has to be closed before an enforced class can use it.
+    pub fn open_store_warnings(&self) -> impl Iterator<Item = String> {
+        let open = self.stores.iter().filter(|(_, store)| store.is_open() && self.is_secret(store));
+        open.map(|(name, _)| {
+            format!(
+                "store {} has no `source`, so users reach it outside jobs, and an enforced class starts no job on it; run {}",
+                quoted(name),
+                Store::close_command(name)
+            )
+        })
     }
 
     /// Every store that is more to the job than an ordinary directory.

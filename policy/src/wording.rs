@@ -1,7 +1,7 @@
 //! What a user is told of each reason: the problem, and what would work.
 
 use crate::text::{listed, printable, quoted};
-use crate::{Agreement, ClassName, Paths, Reason, Requirement};
+use crate::{Agreement, ClassName, Paths, Reason, Requirement, Store};
 
 impl Reason {
     pub fn problem(&self) -> String {
@@ -63,6 +63,10 @@ impl Reason {
             Self::SharesNodes { class } => {
                 format!("class \"{class}\" needs nodes of its own, and the job would share them")
             }
+            Self::OpenStore { class, store } => format!(
+                "class \"{class}\" uses store {}, which is open outside jobs",
+                quoted(store)
+            ),
             Self::OutputOutsideStores { class, option, .. } => format!(
                 "class \"{class}\" is confined, and the job's {option} file is not in a store that it may write to"
             ),
@@ -155,6 +159,9 @@ impl Reason {
             Self::UnapprovedImage { fault, rules, .. } => rules.remedy(*fault),
             Self::SharesNodes { .. } => {
                 "release it or, if it is held again, submit it anew with --exclusive".into()
+            }
+            Self::OpenStore { store, .. } => {
+                format!("ask your admin to run {}", Store::close_command(store))
             }
             Self::OutputOutsideStores { option, store: Some(store), .. } => {
                 let file = store.join(Paths::DEFAULT_OUTPUT);

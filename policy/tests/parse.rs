@@ -210,7 +210,7 @@ fn a_repeated_class_does_not_hide_the_other_problems() {
     assert!(
         found
             .iter()
-            .any(|line| line.starts_with("site.toml:27: duplicate key, in `[class.public]`")),
+            .any(|line| line.starts_with("site.toml:28: duplicate key, in `[class.public]`")),
         "{found:#?}"
     );
 }

@@ -27,7 +27,8 @@ fn keys_that_cannot_work_are_errors_with_a_remedy() {
         (store("a", "groups = [\"g\"]").replace("phi", "public"), "set confine = true"),
         (store("a", "source = \"vault\""), "must be a full path"),
         (store("a", "source = \"/data\""), "one within the other"),
-        (store("a", "source = \"/data/phi/\""), "has it too"),
+        (store("a", "source = \"/vault/trial/\""), "has it too"),
+        (store("a", "source = \"/vault/a\"\nclosed_by_server = true"), "needs no exception"),
         (store("a", "mount_point = \"/data/a2\""), "does not lie under it"),
         (store("a", "source = \"/vault/a\"") + inner, "give it one too"),
         (
@@ -42,6 +43,7 @@ fn keys_that_cannot_work_are_errors_with_a_remedy() {
 
 #[test]
 fn output_is_judged_by_whole_parts_of_its_path_and_picks_the_study() {
+    let store = |name, keys| store(name, &format!("source = \"/vault/{name}\"\n{keys}"));
     let policy = parse(
         &(store("clinician", "")
             + &store("a", "groups = [\"a\"]")
@@ -78,6 +80,29 @@ fn output_is_judged_by_whole_parts_of_its_path_and_picks_the_study() {
         verdict(&["a", "b"], "/data/phi/x"),
         Err("use --output=/data/a/slurm-%j.out".into())
     );
+}
+
+#[test]
+fn a_store_without_a_source_refuses_only_the_enforced_jobs_that_could_use_it() {
+    let reader = "[class.audit]\nsensitive = true\npartitions = [\"secure\"]\nreads = [\"phi\"]\n";
+    let observed = format!("{reader}mode = \"observe\"\n");
+    let inner = "[store.a]\npath = \"/data/z/a\"\nclass = \"phi\"\n";
+    for (tables, class, rule) in [
+        (store("a", ""), "phi", "store.a.source"),
+        (store("a", ""), "public", ""),
+        (store("a", "closed_by_server = true"), "phi", ""),
+        (store("a", "") + reader, "audit", "store.a.source"),
+        (store("a", "") + &observed, "audit", ""),
+        (store("a", "groups = [\"clinical\"]"), "phi", "store.a.source"),
+        (store("a", "groups = [\"other\"]"), "phi", ""),
+        (store("z", "") + inner, "phi", "store.z.source"),
+    ] {
+        let groups = &BTreeSet::from(["clinical".to_owned()]);
+        let owner = Owner::Known { name: None, groups };
+        let request = Request { class: Some(class), owner, ..Request::default() };
+        let refusal = decide(&parse(&tables).unwrap(), &request).err();
+        assert_eq!(refusal.map(|it| it.rules().concat()).unwrap_or_default(), rule, "{tables}");
+    }
 }
 
 const CLASSES: [&str; 3] = ["x", "y", "z"];

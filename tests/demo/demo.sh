@@ -32,7 +32,7 @@ await() {
 run_job() {
     show 0 "job $1" "runuser -u clinician -- sbatch patient-job.sh $2"
     await "squeue --states=COMPLETED --noheader --job=$1 | grep ."
-    show 0 "on secure1, in partition secure" "cat /data/phi/slurm-$1.out"
+    show 0 "on secure1, in partition secure" "cat /vault/trial/slurm-$1.out"
 }
 
 # search STATUS COUNT MARKER
@@ -66,11 +66,11 @@ await "sguard audit show | grep -w deny"
 show 0 "10.88.0.2:8080" "sguard audit show | grep -w deny"
 
 say "A job of another class cannot read it, though it is the same user's and Unix would let it."
-show 1 "Permission denied" "runuser -u clinician -- srun cat /data/phi/slurm-1.out"
+show 1 "No such file" "runuser -u clinician -- srun cat /data/phi/slurm-1.out"
 
 say "A result leaves by the approved way: the job asks, and a steward who is somebody else approves."
 show 0 "waits for a steward" "$phi bash -c 'cd /data/phi; echo mean 4.2 >mean.txt; sguard data export mean.txt --reason paper'"
-id=$(basename /data/phi/.sguard-exports/*.request .request)
+id=$(basename /vault/trial/.sguard-exports/*.request .request)
 show 0 "is released" "runuser -u steward -- sudo sguard data export approve $id"
 show 0 "mean 4.2" "cat /home/clinician/sguard-export-$id/mean.txt"
 

@@ -146,25 +146,44 @@ fn stores(site: &Site) -> Vec<Finding> {
     let Ok(policy) = &site.policy else { return Vec::new() };
     let is_node = site.node.is_some();
     let is_root = nix::unistd::geteuid().is_root();
-    let open = exposed(policy).into_iter().take(MOST_STORES).map(|(name, store, paths)| {
+    let mut exposed = exposed(policy);
+    // There the site's file server has to serve it, and jobs have it covered.
+    exposed.retain(|(_, store, paths)| !(store.closed_by_server && is_node && paths.is_ok()));
+    // The policy shows these to be open, though this host may not have them.
+    let is_elsewhere = |(name, store): &(&String, &Store)| {
+        store.is_open() && policy.is_secret(store) && exposed.iter().all(|it| it.0 != *name)
+    };
+    let elsewhere = Vec::from_iter(policy.stores.iter().filter(is_elsewhere).take(MOST_STORES));
+    let not_closed = |name: &str, store: &Store, message: String| {
+        let remedy = format!("run {} on the controller", Store::close_command(name));
+        match policy.classes[&store.class].mode {
+            Mode::Enforce => error(message, format!("{remedy}; until then no job starts on it")),
+            Mode::Observe => warning(message, format!("{remedy}, before you enforce its class")),
+        }
+    };
+    let open = exposed.into_iter().take(MOST_STORES).map(|(name, store, paths)| {
         let who = if is_node { "to processes outside jobs" } else { "on this host, where no job's rules apply," };
         let open = |paths| format!("store {} is open {who} at {}", quoted(name), listed(paths));
-        match (paths, &store.source) {
-            (Err(cause), _) if is_node && is_root => {
+        match paths {
+            Err(cause) if is_node && is_root => {
                 error(cause, "mend that; a store that cannot be found cannot be covered, so all jobs are held here")
             }
-            (Err(cause), _) => warning(format!("not checked: {cause}"), "run `sguard doctor` as root, or mend that"),
-            (Ok(paths), Some(_)) => error(
+            Err(cause) => warning(format!("not checked: {cause}"), "run `sguard doctor` as root, or mend that"),
+            Ok(paths) if store.closed_by_server && site.is_controller => warning(
                 open(paths),
-                "put its `source` under a directory that only root can enter (chmod 700), and keep its `path` empty",
+                "`closed_by_server` holds only if no user can log in here",
             ),
-            (Ok(paths), None) => warning(
-                open(paths),
-                "move it under a directory that only root can enter, and name that place as its `source`",
+            Ok(paths) if store.closed_by_server => error(
+                format!("{}, though it has `closed_by_server`", open(paths)),
+                format!("have the file server deny this host, or run {}", Store::close_command(name)),
             ),
+            Ok(paths) => not_closed(name, store, open(paths)),
         }
     });
     let mut findings = Vec::from_iter(open);
+    findings.extend(elsewhere.into_iter().map(|(name, store)| {
+        not_closed(name, store, format!("store {} has no `source`", quoted(name)))
+    }));
     if is_node && is_root {
         findings.extend(
             missing(site, policy).unwrap_or_else(|cause| vec![error(cause, "mend the mount")]),

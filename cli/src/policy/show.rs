@@ -53,6 +53,7 @@ fn sections(policy: &Policy) -> Vec<(String, Rows)> {
         let rows = vec![
             ("path", store.path.display().to_string()),
             ("source", or(store.source.as_ref().map(|dir| dir.display()), "none")),
+            ("closed_by_server", store.closed_by_server.to_string()),
             ("mount_point", or(store.mount_point.as_ref().map(|dir| dir.display()), "none")),
             ("accounts", or(store.circle.accounts.as_ref().map(listed), "any")),
             ("groups", or(store.circle.groups.as_ref().map(listed), "any")),

@@ -29,21 +29,43 @@ impl Finder {
 
     /// The store's directory without symlinks, or why it cannot be used.
     pub fn find(&self, name: &str, store: &Store) -> io::Result<PathBuf> {
-        let find = || {
-            let mut points = (store.location().ancestors())
-                .filter(|dir| self.expected.contains(*dir))
-                .chain(store.mount_point.as_deref());
-            let is_mounted = |point: &Path| {
-                point.canonicalize().is_ok_and(|point| self.mounts.is_mounted(&point))
-            };
-            if let Some(point) = points.find(|point| !is_mounted(point)) {
-                return Err(io::Error::other(format!("nothing is mounted at {}", point.display())));
+        let found = self.check_mounted(store).and_then(|()| resolve(store.location()));
+        found.map_err(|error| {
+            let mut text = format!("store {} is missing or not mounted: {error}", quoted(name));
+            if store.source.is_some() && is_filled(&store.path) {
+                text +=
+                    &format!("; if it is still at its path, run {}", Store::close_command(name));
             }
-            resolve(store.location())
-        };
-        find().map_err(|error| {
-            io::Error::other(format!("store {} is missing or not mounted: {error}", quoted(name)))
+            io::Error::other(text)
         })
+    }
+
+    /// Fails if a file system that the store should lie on is not there.
+    pub fn check_mounted(&self, store: &Store) -> io::Result<()> {
+        let mut points = (store.location().ancestors())
+            .filter(|dir| self.expected.contains(*dir))
+            .chain(store.mount_point.as_deref());
+        let is_mounted =
+            |point: &Path| point.canonicalize().is_ok_and(|point| self.mounts.is_mounted(&point));
+        match points.find(|point| !is_mounted(point)) {
+            Some(point) => {
+                Err(io::Error::other(format!("nothing is mounted at {}", point.display())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Fails if a user outside any job can reach a part of the store.
+    pub(super) fn check_closed(&self, name: &str, store: &Store) -> io::Result<()> {
+        match self.exposures(store)?.first() {
+            Some(path) => Err(io::Error::other(format!(
+                "store {} is open outside jobs at {}, until an admin runs {}",
+                quoted(name),
+                path.display(),
+                Store::close_command(name)
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Every path that shows a part of the store to a user outside any job.
@@ -63,9 +85,12 @@ impl Finder {
             Err(error) => return Err(failed("find", store.location())(error)),
         }
         // Normally it is an empty directory, and then costs a job no namespace.
-        let is_filled = |dir: &PathBuf| dir.read_dir().is_ok_and(|mut all| all.next().is_some());
         paths.extend(
-            store.source.as_ref().and_then(|_| store.path.canonicalize().ok()).filter(is_filled),
+            store
+                .source
+                .as_ref()
+                .and_then(|_| store.path.canonicalize().ok())
+                .filter(|it| is_filled(it)),
         );
         Ok(paths)
     }
@@ -110,12 +135,16 @@ pub fn resolve(dir: &Path) -> io::Result<PathBuf> {
     }
 }
 
+pub fn is_filled(dir: &Path) -> bool {
+    dir.read_dir().is_ok_and(|mut all| all.next().is_some())
+}
+
 fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
 /// Whether a directory on the way lets only root pass.
-pub(super) fn is_behind_root(path: &Path) -> bool {
+pub fn is_behind_root(path: &Path) -> bool {
     let is_roots =
         |dir: &Path| dir.metadata().is_ok_and(|it| it.uid() == 0 && it.mode() & 0o011 == 0);
     path.ancestors().skip(1).any(is_roots)

@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 
 use sguard_policy::{Access, FileRecords, Mode, Policy, Store, Visitor};
 
-use self::finder::is_behind_root;
 pub(crate) use self::finder::wake;
-pub use self::finder::{Finder, resolve};
+pub use self::finder::{Finder, is_behind_root, is_filled, resolve};
 use crate::file_watch::WatchedStore;
 use crate::files::ensure_dir;
 use crate::mounts::rebase;
@@ -57,6 +56,9 @@ pub fn arrange(
             Err(_) if store.is_outside(region) || job.mode == Mode::Observe => continue,
             found => found?,
         };
+        if policy.needs_closed(job, store) {
+            finder.check_closed(name, store)?;
+        }
         arranged.names.insert(name.into(), access);
         let form = policy.classes.get(&store.class).map(|class| class.file_records);
         if let Some(form) = form.filter(|&form| form != FileRecords::None) {

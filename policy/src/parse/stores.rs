@@ -38,6 +38,7 @@ fn read_store(table: &mut Section, classes: &Classes) -> Option<Store> {
     let (source, region) =
         (table.get("source", value::directory), table.get("region", value::word));
     let mount_point = table.get("mount_point", value::directory);
+    let closed_by_server = table.get("closed_by_server", value::flag).unwrap_or(false);
     let mut list = |key| {
         table.get(key, |value| {
             some_names(value, "name one, or leave the key out for the whole class")
@@ -48,7 +49,11 @@ fn read_store(table: &mut Section, classes: &Classes) -> Option<Store> {
         groups: list("groups").map(|names| names.into_iter().collect()),
     };
     let care = governance::care(table);
-    let store = Store { path: path?, source, mount_point, class: class?, region, circle, care };
+    let (path, class) = (path?, class?);
+    let store = Store { path, source, closed_by_server, mount_point, class, region, circle, care };
+    if store.closed_by_server && store.source.is_some() {
+        table.reject("closed_by_server", "a store with a `source` needs no exception; keep one");
+    }
     if store.circle.is_limited() && !classes[&store.class].protections.confine {
         let key = if store.circle.accounts.is_some() { "accounts" } else { "groups" };
         table.reject(

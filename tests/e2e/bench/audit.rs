@@ -235,7 +235,8 @@ pub fn million_jobs() -> bool {
 pub fn file_records() -> bool {
     let sides = ["file_records = \"paths\"", ""].map(|keys| {
         let cluster = Cluster::with_phi(keys, "");
-        cluster.admin("cd /data/phi; head -c 200M /dev/zero | split --bytes=20K --suffix-length=5");
+        cluster
+            .admin("cd /vault/trial; head -c 200M /dev/zero | split --bytes=20K --suffix-length=5");
         cluster
     });
     let in_job = |cluster: &Cluster, script: &str| {

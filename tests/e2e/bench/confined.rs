@@ -20,11 +20,14 @@ pub fn wait_until_idle(cluster: &Cluster) {
 /// Slurm places batch jobs once a second, which would drown the rest. That wait is left out.
 pub fn batch_start(cluster: &Cluster, options: &str) -> Vec<f64> {
     wait_until_idle(cluster);
+    let pipe = format!("{}/times", cluster.store());
+    cluster.admin(&format!("rm -f {pipe}; mkfifo -m 666 {pipe}"));
     let script = format!(
-            "cd /data/phi; rm -f times; mkfifo times; printf '#!/bin/bash\\necho $EPOCHREALTIME >times' >job
-             before=$EPOCHREALTIME; sbatch --quiet {options} job; echo $before $EPOCHREALTIME; cat times"
-        );
-    let times = cluster.user("clinician", &script).succeeds();
+        "cd /data/phi; printf '#!/bin/bash\\necho $EPOCHREALTIME >times' >~/job
+         before=$EPOCHREALTIME; sbatch --quiet {options} ~/job; echo $before $EPOCHREALTIME"
+    );
+    let submitted = cluster.user("clinician", &script).succeeds();
+    let times = format!("{submitted}\n{}", cluster.admin(&format!("cat {pipe}")));
     let placed = cluster.admin(
             "date +%s.%N -d $(grep 'Allocate JobId' /var/log/slurm/slurmctld.log | tail -n 1 | cut -c 2-24)",
         );
@@ -70,13 +73,17 @@ pub fn step() -> bool {
 /// A quarter each of the stores is written in place, mounted from a source, read, and hidden.
 fn with_stores(count: usize) -> Cluster {
     let store = |n: usize| {
-        let source = if n % 4 == 1 { format!("source = \"/vault/{n}\"") } else { String::new() };
+        let source = if n % 4 == 1 {
+            format!("source = \"/vault/{n}\"")
+        } else {
+            "closed_by_server = true".into()
+        };
         let class = ["phi", "phi", "public", "finance"][n % 4];
         format!("[store.s{n}]\npath = \"/data/{n}\"\nclass = \"{class}\"\n{source}\n")
     };
     let finance = "[class.finance]\nsensitive = true\npartitions = [\"secure\"]\n".to_owned();
     let cluster = Cluster::with_phi("", &(finance + &String::from_iter((2..count).map(store))));
-    cluster.admin(&format!("mkdir -m 700 /vault; mkdir /{{data,vault}}/{{0..{count}}}"));
+    cluster.admin(&format!("mkdir /{{data,vault}}/{{0..{count}}}"));
     time_script(&cluster, "prolog");
     cluster
 }

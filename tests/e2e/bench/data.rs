@@ -42,7 +42,7 @@ fn with_data(make: impl Fn(&Path)) -> Cluster {
         Cluster::with_policy(&format!("{EXAMPLE_POLICY}[pattern.mrn]\nregex = '{OWN_PATTERN}'\n"));
     cluster.admin("mkdir /mnt/disk");
     disk::mount(&cluster, "controller", "/mnt/disk", 24);
-    cluster.admin("cd /mnt/disk; mkdir in store; mount --bind store /data/phi");
+    cluster.admin("cd /mnt/disk; mkdir in store; mount --bind store /vault/trial");
     make(&cluster.path("/mnt/disk/in"));
     cluster
 }
@@ -50,7 +50,7 @@ fn with_data(make: impl Fn(&Path)) -> Cluster {
 /// Seconds, and the peak of its memory in MiB. Nothing else is waiting for the disk when it starts.
 fn measure(cluster: &Cluster, command: &str) -> (f64, f64) {
     let timed = format!(
-        "cd /mnt/disk; rm -rf /data/phi/*; sync; /usr/bin/time -qf '%e %M' -o /tmp/time bash -c {} >/tmp/said; cat /tmp/time",
+        "cd /mnt/disk; rm -rf /vault/trial/*; sync; /usr/bin/time -qf '%e %M' -o /tmp/time bash -c {} >/tmp/said; cat /tmp/time",
         quote(command)
     );
     let said = cluster.admin(&timed);
@@ -103,7 +103,7 @@ fn at_two_sizes(what: &str, beside: &str, sides: [&str; 2], target: f64) -> bool
 
 const INGEST: [&str; 2] = [
     "sguard data ingest in --store trial --origin bench",
-    "cp -r in /data/phi && find /data/phi -type f -exec sha256sum {} +",
+    "cp -r in /vault/trial && find /vault/trial -type f -exec sha256sum {} +",
 ];
 
 pub fn ingest() -> bool {

@@ -89,8 +89,8 @@ pub fn writes() -> bool {
     );
     disk::mount(&cluster, "secure1", ROOT, 16);
     let folders = format!(
-        "cd {ROOT}; mkdir -m 777 {{.,/data/phi}}/{{bare,plain}}; (cd bare; python3 -c {})
-         for name in bare plain; do mount --bind $name /data/phi/$name; done",
+        "cd {ROOT}; mkdir -m 700 bench; cd bench; mkdir -m 777 {{.,/vault/trial}}/{{bare,plain}}; (cd bare; python3 -c {})
+         for name in bare plain; do mount --bind $name /vault/trial/$name; done",
         quote(BARE_FSCRYPT)
     );
     cluster.on("secure1", &folders).succeeds();

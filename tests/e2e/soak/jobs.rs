@@ -64,7 +64,7 @@ pub fn run() {
     let (cluster, is_over, started) =
         (Cluster::with_phi("", TABLES), AtomicBool::new(false), Instant::now());
     cluster.admin(
-        "echo MinJobAge=30 >>$SLURM_CONF; touch /data/{phi,public}/ran; chmod 666 /data/*/ran",
+        "echo MinJobAge=30 >>$SLURM_CONF; touch /{vault/trial,data/public}/ran; chmod 666 /{vault,data}/*/ran",
     );
     cluster.restart_slurmctld();
     let slurmds = || {
@@ -91,7 +91,7 @@ pub fn run() {
     });
     wait_for_queue(&cluster, 0);
 
-    let (noted, mut ran) = (cluster.admin("cat /data/{phi,public}/ran"), BTreeSet::new());
+    let (noted, mut ran) = (cluster.admin("cat /{vault/trial,data/public}/ran"), BTreeSet::new());
     for line in noted.lines() {
         let [job, class, nodes] = line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("a job ran with no class: {line}")

@@ -1,5 +1,7 @@
 //! Jobs, nodes and audit records, as a test watches them.
 
+use std::fs;
+
 use serde_json::Value;
 
 use crate::{Cluster, wait_for};
@@ -23,9 +25,16 @@ impl Cluster {
         wait_for(&format!("the end of job {job}"), || Some(self.job(job, "State")).filter(is_over))
     }
 
+    /// Where root finds the files that jobs see in `/data/phi`.
+    pub fn store(&self) -> String {
+        let policy = fs::read_to_string(self.path("/etc/slurm/sguard.toml")).unwrap_or_default();
+        let source = policy.lines().find_map(|line| line.strip_prefix("source = \""));
+        source.and_then(|rest| rest.split('"').next()).unwrap_or("/data/phi").into()
+    }
+
     /// What a batch job printed.
     pub fn output(&self, job: u32) -> String {
-        let dir = self.job(job, "WorkDir");
+        let dir = self.job(job, "WorkDir").replace("/data/phi", &self.store());
         self.admin(&format!("cd {dir}; cat slurm-{job}.out"))
     }
 
@@ -121,7 +130,7 @@ impl Cluster {
     pub fn assert_nothing_ran_or_drained(&self) {
         self.until("test -z \"$(squeue --noheader --states=configuring,running,completing)\"");
         assert_eq!(
-            self.admin("test ! -e ran; test ! -e /data/phi/ran; sinfo --noheader --list-reasons"),
+            self.admin("test ! -e ran; test ! -e /data/phi/ran; test ! -e /vault/trial/ran; sinfo --noheader --list-reasons"),
             ""
         );
     }

@@ -78,6 +78,11 @@ pub fn phi_with(keys: &str, tables: &str) -> String {
     EXAMPLE_POLICY.replace("[class.phi]", format!("[class.phi]\n{keys}").trim_end()) + tables
 }
 
+/// `policy`, with `keys` in place of the example's `source`, so that the files lie in `/data/phi`.
+pub fn without_source(policy: &str, keys: &str) -> String {
+    policy.replace("source = \"/vault/trial\"", keys)
+}
+
 pub fn sandbox() -> Command {
     let mut command = Command::new(built("sguard-sandbox"));
     command.env("SLURM_CONF", "/nonexistent");

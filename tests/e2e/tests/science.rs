@@ -12,7 +12,7 @@ fn with_environment(script: &str) -> String {
 fn apptainer_runs_an_image_and_its_binds_widen_nothing() {
     let cluster = Cluster::start();
     cluster.admin(&with_environment(
-        "echo MARKER >/data/phi/record; mkdir -p /tmp/image/bin; cp /bin/busybox /tmp/image/bin/
+        "echo MARKER >/vault/trial/record; mkdir -p /tmp/image/bin; cp /bin/busybox /tmp/image/bin/
          for tool in sh cat touch; do ln -s busybox /tmp/image/bin/$tool; done
          apptainer --quiet build /data/public/image.sif /tmp/image",
     ));

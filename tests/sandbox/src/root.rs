@@ -51,7 +51,7 @@ pub fn build_and_enter(layout: Layout, cgroup: &str, other: Option<&OtherSlurm>)
         let dir = plugin_dir()?.strip_prefix("/")?.to_owned();
         overlay(&[other.root().join(&dir)], &root.join(&dir), "plugins")?;
     }
-    for dir in ["/home", "/data", "/etc/slurm", "/.sandbox", LOG_DIR, STATE_DIR] {
+    for dir in ["/home", "/data", "/vault", "/etc/slurm", "/.sandbox", LOG_DIR, STATE_DIR] {
         tmpfs(inside(dir), 0o755)?;
     }
     overlay(&[env::current_dir()?], &inside(WORK_DIR), "cwd")

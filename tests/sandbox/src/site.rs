@@ -6,9 +6,11 @@ use std::os::unix::fs::chown;
 use anyhow::{Context, Result};
 use nix::unistd::User;
 use sguard_host::files::if_present;
+use sguard_host::policy_file;
 use sguard_sim_gpu::GPUS_PER_NODE;
 
 use crate::cgroup::Layout;
+use crate::install::POLICY;
 use crate::system::{make_dir, write_file};
 use crate::{Cluster, accounting};
 
@@ -70,13 +72,24 @@ pub fn configure(layout: Layout, cluster: &Cluster) -> Result<()> {
     configure_names()?;
     add_people()?;
     configure_sudo()?;
-    for store in ["phi", "finance", "public"] {
-        make_dir(format!("/data/{store}"), 0o777)?;
-    }
+    make_stores()?;
     let key = sguard_audit::random::<128>()?;
     write_file("/etc/munge/munge.key", key, 0o400)?;
     give_to("munge", "/etc/munge/munge.key")?;
     configure_slurm(layout, cluster)
+}
+
+fn make_stores() -> Result<()> {
+    make_dir("/vault", 0o700)?;
+    make_dir("/vault/trial", 0o777)?;
+    let policy = policy_file::load(POLICY.as_ref()).ok();
+    for dir in ["/data/phi", "/data/finance", "/data/public"] {
+        // What a user put at the path of a closed store would lie open.
+        let store = policy.as_ref().and_then(|policy| policy.store_at(dir.as_ref()));
+        let is_closed = store.is_some_and(|(_, store)| store.source.is_some());
+        make_dir(dir, if is_closed { 0o755 } else { 0o777 })?;
+    }
+    Ok(())
 }
 
 pub fn give_to(user: &str, path: &str) -> Result<()> {

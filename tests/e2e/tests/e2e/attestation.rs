@@ -85,7 +85,7 @@ fn only_attested_nodes_run_the_class_and_a_changed_pcr_ends_that() {
     assert!(page.contains("Failed attestations: 3"), "{page}");
 
     // Slurm takes a PrologSlurmctld that crashed for a success.
-    cluster.admin("rm /data/phi/ran; cd /usr/local/sbin; rm sguard-prolog-ctld; ln -s /bin/true sguard-prolog-ctld");
+    cluster.admin("rm /vault/trial/ran; cd /usr/local/sbin; rm sguard-prolog-ctld; ln -s /bin/true sguard-prolog-ctld");
     assert!(
         cluster
             .held(cluster.submit("clinician", JOB))
@@ -144,6 +144,6 @@ fn a_backup_controller_attests_only_once_the_primary_is_gone() {
     assert_eq!(cluster.record("attest", "secure1 is not attested")["host.name"], "backup");
     let job = cluster.submit("clinician", &format!("{JOB} --nodelist=secure1"));
     assert!(cluster.waiting(job).contains("does not meet \"attested\""));
-    cluster.admin("test ! -e /data/phi/ran; rm /data/tampered.secure1");
+    cluster.admin("test ! -e /vault/trial/ran; rm /data/tampered.secure1");
     assert_eq!(cluster.finish(job), "COMPLETED");
 }

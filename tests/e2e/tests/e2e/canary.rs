@@ -1,7 +1,7 @@
 //! `sguard doctor --canary`, on a sound cluster and with each protection broken.
 
 use serde_json::Value;
-use sguard_e2e::Cluster;
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, without_source};
 
 /// Each of the canary's findings, as `LEVEL CHECK: MESSAGE`.
 fn canary(cluster: &Cluster, options: &str) -> String {
@@ -45,8 +45,8 @@ fn it_proves_refusal_confinement_and_the_wipe_and_that_is_on_record() {
         &["with canary jobs"],
     );
     assert_eq!(
-        cluster.admin("ls -A /home/clinician /data/phi; squeue --noheader"),
-        "/data/phi:\n\n/home/clinician:"
+        cluster.admin("ls -A /home/clinician /vault/trial; squeue --noheader"),
+        "/home/clinician:\n\n/vault/trial:"
     );
 
     assert_has(
@@ -70,7 +70,8 @@ fn it_proves_refusal_confinement_and_the_wipe_and_that_is_on_record() {
 
 #[test]
 fn it_finds_a_job_that_is_not_refused_or_not_confined() {
-    let cluster = Cluster::start();
+    // Without its view a job would not find a store that has a source.
+    let cluster = Cluster::with_policy(&without_source(EXAMPLE_POLICY, "closed_by_server = true"));
     ["secure1", "secure2"].iter().for_each(|node| cluster.stop_healthd(node));
     let undo = "sed -i 's/,\"view\":{[^}]*}//; s/,\"has_firewall\":true//' /var/lib/sguard/jobs/*.json; nft flush ruleset";
     cluster.wrap("prolog", &format!("$real; {undo}"));

@@ -2,11 +2,11 @@
 
 use sguard_e2e::{Cluster, EXAMPLE_POLICY, steps};
 
-/// The store's data lies where only root and entitled jobs can reach it.
+/// The example, with more keys in its store, which only its group may enter.
 pub fn with_vault(keys: &str, tables: &str) -> Cluster {
-    let keys = format!("[store.trial]\nsource = \"/data/vault/trial\"\n{keys}\n#");
+    let keys = format!("[store.trial]\n{keys}\n#");
     let cluster = Cluster::with_policy(&(EXAMPLE_POLICY.replace("[store.trial]", &keys) + tables));
-    cluster.admin("install -d -m 700 /data/vault; install -d -m 2770 -g clinical /data/vault/trial; chmod 755 /data/phi");
+    cluster.admin("install -d -m 2770 -g clinical /vault/trial");
     cluster
 }
 
@@ -35,13 +35,12 @@ fn an_ingest_can_be_killed_and_run_again_and_verify_finds_what_changed() {
     for (call, number) in [("write", 5), ("linkat", 2), ("unlinkat", 4)] {
         killed_at(&cluster, call, number, ingest);
         // What has its name is whole.
-        cluster.admin("cd /data/vault/trial/2027/Doe; find * -type f ! -name '.*' -exec cmp {} /tmp/before/{} ';' -o -type f ! -name '.*' -print | { ! grep .; }");
+        cluster.admin("cd /vault/trial/2027/Doe; find * -type f ! -name '.*' -exec cmp {} /tmp/before/{} ';' -o -type f ! -name '.*' -print | { ! grep .; }");
     }
     let done = cluster.sudo_json("steward", ingest)["summary"].take();
     assert!(done["already_there"].as_u64() > Some(0) && done["bytes"] == 2_100_002, "{done}");
-    cluster
-        .admin("diff -r /tmp/before ~steward/Doe; diff -r /tmp/before /data/vault/trial/2027/Doe");
-    let owners = cluster.admin("cd /data/vault/trial/2027/Doe; stat -c '%U:%G %a' a a/1");
+    cluster.admin("diff -r /tmp/before ~steward/Doe; diff -r /tmp/before /vault/trial/2027/Doe");
+    let owners = cluster.admin("cd /vault/trial/2027/Doe; stat -c '%U:%G %a' a a/1");
     assert_eq!(owners, "root:clinical 2770\nroot:clinical 640");
     let manifest = cluster.admin(&format!("cat {}", done["manifest"]));
     let sum = cluster.admin("sha256sum </tmp/before/a/2 | cut -c -64");
@@ -55,7 +54,7 @@ fn an_ingest_can_be_killed_and_run_again_and_verify_finds_what_changed() {
     assert!(cluster.sudo("steward", "data verify trial").succeeds().contains("4 intact"));
     cluster.sudo("steward", "data verify trial --strict").fails_with(&["result: in no manifest"]);
 
-    cluster.admin("cd /data/vault/trial/2027/Doe; cp a/3 a/2; rm a/3; ln -sf /tmp/before/a/1 a/1");
+    cluster.admin("cd /vault/trial/2027/Doe; cp a/3 a/2; rm a/3; ln -sf /tmp/before/a/1 a/1");
     let faults = ["a/1: not read: it is a symlink", "a/2: changed", "a/3: missing", "NOT match"];
     cluster.sudo("steward", "data verify trial").fails_with(&faults);
     cluster
@@ -65,7 +64,7 @@ fn an_ingest_can_be_killed_and_run_again_and_verify_finds_what_changed() {
     cluster
         .sudo("steward", "data ingest /data/phi --store trial --origin jobs")
         .fails_with(&["a/2: left out: it has changed since an earlier", "0 copied, 3 there"]);
-    let leak = "sguard data ingest /data/vault/trial/result --store reference --origin x";
+    let leak = "sguard data ingest /vault/trial/result --store reference --origin x";
     cluster.on("controller", leak).fails_with(&["only `sguard data export`"]);
 
     let on_terminal = "cd ~steward; TERM=xterm script -qec 'sguard data ingest Doe --store reference --origin x' /dev/null";
@@ -89,7 +88,7 @@ fn a_scan_gives_places_and_no_values_and_says_what_it_could_not_see() {
     cluster.admin(
         "cd ~student; chmod 700 .; printf 'a\\nb 123-45-6789\\n' >list; echo 4111 1111 1111 1111 | gzip >cards.gz
          echo fine >MRN-123456.txt; printf 'PK\\3\\4' >sheet.xlsx; echo fine >fine; mkfifo pipe
-         echo MRN-654321 >/data/vault/trial/notes",
+         echo MRN-654321 >/vault/trial/notes",
     );
     let found = cluster.sudo("steward", "data scan /home/student /data/phi");
     assert_eq!(
@@ -114,15 +113,15 @@ fn a_scan_gives_places_and_no_values_and_says_what_it_could_not_see() {
 
 #[test]
 fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
-    let inner = "[store.inner]\npath = \"/data/phi/inner\"\nsource = \"/data/vault/trial/inner\"\nclass = \"phi\"\n";
+    let inner = "[store.inner]\npath = \"/data/phi/inner\"\nsource = \"/vault/trial/inner\"\nclass = \"phi\"\n";
     let cluster = with_vault("retention_days = 365", inner);
-    cluster.admin("cd ~steward; mkdir -p in; for name in a b c d edited linked; do echo $name >in/$name; done; mkdir /data/vault/trial/inner");
+    cluster.admin("cd ~steward; mkdir -p in; for name in a b c d edited linked; do echo $name >in/$name; done; mkdir /vault/trial/inner");
     cluster.sudo("steward", "data ingest in/. --store trial --origin x").succeeds();
     cluster.admin(
-        "cd /data/vault/trial; mkdir swapped /outside; touch swapped/file inner/old /outside/file; ln linked /data/vault/kept
+        "cd /vault/trial; mkdir swapped /outside; touch swapped/file inner/old /outside/file; ln linked /vault/kept
          touch -d '2 years ago' * swapped/file inner/old /outside/file; touch -d '364 days ago' young",
     );
-    let there = || cluster.admin("cd /data/vault/trial; find * /outside -type f | xargs");
+    let there = || cluster.admin("cd /vault/trial; find * /outside -type f | xargs");
     let listed = cluster.sudo_json("steward", "data expire");
     let due = listed["files"].as_array().unwrap().iter().map(|it| it["path"].as_str().unwrap());
     assert_eq!(Vec::from_iter(due).join(" "), "a b c d edited linked swapped/file");
@@ -141,7 +140,7 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
     cluster.admin("sed -i /^legal_hodl/d /etc/slurm/sguard.toml");
     assert_eq!(there(), before);
 
-    cluster.admin("cd /data/vault/trial; touch edited; touch -d '3 years ago' unlisted; mv swapped moved; ln -s /outside swapped");
+    cluster.admin("cd /vault/trial; touch edited; touch -d '3 years ago' unlisted; mv swapped moved; ln -s /outside swapped");
     // No interruption deletes a file that no receipt names.
     let last_receipt =
         || cluster.admin("cat $(ls /var/lib/sguard/data/trial/*.receipt | tail -n 1)");
@@ -149,7 +148,7 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
     interrupted.fails_with(&["was cut short: 1 file(s)", "confirm it again"]);
     let hold = "sed -i '/^retention_days/a legal_hold = \"late\"' /etc/slurm/sguard.toml";
     let held = format!(
-        "{} & until pid=$(pgrep -x sguard -r t,T) && [ ! -e /data/vault/trial/b ]; do sleep 0.05; done
+        "{} & until pid=$(pgrep -x sguard -r t,T) && [ ! -e /vault/trial/b ]; do sleep 0.05; done
          {hold}; sleep 0.6; until [ ! -e /proc/$pid ]; do kill -CONT $pid || true; sleep 0.05; done; wait $!",
         signalled("STOP", "unlinkat", 1, &confirm)
     );
@@ -161,9 +160,9 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
     assert!(has("c", "deleted") && has("d", "deleting") && !has("d", "deleted"), "{receipt}");
     assert!(cluster.sudo("steward", "data verify trial").succeeds().contains("3 intact"));
     // The killed run has announced this one too, but cannot have reached it.
-    cluster.admin("mv /data/vault/trial/edited /data/vault");
+    cluster.admin("mv /vault/trial/edited /vault");
     cluster.sudo("steward", "data verify trial").fails_with(&["edited: missing"]);
-    cluster.admin("mv /data/vault/edited /data/vault/trial");
+    cluster.admin("mv /vault/edited /vault/trial");
     let said = [
         "2 file(s) of",
         "3 gone already, 1 kept, 1 failed",

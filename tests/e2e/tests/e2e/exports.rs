@@ -56,7 +56,7 @@ fn a_job_asks_another_person_approves_and_lineage_leads_back_to_the_ingest() {
     killed_at(&cluster, "syncfs", 2, &release);
     cluster.sudo("steward", &release).succeeds();
     let folder = format!("/home/clinician/sguard-export-{id}");
-    assert_eq!(cluster.admin(&format!("diff -r /data/vault/trial/out {folder}/out; ls ~clinician | wc -l; stat -c '%U %a' {folder}/out/model")), "1\nclinician 600");
+    assert_eq!(cluster.admin(&format!("diff -r /vault/trial/out {folder}/out; ls ~clinician | wc -l; stat -c '%U %a' {folder}/out/model")), "1\nclinician 600");
     let own = cluster.srun("clinician", PHI, "sguard data export list").succeeds();
     assert_eq!(own, format!("{id} from store \"trial\" is released by steward"));
 
@@ -122,7 +122,7 @@ fn lineage_counts_what_a_job_can_reach_outside_its_class_and_an_ingest_from_a_st
 fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() {
     let cluster = with_vault("", "");
     let steward = |line: String| cluster.sudo("steward", &format!("data export {line}"));
-    cluster.admin("cd /data/vault/trial; echo 123-45-6789 | tee patients >roots; chmod 600 roots; install -d -o clinician ~clinician/to");
+    cluster.admin("cd /vault/trial; echo 123-45-6789 | tee patients >roots; chmod 600 roots; install -d -o clinician ~clinician/to");
     let id = ask(
         &cluster,
         "mkdir a b; echo 'mean is 4.2' | tee a/result >b/result",
@@ -149,10 +149,10 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
         ),
         ("chown root ~clinician/to", "chown clinician ~clinician/to", "Permission denied"),
     ] {
-        cluster.admin(&format!("cd /data/vault/trial; {swap}"));
+        cluster.admin(&format!("cd /vault/trial; {swap}"));
         steward(format!("release {id}")).fails_with(&["is refused", cause]);
         assert_eq!(at_home(&cluster), "", "{swap}");
-        cluster.admin(&format!("cd /data/vault/trial; {back}"));
+        cluster.admin(&format!("cd /vault/trial; {back}"));
     }
     steward(format!("release {id}")).succeeds();
     assert_eq!(cluster.admin("cat ~clinician/to/*/a/result"), "mean is 4.2");
@@ -172,7 +172,7 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
     cluster.record("export", "some or all of it has left already");
     let id = ask(&cluster, "true", "weights");
     steward(format!("approve {id} --no-release --accept 'only weights'")).succeeds();
-    cluster.admin("gpasswd -d clinician clinical; chmod o+x /data/vault/trial{,/.sguard-exports}");
+    cluster.admin("gpasswd -d clinician clinical; chmod o+x /vault/trial{,/.sguard-exports}");
     steward(format!("release {id}")).fails_with(&["may no longer use", "approve it again"]);
     steward(format!("approve {id}")).fails_with(&["clinician may not use the store today"]);
     steward(format!("approve {id} --no-release --accept 'has left; only weights'")).succeeds();
@@ -182,7 +182,7 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
     // A request that is written by hand gets no more than its writer could read.
     let forge = |id: &str, path: &str, mode: &str| {
         cluster.admin(&format!(
-            r#"cd /data/vault/trial; file=.sguard-exports/{id}.request
+            r#"cd /vault/trial; file=.sguard-exports/{id}.request
             printf '{{"version":1,"to":"/home/clinician","reason":"x","files":[{{"path":"{path}","bytes":12,"sha256":"%s"}}]}}' $(sha256sum <roots | cut -c -64) >$file
             chown clinician $file; chmod {mode} $file"#
         ));

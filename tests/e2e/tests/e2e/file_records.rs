@@ -21,9 +21,9 @@ fn files(cluster: &Cluster, job: u32, last: &str) -> BTreeSet<String> {
 #[test]
 fn each_file_that_a_job_opens_is_on_record_if_the_stores_class_asks_for_that() {
     let cluster = Cluster::with_phi("file_records = \"paths\"", "");
-    cluster.admin("cd /data/phi; mkdir -m 777 d many; touch a d/b unread $'odd\\nname' ../public/ref many/{1..3000}");
+    cluster.admin("cd /vault/trial; mkdir -m 777 d many; touch a d/b unread $'odd\\nname' /data/public/ref many/{1..3000}");
     let options = format!("{PHI} -w secure1 --chdir=/data/phi");
-    let script = "cat a a odd* ../public/ref; bwrap --dev-bind / / --bind d /tmp cat /tmp/b; touch /tmp/own; echo >d/new; rm d/new";
+    let script = "cat a a odd* /data/public/ref; bwrap --dev-bind / / --bind d /tmp cat /tmp/b; touch /tmp/own; echo >d/new; rm d/new";
     cluster.srun("clinician", &options, script).succeeds();
     let mut found = files(&cluster, 1, "written d/new");
     // The kernel merges a file's events if they are still waiting.
@@ -53,7 +53,7 @@ fn each_file_that_a_job_opens_is_on_record_if_the_stores_class_asks_for_that() {
             .unwrap()
     };
     assert_eq!(
-        files(&cluster, read(), &cluster.admin("stat -c 'opened %i' /data/phi/unread")).len(),
+        files(&cluster, read(), &cluster.admin("stat -c 'opened %i' /vault/trial/unread")).len(),
         1
     );
     cluster.edit_policy("sed -i /file_records/d sguard.toml");
@@ -66,7 +66,7 @@ fn each_file_that_a_job_opens_is_on_record_if_the_stores_class_asks_for_that() {
 #[test]
 fn without_the_daemon_no_such_job_starts_and_a_gap_is_on_record() {
     let cluster = Cluster::with_phi("file_records = \"paths\"", "");
-    let ext4 = "truncate -s 16M /tmp/disk; mkfs.ext4 -q /tmp/disk; mount -o loop /tmp/disk /data/phi; chmod 777 /data/phi";
+    let ext4 = "truncate -s 16M /tmp/disk; mkfs.ext4 -q /tmp/disk; mount -o loop /tmp/disk /vault/trial; chmod 777 /vault/trial";
     cluster.on("secure1", ext4).succeeds();
     let job = cluster.allocate("clinician", &format!("{PHI} -w secure1"));
     cluster.step(job, "true").succeeds();

@@ -39,13 +39,13 @@ fn a_grant_admits_at_once_bounds_its_jobs_and_ends_them_with_it() {
     assert!(cluster.admin("sguard classes -u student").contains("granted"));
 
     // Each node lets it in on the controller's word.
-    cluster.admin("echo secret >/data/phi/notes");
+    cluster.admin("echo secret >/vault/trial/notes");
     let read = cluster.srun("student", &format!("{PHI} --nodes=2"), "cat /data/phi/notes");
     assert_eq!(read.succeeds(), "secret\nsecret");
     let sleeper = format!("{PHI} -D /data/phi --wrap='touch ran-$SLURM_JOB_ID; sleep 600'");
     let [running, members] = ["student", "clinician"].map(|user| cluster.submit(user, &sleeper));
     let waiting = cluster.submit("student", &format!("--hold {sleeper}"));
-    cluster.until(&format!("test -e /data/phi/ran-{running} -a -e /data/phi/ran-{members}"));
+    cluster.until(&format!("test -e /vault/trial/ran-{running} -a -e /vault/trial/ran-{members}"));
     let until: jiff::Timestamp = grant["until"].as_str().unwrap().parse().unwrap();
     let end = cluster.admin(&format!("SLURM_TIME_FORMAT=%s squeue -h -j {running} -o %e"));
     assert!((1..600).contains(&(until.as_second() - end.parse::<i64>().unwrap())), "{end} {until}");
@@ -60,7 +60,7 @@ fn a_grant_admits_at_once_bounds_its_jobs_and_ends_them_with_it() {
     cluster.user("student", &format!("scontrol release {waiting}")).succeeds();
     assert!(cluster.held(waiting).contains(id(&grant)));
     assert_eq!(cluster.job(members, "State"), "RUNNING");
-    cluster.admin(&format!("test ! -e /data/phi/ran-{waiting}"));
+    cluster.admin(&format!("test ! -e /vault/trial/ran-{waiting}"));
 
     cluster.record("grant", "cancelled");
     let (report, forms) = cluster.report();

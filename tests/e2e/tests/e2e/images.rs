@@ -112,9 +112,9 @@ fn a_file_that_anybody_but_root_could_swap_is_refused() {
     let cluster = Cluster::with_policy(&(with_images(FOLDER) + more));
     cluster.add_pyxis();
     cluster.admin(
-        "mkdir -m 700 /vault; mkdir -p /vault/kept /srv/images/{kept,open}; chmod 777 /vault/kept; cd /srv/images
+        "mkdir -p /vault/kept /srv/images/{kept,open}; chmod 777 /vault/kept; cd /srv/images
          touch good theirs writable open/in kept/a /vault/kept/a /srv/outside; chown clinician theirs; chmod 666 writable
-         chmod 777 open; ln -s good latest; ln -s /srv/outside out; ln -s /srv/images/good /data/phi/hop; ln -s /data/phi/hop hop",
+         chmod 777 open; ln -s good latest; ln -s /srv/outside out; ln -s /srv/images/good /data/public/hop; ln -s /data/public/hop hop",
     );
     let job = cluster.allocate("clinician", PHI);
     let run =
@@ -140,7 +140,7 @@ fn signed_files_and_bundles_run_until_they_are_changed() {
         cluster.sign_file(key, &image, &image);
     }
     cluster.write("/srv/images/bare.sqsh", "bare");
-    ["/srv/images/b", "/data/phi/own"].iter().for_each(|dir| cluster.add_bundle(dir));
+    ["/srv/images/b", "/vault/trial/own"].iter().for_each(|dir| cluster.add_bundle(dir));
     cluster.admin("sguard image listing /srv/images/b >/run/listing");
     cluster.sign_file("site", "/srv/images/b", "/run/listing");
 

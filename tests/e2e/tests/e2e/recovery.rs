@@ -162,9 +162,9 @@ fn requeue_with_no_epilog(prolog: &str) {
         "clinician",
         &format!("--data-class=phi -D /data/phi -w secure1 --gpus=1 --wrap='{script}'"),
     );
-    cluster.until(&format!("grep run /data/phi/slurm-{job}.out"));
+    cluster.until(&format!("grep run /vault/trial/slurm-{job}.out"));
     cluster.admin(&format!("scontrol requeue {job}"));
-    cluster.bring_back(job, &format!("grep 'run [1-9]' /data/phi/slurm-{job}.out"));
+    cluster.bring_back(job, &format!("grep 'run [1-9]' /vault/trial/slurm-{job}.out"));
     assert!(
         cluster.output(job).lines().next().unwrap().ends_with(" 0 times"),
         "{}",
@@ -190,7 +190,7 @@ fn a_resumed_node_takes_no_job_until_the_failed_wipe_is_made_good() {
     let snoop = "--data-class=phi -D /data/phi -w secure1 --gpus=1 --no-requeue --wrap='touch ran'";
     cluster.finish(cluster.submit("clinician", snoop));
     cluster.wait_for_reason("secure1", &failed);
-    cluster.admin("test ! -e /data/phi/ran; sguard-sandbox inject secure1 none");
+    cluster.admin("test ! -e /vault/trial/ran; sguard-sandbox inject secure1 none");
     cluster.undrain("secure1");
     next_job_is_clean(&cluster);
     cluster.assert_clean("secure1");

@@ -64,9 +64,9 @@ fn no_role_reads_or_writes_a_file_as_root() {
     cluster.srun("clinician", PHI, "true").succeeds();
     cluster.receipt(1);
     cluster.admin(
-        "install -d -m 700 /vault; echo 'ROOTS 123-45-6789' | tee /vault/{secret,page.html} /etc/secret; chmod 600 /etc/secret
+        "echo 'ROOTS 123-45-6789' | tee /vault/{secret,page.html} /etc/secret; chmod 600 /etc/secret
          for home in /home/*; do ln -s /vault/page.html $home/link.html; ln -s /vault $home/vault; done
-         ln -s /etc/secret /data/phi/link; ln -s /etc /data/phi/etc; echo x >/home/steward/x",
+         ln -s /etc/secret /vault/trial/link; ln -s /etc /vault/trial/etc; echo x >/home/steward/x",
     );
     let (denied, no_role) = ("ermission denied", "no role may");
     let attempts = [
@@ -115,7 +115,7 @@ fn no_role_reads_or_writes_a_file_as_root() {
         .fails_with(&["not allowed"]);
     as_steward("env SLURM_CONF=/nonexistent SUDO_UID=0 sudo sguard policy show").succeeds();
     as_steward("bash -c 'mkdir \"a b\"; ln -s /usr/local/bin/sguard \"a b\"; sudo \"a b/sguard\" policy show /etc/secret'").fails_with(&[no_role]);
-    let left = "cat /vault/page.html /etc/secret | uniq; ls -A /data/phi; ls /etc/new.json /etc/x 2>/dev/null || true";
+    let left = "cat /vault/page.html /etc/secret | uniq; ls -A /vault/trial; ls /etc/new.json /etc/x 2>/dev/null || true";
     assert_eq!(cluster.admin(left), "ROOTS 123-45-6789\netc\nlink");
 
     cluster.admin("echo kept >/home/shared; chmod 666 /home/shared; seq 99999 >~auditor/own.json; chown auditor ~auditor/own.json; chmod 600 ~auditor/own.json");

@@ -64,11 +64,12 @@ fn each_host_has_its_own_disks_and_network_and_the_machine_is_untouched() {
         cluster.admin("id -Gn clinician analyst student"),
         "clinician clinical\nanalyst finance\nstudent"
     );
-    cluster.user("student", "touch /data/{phi,finance,public}/shared ~/shared").succeeds();
+    cluster.user("student", "touch /data/{finance,public}/shared ~/shared").succeeds();
+    cluster.admin("touch /vault/trial/shared");
 
     let local = "/tmp/own /var/tmp/own /dev/shm/own /run/own /var/lib/sguard/scratch/own";
     cluster.on("open1", &format!("touch {local} /usr/sguard-sandbox-test")).succeeds();
-    cluster.on("open2", &format!("for file in {local}; do test ! -e $file; done; ls /data/phi/shared /home/student/shared")).succeeds();
+    cluster.on("open2", &format!("for file in {local}; do test ! -e $file; done; ls /vault/trial/shared /home/student/shared")).succeeds();
     let address =
         |host| cluster.on(host, "hostname -I | cut -d' ' -f1; ip route show default").succeeds();
     assert_eq!([address("open1"), address("login")], ["10.88.0.11", "10.88.0.2"]);
@@ -96,7 +97,7 @@ fn nothing_is_left_after_an_exit_or_ctrl_c_even_with_a_suspended_job() {
             "clinician",
             "--data-class=phi -o /dev/null --wrap='touch /data/phi/up; sleep 600'",
         );
-        cluster.until(&format!("test -e /data/phi/up; scontrol suspend {job}"));
+        cluster.until(&format!("test -e /vault/trial/up; scontrol suspend {job}"));
         let (cgroups, (disk, sequence)) = (cgroups(&cluster), scratch_disk(&cluster));
 
         let stdin = cluster.launcher.stdin.take();

@@ -1,15 +1,16 @@
 //! Which stores a job sees, and which it may write to.
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI};
-
-const WITH_SOURCE: &str = "path = \"/data/phi\"\nsource = \"/vault/trial\"";
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI, without_source};
 
 fn with_source() -> Cluster {
-    let cluster =
-        Cluster::with_policy(&EXAMPLE_POLICY.replace("path = \"/data/phi\"", WITH_SOURCE));
+    let cluster = Cluster::start();
+    cluster.admin("echo MARKER >/vault/trial/record");
     cluster
-        .admin("mkdir -m 700 /vault; mkdir -m 777 /vault/trial; echo MARKER >/vault/trial/record");
-    cluster
+}
+
+/// The example and `tables`, with the data at its path, where other jobs have it covered.
+fn in_place(tables: &str) -> String {
+    without_source(EXAMPLE_POLICY, "closed_by_server = true") + tables
 }
 
 /// The ways by which a job of the clinician's reads the patient's record.
@@ -26,7 +27,7 @@ fn ways_in(cluster: &Cluster, options: &str) -> String {
 
 #[test]
 fn a_sensitive_store_is_hidden_from_other_classes_unless_it_is_only_observed() {
-    let policy = EXAMPLE_POLICY.replace(r#"["open"]"#, r#"["open", "secure"]"#);
+    let policy = in_place("").replace(r#"["open"]"#, r#"["open", "secure"]"#);
     let cluster = Cluster::with_policy(&policy);
     cluster.admin(
         "mkdir -p /data/phi/scans /mnt/{again,scans}; echo MARKER >/data/phi/scans/record
@@ -78,6 +79,11 @@ fn a_store_with_a_source_appears_only_inside_entitled_jobs_and_costs_others_noth
     cluster
         .finish(cluster.submit("clinician", "--data-class=phi -D /data/phi --wrap='cat record'"));
     assert_eq!(cluster.admin("cat /vault/trial/slurm-1.out; ls -A /data/phi"), "MARKER");
+    let from_within =
+        "cd /data/phi; sbatch --quiet --wait --data-class=phi --wrap='cp record copy'";
+    cluster.user("clinician", from_within).succeeds();
+    assert_eq!(cluster.admin("cat /vault/trial/copy"), "MARKER");
+    cluster.user("clinician", "touch /data/phi/stray").fails_with(&["Permission denied"]);
     let look = "cat /data/phi/record /vault/trial/record";
     cluster.user("clinician", look).fails_with(&["No such file", "Permission denied"]);
     cluster.srun("clinician", "", look).fails_with(&["No such file", "Permission denied"]);
@@ -93,7 +99,7 @@ fn a_store_with_a_source_appears_only_inside_entitled_jobs_and_costs_others_noth
 
 #[test]
 fn a_store_that_is_missing_or_not_mounted_stops_the_job_and_says_so() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::with_policy(&in_place(""));
     let refused =
         |texts: &[&str]| cluster.srun("clinician", PHI, "touch /data/phi/ran").fails_with(texts);
     cluster.admin("echo 'filer:/trial /data/phi nfs defaults' >/etc/fstab");
@@ -121,7 +127,9 @@ fn a_store_that_is_missing_or_not_mounted_stops_the_job_and_says_so() {
 #[test]
 fn studies_of_one_class_stay_apart_and_write_nowhere_wider() {
     let store = |name: &str, key: &str| {
-        format!("[store.{name}]\npath = \"/data/phi/{name}\"\nclass = \"phi\"\n{key}\n")
+        format!(
+            "[store.{name}]\npath = \"/data/phi/{name}\"\nclass = \"phi\"\nclosed_by_server = true\n{key}\n"
+        )
     };
     let stores = [
         store("heart", "accounts = [\"Heart\"]"),
@@ -129,7 +137,7 @@ fn studies_of_one_class_stay_apart_and_write_nowhere_wider() {
         store("eye", "groups = [\"eye\"]"),
         store("ear", "groups = [\"ear\"]"),
     ];
-    let cluster = Cluster::with_phi("", &stores.concat());
+    let cluster = Cluster::with_policy(&in_place(&stores.concat()));
     cluster.admin("cd /data/phi; for it in heart lung eye ear .; do mkdir -pm 777 $it; basename $it >$it/name; done");
     let access = |options: &str| {
         let options = format!("{PHI} {options}");
@@ -157,8 +165,8 @@ fn studies_of_one_class_stay_apart_and_write_nowhere_wider() {
 
 #[test]
 fn a_study_within_another_store_cannot_be_moved_out_from_under_its_cover() {
-    let study = "[store.heart]\npath = \"/data/phi/studies/heart\"\nclass = \"phi\"\naccounts = [\"heart\"]";
-    let cluster = Cluster::with_phi("", study);
+    let study = "[store.heart]\npath = \"/data/phi/studies/heart\"\nclass = \"phi\"\naccounts = [\"heart\"]\nclosed_by_server = true";
+    let cluster = Cluster::with_policy(&in_place(study));
     cluster.user("clinician", "mkdir -p /data/phi/studies/heart").succeeds();
     let rename = "mv /data/phi/studies /data/phi/old";
     cluster
@@ -182,10 +190,8 @@ fn stores_with_sources_can_lie_one_within_the_other() {
         study("valve", "heart/valve", "valve"),
         study("lung", "lung", "trial/lung"),
     ];
-    let cluster = Cluster::with_policy(
-        &(EXAMPLE_POLICY.replace("path = \"/data/phi\"", WITH_SOURCE) + &studies.concat()),
-    );
-    cluster.admin("mkdir -m 700 /vault; for it in trial heart valve trial/lung; do mkdir -m 777 /vault/$it; basename $it >/vault/$it/name; done");
+    let cluster = Cluster::with_phi("", &studies.concat());
+    cluster.admin("for it in trial heart valve trial/lung; do mkdir -pm 777 /vault/$it; basename $it >/vault/$it/name; done");
     for (account, reads, writes) in [
         ("heart", "trial heart", "/data/phi/heart"),
         ("valve", "trial valve", "/data/phi/heart/valve"),
@@ -209,7 +215,7 @@ fn stores_with_sources_can_lie_one_within_the_other() {
 fn without_scratch_and_with_spaces_in_its_paths_a_job_is_confined_all_the_same() {
     let cluster = Cluster::with_phi(
         "scratch = \"none\"",
-        "[store.odd]\npath = \"/data/a b\\\\c\"\nclass = \"phi\"",
+        "[store.odd]\npath = \"/data/a b\\\\c\"\nclass = \"phi\"\nclosed_by_server = true",
     );
     cluster.admin(r"mkdir -m 777 '/data/a b\c' '/mnt/x y'; echo MARKER >'/data/a b\c/record'");
     cluster.on("open1", r"mount --bind '/data/a b\c' '/mnt/x y'").succeeds();
@@ -262,15 +268,15 @@ fn beside_job_container_tmpfs_only_jobs_that_need_a_view_are_held_and_doctor_say
 
 #[test]
 fn in_observe_mode_nothing_is_blocked() {
-    let policy = EXAMPLE_POLICY.replace("path = \"/data/phi\"", WITH_SOURCE);
-    let cluster = Cluster::with_policy(&policy.replace("\"enforce\"", "\"observe\""));
-    // Not even a store that is missing.
+    let cluster = Cluster::with_policy(&EXAMPLE_POLICY.replace("\"enforce\"", "\"observe\""));
+    // Not even a store that is missing, or open.
+    cluster.admin("rmdir /vault/trial");
     let job = cluster.submit("clinician", "--data-class=phi --wrap='sguard status'");
     assert_eq!(cluster.finish(job), "COMPLETED");
     assert!(cluster.output(job).contains("only observed"));
     cluster.record("submit", "would be refused: class \"phi\" is confined");
 
-    cluster.admin("mkdir -m 700 /vault; mkdir -m 777 /vault/trial");
+    cluster.admin("chmod 755 /vault; mkdir -m 777 /vault/trial");
     let dirs = "/data/phi /data/public /home/clinician";
     assert_eq!(cluster.writable(PHI, dirs), dirs);
     cluster.admin("test -e /vault/trial/probe");

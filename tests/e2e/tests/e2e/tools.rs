@@ -89,13 +89,13 @@ fn check_compares_a_draft_with_the_cluster() {
     check("sensitive = true", "sensitive = true\nnodes = \"secure[1-3]\"")
         .fails_with(&["in no partition: secure3"]);
     for path in ["/data/link", "/data/link/inner/"] {
-        check("/data/phi", path)
+        check("/vault/trial", path)
             .fails_with(&[r#"lies inside store "reference""#, "through a symlink"]);
     }
     check("sensitive = true", "sensitive = true\nmax_gpus = 0").fails_with(&["allows no GPU"]);
     check("/data/public", "/data/phi2").succeeds();
     assert!(
-        check("/data/phi", "/data/gone")
+        check("/vault/trial", "/data/gone")
             .succeeds()
             .contains("missing or not mounted on this host: /data/gone")
     );

@@ -17,7 +17,7 @@ fn marker_job(cluster: &Cluster, options: &str, then: &str) -> u32 {
 
 fn start_marker_job(cluster: &Cluster) -> u32 {
     let job = marker_job(cluster, "-w secure1", "sleep 600");
-    cluster.until(&format!("grep ready /data/phi/slurm-{job}.out"));
+    cluster.until(&format!("grep ready /vault/trial/slurm-{job}.out"));
     job
 }
 
@@ -70,7 +70,7 @@ fn scratch_is_private_and_what_is_moved_out_of_it_survives() {
     cluster.on("secure1", "install -d -o clinician /var/lib/sguard/scratch/kept").succeeds();
     let job =
         marker_job(&cluster, "-w secure1", "echo result >r; mv r ../kept/; echo moved; sleep 600");
-    cluster.until(&format!("grep moved /data/phi/slurm-{job}.out"));
+    cluster.until(&format!("grep moved /vault/trial/slurm-{job}.out"));
     let peek = format!("runuser -u student -- ls /var/lib/sguard/scratch/{job}.0");
     cluster.on("secure1", &peek).fails_with(&["Permission denied"]);
 
@@ -87,11 +87,11 @@ fn scratch_is_private_and_what_is_moved_out_of_it_survives() {
 fn each_node_and_each_run_of_a_job_has_its_own_key_and_receipt() {
     let cluster = Cluster::start();
     let job = marker_job(&cluster, "--nodes=2 --gpus=2", "sleep 600");
-    cluster.until(&format!("grep ready /data/phi/slurm-{job}.out"));
+    cluster.until(&format!("grep ready /vault/trial/slurm-{job}.out"));
     // Slurm can skip the prolog on either node, and further runs then lie between the first and the last.
     let last = sguard_e2e::wait_for("a run with both prologs", || {
-        cluster.admin(&format!("rm /data/phi/slurm-{job}.out; scontrol requeue {job}"));
-        cluster.bring_back(job, &format!("grep ready /data/phi/slurm-{job}.out"));
+        cluster.admin(&format!("rm /vault/trial/slurm-{job}.out; scontrol requeue {job}"));
+        cluster.bring_back(job, &format!("grep ready /vault/trial/slurm-{job}.out"));
         let run: u32 = cluster.job(job, "RestartCnt").parse().unwrap();
         let record = format!("test -e /var/lib/sguard/jobs/{job}.{run}.json");
         (cluster.on("secure2", &record).status == 0).then_some(run)
@@ -151,7 +151,7 @@ fn plain_scratch_that_the_users_other_job_holds_open_drains_nothing() {
     let first = start_marker_job(&cluster);
     let hold = format!("cd ../{first}.0; echo holding; sleep 600");
     let second = marker_job(&cluster, "-w secure1", &hold);
-    cluster.until(&format!("grep holding /data/phi/slurm-{second}.out"));
+    cluster.until(&format!("grep holding /vault/trial/slurm-{second}.out"));
     cluster.admin(&format!("scancel {first}"));
     cluster.finish(first);
     assert_eq!(cluster.reason("secure1"), "none");
@@ -161,7 +161,7 @@ fn plain_scratch_that_the_users_other_job_holds_open_drains_nothing() {
 fn a_job_that_fails_times_out_or_is_killed_has_one_receipt() {
     let cluster = Cluster::start();
     let late = marker_job(&cluster, "-w secure2 --time=9", "sleep 600");
-    cluster.until(&format!("grep ready /data/phi/slurm-{late}.out"));
+    cluster.until(&format!("grep ready /vault/trial/slurm-{late}.out"));
     cluster.admin(&format!("scontrol update JobId={late} EndTime=now+1"));
     let failing = marker_job(&cluster, "-w secure1", "exit 3");
     // As the kernel does when memory runs out.

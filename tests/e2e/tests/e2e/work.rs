@@ -105,7 +105,7 @@ fn jupyter_serves_the_login_host_and_runs_a_kernel_with_a_read_only_home() {
         "XDG_RUNTIME_DIR=/run/user/$(id -u) sbatch {PHI} -w secure1 -D /data/phi --wrap='{server}'"
     );
     cluster.user("clinician", &submit).succeeds();
-    cluster.until("grep 'is running at' /data/phi/slurm-1.out || ! squeue -h | grep .");
+    cluster.until("grep 'is running at' /vault/trial/slurm-1.out || ! squeue -h | grep .");
     let call = |host: &str, method: &str, path: &str, body: &str| {
         let request =
             format!("Request('http://secure1:8888/api/{path}?token=t', {body}, method='{method}')");
@@ -131,14 +131,17 @@ fn jupyter_serves_the_login_host_and_runs_a_kernel_with_a_read_only_home() {
     cluster
         .step(1, "test -s $IPYTHONDIR/profile_default/history.sqlite -a -w $XDG_RUNTIME_DIR")
         .succeeds();
-    assert_eq!(cluster.admin("ls /data/phi/*.ipynb; ls -A ~clinician"), "/data/phi/Untitled.ipynb");
+    assert_eq!(
+        cluster.admin("ls /vault/trial/*.ipynb; ls -A ~clinician"),
+        "/vault/trial/Untitled.ipynb"
+    );
     cluster.on("secure1", "test ! -e /run/user").succeeds();
 }
 
 #[test]
 fn a_container_runs_and_its_binds_widen_nothing() {
     let cluster = Cluster::start();
-    cluster.admin("echo MARKER >/data/phi/record");
+    cluster.admin("echo MARKER >/vault/trial/record");
     let inside = "id -u; cat /mnt/phi/record; for dir in /mnt/{phi,public} /home/clinician; do touch $dir/new && echo $dir; done; true";
     let bwrap = format!(
         "bwrap --unshare-all --uid 0 --cap-add ALL --bind / / --proc /proc --dev /dev --bind /data /mnt --chdir / bash -c {}",

@@ -15,7 +15,7 @@ fn a_confined_job_writes_only_to_its_store_and_what_is_its_own() {
         "{own} /home/clinician /data/finance . /data/phi/out /run/lock /proc/1/root/data/finance"
     );
     let writable = |cluster: Cluster| {
-        cluster.admin("ln -s ~clinician /data/phi/out");
+        cluster.admin("ln -s ~clinician /vault/trial/out");
         cluster.on("secure1", "mkdir -m 1777 /run/lock").succeeds();
         let remount =
             "unshare -Urm sh -c 'mount -o remount,bind,rw /home; touch ~clinician/remounted'";
@@ -52,7 +52,7 @@ fn found_by_neighbour(cluster: &Cluster) -> (u32, String) {
         "srun --jobid={job} --overlap sh -c 'touch /data/phi/up; exec sleep 600' &>/dev/null &"
     );
     cluster.user("clinician", &linger).succeeds();
-    cluster.until("test -e /data/phi/up");
+    cluster.until("test -e /vault/trial/up");
     (job, cluster.srun("clinician", "-p secure -w secure1", FIND).succeeds())
 }
 
@@ -72,7 +72,7 @@ fn temporary_files_and_ipc_are_shared_by_the_jobs_steps_hidden_from_others_and_g
             "for root in /proc/[0-9]*/root; do touch $root$HOME/leak 2>/dev/null || true; done",
         )
         .succeeds();
-    cluster.admin("test ! -e ~clinician/leak; rm /data/phi/left");
+    cluster.admin("test ! -e ~clinician/leak; rm /vault/trial/left");
 
     // The neighbour's namespace dates from the job's time, and must not keep anything alive.
     cluster.cancel(job);
@@ -118,7 +118,7 @@ fn output_outside_the_stores_is_refused_at_submission_and_stopped_on_the_node() 
         sbatch(&format!("--test-only {options}")).succeeds();
     }
 
-    cluster.user("clinician", "ln -s ~/leak /data/phi/link").succeeds();
+    cluster.srun("clinician", PHI, "ln -s ~/leak /data/phi/link").succeeds();
     let job = cluster
         .submit("clinician", "--hold --data-class=phi -o /data/phi/out --wrap='echo MARKER'");
     for change in ["StdOut=$HOME/leak", "WorkDir=$HOME"] {
@@ -163,9 +163,10 @@ fn a_core_dump_stays_inside() {
         return eprintln!("skipped a real dump: this machine's core_pattern is {real}");
     }
     let crash = "ulimit -c unlimited; for dir in ~ /data/phi /data/public; do (cd $dir; sh -c 'kill -ABRT $$' || true); done";
-    let dumps = || cluster.admin("find /home /data -type f -printf '%h\\n' -delete | sort | xargs");
+    let dumps =
+        || cluster.admin("find /home /data /vault -type f -printf '%h\\n' -delete | sort | xargs");
     cluster.srun("clinician", "--data-class=phi -w secure2", crash).succeeds();
-    assert_eq!(dumps(), "/data/phi");
+    assert_eq!(dumps(), "/vault/trial");
     cluster.srun("clinician", "-w open2", &crash.replace("/data/phi", "")).succeeds();
     assert_eq!(dumps(), "/data/public /home/clinician");
 }
