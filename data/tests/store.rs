@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use indicatif::ProgressBar;
@@ -43,6 +44,28 @@ impl Site {
     fn write(&self, path: &str, content: &[u8]) -> File {
         fs::write(self.dir.join(path), content).unwrap();
         File::options().write(true).open(self.dir.join(path)).unwrap()
+    }
+
+    /// A time between all changes so far and all later ones, by the file system's coarse clock.
+    fn moment(&self) -> Timestamp {
+        let now = || self.write("clock", b"x").metadata().unwrap().modified().unwrap();
+        let before = now();
+        std::iter::repeat_with(now).find(|&now| now > before).unwrap().try_into().unwrap()
+    }
+
+    /// The list's id, and its files.
+    fn due(&self, cutoff: Timestamp) -> (Option<String>, String) {
+        let mut names = Vec::new();
+        let listed = expire::list(&mut self.place(), cutoff, &unseen(), |path, _| {
+            names.push(path.to_string());
+            Ok(())
+        });
+        (listed.unwrap().list, names.join(" "))
+    }
+
+    fn shell(&self, script: &str) {
+        let status = Command::new("sh").args(["-ec", script]).current_dir(&self.dir).status();
+        assert!(status.unwrap().success());
     }
 
     fn names(&self, folder: &str) -> Vec<String> {
@@ -128,7 +151,7 @@ fn a_hold_in_the_middle_of_an_expiry_stops_it_with_a_receipt_and_it_can_go_on() 
     for name in ["a", "b", "c"] {
         site.write(&format!("store/{name}"), b"x").set_modified(SystemTime::UNIX_EPOCH).unwrap();
     }
-    let cutoff = expire::cutoff(&site.policy, "trial", Timestamp::now()).unwrap();
+    let cutoff = site.moment();
     let id =
         expire::list(&mut site.place(), cutoff, &unseen(), |_, _| Ok(())).unwrap().list.unwrap();
     let run = |mut answers: Vec<io::Result<Timestamp>>| {
@@ -146,6 +169,38 @@ fn a_hold_in_the_middle_of_an_expiry_stops_it_with_a_receipt_and_it_can_go_on() 
         (site.names("store"), Expiry::store_of(&site.policy, &id)),
         (vec!["c".into()], None)
     );
+}
+
+#[test]
+fn retention_counts_from_the_arrival_however_a_file_came() {
+    let site = Site::new();
+    site.shell(
+        "mkdir -p store/d store/d.1 in/folder/deep
+         touch -d 2001-01-01 store/d/old store/d.1/old store/over in/copied in/moved in/linked in/folder/deep/old",
+    );
+    let cutoff = site.moment();
+    site.shell(
+        "cp -p in/copied store; cp -p in/copied store/over; mv in/moved in/folder store; ln in/linked store
+         touch store/folder/later; touch -d 2001-01-01 store/folder",
+    );
+    assert_eq!(site.due(cutoff).1, "d/old d.1/old");
+    // Neither a change of mode nor work in its folder keeps a file that has been listed.
+    site.shell("chmod -R o-r store; touch store/d/new store/new");
+    assert_eq!(site.due(cutoff).1, "d/old d.1/old");
+    assert_eq!(site.due(site.moment()).1.split(' ').count(), 10);
+}
+
+#[test]
+fn a_list_that_went_by_modification_times_deletes_only_what_is_due_by_arrival() {
+    let site = Site::new();
+    site.shell("touch -d 2001-01-01 store/early");
+    let cutoff = site.moment();
+    site.shell("touch -d 2001-01-01 store/late");
+    let id = site.due(site.moment()).0.unwrap();
+    site.shell(r#"cd shelf/trial; rm *.arrivals; sed -i 's/,"arrived":"[^"]*"//' *.due"#);
+    let expiry = Expiry::prepare(site.place(), &id).unwrap();
+    let (totals, _) = expiry.run(&me(), &unseen(), || Ok(cutoff), |_| Ok(())).unwrap();
+    assert_eq!((totals.deleted, totals.kept, site.names("store")), (1, 1, vec!["late".into()]));
 }
 
 #[test]

@@ -78,7 +78,11 @@ fn list(steward: &Steward, name: &str, rows: &mut Rows) -> Result<(String, expir
         match due {
             Ok(due) => rows.add(
                 &progress,
-                format_args!("{} {:>12} {shown}", due.modified.strftime("%F"), due.bytes),
+                format_args!(
+                    "{} {:>12} {shown}",
+                    due.arrived.unwrap_or(due.modified).strftime("%F"),
+                    due.bytes
+                ),
                 &merged(store, due),
             ),
             Err(cause) => rows.add(
@@ -89,7 +93,7 @@ fn list(steward: &Steward, name: &str, rows: &mut Rows) -> Result<(String, expir
         }
     })?;
     let mut text = format!(
-        "store {} has {} that are due, from before {}",
+        "store {} has {} that are due, having arrived before {}",
         quoted(name),
         files_and_size(listed.due, listed.bytes),
         cutoff.strftime("%F")
@@ -102,7 +106,7 @@ fn list(steward: &Steward, name: &str, rows: &mut Rows) -> Result<(String, expir
     )?;
     if listed.arrived_later > 0 {
         text += &format!(
-            ". {} of them were put there later, with an old date as from tar or rsync",
+            ". {} more have an old date, as from tar or rsync, but came later and stay",
             listed.arrived_later
         );
     }

@@ -12,6 +12,7 @@ use sguard_host::files::{failed, if_present};
 use sguard_host::users::Person;
 use sguard_policy::Policy;
 
+use super::arrival::{self, Known};
 use super::{DUE, Due, ListHead, RECEIPT};
 use crate::listing::{self, Writer};
 use crate::shelf::Shelf;
@@ -107,7 +108,12 @@ impl<'p> Expiry<'p> {
 
     pub fn prepare(mut place: Place<'p>, id: &str) -> io::Result<Self> {
         place.tree.stay_on_one_mount();
-        Ok(Self { _lock: place.lock()?, place, id: id.to_owned() })
+        let lock = place.lock()?;
+        // A list from before arrivals were kept went by modification times.
+        if !Known::exists(&place) {
+            arrival::survey(&place, |_, _| Ok(()))?;
+        }
+        Ok(Self { _lock: lock, place, id: id.to_owned() })
     }
 
     fn files(&self) -> io::Result<impl Iterator<Item = io::Result<Due>>> {
@@ -139,6 +145,7 @@ impl<'p> Expiry<'p> {
         let mut receipt = Writer::create(&file, &head)?;
         let mut totals = Totals { receipt: file, ..Totals::default() };
         let (mut files, mut announced) = (self.files()?, VecDeque::new());
+        let mut known = Known::read(&self.place)?;
         let mut work = || loop {
             if announced.is_empty() {
                 announced = files.by_ref().take(BATCH).collect::<io::Result<_>>()?;
@@ -147,7 +154,7 @@ impl<'p> Expiry<'p> {
                 receipt.sync()?;
             }
             let Some(due) = announced.front() else { return Ok(()) };
-            let handled = self.delete(due, cutoff()?);
+            let handled = self.delete(due, &mut known, cutoff()?);
             announced.pop_front();
             totals.add(&handled);
             progress.inc(1);
@@ -167,12 +174,14 @@ impl<'p> Expiry<'p> {
         Ok((totals, done.err()))
     }
 
-    fn delete(&self, due: &Due, cutoff: Timestamp) -> Handled {
+    fn delete(&self, due: &Due, known: &mut Known, cutoff: Timestamp) -> Handled {
         let (folder, name) = due.path.split();
-        let delete = || {
+        let mut delete = || {
             let folder = self.place.tree.folder(&folder)?;
             let facts = folder.look(name)?;
-            if Due::of(&due.path, &facts, cutoff).as_ref() != Some(due) {
+            let arrived = known.arrival(&due.path, &facts)?;
+            let now = arrived.and_then(|arrived| Due::of(&due.path, &facts, arrived, cutoff));
+            if !now.is_some_and(|now| now.is_same_file(due)) {
                 return Ok((Fate::Kept, 0));
             }
             folder.remove(name).map(|()| (Fate::Deleted, facts.links.saturating_sub(1)))

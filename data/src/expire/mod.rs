@@ -1,5 +1,6 @@
 //! Lists the files that are past their store's retention.
 
+mod arrival;
 mod delete;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use sguard_host::files::failed;
 use sguard_policy::text::quoted;
 use sguard_policy::{Policy, Store};
 
+pub use self::arrival::Arrival;
 pub use self::delete::{Expiry, Fate, Handled, METHOD, METHOD_MEANS, ReceiptHead, Totals};
 use crate::listing::Writer;
 use crate::tree::{Facts, Kind};
@@ -31,7 +33,7 @@ pub fn hold<'p>(policy: &'p Policy, store: &Store) -> Option<&'p str> {
     policy.stores.values().find_map(|it| it.care.legal_hold.as_deref().filter(|_| is_around(it)))
 }
 
-/// What was last modified before this is due. An error says why nothing is.
+/// What has lain in the store unchanged since before this is due. An error says why nothing is.
 pub fn cutoff(policy: &Policy, name: &str, now: Timestamp) -> io::Result<Timestamp> {
     let (_, store) = Place::named(policy, name)?;
     let refused = |why: String| Err(io::Error::other(format!("store {} {why}", quoted(name))));
@@ -49,14 +51,21 @@ pub struct Due {
     pub bytes: u64,
     pub inode: u64,
     pub modified: Timestamp,
+    /// When it came into the store, or was last written. Older lists lack it.
+    pub arrived: Option<Timestamp>,
 }
 
 impl Due {
-    fn of(path: &Name, facts: &Facts, cutoff: Timestamp) -> Option<Self> {
+    fn of(path: &Name, facts: &Facts, arrived: Timestamp, cutoff: Timestamp) -> Option<Self> {
         // A date in the future does not keep a file for ever.
-        let modified = facts.modified.min(facts.changed);
-        let due = || Self { path: path.clone(), bytes: facts.bytes, inode: facts.inode, modified };
-        (facts.kind != Kind::Folder && modified < cutoff).then(due)
+        let modified = facts.modified.min(arrived);
+        let Facts { bytes, inode, .. } = *facts;
+        let due = || Self { path: path.clone(), bytes, inode, modified, arrived: Some(arrived) };
+        (facts.kind != Kind::Folder && arrived < cutoff).then(due)
+    }
+
+    fn is_same_file(&self, other: &Self) -> bool {
+        (self.bytes, self.inode, self.modified) == (other.bytes, other.inode, other.modified)
     }
 }
 
@@ -71,7 +80,7 @@ pub struct Listed {
     pub list: Option<String>,
     pub due: u64,
     pub bytes: u64,
-    /// Put there after the cutoff, with an older date, as tar and rsync do.
+    /// Not due, though their dates are old, as tar and rsync leave them.
     pub arrived_later: u64,
     pub not_looked_at: u64,
 }
@@ -92,23 +101,26 @@ pub fn list(
     place.tree.stay_on_one_mount();
     let (mut writer, mut listed) =
         (Writer::create(&draft, &ListHead { store: place.name.into() })?, Listed::default());
-    for (path, facts) in progress.wrap_iter(place.tree.walk(&Name::default())) {
-        match facts {
-            Ok(facts) => {
-                let Some(due) = Due::of(&path, &facts, cutoff) else { continue };
+    arrival::survey(place, |path, found| {
+        progress.inc(1);
+        match found {
+            Ok((facts, arrived)) => {
+                let Some(due) = Due::of(path, &facts, arrived, cutoff) else {
+                    listed.arrived_later += u64::from(facts.modified < cutoff);
+                    return Ok(());
+                };
                 (listed.due, listed.bytes) =
                     (listed.due + 1, listed.bytes.saturating_add(due.bytes));
-                listed.arrived_later += u64::from(facts.born.is_some_and(|born| born >= cutoff));
                 writer.push(&due)?;
-                tell(&path, Ok(&due))?;
+                tell(path, Ok(&due))
             }
-            Err(_) if place.tree.check(&path).is_err() => {}
+            Err(_) if place.tree.check(path).is_err() => Ok(()),
             Err(error) => {
                 listed.not_looked_at += 1;
-                tell(&path, Err(error))?;
+                tell(path, Err(error))
             }
         }
-    }
+    })?;
     listed.list = Some(writer.sync()?.as_id()).filter(|_| listed.due > 0);
     match &listed.list {
         Some(id) => fs::rename(&draft, place.shelf.file(id, DUE)),

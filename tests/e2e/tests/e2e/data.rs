@@ -122,6 +122,15 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
          touch -d '2 years ago' * swapped/file inner/old /outside/file; touch -d '364 days ago' young",
     );
     let there = || cluster.admin("cd /vault/trial; find * /outside -type f | xargs");
+    let today = cluster.sudo("steward", "data expire").succeeds();
+    assert!(
+        today.contains("has 0 file(s)") && today.contains("7 more have an old date"),
+        "{today}"
+    );
+    // No clock can be set here, so the record of their arrival is aged.
+    cluster.admin(
+        r#"sed -i '/young/!s/"arrived":"[^"]*"/"arrived":"2020-01-01T00:00:00Z"/' /var/lib/sguard/data/trial/*.arrivals"#,
+    );
     let listed = cluster.sudo_json("steward", "data expire");
     let due = listed["files"].as_array().unwrap().iter().map(|it| it["path"].as_str().unwrap());
     assert_eq!(Vec::from_iter(due).join(" "), "a b c d edited linked swapped/file");
@@ -178,6 +187,7 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
 
     let (report, forms) = cluster.report();
     let expected = [
+        "list steward",
         "list steward",
         "!refuse root",
         "!refuse steward",
