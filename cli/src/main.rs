@@ -25,6 +25,7 @@ mod report;
 mod roles;
 mod setup;
 mod status;
+mod store;
 mod tally;
 mod trail;
 mod wipe;

@@ -1,0 +1,70 @@
+//! How a store lies on this host.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use sguard_host::files::if_present;
+use sguard_host::mounts::Mounts;
+use sguard_host::stores::{Finder, is_filled, resolve};
+use sguard_policy::Store;
+
+#[derive(Serialize, Deserialize)]
+pub struct Survey {
+    /// The store's `path` without symlinks, if it is there.
+    pub path: Option<PathBuf>,
+    pub is_filled: bool,
+    /// The data is a file system that is mounted at `path`.
+    pub is_mount: bool,
+    pub has_source: bool,
+    /// Why what lies here may not be the store.
+    pub unmounted: Option<String>,
+    /// Where users reach it outside jobs.
+    pub exposures: Vec<PathBuf>,
+    /// One that works in `path`, and so would keep its access after a move.
+    pub process: Option<u32>,
+}
+
+impl Survey {
+    pub fn of(store: &Store) -> Result<Self> {
+        let finder = Finder::new([store])?;
+        let path = if_present(resolve(&store.path))?;
+        let source =
+            store.source.as_deref().map(|it| if_present(resolve(it))).transpose()?.flatten();
+        let mounts = Mounts::read()?;
+        let is_mount = |path: &Path| {
+            let is_apart = |source: &Path| {
+                (mounts.is_mounted(source) || is_filled(source)) && !is_same(path, source)
+            };
+            // An empty file system may stand in for a store that is closed.
+            mounts.is_mounted(path) && (is_filled(path) || !source.as_deref().is_some_and(is_apart))
+        };
+        Ok(Self {
+            is_filled: is_filled(&store.path),
+            is_mount: path.as_deref().is_some_and(is_mount),
+            has_source: source.is_some(),
+            unmounted: finder.check_mounted(store).err().map(|cause| cause.to_string()),
+            exposures: finder.exposures(store)?,
+            process: path.as_deref().map(process_in).transpose()?.flatten(),
+            path,
+        })
+    }
+}
+
+pub fn is_same(one: &Path, other: &Path) -> bool {
+    let identity = |dir: &Path| dir.metadata().ok().map(|it| (it.dev(), it.ino()));
+    identity(one).is_some() && identity(one) == identity(other)
+}
+
+fn process_in(dir: &Path) -> Result<Option<u32>> {
+    let uses = |process: &Path| {
+        let files = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+        let mut links = files.map(|file| file.path()).chain([process.join("cwd")]);
+        links.any(|link| link.read_link().is_ok_and(|target| target.starts_with(dir)))
+    };
+    Ok(fs::read_dir("/proc")?
+        .flatten()
+        .find_map(|entry| entry.file_name().to_str()?.parse().ok().filter(|_| uses(&entry.path()))))
+}
