@@ -64,6 +64,9 @@ pub struct JobRecord {
     pub watched: Vec<WatchedStore>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     images: Option<ImageCheck>,
+    /// What Slurm names the run's cgroup from 26.05 on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sluid: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +104,7 @@ impl JobRecord {
             is_first_node: false,
             watched: Vec::new(),
             images: None,
+            sluid: None,
         }
     }
 
@@ -119,7 +123,7 @@ impl JobRecord {
 
     /// Whether a process that outlasts it could read or send what its class protects.
     pub fn is_protected(&self) -> bool {
-        self.leaves_data() || self.is_confined() || self.has_firewall
+        self.leaves_data() || self.view.is_some_and(|view| view.is_sealed) || self.has_firewall
     }
 
     pub fn is_confined(&self) -> bool {
@@ -267,6 +271,15 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, text).unwrap();
         JobRecord::decode(file.as_file())
+    }
+
+    #[test]
+    fn a_job_that_only_sees_a_sensitive_store_is_protected() {
+        let mut record = JobRecord::new(Run::parse("7.0").unwrap(), 1000);
+        record.view = Some(View { is_confined: false, is_sealed: false });
+        assert!(!record.is_protected());
+        record.view = Some(View { is_confined: false, is_sealed: true });
+        assert!(record.is_protected());
     }
 
     #[test]

@@ -9,8 +9,8 @@ use super::trust::{Grounds, image_rules};
 use super::value;
 use crate::text::{nearest, quoted};
 use crate::{
-    Agreement, Class, ClassName, Console, Egress, FileRecords, Isolation, Mode, Partition, Protections,
-    Scratch,
+    Agreement, Class, ClassName, Console, Egress, FileRecords, Isolation, Mode, Partition,
+    Protections, Scratch,
 };
 
 pub type Classes = BTreeMap<ClassName, Class>;
