@@ -2,11 +2,14 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
+pub use sguard_linux::child::Limits;
 use sguard_policy::text::printable;
 
 const DIRS: [&str; 5] = ["/usr/sbin", "/sbin", "/usr/bin", "/usr/local/sbin", "/usr/local/bin"];
+/// Each needs well under a second, but a node can be very busy.
+const LIMITS: Limits = Limits::seconds(30);
 
 #[derive(Clone, Copy)]
 pub struct Tool {
@@ -23,11 +26,20 @@ impl Tool {
 
     pub fn command(self) -> io::Result<Command> {
         let mut command = Command::new(self.find()?);
-        command.env_clear();
+        command.env_clear().stdin(Stdio::null());
         Ok(command)
     }
 
-    /// Its stdout, if it succeeded.
+    /// Its stdout, if it succeeded in time.
+    pub fn run(self, arguments: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
+        self.check(LIMITS.output_for(self.command()?.args(arguments), input))
+    }
+
+    /// Like [`Self::run`], for a [`Self::command`] that needs more than arguments.
+    pub fn finish(self, command: &mut Command) -> io::Result<Vec<u8>> {
+        self.check(LIMITS.output(command))
+    }
+
     pub fn check(self, output: io::Result<Output>) -> io::Result<Vec<u8>> {
         let cause = match output {
             Ok(output) if output.status.success() => return Ok(output.stdout),

@@ -124,7 +124,7 @@ impl Volume {
         let cipher = ["--type=plain", "--cipher=aes-xts-plain64", "--key-size=512"];
         let mut open = cryptsetup("open")?;
         open.args(cipher).args(["--sector-size=4096", "--key-file=/dev/urandom"]);
-        CRYPTSETUP.check(open.arg(device.path).arg(&name).stdin(device.open).output())?;
+        CRYPTSETUP.finish(open.arg(device.path).arg(&name).stdin(device.open))?;
         let mapped = Path::new("/dev/mapper").join(name);
         self.format(&mapped)?;
         mount_from(&mapped)
@@ -137,7 +137,7 @@ impl Volume {
         mkfs.args(["-q", "-F", "-b", "4096", "-m", "0", "-i", "8192", "-O"]);
         mkfs.arg(format!("^has_journal,^resize_inode,sparse_super2{encrypt}"));
         mkfs.args(["-E", "lazy_itable_init=1,nodiscard,num_backup_sb=0"]);
-        MKFS.check(mkfs.arg(device).output()).map(drop)
+        MKFS.finish(mkfs.arg(device)).map(drop)
     }
 
     /// Whether the kernel still has it, mounted or not.
@@ -171,7 +171,8 @@ impl Volume {
     /// A mapping that is in use goes with its last user, so this alone proves nothing.
     pub fn unmap(&self) -> io::Result<()> {
         if self.kind == Kind::CryptImage && block_device_has("dm/name", self.mapping().as_ref())? {
-            cryptsetup("close")?.arg("--deferred").arg(self.mapping()).output()?;
+            // It fails if the mapping has gone meanwhile.
+            let _ = CRYPTSETUP.finish(cryptsetup("close")?.arg("--deferred").arg(self.mapping()));
         }
         Ok(())
     }

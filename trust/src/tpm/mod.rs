@@ -8,11 +8,13 @@ use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use sguard_host::tool::Tool;
+use sguard_host::tool::{Limits, Tool};
 
 pub use self::verify::{Enrolment, Pcrs};
 
 const VERSION: u32 = 1;
+/// A TPM can take a minute to make a key.
+const LIMITS: Limits = Limits::seconds(120);
 pub const PCR_COUNT: u8 = 24;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,5 +51,5 @@ fn run(name: &'static str, dir: &Path, arguments: &[&str]) -> io::Result<()> {
     let tool = Tool { name, package: "tpm2-tools" };
     let mut command = tool.command()?;
     command.current_dir(dir).env("TPM2TOOLS_TCTI", format!("device:{}", answer::DEVICE));
-    tool.check(command.args(arguments).output()).map(drop)
+    tool.check(LIMITS.output(command.args(arguments))).map(drop)
 }
