@@ -5,12 +5,12 @@ use std::fs::{self, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::Stdio;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use sguard_audit::{Action, Outcome};
 use sguard_host::files::{Replace, check_trusted, ensure_dir, failed, if_present};
+use sguard_host::tool::Limits;
 use sguard_host::users;
 use sguard_policy::host_list;
 use sguard_policy::text::{listed, printable};
@@ -148,24 +148,14 @@ impl Target<'_> {
     /// The node may be hostile, so no more of what it says is read than an answer can be.
     fn ask(&self, challenge: &Challenge) -> Result<Answer> {
         ensure!(!is_here(self.host), "a node cannot vouch for itself; run this on another host");
-        let ((reader, writer), errors) = (io::pipe()?, io::pipe()?);
         let mut ssh = sguard_by_ssh(self.host, None, "tpm-answer")?;
-        let child = ssh.stdin(Stdio::piped()).stdout(writer).stderr(errors.1).spawn();
-        let mut child = child.context("cannot run ssh")?;
-        drop(ssh);
-        // If ssh has failed, what it says is the better message.
-        let _ = child
-            .stdin
-            .take()
-            .context("ssh has no input")?
-            .write_all(&serde_json::to_vec(challenge)?);
-        let [answer, said] =
-            [reader, errors.0].map(|from| io::read_to_string(from.take(MOST_BYTES)));
-        let status = child.wait()?;
-        let said = said.unwrap_or_default();
+        let limits = Limits { bytes: MOST_BYTES as usize, ..Limits::seconds(300) };
+        let output = limits.output_for(&mut ssh, &serde_json::to_vec(challenge)?);
+        let output = output.context("it gave no quote: ssh failed")?;
+        let said = String::from_utf8_lossy(&output.stderr);
         let last = said.lines().last().unwrap_or("it said nothing").trim_start_matches("sguard: ");
-        ensure!(status.success(), "it gave no quote: {last}");
-        serde_json::from_str(&answer?).context("its answer is no quote")
+        ensure!(output.status.success(), "it gave no quote: {last}");
+        serde_json::from_slice(&output.stdout).context("its answer is no quote")
     }
 }
 

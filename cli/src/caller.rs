@@ -11,6 +11,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::Mode;
 use nix::unistd::{geteuid, getuid};
 use sguard_host::account::Account;
+use sguard_host::tool::Limits;
 use sguard_host::users::{self, Person};
 
 use crate::people;
@@ -97,6 +98,5 @@ fn may_have_a_shell(uid: u32) -> bool {
         "/bin/sh",
     ])
     .env_clear();
-    sudo.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    sudo.status().is_ok_and(|status| status.success())
+    Limits::seconds(60).output(sudo.stdin(Stdio::null())).is_ok_and(|it| it.status.success())
 }

@@ -181,8 +181,7 @@ fn survey(arguments: &Arguments, conf: Option<&SlurmConf>) -> Result<Site> {
         members: members.transpose()?.unwrap_or_default(),
         roles: conf.map(|_| roles()).transpose()?.unwrap_or_default(),
         policy,
-        running: placed
-            .map(|jobs| jobs.iter().flatten().map(|job| (job.id.get(), job.restarts)).collect()),
+        running: placed.map(|jobs| jobs.iter().map(|job| (job.id.get(), job.restarts)).collect()),
         node_count: conf.map_or(0, SlurmConf::node_count),
         not_checked,
     })

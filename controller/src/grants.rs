@@ -71,14 +71,13 @@ fn close(ledger: &Ledger, id: &str, now: Timestamp) -> Result<()> {
 
 fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) -> Result<()> {
     let now = Timestamp::now();
-    let (mut jobs, is_whole) = running_jobs(grant)?;
+    let mut jobs = running_jobs(grant)?;
     if !jobs.is_empty() {
         jobs.retain(rests_on(grant, ended, all, policy, now)?);
     }
     if !jobs.is_empty() {
         cancel_all(grant, &jobs, now)?;
     }
-    ensure!(is_whole, "a job in the queue cannot be read, and may rest on {}", grant.title());
     Ok(())
 }
 
@@ -121,7 +120,7 @@ fn rests_on(
 /// One that fails holds up no other.
 fn cancel_all(grant: &Grant, jobs: &[QueueEntry], now: Timestamp) -> Result<()> {
     let records = Vec::from_iter(jobs.iter().map(|job| cancel(grant, job, now)));
-    let left = running_jobs(grant)?.0;
+    let left = running_jobs(grant)?;
     let recorded = Vec::from_iter(jobs.iter().zip(records).map(|(job, record)| {
         let record = record?;
         ensure!(left.iter().all(|it| it.id != job.id), "job {} runs on after scancel", job.label);
@@ -130,16 +129,14 @@ fn cancel_all(grant: &Grant, jobs: &[QueueEntry], now: Timestamp) -> Result<()> 
     recorded.into_iter().collect()
 }
 
-/// Those of its user and its class, and whether each row of the queue could be read.
-fn running_jobs(grant: &Grant) -> Result<(Vec<QueueEntry>, bool)> {
-    let rows = QueueEntry::placed()?;
-    let is_whole = rows.iter().all(Option::is_some);
-    let jobs = rows.into_iter().flatten().filter(|it| {
+/// Those of its user and its class.
+fn running_jobs(grant: &Grant) -> Result<Vec<QueueEntry>> {
+    let jobs = QueueEntry::placed()?.into_iter().filter(|it| {
         it.uid == grant.user.uid
             && !it.is_off_its_nodes()
             && it.class().as_ref() == Some(&grant.class)
     });
-    Ok((jobs.collect(), is_whole))
+    Ok(jobs.collect())
 }
 
 /// Gives the record, for when the job has been seen to go.

@@ -61,7 +61,7 @@ fn mark_running(classes: &BTreeSet<ClassName>, slurm_uid: u32) -> Result<()> {
     let asked_at = SystemTime::now() - CLOCK_SLACK;
     let jobs = if classes.is_empty() { Vec::new() } else { QueueEntry::placed()? };
     let mut wanted = BTreeMap::new();
-    for job in jobs.iter().flatten() {
+    for job in &jobs {
         if let Some(class) = job.class().filter(|class| classes.contains(class)) {
             let on_nodes = job.nodes.iter().map(|node| Mark::on_node(job.uid, node));
             let marks =

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::{env, io};
 
 use serde::{Deserialize, Serialize};
+use sguard_linux::child::Limits;
 use sguard_policy::{Container, ImageRules, ImageSettings};
 use sguard_slurm::{Run, SlurmConf};
 
@@ -18,6 +19,8 @@ use crate::view;
 const NAME: &str = "sguard-image-check";
 /// Not an argument, which every user could read.
 const VARIABLE: &str = "SGUARD_QUESTION_1";
+/// It may have to read an image of tens of gigabytes from a file server.
+const LIMITS: Limits = Limits::seconds(1800);
 
 /// What a job's containers have to pass.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +46,8 @@ impl Question {
         let mut command =
             Command::new(&record.images().ok_or(io::ErrorKind::InvalidInput)?.program);
         command.arg0(NAME).env_clear().env("SLURM_CONF", SlurmConf::locate());
-        let output = command.env(VARIABLE, serde_json::to_string(self)?).stdin(outside).output()?;
+        let output =
+            LIMITS.output(command.env(VARIABLE, serde_json::to_string(self)?).stdin(outside))?;
         serde_json::from_slice(&output.stdout).map_err(|_| {
             let said = String::from_utf8_lossy(&output.stderr);
             io::Error::other(format!("its check ended with {}: {}", output.status, said.trim()))

@@ -3,13 +3,13 @@
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, User};
+use sguard_linux::child::wait;
 use sguard_policy::SiteCommand;
 use sguard_policy::text::printable;
 use sguard_slurm::SlurmConf;
@@ -87,16 +87,4 @@ pub fn check_authors(program: &Path) -> io::Result<()> {
     // A policy that is gone has left its last good copy, which is root's.
     let policy = Some(SlurmConf::policy_file()).filter(|file| file.exists());
     policy.as_deref().into_iter().chain([program]).try_for_each(|it| check_trusted(it, slurm_uid))
-}
-
-fn wait(child: &mut Child, timeout: Duration) -> io::Result<Option<ExitStatus>> {
-    let started = Instant::now();
-    loop {
-        match child.try_wait()? {
-            None if started.elapsed() < timeout => {
-                thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(1), MOMENT));
-            }
-            status => return Ok(status),
-        }
-    }
 }

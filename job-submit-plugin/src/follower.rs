@@ -1,6 +1,7 @@
 //! Holds the snapshot in memory. A thread of its own reads it, as the state directory may be NFS.
 
 use std::os::unix::fs::MetadataExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -49,10 +50,13 @@ pub fn stop_following() {
     locked(&FOLLOWED).take();
 }
 
+/// A file's inode and time of change.
+type Version = (u64, i64, i64);
+
 struct Follower {
     file: PathBuf,
-    /// Inode and time of change of the file that was last read with success.
-    version: Option<(u64, i64, i64)>,
+    /// Of the file that need not be read again.
+    version: Option<Version>,
     complaint: Option<String>,
 }
 
@@ -63,6 +67,15 @@ impl Follower {
         if version.is_some() && version == self.version {
             return;
         }
+        // A panic would end the thread, and no later policy would count.
+        if catch_unwind(AssertUnwindSafe(|| self.read(latest, version))).is_err() {
+            log_error("sguard: panic: the snapshot could not be taken in; the last good one stays");
+            // The same file would cause the same panic, ten times a second.
+            self.version = version;
+        }
+    }
+
+    fn read(&mut self, latest: &Latest, version: Option<Version>) {
         let last = locked(latest).clone();
         match Facts::read(&self.file, last.as_deref()) {
             Ok(facts) => {

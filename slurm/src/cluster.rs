@@ -31,7 +31,7 @@ pub fn read_layout() -> Result<Layout, Error> {
             max_time,
             sharing,
             preemption,
-        ] = row.ok_or_else(|| command::unreadable("bin/sinfo"))?;
+        ] = row;
         let partition = starred.trim_end_matches('*');
         if partition != starred {
             layout.default_partition = Some(partition.to_owned());

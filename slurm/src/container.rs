@@ -54,7 +54,6 @@ pub const INTERACTIVE_STEP: &str = "interactive";
 pub fn bundles_of(job: JobId, step: &str) -> Result<Vec<String>, Error> {
     let options = ["--steps", &format!("--jobs={job}")];
     let rows = command::table("bin/squeue", ["JobID", "StepID", "Container"], &options)?;
-    let rows = Option::<Vec<_>>::from_iter(rows).ok_or(command::unreadable("bin/squeue"))?;
     let is_own = |[id, name, _]: &&[String; 3]| {
         let name = name.split_once('.').and_then(|(_, name)| name.split('+').next());
         *id == job.to_string() && name == Some(step)

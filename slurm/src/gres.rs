@@ -2,14 +2,20 @@
 
 use std::path::PathBuf;
 
+use sguard_linux::child::Limits;
 use sguard_policy::host_list;
 
 use crate::{Error, Node, command};
 
+/// slurmd asks the driver, which hangs on a GPU that has failed.
+const LIMITS: Limits = Limits::seconds(60);
+
 /// In the order that `SLURM_JOB_GPUS` counts them. Only slurmd knows it: it merges gres.conf
 /// with what it detects, and sorts the result. A MIG instance has several files.
 pub fn gpu_device_files(node: &Node) -> Result<Vec<Vec<PathBuf>>, Error> {
-    let output = command::run("sbin/slurmd", &["-G", "-N", node.name()])?;
+    let mut slurmd = command::prepared("sbin/slurmd");
+    let output = LIMITS.output(slurmd.args(["-G", "-N", node.name()]));
+    let output = command::checked("sbin/slurmd", output)?;
     let mut gpus = Vec::new();
     for line in String::from_utf8_lossy(&output.stderr).lines() {
         let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));

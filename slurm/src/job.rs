@@ -70,6 +70,8 @@ pub struct ScriptEnv {
     pub job: JobId,
     /// Slurm leaves it out for some epilogs.
     pub restart: Option<u32>,
+    /// The run's unique id, from 26.05 on.
+    pub sluid: Option<String>,
     pub uid: u32,
     pub gid: u32,
     pub user: Option<String>,
@@ -93,6 +95,7 @@ impl ScriptEnv {
         Ok(Self {
             job: required("SLURM_JOB_ID")?,
             restart: required("SLURM_JOB_RESTART_COUNT").ok(),
+            sluid: required("SLURM_JOB_SLUID").ok(),
             uid: required("SLURM_JOB_UID")?,
             gid: required("SLURM_JOB_GID")?,
             user: required("SLURM_JOB_USER").ok(),

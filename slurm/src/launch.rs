@@ -32,7 +32,7 @@ impl Launch {
                 && host == node.name()
                 && part.parse().unwrap_or(0) == 0
         };
-        let Some([.., reason, started]) = rows.into_iter().flatten().find(is_due) else {
+        let Some([.., reason, started]) = rows.into_iter().find(is_due) else {
             return Ok(Self::NotDue);
         };
         let booted =

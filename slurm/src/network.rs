@@ -76,7 +76,7 @@ impl Whereabouts {
         for row in
             command::table("bin/squeue", ["JobID", "HetJobID", "NodeList", "AllocNodes"], &options)?
         {
-            let [id, leader, nodes, host] = row.ok_or_else(|| command::unreadable("bin/squeue"))?;
+            let [id, leader, nodes, host] = row;
             // The id of an array's last task also stands for the others.
             if [id, leader].contains(&job.to_string()) {
                 found.nodes.extend(

@@ -55,8 +55,7 @@ impl Node {
     /// The jobs that hold this node, those in their prolog or epilog included.
     pub fn jobs(&self) -> Result<Jobs, Error> {
         let fields = ["JobID", "RestartCnt", "State"];
-        let read = |row: Option<[String; 3]>| {
-            let [job, restart, state] = row?;
+        let read = |[job, restart, state]: [String; 3]| {
             // Slurm counts a restart as soon as the run before it begins to end.
             let restart =
                 restart.parse::<u32>().ok()?.saturating_sub((state == "COMPLETING").into());
@@ -134,7 +133,7 @@ fn states(options: &[&str]) -> Result<BTreeMap<String, NodeState>, Error> {
     let read = |[node, flags, reason, since]: [String; 4]| {
         (node, NodeState { flags, reason, since: since.parse().ok() })
     };
-    Ok(command::table("bin/sinfo", fields, options)?.into_iter().flatten().map(read).collect())
+    Ok(command::table("bin/sinfo", fields, options)?.into_iter().map(read).collect())
 }
 
 impl fmt::Display for Node {

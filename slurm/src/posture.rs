@@ -33,9 +33,11 @@ impl NodeReport {
     fn parse(shown: &str) -> BTreeMap<String, Self> {
         let read = |text: &str| {
             let words = text.strip_prefix("NodeName=").unwrap_or(text).split_whitespace();
-            let words = words.map(|word| word.strip_prefix("Comment=").unwrap_or(word));
             let value = |key| words.clone().find_map(|word| word.strip_prefix(key));
-            let said = Vec::from_iter(value(MEETS).unwrap_or_default().split(','));
+            // The reason comes before it, and a site's check may quote a user's process there.
+            let comment = text.rsplit_once(" Comment=").map_or("", |(_, comment)| comment);
+            let said = comment.split_whitespace().find_map(|word| word.strip_prefix(MEETS));
+            let said = Vec::from_iter(said.unwrap_or_default().split(','));
             let is_said =
                 |it: &Requirement| *it != Requirement::Attested && said.contains(&it.name());
             let booted = value("BootTime=").and_then(|it| it.parse().ok()).filter(|&it| it > 0);
@@ -45,7 +47,12 @@ impl NodeReport {
             };
             Some((words.clone().next()?.to_owned(), report))
         };
-        shown.split("\nNodeName=").filter_map(read).collect()
+        let mut reports = BTreeMap::new();
+        for (node, report) in shown.split("\nNodeName=").filter_map(read) {
+            // Of two rows for one node, one is part of another node's text.
+            reports.entry(node).and_modify(|it| *it = Self::default()).or_insert(report);
+        }
+        reports
     }
 }
 
@@ -53,7 +60,7 @@ impl Node {
     /// Whether that was news to slurmctld.
     pub fn report(&self, meets: &Requirements, lacks: &Requirements) -> Result<bool, Error> {
         let rows = command::table("bin/sinfo", ["Comment"], &["--Node", "-n", self.name()])?;
-        let [old] = rows.into_iter().flatten().next().unwrap_or_default();
+        let [old] = rows.into_iter().next().unwrap_or_default();
         let old = given(&old).unwrap_or_default();
         let names = |all: &Requirements| {
             (!all.is_empty()).then(|| Vec::from_iter(all.iter().map(|it| it.name())).join(","))
@@ -68,7 +75,7 @@ impl Node {
 }
 
 pub fn primary_answers() -> bool {
-    let shown = command::prepared("bin/scontrol").arg("ping").output();
+    let shown = command::LIMITS.output(command::prepared("bin/scontrol").arg("ping"));
     let first =
         shown.ok().and_then(|it| Some(str::from_utf8(&it.stdout).ok()?.lines().next()?.to_owned()));
     first.is_some_and(|line| line.ends_with(" UP"))
@@ -82,10 +89,11 @@ mod tests {
     fn a_node_cannot_call_itself_attested_and_a_long_reason_hides_nothing() {
         let reports = NodeReport::parse(
             "NodeName=a BootTime=99 Reason=one\ntwo Comment=sguard-meets=fips,attested,later\n\
-             NodeName=b BootTime=None Comment=rack 7 sguard-lacks=fips\n",
+             NodeName=b BootTime=None Reason=x sguard-meets=fips Comment=rack 7 sguard-lacks=fips\n\
+             NodeName=c Comment=\nNodeName=c Comment=sguard-meets=fips\n",
         );
         let booted_at = Timestamp::from_second(99).ok();
         assert_eq!(reports["a"], NodeReport { meets: [Requirement::Fips].into(), booted_at });
-        assert_eq!(reports["b"], NodeReport::default());
+        assert_eq!([&reports["b"], &reports["c"]], [&NodeReport::default(); 2]);
     }
 }

@@ -10,6 +10,10 @@ use crate::command::{self, given};
 use crate::tres::Asked;
 use crate::{Error, JobId, admin_comment};
 
+/// squeue shows these in place of RUNNING, and `--states=running` then leaves the job out. Any user
+/// can have their job called STOPPED, with `scancel --signal=STOP`.
+const RUNNING_TOO: [&str; 3] = ["STOPPED", "SIGNALING", "RESIZING"];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueEntry {
     pub id: JobId,
@@ -57,33 +61,40 @@ impl QueueEntry {
     }
 
     fn under(name: &str) -> Result<impl Iterator<Item = Self> + use<>, Error> {
-        Ok(Self::list(&["--states=all", &format!("--jobs={name}")])?.into_iter().flatten())
+        Ok(Self::list(&["--states=all", &format!("--jobs={name}")])?.into_iter())
     }
 
-    /// Every job that is waiting or running; `None` for one whose row cannot be read.
+    /// Every job that is waiting or running.
+    pub fn unfinished() -> Result<Vec<Self>, Error> {
+        // Only without `--states` does squeue go by a job's state, whatever flags it has.
+        let mut jobs = Self::list(&[])?;
+        jobs.retain(|job| !["COMPLETING", "STAGE_OUT"].contains(&job.state.as_str()));
+        Ok(jobs)
+    }
+
     pub fn all() -> Result<Vec<Option<Self>>, Error> {
-        Self::list(&["--states=pending,configuring,running,suspended"])
+        Ok(Self::unfinished()?.into_iter().map(Some).collect())
     }
 
     /// Every job that holds nodes.
-    pub fn placed() -> Result<Vec<Option<Self>>, Error> {
-        Self::list(&["--states=configuring,running,suspended,completing"])
+    pub fn placed() -> Result<Vec<Self>, Error> {
+        Self::list(&[&running_or("configuring,suspended,completing")])
     }
 
     /// How many jobs of each class are in each state. Each task of an array counts.
     pub fn census() -> Result<BTreeMap<(Option<ClassName>, String), u64>, Error> {
-        let options = ["--array", "--states=pending,running,suspended"];
+        let options = ["--array", &running_or("pending,suspended")];
         let mut counts = BTreeMap::new();
         let rows = command::table("bin/squeue", ["admin_comment", "State"], &options)?;
-        for [comment, state] in rows.into_iter().flatten() {
+        for [comment, state] in rows {
             *counts
-                .entry((admin_comment::class_in(&comment), state.to_lowercase()))
+                .entry((admin_comment::class_in(&comment), plain(state).to_lowercase()))
                 .or_default() += 1;
         }
         Ok(counts)
     }
 
-    fn list(options: &[&str]) -> Result<Vec<Option<Self>>, Error> {
+    fn list(options: &[&str]) -> Result<Vec<Self>, Error> {
         #[rustfmt::skip]
         let fields = [
             "JobID", "JobArrayID", "HetJobID", "State", "UserID", "Account", "Partition", "QOS",
@@ -93,9 +104,11 @@ impl QueueEntry {
             "NumTasks", "RestartCnt",
         ];
         let rows = command::table("bin/squeue", fields, options)?;
-        Ok(rows.into_iter().map(|row| Self::read(row?)).collect())
+        let jobs: Option<_> = rows.into_iter().map(Self::read).collect();
+        jobs.ok_or_else(|| command::unreadable("bin/squeue"))
     }
 
+    /// Only a cell that Slurm itself has written can make it fail.
     fn read(row: [String; 25]) -> Option<Self> {
         let [id, label, leader, state, uid, account, partition, qos, rest @ ..] = row;
         let [nodes, named_nodes, time_limit, start, comment, sharing, exclusive, rest @ ..] = rest;
@@ -118,8 +131,10 @@ impl QueueEntry {
             uid: uid.parse().ok()?,
             account: given(&account).map(String::from),
             qos: given(&qos).map(String::from),
-            nodes: host_list::expand(given(&nodes).or(given(&named_nodes)).unwrap_or_default())
-                .ok()?,
+            nodes: match given(&nodes) {
+                Some(given) => host_list::expand(given).ok()?,
+                None => asked_nodes(&named_nodes),
+            },
             // squeue writes INVALID for a limit of more than a year.
             time_limit: match time_limit.as_str() {
                 "INVALID" => Some(TimeLimit::Minutes(365 * 1440 + 1)),
@@ -139,7 +154,7 @@ impl QueueEntry {
             gpus_asked: asked.gpus(),
             node_count: nodes_asked,
             label,
-            state,
+            state: plain(state),
             partition,
         })
     }
@@ -190,4 +205,17 @@ impl QueueEntry {
         let held = of_nodes.fold(0, u64::saturating_add) - forced.unwrap_or(0).saturating_sub(1);
         self.gpus_asked.max(if self.is_alone { held } else { 0 })
     }
+}
+
+fn running_or(others: &str) -> String {
+    format!("--states={others},running,{}", RUNNING_TOO.join(","))
+}
+
+fn plain(state: String) -> String {
+    if RUNNING_TOO.contains(&state.as_str()) { "RUNNING".into() } else { state }
+}
+
+/// A list as a user wrote it. One that makes no sense counts as a single node, which no class has.
+pub(crate) fn asked_nodes(list: &str) -> Vec<String> {
+    host_list::expand(given(list).unwrap_or_default()).unwrap_or_else(|_| vec![printable(list, 64)])
 }

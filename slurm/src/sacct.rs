@@ -3,20 +3,28 @@
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::process::Stdio;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
+use sguard_linux::child::{self, TimedReader};
 use sguard_policy::{ClassName, TimeLimit};
 
 use crate::command::{self, given};
 use crate::{admin_comment, tres};
 
-/// A command that prints all that can be judged.
+/// A command that prints all that can be judged. A user can put a bar or a line break in an account,
+/// but cannot foresee the delimiter.
 pub const COMMAND: &str = "sacct --allusers --allocations --parsable2 --starttime=now-30days \
+    --delimiter=\"|$$$RANDOM$RANDOM|\" \
     --format=JobID,User,Account,Partition,QOS,Timelimit,ReqTRES,Start,AdminComment";
 
-/// One that prints when each job started.
+/// slurmdbd gathers all rows before it sends the first.
+const PATIENCE: Duration = Duration::from_secs(3600);
+const MOST_ROW_BYTES: usize = 1 << 20;
+
+/// One that prints when each job started. It has no column that a user writes.
 pub const STARTS: &str = "TZ=UTC sacct --allusers --allocations --duplicates --parsable2 \
     --format=JobIDRaw,User,Partition,Start,NodeList,State --starttime=FROM --endtime=TO";
 
@@ -47,18 +55,27 @@ pub struct Reader {
     names: Vec<String>,
     /// In characters; empty for the forms with bars.
     columns: Vec<Range<usize>>,
+    /// A bar, or a number between two bars.
+    delimiter: String,
+    /// The lines so far of a row that has line breaks.
+    begun: String,
 }
 
 impl Reader {
     /// `None` for a line that is no job: the header, a blank or a step.
     pub fn read(&mut self, line: &str) -> Result<Option<PastJob>, String> {
         let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        if self.delimiter.len() > 1 && self.header.as_deref() != Some(line) {
+            return self.read_delimited(line);
+        }
         let is_rule = line.chars().all(|character| "- ".contains(character));
         match &self.header {
             _ if line.trim().is_empty() => {}
             None if line.contains('|') => {
                 self.header = Some(line.to_owned());
-                self.name_columns(line.split('|').map(String::from).collect())?;
+                let number = line.split('|').nth(1).filter(|it| it.starts_with(char::is_numeric));
+                self.delimiter = number.map_or("|".into(), |number| format!("|{number}|"));
+                self.name_columns(self.cells(line))?;
             }
             None => self.header = Some(line.to_owned()),
             Some(header) if self.names.is_empty() && is_rule => {
@@ -77,6 +94,27 @@ impl Reader {
             Some(_) => return self.job(&self.cells(line)),
         }
         Ok(None)
+    }
+
+    fn read_delimited(&mut self, line: &str) -> Result<Option<PastJob>, String> {
+        if line.starts_with("JobID") && self.begun.is_empty() {
+            // The output of several calls may have been joined.
+            *self = Self::default();
+            return self.read(line);
+        }
+        self.begun.push_str(line);
+        let cells = self.cells(&self.begun);
+        if (2..self.names.len()).contains(&cells.len()) && self.begun.len() < MOST_ROW_BYTES {
+            self.begun.push('\n');
+            return Ok(None);
+        }
+        self.begun.clear();
+        if line.is_empty() { Ok(None) } else { self.job(&cells) }
+    }
+
+    /// Fails if the input has ended within a row.
+    pub fn finish(&self) -> Result<(), String> {
+        self.begun.is_empty().then_some(()).ok_or_else(|| "its last row is cut short".into())
     }
 
     /// Whether a header has been read.
@@ -107,7 +145,7 @@ impl Reader {
 
     fn cells(&self, line: &str) -> Vec<String> {
         if self.columns.is_empty() {
-            return line.split('|').map(String::from).collect();
+            return line.split(&self.delimiter).map(String::from).collect();
         }
         self.columns
             .iter()
@@ -164,6 +202,7 @@ pub fn read_starts(
         job.and_then(|job| job.map_or(Ok(()), &mut see))
             .map_err(|cause| format!("line {number}: {cause}"))?;
     }
+    reader.finish()?;
     let is_fit = reader.position("Start").is_some();
     is_fit.then_some(()).ok_or_else(|| format!("it has no column Start; use `{STARTS}`"))
 }
@@ -185,9 +224,32 @@ pub fn ask_starts(
     let mut sacct = command::prepared("bin/sacct");
     sacct.args(options).env("TZ", "UTC").env_remove("SLURM_TIME_FORMAT").stdout(Stdio::piped());
     let mut child = sacct.spawn().map_err(|error| format!("cannot run sacct: {error}"))?;
-    let read = child.stdout.take().map_or(Ok(()), |output| read_starts(output, see));
-    match child.wait() {
-        Ok(status) if status.success() || status.code().is_none() && read.is_err() => read,
+    let pipe = child.stdout.take().ok_or("sacct has no output")?;
+    let read = read_starts(TimedReader { pipe, patience: PATIENCE }, see);
+    match child::wait(&mut child, Duration::from_secs(10)) {
+        Ok(Some(status)) if status.success() || status.code().is_none() && read.is_err() => read,
+        Ok(None) => {
+            child::kill(child);
+            read.and(Err("sacct does not end".into()))
+        }
         _ => Err("sacct failed".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_account_with_bars_and_line_breaks_stays_one_cell() {
+        let shown = "JobID|77|User|77|Account|77|Partition\n\
+                     1|77|ann|77|a|open\n\n2|bob|b|77|secure\n\
+                     JobID|8|User|8|Account|8|Partition\n3|8|ann|8||8|open\n4|8|ann";
+        let mut reader = Reader::default();
+        let jobs = shown.lines().filter_map(|line| reader.read(line).unwrap());
+        let seen = Vec::from_iter(jobs.map(|job| (job.id, job.account, job.partition.unwrap())));
+        let first = ("1".into(), Some("a|open\n\n2|bob|b".into()), "secure".into());
+        assert_eq!(seen, [first, ("3".into(), None, "open".into())]);
+        assert!(reader.finish().is_err());
     }
 }

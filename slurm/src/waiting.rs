@@ -7,7 +7,8 @@ use sguard_policy::{ClassName, Demand, Fitness, host_list};
 
 use crate::Error;
 use crate::admin_comment::{self, WAITING};
-use crate::command::{self, given};
+use crate::command;
+use crate::queue::asked_nodes;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WaitingJob {
@@ -39,23 +40,20 @@ pub struct Steering {
 impl WaitingJob {
     pub fn all() -> Result<Vec<Self>, Error> {
         // 22.05 has only a letter for this field, and only a name for the comment.
-        let options = ["--noheader", "--all", "--states=pending", "--format=%i %x"];
-        let excluded = command::stdout("bin/squeue", &options)?;
-        let excluded =
-            BTreeMap::from_iter(excluded.lines().filter_map(|line| line.split_once(' ')));
+        let excluded = command::table("bin/squeue", ["%i", "%x"], &["--states=pending"])?;
+        let excluded = BTreeMap::from_iter(excluded.into_iter().map(<(_, _)>::from));
         #[rustfmt::skip]
         let fields = [
             "JobArrayID", "Partition", "NumNodes", "ReqNodes", "admin_comment", "Reason", "PriorityLong", "BatchFlag",
         ];
         let read = |[label, partition, count, named, comment, reason, priority, batch]: [String;
                         8]| {
-            let nodes = |list| host_list::expand(given(list).unwrap_or_default()).ok();
             Some(Self {
                 label: for_scontrol(&label)?,
                 class: admin_comment::class_in(&comment)?,
                 count: count.split('-').next()?.parse().unwrap_or(1),
-                named: nodes(&named)?,
-                excluded: BTreeSet::from_iter(nodes(excluded.get(label.as_str())?)?),
+                named: asked_nodes(&named),
+                excluded: BTreeSet::from_iter(asked_nodes(excluded.get(&label)?)),
                 // That is also how Slurm shelves a job that no node would do for.
                 is_held: priority == "0" && reason != "BadConstraints",
                 is_batch: batch != "0",
@@ -65,13 +63,9 @@ impl WaitingJob {
             })
         };
         let rows = command::table("bin/squeue", fields, &["--states=pending"])?;
+        // One that has come between the two questions is there in the next round.
         // Slurm would turn our hold of a job that is just being requeued into an admin's.
-        Ok(rows
-            .into_iter()
-            .flatten()
-            .filter_map(read)
-            .filter(|job| job.reason != "Cleaning")
-            .collect())
+        Ok(rows.into_iter().filter_map(read).filter(|job| job.reason != "Cleaning").collect())
     }
 
     /// `None` if all is as it should be. Without `fitness`, it takes back all that it has done.

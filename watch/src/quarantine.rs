@@ -58,7 +58,7 @@ pub fn set(node: &Node, stage: Option<Stage>) -> Result<(), Error> {
 fn jobs_on(node: &Node, state: &str) -> Result<Vec<QueueEntry>, Error> {
     let is_meant =
         |job: &QueueEntry| job.state == state && job.nodes.iter().any(|it| it == node.name());
-    Ok(QueueEntry::placed()?.into_iter().flatten().filter(is_meant).collect())
+    Ok(QueueEntry::placed()?.into_iter().filter(is_meant).collect())
 }
 
 /// Stops the node's jobs and keeps their memory. Gives each with the error, if it runs on.

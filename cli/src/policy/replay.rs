@@ -103,9 +103,9 @@ pub fn run(
 
 /// With `strictly`, observe mode is set aside.
 pub fn of_queue(policy: &Policy, strictly: bool) -> Result<Replay> {
-    let (jobs, layout) = (QueueEntry::all()?, read_layout()?);
+    let (jobs, layout) = (QueueEntry::unfinished()?, read_layout()?);
     let (mut people, mut replay) = (People::new(policy)?, Replay::default());
-    for job in jobs.iter().flatten() {
+    for job in &jobs {
         let owner = people.with_uid(job.uid)?;
         let user = owner.name.clone().unwrap_or_else(|| job.uid.to_string());
         let decision = decide_queued(policy, job, owner, &layout, strictly);
@@ -113,10 +113,10 @@ pub fn of_queue(policy: &Policy, strictly: bool) -> Result<Replay> {
             replay.running.push(job.label.clone());
         }
     }
-    let unread = jobs.iter().filter(|job| job.is_none()).count();
-    replay
-        .warnings
-        .extend((unread > 0).then(|| format!("{unread} row(s) of squeue could not be read")));
+    if !nix::unistd::geteuid().is_root() {
+        let warning = "Slurm shows a user only their own jobs; run this with sudo to judge all";
+        replay.warnings.push(warning.into());
+    }
     Ok(replay)
 }
 
@@ -173,6 +173,7 @@ fn of_sacct(policy: &Policy, mut input: impl BufRead) -> Result<Replay> {
         };
         replay.count(decide(policy, &request), &job.id, &job.user, request.account);
     }
+    reader.finish().map_err(anyhow::Error::msg)?;
     if !reader.is_ready() {
         bail!("there is no header of sacct's; use `{COMMAND}`");
     }
