@@ -21,6 +21,7 @@ pub fn run(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<boo
         Err(error) => return report(&error, out),
     };
     let mut warnings = policy.shortfalls();
+    warnings.extend(policy.open_store_warnings().take(MOST_SHOWN));
     warnings.extend(fit::ending_agreements(&policy, Timestamp::now()));
     let mut found =
         if offline { policy.contradictions(None) } else { on_cluster(&policy, &mut warnings) };

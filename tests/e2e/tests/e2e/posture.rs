@@ -47,7 +47,7 @@ fn jobs_wait_with_a_reason_and_then_go_to_the_node_that_qualifies() {
     look_now(&cluster, "secure2", &["secure-boot"]);
     assert_eq!((cluster.finish(job), cluster.output(job)), ("COMPLETED".into(), "secure2".into()));
     cluster.until(&format!(
-        "test \"$(cat /data/phi/slurm-{array}_[147].out | xargs)\" = 'secure2 secure2 secure2'"
+        "test \"$(cat /vault/trial/slurm-{array}_[147].out | xargs)\" = 'secure2 secure2 secure2'"
     ));
     cluster.until_unfit("secure1");
     assert_eq!(cluster.srun("clinician", PHI, "hostname").succeeds(), "secure2");
@@ -116,7 +116,7 @@ fn a_node_that_has_lost_what_it_reported_starts_no_job_and_a_queued_one_follows(
     cluster.waiting(later);
     cluster.edit_policy("sed -i '/^node_requires/a mode = \"observe\"' sguard.toml");
     cluster.until(&format!("! squeue -h -j {job} -O Reason | grep Held"));
-    cluster.bring_back(job, "test -e /data/phi/ran");
+    cluster.bring_back(job, "test -e /vault/trial/ran");
 }
 
 /// Gives the node a copy of the policy that is not the controller's.
@@ -180,7 +180,7 @@ fn a_later_part_of_a_heterogeneous_job_waits_for_its_node_and_is_released() {
     let job = cluster.submit("clinician", &format!("{JOB} : {PHI} --nodelist=secure1"));
     cluster.waiting(job + 1);
     look_now(&cluster, "secure1", &["secure-boot"]);
-    cluster.until(&format!("grep -x secure2 /data/phi/slurm-{job}.out"));
+    cluster.until(&format!("grep -x secure2 /vault/trial/slurm-{job}.out"));
 }
 
 #[test]
@@ -195,8 +195,8 @@ fn a_job_from_before_sguard_is_steered_once_it_has_met_an_unfit_node() {
         "-A trial42 -p secure --exclusive -t 5 -D /data/phi --wrap='hostname >ran'",
     );
     cluster.until(&format!("scontrol show job {job} | grep ExcNodeList=secure1"));
-    cluster.bring_back(job, "test -s /data/phi/ran");
-    assert_eq!(cluster.admin("cat /data/phi/ran"), "secure2");
+    cluster.bring_back(job, "test -s /vault/trial/ran");
+    assert_eq!(cluster.admin("cat /vault/trial/ran"), "secure2");
 }
 
 #[test]
