@@ -28,7 +28,7 @@ pub struct Seen {
     pub called: IpAddr,
     pub has_connected: bool,
     /// For each store that can be listed, what tells it from a directory in its place, on any node.
-    pub stores: Vec<Option<(u64, i64)>>,
+    pub stores: Vec<Option<(u64, u32, i64)>>,
 }
 
 pub fn run(Arguments { port, stores }: &Arguments, out: &mut Output) -> Result<bool> {
@@ -44,8 +44,11 @@ pub fn run(Arguments { port, stores }: &Arguments, out: &mut Output) -> Result<b
     let home = sguard_host::users::home(nix::unistd::getuid().as_raw());
     let identify = |dir: &PathBuf| {
         fs::read_dir(dir).ok()?;
+        // An inode's number alone can be the same in two file systems.
+        let found = dir.metadata().ok()?;
         Some((
-            dir.metadata().ok()?.ino(),
+            found.ino(),
+            found.mode(),
             nix::sys::statfs::statfs(dir).ok()?.filesystem_type().0 as _,
         ))
     };

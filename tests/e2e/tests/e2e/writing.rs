@@ -83,9 +83,9 @@ fn temporary_files_and_ipc_are_shared_by_the_jobs_steps_hidden_from_others_and_g
 }
 
 #[test]
-fn without_confinement_a_neighbour_finds_all_but_the_store_and_the_scratch() {
+fn without_confinement_a_neighbour_of_the_same_user_finds_all_but_the_store() {
     let (_, found) = found_by_neighbour(&sharing("confine = false"));
-    assert_eq!(found, "/dev/shm /tmp /var/tmp\n4321");
+    assert_eq!(found, "/dev/shm /tmp /var/lib/sguard/scratch/1.0 /var/tmp\n4321");
 }
 
 #[test]
