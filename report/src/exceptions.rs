@@ -19,6 +19,7 @@ pub enum Kind {
     RecordGap,
     NotAttested,
     PartChanged,
+    OpenStore,
     ObserveMode,
     RepairOverdue,
 }

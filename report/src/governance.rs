@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Serialize;
 use sguard_audit::Action;
+use sguard_policy::text::quoted;
 
+use crate::exceptions::{Exception, Exceptions, Kind};
 use crate::gather::Site;
 use crate::jobs::Jobs;
 use crate::line::{Line, Terms};
@@ -135,6 +137,20 @@ impl Governance {
         let mut rows = Vec::from_iter(rows);
         rows.sort_by_key(|it| (it.rule.is_none(), it.asked_at));
         rows
+    }
+}
+
+/// Each sensitive store of today's policy that sguard does not keep from users outside jobs.
+pub fn add_open_stores(site: &Site, exceptions: &mut Exceptions) {
+    let Some(policy) = &site.policy else { return };
+    let open = policy.stores.iter().filter(|(_, it)| it.source.is_none() && policy.is_secret(it));
+    for (name, store) in open {
+        let state = match store.closed_by_server {
+            true => "has closed_by_server: the site says that its file server keeps it from login hosts",
+            false => "has no source, so users reach it outside jobs",
+        };
+        let text = format!("store {} {state}", quoted(name));
+        exceptions.add(Exception::new(Kind::OpenStore, None, "", text));
     }
 }
 
