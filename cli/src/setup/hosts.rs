@@ -86,10 +86,22 @@ impl Hosts {
         roles: &[Role],
         steps: impl Fn(&Host) -> Result<Vec<Step>> + Sync,
     ) -> Result<BTreeMap<&str, String>> {
-        let (waiting, results) = (
-            Mutex::new(self.all.iter().filter(|it| roles.contains(&it.role))),
-            Mutex::new(Vec::new()),
-        );
+        self.take_on(self.all.iter().filter(|it| roles.contains(&it.role)), steps)
+    }
+
+    /// On `only`, or on every host; once on a host that has two roles.
+    pub fn take_once(&self, only: Option<&str>, steps: &[Step]) -> Result<BTreeMap<&str, String>> {
+        let mut seen = BTreeSet::new();
+        let hosts = self.all.iter().filter(|it| only.is_none_or(|only| only == it.name));
+        self.take_on(hosts.filter(move |it| seen.insert(&it.name)), |_| Ok(steps.to_vec()))
+    }
+
+    fn take_on<'h>(
+        &'h self,
+        hosts: impl Iterator<Item = &'h Host> + Send,
+        steps: impl Fn(&Host) -> Result<Vec<Step>> + Sync,
+    ) -> Result<BTreeMap<&'h str, String>> {
+        let (waiting, results) = (Mutex::new(hosts), Mutex::new(Vec::new()));
         let work = || {
             for host in std::iter::from_fn(|| locked(&waiting).next()) {
                 let result = steps(host).and_then(|steps| self.on(&host.name, &steps));

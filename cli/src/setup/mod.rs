@@ -13,7 +13,7 @@ mod switch;
 use std::io;
 use std::path::PathBuf;
 
-pub use self::hosts::{is_here, sguard_by_ssh};
+pub use self::hosts::{Hosts, is_here, sguard_by_ssh};
 pub use self::plan::names_sguard;
 
 /// Where another of sguard's programs lies, by where this one does.

@@ -60,6 +60,8 @@ pub enum Step {
     Remove(PathBuf),
     Rename(PathBuf, PathBuf),
     Systemctl(Vec<String>),
+    /// Prints how the store lies afterwards.
+    Store(crate::store::Task),
 }
 
 impl Step {
@@ -125,6 +127,7 @@ impl Step {
                     write(Path::new(SETTLED), state.as_bytes(), 0o644)?;
                 }
             }
+            Self::Store(task) => return task.take(),
             Self::Rename(from, to) => drop(if_present(fs::rename(from, to))?),
             Self::Remove(file) => drop(if_present(fs::remove_file(file))?),
             Self::Systemctl(words) => drop(run(

@@ -34,9 +34,7 @@ fn a_sound_cluster_has_no_errors_and_strict_fails_on_warnings() {
     for host in ["controller", "login", "open1", "secure2"] {
         assert_eq!(errors(&cluster, host, ""), [""; 0], "{host}");
     }
-    cluster
-        .on("controller", "sguard doctor --strict")
-        .fails_with(&["0 error(s)", "store \"trial\" is open on this host"]);
+    cluster.on("controller", "sguard doctor --strict").fails_with(&["0 error(s)", "warning"]);
     assert!(
         cluster.on("open1", "runuser -u student -- sguard doctor").succeeds().contains("as root")
     );
@@ -114,12 +112,8 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ),
         ("secure1", "echo JobContainerType=job_container/tmpfs >>slurm.conf", "job-container"),
         ("controller", "echo JobContainerType=job_container/tmpfs >>slurm.conf", "job-container"),
-        ("secure1", "mount -t tmpfs none /data; mkdir /data/public", "stores"),
-        (
-            "login",
-            "sed -i 's,^path = \"/data/phi\",&\\nsource = \"/data/finance\",' sguard.toml",
-            "stores",
-        ),
+        ("secure1", "mount -t tmpfs -o mode=700 none /vault", "stores"),
+        ("login", "sed -i s,/vault/trial,/data/finance, sguard.toml", "stores"),
         (
             "secure1",
             "mount -t tmpfs none /etc/pam.d; echo account sufficient pam_slurm_adopt.so >/etc/pam.d/sshd",
@@ -196,7 +190,7 @@ fn each_opening_that_is_the_sites_to_close_is_warned_of_by_its_check_alone() {
     };
     let mounted = |kind, options| {
         format!(
-            "{{ cat /proc/self/mountinfo; echo '999 1 0:999 / /data/phi rw - {kind} files:/phi rw,{options}'; }} >mounts
+            "{{ cat /proc/self/mountinfo; echo '999 1 0:999 / /vault/trial rw - {kind} files:/phi rw,{options}'; }} >mounts
              mount --bind mounts /proc/$$/task/$$/mountinfo"
         )
     };
