@@ -90,6 +90,9 @@ enum Command {
     /// Bring data into a store, scan it, export it, trace it and expire it
     #[command(subcommand)]
     Data(data::Command),
+    /// Close a store, so that only root and entitled jobs reach it
+    #[command(subcommand)]
+    Store(store::Command),
     /// Check, show or try out a policy
     #[command(subcommand)]
     Policy(PolicyCommand),
@@ -124,7 +127,7 @@ impl Command {
         use AuditCommand::{Enroll, Key, Rotate};
         match self {
             Self::Quarantine(_) | Self::Wipe(_) | Self::Report(_) => false,
-            Self::Init(_) | Self::Enable(_) | Self::Override(_) => false,
+            Self::Init(_) | Self::Enable(_) | Self::Store(_) | Self::Override(_) => false,
             Self::Grant(arguments) => arguments.only_reads(),
             Self::Attest(arguments) => !arguments.enroll,
             Self::Inventory(arguments) => !arguments.accept,
@@ -290,6 +293,7 @@ fn main() -> ExitCode {
         Command::Grant(arguments) => grant::run(arguments, caller, out),
         Command::Override(arguments) => grant::run_override(arguments, caller, out),
         Command::Data(command) => data::run(command, caller, out),
+        Command::Store(command) => store::run(&command, out),
         Command::Policy(PolicyCommand::Check { file, offline }) => {
             policy::check::run(file, offline, out)
         }

@@ -30,6 +30,8 @@ pub struct Survey {
 impl Survey {
     pub fn of(store: &Store) -> Result<Self> {
         let finder = Finder::new([store])?;
+        // Opening the directory has NFS ask its server, which may have seen the rename.
+        let _ = store.path.parent().map(fs::read_dir);
         let path = if_present(resolve(&store.path))?;
         let source =
             store.source.as_deref().map(|it| if_present(resolve(it))).transpose()?.flatten();

@@ -32,9 +32,11 @@ impl Finder {
         let found = self.check_mounted(store).and_then(|()| resolve(store.location()));
         found.map_err(|error| {
             let mut text = format!("store {} is missing or not mounted: {error}", quoted(name));
-            if store.source.is_some() && is_filled(&store.path) {
-                text +=
-                    &format!("; if it is still at its path, run {}", Store::close_command(name));
+            if store.source.is_some() && error.kind() == io::ErrorKind::NotFound {
+                text += &format!(
+                    "; if it has yet to be moved there, run {}",
+                    Store::close_command(name)
+                );
             }
             io::Error::other(text)
         })

@@ -1,1 +1,106 @@
-//! To be written.
+//! No job starts on a sensitive store that users reach outside jobs, and one command closes it.
+
+use serde_json::Value;
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI, without_source};
+
+const CLOSE: &str = "sguard store close trial";
+const READ: &str = "cat /data/phi/record";
+
+/// Runs the command, and waits until the plugin knows the policy that it has written.
+fn close(cluster: &Cluster, options: &str) -> Value {
+    cluster.edit_policy(&format!("{CLOSE} --json {options} >/tmp/closed"));
+    serde_json::from_str(&cluster.admin("cat /tmp/closed")).unwrap()
+}
+
+fn open_stores(cluster: &Cluster) -> Vec<String> {
+    let (report, _) = cluster.report();
+    let open =
+        report["exceptions"].as_array().unwrap().iter().filter(|it| it["kind"] == "open_store");
+    open.map(|it| it["text"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
+    let cluster = Cluster::with_policy(&without_source(EXAMPLE_POLICY, ""));
+    let inode = cluster.admin("echo MARKER >/data/phi/record; stat -c %i /data/phi/record");
+    assert_eq!(cluster.user("student", READ).succeeds(), "MARKER");
+    cluster.srun("clinician", PHI, READ).fails_with(&["job refused", "open outside jobs", CLOSE]);
+    cluster.srun("student", "", READ).fails_with(&["Permission denied"]);
+    assert!(cluster.admin("sguard policy check").contains(CLOSE));
+    cluster.on("login", "sguard doctor --only stores").fails_with(&[CLOSE]);
+
+    // A shell that is in the store would stay in it.
+    cluster.user("student", "cd /data/phi; sleep 600 &>/dev/null & echo $! >~/pid").succeeds();
+    cluster.on("controller", CLOSE).fails_with(&["is not closed", "would keep its access"]);
+    cluster
+        .user("student", "kill $(cat ~/pid); tail --pid=$(cat ~/pid) -s 0.05 -f /dev/null")
+        .succeeds();
+    assert_eq!(close(&cluster, "")["moved_by"], "rename");
+    assert_eq!(cluster.admin("stat -c %i /data/sguard-vault/trial/record"), inode);
+    cluster
+        .user("student", &format!("{READ} /data/sguard-vault/trial/record"))
+        .fails_with(&["No such file", "Permission denied"]);
+    cluster.user("student", "touch /data/phi/stray").fails_with(&["Permission denied"]);
+    assert_eq!(cluster.batch("", "cat record"), "MARKER");
+    assert_eq!(cluster.record("command", "\"trial\" is closed")["sguard.stores"][0], "trial");
+
+    // A source that is not closed on the node stops the job there. The command mends it, or says how.
+    let on_node = || cluster.srun("clinician", &format!("{PHI} -w secure1"), "touch /data/phi/ran");
+    let bind = "mkdir /mnt/again; mount --bind /data/sguard-vault/trial /mnt/again";
+    for (opening, place, mending) in [
+        ("chmod 711 /data/sguard-vault", "/data/sguard-vault/trial", None),
+        (
+            bind,
+            "/mnt/again",
+            Some(("on secure1 it is still open at /mnt/again", "umount /mnt/again")),
+        ),
+        ("touch /data/phi/left", "/data/phi", Some(("both its `path`", "rm /data/phi/left"))),
+    ] {
+        cluster.on("secure1", opening).succeeds();
+        on_node().fails_with(&[&format!("open outside jobs at {place},"), CLOSE]);
+        cluster.until("test -z \"$(squeue --noheader)\"");
+        if let Some((said, mending)) = mending {
+            cluster.on("controller", CLOSE).fails_with(&[said]);
+            cluster.on("secure1", mending).succeeds();
+        }
+        cluster.admin(CLOSE);
+    }
+    cluster.admin("test ! -e /data/sguard-vault/trial/ran");
+    on_node().succeeds();
+    cluster.assert_nothing_ran_or_drained();
+}
+
+#[test]
+fn a_store_that_its_server_closes_is_an_exception_and_its_mount_can_be_moved() {
+    let keys = "closed_by_server = true\nmount_point = \"/data/phi\"";
+    let cluster = Cluster::with_policy(&without_source(EXAMPLE_POLICY, keys));
+    // A bind on each host stands in for an export.
+    cluster.admin(
+        "install -d -m 700 /srv/filer; mkdir -m 777 /srv/filer/trial; echo MARKER >/srv/filer/trial/record
+         echo '/srv/filer/trial /data/phi none bind 0 0' >/etc/fstab
+         for host in login secure1 secure2; do ssh $host 'mount --make-shared /data; mount /data/phi'; done",
+    );
+    assert_eq!(cluster.user("student", READ).succeeds(), "MARKER");
+    cluster
+        .on("login", "sguard doctor --only stores")
+        .fails_with(&["though it has `closed_by_server`"]);
+    cluster.on("secure1", "sguard doctor --only stores").succeeds();
+    assert!(open_stores(&cluster).concat().starts_with("store \"trial\" has closed_by_server"));
+
+    let job = cluster.allocate("clinician", PHI);
+    cluster.on("controller", CLOSE).fails_with(&["with --login"]);
+    cluster
+        .on("controller", &format!("{CLOSE} --login login"))
+        .fails_with(&[&format!("job {job} may use it")]);
+    cluster.cancel(job);
+    assert_eq!(close(&cluster, "--login login")["moved_by"], "remount");
+    assert_eq!(close(&cluster, "--login login")["moved_by"], Value::Null);
+    assert_eq!(cluster.admin("cat /etc/fstab"), "/srv/filer/trial /vault/trial none bind 0 0");
+    cluster
+        .user("student", &format!("{READ} /vault/trial/record"))
+        .fails_with(&["No such file", "Permission denied"]);
+    cluster
+        .srun("clinician", &format!("{PHI} --nodes=2"), "grep -q MARKER /data/phi/record")
+        .succeeds();
+    assert_eq!(open_stores(&cluster), [""; 0]);
+}

@@ -77,6 +77,7 @@ fn six_commands_protect_a_site_and_it_can_be_upgraded_and_taken_out_again() {
     );
     let queued = cluster.submit("student", "--hold --wrap='echo $SGUARD_CLASS'");
     cluster.until("test -e up");
+    cluster.user("student", "echo MARKER >/data/phi/record").succeeds();
     make_packages(&cluster, "deb", "1");
 
     let six = steps("sguard init");
@@ -107,6 +108,8 @@ fn six_commands_protect_a_site_and_it_can_be_upgraded_and_taken_out_again() {
         proof.lines().filter(|line| line.contains(" canary-")).map(|line| &line[..2]).eq(["ok"; 3]),
         "{proof}"
     );
+    cluster.user("student", "cat /data/phi/record").fails_with(&["No such file"]);
+    assert_eq!(cluster.admin("cat /data/sguard-vault/phi/record"), "MARKER");
     cluster.admin("clush -S -w login,open1,secure1 sguard doctor; sguard audit verify; man -w sguard sguard-enable sguard-healthd");
     let completed = cluster.admin(
         ". /usr/share/bash-completion/completions/sguard; COMP_WORDS=(sguard doc) COMP_CWORD=1
