@@ -159,6 +159,11 @@ pub struct Demand<'a> {
 }
 
 impl Fitness {
+    /// Every node that meets the requirements, some more than once.
+    pub fn fit(&self) -> impl Iterator<Item = &String> {
+        self.fit.values().flatten()
+    }
+
     /// Every node that falls short, some more than once.
     pub fn unfit(&self) -> impl Iterator<Item = (&String, &Vec<Requirement>)> {
         self.unfit.values().flatten()

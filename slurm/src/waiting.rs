@@ -68,6 +68,11 @@ impl WaitingJob {
         Ok(rows.into_iter().filter_map(read).filter(|job| job.reason != "Cleaning").collect())
     }
 
+    /// Whether it is held until enough nodes are fit for it.
+    pub fn lacks_nodes(&self) -> bool {
+        admin_comment::note_in(&self.comment).is_some_and(|note| note.starts_with(WAITING))
+    }
+
     /// `None` if all is as it should be. Without `fitness`, it takes back all that it has done.
     pub fn steering(&self, fitness: Option<&Fitness>) -> Option<Steering> {
         let own = &self.excluded - &admin_comment::avoided_in(&self.comment);
@@ -77,8 +82,7 @@ impl WaitingJob {
             named: &self.named,
             excluded: &own,
         };
-        let note = admin_comment::note_in(&self.comment);
-        let is_noted = note.is_some_and(|note| note.starts_with(WAITING));
+        let is_noted = self.lacks_nodes();
         // A hold that an admin has put on top of ours stays.
         let is_ours = is_noted && self.reason == "JobHeldUser";
         let mut steering =

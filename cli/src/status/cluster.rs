@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use sguard_health::fleet::{Breaker, Standing, next_step};
-use sguard_host::policy_file;
 use sguard_policy::text::{listed, printable};
-use sguard_slurm::{Node, SlurmConf};
+use sguard_slurm::Node;
 
+use super::classes::Readiness;
 use crate::Output;
+use crate::policy::Loaded;
 
 #[derive(Serialize)]
 struct Row<'a> {
@@ -25,7 +26,8 @@ struct Row<'a> {
 pub fn show(out: &mut Output) -> Result<bool> {
     let fleet = Node::all()?;
     // A login host may have no policy, and its limit is then unknown.
-    let policy = policy_file::load(&SlurmConf::policy_file()).ok();
+    let policy = Loaded::live(None).ok().map(|loaded| loaded.policy);
+    let classes = Readiness::of_all(policy.as_ref(), &fleet)?;
     let breaker = policy.map(|policy| Breaker::of(&fleet, &policy.health));
     let mut counts = BTreeMap::<_, usize>::new();
     let mut rows = Vec::new();
@@ -44,7 +46,8 @@ pub fn show(out: &mut Output) -> Result<bool> {
         }
     }
     rows.sort_by_key(|row| (row.standing, row.since));
-    let is_well = !rows.iter().any(|row| row.standing.is_fault());
+    let is_well =
+        !rows.iter().any(|row| row.standing.is_fault()) && classes.values().all(Readiness::is_well);
 
     if out.json {
         let dirty = rows.iter().filter(|row| row.reason.contains(sguard_wipe::FAULT));
@@ -53,7 +56,7 @@ pub fn show(out: &mut Output) -> Result<bool> {
             |it| json!({ "open": it.is_open(), "limit": it.limit, "drained": it.drained.len() }),
         );
         out.document(
-            &json!({ "nodes": counts, "out": rows, "breaker": breaker, "drained": drained }),
+            &json!({ "nodes": counts, "out": rows, "breaker": breaker, "drained": drained, "classes": classes }),
         )?;
         return Ok(is_well);
     }
@@ -61,6 +64,9 @@ pub fn show(out: &mut Output) -> Result<bool> {
         counts.iter().rev().map(|(standing, count)| format!("{count} {}", standing.name()));
     let counted = Vec::from_iter(counted).join(", ").replace('_', " ");
     out.line(format_args!("sguard: {} node(s): {counted}", fleet.len()))?;
+    for (class, readiness) in &classes {
+        out.line(format_args!("sguard: class \"{class}\": {readiness}"))?;
+    }
     if let Some(Breaker { limit, .. }) = breaker.filter(Breaker::is_open) {
         out.line(format_args!(
             "sguard: the fleet breaker is open: passing faults drain no more than {limit} nodes, so others may be faulty and in service"

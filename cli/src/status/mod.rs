@@ -1,5 +1,6 @@
 //! `sguard status`: of the job that runs it, of a node for its admin, or else of the cluster.
 
+mod classes;
 mod cluster;
 mod job;
 mod node;

@@ -29,6 +29,12 @@ fn jobs_wait_with_a_reason_and_then_go_to_the_node_that_qualifies() {
     let why = "too few nodes are fit for class \"phi\": \"secure1\" does not meet \"secure-boot\"";
     assert_eq!(cluster.waiting(job), format!("[sguard: waiting: {why}] data-class=phi"));
     assert!(cluster.admin(&format!("sguard explain --job {job}")).contains(why));
+    let status = cluster.on("controller", "sguard status");
+    assert_eq!(status.status, 1);
+    for part in ["0 of 2 node(s) can take its jobs; ", "job(s) wait", "not met by secure1, secure2"]
+    {
+        assert!(status.stdout.contains(part), "{}", status.stdout);
+    }
     assert!(cluster.admin(&format!("sguard explain -u clinician {PHI}")).contains(why));
     cluster.srun("clinician", PHI, "true").fails_with(&[why, "use sbatch"]);
     let kept_back = cluster.submit("clinician", JOB);
@@ -50,6 +56,8 @@ fn jobs_wait_with_a_reason_and_then_go_to_the_node_that_qualifies() {
         "test \"$(cat /vault/trial/slurm-{array}_[147].out | xargs)\" = 'secure2 secure2 secure2'"
     ));
     cluster.until_unfit("secure1");
+    let status = cluster.user("student", "sguard status --json").stdout;
+    assert_eq!(serde_json::from_str::<Value>(&status).unwrap()["classes"]["phi"]["fit"], 1);
     assert_eq!(cluster.srun("clinician", PHI, "hostname").succeeds(), "secure2");
     cluster
         .srun("clinician", &format!("{PHI} -w secure1"), "true")
