@@ -1,7 +1,7 @@
 //! `sguard attest`: the verifier that sguard ships. It asks a node's TPM for a quote, by root's ssh.
 
 use std::collections::BTreeSet;
-use std::fs::{self, Permissions};
+use std::fs::Permissions;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
@@ -9,9 +9,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use sguard_audit::{Action, Outcome};
-use sguard_host::files::{Replace, check_trusted, ensure_dir, failed, if_present};
+use sguard_host::files::{self, Replace, ensure_dir, failed, if_present};
 use sguard_host::tool::Limits;
-use sguard_host::users;
 use sguard_policy::host_list;
 use sguard_policy::text::{listed, printable};
 use sguard_slurm::SlurmConf;
@@ -98,12 +97,8 @@ impl Target<'_> {
 
     fn enrolment(&self) -> Result<Option<Enrolment>> {
         let file = self.file();
-        let read = if_present(fs::read(&file).and_then(|bytes| Enrolment::decode(&bytes)));
-        let found = read.map_err(failed("read", &file))?;
-        if found.is_some() {
-            check_trusted(&file, users::uid_of(self.conf.slurm_user())?)?;
-        }
-        Ok(found)
+        let read = if_present(files::read(&file).and_then(|bytes| Enrolment::decode(&bytes)));
+        Ok(read.map_err(failed("read", &file))?)
     }
 
     fn verify(&self) -> Result<String> {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::os::unix::fs::lchown;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +9,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use sguard_host::audit;
 use sguard_host::daemon::locked;
-use sguard_host::files::{Replace, ensure_dir};
+use sguard_host::files::{Replace, give_dir};
 use sguard_host::grants::{self, Change, Ledger};
 use sguard_host::handover::{read_snapshot, snapshot_file};
 use sguard_host::policy_file::Watcher;
@@ -140,8 +139,7 @@ impl Publisher {
             permits: self.permits.1.clone(),
         };
         if let Some(dir) = self.file.parent() {
-            ensure_dir(dir, 0o700)?;
-            lchown(dir, Some(self.slurm_uid), None)?;
+            give_dir(dir, self.slurm_uid)?;
         }
         let replace = Replace { durable: true, owner: Some(self.slurm_uid) };
         replace.write(&self.file, &serde_json::to_vec(&snapshot)?)

@@ -1,14 +1,13 @@
 //! Keeps spare nodes drained until a faulty node needs one.
 
 use std::cell::OnceCell;
-use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sguard_audit::Action;
 use sguard_health::fleet::{Assignments, Fleet, Move, plan_spares};
-use sguard_host::files::{Replace, failed, if_present};
+use sguard_host::files::{self, Replace, failed, if_present};
 use sguard_host::notice::{Herald, Notice};
 use sguard_policy::drain::{Change, SPARE};
 use sguard_policy::text::listed;
@@ -36,7 +35,7 @@ pub fn keep(
         return Ok(());
     }
     // A backup controller's daemon does the same, and must not give one spare to another node.
-    let lock = File::create(file.with_extension("lock")).map_err(failed("lock", &file))?;
+    let lock = files::open_or_create(&file.with_extension("lock"))?;
     if lock.try_lock().is_err() {
         return Ok(());
     }
@@ -69,7 +68,7 @@ pub fn keep(
 }
 
 fn read(file: &Path) -> Result<Assignments> {
-    let Some(bytes) = if_present(fs::read(file)).map_err(failed("read", file))? else {
+    let Some(bytes) = if_present(files::read(file)).map_err(failed("read", file))? else {
         return Ok(Assignments::new());
     };
     let stored: Stored = serde_json::from_slice(&bytes)

@@ -150,7 +150,7 @@ impl Keeper {
             let done = attester.round(&mut verdicts, &nodes, settings);
             if before.as_ref() != Some(&verdicts) {
                 // The passes in the old file may have been withdrawn, and a full disk takes no new one.
-                let forget = |_: &_| drop(std::fs::remove_file(attested::file(&self.conf)));
+                let forget = |_: &_| drop(sguard_host::files::remove(&attested::file(&self.conf)));
                 verdicts.save(&self.conf, self.slurm_uid).inspect_err(forget)?;
             }
             Ok(done?)

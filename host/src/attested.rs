@@ -1,15 +1,15 @@
 //! The verifier's last verdict on each node. `sguard-controld` writes it, where a backup finds it too.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
-use std::{fs, io};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_policy::{AttestationSettings, Postures, Requirement, SiteCommand};
 use sguard_slurm::{NodeReport, SlurmConf};
 
-use crate::files::{Replace, failed, if_present};
+use crate::files::{self, Replace, failed, if_present};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
@@ -40,7 +40,7 @@ impl Verdicts {
 
     pub fn read(conf: &SlurmConf, settings: &AttestationSettings) -> io::Result<Self> {
         let (file, none) = (file(conf), Self::none(settings));
-        let read = || Ok(serde_json::from_slice::<Self>(&fs::read(&file)?)?);
+        let read = || Ok(serde_json::from_slice::<Self>(&files::read(&file)?)?);
         let found = if_present(read()).map_err(failed("read", &file))?;
         Ok(found
             .filter(|it| (it.version, &it.command) == (none.version, &none.command))

@@ -1,9 +1,8 @@
 //! What both daemons do alike.
 
 use std::fmt::Display;
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -12,7 +11,7 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 
 use crate::bell::Bell;
-use crate::files::{ensure_dir, failed, if_present};
+use crate::files::{self, ensure_dir, failed, if_present};
 
 const RUN_DIR: &str = "/run/sguard";
 /// The pause of a task that its bell will wake, in case that fails.
@@ -53,8 +52,7 @@ impl Daemon {
         let path = self.pid_file();
         ensure_dir(Path::new(RUN_DIR), 0o755)?;
         ensure_dir(Path::new("/var/lib/sguard"), 0o755)?;
-        let opened = OpenOptions::new().append(true).create(true).mode(0o600).open(&path);
-        let mut file = opened.map_err(failed("open", &path))?;
+        let mut file = files::open_or_create(&path)?;
         // `is_running` holds the lock for an instant, so one failure proves nothing.
         for _ in 0..10 {
             if file.try_lock().is_ok() {
@@ -69,7 +67,7 @@ impl Daemon {
 
     pub fn is_running(self) -> io::Result<bool> {
         let path = self.pid_file();
-        let file = if_present(File::open(&path)).map_err(failed("open", &path))?;
+        let file = if_present(files::open(&path)).map_err(failed("open", &path))?;
         Ok(file.is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))))
     }
 }

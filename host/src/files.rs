@@ -1,11 +1,22 @@
-//! File operations that root's state relies on.
+//! How root and slurmctld reach the files that they act on: only if nobody but root and SlurmUser
+//! could have written or swapped them. Whatever reads or writes such a file goes through here.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::{Component, Path, PathBuf};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+use std::sync::OnceLock;
 
-use sguard_slurm::Run;
+use nix::unistd::geteuid;
+use sguard_linux::trusted::{NewFile, Owners, Untrusted};
+use sguard_slurm::{Run, SlurmConf};
+
+use crate::users;
+
+/// For what people write: root and SlurmUser, whoever asks.
+pub(crate) const CONFIG_OWNERS: Owners = Owners(&is_slurm_user);
+/// For what sguard writes. In slurmctld, we are SlurmUser ourselves, and nobody is looked up.
+const STATE_OWNERS: Owners = Owners(&|uid| Ok(uid == geteuid().as_raw() || is_slurm_user(uid)?));
 
 /// Puts `what` and the path before an error, which names neither.
 pub fn failed<E: Into<io::Error>>(what: &str, path: &Path) -> impl Fn(E) -> io::Error {
@@ -26,6 +37,7 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// The runs that have a file `RUN.extension` in `dir`, which need not exist.
 pub fn runs_in(dir: &Path, extension: &str) -> io::Result<Vec<Run>> {
     let mut runs = Vec::new();
+    check_dir(dir)?;
     for entry in if_present(fs::read_dir(dir)).map_err(failed("list", dir))?.into_iter().flatten() {
         let name = entry?.file_name();
         let stem = name.to_str().and_then(|name| name.strip_suffix(extension)?.strip_suffix('.'));
@@ -61,87 +73,70 @@ impl Replace {
     }
 
     pub fn write_with(self, file: &Path, content: &[u8], mode: Permissions) -> io::Result<()> {
-        let draft = file.with_extension(format!("draft-{}", std::process::id()));
-        let write = || {
-            if_present(fs::remove_file(&draft))?;
-            let mut out =
-                OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-            fchown(&out, self.owner, None)?;
-            out.set_permissions(mode)?;
-            out.write_all(content)?;
-            if self.durable {
-                out.sync_all()?;
-            }
-            fs::rename(&draft, file)?;
-            match file.parent().filter(|_| self.durable) {
-                Some(dir) => File::open(dir)?.sync_all(),
-                None => Ok(()),
-            }
-        };
-        write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(failed("write", file))
+        let how = NewFile { mode, owner: self.owner, is_durable: self.durable };
+        (STATE_OWNERS.place_of(file).and_then(|(dir, name)| dir.replace(name, content, &how)))
+            .map_err(failed("write", file))
     }
+}
+
+/// For reading. As in `std`, an error of the kernel's does not name the file.
+pub fn open(file: impl AsRef<Path>) -> io::Result<File> {
+    STATE_OWNERS.open(file.as_ref())
+}
+
+pub fn read(file: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(file)?.read_to_end(&mut bytes).map(|_| bytes)
+}
+
+pub fn read_to_string(file: impl AsRef<Path>) -> io::Result<String> {
+    io::read_to_string(open(file)?)
+}
+
+/// For reading and appending, or to lock. A new one is only its owner's.
+pub fn open_or_create(file: &Path) -> io::Result<File> {
+    (STATE_OWNERS.place_of(file).and_then(|(dir, name)| dir.open_or_create(name)))
+        .map_err(failed("open", file))
+}
+
+/// One that is not there is no error.
+pub fn remove(file: &Path) -> io::Result<()> {
+    let removed = STATE_OWNERS.place_of(file).and_then(|(dir, name)| dir.remove(name));
+    if_present(removed).map(drop).map_err(failed("remove", file))
+}
+
+/// Fails unless root and SlurmUser alone can have put there what `dir` holds. It need not exist.
+pub fn check_dir(dir: &Path) -> io::Result<()> {
+    if_present(STATE_OWNERS.dir(dir)).map(drop).map_err(failed("use", dir))
+}
+
+/// Makes a directory that only `owner` can enter, or gives them the one that is there.
+pub fn give_dir(dir: &Path, owner: u32) -> io::Result<()> {
+    dir.parent().filter(|parent| !parent.exists()).map_or(Ok(()), |it| ensure_dir(it, 0o755))?;
+    (STATE_OWNERS.place_of(dir).and_then(|(above, name)| above.give_dir(name, owner)))
+        .map_err(failed("hand over", dir))
 }
 
 /// Fails if anybody but root and `also_trusted` could change or swap what is at `path`.
 pub fn check_trusted(path: &Path, also_trusted: Option<u32>) -> io::Result<()> {
-    let real = path.canonicalize().map_err(failed("find", path))?;
-    let way = way_to(path).map_err(failed("find", path))?;
-    for part in real.ancestors().chain(way.iter().map(PathBuf::as_path)) {
-        let metadata = part.symlink_metadata().map_err(failed("inspect", part))?;
-        let (owner, mode) = (metadata.uid(), metadata.mode());
-        // In a sticky directory such as /tmp, others cannot replace an entry of root's.
-        let is_safe_anyway = metadata.is_symlink() || (mode & 0o1000 != 0 && part != real);
-        let problem = if owner != 0 && Some(owner) != also_trusted {
-            format!("belongs to user {owner}; give it to root")
-        } else if mode & 0o022 != 0 && !is_safe_anyway {
-            "can be written by others; run chmod go-w on it".into()
-        } else {
-            continue;
-        };
-        return Err(io::Error::other(format!("{} {problem}", part.display())));
-    }
-    Ok(())
+    let checked = Owners(&|uid| Ok(Some(uid) == also_trusted)).check(path);
+    checked.map_err(|it| if Untrusted::is_cause_of(&it) { it } else { failed("find", path)(it) })
 }
 
-/// Each directory and each symlink that the kernel passes on its way to `path`.
-fn way_to(path: &Path) -> io::Result<Vec<PathBuf>> {
-    const MOST_STEPS: usize = 4096;
-    let (mut way, mut here, mut rest) = (Vec::new(), PathBuf::new(), std::path::absolute(path)?);
-    while way.len() < MOST_STEPS {
-        let mut parts = rest.components();
-        match parts.next() {
-            None => return Ok(way),
-            Some(Component::ParentDir) => _ = here.pop(),
-            Some(Component::CurDir) => {}
-            Some(part) => here.push(part),
-        }
-        rest = parts.as_path().to_owned();
-        way.push(here.clone());
-        if here.is_symlink() {
-            rest = here.read_link()?.join(rest);
-            here.pop();
-        }
-    }
-    Err(io::Error::other("its symlinks lead too far"))
+/// Fails if others could change slurm.conf or a file that it includes. Gives SlurmUser's id.
+pub fn check_conf(conf: &SlurmConf) -> io::Result<Option<u32>> {
+    let slurm_uid = users::uid_of(conf.slurm_user())?;
+    conf.files().iter().try_for_each(|file| check_trusted(file, slurm_uid)).map(|()| slurm_uid)
 }
 
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::symlink;
-
-    use super::*;
-
-    #[test]
-    fn a_link_in_the_middle_of_a_chain_counts_too() {
-        let dir = tempfile::tempdir().unwrap();
-        let (path, own) = (|name| dir.path().join(name), Some(nix::unistd::geteuid().as_raw()));
-        Replace::default().write(&path("file"), b"").unwrap();
-        ensure_dir(&path("between"), 0o755).unwrap();
-        symlink("../file", path("between/second")).unwrap();
-        symlink(path("between/second"), path("first")).unwrap();
-        check_trusted(&path("first"), own).unwrap();
-        fs::set_permissions(path("between"), Permissions::from_mode(0o777)).unwrap();
-        let error = check_trusted(&path("first"), own).unwrap_err().to_string();
-        assert!(error.contains("between can be written by others"), "{error}");
+/// Whoever could write slurm.conf could name themselves, so then nobody is.
+fn is_slurm_user(uid: u32) -> io::Result<bool> {
+    static KNOWN: OnceLock<u32> = OnceLock::new();
+    if KNOWN.get().is_none()
+        && let Ok(conf) = SlurmConf::here()
+        && let Some(found) = check_conf(&conf)?
+    {
+        let _ = KNOWN.set(found);
     }
+    Ok(KNOWN.get() == Some(&uid))
 }

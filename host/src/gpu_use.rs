@@ -1,8 +1,8 @@
 //! What each job has made of its GPUs, as the daemon samples it for the job's end record.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use sguard_slurm::Run;
@@ -39,8 +39,9 @@ pub fn save(runs: Vec<(Run, Uses)>) -> io::Result<()> {
 
 /// Empty if the daemon has not seen the run.
 pub fn of(run: Run) -> Uses {
-    let stored =
-        fs::read(FILE).ok().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
+    let stored = crate::files::read(FILE)
+        .ok()
+        .and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
     let mut runs = stored.filter(|it| it.version == VERSION).into_iter().flat_map(|it| it.runs);
     runs.find(|(other, _)| *other == run).map(|(_, uses)| uses).unwrap_or_default()
 }

@@ -1,9 +1,8 @@
 //! The ledger of grants and overrides. It lies with slurmctld's state, so a backup controller has it too.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, lchown};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
@@ -13,7 +12,7 @@ use sguard_audit::{Action, Outcome, Record};
 use sguard_policy::{ClassName, Permit, Waivable};
 use sguard_slurm::SlurmConf;
 
-use crate::files::{Replace, ensure_dir, failed, if_present};
+use crate::files::{self, Replace, failed, if_present};
 use crate::users::{self, Person};
 
 /// A grant that nobody has approved by then lapses.
@@ -162,7 +161,7 @@ impl Ledger {
         let damaged = |error| {
             io::Error::other(format!("{error}; restore it, or move it away and give them anew"))
         };
-        let read = || match serde_json::from_slice(&fs::read(&self.file)?).map_err(damaged)? {
+        let read = || match serde_json::from_slice(&files::read(&self.file)?).map_err(damaged)? {
             Stored { version: Self::VERSION, grants } => Ok(grants),
             Stored { version, .. } => {
                 Err(io::Error::other(format!("it has version {version}; update sguard")))
@@ -176,12 +175,8 @@ impl Ledger {
         &self,
         change: impl FnOnce(&mut Vec<Grant>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let (dir, lock_file) = (self.file.with_file_name(""), self.file.with_extension("lock"));
-        ensure_dir(&dir, 0o700)?;
-        lchown(&dir, Some(self.slurm_uid), None)?;
-        let mut options = File::options();
-        options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-        let lock = options.open(&lock_file).map_err(failed("open", &lock_file))?;
+        self.file.parent().map_or(Ok(()), |dir| files::give_dir(dir, self.slurm_uid))?;
+        let lock = files::open_or_create(&self.file.with_extension("lock"))?;
         lock.lock()?;
         let mut grants = self.read()?;
         let result = change(&mut grants)?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use sguard_slurm::Run;
 
-use crate::files::{ensure_dir, failed, if_present};
+use crate::files::{check_dir, ensure_dir, failed, if_present};
 use crate::job_record;
 use crate::scratch::remove;
 
@@ -29,6 +29,7 @@ pub fn leave(remains: &Path) -> io::Result<()> {
 }
 
 fn notes() -> io::Result<Vec<PathBuf>> {
+    check_dir(Path::new(DIR))?;
     let notes = if_present(fs::read_dir(DIR)).map_err(failed("list", Path::new(DIR)))?;
     Ok(notes.into_iter().flatten().flatten().map(|note| note.path()).collect())
 }
@@ -57,7 +58,12 @@ fn delete(note: &Path) -> io::Result<()> {
     // While its record can still lead to another try, that try must find it.
     let run = note.file_name().and_then(|name| Run::parse(name.to_str()?.split_once('-')?.0));
     if run.map_or(Ok(true), job_record::is_gone_for_good)? {
-        remove::tree(&note.read_link()?)?;
+        let remains = note.read_link()?;
+        if remains.symlink_metadata().is_ok_and(|it| it.is_file()) {
+            // XFS frees a deleted file's blocks later, and the next job's image needs them now.
+            let _ = File::create(&remains);
+        }
+        remove::tree(&remains)?;
         fs::remove_file(note)?;
     }
     Ok(())

@@ -8,14 +8,14 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::{Pid, User};
+use nix::unistd::Pid;
 use sguard_linux::child::wait;
 use sguard_policy::SiteCommand;
 use sguard_policy::text::printable;
 use sguard_slurm::SlurmConf;
 
 use crate::daemon::spawn;
-use crate::files::{check_trusted, failed};
+use crate::files::{check_conf, check_trusted, failed};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MOST_OUTPUT_BYTES: u64 = 1000;
@@ -83,8 +83,6 @@ impl Runner {
 
 pub fn check_authors(program: &Path) -> io::Result<()> {
     let conf = SlurmConf::here().unwrap_or_default();
-    let slurm_uid = User::from_name(conf.slurm_user())?.map(|user| user.uid.as_raw());
-    // A policy that is gone has left its last good copy, which is root's.
-    let policy = Some(SlurmConf::policy_file()).filter(|file| file.exists());
-    policy.as_deref().into_iter().chain([program]).try_for_each(|it| check_trusted(it, slurm_uid))
+    // The policy that names it was checked when it was read.
+    check_trusted(program, check_conf(&conf)?)
 }

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
-use sguard_slurm::JobId;
 
 use crate::files::failed;
 use crate::job_record::{self, JobRecord};
@@ -30,9 +29,10 @@ pub fn end(record: &JobRecord) -> io::Result<usize> {
     let scratch = record.scratch.as_ref().and_then(|scratch| scratch.path.canonicalize().ok());
     let is_stray = |process: &Process| {
         process.owner() == Some(record.uid)
-            && process.mounts().is_some_and(|mounts| match process.job() {
+            && process.mounts().is_some_and(|mounts| match job_cgroup(&process.text("cgroup")) {
                 _ if Some(mounts) == view => true,
-                Some(job) => job == Some(record.run.job) && !has_later_run(),
+                Some(name) if record.sluid.as_deref() == Some(name) => true,
+                Some(name) => name == format!("job_{}", record.run.job) && !has_later_run(),
                 None => scratch.as_ref().is_some_and(|dir| process.uses(dir)),
             })
     };
@@ -61,6 +61,13 @@ pub(crate) fn users_of(dir: &Path) -> Vec<i32> {
     let dir = dir.canonicalize().unwrap_or(dir.into());
     let users = Process::all().into_iter().flatten().filter(|process| process.uses(&dir));
     users.map(|process| process.0.as_raw_pid()).collect()
+}
+
+/// The name of the job's cgroup that a process is in: `job_ID` or, from 26.05 on, the run's SLUID.
+fn job_cgroup(cgroups: &str) -> Option<&str> {
+    // Below systemd's `user@UID.service`, a user can make cgroups of any name.
+    let above_steps = cgroups.lines().filter_map(|path| Some(path.split_once("/step_")?.0));
+    above_steps.filter(|path| !path.contains("/user@")).find_map(|path| path.rsplit('/').next())
 }
 
 /// With the directory in `/proc` of a thread that is alive. The first need not be.
@@ -107,23 +114,28 @@ impl Process {
         fs::metadata(self.path("ns/mnt")).ok().map(|namespace| namespace.ino())
     }
 
-    /// `None` outside Slurm's jobs, and `Some(None)` in one that cannot be told.
-    fn job(&self) -> Option<Option<JobId>> {
-        let cgroups = self.text("cgroup");
-        let step = cgroups.lines().find(|path| path.contains("/step_"))?;
-        let named = step.split('/').find_map(|part| part.strip_prefix("job_")?.parse().ok());
-        // From 26.05 on, a job's cgroup is not named by its id.
-        Some(named.or_else(|| {
-            let environment = self.text("environ");
-            environment.split('\0').find_map(|it| it.strip_prefix("SLURM_JOB_ID=")?.parse().ok())
-        }))
-    }
-
     /// It reads only links, which cannot hang as a look at a network file system can.
     fn uses(&self, dir: &Path) -> bool {
         let lists = ["fd", "map_files"].map(|list| fs::read_dir(self.path(list)));
         let open = lists.into_iter().flatten().flatten().flatten().map(|entry| entry.path());
         let mut links = ["cwd", "root"].map(|link| self.path(link)).into_iter().chain(open);
         links.any(|link| link.read_link().is_ok_and(|target| target.starts_with(dir)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_slurms_own_cgroups_name_a_job() {
+        for (cgroups, name) in [
+            ("9:pids:/\n4:freezer:/slurm/uid_1000/job_7/step_0\n", Some("job_7")),
+            ("0::/system.slice/slurmstepd.scope/job_7/step_0/user/job_8/step_0\n", Some("job_7")),
+            ("0::/system.slice/slurmstepd.scope/s8FZ0K3B7JQW00/step_0\n", Some("s8FZ0K3B7JQW00")),
+            ("0::/user.slice/user-1000.slice/user@1000.service/job_8/step_0\n", None),
+        ] {
+            assert_eq!(job_cgroup(cgroups), name, "{cgroups}");
+        }
     }
 }

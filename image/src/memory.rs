@@ -37,7 +37,7 @@ pub fn recall<E>(
 
 fn open_locked(path: &Path) -> io::Result<File> {
     ensure_dir(Path::new(DIR), 0o700)?;
-    let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+    let file = sguard_host::files::open_or_create(path)?;
     file.lock().map(|()| file)
 }
 

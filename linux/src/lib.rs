@@ -1,5 +1,8 @@
 //! What every part of sguard needs of Linux. It knows nothing of Slurm or the policy.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 pub mod child;
+#[allow(unsafe_code)]
+pub mod lease;
+pub mod trusted;

@@ -3,12 +3,15 @@
 use std::fmt::Display;
 
 use sguard_host::drain::Cause;
+use sguard_host::files::{check_conf, check_trusted};
 use sguard_host::firewall::{self, Firewall};
 use sguard_host::job_record::{JobRecord, Verdict};
 use sguard_host::{audit, policy_file};
 use sguard_policy::text::printable;
 use sguard_policy::{Mode, Policy};
-use sguard_slurm::{Node, QueueEntry, Run, ScriptEnv, SlurmConf, required_spank_plugin};
+use sguard_slurm::{
+    Node, QueueEntry, Run, ScriptEnv, SlurmConf, plugstack_file, required_spank_plugin,
+};
 use sguard_watch::gate;
 
 use crate::recheck::stamp_of;
@@ -49,6 +52,13 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
         (.., Err(error)) => Err(Stop::host("this node has no valid policy", error)),
         (.., Ok(policy)) => Start { job, node, conf: &conf, policy }.prepare(&mut record),
     };
+
+    if record.is_protected() && record.mode == Mode::Enforce {
+        // They say whom the job may reach, and whether its tasks enter its view.
+        let checked = check_conf(&conf).and_then(|uid| check_trusted(&plugstack_file(&conf), uid));
+        let distrust = |error| Stop::host("this node cannot trust Slurm's settings", error);
+        prepared = prepared.and_then(|done| checked.map(|()| done).map_err(distrust));
+    }
 
     let class =
         policy.zip(record.class.as_ref()).and_then(|(policy, name)| policy.classes.get(name));
@@ -106,6 +116,7 @@ fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
     let mut record =
         JobRecord::new(Run { job: job.job, restart: job.restart.unwrap_or(0) }, job.uid);
     record.user.clone_from(&job.user);
+    record.sluid.clone_from(&job.sluid);
     record.gpus.clone_from(&job.gpus);
     record.account = job.account.as_ref().map(|name| printable(name, 64));
     record.submission = stamp_of(job).map(|stamp| stamp.submission.clone());

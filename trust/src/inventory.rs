@@ -1,7 +1,7 @@
 //! A node's parts, and how they differ from the baseline that an admin has recorded.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::Path;
 use std::{fmt, io};
 
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sguard_audit::{Action, Outcome, Record, Spool};
-use sguard_host::files::{Replace, failed, if_present};
+use sguard_host::files::{self, Replace, failed, if_present};
 use sguard_policy::text::printable;
 use sguard_slurm::Node;
 
@@ -95,13 +95,12 @@ impl Baseline {
 
     /// The daemon and the command each hold this from `read` to `save`.
     pub fn lock() -> io::Result<File> {
-        let path = Path::new(FILE).with_extension("lock");
-        let file = File::create(&path).map_err(failed("lock", &path))?;
+        let file = files::open_or_create(&Path::new(FILE).with_extension("lock"))?;
         file.lock().map(|()| file)
     }
 
     pub fn read() -> io::Result<Option<Self>> {
-        let read = || match serde_json::from_slice(&fs::read(FILE)?)? {
+        let read = || match serde_json::from_slice(&files::read(FILE)?)? {
             found @ Self { version: Self::VERSION, .. } => Ok(found),
             _ => Err(io::Error::other("it is of a later release; update sguard")),
         };

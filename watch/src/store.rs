@@ -1,7 +1,7 @@
 //! The ledger as a file, and an admin's request to let go of the GPUs. Both lie in memory, as a
 //! reboot ends them.
 
-use std::fs::{self, Permissions};
+use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use sguard_health::Ledger;
 use sguard_host::daemon::Daemon;
-use sguard_host::files::{Replace, ensure_dir, failed, if_present};
+use sguard_host::files::{self, Replace, ensure_dir, failed, if_present};
 
 use crate::uptime;
 
@@ -45,7 +45,7 @@ impl Stored {
 
 pub fn read() -> io::Result<Option<Stored>> {
     let read = || {
-        let stored: Stored = serde_json::from_slice(&fs::read(LEDGER)?)?;
+        let stored: Stored = serde_json::from_slice(&files::read(LEDGER)?)?;
         match stored.ledger.version {
             Ledger::VERSION => Ok(stored),
             other => Err(io::Error::other(format!("it has version {other}; update sguard"))),
@@ -75,5 +75,6 @@ pub fn release_gpus(time: Duration) -> io::Result<()> {
 }
 
 pub fn are_gpus_released() -> bool {
-    fs::read_to_string(RELEASE).is_ok_and(|until| until.parse().is_ok_and(|it: u64| uptime() < it))
+    files::read_to_string(RELEASE)
+        .is_ok_and(|until| until.parse().is_ok_and(|it: u64| uptime() < it))
 }

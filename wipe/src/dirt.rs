@@ -1,9 +1,9 @@
 //! Which runs have left something on this node, and why it is still there.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use sguard_host::files::{Replace, ensure_dir};
+use sguard_host::files::{self, Replace, ensure_dir};
 use sguard_host::job_record::{self, Stored};
 use sguard_slurm::{Node, Run};
 
@@ -37,7 +37,7 @@ fn failure_file(run: Run) -> PathBuf {
 
 /// Why the last try failed. `None` if there was none, or it was killed.
 pub fn failure(run: Run) -> Option<String> {
-    fs::read_to_string(failure_file(run)).ok()
+    files::read_to_string(failure_file(run)).ok()
 }
 
 pub(crate) fn note_failure(run: Run, why: &str) {
@@ -47,5 +47,5 @@ pub(crate) fn note_failure(run: Run, why: &str) {
 }
 
 pub(crate) fn forget_failure(run: Run) {
-    let _ = fs::remove_file(failure_file(run));
+    let _ = files::remove(&failure_file(run));
 }

@@ -1,6 +1,6 @@
 //! `sguard audit key`, `enroll` and `rotate`.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -95,7 +95,7 @@ pub fn add<'k>(offered: &'k Keys, file: &Path) -> Result<Vec<&'k PublicKey>> {
     let dir = File::open(file.with_file_name(""))
         .with_context(|| format!("cannot write {}", file.display()))?;
     dir.lock()?;
-    let mut text = if_present(fs::read_to_string(file))
+    let mut text = if_present(sguard_host::files::read_to_string(file))
         .with_context(|| format!("cannot read {}", file.display()))?
         .unwrap_or_default();
     let known = Keys::parse(&text).map_err(|cause| anyhow!("{}: {cause}", file.display()))?;

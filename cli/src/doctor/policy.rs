@@ -1,7 +1,7 @@
 //! Checks of the policy file, and of how it fits the cluster.
 
 use jiff::Timestamp;
-use sguard_host::files::check_trusted;
+use sguard_host::files::{check_conf, check_trusted};
 use sguard_host::policy_file;
 use sguard_policy::text::listed;
 use sguard_policy::{Contradiction, Mode, Policy};
@@ -24,7 +24,7 @@ pub const CHECKS: &[Check] = &[
         name: "policy-owner",
         scope: Scope::Servers,
         needs_root: false,
-        sound: "only root and SlurmUser can change it",
+        sound: "only root and SlurmUser can change it, or slurm.conf",
         run: owner,
     },
     Check {
@@ -78,6 +78,9 @@ pub fn without_policy() -> Vec<Finding> {
 fn content(site: &Site) -> Vec<Finding> {
     let policy = match &site.policy {
         Ok(policy) => policy,
+        Err(_) if SlurmConf::policy_file().exists() && !owner(site).is_empty() => {
+            return without_policy();
+        }
         Err(faults) => {
             return faults
                 .lines()
@@ -107,12 +110,14 @@ fn content(site: &Site) -> Vec<Finding> {
 
 fn owner(site: &Site) -> Vec<Finding> {
     let mut files = vec![SlurmConf::policy_file()];
-    if let Ok(text) = policy_file::read(&files[0]) {
+    if let Ok(text) = policy_file::read_draft(&files[0]) {
         files.extend(text.included_folder());
         files.extend(text.included.into_iter().flatten().map(|source| source.file));
     }
     let untrusted = files.iter().find_map(|file| check_trusted(file, site.slurm_uid).err());
-    let remedy = "whoever can write the policy can turn sguard off, so let only root";
+    let untrusted = untrusted.or_else(|| check_conf(&site.conf).err());
+    let remedy =
+        "whoever can write it could turn sguard off, so no edit counts; check its content too";
     Vec::from_iter(untrusted.map(|cause| error(cause, remedy)))
 }
 

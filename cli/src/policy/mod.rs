@@ -9,7 +9,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use sguard_host::handover::{read_snapshot, snapshot_file};
 use sguard_host::policy_file;
 use sguard_policy::{Policy, PolicyError, PolicyText};
 use sguard_slurm::SlurmConf;
@@ -29,15 +28,10 @@ impl Loaded {
 
     /// `file`, or the policy in force: while the one beside slurm.conf is broken, the last good one.
     pub fn live(file: Option<PathBuf>) -> Result<Self, PolicyError> {
-        let last_good = || {
-            let conf = SlurmConf::here().ok()?;
-            read_snapshot(&snapshot_file(conf.state_save_location())).ok()?.policy
-        };
         match file {
             Some(_) => Self::file(file),
-            None => Self::file(None).or_else(|error| {
-                Self::parse(last_good().or_else(policy_file::last_good_on_node).ok_or(error)?)
-            }),
+            None => Self::file(None)
+                .or_else(|error| Self::parse(policy_file::last_good().ok_or(error)?)),
         }
     }
 

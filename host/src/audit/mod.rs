@@ -12,7 +12,7 @@ use sguard_audit::{Anchor, CENTRAL_DIR, Chain, Keys, LOCAL_DIR, SPOOL_DIR, Upkee
 use sguard_policy::AuditSettings;
 use sguard_slurm::SlurmConf;
 
-use crate::files::{failed, if_present};
+use crate::files::{self, failed, if_present};
 
 /// Where `sguard-controld` last saw each chain end in the central copy.
 pub const ANCHORS_FILE: &str = "/var/lib/sguard/anchors.json";
@@ -47,7 +47,9 @@ pub fn keys_file() -> PathBuf {
 
 pub fn read_keys(file: &Path) -> io::Result<Keys> {
     let read = || {
-        let text = io::read_to_string(fs::File::open(file)?.take(MOST_KEY_BYTES + 1))?;
+        // Any other is a copy that the caller has chosen.
+        let opened = if file == keys_file() { files::open(file) } else { fs::File::open(file) };
+        let text = io::read_to_string(opened?.take(MOST_KEY_BYTES + 1))?;
         if text.len() as u64 > MOST_KEY_BYTES {
             return Err(io::Error::other(format!(
                 "it goes past the limit of {} MiB",
@@ -77,7 +79,9 @@ impl Anchors {
     pub const VERSION: u32 = 1;
 
     pub fn read(file: &Path) -> io::Result<Option<Self>> {
-        let read = || Ok(serde_json::from_slice(&fs::read(file)?)?);
+        let bytes =
+            if file == Path::new(ANCHORS_FILE) { files::read(file) } else { fs::read(file) };
+        let read = || Ok(serde_json::from_slice(&bytes?)?);
         if_present(read()).map_err(failed("read", file))
     }
 }

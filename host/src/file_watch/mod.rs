@@ -16,7 +16,7 @@ use sguard_slurm::Run;
 
 pub use self::opens::{Open, Opens};
 use crate::daemon::Daemon;
-use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
+use crate::files::{self, Replace, ensure_dir, failed, if_present, runs_in};
 use crate::job_record::JobRecord;
 
 const ANSWERS: &str = "/run/sguard/watched";
@@ -56,7 +56,7 @@ pub fn answer(job: &JobRecord, watching: &io::Result<()>) -> io::Result<()> {
 }
 
 fn read_answer(run: Run) -> io::Result<Answer> {
-    Ok(serde_json::from_slice(&fs::read(answer_file(run))?)?)
+    Ok(serde_json::from_slice(&files::read(answer_file(run))?)?)
 }
 
 pub fn answered_job(run: Run) -> io::Result<JobRecord> {

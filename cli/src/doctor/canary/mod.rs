@@ -16,6 +16,7 @@ use nix::unistd::{User, geteuid};
 use sguard_audit::{Action, CENTRAL_DIR, Entry, Outcome, last_record};
 use sguard_host::audit::enrolled_keys;
 use sguard_host::grants;
+use sguard_host::tool::Limits;
 use sguard_policy::text::{listed, printable, quoted};
 use sguard_policy::{Class, ClassName, Egress, Owner, Policy, Scratch, Waivable};
 use sguard_slurm::SlurmConf;
@@ -26,6 +27,8 @@ use crate::people::People;
 
 /// The stores of a class that it looks into.
 const MOST_STORES: usize = 20;
+/// For a command of Slurm's, beyond the wait for a node. A canary job may take two minutes.
+const PATIENCE_SECONDS: u64 = 600;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -169,20 +172,20 @@ impl<'s> Canary<'s> {
             .find(|&it| class.partitions.iter().all(|own| own != it))
             .unwrap_or("sguard-canary");
         let mut sbatch = self.command("bin/sbatch", name, class);
-        let tried = sbatch
-            .args([
-                "--hold",
-                "--parsable",
-                "--output=/dev/null",
-                "--wrap=true",
-                "--partition",
-                closed,
-            ])
-            .output()?;
+        sbatch.args([
+            "--hold",
+            "--parsable",
+            "--output=/dev/null",
+            "--wrap=true",
+            "--partition",
+            closed,
+        ]);
+        let tried = Limits::seconds(PATIENCE_SECONDS).output(&mut sbatch)?;
         if tried.status.success() {
             let job = String::from_utf8_lossy(&tried.stdout);
             let mut scancel = Command::new(sguard_slurm::program("bin/scancel"));
-            scancel.arg(job.trim().split(';').next().unwrap_or_default()).status()?;
+            scancel.arg(job.trim().split(';').next().unwrap_or_default()).stdin(Stdio::null());
+            Limits::seconds(PATIENCE_SECONDS).output(&mut scancel)?;
             return Ok(error(
                 format!("a job on partition {} was NOT refused", quoted(closed)),
                 "run `sguard enable`, and restart slurmctld",
@@ -214,7 +217,9 @@ impl<'s> Canary<'s> {
         srun.arg(env::current_exe()?)
             .arg("canary-probe")
             .arg(self.listener.local_addr()?.port().to_string());
-        let ran = srun.args(self.stores_of(target).map(|(_, path)| path)).output()?;
+        srun.args(self.stores_of(target).map(|(_, path)| path));
+        let ran = Limits::seconds(self.wait.as_secs().saturating_add(PATIENCE_SECONDS))
+            .output(&mut srun)?;
         let mut lines = ran.stdout.split(|&byte| byte == b'\n');
         lines
             .find_map(|line| serde_json::from_slice(line).ok())
