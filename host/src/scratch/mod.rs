@@ -10,6 +10,7 @@ mod fscrypt;
 pub mod loop_device;
 mod overwrite;
 pub mod remove;
+mod reserve;
 mod shed;
 mod unmount;
 mod volume;
@@ -193,14 +194,19 @@ impl ScratchDir {
         }
     }
 
-    /// After a failure, [`Self::destroy`] removes what was made.
     pub fn create(&mut self, uid: u32, gid: u32) -> io::Result<()> {
-        self.make(uid, gid).map_err(|error| of_method(self.method(), &error))?;
+        self.create_for(uid, gid, true)
+    }
+
+    /// `is_alone` if the job has the node to itself. After a failure, [`Self::destroy`] removes
+    /// what was made.
+    pub fn create_for(&mut self, uid: u32, gid: u32, is_alone: bool) -> io::Result<()> {
+        self.make(uid, gid, is_alone).map_err(|error| of_method(self.method(), &error))?;
         self.holder.iter_mut().for_each(|holder| holder.is_made = true);
         Ok(())
     }
 
-    fn make(&mut self, uid: u32, gid: u32) -> io::Result<()> {
+    fn make(&mut self, uid: u32, gid: u32, is_alone: bool) -> io::Result<()> {
         let make_dir =
             |dir: &Path| DirBuilder::new().mode(0o700).create(dir).map_err(failed("make", dir));
         // Job ids wrap round, and what could not be deleted may still have the name.
@@ -209,7 +215,7 @@ impl ScratchDir {
         if let Some(holder) = &self.holder {
             let data = self.data();
             make_dir(&holder.path)?;
-            self.volume().map_or(Ok(()), |volume| volume.create(holder.max_bytes))?;
+            self.volume().map_or(Ok(()), |volume| volume.create(holder.max_bytes, is_alone))?;
             make_dir(&data)?;
             self.key = self.keyring().map(|keyring| encrypt(&keyring, &data)).transpose()?;
             // As a mount of its own it makes `mv` copy. A file renamed out would die with the key.

@@ -11,6 +11,7 @@ use nix::mount::{MsFlags, mount};
 use rustix::fs::statvfs;
 use sguard_policy::Size;
 
+use super::reserve::{self, Claim};
 use super::{loop_device, remove, unmount};
 use crate::files::{failed, if_present};
 use crate::swap;
@@ -19,8 +20,6 @@ use crate::tool::Tool;
 const MKFS: Tool = Tool { name: "mkfs.ext4", package: "e2fsprogs" };
 const CRYPTSETUP: Tool = Tool { name: "cryptsetup", package: "cryptsetup" };
 const SAFE: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
-/// The largest file that ext4 can hold.
-const MOST_IMAGE_BYTES: u64 = (16 << 40) - (1 << 20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -74,11 +73,12 @@ impl Volume {
     }
 
     /// Mounts it at its point, which exists. After a failure, [`Self::close`] undoes what was done.
-    pub fn create(&self, limit: Option<Size>) -> io::Result<()> {
+    pub fn create(&self, limit: Option<Size>, is_alone: bool) -> io::Result<()> {
+        let unlimited = if is_alone { Claim::All } else { Claim::Quarter };
         match self.kind {
             Kind::Memory => self.create_in_memory(limit),
             _ => self
-                .create_image(limit)
+                .create_image(limit.map_or(unlimited, Claim::Limit))
                 .and_then(|()| fs::set_permissions(&self.point, Permissions::from_mode(0o700))),
         }
     }
@@ -102,17 +102,26 @@ impl Volume {
         .map_err(failed("mount", &self.point))
     }
 
-    fn create_image(&self, limit: Option<Size>) -> io::Result<()> {
-        let (image, disk) = (self.image(), statvfs(&self.point)?);
-        let free = (disk.f_bavail * disk.f_frsize).min(MOST_IMAGE_BYTES) >> 20 << 20;
-        if free < Size::LEAST.bytes() {
-            return Err(failed("make", &image)(Errno::ENOSPC));
-        }
-        (File::options().write(true).create_new(true).mode(0o600).open(&image))
-            .and_then(|file| file.set_len(limit.map_or(free, |limit| limit.bytes().min(free))))
-            .map_err(failed("make", &image))?;
+    fn create_image(&self, claim: Claim) -> io::Result<()> {
+        let image = self.image();
+        let (is_reserved, file) =
+            (File::options().write(true).create_new(true).mode(0o600).open(&image))
+                .and_then(|file| {
+                    reserve::claim(&file, claim).map(|is_reserved| (is_reserved, file))
+                })
+                .map_err(failed("make", &image))?;
         let mount_from = |device: &Path| {
-            mount(Some(device), &self.point, Some("ext4"), SAFE, Some("noinit_itable,nobarrier"))
+            // Again, as mkfs makes zeros by punching holes.
+            let is_reserved =
+                is_reserved && reserve::fill(&file).map_err(failed("make", &image))?;
+            let options = Some("noinit_itable,nobarrier,noload");
+            let mount_with = |flags| mount(Some(device), &self.point, Some("ext4"), flags, options);
+            mount_with(SAFE).map_err(failed("mount", &image))?;
+            if is_reserved && self.stop_zeroing(device) {
+                return Ok(());
+            }
+            // Then a write is acknowledged only once it has its place on the disk.
+            mount_with(SAFE | MsFlags::MS_REMOUNT | MsFlags::MS_SYNCHRONOUS)
                 .map_err(failed("mount", &image))
         };
         // No program gets a loop device that it does not hold: were we killed, it could be another's.
@@ -130,13 +139,27 @@ impl Volume {
         mount_from(&mapped)
     }
 
-    /// It never outlasts a crash, so it needs no journal and no spare superblocks.
+    /// ext4 has the device zero short gaps in a file, and a loop device does so by punching holes
+    /// in the image. Encrypted zeros are written like any other data.
+    fn stop_zeroing(&self, device: &Path) -> bool {
+        let settings = Path::new("/sys/fs/ext4").join(device.file_name().unwrap_or_default());
+        self.kind != Kind::Image || fs::write(settings.join("extent_max_zeroout_kb"), "0").is_ok()
+    }
+
+    /// It never outlasts a crash, so it needs no spare superblocks and no journal. It has the
+    /// smallest journal all the same: with one that is not loaded, ext4 refuses `fstrim`, which
+    /// would punch the free blocks out of the image.
     fn format(&self, device: &Path) -> io::Result<()> {
         let encrypt = if self.kind == Kind::FscryptImage { ",encrypt" } else { "" };
         let mut mkfs = MKFS.command()?;
         mkfs.args(["-q", "-F", "-b", "4096", "-m", "0", "-i", "8192", "-O"]);
-        mkfs.arg(format!("^has_journal,^resize_inode,sparse_super2{encrypt}"));
-        mkfs.args(["-E", "lazy_itable_init=1,nodiscard,num_backup_sb=0"]);
+        mkfs.arg(format!("has_journal,^resize_inode,sparse_super2{encrypt}"));
+        mkfs.args([
+            "-J",
+            "size=4",
+            "-E",
+            "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0",
+        ]);
         MKFS.finish(mkfs.arg(device)).map(drop)
     }
 

@@ -99,6 +99,35 @@ fn a_node_takes_the_next_back_end_that_meets_the_class_and_holds_the_job_to_its_
     cluster.until("test -z \"$(sguard-sandbox on secure1 -- ls /var/lib/sguard/on-tmpfs)\"");
 }
 
+#[test]
+fn what_a_job_has_written_to_an_image_is_kept_when_the_disk_under_it_fills() {
+    let scratch = "[scratch]\npath = \"/var/lib/sguard/small\"\nmethods = [\"fscrypt-image\"]";
+    let cluster = Cluster::with_phi("", scratch);
+    let on_node =
+        |script: &str| cluster.on("secure1", &format!("cd /var/lib/sguard/small; {script}"));
+    let small =
+        "mkdir /var/lib/sguard/small; truncate -s 120M /tmp/disk; mkfs.ext4 -q -b 4096 /tmp/disk
+        mount -o loop /tmp/disk /var/lib/sguard/small";
+    cluster.on("secure1", small).succeeds();
+    let write = "head -c 40M /dev/urandom >/tmp/new; sync /tmp/new";
+    // The second job has no limit either, and gets the blocks of the first.
+    for is_reserved in [true, false] {
+        let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+        cluster.step(job, "test $(df -BM --output=size /tmp | tr -dc 0-9) -gt 60").succeeds();
+        on_node("fstrim ./*-*/ || true").succeeds();
+        if !is_reserved {
+            on_node("fallocate --punch-hole --offset 20M --length 70M ./*.image").succeeds();
+        }
+        on_node("cat /dev/zero >filler").fails_with(&["No space left"]);
+        let wrote = cluster.step(job, write);
+        assert_eq!(wrote.status == 0, is_reserved, "{}", wrote.stderr);
+        // `head` has been told that all is well either way.
+        assert!(!wrote.stderr.contains("head:"), "{}", wrote.stderr);
+        on_node("rm filler").succeeds();
+        cluster.cancel(job);
+    }
+}
+
 /// All that could show a touch of the files outside the job's scratch.
 const OUTSIDE: &str = "cd /var/lib/sguard/scratch/outside; find . -printf '%p %U %m %s\\n' | sort
     cat file linked inner/file; lsattr linked; findmnt -no FSTYPE inner";
