@@ -113,7 +113,7 @@ fn a_file_that_anybody_but_root_could_swap_is_refused() {
     cluster.add_pyxis();
     cluster.admin(
         "mkdir -p /vault/kept /srv/images/{kept,open}; chmod 777 /vault/kept; cd /srv/images
-         touch good theirs writable open/in kept/a /vault/kept/a /srv/outside; chown clinician theirs; chmod 666 writable
+         touch good theirs writable open/in /vault/kept/a /srv/outside; chown clinician theirs; chmod 666 writable
          chmod 777 open; ln -s good latest; ln -s /srv/outside out; ln -s /srv/images/good /data/public/hop; ln -s /data/public/hop hop",
     );
     let job = cluster.allocate("clinician", PHI);
@@ -127,6 +127,7 @@ fn a_file_that_anybody_but_root_could_swap_is_refused() {
     assert_refused(run("../outside"), "not in one of its folders");
     assert_refused(run("kept"), "a bundle goes with --container");
     assert_refused(run("missing"), "cannot be read");
+    cluster.admin("touch /srv/images/kept/a");
     assert_refused(run("kept/a"), "would find something else under the image's name");
     cluster.record("image", "refused: the job would find something else");
 }
