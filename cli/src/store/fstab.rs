@@ -1,7 +1,7 @@
-//! Keeps a mount that has been moved in its new place after a reboot.
+//! Keeps the mounts at and within a store in their new place after a reboot.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use sguard_host::files::if_present;
@@ -10,7 +10,7 @@ use crate::setup::step::{Content, Step, take_all};
 
 const FILE: &str = "/etc/fstab";
 
-pub fn move_point(from: &Path, to: &Path) -> Result<()> {
+pub fn move_points(from: &Path, to: &Path) -> Result<()> {
     let old = if_present(fs::read_to_string(FILE))?.unwrap_or_default();
     let text = moved(&old, from, to);
     if text != old {
@@ -25,8 +25,9 @@ fn moved(table: &str, from: &Path, to: &Path) -> String {
     let line = |line: &str| {
         let (device, rest) = line.trim_start().split_once([' ', '\t'])?;
         let (point, rest) = rest.trim_start().split_once([' ', '\t'])?;
-        let is_meant = !device.starts_with('#') && Path::new(point) == Path::new(&escaped(from));
-        is_meant.then(|| format!("{device} {} {rest}", escaped(to)))
+        let within = Path::new(point).strip_prefix(escaped(from)).ok()?;
+        let point = PathBuf::from_iter(Path::new(&escaped(to)).iter().chain(within));
+        (!device.starts_with('#')).then(|| format!("{device} {} {rest}", point.display()))
     };
     table.split_inclusive('\n').map(|old| line(old).unwrap_or_else(|| old.into())).collect()
 }
@@ -36,13 +37,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_mount_point_of_the_stores_own_line_changes() {
+    fn only_the_mount_points_at_and_within_the_store_change() {
         let others =
             "# f:/a /data/a\\040b nfs\n#f:/a /data/a\\040b nfs\n/data/a\\040b /x none bind\n\n";
-        let table = format!("{others} f:/a\t/data/a\\040b/  nfs rw 0 0");
+        let table = format!("{others} f:/a\t/data/a\\040b/  nfs rw 0 0\nf:/c /data/a\\040b/c nfs");
         assert_eq!(
             moved(&table, "/data/a b".as_ref(), "/vault/a b".as_ref()),
-            format!("{others}f:/a /vault/a\\040b  nfs rw 0 0")
+            format!("{others}f:/a /vault/a\\040b  nfs rw 0 0\nf:/c /vault/a\\040b/c nfs")
         );
     }
 }

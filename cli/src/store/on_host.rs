@@ -64,8 +64,8 @@ impl Task {
             _ if found.has_source => drop(close_parent(&policy, &resolve(source)?)?),
             _ => {}
         }
-        if matches!(self.action, Action::Remount) {
-            fstab::move_point(&store.path, source)?;
+        if !matches!(self.action, Action::Lock) {
+            fstab::move_points(&store.path, source)?;
         }
         if source.exists() && store.path.exists() && !is_filled(&store.path) {
             keep_empty(&resolve(&store.path)?)?;
@@ -163,8 +163,8 @@ fn remount(policy: &Policy, path: &Path, source: &Path) -> Result<()> {
 
 /// What a user put at a closed store's `path` would lie open, and hold up its jobs.
 fn keep_empty(path: &Path) -> Result<()> {
-    // It may be the store itself, which a file server does not let root list.
-    if Mounts::read()?.is_mounted(path) || path.read_dir().is_err() {
+    // It may be the store itself, which is still empty.
+    if Mounts::read()?.is_mounted(path) {
         return Ok(());
     }
     let dir = open_dir(path)?;

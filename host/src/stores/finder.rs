@@ -137,8 +137,14 @@ pub fn resolve(dir: &Path) -> io::Result<PathBuf> {
     }
 }
 
+/// One that a file server does not let root list counts as filled.
 pub fn is_filled(dir: &Path) -> bool {
-    dir.read_dir().is_ok_and(|mut all| all.next().is_some())
+    match dir.read_dir() {
+        Ok(mut all) => all.next().is_some(),
+        Err(error) => {
+            error.kind() == io::ErrorKind::PermissionDenied && nix::unistd::geteuid().is_root()
+        }
+    }
 }
 
 fn is_absence(error: &io::Error) -> bool {
