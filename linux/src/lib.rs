@@ -4,5 +4,7 @@
 
 pub mod child;
 #[allow(unsafe_code)]
+pub mod keyrings;
+#[allow(unsafe_code)]
 pub mod lease;
 pub mod trusted;
