@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::forward::Forwarder;
+use crate::forward::{Forwarder, Progress};
 use crate::link::{Head, Link};
+use crate::queues::Queues;
 use crate::reader::for_each_line;
 use crate::segment::Opening;
 use crate::{
@@ -62,10 +63,15 @@ impl Chain {
         OpenChain::new(self, now)
     }
 
+    pub fn progress(&self) -> Progress {
+        Forwarder::new(&self.dir).progress()
+    }
+
     /// Sends rsyslog the lines that it has not had yet. False if more are waiting.
     pub fn forward(&self, socket: &Path, queue_dirs: &[&Path]) -> io::Result<bool> {
         let _lock = self.lock()?;
-        Forwarder::new(&self.dir).send_new_lines(socket, queue_dirs)
+        let queues = Queues { dirs: queue_dirs, prefix: "sguard-audit" };
+        Forwarder::new(&self.dir).send_new_lines(socket, &queues)
     }
 }
 

@@ -1,21 +1,24 @@
-//! Hands a chain's lines to the local rsyslog, from a saved position.
+//! Hands the lines of a directory's files to the local rsyslog, from a saved position, and hands
+//! over again whatever rsyslog can have lost.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use syslog::{Facility, Formatter3164, Logger, LoggerBackend};
 
+use crate::queues::Queues;
 use crate::{Segment, at};
 
-/// When rsyslog ends it loses what lay in its socket, and what the controller had not acknowledged
-/// yet. With a short queue, all of that lies within this many bytes.
+/// When rsyslog ends it loses what lay in its socket, and what the receiver had not acknowledged
+/// yet. With short queues, all of that lies within this many bytes.
 const SENT_AGAIN_BYTES: u64 = 1 << 20;
-const SHORT_QUEUE_BYTES: u64 = 256 << 10;
+/// `windowSize` in the shipped configuration.
+const WINDOW: usize = 2;
 /// A long backlog must not keep the spool from being chained.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 
@@ -25,10 +28,24 @@ struct Position {
     version: u32,
     file: Segment,
     offset: u64,
-    /// The file and the offset when rsyslog's queue was last seen to be short.
+    /// The file and the offset when rsyslog's queues were last known to be short and working.
     settled: (Segment, u64),
+    /// The same for a time when they were seen to be short, until a later line shows that they worked.
+    #[serde(default)]
+    settling: Option<((Segment, u64), SystemTime)>,
     /// Tells one run of rsyslog from the next.
     socket: (u64, i64, i64),
+}
+
+/// It changes whenever lines have been sent, for the first time or again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress(Segment, u64, (u64, i64, i64));
+
+/// rsyslog notices that its last lines were not acknowledged only when it has more to send, which
+/// on an idle host is minutes later. These push them out of its window, and a controller drops them.
+pub fn flush(socket: &Path) -> io::Result<()> {
+    let mut logger = connect(socket).map_err(at(socket))?;
+    (0..WINDOW).try_for_each(|_| logger.info("flush")).map_err(io::Error::other).map_err(at(socket))
 }
 
 pub(crate) struct Forwarder<'d> {
@@ -49,17 +66,24 @@ impl<'d> Forwarder<'d> {
         self.position.settled.0
     }
 
-    pub fn send_new_lines(mut self, socket: &Path, queue_dirs: &[&Path]) -> io::Result<bool> {
+    pub fn progress(&self) -> Progress {
+        Progress(self.position.file, self.position.offset, self.position.socket)
+    }
+
+    pub fn send_new_lines(mut self, socket: &Path, queues: &Queues) -> io::Result<bool> {
         let (saved, file) = (self.position, position_file(self.dir));
-        let sent = self.send(socket);
-        if sent.as_ref().is_ok_and(|&is_all| is_all)
-            && queued_bytes(queue_dirs) <= SHORT_QUEUE_BYTES
-        {
-            self.position.settled = (self.position.file, self.position.offset);
+        let sent = self.send(socket, queues);
+        match &sent {
+            Ok(true) => self.settle(socket, queues),
+            // The disk may have filled up under lines that were sent, so count it as a restart.
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                self.position.socket = Default::default();
+            }
+            _ => {}
         }
         if self.position != saved {
             // In place and of one length, which needs no room on a full disk.
-            let text = format!("{:<256}", serde_json::to_string(&self.position)?);
+            let text = format!("{:<384}", serde_json::to_string(&self.position)?);
             let out = File::options().write(true).create(true).truncate(false).open(&file);
             out.and_then(|mut out| io::Write::write_all(&mut out, text.as_bytes()))
                 .map_err(at(&file))?;
@@ -67,7 +91,24 @@ impl<'d> Forwarder<'d> {
         sent
     }
 
-    fn send(&mut self, socket: &Path) -> io::Result<bool> {
+    fn settle(&mut self, socket: &Path, queues: &Queues) {
+        let Ok(run_began) = fs::metadata(socket).and_then(|it| it.modified()) else { return };
+        let Position { file, offset, settled, settling, .. } = &mut self.position;
+        let (end, now) = ((*file, *offset), SystemTime::now());
+        // Twice, so that the line that settles one place begins the wait for the next.
+        for _ in 0..2 {
+            // Else a clock that was set back would hold it up.
+            settling.take_if(|(_, time)| *time > now);
+            if settling.is_none() && *settled != end && queues.are_short() {
+                *settling = Some((end, now));
+            }
+            let shown = settling.take_if(|(_, time)| queues.have_taken_lines(*time, run_began));
+            *settled = shown.map_or(*settled, |(place, _)| place);
+        }
+    }
+
+    fn send(&mut self, socket: &Path, queues: &Queues) -> io::Result<bool> {
+        queues.check_room()?;
         let (mut logger, started) = (connect(socket).map_err(at(socket))?, Instant::now());
         let segments = Segment::all(self.dir)?;
         let found = fs::metadata(socket).map_err(at(socket))?;
@@ -85,6 +126,7 @@ impl<'d> Forwarder<'d> {
                 sent.map_err(io::Error::other).map_err(at(socket))?;
                 self.position.offset += line.len() as u64;
                 line.clear();
+                queues.check_room()?;
                 if started.elapsed() > LONGEST_TURN {
                     return Ok(false);
                 }
@@ -95,7 +137,7 @@ impl<'d> Forwarder<'d> {
 
     fn rewind(&mut self, segments: &[Segment]) -> io::Result<()> {
         let ((file, offset), mut rest) = (self.position.settled, SENT_AGAIN_BYTES);
-        (self.position.file, self.position.offset) = (file, 0);
+        (self.position.file, self.position.offset, self.position.settling) = (file, 0, None);
         for &segment in segments.iter().rev().filter(|&&segment| segment <= file) {
             let length = fs::metadata(self.dir.join(segment.to_string()))?.len();
             let end = if segment == file { offset.min(length) } else { length };
@@ -119,13 +161,6 @@ impl<'d> Forwarder<'d> {
         (self.position.file, self.position.offset) = (segment, reader.stream_position()?);
         Ok(reader)
     }
-}
-
-fn queued_bytes(dirs: &[&Path]) -> u64 {
-    let entries = dirs.iter().flat_map(fs::read_dir).flatten().flatten();
-    let queue =
-        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("sguard-audit."));
-    queue.flat_map(|entry| entry.metadata()).map(|file| file.len()).sum()
 }
 
 fn position_file(dir: &Path) -> PathBuf {

@@ -1,7 +1,7 @@
 //! The audit trail.
 //!
 //! A program appends a [`Record`] to the host's [`Spool`]. The host's daemon moves it into the
-//! host's signed [`Chain`] and forwards it to rsyslog, which gathers all chains on the controller, where
+//! host's signed [`Chain`] and forwards it to rsyslog, which gathers all chains on each controller, where
 //! [`verify`] checks them.
 
 #![forbid(unsafe_code)]
@@ -12,9 +12,12 @@ mod entry;
 mod forward;
 mod keys;
 mod link;
+mod queues;
 mod reader;
 mod record;
+mod rsyslog;
 mod segment;
+mod siem;
 mod signer;
 mod spool;
 mod verify;
@@ -22,21 +25,27 @@ mod verify;
 pub use central::gather;
 pub use chain::{Chain, OpenChain, Rotate, Upkeep};
 pub use entry::{Damage, Entry, entries, last_record};
+pub use forward::{Progress, flush};
 pub use keys::{Keys, PublicKey, Purpose};
 pub use reader::{bytes, host_name, hosts, last_written};
 pub use record::{Action, Outcome, Record};
+pub use rsyslog::sender_configuration;
 pub use segment::Segment;
+pub use siem::Outbox;
 pub use signer::Signer;
 pub use spool::Spool;
 pub use verify::{Anchor, Fault, Finding, HostReport, Trust, verify, verify_and};
 
-/// Where rsyslog gathers every host's chain, on the controller.
+/// Where rsyslog gathers every host's chain, on each controller.
 pub const CENTRAL_DIR: &str = "/var/log/sguard";
 /// Where a host keeps its own chain. It is laid out like [`CENTRAL_DIR`].
 pub const LOCAL_DIR: &str = "/var/lib/sguard/audit";
 pub const SPOOL_DIR: &str = "/var/spool/sguard";
 /// rsyslog's socket for audit records.
 pub const SYSLOG_SOCKET: &str = "/run/sguard/audit.sock";
+/// Where a controller keeps its [`Outbox`], and rsyslog's socket for the lines in it.
+pub const SIEM_DIR: &str = "/var/lib/sguard/siem";
+pub const SIEM_SOCKET: &str = "/run/sguard/siem.sock";
 /// Where Debian and RHEL have rsyslog keep its disk queues.
 pub const SYSLOG_QUEUE_DIRS: [&str; 2] = ["/var/spool/rsyslog", "/var/lib/rsyslog"];
 

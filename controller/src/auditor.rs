@@ -47,7 +47,7 @@ pub fn start(view: Arc<Mutex<View>>) -> io::Result<()> {
 fn round(settings: &AuditSettings) -> io::Result<Audited> {
     let (dir, file) = (Path::new(CENTRAL_DIR), Path::new(ANCHORS_FILE));
     let anchors = Anchors::read(file)?.unwrap_or_default().hosts;
-    // A backup controller has no central copy.
+    // Nothing has arrived yet.
     if anchors.is_empty() && if_present(sguard_audit::hosts(dir))?.is_none_or(|it| it.is_empty()) {
         return Ok(Audited::default());
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
 use std::rc::Rc;
 
-use super::{Anchor, Fault, Finding, HostReport, Trust};
+use super::{Anchor, Fault, Finding, HostReport, MOST_FINDINGS, Trust};
 use crate::link::{Head, Link, Seal};
 use crate::reader::Piece;
 use crate::segment::Opening;
@@ -32,6 +32,15 @@ struct Unchecked {
     place: Place,
 }
 
+/// Lines in a row whose numbers follow each other, and that the chain had passed.
+#[derive(Clone, Copy)]
+struct Earlier {
+    first: u64,
+    last: u64,
+    /// One of them had come before, so the host has sent them all again.
+    has_repeat: bool,
+}
+
 pub struct Walk<'t> {
     trust: &'t Trust,
     dir: &'t Path,
@@ -42,8 +51,8 @@ pub struct Walk<'t> {
     changed: u64,
     /// Rising by sequence number.
     seen: VecDeque<Head>,
-    /// The last line's number, if it was part of a stretch that came again.
-    repeated: Option<u64>,
+    /// Set if the last line had a number that the chain had passed.
+    earlier: Option<Earlier>,
     stretch: Vec<Unchecked>,
     segments: BTreeSet<Segment>,
     /// The gap before the first file, which is no fault if retention has made it.
@@ -66,7 +75,7 @@ impl<'t> Walk<'t> {
             last_line: Vec::new(),
             changed: 0,
             seen: VecDeque::new(),
-            repeated: None,
+            earlier: None,
             stretch: Vec::new(),
             segments: BTreeSet::new(),
             leading_gap: None,
@@ -150,9 +159,20 @@ impl<'t> Walk<'t> {
         let sequence = link.head.sequence;
         let found = self.seen.binary_search_by_key(&sequence, |head| head.sequence);
         let is_anew = sequence == 1 && link.file > self.report.end.last_file;
-        let goes_on_repeating = self.repeated.take() == Some(sequence - 1);
+        let before = self.earlier.take().filter(|it| it.last == sequence - 1);
+        let (first, has_repeat) = before.map_or((sequence, false), |it| (it.first, it.has_repeat));
+        let earlier = Earlier { first, last: sequence, has_repeat };
         match found {
-            Ok(index) if self.seen[index] == link.head => self.repeated = Some(sequence),
+            Ok(index) if self.seen[index] == link.head => {
+                self.earlier = Some(Earlier { has_repeat: true, ..earlier });
+                // rsyslog puts what it was sending when it was stopped at the end of its queue.
+                let is_put_right = |it: &Finding| {
+                    it.fault == Fault::OutOfOrder && (first..=sequence).contains(&it.record)
+                };
+                if before.is_some() {
+                    self.report.findings.retain(|it| !is_put_right(it));
+                }
+            }
             // The host itself went on from here. One finding says so, not one for each line.
             _ if is_anew || found.is_ok() && self.is_signed(link.file, link.seal) => {
                 self.check_stretch();
@@ -170,20 +190,15 @@ impl<'t> Walk<'t> {
                 self.note(sequence, Fault::LateRepeat)
             }
             Err(index) => {
-                self.report.findings.retain_mut(|it| match it.fault {
-                    Fault::Missing { through } if it.record == sequence => {
-                        it.record += 1;
-                        it.record <= through
-                    }
-                    _ => true,
-                });
+                self.close_gap(sequence);
                 // What rsyslog has lost comes when its host sends a whole stretch again.
                 let is_signed = self.is_signed(link.file, link.seal);
-                match is_signed && goes_on_repeating {
-                    true => self.repeated = Some(sequence),
-                    false => self.note(sequence, Fault::OutOfOrder),
+                if !(is_signed && has_repeat) {
+                    self.note(sequence, Fault::OutOfOrder);
                 }
                 if is_signed {
+                    self.earlier = Some(earlier);
+                    Opening::of(text).inspect(|opening| self.take_late_opening(link, opening));
                     self.seen.insert(index, link.head);
                     self.seen.drain(..self.seen.len().saturating_sub(REMEMBERED_HASHES));
                     self.anchors.retain(|anchor| anchor.last_hash != link.head.hash);
@@ -192,6 +207,41 @@ impl<'t> Walk<'t> {
             }
         }
         false
+    }
+
+    /// Takes one record out of those that were found missing.
+    fn close_gap(&mut self, sequence: u64) {
+        let mut findings = Vec::new();
+        for finding in std::mem::take(&mut self.report.findings) {
+            match finding.fault {
+                Fault::Missing { through } if (finding.record..=through).contains(&sequence) => {
+                    let sides = [(finding.record, sequence - 1), (sequence + 1, through)];
+                    let open = sides.into_iter().filter(|(record, through)| record <= through);
+                    findings.extend(open.map(|(record, through)| Finding {
+                        record,
+                        fault: Fault::Missing { through },
+                        ..finding.clone()
+                    }));
+                }
+                _ => findings.push(finding),
+            }
+        }
+        // Each split adds one.
+        self.report.findings_left_out += findings.len().saturating_sub(MOST_FINDINGS) as u64;
+        findings.truncate(MOST_FINDINGS);
+        self.report.findings = findings;
+    }
+
+    /// A file's first record still says what retention has deleted if it comes after others.
+    fn take_late_opening(&mut self, link: &Link, opening: &Opening) {
+        self.report.kept_from = self.report.kept_from.max(opening.kept_from);
+        let all_before = (1, Fault::Missing { through: link.head.sequence - 1 });
+        if let Some(at) =
+            self.report.findings.iter().position(|it| (it.record, it.fault) == all_before)
+        {
+            self.leading_gap =
+                Some((self.report.findings.remove(at), link.file, link.head.sequence));
+        }
     }
 
     fn advance(&mut self, link: &Link, text: &[u8]) {
@@ -216,7 +266,7 @@ impl<'t> Walk<'t> {
         }
 
         (self.head, self.changed, self.report.end.last_file) = (link.head, 0, segment);
-        self.repeated = None;
+        self.earlier = None;
         text.clone_into(&mut self.last_line);
         self.anchors.retain(|anchor| anchor.last_hash != hash);
         if self.seen.len() == REMEMBERED_HASHES {

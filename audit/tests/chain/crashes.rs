@@ -109,3 +109,19 @@ fn records_that_rsyslog_lost_verify_once_they_come_in_a_stretch_that_is_sent_aga
     sguard_audit::verify_and(&host.path("log"), &host.trust.borrow(), |_, _| seen += 1).unwrap();
     assert_eq!(seen, 6);
 }
+
+#[test]
+fn a_stretch_that_is_sent_again_puts_right_what_rsyslog_lost_or_moved_and_no_more() {
+    let faults = |order: &[usize]| {
+        let arrange = |lines: &mut Vec<String>| {
+            *lines = order.iter().map(|number| lines[number - 1].clone()).collect();
+        };
+        Host::with_records(6).edit(arrange)
+    };
+    assert_eq!(faults(&[3, 4, 1, 2, 3, 4, 5, 6]), []);
+    assert_eq!(faults(&[1, 2, 4, 5, 3, 1, 2, 3, 4, 5, 6]), []);
+    assert_eq!(faults(&[1, 5, 3, 1, 2, 3, 4, 5, 6]), []);
+    assert_eq!(faults(&[1, 2, 4, 5, 3, 3, 6]), [(3, Fault::OutOfOrder)]);
+    let missing = |record| (record, Fault::Missing { through: record });
+    assert_eq!(faults(&[1, 5, 3, 6]), [missing(2), missing(4), (3, Fault::OutOfOrder)]);
+}

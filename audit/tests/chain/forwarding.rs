@@ -1,8 +1,10 @@
 use std::fs;
 use std::os::unix::net::UnixDatagram;
+use std::path::Path;
 use std::thread;
+use std::time::SystemTime;
 
-use sguard_audit::Rotate;
+use sguard_audit::{Outbox, Rotate};
 
 use crate::rig::{DAY, Host};
 
@@ -13,11 +15,15 @@ fn listen(host: &Host) -> UnixDatagram {
 
 /// The numbers of the records that arrive.
 fn forward(host: &Host, socket: &UnixDatagram) -> Vec<u64> {
-    let (chain, path, mut message) = (host.chain(), host.path("socket"), vec![0; 64 << 10]);
-    let queue = host.path("");
+    let (chain, queue) = (host.chain(), host.path(""));
+    arrivals(host, socket, |path| chain.forward(path, &[&queue]).unwrap_or(false))
+}
+
+fn arrivals(host: &Host, socket: &UnixDatagram, send: impl Fn(&Path) -> bool + Sync) -> Vec<u64> {
+    let (path, mut message) = (host.path("socket"), vec![0; 64 << 10]);
     thread::scope(|scope| {
         scope.spawn(|| {
-            while !chain.forward(&path, &[&queue]).unwrap_or(false) {}
+            while !send(&path) {}
             UnixDatagram::unbound().unwrap().send_to(b"", &path).unwrap();
         });
         let numbers = std::iter::from_fn(|| {
@@ -77,4 +83,43 @@ fn the_central_copy_gets_the_same_files_and_no_line_leads_out_of_it() {
     }
     assert_eq!(fs::read_dir(host.path("central")).unwrap().count(), 1);
     assert!(!host.path("out").exists());
+}
+
+#[test]
+fn all_is_sent_again_that_came_after_any_queue_stopped_taking_lines() {
+    for (working, is_all_sent_again) in [(&["", "-2"][..], false), (&[""], true)] {
+        let host = Host::with_records(10);
+        let socket = listen(&host);
+        let take_lines = |queues: &[&str]| {
+            for queue in queues {
+                let file = fs::File::create(host.path(&format!("sguard-audit{queue}.00000001")));
+                file.unwrap().set_modified(SystemTime::now()).unwrap();
+            }
+        };
+        take_lines(&["", "-2"]);
+        forward(&host, &socket);
+        for records in [11..=2000, 2001..=2001] {
+            host.add(records);
+            take_lines(working);
+            forward(&host, &socket);
+        }
+        assert_eq!(forward(&host, &listen(&host))[0] == 1, is_all_sent_again);
+    }
+}
+
+#[test]
+fn the_outbox_keeps_what_may_have_to_be_sent_again_and_no_more() {
+    let host = Host::with_records(1);
+    let dir = host.path("siem");
+    let add = |number: u64| {
+        let line = format!(r#"{{"event.sequence":{number},"message":"{}"}}"#, "x".repeat(30_000));
+        Outbox(&dir).add(line.as_bytes()).unwrap();
+    };
+    let send = |socket| arrivals(&host, socket, |path| Outbox(&dir).forward(path, &[]).unwrap());
+    (1..=300).for_each(add);
+    let socket = listen(&host);
+    assert_eq!((send(&socket), send(&socket)), (Vec::from_iter(1..=300), vec![]));
+    assert!(sguard_audit::bytes(&dir).unwrap() < 4 << 20);
+    let restarted = listen(&host);
+    assert_eq!(send(&restarted), Vec::from_iter(267..=300));
 }

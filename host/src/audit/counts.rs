@@ -42,6 +42,7 @@ struct Counts {
     files_opened: u64,
     policy_changed_at: i64,
     is_failing: [bool; 2],
+    is_siem_failing: bool,
 }
 
 static COUNTS: LazyLock<Mutex<Counts>> = LazyLock::new(Mutex::default);
@@ -87,6 +88,10 @@ pub(super) fn set_working(steps: [bool; 2]) {
     locked(&COUNTS).is_failing = steps.map(|works| !works);
 }
 
+pub(super) fn set_siem_working(works: bool) {
+    locked(&COUNTS).is_siem_failing = !works;
+}
+
 pub fn add_to(page: &mut Page, is_controller: bool) {
     let is_full = super::full_dir(is_controller).is_some();
     let counts = locked(&COUNTS);
@@ -95,7 +100,8 @@ pub fn add_to(page: &mut Page, is_controller: bool) {
     }
     page.gauge("sguard_audit_disk_full", "Whether a disk of the audit log is down to its reserve.")
         .add(&[], u8::from(is_full));
-    for (step, fails) in ["chain", "forward"].into_iter().zip(counts.is_failing) {
+    let [chain, forward] = counts.is_failing;
+    for (step, fails) in [("chain", chain), ("forward", forward || counts.is_siem_failing)] {
         page.gauge("sguard_audit_failing", "Whether audit records wait for a step that fails.")
             .add(&[("step", step)], u8::from(fails));
     }

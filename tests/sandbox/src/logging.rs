@@ -1,14 +1,15 @@
-//! The audit log's way to the controller: certificates, rsyslog and keys, set up as the manual says.
+//! The audit log's way to each controller: certificates, rsyslog and keys, set up as the manual says.
 
 use std::path::Path;
 
 use anyhow::Result;
 use nix::mount::MsFlags;
 use sguard_audit::CENTRAL_DIR;
+use sguard_slurm::SlurmConf;
 
 use crate::install::SELF;
 use crate::machine::has_sguard;
-use crate::site::{CONTROLLER, Host, LOG_DIR};
+use crate::site::{Host, LOG_DIR};
 use crate::system::{make_dir, remount, run, tmpfs, wait_until, write_file};
 
 const CERTIFICATES: &str = "/.sandbox/tls";
@@ -31,20 +32,15 @@ pub fn start_rsyslog(host: Host) -> Result<()> {
         host.name
     );
     write_file("/run/rsyslog.conf", main, 0o644)?;
-    let snippets = [
-        ("host", include_str!("../../../slurm-conf/rsyslog-host.conf"), true),
-        (
-            "controller",
-            include_str!("../../../slurm-conf/rsyslog-controller.conf"),
-            host == CONTROLLER,
-        ),
-    ];
-    for (name, text, _) in
-        snippets.into_iter().filter(|&(_, _, belongs_here)| belongs_here && has_sguard())
-    {
-        write_file(format!("/etc/rsyslog.d/sguard-{name}.conf"), text, 0o644)?;
-    }
     if has_sguard() {
+        let conf = SlurmConf::here()?;
+        let controllers = conf.controller_hosts().map(|(name, _)| (name, name));
+        let sender = sguard_audit::sender_configuration(controllers);
+        write_file("/etc/rsyslog.d/sguard-host.conf", sender, 0o644)?;
+        if conf.is_controller(host.name) {
+            let receiver = include_str!("../../../slurm-conf/rsyslog-controller.conf");
+            write_file("/etc/rsyslog.d/sguard-controller.conf", receiver, 0o644)?;
+        }
         make_dir(TLS_DIR, 0o700)?;
         remount(Some(&Path::new(CERTIFICATES).join(host.name)), TLS_DIR, MsFlags::MS_BIND)?;
     }

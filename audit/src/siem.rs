@@ -1,0 +1,71 @@
+//! The lines that a controller has gathered and its SIEM may not have yet, in the order of their
+//! arrival. rsyslog alone would lose those that it holds in memory when it ends.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use crate::forward::Forwarder;
+use crate::queues::Queues;
+use crate::{Segment, at};
+
+/// More than is sent again after a restart, so that one old file is enough to keep.
+const FILE_BYTES: u64 = 2 << 20;
+
+pub struct Outbox<'d>(pub &'d Path);
+
+impl Outbox<'_> {
+    /// Returns once the line would survive a power cut.
+    pub fn add(&self, line: &[u8]) -> io::Result<()> {
+        // Such as a host's flush.
+        if !line.trim_ascii().starts_with(b"{") {
+            return Ok(());
+        }
+        let append = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(self.0)?;
+            // A writer can outlive its rsyslog, and meet the next one's.
+            let dir = File::open(self.0)?;
+            dir.lock()?;
+            let mut file = self.open_last()?;
+            let (length, mut last) = (file.metadata()?.len(), *b"\n");
+            match length {
+                0 => dir.sync_all()?,
+                _ => file.read_exact_at(&mut last, length - 1)?,
+            }
+            // A line that a crash has cut short must not take this one with it.
+            let lead: &[u8] = if last == *b"\n" { b"" } else { b"\n" };
+            let written = file.write_all(&[lead, line.trim_ascii(), b"\n"].concat());
+            written.inspect_err(|_| drop(file.set_len(length))).and_then(|()| file.sync_data())
+        };
+        append().map_err(at(self.0))
+    }
+
+    fn open_last(&self) -> io::Result<File> {
+        let open = |segment: Segment| {
+            let mut options = File::options();
+            options.read(true).append(true).create(true).mode(0o600);
+            options.open(self.0.join(segment.to_string()))
+        };
+        let last = Segment::all(self.0)?.pop().unwrap_or(Segment::at(Timestamp::now()));
+        let file = open(last)?;
+        match file.metadata()?.len() {
+            ..FILE_BYTES => Ok(file),
+            _ => open(last.next(Timestamp::now())),
+        }
+    }
+
+    /// Sends rsyslog the lines that it has not had yet, and deletes the files that the SIEM has.
+    /// False if more are waiting.
+    pub fn forward(&self, socket: &Path, queue_dirs: &[&Path]) -> io::Result<bool> {
+        if !self.0.exists() {
+            return Ok(true);
+        }
+        let (forwarder, files) = (Forwarder::new(self.0), Segment::all(self.0)?);
+        let kept = files.into_iter().rfind(|&file| file < forwarder.file());
+        kept.unwrap_or_default().delete_before(self.0)?;
+        forwarder.send_new_lines(socket, &Queues { dirs: queue_dirs, prefix: "sguard-siem" })
+    }
+}
