@@ -10,6 +10,7 @@ mod fleet;
 mod grants;
 mod lookup;
 mod metrics;
+mod privacy;
 mod publisher;
 mod returns;
 mod spares;
@@ -17,7 +18,6 @@ mod survey;
 mod trust;
 
 use std::convert::Infallible;
-use std::os::unix::fs::chown;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
@@ -29,10 +29,9 @@ use clap::Parser;
 use nix::unistd::User;
 use sguard_audit::SPOOL_DIR;
 use sguard_host::daemon::{self, Alarm, Daemon, locked};
-use sguard_host::files::ensure_dir;
 use sguard_host::grants::Ledger;
 use sguard_host::metrics::Endpoint;
-use sguard_host::{audit, running};
+use sguard_host::{audit, files, running};
 use sguard_slurm::SlurmConf;
 
 use crate::directory::Directory;
@@ -58,6 +57,7 @@ fn main() -> ExitCode {
 
 fn run() -> Result<Infallible> {
     let conf = SlurmConf::here()?;
+    files::check_conf(&conf).context("cannot trust slurm.conf")?;
     let _claim = Daemon::Controld.claim()?;
     let name = conf.slurm_user();
     let slurm_user =
@@ -66,11 +66,10 @@ fn run() -> Result<Infallible> {
 
     // The plugin and sguard-prolog-ctld write there, as SlurmUser.
     for dir in [SPOOL_DIR, running::DIR] {
-        ensure_dir(Path::new(dir), 0o700)?;
-        chown(dir, Some(slurm_uid), None)
-            .with_context(|| format!("cannot give {dir} to {name}"))?;
+        files::give_dir(Path::new(dir), slurm_uid)?;
     }
     audit::pump::start()?;
+    audit::pump::start_for_siem()?;
 
     let directory = Arc::new(Directory::default());
     let mut publisher =
@@ -84,6 +83,7 @@ fn run() -> Result<Infallible> {
     fleet::start(Arc::clone(&view), conf.state_save_location().join("sguard"))?;
     grants::start(Arc::clone(&view), Ledger::of(&conf)?)?;
     trust::start(Arc::clone(&view), conf.clone(), slurm_uid)?;
+    privacy::start(&conf)?;
     auditor::start(Arc::clone(&view))?;
     let shown = Arc::clone(&view);
     let mut endpoint = Endpoint::new(move |page| metrics::fill(page, &locked(&shown)));

@@ -9,7 +9,7 @@ use std::{io, thread};
 
 use anyhow::Result;
 use sguard_host::daemon::{Alarm, locked};
-use sguard_host::running::{self, Mark};
+use sguard_host::running;
 use sguard_policy::{ClassName, Layout};
 use sguard_slurm::{QueueEntry, default_accounts, read_layout};
 
@@ -60,14 +60,5 @@ fn survey() -> Result<Survey> {
 fn mark_running(classes: &BTreeSet<ClassName>, slurm_uid: u32) -> Result<()> {
     let asked_at = SystemTime::now() - CLOCK_SLACK;
     let jobs = if classes.is_empty() { Vec::new() } else { QueueEntry::placed()? };
-    let mut wanted = BTreeMap::new();
-    for job in &jobs {
-        if let Some(class) = job.class().filter(|class| classes.contains(class)) {
-            let on_nodes = job.nodes.iter().map(|node| Mark::on_node(job.uid, node));
-            let marks =
-                on_nodes.chain((!job.is_batch).then(|| Mark::on_allocation(job.uid, job.id)));
-            wanted.extend(marks.map(|mark| (mark, class.clone())));
-        }
-    }
-    Ok(running::reconcile(wanted, asked_at, slurm_uid)?)
+    Ok(running::reconcile(&jobs, classes, asked_at, slurm_uid)?)
 }

@@ -1,15 +1,15 @@
 //! How `sguard-controld` hands facts to the plugin in slurmctld.
 
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
 use nix::sys::socket::{MsgFlags, send, setsockopt, sockopt};
 use sguard_policy::{Snapshot, UserFacts};
 
-use crate::files::failed;
+use crate::files::{self, failed};
 
 /// Takes a user id as four little-endian bytes, and answers with [`UserFacts`] as JSON, or with
 /// nothing if it is already waiting for the directory about that user.
@@ -18,6 +18,9 @@ pub const LOOKUP_SOCKET: &str = "/run/sguard/lookup.sock";
 /// slurmctld stands still for this long at most. The kernel may add a tick, within the 20 ms
 /// that the manual promises.
 const LONGEST_WAIT: Duration = Duration::from_millis(15);
+
+/// Exists while slurmdbd, when it last answered, showed each user the jobs of all.
+pub const SLURMDBD_SHOWS_JOBS: &str = "/run/sguard/slurmdbd-shows-jobs";
 
 /// The name of the plugin's audit spool.
 pub const PLUGIN_SPOOL: &str = "slurmctld";
@@ -30,7 +33,7 @@ pub fn snapshot_file(state_save_location: &Path) -> PathBuf {
 
 pub fn read_snapshot(file: &Path) -> io::Result<Snapshot> {
     let read = || {
-        let snapshot: Snapshot = serde_json::from_slice(&fs::read(file)?)?;
+        let snapshot: Snapshot = serde_json::from_slice(&files::read(file)?)?;
         match snapshot.version {
             Snapshot::VERSION => Ok(snapshot),
             other => Err(io::Error::other(format!("it has version {other}; update sguard"))),

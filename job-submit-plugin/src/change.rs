@@ -3,25 +3,66 @@
 use sguard_audit::Action;
 use sguard_policy::{ClassName, Mode, Paths, Request, Stage, TimeLimit};
 use sguard_slurm::Stamp;
+use sguard_slurm::admin_comment::with_study;
 use sguard_slurm::plugin::{Identity, JobDesc, QueuedJob};
 
 use crate::facts::Facts;
-use crate::follower;
+use crate::sender::Sender;
 use crate::verdict::Verdict;
+use crate::{follower, nested};
 
 pub fn judge(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String> {
+    let sender = match follower::current() {
+        Ok(facts) => Sender::of_change(&facts, change, by_uid).map(|it| it.zip(Some(facts))),
+        // Without facts a job can still be held or released, but get no text from a sensitive one.
+        Err(cause) if change.text_bytes() > 0 && Sender::can_exist(by_uid) => Err(cause),
+        Err(_) => Ok(None),
+    };
+    let new_verdict = || Verdict::new(Action::Modify, by_uid);
+    let sender = match sender {
+        Ok(sender) => sender.filter(|(it, _)| it.can_be_inside() || change.text_bytes() > 0),
+        Err(cause) => return Err(new_verdict()?.cannot_decide(cause)),
+    };
+    let Some((sender, facts)) = sender else {
+        return judge_by_class(change, job, by_uid, new_verdict).map(drop);
+    };
+    let bytes = change.text_bytes();
+    let counted_verdict = || {
+        let mut verdict = new_verdict()?;
+        sender.count(bytes, &mut verdict.record);
+        verdict.record.job = job.identify().ok().map(|identity| identity.id.get());
+        Ok(verdict)
+    };
+    if let Err(objection) = nested::judge_change(&facts, &sender, change) {
+        return Err(counted_verdict()?.refuse_to(&facts, &sender, objection));
+    }
+    match judge_by_class(change, job, by_uid, counted_verdict)? {
+        true => Ok(()),
+        false => counted_verdict()?.admit_unjudged(&facts, &sender),
+    }
+}
+
+/// Tells whether it has recorded its verdict.
+fn judge_by_class(
+    change: &mut JobDesc,
+    job: &QueuedJob,
+    by_uid: u32,
+    new_verdict: impl Fn() -> Result<Verdict, String>,
+) -> Result<bool, String> {
     let needs_decision = change.sets_what_is_judged();
     let sets_nodes =
         change.sets_features() || change.sets_preference() || change.sets_excluded_nodes();
     let sets_others = change.sets_mail() || change.sets_sharing() || change.sets_admin_comment();
     if !(needs_decision || sets_nodes || sets_others) {
-        return Ok(());
+        return Ok(false);
     }
-    let mut verdict = Verdict::new(Action::Modify, by_uid)?;
+    let mut verdict = new_verdict()?;
     let facts = follower::current();
     let Identity { id, account, stamp } = match job.identify() {
         Ok(identity) => identity,
-        Err(_) if facts.as_ref().is_ok_and(|facts| !facts.policy().enforces_any()) => return Ok(()),
+        Err(_) if facts.as_ref().is_ok_and(|facts| !facts.policy().enforces_any()) => {
+            return Ok(false);
+        }
         Err(error) => return Err(verdict.cannot_decide(&error.to_string())),
     };
     verdict.record.job = Some(id.get());
@@ -29,7 +70,7 @@ pub fn judge(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), S
     // The stamp is enough for these, so a job can be held with its reason while there are no facts.
     stamp.as_ref().inspect(|stamp| keep_protections(change, stamp));
     if !(needs_decision || sets_nodes) {
-        return Ok(());
+        return Ok(false);
     }
     let facts = facts.map_err(|cause| verdict.cannot_decide(cause))?;
 
@@ -40,7 +81,7 @@ pub fn judge(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), S
     let was_enforced = stamp.as_ref().is_some_and(|stamp| stamp.mode == Mode::Enforce);
     class.filter(|_| was_enforced).inspect(|class| keep_placement(change, class, &facts));
     if !needs_decision {
-        return Ok(());
+        return Ok(false);
     }
 
     // To Slurm, an empty value means the default.
@@ -76,15 +117,16 @@ pub fn judge(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), S
         ..Request::default()
     };
     if by_uid != change.owner() {
-        verdict.record.user = facts.user(by_uid).and_then(|user| user.name.clone());
+        verdict.name_user(&facts);
     }
     let admission = verdict.decide(&facts, change, request)?;
-    verdict.admit(&facts, &admission, partition)
+    verdict.admit(&facts, &admission, partition).map(|()| true)
 }
 
 fn keep_protections(change: &mut JobDesc, stamp: &Stamp) {
     if let Some(class) = stamp.class.as_ref().filter(|_| change.sets_admin_comment()) {
         change.show_class(class);
+        stamp.study.as_ref().inspect(|it| change.edit_admin_comment(|old| with_study(old, it)));
     }
     if change.sets_mail() && !stamp.protections.mail {
         change.send_no_mail();

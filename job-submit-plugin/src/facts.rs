@@ -10,9 +10,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use sguard_host::daemon::locked;
 use sguard_host::handover;
-use sguard_host::running::Mark;
-use sguard_policy::{ClassName, Fitness, Layout, Permit, Policy, Snapshot, UserFacts};
-use sguard_slurm::plugin::JobDesc;
+use sguard_policy::{Class, ClassName, Fitness, Layout, Permit, Policy, Snapshot, UserFacts};
 
 /// After `sguard-controld` was too slow, slurmctld does not wait for it again this soon. Else
 /// the waits would add up, over a line of new users or the tasks of an array.
@@ -30,6 +28,7 @@ pub struct Facts {
 struct Derived {
     policy: Policy,
     checks_images: bool,
+    guards_any_class: bool,
     shapes: BTreeMap<ClassName, Shape>,
     /// By each name that a submission's host can have.
     hosts: BTreeMap<String, Host>,
@@ -45,10 +44,10 @@ pub struct Shape {
     pub takes_whole_nodes: bool,
 }
 
-struct Host {
-    node: String,
+pub struct Host {
+    pub node: String,
     /// The one class that can run there, if it is handed down.
-    sole_class: Option<ClassName>,
+    pub sole_class: Option<ClassName>,
 }
 
 impl Derived {
@@ -75,7 +74,15 @@ impl Derived {
             }
         }
         let checks_images = policy.classes.values().any(|class| class.images.is_some());
-        Self { shapes: shapes.collect(), hosts, checks_images, policy, answers: Mutex::default() }
+        let guards_any_class = policy.classes.values().any(Class::is_handed_down);
+        Self {
+            shapes: shapes.collect(),
+            hosts,
+            checks_images,
+            guards_any_class,
+            policy,
+            answers: Mutex::default(),
+        }
     }
 }
 
@@ -178,20 +185,13 @@ impl Facts {
         }
     }
 
-    /// The class of the sensitive job that a new one is submitted from. A compute node tells by
-    /// itself. The shell of salloc runs on a login host, where only the environment can.
-    pub fn parent_class(&self, job: &JobDesc) -> Result<Option<ClassName>, &'static str> {
-        let host = job.submit_host().and_then(|name| self.derived.hosts.get(&*name));
-        let mark = match host {
-            Some(host) => Some(Mark::on_node(job.owner(), &host.node)),
-            None => job.calling_job().map(|caller| Mark::on_allocation(job.owner(), caller)),
-        };
-        match mark.map_or(Ok(None), |mark| mark.class()) {
-            Ok(marked) => Ok(marked.or_else(|| host?.sole_class.clone())),
-            Err(_) if self.policy().enforces_any() => {
-                Err("the class of the submitting job cannot be read")
-            }
-            Err(_) => Ok(None),
-        }
+    /// Whether any class is sensitive and enforced.
+    pub fn guards_any_class(&self) -> bool {
+        self.derived.guards_any_class
+    }
+
+    /// By any name that a request's host can have.
+    pub fn compute_host(&self, name: &str) -> Option<&Host> {
+        self.derived.hosts.get(name)
     }
 }

@@ -5,6 +5,8 @@
 mod change;
 mod facts;
 mod follower;
+mod nested;
+mod sender;
 mod steering;
 mod submission;
 mod verdict;

@@ -1,22 +1,28 @@
 //! A new job: decide, give it what its class asks for, and stamp it.
 
 use std::cell::{Cell, RefCell};
+use std::path::Path;
 
 use sguard_audit::Action;
+use sguard_host::handover::SLURMDBD_SHOWS_JOBS;
 use sguard_policy::{Admission, ClassName, Egress, Paths, Refusal, Request, Stage};
 use sguard_slurm::Stamp;
+use sguard_slurm::admin_comment::with_study;
 use sguard_slurm::plugin::{JobDesc, job_submit};
 
 use crate::facts::Facts;
-use crate::follower;
+use crate::sender::Sender;
 use crate::steering::steer;
 use crate::verdict::Verdict;
+use crate::{follower, nested};
 
 thread_local! {
     /// The class of the first part of the heterogeneous job that this thread is going through.
     static FIRST_PART: RefCell<Option<ClassName>> = const { RefCell::new(None) };
     /// Only that part has the script.
     static IS_FIRST_PART_BATCH: Cell<bool> = const { Cell::new(false) };
+    /// The text of its parts so far.
+    static PARTS_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 pub fn judge(job: &mut JobDesc) -> Result<(), String> {
@@ -27,8 +33,15 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         Some(named) => Some(&**named),
         None => facts.default_account(job.owner()).map_err(|cause| verdict.cannot_decide(cause))?,
     };
-    let parent = facts.parent_class(job);
-    let parent = parent.map_err(|cause| verdict.cannot_decide(cause))?;
+    let sender = Sender::of_submission(&facts, job).map_err(|it| verdict.cannot_decide(it))?;
+    if let Some(sender) = &sender {
+        let bytes = job.text_bytes();
+        let earlier = if job.part().is_some_and(|part| part > 0) { PARTS_BYTES.get() } else { 0 };
+        PARTS_BYTES.set(earlier + bytes);
+        sender.count(bytes, &mut verdict.record);
+        nested::judge_size(sender, earlier + bytes)
+            .map_err(|objection| verdict.refuse_to(&facts, sender, objection))?;
+    }
     let first_part =
         job.part().filter(|&part| part > 0).and_then(|_| FIRST_PART.with_borrow(Clone::clone));
     let (option, partition) = (job.class_option(), job.partition());
@@ -48,13 +61,21 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         stage: Stage::New,
         class: option.as_deref(),
         account,
-        parent: parent.as_ref(),
+        parent: sender.as_ref().filter(|it| it.is_parent).map(|it| &it.job.class),
         first_part: first_part.as_ref(),
         partition: partition.as_deref(),
         time_limit: job.time_limit(),
         ..Request::default()
     };
     let admission = verdict.decide(&facts, job, request)?;
+    if let Some(sender) = &sender {
+        nested::judge_study(&facts, sender, (job.owner(), account), &admission)
+            .map_err(|objection| verdict.refuse_to(&facts, sender, objection))?;
+    }
+    if admission.enforced().is_some_and(|class| class.sensitive) {
+        verdict.record.class = admission.name().map(ToString::to_string);
+        check_privacy().map_err(|cause| verdict.cannot_decide(cause))?;
+    }
 
     if job.part() == Some(0) {
         FIRST_PART.set(admission.name().cloned());
@@ -95,11 +116,23 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
     verdict.admit(&facts, &admission, job.partition().as_deref())
 }
 
+/// A sensitive job's name is public as soon as the job is in the queue, so the start is too late.
+fn check_privacy() -> Result<(), &'static str> {
+    if !job_submit::hides_jobs() {
+        return Err("all users would see its name, as PrivateData in slurm.conf lacks jobs");
+    }
+    if Path::new(SLURMDBD_SHOWS_JOBS).exists() {
+        return Err("all users would see its name, as PrivateData in slurmdbd.conf lacks jobs");
+    }
+    Ok(())
+}
+
 fn shape(job: &mut JobDesc, admission: &Admission, facts: &Facts) {
     let defaults = admission.defaults;
     defaults.partition.inspect(|partition| job.set_partition(partition));
     defaults.qos.inspect(|qos| job.set_qos(qos));
     defaults.time_limit.inspect(|&limit| job.set_time_limit(limit));
+    defaults.study.inspect(|study| job.edit_admin_comment(|comment| with_study(comment, study)));
     admission.name().inspect(|class| job.show_class(class));
     let Some((class, shape)) =
         admission.enforced().zip(admission.name().and_then(|name| facts.shape(name)))

@@ -6,10 +6,12 @@ use std::sync::LazyLock;
 use sguard_audit::{Action, Outcome, Record, SPOOL_DIR, Spool};
 use sguard_host::handover::PLUGIN_SPOOL;
 use sguard_policy::text::{listed, printable, quoted};
-use sguard_policy::{Admission, Owner, Reason, Refusal, Request, decide, host_list};
+use sguard_policy::{Admission, Mode, Owner, Reason, Refusal, Request, decide, host_list};
 use sguard_slurm::plugin::{JobDesc, log_error};
 
 use crate::facts::Facts;
+use crate::nested::Objection;
+use crate::sender::Sender;
 
 /// A longer list of required nodes is left to the check at the start, which holds no locks.
 pub const MOST_NODES: usize = 1024;
@@ -64,6 +66,33 @@ impl Verdict {
         self.record.rules = refusal.rules();
         self.refuse(&refusal.summary());
         refusal.message(facts.policy().contact.as_deref())
+    }
+
+    pub fn refuse_to(&mut self, facts: &Facts, sender: &Sender, objection: Objection) -> String {
+        let Objection { problem, remedy } = objection;
+        self.name_user(facts);
+        self.record.class = Some(sender.job.class.to_string());
+        self.record.rules = vec![sender.rule()];
+        self.refuse(&problem);
+        let what = if self.record.action == Action::Submit { "job" } else { "change" };
+        let help = facts.policy().contact.as_ref().map(|contact| format!(" Help: {contact}"));
+        format!("sguard: {what} refused: {problem}.\nsguard: {remedy}.{}", help.unwrap_or_default())
+    }
+
+    /// Records a change that no rule is about, for the sake of its count.
+    pub fn admit_unjudged(mut self, facts: &Facts, sender: &Sender) -> Result<(), String> {
+        self.name_user(facts);
+        (self.record.outcome, self.record.message) = (Outcome::Success, "admitted".into());
+        let class = facts.policy().classes.get(&sender.job.class);
+        match self.append() || !facts.policy().audit.when_full.refuses(class, Mode::Enforce) {
+            true => Ok(()),
+            false => Err(our_fault("the audit log cannot be written")),
+        }
+    }
+
+    pub fn name_user(&mut self, facts: &Facts) {
+        self.record.user = facts.user(self.by_uid).and_then(|user| user.name.clone());
+        self.record.policy = Some(facts.policy().digest.clone());
     }
 
     pub fn admit(

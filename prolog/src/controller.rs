@@ -9,7 +9,7 @@ use serde_json::json;
 use sguard_audit::{Action, Outcome, Record, SPOOL_DIR, Spool};
 use sguard_host::handover::{PLUGIN_SPOOL, read_snapshot, snapshot_file};
 use sguard_host::policy_file;
-use sguard_host::running::Mark;
+use sguard_host::running::{Mark, SensitiveJob};
 use sguard_policy::text::printable;
 use sguard_policy::{Admission, Policy, Reason, Snapshot, TimeLimit};
 use sguard_slurm::{QueueEntry, ScriptEnv, SlurmConf, admin_comment};
@@ -33,8 +33,7 @@ pub fn on_controller() -> ExitCode {
 }
 
 fn run(job: &ScriptEnv) -> Result<()> {
-    let policy = policy_file::load(&SlurmConf::policy_file())
-        .or_else(|error| snapshot().and_then(|snapshot| snapshot.policy).ok_or(error)?.parse());
+    let policy = policy_file::load_on_controller();
     let checked = match &policy {
         Ok(policy) => check(job, policy),
         Err(error) => Err(Stop::host("the controller has no valid policy", error)),
@@ -69,7 +68,7 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
     if let Some(entry) = entry.as_ref().filter(|_| !admission.permits.is_empty()) {
         bind_to_permits(job, policy, &admission, entry)?;
     }
-    let finished = (mark(job, policy, &admission, entry.as_ref())
+    let finished = (mark(job, policy, &admission)
         .map_err(|error| Stop::host("the job's class cannot be noted", error)))
     .and_then(|()| {
         put_right(job, &admission, entry, is_silenced)
@@ -108,23 +107,21 @@ fn bind_to_permits(
     })
 }
 
-fn mark(
-    job: &ScriptEnv,
-    policy: &Policy,
-    admission: &Admission,
-    entry: Option<&QueueEntry>,
-) -> std::io::Result<()> {
-    let handed_down =
-        admission.name().filter(|_| admission.enforced().is_some_and(|class| class.sensitive));
-    let allocation =
-        entry.filter(|entry| !entry.is_batch).map(|_| Mark::on_allocation(job.uid, job.job));
-    for mark in job.nodes.iter().map(|node| Mark::on_node(job.uid, node)).chain(allocation) {
-        let is_over =
-            |old| policy.classes.get(&old).is_none_or(|class| class.protections.excludes_others());
-        match handed_down {
-            Some(class) => mark.set(class, None)?,
-            None if mark.class()?.is_some_and(is_over) => mark.clear()?,
-            None => {}
+fn mark(job: &ScriptEnv, policy: &Policy, admission: &Admission) -> std::io::Result<()> {
+    if let Some(class) =
+        admission.name().filter(|_| admission.enforced().is_some_and(|class| class.sensitive))
+    {
+        let (study, account) = (stamp_of(job).and_then(|it| it.study.clone()), job.account.clone());
+        let marked = SensitiveJob { class: class.clone(), id: Some(job.job), study, account };
+        return Mark::all(job.uid, job.job, &job.nodes).try_for_each(|it| it.set(&marked, None));
+    }
+    // A job that had the node to itself has left it, if another starts there.
+    let is_over = |old: SensitiveJob| {
+        policy.classes.get(&old.class).is_none_or(|class| class.protections.excludes_others())
+    };
+    for mark in job.nodes.iter().map(|node| Mark::on_node(job.uid, node)) {
+        if mark.read()?.is_some_and(is_over) {
+            mark.clear()?;
         }
     }
     Ok(())

@@ -14,6 +14,7 @@ use crate::jobs::{Jobs, RunId, SLACK};
 use crate::line::Line;
 use crate::model::{Checks, Commands, Event, Period, Refusal, Report, Totals};
 use crate::observed::Observed;
+use crate::outflow::Outflows;
 use crate::{access, controls, trust};
 
 /// Stands for the rule, where a job was stopped for a fault of a host's.
@@ -62,6 +63,7 @@ pub struct Gatherer {
     jobs: Jobs,
     incidents: Incidents,
     observed: Observed,
+    outflows: Outflows,
     governance: Governance,
     trust: trust::Gathered,
     exceptions: Exceptions,
@@ -86,6 +88,7 @@ impl Gatherer {
             jobs: Jobs::default(),
             incidents: Incidents::default(),
             observed: Observed::default(),
+            outflows: Outflows::default(),
             governance: Governance::default(),
             trust: trust::Gathered::default(),
             exceptions: Exceptions::default(),
@@ -137,6 +140,7 @@ impl Gatherer {
         }
         if period.contains(line.time) {
             self.count(&line);
+            self.outflows.see(host, &line);
         }
     }
 
@@ -290,6 +294,7 @@ impl Gatherer {
                 text,
             ));
         }
+        governance::add_open_stores(&site, &mut exceptions);
         let trust = self.trust.finish(&mut exceptions);
         exceptions.listed.sort_by_key(|it| (it.kind, it.time, it.job));
 
@@ -321,6 +326,7 @@ impl Gatherer {
             classes: jobs.by_class(&period, site.now),
             days: span.map(|span| jobs.by_day(&span)).unwrap_or_default(),
             refusals,
+            outflows: self.outflows.finish(),
             access: access::review(&site, &jobs),
             grants: self.governance.grants(&site),
             steps: self.governance.steps,

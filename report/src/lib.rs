@@ -15,6 +15,7 @@ mod line;
 pub mod lineage;
 mod model;
 mod observed;
+mod outflow;
 mod page;
 mod sheet;
 mod trust;

@@ -9,6 +9,7 @@ use sguard_audit::Anchor;
 use crate::exceptions::Exceptions;
 use crate::governance::{GrantUse, Step, StoreUse};
 use crate::jobs::Jobs;
+use crate::outflow::Outflow;
 use crate::trust::Trust;
 
 /// `until` is not part of it.
@@ -50,6 +51,7 @@ pub struct Report {
     pub classes: Vec<ClassUse>,
     pub days: Vec<Day>,
     pub refusals: Vec<Refusal>,
+    pub outflows: Vec<Outflow>,
     pub access: Vec<ClassAccess>,
     pub grants: Vec<GrantUse>,
     /// Today's members, by the role's group.

@@ -1,4 +1,4 @@
-//! The report as one table for a spreadsheet: exceptions, access, grants, steps, trust, images, incidents, refusals, and every job.
+//! The report as one table for a spreadsheet: exceptions, access, grants, steps, trust, images, incidents, refusals, outflows, and every job.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -142,6 +142,26 @@ impl Report {
                     count: Some(count),
                     state,
                     text: cell(&it.rule),
+                    ..Row::default()
+                })?;
+            }
+        }
+        for it in &self.outflows {
+            let counts = [
+                ("console_bytes", it.console_bytes),
+                ("console_cuts", it.console_cuts),
+                ("submitted_bytes", it.submitted_bytes),
+                ("bytes_from_elsewhere", it.bytes_from_elsewhere),
+            ];
+            for (state, count) in counts.into_iter().filter(|it| it.1 > 0) {
+                sheet.serialize(Row {
+                    kind: "outflow",
+                    time: Some(it.last_time),
+                    job: it.job,
+                    user: cell(&it.user),
+                    class: cell(&it.class),
+                    count: Some(count),
+                    state,
                     ..Row::default()
                 })?;
             }

@@ -7,6 +7,7 @@ use sguard_policy::text::printable;
 use sguard_policy::{ClassName, Permit, Waivable, host_list};
 
 const CLASS: &str = "data-class=";
+const STUDY: &str = "sguard-study=";
 const PERMIT: &str = "sguard-grant=";
 const AVOIDED: &str = "sguard-avoids=";
 const ATTESTED: &str = "sguard-attested=";
@@ -20,11 +21,22 @@ pub const REQUEUED: &str = "requeued: ";
 pub const WAITING: &str = "waiting: ";
 
 pub fn class_in(comment: &str) -> Option<ClassName> {
+    // A note can quote the job's owner.
+    let comment = with_note(comment, None);
     ClassName::new(comment.rsplit(' ').find_map(|word| word.strip_prefix(CLASS))?).ok()
 }
 
 pub fn with_class(comment: &str, class: &ClassName) -> String {
     with_words(comment, CLASS, [class.to_string()])
+}
+
+/// The limited store that the job works in, for those who cannot see its stamp.
+pub fn study_in(comment: &str) -> Option<String> {
+    value_in(comment, STUDY)
+}
+
+pub fn with_study(comment: &str, study: &str) -> String {
+    with_words(comment, STUDY, [study.to_owned()])
 }
 
 /// With a word for each of `values`, in place of those that begin with `key`.

@@ -34,7 +34,7 @@ start() {
     setting "$1" ExecStartPre | while read -ra words; do "${words[@]}" >>"$log" 2>&1; done
     case $1 in
     rsyslog) rsyslogd -f /run/rsyslog.conf ;;
-    slurmctld) slurmctld ;;
+    slurmctld | slurmdbd) "$1" ;;
     slurmd) if [[ -e /etc/slurm/slurm.conf ]]; then slurmd; else env -u SLURM_CONF slurmd --conf-server=controller; fi ;;
     *)
         read -ra words < <(setting "$1" ExecStart) || { echo "Unit $1.service not found." >&2; return 5; }

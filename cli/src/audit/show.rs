@@ -117,7 +117,10 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     }
     let mut count = 0;
     let (found, damage) = entries(dir, |host, record| {
-        let is_wanted = (is_of_job(record) || submissions.contains(&record.id))
+        let is_sent_by_job = job.is_some_and(|job| {
+            sent_text(record).is_some_and(|details| details["sender_job"] == job.get())
+        });
+        let is_wanted = (is_of_job(record) || is_sent_by_job || submissions.contains(&record.id))
             && arguments.wants(host, record);
         count += u64::from(is_wanted);
         is_wanted && count <= MOST_RECORDS
@@ -156,5 +159,16 @@ fn describe(Entry { host, record, .. }: &Entry) -> String {
     if record.action != Action::Files && !record.stores.is_empty() {
         line += &format!("; stores: {}", record.stores.join(", "));
     }
+    if let Some(details) = sent_text(record) {
+        let perhaps = if details["sent_from"] == "job" { "" } else { "perhaps " };
+        let sender =
+            details["sender_job"].as_u64().map_or("a job".into(), |it| format!("job {it}"));
+        line += &format!("; {} bytes of text, {perhaps}from {sender}", details["text_bytes"]);
+    }
     printable(&line, 8000)
+}
+
+/// The details of a request that can have come from inside a sensitive job.
+fn sent_text(record: &Record) -> Option<&serde_json::Value> {
+    record.details.as_ref().filter(|it| it["text_bytes"].is_u64() && it["sent_from"] != "elsewhere")
 }

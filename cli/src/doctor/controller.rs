@@ -40,14 +40,14 @@ pub const CHECKS: &[Check] = &[
     },
     Check {
         name: "central-log",
-        scope: Scope::Primary,
+        scope: Scope::Controller,
         needs_root: true,
         sound: "rsyslog gathers audit records here",
         run: central_log,
     },
     Check {
         name: "audit-keys",
-        scope: Scope::Primary,
+        scope: Scope::Controller,
         needs_root: true,
         sound: "each host in the audit log has an enrolled key",
         run: audit_keys,

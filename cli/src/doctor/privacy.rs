@@ -1,6 +1,8 @@
 //! Checks of what Slurm shows and stores of a job. A name or a command line can hold sensitive data.
 
-use super::{Check, Finding, Scope, Site, warning};
+use sguard_slurm::SlurmConf;
+
+use super::{Check, Finding, Scope, Site, error, warning};
 
 pub const CHECKS: &[Check] = &[Check {
     name: "job-privacy",
@@ -19,24 +21,32 @@ fn job_privacy(site: &Site) -> Vec<Finding> {
         return Vec::new();
     }
     let conf = &site.conf;
-    let hides_jobs = |conf: &sguard_slurm::SlurmConf| conf.lists("PrivateData", "jobs");
     let mut findings = Vec::new();
-    if !hides_jobs(conf) {
-        findings.push(warning(
+    if !conf.hides_jobs() || SlurmConf::ask_controller().is_ok_and(|it| !it.hides_jobs()) {
+        findings.push(error(
             "every user can see the names and comments of all jobs",
-            "add jobs to PrivateData in slurm.conf",
+            "run `sguard enable`, or add jobs to PrivateData in slurm.conf and run `scontrol reconfigure`",
+        ));
+    }
+    if conf.shows_jobs_by_label() {
+        findings.push(error(
+            "users can see the names and comments of all jobs with their MCS label",
+            "take privatedata out of MCSParameters in slurm.conf",
         ));
     }
     if !conf.has_accounting() {
         return findings;
     }
-    if sguard_slurm::SlurmConf::read(&conf.beside("slurmdbd.conf"))
-        .is_ok_and(|dbd| !hides_jobs(&dbd))
+    let running = SlurmConf::ask_whether_slurmdbd_hides_jobs();
+    if running.as_ref().is_ok_and(|hides| !hides)
+        || SlurmConf::read(&conf.beside("slurmdbd.conf")).is_ok_and(|it| !it.hides_jobs())
     {
-        findings.push(warning(
+        findings.push(error(
             "every user can see all past jobs with sacct",
-            "add jobs to PrivateData in slurmdbd.conf",
+            "run `sguard enable`, or add jobs to PrivateData in slurmdbd.conf and restart slurmdbd",
         ));
+    } else if let Err(cause) = running {
+        findings.push(warning(format!("slurmdbd is not checked: {cause}"), "start slurmdbd"));
     }
     for (flag, what) in [
         ("job_script", "scripts"),

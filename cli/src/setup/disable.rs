@@ -7,13 +7,13 @@ use sguard_slurm::{QueueEntry, SlurmConf};
 
 use super::edit::Draft;
 use super::hosts::{Choice, Hosts};
-use super::names_sguard;
 use super::step::Role::{Controller, Login, Node};
 use super::step::{self, Step};
 use super::switch::{
     RSYSLOG_CONTROLLER, RSYSLOG_CONTROLLER_OFF, RSYSLOG_HOST, Switch, daemon_of, drop_in_of, say,
     switch,
 };
+use super::{accounting, names_sguard};
 use crate::Output;
 use crate::policy::Loaded;
 
@@ -52,6 +52,9 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
         check_unused()?;
         step::take_all(&[Step::Unconfigure]).map(|_| vec![Step::Unconfigure])
     })?;
+    for text in accounting::take_back(&conf, &hosts) {
+        say(out, format_args!("warning: {text}"))?;
+    }
     for role in [Node, Controller] {
         hosts.take(&[role], |host| {
             let mut steps = vec![Step::systemctl(&[
@@ -89,9 +92,8 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
 fn check_queue(conf: &SlurmConf) -> Result<()> {
     let policy = Loaded::live(None).ok().map(|it| it.policy);
     let class_of = |job: &QueueEntry| policy.as_ref()?.classes.get(&job.class()?);
-    let guarded = QueueEntry::all()?
+    let guarded = QueueEntry::unfinished()?
         .into_iter()
-        .flatten()
         .filter(|job| class_of(job).is_some_and(|it| it.is_handed_down() || it.steers()));
     let guarded = Vec::from_iter(guarded.map(|job| job.label));
     ensure!(

@@ -81,7 +81,7 @@ impl Draft {
             .count())
     }
 
-    fn set(&mut self, conf: &SlurmConf, key: &str, value: &str) -> Result<()> {
+    pub fn set(&mut self, conf: &SlurmConf, key: &str, value: &str) -> Result<()> {
         let is_it = |line: &str| {
             line.split_once('=').is_some_and(|(name, rest)| {
                 name.trim().eq_ignore_ascii_case(key)
@@ -119,15 +119,13 @@ impl Draft {
 
     /// It fails for a line about sguard that is the site's own, or has been edited.
     pub fn taking_back(conf: &SlurmConf) -> Result<Self> {
-        let (mut draft, cgroup) =
-            (Self::default(), SlurmConf::read(&conf.beside("cgroup.conf")).unwrap_or_default());
-        for file in conf
-            .files()
-            .iter()
-            .chain(cgroup.files())
-            .chain([&plugstack_file(conf)])
-            .filter(|it| it.exists())
-        {
+        let cgroup = SlurmConf::read(&conf.beside("cgroup.conf")).unwrap_or_default();
+        Self::taking_back_in(&[conf.files(), cgroup.files(), &[plugstack_file(conf)]].concat())
+    }
+
+    pub fn taking_back_in(files: &[PathBuf]) -> Result<Self> {
+        let mut draft = Self::default();
+        for file in files.iter().filter(|it| it.exists()) {
             let lines = draft.lines(file)?;
             for (number, mut line) in (1..).zip(std::mem::take(lines)) {
                 let text = String::from_utf8_lossy(&line)
@@ -166,8 +164,11 @@ impl Draft {
             .any(|line| line.starts_with(key) && line.contains(ADDED))
     }
 
-    pub fn save(self) -> io::Result<()> {
-        self.0.iter().try_for_each(|(file, lines)| write(file, &lines.concat(), 0o644).map(drop))
+    /// Tells whether that changed any file.
+    pub fn save(self) -> io::Result<bool> {
+        self.0.iter().try_fold(false, |is_changed, (file, lines)| {
+            Ok(write(file, &lines.concat(), 0o644)? || is_changed)
+        })
     }
 }
 
@@ -190,7 +191,7 @@ mod tests {
 
     #[test]
     fn the_sites_settings_stay_in_force_and_come_back_byte_for_byte() {
-        let main = b"# caf\xe9\r\njobsubmitplugins=sguard,lua # ours\r\n\r\nPrologFlags=X11,nohold\r\nInclude more.conf\r\n";
+        let main = b"# caf\xe9\r\njobsubmitplugins=sguard,lua # ours\r\n\r\nPrologFlags=X11,nohold\r\nPrivateData=usage\r\nInclude more.conf\r\n";
         let (dir, conf) = site(main);
         let read_all = || {
             ["slurm.conf", "more.conf", "cgroup.conf"]
@@ -199,11 +200,16 @@ mod tests {
         let (before, plan) = (read_all(), Plan::of(&conf()).unwrap());
         Draft::following(&conf(), &plan).unwrap().save().unwrap();
 
-        let values = ["JobSubmitPlugins", "PrologFlags", "TaskPlugin"]
+        let values = ["JobSubmitPlugins", "PrologFlags", "TaskPlugin", "PrivateData"]
             .map(|key| Vec::from_iter(conf().all(key)).join(" "));
         assert_eq!(
             values,
-            ["lua,sguard", "X11,Alloc,Contain,DeferBatch", "task/affinity,task/cgroup"]
+            [
+                "lua,sguard",
+                "X11,Alloc,Contain,DeferBatch",
+                "task/affinity,task/cgroup",
+                "usage,jobs"
+            ]
         );
         assert!(plan.wrappers[1].1.contains(r"run /site/my\ prolog || exit"));
         assert!(Plan::of(&conf()).unwrap().is_empty());

@@ -8,23 +8,21 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
-use sguard_audit::{CENTRAL_DIR, Keys};
+use sguard_audit::{CENTRAL_DIR, Keys, sender_configuration};
 use sguard_host::audit::keys_file;
 use sguard_policy::text::listed;
 use sguard_policy::{Mode, Policy};
 use sguard_slurm::{QueueEntry, SlurmConf};
 
+use super::accounting::Accounting;
 pub use super::hosts::Choice;
 use super::hosts::{Host, Hosts, short};
 use super::plan::Plan;
-use super::program;
 use super::scripts::wrappers_of;
 use super::step::Role::{Controller, Login, Node};
 use super::step::{self, Content, Step};
-use super::switch::{
-    RSYSLOG_CONTROLLER, RSYSLOG_CONTROLLER_OFF, RSYSLOG_HOST, Switch, daemon_of, drop_in_of, say,
-    switch, wait_until,
-};
+use super::switch::{RSYSLOG_HOST, Switch, daemon_of, drop_in_of, say, switch, wait_until};
+use super::{backup, program};
 use crate::Output;
 use crate::audit::keys;
 use crate::policy::{Loaded, check};
@@ -51,10 +49,18 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     hosts
         .take(&[Controller, Node, Login], |host| Ok(vec![Step::Check(host.role)]))
         .context("nothing is changed")?;
+    let has_sensitive_class = policy.classes.values().any(|class| class.sensitive);
+    ensure!(
+        !(has_sensitive_class && conf.shows_jobs_by_label()),
+        "nothing is changed: Slurm shows a job's name to all users with its MCS label; take privatedata out of MCSParameters"
+    );
+    let accounting = Accounting::check(&conf, &hosts, has_sensitive_class, &mut warnings)
+        .context("nothing is changed")?;
 
     warnings.iter().try_for_each(|text| say(out, format_args!("warning: {text}")))?;
 
     make_certificates(&hosts)?;
+    backup::copy_log(&hosts).context("Slurm is not changed")?;
     // The controller first, so that there is somebody to take the nodes' records.
     let prepare = |host: &Host| {
         Ok([vec![Step::Policy(text.clone())], services(host, &conf, &policy)?].concat())
@@ -62,6 +68,9 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     let mut printed = hosts.take(&[Controller], prepare).context("Slurm is not changed")?;
     printed.extend(hosts.take(&[Node, Login], prepare).context("Slurm is not changed")?);
     let senders = enrol(&hosts, &printed)?;
+    // A backup controller verifies its copy too.
+    let keys = Step::Write(copy_of(&keys_file(), &keys_file(), 0o644)?);
+    hosts.take(&[Controller], |_| Ok(vec![keys.clone()])).context("Slurm is not changed")?;
     wait_until(
         "each host's records reach the controller; see rsyslog's log, and open TCP port 20514",
         || senders.iter().all(|host| Path::new(CENTRAL_DIR).join(host).exists()),
@@ -75,8 +84,11 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
         ),
     )?;
 
+    accounting.hide_jobs(&conf, &hosts)?;
+    crate::store::close_enforced(&hosts)?.iter().try_for_each(|line| say(out, line))?;
     let is_on = Plan::of(&conf)?.is_empty()
-        && SlurmConf::ask_controller()?.lists("JobSubmitPlugins", "sguard");
+        && SlurmConf::ask_controller()
+            .map(|running| running.lists("JobSubmitPlugins", "sguard") && running.hides_jobs())?;
     switch(&hosts, &conf, Switch { is_on: true, restarts_slurmctld: !is_on }, || {
         step::take_all(&[Step::Configure])?;
         let copy = |file: PathBuf| Ok(Step::Write(copy_of(&file, &file, 0o755)?));
@@ -130,21 +142,10 @@ fn services(host: &Host, conf: &SlurmConf, policy: &Policy) -> Result<Vec<Step>>
         return Ok(Vec::new());
     }
     let content = |file: &str, text: String| Content { file: file.into(), text, mode: 0o644 };
-    let (name, address) =
-        conf.controller_hosts().next().context("slurm.conf names no controller")?;
-    let sender = include_str!("../../../slurm-conf/rsyslog-host.conf")
-        .replace(r#"target="controller""#, &format!("target={}", json!(address.unwrap_or(name))))
-        .replace(r#"Peer="controller""#, &format!("Peer={}", json!(name)));
-    let mut logging = vec![content(RSYSLOG_HOST, sender)];
-    // The site may have had it call its SIEM since.
-    if host.name == name && !Path::new(RSYSLOG_CONTROLLER).exists() {
-        let receiver = include_str!("../../../slurm-conf/rsyslog-controller.conf");
-        let new = receiver.replace("/usr/local/bin/sguard", &program("sguard")?.to_string_lossy());
-        logging.push(content(
-            RSYSLOG_CONTROLLER,
-            fs::read_to_string(RSYSLOG_CONTROLLER_OFF).unwrap_or(new),
-        ));
-    }
+    let (name, _) = conf.controller_hosts().next().context("slurm.conf names no controller")?;
+    let controllers =
+        conf.controller_hosts().map(|(name, address)| (name, address.unwrap_or(name)));
+    let mut logging = vec![content(RSYSLOG_HOST, sender_configuration(controllers))];
     for file in ["ca.pem", "host.pem", "host.key"] {
         logging.push(copy_of(
             &Path::new(CA_DIR).join(&host.name).join(file),
@@ -154,6 +155,14 @@ fn services(host: &Host, conf: &SlurmConf, policy: &Policy) -> Result<Vec<Step>>
     }
 
     let mut steps = vec![Step::Logging(logging)];
+    // After its certificates.
+    if host.role == Controller {
+        let receiver = include_str!("../../../slurm-conf/rsyslog-controller.conf");
+        let own = program("sguard")?;
+        steps.push(Step::StartGathering(
+            receiver.replace("/usr/local/bin/sguard", &own.to_string_lossy()),
+        ));
+    }
     let mut site = "[Service]\n".to_owned();
     if conf.file() != SlurmConf::usual_file()
         && (host.role == Controller || !conf.serves_configless())

@@ -1,13 +1,13 @@
 //! The cluster's hosts, and steps on many of them at once, through root's ssh.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use sguard_host::daemon::locked;
+use sguard_host::tool::Limits;
 use sguard_policy::host_list;
 use sguard_policy::text::{printable, quoted};
 use sguard_slurm::{Node, SlurmConf};
@@ -126,20 +126,14 @@ impl Hosts {
         Ok(printed)
     }
 
-    fn on(&self, name: &str, steps: &[Step]) -> Result<String> {
+    pub fn on(&self, name: &str, steps: &[Step]) -> Result<String> {
         if is_here(name) {
             return step::take_all(steps);
         }
-        let mut child = sguard_by_ssh(name, self.conf_file.as_deref(), "host-steps")?
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
+        let mut ssh = sguard_by_ssh(name, self.conf_file.as_deref(), "host-steps")?;
+        let output = Limits::seconds(1800)
+            .output_for(&mut ssh, &serde_json::to_vec(steps)?)
             .context("cannot run ssh")?;
-        // If ssh has failed, what it says is the better message.
-        let _ =
-            child.stdin.take().context("ssh has no input")?.write_all(&serde_json::to_vec(steps)?);
-        let output = child.wait_with_output()?;
         let said = String::from_utf8_lossy(&output.stderr);
         let remedy = match output.status.code() {
             Some(255) => {
@@ -153,11 +147,16 @@ impl Hosts {
     }
 }
 
-/// This program on another host, where it lies in the same place.
-pub fn sguard_by_ssh(host: &str, conf_file: Option<&str>, verb: &str) -> Result<Command> {
+/// It hands the words that follow to a shell on `host`.
+pub fn ssh(host: &str) -> Command {
     let mut ssh = Command::new("ssh");
     ssh.args(["-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "--", host]);
-    // ssh hands its words to a shell.
+    ssh
+}
+
+/// This program on another host, where it lies in the same place.
+pub fn sguard_by_ssh(host: &str, conf_file: Option<&str>, verb: &str) -> Result<Command> {
+    let mut ssh = ssh(host);
     ssh.args(
         conf_file.iter().flat_map(|file| ["env".into(), format!("SLURM_CONF={}", word(file))]),
     );

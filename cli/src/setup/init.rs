@@ -10,7 +10,7 @@ use sguard_policy::text::{listed, quoted};
 use sguard_slurm::{SlurmConf, read_layout};
 
 use super::edit::write;
-use super::plan::{PLUGSTACK_LINE, Plan};
+use super::plan::{PLUGSTACK_LINE, Plan, private_data};
 use crate::Output;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -54,10 +54,20 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
 
     let settings =
         Vec::from_iter(plan.settings.iter().map(|(key, value)| format!("{key}={value}")));
+    // Its file may lie on another host, or be closed to this user.
+    let slurmdbd = conf.beside("slurmdbd.conf");
+    let private = match SlurmConf::read(&slurmdbd) {
+        _ if !conf.has_accounting() => None,
+        Ok(own) => private_data(&own),
+        Err(_) if SlurmConf::ask_whether_slurmdbd_hides_jobs().is_ok_and(|hides| hides) => None,
+        Err(_) => Some("jobs # and the flags that it has".into()),
+    };
+    let private = Vec::from_iter(private.map(|value| format!("PrivateData={value}")));
     let lines = [
         (Some(conf.file()).filter(|_| !settings.is_empty()), settings),
         (plan.plugstack.as_deref(), vec![PLUGSTACK_LINE.into()]),
         (plan.cgroup.as_deref(), vec!["ConstrainDevices=yes".into()]),
+        (Some(slurmdbd.as_path()).filter(|_| !private.is_empty()), private),
     ];
     let lines = Vec::from_iter(lines.iter().filter_map(|(file, lines)| Some(((*file)?, lines))));
     let wrappers = Vec::from_iter(plan.wrappers.iter().map(|(file, _)| file));

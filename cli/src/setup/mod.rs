@@ -1,5 +1,7 @@
 //! `sguard init`, `enable` and `disable`: from installed files to a protected cluster, and back.
 
+mod accounting;
+mod backup;
 pub mod disable;
 mod edit;
 pub mod enable;

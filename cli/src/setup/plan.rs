@@ -41,6 +41,7 @@ impl Plan {
         list("JobSubmitPlugins", conf.has_sguard_last(), &["sguard"], &["sguard"]);
         list("PrologFlags", has_flags && !conf.lists("PrologFlags", "NoHold"), &flags, &flags[1..]);
         list("TaskPlugin", conf.lists("TaskPlugin", "cgroup"), &["none"], &["task/cgroup"]);
+        settings.extend(private_data(conf).map(|value| ("PrivateData", value)));
         if !conf.tracks_by_cgroup() {
             settings.push(("ProctrackType", "proctrack/cgroup".into()));
         }
@@ -89,6 +90,13 @@ impl Plan {
     pub fn is_empty(&self) -> bool {
         self.settings.is_empty() && self.plugstack.is_none() && self.cgroup.is_none()
     }
+}
+
+/// The value that slurm.conf or slurmdbd.conf needs, with the site's flags; `None` if it has it.
+pub fn private_data(conf: &SlurmConf) -> Option<String> {
+    let own = conf.get("PrivateData").unwrap_or_default().split(',');
+    let kept = own.filter(|flag| !flag.is_empty() && !flag.eq_ignore_ascii_case("none"));
+    (!conf.hides_jobs()).then(|| Vec::from_iter(kept.chain(["jobs"])).join(","))
 }
 
 /// Whether Slurm would miss sguard's files.

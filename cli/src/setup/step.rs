@@ -12,12 +12,14 @@ use serde::{Deserialize, Serialize};
 use sguard_audit::SYSLOG_SOCKET;
 use sguard_host::files::if_present;
 use sguard_host::job_record;
+use sguard_host::tool::Limits;
 use sguard_policy::PolicyText;
 use sguard_slurm::SlurmConf;
 
 use super::edit::{Draft, write};
 use super::plan::Plan;
-use super::{names_sguard, program};
+use super::switch::{RSYSLOG_CONTROLLER, RSYSLOG_CONTROLLER_OFF};
+use super::{accounting, names_sguard, program};
 use crate::Output;
 use crate::caller::require_root;
 use crate::doctor::release::mismatch;
@@ -46,8 +48,13 @@ pub enum Step {
     Write(Content),
     /// rsyslog's files. It is restarted if they are new.
     Logging(Vec<Content>),
+    /// Installs rsyslog's file for a controller, unless the site has one that it may have edited.
+    StartGathering(String),
     /// Prints the host's public keys.
     Keys,
+    /// Prints "yes" if rsyslog is set up to gather records here, or was until `sguard disable`.
+    Gathers,
+    Accounting(accounting::Task),
     Configure,
     /// Fails if a job here still needs sguard, or its lines cannot be taken back.
     CheckUnused,
@@ -91,6 +98,12 @@ impl Step {
                     .map(|key| format!("{key}\n"))
                     .collect());
             }
+            Self::Gathers => {
+                let files = [RSYSLOG_CONTROLLER, RSYSLOG_CONTROLLER_OFF].map(Path::new);
+                return Ok(if files.iter().any(|it| it.exists()) { "yes" } else { "no" }.into());
+            }
+            Self::StartGathering(new) => start_gathering(new)?,
+            Self::Accounting(task) => task.take()?,
             // It gets its files from slurmctld.
             Self::Configure | Self::Unconfigure if SlurmConf::is_configless() => {}
             Self::Configure => {
@@ -140,14 +153,24 @@ impl Step {
 }
 
 pub fn run(command: &mut Command, name: &str) -> Result<String> {
-    let output =
-        command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {name}"))?;
+    let output = Limits::seconds(600)
+        .output(command.stdin(Stdio::null()))
+        .with_context(|| format!("cannot run {name}"))?;
     ensure!(
         output.status.success(),
         "{name} failed: {}",
         String::from_utf8_lossy(&output.stderr).trim()
     );
     Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+fn start_gathering(new: &str) -> Result<()> {
+    if !Path::new(RSYSLOG_CONTROLLER).exists() {
+        let kept = if_present(fs::read_to_string(RSYSLOG_CONTROLLER_OFF))?;
+        write(Path::new(RSYSLOG_CONTROLLER), kept.as_deref().unwrap_or(new).as_bytes(), 0o644)?;
+        Step::systemctl(&["restart", "rsyslog"]).take()?;
+    }
+    Ok(())
 }
 
 fn check(role: Role, conf: &SlurmConf) -> Result<()> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use sguard_policy::host_list;
 
 use super::{SlurmConf, values};
-use crate::Release;
+use crate::{Error, Release, command};
 
 impl SlurmConf {
     /// The scripts that a key such as `Prolog` names. Before 24.05 only the last line counts.
@@ -87,7 +87,8 @@ impl SlurmConf {
 
     /// The plugin, if there is one, that puts the jobs of this node in a namespace of Slurm's.
     pub fn namespace_plugin(&self, node: &str) -> Option<&str> {
-        let plugin = self.get("NamespaceType").or(self.get("JobContainerType"))?;
+        let mut listed = self.get(self.namespace_key())?.split(',');
+        let plugin = listed.find(|it| !it.is_empty() && !ends_with_sguard(it))?;
         let is_off = Self::read(&self.beside("job_container.conf")).is_ok_and(|conf| {
             let own = conf.of_nodes("BasePath").remove(node);
             own.as_deref()
@@ -97,8 +98,45 @@ impl SlurmConf {
         (!is_off && !plugin.to_lowercase().ends_with("none")).then_some(plugin)
     }
 
+    pub fn has_own_namespace_plugin(&self) -> bool {
+        self.lists(self.namespace_key(), "sguard")
+    }
+
+    /// The later name of the setting overrides the earlier.
+    pub fn namespace_key(&self) -> &'static str {
+        if self.get("NamespaceType").is_some() { "NamespaceType" } else { "JobContainerType" }
+    }
+
     pub fn has_accounting(&self) -> bool {
         self.lists("AccountingStorageType", "slurmdbd")
+    }
+
+    /// Whether `PrivateData` keeps each user's jobs from the others. slurmdbd.conf has it too.
+    pub fn hides_jobs(&self) -> bool {
+        self.get("PrivateData").is_some_and(hides_jobs)
+    }
+
+    /// Whether Slurm shows a job to all who share its MCS label, whatever `PrivateData` says.
+    pub fn shows_jobs_by_label(&self) -> bool {
+        let parameters = self.get("MCSParameters").unwrap_or_default().to_lowercase();
+        let is_shared = ["account", "group", "label"].iter().any(|it| self.lists("MCSPlugin", it));
+        is_shared && parameters.contains("privatedata")
+    }
+
+    /// Those of slurmdbd, primary and backup; none without it.
+    pub fn slurmdbd_hosts(&self) -> Vec<&str> {
+        let primary = self.get("AccountingStorageHost").unwrap_or("localhost");
+        let hosts = [primary].into_iter().chain(self.get("AccountingStorageBackupHost"));
+        hosts.filter(|_| self.has_accounting()).collect()
+    }
+
+    /// As [`Self::hides_jobs`], of the settings that slurmdbd is running with.
+    pub fn ask_whether_slurmdbd_hides_jobs() -> Result<bool, Error> {
+        let shown = command::stdout("bin/sacctmgr", &["show", "config"])?;
+        // slurm.conf's own line comes first.
+        let mut lines = shown.lines().skip_while(|line| !line.starts_with("SlurmDBD config"));
+        let value = lines.find_map(|line| line.strip_prefix("PrivateData"));
+        value.map(hides_jobs).ok_or_else(|| command::unreadable("bin/sacctmgr"))
     }
 
     pub fn slurm_user(&self) -> &str {
@@ -149,6 +187,11 @@ impl SlurmConf {
         };
         dirs.iter().map(|dir| dir.join(name)).find(|file| file.exists())
     }
+}
+
+/// Slurm searches the value for these words.
+fn hides_jobs(private_data: &str) -> bool {
+    ["job", "all"].iter().any(|word| private_data.to_lowercase().contains(word))
 }
 
 pub(crate) fn ends_with_sguard(plugins: &str) -> bool {

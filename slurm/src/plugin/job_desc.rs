@@ -1,5 +1,7 @@
 //! A request to submit or change a job.
 
+pub mod text;
+
 use std::borrow::Cow;
 use std::ffi::c_char;
 
@@ -67,7 +69,8 @@ impl<'a> JobDesc<'a> {
         container::asked(self.text(self.0.container).map(String::from), pyxis)
     }
 
-    /// The host that a new job comes from. slurmctld takes it from the credential.
+    /// The host that the request comes from. slurmctld takes it from the credential, or else the
+    /// connection; but see [`super::job_submit::knows_host_of_change`].
     pub fn submit_host(&self) -> Option<Cow<'_, str>> {
         self.text(self.0.alloc_node)
     }

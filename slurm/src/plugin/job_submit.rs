@@ -3,9 +3,10 @@
 use std::ffi::{OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::guard::guarded;
+pub use super::job_desc::text::TextKind;
 use super::{JobDesc, QueuedJob, log_error, memory, sys};
 use crate::conf::ends_with_sguard;
 
@@ -24,6 +25,27 @@ const REFUSED: c_int = sys::ESLURM_ACCESS_DENIED as c_int;
 const NO_REQUEST: &str = "sguard: job refused: slurmctld passed no request";
 
 static IS_LAST: AtomicBool = AtomicBool::new(false);
+static HIDES_JOBS: AtomicBool = AtomicBool::new(false);
+static TAKES_TOKENS: AtomicBool = AtomicBool::new(true);
+static SLURM_USER: AtomicU32 = AtomicU32::new(0);
+
+/// slurm.h has it as a macro that bindgen cannot read.
+const PRIVATE_DATA_JOBS: u16 = 1;
+
+/// During a submission: whether slurmctld keeps each user's jobs from the others.
+pub fn hides_jobs() -> bool {
+    HIDES_JOBS.load(Ordering::Relaxed)
+}
+
+/// Whether a change's host is always slurmctld's own finding. A JSON web token names none, and
+/// before 23.11 slurmctld then keeps the one that the client has sent.
+pub fn knows_host_of_change() -> bool {
+    cfg!(host_of_token_is_known) || !TAKES_TOKENS.load(Ordering::Relaxed)
+}
+
+pub fn is_root_or_slurm_user(uid: u32) -> bool {
+    uid == 0 || uid == SLURM_USER.load(Ordering::Relaxed)
+}
 
 /// Whether no plugin runs after sguard's, and could change what it has settled.
 pub fn is_last() -> bool {
@@ -44,6 +66,11 @@ pub unsafe fn init<P: JobSubmitPlugin>() -> c_int {
         let (location, plugins) = unsafe { (memory::bytes(location), memory::bytes(plugins)) };
         let plugins = String::from_utf8_lossy(plugins.unwrap_or_default());
         IS_LAST.store(ends_with_sguard(&plugins), Ordering::Relaxed);
+        // SAFETY: as for the first two. A change of either needs a restart of slurmctld.
+        let (other_auth, slurm_user) =
+            unsafe { (sys::slurm_conf.authalttypes, sys::slurm_conf.slurm_user_id) };
+        TAKES_TOKENS.store(!other_auth.is_null(), Ordering::Relaxed);
+        SLURM_USER.store(slurm_user, Ordering::Relaxed);
         let location = location.ok_or("sguard: no StateSaveLocation")?;
         P::load(Path::new(OsStr::from_bytes(location)))
     });
@@ -63,7 +90,7 @@ pub fn fini<P: JobSubmitPlugin>() -> c_int {
 
 /// # Safety
 /// `desc` meets the terms of `JobDesc::new`. `reply` is NULL, or a writable slot that holds NULL
-/// or a string from Slurm's allocator.
+/// or a string from Slurm's allocator. slurmctld does not change its configuration during this call.
 #[doc(hidden)]
 pub unsafe fn submit<P: JobSubmitPlugin>(
     desc: *mut sys::job_desc_msg_t,
@@ -71,6 +98,10 @@ pub unsafe fn submit<P: JobSubmitPlugin>(
 ) -> c_int {
     // SAFETY: passed on from the caller.
     let job = unsafe { JobDesc::new(desc) };
+    // SAFETY: nothing writes to it, by the terms above. `scontrol reconfigure` can change it
+    // without loading the plugin anew.
+    let private_data = unsafe { sys::slurm_conf.private_data };
+    HIDES_JOBS.store(private_data & PRIVATE_DATA_JOBS != 0, Ordering::Relaxed);
     let verdict = guarded(|| P::submit(&mut job.ok_or(NO_REQUEST)?));
     // SAFETY: passed on from the caller.
     verdict.map_or_else(|message| unsafe { refuse(reply, &message) }, |()| ACCEPTED)

@@ -33,7 +33,7 @@ fn measure_costs() -> [u64; 3] {
     cluster.admin(&format!(
         "echo 'NodeName=n[1-{NODES}] CPUs=128 Gres=gpu:8 State=CLOUD' >>$SLURM_CONF
          echo 'PartitionName=hall Nodes=n[1-{NODES}]' >>$SLURM_CONF
-         printf '%s\\n' PrivateData=cloud SuspendTime=9999 {{Suspend,Resume}}Program=/bin/true >>$SLURM_CONF"
+         printf '%s\\n' PrivateData=jobs,cloud SuspendTime=9999 {{Suspend,Resume}}Program=/bin/true >>$SLURM_CONF"
     ));
     cluster.start_slurmctld();
     assert_eq!(cluster.admin("sinfo -h -N -p hall | wc -l"), NODES.to_string());

@@ -24,13 +24,14 @@ const SITE: &[&[&str]] = &[
     &["modify", "user", "clinician,analyst,student", "set", "qos=normal,high,low"],
 ];
 
-pub fn start() -> Result<()> {
+pub fn start(hides_jobs: bool) -> Result<()> {
     start_database()?;
     let settings = format!(
         "DbdHost=controller\nSlurmUser=slurm\nStorageType=accounting_storage/mysql\nStorageHost=127.0.0.1\n\
-         StorageUser=slurm\nPrivateData=jobs\nLogFile={LOG_DIR}/slurmdbd.log\nPidFile=/run/slurmdbd.pid\n"
+         StorageUser=slurm\nLogFile={LOG_DIR}/slurmdbd.log\nPidFile=/run/slurmdbd.pid\n"
     );
-    write_file(DBD_CONF, settings, 0o600)?;
+    let private = if hides_jobs { "PrivateData=jobs\n" } else { "" };
+    write_file(DBD_CONF, settings + private, 0o600)?;
     give_to("slurm", DBD_CONF)?;
     write_file("/run/slurmdbd.pid", "", 0o644)?;
     give_to("slurm", "/run/slurmdbd.pid")?;

@@ -59,7 +59,7 @@ fn start(cluster: &Cluster) -> Result<()> {
     }
     logging::start_rsyslog(CONTROLLER)?;
     if cluster.accounting {
-        accounting::start()?;
+        accounting::start(!cluster.without_sguard)?;
     }
     machine::start_slurmctld(CONTROLLER)?;
 

@@ -51,7 +51,7 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ("controller", "chmod g+w sguard.keys", "audit-keys"),
         (
             "open1",
-            "mount -t tmpfs -o size=4k none /var/spool/sguard; echo >/var/spool/sguard/a",
+            "mount -t tmpfs -o size=4k,mode=700 none /var/spool/sguard; echo >/var/spool/sguard/a",
             "audit-disk",
         ),
         ("open1", "chown student .", "policy-owner"),
@@ -71,6 +71,12 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ),
         ("login", "sed -i s/^required/optional/ plugstack.conf", "spank-plugin"),
         ("open1", "echo required /missing/spank_sguard.so >plugstack.conf", "spank-plugin"),
+        ("controller", "sed -i /^PrivateData/d slurm.conf", "job-privacy"),
+        (
+            "controller",
+            "echo MCSPlugin=mcs/account MCSParameters=privatedata >>slurm.conf",
+            "job-privacy",
+        ),
         ("controller", "sed -i /^Prolog=/d slurm.conf", "prolog"),
         ("controller", "sed -i /^PrologSlurmctld=/d slurm.conf", "prolog-ctld"),
         (
@@ -122,7 +128,7 @@ fn each_broken_setting_is_found_by_its_check_alone() {
         ("open1", "mount --bind /dev/null /usr/lib/libcuda.so.1", "gpu-driver"),
         ("open1", "mount --bind /dev/null /run/sguard/audit.sock", "rsyslog"),
         ("open1", "mount --bind /dev/null /run/sguard/sguard-healthd.pid", "healthd"),
-        ("controller", "mount -t tmpfs none /var/spool/slurmctld/sguard", "snapshot"),
+        ("controller", "mount -t tmpfs -o mode=700 none /var/spool/slurmctld/sguard", "snapshot"),
         ("controller", "mount -t tmpfs none /var/log/sguard", "central-log"),
     ] {
         assert_eq!(errors(&cluster, host, breakage), [check], "{host}: {breakage}");
@@ -152,30 +158,22 @@ fn an_outstanding_wipe_is_found() {
 }
 
 #[test]
-fn what_slurm_shows_and_stores_of_a_job_and_leaves_unenforced_is_warned_of() {
+fn what_slurm_stores_of_a_job_and_leaves_unenforced_is_warned_of() {
     let cluster = Cluster::with("--accounting", sguard_e2e::EXAMPLE_POLICY);
     let warnings = || cluster.admin("sguard doctor | grep ^warning");
-    let (shown, stored, unenforced) = (
-        ["names and comments of all jobs", "past jobs with sacct"],
-        ["jobs' scripts", "jobs' environments"],
-        "name any account",
-    );
+    let (stored, unenforced) = (["jobs' scripts", "jobs' environments"], "name any account");
     let before = warnings();
-    assert!(
-        shown.iter().all(|text| before.contains(text)) && before.contains("submit line"),
-        "{before}"
-    );
+    assert!(before.contains("submit line"), "{before}");
     assert!(
         !stored.iter().any(|text| before.contains(text)) && !before.contains(unenforced),
         "{before}"
     );
 
     cluster.admin(
-        "cd /etc/slurm; echo PrivateData=jobs | tee -a slurm.conf slurmdbd.conf
+        "cd /etc/slurm
          echo AccountingStoreFlags=job_script,job_env >>slurm.conf; sed -i /^AccountingStorageEnforce/d slurm.conf",
     );
     let after = warnings();
-    assert!(!shown.iter().any(|text| after.contains(text)), "{after}");
     assert!(
         stored.iter().all(|text| after.contains(text)) && after.contains(unenforced),
         "{after}"

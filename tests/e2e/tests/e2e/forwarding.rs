@@ -1,6 +1,6 @@
 //! The records' way through real rsyslog, by RELP over TLS.
 
-use sguard_e2e::Cluster;
+use sguard_e2e::{Cluster, wait_for};
 
 const RSYSLOG: &str = "/run/rsyslogd.pid";
 const START: &str = "rm -f /run/rsyslogd.pid; rsyslogd -f /run/rsyslog.conf";
@@ -9,6 +9,69 @@ fn run_job_until_its_node_has_the_receipt(cluster: &Cluster, job: u32) {
     cluster.user("clinician", "srun --data-class=phi -w secure1 true").succeeds();
     let own = format!("sguard audit show --job {job} --event wipe /var/lib/sguard/audit");
     cluster.until(&format!("sguard-sandbox on secure1 -- {own} | grep wipe"));
+}
+
+/// Each begins a file, for which a full disk has no room.
+fn new_records(cluster: &Cluster, host: &str) {
+    cluster.on(host, "for _ in 1 2 3; do sguard audit rotate; done").succeeds();
+}
+
+fn until_it_has_all_of(cluster: &Cluster, controller: &str, host: &str) {
+    let own = cluster.on(host, "sguard audit show --json /var/lib/sguard/audit").succeeds();
+    wait_for(&format!("{controller} to have all records of {host}"), || {
+        let copy =
+            cluster.on(controller, &format!("sguard audit show --json /var/log/sguard/{host}"));
+        own.lines().all(|line| copy.stdout.contains(line)).then_some(())
+    });
+}
+
+#[test]
+fn no_full_disk_loses_a_record() {
+    let cluster = Cluster::start();
+    let fill =
+        |dir| format!("mount -o remount,size=16m {dir}; cat /dev/zero >{dir}/filler || true");
+    cluster.on("secure1", &fill("/var/spool/rsyslog")).succeeds();
+    new_records(&cluster, "secure1");
+    cluster.metric("secure1", &["sguard_audit_failing{step=\"forward\"} 1"]);
+
+    cluster.admin(&fill("/var/log/sguard"));
+    new_records(&cluster, "secure2");
+    cluster.until("grep 'No space left' /var/log/slurm/controller.syslog");
+    cluster.stop("controller", RSYSLOG);
+    cluster.admin(&format!("rm /var/log/sguard/filler; {START}"));
+    cluster.on("secure1", "rm /var/spool/rsyslog/filler").succeeds();
+    for host in ["secure1", "secure2"] {
+        until_it_has_all_of(&cluster, "controller", host);
+    }
+    cluster.until("sguard audit verify");
+}
+
+#[test]
+fn a_backup_controller_gets_the_records_from_before_and_gathers_while_the_primary_is_away() {
+    let cluster = Cluster::with("--backup", sguard_e2e::EXAMPLE_POLICY);
+    until_it_has_all_of(&cluster, "backup", "secure1");
+
+    // As on a site whose backup has gathered nothing so far, with more than is ever sent again.
+    cluster.on("backup", "rm /etc/rsyslog.d/sguard-controller.conf; systemctl restart rsyslog; rm -r /var/log/sguard/*").succeeds();
+    cluster.admin(
+        "mkdir /var/log/sguard/lost+found; touch /var/log/sguard/lost+found/early; sguard enable",
+    );
+    cluster.on("backup", "test -e /var/log/sguard/lost+found/early").succeeds();
+
+    cluster.kill("controller", RSYSLOG);
+    new_records(&cluster, "secure1");
+    until_it_has_all_of(&cluster, "backup", "secure1");
+    cluster.admin(START);
+    until_it_has_all_of(&cluster, "controller", "secure1");
+    for host in ["controller", "backup"] {
+        assert_ne!(
+            cluster.on(host, "sort /var/log/sguard/secure1/* | uniq --repeated").succeeds(),
+            ""
+        );
+        let once = "sguard audit show --json --node secure1 | uniq --repeated; sguard audit verify >/dev/null";
+        assert_eq!(cluster.on(host, once).succeeds(), "");
+        cluster.on(host, "sguard report --from=$(date -uI) --to=$(date -uI -d tomorrow) --output=/tmp/report.json").succeeds();
+    }
 }
 
 #[test]
@@ -116,4 +179,15 @@ fn only_a_host_with_a_certificate_gets_a_record_in_and_the_siem_gets_all() {
         .replace("/etc/sguard/tls/ca.pem", "/data/ca.pem");
     start_on_login("siem", "/.sandbox/tls", siem);
     cluster.until("sguard-sandbox on login -- sguard audit show --job 1 | grep wipe");
+
+    // rsyslog has sent these to a SIEM that never takes them, and forgets them when it ends.
+    cluster.on("login", "kill -STOP $(cat /tmp/siem/pid)").succeeds();
+    new_records(&cluster, "secure1");
+    until_it_has_all_of(&cluster, "controller", "secure1");
+    cluster.until("sguard-sandbox on secure1 -- tail -qn 1 /var/lib/sguard/audit/secure1/$(ls /var/log/sguard/secure1 | tail -n 1) | grep -rFf - /var/spool/rsyslog");
+    cluster.kill("controller", RSYSLOG);
+    cluster.kill("login", "/tmp/siem/pid");
+    cluster.on("login", "rsyslogd -f /data/siem.conf -i /tmp/siem/pid").succeeds();
+    cluster.admin(START);
+    cluster.until("test $(sguard-sandbox on login -- sguard audit show --node secure1 --event command | wc -l) = $(sguard audit show --node secure1 --event command | wc -l)");
 }

@@ -1,1 +1,122 @@
-//! To be written.
+//! What a job says about itself: who sees it, and what a job can put there.
+
+use serde_json::Value;
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI, release};
+
+const FIELDS: [&str; 5] = ["mrn-name", "mrn-comment", "mrn-script", "mrn-dir", "mrn-out"];
+
+/// All that Slurm and sguard tell `user` about job 1.
+fn seen_by(cluster: &Cluster, user: &str) -> String {
+    let (api, plugin) =
+        if release().is_none() { ("v0.0.38", "v0.0.38") } else { ("v0.0.42", "slurmctld") };
+    let script = format!(
+        r#"exec 2>&1; set +e; squeue --all --format=%all; squeue --steps --format=%j; sprio --long
+        scontrol show job; scontrol show job 1; scontrol show step; sstat --allsteps --jobs=1
+        scontrol write batch_script 1 -; sguard explain --job 1; sguard status
+        sacct --allusers --parsable --format=ALL; sacct --allusers --jobs=1 --parsable --format=ALL
+        export SLURMRESTD_SECURITY=disable_unshare_sysv,disable_unshare_files
+        printf 'GET /slurm/{api}/jobs HTTP/1.1\r\nConnection: close\r\n\r\n' >/tmp/$USER.request
+        slurmrestd -a rest_auth/local -s {plugin} < <(exec tail --pid=$$ -c +1 -f /tmp/$USER.request 2>&-) | cat"#
+    );
+    let seen = cluster.user(user, &script).stdout;
+    assert!(seen.contains("200 OK"), "{seen}");
+    seen
+}
+
+#[test]
+fn others_see_nothing_of_a_job_once_sguard_is_enabled_and_until_it_is_disabled() {
+    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    cluster.write("mrn-script", "#!/bin/sh\nexec srun sleep 600");
+    cluster.admin("install -d -o clinician /vault/trial/mrn-dir");
+    let options =
+        format!("{PHI} -J mrn-name --comment=mrn-comment -D /data/phi/mrn-dir -o mrn-out");
+    let job = cluster.submit("clinician", &format!("{options} mrn-script"));
+    cluster.until("sacct --allusers --format=JobID | grep -F 1.0");
+    let shown = |user| {
+        let seen = seen_by(&cluster, user);
+        Vec::from_iter(FIELDS.into_iter().filter(|field| seen.contains(field)))
+    };
+    assert_eq!((shown("clinician"), shown("student")), (FIELDS.into(), vec![]));
+
+    // Each of the two settings alone leaves a leak, and no new sensitive job is taken meanwhile.
+    let try_phi = format!("runuser -u clinician -- sbatch --test-only {options} mrn-script 2>&1");
+    let errors = || cluster.on("controller", "sguard doctor | grep ^ERROR").stdout;
+    cluster.admin("sed -i s/^PrivateData=jobs/PrivateData=usage/ /etc/slurm/slurmdbd.conf; systemctl restart slurmdbd");
+    cluster.until(&format!("{try_phi} | grep 'PrivateData in slurmdbd.conf lacks jobs'"));
+    assert_eq!(shown("student")[0], "mrn-name");
+    assert!(errors().contains("past jobs with sacct"));
+    cluster.admin(
+        "sed -i s/^PrivateData=jobs/PrivateData=reservations/ $SLURM_CONF; scontrol reconfigure",
+    );
+    cluster.until(&format!("{try_phi} | grep 'PrivateData in slurm.conf lacks jobs'"));
+    assert_eq!(shown("student"), FIELDS);
+    assert!(errors().contains("names and comments of all jobs"));
+    cluster.user("student", "sbatch --test-only --wrap=true").succeeds();
+
+    // As a site is before sguard.
+    cluster.admin("cd /etc/slurm; sed -i /sguard/d slurm.conf plugstack.conf");
+    let settings = "cd /etc/slurm; cat slurm.conf slurmdbd.conf; stat -c %U:%a slurmdbd.conf";
+    let (before, printed) = (cluster.admin(settings), cluster.admin("sguard init"));
+    for line in ["\nPrivateData=reservations,jobs", "slurmdbd.conf\nPrivateData=usage,jobs"] {
+        assert!(printed.contains(line), "{printed}");
+    }
+    cluster
+        .on("controller", "mv /etc/slurm/slurmdbd.conf /tmp; trap 'mv /tmp/slurmdbd.conf /etc/slurm' EXIT; sguard enable")
+        .fails_with(&["nothing is changed", "in slurmdbd.conf there, add jobs to PrivateData"]);
+    cluster.admin("sguard enable");
+    assert_eq!((shown("student"), errors()), (vec![], String::new()));
+    cluster.until(&try_phi);
+    cluster.cancel(job);
+    cluster.admin("sguard disable");
+    assert_eq!(cluster.admin(settings), before);
+    cluster.until("sacctmgr show config | tail -n 25 | grep -x 'PrivateData *= usage'");
+}
+
+#[test]
+fn a_sensitive_job_sets_no_text_in_any_job_and_what_it_submits_is_counted() {
+    let cluster = Cluster::start();
+    let ordinary = cluster.submit("clinician", "--hold --wrap=true");
+    let fields = "Comment Name WCKey Account MailUser Features Prefer Extra StdOut WorkDir QOS \
+        Reservation Licenses Network Gres Partition Dependency ExcNodeList";
+    let script = format!(
+        "for job in {ordinary} $SLURM_JOB_ID; do for field in {fields}; do
+             scontrol update JobId=$job $field=mrn4711 2>/dev/null && echo $field
+         done; done
+         scontrol update JobId={ordinary} TimeLimit=5 Dependency=afterany:$SLURM_JOB_ID
+         scontrol uhold {ordinary}
+         submit() {{ {{ echo '#!/bin/sh'; yes '#mrn4711' | head -c $1; }} | sbatch --hold --quiet; }}
+         submit 200000; submit 2000000 2>&1 || true"
+    );
+    let said = cluster.batch("", &script);
+    assert!(said.starts_with("sbatch: error: sguard: job refused: its script, env"), "{said}");
+    assert!(!cluster.admin("scontrol show job").contains("mrn4711"));
+    assert_eq!(cluster.job(ordinary, "TimeLimit"), "5:00");
+
+    cluster.record("submit", "may submit 1048576");
+    let refused = cluster.record("modify", "may set no text in any job");
+    assert_eq!(refused["sguard.rules"][0], "class.phi.sensitive");
+    let shown = cluster.admin("sguard audit show --job 2");
+    assert!(shown.contains(" bytes of text, from job 2") && !shown.contains("mrn4711"), "{shown}");
+    let report: Value = serde_json::from_str(
+        &cluster
+            .on(
+                "controller",
+                "sguard report --json --from=$(date -uI) --to=$(date -uI -d tomorrow)",
+            )
+            .stdout,
+    )
+    .unwrap();
+    let outflow = &report["outflows"][0];
+    assert_eq!((&outflow["job"], &outflow["requests"]), (&2.into(), &3.into()), "{outflow}");
+    assert!((200_000..220_000).contains(&outflow["submitted_bytes"].as_u64().unwrap()));
+
+    // An ordinary job may, and so may the login host while a sensitive job runs.
+    let comment = |text| format!("scontrol update JobId={ordinary} Comment={text}");
+    cluster.allocate("clinician", PHI);
+    cluster.srun("clinician", "", &comment("from-a-job")).succeeds();
+    assert_eq!(cluster.job(ordinary, "Comment"), "from-a-job");
+    cluster.user("clinician", &comment("from-login")).succeeds();
+    assert_eq!(cluster.job(ordinary, "Comment"), "from-login");
+    cluster
+        .until("sguard audit show --json --event modify | grep '\"elsewhere\",\"text_bytes\":10'");
+}

@@ -1,6 +1,6 @@
 //! Jobs that jobs submit.
 
-use sguard_e2e::{Cluster, unconfined};
+use sguard_e2e::{Cluster, PHI, unconfined};
 
 const BARE_SBATCH: &str = "env -i SLURM_CONF=$SLURM_CONF /usr/bin/sbatch --parsable --hold";
 
@@ -92,4 +92,39 @@ fn a_workflow_tool_sees_only_the_job_id_and_finds_its_name_and_comment_unchanged
             ["run-7", "rule_a data-class=public"]
         );
     }
+}
+
+#[test]
+fn a_child_writes_in_no_study_that_its_parent_may_not_write_in() {
+    let store = |name: &str| {
+        format!(
+            "[store.{name}]\npath = \"/data/{name}\"\nsource = \"/vault/{name}\"\nclass = \"phi\"\naccounts = [\"{name}\"]\n"
+        )
+    };
+    let cluster = Cluster::with_phi("", &(store("heart") + &store("lung")));
+    cluster.admin("mkdir -pm 777 /{data,vault}/{heart,lung}");
+    let child = |study| format!("sbatch --hold --quiet -A {study} -D /data/{study} --wrap=true");
+    let parent = cluster.submit(
+        "clinician",
+        &format!("{PHI} -A heart -D /data/heart --wrap='touch up; sleep 600'"),
+    );
+    cluster.until("test -e /vault/heart/up");
+    let stays_in_its_study = || {
+        cluster.step(parent, &child("heart")).succeeds();
+        for (options, store) in [(child("lung"), "lung"), (child("phi"), "trial")] {
+            cluster
+                .step(parent, &options)
+                .fails_with(&[&format!("could write to store \"{store}\"")]);
+        }
+    };
+    stays_in_its_study();
+    // As after a reboot of the controller.
+    cluster.stop("controller", "/run/sguard/sguard-controld.pid");
+    cluster.admin("rm /run/sguard/running/*");
+    cluster.start_daemon("controller", "sguard-controld");
+    cluster.until("test $(grep -cx heart /run/sguard/running/* | grep -c :2) = 3");
+    stays_in_its_study();
+
+    // A job that reads no study may start one in any.
+    cluster.batch("", &child("lung"));
 }

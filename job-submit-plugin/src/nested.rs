@@ -1,0 +1,129 @@
+//! What a sensitive job may put in a request. Its owner can read all of that on a login host.
+
+use std::collections::BTreeSet;
+
+use sguard_policy::{Access, Admission, Mode, Visitor, host_list};
+use sguard_slurm::plugin::JobDesc;
+use sguard_slurm::plugin::job_submit::TextKind;
+
+use crate::facts::Facts;
+use crate::sender::{Place, Sender};
+use crate::verdict::MOST_NODES;
+
+/// A long script and an environment with hundreds of modules take a fifth of it.
+const MOST_SUBMITTED_BYTES: usize = 1 << 20;
+/// Room for a hundred dependencies.
+const MOST_CHANGED_BYTES: usize = 1024;
+
+const DEPENDENCY_TYPES: [&str; 8] = [
+    "after",
+    "afterany",
+    "afterburstbuffer",
+    "aftercorr",
+    "afternotok",
+    "afterok",
+    "expand",
+    "singleton",
+];
+
+pub struct Objection {
+    pub problem: String,
+    pub remedy: &'static str,
+}
+
+/// `bytes` are those of all parts of the job so far.
+pub fn judge_size(sender: &Sender, bytes: usize) -> Result<(), Objection> {
+    if !sender.can_be_inside() || bytes <= MOST_SUBMITTED_BYTES {
+        return Ok(());
+    }
+    Err(Objection {
+        problem: format!(
+            "its script, environment and options take {bytes} bytes, and a job of class \"{}\" may \
+             submit {MOST_SUBMITTED_BYTES}, as they can be read outside it",
+            sender.job.class
+        ),
+        remedy: "put the data in a file in the store, and have the new job read it there",
+    })
+}
+
+/// A new job must not write where its parent, for the limited stores that it reads, may not.
+pub fn judge_study(
+    facts: &Facts,
+    sender: &Sender,
+    (owner, account): (u32, Option<&str>),
+    admission: &Admission,
+) -> Result<(), Objection> {
+    let (parent, policy) = (&sender.job, facts.policy());
+    let is_same =
+        (parent.study.as_deref(), parent.account.as_deref()) == (admission.defaults.study, account);
+    if sender.place != Place::Job || is_same {
+        return Ok(());
+    }
+    let (user, no_groups) = (facts.user(owner), BTreeSet::new());
+    let child = Visitor {
+        class: Some(&parent.class),
+        mode: Mode::Enforce,
+        is_confined: admission.protections().confine,
+        account,
+        groups: user.as_ref().map_or(&no_groups, |user| &user.groups),
+        study: admission.defaults.study,
+    };
+    let as_parent =
+        Visitor { account: parent.account.as_deref(), study: parent.study.as_deref(), ..child };
+    let written = |job| {
+        let stores = policy.access(job).filter(|&(_, _, access)| access == Access::Write);
+        BTreeSet::from_iter(stores.map(|(name, ..)| name))
+    };
+    let secret = (policy.access(&as_parent))
+        .find(|(_, store, access)| store.circle.is_limited() && *access != Access::Hidden);
+    let Some((secret, ..)) = secret else { return Ok(()) };
+    written(&child).difference(&written(&as_parent)).next().map_or(Ok(()), |store| {
+        Err(Objection {
+            problem: format!(
+                "it could write to store \"{store}\", and comes from a job that reads store \
+                 \"{secret}\" and may not"
+            ),
+            remedy: "give it that job's account and directory, or submit it from a login host",
+        })
+    })
+}
+
+/// A job may change numbers, and name partitions, nodes and other jobs.
+pub fn judge_change(facts: &Facts, sender: &Sender, change: &JobDesc) -> Result<(), Objection> {
+    let are_plain = || change.texts().into_iter().all(|(kind, text)| is_plain(facts, kind, text));
+    if !sender.can_be_inside() || change.text_bytes() <= MOST_CHANGED_BYTES && are_plain() {
+        return Ok(());
+    }
+    let class = &sender.job.class;
+    Err(match sender.place {
+        Place::Job => Objection {
+            problem: format!(
+                "a job of class \"{class}\" may set no text in any job, as that can be read outside it"
+            ),
+            remedy: "make the change on a login host, or write the text to a file in the store",
+        },
+        _ => Objection {
+            problem: format!(
+                "it sets text, and Slurm cannot tell that it does not come from the user's job of \
+                 class \"{class}\""
+            ),
+            remedy: "make the change once that job has ended, or submit the job anew",
+        },
+    })
+}
+
+fn is_plain(facts: &Facts, kind: TextKind, text: &[u8]) -> bool {
+    let (layout, text) = (facts.layout(), String::from_utf8_lossy(text));
+    let is_number = |word: &str| word.len() <= 10 && word.bytes().all(|it| it.is_ascii_digit());
+    match kind {
+        // It clears the field.
+        _ if text.is_empty() => true,
+        TextKind::Free => false,
+        TextKind::Partitions => text.split(',').all(|name| layout.partitions.contains_key(name)),
+        TextKind::Nodes => host_list::expand_up_to(&text, MOST_NODES)
+            .is_ok_and(|nodes| nodes.iter().all(|node| layout.nodes.contains_key(node))),
+        TextKind::Dependencies => (text.split([',', '?', ':', '+', '_', '*']))
+            .all(|word| is_number(word) || DEPENDENCY_TYPES.contains(&&*word.to_lowercase())),
+        TextKind::Numbers => text.split([',', '-', ':']).all(is_number),
+    }
+}

@@ -1,0 +1,126 @@
+//! Whether a request can come from a sensitive job. Slurm tells its user and its host, not its job.
+
+use std::io;
+use std::net::IpAddr;
+
+use serde_json::json;
+use sguard_audit::Record;
+use sguard_host::running::{Mark, SensitiveJob};
+use sguard_slurm::JobId;
+use sguard_slurm::plugin::{JobDesc, job_submit};
+
+use crate::facts::Facts;
+
+/// Where the user of a sensitive job has sent a request from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    /// A node of that job.
+    Job,
+    /// Slurm cannot tell the host, so it can be one.
+    Unknown,
+    /// Another host, by a credential that the user can still have carried into the job.
+    Elsewhere,
+}
+
+pub struct Sender {
+    pub place: Place,
+    pub job: SensitiveJob,
+    /// Whether a new job has to keep that one's class.
+    pub is_parent: bool,
+}
+
+impl Sender {
+    /// `None` if the owner has no sensitive job.
+    pub fn of_submission(facts: &Facts, job: &JobDesc) -> Result<Option<Self>, &'static str> {
+        Self::find(facts, job.owner(), job.submit_host().as_deref(), || job.calling_job())
+    }
+
+    pub fn of_change(
+        facts: &Facts,
+        change: &JobDesc,
+        by_uid: u32,
+    ) -> Result<Option<Self>, &'static str> {
+        // The prologs and the daemons change jobs from their nodes.
+        if job_submit::is_root_or_slurm_user(by_uid) {
+            return Ok(None);
+        }
+        let host = change.submit_host();
+        let mut sender = Self::find(facts, by_uid, host.as_deref(), || None)?;
+        if !job_submit::knows_host_of_change() {
+            let claims = sender.iter_mut().filter(|it| it.place == Place::Elsewhere);
+            claims.for_each(|it| it.place = Place::Unknown);
+        }
+        Ok(sender)
+    }
+
+    /// For when there is no policy to judge by.
+    pub fn can_exist(uid: u32) -> bool {
+        !job_submit::is_root_or_slurm_user(uid) && !matches!(Mark::of_user(uid).read(), Ok(None))
+    }
+
+    /// `named_job` is the client's word. It only ever adds a class, or picks among the user's jobs.
+    fn find(
+        facts: &Facts,
+        uid: u32,
+        host: Option<&str>,
+        named_job: impl Fn() -> Option<JobId>,
+    ) -> Result<Option<Self>, &'static str> {
+        if !facts.guards_any_class() {
+            return Ok(None);
+        }
+        let node = host.and_then(|name| facts.compute_host(name));
+        let sole_class = || node?.sole_class.clone().map(SensitiveJob::of_class);
+        let find = || -> io::Result<_> {
+            // The one look-up that other users pay for.
+            let Some(any) = Mark::of_user(uid).read()?.or_else(sole_class) else { return Ok(None) };
+            let named = named_job().map_or(Ok(None), |job| Mark::of_job(uid, job).read())?;
+            let Some(node) = node else {
+                // The shell of salloc runs on a login host, where only the environment can tell.
+                let place =
+                    if host.is_some_and(is_name) { Place::Elsewhere } else { Place::Unknown };
+                return Ok(Some(Self {
+                    place,
+                    is_parent: named.is_some(),
+                    job: named.unwrap_or(any),
+                }));
+            };
+            Ok(Some(match Mark::on_node(uid, &node.node).read()?.or_else(sole_class) {
+                Some(there) => {
+                    let class = facts.policy().classes.get(&there.class);
+                    let is_alone = class.is_some_and(|it| it.protections.excludes_others());
+                    let named = named.filter(|it| !is_alone && it.class == there.class);
+                    Self { place: Place::Job, is_parent: true, job: named.unwrap_or(there) }
+                }
+                None => Self { place: Place::Elsewhere, is_parent: false, job: any },
+            }))
+        };
+        find().map_err(|_| "the class of the submitting job cannot be read")
+    }
+
+    pub fn can_be_inside(&self) -> bool {
+        self.place != Place::Elsewhere
+    }
+
+    /// Puts the amount of text on record, and never the text.
+    pub fn count(&self, bytes: usize, record: &mut Record) {
+        let place = match self.place {
+            Place::Job => "job",
+            Place::Unknown => "unknown",
+            Place::Elsewhere => "elsewhere",
+        };
+        record.details = Some(json!({
+            "text_bytes": bytes, "sent_from": place,
+            "sender_job": self.job.id.map(JobId::get), "sender_class": self.job.class,
+        }));
+    }
+
+    /// The policy's key, for the record of a refusal.
+    pub fn rule(&self) -> String {
+        format!("class.{}.sensitive", self.job.class)
+    }
+}
+
+/// slurmctld gives an address for a host that it cannot name, and 0.0.0.0 for all with IPv6 alone.
+fn is_name(host: &str) -> bool {
+    !["", "localhost"].contains(&host) && host.parse::<IpAddr>().is_err()
+}

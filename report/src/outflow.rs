@@ -1,0 +1,109 @@
+//! The bytes that left each sensitive job through Slurm: by its console, and in its requests.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use sguard_audit::Action;
+
+use crate::line::Line;
+
+#[derive(Default, Serialize)]
+pub struct Outflow {
+    /// `None` for requests from a node of the class on which the user had no known job.
+    pub job: Option<u32>,
+    pub user: String,
+    pub class: String,
+    pub last_time: Timestamp,
+    pub console_bytes: u64,
+    /// On how many nodes and runs the console reached its limit.
+    pub console_cuts: u64,
+    /// Its submissions and changes that were admitted, and their text.
+    pub requests: u64,
+    pub submitted_bytes: u64,
+    /// The text of its owner's requests from other hosts while it ran.
+    pub bytes_from_elsewhere: u64,
+}
+
+#[derive(Default)]
+pub struct Outflows {
+    /// By job and user.
+    jobs: BTreeMap<(Option<u32>, String), Outflow>,
+    /// Each record counts from the run's start on its host. By job, restart and host.
+    consoles: BTreeMap<(u32, u32, String), (u64, bool)>,
+}
+
+impl Outflows {
+    pub fn see(&mut self, host: &str, line: &Line) {
+        let details = &line.details;
+        match (line.action, line.job, details.text_bytes) {
+            (Action::Console, Some(job), _) if details.bytes > 0 || details.cut => {
+                let run = (job, line.restart.unwrap_or(0), host.to_owned());
+                let (bytes, was_cut) = self.consoles.get(&run).copied().unwrap_or_default();
+                self.consoles.insert(run, (bytes.max(details.bytes), was_cut || details.cut));
+                let it = self.of(Some(job), line.class.as_deref(), line);
+                it.console_bytes =
+                    it.console_bytes.saturating_add(details.bytes.saturating_sub(bytes));
+                it.console_cuts += u64::from(details.cut && !was_cut);
+            }
+            (Action::Submit | Action::Modify, _, Some(bytes)) if line.is_success() => {
+                let it = self.of(details.sender_job, details.sender_class.as_deref(), line);
+                if details.sent_from.as_deref() == Some("elsewhere") {
+                    it.bytes_from_elsewhere = it.bytes_from_elsewhere.saturating_add(bytes);
+                } else {
+                    it.requests += 1;
+                    it.submitted_bytes = it.submitted_bytes.saturating_add(bytes);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn of(&mut self, job: Option<u32>, class: Option<&str>, line: &Line) -> &mut Outflow {
+        let (user, class) = (line.user().to_owned(), class.unwrap_or_default().to_owned());
+        let entry = self.jobs.entry((job, user.clone()));
+        let it = entry.or_insert(Outflow { job, user, class, ..Outflow::default() });
+        it.last_time = it.last_time.max(line.time);
+        it
+    }
+
+    /// Those that were cut first, and then the largest.
+    pub fn finish(self) -> Vec<Outflow> {
+        let mut all = Vec::from_iter(self.jobs.into_values());
+        all.sort_by_key(|it| {
+            let bytes = it.console_bytes.saturating_add(it.submitted_bytes);
+            std::cmp::Reverse((it.console_cuts > 0, bytes))
+        });
+        all
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_consoles_running_counts_and_a_jobs_requests_add_up_by_job() {
+        let mut outflows = Outflows::default();
+        let mut see = |host, action: &str, outcome: &str, details: Value| {
+            let text = json!({
+                "@timestamp": "2027-01-01T00:00:00Z", "event.action": action, "message": "",
+                "event.outcome": outcome, "sguard.job": 7, "sguard.details": details,
+            });
+            outflows.see(host, &serde_json::from_str(&text.to_string()).unwrap());
+        };
+        see("n1", "console", "success", json!({ "bytes": 100 }));
+        see("n1", "console", "failure", json!({ "bytes": 300, "cut": true }));
+        see("n1", "console", "failure", json!({ "bytes": 300, "cut": true, "final": true }));
+        see("n2", "console", "success", json!({ "bytes": 5, "final": true }));
+        for (outcome, from) in [("success", "job"), ("failure", "job"), ("success", "elsewhere")] {
+            let details = json!({ "text_bytes": 40, "sent_from": from, "sender_job": 7 });
+            see("controller", "submit", outcome, details);
+        }
+        let [it] = &outflows.finish()[..] else { panic!("not one job") };
+        assert_eq!((it.console_bytes, it.console_cuts), (305, 1));
+        assert_eq!((it.requests, it.submitted_bytes, it.bytes_from_elsewhere), (1, 40, 40));
+    }
+}
