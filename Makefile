@@ -100,7 +100,7 @@ lint:
 	tests/setup.sh build lint
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- --deny warnings
-	shellcheck .ci/run packaging/*.sh slurm-conf/*.sh tests/*.sh tests/*/*.sh
+	shellcheck .ci/run packaging/sattach packaging/*.sh slurm-conf/*.sh tests/*.sh tests/*/*.sh
 
 sandbox: setup
 	$(MAKE) --no-print-directory build
@@ -112,4 +112,4 @@ setup:
 # Needs Slurm's headers and libclang. Slurm and PAM want plugins without the "lib" that cargo adds.
 build:
 	cargo build --release --locked
-	cd $(BUILT) && for name in job_submit spank pam; do ln -sf lib$${name}_sguard.so $${name}_sguard.so; done
+	cd $(BUILT) && for name in job_submit job_container spank pam; do ln -sf lib$${name}_sguard.so $${name}_sguard.so; done

@@ -28,6 +28,8 @@ for part in "$@"; do
     common)
         put 755 "$prefix/bin" "$BUILT/sguard"
         put_plugin spank_sguard.so "$plugin_dir"
+        put_with_prefix 755 "$prefix/lib/sguard/bin" packaging/sattach
+        put_with_prefix 644 /etc/profile.d packaging/zz-sguard.sh
         put_with_prefix 644 "$units" packaging/units/sguard-doctor.*
         "$BUILT/sguard" write-help "$root$prefix/share"
         put_with_prefix 644 "$prefix/share/sguard" slurm-conf/*.{conf,toml} slurm-conf/sudoers
@@ -46,6 +48,7 @@ for part in "$@"; do
         ;;
     node)
         put 755 "$prefix/sbin" "$BUILT"/sguard-{healthd,prolog,epilog}
+        install -D --mode=644 "$BUILT/libjob_container_sguard.so" "$root$plugin_dir/${namespace_kind}_sguard.so"
         put_plugin pam_sguard.so "$prefix/lib/security"
         put_with_prefix 644 "$units" packaging/units/sguard-healthd.service
         put_with_prefix 644 "$prefix/share/man/man8" packaging/man/sguard-healthd.8

@@ -31,10 +31,10 @@ done
 after_install() { echo "{ systemctl daemon-reload; systemctl try-restart ${daemons[$1]}; } 2>/dev/null || true"; }
 before_removal='/usr/bin/sguard disable --check'
 
-# A SPANK plugin fits a release, and slurmctld's plugin only one version of it.
+# A SPANK plugin fits a release, and the plugins of slurmctld and slurmd only one version of it.
 slurm_range() {
     from=$slurm_release until=$slurm_release.999
-    [[ $1 != controller ]] || from=$slurm_version until=$slurm_release.$((slurm_micro + 1))
+    [[ ! ${daemons[$1]:-} ]] || from=$slurm_version until=$slurm_release.$((slurm_micro + 1))
 }
 
 make_deb() {

@@ -12,3 +12,5 @@ for file in "$slurm_prefix"/{lib/*/slurm-wlm,lib*/slurm}/auth_munge.so; do
     [[ $plugin_dir || ! -e $file ]] || plugin_dir=${file%/*}
 done
 [[ $plugin_dir ]] || { echo "sguard: $slurm_prefix has no plugins of Slurm's; set SLURM_PREFIX or PLUGIN_DIR" >&2; exit 1; }
+namespace_kind=job_container
+((slurm_number < (25 << 16 | 11 << 8))) || namespace_kind=namespace

@@ -9,7 +9,7 @@ declare -A sets=(
     [sandbox]="slurmctld slurmd slurm-client munge rsyslog rsyslog-relp openssl iproute2 e2fsprogs cryptsetup-bin util-linux procps nftables sudo
         swtpm tpm2-tools socat
         slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
-    [test]="slurmrestd slapd nslcd libnss-ldapd bubblewrap crun busybox-static docker-registry openssh-server openssh-client libpam-slurm-adopt
+    [test]="slurmrestd slapd nslcd libnss-ldapd bubblewrap crun busybox-static docker-registry openssh-server openssh-client xauth libpam-slurm-adopt
         openmpi-bin libpmix-dev python3-mpi4py python3-pip jupyter-server python3-ipykernel
         prometheus prometheus-alertmanager curl strace time rpm clustershell man-db systemd"
     [soak]="valgrind"

@@ -7,6 +7,7 @@ mod audit;
 mod caller;
 mod certificate;
 mod classes;
+mod console;
 mod data;
 mod dates;
 mod doctor;
@@ -30,6 +31,7 @@ mod tally;
 mod trail;
 mod wipe;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -106,6 +108,10 @@ enum Command {
     Disable(setup::disable::Arguments),
     #[command(hide = true)]
     HostSteps,
+    #[command(hide = true)]
+    Attach { arguments: Vec<OsString> },
+    #[command(hide = true)]
+    CheckSrun { job: String },
     #[command(hide = true)]
     CanaryProbe(doctor::canary::probe::Arguments),
     #[command(hide = true)]
@@ -318,6 +324,8 @@ fn main() -> ExitCode {
         Command::Init(arguments) => setup::init::run(&arguments, out),
         Command::Enable(hosts) => setup::enable::enable(&hosts, out),
         Command::Disable(arguments) => setup::disable::run(&arguments, out),
+        Command::Attach { arguments } => console::attach(&arguments),
+        Command::CheckSrun { job } => console::check_srun(&job),
         Command::HostSteps => setup::step::serve(out),
         Command::CanaryProbe(arguments) => doctor::canary::probe::run(&arguments, out),
         Command::WriteHelp { share } => help::write(Arguments::command(), &share),

@@ -15,7 +15,7 @@ use sguard_policy::{ClassName, Isolation, Mode};
 use sguard_slurm::{JobId, Run};
 
 use crate::file_watch::WatchedStore;
-use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
+use crate::files::{self, Replace, ensure_dir, failed, if_present, runs_in};
 use crate::image_check::ImageCheck;
 use crate::scratch::ScratchDir;
 use crate::view::View;
@@ -214,7 +214,7 @@ impl Stored {
     /// `None` if it has been renamed or removed since it was listed.
     pub fn read(self) -> io::Result<Option<JobRecord>> {
         let path = path(self.run, if self.has_ended { ENDED } else { ACTIVE });
-        if_present(File::open(&path).and_then(|file| JobRecord::decode(&file)))
+        if_present(files::open(&path).and_then(|file| JobRecord::decode(&file)))
             .map_err(failed("read", &path))
     }
 
@@ -224,7 +224,7 @@ impl Stored {
         let path = path(self.run, ENDED);
         let claim = || {
             if_present(fs::rename(self::path(self.run, ACTIVE), &path))?;
-            let Some(file) = if_present(File::open(&path))? else {
+            let Some(file) = if_present(files::open(&path))? else {
                 return Ok(None);
             };
             file.lock()?;
@@ -234,7 +234,7 @@ impl Stored {
     }
 
     pub fn is_being_cleaned(self) -> bool {
-        File::open(path(self.run, ENDED)).is_ok_and(|file| file.try_lock_shared().is_err())
+        files::open(path(self.run, ENDED)).is_ok_and(|file| file.try_lock_shared().is_err())
     }
 }
 

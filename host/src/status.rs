@@ -2,14 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sguard_policy::{ClassName, Destination, Egress, Isolation, Mode, ScratchMethod, Size};
+use sguard_policy::{
+    ClassName, Console, Destination, Egress, Isolation, Mode, ScratchMethod, Size,
+};
 use sguard_slurm::Run;
 
-use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
+use crate::files::{self, Replace, ensure_dir, failed, if_present, runs_in};
 
 const DIR: &str = "/run/sguard/status";
 
@@ -30,6 +31,8 @@ pub struct Status {
     pub scratch_max_bytes: Option<Size>,
     pub egress: Egress,
     pub ingress: Vec<Destination>,
+    #[serde(default, skip_serializing_if = "Console::is_any")]
+    pub console: Console,
 }
 
 impl Status {
@@ -55,6 +58,19 @@ pub fn list() -> io::Result<Vec<Run>> {
     runs_in(Path::new(DIR), "json")
 }
 
+/// That of the job which this process runs in. A hint, for commands that run as the user.
+pub fn own() -> io::Result<Option<Status>> {
+    let runs = list()?;
+    let variables = ["SGUARD_JOB", "SLURM_JOB_ID"];
+    let job = variables.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+    match runs.iter().filter(|run| Some(run.job) == job).max() {
+        Some(&run) => Status::read(run).map(Some),
+        None if job.is_some() => Ok(None),
+        // A confined job sees no other's status, and so needs no variable to find its own.
+        None => Ok(crate::view::confinement::own_status()),
+    }
+}
+
 pub fn remove(run: Run) -> io::Result<()> {
     [script_mark(run), done_list(run), file(run)].iter().try_for_each(|file| {
         if_present(fs::remove_file(file)).map(drop).map_err(failed("remove", file))
@@ -67,8 +83,7 @@ fn done_list(run: Run) -> PathBuf {
 
 /// Calls `act`, unless that has succeeded for the same line of text in this run.
 pub fn once(run: Run, line: &str, act: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-    let opened =
-        File::options().read(true).append(true).create(true).mode(0o600).open(done_list(run));
+    let opened = files::open_or_create(&done_list(run));
     let Ok(mut list) = opened.and_then(|list| list.lock().map(|()| list)) else { return act() };
     if BufReader::new(&list).lines().map_while(Result::ok).all(|done| done != line) {
         act()?;

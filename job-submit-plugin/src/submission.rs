@@ -5,7 +5,7 @@ use std::path::Path;
 
 use sguard_audit::Action;
 use sguard_host::handover::SLURMDBD_SHOWS_JOBS;
-use sguard_policy::{Admission, ClassName, Egress, Paths, Refusal, Request, Stage};
+use sguard_policy::{Admission, ClassName, Client, Paths, Refusal, Request, Stage};
 use sguard_slurm::Stamp;
 use sguard_slurm::admin_comment::with_study;
 use sguard_slurm::plugin::{JobDesc, job_submit};
@@ -33,21 +33,21 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         Some(named) => Some(&**named),
         None => facts.default_account(job.owner()).map_err(|cause| verdict.cannot_decide(cause))?,
     };
+    let is_later_part = job.part().is_some_and(|part| part > 0);
     let sender = Sender::of_submission(&facts, job).map_err(|it| verdict.cannot_decide(it))?;
     if let Some(sender) = &sender {
         let bytes = job.text_bytes();
-        let earlier = if job.part().is_some_and(|part| part > 0) { PARTS_BYTES.get() } else { 0 };
+        let earlier = if is_later_part { PARTS_BYTES.get() } else { 0 };
         PARTS_BYTES.set(earlier + bytes);
         sender.count(bytes, &mut verdict.record);
         nested::judge_size(sender, earlier + bytes)
             .map_err(|objection| verdict.refuse_to(&facts, sender, objection))?;
     }
-    let first_part =
-        job.part().filter(|&part| part > 0).and_then(|_| FIRST_PART.with_borrow(Clone::clone));
+    let first_part = is_later_part.then(|| FIRST_PART.with_borrow(Clone::clone)).flatten();
     let (option, partition) = (job.class_option(), job.partition());
     let [work_dir, output, error] = job.paths();
     // Slurm opens these on the node only for a batch script, which a later part does not have.
-    let has_script = job.is_batch() && job.part().is_none_or(|part| part == 0);
+    let has_script = job.is_batch() && !is_later_part;
     let output = output.as_deref().filter(|file| !file.is_empty());
     let paths = Paths {
         work_dir: work_dir.as_deref(),
@@ -55,8 +55,15 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         error: error.as_deref().filter(|file| has_script && !file.is_empty()),
     };
     let containers = if facts.checks_images() { job.containers() } else { Vec::new() };
+    let is_batch = if is_later_part { IS_FIRST_PART_BATCH.get() } else { job.is_batch() };
+    let client = match is_batch {
+        true => Client::Batch,
+        false if job.is_redirected() => Client::Redirected,
+        false => Client::Interactive,
+    };
     let request = Request {
         paths,
+        client,
         containers: &containers,
         stage: Stage::New,
         class: option.as_deref(),
@@ -84,8 +91,6 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
     let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
     shape(job, &admission, &facts);
     if let Some(fitness) = admission.name().and_then(|name| facts.fitness(name)) {
-        let is_batch =
-            if job.part().is_some() { IS_FIRST_PART_BATCH.get() } else { job.is_batch() };
         steer(job, is_batch, fitness).map_err(|reason| {
             let refusal = Refusal { class: admission.name().cloned(), reasons: vec![reason] };
             verdict.refuse_by_rule(&facts, &refusal)
@@ -105,9 +110,6 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
     stamp.is_final = job_submit::is_last();
     stamp.is_open_ended = is_open_ended;
     stamp.study = admission.defaults.study.map(String::from);
-    if stamp.protections.egress != Egress::Any {
-        stamp.host = job.submit_host().map(String::from);
-    }
     if let Err(error) = job.set_stamp(&stamp) {
         verdict.refuse(&error.to_string());
         return Err(format!("sguard: job refused: {error}.\nsguard: shorten or unset them."));

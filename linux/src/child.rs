@@ -42,6 +42,12 @@ impl Limits {
         self.run(command.stdin(Stdio::piped()), input)
     }
 
+    /// Like `Command::status`: all three streams stay as `command` has them.
+    pub fn status(self, command: &mut Command) -> io::Result<ExitStatus> {
+        let mut child = command.spawn()?;
+        self.exchange(&mut child, &[]).map(|it| it.status).inspect_err(|_| kill(child))
+    }
+
     fn run(self, command: &mut Command, input: &[u8]) -> io::Result<Output> {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         self.exchange(&mut child, input).inspect_err(|_| kill(child))

@@ -1,95 +1,73 @@
-//! Looks after the firewall while jobs or a quarantine have rules in it. It has its own thread, as it runs nft.
+//! Records what jobs' firewalls have counted while they run, and keeps a quarantine's rules in place.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
-use sguard_audit::{Action, Outcome, Spool};
 use sguard_host::bell::Bell;
 use sguard_host::daemon::{Alarm, IDLE, repeat};
-use sguard_host::firewall::{self, Firewall};
-use sguard_host::job_record::JobRecord;
+use sguard_host::firewall::{self, Firewall, Usage};
+use sguard_host::job_record::{JobRecord, Verdict};
 use sguard_host::quarantine;
 use sguard_slurm::Run;
 
 /// Also the least time between two records of one job's denials.
 const PERIOD: Duration = Duration::from_secs(2);
+/// A node that crashes writes no final count, so one is recorded from here on each time it doubles.
+const FIRST_RECORDED_BYTES: u64 = 1 << 20;
 
 pub fn start() -> io::Result<()> {
-    let mut warden = Warden { recorded: BTreeMap::new(), is_broken: false };
+    let mut recorded = BTreeMap::new();
     let (mut alarm, mut last) = (Alarm::new("watching the firewall"), None);
     repeat("firewall", Bell::default().on(firewall::DIR).on(quarantine::MARK), move || {
         if firewall::list().is_ok_and(|runs| runs.is_empty()) && !quarantine::is_on() {
             last = None;
             return IDLE;
         }
-        // Each step of a job rings the bell.
         let rest = PERIOD.saturating_sub(last.get_or_insert_with(Instant::now).elapsed());
         if !rest.is_zero() {
             return rest;
         }
-        alarm.check(warden.round());
+        alarm.check(quarantine::keep_cut_off().and(record_all(&mut recorded)));
         last = Some(Instant::now());
         PERIOD
     })
 }
 
-struct Warden {
-    /// How many of each run's denied destinations are in the audit log.
-    recorded: BTreeMap<Run, usize>,
-    /// The last try to put the rules back failed, and that is on record.
-    is_broken: bool,
+/// What the audit log has of one run.
+#[derive(Default)]
+struct Recorded {
+    destinations: usize,
+    usage: Usage,
 }
 
-impl Warden {
-    fn round(&mut self) -> io::Result<()> {
-        quarantine::keep_cut_off()?;
-        let runs = firewall::list()?;
-        self.recorded.retain(|run, _| runs.contains(run));
-        if runs.is_empty() { Ok(()) } else { self.check_table() }
-    }
-
-    fn check_table(&mut self) -> io::Result<()> {
-        let firewall = Firewall::lock()?;
-        let records = firewall.jobs.keys().filter_map(|&run| JobRecord::of(run).ok().flatten());
-        if firewall.jobs.is_empty() {
-            return Ok(());
+fn record_all(recorded: &mut BTreeMap<Run, Recorded>) -> io::Result<()> {
+    let runs = firewall::list()?;
+    recorded.retain(|run, _| runs.contains(run));
+    for run in runs {
+        let job = JobRecord::of(run).ok().flatten().filter(|it| it.verdict == Verdict::Admitted);
+        // The epilog can remove the firewall at any moment, and then records its counts itself.
+        if let (Some(job), Ok(Some(firewall))) = (job, Firewall::open(run)) {
+            recorded.entry(run).or_default().catch_up(&job, &firewall)?;
         }
-        let Some(listing) = firewall.listing() else {
-            return self.restore(&firewall, records);
-        };
-        for job in records {
-            let denials = listing.denials(job.run);
-            sguard_host::audit::counts::see_denied(job.run, denials.packets);
-            if denials.destinations.len() > self.recorded.get(&job.run).copied().unwrap_or(0) {
-                denials.record(&job, false)?;
-            }
-            self.recorded.insert(job.run, denials.destinations.len());
+    }
+    Ok(())
+}
+
+impl Recorded {
+    fn catch_up(&mut self, job: &JobRecord, firewall: &Firewall) -> io::Result<()> {
+        let (denials, usage) = (firewall.denials()?, firewall.usage()?);
+        sguard_host::audit::counts::see_denied(job.run, denials.packets);
+        if denials.destinations.len() > self.destinations {
+            denials.record(job, false)?;
+            self.destinations = denials.destinations.len();
+        }
+        let total = |usage: Usage| usage.bytes + usage.slurm_bytes;
+        let has_doubled = total(usage) >= (2 * total(self.usage)).max(FIRST_RECORDED_BYTES);
+        if has_doubled || usage.is_cut != self.usage.is_cut {
+            usage.record(job, false)?;
+            self.usage = usage;
         }
         Ok(())
-    }
-
-    /// A reload of the site's own firewall often begins with `flush ruleset`.
-    fn restore(
-        &mut self,
-        firewall: &Firewall,
-        jobs: impl Iterator<Item = JobRecord>,
-    ) -> io::Result<()> {
-        let restored = firewall.restore();
-        self.recorded.clear();
-        if std::mem::replace(&mut self.is_broken, restored.is_err()) && restored.is_err() {
-            return restored;
-        }
-        let fate = if restored.is_ok() { "have been put back" } else { "cannot be put back" };
-        for job in jobs {
-            let message = format!("its firewall rules were removed while it ran, and {fate}");
-            tracing::warn!("job {}: {message}", job.run.job);
-            Spool::of_root().append(&job.audit_record(
-                Action::Deny,
-                Outcome::Failure,
-                message,
-            )?)?;
-        }
-        restored
     }
 }

@@ -2,12 +2,16 @@
 
 #![deny(unsafe_code)]
 
+mod console;
 #[allow(unsafe_code)]
 mod pam;
+#[allow(unsafe_code)]
+mod preload;
 
 use std::io;
 
 use sguard_host::caches::Caches;
+use sguard_host::firewall::Firewall;
 use sguard_host::job_record::{self, JobRecord, Verdict};
 use sguard_host::users;
 use sguard_host::view::Inside;
@@ -25,7 +29,7 @@ fn open_session(session: &mut Session) -> io::Result<()> {
     let record = adopter.map(JobRecord::of_running).transpose()?.flatten();
     match record.filter(|record| record.uid == uid) {
         Some(record) => join(session, &record),
-        None if has_job_with_view(uid)? => Err(io::Error::other(
+        None if has_guarded_job(uid)? => Err(io::Error::other(
             "you have a job here whose files sguard guards, and no job has adopted this session",
         )),
         None => Ok(()),
@@ -36,9 +40,15 @@ fn join(session: &mut Session, record: &JobRecord) -> io::Result<()> {
     if record.verdict != Verdict::Admitted {
         return Err(io::Error::other(format!("job {} has not been admitted here", record.run.job)));
     }
+    let firewall = record.has_firewall.then(|| Firewall::open(record.run)).transpose()?.flatten();
+    let counted = match (firewall.map(Firewall::join).transpose()?, &record.class) {
+        (Some(member), Some(class)) => console::guard(member, class, session)?,
+        _ => None,
+    };
     if let Some(view) = record.view {
         Inside::enter(record.run, view)?.seal()?;
     }
+    counted.map_or(Ok(()), console::Counted::end_at_limit)?;
     let mut variables = Vec::from_iter(
         record.variables().into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))),
     );
@@ -51,8 +61,9 @@ fn join(session: &mut Session, record: &JobRecord) -> io::Result<()> {
     variables.iter().try_for_each(|(name, value)| session.set_env(name, value))
 }
 
-fn has_job_with_view(uid: u32) -> io::Result<bool> {
+fn has_guarded_job(uid: u32) -> io::Result<bool> {
     let records: Vec<_> =
         job_record::list()?.into_iter().map(|it| it.read()).collect::<Result<_, _>>()?;
-    Ok(records.iter().flatten().any(|record| record.uid == uid && record.view.is_some()))
+    let is_guarded = |record: &JobRecord| record.view.is_some() || record.has_firewall;
+    Ok(records.iter().flatten().any(|record| record.uid == uid && is_guarded(record)))
 }

@@ -88,7 +88,7 @@ unsafe extern "C" fn pam_sm_open_session(
         return SUCCESS;
     };
     session.complain(&format!(
-        "sguard: login refused: {cause}. Use `srun --jobid=ID --overlap --pty bash`."
+        "sguard: login refused: {cause}. See whether `srun --jobid=ID --overlap --pty bash` works."
     ));
     SESSION_ERROR
 }

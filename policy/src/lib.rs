@@ -4,6 +4,7 @@
 
 mod case;
 mod classify;
+mod console;
 mod contradictions;
 mod decide;
 pub mod drain;
@@ -35,6 +36,7 @@ mod wording;
 
 pub use case::{Case, Expected};
 pub use classify::Origin;
+pub use console::{Console, ConsoleRefusal};
 pub use contradictions::Contradiction;
 pub use decide::{Admission, Defaults, decide};
 pub use egress::{Destination, Egress};
@@ -51,9 +53,9 @@ pub use placement::{NodeFault, Placement};
 pub use posture::{
     AttestationSettings, Demand, Fitness, PostureSettings, Postures, Requirement, Requirements,
 };
-pub use protections::{Console, Isolation, Protections, Scratch, ScratchMethod};
+pub use protections::{Isolation, Protections, Scratch, ScratchMethod};
 pub use refusal::{Reason, Refusal};
-pub use request::{Owner, Request, Stage};
+pub use request::{Client, Owner, Request, Stage};
 pub use settings::{
     ConfineSettings, ControllerSettings, GpuSettings, NetworkSettings, ScratchSettings,
 };

@@ -222,6 +222,10 @@ pub struct Class {
     pub max_gpus: Option<u32>,
     /// On each node.
     pub max_scratch: Option<Size>,
+    /// How much may leave a job on one node, with `console = "terminal"`.
+    pub console_limit: Size,
+    /// The site keeps its jobs apart on the RDMA fabric, so they may use it with limited egress.
+    pub fabric_partitioned: bool,
     pub features: Vec<String>,
     pub nodes: Option<BTreeSet<String>>,
     pub node_requires: Requirements,

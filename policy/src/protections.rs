@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Destination, Egress};
+use crate::{Console, Destination, Egress};
 
 /// Ordered from weakest to strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,34 +48,6 @@ impl Scratch {
             Self::Encrypted => "encrypted",
             Self::Memory => "memory",
         }
-    }
-}
-
-/// Where a job's output may go while it runs, besides its stores. Ordered from weakest to strictest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Console {
-    #[default]
-    Any,
-    /// To a terminal, up to the class's limit.
-    Terminal,
-    /// Nowhere: the class runs batch jobs only.
-    None,
-}
-
-impl Console {
-    pub(crate) const ALL: [Self; 3] = [Self::Any, Self::Terminal, Self::None];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Any => "any",
-            Self::Terminal => "terminal",
-            Self::None => "none",
-        }
-    }
-
-    pub fn is_any(&self) -> bool {
-        *self == Self::Any
     }
 }
 

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use crate::{
-    Agreement, ClassName, ImageFault, ImageRules, NodeFault, Permit, Requirement, TimeLimit,
+    Agreement, ClassName, Console, ImageFault, ImageRules, NodeFault, Permit, Requirement,
+    TimeLimit,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,6 +139,10 @@ pub enum Reason {
         option: &'static str,
         owner: ClassName,
     },
+    ClosedConsole {
+        class: ClassName,
+        console: Console,
+    },
     ForbiddenQos {
         class: ClassName,
         asked: String,
@@ -209,6 +214,7 @@ impl Reason {
             Self::SharesNodes { class } => (class, "isolation"),
             Self::OutputOutsideStores { class, .. } => (class, "confine"),
             Self::OutputInClosedStore { class, .. } => (class, "reads"),
+            Self::ClosedConsole { class, .. } => (class, "console"),
             Self::ForbiddenQos { class, .. } => (class, "qos"),
             Self::TooLong { class, .. } => (class, "max_time"),
             Self::TooManyGpus { class, .. } => (class, "max_gpus"),

@@ -35,6 +35,7 @@ pub struct Request<'a> {
     pub postures: Option<&'a Postures>,
     pub containers: &'a [Container],
     pub paths: Paths<'a>,
+    pub client: Client,
     /// For a job that exists, the limited store that it works in.
     pub study: Option<&'a str>,
     /// It is in the queue, and Slurm would let other jobs onto its nodes.
@@ -60,6 +61,17 @@ pub enum Stage {
     #[default]
     New,
     Existing,
+}
+
+/// What asks for a new job, and will wait for its output.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Client {
+    #[default]
+    Batch,
+    /// srun or salloc.
+    Interactive,
+    /// An srun whose output goes to a file or a pipe.
+    Redirected,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

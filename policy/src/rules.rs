@@ -4,7 +4,8 @@ use jiff::SignedDuration;
 
 use crate::request::items;
 use crate::{
-    Class, ClassName, Defaults, Isolation, Owner, Permit, Policy, Reason, Request, Stage, TimeLimit,
+    Class, ClassName, Client, Console, Defaults, Isolation, Owner, Permit, Policy, Reason, Request,
+    Stage, TimeLimit,
 };
 
 impl Class {
@@ -141,7 +142,8 @@ impl<'p> Rules<'p, '_> {
         let may_use = members.as_ref().is_none_or(|reason| self.is_permitted(reason));
         let outputs = may_use.then(|| self.outputs(defaults)).flatten();
         let stores = may_use.then(|| self.closed_stores(defaults)).flatten();
-        let rest = [self.isolation(), stores, outputs].into_iter().chain(limits).flatten();
+        let rest =
+            [self.isolation(), stores, outputs, self.console()].into_iter().chain(limits).flatten();
         let rest = rest.chain(self.posture()).chain(may_use.then(|| self.images()).flatten());
         [members, self.account()].into_iter().flatten().chain(place).chain(rest).collect()
     }
@@ -264,6 +266,16 @@ impl<'p> Rules<'p, '_> {
             Isolation::Node => true,
         };
         is_broken.then(|| Reason::SharesNodes { class: self.name.clone() })
+    }
+
+    fn console(&self) -> Option<Reason> {
+        let console = self.class.protections.console;
+        let is_broken = matches!(
+            (console, self.request.client),
+            (Console::Terminal | Console::None, Client::Redirected)
+                | (Console::None, Client::Interactive)
+        );
+        is_broken.then(|| Reason::ClosedConsole { class: self.name.clone(), console })
     }
 
     fn qos(&self) -> Option<Reason> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::{Destination, Scratch, ScratchMethod, Size};
+use crate::{Scratch, ScratchMethod, Size};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -76,6 +76,6 @@ pub struct ConfineSettings {
 pub struct NetworkSettings {
     /// Added to a node's name, each gives its name on a further network.
     pub node_suffixes: Vec<String>,
-    /// Where srun may run, besides the host that a job was submitted from.
-    pub login_hosts: Vec<Destination>,
+    /// What a job with limited egress can look up, besides Slurm's hosts and its own nodes.
+    pub hostnames: Vec<String>,
 }

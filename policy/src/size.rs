@@ -17,6 +17,10 @@ impl Size {
     pub const LEAST: Self = Self(16 << 20);
     const MOST: Self = Self(1024 << 40);
 
+    pub(crate) const fn mebibytes(count: u64) -> Self {
+        Self(count << 20)
+    }
+
     pub fn bytes(self) -> u64 {
         self.0
     }

@@ -60,6 +60,7 @@ impl Reason {
             Self::UnapprovedImage { class, fault, .. } => {
                 format!("class \"{class}\" runs only approved images, and {fault}")
             }
+            Self::ClosedConsole { class, console } => console.refusal(class).problem,
             Self::SharesNodes { class } => {
                 format!("class \"{class}\" needs nodes of its own, and the job would share them")
             }
@@ -157,6 +158,7 @@ impl Reason {
                     .into()
             }
             Self::UnapprovedImage { fault, rules, .. } => rules.remedy(*fault),
+            Self::ClosedConsole { class, console } => console.refusal(class).remedy.into(),
             Self::SharesNodes { .. } => {
                 "release it or, if it is held again, submit it anew with --exclusive".into()
             }

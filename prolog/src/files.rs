@@ -10,7 +10,7 @@ use sguard_host::stores::{self, Arrangement};
 use sguard_host::view::confinement::Confinement;
 use sguard_host::view::{Layer, View};
 use sguard_host::{swap, users};
-use sguard_policy::{Access, ClassName, Protections, Visitor};
+use sguard_policy::{Access, ClassName, Egress, Protections, Visitor};
 
 use crate::recheck::stamp_of;
 use crate::start::Start;
@@ -57,6 +57,11 @@ impl Files<'_> {
         if !is_sealed && stores.layers.is_empty() {
             return Ok(None);
         }
+        if is_confined && !self.start.conf.has_own_namespace_plugin() {
+            return Err(io::Error::other(
+                "sbcast could write outside it, as slurm.conf's JobContainerType lacks sguard; run `sguard enable`",
+            ));
+        }
         match self.start.conf.namespace_plugin(self.start.node.name()) {
             Some(plugin) => {
                 Err(io::Error::other(format!("{plugin} would move it to another namespace")))
@@ -81,6 +86,7 @@ impl Files<'_> {
                 conf: self.start.conf,
                 scratch: record.scratch.as_ref(),
                 keep: &self.start.policy.confine.keep,
+                has_any_egress: self.protections.egress == Egress::Any,
             };
             for (point, layer) in confinement.layers()? {
                 if layers.get(&point) != Some(&Layer::Cover) {
@@ -113,6 +119,7 @@ impl Files<'_> {
             scratch_max_bytes: record.scratch.as_ref().and_then(|scratch| scratch.limit()),
             egress: self.protections.egress.clone(),
             ingress: self.protections.ingress.clone(),
+            console: self.protections.console,
         }
     }
 }

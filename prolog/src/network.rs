@@ -1,63 +1,96 @@
-//! Works out which addresses a job with limited egress may reach.
+//! Works out which addresses a job may reach, under which names, and how much its console may carry.
 
 use std::collections::BTreeSet;
 use std::io;
 
-use sguard_host::firewall::{self, Allowed, addresses};
+use sguard_host::firewall::{self, Allowed, Names};
+use sguard_host::view::{Layers, rdma};
 use sguard_policy::text::quoted;
-use sguard_policy::{Destination, Policy};
-use sguard_slurm::{Node, ScriptEnv, SlurmConf, Whereabouts, read_layout};
+use sguard_policy::{Class, Console, Egress, Protections};
+use sguard_slurm::{nodes_of_all_parts, read_layout};
 
-use crate::recheck::stamp_of;
+use crate::start::Start;
 
-/// With the class's own lists still empty.
-pub fn allowed(
-    job: &ScriptEnv,
-    node: &Node,
-    conf: &SlurmConf,
-    policy: &Policy,
-) -> io::Result<Allowed> {
-    if job.uid == 0 {
+pub struct Network {
+    pub allowed: Allowed,
+    /// What its view needs, so that nothing passes by the firewall.
+    pub layers: Layers,
+}
+
+/// `None` for a job that needs no firewall.
+pub fn plan(
+    start: Start,
+    protections: &Protections,
+    class: Option<&Class>,
+) -> io::Result<Option<Network>> {
+    let Start { job, conf, policy, .. } = start;
+    let is_roots = job.uid == 0;
+    if protections.egress == Egress::Any && (protections.console == Console::Any || is_roots) {
+        return Ok(None);
+    }
+    if is_roots {
         return Err(io::Error::other(
             "it belongs to root, as slurmd does; submit it as another user",
         ));
     }
-    let stamped = stamp_of(job).and_then(|stamp| stamp.host.clone());
-    let place = match stamped {
-        Some(host) if job.leader.is_none() && !job.nodes.is_empty() => {
-            Whereabouts { nodes: job.nodes.clone(), submit_host: Some(host) }
-        }
-        _ => Whereabouts::ask(job.leader.unwrap_or(job.job)).map_err(io::Error::other)?,
+    let mut names = Names::default();
+    let mut allowed = firewall::for_slurm(job.uid, conf, &mut names)?;
+    allowed.nodes.extend(node_addresses(start, &mut names)?);
+    allowed.console = protections.console;
+    let limit = class.map_or(Console::DEFAULT_LIMIT, |class| class.console_limit);
+    allowed.console_limit = match protections.console {
+        Console::Any => None,
+        Console::Terminal => Some(limit.bytes()),
+        Console::None => Some(0),
     };
-    let mut allowed = firewall::for_slurm(job.uid, conf)?;
-    allowed
-        .srun_hosts
-        .extend(place.submit_host.iter().flat_map(|host| addresses(host)).map(Destination::from));
-    allowed.srun_hosts.extend(&policy.network.login_hosts);
-
-    let others = Vec::from_iter(place.nodes.iter().filter(|name| *name != node.name()));
-    if others.is_empty() {
-        return Ok(allowed);
+    let Egress::Only(egress) = &protections.egress else {
+        allowed.reaches_all = true;
+        return Ok(Some(Network { allowed, layers: Layers::new() }));
+    };
+    (allowed.egress, allowed.ingress) = (egress.clone(), protections.ingress.clone());
+    policy.network.hostnames.iter().for_each(|name| drop(names.resolve(name)));
+    let mut layers = names.layers(&allowed)?;
+    if !class.is_some_and(|class| class.fabric_partitioned) {
+        layers.extend(rdma::covers()?);
     }
+    Ok(Some(Network { allowed, layers }))
+}
+
+/// Those of the job's other nodes. `names` gets this node's names too.
+fn node_addresses(start: Start, names: &mut Names) -> io::Result<Vec<std::net::IpAddr>> {
+    let Start { job, node, conf, policy } = start;
+    let nodes = match job.leader.is_none() && !job.nodes.is_empty() {
+        true => job.nodes.clone(),
+        false => nodes_of_all_parts(job.leader.unwrap_or(job.job)).map_err(io::Error::other)?,
+    };
     let (hosts, written) = (conf.of_nodes("NodeHostname"), conf.of_nodes("NodeAddr"));
-    let mut layout = None;
-    for name in others {
-        let names = BTreeSet::from_iter([hosts.get(name).or(Some(name)), written.get(name)]);
-        let mut found = Vec::from_iter(names.into_iter().flatten().flat_map(|it| addresses(it)));
+    // MPI's ranks tell each other their host names in full.
+    let own = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let domain = own.find('.').map(|dot| &own[dot..]);
+    names.resolve(&own);
+
+    let (mut all, mut layout) = (Vec::new(), None);
+    for name in &nodes {
+        let host = hosts.get(name).unwrap_or(name);
+        let known = BTreeSet::from_iter([host].into_iter().chain(written.get(name)));
+        let mut found = Vec::from_iter(known.into_iter().flat_map(|it| names.resolve(it)));
+        let is_other = name != node.name();
         // Only slurmctld knows where a cloud node is.
-        if found.is_empty() {
+        if found.is_empty() && is_other {
             let layout = match &mut layout {
                 Some(layout) => layout,
                 none => none.insert(read_layout().map_err(io::Error::other)?),
             };
             let aliases = layout.nodes.get(name).into_iter().flat_map(|node| &node.aliases);
-            found.extend(aliases.flat_map(|it| addresses(it)));
+            found.extend(aliases.flat_map(|it| names.resolve(it)));
         }
-        if found.is_empty() {
+        if found.is_empty() && is_other {
             return Err(io::Error::other(format!("it finds no address for node {}", quoted(name))));
         }
+        let in_full = domain.filter(|_| !host.contains('.')).map(|it| format!("{host}{it}"));
         let further = policy.network.node_suffixes.iter().map(|suffix| format!("{name}{suffix}"));
-        allowed.nodes.extend(found.into_iter().chain(further.flat_map(|it| addresses(&it))));
+        found.extend(further.chain(in_full).flat_map(|it| names.resolve(&it)));
+        all.extend(found);
     }
-    Ok(allowed)
+    Ok(all)
 }

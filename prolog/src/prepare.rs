@@ -4,7 +4,6 @@ use std::fmt::Display;
 
 use sguard_host::drain::Cause;
 use sguard_host::files::{check_conf, check_trusted};
-use sguard_host::firewall::{self, Firewall};
 use sguard_host::job_record::{JobRecord, Verdict};
 use sguard_host::{audit, policy_file};
 use sguard_policy::text::printable;
@@ -77,10 +76,6 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     record.verdict =
         stop.as_ref().map_or(Verdict::Admitted, |(message, _)| Verdict::Refused(message.clone()));
     record.save().map_err(|error| node_fault(job, "no job record", error))?;
-    if stop.is_some() && record.has_firewall {
-        // They would keep the reason from its srun. Should this fail, the epilog tries again.
-        let _ = Firewall::lock().and_then(|mut firewall| firewall.retire(record.run, None));
-    }
     // Should this fail, the record still stops each task on this node.
     if let Some(Err(error)) = stop.map(|(message, stop)| take_back(job, node, &stop, &message)) {
         eprintln!("sguard: cannot hold the job: {error}");
@@ -88,8 +83,8 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     Ok(())
 }
 
-/// Holds a batch job, or sends it to another node. Another is left to the plugin, unless it could run on its other nodes, or
-/// another job's firewall rules could keep the plugin's message from its srun.
+/// Holds a batch job, or sends it to another node. Any other job is left to the plugin, unless it
+/// could run on its other nodes.
 fn take_back(
     job: &ScriptEnv,
     node: &Node,
@@ -100,7 +95,7 @@ fn take_back(
         // Another of its nodes was quicker.
         entry if entry.is_off_its_nodes() => Ok(()),
         entry if entry.is_batch => stop.take_back(&entry, node.name()),
-        entry if entry.nodes.len() > 1 || firewall::list().is_ok_and(|runs| !runs.is_empty()) => {
+        entry if entry.nodes.len() > 1 => {
             let told = tell(&entry, message);
             entry.cancel().and(told)
         }

@@ -3,11 +3,10 @@
 use std::io;
 use std::mem::take;
 
-use sguard_host::firewall::Firewall;
 use sguard_host::job_record::JobRecord;
 use sguard_host::scratch::{Wanted, remove};
-use sguard_host::{file_watch, view};
-use sguard_policy::{Egress, Mode, Scratch};
+use sguard_host::{file_watch, firewall, view};
+use sguard_policy::{Isolation, Mode, Scratch};
 
 use crate::files::Files;
 use crate::start::{OpenStores, Start};
@@ -16,25 +15,23 @@ use crate::{network, side_by_side_if};
 
 /// Gives the stores that are open to the job.
 pub fn protect(files: &Files, record: &mut JobRecord) -> Result<OpenStores, Stop> {
-    let Files { start: Start { job, node, conf, policy }, protections } = *files;
+    let Files { start: start @ Start { policy, .. }, protections } = *files;
     let no_scratch = |error| Stop::host("this node cannot make the job's scratch", error);
     let no_view = |error| Stop::host("this node cannot confine the job", error);
     let no_firewall = |error| Stop::host("this node cannot limit the job's network", error);
     // With nothing enforced a view only offers stores, and the job may do without.
     let is_optional = record.mode == Mode::Observe && !policy.enforces_any();
 
-    let planned = files.arrange(record).and_then(|stores| Ok((files.view(&stores)?, stores)));
+    let class = record.class.as_ref().and_then(|name| policy.classes.get(name));
+    let network = network::plan(start, protections, class).map_err(no_firewall)?;
+    let (allowed, layers) = network.map(|it| (it.allowed, it.layers)).unzip();
+    let planned = files.arrange(record).and_then(|mut stores| {
+        stores.layers.extend(layers.into_iter().flatten());
+        Ok((files.view(&stores)?, stores))
+    });
     let (view, mut stores) = match planned {
         Err(_) if is_optional => Default::default(),
         planned => planned.map_err(no_view)?,
-    };
-    let allowed = match &protections.egress {
-        Egress::Any => None,
-        Egress::Only(egress) => {
-            let mut allowed = network::allowed(job, node, conf, policy).map_err(no_firewall)?;
-            (allowed.egress, allowed.ingress) = (egress.clone(), protections.ingress.clone());
-            Some(allowed)
-        }
     };
     // The record names each thing before it exists, so that a crash cannot orphan it.
     (record.view, record.has_firewall) = (view, allowed.is_some());
@@ -45,7 +42,7 @@ pub fn protect(files: &Files, record: &mut JobRecord) -> Result<OpenStores, Stop
     }
 
     let run = record.run;
-    let add_rules = || allowed.map_or(Ok(()), |allowed| Firewall::lock()?.add(run, allowed));
+    let add_rules = || allowed.map_or(Ok(()), |allowed| firewall::create(run, &allowed));
     let (added, made) = side_by_side_if(record.has_firewall, add_rules, || {
         if protections.scratch != Scratch::None {
             make_scratch(files, record).map_err(no_scratch)?;
@@ -85,7 +82,8 @@ fn make_scratch(files: &Files, record: &mut JobRecord) -> io::Result<()> {
         record.scratch = Some(planned.clone());
         record.save()?;
         let scratch = record.scratch.insert(planned);
-        let Err(error) = scratch.create(job.uid, job.gid) else { return Ok(()) };
+        let is_alone = protections.isolation == Isolation::Node;
+        let Err(error) = scratch.create(job.uid, job.gid, is_alone) else { return Ok(()) };
         failures.push(error.to_string());
         scratch.destroy()?;
         scratch.remains().map_or(Ok(()), |remains| remove::tree(&remains))?;

@@ -6,7 +6,7 @@ use serde_json::json;
 use sguard_audit::{Action, Outcome, Record, Spool};
 use sguard_host::job_record::JobRecord;
 use sguard_policy::text::printable;
-use sguard_policy::{Access, Policy, Reason, ScratchMethod};
+use sguard_policy::{Access, Egress, Policy, Protections, Reason, ScratchMethod};
 use sguard_slurm::{Node, ScriptEnv};
 
 use crate::recheck::stamp_of;
@@ -24,7 +24,7 @@ pub fn write(
     prepared: &Result<Provided, Stop>,
 ) -> io::Result<()> {
     let (outcome, message) = match prepared {
-        Ok(_) => (Outcome::Success, describe(record)),
+        Ok(it) => (Outcome::Success, describe(record, &it.protections)),
         Err(stop) => (Outcome::Failure, format!("refused: {}", stop.summary())),
     };
     let mut start = record.audit_record(Action::Start, outcome, message)?;
@@ -109,7 +109,7 @@ fn with_stores<'s>(mut record: Record, stores: &mut impl Iterator<Item = Reach<'
     record
 }
 
-fn describe(record: &JobRecord) -> String {
+fn describe(record: &JobRecord, protections: &Protections) -> String {
     let scratch = match record.scratch.as_ref().map(|scratch| scratch.method()) {
         None => "no scratch",
         Some(None) => "plain scratch",
@@ -119,7 +119,10 @@ fn describe(record: &JobRecord) -> String {
     };
     let gpus =
         record.gpu_wipe.as_ref().map(|wipe| format!(" and {} GPU(s) to wipe", wipe.uuids.len()));
-    let limits = [(record.is_confined(), "; confined"), (record.has_firewall, "; egress limited")];
+    let limits = [
+        (record.is_confined(), "; confined"),
+        (protections.egress != Egress::Any, "; egress limited"),
+    ];
     let limits =
         String::from_iter(limits.into_iter().filter_map(|(holds, text)| holds.then_some(text)));
     format!("started with {scratch}{}{limits}", gpus.unwrap_or_default())

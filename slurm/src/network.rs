@@ -61,30 +61,12 @@ impl SlurmConf {
     }
 }
 
-/// Where a job is, beyond what a prolog is told.
-#[derive(Debug, Default)]
-pub struct Whereabouts {
-    /// Those of all parts of a heterogeneous job.
-    pub nodes: Vec<String>,
-    pub submit_host: Option<String>,
-}
-
-impl Whereabouts {
-    pub fn ask(job: JobId) -> Result<Self, Error> {
-        let mut found = Self::default();
-        let options = ["--states=all", &format!("--jobs={job}")];
-        for row in
-            command::table("bin/squeue", ["JobID", "HetJobID", "NodeList", "AllocNodes"], &options)?
-        {
-            let [id, leader, nodes, host] = row;
-            // The id of an array's last task also stands for the others.
-            if [id, leader].contains(&job.to_string()) {
-                found.nodes.extend(
-                    host_list::expand(given(&nodes).unwrap_or_default()).unwrap_or_default(),
-                );
-                found.submit_host = given(&host).map(String::from);
-            }
-        }
-        Ok(found)
-    }
+/// Those of all parts of a heterogeneous job, of which a prolog is told only its own part's.
+pub fn nodes_of_all_parts(job: JobId) -> Result<Vec<String>, Error> {
+    let options = ["--states=all", &format!("--jobs={job}")];
+    let rows = command::table("bin/squeue", ["JobID", "HetJobID", "NodeList"], &options)?;
+    // The id of an array's last task also stands for the others.
+    let own = rows.into_iter().filter(|[id, leader, _]| [id, leader].contains(&&job.to_string()));
+    let nodes = own.flat_map(|[.., nodes]| host_list::expand(given(&nodes).unwrap_or_default()));
+    Ok(nodes.flatten().collect())
 }

@@ -20,9 +20,9 @@ pub struct Stamp {
     /// `None` only in observe mode, for a job that came to no class.
     pub class: Option<ClassName>,
     pub protections: Protections,
-    /// The host that the job came from, where its srun may be waiting.
+    /// The host that the job came from. Only stamps of the first release have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub host: Option<String>,
+    host: Option<String>,
     /// The limited store that it works in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub study: Option<String>,

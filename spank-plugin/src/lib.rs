@@ -3,20 +3,22 @@
 
 #![deny(unsafe_code)]
 
+mod console;
 mod images;
 mod step;
+mod work_dir;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use sguard_host::caches::Caches;
 use sguard_host::daemon::locked;
 use sguard_host::job_record::{JobRecord, Stored, Verdict};
 use sguard_host::status;
-use sguard_host::view::confinement;
 use sguard_policy::text::quoted;
 use sguard_policy::{ClassName, Mode};
-use sguard_slurm::plugin::spank::{SpankPlugin, Task};
-use sguard_slurm::{QueueEntry, admin_comment};
+use sguard_slurm::plugin::spank::{SpankPlugin, Srun, Task};
+use sguard_slurm::{JobId, QueueEntry, SrunOutput, admin_comment, srun_output};
 
 use crate::step::Step;
 
@@ -29,18 +31,21 @@ fn step() -> MutexGuard<'static, Option<Step>> {
 }
 
 impl SpankPlugin for Sguard {
-    /// slurmd would write the file outside the job's view.
-    fn in_srun() -> Result<(), String> {
-        let is_bcast = |word: std::ffi::OsString| {
-            word == "--bcast" || word.as_encoded_bytes().starts_with(b"--bcast=")
-        };
-        let is_asked =
-            std::env::args_os().any(is_bcast) || std::env::var_os("SLURM_BCAST").is_some();
-        match is_asked && confinement::own_status().is_some() {
-            true => Err("sguard: --bcast refused: it would write outside this confined job.\n\
-                         sguard: put the program in a store, which all of the job's nodes see."
-                .into()),
-            false => Ok(()),
+    /// It cannot know the job's class, so the controller and the nodes decide.
+    fn in_srun(srun: &mut Srun) -> Result<(), String> {
+        // All parts of a heterogeneous job share srun's environment, so the worst of them counts.
+        static GOES_ELSEWHERE: AtomicBool = AtomicBool::new(false);
+        let mut output = console::output_of(srun);
+        if GOES_ELSEWHERE.fetch_or(output == SrunOutput::Elsewhere, Ordering::Relaxed) {
+            output = SrunOutput::Elsewhere;
+        }
+        srun.tell_nodes(srun_output::VARIABLE, output.to_string().as_ref());
+        let dir = srun.option(c"chdir").ok().flatten().unwrap_or_default();
+        srun.tell_nodes(work_dir::VARIABLE, dir.as_ref());
+        match output {
+            SrunOutput::Elsewhere => console::check_step(srun)
+                .and_then(|()| srun.tell_controller(srun_output::REDIRECTED, "1")),
+            _ => Ok(()),
         }
     }
 
@@ -86,6 +91,7 @@ impl SpankPlugin for Sguard {
             let step = step.as_ref().filter(|step| step.record == record);
             let step =
                 step.ok_or_else(|| unconfined("its step began before the node was ready"))?;
+            step.refusal.clone().map_or(Ok(()), Err)?;
             step.images.as_ref().map_or(Ok(()), |images| images.check(&record, task))?;
             step.seal().map_err(unconfined)?;
         }
@@ -102,6 +108,7 @@ impl SpankPlugin for Sguard {
         else {
             return Ok(());
         };
+        work_dir::check(record.run.job, task)?;
         let scratch = record.scratch.as_ref().map(|scratch| scratch.for_job());
         let caches = Caches::new(record.uid, scratch, |name| task.env(name));
         // It protects nothing, and a job with a full scratch must still be able to run `rm`.
@@ -109,20 +116,38 @@ impl SpankPlugin for Sguard {
         caches.variables.iter().try_for_each(|(name, value)| task.set_env(name, Some(value)))
     }
 
-    /// A batch job that fails before its output is open has no other way to tell its owner.
     fn after_step(task: &mut Task) -> Result<(), String> {
-        let Some(step) = step().take() else { return Ok(()) };
+        let Some(step) = step().take() else { return after_unprepared_step(task) };
         let (job, why) = (step.record.run.job, step.why_not_run());
         step.end().map_err(|error| format!("sguard: {error}"))?;
-        let Some(why) = why.filter(|_| task.is_batch_script()) else { return Ok(()) };
-        let tell = |job: QueueEntry| {
-            job.set_admin_comment(&admin_comment::with_note(
-                &job.admin_comment,
-                Some(&format!("failed: {why}")),
-            ))
-        };
-        QueueEntry::of(job).and_then(tell).map_err(|error| format!("sguard: {why}: {error}"))
+        why.map_or(Ok(()), |why| tell_owner(job, task, &why))
     }
+}
+
+/// Without its view a batch job cannot open its output in a closed store, and so ends before
+/// `before_task` can requeue it or say why.
+fn after_unprepared_step(task: &Task) -> Result<(), String> {
+    let job = task.job()?;
+    if !task.is_batch_script() || QueueEntry::of(job).is_ok_and(|it| it.is_off_its_nodes()) {
+        return Ok(());
+    }
+    match JobRecord::of_running(job) {
+        Ok(None) if job.requeue().is_ok() => Ok(()),
+        Ok(Some(JobRecord { verdict: Verdict::Refused(_), .. })) => Ok(()),
+        _ => tell_owner(job, task, "its node had not prepared for it; submit it again"),
+    }
+}
+
+/// A batch job that fails before its output is open has no other way to tell its owner.
+fn tell_owner(job: JobId, task: &Task, why: &str) -> Result<(), String> {
+    if !task.is_batch_script() {
+        return Ok(());
+    }
+    let tell = |job: QueueEntry| {
+        let note = format!("failed: {why}");
+        job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, Some(&note)))
+    };
+    QueueEntry::of(job).and_then(tell).map_err(|error| format!("sguard: {why}: {error}"))
 }
 
 fn unconfined(cause: impl std::fmt::Display) -> String {

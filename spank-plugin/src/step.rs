@@ -3,12 +3,13 @@
 use std::io;
 use std::path::Path;
 
-use sguard_host::firewall::Window;
+use sguard_host::firewall::Firewall;
 use sguard_host::job_record::JobRecord;
 use sguard_host::status::Presence;
 use sguard_host::view::Inside;
 use sguard_slurm::plugin::spank::{Kind, Task};
 
+use crate::console;
 use crate::images::Images;
 
 const NO_OUTPUT: &str = "its output, error or input file could not be opened; the directory must \
@@ -17,11 +18,12 @@ const NO_OUTPUT: &str = "its output, error or input file could not be opened; th
 pub struct Step {
     pub record: JobRecord,
     pub images: Option<Images>,
+    /// Why its srun may not see its output.
+    pub refusal: Option<String>,
     /// An error in an early hook would drain the node, so it waits here for the first task.
     failure: Option<String>,
     has_forked: bool,
     inside: Option<Inside>,
-    window: Option<Window>,
     _presence: Option<Presence>,
 }
 
@@ -34,21 +36,16 @@ impl Step {
             failure: None,
             has_forked: false,
             inside: None,
-            window: None,
+            refusal: None,
         };
-        // The window stays open after a failure, as the reason has to get to srun.
         step.failure = step.enter(task).err().map(|error| error.to_string());
         step
     }
 
     fn enter(&mut self, task: &Task) -> io::Result<()> {
-        let JobRecord { run, uid, view, has_firewall, .. } = self.record;
-        if has_firewall {
-            // An srun within the job is on one of its nodes. Forging this only breaks one's own step.
-            let is_nested = task.env("SGUARD_JOB") == Some(run.job.to_string().into());
-            if task.kind() == Kind::Srun && !is_nested {
-                self.window = Some(Window::open(run, uid)?);
-            }
+        let JobRecord { run, view, has_firewall, .. } = self.record;
+        if let Some(firewall) = has_firewall.then(|| Firewall::open(run)).transpose()?.flatten() {
+            self.refusal = console::guard(firewall.join()?, &self.record, task)?;
         }
         // Last, as the files that the above needs are out of view from here on.
         let Some(view) = view else { return Ok(()) };
@@ -68,7 +65,6 @@ impl Step {
     /// The tasks exist and wait to be let go.
     pub fn after_fork(&mut self, kind: Kind) -> io::Result<()> {
         self.has_forked = true;
-        self.window.as_mut().map_or(Ok(()), Window::shut)?;
         // That step runs no task epilog, and may run the node's.
         let inside = self.inside.as_mut().filter(|_| kind != Kind::Extern);
         inside.map_or(Ok(()), Inside::seal_later_children)

@@ -12,10 +12,9 @@ use std::{io, panic, thread};
 use serde::Serialize;
 use sguard_host::daemon::Daemon;
 use sguard_host::drain::Cause;
-use sguard_host::firewall::Firewall;
 use sguard_host::job_record::{Ended, GpuWipe, JobRecord, Stored, Verdict};
 use sguard_host::scratch::{ScratchDir, remove};
-use sguard_host::{quarantine, remains, status, strays, view};
+use sguard_host::{firewall, quarantine, remains, status, strays, view};
 use sguard_policy::GpuSettings;
 use sguard_slurm::{JobId, Run};
 
@@ -83,7 +82,7 @@ pub fn abandon(stored: Stored, admin: u32, reason: &str) -> io::Result<bool> {
     let record = ended.record().unwrap_or_else(|_| JobRecord::new(stored.run, admin));
     receipt::write_abandoned(&record, admin, reason, dirt::failure(stored.run))?;
     view::destroy(stored.run)?;
-    Firewall::lock()?.retire(stored.run, Some(&record))?;
+    firewall::retire(&record)?;
     dirt::forget_failure(stored.run);
     if let Some(scratch) = &record.scratch {
         scratch.abandon();
@@ -107,7 +106,7 @@ fn clean(job: &JobRecord, by: By) -> io::Result<String> {
     if is_deserted && job.view.is_some() {
         let _ = receipt.check("namespaces", view::destroy(job.run));
     }
-    let retire = || Firewall::lock()?.retire(job.run, Some(job));
+    let retire = || firewall::retire(job);
     let (scratch, gpus, firewall) = thread::scope(|scope| {
         let gpus = job.gpu_wipe.as_ref().map(|gpus| scope.spawn(|| wipe_gpus(gpus)));
         // A process that is left would use the opening.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use sguard_host::sshd::PamStack;
 use sguard_policy::text::listed;
 
 use super::{Check, Finding, Scope, Site, error, warning};
@@ -20,40 +21,20 @@ pub const CHECKS: &[Check] = &[
         name: "channels",
         scope: Scope::Node,
         needs_root: true,
-        sound: "no local service or RDMA device is within a confined job's reach",
+        sound: "no local service is within a confined job's reach",
         run: channels,
     },
 ];
 
-/// The lines of a PAM service and of those that it includes, word by word.
-fn pam_lines(service: &str, depth: u8) -> Vec<Vec<String>> {
-    let text = fs::read_to_string(Path::new("/etc/pam.d").join(service)).unwrap_or_default();
-    let mut lines = Vec::new();
-    for line in text.replace("\\\n", " ").lines() {
-        let words = Vec::from_iter(line.split('#').next().unwrap_or_default().split_whitespace());
-        match words[..] {
-            ["@include", file] | [_, "include" | "substack", file] if depth < 8 => {
-                lines.extend(pam_lines(file, depth + 1));
-            }
-            _ => lines.push(words.into_iter().map(String::from).collect()),
-        }
-    }
-    lines
-}
-
 fn ssh(site: &Site) -> Vec<Finding> {
-    let lines = pam_lines("sshd", 0);
-    if lines.is_empty() || !site.needs_views() {
+    let stack = PamStack::read();
+    if stack.is_empty() || !site.needs_views() {
         return Vec::new();
     }
-    let with =
-        |module: &str| lines.iter().find(|words| words.iter().any(|word| word.ends_with(module)));
-    let is_binding = |words: &Vec<String>| matches!(&words[..], [kind, control, ..] if kind == "session" && control.starts_with("requi"));
     let remedy = "end /etc/pam.d/sshd with `session required PATH/pam_sguard.so`";
-    let (adopt, is_guarded) =
-        (with("pam_slurm_adopt.so"), with("pam_sguard.so").is_some_and(is_binding));
+    let (adopt, is_guarded) = (stack.line_of("pam_slurm_adopt.so"), stack.confines());
     let Some(adopt) = adopt else {
-        let message = "if sshd runs here, a session is outside any job's view, and a confined job can open one";
+        let message = "if sshd runs here, a session is outside any job's view, so jobs with limited egress cannot use ssh";
         return vec![warning(
             message,
             format!("keep users out with pam_slurm_adopt, and {remedy}"),
@@ -83,13 +64,7 @@ fn channels(site: &Site) -> Vec<Finding> {
     let services = found.map(|(kind, all)| {
         warning(format!("a confined job can reach these {kind}: {}", listed(all)), remedy)
     });
-    let rdma = Path::new("/dev/infiniband").exists().then(|| {
-        warning(
-            "RDMA passes by the firewall",
-            "give the nodes of sensitive classes a partition key of their own",
-        )
-    });
-    services.chain(rdma).collect()
+    services.collect()
 }
 
 fn rows(file: &str) -> Vec<Vec<String>> {

@@ -4,6 +4,7 @@ use sguard_host::stores::Finder;
 use sguard_host::{firewall, swap, view};
 use sguard_policy::text::{listed, quoted};
 use sguard_policy::{Class, Egress, Mode, Policy, Store};
+use sguard_policy::{Console, Protections};
 
 use super::{Check, Finding, Scope, Site, error, warning};
 
@@ -26,7 +27,7 @@ pub const CHECKS: &[Check] = &[
         name: "firewall",
         scope: Scope::Node,
         needs_root: true,
-        sound: "egress can be limited",
+        sound: "egress and the console can be limited",
         run: firewall,
     },
     Check {
@@ -113,21 +114,21 @@ fn job_container(site: &Site) -> Vec<Finding> {
         format!(
             "{plugin} would take jobs out of their view, so those that need one are held on {nodes}"
         ),
-        "take JobContainerType or NamespaceType out of slurm.conf, or give these nodes BasePath=none in \
+        "leave only sguard in JobContainerType or NamespaceType in slurm.conf, or give these nodes BasePath=none in \
          job_container.conf (Slurm 23.02 or later); a confined job has a private /tmp anyway, and other \
          nodes need no view if each sensitive store has a `source`",
     )]
 }
 
 fn firewall(site: &Site) -> Vec<Finding> {
-    if site.classes_here().all(|(_, class)| class.protections.egress == Egress::Any) {
+    let is_open = |it: &Protections| it.egress == Egress::Any && it.console == Console::Any;
+    if site.classes_here().all(|(_, class)| is_open(&class.protections)) {
         return Vec::new();
     }
-    let probed = firewall::for_slurm(1, &site.conf).and_then(firewall::probe);
+    let allowed = firewall::for_slurm(1, &site.conf, &mut firewall::Names::default());
+    let remedy = "mend that; until then jobs with limited egress or console are held here";
     Vec::from_iter(
-        probed.err().map(|cause| {
-            error(cause, "mend that; until then jobs with limited egress are held here")
-        }),
+        allowed.and_then(|it| firewall::probe(&it)).err().map(|cause| error(cause, remedy)),
     )
 }
 

@@ -114,17 +114,12 @@ fn is_public(address: &IpAddr) -> bool {
 }
 
 fn public_address(_: &Site) -> Vec<Finding> {
-    let own = match nix::ifaddrs::getifaddrs() {
-        Ok(all) => all.filter_map(|interface| interface.address),
+    let own = match sguard_host::firewall::own_addresses() {
+        Ok(own) => own,
         Err(cause) => {
             return vec![warning(format!("not checked: {cause}"), "run `sguard doctor` as root")];
         }
     };
-    let own = own.filter_map(|it| {
-        it.as_sockaddr_in()
-            .map(|it| it.ip().into())
-            .or(it.as_sockaddr_in6().map(|it| it.ip().into()))
-    });
     let public = Vec::from_iter(own.filter(is_public).map(|address| address.to_string()));
     Vec::from_iter((!public.is_empty()).then(|| {
         warning(format!("this node has the public address {}", listed(public)), "put compute nodes on a private network, or make sure that a firewall stands before them")

@@ -19,7 +19,8 @@ pub(super) const CHECKS: &[Check] = &[Check {
     run: |site| {
         let names = ["spank_sguard.so"]
             .into_iter()
-            .chain(site.is_controller.then_some("job_submit_sguard.so"));
+            .chain(site.is_controller.then_some("job_submit_sguard.so"))
+            .chain(["job_container_sguard.so", "namespace_sguard.so"]);
         let files = names.filter_map(|name| site.conf.find_plugin(Path::new(name)));
         let remedy = "build sguard against this Slurm (`make deb` or `make rpm`) and install that, or go back to the Slurm that it fits";
         files
@@ -47,9 +48,10 @@ fn built_for(plugin: &Path) -> Option<[u8; 3]> {
 pub fn mismatch(conf: &SlurmConf, plugin: &Path) -> Option<String> {
     let (own, slurms) =
         (built_for(plugin)?, built_for(&conf.find_plugin(Path::new("auth_munge.so"))?)?);
-    let (digits, effect) = match plugin.ends_with("spank_sguard.so") {
-        true => (2, "no job can be submitted or run here"),
-        false => (3, "slurmctld will not start with it"),
+    let (digits, effect) = match plugin.file_name()?.to_str()? {
+        "spank_sguard.so" => (2, "no job can be submitted or run here"),
+        "job_submit_sguard.so" => (3, "slurmctld will not start with it"),
+        _ => (3, "slurmd will not start with it"),
     };
     let shown = |[major, minor, micro]: [u8; 3]| format!("{major}.{minor:02}.{micro}");
     (own[..digits] != slurms[..digits]).then(|| {

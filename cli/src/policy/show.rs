@@ -234,6 +234,9 @@ fn class_rows(class: &Class) -> Rows {
         ("gpu_wipe", protections.gpu_wipe.to_string()),
         ("egress", egress),
         ("ingress", ingress),
+        ("fabric_partitioned", class.fabric_partitioned.to_string()),
+        ("console", protections.console.name().into()),
+        ("console_limit", class.console_limit.to_string()),
         ("mail", protections.mail.to_string()),
         ("file_records", class.file_records.name().into()),
     ]

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use sguard_host::status::{self, Status};
+use sguard_host::status::Status;
 use sguard_policy::text::printable;
-use sguard_policy::{Destination, Egress, Isolation, Mode, ScratchMethod};
+use sguard_policy::{Console, Destination, Egress, Isolation, Mode, ScratchMethod};
 
 use crate::Output;
 
@@ -29,20 +29,7 @@ pub fn show(status: &Status, out: &mut Output) -> Result<bool> {
     Ok(true)
 }
 
-/// A confined job sees no other's status, and so needs no variable to find its own.
-pub fn own() -> Result<Option<Status>> {
-    let runs = status::list()?;
-    let job = ["SGUARD_JOB", "SLURM_JOB_ID"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok()?.parse().ok());
-    match runs.iter().filter(|run| Some(run.job) == job).max() {
-        Some(&run) => Ok(Some(Status::read(run)?)),
-        None if job.is_some() => Ok(None),
-        None => Ok(sguard_host::view::confinement::own_status()),
-    }
-}
-
-fn rows(status: &Status) -> [(&'static str, Vec<String>); 6] {
+fn rows(status: &Status) -> [(&'static str, Vec<String>); 7] {
     let shown = |path: &PathBuf| printable(&path.to_string_lossy(), 4096);
     let mut writable = Vec::from_iter(status.writable.iter().map(shown));
     writable.push(match status.confined {
@@ -67,9 +54,14 @@ fn rows(status: &Status) -> [(&'static str, Vec<String>); 6] {
     let (reach, callers) = match &status.egress {
         Egress::Any => (with("any host", &[]), with("any host", &[])),
         Egress::Only(more) => (
-            with("Slurm, the node's resolvers and the job's own nodes", more),
+            with("Slurm and the job's own nodes", more),
             with("the job's own nodes", &status.ingress),
         ),
+    };
+    let console = match status.console {
+        Console::Any => "its output anywhere",
+        Console::Terminal => "its output only on a terminal, up to a limit; the bytes are counted",
+        Console::None => "no output outside the job",
     };
     let neighbours = match status.isolation {
         Isolation::Shared => "any job",
@@ -82,6 +74,7 @@ fn rows(status: &Status) -> [(&'static str, Vec<String>); 6] {
         ("scratch", vec![scratch]),
         ("may reach", reach),
         ("open to", callers),
+        ("shows", vec![console.into()]),
         ("neighbours", vec![neighbours.into()]),
     ]
 }

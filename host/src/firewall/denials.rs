@@ -1,17 +1,17 @@
-//! What the table has refused, as nft lists it and as the audit log gets it.
+//! What a job's firewall has refused, as the kernel counts it and as the audit log gets it.
 
+use std::net::Ipv6Addr;
 use std::{fmt, io};
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use sguard_audit::{Action, Outcome, Spool};
 use sguard_policy::text::listed;
-use sguard_slurm::Run;
 
-use super::rules::prefix;
+use super::Firewall;
+use super::maps::{Count, field, flow};
+use super::rules::{TCP, UDP};
 use crate::job_record::JobRecord;
-
-pub struct Listing(Vec<Value>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Denials {
@@ -20,49 +20,47 @@ pub struct Denials {
     pub destinations: Vec<Denial>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Denial {
     /// Somebody at `address` called the job, on the job's `port`.
     pub inbound: bool,
     pub address: String,
     pub protocol: String,
-    pub port: Option<u64>,
+    pub port: Option<u16>,
     pub packets: u64,
 }
 
-impl Listing {
-    pub(super) fn parse(shown: &[u8]) -> Option<Self> {
-        let mut all: Value = serde_json::from_slice(shown).ok()?;
-        Some(Self(std::mem::take(all.get_mut("nftables")?.as_array_mut()?)))
-    }
-
-    pub(super) fn rules_in(&self, chain: &str) -> usize {
-        self.0.iter().filter(|item| item["rule"]["chain"] == chain).count()
-    }
-
-    pub fn denials(&self, run: Run) -> Denials {
-        let job = prefix(run);
-        let counter =
-            self.0.iter().map(|item| &item["counter"]).find(|it| it["name"] == job.as_str());
+impl Firewall {
+    pub fn denials(&self) -> io::Result<Denials> {
         let mut destinations = Vec::new();
-        for set in self.0.iter().map(|item| &item["set"]) {
-            let kind = set["name"].as_str().and_then(|name| name.strip_prefix(&format!("{job}_")));
-            let Some(kind) = kind else { continue };
-            let elements = set["elem"].as_array().into_iter().flatten();
-            destinations.extend(elements.filter_map(|element| {
-                let key = &element["elem"]["val"]["concat"];
-                Some(Denial {
-                    inbound: kind.starts_with("in_"),
-                    address: key[0].as_str()?.to_owned(),
-                    protocol: key[1].as_str().map_or_else(|| key[1].to_string(), String::from),
-                    port: key[2].as_u64(),
-                    packets: element["elem"]["counter"]["packets"].as_u64().unwrap_or(0),
-                })
-            }));
+        for (maps, inbound) in self.maps.denied.iter().zip([false, true]) {
+            for map in maps {
+                let entries = map.entries()?.into_iter();
+                destinations
+                    .extend(entries.map(|(key, value)| Denial::read(inbound, &key, &value)));
+            }
         }
-        Denials {
-            packets: counter.and_then(|it| it["packets"].as_u64()).unwrap_or(0),
-            destinations,
+        destinations.sort();
+        Ok(Denials { packets: self.maps.count(Count::DeniedPackets)?, destinations })
+    }
+}
+
+impl Denial {
+    fn read(inbound: bool, key: &[u8], packets: &[u8]) -> Self {
+        let [protocol] = field(key, flow::PROTOCOL);
+        let port = u16::from_ne_bytes(field(key, flow::PORT));
+        Self {
+            inbound,
+            address: Ipv6Addr::from(field::<16>(key, flow::ADDRESS)).to_canonical().to_string(),
+            protocol: match i32::from(protocol) {
+                libc::IPPROTO_TCP => "tcp".into(),
+                libc::IPPROTO_UDP => "udp".into(),
+                libc::IPPROTO_ICMP => "icmp".into(),
+                libc::IPPROTO_ICMPV6 => "ipv6-icmp".into(),
+                number => number.to_string(),
+            },
+            port: [TCP, UDP].contains(&protocol).then_some(port),
+            packets: u64::from_ne_bytes(field(packets, 0)),
         }
     }
 }

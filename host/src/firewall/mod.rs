@@ -1,32 +1,52 @@
-//! The nftables table `inet sguard`, kept in line with one file for each job that has rules.
-//! The files lie in memory, so that a reboot takes both.
+//! A job's firewall: BPF programs on its cgroup, which judge its connections and count its console.
+//!
+//! They need no daemon, and the site's own firewall can neither flush nor loosen them. For each job
+//! there is a file with its rules, and a BPF file system that keeps its programs and maps. Both lie
+//! in memory, so that a reboot takes all of it.
 
+mod cgroup;
+mod console;
 mod denials;
+mod flow;
+mod maps;
+mod member;
+mod names;
+mod programs;
 mod rules;
 mod site;
-mod window;
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
+use nix::mount::{MsFlags, mount};
 use sguard_slurm::Run;
 
-pub use self::denials::{Denial, Denials, Listing};
+pub use self::console::Usage;
+pub use self::denials::{Denial, Denials};
+use self::maps::Maps;
+pub use self::member::Member;
+pub use self::names::Names;
+use self::programs::Program;
 pub use self::rules::Allowed;
-pub use self::site::{addresses, for_slurm};
-pub use self::window::Window;
-use crate::files::{Replace, ensure_dir, failed, if_present, runs_in};
+use self::rules::Version;
+pub use self::site::{for_slurm, own_addresses};
+use crate::files::{self, Replace, ensure_dir, failed, if_present, runs_in};
 use crate::job_record::JobRecord;
 use crate::tool::Tool;
+use crate::{bpf, view};
 
-const NFT: Tool = Tool { name: "nft", package: "nftables" };
+pub(crate) const NFT: Tool = Tool { name: "nft", package: "nftables" };
+
 pub const DIR: &str = "/run/sguard/firewall";
 
-fn file(run: Run, extension: &str) -> PathBuf {
-    Path::new(DIR).join(format!("{run}.{extension}"))
+fn rules_file(run: Run) -> PathBuf {
+    Path::new(DIR).join(format!("{run}.json"))
+}
+
+fn pin_dir(run: Run) -> PathBuf {
+    Path::new(DIR).join(format!("{run}.bpf"))
 }
 
 /// The runs that have rules.
@@ -34,71 +54,78 @@ pub fn list() -> io::Result<Vec<Run>> {
     runs_in(Path::new(DIR), "json")
 }
 
-/// The right to change the table, which one process has at a time.
-pub struct Firewall {
-    _lock: File,
-    pub jobs: BTreeMap<Run, Allowed>,
-}
-
-impl Firewall {
-    pub fn lock() -> io::Result<Self> {
-        ensure_dir(Path::new(DIR), 0o700)?;
-        let lock = File::open(DIR)?;
-        lock.lock()?;
-        let read = |run| {
-            let read =
-                || io::Result::Ok((run, serde_json::from_slice(&fs::read(file(run, "json"))?)?));
-            read().map_err(failed("read", &file(run, "json")))
-        };
-        Ok(Self { _lock: lock, jobs: list()?.into_iter().map(read).collect::<Result<_, _>>()? })
-    }
-
-    pub fn add(&mut self, run: Run, allowed: Allowed) -> io::Result<()> {
-        // The file comes first, so that a crash cannot orphan the rules.
-        Replace::default().write(&file(run, "json"), &serde_json::to_vec(&allowed)?)?;
-        self.jobs.insert(run, allowed);
-        self.restore().inspect_err(|_| drop(forget(run)))
-    }
-
-    /// Records what was denied, and removes the run's rules. Safe to call again.
-    pub fn retire(&mut self, run: Run, job: Option<&JobRecord>) -> io::Result<()> {
-        if self.jobs.contains_key(&run) {
-            if let Some((job, listing)) = job.zip(self.listing()) {
-                listing.denials(run).record(job, true)?;
-            }
-            self.jobs.remove(&run);
-            nft(&["--file", "-"], &rules::script(&self.jobs, Some(run)))?;
-        }
-        forget(run)
-    }
-
-    pub fn restore(&self) -> io::Result<()> {
-        nft(&["--file", "-"], &rules::script(&self.jobs, None)).map(drop)
-    }
-
-    /// The table as the kernel has it; `None` if somebody has removed or emptied it.
-    pub fn listing(&self) -> Option<Listing> {
-        let shown = nft(&["--json", "list", "table", "inet", rules::TABLE], "").ok()?;
-        Listing::parse(&shown).filter(|it| it.rules_in("output") == rules::output(&self.jobs).len())
-    }
-}
-
-fn forget(run: Run) -> io::Result<()> {
-    ["window", "json"].map(|kind| file(run, kind)).iter().try_for_each(|file| {
-        if_present(fs::remove_file(file)).map(drop).map_err(failed("remove", file))
+/// Loads the job's programs. The first of its steps puts them to work. After a failure, [`retire`]
+/// removes what was made.
+pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
+    cgroup::root()?;
+    ensure_dir(Path::new(DIR), 0o700)?;
+    // The file comes first, so that a crash cannot orphan the rest.
+    Replace::default().write(&rules_file(run), &serde_json::to_vec(allowed)?)?;
+    let pins = pin_dir(run);
+    ensure_dir(&pins, 0o700)?;
+    mount(Some("sguard"), &pins, Some("bpf"), MsFlags::empty(), Some("mode=700"))
+        .map_err(failed("mount", &pins))?;
+    let maps = Maps::create(allowed).map_err(failed("make BPF maps in", &pins))?;
+    maps.pin(&pins).map_err(failed("write to", &pins))?;
+    Program::OF_JOB.into_iter().try_for_each(|program| {
+        let pin = pins.join(program.name());
+        bpf::pin(program.load(allowed, &maps)?.as_fd(), &pin).map_err(failed("write", &pin))
     })
 }
 
-/// Fails unless nft is there and this kernel takes sguard's rules. Changes nothing.
-pub fn probe(allowed: Allowed) -> io::Result<()> {
-    let jobs = BTreeMap::from_iter(Run::parse("1.0").map(|run| (run, allowed)));
-    nft(&["--check", "--file", "-"], &rules::script(&jobs, None)).map(drop)
+/// Fails unless this kernel takes sguard's programs. Leaves nothing behind.
+pub fn probe(allowed: &Allowed) -> io::Result<()> {
+    cgroup::root()?;
+    let maps = Maps::create(allowed).map_err(failed("make BPF maps for", Path::new(DIR)))?;
+    let mut all = Program::OF_JOB.into_iter().chain([Program::Ssh]);
+    all.try_for_each(|program| program.load(allowed, &maps).map(drop))
 }
 
-pub(crate) fn nft(arguments: &[&str], input: &str) -> io::Result<Vec<u8>> {
-    let mut command = NFT.command()?;
-    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn()?;
-    let written = child.stdin.take().map_or(Ok(()), |mut stdin| stdin.write_all(input.as_bytes()));
-    NFT.check(child.wait_with_output()).and_then(|shown| written.map(|()| shown))
+/// The firewall of a job that is running.
+pub struct Firewall {
+    run: Run,
+    pub allowed: Allowed,
+    maps: Maps,
+}
+
+fn read_rules(run: Run) -> io::Result<Allowed> {
+    let read = || io::Result::Ok(serde_json::from_slice(&files::read(rules_file(run))?)?);
+    read().map_err(failed("read", &rules_file(run)))
+}
+
+impl Firewall {
+    /// `None` for a job that began under the first release, and is held by its nftables rules.
+    pub fn open(run: Run) -> io::Result<Option<Self>> {
+        let allowed = read_rules(run)?;
+        if allowed.version == Version::First {
+            return Ok(None);
+        }
+        let maps = Maps::open(&pin_dir(run)).map_err(failed("open", &pin_dir(run)))?;
+        Ok(Some(Self { run, allowed, maps }))
+    }
+}
+
+/// Records what the job sent and was denied, and removes its firewall. Safe to call again.
+pub fn retire(job: &JobRecord) -> io::Result<()> {
+    let (run, pins) = (job.run, pin_dir(job.run));
+    if let Ok(Some(firewall)) = Firewall::open(run) {
+        firewall.denials()?.record(job, true)?;
+        firewall.usage()?.record(job, true)?;
+    }
+    // Another job's view can hold a copy of the mount, so the pins are removed one by one.
+    for pin in fs::read_dir(&pins).into_iter().flatten().flatten() {
+        let _ = fs::remove_file(pin.path());
+    }
+    view::detach(&pins)?;
+    if_present(fs::remove_dir(&pins)).map_err(failed("remove", &pins))?;
+
+    let uses_nftables = |run| read_rules(run).is_ok_and(|it| it.version == Version::First);
+    if uses_nftables(run) && !list()?.into_iter().any(|it| it != run && uses_nftables(it)) {
+        NFT.run(&["--file", "-"], b"add table inet sguard\ndelete table inet sguard\n")?;
+    }
+    for file in [rules_file(run).with_extension("window"), rules_file(run)] {
+        files::remove(&file)?;
+    }
+    cgroup::remove_all_but(|run| rules_file(run).exists());
+    Ok(())
 }

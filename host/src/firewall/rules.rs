@@ -1,211 +1,153 @@
-//! The text of sguard's nftables table. It holds only numbers and addresses.
-//!
-//! Rules go by the owner of a socket, as a node with such a job runs no other class. They keep no
-//! state, since connection tracking would slow every packet: a connection can begin only with a
-//! SYN or a SYN-ACK, and those are what is judged.
+//! What a job may reach, who may reach it, and which of its bytes are counted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
-use sguard_policy::Destination;
-use sguard_slurm::{Ports, Run};
+use sguard_policy::{Console, Destination};
+use sguard_slurm::Ports;
 
-pub const TABLE: &str = "sguard";
-/// Each of a job's sets of denied destinations takes this many.
-const MOST_DESTINATIONS: usize = 32;
-
-const ANSWER: &str = "tcp flags & (syn | ack) == syn | ack";
-const NO_NEW_CONNECTION: &str = "tcp flags & (syn | ack) != syn";
-
-/// A set's name, the packets that go into it, and its key after the address with that key's type.
-const DENIAL_SETS: [(&str, &str, &str, &str); 3] = [
-    ("in", ANSWER, " . meta l4proto . tcp sport", " . inet_proto . inet_service"),
-    (
-        "out",
-        "meta l4proto { tcp, udp }",
-        " . meta l4proto . th dport",
-        " . inet_proto . inet_service",
-    ),
-    ("other", "meta l4proto != { tcp, udp }", " . meta l4proto", " . inet_proto"),
-];
-const FAMILIES: [(&str, &str); 2] = [("ip", "ipv4_addr"), ("ip6", "ipv6_addr")];
+pub const TCP: u8 = libc::IPPROTO_TCP as u8;
+pub const UDP: u8 = libc::IPPROTO_UDP as u8;
+const ICMP: [u8; 2] = [libc::IPPROTO_ICMP as u8, libc::IPPROTO_ICMPV6 as u8];
 
 /// Of the stored form of [`Allowed`]. Another is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Version {
+    /// Its rules are in the nftables table `inet sguard`.
     #[serde(rename = "1")]
     First,
+    #[serde(rename = "2")]
+    Second,
 }
 
-/// All that a job's owner may reach from this node.
+/// All that a job may reach from this node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allowed {
     pub(super) version: Version,
     pub uid: u32,
-    /// The job's other nodes.
+    /// The job's nodes.
     pub nodes: BTreeSet<IpAddr>,
     pub controllers: BTreeSet<IpAddr>,
     pub controller_ports: Ports,
     pub accounting: BTreeSet<IpAddr>,
     pub accounting_port: Ports,
+    /// Only slurmstepd may ask them.
     pub resolvers: BTreeSet<IpAddr>,
-    /// Where an srun may wait, and on which ports.
-    pub srun_hosts: Vec<Destination>,
+    /// Only version 1 has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) srun_hosts: Vec<Destination>,
     pub srun_ports: Ports,
     pub egress: Vec<Destination>,
     pub ingress: Vec<Destination>,
+    /// Its class has `egress = "any"`, so only its console is limited.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reaches_all: bool,
+    #[serde(default, skip_serializing_if = "Console::is_any")]
+    pub console: Console,
+    /// In bytes. `None` for a console that has no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub console_limit: Option<u64>,
 }
 
-/// The beginning of the names of a run's chains, sets and counter.
-pub fn prefix(run: Run) -> String {
-    format!("job_{}_{}", run.job, run.restart)
+/// What a connection is for. It is decided as the connection begins, and kept with the socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The job's own traffic, to where it may go. It is not counted.
+    Work = 1,
+    /// slurmstepd's traffic that shows no output. It is not counted.
+    Daemon,
+    /// The job's requests to slurmctld.
+    Controller,
+    /// The job's requests to slurmdbd.
+    Accounting,
+    /// Answers to slurmctld's calls, and the reason why a step was refused.
+    Notice,
+    /// Whatever slurmstepd sends to an srun, an sattach or an X server outside the job.
+    Console,
+    /// An ssh connection from outside the job. It counts as console.
+    Ssh,
 }
 
-/// Holds the owner's id while slurmstepd connects to srun.
-pub fn window_set(run: Run) -> String {
-    format!("{}_launching", prefix(run))
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hosts {
+    All,
+    OwnNodes,
+    /// The same, but only while sshd keeps each session in its job.
+    OwnNodesWithSafeSsh,
+    Network(Destination),
 }
 
-/// One transaction that leaves the table with the rules of `jobs`, whatever state it was in.
-/// What has been counted for them stays.
-pub fn script(jobs: &BTreeMap<Run, Allowed>, ended: Option<Run>) -> String {
-    let mut script = format!("add table inet {TABLE}\n");
-    if jobs.is_empty() {
-        return script + &format!("delete table inet {TABLE}\n");
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub hosts: Hosts,
+    /// Empty for any.
+    pub protocols: &'static [u8],
+    pub ports: Option<Ports>,
+    pub purpose: Purpose,
+}
+
+impl Rule {
+    fn all(hosts: Hosts, purpose: Purpose) -> Self {
+        Self { hosts, protocols: &[], ports: None, purpose }
     }
-    let mut say = |verb: &str, kind: &str, name: &str, rest: &str| {
-        script += &format!("{verb} {kind} inet {TABLE} {name} {rest}\n");
-    };
-    // Before NAT, so that it judges the address that the job asked for.
-    say("add", "chain", "output", "{ type filter hook output priority -110; policy accept; }");
-    say("flush", "chain", "output", "");
-    for run in jobs.keys().copied().chain(ended) {
-        objects(run).iter().for_each(|(kind, name, rest)| say("add", kind, name, rest));
-        chains(run).iter().for_each(|chain| say("flush", "chain", chain, ""));
+
+    fn on(self, protocols: &'static [u8], ports: Ports) -> Self {
+        Self { protocols, ports: Some(ports), ..self }
     }
-    ended.into_iter().flat_map(objects).for_each(|(kind, name, _)| say("delete", kind, &name, ""));
-    for (&run, allowed) in jobs {
-        let [pass, count] = chains(run);
-        allowed.rules(run).iter().for_each(|rule| say("add", "rule", &pass, rule));
-        counting(run).iter().for_each(|rule| say("add", "rule", &count, rule));
+
+    fn listed(entry: &Destination, purpose: Purpose) -> Self {
+        let rule = Self::all(Hosts::Network(*entry), purpose);
+        entry.port.map_or(rule, |port| rule.on(&[TCP, UDP], Ports(port.get(), port.get())))
     }
-    output(jobs).iter().for_each(|rule| say("add", "rule", "output", rule));
-    script
 }
 
-/// What any of a user's jobs allows passes. The rest is counted for each of them, and refused.
-pub fn output(jobs: &BTreeMap<Run, Allowed>) -> Vec<String> {
-    let jumps = (0..2).flat_map(|stage| {
-        jobs.iter()
-            .map(move |(&run, it)| format!("meta skuid {} jump {}", it.uid, chains(run)[stage]))
-    });
-    let refusals = [&format!("{ANSWER} drop"), "reject with icmpx type admin-prohibited"];
-    let users = BTreeSet::from_iter(jobs.values().map(|allowed| allowed.uid));
-    let refusals = users.iter().flat_map(|uid| refusals.map(|it| format!("meta skuid {uid} {it}")));
-    // A listener whose queue is full answers with a SYN cookie, which has no socket and no owner.
-    let cookie = format!("{ANSWER} tcp sport >= 1024");
-    let mut cookies = vec![format!("{cookie} socket transparent {{ 0, 1 }} accept")];
-    cookies.extend(jobs.keys().map(|&run| format!("{cookie} jump {}", chains(run)[0])));
-    cookies.push(format!("{cookie} drop"));
-    // The bulk of the traffic, let through before the owner of its socket is looked up.
-    let nodes = jobs.values().flat_map(|allowed| &allowed.nodes).copied().collect();
-    let mut bulk = vec!["oif lo tcp dport >= 1024 accept".to_owned()];
-    bulk.extend(hosts(&nodes).map(|to| format!("{to} tcp flags & syn == 0 accept")));
-    bulk.into_iter().chain(jumps).chain(refusals).chain(cookies).collect()
+fn each(addresses: &BTreeSet<IpAddr>, purpose: Purpose) -> impl Iterator<Item = Rule> {
+    addresses.iter().map(move |&it| Rule::all(Hosts::Network(it.into()), purpose))
 }
 
-fn chains(run: Run) -> [String; 2] {
-    ["pass", "count"].map(|name| format!("{}_{name}", prefix(run)))
-}
-
-/// Each with its kind, name and definition.
-fn objects(run: Run) -> Vec<(&'static str, String, String)> {
-    let mut objects = Vec::from(chains(run).map(|name| ("chain", name, String::new())));
-    objects.push(("counter", prefix(run), String::new()));
-    objects.push(("set", window_set(run), "{ type uid; }".into()));
-    for ((name, _, _, key), (family, address)) in denial_sets() {
-        let definition =
-            format!("{{ type {address}{key}; size {MOST_DESTINATIONS}; flags dynamic; }}");
-        objects.push(("set", format!("{}_{name}_{family}", prefix(run)), definition));
-    }
-    objects
-}
-
-type DenialSet = (&'static str, &'static str, &'static str, &'static str);
-
-fn denial_sets() -> impl Iterator<Item = (DenialSet, (&'static str, &'static str))> {
-    DENIAL_SETS.into_iter().flat_map(|set| FAMILIES.map(|family| (set, family)))
-}
-
-fn counting(run: Run) -> Vec<String> {
-    let job = prefix(run);
-    let mut rules = vec![format!("counter name {job}")];
-    for ((name, packets, key, _), (family, _)) in denial_sets() {
-        rules.push(format!(
-            "{packets} add @{job}_{name}_{family} {{ {family} daddr{key} counter }} return"
-        ));
-    }
-    rules
-}
-
+/// In each list the first rule that matches decides.
 impl Allowed {
-    fn rules(&self, run: Run) -> Vec<String> {
-        let (mut rules, srun) = (Vec::new(), self.srun_ports);
-        // The low ports are the node's own services, such as mail.
-        for near in ["oif lo".to_owned()].into_iter().chain(hosts(&self.nodes)) {
-            let open = [
-                "tcp dport >= 1024",
-                "udp dport >= 1024",
-                "tcp dport 22",
-                "meta l4proto { icmp, icmpv6 }",
-            ];
-            rules.extend(open.map(|what| format!("{near} {what} accept")));
-        }
-        for caller in &self.ingress {
-            let port = caller.port.map(|port| format!("tcp sport {port}")).unwrap_or_default();
-            rules.push(format!("{} {port} {NO_NEW_CONNECTION} accept", network(caller)));
-        }
-        // slurmctld calls back an srun that runs in the job.
-        rules.extend(
-            hosts(&self.controllers)
-                .map(|to| format!("{to} tcp sport {srun} {NO_NEW_CONNECTION} accept")),
-        );
-        // Who may be called need not be able to call.
-        rules.push(format!("{ANSWER} return"));
-
-        let services =
-            [(&self.controllers, self.controller_ports), (&self.accounting, self.accounting_port)];
-        for (servers, ports) in services {
-            rules.extend(hosts(servers).map(|to| format!("{to} tcp dport {ports} accept")));
-        }
-        let on_port = |port| format!("meta l4proto {{ tcp, udp }} th dport {port}");
-        rules.extend(hosts(&self.resolvers).map(|to| format!("{to} {} accept", on_port(53))));
-        for to in self.srun_hosts.iter().map(network) {
-            rules.push(format!("{to} tcp dport {srun} {NO_NEW_CONNECTION} accept"));
-            rules.push(format!("{to} tcp dport {srun} meta skuid @{} accept", window_set(run)));
-        }
-        for to in &self.egress {
-            let port = to.port.map(|port| on_port(port.get())).unwrap_or_default();
-            rules.push(format!("{} {port} accept", network(to)));
-        }
-        rules
+    fn to_slurm(&self, [controller, accounting]: [Purpose; 2]) -> impl Iterator<Item = Rule> {
+        let slurmctld = each(&self.controllers, controller);
+        let slurmdbd = each(&self.accounting, accounting);
+        (slurmctld.map(|rule| rule.on(&[TCP], self.controller_ports)))
+            .chain(slurmdbd.map(|rule| rule.on(&[TCP], self.accounting_port)))
     }
-}
 
-fn family(address: &IpAddr) -> &'static str {
-    FAMILIES[usize::from(address.is_ipv6())].0
-}
+    /// Where the job's processes may send. The rest is denied.
+    pub(super) fn outbound(&self) -> Vec<Rule> {
+        let near = Rule::all(Hosts::OwnNodes, Purpose::Work);
+        // The low ports are the nodes' own services, such as mail.
+        let near = [
+            near.on(&[TCP, UDP], Ports(1024, u16::MAX)),
+            Rule { hosts: Hosts::OwnNodesWithSafeSsh, ..near }.on(&[TCP], Ports(22, 22)),
+            Rule { protocols: &ICMP, ..near },
+        ];
+        let listed = self.egress.iter().map(|entry| Rule::listed(entry, Purpose::Work));
+        let rest = self.reaches_all.then(|| Rule::all(Hosts::All, Purpose::Work));
+        let slurm = self.to_slurm([Purpose::Controller, Purpose::Accounting]);
+        slurm.chain(near).chain(listed).chain(rest).collect()
+    }
 
-fn network(to: &Destination) -> String {
-    format!("{} daddr {}/{}", family(&to.address), to.address, to.prefix)
-}
+    /// Where slurmstepd connects for ends of its own. The rest is console.
+    pub(super) fn outbound_of_daemon(&self) -> Vec<Rule> {
+        let near = Rule::all(Hosts::OwnNodes, Purpose::Daemon);
+        let resolvers = each(&self.resolvers, Purpose::Daemon);
+        let resolvers = resolvers.map(|rule| rule.on(&[TCP], Ports(53, 53)));
+        // An entry without a port could be the host of an srun.
+        let services = self.egress.iter().filter(|entry| entry.port.is_some());
+        let services = services.map(|entry| Rule::listed(entry, Purpose::Daemon));
+        self.to_slurm([Purpose::Daemon; 2]).chain([near]).chain(resolvers).chain(services).collect()
+    }
 
-/// A match for each family that is among them.
-fn hosts(addresses: &BTreeSet<IpAddr>) -> impl Iterator<Item = String> {
-    FAMILIES.into_iter().filter_map(|(wanted, _)| {
-        let own = addresses.iter().filter(|address| family(address) == wanted);
-        let own = Vec::from_iter(own.map(IpAddr::to_string));
-        (!own.is_empty()).then(|| format!("{wanted} daddr {{ {} }}", own.join(", ")))
-    })
+    /// Who may connect to the job, with the job's port. The rest is denied.
+    pub(super) fn inbound(&self) -> Vec<Rule> {
+        let near = if self.reaches_all { Hosts::All } else { Hosts::OwnNodes };
+        let listed = self.ingress.iter().map(|entry| Rule::listed(entry, Purpose::Work));
+        // slurmctld calls back an srun that runs in the job.
+        let callbacks = each(&self.controllers, Purpose::Notice);
+        let callbacks = callbacks.map(|rule| rule.on(&[TCP], self.srun_ports));
+        [Rule::all(near, Purpose::Work)].into_iter().chain(listed).chain(callbacks).collect()
+    }
 }

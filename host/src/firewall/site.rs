@@ -1,37 +1,38 @@
 //! The hosts that every job on this node may reach.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 use std::{fs, io};
 
+use nix::ifaddrs::getifaddrs;
+use sguard_policy::Console;
 use sguard_slurm::{Ports, SlurmConf};
 
+use super::Names;
 use super::rules::{Allowed, Version};
 use crate::files::{failed, if_present};
+use crate::sockets;
 
 /// Where Linux begins the ports that it hands out, unless a site changes that.
 const FIRST_FREE_PORT: u16 = 32768;
 
-/// Empty for a name that does not resolve.
-pub fn addresses(host: &str) -> Vec<IpAddr> {
-    (host, 0).to_socket_addrs().into_iter().flatten().map(|found| found.ip()).collect()
-}
-
-/// Slurm's daemons and the node's resolvers, and nothing else.
-pub fn for_slurm(uid: u32, conf: &SlurmConf) -> io::Result<Allowed> {
-    let resolve = |(hosts, ports): (Vec<&str>, Ports)| {
-        (BTreeSet::from_iter(hosts.into_iter().flat_map(addresses)), ports)
+/// Slurm's daemons and this node, and nothing else.
+pub fn for_slurm(uid: u32, conf: &SlurmConf, names: &mut Names) -> io::Result<Allowed> {
+    let mut resolve = |(hosts, ports): (Vec<&str>, Ports)| {
+        (BTreeSet::from_iter(hosts.into_iter().flat_map(|host| names.resolve(host))), ports)
     };
     let (controllers, controller_ports) = resolve(conf.controllers());
     if controllers.is_empty() {
         return Err(io::Error::other("it finds no address for SlurmctldHost"));
     }
     let (accounting, accounting_port) = resolve(conf.accounting_hosts());
+    // To connect to the unspecified address is to connect to this host.
+    let unspecified = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
     Ok(Allowed {
-        version: Version::First,
+        version: Version::Second,
         uid,
-        nodes: BTreeSet::new(),
+        nodes: own_addresses()?.chain(unspecified).collect(),
         controllers,
         controller_ports,
         accounting,
@@ -41,10 +42,18 @@ pub fn for_slurm(uid: u32, conf: &SlurmConf) -> io::Result<Allowed> {
         srun_ports: conf.srun_ports().unwrap_or_else(free_ports),
         egress: Vec::new(),
         ingress: Vec::new(),
+        reaches_all: false,
+        console: Console::Any,
+        console_limit: None,
     })
 }
 
-/// The login hosts are taken to be set up like this node, or not at all.
+/// Those of all of this host's interfaces.
+pub fn own_addresses() -> io::Result<impl Iterator<Item = IpAddr>> {
+    Ok(getifaddrs()?.filter_map(|interface| sockets::ip_of(&interface.address?)))
+}
+
+/// Where an srun in the job listens, unless Slurm gives it a range.
 fn free_ports() -> Ports {
     let range = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
     let first = range.split_whitespace().next().and_then(|first| first.parse().ok());

@@ -4,12 +4,12 @@
 
 mod evidence;
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 pub use self::evidence::Evidence;
-use crate::files::{Replace, ensure_dir, failed, if_present};
-use crate::firewall::nft;
+use crate::files::{self, Replace, ensure_dir};
+use crate::firewall::NFT;
 
 const DIR: &str = "/var/lib/sguard/evidence";
 /// On the disk, so that it outlasts a reboot.
@@ -36,17 +36,18 @@ pub fn keep_cut_off() -> io::Result<()> {
          add chain {TABLE} output {{ type filter hook output priority -120; }}\n\
          add rule {TABLE} output oif != lo meta skuid >= 1000 drop\n"
     );
-    nft(&["--file", "-"], &script)?;
+    NFT.run(&["--file", "-"], script.as_bytes())?;
     // Another process may have lifted it meanwhile.
     if is_on() { Ok(()) } else { remove_table() }
 }
 
 /// The evidence stays.
 pub fn lift() -> io::Result<()> {
-    if_present(fs::remove_file(MARK)).map_err(failed("remove", Path::new(MARK)))?;
+    files::remove(Path::new(MARK))?;
     remove_table()
 }
 
 fn remove_table() -> io::Result<()> {
-    nft(&["--file", "-"], &format!("add table {TABLE}\ndelete table {TABLE}\n")).map(drop)
+    let script = format!("add table {TABLE}\ndelete table {TABLE}\n");
+    NFT.run(&["--file", "-"], script.as_bytes()).map(drop)
 }

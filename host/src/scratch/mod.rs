@@ -194,13 +194,9 @@ impl ScratchDir {
         }
     }
 
-    pub fn create(&mut self, uid: u32, gid: u32) -> io::Result<()> {
-        self.create_for(uid, gid, true)
-    }
-
     /// `is_alone` if the job has the node to itself. After a failure, [`Self::destroy`] removes
     /// what was made.
-    pub fn create_for(&mut self, uid: u32, gid: u32, is_alone: bool) -> io::Result<()> {
+    pub fn create(&mut self, uid: u32, gid: u32, is_alone: bool) -> io::Result<()> {
         self.make(uid, gid, is_alone).map_err(|error| of_method(self.method(), &error))?;
         self.holder.iter_mut().for_each(|holder| holder.is_made = true);
         Ok(())

@@ -90,12 +90,12 @@ fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
             let attributes = if *is_writable { always } else { always | READ_ONLY };
             Tree::copy(from, attributes).map_err(too_old).map_err(failed("mount", from))?
         }
-        Layer::Script(text) => {
+        Layer::Text(text) => {
             // The job has no use for the pins, so their directory can serve as a workbench.
-            let file = Path::new(PINS).join("script");
+            let file = Path::new(PINS).join("text");
             fresh(Path::new(PINS), "tmpfs", "mode=700")?;
             fs::write(&file, text)?;
-            fs::set_permissions(&file, Permissions::from_mode(0o755))?;
+            fs::set_permissions(&file, Permissions::from_mode(0o644))?;
             let tree = Tree::copy(&file, always | READ_ONLY).map_err(too_old)?;
             // A child that another thread forks can hold the file open, which would keep its mount
             // from turning read-only.
@@ -119,7 +119,7 @@ fn make_point(point: &Path, is_dir: bool) -> io::Result<()> {
         _ if point.exists() => Ok(()),
         Some(dir) if !is_dir => {
             ensure_dir(dir, 0o755)?;
-            // Without opening it, for the same reason as a script's mount goes.
+            // Without opening it, for the same reason as a text's mount goes.
             mknod(point, SFlag::S_IFREG, Mode::empty(), 0).map_err(failed("make", point))
         }
         _ => ensure_dir(point, 0o755),

@@ -12,12 +12,11 @@ use crate::status::{self, Status};
 use crate::{stores, users};
 
 /// What jobs need of `/run`. The other sockets there would act for the job outside its view.
-const NEEDED_IN_RUN: [&str; 13] = [
+const NEEDED_IN_RUN: [&str; 12] = [
     "/etc/resolv.conf",
     "/run/munge",
     "/run/slurm",
     "/run/slurmctld",
-    "/run/nscd",
     "/run/nslcd",
     "/run/winbindd",
     "/run/samba/winbindd",
@@ -28,12 +27,8 @@ const NEEDED_IN_RUN: [&str; 13] = [
     "/run/udev/data",
 ];
 
-/// slurmd writes sbcast's files outside the view, and offers no hook for that.
-const NO_SBCAST: &str = r#"#!/bin/sh
-echo 'sguard: sbcast refused: it would write outside this confined job.' >&2
-echo 'sguard: put the file in a store, and use: srun --ntasks-per-node=1 cp FILE /tmp/' >&2
-exit 1
-"#;
+/// It looks up host names too, and asks the resolvers for those that it does not know.
+const NAME_CACHE: &str = "/run/nscd";
 
 pub struct Confinement<'a> {
     pub run: Run,
@@ -43,6 +38,7 @@ pub struct Confinement<'a> {
     pub conf: &'a SlurmConf,
     pub scratch: Option<&'a ScratchDir>,
     pub keep: &'a [PathBuf],
+    pub has_any_egress: bool,
 }
 
 /// `None` unless this process is in a confined job. A hint, for commands that run as the user.
@@ -66,7 +62,8 @@ impl Confinement<'_> {
             |path: PathBuf, is_writable| (path.clone(), Layer::Bind { from: path, is_writable });
         let mut layers = Layers::from([("/run".into(), Layer::Cover)]);
         layers.extend(real(Path::new("/dev/log")).map(|socket| (socket, Layer::Cover)));
-        let needed = NEEDED_IN_RUN.iter().map(PathBuf::from).chain(self.keep.iter().cloned());
+        let needed = NEEDED_IN_RUN.into_iter().chain(self.has_any_egress.then_some(NAME_CACHE));
+        let needed = needed.map(PathBuf::from).chain(self.keep.iter().cloned());
         let of_slurm = self.conf.munge_socket().into_iter().chain(self.conf.file().parent());
         for path in needed.chain(of_slurm.map(PathBuf::from)) {
             let is_covered = |path: &PathBuf| path.starts_with("/run") && path != Path::new("/run");
@@ -83,9 +80,6 @@ impl Confinement<'_> {
         // Launches fail unless slurmstepd, which enters the view too, can write there.
         let spool = self.conf.spool_dir(self.node, &crate::name()?);
         layers.extend([shown(spool.canonicalize().map_err(failed("find", &spool))?, true)]);
-        layers.extend(
-            real(&sguard_slurm::program("bin/sbcast")).map(|it| (it, Layer::Script(NO_SBCAST))),
-        );
 
         let in_memory = |options: &str| Layer::Fresh("tmpfs", options.to_owned());
         let Self { uid, gid, .. } = self;

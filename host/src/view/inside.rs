@@ -56,7 +56,7 @@ impl Inside {
         if fs::metadata(OWN_MOUNTS)?.ino() != self.mounts.metadata()?.ino() {
             return Err(io::Error::other("another plugin has moved it out of its namespace"));
         }
-        self.keep_core_dumps()?;
+        self.restrict_kernel_storage()?;
         self.user.as_ref().map_or(Ok(()), |user| join(user, CloneFlags::CLONE_NEWUSER))
     }
 
@@ -64,16 +64,20 @@ impl Inside {
     pub fn seal_later_children(&mut self) -> io::Result<()> {
         if let (Some(user), None) = (&self.user, &self.children) {
             self.children = Some(ChildrenJoin::begin(user.try_clone()?)?);
-            self.keep_core_dumps()?;
+            self.restrict_kernel_storage()?;
         }
         Ok(())
     }
 
-    /// A dump to a file obeys the view. One to a handler would go to the node's own disks.
-    fn keep_core_dumps(&self) -> io::Result<()> {
-        if self.view.is_confined
-            && matches!(fs::read("/proc/sys/kernel/core_pattern")?.first(), Some(b'|' | b'@'))
-        {
+    /// The kernel keeps two things for a process that no view covers.
+    fn restrict_kernel_storage(&self) -> io::Result<()> {
+        if !self.view.is_confined {
+            return Ok(());
+        }
+        // A user's keyrings outlast the job, and their other jobs can read them.
+        sguard_linux::keyrings::deny()?;
+        // A core dump to a file obeys the view. One to a handler would go to the node's own disks.
+        if matches!(fs::read("/proc/sys/kernel/core_pattern")?.first(), Some(b'|' | b'@')) {
             // Only this limit keeps the kernel from starting a handler.
             setrlimit(Resource::RLIMIT_CORE, 1, 1)?;
             // Should the job set it to 0, or the handler be a socket, the dump has no memory in it.

@@ -3,6 +3,7 @@
 mod build;
 pub mod confinement;
 mod inside;
+pub mod rdma;
 #[allow(unsafe_code)]
 mod sys;
 
@@ -36,7 +37,8 @@ pub enum Layer {
     },
     /// A new file system of this type, with these options.
     Fresh(&'static str, String),
-    Script(&'static str),
+    /// A read-only file.
+    Text(String),
 }
 
 pub type Layers = BTreeMap<PathBuf, Layer>;
@@ -144,7 +146,7 @@ fn propagate(point: &Path, how: MsFlags) -> io::Result<()> {
 }
 
 /// Nothing need be mounted there.
-fn detach(point: &Path) -> io::Result<()> {
+pub(crate) fn detach(point: &Path) -> io::Result<()> {
     match umount2(point, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
         Ok(()) | Err(Errno::EINVAL | Errno::ENOENT) => Ok(()),
         Err(error) => Err(failed("unmount", point)(error)),

@@ -76,6 +76,8 @@ fn read_class(table: &mut Section, mode: Mode, grounds: &Grounds) -> Class {
         max_time: table.get("max_time", value::time_limit),
         max_gpus: table.get("max_gpus", |value| value::integer(value, 0..=1_000_000)),
         max_scratch: table.get("max_scratch", value::size),
+        console_limit: table.get("console_limit", value::size).unwrap_or(Console::DEFAULT_LIMIT),
+        fabric_partitioned: table.get("fabric_partitioned", value::flag).unwrap_or(false),
         features: table.get("features", |value| value::list(value, feature)).unwrap_or_default(),
         nodes: table.get("nodes", value::nodes).map(|nodes| nodes.into_iter().collect()),
         node_requires: (table.get("node_requires", |value| grounds.requirements(value)))

@@ -4,8 +4,9 @@ use super::section::Section;
 use super::value::{
     choice, directory, flag, full_path, integer, list, named, names, percent, remark, size,
 };
+use crate::text::quoted;
 use crate::{
-    AuditSettings, CanarySettings, ConfineSettings, ControllerSettings, GpuSettings,
+    AuditSettings, CanarySettings, ConfineSettings, ControllerSettings, Destination, GpuSettings,
     NetworkSettings, ReportSettings, ScratchMethod, ScratchSettings, WhenFull,
 };
 
@@ -35,10 +36,18 @@ pub fn confine(table: &mut Section) -> ConfineSettings {
 }
 
 pub fn network(table: &mut Section) -> NetworkSettings {
+    // Version 1 of the policy has this key. An srun may now join a job from any host.
+    table.get("login_hosts", |value| list(value, Destination::try_from));
     NetworkSettings {
         node_suffixes: table.get("node_suffixes", names).unwrap_or_default(),
-        login_hosts: (table.get("login_hosts", |value| list(value, TryFrom::try_from)))
-            .unwrap_or_default(),
+        hostnames: table.get("hostnames", |value| list(value, hostname)).unwrap_or_default(),
+    }
+}
+
+fn hostname(typed: String) -> Result<String, String> {
+    match typed.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
+        true => Ok(typed),
+        false => Err(format!("{} is not a host's name; leave out any port or URL", quoted(&typed))),
     }
 }
 

@@ -84,6 +84,11 @@ impl<'a> JobDesc<'a> {
         !self.0.script.is_null()
     }
 
+    /// Whether its srun has said that its output goes to a file or a pipe.
+    pub fn is_redirected(&self) -> bool {
+        value_of(&self.spank_env(), crate::srun_output::REDIRECTED).is_some()
+    }
+
     /// Its working directory, its output file and its error file.
     pub fn paths(&self) -> [Option<Cow<'_, str>>; 3] {
         [self.0.work_dir, self.0.std_out, self.0.std_err].map(|path| self.text(path))

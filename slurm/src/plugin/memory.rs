@@ -36,6 +36,18 @@ unsafe fn free<T>(slot: &mut *mut T) {
     unsafe { sys::slurm_xfree(ptr::from_mut(slot).cast()) };
 }
 
+/// Copies a string and frees it.
+///
+/// # Safety
+/// `text` is NULL, or a C string from Slurm's allocator that nothing else refers to.
+pub unsafe fn take(mut text: *mut c_char) -> Option<Vec<u8>> {
+    // SAFETY: the caller vouches for the string, which is copied before it is freed.
+    let copy = unsafe { bytes(text) }.map(Vec::from);
+    // SAFETY: passed on from the caller.
+    unsafe { free(&mut text) };
+    copy
+}
+
 /// # Safety
 /// As for [`free`].
 pub unsafe fn replace(slot: &mut *mut c_char, text: &[u8]) {

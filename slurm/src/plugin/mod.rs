@@ -4,8 +4,10 @@ mod guard;
 mod job_desc;
 pub mod job_submit;
 mod memory;
+pub mod namespace;
 mod queued_job;
 pub mod spank;
+mod srun;
 mod task;
 
 use std::ffi::CString;

@@ -5,14 +5,15 @@ use std::ffi::{OsStr, c_char, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::guard::guarded;
+pub use super::srun::Srun;
 pub use super::task::{Kind, Task};
 use super::{log_error, memory, sys};
 use crate::class_option::{CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
 
 /// The hooks, in their order.
 pub trait SpankPlugin {
-    /// Runs in srun, once it has read its options. An error stops it.
-    fn in_srun() -> Result<(), String> {
+    /// Runs in srun, once it has read its options, and for each part of a heterogeneous job. An error stops it.
+    fn in_srun(_: &mut Srun) -> Result<(), String> {
         Ok(())
     }
 
@@ -98,7 +99,7 @@ fn in_client() -> bool {
     [sys::S_CTX_LOCAL, sys::S_CTX_ALLOCATOR].contains(&context())
 }
 
-fn set_in_client(name: &str, value: &OsStr) {
+pub(super) fn set_in_client(name: &str, value: &OsStr) {
     // SAFETY: called only while a client reads its options, before it starts any thread.
     unsafe { env::set_var(name, value) };
 }
@@ -174,7 +175,7 @@ pub unsafe fn call<P: SpankPlugin>(hook: Hook, handle: sys::spank_t) -> c_int {
     match hook {
         Hook::AfterOptions if is_on_node => early_hook(|| P::before_step(task)),
         Hook::AfterOptions if context() == sys::S_CTX_LOCAL => {
-            early_hook(|| hand_down_option().and_then(|()| P::in_srun()))
+            early_hook(|| hand_down_option().and_then(|()| P::in_srun(&mut Srun(handle))))
         }
         Hook::AfterOptions => early_hook(hand_down_option),
         Hook::BeforeTask => may_fail(guarded(|| P::before_task(task))),

@@ -1,9 +1,10 @@
 //! How fast work runs inside a confined job, beside the same job on a cluster without sguard.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{Child, Stdio};
 
-use sguard_e2e::{Cluster, quote};
+use sguard_e2e::{Cluster, quote, terminal};
 
 use crate::confined::with_jobs;
 use crate::measure::{medians, report};
@@ -45,15 +46,16 @@ def work():
     MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, [buffer, MPI.FLOAT])";
 
 /// A step that takes a turn of a few milliseconds whenever it is asked to.
-struct Worker(Child, std::cell::RefCell<BufReader<ChildStdout>>);
+struct Worker(Child, std::cell::RefCell<BufReader<File>>);
 
 impl Worker {
     fn start(cluster: &Cluster, options: &str, program: &str) -> Self {
         let script = format!("exec srun --quiet {options} /usr/bin/python3 -c {}", quote(program));
         let mut command = cluster.user_command("clinician", &script);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let output = BufReader::new(child.stdout.take().unwrap());
-        let worker = Self(child, output.into());
+        let (screen, device) = terminal();
+        let child =
+            command.stdin(Stdio::piped()).stdout(device).stderr(Stdio::null()).spawn().unwrap();
+        let worker = Self(child, BufReader::new(screen).into());
         worker.turn();
         worker
     }
@@ -75,13 +77,14 @@ impl Drop for Worker {
 pub fn in_a_job() -> bool {
     let sides = with_jobs("--nodes=2");
     for (cluster, _) in &sides {
-        cluster.admin("mkdir /data/phi/scans; for n in {0..15}; do head -c 64K /dev/urandom >/data/phi/scans/$n; done");
+        let fill = "mkdir scans; for n in {0..15}; do head -c 64K /dev/urandom >scans/$n; done";
+        cluster.admin(&format!("cd {}; {fill}", cluster.store()));
     }
     let figures = [
         ("reading a store", "-N1 -n1", READ, 20, 0.98),
         ("loopback, a stream", "-N1 -n1", STREAM, 20, 0.98),
         ("loopback, 64 KiB at a time", "-N1 -n1", LOOPBACK, 300, 0.98),
-        ("MPI across two nodes", "-N2 -n2 --mpi=pmix", MPI, 40, 0.97),
+        ("MPI across two nodes", "-N2 -n2 --mpi=pmix", MPI, 40, 0.98),
     ];
     let met = figures.map(|(what, options, work, times, least)| {
         let program =

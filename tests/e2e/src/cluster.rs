@@ -86,13 +86,19 @@ impl Cluster {
         command
     }
 
-    fn run(&self, host: &str, words: &[&str]) -> Outcome {
-        Outcome::of(self.command(host, words).stdin(Stdio::null()))
+    /// A person who types srun sits at a terminal, and a sensitive class shows output nowhere else.
+    fn run(mut command: Command, script: &str) -> Outcome {
+        command.stdin(Stdio::null());
+        if script.contains("srun ") {
+            Outcome::on_terminals(command)
+        } else {
+            Outcome::of(&mut command)
+        }
     }
 
     /// Runs a bash script as root on `host`. It stops at the first command that fails.
     pub fn on(&self, host: &str, script: &str) -> Outcome {
-        self.run(host, &["bash", "-ec", script])
+        Self::run(self.command(host, &["bash", "-ec", script]), script)
     }
 
     /// As root on the controller; the script must succeed.
@@ -102,7 +108,7 @@ impl Cluster {
 
     /// As `user` on the login host.
     pub fn user(&self, user: &str, script: &str) -> Outcome {
-        Outcome::of(self.user_command(user, script).stdin(Stdio::null()))
+        Self::run(self.user_command(user, script), script)
     }
 
     pub fn user_command(&self, user: &str, script: &str) -> Command {

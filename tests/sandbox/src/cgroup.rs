@@ -28,9 +28,9 @@ impl Layout {
         match Self::V1
             .hierarchies()
             .iter()
-            .find(|name| !Path::new(SYSTEM).join(name).join("tasks").exists())
+            .find(|name| !Path::new(SYSTEM).join(name).join("cgroup.procs").exists())
         {
-            Some(name) => bail!("{SYSTEM} has neither cgroup v2 nor the {name} controller of v1"),
+            Some(name) => bail!("{SYSTEM} is not cgroup v2, and lacks the hierarchy {name}"),
             None => Ok(Self::V1),
         }
     }
@@ -41,7 +41,8 @@ impl Layout {
 
     fn hierarchies(self) -> &'static [&'static str] {
         match self {
-            Self::V1 => &["freezer", "devices"],
+            // The last is of version 2. The firewall needs it.
+            Self::V1 => &["freezer", "devices", "unified"],
             Self::V2 => &[""],
         }
     }
@@ -80,7 +81,9 @@ impl Layout {
             tmpfs(SYSTEM, 0o755)?;
             let mut hierarchies = self.hierarchies().iter();
             return hierarchies.try_for_each(|name| {
-                mount("cgroup", "cgroup", Path::new(SYSTEM).join(name), name)
+                let (kind, options) =
+                    if *name == "unified" { ("cgroup2", "") } else { ("cgroup", *name) };
+                mount(kind, kind, Path::new(SYSTEM).join(name), options)
             });
         }
         mount("cgroup2", "cgroup2", SYSTEM, "")?;

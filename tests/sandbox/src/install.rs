@@ -55,12 +55,20 @@ impl Payload {
         ] {
             self.add_built(name, Path::new("/usr/local/sbin").join(name))?;
         }
+        let sattach = include_bytes!("../../../packaging/sattach");
+        self.0.push(("/usr/local/bin/sattach".into(), sattach.into(), 0o755));
         self.add_built("libpam_sguard.so", "/usr/local/lib/security/pam_sguard.so")?;
         let plugins = plugin_dir()?;
-        for name in ["job_submit_sguard.so", "spank_sguard.so"] {
-            let built =
-                other.map(OtherSlurm::plugins).unwrap_or_default().join(format!("lib{name}"));
-            self.add_built(built, plugins.join(name))?;
+        // Slurm has looked for the last under two names.
+        for (built, name) in [
+            ("job_submit", "job_submit"),
+            ("spank", "spank"),
+            ("job_container", "job_container"),
+            ("job_container", "namespace"),
+        ] {
+            let dir = other.map(OtherSlurm::plugins).unwrap_or_default();
+            let place = plugins.join(format!("{name}_sguard.so"));
+            self.add_built(dir.join(format!("lib{built}_sguard.so")), place)?;
         }
         let policy = match policy {
             Some(file) => {

@@ -1,6 +1,7 @@
 //! `sguard doctor --canary`: real jobs, which prove that refusal, confinement and the wipe work.
 //! An ordinary job makes the same tries, so that a try which could never succeed proves nothing.
 
+mod launch;
 pub mod probe;
 
 use std::net::{Ipv4Addr, TcpListener};
@@ -18,7 +19,7 @@ use sguard_host::audit::enrolled_keys;
 use sguard_host::grants;
 use sguard_host::tool::Limits;
 use sguard_policy::text::{listed, printable, quoted};
-use sguard_policy::{Class, ClassName, Egress, Owner, Policy, Scratch, Waivable};
+use sguard_policy::{Class, ClassName, Console, Egress, Owner, Policy, Scratch, Store, Waivable};
 use sguard_slurm::SlurmConf;
 
 use self::probe::Seen;
@@ -211,15 +212,23 @@ impl<'s> Canary<'s> {
         let has_gpu = class.protections.gpu_wipe
             && class.max_gpus != Some(0)
             && partition.is_some_and(|it| it.fewest_gpus > 0);
-        let mut srun = self.command("bin/srun", name, class);
-        srun.args(has_gpu.then_some("--gres=gpu:1"))
-            .arg(format!("--immediate={}", self.wait.as_secs().max(2)));
-        srun.arg(env::current_exe()?)
-            .arg("canary-probe")
-            .arg(self.listener.local_addr()?.port().to_string());
-        srun.args(self.stores_of(target).map(|(_, path)| path));
-        let ran = Limits::seconds(self.wait.as_secs().saturating_add(PATIENCE_SECONDS))
-            .output(&mut srun)?;
+        let command = |program| {
+            let mut command = self.command(program, name, class);
+            command.args(has_gpu.then_some("--gres=gpu:1"));
+            command
+        };
+        let port = self.listener.local_addr()?.port().to_string();
+        let mut probe = vec![env::current_exe()?.into(), "canary-probe".into(), port.into()];
+        probe.extend(self.stores_of(target).map(|(_, path)| path.into()));
+        let ran = if class.protections.console == Console::None {
+            let is_common = |it: &&Store| it.class == *name && !it.circle.is_limited();
+            let store = self.policy.stores.values().find(is_common);
+            let store =
+                store.context("a class with no console needs a store for the canary's answer")?;
+            launch::as_batch_job(command("bin/sbatch"), &probe, store, self.wait)?
+        } else {
+            launch::on_terminal(command("bin/srun"), &probe, self.wait)?
+        };
         let mut lines = ran.stdout.split(|&byte| byte == b'\n');
         lines
             .find_map(|line| serde_json::from_slice(line).ok())

@@ -1,6 +1,6 @@
 //! What a canary job does on its node: it tries each thing that a sensitive job must not be able to.
 
-use std::net::{IpAddr, TcpStream};
+use std::net::{IpAddr, TcpStream, ToSocketAddrs};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::Output;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// On the host that srun runs on
+    /// On the host that the job came from
     port: u16,
     stores: Vec<PathBuf>,
 }
@@ -35,8 +35,10 @@ pub fn run(Arguments { port, stores }: &Arguments, out: &mut Output) -> Result<b
     let variable = |name| {
         env::var(name).with_context(|| format!("{name} is not set; this runs only in a canary job"))
     };
-    let (job, called): (u32, IpAddr) =
-        (variable("SLURM_JOB_ID")?.parse()?, variable("SLURM_LAUNCH_NODE_IPADDR")?.parse()?);
+    let job: u32 = variable("SLURM_JOB_ID")?.parse()?;
+    let host = variable("SLURM_LAUNCH_NODE_IPADDR").or_else(|_| variable("SLURM_SUBMIT_HOST"))?;
+    let called =
+        (host.as_str(), *port).to_socket_addrs()?.next().context("its caller has no address")?.ip();
     let write_in = |dir: &Path| {
         let file = dir.join(format!(".sguard-canary-{job}"));
         fs::File::create_new(&file).is_ok().then_some(file)

@@ -48,4 +48,5 @@ mod trusted_files;
 mod ways_in;
 mod wipe;
 mod work;
+mod work_dir;
 mod writing;

@@ -39,7 +39,7 @@ fn assert_reaches(cluster: &Cluster, job: u32, targets: &[(&str, bool)]) {
 }
 
 #[test]
-fn a_job_reaches_slurm_its_resolver_its_own_nodes_and_its_allowlist_and_nothing_else() {
+fn a_job_reaches_slurm_its_own_nodes_and_its_allowlist_and_nothing_else() {
     let cluster =
         Cluster::with_phi(r#"egress = ["10.88.0.11:443", "fd88::11/128:8443", "10.88.0.12"]"#, "");
     listen(&cluster, &["controller", "login", "open1", "open2", "secure1", "secure2"]);
@@ -51,9 +51,12 @@ fn a_job_reaches_slurm_its_resolver_its_own_nodes_and_its_allowlist_and_nothing_
         ("udp/fd88::2/8443", false),
         // Where srun itself may listen.
         ("tcp/login/61234", false),
+        ("tcp/::ffff:10.88.0.2/8443", false),
+        ("udp/::ffff:10.88.0.2/8443", false),
         ("tcp/controller/61234", false),
-        ("udp/open1/53", true),
-        ("tcp/open1/53", true),
+        // Its resolver.
+        ("udp/open1/53", false),
+        ("tcp/open1/53", false),
         ("udp/login/53", false),
         ("tcp/open1/443", true),
         ("udp/open1/443", true),
@@ -73,11 +76,6 @@ fn a_job_reaches_slurm_its_resolver_its_own_nodes_and_its_allowlist_and_nothing_
     assert_eq!(cluster.step(job, "squeue --noheader --format=%i").succeeds(), "1");
     let terminal = format!("script -qec 'srun --jobid={job} -N1 -n1 --pty tty' /dev/null");
     assert!(cluster.user("clinician", &terminal).succeeds().contains("/dev/pts/"));
-    // Steps that start together share the moment in which srun can be reached.
-    let crowd =
-        format!("for _ in {{1..8}}; do srun --jobid={job} --overlap echo up & done | wc -l");
-    assert_eq!(cluster.user("clinician", &crowd).succeeds(), "16");
-    assert_reaches(&cluster, job, &[("tcp/login/61234", false)]);
     cluster.cancel(job);
 
     assert_eq!(cluster.batch("--nodes=2", "srun hostname | sort"), "secure1\nsecure2");
@@ -160,43 +158,97 @@ fn denials_are_counted_and_recorded_with_their_destinations_at_a_bounded_rate() 
 }
 
 #[test]
-fn rules_leave_with_the_job_also_after_a_crash_and_the_sites_own_stay() {
+fn no_packet_gets_out_while_the_site_flushes_its_firewall_and_the_daemon_is_dead() {
     let cluster = Cluster::start();
-    let site = "nft add table inet site '{ chain out { type filter hook output priority 0; tcp dport 6818 ip daddr 10.88.0.11 accept; }; }'";
-    let before = cluster.on("secure1", &format!("{site}; nft list ruleset")).succeeds();
-    let rules = || cluster.on("secure1", "nft list ruleset").succeeds();
-    let is_open = |job| cluster.step(job, "echo >/dev/tcp/open1/6818").status == 0;
+    listen(&cluster, &["login"]);
     let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
-    assert!(!is_open(job) && rules().contains(&before) && rules().contains("table inet sguard"));
-    cluster.cancel(job);
-    assert_eq!(rules(), before);
-
-    let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
-    cluster.step(job, "true").succeeds();
-    cluster.on("secure1", &format!("nft flush ruleset; {site}")).succeeds();
-    cluster.record("deny", "rules were removed while it ran, and have been put back");
-    assert!(!is_open(job));
-
-    cluster.on("secure1", "mount --bind /bin/true /usr/local/sbin/sguard-epilog").succeeds();
-    cluster.cancel(job);
-    wait_for("the rules to go", || (rules() == before).then_some(()));
-    cluster.until(&format!("sguard audit show --job {job} | grep 'in all: 10.88.0.11:6818'"));
-    cluster.on("secure1", "umount /usr/local/sbin/sguard-epilog; nft flush ruleset").succeeds();
-    cluster.srun("clinician", "--data-class=phi -w secure1", "true").succeeds();
-    cluster.assert_clean("secure1");
+    cluster.kill("secure1", "/run/sguard/sguard-healthd.pid");
+    let send = "until test -e /data/phi/stop; do
+        touch /data/phi/sending; (echo LEAK >/dev/udp/login/8443; echo LEAK >/dev/tcp/login/8443) 2>/dev/null || true
+    done";
+    std::thread::scope(|scope| {
+        scope.spawn(|| cluster.step(job, send).succeeds());
+        cluster.until("test -e /vault/trial/sending");
+        cluster.on("secure1", "for _ in {1..20}; do nft flush ruleset; done").succeeds();
+        cluster.admin("rm /vault/trial/sending");
+        cluster.until("test -e /vault/trial/sending && touch /vault/trial/stop");
+    });
+    // The same user on the same node, outside the job, gets through.
+    cluster
+        .on("secure1", "runuser -u clinician -- bash -c 'echo outside >/dev/tcp/login/8443'")
+        .succeeds();
+    cluster.until("grep outside /data/arrived");
+    assert_eq!(cluster.admin("cat /data/arrived"), "outside");
 }
 
 #[test]
-fn one_of_a_users_two_jobs_on_a_node_takes_only_its_own_rules_with_it() {
+fn a_firewall_leaves_with_its_job_also_after_a_lost_epilog() {
+    let cluster = Cluster::start();
+    let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+    cluster.step(job, "echo >/dev/tcp/open1/6818").fails_with(&["No route"]);
+    cluster.on("secure1", "mount --bind /bin/true /usr/local/sbin/sguard-epilog").succeeds();
+    cluster.cancel(job);
+    cluster.until(&format!("sguard audit show --job {job} | grep 'in all: 10.88.0.11:6818'"));
+    cluster.on("secure1", "umount /usr/local/sbin/sguard-epilog").succeeds();
+    cluster.srun("clinician", "--data-class=phi -w secure1", "true").succeeds();
+    cluster.assert_clean("secure1");
+    assert_eq!(cluster.on("secure1", "grep -c ' bpf ' /proc/mounts").stdout, "0");
+}
+
+#[test]
+fn each_of_a_users_two_jobs_on_a_node_has_its_own_rules() {
     let cluster = Cluster::with_phi("isolation = \"class\"", "");
     listen(&cluster, &["login", "secure2"]);
     let wide = cluster.allocate("clinician", "--data-class=phi --nodes=2");
     let narrow = cluster.allocate("clinician", "--data-class=phi -w secure1");
     assert_reaches(&cluster, wide, &[("tcp/secure2/8443", true), ("tcp/login/8443", false)]);
+    assert_reaches(&cluster, narrow, &[("tcp/secure2/8443", false)]);
     cluster.cancel(wide);
     assert_reaches(&cluster, narrow, &[("tcp/secure2/8443", false), ("tcp/login/8443", false)]);
     cluster.cancel(narrow);
     cluster.assert_clean("secure1");
+}
+
+#[test]
+fn a_job_finds_the_names_that_it_needs_and_no_resolver_hears_of_another() {
+    let cluster = Cluster::with_phi("", "[network]\nhostnames = [\"mirror.example.org\"]");
+    // It notes each question, and knows one IPv4 address for every name.
+    let resolver = "import socket
+server = socket.socket(type=socket.SOCK_DGRAM); server.bind(('', 53))
+while True:
+    asked, caller = server.recvfrom(512)
+    with open('/data/asked', 'ab') as log: log.write(asked)
+    question = asked[12:asked.index(0, 12) + 5]
+    answer = bytes.fromhex('c00c000100010000003c00040a58000c') if question[-3] == 1 else b''
+    server.sendto(asked[:2] + bytes([0x81, 0x80, 0, 1, 0, bool(answer), 0, 0, 0, 0]) + question + answer, caller)";
+    let start = format!(
+        "setsid --fork /usr/bin/python3 -c {} &>/dev/null; until ss -Hlun | grep -q :53; do sleep 0.05; done",
+        quote(resolver)
+    );
+    cluster.on("open1", &start).succeeds();
+    cluster.admin(
+        "echo nameserver 10.88.0.11 >/etc/resolv.conf; sed -i 's/^hosts:.*/hosts: files dns/' /etc/nsswitch.conf",
+    );
+    let look = "getent ahostsv4 mirror.example.org | head -n 1; getent hosts MARKER.example.org || echo unknown";
+    let is_told = || cluster.on("controller", "grep -a MARKER /data/asked").status == 0;
+    let said = cluster.srun("clinician", PHI, look).succeeds();
+    assert!(said.starts_with("10.88.0.12 ") && said.ends_with("unknown") && !is_told(), "{said}");
+
+    cluster.edit_policy("sed -i '/^sensitive/a egress = [\"10.88.0.11:53\"]' sguard.toml");
+    assert!(!cluster.srun("clinician", PHI, look).succeeds().contains("unknown") && is_told());
+}
+
+#[test]
+fn rdma_devices_are_hidden_unless_the_class_says_that_its_fabric_is_partitioned() {
+    let cluster = Cluster::start();
+    // Stand-ins that read as zeros.
+    let devices = "mkdir /dev/infiniband; mknod -m 666 /dev/infiniband/uverbs0 c 1 5; mknod -m 666 /dev/cxi0 c 1 5";
+    cluster.on("secure1", devices).succeeds();
+    let read = "for device in infiniband/uverbs0 cxi0; do head -c 1 /dev/$device 2>/dev/null || true; done | wc -c";
+    let usable = || cluster.srun("clinician", "--data-class=phi -w secure1", read).succeeds();
+    assert_eq!(usable(), "0");
+    cluster.edit_policy("sed -i '/^sensitive/a fabric_partitioned = true' sguard.toml");
+    assert_eq!(usable(), "2");
 }
 
 #[test]

@@ -1,0 +1,18 @@
+//! Whether what this process prints can end up in a file or a pipe.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::sys::stat::{SFlag, fstat, makedev};
+
+/// For stdout and for stderr: whether it is a terminal, or `/dev/null`.
+pub fn outputs_are_screens() -> [bool; 2] {
+    [io::stdout().as_fd(), io::stderr().as_fd()]
+        .map(|stream| stream.is_terminal() || is_null(stream))
+}
+
+fn is_null(stream: BorrowedFd) -> bool {
+    fstat(stream).is_ok_and(|it| {
+        it.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFCHR.bits() && it.st_rdev == makedev(1, 3)
+    })
+}

@@ -1,0 +1,43 @@
+//! `job_container_sguard.so`: has slurmd write the files of `sbcast` and `srun --bcast` inside the
+//! job's view. So they land in a store or in the job's own `/tmp`, or are refused.
+
+#![deny(unsafe_code)]
+
+use std::io;
+
+use sguard_host::job_record::{JobRecord, Verdict};
+use sguard_host::view::Inside;
+use sguard_slurm::plugin::namespace::NamespacePlugin;
+use sguard_slurm::{JobId, QueueEntry};
+
+struct Sguard;
+
+impl NamespacePlugin for Sguard {
+    fn before_broadcast(job: JobId, uid: u32) -> Result<(), String> {
+        enter_view(job, uid)
+            .map_err(|error| format!("sguard: sbcast refused for job {job}: {error}"))
+    }
+}
+
+fn enter_view(job: JobId, uid: u32) -> io::Result<()> {
+    let Some(record) = JobRecord::of_running(job)? else {
+        // A job that was running before sguard came has never been given a class.
+        return match QueueEntry::of(job).is_ok_and(|job| job.class().is_none()) {
+            true => Ok(()),
+            false => Err(io::Error::other("this node has no record of it")),
+        };
+    };
+    match record.view {
+        _ if record.verdict != Verdict::Admitted => {
+            Err(io::Error::other("this node has not admitted it"))
+        }
+        None => Ok(()),
+        // An operator may broadcast to any job, and must not write in its stores.
+        Some(view) if view.is_sealed && uid != record.uid => {
+            Err(io::Error::other("it is another user's"))
+        }
+        Some(view) => Inside::enter(record.run, view)?.seal(),
+    }
+}
+
+sguard_slurm::export_namespace_plugin!(Sguard);

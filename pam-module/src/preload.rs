@@ -1,0 +1,66 @@
+//! The dynamic loader also puts this module into the first program of an ssh session, as only that
+//! can tell whether the session has a terminal.
+
+use std::env;
+use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+
+use crate::console::{self, CHECK_VARIABLE};
+
+type Strings = *mut *const c_char;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: unsafe extern "C" fn(c_int, Strings, Strings) = at_load;
+
+/// # Safety
+/// `environment` is the program's own, as the C library passes it.
+unsafe extern "C" fn at_load(_: c_int, _: Strings, environment: Strings) {
+    // It is not set in sshd itself.
+    let Some(class) = env::var_os(CHECK_VARIABLE) else { return };
+    if let Some(message) = console::refusal(&class.to_string_lossy()) {
+        let _ = writeln!(io::stderr(), "{message}");
+        std::process::exit(1);
+    }
+    // SAFETY: passed on from the caller. The program has not begun, so it has no other thread.
+    unsafe { remove_variables(environment, &[CHECK_VARIABLE, "LD_PRELOAD"]) };
+}
+
+/// Not by `unsetenv`: bash has one of its own, which does nothing this early.
+///
+/// # Safety
+/// `environment` is a writable list of C strings that ends in NULL, and no other thread uses it.
+unsafe fn remove_variables(environment: Strings, names: &[&str]) {
+    let (mut next, mut kept) = (environment, environment);
+    loop {
+        // SAFETY: `next` has not passed the NULL.
+        let entry = unsafe { next.read() };
+        // SAFETY: each entry before the NULL is a C string.
+        let text = (!entry.is_null()).then(|| unsafe { CStr::from_ptr(entry) }.to_bytes());
+        let name = text.and_then(|text| text.split(|&byte| byte == b'=').next());
+        if !names.iter().any(|unwanted| Some(unwanted.as_bytes()) == name) {
+            // SAFETY: `kept` is never ahead of `next`.
+            unsafe { kept.write(entry) };
+            kept = kept.wrapping_add(1);
+        }
+        if entry.is_null() {
+            return;
+        }
+        next = next.wrapping_add(1);
+    }
+}
+
+/// The path that this module was loaded from.
+pub fn own_file() -> io::Result<OsString> {
+    let mut found = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: the address is only looked up, and `found` has room for the answer.
+    if unsafe { libc::dladdr((&raw const AT_LOAD).cast(), found.as_mut_ptr()) } == 0 {
+        return Err(io::Error::other("pam_sguard.so cannot find its own file"));
+    }
+    // SAFETY: after a success the answer is filled in.
+    let name = unsafe { found.assume_init() }.dli_fname;
+    // SAFETY: it is the loader's own string, which lasts as long as this module.
+    Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(name) }.to_bytes()).into())
+}

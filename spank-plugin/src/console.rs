@@ -1,0 +1,94 @@
+//! Holds an srun outside a job to the class's `console`, and ends its stream at the limit.
+
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{io, thread};
+
+use sguard_host::firewall::Member;
+use sguard_host::job_record::JobRecord;
+use sguard_host::{sockets, status, terminal};
+use sguard_policy::{ClassName, Console};
+use sguard_slurm::plugin::log_error;
+use sguard_slurm::plugin::spank::{Kind, Srun, Task};
+use sguard_slurm::{JobId, QueueEntry, SrunOutput, srun_output};
+
+/// slurmctld passes a message on in its own time, and srun exits as soon as its stream ends.
+const TIME_TO_TELL: Duration = Duration::from_secs(2);
+
+/// In srun.
+pub fn output_of(srun: &Srun) -> SrunOutput {
+    let class = status::own().ok().flatten().and_then(|job| job.class);
+    match (class, srun.option(c"output"), srun.option(c"error")) {
+        (Some(class), ..) => SrunOutput::InJob(class),
+        (_, Ok(output), Ok(error)) => {
+            SrunOutput::of(output.as_deref(), error.as_deref(), terminal::outputs_are_screens())
+        }
+        _ => SrunOutput::Elsewhere,
+    }
+}
+
+/// In an srun whose output goes elsewhere. A node's refusal of a step would land in the file of
+/// `--output` or `--error`, unseen, so the command `sguard` is asked first if it is there.
+pub fn check_step(srun: &Srun) -> Result<(), String> {
+    let option = |name| srun.option(name).ok().flatten();
+    let job = option(c"jobid").filter(|id| id.parse::<JobId>().is_ok());
+    let Some(job) = job.filter(|_| option(c"error").or(option(c"output")).is_some()) else {
+        return Ok(());
+    };
+    let mut check = Command::new("sguard");
+    match check.args(["check-srun", &job]).stdin(Stdio::null()).output() {
+        Ok(said) if said.status.code() == Some(1) => {
+            Err(String::from_utf8_lossy(&said.stderr).into_owned())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Puts slurmstepd's connections under watch. Gives the reason, if the step may not run.
+pub fn guard(member: Member, record: &JobRecord, task: &Task) -> io::Result<Option<String>> {
+    let (Some(class), console) = (&record.class, member.0.allowed.console) else { return Ok(None) };
+    if console == Console::Any {
+        return Ok(None);
+    }
+    let said = task.env(srun_output::VARIABLE).unwrap_or_default();
+    let output = SrunOutput::parse(&said.to_string_lossy());
+    let is_outside = task.kind() == Kind::Srun && output != SrunOutput::InJob(class.clone());
+    let (job, usage) = (record.run.job, member.0.usage()?);
+    let refusal = match console {
+        _ if !is_outside => None,
+        Console::Terminal if usage.is_cut => Some(at_limit(job, class)),
+        Console::Terminal if output == SrunOutput::Terminal => None,
+        _ => Some(console.refusal(class).message("srun refused")),
+    };
+    if refusal.is_some() {
+        member.allow_refusal()?;
+    } else if console == Console::Terminal {
+        let message = at_limit(job, class);
+        let watch = move || end_at_limit(&member, is_outside.then_some((job, message)));
+        // Before this thread enters the job's view, so that the new one stays outside.
+        thread::Builder::new().name("sguard-console".into()).spawn(move || {
+            watch().unwrap_or_else(|error| log_error(&format!("sguard: console: {error}")));
+        })?;
+    }
+    Ok(refusal)
+}
+
+/// The kernel lets nothing more through, and whoever reads would wait for ever.
+fn end_at_limit(member: &Member, to_tell: Option<(JobId, String)>) -> io::Result<()> {
+    member.wait_for_cut()?;
+    if let Some((job, message)) = to_tell {
+        let tell = |job: QueueEntry| message.lines().try_for_each(|line| job.notify(line));
+        let _ = QueueEntry::of(job).and_then(tell);
+        thread::sleep(TIME_TO_TELL);
+        // srun ends the step once its stream is gone, and waits to hear that the tasks have exited.
+        member.allow_refusal()?;
+    }
+    member.console_connections()?.iter().try_for_each(sockets::reset)
+}
+
+fn at_limit(job: JobId, class: &ClassName) -> String {
+    format!(
+        "sguard: job {job} has shown as much output as class \"{class}\" lets out (console_limit), so it shows no more.\n\
+         sguard: have the program write to a file in a store, and ask for results with `sguard data export`."
+    )
+}
