@@ -35,7 +35,7 @@ for part in "$@"; do
         put_with_prefix 644 "$prefix/share/sguard" slurm-conf/*.{conf,toml} slurm-conf/sudoers
         put_with_prefix 755 "$prefix/share/sguard" slurm-conf/*.sh
         put 644 "$prefix/share/sguard/starters" slurm-conf/starters/*
-        put 644 "$prefix/share/doc/sguard" README.md LICENSE-*
+        put 644 "$prefix/share/doc/sguard" README.md CHANGELOG.md LICENSE-*
         put_with_prefix 644 "$prefix/share/doc/sguard/docs" docs/*.md
         ;;
     controller)
