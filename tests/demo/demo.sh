@@ -8,11 +8,11 @@ bold='' plain=''
 if [[ -t 1 ]]; then bold=$'\e[1m' plain=$'\e[0m'; fi
 say() { printf '\n%s# %s%s\n' "$bold" "$1" "$plain"; }
 
-# show STATUS TEXT COMMAND: types and runs COMMAND, which must exit with STATUS and print TEXT.
+# show STATUS TEXT COMMAND: types COMMAND on a terminal. It must exit with STATUS and print TEXT.
 show() {
     local output status=0
     printf '$ %s\n' "$3"
-    output=$(bash -c "$3" 2>&1) || status=$?
+    output=$(SHELL=/bin/bash TERM=dumb script -qec "$3" /dev/null </dev/null | tr -d '\r') || status=$?
     [[ -z $output ]] || printf '%s\n' "$output"
     if [[ $status != "$1" || $output != *"$2"* ]]; then
         echo "demo: expected status $1 and \"$2\", got status $status" >&2
@@ -65,8 +65,37 @@ show 1 "No route" "$phi bash -c 'cat /data/phi/slurm-1.out >/dev/tcp/login/8080'
 await "sguard audit show | grep -w deny"
 show 0 "10.88.0.2:8080" "sguard audit show | grep -w deny"
 
-say "A job of another class cannot read it, though it is the same user's and Unix would let it."
+say "Outside entitled jobs the store is empty: on the login host, and in the same user's ordinary job."
+login="sguard-sandbox on login -- runuser"
+show 1 "No such file" "$login -u student -- cat /data/phi/slurm-1.out"
+show 1 "Permission denied" "$login -u clinician -- cat /vault/trial/slurm-1.out"
 show 1 "No such file" "runuser -u clinician -- srun cat /data/phi/slurm-1.out"
+
+say "If an admin opens it by mistake, no job starts on it until one command has closed it again."
+show 0 "" "chmod 755 /vault"
+show 1 "sguard store close trial" "$phi true"
+show 0 "is closed" "sguard store close trial"
+
+say "srun shows the data on a terminal, and carries it into no file and no pipe."
+show 0 PATIENT-0001 "$phi cat /data/phi/slurm-1.out"
+show 1 "only on a terminal" "$phi cat /data/phi/slurm-1.out >/home/clinician/copy"
+show 1 "only on a terminal" "$phi cat /data/phi/slurm-1.out | grep PATIENT"
+show 1 "only on a terminal" "$phi -o /home/clinician/copy cat /data/phi/slurm-1.out"
+show 1 "" "grep -r PATIENT /home"
+
+say "A record number in a job's name is seen by its owner and by no other user."
+show 0 "Submitted" "runuser -u clinician -- sbatch --hold --job-name=MRN-4711 patient-job.sh"
+job=$(squeue --noheader --name=MRN-4711 --format=%i)
+show 0 MRN-4711 "runuser -u clinician -- squeue"
+show 1 "" "runuser -u student -- squeue | grep MRN"
+show 1 "Invalid job id" "runuser -u student -- scontrol show job $job"
+
+say "Nor can a job publish a file in a job's comment."
+show 1 "" "$phi bash -c 'scontrol update JobId=$job Comment=\"\$(cat /data/phi/slurm-1.out)\"'"
+show 1 "" "scontrol show job $job | grep PATIENT"
+await "sguard audit show --event modify | grep -w refused"
+show 0 "may set no text" "sguard audit show --event modify"
+show 0 "" "scancel $job"
 
 say "A result leaves by the approved way: the job asks, and a steward who is somebody else approves."
 show 0 "waits for a steward" "$phi bash -c 'cd /data/phi; echo mean 4.2 >mean.txt; sguard data export mean.txt --reason paper'"
