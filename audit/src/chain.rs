@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
+use sguard_linux::trusted::Owners;
 
 use crate::forward::{Forwarder, Progress};
 use crate::link::{Head, Link};
@@ -55,6 +56,7 @@ impl Chain {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
             File::open(&self.dir)
         });
+        let dir = dir.and_then(|dir| Owners::US.check(&self.dir).map(|()| dir));
         dir.and_then(|dir| dir.lock().map(|()| dir)).map_err(at(&self.dir))
     }
 

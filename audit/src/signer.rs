@@ -7,6 +7,7 @@ use std::path::Path;
 
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde::{Deserialize, Serialize};
+use sguard_linux::trusted::Owners;
 
 use crate::{PublicKey, Purpose, Segment, at, random};
 
@@ -30,12 +31,12 @@ impl Signer {
     const VERSION: u32 = 1;
 
     pub(crate) fn load(file: &Path) -> io::Result<Option<Self>> {
-        let text = match fs::read(file) {
+        let text = match Owners::US.open(file).and_then(io::read_to_string) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(at(file))?,
         };
         // The parser's own message could quote the key.
-        let stored = serde_json::from_slice(&text).ok();
+        let stored = serde_json::from_str(&text).ok();
         let signer = stored.filter(|it: &Stored| it.version == Self::VERSION).and_then(|it| {
             let pair = Ed25519KeyPair::from_seed_and_public_key(&it.seed, &it.public.ed25519);
             Some(Self { pair: pair.ok()?, public: it.public, earlier: it.earlier })

@@ -3,11 +3,15 @@
 //! The daemon takes a file by renaming it and locking it exclusively. A writer holds a shared lock
 //! while it appends; if it cannot have the lock, or the file is gone, it opens the name again.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+
+use jiff::Timestamp;
+use sguard_linux::trusted::{Dir, Owners, Untrusted};
 
 use crate::{MAX_RECORD_BYTES, Record, at};
 
@@ -68,7 +72,7 @@ impl Spool {
 
     fn open_locked(&self) -> io::Result<File> {
         let mut kept = self.kept.try_lock().ok().and_then(|mut kept| kept.take());
-        let open = || OpenOptions::new().append(true).create(true).mode(0o600).open(&self.file);
+        let open = || in_spool(&self.file, |dir, name| dir.open_or_create(name));
         for _ in 0..8 {
             let file = match kept.take().map_or_else(open, Ok) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -85,6 +89,14 @@ impl Spool {
         }
         Err(io::Error::other("another program keeps the spool locked"))
     }
+}
+
+/// On a controller, root has given the directory to SlurmUser, whose symlinks must not aim root.
+fn in_spool<T>(file: &Path, act: impl FnOnce(&Dir, &OsStr) -> io::Result<T>) -> io::Result<T> {
+    let owner = file.parent().unwrap_or(file).metadata()?.uid();
+    let may_own = |uid| Ok(uid == owner || Owners::US.0(uid)?);
+    let (dir, name) = Owners(&may_own).place_of(file)?;
+    act(&dir, name)
 }
 
 /// Hands each spool file in `dir` to `consume`, and deletes it once that has succeeded.
@@ -110,11 +122,43 @@ pub(crate) fn drain(
 /// Hands over the file that has been taken, if there is one.
 pub(crate) fn finish(dir: &Path, consume: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     let taken = dir.join(TAKEN);
-    let file = match File::open(&taken) {
+    let open = |held: &Dir, name: &OsStr| {
+        held.open_itself(name).inspect_err(|error| {
+            if Untrusted::is_cause_of(error) {
+                // Kept for the admin, and out of the way of the records behind it.
+                let aside = format!("untrusted-{}", Timestamp::now().as_nanosecond());
+                let _ = fs::rename(&taken, dir.join(aside));
+            }
+        })
+    };
+    let file = match in_spool(&taken, open) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         opened => opened.map_err(at(&taken))?,
     };
     file.lock()?;
     consume(&file)?;
     fs::remove_file(&taken).map_err(at(&taken))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Action, Outcome};
+
+    #[test]
+    fn a_symlink_in_the_spool_is_neither_written_nor_read_and_holds_up_no_record() {
+        let top = tempfile::tempdir().unwrap();
+        let (victim, spool) = (top.path().join("victim"), Spool::new(top.path(), "root"));
+        fs::write(&victim, "kept").unwrap();
+        std::os::unix::fs::symlink(&victim, &spool.file).unwrap();
+        let record = Record::new(Action::Policy, Outcome::Success, "loaded".to_owned()).unwrap();
+        assert!(spool.append(&record).is_err());
+        assert!(drain(top.path(), |_| panic!("the symlink was followed")).is_err());
+        assert_eq!(fs::read_to_string(victim).unwrap(), "kept");
+
+        spool.append(&record).unwrap();
+        let mut text = String::new();
+        drain(top.path(), |file| io::read_to_string(file).map(|read| text = read)).unwrap();
+        assert!(text.contains("loaded"));
+    }
 }

@@ -68,10 +68,12 @@ pub fn keep(
 }
 
 fn read(file: &Path) -> Result<Assignments> {
-    let Some(bytes) = if_present(files::read(file)).map_err(failed("read", file))? else {
-        return Ok(Assignments::new());
-    };
-    let stored: Stored = serde_json::from_slice(&bytes)
+    let bytes = if_present(files::read(file)).map_err(failed("read", file))?;
+    bytes.map_or(Ok(Assignments::new()), |bytes| decode(&bytes, file))
+}
+
+fn decode(bytes: &[u8], file: &Path) -> Result<Assignments> {
+    let stored: Stored = serde_json::from_slice(bytes)
         .with_context(|| format!("{} is damaged; remove it to begin anew", file.display()))?;
     ensure!(stored.version == VERSION, "{} is of a later release; update sguard", file.display());
     Ok(stored.spares)
@@ -108,9 +110,9 @@ fn unpark(name: &str) -> Result<bool> {
 mod tests {
     #[test]
     fn version_1_is_read() {
-        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats/spares.json");
+        let sample = include_bytes!("../../tests/formats/spares.json");
         assert_eq!(
-            super::read(sample.as_ref()).unwrap(),
+            super::decode(sample, "sample".as_ref()).unwrap(),
             [("open2".into(), "open1".into())].into()
         );
     }

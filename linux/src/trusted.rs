@@ -57,6 +57,9 @@ impl Part {
 }
 
 impl<'a> Owners<'a> {
+    /// Root, and the user that this process runs as.
+    pub const US: Self = Self(&|uid| Ok(uid == geteuid().as_raw()));
+
     /// Fails if anybody else could change or swap what is at `path`, which may be of any type.
     pub fn check(self, path: &Path) -> io::Result<()> {
         self.walk(path, Purpose::Reading).map(drop)
@@ -168,8 +171,16 @@ impl Dir<'_> {
 
     /// For reading and appending, or to lock. A new one is only its owner's.
     pub fn open_or_create(&self, name: &OsStr) -> io::Result<File> {
-        let opened = self.open_here(name, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE);
-        opened.map_err(|error| match Errno::from_io_error(&error) {
+        self.open_unfollowed(name, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)
+    }
+
+    /// For reading what no symlink may stand in for.
+    pub fn open_itself(&self, name: &OsStr) -> io::Result<File> {
+        self.open_unfollowed(name, OFlags::RDONLY)
+    }
+
+    fn open_unfollowed(&self, name: &OsStr, flags: OFlags) -> io::Result<File> {
+        self.open_here(name, flags).map_err(|error| match Errno::from_io_error(&error) {
             Some(Errno::LOOP) => untrusted(&self.part.path.join(name), "is a symlink; remove it"),
             _ => error,
         })

@@ -72,10 +72,6 @@ impl QueueEntry {
         Ok(jobs)
     }
 
-    pub fn all() -> Result<Vec<Option<Self>>, Error> {
-        Ok(Self::unfinished()?.into_iter().map(Some).collect())
-    }
-
     /// Every job that holds nodes.
     pub fn placed() -> Result<Vec<Self>, Error> {
         Self::list(&[&running_or("configuring,suspended,completing")])

@@ -105,15 +105,22 @@ fn the_controller_raises_an_alarm_for_a_cut_tail_and_for_a_silent_host() {
 
 /// A host whose four files began 200, 150, 100 and 50 days ago. Gives its key.
 fn make_old_host(central: &Path) -> String {
-    let (chain, days) =
-        (Chain::new(central, "old"), |count: i64| SignedDuration::from_hours(24 * count));
+    let own = tempfile::tempdir().unwrap();
+    let (chain, days) = (Chain::new(&own.path().join("log"), "old"), |count: i64| {
+        SignedDuration::from_hours(24 * count)
+    });
     let upkeep = Upkeep { heartbeat: days(1), retention: Some(days(30)) };
     let at = |ago| {
         let mut open = chain.open(Timestamp::now() - days(ago)).unwrap();
         open.keep_up(upkeep, Rotate::IfDue).unwrap();
         open.signer.public.to_string()
     };
-    [200, 150, 100, 50].map(at)[0].clone()
+    let [key, ..] = [200, 150, 100, 50].map(at);
+    let mut copy = std::process::Command::new("cp");
+    assert!(
+        copy.arg("-a").arg(own.path().join("log/old")).arg(central).status().unwrap().success()
+    );
+    key
 }
 
 #[test]
@@ -158,7 +165,7 @@ fn a_full_disk_raises_an_alarm_and_stops_the_jobs_that_the_policy_says() {
         cluster.until(&try_phi);
     }
 
-    cluster.on("secure1", "mount -t tmpfs -o size=1m none /var/spool/sguard; fallocate -l 1000k /var/spool/sguard/filler").succeeds();
+    cluster.on("secure1", "mount -t tmpfs -o size=1m,mode=700 none /var/spool/sguard; fallocate -l 1000k /var/spool/sguard/filler").succeeds();
     cluster
         .srun("clinician", &format!("{PHI} -w secure1"), "touch ran")
         .fails_with(&["the disk of /var/spool/sguard is full"]);

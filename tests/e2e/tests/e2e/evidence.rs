@@ -128,7 +128,11 @@ fn a_certificate_verifies_away_from_the_cluster_and_only_a_wiped_job_gets_one() 
     let mut forged: Certificate = serde_json::from_value(signed["certificate"].clone()).unwrap();
     forged.media[0].technique = "Shredded".into();
     cluster.on("open1", "cp -r /var/lib/sguard/audit{,.key} /data").succeeds();
-    let chain = Chain::new(&cluster.path("/data/audit"), "open1");
+    let own = tempfile::tempdir().unwrap();
+    let mut copy = std::process::Command::new("cp");
+    copy.arg("-r").args(["/data/audit", "/data/audit.key"].map(|it| cluster.path(it)));
+    assert!(copy.arg(own.path()).status().unwrap().success());
+    let chain = Chain::new(&own.path().join("audit"), "open1");
     let forged = forged.sign(&chain.open(forged.issued_at).unwrap().signer).unwrap();
     verify(&forged, &keys).fails_with(&["do not show what it says"]);
     verify(&text, &keys.replace("controller", "other")).fails_with(&["not enrolled"]);

@@ -207,7 +207,7 @@ fn a_full_scratch_disk_is_wiped_and_a_full_audit_disk_drains_until_the_receipt_i
     cluster
         .on(
             "secure1",
-            "mount -t tmpfs -o size=4k none /var/spool/sguard; echo >/var/spool/sguard/full",
+            "mount -t tmpfs -o size=4k,mode=700 none /var/spool/sguard; echo >/var/spool/sguard/full",
         )
         .succeeds();
     cluster.cancel(job);
@@ -246,6 +246,10 @@ fn images_that_have_lost_writes_to_a_full_disk_drain_nothing() {
     let cluster = Cluster::with_back_ends("isolation = \"shared\"\negress = \"any\"");
     let jobs =
         ["fscrypt-image", "overwrite-image"].map(|class| cluster.marked_job(class, "secure1"));
+    // As on a thinly provisioned volume, where a reservation is no promise.
+    let unreserve =
+        "for image in /var/lib/sguard/scratch/*.image; do fallocate -p -o 64M -l 536M $image; done";
+    cluster.on("secure1", unreserve).succeeds();
     cluster.on("secure1", "fallocate -l 2G /var/lib/sguard/scratch/full || true").succeeds();
     for job in jobs {
         let write = "dd if=/dev/zero of=/tmp/big bs=1M count=100 conv=fsync; sync -f /tmp";
