@@ -128,6 +128,25 @@ fn what_a_job_has_written_to_an_image_is_kept_when_the_disk_under_it_fills() {
     }
 }
 
+/// Adds a key to its process's keyring, as one in any other would outlast the sandbox.
+const KEYRING: &str = r#"#!/usr/bin/python3
+import ctypes, os, platform, sys
+add_key = {"x86_64": 248, "aarch64": 217}[platform.machine()]
+libc = ctypes.CDLL(None, use_errno=True)
+if libc.syscall(add_key, b"user", b"note", b"secret", ctypes.c_size_t(6), -2) < 0:
+    sys.exit(os.strerror(ctypes.get_errno()))
+"#;
+
+#[test]
+fn a_confined_job_leaves_nothing_in_a_keyring() {
+    let cluster = Cluster::start();
+    cluster.write("/data/public/add-key", KEYRING);
+    let add =
+        |class| cluster.srun("clinician", &format!("--data-class={class}"), "/data/public/add-key");
+    add("public").succeeds();
+    add("phi").fails_with(&["Function not implemented"]);
+}
+
 /// All that could show a touch of the files outside the job's scratch.
 const OUTSIDE: &str = "cd /var/lib/sguard/scratch/outside; find . -printf '%p %U %m %s\\n' | sort
     cat file linked inner/file; lsattr linked; findmnt -no FSTYPE inner";
