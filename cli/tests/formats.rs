@@ -56,7 +56,11 @@ fn the_state_of_jobs_and_daemons() {
     opens_whole::<sguard_watch::store::Stored>(&sample("health.json"));
     opens_whole::<sguard_host::grants::Stored>(&sample("grants.ledger"));
     sguard_slurm::Stamp::decode(&sample("stamp.json")).unwrap();
-    sguard_host::handover::read_snapshot(format!("{DIR}/snapshot.json").as_ref()).unwrap();
+    // Others may be able to write the checkout.
+    let own = tempfile::tempdir().unwrap();
+    let snapshot = own.path().join("snapshot.json");
+    fs::write(&snapshot, sample("snapshot.json")).unwrap();
+    sguard_host::handover::read_snapshot(&snapshot).unwrap();
 }
 
 #[test]
