@@ -24,6 +24,13 @@ pub const CHECKS: &[Check] = &[
         run: spank_plugin,
     },
     Check {
+        name: "namespace-plugin",
+        scope: Scope::Servers,
+        needs_root: false,
+        sound: "sbcast writes inside a job's view",
+        run: namespace_plugin,
+    },
+    Check {
         name: "prolog",
         scope: Scope::Anywhere,
         needs_root: false,
@@ -108,6 +115,18 @@ fn spank_plugin(site: &Site) -> Vec<Finding> {
             Some(error(cause, "give it that line once; an optional plugin cannot stop a job"))
         }
     })
+}
+
+fn namespace_plugin(site: &Site) -> Vec<Finding> {
+    if !site.conf.has_own_namespace_plugin() {
+        let (key, entry) = site.conf.own_namespace_setting();
+        return vec![error(
+            format!("{key} lacks sguard, so confined jobs are held"),
+            format!("run `sguard enable`, or add {entry} to it in slurm.conf and restart Slurm"),
+        )];
+    }
+    let file = || plugin_file(site, Path::new(SlurmConf::own_namespace_plugin_file()));
+    Vec::from_iter(site.node.is_some().then(file).flatten())
 }
 
 /// The setting may be a pattern that also matches the site's own scripts.

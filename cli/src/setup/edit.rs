@@ -139,7 +139,9 @@ impl Draft {
                 let is_named = ["sguard-prolog", "sguard-epilog", "spank_sguard"]
                     .iter()
                     .any(|it| setting.contains(it))
-                    || setting.to_lowercase().starts_with("jobsubmitplugins")
+                    || ["jobsubmitplugins", "jobcontainertype", "namespacetype"]
+                        .iter()
+                        .any(|key| setting.to_lowercase().starts_with(key))
                         && setting.contains("sguard");
                 ensure!(
                     !(text.contains(ADDED) || is_named && !line.starts_with(REPLACED.as_bytes())),
@@ -191,7 +193,7 @@ mod tests {
 
     #[test]
     fn the_sites_settings_stay_in_force_and_come_back_byte_for_byte() {
-        let main = b"# caf\xe9\r\njobsubmitplugins=sguard,lua # ours\r\n\r\nPrologFlags=X11,nohold\r\nPrivateData=usage\r\nInclude more.conf\r\n";
+        let main = b"# caf\xe9\r\njobsubmitplugins=sguard,lua # ours\r\n\r\nPrologFlags=X11,nohold\r\nPrivateData=usage\r\nJobContainerType=job_container/none\r\nInclude more.conf\r\n";
         let (dir, conf) = site(main);
         let read_all = || {
             ["slurm.conf", "more.conf", "cgroup.conf"]
@@ -200,15 +202,17 @@ mod tests {
         let (before, plan) = (read_all(), Plan::of(&conf()).unwrap());
         Draft::following(&conf(), &plan).unwrap().save().unwrap();
 
-        let values = ["JobSubmitPlugins", "PrologFlags", "TaskPlugin", "PrivateData"]
-            .map(|key| Vec::from_iter(conf().all(key)).join(" "));
+        let values =
+            ["JobSubmitPlugins", "PrologFlags", "TaskPlugin", "PrivateData", "JobContainerType"]
+                .map(|key| Vec::from_iter(conf().all(key)).join(" "));
         assert_eq!(
             values,
             [
                 "lua,sguard",
                 "X11,Alloc,Contain,DeferBatch",
                 "task/affinity,task/cgroup",
-                "usage,jobs"
+                "usage,jobs",
+                "job_container/sguard"
             ]
         );
         assert!(plan.wrappers[1].1.contains(r"run /site/my\ prolog || exit"));

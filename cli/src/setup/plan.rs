@@ -41,6 +41,8 @@ impl Plan {
         list("JobSubmitPlugins", conf.has_sguard_last(), &["sguard"], &["sguard"]);
         list("PrologFlags", has_flags && !conf.lists("PrologFlags", "NoHold"), &flags, &flags[1..]);
         list("TaskPlugin", conf.lists("TaskPlugin", "cgroup"), &["none"], &["task/cgroup"]);
+        let (key, entry) = conf.own_namespace_setting();
+        list(key, conf.has_own_namespace_plugin(), &["none", "sguard"], &[entry]);
         settings.extend(private_data(conf).map(|value| ("PrivateData", value)));
         if !conf.tracks_by_cgroup() {
             settings.push(("ProctrackType", "proctrack/cgroup".into()));
@@ -102,6 +104,7 @@ pub fn private_data(conf: &SlurmConf) -> Option<String> {
 /// Whether Slurm would miss sguard's files.
 pub fn names_sguard(conf: &SlurmConf) -> bool {
     conf.lists("JobSubmitPlugins", "sguard")
+        || conf.has_own_namespace_plugin()
         || matches!(required_spank_plugin(conf), Ok(_) | Err(Error::SpankTwice { .. }))
         || SCRIPTS.iter().any(|(key, name)| is_set(conf, key, name))
 }

@@ -188,7 +188,8 @@ fn check(role: Role, conf: &SlurmConf) -> Result<()> {
     for name in programs {
         ensure!(program(name)?.exists(), "{name} is missing; install sguard-{package}");
     }
-    for name in plugins {
+    let of_slurmd = (role == Role::Node).then(SlurmConf::own_namespace_plugin_file);
+    for name in plugins.iter().copied().chain(of_slurmd) {
         let file = conf
             .find_plugin(Path::new(name))
             .with_context(|| format!("{name} is not in PluginDir; install sguard-{package}"))?;

@@ -99,11 +99,26 @@ impl SlurmConf {
     }
 
     pub fn has_own_namespace_plugin(&self) -> bool {
-        self.lists(self.namespace_key(), "sguard")
+        // From 24.11 on, Slurm ignores a list that has "none".
+        self.lists(self.namespace_key(), "sguard") && !self.lists(self.namespace_key(), "none")
+    }
+
+    /// The key that should list sguard's namespace plugin, and its entry there.
+    pub fn own_namespace_setting(&self) -> (&'static str, &'static str) {
+        let is_unset = self.get(self.namespace_key()).is_none();
+        match self.namespace_key() == "NamespaceType" || is_unset && has_namespace_plugins() {
+            true => ("NamespaceType", "namespace/sguard"),
+            false => ("JobContainerType", "job_container/sguard"),
+        }
+    }
+
+    /// The name that the installed Slurm looks for, under either key.
+    pub fn own_namespace_plugin_file() -> &'static str {
+        if has_namespace_plugins() { "namespace_sguard.so" } else { "job_container_sguard.so" }
     }
 
     /// The later name of the setting overrides the earlier.
-    pub fn namespace_key(&self) -> &'static str {
+    fn namespace_key(&self) -> &'static str {
         if self.get("NamespaceType").is_some() { "NamespaceType" } else { "JobContainerType" }
     }
 
@@ -187,6 +202,10 @@ impl SlurmConf {
         };
         dirs.iter().map(|dir| dir.join(name)).find(|file| file.exists())
     }
+}
+
+fn has_namespace_plugins() -> bool {
+    Release::installed().is_ok_and(|it| it >= Release(25, 11))
 }
 
 /// Slurm searches the value for these words.

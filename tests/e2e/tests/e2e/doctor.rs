@@ -69,12 +69,13 @@ fn each_broken_setting_is_found_by_its_check_alone() {
             &format!("mount --bind /dev/null {plugins}/job_submit_sguard.so"),
             "job-submit-plugin",
         ),
+        ("open1", "sed -i /^JobContainerType/d slurm.conf", "namespace-plugin"),
         ("login", "sed -i s/^required/optional/ plugstack.conf", "spank-plugin"),
         ("open1", "echo required /missing/spank_sguard.so >plugstack.conf", "spank-plugin"),
         ("controller", "sed -i /^PrivateData/d slurm.conf", "job-privacy"),
         (
             "controller",
-            "echo MCSPlugin=mcs/account MCSParameters=privatedata >>slurm.conf",
+            "printf 'MCSPlugin=mcs/account\\nMCSParameters=privatedata\\n' >>slurm.conf",
             "job-privacy",
         ),
         ("controller", "sed -i /^Prolog=/d slurm.conf", "prolog"),
@@ -116,8 +117,16 @@ fn each_broken_setting_is_found_by_its_check_alone() {
             "printf 'Filename\\n/swapfile file\\n' >/run/etc/swaps; mount --bind swaps /proc/swaps",
             "swap",
         ),
-        ("secure1", "echo JobContainerType=job_container/tmpfs >>slurm.conf", "job-container"),
-        ("controller", "echo JobContainerType=job_container/tmpfs >>slurm.conf", "job-container"),
+        (
+            "secure1",
+            "echo JobContainerType=job_container/tmpfs,job_container/sguard >>slurm.conf",
+            "job-container",
+        ),
+        (
+            "controller",
+            "echo JobContainerType=job_container/tmpfs,job_container/sguard >>slurm.conf",
+            "job-container",
+        ),
         ("secure1", "mount -t tmpfs -o mode=700 none /vault", "stores"),
         ("login", "sed -i s,/vault/trial,/data/finance, sguard.toml", "stores"),
         (
