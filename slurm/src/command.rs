@@ -59,39 +59,35 @@ pub(crate) fn table<const N: usize>(
 ) -> Result<Vec<[String; N]>, Error> {
     // Slurm escapes nothing, and a user can put any byte in an account or a path. So each cell ends
     // in a word that nobody can foresee: the kernel gives the hash a random key.
-    let end = format!("\x1f{:016x}", RandomState::new().hash_one(program));
-    let are_letters = fields.iter().all(|field| field.starts_with('%'));
-    let format = match are_letters {
-        true => fields.map(|field| format!("{field}{end}")).concat(),
-        false => fields.map(|field| format!("{field}:{end}")).join(","),
+    let word = RandomState::new().hash_one(program);
+    let (cell_end, row_end) = (format!("\x1f{word:016x}"), format!("\x1e{word:016x}"));
+    let (format, option, variable) = match fields.iter().all(|field| field.starts_with('%')) {
+        true => (fields.join(&cell_end) + &row_end, "--format", "SQUEUE_FORMAT"),
+        false => {
+            let format = format!("{}:{row_end}", fields.join(&format!(":{cell_end},")));
+            (format, "--Format", "SQUEUE_FORMAT2")
+        }
     };
     let mut command = prepared(program);
     command.args(["--noheader", "--all"]).args(options);
-    match (program, are_letters) {
-        // Not in an argument, which a user on this host could read and put in a job in time.
-        ("bin/squeue", true) => command.env("SQUEUE_FORMAT", format),
-        ("bin/squeue", false) => command.env("SQUEUE_FORMAT2", format),
-        // sinfo has no such variable, and shows only what admins have written.
-        (_, true) => command.arg(format!("--format={format}")),
-        (_, false) => command.arg(format!("--Format={format}")),
+    // A user on this host can read an argument. But sinfo, which shows only what admins write, has
+    // no variable, and squeue ignores it for steps. One who learnt the word in time could add a
+    // step's row or spoil the table, and still change no other row.
+    match program == "bin/squeue" && !options.contains(&"--steps") {
+        true => command.env(variable, format),
+        false => command.arg(format!("{option}={format}")),
     };
     let shown = checked(program, LIMITS.output(&mut command))?.stdout;
-    rows(&String::from_utf8_lossy(&shown), &end).ok_or_else(|| unreadable(program))
+    rows(&String::from_utf8_lossy(&shown), &cell_end, &row_end).ok_or_else(|| unreadable(program))
 }
 
-/// Counts the cells, as one may begin with a line break just as a row does.
-fn rows<const N: usize>(mut shown: &str, end: &str) -> Option<Vec<[String; N]>> {
-    let mut rows = Vec::new();
-    while !shown.is_empty() {
-        let mut row = [const { String::new() }; N];
-        for cell in &mut row {
-            let (text, rest) = shown.split_once(end)?;
-            (*cell, shown) = (text.to_owned(), rest);
-        }
-        shown = shown.strip_prefix('\n')?;
-        rows.push(row);
-    }
-    Some(rows)
+fn rows<const N: usize>(shown: &str, cell_end: &str, row_end: &str) -> Option<Vec<[String; N]>> {
+    let row_end = format!("{row_end}\n");
+    let cells = |row: &str| {
+        let cells = row.strip_suffix(&row_end)?.split(cell_end);
+        Vec::from_iter(cells.map(String::from)).try_into().ok()
+    };
+    shown.split_inclusive(&row_end).map(cells).collect()
 }
 
 /// `None` for Slurm's ways to say that there is nothing.
@@ -105,10 +101,11 @@ mod tests {
 
     #[test]
     fn a_cell_can_hold_anything_and_a_row_that_is_cut_spoils_the_table() {
-        let shown = "1<>\n2\x1f\x1e\n<>\n3<><>\n";
-        assert_eq!(rows::<2>(shown, "<>").unwrap(), [["1", "\n2\x1f\x1e\n"], ["3", ""]]);
-        for broken in ["1<>2<>\n3<>\n", "1<>2<>3<>\n", "1<>2<>"] {
-            assert_eq!(rows::<2>(broken, "<>"), None, "{broken:?}");
+        let read = |shown| rows::<2>(shown, "<c>", "<r>");
+        let shown = "1<c>\n2\x1f\x1e\n<r>\n3<c><r>\n";
+        assert_eq!(read(shown).unwrap(), [["1", "\n2\x1f\x1e\n"], ["3", ""]]);
+        for broken in ["1<c>2<r>\n3<r>\n", "1<c>2<c>3<r>\n", "1<c>2"] {
+            assert_eq!(read(broken), None, "{broken:?}");
         }
     }
 }
