@@ -146,7 +146,9 @@ pub fn add_open_stores(site: &Site, exceptions: &mut Exceptions) {
     let open = policy.stores.iter().filter(|(_, it)| it.source.is_none() && policy.is_secret(it));
     for (name, store) in open {
         let state = match store.closed_by_server {
-            true => "has closed_by_server: the site says that its file server keeps it from login hosts",
+            true => {
+                "has closed_by_server: the site says that its file server keeps it from login hosts"
+            }
             false => "has no source, so users reach it outside jobs",
         };
         let text = format!("store {} {state}", quoted(name));

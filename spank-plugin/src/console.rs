@@ -6,6 +6,7 @@ use std::{io, thread};
 
 use sguard_host::firewall::Member;
 use sguard_host::job_record::JobRecord;
+use sguard_host::tool::Limits;
 use sguard_host::{sockets, status, terminal};
 use sguard_policy::{ClassName, Console};
 use sguard_slurm::plugin::log_error;
@@ -36,7 +37,7 @@ pub fn check_step(srun: &Srun) -> Result<(), String> {
         return Ok(());
     };
     let mut check = Command::new("sguard");
-    match check.args(["check-srun", &job]).stdin(Stdio::null()).output() {
+    match Limits::seconds(60).output(check.args(["check-srun", &job]).stdin(Stdio::null())) {
         Ok(said) if said.status.code() == Some(1) => {
             Err(String::from_utf8_lossy(&said.stderr).into_owned())
         }

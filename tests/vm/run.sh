@@ -44,7 +44,7 @@ cp /bin/busybox "$initrd/bin/"
 cp "$here/init.sh" "$initrd/init"
 /sbin/modprobe --dirname "$work/$release" --set-version "$release" --show-depends --all \
     virtio_pci 9pnet_virtio 9p overlay veth bridge loop ext4 crc32c_generic xts cts ecb sha512_generic \
-    nf_tables nft_objref nft_reject_inet nft_socket dm_crypt |
+    nf_tables dm_crypt |
     awk '$1 == "insmod" && !seen[$2]++ { print ++count + 100, $2 }' |
     while read -r order module; do cp "$module" "$initrd/modules/$order.ko"; done
 cargo test --locked --no-run --message-format=json |

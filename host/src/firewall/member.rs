@@ -15,7 +15,7 @@ use super::programs::Program;
 use super::rules::Purpose;
 use super::{Firewall, cgroup, pin_dir, rules_file};
 use crate::bpf;
-use crate::files::failed;
+use crate::files::{self, failed};
 use crate::sshd::PamStack;
 
 /// This process is in the job's cgroup, and the programs run there.
@@ -48,7 +48,7 @@ impl Firewall {
         load: impl FnOnce() -> io::Result<OwnedFd>,
     ) -> io::Result<()> {
         let attach = || {
-            let (cgroup, turn) = (File::open(cgroup)?, File::open(rules_file(self.run))?);
+            let (cgroup, turn) = (File::open(cgroup)?, files::open(rules_file(self.run))?);
             turn.lock()?;
             // Slurm can remove a cgroup and make it anew, and its number tells the two apart.
             let name = format!("{}-on-{}", program.name(), cgroup.metadata()?.ino());

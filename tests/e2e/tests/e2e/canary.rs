@@ -73,7 +73,8 @@ fn it_finds_a_job_that_is_not_refused_or_not_confined() {
     // Without its view a job would not find a store that has a source.
     let cluster = Cluster::with_policy(&without_source(EXAMPLE_POLICY, "closed_by_server = true"));
     ["secure1", "secure2"].iter().for_each(|node| cluster.stop_healthd(node));
-    let undo = "sed -i 's/,\"view\":{[^}]*}//; s/,\"has_firewall\":true//' /var/lib/sguard/jobs/*.json; nft flush ruleset";
+    let undo =
+        "sed -i 's/,\"view\":{[^}]*}//; s/,\"has_firewall\":true//' /var/lib/sguard/jobs/*.json";
     cluster.wrap("prolog", &format!("$real; {undo}"));
     let leaks = [
         "one could write to its home",

@@ -111,7 +111,7 @@ fn each_broken_setting_is_found_by_its_check_alone() {
             r#"echo 'exec setpriv --bounding-set=-sys_admin /usr/local/bin/sguard "$@"' >sguard; chmod +x sguard; PATH=$PWD:$PATH"#,
             "namespaces",
         ),
-        ("secure1", "mount --bind /bin/false /usr/sbin/nft", "firewall"),
+        ("secure1", "mount -t tmpfs none /sys/fs/cgroup", "firewall"),
         (
             "secure1",
             "printf 'Filename\\n/swapfile file\\n' >/run/etc/swaps; mount --bind swaps /proc/swaps",

@@ -141,7 +141,7 @@ fn signed_files_and_bundles_run_until_they_are_changed() {
         cluster.sign_file(key, &image, &image);
     }
     cluster.write("/srv/images/bare.sqsh", "bare");
-    ["/srv/images/b", "/vault/trial/own"].iter().for_each(|dir| cluster.add_bundle(dir));
+    ["/srv/images/b", "/data/public/own"].iter().for_each(|dir| cluster.add_bundle(dir));
     cluster.admin("sguard image listing /srv/images/b >/run/listing");
     cluster.sign_file("site", "/srv/images/b", "/run/listing");
 
@@ -154,9 +154,9 @@ fn signed_files_and_bundles_run_until_they_are_changed() {
     assert_refused(file("foreign"), UNSIGNED);
     assert_refused(file("bare"), "bare.sqsh.sigstore.json");
     assert_eq!(bundle("/srv/images/b").succeeds(), "/srv/images/b");
-    assert_refused(bundle("/data/phi/own"), "not in one of its folders");
+    assert_refused(bundle("/data/public/own"), "not in one of its folders");
     let in_own = format!(
-        "salloc -Q {PHI} -w secure2 srun --interactive --container=/data/phi/own /bin/cat /name"
+        "salloc -Q {PHI} -w secure2 srun --interactive --container=/data/public/own /bin/cat /name"
     );
     assert_refused(cluster.user("clinician", &in_own), "not in one of its folders");
     let free = cluster.user("student", "srun --container=/srv/images/b /bin/cat /name");

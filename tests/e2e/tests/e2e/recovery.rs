@@ -48,7 +48,7 @@ fn what_a_prolog_has_made_when_it_is_killed_at_any_step_goes_with_the_epilog() {
         for ((call = 100; ; call += 13)); do
             sguard-kill-at $call $real && break
             sguard-epilog || exit
-            left=$(find /var/lib/sguard/scratch /run/sguard/views -mindepth 1 2>/dev/null; nft list ruleset)
+            left=$(find /var/lib/sguard/scratch /run/sguard/{views,firewall} -mindepth 1 2>/dev/null)
             ! has_record && test -z "$left" || { echo "$call: $left"; exit 1; }
         done
         echo $call"#;
@@ -94,7 +94,7 @@ fn after_a_power_cut_the_daemon_cleans_the_node_and_a_restart_of_slurmctld_chang
     // All that lay in memory goes, but for the GPU's, and the disk is not mounted yet.
     let cut = "for pid in $(pgrep 'slurmd|slurmstepd|sguard-healthd|sleep'); do kill -9 $pid; done
         while pgrep 'slurmd|slurmstepd|sguard-healthd' >/dev/null; do :; done
-        nft flush ruleset; umount --recursive /run/sguard/views; rm -r /run/sguard/*/
+        umount --recursive /run/sguard/views /run/sguard/firewall/*.bpf; rm -r /run/sguard/*/
         until umount --recursive /var/lib/sguard/scratch; do :; done
         echo new >/run/boot_id; mount --bind /run/boot_id /proc/sys/kernel/random/boot_id";
     cluster.on("secure1", cut).succeeds();

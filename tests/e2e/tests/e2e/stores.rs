@@ -249,7 +249,7 @@ fn a_later_mount_reaches_an_ordinary_job_and_not_a_confined_one() {
 fn beside_job_container_tmpfs_only_jobs_that_need_a_view_are_held_and_doctor_says_what_to_change() {
     let cluster = with_source();
     cluster.reconfigure(
-        "echo JobContainerType=job_container/tmpfs >>slurm.conf
+        "echo JobContainerType=job_container/tmpfs,job_container/sguard >>slurm.conf
          printf 'AutoBasePath=true\\nBasePath=/var/lib/sandbox/containers\\n' >job_container.conf",
     );
     cluster.srun("student", "-w open1", "touch /tmp/own").succeeds();
