@@ -93,6 +93,7 @@ pub struct Details<'l> {
     pub count: u64,
     pub bytes: u64,
     pub cut: bool,
+    pub slurm_bytes: u64,
     pub text_bytes: Option<u64>,
     pub sent_from: Option<Text<'l>>,
     pub sender_job: Option<u32>,

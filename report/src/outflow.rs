@@ -21,6 +21,8 @@ pub struct Outflow {
     /// Its submissions and changes that were admitted, and their text.
     pub requests: u64,
     pub submitted_bytes: u64,
+    /// All that its nodes saw it send to slurmctld and slurmdbd, its steps' names among it.
+    pub slurm_bytes: u64,
     /// The text of its owner's requests from other hosts while it ran.
     pub bytes_from_elsewhere: u64,
 }
@@ -30,21 +32,35 @@ pub struct Outflows {
     /// By job and user.
     jobs: BTreeMap<(Option<u32>, String), Outflow>,
     /// Each record counts from the run's start on its host. By job, restart and host.
-    consoles: BTreeMap<(u32, u32, String), (u64, bool)>,
+    consoles: BTreeMap<(u32, u32, String), Counted>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counted {
+    bytes: u64,
+    slurm_bytes: u64,
+    is_cut: bool,
 }
 
 impl Outflows {
     pub fn see(&mut self, host: &str, line: &Line) {
         let details = &line.details;
         match (line.action, line.job, details.text_bytes) {
-            (Action::Console, Some(job), _) if details.bytes > 0 || details.cut => {
+            (Action::Console, Some(job), _)
+                if details.bytes > 0 || details.slurm_bytes > 0 || details.cut =>
+            {
                 let run = (job, line.restart.unwrap_or(0), host.to_owned());
-                let (bytes, was_cut) = self.consoles.get(&run).copied().unwrap_or_default();
-                self.consoles.insert(run, (bytes.max(details.bytes), was_cut || details.cut));
+                let old = self.consoles.get(&run).copied().unwrap_or_default();
+                let new = Counted {
+                    bytes: old.bytes.max(details.bytes),
+                    slurm_bytes: old.slurm_bytes.max(details.slurm_bytes),
+                    is_cut: old.is_cut || details.cut,
+                };
+                self.consoles.insert(run, new);
                 let it = self.of(Some(job), line.class.as_deref(), line);
-                it.console_bytes =
-                    it.console_bytes.saturating_add(details.bytes.saturating_sub(bytes));
-                it.console_cuts += u64::from(details.cut && !was_cut);
+                it.console_bytes = it.console_bytes.saturating_add(new.bytes - old.bytes);
+                it.slurm_bytes = it.slurm_bytes.saturating_add(new.slurm_bytes - old.slurm_bytes);
+                it.console_cuts += u64::from(new.is_cut && !old.is_cut);
             }
             (Action::Submit | Action::Modify, _, Some(bytes)) if line.is_success() => {
                 let it = self.of(details.sender_job, details.sender_class.as_deref(), line);
@@ -71,7 +87,7 @@ impl Outflows {
     pub fn finish(self) -> Vec<Outflow> {
         let mut all = Vec::from_iter(self.jobs.into_values());
         all.sort_by_key(|it| {
-            let bytes = it.console_bytes.saturating_add(it.submitted_bytes);
+            let bytes = it.console_bytes.saturating_add(it.submitted_bytes.max(it.slurm_bytes));
             std::cmp::Reverse((it.console_cuts > 0, bytes))
         });
         all
@@ -97,13 +113,13 @@ mod tests {
         see("n1", "console", "success", json!({ "bytes": 100 }));
         see("n1", "console", "failure", json!({ "bytes": 300, "cut": true }));
         see("n1", "console", "failure", json!({ "bytes": 300, "cut": true, "final": true }));
-        see("n2", "console", "success", json!({ "bytes": 5, "final": true }));
+        see("n2", "console", "success", json!({ "bytes": 5, "slurm_bytes": 9, "final": true }));
         for (outcome, from) in [("success", "job"), ("failure", "job"), ("success", "elsewhere")] {
             let details = json!({ "text_bytes": 40, "sent_from": from, "sender_job": 7 });
             see("controller", "submit", outcome, details);
         }
         let [it] = &outflows.finish()[..] else { panic!("not one job") };
-        assert_eq!((it.console_bytes, it.console_cuts), (305, 1));
+        assert_eq!((it.console_bytes, it.console_cuts, it.slurm_bytes), (305, 1, 9));
         assert_eq!((it.requests, it.submitted_bytes, it.bytes_from_elsewhere), (1, 40, 40));
     }
 }

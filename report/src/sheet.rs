@@ -151,6 +151,7 @@ impl Report {
                 ("console_bytes", it.console_bytes),
                 ("console_cuts", it.console_cuts),
                 ("submitted_bytes", it.submitted_bytes),
+                ("slurm_bytes", it.slurm_bytes),
                 ("bytes_from_elsewhere", it.bytes_from_elsewhere),
             ];
             for (state, count) in counts.into_iter().filter(|it| it.1 > 0) {
