@@ -17,8 +17,8 @@ use crate::files::{self, CONFIG_OWNERS, Replace};
 
 /// How long a file has to stay as it is.
 pub const SETTLES: Duration = Duration::from_millis(400);
-/// The same for one that is only the beginning of what it was. Nothing but time tells a copy that
-/// has stalled from a last table that was deleted.
+/// The same for one that has become shorter, or has a new last line without a line break. Nothing
+/// but time tells a copy that has stalled from a last table that was deleted.
 pub const SHORTENED_SETTLES: Duration = Duration::from_secs(5);
 /// The digest of a text that this host's daemon holds to be unfinished. `sguard-prolog-ctld` is
 /// not root, so the kernel does not tell it of writers.
@@ -86,19 +86,22 @@ impl Reading {
             return Err(PolicyError::of_whole_file(file, problem.into()));
         }
         let mut needed = SETTLES;
-        for (source, lost) in last_good.iter().flat_map(|it| shortened(&self.text, it)) {
-            let ends_line = source.text.is_empty() || source.text.ends_with('\n');
-            if !ends_line && !lost.starts_with(['\r', '\n']) {
+        for (new, old) in last_good.iter().flat_map(|it| with_earlier(&self.text, it)) {
+            if is_cut(&new.text, old) {
                 let problem = "is cut off within a line; if it is whole, end it with a line break";
-                return Err(PolicyError::of_whole_file(&source.file, problem.into()));
+                return Err(PolicyError::of_whole_file(&new.file, problem.into()));
             }
-            needed = SHORTENED_SETTLES;
+            let has_new_end = open_line(&new.text).is_some_and(|it| Some(it) != open_line(old));
+            if new.text.len() < old.len() || has_new_end {
+                needed = SHORTENED_SETTLES;
+            }
         }
         Ok(needed.saturating_sub(self.age.max(seen_for.unwrap_or_default())))
     }
 }
 
-/// Waits up to `patience` for an edit to settle. Only a recent edit costs a look at `last_good`.
+/// Waits up to `patience` for an edit to settle. Only a recent edit, or a file without a last line
+/// break, costs a look at `last_good`.
 pub fn read(
     file: &Path,
     patience: Duration,
@@ -118,7 +121,9 @@ pub fn read(
         if is_noted && !reading.knows_writers {
             return Err(unfinished());
         }
-        let wait = match reading.age >= SHORTENED_SETTLES && reading.open.is_none() && !is_noted {
+        let is_settled = reading.age >= SHORTENED_SETTLES && reading.open.is_none() && !is_noted;
+        let ends_lines = reading.text.sources().all(|it| open_line(&it.text).is_none());
+        let wait = match is_settled && ends_lines {
             true => Duration::ZERO,
             false => reading.wait(last_good.as_ref(), same.map(|since| since.elapsed()))?,
         };
@@ -133,16 +138,28 @@ pub fn read(
     }
 }
 
-/// Each file that is only the beginning of what it was, with what it has lost.
-fn shortened<'a>(
+/// Each file with the text that it had, which is empty for a new one.
+fn with_earlier<'a>(
     new: &'a PolicyText,
     old: &'a PolicyText,
 ) -> impl Iterator<Item = (&'a Source, &'a str)> {
-    let old = std::collections::BTreeMap::from_iter(old.sources().map(|it| (&it.file, &it.text)));
-    new.sources().filter_map(move |source| {
-        let lost = old.get(&source.file)?.strip_prefix(&source.text)?;
-        (!lost.is_empty()).then_some((source, lost))
-    })
+    let old = std::collections::BTreeMap::from_iter(old.sources().map(|it| (&it.file, &*it.text)));
+    new.sources().map(move |source| (source, old.get(&source.file).copied().unwrap_or_default()))
+}
+
+/// The last line, if no line break ends it.
+fn open_line(text: &str) -> Option<&str> {
+    text.rsplit('\n').next().filter(|line| !line.trim().is_empty())
+}
+
+/// Whether `new` has lost the last line of `old`, and stops within a line. Some editors and
+/// templates never write a last line break. If `old` had none, only a part of one of its lines tells.
+fn is_cut(new: &str, old: &str) -> bool {
+    let Some(end) = open_line(new) else { return false };
+    let last = old.lines().rfind(|line| !line.trim().is_empty());
+    let count = |text: &str| text.lines().filter(|&line| Some(line) == last).count();
+    let is_part = || old.lines().any(|line| line != end && line.starts_with(end));
+    count(new) < count(old) && (open_line(old).is_none() || is_part())
 }
 
 /// It only helps others, so a failure changes nothing for the daemon.
@@ -198,7 +215,7 @@ mod tests {
             Reading { age: Duration::ZERO, ..reading }.wait(Some(&good), Some(seen_for))
         };
         let mut writer = File::create(&file).unwrap();
-        writer.write_all(b"version = 1\n[class.c]\n").unwrap();
+        writer.write_all(format!("{WHOLE}[class.c]\n").as_bytes()).unwrap();
         assert!(wait(Duration::MAX).unwrap_err().to_string().contains("open for writing"));
         drop(writer);
         assert_eq!([wait(Duration::ZERO), wait(SETTLES)], [Ok(SETTLES), Ok(Duration::ZERO)]);
@@ -209,5 +226,42 @@ mod tests {
         assert_eq!(wait(Duration::ZERO), Ok(SHORTENED_SETTLES));
         fs::write(&file, WHOLE).unwrap();
         assert_eq!(wait(Duration::ZERO), Ok(Duration::ZERO));
+    }
+
+    #[test]
+    fn an_edited_text_is_judged_by_its_length_and_its_end() {
+        let wait = |old: Option<&str>, new: &str, age| {
+            let text = |text: &str| PolicyText::new("sguard.toml", text);
+            let reading = Reading { text: text(new), age, open: None, knows_writers: true };
+            reading.wait(old.map(text).as_ref(), None).ok()
+        };
+        let (short, long, unended) = (Some(SETTLES), Some(SHORTENED_SETTLES), WHOLE.trim_end());
+        let edited = format!("# A comment that makes it longer than it was.\n{WHOLE}");
+        let cut = edited.strip_suffix("6\n[class.b]\n").unwrap();
+        for (old, new, expected) in [
+            (Some(WHOLE), cut, None),
+            (Some(unended), cut, None),
+            (Some(WHOLE), "version = 1\n[class.c]", None),
+            (Some(WHOLE), "version = 1\n[class.c]\n", long),
+            (Some(unended), "version = 1\n[class.c]", long),
+            (Some(WHOLE), &format!("{edited}max_gpus = 1"), long),
+            (Some(WHOLE), &edited, short),
+            (Some(unended), edited.trim_end(), short),
+            (None, unended, short),
+        ] {
+            assert_eq!(wait(old, new, Duration::ZERO), expected, "{new:?} after {old:?}");
+            assert_eq!(wait(old, new, Duration::MAX).is_some(), expected.is_some(), "{new:?}");
+        }
+    }
+
+    #[test]
+    fn a_cut_text_does_not_count_once_it_is_old() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("sguard.toml");
+        fs::write(&file, "version = 1\n[class.c]\nmax_gpus = 1").unwrap();
+        std::thread::sleep(SHORTENED_SETTLES);
+        let after = |old| read(&file, Duration::ZERO, || Some(PolicyText::new(&file, old)));
+        assert!(after(WHOLE).unwrap_err().to_string().contains("cut off within a line"));
+        assert!(read(&file, Duration::ZERO, || None).is_ok());
     }
 }
