@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use indicatif::ProgressBar;
@@ -14,13 +15,17 @@ use sguard_data::ingest::{Head, Ingest};
 use sguard_data::scan::Scanner;
 use sguard_data::verify::Expected;
 use sguard_data::{Name, Place, Spot};
+use sguard_host::daemon::locked;
 use sguard_host::users::Person;
 use sguard_policy::{Policy, PolicyText};
+
+/// A shell that one test starts would hold another's lock on its store for a moment.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 struct Site {
     policy: Policy,
     dir: PathBuf,
-    _guard: tempfile::TempDir,
+    _guards: (tempfile::TempDir, MutexGuard<'static, ()>),
 }
 
 impl Site {
@@ -33,7 +38,8 @@ impl Site {
              [store.trial]\npath = '{0}/store'\nclass = 'c'\nretention_days = 1",
             dir.display()
         );
-        Self { policy: PolicyText::new("site.toml", text).parse().unwrap(), dir, _guard: guard }
+        let policy = PolicyText::new("site.toml", text).parse().unwrap();
+        Self { policy, dir, _guards: (guard, locked(&ONE_AT_A_TIME)) }
     }
 
     fn place(&self) -> Place<'_> {
@@ -188,6 +194,21 @@ fn retention_counts_from_the_arrival_however_a_file_came() {
     site.shell("chmod -R o-r store; touch store/d/new store/new");
     assert_eq!(site.due(cutoff).1, "d/old d.1/old");
     assert_eq!(site.due(site.moment()).1.split(' ').count(), 10);
+}
+
+#[test]
+fn old_files_whose_folder_has_changed_are_kept_and_not_said_to_have_come_later() {
+    let site = Site::new();
+    site.shell("mkdir store/d; touch -d 2001-01-01 store/d/old store/d/older");
+    let cutoff = site.moment();
+    site.shell("touch store/new store/d/new; touch -d 2001-01-01 store/d/unpacked");
+    let knows_births = site.dir.metadata().unwrap().created().is_ok();
+    // The second listing goes by the record of the first.
+    for _ in 0..2 {
+        let listed = expire::list(&mut site.place(), cutoff, &unseen(), |_, _| Ok(())).unwrap();
+        let expected = if knows_births { (0, 2, 1) } else { (0, 3, 0) };
+        assert_eq!((listed.due, listed.maybe_due, listed.arrived_later), expected);
+    }
 }
 
 #[test]

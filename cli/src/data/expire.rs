@@ -110,6 +110,13 @@ fn list(steward: &Steward, name: &str, rows: &mut Rows) -> Result<(String, expir
             listed.arrived_later
         );
     }
+    if listed.maybe_due > 0 {
+        text += &format!(
+            ". {} more have an old date and may be overdue, but stay: they or their folders \
+             changed before a listing first saw them, so their retention counts from that change",
+            listed.maybe_due
+        );
+    }
     if let Some(id) = &listed.list {
         text += &format!(". To delete exactly these: sguard data expire --confirm {id}");
     }

@@ -51,7 +51,7 @@ pub struct Due {
     pub bytes: u64,
     pub inode: u64,
     pub modified: Timestamp,
-    /// When it came into the store, or was last written. Older lists lack it.
+    /// By when it had come into the store, and was last written. Older lists lack it.
     pub arrived: Option<Timestamp>,
 }
 
@@ -80,8 +80,10 @@ pub struct Listed {
     pub list: Option<String>,
     pub due: u64,
     pub bytes: u64,
-    /// Not due, though their dates are old, as tar and rsync leave them.
+    /// Not due, as they were made since, though tar or rsync has given them old dates.
     pub arrived_later: u64,
+    /// Not listed, though they can be due: only the latest time that they can have come is known.
+    pub maybe_due: u64,
     pub not_looked_at: u64,
 }
 
@@ -106,7 +108,11 @@ pub fn list(
         match found {
             Ok((facts, arrived)) => {
                 let Some(due) = Due::of(path, &facts, arrived, cutoff) else {
-                    listed.arrived_later += u64::from(facts.modified < cutoff);
+                    match facts.born {
+                        _ if facts.modified >= cutoff => {}
+                        Some(born) if born >= cutoff => listed.arrived_later += 1,
+                        _ => listed.maybe_due += 1,
+                    }
                     return Ok(());
                 };
                 (listed.due, listed.bytes) =
