@@ -21,6 +21,8 @@ const LOCK: &str = "/run/sguard/scratch.lock";
 const MOST_BYTES: u64 = (16 << 40) - (1 << 20);
 /// Left to the node, whose job records and audit log can be on the same disk.
 const MARGIN_BYTES: u64 = 1 << 30;
+/// Left by a job without a limit. Below 5%, the node's health check warns that scratch is full.
+const MARGIN_PERCENT: u64 = 6;
 
 /// How large an image is to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,10 +37,12 @@ pub enum Claim {
 impl Claim {
     fn of(self, free: u64, whole: u64) -> u64 {
         let spare = free.saturating_sub(MARGIN_BYTES.min(whole / 10)).min(MOST_BYTES);
+        let quarter = (spare / 4).max(Size::LEAST.bytes());
         let wanted = match self {
             Self::Limit(limit) => limit.bytes(),
-            Self::All => spare,
-            Self::Quarter => (spare / 4).max(Size::LEAST.bytes()),
+            // A disk that is nearly full anyway still has to start the job.
+            Self::All => free.saturating_sub(whole / 100 * MARGIN_PERCENT).max(quarter),
+            Self::Quarter => quarter,
         };
         wanted.min(spare) >> 20 << 20
     }
@@ -86,7 +90,8 @@ mod tests {
     fn no_claim_takes_the_nodes_margin() {
         let (gib, limit) = (1 << 30, Claim::Limit(Size::LEAST));
         let claims = |free| [limit, Claim::All, Claim::Quarter].map(|it| it.of(free, 1000 * gib));
-        assert_eq!(claims(401 * gib), [Size::LEAST.bytes(), 400 * gib, 100 * gib]);
+        assert_eq!(claims(401 * gib), [Size::LEAST.bytes(), 341 * gib, 100 * gib]);
+        assert_eq!(claims(41 * gib), [Size::LEAST.bytes(), 10 * gib, 10 * gib]);
         assert_eq!(claims(gib), [0; 3]);
     }
 }
