@@ -1,6 +1,6 @@
 //! `sguard store close`, on the controller and for the whole cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -38,6 +38,7 @@ struct Closed {
     hosts: usize,
     /// What keeps it open.
     remains: Vec<String>,
+    warnings: Vec<String>,
 }
 
 pub fn run(name: &str, choice: &Choice, out: &mut Output) -> Result<bool> {
@@ -150,7 +151,23 @@ fn close(hosts: &Hosts, Loaded { text: old_text, policy }: &Loaded, name: &str) 
         })
     });
     let remains = remains.take(MOST_SHOWN).collect();
-    Ok(Closed { store: name.into(), source, moved_by, hosts: after.len(), remains })
+    let warnings = swap_warnings(&after);
+    Ok(Closed { store: name.into(), source, moved_by, hosts: after.len(), remains, warnings })
+}
+
+/// One for each cause, as most hosts share the directories.
+fn swap_warnings(surveys: &Surveys) -> Vec<String> {
+    let mut hosts = BTreeMap::<_, BTreeSet<_>>::new();
+    for (&host, found) in surveys {
+        found.swappable.iter().for_each(|cause| _ = hosts.entry(cause).or_default().insert(host));
+    }
+    let warning = |(cause, hosts)| {
+        format!(
+            "on {}, a user could put another directory in the store's place: {cause}",
+            listed(hosts)
+        )
+    };
+    hosts.into_iter().map(warning).take(MOST_SHOWN).collect()
 }
 
 /// On `only`, or on every host.
@@ -233,6 +250,11 @@ impl Closed {
             "remount" => "/etc/fstab is changed where it named the mount; give the new place to backups, and to whatever else mounts it",
             _ => "give the new place to backups, and to whatever else reads it as root",
         });
-        [self.summary()].into_iter().chain(self.remains.clone()).chain(advice.map(String::from))
+        let warnings = Vec::from_iter(self.warnings.iter().map(|it| format!("warning: {it}")));
+        [self.summary()]
+            .into_iter()
+            .chain(self.remains.clone())
+            .chain(warnings)
+            .chain(advice.map(String::from))
     }
 }

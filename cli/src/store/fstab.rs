@@ -10,8 +10,18 @@ use crate::setup::step::{Content, Step, take_all};
 
 const FILE: &str = "/etc/fstab";
 
+fn read() -> Result<String> {
+    Ok(if_present(fs::read_to_string(FILE))?.unwrap_or_default())
+}
+
+/// Whether a line mounts something at or within one of `dirs`.
+pub fn mounts_within(dirs: &[&Path]) -> Result<bool> {
+    let table = read()?;
+    Ok(table.lines().any(|line| dirs.iter().any(|dir| split(line, dir).is_some())))
+}
+
 pub fn move_points(from: &Path, to: &Path) -> Result<()> {
-    let old = if_present(fs::read_to_string(FILE))?.unwrap_or_default();
+    let old = read()?;
     let text = moved(&old, from, to);
     if text != old {
         let content = Content { file: FILE.into(), text, mode: 0o644 };
@@ -20,14 +30,23 @@ pub fn move_points(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
+fn escaped(path: &Path) -> String {
+    path.to_string_lossy().replace('\\', r"\134").replace(' ', r"\040")
+}
+
+/// If `line` mounts something at or within `dir`: its device, its point below `dir`, and the rest.
+fn split<'l>(line: &'l str, dir: &Path) -> Option<(&'l str, &'l Path, &'l str)> {
+    let (device, rest) = line.trim_start().split_once([' ', '\t'])?;
+    let (point, rest) = rest.trim_start().split_once([' ', '\t'])?;
+    let within = Path::new(point).strip_prefix(escaped(dir)).ok()?;
+    (!device.starts_with('#')).then_some((device, within, rest))
+}
+
 fn moved(table: &str, from: &Path, to: &Path) -> String {
-    let escaped = |path: &Path| path.to_string_lossy().replace('\\', r"\134").replace(' ', r"\040");
     let line = |line: &str| {
-        let (device, rest) = line.trim_start().split_once([' ', '\t'])?;
-        let (point, rest) = rest.trim_start().split_once([' ', '\t'])?;
-        let within = Path::new(point).strip_prefix(escaped(from)).ok()?;
+        let (device, within, rest) = split(line, from)?;
         let point = PathBuf::from_iter(Path::new(&escaped(to)).iter().chain(within));
-        (!device.starts_with('#')).then(|| format!("{device} {} {rest}", point.display()))
+        Some(format!("{device} {} {rest}", point.display()))
     };
     table.split_inclusive('\n').map(|old| line(old).unwrap_or_else(|| old.into())).collect()
 }

@@ -62,6 +62,10 @@ impl Task {
                 rename(&policy, path, source)?
             }
             _ if found.has_source => drop(close_parent(&policy, &resolve(source)?)?),
+            // Not mounted here now. The next boot would make the parent, and leave it open.
+            _ if fstab::mounts_within(&[&store.path, source])? => {
+                drop(close_parent(&policy, source)?)
+            }
             _ => {}
         }
         if !matches!(self.action, Action::Lock) {

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use sguard_host::files::if_present;
+use sguard_host::files::{check_trusted, if_present};
 use sguard_host::mounts::Mounts;
-use sguard_host::stores::{Finder, is_filled, resolve};
+use sguard_host::stores::{Finder, is_behind_root, is_filled, resolve};
 use sguard_policy::Store;
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Survey {
     pub exposures: Vec<PathBuf>,
     /// One that works in `path`, and so would keep its access after a move.
     pub process: Option<u32>,
+    /// Why a user could put a directory of their own in place of `path`, or of the source's parent.
+    pub swappable: Vec<String>,
 }
 
 impl Survey {
@@ -43,7 +45,11 @@ impl Survey {
             // An empty file system may stand in for a store that is closed.
             mounts.is_mounted(path) && (is_filled(path) || !source.as_deref().is_some_and(is_apart))
         };
+        let places = [path.as_deref(), source.as_deref().and_then(Path::parent)];
+        let swappable = (places.into_iter().flatten().filter(|dir| !is_behind_root(dir)))
+            .filter_map(|dir| Some(check_trusted(dir, None).err()?.to_string()));
         Ok(Self {
+            swappable: swappable.collect(),
             is_filled: is_filled(&store.path),
             is_mount: path.as_deref().is_some_and(is_mount),
             has_source: source.is_some(),

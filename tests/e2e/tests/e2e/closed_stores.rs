@@ -44,6 +44,15 @@ fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
     assert_eq!(cluster.batch("", "cat record"), "MARKER");
     assert_eq!(cluster.record("command", "\"trial\" is closed")["sguard.stores"][0], "trial");
 
+    cluster.admin("chmod 1777 /data");
+    assert!(!cluster.admin(CLOSE).contains("warning"));
+    let said = cluster.admin(&format!("chmod 0775 /data; {CLOSE}; chmod 0755 /data"));
+    assert_eq!(
+        said.matches("in the store's place: /data can be written by others").count(),
+        1,
+        "{said}"
+    );
+
     // A source that is not closed on the node stops the job there. The command mends it, or says how.
     let on_node = || cluster.srun("clinician", &format!("{PHI} -w secure1"), "touch /data/phi/ran");
     let bind = "mkdir /mnt/again; mount --bind /data/sguard-vault/trial /mnt/again";
@@ -93,7 +102,10 @@ fn a_store_that_its_server_closes_is_an_exception_and_its_mount_can_be_moved() {
         .on("controller", &format!("{CLOSE} --login login"))
         .fails_with(&[&format!("job {job} may use it")]);
     cluster.cancel(job);
+    // This host has the line in fstab but not the mount, and a /vault as a boot would make it.
+    cluster.on("open1", "mount -t tmpfs -o mode=755 none /vault").succeeds();
     assert_eq!(close(&cluster, "--login login")["moved_by"], "remount");
+    assert_eq!(cluster.on("open1", "stat -c %U:%a /vault").succeeds(), "root:700");
     assert_eq!(close(&cluster, "--login login")["moved_by"], Value::Null);
     assert_eq!(cluster.admin("cat /etc/fstab"), "/srv/filer/trial /vault/trial none bind 0 0");
     cluster
