@@ -1,15 +1,23 @@
 //! Gives a backup controller that begins to gather the records from before, without which its copy
 //! of the audit log would not verify.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::{io, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use sguard_audit::CENTRAL_DIR;
+use sguard_host::tool::Limits;
 
 use super::hosts::{Hosts, is_here, ssh};
 use super::step::Role::Controller;
 use super::step::{self, Step};
+
+/// For the whole copy.
+const LIMITS: Limits = Limits::seconds(3600);
+/// While it listens, the next message to syslog starts rsyslog again.
+const SOCKET: &str = "syslog.socket";
 
 /// What a backup has gathered already stays as it is.
 pub fn copy_log(hosts: &Hosts) -> Result<()> {
@@ -21,23 +29,43 @@ pub fn copy_log(hosts: &Hosts) -> Result<()> {
             continue;
         }
         // New records wait on their hosts meanwhile, which then send them to both.
-        step::take_all(&[Step::systemctl(&["stop", "rsyslog"])])?;
-        let copied = copy_to(&host.name);
-        step::take_all(&[Step::systemctl(&["start", "rsyslog"])])?;
-        copied.with_context(|| format!("cannot copy {CENTRAL_DIR} to {}", host.name))?;
+        without_rsyslog(|| copy_to(&host.name))
+            .with_context(|| format!("cannot copy {CENTRAL_DIR} to {}", host.name))?;
     }
     Ok(())
 }
 
-fn copy_to(host: &str) -> Result<()> {
-    let mut packer = Command::new("tar")
-        .args(["--create", "--directory=/", CENTRAL_DIR.trim_start_matches('/')])
-        .stdout(Stdio::piped())
+fn without_rsyslog(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let has_socket = step::take_all(&[Step::systemctl(&["is-active", SOCKET])]).is_ok();
+    let units = if has_socket { &[SOCKET, "rsyslog"][..] } else { &["rsyslog"] };
+    let systemctl = |verb| step::take_all(&[Step::systemctl(&[&[verb], units].concat())]);
+    // Whatever signal ends this process, that closes the shell's input, and it starts rsyslog.
+    // In a process group of its own, it gets no signal from the terminal.
+    let mut restarter = Command::new("sh")
+        .args(["-c", r#"read -r _; exec systemctl start "$@""#, "sh"])
+        .args(units)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
         .spawn()
-        .context("cannot run tar")?;
-    let archive = packer.stdout.take().context("tar has no output")?;
-    let unpacked = ssh(host).args(["tar", "--extract", "--directory=/"]).stdin(archive).output();
-    let (packed, unpacked) = (packer.wait()?, unpacked.context("cannot run ssh")?);
+        .context("cannot run sh")?;
+    let done = systemctl("stop").and_then(|_| work());
+    let started = systemctl("start");
+    restarter.kill().and_then(|()| restarter.wait())?;
+    started.and(done)
+}
+
+fn copy_to(host: &str) -> Result<()> {
+    let (reader, writer) = io::pipe()?;
+    let packer = thread::spawn(move || {
+        let words = ["--create", "--directory=/", CENTRAL_DIR.trim_start_matches('/')];
+        LIMITS.status(Command::new("tar").args(words).stdout(writer))
+    });
+    let unpacked =
+        LIMITS.output(ssh(host).args(["tar", "--extract", "--directory=/"]).stdin(reader));
+    let packed = packer.join().map_err(|_| anyhow!("cannot wait for tar"))?;
+    let (unpacked, packed) = (unpacked.context("ssh failed")?, packed.context("tar failed")?);
     ensure!(
         packed.success() && unpacked.status.success(),
         "tar failed: {}",

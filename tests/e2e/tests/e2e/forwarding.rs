@@ -53,6 +53,16 @@ fn a_backup_controller_gets_the_records_from_before_and_gathers_while_the_primar
 
     // As on a site whose backup has gathered nothing so far, with more than is ever sent again.
     cluster.on("backup", "rm /etc/rsyslog.d/sguard-controller.conf; systemctl restart rsyslog; rm -r /var/log/sguard/*").succeeds();
+    // The copy is killed, on a host where a socket would start rsyslog.
+    let with_socket = "#!/bin/bash\necho \"$*\" >>/tmp/asked; PATH=${PATH#*:}
+        [[ $1 = is-active && $2 = syslog.socket ]] || exec systemctl ${*/syslog.socket}";
+    cluster.write("/tmp/stand-ins/systemctl", with_socket);
+    cluster.write("/tmp/stand-ins/tar", "#!/bin/sh\nkill -KILL $PPID");
+    assert_ne!(cluster.on("controller", "PATH=/tmp/stand-ins:$PATH sguard enable").status, 0);
+    cluster.admin("grep -x 'stop syslog.socket rsyslog' /tmp/asked");
+    cluster
+        .until("grep -x 'start syslog.socket rsyslog' /tmp/asked && systemctl is-active rsyslog");
+
     cluster.admin(
         "mkdir /var/log/sguard/lost+found; touch /var/log/sguard/lost+found/early; sguard enable",
     );
