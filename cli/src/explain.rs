@@ -12,7 +12,7 @@ use sguard_policy::{
     Admission, ClassName, Container, Demand, Layout, Mode, Origin, Paths, Permit, Policy, Reason,
     Refusal, Request, Requirement, TimeLimit, UserFacts, decide, host_list,
 };
-use sguard_slurm::{QueueEntry, SlurmConf, admin_comment, read_layout};
+use sguard_slurm::{Error, QueueEntry, SlurmConf, admin_comment, read_layout};
 
 use crate::Output;
 use crate::people::{People, default_account, uid_or_own};
@@ -99,7 +99,7 @@ pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> R
     };
     let (policy, mut warnings) = (&loaded.policy, Vec::new());
     let mut people = People::new(policy)?;
-    let decision = match job.as_deref().map(QueueEntry::named).transpose()? {
+    let decision = match job.as_deref().map(queued).transpose()? {
         Some(job) => {
             let owner = people.with_uid(job.uid)?;
             let decision = decide_queued(policy, &job, owner, &read_layout()?, false);
@@ -112,6 +112,18 @@ pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> R
     };
     Explanation::new(&loaded, &decision, made_up.partition.as_deref(), warnings).print(out)?;
     Ok(decision.is_ok())
+}
+
+/// Slurm answers alike for a job that it hides from the caller, and for one that it does not know.
+fn queued(name: &str) -> Result<QueueEntry> {
+    QueueEntry::named(name).map_err(|error| match &error {
+        Error::Command { cause, .. } if !cause.contains("Invalid job id") => error.into(),
+        Error::Command { .. } | Error::NoSuchJob(_) => {
+            let or_hidden = if geteuid().is_root() { "" } else { ", or it is not yours" };
+            anyhow!("there is no job {} in the queue{or_hidden}", printable(name, 64))
+        }
+        _ => error.into(),
+    })
 }
 
 /// The queue shows neither a job's stamp nor the nodes that it will get.

@@ -38,6 +38,11 @@ fn others_see_nothing_of_a_job_once_sguard_is_enabled_and_until_it_is_disabled()
     };
     assert_eq!((shown("clinician"), shown("student")), (FIELDS.into(), vec![]));
 
+    for job in [job, 99] {
+        let explained = cluster.user("student", &format!("sguard explain --job {job}"));
+        explained.fails_with(&[&format!("there is no job {job} in the queue, or it is not yours")]);
+    }
+
     // Each of the two settings alone leaves a leak, and no new sensitive job is taken meanwhile.
     let try_phi = format!("runuser -u clinician -- sbatch --test-only {options} mrn-script 2>&1");
     let errors = || cluster.on("controller", "sguard doctor | grep ^ERROR").stdout;
@@ -82,6 +87,9 @@ fn a_sensitive_job_sets_no_text_in_any_job_and_what_it_submits_is_counted() {
         "for job in {ordinary} $SLURM_JOB_ID; do for field in {fields}; do
              scontrol update JobId=$job $field=mrn4711 2>/dev/null && echo $field
          done; done
+         for change in Account=general QOS=normal Gres=gpu:1; do
+             scontrol update JobId={ordinary} $change 2>/dev/null && echo $change
+         done
          scontrol update JobId={ordinary} TimeLimit=5 Dependency=afterany:$SLURM_JOB_ID
          scontrol uhold {ordinary}
          submit() {{ {{ echo '#!/bin/sh'; yes '#mrn4711' | head -c $1; }} | sbatch --hold --quiet; }}
