@@ -70,6 +70,7 @@ fn run() -> Result<Infallible> {
     }
     audit::pump::start()?;
     audit::pump::start_for_siem()?;
+    privacy::start(&conf)?;
 
     let directory = Arc::new(Directory::default());
     let mut publisher =
@@ -83,7 +84,6 @@ fn run() -> Result<Infallible> {
     fleet::start(Arc::clone(&view), conf.state_save_location().join("sguard"))?;
     grants::start(Arc::clone(&view), Ledger::of(&conf)?)?;
     trust::start(Arc::clone(&view), conf.clone(), slurm_uid)?;
-    privacy::start(&conf)?;
     auditor::start(Arc::clone(&view))?;
     let shown = Arc::clone(&view);
     let mut endpoint = Endpoint::new(move |page| metrics::fill(page, &locked(&shown)));

@@ -1,15 +1,18 @@
 //! How `sguard-controld` hands facts to the plugin in slurmctld.
 
+use std::fs::Permissions;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sys::socket::{MsgFlags, send, setsockopt, sockopt};
+use sguard_linux::trusted::Untrusted;
 use sguard_policy::{Snapshot, UserFacts};
 
-use crate::files::{self, failed};
+use crate::files::{self, Replace, failed};
 
 /// Takes a user id as four little-endian bytes, and answers with [`UserFacts`] as JSON, or with
 /// nothing if it is already waiting for the directory about that user.
@@ -19,8 +22,8 @@ pub const LOOKUP_SOCKET: &str = "/run/sguard/lookup.sock";
 /// that the manual promises.
 const LONGEST_WAIT: Duration = Duration::from_millis(15);
 
-/// Exists while slurmdbd, when it last answered, showed each user the jobs of all.
-pub const SLURMDBD_SHOWS_JOBS: &str = "/run/sguard/slurmdbd-shows-jobs";
+/// slurmdbd's last answer. It outlasts a boot, as slurmctld can run while slurmdbd is down.
+const SLURMDBD_HIDES_JOBS: &str = "/var/lib/sguard/slurmdbd-hides-jobs";
 
 /// The name of the plugin's audit spool.
 pub const PLUGIN_SPOOL: &str = "slurmctld";
@@ -40,6 +43,28 @@ pub fn read_snapshot(file: &Path) -> io::Result<Snapshot> {
         }
     };
     read().map_err(failed("read", file))
+}
+
+/// Whether [`read_snapshot`] fails because others could have written or swapped the file.
+pub fn is_untrusted(snapshot: &Path) -> bool {
+    files::open(snapshot).is_err_and(|it| Untrusted::is_cause_of(&it))
+}
+
+/// Whether slurmdbd keeps each user's jobs from the others. `None` until it has answered once.
+pub fn slurmdbd_hides_jobs() -> Option<bool> {
+    files::read_to_string(SLURMDBD_HIDES_JOBS).ok()?.parse().ok()
+}
+
+pub fn note_slurmdbd_hides_jobs(hides_jobs: bool) -> io::Result<()> {
+    if slurmdbd_hides_jobs() == Some(hides_jobs) {
+        return Ok(());
+    }
+    let (text, mode) = (hides_jobs.to_string(), Permissions::from_mode(0o644));
+    Replace { durable: true, owner: None }.write_with(
+        SLURMDBD_HIDES_JOBS.as_ref(),
+        text.as_bytes(),
+        mode,
+    )
 }
 
 /// Asks `sguard-controld` about a user whom the snapshot does not hold.

@@ -3,11 +3,13 @@
 use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use sguard_host::daemon::locked;
+use sguard_host::handover;
 use sguard_slurm::plugin::log_error;
 
 use crate::facts::Facts;
@@ -18,13 +20,19 @@ const PERIOD: Duration = Duration::from_millis(100);
 type Latest = Mutex<Option<Arc<Facts>>>;
 
 static FOLLOWED: Mutex<Option<Arc<Latest>>> = Mutex::new(None);
+/// Whether fresh facts are lacking because others can write where the snapshot lies.
+static IS_UNTRUSTED: AtomicBool = AtomicBool::new(false);
+
+const UNTRUSTED: &str = "others than root and SlurmUser can change StateSaveLocation, \
+    until an admin runs chown or chmod go-w on what `sguard doctor --only policy-owner` names";
 
 /// The facts to decide from, or why there are none.
 pub fn current() -> Result<Arc<Facts>, &'static str> {
+    let lacking = |cause| if IS_UNTRUSTED.load(Ordering::Relaxed) { UNTRUSTED } else { cause };
     let facts = locked(&FOLLOWED).as_ref().and_then(|latest| locked(latest).clone());
-    let facts = facts.ok_or("sguard has no valid policy")?;
+    let facts = facts.ok_or_else(|| lacking("sguard has no valid policy"))?;
     if facts.policy().enforces_any() && !facts.is_fresh() {
-        return Err("sguard-controld has been silent for too long");
+        return Err(lacking("sguard-controld has been silent for too long"));
     }
     Ok(facts)
 }
@@ -63,6 +71,9 @@ struct Follower {
 impl Follower {
     /// A snapshot that cannot be used leaves the last good one in place, until that is too old.
     fn refresh(&mut self, latest: &Latest) {
+        let is_fresh = locked(latest).as_ref().is_some_and(|facts| facts.is_fresh());
+        let is_untrusted = || catch_unwind(|| handover::is_untrusted(&self.file)).unwrap_or(false);
+        IS_UNTRUSTED.store(!is_fresh && is_untrusted(), Ordering::Relaxed);
         let version = self.file.metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec()));
         if version.is_some() && version == self.version {
             return;

@@ -1,10 +1,9 @@
 //! A new job: decide, give it what its class asks for, and stamp it.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
 
 use sguard_audit::Action;
-use sguard_host::handover::SLURMDBD_SHOWS_JOBS;
+use sguard_host::handover::slurmdbd_hides_jobs;
 use sguard_policy::{Admission, ClassName, Client, Paths, Refusal, Request, Stage};
 use sguard_slurm::Stamp;
 use sguard_slurm::admin_comment::with_study;
@@ -123,10 +122,13 @@ fn check_privacy() -> Result<(), &'static str> {
     if !job_submit::hides_jobs() {
         return Err("all users would see its name, as PrivateData in slurm.conf lacks jobs");
     }
-    if Path::new(SLURMDBD_SHOWS_JOBS).exists() {
-        return Err("all users would see its name, as PrivateData in slurmdbd.conf lacks jobs");
+    match slurmdbd_hides_jobs() {
+        Some(true) => Ok(()),
+        Some(false) => {
+            Err("all users would see its name, as PrivateData in slurmdbd.conf lacks jobs")
+        }
+        None => Err("slurmdbd has yet to tell whether all users would see its name"),
     }
-    Ok(())
 }
 
 fn shape(job: &mut JobDesc, admission: &Admission, facts: &Facts) {

@@ -8,7 +8,8 @@ use sguard_audit::{Action, CENTRAL_DIR};
 use sguard_host::audit::{enrolled_keys, keys_file};
 use sguard_host::files::check_trusted;
 use sguard_host::grants::Ledger;
-use sguard_host::handover::{read_snapshot, snapshot_file};
+use sguard_host::handover::{is_untrusted, read_snapshot, snapshot_file};
+use sguard_host::users;
 use sguard_policy::text::listed;
 use sguard_slurm::SlurmConf;
 
@@ -76,8 +77,12 @@ fn running_config(_: &Site) -> Vec<Finding> {
 }
 
 fn snapshot(site: &Site) -> Vec<Finding> {
-    let remedy = "start sguard-controld, or see its log";
-    let snapshot = match read_snapshot(&snapshot_file(site.conf.state_save_location())) {
+    let file = snapshot_file(site.conf.state_save_location());
+    let remedy = match is_untrusted(&file) {
+        true => "let only root and SlurmUser change StateSaveLocation; nothing needs a restart",
+        false => "start sguard-controld, or see its log",
+    };
+    let snapshot = match read_snapshot(&file) {
         Ok(snapshot) => snapshot,
         Err(cause) => return vec![error(format!("every job is refused: {cause}"), remedy)],
     };

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use sguard_host::files::{check_conf, check_trusted};
+use sguard_host::handover::snapshot_file;
 use sguard_host::policy_file;
 use sguard_policy::text::listed;
 use sguard_policy::{Contradiction, Mode, Policy};
@@ -24,8 +25,8 @@ pub const CHECKS: &[Check] = &[
         name: "policy-owner",
         scope: Scope::Servers,
         needs_root: false,
-        sound: "only root and SlurmUser can change it, or slurm.conf",
-        run: owner,
+        sound: "only root and SlurmUser can change it, slurm.conf or StateSaveLocation",
+        run: |site| owner(site).into_iter().chain(state_owner(site)).collect(),
     },
     Check {
         name: "partitions",
@@ -119,6 +120,18 @@ fn owner(site: &Site) -> Vec<Finding> {
     let remedy =
         "whoever can write it could turn sguard off, so no edit counts; check its content too";
     Vec::from_iter(untrusted.map(|cause| error(cause, remedy)))
+}
+
+/// The plugin gets the policy through that directory.
+fn state_owner(site: &Site) -> Option<Finding> {
+    let state = Some(site.conf.state_save_location()).filter(|_| site.is_controller)?;
+    let snapshot = snapshot_file(state);
+    let innermost = snapshot.ancestors().find(|it| it.starts_with(state) && it.exists())?;
+    let cause = check_trusted(innermost, site.slurm_uid).err()?;
+    Some(error(
+        cause,
+        "until then sguard trusts nothing in StateSaveLocation, and jobs are refused",
+    ))
 }
 
 fn errors(site: &Site, find: impl Fn(&Policy) -> Vec<Contradiction>) -> Vec<Finding> {

@@ -74,3 +74,19 @@ fn root_follows_no_symlink_of_slurm_users_and_reads_no_state_that_others_can_wri
         .on("controller", "sguard grant list")
         .fails_with(&["grants.ledger can be written by others"]);
 }
+
+#[test]
+fn a_state_directory_that_its_group_can_write_is_named_as_the_cause_of_refusals() {
+    let cluster = Cluster::unconfined("", "");
+    let submit = "runuser -u student -- sbatch --test-only --wrap=true";
+    cluster.admin("chmod g+w /var/spool/slurmctld");
+    cluster.restart_slurmctld();
+    cluster.on("controller", submit).fails_with(&["can change StateSaveLocation", "chmod go-w"]);
+    for check in ["policy-owner", "snapshot"] {
+        cluster
+            .on("controller", &format!("sguard doctor --only {check}"))
+            .fails_with(&["/var/spool/slurmctld can be written by others", "StateSaveLocation"]);
+    }
+    cluster.admin("chmod g-w /var/spool/slurmctld; sguard doctor --only policy-owner");
+    cluster.until(submit);
+}
