@@ -22,7 +22,7 @@ mod signer;
 mod spool;
 mod verify;
 
-pub use central::gather;
+pub use central::{check_gathered, gather};
 pub use chain::{Chain, OpenChain, Rotate, Upkeep};
 pub use entry::{Damage, Entry, entries, last_record};
 pub use forward::{Progress, flush};

@@ -111,7 +111,17 @@ fn grants(site: &Site) -> Vec<Finding> {
 }
 
 fn central_log(_: &Site) -> Vec<Finding> {
-    if sguard_audit::hosts(Path::new(CENTRAL_DIR)).is_ok_and(|hosts| !hosts.is_empty()) {
+    let dir = Path::new(CENTRAL_DIR);
+    let hosts = sguard_audit::hosts(dir).unwrap_or_default();
+    // On Ubuntu, rsyslog gives up root.
+    let rsyslog_uid = users::uid_of("syslog").ok().flatten();
+    let mut parts = [dir].into_iter().chain(hosts.iter().map(PathBuf::as_path));
+    if let Some(cause) = parts.find_map(|it| sguard_audit::check_gathered(it, rsyslog_uid).err()) {
+        let remedy =
+            "records wait on their hosts; give it to rsyslog's user, and run chmod go-w on it";
+        return vec![error(cause, remedy)];
+    }
+    if !hosts.is_empty() {
         return Vec::new();
     }
     let message = format!("no audit records have reached {CENTRAL_DIR}");
