@@ -8,10 +8,11 @@ use serde_json::json;
 use sguard_host::grants;
 use sguard_policy::text::listed;
 use sguard_policy::{Class, ClassName, ImageFault, Policy, Waivable};
+use sguard_slurm::SlurmConf;
 
-use crate::Output;
 use crate::people::{People, default_account, uid_or_own};
 use crate::policy::{Loaded, report};
+use crate::{Output, obstacles};
 
 pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
     let policy = match Loaded::live(policy) {
@@ -38,6 +39,8 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
     let account = policy.has_accounts().then(|| default_account(uid).ok().flatten()).flatten();
     let of_account = account.and_then(|account| policy.class_of_account(&account));
     let is_default = |name| of_account.or(policy.default_class.as_ref()) == Some(name);
+    let obstacles = obstacles::by_class(&policy, || SlurmConf::here().ok());
+    let obstacles_of = |name: &ClassName| obstacles.get(name).cloned().unwrap_or_default();
     if out.json {
         // Who else may use a class is left out.
         let classes = usable.iter().map(|&(name, class)| {
@@ -47,7 +50,7 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
                 "accounts": class.accounts, "require_account": class.require_account, "qos": class.qos,
                 "max_time": class.max_time, "max_gpus": class.max_gpus, "agreement": class.agreement,
                 "features": class.features, "regions": class.regions, "granted_until": granted_until(name),
-                "node_requires": class.node_requires, "images": class.images,
+                "node_requires": class.node_requires, "images": class.images, "obstacles": obstacles_of(name),
             })
         });
         out.document(&json!({ "user": owner.name, "classes": Vec::from_iter(classes) }))?;
@@ -61,6 +64,7 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
         out.line(format_args!("--data-class={name}{marks}{}", description.unwrap_or_default()))?;
         terms(&policy, class)
             .chain(granted_until(name).map(|until| ("granted", format!("until {until:.0}"))))
+            .chain(obstacles_of(name).into_iter().map(|it| ("needs admin", it)))
             .try_for_each(|(what, value)| out.line(format_args!("  {what:<11} {value}")))?;
     }
     if usable.is_empty() {

@@ -19,6 +19,7 @@ mod health;
 mod help;
 mod image;
 mod inventory;
+mod obstacles;
 mod people;
 mod policy;
 mod quarantine;

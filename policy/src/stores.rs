@@ -119,6 +119,14 @@ impl StoreIndex {
     }
 }
 
+fn open_store_warning(name: &str) -> String {
+    format!(
+        "store {} has no `source`, so users reach it outside jobs, and an enforced class starts no job on it; run {}",
+        quoted(name),
+        Store::close_command(name)
+    )
+}
+
 /// Those who can read a store.
 type Readers<'p> = (&'p ClassName, &'p Circle);
 
@@ -160,13 +168,21 @@ impl Policy {
     /// A warning for each store that has to be closed before an enforced class can use it.
     pub fn open_store_warnings(&self) -> impl Iterator<Item = String> {
         let open = self.stores.iter().filter(|(_, store)| store.is_open() && self.is_secret(store));
-        open.map(|(name, _)| {
-            format!(
-                "store {} has no `source`, so users reach it outside jobs, and an enforced class starts no job on it; run {}",
-                quoted(name),
-                Store::close_command(name)
-            )
-        })
+        open.map(|(name, _)| open_store_warning(name))
+    }
+
+    /// Those of [`Self::open_store_warnings`] that now keep jobs of `class` from starting.
+    pub fn open_store_warnings_for(&self, class: &ClassName) -> impl Iterator<Item = String> {
+        let enforced =
+            |name: &ClassName| self.classes.get(name).filter(|it| it.mode == Mode::Enforce);
+        let is_needed = move |store: &Store| {
+            let may_use = |it: &crate::Class| *class == store.class || it.protections.confine;
+            self.reads(class, &store.class)
+                && enforced(class).is_some_and(may_use)
+                && enforced(&store.class).is_some()
+        };
+        let open = self.stores.iter().filter(|(_, store)| store.is_open() && self.is_secret(store));
+        open.filter(move |(_, store)| is_needed(store)).map(|(name, _)| open_store_warning(name))
     }
 
     /// Every store that is more to the job than an ordinary directory.

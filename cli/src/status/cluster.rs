@@ -1,6 +1,7 @@
 //! The cluster at a glance: which nodes are out of service, why, since when, and what comes next.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -8,11 +9,11 @@ use serde::Serialize;
 use serde_json::json;
 use sguard_health::fleet::{Breaker, Standing, next_step};
 use sguard_policy::text::{listed, printable};
-use sguard_slurm::Node;
+use sguard_slurm::{Node, SlurmConf};
 
 use super::classes::Readiness;
-use crate::Output;
 use crate::policy::Loaded;
+use crate::{Output, obstacles};
 
 #[derive(Serialize)]
 struct Row<'a> {
@@ -26,9 +27,18 @@ struct Row<'a> {
 pub fn show(out: &mut Output) -> Result<bool> {
     let fleet = Node::all()?;
     // A login host may have no policy, and its limit is then unknown.
-    let policy = Loaded::live(None).ok().map(|loaded| loaded.policy);
+    let (loaded, broken) = match Loaded::file(None) {
+        Ok(loaded) => (Some(loaded), None),
+        Err(error) => {
+            let is_here = File::open(SlurmConf::policy_file()).is_ok();
+            (Loaded::live(None).ok(), is_here.then(|| printable(&error.to_string(), 1000)))
+        }
+    };
+    let policy = loaded.map(|loaded| loaded.policy);
+    let running = || SlurmConf::ask_controller().ok();
+    let obstacles = policy.as_ref().map(|it| obstacles::by_class(it, running)).unwrap_or_default();
     let classes = Readiness::of_all(policy.as_ref(), &fleet)?;
-    let breaker = policy.map(|policy| Breaker::of(&fleet, &policy.health));
+    let breaker = policy.as_ref().map(|policy| Breaker::of(&fleet, &policy.health));
     let mut counts = BTreeMap::<_, usize>::new();
     let mut rows = Vec::new();
     for (node, state) in &fleet {
@@ -46,8 +56,10 @@ pub fn show(out: &mut Output) -> Result<bool> {
         }
     }
     rows.sort_by_key(|row| (row.standing, row.since));
-    let is_well =
-        !rows.iter().any(|row| row.standing.is_fault()) && classes.values().all(Readiness::is_well);
+    let is_well = !rows.iter().any(|row| row.standing.is_fault())
+        && classes.values().all(Readiness::is_well)
+        && obstacles.is_empty()
+        && broken.is_none();
 
     if out.json {
         let dirty = rows.iter().filter(|row| row.reason.contains(sguard_wipe::FAULT));
@@ -55,15 +67,26 @@ pub fn show(out: &mut Output) -> Result<bool> {
         let breaker = breaker.map(
             |it| json!({ "open": it.is_open(), "limit": it.limit, "drained": it.drained.len() }),
         );
-        out.document(
-            &json!({ "nodes": counts, "out": rows, "breaker": breaker, "drained": drained, "classes": classes }),
-        )?;
+        out.document(&json!({
+            "nodes": counts, "out": rows, "breaker": breaker, "drained": drained,
+            "classes": classes, "obstacles": obstacles, "policy_error": broken,
+        }))?;
         return Ok(is_well);
     }
     let counted =
         counts.iter().rev().map(|(standing, count)| format!("{count} {}", standing.name()));
     let counted = Vec::from_iter(counted).join(", ").replace('_', " ");
     out.line(format_args!("sguard: {} node(s): {counted}", fleet.len()))?;
+    if let Some(error) = broken {
+        out.line(format_args!(
+            "sguard: the policy is broken, so jobs go by the last good one, or are refused if there is none: {error}"
+        ))?;
+    }
+    for (class, found) in &obstacles {
+        found
+            .iter()
+            .try_for_each(|it| out.line(format_args!("sguard: class \"{class}\": {it}")))?;
+    }
     for (class, readiness) in &classes {
         out.line(format_args!("sguard: class \"{class}\": {readiness}"))?;
     }

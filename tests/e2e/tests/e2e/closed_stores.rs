@@ -29,6 +29,10 @@ fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
     assert!(cluster.admin("sguard policy check").contains(CLOSE));
     cluster.on("login", "sguard doctor --only stores").fails_with(&[CLOSE]);
 
+    cluster.user("student", "sguard status").fails_with(&["class \"phi\": store \"trial\"", CLOSE]);
+    assert!(cluster.user("clinician", "sguard classes").succeeds().contains(CLOSE));
+    assert!(!cluster.user("student", "sguard classes").succeeds().contains(CLOSE));
+
     // A shell that is in the store would stay in it.
     cluster.user("student", "cd /data/phi; sleep 600 &>/dev/null & echo $! >~/pid").succeeds();
     cluster.on("controller", CLOSE).fails_with(&["is not closed", "would keep its access"]);
@@ -36,6 +40,7 @@ fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
         .user("student", "kill $(cat ~/pid); tail --pid=$(cat ~/pid) -s 0.05 -f /dev/null")
         .succeeds();
     assert_eq!(close(&cluster, "")["moved_by"], "rename");
+    cluster.user("student", "sguard status").succeeds();
     assert_eq!(cluster.admin("stat -c %i /data/sguard-vault/trial/record"), inode);
     cluster
         .user("student", &format!("{READ} /data/sguard-vault/trial/record"))

@@ -12,6 +12,7 @@ fn with_no_valid_policy_jobs_are_refused_until_there_is_one() {
         .user("student", "sbatch --wrap=true")
         .fails_with(&["sguard has no valid policy", "sguard doctor"]);
     cluster.admin("scontrol ping | grep UP");
+    cluster.user("student", "sguard status").fails_with(&["the policy is broken", "grups"]);
     cluster.record(
         "policy",
         r#"sguard.toml:15: unknown key "grups" in [class.phi]; the nearest known key is "groups""#,

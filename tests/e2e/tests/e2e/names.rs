@@ -50,11 +50,18 @@ fn others_see_nothing_of_a_job_once_sguard_is_enabled_and_until_it_is_disabled()
     cluster.until(&format!("{try_phi} | grep 'PrivateData in slurmdbd.conf lacks jobs'"));
     assert_eq!(shown("student")[0], "mrn-name");
     assert!(errors().contains("past jobs with sacct"));
+    let is_told = |cause: &str| {
+        cluster.on("controller", "sguard status").fails_with(&[cause]);
+        cluster.user("student", "sguard status").fails_with(&[cause]);
+        assert!(cluster.user("clinician", "sguard classes").succeeds().contains(cause));
+    };
+    is_told("PrivateData in slurmdbd.conf lacks jobs");
     cluster.admin(
         "sed -i s/^PrivateData=jobs/PrivateData=reservations/ $SLURM_CONF; scontrol reconfigure",
     );
     cluster.until(&format!("{try_phi} | grep 'PrivateData in slurm.conf lacks jobs'"));
     assert_eq!(shown("student"), FIELDS);
+    is_told("PrivateData in slurm.conf lacks jobs");
     assert!(errors().contains("names and comments of all jobs"));
     cluster.user("student", "sbatch --test-only --wrap=true").succeeds();
 
@@ -75,6 +82,27 @@ fn others_see_nothing_of_a_job_once_sguard_is_enabled_and_until_it_is_disabled()
     cluster.admin("sguard disable");
     assert_eq!(cluster.admin(settings), before);
     cluster.until("sacctmgr show config | tail -n 25 | grep -x 'PrivateData *= usage'");
+}
+
+#[test]
+fn slurmdbds_last_answer_holds_while_it_is_down_and_without_one_no_sensitive_job_is_taken() {
+    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    let try_phi =
+        format!("runuser -u clinician -- sbatch --test-only {PHI} -D /data/phi --wrap=true");
+    let restart = |meanwhile: &str| {
+        cluster.stop("controller", "/run/sguard/sguard-controld.pid");
+        cluster.admin(meanwhile);
+        cluster.start_daemon("controller", "sguard-controld");
+    };
+    cluster.until(&try_phi);
+    restart("systemctl stop slurmdbd");
+    cluster.admin(&try_phi);
+    restart("rm /var/lib/sguard/slurmdbd-hides-jobs");
+    cluster.on("controller", &try_phi).fails_with(&["slurmdbd has yet to tell"]);
+    cluster.on("controller", "sguard status").fails_with(&["until slurmdbd has answered"]);
+    cluster.user("student", "sbatch --test-only --wrap=true").succeeds();
+    cluster.admin("systemctl start slurmdbd");
+    cluster.until(&try_phi);
 }
 
 #[test]
