@@ -14,7 +14,9 @@ pub fn attach(arguments: &[OsString]) -> Result<bool> {
     let is_job = |id: &&str| id.starts_with(|it: char| it.is_ascii_digit());
     let mut steps = arguments.iter().filter_map(|word| Some(word.to_str()?.split_once('.')?.0));
     let is_on_screen = terminal::outputs_are_screens() == [true, true];
-    if steps.find(is_job).is_some_and(|job| !allows(job, is_on_screen, "sattach refused")) {
+    // With it, sattach prints the step's nodes and ends.
+    let job = steps.find(is_job).filter(|_| !arguments.iter().any(|word| word == "--layout"));
+    if job.is_some_and(|job| !allows(job, is_on_screen, "sattach refused")) {
         return Ok(false);
     }
     let sattach = sguard_slurm::program("bin/sattach");

@@ -4,11 +4,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::{io, thread};
 
 use sguard_host::firewall::Member;
-use sguard_host::{sockets, terminal};
-use sguard_policy::{ClassName, Console};
+use sguard_host::{sockets, sshd, terminal};
+use sguard_policy::{ClassName, Console, ConsoleRefusal};
 
 use crate::pam::Session;
-use crate::preload;
+use crate::{Denied, preload};
 
 /// Holds the job's class while the session's first program has yet to be checked.
 pub const CHECK_VARIABLE: &str = "SGUARD_NEEDS_TERMINAL";
@@ -24,7 +24,7 @@ pub fn guard(
     member: Member,
     class: &ClassName,
     session: &mut Session,
-) -> io::Result<Option<Counted>> {
+) -> Result<Option<Counted>, Denied> {
     let console = member.0.allowed.console;
     if console == Console::Any {
         return Ok(None);
@@ -37,10 +37,14 @@ pub fn guard(
         return Ok(None);
     }
     if console == Console::None {
-        return Err(io::Error::other(console.refusal(class).problem));
+        return Err(Denied::Refused(console.refusal(class)));
     }
     if member.0.usage()?.is_cut {
-        return Err(io::Error::other("the job has shown as much output as its class lets out"));
+        return Err(Denied::Refused(ConsoleRefusal::at_limit(class)));
+    }
+    if sshd::Config::read().serves_sftp_itself() {
+        let cause = "sshd here has internal-sftp, which would copy files out of the job";
+        return Err(io::Error::other(cause).into());
     }
     member.count_ssh(connection.as_fd())?;
     // sshd learns only later whether the client wants a terminal, and does not call PAM again.
@@ -63,10 +67,8 @@ impl Counted {
 pub fn refusal(class: &str) -> Option<String> {
     let class = ClassName::new(class).ok()?;
     terminal::outputs_are_screens().contains(&false).then(|| {
-        let problem = Console::Terminal.refusal(&class).problem;
-        format!(
-            "sguard: ssh refused: {problem}.\n\
-             sguard: use `ssh -t` to look at it; to take results out, ask with `sguard data export`."
-        )
+        let remedy = "log in with plain `ssh NODE` to look at it; \
+                      to take results out, ask with `sguard data export`";
+        ConsoleRefusal { remedy, ..Console::Terminal.refusal(&class) }.message("ssh refused")
     })
 }

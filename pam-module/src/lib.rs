@@ -15,10 +15,35 @@ use sguard_host::firewall::Firewall;
 use sguard_host::job_record::{self, JobRecord, Verdict};
 use sguard_host::users;
 use sguard_host::view::Inside;
+use sguard_policy::ConsoleRefusal;
 
 use crate::pam::Session;
 
-fn open_session(session: &mut Session) -> io::Result<()> {
+/// Why a session may not begin.
+enum Denied {
+    /// The class's `console` holds for srun too.
+    Refused(ConsoleRefusal),
+    Failed(io::Error),
+}
+
+impl From<io::Error> for Denied {
+    fn from(cause: io::Error) -> Self {
+        Self::Failed(cause)
+    }
+}
+
+impl Denied {
+    fn message(&self) -> String {
+        match self {
+            Self::Refused(refusal) => refusal.message("login refused"),
+            Self::Failed(cause) => format!(
+                "sguard: login refused: {cause}. See whether `srun --jobid=ID --overlap --pty bash` works."
+            ),
+        }
+    }
+}
+
+fn open_session(session: &mut Session) -> Result<(), Denied> {
     let uid = session.user().map(|name| users::uid_of(&name)).transpose()?.flatten();
     let uid = uid.ok_or_else(|| io::Error::other("the user is unknown"))?;
     if uid == 0 {
@@ -31,14 +56,16 @@ fn open_session(session: &mut Session) -> io::Result<()> {
         Some(record) => join(session, &record),
         None if has_guarded_job(uid)? => Err(io::Error::other(
             "you have a job here whose files sguard guards, and no job has adopted this session",
-        )),
+        )
+        .into()),
         None => Ok(()),
     }
 }
 
-fn join(session: &mut Session, record: &JobRecord) -> io::Result<()> {
+fn join(session: &mut Session, record: &JobRecord) -> Result<(), Denied> {
     if record.verdict != Verdict::Admitted {
-        return Err(io::Error::other(format!("job {} has not been admitted here", record.run.job)));
+        let cause = format!("job {} has not been admitted here", record.run.job);
+        return Err(io::Error::other(cause).into());
     }
     let firewall = record.has_firewall.then(|| Firewall::open(record.run)).transpose()?.flatten();
     let counted = match (firewall.map(Firewall::join).transpose()?, &record.class) {
@@ -58,7 +85,7 @@ fn join(session: &mut Session, record: &JobRecord) -> io::Result<()> {
         let scratch = record.scratch.as_ref().map(|scratch| scratch.for_job());
         variables.extend(Caches::new(record.uid, scratch, get).variables);
     }
-    variables.iter().try_for_each(|(name, value)| session.set_env(name, value))
+    Ok(variables.iter().try_for_each(|(name, value)| session.set_env(name, value))?)
 }
 
 fn has_guarded_job(uid: u32) -> io::Result<bool> {

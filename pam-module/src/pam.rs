@@ -84,12 +84,11 @@ unsafe extern "C" fn pam_sm_open_session(
     let mut session = Session(handle);
     // Unwind safety: after a panic the session is denied.
     let opened = catch_unwind(AssertUnwindSafe(|| crate::open_session(&mut session)));
-    let Err(cause) = opened.unwrap_or_else(|_| Err(io::Error::other("internal error"))) else {
+    let panicked = |_| Err(io::Error::other("internal error").into());
+    let Err(denied) = opened.unwrap_or_else(panicked) else {
         return SUCCESS;
     };
-    session.complain(&format!(
-        "sguard: login refused: {cause}. See whether `srun --jobid=ID --overlap --pty bash` works."
-    ));
+    session.complain(&denied.message());
     SESSION_ERROR
 }
 

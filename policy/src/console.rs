@@ -52,7 +52,8 @@ impl Console {
                 problem: format!(
                     "class \"{class}\" shows output only on a terminal, not in a file or a pipe"
                 ),
-                remedy: "leave out the redirection, or use sbatch with --output in a store; \
+                remedy: "leave out the redirection, or write to a store with sbatch or with \
+                         `srun -o STORE/out.%t`; \
                          to take results out, ask with `sguard data export`",
             },
         }
@@ -60,6 +61,16 @@ impl Console {
 }
 
 impl ConsoleRefusal {
+    pub fn at_limit(class: &ClassName) -> Self {
+        Self {
+            problem: format!(
+                "the job has shown as much output as class \"{class}\" lets out (console_limit)"
+            ),
+            remedy: "have the program write to a file in a store, \
+                     and ask for results with `sguard data export`",
+        }
+    }
+
     /// `what` is such as "srun refused".
     pub fn message(&self, what: &str) -> String {
         format!("sguard: {what}: {}.\nsguard: {}.", self.problem, self.remedy)

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::path::Path;
 
 use sguard_host::firewall::{self, Allowed, Names};
-use sguard_host::view::{Layers, rdma};
+use sguard_host::view::confinement::NAME_CACHE;
+use sguard_host::view::{Layer, Layers, rdma};
 use sguard_policy::text::quoted;
 use sguard_policy::{Class, Console, Egress, Protections};
 use sguard_slurm::{nodes_of_all_parts, read_layout};
@@ -48,8 +50,12 @@ pub fn plan(
         return Ok(Some(Network { allowed, layers: Layers::new() }));
     };
     (allowed.egress, allowed.ingress) = (egress.clone(), protections.ingress.clone());
-    policy.network.hostnames.iter().for_each(|name| drop(names.resolve(name)));
+    names.resolve_optional(policy.network.hostnames.clone())?;
     let mut layers = names.layers(&allowed)?;
+    // A confined job's /run lacks it anyway.
+    if !protections.confine && !policy.confine.keep.iter().any(|it| it.ends_with("run/nscd")) {
+        layers.extend(Path::new(NAME_CACHE).canonicalize().map(|dir| (dir, Layer::Cover)));
+    }
     if !class.is_some_and(|class| class.fabric_partitioned) {
         layers.extend(rdma::covers()?);
     }
@@ -69,7 +75,7 @@ fn node_addresses(start: Start, names: &mut Names) -> io::Result<Vec<std::net::I
     let domain = own.find('.').map(|dot| &own[dot..]);
     names.resolve(&own);
 
-    let (mut all, mut layout) = (Vec::new(), None);
+    let (mut all, mut in_full, mut layout) = (Vec::new(), Vec::new(), None);
     for name in &nodes {
         let host = hosts.get(name).unwrap_or(name);
         let known = BTreeSet::from_iter([host].into_iter().chain(written.get(name)));
@@ -87,10 +93,11 @@ fn node_addresses(start: Start, names: &mut Names) -> io::Result<Vec<std::net::I
         if found.is_empty() && is_other {
             return Err(io::Error::other(format!("it finds no address for node {}", quoted(name))));
         }
-        let in_full = domain.filter(|_| !host.contains('.')).map(|it| format!("{host}{it}"));
+        in_full.extend(domain.filter(|_| !host.contains('.')).map(|it| format!("{host}{it}")));
         let further = policy.network.node_suffixes.iter().map(|suffix| format!("{name}{suffix}"));
-        found.extend(further.chain(in_full).flat_map(|it| names.resolve(&it)));
+        found.extend(further.flat_map(|it| names.resolve(&it)));
         all.extend(found);
     }
+    all.extend(names.resolve_optional(in_full)?);
     Ok(all)
 }

@@ -8,7 +8,7 @@ use sguard_host::firewall::Member;
 use sguard_host::job_record::JobRecord;
 use sguard_host::tool::Limits;
 use sguard_host::{sockets, status, terminal};
-use sguard_policy::{ClassName, Console};
+use sguard_policy::{Console, ConsoleRefusal};
 use sguard_slurm::plugin::log_error;
 use sguard_slurm::plugin::spank::{Kind, Srun, Task};
 use sguard_slurm::{JobId, QueueEntry, SrunOutput, srun_output};
@@ -57,14 +57,16 @@ pub fn guard(member: Member, record: &JobRecord, task: &Task) -> io::Result<Opti
     let (job, usage) = (record.run.job, member.0.usage()?);
     let refusal = match console {
         _ if !is_outside => None,
-        Console::Terminal if usage.is_cut => Some(at_limit(job, class)),
+        Console::Terminal if usage.is_cut => {
+            Some(ConsoleRefusal::at_limit(class).message("srun refused"))
+        }
         Console::Terminal if output == SrunOutput::Terminal => None,
         _ => Some(console.refusal(class).message("srun refused")),
     };
     if refusal.is_some() {
         member.allow_refusal()?;
     } else if console == Console::Terminal {
-        let message = at_limit(job, class);
+        let message = ConsoleRefusal::at_limit(class).message("output cut");
         let watch = move || end_at_limit(&member, is_outside.then_some((job, message)));
         // Before this thread enters the job's view, so that the new one stays outside.
         thread::Builder::new().name("sguard-console".into()).spawn(move || {
@@ -85,11 +87,4 @@ fn end_at_limit(member: &Member, to_tell: Option<(JobId, String)>) -> io::Result
         member.allow_refusal()?;
     }
     member.console_connections()?.iter().try_for_each(sockets::reset)
-}
-
-fn at_limit(job: JobId, class: &ClassName) -> String {
-    format!(
-        "sguard: job {job} has shown as much output as class \"{class}\" lets out (console_limit), so it shows no more.\n\
-         sguard: have the program write to a file in a store, and ask for results with `sguard data export`."
-    )
 }

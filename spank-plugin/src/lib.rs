@@ -40,8 +40,7 @@ impl SpankPlugin for Sguard {
             output = SrunOutput::Elsewhere;
         }
         srun.tell_nodes(srun_output::VARIABLE, output.to_string().as_ref());
-        let dir = srun.option(c"chdir").ok().flatten().unwrap_or_default();
-        srun.tell_nodes(work_dir::VARIABLE, dir.as_ref());
+        work_dir::tell_nodes(srun);
         match output {
             SrunOutput::Elsewhere => console::check_step(srun)
                 .and_then(|()| srun.tell_controller(srun_output::REDIRECTED, "1")),

@@ -2,33 +2,53 @@
 //! destroyed when it ends, so it would seem to succeed and leave no result.
 
 use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-use sguard_slurm::plugin::spank::{Kind, Task};
+use sguard_host::daemon::locked;
+use sguard_host::status;
+use sguard_slurm::plugin::spank::{Kind, Srun, Task};
 use sguard_slurm::{JobId, work_dir_of};
 
-/// srun's word on where its tasks are to start.
-pub const VARIABLE: &str = "SLURM_SGUARD_CHDIR";
+/// srun's word on where its tasks are to start: a line for each part of a heterogeneous job.
+const VARIABLE: &str = "SLURM_SGUARD_CHDIR";
 const FALLBACK: &str = "/tmp";
 
-pub const MISSING: &str = "its working directory does not exist on the node, or is closed to it";
+/// In srun, once for each part.
+pub fn tell_nodes(srun: &mut Srun) {
+    static WANTED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let mut wanted = locked(&WANTED);
+    wanted.extend(srun.option(c"chdir").ok().flatten().filter(|dir| !is_temporary(dir.as_ref())));
+    srun.tell_nodes(VARIABLE, wanted.join("\n").as_ref());
+}
+
+/// A job's own srun may stand in a directory that only this node has, and that goes with the job.
+fn is_temporary(dir: &Path) -> bool {
+    status::own().ok().flatten().is_some_and(|job| {
+        let own = [FALLBACK, "/var/tmp", "/dev/shm"].map(PathBuf::from);
+        own.into_iter().chain(job.scratch).any(|own| dir.starts_with(own))
+    })
+}
 
 /// In a task's process, as its user, once Slurm has entered a directory.
 pub fn check(job: JobId, task: &Task) -> Result<(), String> {
     if env::current_dir().is_ok_and(|here| here != Path::new(FALLBACK)) {
         return Ok(());
     }
-    let wanted = match task.kind() {
-        Kind::Batch => work_dir_of(job).ok(),
-        _ => task.env(VARIABLE).map(PathBuf::from),
+    let can_enter = |dir: &Path| dir.join(".").exists();
+    let is_meant = match task.kind() {
+        Kind::Batch => work_dir_of(job).is_ok_and(|dir| can_enter(&dir)),
+        _ => task.env(VARIABLE).is_some_and(|lines| {
+            let mut dirs = lines.as_bytes().split(|&byte| byte == b'\n');
+            dirs.all(|dir| can_enter(OsStr::from_bytes(dir).as_ref()))
+        }),
     };
-    // A job's own srun may stand in a directory that only its first node has, and loses nothing more.
-    let is_temporary = |dir: &Path| task.kind() == Kind::Srun && dir.starts_with(FALLBACK);
-    match wanted {
-        Some(dir) if dir == Path::new(FALLBACK) || is_temporary(&dir) => Ok(()),
-        _ => Err(format!(
-            "sguard: job refused: {MISSING}. In /tmp, its results would be destroyed with the job.\n\
-             sguard: check --chdir, or submit from a directory that the nodes have."
-        )),
-    }
+    is_meant.then_some(()).ok_or_else(|| {
+        "sguard: job refused: its working directory does not exist on the node, or is closed to it. \
+         In /tmp, its results would be destroyed with the job.\n\
+         sguard: check --chdir, or submit from a directory that the nodes have."
+            .into()
+    })
 }

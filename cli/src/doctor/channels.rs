@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use sguard_host::sshd::PamStack;
+use sguard_host::sshd;
+use sguard_policy::Console;
 use sguard_policy::text::listed;
 
 use super::{Check, Finding, Scope, Site, error, warning};
@@ -27,7 +28,8 @@ pub const CHECKS: &[Check] = &[
 ];
 
 fn ssh(site: &Site) -> Vec<Finding> {
-    let stack = PamStack::read();
+    let config = sshd::Config::read();
+    let stack = config.pam_stack();
     if stack.is_empty() || !site.needs_views() {
         return Vec::new();
     }
@@ -42,6 +44,20 @@ fn ssh(site: &Site) -> Vec<Finding> {
     };
     let unguarded = (!is_guarded)
         .then(|| error("a session that pam_slurm_adopt adopts is not confined", remedy));
+    let without_pam = (!config.uses_pam()).then(|| {
+        error(
+            "sshd does not use PAM, so no session is adopted or confined",
+            "set `UsePAM yes` in /etc/ssh/sshd_config, and restart sshd",
+        )
+    });
+    let needs_terminal =
+        site.classes_here().any(|(_, class)| class.protections.console == Console::Terminal);
+    let own_sftp = (needs_terminal && config.serves_sftp_itself()).then(|| {
+        error(
+            "internal-sftp would copy files out of a sensitive job, so ssh into one is refused",
+            "name the program sftp-server in `Subsystem sftp` of /etc/ssh/sshd_config, and restart sshd",
+        )
+    });
     let lax = ["action_adopt_failure=deny", "action_generic_failure=deny"];
     let lax =
         Vec::from_iter(lax.into_iter().filter(|option| !adopt.iter().any(|word| word == option)));
@@ -51,7 +67,7 @@ fn ssh(site: &Site) -> Vec<Finding> {
             format!("give it {}", lax.join(" ")),
         )
     });
-    unguarded.into_iter().chain(lax).collect()
+    [unguarded, without_pam, own_sftp, lax].into_iter().flatten().collect()
 }
 
 fn channels(site: &Site) -> Vec<Finding> {

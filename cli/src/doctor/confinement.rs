@@ -125,11 +125,16 @@ fn firewall(site: &Site) -> Vec<Finding> {
     if site.classes_here().all(|(_, class)| is_open(&class.protections)) {
         return Vec::new();
     }
-    let allowed = firewall::for_slurm(1, &site.conf, &mut firewall::Names::default());
+    let mut names = firewall::Names::default();
+    let allowed = firewall::for_slurm(1, &site.conf, &mut names);
     let remedy = "mend that; until then jobs with limited egress or console are held here";
-    Vec::from_iter(
-        allowed.and_then(|it| firewall::probe(&it)).err().map(|cause| error(cause, remedy)),
-    )
+    let failure = allowed.and_then(|it| firewall::probe(&it)).err();
+    let hostnames = site.policy.iter().flat_map(|policy| &policy.network.hostnames);
+    let unknown = hostnames.filter(|name| names.resolve(name).is_empty()).map(|name| {
+        let message = format!("this node finds no address for {}, so jobs will not", quoted(name));
+        warning(message, "check `hostnames` under [network], and the node's resolver")
+    });
+    failure.map(|cause| error(cause, remedy)).into_iter().chain(unknown).collect()
 }
 
 fn swap(site: &Site) -> Vec<Finding> {

@@ -14,9 +14,8 @@ use super::maps::field;
 use super::programs::Program;
 use super::rules::Purpose;
 use super::{Firewall, cgroup, pin_dir, rules_file};
-use crate::bpf;
 use crate::files::{self, failed};
-use crate::sshd::PamStack;
+use crate::{bpf, sshd};
 
 /// This process is in the job's cgroup, and the programs run there.
 pub struct Member(pub Firewall);
@@ -29,7 +28,7 @@ impl Firewall {
             let pinned = || bpf::open_pinned(&pin_dir(self.run).join(program.name()));
             self.attach(program, &cgroup, pinned)?;
         }
-        self.maps.ssh_is_safe.set(&0_u32.to_ne_bytes(), &[PamStack::read().confines().into()])?;
+        self.maps.ssh_is_safe.set(&0_u32.to_ne_bytes(), &[sshd::confines().into()])?;
         // Before Linux 5.15, the controllers net_cls and net_prio take sockets out of cgroup v2.
         let member = Member(self);
         let probe = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;

@@ -1,13 +1,21 @@
 //! The host names that a job can look up without a resolver, which would pass any name on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, ToSocketAddrs};
 use std::path::Path;
-use std::{fs, io};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{fs, io, iter, thread};
+
+use sguard_policy::Destination;
 
 use super::Allowed;
 use crate::files::{failed, if_present};
 use crate::view::{Layer, Layers};
+
+/// A resolver that is down takes about this long for each name.
+const PATIENCE: Duration = Duration::from_secs(10);
+const DNS_PORT: u16 = 53;
 
 /// Remembers each name that it has looked up.
 #[derive(Debug, Default)]
@@ -16,22 +24,37 @@ pub struct Names(BTreeMap<String, Vec<IpAddr>>);
 impl Names {
     /// Empty for a name that does not resolve.
     pub fn resolve(&mut self, host: &str) -> Vec<IpAddr> {
-        let look_up = || (host, 0).to_socket_addrs().into_iter().flatten().map(|it| it.ip());
-        self.0.entry(host.to_owned()).or_insert_with(|| look_up().collect()).clone()
+        self.0.entry(host.to_owned()).or_insert_with(|| look_up(host)).clone()
     }
 
-    /// The files with which a job finds these names and the node's own list, and asks nobody else.
+    /// For names that a job can start without. Those not found in time are left out.
+    pub fn resolve_optional(&mut self, hosts: Vec<String>) -> io::Result<Vec<IpAddr>> {
+        let (deadline, (tell, answers)) = (Instant::now() + PATIENCE, mpsc::channel());
+        let ask = move || hosts.into_iter().try_for_each(|host| tell.send((look_up(&host), host)));
+        thread::Builder::new().spawn(ask)?;
+        let next = || answers.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
+        let remember = |(found, host)| self.0.entry(host).or_insert(found).clone();
+        Ok(iter::from_fn(next).flat_map(remember).collect())
+    }
+
+    /// The files with which a job finds these names and the node's own list, and asks nobody but
+    /// the resolvers that its class lists.
     pub fn layers(&self, allowed: &Allowed) -> io::Result<Layers> {
         let mut layers = Layers::new();
-        let mut replace = |file: &str, edit: &dyn Fn(&str) -> String| {
+        let mut replace = |file: &str, keys: &[&str], added: String| {
             let Some(file) = if_present(Path::new(file).canonicalize())? else { return Ok(()) };
             let text = fs::read(&file).map_err(failed("read", &file))?;
-            layers.insert(file, Layer::Text(edit(&String::from_utf8_lossy(&text))));
+            let kept = without_keys(&String::from_utf8_lossy(&text), keys);
+            layers.insert(file, Layer::Text(kept + &added));
             io::Result::Ok(())
         };
-        replace("/etc/hosts", &|own| format!("{}\n{}", own.trim_end(), self.lines()))?;
-        if !allowed.lists_resolver() {
-            replace("/etc/nsswitch.conf", &hosts_from_files)?;
+        replace("/etc/hosts", &[], self.lines())?;
+        let resolvers = allowed.listed_resolvers();
+        let sources = if resolvers.is_empty() { "files" } else { "files dns" };
+        replace("/etc/nsswitch.conf", &["hosts"], format!("hosts: {sources}\n"))?;
+        if !resolvers.is_empty() {
+            let servers = resolvers.iter().map(|address| format!("nameserver {address}\n"));
+            replace("/etc/resolv.conf", &["nameserver"], servers.collect())?;
         }
         Ok(layers)
     }
@@ -45,13 +68,23 @@ impl Names {
     }
 }
 
+fn look_up(host: &str) -> Vec<IpAddr> {
+    (host, 0).to_socket_addrs().into_iter().flatten().map(|it| it.ip()).collect()
+}
+
 impl Allowed {
-    fn lists_resolver(&self) -> bool {
-        self.egress.iter().any(|entry| self.resolvers.iter().any(|&it| entry.covers(it, 53)))
+    /// The node may know only a local stub, such as systemd-resolved, which `egress` does not list.
+    fn listed_resolvers(&self) -> BTreeSet<IpAddr> {
+        let is_listed = |&it: &IpAddr| self.egress.iter().any(|entry| entry.covers(it, DNS_PORT));
+        let named = self.egress.iter().filter(|entry| {
+            entry.port.is_some_and(|port| port.get() == DNS_PORT)
+                && entry.prefix == Destination::from(entry.address).prefix
+        });
+        self.resolvers.iter().copied().filter(is_listed).chain(named.map(|it| it.address)).collect()
     }
 }
 
-fn hosts_from_files(nsswitch: &str) -> String {
-    let others = nsswitch.lines().filter(|line| !line.trim_start().starts_with("hosts"));
-    others.chain(["hosts: files"]).map(|line| format!("{line}\n")).collect()
+fn without_keys(text: &str, keys: &[&str]) -> String {
+    let is_kept = |line: &&str| !keys.iter().any(|key| line.trim_start().starts_with(key));
+    text.lines().filter(is_kept).map(|line| format!("{line}\n")).collect()
 }

@@ -189,7 +189,9 @@ impl Job<'_> {
         code.place(accepted);
         self.take_port(&mut code, 0, drop);
         flow::match_rules(&mut code, maps, &allowed.inbound(), count);
-        code.jump(pass);
+        pass_if_roots(&mut code, pass);
+        flow::count_denial(&mut code, maps, Direction::Inbound);
+        code.jump(drop);
 
         code.place(count);
         let counted = [Purpose::Console, Purpose::Notice, Purpose::Controller, Purpose::Accounting];

@@ -28,7 +28,7 @@ const NEEDED_IN_RUN: [&str; 12] = [
 ];
 
 /// It looks up host names too, and asks the resolvers for those that it does not know.
-const NAME_CACHE: &str = "/run/nscd";
+pub const NAME_CACHE: &str = "/run/nscd";
 
 pub struct Confinement<'a> {
     pub run: Run,

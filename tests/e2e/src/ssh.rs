@@ -15,8 +15,11 @@ impl Cluster {
         self.user("clinician", key).succeeds();
         self.admin("ssh-keygen -qt ed25519 -N '' -f /etc/ssh/key");
         self.set_pam("pam_slurm_adopt.so", PAM_SGUARD);
-        let sshd = "mkdir /run/sshd; /usr/sbin/sshd -f /dev/null -h /etc/ssh/key -o UsePAM=yes \
-            -o 'Subsystem sftp /usr/lib/openssh/sftp-server'";
+        self.write(
+            "/etc/ssh/sshd_config",
+            "UsePAM yes\nSubsystem sftp /usr/lib/openssh/sftp-server\n",
+        );
+        let sshd = "mkdir /run/sshd; /usr/sbin/sshd -h /etc/ssh/key";
         nodes.iter().for_each(|node| drop(self.on(node, sshd).succeeds()));
     }
 

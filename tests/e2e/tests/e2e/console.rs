@@ -114,6 +114,8 @@ fn sattach_shows_output_only_on_a_terminal_and_up_to_the_limit() {
     let wait = "until test -e go; do cat record; sleep 0.1; done";
     let job = with_step(&cluster, &format!("{wait}; {FLOOD}"));
     cluster.user("clinician", &format!("sattach {job}.0 >~/copy")).fails_with(&REFUSAL);
+    let layout = format!("sattach --layout {job}.0 | cat");
+    assert!(cluster.user("clinician", &layout).succeeds().contains("secure1"));
     // Its stream ends, but sattach itself waits to be stopped.
     let attach = format!("echo $$ >~/attached; exec sattach {job}.0");
     let size = std::thread::scope(|scope| {
@@ -143,13 +145,17 @@ fn ssh_needs_a_terminal_and_shares_the_limit() {
     // sshd passes on nothing that the SFTP server says to stderr.
     cluster.user("clinician", &copies[1]).fails_with(&["Connection closed"]);
     cluster.admin("test ! -s ~clinician/copy");
+    cluster.admin("sed -i '1i Subsystem sftp internal-sftp' /etc/ssh/sshd_config");
+    cluster.user("clinician", &copies[0]).fails_with(&["login refused", "internal-sftp"]);
+    cluster.on("secure1", "sguard doctor").fails_with(&["internal-sftp"]);
+    cluster.admin("sed -i 1d /etc/ssh/sshd_config");
     let look = "cat /data/phi/record | cat; echo preload=$LD_PRELOAD";
     let shown =
         cluster.user("clinician", &format!("ssh -tt {SSH_OPTIONS} secure1 {}", quote(look)));
     assert_eq!(shown.succeeds(), "MARKER\r\npreload=");
     let flood = format!("ssh -t {SSH_OPTIONS} secure1 {}", quote(FLOOD));
     assert!((LIMIT / 2..LIMIT + 65_536).contains(&copy_from_terminal(&cluster, &flood)));
-    cluster.user("clinician", &flood).fails_with(&["as much output as its class lets out"]);
+    cluster.user("clinician", &flood).fails_with(&["as much output as class"]);
     cluster.cancel(job);
     assert_eq!(counts(&cluster, job)["cut"], true);
     cluster.assert_clean("secure1");

@@ -236,6 +236,22 @@ while True:
 
     cluster.edit_policy("sed -i '/^sensitive/a egress = [\"10.88.0.11:53\"]' sguard.toml");
     assert!(!cluster.srun("clinician", PHI, look).succeeds().contains("unknown") && is_told());
+    // As on a node that knows only the stub of systemd-resolved.
+    cluster.admin("echo nameserver 127.0.0.53 >/etc/resolv.conf");
+    assert!(!cluster.srun("clinician", PHI, look).succeeds().contains("unknown"));
+    let advice = cluster.on("secure1", "sguard doctor --only firewall").succeeds();
+    assert!(advice.contains("no address for \"mirror.example.org\""), "{advice}");
+}
+
+#[test]
+fn a_job_that_is_not_confined_cannot_ask_the_name_cache_either() {
+    let cluster = Cluster::with_phi("confine = false\negress = []", "");
+    cluster.on("secure1", "mkdir /run/nscd; touch /run/nscd/socket").succeeds();
+    let seen =
+        || cluster.srun("clinician", "--data-class=phi -w secure1", "ls /run/nscd").succeeds();
+    assert_eq!(seen(), "");
+    cluster.edit_policy("sed -i 's/^egress = .*/egress = \"any\"/' sguard.toml");
+    assert_eq!(seen(), "socket");
 }
 
 #[test]

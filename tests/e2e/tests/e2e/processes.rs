@@ -90,6 +90,12 @@ fn an_ssh_session_is_confined_as_the_job_that_adopts_it_or_denied() {
         cluster.on("secure1", "sguard doctor").succeeds().contains("action_adopt_failure=deny")
     );
 
+    // Such an sshd would let a session in without asking pam_sguard.so.
+    cluster.admin("sed -i 's/UsePAM yes/UsePAM no/' /etc/ssh/sshd_config");
+    cluster.step(phi, &format!("{client} secure2 true")).fails_with(&["No route"]);
+    cluster.on("secure1", "sguard doctor").fails_with(&["UsePAM yes"]);
+    cluster.admin("sed -i 's/UsePAM no/UsePAM yes/' /etc/ssh/sshd_config");
+
     cluster.set_pam("pam_permit.so", PAM_SGUARD);
     let unadopted = ssh("secure1", look);
     assert!(!unadopted.stdout.contains("MARKER"), "{unadopted:?}");
