@@ -50,7 +50,8 @@ fn a_valid_policy_passes_and_is_shown_with_its_defaults() {
     assert!(status == 0 && text.contains("is valid: 2 class(es), 2 store(s)"), "{text}");
 
     let (_, text) = sguard(EXAMPLE, &["policy", "show", "site.toml"]);
-    assert!(text.contains("scratch         encrypted\n"), "{text}");
+    let is_scratch = |line: &str| line.split_whitespace().eq(["scratch", "encrypted"]);
+    assert!(text.lines().any(is_scratch), "{text}");
     let (_, text) = sguard(EXAMPLE, &["--json", "policy", "show", "site.toml"]);
     assert_eq!(json(&text)["class"]["phi"]["gpu_wipe"], true);
     assert_eq!(json(&text)["class"]["public"]["egress"], "any");

@@ -22,6 +22,7 @@ type Latest = Mutex<Option<Arc<Facts>>>;
 static FOLLOWED: Mutex<Option<Arc<Latest>>> = Mutex::new(None);
 /// Whether fresh facts are lacking because others can write where the snapshot lies.
 static IS_UNTRUSTED: AtomicBool = AtomicBool::new(false);
+static SLURMDBD_HIDES_JOBS: Mutex<Option<bool>> = Mutex::new(None);
 
 const UNTRUSTED: &str = "others than root and SlurmUser can change StateSaveLocation, \
     until an admin runs chown or chmod go-w on what `sguard doctor --only policy-owner` names";
@@ -35,6 +36,11 @@ pub fn current() -> Result<Arc<Facts>, &'static str> {
         return Err(lacking("sguard-controld has been silent for too long"));
     }
     Ok(facts)
+}
+
+/// `None` until slurmdbd has answered once.
+pub fn slurmdbd_hides_jobs() -> Option<bool> {
+    *locked(&SLURMDBD_HIDES_JOBS)
 }
 
 /// Reads the snapshot now, and again whenever it changes.
@@ -75,6 +81,8 @@ impl Follower {
         let is_untrusted = || catch_unwind(|| handover::is_untrusted(&self.file)).unwrap_or(false);
         IS_UNTRUSTED.store(!is_fresh && is_untrusted(), Ordering::Relaxed);
         let version = self.file.metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec()));
+        let hides_jobs = catch_unwind(handover::slurmdbd_hides_jobs).unwrap_or(None);
+        *locked(&SLURMDBD_HIDES_JOBS) = hides_jobs;
         if version.is_some() && version == self.version {
             return;
         }

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 
 use sguard_audit::Action;
-use sguard_host::handover::slurmdbd_hides_jobs;
 use sguard_policy::{Admission, ClassName, Client, Paths, Refusal, Request, Stage};
 use sguard_slurm::Stamp;
 use sguard_slurm::admin_comment::with_study;
@@ -122,7 +121,7 @@ fn check_privacy() -> Result<(), &'static str> {
     if !job_submit::hides_jobs() {
         return Err("all users would see its name, as PrivateData in slurm.conf lacks jobs");
     }
-    match slurmdbd_hides_jobs() {
+    match follower::slurmdbd_hides_jobs() {
         Some(true) => Ok(()),
         Some(false) => {
             Err("all users would see its name, as PrivateData in slurmdbd.conf lacks jobs")

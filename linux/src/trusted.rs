@@ -62,7 +62,11 @@ impl<'a> Owners<'a> {
 
     /// Fails if anybody else could change or swap what is at `path`, which may be of any type.
     pub fn check(self, path: &Path) -> io::Result<()> {
-        self.walk(path, Purpose::Reading).map(drop)
+        self.walk(path, Purpose::Reading).map(drop).or_else(|cause| {
+            // That somebody else has made it says more than that they could have.
+            let own = path.symlink_metadata().ok().filter(|it| !it.is_symlink());
+            own.map_or(Ok(()), |own| self.judge(path, &own, true)).and(Err(cause))
+        })
     }
 
     /// A regular file, for reading.

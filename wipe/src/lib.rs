@@ -116,12 +116,18 @@ fn clean(job: &JobRecord, by: By) -> io::Result<String> {
     });
     scratch.into_iter().for_each(|destroyed| receipt.scratch(destroyed));
     gpus.into_iter().for_each(|wiped| receipt.gpus(wiped));
-    let _ = receipt.check("firewall", firewall.transpose());
-    // On a full disk, the room for the receipt may be that of the remains.
-    receipt.write(|| {
+    // On a full disk, the room for the last records may be that of the scratch or its remains.
+    let make_room = || {
         let _ = job.scratch.as_ref().map(ScratchDir::empty_remains);
         let _ = remains::delete_all();
-    })
+    };
+    let mut firewall = firewall.transpose().map(drop);
+    if firewall.is_err() && receipt.is_clean() {
+        make_room();
+        firewall = retire();
+    }
+    let _ = receipt.check("firewall", firewall);
+    receipt.write(make_room)
 }
 
 fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {

@@ -113,7 +113,10 @@ impl<'j> Receipt<'j> {
             Outcome::Failure => Err(error),
         });
         match written {
-            _ if outcome == Outcome::Failure => Err(io::Error::other(failure)),
+            Ok(()) if outcome == Outcome::Failure => Err(io::Error::other(failure)),
+            Err(_) if outcome == Outcome::Failure => {
+                Err(io::Error::other(format!("no receipt: {failure}")))
+            }
             Err(error) => Err(io::Error::other(format!("no receipt: {error}"))),
             Ok(()) => Ok(message),
         }

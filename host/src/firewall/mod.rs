@@ -123,7 +123,9 @@ pub fn retire(job: &JobRecord) -> io::Result<()> {
     if uses_nftables(run) && !list()?.into_iter().any(|it| it != run && uses_nftables(it)) {
         NFT.run(&["--file", "-"], b"add table inet sguard\ndelete table inet sguard\n")?;
     }
-    for file in [rules_file(run).with_extension("window"), rules_file(run)] {
+    // A prolog that was killed can have left a draft of the rules.
+    let all = fs::read_dir(DIR).into_iter().flatten().flatten().map(|entry| entry.path());
+    for file in all.filter(|file| file.with_extension("json") == rules_file(run)) {
         files::remove(&file)?;
     }
     cgroup::remove_all_but(|run| rules_file(run).exists());

@@ -17,7 +17,7 @@ use crate::files::{self, CONFIG_OWNERS, Replace};
 
 /// How long a file has to stay as it is.
 pub const SETTLES: Duration = Duration::from_millis(400);
-/// The same for one that has become shorter, or has a new last line without a line break. Nothing
+/// The same for one that has lost its end, or has a new last line without a line break. Nothing
 /// but time tells a copy that has stalled from a last table that was deleted.
 pub const SHORTENED_SETTLES: Duration = Duration::from_secs(5);
 /// The digest of a text that this host's daemon holds to be unfinished. `sguard-prolog-ctld` is
@@ -92,7 +92,7 @@ impl Reading {
                 return Err(PolicyError::of_whole_file(&new.file, problem.into()));
             }
             let has_new_end = open_line(&new.text).is_some_and(|it| Some(it) != open_line(old));
-            if new.text.len() < old.len() || has_new_end {
+            if stops_early(&new.text, old) || has_new_end {
                 needed = SHORTENED_SETTLES;
             }
         }
@@ -156,10 +156,25 @@ fn open_line(text: &str) -> Option<&str> {
 /// templates never write a last line break. If `old` had none, only a part of one of its lines tells.
 fn is_cut(new: &str, old: &str) -> bool {
     let Some(end) = open_line(new) else { return false };
-    let last = old.lines().rfind(|line| !line.trim().is_empty());
-    let count = |text: &str| text.lines().filter(|&line| Some(line) == last).count();
     let is_part = || old.lines().any(|line| line != end && line.starts_with(end));
-    count(new) < count(old) && (open_line(old).is_none() || is_part())
+    has_lost_last_line(new, old) && (open_line(old).is_none() || is_part())
+}
+
+/// Whether `new` ends where `old` went on. Any other edit, such as one that takes a member out of
+/// a class, must not wait.
+fn stops_early(new: &str, old: &str) -> bool {
+    let is_old = |end| old.lines().any(|line| line == end);
+    new.len() < old.len() && has_lost_last_line(new, old) && last_line(new).is_none_or(is_old)
+}
+
+fn has_lost_last_line(new: &str, old: &str) -> bool {
+    let last = last_line(old);
+    let count = |text: &str| text.lines().filter(|&line| Some(line) == last).count();
+    count(new) < count(old)
+}
+
+fn last_line(text: &str) -> Option<&str> {
+    text.lines().rfind(|line| !line.trim().is_empty())
 }
 
 /// It only helps others, so a failure changes nothing for the daemon.
@@ -242,7 +257,10 @@ mod tests {
             (Some(WHOLE), cut, None),
             (Some(unended), cut, None),
             (Some(WHOLE), "version = 1\n[class.c]", None),
-            (Some(WHOLE), "version = 1\n[class.c]\n", long),
+            (Some(WHOLE), "# Edited.\nversion = 1\n", long),
+            (Some(WHOLE), "", long),
+            (Some(WHOLE), "version = 1\n[class.b]\n", short),
+            (Some(WHOLE), "version = 1\n[class.c]\n", short),
             (Some(unended), "version = 1\n[class.c]", long),
             (Some(WHOLE), &format!("{edited}max_gpus = 1"), long),
             (Some(WHOLE), &edited, short),

@@ -91,3 +91,11 @@ fn it_finds_a_job_that_is_not_refused_or_not_confined() {
     assert_has(canary(&cluster, "--canary-wait=2s"), &["error canary-refusal", "was NOT refused"]);
     cluster.until("test -z \"$(squeue --noheader)\"");
 }
+
+#[test]
+fn it_proves_a_class_without_a_console_by_a_batch_job() {
+    let cluster = Cluster::with_phi("console = \"none\"", "");
+    let shown = canary(&cluster, "");
+    assert!(shown.lines().map(|line| &line[..2]).eq(["ok"; 3]), "{shown}");
+    assert_eq!(cluster.admin("ls -A /vault/trial"), "");
+}

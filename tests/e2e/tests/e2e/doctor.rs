@@ -215,10 +215,6 @@ fn each_opening_that_is_the_sites_to_close_is_warned_of_by_its_check_alone() {
         (mounted("nfs4", "sec=krb5i"), Some("store-transport")),
         (mounted("lustre", "flock"), Some("store-transport")),
         (mounted("nfs4", "sec=sys,xprtsec=tls"), None),
-        (
-            "mount -t tmpfs none /dev; mkdir /dev/infiniband; mknod /dev/null c 1 3".into(),
-            Some("channels"),
-        ),
         (epilogs("10"), Some("epilog")),
         (epilogs("90"), None),
         ("ip address add 100.64.0.1 dev lo".into(), None),

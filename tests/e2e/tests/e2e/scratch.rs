@@ -3,7 +3,8 @@
 use serde_json::Value;
 use sguard_e2e::{BACK_ENDS, Cluster, MARKER};
 
-const UNCONFINED: &str = "confine = false\nisolation = \"shared\"\negress = \"any\"";
+const UNCONFINED: &str =
+    "confine = false\nisolation = \"shared\"\negress = \"any\"\nconsole = \"any\"";
 
 /// Runs a job with a marker, and gives the receipt of its scratch.
 fn wiped(cluster: &Cluster, class: &str) -> Value {
