@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use sguard_slurm::Release;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../slurm-release.sh");
-const PLUGINS: [&str; 2] = ["libjob_submit_sguard.so", "libspank_sguard.so"];
+const PLUGINS: [&str; 3] =
+    ["libjob_submit_sguard.so", "libjob_container_sguard.so", "libspank_sguard.so"];
 
 pub struct OtherSlurm {
     name: String,

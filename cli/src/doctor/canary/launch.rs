@@ -1,9 +1,10 @@
 //! Runs the probe as a job, and gets its answer by a way that the class's `console` leaves open.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::Read;
-use std::process::{Command, Output, Stdio};
+use std::fs::{self, File, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Output};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -44,9 +45,12 @@ pub fn as_batch_job(
     let name = format!(".sguard-canary-{}", hex::encode(sguard_audit::random::<8>()?));
     // The job's two minutes have to fit before its deadline.
     sbatch.args(["--wait", &format!("--deadline=now+{}", wait.as_secs().saturating_add(180))]);
-    sbatch.arg("--output").arg(store.path.join(&name)).stdin(Stdio::piped());
-    let script = b"#!/bin/sh\nexec \"$@\"\n";
-    let mut ran = limits(wait).output_for(sbatch.arg("/dev/stdin").args(probe), script)?;
+    sbatch.arg("--output").arg(store.path.join(&name));
+    // sbatch runs as the canary's user, and takes arguments only after a script's name.
+    let mut script = tempfile::NamedTempFile::new()?;
+    script.write_all(b"#!/bin/sh\nexec \"$@\"\n")?;
+    script.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    let mut ran = limits(wait).output(sbatch.arg(script.path()).args(probe))?;
     let file = store.location().join(name);
     // Others can write in the store, and could have put something else in its place.
     if file.symlink_metadata().is_ok_and(|it| it.is_file()) {

@@ -9,7 +9,7 @@ use sguard_e2e::{Cluster, PHI, blocks};
 const OWN: &str = "/var/lib/sguard/audit";
 
 fn cluster_after_one_job(tables: &str) -> Cluster {
-    let cluster = Cluster::unconfined("console = \"any\"", tables);
+    let cluster = Cluster::unconfined("console = \"any\"\negress = \"any\"", tables);
     cluster.user("clinician", "srun --data-class=phi -w secure1 true").succeeds();
     cluster.record("wipe", "scratch key destroyed");
     cluster.record("submit", "admitted");

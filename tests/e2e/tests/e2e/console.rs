@@ -146,7 +146,8 @@ fn ssh_needs_a_terminal_and_shares_the_limit() {
     cluster.user("clinician", &copies[1]).fails_with(&["Connection closed"]);
     cluster.admin("test ! -s ~clinician/copy");
     cluster.admin("sed -i '1i Subsystem sftp internal-sftp' /etc/ssh/sshd_config");
-    cluster.user("clinician", &copies[0]).fails_with(&["login refused", "internal-sftp"]);
+    let login = format!("ssh -tt {SSH_OPTIONS} secure1 true");
+    cluster.user("clinician", &login).fails_with(&["login refused", "internal-sftp"]);
     cluster.on("secure1", "sguard doctor").fails_with(&["internal-sftp"]);
     cluster.admin("sed -i 1d /etc/ssh/sshd_config");
     let look = "cat /data/phi/record | cat; echo preload=$LD_PRELOAD";

@@ -247,8 +247,9 @@ while True:
 fn a_job_that_is_not_confined_cannot_ask_the_name_cache_either() {
     let cluster = Cluster::with_phi("confine = false\negress = []", "");
     cluster.on("secure1", "mkdir /run/nscd; touch /run/nscd/socket").succeeds();
-    let seen =
-        || cluster.srun("clinician", "--data-class=phi -w secure1", "ls /run/nscd").succeeds();
+    let seen = || {
+        cluster.srun("clinician", "--data-class=phi -w secure1", "ls /run/nscd || true").succeeds()
+    };
     assert_eq!(seen(), "");
     cluster.edit_policy("sed -i 's/^egress = .*/egress = \"any\"/' sguard.toml");
     assert_eq!(seen(), "socket");
