@@ -19,9 +19,8 @@ pub fn start(conf: &SlurmConf) -> io::Result<()> {
         // With nobody to wait for, the answer is there before the first job.
         alarm.check(pass_on());
     }
-    // Where slurmdbd runs here, it writes this file anew when it starts.
     let slurmdbd = SlurmConf::read(&conf.beside("slurmdbd.conf")).unwrap_or_default();
-    let bell = Bell::default().on(slurmdbd.get("PidFile").unwrap_or("/run/slurmdbd.pid"));
+    let bell = Bell::default().on(slurmdbd.slurmdbd_pid_file());
     let (mut last, mut pause, mut due) = (None, Duration::ZERO, Instant::now());
     repeat("privacy", bell, move || {
         let has_rung = Instant::now() < due;

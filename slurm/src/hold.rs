@@ -67,7 +67,7 @@ impl QueueEntry {
 
     /// Shows a line to the srun or salloc that waits for the job.
     pub fn notify(&self, line: &str) -> Result<(), Error> {
-        command::run("bin/scontrol", &["notify", &self.id.to_string(), line]).map(drop)
+        self.id.notify(line)
     }
 
     /// Stops its processes on all its nodes, and keeps their memory.

@@ -26,6 +26,11 @@ impl JobId {
     pub fn requeue(self) -> Result<(), Error> {
         command::run("bin/scontrol", &["requeue", &self.to_string()]).map(drop)
     }
+
+    /// Shows a line to the srun or salloc that waits for the job.
+    pub fn notify(self, line: &str) -> Result<(), Error> {
+        command::run("bin/scontrol", &["notify", &self.to_string(), line]).map(drop)
+    }
 }
 
 impl FromStr for JobId {

@@ -11,7 +11,7 @@ use sguard_host::{sockets, status, terminal};
 use sguard_policy::{Console, ConsoleRefusal};
 use sguard_slurm::plugin::log_error;
 use sguard_slurm::plugin::spank::{Kind, Srun, Task};
-use sguard_slurm::{JobId, QueueEntry, SrunOutput, srun_output};
+use sguard_slurm::{JobId, SrunOutput, srun_output};
 
 /// slurmctld passes a message on in its own time, and srun exits as soon as its stream ends.
 const TIME_TO_TELL: Duration = Duration::from_secs(2);
@@ -80,11 +80,11 @@ pub fn guard(member: Member, record: &JobRecord, task: &Task) -> io::Result<Opti
 fn end_at_limit(member: &Member, to_tell: Option<(JobId, String)>) -> io::Result<()> {
     member.wait_for_cut()?;
     if let Some((job, message)) = to_tell {
-        let tell = |job: QueueEntry| message.lines().try_for_each(|line| job.notify(line));
-        let _ = QueueEntry::of(job).and_then(tell);
-        thread::sleep(TIME_TO_TELL);
-        // srun ends the step once its stream is gone, and waits to hear that the tasks have exited.
+        // srun waits to hear that the tasks have exited, which they may do at any moment.
         member.allow_refusal()?;
+        // slurmstepd waits for any child, so it can take scontrol's exit status from us.
+        message.lines().for_each(|line| drop(job.notify(line)));
+        thread::sleep(TIME_TO_TELL);
     }
     member.console_connections()?.iter().try_for_each(sockets::reset)
 }

@@ -46,7 +46,10 @@ fn job_privacy(site: &Site) -> Vec<Finding> {
             "run `sguard enable`, or add jobs to PrivateData in slurmdbd.conf and restart slurmdbd",
         ));
     } else if let Err(cause) = running {
-        findings.push(warning(format!("slurmdbd is not checked: {cause}"), "start slurmdbd"));
+        findings.push(warning(
+            format!("slurmdbd is not checked: {cause}"),
+            "start slurmdbd, and ask as root",
+        ));
     }
     for (flag, what) in [
         ("job_script", "scripts"),

@@ -1,6 +1,7 @@
 //! slurm.conf and the files written like it. Read from disk, so it works while slurmctld is down.
 
 mod settings;
+mod slurmdbd;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

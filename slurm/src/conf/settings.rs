@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use sguard_policy::host_list;
 
 use super::{SlurmConf, values};
-use crate::{Error, Release, command};
+use crate::Release;
 
 impl SlurmConf {
     /// The scripts that a key such as `Prolog` names. Before 24.05 only the last line counts.
@@ -145,15 +145,6 @@ impl SlurmConf {
         hosts.filter(|_| self.has_accounting()).collect()
     }
 
-    /// As [`Self::hides_jobs`], of the settings that slurmdbd is running with.
-    pub fn ask_whether_slurmdbd_hides_jobs() -> Result<bool, Error> {
-        let shown = command::stdout("bin/sacctmgr", &["show", "config"])?;
-        // slurm.conf's own line comes first.
-        let mut lines = shown.lines().skip_while(|line| !line.starts_with("SlurmDBD config"));
-        let value = lines.find_map(|line| line.strip_prefix("PrivateData"));
-        value.map(hides_jobs).ok_or_else(|| command::unreadable("bin/sacctmgr"))
-    }
-
     pub fn slurm_user(&self) -> &str {
         self.get("SlurmUser").unwrap_or("root")
     }
@@ -209,7 +200,7 @@ fn has_namespace_plugins() -> bool {
 }
 
 /// Slurm searches the value for these words.
-fn hides_jobs(private_data: &str) -> bool {
+pub(super) fn hides_jobs(private_data: &str) -> bool {
     ["job", "all"].iter().any(|word| private_data.to_lowercase().contains(word))
 }
 

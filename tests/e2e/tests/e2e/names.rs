@@ -52,6 +52,9 @@ fn others_see_nothing_of_a_job_once_sguard_is_enabled_and_until_it_is_disabled()
     assert!(errors().contains("past jobs with sacct"));
     let is_told = |cause: &str| {
         cluster.on("controller", "sguard status").fails_with(&[cause]);
+        if cause.contains("slurmdbd") && release().is_some_and(|it| it == "testing") {
+            return; // There only root can find out.
+        }
         cluster.user("student", "sguard status").fails_with(&[cause]);
         assert!(cluster.user("clinician", "sguard classes").succeeds().contains(cause));
     };
@@ -81,7 +84,7 @@ fn others_see_nothing_of_a_job_once_sguard_is_enabled_and_until_it_is_disabled()
     cluster.cancel(job);
     cluster.admin("sguard disable");
     assert_eq!(cluster.admin(settings), before);
-    cluster.until("sacctmgr show config | tail -n 25 | grep -x 'PrivateData *= usage'");
+    cluster.until("runuser -u student -- sacct --allusers --format=JobName | grep mrn-name");
 }
 
 #[test]
@@ -112,15 +115,15 @@ fn a_sensitive_job_sets_no_text_in_any_job_and_what_it_submits_is_counted() {
     let fields = "Comment Name WCKey Account MailUser Features Prefer Extra StdOut WorkDir QOS \
         Reservation Licenses Network Gres Partition Dependency ExcNodeList";
     let script = format!(
-        "for job in {ordinary} $SLURM_JOB_ID; do for field in {fields}; do
-             scontrol update JobId=$job $field=mrn4711 2>/dev/null && echo $field
+        "secret=mrn$((4711)); for job in {ordinary} $SLURM_JOB_ID; do for field in {fields}; do
+             scontrol update JobId=$job $field=$secret 2>/dev/null && echo $field
          done; done
          for change in Account=general QOS=normal Gres=gpu:1; do
              scontrol update JobId={ordinary} $change 2>/dev/null && echo $change
          done
          scontrol update JobId={ordinary} TimeLimit=5 Dependency=afterany:$SLURM_JOB_ID
          scontrol uhold {ordinary}
-         submit() {{ {{ echo '#!/bin/sh'; yes '#mrn4711' | head -c $1; }} | sbatch --hold --quiet; }}
+         submit() {{ {{ echo '#!/bin/sh'; yes '#'$secret | head -c $1; }} | sbatch --hold --quiet; }}
          submit 200000; submit 2000000 2>&1 || true"
     );
     let said = cluster.batch("", &script);
