@@ -5,7 +5,10 @@ use serde_json::json;
 const SHIPPED: &str = include_str!("../../slurm-conf/rsyslog-host.conf");
 
 /// It sends to each of `controllers`, given by name and address, through a queue of its own.
-pub fn sender_configuration<'c>(controllers: impl Iterator<Item = (&'c str, &'c str)>) -> String {
+pub fn sender_configuration<'c>(
+    controllers: impl Iterator<Item = (&'c str, &'c str)>,
+    is_controller: bool,
+) -> String {
     let start = SHIPPED.find("        action(").unwrap_or(0);
     let end = SHIPPED.rfind("    }\n").unwrap_or(SHIPPED.len());
     let actions = (1..).zip(controllers).map(|(number, (name, address))| {
@@ -15,5 +18,8 @@ pub fn sender_configuration<'c>(controllers: impl Iterator<Item = (&'c str, &'c 
             .replace(r#"Peer="controller""#, &format!("Peer={}", json!(name)))
             .replace(r#"name="sguard-audit""#, &format!(r#"name="sguard-audit{suffix}""#))
     });
-    [&SHIPPED[..start], &String::from_iter(actions), &SHIPPED[end..]].concat()
+    let actions = Vec::from_iter(actions);
+    let needs_listener = actions.len() > 1 && !is_controller;
+    let rest = SHIPPED[end..].replace("\n#>", if needs_listener { "\n" } else { "\n#>" });
+    [&SHIPPED[..start], &actions.concat(), &rest].concat()
 }

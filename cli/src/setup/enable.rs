@@ -145,7 +145,8 @@ fn services(host: &Host, conf: &SlurmConf, policy: &Policy) -> Result<Vec<Step>>
     let (name, _) = conf.controller_hosts().next().context("slurm.conf names no controller")?;
     let controllers =
         conf.controller_hosts().map(|(name, address)| (name, address.unwrap_or(name)));
-    let mut logging = vec![content(RSYSLOG_HOST, sender_configuration(controllers))];
+    let sender = sender_configuration(controllers, conf.is_controller(&host.name));
+    let mut logging = vec![content(RSYSLOG_HOST, sender)];
     for file in ["ca.pem", "host.pem", "host.key"] {
         logging.push(copy_of(
             &Path::new(CA_DIR).join(&host.name).join(file),

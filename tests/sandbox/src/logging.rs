@@ -35,7 +35,7 @@ pub fn start_rsyslog(host: Host) -> Result<()> {
     if has_sguard() {
         let conf = SlurmConf::here()?;
         let controllers = conf.controller_hosts().map(|(name, _)| (name, name));
-        let sender = sguard_audit::sender_configuration(controllers);
+        let sender = sguard_audit::sender_configuration(controllers, conf.is_controller(host.name));
         write_file("/etc/rsyslog.d/sguard-host.conf", sender, 0o644)?;
         if conf.is_controller(host.name) {
             let receiver = include_str!("../../../slurm-conf/rsyslog-controller.conf");

@@ -67,6 +67,9 @@ fn a_backup_controller_gets_the_records_from_before_and_gathers_while_the_primar
         "mkdir /var/log/sguard/lost+found; touch /var/log/sguard/lost+found/early; sguard enable",
     );
     cluster.on("backup", "test -e /var/log/sguard/lost+found/early").succeeds();
+    // Without this listener a node's two senders can clash as they start; see its comment.
+    let listens = |host| cluster.on(host, "ss -Hltn | grep 127.0.0.1:601").status == 0;
+    assert_eq!(["secure1", "backup"].map(listens), [true, false]);
 
     cluster.kill("controller", RSYSLOG);
     new_records(&cluster, "secure1");
