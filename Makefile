@@ -13,7 +13,8 @@ TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
 # Those that lean most on what differs between Slurm's releases. `make test-all` has the rest.
 SLURM_FACING := submit:: changes:: ways_in:: node:: script_steps an_ssh_session a_job_reaches \
     the_marker_is each_node_and a_run_that_a_requeue a_mig_instance a_job_with_a_shard the_daemon_finishes \
-    whatever_runs_on_a_grant jobs_wait_with_a_reason names_are_judged signed_files
+    whatever_runs_on_a_grant jobs_wait_with_a_reason names_are_judged signed_files \
+    sbcast:: srun_shows_output hidden_jobs::
 # Outside /home, as the sandbox has its own.
 COSIGN := /opt/sguard-cosign
 UNLESS_COSIGN = $$(test -x $(COSIGN)/bin/cosign || echo --skip images::signed)
