@@ -8,7 +8,7 @@ use sguard_host::firewall::{self, Allowed, Names};
 use sguard_host::view::confinement::NAME_CACHE;
 use sguard_host::view::{Layer, Layers, rdma};
 use sguard_policy::text::quoted;
-use sguard_policy::{Class, Console, Egress, Protections};
+use sguard_policy::{Class, Console, Egress, Isolation, Protections};
 use sguard_slurm::{nodes_of_all_parts, read_layout};
 
 use crate::start::Start;
@@ -38,6 +38,7 @@ pub fn plan(
     let mut names = Names::default();
     let mut allowed = firewall::for_slurm(job.uid, conf, &mut names)?;
     allowed.nodes.extend(node_addresses(start, &mut names)?);
+    allowed.has_whole_node = protections.isolation == Isolation::Node;
     allowed.console = protections.console;
     let limit = class.map_or(Console::DEFAULT_LIMIT, |class| class.console_limit);
     allowed.console_limit = match protections.console {

@@ -20,16 +20,22 @@ pub use self::sys::{Map, link, open_pinned, pin};
 pub enum Hook {
     Ingress = 0,
     Egress = 1,
+    SocketEvents = 3,
     Connect4 = 10,
     Connect6 = 11,
+    /// For each packet in a network namespace that belongs to no connection yet.
+    SocketLookup = 36,
 }
 
 /// The kernel checks the program, and an error has the last words of that check.
 pub fn load(hook: Hook, code: &[[u8; 8]]) -> io::Result<OwnedFd> {
-    const FOR_PACKETS: u32 = 8;
-    const FOR_ADDRESSES: u32 = 18;
-    let is_for_packets = matches!(hook, Hook::Ingress | Hook::Egress);
-    let kind = if is_for_packets { FOR_PACKETS } else { FOR_ADDRESSES };
+    // Its `bpf_prog_type`.
+    let kind = match hook {
+        Hook::Ingress | Hook::Egress => 8,
+        Hook::SocketEvents => 13,
+        Hook::Connect4 | Hook::Connect6 => 18,
+        Hook::SocketLookup => 30,
+    };
     sys::load_program(kind, hook as u32, code, &mut []).map_err(|error| {
         let mut log = vec![0; 1 << 20];
         let _ = sys::load_program(kind, hook as u32, code, &mut log);

@@ -7,7 +7,7 @@ use sguard_policy::Destination;
 use sguard_slurm::Ports;
 
 use super::maps::{Count, Maps, flow, mapped};
-use super::rules::{Hosts, Rule};
+use super::rules::{Hosts, Rule, TCP};
 use crate::bpf::Register::{self, R0, R1, R2, R3, R4, Stack};
 use crate::bpf::Test::{Equal, Greater, Less, NotEqual};
 use crate::bpf::Width::{U8, U16, U32, U64};
@@ -32,8 +32,11 @@ const HEADER: i16 = -72;
 
 /// The third word of an IPv4 address that is mapped into IPv6.
 const MAPPED: u32 = 0xffff_u32.to_be();
-/// Where `struct __sk_buff` has the packet's EtherType.
+/// Where `struct __sk_buff` has the packet's EtherType, and the bounds of its headers.
 const PACKET_KIND: i16 = 16;
+const PACKET_START: i16 = 76;
+const PACKET_END: i16 = 80;
+const IPV4: u32 = (libc::ETH_P_IP as u16).to_be() as u32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -67,13 +70,27 @@ pub fn read_packet(code: &mut Assembler, to: i16, length: i32, too_short: Label)
     code.jump_if_32(R0, NotEqual, 0, too_short);
 }
 
+/// Goes on only with a packet of TCP over IPv4. It reads that in place, and starts no flow.
+pub fn take_tcp_destination(code: &mut Assembler, to: Register, other: Label) {
+    code.load(U32, R1, CONTEXT, PACKET_KIND);
+    code.jump_if_32(R1, NotEqual, IPV4, other);
+    code.load(U32, R3, CONTEXT, PACKET_START);
+    code.load(U32, R4, CONTEXT, PACKET_END);
+    code.set(R1, R3);
+    code.add(R1, 20);
+    code.jump_if(R1, Greater, R4, other);
+    code.load(U8, R1, R3, 9);
+    code.jump_if_32(R1, NotEqual, TCP.into(), other);
+    code.load(U32, to, R3, 16);
+}
+
 /// Starts the flow with the packet's protocol and the address of its other end.
 pub fn take_header(code: &mut Assembler, direction: Direction, too_short: Label) {
     let (ipv6, done) = (code.label(), code.label());
     let (at_ipv4, at_ipv6) = if direction == Direction::Inbound { (12, 8) } else { (16, 24) };
     code.set(R2, 0);
     code.load(U32, R1, CONTEXT, PACKET_KIND);
-    code.jump_if_32(R1, NotEqual, (libc::ETH_P_IP as u16).to_be().into(), ipv6);
+    code.jump_if_32(R1, NotEqual, IPV4, ipv6);
 
     read_packet(code, HEADER, 20, too_short);
     take_address(code, Stack, HEADER + at_ipv4, 1);

@@ -39,11 +39,25 @@ impl Count {
     }
 }
 
+/// Each is a byte in [`Maps::ports`].
+#[derive(Clone, Copy)]
+pub enum PortOwner {
+    Nobody,
+    Job,
+    /// A service had it before the job began. Else the job could shut slurmd's callers out, by
+    /// listening on its port in a network namespace of the job's own.
+    Service,
+}
+
+const PORTS: usize = 1 << 16;
+
 pub struct Maps {
     /// The addresses of the job's nodes.
     pub nodes: Map,
     /// One byte. Without `pam_sguard.so`, the job could get a shell outside itself by ssh.
     pub ssh_is_safe: Map,
+    /// Who listens on each TCP port, for a job with a whole node.
+    pub ports: Map,
     /// Each socket's purpose.
     pub purposes: Map,
     pub counts: Map,
@@ -56,8 +70,19 @@ pub struct Maps {
     pub denied: [[Map; 2]; 2],
 }
 
-const NAMES: [&str; 10] =
-    ["nodes", "ssh-is-safe", "purposes", "counts", "refused", "cut", "out6", "out4", "in6", "in4"];
+const NAMES: [&str; 11] = [
+    "nodes",
+    "ssh-is-safe",
+    "ports",
+    "purposes",
+    "counts",
+    "refused",
+    "cut",
+    "out6",
+    "out4",
+    "in6",
+    "in4",
+];
 
 impl Maps {
     pub fn create(allowed: &Allowed) -> io::Result<Self> {
@@ -65,6 +90,7 @@ impl Maps {
         let maps = Self {
             nodes: Map::hash(16, 1, allowed.nodes.len() as u32 + 1)?,
             ssh_is_safe: Map::memory(1)?,
+            ports: Map::memory(PORTS as u32)?,
             purposes: Map::socket_storage()?,
             counts: Map::memory(Count::BYTES)?,
             refused: Map::cache(8, 1, 1024)?,
@@ -75,19 +101,26 @@ impl Maps {
         Ok(maps)
     }
 
+    pub fn leave_to_services(&self, ports: &[u16]) -> io::Result<()> {
+        let mut owners = vec![PortOwner::Nobody as u8; PORTS];
+        ports.iter().for_each(|&port| owners[usize::from(port)] = PortOwner::Service as u8);
+        self.ports.set(&0_u32.to_ne_bytes(), &owners)
+    }
+
     pub fn pin(&self, dir: &Path) -> io::Result<()> {
-        let Self { nodes, ssh_is_safe, purposes, counts, refused, cut, denied } = self;
-        let all = [nodes, ssh_is_safe, purposes, counts, refused, cut];
+        let Self { nodes, ssh_is_safe, ports, purposes, counts, refused, cut, denied } = self;
+        let all = [nodes, ssh_is_safe, ports, purposes, counts, refused, cut];
         let mut named = all.into_iter().chain(denied.as_flattened()).zip(NAMES);
         named.try_for_each(|(map, name)| bpf::pin(map.fd.as_fd(), &dir.join(name)))
     }
 
     pub fn open(dir: &Path) -> io::Result<Self> {
-        let [nodes, ssh_is_safe, purposes, counts, refused, cut, out6, out4, in6, in4] =
+        let [nodes, ssh_is_safe, ports, purposes, counts, refused, cut, out6, out4, in6, in4] =
             NAMES.map(|name| Map::open(&dir.join(name)));
         Ok(Self {
             nodes: nodes?,
             ssh_is_safe: ssh_is_safe?,
+            ports: ports?,
             purposes: purposes?,
             counts: counts?,
             refused: refused?,

@@ -24,7 +24,7 @@ impl Firewall {
     /// For a process of root's. All sockets that it and its children make from now on are judged.
     pub fn join(self) -> io::Result<Member> {
         let cgroup = cgroup::join(self.run)?;
-        for program in Program::OF_JOB {
+        for program in Program::of_job(&self.allowed) {
             let pinned = || bpf::open_pinned(&pin_dir(self.run).join(program.name()));
             self.attach(program, &cgroup, pinned)?;
         }

@@ -4,6 +4,7 @@
 //! there is a file with its rules, and a BPF file system that keeps its programs and maps. Both lie
 //! in memory, so that a reboot takes all of it.
 
+mod callers;
 mod cgroup;
 mod console;
 mod denials;
@@ -67,7 +68,17 @@ pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
         .map_err(failed("mount", &pins))?;
     let maps = Maps::create(allowed).map_err(failed("make BPF maps in", &pins))?;
     maps.pin(&pins).map_err(failed("write to", &pins))?;
-    Program::OF_JOB.into_iter().try_for_each(|program| {
+    if allowed.has_whole_node {
+        maps.leave_to_services(&site::listening_ports()?)?;
+        let (program, network) = (Program::Lookup, Path::new("/proc/self/ns/net"));
+        let attach = || {
+            let (loaded, network) = (program.load(allowed, &maps)?, fs::File::open(network)?);
+            let link = bpf::link(loaded.as_fd(), network.as_fd(), program.hook() as u32)?;
+            bpf::pin(link.as_fd(), &pins.join(program.name()))
+        };
+        attach().map_err(failed("put its firewall on", network))?;
+    }
+    Program::of_job(allowed).into_iter().try_for_each(|program| {
         let pin = pins.join(program.name());
         bpf::pin(program.load(allowed, &maps)?.as_fd(), &pin).map_err(failed("write", &pin))
     })
@@ -77,8 +88,7 @@ pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
 pub fn probe(allowed: &Allowed) -> io::Result<()> {
     cgroup::root()?;
     let maps = Maps::create(allowed).map_err(failed("make BPF maps for", Path::new(DIR)))?;
-    let mut all = Program::OF_JOB.into_iter().chain([Program::Ssh]);
-    all.try_for_each(|program| program.load(allowed, &maps).map(drop))
+    Program::ALL.into_iter().try_for_each(|program| program.load(allowed, &maps).map(drop))
 }
 
 /// The firewall of a job that is running.

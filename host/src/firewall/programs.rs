@@ -1,11 +1,12 @@
 //! The programs that hold a job to its rules, inside the kernel.
 //!
-//! A TCP connection is judged once, as it begins: by `connect` if the job calls, and by `ingress`
-//! if it is called. Any other packet is judged by `egress`, which also counts what TCP carries.
+//! A TCP connection is judged as it begins: by `connect` if the job calls, and in [`callers`] if it
+//! is called. Any other packet is judged by `egress`, which also counts what TCP carries.
 
 use std::io;
 use std::os::fd::OwnedFd;
 
+use super::callers;
 use super::flow::{self, CONTEXT, Direction, HEADER_BYTES, PORT, PROTOCOL, PURPOSE, SPARE};
 use super::maps::{Count, Maps};
 use super::rules::{Allowed, Purpose, TCP, UDP};
@@ -22,9 +23,11 @@ const MOST_CONTROLLER_BYTES: u64 = 1 << 30;
 /// `sacctmgr` can set a job's comment, and no plugin sees that. This is enough for a week in which
 /// `sacct` is asked every ten seconds.
 const MOST_ACCOUNTING_BYTES: u64 = 64 << 20;
+/// With more, to compare a packet with each would take longer than to look its socket up.
+const MOST_COMPARED_NODES: usize = 64;
 
 /// Where the kernel's structures of `linux/bpf.h` have their fields.
-mod field {
+pub(super) mod field {
     // struct bpf_sock_addr
     pub const CALLED_IPV4: i16 = 4;
     pub const CALLED_IPV6: i16 = 8;
@@ -38,10 +41,18 @@ mod field {
     // struct bpf_sock
     pub const SOCKET_PORT: i16 = 44;
     pub const SOCKET_STATE: i16 = 72;
+    // struct bpf_sock_ops
+    pub const EVENT: i16 = 0;
+    pub const EVENT_PORT: i16 = 68;
+    // struct bpf_sk_lookup
+    pub const LOOKUP_FAMILY: i16 = 8;
+    pub const LOOKUP_PROTOCOL: i16 = 12;
+    pub const CALLER_IPV4: i16 = 16;
+    pub const CALLER_IPV6: i16 = 20;
+    pub const LOOKUP_PORT: i16 = 60;
 }
 
 const LOOPBACK_DEVICE: u32 = 1;
-const LISTENING: u32 = 10;
 const PASS: i32 = 1;
 const DROP: i32 = 0;
 
@@ -50,19 +61,38 @@ pub enum Program {
     Connect4,
     Connect6,
     Ingress,
+    Listen,
+    /// It is for the whole node, as it runs before the kernel has found a socket.
+    Lookup,
     Egress,
     /// sshd made its socket before the session joined the job, so this one is for the whole node.
     Ssh,
 }
 
 impl Program {
-    pub const OF_JOB: [Self; 4] = [Self::Connect4, Self::Connect6, Self::Ingress, Self::Egress];
+    pub const ALL: [Self; 7] = [
+        Self::Connect4,
+        Self::Connect6,
+        Self::Ingress,
+        Self::Listen,
+        Self::Lookup,
+        Self::Egress,
+        Self::Ssh,
+    ];
+
+    /// Those for the job's cgroup.
+    pub fn of_job(allowed: &Allowed) -> [Self; 4] {
+        let callers = if allowed.has_whole_node { Self::Listen } else { Self::Ingress };
+        [Self::Connect4, Self::Connect6, callers, Self::Egress]
+    }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Connect4 => "connect4",
             Self::Connect6 => "connect6",
             Self::Ingress => "ingress",
+            Self::Listen => "listen",
+            Self::Lookup => "lookup",
             Self::Egress => "egress",
             Self::Ssh => "ssh",
         }
@@ -73,6 +103,8 @@ impl Program {
             Self::Connect4 => Hook::Connect4,
             Self::Connect6 => Hook::Connect6,
             Self::Ingress => Hook::Ingress,
+            Self::Listen => Hook::SocketEvents,
+            Self::Lookup => Hook::SocketLookup,
             Self::Egress | Self::Ssh => Hook::Egress,
         }
     }
@@ -84,7 +116,9 @@ impl Program {
             // Before Linux 5.18 a program cannot choose the error, which is then EPERM.
             Self::Connect4 | Self::Connect6 => load(job.connect(hook, Some(libc::EHOSTUNREACH)))
                 .or_else(|_| load(job.connect(hook, None))),
-            Self::Ingress => load(job.ingress()),
+            Self::Ingress => load(callers::ingress(allowed, maps)),
+            Self::Listen => load(callers::listen(maps)),
+            Self::Lookup => load(callers::lookup(allowed, maps)),
             Self::Egress => load(job.egress()),
             Self::Ssh => load(job.ssh()),
         }
@@ -154,29 +188,11 @@ impl Job<'_> {
         end(code, pass, drop)
     }
 
-    /// Keeps callers from the job's listening sockets.
-    fn ingress(self) -> Assembler {
-        let mut code = flow::begin();
-        let [pass, drop] = [(); 2].map(|()| code.label());
-        code.load(U64, R1, CONTEXT, field::PACKET_SOCKET);
-        code.jump_if(R1, Equal, 0, pass);
-        code.load(U32, R2, R1, field::SOCKET_STATE);
-        code.jump_if_32(R2, NotEqual, LISTENING, pass);
-        // Kept there only until the flow is on the stack.
-        code.load(U32, PURPOSE, R1, field::SOCKET_PORT);
-        pass_if_roots(&mut code, pass);
-        flow::take_header(&mut code, Direction::Inbound, drop);
-        code.store(U16, Stack, PORT, PURPOSE);
-        flow::match_rules(&mut code, self.maps, &self.allowed.inbound(), pass);
-        flow::count_denial(&mut code, self.maps, Direction::Inbound);
-        code.jump(drop);
-        end(code, pass, drop)
-    }
-
     fn egress(self) -> Assembler {
         let Self { allowed, maps } = self;
         let mut code = flow::begin();
         let [not_tcp, accepted, count, pass, drop] = [(); 5].map(|()| code.label());
+        self.pass_own_traffic(&mut code, pass);
         flow::take_header(&mut code, Direction::Outbound, drop);
         code.load(U8, R1, Stack, PROTOCOL);
         code.jump_if_32(R1, NotEqual, TCP.into(), not_tcp);
@@ -211,6 +227,19 @@ impl Job<'_> {
         flow::count_denial(&mut code, maps, Direction::Outbound);
         code.jump(drop);
         end(code, pass, drop)
+    }
+
+    /// A short cut with the same result, for TCP over IPv4 within the job. It calls no function of
+    /// the kernel's, which would cost MPI about one percent.
+    fn pass_own_traffic(self, code: &mut Assembler, pass: Label) {
+        let other = code.label();
+        flow::take_tcp_destination(code, R2, other);
+        code.load(U32, R1, CONTEXT, field::PACKET_DEVICE);
+        code.jump_if_32(R1, Equal, LOOPBACK_DEVICE, pass);
+        for node in self.allowed.uncounted_nodes().take(MOST_COMPARED_NODES) {
+            code.jump_if_32(R2, Equal, node.to_bits().to_be(), pass);
+        }
+        code.place(other);
     }
 
     fn ssh(self) -> Assembler {
@@ -311,13 +340,13 @@ impl Job<'_> {
     }
 }
 
-fn pass_if_roots(code: &mut Assembler, pass: Label) {
+pub(super) fn pass_if_roots(code: &mut Assembler, pass: Label) {
     code.set(R1, CONTEXT);
     code.call(Helper::GetSocketUid);
     code.jump_if_32(R0, Equal, 0, pass);
 }
 
-fn end(mut code: Assembler, pass: Label, drop: Label) -> Assembler {
+pub(super) fn end(mut code: Assembler, pass: Label, drop: Label) -> Assembler {
     code.place(pass);
     code.exit_with(PASS);
     code.place(drop);

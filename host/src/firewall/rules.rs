@@ -1,7 +1,7 @@
 //! What a job may reach, who may reach it, and which of its bytes are counted.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 use sguard_policy::{Console, Destination};
@@ -43,6 +43,9 @@ pub struct Allowed {
     /// Its class has `egress = "any"`, so only its console is limited.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reaches_all: bool,
+    /// No other job runs on this node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_whole_node: bool,
     #[serde(default, skip_serializing_if = "Console::is_any")]
     pub console: Console,
     /// In bytes. `None` for a console that has no limit.
@@ -139,6 +142,15 @@ impl Allowed {
         let services = self.egress.iter().filter(|entry| entry.port.is_some());
         let services = services.map(|entry| Rule::listed(entry, Purpose::Daemon));
         self.to_slurm([Purpose::Daemon; 2]).chain([near]).chain(resolvers).chain(services).collect()
+    }
+
+    /// Those of the job's nodes that run no daemon whose connections are counted.
+    pub(super) fn uncounted_nodes(&self) -> impl Iterator<Item = Ipv4Addr> {
+        let is_counted = |it| self.controllers.contains(it) || self.accounting.contains(it);
+        self.nodes.iter().filter_map(move |node| match node {
+            IpAddr::V4(address) if !is_counted(node) => Some(*address),
+            _ => None,
+        })
     }
 
     /// Who may connect to the job, with the job's port. The rest is denied.

@@ -88,11 +88,29 @@ fn a_job_reaches_slurm_its_own_nodes_and_its_allowlist_and_nothing_else() {
 }
 
 #[test]
-fn only_listed_callers_can_pull_from_a_port_that_the_job_opens() {
+fn only_listed_callers_reach_a_job_with_a_whole_node() {
+    only_listed_callers_reach("");
+}
+
+#[test]
+fn only_listed_callers_reach_a_job_that_shares_its_node() {
+    only_listed_callers_reach("isolation = \"class\"");
+}
+
+#[test]
+fn a_job_cannot_shut_out_the_callers_of_its_nodes_services() {
+    let cluster = Cluster::start();
+    let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+    let listen = "import socket; socket.create_server(('::', 6818), family=socket.AF_INET6)";
+    cluster.step(job, &format!("unshare -rn /usr/bin/python3 -c {}", quote(listen))).succeeds();
+    assert_eq!(cluster.step(job, "echo called").succeeds(), "called");
+}
+
+fn only_listed_callers_reach(isolation: &str) {
     let keys = "egress = [\"10.88.0.12\"]\ningress = [\"10.88.0.2:8888\", \"fd88::2\"]";
-    let cluster = Cluster::with_phi(keys, "");
+    let cluster = Cluster::with_phi(&format!("{keys}\n{isolation}"), "");
     let serve = |job: u32| {
-        let script = "for port in 8888 9999; do socat TCP6-LISTEN:$port,ipv6only=0,fork,reuseaddr SYSTEM:'echo MARKER' & done; wait";
+        let script = "for port in 8888 9999; do socat TCP6-LISTEN:$port,ipv6only=0,fork,reuseaddr SYSTEM:'echo MARKER; cat >>/data/phi/heard' & done; wait";
         cluster
             .user(
                 "clinician",
@@ -103,7 +121,8 @@ fn only_listed_callers_can_pull_from_a_port_that_the_job_opens() {
             .until("sguard-sandbox on secure1 -- ss -Hltn | grep -cE ':(8888|9999) ' | grep -x 2");
     };
     let pulls = |(host, from, _): &(&str, &str, bool)| {
-        cluster.on(host, &format!("socat -u TCP:{from},connect-timeout=2 -")).stdout == "MARKER"
+        cluster.on(host, &format!("socat -t 5 - TCP:{from},connect-timeout=2 </dev/null")).stdout
+            == "MARKER"
     };
     let callers = [
         ("login", "secure1:8888", true),
@@ -123,6 +142,13 @@ fn only_listed_callers_can_pull_from_a_port_that_the_job_opens() {
         "",
         "more callers than the listener's queue takes"
     );
+    // As under such a flood, the kernel now answers callers by itself.
+    cluster.on("secure1", "echo 2 >/proc/sys/net/ipv4/tcp_syncookies").succeeds();
+    for host in ["open2", "login"] {
+        cluster.on(host, "hostname | socat -t 2 - TCP:secure1:8888,connect-timeout=2");
+    }
+    cluster.until("grep login /vault/trial/heard");
+    assert_eq!(cluster.admin("cat /vault/trial/heard"), "login");
     cluster.record("deny", "from 10.88.0.12 to its port 8888");
     cluster.cancel(job);
 
