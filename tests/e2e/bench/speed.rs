@@ -10,7 +10,7 @@ use crate::confined::with_jobs;
 use crate::measure::{medians, report};
 
 /// Two processes that run the same program differ by a few percent for as long as they live.
-const PROCESSES: usize = 30;
+const PROCESSES: usize = 90;
 const TURNS: usize = 20;
 
 /// For each line that it reads, prints how often `work` runs in a second.
