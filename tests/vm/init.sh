@@ -13,7 +13,6 @@ mount -t sysfs sysfs /machine/sys
 mount -t devtmpfs dev /machine/dev
 mkdir /machine/dev/pts /machine/dev/shm
 mount -t tmpfs tmpfs /machine/dev/shm
-mkdir /machine/dev/pts
 mount -t devpts -o ptmxmode=666 devpts /machine/dev/pts
 mount -t cgroup2 cgroup2 /machine/sys/fs/cgroup
 # As systemd would.

@@ -145,7 +145,7 @@ fn only_listed_callers_reach(isolation: &str) {
     // As under such a flood, the kernel now answers callers by itself.
     cluster.on("secure1", "echo 2 >/proc/sys/net/ipv4/tcp_syncookies").succeeds();
     for host in ["open2", "login"] {
-        cluster.on(host, "hostname | socat -t 2 - TCP:secure1:8888,connect-timeout=2");
+        let _ = cluster.on(host, "hostname | socat -t 2 - TCP:secure1:8888,connect-timeout=2");
     }
     cluster.until("grep login /vault/trial/heard");
     assert_eq!(cluster.admin("cat /vault/trial/heard"), "login");
