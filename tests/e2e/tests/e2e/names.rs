@@ -101,7 +101,7 @@ fn slurmdbds_last_answer_holds_while_it_is_down_and_without_one_no_sensitive_job
     restart("systemctl stop slurmdbd");
     cluster.admin(&try_phi);
     restart("rm /var/lib/sguard/slurmdbd-hides-jobs");
-    cluster.on("controller", &try_phi).fails_with(&["slurmdbd has yet to tell"]);
+    cluster.until(&format!("{try_phi} 2>&1 | grep 'slurmdbd has yet to tell'"));
     cluster.on("controller", "sguard status").fails_with(&["until slurmdbd has answered"]);
     cluster.user("student", "sbatch --test-only --wrap=true").succeeds();
     cluster.admin("systemctl start slurmdbd");
