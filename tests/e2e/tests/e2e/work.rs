@@ -123,7 +123,7 @@ fn jupyter_serves_the_login_host_and_runs_a_kernel_with_a_read_only_home() {
         cluster.output(1)
     );
     assert_eq!(call("login", "POST", "kernels", "b''").succeeds(), "201");
-    call("open1", "GET", "contents", "None").fails_with(&["timed out"]);
+    call("open1", "GET", "contents", "None").fails_with(&["Connection refused"]);
 
     let cell = "from jupyter_client import *; client = BlockingKernelClient(connection_file=find_connection_file()); \
                 client.load_connection_file(); client.execute_interactive('print(6 * 7)', timeout=60)";
