@@ -126,7 +126,8 @@ fn jupyter_serves_the_login_host_and_runs_a_kernel_with_a_read_only_home() {
     call("open1", "GET", "contents", "None").fails_with(&["Connection refused"]);
 
     let cell = "from jupyter_client import *; client = BlockingKernelClient(connection_file=find_connection_file()); \
-                client.load_connection_file(); client.execute_interactive('print(6 * 7)', timeout=60)";
+                client.load_connection_file(); client.start_channels(); client.wait_for_ready(60); \
+                client.execute_interactive('print(6 * 7)', timeout=60)";
     assert_eq!(cluster.step(1, &format!("{PYTHON} -c {}", quote(cell))).succeeds(), "42");
     cluster
         .step(1, "test -s $IPYTHONDIR/profile_default/history.sqlite -a -w $XDG_RUNTIME_DIR")
