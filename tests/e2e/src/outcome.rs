@@ -24,7 +24,8 @@ fn text(bytes: &[u8]) -> String {
         line.starts_with("slurmstepd-")
             && CGROUP_COMPLAINTS.iter().any(|end| line.trim_end().ends_with(end))
     };
-    let all = String::from_utf8_lossy(bytes);
+    // salloc rings the terminal's bell after a long wait.
+    let all = String::from_utf8_lossy(bytes).replace('\x07', "");
     String::from_iter(all.split_inclusive('\n').filter(|line| !is_complaint(line)))
         .trim_end()
         .into()
