@@ -1,13 +1,17 @@
-//! The sockets that other code in this process has opened, such as slurmstepd's or sshd's.
+//! Sockets that others have opened: slurmstepd or sshd in this process, and this host's services.
 
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::{fs, io};
+use std::path::Path;
 
 use nix::sys::socket::{SockaddrStorage, getpeername};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 
-/// A copy of each that is connected over IP, in the order of their descriptors.
+use crate::files::{failed, if_present};
+
+/// A copy of each in this process that is connected over IP, in the order of their descriptors.
 pub fn own() -> io::Result<impl Iterator<Item = OwnedFd>> {
     let numbers = fs::read_dir("/proc/self/fd")?.flatten();
     let numbers = numbers.filter_map(|entry| entry.file_name().to_str()?.parse::<RawFd>().ok());
@@ -29,4 +33,29 @@ pub(crate) fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
 /// Ends a connection at once, for both sides, and throws away what has not been sent.
 pub fn reset(socket: &OwnedFd) -> io::Result<()> {
     Ok(rustix::net::connect_unspec(socket)?)
+}
+
+pub struct Listener {
+    pub port: u16,
+    pub uid: u32,
+}
+
+/// All on this host that wait for a TCP connection.
+pub fn listeners() -> io::Result<Vec<Listener>> {
+    let parse = |line: String| match Vec::from_iter(line.split_whitespace())[..] {
+        [_, local, _, "0A", _, _, _, uid, ..] => Some(Listener {
+            port: u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?,
+            uid: uid.parse().ok()?,
+        }),
+        _ => None,
+    };
+    let mut all = Vec::new();
+    for table in ["/proc/net/tcp", "/proc/net/tcp6"].map(Path::new) {
+        let Some(file) = if_present(File::open(table)).map_err(failed("read", table))? else {
+            continue;
+        };
+        // The kernel lists them first, and the connections after them can be many.
+        all.extend(BufReader::new(file).lines().skip(1).map_while(|line| parse(line.ok()?)));
+    }
+    Ok(all)
 }

@@ -167,8 +167,7 @@ impl Policy {
 
     /// A warning for each store that has to be closed before an enforced class can use it.
     pub fn open_store_warnings(&self) -> impl Iterator<Item = String> {
-        let open = self.stores.iter().filter(|(_, store)| store.is_open() && self.is_secret(store));
-        open.map(|(name, _)| open_store_warning(name))
+        self.open_secrets().map(|(name, _)| open_store_warning(name))
     }
 
     /// Those of [`Self::open_store_warnings`] that now keep jobs of `class` from starting.
@@ -181,8 +180,12 @@ impl Policy {
                 && enforced(class).is_some_and(may_use)
                 && enforced(&store.class).is_some()
         };
-        let open = self.stores.iter().filter(|(_, store)| store.is_open() && self.is_secret(store));
-        open.filter(move |(_, store)| is_needed(store)).map(|(name, _)| open_store_warning(name))
+        let needed = self.open_secrets().filter(move |(_, store)| is_needed(store));
+        needed.map(|(name, _)| open_store_warning(name))
+    }
+
+    fn open_secrets(&self) -> impl Iterator<Item = (&String, &Store)> {
+        self.stores.iter().filter(|(_, store)| store.is_open() && self.is_secret(store))
     }
 
     /// Every store that is more to the job than an ordinary directory.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use sguard_host::sockets::{self, Listener};
 use sguard_host::sshd;
 use sguard_policy::Console;
 use sguard_policy::text::listed;
@@ -109,11 +110,7 @@ fn local_ports(site: &Site) -> BTreeSet<String> {
     let metrics =
         site.policy.iter().flat_map(|it| [it.metrics.node, it.metrics.controller]).flatten();
     let own = Vec::from_iter(metrics.map(|address| address.port()).chain([slurmd]));
-    let port = |row: Vec<String>| {
-        let [_, local, _, state, _, _, _, uid, ..] = &row[..] else { return None };
-        let port = u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?;
-        let is_service = state == "0A" && uid.parse::<u32>().ok()? < 1000;
-        (is_service && port >= 1024 && !own.contains(&port)).then(|| port.to_string())
-    };
-    ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(rows).filter_map(port).collect()
+    let is_service = |it: &Listener| it.uid < 1000 && it.port >= 1024 && !own.contains(&it.port);
+    let listeners = sockets::listeners().unwrap_or_default();
+    listeners.into_iter().filter(is_service).map(|it| it.port.to_string()).collect()
 }

@@ -21,6 +21,8 @@ pub enum Hook {
     Ingress = 0,
     Egress = 1,
     SocketEvents = 3,
+    Bind4 = 8,
+    Bind6 = 9,
     Connect4 = 10,
     Connect6 = 11,
     /// For each packet in a network namespace that belongs to no connection yet.
@@ -33,7 +35,7 @@ pub fn load(hook: Hook, code: &[[u8; 8]]) -> io::Result<OwnedFd> {
     let kind = match hook {
         Hook::Ingress | Hook::Egress => 8,
         Hook::SocketEvents => 13,
-        Hook::Connect4 | Hook::Connect6 => 18,
+        Hook::Bind4 | Hook::Bind6 | Hook::Connect4 | Hook::Connect6 => 18,
         Hook::SocketLookup => 30,
     };
     sys::load_program(kind, hook as u32, code, &mut []).map_err(|error| {

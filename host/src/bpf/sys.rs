@@ -169,7 +169,8 @@ pub fn load_program(kind: u32, hook: u32, code: &[[u8; 8]], log: &mut [u8]) -> i
     unsafe { create(PROGRAM_LOAD, program) }
 }
 
-/// The program runs for the cgroup and all below it, for as long as the link lasts.
+/// While the link lasts, the program runs for `target`: a network namespace, or a cgroup and all
+/// below it.
 pub fn link(program: BorrowedFd, target: BorrowedFd, hook: u32) -> io::Result<OwnedFd> {
     // SAFETY: the command takes these four numbers, of which the last is for flags.
     unsafe { create(LINK_CREATE, [program.as_raw_fd(), target.as_raw_fd(), hook as i32, 0]) }

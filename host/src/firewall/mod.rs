@@ -69,7 +69,7 @@ pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
     let maps = Maps::create(allowed).map_err(failed("make BPF maps in", &pins))?;
     maps.pin(&pins).map_err(failed("write to", &pins))?;
     if allowed.has_whole_node {
-        maps.leave_to_services(&site::listening_ports()?)?;
+        maps.leave_to_services(&site::service_ports()?)?;
         let (program, network) = (Program::Lookup, Path::new("/proc/self/ns/net"));
         let attach = || {
             let (loaded, network) = (program.load(allowed, &maps)?, fs::File::open(network)?);
@@ -78,7 +78,7 @@ pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
         };
         attach().map_err(failed("put its firewall on", network))?;
     }
-    Program::of_job(allowed).into_iter().try_for_each(|program| {
+    Program::of_job(allowed).try_for_each(|program| {
         let pin = pins.join(program.name());
         bpf::pin(program.load(allowed, &maps)?.as_fd(), &pin).map_err(failed("write", &pin))
     })

@@ -9,13 +9,12 @@ use std::{fs, io, iter, thread};
 
 use sguard_policy::Destination;
 
-use super::Allowed;
+use super::rules::{Allowed, DNS_PORT};
 use crate::files::{failed, if_present};
 use crate::view::{Layer, Layers};
 
 /// A resolver that is down takes about this long for each name.
 const PATIENCE: Duration = Duration::from_secs(10);
-const DNS_PORT: u16 = 53;
 
 /// Remembers each name that it has looked up.
 #[derive(Debug, Default)]
@@ -29,6 +28,9 @@ impl Names {
 
     /// For names that a job can start without. Those not found in time are left out.
     pub fn resolve_optional(&mut self, hosts: Vec<String>) -> io::Result<Vec<IpAddr>> {
+        if hosts.is_empty() {
+            return Ok(Vec::new());
+        }
         let (deadline, (tell, answers)) = (Instant::now() + PATIENCE, mpsc::channel());
         let ask = move || hosts.into_iter().try_for_each(|host| tell.send((look_up(&host), host)));
         thread::Builder::new().spawn(ask)?;

@@ -29,9 +29,9 @@ const MOST_COMPARED_NODES: usize = 64;
 /// Where the kernel's structures of `linux/bpf.h` have their fields.
 pub(super) mod field {
     // struct bpf_sock_addr
-    pub const CALLED_IPV4: i16 = 4;
-    pub const CALLED_IPV6: i16 = 8;
-    pub const CALLED_PORT: i16 = 24;
+    pub const GIVEN_IPV4: i16 = 4;
+    pub const GIVEN_IPV6: i16 = 8;
+    pub const GIVEN_PORT: i16 = 24;
     pub const CALLING_TYPE: i16 = 32;
     pub const CALLING_SOCKET: i16 = 64;
     // struct __sk_buff
@@ -61,6 +61,8 @@ pub enum Program {
     Connect4,
     Connect6,
     Ingress,
+    Bind4,
+    Bind6,
     Listen,
     /// It is for the whole node, as it runs before the kernel has found a socket.
     Lookup,
@@ -70,10 +72,12 @@ pub enum Program {
 }
 
 impl Program {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Connect4,
         Self::Connect6,
         Self::Ingress,
+        Self::Bind4,
+        Self::Bind6,
         Self::Listen,
         Self::Lookup,
         Self::Egress,
@@ -81,9 +85,12 @@ impl Program {
     ];
 
     /// Those for the job's cgroup.
-    pub fn of_job(allowed: &Allowed) -> [Self; 4] {
-        let callers = if allowed.has_whole_node { Self::Listen } else { Self::Ingress };
-        [Self::Connect4, Self::Connect6, callers, Self::Egress]
+    pub fn of_job(allowed: &Allowed) -> impl Iterator<Item = Self> + use<> {
+        let for_callers: &[Self] = match allowed.has_whole_node {
+            true => &[Self::Bind4, Self::Bind6, Self::Listen],
+            false => &[Self::Ingress],
+        };
+        [Self::Connect4, Self::Connect6, Self::Egress].iter().chain(for_callers).copied()
     }
 
     pub fn name(self) -> &'static str {
@@ -91,6 +98,8 @@ impl Program {
             Self::Connect4 => "connect4",
             Self::Connect6 => "connect6",
             Self::Ingress => "ingress",
+            Self::Bind4 => "bind4",
+            Self::Bind6 => "bind6",
             Self::Listen => "listen",
             Self::Lookup => "lookup",
             Self::Egress => "egress",
@@ -103,6 +112,8 @@ impl Program {
             Self::Connect4 => Hook::Connect4,
             Self::Connect6 => Hook::Connect6,
             Self::Ingress => Hook::Ingress,
+            Self::Bind4 => Hook::Bind4,
+            Self::Bind6 => Hook::Bind6,
             Self::Listen => Hook::SocketEvents,
             Self::Lookup => Hook::SocketLookup,
             Self::Egress | Self::Ssh => Hook::Egress,
@@ -116,6 +127,8 @@ impl Program {
             // Before Linux 5.18 a program cannot choose the error, which is then EPERM.
             Self::Connect4 | Self::Connect6 => load(job.connect(hook, Some(libc::EHOSTUNREACH)))
                 .or_else(|_| load(job.connect(hook, None))),
+            Self::Bind4 | Self::Bind6 => load(callers::bind(maps, Some(libc::EADDRINUSE)))
+                .or_else(|_| load(callers::bind(maps, None))),
             Self::Ingress => load(callers::ingress(allowed, maps)),
             Self::Listen => load(callers::listen(maps)),
             Self::Lookup => load(callers::lookup(allowed, maps)),
@@ -138,10 +151,10 @@ impl Job<'_> {
         let mut code = flow::begin();
         let [of_daemon, note, deny, pass, drop] = [(); 5].map(|()| code.label());
         match hook {
-            Hook::Connect4 => flow::take_address(&mut code, CONTEXT, field::CALLED_IPV4, 1),
-            _ => flow::take_address(&mut code, CONTEXT, field::CALLED_IPV6, 4),
+            Hook::Connect4 => flow::take_address(&mut code, CONTEXT, field::GIVEN_IPV4, 1),
+            _ => flow::take_address(&mut code, CONTEXT, field::GIVEN_IPV6, 4),
         }
-        code.load(U32, R1, CONTEXT, field::CALLED_PORT);
+        code.load(U32, R1, CONTEXT, field::GIVEN_PORT);
         code.port_to_host(R1);
         code.store(U16, Stack, PORT, R1);
         code.store(U8, Stack, PROTOCOL, i32::from(TCP));
@@ -175,11 +188,7 @@ impl Job<'_> {
 
         code.place(deny);
         flow::count_denial(&mut code, maps, Direction::Outbound);
-        if let Some(error) = error {
-            code.set(R1, -error);
-            code.call(Helper::SetRetval);
-        }
-        code.jump(drop);
+        refuse(&mut code, error, drop);
 
         code.place(note);
         code.load(U64, R2, CONTEXT, field::CALLING_SOCKET);
@@ -344,6 +353,15 @@ pub(super) fn pass_if_roots(code: &mut Assembler, pass: Label) {
     code.set(R1, CONTEXT);
     code.call(Helper::GetSocketUid);
     code.jump_if_32(R0, Equal, 0, pass);
+}
+
+/// Fails the system call with `error`, or else with EPERM.
+pub(super) fn refuse(code: &mut Assembler, error: Option<i32>, drop: Label) {
+    if let Some(error) = error {
+        code.set(R1, -error);
+        code.call(Helper::SetRetval);
+    }
+    code.jump(drop);
 }
 
 pub(super) fn end(mut code: Assembler, pass: Label, drop: Label) -> Assembler {

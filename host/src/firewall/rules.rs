@@ -9,6 +9,7 @@ use sguard_slurm::Ports;
 
 pub const TCP: u8 = libc::IPPROTO_TCP as u8;
 pub const UDP: u8 = libc::IPPROTO_UDP as u8;
+pub const DNS_PORT: u16 = 53;
 const ICMP: [u8; 2] = [libc::IPPROTO_ICMP as u8, libc::IPPROTO_ICMPV6 as u8];
 
 /// Of the stored form of [`Allowed`]. Another is an error.
@@ -137,7 +138,7 @@ impl Allowed {
     pub(super) fn outbound_of_daemon(&self) -> Vec<Rule> {
         let near = Rule::all(Hosts::OwnNodes, Purpose::Daemon);
         let resolvers = each(&self.resolvers, Purpose::Daemon);
-        let resolvers = resolvers.map(|rule| rule.on(&[TCP], Ports(53, 53)));
+        let resolvers = resolvers.map(|rule| rule.on(&[TCP], Ports(DNS_PORT, DNS_PORT)));
         // An entry without a port could be the host of an srun.
         let services = self.egress.iter().filter(|entry| entry.port.is_some());
         let services = services.map(|entry| Rule::listed(entry, Purpose::Daemon));

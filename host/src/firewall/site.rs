@@ -1,10 +1,9 @@
 //! The hosts that every job on this node may reach.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
+use std::{fs, io};
 
 use nix::ifaddrs::getifaddrs;
 use sguard_policy::Console;
@@ -55,23 +54,11 @@ pub fn own_addresses() -> io::Result<impl Iterator<Item = IpAddr>> {
     Ok(getifaddrs()?.filter_map(|interface| sockets::ip_of(&interface.address?)))
 }
 
-/// The TCP ports on which something listens on this node.
-pub(super) fn listening_ports() -> io::Result<Vec<u16>> {
-    let port_if_listening = |line: String| match Vec::from_iter(line.split_whitespace())[..] {
-        [_, local, _, "0A", ..] => u16::from_str_radix(local.rsplit(':').next()?, 16).ok(),
-        _ => None,
-    };
-    let mut ports = Vec::new();
-    for table in ["/proc/net/tcp", "/proc/net/tcp6"].map(Path::new) {
-        let Some(file) = if_present(File::open(table)).map_err(failed("read", table))? else {
-            continue;
-        };
-        // The kernel lists them first, and the connections after them can be many.
-        ports.extend(
-            BufReader::new(file).lines().skip(1).map_while(|it| port_if_listening(it.ok()?)),
-        );
-    }
-    Ok(ports)
+/// The TCP ports that this node's services keep. Not those that the kernel could also hand to the
+/// job, whose callers have to be judged.
+pub(super) fn service_ports() -> io::Result<Vec<u16>> {
+    let ports = sockets::listeners()?.into_iter().map(|listener| listener.port);
+    Ok(ports.filter(|&port| port < FIRST_FREE_PORT).collect())
 }
 
 /// Where an srun in the job listens, unless Slurm gives it a range.

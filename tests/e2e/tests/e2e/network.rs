@@ -101,9 +101,41 @@ fn only_listed_callers_reach_a_job_that_shares_its_node() {
 fn a_job_cannot_shut_out_the_callers_of_its_nodes_services() {
     let cluster = Cluster::start();
     let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
-    let listen = "import socket; socket.create_server(('::', 6818), family=socket.AF_INET6)";
-    cluster.step(job, &format!("unshare -rn /usr/bin/python3 -c {}", quote(listen))).succeeds();
+    // In a namespace of its own, the job chooses which port the kernel hands out.
+    let listen = "import socket
+open('/proc/sys/net/ipv4/ip_local_port_range', 'w').write('6818 6818')
+server = socket.create_server(('', 0)); print(server.getsockname()[1])";
+    let port = cluster.step(job, &format!("unshare -rn /usr/bin/python3 -c {}", quote(listen)));
+    assert_eq!(port.succeeds(), "6818");
     assert_eq!(cluster.step(job, "echo called").succeeds(), "called");
+}
+
+#[test]
+fn a_job_takes_no_port_on_which_callers_pass_unjudged() {
+    let cluster = Cluster::start();
+    // These leave the same ports free on the node's other addresses.
+    let services = "for port in 8888 61234; do
+        setsid --fork socat TCP4-LISTEN:$port,bind=127.0.0.1,fork /dev/null &>/dev/null
+        until ss -Hltn | grep -q :$port; do sleep 0.05; done
+    done";
+    cluster.on("secure1", services).succeeds();
+    let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+    let listen = |address: &str, family: &str| {
+        let code = format!("from socket import *; create_server({address}, family={family})");
+        cluster.step(job, &format!("/usr/bin/python3 -c {}", quote(&code)))
+    };
+    listen("('10.88.0.21', 8888)", "AF_INET").fails_with(&["Address already in use"]);
+    listen("('fd88::21', 8888)", "AF_INET6").fails_with(&["Address already in use"]);
+    // The kernel could hand this port out, so it becomes the job's.
+    listen("('10.88.0.21', 61234)", "AF_INET").succeeds();
+    cluster.on("open2", "echo >/dev/tcp/secure1/61234").fails_with(&["refused"]);
+    cluster.record("deny", "from 10.88.0.12 to its port 61234");
+    cluster.cancel(job);
+
+    cluster.edit_policy(r#"sed -i '/^sensitive/a egress = "any"\nconsole = "any"' sguard.toml"#);
+    let listen = "from socket import *; create_server(('10.88.0.21', 8888))";
+    let listen = format!("/usr/bin/python3 -c {}", quote(listen));
+    cluster.srun("clinician", "--data-class=phi -w secure1", &listen).succeeds();
 }
 
 fn only_listed_callers_reach(isolation: &str) {
