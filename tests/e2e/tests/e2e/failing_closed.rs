@@ -105,6 +105,19 @@ fn a_panic_in_the_controllers_plugin_refuses_the_job_and_slurmctld_stays_up() {
 }
 
 #[test]
+fn the_plugins_thread_goes_on_reading_snapshots_after_a_panic() {
+    let cluster = Cluster::unconfined("", "");
+    cluster.install_plugin("libpanicking_submit.so", "job_submit_sguard.so");
+    cluster.restart_slurmctld();
+    let panics = "grep -c 'the snapshot could not be taken in' /var/log/slurm/slurmctld.log";
+    for _ in 0..2 {
+        let before = cluster.admin(panics);
+        cluster.admin("echo '# An edit.' >>/etc/slurm/sguard.toml");
+        cluster.until(&format!("test $({panics}) -gt {before}"));
+    }
+}
+
+#[test]
 fn a_panic_in_the_spank_plugin_fails_the_job_and_not_the_node() {
     let cluster = Cluster::unconfined("", "");
     cluster.install_plugin("libpanicking_spank.so", "spank_sguard.so");

@@ -114,3 +114,28 @@ fn a_node_on_which_the_spank_plugin_is_optional_drains() {
     );
     cluster.admin("test ! -e ran");
 }
+
+#[test]
+fn a_program_that_hangs_does_not_hang_the_prolog() {
+    let table = "[scratch]\nmethods = [\"fscrypt-image\"]";
+    let cluster =
+        Cluster::with_phi("isolation = \"shared\"\negress = \"any\"\nmax_scratch = \"32m\"", table);
+    // The node asks slurmd only for a job with some of its GPUs.
+    let hung = [("secure1", "mkfs.ext4", "", 30), ("secure2", "slurmd", "--gpus=1", 60)];
+    let jobs = hung.map(|(node, program, options, seconds)| {
+        let script = "printf '#!/bin/sh\\nexec /bin/sleep 600\\n' >/tmp/hang; chmod +x /tmp/hang";
+        cluster
+            .on(node, &format!("{script}; mount --bind /tmp/hang /usr/sbin/{program}"))
+            .succeeds();
+        let job = format!("--data-class=phi -D /data/phi -w {node} {options} --wrap='touch ran'");
+        (
+            cluster.submit("clinician", &job),
+            format!("{program} failed: it did not end within {seconds} s"),
+        )
+    });
+    for (job, cause) in jobs {
+        let note = cluster.held(job);
+        assert!(note.contains(&cause), "{note}");
+    }
+    cluster.assert_nothing_ran_or_drained();
+}

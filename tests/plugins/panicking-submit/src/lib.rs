@@ -1,4 +1,10 @@
-//! The real entry points of `job_submit_sguard.so`, with a panic behind each.
+//! The real entry points of `job_submit_sguard.so`, with a panic behind each, and its real
+//! thread, with a panic for each snapshot.
+
+mod facts;
+#[allow(dead_code, reason = "nothing here gets as far as to ask for the facts")]
+#[path = "../../../../job-submit-plugin/src/follower.rs"]
+mod follower;
 
 use std::path::Path;
 
@@ -8,11 +14,13 @@ use sguard_slurm::plugin::{JobDesc, QueuedJob};
 struct Panicking;
 
 impl JobSubmitPlugin for Panicking {
-    fn load(_: &Path) -> Result<(), String> {
+    fn load(state_save_location: &Path) -> Result<(), String> {
+        follower::follow(sguard_host::handover::snapshot_file(state_save_location))?;
         panic!("a bug in load");
     }
 
     fn unload() {
+        follower::stop_following();
         panic!("a bug in unload");
     }
 
