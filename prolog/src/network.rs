@@ -71,9 +71,9 @@ fn node_addresses(start: Start, names: &mut Names) -> io::Result<Vec<std::net::I
         false => nodes_of_all_parts(job.leader.unwrap_or(job.job)).map_err(io::Error::other)?,
     };
     let (hosts, written) = (conf.of_nodes("NodeHostname"), conf.of_nodes("NodeAddr"));
-    // MPI's ranks tell each other their host names in full.
+    // MPI and torchrun tell the other nodes their host's name in full.
     let own = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-    let domain = own.find('.').map(|dot| &own[dot..]);
+    let domains = firewall::own_domains(&own)?;
     names.resolve(&own);
 
     let (mut all, mut in_full, mut layout) = (Vec::new(), Vec::new(), None);
@@ -94,7 +94,11 @@ fn node_addresses(start: Start, names: &mut Names) -> io::Result<Vec<std::net::I
         if found.is_empty() && is_other {
             return Err(io::Error::other(format!("it finds no address for node {}", quoted(name))));
         }
-        in_full.extend(domain.filter(|_| !host.contains('.')).map(|it| format!("{host}{it}")));
+        // Scripts take the names of their nodes from Slurm.
+        names.add_alias(name, &found);
+        if !host.contains('.') {
+            in_full.extend(domains.iter().map(|domain| format!("{host}{domain}")));
+        }
         let further = policy.network.node_suffixes.iter().map(|suffix| format!("{name}{suffix}"));
         found.extend(further.flat_map(|it| names.resolve(&it)));
         all.extend(found);

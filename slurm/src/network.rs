@@ -52,6 +52,10 @@ impl SlurmConf {
         (hosts.collect(), self.ports("AccountingStoragePort").unwrap_or(Ports(6819, 6819)))
     }
 
+    pub fn slurmd_port(&self) -> u16 {
+        self.get("SlurmdPort").and_then(|port| port.parse().ok()).unwrap_or(6818)
+    }
+
     pub fn srun_ports(&self) -> Option<Ports> {
         self.ports("SrunPortRange")
     }

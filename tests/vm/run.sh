@@ -9,7 +9,7 @@ work=$1/vm
 shift
 # Those that depend on the kernel and on cgroups. `make test-vm TESTS=::` runs all.
 (($#)) || set -- cgroup_version nothing_is_left the_demo the_marker_is shared_node outside_process \
-    processes:: temporary_files a_core_dump a_job_reaches only_listed no_packet a_firewall_leaves console:: sbcast:: a_container a_sensitive_store \
+    processes:: temporary_files a_core_dump a_job_reaches only_listed only_a_controller a_job_takes_no_port no_source_route sends_to_the_slurmd no_packet a_firewall_leaves console:: sbcast:: a_container a_sensitive_store \
     dm_crypt each_back_end takes_the_next nothing_in_scratch a_volume_that each_requirement a_file_that_anybody
 mkdir -p "$work"
 

@@ -105,7 +105,7 @@ fn unix_sockets(site: &Site) -> BTreeSet<String> {
 
 /// The high TCP ports on which a service of the system's listens.
 fn local_ports(site: &Site) -> BTreeSet<String> {
-    let slurmd = site.conf.get("SlurmdPort").and_then(|port| port.parse().ok()).unwrap_or(6818);
+    let slurmd = site.conf.slurmd_port();
     // It only answers, and keeps nothing that it is sent.
     let metrics =
         site.policy.iter().flat_map(|it| [it.metrics.node, it.metrics.controller]).flatten();

@@ -1,10 +1,9 @@
 //! Checks of whether jobs can be confined, and stores hidden.
 
 use sguard_host::stores::Finder;
-use sguard_host::{firewall, swap, view};
+use sguard_host::{swap, view};
 use sguard_policy::text::{listed, quoted};
-use sguard_policy::{Class, Egress, Mode, Policy, Store};
-use sguard_policy::{Console, Protections};
+use sguard_policy::{Class, Mode, Policy, Store};
 
 use super::{Check, Finding, Scope, Site, error, warning};
 
@@ -28,7 +27,7 @@ pub const CHECKS: &[Check] = &[
         scope: Scope::Node,
         needs_root: true,
         sound: "egress and the console can be limited",
-        run: firewall,
+        run: super::firewall::check,
     },
     Check {
         name: "swap",
@@ -118,23 +117,6 @@ fn job_container(site: &Site) -> Vec<Finding> {
          job_container.conf (Slurm 23.02 or later); a confined job has a private /tmp anyway, and other \
          nodes need no view if each sensitive store has a `source`",
     )]
-}
-
-fn firewall(site: &Site) -> Vec<Finding> {
-    let is_open = |it: &Protections| it.egress == Egress::Any && it.console == Console::Any;
-    if site.classes_here().all(|(_, class)| is_open(&class.protections)) {
-        return Vec::new();
-    }
-    let mut names = firewall::Names::default();
-    let allowed = firewall::for_slurm(1, &site.conf, &mut names);
-    let remedy = "mend that; until then jobs with limited egress or console are held here";
-    let failure = allowed.and_then(|it| firewall::probe(&it)).err();
-    let hostnames = site.policy.iter().flat_map(|policy| &policy.network.hostnames);
-    let unknown = hostnames.filter(|name| names.resolve(name).is_empty()).map(|name| {
-        let message = format!("this node finds no address for {}, so jobs will not", quoted(name));
-        warning(message, "check `hostnames` under [network], and the node's resolver")
-    });
-    failure.map(|cause| error(cause, remedy)).into_iter().chain(unknown).collect()
 }
 
 fn swap(site: &Site) -> Vec<Finding> {

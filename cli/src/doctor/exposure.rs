@@ -115,7 +115,7 @@ fn is_public(address: &IpAddr) -> bool {
 
 fn public_address(_: &Site) -> Vec<Finding> {
     let own = match sguard_host::firewall::own_addresses() {
-        Ok(own) => own,
+        Ok(own) => own.map(|(_, address)| address),
         Err(cause) => {
             return vec![warning(format!("not checked: {cause}"), "run `sguard doctor` as root")];
         }

@@ -5,6 +5,7 @@ mod channels;
 mod confinement;
 mod controller;
 mod exposure;
+mod firewall;
 mod node;
 mod policy;
 mod privacy;

@@ -63,6 +63,7 @@ pub enum Helper {
     MapLookupElem = 1,
     MapUpdateElem = 2,
     GetCurrentUidGid = 15,
+    GetCurrentComm = 16,
     SkbLoadBytes = 26,
     GetSocketUid = 47,
     GetCurrentCgroupId = 80,

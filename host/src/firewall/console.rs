@@ -16,7 +16,7 @@ pub struct Usage {
     pub limit: Option<u64>,
     /// The console has reached its limit, and carries nothing more.
     pub is_cut: bool,
-    /// To slurmctld and slurmdbd, and in refusals to an srun.
+    /// To slurmctld, slurmdbd and slurmd, and in refusals to an srun.
     pub slurm_bytes: u64,
 }
 
@@ -29,6 +29,7 @@ impl Firewall {
             is_cut: count(Count::ConsoleIsCut)? != 0,
             slurm_bytes: count(Count::ControllerBytes)?
                 + count(Count::AccountingBytes)?
+                + count(Count::SlurmdBytes)?
                 + count(Count::NoticeBytes)?,
         })
     }

@@ -9,6 +9,7 @@ use sguard_audit::{Action, Outcome, Spool};
 use sguard_policy::text::listed;
 
 use super::Firewall;
+use super::flow::WITH_OPTIONS;
 use super::maps::{Count, field, flow};
 use super::rules::{TCP, UDP};
 use crate::job_record::JobRecord;
@@ -57,6 +58,7 @@ impl Denial {
                 libc::IPPROTO_UDP => "udp".into(),
                 libc::IPPROTO_ICMP => "icmp".into(),
                 libc::IPPROTO_ICMPV6 => "ipv6-icmp".into(),
+                _ if protocol == WITH_OPTIONS => "ip-options".into(),
                 number => number.to_string(),
             },
             port: [TCP, UDP].contains(&protocol).then_some(port),

@@ -37,6 +37,10 @@ const PACKET_KIND: i16 = 16;
 const PACKET_START: i16 = 76;
 const PACKET_END: i16 = 80;
 const IPV4: u32 = (libc::ETH_P_IP as u16).to_be() as u32;
+/// The first byte of an IPv4 header that has no options.
+const PLAIN_IPV4: u32 = 0x45;
+/// A number that no protocol has.
+pub const WITH_OPTIONS: u8 = 255;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -70,21 +74,28 @@ pub fn read_packet(code: &mut Assembler, to: i16, length: i32, too_short: Label)
     code.jump_if_32(R0, NotEqual, 0, too_short);
 }
 
-/// Goes on only with a packet of TCP over IPv4. It reads that in place, and starts no flow.
-pub fn take_tcp_destination(code: &mut Assembler, to: Register, other: Label) {
+/// Goes on only with a packet of TCP over plain IPv4, and gives its destination in network order:
+/// the address in `R2` and the port in `R4`. It reads the packet in place, and starts no flow.
+pub fn take_tcp_destination(code: &mut Assembler, other: Label) {
     code.load(U32, R1, CONTEXT, PACKET_KIND);
     code.jump_if_32(R1, NotEqual, IPV4, other);
     code.load(U32, R3, CONTEXT, PACKET_START);
     code.load(U32, R4, CONTEXT, PACKET_END);
     code.set(R1, R3);
-    code.add(R1, 20);
+    code.add(R1, 24);
     code.jump_if(R1, Greater, R4, other);
+    code.load(U8, R1, R3, 0);
+    code.jump_if_32(R1, NotEqual, PLAIN_IPV4, other);
     code.load(U8, R1, R3, 9);
     code.jump_if_32(R1, NotEqual, TCP.into(), other);
-    code.load(U32, to, R3, 16);
+    code.load(U32, R2, R3, 16);
+    code.load(U16, R4, R3, 22);
 }
 
 /// Starts the flow with the packet's protocol and the address of its other end.
+///
+/// IPv4's options and IPv6's extension headers count as protocols of their own, as a source route
+/// takes a packet to another host than the one that `connect` has judged.
 pub fn take_header(code: &mut Assembler, direction: Direction, too_short: Label) {
     let (ipv6, done) = (code.label(), code.label());
     let (at_ipv4, at_ipv6) = if direction == Direction::Inbound { (12, 8) } else { (16, 24) };
@@ -98,9 +109,10 @@ pub fn take_header(code: &mut Assembler, direction: Direction, too_short: Label)
     code.and(HEADER_BYTES, 0x0f);
     code.shift_left(HEADER_BYTES, 2);
     code.load(U8, R1, Stack, HEADER + 9);
+    code.jump_if(HEADER_BYTES, Equal, 20, done);
+    code.set(R1, i32::from(WITH_OPTIONS));
     code.jump(done);
 
-    // An extension header counts as a protocol of its own. One can send a packet past its address.
     code.place(ipv6);
     read_packet(code, HEADER, 40, too_short);
     take_address(code, Stack, HEADER + at_ipv6, 4);
@@ -208,4 +220,21 @@ pub fn count_denial(code: &mut Assembler, maps: &Maps, direction: Direction) {
         code.place(other_family);
     }
     code.place(done);
+}
+
+/// Gives the address of the purpose of the socket in `R2`.
+pub fn find_purpose(code: &mut Assembler, maps: &Maps, creates: bool, has_none: Label) {
+    code.jump_if(R2, Equal, 0, has_none);
+    code.set_map(R1, &maps.purposes);
+    code.set(R3, 0);
+    code.set(R4, i32::from(creates));
+    code.call(Helper::SkStorageGet);
+    code.jump_if(R0, Equal, 0, has_none);
+}
+
+/// That of the socket in this field of the context.
+pub fn take_purpose(code: &mut Assembler, maps: &Maps, socket: i16, has_none: Label) {
+    code.load(U64, R2, CONTEXT, socket);
+    find_purpose(code, maps, false, has_none);
+    code.load(U32, PURPOSE, R0, 0);
 }

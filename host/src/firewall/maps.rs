@@ -28,6 +28,7 @@ pub enum Count {
     NoticeBytes,
     ControllerBytes,
     AccountingBytes,
+    SlurmdBytes,
     DeniedPackets,
 }
 
@@ -44,6 +45,8 @@ impl Count {
 pub enum PortOwner {
     Nobody,
     Job,
+    /// An srun in the job.
+    Srun,
     /// A service had it before the job began. Else the job could shut slurmd's callers out, by
     /// listening on its port in a network namespace of the job's own.
     Service,

@@ -28,7 +28,7 @@ pub use self::console::Usage;
 pub use self::denials::{Denial, Denials};
 use self::maps::Maps;
 pub use self::member::Member;
-pub use self::names::Names;
+pub use self::names::{Names, own_domains};
 use self::programs::Program;
 pub use self::rules::Allowed;
 use self::rules::Version;
@@ -78,7 +78,7 @@ pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
         };
         attach().map_err(failed("put its firewall on", network))?;
     }
-    Program::of_job(allowed).try_for_each(|program| {
+    Program::of_job(allowed).into_iter().try_for_each(|program| {
         let pin = pins.join(program.name());
         bpf::pin(program.load(allowed, &maps)?.as_fd(), &pin).map_err(failed("write", &pin))
     })

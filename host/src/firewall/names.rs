@@ -13,6 +13,7 @@ use super::rules::{Allowed, DNS_PORT};
 use crate::files::{failed, if_present};
 use crate::view::{Layer, Layers};
 
+const HOSTS: &str = "/etc/hosts";
 /// A resolver that is down takes about this long for each name.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -24,6 +25,14 @@ impl Names {
     /// Empty for a name that does not resolve.
     pub fn resolve(&mut self, host: &str) -> Vec<IpAddr> {
         self.0.entry(host.to_owned()).or_insert_with(|| look_up(host)).clone()
+    }
+
+    /// Gives `name` these addresses, unless it has been found to have its own.
+    pub fn add_alias(&mut self, name: &str, addresses: &[IpAddr]) {
+        let known = self.0.entry(name.to_owned()).or_default();
+        if known.is_empty() {
+            known.extend(addresses);
+        }
     }
 
     /// For names that a job can start without. Those not found in time are left out.
@@ -50,7 +59,7 @@ impl Names {
             layers.insert(file, Layer::Text(kept + &added));
             io::Result::Ok(())
         };
-        replace("/etc/hosts", &[], self.lines())?;
+        replace(HOSTS, &[], self.lines())?;
         let resolvers = allowed.listed_resolvers();
         let sources = if resolvers.is_empty() { "files" } else { "files dns" };
         replace("/etc/nsswitch.conf", &["hosts"], format!("hosts: {sources}\n"))?;
@@ -68,6 +77,18 @@ impl Names {
         });
         lines.collect()
     }
+}
+
+/// The domains, each with its first dot, of the full names that a job can learn for this node:
+/// from the kernel, or from the node's own line in /etc/hosts.
+pub fn own_domains(own_name: &str) -> io::Result<BTreeSet<String>> {
+    let hosts = if_present(fs::read(HOSTS)).map_err(failed("read", Path::new(HOSTS)))?;
+    let hosts = String::from_utf8_lossy(hosts.as_deref().unwrap_or_default());
+    let short = own_name.split('.').next().unwrap_or(own_name);
+    let names =
+        hosts.lines().flat_map(|line| line.split('#').next()).flat_map(str::split_whitespace);
+    let domains = names.chain([own_name]).filter_map(|name| name.strip_prefix(short));
+    Ok(domains.filter(|rest| rest.starts_with('.')).map(String::from).collect())
 }
 
 fn look_up(host: &str) -> Vec<IpAddr> {

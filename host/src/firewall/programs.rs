@@ -23,6 +23,9 @@ const MOST_CONTROLLER_BYTES: u64 = 1 << 30;
 /// `sacctmgr` can set a job's comment, and no plugin sees that. This is enough for a week in which
 /// `sacct` is asked every ten seconds.
 const MOST_ACCOUNTING_BYTES: u64 = 64 << 20;
+/// slurmd passes a request on to any node. This is enough to start 500,000 steps, or for sbcast to
+/// send a container's image.
+const MOST_SLURMD_BYTES: u64 = 16 << 30;
 /// With more, to compare a packet with each would take longer than to look its socket up.
 const MOST_COMPARED_NODES: usize = 64;
 
@@ -44,6 +47,7 @@ pub(super) mod field {
     // struct bpf_sock_ops
     pub const EVENT: i16 = 0;
     pub const EVENT_PORT: i16 = 68;
+    pub const EVENT_SOCKET: i16 = 184;
     // struct bpf_sk_lookup
     pub const LOOKUP_FAMILY: i16 = 8;
     pub const LOOKUP_PROTOCOL: i16 = 12;
@@ -85,12 +89,9 @@ impl Program {
     ];
 
     /// Those for the job's cgroup.
-    pub fn of_job(allowed: &Allowed) -> impl Iterator<Item = Self> + use<> {
-        let for_callers: &[Self] = match allowed.has_whole_node {
-            true => &[Self::Bind4, Self::Bind6, Self::Listen],
-            false => &[Self::Ingress],
-        };
-        [Self::Connect4, Self::Connect6, Self::Egress].iter().chain(for_callers).copied()
+    pub fn of_job(allowed: &Allowed) -> [Self; 6] {
+        let callers = if allowed.has_whole_node { Self::Listen } else { Self::Ingress };
+        [Self::Connect4, Self::Connect6, Self::Bind4, Self::Bind6, callers, Self::Egress]
     }
 
     pub fn name(self) -> &'static str {
@@ -192,7 +193,7 @@ impl Job<'_> {
 
         code.place(note);
         code.load(U64, R2, CONTEXT, field::CALLING_SOCKET);
-        self.find_purpose(&mut code, true, drop);
+        flow::find_purpose(&mut code, maps, true, drop);
         code.store(U32, R0, 0, PURPOSE);
         end(code, pass, drop)
     }
@@ -200,26 +201,40 @@ impl Job<'_> {
     fn egress(self) -> Assembler {
         let Self { allowed, maps } = self;
         let mut code = flow::begin();
-        let [not_tcp, accepted, count, pass, drop] = [(); 5].map(|()| code.label());
+        let [not_tcp, by_purpose, accepted, count, pass, drop] = [(); 6].map(|()| code.label());
         self.pass_own_traffic(&mut code, pass);
         flow::take_header(&mut code, Direction::Outbound, drop);
         code.load(U8, R1, Stack, PROTOCOL);
         code.jump_if_32(R1, NotEqual, TCP.into(), not_tcp);
         code.load(U32, R1, CONTEXT, field::PACKET_DEVICE);
-        code.jump_if_32(R1, Equal, LOOPBACK_DEVICE, pass);
+        code.jump_if_32(R1, NotEqual, LOOPBACK_DEVICE, by_purpose);
+        self.take_port(&mut code, 2, drop);
+        code.jump_if_32(R1, NotEqual, self.slurmd_port().into(), pass);
+        code.place(by_purpose);
         self.take_purpose(&mut code, accepted);
         code.jump(count);
 
         // The job was called, so `connect` has not seen this connection.
         code.place(accepted);
         self.take_port(&mut code, 0, drop);
-        flow::match_rules(&mut code, maps, &allowed.inbound(), count);
+        flow::match_rules(
+            &mut code,
+            maps,
+            &[allowed.inbound(), allowed.callbacks()].concat(),
+            count,
+        );
         pass_if_roots(&mut code, pass);
         flow::count_denial(&mut code, maps, Direction::Inbound);
         code.jump(drop);
 
         code.place(count);
-        let counted = [Purpose::Console, Purpose::Notice, Purpose::Controller, Purpose::Accounting];
+        let counted = [
+            Purpose::Console,
+            Purpose::Notice,
+            Purpose::Controller,
+            Purpose::Accounting,
+            Purpose::Slurmd,
+        ];
         self.count(&mut code, &counted, pass, drop);
 
         code.place(not_tcp);
@@ -242,13 +257,18 @@ impl Job<'_> {
     /// the kernel's, which would cost MPI about one percent.
     fn pass_own_traffic(self, code: &mut Assembler, pass: Label) {
         let other = code.label();
-        flow::take_tcp_destination(code, R2, other);
+        flow::take_tcp_destination(code, other);
+        code.jump_if_32(R4, Equal, self.slurmd_port().to_be().into(), other);
         code.load(U32, R1, CONTEXT, field::PACKET_DEVICE);
         code.jump_if_32(R1, Equal, LOOPBACK_DEVICE, pass);
         for node in self.allowed.uncounted_nodes().take(MOST_COMPARED_NODES) {
             code.jump_if_32(R2, Equal, node.to_bits().to_be(), pass);
         }
         code.place(other);
+    }
+
+    fn slurmd_port(self) -> u16 {
+        self.allowed.slurmd_port.unwrap_or_default()
     }
 
     fn ssh(self) -> Assembler {
@@ -292,6 +312,7 @@ impl Job<'_> {
                 Purpose::Accounting => {
                     (Count::AccountingBytes, Some((MOST_ACCOUNTING_BYTES, drop)))
                 }
+                Purpose::Slurmd => (Count::SlurmdBytes, Some((MOST_SLURMD_BYTES, drop))),
                 Purpose::Notice => (Count::NoticeBytes, Some((MOST_NOTICE_BYTES, drop))),
                 _ => {
                     code.load(U64, R3, R1, Count::ConsoleIsCut.offset());
@@ -321,7 +342,7 @@ impl Job<'_> {
         code.jump(drop);
     }
 
-    /// Adds to the flow the port at `offset` of the TCP or UDP header.
+    /// Adds to the flow the port at `offset` of the TCP or UDP header, and leaves it in `R1`.
     fn take_port(self, code: &mut Assembler, offset: i32, too_short: Label) {
         code.set(R2, HEADER_BYTES);
         code.add(R2, offset);
@@ -333,19 +354,7 @@ impl Job<'_> {
 
     /// That of the packet's socket.
     fn take_purpose(self, code: &mut Assembler, has_none: Label) {
-        code.load(U64, R2, CONTEXT, field::PACKET_SOCKET);
-        code.jump_if(R2, Equal, 0, has_none);
-        self.find_purpose(code, false, has_none);
-        code.load(U32, PURPOSE, R0, 0);
-    }
-
-    /// Gives the address of the purpose of the socket in `R2`.
-    fn find_purpose(self, code: &mut Assembler, creates: bool, has_none: Label) {
-        code.set_map(R1, &self.maps.purposes);
-        code.set(R3, 0);
-        code.set(R4, i32::from(creates));
-        code.call(Helper::SkStorageGet);
-        code.jump_if(R0, Equal, 0, has_none);
+        flow::take_purpose(code, self.maps, field::PACKET_SOCKET, has_none);
     }
 }
 

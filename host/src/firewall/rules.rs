@@ -33,6 +33,9 @@ pub struct Allowed {
     pub controller_ports: Ports,
     pub accounting: BTreeSet<IpAddr>,
     pub accounting_port: Ports,
+    /// Version 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurmd_port: Option<u16>,
     /// Only slurmstepd may ask them.
     pub resolvers: BTreeSet<IpAddr>,
     /// Only version 1 has any.
@@ -65,7 +68,9 @@ pub enum Purpose {
     Controller,
     /// The job's requests to slurmdbd.
     Accounting,
-    /// Answers to slurmctld's calls, and the reason why a step was refused.
+    /// The job's requests to the slurmd of its nodes, which pass a request on to any other node.
+    Slurmd,
+    /// The port of an srun in the job, its answers to slurmctld's calls, and the reason why a step was refused.
     Notice,
     /// Whatever slurmstepd sends to an srun, an sattach or an X server outside the job.
     Console,
@@ -122,6 +127,8 @@ impl Allowed {
     /// Where the job's processes may send. The rest is denied.
     pub(super) fn outbound(&self) -> Vec<Rule> {
         let near = Rule::all(Hosts::OwnNodes, Purpose::Work);
+        let slurmd = Rule { purpose: Purpose::Slurmd, ..near };
+        let slurmd = self.slurmd_port.map(|port| slurmd.on(&[TCP], Ports(port, port)));
         // The low ports are the nodes' own services, such as mail.
         let near = [
             near.on(&[TCP, UDP], Ports(1024, u16::MAX)),
@@ -131,7 +138,7 @@ impl Allowed {
         let listed = self.egress.iter().map(|entry| Rule::listed(entry, Purpose::Work));
         let rest = self.reaches_all.then(|| Rule::all(Hosts::All, Purpose::Work));
         let slurm = self.to_slurm([Purpose::Controller, Purpose::Accounting]);
-        slurm.chain(near).chain(listed).chain(rest).collect()
+        slurm.chain(slurmd).chain(near).chain(listed).chain(rest).collect()
     }
 
     /// Where slurmstepd connects for ends of its own. The rest is console.
@@ -154,13 +161,17 @@ impl Allowed {
         })
     }
 
-    /// Who may connect to the job, with the job's port. The rest is denied.
+    /// Who may connect to the job, with the job's port.
     pub(super) fn inbound(&self) -> Vec<Rule> {
         let near = if self.reaches_all { Hosts::All } else { Hosts::OwnNodes };
         let listed = self.ingress.iter().map(|entry| Rule::listed(entry, Purpose::Work));
-        // slurmctld calls back an srun that runs in the job.
-        let callbacks = each(&self.controllers, Purpose::Notice);
-        let callbacks = callbacks.map(|rule| rule.on(&[TCP], self.srun_ports));
-        [Rule::all(near, Purpose::Work)].into_iter().chain(listed).chain(callbacks).collect()
+        [Rule::all(near, Purpose::Work)].into_iter().chain(listed).collect()
+    }
+
+    /// Who else may connect to an srun that runs in the job: slurmctld calls it back. Users can log
+    /// in on a controller, so this is not for the job's other ports.
+    pub(super) fn callbacks(&self) -> Vec<Rule> {
+        let controllers = each(&self.controllers, Purpose::Notice);
+        controllers.map(|rule| rule.on(&[TCP], self.srun_ports)).collect()
     }
 }

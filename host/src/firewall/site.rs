@@ -32,11 +32,12 @@ pub fn for_slurm(uid: u32, conf: &SlurmConf, names: &mut Names) -> io::Result<Al
     Ok(Allowed {
         version: Version::Second,
         uid,
-        nodes: own_addresses()?.chain(unspecified).collect(),
+        nodes: own_addresses()?.map(|(_, address)| address).chain(unspecified).collect(),
         controllers,
         controller_ports,
         accounting,
         accounting_port,
+        slurmd_port: Some(conf.slurmd_port()),
         resolvers: resolvers()?,
         srun_hosts: Vec::new(),
         srun_ports: conf.srun_ports().unwrap_or_else(free_ports),
@@ -49,9 +50,9 @@ pub fn for_slurm(uid: u32, conf: &SlurmConf, names: &mut Names) -> io::Result<Al
     })
 }
 
-/// Those of all of this host's interfaces.
-pub fn own_addresses() -> io::Result<impl Iterator<Item = IpAddr>> {
-    Ok(getifaddrs()?.filter_map(|interface| sockets::ip_of(&interface.address?)))
+/// Each of this host's, after the name of its interface.
+pub fn own_addresses() -> io::Result<impl Iterator<Item = (String, IpAddr)>> {
+    Ok(getifaddrs()?.filter_map(|it| Some((it.interface_name, sockets::ip_of(&it.address?)?))))
 }
 
 /// The TCP ports that this node's services keep. Not those that the kernel could also hand to the

@@ -224,3 +224,24 @@ fn each_opening_that_is_the_sites_to_close_is_warned_of_by_its_check_alone() {
         assert_eq!(new, Vec::from_iter(check), "{breakage}");
     }
 }
+
+#[test]
+fn what_the_firewall_would_keep_from_a_job_is_warned_of_until_the_policy_lists_it() {
+    let cluster = Cluster::start();
+    let network = "ip link add ib0 type bridge; ip address add 10.99.0.21/24 dev ib0
+        echo 10.99.0.21 secure1-ib >>/etc/hosts";
+    cluster.on("secure1", network).succeeds();
+    let advice = || {
+        let script = "{ cat /proc/self/mountinfo; echo '999 1 0:999 / /work rw - beegfs beegfs_nodev rw'; } >/tmp/mounts
+            mount --bind /tmp/mounts /proc/$$/task/$$/mountinfo; exec sguard doctor --only firewall";
+        let script = format!("unshare --mount bash -ec {}", sguard_e2e::quote(script));
+        let said = cluster.on("secure1", &script).succeeds();
+        ["10.99.0.21 on ib0", "BeeGFS at /work"].map(|text| said.contains(text))
+    };
+    assert_eq!(advice(), [true, true]);
+    cluster.edit_policy(
+        r#"sed -i '/^sensitive/a egress = ["10.88.0.12:8003"]' sguard.toml
+        printf '[network]\nnode_suffixes = ["-ib"]\n' >>sguard.toml"#,
+    );
+    assert_eq!(advice(), [false, false]);
+}

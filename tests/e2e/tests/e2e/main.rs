@@ -20,6 +20,7 @@ mod gpus;
 mod grants;
 mod health;
 mod hidden_jobs;
+mod host_names;
 mod images;
 mod incidents;
 mod installing;

@@ -6,7 +6,7 @@ use sguard_e2e::{Cluster, PHI, quote, wait_for};
 const PORTS: [u16; 5] = [25, 53, 443, 8443, 61234];
 
 /// On each host and port, TCP and UDP, all that arrives is added to one shared file.
-fn listen(cluster: &Cluster, hosts: &[&str]) {
+pub fn listen(cluster: &Cluster, hosts: &[&str]) {
     let ports = PORTS.map(|port| port.to_string()).join(" ");
     let script = format!(
         "for port in {ports}; do for how in TCP6-LISTEN:$port,fork UDP6-RECV:$port; do
@@ -98,6 +98,72 @@ fn only_listed_callers_reach_a_job_that_shares_its_node() {
 }
 
 #[test]
+fn only_a_controller_can_call_an_srun_in_a_job() {
+    for isolation in ["", "isolation = \"class\""] {
+        let cluster = Cluster::with_phi(isolation, "");
+        let script = quote("srun bash -c 'touch started; sleep 600'");
+        cluster.submit("clinician", &format!("{PHI} -w secure1 -D /data/phi --wrap={script}"));
+        cluster.until("test -e /vault/trial/started");
+        let ports = "ss -Hltnp | awk '/\"srun\"/ { sub(/.*:/, \"\", $4); print $4 }'";
+        let ports = cluster.on("secure1", ports).succeeds();
+        let reached = |host| {
+            let call = |port: &&str| {
+                let call = format!("socat -u /dev/null TCP:secure1:{port},connect-timeout=2");
+                cluster.on(host, &call).status == 0
+            };
+            ports.lines().filter(call).count()
+        };
+        assert_eq!([reached("controller"), reached("login")], [ports.lines().count().max(1), 0]);
+    }
+}
+
+#[test]
+fn what_a_job_sends_to_the_slurmd_of_its_nodes_is_on_record() {
+    let cluster = Cluster::start();
+    listen(&cluster, &["secure1", "secure2"]);
+    // slurmd reads a whole message before it finds that it makes no sense.
+    let send = "import socket
+for host in '127.0.0.1', 'secure1', 'secure2':
+    for port in 6818, 8443:
+        with socket.create_connection((host, port)) as to:
+            to.sendall((1 << 20).to_bytes(4, 'big') + bytes(1 << 20)); to.shutdown(1); to.recv(1)";
+    let job = cluster.allocate("clinician", "--data-class=phi --nodes=2");
+    let options = format!("--jobid={job} -N1 -n1 -w secure1");
+    cluster.srun("clinician", &options, &format!("/usr/bin/python3 -c {}", quote(send))).succeeds();
+    cluster.cancel(job);
+    let sent = wait_for("the count", || {
+        let mut records = cluster.audit(&format!("--job {job} --event console")).into_iter();
+        let last = records
+            .find(|it| it["host.name"] == "secure1" && it["sguard.details"]["final"] == true)?;
+        last["sguard.details"]["slurm_bytes"].as_u64()
+    });
+    assert!((3 << 20..5 << 20).contains(&sent), "{sent}");
+}
+
+#[test]
+fn no_source_route_takes_a_connection_to_another_host() {
+    let cluster = Cluster::start();
+    let count =
+        "nft 'add table ip seen; add chain ip seen in { type filter hook prerouting priority 0; }
+        add rule ip seen in tcp dport 8443 counter'";
+    cluster.on("open1", count).succeeds();
+    let send = "from socket import *
+to = socket(); to.setsockopt(IPPROTO_IP, IP_OPTIONS, bytes([1, 131, 7, 4]) + inet_aton('10.88.0.11'))
+to.settimeout(1); to.connect_ex(('secure2', 8443))";
+    let arrives = || {
+        let options = "--data-class=phi --nodes=2";
+        cluster
+            .srun("clinician", options, &format!("/usr/bin/python3 -c {}", quote(send)))
+            .succeeds();
+        !cluster.on("open1", "nft list table ip seen").succeeds().contains("packets 0 ")
+    };
+    assert!(!arrives());
+    cluster.record("deny", "10.88.0.11 (ip-options)");
+    cluster.edit_policy("sed -i '/^sensitive/a egress = \"any\"' sguard.toml");
+    assert!(arrives());
+}
+
+#[test]
 fn a_job_cannot_shut_out_the_callers_of_its_nodes_services() {
     let cluster = Cluster::start();
     let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
@@ -142,15 +208,16 @@ fn only_listed_callers_reach(isolation: &str) {
     let keys = "egress = [\"10.88.0.12\"]\ningress = [\"10.88.0.2:8888\", \"fd88::2\"]";
     let cluster = Cluster::with_phi(&format!("{keys}\n{isolation}"), "");
     let serve = |job: u32| {
-        let script = "for port in 8888 9999; do socat TCP6-LISTEN:$port,ipv6only=0,fork,reuseaddr SYSTEM:'echo MARKER; cat >>/data/phi/heard' & done; wait";
+        let script = "for port in 8888 9999 61234; do socat TCP6-LISTEN:$port,ipv6only=0,fork,reuseaddr SYSTEM:'echo MARKER; cat >>/data/phi/heard' & done; wait";
         cluster
             .user(
                 "clinician",
                 &format!("srun --jobid={job} bash -c {} &>/dev/null &", quote(script)),
             )
             .succeeds();
-        cluster
-            .until("sguard-sandbox on secure1 -- ss -Hltn | grep -cE ':(8888|9999) ' | grep -x 2");
+        cluster.until(
+            "sguard-sandbox on secure1 -- ss -Hltn | grep -cE ':(8888|9999|61234) ' | grep -x 3",
+        );
     };
     let pulls = |(host, from, _): &(&str, &str, bool)| {
         cluster.on(host, &format!("socat -t 5 - TCP:{from},connect-timeout=2 </dev/null")).stdout
@@ -162,6 +229,8 @@ fn only_listed_callers_reach(isolation: &str) {
         ("login", "[fd88::21]:9999", true),
         ("open1", "[fd88::21]:8888", false),
         ("controller", "secure1:8888", false),
+        // Where an srun could listen.
+        ("controller", "secure1:61234", false),
         // The job may call it, which is not the same.
         ("open2", "secure1:8888", false),
     ];
@@ -265,52 +334,6 @@ fn each_of_a_users_two_jobs_on_a_node_has_its_own_rules() {
     assert_reaches(&cluster, narrow, &[("tcp/secure2/8443", false), ("tcp/login/8443", false)]);
     cluster.cancel(narrow);
     cluster.assert_clean("secure1");
-}
-
-#[test]
-fn a_job_finds_the_names_that_it_needs_and_no_resolver_hears_of_another() {
-    let cluster = Cluster::with_phi("", "[network]\nhostnames = [\"mirror.example.org\"]");
-    // It notes each question, and knows one IPv4 address for every name.
-    let resolver = "import socket
-server = socket.socket(type=socket.SOCK_DGRAM); server.bind(('', 53))
-while True:
-    asked, caller = server.recvfrom(512)
-    with open('/data/asked', 'ab') as log: log.write(asked)
-    question = asked[12:asked.index(0, 12) + 5]
-    answer = bytes.fromhex('c00c000100010000003c00040a58000c') if question[-3] == 1 else b''
-    server.sendto(asked[:2] + bytes([0x81, 0x80, 0, 1, 0, bool(answer), 0, 0, 0, 0]) + question + answer, caller)";
-    let start = format!(
-        "setsid --fork /usr/bin/python3 -c {} &>/dev/null; until ss -Hlun | grep -q :53; do sleep 0.05; done",
-        quote(resolver)
-    );
-    cluster.on("open1", &start).succeeds();
-    cluster.admin(
-        "echo nameserver 10.88.0.11 >/etc/resolv.conf; sed -i 's/^hosts:.*/hosts: files dns/' /etc/nsswitch.conf",
-    );
-    let look = "getent ahostsv4 mirror.example.org | head -n 1; getent hosts MARKER.example.org || echo unknown";
-    let is_told = || cluster.on("controller", "grep -a MARKER /data/asked").status == 0;
-    let said = cluster.srun("clinician", PHI, look).succeeds();
-    assert!(said.starts_with("10.88.0.12 ") && said.ends_with("unknown") && !is_told(), "{said}");
-
-    cluster.edit_policy("sed -i '/^sensitive/a egress = [\"10.88.0.11:53\"]' sguard.toml");
-    assert!(!cluster.srun("clinician", PHI, look).succeeds().contains("unknown") && is_told());
-    // As on a node that knows only the stub of systemd-resolved.
-    cluster.admin("echo nameserver 127.0.0.53 >/etc/resolv.conf");
-    assert!(!cluster.srun("clinician", PHI, look).succeeds().contains("unknown"));
-    let advice = cluster.on("secure1", "sguard doctor --only firewall").succeeds();
-    assert!(advice.contains("no address for \"mirror.example.org\""), "{advice}");
-}
-
-#[test]
-fn a_job_that_is_not_confined_cannot_ask_the_name_cache_either() {
-    let cluster = Cluster::with_phi("confine = false\negress = []", "");
-    cluster.on("secure1", "mkdir /run/nscd; touch /run/nscd/socket").succeeds();
-    let seen = || {
-        cluster.srun("clinician", "--data-class=phi -w secure1", "ls /run/nscd || true").succeeds()
-    };
-    assert_eq!(seen(), "");
-    cluster.edit_policy("sed -i 's/^egress = .*/egress = \"any\"/' sguard.toml");
-    assert_eq!(seen(), "socket");
 }
 
 #[test]

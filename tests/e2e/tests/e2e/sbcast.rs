@@ -22,6 +22,8 @@ fn a_confined_job_can_broadcast_to_its_own_nodes_and_say_bcast_to_a_program() {
     let cluster = Cluster::start();
     let script = "echo own >/tmp/first; sbcast /tmp/first /tmp/all; srun cat /tmp/all; srun -N1 -n1 echo --bcast";
     assert_eq!(cluster.batch("--nodes=2", script), "own\nown\n--bcast");
+    cluster.batch("", "echo stored >/tmp/first; sbcast /tmp/first /data/phi/kept");
+    assert_eq!(cluster.admin("cat /vault/trial/kept"), "stored");
     let ordinary = "salloc -Q -w open1 sbcast /etc/hostname /tmp/kept";
     cluster.user("student", ordinary).succeeds();
     cluster.on("open1", "test -e /tmp/kept").succeeds();
