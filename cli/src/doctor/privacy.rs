@@ -34,6 +34,12 @@ fn job_privacy(site: &Site) -> Vec<Finding> {
             "take privatedata out of MCSParameters in slurm.conf",
         ));
     }
+    if let Some(file) = conf.open_completion_log() {
+        findings.push(error(
+            format!("every user here can read the names of all past jobs in {}", file.display()),
+            "put JobCompLoc in a directory that only SlurmUser can enter",
+        ));
+    }
     if !conf.has_accounting() {
         return findings;
     }

@@ -54,6 +54,12 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
         !(has_sensitive_class && conf.shows_jobs_by_label()),
         "nothing is changed: Slurm shows a job's name to all users with its MCS label; take privatedata out of MCSParameters"
     );
+    if let Some(file) = conf.open_completion_log().filter(|_| has_sensitive_class) {
+        anyhow::bail!(
+            "nothing is changed: all users could read a job's name in {}; put JobCompLoc in a directory that only SlurmUser can enter",
+            file.display()
+        );
+    }
     let accounting = Accounting::check(&conf, &hosts, has_sensitive_class, &mut warnings)
         .context("nothing is changed")?;
 

@@ -20,8 +20,8 @@ const MOST_NOTICE_BYTES: u64 = 4 << 20;
 /// Slurm keeps text from some requests, which can be read outside. This is enough to submit
 /// 100,000 jobs.
 const MOST_CONTROLLER_BYTES: u64 = 1 << 30;
-/// `sacctmgr` can set a job's comment, and no plugin sees that. This is enough for a week in which
-/// `sacct` is asked every ten seconds.
+/// A copy of `sacctmgr` can set a job's comment, and no plugin sees that. This is enough for a week
+/// in which `sacct` is asked every ten seconds.
 const MOST_ACCOUNTING_BYTES: u64 = 64 << 20;
 /// slurmd passes a request on to any node. This is enough to start 500,000 steps, or for sbcast to
 /// send a container's image.

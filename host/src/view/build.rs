@@ -90,12 +90,13 @@ fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
             let attributes = if *is_writable { always } else { always | READ_ONLY };
             Tree::copy(from, attributes).map_err(too_old).map_err(failed("mount", from))?
         }
-        Layer::Text(text) => {
+        Layer::Text(text) | Layer::Script(text) => {
+            let mode = if matches!(layer, Layer::Script(_)) { 0o755 } else { 0o644 };
             // The job has no use for the pins, so their directory can serve as a workbench.
             let file = Path::new(PINS).join("text");
             fresh(Path::new(PINS), "tmpfs", "mode=700")?;
             fs::write(&file, text)?;
-            fs::set_permissions(&file, Permissions::from_mode(0o644))?;
+            fs::set_permissions(&file, Permissions::from_mode(mode))?;
             let tree = Tree::copy(&file, always | READ_ONLY).map_err(too_old)?;
             // A child that another thread forks can hold the file open, which would keep its mount
             // from turning read-only.

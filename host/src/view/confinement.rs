@@ -30,6 +30,9 @@ const NEEDED_IN_RUN: [&str; 12] = [
 /// It looks up host names too, and asks the resolvers for those that it does not know.
 pub const NAME_CACHE: &str = "/run/nscd";
 
+/// Where a job has Slurm's own sacctmgr, behind a script that lets it only read.
+const SACCTMGR: &str = "/run/sguard/bin/sacctmgr";
+
 pub struct Confinement<'a> {
     pub run: Run,
     pub uid: u32,
@@ -80,6 +83,14 @@ impl Confinement<'_> {
         // Launches fail unless slurmstepd, which enters the view too, can write there.
         let spool = self.conf.spool_dir(self.node, &crate::name()?);
         layers.extend([shown(spool.canonicalize().map_err(failed("find", &spool))?, true)]);
+
+        // slurmdbd shows every user the text of each change, such as a job's new comment.
+        let sacctmgr = self.conf.has_accounting().then(|| sguard_slurm::program("bin/sacctmgr"));
+        if let Some(from) = sacctmgr.as_deref().and_then(real) {
+            let script = format!("#!/bin/sh\nexec {SACCTMGR} --readonly \"$@\"\n");
+            layers.insert(from.clone(), Layer::Script(script));
+            layers.insert(SACCTMGR.into(), Layer::Bind { from, is_writable: false });
+        }
 
         let in_memory = |options: &str| Layer::Fresh("tmpfs", options.to_owned());
         let Self { uid, gid, .. } = self;

@@ -39,6 +39,8 @@ pub enum Layer {
     Fresh(&'static str, String),
     /// A read-only file.
     Text(String),
+    /// The same, which can be run.
+    Script(String),
 }
 
 pub type Layers = BTreeMap<PathBuf, Layer>;

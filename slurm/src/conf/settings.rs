@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sguard_policy::host_list;
@@ -136,6 +137,16 @@ impl SlurmConf {
         let parameters = self.get("MCSParameters").unwrap_or_default().to_lowercase();
         let is_shared = ["account", "group", "label"].iter().any(|it| self.lists("MCSPlugin", it));
         is_shared && parameters.contains("privatedata")
+    }
+
+    /// The file to which slurmctld adds each job's name and directory, if all users can read it.
+    /// slurmctld sets its mode to 0644, so only a directory above it can keep them out.
+    pub fn open_completion_log(&self) -> Option<&Path> {
+        let file = Path::new(self.get("JobCompLoc").unwrap_or("/var/log/slurm_jobcomp.log"));
+        let is_closed = |dir: &Path| dir.metadata().is_ok_and(|it| it.mode() & 0o001 == 0);
+        let is_open =
+            self.lists("JobCompType", "filetxt") && !file.ancestors().skip(1).any(is_closed);
+        is_open.then_some(file)
     }
 
     /// Those of slurmdbd, primary and backup; none without it.

@@ -159,3 +159,36 @@ fn a_sensitive_job_sets_no_text_in_any_job_and_what_it_submits_is_counted() {
     cluster
         .until("sguard audit show --json --event modify | grep '\"elsewhere\",\"text_bytes\":10'");
 }
+
+#[test]
+fn sacctmgr_only_reads_in_a_confined_job_as_all_users_see_its_changes() {
+    let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
+    let script = "until sacct -nX -j $SLURM_JOB_ID | grep -q .; do sleep 0.2; done
+        sacctmgr -nP show cluster format=cluster
+        sacctmgr -i modify job jobid=$SLURM_JOB_ID set comment=mrn$((4711)) 2>&1 || true";
+    let is_public =
+        || cluster.user("student", "sacctmgr -P show transactions").succeeds().contains("mrn4711");
+    let said = cluster.batch("", script);
+    assert!(said.starts_with("sandbox\n") && said.contains("readonly") && !is_public(), "{said}");
+
+    cluster.edit_policy("sed -i '/^sensitive/a confine = false' sguard.toml");
+    cluster.batch("", script);
+    assert!(is_public());
+}
+
+#[test]
+fn a_completion_log_that_all_can_read_is_refused() {
+    let cluster = Cluster::start();
+    cluster.admin("install -d -o slurm -m 755 /data/done");
+    cluster.reconfigure(
+        "printf 'JobCompType=jobcomp/filetxt\\nJobCompLoc=/data/done/log\\n' >>slurm.conf",
+    );
+    cluster.batch("-J mrn-name", "true");
+    let read = "runuser -u student -- grep mrn-name /data/done/log";
+    cluster.until(read);
+    for command in ["sguard enable", "sguard doctor --only job-privacy"] {
+        cluster.on("controller", command).fails_with(&["/data/done/log", "put JobCompLoc in"]);
+    }
+    cluster.admin("chmod 700 /data/done; sguard doctor --only job-privacy");
+    cluster.on("controller", read).fails_with(&["Permission denied"]);
+}
