@@ -37,6 +37,11 @@ impl Mounts {
         fs::read(file).map(|text| Self::parse(&text)).map_err(failed("read", file))
     }
 
+    /// `process` is its directory in /proc.
+    pub fn of_process(process: &Path) -> io::Result<Self> {
+        fs::read(process.join("mountinfo")).map(|text| Self::parse(&text))
+    }
+
     fn parse(text: &[u8]) -> Self {
         let by_point =
             BTreeMap::from_iter(text.split(|&byte| byte == b'\n').filter_map(parse_line));
@@ -60,6 +65,16 @@ impl Mounts {
     /// The one that `dir` lies in. `dir` has no symlinks.
     pub fn holding(&self, dir: &Path) -> Option<(&PathBuf, &Mount)> {
         dir.ancestors().find_map(|point| self.by_point.get_key_value(point))
+    }
+
+    /// Whether another namespace has mounted `dir` or a part of it, where this one has not.
+    pub fn is_bound_in(&self, other: &Self, dir: &Path) -> bool {
+        let Some((point, Mount { origin: (system, root), .. })) = self.holding(dir) else {
+            return false;
+        };
+        let (origin, roots) = (rebase(dir, point, root), other.by_origin.get(system));
+        let points = roots.into_iter().flat_map(|roots| within(roots, &origin));
+        points.flat_map(|(_, points)| points).any(|point| !self.is_mounted(point))
     }
 
     /// Every other path that shows `dir` or a part of it. `dir` has no symlinks.

@@ -74,7 +74,7 @@ show 1 "No such file" "runuser -u clinician -- srun cat /data/phi/slurm-1.out"
 say "If an admin opens it by mistake, no job starts on it until one command has closed it again."
 show 0 "" "chmod 755 /vault"
 show 1 "sguard store close trial" "$phi true"
-show 0 "is closed" "sguard store close trial"
+show 0 "is closed" "sguard store close trial --login login"
 
 say "srun shows the data on a terminal, and carries it into no file and no pipe."
 show 0 PATIENT-0001 "$phi cat /data/phi/slurm-1.out"

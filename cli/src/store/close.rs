@@ -63,14 +63,22 @@ pub fn close_enforced(hosts: &Hosts) -> Result<Vec<String>> {
     }));
     stores.sort_by_key(|(_, store)| &store.path);
     let mut lines = Vec::from_iter(policy.open_store_warnings().map(|it| format!("warning: {it}")));
+    stores.retain(|(_, store)| store.source.as_ref().is_some_and(|it| !it.exists()));
+    let mut elsewhere = Vec::new();
     for (name, store) in stores {
-        if store.source.as_ref().is_some_and(|it| !it.exists()) && store.path.is_dir() {
-            match close_on_record(hosts, &loaded, name) {
-                Ok(closed) => lines.extend(closed.lines()),
-                Err(cause) => lines
-                    .push(format!("warning: {cause:#}; then run {}", Store::close_command(name))),
+        match store.path.is_dir().then(|| close_on_record(hosts, &loaded, name)) {
+            Some(Ok(closed)) => lines.extend(closed.lines()),
+            Some(Err(cause)) => {
+                lines.push(format!("warning: {cause:#}; then run {}", Store::close_command(name)))
             }
+            None => elsewhere.push(quoted(name)),
         }
+    }
+    if !elsewhere.is_empty() {
+        lines.push(format!(
+            "warning: this host does not have store {}; run `sguard store close` for each that has yet to be moved to its `source`",
+            listed(elsewhere)
+        ));
     }
     Ok(lines)
 }
@@ -110,9 +118,10 @@ fn close(hosts: &Hosts, Loaded { text: old_text, policy }: &Loaded, name: &str) 
         (Some(source), _) => source.clone(),
         (None, holder) => choose_source(name, holder.map(|(_, it)| it))?,
     };
+    let has_login_host = hosts.all.iter().any(|host| host.role == Role::Login);
     if let Some((host, found)) = holder {
         ensure!(
-            !found.is_mount || hosts.all.iter().any(|host| host.role == Role::Login),
+            !found.is_mount || has_login_host,
             "each host has its own mount of it; name the hosts that users log in to with --login"
         );
         if let Some(cause) = found.unmounted.as_ref().filter(|_| !found.is_mount) {
@@ -142,17 +151,33 @@ fn close(hosts: &Hosts, Loaded { text: old_text, policy }: &Loaded, name: &str) 
         .and_then(|_| take(hosts, &text, name, None, others))
         .context("some hosts are left to do; mend this, and run the command again")?;
 
-    let remains = after.iter().filter_map(|(host, found)| {
+    let mut remains = what_keeps_open(&after);
+    let was_open = moved_by.is_some() || before.values().any(|it| !it.exposures.is_empty());
+    if was_open && !has_login_host {
+        remains.push(
+            "no login host was checked, where a shell that is in the store would keep its access; \
+             run `sguard store close` for it with --login HOSTS"
+                .into(),
+        );
+    }
+    let warnings = swap_warnings(&after);
+    Ok(Closed { store: name.into(), source, moved_by, hosts: after.len(), remains, warnings })
+}
+
+fn what_keeps_open(surveys: &Surveys) -> Vec<String> {
+    let causes = surveys.iter().flat_map(|(host, found)| {
         let paths = listed(found.exposures.iter().map(|path| path.to_string_lossy()));
-        (!found.exposures.is_empty()).then(|| {
+        let open = (!found.exposures.is_empty()).then(|| {
             format!(
                 "on {host} it is still open at {paths}; unmount or empty that, and run this again"
             )
-        })
+        });
+        let used = found.process_in_source.map(|process| {
+            format!("on {host}, process {process} has kept its access; end it, and run this again")
+        });
+        open.into_iter().chain(used)
     });
-    let remains = remains.take(MOST_SHOWN).collect();
-    let warnings = swap_warnings(&after);
-    Ok(Closed { store: name.into(), source, moved_by, hosts: after.len(), remains, warnings })
+    causes.take(MOST_SHOWN).collect()
 }
 
 /// One for each cause, as most hosts share the directories.

@@ -4,6 +4,7 @@ mod close;
 mod edit;
 mod fstab;
 mod on_host;
+mod processes;
 mod survey;
 
 use anyhow::Result;

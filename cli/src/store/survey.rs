@@ -11,6 +11,8 @@ use sguard_host::mounts::Mounts;
 use sguard_host::stores::{Finder, is_behind_root, is_filled, resolve};
 use sguard_policy::Store;
 
+use super::processes;
+
 #[derive(Serialize, Deserialize)]
 pub struct Survey {
     /// The store's `path` without symlinks, if it is there.
@@ -25,6 +27,8 @@ pub struct Survey {
     pub exposures: Vec<PathBuf>,
     /// One that works in `path`, and so would keep its access after a move.
     pub process: Option<u32>,
+    /// One of a user's that has kept its access to the source, outside jobs.
+    pub process_in_source: Option<u32>,
     /// Why a user could put a directory of their own in place of `path`, or of the source's parent.
     pub swappable: Vec<String>,
 }
@@ -55,7 +59,10 @@ impl Survey {
             has_source: source.is_some(),
             unmounted: finder.check_mounted(store).err().map(|cause| cause.to_string()),
             exposures: finder.exposures(store)?,
-            process: path.as_deref().map(process_in).transpose()?.flatten(),
+            process: path.as_deref().map(processes::working_in).transpose()?.flatten(),
+            process_in_source: (source.as_deref().map(|it| processes::with_access_to(it, &mounts)))
+                .transpose()?
+                .flatten(),
             path,
         })
     }
@@ -64,15 +71,4 @@ impl Survey {
 pub fn is_same(one: &Path, other: &Path) -> bool {
     let identity = |dir: &Path| dir.metadata().ok().map(|it| (it.dev(), it.ino()));
     identity(one).is_some() && identity(one) == identity(other)
-}
-
-fn process_in(dir: &Path) -> Result<Option<u32>> {
-    let uses = |process: &Path| {
-        let files = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
-        let mut links = files.map(|file| file.path()).chain([process.join("cwd")]);
-        links.any(|link| link.read_link().is_ok_and(|target| target.starts_with(dir)))
-    };
-    Ok(fs::read_dir("/proc")?
-        .flatten()
-        .find_map(|entry| entry.file_name().to_str()?.parse().ok().filter(|_| uses(&entry.path()))))
 }

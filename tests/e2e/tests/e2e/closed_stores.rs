@@ -39,7 +39,7 @@ fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
     cluster
         .user("student", "kill $(cat ~/pid); tail --pid=$(cat ~/pid) -s 0.05 -f /dev/null")
         .succeeds();
-    assert_eq!(close(&cluster, "")["moved_by"], "rename");
+    assert_eq!(close(&cluster, "--login login")["moved_by"], "rename");
     cluster.user("student", "sguard status").succeeds();
     assert_eq!(cluster.admin("stat -c %i /data/sguard-vault/trial/record"), inode);
     cluster
@@ -77,7 +77,7 @@ fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
             cluster.on("controller", CLOSE).fails_with(&[said]);
             cluster.on("secure1", mending).succeeds();
         }
-        cluster.admin(CLOSE);
+        cluster.admin(&format!("{CLOSE} --login login"));
     }
     cluster.admin("test ! -e /data/sguard-vault/trial/ran");
     on_node().succeeds();
@@ -120,4 +120,28 @@ fn a_store_that_its_server_closes_is_an_exception_and_its_mount_can_be_moved() {
         .srun("clinician", &format!("{PHI} --nodes=2"), "grep -q MARKER /data/phi/record")
         .succeeds();
     assert_eq!(open_stores(&cluster), [""; 0]);
+}
+
+#[test]
+fn a_store_is_not_called_closed_while_a_process_on_a_login_host_has_kept_its_access() {
+    let cluster = Cluster::start();
+    let with_login = format!("{CLOSE} --login login");
+    // A job is where it should be.
+    cluster.submit("clinician", &format!("{PHI} -D /data/phi --wrap='touch ran; sleep 600'"));
+    cluster.until("test -e /vault/trial/ran");
+    let shell = "cd /vault/trial; exec sleep 600";
+    let container = "exec unshare -rm sh -c 'mount --bind /vault/trial /mnt; exec sleep 600'";
+    for way_in in [shell, container] {
+        cluster.on("login", "chmod 755 /vault").succeeds();
+        let start = format!(
+            "({way_in}) &>/dev/null & until grep -q sleep /proc/$!/comm; do sleep 0.05; done; echo $!"
+        );
+        let process = cluster.user("student", &start).succeeds();
+        cluster.on("controller", CLOSE).fails_with(&["NOT closed", "with --login"]);
+        cluster.user("student", "ls /vault/trial").fails_with(&["Permission denied"]);
+        let kept = format!("on login, process {process} has kept its access");
+        cluster.on("controller", &with_login).fails_with(&[&kept]);
+        cluster.user("student", &format!("kill {process}")).succeeds();
+        cluster.until(&with_login);
+    }
 }
