@@ -197,6 +197,35 @@ fn retention_counts_from_the_arrival_however_a_file_came() {
 }
 
 #[test]
+fn a_rename_within_the_store_keeps_an_arrival_where_files_have_birth_times() {
+    let site = Site::new();
+    site.shell("mkdir -p store/2020/deep; touch -d 2001-01-01 store/2020/deep/a store/b in/late");
+    let cutoff = site.moment();
+    assert_eq!(site.due(cutoff).1, "2020/deep/a b");
+    site.shell("mkdir store/old; mv store/2020 in/late store/old; mv store/b store/old/c");
+    let knows_births = site.dir.metadata().unwrap().created().is_ok();
+    for _ in 0..2 {
+        assert_eq!(site.due(cutoff).1, if knows_births { "old/2020/deep/a old/c" } else { "" });
+    }
+}
+
+#[test]
+fn a_folder_that_cannot_be_listed_for_once_keeps_its_arrivals() {
+    let site = Site::new();
+    site.shell("mkdir store/d; touch -d 2001-01-01 store/a store/d/old store/d.1");
+    let cutoff = site.moment();
+    assert_eq!(site.due(cutoff).1, "a d/old d.1");
+    // The walk has seen it as a folder by the time that it is told of the file before.
+    let hide = |path: &sguard_data::Name, _: io::Result<&_>| {
+        (path.0 == std::path::Path::new("a")).then(|| site.shell("mv store/d in/d"));
+        Ok(())
+    };
+    assert_eq!(expire::list(&mut site.place(), cutoff, &unseen(), hide).unwrap().due, 2);
+    site.shell("mv in/d store/d");
+    assert_eq!(site.due(cutoff).1, "a d/old d.1");
+}
+
+#[test]
 fn old_files_whose_folder_has_changed_are_kept_and_not_said_to_have_come_later() {
     let site = Site::new();
     site.shell("mkdir store/d; touch -d 2001-01-01 store/d/old store/d/older");

@@ -3,8 +3,9 @@
 //! No time of a file says so: tar and rsync set the modification time, and a rename keeps the birth
 //! time. The change time cannot be set, and is never before the arrival. But chmod moves it too, so
 //! each listing keeps what the earlier ones found. A folder that is renamed into the store brings
-//! files whose own times stay, so no file has arrived before its folder.
+//! files whose own times stay, so no new file has arrived before its folder.
 
+use std::collections::HashMap;
 use std::iter::Peekable;
 use std::{fs, io};
 
@@ -29,7 +30,7 @@ pub struct Arrival {
 }
 
 /// What tells a file from another that has taken its place, or has been copied over it.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Identity {
     inode: u64,
     born: Option<Timestamp>,
@@ -69,6 +70,50 @@ impl Known {
         }
         Ok(None)
     }
+
+    /// Passes on all that lay at `top` or below it.
+    fn keep(&mut self, top: &Name, writer: &mut Writer) -> io::Result<()> {
+        let is_past = |it: &Arrival| it.path > *top && !it.path.0.starts_with(&top.0);
+        while let Some(row) = self.0.next_if(|row| !row.as_ref().is_ok_and(is_past)) {
+            Some(row?).filter(|row| row.path >= *top).map_or(Ok(()), |row| writer.push(&row))?;
+        }
+        Ok(())
+    }
+}
+
+/// What the last listing found, and has left its path since. It may have been renamed in the store.
+struct Moved<'p> {
+    place: &'p Place<'p>,
+    listed_at: Option<Timestamp>,
+    /// Read only when needed, as that looks at each path once more.
+    arrivals: Option<HashMap<Identity, Timestamp>>,
+}
+
+impl<'p> Moved<'p> {
+    fn of(place: &'p Place) -> Self {
+        let written =
+            place.shelf.file(ARRIVALS.0, ARRIVALS.1).metadata().and_then(|it| it.modified());
+        Self { place, listed_at: written.ok().and_then(|it| it.try_into().ok()), arrivals: None }
+    }
+
+    fn arrival(&mut self, facts: &Facts) -> io::Result<Option<Timestamp>> {
+        // Without a birth time, a new copy that got a deleted file's inode would pass for it.
+        if facts.born.zip(self.listed_at).is_none_or(|(born, listed_at)| born > listed_at) {
+            return Ok(None);
+        }
+        let arrivals = match &mut self.arrivals {
+            Some(arrivals) => arrivals,
+            unread => {
+                let is_there = |it: &Arrival| {
+                    self.place.tree.facts(&it.path).is_ok_and(|now| now.inode == it.identity.inode)
+                };
+                let rows = Known::read(self.place)?.0.filter(|it| !it.as_ref().is_ok_and(is_there));
+                let rows = rows.map(|row| row.map(|it| (it.identity, it.arrived)));
+                unread.insert(rows.collect::<io::Result<_>>()?)
+            }
+        };
+        Ok(arrivals.get(&Identity::of(facts)).copied())
+    }
 }
 
 /// Goes through the store, and gives `tell` each file with its arrival, or why a path could not be
@@ -80,11 +125,12 @@ pub fn survey(
     let (mut known, draft) = (Known::read(place)?, place.shelf.file(ARRIVALS.0, "draft"));
     let mut writer = Writer::create(&draft, &ListHead { store: place.name.into() })?;
     // The arrival of each folder on the way.
-    let mut way = Vec::new();
+    let (mut way, mut moved) = (Vec::new(), Moved::of(place));
     for (path, facts) in place.tree.walk(&Name::default()) {
         let facts = match facts {
             Ok(facts) => facts,
             Err(error) => {
+                known.keep(&path, &mut writer)?;
                 tell(&path, Err(error))?;
                 continue;
             }
@@ -94,15 +140,12 @@ pub fn survey(
             way.push(Timestamp::MIN);
             continue;
         };
-        let arrived = known.arrival(&path, &facts)?.unwrap_or_else(|| match facts.kind {
-            // Its arrival has changed the folder above it too, maybe since the walk came there.
-            Kind::Folder => {
-                let above = place.tree.facts(&path.split().0);
-                above.map_or(facts.changed, |above| above.changed.min(facts.changed))
-            }
-            _ => facts.changed,
-        });
-        let arrived = arrived.max(folder_arrived);
+        let arrived = match known.arrival(&path, &facts)? {
+            None => moved.arrival(&facts)?,
+            found => found,
+        };
+        let arrived =
+            arrived.unwrap_or_else(|| latest_arrival(place, &path, &facts).max(folder_arrived));
         match facts.kind {
             Kind::Folder => way.push(arrived),
             _ => tell(&path, Ok((facts, arrived)))?,
@@ -111,4 +154,11 @@ pub fn survey(
     }
     writer.sync()?;
     fs::rename(&draft, place.shelf.file(ARRIVALS.0, ARRIVALS.1)).map_err(failed("keep", &draft))
+}
+
+/// Of what no listing has seen.
+fn latest_arrival(place: &Place, path: &Name, facts: &Facts) -> Timestamp {
+    // A folder's arrival has changed the one above it too, maybe since the walk came there.
+    let above = (facts.kind == Kind::Folder).then(|| place.tree.facts(&path.split().0).ok());
+    above.flatten().map_or(facts.changed, |above| above.changed.min(facts.changed))
 }
