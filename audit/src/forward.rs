@@ -1,9 +1,9 @@
 //! Hands the lines of a directory's files to the local rsyslog, from a saved position, and hands
 //! over again whatever rsyslog can have lost.
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -48,6 +48,11 @@ pub fn flush(socket: &Path) -> io::Result<()> {
     (0..WINDOW).try_for_each(|_| logger.info("flush")).map_err(io::Error::other).map_err(at(socket))
 }
 
+/// A SIEM's outbox belongs to rsyslog's user, who need not be root.
+fn unfollowed() -> OpenOptions {
+    File::options().custom_flags(rustix::fs::OFlags::NOFOLLOW.bits() as i32).clone()
+}
+
 pub(crate) struct Forwarder<'d> {
     dir: &'d Path,
     position: Position,
@@ -84,7 +89,7 @@ impl<'d> Forwarder<'d> {
         if self.position != saved {
             // In place and of one length, which needs no room on a full disk.
             let text = format!("{:<384}", serde_json::to_string(&self.position)?);
-            let out = File::options().write(true).create(true).truncate(false).open(&file);
+            let out = unfollowed().write(true).create(true).truncate(false).open(&file);
             out.and_then(|mut out| io::Write::write_all(&mut out, text.as_bytes()))
                 .map_err(at(&file))?;
         }
@@ -153,7 +158,7 @@ impl<'d> Forwarder<'d> {
     /// To the first line that begins at `offset` or later. A file that has been cut is sent whole.
     fn move_to(&mut self, segment: Segment, offset: u64) -> io::Result<BufReader<File>> {
         let path = self.dir.join(segment.to_string());
-        let mut reader = BufReader::new(File::open(&path).map_err(at(&path))?);
+        let mut reader = BufReader::new(unfollowed().read(true).open(&path).map_err(at(&path))?);
         if (1..=reader.get_ref().metadata()?.len()).contains(&offset) {
             reader.seek(SeekFrom::Start(offset - 1))?;
             reader.skip_until(b'\n')?;

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use crate::forward::Forwarder;
 use crate::queues::Queues;
-use crate::{Segment, at};
+use crate::{Segment, at, check_gathered};
 
 /// More than is sent again after a restart, so that one old file is enough to keep.
 const FILE_BYTES: u64 = 2 << 20;
@@ -25,6 +25,7 @@ impl Outbox<'_> {
             return Ok(());
         }
         let append = || {
+            check_gathered(self.0, None)?;
             DirBuilder::new().recursive(true).mode(0o700).create(self.0)?;
             // A writer can outlive its rsyslog, and meet the next one's.
             let dir = File::open(self.0)?;

@@ -19,20 +19,23 @@ const LIMITS: Limits = Limits::seconds(3600);
 /// While it listens, the next message to syslog starts rsyslog again.
 const SOCKET: &str = "syslog.socket";
 
-/// What a backup has gathered already stays as it is.
-pub fn copy_log(hosts: &Hosts) -> Result<()> {
-    if !sguard_audit::hosts(Path::new(CENTRAL_DIR)).is_ok_and(|all| !all.is_empty()) {
-        return Ok(());
-    }
-    for host in hosts.all.iter().filter(|it| it.role == Controller && !is_here(&it.name)) {
-        if hosts.on(&host.name, &[Step::Gathers])?.trim() == "yes" {
-            continue;
+/// The backups that need a copy. What one has gathered already stays as it is.
+pub fn without_log(hosts: &Hosts) -> Result<Vec<&str>> {
+    let mut found = Vec::new();
+    if sguard_audit::hosts(Path::new(CENTRAL_DIR)).is_ok_and(|all| !all.is_empty()) {
+        for host in hosts.all.iter().filter(|it| it.role == Controller && !is_here(&it.name)) {
+            if hosts.on(&host.name, &[Step::Gathers])?.trim() != "yes" {
+                found.push(host.name.as_str());
+            }
         }
-        // New records wait on their hosts meanwhile, which then send them to both.
-        without_rsyslog(|| copy_to(&host.name))
-            .with_context(|| format!("cannot copy {CENTRAL_DIR} to {}", host.name))?;
     }
-    Ok(())
+    Ok(found)
+}
+
+/// Each host must have a queue for `backup` by now, which keeps all that comes after the copy.
+pub fn copy_log(backup: &str) -> Result<()> {
+    without_rsyslog(|| copy_to(backup))
+        .with_context(|| format!("cannot copy {CENTRAL_DIR} to {backup}"))
 }
 
 fn without_rsyslog(work: impl FnOnce() -> Result<()>) -> Result<()> {

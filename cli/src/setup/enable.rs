@@ -66,13 +66,10 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     warnings.iter().try_for_each(|text| say(out, format_args!("warning: {text}")))?;
 
     make_certificates(&hosts)?;
-    backup::copy_log(&hosts).context("Slurm is not changed")?;
-    // The controller first, so that there is somebody to take the nodes' records.
     let prepare = |host: &Host| {
         Ok([vec![Step::Policy(text.clone())], services(host, &conf, &policy)?].concat())
     };
-    let mut printed = hosts.take(&[Controller], prepare).context("Slurm is not changed")?;
-    printed.extend(hosts.take(&[Node, Login], prepare).context("Slurm is not changed")?);
+    let printed = prepare_in_order(&hosts, prepare).context("Slurm is not changed")?;
     let senders = enrol(&hosts, &printed)?;
     // A backup controller verifies its copy too.
     let keys = Step::Write(copy_of(&keys_file(), &keys_file(), 0o644)?);
@@ -120,6 +117,21 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
         out.document(&json!({ "hosts": Vec::from_iter(printed.keys()), "restarted": !is_on, "enforced": enforced }))?;
     }
     Ok(true)
+}
+
+/// Gives what each host has printed.
+fn prepare_in_order(
+    hosts: &Hosts,
+    prepare: impl Fn(&Host) -> Result<Vec<Step>> + Sync,
+) -> Result<BTreeMap<&str, String>> {
+    let new_backups = backup::without_log(hosts)?;
+    let is_new = |host: &Host| new_backups.contains(&host.name.as_str());
+    // Controllers first, so that there is somebody to take the nodes' records.
+    let mut printed = hosts.take_if(|it| it.role == Controller && !is_new(it), &prepare)?;
+    printed.extend(hosts.take_if(|it| it.role != Controller, &prepare)?);
+    new_backups.iter().try_for_each(|backup| backup::copy_log(backup))?;
+    printed.extend(hosts.take_if(|it| it.role == Controller && is_new(it), &prepare)?);
+    Ok(printed)
 }
 
 fn make_certificates(hosts: &Hosts) -> Result<()> {

@@ -86,7 +86,15 @@ impl Hosts {
         roles: &[Role],
         steps: impl Fn(&Host) -> Result<Vec<Step>> + Sync,
     ) -> Result<BTreeMap<&str, String>> {
-        self.take_on(self.all.iter().filter(|it| roles.contains(&it.role)), steps)
+        self.take_if(|host| roles.contains(&host.role), steps)
+    }
+
+    pub fn take_if(
+        &self,
+        is_chosen: impl Fn(&Host) -> bool + Send,
+        steps: impl Fn(&Host) -> Result<Vec<Step>> + Sync,
+    ) -> Result<BTreeMap<&str, String>> {
+        self.take_on(self.all.iter().filter(move |host| is_chosen(host)), steps)
     }
 
     /// On `only`, or on every host; once on a host that has two roles.
