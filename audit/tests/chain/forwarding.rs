@@ -1,4 +1,5 @@
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::thread;
@@ -122,4 +123,20 @@ fn the_outbox_keeps_what_may_have_to_be_sent_again_and_no_more() {
     assert!(sguard_audit::bytes(&dir).unwrap() < 4 << 20);
     let restarted = listen(&host);
     assert_eq!(send(&restarted), Vec::from_iter(267..=300));
+}
+
+#[test]
+fn an_outbox_takes_no_line_while_others_can_write_it_and_aims_no_write_of_roots() {
+    let host = Host::with_records(1);
+    let (dir, victim) = (host.path("siem"), host.path("victim"));
+    let add = || Outbox(&dir).add(br#"{"event.sequence":1}"#);
+    add().unwrap();
+    fs::set_permissions(&dir, fs::Permissions::from_mode(0o777)).unwrap();
+    assert!(add().unwrap_err().to_string().contains("can be written by others"));
+
+    fs::write(&victim, "kept").unwrap();
+    symlink(&victim, dir.join("forwarded")).unwrap();
+    let _socket = listen(&host);
+    assert!(Outbox(&dir).forward(&host.path("socket"), &[]).is_err());
+    assert_eq!(fs::read_to_string(victim).unwrap(), "kept");
 }

@@ -98,7 +98,8 @@ impl<'p> Moved<'p> {
 
     fn arrival(&mut self, facts: &Facts) -> io::Result<Option<Timestamp>> {
         // Without a birth time, a new copy that got a deleted file's inode would pass for it.
-        if facts.born.zip(self.listed_at).is_none_or(|(born, listed_at)| born > listed_at) {
+        let Some((born, listed_at)) = facts.born.zip(self.listed_at) else { return Ok(None) };
+        if born > listed_at || (facts.kind != Kind::Folder && facts.modified > listed_at) {
             return Ok(None);
         }
         let arrivals = match &mut self.arrivals {

@@ -163,7 +163,7 @@ fn a_sensitive_job_sets_no_text_in_any_job_and_what_it_submits_is_counted() {
 #[test]
 fn sacctmgr_only_reads_in_a_confined_job_as_all_users_see_its_changes() {
     let cluster = Cluster::with("--accounting", EXAMPLE_POLICY);
-    let script = "until sacct -nX -j $SLURM_JOB_ID | grep -q .; do sleep 0.2; done
+    let script = "until sacct -nX -j $SLURM_JOB_ID | grep -q RUNNING; do sleep 0.2; done
         sacctmgr -nP show cluster format=cluster
         sacctmgr -i modify job jobid=$SLURM_JOB_ID set comment=mrn$((4711)) 2>&1 || true";
     let is_public =
@@ -172,8 +172,8 @@ fn sacctmgr_only_reads_in_a_confined_job_as_all_users_see_its_changes() {
     assert!(said.starts_with("sandbox\n") && said.contains("readonly") && !is_public(), "{said}");
 
     cluster.edit_policy("sed -i '/^sensitive/a confine = false' sguard.toml");
-    cluster.batch("", script);
-    assert!(is_public());
+    let said = cluster.batch("", script);
+    assert!(is_public(), "{said}");
 }
 
 #[test]
