@@ -74,7 +74,11 @@ impl Mounts {
         };
         let (origin, roots) = (rebase(dir, point, root), other.by_origin.get(system));
         let points = roots.into_iter().flat_map(|roots| within(roots, &origin));
-        points.flat_map(|(_, points)| points).any(|point| !self.is_mounted(point))
+        let differs = |point: &PathBuf| {
+            let [own, its] = [self, other].map(|it| it.by_point.get(point).map(|it| &it.origin));
+            own != its
+        };
+        points.flat_map(|(_, points)| points).any(differs)
     }
 
     /// Every other path that shows `dir` or a part of it. `dir` has no symlinks.

@@ -40,7 +40,7 @@ impl Store {
 
     /// The command that closes the store of this name, for a message.
     pub fn close_command(name: &str) -> String {
-        format!("`sguard store close {}`", printable(name, 64))
+        format!("`sguard store close {} --login HOSTS`", printable(name, 64))
     }
 
     /// Whether a partition in `region` cannot be expected to have it.

@@ -14,6 +14,7 @@ use sguard_slurm::{QueueEntry, SlurmConf};
 
 use super::edit;
 use super::on_host::{Action, Task};
+use super::processes::Process;
 use super::survey::Survey;
 use crate::policy::Loaded;
 use crate::setup::Hosts;
@@ -152,8 +153,7 @@ fn close(hosts: &Hosts, Loaded { text: old_text, policy }: &Loaded, name: &str) 
         .context("some hosts are left to do; mend this, and run the command again")?;
 
     let mut remains = what_keeps_open(&after);
-    let was_open = moved_by.is_some() || before.values().any(|it| !it.exposures.is_empty());
-    if was_open && !has_login_host {
+    if !has_login_host {
         remains.push(
             "no login host was checked, where a shell that is in the store would keep its access; \
              run `sguard store close` for it with --login HOSTS"
@@ -172,8 +172,9 @@ fn what_keeps_open(surveys: &Surveys) -> Vec<String> {
                 "on {host} it is still open at {paths}; unmount or empty that, and run this again"
             )
         });
-        let used = found.process_in_source.map(|process| {
-            format!("on {host}, process {process} has kept its access; end it, and run this again")
+        let used = (!found.in_source.is_empty()).then(|| {
+            let all = listed(found.in_source.iter().map(Process::to_string));
+            format!("on {host} it is still open to {all}; end that, and run this again")
         });
         open.into_iter().chain(used)
     });
@@ -249,14 +250,12 @@ fn check_unused(policy: &Policy, store: &Store, surveys: &Surveys) -> Result<()>
             job.label
         );
     }
-    match surveys.iter().find_map(|(host, found)| Some((host, found.process?))) {
-        Some((host, process)) => {
-            bail!(
-                "process {process} on {host} works in it, and would keep its access; end that first"
-            )
-        }
-        None => Ok(()),
-    }
+    let all = surveys.iter().flat_map(|(host, found)| {
+        found.in_path.iter().map(move |process| format!("{process} on {host}"))
+    });
+    let all = Vec::from_iter(all);
+    ensure!(all.is_empty(), "what works in it would keep its access; first end {}", listed(all));
+    Ok(())
 }
 
 impl Closed {

@@ -1,31 +1,44 @@
-//! Finds a process that is inside a store. Neither a rename nor a closed parent takes that away.
+//! Finds the processes that are inside a store. Neither a rename nor a closed parent takes that away.
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::{fs, io};
+use std::{fmt, fs, io};
 
+use serde::{Deserialize, Serialize};
+use sguard_host::job_record;
 use sguard_host::mounts::Mounts;
 
-/// One whose working directory or open file lies in `dir`.
-pub fn working_in(dir: &Path) -> io::Result<Option<u32>> {
-    find(|process| works_in(process, dir))
+#[derive(Serialize, Deserialize)]
+pub struct Process {
+    id: u32,
+    uid: u32,
 }
 
-/// One of a user's, outside jobs, that works in `dir` or has it mounted, as a container can.
-pub fn with_access_to(dir: &Path, own_mounts: &Mounts) -> io::Result<Option<u32>> {
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "process {} of uid {}", self.id, self.uid)
+    }
+}
+
+/// Those whose working directory or open file lies in `dir`.
+pub fn working_in(dir: &Path) -> io::Result<Vec<Process>> {
+    find(|process, _| works_in(process, dir))
+}
+
+/// Those of users that work in `dir` or have it mounted, as a container can. It is enough to name
+/// one of each container. Jobs that may use a sensitive store are left out.
+pub fn with_access_to(dir: &Path, own_mounts: &Mounts) -> io::Result<Vec<Process>> {
+    let jobs = job_record::list()?.into_iter().filter_map(|it| it.read().ok().flatten());
+    let entitled = jobs.filter(|job| job.view.is_some_and(|view| view.is_sealed));
+    let owners = HashSet::<u32>::from_iter(entitled.map(|job| job.uid));
     let mut namespaces = HashSet::new();
     let mut has_mount = |process: &Path| {
         process.join("ns/mnt").read_link().is_ok_and(|namespace| namespaces.insert(namespace))
             && Mounts::of_process(process).is_ok_and(|its| own_mounts.is_bound_in(&its, dir))
     };
-    find(|process| {
-        let has_line = |file, is_it: fn(&str) -> bool| {
-            let text = fs::read(process.join(file)).unwrap_or_default();
-            String::from_utf8_lossy(&text).lines().any(is_it)
-        };
-        !has_line("status", |line| line.starts_with("Uid:\t0\t"))
-            && !has_line("cgroup", |line| line.contains("/step_"))
-            && (works_in(process, dir) || has_mount(process))
+    find(|process, uid| {
+        let is_entitled = || owners.contains(&uid) && text_of(process, "cgroup").contains("/step_");
+        uid != 0 && (works_in(process, dir) || (!is_entitled() && has_mount(process)))
     })
 }
 
@@ -35,7 +48,19 @@ fn works_in(process: &Path, dir: &Path) -> bool {
     links.any(|link| link.read_link().is_ok_and(|target| target.starts_with(dir)))
 }
 
-fn find(mut is_it: impl FnMut(&Path) -> bool) -> io::Result<Option<u32>> {
-    let mut all = fs::read_dir("/proc")?.flatten();
-    Ok(all.find_map(|it| it.file_name().to_str()?.parse().ok().filter(|_| is_it(&it.path()))))
+/// Empty for a process that has ended.
+fn text_of(process: &Path, file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(process.join(file)).unwrap_or_default()).into_owned()
+}
+
+/// `is_it` gets each process's directory in /proc, and its real user.
+fn find(mut is_it: impl FnMut(&Path, u32) -> bool) -> io::Result<Vec<Process>> {
+    let found = fs::read_dir("/proc")?.flatten().filter_map(|entry| {
+        let id = entry.file_name().to_str()?.parse().ok()?;
+        let status = text_of(&entry.path(), "status");
+        let uids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+        let uid = uids.split_whitespace().next()?.parse().ok()?;
+        is_it(&entry.path(), uid).then_some(Process { id, uid })
+    });
+    Ok(found.collect())
 }

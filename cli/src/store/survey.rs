@@ -11,7 +11,7 @@ use sguard_host::mounts::Mounts;
 use sguard_host::stores::{Finder, is_behind_root, is_filled, resolve};
 use sguard_policy::Store;
 
-use super::processes;
+use super::processes::{self, Process};
 
 #[derive(Serialize, Deserialize)]
 pub struct Survey {
@@ -25,10 +25,10 @@ pub struct Survey {
     pub unmounted: Option<String>,
     /// Where users reach it outside jobs.
     pub exposures: Vec<PathBuf>,
-    /// One that works in `path`, and so would keep its access after a move.
-    pub process: Option<u32>,
-    /// One of a user's that has kept its access to the source, outside jobs.
-    pub process_in_source: Option<u32>,
+    /// Those that work in `path`, and so would keep their access after a move.
+    pub in_path: Vec<Process>,
+    /// Those of users that have kept their access to the source, outside entitled jobs.
+    pub in_source: Vec<Process>,
     /// Why a user could put a directory of their own in place of `path`, or of the source's parent.
     pub swappable: Vec<String>,
 }
@@ -59,10 +59,9 @@ impl Survey {
             has_source: source.is_some(),
             unmounted: finder.check_mounted(store).err().map(|cause| cause.to_string()),
             exposures: finder.exposures(store)?,
-            process: path.as_deref().map(processes::working_in).transpose()?.flatten(),
-            process_in_source: (source.as_deref().map(|it| processes::with_access_to(it, &mounts)))
-                .transpose()?
-                .flatten(),
+            in_path: path.as_deref().map_or(Ok(Vec::new()), processes::working_in)?,
+            in_source: (source.as_deref())
+                .map_or(Ok(Vec::new()), |it| processes::with_access_to(it, &mounts))?,
             path,
         })
     }

@@ -4,6 +4,7 @@ use serde_json::Value;
 use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI, without_source};
 
 const CLOSE: &str = "sguard store close trial";
+const WITH_LOGIN: &str = "sguard store close trial --login login";
 const READ: &str = "cat /data/phi/record";
 
 /// Runs the command, and waits until the plugin knows the policy that it has written.
@@ -50,8 +51,8 @@ fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
     assert_eq!(cluster.record("command", "\"trial\" is closed")["sguard.stores"][0], "trial");
 
     cluster.admin("chmod 1777 /data");
-    assert!(!cluster.admin(CLOSE).contains("warning"));
-    let said = cluster.admin(&format!("chmod 0775 /data; {CLOSE}; chmod 0755 /data"));
+    assert!(!cluster.admin(WITH_LOGIN).contains("warning"));
+    let said = cluster.admin(&format!("chmod 0775 /data; {WITH_LOGIN}; chmod 0755 /data"));
     assert_eq!(
         said.matches("in the store's place: /data can be written by others").count(),
         1,
@@ -74,10 +75,10 @@ fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
         on_node().fails_with(&[&format!("open outside jobs at {place},"), CLOSE]);
         cluster.until("test -z \"$(squeue --noheader)\"");
         if let Some((said, mending)) = mending {
-            cluster.on("controller", CLOSE).fails_with(&[said]);
+            cluster.on("controller", WITH_LOGIN).fails_with(&[said]);
             cluster.on("secure1", mending).succeeds();
         }
-        cluster.admin(&format!("{CLOSE} --login login"));
+        cluster.admin(WITH_LOGIN);
     }
     cluster.admin("test ! -e /data/sguard-vault/trial/ran");
     on_node().succeeds();
@@ -103,9 +104,7 @@ fn a_store_that_its_server_closes_is_an_exception_and_its_mount_can_be_moved() {
 
     let job = cluster.allocate("clinician", PHI);
     cluster.on("controller", CLOSE).fails_with(&["with --login"]);
-    cluster
-        .on("controller", &format!("{CLOSE} --login login"))
-        .fails_with(&[&format!("job {job} may use it")]);
+    cluster.on("controller", WITH_LOGIN).fails_with(&[&format!("job {job} may use it")]);
     cluster.cancel(job);
     // This host has the line in fstab but not the mount, and a /vault as a boot would make it.
     cluster.on("open1", "mount -t tmpfs -o mode=755 none /vault").succeeds();
@@ -123,25 +122,34 @@ fn a_store_that_its_server_closes_is_an_exception_and_its_mount_can_be_moved() {
 }
 
 #[test]
-fn a_store_is_not_called_closed_while_a_process_on_a_login_host_has_kept_its_access() {
+fn a_store_is_not_called_closed_while_a_users_process_has_kept_its_access() {
     let cluster = Cluster::start();
-    let with_login = format!("{CLOSE} --login login");
-    // A job is where it should be.
+    // This job is where it should be.
     cluster.submit("clinician", &format!("{PHI} -D /data/phi --wrap='touch ran; sleep 600'"));
     cluster.until("test -e /vault/trial/ran");
+    cluster.on("controller", CLOSE).fails_with(&["NOT closed", "with --login"]);
+
     let shell = "cd /vault/trial; exec sleep 600";
-    let container = "exec unshare -rm sh -c 'mount --bind /vault/trial /mnt; exec sleep 600'";
+    // Over a directory that is a mount on the host too.
+    let container = "exec unshare -rm sh -c 'mount --bind /vault/trial /data; exec sleep 600'";
     for way_in in [shell, container] {
         cluster.on("login", "chmod 755 /vault").succeeds();
         let start = format!(
             "({way_in}) &>/dev/null & until grep -q sleep /proc/$!/comm; do sleep 0.05; done; echo $!"
         );
         let process = cluster.user("student", &start).succeeds();
-        cluster.on("controller", CLOSE).fails_with(&["NOT closed", "with --login"]);
+        let kept = format!("on login it is still open to process {process} of uid");
+        cluster.on("controller", WITH_LOGIN).fails_with(&[&kept]);
         cluster.user("student", "ls /vault/trial").fails_with(&["Permission denied"]);
-        let kept = format!("on login, process {process} has kept its access");
-        cluster.on("controller", &with_login).fails_with(&[&kept]);
         cluster.user("student", &format!("kill {process}")).succeeds();
-        cluster.until(&with_login);
+        cluster.until(WITH_LOGIN);
     }
+
+    let script = "touch began; until cd /vault/trial; do sleep 0.1; done; touch inside; sleep 600";
+    let ordinary =
+        cluster.submit("student", &format!("-w open1 -D /home/student --wrap='{script}'"));
+    cluster.until("test -e /home/student/began && chmod 755 /vault && test -e /vault/trial/inside");
+    cluster.on("controller", WITH_LOGIN).fails_with(&["on open1 it is still open to process"]);
+    cluster.cancel(ordinary);
+    cluster.until(WITH_LOGIN);
 }
