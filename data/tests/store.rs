@@ -210,6 +210,18 @@ fn a_rename_within_the_store_keeps_an_arrival_where_files_have_birth_times() {
 }
 
 #[test]
+fn a_file_whose_folder_was_renamed_after_the_list_is_not_called_gone() {
+    let site = Site::new();
+    site.shell("mkdir store/a; touch store/a/file");
+    let cutoff = site.moment();
+    let id = site.due(cutoff).0.unwrap();
+    site.shell("mv store/a store/b");
+    let expiry = Expiry::prepare(site.place(), &id).unwrap();
+    let (totals, _) = expiry.run(&me(), &unseen(), || Ok(cutoff), |_| Ok(())).unwrap();
+    assert_eq!((totals.gone, totals.failed, site.names("store/b")), (0, 1, vec!["file".into()]));
+}
+
+#[test]
 fn a_folder_that_cannot_be_listed_for_once_keeps_its_arrivals() {
     let site = Site::new();
     site.shell("mkdir store/d; touch -d 2001-01-01 store/a store/d/old store/d.1");

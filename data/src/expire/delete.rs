@@ -31,7 +31,7 @@ pub enum Fate {
     /// It is about to be deleted. A later line has the outcome, unless the run was killed first.
     Deleting,
     Deleted,
-    /// An interrupted run has deleted it, or somebody else has.
+    /// An interrupted run has deleted it, or somebody else has deleted or renamed it.
     Gone,
     /// It has changed since it was listed or is no longer due, or the run has stopped before it.
     Kept,
@@ -177,7 +177,10 @@ impl<'p> Expiry<'p> {
     fn delete(&self, due: &Due, known: &mut Known, cutoff: Timestamp) -> Handled {
         let (folder, name) = due.path.split();
         let mut delete = || {
-            let folder = self.place.tree.folder(&folder)?;
+            // Expiry deletes no folder, so the file may well be whole under another name.
+            let folder = if_present(self.place.tree.folder(&folder))?.ok_or_else(|| {
+                io::Error::other("its folder has been renamed or deleted; list the store again")
+            })?;
             let facts = folder.look(name)?;
             let arrived = known.arrival(&due.path, &facts)?;
             let now = arrived.and_then(|arrived| Due::of(&due.path, &facts, arrived, cutoff));
