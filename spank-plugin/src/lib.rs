@@ -14,7 +14,7 @@ use std::sync::{Mutex, MutexGuard};
 use sguard_host::caches::Caches;
 use sguard_host::daemon::locked;
 use sguard_host::job_record::{JobRecord, Stored, Verdict};
-use sguard_host::status;
+use sguard_host::{firewall, status};
 use sguard_policy::text::quoted;
 use sguard_policy::{ClassName, Mode};
 use sguard_slurm::plugin::spank::{SpankPlugin, Srun, Task};
@@ -41,6 +41,10 @@ impl SpankPlugin for Sguard {
         }
         srun.tell_nodes(srun_output::VARIABLE, output.to_string().as_ref());
         work_dir::tell_nodes(srun);
+        if std::env::var_os("SLURM_JOB_ID").is_some() {
+            // Without it, a step that has to wait only starts later.
+            let _ = firewall::take_sruns_name();
+        }
         match output {
             SrunOutput::Elsewhere => console::check_step(srun)
                 .and_then(|()| srun.tell_controller(srun_output::REDIRECTED, "1")),

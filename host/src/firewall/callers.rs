@@ -7,6 +7,8 @@
 //! traffic 2 to 3%. So a job with a whole node has `listen` and `lookup`, which run once for each
 //! connection. They go by the port alone, which jobs on one node could both use.
 
+use std::{fs, io};
+
 use super::flow::{self, CONTEXT, Direction, PORT, PROTOCOL, PURPOSE, SPARE};
 use super::maps::{Maps, PortOwner};
 use super::programs::{end, field, pass_if_roots, refuse};
@@ -22,6 +24,11 @@ const BEGINS_TO_LISTEN: u32 = 11;
 
 /// How the names of the programs begin that slurmctld calls back: srun and salloc.
 const CALLED_BACK: [&[u8; 4]; 2] = [b"srun", b"sall"];
+
+/// For an srun in a job, before it listens. A site's wrapper can run it under another name.
+pub fn take_sruns_name() -> io::Result<()> {
+    fs::write("/proc/self/comm", CALLED_BACK[0])
+}
 
 /// Marks the sockets of an srun, and keeps the job off a service's port, where `lookup` judges no
 /// caller. The kernel would allow that port on another address, or once the service has stopped.

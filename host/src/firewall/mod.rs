@@ -24,6 +24,7 @@ use std::path::{Path, PathBuf};
 use nix::mount::{MsFlags, mount};
 use sguard_slurm::Run;
 
+pub use self::callers::take_sruns_name;
 pub use self::console::Usage;
 pub use self::denials::{Denial, Denials};
 use self::maps::Maps;

@@ -101,7 +101,9 @@ fn only_listed_callers_reach_a_job_that_shares_its_node() {
 fn only_a_controller_can_call_an_srun_in_a_job() {
     for isolation in ["", "isolation = \"class\""] {
         let cluster = Cluster::with_phi(isolation, "");
-        let script = quote("srun bash -c 'touch started; sleep 600'");
+        let script = quote(
+            "ln -s /usr/bin/srun /tmp/wrapped; /tmp/wrapped sh -c 'touch started; sleep 600'",
+        );
         cluster.submit("clinician", &format!("{PHI} -w secure1 -D /data/phi --wrap={script}"));
         cluster.until("test -e /vault/trial/started");
         let ports = "ss -Hltnp | awk '/\"srun\"/ { sub(/.*:/, \"\", $4); print $4 }'";
