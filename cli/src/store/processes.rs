@@ -29,15 +29,18 @@ pub fn working_in(dir: &Path) -> io::Result<Vec<Process>> {
 /// one of each container. Jobs that may use a sensitive store are left out.
 pub fn with_access_to(dir: &Path, own_mounts: &Mounts) -> io::Result<Vec<Process>> {
     let jobs = job_record::list()?.into_iter().filter_map(|it| it.read().ok().flatten());
-    let entitled = jobs.filter(|job| job.view.is_some_and(|view| view.is_sealed));
-    let owners = HashSet::<u32>::from_iter(entitled.map(|job| job.uid));
+    let (entitled, others): (Vec<_>, Vec<_>) =
+        jobs.partition(|job| job.view.is_some_and(|view| view.is_sealed));
+    let has_only_ordinary_jobs =
+        |uid| others.iter().any(|job| job.uid == uid) && entitled.iter().all(|job| job.uid != uid);
     let mut namespaces = HashSet::new();
     let mut has_mount = |process: &Path| {
         process.join("ns/mnt").read_link().is_ok_and(|namespace| namespaces.insert(namespace))
             && Mounts::of_process(process).is_ok_and(|its| own_mounts.is_bound_in(&its, dir))
     };
     find(|process, uid| {
-        let is_entitled = || owners.contains(&uid) && text_of(process, "cgroup").contains("/step_");
+        let is_entitled =
+            || text_of(process, "cgroup").contains("/step_") && !has_only_ordinary_jobs(uid);
         uid != 0 && (works_in(process, dir) || (!is_entitled() && has_mount(process)))
     })
 }
