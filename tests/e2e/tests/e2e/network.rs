@@ -123,13 +123,12 @@ fn only_a_controller_can_call_an_srun_in_a_job() {
 fn what_a_job_sends_to_the_slurmd_of_its_nodes_is_on_record() {
     let cluster = Cluster::start();
     listen(&cluster, &["secure1", "secure2"]);
-    // slurmd reads a whole message before it finds that it makes no sense, and may then reset.
-    let send = "import contextlib, socket
-for host in '127.0.0.1', 'secure1', 'secure2':
+    // Each piece is small enough to leave before slurmd finds that it makes no sense.
+    let send = "import socket
+for host in ['127.0.0.1', 'secure1', 'secure2'] * 10:
     for port in 6818, 8443:
         with socket.create_connection((host, port)) as to:
-            to.sendall((1 << 20).to_bytes(4, 'big') + bytes(1 << 20))
-            with contextlib.suppress(OSError): to.shutdown(1); to.recv(1)";
+            to.sendall((9996).to_bytes(4, 'big') + bytes(9996))";
     let job = cluster.allocate("clinician", "--data-class=phi --nodes=2");
     let options = format!("--jobid={job} -N1 -n1 -w secure1");
     cluster.srun("clinician", &options, &format!("/usr/bin/python3 -c {}", quote(send))).succeeds();
@@ -140,7 +139,7 @@ for host in '127.0.0.1', 'secure1', 'secure2':
             .find(|it| it["host.name"] == "secure1" && it["sguard.details"]["final"] == true)?;
         last["sguard.details"]["slurm_bytes"].as_u64()
     });
-    assert!((3 << 20..5 << 20).contains(&sent), "{sent}");
+    assert!((300_000..500_000).contains(&sent), "{sent}");
 }
 
 #[test]
