@@ -23,6 +23,7 @@ pub mod metrics;
 pub mod mounts;
 pub mod notice;
 pub mod policy_file;
+pub mod process;
 pub mod quarantine;
 pub mod remains;
 pub mod running;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::files::{failed, if_present};
+use crate::process::Process;
 
 /// A file system, and a directory within it.
 type Origin = (OsString, PathBuf);
@@ -37,9 +38,8 @@ impl Mounts {
         fs::read(file).map(|text| Self::parse(&text)).map_err(failed("read", file))
     }
 
-    /// `process` is its directory in /proc.
-    pub fn of_process(process: &Path) -> io::Result<Self> {
-        fs::read(process.join("mountinfo")).map(|text| Self::parse(&text))
+    pub fn of_process(process: &Process) -> io::Result<Self> {
+        fs::read(process.path("mountinfo")).map(|text| Self::parse(&text))
     }
 
     fn parse(text: &[u8]) -> Self {
@@ -67,12 +67,15 @@ impl Mounts {
         dir.ancestors().find_map(|point| self.by_point.get_key_value(point))
     }
 
+    fn origin_of(&self, dir: &Path) -> Option<Origin> {
+        let (point, Mount { origin: (system, root), .. }) = self.holding(dir)?;
+        Some((system.clone(), rebase(dir, point, root)))
+    }
+
     /// Whether another namespace has mounted `dir` or a part of it, where this one has not.
     pub fn is_bound_in(&self, other: &Self, dir: &Path) -> bool {
-        let Some((point, Mount { origin: (system, root), .. })) = self.holding(dir) else {
-            return false;
-        };
-        let (origin, roots) = (rebase(dir, point, root), other.by_origin.get(system));
+        let Some((system, origin)) = self.origin_of(dir) else { return false };
+        let roots = other.by_origin.get(&system);
         let points = roots.into_iter().flat_map(|roots| within(roots, &origin));
         let differs = |point: &PathBuf| {
             let [own, its] = [self, other].map(|it| it.by_point.get(point).map(|it| &it.origin));
@@ -83,12 +86,9 @@ impl Mounts {
 
     /// Every other path that shows `dir` or a part of it. `dir` has no symlinks.
     pub fn second_paths(&self, dir: &Path) -> Vec<PathBuf> {
-        let holder = self.holding(dir);
-        let own = holder
-            .map(|(point, mount)| (mount.origin.0.clone(), rebase(dir, point, &mount.origin.1)));
         let inner = self.under(dir).map(|(_, mount)| mount.origin.clone());
         let mut found = Vec::new();
-        for (system, origin) in own.into_iter().chain(inner) {
+        for (system, origin) in self.origin_of(dir).into_iter().chain(inner) {
             let Some(roots) = self.by_origin.get(&system) else { continue };
             for (root, points) in origin.ancestors().filter_map(|dir| roots.get_key_value(dir)) {
                 let is_in_view = |point: &Path, path: &Path| {

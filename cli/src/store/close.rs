@@ -14,7 +14,6 @@ use sguard_slurm::{QueueEntry, SlurmConf};
 
 use super::edit;
 use super::on_host::{Action, Task};
-use super::processes::Process;
 use super::survey::Survey;
 use crate::policy::Loaded;
 use crate::setup::Hosts;
@@ -173,7 +172,7 @@ fn what_keeps_open(surveys: &Surveys) -> Vec<String> {
             )
         });
         let used = (!found.in_source.is_empty()).then(|| {
-            let all = listed(found.in_source.iter().map(Process::to_string));
+            let all = listed(found.in_source.iter().map(ToString::to_string));
             format!("on {host} it is still open to {all}; end that, and run this again")
         });
         open.into_iter().chain(used)

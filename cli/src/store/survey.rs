@@ -11,7 +11,7 @@ use sguard_host::mounts::Mounts;
 use sguard_host::stores::{Finder, is_behind_root, is_filled, resolve};
 use sguard_policy::Store;
 
-use super::processes::{self, Process};
+use super::processes::{self, Found};
 
 #[derive(Serialize, Deserialize)]
 pub struct Survey {
@@ -26,9 +26,9 @@ pub struct Survey {
     /// Where users reach it outside jobs.
     pub exposures: Vec<PathBuf>,
     /// Those that work in `path`, and so would keep their access after a move.
-    pub in_path: Vec<Process>,
+    pub in_path: Vec<Found>,
     /// Those of users that have kept their access to the source, outside entitled jobs.
-    pub in_source: Vec<Process>,
+    pub in_source: Vec<Found>,
     /// Why a user could put a directory of their own in place of `path`, or of the source's parent.
     pub swappable: Vec<String>,
 }
