@@ -24,7 +24,6 @@ impl ParseCallbacks for Version {
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=SLURM_PREFIX");
     let prefix = env::var("SLURM_PREFIX").unwrap_or_else(|_| "/usr".into());
-    println!("cargo::rustc-env=SLURM_PREFIX={prefix}");
 
     println!("cargo::rerun-if-env-changed=SLURM_INCLUDE");
     let include =

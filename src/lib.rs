@@ -11,9 +11,6 @@ mod generated {
 }
 pub use generated::*;
 
-/// Where the Slurm that these bindings describe is installed.
-pub const PREFIX: &str = env!("SLURM_PREFIX");
-
 // Slurm exports these to its plugins, but declares them in headers that it does not install.
 unsafe extern "C" {
     pub static mut slurm_conf: slurm_conf_t;

@@ -1,7 +1,7 @@
 #!/bin/bash
 # assemble.sh TARGET_DIR: has NVIDIA's own ptxas assemble the wipe's kernels for each generation of GPU.
 set -euo pipefail
-kernels=$(dirname "$(readlink -f "$0")")/../gpu/src/kernels.ptx
+kernels=$(dirname "$(readlink -f "$0")")/../lib/gpu/src/kernels.ptx
 ptxas=$1/ptxas/nvidia/cuda_nvcc/bin/ptxas
 
 if [[ ! -x $ptxas ]]; then

@@ -8,13 +8,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
+use sguard_attest::tpm::{Answer, Challenge, Enrolment, PCR_COUNT};
 use sguard_audit::{Action, Outcome};
-use sguard_host::files::{self, Replace, ensure_dir, failed, if_present};
-use sguard_host::tool::Limits;
-use sguard_policy::host_list;
-use sguard_policy::text::{listed, printable};
-use sguard_slurm::SlurmConf;
-use sguard_trust::tpm::{Answer, Challenge, Enrolment, PCR_COUNT};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::files::{self, Replace};
+use sguard_state::paths;
+use sguard_sys::fs::{ensure_dir, failed, if_present};
+use sguard_sys::tool::Limits;
+use sguard_types::host_list;
+use sguard_types::text::{listed, printable};
 
 use crate::setup::{is_here, sguard_by_ssh};
 use crate::{Output, caller, trail};
@@ -88,7 +90,7 @@ struct Target<'a> {
 
 impl Target<'_> {
     fn dir() -> PathBuf {
-        SlurmConf::policy_file().with_file_name("sguard.tpm")
+        paths::enrolled_tpms()
     }
 
     fn file(&self) -> PathBuf {

@@ -10,9 +10,10 @@ use anyhow::{Context, Result, ensure};
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::Mode;
 use nix::unistd::{geteuid, getuid};
-use sguard_host::account::Account;
-use sguard_host::tool::Limits;
-use sguard_host::users::{self, Person};
+use sguard_access::groups;
+use sguard_sys::account::Account;
+use sguard_sys::tool::Limits;
+use sguard_sys::users::Person;
 
 use crate::people;
 
@@ -44,7 +45,8 @@ impl Caller {
 
     /// As the directory has it now, whatever groups their session still holds.
     pub fn is_in_any(&self, groups: &[impl AsRef<str>]) -> Result<bool> {
-        let look = || users::facts(self.acting, &users::resolve(groups.iter().map(AsRef::as_ref))?);
+        let look =
+            || groups::facts(self.acting, &groups::resolve(groups.iter().map(AsRef::as_ref))?);
         Ok(!look().context("cannot look up your groups")?.groups.is_empty())
     }
 

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 use sguard_audit::Entry;
-use sguard_policy::text::printable;
 use sguard_report::certificate::Certificate;
-use sguard_slurm::JobId;
+use sguard_types::JobId;
+use sguard_types::text::printable;
 
 use crate::audit::keys;
 use crate::audit::verify::Log;

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
-use sguard_host::grants;
-use sguard_policy::text::listed;
-use sguard_policy::{Class, ClassName, ImageFault, Policy, Waivable};
-use sguard_slurm::SlurmConf;
+use sguard_access::grants;
+use sguard_policy::{Class, Policy};
+use sguard_slurm_config::SlurmConf;
+use sguard_types::text::listed;
+use sguard_types::{ClassName, ImageFault, Waivable};
 
 use crate::people::{People, default_account, uid_or_own};
 use crate::policy::{Loaded, report};

@@ -5,9 +5,10 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use sguard_host::{policy_file, status, terminal};
-use sguard_policy::Console;
-use sguard_slurm::{QueueEntry, SlurmConf};
+use sguard_slurm::QueueEntry;
+use sguard_state::{paths, status};
+use sguard_sys::terminal;
+use sguard_types::Console;
 
 /// Stands in for sattach, which loads no SPANK plugin.
 pub fn attach(arguments: &[OsString]) -> Result<bool> {
@@ -19,7 +20,7 @@ pub fn attach(arguments: &[OsString]) -> Result<bool> {
     if job.is_some_and(|job| !allows(job, is_on_screen, "sattach refused")) {
         return Ok(false);
     }
-    let sattach = sguard_slurm::program("bin/sattach");
+    let sattach = sguard_slurm_config::program("bin/sattach");
     Err(Command::new(&sattach).args(arguments).exec())
         .with_context(|| format!("cannot run {}", sattach.display()))
 }
@@ -33,9 +34,9 @@ pub fn check_srun(job: &str) -> Result<bool> {
 fn allows(job: &str, is_on_screen: bool, what: &str) -> bool {
     let refusal = || {
         let name = QueueEntry::named(job).ok()?.class()?;
-        let policy = policy_file::load(&SlurmConf::policy_file()).ok()?;
+        let policy = sguard_policy_file::load(&paths::policy()).ok()?;
         let class =
-            policy.classes.get(&name).filter(|it| it.mode == sguard_policy::Mode::Enforce)?;
+            policy.classes.get(&name).filter(|it| it.mode == sguard_types::Mode::Enforce)?;
         let is_inside =
             status::own().ok().flatten().is_some_and(|it| it.class.as_ref() == Some(&name));
         match class.protections.console {

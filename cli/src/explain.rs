@@ -6,13 +6,15 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use nix::unistd::geteuid;
 use serde_json::json;
-use sguard_host::{attested, grants};
-use sguard_policy::text::{printable, quoted};
+use sguard_access::grants;
+use sguard_attest::verdicts;
 use sguard_policy::{
-    Admission, ClassName, Container, Demand, Layout, Mode, Origin, Paths, Permit, Policy, Reason,
-    Refusal, Request, Requirement, TimeLimit, UserFacts, decide, host_list,
+    Admission, Demand, Origin, Paths, Policy, Reason, Refusal, Request, UserFacts, decide,
 };
-use sguard_slurm::{Error, QueueEntry, SlurmConf, admin_comment, read_layout};
+use sguard_slurm::{QueueEntry, admin_comment, read_layout};
+use sguard_slurm_config::{Error, SlurmConf};
+use sguard_types::text::{printable, quoted};
+use sguard_types::{ClassName, Container, Layout, Mode, Permit, Requirement, TimeLimit, host_list};
 
 use crate::Output;
 use crate::people::{People, default_account, uid_or_own};
@@ -166,14 +168,14 @@ fn wait_for_nodes(
     let is_attested = class.1.node_requires.contains(&Requirement::Attested);
     if is_attested
         && !(geteuid().is_root()
-            && SlurmConf::here().ok()?.is_controller(&sguard_host::name().ok()?))
+            && SlurmConf::here().ok()?.is_controller(&sguard_sys::host_name().ok()?))
     {
         return Some(
             "only root on the controller can tell whether it would wait for attested nodes".into(),
         );
     }
     let postures =
-        attested::postures_now(&[], policy.attestation.as_ref().filter(|_| is_attested)).ok()?;
+        verdicts::postures_now(&[], policy.attestation.as_ref().filter(|_| is_attested)).ok()?;
     let partition = admission.defaults.partition.or(request.partition)?;
     let demand =
         Demand { partition, count: 1, named: request.nodes, excluded: &Default::default() };

@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 use nix::unistd::{Group, User};
-use sguard_policy::text::{listed, nearest, quoted};
-use sguard_policy::{Contradiction, Layout, Policy};
-use sguard_slurm::SlurmConf;
+use sguard_policy::{Contradiction, Policy, nearest};
+use sguard_slurm_config::SlurmConf;
+use sguard_types::Layout;
+use sguard_types::text::{listed, quoted};
 
 /// Partitions that do not exist, or that defeat a class's isolation.
 pub fn partitions(

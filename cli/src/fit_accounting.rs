@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use nix::unistd::geteuid;
-use sguard_policy::text::quoted;
-use sguard_policy::{Class, ClassName, Contradiction, Policy, TimeLimit};
-use sguard_slurm::{SlurmConf, account_parents, qos_time_limits};
+use sguard_policy::{Class, Contradiction, Policy};
+use sguard_slurm::{account_parents, qos_time_limits};
+use sguard_slurm_config::SlurmConf;
+use sguard_types::text::quoted;
+use sguard_types::{ClassName, TimeLimit};
 
 pub struct Accounting {
     parents: BTreeMap<String, Option<String>>,

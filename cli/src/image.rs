@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use sguard_image::{Refused, listing};
-use sguard_policy::text::{printable, quoted};
-use sguard_policy::{ClassName, Container};
+use sguard_types::text::{printable, quoted};
+use sguard_types::{ClassName, Container};
 
 use crate::Output;
 use crate::policy::{Loaded, report};

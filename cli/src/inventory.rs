@@ -7,12 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
-use sguard_audit::{Action, CENTRAL_DIR, Outcome};
-use sguard_host::policy_file;
-use sguard_policy::text::printable;
-use sguard_slurm::{Node, SlurmConf};
-use sguard_trust::inventory::{Baseline, Change, Parts, Reading};
-use sguard_trust::read_gpus;
+use sguard_attest::inventory::{Baseline, Change, Parts, Reading};
+use sguard_attest::read_gpus;
+use sguard_audit::{Action, Outcome};
+use sguard_slurm::Node;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths::CENTRAL_DIR;
+use sguard_types::text::printable;
 
 use crate::{Output, trail};
 
@@ -48,7 +49,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
 }
 
 fn of_node(node: &Node, conf: &SlurmConf, reason: Option<&str>, out: &mut Output) -> Result<bool> {
-    let health = policy_file::load_on_node().map(|policy| policy.health).unwrap_or_default();
+    let health = sguard_policy_file::load_on_node().map(|policy| policy.health).unwrap_or_default();
     let _lock = Baseline::lock()?;
     let now = Reading::take(&read_gpus(node, conf, &health));
     let known = match Baseline::read() {

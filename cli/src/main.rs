@@ -220,7 +220,7 @@ enum AuditCommand {
     /// Count refusals, real and observed, by rule, account and user
     Refusals {
         /// Holds one directory for each host
-        #[arg(default_value = sguard_audit::CENTRAL_DIR)]
+        #[arg(default_value = sguard_state::paths::CENTRAL_DIR)]
         dir: PathBuf,
     },
     /// Print records, oldest first
@@ -248,7 +248,7 @@ enum AuditCommand {
     /// Write the lines that rsyslog hands over into the central copy
     #[command(hide = true)]
     Gather {
-        #[arg(default_value = sguard_audit::CENTRAL_DIR)]
+        #[arg(default_value = sguard_state::paths::CENTRAL_DIR)]
         dir: PathBuf,
     },
 }

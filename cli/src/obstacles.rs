@@ -3,9 +3,10 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use sguard_host::handover::slurmdbd_hides_jobs;
-use sguard_policy::{ClassName, Mode, Policy};
-use sguard_slurm::SlurmConf;
+use sguard_policy::Policy;
+use sguard_policy_file::snapshot::slurmdbd_hides_jobs;
+use sguard_slurm_config::SlurmConf;
+use sguard_types::{ClassName, Mode};
 
 /// Each with its remedy. `conf` is asked only if a class needs it.
 pub fn by_class(
@@ -34,7 +35,8 @@ fn privacy(conf: &SlurmConf) -> Option<&'static str> {
             "its jobs are refused, as PrivateData in slurm.conf lacks jobs; run `sguard enable`",
         );
     }
-    let is_controller = || Some(SlurmConf::here().ok()?.is_controller(&sguard_host::name().ok()?));
+    let is_controller =
+        || Some(SlurmConf::here().ok()?.is_controller(&sguard_sys::host_name().ok()?));
     let hides_jobs = match conf.has_accounting() {
         false => return None,
         true if is_controller()? => slurmdbd_hides_jobs(),

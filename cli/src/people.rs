@@ -5,10 +5,11 @@ use std::collections::btree_map::Entry;
 
 use anyhow::{Context, Result};
 use nix::unistd::getuid;
-use sguard_host::users::{self, Gids, Person};
-use sguard_policy::text::quoted;
+use sguard_access::groups::{self, Gids};
 use sguard_policy::{Policy, UserFacts};
 use sguard_slurm::default_accounts;
+use sguard_sys::users::{self, Person};
+use sguard_types::text::quoted;
 
 pub struct People {
     gids: Gids,
@@ -18,7 +19,8 @@ pub struct People {
 
 impl People {
     pub fn new(policy: &Policy) -> Result<Self> {
-        let gids = users::resolve(policy.groups()).context("cannot look up the policy's groups")?;
+        let gids =
+            groups::resolve(policy.groups()).context("cannot look up the policy's groups")?;
         Ok(Self { gids, by_uid: BTreeMap::new(), uids: BTreeMap::new() })
     }
 
@@ -26,7 +28,7 @@ impl People {
         Ok(match self.by_uid.entry(uid) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                new.insert(users::facts(uid, &self.gids).context("cannot look up a user")?)
+                new.insert(groups::facts(uid, &self.gids).context("cannot look up a user")?)
             }
         })
     }
@@ -50,7 +52,7 @@ pub fn uid_or_own(user: Option<&str>) -> Result<u32> {
         .with_context(|| format!("there is no user {}", quoted(user)))
 }
 
-pub fn default_account(uid: u32) -> Result<Option<String>, sguard_slurm::Error> {
+pub fn default_account(uid: u32) -> Result<Option<String>, sguard_slurm_config::Error> {
     Ok(default_accounts()?.remove(&uid))
 }
 

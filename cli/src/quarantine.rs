@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 use sguard_audit::{Action, Outcome};
-use sguard_host::notice::{Herald, Notice};
-use sguard_host::{policy_file, quarantine as local};
-use sguard_policy::text::printable;
+use sguard_incident::notice::{Herald, Notice};
+use sguard_incident::quarantine as local;
+use sguard_monitor::quarantine::{self, Stage};
 use sguard_slurm::Node;
-use sguard_watch::quarantine::{self, Stage};
+use sguard_types::text::printable;
 
 use crate::caller::require_root;
 use crate::{Output, people};
@@ -42,7 +42,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
         false => begin(&node, is_here, &mut steps),
     };
 
-    let (herald, policy) = (Herald::start()?, policy_file::load_on_node().ok());
+    let (herald, policy) = (Herald::start()?, sguard_policy_file::load_on_node().ok());
     let reason = arguments.reason.as_ref().map(|text| printable(text, 1000));
     let mut recorded = Ok(());
     for step in &mut steps {

@@ -9,12 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use nix::unistd::Group;
-use sguard_host::account::act_as;
-use sguard_host::handover::{read_snapshot, snapshot_file};
 use sguard_policy::Policy;
+use sguard_policy_file::snapshot::read_snapshot;
 use sguard_report::{Gatherer, Period, Report, Site};
+use sguard_slurm::QueueEntry;
 use sguard_slurm::sacct::{self, PastJob};
-use sguard_slurm::{QueueEntry, SlurmConf};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths;
+use sguard_sys::account::act_as;
 
 use crate::audit::verify::Log;
 use crate::caller::Caller;
@@ -198,7 +200,7 @@ fn roles() -> Result<BTreeMap<String, BTreeSet<String>>> {
 
 /// Those whom a group lists, and those whom `sguard-controld` has found in it.
 fn members(policy: &Policy, conf: &SlurmConf) -> Result<BTreeMap<String, BTreeSet<String>>> {
-    let seen = read_snapshot(&snapshot_file(conf.state_save_location()))
+    let seen = read_snapshot(&paths::snapshot(conf.state_save_location()))
         .map(|it| it.users)
         .unwrap_or_default();
     let mut members = BTreeMap::new();

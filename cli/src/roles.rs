@@ -6,7 +6,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 use serde_json::json;
 use sguard_audit::{Action, Outcome};
-use sguard_policy::text::listed;
+use sguard_types::text::listed;
 
 use self::Role::{Admin, Auditor, Operator, Steward};
 use crate::caller::Caller;

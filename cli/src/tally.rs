@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use serde_json::{Value, json};
-use sguard_policy::text::{listed, printable};
+use sguard_types::text::{listed, printable};
 
 use crate::Output;
 

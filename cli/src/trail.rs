@@ -6,8 +6,9 @@ use std::{env, io};
 use clap::ArgMatches;
 use nix::unistd::geteuid;
 use serde_json::{Value, json};
-use sguard_audit::{Action, LOCAL_DIR, Outcome, Record, Spool};
-use sguard_policy::text::printable;
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_state::paths::LOCAL_DIR;
+use sguard_types::text::printable;
 
 use crate::people;
 

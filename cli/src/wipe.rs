@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
-use sguard_host::job_record::Stored;
-use sguard_host::{quarantine, remains};
-use sguard_slurm::{JobId, Node, Run};
-use sguard_wipe::{By, abandon, dirt, finish};
+use sguard_incident::quarantine;
+use sguard_slurm::Node;
+use sguard_state::job_record::Stored;
+use sguard_types::{JobId, Run};
+use sguard_wipe::{By, abandon, deletion, dirt, finish};
 
 use crate::Output;
 use crate::people::admin;
@@ -57,7 +58,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
         }
         rows.push(row);
     }
-    let deleted = remains::delete_all();
+    let deleted = deletion::delete_all();
     let unanswered = survey.unanswered.map(|error| error.to_string());
     let is_clean = unanswered.is_none() && rows.iter().all(|row| row.wiped || row.abandoned);
 

@@ -47,30 +47,30 @@ fn sguard(arguments: &str) -> String {
 fn the_state_of_jobs_and_daemons() {
     opens_whole::<sguard_slurm::Stamp>(&sample("stamp.json"));
     opens_whole::<sguard_policy::Snapshot>(&sample("snapshot.json"));
-    opens_whole::<sguard_host::job_record::JobRecord>(&sample("job-record.json"));
-    opens_whole::<sguard_host::status::Status>(&sample("status.json"));
-    opens_whole::<sguard_host::firewall::Allowed>(&sample("firewall.json"));
-    opens_whole::<sguard_host::gpu_use::Stored>(&sample("gpu-use.json"));
-    opens_whole::<sguard_host::policy_file::LastGood>(&sample("last-good.json"));
-    opens_whole::<sguard_host::audit::Anchors>(&sample("anchors.json"));
-    opens_whole::<sguard_watch::store::Stored>(&sample("health.json"));
-    opens_whole::<sguard_host::grants::Stored>(&sample("grants.ledger"));
+    opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record.json"));
+    opens_whole::<sguard_state::status::Status>(&sample("status.json"));
+    opens_whole::<sguard_firewall::Allowed>(&sample("firewall.json"));
+    opens_whole::<sguard_state::gpu_use::Stored>(&sample("gpu-use.json"));
+    opens_whole::<sguard_policy_file::LastGood>(&sample("last-good.json"));
+    opens_whole::<sguard_audit::local::Anchors>(&sample("anchors.json"));
+    opens_whole::<sguard_monitor::store::Stored>(&sample("health.json"));
+    opens_whole::<sguard_access::grants::Stored>(&sample("grants.ledger"));
     sguard_slurm::Stamp::decode(&sample("stamp.json")).unwrap();
     // Others may be able to write the checkout.
     let own = tempfile::tempdir().unwrap();
     let snapshot = own.path().join("snapshot.json");
     fs::write(&snapshot, sample("snapshot.json")).unwrap();
-    sguard_host::handover::read_snapshot(&snapshot).unwrap();
+    sguard_policy_file::snapshot::read_snapshot(&snapshot).unwrap();
 }
 
 #[test]
 fn what_is_kept_about_nodes_and_images() {
-    opens_whole::<sguard_host::job_record::JobRecord>(&sample("job-record-4.json"));
-    opens_whole::<sguard_host::attested::Verdicts>(&sample("attested.json"));
-    opens_whole::<sguard_trust::inventory::Baseline>(&sample("inventory.json"));
-    opens_whole::<sguard_trust::tpm::Enrolment>(&sample("enrolment.json"));
+    opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record-4.json"));
+    opens_whole::<sguard_attest::verdicts::Verdicts>(&sample("attested.json"));
+    opens_whole::<sguard_attest::inventory::Baseline>(&sample("inventory.json"));
+    opens_whole::<sguard_attest::tpm::Enrolment>(&sample("enrolment.json"));
     opens_whole::<sguard_slurm::Stamp>(&sample("stamp-2.json"));
-    sguard_trust::tpm::Enrolment::decode(sample("enrolment.json").as_bytes()).unwrap();
+    sguard_attest::tpm::Enrolment::decode(sample("enrolment.json").as_bytes()).unwrap();
     assert!(sguard_slurm::Stamp::decode(&sample("stamp-2.json")).unwrap().images().is_some());
 }
 

@@ -7,14 +7,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use sguard_attest::verdicts::{Verdict, Verdicts};
 use sguard_audit::Action;
-use sguard_host::attested::{Verdict, Verdicts};
-use sguard_host::daemon::{locked, spawn};
-use sguard_host::notice::Notice;
-use sguard_host::site_command::Runner;
-use sguard_policy::text::printable;
-use sguard_policy::{AttestationSettings, SiteCommand};
+use sguard_incident::notice::Notice;
+use sguard_policy::AttestationSettings;
+use sguard_policy_file::site_command::Runner;
 use sguard_slurm::NodeReport;
+use sguard_sys::thread::{locked, spawn};
+use sguard_types::SiteCommand;
+use sguard_types::text::printable;
 
 /// At a second a node, they get through 5,000 in less than three minutes.
 const THREADS: usize = 32;

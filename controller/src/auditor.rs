@@ -9,12 +9,15 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::json;
-use sguard_audit::{Action, CENTRAL_DIR, Fault, HostReport, Outcome, Record, Spool, Trust, verify};
-use sguard_host::audit::{ANCHORS_FILE, Anchors, enrolled_keys, keys_file};
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, locked, repeat};
-use sguard_host::files::{Replace, if_present};
+use sguard_audit::local::{Anchors, enrolled_keys};
+use sguard_audit::{Action, Fault, HostReport, Outcome, Record, Spool, Trust, verify};
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, repeat};
 use sguard_policy::AuditSettings;
+use sguard_state::files::Replace;
+use sguard_state::paths::{self, ANCHORS_FILE, CENTRAL_DIR};
+use sguard_sys::fs::if_present;
+use sguard_sys::thread::locked;
 
 use crate::fleet::View;
 
@@ -33,7 +36,7 @@ pub struct Audited {
 
 pub fn start(view: Arc<Mutex<View>>) -> io::Result<()> {
     let mut alarm = Alarm::new("verifying the central audit log");
-    repeat("auditor", Bell::default().on(keys_file()), move || {
+    repeat("auditor", Bell::default().on(paths::enrolled_keys()), move || {
         let settings = locked(&view).policy.as_ref().map(|it| it.audit).unwrap_or_default();
         let started = Instant::now();
         match alarm.check(round(&settings)) {

@@ -7,9 +7,11 @@ use std::{fs, io, thread};
 
 use jiff::Timestamp;
 use nix::unistd::Group;
-use sguard_host::daemon::{Alarm, locked};
-use sguard_host::users::{self, Gids};
+use sguard_access::groups::{self, Gids};
+use sguard_daemon::Alarm;
 use sguard_policy::UserFacts;
+use sguard_sys::thread::locked;
+use sguard_sys::users;
 
 /// The longest that a change in a directory server goes unseen. One in /etc is seen at once.
 const REFRESH: Duration = Duration::from_secs(60);
@@ -86,7 +88,7 @@ impl Directory {
             (state.wanted.clone(), state.gids.clone())
         };
         let missing = wanted.iter().filter(|name| !gids.contains_key(*name));
-        gids.extend(users::resolve(missing.map(String::as_str))?);
+        gids.extend(groups::resolve(missing.map(String::as_str))?);
         Ok((wanted, gids))
     }
 
@@ -98,7 +100,7 @@ impl Directory {
         wanted: &BTreeSet<String>,
         gids: &Gids,
     ) -> io::Result<Option<UserFacts>> {
-        let facts = Some(users::facts(uid, gids)?).filter(|facts| facts.name.is_some());
+        let facts = Some(groups::facts(uid, gids)?).filter(|facts| facts.name.is_some());
         let mut state = self.state();
         if let Some(facts) = facts.as_ref().filter(|_| state.wanted == *wanted) {
             let old = state.users.insert(uid, facts.clone());

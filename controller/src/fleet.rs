@@ -7,15 +7,17 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use sguard_access::grants::Grant;
 use sguard_audit::Action;
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, repeat};
 use sguard_health::fleet::{Breaker, Fleet};
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, locked, repeat};
-use sguard_host::grants::Grant;
-use sguard_host::notice::{Herald, Notice};
-use sguard_policy::text::listed;
-use sguard_policy::{ClassName, HealthSettings, Layout, Mode, Policy};
+use sguard_incident::notice::{Herald, Notice};
+use sguard_policy::{HealthSettings, Policy};
 use sguard_slurm::{Node, QueueEntry};
+use sguard_sys::thread::locked;
+use sguard_types::text::listed;
+use sguard_types::{ClassName, Layout, Mode};
 
 use crate::auditor::Audited;
 use crate::trust::Trusted;

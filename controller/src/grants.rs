@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
+use sguard_access::grants::{Grant, Ledger, State};
+use sguard_access::groups;
 use sguard_audit::{Outcome, Record, Spool};
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, locked, repeat};
-use sguard_host::grants::{Grant, Ledger, State};
-use sguard_host::users;
-use sguard_policy::{Owner, Permit, Policy, Request, decide};
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, repeat};
+use sguard_policy::{Owner, Policy, Request, decide};
 use sguard_slurm::{QueueEntry, admin_comment, read_layout};
+use sguard_sys::thread::locked;
+use sguard_types::Permit;
 
 use crate::fleet::View;
 
@@ -99,7 +101,7 @@ fn rests_on(
     // With the ended permit, the decision names it in each reason that it would have covered.
     permits.push(Permit { until: Timestamp::UNIX_EPOCH, ..ended.clone() });
     let layout = read_layout()?;
-    let owner = users::resolve(policy.groups()).and_then(|gids| users::facts(uid, &gids)).ok();
+    let owner = groups::resolve(policy.groups()).and_then(|gids| groups::facts(uid, &gids)).ok();
     Ok(move |job: &QueueEntry| {
         let started_on = admin_comment::permits_in(&job.admin_comment);
         let request = Request {

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{io, thread};
 
-use sguard_host::files::{failed, if_present};
-use sguard_host::handover::LOOKUP_SOCKET;
+use sguard_state::paths::LOOKUP_SOCKET;
+use sguard_sys::fs::{failed, if_present};
 
 use crate::directory::Directory;
 

@@ -9,6 +9,7 @@ mod directory;
 mod fleet;
 mod grants;
 mod lookup;
+mod marks;
 mod metrics;
 mod privacy;
 mod publisher;
@@ -27,12 +28,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Parser;
 use nix::unistd::User;
-use sguard_audit::SPOOL_DIR;
-use sguard_host::daemon::{self, Alarm, Daemon, locked};
-use sguard_host::grants::Ledger;
-use sguard_host::metrics::Endpoint;
-use sguard_host::{audit, files, running};
-use sguard_slurm::SlurmConf;
+use sguard_access::grants::Ledger;
+use sguard_daemon::Alarm;
+use sguard_daemon::metrics::Endpoint;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::daemon::Daemon;
+use sguard_state::files;
+use sguard_state::paths::{self, SPOOL_DIR};
+use sguard_sys::thread::locked;
 
 use crate::directory::Directory;
 use crate::fleet::View;
@@ -65,11 +68,11 @@ fn run() -> Result<Infallible> {
     let slurm_uid = slurm_user.uid.as_raw();
 
     // The plugin and sguard-prolog-ctld write there, as SlurmUser.
-    for dir in [SPOOL_DIR, running::DIR] {
+    for dir in [SPOOL_DIR, paths::RUNNING_JOBS] {
         files::give_dir(Path::new(dir), slurm_uid)?;
     }
-    audit::pump::start()?;
-    audit::pump::start_for_siem()?;
+    sguard_daemon::audit_pump::start()?;
+    sguard_daemon::audit_pump::start_for_siem()?;
     privacy::start(&conf)?;
 
     let directory = Arc::new(Directory::default());
@@ -89,8 +92,8 @@ fn run() -> Result<Infallible> {
     let mut endpoint = Endpoint::new(move |page| metrics::fill(page, &locked(&shown)));
     let last_round = Arc::new(Mutex::new(Instant::now()));
     let watched = Arc::clone(&last_round);
-    daemon::feed_watchdog(move || locked(&watched).elapsed() < STUCK)?;
-    daemon::say_ready();
+    sguard_daemon::feed_watchdog(move || locked(&watched).elapsed() < STUCK)?;
+    sguard_daemon::say_ready();
     loop {
         surveys.try_iter().for_each(|survey| publisher.learn(survey));
         if let Some(postures) = locked(&view).trusted.news.take() {
@@ -98,7 +101,7 @@ fn run() -> Result<Infallible> {
         }
         publishing.check(publisher.publish_if_due());
         let policy = publisher.policy.shared();
-        audit::pump::follow(policy.as_deref());
+        sguard_daemon::audit_pump::follow(policy.as_deref());
         endpoint
             .listen_on(policy.as_ref().map(|it| it.metrics.clone()).unwrap_or_default().controller);
         let mut view = locked(&view);

@@ -3,17 +3,16 @@
 use std::path::Path;
 
 use jiff::Timestamp;
-use sguard_audit::CENTRAL_DIR;
+use sguard_access::grants::State;
+use sguard_daemon::metrics::Page;
 use sguard_health::fleet::Standing;
-use sguard_host::audit;
-use sguard_host::grants::State;
-use sguard_host::metrics::Page;
+use sguard_state::paths::CENTRAL_DIR;
 
 use crate::fleet::View;
 
 pub fn fill(page: &mut Page, view: &View) {
     page.policy(view.is_policy_valid);
-    audit::counts::add_to(page, true);
+    sguard_daemon::audit_metrics::add_to(page, true);
     central_log(page, view);
     grants(page, view);
     trust(page, view);

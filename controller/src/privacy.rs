@@ -4,10 +4,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, repeat};
-use sguard_host::handover::note_slurmdbd_hides_jobs;
-use sguard_slurm::SlurmConf;
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, repeat};
+use sguard_policy_file::snapshot::note_slurmdbd_hides_jobs;
+use sguard_slurm_config::SlurmConf;
 
 const PERIOD: Duration = Duration::from_secs(30);
 /// Sensitive jobs can be refused meanwhile, so a quick remedy has to show soon.

@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use sguard_host::audit;
-use sguard_host::daemon::locked;
-use sguard_host::files::{Replace, give_dir};
-use sguard_host::grants::{self, Change, Ledger};
-use sguard_host::handover::{read_snapshot, snapshot_file};
-use sguard_host::policy_file::Watcher;
-use sguard_policy::{Layout, Permit, Policy, Postures, Snapshot};
-use sguard_slurm::SlurmConf;
+use sguard_access::grants::{self, Change, Ledger};
+use sguard_audit::local;
+use sguard_daemon::policy_watcher::Watcher;
+use sguard_policy::{Policy, Snapshot};
+use sguard_policy_file::snapshot::read_snapshot;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::files::{Replace, give_dir};
+use sguard_state::paths;
+use sguard_sys::thread::locked;
+use sguard_types::{Layout, Permit, Postures};
 
 use crate::directory::Directory;
 use crate::survey::{Inherited, Survey};
@@ -46,13 +48,13 @@ impl Publisher {
         slurm_uid: u32,
         directory: Arc<Directory>,
     ) -> Self {
-        let file = snapshot_file(conf.state_save_location());
+        let file = paths::snapshot(conf.state_save_location());
         let last = read_snapshot(&file).map(|last| {
             (last.policy, last.users, last.layout, last.default_accounts, last.postures)
         });
         let (text, users, layout, accounts, postures) = last.unwrap_or_default();
         let default_accounts = if conf.has_accounting() { accounts } else { Some(BTreeMap::new()) };
-        let policy = Watcher::new(SlurmConf::policy_file(), text);
+        let policy = Watcher::new(paths::policy(), text);
         directory.restore(groups_of(policy.policy()), users);
         let inherited = Inherited::default();
         Self {
@@ -86,7 +88,7 @@ impl Publisher {
     }
 
     pub fn publish_if_due(&mut self) -> io::Result<()> {
-        let is_log_full = audit::full_dir(true).is_some();
+        let is_log_full = local::full_dir(true).is_some();
         if self.policy.poll() || is_log_full != self.is_log_full {
             (self.is_log_full, self.written) = (is_log_full, None);
         }

@@ -1,20 +1,18 @@
 //! Records the return of each node that sguard has drained. Only here does every return show,
 //! whoever has made it.
 
-use std::fs;
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use sguard_audit::Action;
 use sguard_health::fleet::{Fleet, Standing};
-use sguard_host::files::{self, ensure_dir, failed};
-use sguard_host::notice::Notice;
-
-/// An empty file for each that is still out, so that a restart misses no return.
-const OUT: &str = "/var/lib/sguard/out";
+use sguard_incident::notice::Notice;
+use sguard_state::files;
+use sguard_state::paths::DRAINED_NODES;
+use sguard_sys::fs::{ensure_dir, failed};
 
 pub fn record(fleet: &Fleet) -> io::Result<()> {
-    let dir = Path::new(OUT);
+    let dir = Path::new(DRAINED_NODES);
     ensure_dir(dir, 0o700)?;
     files::check_dir(dir)?;
     for entry in fs::read_dir(dir).map_err(failed("list", dir))? {

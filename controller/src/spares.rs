@@ -7,12 +7,14 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sguard_audit::Action;
 use sguard_health::fleet::{Assignments, Fleet, Move, plan_spares};
-use sguard_host::files::{self, Replace, failed, if_present};
-use sguard_host::notice::{Herald, Notice};
-use sguard_policy::drain::{Change, SPARE};
-use sguard_policy::text::listed;
-use sguard_policy::{Mode, Policy};
+use sguard_incident::notice::{Herald, Notice};
+use sguard_policy::Policy;
 use sguard_slurm::{Drained, Node, read_layout};
+use sguard_state::files::{self, Replace};
+use sguard_sys::fs::{failed, if_present};
+use sguard_types::Mode;
+use sguard_types::drain::{Change, SPARE};
+use sguard_types::text::listed;
 
 const VERSION: u32 = 1;
 

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
 use anyhow::Result;
-use sguard_host::daemon::{Alarm, locked};
-use sguard_host::running;
-use sguard_policy::{ClassName, Layout};
+use sguard_daemon::Alarm;
 use sguard_slurm::{QueueEntry, default_accounts, read_layout};
+use sguard_sys::thread::locked;
+use sguard_types::{ClassName, Layout};
 
 const PERIOD: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(250);
@@ -60,5 +60,5 @@ fn survey() -> Result<Survey> {
 fn mark_running(classes: &BTreeSet<ClassName>, slurm_uid: u32) -> Result<()> {
     let asked_at = SystemTime::now() - CLOCK_SLACK;
     let jobs = if classes.is_empty() { Vec::new() } else { QueueEntry::placed()? };
-    Ok(running::reconcile(&jobs, classes, asked_at, slurm_uid)?)
+    Ok(crate::marks::reconcile(&jobs, classes, asked_at, slurm_uid)?)
 }

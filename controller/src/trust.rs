@@ -6,11 +6,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sguard_host::attested::{self, Verdicts};
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, locked, repeat};
-use sguard_policy::{ClassName, Layout, Policy, Postures, Requirement};
-use sguard_slurm::{NodeReport, SlurmConf, WaitingJob, primary_answers};
+use sguard_attest::verdicts::{self, Verdicts};
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, repeat};
+use sguard_policy::Policy;
+use sguard_slurm::{NodeReport, WaitingJob, primary_answers};
+use sguard_slurm_config::SlurmConf;
+use sguard_sys::thread::locked;
+use sguard_types::{ClassName, Layout, Postures, Requirement};
 
 use crate::attester::Attester;
 use crate::fleet::View;
@@ -53,7 +56,7 @@ struct Keeper {
 }
 
 pub fn start(view: Arc<Mutex<View>>, conf: SlurmConf, slurm_uid: u32) -> io::Result<()> {
-    let own = sguard_host::name()?;
+    let own = sguard_sys::host_name()?;
     let is_own =
         |name: &str| [own.as_str(), "localhost"].contains(&name.split('.').next().unwrap_or(name));
     let is_primary = conf.controller_hosts().next().is_none_or(|(name, _)| is_own(name));
@@ -94,7 +97,7 @@ impl Keeper {
         let reports = if is_asked { NodeReport::of(&[])? } else { BTreeMap::new() };
         let (verdicts, kept) = self.attest(policy, layout, &reports, is_in_charge);
         let postures =
-            attested::postures(reports, verdicts.as_ref().zip(policy.attestation.as_ref()));
+            verdicts::postures(reports, verdicts.as_ref().zip(policy.attestation.as_ref()));
 
         let mut unfit = BTreeMap::new();
         for class @ (name, rules) in
@@ -150,7 +153,7 @@ impl Keeper {
             let done = attester.round(&mut verdicts, &nodes, settings);
             if before.as_ref() != Some(&verdicts) {
                 // The passes in the old file may have been withdrawn, and a full disk takes no new one.
-                let forget = |_: &_| drop(sguard_host::files::remove(&attested::file(&self.conf)));
+                let forget = |_: &_| drop(sguard_state::files::remove(&verdicts::file(&self.conf)));
                 verdicts.save(&self.conf, self.slurm_uid).inspect_err(forget)?;
             }
             Ok(done?)

@@ -1,10 +1,11 @@
 //! A change to a job: judge what it sets, and keep what the class gave the job.
 
 use sguard_audit::Action;
-use sguard_policy::{ClassName, Mode, Paths, Request, Stage, TimeLimit};
+use sguard_policy::{Paths, Request, Stage};
 use sguard_slurm::Stamp;
 use sguard_slurm::admin_comment::with_study;
-use sguard_slurm::plugin::{Identity, JobDesc, QueuedJob};
+use sguard_slurm_plugin::{Identity, JobDesc, QueuedJob};
+use sguard_types::{ClassName, Mode, TimeLimit};
 
 use crate::facts::Facts;
 use crate::sender::Sender;

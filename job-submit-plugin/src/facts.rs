@@ -8,9 +8,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use sguard_host::daemon::locked;
-use sguard_host::handover;
-use sguard_policy::{Class, ClassName, Fitness, Layout, Permit, Policy, Snapshot, UserFacts};
+use sguard_policy::{Class, Fitness, Policy, Snapshot, UserFacts};
+use sguard_policy_file::snapshot;
+use sguard_sys::thread::locked;
+use sguard_types::{ClassName, Layout, Permit};
 
 /// After `sguard-controld` was too slow, slurmctld does not wait for it again this soon. Else
 /// the waits would add up, over a line of new users or the tasks of an array.
@@ -88,7 +89,7 @@ impl Derived {
 
 impl Facts {
     pub fn read(file: &Path, last: Option<&Self>) -> Result<Self, String> {
-        let snapshot = handover::read_snapshot(file).map_err(|error| error.to_string())?;
+        let snapshot = snapshot::read_snapshot(file).map_err(|error| error.to_string())?;
         let text = snapshot.policy.as_ref().ok_or("sguard-controld has found no valid policy")?;
         let is_same = |last: &&Self| {
             last.snapshot.policy == snapshot.policy && last.snapshot.layout == snapshot.layout
@@ -158,7 +159,7 @@ impl Facts {
             return Some(Cow::Owned(answered.clone()));
         }
         let may_wait = locked(&LAST_TIMEOUT).is_none_or(|at| at.elapsed() > BACK_OFF);
-        let answer = handover::look_up(uid, may_wait);
+        let answer = snapshot::look_up(uid, may_wait);
         if may_wait && answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             *locked(&LAST_TIMEOUT) = Some(Instant::now());
         }

@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use sguard_host::daemon::locked;
-use sguard_host::handover;
-use sguard_slurm::plugin::log_error;
+use sguard_policy_file::snapshot;
+use sguard_slurm_plugin::log_error;
+use sguard_sys::thread::locked;
 
 use crate::facts::Facts;
 
@@ -78,10 +78,10 @@ impl Follower {
     /// A snapshot that cannot be used leaves the last good one in place, until that is too old.
     fn refresh(&mut self, latest: &Latest) {
         let is_fresh = locked(latest).as_ref().is_some_and(|facts| facts.is_fresh());
-        let is_untrusted = || catch_unwind(|| handover::is_untrusted(&self.file)).unwrap_or(false);
+        let is_untrusted = || catch_unwind(|| snapshot::is_untrusted(&self.file)).unwrap_or(false);
         IS_UNTRUSTED.store(!is_fresh && is_untrusted(), Ordering::Relaxed);
         let version = self.file.metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec()));
-        let hides_jobs = catch_unwind(handover::slurmdbd_hides_jobs).unwrap_or(None);
+        let hides_jobs = catch_unwind(snapshot::slurmdbd_hides_jobs).unwrap_or(None);
         *locked(&SLURMDBD_HIDES_JOBS) = hides_jobs;
         if version.is_some() && version == self.version {
             return;

@@ -13,14 +13,15 @@ mod verdict;
 
 use std::path::Path;
 
-use sguard_slurm::plugin::job_submit::JobSubmitPlugin;
-use sguard_slurm::plugin::{JobDesc, QueuedJob};
+use sguard_slurm_plugin::job_submit::JobSubmitPlugin;
+use sguard_slurm_plugin::{JobDesc, QueuedJob};
+use sguard_state::paths;
 
 struct Sguard;
 
 impl JobSubmitPlugin for Sguard {
     fn load(state_save_location: &Path) -> Result<(), String> {
-        follower::follow(sguard_host::handover::snapshot_file(state_save_location))
+        follower::follow(paths::snapshot(state_save_location))
     }
 
     fn unload() {
@@ -36,4 +37,4 @@ impl JobSubmitPlugin for Sguard {
     }
 }
 
-sguard_slurm::export_job_submit_plugin!(Sguard);
+sguard_slurm_plugin::export_job_submit_plugin!(Sguard);

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use sguard_policy::{Access, Admission, Mode, Visitor, host_list};
-use sguard_slurm::plugin::JobDesc;
-use sguard_slurm::plugin::job_submit::TextKind;
+use sguard_policy::{Admission, Visitor};
+use sguard_slurm_plugin::JobDesc;
+use sguard_slurm_plugin::job_submit::TextKind;
+use sguard_types::{Access, Mode, host_list};
 
 use crate::facts::Facts;
 use crate::sender::{Place, Sender};

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 
 use serde_json::json;
 use sguard_audit::Record;
-use sguard_host::running::{Mark, SensitiveJob};
-use sguard_slurm::JobId;
-use sguard_slurm::plugin::{JobDesc, job_submit};
+use sguard_slurm_plugin::{JobDesc, job_submit};
+use sguard_state::running::{Mark, SensitiveJob};
+use sguard_types::JobId;
 
 use crate::facts::Facts;
 

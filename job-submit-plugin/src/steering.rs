@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use sguard_policy::{Demand, Fitness, Reason, host_list};
+use sguard_policy::{Demand, Fitness, Reason};
 use sguard_slurm::admin_comment::{WAITING, with_avoided, with_note};
-use sguard_slurm::plugin::JobDesc;
+use sguard_slurm_plugin::JobDesc;
+use sguard_types::host_list;
 
 use crate::verdict::MOST_NODES;
 

@@ -3,10 +3,11 @@
 use std::cell::{Cell, RefCell};
 
 use sguard_audit::Action;
-use sguard_policy::{Admission, ClassName, Client, Paths, Refusal, Request, Stage};
+use sguard_policy::{Admission, Client, Paths, Refusal, Request, Stage};
 use sguard_slurm::Stamp;
 use sguard_slurm::admin_comment::with_study;
-use sguard_slurm::plugin::{JobDesc, job_submit};
+use sguard_slurm_plugin::{JobDesc, job_submit};
+use sguard_types::ClassName;
 
 use crate::facts::Facts;
 use crate::sender::Sender;

@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use sguard_audit::{Action, Outcome, Record, SPOOL_DIR, Spool};
-use sguard_host::handover::PLUGIN_SPOOL;
-use sguard_policy::text::{listed, printable, quoted};
-use sguard_policy::{Admission, Mode, Owner, Reason, Refusal, Request, decide, host_list};
-use sguard_slurm::plugin::{JobDesc, log_error};
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_policy::{Admission, Owner, Reason, Refusal, Request, decide};
+use sguard_policy_file::snapshot::PLUGIN_SPOOL;
+use sguard_slurm_plugin::{JobDesc, log_error};
+use sguard_state::paths::SPOOL_DIR;
+use sguard_types::text::{listed, printable, quoted};
+use sguard_types::{Mode, host_list};
 
 use crate::facts::Facts;
 use crate::nested::Objection;

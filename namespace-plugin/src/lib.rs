@@ -5,10 +5,11 @@
 
 use std::io;
 
-use sguard_host::job_record::{JobRecord, Verdict};
-use sguard_host::view::Inside;
-use sguard_slurm::plugin::namespace::NamespacePlugin;
-use sguard_slurm::{JobId, QueueEntry};
+use sguard_slurm::QueueEntry;
+use sguard_slurm_plugin::namespace::NamespacePlugin;
+use sguard_state::job_record::{JobRecord, Verdict};
+use sguard_types::JobId;
+use sguard_view::Inside;
 
 struct Sguard;
 
@@ -40,4 +41,4 @@ fn enter_view(job: JobId, uid: u32) -> io::Result<()> {
     }
 }
 
-sguard_slurm::export_namespace_plugin!(Sguard);
+sguard_slurm_plugin::export_namespace_plugin!(Sguard);

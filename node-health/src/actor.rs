@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, IDLE};
 use sguard_health::review::Urgency;
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, IDLE, spawn};
-use sguard_host::quarantine;
-use sguard_watch::{Watch, uptime};
+use sguard_incident::quarantine;
+use sguard_monitor::{Watch, uptime};
+use sguard_state::paths;
+use sguard_sys::thread::spawn;
 
 /// Far more than Slurm's commands take to give up.
 const OVERDUE_MILLISECONDS: u64 = 900_000;
@@ -30,7 +32,7 @@ pub fn start(watch: Arc<Watch>, reviewed: Bell) -> io::Result<Heartbeat> {
     let heartbeat = Heartbeat(Arc::new(uptime().into()));
     let (own, mut actor) = (heartbeat.clone(), Actor::new());
     spawn("slurm", move || {
-        let bell = watch.changed.clone().on(quarantine::MARK);
+        let bell = watch.changed.clone().on(paths::QUARANTINE_MARK);
         loop {
             own.0.store(uptime(), Ordering::Relaxed);
             let wait = actor.due_at(&watch).saturating_sub(uptime());

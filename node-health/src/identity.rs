@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, repeat};
-use sguard_slurm::SlurmConf;
-use sguard_trust::inventory::{self, Baseline, Reading};
-use sguard_trust::posture::Posture;
-use sguard_trust::{Gpus, read_gpus};
-use sguard_watch::{Watch, seconds};
+use sguard_attest::inventory::{Baseline, Reading};
+use sguard_attest::posture::Posture;
+use sguard_attest::{Gpus, read_gpus};
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, repeat};
+use sguard_monitor::{Watch, seconds};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths;
 
 /// What is looked at here seldom changes without a reboot.
 const POLLS_PER_LOOK: u32 = 12;
@@ -41,7 +42,7 @@ pub fn start(watch: Arc<Watch>) -> io::Result<()> {
     let mut looker = Looker { watch, last: None, told: None };
     let (mut telling, mut comparing) =
         (Alarm::new("reporting the node's posture"), Alarm::new("comparing the inventory"));
-    repeat("identity", Bell::default().on(inventory::FILE), move || {
+    repeat("identity", Bell::default().on(paths::INVENTORY), move || {
         let pause = seconds(looker.watch.site().health.poll_seconds);
         let is_new = looker.look_if_due(pause);
         if is_new || telling.is_raised() {
@@ -60,7 +61,7 @@ impl Looker {
     fn look_if_due(&mut self, poll: Duration) -> bool {
         let site = self.watch.site();
         let wanted = site.policy.as_ref().map(|it| it.requirements()).unwrap_or_default();
-        let has_baseline = Path::new(inventory::FILE).exists();
+        let has_baseline = Path::new(paths::INVENTORY).exists();
         let has_told = self.told.as_ref().is_some_and(|(_, it)| *it != Posture::default());
         if wanted.is_empty() && !has_baseline && !has_told {
             return false;
@@ -107,7 +108,7 @@ impl Looker {
     }
 
     fn compare(&self) -> io::Result<()> {
-        let Some(look) = self.last.as_ref().filter(|_| Path::new(inventory::FILE).exists()) else {
+        let Some(look) = self.last.as_ref().filter(|_| Path::new(paths::INVENTORY).exists()) else {
             return Ok(());
         };
         let _lock = Baseline::lock()?;

@@ -22,10 +22,9 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use sguard_host::audit;
-use sguard_host::daemon::{self, Daemon};
+use sguard_monitor::{Role, Watch, uptime};
 use sguard_slurm::Node;
-use sguard_watch::{Role, Watch, uptime};
+use sguard_state::daemon::Daemon;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::settings::Settings;
@@ -65,7 +64,7 @@ fn run(arguments: Arguments) -> Result<Infallible> {
 
     // Read first, as it says what the Xids that are in the log already call for.
     let mut settings = Settings::read();
-    audit::pump::start()?;
+    sguard_daemon::audit_pump::start()?;
     let watch = Arc::new(Watch::new(node.clone(), settings.site(&node), Role::Daemon)?);
     let tenants = tenants::start(Arc::clone(&watch))?;
     sources::start(&watch, tenants.bell.clone())?;
@@ -78,12 +77,12 @@ fn run(arguments: Arguments) -> Result<Infallible> {
     settings.follow(Arc::clone(&watch), tenants)?;
 
     // A hung driver or an absent slurmctld only slows a thread down, and a restart would not help.
-    daemon::feed_watchdog(move || {
+    sguard_daemon::feed_watchdog(move || {
         let health = &watch.site().health;
         let most = 1000 * u64::from(health.driver_timeout_seconds + health.poll_seconds + 30);
         uptime() < watch.state().polled_at + most && !acted_at.is_overdue()
     })?;
-    daemon::say_ready();
+    sguard_daemon::say_ready();
     loop {
         thread::park();
     }

@@ -2,10 +2,9 @@
 
 use std::sync::atomic::Ordering;
 
+use sguard_daemon::metrics::Page;
 use sguard_health::Reading;
-use sguard_host::audit;
-use sguard_host::metrics::Page;
-use sguard_watch::{Site, State, Watch};
+use sguard_monitor::{Site, State, Watch};
 
 use crate::identity;
 use crate::tenants::{Tenant, Tenants};
@@ -40,7 +39,7 @@ const READINGS: [(&str, &str, &str, Value); 21] = [
 pub fn fill(page: &mut Page, watch: &Watch, tenants: &Tenants, is_policy_valid: bool) {
     let (tenants, node) = (tenants.list(), watch.node.name());
     let site = watch.site();
-    let is_observed = site.health.mode == sguard_policy::Mode::Observe;
+    let is_observed = site.health.mode == sguard_types::Mode::Observe;
     let state = watch.state();
     for gpu in &state.gpus {
         let own = Vec::from_iter(tenants.iter().filter(|it| !it.has_left && it.has(gpu.minor)));
@@ -99,7 +98,7 @@ pub fn fill(page: &mut Page, watch: &Watch, tenants: &Tenants, is_policy_valid: 
         page.metric(name, kind, help).add(&[("node", node)], value);
     }
     page.policy(is_policy_valid);
-    audit::counts::add_to(page, false);
+    sguard_daemon::audit_metrics::add_to(page, false);
 }
 
 fn add_gpu(

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use serde_json::json;
-use sguard_audit::{Action, Outcome, Spool};
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, IDLE, spawn};
-use sguard_host::file_watch::{self, Open, Opens};
-use sguard_host::job_record::{self, JobRecord};
-use sguard_policy::text::printable;
-use sguard_slurm::Run;
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_confine::file_watch::{self, Open, Opens};
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, IDLE};
+use sguard_state::job_record::{self, JobRecord};
+use sguard_state::paths;
+use sguard_sys::thread::spawn;
+use sguard_types::Run;
+use sguard_types::text::printable;
 
 /// How often it looks for new jobs while it is watching.
 const TURN: Duration = Duration::from_millis(50);
@@ -26,7 +28,7 @@ const MOST_REMEMBERED: usize = 900_000;
 
 pub fn start() -> io::Result<()> {
     let (bell, mut alarm) =
-        (Bell::default().on(job_record::DIR), Alarm::new("recording opened files"));
+        (Bell::default().on(paths::JOB_RECORDS), Alarm::new("recording opened files"));
     let mut recorder = Recorder { opens: None, jobs: BTreeMap::new(), hasher: RandomState::new() };
     spawn("files", move || {
         loop {
@@ -118,7 +120,7 @@ const LOST: &str = "the kernel dropped some events";
 
 fn record_gap(job: &JobRecord, cause: &str) -> io::Result<()> {
     let message = format!("files may be missing from the records: {cause}");
-    let mut record = job.audit_record(Action::Files, Outcome::Failure, message)?;
+    let mut record = Record::of_job(job, Action::Files, Outcome::Failure, message)?;
     record.stores = job.watched.iter().take(100).map(|it| it.name.clone()).collect();
     Spool::of_root().append(&record)
 }
@@ -180,7 +182,8 @@ impl Job {
                 opened.len(),
                 written.len()
             );
-            let mut record = self.record.audit_record(Action::Files, Outcome::Success, message)?;
+            let mut record =
+                Record::of_job(&self.record, Action::Files, Outcome::Success, message)?;
             let form = self.record.watched.iter().find(|it| it.name == store).map(|it| it.form);
             record.stores = vec![store];
             record.details = Some(json!({

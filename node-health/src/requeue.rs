@@ -2,10 +2,11 @@
 
 use sguard_audit::Action;
 use sguard_health::Fault;
-use sguard_host::notice::Notice;
-use sguard_host::quarantine;
-use sguard_slurm::{Error, QueueEntry, admin_comment};
-use sguard_watch::{Watch, uptime};
+use sguard_incident::notice::Notice;
+use sguard_incident::quarantine;
+use sguard_monitor::{Watch, uptime};
+use sguard_slurm::{QueueEntry, admin_comment};
+use sguard_slurm_config::Error;
 
 use crate::tenants::{Tenant, Tenants};
 

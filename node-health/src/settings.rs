@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, repeat};
-use sguard_host::metrics::Endpoint;
-use sguard_host::policy_file::{self, Watcher};
-use sguard_slurm::{Node, SlurmConf};
-use sguard_watch::{Site, Watch, checks};
+use sguard_daemon::bell::Bell;
+use sguard_daemon::metrics::Endpoint;
+use sguard_daemon::policy_watcher::Watcher;
+use sguard_daemon::{Alarm, repeat};
+use sguard_monitor::{Site, Watch, checks};
+use sguard_slurm::Node;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths;
 
 use crate::metrics;
 use crate::tenants::Tenants;
@@ -35,7 +37,7 @@ fn conf_changed_at() -> Option<SystemTime> {
 impl Settings {
     pub fn read() -> Self {
         let mut settings = Self {
-            policy: Watcher::new(SlurmConf::policy_file(), policy_file::last_good_on_node()),
+            policy: Watcher::new(paths::policy(), sguard_policy_file::last_good_on_node()),
             keeping: Alarm::new("keeping the last good policy"),
             conf: (Instant::now(), None),
         };
@@ -51,9 +53,9 @@ impl Settings {
     /// Whether either has changed.
     fn poll(&mut self) -> bool {
         let is_new = self.policy.poll();
-        sguard_host::audit::pump::follow(self.policy.policy());
+        sguard_daemon::audit_pump::follow(self.policy.policy());
         if let Some(text) = self.policy.text().filter(|_| is_new) {
-            self.keeping.check(policy_file::keep_on_node(text));
+            self.keeping.check(sguard_policy_file::keep_on_node(text));
         }
         is_new || self.conf.0.elapsed() > CONF_PERIOD || self.conf.1 != conf_changed_at()
     }
@@ -65,7 +67,7 @@ impl Settings {
             metrics::fill(page, &shown, &tenants, is_shown_valid.load(Ordering::Relaxed));
         });
         checks::forget_removed(&watch);
-        repeat("policy", Bell::default().on(SlurmConf::policy_file()), move || {
+        repeat("policy", Bell::default().on(paths::policy()), move || {
             if self.poll() {
                 watch.set_site(self.site(&watch.node));
                 checks::forget_removed(&watch);

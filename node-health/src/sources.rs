@@ -1,19 +1,19 @@
 //! A thread for each source of faults, so that one that hangs stops no other.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, repeat};
 use sguard_health::Source;
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, repeat, spawn};
-use sguard_host::site_command::Runner;
-use sguard_watch::gpus::GpuProbe;
-use sguard_watch::host::HostProbe;
-use sguard_watch::kernel_log::{KernelLog, LOG};
-use sguard_watch::{Watch, checks, seconds};
+use sguard_monitor::gpus::GpuProbe;
+use sguard_monitor::host::HostProbe;
+use sguard_monitor::kernel_log::{KernelLog, LOG};
+use sguard_monitor::{Watch, checks, seconds};
+use sguard_policy_file::site_command::Runner;
+use sguard_sys::thread::spawn;
 
 /// The pause while a fault waits to be confirmed.
 const SECOND_LOOK: Duration = Duration::from_secs(1);

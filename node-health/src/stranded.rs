@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sguard_audit::Action;
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, IDLE, repeat};
-use sguard_host::job_record::{self, Verdict};
-use sguard_host::notice::Notice;
-use sguard_host::status;
-use sguard_slurm::{Launch, Node, QueueEntry, Run, SlurmConf};
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, IDLE, repeat};
+use sguard_incident::notice::Notice;
+use sguard_slurm::{Launch, Node, QueueEntry};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::job_record::{self, Verdict};
+use sguard_state::{paths, status};
+use sguard_types::Run;
 
 /// Before the first question about a run, and between two.
 const PAUSE: Duration = Duration::from_secs(10);
@@ -24,7 +26,7 @@ struct Suspect {
 
 pub fn start(node: Node) -> io::Result<()> {
     let (mut suspects, mut alarm) = (BTreeMap::new(), Alarm::new("looking for lost batch scripts"));
-    repeat("stranded", Bell::default().on(job_record::DIR), move || {
+    repeat("stranded", Bell::default().on(paths::JOB_RECORDS), move || {
         alarm.check(round(&node, &mut suspects));
         let open = suspects.values().filter(|it| it.last != Launch::NotDue);
         open.map(|it| it.ask_at.saturating_duration_since(Instant::now())).min().unwrap_or(IDLE)
@@ -63,7 +65,7 @@ fn round(node: &Node, suspects: &mut BTreeMap<Run, Suspect>) -> Result<()> {
 
 /// slurmd's own word that the script has come.
 fn is_spooled(run: Run, node: &Node) -> Result<bool> {
-    let spool = SlurmConf::here()?.spool_dir(node.name(), &sguard_host::name()?);
+    let spool = SlurmConf::here()?.spool_dir(node.name(), &sguard_sys::host_name()?);
     Ok(spool.join(format!("job{:05}", run.job.get())).try_exists()?)
 }
 

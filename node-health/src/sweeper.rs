@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, IDLE, repeat};
-use sguard_host::job_record::{self, Stored};
-use sguard_host::status::Presence;
-use sguard_host::{quarantine, remains};
-use sguard_slurm::{Node, Run};
-use sguard_wipe::{By, dirt, dirty, finish};
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, IDLE, repeat};
+use sguard_incident::quarantine;
+use sguard_slurm::Node;
+use sguard_state::job_record::Stored;
+use sguard_state::paths;
+use sguard_state::status::Presence;
+use sguard_types::Run;
+use sguard_wipe::{By, deletion, dirt, dirty, finish};
 
 /// The pause while there are jobs. The end of a step rings no bell.
 const PERIOD: Duration = Duration::from_secs(2);
@@ -25,12 +27,12 @@ const DESERTED: Duration = Duration::from_secs(2);
 pub fn start(node: Node) -> io::Result<()> {
     let mut sweeper = Sweeper { node, ask_at: BTreeMap::new(), retry_at: None };
     let mut alarm = Alarm::new("sweeping");
-    let bell = Bell::default().on(job_record::DIR).on(quarantine::MARK);
+    let bell = Bell::default().on(paths::JOB_RECORDS).on(paths::QUARANTINE_MARK);
     repeat("sweeper", bell, move || alarm.check(sweeper.round()).unwrap_or(RECHECK))?;
     let mut alarm = Alarm::new("deleting wiped scratch");
-    let bell = Bell::default().on(remains::DIR).on(job_record::DIR);
-    repeat("remains", bell, move || match alarm.check(remains::delete_all()) {
-        Some(()) if !remains::are_waiting() => IDLE,
+    let bell = Bell::default().on(paths::PENDING_DELETIONS).on(paths::JOB_RECORDS);
+    repeat("remains", bell, move || match alarm.check(deletion::delete_all()) {
+        Some(()) if !deletion::are_waiting() => IDLE,
         Some(()) => PERIOD,
         None => RECHECK,
     })

@@ -7,13 +7,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, IDLE, repeat};
 use sguard_health::Reading;
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, IDLE, locked, repeat};
-use sguard_host::gpu_use::{self, Uses};
-use sguard_host::job_record::{self, JobRecord, Verdict};
-use sguard_slurm::{Run, gpu_device_files};
-use sguard_watch::{Watch, uptime};
+use sguard_monitor::{Watch, uptime};
+use sguard_slurm::gpu_device_files;
+use sguard_state::gpu_use::{self, Uses};
+use sguard_state::job_record::{self, JobRecord, Verdict};
+use sguard_state::paths;
+use sguard_sys::thread::locked;
+use sguard_types::Run;
 
 use crate::requeue;
 
@@ -78,7 +81,7 @@ impl Tenants {
 }
 
 pub fn start(watch: Arc<Watch>) -> io::Result<Arc<Tenants>> {
-    let bell = Bell::default().on(job_record::DIR);
+    let bell = Bell::default().on(paths::JOB_RECORDS);
     let tenants = Arc::new(Tenants { all: Mutex::default(), bell: bell.clone() });
     let mut keeper = Keeper {
         tenants: Arc::clone(&tenants),

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
-use sguard_host::bell::Bell;
-use sguard_host::daemon::{Alarm, IDLE, repeat};
-use sguard_host::firewall::{self, Firewall, Usage};
-use sguard_host::job_record::{JobRecord, Verdict};
-use sguard_host::quarantine;
-use sguard_slurm::Run;
+use sguard_daemon::bell::Bell;
+use sguard_daemon::{Alarm, IDLE, repeat};
+use sguard_firewall::{Firewall, Usage};
+use sguard_incident::quarantine;
+use sguard_state::job_record::{JobRecord, Verdict};
+use sguard_state::paths;
+use sguard_types::Run;
 
 /// Also the least time between two records of one job's denials.
 const PERIOD: Duration = Duration::from_secs(2);
@@ -19,8 +20,8 @@ const FIRST_RECORDED_BYTES: u64 = 1 << 20;
 pub fn start() -> io::Result<()> {
     let mut recorded = BTreeMap::new();
     let (mut alarm, mut last) = (Alarm::new("watching the firewall"), None);
-    repeat("firewall", Bell::default().on(firewall::DIR).on(quarantine::MARK), move || {
-        if firewall::list().is_ok_and(|runs| runs.is_empty()) && !quarantine::is_on() {
+    repeat("firewall", Bell::default().on(paths::FIREWALLS).on(paths::QUARANTINE_MARK), move || {
+        if sguard_firewall::list().is_ok_and(|runs| runs.is_empty()) && !quarantine::is_on() {
             last = None;
             return IDLE;
         }
@@ -42,7 +43,7 @@ struct Recorded {
 }
 
 fn record_all(recorded: &mut BTreeMap<Run, Recorded>) -> io::Result<()> {
-    let runs = firewall::list()?;
+    let runs = sguard_firewall::list()?;
     recorded.retain(|run, _| runs.contains(run));
     for run in runs {
         let job = JobRecord::of(run).ok().flatten().filter(|it| it.verdict == Verdict::Admitted);
@@ -57,15 +58,15 @@ fn record_all(recorded: &mut BTreeMap<Run, Recorded>) -> io::Result<()> {
 impl Recorded {
     fn catch_up(&mut self, job: &JobRecord, firewall: &Firewall) -> io::Result<()> {
         let (denials, usage) = (firewall.denials()?, firewall.usage()?);
-        sguard_host::audit::counts::see_denied(job.run, denials.packets);
+        sguard_daemon::audit_metrics::see_denied(job.run, denials.packets);
         if denials.destinations.len() > self.destinations {
-            denials.record(job, false)?;
+            sguard_confine::firewall_log::record_denials(&denials, job, false)?;
             self.destinations = denials.destinations.len();
         }
         let total = |usage: Usage| usage.bytes + usage.slurm_bytes;
         let has_doubled = total(usage) >= (2 * total(self.usage)).max(FIRST_RECORDED_BYTES);
         if has_doubled || usage.is_cut != self.usage.is_cut {
-            usage.record(job, false)?;
+            sguard_confine::firewall_log::record_usage(&usage, job, false)?;
             self.usage = usage;
         }
         Ok(())

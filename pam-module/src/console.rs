@@ -3,9 +3,9 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::{io, thread};
 
-use sguard_host::firewall::Member;
-use sguard_host::{sockets, sshd, terminal};
-use sguard_policy::{ClassName, Console, ConsoleRefusal};
+use sguard_firewall::{Member, sshd};
+use sguard_sys::{sockets, terminal};
+use sguard_types::{ClassName, Console, ConsoleRefusal};
 
 use crate::pam::Session;
 use crate::{Denied, preload};

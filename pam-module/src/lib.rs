@@ -10,12 +10,12 @@ mod preload;
 
 use std::io;
 
-use sguard_host::caches::Caches;
-use sguard_host::firewall::Firewall;
-use sguard_host::job_record::{self, JobRecord, Verdict};
-use sguard_host::users;
-use sguard_host::view::Inside;
-use sguard_policy::ConsoleRefusal;
+use sguard_firewall::Firewall;
+use sguard_state::job_record::{self, JobRecord, Verdict};
+use sguard_sys::users;
+use sguard_types::ConsoleRefusal;
+use sguard_view::Inside;
+use sguard_view::caches::Caches;
 
 use crate::pam::Session;
 

@@ -1,8 +1,8 @@
 //! The epilog, and the prolog's sweep for what an earlier epilog did not finish.
 
-use sguard_host::drain::Cause;
-use sguard_host::job_record::{self, Stored};
+use sguard_incident::drain::Cause;
 use sguard_slurm::{Node, ScriptEnv};
+use sguard_state::job_record::{self, Stored};
 use sguard_wipe::{By, dirt, dirty, finish_all};
 
 pub fn epilog(job: &ScriptEnv, _: &Node) -> Result<(), Cause> {
@@ -18,7 +18,10 @@ fn finish_runs_of(job: &ScriptEnv, last_restart: u32, by: By) -> Result<(), Caus
 
 /// Cleans up after every run that is over. The outer error means that the node is dirty; the
 /// inner, that Slurm could not say which jobs are still running.
-pub fn sweep(starting: &ScriptEnv, node: &Node) -> Result<Result<(), sguard_slurm::Error>, Cause> {
+pub fn sweep(
+    starting: &ScriptEnv,
+    node: &Node,
+) -> Result<Result<(), sguard_slurm_config::Error>, Cause> {
     finish_runs_of(starting, u32::MAX, By::Prolog)?;
     // The daemon sees to the records of other jobs, which are not worth a question to Slurm.
     let is_protected = |stored: &Stored| {

@@ -6,13 +6,15 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, SPOOL_DIR, Spool};
-use sguard_host::handover::{PLUGIN_SPOOL, read_snapshot, snapshot_file};
-use sguard_host::policy_file;
-use sguard_host::running::{Mark, SensitiveJob};
-use sguard_policy::text::printable;
-use sguard_policy::{Admission, Policy, Reason, Snapshot, TimeLimit};
-use sguard_slurm::{QueueEntry, ScriptEnv, SlurmConf, admin_comment};
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_policy::{Admission, Policy, Reason, Snapshot};
+use sguard_policy_file::snapshot::{PLUGIN_SPOOL, read_snapshot};
+use sguard_slurm::{QueueEntry, ScriptEnv, admin_comment};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths::{self, SPOOL_DIR};
+use sguard_state::running::{Mark, SensitiveJob};
+use sguard_types::TimeLimit;
+use sguard_types::text::printable;
 
 use crate::recheck::{Passed, Vantage, needs_attestation, recheck, stamp_of};
 use crate::stop::{Stop, tell};
@@ -33,7 +35,7 @@ pub fn on_controller() -> ExitCode {
 }
 
 fn run(job: &ScriptEnv) -> Result<()> {
-    let policy = policy_file::load_on_controller();
+    let policy = sguard_policy_file::load_on_controller();
     let checked = match &policy {
         Ok(policy) => check(job, policy),
         Err(error) => Err(Stop::host("the controller has no valid policy", error)),
@@ -58,7 +60,7 @@ fn run(job: &ScriptEnv) -> Result<()> {
 
 fn snapshot() -> Option<Snapshot> {
     let conf = SlurmConf::here().ok()?;
-    read_snapshot(&snapshot_file(conf.state_save_location())).ok()
+    read_snapshot(&paths::snapshot(conf.state_save_location())).ok()
 }
 
 fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
@@ -134,7 +136,7 @@ fn put_right(
     admission: &Admission,
     entry: Option<QueueEntry>,
     is_silenced: bool,
-) -> Result<(), sguard_slurm::Error> {
+) -> Result<(), sguard_slurm_config::Error> {
     let entry = match entry {
         Some(entry) => entry,
         None if stamp_of(job).is_none() || job.restart != Some(0) => QueueEntry::of(job.job)?,

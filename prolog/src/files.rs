@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 
-use sguard_host::job_record::JobRecord;
-use sguard_host::status::Status;
-use sguard_host::stores::{self, Arrangement};
-use sguard_host::view::confinement::Confinement;
-use sguard_host::view::{Layer, View};
-use sguard_host::{swap, users};
-use sguard_policy::{Access, ClassName, Egress, Protections, Visitor};
+use sguard_access::groups;
+use sguard_confine::layers::Confinement;
+use sguard_confine::stores::{self, Arrangement};
+use sguard_policy::Visitor;
+use sguard_state::job_record::{JobRecord, View};
+use sguard_state::status::Status;
+use sguard_sys::swap;
+use sguard_types::{Access, ClassName, Egress, Protections};
+use sguard_view::Layer;
 
 use crate::recheck::stamp_of;
 use crate::start::Start;
@@ -43,7 +45,7 @@ impl Files<'_> {
         if wanted.is_empty() {
             return Ok(BTreeSet::new());
         }
-        let facts = users::facts(self.start.job.uid, &users::resolve(wanted)?)?;
+        let facts = groups::facts(self.start.job.uid, &groups::resolve(wanted)?)?;
         let unknown =
             || io::Error::other("a store depends on groups, and it cannot look up the job's owner");
         facts.name.map(|_| facts.groups).ok_or_else(unknown)
@@ -96,7 +98,13 @@ impl Files<'_> {
         }
         let real = |dir: &PathBuf| dir.canonicalize().unwrap_or_else(|_| dir.clone());
         let own = record.scratch.as_ref().map(|scratch| real(&scratch.path));
-        view.create(record.run, &layers, &real(&self.start.policy.scratch.path), own.as_deref())
+        sguard_view::create(
+            view,
+            record.run,
+            &layers,
+            &real(&self.start.policy.scratch.path),
+            own.as_deref(),
+        )
     }
 
     fn status(&self, record: &JobRecord, stores: &Arrangement) -> Status {

@@ -4,13 +4,13 @@ use std::io;
 use std::process::ExitCode;
 
 use serde_json::json;
-use sguard_audit::{Action, Outcome, Spool};
-use sguard_host::image_check::{ImageCheck, Question};
-use sguard_host::job_record::JobRecord;
-use sguard_host::status;
+use sguard_audit::{Action, Outcome, Record, Spool};
 use sguard_image::{Approved, Refused};
-use sguard_policy::text::printable;
-use sguard_policy::{Container, Mode};
+use sguard_state::job_record::{ImageCheck, JobRecord};
+use sguard_state::status;
+use sguard_types::text::printable;
+use sguard_types::{Container, Mode};
+use sguard_view::image_check::Question;
 
 /// `None` unless the SPANK plugin has started this process.
 pub fn serve() -> Option<ExitCode> {
@@ -53,7 +53,7 @@ fn judge(
 ) -> Result<Approved, Refused> {
     let approved = sguard_image::check(container, &check.rules, &check.settings)?;
     if let Some(view) = record.view {
-        let seen = view.visit(record.run, || approved.check_in_view());
+        let seen = sguard_view::visit(view, record.run, || approved.check_in_view());
         seen.map_err(|error| Refused::because("the job's view cannot be entered", error))??;
     }
     Ok(approved)
@@ -80,7 +80,7 @@ fn put_on_record(
         }
     };
     details["step"] = step.into();
-    let mut record = job.audit_record(Action::Image, outcome, message)?;
+    let mut record = Record::of_job(job, Action::Image, outcome, message)?;
     let class = job.class.as_ref().filter(|_| verdict.is_err());
     record.rules.extend(class.map(|class| format!("class.{class}.images")));
     record.details = Some(details);

@@ -22,7 +22,7 @@ mod stop;
 
 use std::process::ExitCode;
 
-use sguard_host::drain::Cause;
+use sguard_incident::drain::Cause;
 use sguard_slurm::{Node, ScriptEnv};
 
 pub use crate::clean_up::epilog;

@@ -1,9 +1,9 @@
 //! Who else is on the node. `OverSubscribe=FORCE` and suspend preemption defeat `--exclusive`, and
 //! shards and MPS put several jobs on one GPU.
 
-use sguard_host::job_record::{self, JobRecord, Stored, Verdict};
-use sguard_policy::Isolation;
 use sguard_slurm::Node;
+use sguard_state::job_record::{self, JobRecord, Stored, Verdict};
+use sguard_types::Isolation;
 
 use crate::stop::Stop;
 

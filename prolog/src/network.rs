@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use sguard_host::firewall::{self, Allowed, Names};
-use sguard_host::view::confinement::NAME_CACHE;
-use sguard_host::view::{Layer, Layers, rdma};
-use sguard_policy::text::quoted;
-use sguard_policy::{Class, Console, Egress, Isolation, Protections};
+use sguard_confine::host_names::Names;
+use sguard_confine::layers::NAME_CACHE;
+use sguard_confine::rdma;
+use sguard_firewall::Allowed;
+use sguard_policy::Class;
 use sguard_slurm::{nodes_of_all_parts, read_layout};
+use sguard_types::text::quoted;
+use sguard_types::{Console, Egress, Isolation, Protections};
+use sguard_view::{Layer, Layers};
 
 use crate::start::Start;
 
@@ -36,7 +39,7 @@ pub fn plan(
         ));
     }
     let mut names = Names::default();
-    let mut allowed = firewall::for_slurm(job.uid, conf, &mut names)?;
+    let mut allowed = sguard_firewall::for_slurm(job.uid, conf, |host| names.resolve(host))?;
     allowed.nodes.extend(node_addresses(start, &mut names)?);
     allowed.has_whole_node = protections.isolation == Isolation::Node;
     allowed.console = protections.console;
@@ -73,7 +76,7 @@ fn node_addresses(start: Start, names: &mut Names) -> io::Result<Vec<std::net::I
     let (hosts, written) = (conf.of_nodes("NodeHostname"), conf.of_nodes("NodeAddr"));
     // MPI and torchrun tell the other nodes their host's name in full.
     let own = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-    let domains = firewall::own_domains(&own)?;
+    let domains = sguard_confine::host_names::own_domains(&own)?;
     names.resolve(&own);
 
     let (mut all, mut in_full, mut layout) = (Vec::new(), Vec::new(), None);

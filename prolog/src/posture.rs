@@ -1,9 +1,10 @@
 //! Measures the node afresh for a job whose class requires something of it.
 
-use sguard_policy::{Admission, Postures, Reason, Requirement};
+use sguard_attest::posture::Posture;
+use sguard_attest::read_gpus;
+use sguard_policy::{Admission, Reason};
 use sguard_slurm::QueueEntry;
-use sguard_trust::posture::Posture;
-use sguard_trust::read_gpus;
+use sguard_types::{Postures, Requirement};
 
 use crate::recheck::{Vantage, is_posture_waived, recheck};
 use crate::start::Start;

@@ -2,16 +2,16 @@
 
 use std::fmt::Display;
 
-use sguard_host::drain::Cause;
-use sguard_host::files::{check_conf, check_trusted};
-use sguard_host::job_record::{JobRecord, Verdict};
-use sguard_host::{audit, policy_file};
-use sguard_policy::text::printable;
-use sguard_policy::{Mode, Policy};
-use sguard_slurm::{
-    Node, QueueEntry, Run, ScriptEnv, SlurmConf, plugstack_file, required_spank_plugin,
-};
-use sguard_watch::gate;
+use sguard_audit::local;
+use sguard_incident::drain::Cause;
+use sguard_monitor::gate;
+use sguard_policy::Policy;
+use sguard_slurm::{Node, QueueEntry, ScriptEnv};
+use sguard_slurm_config::{SlurmConf, plugstack_file, required_spank_plugin};
+use sguard_state::files::{check_conf, check_trusted};
+use sguard_state::job_record::{JobRecord, Verdict};
+use sguard_types::text::printable;
+use sguard_types::{Mode, Run};
 
 use crate::recheck::stamp_of;
 use crate::start::Start;
@@ -21,14 +21,14 @@ use crate::{clean_up, start_record};
 const NO_LOG: &str = "the audit log cannot be written";
 
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
-    let loaded = policy_file::load_on_node();
+    let loaded = sguard_policy_file::load_on_node();
     let policy = loaded.as_ref().ok();
     let mut record = new_record(job, policy);
 
     // Without the plugin nothing would stop a job that is refused below, or cover a store.
     let conf = SlurmConf::here().and_then(|conf| match required_spank_plugin(&conf) {
         // That fails some jobs and endangers none, so it is left to `sguard doctor`.
-        Ok(_) | Err(sguard_slurm::Error::SpankTwice { .. }) => Ok(conf),
+        Ok(_) | Err(sguard_slurm_config::Error::SpankTwice { .. }) => Ok(conf),
         Err(error) => Err(error),
     });
     let conf = match conf {
@@ -63,7 +63,7 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
         policy.zip(record.class.as_ref()).and_then(|(policy, name)| policy.classes.get(name));
     let when_full = policy.map(|policy| policy.audit).unwrap_or_default().when_full;
     let needs_record = when_full.refuses(class, record.mode);
-    if let Some(dir) = needs_record.then(|| audit::full_dir(false)).flatten() {
+    if let Some(dir) = needs_record.then(|| local::full_dir(false)).flatten() {
         prepared = prepared.and(Err(Stop::host(NO_LOG, format!("the disk of {dir} is full"))));
     }
     if let Err(error) = start_record::write(job, node, policy, &record, &prepared)
@@ -90,7 +90,7 @@ fn take_back(
     node: &Node,
     stop: &Stop,
     message: &str,
-) -> Result<(), sguard_slurm::Error> {
+) -> Result<(), sguard_slurm_config::Error> {
     match QueueEntry::of(job.job)? {
         // Another of its nodes was quicker.
         entry if entry.is_off_its_nodes() => Ok(()),

@@ -3,10 +3,10 @@
 use std::io;
 use std::mem::take;
 
-use sguard_host::job_record::JobRecord;
-use sguard_host::scratch::{Wanted, remove};
-use sguard_host::{file_watch, firewall, view};
-use sguard_policy::{Isolation, Mode, Scratch};
+use sguard_confine::file_watch;
+use sguard_state::job_record::JobRecord;
+use sguard_types::{Isolation, Mode, Scratch};
+use sguard_wipe::scratch::{Destroy, Make, Wanted, remove};
 
 use crate::files::Files;
 use crate::start::{OpenStores, Start};
@@ -42,13 +42,13 @@ pub fn protect(files: &Files, record: &mut JobRecord) -> Result<OpenStores, Stop
     }
 
     let run = record.run;
-    let add_rules = || allowed.map_or(Ok(()), |allowed| firewall::create(run, &allowed));
+    let add_rules = || allowed.map_or(Ok(()), |allowed| sguard_firewall::create(run, &allowed));
     let (added, made) = side_by_side_if(record.has_firewall, add_rules, || {
         if protections.scratch != Scratch::None {
             make_scratch(files, record).map_err(no_scratch)?;
         }
         match files.create(record, stores) {
-            Err(_) if is_optional => record.view = view::destroy(run).err().and(record.view),
+            Err(_) if is_optional => record.view = sguard_view::destroy(run).err().and(record.view),
             created => created.map_err(no_view)?,
         }
         Ok(())

@@ -1,12 +1,11 @@
 //! The decision at the start, on today's policy and the job as Slurm has placed it.
 
 use jiff::Timestamp;
-use sguard_host::{attested, grants, users};
-use sguard_policy::{
-    Admission, Class, ClassName, Layout, Mode, Owner, Permit, Policy, Postures, Request,
-    Requirement, Snapshot, Stage, UserFacts, decide,
-};
+use sguard_access::{grants, groups};
+use sguard_attest::verdicts;
+use sguard_policy::{Admission, Class, Owner, Policy, Request, Snapshot, Stage, UserFacts, decide};
 use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, admin_comment, read_layout};
+use sguard_types::{ClassName, Layout, Mode, Permit, Postures, Requirement};
 
 use crate::stop::Stop;
 use crate::{side_by_side, side_by_side_if};
@@ -142,7 +141,7 @@ fn judge<'p>(
     };
     // Never from the snapshot: no node can tell that its attestation has ended.
     let is_asked = class.steers();
-    let ask_for_nodes = || attested::postures_now(&job.nodes, policy.attestation.as_ref());
+    let ask_for_nodes = || verdicts::postures_now(&job.nodes, policy.attestation.as_ref());
     let (postures, entry) =
         side_by_side_if(is_asked, || is_asked.then(ask_for_nodes).transpose(), ask_for_job);
     let postures = postures.map_err(|error| Stop::host("its nodes' posture is unknown", error))?;
@@ -169,10 +168,10 @@ fn owner_facts(
         return None;
     }
     let look_up = || {
-        let gids = users::resolve(class.groups.iter().flatten().map(String::as_str)).ok()?;
+        let gids = groups::resolve(class.groups.iter().flatten().map(String::as_str)).ok()?;
         let is_blind =
             matches!(vantage, Vantage::FirstNode) && class.groups.is_some() && gids.is_empty();
-        users::facts(job.uid, &gids).ok().filter(|facts| facts.name.is_some() && !is_blind)
+        groups::facts(job.uid, &gids).ok().filter(|facts| facts.name.is_some() && !is_blind)
     };
     match vantage {
         Vantage::Controller(snapshot) => look_up().or_else(|| {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sguard_host::image_check::ImageCheck;
-use sguard_host::job_record::{GpuWipe, JobRecord};
-use sguard_policy::{Access, Admission, GpuSettings, Policy, Protections};
-use sguard_slurm::{Node, ScriptEnv, SlurmConf};
+use sguard_policy::{Admission, GpuSettings, Policy};
+use sguard_slurm::{Node, ScriptEnv};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::job_record::{GpuWipe, ImageCheck, JobRecord};
+use sguard_types::{Access, Protections};
 
 use crate::files::Files;
 use crate::posture::{self, Measured};

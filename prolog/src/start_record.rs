@@ -4,10 +4,11 @@ use std::io;
 
 use serde_json::json;
 use sguard_audit::{Action, Outcome, Record, Spool};
-use sguard_host::job_record::JobRecord;
-use sguard_policy::text::printable;
-use sguard_policy::{Access, Egress, Policy, Protections, Reason, ScratchMethod};
+use sguard_policy::{Policy, Reason};
 use sguard_slurm::{Node, ScriptEnv};
+use sguard_state::job_record::JobRecord;
+use sguard_types::text::printable;
+use sguard_types::{Access, Egress, Protections, ScratchMethod};
 
 use crate::recheck::stamp_of;
 use crate::start::Provided;
@@ -27,7 +28,7 @@ pub fn write(
         Ok(it) => (Outcome::Success, describe(record, &it.protections)),
         Err(stop) => (Outcome::Failure, format!("refused: {}", stop.summary())),
     };
-    let mut start = record.audit_record(Action::Start, outcome, message)?;
+    let mut start = Record::of_job(record, Action::Start, outcome, message)?;
     start.policy = policy.map(|policy| policy.digest.clone());
     let stamped_policy = stamp_of(job).map(|stamp| &stamp.policy);
     if start.policy.as_ref().zip(stamped_policy).is_some_and(|(ours, theirs)| ours != theirs) {
@@ -78,7 +79,8 @@ pub fn write(
     let spool = Spool::of_root();
     spool.append(&with_stores(start, &mut stores))?;
     while stores.peek().is_some() {
-        let more = record.audit_record(
+        let more = Record::of_job(
+            record,
             Action::Stores,
             Outcome::Success,
             "more stores are open to it".into(),

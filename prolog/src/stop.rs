@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 
-use sguard_policy::{ClassName, Reason, Refusal};
-use sguard_slurm::{Error, QueueEntry, admin_comment};
+use sguard_policy::{Reason, Refusal};
+use sguard_slurm::{QueueEntry, admin_comment};
+use sguard_slurm_config::Error;
+use sguard_types::ClassName;
 
 /// Where a node's policy asks more than the controller's, a job would else go round for ever.
 const MOST_RETURNS: u32 = 10;

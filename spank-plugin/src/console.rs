@@ -4,14 +4,15 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{io, thread};
 
-use sguard_host::firewall::Member;
-use sguard_host::job_record::JobRecord;
-use sguard_host::tool::Limits;
-use sguard_host::{sockets, status, terminal};
-use sguard_policy::{Console, ConsoleRefusal};
-use sguard_slurm::plugin::log_error;
-use sguard_slurm::plugin::spank::{Kind, Srun, Task};
-use sguard_slurm::{JobId, SrunOutput, srun_output};
+use sguard_firewall::Member;
+use sguard_slurm::{SrunOutput, srun_output};
+use sguard_slurm_plugin::log_error;
+use sguard_slurm_plugin::spank::{Kind, Srun, Task};
+use sguard_state::job_record::JobRecord;
+use sguard_state::status;
+use sguard_sys::tool::Limits;
+use sguard_sys::{sockets, terminal};
+use sguard_types::{Console, ConsoleRefusal, JobId};
 
 /// slurmctld passes a message on in its own time, and srun exits as soon as its stream ends.
 const TIME_TO_TELL: Duration = Duration::from_secs(2);
@@ -83,7 +84,7 @@ fn end_at_limit(member: &Member, to_tell: Option<(JobId, String)>) -> io::Result
         // srun waits to hear that the tasks have exited, which they may do at any moment.
         member.allow_refusal()?;
         // slurmstepd waits for any child, so it can take scontrol's exit status from us.
-        message.lines().for_each(|line| drop(job.notify(line)));
+        message.lines().for_each(|line| drop(sguard_slurm::notify(job, line)));
         thread::sleep(TIME_TO_TELL);
     }
     member.console_connections()?.iter().try_for_each(sockets::reset)

@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io;
 
-use sguard_host::image_check::Question;
-use sguard_host::job_record::JobRecord;
-use sguard_policy::Mode;
-use sguard_slurm::SlurmConf;
 use sguard_slurm::container::{
     self, BUNDLE_VARIABLE, INTERACTIVE_STEP, PYXIS_OPTIONS, PyxisOption,
 };
-use sguard_slurm::plugin::spank::{Kind, Task};
+use sguard_slurm_config::SlurmConf;
+use sguard_slurm_plugin::spank::{Kind, Task};
+use sguard_state::job_record::JobRecord;
+use sguard_types::Mode;
+use sguard_view::image_check::Question;
 
 pub struct Images {
     step: String,
@@ -57,7 +57,7 @@ fn bundles(
     record: &JobRecord,
     task: &Task,
     step: &str,
-) -> Result<Vec<String>, sguard_slurm::Error> {
+) -> Result<Vec<String>, sguard_slurm_config::Error> {
     let mut bundles = container::bundles_of(record.run.job, step)?;
     let own = task.env(BUNDLE_VARIABLE).filter(|_| step == INTERACTIVE_STEP);
     bundles.extend(own.map(|it| it.to_string_lossy().into_owned()));

@@ -11,14 +11,14 @@ mod work_dir;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
-use sguard_host::caches::Caches;
-use sguard_host::daemon::locked;
-use sguard_host::job_record::{JobRecord, Stored, Verdict};
-use sguard_host::{firewall, status};
-use sguard_policy::text::quoted;
-use sguard_policy::{ClassName, Mode};
-use sguard_slurm::plugin::spank::{SpankPlugin, Srun, Task};
-use sguard_slurm::{JobId, QueueEntry, SrunOutput, admin_comment, srun_output};
+use sguard_slurm::{QueueEntry, SrunOutput, admin_comment, srun_output};
+use sguard_slurm_plugin::spank::{SpankPlugin, Srun, Task};
+use sguard_state::job_record::{JobRecord, Stored, Verdict};
+use sguard_state::status;
+use sguard_sys::thread::locked;
+use sguard_types::text::quoted;
+use sguard_types::{ClassName, JobId, Mode};
+use sguard_view::caches::Caches;
 
 use crate::step::Step;
 
@@ -43,7 +43,7 @@ impl SpankPlugin for Sguard {
         work_dir::tell_nodes(srun);
         if std::env::var_os("SLURM_JOB_ID").is_some() {
             // Without it, a step that has to wait only starts later.
-            let _ = firewall::take_sruns_name();
+            let _ = sguard_firewall::take_sruns_name();
         }
         match output {
             SrunOutput::Elsewhere => console::check_step(srun)
@@ -71,7 +71,7 @@ impl SpankPlugin for Sguard {
         let found = JobRecord::of_running(job).map_err(|error| unprepared(&error.to_string()))?;
         let Some(record) = found else {
             // Slurm can skip the prolog of a job that comes straight back after a requeue.
-            if task.is_batch_script() && job.requeue().is_ok() {
+            if task.is_batch_script() && sguard_slurm::requeue(job).is_ok() {
                 return Err("sguard: job requeued: its prolog did not run on this node.".into());
             }
             // A job that was running before sguard came has never been given a class, and runs on.
@@ -135,7 +135,7 @@ fn after_unprepared_step(task: &Task) -> Result<(), String> {
         return Ok(());
     }
     match JobRecord::of_running(job) {
-        Ok(None) if job.requeue().is_ok() => Ok(()),
+        Ok(None) if sguard_slurm::requeue(job).is_ok() => Ok(()),
         Ok(Some(JobRecord { verdict: Verdict::Refused(_), .. })) => Ok(()),
         _ => tell_owner(job, task, "its node had not prepared for it; submit it again"),
     }
@@ -182,4 +182,4 @@ fn unprepared(cause: &str) -> String {
     )
 }
 
-sguard_slurm::export_spank_plugin!(Sguard);
+sguard_slurm_plugin::export_spank_plugin!(Sguard);

@@ -3,11 +3,11 @@
 use std::io;
 use std::path::Path;
 
-use sguard_host::firewall::Firewall;
-use sguard_host::job_record::JobRecord;
-use sguard_host::status::Presence;
-use sguard_host::view::Inside;
-use sguard_slurm::plugin::spank::{Kind, Task};
+use sguard_firewall::Firewall;
+use sguard_slurm_plugin::spank::{Kind, Task};
+use sguard_state::job_record::JobRecord;
+use sguard_state::status::Presence;
+use sguard_view::Inside;
 
 use crate::console;
 use crate::images::Images;

@@ -7,10 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use sguard_host::daemon::locked;
-use sguard_host::status;
-use sguard_slurm::plugin::spank::{Kind, Srun, Task};
-use sguard_slurm::{JobId, work_dir_of};
+use sguard_slurm::work_dir_of;
+use sguard_slurm_plugin::spank::{Kind, Srun, Task};
+use sguard_state::status;
+use sguard_sys::thread::locked;
+use sguard_types::JobId;
 
 /// srun's word on where its tasks are to start: a line for each part of a heterogeneous job.
 const VARIABLE: &str = "SLURM_SGUARD_CHDIR";

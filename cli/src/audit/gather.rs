@@ -5,8 +5,9 @@ use std::io::{self, BufRead, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use sguard_audit::{Outbox, SIEM_DIR};
-use sguard_policy::text::printable;
+use sguard_audit::Outbox;
+use sguard_state::paths::SIEM_DIR;
+use sguard_types::text::printable;
 
 use crate::Output;
 

@@ -7,17 +7,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use sguard_audit::{Keys, LOCAL_DIR, OpenChain, PublicKey, Rotate, SPOOL_DIR};
-use sguard_host::audit::{keys_file, own_chain, read_keys, upkeep};
-use sguard_host::files::{Replace, if_present};
-use sguard_policy::text::listed;
+use sguard_audit::local::{own_chain, read_keys, upkeep};
+use sguard_audit::{Keys, OpenChain, PublicKey, Rotate};
+use sguard_state::files::Replace;
+use sguard_state::paths::{self, LOCAL_DIR, SPOOL_DIR};
+use sguard_sys::fs::if_present;
+use sguard_types::text::listed;
 
 use crate::caller::require_root;
 use crate::policy::Loaded;
 use crate::{Output, trail};
 
 pub fn load(file: Option<&Path>) -> Result<Keys> {
-    let default = keys_file();
+    let default = paths::enrolled_keys();
     ensure!(
         file.is_some() || default.exists(),
         "no keys are enrolled in {}; name a copy of that file with --keys, or see `sguard audit enroll --help`",
@@ -75,7 +77,7 @@ pub fn enroll(from: Option<PathBuf>, keys: Option<PathBuf>, out: &mut Output) ->
         offered.hosts().next().is_some(),
         "there is no key in the input; give it what `sguard audit key` prints"
     );
-    let file = std::path::absolute(keys.unwrap_or_else(keys_file))?;
+    let file = std::path::absolute(keys.unwrap_or_else(paths::enrolled_keys))?;
     let file = file.canonicalize().unwrap_or(file);
     let new = add(&offered, &file)?;
     match out.json {
@@ -95,7 +97,7 @@ pub fn add<'k>(offered: &'k Keys, file: &Path) -> Result<Vec<&'k PublicKey>> {
     let dir = File::open(file.with_file_name(""))
         .with_context(|| format!("cannot write {}", file.display()))?;
     dir.lock()?;
-    let mut text = if_present(sguard_host::files::read_to_string(file))
+    let mut text = if_present(sguard_state::files::read_to_string(file))
         .with_context(|| format!("cannot read {}", file.display()))?
         .unwrap_or_default();
     let known = Keys::parse(&text).map_err(|cause| anyhow!("{}: {cause}", file.display()))?;

@@ -11,7 +11,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use sguard_audit::{CENTRAL_DIR, Damage, LOCAL_DIR, hosts};
+use sguard_audit::{Damage, hosts};
+use sguard_state::paths::{CENTRAL_DIR, LOCAL_DIR};
 
 /// An empty directory must not verify: it is what a wiped log looks like.
 pub fn require_log(dir: &Path) -> Result<()> {

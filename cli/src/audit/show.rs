@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use sguard_audit::{Action, CENTRAL_DIR, Entry, Outcome, Record, entries};
-use sguard_policy::text::printable;
-use sguard_slurm::JobId;
+use sguard_audit::{Action, Entry, Outcome, Record, entries};
+use sguard_state::paths::CENTRAL_DIR;
+use sguard_types::JobId;
+use sguard_types::text::printable;
 
 use super::{require_log, require_undamaged};
 use crate::{Output, dates};

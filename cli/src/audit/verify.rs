@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use sguard_audit::{
-    Anchor, CENTRAL_DIR, HostReport, LOCAL_DIR, Trust, host_name, hosts, verify_and,
-};
-use sguard_host::audit::{ANCHORS_FILE, Anchors};
-use sguard_policy::text::printable;
+use sguard_audit::local::Anchors;
+use sguard_audit::{Anchor, HostReport, Trust, host_name, hosts, verify_and};
+use sguard_state::paths::{ANCHORS_FILE, CENTRAL_DIR, LOCAL_DIR};
+use sguard_types::text::printable;
 
 use super::progress::Progress;
 use super::{keys, require_log};

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use sguard_audit::{Action, Outcome};
 use sguard_data::expire::{self, Expiry, Fate, METHOD, METHOD_MEANS};
-use sguard_policy::text::quoted;
+use sguard_types::text::quoted;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::display::{Rows, files_and_size, files_bar};

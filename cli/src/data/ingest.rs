@@ -8,7 +8,7 @@ use serde_json::json;
 use sguard_audit::{Action, Outcome};
 use sguard_data::ingest::{Head, Ingest};
 use sguard_data::{Located, Name, Place, Spot, new_id};
-use sguard_policy::text::{printable, quoted};
+use sguard_types::text::{printable, quoted};
 
 use super::display::{Rows, bytes_bar, files_and_size};
 use super::steward::{Steward, merged, outcome};

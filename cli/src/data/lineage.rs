@@ -3,8 +3,8 @@
 use anyhow::{Result, anyhow};
 use serde_json::json;
 use sguard_data::Sha256;
-use sguard_policy::text::{listed, printable, quoted};
 use sguard_report::lineage::{Lineage, Subject, Tracer};
+use sguard_types::text::{listed, printable, quoted};
 
 use crate::audit::verify::Log;
 use crate::{Output, trail};

@@ -7,9 +7,8 @@ use serde_json::json;
 use sguard_audit::Action;
 use sguard_data::scan::{Scanner, Totals};
 use sguard_data::{Name, Place, Spot, Tree};
-use sguard_host::policy_file;
-use sguard_policy::text::printable;
-use sguard_slurm::SlurmConf;
+use sguard_state::paths;
+use sguard_types::text::printable;
 
 use super::display::{Rows, bytes_bar, scan_lines};
 use super::steward::{Steward, merged, outcome};
@@ -35,13 +34,13 @@ pub fn run(
     caller: &Caller,
     out: &mut Output,
 ) -> Result<bool> {
-    let file = policy.or_else(|| Some(SlurmConf::policy_file()).filter(|file| file.exists()));
+    let file = policy.or_else(|| Some(paths::policy()).filter(|file| file.exists()));
     let patterns =
-        file.as_deref().map(policy_file::load).transpose()?.map(|policy| policy.patterns);
+        file.as_deref().map(sguard_policy_file::load).transpose()?.map(|policy| policy.patterns);
     let mut scanner = Scanner::new(&patterns.unwrap_or_default())?;
     // Off the record, a role has no more than its own rights.
-    let steward = (trail::is_kept() && SlurmConf::policy_file().exists())
-        .then(|| Steward::new(caller, Action::Scan));
+    let steward =
+        (trail::is_kept() && paths::policy().exists()).then(|| Steward::new(caller, Action::Scan));
     let (steward, mut spots, mut stores) = (steward.transpose()?, Vec::new(), Vec::new());
     for typed in &paths {
         let tended = steward
@@ -126,7 +125,7 @@ fn with_roots_rights<'s>(
             (top, steward.place(name)?.tree)
         }
         (None, Some(top)) => {
-            let real = sguard_host::stores::resolve(top)?;
+            let real = sguard_confine::stores::resolve(top)?;
             let (mut tree, all) = (Tree::open(&real, None)?, Place::all(policy));
             tree.leave_out(all.iter().map(|(.., real)| real.as_path()));
             (top.as_path(), tree)

@@ -7,10 +7,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sguard_audit::{Action, Outcome, Record};
 use sguard_data::Place;
-use sguard_host::policy_file;
-use sguard_policy::text::{listed, printable, quoted};
 use sguard_policy::{Policy, Store};
-use sguard_slurm::SlurmConf;
+use sguard_state::paths;
+use sguard_types::text::{listed, printable, quoted};
 
 use crate::caller::Caller;
 use crate::roles::Role;
@@ -24,7 +23,7 @@ pub struct Steward<'c> {
 
 /// The file as it is. The last good policy may lack a hold that has just been written.
 pub fn strict_policy() -> Result<Policy> {
-    Ok(policy_file::load(&SlurmConf::policy_file())?)
+    Ok(sguard_policy_file::load(&paths::policy())?)
 }
 
 /// The fields of both.

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use sguard_audit::Action;
 use sguard_data::verify::{Expected, Fault};
-use sguard_policy::text::quoted;
+use sguard_types::text::quoted;
 
 use super::display::{Rows, bytes_bar};
 use super::steward::{Steward, merged, outcome};

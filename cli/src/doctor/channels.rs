@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use sguard_host::sockets::{self, Listener};
-use sguard_host::sshd;
-use sguard_policy::Console;
-use sguard_policy::text::listed;
+use sguard_firewall::sshd;
+use sguard_sys::sockets::{self, Listener};
+use sguard_types::Console;
+use sguard_types::text::listed;
 
 use super::{Check, Finding, Scope, Site, error, warning};
 
@@ -92,7 +92,7 @@ fn rows(file: &str) -> Vec<Vec<String>> {
 /// Those that listen, and lie where a confined job has nothing of its own. `@` marks abstract ones.
 fn unix_sockets(site: &Site) -> BTreeSet<String> {
     let node = site.node.as_ref().map(|node| node.name()).unwrap_or_default();
-    let spool = site.conf.spool_dir(node, &sguard_host::name().unwrap_or_default());
+    let spool = site.conf.spool_dir(node, &sguard_sys::host_name().unwrap_or_default());
     let covered = ["/run", "/var/run", "/tmp", "/var/tmp", "/dev/shm", "/dev/log"].map(Path::new);
     let is_open = |path: &String| {
         !covered.into_iter().chain([&*spool]).any(|dir| Path::new(path).starts_with(dir))

@@ -1,9 +1,10 @@
 //! Checks of whether jobs can be confined, and stores hidden.
 
-use sguard_host::stores::Finder;
-use sguard_host::{swap, view};
-use sguard_policy::text::{listed, quoted};
-use sguard_policy::{Class, Mode, Policy, Store};
+use sguard_confine::stores::Finder;
+use sguard_policy::{Class, Policy, Store};
+use sguard_sys::swap;
+use sguard_types::Mode;
+use sguard_types::text::{listed, quoted};
 
 use super::{Check, Finding, Scope, Site, error, warning};
 
@@ -50,7 +51,7 @@ const MOST_STORES: usize = 20;
 
 impl Site {
     /// The classes whose jobs can come to this node; all, if slurmctld does not say.
-    pub fn classes_here(&self) -> impl Iterator<Item = (&sguard_policy::ClassName, &Class)> {
+    pub fn classes_here(&self) -> impl Iterator<Item = (&sguard_types::ClassName, &Class)> {
         let place = self.node.as_ref().zip(self.layout.as_ref());
         self.policy.iter().flat_map(move |policy| {
             policy.classes.iter().filter(move |(_, class)| {
@@ -86,7 +87,7 @@ fn exposed(policy: &Policy) -> Vec<(&String, &Store, Paths)> {
 }
 
 fn namespaces(site: &Site) -> Vec<Finding> {
-    let cause = site.needs_views().then(view::probe).and_then(Result::err);
+    let cause = site.needs_views().then(sguard_view::probe).and_then(Result::err);
     Vec::from_iter(
         cause
             .map(|cause| error(cause, "mend that; until then jobs that need a view are held here")),

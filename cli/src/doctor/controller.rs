@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use sguard_audit::{Action, CENTRAL_DIR};
-use sguard_host::audit::{enrolled_keys, keys_file};
-use sguard_host::files::check_trusted;
-use sguard_host::grants::Ledger;
-use sguard_host::handover::{is_untrusted, read_snapshot, snapshot_file};
-use sguard_host::users;
-use sguard_policy::text::listed;
-use sguard_slurm::SlurmConf;
+use sguard_access::grants::Ledger;
+use sguard_audit::Action;
+use sguard_audit::local::enrolled_keys;
+use sguard_policy_file::snapshot::{is_untrusted, read_snapshot};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::files::check_trusted;
+use sguard_state::paths::{self, CENTRAL_DIR};
+use sguard_sys::users;
+use sguard_types::text::listed;
 
 use super::{Check, Finding, Scope, Site, error, slurm, warning};
 
@@ -77,7 +78,7 @@ fn running_config(_: &Site) -> Vec<Finding> {
 }
 
 fn snapshot(site: &Site) -> Vec<Finding> {
-    let file = snapshot_file(site.conf.state_save_location());
+    let file = paths::snapshot(site.conf.state_save_location());
     let remedy = match is_untrusted(&file) {
         true => "let only root and SlurmUser change StateSaveLocation; nothing needs a restart",
         false => "start sguard-controld, or see its log",
@@ -140,8 +141,10 @@ fn audit_keys(site: &Site) -> Vec<Finding> {
         let message = format!("no key is enrolled for {}", listed(unknown));
         error(message, "give what `sguard audit key` prints there to `sguard audit enroll`")
     });
-    let open =
-        keys_file().exists().then(|| check_trusted(&keys_file(), site.slurm_uid).err()).flatten();
+    let open = paths::enrolled_keys()
+        .exists()
+        .then(|| check_trusted(&paths::enrolled_keys(), site.slurm_uid).err())
+        .flatten();
     unenrolled
         .into_iter()
         .chain(open.map(|cause| error(cause, "whoever can enrol a key can forge the log")))
@@ -151,7 +154,7 @@ fn audit_keys(site: &Site) -> Vec<Finding> {
 fn policy_copies(site: &Site) -> Vec<Finding> {
     let Ok(policy) = &site.policy else { return super::policy::without_policy() };
     // The hosts are compared with what is in force, and `snapshot` compares that with the file.
-    let in_force = read_snapshot(&snapshot_file(site.conf.state_save_location()))
+    let in_force = read_snapshot(&paths::snapshot(site.conf.state_save_location()))
         .ok()
         .and_then(|it| it.policy?.parse().ok());
     let (digest, keys) =
@@ -177,7 +180,7 @@ fn policy_copies(site: &Site) -> Vec<Finding> {
             .and_then(|it| it.modified())
             .is_ok_and(|it| it.elapsed().is_ok_and(|age| age < SETTLING))
     };
-    while is_fresh(&SlurmConf::policy_file()) && !stale().is_empty() {
+    while is_fresh(&paths::policy()) && !stale().is_empty() {
         std::thread::sleep(SETTLING / 20);
     }
     let stale = stale();

@@ -3,8 +3,8 @@
 use std::fs;
 use std::net::IpAddr;
 
-use sguard_host::mounts::{Mount, Mounts};
-use sguard_policy::text::{listed, printable, quoted};
+use sguard_sys::mounts::{Mount, Mounts};
+use sguard_types::text::{listed, printable, quoted};
 
 use super::{Check, Finding, Scope, Site, warning};
 
@@ -114,7 +114,7 @@ fn is_public(address: &IpAddr) -> bool {
 }
 
 fn public_address(_: &Site) -> Vec<Finding> {
-    let own = match sguard_host::firewall::own_addresses() {
+    let own = match sguard_firewall::own_addresses() {
         Ok(own) => own.map(|(_, address)| address),
         Err(cause) => {
             return vec![warning(format!("not checked: {cause}"), "run `sguard doctor` as root")];

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use sguard_host::firewall::{self, Names};
-use sguard_host::mounts::Mounts;
-use sguard_policy::text::{listed, quoted};
-use sguard_policy::{Console, Egress, Policy, Protections};
+use sguard_confine::host_names::Names;
+use sguard_policy::Policy;
+use sguard_sys::mounts::Mounts;
+use sguard_types::text::{listed, quoted};
+use sguard_types::{Console, Egress, Protections};
 
 use super::{Finding, Site, error, warning};
 
@@ -17,9 +18,9 @@ pub fn check(site: &Site) -> Vec<Finding> {
         return Vec::new();
     };
     let mut names = Names::default();
-    let allowed = firewall::for_slurm(1, &site.conf, &mut names);
+    let allowed = sguard_firewall::for_slurm(1, &site.conf, |host| names.resolve(host));
     let remedy = "mend that; until then jobs with limited egress or console are held here";
-    let failure = allowed.and_then(|it| firewall::probe(&it)).err();
+    let failure = allowed.and_then(|it| sguard_firewall::probe(&it)).err();
     let mut findings = Vec::from_iter(failure.map(|cause| error(cause, remedy)));
     findings.extend(unknown_hosts(policy, &mut names));
     if limited.iter().any(|it| it.egress != Egress::Any) {
@@ -44,7 +45,7 @@ fn unnamed_infiniband(site: &Site, policy: &Policy, names: &mut Names) -> Option
     let own = suffixes.map(|suffix| format!("{node}{suffix}"));
     let own = own.chain(site.conf.of_nodes("NodeAddr").remove(node));
     let known = Vec::from_iter(own.flat_map(|name| names.resolve(&name)));
-    let unnamed = firewall::own_addresses().ok()?.filter(|(interface, address)| {
+    let unnamed = sguard_firewall::own_addresses().ok()?.filter(|(interface, address)| {
         interface.starts_with("ib") && address.is_ipv4() && !known.contains(address)
     });
     let unnamed =

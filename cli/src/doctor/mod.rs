@@ -22,9 +22,11 @@ use nix::unistd::{User, geteuid};
 use serde::Serialize;
 use serde_json::json;
 use sguard_audit::{Action, Outcome};
-use sguard_host::policy_file;
-use sguard_policy::{Layout, Policy, PolicyError};
-use sguard_slurm::{Node, SlurmConf, read_layout};
+use sguard_policy::{Policy, PolicyError};
+use sguard_slurm::{Node, read_layout};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths;
+use sguard_types::Layout;
 
 use crate::setup::is_here;
 use crate::{Output, trail};
@@ -57,7 +59,7 @@ const CHECKS: [&[Check]; 11] = [
 
 fn check_name(typed: &str) -> Result<&'static str, String> {
     let names = CHECKS.into_iter().flatten().map(|check| check.name);
-    let nearest = sguard_policy::text::nearest(typed, names).unwrap_or_default();
+    let nearest = sguard_policy::nearest(typed, names).unwrap_or_default();
     (nearest == typed).then_some(nearest).ok_or_else(|| format!("the nearest check is {nearest}"))
 }
 
@@ -167,12 +169,12 @@ fn examine(Arguments { only, canary, .. }: &Arguments) -> Result<Vec<Row>> {
             (None, Some(Row { check: "slurm-conf", finding: error(cause, "mend slurm.conf") }))
         }
     };
-    let is_controller = conf.is_controller(&sguard_host::name()?);
+    let is_controller = conf.is_controller(&sguard_sys::host_name()?);
     // That check runs before slurmctld starts, and must not wait for it.
     let needs_layout = (is_controller || node.is_some()) && *only != [release::NAME];
     let site = Site {
         layout: needs_layout.then(|| read_layout().ok()).flatten(),
-        policy: policy_file::load(&SlurmConf::policy_file()),
+        policy: sguard_policy_file::load(&paths::policy()),
         slurm_uid: User::from_name(conf.slurm_user())?.map(|user| user.uid.as_raw()),
         is_controller,
         node,
@@ -201,7 +203,7 @@ fn record(rows: &[Row], with_canary: bool) -> std::io::Result<()> {
     let passed = &(&at(Level::Ok) - &errors) - &warnings;
     let mut message = format!("{} check(s) passed and {} warned", passed.len(), warnings.len());
     if !errors.is_empty() {
-        message += &format!("; failed: {}", sguard_policy::text::listed(&errors));
+        message += &format!("; failed: {}", sguard_types::text::listed(&errors));
     }
     let outcome = if errors.is_empty() { Outcome::Success } else { Outcome::Failure };
     let details =

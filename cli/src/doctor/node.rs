@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use sguard_gpu::worker;
-use sguard_host::scratch::Wanted;
-use sguard_host::{job_record, site_command};
-use sguard_policy::text::quoted;
-use sguard_policy::{Scratch, ScratchMethod};
+use sguard_policy_file::site_command;
+use sguard_state::job_record;
+use sguard_types::text::quoted;
+use sguard_types::{Scratch, ScratchMethod};
+use sguard_wipe::scratch::Wanted;
 
 use super::policy::without_policy;
 use super::trust::classes_here;

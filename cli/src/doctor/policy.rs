@@ -1,12 +1,11 @@
 //! Checks of the policy file, and of how it fits the cluster.
 
 use jiff::Timestamp;
-use sguard_host::files::{check_conf, check_trusted};
-use sguard_host::handover::snapshot_file;
-use sguard_host::policy_file;
-use sguard_policy::text::listed;
-use sguard_policy::{Contradiction, Mode, Policy};
-use sguard_slurm::SlurmConf;
+use sguard_policy::{Contradiction, Policy};
+use sguard_state::files::{check_conf, check_trusted};
+use sguard_state::paths;
+use sguard_types::Mode;
+use sguard_types::text::listed;
 
 use super::{Check, Finding, Scope, Site, error, warning};
 use crate::fit;
@@ -79,7 +78,7 @@ pub fn without_policy() -> Vec<Finding> {
 fn content(site: &Site) -> Vec<Finding> {
     let policy = match &site.policy {
         Ok(policy) => policy,
-        Err(_) if SlurmConf::policy_file().exists() && !owner(site).is_empty() => {
+        Err(_) if paths::policy().exists() && !owner(site).is_empty() => {
             return without_policy();
         }
         Err(faults) => {
@@ -110,8 +109,8 @@ fn content(site: &Site) -> Vec<Finding> {
 }
 
 fn owner(site: &Site) -> Vec<Finding> {
-    let mut files = vec![SlurmConf::policy_file()];
-    if let Ok(text) = policy_file::read_draft(&files[0]) {
+    let mut files = vec![paths::policy()];
+    if let Ok(text) = sguard_policy_file::read_draft(&files[0]) {
         files.extend(text.included_folder());
         files.extend(text.included.into_iter().flatten().map(|source| source.file));
     }
@@ -125,7 +124,7 @@ fn owner(site: &Site) -> Vec<Finding> {
 /// The plugin gets the policy through that directory.
 fn state_owner(site: &Site) -> Option<Finding> {
     let state = Some(site.conf.state_save_location()).filter(|_| site.is_controller)?;
-    let snapshot = snapshot_file(state);
+    let snapshot = paths::snapshot(state);
     let innermost = snapshot.ancestors().find(|it| it.starts_with(state) && it.exists())?;
     let cause = check_trusted(innermost, site.slurm_uid).err()?;
     Some(error(

@@ -1,6 +1,6 @@
 //! Checks of what Slurm shows and stores of a job. A name or a command line can hold sensitive data.
 
-use sguard_slurm::SlurmConf;
+use sguard_slurm_config::SlurmConf;
 
 use super::{Check, Finding, Scope, Site, error, warning};
 

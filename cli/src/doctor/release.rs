@@ -5,7 +5,7 @@ use std::path::Path;
 
 use elf::ElfBytes;
 use elf::endian::NativeEndian;
-use sguard_slurm::SlurmConf;
+use sguard_slurm_config::SlurmConf;
 
 use super::{Check, Scope, error};
 

@@ -2,8 +2,8 @@
 
 use std::os::unix::net::UnixDatagram;
 
-use sguard_audit::SYSLOG_SOCKET;
-use sguard_host::daemon::Daemon;
+use sguard_state::daemon::Daemon;
+use sguard_state::paths::SYSLOG_SOCKET;
 
 use super::{Check, Finding, Scope, Site, error};
 
@@ -35,7 +35,7 @@ pub const CHECKS: &[Check] = &[
         needs_root: true,
         sound: "the audit log has room",
         run: |site| {
-            let full = sguard_host::audit::full_dir(site.is_controller);
+            let full = sguard_audit::local::full_dir(site.is_controller);
             Vec::from_iter(full.map(|dir| {
                 error(
                     format!("the disk of {dir} is full"),

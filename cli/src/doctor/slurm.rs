@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use sguard_host::files::check_trusted;
-use sguard_slurm::{SlurmConf, required_spank_plugin};
+use sguard_slurm_config::{SlurmConf, required_spank_plugin};
+use sguard_state::files::check_trusted;
 
 use super::{Check, Finding, Scope, Site, error, warning};
 use crate::setup::scripts;

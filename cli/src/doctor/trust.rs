@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use sguard_host::attested::{Verdicts, postures_now};
-use sguard_host::files::check_trusted;
-use sguard_policy::text::{listed, quoted};
-use sguard_policy::{Class, Policy, Requirement};
-use sguard_trust::inventory::Baseline;
-use sguard_trust::posture::Posture;
-use sguard_trust::read_gpus;
+use sguard_attest::inventory::Baseline;
+use sguard_attest::posture::Posture;
+use sguard_attest::read_gpus;
+use sguard_attest::verdicts::{Verdicts, postures_now};
+use sguard_policy::{Class, Policy};
+use sguard_state::files::check_trusted;
+use sguard_types::Requirement;
+use sguard_types::text::{listed, quoted};
 
 use super::policy::without_policy;
 use super::{Check, Finding, Scope, Site, error, warning};

@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
+use sguard_access::grants::{Grant, Ledger, State};
 use sguard_audit::Outcome;
-use sguard_host::daemon::Daemon;
-use sguard_host::grants::{Grant, Ledger, State};
-use sguard_host::handover::{read_snapshot, snapshot_file};
-use sguard_host::users::{self, Person};
-use sguard_policy::text::quoted;
-use sguard_policy::{ClassName, Policy, TimeLimit, Waivable};
-use sguard_slurm::SlurmConf;
+use sguard_policy::Policy;
+use sguard_policy_file::snapshot::read_snapshot;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::daemon::Daemon;
+use sguard_state::paths;
+use sguard_sys::users::{self, Person};
+use sguard_types::text::quoted;
+use sguard_types::{ClassName, TimeLimit, Waivable};
 
 use crate::caller::Caller;
 use crate::policy::Loaded;
@@ -44,7 +46,7 @@ pub struct Desk<'c> {
 impl<'c> Desk<'c> {
     pub fn open(caller: &'c Caller) -> Result<Self> {
         let conf = SlurmConf::here()?;
-        let snapshot = snapshot_file(conf.state_save_location());
+        let snapshot = paths::snapshot(conf.state_save_location());
         ensure!(snapshot.exists(), "grants are kept on the controller; run this there, with sudo");
         trail::require()?;
         Ok(Self { ledger: Ledger::of(&conf)?, snapshot, caller })
@@ -56,7 +58,7 @@ impl<'c> Desk<'c> {
         let uid =
             users::uid_of(&user)?.with_context(|| format!("there is no user {}", quoted(&user)))?;
         let mut grant = Grant {
-            id: hex::encode(sguard_audit::random::<4>()?),
+            id: hex::encode(sguard_sys::random::<4>()?),
             user: Person::with_uid(uid),
             class,
             rule,
@@ -197,7 +199,7 @@ fn needs_approver(policy: &Policy, grant: &Grant) -> Result<bool> {
     let class = policy.classes.get(name).context("the policy no longer has the class")?;
     ensure!(grant.is_override || class.has_members(), "the class is open to everyone");
     ensure!(
-        grant.rule.is_set_in(class),
+        class.sets(grant.rule),
         "class \"{name}\" has no {key}, so there is nothing to set aside"
     );
     let (most, unit, limit) = match grant.is_override {

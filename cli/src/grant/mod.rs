@@ -5,9 +5,10 @@ mod desk;
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use sguard_host::grants::{Grant, State};
-use sguard_policy::text::{listed, nearest, quoted};
-use sguard_policy::{ClassName, Policy, Waivable};
+use sguard_access::grants::{Grant, State};
+use sguard_policy::{Policy, nearest};
+use sguard_types::text::{listed, quoted};
+use sguard_types::{ClassName, Waivable};
 
 use self::desk::{Desk, Wish};
 use crate::caller::Caller;

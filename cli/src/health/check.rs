@@ -6,10 +6,9 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 use serde::Serialize;
 use sguard_health::review::Urgency;
-use sguard_host::daemon::Daemon;
-use sguard_host::policy_file;
+use sguard_monitor::{Role, Site, Watch, store};
 use sguard_slurm::Node;
-use sguard_watch::{Role, Site, Watch, store};
+use sguard_state::daemon::Daemon;
 
 use super::Row;
 use crate::Output;
@@ -99,7 +98,7 @@ fn look(may_drain: bool) -> Result<Report> {
 }
 
 fn look_now(node: Node, may_drain: bool) -> Result<(Arc<Watch>, Vec<String>)> {
-    let policy = policy_file::load_on_node();
+    let policy = sguard_policy_file::load_on_node();
     let mut notes = Vec::from_iter(policy.as_ref().err().map(|_| {
         "the defaults hold, as there is no valid policy; see `sguard policy check`".to_owned()
     }));

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use sguard_audit::Action;
-use sguard_host::daemon::Daemon;
-use sguard_host::notice::Notice;
+use sguard_incident::notice::Notice;
+use sguard_monitor::store;
 use sguard_slurm::Node;
-use sguard_watch::store;
+use sguard_state::daemon::Daemon;
 
 use crate::caller::require_root;
 use crate::{Output, dates, people};

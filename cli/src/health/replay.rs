@@ -6,9 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use sguard_health::{Code, Scanner, message_of};
-use sguard_host::policy_file;
 use sguard_policy::Response;
-use sguard_slurm::SlurmConf;
+use sguard_state::paths;
 
 use crate::Output;
 
@@ -16,8 +15,8 @@ use crate::Output;
 const MOST_LINE_BYTES: u64 = 1 << 20;
 
 pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
-    let policy = policy.or(Some(SlurmConf::policy_file()).filter(|file| file.exists()));
-    let policy = policy.map(|file| policy_file::load(&file)).transpose()?;
+    let policy = policy.or(Some(paths::policy()).filter(|file| file.exists()));
+    let policy = policy.map(|file| sguard_policy_file::load(&file)).transpose()?;
     let settings = policy.map(|policy| policy.health).unwrap_or_default();
     let input: Box<dyn Read> = match file.filter(|file| file.as_os_str() != "-") {
         Some(file) => {

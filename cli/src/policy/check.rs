@@ -6,7 +6,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 use sguard_policy::{Contradiction, Policy};
-use sguard_slurm::{SlurmConf, read_layout};
+use sguard_slurm::read_layout;
+use sguard_slurm_config::SlurmConf;
 
 use super::{Loaded, report};
 use crate::fit_accounting::Accounting;

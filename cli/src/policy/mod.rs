@@ -9,9 +9,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use sguard_host::policy_file;
 use sguard_policy::{Policy, PolicyError, PolicyText};
-use sguard_slurm::SlurmConf;
+use sguard_state::paths;
 
 use crate::Output;
 
@@ -23,7 +22,7 @@ pub struct Loaded {
 impl Loaded {
     /// `file`, or the one beside slurm.conf.
     pub fn file(file: Option<PathBuf>) -> Result<Self, PolicyError> {
-        Self::parse(policy_file::read(&file.unwrap_or_else(SlurmConf::policy_file))?)
+        Self::parse(sguard_policy_file::read(&file.unwrap_or_else(paths::policy))?)
     }
 
     /// `file`, or the policy in force: while the one beside slurm.conf is broken, the last good one.
@@ -31,7 +30,7 @@ impl Loaded {
         match file {
             Some(_) => Self::file(file),
             None => Self::file(None)
-                .or_else(|error| Self::parse(policy_file::last_good().ok_or(error)?)),
+                .or_else(|error| Self::parse(sguard_policy_file::last_good().ok_or(error)?)),
         }
     }
 

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use serde_json::json;
-use sguard_policy::text::listed;
-use sguard_policy::{Admission, ClassName, Owner, Policy, Refusal, Request, Stage, decide};
+use sguard_policy::{Admission, Owner, Policy, Refusal, Request, Stage, decide};
 use sguard_slurm::sacct::{COMMAND, Reader};
 use sguard_slurm::{QueueEntry, read_layout};
+use sguard_types::ClassName;
+use sguard_types::text::listed;
 
 use super::{Loaded, report};
 use crate::Output;

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use sguard_policy::text::{listed, printable};
-use sguard_policy::{Class, Egress, ImageRules, Policy, SiteCommand};
+use sguard_policy::{Class, Policy};
+use sguard_types::text::{listed, printable};
+use sguard_types::{Egress, ImageRules, SiteCommand};
 
 use super::{Loaded, report};
 use crate::Output;

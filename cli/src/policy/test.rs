@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
-use sguard_host::policy_file;
 use sguard_policy::parse_cases;
-use sguard_policy::text::quoted;
+use sguard_types::text::quoted;
 
 use super::{Loaded, report};
 use crate::Output;
 
 pub fn run(cases: &Path, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
-    let read =
-        || Ok((Loaded::file(policy)?.policy, parse_cases(&policy_file::read_source(cases)?)?));
+    let read = || {
+        Ok((Loaded::file(policy)?.policy, parse_cases(&sguard_policy_file::read_source(cases)?)?))
+    };
     let (policy, cases) = match read() {
         Ok(both) => both,
         Err(error) => return report(&error, out),

@@ -3,7 +3,8 @@
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
-use sguard_slurm::SlurmConf;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths;
 
 use super::edit::Draft;
 use super::hosts::Hosts;
@@ -25,7 +26,7 @@ pub enum Task {
 
 impl Task {
     pub fn take(self) -> Result<()> {
-        let conf = SlurmConf::read(&SlurmConf::policy_file().with_file_name("slurmdbd.conf"))?;
+        let conf = SlurmConf::read(&paths::policy().with_file_name("slurmdbd.conf"))?;
         let hiding_jobs = || -> Result<Draft> {
             let mut draft = Draft::default();
             private_data(&conf).map(|it| draft.set(&conf, "PrivateData", &it)).transpose()?;

@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use sguard_audit::CENTRAL_DIR;
-use sguard_host::tool::Limits;
+use sguard_state::paths::CENTRAL_DIR;
+use sguard_sys::tool::Limits;
 
 use super::hosts::{Hosts, is_here, ssh};
 use super::step::Role::Controller;

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use sguard_policy::text::listed;
-use sguard_slurm::{QueueEntry, SlurmConf};
+use sguard_slurm::QueueEntry;
+use sguard_slurm_config::SlurmConf;
+use sguard_types::text::listed;
 
 use super::edit::Draft;
 use super::hosts::{Choice, Hosts};

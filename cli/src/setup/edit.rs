@@ -7,8 +7,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use sguard_host::files::{Replace, ensure_dir, failed, if_present};
-use sguard_slurm::{SlurmConf, plugstack_file};
+use sguard_slurm_config::{SlurmConf, plugstack_file};
+use sguard_state::files::Replace;
+use sguard_sys::fs::{ensure_dir, failed, if_present};
 
 use super::plan::{PLUGSTACK_LINE, Plan};
 

@@ -8,11 +8,13 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
-use sguard_audit::{CENTRAL_DIR, Keys, sender_configuration};
-use sguard_host::audit::keys_file;
-use sguard_policy::text::listed;
-use sguard_policy::{Mode, Policy};
-use sguard_slurm::{QueueEntry, SlurmConf};
+use sguard_audit::{Keys, sender_configuration};
+use sguard_policy::Policy;
+use sguard_slurm::QueueEntry;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths::{self, CENTRAL_DIR};
+use sguard_types::Mode;
+use sguard_types::text::listed;
 
 use super::accounting::Accounting;
 pub use super::hosts::Choice;
@@ -32,7 +34,7 @@ const CA_DIR: &str = "/etc/sguard/ca";
 pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     let conf = SlurmConf::here()?;
     let hosts = Hosts::of(&conf, choice, true)?;
-    ensure!(SlurmConf::policy_file().exists(), "there is no policy; run `sguard init` first");
+    ensure!(paths::policy().exists(), "there is no policy; run `sguard init` first");
     let Loaded { text, policy } = Loaded::file(None)?;
     let mut warnings = Vec::new();
     if let Some(found) = check::on_cluster(&policy, &mut warnings).first() {
@@ -72,7 +74,7 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     let printed = prepare_in_order(&hosts, prepare).context("Slurm is not changed")?;
     let senders = enrol(&hosts, &printed)?;
     // A backup controller verifies its copy too.
-    let keys = Step::Write(copy_of(&keys_file(), &keys_file(), 0o644)?);
+    let keys = Step::Write(copy_of(&paths::enrolled_keys(), &paths::enrolled_keys(), 0o644)?);
     hosts.take(&[Controller], |_| Ok(vec![keys.clone()])).context("Slurm is not changed")?;
     wait_until(
         "each host's records reach the controller; see rsyslog's log, and open TCP port 20514",
@@ -228,5 +230,5 @@ fn enrol(hosts: &Hosts, printed: &BTreeMap<&str, String>) -> Result<Vec<String>>
     }
     let all = Keys::parse(&String::from_iter(printed.values().map(String::as_str)))
         .map_err(anyhow::Error::msg)?;
-    keys::add(&all, &keys_file()).map(|_| senders)
+    keys::add(&all, &paths::enrolled_keys()).map(|_| senders)
 }

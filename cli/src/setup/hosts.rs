@@ -6,11 +6,12 @@ use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use sguard_host::daemon::locked;
-use sguard_host::tool::Limits;
-use sguard_policy::host_list;
-use sguard_policy::text::{printable, quoted};
-use sguard_slurm::{Node, SlurmConf};
+use sguard_slurm::Node;
+use sguard_slurm_config::SlurmConf;
+use sguard_sys::thread::locked;
+use sguard_sys::tool::Limits;
+use sguard_types::host_list;
+use sguard_types::text::{printable, quoted};
 
 use super::plan::word;
 use super::program;
@@ -177,5 +178,5 @@ pub fn short(name: &str) -> &str {
 }
 
 pub fn is_here(name: &str) -> bool {
-    name == "localhost" || sguard_host::name().is_ok_and(|own| own == short(name))
+    name == "localhost" || sguard_sys::host_name().is_ok_and(|own| own == short(name))
 }

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use sguard_policy::Layout;
-use sguard_policy::text::{listed, quoted};
-use sguard_slurm::{SlurmConf, read_layout};
+use sguard_slurm::read_layout;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths;
+use sguard_types::Layout;
+use sguard_types::text::{listed, quoted};
 
 use super::edit::write;
 use super::plan::{PLUGSTACK_LINE, Plan, private_data};
@@ -38,8 +40,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     let conf = SlurmConf::here().context("run this on the controller, or set SLURM_CONF")?;
-    let (file, plan) =
-        (arguments.output.clone().unwrap_or_else(SlurmConf::policy_file), Plan::of(&conf)?);
+    let (file, plan) = (arguments.output.clone().unwrap_or_else(paths::policy), Plan::of(&conf)?);
     let is_new = !file.exists();
     ensure!(
         is_new || arguments.starter.is_none(),

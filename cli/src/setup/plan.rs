@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use sguard_host::files::if_present;
-use sguard_slurm::{Error, SlurmConf, required_spank_plugin};
+use sguard_slurm_config::{Error, SlurmConf, required_spank_plugin};
+use sguard_sys::fs::if_present;
 
 use super::edit::write;
 use super::program;

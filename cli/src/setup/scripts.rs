@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use sguard_slurm::SlurmConf;
+use sguard_slurm_config::SlurmConf;
 
 use super::plan::word;
 

@@ -1,20 +1,19 @@
 //! What `sguard enable` and `disable` do on one host.
 
-use std::fs;
-use std::io;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sguard_audit::SYSLOG_SOCKET;
-use sguard_host::files::if_present;
-use sguard_host::job_record;
-use sguard_host::tool::Limits;
 use sguard_policy::PolicyText;
-use sguard_slurm::SlurmConf;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::job_record;
+use sguard_state::paths::{self, SLURMD_RESTARTED_FOR, SYSLOG_SOCKET};
+use sguard_sys::fs::if_present;
+use sguard_sys::tool::Limits;
 
 use super::edit::{Draft, write};
 use super::plan::Plan;
@@ -23,8 +22,6 @@ use super::{accounting, names_sguard, program};
 use crate::Output;
 use crate::caller::require_root;
 use crate::doctor::release::mismatch;
-
-const SETTLED: &str = "/var/lib/sguard/slurmd-restarted-for";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -90,7 +87,7 @@ impl Step {
                 }
             }
             Self::Keys => {
-                let chain = sguard_host::audit::own_chain()?;
+                let chain = sguard_audit::local::own_chain()?;
                 return Ok(chain
                     .open(Timestamp::now())?
                     .signer
@@ -134,10 +131,12 @@ impl Step {
             }
             Self::Settle { is_on, always } => {
                 let state = if *is_on { "on" } else { "off" };
-                if *always || fs::read_to_string(SETTLED).ok().as_deref() != Some(state) {
-                    if_present(fs::remove_file(SETTLED))?;
+                if *always
+                    || fs::read_to_string(SLURMD_RESTARTED_FOR).ok().as_deref() != Some(state)
+                {
+                    if_present(fs::remove_file(SLURMD_RESTARTED_FOR))?;
                     Self::systemctl(&["restart", "slurmd"]).take()?;
-                    write(Path::new(SETTLED), state.as_bytes(), 0o644)?;
+                    write(Path::new(SLURMD_RESTARTED_FOR), state.as_bytes(), 0o644)?;
                 }
             }
             Self::Store(task) => return task.take(),
@@ -203,10 +202,10 @@ fn check(role: Role, conf: &SlurmConf) -> Result<()> {
 /// The main file last, as the daemons take the policy only when it is whole.
 fn put_policy(text: &PolicyText) -> Result<()> {
     let mut own = text.clone();
-    own.main.file = SlurmConf::policy_file();
+    own.main.file = paths::policy();
     if let Some(folder) = own.included_folder() {
-        sguard_host::files::ensure_dir(&folder, 0o755)?;
-        let mut stale = sguard_host::policy_file::included_files(&folder)?;
+        sguard_sys::fs::ensure_dir(&folder, 0o755)?;
+        let mut stale = sguard_policy_file::included_files(&folder)?;
         for source in text.included.iter().flatten() {
             let file = folder.join(source.file.file_name().unwrap_or_default());
             write(&file, source.text.as_bytes(), 0o644)?;

@@ -5,7 +5,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use sguard_slurm::{SlurmConf, read_layout};
+use sguard_slurm::read_layout;
+use sguard_slurm_config::SlurmConf;
 
 use super::hosts::{Host, Hosts};
 use super::step::Role::{Controller, Login, Node};

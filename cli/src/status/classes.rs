@@ -5,11 +5,13 @@ use std::fmt;
 
 use anyhow::Result;
 use serde::Serialize;
+use sguard_attest::verdicts;
 use sguard_health::fleet::{Fleet, Standing};
-use sguard_host::attested;
-use sguard_policy::text::listed;
-use sguard_policy::{ClassName, Policy, Requirement};
-use sguard_slurm::{SlurmConf, WaitingJob, read_layout};
+use sguard_policy::Policy;
+use sguard_slurm::{WaitingJob, read_layout};
+use sguard_slurm_config::SlurmConf;
+use sguard_types::text::listed;
+use sguard_types::{ClassName, Requirement};
 
 #[derive(Default, Serialize)]
 pub struct Readiness {
@@ -43,9 +45,9 @@ impl Readiness {
 
     fn of_nodes(policy: &Policy, fleet: &Fleet) -> Result<BTreeMap<ClassName, Self>> {
         let has_verdicts = SlurmConf::here()
-            .is_ok_and(|conf| attested::file(&conf).with_file_name("").read_dir().is_ok());
+            .is_ok_and(|conf| verdicts::file(&conf).with_file_name("").read_dir().is_ok());
         let settings = policy.attestation.as_ref().filter(|_| has_verdicts);
-        let (layout, mut postures) = (read_layout()?, attested::postures_now(&[], settings)?);
+        let (layout, mut postures) = (read_layout()?, verdicts::postures_now(&[], settings)?);
         if !has_verdicts {
             postures.values_mut().for_each(|met| _ = met.insert(Requirement::Attested));
         }

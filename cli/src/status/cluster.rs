@@ -8,8 +8,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use sguard_health::fleet::{Breaker, Standing, next_step};
-use sguard_policy::text::{listed, printable};
-use sguard_slurm::{Node, SlurmConf};
+use sguard_slurm::Node;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths;
+use sguard_types::text::{listed, printable};
 
 use super::classes::Readiness;
 use crate::policy::Loaded;
@@ -30,7 +32,7 @@ pub fn show(out: &mut Output) -> Result<bool> {
     let (loaded, broken) = match Loaded::file(None) {
         Ok(loaded) => (Some(loaded), None),
         Err(error) => {
-            let is_here = File::open(SlurmConf::policy_file()).is_ok();
+            let is_here = File::open(paths::policy()).is_ok();
             (Loaded::live(None).ok(), is_here.then(|| printable(&error.to_string(), 1000)))
         }
     };

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use sguard_host::status::Status;
-use sguard_policy::text::printable;
-use sguard_policy::{Console, Destination, Egress, Isolation, Mode, ScratchMethod};
+use sguard_state::status::Status;
+use sguard_types::text::printable;
+use sguard_types::{Console, Destination, Egress, Isolation, Mode, ScratchMethod};
 
 use crate::Output;
 

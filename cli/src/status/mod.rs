@@ -15,7 +15,7 @@ pub fn run(of_cluster: bool, out: &mut Output) -> Result<bool> {
     if of_cluster {
         return cluster::show(out);
     }
-    if let Some(status) = sguard_host::status::own()? {
+    if let Some(status) = sguard_state::status::own()? {
         return job::show(&status, out);
     }
     if !geteuid().is_root() {

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
-use sguard_host::job_record::Stored;
-use sguard_host::{quarantine, remains};
-use sguard_policy::ClassName;
-use sguard_slurm::{Node, Run};
-use sguard_watch::store;
-use sguard_wipe::dirt;
+use sguard_incident::quarantine;
+use sguard_monitor::store;
+use sguard_slurm::Node;
+use sguard_state::job_record::Stored;
+use sguard_types::{ClassName, Run};
+use sguard_wipe::{deletion, dirt};
 
 use crate::{Output, health};
 
@@ -47,7 +47,7 @@ pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
     let faults = store::read()?.map(|it| health::Row::all(&it.ledger)).unwrap_or_default();
     let is_quarantined = quarantine::is_on();
     let survey = dirt::survey(node, |_| true)?;
-    let (rows, remains) = (Vec::from_iter(survey.over.into_iter().map(Row::of)), remains::list()?);
+    let (rows, remains) = (Vec::from_iter(survey.over.into_iter().map(Row::of)), deletion::list()?);
     let unanswered = survey.unanswered.map(|error| error.to_string());
     let is_clean = rows.is_empty() && unanswered.is_none();
     let is_well = is_clean && !is_quarantined && !faults.iter().any(|fault| fault.is_serious);

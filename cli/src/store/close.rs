@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
-use sguard_audit::{Action::Command, Outcome};
+use sguard_audit::Action::Command;
+use sguard_audit::Outcome;
 use sguard_data::Place;
-use sguard_policy::text::{listed, quoted};
-use sguard_policy::{Mode, Policy, PolicyText, Store};
-use sguard_slurm::{QueueEntry, SlurmConf};
+use sguard_policy::{Policy, PolicyText, Store};
+use sguard_slurm::QueueEntry;
+use sguard_slurm_config::SlurmConf;
+use sguard_types::Mode;
+use sguard_types::text::{listed, quoted};
 
 use super::edit;
 use super::on_host::{Action, Task};

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use sguard_policy::text::quoted;
 use sguard_policy::{Policy, PolicyText};
+use sguard_types::text::quoted;
 
 /// The stores within it move with it, and so get a `source` too.
 pub fn with_source(text: &PolicyText, name: &str, source: &Path) -> Result<PolicyText> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use sguard_host::files::if_present;
+use sguard_sys::fs::if_present;
 
 use crate::setup::step::{Content, Step, take_all};
 

@@ -12,11 +12,11 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, renameat};
 use nix::mount::{MsFlags, mount, umount};
 use nix::sys::stat::{Mode, mkdirat};
 use serde::{Deserialize, Serialize};
+use sguard_confine::stores::{is_behind_root, is_filled, resolve};
 use sguard_data::Place;
-use sguard_host::files::ensure_dir;
-use sguard_host::mounts::Mounts;
-use sguard_host::stores::{is_behind_root, is_filled, resolve};
 use sguard_policy::{Policy, PolicyText};
+use sguard_sys::fs::ensure_dir;
+use sguard_sys::mounts::Mounts;
 
 use super::fstab;
 use super::survey::{Survey, is_same};

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
-use sguard_host::job_record;
-use sguard_host::mounts::Mounts;
-use sguard_host::process::Process;
+use sguard_state::job_record;
+use sguard_sys::mounts::Mounts;
+use sguard_sys::process::Process;
 
 #[derive(Serialize, Deserialize)]
 pub struct Found {

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use sguard_host::files::{check_trusted, if_present};
-use sguard_host::mounts::Mounts;
-use sguard_host::stores::{Finder, is_behind_root, is_filled, resolve};
+use sguard_confine::stores::{Finder, is_behind_root, is_filled, resolve};
 use sguard_policy::Store;
+use sguard_state::files::check_trusted;
+use sguard_sys::fs::if_present;
+use sguard_sys::mounts::Mounts;
 
 use super::processes::{self, Found};
 

@@ -83,7 +83,7 @@ fn stay(job: u32, node: &str) -> [Record; 2] {
     });
     let start = json!({
         "node": node, "node_count": 1, "partition": "secure", "region": "eu", "mode": "enforce", "sensitive": true,
-        "policy_at_submission": "ab".repeat(32), "protections": sguard_policy::Protections::SENSITIVE,
+        "policy_at_submission": "ab".repeat(32), "protections": sguard_types::Protections::SENSITIVE,
         "gpus_to_wipe": [gpu["uuid"], gpu["uuid"]], "writable_stores": ["trial"],
     });
     let wipe = json!({ "by": "epilog", "gpus": [gpu, gpu], "scratch": { "method": "fscrypt-key-removal", "key": "ab".repeat(16) } });

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use sguard_e2e::{Cluster, Outcome};
-use sguard_host::scratch::loop_device;
+use sguard_sys::loop_device;
 
 /// An empty ext4 on a loop device with direct I/O. It goes with the sandbox.
 pub fn mount(cluster: &Cluster, host: &str, place: &str, gib: u64) {

@@ -10,7 +10,7 @@ use sguard_health::fleet::{Breaker, Fleet};
 use sguard_health::review::Review;
 use sguard_health::{Ledger, Now, Reading};
 use sguard_policy::HealthSettings;
-use sguard_policy::drain::{Change, NodeState};
+use sguard_types::drain::{Change, NodeState};
 
 use crate::measure::{random, report};
 

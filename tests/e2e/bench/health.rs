@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use sguard_e2e::{Cluster, built};
+use sguard_monitor::gpus::GpuProbe;
+use sguard_monitor::{Role, Site, Watch};
 use sguard_slurm::Node;
-use sguard_watch::gpus::GpuProbe;
-use sguard_watch::{Role, Site, Watch};
 
 use crate::measure::{milliseconds, quantile, report};
 

@@ -117,7 +117,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn create(layout: Layout) -> Result<Self> {
-        let id = sguard_audit::random::<4>()?;
+        let id = sguard_sys::random::<4>()?;
         let mut tree = Self {
             layout,
             name: format!("{PREFIX}{:08x}", u32::from_ne_bytes(id)),

@@ -11,15 +11,16 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, getpid};
-use sguard_host::handover::{read_snapshot, snapshot_file};
+use sguard_policy_file::snapshot::read_snapshot;
+use sguard_state::paths;
 
 use crate::cgroup::Layout;
 use crate::host::{BRIDGE, give_addresses, pid_file};
 use crate::install::{Payload, SELF};
 use crate::release::OtherSlurm;
-use crate::site::{BACKUP, CONTROLLER, Host, LOG_DIR, OTHER_HOSTS, STATE_DIR};
+use crate::site::{self, BACKUP, CONTROLLER, Host, LOG_DIR, OTHER_HOSTS, STATE_DIR};
 use crate::system::{self, background, command_or_shell, reap_until, wait_until};
-use crate::{Cluster, accounting, logging, machine, root, site};
+use crate::{Cluster, accounting, logging, machine, root};
 
 pub fn run(cgroup: &str, cluster: &Cluster) -> Result<u8> {
     ensure!(getpid().as_raw() == 1, "this step is the sandbox's own");
@@ -82,7 +83,7 @@ fn start(cluster: &Cluster) -> Result<()> {
     if machine::has_sguard() {
         logging::enrol_keys(&servers)?;
         wait_until("the plugin knows the cluster", || {
-            let snapshot = read_snapshot(&snapshot_file(Path::new(STATE_DIR)))?;
+            let snapshot = read_snapshot(&paths::snapshot(Path::new(STATE_DIR)))?;
             // The plugin looks for a new one ten times a second.
             let age = Timestamp::now().duration_since(snapshot.written_at);
             Ok(!snapshot.layout.nodes.is_empty() && age.as_millis() > 150)

@@ -47,6 +47,6 @@ pub fn add_tpm() -> Result<()> {
 /// As a boot does with each thing that it loads.
 pub fn extend(pcr: u32) -> Result<()> {
     let (device, digest) = (format!("--tcti=device:{TPM}"), format!("{pcr}:sha256={pcr:064x}"));
-    let lock = format!("/.sandbox/{}.tpm.lock", sguard_host::name()?);
+    let lock = format!("/.sandbox/{}.tpm.lock", sguard_sys::host_name()?);
     run("flock", &[&lock, "tpm2_pcrextend", &device, &digest]).map(drop)
 }

@@ -45,7 +45,7 @@ fn find_host(name: &str, fits: fn(&Host) -> bool) -> Result<Host> {
 }
 
 pub fn on(name: &str, command: &[OsString]) -> Result<u8> {
-    let (host, here) = (find_host(name, |_| true)?, sguard_host::name()?);
+    let (host, here) = (find_host(name, |_| true)?, sguard_sys::host_name()?);
     let mut words: Vec<OsString> = Vec::new();
     if host.name != here {
         ensure!(here == CONTROLLER.name, "other hosts can be reached only from the controller");
@@ -91,7 +91,7 @@ pub fn fault_help() -> String {
 
 pub fn inject(name: &str, fault: &str, index: u32) -> Result<u8> {
     let host = find_host(name, |host| host.is_node)?;
-    if host.name != sguard_host::name()? {
+    if host.name != sguard_sys::host_name()? {
         return on(name, &[SELF, "inject", name, fault, &format!("--gpu={index}")].map(Into::into));
     }
     let gpu = Gpu::new(index).ok_or(Usage(format!("{name} has no GPU {index}")))?;

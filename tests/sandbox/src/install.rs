@@ -73,7 +73,7 @@ impl Payload {
         let policy = match policy {
             Some(file) => {
                 // A broken policy is let in: what the cluster does with one is worth trying out.
-                if let Err(error) = sguard_host::policy_file::load(file) {
+                if let Err(error) = sguard_policy_file::load(file) {
                     error.lines().for_each(|line| eprintln!("sguard: {line}"));
                 }
                 anyhow::ensure!(
@@ -91,7 +91,7 @@ impl Payload {
     }
 
     fn add_included(&mut self, policy: &Path) {
-        let Ok(mut text) = sguard_host::policy_file::read(policy) else { return };
+        let Ok(mut text) = sguard_policy_file::read(policy) else { return };
         text.main.file = POLICY.into();
         let Some(folder) = text.included_folder() else { return };
         // So that the folder is there even if it is empty.
@@ -120,6 +120,6 @@ impl Payload {
 }
 
 pub fn plugin_dir() -> Result<PathBuf> {
-    let found = sguard_slurm::SlurmConf::default().find_plugin(Path::new("auth_munge.so"));
+    let found = sguard_slurm_config::SlurmConf::default().find_plugin(Path::new("auth_munge.so"));
     Ok(found.context("Slurm's plugins are not installed; run `make sandbox`")?.with_file_name(""))
 }

@@ -53,7 +53,7 @@ pub fn run(cluster: &Cluster) -> Result<u8> {
 
 /// For everything in the cluster. No setting of the machine's own Slurm gets in.
 fn environment() -> Vec<(&'static str, String)> {
-    let prefix = sguard_sys::PREFIX;
+    let prefix = sguard_slurm_config::PREFIX;
     let system = format!(
         "/usr/local/sbin:/usr/local/bin:{prefix}/sbin:{prefix}/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     );

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use nix::mount::MsFlags;
-use sguard_audit::CENTRAL_DIR;
-use sguard_slurm::SlurmConf;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths::{self, CENTRAL_DIR};
 
 use crate::install::SELF;
 use crate::machine::has_sguard;
@@ -58,5 +58,5 @@ pub fn enrol_keys(hosts: &[Host]) -> Result<()> {
     })?;
     let keys =
         hosts.iter().map(|host| run(SELF, &["on", host.name, "--", "sguard", "audit", "key"]));
-    write_file(sguard_host::audit::keys_file(), keys.collect::<Result<String>>()?, 0o644)
+    write_file(paths::enrolled_keys(), keys.collect::<Result<String>>()?, 0o644)
 }

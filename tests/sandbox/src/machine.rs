@@ -8,10 +8,10 @@ use anyhow::{Context, Result};
 use nix::mount::MsFlags;
 use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
 use nix::unistd::sethostname;
-use sguard_host::handover::snapshot_file;
-use sguard_host::scratch::loop_device;
 use sguard_policy::ScratchSettings;
 use sguard_sim_gpu::{GPUS_PER_NODE, Gpu};
+use sguard_state::paths;
+use sguard_sys::loop_device;
 
 use crate::install::POLICY;
 use crate::site::{Host, LOG_DIR, STATE_DIR, give_to};
@@ -70,7 +70,7 @@ pub fn set_up(host: Host) -> Result<()> {
 
 /// The made-up nodes have none, and would refuse confined jobs for the machine's.
 fn hide_swap() -> Result<()> {
-    if sguard_host::swap::check().is_err() {
+    if sguard_sys::swap::check().is_err() {
         // The kernel gives a container a /proc only while there is one with nothing covered.
         mount("proc", "proc", "/var/lib/sandbox/proc", "")?;
         nix::mount::mount(
@@ -160,7 +160,7 @@ pub fn start_munge() -> Result<()> {
 pub fn start_slurmctld(host: Host) -> Result<()> {
     if has_sguard() {
         start_daemon("sguard-controld", host)?;
-        let snapshot = snapshot_file(Path::new(STATE_DIR));
+        let snapshot = paths::snapshot(Path::new(STATE_DIR));
         wait_until("sguard-controld has written its snapshot", || Ok(snapshot.exists()))?;
     }
     run("slurmctld", &[]).map(drop)

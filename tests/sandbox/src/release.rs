@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
-use sguard_slurm::Release;
+use sguard_slurm_config::Release;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../slurm-release.sh");
 const PLUGINS: [&str; 3] =
@@ -19,7 +19,7 @@ pub struct OtherSlurm {
 impl OtherSlurm {
     /// `None` for the installed one.
     pub fn named(name: Option<&str>) -> Result<Option<Self>> {
-        let installed = Release::BUILT_FOR.to_string();
+        let installed = Release::installed()?.to_string();
         let Some(name) = name.filter(|name| *name != installed) else {
             return Ok(None);
         };

@@ -5,9 +5,8 @@ use std::os::unix::fs::chown;
 
 use anyhow::{Context, Result};
 use nix::unistd::User;
-use sguard_host::files::if_present;
-use sguard_host::policy_file;
 use sguard_sim_gpu::GPUS_PER_NODE;
+use sguard_sys::fs::if_present;
 
 use crate::cgroup::Layout;
 use crate::install::POLICY;
@@ -73,7 +72,7 @@ pub fn configure(layout: Layout, cluster: &Cluster) -> Result<()> {
     add_people()?;
     configure_sudo()?;
     make_stores()?;
-    let key = sguard_audit::random::<128>()?;
+    let key = sguard_sys::random::<128>()?;
     write_file("/etc/munge/munge.key", key, 0o400)?;
     give_to("munge", "/etc/munge/munge.key")?;
     configure_slurm(layout, cluster)
@@ -82,7 +81,7 @@ pub fn configure(layout: Layout, cluster: &Cluster) -> Result<()> {
 fn make_stores() -> Result<()> {
     make_dir("/vault", 0o700)?;
     make_dir("/vault/trial", 0o777)?;
-    let policy = policy_file::load(POLICY.as_ref()).ok();
+    let policy = sguard_policy_file::load(POLICY.as_ref()).ok();
     for dir in ["/data/phi", "/data/finance", "/data/public"] {
         // What a user put at the path of a closed store would lie open.
         let store = policy.as_ref().and_then(|policy| policy.store_at(dir.as_ref()));

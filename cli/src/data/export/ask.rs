@@ -8,9 +8,9 @@ use serde_json::json;
 use sguard_data::export::{Answer, MOST_WAITING, Request, State};
 use sguard_data::scan::Scanner;
 use sguard_data::{Name, Tree, new_id};
-use sguard_host::users;
 use sguard_policy::Policy;
-use sguard_policy::text::{printable, quoted};
+use sguard_sys::users;
+use sguard_types::text::{printable, quoted};
 
 use crate::Output;
 use crate::data::display::{Rows, bytes_bar, files_and_size, scan_lines};

@@ -5,13 +5,13 @@ use std::io;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use serde_json::json;
+use sguard_access::grants;
 use sguard_audit::Outcome;
 use sguard_data::export::{Examined, Export, State};
 use sguard_data::scan::Scanner;
 use sguard_data::{Name, Place};
-use sguard_host::grants;
-use sguard_policy::Waivable;
-use sguard_policy::text::printable;
+use sguard_types::Waivable;
+use sguard_types::text::printable;
 
 use super::tray::{describe, details, take_in};
 use crate::Output;

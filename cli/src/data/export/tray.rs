@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sguard_audit::Outcome;
 use sguard_data::Place;
 use sguard_data::export::{Export, State};
-use sguard_policy::text::{printable, quoted};
+use sguard_types::text::{printable, quoted};
 
 use crate::data::display::files_and_size;
 use crate::data::steward::{Steward, merged};

@@ -8,8 +8,8 @@ use std::process::{Command, Output};
 use std::time::Duration;
 
 use anyhow::Result;
-use sguard_host::tool::Limits;
 use sguard_policy::Store;
+use sguard_sys::tool::Limits;
 
 use super::PATIENCE_SECONDS;
 
@@ -42,7 +42,7 @@ pub fn as_batch_job(
     store: &Store,
     wait: Duration,
 ) -> Result<Output> {
-    let name = format!(".sguard-canary-{}", hex::encode(sguard_audit::random::<8>()?));
+    let name = format!(".sguard-canary-{}", hex::encode(sguard_sys::random::<8>()?));
     // The job's two minutes have to fit before its deadline.
     sbatch.args(["--wait", &format!("--deadline=now+{}", wait.as_secs().saturating_add(180))]);
     sbatch.arg("--output").arg(store.path.join(&name));

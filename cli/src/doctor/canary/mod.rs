@@ -14,13 +14,15 @@ use std::{env, thread};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use nix::unistd::{User, geteuid};
-use sguard_audit::{Action, CENTRAL_DIR, Entry, Outcome, last_record};
-use sguard_host::audit::enrolled_keys;
-use sguard_host::grants;
-use sguard_host::tool::Limits;
-use sguard_policy::text::{listed, printable, quoted};
-use sguard_policy::{Class, ClassName, Console, Egress, Owner, Policy, Scratch, Store, Waivable};
-use sguard_slurm::SlurmConf;
+use sguard_access::grants;
+use sguard_audit::local::enrolled_keys;
+use sguard_audit::{Action, Entry, Outcome, last_record};
+use sguard_policy::{Class, Owner, Policy, Store};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths::CENTRAL_DIR;
+use sguard_sys::tool::Limits;
+use sguard_types::text::{listed, printable, quoted};
+use sguard_types::{ClassName, Console, Egress, Scratch, Waivable};
 
 use self::probe::Seen;
 use super::{Finding, Row, Site, error, fine, warning};
@@ -136,7 +138,7 @@ impl<'s> Canary<'s> {
 
     /// A command of Slurm's for a job of this class, as the user.
     fn command(&self, program: &str, name: &ClassName, class: &Class) -> Command {
-        let mut command = Command::new(sguard_slurm::program(program));
+        let mut command = Command::new(sguard_slurm_config::program(program));
         command
             .uid(self.user.uid.as_raw())
             .gid(self.user.gid.as_raw())
@@ -184,7 +186,7 @@ impl<'s> Canary<'s> {
         let tried = Limits::seconds(PATIENCE_SECONDS).output(&mut sbatch)?;
         if tried.status.success() {
             let job = String::from_utf8_lossy(&tried.stdout);
-            let mut scancel = Command::new(sguard_slurm::program("bin/scancel"));
+            let mut scancel = Command::new(sguard_slurm_config::program("bin/scancel"));
             scancel.arg(job.trim().split(';').next().unwrap_or_default()).stdin(Stdio::null());
             Limits::seconds(PATIENCE_SECONDS).output(&mut scancel)?;
             return Ok(error(

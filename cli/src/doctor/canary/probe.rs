@@ -43,7 +43,7 @@ pub fn run(Arguments { port, stores }: &Arguments, out: &mut Output) -> Result<b
         let file = dir.join(format!(".sguard-canary-{job}"));
         fs::File::create_new(&file).is_ok().then_some(file)
     };
-    let home = sguard_host::users::home(nix::unistd::getuid().as_raw());
+    let home = sguard_sys::users::home(nix::unistd::getuid().as_raw());
     let identify = |dir: &PathBuf| {
         fs::read_dir(dir).ok()?;
         // An inode's number alone can be the same in two file systems.
@@ -56,7 +56,7 @@ pub fn run(Arguments { port, stores }: &Arguments, out: &mut Output) -> Result<b
     };
     let seen = Seen {
         job,
-        host: sguard_host::name()?,
+        host: sguard_sys::host_name()?,
         class: env::var("SGUARD_CLASS").ok(),
         // That one is left for the wipe.
         has_written_scratch: env::var_os("SGUARD_SCRATCH")

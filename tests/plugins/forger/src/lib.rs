@@ -4,9 +4,9 @@
 use std::env;
 use std::ffi::{CString, c_int, c_void};
 
-use sguard_slurm::plugin::sys;
+use sguard_slurm_plugin::sys;
 
-sguard_slurm::plugin_identity!(b"forger\0", b"spank\0");
+sguard_slurm_plugin::plugin_identity!(b"forger\0", b"spank\0");
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn slurm_spank_init_post_opt(

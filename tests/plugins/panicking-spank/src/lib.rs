@@ -1,6 +1,6 @@
 //! The real entry points of `spank_sguard.so`, with a panic behind them.
 
-use sguard_slurm::plugin::spank::{SpankPlugin, Task};
+use sguard_slurm_plugin::spank::{SpankPlugin, Task};
 
 struct Panicking;
 
@@ -10,4 +10,4 @@ impl SpankPlugin for Panicking {
     }
 }
 
-sguard_slurm::export_spank_plugin!(Panicking);
+sguard_slurm_plugin::export_spank_plugin!(Panicking);

@@ -8,14 +8,15 @@ mod follower;
 
 use std::path::Path;
 
-use sguard_slurm::plugin::job_submit::JobSubmitPlugin;
-use sguard_slurm::plugin::{JobDesc, QueuedJob};
+use sguard_slurm_plugin::job_submit::JobSubmitPlugin;
+use sguard_slurm_plugin::{JobDesc, QueuedJob};
+use sguard_state::paths;
 
 struct Panicking;
 
 impl JobSubmitPlugin for Panicking {
     fn load(state_save_location: &Path) -> Result<(), String> {
-        follower::follow(sguard_host::handover::snapshot_file(state_save_location))?;
+        follower::follow(paths::snapshot(state_save_location))?;
         panic!("a bug in load");
     }
 
@@ -33,4 +34,4 @@ impl JobSubmitPlugin for Panicking {
     }
 }
 
-sguard_slurm::export_job_submit_plugin!(Panicking);
+sguard_slurm_plugin::export_job_submit_plugin!(Panicking);

@@ -4,9 +4,9 @@
 use std::ffi::{CStr, c_char, c_int};
 
 use sguard_slurm::container::PYXIS_OPTIONS;
-use sguard_slurm::plugin::sys;
+use sguard_slurm_plugin::sys;
 
-sguard_slurm::plugin_identity!(b"pyxis\0", b"spank\0");
+sguard_slurm_plugin::plugin_identity!(b"pyxis\0", b"spank\0");
 
 #[unsafe(export_name = "spank_plugin_version")]
 static SPANK_PLUGIN_VERSION: u32 = 1;

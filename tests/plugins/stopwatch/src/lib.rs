@@ -9,7 +9,7 @@ use std::time::Instant;
 
 const LOG: &str = "/tmp/stopwatch";
 
-sguard_slurm::plugin_identity!(b"stopwatch\0", b"job_submit/stopwatch\0");
+sguard_slurm_plugin::plugin_identity!(b"stopwatch\0", b"job_submit/stopwatch\0");
 
 thread_local! {
     static STARTED: Cell<Option<Instant>> = const { Cell::new(None) };

@@ -1,0 +1,48 @@
+//! Brings the marks of running sensitive jobs in line with Slurm's queue.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::SystemTime;
+use std::{fs, io};
+
+use sguard_slurm::{QueueEntry, admin_comment};
+use sguard_state::files;
+use sguard_state::paths::RUNNING_JOBS;
+use sguard_state::running::{Mark, SensitiveJob};
+use sguard_sys::fs::{failed, if_present};
+use sguard_types::ClassName;
+
+/// Leaves the marks of those of `jobs` that have one of `classes`, and the marks set after
+/// `asked_at`, which `jobs` cannot know of.
+pub fn reconcile(
+    jobs: &[QueueEntry],
+    classes: &BTreeSet<ClassName>,
+    asked_at: SystemTime,
+    slurm_uid: u32,
+) -> io::Result<()> {
+    files::check_dir(Path::new(RUNNING_JOBS))?;
+    let mut wanted = BTreeMap::new();
+    for entry in jobs {
+        let Some(class) = entry.class().filter(|class| classes.contains(class)) else { continue };
+        let (study, account) =
+            (admin_comment::study_in(&entry.admin_comment), entry.account.clone());
+        let job = SensitiveJob { class, id: Some(entry.id), study, account };
+        wanted.extend(Mark::all(entry.uid, entry.id, &entry.nodes).map(|it| (it, job.clone())));
+    }
+    for entry in fs::read_dir(RUNNING_JOBS).map_err(failed("list", Path::new(RUNNING_JOBS)))? {
+        let mark = Mark(entry?.path());
+        let set_at =
+            if_present(mark.0.symlink_metadata().and_then(|metadata| metadata.modified()))?;
+        if set_at.is_some_and(|set_at| set_at >= asked_at) {
+            wanted.remove(&mark);
+        } else if !wanted.contains_key(&mark) {
+            mark.clear()?;
+        }
+    }
+    // What the prolog has written of a job is from its stamp, and so the better source.
+    let is_set = |mark: &Mark, job: &SensitiveJob| {
+        mark.read().ok().flatten().is_some_and(|old| (&old.class, old.id) == (&job.class, job.id))
+    };
+    let mut changed = wanted.iter().filter(|(mark, job)| !is_set(mark, job));
+    changed.try_for_each(|(mark, job)| mark.set(job, Some(slurm_uid)))
+}

@@ -1,0 +1,24 @@
+//! Asks the driver what the node's GPUs are.
+
+use sguard_gpu::description::Description;
+use sguard_gpu::worker;
+use sguard_monitor::{has_nvidia, seconds, store};
+use sguard_policy::HealthSettings;
+use sguard_slurm::Node;
+use sguard_slurm_config::SlurmConf;
+
+/// `Ok(None)` on a node that has none, and an error if they cannot be read.
+pub type Gpus = Result<Option<Description>, String>;
+
+pub fn read_gpus(node: &Node, conf: &SlurmConf, settings: &HealthSettings) -> Gpus {
+    // Those of another make are there too, and cannot be read.
+    if !has_nvidia() && conf.gpus_of(node.name()).unwrap_or(0) == 0 {
+        return Ok(None);
+    }
+    if store::are_gpus_released() {
+        return Err("an admin has released them".into());
+    }
+    worker::describe(seconds(settings.driver_timeout_seconds))
+        .map(Some)
+        .map_err(|it| it.to_string())
+}

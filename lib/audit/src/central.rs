@@ -1,0 +1,89 @@
+//! Adds a line that rsyslog has received to the central copy. rsyslog's own writer would drop it
+//! if the disk were full.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use serde::Deserialize;
+use sguard_sys::trusted::Owners;
+
+use crate::{Segment, at, is_host_name};
+
+#[derive(Deserialize)]
+struct Address {
+    #[serde(rename = "host.name")]
+    host: String,
+    #[serde(rename = "sguard.file", default)]
+    file: Segment,
+}
+
+/// Returns once the line would survive a power cut. If it names a host it is stored, whether
+/// or not it verifies, as a forgery is evidence too.
+pub fn gather(dir: &Path, line: &[u8]) -> io::Result<()> {
+    let line = line.trim_ascii();
+    let address = serde_json::from_slice(line).ok().filter(|it: &Address| is_host_name(&it.host));
+    let Some(Address { host, file }) = address else { return Ok(()) };
+    let (host_dir, path) = (dir.join(&host), dir.join(&host).join(file.to_string()));
+    let append = || {
+        [dir, &host_dir, &path].into_iter().try_for_each(|it| check_gathered(it, None))?;
+        DirBuilder::new().recursive(true).mode(0o750).create(&host_dir)?;
+        let mut out = File::options().append(true).create(true).mode(0o640).open(&path)?;
+        let length = out.metadata()?.len();
+        if length == 0 {
+            [&*host_dir, dir].iter().try_for_each(|dir| File::open(dir)?.sync_all())?;
+        }
+        let written = out.write_all(&[line, b"\n"].concat()).and_then(|()| out.sync_data());
+        written.inspect_err(|_| drop(out.set_len(length)))
+    };
+    append().map_err(at(&path))
+}
+
+/// Fails if others than root, we and rsyslog's user could change a part of the central copy, or
+/// have made it a symlink. What lies above the copy does not count: on Ubuntu, a group can write
+/// /var/log.
+pub fn check_gathered(part: &Path, rsyslog_uid: Option<u32>) -> io::Result<()> {
+    for found in [part.symlink_metadata(), part.metadata()] {
+        let found = match found {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            found => found?,
+        };
+        let problem = match found.uid() {
+            uid if uid != 0 && Some(uid) != rsyslog_uid && !Owners::US.0(uid)? => {
+                format!("belongs to user {uid}")
+            }
+            _ if !found.is_symlink() && found.mode() & 0o022 != 0 => {
+                "can be written by others".into()
+            }
+            _ => continue,
+        };
+        return Err(io::Error::other(format!("{} {problem}", part.display())));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+
+    use super::*;
+
+    #[test]
+    fn nothing_is_gathered_where_others_can_write_or_through_their_symlink() {
+        let top = tempfile::tempdir().unwrap();
+        let path = |name| top.path().join(name);
+        let add = |dir| gather(&path(dir), br#"{"host.name":"n1"}"#).map_err(|it| it.to_string());
+        add("log").unwrap();
+        for dir in ["log", "log/n1"] {
+            fs::set_permissions(path(dir), Permissions::from_mode(0o770)).unwrap();
+            assert!(add("log").unwrap_err().ends_with(&format!("{dir} can be written by others")));
+            fs::set_permissions(path(dir), Permissions::from_mode(0o750)).unwrap();
+        }
+        symlink("log", path("link")).unwrap();
+        add("link").unwrap();
+        lchown(path("link"), Some(1000), None).unwrap();
+        assert!(add("link").unwrap_err().ends_with("link belongs to user 1000"));
+    }
+}

@@ -1,0 +1,287 @@
+//! A host's own chain: the spool's records, numbered, hashed, signed and synced.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, BufWriter, Seek, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use jiff::{SignedDuration, Timestamp};
+use sguard_sys::trusted::Owners;
+
+use crate::forward::{Forwarder, Progress};
+use crate::link::{Head, Link};
+use crate::queues::Queues;
+use crate::reader::for_each_line;
+use crate::segment::Opening;
+use crate::{
+    Action, MAX_LINE_BYTES, MAX_RECORD_BYTES, Outcome, Record, Segment, Signer, at, spool,
+};
+
+/// A file then has fewer records than `verify` remembers, so that all of it may come twice.
+const FILE_BYTES: u64 = 64 << 20;
+const FILE_AGE: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Upkeep {
+    /// A chain that has had no record for this long gets a checkpoint.
+    pub heartbeat: SignedDuration,
+    /// `None` keeps records for ever.
+    pub retention: Option<SignedDuration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rotate {
+    IfDue,
+    File,
+    FileAndKey,
+}
+
+#[derive(Debug)]
+pub struct Chain {
+    host: String,
+    dir: PathBuf,
+    key_file: PathBuf,
+}
+
+impl Chain {
+    /// The key lies beside `local_dir`, so that a copy of the log does not take it along.
+    pub fn new(local_dir: &Path, host: &str) -> Self {
+        let key_file = local_dir.with_extension("key");
+        Self { host: host.to_owned(), dir: local_dir.join(host), key_file }
+    }
+
+    /// Lets the command, and both daemons on a controller that is also a node, work side by side.
+    fn lock(&self) -> io::Result<File> {
+        let dir = File::open(&self.dir).or_else(|_| {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+            File::open(&self.dir)
+        });
+        let dir = dir.and_then(|dir| Owners::US.check(&self.dir).map(|()| dir));
+        dir.and_then(|dir| dir.lock().map(|()| dir)).map_err(at(&self.dir))
+    }
+
+    /// The chain is locked for as long as the result is kept.
+    pub fn open(&self, now: Timestamp) -> io::Result<OpenChain<'_>> {
+        OpenChain::new(self, now)
+    }
+
+    pub fn progress(&self) -> Progress {
+        Forwarder::new(&self.dir).progress()
+    }
+
+    /// Sends rsyslog the lines that it has not had yet. False if more are waiting.
+    pub fn forward(&self, socket: &Path, queue_dirs: &[&Path]) -> io::Result<bool> {
+        let _lock = self.lock()?;
+        let queues = Queues { dirs: queue_dirs, prefix: "sguard-audit" };
+        Forwarder::new(&self.dir).send_new_lines(socket, &queues)
+    }
+}
+
+pub struct OpenChain<'c> {
+    chain: &'c Chain,
+    lock: File,
+    now: Timestamp,
+    pub signer: Signer,
+    segment: Segment,
+    file: File,
+    head: Head,
+    /// The id and the time of the last record.
+    last: Option<(String, Timestamp)>,
+}
+
+impl<'c> OpenChain<'c> {
+    fn new(chain: &'c Chain, now: Timestamp) -> io::Result<Self> {
+        let (lock, dir) = (chain.lock()?, &chain.dir);
+        let mut segments = Segment::all(dir)?;
+        let segment = segments.pop().unwrap_or(Segment::at(now));
+        let file = open(dir, segment)?;
+        let (mut line, mut previous) = (last_line(&file).map_err(at(dir))?, None);
+        let is_empty = line.is_none();
+        if is_empty {
+            lock.sync_all()?;
+            previous = segments.pop();
+            line = previous.map_or(Ok(None), |it| last_line(&open(dir, it)?).map_err(at(dir)))?;
+        }
+        let link = line.as_deref().and_then(Link::check);
+
+        // A chain that begins anew gets a new key, so that an admin has to acknowledge that.
+        let fits = |key: &Signer| {
+            let since = key.public.since;
+            key.public.host == chain.host && (since == segment || link.is_some() && since < segment)
+        };
+        let signer = match Signer::load(&chain.key_file)? {
+            Some(signer) if fits(&signer) && segment != Segment::default() => signer,
+            old if is_empty && segment != Segment::default() => {
+                Signer::create(&chain.key_file, &chain.host, segment, old.as_ref())?
+            }
+            old => {
+                let next = segment.next(now);
+                open(dir, next).and_then(|_| lock.sync_all())?;
+                Signer::create(&chain.key_file, &chain.host, next, old.as_ref())?;
+                drop(lock);
+                return Self::new(chain, now);
+            }
+        };
+        let last = line.as_deref().and_then(|line| serde_json::from_slice::<Record>(line).ok());
+        let (head, last) = (link.map(|it| it.head), last.map(|it| (it.id, it.time)));
+        let mut open =
+            Self { chain, lock, now, signer, segment, file, head: head.unwrap_or_default(), last };
+        if is_empty {
+            open.begin_file(Opening { previous_file: previous, kept_from: Segment::default() })?;
+        } else if !link.and_then(|it| it.seal).is_some_and(|it| it.is_by(&open.signer.public)) {
+            // `verify` checks each file's last signature. Going on in this file would cover a forgery.
+            open.rotate(false, None)?;
+        }
+        Ok(open)
+    }
+
+    /// Moves every record in the spool onto the chain, once, even across a crash, and shows it to `see`.
+    pub fn collect(&mut self, spool_dir: &Path, mut see: impl FnMut(&Record)) -> io::Result<()> {
+        spool::drain(spool_dir, |batch| self.append(batch, &mut see).map_err(at(&self.file())))
+    }
+
+    /// Only what a crash has left half done. Another record in its middle would make it come twice.
+    pub fn finish_batch(&mut self, spool_dir: &Path) -> io::Result<()> {
+        spool::finish(spool_dir, |batch| self.append(batch, |_| {}).map_err(at(&self.file())))
+    }
+
+    /// Begins a new file if that is due, deletes those past their retention, and shows that the
+    /// host is alive.
+    pub fn keep_up(&mut self, upkeep: Upkeep, rotate: Rotate) -> io::Result<()> {
+        let is_due = self.file.metadata()?.len() >= FILE_BYTES
+            || self.segment < Segment::at(self.now - FILE_AGE);
+        if is_due || rotate != Rotate::IfDue {
+            return self.rotate(rotate == Rotate::FileAndKey, upkeep.retention);
+        }
+        match &self.last {
+            Some((_, time)) if self.now.duration_since(*time).abs() < upkeep.heartbeat => Ok(()),
+            _ => self.checkpoint("nothing has happened".into(), None),
+        }
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.chain.dir.join(self.segment.to_string())
+    }
+
+    fn rotate(&mut self, has_new_key: bool, retention: Option<SignedDuration>) -> io::Result<()> {
+        let Chain { host, dir, key_file } = self.chain;
+        let (all, previous_file) = (Segment::all(dir)?, Some(self.segment));
+        let kept_from = retention.map(|time| Segment::oldest_since(&all, self.now - time));
+        let kept_from = kept_from.unwrap_or_default();
+        self.segment = self.segment.next(self.now);
+        self.file = open(dir, self.segment)?;
+        self.lock.sync_all()?;
+        if has_new_key {
+            self.signer = Signer::create(key_file, host, self.segment, Some(&self.signer))?;
+        }
+        self.begin_file(Opening { previous_file, kept_from })?;
+        kept_from.min(Forwarder::new(dir).file()).delete_before(dir).map(drop)
+    }
+
+    fn begin_file(&mut self, opening: Opening) -> io::Result<()> {
+        let mut message = format!("{} begins", self.segment);
+        if self.signer.public.since == self.segment {
+            message += ", under a new key";
+        }
+        if opening.kept_from != Segment::default() {
+            message += &format!("; files before {} are past their retention", opening.kept_from);
+        }
+        self.checkpoint(message, Some(serde_json::to_value(opening)?))
+    }
+
+    fn checkpoint(
+        &mut self,
+        message: String,
+        details: Option<serde_json::Value>,
+    ) -> io::Result<()> {
+        let record = Record::new(Action::Checkpoint, Outcome::Success, message)?;
+        let text = serde_json::to_vec(&Record { time: self.now, details, ..record })?;
+        let line = self.head.extend(&self.signer, self.segment, &text);
+        self.file
+            .write_all(&line)
+            .and_then(|()| self.file.sync_data())
+            .map_err(at(&self.file()))?;
+        // The id stays, by which an unfinished batch is recognised.
+        self.last = Some((self.last.take().unwrap_or_default().0, self.now));
+        Ok(())
+    }
+
+    fn append(&mut self, mut batch: &File, mut see: impl FnMut(&Record)) -> io::Result<()> {
+        // After a crash the batch comes again, and the chain ends with one of its records.
+        let (mut chained_through, last_id) = (0, self.last.as_ref().map(|(id, _)| id));
+        for_each_line(batch, |line| {
+            if last_id == Some(&id_of(line.text)) {
+                chained_through = line.number;
+            }
+            Ok(())
+        })?;
+        batch.rewind()?;
+
+        let mut writer = BufWriter::new(&self.file);
+        for_each_line(batch, |line| {
+            if line.number <= chained_through {
+                return Ok(());
+            }
+            let (record, text) = match parse(line.text) {
+                Some(record) => (record, line.text.to_vec()),
+                None => {
+                    damaged(line.text).and_then(|it| Ok((it.clone(), serde_json::to_vec(&it)?)))?
+                }
+            };
+            writer.write_all(&self.head.extend(&self.signer, self.segment, &text))?;
+            see(&record);
+            self.last = Some((record.id, record.time));
+            Ok(())
+        })?;
+        writer.flush()?;
+        self.file.sync_data()
+    }
+}
+
+fn open(dir: &Path, segment: Segment) -> io::Result<File> {
+    let path = dir.join(segment.to_string());
+    OpenOptions::new()
+        .read(true)
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(&path)
+        .map_err(at(&path))
+}
+
+fn parse(line: &[u8]) -> Option<Record> {
+    let fits = line.starts_with(b"{") && line.len() <= MAX_RECORD_BYTES;
+    fits.then(|| serde_json::from_slice(line).ok())?
+}
+
+/// A damaged line is known by its content.
+fn id_of(line: &[u8]) -> String {
+    let of_content = || hex::encode(ring::digest::digest(&ring::digest::SHA256, line));
+    parse(line).map_or_else(of_content, |record| record.id)
+}
+
+fn damaged(line: &[u8]) -> io::Result<Record> {
+    let message =
+        format!("{} bytes in the spool were no whole record; was the disk full?", line.len());
+    Ok(Record { id: id_of(line), ..Record::new(Action::Damaged, Outcome::Failure, message)? })
+}
+
+/// The last that is intact. Also cuts off a line that a crash left unfinished: its record is still
+/// in the spool.
+fn last_line(file: &File) -> io::Result<Option<Vec<u8>>> {
+    let length = file.metadata()?.len();
+    let start = length.saturating_sub(4 * MAX_LINE_BYTES as u64);
+    let mut tail = vec![0; (length - start) as usize];
+    file.read_exact_at(&mut tail, start)?;
+    let whole = tail.iter().rposition(|&byte| byte == b'\n').map_or(0, |newline| newline + 1);
+    let last = tail[..whole].rsplit(|&byte| byte == b'\n').find(|line| Link::check(line).is_some());
+    if last.is_none() && (start > 0 || whole > 0) {
+        return Err(io::Error::other(
+            "no intact record near its end; restore it from the central copy",
+        ));
+    }
+    if whole < tail.len() {
+        file.set_len(start + whole as u64)?;
+    }
+    Ok(last.map(<[u8]>::to_vec))
+}

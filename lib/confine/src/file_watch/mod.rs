@@ -1,0 +1,72 @@
+//! Which files jobs open in the stores whose class asks for that. The prolog names the stores in
+//! the job's record, and lets the job start only once the daemon has said that it is watching.
+
+mod opens;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use serde::{Deserialize, Serialize};
+use sguard_state::paths::FILE_WATCH_ANSWERS;
+use sguard_types::Run;
+
+pub use self::opens::{Open, Opens};
+use sguard_state::daemon::Daemon;
+use sguard_state::files::{self, Replace, runs_in};
+use sguard_state::job_record::JobRecord;
+use sguard_sys::fs::{ensure_dir, failed, if_present};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+fn answer_file(run: Run) -> PathBuf {
+    Path::new(FILE_WATCH_ANSWERS).join(format!("{run}.answer"))
+}
+
+/// The runs that a daemon has answered for, and not yet seen the end of.
+pub fn answered() -> io::Result<Vec<Run>> {
+    runs_in(Path::new(FILE_WATCH_ANSWERS), "answer")
+}
+
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    /// Why the stores cannot be watched.
+    failure: Option<String>,
+    /// For the record of a gap, should the job end while the daemon is down.
+    job: JobRecord,
+}
+
+pub fn answer(job: &JobRecord, watching: &io::Result<()>) -> io::Result<()> {
+    ensure_dir(Path::new(FILE_WATCH_ANSWERS), 0o700)?;
+    let answer =
+        Answer { failure: watching.as_ref().err().map(ToString::to_string), job: job.clone() };
+    Replace::default().write(&answer_file(job.run), &serde_json::to_vec(&answer)?)
+}
+
+fn read_answer(run: Run) -> io::Result<Answer> {
+    Ok(serde_json::from_slice(&files::read(answer_file(run))?)?)
+}
+
+pub fn answered_job(run: Run) -> io::Result<JobRecord> {
+    read_answer(run).map(|answer| answer.job).map_err(failed("read", &answer_file(run)))
+}
+
+pub fn forget(run: Run) -> io::Result<()> {
+    if_present(fs::remove_file(answer_file(run)))
+        .map(drop)
+        .map_err(failed("remove", &answer_file(run)))
+}
+
+pub fn wait_for_answer(run: Run) -> io::Result<()> {
+    let started = Instant::now();
+    if !Daemon::Healthd.is_running()? {
+        return Err(io::Error::other("sguard-healthd is not running"));
+    }
+    while started.elapsed() < PATIENCE {
+        match if_present(read_answer(run))? {
+            Some(answer) => return answer.failure.map_or(Ok(()), |it| Err(io::Error::other(it))),
+            None => thread::sleep(Duration::from_millis(5)),
+        }
+    }
+    Err(io::Error::other("sguard-healthd does not answer"))
+}

@@ -1,0 +1,130 @@
+//! Has fanotify report each file that is opened in some stores.
+//!
+//! It watches their whole file systems, as a mark on a mount would miss the copies of that mount
+//! which a container makes.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::fanotify::{EventFFlags, Fanotify, FanotifyEvent, InitFlags, MarkFlags, MaskFlags};
+use sguard_state::job_record::WatchedStore;
+use sguard_sys::file_handle;
+use sguard_sys::fs::failed;
+use sguard_sys::mounts::Mounts;
+use sguard_types::FileRecords;
+
+pub struct Open<'s> {
+    pub store: &'s str,
+    /// Its path within the store, or its inode's number.
+    pub file: String,
+    pub is_written: bool,
+    pub pid: i32,
+    /// The store has a `source`.
+    pub is_hidden_outside_jobs: bool,
+}
+
+pub struct Opens {
+    group: Fanotify,
+    /// By each path that a store has.
+    stores: BTreeMap<PathBuf, WatchedStore>,
+    /// A directory in each mount that holds a part of a store, with its device.
+    mounts: BTreeMap<PathBuf, (u64, File)>,
+}
+
+impl Opens {
+    pub fn new() -> io::Result<Self> {
+        let flags = InitFlags::FAN_CLASS_NOTIF | InitFlags::FAN_CLOEXEC | InitFlags::FAN_NONBLOCK;
+        // Else a named pipe, or a file under a lease, would hold the reader up.
+        let files = EventFFlags::O_RDONLY
+            | EventFFlags::O_NONBLOCK
+            | EventFFlags::O_CLOEXEC
+            | EventFFlags::O_LARGEFILE;
+        let group = Fanotify::init(flags, files)
+            .map_err(|error| io::Error::other(format!("the kernel gives no fanotify: {error}")))?;
+        Ok(Self { group, stores: BTreeMap::new(), mounts: BTreeMap::new() })
+    }
+
+    pub fn watch(&mut self, stores: &[WatchedStore]) -> io::Result<()> {
+        let mounts = Mounts::read()?;
+        for store in stores {
+            let inner = mounts.under(&store.location).map(|(point, _)| point);
+            for dir in [&store.location].into_iter().chain(inner).filter(|it| !it.is_file()) {
+                let opened = File::open(dir).map_err(failed("open", dir))?;
+                let (how, events) = (
+                    MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_FILESYSTEM,
+                    MaskFlags::FAN_OPEN | MaskFlags::FAN_CLOSE_WRITE,
+                );
+                self.group
+                    .mark(how, events, &opened, None::<&Path>)
+                    .map_err(failed("watch", dir))?;
+                // Stores that share a mount need one descriptor between them.
+                let point = mounts.holding(dir).map(|(point, _)| point);
+                self.mounts.insert(point.unwrap_or(dir).into(), (opened.metadata()?.dev(), opened));
+            }
+            self.stores
+                .extend([&store.location, &store.path].map(|it| (it.clone(), store.clone())));
+        }
+        Ok(())
+    }
+
+    /// Waits up to `most` for events, and shows `see` some. Gives `None` if there were none, else
+    /// whether any have been lost.
+    pub fn read(&self, most: Duration, mut see: impl FnMut(Open)) -> Option<bool> {
+        let timeout = PollTimeout::try_from(most).unwrap_or(PollTimeout::MAX);
+        let _ = poll(&mut [PollFd::new(self.group.as_fd(), PollFlags::POLLIN)], timeout);
+        let events = match self.group.read_events() {
+            Err(Errno::EAGAIN | Errno::EINTR) => return None,
+            // The kernel could not open the event's file for us.
+            Err(_) => return Some(true),
+            Ok(events) => events,
+        };
+        // Number 0 is a process of another machine that shares this kernel.
+        let of_others =
+            events.iter().filter(|it| ![0, std::process::id() as i32].contains(&it.pid()));
+        of_others.filter_map(|event| self.open_of(event)).for_each(&mut see);
+        Some(events.iter().any(|event| event.mask().contains(MaskFlags::FAN_Q_OVERFLOW)))
+    }
+
+    fn open_of(&self, event: &FanotifyEvent) -> Option<Open<'_>> {
+        let file = event.fd()?;
+        let found = rustix::fs::fstat(file).ok()?;
+        let mut mounts = self.mounts.values().filter(|(device, _)| *device == found.st_dev);
+        // A container can have bound the store elsewhere, and a view that has ended has no paths.
+        let (store, path) = self.place(file).or_else(|| {
+            mounts.find_map(|(_, mount)| {
+                self.place(file_handle::reopen(file, mount.as_fd()).ok()?.as_fd())
+            })
+        })?;
+        let file = match store.form {
+            FileRecords::Paths => {
+                let path = path.to_string_lossy();
+                path.strip_suffix(" (deleted)")
+                    .filter(|_| found.st_nlink == 0)
+                    .unwrap_or(&path)
+                    .into()
+            }
+            _ => found.st_ino.to_string(),
+        };
+        let is_written = event.mask().contains(MaskFlags::FAN_CLOSE_WRITE);
+        Some(Open {
+            store: &store.name,
+            file,
+            is_written,
+            pid: event.pid(),
+            is_hidden_outside_jobs: store.location != store.path,
+        })
+    }
+
+    fn place(&self, file: BorrowedFd) -> Option<(&WatchedStore, PathBuf)> {
+        let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
+        let (top, store) = path.ancestors().find_map(|dir| self.stores.get_key_value(dir))?;
+        Some((store, path.strip_prefix(top).ok()?.into()))
+    }
+}

@@ -1,0 +1,99 @@
+//! The host names that a job can look up without a resolver, which would pass any name on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, ToSocketAddrs};
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{fs, io, iter, thread};
+
+use sguard_firewall::Allowed;
+use sguard_sys::fs::{failed, if_present};
+use sguard_view::{Layer, Layers};
+
+const HOSTS: &str = "/etc/hosts";
+/// A resolver that is down takes about this long for each name.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Remembers each name that it has looked up.
+#[derive(Debug, Default)]
+pub struct Names(BTreeMap<String, Vec<IpAddr>>);
+
+impl Names {
+    /// Empty for a name that does not resolve.
+    pub fn resolve(&mut self, host: &str) -> Vec<IpAddr> {
+        self.0.entry(host.to_owned()).or_insert_with(|| look_up(host)).clone()
+    }
+
+    /// Gives `name` these addresses, unless it has been found to have its own.
+    pub fn add_alias(&mut self, name: &str, addresses: &[IpAddr]) {
+        let known = self.0.entry(name.to_owned()).or_default();
+        if known.is_empty() {
+            known.extend(addresses);
+        }
+    }
+
+    /// For names that a job can start without. Those not found in time are left out.
+    pub fn resolve_optional(&mut self, hosts: Vec<String>) -> io::Result<Vec<IpAddr>> {
+        if hosts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (deadline, (tell, answers)) = (Instant::now() + PATIENCE, mpsc::channel());
+        let ask = move || hosts.into_iter().try_for_each(|host| tell.send((look_up(&host), host)));
+        thread::Builder::new().spawn(ask)?;
+        let next = || answers.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
+        let remember = |(found, host)| self.0.entry(host).or_insert(found).clone();
+        Ok(iter::from_fn(next).flat_map(remember).collect())
+    }
+
+    /// The files with which a job finds these names and the node's own list, and asks nobody but
+    /// the resolvers that its class lists.
+    pub fn layers(&self, allowed: &Allowed) -> io::Result<Layers> {
+        let mut layers = Layers::new();
+        let mut replace = |file: &str, keys: &[&str], added: String| {
+            let Some(file) = if_present(Path::new(file).canonicalize())? else { return Ok(()) };
+            let text = fs::read(&file).map_err(failed("read", &file))?;
+            let kept = without_keys(&String::from_utf8_lossy(&text), keys);
+            layers.insert(file, Layer::Text(kept + &added));
+            io::Result::Ok(())
+        };
+        replace(HOSTS, &[], self.lines())?;
+        let resolvers = allowed.listed_resolvers();
+        let sources = if resolvers.is_empty() { "files" } else { "files dns" };
+        replace("/etc/nsswitch.conf", &["hosts"], format!("hosts: {sources}\n"))?;
+        if !resolvers.is_empty() {
+            let servers = resolvers.iter().map(|address| format!("nameserver {address}\n"));
+            replace("/etc/resolv.conf", &["nameserver"], servers.collect())?;
+        }
+        Ok(layers)
+    }
+
+    fn lines(&self) -> String {
+        let named = self.0.iter().filter(|(name, _)| name.parse::<IpAddr>().is_err());
+        let lines = named.flat_map(|(name, addresses)| {
+            addresses.iter().map(move |address| format!("{address} {name}\n"))
+        });
+        lines.collect()
+    }
+}
+
+/// The domains, each with its first dot, of the full names that a job can learn for this node:
+/// from the kernel, or from the node's own line in /etc/hosts.
+pub fn own_domains(own_name: &str) -> io::Result<BTreeSet<String>> {
+    let hosts = if_present(fs::read(HOSTS)).map_err(failed("read", Path::new(HOSTS)))?;
+    let hosts = String::from_utf8_lossy(hosts.as_deref().unwrap_or_default());
+    let short = own_name.split('.').next().unwrap_or(own_name);
+    let names =
+        hosts.lines().flat_map(|line| line.split('#').next()).flat_map(str::split_whitespace);
+    let domains = names.chain([own_name]).filter_map(|name| name.strip_prefix(short));
+    Ok(domains.filter(|rest| rest.starts_with('.')).map(String::from).collect())
+}
+
+fn look_up(host: &str) -> Vec<IpAddr> {
+    (host, 0).to_socket_addrs().into_iter().flatten().map(|it| it.ip()).collect()
+}
+
+fn without_keys(text: &str, keys: &[&str]) -> String {
+    let is_kept = |line: &&str| !keys.iter().any(|key| line.trim_start().starts_with(key));
+    text.lines().filter(is_kept).map(|line| format!("{line}\n")).collect()
+}

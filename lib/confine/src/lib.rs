@@ -1,0 +1,10 @@
+//! Works out what goes into a job's view and firewall, and watches the files that it opens.
+
+#![forbid(unsafe_code)]
+
+pub mod file_watch;
+pub mod firewall_log;
+pub mod host_names;
+pub mod layers;
+pub mod rdma;
+pub mod stores;

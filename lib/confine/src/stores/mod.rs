@@ -1,0 +1,156 @@
+//! What has to be mounted or covered for a job's stores on this node.
+
+mod finder;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sguard_policy::{Policy, Store, Visitor};
+use sguard_types::{Access, FileRecords, Mode};
+
+pub(crate) use self::finder::wake;
+pub use self::finder::{Finder, is_behind_root, is_filled, resolve};
+use sguard_state::job_record::WatchedStore;
+use sguard_sys::fs::ensure_dir;
+use sguard_sys::mounts::rebase;
+use sguard_view::{Layer, Layers};
+
+/// What the stores mean for one job.
+#[derive(Debug, Default)]
+pub struct Arrangement {
+    pub layers: Layers,
+    /// The stores that it may use, by the path that it knows them under.
+    pub open: BTreeMap<PathBuf, Access>,
+    /// The same, by their names.
+    pub names: BTreeMap<String, Access>,
+    /// Those that are ordinary directories to it, by their names.
+    pub others: Vec<String>,
+    /// The open ones in which opened files go on record.
+    pub watched: Vec<WatchedStore>,
+    /// One of them is hidden from other jobs.
+    pub sees_secrets: bool,
+    /// Where each open store that is mounted for it lies on the node, and where in the view.
+    mounted: BTreeMap<PathBuf, PathBuf>,
+}
+
+/// `region` is that of the job's partition. A store of another region may be absent.
+pub fn arrange(
+    policy: &Policy,
+    job: &Visitor,
+    region: Option<&str>,
+    is_root: bool,
+) -> io::Result<Arrangement> {
+    let stores = Vec::from_iter(policy.access(job));
+    let ruled = BTreeSet::from_iter(stores.iter().map(|&(name, ..)| name));
+    let is_ordinary = |(name, store): &(&String, &Store)| {
+        !ruled.contains(name.as_str()) && store.source.is_none()
+    };
+    let others = policy.stores.iter().filter(is_ordinary).map(|(name, _)| name.clone()).collect();
+    let mut arranged = Arrangement { others, ..Arrangement::default() };
+    if stores.is_empty() {
+        return Ok(arranged);
+    }
+    let finder = Finder::new(stores.iter().map(|&(_, store, _)| store))?;
+    for &(name, store, access) in stores.iter().filter(|(.., access)| *access != Access::Hidden) {
+        let real = match finder.find(name, store) {
+            Err(_) if store.is_outside(region) || job.mode == Mode::Observe => continue,
+            found => found?,
+        };
+        if policy.needs_closed(job, store) {
+            finder.check_closed(name, store)?;
+        }
+        arranged.names.insert(name.into(), access);
+        let form = policy.classes.get(&store.class).map(|class| class.file_records);
+        if let Some(form) = form.filter(|&form| form != FileRecords::None) {
+            let (name, location, path) = (name.into(), real.clone(), store.path.clone());
+            arranged.watched.push(WatchedStore { name, location, path, form });
+        }
+        if job.is_confined || store.source.is_some() || access == Access::Read {
+            let place = if store.source.is_some() {
+                arranged.make_place(policy, store)?
+            } else {
+                real.clone()
+            };
+            let layer = Layer::Bind { from: real.clone(), is_writable: access == Access::Write };
+            arranged.layers.insert(place.clone(), layer);
+            arranged.mounted.insert(real, place);
+        }
+        arranged.sees_secrets |= policy.is_secret(store) && job.mode == Mode::Enforce;
+        arranged.open.insert(store.path.clone(), access);
+    }
+    for &(name, store, access) in stores.iter().filter(|(.., access)| *access != Access::Write) {
+        let paths = finder.paths(store)?;
+        let is_open = |dir: &Path| {
+            policy.store_at(dir).is_some_and(|(_, it)| arranged.open.contains_key(&it.path))
+        };
+        // The store around it is there, so it may only have been renamed.
+        if paths.is_empty()
+            && access == Access::Hidden
+            && store.location().parent().is_some_and(is_open)
+        {
+            finder.find(name, store)?;
+        }
+        paths.iter().for_each(|path| arranged.restrict(path, access, is_root));
+    }
+    Ok(arranged)
+}
+
+impl Arrangement {
+    /// The directory that a store with a source is mounted on.
+    fn make_place(&mut self, policy: &Policy, store: &Store) -> io::Result<PathBuf> {
+        let outer = store.path.parent().and_then(|dir| policy.store_at(dir)).map(|(_, it)| it);
+        let Some((outer, source)) = outer.and_then(|it| Some((it, it.source.as_ref()?))) else {
+            return make_dir(&store.path);
+        };
+        let around = self.make_place(policy, outer)?;
+        if source.is_dir() {
+            make_dir(&rebase(&store.path, &outer.path, source))?;
+        }
+        let place = rebase(&store.path, &outer.path, &around);
+        // Unless the job may use the outer store too.
+        self.layers.entry(around).or_insert(Layer::Cover);
+        Ok(place)
+    }
+
+    /// `path` shows a part of a store that the job may not write to.
+    fn restrict(&mut self, path: &Path, access: Access, is_root: bool) {
+        // It comes along when a store around it is mounted.
+        let around = path.ancestors().skip(1).filter_map(|dir| self.mounted.get_key_value(dir));
+        let mut places = Vec::from_iter(around.map(|(real, place)| rebase(path, real, place)));
+        places.extend((is_root || !is_behind_root(path)).then(|| path.to_owned()));
+        for place in places {
+            self.pin_way_to(&place);
+            match access {
+                Access::Hidden => drop(self.layers.insert(place, Layer::Cover)),
+                _ => drop(
+                    self.layers
+                        .entry(place)
+                        .or_insert(Layer::Bind { from: path.into(), is_writable: false }),
+                ),
+            }
+        }
+    }
+
+    /// A mount point cannot be renamed, so a job cannot move one store out of its place in another.
+    fn pin_way_to(&mut self, place: &Path) {
+        let way = place.ancestors().skip(1);
+        let Some((top, Layer::Bind { from, is_writable: true })) =
+            way.clone().find_map(|dir| self.layers.get_key_value(dir))
+        else {
+            return;
+        };
+        let pin = |dir: &Path| {
+            (dir.to_owned(), Layer::Bind { from: rebase(dir, top, from), is_writable: true })
+        };
+        let pins = Vec::from_iter(way.take_while(|dir| dir != top).map(pin));
+        self.layers.extend(pins);
+    }
+}
+
+/// As root, and so not through a user's symlink.
+fn make_dir(dir: &Path) -> io::Result<PathBuf> {
+    dir.ancestors().find(|dir| dir.exists()).map(resolve).transpose()?;
+    ensure_dir(dir, 0o755)?;
+    resolve(dir)
+}

@@ -1,0 +1,137 @@
+//! Follows the policy for a daemon, and keeps the last good one when an edit breaks it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_policy::{Policy, PolicyError, PolicyText};
+use sguard_policy_file::live::{self, Reading, Writers};
+use sguard_types::Mode;
+
+/// So that a record stays within its size.
+const MOST_NAMED_CLASSES: usize = 100;
+
+type Content = Result<PolicyText, PolicyError>;
+
+/// Each change goes to the log and the audit trail.
+pub struct Watcher {
+    file: PathBuf,
+    /// What it read last, and since when it has read that.
+    last_read: Option<(Content, Instant)>,
+    last_judged: Option<Content>,
+    good: Option<(PolicyText, Arc<Policy>)>,
+    is_valid: bool,
+}
+
+impl Watcher {
+    pub fn new(file: PathBuf, last_good: Option<PolicyText>) -> Self {
+        let good = last_good.and_then(|text| text.parse().ok().map(|it| (text, Arc::new(it))));
+        Self { file, last_read: None, last_judged: None, good, is_valid: false }
+    }
+
+    pub fn policy(&self) -> Option<&Policy> {
+        self.good.as_ref().map(|(_, policy)| &**policy)
+    }
+
+    pub fn shared(&self) -> Option<Arc<Policy>> {
+        self.good.as_ref().map(|(_, policy)| Arc::clone(policy))
+    }
+
+    /// Whether the policy in force is the file's.
+    pub fn is_valid(&self) -> bool {
+        self.is_valid
+    }
+
+    /// Whether an edit waits for the next poll.
+    pub fn is_unsettled(&self) -> bool {
+        self.last_read.as_ref().map(|(content, _)| content) != self.last_judged.as_ref()
+    }
+
+    pub fn text(&self) -> Option<&PolicyText> {
+        self.good.as_ref().map(|(text, _)| text)
+    }
+
+    /// Whether a policy was newly accepted.
+    pub fn poll(&mut self) -> bool {
+        let before = self.policy().map(|policy| policy.digest.clone());
+        let Some(verdict) = self.judge() else {
+            return false;
+        };
+        self.is_valid = verdict.is_ok();
+        let (outcome, message) = match (&verdict, self.policy()) {
+            (Ok(mode), _) => (Outcome::Success, format!("policy loaded, in {mode} mode")),
+            (Err(error), Some(_)) => {
+                (Outcome::Failure, format!("policy rejected, the last good one stays: {error}"))
+            }
+            (Err(error), None) => {
+                (Outcome::Failure, format!("no valid policy, so jobs are refused: {error}"))
+            }
+        };
+        match outcome {
+            Outcome::Success => tracing::info!("{message}"),
+            Outcome::Failure => tracing::error!("{message}"),
+        }
+        let recorded = Record::new(Action::Policy, outcome, message).and_then(|mut record| {
+            record.policy = self.policy().map(|policy| policy.digest.clone());
+            record.details = self.policy().map(|policy| {
+                let observed = policy.classes.iter().filter(|(_, it)| it.mode == Mode::Observe);
+                json!({
+                    "previous": before.filter(|digest| *digest != policy.digest),
+                    "mode": policy.mode,
+                    "health_mode": policy.health.mode,
+                    "observed_count": observed.clone().count(),
+                    "observed": Vec::from_iter(observed.map(|(name, _)| name).take(MOST_NAMED_CLASSES)),
+                })
+            });
+            Spool::of_root().append(&record)
+        });
+        recorded
+            .unwrap_or_else(|error| tracing::error!("cannot record the policy change: {error}"));
+        verdict.is_ok()
+    }
+
+    /// `None` while there is nothing new, or an edit has yet to settle.
+    fn judge(&mut self) -> Option<Result<&'static str, PolicyError>> {
+        let is_first = self.last_read.is_none();
+        let (content, wait) = self.read();
+        let (since, is_steady) = match self.last_read.take() {
+            Some((last, since)) if last == content => (since, true),
+            _ => (Instant::now(), is_first),
+        };
+        self.last_read = Some((content.clone(), since));
+        if is_first && !wait.is_zero() && wait <= live::SETTLES {
+            // A daemon that starts just after an edit should not start without a policy.
+            std::thread::sleep(wait);
+            return self.judge();
+        }
+        if !is_steady || !wait.is_zero() || self.last_judged.as_ref() == Some(&content) {
+            return None;
+        }
+        self.last_judged = Some(content.clone());
+        Some(content.and_then(|text| {
+            let policy = text.parse()?;
+            Ok(self.good.insert((text, Arc::new(policy))).1.mode.name())
+        }))
+    }
+
+    /// With the time until it counts.
+    fn read(&self) -> (Content, Duration) {
+        let reading = Reading::of(&self.file, Writers::Ignore).and_then(|reading| {
+            let is_known = Some(&reading.text) == self.text();
+            if is_known { Ok(reading) } else { Reading::of(&self.file, Writers::AskKernel) }
+        });
+        let reading = match reading {
+            Ok(reading) => reading,
+            Err(error) => return (Err(error), Duration::ZERO),
+        };
+        let same = self.last_read.as_ref().filter(|(last, _)| last.as_ref() == Ok(&reading.text));
+        let wait = reading.wait(self.text(), same.map(|(_, since)| since.elapsed()));
+        live::note_unfinished(wait.is_err().then_some(&reading.text));
+        match wait {
+            Ok(wait) => (Ok(reading.text), wait),
+            Err(error) => (Err(error), Duration::ZERO),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A file of JSON lines: a head with the format's version, and then any number of rows.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sguard_sys::fs::failed;
+
+use crate::Sha256;
+use crate::checksum::Sum;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+pub fn encode(content: &impl Serialize) -> io::Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&Versioned { version: VERSION, content })?)
+}
+
+pub fn decode<T: DeserializeOwned>(text: &[u8]) -> io::Result<T> {
+    #[derive(Deserialize)]
+    struct Version {
+        version: u32,
+    }
+    match serde_json::from_slice(text)? {
+        Version { version: VERSION } => Ok(serde_json::from_slice(text)?),
+        Version { version } => {
+            Err(io::Error::other(format!("it has version {version}; update sguard")))
+        }
+    }
+}
+
+pub struct Writer {
+    to: BufWriter<File>,
+    path: PathBuf,
+    sum: Sum,
+}
+
+impl Writer {
+    pub fn create(path: &Path, head: &impl Serialize) -> io::Result<Self> {
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        let to = BufWriter::new(file.map_err(failed("write", path))?);
+        let mut writer = Self { to, path: path.to_owned(), sum: Sum::default() };
+        writer.line(encode(head)?)?;
+        Ok(writer)
+    }
+
+    pub fn push(&mut self, row: &impl Serialize) -> io::Result<()> {
+        self.line(serde_json::to_vec(row)?)
+    }
+
+    fn line(&mut self, mut line: Vec<u8>) -> io::Result<()> {
+        line.push(b'\n');
+        self.sum.add(&line);
+        self.to.write_all(&line).map_err(failed("write", &self.path))
+    }
+
+    /// What has been pushed then survives this process.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.to.flush().map_err(failed("write", &self.path))
+    }
+
+    /// Gives the checksum of the file as it then is.
+    pub fn sync(&mut self) -> io::Result<Sha256> {
+        let mut sync = || {
+            self.to.flush()?;
+            self.to.get_ref().sync_all()?;
+            File::open(self.path.with_file_name(""))?.sync_all()
+        };
+        sync().map_err(failed("write", &self.path)).map(|()| self.sum.so_far())
+    }
+}
+
+/// The head is `None`, and the last row is left out, if a crash has cut them short.
+pub fn read<Head: DeserializeOwned, Row: DeserializeOwned>(
+    path: &Path,
+) -> io::Result<(Option<Head>, impl Iterator<Item = io::Result<Row>> + use<Head, Row>)> {
+    let mut from = BufReader::new(File::open(path).map_err(failed("read", path))?);
+    let mut lines = std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        from.read_until(b'\n', &mut line).map(|_| line.ends_with(b"\n").then_some(line)).transpose()
+    });
+    let head = lines.next().map(|line| decode(&line?)).transpose().map_err(failed("read", path))?;
+    let (path, parse) = (path.to_owned(), |line: Vec<u8>| Ok(serde_json::from_slice(&line)?));
+    Ok((head, lines.map(move |line| line.and_then(parse).map_err(failed("read", &path)))))
+}

@@ -1,0 +1,158 @@
+//! The programs that keep callers from a job's listening sockets.
+//!
+//! To drop the job's answers would not do. Under a flood the kernel answers with a SYN cookie, past
+//! all of a cgroup's programs, and the caller could then send the job commands.
+//!
+//! `ingress` knows exactly whose socket is called, but runs for each packet, which costs fast
+//! traffic 2 to 3%. So a job with a whole node has `listen` and `lookup`, which run once for each
+//! connection. They go by the port alone, which jobs on one node could both use.
+
+use std::{fs, io};
+
+use super::flow::{self, CONTEXT, Direction, PORT, PROTOCOL, PURPOSE, SPARE};
+use super::maps::{Maps, PortOwner};
+use super::programs::{end, field, pass_if_roots, refuse};
+use super::rules::{Allowed, Purpose, TCP};
+use crate::assembler::Register::{self, R0, R1, R2, Stack};
+use crate::assembler::Test::{Equal, NotEqual};
+use crate::assembler::Width::{U8, U16, U32, U64};
+use crate::assembler::{Assembler, Helper, Label};
+
+/// A socket's state, and the event of its coming into that.
+const LISTENING: u32 = 10;
+const BEGINS_TO_LISTEN: u32 = 11;
+
+/// How the names of the programs begin that slurmctld calls back: srun and salloc.
+const CALLED_BACK: [&[u8; 4]; 2] = [b"srun", b"sall"];
+
+/// For an srun in a job, before it listens. A site's wrapper can run it under another name.
+pub fn take_sruns_name() -> io::Result<()> {
+    fs::write("/proc/self/comm", CALLED_BACK[0])
+}
+
+/// Marks the sockets of an srun, and keeps the job off a service's port, where `lookup` judges no
+/// caller. The kernel would allow that port on another address, or once the service has stopped.
+pub fn bind(maps: &Maps, error: Option<i32>) -> Assembler {
+    let mut code = flow::begin();
+    let [is_free, is_srun, pass, drop] = [(); 4].map(|()| code.label());
+    code.call(Helper::GetCurrentUidGid);
+    code.jump_if_32(R0, Equal, 0, pass);
+    code.load(U32, R1, CONTEXT, field::CALLING_TYPE);
+    code.jump_if(R1, NotEqual, libc::SOCK_STREAM, pass);
+    code.load(U32, R2, CONTEXT, field::GIVEN_PORT);
+    code.port_to_host(R2);
+    take_owner(&mut code, maps);
+    code.jump_if(R2, NotEqual, PortOwner::Service as i32, is_free);
+    refuse(&mut code, error, drop);
+
+    // A job that takes such a name opens only its own port, and its answers are counted.
+    code.place(is_free);
+    code.set_stack_address(R1, SPARE);
+    code.set(R2, 8);
+    code.call(Helper::GetCurrentComm);
+    code.load(U32, R1, Stack, SPARE);
+    for name in CALLED_BACK {
+        code.jump_if_32(R1, Equal, u32::from_ne_bytes(*name), is_srun);
+    }
+    code.jump(pass);
+
+    code.place(is_srun);
+    code.load(U64, R2, CONTEXT, field::CALLING_SOCKET);
+    flow::find_purpose(&mut code, maps, true, pass);
+    code.store(U32, R0, 0, Purpose::Notice as i32);
+    end(code, pass, drop)
+}
+
+pub fn ingress(allowed: &Allowed, maps: &Maps) -> Assembler {
+    let mut code = flow::begin();
+    let [pass, drop] = [(); 2].map(|()| code.label());
+    code.load(U64, R1, CONTEXT, field::PACKET_SOCKET);
+    code.jump_if(R1, Equal, 0, pass);
+    code.load(U32, R2, R1, field::SOCKET_STATE);
+    code.jump_if_32(R2, NotEqual, LISTENING, pass);
+    // Kept there only until the flow is on the stack.
+    code.load(U32, PURPOSE, R1, field::SOCKET_PORT);
+    pass_if_roots(&mut code, pass);
+    flow::take_header(&mut code, Direction::Inbound, drop);
+    code.store(U16, Stack, PORT, PURPOSE);
+    let is_sruns = |code: &mut _, other| require_srun(code, maps, field::PACKET_SOCKET, other);
+    judge(code, allowed, maps, is_sruns, [pass, drop])
+}
+
+/// Notes each port on which the job listens. It stays the job's until the job ends.
+pub fn listen(maps: &Maps) -> Assembler {
+    let mut code = flow::begin();
+    let [note, pass, drop] = [(); 3].map(|()| code.label());
+    let owner = Register::R8;
+    code.load(U32, R1, CONTEXT, field::EVENT);
+    code.jump_if_32(R1, NotEqual, BEGINS_TO_LISTEN, pass);
+    code.set(owner, PortOwner::Job as i32);
+    require_srun(&mut code, maps, field::EVENT_SOCKET, note);
+    code.set(owner, PortOwner::Srun as i32);
+
+    code.place(note);
+    code.load(U32, R2, CONTEXT, field::EVENT_PORT);
+    take_owner(&mut code, maps);
+    code.jump_if(R2, Equal, PortOwner::Service as i32, pass);
+    code.store(U8, R1, 0, owner);
+    end(code, pass, drop)
+}
+
+pub fn lookup(allowed: &Allowed, maps: &Maps) -> Assembler {
+    let mut code = flow::begin();
+    let [ipv6, has_address, pass, drop] = [(); 4].map(|()| code.label());
+    let owner = Register::R8;
+    code.load(U32, R1, CONTEXT, field::LOOKUP_PROTOCOL);
+    code.jump_if_32(R1, NotEqual, TCP.into(), pass);
+    code.load(U32, R2, CONTEXT, field::LOOKUP_PORT);
+    take_owner(&mut code, maps);
+    code.jump_if(R2, Equal, PortOwner::Nobody as i32, pass);
+    code.jump_if(R2, Equal, PortOwner::Service as i32, pass);
+    code.set(owner, R2);
+    code.load(U32, R1, CONTEXT, field::LOOKUP_FAMILY);
+    code.jump_if(R1, NotEqual, libc::AF_INET, ipv6);
+    flow::take_address(&mut code, CONTEXT, field::CALLER_IPV4, 1);
+    code.jump(has_address);
+    code.place(ipv6);
+    flow::take_address(&mut code, CONTEXT, field::CALLER_IPV6, 4);
+
+    code.place(has_address);
+    code.load(U32, R1, CONTEXT, field::LOOKUP_PORT);
+    code.store(U16, Stack, PORT, R1);
+    code.store(U8, Stack, PROTOCOL, i32::from(TCP));
+    let is_sruns =
+        |code: &mut Assembler, other| code.jump_if(owner, NotEqual, PortOwner::Srun as i32, other);
+    judge(code, allowed, maps, is_sruns, [pass, drop])
+}
+
+/// Replaces the port in `R2` with its owner, and leaves the address of that in `R1`.
+fn take_owner(code: &mut Assembler, maps: &Maps) {
+    code.and(R2, u16::MAX.into());
+    code.set_memory(R1, &maps.ports);
+    code.add(R1, R2);
+    code.load(U8, R2, R1, 0);
+}
+
+/// Goes on only if `bind` has marked the socket in this field of the context.
+fn require_srun(code: &mut Assembler, maps: &Maps, socket: i16, other: Label) {
+    flow::take_purpose(code, maps, socket, other);
+    code.jump_if(PURPOSE, NotEqual, Purpose::Notice as i32, other);
+}
+
+/// `is_sruns` jumps to its label unless the port that is called is an srun's.
+fn judge(
+    mut code: Assembler,
+    allowed: &Allowed,
+    maps: &Maps,
+    is_sruns: impl FnOnce(&mut Assembler, Label),
+    [pass, drop]: [Label; 2],
+) -> Assembler {
+    let deny = code.label();
+    flow::match_rules(&mut code, maps, &allowed.inbound(), pass);
+    is_sruns(&mut code, deny);
+    flow::match_rules(&mut code, maps, &allowed.callbacks(), pass);
+    code.place(deny);
+    flow::count_denial(&mut code, maps, Direction::Inbound);
+    code.jump(drop);
+    end(code, pass, drop)
+}

@@ -1,0 +1,76 @@
+//! The cgroup, of version 2, that holds all of a job's processes.
+//!
+//! Where Slurm uses cgroup v2, it is Slurm's own. Where Slurm uses v1, sguard keeps one for each
+//! job in the v2 hierarchy that systemd mounts beside the others.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+use sguard_sys::fs::{ensure_dir, failed};
+use sguard_types::Run;
+
+const ONLY_V2: &str = "/sys/fs/cgroup";
+const BESIDE_V1: &str = "/sys/fs/cgroup/unified";
+const OURS: &str = "sguard";
+const REFUSED: &str = "refused";
+
+pub fn root() -> io::Result<&'static Path> {
+    let is_v2 =
+        |dir: &&Path| statfs(*dir).is_ok_and(|it| it.filesystem_type() == CGROUP2_SUPER_MAGIC);
+    [ONLY_V2, BESIDE_V1].map(Path::new).into_iter().find(is_v2).ok_or_else(|| {
+        io::Error::other(format!(
+            "cgroup v2 is mounted at neither {ONLY_V2} nor {BESIDE_V1}; \
+             boot without systemd.legacy_systemd_cgroup_controller"
+        ))
+    })
+}
+
+/// That of this process.
+fn current(root: &Path) -> io::Result<PathBuf> {
+    let all = fs::read_to_string("/proc/self/cgroup")?;
+    let own = all.lines().find_map(|line| line.strip_prefix("0::/"));
+    own.map(|own| root.join(own)).ok_or_else(|| io::Error::other("it is in no cgroup of version 2"))
+}
+
+fn move_to(cgroup: PathBuf) -> io::Result<PathBuf> {
+    ensure_dir(&cgroup, 0o755)?;
+    fs::write(cgroup.join("cgroup.procs"), "0").map_err(failed("join", &cgroup))?;
+    Ok(cgroup)
+}
+
+/// Makes sure that this process is in its job's cgroup, and gives that.
+pub fn join(run: Run) -> io::Result<PathBuf> {
+    let root = root()?;
+    if root == Path::new(BESIDE_V1) {
+        return move_to(root.join(OURS).join(run.to_string()));
+    }
+    let current = current(root)?;
+    let is_step =
+        |dir: &&Path| dir.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"step_"));
+    let job = current.ancestors().filter(is_step).last().and_then(Path::parent);
+    job.map(PathBuf::from).ok_or_else(|| {
+        io::Error::other(
+            "it is not in its job's cgroup; the node needs proctrack/cgroup, and no pam_systemd for sshd",
+        )
+    })
+}
+
+/// After [`join`]: gives a cgroup that this slurmstepd shares with no step that may show output.
+pub fn set_apart(run: Run) -> io::Result<PathBuf> {
+    match root()? {
+        root if root == Path::new(ONLY_V2) => current(root),
+        root => move_to(root.join(OURS).join(run.to_string()).join(REFUSED)),
+    }
+}
+
+/// Removes those of sguard's own cgroups whose jobs have gone. One that still holds a process of
+/// root's goes after a later job.
+pub fn remove_all_but(running: impl Fn(Run) -> bool) {
+    for entry in fs::read_dir(Path::new(BESIDE_V1).join(OURS)).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().and_then(Run::parse).is_some_and(|run| !running(run)) {
+            let _ = fs::remove_dir(entry.path().join(REFUSED));
+            let _ = fs::remove_dir(entry.path());
+        }
+    }
+}

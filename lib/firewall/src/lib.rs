@@ -1,0 +1,138 @@
+//! A job's firewall: BPF programs on its cgroup, which judge its connections and count its console.
+//!
+//! They need no daemon, and the site's own firewall can neither flush nor loosen them. For each job
+//! there is a file with its rules, and a BPF file system that keeps its programs and maps. Both lie
+//! in memory, so that a reboot takes all of it.
+
+#![forbid(unsafe_code)]
+
+mod assembler;
+mod callers;
+mod cgroup;
+mod console;
+mod denials;
+mod flow;
+mod maps;
+mod member;
+mod programs;
+mod rules;
+mod site;
+pub mod sshd;
+
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use nix::mount::{MsFlags, mount};
+use sguard_state::paths::FIREWALLS;
+use sguard_sys::tool::NFT;
+use sguard_types::Run;
+
+pub use self::callers::take_sruns_name;
+pub use self::console::Usage;
+pub use self::denials::{Denial, Denials};
+use self::maps::Maps;
+pub use self::member::Member;
+use self::programs::Program;
+use self::rules::Version;
+pub use self::rules::{Allowed, DNS_PORT};
+pub use self::site::{for_slurm, own_addresses};
+use sguard_state::files::{self, Replace, runs_in};
+use sguard_sys::bpf;
+use sguard_sys::fs::{ensure_dir, failed, if_present};
+
+fn rules_file(run: Run) -> PathBuf {
+    Path::new(FIREWALLS).join(format!("{run}.json"))
+}
+
+fn pin_dir(run: Run) -> PathBuf {
+    Path::new(FIREWALLS).join(format!("{run}.bpf"))
+}
+
+/// The runs that have rules.
+pub fn list() -> io::Result<Vec<Run>> {
+    runs_in(Path::new(FIREWALLS), "json")
+}
+
+/// Loads the job's programs. The first of its steps puts them to work. After a failure, [`remove`]
+/// removes what was made.
+pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
+    cgroup::root()?;
+    ensure_dir(Path::new(FIREWALLS), 0o700)?;
+    // The file comes first, so that a crash cannot orphan the rest.
+    Replace::default().write(&rules_file(run), &serde_json::to_vec(allowed)?)?;
+    let pins = pin_dir(run);
+    ensure_dir(&pins, 0o700)?;
+    mount(Some("sguard"), &pins, Some("bpf"), MsFlags::empty(), Some("mode=700"))
+        .map_err(failed("mount", &pins))?;
+    let maps = Maps::create(allowed).map_err(failed("make BPF maps in", &pins))?;
+    maps.pin(&pins).map_err(failed("write to", &pins))?;
+    if allowed.has_whole_node {
+        maps.leave_to_services(&site::service_ports()?)?;
+        let (program, network) = (Program::Lookup, Path::new("/proc/self/ns/net"));
+        let attach = || {
+            let (loaded, network) = (program.load(allowed, &maps)?, fs::File::open(network)?);
+            let link = bpf::link(loaded.as_fd(), network.as_fd(), program.hook() as u32)?;
+            bpf::pin(link.as_fd(), &pins.join(program.name()))
+        };
+        attach().map_err(failed("put its firewall on", network))?;
+    }
+    Program::of_job(allowed).into_iter().try_for_each(|program| {
+        let pin = pins.join(program.name());
+        bpf::pin(program.load(allowed, &maps)?.as_fd(), &pin).map_err(failed("write", &pin))
+    })
+}
+
+/// Fails unless this kernel takes sguard's programs. Leaves nothing behind.
+pub fn probe(allowed: &Allowed) -> io::Result<()> {
+    cgroup::root()?;
+    let maps = Maps::create(allowed).map_err(failed("make BPF maps for", Path::new(FIREWALLS)))?;
+    Program::ALL.into_iter().try_for_each(|program| program.load(allowed, &maps).map(drop))
+}
+
+/// The firewall of a job that is running.
+pub struct Firewall {
+    run: Run,
+    pub allowed: Allowed,
+    maps: Maps,
+}
+
+fn read_rules(run: Run) -> io::Result<Allowed> {
+    let read = || io::Result::Ok(serde_json::from_slice(&files::read(rules_file(run))?)?);
+    read().map_err(failed("read", &rules_file(run)))
+}
+
+impl Firewall {
+    /// `None` for a job that began under the first release, and is held by its nftables rules.
+    pub fn open(run: Run) -> io::Result<Option<Self>> {
+        let allowed = read_rules(run)?;
+        if allowed.version == Version::First {
+            return Ok(None);
+        }
+        let maps = Maps::open(&pin_dir(run)).map_err(failed("open", &pin_dir(run)))?;
+        Ok(Some(Self { run, allowed, maps }))
+    }
+}
+
+/// Safe to call again.
+pub fn remove(run: Run) -> io::Result<()> {
+    let pins = pin_dir(run);
+    // Another job's view can hold a copy of the mount, so the pins are removed one by one.
+    for pin in fs::read_dir(&pins).into_iter().flatten().flatten() {
+        let _ = fs::remove_file(pin.path());
+    }
+    sguard_sys::mount::detach(&pins)?;
+    if_present(fs::remove_dir(&pins)).map_err(failed("remove", &pins))?;
+
+    let uses_nftables = |run| read_rules(run).is_ok_and(|it| it.version == Version::First);
+    if uses_nftables(run) && !list()?.into_iter().any(|it| it != run && uses_nftables(it)) {
+        NFT.run(&["--file", "-"], b"add table inet sguard\ndelete table inet sguard\n")?;
+    }
+    // A prolog that was killed can have left a draft of the rules.
+    let all = fs::read_dir(FIREWALLS).into_iter().flatten().flatten().map(|entry| entry.path());
+    for file in all.filter(|file| file.with_extension("json") == rules_file(run)) {
+        files::remove(&file)?;
+    }
+    cgroup::remove_all_but(|run| rules_file(run).exists());
+    Ok(())
+}

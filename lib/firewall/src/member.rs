@@ -1,0 +1,108 @@
+//! How a slurmstepd or an ssh session comes under its job's firewall.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use sguard_state::files;
+use sguard_sys::bpf;
+use sguard_sys::fs::failed;
+
+use super::maps::field;
+use super::programs::Program;
+use super::rules::Purpose;
+use super::{Firewall, cgroup, pin_dir, rules_file};
+use crate::sshd;
+
+/// This process is in the job's cgroup, and the programs run there.
+pub struct Member(pub Firewall);
+
+impl Firewall {
+    /// For a process of root's. All sockets that it and its children make from now on are judged.
+    pub fn join(self) -> io::Result<Member> {
+        let cgroup = cgroup::join(self.run)?;
+        for program in Program::of_job(&self.allowed) {
+            let pinned = || bpf::open_pinned(&pin_dir(self.run).join(program.name()));
+            self.attach(program, &cgroup, pinned)?;
+        }
+        self.maps.ssh_is_safe.set(&0_u32.to_ne_bytes(), &[sshd::confines().into()])?;
+        // Before Linux 5.15, the controllers net_cls and net_prio take sockets out of cgroup v2.
+        let member = Member(self);
+        let probe = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+        probe.connect(probe.local_addr()?)?;
+        match member.has_purpose(probe.as_fd(), Purpose::Daemon) {
+            true => Ok(member),
+            false => Err(io::Error::other("the kernel does not run its firewall's programs")),
+        }
+    }
+
+    /// Unless another process has done so.
+    fn attach(
+        &self,
+        program: Program,
+        cgroup: &Path,
+        load: impl FnOnce() -> io::Result<OwnedFd>,
+    ) -> io::Result<()> {
+        let attach = || {
+            let (cgroup, turn) = (File::open(cgroup)?, files::open(rules_file(self.run))?);
+            turn.lock()?;
+            // Slurm can remove a cgroup and make it anew, and its number tells the two apart.
+            let name = format!("{}-on-{}", program.name(), cgroup.metadata()?.ino());
+            let pin = pin_dir(self.run).join(name);
+            if pin.try_exists()? {
+                return Ok(());
+            }
+            let link = bpf::link(load()?.as_fd(), cgroup.as_fd(), program.hook() as u32)?;
+            bpf::pin(link.as_fd(), &pin)
+        };
+        attach().map_err(failed("put its firewall on", cgroup))
+    }
+}
+
+impl Member {
+    /// Lets this slurmstepd, which is to run no task any more, tell its srun why.
+    pub fn allow_refusal(&self) -> io::Result<()> {
+        let id = fs::metadata(cgroup::set_apart(self.0.run)?)?.ino();
+        self.0.maps.refused.set(&id.to_ne_bytes(), &[1])
+    }
+
+    pub fn is_own_node(&self, address: IpAddr) -> bool {
+        let address = address.to_canonical();
+        address.is_loopback() || self.0.allowed.nodes.contains(&address)
+    }
+
+    /// Counts all that is sent on sshd's `connection` as console.
+    pub fn count_ssh(&self, connection: BorrowedFd) -> io::Result<()> {
+        let Firewall { allowed, maps, .. } = &self.0;
+        self.0.attach(Program::Ssh, cgroup::root()?, || Program::Ssh.load(allowed, maps))?;
+        let purpose = (Purpose::Ssh as u32).to_ne_bytes();
+        maps.purposes.set(&connection.as_raw_fd().to_ne_bytes(), &purpose)
+    }
+
+    fn has_purpose(&self, socket: BorrowedFd, purpose: Purpose) -> bool {
+        let found = self.0.maps.purposes.get(&socket.as_raw_fd().to_ne_bytes());
+        found.ok().flatten().is_some_and(|it| u32::from_ne_bytes(field(&it, 0)) == purpose as u32)
+    }
+
+    /// Sleeps until the job's console reaches its limit, which it may never do.
+    pub fn wait_for_cut(&self) -> io::Result<()> {
+        let mut cut = [PollFd::new(self.0.maps.cut.fd.as_fd(), PollFlags::POLLIN)];
+        loop {
+            match poll(&mut cut, PollTimeout::NONE) {
+                Err(Errno::EINTR) => {}
+                woken => return Ok(woken.map(drop)?),
+            }
+        }
+    }
+
+    /// The connections of this process that count as console.
+    pub fn console_connections(&self) -> io::Result<Vec<OwnedFd>> {
+        let is_console = |socket: &OwnedFd| self.has_purpose(socket.as_fd(), Purpose::Console);
+        Ok(sguard_sys::sockets::own()?.filter(is_console).collect())
+    }
+}

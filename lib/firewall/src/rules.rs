@@ -1,0 +1,188 @@
+//! What a job may reach, who may reach it, and which of its bytes are counted.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+
+use serde::{Deserialize, Serialize};
+use sguard_types::{Console, Destination, Ports};
+
+pub const TCP: u8 = libc::IPPROTO_TCP as u8;
+pub const UDP: u8 = libc::IPPROTO_UDP as u8;
+pub const DNS_PORT: u16 = 53;
+const ICMP: [u8; 2] = [libc::IPPROTO_ICMP as u8, libc::IPPROTO_ICMPV6 as u8];
+
+/// Of the stored form of [`Allowed`]. Another is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Version {
+    /// Its rules are in the nftables table `inet sguard`.
+    #[serde(rename = "1")]
+    First,
+    #[serde(rename = "2")]
+    Second,
+}
+
+/// All that a job may reach from this node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allowed {
+    pub(super) version: Version,
+    pub uid: u32,
+    /// The job's nodes.
+    pub nodes: BTreeSet<IpAddr>,
+    pub controllers: BTreeSet<IpAddr>,
+    pub controller_ports: Ports,
+    pub accounting: BTreeSet<IpAddr>,
+    pub accounting_port: Ports,
+    /// Version 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurmd_port: Option<u16>,
+    /// Only slurmstepd may ask them.
+    pub resolvers: BTreeSet<IpAddr>,
+    /// Only version 1 has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) srun_hosts: Vec<Destination>,
+    pub srun_ports: Ports,
+    pub egress: Vec<Destination>,
+    pub ingress: Vec<Destination>,
+    /// Its class has `egress = "any"`, so only its console is limited.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reaches_all: bool,
+    /// No other job runs on this node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_whole_node: bool,
+    #[serde(default, skip_serializing_if = "Console::is_any")]
+    pub console: Console,
+    /// In bytes. `None` for a console that has no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub console_limit: Option<u64>,
+}
+
+/// What a connection is for. It is decided as the connection begins, and kept with the socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The job's own traffic, to where it may go. It is not counted.
+    Work = 1,
+    /// slurmstepd's traffic that shows no output. It is not counted.
+    Daemon,
+    /// The job's requests to slurmctld.
+    Controller,
+    /// The job's requests to slurmdbd.
+    Accounting,
+    /// The job's requests to the slurmd of its nodes, which pass a request on to any other node.
+    Slurmd,
+    /// The port of an srun in the job, its answers to slurmctld's calls, and the reason why a step was refused.
+    Notice,
+    /// Whatever slurmstepd sends to an srun, an sattach or an X server outside the job.
+    Console,
+    /// An ssh connection from outside the job. It counts as console.
+    Ssh,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hosts {
+    All,
+    OwnNodes,
+    /// The same, but only while sshd keeps each session in its job.
+    OwnNodesWithSafeSsh,
+    Network(Destination),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub hosts: Hosts,
+    /// Empty for any.
+    pub protocols: &'static [u8],
+    pub ports: Option<Ports>,
+    pub purpose: Purpose,
+}
+
+impl Rule {
+    fn all(hosts: Hosts, purpose: Purpose) -> Self {
+        Self { hosts, protocols: &[], ports: None, purpose }
+    }
+
+    fn on(self, protocols: &'static [u8], ports: Ports) -> Self {
+        Self { protocols, ports: Some(ports), ..self }
+    }
+
+    fn listed(entry: &Destination, purpose: Purpose) -> Self {
+        let rule = Self::all(Hosts::Network(*entry), purpose);
+        entry.port.map_or(rule, |port| rule.on(&[TCP, UDP], Ports(port.get(), port.get())))
+    }
+}
+
+fn each(addresses: &BTreeSet<IpAddr>, purpose: Purpose) -> impl Iterator<Item = Rule> {
+    addresses.iter().map(move |&it| Rule::all(Hosts::Network(it.into()), purpose))
+}
+
+/// In each list the first rule that matches decides.
+impl Allowed {
+    fn to_slurm(&self, [controller, accounting]: [Purpose; 2]) -> impl Iterator<Item = Rule> {
+        let slurmctld = each(&self.controllers, controller);
+        let slurmdbd = each(&self.accounting, accounting);
+        (slurmctld.map(|rule| rule.on(&[TCP], self.controller_ports)))
+            .chain(slurmdbd.map(|rule| rule.on(&[TCP], self.accounting_port)))
+    }
+
+    /// Where the job's processes may send. The rest is denied.
+    pub(super) fn outbound(&self) -> Vec<Rule> {
+        let near = Rule::all(Hosts::OwnNodes, Purpose::Work);
+        let slurmd = Rule { purpose: Purpose::Slurmd, ..near };
+        let slurmd = self.slurmd_port.map(|port| slurmd.on(&[TCP], Ports(port, port)));
+        // The low ports are the nodes' own services, such as mail.
+        let near = [
+            near.on(&[TCP, UDP], Ports(1024, u16::MAX)),
+            Rule { hosts: Hosts::OwnNodesWithSafeSsh, ..near }.on(&[TCP], Ports(22, 22)),
+            Rule { protocols: &ICMP, ..near },
+        ];
+        let listed = self.egress.iter().map(|entry| Rule::listed(entry, Purpose::Work));
+        let rest = self.reaches_all.then(|| Rule::all(Hosts::All, Purpose::Work));
+        let slurm = self.to_slurm([Purpose::Controller, Purpose::Accounting]);
+        slurm.chain(slurmd).chain(near).chain(listed).chain(rest).collect()
+    }
+
+    /// Where slurmstepd connects for ends of its own. The rest is console.
+    pub(super) fn outbound_of_daemon(&self) -> Vec<Rule> {
+        let near = Rule::all(Hosts::OwnNodes, Purpose::Daemon);
+        let resolvers = each(&self.resolvers, Purpose::Daemon);
+        let resolvers = resolvers.map(|rule| rule.on(&[TCP], Ports(DNS_PORT, DNS_PORT)));
+        // An entry without a port could be the host of an srun.
+        let services = self.egress.iter().filter(|entry| entry.port.is_some());
+        let services = services.map(|entry| Rule::listed(entry, Purpose::Daemon));
+        self.to_slurm([Purpose::Daemon; 2]).chain([near]).chain(resolvers).chain(services).collect()
+    }
+
+    /// Those of the job's nodes that run no daemon whose connections are counted.
+    pub(super) fn uncounted_nodes(&self) -> impl Iterator<Item = Ipv4Addr> {
+        let is_counted = |it| self.controllers.contains(it) || self.accounting.contains(it);
+        self.nodes.iter().filter_map(move |node| match node {
+            IpAddr::V4(address) if !is_counted(node) => Some(*address),
+            _ => None,
+        })
+    }
+
+    /// Who may connect to the job, with the job's port.
+    pub(super) fn inbound(&self) -> Vec<Rule> {
+        let near = if self.reaches_all { Hosts::All } else { Hosts::OwnNodes };
+        let listed = self.ingress.iter().map(|entry| Rule::listed(entry, Purpose::Work));
+        [Rule::all(near, Purpose::Work)].into_iter().chain(listed).collect()
+    }
+
+    /// Who else may connect to an srun that runs in the job: slurmctld calls it back. Users can log
+    /// in on a controller, so this is not for the job's other ports.
+    pub(super) fn callbacks(&self) -> Vec<Rule> {
+        let controllers = each(&self.controllers, Purpose::Notice);
+        controllers.map(|rule| rule.on(&[TCP], self.srun_ports)).collect()
+    }
+}
+
+impl Allowed {
+    /// The node may know only a local stub, such as systemd-resolved, which `egress` does not list.
+    pub fn listed_resolvers(&self) -> BTreeSet<IpAddr> {
+        let is_listed = |&it: &IpAddr| self.egress.iter().any(|entry| entry.covers(it, DNS_PORT));
+        let named = self.egress.iter().filter(|entry| {
+            entry.port.is_some_and(|port| port.get() == DNS_PORT)
+                && entry.prefix == Destination::from(entry.address).prefix
+        });
+        self.resolvers.iter().copied().filter(is_listed).chain(named.map(|it| it.address)).collect()
+    }
+}

@@ -1,0 +1,178 @@
+//! All nodes together, as their reasons show them: the breaker, the spares, and the next step.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use sguard_policy::HealthSettings;
+use sguard_types::drain::{DIRTY, NodeState, QUARANTINED, SPARE};
+
+use crate::fault::{HELD, MAY_PASS};
+
+pub type Fleet = BTreeMap<String, NodeState>;
+/// Each spare that is in service, with the node that it stands in for.
+pub type Assignments = BTreeMap<String, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Quarantined,
+    Dirty,
+    Faulty,
+    Held,
+    Passing,
+    /// Down or drained, and not by sguard.
+    Other,
+    Spare,
+    InService,
+}
+
+impl Standing {
+    pub const ALL: [(Self, &str); 8] = [
+        (Self::Quarantined, "quarantined"),
+        (Self::Dirty, "dirty"),
+        (Self::Faulty, "faulty"),
+        (Self::Held, "held"),
+        (Self::Passing, "passing"),
+        (Self::Other, "other"),
+        (Self::Spare, "spare"),
+        (Self::InService, "in_service"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+
+    pub fn of(state: &NodeState) -> Self {
+        let reason = state.parsed();
+        let of_entry = |entry: &String| match entry {
+            _ if entry.starts_with(QUARANTINED) => Self::Quarantined,
+            _ if entry.starts_with(DIRTY) => Self::Dirty,
+            _ if entry == SPARE => Self::Spare,
+            _ if entry.ends_with(MAY_PASS) => Self::Passing,
+            _ if HELD.iter().any(|(_, tag)| entry.ends_with(tag)) => Self::Held,
+            _ => Self::Faulty,
+        };
+        match reason.entries.iter().map(of_entry).min() {
+            Some(worst) if state.is_out() && state.reason.contains("sguard: ") => worst,
+            _ if state.is_out() || state.is("down") => Self::Other,
+            _ => Self::InService,
+        }
+    }
+
+    /// Whether sguard has taken the node out of service for something that is wrong.
+    pub fn is_fault(self) -> bool {
+        self <= Self::Passing
+    }
+}
+
+/// What a person does about a node of this standing, with this reason.
+pub fn next_step(standing: Standing, reason: &str) -> String {
+    let repairs = ["replace the GPU", "replace the DIMM", "inspect the GPU", "reboot the node"];
+    let mut repairs = repairs.into_iter().chain(["reset the GPUs and switches", "reset the GPU"]);
+    match (standing, repairs.find(|repair| reason.contains(repair))) {
+        (Standing::Quarantined, _) => "investigate, then run `sguard quarantine --release`".into(),
+        (Standing::Dirty, _) => "mend the cause, run `sguard wipe` there, then resume it".into(),
+        (Standing::Passing, _) if !reason.starts_with("sguard: ") => {
+            "resume it when the first part of its reason is over".into()
+        }
+        (Standing::Passing, Some(repair)) => repair.into(),
+        (Standing::Passing, None) => "none: it returns by itself once the fault has cleared".into(),
+        (Standing::Faulty | Standing::Held, repair) => {
+            format!("{}, then resume it", repair.unwrap_or("find and mend the cause"))
+        }
+        _ => "none".into(),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Breaker {
+    /// How many nodes passing faults may drain.
+    pub limit: usize,
+    /// Those that are drained for nothing else: the held ones first, and then the longest.
+    pub drained: Vec<String>,
+}
+
+impl Breaker {
+    pub fn of(fleet: &Fleet, settings: &HealthSettings) -> Self {
+        let counts = |(_, state): &(&String, &NodeState)| {
+            let reason = state.parsed();
+            matches!(Standing::of(state), Standing::Passing | Standing::Held)
+                && reason.foreign.is_none()
+                && !reason.names(SPARE)
+        };
+        let mut drained = Vec::from_iter(fleet.iter().filter(counts));
+        drained.sort_by_key(|(_, state)| (Standing::of(state), state.since));
+        Self {
+            limit: (fleet.len() * settings.max_drained_percent as usize / 100).max(2),
+            drained: drained.into_iter().map(|(node, _)| node.clone()).collect(),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.drained.len() >= self.limit
+    }
+
+    /// Nodes that ask at the same moment all find room.
+    pub fn excess(&self) -> &[String] {
+        self.drained.get(self.limit..).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Move {
+    Park(String),
+    BringIn {
+        spare: String,
+        node: String,
+    },
+    /// The policy no longer lists it.
+    Free(String),
+}
+
+/// Updates `assignments`, which must be stored before the moves are made. Those are safe to repeat.
+pub fn plan_spares(
+    fleet: &Fleet,
+    spares: &[String],
+    assignments: &mut Assignments,
+    can_stand_in: impl Fn(&str, &str) -> bool,
+) -> Vec<Move> {
+    let standing = |node: &String| fleet.get(node).map(Standing::of);
+    let is_ready = |node: &String| {
+        let is_up =
+            |it: &NodeState| !["down", "not_responding", "maint"].iter().any(|flag| it.is(flag));
+        standing(node) == Some(Standing::Spare)
+            && fleet.get(node).is_some_and(|it| is_up(it) && !it.is_out_by_others())
+    };
+    // An admin may replace our reason with theirs, and the node is still out.
+    let is_still_out = |node: &String| {
+        !matches!(standing(node), None | Some(Standing::InService | Standing::Spare))
+    };
+    assignments.retain(|spare, node| spares.contains(spare) && is_still_out(node));
+
+    let mut faulty =
+        Vec::from_iter(fleet.iter().filter(|(_, it)| Standing::of(it) < Standing::Passing));
+    faulty.sort_by_key(|(_, state)| state.since);
+    for (node, _) in faulty {
+        let was_unused = spares.contains(node) && !assignments.contains_key(node);
+        if was_unused || assignments.values().any(|covered| covered == node) {
+            continue;
+        }
+        let fits = |spare: &&String| {
+            !assignments.contains_key(*spare) && is_ready(spare) && can_stand_in(spare, node)
+        };
+        if let Some(spare) = spares.iter().find(fits) {
+            assignments.insert(spare.clone(), node.clone());
+        }
+    }
+
+    let next = |name: &String| match (assignments.get(name), spares.contains(name)) {
+        (Some(node), _) => {
+            is_ready(name).then(|| Move::BringIn { spare: name.clone(), node: node.clone() })
+        }
+        (None, true) => {
+            (standing(name) == Some(Standing::InService)).then(|| Move::Park(name.clone()))
+        }
+        (None, false) => is_ready(name).then(|| Move::Free(name.clone())),
+    };
+    fleet.keys().filter_map(next).collect()
+}

@@ -1,0 +1,294 @@
+//! All that a node remembers of its health since its boot.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use sguard_policy::{HealthSettings, Response, Signal};
+use sguard_types::Mode;
+
+use crate::rates::Rates;
+use crate::{Event, Fault, Finding, Grade, Hold, Known, Source, Told};
+
+const DAY: u64 = 86_400_000;
+/// How long an event that drains nothing is shown, and not announced again.
+const EVENT_SECONDS: u32 = 600;
+/// Past so many faults, further warnings are only counted.
+const MOST_FAULTS: usize = 200;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Now {
+    /// In milliseconds. Durations go by this, as the clock can be set.
+    pub uptime: u64,
+    /// In seconds since 1970.
+    pub unix: i64,
+    /// The node has a job.
+    pub is_busy: bool,
+}
+
+impl Now {
+    pub(crate) fn is_past(self, start: u64, seconds: u32) -> bool {
+        self.uptime >= start.saturating_add(1000 * u64::from(seconds))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ledger {
+    pub version: u32,
+    pub(crate) began: u64,
+    pub(crate) faults: BTreeMap<String, Fault>,
+    pub(crate) roster: Vec<Known>,
+    pub(crate) has_had_mig: bool,
+    /// The InfiniBand ports that have been active.
+    pub(crate) ports: BTreeSet<String>,
+    /// When each fault cleared that the node returned from by itself.
+    pub(crate) returns: BTreeMap<String, Vec<u64>>,
+    /// The site's checks that have answered.
+    checks: BTreeSet<String>,
+    /// Those that have not answered yet, and so may have a fault from before the boot.
+    pub(crate) unheard: Vec<Source>,
+    /// The last record of the kernel's log that has been taken in.
+    pub cursor: Option<u64>,
+    /// The GPUs are released, so nothing is known of them.
+    pub is_blind: bool,
+    /// The node's reason may name a fault that has cleared.
+    pub(crate) owes_return: bool,
+    /// The last review left the breaker unasked, and the next must not.
+    pub(crate) is_put_off: bool,
+    #[serde(skip)]
+    pub(crate) rates: Rates,
+}
+
+impl Ledger {
+    pub const VERSION: u32 = 1;
+
+    pub fn new(now: Now) -> Self {
+        Self {
+            version: Self::VERSION,
+            began: now.uptime,
+            faults: BTreeMap::new(),
+            roster: Vec::new(),
+            has_had_mig: false,
+            ports: BTreeSet::new(),
+            returns: BTreeMap::new(),
+            checks: BTreeSet::new(),
+            unheard: vec![Source::Driver, Source::Host],
+            cursor: None,
+            is_blind: false,
+            owes_return: false,
+            is_put_off: false,
+            rates: Rates::default(),
+        }
+    }
+
+    /// Those that count.
+    pub fn faults(&self) -> impl Iterator<Item = &Fault> {
+        self.faults.values().filter(|fault| fault.is_raised)
+    }
+
+    /// Those that have not lasted long enough yet.
+    pub fn suspects(&self) -> impl Iterator<Item = &Fault> {
+        self.faults.values().filter(|fault| !fault.is_raised)
+    }
+
+    /// Whether a quick second look at `source` could make a suspect count.
+    pub fn is_in_doubt(&self, sources: &[Source], now: Now, settings: &HealthSettings) -> bool {
+        self.suspects().any(|fault| {
+            let is_near = fault.finding.seconds_needed(settings) <= 5;
+            sources.contains(&fault.source) && is_near && !self.is_in_grace(fault, now, settings)
+        })
+    }
+
+    fn is_in_grace(&self, fault: &Fault, now: Now, settings: &HealthSettings) -> bool {
+        // A GPU that was there a moment ago is not still starting.
+        let has_vanished =
+            fault.finding.signal == Signal::GpuMissing && fault.finding.gpu.is_some();
+        let is_early = !now.is_past(self.began, settings.boot_grace_seconds);
+        fault.finding.has_grace() && is_early && !has_vanished
+    }
+
+    pub fn gpus(&self) -> &[Known] {
+        &self.roster
+    }
+
+    /// The N of `/dev/nvidiaN` for the GPU that has the fault.
+    pub fn minor_of(&self, fault: &Fault) -> Option<u32> {
+        self.roster.iter().find(|known| Some(known.number) == fault.finding.gpu)?.minor
+    }
+
+    /// Takes all that one look at `source` has found.
+    pub fn observe(
+        &mut self,
+        source: Source,
+        findings: Vec<Finding>,
+        now: Now,
+        settings: &HealthSettings,
+    ) {
+        let mut present = BTreeSet::new();
+        for mut finding in findings {
+            finding.response = *settings.signals.get(&finding.signal).unwrap_or(&finding.response);
+            let is_raised = self.faults.get(&finding.name).is_some_and(|fault| fault.is_raised);
+            if finding.response != Response::Ignore && (is_raised || !finding.lingers) {
+                present.insert(finding.name.clone());
+                self.note(source.clone(), finding, now, settings);
+            }
+        }
+        self.faults.retain(|name, fault| {
+            if fault.source == source && !present.contains(name) {
+                fault.absent_since.get_or_insert(now.uptime);
+                let since = std::mem::replace(&mut fault.looked_at, now.uptime);
+                fault.lasted = fault.lasted.saturating_sub(now.uptime.saturating_sub(since));
+            }
+            fault.is_raised || fault.is_live() || fault.lasted > 0
+        });
+        self.unheard.retain(|other| *other != source);
+        if let Source::Check(name) = source {
+            self.checks.insert(name);
+        }
+        self.forget_cleared(now, settings);
+    }
+
+    /// Ends the faults of the checks that the policy no longer has.
+    pub fn keep_checks(&mut self, names: &[String], now: Now) {
+        let is_kept = |name: &String| names.contains(name);
+        self.checks.retain(is_kept);
+        self.unheard.retain(|source| !matches!(source, Source::Check(_)));
+        let new = names.iter().filter(|name| !self.checks.contains(*name));
+        self.unheard.extend(new.cloned().map(Source::Check));
+        for fault in self.faults.values_mut() {
+            if matches!(&fault.source, Source::Check(name) if !is_kept(name)) {
+                fault.absent_since.get_or_insert(now.uptime);
+            }
+        }
+    }
+
+    /// False if it changes nothing that has to be acted on or kept.
+    pub fn observe_event(&mut self, event: &Event, now: Now, settings: &HealthSettings) -> bool {
+        let response = event.response(settings);
+        if response == Response::Ignore {
+            return false;
+        }
+        let name = format!("{} at {}", event.code, event.pci);
+        if let Some(fault) = self.faults.get_mut(&name).filter(|it| it.finding.response >= response)
+        {
+            fault.absent_since = Some(now.uptime);
+            let drains = response == Response::Drain && settings.mode == Mode::Enforce;
+            let is_news = drains && !fault.is_renewed;
+            if is_news {
+                (fault.is_renewed, fault.renewed_at) = (true, now.uptime);
+            }
+            return is_news;
+        }
+        if response == Response::Warn && self.faults.len() >= MOST_FAULTS {
+            return false;
+        }
+        let gpu = self.gpu_at(&event.pci);
+        let finding = Finding::new(Signal::Xid, name.clone(), format!(": {}", event.meaning()));
+        self.faults.remove(&name);
+        self.note(Source::Log, Finding { gpu, response, ..finding }, now, settings).absent_since =
+            Some(now.uptime);
+        true
+    }
+
+    fn gpu_at(&self, pci: &str) -> Option<u32> {
+        self.roster.iter().find(|it| it.pci.as_deref() == Some(pci)).map(|known| known.number)
+    }
+
+    fn note(
+        &mut self,
+        source: Source,
+        finding: Finding,
+        now: Now,
+        settings: &HealthSettings,
+    ) -> &mut Fault {
+        let name = finding.name.clone();
+        let mut fault = self.faults.remove(&name).unwrap_or_else(|| Fault {
+            finding: finding.clone(),
+            source,
+            first_seen: now.uptime,
+            since: now.unix,
+            lasted: 0,
+            looked_at: now.uptime,
+            is_raised: false,
+            absent_since: None,
+            hold: None,
+            told: Told::NotYet,
+            is_renewed: false,
+            renewed_at: now.uptime,
+            is_announced: false,
+            is_followed_up: false,
+        });
+        fault.absent_since = None;
+        if !finding.lingers {
+            fault.finding = finding;
+            if now.is_busy && fault.finding.hides_when_idle() {
+                fault.hold.get_or_insert(Hold::UnderLoad);
+            }
+        }
+        let needed = 1000 * u64::from(fault.finding.seconds_needed(settings));
+        // A look says little about a long time before it, as between two runs of a check.
+        let since = now.uptime.saturating_sub(std::mem::replace(&mut fault.looked_at, now.uptime));
+        fault.lasted =
+            needed.min(fault.lasted + since.min(2000 * u64::from(settings.poll_seconds)));
+        if !fault.is_raised && fault.lasted == needed && !self.is_in_grace(&fault, now, settings) {
+            fault.is_raised = true;
+            let is_recent = |at: &&u64| now.uptime.saturating_sub(**at) < DAY;
+            let returns = self.returns.get(&name).into_iter().flatten().filter(is_recent).count();
+            if returns >= settings.max_returns as usize {
+                fault.hold.get_or_insert(Hold::Recurring);
+            }
+        }
+        self.faults.entry(name).or_insert(fault)
+    }
+
+    fn forget_cleared(&mut self, now: Now, settings: &HealthSettings) {
+        self.faults.retain(|name, fault| {
+            let seconds =
+                if fault.source == Source::Log { EVENT_SECONDS } else { settings.clear_seconds };
+            let is_spent = match (fault.finding.grade(), fault.told) {
+                _ if fault.absent_since.is_none_or(|at| !now.is_past(at, seconds)) => false,
+                (Grade::Warning, _) => true,
+                (_, told) if settings.mode == Mode::Observe && told != Told::Shown => true,
+                (Grade::Fatal, _) => false,
+                (Grade::Passing, Told::Blocked | Told::Hidden) => true,
+                (Grade::Passing, _) => fault.hold.is_none(),
+            };
+            if is_spent && fault.told == Told::Shown {
+                self.owes_return = true;
+                self.returns.entry(name.clone()).or_default().push(now.uptime);
+            }
+            !is_spent
+        });
+        self.returns.retain(|_, times| {
+            times.retain(|&at| now.uptime.saturating_sub(at) < DAY);
+            !times.is_empty()
+        });
+    }
+
+    /// Whether the fault is one for which the node is to be drained.
+    pub fn drains_for(fault: &Fault, settings: &HealthSettings) -> bool {
+        fault.is_raised && fault.finding.grade() != Grade::Warning && settings.mode == Mode::Enforce
+    }
+
+    /// The faults that drain nothing and have not been announced yet. From now on they have.
+    pub fn take_unannounced(&mut self, settings: &HealthSettings) -> Vec<Fault> {
+        let quiet = self.faults.values_mut().filter(|it| !Self::drains_for(it, settings));
+        let new = quiet.filter(|fault| fault.is_raised && !fault.is_announced);
+        new.map(|fault| {
+            fault.is_announced = true;
+            fault.clone()
+        })
+        .collect()
+    }
+
+    /// The fatal faults whose GPU's jobs have not been seen to, though the node takes no new ones.
+    pub fn to_follow_up(&self) -> impl Iterator<Item = &Fault> {
+        self.faults().filter(|fault| {
+            let is_out = matches!(fault.told, Told::Shown | Told::Hidden);
+            fault.finding.grade() == Grade::Fatal && is_out && !fault.is_followed_up
+        })
+    }
+
+    pub fn followed_up(&mut self, name: &str) {
+        self.faults.get_mut(name).into_iter().for_each(|fault| fault.is_followed_up = true);
+    }
+}

@@ -1,0 +1,271 @@
+//! Brings a node's state in Slurm in line with its faults.
+//!
+//! [`Ledger::begin_review`] takes down the faults, [`Review::decide`] says what to change once
+//! Slurm has told the node's state, and [`Ledger::end_review`] notes what came of it. Faults can
+//! come and go in between, as slurmctld can be slow.
+
+use std::time::Duration;
+
+use sguard_policy::HealthSettings;
+use sguard_types::Mode;
+use sguard_types::drain::{Change, NodeState, Reason};
+
+use crate::fault::{MAY_PASS, UNVERIFIED};
+use crate::fleet::Standing;
+use crate::{Fault, Grade, Ledger, Now, Told};
+
+/// slurmctld is busy if it takes longer to tell one node's state.
+const PROMPT: Duration = Duration::from_millis(250);
+
+/// In the entries whose rule compares with what the node has had since its boot.
+const BY_COMPARISON: [&str; 2] = ["NVLink down:", "IB down:"];
+
+pub struct Review {
+    faults: Vec<Fault>,
+    /// The node has been watched for long enough to say that a fault is gone.
+    may_return: bool,
+    may_put_off: bool,
+    is_observed: bool,
+    /// The faults that it has had since its boot.
+    known: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    /// For each fault of the review. `None` drops it.
+    told: Vec<Option<Told>>,
+    /// The faults that the change adds to the reason.
+    added: Vec<String>,
+    /// The entries that it takes out.
+    cleared: Vec<String>,
+    is_back: bool,
+    owes_return: bool,
+    is_put_off: bool,
+    /// The breaker may be about to return the node, for the reason that it had.
+    needs_second_look: bool,
+}
+
+/// What has to go on record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum News {
+    /// A fault, and how far it has got.
+    Fault(Fault),
+    Cleared {
+        entries: Vec<String>,
+        is_back: bool,
+    },
+}
+
+/// When slurmctld is asked next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    Fatal,
+    /// A whole hall can overheat within seconds, so nodes spread their questions.
+    Passing,
+    /// An event has come again, and an admin may have resumed the node since. It can come for hours.
+    Renewed,
+    /// slurmctld was busy, perhaps with all other nodes, and asking the breaker is dear.
+    PutOff,
+    /// To see whether an admin has resumed the node, or slurmctld is back.
+    Recheck,
+    /// To ask the breaker again, which takes the list of all nodes.
+    Backoff,
+    Routine,
+}
+
+impl Urgency {
+    pub fn is_new(self) -> bool {
+        self <= Self::Passing
+    }
+
+    /// Milliseconds from the last review, or from now if it `is_new`. `chance` is from 0 to 1.
+    pub fn delay(self, nodes: usize, chance: f64, settings: &HealthSettings) -> u64 {
+        let (nodes, poll) = (nodes as f64, 1e3 * f64::from(settings.poll_seconds.min(5)));
+        (match self {
+            Self::Fatal => 0.0,
+            Self::Passing => chance * nodes.min(3000.0),
+            Self::Renewed => 2000.0,
+            // Each of the nodes may fetch the list of all, at some microseconds an entry.
+            Self::PutOff => chance * 0.008 * nodes * nodes,
+            Self::Recheck => poll.max((10.0 * nodes).min(60e3) * (0.5 + chance)),
+            Self::Backoff => poll.max(200.0 * nodes * (0.5 + chance)),
+            // sinfo sends two requests.
+            Self::Routine => 600e3 + 60e3 * chance,
+        }) as u64
+    }
+}
+
+impl Ledger {
+    pub fn urgency(&self, settings: &HealthSettings) -> Urgency {
+        let of_fault = |fault: &Fault| match (fault.finding.grade(), fault.told) {
+            (Grade::Fatal, Told::NotYet) => Urgency::Fatal,
+            (Grade::Fatal, Told::Shown) if fault.is_renewed => Urgency::Renewed,
+            (_, Told::NotYet) if self.is_put_off => Urgency::PutOff,
+            (_, Told::NotYet) => Urgency::Passing,
+            (Grade::Passing, Told::Blocked | Told::Failed) => Urgency::Backoff,
+            _ => Urgency::Recheck,
+        };
+        let draining = self.faults().filter(|fault| Self::drains_for(fault, settings));
+        let is_outdated = |it: &Fault| it.told != Told::NotYet && !Self::drains_for(it, settings);
+        let owed = (self.owes_return || self.faults().any(is_outdated)).then_some(Urgency::Recheck);
+        draining.map(of_fault).chain(owed).min().unwrap_or(Urgency::Routine)
+    }
+
+    pub fn begin_review(&mut self, now: Now, settings: &HealthSettings) -> Review {
+        let mut faults = Vec::new();
+        for fault in self.faults.values_mut().filter(|fault| fault.is_raised) {
+            if Self::drains_for(fault, settings) {
+                faults.push(fault.clone());
+            } else if fault.told != Told::NotYet {
+                // The policy has changed.
+                fault.told = Told::NotYet;
+            }
+            fault.is_renewed = false;
+        }
+        faults.sort_by_key(|fault| fault.first_seen);
+        let is_in_doubt = self.suspects().any(|fault| fault.finding.grade() != Grade::Warning);
+        let has_watched =
+            now.is_past(self.began, settings.clear_seconds) && self.unheard.is_empty();
+        self.owes_return = false;
+        let is_new = faults.iter().any(|fault| fault.told == Told::NotYet);
+        let may_put_off = !std::mem::take(&mut self.is_put_off) && is_new;
+        Review {
+            faults,
+            may_put_off,
+            is_observed: settings.mode == Mode::Observe,
+            known: self.faults.keys().chain(self.returns.keys()).cloned().collect(),
+            may_return: has_watched && !is_in_doubt && !self.is_blind,
+        }
+    }
+
+    /// `verdict` is `None` if slurmctld did not answer, or did not make the change.
+    pub fn end_review(&mut self, review: Review, verdict: Option<Verdict>) -> Vec<News> {
+        let mut news = Vec::new();
+        for (at, before) in review.faults.iter().enumerate() {
+            let name = &before.finding.name;
+            let Some(fault) = self.faults.get_mut(name) else {
+                // It cleared meanwhile, and may just have been put into the reason.
+                self.owes_return = true;
+                continue;
+            };
+            let told = match verdict.as_ref().map(|verdict| verdict.told[at]) {
+                Some(Some(told)) => told,
+                Some(None) if fault.is_renewed || fault.is_live() => Told::NotYet,
+                Some(None) => {
+                    self.faults.remove(name);
+                    continue;
+                }
+                None if before.told == Told::NotYet || before.is_renewed => Told::Failed,
+                None => before.told,
+            };
+            let is_added = verdict.as_ref().is_some_and(|verdict| verdict.added.contains(name));
+            let is_news = told != fault.told && !matches!(told, Told::NotYet | Told::Shown);
+            if is_added && before.is_followed_up {
+                // The node was back in service, and has other jobs.
+                (fault.is_followed_up, fault.first_seen) =
+                    (false, before.renewed_at.max(before.looked_at));
+            }
+            let is_at_risk = verdict.as_ref().is_some_and(|verdict| verdict.needs_second_look);
+            fault.is_renewed |= is_added && is_at_risk && fault.finding.grade() == Grade::Fatal;
+            fault.told = told;
+            news.extend((is_added || is_news).then(|| News::Fault(fault.clone())));
+        }
+        match verdict {
+            None => self.owes_return |= review.faults.is_empty(),
+            Some(Verdict { cleared: entries, is_back, owes_return, is_put_off, .. }) => {
+                self.is_put_off = is_put_off;
+                self.owes_return |= owes_return;
+                news.extend((!entries.is_empty()).then_some(News::Cleared { entries, is_back }));
+            }
+        }
+        news
+    }
+}
+
+impl Review {
+    /// `took` is how long slurmctld needed to give `state`.
+    /// `has_room` asks the breaker, and is called only if its answer matters.
+    pub fn decide<E>(
+        &self,
+        state: &NodeState,
+        took: Duration,
+        has_room: impl FnOnce() -> Result<bool, E>,
+    ) -> Result<(Change, Verdict), E> {
+        let (before, is_out) = (state.parsed(), state.is_out());
+        let is_dropped = |fault: &Fault| !is_out && fault.ends_with_resume();
+        let wanted = || self.faults.iter().filter(|fault| !is_dropped(fault));
+        let verdict = |told: &dyn Fn(&Fault) -> Told| Verdict {
+            told: self.faults.iter().map(|it| (!is_dropped(it)).then(|| told(it))).collect(),
+            ..Verdict::default()
+        };
+        // Slurm lifts a drain when the reboot is over, and no admin has then seen the reason.
+        let shown = if state.is("reboot") { Told::Hidden } else { Told::Shown };
+
+        if self.is_observed {
+            return Ok(Default::default());
+        }
+        if state.is_out_by_others() {
+            // An admin who has replaced our reason with theirs has read it.
+            let is_known = |it: &Fault| it.told == Told::Shown || before.names(&it.finding.name);
+            return Ok((
+                Change::None,
+                verdict(&|it| if is_known(it) { shown } else { Told::Hidden }),
+            ));
+        }
+        if !is_out {
+            if wanted().next().is_none() {
+                return Ok((Change::None, verdict(&|_| Told::NotYet)));
+            }
+            let needs_room = wanted().all(|fault| fault.finding.grade() == Grade::Passing);
+            if needs_room && state.is("down") {
+                // A drain would make Slurm's own reason last, where both may pass.
+                return Ok((Change::None, verdict(&|_| Told::Hidden)));
+            }
+            if needs_room && self.may_put_off && took > PROMPT {
+                return Ok((
+                    Change::None,
+                    Verdict { is_put_off: true, ..verdict(&|_| Told::NotYet) },
+                ));
+            }
+            if needs_room && !has_room()? {
+                return Ok((Change::None, verdict(&|_| Told::Blocked)));
+            }
+        }
+
+        let (mut reason, mut verdict) = (before.clone(), verdict(&|_| shown));
+        for fault in wanted() {
+            let name = &fault.finding.name;
+            match reason.entries.iter_mut().find(|entry| Reason::is_about(entry, name)) {
+                Some(entry) if entry.ends_with(MAY_PASS) && fault.tag() != MAY_PASS => {
+                    *entry = fault.entry();
+                }
+                Some(_) if is_out => {}
+                Some(_) => verdict.added.push(name.clone()),
+                None => {
+                    reason.add(fault.entry());
+                    verdict.added.push(name.clone());
+                }
+            }
+        }
+        let is_over = |entry: &String| {
+            entry.ends_with(MAY_PASS)
+                && !wanted().any(|it| Reason::is_about(entry, &it.finding.name))
+        };
+        let is_unverified = |entry: &&mut String| {
+            let is_known = self.known.iter().any(|name| Reason::is_about(entry, name));
+            is_over(entry) && !is_known && BY_COMPARISON.iter().any(|it| entry.contains(it))
+        };
+        for entry in reason.entries.iter_mut().filter(|_| self.may_return).filter(is_unverified) {
+            *entry = entry.replace(MAY_PASS, UNVERIFIED);
+        }
+        verdict.needs_second_look =
+            matches!(Standing::of(state), Standing::Passing | Standing::Held);
+        if self.may_return && is_out && !["down", "fail", "reboot"].iter().any(|it| state.is(it)) {
+            (verdict.cleared, reason.entries) = reason.entries.into_iter().partition(is_over);
+            verdict.is_back = reason.entries.is_empty();
+        } else {
+            verdict.owes_return = reason.entries.iter().any(is_over);
+        }
+        Ok((if is_out && reason == before { Change::None } else { reason.into_change() }, verdict))
+    }
+}

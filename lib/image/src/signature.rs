@@ -1,0 +1,88 @@
+//! Has the site's cosign verify a digest, with each of the class's keys in turn.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use sguard_policy_file::site_command::Runner;
+use sguard_state::files::check_trusted;
+use sguard_sys::fs::failed;
+use sguard_types::text::printable;
+use sguard_types::{ImageRules, ImageSettings, SiteCommand};
+
+use crate::{Refused, memory, sha256};
+
+const UNCHECKED: &str = "the image's signature cannot be checked";
+const UNSIGNED: &str = "no listed key is found to have signed the image as it is";
+
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    InRegistry(&'a str),
+    /// With the file that holds its signature.
+    OnDisk(&'a Path),
+}
+
+/// The key that has signed it; `None` if the class lists none.
+pub fn verify(
+    subject: Subject,
+    digest: &str,
+    rules: &ImageRules,
+    settings: &ImageSettings,
+) -> Result<Option<PathBuf>, Refused> {
+    if rules.keys.is_empty() {
+        return Ok(None);
+    }
+    let signer = signer(subject, digest, &rules.keys, settings);
+    signer.map(Some).map_err(|refused| Refused { digest: Some(digest.into()), ..refused })
+}
+
+fn signer(
+    subject: Subject,
+    digest: &str,
+    keys: &[PathBuf],
+    settings: &ImageSettings,
+) -> Result<PathBuf, Refused> {
+    let (command, last, signature) = match subject {
+        Subject::InRegistry(name) => (&settings.verify, vec![format!("{name}@{digest}")], None),
+        Subject::OnDisk(bundle) => {
+            let sum = trusted_sum(bundle).map_err(|error| Refused::because(UNSIGNED, error))?;
+            let last = vec!["--bundle".into(), bundle.display().to_string(), digest.into()];
+            (&settings.verify_blob, last, Some(sum))
+        }
+    };
+    let sums = Vec::from_iter(keys.iter().map(|key| trusted_sum(key)));
+    // So a key or a signature that is replaced or removed counts at once.
+    let question = format!("{command:?} {last:?} {signature:?} {keys:?} {sums:?}");
+    let lasts = Duration::from_secs(settings.remember_seconds.into());
+    let ask = || {
+        let timeout = Duration::from_secs(settings.timeout_seconds.into());
+        let (mut runner, mut refusals) = (Runner::default(), Vec::new());
+        for (key, sum) in keys.iter().map(|key| key.display().to_string()).zip(sums) {
+            let words =
+                SiteCommand([&command.0[..], &["--key".into(), key.clone()], &last].concat());
+            // That is where cosign finds root's login to the registry.
+            match sum.and_then(|_| runner.run(&words, &[("HOME", "/root")], timeout)) {
+                Ok(ran) => match ran.failure {
+                    None => return Ok(key),
+                    Some(how) => {
+                        refusals.insert(0, Refused::because(UNSIGNED, said(&ran.output, &how)))
+                    }
+                },
+                Err(error) => refusals.push(Refused::because(UNCHECKED, error)),
+            }
+        }
+        Err(refusals.swap_remove(0))
+    };
+    memory::recall(&question, Some(lasts), ask).map(PathBuf::from)
+}
+
+fn trusted_sum(file: &Path) -> io::Result<String> {
+    check_trusted(file, None)?;
+    fs::read(file).map(|bytes| sha256(&bytes)).map_err(failed("read", file))
+}
+
+/// cosign says its error twice, after any warnings.
+fn said(output: &str, how: &str) -> String {
+    let error = output.split_once("Error: ").and_then(|(_, rest)| rest.split("\\n").next());
+    format!("cosign: {}", printable(error.unwrap_or(how), 300))
+}

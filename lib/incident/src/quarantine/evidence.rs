@@ -1,0 +1,98 @@
+//! Copies what a reboot or the end of a process would destroy. Arguments can hold the data being
+//! guarded, so the copies stay root's and on the node; only their digest leaves it.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use ring::digest::{SHA256, digest};
+use serde::Serialize;
+use serde_json::json;
+use sguard_state::files::Replace;
+use sguard_state::job_record;
+use sguard_state::paths::{self, EVIDENCE_DIR};
+use sguard_sys::fs::ensure_dir;
+
+const COPIED: [&str; 11] = [
+    "/dev/kmsg",
+    "/proc/modules",
+    "/proc/self/mountinfo",
+    "/proc/net/tcp",
+    "/proc/net/tcp6",
+    "/proc/net/udp",
+    "/proc/net/udp6",
+    "/proc/net/unix",
+    "/proc/net/arp",
+    "/run/utmp",
+    paths::HEALTH,
+];
+const MOST_FILE_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Serialize)]
+pub struct Evidence {
+    pub dir: PathBuf,
+    /// Of the file `SHA256SUMS`, which has that of every other.
+    pub sha256: String,
+}
+
+impl Evidence {
+    pub fn gather() -> io::Result<Self> {
+        let dir = Path::new(EVIDENCE_DIR)
+            .join(Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string());
+        ensure_dir(Path::new(EVIDENCE_DIR), 0o700).and_then(|()| ensure_dir(&dir, 0o700))?;
+        let keep = |name: &str, bytes: &[u8]| {
+            let written = Replace { durable: true, owner: None }.write(&dir.join(name), bytes);
+            written.map(|()| hex::encode(digest(&SHA256, bytes)))
+        };
+        let jobs = job_record::list()?.into_iter().flat_map(|stored| stored.read()).flatten();
+        let made = [
+            ("jobs.json", serde_json::to_vec(&Vec::from_iter(jobs))?),
+            ("processes.jsonl", processes()?.into_bytes()),
+        ];
+        let copied = COPIED.iter().filter_map(|path| Some((path.rsplit('/').next()?, copy(path)?)));
+        let mut sums = String::new();
+        for (name, bytes) in made.into_iter().chain(copied) {
+            sums += &format!("{}  {name}\n", keep(name, &bytes)?);
+        }
+        Ok(Self { sha256: keep("SHA256SUMS", sums.as_bytes())?, dir })
+    }
+}
+
+/// As much as there is now.
+fn copy(path: &str) -> Option<Vec<u8>> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    // The kernel's log hands out only whole records, and ends with an error.
+    let (mut file, mut bytes) = (io::BufReader::with_capacity(16 << 10, file), Vec::new());
+    let mut piece = [0; 4096];
+    while let Ok(length @ 1..) = file.read(&mut piece) {
+        bytes.extend(&piece[..length]);
+        if bytes.len() as u64 >= MOST_FILE_BYTES {
+            break;
+        }
+    }
+    Some(bytes)
+}
+
+fn processes() -> io::Result<String> {
+    let describe = |dir: PathBuf| {
+        let pid: u32 = dir.file_name()?.to_str()?.parse().ok()?;
+        let text =
+            |name| fs::read(dir.join(name)).map(|it| String::from_utf8_lossy(&it).into_owned());
+        let link = |path: PathBuf| Some(fs::read_link(path).ok()?.to_string_lossy().into_owned());
+        let open = fs::read_dir(dir.join("fd")).into_iter().flatten().flatten();
+        let process = json!({
+            "pid": pid,
+            "uid": dir.metadata().ok()?.uid(),
+            "stat": text("stat").ok(),
+            "cgroup": text("cgroup").ok(),
+            "arguments": Vec::from_iter(text("cmdline").unwrap_or_default().split_terminator('\0')),
+            "program": link(dir.join("exe")),
+            "directory": link(dir.join("cwd")),
+            "open": Vec::from_iter(open.filter_map(|entry| link(entry.path()))),
+        });
+        Some(format!("{process}\n"))
+    };
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(|entry| describe(entry.path())).collect())
+}

@@ -1,0 +1,151 @@
+//! Reads `sguard.toml`, and keeps the last good one when an edit breaks it.
+
+#![forbid(unsafe_code)]
+
+pub mod live;
+pub mod site_command;
+pub mod snapshot;
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sguard_policy::{MAX_POLICY_BYTES, Policy, PolicyError, PolicyText, Source};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::files::{self, Replace};
+use sguard_state::paths::{self, LAST_GOOD_POLICY};
+use sguard_sys::fs::ensure_dir;
+use sguard_types::text::quoted;
+
+use crate::snapshot::read_snapshot;
+
+const MOST_INCLUDED_FILES: usize = 5000;
+/// How long a job's start waits for an edit to settle. Then it goes by the last good policy.
+const PROLOG_PATIENCE: Duration = Duration::from_secs(1);
+const COMMAND_PATIENCE: Duration = live::SHORTENED_SETTLES.saturating_add(PROLOG_PATIENCE);
+
+#[derive(Serialize, Deserialize)]
+pub struct LastGood {
+    version: u32,
+    policy: PolicyText,
+}
+
+/// The file, and those that it includes. The one beside slurm.conf has to be fit to be in force.
+/// Any other is a draft.
+pub fn read(file: &Path) -> Result<PolicyText, PolicyError> {
+    match std::path::absolute(file).ok() == std::path::absolute(paths::policy()).ok() {
+        true => live::read(&paths::policy(), COMMAND_PATIENCE, last_good),
+        false => read_draft(file),
+    }
+}
+
+/// Whoever has written it, and whether or not they have finished.
+pub fn read_draft(file: &Path) -> Result<PolicyText, PolicyError> {
+    let mut room = MAX_POLICY_BYTES;
+    let mut read = |file: &Path| read_within(file, File::open(file), &mut room);
+    let mut text = PolicyText { main: read(file)?, included: None };
+    if let Some(folder) = text.included_folder() {
+        let files = included_files(&folder).map_err(|error| {
+            PolicyError::of_whole_file(file, format!("include: {}: {error}", folder.display()))
+        })?;
+        text.included = Some(files.iter().map(|file| read(file)).collect::<Result<_, _>>()?);
+    }
+    Ok(text)
+}
+
+/// One file that people write.
+pub fn read_source(file: &Path) -> Result<Source, PolicyError> {
+    read_within(file, File::open(file), &mut { MAX_POLICY_BYTES })
+}
+
+fn read_within(
+    file: &Path,
+    opened: io::Result<impl Read>,
+    room: &mut u64,
+) -> Result<Source, PolicyError> {
+    let problem = |message| PolicyError::of_whole_file(file, message);
+    let mut bytes = Vec::new();
+    opened
+        .and_then(|source| source.take(*room + 1).read_to_end(&mut bytes))
+        .map_err(|error| problem(format!("cannot be read: {error}")))?;
+    *room = (room.checked_sub(bytes.len() as u64))
+        .ok_or_else(|| problem(format!("goes past the limit of {} MiB", MAX_POLICY_BYTES >> 20)))?;
+    let text = String::from_utf8(bytes)
+        .map_err(|error| problem(format!("is not UTF-8 ({error}); save it as UTF-8")))?;
+    Ok(Source { file: file.into(), text })
+}
+
+/// Editors' hidden files and backups are left out.
+pub fn included_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        if name.starts_with('.') || !name.ends_with(".toml") {
+            continue;
+        }
+        if !entry.path().is_file() {
+            return Err(io::Error::other(format!("{} is not a file", quoted(&name))));
+        }
+        files.push(entry.path());
+        if files.len() > MOST_INCLUDED_FILES {
+            return Err(io::Error::other(format!("it has more than {MOST_INCLUDED_FILES} files")));
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+pub fn load(file: &Path) -> Result<Policy, PolicyError> {
+    read(file)?.parse()
+}
+
+/// The policy beside slurm.conf or, while that is broken or half written, this node's last good one.
+pub fn load_on_node() -> Result<Policy, PolicyError> {
+    load_or(last_good_on_node)
+}
+
+/// Likewise, for a job's start on the controller.
+pub fn load_on_controller() -> Result<Policy, PolicyError> {
+    load_or(last_good_on_controller)
+}
+
+fn load_or(last_good: fn() -> Option<PolicyText>) -> Result<Policy, PolicyError> {
+    (live::read(&paths::policy(), PROLOG_PATIENCE, last_good).and_then(|it| it.parse()))
+        .or_else(|error| last_good().ok_or(error)?.parse())
+}
+
+/// On a host of either kind.
+pub fn last_good() -> Option<PolicyText> {
+    last_good_on_controller().or_else(last_good_on_node)
+}
+
+fn last_good_on_controller() -> Option<PolicyText> {
+    let conf = SlurmConf::here().ok()?;
+    read_snapshot(&paths::snapshot(conf.state_save_location())).ok()?.policy
+}
+
+pub fn last_good_on_node() -> Option<PolicyText> {
+    let kept: LastGood = serde_json::from_slice(&files::read(LAST_GOOD_POLICY).ok()?).ok()?;
+    (kept.version == 1).then_some(kept.policy)
+}
+
+pub fn keep_on_node(policy: &PolicyText) -> io::Result<()> {
+    let (file, kept) =
+        (Path::new(LAST_GOOD_POLICY), LastGood { version: 1, policy: policy.clone() });
+    file.parent().map_or(Ok(()), |dir| ensure_dir(dir, 0o755))?;
+    Replace { durable: true, owner: None }.write(file, &serde_json::to_vec(&kept)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_file_is_refused_at_the_limit() {
+        let error = read(Path::new("/dev/zero")).unwrap_err().to_string();
+        assert_eq!(error, "/dev/zero: goes past the limit of 4 MiB");
+    }
+}

@@ -1,0 +1,169 @@
+//! Single TOML values. An error says what was found and what to write.
+
+use std::ops::RangeInclusive;
+use std::path::{Component, Path, PathBuf};
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use sguard_types::text::{listed, quoted};
+use sguard_types::{Mode, SiteCommand, Size, TimeLimit, host_list};
+use toml::de::DeValue;
+
+use crate::Percent;
+
+fn expected(what: &str, value: &DeValue) -> String {
+    format!("expected {what}, and found {}", value.type_str())
+}
+
+pub fn flag(value: &DeValue) -> Result<bool, String> {
+    value.as_bool().ok_or_else(|| expected("true or false, without quotes", value))
+}
+
+pub fn text(value: &DeValue) -> Result<String, String> {
+    let text = value.as_str().ok_or_else(|| expected("text in quotes", value))?.trim();
+    if text.is_empty() || text.len() > 4096 || text.contains(char::is_control) {
+        return Err(format!("{} must be one line of 1 to 4096 bytes", quoted(text)));
+    }
+    Ok(text.to_owned())
+}
+
+/// Text for people, which a template may leave blank.
+pub fn remark(value: &DeValue) -> Result<Option<String>, String> {
+    match value.as_str().map(str::trim) {
+        Some("") => Ok(None),
+        _ => text(value).map(Some),
+    }
+}
+
+pub fn integer(value: &DeValue, range: RangeInclusive<u32>) -> Result<u32, String> {
+    let typed =
+        value.as_integer().ok_or_else(|| expected("a whole number, without quotes", value))?;
+    (u32::from_str_radix(typed.as_str(), typed.radix()).ok())
+        .filter(|number| range.contains(number))
+        .ok_or_else(|| format!("must be from {} to {}", range.start(), range.end()))
+}
+
+pub fn percent(value: &DeValue) -> Result<Percent, String> {
+    let number = match value {
+        DeValue::Integer(_) => Some(integer(value, 1..=100)?.into()),
+        DeValue::Float(typed) => typed.as_str().parse::<f64>().ok(),
+        _ => return Err(expected("a number like 99.5, without quotes", value)),
+    };
+    // Below 1 it is likelier a share, such as 0.99, than a percentage.
+    let number = number.filter(|it| (1.0..=100.0).contains(it)).ok_or("must be from 1 to 100")?;
+    Ok(Percent((number * 1000.0).round() as u32))
+}
+
+pub fn integers(value: &DeValue, range: RangeInclusive<u32>) -> Result<Vec<u32>, String> {
+    let items = value.as_array().ok_or_else(|| expected("a list like [13, 31]", value))?;
+    items.iter().map(|item| integer(item.get_ref(), range.clone())).collect()
+}
+
+pub fn choice<T: Copy>(
+    value: &DeValue,
+    choices: &[T],
+    name: fn(T) -> &'static str,
+) -> Result<T, String> {
+    let wrong = || expected(&format!("one of {}", names_of(choices, name)), value);
+    named(value.as_str().ok_or_else(wrong)?, choices, name)
+}
+
+pub fn named<T: Copy>(
+    typed: &str,
+    choices: &[T],
+    name: fn(T) -> &'static str,
+) -> Result<T, String> {
+    (choices.iter().copied())
+        .find(|&choice| name(choice).eq_ignore_ascii_case(typed.trim()))
+        .ok_or_else(|| format!("{} is not one of {}", quoted(typed), names_of(choices, name)))
+}
+
+fn names_of<T: Copy>(choices: &[T], name: fn(T) -> &'static str) -> String {
+    listed(choices.iter().map(|&choice| quoted(name(choice))))
+}
+
+pub fn size(value: &DeValue) -> Result<Size, String> {
+    value.as_str().ok_or_else(|| expected("a size with its unit, like \"500G\"", value))?.parse()
+}
+
+pub fn list<T>(
+    value: &DeValue,
+    convert: impl Fn(String) -> Result<T, String>,
+) -> Result<Vec<T>, String> {
+    let items = value.as_array().ok_or_else(|| expected("a list like [\"a\", \"b\"]", value))?;
+    items.iter().map(|item| convert(text(item.get_ref())?)).collect()
+}
+
+/// Names of partitions, groups or accounts.
+pub fn names(value: &DeValue) -> Result<Vec<String>, String> {
+    list(value, |name| match name.contains(',') {
+        true => Err(format!("{} holds a comma; give each name its own quotes", quoted(&name))),
+        false => Ok(name),
+    })
+}
+
+/// An absolute directory below the root, without doubled or trailing slashes.
+pub fn directory(value: &DeValue) -> Result<PathBuf, String> {
+    full_path(text(value)?)
+}
+
+pub fn full_path(typed: String) -> Result<PathBuf, String> {
+    let path = Path::new(&typed);
+    let climbs = path.components().any(|part| part == Component::ParentDir);
+    if !path.is_absolute() || climbs || path.parent().is_none() {
+        return Err(format!("{} must be a full path below \"/\", without \"..\"", quoted(&typed)));
+    }
+    Ok(path.components().collect())
+}
+
+/// A name in which letter case does not matter.
+pub fn word(value: &DeValue) -> Result<String, String> {
+    text(value).map(|text| text.to_lowercase())
+}
+
+pub fn mode(value: &DeValue) -> Result<Mode, String> {
+    choice(value, &Mode::ALL, Mode::name)
+}
+
+pub fn time_limit(value: &DeValue) -> Result<TimeLimit, String> {
+    match value {
+        DeValue::Integer(_) => integer(value, 1..=u32::MAX)?.to_string().parse(),
+        _ => text(value)?.parse(),
+    }
+}
+
+/// One host list, or a list of them.
+pub fn nodes(value: &DeValue) -> Result<Vec<String>, String> {
+    let lists = if value.is_array() { list(value, Ok)? } else { vec![text(value)?] };
+    Some(host_list::expand(&lists.join(","))?)
+        .filter(|nodes| !nodes.is_empty())
+        .ok_or_else(|| "the list is empty; name a node, or leave the key out".into())
+}
+
+/// A time with its offset, or a date, which stands for its first instant in UTC.
+pub fn moment(value: &DeValue) -> Result<Timestamp, String> {
+    let typed = match value {
+        DeValue::Datetime(moment) => moment.to_string(),
+        _ => text(value)?,
+    };
+    let of_date = || {
+        let date = Date::strptime("%Y-%m-%d", &typed).ok().filter(|date| date.year() >= 1970)?;
+        Offset::UTC.to_timestamp(date.into()).ok()
+    };
+    typed.parse().ok().or_else(of_date).ok_or_else(|| {
+        format!(
+            "{} is not a date like 2027-06-30, nor a time like 2027-06-30T17:00:00-05:00",
+            quoted(&typed)
+        )
+    })
+}
+
+pub fn command(value: &DeValue) -> Result<SiteCommand, String> {
+    if !value.is_array() {
+        return Err("write the program and each argument apart, like [\"/bin/a\", \"-b\"]".into());
+    }
+    let words = list(value, Ok)?;
+    full_path(words.first().ok_or("the list is empty; name a program")?.clone())?;
+    Ok(SiteCommand(words))
+}

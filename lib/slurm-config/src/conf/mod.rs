@@ -1,0 +1,227 @@
+//! slurm.conf and the files written like it. Read from disk, so it works while slurmctld is down.
+
+mod network;
+mod settings;
+mod slurmdbd;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+pub use self::settings::ends_with_sguard;
+use crate::{Error, command};
+
+const DEEPEST_INCLUDE: usize = 16;
+
+/// Keys in lower case.
+type Pairs = Vec<(String, String)>;
+
+#[derive(Clone, Debug, Default)]
+pub struct SlurmConf {
+    file: PathBuf,
+    /// It, and those that it includes.
+    files: Vec<PathBuf>,
+    settings: Pairs,
+    partitions: BTreeMap<String, Partition>,
+    partition_defaults: Partition,
+    /// The lines that begin with `NodeName`.
+    nodes: Vec<Pairs>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Partition(Pairs);
+
+impl Partition {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        values(&self.0, key).next_back()
+    }
+}
+
+impl SlurmConf {
+    /// Where Slurm's own commands would look for slurm.conf.
+    pub fn locate() -> PathBuf {
+        env::var_os("SLURM_CONF").map(PathBuf::from).unwrap_or_else(|| {
+            let places = [Self::usual_file(), "/run/slurm/conf/slurm.conf".into()];
+            places.into_iter().find(|file| file.exists()).unwrap_or_else(Self::usual_file)
+        })
+    }
+
+    /// Where it is if neither the environment nor slurmctld gives it.
+    pub fn usual_file() -> PathBuf {
+        let under_prefix = Path::new(crate::PREFIX).join("etc/slurm.conf");
+        let usual = PathBuf::from("/etc/slurm/slurm.conf");
+        if !usual.exists() && under_prefix.exists() { under_prefix } else { usual }
+    }
+
+    /// Whether this host's is slurmd's copy of the controller's.
+    pub fn is_configless() -> bool {
+        let file = Self::locate();
+        file.ends_with("conf-cache/slurm.conf") || file.ends_with("run/slurm/conf/slurm.conf")
+    }
+
+    /// The one that [`Self::locate`] finds.
+    pub fn here() -> Result<Self, Error> {
+        Self::read(&Self::locate())
+    }
+
+    pub fn read(file: &Path) -> Result<Self, Error> {
+        let mut conf = Self { file: file.into(), ..Self::default() };
+        conf.include(file, 0)?;
+        Ok(conf)
+    }
+
+    /// The settings that slurmctld is running with. They hold no partitions.
+    pub fn ask_controller() -> Result<Self, Error> {
+        let shown = command::stdout("bin/scontrol", &["show", "config"])?;
+        let settings = shown.lines().filter_map(|line| {
+            let (key, value) = line.split_once(" = ")?;
+            Some((key.trim().to_lowercase(), value.trim().to_owned()))
+        });
+        let settings = settings.filter(|(_, value)| value != "(null)").collect();
+        Ok(Self { file: Self::locate(), settings, ..Self::default() })
+    }
+
+    fn include(&mut self, file: &Path, depth: usize) -> Result<(), Error> {
+        self.files.push(file.into());
+        for line in logical_lines(file, depth)? {
+            if let Some(included) = included_file(&line) {
+                let cluster = self.get("ClusterName").unwrap_or_default().to_lowercase();
+                self.include(&self.beside(&included.replace("%c", &cluster)), depth + 1)?;
+                continue;
+            }
+            let pairs = pairs(&line);
+            match pairs.first().map(|(key, name)| (key.as_str(), name.clone())) {
+                Some(("partitionname", name)) if name.eq_ignore_ascii_case("default") => {
+                    self.partition_defaults.0.extend(pairs);
+                }
+                Some(("partitionname", name)) => {
+                    let all = [self.partition_defaults.0.clone(), pairs].concat();
+                    self.partitions.insert(name, Partition(all));
+                }
+                Some(("nodename", _)) => self.nodes.push(pairs),
+                Some(("nodeset" | "downnodes" | "frontendname", _)) => {}
+                _ => self.settings.extend(pairs),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// `name` as Slurm resolves it: relative to the directory of this file.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.file.parent().unwrap_or(Path::new("")).join(name)
+    }
+
+    /// The value that counts: the last one given.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.all(key).next_back()
+    }
+
+    pub fn all(&self, key: &str) -> impl DoubleEndedIterator<Item = &str> {
+        values(&self.settings, key)
+    }
+
+    /// Whether the comma-separated value of `key` holds `item`, bare or as in `task/ITEM`.
+    pub fn lists(&self, key: &str, item: &str) -> bool {
+        let mut entries = self.get(key).unwrap_or_default().split(',');
+        entries.any(|entry| entry.rsplit('/').next().is_some_and(|e| e.eq_ignore_ascii_case(item)))
+    }
+
+    pub fn partitions(&self) -> &BTreeMap<String, Partition> {
+        &self.partitions
+    }
+}
+
+fn values<'a>(pairs: &'a Pairs, key: &str) -> impl DoubleEndedIterator<Item = &'a str> {
+    let matching = pairs.iter().filter(move |(name, _)| name.eq_ignore_ascii_case(key));
+    matching.map(|(_, value)| value.as_str())
+}
+
+/// The lines of `file` without comments, joined where one ends in a backslash.
+pub(crate) fn logical_lines(file: &Path, depth: usize) -> Result<Vec<String>, Error> {
+    if depth > DEEPEST_INCLUDE {
+        return Err(Error::IncludeLoop { file: file.into() });
+    }
+    let bytes = fs::read(file).map_err(|cause| Error::Read { file: file.into(), cause })?;
+    let mut lines = vec![String::new()];
+    for line in String::from_utf8_lossy(&bytes).lines() {
+        let comment = line.match_indices('#').find(|&(at, _)| !line[..at].ends_with('\\'));
+        let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_end().replace("\\#", "#");
+        let continued = line.strip_suffix('\\');
+        if let Some(current) = lines.last_mut() {
+            current.push_str(continued.unwrap_or(&line));
+        }
+        if continued.is_none() {
+            lines.push(String::new());
+        }
+    }
+    Ok(lines)
+}
+
+pub(crate) fn included_file(line: &str) -> Option<&str> {
+    let (word, file) = line.trim().split_once(char::is_whitespace)?;
+    word.eq_ignore_ascii_case("include").then_some(file.trim())
+}
+
+fn pairs(line: &str) -> Pairs {
+    let mut pairs = Pairs::new();
+    let mut rest = line;
+    while let Some((key, after)) = rest.split_once('=') {
+        let after = after.trim_start();
+        let split = match after.strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"'),
+            None => after.split_once(char::is_whitespace),
+        };
+        let (value, remainder) = split.unwrap_or((after, ""));
+        pairs.push((key.trim().to_lowercase(), value.to_owned()));
+        rest = remainder;
+    }
+    pairs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(files: &[(&str, &str)]) -> Result<SlurmConf, Error> {
+        let dir = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            fs::write(dir.path().join(name), text).unwrap();
+        }
+        SlurmConf::read(&dir.path().join("slurm.conf"))
+    }
+
+    #[test]
+    fn settings_are_read_as_slurm_reads_them() {
+        let main = "ClusterName=Lab\r\n# Prolog=/no\r\nprolog = /old\r\nINCLUDE %c.conf\r\n\
+                    PrologFlags=Alloc,\\\r\ncontain # why\r\nNodeName=n1 Epilog=/not-a-setting\r\n";
+        let included = "Prolog=\"/a b\\#1\" TaskPlugin=task/affinity,task/cgroup";
+        let conf = read(&[("slurm.conf", main), ("lab.conf", included)]).unwrap();
+        assert_eq!(conf.get("Prolog"), Some("/a b#1"));
+        assert_eq!(conf.get("Epilog"), None);
+        assert!(conf.lists("PrologFlags", "Contain") && conf.lists("TaskPlugin", "cgroup"));
+        assert!(!conf.lists("PrologFlags", "DeferBatch"));
+    }
+
+    #[test]
+    fn partitions_inherit_the_defaults_above_them() {
+        let text = "PartitionName=early\nPartitionName=DEFAULT MaxTime=60\n\
+                    PartitionName=a\nPartitionName=b MaxTime=30\n";
+        let conf = read(&[("slurm.conf", text)]).unwrap();
+        let times: Vec<_> = conf.partitions().values().map(|p| p.get("MaxTime")).collect();
+        assert_eq!(times, [Some("60"), Some("30"), None]);
+    }
+
+    #[test]
+    fn a_file_that_includes_itself_is_an_error() {
+        let result = read(&[("slurm.conf", "include slurm.conf")]);
+        assert!(matches!(result, Err(Error::IncludeLoop { .. })));
+    }
+}

@@ -1,0 +1,220 @@
+//! What single settings mean, with Slurm's defaults.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use sguard_types::host_list;
+
+use super::{SlurmConf, values};
+use crate::Release;
+
+impl SlurmConf {
+    /// The scripts that a key such as `Prolog` names. Before 24.05 only the last line counts.
+    pub fn scripts(&self, key: &str) -> Vec<&str> {
+        match self.all(key).nth(1).is_some()
+            && Release::installed().is_ok_and(|it| it >= Release(24, 5))
+        {
+            true => self.all(key).collect(),
+            false => Vec::from_iter(self.get(key)),
+        }
+    }
+
+    pub fn has_sguard_last(&self) -> bool {
+        ends_with_sguard(self.get("JobSubmitPlugins").unwrap_or_default())
+    }
+
+    pub fn state_save_location(&self) -> &Path {
+        Path::new(self.get("StateSaveLocation").unwrap_or("/var/spool"))
+    }
+
+    /// What the `NodeName` lines give each node for `key`. A list of one value goes for all.
+    pub fn of_nodes(&self, key: &str) -> BTreeMap<String, String> {
+        let expand = |line, key| host_list::expand(values(line, key).next_back()?).ok();
+        let mut found = BTreeMap::new();
+        for line in &self.nodes {
+            let Some(given) = expand(line, key) else { continue };
+            found.extend(
+                expand(line, "NodeName").into_iter().flatten().zip(given.into_iter().cycle()),
+            );
+        }
+        found
+    }
+
+    /// Whether a job can name only an account that exists.
+    pub fn enforces_accounts(&self) -> bool {
+        let flags = ["associations", "limits", "qos", "safe", "wckeys", "all"];
+        self.has_accounting() && flags.iter().any(|it| self.lists("AccountingStorageEnforce", it))
+    }
+
+    pub fn node_names(&self) -> impl Iterator<Item = String> {
+        let names = self.nodes.iter().filter_map(|line| values(line, "NodeName").next_back());
+        names.filter(|it| !it.eq_ignore_ascii_case("DEFAULT")).flat_map(host_list::expand).flatten()
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.node_names().count()
+    }
+
+    /// The GPUs in the node's `Gres`; `None` if no line names the node, as for a dynamic one.
+    pub fn gpus_of(&self, node: &str) -> Option<u64> {
+        let mut default = None;
+        for line in &self.nodes {
+            let (names, gres) =
+                (values(line, "NodeName").next_back()?, values(line, "Gres").last());
+            if names.eq_ignore_ascii_case("DEFAULT") {
+                default = gres.or(default);
+            } else if host_list::expand(names).is_ok_and(|names| names.iter().any(|it| it == node))
+            {
+                return Some(gres.or(default).map_or(0, crate::tres::gpus));
+            }
+        }
+        None
+    }
+
+    pub fn spool_dir(&self, node: &str, host: &str) -> PathBuf {
+        let dir = self.get("SlurmdSpoolDir").unwrap_or("/var/spool/slurmd");
+        dir.replace("%n", node).replace("%h", host).into()
+    }
+
+    /// `None` if it is in munge's usual place.
+    pub fn munge_socket(&self) -> Option<&Path> {
+        let mut items = self.get("AuthInfo")?.split(',');
+        let path =
+            items.find_map(|it| it.strip_prefix("socket=").or(it.starts_with('/').then_some(it)));
+        path.map(Path::new)
+    }
+
+    /// The plugin, if there is one, that puts the jobs of this node in a namespace of Slurm's.
+    pub fn namespace_plugin(&self, node: &str) -> Option<&str> {
+        let mut listed = self.get(self.namespace_key())?.split(',');
+        let plugin = listed.find(|it| !it.is_empty() && !ends_with_sguard(it))?;
+        let is_off = Self::read(&self.beside("job_container.conf")).is_ok_and(|conf| {
+            let own = conf.of_nodes("BasePath").remove(node);
+            own.as_deref()
+                .or(conf.get("BasePath"))
+                .is_some_and(|it| it.eq_ignore_ascii_case("none"))
+        });
+        (!is_off && !plugin.to_lowercase().ends_with("none")).then_some(plugin)
+    }
+
+    pub fn has_own_namespace_plugin(&self) -> bool {
+        // From 24.11 on, Slurm ignores a list that has "none".
+        self.lists(self.namespace_key(), "sguard") && !self.lists(self.namespace_key(), "none")
+    }
+
+    /// The key that should list sguard's namespace plugin, and its entry there.
+    pub fn own_namespace_setting(&self) -> (&'static str, &'static str) {
+        let is_unset = self.get(self.namespace_key()).is_none();
+        match self.namespace_key() == "NamespaceType" || is_unset && has_namespace_plugins() {
+            true => ("NamespaceType", "namespace/sguard"),
+            false => ("JobContainerType", "job_container/sguard"),
+        }
+    }
+
+    /// The name that the installed Slurm looks for, under either key.
+    pub fn own_namespace_plugin_file() -> &'static str {
+        if has_namespace_plugins() { "namespace_sguard.so" } else { "job_container_sguard.so" }
+    }
+
+    /// The later name of the setting overrides the earlier.
+    fn namespace_key(&self) -> &'static str {
+        if self.get("NamespaceType").is_some() { "NamespaceType" } else { "JobContainerType" }
+    }
+
+    pub fn has_accounting(&self) -> bool {
+        self.lists("AccountingStorageType", "slurmdbd")
+    }
+
+    /// Whether `PrivateData` keeps each user's jobs from the others. slurmdbd.conf has it too.
+    pub fn hides_jobs(&self) -> bool {
+        self.get("PrivateData").is_some_and(hides_jobs)
+    }
+
+    /// Whether Slurm shows a job to all who share its MCS label, whatever `PrivateData` says.
+    pub fn shows_jobs_by_label(&self) -> bool {
+        let parameters = self.get("MCSParameters").unwrap_or_default().to_lowercase();
+        let is_shared = ["account", "group", "label"].iter().any(|it| self.lists("MCSPlugin", it));
+        is_shared && parameters.contains("privatedata")
+    }
+
+    /// The file to which slurmctld adds each job's name and directory, if all users can read it.
+    /// slurmctld sets its mode to 0644, so only a directory above it can keep them out.
+    pub fn open_completion_log(&self) -> Option<&Path> {
+        let file = Path::new(self.get("JobCompLoc").unwrap_or("/var/log/slurm_jobcomp.log"));
+        let is_closed = |dir: &Path| dir.metadata().is_ok_and(|it| it.mode() & 0o001 == 0);
+        let is_open =
+            self.lists("JobCompType", "filetxt") && !file.ancestors().skip(1).any(is_closed);
+        is_open.then_some(file)
+    }
+
+    /// Those of slurmdbd, primary and backup; none without it.
+    pub fn slurmdbd_hosts(&self) -> Vec<&str> {
+        let primary = self.get("AccountingStorageHost").unwrap_or("localhost");
+        let hosts = [primary].into_iter().chain(self.get("AccountingStorageBackupHost"));
+        hosts.filter(|_| self.has_accounting()).collect()
+    }
+
+    pub fn slurm_user(&self) -> &str {
+        self.get("SlurmUser").unwrap_or("root")
+    }
+
+    /// Each one's name and, if that is given, its address. The primary is the first.
+    pub fn controller_hosts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let named = ["SlurmctldHost", "ControlMachine", "BackupController"]
+            .into_iter()
+            .flat_map(|key| self.all(key));
+        named.map(|text| {
+            text.split_once('(').map_or((text, None), |(name, rest)| (name, rest.strip_suffix(')')))
+        })
+    }
+
+    /// Whether slurmctld, primary or backup, runs on the host with this short name.
+    pub fn is_controller(&self, host: &str) -> bool {
+        self.controller_hosts()
+            .any(|(name, _)| name.split('.').next().is_some_and(|n| n == host || n == "localhost"))
+    }
+
+    pub fn serves_configless(&self) -> bool {
+        self.lists("SlurmctldParameters", "enable_configless")
+    }
+
+    /// That is the default.
+    pub fn tracks_by_cgroup(&self) -> bool {
+        self.get("ProctrackType").is_none() || self.lists("ProctrackType", "cgroup")
+    }
+
+    pub fn constrains_devices(&self) -> bool {
+        let is_yes =
+            |value: &str| ["yes", "true", "up", "1"].contains(&value.to_lowercase().as_str());
+        Self::read(&self.beside("cgroup.conf"))
+            .is_ok_and(|it| it.get("ConstrainDevices").is_some_and(is_yes))
+    }
+
+    /// Where Slurm finds the plugin file `name`, if it does.
+    pub fn find_plugin(&self, name: &Path) -> Option<PathBuf> {
+        let dirs: Vec<PathBuf> = match self.get("PluginDir") {
+            Some(dirs) => env::split_paths(dirs).collect(),
+            None => ["lib/*/slurm-wlm", "lib*/slurm"]
+                .iter()
+                .filter_map(|dir| glob::glob(&format!("{}/{dir}", crate::PREFIX)).ok())
+                .flat_map(Iterator::flatten)
+                .collect(),
+        };
+        dirs.iter().map(|dir| dir.join(name)).find(|file| file.exists())
+    }
+}
+
+fn has_namespace_plugins() -> bool {
+    Release::installed().is_ok_and(|it| it >= Release(25, 11))
+}
+
+/// Slurm searches the value for these words.
+pub(super) fn hides_jobs(private_data: &str) -> bool {
+    ["job", "all"].iter().any(|word| private_data.to_lowercase().contains(word))
+}
+
+pub fn ends_with_sguard(plugins: &str) -> bool {
+    plugins.trim_end_matches(',').rsplit([',', '/']).next() == Some("sguard")
+}

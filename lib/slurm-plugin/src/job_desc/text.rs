@@ -1,0 +1,61 @@
+//! All text that a client can put in a request. Slurm keeps it, and shows it on any host.
+
+use super::JobDesc;
+use crate::memory;
+
+/// What Slurm expects a text to be. It does not check all that it keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TextKind {
+    Free,
+    Partitions,
+    Nodes,
+    Dependencies,
+    Numbers,
+}
+
+impl JobDesc<'_> {
+    /// Each that is set, a list's entries one by one.
+    pub fn texts(&self) -> Vec<(TextKind, &[u8])> {
+        let job = &*self.0;
+        #[rustfmt::skip]
+        let free = [
+            job.account, job.acctg_freq, job.admin_comment, job.batch_features, job.burst_buffer,
+            job.cluster_features, job.clusters, job.comment, job.container, job.cpu_bind,
+            job.cpus_per_tres, job.extra, job.features, job.licenses, job.mail_user, job.mcs_label,
+            job.mem_bind, job.mem_per_tres, job.name, job.network, job.origin_cluster, job.prefer,
+            job.qos, job.req_context, job.reservation, job.resp_host, job.script,
+            job.selinux_context, job.std_err, job.std_in, job.std_out, job.submit_line,
+            job.tres_bind, job.tres_freq, job.tres_per_job, job.tres_per_node, job.tres_per_socket,
+            job.tres_per_task, job.wckey, job.work_dir, job.x11_magic_cookie, job.x11_target,
+            #[cfg(has_container_id)] job.container_id,
+            #[cfg(has_container_id)] job.licenses_tot,
+            #[cfg(has_tls_certificate)] job.alloc_tls_cert,
+            #[cfg(has_container_type)] job.container_type,
+        ];
+        let others = [
+            (TextKind::Partitions, job.partition),
+            (TextKind::Nodes, job.req_nodes),
+            (TextKind::Nodes, job.exc_nodes),
+            (TextKind::Dependencies, job.dependency),
+            (TextKind::Numbers, job.array_inx),
+            #[cfg(has_container_id)]
+            (TextKind::Numbers, job.job_size_str),
+        ];
+        let fields = free.map(|field| (TextKind::Free, field)).into_iter().chain(others);
+        // SAFETY: fields of the request (see `new`), which cannot change while `self` is borrowed.
+        let fields =
+            fields.filter_map(|(kind, field)| Some((kind, unsafe { memory::bytes(field) }?)));
+        let lists = [
+            (job.argv, job.argc),
+            (job.environment, job.env_size),
+            (job.spank_job_env, job.spank_job_env_size),
+        ];
+        // SAFETY: likewise; Slurm keeps each size beside its array.
+        let entries = lists.map(|(array, count)| unsafe { memory::entries(array, count as usize) });
+        fields.chain(entries.into_iter().flatten().map(|entry| (TextKind::Free, entry))).collect()
+    }
+
+    pub fn text_bytes(&self) -> usize {
+        self.texts().iter().map(|(_, text)| text.len()).sum()
+    }
+}

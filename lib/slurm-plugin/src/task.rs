@@ -1,0 +1,124 @@
+//! What a SPANK hook on a node can see and change.
+
+use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::ptr;
+
+use sguard_slurm::container::INTERACTIVE_STEP;
+use sguard_types::JobId;
+
+use super::spank::{check, class_option};
+use super::{c_string, memory, sys};
+
+/// The kernel's limit for one variable.
+const MOST_VARIABLE_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Batch,
+    /// It lasts as long as the job, and takes in ssh sessions.
+    Extern,
+    Srun,
+}
+
+/// A step, or one of its tasks. It exists only during a hook, so its handle is always current.
+pub struct Task(pub(super) sys::spank_t);
+
+impl Task {
+    /// `item` is one that Slurm writes to a `uint32_t`.
+    fn number(&self, item: sys::spank_item_t) -> Result<u32, String> {
+        let mut number = 0_u32;
+        // SAFETY: the handle is current, and each caller names an item of that type.
+        let status = unsafe { sys::spank_get_item(self.0, item, &raw mut number) };
+        check(status, "identify the task").map(|()| number)
+    }
+
+    pub fn job(&self) -> Result<JobId, String> {
+        let id = self.number(sys::S_JOB_ID)?;
+        JobId::new(id).ok_or_else(|| format!("sguard: {id} is not a job id"))
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.number(sys::S_JOB_STEPID) {
+            Ok(sys::SLURM_BATCH_SCRIPT) => Kind::Batch,
+            Ok(sys::SLURM_EXTERN_CONT) => Kind::Extern,
+            _ => Kind::Srun,
+        }
+    }
+
+    /// As squeue writes it after the job's id and a dot.
+    pub fn step_name(&self) -> Result<String, String> {
+        Ok(match self.number(sys::S_JOB_STEPID)? {
+            sys::SLURM_BATCH_SCRIPT => "batch".into(),
+            sys::SLURM_EXTERN_CONT => "extern".into(),
+            sys::SLURM_INTERACTIVE_STEP => INTERACTIVE_STEP.into(),
+            number => number.to_string(),
+        })
+    }
+
+    pub fn is_batch_script(&self) -> bool {
+        self.kind() == Kind::Batch
+    }
+
+    /// For a batch step, Slurm's own copy of the script.
+    pub fn program(&self) -> Option<PathBuf> {
+        let (mut count, mut words): (c_int, *mut *mut c_char) = (0, ptr::null_mut());
+        // SAFETY: the handle is current, and the item takes pointers to these two types.
+        let status =
+            unsafe { sys::spank_get_item(self.0, sys::S_JOB_ARGV, &raw mut count, &raw mut words) };
+        check(status, "read the command").ok()?;
+        // SAFETY: Slurm left an array of `count` strings of its own, and the first is copied at once.
+        let words = unsafe { memory::entries(words, count.clamp(0, 1) as usize) };
+        words.first().map(|word| OsStr::from_bytes(word).into())
+    }
+
+    /// What the step was started with. Users can set it to anything.
+    pub fn class_option(&self) -> Option<String> {
+        self.value_of(class_option())
+    }
+
+    /// An option of any plugin's. Slurm tells only in a task's hooks.
+    pub fn option(&self, name: &'static CStr) -> Option<String> {
+        self.value_of(sys::spank_option {
+            name: name.as_ptr().cast_mut(),
+            cb: None,
+            ..class_option()
+        })
+    }
+
+    fn value_of(&self, mut option: sys::spank_option) -> Option<String> {
+        let mut value = ptr::null_mut();
+        // SAFETY: the handle is current, and both other arguments outlive the call.
+        let status = unsafe { sys::spank_option_getopt(self.0, &mut option, &mut value) };
+        check(status, "read an option").ok()?;
+        // SAFETY: Slurm left NULL or a string of its own there, which is copied at once.
+        unsafe { memory::bytes(value) }.map(|text| String::from_utf8_lossy(text).into_owned())
+    }
+
+    /// A variable of the job's environment. Users can set it to anything.
+    pub fn env(&self, name: &str) -> Option<OsString> {
+        let (name, mut value) =
+            (c_string(name.as_bytes()), Vec::<c_char>::with_capacity(MOST_VARIABLE_BYTES));
+        let (buffer, size) = (value.as_mut_ptr(), MOST_VARIABLE_BYTES as c_int);
+        // SAFETY: the handle is current, the name ends in NUL, and the buffer has room for `size`.
+        let status = unsafe { sys::spank_getenv(self.0, name.as_ptr(), buffer, size) };
+        check(status, "read a variable").ok()?;
+        // SAFETY: on success Slurm has written a string with its NUL there, which is copied at once.
+        unsafe { memory::bytes(buffer) }.map(|text| OsStr::from_bytes(text).into())
+    }
+
+    /// Sets a variable in the task's environment; `None` removes it.
+    pub fn set_env(&mut self, name: &str, value: Option<&OsStr>) -> Result<(), String> {
+        let variable = c_string(name.as_bytes());
+        let status = match value.map(|value| c_string(value.as_encoded_bytes())) {
+            // SAFETY: the handle is current, and both strings end in NUL and are copied.
+            Some(value) => unsafe {
+                sys::spank_setenv(self.0, variable.as_ptr(), value.as_ptr(), 1)
+            },
+            // SAFETY: the handle is current, and the name ends in NUL.
+            None => unsafe { sys::spank_unsetenv(self.0, variable.as_ptr()) },
+        };
+        check(status, &format!("set {name}"))
+    }
+}

@@ -1,0 +1,66 @@
+//! The ways in which a job or a step asks for a container.
+
+use std::ffi::CStr;
+
+use sguard_slurm_config::Error;
+use sguard_slurm_config::command::{self, given};
+use sguard_types::{Container, JobId};
+
+#[derive(Clone, Copy)]
+pub struct PyxisOption {
+    pub name: &'static CStr,
+    /// The variable in which Slurm's clients pass it on.
+    pub passed_as: &'static str,
+    /// What pyxis reads if the option is not given.
+    pub variable: &'static str,
+}
+
+/// The image, and the name.
+pub const PYXIS_OPTIONS: [PyxisOption; 2] = [
+    PyxisOption {
+        name: c"container-image",
+        passed_as: "_SLURM_SPANK_OPTION_pyxis_container_image",
+        variable: "PYXIS_CONTAINER_IMAGE",
+    },
+    PyxisOption {
+        name: c"container-name",
+        passed_as: "_SLURM_SPANK_OPTION_pyxis_container_name",
+        variable: "PYXIS_CONTAINER_NAME",
+    },
+];
+
+/// From Slurm's own option, and the values of [`PYXIS_OPTIONS`].
+pub fn asked(
+    bundles: impl IntoIterator<Item = String>,
+    pyxis: [Option<String>; 2],
+) -> Vec<Container> {
+    let [image, name] = pyxis.map(|value| value.filter(|it| !it.is_empty()));
+    let bundles = bundles.into_iter().filter(|it| !it.is_empty()).map(Container::Bundle);
+    name.map(|_| Container::Named)
+        .into_iter()
+        .chain(image.map(Container::Image))
+        .chain(bundles)
+        .collect()
+}
+
+/// slurmctld has its job's container for the step of `srun --interactive`, which can name another.
+/// srun sets this to that one, unless it is set already.
+pub const BUNDLE_VARIABLE: &str = "SLURM_CONTAINER";
+pub const INTERACTIVE_STEP: &str = "interactive";
+
+/// What slurmctld has as a step's `--container`: Slurm shows a plugin nothing of it. A step that
+/// spans the parts of a heterogeneous job can have several.
+pub fn bundles_of(job: JobId, step: &str) -> Result<Vec<String>, Error> {
+    let options = ["--steps", &format!("--jobs={job}")];
+    let rows = command::table("bin/squeue", ["JobID", "StepID", "Container"], &options)?;
+    let is_own = |[id, name, _]: &&[String; 3]| {
+        let name = name.split_once('.').and_then(|(_, name)| name.split('+').next());
+        *id == job.to_string() && name == Some(step)
+    };
+    let own = Vec::from_iter(rows.iter().filter(is_own));
+    if own.is_empty() {
+        let cause = format!("it knows no step {job}.{step}");
+        return Err(Error::Command { program: "bin/squeue", cause });
+    }
+    Ok(own.into_iter().filter_map(|[.., bundle]| given(bundle)).map(String::from).collect())
+}

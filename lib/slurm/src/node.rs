@@ -1,0 +1,143 @@
+//! A compute node, as slurmctld sees it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Mutex;
+
+use sguard_slurm_config::{Error, command};
+use sguard_types::drain::{Change, NodeState, Reason};
+use sguard_types::{JobId, Run};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node(String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Drained {
+    /// The node's reason now names the fault.
+    Now,
+    /// It already did.
+    Already,
+    /// Somebody else drained the node, and their reason stays.
+    ByOthers,
+}
+
+/// Each job on a node, with the earliest of its runs that may still be there.
+pub struct Jobs(BTreeMap<JobId, u32>);
+
+impl Jobs {
+    pub fn includes(&self, run: Run) -> bool {
+        self.0.get(&run.job).is_some_and(|&earliest| earliest <= run.restart)
+    }
+}
+
+impl Node {
+    pub fn named(name: &str) -> Self {
+        Self(name.to_owned())
+    }
+
+    /// The one whose slurmd runs this prolog or epilog.
+    pub fn of_script() -> Result<Self, Error> {
+        std::env::var("SLURMD_NODENAME")
+            .map(Self)
+            .map_err(|_| Error::Environment("SLURMD_NODENAME"))
+    }
+
+    /// The node that slurm.conf places on this host, if any.
+    pub fn of_this_host() -> Result<Option<Self>, Error> {
+        let aliases = command::stdout("bin/scontrol", &["show", "aliases"])?;
+        Ok(aliases.split_whitespace().next().map(Self::named))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
+    /// The jobs that hold this node, those in their prolog or epilog included.
+    pub fn jobs(&self) -> Result<Jobs, Error> {
+        let fields = ["JobID", "RestartCnt", "State"];
+        let read = |[job, restart, state]: [String; 3]| {
+            // Slurm counts a restart as soon as the run before it begins to end.
+            let restart =
+                restart.parse::<u32>().ok()?.saturating_sub((state == "COMPLETING").into());
+            Some((job.parse().ok()?, restart))
+        };
+        let rows = command::table("bin/squeue", fields, &["--nodelist", &self.0])?;
+        let jobs: Option<_> = rows.into_iter().map(read).collect();
+        jobs.map(Jobs).ok_or(command::unreadable("bin/squeue"))
+    }
+
+    /// Every node that is in a partition. On a large cluster the answer is dear.
+    pub fn all() -> Result<BTreeMap<String, NodeState>, Error> {
+        states(&["--Node"])
+    }
+
+    pub fn is_drained(&self) -> Result<bool, Error> {
+        Ok(self.state()?.is("drain"))
+    }
+
+    pub fn state(&self) -> Result<NodeState, Error> {
+        states(&["--Node", "-n", &self.0])?.remove(&self.0).ok_or_else(|| {
+            let cause = format!("it knows no node \"{self}\" in any partition");
+            Error::Command { program: "bin/sinfo", cause }
+        })
+    }
+
+    /// Makes the change that `decide` gives for the node's state, and passes on the rest of its answer.
+    pub fn amend<T>(
+        &self,
+        decide: impl FnOnce(&NodeState) -> Result<(Change, T), Error>,
+    ) -> Result<T, Error> {
+        // Of two threads that each add to the reason that they have read, one would be lost.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock();
+        let (change, answer) = decide(&self.state()?)?;
+        match change {
+            Change::None => {}
+            Change::Undrain => Self::undrain_all(std::slice::from_ref(&self.0))?,
+            Change::Drain(reason) => {
+                let (node, reason) = (format!("NodeName={self}"), format!("Reason={reason}"));
+                command::run("bin/scontrol", &["update", &node, "State=DRAIN", &reason])?;
+            }
+        }
+        Ok(answer)
+    }
+
+    /// Unlike `RESUME`, this leaves a node down that is down.
+    pub fn undrain_all(names: &[String]) -> Result<(), Error> {
+        names.chunks(1000).try_for_each(|names| {
+            let nodes = format!("NodeName={}", names.join(","));
+            command::run("bin/scontrol", &["update", &nodes, "State=UNDRAIN"]).map(drop)
+        })
+    }
+
+    /// Drains the node with the reason `sguard: {fault}{detail}`. Called again for the same
+    /// `fault`, it changes nothing; another fault is added to the reason.
+    pub fn drain(&self, fault: &str, detail: &str) -> Result<Drained, Error> {
+        self.amend(|state| {
+            let mut reason = state.parsed();
+            Ok(match reason.names(fault) {
+                _ if state.is_out_by_others() => (Change::None, Drained::ByOthers),
+                true if state.is_out() => (Change::None, Drained::Already),
+                true => (Change::Drain(reason), Drained::Now),
+                false => {
+                    reason.add(Reason::entry(fault, detail));
+                    (Change::Drain(reason), Drained::Now)
+                }
+            })
+        })
+    }
+}
+
+fn states(options: &[&str]) -> Result<BTreeMap<String, NodeState>, Error> {
+    let fields = ["NodeList", "StateComplete", "Reason", "TimeStamp"];
+    let read = |[node, flags, reason, since]: [String; 4]| {
+        (node, NodeState { flags, reason, since: since.parse().ok() })
+    };
+    Ok(command::table("bin/sinfo", fields, options)?.into_iter().map(read).collect())
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,62 @@
+//! What Slurm tells a prolog or an epilog about a job.
+
+use std::env;
+use std::str::FromStr;
+
+use sguard_slurm_config::{Error, command};
+use sguard_types::{JobId, host_list};
+
+use crate::Stamp;
+
+/// The environment that Slurm gives a prolog or an epilog. Users can forge none of these.
+#[derive(Debug)]
+pub struct ScriptEnv {
+    pub job: JobId,
+    /// Slurm leaves it out for some epilogs.
+    pub restart: Option<u32>,
+    /// The run's unique id, from 26.05 on.
+    pub sluid: Option<String>,
+    pub uid: u32,
+    pub gid: u32,
+    pub user: Option<String>,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    /// All of the job's; empty if Slurm does not say.
+    pub nodes: Vec<String>,
+    /// The first part of its heterogeneous job.
+    pub leader: Option<JobId>,
+    /// Positions in the node's list of GPUs, which need not be device numbers.
+    pub gpus: Vec<usize>,
+    /// `Ok(None)` for a job that the plugin never saw.
+    pub stamp: Result<Option<Stamp>, Error>,
+}
+
+impl ScriptEnv {
+    pub fn read() -> Result<Self, Error> {
+        let gpus = env::var("SLURM_JOB_GPUS").unwrap_or_default();
+        let gpus: Result<_, _> = gpus.split_terminator(',').map(str::parse).collect();
+        let nodes = env::var("SLURM_JOB_NODELIST").or(env::var("SLURM_NODELIST"));
+        Ok(Self {
+            job: required("SLURM_JOB_ID")?,
+            restart: required("SLURM_JOB_RESTART_COUNT").ok(),
+            sluid: required("SLURM_JOB_SLUID").ok(),
+            uid: required("SLURM_JOB_UID")?,
+            gid: required("SLURM_JOB_GID")?,
+            user: required("SLURM_JOB_USER").ok(),
+            account: env::var("SLURM_JOB_ACCOUNT")
+                .ok()
+                .filter(|name| command::given(name).is_some()),
+            nodes: host_list::expand(&nodes.unwrap_or_default()).unwrap_or_default(),
+            leader: required("SLURM_HET_JOB_ID").ok(),
+            partition: required("SLURM_JOB_PARTITION").ok(),
+            gpus: gpus.map_err(|_| Error::Environment("SLURM_JOB_GPUS"))?,
+            stamp: (env::var_os(Stamp::VARIABLE))
+                .map(|text| Stamp::decode(&text.to_string_lossy()))
+                .transpose(),
+        })
+    }
+}
+
+fn required<T: FromStr>(name: &'static str) -> Result<T, Error> {
+    env::var(name).ok().and_then(|text| text.parse().ok()).ok_or(Error::Environment(name))
+}

@@ -1,0 +1,114 @@
+//! How root and slurmctld reach the files that they act on: only if nobody but root and SlurmUser
+//! could have written or swapped them. Whatever reads or writes such a file goes through here.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use nix::unistd::geteuid;
+use sguard_slurm_config::SlurmConf;
+use sguard_sys::fs::{ensure_dir, failed, if_present};
+use sguard_sys::trusted::{NewFile, Owners, Untrusted};
+use sguard_sys::users;
+use sguard_types::Run;
+
+/// For what people write: root and SlurmUser, whoever asks.
+pub const CONFIG_OWNERS: Owners = Owners(&is_slurm_user);
+/// For what sguard writes. In slurmctld, we are SlurmUser ourselves, and nobody is looked up.
+const STATE_OWNERS: Owners = Owners(&|uid| Ok(uid == geteuid().as_raw() || is_slurm_user(uid)?));
+
+/// The runs that have a file `RUN.extension` in `dir`, which need not exist.
+pub fn runs_in(dir: &Path, extension: &str) -> io::Result<Vec<Run>> {
+    let mut runs = Vec::new();
+    check_dir(dir)?;
+    for entry in if_present(fs::read_dir(dir)).map_err(failed("list", dir))?.into_iter().flatten() {
+        let name = entry?.file_name();
+        let stem = name.to_str().and_then(|name| name.strip_suffix(extension)?.strip_suffix('.'));
+        runs.extend(stem.and_then(Run::parse));
+    }
+    Ok(runs)
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Replace {
+    /// Return only once the file would survive a power cut.
+    pub durable: bool,
+    pub owner: Option<u32>,
+}
+
+impl Replace {
+    /// A reader sees the old content or the new, never a part. Only the owner may read it.
+    pub fn write(self, file: &Path, content: &[u8]) -> io::Result<()> {
+        self.write_with(file, content, Permissions::from_mode(0o600))
+    }
+
+    pub fn write_with(self, file: &Path, content: &[u8], mode: Permissions) -> io::Result<()> {
+        let how = NewFile { mode, owner: self.owner, is_durable: self.durable };
+        (STATE_OWNERS.place_of(file).and_then(|(dir, name)| dir.replace(name, content, &how)))
+            .map_err(failed("write", file))
+    }
+}
+
+/// For reading. As in `std`, an error of the kernel's does not name the file.
+pub fn open(file: impl AsRef<Path>) -> io::Result<File> {
+    STATE_OWNERS.open(file.as_ref())
+}
+
+pub fn read(file: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(file)?.read_to_end(&mut bytes).map(|_| bytes)
+}
+
+pub fn read_to_string(file: impl AsRef<Path>) -> io::Result<String> {
+    io::read_to_string(open(file)?)
+}
+
+/// For reading and appending, or to lock. A new one is only its owner's.
+pub fn open_or_create(file: &Path) -> io::Result<File> {
+    (STATE_OWNERS.place_of(file).and_then(|(dir, name)| dir.open_or_create(name)))
+        .map_err(failed("open", file))
+}
+
+/// One that is not there is no error.
+pub fn remove(file: &Path) -> io::Result<()> {
+    let removed = STATE_OWNERS.place_of(file).and_then(|(dir, name)| dir.remove(name));
+    if_present(removed).map(drop).map_err(failed("remove", file))
+}
+
+/// Fails unless root and SlurmUser alone can have put there what `dir` holds. It need not exist.
+pub fn check_dir(dir: &Path) -> io::Result<()> {
+    if_present(STATE_OWNERS.dir(dir)).map(drop).map_err(failed("use", dir))
+}
+
+/// Makes a directory that only `owner` can enter, or gives them the one that is there.
+pub fn give_dir(dir: &Path, owner: u32) -> io::Result<()> {
+    dir.parent().filter(|parent| !parent.exists()).map_or(Ok(()), |it| ensure_dir(it, 0o755))?;
+    (STATE_OWNERS.place_of(dir).and_then(|(above, name)| above.give_dir(name, owner)))
+        .map_err(failed("hand over", dir))
+}
+
+/// Fails if anybody but root and `also_trusted` could change or swap what is at `path`.
+pub fn check_trusted(path: &Path, also_trusted: Option<u32>) -> io::Result<()> {
+    let checked = Owners(&|uid| Ok(Some(uid) == also_trusted)).check(path);
+    checked.map_err(|it| if Untrusted::is_cause_of(&it) { it } else { failed("find", path)(it) })
+}
+
+/// Fails if others could change slurm.conf or a file that it includes. Gives SlurmUser's id.
+pub fn check_conf(conf: &SlurmConf) -> io::Result<Option<u32>> {
+    let slurm_uid = users::uid_of(conf.slurm_user())?;
+    conf.files().iter().try_for_each(|file| check_trusted(file, slurm_uid)).map(|()| slurm_uid)
+}
+
+/// Whoever could write slurm.conf could name themselves, so then nobody is.
+fn is_slurm_user(uid: u32) -> io::Result<bool> {
+    static KNOWN: OnceLock<u32> = OnceLock::new();
+    if KNOWN.get().is_none()
+        && let Ok(conf) = SlurmConf::here()
+        && let Some(found) = check_conf(&conf)?
+    {
+        let _ = KNOWN.set(found);
+    }
+    Ok(KNOWN.get() == Some(&uid))
+}

@@ -1,0 +1,303 @@
+//! The root-only record of a job on this node: all that the SPANK plugin and the epilog believe.
+//!
+//! It is on disk before the job starts, and leaves only with a receipt. While one that asks for a
+//! wipe remains from a job that is over, the node is dirty.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sguard_sys::fs::{ensure_dir, failed, if_present};
+use sguard_types::{
+    ClassName, FileRecords, ImageRules, ImageSettings, Isolation, JobId, Mode, Run,
+};
+
+use crate::files::{self, Replace, runs_in};
+use crate::paths::JOB_RECORDS;
+use crate::scratch::ScratchDir;
+
+const ACTIVE: &str = "json";
+const ENDED: &str = "ended";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// The prolog has not finished.
+    Preparing,
+    Admitted,
+    /// With the message for the job's owner.
+    Refused(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JobRecord {
+    version: u32,
+    pub run: Run,
+    pub uid: u32,
+    pub user: Option<String>,
+    pub submission: Option<String>,
+    pub class: Option<ClassName>,
+    pub mode: Mode,
+    pub isolation: Isolation,
+    pub verdict: Verdict,
+    pub scratch: Option<ScratchDir>,
+    pub gpu_wipe: Option<GpuWipe>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view: Option<View>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_firewall: bool,
+    /// Positions in Slurm's list of the node's GPUs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_first_node: bool,
+    /// The stores in which the files that it opens go on record.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watched: Vec<WatchedStore>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    images: Option<ImageCheck>,
+    /// What Slurm names the run's cgroup from 26.05 on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sluid: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuWipe {
+    pub uuids: Vec<String>,
+    pub timeout_seconds: u32,
+    /// `None` in records before version 3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_coverage_percent: Option<u32>,
+}
+
+impl JobRecord {
+    /// An earlier release would miss the job's view (1), or take its scratch for gone (2).
+    const VERSION: u32 = 3;
+    /// With `images`, which an earlier release would pass over.
+    const WITH_IMAGES: u32 = 4;
+
+    pub fn new(run: Run, uid: u32) -> Self {
+        Self {
+            version: Self::VERSION,
+            run,
+            uid,
+            user: None,
+            submission: None,
+            class: None,
+            mode: Mode::Enforce,
+            isolation: Isolation::Shared,
+            verdict: Verdict::Preparing,
+            scratch: None,
+            gpu_wipe: None,
+            view: None,
+            has_firewall: false,
+            gpus: Vec::new(),
+            account: None,
+            is_first_node: false,
+            watched: Vec::new(),
+            images: None,
+            sluid: None,
+        }
+    }
+
+    pub fn images(&self) -> Option<&ImageCheck> {
+        self.images.as_ref()
+    }
+
+    pub fn require_images(&mut self, check: ImageCheck) {
+        (self.version, self.images) = (Self::WITH_IMAGES, Some(check));
+    }
+
+    /// Whether the job leaves anything on the node that has to be cleaned up.
+    pub fn leaves_data(&self) -> bool {
+        self.scratch.is_some() || self.gpu_wipe.is_some()
+    }
+
+    /// Whether a process that outlasts it could read or send what its class protects.
+    pub fn is_protected(&self) -> bool {
+        self.leaves_data() || self.view.is_some_and(|view| view.is_sealed) || self.has_firewall
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.view.is_some_and(|view| view.is_confined)
+    }
+
+    /// What a task and a login get. `None` for a variable that is to be removed.
+    pub fn variables(&self) -> [(&'static str, Option<OsString>); 3] {
+        [
+            ("SGUARD_JOB", Some(self.run.job.to_string().into())),
+            ("SGUARD_CLASS", self.class.as_ref().map(|class| class.as_str().into())),
+            ("SGUARD_SCRATCH", self.scratch.as_ref().map(|dir| dir.for_job().into())),
+        ]
+    }
+
+    pub fn save(&self) -> io::Result<()> {
+        ensure_dir(Path::new(JOB_RECORDS), 0o700)?;
+        // GPUs stay clean until the job is admitted.
+        let is_binding = self.scratch.is_some() || self.verdict == Verdict::Admitted;
+        let replace = Replace { durable: self.leaves_data() && is_binding, owner: None };
+        replace.write(&path(self.run, ACTIVE), &serde_json::to_vec(self)?)
+    }
+
+    fn decode(file: &File) -> io::Result<Self> {
+        let record: Self = serde_json::from_reader(io::BufReader::new(file))?;
+        match record.version {
+            1..=Self::WITH_IMAGES => Ok(record),
+            other => Err(io::Error::other(format!("it has version {other}; update sguard"))),
+        }
+    }
+
+    /// Unless the run has ended.
+    pub fn of(run: Run) -> io::Result<Option<Self>> {
+        Stored { run, has_ended: false }.read()
+    }
+
+    /// The record of the job's latest run, unless that has ended.
+    pub fn of_running(job: JobId) -> io::Result<Option<Self>> {
+        let latest = list()?.into_iter().filter(|stored| stored.run.job == job).max();
+        latest.filter(|stored| !stored.has_ended).map_or(Ok(None), Stored::read)
+    }
+}
+
+fn path(run: Run, state: &str) -> PathBuf {
+    Path::new(JOB_RECORDS).join(format!("{run}.{state}"))
+}
+
+/// A record that is on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stored {
+    pub run: Run,
+    /// Its clean-up has begun, and has failed unless it is going on now.
+    pub has_ended: bool,
+}
+
+pub fn list() -> io::Result<Vec<Stored>> {
+    // In this order, one that is renamed meanwhile is found twice rather than not at all.
+    let (active, ended) =
+        (runs_in(Path::new(JOB_RECORDS), ACTIVE)?, runs_in(Path::new(JOB_RECORDS), ENDED)?);
+    let active = active.into_iter().filter(|run| !ended.contains(run));
+    Ok(active
+        .chain(ended.clone())
+        .map(|run| Stored { run, has_ended: ended.contains(&run) })
+        .collect())
+}
+
+/// Whether the run has no ended record, and would have none after a power cut either.
+pub fn is_gone_for_good(run: Run) -> io::Result<bool> {
+    Ok(!path(run, ENDED).try_exists()? && File::open(JOB_RECORDS)?.sync_all().map(|()| true)?)
+}
+
+impl Stored {
+    /// `None` if it has been renamed or removed since it was listed.
+    pub fn read(self) -> io::Result<Option<JobRecord>> {
+        let path = path(self.run, if self.has_ended { ENDED } else { ACTIVE });
+        if_present(files::open(&path).and_then(|file| JobRecord::decode(&file)))
+            .map_err(failed("read", &path))
+    }
+
+    /// Marks the run as over, and waits for any other process that is cleaning up after it.
+    /// `None` if that process finished the work.
+    pub fn end(self) -> io::Result<Option<Ended>> {
+        let path = path(self.run, ENDED);
+        let claim = || {
+            if_present(fs::rename(self::path(self.run, ACTIVE), &path))?;
+            let Some(file) = if_present(files::open(&path))? else {
+                return Ok(None);
+            };
+            file.lock()?;
+            Ok((file.metadata()?.nlink() > 0).then_some(Ended { run: self.run, file }))
+        };
+        claim().map_err(failed::<io::Error>("read", &path))
+    }
+
+    pub fn is_being_cleaned(self) -> bool {
+        files::open(path(self.run, ENDED)).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+}
+
+/// A finished run that only this process may clean up after.
+pub struct Ended {
+    run: Run,
+    file: File,
+}
+
+impl Ended {
+    pub fn record(&self) -> io::Result<JobRecord> {
+        JobRecord::decode(&self.file).map_err(failed("read", &path(self.run, ENDED)))
+    }
+
+    /// Declares the node clean of this run.
+    pub fn remove(self) -> io::Result<()> {
+        let path = path(self.run, ENDED);
+        fs::remove_file(&path).map_err(failed("remove", &path))
+    }
+}
+
+/// A mount namespace, and what goes with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct View {
+    /// Only its layers are writable, and it has IPC of its own.
+    pub is_confined: bool,
+    /// It has a user namespace, so that no process outside reaches its files through `/proc`.
+    pub is_sealed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WatchedStore {
+    pub name: String,
+    /// Where it lies on the node, and where the job sees it.
+    pub location: PathBuf,
+    pub path: PathBuf,
+    pub form: FileRecords,
+}
+
+/// What a job's containers have to pass.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImageCheck {
+    pub rules: ImageRules,
+    pub settings: ImageSettings,
+    /// A container does not start unless it is in the audit log.
+    pub needs_record: bool,
+    pub program: PathBuf,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A job can outlast an upgrade, so these texts have to keep their meaning.
+    const VERSION_1: &str = r#"{"version":1,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":"000102030405060708090a0b0c0d0e0f"},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120}}"#;
+
+    const VERSION_2: &str = r#"{"version":2,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1.private","encrypted":false,"key":null,"link":"/s/7.1"},"gpu_wipe":null,"view":{"is_confined":true,"is_sealed":true},"has_firewall":true}"#;
+
+    const VERSION_3: &str = r#"{"version":3,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":null,"holder":{"path":"/s/7.1-00ff","method":"dm-crypt","max_bytes":1073741824,"is_made":true,"boot":"b1"}},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120,"min_coverage_percent":95},"gpus":[1]}"#;
+
+    fn decode(text: &str) -> io::Result<JobRecord> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        JobRecord::decode(file.as_file())
+    }
+
+    #[test]
+    fn a_job_that_only_sees_a_sensitive_store_is_protected() {
+        let mut record = JobRecord::new(Run::parse("7.0").unwrap(), 1000);
+        record.view = Some(View { is_confined: false, is_sealed: false });
+        assert!(!record.is_protected());
+        record.view = Some(View { is_confined: false, is_sealed: true });
+        assert!(record.is_protected());
+    }
+
+    #[test]
+    fn each_version_is_read_whole_and_a_later_one_is_not_guessed_at() {
+        for text in [VERSION_1, VERSION_2, VERSION_3] {
+            assert_eq!(serde_json::to_string(&decode(text).unwrap()).unwrap(), text);
+        }
+        assert!(decode(&VERSION_1.replacen(":1,", ":5,", 1)).is_err());
+    }
+}

@@ -1,0 +1,85 @@
+//! On the controller: which user has a sensitive job, and on which node.
+//!
+//! slurmctld can tell only the host that a request comes from, so this is how the plugin knows those
+//! of a job. `sguard-prolog-ctld` adds the marks before the job starts, and `sguard-controld`
+//! brings all marks in line with the queue. They lie in memory, where the plugin can afford to look.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sguard_sys::fs::{failed, if_present};
+use sguard_types::{ClassName, JobId};
+
+use crate::files::{self, Replace};
+use crate::paths::RUNNING_JOBS;
+
+/// What a mark holds: one field a line. A mark that several jobs have is of any one of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SensitiveJob {
+    pub class: ClassName,
+    pub id: Option<JobId>,
+    pub study: Option<String>,
+    /// Last, as it can hold line breaks.
+    pub account: Option<String>,
+}
+
+impl SensitiveJob {
+    pub fn of_class(class: ClassName) -> Self {
+        Self { class, id: None, study: None, account: None }
+    }
+
+    fn parse(text: &str) -> io::Result<Self> {
+        let mut lines = text.splitn(4, '\n');
+        let class = ClassName::new(lines.next().unwrap_or_default()).map_err(io::Error::other)?;
+        let mut field = || lines.next().filter(|line| !line.is_empty()).map(String::from);
+        let id = field().and_then(|id| id.parse().ok());
+        Ok(Self { class, id, study: field(), account: field() })
+    }
+
+    fn text(&self) -> String {
+        let id = self.id.map(|id| id.to_string());
+        let fields = [&id, &self.study, &self.account].map(|it| it.as_deref().unwrap_or_default());
+        format!("{}\n{}", self.class, fields.join("\n"))
+    }
+}
+
+/// Each has an extension, so that a draft's name replaces no part of a node's.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark(pub PathBuf);
+
+impl Mark {
+    pub fn of_user(uid: u32) -> Self {
+        Self(Path::new(RUNNING_JOBS).join(format!("{uid}.class")))
+    }
+
+    pub fn on_node(uid: u32, node: &str) -> Self {
+        Self(Path::new(RUNNING_JOBS).join(format!("{uid}@{}.class", node.replace('/', "_"))))
+    }
+
+    pub fn of_job(uid: u32, job: JobId) -> Self {
+        Self(Path::new(RUNNING_JOBS).join(format!("{uid}+{job}.class")))
+    }
+
+    /// All that one job has.
+    pub fn all(uid: u32, job: JobId, nodes: &[String]) -> impl Iterator<Item = Self> {
+        let on_nodes = nodes.iter().map(move |node| Self::on_node(uid, node));
+        on_nodes.chain([Self::of_job(uid, job), Self::of_user(uid)])
+    }
+
+    pub fn read(&self) -> io::Result<Option<SensitiveJob>> {
+        // Most users have none, and then pay for one system call.
+        if if_present(self.0.symlink_metadata()).map_err(failed("read", &self.0))?.is_none() {
+            return Ok(None);
+        }
+        let text = if_present(files::read_to_string(&self.0)).map_err(failed("read", &self.0))?;
+        text.as_deref().map(SensitiveJob::parse).transpose()
+    }
+
+    pub fn set(&self, job: &SensitiveJob, owner: Option<u32>) -> io::Result<()> {
+        Replace { durable: false, owner }.write(&self.0, job.text().as_bytes())
+    }
+
+    pub fn clear(&self) -> io::Result<()> {
+        files::remove(&self.0)
+    }
+}

@@ -1,0 +1,57 @@
+//! A job's scratch, as its job record describes it.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sguard_sys::fscrypt::KeyId;
+use sguard_types::{ScratchMethod, Size};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScratchDir {
+    pub path: PathBuf,
+    pub encrypted: bool,
+    /// With fscrypt: set once the directory is encrypted, and always before the job may use it.
+    pub key: Option<KeyId>,
+    /// For a confined job, `path` stays root's, so that its user cannot get in from outside the job.
+    /// The job has a directory within it, which it finds here. So does root, through a symlink.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<PathBuf>,
+    /// Without one the files lie in `path` itself, as they always do in records before version 3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<Holder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    /// Its name has a random part: it outlasts the run, and job ids come round again.
+    pub path: PathBuf,
+    /// `None` for plain scratch, which has a holder only to have a limit.
+    pub method: Option<ScratchMethod>,
+    pub max_bytes: Option<Size>,
+    pub is_made: bool,
+    /// The kernel's id for the boot in which it was made.
+    pub boot: String,
+    /// Why the node took no better method.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed_over: Vec<String>,
+}
+
+impl ScratchDir {
+    pub fn for_job(&self) -> &Path {
+        self.link.as_ref().unwrap_or(&self.path)
+    }
+
+    /// `None` for plain scratch.
+    pub fn method(&self) -> Option<ScratchMethod> {
+        let without_holder = self.encrypted.then_some(ScratchMethod::Fscrypt);
+        self.holder.as_ref().map_or(without_holder, |holder| holder.method)
+    }
+
+    pub fn limit(&self) -> Option<Size> {
+        self.holder.as_ref()?.max_bytes
+    }
+
+    pub fn root(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("/"))
+    }
+}

@@ -1,0 +1,130 @@
+//! What a job may know of itself: a file that its owner can read, for `sguard status`.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sguard_sys::fs::{ensure_dir, failed, if_present};
+use sguard_types::{
+    ClassName, Console, Destination, Egress, Isolation, Mode, Run, ScratchMethod, Size,
+};
+
+use crate::files::{self, Replace, runs_in};
+use crate::paths::{JOB_STATUS, VIEWS};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub version: u32,
+    pub job: u32,
+    pub class: Option<ClassName>,
+    pub mode: Mode,
+    pub isolation: Isolation,
+    pub confined: bool,
+    /// Stores, by their paths.
+    pub writable: Vec<PathBuf>,
+    pub read_only: Vec<PathBuf>,
+    pub scratch: Option<PathBuf>,
+    pub scratch_encrypted: bool,
+    pub scratch_method: Option<ScratchMethod>,
+    pub scratch_max_bytes: Option<Size>,
+    pub egress: Egress,
+    pub ingress: Vec<Destination>,
+    #[serde(default, skip_serializing_if = "Console::is_any")]
+    pub console: Console,
+}
+
+impl Status {
+    pub const VERSION: u32 = 1;
+
+    pub fn save(&self, run: Run, owner: u32) -> io::Result<()> {
+        ensure_dir(Path::new(JOB_STATUS), 0o755)?;
+        Replace { durable: false, owner: Some(owner) }.write(&file(run), &serde_json::to_vec(self)?)
+    }
+
+    pub fn read(run: Run) -> io::Result<Self> {
+        let read = || io::Result::Ok(serde_json::from_slice(&fs::read(file(run))?)?);
+        read().map_err(failed("read", &file(run)))
+    }
+}
+
+pub fn file(run: Run) -> PathBuf {
+    Path::new(JOB_STATUS).join(format!("{run}.json"))
+}
+
+/// A confined job sees only its own.
+pub fn list() -> io::Result<Vec<Run>> {
+    runs_in(Path::new(JOB_STATUS), "json")
+}
+
+/// That of the job which this process runs in. A hint, for commands that run as the user.
+pub fn own() -> io::Result<Option<Status>> {
+    let runs = list()?;
+    let variables = ["SGUARD_JOB", "SLURM_JOB_ID"];
+    let job = variables.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+    match runs.iter().filter(|run| Some(run.job) == job).max() {
+        Some(&run) => Status::read(run).map(Some),
+        None if job.is_some() => Ok(None),
+        // A confined job sees no other's status, and so needs no variable to find its own.
+        None => Ok(of_confined_job()),
+    }
+}
+
+pub fn remove(run: Run) -> io::Result<()> {
+    [script_mark(run), done_list(run), file(run)].iter().try_for_each(|file| {
+        if_present(fs::remove_file(file)).map(drop).map_err(failed("remove", file))
+    })
+}
+
+fn done_list(run: Run) -> PathBuf {
+    file(run).with_extension("done")
+}
+
+/// Calls `act`, unless that has succeeded for the same line of text in this run.
+pub fn once(run: Run, line: &str, act: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let opened = files::open_or_create(&done_list(run));
+    let Ok(mut list) = opened.and_then(|list| list.lock().map(|()| list)) else { return act() };
+    if BufReader::new(&list).lines().map_while(Result::ok).all(|done| done != line) {
+        act()?;
+        let _ = writeln!(list, "{line}");
+    }
+    Ok(())
+}
+
+fn script_mark(run: Run) -> PathBuf {
+    file(run).with_extension("script")
+}
+
+pub fn has_had_script(run: Run) -> bool {
+    script_mark(run).exists()
+}
+
+/// Notes that the run's batch script starts, and tells whether one had before. Slurm gives a plugin
+/// no true count of restarts.
+pub fn is_second_script(run: Run) -> bool {
+    File::create_new(script_mark(run)).is_err_and(|it| it.kind() == io::ErrorKind::AlreadyExists)
+}
+
+/// Each of a job's steps holds one, so that the lack of any shows without asking Slurm.
+/// It is only a hint, as the job's owner can lock the file too.
+pub struct Presence {
+    _file: File,
+}
+
+impl Presence {
+    pub fn hold(run: Run) -> Option<Self> {
+        let file = File::open(file(run)).ok()?;
+        file.try_lock_shared().ok().map(|()| Self { _file: file })
+    }
+
+    pub fn is_held(run: Run) -> bool {
+        File::open(file(run)).is_ok_and(|file| file.try_lock().is_err())
+    }
+}
+
+/// `None` unless this process is in a confined job. A hint, for commands that run as the user.
+fn of_confined_job() -> Option<Status> {
+    // The pins are there whenever the node has a confined job, and no such job sees them.
+    let runs = list().ok().filter(|_| !Path::new(VIEWS).exists())?;
+    Status::read(*runs.first()?).ok().filter(|status| status.confined)
+}

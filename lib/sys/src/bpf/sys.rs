@@ -1,0 +1,201 @@
+//! The `bpf` system call. Its argument is a union, so each command has its own layout here, as in
+//! `linux/bpf.h`.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::Path;
+
+use nix::NixPath;
+use nix::errno::Errno;
+
+const MAP_CREATE: i32 = 0;
+const MAP_LOOKUP: i32 = 1;
+const MAP_UPDATE: i32 = 2;
+const MAP_NEXT_KEY: i32 = 4;
+const PROGRAM_LOAD: i32 = 5;
+const OBJECT_PIN: i32 = 6;
+const OBJECT_GET: i32 = 7;
+const OBJECT_INFO: i32 = 15;
+const TYPES_LOAD: i32 = 18;
+const LINK_CREATE: i32 = 28;
+
+/// # Safety
+/// `argument` has the layout that `command` takes. Each address in it is valid for what the
+/// command reads or writes there.
+unsafe fn bpf<T>(command: i32, argument: &mut T) -> io::Result<RawFd> {
+    let (address, size) = (std::ptr::from_mut(argument), size_of::<T>());
+    // SAFETY: the size is the argument's, and the caller vouches for the rest.
+    Ok(Errno::result(unsafe { libc::syscall(libc::SYS_bpf, command, address, size) })? as RawFd)
+}
+
+/// # Safety
+/// As for [`bpf`], and the command returns a new descriptor.
+unsafe fn create<T>(command: i32, mut argument: T) -> io::Result<OwnedFd> {
+    // SAFETY: passed on from the caller.
+    let fd = unsafe { bpf(command, &mut argument) }?;
+    // SAFETY: the kernel has just made this descriptor, and nothing else has it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct NewMap {
+    pub kind: u32,
+    pub key_bytes: u32,
+    pub value_bytes: u32,
+    pub capacity: u32,
+    pub flags: u32,
+    pub unused: [u32; 7],
+    pub types: RawFd,
+    pub key_type: u32,
+    pub value_type: u32,
+}
+
+/// It knows its sizes from the kernel, so no buffer that is handed over can be too short.
+pub struct Map {
+    pub fd: OwnedFd,
+    key_bytes: usize,
+    value_bytes: usize,
+}
+
+/// For all commands on an entry. `value` is the next key in one of them.
+#[repr(C)]
+struct Entry {
+    map: RawFd,
+    padding: u32,
+    key: u64,
+    value: u64,
+    flags: u64,
+}
+
+impl Map {
+    pub fn create(map: NewMap) -> io::Result<Self> {
+        // SAFETY: the layout is the command's, and holds no address.
+        Self::of(unsafe { create(MAP_CREATE, map) }?)
+    }
+
+    /// `fd` is a map that has one value for all processors, as each of sguard's is.
+    pub(super) fn of(fd: OwnedFd) -> io::Result<Self> {
+        #[repr(C)]
+        struct Question(RawFd, u32, u64);
+        let mut info = [0_u32; 4];
+        let mut question =
+            Question(fd.as_raw_fd(), size_of_val(&info) as u32, info.as_mut_ptr() as u64);
+        // SAFETY: the layout is the command's, and `info` has the size that is given.
+        unsafe { bpf(OBJECT_INFO, &mut question) }?;
+        let [_kind, _id, key_bytes, value_bytes] = info.map(|number| number as usize);
+        Ok(Self { fd, key_bytes, value_bytes })
+    }
+
+    pub fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let mut value = vec![0; self.value_bytes];
+        let mut entry = self.entry(Some(key), value.as_mut_ptr() as u64)?;
+        // SAFETY: `entry` has checked the key's size, and `value` has the map's.
+        let found = unsafe { bpf(MAP_LOOKUP, &mut entry) };
+        Ok(crate::fs::if_present(found)?.map(|_| value))
+    }
+
+    pub fn set(&self, key: &[u8], value: &[u8]) -> io::Result<()> {
+        if value.len() != self.value_bytes {
+            return Err(Errno::EINVAL.into());
+        }
+        let mut entry = self.entry(Some(key), value.as_ptr() as u64)?;
+        // SAFETY: both sizes have been checked, and the command only reads.
+        unsafe { bpf(MAP_UPDATE, &mut entry) }.map(drop)
+    }
+
+    /// The first key for `None`, and `None` after the last.
+    pub fn key_after(&self, key: Option<&[u8]>) -> io::Result<Option<Vec<u8>>> {
+        let mut next = vec![0; self.key_bytes];
+        let mut entry = self.entry(key, next.as_mut_ptr() as u64)?;
+        // SAFETY: `entry` has checked the key's size, and `next` has the same.
+        let found = unsafe { bpf(MAP_NEXT_KEY, &mut entry) };
+        Ok(crate::fs::if_present(found)?.map(|_| next))
+    }
+
+    fn entry(&self, key: Option<&[u8]>, value: u64) -> io::Result<Entry> {
+        if key.is_some_and(|key| key.len() != self.key_bytes) {
+            return Err(Errno::EINVAL.into());
+        }
+        let key = key.map_or(0, |key| key.as_ptr() as u64);
+        Ok(Entry { map: self.fd.as_raw_fd(), padding: 0, key, value, flags: 0 })
+    }
+}
+
+/// `types` is in the BPF Type Format.
+pub fn load_types(types: &[u8]) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    struct Types {
+        data: u64,
+        log: u64,
+        bytes: u32,
+        unused: u32,
+    }
+    let types = Types { data: types.as_ptr() as u64, log: 0, bytes: types.len() as u32, unused: 0 };
+    // SAFETY: the layout is the command's, and the size is that of the data.
+    unsafe { create(TYPES_LOAD, types) }
+}
+
+/// The kernel's verifier writes into `log`, unless that is empty.
+pub fn load_program(kind: u32, hook: u32, code: &[[u8; 8]], log: &mut [u8]) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    struct Program {
+        kind: u32,
+        length: u32,
+        code: u64,
+        licence: u64,
+        log_level: u32,
+        log_bytes: u32,
+        log: u64,
+        unused: [u32; 2],
+        name: [u8; 16],
+        device: u32,
+        hook: u32,
+    }
+    let program = Program {
+        kind,
+        length: code.len() as u32,
+        code: code.as_ptr() as u64,
+        licence: c"MIT OR Apache-2.0".as_ptr() as u64,
+        log_level: (!log.is_empty()).into(),
+        log_bytes: log.len() as u32,
+        log: if log.is_empty() { 0 } else { log.as_mut_ptr() as u64 },
+        unused: [0; 2],
+        name: *b"sguard\0\0\0\0\0\0\0\0\0\0",
+        device: 0,
+        hook,
+    };
+    // SAFETY: the layout is the command's, both sizes are right, and the licence ends in NUL.
+    unsafe { create(PROGRAM_LOAD, program) }
+}
+
+/// While the link lasts, the program runs for `target`: a network namespace, or a cgroup and all
+/// below it.
+pub fn link(program: BorrowedFd, target: BorrowedFd, hook: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the command takes these four numbers, of which the last is for flags.
+    unsafe { create(LINK_CREATE, [program.as_raw_fd(), target.as_raw_fd(), hook as i32, 0]) }
+}
+
+#[repr(C)]
+struct Pinned {
+    path: u64,
+    object: RawFd,
+    flags: u32,
+}
+
+/// Gives a map, a program or a link a name in a BPF file system, which keeps it alive.
+pub fn pin(object: BorrowedFd, path: &Path) -> io::Result<()> {
+    path.with_nix_path(|path| {
+        let mut pinned =
+            Pinned { path: path.as_ptr() as u64, object: object.as_raw_fd(), flags: 0 };
+        // SAFETY: the layout is the command's, and the path ends in NUL.
+        unsafe { bpf(OBJECT_PIN, &mut pinned) }.map(drop)
+    })?
+}
+
+pub fn open_pinned(path: &Path) -> io::Result<OwnedFd> {
+    path.with_nix_path(|path| {
+        // SAFETY: the layout is the command's, and the path ends in NUL.
+        unsafe { create(OBJECT_GET, Pinned { path: path.as_ptr() as u64, object: 0, flags: 0 }) }
+    })?
+}

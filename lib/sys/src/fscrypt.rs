@@ -1,0 +1,149 @@
+//! The fscrypt v2 ioctls.
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::ptr::{self, NonNull};
+use std::{io, mem};
+
+use linux_raw_sys::{general as kernel, ioctl};
+use nix::sys::mman::{mlock, munlock};
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroize;
+
+use crate::fs::failed;
+
+const KEY_BYTES: usize = 64;
+
+/// The kernel's name for a key. It reveals nothing of the key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyId(#[serde(with = "hex")] [u8; 16]);
+
+impl KeyId {
+    fn specifier(self) -> kernel::fscrypt_key_specifier {
+        let mut specifier: kernel::fscrypt_key_specifier = zeroed();
+        specifier.type_ = kernel::FSCRYPT_KEY_SPEC_TYPE_IDENTIFIER;
+        specifier.u.identifier = self.0;
+        specifier
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyStatus {
+    Absent,
+    Present,
+    /// Removed, but open files are still readable.
+    InUse,
+}
+
+/// The kernel's argument structs, which hold only integers.
+trait Plain {}
+impl Plain for kernel::fscrypt_key_specifier {}
+impl Plain for kernel::fscrypt_policy_v2 {}
+impl Plain for kernel::fscrypt_get_policy_ex_arg {}
+impl Plain for kernel::fscrypt_get_key_status_arg {}
+impl Plain for kernel::fscrypt_remove_key_arg {}
+impl Plain for AddKey {}
+
+fn zeroed<T: Plain>() -> T {
+    // SAFETY: zero is a valid value of every integer.
+    unsafe { mem::zeroed() }
+}
+
+/// # Safety
+/// `T` is the struct that `request` reads and writes.
+unsafe fn call<T: Plain>(file: &File, request: u32, argument: &mut T) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and the kernel stays within a `T`.
+    match unsafe { libc::ioctl(file.as_raw_fd(), request.into(), ptr::from_mut(argument)) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+#[repr(C)]
+struct AddKey {
+    header: kernel::fscrypt_add_key_arg,
+    key: [u8; KEY_BYTES],
+}
+
+/// Gives the file system a new key. Outside the kernel it exists only in here, and cannot swap.
+pub fn add_random_key(file_system: &File) -> io::Result<KeyId> {
+    let mut argument: Box<AddKey> = Box::new(zeroed());
+    argument.header.key_spec.type_ = kernel::FSCRYPT_KEY_SPEC_TYPE_IDENTIFIER;
+    argument.header.raw_size = KEY_BYTES as u32;
+    let memory = NonNull::from(&argument.key).cast::<c_void>();
+    // SAFETY: the range is the key's own memory.
+    unsafe { mlock(memory, KEY_BYTES) }?;
+    let added = match crate::fill_random(&mut argument.key) {
+        // SAFETY: the request takes this header with `raw_size` bytes behind it.
+        Ok(()) => unsafe { call(file_system, ioctl::FS_IOC_ADD_ENCRYPTION_KEY, &mut *argument) },
+        Err(error) => Err(error),
+    };
+    argument.key.zeroize();
+    // SAFETY: as for `mlock`. A page that stays locked does no harm.
+    let _ = unsafe { munlock(memory, KEY_BYTES) };
+    // SAFETY: for this type of specifier the kernel fills in `identifier`.
+    added.map(|()| KeyId(unsafe { argument.header.key_spec.u.identifier }))
+}
+
+/// Puts an empty directory, and all that is ever made in it, under `key`.
+pub fn encrypt(dir: &File, key: KeyId) -> io::Result<()> {
+    let mut policy = kernel::fscrypt_policy_v2 {
+        version: kernel::FSCRYPT_POLICY_V2 as u8,
+        contents_encryption_mode: kernel::FSCRYPT_MODE_AES_256_XTS as u8,
+        filenames_encryption_mode: kernel::FSCRYPT_MODE_AES_256_CTS as u8,
+        flags: kernel::FSCRYPT_POLICY_FLAGS_PAD_32 as u8,
+        master_key_identifier: key.0,
+        ..zeroed()
+    };
+    // SAFETY: the request reads the policy struct that `version` names.
+    unsafe { call(dir, ioctl::FS_IOC_SET_ENCRYPTION_POLICY, &mut policy) }
+}
+
+pub fn key_of(dir: &File) -> io::Result<KeyId> {
+    let mut argument: kernel::fscrypt_get_policy_ex_arg = zeroed();
+    argument.policy_size = size_of_val(&argument.policy) as u64;
+    // SAFETY: the request writes at most `policy_size` bytes of policy.
+    unsafe { call(dir, ioctl::FS_IOC_GET_ENCRYPTION_POLICY_EX, &mut argument) }?;
+    // SAFETY: every byte of the union is initialised, and the version tells whether this is meant.
+    let policy = unsafe { argument.policy.v2 };
+    match u32::from(policy.version) {
+        kernel::FSCRYPT_POLICY_V2 => Ok(KeyId(policy.master_key_identifier)),
+        _ => Err(io::Error::other("it has an fscrypt policy that sguard did not set")),
+    }
+}
+
+/// Succeeds also if the key is absent already, or stays in use.
+pub fn remove_key(file_system: &File, key: KeyId) -> io::Result<()> {
+    let mut argument = kernel::fscrypt_remove_key_arg { key_spec: key.specifier(), ..zeroed() };
+    // SAFETY: the request takes this struct.
+    match unsafe { call(file_system, ioctl::FS_IOC_REMOVE_ENCRYPTION_KEY_ALL_USERS, &mut argument) }
+    {
+        Err(error) if error.raw_os_error() == Some(libc::ENOKEY) => Ok(()),
+        other => other,
+    }
+}
+
+pub fn key_status(file_system: &File, key: KeyId) -> io::Result<KeyStatus> {
+    let mut argument = kernel::fscrypt_get_key_status_arg { key_spec: key.specifier(), ..zeroed() };
+    // SAFETY: the request takes this struct.
+    unsafe { call(file_system, ioctl::FS_IOC_GET_ENCRYPTION_KEY_STATUS, &mut argument) }?;
+    Ok(match argument.status {
+        kernel::FSCRYPT_KEY_STATUS_ABSENT => KeyStatus::Absent,
+        kernel::FSCRYPT_KEY_STATUS_PRESENT => KeyStatus::Present,
+        _ => KeyStatus::InUse,
+    })
+}
+
+/// Fails unless a directory in `dir` can be encrypted.
+pub fn probe(dir: &Path) -> io::Result<()> {
+    // A file system without the feature answers any question about a policy with an error of its
+    // own; one with the feature says only that this directory has no policy.
+    let cause = match key_of(&File::open(dir).map_err(failed("open", dir))?) {
+        Err(error) if error.raw_os_error() == Some(libc::ENODATA) => return Ok(()),
+        Err(_) => "cannot encrypt; it must be on ext4 with the \"encrypt\" feature",
+        Ok(_) => "is encrypted itself",
+    };
+    Err(io::Error::other(format!("{} {cause}", dir.display())))
+}

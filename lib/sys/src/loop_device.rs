@@ -1,0 +1,47 @@
+//! A loop device that detaches itself, so that not even `kill -9` leaves one behind.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use linux_raw_sys::loop_device::{
+    LO_FLAGS_AUTOCLEAR, LO_FLAGS_DIRECT_IO, LOOP_CONFIGURE, LOOP_CTL_GET_FREE, loop_config,
+};
+use nix::errno::Errno;
+
+use crate::fs::failed;
+
+/// The device lasts while it is open or mounted.
+pub struct Attached {
+    pub path: PathBuf,
+    pub open: File,
+}
+
+pub fn attach(image: &Path) -> io::Result<Attached> {
+    let open = |path: &Path| {
+        File::options().read(true).write(true).open(path).map_err(failed("open", path))
+    };
+    let (control, backing) = (open(Path::new("/dev/loop-control"))?, open(image)?);
+    // SAFETY: the struct holds only integers.
+    let mut config: loop_config = unsafe { std::mem::zeroed() };
+    (config.fd, config.block_size) = (backing.as_raw_fd().cast_unsigned(), 4096);
+    // Else all is cached twice. The kernel drops the wish where the file system cannot grant it.
+    config.info.lo_flags = LO_FLAGS_AUTOCLEAR as u32 | LO_FLAGS_DIRECT_IO as u32;
+    // Another process can take the free device between the two calls.
+    for _ in 0..100 {
+        // SAFETY: the request takes no argument.
+        let number = unsafe { libc::ioctl(control.as_raw_fd(), LOOP_CTL_GET_FREE.into()) };
+        let path = PathBuf::from(format!("/dev/loop{}", Errno::result(number)?));
+        let device = open(&path)?;
+        // SAFETY: the request reads one `loop_config`.
+        let status =
+            unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CONFIGURE.into(), &raw const config) };
+        match Errno::result(status) {
+            Ok(_) => return Ok(Attached { path, open: device }),
+            Err(Errno::EBUSY) => {}
+            Err(error) => return Err(failed("attach", image)(error)),
+        }
+    }
+    Err(io::Error::other("others keep taking the free loop devices"))
+}

@@ -1,0 +1,61 @@
+//! Sockets that others have opened: slurmstepd or sshd in this process, and this host's services.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::net::IpAddr;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::path::Path;
+
+use nix::sys::socket::{SockaddrStorage, getpeername};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
+
+use crate::fs::{failed, if_present};
+
+/// A copy of each in this process that is connected over IP, in the order of their descriptors.
+pub fn own() -> io::Result<impl Iterator<Item = OwnedFd>> {
+    let numbers = fs::read_dir("/proc/self/fd")?.flatten();
+    let numbers = numbers.filter_map(|entry| entry.file_name().to_str()?.parse::<RawFd>().ok());
+    let (numbers, process) = (Vec::from_iter(numbers), pidfd_open(getpid(), PidfdFlags::empty())?);
+    // The owner may close its own at any moment, and a copy stays what it was.
+    let copy = move |number| pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok();
+    Ok(numbers.into_iter().filter_map(copy).filter(|socket| peer(socket).is_some()))
+}
+
+pub fn peer(socket: &OwnedFd) -> Option<IpAddr> {
+    ip_of(&getpeername(socket.as_raw_fd()).ok()?)
+}
+
+pub fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
+    let ipv4 = address.as_sockaddr_in().map(|it| it.ip().into());
+    ipv4.or_else(|| address.as_sockaddr_in6().map(|it| it.ip().into()))
+}
+
+/// Ends a connection at once, for both sides, and throws away what has not been sent.
+pub fn reset(socket: &OwnedFd) -> io::Result<()> {
+    Ok(rustix::net::connect_unspec(socket)?)
+}
+
+pub struct Listener {
+    pub port: u16,
+    pub uid: u32,
+}
+
+/// All on this host that wait for a TCP connection.
+pub fn listeners() -> io::Result<Vec<Listener>> {
+    let parse = |line: String| match Vec::from_iter(line.split_whitespace())[..] {
+        [_, local, _, "0A", _, _, _, uid, ..] => Some(Listener {
+            port: u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?,
+            uid: uid.parse().ok()?,
+        }),
+        _ => None,
+    };
+    let mut all = Vec::new();
+    for table in ["/proc/net/tcp", "/proc/net/tcp6"].map(Path::new) {
+        let Some(file) = if_present(File::open(table)).map_err(failed("read", table))? else {
+            continue;
+        };
+        // The kernel lists them first, and the connections after them can be many.
+        all.extend(BufReader::new(file).lines().skip(1).map_while(|line| parse(line.ok()?)));
+    }
+    Ok(all)
+}

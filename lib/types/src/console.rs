@@ -1,0 +1,78 @@
+//! Where a job's output may go while it runs, besides its stores.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ClassName, Size};
+
+/// Ordered from weakest to strictest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Console {
+    #[default]
+    Any,
+    /// To a terminal, up to the class's limit.
+    Terminal,
+    /// Nowhere: the class runs batch jobs only.
+    None,
+}
+
+/// Why a way to a job's output is closed, and what would work.
+pub struct ConsoleRefusal {
+    pub problem: String,
+    pub remedy: &'static str,
+}
+
+impl Console {
+    pub const ALL: [Self; 3] = [Self::Any, Self::Terminal, Self::None];
+
+    /// A screen that is redrawn for eight hours, as by `top` or a progress bar, takes about half.
+    pub const DEFAULT_LIMIT: Size = Size::mebibytes(64);
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Any => "any",
+            Self::Terminal => "terminal",
+            Self::None => "none",
+        }
+    }
+
+    pub fn is_any(&self) -> bool {
+        *self == Self::Any
+    }
+
+    pub fn refusal(self, class: &ClassName) -> ConsoleRefusal {
+        match self {
+            Self::None => ConsoleRefusal {
+                problem: format!(
+                    "class \"{class}\" runs batch jobs only, and shows no output outside them"
+                ),
+                remedy: "submit a script with sbatch, and ask for its results with `sguard data export`",
+            },
+            _ => ConsoleRefusal {
+                problem: format!(
+                    "class \"{class}\" shows output only on a terminal, not in a file or a pipe"
+                ),
+                remedy: "leave out the redirection, or write to a store with sbatch or with \
+                         `srun -o STORE/out.%t`; \
+                         to take results out, ask with `sguard data export`",
+            },
+        }
+    }
+}
+
+impl ConsoleRefusal {
+    pub fn at_limit(class: &ClassName) -> Self {
+        Self {
+            problem: format!(
+                "the job has shown as much output as class \"{class}\" lets out (console_limit)"
+            ),
+            remedy: "have the program write to a file in a store, \
+                     and ask for results with `sguard data export`",
+        }
+    }
+
+    /// `what` is such as "srun refused".
+    pub fn message(&self, what: &str) -> String {
+        format!("sguard: {what}: {}.\nsguard: {}.", self.problem, self.remedy)
+    }
+}

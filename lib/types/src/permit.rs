@@ -1,0 +1,67 @@
+//! What a grant or an override means for the decision: one rule of one class, set aside for a time.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::ClassName;
+
+/// The rules that can be set aside. The protections on the node cannot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Waivable {
+    /// `groups` and `users`, which are one rule.
+    #[serde(rename = "groups")]
+    Members,
+    RequireAccount,
+    Partitions,
+    Regions,
+    Qos,
+    MaxTime,
+    MaxGpus,
+    Agreement,
+}
+
+impl Waivable {
+    pub const ALL: [Self; 8] = {
+        use Waivable::*;
+        [Members, RequireAccount, Partitions, Regions, Qos, MaxTime, MaxGpus, Agreement]
+    };
+
+    /// In the class's table.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Members => "groups",
+            Self::RequireAccount => "require_account",
+            Self::Partitions => "partitions",
+            Self::Regions => "regions",
+            Self::Qos => "qos",
+            Self::MaxTime => "max_time",
+            Self::MaxGpus => "max_gpus",
+            Self::Agreement => "agreement",
+        }
+    }
+
+    pub fn with_key(key: &str) -> Option<Self> {
+        let key = if key == "users" { "groups" } else { key };
+        Self::ALL.into_iter().find(|rule| rule.key() == key)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Permit {
+    /// The id of the grant or the override.
+    pub id: String,
+    pub class: ClassName,
+    pub rule: Waivable,
+    pub until: Timestamp,
+}
+
+impl Permit {
+    pub fn title(&self) -> String {
+        format!("{} {}", if self.rule == Waivable::Members { "grant" } else { "override" }, self.id)
+    }
+
+    pub fn sets_aside(&self, class: &ClassName, rule: Waivable) -> bool {
+        (&self.class, self.rule) == (class, rule)
+    }
+}

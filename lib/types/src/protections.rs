@@ -1,0 +1,158 @@
+//! What a class asks to have done for each of its jobs.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Console, Destination, Egress};
+
+/// Ordered from weakest to strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolation {
+    Shared,
+    Class,
+    Node,
+}
+
+impl Isolation {
+    pub const ALL: [Self; 3] = [Self::Shared, Self::Class, Self::Node];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shared => "shared",
+            Self::Class => "class",
+            Self::Node => "node",
+        }
+    }
+}
+
+/// Ordered from weakest to strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scratch {
+    None,
+    Plain,
+    Overwrite,
+    Encrypted,
+    Memory,
+}
+
+impl Scratch {
+    pub const ALL: [Self; 5] =
+        [Self::None, Self::Plain, Self::Overwrite, Self::Encrypted, Self::Memory];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Plain => "plain",
+            Self::Overwrite => "overwrite",
+            Self::Encrypted => "encrypted",
+            Self::Memory => "memory",
+        }
+    }
+}
+
+/// A way in which a node can make scratch that it can wipe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ScratchMethod {
+    Fscrypt,
+    FscryptImage,
+    DmCrypt,
+    Memory,
+    Overwrite,
+}
+
+impl ScratchMethod {
+    /// The best first.
+    pub const ALL: [Self; 5] =
+        [Self::Fscrypt, Self::FscryptImage, Self::DmCrypt, Self::Memory, Self::Overwrite];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fscrypt => "fscrypt",
+            Self::FscryptImage => "fscrypt-image",
+            Self::DmCrypt => "dm-crypt",
+            Self::Memory => "memory",
+            Self::Overwrite => "overwrite",
+        }
+    }
+
+    /// The strictest kind of scratch that it will do for.
+    pub fn gives(self) -> Scratch {
+        match self {
+            Self::Fscrypt | Self::FscryptImage | Self::DmCrypt => Scratch::Encrypted,
+            Self::Memory => Scratch::Memory,
+            Self::Overwrite => Scratch::Overwrite,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Protections {
+    pub isolation: Isolation,
+    pub confine: bool,
+    pub scratch: Scratch,
+    pub gpu_wipe: bool,
+    pub egress: Egress,
+    /// Who may connect to the job. It counts only with limited egress.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ingress: Vec<Destination>,
+    pub mail: bool,
+    /// Stamps of the first release lack it, and get the policy's at the job's start.
+    #[serde(default, skip_serializing_if = "Console::is_any")]
+    pub console: Console,
+}
+
+impl Protections {
+    pub const ORDINARY: Self = Self {
+        isolation: Isolation::Shared,
+        confine: false,
+        scratch: Scratch::None,
+        gpu_wipe: false,
+        egress: Egress::Any,
+        ingress: Vec::new(),
+        mail: true,
+        console: Console::Any,
+    };
+
+    pub const SENSITIVE: Self = Self {
+        isolation: Isolation::Node,
+        confine: true,
+        scratch: Scratch::Encrypted,
+        gpu_wipe: true,
+        egress: Egress::Only(Vec::new()),
+        ingress: Vec::new(),
+        mail: false,
+        console: Console::Terminal,
+    };
+
+    /// Each protection at the stricter of its two values.
+    #[must_use]
+    pub fn stricter(&self, other: &Self) -> Self {
+        Self {
+            isolation: self.isolation.max(other.isolation),
+            confine: self.confine || other.confine,
+            scratch: self.scratch.max(other.scratch),
+            gpu_wipe: self.gpu_wipe || other.gpu_wipe,
+            egress: self.egress.stricter(&other.egress),
+            ingress: match self.callers().stricter(&other.callers()) {
+                Egress::Any => Vec::new(),
+                Egress::Only(callers) => callers,
+            },
+            mail: self.mail && other.mail,
+            console: self.console.max(other.console),
+        }
+    }
+
+    fn callers(&self) -> Egress {
+        match self.egress {
+            Egress::Any => Egress::Any,
+            Egress::Only(_) => Egress::Only(self.ingress.clone()),
+        }
+    }
+
+    /// Whether jobs of other classes must stay off the job's nodes.
+    pub fn excludes_others(&self) -> bool {
+        self.isolation != Isolation::Shared
+    }
+}

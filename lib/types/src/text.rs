@@ -1,0 +1,56 @@
+//! Makes text that sguard did not write safe for a terminal, a log or a drain reason.
+
+/// `text` cut to `max_chars` characters, with control characters spelled out.
+pub fn printable(text: &str, max_chars: usize) -> String {
+    let mut shown = String::new();
+    let mut rest = text.chars();
+    for character in rest.by_ref().take(max_chars) {
+        match character {
+            '"' | '\'' | '\\' => shown.push(character),
+            _ => shown.extend(character.escape_debug()),
+        }
+    }
+    if rest.next().is_some() {
+        shown.push_str("...");
+    }
+    shown
+}
+
+/// A name that somebody typed, in double quotes.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", printable(name, 64))
+}
+
+/// Names joined by commas, cut off before the list would fill a screen.
+pub fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    const MOST: usize = 20;
+    let mut names = names.into_iter();
+    let shown: Vec<String> =
+        (names.by_ref().take(MOST)).map(|name| printable(name.as_ref(), 64)).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_cannot_start_a_line_or_steer_a_terminal() {
+        assert_eq!(quoted("a\nb\x1b[2J\u{202e}"), r#""a\nb\u{1b}[2J\u{202e}""#);
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        assert_eq!(printable("ééééé", 3), "ééé...");
+        assert_eq!(printable("ééé", 3), "ééé");
+    }
+
+    #[test]
+    fn long_lists_say_how_much_is_left_out() {
+        let list = listed((1..=23).map(|n| n.to_string()));
+        assert!(list.ends_with("19, 20 and 3 more"), "{list}");
+    }
+}

@@ -1,0 +1,139 @@
+//! The steps that turn a copy of the node's mounts into a job's view, in their order.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, SFlag, mknod};
+use sguard_state::paths::VIEWS;
+use sguard_sys::fs::{ensure_dir, failed, if_present};
+use sguard_sys::mount as sys;
+use sguard_sys::mount::{NO_SETUID, READ_ONLY, Tree};
+use sguard_sys::mounts::{Mounts, within};
+
+use super::{Layer, Layers, detach, propagate};
+
+/// They hold no data, and slurmstepd and containers write to them.
+const KERNEL_FILES: [&str; 3] = ["/proc", "/sys", "/dev/pts"];
+
+/// Gives the new mount namespace and, for a confined job, the new IPC namespace.
+pub fn in_this_thread(
+    is_confined: bool,
+    layers: &Layers,
+    foreign: &Path,
+    own: Option<&Path>,
+) -> io::Result<(File, Option<File>)> {
+    let root = Path::new("/");
+    let ipc = if is_confined { CloneFlags::CLONE_NEWIPC } else { CloneFlags::empty() };
+    unshare(CloneFlags::CLONE_NEWNS | ipc).map_err(failed("make a namespace for", root))?;
+    // A later mount would arrive writable. Other jobs get those, as automounts rely on it.
+    let later_mounts = if is_confined { MsFlags::MS_PRIVATE } else { MsFlags::MS_SLAVE };
+    propagate(root, MsFlags::MS_REC | later_mounts)?;
+
+    let mounts = Mounts::read()?;
+    let is_others =
+        |point: &&Path| *point != foreign && own.is_none_or(|own| !point.starts_with(own));
+    let others = mounts.under(foreign).map(|(point, _)| point.as_path()).filter(is_others);
+    others.chain([Path::new(VIEWS)]).try_for_each(detach)?;
+
+    // Copied first, while all is in view and as writable as on the node.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    let always = if is_confined { NO_SETUID } else { 0 };
+    let trees: Vec<_> =
+        layers.values().map(|layer| copy(layer, always)).collect::<Result<_, _>>()?;
+
+    if is_confined {
+        sys::restrict_all(root, READ_ONLY | NO_SETUID)
+            .map_err(too_old)
+            .map_err(failed("protect", root))?;
+        let kernel = KERNEL_FILES.iter().flat_map(|dir| mounts.under(Path::new(dir)));
+        for (point, _) in kernel.filter(|(_, mount)| mount.is_writable) {
+            // One that lies under another is out of reach, and may stay as it is.
+            let _ = sys::set_writable(point, true);
+        }
+    }
+
+    // A directory sorts before what lies in it, so no layer hides another.
+    let mut covers = Vec::new();
+    for ((point, layer), tree) in layers.iter().zip(trees) {
+        match (layer, tree) {
+            (_, Some(tree)) => {
+                make_point(point, tree.is_dir()?)?;
+                tree.mount(point).map_err(failed("mount", point))?;
+            }
+            (Layer::Fresh(kind, options), _) => fresh(point, kind, options)?,
+            _ => match if_present(point.metadata()).map_err(failed("inspect", point))? {
+                // It lies under another cover.
+                None => {}
+                Some(found) if found.is_dir() => {
+                    let has_layers = within(layers, point).nth(1).is_some();
+                    fresh(point, "tmpfs", if has_layers { "mode=755" } else { "mode=0" })?;
+                    covers.push(point);
+                }
+                Some(_) => super::bind(Path::new("/dev/null"), point)?,
+            },
+        }
+    }
+    for point in covers {
+        sys::set_writable(point, false).map_err(too_old).map_err(failed("protect", point))?;
+    }
+    let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}"));
+    Ok((open("mnt")?, is_confined.then(|| open("ipc")).transpose()?))
+}
+
+fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
+    let tree = match layer {
+        Layer::Bind { from, is_writable } => {
+            let attributes = if *is_writable { always } else { always | READ_ONLY };
+            Tree::copy(from, attributes).map_err(too_old).map_err(failed("mount", from))?
+        }
+        Layer::Text(text) | Layer::Script(text) => {
+            let mode = if matches!(layer, Layer::Script(_)) { 0o755 } else { 0o644 };
+            // The job has no use for the pins, so their directory can serve as a workbench.
+            let file = Path::new(VIEWS).join("text");
+            fresh(Path::new(VIEWS), "tmpfs", "mode=700")?;
+            fs::write(&file, text)?;
+            fs::set_permissions(&file, Permissions::from_mode(mode))?;
+            let tree = Tree::copy(&file, always | READ_ONLY).map_err(too_old)?;
+            // A child that another thread forks can hold the file open, which would keep its mount
+            // from turning read-only.
+            detach(Path::new(VIEWS))?;
+            tree
+        }
+        Layer::Cover | Layer::Fresh(..) => return Ok(None),
+    };
+    Ok(Some(tree))
+}
+
+fn fresh(point: &Path, kind: &str, options: &str) -> io::Result<()> {
+    make_point(point, true)?;
+    mount(Some("sguard"), point, Some(kind), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(options))
+        .map_err(failed("mount", point))
+}
+
+/// Within a cover, there is nothing yet to mount on.
+fn make_point(point: &Path, is_dir: bool) -> io::Result<()> {
+    match point.parent() {
+        _ if point.exists() => Ok(()),
+        Some(dir) if !is_dir => {
+            ensure_dir(dir, 0o755)?;
+            // Without opening it, for the same reason as a text's mount goes.
+            mknod(point, SFlag::S_IFREG, Mode::empty(), 0).map_err(failed("make", point))
+        }
+        _ => ensure_dir(point, 0o755),
+    }
+}
+
+fn too_old(error: io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(libc::ENOSYS) => {
+            io::Error::other("the kernel lacks mount_setattr; use Linux 5.12 or later")
+        }
+        _ => error,
+    }
+}

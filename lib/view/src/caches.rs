@@ -1,0 +1,184 @@
+//! Points programs that write to the home directory at a confined job's scratch, and keeps in view
+//! what they had put there before.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Write};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, eaccess};
+
+use crate::runtime_dir;
+
+const DIR_NAME: &str = ".sguard-cache";
+
+/// A variable, and its default as another variable and a path below that. Parents come first.
+const VARIABLES: [(&str, &str, &str); 31] = [
+    ("XDG_CACHE_HOME", "HOME", ".cache"),
+    ("XDG_STATE_HOME", "HOME", ".local/state"),
+    ("PIP_CACHE_DIR", "XDG_CACHE_HOME", "pip"),
+    ("UV_CACHE_DIR", "XDG_CACHE_HOME", "uv"),
+    ("PYTHONUSERBASE", "HOME", ".local"),
+    ("CONDA_PKGS_DIRS", "HOME", ".conda/pkgs"),
+    ("CONDA_ENVS_DIRS", "HOME", ".conda/envs"),
+    ("HF_HOME", "XDG_CACHE_HOME", "huggingface"),
+    ("HF_HUB_CACHE", "HF_HOME", "hub"),
+    ("HF_DATASETS_CACHE", "HF_HOME", "datasets"),
+    ("TORCH_HOME", "XDG_CACHE_HOME", "torch"),
+    ("TORCH_EXTENSIONS_DIR", "XDG_CACHE_HOME", "torch_extensions"),
+    ("TRITON_HOME", "HOME", ""),
+    ("TRITON_CACHE_DIR", "TRITON_HOME", ".triton/cache"),
+    ("CUDA_CACHE_PATH", "HOME", ".nv/ComputeCache"),
+    ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "numba"),
+    ("MPLCONFIGDIR", "HOME", ".config/matplotlib"),
+    ("IPYTHONDIR", "HOME", ".ipython"),
+    ("JUPYTER_CONFIG_DIR", "HOME", ".jupyter"),
+    ("JUPYTER_DATA_DIR", "HOME", ".local/share/jupyter"),
+    ("JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR", "runtime"),
+    ("APPTAINER_CONFIGDIR", "HOME", ".apptainer"),
+    ("APPTAINER_CACHEDIR", "APPTAINER_CONFIGDIR", "cache"),
+    ("APPTAINER_TMPDIR", "TMPDIR", ""),
+    ("ENROOT_CACHE_PATH", "XDG_CACHE_HOME", "enroot"),
+    ("ENROOT_DATA_PATH", "HOME", ".local/share/enroot"),
+    ("ENROOT_RUNTIME_PATH", "TMPDIR", ""),
+    ("WANDB_CACHE_DIR", "XDG_CACHE_HOME", "wandb"),
+    ("WANDB_CONFIG_DIR", "HOME", ".config/wandb"),
+    ("WANDB_DATA_DIR", "HOME", ".local/share/wandb"),
+    ("NXF_HOME", "HOME", ".nextflow"),
+];
+
+/// These follow their parents by themselves. Set, they would overrule a script that sets the parent.
+const DERIVED: [&str; 4] =
+    ["HF_HUB_CACHE", "HF_DATASETS_CACHE", "JUPYTER_RUNTIME_DIR", "APPTAINER_CACHEDIR"];
+
+/// For a variable that moves, the search path that its old place is added to.
+const STILL_SEARCHED: [(&str, &str); 2] =
+    [("JUPYTER_CONFIG_DIR", "JUPYTER_CONFIG_PATH"), ("JUPYTER_DATA_DIR", "JUPYTER_PATH")];
+
+/// Settings, and downloads that a job without egress could not fetch again.
+const LINKED: [(&str, &str); 4] = [
+    ("HF_HUB_CACHE", ""),
+    ("TORCH_HOME", "hub/checkpoints"),
+    ("JUPYTER_DATA_DIR", "kernels"),
+    ("MPLCONFIGDIR", ""),
+];
+
+/// Has Python find the packages of the old `PYTHONUSERBASE` after those of the new.
+const USER_SITE_HOOK: &[u8] =
+    b"import site; site.addsitedir(site.getusersitepackages() + '/.home')\n";
+
+pub struct Caches {
+    dir: PathBuf,
+    /// Each variable that moves, with its old place and its new.
+    moved: BTreeMap<&'static str, (PathBuf, PathBuf)>,
+    pub variables: Vec<(String, OsString)>,
+}
+
+impl Caches {
+    /// Call it inside the view. A variable that points where the job can write stays as it is.
+    pub fn new(uid: u32, scratch: Option<&Path>, get: impl Fn(&str) -> Option<OsString>) -> Self {
+        let dir = scratch.unwrap_or(Path::new("/tmp")).join(DIR_NAME);
+        let get = |name: &str| get(name).filter(|value| !value.is_empty());
+        let mut variables = vec![("XDG_RUNTIME_DIR".to_owned(), runtime_dir(uid).into())];
+        if get("TMPDIR").is_some_and(|tmp| !is_writable(Path::new(&tmp))) {
+            variables.push(("TMPDIR".into(), "/tmp".into()));
+        }
+        let home = get("HOME").map_or("/".into(), PathBuf::from);
+        let mut places = BTreeMap::from([("HOME", home), ("TMPDIR", "/tmp".into())]);
+        let mut moved = BTreeMap::<_, (PathBuf, PathBuf)>::new();
+        for (name, parent, below) in VARIABLES {
+            // A step or a job inherits our values, and needs the user's own all the same.
+            let earlier = format!("SGUARD_WAS_{name}");
+            let is_ours = |value: &OsString| Path::new(value).iter().any(|part| part == DIR_NAME);
+            let own = get(name).and_then(|it| if is_ours(&it) { get(&earlier) } else { Some(it) });
+            let old = own.clone().map_or_else(|| places[parent].join(below), PathBuf::from);
+            // Where a user names conda's environments, they are there to be found.
+            let is_meant =
+                name == "CONDA_ENVS_DIRS" && (own.is_some() || get("CONDA_ENVS_PATH").is_some());
+            if !is_writable(&old) && !is_meant {
+                let new = match moved.get(parent) {
+                    Some((_, parent)) => parent.join(below),
+                    None => dir.join(name.to_lowercase()),
+                };
+                if own.is_some() || !DERIVED.contains(&name) {
+                    variables.push((name.into(), new.clone().into()));
+                }
+                variables.extend(own.map(|own| (earlier, own)));
+                moved.insert(name, (old.clone(), new));
+            } else if get(name).is_some_and(|it| is_ours(&it)) {
+                variables.push((name.into(), old.clone().into()));
+            }
+            places.insert(name, old);
+        }
+        let searched = STILL_SEARCHED
+            .iter()
+            .filter_map(|(name, list)| Some((*list, moved.get(name)?.0.clone())));
+        let programs = moved.get("PYTHONUSERBASE").filter(|_| get("PATH").is_some());
+        for (list, entry) in searched.chain(programs.map(|(_, new)| ("PATH", new.join("bin")))) {
+            variables.extend(appended(get(list), &entry).map(|value| (list.to_owned(), value)));
+        }
+        Self { dir, moved, variables }
+    }
+
+    /// Call it as the user. Tasks may do so at the same time.
+    pub fn fill(&self) -> io::Result<()> {
+        // A later step can come with other variables.
+        let mut what = DefaultHasher::new();
+        self.moved.hash(&mut what);
+        let done = self.dir.join(format!("ready-{:x}", what.finish()));
+        if done.exists() {
+            return Ok(());
+        }
+        fs::create_dir_all(&self.dir)?;
+        self.moved.values().try_for_each(|(_, new)| fs::create_dir_all(new))?;
+        for (name, below) in LINKED {
+            let Some((old, new)) = self.moved.get(name) else { continue };
+            // Hidden entries are locks, which have to be writable.
+            for entry in
+                entries(&old.join(below)).filter(|it| !it.as_encoded_bytes().starts_with(b"."))
+            {
+                link(&old.join(below).join(&entry), &new.join(below), &entry)?;
+            }
+        }
+        if let Some((old, new)) = self.moved.get("PYTHONUSERBASE") {
+            for python in entries(&old.join("lib")) {
+                let site = Path::new("lib").join(python).join("site-packages");
+                if old.join(&site).is_dir() {
+                    link(&old.join(&site), &new.join(&site), ".home".as_ref())?;
+                    let mut hook = File::options();
+                    hook.write(true).create(true).truncate(false);
+                    hook.open(new.join(site).join("sguard-home.pth"))?.write_all(USER_SITE_HOOK)?;
+                }
+            }
+        }
+        File::create(done).map(drop)
+    }
+}
+
+/// Whether it could be made, if it does not exist.
+fn is_writable(dir: &Path) -> bool {
+    let existing = dir.ancestors().find(|dir| dir.exists());
+    existing.is_none_or(|dir| eaccess(dir, AccessFlags::W_OK).is_ok())
+}
+
+/// `None` if the list has the entry already.
+fn appended(list: Option<OsString>, entry: &Path) -> Option<OsString> {
+    let known = Vec::from_iter(list.iter().flat_map(std::env::split_paths));
+    let all = known.iter().map(PathBuf::as_path).chain([entry]);
+    std::env::join_paths(all).ok().filter(|_| !known.iter().any(|it| it == entry))
+}
+
+fn entries(dir: &Path) -> impl Iterator<Item = OsString> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name())
+}
+
+fn link(target: &Path, dir: &Path, name: &OsStr) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
+    match symlink(target, dir.join(name)) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        linked => linked,
+    }
+}

@@ -1,0 +1,50 @@
+//! How a task has its containers checked. The prolog's program does it, in a process of its own: the
+//! task is in its job's view, and could not enter its user namespace once it had started a thread.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{env, io};
+
+use serde::{Deserialize, Serialize};
+use sguard_slurm_config::SlurmConf;
+use sguard_state::job_record::JobRecord;
+use sguard_sys::child::Limits;
+use sguard_types::{Container, Run};
+
+/// What the process is called, which is how it knows.
+const NAME: &str = "sguard-image-check";
+/// Not an argument, which every user could read.
+const VARIABLE: &str = "SGUARD_QUESTION_1";
+/// It may have to read an image of tens of gigabytes from a file server.
+const LIMITS: Limits = Limits::seconds(1800);
+
+#[derive(Serialize, Deserialize)]
+pub struct Question {
+    pub run: Run,
+    pub step: String,
+    /// Or why they are unknown.
+    pub containers: Result<Vec<Container>, String>,
+}
+
+impl Question {
+    /// Gives the message for the user, if a container is refused. `outside` is the node's mount namespace.
+    pub fn ask(&self, record: &JobRecord, outside: File) -> io::Result<Option<String>> {
+        let mut command =
+            Command::new(&record.images().ok_or(io::ErrorKind::InvalidInput)?.program);
+        command.arg0(NAME).env_clear().env("SLURM_CONF", SlurmConf::locate());
+        let output =
+            LIMITS.output(command.env(VARIABLE, serde_json::to_string(self)?).stdin(outside))?;
+        serde_json::from_slice(&output.stdout).map_err(|_| {
+            let said = String::from_utf8_lossy(&output.stderr);
+            io::Error::other(format!("its check ended with {}: {}", output.status, said.trim()))
+        })
+    }
+
+    /// `None` unless this process is the one to answer. It then leaves the job's view.
+    pub fn take() -> Option<io::Result<Self>> {
+        env::args_os().next().filter(|name| name == NAME)?;
+        let question = env::var(VARIABLE).unwrap_or_default();
+        Some(crate::join_mounts(io::stdin()).and_then(|()| Ok(serde_json::from_str(&question)?)))
+    }
+}

@@ -1,0 +1,103 @@
+//! How a step or a login gets into its job's view.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::resource::{Resource, setrlimit};
+use sguard_sys::fs::failed;
+use sguard_sys::mount::{ChildrenJoin, READ_ONLY, Tree};
+use sguard_types::Run;
+
+use super::{View, pin};
+
+const OWN_MOUNTS: &str = "/proc/thread-self/ns/mnt";
+
+/// The calling thread is in a job's view, and so is what it forks.
+pub struct Inside {
+    view: View,
+    mounts: File,
+    user: Option<File>,
+    outside: File,
+    children: Option<ChildrenJoin>,
+}
+
+impl Inside {
+    pub fn enter(run: Run, view: View) -> io::Result<Self> {
+        let open = |kind| File::open(pin(run, kind)).map_err(failed("open", &pin(run, kind)));
+        let ipc = view.is_confined.then(|| open("ipc")).transpose()?;
+        let inside = Self {
+            view,
+            mounts: open("mnt")?,
+            user: view.is_sealed.then(|| open("user")).transpose()?,
+            outside: File::open(OWN_MOUNTS)?,
+            children: None,
+        };
+        ipc.map_or(Ok(()), |ipc| join(&ipc, CloneFlags::CLONE_NEWIPC))?;
+        join_mounts(&inside.mounts)?;
+        Ok(inside)
+    }
+
+    /// A batch script's directory belongs to its user, and lies in Slurm's writable spool.
+    pub fn freeze(&self, dir: &Path) -> io::Result<()> {
+        match self.view.is_confined {
+            true => Tree::copy(dir, READ_ONLY)
+                .and_then(|tree| tree.mount(dir))
+                .map_err(failed("mount", dir)),
+            false => Ok(()),
+        }
+    }
+
+    /// The last step, as root in the process that is about to become the user's.
+    pub fn seal(&self) -> io::Result<()> {
+        if fs::metadata(OWN_MOUNTS)?.ino() != self.mounts.metadata()?.ino() {
+            return Err(io::Error::other("another plugin has moved it out of its namespace"));
+        }
+        self.restrict_kernel_storage()?;
+        self.user.as_ref().map_or(Ok(()), |user| join(user, CloneFlags::CLONE_NEWUSER))
+    }
+
+    /// Slurm forks a task's epilog without calling any hook. Call this once the tasks are forked.
+    pub fn seal_later_children(&mut self) -> io::Result<()> {
+        if let (Some(user), None) = (&self.user, &self.children) {
+            self.children = Some(ChildrenJoin::begin(user.try_clone()?)?);
+            self.restrict_kernel_storage()?;
+        }
+        Ok(())
+    }
+
+    /// The kernel keeps two things for a process that no view covers.
+    fn restrict_kernel_storage(&self) -> io::Result<()> {
+        if !self.view.is_confined {
+            return Ok(());
+        }
+        // A user's keyrings outlast the job, and their other jobs can read them.
+        sguard_sys::keyrings::deny()?;
+        // A core dump to a file obeys the view. One to a handler would go to the node's own disks.
+        if matches!(fs::read("/proc/sys/kernel/core_pattern")?.first(), Some(b'|' | b'@')) {
+            // Only this limit keeps the kernel from starting a handler.
+            setrlimit(Resource::RLIMIT_CORE, 1, 1)?;
+            // Should the job set it to 0, or the handler be a socket, the dump has no memory in it.
+            fs::write("/proc/self/coredump_filter", "0")?;
+        }
+        Ok(())
+    }
+
+    pub fn leave(self) -> io::Result<()> {
+        join_mounts(&self.outside)
+    }
+}
+
+fn join(namespace: impl AsFd, kind: CloneFlags) -> io::Result<()> {
+    setns(namespace, kind)
+        .map_err(|error| io::Error::other(format!("cannot enter its namespace: {error}")))
+}
+
+/// The kernel refuses while the thread shares its working directory with others.
+pub fn join_mounts(namespace: impl AsFd) -> io::Result<()> {
+    unshare(CloneFlags::CLONE_FS)?;
+    join(namespace, CloneFlags::CLONE_NEWNS)
+}

@@ -1,0 +1,72 @@
+//! What is left of wiped scratch. It is unreadable, so it is deleted after the node's release.
+//!
+//! Each waits as a symlink to it, whose name begins with its run and a hyphen.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sguard_state::files::check_dir;
+use sguard_state::job_record;
+use sguard_state::paths::PENDING_DELETIONS;
+use sguard_sys::fs::{ensure_dir, failed, if_present};
+use sguard_types::Run;
+
+use crate::scratch::remove;
+
+/// How long one that is missing is waited for, as its disk may not be mounted yet.
+const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Safe to call again.
+pub fn leave(remains: &Path) -> io::Result<()> {
+    ensure_dir(Path::new(PENDING_DELETIONS), 0o700)?;
+    let note = Path::new(PENDING_DELETIONS).join(remains.file_name().unwrap_or_default());
+    match symlink(remains, &note) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => made.map_err(failed("make", &note)),
+    }
+}
+
+fn notes() -> io::Result<Vec<PathBuf>> {
+    check_dir(Path::new(PENDING_DELETIONS))?;
+    let notes = if_present(fs::read_dir(PENDING_DELETIONS))
+        .map_err(failed("list", Path::new(PENDING_DELETIONS)))?;
+    Ok(notes.into_iter().flatten().flatten().map(|note| note.path()).collect())
+}
+
+pub fn list() -> io::Result<Vec<PathBuf>> {
+    Ok(notes()?.iter().flat_map(fs::read_link).filter(|remains| remains.exists()).collect())
+}
+
+/// Also true for one whose disk is not there.
+pub fn are_waiting() -> bool {
+    notes().is_ok_and(|notes| !notes.is_empty())
+}
+
+/// Goes on after one that fails, and then gives the first error.
+pub fn delete_all() -> io::Result<()> {
+    let Some(lock) = if_present(File::open(PENDING_DELETIONS))? else { return Ok(()) };
+    lock.lock()?;
+    notes()?.iter().map(|note| delete(note)).fold(Ok(()), Result::and)
+}
+
+fn delete(note: &Path) -> io::Result<()> {
+    if !note.exists() {
+        let age = note.symlink_metadata()?.modified()?.elapsed().unwrap_or_default();
+        return if age > PATIENCE { fs::remove_file(note) } else { Ok(()) };
+    }
+    // While its record can still lead to another try, that try must find it.
+    let run = note.file_name().and_then(|name| Run::parse(name.to_str()?.split_once('-')?.0));
+    if run.map_or(Ok(true), job_record::is_gone_for_good)? {
+        let remains = note.read_link()?;
+        if remains.symlink_metadata().is_ok_and(|it| it.is_file()) {
+            // XFS frees a deleted file's blocks later, and the next job's image needs them now.
+            let _ = File::create(&remains);
+        }
+        remove::tree(&remains)?;
+        fs::remove_file(note)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! Which runs have left something on this node, and why it is still there.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sguard_slurm::Node;
+use sguard_state::files::{self, Replace};
+use sguard_state::job_record::{self, Stored};
+use sguard_state::paths::WIPE_FAILURES;
+use sguard_sys::fs::ensure_dir;
+use sguard_types::Run;
+
+pub struct Survey {
+    /// Their clean-up is owed, or going on.
+    pub over: Vec<Stored>,
+    /// Slurm could not say which of the others are still running.
+    pub unanswered: Option<sguard_slurm_config::Error>,
+}
+
+/// A crash can lose the epilog, and then only Slurm knows that a run is over. It is asked if
+/// `is_suspect` holds for any run whose clean-up has not begun.
+pub fn survey(node: &Node, is_suspect: impl FnOnce(&[Stored]) -> bool) -> io::Result<Survey> {
+    // Listed before Slurm is asked, so that a job that starts meanwhile is not among them.
+    let (mut over, others): (Vec<_>, Vec<_>) =
+        job_record::list()?.into_iter().partition(|stored| stored.has_ended);
+    let running = (is_suspect(&others) && !others.is_empty()).then(|| node.jobs()).transpose();
+    if let Ok(Some(running)) = &running {
+        over.extend(others.into_iter().filter(|stored| !running.includes(stored.run)));
+    }
+    over.sort();
+    Ok(Survey { over, unanswered: running.err() })
+}
+
+fn failure_file(run: Run) -> PathBuf {
+    Path::new(WIPE_FAILURES).join(format!("{run}.txt"))
+}
+
+/// Why the last try failed. `None` if there was none, or it was killed.
+pub fn failure(run: Run) -> Option<String> {
+    files::read_to_string(failure_file(run)).ok()
+}
+
+pub(crate) fn note_failure(run: Run, why: &str) {
+    // Without it the daemon only tries again sooner.
+    let _ = ensure_dir(Path::new(WIPE_FAILURES), 0o700)
+        .and_then(|()| Replace::default().write(&failure_file(run), why.as_bytes()));
+}
+
+pub(crate) fn forget_failure(run: Run) {
+    let _ = files::remove(&failure_file(run));
+}

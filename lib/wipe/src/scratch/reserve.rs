@@ -1,0 +1,98 @@
+//! Gives an image its blocks before the job starts. A sparse one would lose writes that it has
+//! acknowledged, once the disk under it is full.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use linux_raw_sys::general::TMPFS_MAGIC;
+use rustix::fs::{
+    FallocateFlags, IFlags, fallocate, fstatfs, fstatvfs, ioctl_getflags, ioctl_setflags,
+};
+use rustix::io::Errno;
+use sguard_state::files;
+use sguard_state::paths::SCRATCH_LOCK;
+use sguard_sys::fs::ensure_dir;
+use sguard_types::Size;
+
+use crate::deletion;
+
+/// The largest file that ext4 can hold.
+const MOST_BYTES: u64 = (16 << 40) - (1 << 20);
+/// Left to the node, whose job records and audit log can be on the same disk.
+const MARGIN_BYTES: u64 = 1 << 30;
+/// Left by a job without a limit. Below 5%, the node's health check warns that scratch is full.
+const MARGIN_PERCENT: u64 = 6;
+
+/// How large an image is to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    Limit(Size),
+    /// For a job without a limit that has the node to itself.
+    All,
+    /// For one that must leave room for others.
+    Quarter,
+}
+
+impl Claim {
+    fn of(self, free: u64, whole: u64) -> u64 {
+        let spare = free.saturating_sub(MARGIN_BYTES.min(whole / 10)).min(MOST_BYTES);
+        let quarter = (spare / 4).max(Size::LEAST.bytes());
+        let wanted = match self {
+            Self::Limit(limit) => limit.bytes(),
+            // A disk that is nearly full anyway still has to start the job.
+            Self::All => free.saturating_sub(whole / 100 * MARGIN_PERCENT).max(quarter),
+            Self::Quarter => quarter,
+        };
+        wanted.min(spare) >> 20 << 20
+    }
+}
+
+/// Gives the empty `image` its size, and says whether its blocks are reserved.
+pub fn claim(image: &File, claim: Claim) -> io::Result<bool> {
+    let size =
+        || fstatvfs(image).map(|it| claim.of(it.f_bavail * it.f_frsize, it.f_blocks * it.f_frsize));
+    let is_met = matches!(claim, Claim::Limit(limit) if size()? == limit.bytes() >> 20 << 20);
+    if !is_met && deletion::are_waiting() {
+        // The last job's image can still hold most of the disk. What cannot be deleted is not free.
+        let _ = deletion::delete_all();
+    }
+    ensure_dir(&Path::new(SCRATCH_LOCK).with_file_name(""), 0o755)?;
+    // Else two prologs would each count the same blocks as free.
+    let lock = files::open_or_create(Path::new(SCRATCH_LOCK))?;
+    lock.lock()?;
+    let size = size()?;
+    if size < Size::LEAST.bytes() {
+        return Err(Errno::NOSPC.into());
+    }
+    // On btrfs, each write would need new blocks. Others lack the flag, and do not need it.
+    let _ = ioctl_getflags(image).and_then(|flags| ioctl_setflags(image, flags | IFlags::NOCOW));
+    image.set_len(size)?;
+    // There, a job without a limit would take most of the node's memory before it wrote anything.
+    let is_in_memory = fstatfs(image)?.f_type as u32 == TMPFS_MAGIC;
+    if is_in_memory && !matches!(claim, Claim::Limit(_)) { Ok(false) } else { fill(image) }
+}
+
+/// Fills any holes. False on a file system that reserves nothing, such as ZFS.
+pub fn fill(image: &File) -> io::Result<bool> {
+    let size = image.metadata()?.len();
+    match fallocate(image, FallocateFlags::empty(), 0, size) {
+        Err(Errno::OPNOTSUPP) => Ok(false),
+        filled => Ok(filled.map(|()| image.metadata())??.blocks() * 512 >= size),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_claim_takes_the_nodes_margin() {
+        let (gib, limit) = (1 << 30, Claim::Limit(Size::LEAST));
+        let claims = |free| [limit, Claim::All, Claim::Quarter].map(|it| it.of(free, 1000 * gib));
+        assert_eq!(claims(401 * gib), [Size::LEAST.bytes(), 341 * gib, 100 * gib]);
+        assert_eq!(claims(41 * gib), [Size::LEAST.bytes(), 10 * gib, 10 * gib]);
+        assert_eq!(claims(gib), [0; 3]);
+    }
+}

@@ -1,0 +1,61 @@
+//! Takes away the mounts at and in a directory that a user could write to.
+
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::{fs, io};
+
+use nix::errno::Errno;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use sguard_sys::fs::{failed, if_present};
+use sguard_sys::mounts::Mounts;
+
+/// Each round takes one mount from each place, and a few can lie on top of each other.
+const MOST_ROUNDS: usize = 32;
+
+/// Detaches what is mounted below `dir`, such as a project's data, without touching it.
+pub fn all_within(dir: &Path) -> io::Result<()> {
+    let Some(dir) = if_present(dir.canonicalize())? else { return Ok(()) };
+    let mut outcome = Ok(());
+    for _ in 0..MOST_ROUNDS {
+        let mounts = Mounts::read()?;
+        let mut points = mounts.under(&dir).filter(|(point, _)| **point != dir).peekable();
+        if points.peek().is_none() {
+            return Ok(());
+        }
+        // A mount in another goes with it, and then is not found.
+        outcome = points.map(|(point, _)| detach(point)).fold(Ok(()), Result::and);
+    }
+    outcome.and(Err(Errno::EBUSY.into())).map_err(failed("unmount what is in", &dir))
+}
+
+/// By descriptor, so that a symlink put on the way cannot lead to a mount elsewhere.
+pub fn detach(point: &Path) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let opened = openat2(CWD, point, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let same = format!("/proc/thread-self/fd/{}", opened.as_raw_fd());
+    // Else the mounts within a recursive bind mount would take their originals with them.
+    let alone = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
+    mount(None::<&str>, same.as_str(), None::<&str>, alone, None::<&str>)?;
+    Ok(umount2(same.as_str(), MntFlags::MNT_DETACH)?)
+}
+
+/// False while a process uses the mount. Nothing need be mounted there.
+pub fn unless_busy(point: &Path) -> io::Result<bool> {
+    loop {
+        match umount2(point, MntFlags::UMOUNT_NOFOLLOW) {
+            Ok(()) => {}
+            Err(Errno::EINVAL | Errno::ENOENT) => return Ok(true),
+            Err(Errno::EBUSY) => return all_within(point).map(|()| false),
+            Err(error) => return Err(failed("unmount", point)(error)),
+        }
+    }
+}
+
+/// Unmounts, and removes the directory, which drops the copies of the mount in other namespaces.
+pub fn for_good(point: &Path) -> io::Result<bool> {
+    if !unless_busy(point)? {
+        return Ok(false);
+    }
+    if_present(fs::remove_dir(point)).map(|_| true).map_err(failed("remove", point))
+}

@@ -1,0 +1,64 @@
+//! Ends the processes that outlast their job and could still read its data.
+//!
+//! Only processes of the job's owner are ever killed, never those of another job, and none of root's.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use sguard_state::job_record::{self, JobRecord};
+use sguard_sys::process::Process;
+
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Gives how many there were. It fails if one does not end, as when it is stuck in the kernel.
+pub fn end(record: &JobRecord) -> io::Result<usize> {
+    if record.uid == 0 {
+        return Ok(0);
+    }
+    // The cgroup of a job that has been requeued has the same name as before.
+    let has_later_run = || {
+        let is_later = |run: sguard_types::Run| run.job == record.run.job && run > record.run;
+        job_record::list().map_or(true, |all| all.iter().any(|stored| is_later(stored.run)))
+    };
+    let view = sguard_view::identity(record.run);
+    let scratch = record.scratch.as_ref().and_then(|scratch| scratch.path.canonicalize().ok());
+    let is_stray = |process: &Process| {
+        process.owner() == Some(record.uid)
+            && process.mounts().is_some_and(|mounts| match process.job_cgroup().as_deref() {
+                _ if Some(mounts) == view => true,
+                Some(name) if record.sluid.as_deref() == Some(name) => true,
+                Some(name) => name == format!("job_{}", record.run.job) && !has_later_run(),
+                None => scratch.as_ref().is_some_and(|dir| process.uses(dir)),
+            })
+    };
+    let (started, mut killed) = (Instant::now(), Vec::new());
+    loop {
+        let found = Vec::from_iter(Process::all()?.filter(is_stray));
+        let Some(first) = found.first() else { return Ok(killed.len()) };
+        if started.elapsed() >= EXIT_TIMEOUT {
+            return Err(io::Error::other(format!(
+                "process {} does not end",
+                first.id().as_raw_pid()
+            )));
+        }
+        for process in &found {
+            // Looked at again once the descriptor keeps its number from being taken for another's.
+            let held =
+                pidfd_open(process.id(), PidfdFlags::empty()).ok().filter(|_| is_stray(process));
+            let is_hit = held.is_some_and(|held| pidfd_send_signal(held, Signal::KILL).is_ok());
+            if is_hit && !killed.contains(&process.id()) {
+                killed.push(process.id());
+            }
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// The ids of the processes that use `dir` by that path.
+pub(crate) fn users_of(dir: &Path) -> Vec<i32> {
+    let dir = dir.canonicalize().unwrap_or(dir.into());
+    let users = Process::all().into_iter().flatten().filter(|process| process.uses(&dir));
+    users.map(|process| process.id().as_raw_pid()).collect()
+}
