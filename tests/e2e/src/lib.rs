@@ -35,23 +35,12 @@ pub const EXAMPLE_POLICY: &str = include_str!("../../../slurm-conf/sguard.toml")
 /// Only a test that is going to fail waits this long. It has to do under an emulator too.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The release build, which is what ships. `cargo test` alone would not bring it up to date.
+/// The folder of the programs under test. `make` brings them up to date; `cargo test` does not.
+/// They are of this program's own profile, unless `SGUARD_TEST_BUILD` names another folder in `target/`.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let own = env::current_exe().unwrap();
-    let profile = own.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).unwrap();
-    let dir = profile.with_file_name("release");
-    if let Some(cargo) = env::var_os("CARGO") {
-        let mut build = Command::new(cargo);
-        build.args(["build", "--quiet", "--workspace", "--release"]);
-        // What cargo set for this test would make build scripts that watch it run again.
-        for (name, _) in env::vars().filter(|(name, _)| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        }) {
-            build.env_remove(name);
-        }
-        assert!(build.status().unwrap().success(), "the build failed");
-    }
-    dir
+    let dir = own.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).unwrap();
+    env::var_os("SGUARD_TEST_BUILD").map_or(dir.into(), |name| dir.with_file_name(name))
 });
 
 pub fn built(name: &str) -> PathBuf {
@@ -66,7 +55,7 @@ pub fn release() -> Option<String> {
 /// A plugin that is built for that Slurm.
 fn plugin(name: &str) -> PathBuf {
     release().map_or(built(name), |release| {
-        BUILT.with_file_name(format!("slurm-{release}/release/{name}"))
+        BUILT.with_file_name(format!("slurm-{release}")).join(BUILT.file_name().unwrap()).join(name)
     })
 }
 
