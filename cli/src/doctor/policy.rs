@@ -2,14 +2,13 @@
 
 use jiff::Timestamp;
 use sguard_policy::{Contradiction, Policy};
+use sguard_setup::fit::{self, Accounting};
 use sguard_state::files::{check_conf, check_trusted};
 use sguard_state::paths;
 use sguard_types::Mode;
 use sguard_types::text::listed;
 
 use super::{Check, Finding, Scope, Site, error, warning};
-use crate::fit;
-use crate::fit_accounting::Accounting;
 use crate::policy::replay;
 
 pub const CHECKS: &[Check] = &[

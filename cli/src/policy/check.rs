@@ -5,13 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
-use sguard_policy::{Contradiction, Policy};
-use sguard_slurm::read_layout;
-use sguard_slurm_config::SlurmConf;
+use sguard_policy::Contradiction;
+use sguard_setup::fit;
 
 use super::{Loaded, report};
-use crate::fit_accounting::Accounting;
-use crate::{Output, fit};
+use crate::Output;
 
 /// More than anyone mends in one go.
 const MOST_SHOWN: usize = 200;
@@ -25,7 +23,7 @@ pub fn run(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<boo
     warnings.extend(policy.open_store_warnings().take(MOST_SHOWN));
     warnings.extend(fit::ending_agreements(&policy, Timestamp::now()));
     let mut found =
-        if offline { policy.contradictions(None) } else { on_cluster(&policy, &mut warnings) };
+        if offline { policy.contradictions(None) } else { fit::on_cluster(&policy, &mut warnings) };
     let count = found.len();
     found.truncate(MOST_SHOWN);
     let places = text.locate(found.iter().map(|contradiction| contradiction.rule.as_str()));
@@ -58,31 +56,4 @@ pub fn run(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<boo
         _ => format!("sguard: {file} would load, but has {count} contradiction(s)"),
     })?;
     Ok(count == 0)
-}
-
-pub fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradiction> {
-    let conf = match SlurmConf::here() {
-        Ok(conf) => conf,
-        Err(error) => {
-            warnings.push(format!("partitions, nodes and groups were not checked: {error}"));
-            return policy.contradictions(None);
-        }
-    };
-    let layout = read_layout()
-        .inspect_err(|error| warnings.push(format!("nodes were not checked: {error}")))
-        .ok();
-    warnings.extend(fit::absent_stores(policy).into_iter().take(MOST_SHOWN));
-    let accounting = Accounting::read(&conf)
-        .inspect_err(|error| warnings.push(format!("accounts and QOS were not checked: {error}")))
-        .unwrap_or_default();
-    warnings.extend(accounting.iter().flat_map(|it| it.short_qos(policy)).take(MOST_SHOWN));
-    let layout = layout.as_ref();
-    [
-        policy.contradictions(layout),
-        fit::partitions(policy, &conf, layout),
-        fit::members(policy),
-        fit::linked_stores(policy),
-        accounting.map(|it| it.contradictions(policy)).unwrap_or_default(),
-    ]
-    .concat()
 }

@@ -27,7 +27,7 @@ use super::switch::{RSYSLOG_HOST, Switch, daemon_of, drop_in_of, say, switch, wa
 use super::{backup, program};
 use crate::Output;
 use crate::audit::keys;
-use crate::policy::{Loaded, check};
+use crate::policy::Loaded;
 
 const CA_DIR: &str = "/etc/sguard/ca";
 
@@ -37,7 +37,7 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     ensure!(paths::policy().exists(), "there is no policy; run `sguard init` first");
     let Loaded { text, policy } = Loaded::file(None)?;
     let mut warnings = Vec::new();
-    if let Some(found) = check::on_cluster(&policy, &mut warnings).first() {
+    if let Some(found) = sguard_setup::fit::on_cluster(&policy, &mut warnings).first() {
         anyhow::bail!(
             "{}; {}. `sguard policy check` lists all that is wrong",
             found.problem,

@@ -8,14 +8,15 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use sguard_health::fleet::{Breaker, Standing, next_step};
+use sguard_setup::obstacles;
 use sguard_slurm::Node;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
 use sguard_types::text::{listed, printable};
 
 use super::classes::Readiness;
+use crate::Output;
 use crate::policy::Loaded;
-use crate::{Output, obstacles};
 
 #[derive(Serialize)]
 struct Row<'a> {

@@ -1,11 +1,19 @@
 //! How a policy fits the cluster that this host belongs to.
 
+mod accounting;
+
 use jiff::Timestamp;
 use nix::unistd::{Group, User};
 use sguard_policy::{Contradiction, Policy, nearest};
+use sguard_slurm::read_layout;
 use sguard_slurm_config::SlurmConf;
 use sguard_types::Layout;
 use sguard_types::text::{listed, quoted};
+
+pub use self::accounting::Accounting;
+
+/// The most warnings of one kind. A longer list would go unread.
+const MOST_SHOWN: usize = 200;
 
 /// Partitions that do not exist, or that defeat a class's isolation.
 pub fn partitions(
@@ -166,4 +174,31 @@ pub fn ending_agreements(policy: &Policy, now: Timestamp) -> Vec<String> {
         )
     };
     ending.map(describe).collect()
+}
+
+pub fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradiction> {
+    let conf = match SlurmConf::here() {
+        Ok(conf) => conf,
+        Err(error) => {
+            warnings.push(format!("partitions, nodes and groups were not checked: {error}"));
+            return policy.contradictions(None);
+        }
+    };
+    let layout = read_layout()
+        .inspect_err(|error| warnings.push(format!("nodes were not checked: {error}")))
+        .ok();
+    warnings.extend(absent_stores(policy).into_iter().take(MOST_SHOWN));
+    let accounting = Accounting::read(&conf)
+        .inspect_err(|error| warnings.push(format!("accounts and QOS were not checked: {error}")))
+        .unwrap_or_default();
+    warnings.extend(accounting.iter().flat_map(|it| it.short_qos(policy)).take(MOST_SHOWN));
+    let layout = layout.as_ref();
+    [
+        policy.contradictions(layout),
+        partitions(policy, &conf, layout),
+        members(policy),
+        linked_stores(policy),
+        accounting.map(|it| it.contradictions(policy)).unwrap_or_default(),
+    ]
+    .concat()
 }
