@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
+use sguard_access::caller;
 use sguard_attest::tpm::{Answer, Challenge, Enrolment, PCR_COUNT};
 use sguard_audit::{Action, Outcome};
 use sguard_slurm_config::SlurmConf;
@@ -19,7 +20,7 @@ use sguard_types::host_list;
 use sguard_types::text::{listed, printable};
 
 use crate::setup::{is_here, sguard_by_ssh};
-use crate::{Output, caller, trail};
+use crate::{Output, trail};
 
 /// Of a challenge or an answer. One takes 2 KiB at the most.
 const MOST_BYTES: u64 = 64 << 10;
@@ -55,7 +56,11 @@ fn node_list(typed: &str) -> Result<String, String> {
 }
 
 pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
-    if arguments.enroll { trail::require() } else { caller::require_root() }?;
+    if arguments.enroll {
+        trail::require()?
+    } else {
+        caller::require_root()?
+    }
     let (conf, mut rows) = (SlurmConf::here()?, Vec::new());
     let hosts = conf.of_nodes("NodeHostname");
     for node in host_list::expand(&arguments.nodes).map_err(anyhow::Error::msg)? {

@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
+use sguard_access::caller::Caller;
 use sguard_audit::Entry;
 use sguard_report::certificate::Certificate;
+use sguard_sys::invoker;
 use sguard_types::JobId;
 use sguard_types::text::printable;
 
+use crate::Output;
 use crate::audit::keys;
 use crate::audit::verify::Log;
-use crate::caller::Caller;
-use crate::{Output, people};
 
 /// A job on 5,000 nodes takes under a third of this.
 const MOST_BYTES: u64 = 128 << 20;
@@ -60,7 +61,7 @@ fn issue(
         refusal("a record of it is not signed with an enrolled key; see `sguard audit verify`")
     })?;
     let is_whole = !log.is_part()? && hosts.iter().all(|host| host.findings.is_empty());
-    let certificate = Certificate::of(job.get(), &entries, people::admin_name(), is_whole)
+    let certificate = Certificate::of(job.get(), &entries, invoker::admin_name(), is_whole)
         .map_err(|cause| refusal(&cause))?;
     let signed = keys::with_own_chain(|chain| Ok(certificate.sign(&chain.signer)?))?;
     // Else it would fail only in the auditor's hands.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 use sguard_access::grants;
+use sguard_access::people::{People, default_account, uid_or_own};
 use sguard_policy::{Class, Policy};
 use sguard_setup::obstacles;
 use sguard_slurm_config::SlurmConf;
@@ -13,7 +14,6 @@ use sguard_types::text::listed;
 use sguard_types::{ClassName, ImageFault, Waivable};
 
 use crate::Output;
-use crate::people::{People, default_account, uid_or_own};
 use crate::policy::{Loaded, report};
 
 pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use nix::unistd::geteuid;
 use serde_json::json;
 use sguard_access::grants;
+use sguard_access::people::{People, default_account, uid_or_own};
 use sguard_attest::verdicts;
 use sguard_policy::{
     Admission, Demand, Origin, Paths, Policy, Reason, Refusal, Request, UserFacts, decide,
@@ -17,7 +18,6 @@ use sguard_types::text::{printable, quoted};
 use sguard_types::{ClassName, Container, Layout, Mode, Permit, Requirement, TimeLimit, host_list};
 
 use crate::Output;
-use crate::people::{People, default_account, uid_or_own};
 use crate::policy::{Loaded, report};
 
 #[derive(clap::Args)]

@@ -4,7 +4,6 @@
 
 mod attest;
 mod audit;
-mod caller;
 mod certificate;
 mod classes;
 mod console;
@@ -17,7 +16,6 @@ mod health;
 mod help;
 mod image;
 mod inventory;
-mod people;
 mod policy;
 mod quarantine;
 mod report;
@@ -274,7 +272,7 @@ fn main() -> ExitCode {
     let matches = grammar.get_matches_mut();
     let Arguments { command, json } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
-    let caller = &caller::Caller::find();
+    let caller = &sguard_access::caller::Caller::find();
     if let Err(error) = roles::enforce(&grammar, &matches, caller) {
         eprintln!("sguard: {error:#}");
         return ExitCode::FAILURE;

@@ -2,15 +2,16 @@
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
+use sguard_access::caller::require_root;
 use sguard_audit::{Action, Outcome};
 use sguard_incident::notice::{Herald, Notice};
 use sguard_incident::quarantine as local;
 use sguard_monitor::quarantine::{self, Stage};
 use sguard_slurm::Node;
+use sguard_sys::invoker;
 use sguard_types::text::printable;
 
-use crate::caller::require_root;
-use crate::{Output, people};
+use crate::Output;
 
 #[derive(clap::Args)]
 #[command(after_help = "On the node itself, all of it happens at once and without slurmctld.")]
@@ -46,7 +47,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     let reason = arguments.reason.as_ref().map(|text| printable(text, 1000));
     let mut recorded = Ok(());
     for step in &mut steps {
-        (step.details["admin"], step.details["reason"]) = (people::admin().into(), json!(reason));
+        (step.details["admin"], step.details["reason"]) = (invoker::admin().into(), json!(reason));
         recorded = recorded.and(step.record());
         herald.call_hook(step.clone(), policy.as_ref());
     }

@@ -9,6 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use nix::unistd::Group;
+use sguard_access::caller::Caller;
+use sguard_access::roles::Role;
 use sguard_policy::Policy;
 use sguard_policy_file::snapshot::read_snapshot;
 use sguard_report::{Gatherer, Period, Report, Site};
@@ -19,9 +21,7 @@ use sguard_state::paths;
 use sguard_sys::account::act_as;
 
 use crate::audit::verify::Log;
-use crate::caller::Caller;
 use crate::policy::Loaded;
-use crate::roles::Role;
 use crate::{Output, dates};
 
 const ON_ITS_WAY: Duration = Duration::from_secs(2);

@@ -8,15 +8,14 @@ use nix::unistd::geteuid;
 use serde_json::{Value, json};
 use sguard_audit::{Action, Outcome, Record, Spool};
 use sguard_state::paths::LOCAL_DIR;
+use sguard_sys::invoker;
 use sguard_types::text::printable;
-
-use crate::people;
 
 /// Before the command runs. One that only reads is left out if a timer or a daemon runs it.
 pub fn command(matches: &ArgMatches, only_reads: bool) {
     let names = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
     let name = Vec::from_iter(names.map(|(name, _)| name)).join(" ");
-    if only_reads && people::login_uid().or(people::sudo_uid()).is_none() {
+    if only_reads && invoker::login_uid().or(invoker::sudo_uid()).is_none() {
         return;
     }
     // Those of `explain` are a job's, and those of `data` are paths. Both can name what the log must not hold.
@@ -66,7 +65,7 @@ pub fn by_admin(
     details: Value,
 ) -> io::Result<Record> {
     let mut record = Record::new(action, outcome, message)?;
-    (record.uid, record.user) = (Some(people::admin().to_string()), Some(people::admin_name()));
+    (record.uid, record.user) = (Some(invoker::admin().to_string()), Some(invoker::admin_name()));
     record.details = Some(details);
     Ok(record)
 }
@@ -74,7 +73,7 @@ pub fn by_admin(
 pub fn keep(mut record: Record) -> io::Result<()> {
     let details = record.details.get_or_insert_with(|| json!({}));
     (details["login_uid"], details["sudo_uid"]) =
-        (people::login_uid().into(), people::sudo_uid().into());
+        (invoker::login_uid().into(), invoker::sudo_uid().into());
     Spool::of_root().append_durably(&record)
 }
 

@@ -6,11 +6,11 @@ use serde_json::json;
 use sguard_incident::quarantine;
 use sguard_slurm::Node;
 use sguard_state::job_record::Stored;
+use sguard_sys::invoker::admin;
 use sguard_types::{JobId, Run};
 use sguard_wipe::{By, abandon, deletion, dirt, finish};
 
 use crate::Output;
-use crate::people::admin;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,7 +32,7 @@ struct Row {
 }
 
 pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
-    crate::caller::require_root()?;
+    sguard_access::caller::require_root()?;
     let node = Node::of_this_host()?
         .context("this host is no compute node; `sguard status` lists those to run it on")?;
     ensure!(

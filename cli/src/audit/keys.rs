@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use serde_json::json;
+use sguard_access::caller::require_root;
 use sguard_audit::local::{own_chain, read_keys, upkeep};
 use sguard_audit::{Keys, OpenChain, PublicKey, Rotate};
 use sguard_state::files::Replace;
@@ -14,7 +15,6 @@ use sguard_state::paths::{self, LOCAL_DIR, SPOOL_DIR};
 use sguard_sys::fs::if_present;
 use sguard_types::text::listed;
 
-use crate::caller::require_root;
 use crate::policy::Loaded;
 use crate::{Output, trail};
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::json;
+use sguard_access::caller::Caller;
 use sguard_audit::{Action, Outcome};
 use sguard_data::expire::{self, Expiry, Fate, METHOD, METHOD_MEANS};
 use sguard_types::text::quoted;
@@ -16,7 +17,6 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::display::{Rows, files_and_size, files_bar};
 use super::steward::{Steward, merged, outcome, strict_policy};
 use crate::Output;
-use crate::caller::Caller;
 
 /// A hold that is written during a run stops it within this time.
 const REREAD: Duration = Duration::from_millis(500);

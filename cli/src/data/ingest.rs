@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
+use sguard_access::caller::Caller;
 use sguard_audit::{Action, Outcome};
 use sguard_data::ingest::{Head, Ingest};
 use sguard_data::{Located, Name, Place, Spot, new_id};
@@ -12,7 +13,6 @@ use sguard_types::text::{printable, quoted};
 
 use super::display::{Rows, bytes_bar, files_and_size};
 use super::steward::{Steward, merged, outcome};
-use crate::caller::Caller;
 use crate::{Output, trail};
 
 /// Their names have to fit in one record.

@@ -11,9 +11,9 @@ mod verify;
 
 use anyhow::Result;
 use nix::sys::stat::{Mode, umask};
+use sguard_access::caller::Caller;
 
 use crate::Output;
-use crate::caller::Caller;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use serde_json::json;
+use sguard_access::caller::Caller;
 use sguard_audit::Action;
 use sguard_data::scan::{Scanner, Totals};
 use sguard_data::{Name, Place, Spot, Tree};
@@ -12,7 +13,6 @@ use sguard_types::text::printable;
 
 use super::display::{Rows, bytes_bar, scan_lines};
 use super::steward::{Steward, merged, outcome};
-use crate::caller::Caller;
 use crate::{Output, trail};
 
 #[derive(clap::Args)]

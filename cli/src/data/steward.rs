@@ -5,14 +5,14 @@ use std::io;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
+use sguard_access::caller::Caller;
+use sguard_access::roles::Role;
 use sguard_audit::{Action, Outcome, Record};
 use sguard_data::Place;
 use sguard_policy::{Policy, Store};
 use sguard_state::paths;
 use sguard_types::text::{listed, printable, quoted};
 
-use crate::caller::Caller;
-use crate::roles::Role;
 use crate::trail;
 
 pub struct Steward<'c> {
@@ -59,7 +59,8 @@ impl<'c> Steward<'c> {
     }
 
     pub fn may_decide(&self, place: &Place) -> Result<()> {
-        self.caller.require_name().and_then(|()| self.is_steward(place.store))
+        self.caller.require_name()?;
+        self.is_steward(place.store)
     }
 
     pub fn own_stores(&self) -> impl Iterator<Item = (&str, &Store)> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use sguard_access::caller::Caller;
 use sguard_audit::Action;
 use sguard_data::verify::{Expected, Fault};
 use sguard_types::text::quoted;
@@ -9,7 +10,6 @@ use sguard_types::text::quoted;
 use super::display::{Rows, bytes_bar};
 use super::steward::{Steward, merged, outcome};
 use crate::Output;
-use crate::caller::Caller;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
+use sguard_access::caller::Caller;
 use sguard_access::grants::{Grant, Ledger, State};
+use sguard_access::roles::Role;
 use sguard_audit::Outcome;
 use sguard_policy::Policy;
 use sguard_policy_file::snapshot::read_snapshot;
@@ -17,9 +19,7 @@ use sguard_sys::users::{self, Person};
 use sguard_types::text::quoted;
 use sguard_types::{ClassName, TimeLimit, Waivable};
 
-use crate::caller::Caller;
 use crate::policy::Loaded;
-use crate::roles::Role;
 use crate::trail;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -76,7 +76,7 @@ impl<'c> Desk<'c> {
             self.judged(&grant, needs_approver(&policy, &grant))? || self.caller.is(&grant.user);
         // Plain root could be the very person who then approves.
         if waits || is_override {
-            self.judged(&grant, self.caller.require_name())?;
+            self.judged(&grant, self.caller.require_name().map_err(Into::into))?;
         }
         if time < SignedDuration::from_secs(70) {
             eprintln!(

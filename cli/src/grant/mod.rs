@@ -5,13 +5,13 @@ mod desk;
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
+use sguard_access::caller::Caller;
 use sguard_access::grants::{Grant, State};
 use sguard_policy::{Policy, nearest};
 use sguard_types::text::{listed, quoted};
 use sguard_types::{ClassName, Waivable};
 
 use self::desk::{Desk, Wish};
-use crate::caller::Caller;
 use crate::{Output, dates, trail};
 
 #[derive(clap::Args)]

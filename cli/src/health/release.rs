@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
+use sguard_access::caller::require_root;
 use sguard_audit::Action;
 use sguard_incident::notice::Notice;
 use sguard_monitor::store;
 use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
+use sguard_sys::invoker;
 
-use crate::caller::require_root;
-use crate::{Output, dates, people};
+use crate::{Output, dates};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
@@ -35,7 +36,7 @@ pub fn run(time: Duration, out: &mut Output) -> Result<bool> {
         ),
         false => ("reopen", format!("{node}'s GPUs are watched again")),
     };
-    let details = json!({ "admin": people::admin() });
+    let details = json!({ "admin": invoker::admin() });
     Notice { details, ..Notice::new(Action::Health, event, node.name(), message.clone()) }
         .record()?;
     store::release_gpus(time)?;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use serde_json::json;
+use sguard_access::people::People;
 use sguard_policy::{Admission, Owner, Policy, Refusal, Request, Stage, decide};
 use sguard_slurm::sacct::{COMMAND, Reader};
 use sguard_slurm::{QueueEntry, read_layout};
@@ -17,7 +18,6 @@ use sguard_types::text::listed;
 use super::{Loaded, report};
 use crate::Output;
 use crate::explain::decide_queued;
-use crate::people::People;
 use crate::tally::Tally;
 
 const LONGEST_LINE: u64 = 1 << 20;

@@ -8,6 +8,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sguard_access::caller::require_root;
 use sguard_policy::PolicyText;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::job_record;
@@ -20,7 +21,6 @@ use super::plan::Plan;
 use super::switch::{RSYSLOG_CONTROLLER, RSYSLOG_CONTROLLER_OFF};
 use super::{accounting, names_sguard, program};
 use crate::Output;
-use crate::caller::require_root;
 use crate::doctor::release::mismatch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,5 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+pub mod caller;
+mod error;
 pub mod grants;
 pub mod groups;
+pub mod people;
+pub mod roles;
+
+pub use error::Error;

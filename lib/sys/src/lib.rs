@@ -11,6 +11,7 @@ pub mod file_handle;
 pub mod fs;
 #[allow(unsafe_code)]
 pub mod fscrypt;
+pub mod invoker;
 #[allow(unsafe_code)]
 pub mod keyrings;
 #[allow(unsafe_code)]

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nix::unistd::geteuid;
+use sguard_access::caller::Caller;
 use sguard_audit::Action;
 use sguard_data::Name;
 
 use self::review::Review;
 use super::steward::Steward;
-use crate::caller::Caller;
 use crate::{Output, trail};
 
 #[derive(clap::Args)]

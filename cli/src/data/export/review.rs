@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use serde_json::json;
 use sguard_access::grants;
+use sguard_access::people::People;
 use sguard_audit::Outcome;
 use sguard_data::export::{Examined, Export, State};
 use sguard_data::scan::Scanner;
@@ -17,7 +18,6 @@ use super::tray::{describe, details, take_in};
 use crate::Output;
 use crate::data::display::{bytes_bar, scan_lines};
 use crate::data::steward::{Steward, merged};
-use crate::people::People;
 
 pub struct Review<'s> {
     steward: &'s Steward<'s>,

@@ -15,6 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use nix::unistd::{User, geteuid};
 use sguard_access::grants;
+use sguard_access::people::People;
 use sguard_audit::local::enrolled_keys;
 use sguard_audit::{Action, Entry, Outcome, last_record};
 use sguard_policy::{Class, Owner, Policy, Store};
@@ -26,7 +27,6 @@ use sguard_types::{ClassName, Console, Egress, Scratch, Waivable};
 
 use self::probe::Seen;
 use super::{Finding, Row, Site, error, fine, warning};
-use crate::people::People;
 
 /// The stores of a class that it looks into.
 const MOST_STORES: usize = 20;

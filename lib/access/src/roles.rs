@@ -1,0 +1,158 @@
+//! Which commands each role may run through sudo. Whatever is not listed is refused, so a new
+//! option that names a file is closed to the roles until somebody makes it safe for them.
+
+use sguard_types::text::listed;
+
+use self::Role::{Admin, Auditor, Operator, Steward};
+use crate::Error;
+use crate::caller::Caller;
+
+/// A Unix group whose members may run some of sguard's commands through sudo.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Admin,
+    Operator,
+    Steward,
+    Auditor,
+}
+
+impl Role {
+    pub const ALL: [Self; 4] = [Admin, Operator, Steward, Auditor];
+
+    pub fn group(self) -> &'static str {
+        match self {
+            Admin => "sguard-admin",
+            Operator => "sguard-operator",
+            Steward => "sguard-steward",
+            Auditor => "sguard-auditor",
+        }
+    }
+}
+
+const NODES: &[Role] = &[Admin, Operator];
+const LOG: &[Role] = &[Admin, Auditor];
+
+/// Each row has a command, the ids of the arguments that may come with it, and the roles that may
+/// run it so. A command must open any path among these arguments with the caller's rights.
+pub const ALLOWED: &[(&str, &str, &[Role])] = &[
+    ("status", "cluster", &Role::ALL),
+    ("classes", "user", &Role::ALL),
+    (
+        "explain",
+        "job user data_class account partition qos time gpus nodelist output container_image",
+        &Role::ALL,
+    ),
+    ("policy check", "offline", &Role::ALL),
+    ("policy show", "", &Role::ALL),
+    ("policy replay", "queue", &[Admin]),
+    ("health check", "drain nagios", NODES),
+    ("health release", "time", NODES),
+    ("health reopen", "", NODES),
+    ("quarantine", "node reason", NODES),
+    ("quarantine", "node reason release", &[Admin]),
+    ("wipe", "", NODES),
+    ("wipe", "abandon reason", &[Admin]),
+    ("inventory", "", NODES),
+    ("inventory", "accept reason", &[Admin]),
+    ("attest", "nodes", NODES),
+    ("attest", "nodes enroll pcrs reason", &[Admin]),
+    ("doctor", "strict only canary canary_wait", NODES),
+    ("audit verify", "host", LOG),
+    ("audit refusals", "", LOG),
+    ("audit show", "job user class store file node event from to", LOG),
+    ("report", "from to output", LOG),
+    ("certificate", "job output", LOG),
+    ("grant", "user class time reason", &[Admin]),
+    ("override", "user rule time reason", &[Admin]),
+    ("grant list", "", &Role::ALL),
+    ("grant approve", "id", &[Admin, Steward]),
+    ("grant revoke", "id", &[Admin, Steward]),
+    ("data ingest", "sources store into origin", &[Steward]),
+    ("data verify", "store manifest strict", &[Steward]),
+    ("data scan", "paths strict", &[Steward]),
+    ("data export list", "all", &[Steward]),
+    ("data export show", "id file", &[Steward]),
+    ("data export approve", "id accept no_release", &[Steward]),
+    ("data export release", "id", &[Steward]),
+    ("data export reject", "id reason", &[Steward]),
+    ("data expire", "stores", &[Steward]),
+    ("data expire", "confirm", &[Steward]),
+    ("data lineage", "store export sha256", &[Admin, Steward, Auditor]),
+];
+
+/// An argument that the caller has given.
+pub struct Argument {
+    /// Its id in [`ALLOWED`].
+    pub id: String,
+    /// How `--help` shows it.
+    pub usage: String,
+}
+
+/// Why the caller's roles do not cover a command.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("no role has `sguard {0}`; run that without sudo, or as root")]
+    Command(String),
+    #[error("no role may give `sguard {0}` {1}; run that without sudo, or as root")]
+    Argument(String, String),
+    #[error("this use of `sguard {}` needs one of the groups {}", .0, listed(.1))]
+    NotInGroup(String, Vec<&'static str>),
+}
+
+/// `None` if the caller may run `command` with these arguments.
+pub fn refusal(
+    caller: &Caller,
+    command: &str,
+    arguments: &[Argument],
+) -> Result<Option<Refusal>, Error> {
+    if !caller.is_limited {
+        return Ok(None);
+    }
+    Ok(match groups_that_may_run(command, arguments) {
+        Ok(groups) if caller.is_in_any(&groups)? => None,
+        Ok(groups) => Some(Refusal::NotInGroup(command.into(), groups)),
+        Err(refusal) => Some(refusal),
+    })
+}
+
+fn groups_that_may_run(command: &str, given: &[Argument]) -> Result<Vec<&'static str>, Refusal> {
+    let rows = Vec::from_iter(ALLOWED.iter().filter(|(name, ..)| *name == command));
+    let covers = |ids: &str, argument: &Argument| ids.split(' ').any(|id| id == argument.id);
+    let fitting = rows.iter().filter(|(_, ids, _)| given.iter().all(|it| covers(ids, it)));
+    let groups = Vec::from_iter(fitting.flat_map(|(.., roles)| *roles).map(|role| role.group()));
+    let unlisted = given.iter().find(|it| !rows.iter().any(|(_, ids, _)| covers(ids, it)));
+    match unlisted.filter(|_| !rows.is_empty()) {
+        Some(argument) => Err(Refusal::Argument(command.into(), argument.usage.clone())),
+        None if groups.is_empty() => Err(Refusal::Command(command.into())),
+        None => Ok(groups),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn groups(command: &str, ids: &[&str]) -> Result<Vec<&'static str>, Refusal> {
+        let given = ids.iter().map(|&id| Argument { id: id.into(), usage: format!("--{id}") });
+        groups_that_may_run(command, &Vec::from_iter(given))
+    }
+
+    #[test]
+    fn an_argument_can_narrow_the_roles() {
+        assert_eq!(
+            groups("wipe", &[]),
+            Ok(vec!["sguard-admin", "sguard-operator", "sguard-admin"])
+        );
+        assert_eq!(groups("wipe", &["abandon"]), Ok(vec!["sguard-admin"]));
+    }
+
+    #[test]
+    fn whatever_is_not_listed_is_refused() {
+        assert_eq!(groups("enable", &[]), Err(Refusal::Command("enable".into())));
+        let argument = Refusal::Argument("policy show".into(), "--file".into());
+        assert_eq!(groups("policy show", &["file"]), Err(argument));
+        // Each argument is listed, but no single row has both.
+        let both = groups("data expire", &["stores", "confirm"]);
+        assert_eq!(both, Err(Refusal::Command("data expire".into())));
+    }
+}
