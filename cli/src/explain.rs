@@ -12,8 +12,8 @@ use sguard_attest::verdicts;
 use sguard_policy::{
     Admission, Demand, Origin, Paths, Policy, Reason, Refusal, Request, UserFacts, decide,
 };
-use sguard_slurm::{QueueEntry, admin_comment, read_layout};
-use sguard_slurm_config::{Error, SlurmConf};
+use sguard_slurm::{Error, QueueEntry, comment, read_layout};
+use sguard_slurm_config::SlurmConf;
 use sguard_types::text::{printable, quoted};
 use sguard_types::{ClassName, Container, Layout, Mode, Permit, Requirement, TimeLimit, host_list};
 
@@ -74,11 +74,15 @@ pub fn decide_queued<'p>(
     let shown = job.class();
     let of_account = || policy.class_of_account(job.account.as_deref()?);
     let name = shown.as_ref().or_else(of_account).or(policy.default_class.as_ref());
-    let placed =
-        job.request(name.and_then(|name| policy.classes.get(name)), layout, Timestamp::now());
+    let placed = sguard_policy_file::queued_job::request_of(
+        job,
+        name.and_then(|name| policy.classes.get(name)),
+        layout,
+        Timestamp::now(),
+    );
     let class = shown.as_ref().map(ClassName::as_str);
     let known = grants::permits_here(job.uid);
-    let permits = &known.unwrap_or_else(|_| admin_comment::permits_in(&job.admin_comment));
+    let permits = &known.unwrap_or_else(|_| job.admin_comment.all(comment::PERMIT));
     // Its limit was judged against them at its submission, or will be cut to fit.
     let is_open_ended = true;
     decide(
@@ -131,8 +135,8 @@ fn queued(name: &str) -> Result<QueueEntry> {
 /// The queue shows neither a job's stamp nor the nodes that it will get.
 fn caveat(job: &QueueEntry, decision: &Decision) -> Option<String> {
     decision.as_ref().ok()?;
-    let note = printable(admin_comment::note_in(&job.admin_comment)?, 700);
-    if note.starts_with(admin_comment::WAITING) {
+    let note = printable(job.admin_comment.note()?, 700);
+    if note.starts_with(comment::WAITING) {
         return Some(format!("it is {note}"));
     }
     Some(format!(
@@ -142,7 +146,7 @@ fn caveat(job: &QueueEntry, decision: &Decision) -> Option<String> {
 }
 
 fn avoided_nodes(job: &QueueEntry) -> Option<String> {
-    let avoided = admin_comment::avoided_in(&job.admin_comment);
+    let avoided = job.admin_comment.get(comment::AVOIDED).unwrap_or_default();
     (job.is_pending() && !avoided.is_empty()).then(|| {
         let nodes = printable(&host_list::compress(&avoided), 300);
         format!("it is kept off {nodes}, for want of what its class requires; it waits if only those would do")

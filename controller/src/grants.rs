@@ -12,7 +12,7 @@ use sguard_audit::{Outcome, Record, Spool};
 use sguard_daemon::bell::Bell;
 use sguard_daemon::{Alarm, repeat};
 use sguard_policy::{Owner, Policy, Request, decide};
-use sguard_slurm::{QueueEntry, admin_comment, read_layout};
+use sguard_slurm::{QueueEntry, comment, read_layout};
 use sguard_sys::thread::locked;
 use sguard_types::Permit;
 
@@ -103,14 +103,19 @@ fn rests_on(
     let layout = read_layout()?;
     let owner = groups::resolve(policy.groups()).and_then(|gids| groups::facts(uid, &gids)).ok();
     Ok(move |job: &QueueEntry| {
-        let started_on = admin_comment::permits_in(&job.admin_comment);
+        let started_on = job.admin_comment.all(comment::PERMIT);
         let request = Request {
             class: Some(grant.class.as_str()),
             owner: owner.as_ref().map_or(Owner::Unknown, Owner::from),
             permits: &permits,
             is_open_ended: true,
             was_enforced: !started_on.is_empty(),
-            ..job.request(policy.classes.get(&grant.class), &layout, now)
+            ..sguard_policy_file::queued_job::request_of(
+                job,
+                policy.classes.get(&grant.class),
+                &layout,
+                now,
+            )
         };
         decide(policy, &request).is_err_and(|refusal| {
             (leaves_orphans && started_on.iter().any(is_alike))
@@ -145,7 +150,7 @@ fn running_jobs(grant: &Grant) -> Result<Vec<QueueEntry>> {
 fn cancel(grant: &Grant, job: &QueueEntry, now: Timestamp) -> Result<Record> {
     let cause = format!("cancelled: {} is {}", grant.title(), grant.state(now).name());
     // Being told is a courtesy, and the end is a must.
-    let _ = job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, Some(&cause)));
+    let _ = job.set_note(Some(&cause));
     let _ = job.notify(&format!("sguard: job {cause}"));
     job.cancel()?;
     let mut record = grant.record("cancel", Outcome::Success, cause)?;

@@ -17,6 +17,7 @@ mod returns;
 mod spares;
 mod survey;
 mod trust;
+mod unfit_nodes;
 
 use std::convert::Infallible;
 use std::path::Path;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use sguard_slurm::{QueueEntry, admin_comment};
+use sguard_slurm::{QueueEntry, comment};
 use sguard_state::files;
 use sguard_state::paths::RUNNING_JOBS;
 use sguard_state::running::{Mark, SensitiveJob};
@@ -24,8 +24,7 @@ pub fn reconcile(
     let mut wanted = BTreeMap::new();
     for entry in jobs {
         let Some(class) = entry.class().filter(|class| classes.contains(class)) else { continue };
-        let (study, account) =
-            (admin_comment::study_in(&entry.admin_comment), entry.account.clone());
+        let (study, account) = (entry.admin_comment.get(comment::STUDY), entry.account.clone());
         let job = SensitiveJob { class, id: Some(entry.id), study, account };
         wanted.extend(Mark::all(entry.uid, entry.id, &entry.nodes).map(|it| (it, job.clone())));
     }

@@ -41,8 +41,7 @@ fn next_pause(hides_jobs: Option<bool>, in_vain: Option<Duration>) -> Duration {
 
 /// Whether jobs are hidden.
 fn pass_on() -> Result<bool> {
-    let hides_jobs =
-        !SlurmConf::here()?.has_accounting() || SlurmConf::ask_whether_slurmdbd_hides_jobs()?;
+    let hides_jobs = !SlurmConf::here()?.has_accounting() || sguard_slurm::slurmdbd_hides_jobs()?;
     note_slurmdbd_hides_jobs(hides_jobs)?;
     Ok(hides_jobs)
 }

@@ -173,7 +173,7 @@ fn steer(policy: &Policy, layout: &Layout, postures: &Postures) -> Result<()> {
                 policy.fitness(class, job.partition.split(','), layout, postures)
             })
         });
-        if let Some(steering) = job.steering(fitness) {
+        if let Some(steering) = crate::unfit_nodes::update_for(&job, fitness) {
             changes.entry(steering).or_default().push(job.label);
         }
     }

@@ -3,7 +3,7 @@
 use sguard_audit::Action;
 use sguard_policy::{Paths, Request, Stage};
 use sguard_slurm::Stamp;
-use sguard_slurm::admin_comment::with_study;
+use sguard_slurm::comment::{CLASS, STUDY};
 use sguard_slurm_plugin::{Identity, JobDesc, QueuedJob};
 use sguard_types::{ClassName, Mode, TimeLimit};
 
@@ -126,8 +126,10 @@ fn judge_by_class(
 
 fn keep_protections(change: &mut JobDesc, stamp: &Stamp) {
     if let Some(class) = stamp.class.as_ref().filter(|_| change.sets_admin_comment()) {
-        change.show_class(class);
-        stamp.study.as_ref().inspect(|it| change.edit_admin_comment(|old| with_study(old, it)));
+        change.edit_admin_comment(|comment| {
+            comment.set(CLASS, [class]);
+            stamp.study.as_ref().inspect(|&study| comment.set(STUDY, [study]));
+        });
     }
     if change.sets_mail() && !stamp.protections.mail {
         change.send_no_mail();

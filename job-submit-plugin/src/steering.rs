@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use sguard_policy::{Demand, Fitness, Reason};
-use sguard_slurm::admin_comment::{WAITING, with_avoided, with_note};
+use sguard_slurm::comment::{AVOIDED, WAITING};
 use sguard_slurm_plugin::JobDesc;
 use sguard_types::host_list;
 
@@ -30,14 +30,14 @@ pub fn steer(job: &mut JobDesc, is_batch: bool, fitness: &Fitness) -> Result<(),
     match steered {
         Ok(avoided) => {
             job.exclude_nodes(&host_list::compress(&avoided));
-            job.edit_admin_comment(|comment| with_avoided(comment, &avoided));
+            job.edit_admin_comment(|comment| comment.set(AVOIDED, [&avoided]));
         }
         // Its owner's hold is not ours to release.
         Err(_) if job.is_held() => {}
         Err(reason) if is_batch => {
             job.hold();
             let note = format!("{WAITING}{}", reason.problem());
-            job.edit_admin_comment(|comment| with_note(comment, Some(&note)));
+            job.edit_admin_comment(|comment| comment.set_note(Some(&note)));
         }
         Err(reason) => return Err(reason),
     }

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use sguard_audit::Action;
 use sguard_policy::{Admission, Client, Paths, Refusal, Request, Stage};
 use sguard_slurm::Stamp;
-use sguard_slurm::admin_comment::with_study;
+use sguard_slurm::comment::{CLASS, STUDY};
 use sguard_slurm_plugin::{JobDesc, job_submit};
 use sguard_types::ClassName;
 
@@ -136,8 +136,12 @@ fn shape(job: &mut JobDesc, admission: &Admission, facts: &Facts) {
     defaults.partition.inspect(|partition| job.set_partition(partition));
     defaults.qos.inspect(|qos| job.set_qos(qos));
     defaults.time_limit.inspect(|&limit| job.set_time_limit(limit));
-    defaults.study.inspect(|study| job.edit_admin_comment(|comment| with_study(comment, study)));
-    admission.name().inspect(|class| job.show_class(class));
+    defaults.study.inspect(|study| {
+        job.edit_admin_comment(|comment| comment.set(STUDY, [&study.to_string()]))
+    });
+    admission
+        .name()
+        .inspect(|&class| job.edit_admin_comment(|comment| comment.set(CLASS, [class])));
     let Some((class, shape)) =
         admission.enforced().zip(admission.name().and_then(|name| facts.shape(name)))
     else {

@@ -5,8 +5,7 @@ use sguard_health::Fault;
 use sguard_incident::notice::Notice;
 use sguard_incident::quarantine;
 use sguard_monitor::{Watch, uptime};
-use sguard_slurm::{QueueEntry, admin_comment};
-use sguard_slurm_config::Error;
+use sguard_slurm::{Error, QueueEntry, comment};
 
 use crate::tenants::{Tenant, Tenants};
 
@@ -81,7 +80,7 @@ fn see_to(tenant: &Tenant, fault: &Fault, watch: &Watch) -> Result<Fate, Error> 
     );
     let may_requeue = job.is_batch && job.may_requeue;
     let note = match may_requeue {
-        true => format!("{}{why}", admin_comment::REQUEUED),
+        true => format!("{}{why}", comment::REQUEUED),
         false => format!("{why}; check its results, and submit it again"),
     };
     // Slurm takes neither for a job that has ended, and the audit log has the reason all the same.
@@ -89,6 +88,6 @@ fn see_to(tenant: &Tenant, fault: &Fault, watch: &Watch) -> Result<Fate, Error> 
     if may_requeue {
         job.requeue()?;
     }
-    let _ = job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, Some(&note)));
+    let _ = job.set_note(Some(&note));
     Ok(if may_requeue { Fate::Requeued } else { Fate::Told })
 }

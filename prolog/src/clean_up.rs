@@ -18,10 +18,7 @@ fn finish_runs_of(job: &ScriptEnv, last_restart: u32, by: By) -> Result<(), Caus
 
 /// Cleans up after every run that is over. The outer error means that the node is dirty; the
 /// inner, that Slurm could not say which jobs are still running.
-pub fn sweep(
-    starting: &ScriptEnv,
-    node: &Node,
-) -> Result<Result<(), sguard_slurm_config::Error>, Cause> {
+pub fn sweep(starting: &ScriptEnv, node: &Node) -> Result<Result<(), sguard_slurm::Error>, Cause> {
     finish_runs_of(starting, u32::MAX, By::Prolog)?;
     // The daemon sees to the records of other jobs, which are not worth a question to Slurm.
     let is_protected = |stored: &Stored| {

@@ -9,7 +9,7 @@ use serde_json::json;
 use sguard_audit::{Action, Outcome, Record, Spool};
 use sguard_policy::{Admission, Policy, Reason, Snapshot};
 use sguard_policy_file::snapshot::{PLUGIN_SPOOL, read_snapshot};
-use sguard_slurm::{QueueEntry, ScriptEnv, admin_comment};
+use sguard_slurm::{QueueEntry, ScriptEnv, comment};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths::{self, SPOOL_DIR};
 use sguard_state::running::{Mark, SensitiveJob};
@@ -136,26 +136,25 @@ fn put_right(
     admission: &Admission,
     entry: Option<QueueEntry>,
     is_silenced: bool,
-) -> Result<(), sguard_slurm_config::Error> {
+) -> Result<(), sguard_slurm::Error> {
     let entry = match entry {
         Some(entry) => entry,
         None if stamp_of(job).is_none() || job.restart != Some(0) => QueueEntry::of(job.job)?,
         None => return Ok(()),
     };
-    let kept = admin_comment::note_in(&entry.admin_comment)
-        .filter(|note| note.starts_with(admin_comment::REQUEUED));
-    let mut comment = admin_comment::with_note(&entry.admin_comment, kept);
+    let kept = entry.admin_comment.note().filter(|note| note.starts_with(comment::REQUEUED));
+    let mut comment = entry.admin_comment.clone();
+    comment.set_note(kept);
     if let Some(class) = admission.name().filter(|&class| entry.class().as_ref() != Some(class)) {
-        comment = admin_comment::with_class(&comment, class);
+        comment.set(comment::CLASS, [class]);
     }
-    let comment = admin_comment::with_permits(&comment, &admission.permits);
+    comment.set(comment::PERMIT, &admission.permits);
     let is_observed = admission
         .enforced()
         .is_some_and(|class| !class.node_requires.is_empty() && !class.steers());
     let if_so = |is_so: bool| is_so.then_some(job.restart.unwrap_or(0));
-    let comment = admin_comment::with_observed(&comment, if_so(is_observed));
-    let comment =
-        admin_comment::with_attested(&comment, if_so(needs_attestation(admission) && !is_observed));
+    comment.set(comment::OBSERVED, &if_so(is_observed));
+    comment.set(comment::ATTESTED, &if_so(needs_attestation(admission) && !is_observed));
     let mail =
         if is_silenced || admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
     entry

@@ -90,7 +90,7 @@ fn take_back(
     node: &Node,
     stop: &Stop,
     message: &str,
-) -> Result<(), sguard_slurm_config::Error> {
+) -> Result<(), sguard_slurm::Error> {
     match QueueEntry::of(job.job)? {
         // Another of its nodes was quicker.
         entry if entry.is_off_its_nodes() => Ok(()),

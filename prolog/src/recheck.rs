@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use sguard_access::{grants, groups};
 use sguard_attest::verdicts;
 use sguard_policy::{Admission, Class, Owner, Policy, Request, Snapshot, Stage, UserFacts, decide};
-use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, admin_comment, read_layout};
+use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, comment, read_layout};
 use sguard_types::{ClassName, Layout, Mode, Permit, Postures, Requirement};
 
 use crate::stop::Stop;
@@ -38,7 +38,7 @@ pub fn needs_attestation(admission: &Admission) -> bool {
 /// Nothing keeps an observed class's jobs to fit nodes, so one that was queued under enforcement
 /// would be sent back without end. Only the controller can tell: a node's policy may be an old one.
 pub fn is_posture_waived(job: &ScriptEnv, entry: &QueueEntry) -> bool {
-    admin_comment::is_observed_in(&entry.admin_comment, job.restart.unwrap_or(0))
+    entry.admin_comment.get(comment::OBSERVED) == Some(job.restart.unwrap_or(0))
 }
 
 /// Few jobs rest on a grant, so only one that is refused without is worth the look-up.
@@ -55,7 +55,7 @@ pub fn recheck<'p>(
     let permits = match vantage {
         Vantage::Controller(_) => Some(grants::permits_here(job.uid).map_err(unread)?),
         // The controller leaves them there for the nodes.
-        _ => QueueEntry::of(job.job).ok().map(|it| admin_comment::permits_in(&it.admin_comment)),
+        _ => QueueEntry::of(job.job).ok().map(|it| it.admin_comment.all(comment::PERMIT)),
     };
     match permits.filter(|permits| !permits.is_empty()) {
         Some(permits) => judge(job, policy, vantage, &permits),
@@ -111,7 +111,7 @@ fn judge<'p>(
     let ask_for_job = || QueueEntry::of(job.job).map_err(unanswered);
     let judge = |entry: &QueueEntry, layout: &Layout, postures: Option<&Postures>| {
         let Request { class: name, partition, was_enforced, is_open_ended, .. } = known;
-        let placed = entry.request(Some(class), layout, now);
+        let placed = sguard_policy_file::queued_job::request_of(entry, Some(class), layout, now);
         decide(
             policy,
             &Request {
@@ -131,7 +131,7 @@ fn judge<'p>(
         let entry = entry?;
         let admission = judge(&entry, &layout.map_err(unanswered)?, None)?;
         let is_vouched_for =
-            admin_comment::is_attested_in(&entry.admin_comment, job.restart.unwrap_or(0));
+            entry.admin_comment.get(comment::ATTESTED) == Some(job.restart.unwrap_or(0));
         if needs_attestation(&admission) && !is_vouched_for && !is_posture_waived(job, &entry) {
             return Err(Stop::Host(
                 "the controller has not confirmed that its nodes are attested".into(),

@@ -3,8 +3,7 @@
 use std::fmt::Display;
 
 use sguard_policy::{Reason, Refusal};
-use sguard_slurm::{QueueEntry, admin_comment};
-use sguard_slurm_config::Error;
+use sguard_slurm::{Error, QueueEntry, comment};
 use sguard_types::ClassName;
 
 /// Where a node's policy asks more than the controller's, a job would else go round for ever.
@@ -90,9 +89,7 @@ impl Stop {
     pub fn requeues(&self, job: &QueueEntry) -> bool {
         match self {
             Self::Faulty(_) => true,
-            Self::Untrusted(_) => {
-                admin_comment::returns_in(&job.admin_comment, job.restarts) < MOST_RETURNS
-            }
+            Self::Untrusted(_) => job.admin_comment.returns_before(job.restarts) < MOST_RETURNS,
             _ => false,
         }
     }
@@ -102,13 +99,13 @@ impl Stop {
         let mut comment = job.admin_comment.clone();
         if !self.requeues(job) {
             let note = format!("held: {}; {}", self.summary(), self.remedy(host));
-            comment = admin_comment::with_note(&comment, Some(&note));
+            comment.set_note(Some(&note));
         } else if let Self::Untrusted(_) = self {
-            comment = admin_comment::with_return(&comment, job.restarts);
+            comment.add_return(job.restarts);
         }
         // Only by this does `sguard-controld` know a job that was queued before sguard.
         if let Some(class) = self.class().filter(|&class| job.class().as_ref() != Some(class)) {
-            comment = admin_comment::with_class(&comment, class);
+            comment.set(comment::CLASS, [class]);
         }
         // Slurm lets nobody change a job from scrontab. Its reason is in the audit log all the same.
         let _ = job.set_admin_comment(&comment);

@@ -57,7 +57,7 @@ fn bundles(
     record: &JobRecord,
     task: &Task,
     step: &str,
-) -> Result<Vec<String>, sguard_slurm_config::Error> {
+) -> Result<Vec<String>, sguard_slurm::Error> {
     let mut bundles = container::bundles_of(record.run.job, step)?;
     let own = task.env(BUNDLE_VARIABLE).filter(|_| step == INTERACTIVE_STEP);
     bundles.extend(own.map(|it| it.to_string_lossy().into_owned()));

@@ -11,7 +11,7 @@ mod work_dir;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
-use sguard_slurm::{QueueEntry, SrunOutput, admin_comment, srun_output};
+use sguard_slurm::{QueueEntry, SrunOutput, srun_output};
 use sguard_slurm_plugin::spank::{SpankPlugin, Srun, Task};
 use sguard_state::job_record::{JobRecord, Stored, Verdict};
 use sguard_state::status;
@@ -148,7 +148,7 @@ fn tell_owner(job: JobId, task: &Task, why: &str) -> Result<(), String> {
     }
     let tell = |job: QueueEntry| {
         let note = format!("failed: {why}");
-        job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, Some(&note)))
+        job.set_note(Some(&note))
     };
     QueueEntry::of(job).and_then(tell).map_err(|error| format!("sguard: {why}: {error}"))
 }

@@ -8,7 +8,6 @@ use sguard_access::grants::Ledger;
 use sguard_audit::Action;
 use sguard_audit::local::enrolled_keys;
 use sguard_policy_file::snapshot::{is_untrusted, read_snapshot};
-use sguard_slurm_config::SlurmConf;
 use sguard_state::files::check_trusted;
 use sguard_state::paths::{self, CENTRAL_DIR};
 use sguard_sys::users;
@@ -64,7 +63,7 @@ pub const CHECKS: &[Check] = &[
 ];
 
 fn running_config(_: &Site) -> Vec<Finding> {
-    let running = match SlurmConf::ask_controller() {
+    let running = match sguard_slurm::running_config() {
         Ok(running) => running,
         Err(cause) => return vec![warning(format!("not checked: {cause}"), "start slurmctld")],
     };

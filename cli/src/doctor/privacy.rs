@@ -22,7 +22,7 @@ fn job_privacy(site: &Site) -> Vec<Finding> {
     }
     let conf = &site.conf;
     let mut findings = Vec::new();
-    if !conf.hides_jobs() || SlurmConf::ask_controller().is_ok_and(|it| !it.hides_jobs()) {
+    if !conf.hides_jobs() || sguard_slurm::running_config().is_ok_and(|it| !it.hides_jobs()) {
         findings.push(error(
             "every user can see the names and comments of all jobs",
             "run `sguard enable`, or add jobs to PrivateData in slurm.conf and run `scontrol reconfigure`",
@@ -43,7 +43,7 @@ fn job_privacy(site: &Site) -> Vec<Finding> {
     if !conf.has_accounting() {
         return findings;
     }
-    let running = SlurmConf::ask_whether_slurmdbd_hides_jobs();
+    let running = sguard_slurm::slurmdbd_hides_jobs();
     if running.as_ref().is_ok_and(|hides| !hides)
         || SlurmConf::read(&conf.beside("slurmdbd.conf")).is_ok_and(|it| !it.hides_jobs())
     {

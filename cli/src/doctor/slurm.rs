@@ -119,13 +119,13 @@ fn spank_plugin(site: &Site) -> Vec<Finding> {
 
 fn namespace_plugin(site: &Site) -> Vec<Finding> {
     if !site.conf.has_own_namespace_plugin() {
-        let (key, entry) = site.conf.own_namespace_setting();
+        let (key, entry) = sguard_slurm::release::namespace_setting(&site.conf);
         return vec![error(
             format!("{key} lacks sguard, so confined jobs are held"),
             format!("run `sguard enable`, or add {entry} to it in slurm.conf and restart Slurm"),
         )];
     }
-    let file = || plugin_file(site, Path::new(SlurmConf::own_namespace_plugin_file()));
+    let file = || plugin_file(site, Path::new(sguard_slurm::release::namespace_plugin_file()));
     Vec::from_iter(site.node.is_some().then(file).flatten())
 }
 

@@ -64,7 +64,7 @@ impl<'c> Accounting<'c> {
             return Ok(Self::default());
         }
         let hides_jobs =
-            SlurmConf::ask_whether_slurmdbd_hides_jobs().context("slurmdbd has to be running")?;
+            sguard_slurm::slurmdbd_hides_jobs().context("slurmdbd has to be running")?;
         let mut found = Self { hosts: Vec::new(), shows_jobs: !hides_jobs };
         for (rank, host) in conf.slurmdbd_hosts().into_iter().enumerate() {
             let gap = |cause| {
@@ -93,7 +93,7 @@ impl<'c> Accounting<'c> {
             return Ok(());
         }
         wait_until("slurmdbd answers and has jobs in PrivateData; see its log", || {
-            SlurmConf::ask_whether_slurmdbd_hides_jobs().is_ok_and(|hides| hides)
+            sguard_slurm::slurmdbd_hides_jobs().is_ok_and(|hides| hides)
         })
     }
 }

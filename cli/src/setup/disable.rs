@@ -47,7 +47,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     check_unused()?;
     let is_on = arguments.force
         || names_sguard(&conf)
-        || SlurmConf::ask_controller()?.lists("JobSubmitPlugins", "sguard");
+        || sguard_slurm::running_config()?.lists("JobSubmitPlugins", "sguard");
     switch(&hosts, &conf, Switch { is_on: false, restarts_slurmctld: is_on }, || {
         // A job may have started since.
         check_unused()?;

@@ -92,7 +92,7 @@ pub fn enable(choice: &Choice, out: &mut Output) -> Result<bool> {
     accounting.hide_jobs(&conf, &hosts)?;
     crate::store::close_enforced(&hosts)?.iter().try_for_each(|line| say(out, line))?;
     let is_on = Plan::of(&conf)?.is_empty()
-        && SlurmConf::ask_controller()
+        && sguard_slurm::running_config()
             .map(|running| running.lists("JobSubmitPlugins", "sguard") && running.hides_jobs())?;
     switch(&hosts, &conf, Switch { is_on: true, restarts_slurmctld: !is_on }, || {
         step::take_all(&[Step::Configure])?;

@@ -60,7 +60,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     let private = match SlurmConf::read(&slurmdbd) {
         _ if !conf.has_accounting() => None,
         Ok(own) => private_data(&own),
-        Err(_) if SlurmConf::ask_whether_slurmdbd_hides_jobs().is_ok_and(|hides| hides) => None,
+        Err(_) if sguard_slurm::slurmdbd_hides_jobs().is_ok_and(|hides| hides) => None,
         Err(_) => Some("jobs # and the flags that it has".into()),
     };
     let private = Vec::from_iter(private.map(|value| format!("PrivateData={value}")));

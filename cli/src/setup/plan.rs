@@ -41,7 +41,7 @@ impl Plan {
         list("JobSubmitPlugins", conf.has_sguard_last(), &["sguard"], &["sguard"]);
         list("PrologFlags", has_flags && !conf.lists("PrologFlags", "NoHold"), &flags, &flags[1..]);
         list("TaskPlugin", conf.lists("TaskPlugin", "cgroup"), &["none"], &["task/cgroup"]);
-        let (key, entry) = conf.own_namespace_setting();
+        let (key, entry) = sguard_slurm::release::namespace_setting(conf);
         list(key, conf.has_own_namespace_plugin(), &["none", "sguard"], &[entry]);
         settings.extend(private_data(conf).map(|value| ("PrivateData", value)));
         if !conf.tracks_by_cgroup() {
@@ -50,7 +50,7 @@ impl Plan {
 
         let mut wrappers = Vec::new();
         for (key, name) in SCRIPTS.into_iter().filter(|(key, name)| !is_set(conf, key, name)) {
-            let (own, mut file) = (conf.scripts(key), program(name)?);
+            let (own, mut file) = (sguard_slurm::release::scripts(conf, key), program(name)?);
             // slurmctld passes no environment on, and so no SLURM_CONF.
             let conf_file = Some(conf.file())
                 .filter(|it| key == "PrologSlurmctld" && *it != SlurmConf::usual_file());

@@ -21,12 +21,12 @@ pub fn files(conf: &SlurmConf, key: &str) -> Vec<PathBuf> {
     let matches = |pattern| {
         Vec::from_iter(glob::glob(pattern).into_iter().flatten().flatten()).into_iter().rev()
     };
-    conf.scripts(key).into_iter().flat_map(matches).collect()
+    sguard_slurm::release::scripts(conf, key).into_iter().flat_map(matches).collect()
 }
 
 /// By names alone, as this host may lack the files. A wrapper counts whatever the site has made of it.
 pub fn is_set(conf: &SlurmConf, key: &str, name: &str) -> bool {
-    let written = conf.scripts(key).into_iter().map(PathBuf::from);
+    let written = sguard_slurm::release::scripts(conf, key).into_iter().map(PathBuf::from);
     let real = files(conf, key).into_iter().flat_map(fs::canonicalize);
     written.chain(real).any(|file| is_named(&file.to_string_lossy(), name))
 }
@@ -37,7 +37,9 @@ fn is_named(file: &str, program: &str) -> bool {
 
 /// For a host that does not have the files.
 pub fn may_run_elsewhere(conf: &SlurmConf, key: &str, program: &str) -> bool {
-    conf.scripts(key).into_iter().any(|it| is_named(it, program) || it.contains('*'))
+    sguard_slurm::release::scripts(conf, key)
+        .into_iter()
+        .any(|it| is_named(it, program) || it.contains('*'))
 }
 
 /// The program itself, a link to it, or a script of `sguard init`'s that runs it.

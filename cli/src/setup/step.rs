@@ -187,7 +187,7 @@ fn check(role: Role, conf: &SlurmConf) -> Result<()> {
     for name in programs {
         ensure!(program(name)?.exists(), "{name} is missing; install sguard-{package}");
     }
-    let of_slurmd = (role == Role::Node).then(SlurmConf::own_namespace_plugin_file);
+    let of_slurmd = (role == Role::Node).then(sguard_slurm::release::namespace_plugin_file);
     for name in plugins.iter().copied().chain(of_slurmd) {
         let file = conf
             .find_plugin(Path::new(name))

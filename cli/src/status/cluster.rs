@@ -10,7 +10,6 @@ use serde_json::json;
 use sguard_health::fleet::{Breaker, Standing, next_step};
 use sguard_setup::obstacles;
 use sguard_slurm::Node;
-use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
 use sguard_types::text::{listed, printable};
 
@@ -38,7 +37,7 @@ pub fn show(out: &mut Output) -> Result<bool> {
         }
     };
     let policy = loaded.map(|loaded| loaded.policy);
-    let running = || SlurmConf::ask_controller().ok();
+    let running = || sguard_slurm::running_config().ok();
     let obstacles = policy.as_ref().map(|it| obstacles::by_class(it, running)).unwrap_or_default();
     let classes = Readiness::of_all(policy.as_ref(), &fleet)?;
     let breaker = policy.as_ref().map(|policy| Breaker::of(&fleet, &policy.health));

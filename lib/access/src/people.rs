@@ -51,6 +51,6 @@ pub fn uid_or_own(user: Option<&str>) -> Result<u32, Error> {
     users::uid_of(user)?.or(user.parse().ok()).ok_or_else(|| Error::NoSuchUser(user.into()))
 }
 
-pub fn default_account(uid: u32) -> Result<Option<String>, sguard_slurm_config::Error> {
+pub fn default_account(uid: u32) -> Result<Option<String>, sguard_slurm::Error> {
     Ok(default_accounts()?.remove(&uid))
 }

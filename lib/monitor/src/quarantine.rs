@@ -9,8 +9,7 @@ use serde_json::json;
 use sguard_audit::Action;
 use sguard_incident::notice::Notice;
 use sguard_incident::quarantine::{self, Evidence};
-use sguard_slurm::{Node, QueueEntry, admin_comment};
-use sguard_slurm_config::Error;
+use sguard_slurm::{Error, Node, QueueEntry};
 use sguard_types::drain::{Change, NodeState, QUARANTINED, Reason};
 
 use crate::Watch;
@@ -66,8 +65,7 @@ fn jobs_on(node: &Node, state: &str) -> Result<Vec<QueueEntry>, Error> {
 pub fn suspend_jobs(node: &Node) -> Result<Vec<(u32, Option<Error>)>, Error> {
     let suspend = |job: QueueEntry| {
         // Slurm lets nobody change a job from scrontab, which is stopped all the same.
-        let _ =
-            job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, Some(SUSPENDED)));
+        let _ = job.set_note(Some(SUSPENDED));
         (job.id.get(), job.suspend().err())
     };
     let mut tried = Vec::from_iter(jobs_on(node, "RUNNING")?.into_iter().map(suspend));
@@ -80,7 +78,7 @@ pub fn suspend_jobs(node: &Node) -> Result<Vec<(u32, Option<Error>)>, Error> {
 }
 
 fn is_ours(job: &QueueEntry) -> bool {
-    admin_comment::note_in(&job.admin_comment) == Some(SUSPENDED)
+    job.admin_comment.note() == Some(SUSPENDED)
 }
 
 pub fn has_suspended_jobs(node: &Node) -> Result<bool, Error> {
@@ -97,7 +95,7 @@ pub fn finish_lifting(node: &Node) -> Result<(), Error> {
             // The command and the daemon can both be at it.
             let is_over = || QueueEntry::of(job.id).is_ok_and(|it| it.state != "SUSPENDED");
             job.resume().or_else(|error| if is_over() { Ok(()) } else { Err(error) })?;
-            job.set_admin_comment(&admin_comment::with_note(&job.admin_comment, None))?;
+            job.set_note(None)?;
         }
     }
     set(node, None)

@@ -7,8 +7,7 @@ use sguard_health::fleet::Breaker;
 use sguard_health::review::News;
 use sguard_health::{Fault, Grade, Told};
 use sguard_incident::notice::Notice;
-use sguard_slurm::Node;
-use sguard_slurm_config::Error;
+use sguard_slurm::{Error, Node};
 
 use crate::Watch;
 

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod live;
+pub mod queued_job;
 pub mod site_command;
 pub mod snapshot;
 

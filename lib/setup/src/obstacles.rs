@@ -40,7 +40,7 @@ fn privacy(conf: &SlurmConf) -> Option<&'static str> {
     let hides_jobs = match conf.has_accounting() {
         false => return None,
         true if is_controller()? => slurmdbd_hides_jobs(),
-        true => Some(SlurmConf::ask_whether_slurmdbd_hides_jobs().ok()?),
+        true => Some(sguard_slurm::slurmdbd_hides_jobs().ok()?),
     };
     match hides_jobs {
         Some(true) => None,

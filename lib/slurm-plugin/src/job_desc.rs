@@ -7,10 +7,9 @@ use std::ffi::c_char;
 
 use jiff::Timestamp;
 use sguard_slurm::class_option::{self, CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
-use sguard_slurm::{Stamp, admin_comment, container};
-use sguard_slurm_config::Error;
+use sguard_slurm::{Comment, Error, Stamp, container};
 use sguard_slurm_config::tres::Asked;
-use sguard_types::{ClassName, Container, JobId, TimeLimit};
+use sguard_types::{Container, JobId, TimeLimit};
 
 use super::{memory, sys};
 
@@ -243,15 +242,11 @@ impl<'a> JobDesc<'a> {
         self.0.shared = sys::JOB_SHARED_NONE as u16;
     }
 
-    /// Puts `data-class=NAME` in the AdminComment, after whatever else the site keeps there.
-    pub fn show_class(&mut self, class: &ClassName) {
-        self.edit_admin_comment(|comment| admin_comment::with_class(comment, class));
-    }
-
-    pub fn edit_admin_comment(&mut self, edit: impl FnOnce(&str) -> String) {
-        let comment = edit(&self.text(self.0.admin_comment).unwrap_or_default());
+    pub fn edit_admin_comment(&mut self, edit: impl FnOnce(&mut Comment)) {
+        let mut comment = Comment::new(self.text(self.0.admin_comment).unwrap_or_default());
+        edit(&mut comment);
         // SAFETY: as in `set_partition`.
-        unsafe { memory::replace(&mut self.0.admin_comment, comment.as_bytes()) };
+        unsafe { memory::replace(&mut self.0.admin_comment, comment.as_str().as_bytes()) };
     }
 
     /// Replaces any stamp that the client sent.

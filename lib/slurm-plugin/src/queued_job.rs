@@ -4,8 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use sguard_slurm::Stamp;
-use sguard_slurm_config::{Error, command};
+use sguard_slurm::{Error, Stamp};
 use sguard_types::JobId;
 
 use super::job_desc::value_of;
@@ -47,7 +46,7 @@ impl QueuedJob<'_> {
         let id = value_of(&entries, "SLURM_JOB_ID").and_then(|id| id.parse().ok());
         let stamp = value_of(&entries, Stamp::VARIABLE).map(|text| Stamp::decode(&text));
         let account = value_of(&entries, "SLURM_JOB_ACCOUNT")
-            .and_then(|name| command::given(&name).map(String::from));
+            .and_then(|name| sguard_slurm::given(&name).map(String::from));
         // SAFETY: the function made the array for us, and none of the three borrows from it.
         unsafe { memory::free_array(array, count) };
         Ok(Identity {

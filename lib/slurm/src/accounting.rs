@@ -3,9 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use sguard_slurm_config::command::{self, given};
-use sguard_slurm_config::{Error, SlurmConf};
+use sguard_slurm_config::SlurmConf;
 use sguard_types::TimeLimit;
+
+use crate::Error;
+use crate::command::{self, given};
 
 /// By user id; none without slurmdbd.
 pub fn default_accounts() -> Result<BTreeMap<u32, String>, Error> {

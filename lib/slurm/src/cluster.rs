@@ -1,8 +1,10 @@
-//! The cluster's nodes and partitions, from slurmctld.
+//! What slurmctld says about the whole cluster: its settings, nodes and partitions.
 
-use sguard_slurm_config::command::{self, given};
-use sguard_slurm_config::{Error, tres};
+use sguard_slurm_config::{SlurmConf, tres};
 use sguard_types::Layout;
+
+use crate::Error;
+use crate::command::{self, given};
 
 pub fn read_layout() -> Result<Layout, Error> {
     let fields = [
@@ -51,4 +53,17 @@ pub fn read_layout() -> Result<Layout, Error> {
         (partition.sharing, partition.preemption) = (sharing, preemption);
     }
     Ok(layout)
+}
+
+/// The settings that slurmctld is running with, which can differ from slurm.conf on disk.
+pub fn running_config() -> Result<SlurmConf, Error> {
+    Ok(SlurmConf::from_show_config(&command::stdout("bin/scontrol", &["show", "config"])?))
+}
+
+/// Whether the primary slurmctld answers a ping.
+pub fn primary_answers() -> bool {
+    let shown = command::LIMITS.output(command::prepared("bin/scontrol").arg("ping"));
+    let first =
+        shown.ok().and_then(|it| Some(str::from_utf8(&it.stdout).ok()?.lines().next()?.to_owned()));
+    first.is_some_and(|line| line.ends_with(" UP"))
 }

@@ -2,9 +2,10 @@
 
 use std::ffi::CStr;
 
-use sguard_slurm_config::Error;
-use sguard_slurm_config::command::{self, given};
 use sguard_types::{Container, JobId};
+
+use crate::Error;
+use crate::command::{self, given};
 
 #[derive(Clone, Copy)]
 pub struct PyxisOption {

@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use sguard_slurm_config::{Error, command};
 use sguard_sys::child::Limits;
 use sguard_types::host_list;
 
-use crate::Node;
+use crate::{Error, Node, command};
 
 /// slurmd asks the driver, which hangs on a GPU that has failed.
 const LIMITS: Limits = Limits::seconds(60);

@@ -1,8 +1,9 @@
 //! The nodes of a heterogeneous job.
 
-use sguard_slurm_config::Error;
-use sguard_slurm_config::command::{self, given};
 use sguard_types::{JobId, host_list};
+
+use crate::Error;
+use crate::command::{self, given};
 
 /// Those of all parts of a heterogeneous job, of which a prolog is told only its own part's.
 pub fn nodes_of_all_parts(job: JobId) -> Result<Vec<String>, Error> {

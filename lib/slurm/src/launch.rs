@@ -1,10 +1,9 @@
 //! Batch scripts that slurmctld has yet to send. Under `DeferBatch` it keeps them in memory until the
 //! prologs have ended, so a restart loses them, and the job then holds its nodes and does nothing.
 
-use sguard_slurm_config::{Error, SlurmConf, command};
 use sguard_types::Run;
 
-use crate::Node;
+use crate::{Error, Node, command, running_config};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Launch {
@@ -38,8 +37,7 @@ impl Launch {
         let Some([.., reason, started]) = rows.into_iter().find(is_due) else {
             return Ok(Self::NotDue);
         };
-        let booted =
-            SlurmConf::ask_controller()?.get("BOOT_TIME").and_then(|it| it.parse::<i64>().ok());
+        let booted = running_config()?.get("BOOT_TIME").and_then(|it| it.parse::<i64>().ok());
         let is_restarted =
             booted.zip(started.parse().ok()).is_some_and(|(booted, started)| booted >= started);
         Ok(if is_restarted && reason != "Prolog" { Self::Overdue } else { Self::Waiting })

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Mutex;
 
-use sguard_slurm_config::{Error, command};
 use sguard_types::drain::{Change, NodeState, Reason};
 use sguard_types::{JobId, Run};
+
+use crate::{Error, command};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node(String);

@@ -3,16 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use sguard_slurm_config::Error;
-use sguard_slurm_config::command::{self, given};
 use sguard_types::{Requirement, Requirements, host_list};
 
-use crate::Node;
-use crate::admin_comment::with_words;
-
-const MEETS: &str = "sguard-meets=";
-/// Only for people.
-const LACKS: &str = "sguard-lacks=";
+use crate::command::{self, given};
+use crate::comment::{Comment, LACKS, MEETS};
+use crate::{Error, Node};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeReport {
@@ -37,13 +32,13 @@ impl NodeReport {
             let value = |key| words.clone().find_map(|word| word.strip_prefix(key));
             // The reason comes before it, and a site's check may quote a user's process there.
             let comment = text.rsplit_once(" Comment=").map_or("", |(_, comment)| comment);
-            let said = comment.split_whitespace().find_map(|word| word.strip_prefix(MEETS));
-            let said = Vec::from_iter(said.unwrap_or_default().split(','));
-            let is_said =
-                |it: &Requirement| *it != Requirement::Attested && said.contains(&it.name());
+            let comment = Comment::new(comment.replace(char::is_whitespace, " "));
+            let mut meets = comment.get(MEETS).unwrap_or_default();
+            // Only the controller's own check of the TPM can say that a node is attested.
+            meets.remove(&Requirement::Attested);
             let booted = value("BootTime=").and_then(|it| it.parse().ok()).filter(|&it| it > 0);
             let report = Self {
-                meets: Requirement::ALL.into_iter().filter(is_said).collect(),
+                meets,
                 booted_at: booted.and_then(|second| Timestamp::from_second(second).ok()),
             };
             Some((words.clone().next()?.to_owned(), report))
@@ -62,24 +57,16 @@ impl Node {
     pub fn report(&self, meets: &Requirements, lacks: &Requirements) -> Result<bool, Error> {
         let rows = command::table("bin/sinfo", ["Comment"], &["--Node", "-n", self.name()])?;
         let [old] = rows.into_iter().next().unwrap_or_default();
-        let old = given(&old).unwrap_or_default();
-        let names = |all: &Requirements| {
-            (!all.is_empty()).then(|| Vec::from_iter(all.iter().map(|it| it.name())).join(","))
-        };
-        let new = with_words(&with_words(old, LACKS, names(lacks)), MEETS, names(meets));
+        let old = Comment::new(given(&old).unwrap_or_default());
+        let mut new = old.clone();
+        new.set(LACKS, [lacks]);
+        new.set(MEETS, [meets]);
         if new != old {
             let (node, comment) = (format!("NodeName={self}"), format!("Comment={new}"));
             command::run("bin/scontrol", &["update", &node, &comment])?;
         }
         Ok(new != old)
     }
-}
-
-pub fn primary_answers() -> bool {
-    let shown = command::LIMITS.output(command::prepared("bin/scontrol").arg("ping"));
-    let first =
-        shown.ok().and_then(|it| Some(str::from_utf8(&it.stdout).ok()?.lines().next()?.to_owned()));
-    first.is_some_and(|line| line.ends_with(" UP"))
 }
 
 #[cfg(test)]

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use sguard_policy::{Class, Request, Stage};
-use sguard_slurm_config::Error;
-use sguard_slurm_config::command::{self, given};
 use sguard_slurm_config::tres::Asked;
 use sguard_types::text::printable;
-use sguard_types::{ClassName, JobId, Layout, TimeLimit, host_list};
+use sguard_types::{ClassName, JobId, TimeLimit, host_list};
 
-use crate::admin_comment;
+use crate::Error;
+use crate::command::{self, given};
+use crate::comment::{CLASS, Comment};
 
 /// squeue shows these in place of RUNNING, and `--states=running` then leaves the job out. Any user
 /// can have their job called STOPPED, with `scancel --signal=STOP`.
@@ -30,7 +29,7 @@ pub struct QueueEntry {
     pub nodes: Vec<String>,
     pub time_limit: Option<TimeLimit>,
     pub started_at: Option<Timestamp>,
-    pub admin_comment: String,
+    pub admin_comment: Comment,
     /// Slurm keeps other jobs off its nodes.
     pub is_alone: bool,
     pub is_batch: bool,
@@ -38,8 +37,8 @@ pub struct QueueEntry {
     pub restarts: u32,
     /// The first part of its heterogeneous job.
     pub(crate) leader: Option<JobId>,
-    gpus_asked: u64,
-    node_count: u64,
+    pub gpus_asked: u64,
+    pub node_count: u64,
 }
 
 impl QueueEntry {
@@ -86,7 +85,7 @@ impl QueueEntry {
         let rows = command::table("bin/squeue", ["admin_comment", "State"], &options)?;
         for [comment, state] in rows {
             *counts
-                .entry((admin_comment::class_in(&comment), plain(state).to_lowercase()))
+                .entry((Comment::new(comment).get(CLASS), plain(state).to_lowercase()))
                 .or_default() += 1;
         }
         Ok(counts)
@@ -139,7 +138,7 @@ impl QueueEntry {
                 limit => limit.parse().ok(),
             },
             started_at: start.parse().ok().and_then(|second| Timestamp::from_second(second).ok()),
-            admin_comment: given(&comment).unwrap_or_default().to_owned(),
+            admin_comment: Comment::new(given(&comment).unwrap_or_default()),
             // Before 26.05 squeue leaves Exclusive empty. Since, OverSubscribe is NO for most jobs.
             is_alone: match exclusive.as_str() {
                 "" => sharing == "NO",
@@ -158,7 +157,7 @@ impl QueueEntry {
     }
 
     pub fn class(&self) -> Option<ClassName> {
-        admin_comment::class_in(&self.admin_comment)
+        self.admin_comment.get(CLASS)
     }
 
     pub fn is_pending(&self) -> bool {
@@ -167,41 +166,6 @@ impl QueueEntry {
 
     pub fn is_off_its_nodes(&self) -> bool {
         self.is_pending() || self.state == "COMPLETING"
-    }
-
-    /// All of the job but its class and owner. `class` only says how its GPUs are to be counted.
-    pub fn request<'a>(
-        &'a self,
-        class: Option<&Class>,
-        layout: &'a Layout,
-        now: Timestamp,
-    ) -> Request<'a> {
-        Request {
-            stage: Stage::Existing,
-            account: self.account.as_deref(),
-            partition: Some(&self.partition),
-            qos: self.qos.as_deref(),
-            time_limit: self.time_limit,
-            starts_at: Some(self.started_at.filter(|_| !self.is_pending()).unwrap_or(now)),
-            gpus: self.gpus(class, layout),
-            node_count: self.node_count,
-            nodes: &self.nodes,
-            shares_nodes: !self.is_alone,
-            layout: Some(layout),
-            ..Request::default()
-        }
-    }
-
-    /// A job that is alone gets all GPUs of its nodes. Where its class forces that on it, one GPU
-    /// of the last node counts: the limit is rounded up to whole nodes.
-    fn gpus(&self, class: Option<&Class>, layout: &Layout) -> u64 {
-        let of_nodes = self.nodes.iter().filter_map(|node| Some(layout.nodes.get(node)?.gpus));
-        let forced = of_nodes
-            .clone()
-            .max()
-            .filter(|_| class.is_some_and(|class| class.protections.excludes_others()));
-        let held = of_nodes.fold(0, u64::saturating_add) - forced.unwrap_or(0).saturating_sub(1);
-        self.gpus_asked.max(if self.is_alone { held } else { 0 })
     }
 }
 

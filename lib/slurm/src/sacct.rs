@@ -8,12 +8,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use sguard_slurm_config::command::{self, given};
 use sguard_slurm_config::tres;
 use sguard_sys::child::{self, TimedReader};
 use sguard_types::{ClassName, TimeLimit};
 
-use crate::admin_comment;
+use crate::command::{self, given};
+use crate::comment::{CLASS, Comment};
 
 /// A command that prints all that can be judged. A user can put a bar or a line break in an account,
 /// but cannot foresee the delimiter.
@@ -187,7 +187,7 @@ impl Reader {
             time_limit: cell("Timelimit")?.and_then(|limit| limit.parse().ok()),
             gpus: resources.map(tres::gpus).max().unwrap_or(0),
             started_at: start.and_then(|start| Offset::UTC.to_timestamp(start).ok()),
-            class: cell("AdminComment")?.and_then(admin_comment::class_in),
+            class: cell("AdminComment")?.and_then(|text| Comment::new(text).get(CLASS)),
         }))
     }
 }

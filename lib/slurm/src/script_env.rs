@@ -3,10 +3,9 @@
 use std::env;
 use std::str::FromStr;
 
-use sguard_slurm_config::{Error, command};
 use sguard_types::{JobId, host_list};
 
-use crate::Stamp;
+use crate::{Error, Stamp, command};
 
 /// The environment that Slurm gives a prolog or an epilog. Users can forge none of these.
 #[derive(Debug)]

@@ -1,9 +1,9 @@
 //! The controller's verdict on a job, carried where its owner cannot change it.
 
 use serde::{Deserialize, Serialize};
-use sguard_slurm_config::Error;
 use sguard_types::{ClassName, ImageRules, Mode, Protections};
 
+use crate::Error;
 use crate::class_option::CLASS_OPTION_VARIABLE;
 
 /// The entries become the prolog's environment. Were that too large to run it, the node would drain.

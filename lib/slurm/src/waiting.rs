@@ -1,151 +1,117 @@
-//! Keeps pending jobs off the nodes that are not fit for their class, and holds those that this
-//! leaves too few. Slurm has no way to close a node to some jobs only.
+//! Pending jobs that have a class, and changes to many of them with one command.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sguard_policy::{Demand, Fitness};
-use sguard_slurm_config::{Error, command};
 use sguard_types::{ClassName, host_list};
 
-use crate::admin_comment::{self, WAITING};
+use crate::comment::{CLASS, Comment, WAITING};
 use crate::queue::asked_nodes;
+use crate::{Error, command};
 
+/// A pending job, or the pending tasks of an array.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WaitingJob {
-    /// As scontrol takes it, and for none of its array's tasks that run.
+    /// The job's name for scontrol. It leaves out an array's running tasks.
     pub label: String,
     pub class: ClassName,
     pub partition: String,
-    count: u64,
-    named: Vec<String>,
-    excluded: BTreeSet<String>,
-    comment: String,
-    reason: String,
-    is_held: bool,
-    is_batch: bool,
-}
-
-/// A change that many jobs can have in common.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Steering {
-    /// For `scontrol update`, which makes them all at once.
-    settings: Vec<String>,
-    holds: bool,
-    /// With the comment to put back if it fails.
-    release: Option<String>,
-    /// For an srun or salloc that waits.
-    notice: Option<String>,
+    pub node_count: u64,
+    pub required_nodes: Vec<String>,
+    pub excluded_nodes: BTreeSet<String>,
+    pub admin_comment: Comment,
+    pub is_held: bool,
+    /// Its owner may release the hold. sguard's own holds are of this kind.
+    pub has_user_hold: bool,
+    pub is_batch: bool,
 }
 
 impl WaitingJob {
     pub fn all() -> Result<Vec<Self>, Error> {
-        // 22.05 has only a letter for this field, and only a name for the comment.
+        // In 22.05 the excluded nodes have only a format letter, and the comment only a field name.
         let excluded = command::table("bin/squeue", ["%i", "%x"], &["--states=pending"])?;
         let excluded = BTreeMap::from_iter(excluded.into_iter().map(<(_, _)>::from));
         #[rustfmt::skip]
         let fields = [
             "JobArrayID", "Partition", "NumNodes", "ReqNodes", "admin_comment", "Reason", "PriorityLong", "BatchFlag",
         ];
-        let read = |[label, partition, count, named, comment, reason, priority, batch]: [String;
-                        8]| {
+        let read = |row: [String; 8]| {
+            let [label, partition, count, required, comment, reason, priority, batch] = row;
+            // Slurm would turn our hold of a job that is just being requeued into an admin's hold.
+            if reason == "Cleaning" {
+                return None;
+            }
+            let admin_comment = Comment::new(comment);
             Some(Self {
                 label: for_scontrol(&label)?,
-                class: admin_comment::class_in(&comment)?,
-                count: count.split('-').next()?.parse().unwrap_or(1),
-                named: asked_nodes(&named),
-                excluded: BTreeSet::from_iter(asked_nodes(excluded.get(&label)?)),
-                // That is also how Slurm shelves a job that no node would do for.
+                class: admin_comment.get(CLASS)?,
+                node_count: count.split('-').next()?.parse().unwrap_or(1),
+                required_nodes: asked_nodes(&required),
+                // A job that was submitted between the two commands is listed next time.
+                excluded_nodes: BTreeSet::from_iter(asked_nodes(excluded.get(&label)?)),
+                // Slurm also gives priority 0 to a job whose constraints no node meets.
                 is_held: priority == "0" && reason != "BadConstraints",
+                has_user_hold: reason == "JobHeldUser",
                 is_batch: batch != "0",
                 partition,
-                comment,
-                reason,
+                admin_comment,
             })
         };
         let rows = command::table("bin/squeue", fields, &["--states=pending"])?;
-        // One that has come between the two questions is there in the next round.
-        // Slurm would turn our hold of a job that is just being requeued into an admin's.
-        Ok(rows.into_iter().filter_map(read).filter(|job| job.reason != "Cleaning").collect())
+        Ok(rows.into_iter().filter_map(read).collect())
     }
 
-    /// Whether it is held until enough nodes are fit for it.
+    /// Whether sguard has held the job until enough nodes are fit for its class.
     pub fn lacks_nodes(&self) -> bool {
-        admin_comment::note_in(&self.comment).is_some_and(|note| note.starts_with(WAITING))
-    }
-
-    /// `None` if all is as it should be. Without `fitness`, it takes back all that it has done.
-    pub fn steering(&self, fitness: Option<&Fitness>) -> Option<Steering> {
-        let own = &self.excluded - &admin_comment::avoided_in(&self.comment);
-        let demand = Demand {
-            partition: &self.partition,
-            count: self.count,
-            named: &self.named,
-            excluded: &own,
-        };
-        let is_noted = self.lacks_nodes();
-        // A hold that an admin has put on top of ours stays.
-        let is_ours = is_noted && self.reason == "JobHeldUser";
-        let mut steering =
-            Steering { settings: Vec::new(), holds: false, release: None, notice: None };
-        let comment = match fitness.map_or(Ok(BTreeSet::new()), |it| it.steer(demand)) {
-            Ok(avoided) => {
-                let excluded = &own | &avoided;
-                if excluded != self.excluded {
-                    steering
-                        .settings
-                        .push(format!("ExcNodeList={}", host_list::compress(&excluded)));
-                }
-                steering.release = is_ours.then(|| self.comment.clone());
-                let comment = if is_noted {
-                    admin_comment::with_note(&self.comment, None)
-                } else {
-                    self.comment.clone()
-                };
-                match avoided == admin_comment::avoided_in(&comment) {
-                    true => comment,
-                    false => admin_comment::with_avoided(&comment, &avoided),
-                }
-            }
-            Err(_) if self.is_held && !is_ours => return None,
-            Err(reason) => {
-                let note = format!("{WAITING}{}", reason.problem());
-                if !is_ours {
-                    steering.holds = true;
-                    steering.notice = (!self.is_batch).then(|| format!("sguard: job {note}"));
-                }
-                admin_comment::with_note(&self.comment, Some(&note))
-            }
-        };
-        steering
-            .settings
-            .extend((comment != self.comment).then(|| format!("AdminComment={comment}")));
-        Some(steering).filter(|it| it.holds || !it.settings.is_empty())
+        self.admin_comment.note().is_some_and(|note| note.starts_with(WAITING))
     }
 }
 
-impl Steering {
+/// A change that many pending jobs can have in common. A field that is `None` stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WaitingJobUpdate {
+    pub excluded_nodes: Option<BTreeSet<String>>,
+    pub admin_comment: Option<Comment>,
+    pub hold: bool,
+    /// Releases the jobs. If that fails, they get this comment back.
+    pub release: Option<Comment>,
+    /// A line for the srun or salloc that waits for each job.
+    pub notice: Option<String>,
+}
+
+impl WaitingJobUpdate {
     pub fn apply(&self, labels: &[String]) -> Result<(), Error> {
-        let update = |jobs: &str, settings: &[String]| {
-            let jobs = format!("JobId={jobs}");
-            let words = ["update", &jobs].into_iter().chain(settings.iter().map(String::as_str));
-            command::run("bin/scontrol", &Vec::from_iter(words)).map(drop)
-        };
         let jobs = labels.join(",");
-        let held = self.holds.then(|| command::run("bin/scontrol", &["uhold", &jobs])).transpose();
-        let updated = if self.settings.is_empty() { Ok(()) } else { update(&jobs, &self.settings) };
-        // scontrol goes on past a job that has left. One that is released too early only comes back.
+        let held = if self.hold { command::scontrol(&["uhold", &jobs]) } else { Ok(()) };
+        let updated = update(&jobs, self.excluded_nodes.as_ref(), self.admin_comment.as_ref());
+        // A failed update does not stop the release: scontrol still changes the other jobs if one
+        // has left the queue, and a job that is released too early is only sent back at its start.
         if let Some(before) = &self.release
-            && let Err(error) = command::run("bin/scontrol", &["release", &jobs])
+            && let Err(error) = command::scontrol(&["release", &jobs])
         {
-            let _ = update(&jobs, &[format!("AdminComment={before}")]);
+            let _ = update(&jobs, None, Some(before));
             return Err(error);
         }
         for (label, line) in labels.iter().filter_map(|it| Some((it, self.notice.as_ref()?))) {
-            // Being told is a courtesy.
-            let _ = command::run("bin/scontrol", &["notify", label, line]);
+            // The AdminComment has the same text, so a lost notice does no harm.
+            let _ = command::scontrol(&["notify", label, line]);
         }
         held.and(updated)
     }
+}
+
+/// Sets both fields with one command, so that they always agree.
+fn update(
+    jobs: &str,
+    excluded: Option<&BTreeSet<String>>,
+    comment: Option<&Comment>,
+) -> Result<(), Error> {
+    let excluded = excluded.map(|nodes| format!("ExcNodeList={}", host_list::compress(nodes)));
+    let comment = comment.map(|comment| format!("AdminComment={comment}"));
+    let settings = Vec::from_iter([&excluded, &comment].into_iter().filter_map(Option::as_deref));
+    if settings.is_empty() {
+        return Ok(());
+    }
+    command::scontrol(&[&["update", &format!("JobId={jobs}")], &settings[..]].concat())
 }
 
 /// squeue adds an array's throttle, and can write its tasks with a stride. scontrol takes neither.

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use sguard_slurm_config::{Error, command};
 use sguard_types::JobId;
+
+use crate::{Error, command};
 
 pub fn work_dir_of(job: JobId) -> Result<PathBuf, Error> {
     // The id of an array's last task also stands for the others, which share its directory.

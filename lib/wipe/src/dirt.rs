@@ -14,7 +14,7 @@ pub struct Survey {
     /// Their clean-up is owed, or going on.
     pub over: Vec<Stored>,
     /// Slurm could not say which of the others are still running.
-    pub unanswered: Option<sguard_slurm_config::Error>,
+    pub unanswered: Option<sguard_slurm::Error>,
 }
 
 /// A crash can lose the epilog, and then only Slurm knows that a run is over. It is asked if

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
-use sguard_slurm_config::Release;
+use sguard_slurm::Release;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../slurm-release.sh");
 const PLUGINS: [&str; 3] =

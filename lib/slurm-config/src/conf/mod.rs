@@ -2,14 +2,13 @@
 
 mod network;
 mod settings;
-mod slurmdbd;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-pub use self::settings::ends_with_sguard;
-use crate::{Error, command};
+pub use self::settings::{ends_with_sguard, private_data_hides_jobs};
+use crate::Error;
 
 const DEEPEST_INCLUDE: usize = 16;
 
@@ -70,15 +69,14 @@ impl SlurmConf {
         Ok(conf)
     }
 
-    /// The settings that slurmctld is running with. They hold no partitions.
-    pub fn ask_controller() -> Result<Self, Error> {
-        let shown = command::stdout("bin/scontrol", &["show", "config"])?;
+    /// Parses `KEY = VALUE` lines, as `scontrol show config` prints them. They have no partitions.
+    pub fn from_show_config(shown: &str) -> Self {
         let settings = shown.lines().filter_map(|line| {
             let (key, value) = line.split_once(" = ")?;
             Some((key.trim().to_lowercase(), value.trim().to_owned()))
         });
         let settings = settings.filter(|(_, value)| value != "(null)").collect();
-        Ok(Self { file: Self::locate(), settings, ..Self::default() })
+        Self { file: Self::locate(), settings, ..Self::default() }
     }
 
     fn include(&mut self, file: &Path, depth: usize) -> Result<(), Error> {

@@ -8,19 +8,8 @@ use std::path::{Path, PathBuf};
 use sguard_types::host_list;
 
 use super::{SlurmConf, values};
-use crate::Release;
 
 impl SlurmConf {
-    /// The scripts that a key such as `Prolog` names. Before 24.05 only the last line counts.
-    pub fn scripts(&self, key: &str) -> Vec<&str> {
-        match self.all(key).nth(1).is_some()
-            && Release::installed().is_ok_and(|it| it >= Release(24, 5))
-        {
-            true => self.all(key).collect(),
-            false => Vec::from_iter(self.get(key)),
-        }
-    }
-
     pub fn has_sguard_last(&self) -> bool {
         ends_with_sguard(self.get("JobSubmitPlugins").unwrap_or_default())
     }
@@ -104,22 +93,8 @@ impl SlurmConf {
         self.lists(self.namespace_key(), "sguard") && !self.lists(self.namespace_key(), "none")
     }
 
-    /// The key that should list sguard's namespace plugin, and its entry there.
-    pub fn own_namespace_setting(&self) -> (&'static str, &'static str) {
-        let is_unset = self.get(self.namespace_key()).is_none();
-        match self.namespace_key() == "NamespaceType" || is_unset && has_namespace_plugins() {
-            true => ("NamespaceType", "namespace/sguard"),
-            false => ("JobContainerType", "job_container/sguard"),
-        }
-    }
-
-    /// The name that the installed Slurm looks for, under either key.
-    pub fn own_namespace_plugin_file() -> &'static str {
-        if has_namespace_plugins() { "namespace_sguard.so" } else { "job_container_sguard.so" }
-    }
-
     /// The later name of the setting overrides the earlier.
-    fn namespace_key(&self) -> &'static str {
+    pub fn namespace_key(&self) -> &'static str {
         if self.get("NamespaceType").is_some() { "NamespaceType" } else { "JobContainerType" }
     }
 
@@ -129,7 +104,7 @@ impl SlurmConf {
 
     /// Whether `PrivateData` keeps each user's jobs from the others. slurmdbd.conf has it too.
     pub fn hides_jobs(&self) -> bool {
-        self.get("PrivateData").is_some_and(hides_jobs)
+        self.get("PrivateData").is_some_and(private_data_hides_jobs)
     }
 
     /// Whether Slurm shows a job to all who share its MCS label, whatever `PrivateData` says.
@@ -154,6 +129,11 @@ impl SlurmConf {
         let primary = self.get("AccountingStorageHost").unwrap_or("localhost");
         let hosts = [primary].into_iter().chain(self.get("AccountingStorageBackupHost"));
         hosts.filter(|_| self.has_accounting()).collect()
+    }
+
+    /// For slurmdbd.conf. slurmdbd rewrites this file each time it starts.
+    pub fn slurmdbd_pid_file(&self) -> &Path {
+        self.get("PidFile").unwrap_or("/run/slurmdbd.pid").as_ref()
     }
 
     pub fn slurm_user(&self) -> &str {
@@ -206,12 +186,8 @@ impl SlurmConf {
     }
 }
 
-fn has_namespace_plugins() -> bool {
-    Release::installed().is_ok_and(|it| it >= Release(25, 11))
-}
-
 /// Slurm searches the value for these words.
-pub(super) fn hides_jobs(private_data: &str) -> bool {
+pub fn private_data_hides_jobs(private_data: &str) -> bool {
     ["job", "all"].iter().any(|word| private_data.to_lowercase().contains(word))
 }
 

@@ -2,24 +2,19 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use sguard_slurm_config::SlurmConf;
 use sguard_sys::child::Limits;
 use sguard_types::text::printable;
 
-use crate::{Error, SlurmConf};
+use crate::Error;
 
 /// Longer than Slurm's commands wait by themselves for a backup controller to take over.
 pub const LIMITS: Limits = Limits::seconds(180);
 
-/// `name` is relative to Slurm's prefix, such as `bin/scontrol`.
-pub fn program(name: &str) -> PathBuf {
-    Path::new(crate::PREFIX).join(name)
-}
-
 pub fn prepared(program: &str) -> Command {
-    let mut command = Command::new(self::program(program));
+    let mut command = Command::new(sguard_slurm_config::program(program));
     // Variables such as SQUEUE_USERS would filter the answer without a word.
     command.env_clear().env("SLURM_CONF", SlurmConf::locate()).env("SLURM_TIME_FORMAT", "%s");
     // Else the tasks of an array are cut short.
@@ -29,6 +24,11 @@ pub fn prepared(program: &str) -> Command {
 
 pub fn run(program: &'static str, arguments: &[&str]) -> Result<Output, Error> {
     checked(program, LIMITS.output(prepared(program).args(arguments)))
+}
+
+/// Runs an scontrol command that prints nothing of interest.
+pub fn scontrol(arguments: &[&str]) -> Result<(), Error> {
+    run("bin/scontrol", arguments).map(drop)
 }
 
 pub fn checked(program: &'static str, output: io::Result<Output>) -> Result<Output, Error> {

@@ -1,9 +1,8 @@
 //! What sguard does to a job in the queue.
 
-use sguard_slurm_config::{Error, command};
 use sguard_types::{JobId, TimeLimit};
 
-use crate::QueueEntry;
+use crate::{Comment, Error, QueueEntry, command};
 
 impl QueueEntry {
     fn update(&self, setting: &str) -> Result<(), Error> {
@@ -11,11 +10,19 @@ impl QueueEntry {
             .map(drop)
     }
 
-    pub fn set_admin_comment(&self, comment: &str) -> Result<(), Error> {
-        match comment == self.admin_comment {
+    /// Runs no command if the job already has this comment.
+    pub fn set_admin_comment(&self, comment: &Comment) -> Result<(), Error> {
+        match *comment == self.admin_comment {
             true => Ok(()),
             false => self.update(&format!("AdminComment={comment}")),
         }
+    }
+
+    /// Replaces or removes sguard's note in the job's AdminComment.
+    pub fn set_note(&self, note: Option<&str>) -> Result<(), Error> {
+        let mut comment = self.admin_comment.clone();
+        comment.set_note(note);
+        self.set_admin_comment(&comment)
     }
 
     pub fn send_no_mail(&self) -> Result<(), Error> {

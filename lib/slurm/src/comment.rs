@@ -1,0 +1,196 @@
+//! sguard's entries in a job's AdminComment and in a node's Comment.
+//!
+//! A comment holds the site's own text, sguard's `KEY=VALUE` words, and at most one note for the
+//! job's owner: `[sguard: held: why] ticket 7 data-class=phi`. A note can quote what a user
+//! wrote, so a word inside the note never counts as a key.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::{Range, RangeInclusive};
+
+use jiff::Timestamp;
+use sguard_types::text::printable;
+use sguard_types::{ClassName, Permit, Requirement, Requirements, Waivable, host_list};
+
+/// One key: its name, and how a value of type `T` is written and read.
+pub struct Key<T> {
+    prefix: &'static str,
+    write: fn(&T) -> String,
+    read: fn(&str) -> Option<T>,
+    /// Which word counts, if somebody else has added a second one with this key.
+    last_wins: bool,
+}
+
+impl<T> Key<T> {
+    const fn new(
+        prefix: &'static str,
+        write: fn(&T) -> String,
+        read: fn(&str) -> Option<T>,
+    ) -> Self {
+        Self { prefix, write, read, last_wins: false }
+    }
+}
+
+/// The job's data class.
+pub const CLASS: Key<ClassName> = Key {
+    last_wins: true,
+    ..Key::new("data-class=", ClassName::to_string, |text| ClassName::new(text).ok())
+};
+
+/// The limited store that the job works in, for programs that cannot see the job's stamp.
+pub const STUDY: Key<String> = Key::new("sguard-study=", String::clone, |text| Some(text.into()));
+
+/// A grant or an override under which the controller let the job start. Each has its own word.
+pub const PERMIT: Key<Permit> = Key::new(
+    "sguard-grant=",
+    |Permit { id, class, rule, until }| {
+        format!("{id}/{class}/{}/{}", rule.key(), until.as_second())
+    },
+    |text| {
+        let [id, class, rule, until] = Vec::from_iter(text.split('/')).try_into().ok()?;
+        Some(Permit {
+            id: printable(id, 64),
+            class: ClassName::new(class).ok()?,
+            rule: Waivable::with_key(rule)?,
+            until: Timestamp::from_second(until.parse().ok()?).ok()?,
+        })
+    },
+);
+
+/// The nodes that sguard has added to the job's excluded nodes, while they are unfit for its class.
+pub const AVOIDED: Key<BTreeSet<String>> = Key::new(
+    "sguard-avoids=",
+    |nodes| host_list::compress(nodes),
+    |text| host_list::expand(text).ok().map(BTreeSet::from_iter),
+);
+
+/// The restart count of a run whose nodes the controller found all attested.
+pub const ATTESTED: Key<u32> = Key::new("sguard-attested=", u32::to_string, read_restart);
+
+/// The restart count of a run that began while the controller did not enforce `node_requires`.
+pub const OBSERVED: Key<u32> = Key::new("sguard-observed=", u32::to_string, read_restart);
+
+/// The restart counts of the latest runs in a row that were requeued because of an unfit node.
+pub const RETURNED: Key<RangeInclusive<u32>> = Key::new(
+    "sguard-returned=",
+    |runs| format!("{}-{}", runs.start(), runs.end()),
+    |text| {
+        let (first, last) = text.split_once('-')?;
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    },
+);
+
+/// The requirements that a node says it meets.
+pub const MEETS: Key<Requirements> =
+    Key::new("sguard-meets=", write_requirements, read_requirements);
+
+/// The requirements that a node says it lacks. Only admins read this.
+pub const LACKS: Key<Requirements> =
+    Key::new("sguard-lacks=", write_requirements, read_requirements);
+
+/// Takes only the form that sguard writes, and so neither `+1` nor `01`.
+fn read_restart(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|restart: &u32| restart.to_string() == text)
+}
+
+fn write_requirements(all: &Requirements) -> String {
+    Vec::from_iter(all.iter().map(|requirement| requirement.name())).join(",")
+}
+
+/// Skips unknown names, which a later release on the node may have written.
+fn read_requirements(text: &str) -> Option<Requirements> {
+    let is_named = |it: &Requirement| text.split(',').any(|name| name == it.name());
+    Some(Requirement::ALL.into_iter().filter(is_named).collect())
+}
+
+const NOTE_START: &str = "[sguard: ";
+const MOST_NOTE_CHARS: usize = 600;
+
+/// The start of the only note that stays when the job starts again.
+pub const REQUEUED: &str = "requeued: ";
+/// The start of the note of a job that is held until enough nodes are fit for its class.
+pub const WAITING: &str = "waiting: ";
+
+/// A job's AdminComment or a node's Comment. No change touches the site's own words.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Comment(String);
+
+impl Comment {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// `None` if the key is absent, or its value cannot be read.
+    pub fn get<T>(&self, key: Key<T>) -> Option<T> {
+        let text = self.without_note();
+        let mut values = text.split(' ').filter_map(|word| word.strip_prefix(key.prefix));
+        if key.last_wins { values.next_back() } else { values.next() }.and_then(key.read)
+    }
+
+    /// Each readable value of a key that can occur several times.
+    pub fn all<T>(&self, key: Key<T>) -> Vec<T> {
+        let text = self.without_note();
+        text.split(' ').filter_map(|word| (key.read)(word.strip_prefix(key.prefix)?)).collect()
+    }
+
+    /// Removes the key's words, and appends one word for each value. An empty value gets no word.
+    pub fn set<'a, T: 'a>(&mut self, key: Key<T>, values: impl IntoIterator<Item = &'a T>) {
+        // A space would let a value begin another key.
+        let written = values.into_iter().map(|value| (key.write)(value).replace(' ', "?"));
+        let added = written.filter(|it| !it.is_empty()).map(|it| format!("{}{it}", key.prefix));
+        let added = Vec::from_iter(added);
+        // The note stays whole. Without its closing bracket, its words would count as keys.
+        let (note, mut offset) = (self.note_range().unwrap_or_default(), 0);
+        let kept = self.0.split_terminator(' ').filter(|word| {
+            let is_in_note = note.contains(&offset);
+            offset += word.len() + 1;
+            is_in_note || !word.starts_with(key.prefix)
+        });
+        self.0 = Vec::from_iter(kept.chain(added.iter().map(String::as_str))).join(" ");
+    }
+
+    /// What sguard tells the job's owner, such as why the job is held.
+    pub fn note(&self) -> Option<&str> {
+        self.note_range().map(|note| &self.0[note.start + NOTE_START.len()..note.end - 1])
+    }
+
+    /// Puts `note` at the start, in place of any earlier note.
+    pub fn set_note(&mut self, note: Option<&str>) {
+        // A bracket would end the note early, and a bar would shift the columns of `sacct --parsable`.
+        let escaped = note.map(|note| printable(note, MOST_NOTE_CHARS).replace([']', '|'], "?"));
+        let note = escaped.map(|note| format!("{NOTE_START}{note}] ")).unwrap_or_default();
+        self.0 = (note + &self.without_note()).trim_end().to_owned();
+    }
+
+    /// How many runs in a row, just before run `restart`, were requeued because of an unfit node.
+    pub fn returns_before(&self, restart: u32) -> u32 {
+        let latest = self.get(RETURNED).filter(|runs| runs.end().saturating_add(1) >= restart);
+        latest.map_or(0, |runs| restart.saturating_sub(*runs.start()))
+    }
+
+    /// Adds run `restart` to [`RETURNED`]. It counts once, even if each node of the run adds it.
+    pub fn add_return(&mut self, restart: u32) {
+        self.set(RETURNED, [&(restart - self.returns_before(restart)..=restart)]);
+    }
+
+    /// The note's bytes, with both brackets.
+    fn note_range(&self) -> Option<Range<usize>> {
+        let start = self.0.find(NOTE_START)?;
+        Some(start..start + self.0[start..].find(']')? + 1)
+    }
+
+    fn without_note(&self) -> String {
+        let Some(note) = self.note_range() else { return self.0.trim_end().to_owned() };
+        [&self.0[..note.start], self.0[note.end..].trim_start()].concat().trim_end().to_owned()
+    }
+}
+
+impl fmt::Display for Comment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
