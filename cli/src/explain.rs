@@ -168,7 +168,7 @@ fn wait_for_nodes(
     request: &Request,
     layout: &Layout,
 ) -> Option<String> {
-    let class = admission.class.filter(|(_, class)| class.steers())?;
+    let class = admission.class.filter(|(_, class)| class.enforces_node_requirements())?;
     let is_attested = class.1.node_requires.contains(&Requirement::Attested);
     if is_attested
         && !(geteuid().is_root()
@@ -183,8 +183,10 @@ fn wait_for_nodes(
     let partition = admission.defaults.partition.or(request.partition)?;
     let demand =
         Demand { partition, count: 1, named: request.nodes, excluded: &Default::default() };
-    let reason =
-        policy.fitness(class, partition.split(','), layout, &postures).steer(demand).err()?;
+    let reason = policy
+        .fitness(class, partition.split(','), layout, &postures)
+        .nodes_to_avoid(demand)
+        .err()?;
     Some(format!("a batch job would wait, and any other be refused: {}", reason.problem()))
 }
 
@@ -231,7 +233,7 @@ impl MadeUp {
         if let Some((admission, layout)) = decision.as_ref().ok().zip(layout.as_ref()) {
             warnings.extend(wait_for_nodes(policy, admission, &request, layout));
         }
-        let is_stranger = |reason: &Reason| matches!(reason, Reason::NotAMember { .. });
+        let is_stranger = |reason: &Reason| reason.is_not_a_member();
         let reasons = decision.as_ref().err().map_or(&[][..], |refusal| &refusal.reasons);
         if !geteuid().is_root() && reasons.iter().any(is_stranger) {
             warnings.push("grants are left out; `sbatch --test-only` counts them".into());

@@ -5,7 +5,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use sguard_access::grants::State;
 use sguard_daemon::metrics::Page;
-use sguard_health::fleet::Standing;
+use sguard_health::fleet::NodeStatus;
 use sguard_state::paths::CENTRAL_DIR;
 
 use crate::fleet::View;
@@ -21,8 +21,8 @@ pub fn fill(page: &mut Page, view: &View) {
     let Some((fleet, breaker)) = &view.fleet else { return };
 
     let standings =
-        Vec::from_iter(fleet.iter().map(|(node, state)| (node, state, Standing::of(state))));
-    for (standing, name) in Standing::ALL {
+        Vec::from_iter(fleet.iter().map(|(node, state)| (node, state, NodeStatus::of(state))));
+    for (standing, name) in NodeStatus::all().map(|it| (it, it.name())) {
         let count = standings.iter().filter(|(.., own)| *own == standing).count();
         page.gauge("sguard_nodes", "Nodes by their standing.").add(&[("standing", name)], count);
     }

@@ -107,7 +107,7 @@ impl Publisher {
         let inherited = policy
             .iter()
             .flat_map(|policy| &policy.classes)
-            .filter(|(_, class)| class.is_handed_down());
+            .filter(|(_, class)| class.is_inherited());
         *locked(&self.inherited) = inherited.map(|(name, _)| name.clone()).collect();
         self.write()?;
         self.written = Some((Instant::now(), revision));

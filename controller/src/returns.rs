@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use sguard_audit::Action;
-use sguard_health::fleet::{Fleet, Standing};
+use sguard_health::fleet::{Fleet, NodeStatus};
 use sguard_incident::notice::Notice;
 use sguard_state::files;
 use sguard_state::paths::DRAINED_NODES;
@@ -17,14 +17,17 @@ pub fn record(fleet: &Fleet) -> io::Result<()> {
     files::check_dir(dir)?;
     for entry in fs::read_dir(dir).map_err(failed("list", dir))? {
         let node = entry?.file_name().to_string_lossy().into_owned();
-        if let Some(Standing::InService | Standing::Spare) = fleet.get(&node).map(Standing::of) {
+        if let Some(NodeStatus::InService | NodeStatus::Spare) =
+            fleet.get(&node).map(NodeStatus::of)
+        {
             let message = format!("Slurm shows {node} in service");
             Notice::new(Action::Resume, "in-service", &node, message).record()?;
             files::remove(&dir.join(node))?;
         }
     }
-    let out =
-        fleet.iter().filter(|(node, state)| Standing::of(state).is_fault() && !node.contains('/'));
+    let out = fleet
+        .iter()
+        .filter(|(node, state)| NodeStatus::of(state).is_fault() && !node.contains('/'));
     out.map(|(node, _)| dir.join(node))
         .filter(|file| !file.exists())
         .try_for_each(|file| files::open_or_create(&file).map(drop))

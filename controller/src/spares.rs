@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sguard_audit::Action;
-use sguard_health::fleet::{Assignments, Fleet, Move, plan_spares};
+use sguard_health::fleet::{Assignments, Fleet, SpareAction, plan_spares};
 use sguard_incident::notice::{Herald, Notice};
 use sguard_policy::Policy;
 use sguard_slurm::{Drained, Node, read_layout};
@@ -42,13 +42,13 @@ pub fn keep(
         return Ok(());
     }
     let (before, layout) = (read(&file)?, OnceCell::new());
-    let can_stand_in = |spare: &str, node: &str| {
+    let can_replace = |spare: &str, node: &str| {
         let layout = layout.get_or_init(read_layout).as_ref();
-        layout.is_ok_and(|layout| policy.can_stand_in(layout, spare, node))
+        layout.is_ok_and(|layout| policy.can_replace(layout, spare, node))
     };
     let plan = |fleet: &Fleet| {
         let mut spares_in_use = before.clone();
-        (plan_spares(fleet, spares, &mut spares_in_use, can_stand_in), spares_in_use)
+        (plan_spares(fleet, spares, &mut spares_in_use, can_replace), spares_in_use)
     };
     if plan(seen) != (Vec::new(), before.clone()) {
         // The other daemon may have acted since `seen`.
@@ -82,17 +82,17 @@ fn decode(bytes: &[u8], file: &Path) -> Result<Assignments> {
 }
 
 /// `None` if somebody else has changed the node meanwhile.
-fn make(step: Move) -> Result<Option<Notice>> {
+fn make(step: SpareAction) -> Result<Option<Notice>> {
     let (name, event, words, is_made) = match step {
-        Move::Park(name) => {
+        SpareAction::Park(name) => {
             let is_made = Node::named(&name).drain(SPARE, "")? == Drained::Now;
             (name, "spare-parked", "is drained, to wait as a spare".into(), is_made)
         }
-        Move::BringIn { spare, node } => {
+        SpareAction::BringIn { spare, node } => {
             let is_made = unpark(&spare)?;
             (spare, "spare", format!("is in service, as the spare for {node}"), is_made)
         }
-        Move::Free(name) => {
+        SpareAction::Free(name) => {
             let is_made = unpark(&name)?;
             (name, "spare-freed", "is in service, as it is no longer a spare".into(), is_made)
         }

@@ -166,7 +166,10 @@ impl Keeper {
 fn steer(policy: &Policy, layout: &Layout, postures: &Postures) -> Result<()> {
     let (mut fitness, mut changes) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     for job in WaitingJob::all()? {
-        let class = policy.classes.get_key_value(&job.class).filter(|(_, class)| class.steers());
+        let class = policy
+            .classes
+            .get_key_value(&job.class)
+            .filter(|(_, class)| class.enforces_node_requirements());
         let fitness = class.map(|class| {
             let own = fitness.entry((class.0, job.partition.clone()));
             &*own.or_insert_with(|| {

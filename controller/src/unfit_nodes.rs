@@ -20,7 +20,7 @@ pub fn update_for(job: &WaitingJob, fitness: Option<&Fitness>) -> Option<Waiting
     // A hold that an admin has put on top of ours stays.
     let has_our_hold = job.lacks_nodes() && job.has_user_hold;
     let (mut update, mut comment) = (WaitingJobUpdate::default(), job.admin_comment.clone());
-    match fitness.map_or(Ok(BTreeSet::new()), |fitness| fitness.steer(demand)) {
+    match fitness.map_or(Ok(BTreeSet::new()), |fitness| fitness.nodes_to_avoid(demand)) {
         Ok(avoided) => {
             let excluded = &excluded_by_others | &avoided;
             update.excluded_nodes = (excluded != job.excluded_nodes).then_some(excluded);

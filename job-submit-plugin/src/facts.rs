@@ -65,7 +65,7 @@ impl Derived {
         for (node, facts) in &layout.nodes {
             let first = policy.classes_on(layout, node).next();
             let sole_class = first.filter(|name| {
-                policy.classes[*name].is_handed_down() && policy.is_dedicated(name, layout, node)
+                policy.classes[*name].is_inherited() && policy.is_dedicated(name, layout, node)
             });
             for alias in BTreeSet::from_iter(facts.aliases.iter().chain([node])) {
                 hosts.insert(
@@ -75,7 +75,7 @@ impl Derived {
             }
         }
         let checks_images = policy.classes.values().any(|class| class.images.is_some());
-        let guards_any_class = policy.classes.values().any(Class::is_handed_down);
+        let guards_any_class = policy.classes.values().any(Class::is_inherited);
         Self {
             shapes: shapes.collect(),
             hosts,
@@ -102,13 +102,16 @@ impl Facts {
             )),
         };
         let policy = &derived.policy;
-        let fitness = policy.classes.iter().filter(|(_, class)| class.steers()).map(|class| {
-            let partitions = policy.usable_partitions(class.1);
-            (
-                class.0.clone(),
-                policy.fitness(class, partitions, &snapshot.layout, &snapshot.postures),
-            )
-        });
+        let fitness =
+            policy.classes.iter().filter(|(_, class)| class.enforces_node_requirements()).map(
+                |class| {
+                    let partitions = policy.usable_partitions(class.1);
+                    (
+                        class.0.clone(),
+                        policy.fitness(class, partitions, &snapshot.layout, &snapshot.postures),
+                    )
+                },
+            );
         Ok(Self { fitness: fitness.collect(), snapshot, derived })
     }
 

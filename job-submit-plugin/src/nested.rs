@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sguard_policy::{Admission, Visitor};
+use sguard_policy::{Admission, StoreUser};
 use sguard_slurm_plugin::JobDesc;
 use sguard_slurm_plugin::job_submit::TextKind;
 use sguard_types::{Access, Mode, host_list};
@@ -61,7 +61,7 @@ pub fn judge_study(
         return Ok(());
     }
     let (user, no_groups) = (facts.user(owner), BTreeSet::new());
-    let child = Visitor {
+    let child = StoreUser {
         class: Some(&parent.class),
         mode: Mode::Enforce,
         is_confined: admission.protections().confine,
@@ -70,13 +70,13 @@ pub fn judge_study(
         study: admission.defaults.study,
     };
     let as_parent =
-        Visitor { account: parent.account.as_deref(), study: parent.study.as_deref(), ..child };
+        StoreUser { account: parent.account.as_deref(), study: parent.study.as_deref(), ..child };
     let written = |job| {
         let stores = policy.access(job).filter(|&(_, _, access)| access == Access::Write);
         BTreeSet::from_iter(stores.map(|(name, ..)| name))
     };
     let secret = (policy.access(&as_parent))
-        .find(|(_, store, access)| store.circle.is_limited() && *access != Access::Hidden);
+        .find(|(_, store, access)| store.members.is_limited() && *access != Access::Hidden);
     let Some((secret, ..)) = secret else { return Ok(()) };
     written(&child).difference(&written(&as_parent)).next().map_or(Ok(()), |store| {
         Err(Objection {

@@ -21,7 +21,7 @@ pub fn steer(job: &mut JobDesc, is_batch: bool, fitness: &Fitness) -> Result<(),
     else {
         return Ok(());
     };
-    let steered = fitness.steer(Demand {
+    let steered = fitness.nodes_to_avoid(Demand {
         partition: &job.partition().unwrap_or_default(),
         count: job.node_count(),
         named: &named,

@@ -50,7 +50,7 @@ pub fn fill(page: &mut Page, watch: &Watch, tenants: &Tenants, is_policy_valid: 
     let mut faults = page.gauge("sguard_node_fault", "A fault that the node has now.");
     for fault in state.ledger.faults() {
         let (finding, told) =
-            (&fault.finding, if is_observed { "observed" } else { fault.told.name() });
+            (&fault.finding, if is_observed { "observed" } else { fault.drain_status.name() });
         let (signal, grade) = (finding.signal.name(), finding.grade().name());
         let labels = [
             ("node", node),
@@ -92,7 +92,7 @@ pub fn fill(page: &mut Page, watch: &Watch, tenants: &Tenants, is_policy_valid: 
             "sguard_gpus_released",
             "gauge",
             "Whether the daemon has let go of the GPUs.",
-            state.ledger.is_blind.into(),
+            state.ledger.are_gpus_released.into(),
         ),
     ] {
         page.metric(name, kind, help).add(&[("node", node)], value);

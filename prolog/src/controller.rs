@@ -149,9 +149,9 @@ fn put_right(
         comment.set(comment::CLASS, [class]);
     }
     comment.set(comment::PERMIT, &admission.permits);
-    let is_observed = admission
-        .enforced()
-        .is_some_and(|class| !class.node_requires.is_empty() && !class.steers());
+    let is_observed = admission.enforced().is_some_and(|class| {
+        !class.node_requires.is_empty() && !class.enforces_node_requirements()
+    });
     let if_so = |is_so: bool| is_so.then_some(job.restart.unwrap_or(0));
     comment.set(comment::OBSERVED, &if_so(is_observed));
     comment.set(comment::ATTESTED, &if_so(needs_attestation(admission) && !is_observed));

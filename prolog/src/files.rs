@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use sguard_access::groups;
 use sguard_confine::layers::Confinement;
 use sguard_confine::stores::{self, Arrangement};
-use sguard_policy::Visitor;
+use sguard_policy::StoreUser;
 use sguard_state::job_record::{JobRecord, View};
 use sguard_state::status::Status;
 use sguard_sys::swap;
@@ -28,7 +28,7 @@ impl Files<'_> {
         if protections.confine && !policy.confine.allow_swap {
             swap::check()?;
         }
-        let visitor = Visitor {
+        let visitor = StoreUser {
             class: record.class.as_ref(),
             mode: record.mode,
             is_confined: protections.confine,

@@ -31,7 +31,7 @@ pub fn check(start: Start, admission: &Admission) -> Result<Option<Measured>, St
     match recheck(job, policy, Vantage::OtherNode(Some(&own))) {
         Ok(passed) => {
             let mut waived = passed.admission.waived;
-            waived.retain(|reason| matches!(reason, Reason::UntrustedNode { .. }));
+            waived.retain(Reason::is_untrusted_node);
             Ok(Some(Measured { posture, waived }))
         }
         Err(Stop::Untrusted(refusal))

@@ -81,7 +81,7 @@ fn judge<'p>(
         stage: Stage::Existing,
         class: stamp.and_then(|stamp| stamp.class.as_ref()).map(ClassName::as_str),
         account: job.account.as_deref(),
-        owner: Owner::Vouched,
+        owner: Owner::CheckedByController,
         partition: job.partition.as_deref(),
         starts_at: Some(now),
         was_enforced: stamp.is_some_and(|stamp| stamp.mode == Mode::Enforce),
@@ -100,7 +100,7 @@ fn judge<'p>(
     let owner = match (&facts, vantage) {
         (Some(facts), _) => facts.into(),
         // The directory is down, or the site keeps it away from its nodes.
-        (None, Vantage::FirstNode) => Owner::Vouched,
+        (None, Vantage::FirstNode) => Owner::CheckedByController,
         (None, _) => Owner::Unknown,
     };
     if class.is_plain() && permits.is_empty() {
@@ -140,7 +140,7 @@ fn judge<'p>(
         return Ok(Passed { admission, entry: Some(entry) });
     };
     // Never from the snapshot: no node can tell that its attestation has ended.
-    let is_asked = class.steers();
+    let is_asked = class.enforces_node_requirements();
     let ask_for_nodes = || verdicts::postures_now(&job.nodes, policy.attestation.as_ref());
     let (postures, entry) =
         side_by_side_if(is_asked, || is_asked.then(ask_for_nodes).transpose(), ask_for_job);

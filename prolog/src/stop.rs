@@ -23,7 +23,7 @@ pub enum Stop {
 
 impl From<Refusal> for Stop {
     fn from(refusal: Refusal) -> Self {
-        match refusal.reasons.iter().all(|reason| matches!(reason, Reason::UntrustedNode { .. })) {
+        match refusal.reasons.iter().all(Reason::is_untrusted_node) {
             true => Self::Untrusted(refusal),
             false => Self::Policy(refusal),
         }
@@ -113,7 +113,7 @@ impl Stop {
             return job.put_back();
         }
         job.hold()?;
-        if self.reasons().iter().any(|reason| matches!(reason, Reason::SharesNodes { .. })) {
+        if self.reasons().iter().any(Reason::is_shared_node) {
             // Its owner may not do this. Should it fail, the job is only held once more.
             let _ = job.stop_sharing_nodes();
         }

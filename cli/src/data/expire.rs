@@ -38,7 +38,7 @@ pub fn run(arguments: &Arguments, caller: &Caller, out: &mut Output) -> Result<b
         return confirm(&steward, id, out);
     }
     let with_retention =
-        steward.own_stores().filter(|(_, store)| store.care.retention_days.is_some());
+        steward.own_stores().filter(|(_, store)| store.stewardship.retention_days.is_some());
     let mut names = Vec::from_iter(arguments.stores.iter().map(String::as_str));
     names.extend(with_retention.map(|(name, _)| name).filter(|_| arguments.stores.is_empty()));
     let (mut rows, mut lines, mut summary, mut is_well) =

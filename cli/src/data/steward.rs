@@ -43,7 +43,7 @@ impl<'c> Steward<'c> {
     fn is_steward(&self, store: &Store) -> Result<()> {
         let role = Role::Steward.group();
         ensure!(self.caller.is_in_any(&[role])?, "only somebody in group {role} may do this");
-        if let Some(groups) = &store.care.stewards {
+        if let Some(groups) = &store.stewardship.stewards {
             ensure!(
                 self.caller.is_in_any(groups)?,
                 "the store's stewards are those in {}",

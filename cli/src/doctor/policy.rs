@@ -103,7 +103,7 @@ fn content(site: &Site) -> Vec<Finding> {
     });
     let ending = fit::ending_agreements(policy, Timestamp::now()).into_iter();
     let ending = ending.map(|text| warning(text, "renew it, and change `expires`"));
-    let shortfalls = policy.shortfalls().into_iter().map(|text| warning(text, remedy));
+    let shortfalls = policy.scratch_warnings().into_iter().map(|text| warning(text, remedy));
     observing.into_iter().chain(ending).chain(shortfalls).collect()
 }
 

@@ -98,7 +98,7 @@ pub fn run_override(
         let parts = rule.trim().strip_prefix("class.").and_then(|rest| rest.split_once('.'));
         let (class, key) = parts.context("write the rule like class.phi.partitions")?;
         let rule = Waivable::with_key(key).with_context(|| {
-            let keys = listed(Waivable::ALL.map(Waivable::key));
+            let keys = listed(Waivable::all().map(Waivable::key));
             format!("{} cannot be set aside; these can: {keys}", quoted(key))
         })?;
         Ok(Wish { user, class: class_named(policy, class)?, rule, is_override: true, time, reason })

@@ -89,7 +89,7 @@ fn look(may_drain: bool) -> Result<Report> {
                 (watch.state().ledger.clone(), "check", notes)
             }
         };
-    if ledger.is_blind {
+    if ledger.are_gpus_released {
         notes.push("the GPUs are released and not watched; see `sguard health reopen`".into());
     }
     let faults = Row::all(&ledger);

@@ -6,7 +6,7 @@ pub mod replay;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use sguard_health::{Fault, Grade, Ledger};
+use sguard_health::{Fault, Grade, NodeHealth};
 
 /// A fault, as the commands show it.
 #[derive(Serialize)]
@@ -24,7 +24,7 @@ pub struct Row {
 
 impl Row {
     /// The worst first.
-    pub fn all(ledger: &Ledger) -> Vec<Self> {
+    pub fn all(ledger: &NodeHealth) -> Vec<Self> {
         let mut faults = Vec::from_iter(ledger.faults().chain(ledger.suspects()));
         faults.sort_by_key(|it| std::cmp::Reverse((it.is_raised, it.finding.grade())));
         faults.into_iter().map(Self::of).collect()

@@ -42,7 +42,7 @@ pub fn run(time: Duration, out: &mut Output) -> Result<bool> {
     store::release_gpus(time)?;
 
     let started = Instant::now();
-    while store::read()?.is_none_or(|stored| stored.ledger.is_blind != is_released) {
+    while store::read()?.is_none_or(|stored| stored.ledger.are_gpus_released != is_released) {
         ensure!(started.elapsed() < PATIENCE, "the driver does not answer; reboot the node");
         thread::sleep(Duration::from_millis(50));
     }

@@ -19,7 +19,7 @@ pub fn run(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<boo
         Ok(loaded) => loaded,
         Err(error) => return report(&error, out),
     };
-    let mut warnings = policy.shortfalls();
+    let mut warnings = policy.scratch_warnings();
     warnings.extend(policy.open_store_warnings().take(MOST_SHOWN));
     warnings.extend(fit::ending_agreements(&policy, Timestamp::now()));
     let mut found =

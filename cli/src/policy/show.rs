@@ -56,13 +56,13 @@ fn sections(policy: &Policy) -> Vec<(String, Rows)> {
             ("source", or(store.source.as_ref().map(|dir| dir.display()), "none")),
             ("closed_by_server", store.closed_by_server.to_string()),
             ("mount_point", or(store.mount_point.as_ref().map(|dir| dir.display()), "none")),
-            ("accounts", or(store.circle.accounts.as_ref().map(listed), "any")),
-            ("groups", or(store.circle.groups.as_ref().map(listed), "any")),
+            ("accounts", or(store.members.accounts.as_ref().map(listed), "any")),
+            ("groups", or(store.members.groups.as_ref().map(listed), "any")),
             ("class", store.class.to_string()),
             ("region", or(store.region.as_ref(), "none")),
-            ("stewards", or(store.care.stewards.as_deref().and_then(join), "every steward")),
-            ("retention_days", or(store.care.retention_days, "for ever")),
-            ("legal_hold", or(store.care.legal_hold.as_ref(), "none")),
+            ("stewards", or(store.stewardship.stewards.as_deref().and_then(join), "every steward")),
+            ("retention_days", or(store.stewardship.retention_days, "for ever")),
+            ("legal_hold", or(store.stewardship.legal_hold.as_ref(), "none")),
         ];
         (format!("store {}", printable(name, 64)), rows)
     });

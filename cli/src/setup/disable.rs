@@ -93,9 +93,9 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
 fn check_queue(conf: &SlurmConf) -> Result<()> {
     let policy = Loaded::live(None).ok().map(|it| it.policy);
     let class_of = |job: &QueueEntry| policy.as_ref()?.classes.get(&job.class()?);
-    let guarded = QueueEntry::unfinished()?
-        .into_iter()
-        .filter(|job| class_of(job).is_some_and(|it| it.is_handed_down() || it.steers()));
+    let guarded = QueueEntry::unfinished()?.into_iter().filter(|job| {
+        class_of(job).is_some_and(|it| it.is_inherited() || it.enforces_node_requirements())
+    });
     let guarded = Vec::from_iter(guarded.map(|job| job.label));
     ensure!(
         guarded.is_empty(),

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::Result;
 use serde::Serialize;
 use sguard_attest::verdicts;
-use sguard_health::fleet::{Fleet, Standing};
+use sguard_health::fleet::{Fleet, NodeStatus};
 use sguard_policy::Policy;
 use sguard_slurm::{WaitingJob, read_layout};
 use sguard_slurm_config::SlurmConf;
@@ -52,7 +52,7 @@ impl Readiness {
             postures.values_mut().for_each(|met| _ = met.insert(Requirement::Attested));
         }
         let is_in_service =
-            |node: &str| fleet.get(node).map(Standing::of) == Some(Standing::InService);
+            |node: &str| fleet.get(node).map(NodeStatus::of) == Some(NodeStatus::InService);
         let demanding = policy.classes.iter().filter(|(_, class)| !class.node_requires.is_empty());
         let of_class = |(name, class): (&ClassName, &sguard_policy::Class)| {
             let fitness =
@@ -70,7 +70,7 @@ impl Readiness {
                 lacking,
                 is_attestation_unknown: !has_verdicts
                     && class.node_requires.contains(&Requirement::Attested),
-                is_enforced: class.steers(),
+                is_enforced: class.enforces_node_requirements(),
                 waiting: 0,
             };
             (name.clone(), readiness)

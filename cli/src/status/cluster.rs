@@ -7,7 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
-use sguard_health::fleet::{Breaker, Standing, next_step};
+use sguard_health::fleet::{Breaker, NodeStatus, next_step};
 use sguard_setup::obstacles;
 use sguard_slurm::Node;
 use sguard_state::paths;
@@ -20,7 +20,7 @@ use crate::policy::Loaded;
 #[derive(Serialize)]
 struct Row<'a> {
     node: &'a str,
-    standing: Standing,
+    standing: NodeStatus,
     reason: &'a str,
     since: Option<Timestamp>,
     next_step: String,
@@ -44,9 +44,9 @@ pub fn show(out: &mut Output) -> Result<bool> {
     let mut counts = BTreeMap::<_, usize>::new();
     let mut rows = Vec::new();
     for (node, state) in &fleet {
-        let (standing, reason) = (Standing::of(state), state.reason.as_str());
+        let (standing, reason) = (NodeStatus::of(state), state.reason.as_str());
         *counts.entry(standing).or_default() += 1;
-        if standing != Standing::InService {
+        if standing != NodeStatus::InService {
             let since = state.since.and_then(|second| Timestamp::from_second(second).ok());
             rows.push(Row {
                 node,
@@ -105,7 +105,7 @@ pub fn show(out: &mut Output) -> Result<bool> {
         out.line(format_args!("    why:  {}\n    next: {next_step}", printable(reason, 1000)))?;
     }
     for (standing, words) in
-        [(Standing::Other, "out of service, and not by sguard"), (Standing::Spare, "spares")]
+        [(NodeStatus::Other, "out of service, and not by sguard"), (NodeStatus::Spare, "spares")]
     {
         if counts.contains_key(&standing) {
             let nodes = rows.iter().filter(|row| row.standing == standing).map(|row| row.node);

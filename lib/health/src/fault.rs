@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sguard_policy::{HealthSettings, Response, Signal};
 use sguard_types::drain::Reason;
+use strum::IntoStaticStr;
 
 /// These end the entry of a fault that needs no service. The breaker counts nodes that have no other.
 pub(crate) const MAY_PASS: &str = " [may pass]";
@@ -13,7 +14,8 @@ pub(crate) const HELD: [(Hold, &str); 3] = [
     (Hold::Unverified, UNVERIFIED),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Grade {
     Warning,
     /// It drains, within the breaker's limit, and can clear by itself.
@@ -24,11 +26,7 @@ pub enum Grade {
 
 impl Grade {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Warning => "warning",
-            Self::Passing => "passing",
-            Self::Fatal => "fatal",
-        }
+        self.into()
     }
 
     fn by_default(signal: Signal) -> Self {
@@ -128,7 +126,9 @@ pub enum Hold {
 /// How far a fault has got with Slurm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Told {
+#[derive(IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum DrainStatus {
     NotYet,
     /// slurmctld did not answer.
     Failed,
@@ -140,15 +140,9 @@ pub enum Told {
     Shown,
 }
 
-impl Told {
+impl DrainStatus {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::NotYet => "not-yet",
-            Self::Failed => "failed",
-            Self::Blocked => "blocked",
-            Self::Hidden => "hidden",
-            Self::Shown => "shown",
-        }
+        self.into()
     }
 }
 
@@ -168,7 +162,8 @@ pub struct Fault {
     pub is_raised: bool,
     pub(crate) absent_since: Option<u64>,
     pub hold: Option<Hold>,
-    pub told: Told,
+    #[serde(rename = "told")]
+    pub drain_status: DrainStatus,
     /// An event has come again since Slurm was last asked.
     pub(crate) is_renewed: bool,
     pub(crate) renewed_at: u64,
@@ -187,10 +182,10 @@ impl Fault {
     /// Whether a node that is in service is rid of it. Nothing shows that an event is over, so an
     /// admin must have seen that.
     pub fn ends_with_resume(&self) -> bool {
-        let is_known = match self.told {
-            Told::Shown | Told::Blocked => true,
-            Told::Hidden => self.source != Source::Log,
-            Told::NotYet | Told::Failed => false,
+        let is_known = match self.drain_status {
+            DrainStatus::Shown | DrainStatus::Blocked => true,
+            DrainStatus::Hidden => self.source != Source::Log,
+            DrainStatus::NotYet | DrainStatus::Failed => false,
         };
         is_known && !self.is_live() && !self.is_renewed
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use sguard_policy::HealthSettings;
-use sguard_types::drain::{DIRTY, NodeState, QUARANTINED, SPARE};
+use sguard_types::drain::{NodeState, QUARANTINED, SPARE, WIPE_FAILED};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::fault::{HELD, MAY_PASS};
 
@@ -14,7 +15,9 @@ pub type Assignments = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum NodeStatus {
     Quarantined,
     Dirty,
     Faulty,
@@ -26,27 +29,20 @@ pub enum Standing {
     InService,
 }
 
-impl Standing {
-    pub const ALL: [(Self, &str); 8] = [
-        (Self::Quarantined, "quarantined"),
-        (Self::Dirty, "dirty"),
-        (Self::Faulty, "faulty"),
-        (Self::Held, "held"),
-        (Self::Passing, "passing"),
-        (Self::Other, "other"),
-        (Self::Spare, "spare"),
-        (Self::InService, "in_service"),
-    ];
+impl NodeStatus {
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::VARIANTS.iter().copied()
+    }
 
     pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].1
+        self.into()
     }
 
     pub fn of(state: &NodeState) -> Self {
         let reason = state.parsed();
         let of_entry = |entry: &String| match entry {
             _ if entry.starts_with(QUARANTINED) => Self::Quarantined,
-            _ if entry.starts_with(DIRTY) => Self::Dirty,
+            _ if entry.starts_with(WIPE_FAILED) => Self::Dirty,
             _ if entry == SPARE => Self::Spare,
             _ if entry.ends_with(MAY_PASS) => Self::Passing,
             _ if HELD.iter().any(|(_, tag)| entry.ends_with(tag)) => Self::Held,
@@ -66,18 +62,22 @@ impl Standing {
 }
 
 /// What a person does about a node of this standing, with this reason.
-pub fn next_step(standing: Standing, reason: &str) -> String {
+pub fn next_step(standing: NodeStatus, reason: &str) -> String {
     let repairs = ["replace the GPU", "replace the DIMM", "inspect the GPU", "reboot the node"];
     let mut repairs = repairs.into_iter().chain(["reset the GPUs and switches", "reset the GPU"]);
     match (standing, repairs.find(|repair| reason.contains(repair))) {
-        (Standing::Quarantined, _) => "investigate, then run `sguard quarantine --release`".into(),
-        (Standing::Dirty, _) => "mend the cause, run `sguard wipe` there, then resume it".into(),
-        (Standing::Passing, _) if !reason.starts_with("sguard: ") => {
+        (NodeStatus::Quarantined, _) => {
+            "investigate, then run `sguard quarantine --release`".into()
+        }
+        (NodeStatus::Dirty, _) => "mend the cause, run `sguard wipe` there, then resume it".into(),
+        (NodeStatus::Passing, _) if !reason.starts_with("sguard: ") => {
             "resume it when the first part of its reason is over".into()
         }
-        (Standing::Passing, Some(repair)) => repair.into(),
-        (Standing::Passing, None) => "none: it returns by itself once the fault has cleared".into(),
-        (Standing::Faulty | Standing::Held, repair) => {
+        (NodeStatus::Passing, Some(repair)) => repair.into(),
+        (NodeStatus::Passing, None) => {
+            "none: it returns by itself once the fault has cleared".into()
+        }
+        (NodeStatus::Faulty | NodeStatus::Held, repair) => {
             format!("{}, then resume it", repair.unwrap_or("find and mend the cause"))
         }
         _ => "none".into(),
@@ -96,12 +96,12 @@ impl Breaker {
     pub fn of(fleet: &Fleet, settings: &HealthSettings) -> Self {
         let counts = |(_, state): &(&String, &NodeState)| {
             let reason = state.parsed();
-            matches!(Standing::of(state), Standing::Passing | Standing::Held)
+            matches!(NodeStatus::of(state), NodeStatus::Passing | NodeStatus::Held)
                 && reason.foreign.is_none()
                 && !reason.names(SPARE)
         };
         let mut drained = Vec::from_iter(fleet.iter().filter(counts));
-        drained.sort_by_key(|(_, state)| (Standing::of(state), state.since));
+        drained.sort_by_key(|(_, state)| (NodeStatus::of(state), state.since));
         Self {
             limit: (fleet.len() * settings.max_drained_percent as usize / 100).max(2),
             drained: drained.into_iter().map(|(node, _)| node.clone()).collect(),
@@ -119,7 +119,7 @@ impl Breaker {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Move {
+pub enum SpareAction {
     Park(String),
     BringIn {
         spare: String,
@@ -134,23 +134,23 @@ pub fn plan_spares(
     fleet: &Fleet,
     spares: &[String],
     assignments: &mut Assignments,
-    can_stand_in: impl Fn(&str, &str) -> bool,
-) -> Vec<Move> {
-    let standing = |node: &String| fleet.get(node).map(Standing::of);
+    can_replace: impl Fn(&str, &str) -> bool,
+) -> Vec<SpareAction> {
+    let standing = |node: &String| fleet.get(node).map(NodeStatus::of);
     let is_ready = |node: &String| {
         let is_up =
             |it: &NodeState| !["down", "not_responding", "maint"].iter().any(|flag| it.is(flag));
-        standing(node) == Some(Standing::Spare)
+        standing(node) == Some(NodeStatus::Spare)
             && fleet.get(node).is_some_and(|it| is_up(it) && !it.is_out_by_others())
     };
     // An admin may replace our reason with theirs, and the node is still out.
     let is_still_out = |node: &String| {
-        !matches!(standing(node), None | Some(Standing::InService | Standing::Spare))
+        !matches!(standing(node), None | Some(NodeStatus::InService | NodeStatus::Spare))
     };
     assignments.retain(|spare, node| spares.contains(spare) && is_still_out(node));
 
     let mut faulty =
-        Vec::from_iter(fleet.iter().filter(|(_, it)| Standing::of(it) < Standing::Passing));
+        Vec::from_iter(fleet.iter().filter(|(_, it)| NodeStatus::of(it) < NodeStatus::Passing));
     faulty.sort_by_key(|(_, state)| state.since);
     for (node, _) in faulty {
         let was_unused = spares.contains(node) && !assignments.contains_key(node);
@@ -158,21 +158,20 @@ pub fn plan_spares(
             continue;
         }
         let fits = |spare: &&String| {
-            !assignments.contains_key(*spare) && is_ready(spare) && can_stand_in(spare, node)
+            !assignments.contains_key(*spare) && is_ready(spare) && can_replace(spare, node)
         };
         if let Some(spare) = spares.iter().find(fits) {
             assignments.insert(spare.clone(), node.clone());
         }
     }
 
-    let next = |name: &String| match (assignments.get(name), spares.contains(name)) {
-        (Some(node), _) => {
-            is_ready(name).then(|| Move::BringIn { spare: name.clone(), node: node.clone() })
-        }
-        (None, true) => {
-            (standing(name) == Some(Standing::InService)).then(|| Move::Park(name.clone()))
-        }
-        (None, false) => is_ready(name).then(|| Move::Free(name.clone())),
-    };
+    let next =
+        |name: &String| match (assignments.get(name), spares.contains(name)) {
+            (Some(node), _) => is_ready(name)
+                .then(|| SpareAction::BringIn { spare: name.clone(), node: node.clone() }),
+            (None, true) => (standing(name) == Some(NodeStatus::InService))
+                .then(|| SpareAction::Park(name.clone())),
+            (None, false) => is_ready(name).then(|| SpareAction::Free(name.clone())),
+        };
     fleet.keys().filter_map(next).collect()
 }

@@ -3,8 +3,8 @@
 use sguard_policy::{HealthSettings, Response, Signal};
 
 use crate::rates::Rates;
-use crate::roster::{Known, enrol};
-use crate::{Fabric, Failure, Finding, Ledger, Now, Reading, Sample, Source};
+use crate::roster::{KnownGpu, enrol};
+use crate::{Fabric, Failure, Finding, NodeHealth, Now, Reading, Sample, Source};
 
 /// For a GPU that does not tell its slowdown temperature.
 const FALLBACK_MAX_CELSIUS: i64 = 95;
@@ -17,27 +17,27 @@ const SOFTWARE_THERMAL: u64 = 0x20;
 
 /// Why there is no sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Silence {
+pub enum NoSample {
     /// For `driver_timeout_seconds`.
     Hang,
     /// An admin has had the daemon let go of the GPUs.
     Released,
 }
 
-impl Ledger {
+impl NodeHealth {
     /// `expected` is the count of NVIDIA's GPUs that the node is meant to have, if it is known.
     pub fn observe_gpus(
         &mut self,
-        sample: Result<&Sample, Silence>,
+        sample: Result<&Sample, NoSample>,
         expected: Option<u64>,
         now: Now,
         settings: &HealthSettings,
     ) {
-        self.is_blind = sample == Err(Silence::Released);
+        self.are_gpus_released = sample == Err(NoSample::Released);
         let is_gpu_node = expected.map_or(!self.roster.is_empty(), |count| count > 0);
         let of_driver = match sample {
-            Err(Silence::Released) => return,
-            Err(Silence::Hang) => {
+            Err(NoSample::Released) => return,
+            Err(NoSample::Hang) => {
                 let limit = settings.driver_timeout_seconds;
                 let detail = format!(": NVML has not answered for {limit} s");
                 Some(Finding::new(Signal::DriverHang, "driver hangs", detail))
@@ -83,7 +83,7 @@ impl Ledger {
             rules.rates(&mut self.rates, now);
         }
         // A GPU that fails does not say which it is.
-        let is_absent = |known: &&Known| read().all(|gpu| gpu.uuid != known.uuid);
+        let is_absent = |known: &&KnownGpu| read().all(|gpu| gpu.uuid != known.uuid);
         let mut absent = self.roster.iter().filter(is_absent).map(|known| known.number);
         for (index, gpu) in (0..).zip(gpus) {
             let Err(failure) = gpu else { continue };
@@ -119,14 +119,14 @@ fn is_on_a_board(gpu: &Reading) -> bool {
 
 struct Rules<'a> {
     gpu: &'a Reading,
-    known: &'a Known,
+    known: &'a KnownGpu,
     settings: &'a HealthSettings,
     findings: &'a mut Vec<Finding>,
 }
 
 impl Rules<'_> {
     fn add(&mut self, signal: Signal, word: &str, detail: &str) -> &mut Finding {
-        let Known { number, uuid, .. } = self.known;
+        let KnownGpu { number, uuid, .. } = self.known;
         let finding =
             Finding::new(signal, format!("GPU{number} {word}"), format!("{detail} ({uuid})"));
         let at = self.findings.len();

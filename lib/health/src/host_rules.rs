@@ -3,11 +3,11 @@
 use sguard_policy::{HealthSettings, Signal};
 
 use crate::gpu_rules::COOLING;
-use crate::{Finding, HostReading, Ledger, Now, ScratchDisk, Source};
+use crate::{Finding, HostReading, NodeHealth, Now, ScratchDisk, Source};
 
 const LEAST_FREE_PERCENT: u64 = 5;
 
-impl Ledger {
+impl NodeHealth {
     pub fn observe_host(&mut self, host: &HostReading, now: Now, settings: &HealthSettings) {
         let uncorrectable = host.uncorrectable_ecc.filter(|&errors| errors > 0).map(|errors| {
             let detail = format!(": {errors} uncorrectable error(s), replace the DIMM");

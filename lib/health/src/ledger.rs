@@ -7,7 +7,7 @@ use sguard_policy::{HealthSettings, Response, Signal};
 use sguard_types::Mode;
 
 use crate::rates::Rates;
-use crate::{Event, Fault, Finding, Grade, Hold, Known, Source, Told};
+use crate::{DrainStatus, Event, Fault, Finding, Grade, Hold, KnownGpu, Source};
 
 const DAY: u64 = 86_400_000;
 /// How long an event that drains nothing is shown, and not announced again.
@@ -32,11 +32,11 @@ impl Now {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct NodeHealth {
     pub version: u32,
     pub(crate) began: u64,
     pub(crate) faults: BTreeMap<String, Fault>,
-    pub(crate) roster: Vec<Known>,
+    pub(crate) roster: Vec<KnownGpu>,
     pub(crate) has_had_mig: bool,
     /// The InfiniBand ports that have been active.
     pub(crate) ports: BTreeSet<String>,
@@ -49,7 +49,8 @@ pub struct Ledger {
     /// The last record of the kernel's log that has been taken in.
     pub cursor: Option<u64>,
     /// The GPUs are released, so nothing is known of them.
-    pub is_blind: bool,
+    #[serde(rename = "is_blind")]
+    pub are_gpus_released: bool,
     /// The node's reason may name a fault that has cleared.
     pub(crate) owes_return: bool,
     /// The last review left the breaker unasked, and the next must not.
@@ -58,7 +59,7 @@ pub struct Ledger {
     pub(crate) rates: Rates,
 }
 
-impl Ledger {
+impl NodeHealth {
     pub const VERSION: u32 = 1;
 
     pub fn new(now: Now) -> Self {
@@ -73,7 +74,7 @@ impl Ledger {
             checks: BTreeSet::new(),
             unheard: vec![Source::Driver, Source::Host],
             cursor: None,
-            is_blind: false,
+            are_gpus_released: false,
             owes_return: false,
             is_put_off: false,
             rates: Rates::default(),
@@ -106,7 +107,7 @@ impl Ledger {
         fault.finding.has_grace() && is_early && !has_vanished
     }
 
-    pub fn gpus(&self) -> &[Known] {
+    pub fn gpus(&self) -> &[KnownGpu] {
         &self.roster
     }
 
@@ -211,7 +212,7 @@ impl Ledger {
             is_raised: false,
             absent_since: None,
             hold: None,
-            told: Told::NotYet,
+            drain_status: DrainStatus::NotYet,
             is_renewed: false,
             renewed_at: now.uptime,
             is_announced: false,
@@ -244,15 +245,15 @@ impl Ledger {
         self.faults.retain(|name, fault| {
             let seconds =
                 if fault.source == Source::Log { EVENT_SECONDS } else { settings.clear_seconds };
-            let is_spent = match (fault.finding.grade(), fault.told) {
+            let is_spent = match (fault.finding.grade(), fault.drain_status) {
                 _ if fault.absent_since.is_none_or(|at| !now.is_past(at, seconds)) => false,
                 (Grade::Warning, _) => true,
-                (_, told) if settings.mode == Mode::Observe && told != Told::Shown => true,
+                (_, told) if settings.mode == Mode::Observe && told != DrainStatus::Shown => true,
                 (Grade::Fatal, _) => false,
-                (Grade::Passing, Told::Blocked | Told::Hidden) => true,
+                (Grade::Passing, DrainStatus::Blocked | DrainStatus::Hidden) => true,
                 (Grade::Passing, _) => fault.hold.is_none(),
             };
-            if is_spent && fault.told == Told::Shown {
+            if is_spent && fault.drain_status == DrainStatus::Shown {
                 self.owes_return = true;
                 self.returns.entry(name.clone()).or_default().push(now.uptime);
             }
@@ -283,7 +284,7 @@ impl Ledger {
     /// The fatal faults whose GPU's jobs have not been seen to, though the node takes no new ones.
     pub fn to_follow_up(&self) -> impl Iterator<Item = &Fault> {
         self.faults().filter(|fault| {
-            let is_out = matches!(fault.told, Told::Shown | Told::Hidden);
+            let is_out = matches!(fault.drain_status, DrainStatus::Shown | DrainStatus::Hidden);
             fault.finding.grade() == Grade::Fatal && is_out && !fault.is_followed_up
         })
     }

@@ -1,7 +1,7 @@
 //! Brings a node's state in Slurm in line with its faults.
 //!
-//! [`Ledger::begin_review`] takes down the faults, [`Review::decide`] says what to change once
-//! Slurm has told the node's state, and [`Ledger::end_review`] notes what came of it. Faults can
+//! [`NodeHealth::begin_review`] takes down the faults, [`Review::decide`] says what to change once
+//! Slurm has told the node's state, and [`NodeHealth::end_review`] notes what came of it. Faults can
 //! come and go in between, as slurmctld can be slow.
 
 use std::time::Duration;
@@ -11,8 +11,8 @@ use sguard_types::Mode;
 use sguard_types::drain::{Change, NodeState, Reason};
 
 use crate::fault::{MAY_PASS, UNVERIFIED};
-use crate::fleet::Standing;
-use crate::{Fault, Grade, Ledger, Now, Told};
+use crate::fleet::NodeStatus;
+use crate::{DrainStatus, Fault, Grade, NodeHealth, Now};
 
 /// slurmctld is busy if it takes longer to tell one node's state.
 const PROMPT: Duration = Duration::from_millis(250);
@@ -33,7 +33,7 @@ pub struct Review {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
     /// For each fault of the review. `None` drops it.
-    told: Vec<Option<Told>>,
+    told: Vec<Option<DrainStatus>>,
     /// The faults that the change adds to the reason.
     added: Vec<String>,
     /// The entries that it takes out.
@@ -47,7 +47,7 @@ pub struct Verdict {
 
 /// What has to go on record.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum Update {
     /// A fault, and how far it has got.
     Fault(Fault),
     Cleared {
@@ -95,18 +95,19 @@ impl Urgency {
     }
 }
 
-impl Ledger {
+impl NodeHealth {
     pub fn urgency(&self, settings: &HealthSettings) -> Urgency {
-        let of_fault = |fault: &Fault| match (fault.finding.grade(), fault.told) {
-            (Grade::Fatal, Told::NotYet) => Urgency::Fatal,
-            (Grade::Fatal, Told::Shown) if fault.is_renewed => Urgency::Renewed,
-            (_, Told::NotYet) if self.is_put_off => Urgency::PutOff,
-            (_, Told::NotYet) => Urgency::Passing,
-            (Grade::Passing, Told::Blocked | Told::Failed) => Urgency::Backoff,
+        let of_fault = |fault: &Fault| match (fault.finding.grade(), fault.drain_status) {
+            (Grade::Fatal, DrainStatus::NotYet) => Urgency::Fatal,
+            (Grade::Fatal, DrainStatus::Shown) if fault.is_renewed => Urgency::Renewed,
+            (_, DrainStatus::NotYet) if self.is_put_off => Urgency::PutOff,
+            (_, DrainStatus::NotYet) => Urgency::Passing,
+            (Grade::Passing, DrainStatus::Blocked | DrainStatus::Failed) => Urgency::Backoff,
             _ => Urgency::Recheck,
         };
         let draining = self.faults().filter(|fault| Self::drains_for(fault, settings));
-        let is_outdated = |it: &Fault| it.told != Told::NotYet && !Self::drains_for(it, settings);
+        let is_outdated =
+            |it: &Fault| it.drain_status != DrainStatus::NotYet && !Self::drains_for(it, settings);
         let owed = (self.owes_return || self.faults().any(is_outdated)).then_some(Urgency::Recheck);
         draining.map(of_fault).chain(owed).min().unwrap_or(Urgency::Routine)
     }
@@ -116,9 +117,9 @@ impl Ledger {
         for fault in self.faults.values_mut().filter(|fault| fault.is_raised) {
             if Self::drains_for(fault, settings) {
                 faults.push(fault.clone());
-            } else if fault.told != Told::NotYet {
+            } else if fault.drain_status != DrainStatus::NotYet {
                 // The policy has changed.
-                fault.told = Told::NotYet;
+                fault.drain_status = DrainStatus::NotYet;
             }
             fault.is_renewed = false;
         }
@@ -127,19 +128,19 @@ impl Ledger {
         let has_watched =
             now.is_past(self.began, settings.clear_seconds) && self.unheard.is_empty();
         self.owes_return = false;
-        let is_new = faults.iter().any(|fault| fault.told == Told::NotYet);
+        let is_new = faults.iter().any(|fault| fault.drain_status == DrainStatus::NotYet);
         let may_put_off = !std::mem::take(&mut self.is_put_off) && is_new;
         Review {
             faults,
             may_put_off,
             is_observed: settings.mode == Mode::Observe,
             known: self.faults.keys().chain(self.returns.keys()).cloned().collect(),
-            may_return: has_watched && !is_in_doubt && !self.is_blind,
+            may_return: has_watched && !is_in_doubt && !self.are_gpus_released,
         }
     }
 
     /// `verdict` is `None` if slurmctld did not answer, or did not make the change.
-    pub fn end_review(&mut self, review: Review, verdict: Option<Verdict>) -> Vec<News> {
+    pub fn end_review(&mut self, review: Review, verdict: Option<Verdict>) -> Vec<Update> {
         let mut news = Vec::new();
         for (at, before) in review.faults.iter().enumerate() {
             let name = &before.finding.name;
@@ -150,16 +151,19 @@ impl Ledger {
             };
             let told = match verdict.as_ref().map(|verdict| verdict.told[at]) {
                 Some(Some(told)) => told,
-                Some(None) if fault.is_renewed || fault.is_live() => Told::NotYet,
+                Some(None) if fault.is_renewed || fault.is_live() => DrainStatus::NotYet,
                 Some(None) => {
                     self.faults.remove(name);
                     continue;
                 }
-                None if before.told == Told::NotYet || before.is_renewed => Told::Failed,
-                None => before.told,
+                None if before.drain_status == DrainStatus::NotYet || before.is_renewed => {
+                    DrainStatus::Failed
+                }
+                None => before.drain_status,
             };
             let is_added = verdict.as_ref().is_some_and(|verdict| verdict.added.contains(name));
-            let is_news = told != fault.told && !matches!(told, Told::NotYet | Told::Shown);
+            let is_news = told != fault.drain_status
+                && !matches!(told, DrainStatus::NotYet | DrainStatus::Shown);
             if is_added && before.is_followed_up {
                 // The node was back in service, and has other jobs.
                 (fault.is_followed_up, fault.first_seen) =
@@ -167,15 +171,15 @@ impl Ledger {
             }
             let is_at_risk = verdict.as_ref().is_some_and(|verdict| verdict.needs_second_look);
             fault.is_renewed |= is_added && is_at_risk && fault.finding.grade() == Grade::Fatal;
-            fault.told = told;
-            news.extend((is_added || is_news).then(|| News::Fault(fault.clone())));
+            fault.drain_status = told;
+            news.extend((is_added || is_news).then(|| Update::Fault(fault.clone())));
         }
         match verdict {
             None => self.owes_return |= review.faults.is_empty(),
             Some(Verdict { cleared: entries, is_back, owes_return, is_put_off, .. }) => {
                 self.is_put_off = is_put_off;
                 self.owes_return |= owes_return;
-                news.extend((!entries.is_empty()).then_some(News::Cleared { entries, is_back }));
+                news.extend((!entries.is_empty()).then_some(Update::Cleared { entries, is_back }));
             }
         }
         news
@@ -194,41 +198,43 @@ impl Review {
         let (before, is_out) = (state.parsed(), state.is_out());
         let is_dropped = |fault: &Fault| !is_out && fault.ends_with_resume();
         let wanted = || self.faults.iter().filter(|fault| !is_dropped(fault));
-        let verdict = |told: &dyn Fn(&Fault) -> Told| Verdict {
+        let verdict = |told: &dyn Fn(&Fault) -> DrainStatus| Verdict {
             told: self.faults.iter().map(|it| (!is_dropped(it)).then(|| told(it))).collect(),
             ..Verdict::default()
         };
         // Slurm lifts a drain when the reboot is over, and no admin has then seen the reason.
-        let shown = if state.is("reboot") { Told::Hidden } else { Told::Shown };
+        let shown = if state.is("reboot") { DrainStatus::Hidden } else { DrainStatus::Shown };
 
         if self.is_observed {
             return Ok(Default::default());
         }
         if state.is_out_by_others() {
             // An admin who has replaced our reason with theirs has read it.
-            let is_known = |it: &Fault| it.told == Told::Shown || before.names(&it.finding.name);
+            let is_known = |it: &Fault| {
+                it.drain_status == DrainStatus::Shown || before.names(&it.finding.name)
+            };
             return Ok((
                 Change::None,
-                verdict(&|it| if is_known(it) { shown } else { Told::Hidden }),
+                verdict(&|it| if is_known(it) { shown } else { DrainStatus::Hidden }),
             ));
         }
         if !is_out {
             if wanted().next().is_none() {
-                return Ok((Change::None, verdict(&|_| Told::NotYet)));
+                return Ok((Change::None, verdict(&|_| DrainStatus::NotYet)));
             }
             let needs_room = wanted().all(|fault| fault.finding.grade() == Grade::Passing);
             if needs_room && state.is("down") {
                 // A drain would make Slurm's own reason last, where both may pass.
-                return Ok((Change::None, verdict(&|_| Told::Hidden)));
+                return Ok((Change::None, verdict(&|_| DrainStatus::Hidden)));
             }
             if needs_room && self.may_put_off && took > PROMPT {
                 return Ok((
                     Change::None,
-                    Verdict { is_put_off: true, ..verdict(&|_| Told::NotYet) },
+                    Verdict { is_put_off: true, ..verdict(&|_| DrainStatus::NotYet) },
                 ));
             }
             if needs_room && !has_room()? {
-                return Ok((Change::None, verdict(&|_| Told::Blocked)));
+                return Ok((Change::None, verdict(&|_| DrainStatus::Blocked)));
             }
         }
 
@@ -259,7 +265,7 @@ impl Review {
             *entry = entry.replace(MAY_PASS, UNVERIFIED);
         }
         verdict.needs_second_look =
-            matches!(Standing::of(state), Standing::Passing | Standing::Held);
+            matches!(NodeStatus::of(state), NodeStatus::Passing | NodeStatus::Held);
         if self.may_return && is_out && !["down", "fail", "reboot"].iter().any(|it| state.is(it)) {
             (verdict.cleared, reason.entries) = reason.entries.into_iter().partition(is_over);
             verdict.is_back = reason.entries.is_empty();

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Reading;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Known {
+pub struct KnownGpu {
     /// As `nvidia-smi` had it when the GPU was first seen.
     pub number: u32,
     pub uuid: String,
@@ -15,14 +15,14 @@ pub struct Known {
 }
 
 /// Finds the GPU that the driver lists at `index`, or adds it.
-pub(crate) fn enrol<'r>(roster: &'r mut Vec<Known>, index: u32, gpu: &Reading) -> &'r Known {
+pub(crate) fn enrol<'r>(roster: &'r mut Vec<KnownGpu>, index: u32, gpu: &Reading) -> &'r KnownGpu {
     let at = roster.iter().position(|known| known.uuid == gpu.uuid).unwrap_or_else(|| {
         // Another GPU in the same slot has been taken out.
         roster.retain(|known| known.pci.is_none() || known.pci != gpu.pci);
         let is_free = |number: &u32| roster.iter().all(|known| known.number != *number);
         let number = (index..).find(is_free).unwrap_or(index);
         let uuid = gpu.uuid.clone();
-        roster.push(Known { number, uuid, pci: None, minor: None, most_nvlinks: 0 });
+        roster.push(KnownGpu { number, uuid, pci: None, minor: None, most_nvlinks: 0 });
         roster.len() - 1
     });
     let known = &mut roster[at];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use sguard_gpu::session::{GpuEvent, Session};
-use sguard_health::{Event, Failure, Sample, Silence};
+use sguard_health::{Event, Failure, NoSample, Sample};
 
 use crate::{Watch, seconds, store, uptime};
 
@@ -61,7 +61,7 @@ impl GpuProbe {
         self.stuck.take_if(|session| session.end(SLICE));
     }
 
-    fn sample(&mut self, watch: &Arc<Watch>, timeout: Duration) -> Result<Sample, Silence> {
+    fn sample(&mut self, watch: &Arc<Watch>, timeout: Duration) -> Result<Sample, NoSample> {
         let libraries = fs::metadata(LIBRARY_CACHE).and_then(|file| file.modified()).ok();
         loop {
             let is_released = store::are_gpus_released();
@@ -71,7 +71,7 @@ impl GpuProbe {
                     Some(_) => {}
                     None if is_released => {
                         self.silence = Duration::ZERO;
-                        return Err(Silence::Released);
+                        return Err(NoSample::Released);
                     }
                     None => match start(watch) {
                         Ok(session) => {
@@ -87,7 +87,7 @@ impl GpuProbe {
             }
             self.silence += SLICE;
             if self.silence >= timeout {
-                return Err(Silence::Hang);
+                return Err(NoSample::Hang);
             }
         }
     }

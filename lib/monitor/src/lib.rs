@@ -26,7 +26,7 @@ use jiff::Timestamp;
 use nix::time::{ClockId, clock_gettime};
 use sguard_daemon::Alarm;
 use sguard_daemon::bell::Bell;
-use sguard_health::{Code, Event, Ledger, Now, Reading};
+use sguard_health::{Code, Event, NodeHealth, Now, Reading};
 use sguard_incident::notice::{Herald, Notice};
 use sguard_policy::HealthSettings;
 use sguard_slurm::Node;
@@ -70,7 +70,7 @@ pub struct Watch {
 }
 
 pub struct State {
-    pub ledger: Ledger,
+    pub ledger: NodeHealth,
     /// The last sample; empty while the driver gives none.
     pub gpus: Vec<Reading>,
     /// The uptime at which the GPUs were last tried.
@@ -94,7 +94,7 @@ impl Watch {
             Now { uptime: if role == Role::Daemon { uptime() } else { 0 }, ..Now::default() };
         let stored = store::read().inspect_err(|error| tracing::error!("starting afresh: {error}"));
         let state = State {
-            ledger: stored.ok().flatten().map_or_else(|| Ledger::new(began), |it| it.ledger),
+            ledger: stored.ok().flatten().map_or_else(|| NodeHealth::new(began), |it| it.ledger),
             gpus: Vec::new(),
             polled_at: uptime(),
             polls: 0,
@@ -136,7 +136,7 @@ impl Watch {
     }
 
     /// Makes a change to the ledger, and stores it.
-    pub fn update<T>(&self, change: impl FnOnce(&mut Ledger, Now, &HealthSettings) -> T) -> T {
+    pub fn update<T>(&self, change: impl FnOnce(&mut NodeHealth, Now, &HealthSettings) -> T) -> T {
         let (now, site) = (self.now(), self.site());
         let result = change(&mut self.state().ledger, now, &site.health);
         self.publish();

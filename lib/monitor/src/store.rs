@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
-use sguard_health::Ledger;
+use sguard_health::NodeHealth;
 use sguard_state::daemon::Daemon;
 use sguard_state::files::{self, Replace};
 use sguard_state::paths::{GPUS_RELEASED, HEALTH};
@@ -23,7 +23,7 @@ use crate::uptime;
 const FRESH_MILLISECONDS: u64 = 240_000;
 
 #[derive(Serialize, Deserialize)]
-pub struct Stored<L = Ledger> {
+pub struct Stored<L = NodeHealth> {
     #[serde(flatten)]
     pub ledger: L,
     /// The daemon's process id, and the uptime at which it wrote this.
@@ -45,14 +45,14 @@ pub fn read() -> io::Result<Option<Stored>> {
     let read = || {
         let stored: Stored = serde_json::from_slice(&files::read(HEALTH)?)?;
         match stored.ledger.version {
-            Ledger::VERSION => Ok(stored),
+            NodeHealth::VERSION => Ok(stored),
             other => Err(io::Error::other(format!("it has version {other}; update sguard"))),
         }
     };
     if_present(read()).map_err(failed("read", Path::new(HEALTH)))
 }
 
-pub(crate) fn write(ledger: &Ledger, is_daemon: bool) -> io::Result<()> {
+pub(crate) fn write(ledger: &NodeHealth, is_daemon: bool) -> io::Result<()> {
     let (file, stored) = (
         Path::new(HEALTH),
         Stored { ledger, watched: is_daemon.then(|| (Pid::this().as_raw(), uptime())) },

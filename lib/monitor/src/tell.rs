@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use sguard_audit::Action;
 use sguard_health::fleet::Breaker;
-use sguard_health::review::News;
-use sguard_health::{Fault, Grade, Told};
+use sguard_health::review::Update;
+use sguard_health::{DrainStatus, Fault, Grade};
 use sguard_incident::notice::Notice;
 use sguard_slurm::{Error, Node};
 
@@ -54,10 +54,10 @@ impl Watch {
         Notice { signal, details, ..Notice::new(action, event, self.node.name(), message) }
     }
 
-    fn notice(&self, news: News, error: Option<&Error>) -> Notice {
+    fn notice(&self, news: Update, error: Option<&Error>) -> Notice {
         let fault = match news {
-            News::Fault(fault) => fault,
-            News::Cleared { entries, is_back } => {
+            Update::Fault(fault) => fault,
+            Update::Cleared { entries, is_back } => {
                 let (action, event, words) = match is_back {
                     true => (Action::Resume, "return", "is back in service"),
                     false => (Action::Health, "cleared", "stays drained"),
@@ -67,16 +67,18 @@ impl Watch {
                 return Notice::new(action, event, self.node.name(), message);
             }
         };
-        match (fault.told, error) {
+        match (fault.drain_status, error) {
             (_, Some(error)) => {
                 let words = format!("could not be drained ({error})");
                 self.about(&fault, Action::Drain, "drain-failed", &words).failed()
             }
-            (Told::Blocked, _) => {
+            (DrainStatus::Blocked, _) => {
                 let words = "stays in service, as the fleet breaker is open";
                 self.about(&fault, Action::Health, "blocked", words).failed()
             }
-            (Told::Hidden, _) => self.about(&fault, Action::Drain, "drain", "was drained already"),
+            (DrainStatus::Hidden, _) => {
+                self.about(&fault, Action::Drain, "drain", "was drained already")
+            }
             _ => self.about(&fault, Action::Drain, "drain", "drained"),
         }
     }

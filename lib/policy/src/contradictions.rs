@@ -89,14 +89,15 @@ impl Policy {
         if !class.sensitive || class.protections.excludes_others() {
             return None;
         }
-        let by_name = class.partitions.iter().filter_map(|name| self.tenants.get(name));
+        let by_name =
+            class.partitions.iter().filter_map(|name| self.classes_by_partition.get(name));
         let by_node = layout.into_iter().flat_map(|layout| {
             let usable = nodes_of(class, layout)
                 .filter(|node| self.node_fault(class, layout, node).is_none());
             usable.flat_map(|node| self.classes_on(layout, node))
         });
         let other =
-            by_name.flat_map(|tenants| &tenants.all).chain(by_node).find(|other| *other != name)?;
+            by_name.flat_map(|classes| &classes.all).chain(by_node).find(|other| *other != name)?;
         let problem =
             format!("is sensitive, and its jobs can run beside those of \"{other}\" on one node");
         Some(Contradiction::in_class(
@@ -177,7 +178,7 @@ impl Policy {
                     *other != store.class && !self.classes[other].reads.contains(&store.class)
                 })
             };
-            if let Some(account) = store.circle.accounts.iter().flatten().find(foreign) {
+            if let Some(account) = store.members.accounts.iter().flatten().find(foreign) {
                 let problem =
                     format!("names account {}, whose class cannot use it", quoted(account));
                 add("accounts", problem, "take the account out, or mend the store's class");

@@ -93,7 +93,7 @@ fn keep_out_of_enforced<'p>(
 ) -> (Option<&'p str>, Option<Reason>) {
     let own = class.map_or(&[][..], |(_, class)| &class.partitions);
     let closed = |partition: &str| {
-        let owner = policy.tenants.get(partition)?.enforced.as_ref()?;
+        let owner = policy.classes_by_partition.get(partition)?.enforced.as_ref()?;
         (!own.iter().any(|allowed| allowed == partition)).then(|| Reason::ClosedPartition {
             asked: partition.to_owned(),
             owner: owner.clone(),

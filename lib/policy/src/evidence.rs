@@ -5,12 +5,15 @@ use std::fmt;
 use jiff::SignedDuration;
 use serde::{Serialize, Serializer};
 use sguard_types::Mode;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::Class;
 
 /// What becomes of new jobs while the audit log cannot take their records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum WhenFull {
     RefuseSensitive,
     RefuseAll,
@@ -18,14 +21,8 @@ pub enum WhenFull {
 }
 
 impl WhenFull {
-    pub(crate) const ALL: [Self; 3] = [Self::RefuseSensitive, Self::RefuseAll, Self::Run];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::RefuseSensitive => "refuse-sensitive",
-            Self::RefuseAll => "refuse-all",
-            Self::Run => "run",
-        }
+        self.into()
     }
 
     /// `mode` is the job's own: observe mode refuses nothing.

@@ -39,7 +39,7 @@ pub type Patterns = BTreeMap<String, String>;
 /// How a store's data is looked after.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Care {
+pub struct Stewardship {
     /// The Unix groups of its stewards; `None` for every steward.
     pub stewards: Option<Vec<String>>,
     /// `None` keeps files for ever.

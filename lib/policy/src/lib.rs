@@ -30,7 +30,7 @@ pub use classify::Origin;
 pub use contradictions::Contradiction;
 pub use decide::{Admission, Defaults, decide};
 pub use evidence::{AuditSettings, CanarySettings, Percent, ReportSettings, WhenFull};
-pub use governance::{Care, DataSettings, GrantSettings, Patterns};
+pub use governance::{DataSettings, GrantSettings, Patterns, Stewardship};
 pub use health::{Check, HealthSettings, IncidentSettings, MetricsSettings};
 pub use model::{Agreement, Class, Partition, Policy};
 pub use nearest::nearest;
@@ -45,4 +45,4 @@ pub use settings::{
 };
 pub use signal::{Response, Signal};
 pub use snapshot::{Snapshot, UserFacts};
-pub use stores::{Circle, Store, Visitor};
+pub use stores::{Store, StoreMembers, StoreUser};

@@ -56,7 +56,7 @@ pub struct Policy {
     #[serde(skip)]
     pub(crate) class_of_account: BTreeMap<String, ClassName>,
     #[serde(skip)]
-    pub(crate) tenants: BTreeMap<String, Tenants>,
+    pub(crate) classes_by_partition: BTreeMap<String, PartitionClasses>,
     #[serde(skip)]
     pub(crate) store_index: StoreIndex,
     #[serde(skip)]
@@ -65,7 +65,7 @@ pub struct Policy {
 
 /// The classes that list a partition, summed up so that no decision has to go through them all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tenants {
+pub(crate) struct PartitionClasses {
     pub all: BTreeSet<ClassName>,
     /// The first of them that is not sensitive.
     pub ordinary: Option<ClassName>,
@@ -79,13 +79,13 @@ impl Policy {
         for (name, class) in &self.classes {
             self.enforces_any |= class.mode == Mode::Enforce;
             for partition in &class.partitions {
-                let tenants = self.tenants.entry(partition.clone()).or_default();
-                tenants.all.insert(name.clone());
+                let classes = self.classes_by_partition.entry(partition.clone()).or_default();
+                classes.all.insert(name.clone());
                 if !class.sensitive {
-                    tenants.ordinary.get_or_insert_with(|| name.clone());
+                    classes.ordinary.get_or_insert_with(|| name.clone());
                 }
                 if class.mode == Mode::Enforce {
-                    tenants.enforced.get_or_insert_with(|| name.clone());
+                    classes.enforced.get_or_insert_with(|| name.clone());
                 }
             }
         }
@@ -113,7 +113,7 @@ impl Policy {
     /// Every Unix group that some class or store is limited to.
     pub fn groups(&self) -> BTreeSet<&str> {
         let lists = self.classes.values().flat_map(|class| &class.groups);
-        let of_stores = self.stores.values().flat_map(|store| &store.circle.groups);
+        let of_stores = self.stores.values().flat_map(|store| &store.members.groups);
         lists.flatten().chain(of_stores.flatten()).map(String::as_str).collect()
     }
 
@@ -122,7 +122,7 @@ impl Policy {
     }
 
     /// What the policy asks for that no node can do, one sentence each.
-    pub fn shortfalls(&self) -> Vec<String> {
+    pub fn scratch_warnings(&self) -> Vec<String> {
         let unmet = self.classes.iter().filter(|(name, class)| {
             let (wanted, limit) = (class.protections.scratch, self.scratch_limit(Some(name)));
             wanted > Scratch::Plain && self.scratch.methods_for(wanted, limit).is_empty()
@@ -178,12 +178,12 @@ impl Class {
     }
 
     /// Whether the jobs that its jobs submit keep it.
-    pub fn is_handed_down(&self) -> bool {
+    pub fn is_inherited(&self) -> bool {
         self.sensitive && self.mode == Mode::Enforce
     }
 
     /// Whether some nodes of its partitions may be closed to it.
-    pub fn picks_nodes(&self) -> bool {
+    pub fn restricts_nodes(&self) -> bool {
         self.sensitive || self.nodes.is_some() || !self.features.is_empty()
     }
 
@@ -191,8 +191,8 @@ impl Class {
     pub fn is_plain(&self) -> bool {
         let has_limits = self.max_time.is_some() || self.max_gpus.is_some() || self.qos.is_some();
         let is_shaped = self.protections.excludes_others() || !self.protections.mail;
-        let picks_nodes = self.picks_nodes() || !self.node_requires.is_empty();
-        !(picks_nodes || has_limits || is_shaped || self.agreement.is_some())
+        let restricts_nodes = self.restricts_nodes() || !self.node_requires.is_empty();
+        !(restricts_nodes || has_limits || is_shaped || self.agreement.is_some())
     }
 
     pub fn allows_region(&self, region: Option<&str>) -> bool {

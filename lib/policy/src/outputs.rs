@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use sguard_types::{Access, Mode};
 
 use crate::rules::Rules;
-use crate::{Defaults, Owner, Reason, Store, Visitor};
+use crate::{Defaults, Owner, Reason, Store, StoreUser};
 
 /// As the user typed them. What is `None` is not judged.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,7 +31,7 @@ impl<'p> Rules<'p, '_> {
             return None;
         }
         let mut stores = [output, error, work_dir].into_iter().flatten().filter_map(|path| {
-            self.policy.store_at(&self.resolve(path)).filter(|(_, it)| it.circle.is_limited())
+            self.policy.store_at(&self.resolve(path)).filter(|(_, it)| it.members.is_limited())
         });
         stores.find(|&(name, store)| self.may_write(store, Some(name))).map(|(name, _)| name)
     }
@@ -51,7 +51,7 @@ impl<'p> Rules<'p, '_> {
             (Some(Access::Write), _) => None,
             _ if file == Path::new("/dev/null") => None,
             (_, Some(store))
-                if store.circle.groups.is_some()
+                if store.members.groups.is_some()
                     && matches!(self.request.owner, Owner::Unknown) =>
             {
                 Some(Reason::GroupsUnknown { class: class() })
@@ -75,7 +75,7 @@ impl<'p> Rules<'p, '_> {
         let job = self.visitor(self.request.study);
         let mut open = self.policy.access(&job).filter(|(_, store, access)| {
             // A new job makes a limited store its study by sending its output there.
-            let may_choose = self.request.stage == crate::Stage::New && store.circle.is_limited();
+            let may_choose = self.request.stage == crate::Stage::New && store.members.is_limited();
             *access == Access::Write
                 || (*access == Access::Read && may_choose && store.class == *self.name)
         });
@@ -86,8 +86,8 @@ impl<'p> Rules<'p, '_> {
         self.policy.access_to(&self.visitor(study), store) == Some(Access::Write)
     }
 
-    pub fn visitor<'v>(&'v self, study: Option<&'v str>) -> Visitor<'v> {
-        Visitor {
+    pub fn visitor<'v>(&'v self, study: Option<&'v str>) -> StoreUser<'v> {
+        StoreUser {
             class: Some(self.name),
             mode: Mode::Enforce,
             is_confined: self.class.protections.confine,

@@ -73,7 +73,7 @@ impl Policy {
         let outside =
             (!facts.partitions.iter().any(is_own)).then_some(NodeFault::OutsidePartitions);
         let general = |partition: &String| {
-            let class = self.tenants.get(partition)?.ordinary.clone()?;
+            let class = self.classes_by_partition.get(partition)?.ordinary.clone()?;
             Some(NodeFault::General { partition: partition.clone(), class })
         };
         let unfit = match &class.nodes {
@@ -95,7 +95,9 @@ impl Policy {
         node: &str,
     ) -> impl Iterator<Item = &'p ClassName> {
         let partitions = layout.nodes.get(node).into_iter().flat_map(|facts| &facts.partitions);
-        partitions.filter_map(|name| self.tenants.get(name)).flat_map(|tenants| &tenants.all)
+        partitions
+            .filter_map(|name| self.classes_by_partition.get(name))
+            .flat_map(|classes| &classes.all)
     }
 
     /// Whether no other class has a partition on the node.
@@ -105,7 +107,7 @@ impl Policy {
 
     /// Whether `spare` is in the same partitions as `node`, open to the same classes, and has as
     /// many GPUs.
-    pub fn can_stand_in(&self, layout: &Layout, spare: &str, node: &str) -> bool {
+    pub fn can_replace(&self, layout: &Layout, spare: &str, node: &str) -> bool {
         let Some((own, needed)) = layout.nodes.get(spare).zip(layout.nodes.get(node)) else {
             return false;
         };
@@ -117,7 +119,7 @@ impl Policy {
 
     pub fn placement(&self, name: &ClassName, class: &Class, layout: &Layout) -> Placement {
         let mut nodes = BTreeSet::new();
-        if class.picks_nodes() || class.protections.isolation == Isolation::Class {
+        if class.restricts_nodes() || class.protections.isolation == Isolation::Class {
             let partitions = class.partitions.iter().filter_map(|name| layout.partitions.get(name));
             nodes.extend(partitions.flat_map(|partition| &partition.nodes));
         }

@@ -38,7 +38,7 @@ impl AttestationSettings {
 
 impl Class {
     /// Whether its jobs are kept to the nodes that meet its requirements.
-    pub fn steers(&self) -> bool {
+    pub fn enforces_node_requirements(&self) -> bool {
         self.mode == Mode::Enforce && !self.node_requires.is_empty()
     }
 
@@ -113,7 +113,7 @@ impl Fitness {
     }
 
     /// The further nodes to keep the job off, or why it has to wait.
-    pub fn steer(&self, demand: Demand) -> Result<BTreeSet<String>, Reason> {
+    pub fn nodes_to_avoid(&self, demand: Demand) -> Result<BTreeSet<String>, Reason> {
         let partitions = || demand.partition.split(',');
         let unfit = partitions().filter_map(|name| self.unfit.get(name));
         let class = || self.class.clone();

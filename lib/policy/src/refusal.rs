@@ -180,6 +180,18 @@ impl Reason {
         reasons.iter().map(Self::problem).collect::<Vec<_>>().join("; ")
     }
 
+    pub fn is_untrusted_node(&self) -> bool {
+        matches!(self, Self::UntrustedNode { .. })
+    }
+
+    pub fn is_shared_node(&self) -> bool {
+        matches!(self, Self::SharesNodes { .. })
+    }
+
+    pub fn is_not_a_member(&self) -> bool {
+        matches!(self, Self::NotAMember { .. })
+    }
+
     pub fn outlasts(&self, ended: &Permit) -> bool {
         matches!(self, Self::OutlastsPermit { permit, .. } if permit.id == ended.id)
     }

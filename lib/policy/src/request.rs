@@ -85,7 +85,7 @@ pub enum Owner<'a> {
         groups: &'a BTreeSet<String>,
     },
     /// This host has no way to know, and the controller has checked.
-    Vouched,
+    CheckedByController,
 }
 
 impl<'a> From<&'a UserFacts> for Owner<'a> {

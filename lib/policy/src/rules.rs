@@ -10,7 +10,7 @@ impl Class {
     pub fn admits(&self, owner: Owner) -> bool {
         match owner {
             _ if !self.has_members() => true,
-            Owner::Vouched => true,
+            Owner::CheckedByController => true,
             Owner::Unknown => false,
             Owner::Known { name, groups } => {
                 self.groups.iter().flatten().any(|group| groups.contains(group))
@@ -221,7 +221,7 @@ impl<'p> Rules<'p, '_> {
 
     /// Slurm would refuse such a job too, but without a word on why.
     fn any_node(&self, defaults: &Defaults) -> Option<Reason> {
-        let layout = self.request.layout.filter(|_| self.class.picks_nodes())?;
+        let layout = self.request.layout.filter(|_| self.class.restricts_nodes())?;
         let partitions = self.partitions(defaults).filter_map(|name| layout.partitions.get(name));
         let mut first = None;
         for node in partitions.flat_map(|partition| &partition.nodes) {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use sguard_types::{Scratch, ScratchMethod, Size};
+use strum::VariantArray;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -33,7 +34,7 @@ impl ScratchSettings {
     /// Those that will do for `wanted`. Nothing can limit the size of a directory.
     pub fn methods_for(&self, wanted: Scratch, limit: Option<Size>) -> Vec<ScratchMethod> {
         let fits = |method: &ScratchMethod| {
-            method.gives() >= wanted && (limit.is_none() || *method != ScratchMethod::Fscrypt)
+            method.gives() >= wanted && (limit.is_none() || method.can_limit_size())
         };
         self.methods.iter().copied().filter(fits).collect()
     }
@@ -41,7 +42,7 @@ impl ScratchSettings {
 
 impl Default for ScratchSettings {
     fn default() -> Self {
-        let methods = ScratchMethod::ALL.into();
+        let methods = ScratchMethod::VARIANTS.into();
         Self { path: "/var/lib/sguard/scratch".into(), methods, max_size: None }
     }
 }

@@ -1,6 +1,7 @@
 //! The kinds of fault that a node looks for, by their names in the policy and in metrics.
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 macro_rules! signals {
     ($($variant:ident = $name:literal,)*) => {
@@ -56,6 +57,8 @@ signals! {
 /// What a node does about a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Response {
     Ignore,
     Warn,
@@ -64,10 +67,6 @@ pub enum Response {
 
 impl Response {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Ignore => "ignore",
-            Self::Warn => "warn",
-            Self::Drain => "drain",
-        }
+        self.into()
     }
 }

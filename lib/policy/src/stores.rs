@@ -8,7 +8,7 @@ use serde::Serialize;
 use sguard_types::text::{printable, quoted};
 use sguard_types::{Access, ClassName, Mode};
 
-use crate::{Care, Policy};
+use crate::{Policy, Stewardship};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -23,9 +23,9 @@ pub struct Store {
     pub class: ClassName,
     pub region: Option<String>,
     #[serde(flatten)]
-    pub circle: Circle,
+    pub members: StoreMembers,
     #[serde(flatten)]
-    pub care: Care,
+    pub stewardship: Stewardship,
 }
 
 impl Store {
@@ -52,18 +52,18 @@ impl Store {
 
 /// Who, within its class, may use a store. A job has to meet each list that is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Circle {
+pub struct StoreMembers {
     /// In lower case.
     pub accounts: Option<BTreeSet<String>>,
     pub groups: Option<BTreeSet<String>>,
 }
 
-impl Circle {
+impl StoreMembers {
     pub fn is_limited(&self) -> bool {
         self.accounts.is_some() || self.groups.is_some()
     }
 
-    fn admits(&self, job: &Visitor) -> bool {
+    fn admits(&self, job: &StoreUser) -> bool {
         let has_account = |accounts: &BTreeSet<String>| {
             job.account.is_some_and(|account| accounts.contains(&account.trim().to_lowercase()))
         };
@@ -82,7 +82,7 @@ impl Circle {
 
 /// All of a job that its access to stores depends on.
 #[derive(Clone, Copy, Debug)]
-pub struct Visitor<'a> {
+pub struct StoreUser<'a> {
     pub class: Option<&'a ClassName>,
     pub mode: Mode,
     pub is_confined: bool,
@@ -103,7 +103,7 @@ pub(crate) struct StoreIndex {
 impl StoreIndex {
     pub fn add(&mut self, name: &str, store: &Store) {
         self.by_path.insert(store.path.clone().into(), name.to_owned());
-        if store.circle.is_limited() {
+        if store.members.is_limited() {
             self.limited.push(name.to_owned());
         }
         if store.is_open() {
@@ -121,7 +121,7 @@ fn open_store_warning(name: &str) -> String {
 }
 
 /// Those who can read a store.
-type Readers<'p> = (&'p ClassName, &'p Circle);
+type Readers<'p> = (&'p ClassName, &'p StoreMembers);
 
 impl Policy {
     /// The innermost store that holds `path`, which has no `.`, `..` or doubled slash.
@@ -133,11 +133,11 @@ impl Policy {
 
     /// Whether jobs that have no right to the store must not see it.
     pub fn is_secret(&self, store: &Store) -> bool {
-        store.circle.is_limited() || self.classes.get(&store.class).is_some_and(|it| it.sensitive)
+        store.members.is_limited() || self.classes.get(&store.class).is_some_and(|it| it.sensitive)
     }
 
     /// Whether the job may not start while users can reach the store outside jobs.
-    pub fn needs_closed(&self, job: &Visitor, store: &Store) -> bool {
+    pub fn needs_closed(&self, job: &StoreUser, store: &Store) -> bool {
         !store.closed_by_server
             && job.mode == Mode::Enforce
             && self.is_secret(store)
@@ -146,7 +146,7 @@ impl Policy {
     }
 
     /// A store that the job needs closed, and that has no `source`. An outer one comes first.
-    pub(crate) fn open_store_of(&self, job: &Visitor) -> Option<&str> {
+    pub(crate) fn open_store_of(&self, job: &StoreUser) -> Option<&str> {
         let own = job.class?;
         let sensitive = (self.classes.get(own)?.reads.iter().chain([own]))
             .filter(|&name| self.classes.get(name).is_some_and(|class| class.sensitive))
@@ -184,7 +184,7 @@ impl Policy {
     /// Every store that is more to the job than an ordinary directory.
     pub fn access<'p>(
         &'p self,
-        job: &Visitor,
+        job: &StoreUser,
     ) -> impl Iterator<Item = (&'p str, &'p Store, Access)> {
         let secrets = self.secrets_read_by(job);
         self.stores.iter().filter_map(move |(name, store)| {
@@ -192,14 +192,14 @@ impl Policy {
         })
     }
 
-    pub fn access_to(&self, job: &Visitor, store: &Store) -> Option<Access> {
+    pub fn access_to(&self, job: &StoreUser, store: &Store) -> Option<Access> {
         self.narrowed(job, store, &self.secrets_read_by(job))
     }
 
     /// The groups that can make a difference to a job of this class.
     pub fn store_groups(&self, class: &ClassName) -> BTreeSet<&str> {
         let stores = self.limited_stores().filter(|store| self.reads(class, &store.class));
-        stores.flat_map(|store| store.circle.groups.iter().flatten()).map(String::as_str).collect()
+        stores.flat_map(|store| store.members.groups.iter().flatten()).map(String::as_str).collect()
     }
 
     pub(crate) fn has_limited_stores(&self) -> bool {
@@ -214,7 +214,7 @@ impl Policy {
         reader == owner || self.classes.get(reader).is_some_and(|it| it.reads.contains(owner))
     }
 
-    fn is_enforced_on(&self, job: &Visitor, store: &Store) -> bool {
+    fn is_enforced_on(&self, job: &StoreUser, store: &Store) -> bool {
         match job.class == Some(&store.class) {
             true => job.mode == Mode::Enforce,
             false => self.classes.get(&store.class).is_none_or(|it| it.mode == Mode::Enforce),
@@ -222,7 +222,7 @@ impl Policy {
     }
 
     /// By the store's own rules, whatever else the job can read.
-    fn entitlement(&self, job: &Visitor, store: &Store) -> Option<Access> {
+    fn entitlement(&self, job: &StoreUser, store: &Store) -> Option<Access> {
         let is_own = job.class == Some(&store.class);
         let reads = job.class.is_some_and(|class| self.reads(class, &store.class));
         let is_enforced = self.is_enforced_on(job, store);
@@ -230,8 +230,8 @@ impl Policy {
             let study = job.study.and_then(|name| self.stores.get(name));
             let suits = |study: &Store| self.are_among(readers(study), readers(store));
             let is_admitted = (is_own || (reads && job.is_confined))
-                && store.circle.admits(job)
-                && (!store.circle.is_limited() || study.is_none_or(suits));
+                && store.members.admits(job)
+                && (!store.members.is_limited() || study.is_none_or(suits));
             if !is_admitted {
                 return Some(Access::Hidden);
             }
@@ -240,7 +240,7 @@ impl Policy {
         reads.then_some(if is_free { Access::Write } else { Access::Read })
     }
 
-    fn secrets_read_by(&self, job: &Visitor) -> BTreeSet<Readers<'_>> {
+    fn secrets_read_by(&self, job: &StoreUser) -> BTreeSet<Readers<'_>> {
         let is_read = |store: &&Store| {
             self.is_enforced_on(job, store) && self.entitlement(job, store) >= Some(Access::Read)
         };
@@ -250,7 +250,7 @@ impl Policy {
     /// A job may write only where all who read may also read each limited store that it sees.
     fn narrowed(
         &self,
-        job: &Visitor,
+        job: &StoreUser,
         store: &Store,
         secrets: &BTreeSet<Readers>,
     ) -> Option<Access> {
@@ -261,12 +261,12 @@ impl Policy {
         }
     }
 
-    fn are_among(&self, (class, circle): Readers, (outer_class, outer): Readers) -> bool {
+    fn are_among(&self, (class, members): Readers, (outer_class, outer): Readers) -> bool {
         let reads_both = |reader| !self.reads(reader, class) || self.reads(reader, outer_class);
-        circle.is_within(outer) && (class == outer_class || self.classes.keys().all(reads_both))
+        members.is_within(outer) && (class == outer_class || self.classes.keys().all(reads_both))
     }
 }
 
 fn readers(store: &Store) -> Readers<'_> {
-    (&store.class, &store.circle)
+    (&store.class, &store.members)
 }

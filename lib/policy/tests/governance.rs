@@ -1,4 +1,4 @@
-//! The policy's keys for grants, a store's care, and the scan.
+//! The policy's keys for grants, a store's stewardship, and the scan.
 
 use sguard_policy::{Policy, PolicyError, PolicyText};
 
@@ -18,9 +18,12 @@ fn each_key_arrives_however_it_was_saved() {
     for tables in [tables.replace('\n', "\r\n"), tables.replace("legal_hold", "Legal_Hold"), tables]
     {
         let policy = with(&tables).unwrap();
-        let care = &policy.stores["old"].care;
-        assert_eq!(care.stewards, Some(vec!["imaging".into()]));
-        assert_eq!((care.retention_days, care.legal_hold.as_deref()), (Some(30), Some("matter 7")));
+        let stewardship = &policy.stores["old"].stewardship;
+        assert_eq!(stewardship.stewards, Some(vec!["imaging".into()]));
+        assert_eq!(
+            (stewardship.retention_days, stewardship.legal_hold.as_deref()),
+            (Some(30), Some("matter 7"))
+        );
         assert_eq!((policy.grants.max_days, policy.grants.max_override_hours), (3, 2));
         // A space counts in a pattern.
         assert_eq!(policy.patterns["mrn"], " MRN\\d+");

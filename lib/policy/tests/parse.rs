@@ -190,7 +190,7 @@ fn scratch_is_made_by_the_first_method_that_meets_the_class() {
         let (name, class) = policy.classes.iter().find(|(_, class)| class.sensitive).unwrap();
         let limit = policy.scratch_limit(Some(name));
         let found = policy.scratch.methods_for(class.protections.scratch, limit);
-        assert_eq!(policy.shortfalls().len(), usize::from(found.is_empty()));
+        assert_eq!(policy.scratch_warnings().len(), usize::from(found.is_empty()));
         Vec::from_iter(found.iter().map(|method| method.name())).join(" ")
     };
     assert_eq!(methods("", ""), "fscrypt fscrypt-image dm-crypt memory");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use sguard_policy::{Owner, Paths, Policy, PolicyText, Request, Visitor, decide};
+use sguard_policy::{Owner, Paths, Policy, PolicyText, Request, StoreUser, decide};
 use sguard_types::{Access, ClassName, Mode};
 
 const EXAMPLE: &str = include_str!("../../../slurm-conf/sguard.toml");
@@ -134,14 +134,14 @@ proptest! {
         let mut jobs = Vec::new();
         for (class, groups) in classes.iter().flat_map(|class| memberships.iter().map(move |groups| (class, groups))) {
             jobs.extend([None, Some("a"), Some("B")].map(|account| {
-                Visitor { class: Some(class), mode: Mode::Enforce, is_confined: true, account, groups, study: None }
+                StoreUser { class: Some(class), mode: Mode::Enforce, is_confined: true, account, groups, study: None }
             }));
         }
-        let can = |job: &Visitor, least| BTreeSet::from_iter(policy.access(job).filter(|it| it.2 >= least).map(|it| it.0));
+        let can = |job: &StoreUser, least| BTreeSet::from_iter(policy.access(job).filter(|it| it.2 >= least).map(|it| it.0));
         let readable = Vec::from_iter(jobs.iter().map(|job| can(job, Access::Read)));
-        for job in jobs.iter().flat_map(|job| [None, Some("s0")].map(|study| Visitor { study, ..*job })) {
+        for job in jobs.iter().flat_map(|job| [None, Some("s0")].map(|study| StoreUser { study, ..*job })) {
             let (mut secrets, written) = (can(&job, Access::Read), can(&job, Access::Write));
-            secrets.retain(|name| policy.stores[*name].circle.is_limited());
+            secrets.retain(|name| policy.stores[*name].members.is_limited());
             for other in readable.iter().filter(|other| !other.is_disjoint(&written)) {
                 prop_assert!(secrets.is_subset(other), "{job:?} in\n{text}");
             }

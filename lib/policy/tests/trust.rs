@@ -125,7 +125,7 @@ proptest! {
         let unfit = partition.split(',').flat_map(open).filter(|node| !postures.contains_key(node));
         let unfit = BTreeSet::from_iter(unfit);
         let has_enough = partition.split(',').any(|it| (&open(it) - &unfit).len() as u64 >= count.max(1));
-        let steered = fitness.steer(Demand { partition: &partition, count, named: &[], excluded: &excluded });
+        let steered = fitness.nodes_to_avoid(Demand { partition: &partition, count, named: &[], excluded: &excluded });
         prop_assert_eq!(steered.ok(), (has_enough || unfit.is_empty()).then_some(unfit));
     }
 

@@ -161,8 +161,8 @@ pub fn stores(site: &Site, jobs: &Jobs) -> Vec<StoreUse> {
     for (name, store) in site.policy.iter().flat_map(|policy| &policy.stores) {
         let row = stores.entry(name).or_default();
         (row.class, row.retention_days) =
-            (Some(store.class.to_string()), store.care.retention_days);
-        row.legal_hold.clone_from(&store.care.legal_hold);
+            (Some(store.class.to_string()), store.stewardship.retention_days);
+        row.legal_hold.clone_from(&store.stewardship.legal_hold);
     }
     for (profile, count, _) in jobs.by_profile() {
         for name in &profile.writable {

@@ -100,7 +100,7 @@ fn write_requirements(all: &Requirements) -> String {
 /// Skips unknown names, which a later release on the node may have written.
 fn read_requirements(text: &str) -> Option<Requirements> {
     let is_named = |it: &Requirement| text.split(',').any(|name| name == it.name());
-    Some(Requirement::ALL.into_iter().filter(is_named).collect())
+    Some(Requirement::all().filter(is_named).collect())
 }
 
 const NOTE_START: &str = "[sguard: ";

@@ -110,7 +110,7 @@ proptest! {
         avoided in prop::collection::btree_set("n[1-9][0-9]?", 0..6),
         [attested, observed] in any::<[Option<u32>; 2]>(),
         returned in any::<Option<(u32, u32)>>(),
-        meets in prop::sample::subsequence(Requirement::ALL.to_vec(), 0..3),
+        meets in prop::sample::subsequence(Vec::from_iter(Requirement::all()), 0..3),
     ) {
         let permits = Vec::from_iter(permits.iter().map(|(id, second)| permit(id, *second)));
         let (returned, meets) = (returned.map(|(a, b)| a..=b), Requirements::from_iter(meets));

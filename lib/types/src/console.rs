@@ -1,12 +1,15 @@
 //! Where a job's output may go while it runs, besides its stores.
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::{ClassName, Size};
 
 /// Ordered from weakest to strictest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Console {
     #[default]
     Any,
@@ -23,17 +26,11 @@ pub struct ConsoleRefusal {
 }
 
 impl Console {
-    pub const ALL: [Self; 3] = [Self::Any, Self::Terminal, Self::None];
-
     /// A screen that is redrawn for eight hours, as by `top` or a progress bar, takes about half.
     pub const DEFAULT_LIMIT: Size = Size::mebibytes(64);
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Any => "any",
-            Self::Terminal => "terminal",
-            Self::None => "none",
-        }
+        self.into()
     }
 
     pub fn is_any(&self) -> bool {

@@ -9,7 +9,7 @@ const PREFIX: &str = "sguard: ";
 const SLURMS_OWN: [&str; 2] = ["Prolog error", "Epilog error"];
 
 /// How the entries begin that are not about a node's health.
-pub const DIRTY: &str = "wipe failed for job";
+pub const WIPE_FAILED: &str = "wipe failed for job";
 pub const QUARANTINED: &str = "quarantined";
 pub const SPARE: &str = "spare";
 

@@ -2,15 +2,19 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::ClassName;
 
 /// The rules that can be set aside. The protections on the node cannot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Waivable {
     /// `groups` and `users`, which are one rule.
     #[serde(rename = "groups")]
+    #[strum(serialize = "groups")]
     Members,
     RequireAccount,
     Partitions,
@@ -22,28 +26,18 @@ pub enum Waivable {
 }
 
 impl Waivable {
-    pub const ALL: [Self; 8] = {
-        use Waivable::*;
-        [Members, RequireAccount, Partitions, Regions, Qos, MaxTime, MaxGpus, Agreement]
-    };
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::VARIANTS.iter().copied()
+    }
 
     /// In the class's table.
     pub fn key(self) -> &'static str {
-        match self {
-            Self::Members => "groups",
-            Self::RequireAccount => "require_account",
-            Self::Partitions => "partitions",
-            Self::Regions => "regions",
-            Self::Qos => "qos",
-            Self::MaxTime => "max_time",
-            Self::MaxGpus => "max_gpus",
-            Self::Agreement => "agreement",
-        }
+        self.into()
     }
 
     pub fn with_key(key: &str) -> Option<Self> {
         let key = if key == "users" { "groups" } else { key };
-        Self::ALL.into_iter().find(|rule| rule.key() == key)
+        Self::all().find(|rule| rule.key() == key)
     }
 }
 

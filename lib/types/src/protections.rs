@@ -1,12 +1,15 @@
 //! What a class asks to have done for each of its jobs.
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::{Console, Destination, Egress};
 
 /// Ordered from weakest to strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Isolation {
     Shared,
     Class,
@@ -14,20 +17,16 @@ pub enum Isolation {
 }
 
 impl Isolation {
-    pub const ALL: [Self; 3] = [Self::Shared, Self::Class, Self::Node];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Shared => "shared",
-            Self::Class => "class",
-            Self::Node => "node",
-        }
+        self.into()
     }
 }
 
 /// Ordered from weakest to strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Scratch {
     None,
     Plain,
@@ -37,23 +36,16 @@ pub enum Scratch {
 }
 
 impl Scratch {
-    pub const ALL: [Self; 5] =
-        [Self::None, Self::Plain, Self::Overwrite, Self::Encrypted, Self::Memory];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Plain => "plain",
-            Self::Overwrite => "overwrite",
-            Self::Encrypted => "encrypted",
-            Self::Memory => "memory",
-        }
+        self.into()
     }
 }
 
-/// A way in which a node can make scratch that it can wipe.
+/// A way to make scratch that can be wiped. By default, a node tries them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum ScratchMethod {
     Fscrypt,
     FscryptImage,
@@ -63,21 +55,19 @@ pub enum ScratchMethod {
 }
 
 impl ScratchMethod {
-    /// The best first.
-    pub const ALL: [Self; 5] =
-        [Self::Fscrypt, Self::FscryptImage, Self::DmCrypt, Self::Memory, Self::Overwrite];
-
     pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// Whether the method can enforce `max_scratch`. A directory has no size of its own.
+    pub fn can_limit_size(self) -> bool {
         match self {
-            Self::Fscrypt => "fscrypt",
-            Self::FscryptImage => "fscrypt-image",
-            Self::DmCrypt => "dm-crypt",
-            Self::Memory => "memory",
-            Self::Overwrite => "overwrite",
+            Self::Fscrypt => false,
+            Self::FscryptImage | Self::DmCrypt | Self::Memory | Self::Overwrite => true,
         }
     }
 
-    /// The strictest kind of scratch that it will do for.
+    /// The strictest kind of scratch that the method provides.
     pub fn gives(self) -> Scratch {
         match self {
             Self::Fscrypt | Self::FscryptImage | Self::DmCrypt => Scratch::Encrypted,

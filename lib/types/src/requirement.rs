@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Requirement {
     SecureBoot,
     Lockdown,
@@ -21,32 +24,12 @@ pub enum Requirement {
 }
 
 impl Requirement {
-    pub const ALL: [Self; 10] = [
-        Self::SecureBoot,
-        Self::Lockdown,
-        Self::EncryptedSwap,
-        Self::EncryptedDisks,
-        Self::Fips,
-        Self::Ecc,
-        Self::ApprovedDriver,
-        Self::ApprovedVbios,
-        Self::ConfidentialGpu,
-        Self::Attested,
-    ];
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::VARIANTS.iter().copied()
+    }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::SecureBoot => "secure-boot",
-            Self::Lockdown => "lockdown",
-            Self::EncryptedSwap => "encrypted-swap",
-            Self::EncryptedDisks => "encrypted-disks",
-            Self::Fips => "fips",
-            Self::Ecc => "ecc",
-            Self::ApprovedDriver => "approved-driver",
-            Self::ApprovedVbios => "approved-vbios",
-            Self::ConfidentialGpu => "confidential-gpu",
-            Self::Attested => "attested",
-        }
+        self.into()
     }
 
     pub fn is_about_gpus(self) -> bool {

@@ -1,6 +1,7 @@
 //! What a job may do in a store, and how that is recorded.
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -11,8 +12,10 @@ pub enum Access {
 }
 
 /// How the files that jobs open in a class's stores go on record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum FileRecords {
     None,
     /// For stores whose file names are sensitive themselves.
@@ -21,13 +24,7 @@ pub enum FileRecords {
 }
 
 impl FileRecords {
-    pub const ALL: [Self; 3] = [Self::None, Self::Inodes, Self::Paths];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Inodes => "inodes",
-            Self::Paths => "paths",
-        }
+        self.into()
     }
 }

@@ -1,5 +1,7 @@
 //! Makes text that sguard did not write safe for a terminal, a log or a drain reason.
 
+use std::fmt::Display;
+
 /// `text` cut to `max_chars` characters, with control characters spelled out.
 pub fn printable(text: &str, max_chars: usize) -> String {
     let mut shown = String::new();
@@ -33,6 +35,19 @@ pub fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// A count with its noun, such as "1 GPU", "2 classes" or "3 entries". Regular plurals only.
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    match noun.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o', 'u'])) {
+        _ if count == "1" => format!("1 {noun}"),
+        Some(stem) => format!("{count} {stem}ies"),
+        None if ["s", "x", "ch", "sh"].iter().any(|end| noun.ends_with(end)) => {
+            format!("{count} {noun}es")
+        }
+        None => format!("{count} {noun}s"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -46,6 +61,13 @@ mod tests {
     fn long_text_is_cut_between_characters() {
         assert_eq!(printable("ééééé", 3), "ééé...");
         assert_eq!(printable("ééé", 3), "ééé");
+    }
+
+    #[test]
+    fn a_noun_agrees_with_its_count() {
+        let nouns = [(1, "class"), (2, "class"), (0, "GPU"), (2, "entry"), (2, "key")];
+        let expected = ["1 class", "2 classes", "0 GPUs", "2 entries", "2 keys"];
+        assert_eq!(nouns.map(|(count, noun)| counted(count, noun)), expected);
     }
 
     #[test]

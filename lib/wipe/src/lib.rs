@@ -26,7 +26,7 @@ use crate::receipt::Receipt;
 use crate::scratch::{Destroy, remove};
 
 /// How each drain for a dirty node begins.
-pub const FAULT: &str = sguard_types::drain::DIRTY;
+pub const FAULT: &str = sguard_types::drain::WIPE_FAILED;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use sguard_e2e::Cluster;
 use sguard_health::fleet::{Breaker, Fleet};
 use sguard_health::review::Review;
-use sguard_health::{Ledger, Now, Reading};
+use sguard_health::{NodeHealth, Now, Reading};
 use sguard_policy::HealthSettings;
 use sguard_types::drain::{Change, NodeState};
 
@@ -60,7 +60,7 @@ enum Step {
 #[derive(Default)]
 struct Hall {
     settings: HealthSettings,
-    ledgers: Vec<(Ledger, Option<Review>)>,
+    ledgers: Vec<(NodeHealth, Option<Review>)>,
     fleet: Fleet,
     drained: usize,
     agenda: BinaryHeap<Reverse<(u64, Step)>>,
@@ -165,7 +165,7 @@ impl Hall {
 
 pub fn overheats() -> bool {
     let mut hall = Hall {
-        ledgers: vec![(); NODES].into_iter().map(|()| (Ledger::new(now(0)), None)).collect(),
+        ledgers: vec![(); NODES].into_iter().map(|()| (NodeHealth::new(now(0)), None)).collect(),
         fleet: (0..NODES).map(|node| (node.to_string(), NodeState::default())).collect(),
         costs: measure_costs(),
         ..Hall::default()

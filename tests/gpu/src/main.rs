@@ -13,7 +13,7 @@ use clap::Parser;
 use sguard_gpu::cuda::{Attribute, Device};
 use sguard_gpu::session::Session;
 use sguard_gpu::{Wiped, worker};
-use sguard_health::{Grade, Ledger, Now};
+use sguard_health::{Grade, NodeHealth, Now};
 use sguard_policy::HealthSettings;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -90,7 +90,7 @@ fn wipe(uuid: &String, least_percent: u32) -> Result<Wiped> {
 /// As the daemon takes and judges them.
 fn readings() -> Result<String> {
     let sample = Session::start(drop)?.sample(TIMEOUT).context("the driver does not answer")?;
-    let mut ledger = Ledger::new(Now::default());
+    let mut ledger = NodeHealth::new(Now::default());
     ledger.observe_gpus(Ok(&sample), None, Now::default(), &HealthSettings::default());
     let faults = Vec::from_iter(ledger.faults().chain(ledger.suspects()));
     let texts = Vec::from_iter(faults.iter().map(|fault| fault.text()));

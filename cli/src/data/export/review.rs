@@ -114,7 +114,7 @@ impl<'s> Review<'s> {
         let has_class = policy.classes.get(&store.class).is_some_and(|it| it.admits(user.into()))
             || grants::active_permit_here(uid, &store.class, Waivable::Members).is_some();
         Ok(has_class
-            && store.circle.groups.as_ref().is_none_or(|groups| !groups.is_disjoint(&user.groups)))
+            && store.members.groups.as_ref().is_none_or(|groups| !groups.is_disjoint(&user.groups)))
     }
 
     pub fn show(&self, out: &mut Output) -> Result<bool> {

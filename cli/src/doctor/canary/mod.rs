@@ -68,7 +68,7 @@ pub(super) fn rows(site: &Site, arguments: &Arguments) -> Vec<Row> {
         }
     };
     let sensitive =
-        canary.policy.classes.iter().filter(|(_, class)| class.is_handed_down()).map(|it| it.0);
+        canary.policy.classes.iter().filter(|(_, class)| class.is_inherited()).map(|it| it.0);
     let closed =
         Vec::from_iter(sensitive.filter(|&name| canary.classes.iter().all(|it| it.0 != name)));
     let mut rows = Vec::from_iter((!closed.is_empty()).then(|| {
@@ -79,7 +79,7 @@ pub(super) fn rows(site: &Site, arguments: &Arguments) -> Vec<Row> {
         );
         Row { check: "canary", finding: warning(message, "make the canary a member") }
     }));
-    for &(name, class) in canary.classes.iter().filter(|(_, class)| class.is_handed_down()) {
+    for &(name, class) in canary.classes.iter().filter(|(_, class)| class.is_inherited()) {
         let mut add = |check, finding: Finding| {
             rows.push(Row {
                 check,
@@ -126,7 +126,7 @@ impl<'s> Canary<'s> {
         let classes =
             Vec::from_iter(policy.classes.iter().filter(|(_, class)| class.admits(owner)));
         ensure!(
-            classes.iter().any(|(_, class)| class.is_handed_down()),
+            classes.iter().any(|(_, class)| class.is_inherited()),
             "{name} may use no sensitive class that is enforced; set mode = \"enforce\", and make {name} a member"
         );
         // Below srun's ports, which a job may reach.
@@ -223,7 +223,7 @@ impl<'s> Canary<'s> {
         let mut probe = vec![env::current_exe()?.into(), "canary-probe".into(), port.into()];
         probe.extend(self.stores_of(target).map(|(_, path)| path.into()));
         let ran = if class.protections.console == Console::None {
-            let is_common = |it: &&Store| it.class == *name && !it.circle.is_limited();
+            let is_common = |it: &&Store| it.class == *name && !it.members.is_limited();
             let store = self.policy.stores.values().find(is_common);
             let store =
                 store.context("a class with no console needs a store for the canary's answer")?;

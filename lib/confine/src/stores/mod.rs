@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sguard_policy::{Policy, Store, Visitor};
+use sguard_policy::{Policy, Store, StoreUser};
 use sguard_types::{Access, FileRecords, Mode};
 
 pub(crate) use self::finder::wake;
@@ -37,7 +37,7 @@ pub struct Arrangement {
 /// `region` is that of the job's partition. A store of another region may be absent.
 pub fn arrange(
     policy: &Policy,
-    job: &Visitor,
+    job: &StoreUser,
     region: Option<&str>,
     is_root: bool,
 ) -> io::Result<Arrangement> {

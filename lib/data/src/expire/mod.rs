@@ -30,14 +30,17 @@ pub fn hold<'p>(policy: &'p Policy, store: &Store) -> Option<&'p str> {
         |store: &Store| store.location().canonicalize().unwrap_or_else(|_| store.location().into());
     let is_around =
         |it: &Store| store.path.starts_with(&it.path) || real(store).starts_with(real(it));
-    policy.stores.values().find_map(|it| it.care.legal_hold.as_deref().filter(|_| is_around(it)))
+    policy
+        .stores
+        .values()
+        .find_map(|it| it.stewardship.legal_hold.as_deref().filter(|_| is_around(it)))
 }
 
 /// What has lain in the store unchanged since before this is due. An error says why nothing is.
 pub fn cutoff(policy: &Policy, name: &str, now: Timestamp) -> io::Result<Timestamp> {
     let (_, store) = Place::named(policy, name)?;
     let refused = |why: String| Err(io::Error::other(format!("store {} {why}", quoted(name))));
-    match (hold(policy, store), store.care.retention_days) {
+    match (hold(policy, store), store.stewardship.retention_days) {
         (Some(matter), _) => refused(format!("is under the legal hold {}", quoted(matter))),
         (None, None) => refused("has no retention_days, and keeps its files for ever".into()),
         (None, Some(days)) => Ok(now - SignedDuration::from_hours(24 * i64::from(days))),

@@ -1,4 +1,4 @@
-use sguard_health::fleet::{Assignments, Breaker, Fleet, Move, plan_spares};
+use sguard_health::fleet::{Assignments, Breaker, Fleet, SpareAction, plan_spares};
 use sguard_policy::HealthSettings;
 use sguard_types::drain::NodeState;
 
@@ -37,12 +37,12 @@ fn a_spare_stands_in_for_one_node_that_it_fits_and_goes_back_afterwards() {
     let mut plan = |reasons: &[&str]| {
         plan_spares(&fleet(reasons), &spares, &mut assignments, |_, node| node != "n0")
     };
-    let bring_in = |node: &str| [Move::BringIn { spare: "n3".into(), node: node.into() }];
-    assert_eq!(plan(&["", "", "", ""]), [Move::Park("n3".into())]);
+    let bring_in = |node: &str| [SpareAction::BringIn { spare: "n3".into(), node: node.into() }];
+    assert_eq!(plan(&["", "", "", ""]), [SpareAction::Park("n3".into())]);
     assert_eq!(plan(&[ECC, HOT, "new fans", SPARE]), []);
     assert_eq!(plan(&[ECC, ECC, ECC, "new fans"]), []);
     assert_eq!(plan(&[ECC, ECC, ECC, SPARE]), bring_in("n1"));
     assert_eq!(plan(&[ECC, "ticket 12", ECC, ""]), []);
-    assert_eq!(plan(&[ECC, "", ECC, ""]), [Move::Park("n3".into())]);
+    assert_eq!(plan(&[ECC, "", ECC, ""]), [SpareAction::Park("n3".into())]);
     assert_eq!(plan(&[ECC, "", ECC, SPARE]), bring_in("n2"));
 }

@@ -1,4 +1,4 @@
-use sguard_health::{Fabric, Failure, Reading, Silence};
+use sguard_health::{Fabric, Failure, NoSample, Reading};
 use sguard_policy::{Response, Signal};
 
 use crate::rig::{Rig, assert_has, healthy};
@@ -155,7 +155,7 @@ fn a_node_without_gpus_needs_no_driver_and_one_with_gpus_does() {
     (rig.sample, rig.expected) = (Ok(Err(Failure::Other("no library".into()))), None);
     assert_eq!(rig.after(3600), "");
     for (sample, fault) in
-        [(Err(Silence::Hang), "driver hangs"), (Ok(Err(Failure::Mismatch)), "driver mismatch")]
+        [(Err(NoSample::Hang), "driver hangs"), (Ok(Err(Failure::Mismatch)), "driver mismatch")]
     {
         let mut rig = Rig::running();
         rig.sample = sample;

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sguard_health::review::Urgency;
-use sguard_health::{Silence, Source};
+use sguard_health::{NoSample, Source};
 use sguard_policy::{Response, Signal};
 use sguard_types::Mode;
 
@@ -72,7 +72,7 @@ fn nothing_returns_that_needs_service_is_dirty_or_cannot_be_seen() {
     rig.gpu(0).celsius = Some(40);
     assert_eq!(rig.after(600), "sguard: wipe failed for job 7: why");
 
-    for silence in [Silence::Released, Silence::Hang] {
+    for silence in [NoSample::Released, NoSample::Hang] {
         let mut rig = hot();
         rig.sample = Err(silence);
         assert_has(rig.after(600), &["GPU0 hot"]);

@@ -3,22 +3,22 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use sguard_health::review::News;
-use sguard_health::{HostReading, Ledger, Now, Reading, Sample, Scanner, Silence};
+use sguard_health::review::Update;
+use sguard_health::{HostReading, NoSample, NodeHealth, Now, Reading, Sample, Scanner};
 use sguard_policy::HealthSettings;
 use sguard_types::drain::{Change, NodeState};
 
 pub struct Rig {
-    pub ledger: Ledger,
+    pub ledger: NodeHealth,
     pub now: Now,
     pub settings: HealthSettings,
-    pub sample: Result<Sample, Silence>,
+    pub sample: Result<Sample, NoSample>,
     pub expected: Option<u64>,
     pub host: HostReading,
     pub state: NodeState,
     pub has_room: bool,
     pub slurm_takes: Duration,
-    pub news: Vec<News>,
+    pub news: Vec<Update>,
 }
 
 pub fn healthy(number: u32) -> Reading {
@@ -45,7 +45,7 @@ pub fn state(flags: &str, reason: &str) -> NodeState {
 impl Rig {
     pub fn booting() -> Self {
         Self {
-            ledger: Ledger::new(Now::default()),
+            ledger: NodeHealth::new(Now::default()),
             now: Now::default(),
             settings: HealthSettings::default(),
             sample: Ok(Ok(vec![Ok(healthy(0)), Ok(healthy(1))])),

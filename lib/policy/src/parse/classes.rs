@@ -6,6 +6,7 @@ use sguard_types::text::quoted;
 use sguard_types::{
     ClassName, Console, Egress, FileRecords, Isolation, Mode, Protections, Scratch,
 };
+use strum::VariantArray;
 use toml::de::DeValue;
 
 use super::section::{Section, named_tables};
@@ -86,7 +87,9 @@ fn read_class(table: &mut Section, mode: Mode, grounds: &Grounds) -> Class {
         regions: regions.map(lower_case),
         agreement: table.table("agreement", read_agreement).flatten(),
         file_records: table
-            .get("file_records", |value| value::choice(value, &FileRecords::ALL, FileRecords::name))
+            .get("file_records", |value| {
+                value::choice(value, FileRecords::VARIANTS, FileRecords::name)
+            })
             .unwrap_or(FileRecords::None),
         protections: read_protections(table, sensitive),
     };
@@ -118,8 +121,9 @@ fn read_agreement(table: &mut Section) -> Option<Agreement> {
 fn read_protections(table: &mut Section, sensitive: bool) -> Protections {
     let base = if sensitive { Protections::SENSITIVE } else { Protections::ORDINARY };
     let isolation =
-        table.get("isolation", |value| value::choice(value, &Isolation::ALL, Isolation::name));
-    let scratch = table.get("scratch", |value| value::choice(value, &Scratch::ALL, Scratch::name));
+        table.get("isolation", |value| value::choice(value, Isolation::VARIANTS, Isolation::name));
+    let scratch =
+        table.get("scratch", |value| value::choice(value, Scratch::VARIANTS, Scratch::name));
     let protections = Protections {
         isolation: isolation.unwrap_or(base.isolation),
         confine: table.get("confine", value::flag).unwrap_or(base.confine),
@@ -129,8 +133,9 @@ fn read_protections(table: &mut Section, sensitive: bool) -> Protections {
         ingress: (table.get("ingress", |value| value::list(value, TryFrom::try_from)))
             .unwrap_or_default(),
         mail: table.get("mail", value::flag).unwrap_or(base.mail),
-        console: (table.get("console", |value| value::choice(value, &Console::ALL, Console::name)))
-            .unwrap_or(base.console),
+        console: (table
+            .get("console", |value| value::choice(value, Console::VARIANTS, Console::name)))
+        .unwrap_or(base.console),
     };
     if protections.egress == Egress::Any && !protections.ingress.is_empty() {
         table.reject("ingress", "with egress \"any\" everyone may connect; set egress to a list");

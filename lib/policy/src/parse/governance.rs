@@ -1,11 +1,11 @@
-//! The tables for grants, data and patterns, and a store's keys for its care.
+//! The tables for grants, data and patterns, and a store's keys for its stewardship.
 
 use sguard_types::ClassName;
 
 use super::classes::some_names;
 use super::section::{Section, named_tables};
 use super::value::{directory, full_path, integer, list, text};
-use crate::{Care, DataSettings, GrantSettings, Patterns};
+use crate::{DataSettings, GrantSettings, Patterns, Stewardship};
 
 const MOST_PATTERNS: usize = 32;
 
@@ -26,8 +26,8 @@ pub fn data(table: &mut Section) -> DataSettings {
     }
 }
 
-pub fn care(table: &mut Section) -> Care {
-    Care {
+pub fn stewardship(table: &mut Section) -> Stewardship {
+    Stewardship {
         stewards: table.get("stewards", |value| {
             some_names(value, "name a group, or leave the key out for every steward")
         }),

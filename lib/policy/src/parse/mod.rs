@@ -82,7 +82,7 @@ impl PolicyText {
             stores,
             partitions,
             class_of_account,
-            tenants: BTreeMap::new(),
+            classes_by_partition: BTreeMap::new(),
             store_index: Default::default(),
             enforces_any: false,
         };

@@ -2,6 +2,7 @@
 
 use sguard_types::text::quoted;
 use sguard_types::{Destination, ScratchMethod};
+use strum::VariantArray;
 
 use super::section::Section;
 use super::value::{
@@ -21,7 +22,7 @@ pub fn controller(table: &mut Section) -> ControllerSettings {
 }
 
 pub fn scratch(table: &mut Section) -> ScratchSettings {
-    let method = |typed: String| named(&typed, &ScratchMethod::ALL, ScratchMethod::name);
+    let method = |typed: String| named(&typed, ScratchMethod::VARIANTS, ScratchMethod::name);
     let default = ScratchSettings::default();
     ScratchSettings {
         path: table.get("path", directory).unwrap_or(default.path),
@@ -64,7 +65,8 @@ pub fn gpu(table: &mut Section) -> GpuSettings {
 }
 
 pub fn audit(table: &mut Section) -> AuditSettings {
-    let when_full = table.get("when_full", |value| choice(value, &WhenFull::ALL, WhenFull::name));
+    let when_full =
+        table.get("when_full", |value| choice(value, WhenFull::VARIANTS, WhenFull::name));
     let silent = table.get("silent_seconds", |value| integer(value, 3..=604_800));
     AuditSettings {
         when_full: when_full.unwrap_or(AuditSettings::DEFAULT.when_full),

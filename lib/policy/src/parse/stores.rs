@@ -8,7 +8,7 @@ use sguard_types::text::quoted;
 use super::classes::{Classes, lower_case, reference, some_names};
 use super::section::{Section, named_tables};
 use super::{governance, value};
-use crate::{Circle, Store};
+use crate::{Store, StoreMembers};
 
 pub fn read_stores(files: &mut [Section], classes: &Classes) -> BTreeMap<String, Store> {
     let (mut stores, mut tables) = (BTreeMap::new(), Vec::new());
@@ -45,18 +45,19 @@ fn read_store(table: &mut Section, classes: &Classes) -> Option<Store> {
             some_names(value, "name one, or leave the key out for the whole class")
         })
     };
-    let circle = Circle {
+    let members = StoreMembers {
         accounts: list("accounts").map(|names| lower_case(names).into_iter().collect()),
         groups: list("groups").map(|names| names.into_iter().collect()),
     };
-    let care = governance::care(table);
+    let stewardship = governance::stewardship(table);
     let (path, class) = (path?, class?);
-    let store = Store { path, source, closed_by_server, mount_point, class, region, circle, care };
+    let store =
+        Store { path, source, closed_by_server, mount_point, class, region, members, stewardship };
     if store.closed_by_server && store.source.is_some() {
         table.reject("closed_by_server", "a store with a `source` needs no exception; keep one");
     }
-    if store.circle.is_limited() && !classes[&store.class].protections.confine {
-        let key = if store.circle.accounts.is_some() { "accounts" } else { "groups" };
+    if store.members.is_limited() && !classes[&store.class].protections.confine {
+        let key = if store.members.accounts.is_some() { "accounts" } else { "groups" };
         table.reject(
             key,
             "only a confined class can keep its stores apart; set confine = true in it",

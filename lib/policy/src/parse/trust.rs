@@ -2,6 +2,7 @@
 
 use sguard_types::text::quoted;
 use sguard_types::{ImageRules, ImageSettings, Requirement, Requirements, is_repository};
+use strum::VariantArray;
 use toml::de::DeValue;
 
 use super::classes::{lower_case, some_names};
@@ -28,7 +29,7 @@ impl Grounds {
 
     pub fn requirements(&self, value: &DeValue) -> Result<Requirements, String> {
         let read = |typed: String| {
-            let found = named(&typed.replace('_', "-"), &Requirement::ALL, Requirement::name)?;
+            let found = named(&typed.replace('_', "-"), Requirement::VARIANTS, Requirement::name)?;
             let missing = match found {
                 Requirement::ApprovedDriver if self.posture.drivers.is_empty() => {
                     "`drivers` under [posture]"

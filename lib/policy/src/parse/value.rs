@@ -8,6 +8,7 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 use sguard_types::text::{listed, quoted};
 use sguard_types::{Mode, SiteCommand, Size, TimeLimit, host_list};
+use strum::VariantArray;
 use toml::de::DeValue;
 
 use crate::Percent;
@@ -123,7 +124,7 @@ pub fn word(value: &DeValue) -> Result<String, String> {
 }
 
 pub fn mode(value: &DeValue) -> Result<Mode, String> {
-    choice(value, &Mode::ALL, Mode::name)
+    choice(value, Mode::VARIANTS, Mode::name)
 }
 
 pub fn time_limit(value: &DeValue) -> Result<TimeLimit, String> {

@@ -112,9 +112,9 @@ pub fn members(policy: &Policy) -> Vec<Contradiction> {
         }));
     }
     for (name, store) in &policy.stores {
-        let groups = store.circle.groups.iter().flatten().map(|group| ("groups", group));
-        let groups =
-            groups.chain(store.care.stewards.iter().flatten().map(|group| ("stewards", group)));
+        let groups = store.members.groups.iter().flatten().map(|group| ("groups", group));
+        let groups = groups
+            .chain(store.stewardship.stewards.iter().flatten().map(|group| ("stewards", group)));
         let unknown = groups.filter(|(_, group)| !matches!(Group::from_name(group), Ok(Some(_))));
         found.extend(unknown.map(|(key, group)| Contradiction {
             rule: format!("store.{name}.{key}"),

@@ -119,7 +119,9 @@ fn no_role_reads_or_writes_a_file_as_root() {
     assert_eq!(cluster.admin(left), "ROOTS 123-45-6789\netc\nlink");
 
     cluster.admin("echo kept >/home/shared; chmod 666 /home/shared; seq 99999 >~auditor/own.json; chown auditor ~auditor/own.json; chmod 600 ~auditor/own.json");
-    cluster.sudo("auditor", "certificate 1 -o /home/shared").fails_with(&["not a regular file that you own"]);
+    cluster
+        .sudo("auditor", "certificate 1 -o /home/shared")
+        .fails_with(&["not a regular file that you own"]);
     cluster.sudo("auditor", "certificate 1 -o own.json").succeeds();
     assert_eq!(
         cluster.admin("cat /home/shared; ! grep ^99999 ~auditor/own.json; rm ~auditor/own.json"),
