@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 use sguard_access::caller::Caller;
-use sguard_audit::Entry;
+use sguard_audit_chain::Entry;
 use sguard_report::certificate::Certificate;
 use sguard_sys::invoker;
 use sguard_types::JobId;

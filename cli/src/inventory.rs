@@ -104,11 +104,12 @@ fn record(node: &Node, now: &Reading, reason: Option<&str>) -> Result<Baseline> 
 fn of_cluster(conf: &SlurmConf, out: &mut Output) -> Result<bool> {
     let dir = Path::new(CENTRAL_DIR);
     ensure!(
-        sguard_audit::hosts(dir).is_ok_and(|hosts| !hosts.is_empty()),
+        sguard_audit_chain::hosts(dir).is_ok_and(|hosts| !hosts.is_empty()),
         "this host is no compute node, and has no central log; run this on a node or the primary controller"
     );
     let mut rows = BTreeMap::from_iter(conf.node_names().map(|node| (node, Row::default())));
-    for entry in sguard_audit::entries(dir, |_, record| record.action == Action::Inventory)?.0 {
+    for entry in sguard_audit_chain::entries(dir, |_, record| record.action == Action::Inventory)?.0
+    {
         let details = entry.record.details.unwrap_or_default();
         let row = rows.entry(details["node"].as_str().unwrap_or(&entry.host).into()).or_default();
         if let Ok(parts) = serde_json::from_value(details["parts"].clone()) {

@@ -5,8 +5,9 @@ use std::{env, io};
 
 use clap::ArgMatches;
 use nix::unistd::geteuid;
-use serde_json::{Value, json};
-use sguard_audit::{Action, Outcome, Record, Spool};
+use serde_json::Value;
+use sguard_audit::event::Command;
+use sguard_audit::{Action, Event, Outcome, Record, Spool};
 use sguard_state::paths::LOCAL_DIR;
 use sguard_sys::invoker;
 use sguard_types::text::printable;
@@ -26,11 +27,10 @@ pub fn command(matches: &ArgMatches, only_reads: bool) {
         Vec::from_iter(words).join(" ")
     };
     // It has to work on a full disk too, which `sguard wipe` may be about to mend.
-    if let Err(error) = append(
-        Action::Command,
+    if let Err(error) = record(
+        Event::Command(Command::Started { event: name }),
         Outcome::Success,
         format!("ran: sguard {words}"),
-        json!({ "event": name }),
     ) {
         eprintln!("sguard: this command is not in the audit log: {error}");
     }
@@ -70,10 +70,20 @@ pub fn by_admin(
     Ok(record)
 }
 
+/// Records what the admin has done, if this host keeps an audit log.
+pub fn record(event: Event, outcome: Outcome, message: String) -> io::Result<()> {
+    if is_kept() { keep(draft(event, outcome, message)?) } else { Ok(()) }
+}
+
+/// A record in the admin's name, for the caller to complete and [`keep`].
+pub fn draft(event: Event, outcome: Outcome, message: String) -> io::Result<Record> {
+    let mut record = Record::new(event, outcome, message)?;
+    (record.uid, record.user) = (Some(invoker::admin().to_string()), Some(invoker::admin_name()));
+    Ok(record)
+}
+
 pub fn keep(mut record: Record) -> io::Result<()> {
-    let details = record.details.get_or_insert_with(|| json!({}));
-    (details["login_uid"], details["sudo_uid"]) =
-        (invoker::login_uid().into(), invoker::sudo_uid().into());
+    record.set_login(invoker::login_uid(), invoker::sudo_uid());
     Spool::of_root().append_durably(&record)
 }
 

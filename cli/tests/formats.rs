@@ -52,7 +52,7 @@ fn the_state_of_jobs_and_daemons() {
     opens_whole::<sguard_firewall::Allowed>(&sample("firewall.json"));
     opens_whole::<sguard_state::gpu_use::Stored>(&sample("gpu-use.json"));
     opens_whole::<sguard_policy_file::LastGood>(&sample("last-good.json"));
-    opens_whole::<sguard_audit::local::Anchors>(&sample("anchors.json"));
+    opens_whole::<sguard_audit_chain::local::Anchors>(&sample("anchors.json"));
     opens_whole::<sguard_monitor::store::Stored>(&sample("health.json"));
     opens_whole::<sguard_access::grants::Stored>(&sample("grants.ledger"));
     sguard_slurm::Stamp::decode(&sample("stamp.json")).unwrap();

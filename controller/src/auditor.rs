@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::json;
-use sguard_audit::local::{Anchors, enrolled_keys};
-use sguard_audit::{Action, Fault, HostReport, Outcome, Record, Spool, Trust, verify};
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit_chain::local::{Anchors, enrolled_keys};
+use sguard_audit_chain::{Fault, HostReport, Trust, verify};
 use sguard_daemon::bell::Bell;
 use sguard_daemon::{Alarm, repeat};
 use sguard_policy::AuditSettings;
@@ -51,7 +52,9 @@ fn round(settings: &AuditSettings) -> io::Result<Audited> {
     let (dir, file) = (Path::new(CENTRAL_DIR), Path::new(ANCHORS_FILE));
     let anchors = Anchors::read(file)?.unwrap_or_default().hosts;
     // Nothing has arrived yet.
-    if anchors.is_empty() && if_present(sguard_audit::hosts(dir))?.is_none_or(|it| it.is_empty()) {
+    if anchors.is_empty()
+        && if_present(sguard_audit_chain::hosts(dir))?.is_none_or(|it| it.is_empty())
+    {
         return Ok(Audited::default());
     }
     let keys = enrolled_keys()?;
@@ -90,7 +93,7 @@ fn is_fit_to_anchor(report: &HostReport) -> bool {
             .any(|it| matches!(it, Cut { .. } | Differs | Forged { .. } | NoRecords | NotEnrolled))
 }
 
-fn record_expiry(report: &HostReport, deleted: Vec<sguard_audit::Segment>) -> io::Result<()> {
+fn record_expiry(report: &HostReport, deleted: Vec<sguard_audit_chain::Segment>) -> io::Result<()> {
     let Some(last) = deleted.last() else { return Ok(()) };
     let host = &report.end.host;
     let message = format!(

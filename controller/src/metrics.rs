@@ -101,7 +101,7 @@ fn central_log(page: &mut Page, view: &View) {
     let mut silent = page.gauge("sguard_audit_silent", "Whether a host's records have stopped.");
     for host in &audited.hosts {
         let state = view.fleet.as_ref().and_then(|(fleet, _)| fleet.get(host));
-        let written = sguard_audit::last_written(&Path::new(CENTRAL_DIR).join(host));
+        let written = sguard_audit_chain::last_written(&Path::new(CENTRAL_DIR).join(host));
         let is_silent = written.is_none_or(|at| at.elapsed().is_ok_and(|time| time > most));
         let is_asleep = state.is_some_and(|state| state.is("powered_down"));
         silent.add(&[("host", host)], u8::from(is_silent && !is_asleep));

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use sguard_access::grants::{self, Change, Ledger};
-use sguard_audit::local;
 use sguard_daemon::policy_watcher::Watcher;
 use sguard_policy::{Policy, Snapshot};
 use sguard_policy_file::snapshot::read_snapshot;
@@ -88,7 +87,7 @@ impl Publisher {
     }
 
     pub fn publish_if_due(&mut self) -> io::Result<()> {
-        let is_log_full = local::full_dir(true).is_some();
+        let is_log_full = sguard_audit::full_dir(true).is_some();
         if self.policy.poll() || is_log_full != self.is_log_full {
             (self.is_log_full, self.written) = (is_log_full, None);
         }

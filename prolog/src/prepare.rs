@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 
-use sguard_audit::local;
 use sguard_incident::drain::Cause;
 use sguard_monitor::gate;
 use sguard_policy::Policy;
@@ -63,7 +62,7 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
         policy.zip(record.class.as_ref()).and_then(|(policy, name)| policy.classes.get(name));
     let when_full = policy.map(|policy| policy.audit).unwrap_or_default().when_full;
     let needs_record = when_full.refuses(class, record.mode);
-    if let Some(dir) = needs_record.then(|| local::full_dir(false)).flatten() {
+    if let Some(dir) = needs_record.then(|| sguard_audit::full_dir(false)).flatten() {
         prepared = prepared.and(Err(Stop::host(NO_LOG, format!("the disk of {dir} is full"))));
     }
     if let Err(error) = start_record::write(job, node, policy, &record, &prepared)

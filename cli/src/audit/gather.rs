@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use sguard_audit::Outbox;
+use sguard_audit_chain::Outbox;
 use sguard_state::paths::SIEM_DIR;
 use sguard_types::text::printable;
 
@@ -17,7 +17,7 @@ pub fn run(dir: &Path, out: &mut Output) -> Result<bool> {
     for line in io::stdin().lock().split(b'\n') {
         let stored = match dir == Path::new(SIEM_DIR) {
             true => Outbox(dir).add(&line?),
-            false => sguard_audit::gather(dir, &line?),
+            false => sguard_audit_chain::gather(dir, &line?),
         };
         match stored {
             Ok(()) => answer("OK")?,

@@ -11,7 +11,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use sguard_audit::{Damage, hosts};
+use sguard_audit_chain::{Damage, hosts};
 use sguard_state::paths::{CENTRAL_DIR, LOCAL_DIR};
 
 /// An empty directory must not verify: it is what a wiped log looks like.

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
-use sguard_audit::{Entry, Outcome, entries};
+use sguard_audit::Outcome;
+use sguard_audit_chain::{Entry, entries};
 
 use super::{require_log, require_undamaged};
 use crate::Output;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use sguard_audit::{Action, Entry, Outcome, Record, entries};
+use sguard_audit::{Action, Outcome, Record};
+use sguard_audit_chain::{Entry, entries};
 use sguard_state::paths::CENTRAL_DIR;
 use sguard_types::JobId;
 use sguard_types::text::printable;
@@ -52,8 +53,10 @@ pub struct Arguments {
 }
 
 fn action(typed: &str) -> Result<Action, String> {
-    let found = Action::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(typed.trim()));
-    found.ok_or_else(|| format!("use one of {}", Action::ALL.map(Action::name).join(", ")))
+    let found = Action::known().find(|it| it.name().eq_ignore_ascii_case(typed.trim()));
+    found.ok_or_else(|| {
+        format!("use one of {}", Vec::from_iter(Action::known().map(Action::name)).join(", "))
+    })
 }
 
 impl Arguments {

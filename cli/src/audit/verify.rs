@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use sguard_audit::local::Anchors;
-use sguard_audit::{Anchor, HostReport, Trust, host_name, hosts, verify_and};
+use sguard_audit_chain::local::Anchors;
+use sguard_audit_chain::{Anchor, HostReport, Trust, host_name, hosts, verify_and};
 use sguard_state::paths::{ANCHORS_FILE, CENTRAL_DIR, LOCAL_DIR};
 use sguard_types::text::printable;
 
@@ -36,7 +36,7 @@ impl Log {
         mut see: impl FnMut(&str, &[u8]),
     ) -> Result<Vec<HostReport>> {
         let trust = self.trust(only)?;
-        let mut progress = Progress::new(sguard_audit::bytes(&self.dir)?);
+        let mut progress = Progress::new(sguard_audit_chain::bytes(&self.dir)?);
         Ok(verify_and(&self.dir, &trust, |host, line| {
             if let Some(text) = progress.add(line.len()) {
                 eprint!("{text}");
@@ -96,7 +96,7 @@ fn anchors_in(other: &Path, trust: &Trust) -> Result<Vec<Anchor>> {
         return Ok(noted);
     }
     require_log(other)?;
-    let reports = sguard_audit::verify(
+    let reports = sguard_audit_chain::verify(
         other,
         &Trust { keys: trust.keys.clone(), only: trust.only.clone(), ..Trust::default() },
     )?;

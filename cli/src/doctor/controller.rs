@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use sguard_access::grants::Ledger;
 use sguard_audit::Action;
-use sguard_audit::local::enrolled_keys;
+use sguard_audit_chain::local::enrolled_keys;
 use sguard_policy_file::snapshot::{is_untrusted, read_snapshot};
 use sguard_state::files::check_trusted;
 use sguard_state::paths::{self, CENTRAL_DIR};
@@ -112,11 +112,13 @@ fn grants(site: &Site) -> Vec<Finding> {
 
 fn central_log(_: &Site) -> Vec<Finding> {
     let dir = Path::new(CENTRAL_DIR);
-    let hosts = sguard_audit::hosts(dir).unwrap_or_default();
+    let hosts = sguard_audit_chain::hosts(dir).unwrap_or_default();
     // On Ubuntu, rsyslog gives up root.
     let rsyslog_uid = users::uid_of("syslog").ok().flatten();
     let mut parts = [dir].into_iter().chain(hosts.iter().map(PathBuf::as_path));
-    if let Some(cause) = parts.find_map(|it| sguard_audit::check_gathered(it, rsyslog_uid).err()) {
+    if let Some(cause) =
+        parts.find_map(|it| sguard_audit_chain::check_gathered(it, rsyslog_uid).err())
+    {
         let remedy =
             "records wait on their hosts; give it to rsyslog's user, and run chmod go-w on it";
         return vec![error(cause, remedy)];
@@ -133,8 +135,8 @@ fn audit_keys(site: &Site) -> Vec<Finding> {
         Ok(keys) => keys,
         Err(cause) => return vec![error(cause, "mend that file")],
     };
-    let hosts = sguard_audit::hosts(Path::new(CENTRAL_DIR)).unwrap_or_default();
-    let names = hosts.iter().map(|dir| sguard_audit::host_name(dir));
+    let hosts = sguard_audit_chain::hosts(Path::new(CENTRAL_DIR)).unwrap_or_default();
+    let names = hosts.iter().map(|dir| sguard_audit_chain::host_name(dir));
     let unknown = Vec::from_iter(names.filter(|host| keys.of(host).next().is_none()));
     let unenrolled = (!unknown.is_empty()).then(|| {
         let message = format!("no key is enrolled for {}", listed(unknown));
@@ -160,17 +162,19 @@ fn policy_copies(site: &Site) -> Vec<Finding> {
         (&in_force.as_ref().unwrap_or(policy).digest, enrolled_keys().unwrap_or_default());
     let stale = || {
         let is_stale = |dir: &PathBuf| {
-            let last = sguard_audit::last_record(dir, |record| {
+            let last = sguard_audit_chain::last_record(dir, |record| {
                 record.policy.is_some() || record.action == Action::Policy
             });
             last.ok().flatten().is_some_and(|it| it.record.policy.as_ref() != Some(digest))
         };
-        let hosts = sguard_audit::hosts(Path::new(CENTRAL_DIR))
+        let hosts = sguard_audit_chain::hosts(Path::new(CENTRAL_DIR))
             .unwrap_or_default()
             .into_iter()
             .filter(is_stale);
         Vec::from_iter(
-            hosts.map(|dir| sguard_audit::host_name(&dir)).filter(|host| !keys.is_retired(host)),
+            hosts
+                .map(|dir| sguard_audit_chain::host_name(&dir))
+                .filter(|host| !keys.is_retired(host)),
         )
     };
     // An edit of a moment ago is still on its way.

@@ -35,7 +35,7 @@ pub const CHECKS: &[Check] = &[
         needs_root: true,
         sound: "the audit log has room",
         run: |site| {
-            let full = sguard_audit::local::full_dir(site.is_controller);
+            let full = sguard_audit::full_dir(site.is_controller);
             Vec::from_iter(full.map(|dir| {
                 error(
                     format!("the disk of {dir} is full"),

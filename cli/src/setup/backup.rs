@@ -22,7 +22,7 @@ const SOCKET: &str = "syslog.socket";
 /// The backups that need a copy. What one has gathered already stays as it is.
 pub fn without_log(hosts: &Hosts) -> Result<Vec<&str>> {
     let mut found = Vec::new();
-    if sguard_audit::hosts(Path::new(CENTRAL_DIR)).is_ok_and(|all| !all.is_empty()) {
+    if sguard_audit_chain::hosts(Path::new(CENTRAL_DIR)).is_ok_and(|all| !all.is_empty()) {
         for host in hosts.all.iter().filter(|it| it.role == Controller && !is_here(&it.name)) {
             if hosts.on(&host.name, &[Step::Gathers])?.trim() != "yes" {
                 found.push(host.name.as_str());

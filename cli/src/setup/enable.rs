@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
-use sguard_audit::{Keys, sender_configuration};
+use sguard_audit_chain::{Keys, sender_configuration};
 use sguard_policy::Policy;
 use sguard_slurm::QueueEntry;
 use sguard_slurm_config::SlurmConf;

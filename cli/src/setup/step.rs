@@ -87,7 +87,7 @@ impl Step {
                 }
             }
             Self::Keys => {
-                let chain = sguard_audit::local::own_chain()?;
+                let chain = sguard_audit_chain::local::own_chain()?;
                 return Ok(chain
                     .open(Timestamp::now())?
                     .signer

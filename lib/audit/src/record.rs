@@ -4,92 +4,41 @@ use std::io;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sguard_state::format::AUDIT_RECORD;
+use sguard_state::grant::Grant;
 use sguard_state::job_record::JobRecord;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Action {
-    Submit,
-    Modify,
-    Start,
-    /// The controller stopped a job that was about to start.
-    Hold,
-    /// A job left a node with nothing to wipe.
-    End,
-    /// A job left a node, and this is the receipt of its wipe.
-    Wipe,
-    /// The firewall refused packets of a job, or had to be put back.
-    Deny,
-    Drain,
-    /// A node returned to service.
-    Resume,
-    /// A fault that drained nothing, or the fleet breaker.
-    Health,
-    /// What followed a drain: a requeue, a spare, the site's hook.
-    Incident,
-    Quarantine,
-    Policy,
-    /// More of a start's stores than its own record has room for.
-    Stores,
-    /// Files in a store that a job opened.
-    Files,
-    /// An admin ran `sguard`.
-    Command,
-    /// What `sguard doctor` found.
-    Doctor,
-    /// An admin set a protection aside.
-    Override,
-    /// A step in the life of a grant, or of an override once it is given.
-    Grant,
-    /// Files came into a store.
-    Ingest,
-    /// A store was checked against its manifests.
-    Verify,
-    /// Files were searched for identifiers.
-    Scan,
-    /// A step in the release of files from a store.
-    Export,
-    /// A step in the deletion of files that are past their retention.
-    Expire,
-    /// What a node meets of the classes' requirements has changed.
-    Posture,
-    /// The verdict on a node's attestation has changed, or its TPM was enrolled.
-    Attest,
-    /// A node's parts were recorded, or differ from the record.
-    Inventory,
-    /// A step asked for a container.
-    Image,
-    /// The bytes that left a job by srun, sattach, X11 or ssh.
-    Console,
-    /// A file of the chain begins, or the host shows that it is alive.
-    Checkpoint,
-    /// The spool held something that is no record, as a write to a full disk leaves.
-    Damaged,
-    /// Written by a later release.
-    #[serde(other)]
-    Other,
-}
-
-impl Action {
-    pub const ALL: [Self; 31] = {
-        use Action::*;
-        [
-            Submit, Modify, Start, Hold, End, Wipe, Deny, Drain, Resume, Health, Incident,
-            Quarantine, Policy, Stores, Files, Command, Doctor, Override, Grant, Ingest, Verify,
-            Scan, Export, Expire, Posture, Attest, Inventory, Image, Console, Checkpoint, Damaged,
-        ]
-    };
-
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
+use crate::event::{Action, Event, GrantEvent, GrantStep, Override};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Success,
     Failure,
+}
+
+impl Outcome {
+    pub fn of(is_success: bool) -> Self {
+        if is_success { Self::Success } else { Self::Failure }
+    }
+}
+
+/// Lets writers that pass a bare `Action` compile, until each passes an `Event`.
+pub trait Parts {
+    fn parts(self) -> io::Result<(Action, Option<Value>)>;
+}
+
+impl Parts for Action {
+    fn parts(self) -> io::Result<(Action, Option<Value>)> {
+        Ok((self, None))
+    }
+}
+
+impl Parts for Event {
+    fn parts(self) -> io::Result<(Action, Option<Value>)> {
+        Ok((Action::from(&self), self.details()?))
+    }
 }
 
 /// It has no field for a job's name, comment or arguments: they can hold the data being guarded.
@@ -131,21 +80,20 @@ pub struct Record {
     /// The names of the stores that it is about.
     #[serde(rename = "sguard.stores", default, skip_serializing_if = "Vec::is_empty")]
     pub stores: Vec<String>,
+    /// Kept as JSON, so that a record of a later release is read whole.
     #[serde(rename = "sguard.details", skip_serializing_if = "Option::is_none")]
-    pub details: Option<serde_json::Value>,
+    pub details: Option<Value>,
 }
 
 impl Record {
-    const VERSION: u32 = 2;
-
     /// A record about a run on this node.
     pub fn of_job(
         job: &JobRecord,
-        action: Action,
+        event: impl Parts,
         outcome: Outcome,
         message: String,
     ) -> io::Result<Self> {
-        let mut record = Self::new(action, outcome, message)?;
+        let mut record = Self::new(event, outcome, message)?;
         record.uid = Some(job.uid.to_string());
         record.user.clone_from(&job.user);
         record.job = Some(job.run.job.get());
@@ -155,10 +103,31 @@ impl Record {
         Ok(record)
     }
 
+    /// A record about a grant or an override, in the name of the user who gets it.
+    pub fn of_grant(
+        terms: &Grant,
+        step: GrantStep,
+        outcome: Outcome,
+        message: String,
+    ) -> io::Result<Self> {
+        let (grant, user) = (terms.id.clone(), &terms.user);
+        let event = match step {
+            GrantStep::Give if terms.is_override => {
+                Event::Override(Override::Give { grant, terms: terms.clone() })
+            }
+            _ => Event::Grant(GrantEvent { event: step, grant, terms: Some(terms.clone()) }),
+        };
+        let mut record = Self::new(event, outcome, message)?;
+        (record.uid, record.user) = (Some(user.uid.to_string()), Some(user.name.clone()));
+        record.class = Some(terms.class.to_string());
+        Ok(record)
+    }
+
     /// A record of this moment, with a random id.
-    pub fn new(action: Action, outcome: Outcome, message: String) -> io::Result<Self> {
+    pub fn new(event: impl Parts, outcome: Outcome, message: String) -> io::Result<Self> {
+        let (action, details) = event.parts()?;
         Ok(Self {
-            version: Self::VERSION,
+            version: AUDIT_RECORD.newest,
             time: Timestamp::now(),
             id: hex::encode(sguard_sys::random::<16>()?),
             action,
@@ -174,7 +143,28 @@ impl Record {
             policy: None,
             rules: Vec::new(),
             stores: Vec::new(),
-            details: None,
+            details,
         })
+    }
+
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    /// Decodes the details, which [`Self::action`] need not.
+    pub fn event(&self) -> Event {
+        Event::decode(self.action, self.details.as_ref().unwrap_or(&Value::Null))
+    }
+
+    /// For a writer that learns the details only after it has made the record.
+    pub fn set_event(&mut self, event: Event) -> io::Result<()> {
+        (self.action, self.details) = (Action::from(&event), event.details()?);
+        Ok(())
+    }
+
+    /// Adds the person behind an `sguard` command to the details, whatever the event.
+    pub fn set_login(&mut self, login_uid: Option<u32>, sudo_uid: Option<u32>) {
+        let details = self.details.get_or_insert_default();
+        (details["login_uid"], details["sudo_uid"]) = (login_uid.into(), sudo_uid.into());
     }
 }

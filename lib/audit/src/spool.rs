@@ -11,10 +11,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use jiff::Timestamp;
+use sguard_sys::fs::at_path;
 use sguard_sys::trusted::{Dir, Owners, Untrusted};
 
-use crate::{MAX_RECORD_BYTES, Record, at};
+use crate::Record;
 
+/// Half of what the shipped rsyslog configuration carries in one message.
+pub const MAX_RECORD_BYTES: usize = 32 << 10;
 const TAKEN: &str = "taken";
 
 #[derive(Debug)]
@@ -37,7 +40,7 @@ impl Spool {
 
     /// Appends with one `write`.
     pub fn append(&self, record: &Record) -> io::Result<()> {
-        let file = self.write(record).map_err(at(&self.file))?;
+        let file = self.write(record).map_err(at_path(&self.file))?;
         if let (Ok(()), Ok(mut kept)) = (file.unlock(), self.kept.try_lock()) {
             *kept = Some(file);
         }
@@ -47,7 +50,7 @@ impl Spool {
     /// Returns only once the record would survive a power cut.
     pub fn append_durably(&self, record: &Record) -> io::Result<()> {
         let sync = |file: File| file.sync_data().and_then(|()| File::open(self.dir())?.sync_all());
-        self.write(record).and_then(sync).map_err(at(&self.file))
+        self.write(record).and_then(sync).map_err(at_path(&self.file))
     }
 
     fn dir(&self) -> &Path {
@@ -101,18 +104,17 @@ fn in_spool<T>(file: &Path, act: impl FnOnce(&Dir, &OsStr) -> io::Result<T>) -> 
 
 /// Hands each spool file in `dir` to `consume`, and deletes it once that has succeeded.
 /// A file that an earlier call did not finish comes first, so `consume` may see it twice.
-pub(crate) fn drain(
-    dir: &Path,
-    mut consume: impl FnMut(&File) -> io::Result<()>,
-) -> io::Result<()> {
+pub fn drain(dir: &Path, mut consume: impl FnMut(&File) -> io::Result<()>) -> io::Result<()> {
     let waiting = match fs::read_dir(dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        listing => listing.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at(dir))?,
+        listing => {
+            listing.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at_path(dir))?
+        }
     };
     finish(dir, &mut consume)?;
     for file in waiting.iter().map(|entry| entry.path()) {
         if file.extension().is_some_and(|extension| extension == "jsonl") {
-            fs::rename(&file, dir.join(TAKEN)).map_err(at(&file))?;
+            fs::rename(&file, dir.join(TAKEN)).map_err(at_path(&file))?;
             finish(dir, &mut consume)?;
         }
     }
@@ -120,7 +122,7 @@ pub(crate) fn drain(
 }
 
 /// Hands over the file that has been taken, if there is one.
-pub(crate) fn finish(dir: &Path, consume: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+pub fn finish(dir: &Path, consume: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     let taken = dir.join(TAKEN);
     let open = |held: &Dir, name: &OsStr| {
         held.open_itself(name).inspect_err(|error| {
@@ -133,17 +135,17 @@ pub(crate) fn finish(dir: &Path, consume: impl FnOnce(&File) -> io::Result<()>) 
     };
     let file = match in_spool(&taken, open) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        opened => opened.map_err(at(&taken))?,
+        opened => opened.map_err(at_path(&taken))?,
     };
     file.lock()?;
     consume(&file)?;
-    fs::remove_file(&taken).map_err(at(&taken))
+    fs::remove_file(&taken).map_err(at_path(&taken))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Action, Outcome};
+    use crate::{Event, Outcome};
 
     #[test]
     fn a_symlink_in_the_spool_is_neither_written_nor_read_and_holds_up_no_record() {
@@ -151,7 +153,8 @@ mod tests {
         let (victim, spool) = (top.path().join("victim"), Spool::new(top.path(), "root"));
         fs::write(&victim, "kept").unwrap();
         std::os::unix::fs::symlink(&victim, &spool.file).unwrap();
-        let record = Record::new(Action::Policy, Outcome::Success, "loaded".to_owned()).unwrap();
+        let record =
+            Record::new(Event::Policy(None), Outcome::Success, "loaded".to_owned()).unwrap();
         assert!(spool.append(&record).is_err());
         assert!(drain(top.path(), |_| panic!("the symlink was followed")).is_err());
         assert_eq!(fs::read_to_string(victim).unwrap(), "kept");

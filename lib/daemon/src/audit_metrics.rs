@@ -93,7 +93,7 @@ pub(super) fn set_siem_working(works: bool) {
 }
 
 pub fn add_to(page: &mut Page, is_controller: bool) {
-    let is_full = sguard_audit::local::full_dir(is_controller).is_some();
+    let is_full = sguard_audit::full_dir(is_controller).is_some();
     let counts = locked(&COUNTS);
     for ((_, _, (name, help, label), value), count) in COUNTED.iter().zip(counts.by_kind) {
         page.counter(name, help).add(&[(label, value)], count);

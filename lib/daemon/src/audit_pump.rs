@@ -6,8 +6,8 @@ use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use sguard_audit::local::{own_chain, upkeep};
-use sguard_audit::{Outbox, Progress, Rotate, SYSLOG_QUEUE_DIRS};
+use sguard_audit_chain::local::{own_chain, upkeep};
+use sguard_audit_chain::{Outbox, Progress, Rotate, SYSLOG_QUEUE_DIRS};
 use sguard_policy::{AuditSettings, Policy};
 use sguard_state::paths::{SIEM_DIR, SIEM_SOCKET, SPOOL_DIR, SYSLOG_SOCKET};
 use sguard_sys::thread::locked;
@@ -52,7 +52,7 @@ pub fn start() -> io::Result<()> {
         unflushed_since.take_if(|since| {
             since.elapsed() >= FLUSH_AFTER
                 && forwarded.is_some()
-                && sguard_audit::flush(Path::new(SYSLOG_SOCKET)).is_ok()
+                && sguard_audit_chain::flush(Path::new(SYSLOG_SOCKET)).is_ok()
         });
         let idle = if unflushed_since.is_some() { FLUSH_AFTER } else { IDLE };
         match chained.and(forwarded) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::CStr;
 
-use serde::{Deserialize, Serialize};
+use sguard_types::SharedWiped;
 
 use crate::Error;
 use crate::cuda::{Attribute, Block, Device, Kernel, SMALLEST_BLOCK};
@@ -16,14 +16,6 @@ pub const TILE_BYTES: u64 = 16 << 10;
 const BLOCKS_EACH: u32 = 8;
 /// Nothing lets us choose a block's multiprocessor, so a launch can miss one.
 const MOST_LAUNCHES: usize = 32;
-
-/// The wipe of shared memory, of which each multiprocessor has its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SharedWiped {
-    pub multiprocessors: u32,
-    pub bytes_verified_each: u32,
-    pub bytes_unreachable_each: u32,
-}
 
 pub(crate) struct Kernels<'d> {
     device: &'d Device,

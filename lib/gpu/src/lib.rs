@@ -16,7 +16,8 @@ pub mod session;
 mod wipe;
 pub mod worker;
 
-pub use wipe::{Wiped, wipe};
+pub use sguard_types::Wiped;
+pub use wipe::wipe;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -4,29 +4,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ring::rand::SystemRandom;
-use serde::{Deserialize, Serialize};
+use sguard_types::Wiped;
 
 use crate::Error;
 use crate::cuda::Device;
-use crate::kernels::{Kernels, SharedWiped};
+use crate::kernels::Kernels;
 use crate::nvml::Driver;
 
 /// The driver lists a process that has been killed until it has freed its memory.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wiped {
-    pub bytes_overwritten: u64,
-    pub bytes_verified: u64,
-    /// The driver's reserve, and the wipe's own context.
-    pub bytes_unreachable: u64,
-    /// What the driver called free, once that context existed.
-    pub bytes_free: u64,
-    pub shared_memory: SharedWiped,
-    /// Of the pass that writes zeros, and of the one that checks them.
-    pub write_microseconds: u64,
-    pub check_microseconds: u64,
-}
 
 /// Wipes the GPU or MIG instance with this UUID, which `CUDA_VISIBLE_DEVICES` must name first.
 /// The memory stays allocated until the process exits.

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sguard_audit::{Action, Entry, Keys, Outcome, Purpose, Record, Segment, Signer};
+use sguard_audit::{Action, Outcome, Record};
+use sguard_audit_chain::{Entry, Keys, Purpose, Segment, Signer};
 
 /// `verify` words the media anew and compares, so another wording needs another version.
 const VERSION: u32 = 1;

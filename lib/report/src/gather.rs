@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
-use sguard_audit::{Action, Fault, HostReport};
+use sguard_audit::Action;
+use sguard_audit_chain::{Fault, HostReport};
 use sguard_policy::Policy;
 
 use crate::exceptions::{Exception, Exceptions, Kind};

@@ -86,7 +86,7 @@ impl Governance {
                 "lineage".into()
             }
             Action::Ingest | Action::Verify | Action::Scan | Action::Export | Action::Expire => {
-                line.action.name()
+                line.action.name().into()
             }
             _ => return,
         };

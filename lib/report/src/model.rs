@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use sguard_audit::Anchor;
+use sguard_audit_chain::Anchor;
 
 use crate::exceptions::Exceptions;
 use crate::governance::{GrantUse, Step, StoreUse};

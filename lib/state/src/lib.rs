@@ -6,6 +6,7 @@ pub mod daemon;
 pub mod files;
 pub mod format;
 pub mod gpu_use;
+pub mod grant;
 pub mod job_record;
 pub mod paths;
 pub mod running;

@@ -33,3 +33,8 @@ pub fn ensure_dir(dir: &Path, mode: u32) -> io::Result<()> {
     }
     .map_err(failed("make", dir))
 }
+
+/// Puts the path before an error, which does not name it.
+pub fn at_path(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}

@@ -9,7 +9,8 @@ use std::{fs, io, thread};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use sguard_audit::{Action, Chain, Outcome, Record, Rotate, Spool, Upkeep};
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit_chain::{Chain, Rotate, Upkeep};
 use sguard_e2e::{Cluster, PHI, built};
 
 use crate::measure::{medians, milliseconds, quantile, random, report};
@@ -178,7 +179,7 @@ fn verify_beside_sha256sum(records: u32) -> bool {
     turns.sort_by(|a, b| a.0.total_cmp(&b.0));
     let ((ratio, base, own, memory), what) =
         (turns[1], format!("verify of {} million records", records / 1_000_000));
-    let size = sguard_audit::bytes(&dir.path().join("log")).unwrap() as f64 / 1e9;
+    let size = sguard_audit_chain::bytes(&dir.path().join("log")).unwrap() as f64 / 1e9;
     report(
         &format!("{what} / sha256sum"),
         &format!("{ratio:.2}"),

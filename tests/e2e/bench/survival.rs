@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use sguard_audit::{Action, Outcome, Record, Spool, entries};
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit_chain::entries;
 use sguard_e2e::Cluster;
 
 use crate::measure::{random, report};

@@ -35,7 +35,8 @@ pub fn start_rsyslog(host: Host) -> Result<()> {
     if has_sguard() {
         let conf = SlurmConf::here()?;
         let controllers = conf.controller_hosts().map(|(name, _)| (name, name));
-        let sender = sguard_audit::sender_configuration(controllers, conf.is_controller(host.name));
+        let sender =
+            sguard_audit_chain::sender_configuration(controllers, conf.is_controller(host.name));
         write_file("/etc/rsyslog.d/sguard-host.conf", sender, 0o644)?;
         if conf.is_controller(host.name) {
             let receiver = include_str!("../../../slurm-conf/rsyslog-controller.conf");
@@ -50,7 +51,7 @@ pub fn start_rsyslog(host: Host) -> Result<()> {
 pub fn enrol_keys(hosts: &[Host]) -> Result<()> {
     // The first record only opens the chain, and the second is of the policy.
     let has_reported = |host: &Host| {
-        sguard_audit::entries(&Path::new(CENTRAL_DIR).join(host.name), |_, _| true)
+        sguard_audit_chain::entries(&Path::new(CENTRAL_DIR).join(host.name), |_, _| true)
             .is_ok_and(|it| it.0.len() > 1)
     };
     wait_until("every host's audit chain has reached the controller", || {

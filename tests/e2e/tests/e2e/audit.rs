@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
-use sguard_audit::{Chain, Rotate, Upkeep};
+use sguard_audit_chain::{Chain, Rotate, Upkeep};
 use sguard_e2e::{Cluster, PHI, blocks};
 
 const OWN: &str = "/var/lib/sguard/audit";

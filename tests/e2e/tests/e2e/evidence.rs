@@ -1,7 +1,7 @@
 //! The report and the certificate, on what a real cluster has done.
 
 use serde_json::{Value, json};
-use sguard_audit::Chain;
+use sguard_audit_chain::Chain;
 use sguard_e2e::{Cluster, PHI, QUICK_HEALTH, phi_with, wait_for};
 use sguard_report::certificate::Certificate;
 

@@ -6,6 +6,10 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
+use sguard_audit::event::Checkpoint;
+use sguard_audit::spool::{self, MAX_RECORD_BYTES};
+use sguard_audit::{Event, Outcome, Record};
+use sguard_sys::fs::at_path;
 use sguard_sys::trusted::Owners;
 
 use crate::forward::{Forwarder, Progress};
@@ -13,9 +17,7 @@ use crate::link::{Head, Link};
 use crate::queues::Queues;
 use crate::reader::for_each_line;
 use crate::segment::Opening;
-use crate::{
-    Action, MAX_LINE_BYTES, MAX_RECORD_BYTES, Outcome, Record, Segment, Signer, at, spool,
-};
+use crate::{MAX_LINE_BYTES, Segment, Signer};
 
 /// A file then has fewer records than `verify` remembers, so that all of it may come twice.
 const FILE_BYTES: u64 = 64 << 20;
@@ -57,7 +59,7 @@ impl Chain {
             File::open(&self.dir)
         });
         let dir = dir.and_then(|dir| Owners::US.check(&self.dir).map(|()| dir));
-        dir.and_then(|dir| dir.lock().map(|()| dir)).map_err(at(&self.dir))
+        dir.and_then(|dir| dir.lock().map(|()| dir)).map_err(at_path(&self.dir))
     }
 
     /// The chain is locked for as long as the result is kept.
@@ -95,12 +97,13 @@ impl<'c> OpenChain<'c> {
         let mut segments = Segment::all(dir)?;
         let segment = segments.pop().unwrap_or(Segment::at(now));
         let file = open(dir, segment)?;
-        let (mut line, mut previous) = (last_line(&file).map_err(at(dir))?, None);
+        let (mut line, mut previous) = (last_line(&file).map_err(at_path(dir))?, None);
         let is_empty = line.is_none();
         if is_empty {
             lock.sync_all()?;
             previous = segments.pop();
-            line = previous.map_or(Ok(None), |it| last_line(&open(dir, it)?).map_err(at(dir)))?;
+            line =
+                previous.map_or(Ok(None), |it| last_line(&open(dir, it)?).map_err(at_path(dir)))?;
         }
         let link = line.as_deref().and_then(Link::check);
 
@@ -137,12 +140,12 @@ impl<'c> OpenChain<'c> {
 
     /// Moves every record in the spool onto the chain, once, even across a crash, and shows it to `see`.
     pub fn collect(&mut self, spool_dir: &Path, mut see: impl FnMut(&Record)) -> io::Result<()> {
-        spool::drain(spool_dir, |batch| self.append(batch, &mut see).map_err(at(&self.file())))
+        spool::drain(spool_dir, |batch| self.append(batch, &mut see).map_err(at_path(&self.file())))
     }
 
     /// Only what a crash has left half done. Another record in its middle would make it come twice.
     pub fn finish_batch(&mut self, spool_dir: &Path) -> io::Result<()> {
-        spool::finish(spool_dir, |batch| self.append(batch, |_| {}).map_err(at(&self.file())))
+        spool::finish(spool_dir, |batch| self.append(batch, |_| {}).map_err(at_path(&self.file())))
     }
 
     /// Begins a new file if that is due, deletes those past their retention, and shows that the
@@ -186,21 +189,22 @@ impl<'c> OpenChain<'c> {
         if opening.kept_from != Segment::default() {
             message += &format!("; files before {} are past their retention", opening.kept_from);
         }
-        self.checkpoint(message, Some(serde_json::to_value(opening)?))
+        let previous_file = opening.previous_file.map(|file| file.0);
+        self.checkpoint(
+            message,
+            Some(Checkpoint::FileBegins { previous_file, kept_from: opening.kept_from.0 }),
+        )
     }
 
-    fn checkpoint(
-        &mut self,
-        message: String,
-        details: Option<serde_json::Value>,
-    ) -> io::Result<()> {
-        let record = Record::new(Action::Checkpoint, Outcome::Success, message)?;
-        let text = serde_json::to_vec(&Record { time: self.now, details, ..record })?;
+    fn checkpoint(&mut self, message: String, details: Option<Checkpoint>) -> io::Result<()> {
+        let mut record = Record::new(Event::Checkpoint(details), Outcome::Success, message)?;
+        record.time = self.now;
+        let text = serde_json::to_vec(&record)?;
         let line = self.head.extend(&self.signer, self.segment, &text);
         self.file
             .write_all(&line)
             .and_then(|()| self.file.sync_data())
-            .map_err(at(&self.file()))?;
+            .map_err(at_path(&self.file()))?;
         // The id stays, by which an unfinished batch is recognised.
         self.last = Some((self.last.take().unwrap_or_default().0, self.now));
         Ok(())
@@ -246,7 +250,7 @@ fn open(dir: &Path, segment: Segment) -> io::Result<File> {
         .create(true)
         .mode(0o600)
         .open(&path)
-        .map_err(at(&path))
+        .map_err(at_path(&path))
 }
 
 fn parse(line: &[u8]) -> Option<Record> {
@@ -263,7 +267,9 @@ fn id_of(line: &[u8]) -> String {
 fn damaged(line: &[u8]) -> io::Result<Record> {
     let message =
         format!("{} bytes in the spool were no whole record; was the disk full?", line.len());
-    Ok(Record { id: id_of(line), ..Record::new(Action::Damaged, Outcome::Failure, message)? })
+    let mut record = Record::new(Event::Damaged, Outcome::Failure, message)?;
+    record.id = id_of(line);
+    Ok(record)
 }
 
 /// The last that is intact. Also cuts off a line that a crash left unfinished: its record is still

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use sguard_sys::fs::at_path;
 use syslog::{Facility, Formatter3164, Logger, LoggerBackend};
 
+use crate::Segment;
 use crate::queues::Queues;
-use crate::{Segment, at};
 
 /// When rsyslog ends it loses what lay in its socket, and what the receiver had not acknowledged
 /// yet. With short queues, all of that lies within this many bytes.
@@ -44,8 +45,11 @@ pub struct Progress(Segment, u64, (u64, i64, i64));
 /// rsyslog notices that its last lines were not acknowledged only when it has more to send, which
 /// on an idle host is minutes later. These push them out of its window, and a controller drops them.
 pub fn flush(socket: &Path) -> io::Result<()> {
-    let mut logger = connect(socket).map_err(at(socket))?;
-    (0..WINDOW).try_for_each(|_| logger.info("flush")).map_err(io::Error::other).map_err(at(socket))
+    let mut logger = connect(socket).map_err(at_path(socket))?;
+    (0..WINDOW)
+        .try_for_each(|_| logger.info("flush"))
+        .map_err(io::Error::other)
+        .map_err(at_path(socket))
 }
 
 /// A SIEM's outbox belongs to rsyslog's user, who need not be root.
@@ -91,7 +95,7 @@ impl<'d> Forwarder<'d> {
             let text = format!("{:<384}", serde_json::to_string(&self.position)?);
             let out = unfollowed().write(true).create(true).truncate(false).open(&file);
             out.and_then(|mut out| io::Write::write_all(&mut out, text.as_bytes()))
-                .map_err(at(&file))?;
+                .map_err(at_path(&file))?;
         }
         sent
     }
@@ -114,9 +118,9 @@ impl<'d> Forwarder<'d> {
 
     fn send(&mut self, socket: &Path, queues: &Queues) -> io::Result<bool> {
         queues.check_room()?;
-        let (mut logger, started) = (connect(socket).map_err(at(socket))?, Instant::now());
+        let (mut logger, started) = (connect(socket).map_err(at_path(socket))?, Instant::now());
         let segments = Segment::all(self.dir)?;
-        let found = fs::metadata(socket).map_err(at(socket))?;
+        let found = fs::metadata(socket).map_err(at_path(socket))?;
         let identity = (found.ino(), found.mtime(), found.mtime_nsec());
         if std::mem::replace(&mut self.position.socket, identity) != identity {
             self.rewind(&segments)?;
@@ -128,7 +132,7 @@ impl<'d> Forwarder<'d> {
             let mut line = Vec::new();
             while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
                 let sent = logger.info(String::from_utf8_lossy(line.trim_ascii_end()));
-                sent.map_err(io::Error::other).map_err(at(socket))?;
+                sent.map_err(io::Error::other).map_err(at_path(socket))?;
                 self.position.offset += line.len() as u64;
                 line.clear();
                 queues.check_room()?;
@@ -158,7 +162,8 @@ impl<'d> Forwarder<'d> {
     /// To the first line that begins at `offset` or later. A file that has been cut is sent whole.
     fn move_to(&mut self, segment: Segment, offset: u64) -> io::Result<BufReader<File>> {
         let path = self.dir.join(segment.to_string());
-        let mut reader = BufReader::new(unfollowed().read(true).open(&path).map_err(at(&path))?);
+        let mut reader =
+            BufReader::new(unfollowed().read(true).open(&path).map_err(at_path(&path))?);
         if (1..=reader.get_ref().metadata()?.len()).contains(&offset) {
             reader.seek(SeekFrom::Start(offset - 1))?;
             reader.skip_until(b'\n')?;

@@ -21,12 +21,7 @@ pub(crate) struct Queues<'q> {
 impl Queues<'_> {
     /// rsyslog drops a line that its queue has no room for, and garbles the next ones.
     pub fn check_room(&self) -> io::Result<()> {
-        let is_full = |dir: &&&Path| {
-            rustix::fs::statvfs(**dir).is_ok_and(|disk| {
-                disk.f_bavail.saturating_mul(disk.f_frsize) < RESERVE_BYTES
-                    || disk.f_files > 0 && disk.f_favail == 0
-            })
-        };
+        let is_full = |dir: &&&Path| sguard_audit::is_disk_full(dir, |_| RESERVE_BYTES);
         self.dirs.iter().find(is_full).map_or(Ok(()), |dir| {
             let message = format!("the disk of {} is full; records wait for room", dir.display());
             Err(io::Error::new(io::ErrorKind::StorageFull, message))

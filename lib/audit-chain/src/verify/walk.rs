@@ -8,11 +8,13 @@ use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
 use std::rc::Rc;
 
+use sguard_audit::Record;
+
 use super::{Anchor, Fault, Finding, HostReport, MOST_FINDINGS, Trust};
+use crate::Segment;
 use crate::link::{Head, Link, Seal};
 use crate::reader::Piece;
 use crate::segment::Opening;
-use crate::{Record, Segment};
 
 /// How far back a line that was delivered twice is still compared with its first copy.
 const REMEMBERED_HASHES: usize = 250_000;

@@ -7,10 +7,11 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use jiff::Timestamp;
+use sguard_sys::fs::at_path;
 
 use crate::forward::Forwarder;
 use crate::queues::Queues;
-use crate::{Segment, at, check_gathered};
+use crate::{Segment, check_gathered};
 
 /// More than is sent again after a restart, so that one old file is enough to keep.
 const FILE_BYTES: u64 = 2 << 20;
@@ -41,7 +42,7 @@ impl Outbox<'_> {
             let written = file.write_all(&[lead, line.trim_ascii(), b"\n"].concat());
             written.inspect_err(|_| drop(file.set_len(length))).and_then(|()| file.sync_data())
         };
-        append().map_err(at(self.0))
+        append().map_err(at_path(self.0))
     }
 
     fn open_last(&self) -> io::Result<File> {

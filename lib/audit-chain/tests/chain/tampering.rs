@@ -2,7 +2,7 @@ use std::fs;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sguard_audit::{Fault, Keys, Rotate, Trust};
+use sguard_audit_chain::{Fault, Keys, Rotate, Trust};
 
 use crate::rig::{DAY, Host, rebuild};
 

@@ -1,13 +1,14 @@
 //! One of the files that a host's chain is kept in. Each copy of a chain has the same files.
 
-use std::fs;
 use std::path::Path;
-use std::{fmt, io};
+use std::{fmt, fs, io};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sguard_audit::event::Checkpoint;
+use sguard_audit::{Event, Record};
+use sguard_sys::fs::at_path;
 
-use crate::at;
 use crate::reader::files;
 
 const FORMAT: &str = "%Y%m%d%H%M%S";
@@ -15,7 +16,7 @@ const FORMAT: &str = "%Y%m%d%H%M%S";
 /// Named by when it was begun, as the digits of that time in UTC. The default is `audit.jsonl`,
 /// which holds the records from before chains were signed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Segment(pub(crate) u64);
+pub struct Segment(pub u64);
 
 impl Segment {
     pub fn at(time: Timestamp) -> Self {
@@ -48,7 +49,7 @@ impl Segment {
     pub(crate) fn delete_before(self, host_dir: &Path) -> io::Result<Vec<Self>> {
         let old = Vec::from_iter(Self::all(host_dir)?.into_iter().filter(|&it| it < self));
         for file in old.iter().map(|segment| host_dir.join(segment.to_string())) {
-            fs::remove_file(&file).map_err(at(&file))?;
+            fs::remove_file(&file).map_err(at_path(&file))?;
         }
         Ok(old)
     }
@@ -65,7 +66,7 @@ impl fmt::Display for Segment {
 }
 
 /// The details of a file's first record.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Opening {
     pub previous_file: Option<Segment>,
     /// Earlier files are past their retention, and may be gone.
@@ -74,7 +75,14 @@ pub(crate) struct Opening {
 
 impl Opening {
     pub fn of(line: &[u8]) -> Option<Self> {
-        let record: crate::Record = serde_json::from_slice(line).ok()?;
-        serde_json::from_value(record.details?).ok()
+        match serde_json::from_slice::<Record>(line).ok()?.event() {
+            Event::Checkpoint(Some(Checkpoint::FileBegins { previous_file, kept_from })) => {
+                Some(Self {
+                    previous_file: previous_file.map(Segment),
+                    kept_from: Segment(kept_from),
+                })
+            }
+            _ => None,
+        }
     }
 }

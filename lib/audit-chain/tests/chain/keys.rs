@@ -1,7 +1,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use sguard_audit::{Fault, Keys, Rotate};
+use sguard_audit_chain::{Fault, Keys, Rotate};
 
 use crate::rig::{DAY, Host};
 

@@ -7,9 +7,10 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use serde::Deserialize;
+use sguard_sys::fs::at_path;
 use sguard_sys::trusted::Owners;
 
-use crate::{Segment, at, is_host_name};
+use crate::{Segment, is_host_name};
 
 #[derive(Deserialize)]
 struct Address {
@@ -37,7 +38,7 @@ pub fn gather(dir: &Path, line: &[u8]) -> io::Result<()> {
         let written = out.write_all(&[line, b"\n"].concat()).and_then(|()| out.sync_data());
         written.inspect_err(|_| drop(out.set_len(length)))
     };
-    append().map_err(at(&path))
+    append().map_err(at_path(&path))
 }
 
 /// Fails if others than root, we and rsyslog's user could change a part of the central copy, or

@@ -5,8 +5,10 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use sguard_sys::fs::at_path;
+
 use crate::link::{Link, is_torn, split_joined};
-use crate::{MAX_LINE_BYTES, Segment, at};
+use crate::{MAX_LINE_BYTES, Segment};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Line<'t> {
@@ -46,7 +48,8 @@ pub(crate) fn for_each_line(
 
 fn sorted_listing(dir: &Path, keep: fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
     let listing = fs::read_dir(dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut paths: Vec<_> = listing.map_err(at(dir))?.iter().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> =
+        listing.map_err(at_path(dir))?.iter().map(|entry| entry.path()).collect();
     paths.retain(|path| keep(path));
     paths.sort();
     Ok(paths)
@@ -115,7 +118,7 @@ pub(crate) fn for_each_piece(
             }
             Ok(())
         };
-        File::open(&file).and_then(|source| for_each_line(source, read)).map_err(at(&file))?;
+        File::open(&file).and_then(|source| for_each_line(source, read)).map_err(at_path(&file))?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::thread;
 use std::time::SystemTime;
 
-use sguard_audit::{Outbox, Rotate};
+use sguard_audit_chain::{Outbox, Rotate};
 
 use crate::rig::{DAY, Host};
 
@@ -74,7 +74,7 @@ fn the_central_copy_gets_the_same_files_and_no_line_leads_out_of_it() {
     host.after(DAY, Rotate::File);
     let text: String = host.files().iter().map(|file| fs::read_to_string(file).unwrap()).collect();
     for line in text.lines().chain([r#"{"host.name":"../out"}"#, r#"{"host.name":""}"#, "text"]) {
-        sguard_audit::gather(&host.path("central"), line.as_bytes()).unwrap();
+        sguard_audit_chain::gather(&host.path("central"), line.as_bytes()).unwrap();
     }
     for file in host.files() {
         assert_eq!(
@@ -120,7 +120,7 @@ fn the_outbox_keeps_what_may_have_to_be_sent_again_and_no_more() {
     (1..=300).for_each(add);
     let socket = listen(&host);
     assert_eq!((send(&socket), send(&socket)), (Vec::from_iter(1..=300), vec![]));
-    assert!(sguard_audit::bytes(&dir).unwrap() < 4 << 20);
+    assert!(sguard_audit_chain::bytes(&dir).unwrap() < 4 << 20);
     let restarted = listen(&host);
     assert_eq!(send(&restarted), Vec::from_iter(267..=300));
 }

@@ -3,7 +3,8 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::thread;
 
-use sguard_audit::{Fault, Spool};
+use sguard_audit::Spool;
+use sguard_audit_chain::Fault;
 
 use crate::rig::Host;
 
@@ -106,7 +107,8 @@ fn records_that_rsyslog_lost_verify_once_they_come_in_a_stretch_that_is_sent_aga
         []
     );
     let mut seen = 0;
-    sguard_audit::verify_and(&host.path("log"), &host.trust.borrow(), |_, _| seen += 1).unwrap();
+    sguard_audit_chain::verify_and(&host.path("log"), &host.trust.borrow(), |_, _| seen += 1)
+        .unwrap();
     assert_eq!(seen, 6);
 }
 

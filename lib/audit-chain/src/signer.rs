@@ -7,10 +7,11 @@ use std::path::Path;
 
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde::{Deserialize, Serialize};
+use sguard_sys::fs::at_path;
 use sguard_sys::random;
 use sguard_sys::trusted::Owners;
 
-use crate::{PublicKey, Purpose, Segment, at};
+use crate::{PublicKey, Purpose, Segment};
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -34,7 +35,7 @@ impl Signer {
     pub(crate) fn load(file: &Path) -> io::Result<Option<Self>> {
         let text = match Owners::US.open(file).and_then(io::read_to_string) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(at(file))?,
+            read => read.map_err(at_path(file))?,
         };
         // The parser's own message could quote the key.
         let stored = serde_json::from_str(&text).ok();
@@ -43,7 +44,7 @@ impl Signer {
             Some(Self { pair: pair.ok()?, public: it.public, earlier: it.earlier })
         });
         let unusable = "it is no key that this sguard can read; remove it, and enrol the one that takes its place";
-        signer.map(Some).ok_or_else(|| at(file)(io::Error::other(unusable)))
+        signer.map(Some).ok_or_else(|| at_path(file)(io::Error::other(unusable)))
     }
 
     pub(crate) fn create(
@@ -72,7 +73,7 @@ impl Signer {
             fs::rename(&draft, file)?;
             File::open(file.with_file_name("."))?.sync_all()
         };
-        write().map_err(at(file))?;
+        write().map_err(at_path(file))?;
         Ok(Self { pair, public: stored.public, earlier: stored.earlier })
     }
 

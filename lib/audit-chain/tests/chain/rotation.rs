@@ -1,6 +1,6 @@
 use std::fs;
 
-use sguard_audit::{Fault, Rotate, Segment};
+use sguard_audit_chain::{Fault, Rotate, Segment};
 
 use crate::rig::{DAY, Host};
 

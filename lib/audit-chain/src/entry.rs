@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use sguard_audit::Record;
+
+use crate::Keys;
 use crate::link::Link;
 use crate::reader::{Piece, files, for_each_piece, hosts};
-use crate::{Keys, Record};
 
 #[derive(Clone, Debug)]
 pub struct Entry {

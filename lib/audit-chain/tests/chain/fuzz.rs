@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
-use sguard_audit::{Rotate, Trust, entries, verify, verify_and};
+use sguard_audit_chain::{Rotate, Trust, entries, verify, verify_and};
 
 use crate::rig::{DAY, Host, rehash};
 

@@ -7,13 +7,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use sguard_policy::AuditSettings;
 use sguard_state::files;
-use sguard_state::paths::{self, ANCHORS_FILE, CENTRAL_DIR, LOCAL_DIR, SPOOL_DIR};
+use sguard_state::paths::{self, ANCHORS_FILE, LOCAL_DIR};
 use sguard_sys::fs::{failed, if_present};
 
 use crate::{Anchor, Chain, Keys, Upkeep};
 
-/// Room for the receipts of the jobs that are running already.
-const RESERVE_BYTES: u64 = 64 << 20;
 /// A hundred keys for each of 5,000 hosts.
 const MOST_KEY_BYTES: u64 = 64 << 20;
 
@@ -23,18 +21,6 @@ pub fn own_chain() -> io::Result<Chain> {
 
 pub fn upkeep(settings: &AuditSettings) -> Upkeep {
     Upkeep { heartbeat: settings.heartbeat(), retention: settings.retention() }
-}
-
-/// The first of the log's directories whose disk is down to its reserve.
-pub fn full_dir(with_central: bool) -> Option<&'static str> {
-    let is_full = |dir: &&str| {
-        rustix::fs::statvfs(*dir).is_ok_and(|disk| {
-            let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
-            bytes(disk.f_bavail) < RESERVE_BYTES.min(bytes(disk.f_blocks) / 20)
-                || disk.f_files > 0 && disk.f_favail == 0
-        })
-    };
-    [SPOOL_DIR, LOCAL_DIR].into_iter().chain(with_central.then_some(CENTRAL_DIR)).find(is_full)
 }
 
 pub fn read_keys(file: &Path) -> io::Result<Keys> {

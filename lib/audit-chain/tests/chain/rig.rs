@@ -4,10 +4,8 @@ use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
 use ring::digest::{SHA256, digest};
-use sguard_audit::{
-    Action, Chain, Fault, HostReport, Keys, Outcome, Record, Rotate, Spool, Trust, Upkeep, entries,
-    verify,
-};
+use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit_chain::{Chain, Fault, HostReport, Keys, Rotate, Trust, Upkeep, entries, verify};
 use tempfile::TempDir;
 
 pub const DAY: SignedDuration = SignedDuration::from_hours(24);

@@ -1,0 +1,44 @@
+//! The audit log, from a host's spool on.
+//!
+//! The host's daemon moves each record from the spool into the host's signed [`Chain`], and forwards
+//! it to rsyslog. rsyslog gathers all chains on each controller, where [`verify`] checks them.
+
+#![forbid(unsafe_code)]
+
+mod central;
+mod chain;
+mod entry;
+mod forward;
+mod keys;
+mod link;
+pub mod local;
+mod queues;
+mod reader;
+mod rsyslog;
+mod segment;
+mod siem;
+mod signer;
+mod verify;
+
+pub use central::{check_gathered, gather};
+pub use chain::{Chain, OpenChain, Rotate, Upkeep};
+pub use entry::{Damage, Entry, entries, last_record};
+pub use forward::{Progress, flush};
+pub use keys::{Keys, PublicKey, Purpose};
+pub use reader::{bytes, host_name, hosts, last_written};
+pub use rsyslog::sender_configuration;
+pub use segment::Segment;
+pub use siem::Outbox;
+pub use signer::Signer;
+pub use verify::{Anchor, Fault, Finding, HostReport, Trust, verify, verify_and};
+
+/// Where Debian and RHEL have rsyslog keep its disk queues.
+pub const SYSLOG_QUEUE_DIRS: [&str; 2] = ["/var/spool/rsyslog", "/var/lib/rsyslog"];
+
+const MAX_LINE_BYTES: usize = sguard_audit::spool::MAX_RECORD_BYTES + 1024;
+
+/// It can name a directory.
+fn is_host_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    (1..=64).contains(&name.len()) && name.bytes().all(is_plain)
+}
