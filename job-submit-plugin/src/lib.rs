@@ -1,6 +1,6 @@
 //! `job_submit_sguard.so`: decides on each job inside slurmctld, from memory.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 mod change;
 mod facts;

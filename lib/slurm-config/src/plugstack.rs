@@ -1,4 +1,5 @@
-//! plugstack.conf. Only a `required` plugin can stop a task, so nothing less counts.
+//! Finds sguard in plugstack.conf. Only a `required` plugin can stop a task, so `optional` does not
+//! count.
 
 use std::path::{Path, PathBuf};
 
@@ -47,23 +48,31 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn only_a_required_line_counts_and_it_may_be_included() {
+    fn find(files: &[(&str, &str)]) -> Result<PathBuf, Error> {
         let dir = tempfile::tempdir().unwrap();
-        let write = |name: &str, text: &str| fs::write(dir.path().join(name), text).unwrap();
-        write("slurm.conf", "");
-        let conf = SlurmConf::read(&dir.path().join("slurm.conf")).unwrap();
-        assert!(required_spank_plugin(&conf).is_err());
+        for (name, text) in [&[("slurm.conf", "")], files].concat() {
+            fs::write(dir.path().join(name), text).unwrap();
+        }
+        required_spank_plugin(&SlurmConf::read(&dir.path().join("slurm.conf")).unwrap())
+    }
 
-        write(
-            "plugstack.conf",
-            "optional spank_sguard.so\n#required spank_sguard.so\ninclude *.d\n",
-        );
-        assert!(required_spank_plugin(&conf).is_err());
+    #[test]
+    fn only_a_required_line_counts() {
+        let lines = "optional spank_sguard.so\n#required spank_sguard.so\ninclude *.d\n";
+        for files in [&[][..], &[("plugstack.conf", lines)]] {
+            assert!(matches!(find(files), Err(Error::SpankNotRequired { .. })));
+        }
+    }
 
-        write("site.d", "required /opt/spank_sguard.so\n");
-        assert_eq!(required_spank_plugin(&conf).unwrap(), Path::new("/opt/spank_sguard.so"));
-        write("twice.d", "required spank_sguard.so\n");
-        assert!(matches!(required_spank_plugin(&conf), Err(Error::SpankTwice { .. })));
+    #[test]
+    fn the_line_may_be_in_an_included_file() {
+        let files = [("plugstack.conf", "include *.d"), ("a.d", "required /opt/spank_sguard.so")];
+        assert_eq!(find(&files).unwrap(), Path::new("/opt/spank_sguard.so"));
+    }
+
+    #[test]
+    fn a_second_line_is_an_error() {
+        let lines = "required /opt/spank_sguard.so\nrequired spank_sguard.so";
+        assert!(matches!(find(&[("plugstack.conf", lines)]), Err(Error::SpankTwice { .. })));
     }
 }

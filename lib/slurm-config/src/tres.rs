@@ -21,7 +21,7 @@ fn number(text: &str) -> Option<u64> {
         .then(|| digits.parse().unwrap_or(u64::MAX).saturating_mul(1 << (10 * power)))
 }
 
-/// A job's four lists of resources, and how often each counts.
+/// A job's four lists of resources, and the numbers that multiply them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Asked<'a> {
     pub per_job: &'a str,

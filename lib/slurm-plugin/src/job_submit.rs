@@ -5,10 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use super::guard::guarded;
-pub use super::job_desc::text::TextKind;
-use super::{JobDesc, QueuedJob, log_error, memory, sys};
 use sguard_slurm_config::ends_with_sguard;
+
+use crate::guard::{SUCCESS, guarded};
+pub use crate::job_desc::text::TextKind;
+use crate::libslurm::{self, log_error};
+use crate::{JobDesc, QueuedJob, sys};
 
 /// slurmctld holds its locks during `submit` and `modify`: neither may wait for anything.
 /// An error refuses the request, and is the text that the user sees.
@@ -19,8 +21,7 @@ pub trait JobSubmitPlugin {
     fn modify(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String>;
 }
 
-const ACCEPTED: c_int = sys::SLURM_SUCCESS as c_int;
-/// Slurm prints the code's text after ours, and this is the one that fits.
+/// Slurm prints this code's text, "Access/permission denied", after our message.
 const REFUSED: c_int = sys::ESLURM_ACCESS_DENIED as c_int;
 const NO_REQUEST: &str = "sguard: job refused: slurmctld passed no request";
 
@@ -32,13 +33,13 @@ static SLURM_USER: AtomicU32 = AtomicU32::new(0);
 /// slurm.h has it as a macro that bindgen cannot read.
 const PRIVATE_DATA_JOBS: u16 = 1;
 
-/// During a submission: whether slurmctld keeps each user's jobs from the others.
+/// Whether slurmctld hides each user's jobs from other users. Valid during a submission.
 pub fn hides_jobs() -> bool {
     HIDES_JOBS.load(Ordering::Relaxed)
 }
 
-/// Whether a change's host is always slurmctld's own finding. A JSON web token names none, and
-/// before 23.11 slurmctld then keeps the one that the client has sent.
+/// Whether slurmctld itself finds out the host of each change. A JSON web token names no host, and
+/// before 23.11 slurmctld then keeps the name that the client sent.
 pub fn knows_host_of_change() -> bool {
     cfg!(host_of_token_is_known) || !TAKES_TOKENS.load(Ordering::Relaxed)
 }
@@ -47,35 +48,33 @@ pub fn is_root_or_slurm_user(uid: u32) -> bool {
     uid == 0 || uid == SLURM_USER.load(Ordering::Relaxed)
 }
 
-/// Whether no plugin runs after sguard's, and could change what it has settled.
+/// Whether sguard is the last job_submit plugin, so that no other can change a job after it.
 pub fn is_last() -> bool {
     IS_LAST.load(Ordering::Relaxed)
 }
 
-/// Never fails: slurmctld would exit. A plugin that did not load refuses each job instead.
+/// Always reports success, or slurmctld would exit. A plugin that did not load refuses each job.
 ///
 /// # Safety
 /// slurmctld has read its configuration, and does not change it during this call.
 #[doc(hidden)]
 pub unsafe fn init<P: JobSubmitPlugin>() -> c_int {
     let loaded = guarded(|| {
-        // SAFETY: nothing writes to the configuration, by the terms above.
-        let (location, plugins) =
-            unsafe { (sys::slurm_conf.state_save_location, sys::slurm_conf.job_submit_plugins) };
-        // SAFETY: strings of that configuration.
-        let (location, plugins) = unsafe { (memory::bytes(location), memory::bytes(plugins)) };
+        // SAFETY: by the contract nothing writes to `slurm_conf` during this copy.
+        let conf = unsafe { (&raw const sys::slurm_conf).read() };
+        // SAFETY: each is NULL or a C string of the configuration, which outlasts this call.
+        let [location, plugins] = [conf.state_save_location, conf.job_submit_plugins]
+            .map(|text| unsafe { libslurm::bytes(text) });
         let plugins = String::from_utf8_lossy(plugins.unwrap_or_default());
         IS_LAST.store(ends_with_sguard(&plugins), Ordering::Relaxed);
-        // SAFETY: as for the first two. A change of either needs a restart of slurmctld.
-        let (other_auth, slurm_user) =
-            unsafe { (sys::slurm_conf.authalttypes, sys::slurm_conf.slurm_user_id) };
-        TAKES_TOKENS.store(!other_auth.is_null(), Ordering::Relaxed);
-        SLURM_USER.store(slurm_user, Ordering::Relaxed);
+        // A change of either setting needs a restart of slurmctld.
+        TAKES_TOKENS.store(!conf.authalttypes.is_null(), Ordering::Relaxed);
+        SLURM_USER.store(conf.slurm_user_id, Ordering::Relaxed);
         let location = location.ok_or("sguard: no StateSaveLocation")?;
         P::load(Path::new(OsStr::from_bytes(location)))
     });
     loaded.unwrap_or_else(|message| log_error(&message));
-    ACCEPTED
+    SUCCESS
 }
 
 #[doc(hidden)]
@@ -85,43 +84,48 @@ pub fn fini<P: JobSubmitPlugin>() -> c_int {
         Ok(())
     });
     unloaded.unwrap_or_else(|message| log_error(&message));
-    ACCEPTED
+    SUCCESS
 }
 
 /// # Safety
-/// `desc` meets the terms of `JobDesc::new`. `reply` is NULL, or a writable slot that holds NULL
-/// or a string from Slurm's allocator. slurmctld does not change its configuration during this call.
+/// `desc` meets the contract of `JobDesc::new`. `reply` is NULL, or a writable slot that holds NULL
+/// or a string from Slurm's allocator. slurmctld does not change its configuration during this
+/// call.
 #[doc(hidden)]
 pub unsafe fn submit<P: JobSubmitPlugin>(
     desc: *mut sys::job_desc_msg_t,
     reply: *mut *mut c_char,
 ) -> c_int {
-    // SAFETY: passed on from the caller.
+    // SAFETY: by the contract `desc` is NULL or ours alone, and `job` ends with this call.
     let job = unsafe { JobDesc::new(desc) };
-    // SAFETY: nothing writes to it, by the terms above. `scontrol reconfigure` can change it
-    // without loading the plugin anew.
+    // Read each time, because `scontrol reconfigure` can change it without reloading the plugin.
+    // SAFETY: by the contract nothing writes to `slurm_conf` during this call.
     let private_data = unsafe { sys::slurm_conf.private_data };
     HIDES_JOBS.store(private_data & PRIVATE_DATA_JOBS != 0, Ordering::Relaxed);
     let verdict = guarded(|| P::submit(&mut job.ok_or(NO_REQUEST)?));
-    // SAFETY: passed on from the caller.
-    verdict.map_or_else(|message| unsafe { refuse(reply, &message) }, |()| ACCEPTED)
+    // SAFETY: by the contract `reply` is NULL, or a writable slot for a string of Slurm's.
+    unsafe { answer(reply, verdict) }
 }
 
+/// Gives Slurm the status, and adds a refusal's message to what the user is shown.
+///
 /// # Safety
-/// `reply` is as for [`submit`].
-unsafe fn refuse(reply: *mut *mut c_char, message: &str) -> c_int {
-    // SAFETY: passed on from the caller.
+/// `reply` is NULL, or a writable slot that holds NULL or a string from Slurm's allocator.
+unsafe fn answer(reply: *mut *mut c_char, verdict: Result<(), String>) -> c_int {
+    let Err(message) = verdict else { return SUCCESS };
+    // SAFETY: by the contract `reply` is NULL or writable, and the borrow ends with this call.
     match unsafe { reply.as_mut() } {
-        // SAFETY: the slot holds NULL or an earlier plugin's notice, which nothing borrows.
-        Some(slot) => unsafe { memory::append(slot, b'\n', message) },
-        None => log_error(message),
+        // SAFETY: the slot holds NULL or an earlier plugin's message, which Slurm allocated and
+        // nothing else refers to.
+        Some(slot) => unsafe { libslurm::append(slot, b'\n', &message) },
+        None => log_error(&message),
     }
     REFUSED
 }
 
 /// # Safety
-/// `desc` and `record` meet the terms of `JobDesc::new` and `QueuedJob::new`. `reply` is as for
-/// [`submit`].
+/// `desc` and `record` meet the contracts of `JobDesc::new` and `QueuedJob::new`. `reply` is NULL,
+/// or a writable slot that holds NULL or a string from Slurm's allocator.
 #[doc(hidden)]
 pub unsafe fn modify<P: JobSubmitPlugin>(
     desc: *mut sys::job_desc_msg_t,
@@ -129,17 +133,19 @@ pub unsafe fn modify<P: JobSubmitPlugin>(
     by_uid: u32,
     reply: *mut *mut c_char,
 ) -> c_int {
-    // SAFETY: passed on from the caller.
-    let (change, job) = unsafe { (JobDesc::new(desc), QueuedJob::new(record)) };
+    // SAFETY: by the contract `desc` is NULL or ours alone, and `change` ends with this call.
+    let change = unsafe { JobDesc::new(desc) };
+    // SAFETY: by the contract `record` is NULL or locked, and `job` ends with this call.
+    let job = unsafe { QueuedJob::new(record) };
     let verdict = guarded(|| {
         let (mut change, job) = change.zip(job).ok_or(NO_REQUEST)?;
         P::modify(&mut change, &job, by_uid)
     });
     // Without slurmdbd, Slurm fails a change of partition or account with whatever errno holds.
-    // SAFETY: it points to this thread's own errno.
+    // SAFETY: `__errno_location` always gives a valid pointer to this thread's own errno.
     unsafe { *libc::__errno_location() = 0 };
-    // SAFETY: passed on from the caller.
-    verdict.map_or_else(|message| unsafe { refuse(reply, &message) }, |()| ACCEPTED)
+    // SAFETY: by the contract `reply` is NULL, or a writable slot for a string of Slurm's.
+    unsafe { answer(reply, verdict) }
 }
 
 #[cfg(modify_has_reply)]
@@ -154,7 +160,8 @@ macro_rules! export_job_modify {
             submit_uid: u32,
             reply: *mut *mut c_char,
         ) -> c_int {
-            // SAFETY: these are the terms on which slurmctld calls a job_submit plugin.
+            // SAFETY: slurmctld passes an unpacked request that only this thread uses, a job record
+            // that it keeps locked, and a slot for a string from its allocator.
             unsafe { entry::modify::<$plugin>(desc, record, submit_uid, reply) }
         }
     };
@@ -172,7 +179,8 @@ macro_rules! export_job_modify {
             record: *mut c_void,
             submit_uid: u32,
         ) -> c_int {
-            // SAFETY: these are the terms on which slurmctld calls a job_submit plugin.
+            // SAFETY: slurmctld passes an unpacked request that only this thread uses, and a job
+            // record that it keeps locked. The reply may be NULL.
             unsafe { entry::modify::<$plugin>(desc, record, submit_uid, ::std::ptr::null_mut()) }
         }
     };
@@ -206,7 +214,8 @@ macro_rules! export_job_submit_plugin {
                 _submit_uid: u32,
                 reply: *mut *mut c_char,
             ) -> c_int {
-                // SAFETY: these are the terms on which slurmctld calls a job_submit plugin.
+                // SAFETY: slurmctld passes an unpacked request that only this thread uses, and a
+                // slot for a string from its allocator. It holds its configuration lock meanwhile.
                 unsafe { entry::submit::<$plugin>(desc, reply) }
             }
 

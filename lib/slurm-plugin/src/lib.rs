@@ -1,35 +1,26 @@
-//! The edge between Slurm's C and sguard's plugins. It works only inside a Slurm process.
+//! The boundary between Slurm's C and sguard's plugins. It works only inside a Slurm process.
+//!
+//! A plugin implements a safe trait, and a macro from here exports it under Slurm's symbols.
+
+#![deny(unsafe_code)]
 
 mod guard;
 mod job_desc;
+#[allow(unsafe_code)]
 pub mod job_submit;
-mod memory;
+#[allow(unsafe_code)]
+mod libslurm;
 pub mod namespace;
+#[allow(unsafe_code)]
 mod queued_job;
+#[allow(unsafe_code)]
 pub mod spank;
-mod srun;
-mod task;
-
-use std::ffi::CString;
 
 pub use job_desc::JobDesc;
+pub use libslurm::log_error;
 pub use queued_job::{Identity, QueuedJob};
 #[doc(hidden)]
 pub use sguard_slurm_sys as sys;
-
-/// Writes each line to the log of the Slurm process, or to a client's stderr.
-pub fn log_error(message: &str) {
-    for line in message.lines() {
-        let line = c_string(line.as_bytes());
-        // SAFETY: the format takes exactly one string, and `line` ends in NUL.
-        unsafe { sys::slurm_error(c"%s".as_ptr(), line.as_ptr()) };
-    }
-}
-
-/// `text` up to its first NUL.
-fn c_string(text: &[u8]) -> CString {
-    CString::new(text.split(|&byte| byte == 0).next().unwrap_or_default()).unwrap_or_default()
-}
 
 /// Defines the symbols by which Slurm recognises a plugin.
 #[doc(hidden)]

@@ -5,8 +5,7 @@ use std::ffi::c_int;
 
 use sguard_types::JobId;
 
-use super::guard::guarded;
-use super::{log_error, sys};
+use crate::guard::{guarded, status};
 
 pub trait NamespacePlugin {
     /// Runs as root in a child of slurmd, which then becomes the user `uid` and opens the file.
@@ -14,15 +13,14 @@ pub trait NamespacePlugin {
     fn before_broadcast(job: JobId, uid: u32) -> Result<(), String>;
 }
 
-/// Slurm also calls this for its own scripts, which are root's, and for each step and task, which
-/// the SPANK plugin sees to.
+/// Slurm also calls this for its own scripts, which run as root, and for each step and task, which
+/// the SPANK plugin handles. Those calls do nothing.
 #[doc(hidden)]
 pub fn join<P: NamespacePlugin>(job: u32, uid: u32, starts_step: bool) -> c_int {
-    let joined = guarded(|| match JobId::new(job) {
+    status(guarded(|| match JobId::new(job) {
         Some(job) if uid != 0 && !starts_step && !is_slurmstepd() => P::before_broadcast(job, uid),
         _ => Ok(()),
-    });
-    joined.inspect_err(|message| log_error(message)).map_or(sys::SLURM_ERROR, |()| 0)
+    }))
 }
 
 fn is_slurmstepd() -> bool {
@@ -41,7 +39,8 @@ macro_rules! export_namespace_plugin {
             $crate::namespace_identity!();
             $crate::namespace_join!($plugin);
 
-            // Slurm wants every one of its release's. They take what they like, and do nothing.
+            // Slurm refuses a plugin that lacks any function of its release. These ignore their
+            // arguments, and do nothing.
             $crate::export_namespace_plugin!(
                 c_int = 0: container_p_create, container_p_add_cont, container_p_join_external,
                 container_p_delete, container_p_restore, container_p_reconfig,

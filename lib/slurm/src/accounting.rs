@@ -1,5 +1,5 @@
-//! Accounts and QOS, from slurmctld's own cache: that is what it charges a job to, and it lasts
-//! while slurmdbd is down.
+//! Accounts and QOS, read from slurmctld's cache. slurmctld charges jobs by that cache, and the
+//! cache still answers while slurmdbd is down.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use sguard_types::TimeLimit;
 use crate::Error;
 use crate::command::{self, given};
 
-/// By user id; none without slurmdbd.
+/// Each user's default account, by user id. It is empty on a cluster without slurmdbd.
 pub fn default_accounts() -> Result<BTreeMap<u32, String>, Error> {
     if !SlurmConf::here()?.has_accounting() {
         return Ok(BTreeMap::new());
@@ -19,17 +19,17 @@ pub fn default_accounts() -> Result<BTreeMap<u32, String>, Error> {
         let account = given(rest.split_once(" DefWckey=")?.0)?;
         Some((user.rsplit_once('(')?.1.parse().ok()?, account.to_owned()))
     };
-    Ok(cached("flags=users")?.lines().filter_map(of_user).collect())
+    Ok(show_assoc_mgr("flags=users")?.lines().filter_map(of_user).collect())
 }
 
-/// Every account, with the one above it. `PrivateData` can hide some from others than root.
+/// Every account, with its parent. `PrivateData` can hide accounts from users other than root.
 pub fn account_parents() -> Result<BTreeMap<String, Option<String>>, Error> {
     let of_account = |line: &str| {
         let (account, rest) = line.split_once(" Account=")?.1.split_once(" UserName= ")?;
         let parent = rest.split_once("ParentAccount=")?.1.split_once(" DefAssoc=")?.0;
         Some((account.to_owned(), without_id(parent).map(String::from)))
     };
-    Ok(cached("flags=assoc")?.lines().filter_map(of_account).collect())
+    Ok(show_assoc_mgr("flags=assoc")?.lines().filter_map(of_account).collect())
 }
 
 /// Every QOS, with its `MaxWall`.
@@ -39,10 +39,10 @@ pub fn qos_time_limits() -> Result<BTreeMap<String, Option<TimeLimit>>, Error> {
         let minutes = rest.split_once("MaxWallPJ=")?.1.split(' ').next()?;
         Some((name.to_owned(), minutes.parse().ok().map(TimeLimit::Minutes)))
     };
-    Ok(cached("flags=qos")?.lines().filter_map(of_qos).collect())
+    Ok(show_assoc_mgr("flags=qos")?.lines().filter_map(of_qos).collect())
 }
 
-fn cached(flags: &str) -> Result<String, Error> {
+fn show_assoc_mgr(flags: &str) -> Result<String, Error> {
     command::stdout("bin/scontrol", &["--oneliner", "show", "assoc_mgr", flags])
 }
 

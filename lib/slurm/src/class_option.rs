@@ -1,15 +1,16 @@
 //! The places where a job can say `--data-class`.
 
-/// Where Slurm puts the option's value, in the client's environment and in the request.
+/// The variable in which Slurm puts the option's value, in the client and in the request.
 pub const CLASS_OPTION_VARIABLE: &str = "_SLURM_SPANK_OPTION_sguard_data_class";
 
+/// The variable that a user can set in place of the option.
 pub const CLASS_VARIABLE: &str = "SBATCH_DATA_CLASS";
 
-/// Far more than a script's options take.
+/// How much of a script is searched. That is far more than its options take.
 const LONGEST_HEADER: usize = 64 << 10;
 
-/// The value in the `#SBATCH` or `#SCRON` lines at the top of a script. scrontab drops the option
-/// and slurmrestd does not read these lines, so such a job would else run without its class.
+/// The option's value in the `#SBATCH` or `#SCRON` lines at the top of a script. scrontab drops the
+/// option and slurmrestd ignores these lines, so without this their jobs would lose their class.
 pub fn in_script(script: &[u8]) -> Option<String> {
     let lines = script[..script.len().min(LONGEST_HEADER)].split(|&byte| byte == b'\n');
     let header = lines
@@ -29,7 +30,7 @@ fn in_options(line: &str) -> Option<String> {
     while let Some(word) = words.next() {
         let (name, value) =
             word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
-        // Slurm takes any start of an option's name that is not ambiguous.
+        // Slurm accepts any unambiguous abbreviation of an option.
         if name.len() >= "--da".len() && "--data-class".starts_with(name) {
             found = Some(value.or_else(|| words.next()).unwrap_or_default());
         }

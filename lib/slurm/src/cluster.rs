@@ -7,32 +7,16 @@ use crate::Error;
 use crate::command::{self, given};
 
 pub fn read_layout() -> Result<Layout, Error> {
+    #[rustfmt::skip]
     let fields = [
-        "NodeList",
-        "NodeHost",
-        "NodeAddr",
-        "Partition",
-        "Features",
-        "Gres",
-        "DefaultTime",
-        "Time",
-        "OverSubscribe",
-        "PreemptMode",
+        "NodeList", "NodeHost", "NodeAddr", "Partition", "Features", "Gres",
+        "DefaultTime", "Time", "OverSubscribe", "PreemptMode",
     ];
     let mut layout = Layout::default();
     for row in command::table("bin/sinfo", fields, &["--Node"])? {
-        let [
-            name,
-            host,
-            address,
-            starred,
-            features,
-            gres,
-            default_time,
-            max_time,
-            sharing,
-            preemption,
-        ] = row;
+        let [name, host, address, starred, features, gres, of_partition @ ..] = row;
+        let [default_time, max_time, sharing, preemption] = of_partition;
+        // sinfo puts a star after the default partition.
         let partition = starred.trim_end_matches('*');
         if partition != starred {
             layout.default_partition = Some(partition.to_owned());

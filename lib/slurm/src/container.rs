@@ -7,16 +7,17 @@ use sguard_types::{Container, JobId};
 use crate::Error;
 use crate::command::{self, given};
 
+/// An option of pyxis, NVIDIA's SPANK plugin for containers.
 #[derive(Clone, Copy)]
 pub struct PyxisOption {
     pub name: &'static CStr,
-    /// The variable in which Slurm's clients pass it on.
+    /// The variable in which Slurm's clients pass the option on.
     pub passed_as: &'static str,
-    /// What pyxis reads if the option is not given.
+    /// The variable that pyxis reads if the option is not given.
     pub variable: &'static str,
 }
 
-/// The image, and the name.
+/// The two options with which pyxis chooses a container.
 pub const PYXIS_OPTIONS: [PyxisOption; 2] = [
     PyxisOption {
         name: c"container-image",
@@ -30,7 +31,7 @@ pub const PYXIS_OPTIONS: [PyxisOption; 2] = [
     },
 ];
 
-/// From Slurm's own option, and the values of [`PYXIS_OPTIONS`].
+/// The containers that are asked for by `--container`, and by the values of [`PYXIS_OPTIONS`].
 pub fn asked(
     bundles: impl IntoIterator<Item = String>,
     pyxis: [Option<String>; 2],
@@ -44,13 +45,14 @@ pub fn asked(
         .collect()
 }
 
-/// slurmctld has its job's container for the step of `srun --interactive`, which can name another.
-/// srun sets this to that one, unless it is set already.
+/// For the step of `srun --interactive`, slurmctld shows the job's container, even if the step
+/// names another. srun puts the step's container in this variable, unless the variable is already
+/// set.
 pub const BUNDLE_VARIABLE: &str = "SLURM_CONTAINER";
 pub const INTERACTIVE_STEP: &str = "interactive";
 
-/// What slurmctld has as a step's `--container`: Slurm shows a plugin nothing of it. A step that
-/// spans the parts of a heterogeneous job can have several.
+/// Asks slurmctld for a step's `--container`, because Slurm does not show it to a SPANK plugin. A
+/// step that spans the parts of a heterogeneous job can have several.
 pub fn bundles_of(job: JobId, step: &str) -> Result<Vec<String>, Error> {
     let options = ["--steps", &format!("--jobs={job}")];
     let rows = command::table("bin/squeue", ["JobID", "StepID", "Container"], &options)?;

@@ -10,8 +10,9 @@ use crate::{Error, Node, command};
 /// slurmd asks the driver, which hangs on a GPU that has failed.
 const LIMITS: Limits = Limits::seconds(60);
 
-/// In the order that `SLURM_JOB_GPUS` counts them. Only slurmd knows it: it merges gres.conf
-/// with what it detects, and sorts the result. A MIG instance has several files.
+/// The device files of each GPU, in the order in which `SLURM_JOB_GPUS` counts. Only slurmd knows
+/// that order: it merges gres.conf with what it detects, and sorts the result. A MIG instance has
+/// several files.
 pub fn gpu_device_files(node: &Node) -> Result<Vec<Vec<PathBuf>>, Error> {
     let mut slurmd = command::prepared("sbin/slurmd");
     let output = LIMITS.output(slurmd.args(["-G", "-N", node.name()]));

@@ -1,4 +1,4 @@
-//! What sguard does to a job in the queue.
+//! Changes to a job in the queue, through scontrol and scancel.
 
 use sguard_types::{JobId, TimeLimit};
 
@@ -6,8 +6,7 @@ use crate::{Comment, Error, QueueEntry, command};
 
 impl QueueEntry {
     fn update(&self, setting: &str) -> Result<(), Error> {
-        command::run("bin/scontrol", &["update", &format!("JobId={}", self.label), setting])
-            .map(drop)
+        command::scontrol(&["update", &format!("JobId={}", self.label), setting])
     }
 
     /// Runs no command if the job already has this comment.
@@ -33,40 +32,42 @@ impl QueueEntry {
         self.update(&format!("TimeLimit={limit}"))
     }
 
-    /// Slurm allows it only while the job is pending.
+    /// Makes the job exclusive. Slurm allows that only while the job is pending.
     pub fn stop_sharing_nodes(&self) -> Result<(), Error> {
         self.update("OverSubscribe=NO")
     }
 
     /// Puts a batch job back in the queue, where it stays until its owner releases it.
     pub fn hold(&self) -> Result<(), Error> {
-        self.take_back("requeuehold")
+        self.requeue_unstarted("requeuehold")
     }
 
-    /// Puts a batch job that has not begun back in the queue, to start elsewhere.
+    /// Requeues a batch job whose script has not started, so that it can start elsewhere.
     pub fn put_back(&self) -> Result<(), Error> {
-        self.take_back("requeue")
+        self.requeue_unstarted("requeue")
     }
 
-    /// Ends a batch job's run, or takes one that has failed, and queues it again.
+    /// Requeues a batch job that is running or has failed.
     pub fn requeue(&self) -> Result<(), Error> {
-        command::run("bin/scontrol", &["requeue", &self.whole()]).map(drop)
+        command::scontrol(&["requeue", &self.label_of_all_parts()])
     }
 
-    fn whole(&self) -> String {
+    fn label_of_all_parts(&self) -> String {
         self.leader.map_or(self.label.clone(), |leader| leader.to_string())
     }
 
-    fn take_back(&self, verb: &str) -> Result<(), Error> {
-        // --no-requeue guards against running twice, and this job has not run.
-        let pinned = Vec::from_iter(self.parts()?.into_iter().filter(|part| !part.may_requeue));
-        let held = (pinned.iter().try_for_each(|part| part.update("Requeue=1")))
-            .and_then(|()| command::run("bin/scontrol", &[verb, &self.whole()]).map(drop));
-        for part in &pinned {
-            // Held is what counts.
+    fn requeue_unstarted(&self, verb: &str) -> Result<(), Error> {
+        // --no-requeue guards against running twice. This job has not run, so the flag is lifted
+        // for a moment.
+        let no_requeue = Vec::from_iter(self.parts()?.into_iter().filter(|part| !part.may_requeue));
+        let held = (no_requeue.iter().try_for_each(|part| part.update("Requeue=1")))
+            .and_then(|()| command::scontrol(&[verb, &self.label_of_all_parts()]));
+        for part in &no_requeue {
+            // The job is off its nodes even if the flag cannot be restored.
             let _ = part.update("Requeue=0");
         }
-        // Each part and each node has a prolog of its own, and another can have been quicker.
+        // Each part and each node runs its own prolog, and another prolog may have requeued the job
+        // first.
         held.or_else(|error| match self.parts()?.iter().all(Self::is_off_its_nodes) {
             true => Ok(()),
             false => Err(error),
@@ -78,27 +79,28 @@ impl QueueEntry {
         notify(self.id, line)
     }
 
-    /// Stops its processes on all its nodes, and keeps their memory.
+    /// Stops the job's processes on all its nodes, and keeps their memory.
     pub fn suspend(&self) -> Result<(), Error> {
-        command::run("bin/scontrol", &["suspend", &self.label]).map(drop)
+        command::scontrol(&["suspend", &self.label])
     }
 
     pub fn resume(&self) -> Result<(), Error> {
-        command::run("bin/scontrol", &["resume", &self.label]).map(drop)
+        command::scontrol(&["resume", &self.label])
     }
 
-    /// By its id, scancel can pass over a task of an array, or take the whole array, and succeed.
+    /// Uses the label: given a plain id, scancel can skip an array's task or cancel the whole
+    /// array, and still report success.
     pub fn cancel(&self) -> Result<(), Error> {
-        command::run("bin/scancel", &[&self.whole()]).map(drop)
+        command::run("bin/scancel", &[&self.label_of_all_parts()]).map(drop)
     }
 }
 
-/// Ends the job's run and puts it back in the queue. It fails if the job forbids that.
+/// Ends the job's run and requeues it. Fails for a job with `--no-requeue`.
 pub fn requeue(job: JobId) -> Result<(), Error> {
-    command::run("bin/scontrol", &["requeue", &job.to_string()]).map(drop)
+    command::scontrol(&["requeue", &job.to_string()])
 }
 
 /// Shows a line to the srun or salloc that waits for the job.
 pub fn notify(job: JobId, line: &str) -> Result<(), Error> {
-    command::run("bin/scontrol", &["notify", &job.to_string(), line]).map(drop)
+    command::scontrol(&["notify", &job.to_string(), line])
 }

@@ -1,30 +1,26 @@
-//! Batch scripts that slurmctld has yet to send. Under `DeferBatch` it keeps them in memory until the
-//! prologs have ended, so a restart loses them, and the job then holds its nodes and does nothing.
+//! Detects a batch script that slurmctld will never send. With `DeferBatch`, slurmctld keeps the
+//! launch in memory until the prologs end. A restart loses it, and the job then holds idle nodes.
 
 use sguard_types::Run;
 
 use crate::{Error, Node, command, running_config};
 
+/// Whether slurmctld is still going to send a run's batch script to a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Launch {
-    /// It is no batch job, its script is for another node, or it is over.
+    /// The job is not a batch job, its script is for another node, or the run has ended.
     NotDue,
     Waiting,
-    /// slurmctld has been restarted since the job began, and waits for no prolog.
+    /// slurmctld has restarted since the job began, and is not waiting for a prolog.
     Overdue,
 }
 
 impl Launch {
-    /// For a run whose script has not come to `node`.
+    /// Call it for a run whose script has not arrived on `node`.
     pub fn of(run: Run, node: &Node) -> Result<Self, Error> {
+        #[rustfmt::skip]
         let fields = [
-            "JobID",
-            "RestartCnt",
-            "BatchFlag",
-            "BatchHost",
-            "HetJobOffset",
-            "Reason",
-            "StartTime",
+            "JobID", "RestartCnt", "BatchFlag", "BatchHost", "HetJobOffset", "Reason", "StartTime",
         ];
         let rows =
             command::table("bin/squeue", fields, &["--states=running", "--nodelist", node.name()])?;

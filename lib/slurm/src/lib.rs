@@ -1,4 +1,5 @@
-//! A safe view of Slurm. Whatever differs between its releases belongs in this crate.
+//! Asks Slurm about jobs and nodes, and changes them, by running Slurm's commands. It also defines
+//! what sguard stores in a job: the stamp and the comment.
 
 #![forbid(unsafe_code)]
 
@@ -10,7 +11,6 @@ pub mod comment;
 pub mod container;
 mod error;
 mod gres;
-mod heterogeneous;
 mod job_control;
 mod launch;
 mod node;
@@ -23,7 +23,6 @@ mod slurmdbd;
 pub mod srun_output;
 mod stamp;
 mod waiting;
-mod work_dir;
 
 pub use accounting::{account_parents, default_accounts, qos_time_limits};
 pub use cluster::{primary_answers, read_layout, running_config};
@@ -31,16 +30,14 @@ pub use command::given;
 pub use comment::Comment;
 pub use error::Error;
 pub use gres::gpu_device_files;
-pub use heterogeneous::nodes_of_all_parts;
 pub use job_control::{notify, requeue};
 pub use launch::Launch;
 pub use node::{Drained, Jobs, Node};
 pub use posture::NodeReport;
-pub use queue::QueueEntry;
+pub use queue::{QueueEntry, nodes_of_all_parts, work_dir_of};
 pub use release::Release;
 pub use script_env::ScriptEnv;
 pub use slurmdbd::slurmdbd_hides_jobs;
 pub use srun_output::SrunOutput;
 pub use stamp::Stamp;
 pub use waiting::{WaitingJob, WaitingJobUpdate};
-pub use work_dir::work_dir_of;

@@ -9,14 +9,16 @@ use sguard_types::{JobId, Run};
 
 use crate::{Error, command};
 
+/// A node's name in slurm.conf.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node(String);
 
+/// What [`Node::drain`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Drained {
-    /// The node's reason now names the fault.
+    /// This call drained the node for the fault.
     Now,
-    /// It already did.
+    /// The node was already drained for the fault.
     Already,
     /// Somebody else drained the node, and their reason stays.
     ByOthers,
@@ -36,7 +38,7 @@ impl Node {
         Self(name.to_owned())
     }
 
-    /// The one whose slurmd runs this prolog or epilog.
+    /// The node whose slurmd runs this prolog or epilog.
     pub fn of_script() -> Result<Self, Error> {
         std::env::var("SLURMD_NODENAME")
             .map(Self)
@@ -67,7 +69,7 @@ impl Node {
         jobs.map(Jobs).ok_or(command::unreadable("bin/squeue"))
     }
 
-    /// Every node that is in a partition. On a large cluster the answer is dear.
+    /// Every node that is in a partition. This is slow on a large cluster.
     pub fn all() -> Result<BTreeMap<String, NodeState>, Error> {
         states(&["--Node"])
     }
@@ -83,31 +85,32 @@ impl Node {
         })
     }
 
-    /// Makes the change that `decide` gives for the node's state, and passes on the rest of its answer.
+    /// Reads the node's state, makes the change that `decide` returns for it, and returns the `T`.
     pub fn amend<T>(
         &self,
         decide: impl FnOnce(&NodeState) -> Result<(Change, T), Error>,
     ) -> Result<T, Error> {
-        // Of two threads that each add to the reason that they have read, one would be lost.
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock();
+        // Without the lock, two threads could read the same reason, and one's addition would be
+        // lost.
+        static LOCK: Mutex<()> = Mutex::new(());
+        let _lock = LOCK.lock();
         let (change, answer) = decide(&self.state()?)?;
         match change {
             Change::None => {}
             Change::Undrain => Self::undrain_all(std::slice::from_ref(&self.0))?,
             Change::Drain(reason) => {
                 let (node, reason) = (format!("NodeName={self}"), format!("Reason={reason}"));
-                command::run("bin/scontrol", &["update", &node, "State=DRAIN", &reason])?;
+                command::scontrol(&["update", &node, "State=DRAIN", &reason])?;
             }
         }
         Ok(answer)
     }
 
-    /// Unlike `RESUME`, this leaves a node down that is down.
+    /// Unlike `RESUME`, `UNDRAIN` does not bring back a node that is down.
     pub fn undrain_all(names: &[String]) -> Result<(), Error> {
         names.chunks(1000).try_for_each(|names| {
             let nodes = format!("NodeName={}", names.join(","));
-            command::run("bin/scontrol", &["update", &nodes, "State=UNDRAIN"]).map(drop)
+            command::scontrol(&["update", &nodes, "State=UNDRAIN"])
         })
     }
 

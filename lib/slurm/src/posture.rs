@@ -1,4 +1,4 @@
-//! A node tells the controller which requirements it meets in its Comment, beside the site's own text.
+//! A node tells the controller which requirements it meets, by writing them in its Comment.
 
 use std::collections::BTreeMap;
 
@@ -9,16 +9,17 @@ use crate::command::{self, given};
 use crate::comment::{Comment, LACKS, MEETS};
 use crate::{Error, Node};
 
+/// What slurmctld knows about a node's posture.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeReport {
-    /// By its own word.
+    /// What the node says about itself.
     pub meets: Requirements,
-    /// By the controller's clock. `None` until its slurmd has registered.
+    /// By the controller's clock. `None` until the node's slurmd has registered.
     pub booted_at: Option<Timestamp>,
 }
 
 impl NodeReport {
-    /// Of all nodes, if `nodes` is empty.
+    /// The reports of `nodes` by name, or of all nodes if `nodes` is empty.
     pub fn of(nodes: &[String]) -> Result<BTreeMap<String, Self>, Error> {
         let list = host_list::compress(nodes);
         let mut words = vec!["--all", "--oneliner", "show", "nodes"];
@@ -30,7 +31,7 @@ impl NodeReport {
         let read = |text: &str| {
             let words = text.strip_prefix("NodeName=").unwrap_or(text).split_whitespace();
             let value = |key| words.clone().find_map(|word| word.strip_prefix(key));
-            // The reason comes before it, and a site's check may quote a user's process there.
+            // The last match counts: the Reason comes first, and can quote a user's process.
             let comment = text.rsplit_once(" Comment=").map_or("", |(_, comment)| comment);
             let comment = Comment::new(comment.replace(char::is_whitespace, " "));
             let mut meets = comment.get(MEETS).unwrap_or_default();
@@ -45,7 +46,7 @@ impl NodeReport {
         };
         let mut reports = BTreeMap::new();
         for (node, report) in shown.split("\nNodeName=").filter_map(read) {
-            // Of two rows for one node, one is part of another node's text.
+            // If a node has two rows, one is forged in another node's text. Neither counts.
             reports.entry(node).and_modify(|it| *it = Self::default()).or_insert(report);
         }
         reports
@@ -53,7 +54,7 @@ impl NodeReport {
 }
 
 impl Node {
-    /// Whether that was news to slurmctld.
+    /// Writes both lists in the node's Comment, and returns whether the Comment changed.
     pub fn report(&self, meets: &Requirements, lacks: &Requirements) -> Result<bool, Error> {
         let rows = command::table("bin/sinfo", ["Comment"], &["--Node", "-n", self.name()])?;
         let [old] = rows.into_iter().next().unwrap_or_default();
@@ -63,7 +64,7 @@ impl Node {
         new.set(MEETS, [meets]);
         if new != old {
             let (node, comment) = (format!("NodeName={self}"), format!("Comment={new}"));
-            command::run("bin/scontrol", &["update", &node, &comment])?;
+            command::scontrol(&["update", &node, &comment])?;
         }
         Ok(new != old)
     }
@@ -74,14 +75,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_node_cannot_call_itself_attested_and_a_long_reason_hides_nothing() {
-        let reports = NodeReport::parse(
-            "NodeName=a BootTime=99 Reason=one\ntwo Comment=sguard-meets=fips,attested,later\n\
-             NodeName=b BootTime=None Reason=x sguard-meets=fips Comment=rack 7 sguard-lacks=fips\n\
-             NodeName=c Comment=\nNodeName=c Comment=sguard-meets=fips\n",
-        );
-        let booted_at = Timestamp::from_second(99).ok();
-        assert_eq!(reports["a"], NodeReport { meets: [Requirement::Fips].into(), booted_at });
-        assert_eq!([&reports["b"], &reports["c"]], [&NodeReport::default(); 2]);
+    fn a_node_cannot_call_itself_attested() {
+        let reports = NodeReport::parse("NodeName=a Comment=sguard-meets=fips,attested,later\n");
+        assert_eq!(reports["a"].meets, [Requirement::Fips].into());
+    }
+
+    #[test]
+    fn a_reason_of_several_lines_hides_nothing() {
+        let shown = "NodeName=a BootTime=99 Reason=one\ntwo Comment=sguard-meets=fips\n";
+        let (meets, booted_at) = ([Requirement::Fips].into(), Timestamp::from_second(99).ok());
+        assert_eq!(NodeReport::parse(shown)["a"], NodeReport { meets, booted_at });
+    }
+
+    #[test]
+    fn a_key_in_the_reason_does_not_count() {
+        let shown =
+            "NodeName=b BootTime=None Reason=x sguard-meets=fips Comment=sguard-lacks=fips\n";
+        assert_eq!(NodeReport::parse(shown)["b"], NodeReport::default());
+    }
+
+    #[test]
+    fn a_node_with_two_rows_meets_nothing() {
+        let shown = "NodeName=c Comment=\nNodeName=c Comment=sguard-meets=fips\n";
+        assert_eq!(NodeReport::parse(shown)["c"], NodeReport::default());
     }
 }

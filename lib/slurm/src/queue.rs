@@ -1,6 +1,7 @@
-//! Jobs in the queue, as squeue shows them. Names, comments and paths are never asked for.
+//! Jobs in the queue, as squeue shows them. A job's name and its user's comment are never read.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use sguard_slurm_config::tres::Asked;
@@ -11,31 +12,32 @@ use crate::Error;
 use crate::command::{self, given};
 use crate::comment::{CLASS, Comment};
 
-/// squeue shows these in place of RUNNING, and `--states=running` then leaves the job out. Any user
-/// can have their job called STOPPED, with `scancel --signal=STOP`.
-const RUNNING_TOO: [&str; 3] = ["STOPPED", "SIGNALING", "RESIZING"];
+/// squeue shows these states in place of RUNNING, and `--states=running` then leaves the job out.
+/// Any user can put their job in STOPPED, with `scancel --signal=STOP`.
+const RUNNING_ALIASES: [&str; 3] = ["STOPPED", "SIGNALING", "RESIZING"];
 
+/// One job in the queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueEntry {
     pub id: JobId,
-    /// Such as `12_3` or `12+1`. To scontrol, a plain id can mean a whole array.
+    /// Such as `12_3` or `12+1`. To scontrol, a running_if_alias id can mean a whole array.
     pub label: String,
     pub state: String,
     pub uid: u32,
     pub account: Option<String>,
     pub partition: String,
     pub qos: Option<String>,
-    /// Those that it has been given or, until then, those that it names.
+    /// The job's allocated nodes or, until it has any, the nodes that it asks for by name.
     pub nodes: Vec<String>,
     pub time_limit: Option<TimeLimit>,
     pub started_at: Option<Timestamp>,
     pub admin_comment: Comment,
-    /// Slurm keeps other jobs off its nodes.
+    /// The job is exclusive: Slurm keeps other jobs off its nodes.
     pub is_alone: bool,
     pub is_batch: bool,
     pub may_requeue: bool,
     pub restarts: u32,
-    /// The first part of its heterogeneous job.
+    /// The first part of the heterogeneous job that this job belongs to.
     pub(crate) leader: Option<JobId>,
     pub gpus_asked: u64,
     pub node_count: u64,
@@ -46,28 +48,28 @@ impl QueueEntry {
         Self::named(&job.to_string())
     }
 
-    /// By its id or its label.
+    /// Finds a job by its id or its label.
     pub fn named(name: &str) -> Result<Self, Error> {
         let is_meant = |entry: &Self| entry.label == name || entry.id.to_string() == name;
-        let found = Self::under(name)?.find(is_meant);
+        let found = Self::matching(name)?.find(is_meant);
         found.ok_or_else(|| Error::NoSuchJob(printable(name, 64)))
     }
 
-    /// As they are now, all parts of its heterogeneous job, or else the job alone.
+    /// Reads all parts of a heterogeneous job afresh, or the job itself if it has no parts.
     pub(crate) fn parts(&self) -> Result<Vec<Self>, Error> {
         match self.leader {
-            Some(leader) => Ok(Self::under(&leader.to_string())?.collect()),
+            Some(leader) => Ok(Self::matching(&leader.to_string())?.collect()),
             None => Ok(vec![Self::of(self.id)?]),
         }
     }
 
-    fn under(name: &str) -> Result<impl Iterator<Item = Self> + use<>, Error> {
+    fn matching(name: &str) -> Result<impl Iterator<Item = Self> + use<>, Error> {
         Ok(Self::list(&["--states=all", &format!("--jobs={name}")])?.into_iter())
     }
 
     /// Every job that is waiting or running.
     pub fn unfinished() -> Result<Vec<Self>, Error> {
-        // Only without `--states` does squeue go by a job's state, whatever flags it has.
+        // With `--states`, squeue would go by a job's flags instead of its base state.
         let mut jobs = Self::list(&[])?;
         jobs.retain(|job| !["COMPLETING", "STAGE_OUT"].contains(&job.state.as_str()));
         Ok(jobs)
@@ -85,7 +87,7 @@ impl QueueEntry {
         let rows = command::table("bin/squeue", ["admin_comment", "State"], &options)?;
         for [comment, state] in rows {
             *counts
-                .entry((Comment::new(comment).get(CLASS), plain(state).to_lowercase()))
+                .entry((Comment::new(comment).get(CLASS), running_if_alias(state).to_lowercase()))
                 .or_default() += 1;
         }
         Ok(counts)
@@ -105,7 +107,7 @@ impl QueueEntry {
         jobs.ok_or_else(|| command::unreadable("bin/squeue"))
     }
 
-    /// Only a cell that Slurm itself has written can make it fail.
+    /// Fails only on a cell that Slurm writes, so that no user can make the queue unreadable.
     fn read(row: [String; 25]) -> Option<Self> {
         let [id, label, leader, state, uid, account, partition, qos, rest @ ..] = row;
         let [nodes, named_nodes, time_limit, start, comment, sharing, exclusive, rest @ ..] = rest;
@@ -139,7 +141,7 @@ impl QueueEntry {
             },
             started_at: start.parse().ok().and_then(|second| Timestamp::from_second(second).ok()),
             admin_comment: Comment::new(given(&comment).unwrap_or_default()),
-            // Before 26.05 squeue leaves Exclusive empty. Since, OverSubscribe is NO for most jobs.
+            // Before 26.05 Exclusive is empty. From 26.05 on, OverSubscribe is NO for most jobs.
             is_alone: match exclusive.as_str() {
                 "" => sharing == "NO",
                 how => ["NODE", "TOPO"].contains(&how),
@@ -151,7 +153,7 @@ impl QueueEntry {
             gpus_asked: asked.gpus(),
             node_count: nodes_asked,
             label,
-            state: plain(state),
+            state: running_if_alias(state),
             partition,
         })
     }
@@ -170,14 +172,33 @@ impl QueueEntry {
 }
 
 fn running_or(others: &str) -> String {
-    format!("--states={others},running,{}", RUNNING_TOO.join(","))
+    format!("--states={others},running,{}", RUNNING_ALIASES.join(","))
 }
 
-fn plain(state: String) -> String {
-    if RUNNING_TOO.contains(&state.as_str()) { "RUNNING".into() } else { state }
+fn running_if_alias(state: String) -> String {
+    if RUNNING_ALIASES.contains(&state.as_str()) { "RUNNING".into() } else { state }
 }
 
-/// A list as a user wrote it. One that makes no sense counts as a single node, which no class has.
+/// Expands a node list that a user wrote. An invalid list counts as one node, which no class
+/// allows.
 pub(crate) fn asked_nodes(list: &str) -> Vec<String> {
     host_list::expand(given(list).unwrap_or_default()).unwrap_or_else(|_| vec![printable(list, 64)])
+}
+
+/// The nodes of all parts of a heterogeneous job. Slurm tells a prolog only those of its own part.
+pub fn nodes_of_all_parts(job: JobId) -> Result<Vec<String>, Error> {
+    let options = ["--states=all", &format!("--jobs={job}")];
+    let rows = command::table("bin/squeue", ["JobID", "HetJobID", "NodeList"], &options)?;
+    // The id of an array's last task also stands for the others.
+    let own = rows.into_iter().filter(|[id, leader, _]| [id, leader].contains(&&job.to_string()));
+    let nodes = own.flat_map(|[.., nodes]| host_list::expand(given(&nodes).unwrap_or_default()));
+    Ok(nodes.flatten().collect())
+}
+
+/// The directory in which a batch job starts. Its name can hold sensitive data: never record it.
+pub fn work_dir_of(job: JobId) -> Result<PathBuf, Error> {
+    // The id of an array's last task also stands for the others, which share its directory.
+    let shown =
+        command::stdout("bin/squeue", &["--noheader", "--format=%Z", &format!("--jobs={job}")])?;
+    shown.lines().next().map(PathBuf::from).ok_or_else(|| command::unreadable("bin/squeue"))
 }

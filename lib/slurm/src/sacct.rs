@@ -15,28 +15,29 @@ use sguard_types::{ClassName, TimeLimit};
 use crate::command::{self, given};
 use crate::comment::{CLASS, Comment};
 
-/// A command that prints all that can be judged. A user can put a bar or a line break in an account,
-/// but cannot foresee the delimiter.
+/// The command whose output has every column that the policy can check. A user can put a bar or a
+/// line break in an account's name, but cannot guess the random delimiter.
 pub const COMMAND: &str = "sacct --allusers --allocations --parsable2 --starttime=now-30days \
     --delimiter=\"|$$$RANDOM$RANDOM|\" \
     --format=JobID,User,Account,Partition,QOS,Timelimit,ReqTRES,Start,AdminComment";
 
 /// slurmdbd gathers all rows before it sends the first.
-const PATIENCE: Duration = Duration::from_secs(3600);
+const READ_TIMEOUT: Duration = Duration::from_secs(3600);
 const MOST_ROW_BYTES: usize = 1 << 20;
 
-/// One that prints when each job started. It has no column that a user writes.
+/// The command that prints when each job started. Users write none of its columns.
 pub const STARTS: &str = "TZ=UTC sacct --allusers --allocations --duplicates --parsable2 \
     --format=JobIDRaw,User,Partition,Start,NodeList,State --starttime=FROM --endtime=TO";
 
+/// One row of sacct's output.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PastJob {
     pub id: String,
-    /// An array's task has a number of its own too.
+    /// The job's own number, which for an array's task differs from `id`.
     pub raw_id: Option<u32>,
-    /// A job that was cancelled while it waited can have a start all the same.
+    /// False for a job that was cancelled while pending, which can still have a start time.
     pub had_nodes: bool,
-    /// The next row with its id is the same run.
+    /// The job was resized, so the next row with its id continues the same run.
     pub goes_on_resized: bool,
     pub user: String,
     pub account: Option<String>,
@@ -49,27 +50,27 @@ pub struct PastJob {
     pub class: Option<ClassName>,
 }
 
-/// Takes the lines one by one, as a year of jobs is too much to hold.
+/// Parses sacct's output line by line, because a year of jobs does not fit in memory.
 #[derive(Debug, Default)]
 pub struct Reader {
     header: Option<String>,
     names: Vec<String>,
-    /// In characters; empty for the forms with bars.
+    /// Each column's position, in characters. It is empty if the output has delimiters.
     columns: Vec<Range<usize>>,
     /// A bar, or a number between two bars.
     delimiter: String,
     /// The lines so far of a row that has line breaks.
-    begun: String,
+    partial_row: String,
 }
 
 impl Reader {
-    /// `None` for a line that is no job: the header, a blank or a step.
+    /// `None` for a line that is not a job: the header, a blank line or a step.
     pub fn read(&mut self, line: &str) -> Result<Option<PastJob>, String> {
         let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         if self.delimiter.len() > 1 && self.header.as_deref() != Some(line) {
             return self.read_delimited(line);
         }
-        let is_rule = line.chars().all(|character| "- ".contains(character));
+        let is_underline = line.chars().all(|character| "- ".contains(character));
         match &self.header {
             _ if line.trim().is_empty() => {}
             None if line.contains('|') => {
@@ -79,7 +80,7 @@ impl Reader {
                 self.name_columns(self.cells(line))?;
             }
             None => self.header = Some(line.to_owned()),
-            Some(header) if self.names.is_empty() && is_rule => {
+            Some(header) if self.names.is_empty() && is_underline => {
                 let mut start = 0;
                 for dashes in line.trim_end().split(' ') {
                     self.columns.push(start..start + dashes.len());
@@ -91,31 +92,31 @@ impl Reader {
                 return Err(format!("this is not sacct's output with its header; use `{COMMAND}`"));
             }
             // The output of several calls may have been joined.
-            Some(header) if header == line || is_rule => {}
+            Some(header) if header == line || is_underline => {}
             Some(_) => return self.job(&self.cells(line)),
         }
         Ok(None)
     }
 
     fn read_delimited(&mut self, line: &str) -> Result<Option<PastJob>, String> {
-        if line.starts_with("JobID") && self.begun.is_empty() {
+        if line.starts_with("JobID") && self.partial_row.is_empty() {
             // The output of several calls may have been joined.
             *self = Self::default();
             return self.read(line);
         }
-        self.begun.push_str(line);
-        let cells = self.cells(&self.begun);
-        if (2..self.names.len()).contains(&cells.len()) && self.begun.len() < MOST_ROW_BYTES {
-            self.begun.push('\n');
+        self.partial_row.push_str(line);
+        let cells = self.cells(&self.partial_row);
+        if (2..self.names.len()).contains(&cells.len()) && self.partial_row.len() < MOST_ROW_BYTES {
+            self.partial_row.push('\n');
             return Ok(None);
         }
-        self.begun.clear();
+        self.partial_row.clear();
         if line.is_empty() { Ok(None) } else { self.job(&cells) }
     }
 
     /// Fails if the input has ended within a row.
     pub fn finish(&self) -> Result<(), String> {
-        self.begun.is_empty().then_some(()).ok_or_else(|| "its last row is cut short".into())
+        self.partial_row.is_empty().then_some(()).ok_or_else(|| "its last row is cut short".into())
     }
 
     /// Whether a header has been read.
@@ -123,7 +124,7 @@ impl Reader {
         !self.names.is_empty()
     }
 
-    /// Those of the columns that can be judged which the header lacks.
+    /// The columns that the policy could check, but that the header lacks.
     pub fn missing(&self) -> Vec<&'static str> {
         let useful = ["Account", "QOS", "Timelimit", "ReqTRES", "Start", "AdminComment"];
         useful.into_iter().filter(|name| self.position(name).is_none()).collect()
@@ -204,17 +205,17 @@ pub fn read_starts(
             .map_err(|cause| format!("line {number}: {cause}"))?;
     }
     reader.finish()?;
-    let is_fit = reader.position("Start").is_some();
-    is_fit.then_some(()).ok_or_else(|| format!("it has no column Start; use `{STARTS}`"))
+    let has_start = reader.position("Start").is_some();
+    has_start.then_some(()).ok_or_else(|| format!("it has no column Start; use `{STARTS}`"))
 }
 
-/// Runs [`STARTS`]. sacct's own complaints go to stderr.
+/// Runs [`STARTS`]. sacct's own error messages go to stderr.
 pub fn ask_starts(
     from: Timestamp,
     to: Timestamp,
     see: impl FnMut(PastJob) -> Result<(), String>,
 ) -> Result<(), String> {
-    // sacct takes no time from before 1970 in any zone, nor one that is to come.
+    // sacct refuses a time in the future, or one that is before 1970 in any zone.
     let shown = |time: Timestamp| {
         time.clamp(Timestamp::constant(86_400, 0), Timestamp::now()).strftime("%FT%T").to_string()
     };
@@ -226,12 +227,12 @@ pub fn ask_starts(
     sacct.args(options).env("TZ", "UTC").env_remove("SLURM_TIME_FORMAT").stdout(Stdio::piped());
     let mut child = sacct.spawn().map_err(|error| format!("cannot run sacct: {error}"))?;
     let pipe = child.stdout.take().ok_or("sacct has no output")?;
-    let read = read_starts(TimedReader { pipe, patience: PATIENCE }, see);
+    let read = read_starts(TimedReader { pipe, patience: READ_TIMEOUT }, see);
     match child::wait(&mut child, Duration::from_secs(10)) {
         Ok(Some(status)) if status.success() || status.code().is_none() && read.is_err() => read,
         Ok(None) => {
             child::kill(child);
-            read.and(Err("sacct does not end".into()))
+            read.and(Err("sacct did not exit".into()))
         }
         _ => Err("sacct failed".into()),
     }

@@ -20,13 +20,13 @@ pub struct ScriptEnv {
     pub user: Option<String>,
     pub account: Option<String>,
     pub partition: Option<String>,
-    /// All of the job's; empty if Slurm does not say.
+    /// All of the job's nodes. It is empty if Slurm does not say.
     pub nodes: Vec<String>,
-    /// The first part of its heterogeneous job.
+    /// The first part of the heterogeneous job that this job belongs to.
     pub leader: Option<JobId>,
     /// Positions in the node's list of GPUs, which need not be device numbers.
     pub gpus: Vec<usize>,
-    /// `Ok(None)` for a job that the plugin never saw.
+    /// `Ok(None)` for a job that the job_submit plugin never saw.
     pub stamp: Result<Option<Stamp>, Error>,
 }
 

@@ -1,4 +1,4 @@
-//! Where an srun puts what its tasks print. srun finds that out, and tells the step's nodes.
+//! Where srun writes its tasks' output. The plugin in srun finds that out, and tells the nodes.
 
 use std::fmt;
 
@@ -6,10 +6,10 @@ use sguard_types::ClassName;
 
 /// srun passes on each variable whose name begins with `SLURM`, whatever `--export` says.
 pub const VARIABLE: &str = "SLURM_SGUARD_OUTPUT";
-/// In the SPANK environment of a job whose srun has [`SrunOutput::Elsewhere`].
+/// Set in the SPANK environment of a job whose srun has [`SrunOutput::Elsewhere`].
 pub const REDIRECTED: &str = "SGUARD_REDIRECTED";
 
-/// It is the user's own word, so it guards only against mistakes.
+/// A user can forge this value, so it guards only against mistakes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SrunOutput {
     /// The srun runs in a job of this class.
@@ -31,15 +31,15 @@ impl SrunOutput {
 
     /// From the values of `--output` and `--error`, and whether srun's own stdout and stderr are
     /// terminals or `/dev/null`.
-    pub fn of(output: Option<&str>, error: Option<&str>, are_screens: [bool; 2]) -> Self {
+    pub fn of(output: Option<&str>, error: Option<&str>, are_terminals: [bool; 2]) -> Self {
         // Without `--error`, errors follow `--output`.
-        let mut streams = [output, error.or(output)].into_iter().zip(are_screens);
-        let is_kept_in = |(pattern, is_screen)| match Target::of(pattern) {
-            Target::SrunsOwn => is_screen,
+        let mut streams = [output, error.or(output)].into_iter().zip(are_terminals);
+        let stays_out_of_local_files = |(pattern, is_terminal)| match Target::of(pattern) {
+            Target::SrunStream => is_terminal,
             Target::Nowhere | Target::FileOnNode => true,
             Target::FileAtSrun => false,
         };
-        if streams.all(is_kept_in) { Self::Terminal } else { Self::Elsewhere }
+        if streams.all(stays_out_of_local_files) { Self::Terminal } else { Self::Elsewhere }
     }
 }
 
@@ -54,29 +54,29 @@ impl fmt::Display for SrunOutput {
 }
 
 enum Target {
-    SrunsOwn,
+    SrunStream,
     Nowhere,
     FileOnNode,
     FileAtSrun,
 }
 
 impl Target {
-    /// See "IO Redirection" in srun(1). What is not plainly one of the others is a file at srun.
+    /// See "IO Redirection" in srun(1). A pattern that is in doubt counts as a file on srun's host.
     fn of(pattern: Option<&str>) -> Self {
-        let Some(pattern) = pattern else { return Self::SrunsOwn };
+        let Some(pattern) = pattern else { return Self::SrunStream };
         let is_for_each_task = |after_percent: &str| {
             let letter = after_percent.trim_start_matches(|it: char| it.is_ascii_digit());
             letter.starts_with(['t', 'n', 'N'])
         };
-        // A backslash or a doubled sign turns the replacements off.
+        // A backslash or `%%` turns off the expansion of the pattern.
         let is_escaped = pattern.contains('\\') || pattern.contains("%%");
         match pattern {
             // Task 0 always exists. A higher number can name a file.
-            "all" | "-" | "0" => Self::SrunsOwn,
+            "all" | "-" | "0" => Self::SrunStream,
             "none" | "/dev/null" => Self::Nowhere,
-            // Slurm takes whatever begins like `all` or `-` for them.
+            // Slurm also treats any name that begins with `all` or `-` that way.
             _ if pattern.to_lowercase().starts_with("all") || pattern.starts_with('-') => {
-                Self::SrunsOwn
+                Self::SrunStream
             }
             _ if !is_escaped && pattern.split('%').skip(1).any(is_for_each_task) => {
                 Self::FileOnNode
@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn only_output_that_can_reach_no_file_or_pipe_at_srun_counts_as_shown_on_a_terminal() {
-        for (output, error, are_screens, expected) in [
+        for (output, error, are_terminals, expected) in [
             (None, None, [true, true], Terminal),
             (None, None, [false, true], Elsewhere),
             (None, None, [true, false], Elsewhere),
@@ -108,7 +108,7 @@ mod tests {
             (Some("none"), None, [false, false], Terminal),
         ] {
             assert_eq!(
-                SrunOutput::of(output, error, are_screens),
+                SrunOutput::of(output, error, are_terminals),
                 expected,
                 "{output:?} {error:?}"
             );

@@ -1,14 +1,20 @@
-//! The controller's verdict on a job, carried where its owner cannot change it.
+//! The stamp: the controller's decision on a job, stored in the job's SPANK environment, which the
+//! job's owner cannot change after the submission.
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use sguard_state::format::STAMP;
 use sguard_types::{ClassName, ImageRules, Mode, Protections};
 
 use crate::Error;
 use crate::class_option::CLASS_OPTION_VARIABLE;
 
-/// The entries become the prolog's environment. Were that too large to run it, the node would drain.
+/// The entries become the prolog's environment. If that were too large to exec, the node would
+/// drain.
 const MOST_SPANK_BYTES: usize = 64 << 10;
 
+/// What was decided at a job's submission.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     version: u32,
@@ -17,19 +23,19 @@ pub struct Stamp {
     /// The digest of the policy that decided.
     pub policy: String,
     pub mode: Mode,
-    /// `None` only in observe mode, for a job that came to no class.
+    /// `None` only in observe mode, for a job that matched no class.
     pub class: Option<ClassName>,
     pub protections: Protections,
     /// The host that the job came from. Only stamps of the first release have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     host: Option<String>,
-    /// The limited store that it works in.
+    /// The limited store that the job works in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub study: Option<String>,
     /// No other plugin changed the job afterwards.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_final: bool,
-    /// It rests on a grant and named no time limit.
+    /// The job depends on a grant, and named no time limit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_open_ended: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -37,11 +43,7 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    const VERSION: u32 = 1;
-    /// With `images`, which an earlier release would pass over.
-    const WITH_IMAGES: u32 = 2;
-
-    /// Its name in `spank_job_env`, and so in the environment of prologs and epilogs.
+    /// The stamp's name in `spank_job_env`, and so in the environment of prologs and epilogs.
     pub const VARIABLE: &str = "SPANK_SGUARD_STAMP";
 
     pub fn new(
@@ -51,19 +53,17 @@ impl Stamp {
         class: Option<ClassName>,
         protections: Protections,
     ) -> Self {
-        let version = Self::VERSION;
-        let (host, study, is_final, is_open_ended) = (None, None, false, false);
         Self {
-            version,
+            version: STAMP.oldest,
             submission,
             policy,
             mode,
             class,
             protections,
-            host,
-            study,
-            is_final,
-            is_open_ended,
+            host: None,
+            study: None,
+            is_final: false,
+            is_open_ended: false,
             images: None,
         }
     }
@@ -72,25 +72,26 @@ impl Stamp {
         self.images.as_ref()
     }
 
+    /// Raises the version, so that a release that would ignore the rules refuses the stamp.
     pub fn require_images(&mut self, rules: &ImageRules) {
-        (self.version, self.images) = (Self::WITH_IMAGES, Some(rules.clone()));
+        (self.version, self.images) = (STAMP.newest, Some(rules.clone()));
     }
 
     pub fn decode(text: &str) -> Result<Self, Error> {
         let stamp: Self = serde_json::from_str(text).map_err(|e| Error::Stamp(e.to_string()))?;
-        match stamp.version {
-            Self::VERSION | Self::WITH_IMAGES => Ok(stamp),
-            other => Err(Error::Stamp(format!("it has version {other}"))),
+        match STAMP.check(stamp.version) {
+            Ok(()) => Ok(stamp),
+            Err(_) => Err(Error::Stamp(format!("it has version {}", stamp.version))),
         }
     }
 
     /// A job's `spank_job_env` with this stamp in place of any that the client sent.
     pub fn apply_to(&self, entries: &[&[u8]]) -> Result<Vec<Vec<u8>>, Error> {
         let stamp = serde_json::to_string(self).map_err(|e| Error::Stamp(e.to_string()))?;
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         let mut kept: Vec<Vec<u8>> = (entries.iter().rev())
             .filter(|entry| {
-                sound_name(entry).is_some_and(|name| !is_ours(name) && seen.insert(name))
+                valid_name(entry).is_some_and(|name| !is_ours(name) && seen.insert(name))
             })
             .map(|entry| entry.to_vec())
             .collect();
@@ -103,9 +104,9 @@ impl Stamp {
     }
 }
 
-/// The name in `NAME=VALUE`, if Slurm can copy the entry. Slurm skips other entries, and repeats,
-/// but still counts them, and then runs off the end of its copy in `job_common_env_vars`.
-fn sound_name(entry: &[u8]) -> Option<&[u8]> {
+/// The name in `NAME=VALUE`, if Slurm can copy the entry. Slurm skips invalid and repeated entries
+/// but still counts them, and then reads past the end of its copy in `job_common_env_vars`.
+fn valid_name(entry: &[u8]) -> Option<&[u8]> {
     let name = &entry[..entry.iter().position(|&byte| byte == b'=')?];
     (1..250).contains(&name.len()).then_some(name)
 }
@@ -130,14 +131,22 @@ mod tests {
     }
 
     #[test]
-    fn version_1_is_read_and_a_later_one_is_not_guessed_at() {
+    fn version_1_is_read() {
         assert_eq!(Stamp::decode(VERSION_1).unwrap(), stamp());
+    }
+
+    #[test]
+    fn a_later_version_is_refused() {
         assert!(Stamp::decode(&VERSION_1.replace(":1,", ":3,")).is_err());
+    }
+
+    #[test]
+    fn a_class_that_is_unsafe_in_a_path_is_refused() {
         assert!(Stamp::decode(&VERSION_1.replace("phi", "../x")).is_err());
     }
 
     #[test]
-    fn forged_and_unsound_entries_go_and_other_plugins_entries_stay() {
+    fn only_valid_entries_of_other_plugins_stay_beside_the_stamp() {
         let long_name = format!("{}=1", "A".repeat(300));
         let sent: [&[u8]; 8] = [
             b"SPANK_SGUARD_STAMP=forged",

@@ -1,4 +1,4 @@
-//! slurm.conf and the files written like it. Read from disk, so it works while slurmctld is down.
+//! slurm.conf, and the other files with its syntax. Reading them works while slurmctld is down.
 
 mod network;
 mod settings;
@@ -15,10 +15,11 @@ const DEEPEST_INCLUDE: usize = 16;
 /// Keys in lower case.
 type Pairs = Vec<(String, String)>;
 
+/// A parsed configuration file, with everything that it includes.
 #[derive(Clone, Debug, Default)]
 pub struct SlurmConf {
     file: PathBuf,
-    /// It, and those that it includes.
+    /// `file`, and each file that it includes.
     files: Vec<PathBuf>,
     settings: Pairs,
     partitions: BTreeMap<String, Partition>,
@@ -27,6 +28,7 @@ pub struct SlurmConf {
     nodes: Vec<Pairs>,
 }
 
+/// A `PartitionName` line, with the defaults that apply to it.
 #[derive(Clone, Debug, Default)]
 pub struct Partition(Pairs);
 
@@ -45,20 +47,20 @@ impl SlurmConf {
         })
     }
 
-    /// Where it is if neither the environment nor slurmctld gives it.
+    /// The path of slurm.conf if neither `SLURM_CONF` nor a configless setup gives one.
     pub fn usual_file() -> PathBuf {
         let under_prefix = Path::new(crate::PREFIX).join("etc/slurm.conf");
         let usual = PathBuf::from("/etc/slurm/slurm.conf");
         if !usual.exists() && under_prefix.exists() { under_prefix } else { usual }
     }
 
-    /// Whether this host's is slurmd's copy of the controller's.
+    /// Whether this host's slurm.conf is the copy that slurmd fetched from the controller.
     pub fn is_configless() -> bool {
         let file = Self::locate();
         file.ends_with("conf-cache/slurm.conf") || file.ends_with("run/slurm/conf/slurm.conf")
     }
 
-    /// The one that [`Self::locate`] finds.
+    /// Reads the file that [`Self::locate`] finds.
     pub fn here() -> Result<Self, Error> {
         Self::read(&Self::locate())
     }

@@ -20,7 +20,7 @@ impl SlurmConf {
         (hosts.collect(), self.ports("SlurmctldPort").unwrap_or(Ports(6817, 6817)))
     }
 
-    /// The same for slurmdbd, which sacct asks.
+    /// Names and ports of slurmdbd, primary and backup, to which sacct connects.
     pub fn accounting_hosts(&self) -> (Vec<&str>, Ports) {
         let keys = ["AccountingStorageHost", "AccountingStorageBackupHost"];
         let hosts =

@@ -1,4 +1,4 @@
-//! What single settings mean, with Slurm's defaults.
+//! The meaning of single settings, with Slurm's defaults.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -10,6 +10,7 @@ use sguard_types::host_list;
 use super::{SlurmConf, values};
 
 impl SlurmConf {
+    /// Whether sguard is the last job_submit plugin, so that no other can change a job after it.
     pub fn has_sguard_last(&self) -> bool {
         ends_with_sguard(self.get("JobSubmitPlugins").unwrap_or_default())
     }
@@ -18,7 +19,8 @@ impl SlurmConf {
         Path::new(self.get("StateSaveLocation").unwrap_or("/var/spool"))
     }
 
-    /// What the `NodeName` lines give each node for `key`. A list of one value goes for all.
+    /// Each node's value for `key` in the `NodeName` lines. A single value applies to all nodes of
+    /// its line.
     pub fn of_nodes(&self, key: &str) -> BTreeMap<String, String> {
         let expand = |line, key| host_list::expand(values(line, key).next_back()?).ok();
         let mut found = BTreeMap::new();
@@ -67,7 +69,7 @@ impl SlurmConf {
         dir.replace("%n", node).replace("%h", host).into()
     }
 
-    /// `None` if it is in munge's usual place.
+    /// `None` if the socket is in munge's default place.
     pub fn munge_socket(&self) -> Option<&Path> {
         let mut items = self.get("AuthInfo")?.split(',');
         let path =
@@ -75,7 +77,7 @@ impl SlurmConf {
         path.map(Path::new)
     }
 
-    /// The plugin, if there is one, that puts the jobs of this node in a namespace of Slurm's.
+    /// Slurm's own plugin, if any, that puts this node's jobs in a namespace.
     pub fn namespace_plugin(&self, node: &str) -> Option<&str> {
         let mut listed = self.get(self.namespace_key())?.split(',');
         let plugin = listed.find(|it| !it.is_empty() && !ends_with_sguard(it))?;
@@ -93,7 +95,7 @@ impl SlurmConf {
         self.lists(self.namespace_key(), "sguard") && !self.lists(self.namespace_key(), "none")
     }
 
-    /// The later name of the setting overrides the earlier.
+    /// `NamespaceType` is the newer name of `JobContainerType`, and overrides it.
     pub fn namespace_key(&self) -> &'static str {
         if self.get("NamespaceType").is_some() { "NamespaceType" } else { "JobContainerType" }
     }
@@ -102,7 +104,8 @@ impl SlurmConf {
         self.lists("AccountingStorageType", "slurmdbd")
     }
 
-    /// Whether `PrivateData` keeps each user's jobs from the others. slurmdbd.conf has it too.
+    /// Whether `PrivateData` hides each user's jobs from other users. slurmdbd.conf has this key
+    /// too.
     pub fn hides_jobs(&self) -> bool {
         self.get("PrivateData").is_some_and(private_data_hides_jobs)
     }
@@ -114,8 +117,8 @@ impl SlurmConf {
         is_shared && parameters.contains("privatedata")
     }
 
-    /// The file to which slurmctld adds each job's name and directory, if all users can read it.
-    /// slurmctld sets its mode to 0644, so only a directory above it can keep them out.
+    /// The job completion log, if all users can read it. It has each job's name and directory.
+    /// slurmctld sets its mode to 0644, so only a parent directory can keep users out.
     pub fn open_completion_log(&self) -> Option<&Path> {
         let file = Path::new(self.get("JobCompLoc").unwrap_or("/var/log/slurm_jobcomp.log"));
         let is_closed = |dir: &Path| dir.metadata().is_ok_and(|it| it.mode() & 0o001 == 0);
@@ -124,7 +127,7 @@ impl SlurmConf {
         is_open.then_some(file)
     }
 
-    /// Those of slurmdbd, primary and backup; none without it.
+    /// The hosts of slurmdbd, primary and backup. There are none without accounting.
     pub fn slurmdbd_hosts(&self) -> Vec<&str> {
         let primary = self.get("AccountingStorageHost").unwrap_or("localhost");
         let hosts = [primary].into_iter().chain(self.get("AccountingStorageBackupHost"));
@@ -140,7 +143,7 @@ impl SlurmConf {
         self.get("SlurmUser").unwrap_or("root")
     }
 
-    /// Each one's name and, if that is given, its address. The primary is the first.
+    /// Each controller's name and, if given, its address. The primary comes first.
     pub fn controller_hosts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let named = ["SlurmctldHost", "ControlMachine", "BackupController"]
             .into_iter()
@@ -160,7 +163,7 @@ impl SlurmConf {
         self.lists("SlurmctldParameters", "enable_configless")
     }
 
-    /// That is the default.
+    /// Tracking by cgroup is Slurm's default.
     pub fn tracks_by_cgroup(&self) -> bool {
         self.get("ProctrackType").is_none() || self.lists("ProctrackType", "cgroup")
     }
@@ -186,11 +189,12 @@ impl SlurmConf {
     }
 }
 
-/// Slurm searches the value for these words.
+/// Whether a value of `PrivateData` hides jobs. Slurm searches the value for these substrings.
 pub fn private_data_hides_jobs(private_data: &str) -> bool {
     ["job", "all"].iter().any(|word| private_data.to_lowercase().contains(word))
 }
 
+/// Whether the last entry of a list of plugins is sguard's.
 pub fn ends_with_sguard(plugins: &str) -> bool {
     plugins.trim_end_matches(',').rsplit([',', '/']).next() == Some("sguard")
 }

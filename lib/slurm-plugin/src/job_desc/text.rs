@@ -1,9 +1,8 @@
 //! All text that a client can put in a request. Slurm keeps it, and shows it on any host.
 
 use super::JobDesc;
-use crate::memory;
 
-/// What Slurm expects a text to be. It does not check all that it keeps.
+/// The form that Slurm expects a text to have. Slurm stores some texts without checking their form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TextKind {
     Free,
@@ -14,7 +13,7 @@ pub enum TextKind {
 }
 
 impl JobDesc<'_> {
-    /// Each that is set, a list's entries one by one.
+    /// Each text that is set. Each entry of a list counts as one text.
     pub fn texts(&self) -> Vec<(TextKind, &[u8])> {
         let job = &*self.0;
         #[rustfmt::skip]
@@ -42,17 +41,10 @@ impl JobDesc<'_> {
             (TextKind::Numbers, job.job_size_str),
         ];
         let fields = free.map(|field| (TextKind::Free, field)).into_iter().chain(others);
-        // SAFETY: fields of the request (see `new`), which cannot change while `self` is borrowed.
-        let fields =
-            fields.filter_map(|(kind, field)| Some((kind, unsafe { memory::bytes(field) }?)));
-        let lists = [
-            (job.argv, job.argc),
-            (job.environment, job.env_size),
-            (job.spank_job_env, job.spank_job_env_size),
-        ];
-        // SAFETY: likewise; Slurm keeps each size beside its array.
-        let entries = lists.map(|(array, count)| unsafe { memory::entries(array, count as usize) });
-        fields.chain(entries.into_iter().flatten().map(|entry| (TextKind::Free, entry))).collect()
+        let fields = fields.filter_map(|(kind, field)| Some((kind, self.bytes(field)?)));
+        let entries =
+            [self.arguments(), self.environment(), self.spank_env()].into_iter().flatten();
+        fields.chain(entries.map(|entry| (TextKind::Free, entry))).collect()
     }
 
     pub fn text_bytes(&self) -> usize {

@@ -1,18 +1,23 @@
 //! The entry points of a SPANK plugin, and its `--data-class` option.
 
+mod srun;
+mod task;
+
 use std::env;
 use std::ffi::{OsStr, c_char, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::guard::guarded;
-pub use super::srun::Srun;
-pub use super::task::{Kind, Task};
-use super::{log_error, memory, sys};
 use sguard_slurm::class_option::{CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
 
-/// The hooks, in their order.
+pub use self::srun::Srun;
+pub use self::task::{Kind, Task};
+use crate::guard::{SUCCESS, guarded, status};
+use crate::{libslurm, sys};
+
+/// The hooks, in the order in which Slurm calls them.
 pub trait SpankPlugin {
-    /// Runs in srun, once it has read its options, and for each part of a heterogeneous job. An error stops it.
+    /// Runs in srun after it has read its options, once for each part of a heterogeneous job. An
+    /// error stops srun.
     fn in_srun(_: &mut Srun) -> Result<(), String> {
         Ok(())
     }
@@ -26,7 +31,8 @@ pub trait SpankPlugin {
     /// Runs as root on the node, in each task's process. An error stops the task.
     fn before_task(task: &mut Task) -> Result<(), String>;
 
-    /// Runs in that thread again, for each task, before any is let go. An error stops an srun's step.
+    /// Runs in the thread of `before_step` for each task, before any task is allowed to start. An
+    /// error stops a step of srun's, and is only logged for other steps.
     fn after_fork(_: &mut Task) -> Result<(), String> {
         Ok(())
     }
@@ -36,53 +42,46 @@ pub trait SpankPlugin {
         Ok(())
     }
 
-    /// Runs in that thread again, also if no task was started. An error is only logged.
+    /// Runs in the thread of `before_step`, even if no task started. An error is only logged.
     fn after_step(_: &mut Task) -> Result<(), String> {
         Ok(())
     }
 }
 
-const SUCCESS: c_int = sys::SLURM_SUCCESS as c_int;
+/// Set once `SBATCH_DATA_CLASS` has been copied into the [`inherited_variable`].
+static IS_CLASS_FROM_VARIABLE: AtomicBool = AtomicBool::new(false);
 
-/// Set while the inherited variable stands in for `SBATCH_DATA_CLASS`.
-static VARIABLE_RULES: AtomicBool = AtomicBool::new(false);
-
-pub(super) fn class_option() -> sys::spank_option {
+fn class_option() -> sys::spank_option {
     // Slurm copies these strings and never writes to them.
-    sys::spank_option {
-        name: c"data-class".as_ptr().cast_mut(),
-        arginfo: c"NAME".as_ptr().cast_mut(),
-        usage: c"class of the data that the job handles (also SBATCH_DATA_CLASS)"
-            .as_ptr()
-            .cast_mut(),
-        has_arg: 1,
-        val: 0,
-        cb: Some(class_given),
-    }
+    let usage = c"class of the data that the job handles (also SBATCH_DATA_CLASS)";
+    let [name, arginfo, usage] = [c"data-class", c"NAME", usage].map(|it| it.as_ptr().cast_mut());
+    sys::spank_option { name, arginfo, usage, has_arg: 1, val: 0, cb: Some(class_given) }
 }
 
-/// Slurm hands the option down in this variable, to a job's own jobs and to the later parts of a
-/// heterogeneous job. It ranks it as it does its own: above #SBATCH, below the command line.
+/// The variable in which Slurm passes the option on to jobs that a job submits, and to the later
+/// parts of a heterogeneous job. The variable overrides #SBATCH, and the command line overrides it.
 fn inherited_variable() -> String {
     format!("SLURM_SPANK_{CLASS_OPTION_VARIABLE}")
 }
 
-/// Lets a script's own line beat an inherited class, which would else replace it without a word.
+/// The option's callback. It removes an inherited class that differs from the script's own line,
+/// because the inherited class would silently override that line.
 unsafe extern "C" fn class_given(_: c_int, value: *const c_char, _: c_int) -> c_int {
     early_hook(|| {
-        // SAFETY: Slurm passes the option's value, which lasts for this call.
-        let value = unsafe { memory::bytes(value) };
+        // SAFETY: Slurm passes NULL or the option's value, a C string that lasts for this call.
+        let value = unsafe { libslurm::bytes(value) };
         let name = inherited_variable();
         let differs = env::var_os(&name).is_some_and(|old| Some(old.as_encoded_bytes()) != value);
-        if differs && in_client() && !VARIABLE_RULES.load(Ordering::Relaxed) {
-            // SAFETY: a client reads its options before it starts any thread.
+        if differs && in_client() && !IS_CLASS_FROM_VARIABLE.load(Ordering::Relaxed) {
+            // SAFETY: no other thread can use the environment, because a client reads its options
+            // before it starts any thread.
             unsafe { env::remove_var(name) };
         }
         Ok(())
     })
 }
 
-pub(super) fn check(status: sys::spank_err_t, what: &str) -> Result<(), String> {
+fn check(status: sys::spank_err_t, what: &str) -> Result<(), String> {
     match status {
         sys::SLURM_SUCCESS => Ok(()),
         _ => Err(format!("sguard: cannot {what}: SPANK error {status}")),
@@ -90,17 +89,18 @@ pub(super) fn check(status: sys::spank_err_t, what: &str) -> Result<(), String> 
 }
 
 fn context() -> sys::spank_context_t {
-    // SAFETY: takes no arguments, and may be called from any hook.
+    // SAFETY: the function takes no arguments, and may be called from any hook.
     unsafe { sys::spank_context() }
 }
 
-/// sbatch, salloc or srun.
+/// Whether this process is sbatch, salloc or srun.
 fn in_client() -> bool {
     [sys::S_CTX_LOCAL, sys::S_CTX_ALLOCATOR].contains(&context())
 }
 
-pub(super) fn set_in_client(name: &str, value: &OsStr) {
-    // SAFETY: called only while a client reads its options, before it starts any thread.
+fn set_in_client(name: &str, value: &OsStr) {
+    // SAFETY: no other thread can use the environment, because each caller runs while a client
+    // reads its options, which is before the client starts any thread.
     unsafe { env::set_var(name, value) };
 }
 
@@ -112,13 +112,11 @@ fn keep_large_buffers_mapped() {
     unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) };
 }
 
-/// Logs an error, and reports it to Slurm only in a client: on a node it would drain the node.
-/// Nothing slips through that way, as `before_task` checks what earlier hooks have done.
+/// Logs an error, and returns it to Slurm only in a client, because on a node Slurm would drain the
+/// node. No task escapes that way: `before_task` checks the work of the earlier hooks.
 fn early_hook(hook: impl FnOnce() -> Result<(), String>) -> c_int {
-    match guarded(hook).inspect_err(|message| log_error(message)) {
-        Err(_) if in_client() => sys::SLURM_ERROR,
-        _ => SUCCESS,
-    }
+    let status = status(guarded(hook));
+    if status != SUCCESS && in_client() { status } else { SUCCESS }
 }
 
 /// # Safety
@@ -135,16 +133,18 @@ pub unsafe fn init(handle: sys::spank_t) -> c_int {
             && !is_step
         {
             set_in_client(&inherited_variable(), &class);
-            VARIABLE_RULES.store(true, Ordering::Relaxed);
+            IS_CLASS_FROM_VARIABLE.store(true, Ordering::Relaxed);
         }
-        // SAFETY: the handle is current, and the option is copied.
+        // SAFETY: by the contract `handle` is the running hook's. Slurm copies the option, whose
+        // strings are static.
         let status = unsafe { sys::spank_option_register(handle, &mut class_option()) };
         check(status, "offer --data-class")
     })
 }
 
-/// A variable that the command line overruled must not come back in jobs that this job submits.
-fn hand_down_option() -> Result<(), String> {
+/// If the command line overrode `SBATCH_DATA_CLASS`, jobs that this job submits must not see the
+/// old value.
+fn update_class_variable() -> Result<(), String> {
     if let Some(class) = env::var_os(CLASS_OPTION_VARIABLE)
         && in_client()
         && env::var_os(CLASS_VARIABLE).is_some()
@@ -165,22 +165,19 @@ pub enum Hook {
 }
 
 /// # Safety
-/// As for [`init`].
+/// `handle` is the one that Slurm passed to the running hook.
 #[doc(hidden)]
 pub unsafe fn call<P: SpankPlugin>(hook: Hook, handle: sys::spank_t) -> c_int {
     let (task, is_on_node) = (&mut Task(handle), context() == sys::S_CTX_REMOTE);
-    let may_fail = |verdict: Result<(), String>| {
-        verdict.inspect_err(|message| log_error(message)).map_or(sys::SLURM_ERROR, |()| SUCCESS)
-    };
     match hook {
         Hook::AfterOptions if is_on_node => early_hook(|| P::before_step(task)),
         Hook::AfterOptions if context() == sys::S_CTX_LOCAL => {
-            early_hook(|| hand_down_option().and_then(|()| P::in_srun(&mut Srun(handle))))
+            early_hook(|| update_class_variable().and_then(|()| P::in_srun(&mut Srun(handle))))
         }
-        Hook::AfterOptions => early_hook(hand_down_option),
-        Hook::BeforeTask => may_fail(guarded(|| P::before_task(task))),
-        Hook::AsUser => may_fail(guarded(|| P::as_user(task))),
-        Hook::AfterFork if task.kind() == Kind::Srun => may_fail(guarded(|| P::after_fork(task))),
+        Hook::AfterOptions => early_hook(update_class_variable),
+        Hook::BeforeTask => status(guarded(|| P::before_task(task))),
+        Hook::AsUser => status(guarded(|| P::as_user(task))),
+        Hook::AfterFork if task.kind() == Kind::Srun => status(guarded(|| P::after_fork(task))),
         Hook::AfterFork => early_hook(|| P::after_fork(task)),
         Hook::Exit if is_on_node => early_hook(|| P::after_step(task)),
         Hook::Exit => SUCCESS,

@@ -8,28 +8,30 @@ use std::ptr;
 use sguard_slurm::container::INTERACTIVE_STEP;
 use sguard_types::JobId;
 
-use super::spank::{check, class_option};
-use super::{c_string, memory, sys};
+use super::{check, class_option};
+use crate::libslurm::{self, c_string};
+use crate::sys;
 
 /// The kernel's limit for one variable.
 const MOST_VARIABLE_BYTES: usize = 128 << 10;
 
+/// The kinds of step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Batch,
-    /// It lasts as long as the job, and takes in ssh sessions.
+    /// The step that lasts as long as the job, and adopts ssh sessions.
     Extern,
     Srun,
 }
 
-/// A step, or one of its tasks. It exists only during a hook, so its handle is always current.
+/// A step, or one of its tasks. The value exists only during a hook, so its handle is valid.
 pub struct Task(pub(super) sys::spank_t);
 
 impl Task {
-    /// `item` is one that Slurm writes to a `uint32_t`.
+    /// `item` must be one for which Slurm writes a `uint32_t`.
     fn number(&self, item: sys::spank_item_t) -> Result<u32, String> {
         let mut number = 0_u32;
-        // SAFETY: the handle is current, and each caller names an item of that type.
+        // SAFETY: the handle is valid, and the pointer is to a `u32`, as each caller's item needs.
         let status = unsafe { sys::spank_get_item(self.0, item, &raw mut number) };
         check(status, "identify the task").map(|()| number)
     }
@@ -47,7 +49,7 @@ impl Task {
         }
     }
 
-    /// As squeue writes it after the job's id and a dot.
+    /// The step's name, as squeue writes it after `JOB.`.
     pub fn step_name(&self) -> Result<String, String> {
         Ok(match self.number(sys::S_JOB_STEPID)? {
             sys::SLURM_BATCH_SCRIPT => "batch".into(),
@@ -64,21 +66,21 @@ impl Task {
     /// For a batch step, Slurm's own copy of the script.
     pub fn program(&self) -> Option<PathBuf> {
         let (mut count, mut words): (c_int, *mut *mut c_char) = (0, ptr::null_mut());
-        // SAFETY: the handle is current, and the item takes pointers to these two types.
+        // SAFETY: the handle is valid, and `S_JOB_ARGV` takes pointers to an `int` and a `char **`.
         let status =
             unsafe { sys::spank_get_item(self.0, sys::S_JOB_ARGV, &raw mut count, &raw mut words) };
         check(status, "read the command").ok()?;
         // SAFETY: Slurm left an array of `count` strings of its own, and the first is copied at once.
-        let words = unsafe { memory::entries(words, count.clamp(0, 1) as usize) };
+        let words = unsafe { libslurm::entries(words, count.clamp(0, 1) as usize) };
         words.first().map(|word| OsStr::from_bytes(word).into())
     }
 
-    /// What the step was started with. Users can set it to anything.
+    /// The step's `--data-class`. Users can set it to anything.
     pub fn class_option(&self) -> Option<String> {
         self.value_of(class_option())
     }
 
-    /// An option of any plugin's. Slurm tells only in a task's hooks.
+    /// The value of any plugin's option. Slurm gives it only in the hooks of a task.
     pub fn option(&self, name: &'static CStr) -> Option<String> {
         self.value_of(sys::spank_option {
             name: name.as_ptr().cast_mut(),
@@ -89,11 +91,11 @@ impl Task {
 
     fn value_of(&self, mut option: sys::spank_option) -> Option<String> {
         let mut value = ptr::null_mut();
-        // SAFETY: the handle is current, and both other arguments outlive the call.
+        // SAFETY: the handle is valid, and both other arguments outlive the call.
         let status = unsafe { sys::spank_option_getopt(self.0, &mut option, &mut value) };
         check(status, "read an option").ok()?;
         // SAFETY: Slurm left NULL or a string of its own there, which is copied at once.
-        unsafe { memory::bytes(value) }.map(|text| String::from_utf8_lossy(text).into_owned())
+        unsafe { libslurm::bytes(value) }.map(|text| String::from_utf8_lossy(text).into_owned())
     }
 
     /// A variable of the job's environment. Users can set it to anything.
@@ -101,22 +103,22 @@ impl Task {
         let (name, mut value) =
             (c_string(name.as_bytes()), Vec::<c_char>::with_capacity(MOST_VARIABLE_BYTES));
         let (buffer, size) = (value.as_mut_ptr(), MOST_VARIABLE_BYTES as c_int);
-        // SAFETY: the handle is current, the name ends in NUL, and the buffer has room for `size`.
+        // SAFETY: the handle is valid, the name ends in NUL, and the buffer has room for `size`.
         let status = unsafe { sys::spank_getenv(self.0, name.as_ptr(), buffer, size) };
         check(status, "read a variable").ok()?;
         // SAFETY: on success Slurm has written a string with its NUL there, which is copied at once.
-        unsafe { memory::bytes(buffer) }.map(|text| OsStr::from_bytes(text).into())
+        unsafe { libslurm::bytes(buffer) }.map(|text| OsStr::from_bytes(text).into())
     }
 
     /// Sets a variable in the task's environment; `None` removes it.
     pub fn set_env(&mut self, name: &str, value: Option<&OsStr>) -> Result<(), String> {
         let variable = c_string(name.as_bytes());
         let status = match value.map(|value| c_string(value.as_encoded_bytes())) {
-            // SAFETY: the handle is current, and both strings end in NUL and are copied.
+            // SAFETY: the handle is valid, and both strings end in NUL and are copied.
             Some(value) => unsafe {
                 sys::spank_setenv(self.0, variable.as_ptr(), value.as_ptr(), 1)
             },
-            // SAFETY: the handle is current, and the name ends in NUL.
+            // SAFETY: the handle is valid, and the name ends in NUL.
             None => unsafe { sys::spank_unsetenv(self.0, variable.as_ptr()) },
         };
         check(status, &format!("set {name}"))
