@@ -5,10 +5,10 @@ use serde::Serialize;
 use serde_json::json;
 use sguard_incident::quarantine;
 use sguard_slurm::Node;
-use sguard_state::job_record::Stored;
+use sguard_state::job_record::RecordFile;
 use sguard_sys::invoker::admin;
 use sguard_types::{JobId, Run};
-use sguard_wipe::{By, abandon, deletion, dirt, finish};
+use sguard_wipe::{By, abandon, deletion, finish, pending};
 
 use crate::Output;
 
@@ -39,14 +39,14 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
         !quarantine::is_on(),
         "{node} is quarantined, and a wipe would destroy evidence; first run `sguard quarantine --release {node}`"
     );
-    let survey = dirt::survey(&node, |_| true)?;
+    let survey = pending::find(&node, |_| true)?;
     let given_up = arguments.abandon.zip(arguments.reason.as_ref());
     if let Some((job, _)) = given_up {
-        let is_there = survey.over.iter().any(|stored| stored.run.job == job);
+        let is_there = survey.runs.iter().any(|stored| stored.run.job == job);
         ensure!(is_there, "job {job} has left nothing on {node}; see `sguard status`");
     }
     let mut rows = Vec::new();
-    for stored in survey.over {
+    for stored in survey.runs {
         // What can still be wiped is.
         let mut row = wipe(stored, &node);
         if let Some((_, reason)) = given_up.filter(|&(job, _)| job == stored.run.job && !row.wiped)
@@ -59,7 +59,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
         rows.push(row);
     }
     let deleted = deletion::delete_all();
-    let unanswered = survey.unanswered.map(|error| error.to_string());
+    let unanswered = survey.slurm_error.map(|error| error.to_string());
     let is_clean = unanswered.is_none() && rows.iter().all(|row| row.wiped || row.abandoned);
 
     if out.json {
@@ -82,7 +82,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     Ok(is_clean)
 }
 
-fn wipe(stored: Stored, node: &Node) -> Row {
+fn wipe(stored: RecordFile, node: &Node) -> Row {
     let (wiped, message) = match finish(stored, By::Admin) {
         Ok(receipt) => (true, receipt.unwrap_or("another process has just wiped it".into())),
         Err(cause) => {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sguard_data::{Entry, expire, export, ingest, listing};
+use sguard_state::format::{self, Format};
 
 const DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats");
 
@@ -31,6 +32,12 @@ fn opens_whole<T: Serialize + DeserializeOwned>(text: &str) {
     assert!(holds(&now, &serde_json::from_str(text).unwrap()), "{now}\n{text}");
 }
 
+fn opens_whole_as<T: Serialize + DeserializeOwned>(format: Format, name: &str) {
+    let text = sample(name);
+    let now = json!(format.versioned(format.decode::<T>(text.as_bytes()).unwrap()));
+    assert!(holds(&now, &serde_json::from_str(&text).unwrap()), "{now}\n{text}");
+}
+
 fn sguard(arguments: &str) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_sguard"));
     let output = command
@@ -50,8 +57,8 @@ fn the_state_of_jobs_and_daemons() {
     opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record.json"));
     opens_whole::<sguard_state::status::Status>(&sample("status.json"));
     opens_whole::<sguard_firewall::Allowed>(&sample("firewall.json"));
-    opens_whole::<sguard_state::gpu_use::Stored>(&sample("gpu-use.json"));
-    opens_whole::<sguard_policy_file::LastGood>(&sample("last-good.json"));
+    opens_whole_as::<sguard_state::gpu_use::UsesByRun>(format::GPU_USE, "gpu-use.json");
+    opens_whole_as::<sguard_policy_file::LastGood>(format::LAST_GOOD_POLICY, "last-good.json");
     opens_whole::<sguard_audit_chain::local::Anchors>(&sample("anchors.json"));
     opens_whole::<sguard_monitor::store::Stored>(&sample("health.json"));
     opens_whole::<sguard_access::grants::Stored>(&sample("grants.ledger"));

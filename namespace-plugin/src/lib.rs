@@ -9,7 +9,7 @@ use sguard_slurm::QueueEntry;
 use sguard_slurm_plugin::namespace::NamespacePlugin;
 use sguard_state::job_record::{JobRecord, Verdict};
 use sguard_types::JobId;
-use sguard_view::Inside;
+use sguard_view::EnteredView;
 
 struct Sguard;
 
@@ -37,7 +37,7 @@ fn enter_view(job: JobId, uid: u32) -> io::Result<()> {
         Some(view) if view.is_sealed && uid != record.uid => {
             Err(io::Error::other("it is another user's"))
         }
-        Some(view) => Inside::enter(record.run, view)?.seal(),
+        Some(view) => EnteredView::enter(record.run, view)?.seal(),
     }
 }
 

@@ -9,11 +9,11 @@ use sguard_daemon::bell::Bell;
 use sguard_daemon::{Alarm, IDLE, repeat};
 use sguard_incident::quarantine;
 use sguard_slurm::Node;
-use sguard_state::job_record::Stored;
+use sguard_state::job_record::RecordFile;
 use sguard_state::paths;
-use sguard_state::status::Presence;
+use sguard_state::status::StepLock;
 use sguard_types::Run;
-use sguard_wipe::{By, deletion, dirt, dirty, finish};
+use sguard_wipe::{By, deletion, dirty, finish, pending};
 
 /// The pause while there are jobs. The end of a step rings no bell.
 const PERIOD: Duration = Duration::from_secs(2);
@@ -53,14 +53,14 @@ impl Sweeper {
             return Ok(IDLE);
         }
         let mut has_jobs = false;
-        let survey = dirt::survey(&self.node.clone(), |others| {
+        let survey = pending::find(&self.node.clone(), |others| {
             has_jobs = !others.is_empty();
             self.is_time_to_ask(others)
         })?;
-        let is_busy = !survey.over.is_empty() || !self.ask_at.is_empty();
-        let idle = survey.over.into_iter().filter(|stored| !stored.is_being_cleaned());
+        let is_busy = !survey.runs.is_empty() || !self.ask_at.is_empty();
+        let idle = survey.runs.into_iter().filter(|stored| !stored.is_being_cleaned());
         let (failed, untried): (Vec<_>, Vec<_>) =
-            idle.partition(|stored| dirt::failure(stored.run).is_some());
+            idle.partition(|stored| pending::failure(stored.run).is_some());
         untried.into_iter().for_each(|stored| self.finish(stored));
         // A wipe that has failed is left to the admin, until they put the node back in service.
         // The epilog that has just failed is still about to drain it.
@@ -69,7 +69,7 @@ impl Sweeper {
         if self.retry_at.is_some_and(|at| at <= Instant::now()) {
             let is_drained = self.node.is_drained().map_err(io::Error::other)?;
             for stored in failed {
-                match dirt::failure(stored.run).filter(|_| is_drained) {
+                match pending::failure(stored.run).filter(|_| is_drained) {
                     // The reason is missing if slurmctld was away.
                     Some(why) => {
                         let cause = dirty(stored.run.job, why);
@@ -85,13 +85,13 @@ impl Sweeper {
             (_, true) => PERIOD,
             _ => IDLE,
         };
-        survey.unanswered.map_or(Ok(pause), |error| Err(io::Error::other(error)))
+        survey.slurm_error.map_or(Ok(pause), |error| Err(io::Error::other(error)))
     }
 
     /// A node whose jobs all have a step sends slurmctld nothing.
-    fn is_time_to_ask(&mut self, runs: &[Stored]) -> bool {
+    fn is_time_to_ask(&mut self, runs: &[RecordFile]) -> bool {
         let now = Instant::now();
-        let deserted = runs.iter().map(|stored| stored.run).filter(|&run| !Presence::is_held(run));
+        let deserted = runs.iter().map(|stored| stored.run).filter(|&run| !StepLock::is_held(run));
         let when = |run| (run, self.ask_at.get(&run).copied().unwrap_or(now + DESERTED));
         self.ask_at = deserted.map(when).collect();
         let is_time = self.ask_at.values().any(|&at| at <= now);
@@ -101,7 +101,7 @@ impl Sweeper {
         is_time
     }
 
-    fn finish(&self, stored: Stored) {
+    fn finish(&self, stored: RecordFile) {
         match finish(stored, By::Daemon) {
             Ok(Some(receipt)) => tracing::info!("job {}: {receipt}", stored.run.job),
             Ok(None) => {}

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::{io, thread};
 
-use sguard_firewall::{Member, sshd};
+use sguard_firewall::{JoinedFirewall, sshd};
 use sguard_sys::{sockets, terminal};
 use sguard_types::{ClassName, Console, ConsoleRefusal};
 
@@ -15,17 +15,17 @@ pub const CHECK_VARIABLE: &str = "SGUARD_NEEDS_TERMINAL";
 
 /// A connection whose bytes the kernel counts.
 pub struct Counted {
-    member: Member,
+    joined: JoinedFirewall,
     connection: OwnedFd,
 }
 
 /// `None` for a session that the console's rules are not about.
 pub fn guard(
-    member: Member,
+    joined: JoinedFirewall,
     class: &ClassName,
     session: &mut Session,
 ) -> Result<Option<Counted>, Denied> {
-    let console = member.0.allowed.console;
+    let console = joined.0.allowed.console;
     if console == Console::Any {
         return Ok(None);
     }
@@ -33,24 +33,24 @@ pub fn guard(
     let connection = sockets::own()?.next();
     let connection =
         connection.ok_or_else(|| io::Error::other("its connection cannot be found"))?;
-    if sockets::peer(&connection).is_some_and(|peer| member.is_own_node(peer)) {
+    if sockets::peer(&connection).is_some_and(|peer| joined.is_own_node(peer)) {
         return Ok(None);
     }
     if console == Console::None {
         return Err(Denied::Refused(console.refusal(class)));
     }
-    if member.0.usage()?.is_cut {
+    if joined.0.usage()?.is_cut {
         return Err(Denied::Refused(ConsoleRefusal::at_limit(class)));
     }
     if sshd::Config::read().serves_sftp_itself() {
         let cause = "sshd here has internal-sftp, which would copy files out of the job";
         return Err(io::Error::other(cause).into());
     }
-    member.count_ssh(connection.as_fd())?;
+    joined.count_ssh(connection.as_fd())?;
     // sshd learns only later whether the client wants a terminal, and does not call PAM again.
     session.set_env(CHECK_VARIABLE, class.as_str().as_ref())?;
     session.set_env("LD_PRELOAD", &preload::own_file()?)?;
-    Ok(Some(Counted { member, connection }))
+    Ok(Some(Counted { joined, connection }))
 }
 
 impl Counted {
@@ -58,7 +58,7 @@ impl Counted {
     /// Call it last: a process with threads cannot enter a user namespace.
     pub fn end_at_limit(self) -> io::Result<()> {
         let watch =
-            move || self.member.wait_for_cut().and_then(|()| sockets::reset(&self.connection));
+            move || self.joined.wait_for_cut().and_then(|()| sockets::reset(&self.connection));
         thread::Builder::new().name("sguard-console".into()).spawn(watch).map(drop)
     }
 }

@@ -14,7 +14,7 @@ use sguard_firewall::Firewall;
 use sguard_state::job_record::{self, JobRecord, Verdict};
 use sguard_sys::users;
 use sguard_types::ConsoleRefusal;
-use sguard_view::Inside;
+use sguard_view::EnteredView;
 use sguard_view::caches::Caches;
 
 use crate::pam::Session;
@@ -69,11 +69,11 @@ fn join(session: &mut Session, record: &JobRecord) -> Result<(), Denied> {
     }
     let firewall = record.has_firewall.then(|| Firewall::open(record.run)).transpose()?.flatten();
     let counted = match (firewall.map(Firewall::join).transpose()?, &record.class) {
-        (Some(member), Some(class)) => console::guard(member, class, session)?,
+        (Some(joined), Some(class)) => console::guard(joined, class, session)?,
         _ => None,
     };
     if let Some(view) = record.view {
-        Inside::enter(record.run, view)?.seal()?;
+        EnteredView::enter(record.run, view)?.seal()?;
     }
     counted.map_or(Ok(()), console::Counted::end_at_limit)?;
     let mut variables = Vec::from_iter(

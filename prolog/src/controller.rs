@@ -7,17 +7,17 @@ use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use sguard_audit::{Action, Outcome, Record, Spool};
-use sguard_policy::{Admission, Policy, Reason, Snapshot};
-use sguard_policy_file::snapshot::{PLUGIN_SPOOL, read_snapshot};
+use sguard_policy::{Admission, Policy, Reason};
+use sguard_policy_file::snapshot::PLUGIN_SPOOL;
 use sguard_slurm::{QueueEntry, ScriptEnv, comment};
 use sguard_slurm_config::SlurmConf;
-use sguard_state::paths::{self, SPOOL_DIR};
+use sguard_state::paths::SPOOL_DIR;
 use sguard_state::running::{Mark, SensitiveJob};
 use sguard_types::TimeLimit;
 use sguard_types::text::printable;
 
-use crate::recheck::{Passed, Vantage, needs_attestation, recheck, stamp_of};
-use crate::stop::{Stop, tell};
+use crate::decision::{self, needs_attestation, stamp_of};
+use crate::not_started::{NotStarted, notify_client};
 
 const HOST: &str = "the controller";
 /// The plugin judges a new time limit by its own, later clock.
@@ -38,46 +38,41 @@ fn run(job: &ScriptEnv) -> Result<()> {
     let policy = sguard_policy_file::load_on_controller();
     let checked = match &policy {
         Ok(policy) => check(job, policy),
-        Err(error) => Err(Stop::host("the controller has no valid policy", error)),
+        Err(error) => Err(NotStarted::because("the controller has no valid policy")(error)),
     };
-    let Err(stop) = checked else {
+    let Err(reason) = checked else {
         return Ok(());
     };
     let (policy, entry) = (policy.ok(), QueueEntry::of(job.job));
-    if let Err(error) = record(job, policy.as_ref(), &stop, entry.as_ref().ok()) {
+    if let Err(error) = record(job, policy.as_ref(), &reason, entry.as_ref().ok()) {
         eprintln!("sguard: cannot write an audit record: {error}");
     }
     let entry = entry?;
     if entry.is_batch {
-        return Ok(stop.take_back(&entry, HOST)?);
+        return Ok(reason.hold_or_requeue(&entry, HOST)?);
     }
-    tell(
+    notify_client(
         &entry,
-        &stop.message(HOST, policy.as_ref().and_then(|policy| policy.contact.as_deref())),
+        &reason.message(HOST, policy.as_ref().and_then(|policy| policy.contact.as_deref())),
     )?;
-    bail!("job refused: {}", stop.summary())
+    bail!("job refused: {}", reason.summary())
 }
 
-fn snapshot() -> Option<Snapshot> {
-    let conf = SlurmConf::here().ok()?;
-    read_snapshot(&paths::snapshot(conf.state_save_location())).ok()
-}
-
-fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), Stop> {
-    let is_silenced = stamp_of(job).is_some_and(|stamp| stamp.is_final && !stamp.protections.mail)
+fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), NotStarted> {
+    let has_no_mail = stamp_of(job).is_some_and(|stamp| stamp.is_final && !stamp.protections.mail)
         && SlurmConf::here().is_ok_and(|conf| conf.has_sguard_last());
-    let Passed { admission, entry } = recheck(job, policy, Vantage::Controller(&snapshot))?;
+    let (admission, entry) = decision::on_controller(job, policy)?;
     if let Some(entry) = entry.as_ref().filter(|_| !admission.permits.is_empty()) {
         bind_to_permits(job, policy, &admission, entry)?;
     }
     let finished = (mark(job, policy, &admission)
-        .map_err(|error| Stop::host("the job's class cannot be noted", error)))
+        .map_err(NotStarted::because("the job's class cannot be noted")))
     .and_then(|()| {
-        put_right(job, &admission, entry, is_silenced)
-            .map_err(|error| Stop::host("the job cannot be updated", error))
+        update_job(job, &admission, entry, has_no_mail)
+            .map_err(NotStarted::because("the job cannot be updated"))
     });
-    finished.or_else(|stop| match admission.enforced() {
-        Some(class) if !class.is_plain() || !admission.permits.is_empty() => Err(stop),
+    finished.or_else(|reason| match admission.enforced() {
+        Some(class) if !class.is_plain() || !admission.permits.is_empty() => Err(reason),
         _ => Ok(()),
     })
 }
@@ -88,14 +83,15 @@ fn bind_to_permits(
     policy: &Policy,
     admission: &Admission,
     entry: &QueueEntry,
-) -> Result<(), Stop> {
+) -> Result<(), NotStarted> {
     let end = admission.permits.iter().map(|permit| permit.until).min().unwrap_or(Timestamp::MAX);
     let left = TimeLimit::at_most(end.duration_since(Timestamp::now() + CHANGE_TAKES));
     if stamp_of(job).is_some_and(|stamp| stamp.is_open_ended)
         && entry.time_limit.is_none_or(|limit| Some(limit) > left)
     {
-        let left = left.ok_or(Stop::Host("its grant or override ends within a minute".into()))?;
-        entry.set_time_limit(left).map_err(|it| Stop::host("the job cannot be updated", it))?;
+        let left =
+            left.ok_or(NotStarted::Host("its grant or override ends within a minute".into()))?;
+        entry.set_time_limit(left).map_err(NotStarted::because("the job cannot be updated"))?;
     }
     admission.permits.iter().try_for_each(|permit| {
         let message = format!("starts under {}, until {:.0}", permit.title(), permit.until);
@@ -105,7 +101,7 @@ fn bind_to_permits(
             record.details = Some(json!({ "event": "use", "grant": permit.id }));
             append(&record)
         });
-        recorded.map_err(|error| Stop::host("the audit log cannot be written", error))
+        recorded.map_err(NotStarted::because("the audit log cannot be written"))
     })
 }
 
@@ -131,11 +127,11 @@ fn mark(job: &ScriptEnv, policy: &Policy, admission: &Admission) -> std::io::Res
 
 /// Drops the note of an earlier hold. A job from before sguard gets its class shown here, and
 /// one that a later plugin has changed gets back its class and loses its mail.
-fn put_right(
+fn update_job(
     job: &ScriptEnv,
     admission: &Admission,
     entry: Option<QueueEntry>,
-    is_silenced: bool,
+    has_no_mail: bool,
 ) -> Result<(), sguard_slurm::Error> {
     let entry = match entry {
         Some(entry) => entry,
@@ -156,7 +152,7 @@ fn put_right(
     comment.set(comment::OBSERVED, &if_so(is_observed));
     comment.set(comment::ATTESTED, &if_so(needs_attestation(admission) && !is_observed));
     let mail =
-        if is_silenced || admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
+        if has_no_mail || admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
     entry
         .set_admin_comment(&comment)
         .and(mail)
@@ -166,18 +162,18 @@ fn put_right(
 fn record(
     job: &ScriptEnv,
     policy: Option<&Policy>,
-    stop: &Stop,
+    reason: &NotStarted,
     entry: Option<&QueueEntry>,
 ) -> std::io::Result<()> {
     let fate = match entry.filter(|entry| entry.is_batch) {
         None => "refused",
-        Some(entry) if stop.requeues(entry) => "requeued",
+        Some(entry) if reason.requeues(entry) => "requeued",
         Some(_) => "held",
     };
-    let message = format!("{fate} at its start: {}", stop.summary());
+    let message = format!("{fate} at its start: {}", reason.summary());
     let mut record = about(job, policy, Action::Hold, Outcome::Failure, message)?;
-    record.class = stop.class().map(ToString::to_string).or(record.class);
-    record.rules = Reason::rules(stop.reasons());
+    record.class = reason.class().map(ToString::to_string).or(record.class);
+    record.rules = Reason::rules(reason.reasons());
     append(&record)
 }
 

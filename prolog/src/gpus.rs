@@ -7,14 +7,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use sguard_gpu::nvml::Identity;
 use sguard_gpu::worker;
-use sguard_slurm::{Node, gpu_device_files};
+use sguard_slurm::gpu_device_files;
+
+use crate::start::Start;
 
 /// The driver's list of the device file that opens each instance.
 const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
 
 /// `positions` count in Slurm's list for the node, whose order need not be the driver's.
-pub fn uuids_at(node: &Node, positions: &[usize], timeout: Duration) -> Result<Vec<String>> {
-    let all = worker::inventory(timeout)?;
+pub fn uuids_of_job(Start { job, node, policy, .. }: Start) -> Result<Vec<String>> {
+    let (positions, timeout) = (&job.gpus, policy.gpu.wipe_timeout_seconds);
+    let all = worker::inventory(Duration::from_secs(timeout.into()))?;
     let has_mig = all.iter().any(|gpu| gpu.mig.is_some());
     if !has_mig && positions.iter().copied().eq(0..all.len()) {
         return Ok(all.into_iter().map(|gpu| gpu.uuid).collect());

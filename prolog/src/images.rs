@@ -10,11 +10,11 @@ use sguard_state::job_record::{ImageCheck, JobRecord};
 use sguard_state::status;
 use sguard_types::text::printable;
 use sguard_types::{Container, Mode};
-use sguard_view::image_check::Question;
+use sguard_view::image_check::ImageRequest;
 
 /// `None` unless the SPANK plugin has started this process.
 pub fn serve() -> Option<ExitCode> {
-    let answered = Question::take()?.and_then(answer);
+    let answered = ImageRequest::take()?.and_then(answer);
     let printed = answered.and_then(|refusal| Ok(serde_json::to_writer(io::stdout(), &refusal)?));
     Some(
         printed
@@ -23,7 +23,7 @@ pub fn serve() -> Option<ExitCode> {
     )
 }
 
-fn answer(Question { run, step, containers }: Question) -> io::Result<Option<String>> {
+fn answer(ImageRequest { run, step, containers }: ImageRequest) -> io::Result<Option<String>> {
     let record = JobRecord::of(run)?.ok_or(io::Error::other("the job has ended"))?;
     let check = record.images().ok_or(io::ErrorKind::InvalidData)?;
     let verdicts = match containers {

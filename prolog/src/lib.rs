@@ -5,29 +5,27 @@
 
 #![forbid(unsafe_code)]
 
-mod clean_up;
+mod background;
 mod controller;
-mod files;
+mod decision;
+mod epilog;
 mod gpus;
 mod images;
-mod neighbours;
-mod network;
+mod not_started;
 mod posture;
-mod prepare;
-mod protect;
-mod recheck;
+mod prolog;
 mod start;
 mod start_record;
-mod stop;
+mod steps;
 
 use std::process::ExitCode;
 
 use sguard_incident::drain::Cause;
 use sguard_slurm::{Node, ScriptEnv};
 
-pub use crate::clean_up::epilog;
 pub use crate::controller::on_controller;
-pub use crate::prepare::prolog;
+pub use crate::epilog::epilog;
+pub use crate::prolog::prolog;
 
 pub fn main(
     name: &'static str,
@@ -58,22 +56,4 @@ pub fn main(
         eprintln!("sguard: cannot record the drain: {error}");
     }
     ExitCode::FAILURE
-}
-
-/// Most steps wait for another program. And srun looks for ready nodes after 100 ms, and then not
-/// for another 200.
-fn side_by_side<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B) -> (A, B) {
-    std::thread::scope(|scope| {
-        let (one, other) = (scope.spawn(one), other());
-        (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)
-    })
-}
-
-/// A thread would cost an ordinary job more than it saves.
-fn side_by_side_if<A: Send, B>(
-    is_slow: bool,
-    one: impl FnOnce() -> A + Send,
-    other: impl FnOnce() -> B,
-) -> (A, B) {
-    if is_slow { side_by_side(one, other) } else { (one(), other()) }
 }

@@ -6,9 +6,9 @@ use sguard_policy::{Admission, Reason};
 use sguard_slurm::QueueEntry;
 use sguard_types::{Postures, Requirement};
 
-use crate::recheck::{Vantage, is_posture_waived, recheck};
+use crate::decision::{self, is_posture_waived};
+use crate::not_started::NotStarted;
 use crate::start::Start;
-use crate::stop::Stop;
 
 pub struct Measured {
     pub posture: Posture,
@@ -16,37 +16,38 @@ pub struct Measured {
     pub waived: Vec<Reason>,
 }
 
-pub fn is_asked(admission: &Admission) -> bool {
+pub fn is_required(admission: &Admission) -> bool {
     admission.class.is_some_and(|(_, class)| !class.node_requires.is_empty())
 }
 
-pub fn check(start: Start, admission: &Admission) -> Result<Option<Measured>, Stop> {
+pub fn check(start: Start, admission: &Admission) -> Result<Option<Measured>, NotStarted> {
     let Start { job, node, conf, policy } = start;
-    let Some((_, class)) = admission.class.filter(|_| is_asked(admission)) else { return Ok(None) };
+    let Some((_, class)) = admission.class.filter(|_| is_required(admission)) else {
+        return Ok(None);
+    };
     let gpus = || read_gpus(node, conf, &policy.health);
     let posture = Posture::measure(&class.node_requires, &policy.posture, gpus);
     // That is the controller's to judge.
     let meets = posture.meets.iter().copied().chain([Requirement::Attested]).collect();
     let own = Postures::from([(node.name().to_owned(), meets)]);
-    match recheck(job, policy, Vantage::OtherNode(Some(&own))) {
-        Ok(passed) => {
-            let mut waived = passed.admission.waived;
+    match decision::on_each_node(job, policy, Some(&own)) {
+        Ok(Admission { mut waived, .. }) => {
             waived.retain(Reason::is_untrusted_node);
             Ok(Some(Measured { posture, waived }))
         }
-        Err(Stop::Untrusted(refusal))
+        Err(NotStarted::Untrusted(refusal))
             if QueueEntry::of(job.job).is_ok_and(|entry| is_posture_waived(job, &entry)) =>
         {
             Ok(Some(Measured { posture, waived: refusal.reasons }))
         }
-        Err(stop) => {
+        Err(reason) => {
             // So that the job is not sent here again, should the daemon be down.
-            if let Stop::Untrusted(_) = stop
+            if let NotStarted::Untrusted(_) = reason
                 && let Err(error) = Posture::under(policy, gpus).report(node)
             {
                 eprintln!("sguard: cannot report the node's posture: {error}");
             }
-            Err(stop)
+            Err(reason)
         }
     }
 }

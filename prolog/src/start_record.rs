@@ -10,23 +10,53 @@ use sguard_state::job_record::JobRecord;
 use sguard_types::text::printable;
 use sguard_types::{Access, Egress, Protections, ScratchMethod};
 
-use crate::recheck::stamp_of;
-use crate::start::Provided;
-use crate::stop::Stop;
+use crate::decision::stamp_of;
+use crate::not_started::NotStarted;
+use crate::posture::Measured;
+use crate::steps::OpenStores;
 
 /// A store's name stands in a record twice at the most, and this many bytes of them fit beside the rest.
 const NAMES_BYTES: usize = 3 << 10;
 
+const NO_LOG: &str = "the audit log cannot be written";
+
+/// What the prolog has given a job.
+pub struct Prepared {
+    pub protections: Protections,
+    pub stores: OpenStores,
+    pub measured: Option<Measured>,
+}
+
+/// Records the job's start, or why it does not start. If `[audit] when_full` says so, a job whose
+/// start cannot be recorded does not start.
 pub fn write(
     job: &ScriptEnv,
     node: &Node,
     policy: Option<&Policy>,
     record: &JobRecord,
-    prepared: &Result<Provided, Stop>,
+    mut prepared: Result<Prepared, NotStarted>,
+) -> Result<(), NotStarted> {
+    let class = policy.zip(record.class.as_ref()).and_then(|(it, name)| it.classes.get(name));
+    let when_full = policy.map(|policy| policy.audit).unwrap_or_default().when_full;
+    let needs_record = when_full.refuses(class, record.mode);
+    if let Some(dir) = needs_record.then(|| sguard_audit::full_dir(false)).flatten() {
+        prepared =
+            prepared.and(Err(NotStarted::Host(format!("{NO_LOG}: the disk of {dir} is full"))));
+    }
+    let appended = append(job, node, policy, record, &prepared);
+    prepared.and(if needs_record { appended.map_err(NotStarted::because(NO_LOG)) } else { Ok(()) })
+}
+
+fn append(
+    job: &ScriptEnv,
+    node: &Node,
+    policy: Option<&Policy>,
+    record: &JobRecord,
+    prepared: &Result<Prepared, NotStarted>,
 ) -> io::Result<()> {
     let (outcome, message) = match prepared {
         Ok(it) => (Outcome::Success, describe(record, &it.protections)),
-        Err(stop) => (Outcome::Failure, format!("refused: {}", stop.summary())),
+        Err(reason) => (Outcome::Failure, format!("refused: {}", reason.summary())),
     };
     let mut start = Record::of_job(record, Action::Start, outcome, message)?;
     start.policy = policy.map(|policy| policy.digest.clone());
@@ -38,7 +68,7 @@ pub fn write(
     let measured = prepared.as_ref().ok().and_then(|it| it.measured.as_ref());
     start.rules = match prepared {
         Ok(_) => measured.map(|it| Reason::rules(&it.waived)).unwrap_or_default(),
-        Err(stop) => Reason::rules(stop.reasons()),
+        Err(reason) => Reason::rules(reason.reasons()),
     };
     if let Some(it) = measured.filter(|it| !it.waived.is_empty()) {
         start.message += &format!("; would be refused: {}", Reason::summary(&it.waived));
@@ -66,10 +96,10 @@ pub fn write(
         "gpus_to_wipe": record.gpu_wipe.as_ref().map(|wipe| &wipe.uuids),
     }));
     let unruled = if record.is_confined() { Access::Read } else { Access::Write };
-    let stores = prepared.iter().flat_map(|Provided { stores, .. }| {
+    let stores = prepared.iter().flat_map(|Prepared { stores, .. }| {
         let named =
-            stores.named.iter().map(|(name, &access)| Reach { name, access, is_named: true });
-        named.chain(stores.others.iter().map(|name| Reach {
+            stores.named.iter().map(|(name, &access)| StoreAccess { name, access, is_named: true });
+        named.chain(stores.others.iter().map(|name| StoreAccess {
             name,
             access: unruled,
             is_named: false,
@@ -90,7 +120,7 @@ pub fn write(
     Ok(())
 }
 
-struct Reach<'s> {
+struct StoreAccess<'s> {
     name: &'s str,
     access: Access,
     /// Its class has the store. To any other, only Unix's permissions apply.
@@ -98,7 +128,10 @@ struct Reach<'s> {
 }
 
 /// Takes as many as fit.
-fn with_stores<'s>(mut record: Record, stores: &mut impl Iterator<Item = Reach<'s>>) -> Record {
+fn with_stores<'s>(
+    mut record: Record,
+    stores: &mut impl Iterator<Item = StoreAccess<'s>>,
+) -> Record {
     let (mut writable, mut others, mut bytes) = (Vec::new(), Vec::new(), 0);
     while let Some(store) = (bytes < NAMES_BYTES).then(|| stores.next()).flatten() {
         let name = printable(store.name, 200);

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{io, thread};
 
-use sguard_firewall::Member;
+use sguard_firewall::JoinedFirewall;
 use sguard_slurm::{SrunOutput, srun_output};
 use sguard_slurm_plugin::log_error;
 use sguard_slurm_plugin::spank::{Kind, Srun, Task};
@@ -47,15 +47,19 @@ pub fn check_step(srun: &Srun) -> Result<(), String> {
 }
 
 /// Puts slurmstepd's connections under watch. Gives the reason, if the step may not run.
-pub fn guard(member: Member, record: &JobRecord, task: &Task) -> io::Result<Option<String>> {
-    let (Some(class), console) = (&record.class, member.0.allowed.console) else { return Ok(None) };
+pub fn guard(
+    joined: JoinedFirewall,
+    record: &JobRecord,
+    task: &Task,
+) -> io::Result<Option<String>> {
+    let (Some(class), console) = (&record.class, joined.0.allowed.console) else { return Ok(None) };
     if console == Console::Any {
         return Ok(None);
     }
     let said = task.env(srun_output::VARIABLE).unwrap_or_default();
     let output = SrunOutput::parse(&said.to_string_lossy());
     let is_outside = task.kind() == Kind::Srun && output != SrunOutput::InJob(class.clone());
-    let (job, usage) = (record.run.job, member.0.usage()?);
+    let (job, usage) = (record.run.job, joined.0.usage()?);
     let refusal = match console {
         _ if !is_outside => None,
         Console::Terminal if usage.is_cut => {
@@ -65,10 +69,10 @@ pub fn guard(member: Member, record: &JobRecord, task: &Task) -> io::Result<Opti
         _ => Some(console.refusal(class).message("srun refused")),
     };
     if refusal.is_some() {
-        member.allow_refusal()?;
+        joined.allow_refusal()?;
     } else if console == Console::Terminal {
         let message = ConsoleRefusal::at_limit(class).message("output cut");
-        let watch = move || end_at_limit(&member, is_outside.then_some((job, message)));
+        let watch = move || end_at_limit(&joined, is_outside.then_some((job, message)));
         // Before this thread enters the job's view, so that the new one stays outside.
         thread::Builder::new().name("sguard-console".into()).spawn(move || {
             watch().unwrap_or_else(|error| log_error(&format!("sguard: console: {error}")));
@@ -78,14 +82,14 @@ pub fn guard(member: Member, record: &JobRecord, task: &Task) -> io::Result<Opti
 }
 
 /// The kernel lets nothing more through, and whoever reads would wait for ever.
-fn end_at_limit(member: &Member, to_tell: Option<(JobId, String)>) -> io::Result<()> {
-    member.wait_for_cut()?;
+fn end_at_limit(joined: &JoinedFirewall, to_tell: Option<(JobId, String)>) -> io::Result<()> {
+    joined.wait_for_cut()?;
     if let Some((job, message)) = to_tell {
         // srun waits to hear that the tasks have exited, which they may do at any moment.
-        member.allow_refusal()?;
+        joined.allow_refusal()?;
         // slurmstepd waits for any child, so it can take scontrol's exit status from us.
         message.lines().for_each(|line| drop(sguard_slurm::notify(job, line)));
         thread::sleep(TIME_TO_TELL);
     }
-    member.console_connections()?.iter().try_for_each(sockets::reset)
+    joined.console_connections()?.iter().try_for_each(sockets::reset)
 }

@@ -10,7 +10,7 @@ use sguard_slurm_config::SlurmConf;
 use sguard_slurm_plugin::spank::{Kind, Task};
 use sguard_state::job_record::JobRecord;
 use sguard_types::Mode;
-use sguard_view::image_check::Question;
+use sguard_view::image_check::ImageRequest;
 
 pub struct Images {
     step: String,
@@ -43,9 +43,9 @@ impl Images {
         if containers.as_ref().is_ok_and(Vec::is_empty) {
             return Ok(());
         }
-        let question = Question { run: record.run, step: self.step.clone(), containers };
+        let request = ImageRequest { run: record.run, step: self.step.clone(), containers };
         let outside = self.outside.as_ref().map_err(|error| io::Error::other(error.to_string()));
-        let answer = outside.and_then(File::try_clone).and_then(|it| question.ask(record, it));
+        let answer = outside.and_then(File::try_clone).and_then(|it| request.ask(record, it));
         let refusal = answer.unwrap_or_else(|error| {
             Some(crate::unprepared(&format!("its container cannot be checked: {error}")))
         });

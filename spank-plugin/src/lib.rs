@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use sguard_slurm::{QueueEntry, SrunOutput, srun_output};
 use sguard_slurm_plugin::spank::{SpankPlugin, Srun, Task};
-use sguard_state::job_record::{JobRecord, Stored, Verdict};
+use sguard_state::job_record::{JobRecord, RecordFile, Verdict};
 use sguard_state::status;
 use sguard_sys::thread::locked;
 use sguard_types::text::quoted;
@@ -43,7 +43,7 @@ impl SpankPlugin for Sguard {
         work_dir::tell_nodes(srun);
         if std::env::var_os("SLURM_JOB_ID").is_some() {
             // Without it, a step that has to wait only starts later.
-            let _ = sguard_firewall::take_sruns_name();
+            let _ = sguard_firewall::rename_process_to_srun();
         }
         match output {
             SrunOutput::Elsewhere => console::check_step(srun)
@@ -60,7 +60,7 @@ impl SpankPlugin for Sguard {
         let is_stale =
             |it: &mut JobRecord| task.is_batch_script() && status::is_second_script(it.run);
         if let Some(stale) = admitted.take_if(is_stale) {
-            let _ = Stored { run: stale.run, has_ended: false }.end();
+            let _ = RecordFile { run: stale.run, has_ended: false }.end();
         }
         *step() = admitted.map(|record| Step::begin(record, task));
         Ok(())

@@ -6,8 +6,8 @@ use std::path::Path;
 use sguard_firewall::Firewall;
 use sguard_slurm_plugin::spank::{Kind, Task};
 use sguard_state::job_record::JobRecord;
-use sguard_state::status::Presence;
-use sguard_view::Inside;
+use sguard_state::status::StepLock;
+use sguard_view::EnteredView;
 
 use crate::console;
 use crate::images::Images;
@@ -23,14 +23,14 @@ pub struct Step {
     /// An error in an early hook would drain the node, so it waits here for the first task.
     failure: Option<String>,
     has_forked: bool,
-    inside: Option<Inside>,
-    _presence: Option<Presence>,
+    inside: Option<EnteredView>,
+    _lock: Option<StepLock>,
 }
 
 impl Step {
     pub fn begin(record: JobRecord, task: &Task) -> Self {
         let mut step = Self {
-            _presence: Presence::hold(record.run),
+            _lock: StepLock::hold(record.run),
             images: Images::prepare(&record, task),
             record,
             failure: None,
@@ -49,7 +49,7 @@ impl Step {
         }
         // Last, as the files that the above needs are out of view from here on.
         let Some(view) = view else { return Ok(()) };
-        let inside = self.inside.insert(Inside::enter(run, view)?);
+        let inside = self.inside.insert(EnteredView::enter(run, view)?);
         let script = task.program().filter(|_| task.kind() == Kind::Batch);
         script.as_deref().and_then(Path::parent).map_or(Ok(()), |dir| inside.freeze(dir))
     }
@@ -58,7 +58,7 @@ impl Step {
     pub fn seal(&self) -> io::Result<()> {
         match &self.failure {
             Some(cause) => Err(io::Error::other(cause.clone())),
-            None => self.inside.as_ref().map_or(Ok(()), Inside::seal),
+            None => self.inside.as_ref().map_or(Ok(()), EnteredView::seal),
         }
     }
 
@@ -67,7 +67,7 @@ impl Step {
         self.has_forked = true;
         // That step runs no task epilog, and may run the node's.
         let inside = self.inside.as_mut().filter(|_| kind != Kind::Extern);
-        inside.map_or(Ok(()), Inside::seal_later_children)
+        inside.map_or(Ok(()), EnteredView::seal_later_children)
     }
 
     /// Why no task ran, if the job's view is the likely cause.
@@ -80,6 +80,6 @@ impl Step {
 
     /// Lets slurmstepd remove its own files, and keeps it from holding the scratch.
     pub fn end(self) -> io::Result<()> {
-        self.inside.map_or(Ok(()), Inside::leave)
+        self.inside.map_or(Ok(()), EnteredView::leave)
     }
 }

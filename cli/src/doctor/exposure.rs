@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::IpAddr;
 
-use sguard_sys::mounts::{Mount, Mounts};
+use sguard_sys::mount_table::{Mount, Mounts};
 use sguard_types::text::{listed, printable, quoted};
 
 use super::{Check, Finding, Scope, Site, warning};
@@ -114,7 +114,7 @@ fn is_public(address: &IpAddr) -> bool {
 }
 
 fn public_address(_: &Site) -> Vec<Finding> {
-    let own = match sguard_firewall::own_addresses() {
+    let own = match sguard_sys::sockets::own_addresses() {
         Ok(own) => own.map(|(_, address)| address),
         Err(cause) => {
             return vec![warning(format!("not checked: {cause}"), "run `sguard doctor` as root")];

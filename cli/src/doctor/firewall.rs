@@ -4,7 +4,7 @@ use std::path::Path;
 
 use sguard_confine::host_names::Names;
 use sguard_policy::Policy;
-use sguard_sys::mounts::Mounts;
+use sguard_sys::mount_table::Mounts;
 use sguard_types::text::{listed, quoted};
 use sguard_types::{Console, Egress, Protections};
 
@@ -45,7 +45,7 @@ fn unnamed_infiniband(site: &Site, policy: &Policy, names: &mut Names) -> Option
     let own = suffixes.map(|suffix| format!("{node}{suffix}"));
     let own = own.chain(site.conf.of_nodes("NodeAddr").remove(node));
     let known = Vec::from_iter(own.flat_map(|name| names.resolve(&name)));
-    let unnamed = sguard_firewall::own_addresses().ok()?.filter(|(interface, address)| {
+    let unnamed = sguard_sys::sockets::own_addresses().ok()?.filter(|(interface, address)| {
         interface.starts_with("ib") && address.is_ipv4() && !known.contains(address)
     });
     let unnamed =

@@ -10,7 +10,7 @@ use sguard_policy_file::site_command;
 use sguard_state::job_record;
 use sguard_types::text::quoted;
 use sguard_types::{Scratch, ScratchMethod};
-use sguard_wipe::scratch::Wanted;
+use sguard_wipe::scratch::ScratchRequest;
 
 use super::policy::without_policy;
 use super::trust::classes_here;
@@ -59,8 +59,8 @@ fn scratch(site: &Site) -> Vec<Finding> {
     }
     let remedy = "mend that, or set `path` or `methods` under [scratch] in the policy";
     let judge = |((kind, limit), class)| {
-        let wanted = Wanted { settings: &policy.scratch, kind, limit };
-        let ways = wanted.ways().unwrap_or_else(|cause| vec![Err(cause)]);
+        let wanted = ScratchRequest { settings: &policy.scratch, kind, limit };
+        let ways = wanted.usable_methods().unwrap_or_else(|cause| vec![Err(cause)]);
         let failures =
             Vec::from_iter(ways.iter().map_while(|way| Some(way.as_ref().err()?.to_string())));
         let cause = wanted.unmet(&failures);

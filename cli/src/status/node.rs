@@ -6,9 +6,9 @@ use serde_json::json;
 use sguard_incident::quarantine;
 use sguard_monitor::store;
 use sguard_slurm::Node;
-use sguard_state::job_record::Stored;
+use sguard_state::job_record::RecordFile;
 use sguard_types::{ClassName, Run};
-use sguard_wipe::{deletion, dirt};
+use sguard_wipe::{deletion, pending};
 
 use crate::{Output, health};
 
@@ -25,8 +25,8 @@ struct Row {
 }
 
 impl Row {
-    fn of(stored: Stored) -> Self {
-        let (record, failure) = (stored.read().ok().flatten(), dirt::failure(stored.run));
+    fn of(stored: RecordFile) -> Self {
+        let (record, failure) = (stored.read().ok().flatten(), pending::failure(stored.run));
         let record = record.as_ref();
         Self {
             run: stored.run,
@@ -46,9 +46,9 @@ impl Row {
 pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
     let faults = store::read()?.map(|it| health::Row::all(&it.ledger)).unwrap_or_default();
     let is_quarantined = quarantine::is_on();
-    let survey = dirt::survey(node, |_| true)?;
-    let (rows, remains) = (Vec::from_iter(survey.over.into_iter().map(Row::of)), deletion::list()?);
-    let unanswered = survey.unanswered.map(|error| error.to_string());
+    let survey = pending::find(node, |_| true)?;
+    let (rows, remains) = (Vec::from_iter(survey.runs.into_iter().map(Row::of)), deletion::list()?);
+    let unanswered = survey.slurm_error.map(|error| error.to_string());
     let is_clean = rows.is_empty() && unanswered.is_none();
     let is_well = is_clean && !is_quarantined && !faults.iter().any(|fault| fault.is_serious);
     if out.json {

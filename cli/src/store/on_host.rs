@@ -16,7 +16,7 @@ use sguard_confine::stores::{is_behind_root, is_filled, resolve};
 use sguard_data::Place;
 use sguard_policy::{Policy, PolicyText};
 use sguard_sys::fs::ensure_dir;
-use sguard_sys::mounts::Mounts;
+use sguard_sys::mount_table::Mounts;
 
 use super::fstab;
 use super::survey::{Survey, is_same};

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 use sguard_state::job_record;
-use sguard_sys::mounts::Mounts;
+use sguard_sys::mount_table::Mounts;
 use sguard_sys::process::Process;
 
 #[derive(Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use sguard_confine::stores::{Finder, is_behind_root, is_filled, resolve};
 use sguard_policy::Store;
 use sguard_state::files::check_trusted;
 use sguard_sys::fs::if_present;
-use sguard_sys::mounts::Mounts;
+use sguard_sys::mount_table::Mounts;
 
 use super::processes::{self, Found};
 

@@ -43,7 +43,7 @@ pub fn record_usage(usage: &Usage, job: &JobRecord, is_final: bool) -> io::Resul
 }
 
 /// Records what the job sent and was denied, and removes its firewall. Safe to call again.
-pub fn retire(job: &JobRecord) -> io::Result<()> {
+pub fn record_and_remove(job: &JobRecord) -> io::Result<()> {
     if let Ok(Some(firewall)) = Firewall::open(job.run) {
         record_denials(&firewall.denials()?, job, true)?;
         record_usage(&firewall.usage()?, job, true)?;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, iter, thread};
 
 use sguard_firewall::Allowed;
-use sguard_sys::fs::{failed, if_present};
+use sguard_sys::fs::{failed, if_present, read_system_file};
 use sguard_view::{Layer, Layers};
 
 const HOSTS: &str = "/etc/hosts";
@@ -80,8 +80,7 @@ impl Names {
 /// The domains, each with its first dot, of the full names that a job can learn for this node:
 /// from the kernel, or from the node's own line in /etc/hosts.
 pub fn own_domains(own_name: &str) -> io::Result<BTreeSet<String>> {
-    let hosts = if_present(fs::read(HOSTS)).map_err(failed("read", Path::new(HOSTS)))?;
-    let hosts = String::from_utf8_lossy(hosts.as_deref().unwrap_or_default());
+    let hosts = read_system_file(HOSTS)?;
     let short = own_name.split('.').next().unwrap_or(own_name);
     let names =
         hosts.lines().flat_map(|line| line.split('#').next()).flat_map(str::split_whitespace);

@@ -9,14 +9,16 @@
 
 use std::{fs, io};
 
-use super::flow::{self, CONTEXT, Direction, PORT, PROTOCOL, PURPOSE, SPARE};
-use super::maps::{Maps, PortOwner};
-use super::programs::{end, field, pass_if_roots, refuse};
-use super::rules::{Allowed, Purpose, TCP};
 use crate::assembler::Register::{self, R0, R1, R2, Stack};
 use crate::assembler::Test::{Equal, NotEqual};
 use crate::assembler::Width::{U8, U16, U32, U64};
 use crate::assembler::{Assembler, Helper, Label};
+use crate::field;
+use crate::flow::{
+    self, CONTEXT, Direction, PORT, PROTOCOL, PURPOSE, SPARE, end, pass_if_owned_by_root, refuse,
+};
+use crate::maps::{Maps, PortOwner};
+use crate::rules::{Allowed, Purpose, TCP};
 
 /// A socket's state, and the event of its coming into that.
 const LISTENING: u32 = 10;
@@ -26,7 +28,7 @@ const BEGINS_TO_LISTEN: u32 = 11;
 const CALLED_BACK: [&[u8; 4]; 2] = [b"srun", b"sall"];
 
 /// For an srun in a job, before it listens. A site's wrapper can run it under another name.
-pub fn take_sruns_name() -> io::Result<()> {
+pub fn rename_process_to_srun() -> io::Result<()> {
     fs::write("/proc/self/comm", CALLED_BACK[0])
 }
 
@@ -72,11 +74,11 @@ pub fn ingress(allowed: &Allowed, maps: &Maps) -> Assembler {
     code.jump_if_32(R2, NotEqual, LISTENING, pass);
     // Kept there only until the flow is on the stack.
     code.load(U32, PURPOSE, R1, field::SOCKET_PORT);
-    pass_if_roots(&mut code, pass);
+    pass_if_owned_by_root(&mut code, pass);
     flow::take_header(&mut code, Direction::Inbound, drop);
     code.store(U16, Stack, PORT, PURPOSE);
-    let is_sruns = |code: &mut _, other| require_srun(code, maps, field::PACKET_SOCKET, other);
-    judge(code, allowed, maps, is_sruns, [pass, drop])
+    let is_srun_port = |code: &mut _, other| require_srun(code, maps, field::PACKET_SOCKET, other);
+    judge(code, allowed, maps, is_srun_port, [pass, drop])
 }
 
 /// Notes each port on which the job listens. It stays the job's until the job ends.
@@ -120,9 +122,9 @@ pub fn lookup(allowed: &Allowed, maps: &Maps) -> Assembler {
     code.load(U32, R1, CONTEXT, field::LOOKUP_PORT);
     code.store(U16, Stack, PORT, R1);
     code.store(U8, Stack, PROTOCOL, i32::from(TCP));
-    let is_sruns =
+    let is_srun_port =
         |code: &mut Assembler, other| code.jump_if(owner, NotEqual, PortOwner::Srun as i32, other);
-    judge(code, allowed, maps, is_sruns, [pass, drop])
+    judge(code, allowed, maps, is_srun_port, [pass, drop])
 }
 
 /// Replaces the port in `R2` with its owner, and leaves the address of that in `R1`.
@@ -139,17 +141,17 @@ fn require_srun(code: &mut Assembler, maps: &Maps, socket: i16, other: Label) {
     code.jump_if(PURPOSE, NotEqual, Purpose::Notice as i32, other);
 }
 
-/// `is_sruns` jumps to its label unless the port that is called is an srun's.
+/// `is_srun_port` jumps to its label unless the port that is called is an srun's.
 fn judge(
     mut code: Assembler,
     allowed: &Allowed,
     maps: &Maps,
-    is_sruns: impl FnOnce(&mut Assembler, Label),
+    is_srun_port: impl FnOnce(&mut Assembler, Label),
     [pass, drop]: [Label; 2],
 ) -> Assembler {
     let deny = code.label();
     flow::match_rules(&mut code, maps, &allowed.inbound(), pass);
-    is_sruns(&mut code, deny);
+    is_srun_port(&mut code, deny);
     flow::match_rules(&mut code, maps, &allowed.callbacks(), pass);
     code.place(deny);
     flow::count_denial(&mut code, maps, Direction::Inbound);

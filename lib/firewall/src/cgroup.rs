@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+use rustix::fs::statfs;
 use sguard_sys::fs::{ensure_dir, failed};
 use sguard_types::Run;
 
@@ -16,8 +16,7 @@ const OURS: &str = "sguard";
 const REFUSED: &str = "refused";
 
 pub fn root() -> io::Result<&'static Path> {
-    let is_v2 =
-        |dir: &&Path| statfs(*dir).is_ok_and(|it| it.filesystem_type() == CGROUP2_SUPER_MAGIC);
+    let is_v2 = |dir: &&Path| statfs(*dir).is_ok_and(|it| it.f_type == libc::CGROUP2_SUPER_MAGIC);
     [ONLY_V2, BESIDE_V1].map(Path::new).into_iter().find(is_v2).ok_or_else(|| {
         io::Error::other(format!(
             "cgroup v2 is mounted at neither {ONLY_V2} nor {BESIDE_V1}; \
@@ -57,7 +56,7 @@ pub fn join(run: Run) -> io::Result<PathBuf> {
 }
 
 /// After [`join`]: gives a cgroup that this slurmstepd shares with no step that may show output.
-pub fn set_apart(run: Run) -> io::Result<PathBuf> {
+pub fn isolate_step(run: Run) -> io::Result<PathBuf> {
     match root()? {
         root if root == Path::new(ONLY_V2) => current(root),
         root => move_to(root.join(OURS).join(run.to_string()).join(REFUSED)),

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use super::Firewall;
-use super::maps::Count;
+use crate::Firewall;
+use crate::maps::Count;
 
 /// On this node, from the job's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

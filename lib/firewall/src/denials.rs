@@ -5,10 +5,10 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
-use super::Firewall;
-use super::flow::WITH_OPTIONS;
-use super::maps::{Count, field, flow};
-use super::rules::{TCP, UDP};
+use crate::Firewall;
+use crate::flow::WITH_OPTIONS;
+use crate::maps::{Count, field, flow};
+use crate::rules::{TCP, UDP};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Denials {

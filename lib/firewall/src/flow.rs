@@ -5,12 +5,12 @@ use std::net::Ipv4Addr;
 
 use sguard_types::{Destination, Ports};
 
-use super::maps::{Count, Maps, flow, mapped};
-use super::rules::{Hosts, Rule, TCP};
 use crate::assembler::Register::{self, R0, R1, R2, R3, R4, Stack};
 use crate::assembler::Test::{Equal, Greater, Less, NotEqual};
 use crate::assembler::Width::{U8, U16, U32, U64};
 use crate::assembler::{Assembler, Helper, Label};
+use crate::maps::{Count, Maps, flow, mapped};
+use crate::rules::{Hosts, Rule, TCP};
 
 /// The packet, or the address that `connect` was given.
 pub const CONTEXT: Register = Register::R6;
@@ -237,3 +237,30 @@ pub fn take_purpose(code: &mut Assembler, maps: &Maps, socket: i16, has_none: La
     find_purpose(code, maps, false, has_none);
     code.load(U32, PURPOSE, R0, 0);
 }
+
+pub fn pass_if_owned_by_root(code: &mut Assembler, pass: Label) {
+    code.set(R1, CONTEXT);
+    code.call(Helper::GetSocketUid);
+    code.jump_if_32(R0, Equal, 0, pass);
+}
+
+/// Fails the system call with `error`, or else with EPERM.
+pub fn refuse(code: &mut Assembler, error: Option<i32>, drop: Label) {
+    if let Some(error) = error {
+        code.set(R1, -error);
+        code.call(Helper::SetRetval);
+    }
+    code.jump(drop);
+}
+
+pub fn end(mut code: Assembler, pass: Label, drop: Label) -> Assembler {
+    code.place(pass);
+    code.exit_with(PASS);
+    code.place(drop);
+    code.exit_with(DROP);
+    code
+}
+
+const PASS: i32 = 1;
+
+const DROP: i32 = 0;

@@ -11,9 +11,10 @@ mod callers;
 mod cgroup;
 mod console;
 mod denials;
+mod field;
 mod flow;
+mod joined;
 mod maps;
-mod member;
 mod programs;
 mod rules;
 mod site;
@@ -23,20 +24,20 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use nix::mount::{MsFlags, mount};
 use sguard_state::paths::FIREWALLS;
+use sguard_sys::mount::{self, MountFlags};
 use sguard_sys::tool::NFT;
 use sguard_types::Run;
 
-pub use self::callers::take_sruns_name;
+pub use self::callers::rename_process_to_srun;
 pub use self::console::Usage;
 pub use self::denials::{Denial, Denials};
+pub use self::joined::JoinedFirewall;
 use self::maps::Maps;
-pub use self::member::Member;
 use self::programs::Program;
 use self::rules::Version;
 pub use self::rules::{Allowed, DNS_PORT};
-pub use self::site::{for_slurm, own_addresses};
+pub use self::site::for_slurm;
 use sguard_state::files::{self, Replace, runs_in};
 use sguard_sys::bpf;
 use sguard_sys::fs::{ensure_dir, failed, if_present};
@@ -63,8 +64,7 @@ pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
     Replace::default().write(&rules_file(run), &serde_json::to_vec(allowed)?)?;
     let pins = pin_dir(run);
     ensure_dir(&pins, 0o700)?;
-    mount(Some("sguard"), &pins, Some("bpf"), MsFlags::empty(), Some("mode=700"))
-        .map_err(failed("mount", &pins))?;
+    mount::new_file_system(&pins, "bpf", MountFlags::empty(), "mode=700")?;
     let maps = Maps::create(allowed).map_err(failed("make BPF maps in", &pins))?;
     maps.pin(&pins).map_err(failed("write to", &pins))?;
     if allowed.has_whole_node {
@@ -121,7 +121,7 @@ pub fn remove(run: Run) -> io::Result<()> {
     for pin in fs::read_dir(&pins).into_iter().flatten().flatten() {
         let _ = fs::remove_file(pin.path());
     }
-    sguard_sys::mount::detach(&pins)?;
+    mount::detach(&pins)?;
     if_present(fs::remove_dir(&pins)).map_err(failed("remove", &pins))?;
 
     let uses_nftables = |run| read_rules(run).is_ok_and(|it| it.version == Version::First);

@@ -7,7 +7,7 @@ use std::{array, io};
 
 use sguard_sys::bpf::{self, Map};
 
-use super::rules::Allowed;
+use crate::rules::Allowed;
 
 /// For each of the four maps of denied destinations.
 const MOST_DESTINATIONS: u32 = 32;

@@ -8,14 +8,17 @@ use std::os::fd::OwnedFd;
 
 use sguard_sys::bpf::{self, Hook};
 
-use super::callers;
-use super::flow::{self, CONTEXT, Direction, HEADER_BYTES, PORT, PROTOCOL, PURPOSE, SPARE};
-use super::maps::{Count, Maps};
-use super::rules::{Allowed, Purpose, TCP, UDP};
 use crate::assembler::Register::{R0, R1, R2, R3, R4, Stack};
 use crate::assembler::Test::{Equal, Greater, NotEqual};
 use crate::assembler::Width::{U8, U16, U32, U64};
 use crate::assembler::{Assembler, Helper, Label};
+use crate::flow::{
+    self, CONTEXT, Direction, HEADER_BYTES, PORT, PROTOCOL, PURPOSE, SPARE, end,
+    pass_if_owned_by_root, refuse,
+};
+use crate::maps::{Count, Maps};
+use crate::rules::{Allowed, Purpose, TCP, UDP};
+use crate::{callers, field};
 
 /// A refusal or an answer to slurmctld takes a kilobyte or two.
 const MOST_NOTICE_BYTES: u64 = 4 << 20;
@@ -31,36 +34,7 @@ const MOST_SLURMD_BYTES: u64 = 16 << 30;
 /// With more, to compare a packet with each would take longer than to look its socket up.
 const MOST_COMPARED_NODES: usize = 64;
 
-/// Where the kernel's structures of `linux/bpf.h` have their fields.
-pub(super) mod field {
-    // struct bpf_sock_addr
-    pub const GIVEN_IPV4: i16 = 4;
-    pub const GIVEN_IPV6: i16 = 8;
-    pub const GIVEN_PORT: i16 = 24;
-    pub const CALLING_TYPE: i16 = 32;
-    pub const CALLING_SOCKET: i16 = 64;
-    // struct __sk_buff
-    pub const PACKET_LENGTH: i16 = 0;
-    pub const PACKET_DEVICE: i16 = 40;
-    pub const PACKET_SOCKET: i16 = 168;
-    // struct bpf_sock
-    pub const SOCKET_PORT: i16 = 44;
-    pub const SOCKET_STATE: i16 = 72;
-    // struct bpf_sock_ops
-    pub const EVENT: i16 = 0;
-    pub const EVENT_PORT: i16 = 68;
-    pub const EVENT_SOCKET: i16 = 184;
-    // struct bpf_sk_lookup
-    pub const LOOKUP_FAMILY: i16 = 8;
-    pub const LOOKUP_PROTOCOL: i16 = 12;
-    pub const CALLER_IPV4: i16 = 16;
-    pub const CALLER_IPV6: i16 = 20;
-    pub const LOOKUP_PORT: i16 = 60;
-}
-
 const LOOPBACK_DEVICE: u32 = 1;
-const PASS: i32 = 1;
-const DROP: i32 = 0;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Program {
@@ -225,7 +199,7 @@ impl Job<'_> {
             &[allowed.inbound(), allowed.callbacks()].concat(),
             count,
         );
-        pass_if_roots(&mut code, pass);
+        pass_if_owned_by_root(&mut code, pass);
         flow::count_denial(&mut code, maps, Direction::Inbound);
         code.jump(drop);
 
@@ -241,7 +215,7 @@ impl Job<'_> {
 
         code.place(not_tcp);
         let [of_job, judge] = [(); 2].map(|()| code.label());
-        pass_if_roots(&mut code, pass);
+        pass_if_owned_by_root(&mut code, pass);
         self.take_purpose(&mut code, of_job);
         code.jump_if(PURPOSE, Equal, Purpose::Daemon as i32, pass);
         code.place(of_job);
@@ -358,27 +332,4 @@ impl Job<'_> {
     fn take_purpose(self, code: &mut Assembler, has_none: Label) {
         flow::take_purpose(code, self.maps, field::PACKET_SOCKET, has_none);
     }
-}
-
-pub(super) fn pass_if_roots(code: &mut Assembler, pass: Label) {
-    code.set(R1, CONTEXT);
-    code.call(Helper::GetSocketUid);
-    code.jump_if_32(R0, Equal, 0, pass);
-}
-
-/// Fails the system call with `error`, or else with EPERM.
-pub(super) fn refuse(code: &mut Assembler, error: Option<i32>, drop: Label) {
-    if let Some(error) = error {
-        code.set(R1, -error);
-        code.call(Helper::SetRetval);
-    }
-    code.jump(drop);
-}
-
-pub(super) fn end(mut code: Assembler, pass: Label, drop: Label) -> Assembler {
-    code.place(pass);
-    code.exit_with(PASS);
-    code.place(drop);
-    code.exit_with(DROP);
-    code
 }

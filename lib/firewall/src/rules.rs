@@ -13,7 +13,7 @@ const ICMP: [u8; 2] = [libc::IPPROTO_ICMP as u8, libc::IPPROTO_ICMPV6 as u8];
 
 /// Of the stored form of [`Allowed`]. Another is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Version {
+pub(crate) enum Version {
     /// Its rules are in the nftables table `inet sguard`.
     #[serde(rename = "1")]
     First,
@@ -24,7 +24,7 @@ pub(super) enum Version {
 /// All that a job may reach from this node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allowed {
-    pub(super) version: Version,
+    pub(crate) version: Version,
     pub uid: u32,
     /// The job's nodes.
     pub nodes: BTreeSet<IpAddr>,
@@ -39,7 +39,7 @@ pub struct Allowed {
     pub resolvers: BTreeSet<IpAddr>,
     /// Only version 1 has any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) srun_hosts: Vec<Destination>,
+    pub(crate) srun_hosts: Vec<Destination>,
     pub srun_ports: Ports,
     pub egress: Vec<Destination>,
     pub ingress: Vec<Destination>,
@@ -124,7 +124,7 @@ impl Allowed {
     }
 
     /// Where the job's processes may send. The rest is denied.
-    pub(super) fn outbound(&self) -> Vec<Rule> {
+    pub(crate) fn outbound(&self) -> Vec<Rule> {
         let near = Rule::all(Hosts::OwnNodes, Purpose::Work);
         let slurmd = Rule { purpose: Purpose::Slurmd, ..near };
         let slurmd = self.slurmd_port.map(|port| slurmd.on(&[TCP], Ports(port, port)));
@@ -141,7 +141,7 @@ impl Allowed {
     }
 
     /// Where slurmstepd connects for ends of its own. The rest is console.
-    pub(super) fn outbound_of_daemon(&self) -> Vec<Rule> {
+    pub(crate) fn outbound_of_daemon(&self) -> Vec<Rule> {
         let near = Rule::all(Hosts::OwnNodes, Purpose::Daemon);
         let resolvers = each(&self.resolvers, Purpose::Daemon);
         let resolvers = resolvers.map(|rule| rule.on(&[TCP], Ports(DNS_PORT, DNS_PORT)));
@@ -152,7 +152,7 @@ impl Allowed {
     }
 
     /// Those of the job's nodes that run no daemon whose connections are counted.
-    pub(super) fn uncounted_nodes(&self) -> impl Iterator<Item = Ipv4Addr> {
+    pub(crate) fn uncounted_nodes(&self) -> impl Iterator<Item = Ipv4Addr> {
         let is_counted = |it| self.controllers.contains(it) || self.accounting.contains(it);
         self.nodes.iter().filter_map(move |node| match node {
             IpAddr::V4(address) if !is_counted(node) => Some(*address),
@@ -161,7 +161,7 @@ impl Allowed {
     }
 
     /// Who may connect to the job, with the job's port.
-    pub(super) fn inbound(&self) -> Vec<Rule> {
+    pub(crate) fn inbound(&self) -> Vec<Rule> {
         let near = if self.reaches_all { Hosts::All } else { Hosts::OwnNodes };
         let listed = self.ingress.iter().map(|entry| Rule::listed(entry, Purpose::Work));
         [Rule::all(near, Purpose::Work)].into_iter().chain(listed).collect()
@@ -169,7 +169,7 @@ impl Allowed {
 
     /// Who else may connect to an srun that runs in the job: slurmctld calls it back. Users can log
     /// in on a controller, so this is not for the job's other ports.
-    pub(super) fn callbacks(&self) -> Vec<Rule> {
+    pub(crate) fn callbacks(&self) -> Vec<Rule> {
         let controllers = each(&self.controllers, Purpose::Notice);
         controllers.map(|rule| rule.on(&[TCP], self.srun_ports)).collect()
     }

@@ -2,16 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::path::Path;
 use std::{fs, io};
 
-use nix::ifaddrs::getifaddrs;
 use sguard_slurm_config::SlurmConf;
-use sguard_sys::fs::{failed, if_present};
+use sguard_sys::fs::read_system_file;
 use sguard_sys::sockets;
 use sguard_types::{Console, Ports};
 
-use super::rules::{Allowed, Version};
+use crate::rules::{Allowed, Version};
 
 /// Where Linux begins the ports that it hands out, unless a site changes that.
 const FIRST_FREE_PORT: u16 = 32768;
@@ -35,7 +33,7 @@ pub fn for_slurm(
     Ok(Allowed {
         version: Version::Second,
         uid,
-        nodes: own_addresses()?.map(|(_, address)| address).chain(unspecified).collect(),
+        nodes: sockets::own_addresses()?.map(|(_, address)| address).chain(unspecified).collect(),
         controllers,
         controller_ports,
         accounting,
@@ -53,14 +51,9 @@ pub fn for_slurm(
     })
 }
 
-/// Each of this host's, after the name of its interface.
-pub fn own_addresses() -> io::Result<impl Iterator<Item = (String, IpAddr)>> {
-    Ok(getifaddrs()?.filter_map(|it| Some((it.interface_name, sockets::ip_of(&it.address?)?))))
-}
-
 /// The TCP ports that this node's services keep. Not those that the kernel could also hand to the
 /// job, whose callers have to be judged.
-pub(super) fn service_ports() -> io::Result<Vec<u16>> {
+pub(crate) fn service_ports() -> io::Result<Vec<u16>> {
     let ports = sockets::listeners()?.into_iter().map(|listener| listener.port);
     Ok(ports.filter(|&port| port < FIRST_FREE_PORT).collect())
 }
@@ -73,13 +66,12 @@ fn free_ports() -> Ports {
 }
 
 fn resolvers() -> io::Result<BTreeSet<IpAddr>> {
-    let file = Path::new("/etc/resolv.conf");
-    let text = if_present(fs::read(file)).map_err(failed("read", file))?.unwrap_or_default();
+    let text = read_system_file("/etc/resolv.conf")?;
     let server = |line: &str| {
         let address = line.strip_prefix("nameserver")?.split_whitespace().next()?;
         address.split('%').next()?.parse().ok()
     };
-    let listed = BTreeSet::from_iter(String::from_utf8_lossy(&text).lines().filter_map(server));
+    let listed = BTreeSet::from_iter(text.lines().filter_map(server));
     // With none listed, the C library asks this host.
     Ok(if listed.is_empty() { [Ipv4Addr::LOCALHOST.into()].into() } else { listed })
 }

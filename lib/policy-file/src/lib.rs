@@ -15,7 +15,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use sguard_policy::{MAX_POLICY_BYTES, Policy, PolicyError, PolicyText, Source};
 use sguard_slurm_config::SlurmConf;
-use sguard_state::files::{self, Replace};
+use sguard_state::files::Replace;
+use sguard_state::format;
 use sguard_state::paths::{self, LAST_GOOD_POLICY};
 use sguard_sys::fs::ensure_dir;
 use sguard_types::text::quoted;
@@ -29,7 +30,6 @@ const COMMAND_PATIENCE: Duration = live::SHORTENED_SETTLES.saturating_add(PROLOG
 
 #[derive(Serialize, Deserialize)]
 pub struct LastGood {
-    version: u32,
     policy: PolicyText,
 }
 
@@ -129,15 +129,16 @@ fn last_good_on_controller() -> Option<PolicyText> {
 }
 
 pub fn last_good_on_node() -> Option<PolicyText> {
-    let kept: LastGood = serde_json::from_slice(&files::read(LAST_GOOD_POLICY).ok()?).ok()?;
-    (kept.version == 1).then_some(kept.policy)
+    Some(format::LAST_GOOD_POLICY.read::<LastGood>(LAST_GOOD_POLICY).ok()??.policy)
 }
 
 pub fn keep_on_node(policy: &PolicyText) -> io::Result<()> {
-    let (file, kept) =
-        (Path::new(LAST_GOOD_POLICY), LastGood { version: 1, policy: policy.clone() });
-    file.parent().map_or(Ok(()), |dir| ensure_dir(dir, 0o755))?;
-    Replace { durable: true, owner: None }.write(file, &serde_json::to_vec(&kept)?)
+    ensure_dir(Path::new(paths::STATE_DIR), 0o755)?;
+    format::LAST_GOOD_POLICY.write(
+        LAST_GOOD_POLICY,
+        &LastGood { policy: policy.clone() },
+        Replace::DURABLE,
+    )
 }
 
 #[cfg(test)]

@@ -7,8 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use rustix::process::{Pid, Signal, kill_process_group};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::files::{check_conf, check_trusted};
 use sguard_sys::child::wait;
@@ -72,7 +71,7 @@ impl Runner {
         let failure = match wait(&mut child, timeout)? {
             Some(status) => (!status.success()).then(|| format!("it ended with {status}")),
             None => {
-                let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
+                let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
                 self.stuck = wait(&mut child, MOMENT)?.is_none().then_some(child);
                 late
             }

@@ -2,15 +2,15 @@
 
 use std::fs::Permissions;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::time::Duration;
 
-use nix::sys::socket::{MsgFlags, send, setsockopt, sockopt};
+use rustix::net::{SendFlags, send, sockopt};
 use sguard_policy::{Snapshot, UserFacts};
 use sguard_state::files::{self, Replace};
+use sguard_state::format;
 use sguard_state::paths::{LOOKUP_SOCKET, SLURMDBD_HIDES_JOBS};
 use sguard_sys::fs::failed;
 use sguard_sys::trusted::Untrusted;
@@ -23,13 +23,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(15);
 pub const PLUGIN_SPOOL: &str = "slurmctld";
 
 pub fn read_snapshot(file: &Path) -> io::Result<Snapshot> {
-    let read = || {
-        let snapshot: Snapshot = serde_json::from_slice(&files::read(file)?)?;
-        match snapshot.version {
-            Snapshot::VERSION => Ok(snapshot),
-            other => Err(io::Error::other(format!("it has version {other}; update sguard"))),
-        }
-    };
+    let read = || io::Result::Ok(format::SNAPSHOT.decode(&files::read(file)?)?);
     read().map_err(failed("read", file))
 }
 
@@ -48,11 +42,7 @@ pub fn note_slurmdbd_hides_jobs(hides_jobs: bool) -> io::Result<()> {
         return Ok(());
     }
     let (text, mode) = (hides_jobs.to_string(), Permissions::from_mode(0o644));
-    Replace { durable: true, owner: None }.write_with(
-        SLURMDBD_HIDES_JOBS.as_ref(),
-        text.as_bytes(),
-        mode,
-    )
+    Replace::DURABLE.write_with(SLURMDBD_HIDES_JOBS.as_ref(), text.as_bytes(), mode)
 }
 
 /// Asks `sguard-controld` about a user whom the snapshot does not hold.
@@ -60,9 +50,9 @@ pub fn note_slurmdbd_hides_jobs(hides_jobs: bool) -> io::Result<()> {
 pub fn look_up(uid: u32, may_wait: bool) -> io::Result<Option<UserFacts>> {
     let socket = UnixDatagram::unbound()?;
     // With this option the kernel gives the socket an address that the answer can go to.
-    setsockopt(&socket, sockopt::PassCred, &true)?;
+    sockopt::set_socket_passcred(&socket, true)?;
     socket.connect(LOOKUP_SOCKET)?;
-    send(socket.as_raw_fd(), &uid.to_le_bytes(), MsgFlags::MSG_DONTWAIT)?;
+    send(&socket, &uid.to_le_bytes(), SendFlags::DONTWAIT)?;
     if !may_wait {
         return Ok(None);
     }

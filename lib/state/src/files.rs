@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use nix::unistd::geteuid;
+use rustix::process::geteuid;
 use sguard_slurm_config::SlurmConf;
 use sguard_sys::fs::{ensure_dir, failed, if_present};
 use sguard_sys::trusted::{NewFile, Owners, Untrusted};
@@ -39,6 +39,8 @@ pub struct Replace {
 }
 
 impl Replace {
+    pub const DURABLE: Self = Self { durable: true, owner: None };
+
     /// A reader sees the old content or the new, never a part. Only the owner may read it.
     pub fn write(self, file: &Path, content: &[u8]) -> io::Result<()> {
         self.write_with(file, content, Permissions::from_mode(0o600))

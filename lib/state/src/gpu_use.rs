@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sguard_types::Run;
 
 use crate::files::Replace;
+use crate::format;
 use crate::paths::GPU_USE;
-
-const VERSION: u32 = 1;
 
 /// Of one GPU. A figure that the GPU does not give is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,21 +25,17 @@ pub struct GpuUse {
 pub type Uses = BTreeMap<String, GpuUse>;
 
 #[derive(Serialize, Deserialize)]
-pub struct Stored {
-    version: u32,
+pub struct UsesByRun {
     runs: Vec<(Run, Uses)>,
 }
 
 pub fn save(runs: Vec<(Run, Uses)>) -> io::Result<()> {
-    let stored = Stored { version: VERSION, runs };
-    Replace::default().write(Path::new(GPU_USE), &serde_json::to_vec(&stored)?)
+    format::GPU_USE.write(GPU_USE, &UsesByRun { runs }, Replace::default())
 }
 
 /// Empty if the daemon has not seen the run.
 pub fn of(run: Run) -> Uses {
-    let stored = crate::files::read(GPU_USE)
-        .ok()
-        .and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
-    let mut runs = stored.filter(|it| it.version == VERSION).into_iter().flat_map(|it| it.runs);
+    let saved: Option<UsesByRun> = format::GPU_USE.read(GPU_USE).ok().flatten();
+    let mut runs = saved.into_iter().flat_map(|saved| saved.runs);
     runs.find(|(other, _)| *other == run).map(|(_, uses)| uses).unwrap_or_default()
 }

@@ -16,6 +16,7 @@ use sguard_types::{
 };
 
 use crate::files::{self, Replace, runs_in};
+use crate::format;
 use crate::paths::JOB_RECORDS;
 use crate::scratch::ScratchDir;
 
@@ -71,20 +72,13 @@ pub struct JobRecord {
 pub struct GpuWipe {
     pub uuids: Vec<String>,
     pub timeout_seconds: u32,
-    /// `None` in records before version 3.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub min_coverage_percent: Option<u32>,
+    pub min_coverage_percent: u32,
 }
 
 impl JobRecord {
-    /// An earlier release would miss the job's view (1), or take its scratch for gone (2).
-    const VERSION: u32 = 3;
-    /// With `images`, which an earlier release would pass over.
-    const WITH_IMAGES: u32 = 4;
-
     pub fn new(run: Run, uid: u32) -> Self {
         Self {
-            version: Self::VERSION,
+            version: format::JOB_RECORD.oldest,
             run,
             uid,
             user: None,
@@ -111,7 +105,7 @@ impl JobRecord {
     }
 
     pub fn require_images(&mut self, check: ImageCheck) {
-        (self.version, self.images) = (Self::WITH_IMAGES, Some(check));
+        (self.version, self.images) = (format::JOB_RECORD.newest, Some(check));
     }
 
     /// Whether the job leaves anything on the node that has to be cleaned up.
@@ -146,22 +140,18 @@ impl JobRecord {
     }
 
     fn decode(file: &File) -> io::Result<Self> {
-        let record: Self = serde_json::from_reader(io::BufReader::new(file))?;
-        match record.version {
-            1..=Self::WITH_IMAGES => Ok(record),
-            other => Err(io::Error::other(format!("it has version {other}; update sguard"))),
-        }
+        Ok(format::JOB_RECORD.decode(io::read_to_string(file)?.as_bytes())?)
     }
 
     /// Unless the run has ended.
     pub fn of(run: Run) -> io::Result<Option<Self>> {
-        Stored { run, has_ended: false }.read()
+        RecordFile { run, has_ended: false }.read()
     }
 
     /// The record of the job's latest run, unless that has ended.
     pub fn of_running(job: JobId) -> io::Result<Option<Self>> {
         let latest = list()?.into_iter().filter(|stored| stored.run.job == job).max();
-        latest.filter(|stored| !stored.has_ended).map_or(Ok(None), Stored::read)
+        latest.filter(|stored| !stored.has_ended).map_or(Ok(None), RecordFile::read)
     }
 }
 
@@ -171,29 +161,29 @@ fn path(run: Run, state: &str) -> PathBuf {
 
 /// A record that is on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Stored {
+pub struct RecordFile {
     pub run: Run,
     /// Its clean-up has begun, and has failed unless it is going on now.
     pub has_ended: bool,
 }
 
-pub fn list() -> io::Result<Vec<Stored>> {
+pub fn list() -> io::Result<Vec<RecordFile>> {
     // In this order, one that is renamed meanwhile is found twice rather than not at all.
     let (active, ended) =
         (runs_in(Path::new(JOB_RECORDS), ACTIVE)?, runs_in(Path::new(JOB_RECORDS), ENDED)?);
     let active = active.into_iter().filter(|run| !ended.contains(run));
     Ok(active
         .chain(ended.clone())
-        .map(|run| Stored { run, has_ended: ended.contains(&run) })
+        .map(|run| RecordFile { run, has_ended: ended.contains(&run) })
         .collect())
 }
 
 /// Whether the run has no ended record, and would have none after a power cut either.
-pub fn is_gone_for_good(run: Run) -> io::Result<bool> {
+pub fn is_durably_removed(run: Run) -> io::Result<bool> {
     Ok(!path(run, ENDED).try_exists()? && File::open(JOB_RECORDS)?.sync_all().map(|()| true)?)
 }
 
-impl Stored {
+impl RecordFile {
     /// `None` if it has been renamed or removed since it was listed.
     pub fn read(self) -> io::Result<Option<JobRecord>> {
         let path = path(self.run, if self.has_ended { ENDED } else { ACTIVE });
@@ -203,7 +193,7 @@ impl Stored {
 
     /// Marks the run as over, and waits for any other process that is cleaning up after it.
     /// `None` if that process finished the work.
-    pub fn end(self) -> io::Result<Option<Ended>> {
+    pub fn end(self) -> io::Result<Option<EndedRecord>> {
         let path = path(self.run, ENDED);
         let claim = || {
             if_present(fs::rename(self::path(self.run, ACTIVE), &path))?;
@@ -211,7 +201,7 @@ impl Stored {
                 return Ok(None);
             };
             file.lock()?;
-            Ok((file.metadata()?.nlink() > 0).then_some(Ended { run: self.run, file }))
+            Ok((file.metadata()?.nlink() > 0).then_some(EndedRecord { run: self.run, file }))
         };
         claim().map_err(failed::<io::Error>("read", &path))
     }
@@ -222,12 +212,12 @@ impl Stored {
 }
 
 /// A finished run that only this process may clean up after.
-pub struct Ended {
+pub struct EndedRecord {
     run: Run,
     file: File,
 }
 
-impl Ended {
+impl EndedRecord {
     pub fn record(&self) -> io::Result<JobRecord> {
         JobRecord::decode(&self.file).map_err(failed("read", &path(self.run, ENDED)))
     }
@@ -271,11 +261,7 @@ pub struct ImageCheck {
 mod tests {
     use super::*;
 
-    /// A job can outlast an upgrade, so these texts have to keep their meaning.
-    const VERSION_1: &str = r#"{"version":1,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":"000102030405060708090a0b0c0d0e0f"},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120}}"#;
-
-    const VERSION_2: &str = r#"{"version":2,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1.private","encrypted":false,"key":null,"link":"/s/7.1"},"gpu_wipe":null,"view":{"is_confined":true,"is_sealed":true},"has_firewall":true}"#;
-
+    /// A job can outlast an upgrade, so this text has to keep its meaning.
     const VERSION_3: &str = r#"{"version":3,"run":{"job":7,"restart":1},"uid":1000,"user":"u","submission":"ab","class":"phi","mode":"enforce","isolation":"node","verdict":"admitted","scratch":{"path":"/s/7.1","encrypted":true,"key":null,"holder":{"path":"/s/7.1-00ff","method":"dm-crypt","max_bytes":1073741824,"is_made":true,"boot":"b1"}},"gpu_wipe":{"uuids":["GPU-1"],"timeout_seconds":120,"min_coverage_percent":95},"gpus":[1]}"#;
 
     fn decode(text: &str) -> io::Result<JobRecord> {
@@ -294,10 +280,15 @@ mod tests {
     }
 
     #[test]
-    fn each_version_is_read_whole_and_a_later_one_is_not_guessed_at() {
-        for text in [VERSION_1, VERSION_2, VERSION_3] {
-            assert_eq!(serde_json::to_string(&decode(text).unwrap()).unwrap(), text);
+    fn version_3_is_read_whole() {
+        assert_eq!(serde_json::to_string(&decode(VERSION_3).unwrap()).unwrap(), VERSION_3);
+    }
+
+    #[test]
+    fn a_version_that_was_not_released_is_refused() {
+        for version in [1, 2, 5] {
+            let error = decode(&VERSION_3.replacen(":3,", &format!(":{version},"), 1)).unwrap_err();
+            assert!(error.to_string().contains(&format!("it has version {version}")), "{error}");
         }
-        assert!(decode(&VERSION_1.replacen(":1,", ":5,", 1)).is_err());
     }
 }

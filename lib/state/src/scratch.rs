@@ -36,15 +36,24 @@ pub struct Holder {
     pub passed_over: Vec<String>,
 }
 
+impl Holder {
+    /// The name of the directory in it that holds the job's files.
+    pub const DATA: &str = "data";
+}
+
 impl ScratchDir {
+    /// Where the job's files really lie. `path` is a bind mount of this, if there is a holder.
+    pub fn data(&self) -> PathBuf {
+        self.holder.as_ref().map_or(self.path.clone(), |holder| holder.path.join(Holder::DATA))
+    }
+
     pub fn for_job(&self) -> &Path {
         self.link.as_ref().unwrap_or(&self.path)
     }
 
     /// `None` for plain scratch.
     pub fn method(&self) -> Option<ScratchMethod> {
-        let without_holder = self.encrypted.then_some(ScratchMethod::Fscrypt);
-        self.holder.as_ref().map_or(without_holder, |holder| holder.method)
+        self.holder.as_ref()?.method
     }
 
     pub fn limit(&self) -> Option<Size> {

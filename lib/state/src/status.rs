@@ -5,12 +5,13 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sguard_sys::fs::{ensure_dir, failed, if_present};
+use sguard_sys::fs::{ensure_dir, failed, remove_if_present};
 use sguard_types::{
     ClassName, Console, Destination, Egress, Isolation, Mode, Run, ScratchMethod, Size,
 };
 
 use crate::files::{self, Replace, runs_in};
+use crate::format;
 use crate::paths::{JOB_STATUS, VIEWS};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,15 +36,13 @@ pub struct Status {
 }
 
 impl Status {
-    pub const VERSION: u32 = 1;
-
     pub fn save(&self, run: Run, owner: u32) -> io::Result<()> {
         ensure_dir(Path::new(JOB_STATUS), 0o755)?;
         Replace { durable: false, owner: Some(owner) }.write(&file(run), &serde_json::to_vec(self)?)
     }
 
     pub fn read(run: Run) -> io::Result<Self> {
-        let read = || io::Result::Ok(serde_json::from_slice(&fs::read(file(run))?)?);
+        let read = || io::Result::Ok(format::JOB_STATUS.decode(&fs::read(file(run))?)?);
         read().map_err(failed("read", &file(run)))
     }
 }
@@ -71,9 +70,9 @@ pub fn own() -> io::Result<Option<Status>> {
 }
 
 pub fn remove(run: Run) -> io::Result<()> {
-    [script_mark(run), done_list(run), file(run)].iter().try_for_each(|file| {
-        if_present(fs::remove_file(file)).map(drop).map_err(failed("remove", file))
-    })
+    [script_mark(run), done_list(run), file(run)]
+        .iter()
+        .try_for_each(|file| remove_if_present(file))
 }
 
 fn done_list(run: Run) -> PathBuf {
@@ -107,11 +106,11 @@ pub fn is_second_script(run: Run) -> bool {
 
 /// Each of a job's steps holds one, so that the lack of any shows without asking Slurm.
 /// It is only a hint, as the job's owner can lock the file too.
-pub struct Presence {
+pub struct StepLock {
     _file: File,
 }
 
-impl Presence {
+impl StepLock {
     pub fn hold(run: Run) -> Option<Self> {
         let file = File::open(file(run)).ok()?;
         file.try_lock_shared().ok().map(|()| Self { _file: file })

@@ -7,9 +7,9 @@ use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 const TIME_TO_DIE: Duration = Duration::from_millis(200);
@@ -71,9 +71,9 @@ impl Limits {
                 return Ok(Output { status, stdout, stderr });
             }
             let left = self.time.checked_sub(started.elapsed()).ok_or_else(|| late(self.time))?;
-            let readable = pipes.iter().flatten().map(|pipe| (pipe.as_fd(), PollFlags::POLLIN));
-            let writable = stdin.iter().map(|pipe| (pipe.as_fd(), PollFlags::POLLOUT));
-            let ended = end.iter().map(|end| (end.as_fd(), PollFlags::POLLIN));
+            let readable = pipes.iter().flatten().map(|pipe| (pipe.as_fd(), PollFlags::IN));
+            let writable = stdin.iter().map(|pipe| (pipe.as_fd(), PollFlags::OUT));
+            let ended = end.iter().map(|end| (end.as_fd(), PollFlags::IN));
             let pause = if end.is_some() { left } else { PAUSE };
             wait_for_any(readable.chain(writable).chain(ended), pause)?;
         }
@@ -107,7 +107,7 @@ impl<R: Read + AsFd> Read for TimedReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let started = Instant::now();
         while let Some(left) = self.patience.checked_sub(started.elapsed()) {
-            if wait_for_any([(self.pipe.as_fd(), PollFlags::POLLIN)], left)? {
+            if wait_for_any([(self.pipe.as_fd(), PollFlags::IN)], left)? {
                 return self.pipe.read(buffer);
             }
         }
@@ -123,7 +123,7 @@ pub fn wait(child: &mut Child, time: Duration) -> io::Result<Option<ExitStatus>>
         let Some(left) = time.checked_sub(started.elapsed()).filter(|_| status.is_none()) else {
             return Ok(status);
         };
-        let ended = end.iter().map(|end| (end.as_fd(), PollFlags::POLLIN));
+        let ended = end.iter().map(|end| (end.as_fd(), PollFlags::IN));
         wait_for_any(ended, if end.is_some() { left } else { PAUSE })?;
     }
 }
@@ -163,10 +163,11 @@ fn wait_for_any<'a>(
     watched: impl IntoIterator<Item = (BorrowedFd<'a>, PollFlags)>,
     time: Duration,
 ) -> io::Result<bool> {
-    let mut watched = Vec::from_iter(watched.into_iter().map(|(fd, on)| PollFd::new(fd, on)));
-    let time = PollTimeout::try_from(time.max(PAUSE)).unwrap_or(PollTimeout::MAX);
-    match poll(&mut watched, time) {
-        Err(Errno::EINTR) => Ok(false),
+    let mut watched =
+        Vec::from_iter(watched.into_iter().map(|(fd, on)| PollFd::from_borrowed_fd(fd, on)));
+    let time = Timespec::try_from(time.max(PAUSE)).ok();
+    match poll(&mut watched, time.as_ref()) {
+        Err(Errno::INTR) => Ok(false),
         ready => Ok(ready? > 0),
     }
 }

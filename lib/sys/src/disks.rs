@@ -4,9 +4,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use nix::sys::stat::{major, minor};
+use rustix::fs::{major, minor};
 
-use crate::mounts::{Mount, Mounts};
+use crate::mount_table::{Mount, Mounts};
 
 /// The firmware and the boot loader have to read them.
 const FOR_BOOT: [&str; 2] = ["/boot", "/efi"];

@@ -3,8 +3,10 @@
 
 use std::io;
 
-use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET};
-use libc::{BPF_W, sock_filter, sock_fprog};
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W,
+    sock_filter, sock_fprog,
+};
 use nix::errno::Errno;
 
 /// By `AUDIT_ARCH`, the number of `add_key`. `request_key` and `keyctl` are the next two. A process

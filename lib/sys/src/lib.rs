@@ -20,7 +20,9 @@ pub mod lease;
 pub mod loop_device;
 #[allow(unsafe_code)]
 pub mod mount;
-pub mod mounts;
+pub mod mount_table;
+#[allow(unsafe_code)]
+pub mod namespace;
 pub mod process;
 pub mod sockets;
 pub mod swap;
@@ -52,4 +54,17 @@ fn fill_random(bytes: &mut [u8]) -> io::Result<()> {
         filled if filled == bytes.len() => Ok(()),
         _ => Err(io::ErrorKind::UnexpectedEof.into()),
     }
+}
+
+/// Lets `?` pass an error up through functions that return `io::Result`. A caller gets the typed
+/// error back with `io::Error::downcast`.
+#[macro_export]
+macro_rules! into_io_error {
+    ($error:ty) => {
+        impl From<$error> for std::io::Error {
+            fn from(error: $error) -> Self {
+                Self::other(error)
+            }
+        }
+    };
 }

@@ -1,51 +1,62 @@
-//! The system calls for mounts and namespaces that have no safe wrapper.
+//! Mounts and unmounts. Only `mount_setattr` has no safe wrapper in rustix.
 
-use std::cell::Cell;
-use std::fs::{self, File};
+use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use libc::{AT_EMPTY_PATH, AT_FDCWD, c_int, c_long, c_uint};
-use nix::NixPath;
-use nix::errno::Errno;
-use nix::mount::{MntFlags, umount2};
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::waitpid;
-use nix::unistd::Pid;
+use rustix::fs::{CWD, FileType, fstat};
+use rustix::io::Errno;
+pub use rustix::mount::{MountFlags, MountPropagationFlags as Propagation};
+use rustix::mount::{
+    MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind, mount_change, move_mount,
+    open_tree, unmount,
+};
 
 use crate::fs::failed;
 
 pub const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
 pub const NO_SETUID: u64 = libc::MOUNT_ATTR_NOSUID;
 
-fn set_attributes(dir: RawFd, path: &Path, flags: c_int, set: u64, clear: u64) -> io::Result<()> {
-    let attributes =
-        libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
-    let size = size_of_val(&attributes);
-    // SAFETY: the path ends in NUL, `attributes` has the size that is passed, and neither is kept.
-    let status = path.with_nix_path(|path| unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            dir,
-            path.as_ptr(),
-            flags,
-            &raw const attributes,
-            size,
-        )
-    })?;
-    Ok(Errno::result(status).map(drop)?)
+/// For a file system that users write to.
+pub const NO_SETUID_OR_DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+
+/// Mounts a new file system that needs no device, such as a tmpfs.
+pub fn new_file_system(
+    point: &Path,
+    kind: &str,
+    flags: MountFlags,
+    options: &str,
+) -> io::Result<()> {
+    mount("sguard", point, kind, flags, CString::new(options)?.as_c_str())
+        .map_err(failed("mount", point))
 }
 
-/// For the mount at `point` and all below it.
+pub fn bind(from: &Path, point: &Path) -> io::Result<()> {
+    mount_bind(from, point).map_err(failed("mount", point))
+}
+
+pub fn set_propagation(point: &Path, how: Propagation) -> io::Result<()> {
+    mount_change(point, how).map_err(failed("remount", point))
+}
+
+/// Unmounts lazily. It is no error if nothing is mounted at `point`.
+pub fn detach(point: &Path) -> io::Result<()> {
+    match unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
+        Ok(()) | Err(Errno::INVAL | Errno::NOENT) => Ok(()),
+        Err(error) => Err(failed("unmount", point)(error)),
+    }
+}
+
+/// Sets `attributes` on the mount at `point` and on all mounts below it.
 pub fn restrict_all(point: &Path, attributes: u64) -> io::Result<()> {
-    set_attributes(AT_FDCWD, point, libc::AT_RECURSIVE, attributes, 0)
+    set_attributes(CWD, point, libc::AT_RECURSIVE, attributes, 0)
 }
 
-/// For the mount at `point` alone.
+/// Changes only the mount at `point`, and none below it.
 pub fn set_writable(point: &Path, is_writable: bool) -> io::Result<()> {
     let (set, clear) = if is_writable { (0, READ_ONLY) } else { (READ_ONLY, 0) };
-    set_attributes(AT_FDCWD, point, libc::AT_NO_AUTOMOUNT, set, clear)
+    set_attributes(CWD, point, libc::AT_NO_AUTOMOUNT, set, clear)
 }
 
 /// A copy of a directory or file with the mounts below it, not yet mounted anywhere.
@@ -53,100 +64,60 @@ pub struct Tree(OwnedFd);
 
 impl Tree {
     pub fn copy(from: &Path, attributes: u64) -> io::Result<Self> {
-        let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | libc::AT_RECURSIVE as c_uint;
-        // SAFETY: the path ends in NUL and is not kept.
-        let fd = from.with_nix_path(|path| unsafe {
-            libc::syscall(libc::SYS_open_tree, AT_FDCWD, path.as_ptr(), flags)
-        })?;
-        let fd = Errno::result(fd)? as RawFd;
-        // SAFETY: the kernel has just made this descriptor, and nothing else has it.
-        let tree = Self(unsafe { OwnedFd::from_raw_fd(fd) });
-        set_attributes(fd, Path::new(""), AT_EMPTY_PATH | libc::AT_RECURSIVE, attributes, 0)?;
-        Ok(tree)
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_RECURSIVE;
+        let tree = open_tree(CWD, from, flags).map_err(explain)?;
+        set_attributes(
+            tree.as_fd(),
+            Path::new(""),
+            libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
+            attributes,
+            0,
+        )?;
+        Ok(Self(tree))
     }
 
     pub fn is_dir(&self) -> io::Result<bool> {
-        Ok(nix::sys::stat::fstat(&self.0)?.st_mode & libc::S_IFMT == libc::S_IFDIR)
+        Ok(FileType::from_raw_mode(fstat(&self.0)?.st_mode).is_dir())
     }
 
     pub fn mount(self, point: &Path) -> io::Result<()> {
-        let (from, flags) = (self.0.as_raw_fd(), libc::MOVE_MOUNT_F_EMPTY_PATH);
-        // SAFETY: the descriptor is open, and both paths end in NUL and are not kept.
-        let status = point.with_nix_path(|to| unsafe {
-            libc::syscall(libc::SYS_move_mount, from, c"".as_ptr(), AT_FDCWD, to.as_ptr(), flags)
-        })?;
-        Ok(Errno::result(status).map(drop)?)
+        Ok(move_mount(&self.0, "", CWD, point, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
     }
 }
 
-/// A user namespace that belongs to root, and in which every id means what it means here.
-/// The kernel lets a process look into another only if both are in the same one.
-pub fn new_user_namespace() -> io::Result<File> {
-    let flags = c_long::from(libc::CLONE_NEWUSER | libc::SIGCHLD);
-    // SAFETY: without CLONE_VM this is a fork, and the child makes only the two calls below.
-    let child = Errno::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) })?;
-    if child == 0 {
-        let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
-        loop {
-            nix::unistd::pause();
-        }
-    }
-    let set_up = || {
-        for map in ["uid_map", "gid_map"] {
-            let own = fs::read_to_string(format!("/proc/self/{map}"))?;
-            let ranges = own.lines().filter_map(|line| {
-                let mut fields = line.split_whitespace();
-                let (first, count) = (fields.next()?, fields.nth(1)?);
-                Some(format!("{first} {first} {count}\n"))
-            });
-            fs::write(format!("/proc/{child}/{map}"), String::from_iter(ranges))?;
-        }
-        File::open(format!("/proc/{child}/ns/user"))
+fn set_attributes(
+    dir: BorrowedFd,
+    path: &Path,
+    flags: i32,
+    set: u64,
+    clear: u64,
+) -> io::Result<()> {
+    let attributes =
+        libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
+    let (path, size) =
+        (CString::new(path.as_os_str().as_encoded_bytes())?, size_of_val(&attributes));
+    // SAFETY: the path ends in NUL, `attributes` has the size that is passed, and the kernel keeps
+    // neither pointer.
+    let status = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            dir.as_raw_fd(),
+            path.as_ptr(),
+            flags,
+            &raw const attributes,
+            size,
+        )
     };
-    let (namespace, child) = (set_up(), Pid::from_raw(child as libc::pid_t));
-    kill(child, Signal::SIGKILL)?;
-    waitpid(child, None)?;
-    namespace
+    if status == 0 { Ok(()) } else { Err(explain(io::Error::last_os_error())) }
 }
 
-thread_local! {
-    static FOR_CHILDREN: Cell<Option<RawFd>> = const { Cell::new(None) };
-}
-
-extern "C" fn move_child() {
-    // SAFETY: a plain system call, which a child of a process with threads may make.
-    if FOR_CHILDREN.get().is_some_and(|fd| unsafe { libc::setns(fd, libc::CLONE_NEWUSER) } != 0) {
-        // SAFETY: likewise. The child must not run outside the namespace.
-        unsafe { libc::_exit(127) };
-    }
-}
-
-/// While it lasts, each child that this thread forks starts in the user namespace.
-pub struct ChildrenJoin {
-    _namespace: File,
-}
-
-impl ChildrenJoin {
-    pub fn begin(namespace: File) -> io::Result<Self> {
-        // SAFETY: the handler makes only system calls, and this library is never unloaded.
-        match unsafe { libc::pthread_atfork(None, None, Some(move_child)) } {
-            0 => FOR_CHILDREN.set(Some(namespace.as_raw_fd())),
-            code => return Err(io::Error::from_raw_os_error(code)),
-        }
-        Ok(Self { _namespace: namespace })
-    }
-}
-
-impl Drop for ChildrenJoin {
-    fn drop(&mut self) {
-        FOR_CHILDREN.set(None);
-    }
-}
-
-/// Nothing need be mounted there.
-pub fn detach(point: &Path) -> io::Result<()> {
-    match umount2(point, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
-        Ok(()) | Err(Errno::EINVAL | Errno::ENOENT) => Ok(()),
-        Err(error) => Err(failed("unmount", point)(error)),
+fn explain(error: impl Into<io::Error>) -> io::Error {
+    let error = error.into();
+    let too_old = "the kernel lacks mount_setattr; use Linux 5.12 or later";
+    match error.raw_os_error() {
+        Some(libc::ENOSYS) => io::Error::new(io::ErrorKind::Unsupported, too_old),
+        _ => error,
     }
 }

@@ -2,11 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
-use std::net::IpAddr;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{OwnedFd, RawFd};
 use std::path::Path;
 
-use nix::sys::socket::{SockaddrStorage, getpeername};
+use nix::ifaddrs::getifaddrs;
+use rustix::net::getpeername;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 
 use crate::fs::{failed, if_present};
@@ -22,12 +23,19 @@ pub fn own() -> io::Result<impl Iterator<Item = OwnedFd>> {
 }
 
 pub fn peer(socket: &OwnedFd) -> Option<IpAddr> {
-    ip_of(&getpeername(socket.as_raw_fd()).ok()?)
+    Some(SocketAddr::try_from(getpeername(socket).ok()??).ok()?.ip())
 }
 
-pub fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
-    let ipv4 = address.as_sockaddr_in().map(|it| it.ip().into());
-    ipv4.or_else(|| address.as_sockaddr_in6().map(|it| it.ip().into()))
+/// Each address of this host, with the name of its interface.
+pub fn own_addresses() -> io::Result<impl Iterator<Item = (String, IpAddr)>> {
+    Ok(getifaddrs()?.filter_map(|interface| {
+        let address = interface.address?;
+        let ipv4 = address.as_sockaddr_in().map(|it| it.ip().into());
+        Some((
+            interface.interface_name,
+            ipv4.or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))?,
+        ))
+    }))
 }
 
 /// Ends a connection at once, for both sides, and throws away what has not been sent.

@@ -1,17 +1,15 @@
 //! Whether memory can reach a disk in clear text.
 
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
 use std::{fs, io};
 
 use crate::disks::{in_sysfs, is_protected};
-use crate::fs::{failed, if_present};
+use crate::fs::read_system_file;
 
+/// The device or file of each swap area.
 pub fn areas() -> io::Result<Vec<String>> {
-    let file = Path::new("/proc/swaps");
-    let listed = if_present(fs::read_to_string(file)).map_err(failed("read", file))?;
-    let listed = listed.unwrap_or_default();
-    Ok(listed
+    let table = read_system_file("/proc/swaps")?;
+    Ok(table
         .lines()
         .skip(1)
         .filter_map(|line| line.split_whitespace().next())

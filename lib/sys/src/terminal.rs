@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use nix::sys::stat::{SFlag, fstat, makedev};
+use rustix::fs::{FileType, fstat, makedev};
 
 /// For stdout and for stderr: whether it is a terminal, or `/dev/null`.
 pub fn outputs_are_screens() -> [bool; 2] {
@@ -13,6 +13,6 @@ pub fn outputs_are_screens() -> [bool; 2] {
 
 fn is_null(stream: BorrowedFd) -> bool {
     fstat(stream).is_ok_and(|it| {
-        it.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFCHR.bits() && it.st_rdev == makedev(1, 3)
+        FileType::from_raw_mode(it.st_mode).is_char_device() && it.st_rdev == makedev(1, 3)
     })
 }

@@ -11,6 +11,17 @@ const DIRS: [&str; 5] = ["/usr/sbin", "/sbin", "/usr/bin", "/usr/local/sbin", "/
 /// Each needs well under a second, but a node can be very busy.
 const LIMITS: Limits = Limits::seconds(30);
 
+#[derive(Debug, thiserror::Error)]
+pub enum ToolError {
+    #[error("cannot find {name}; install {package}")]
+    Missing { name: &'static str, package: &'static str },
+    #[error("{name} failed: {cause}")]
+    Failed { name: &'static str, cause: String },
+}
+
+crate::into_io_error!(ToolError);
+
+/// One of the system's programs, and the package that has it.
 #[derive(Clone, Copy)]
 pub struct Tool {
     pub name: &'static str,
@@ -21,7 +32,7 @@ impl Tool {
     pub fn find(self) -> io::Result<PathBuf> {
         let Self { name, package } = self;
         let found = DIRS.iter().map(|dir| Path::new(dir).join(name)).find(|file| file.exists());
-        found.ok_or_else(|| io::Error::other(format!("cannot find {name}; install {package}")))
+        found.ok_or_else(|| ToolError::Missing { name, package }.into())
     }
 
     pub fn command(self) -> io::Result<Command> {
@@ -47,7 +58,7 @@ impl Tool {
             Err(error) => error.to_string(),
         };
         let cause = printable(cause.trim().lines().next().unwrap_or_default(), 200);
-        Err(io::Error::other(format!("{} failed: {cause}", self.name)))
+        Err(ToolError::Failed { name: self.name, cause }.into())
     }
 }
 

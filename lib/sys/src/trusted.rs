@@ -252,7 +252,8 @@ pub struct NewFile {
 }
 
 /// The error for what somebody else could have written. It says what would mend that.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Untrusted(String);
 
 impl Untrusted {
@@ -260,14 +261,6 @@ impl Untrusted {
         error.get_ref().is_some_and(|cause| cause.is::<Self>())
     }
 }
-
-impl std::fmt::Display for Untrusted {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Untrusted {}
 
 fn untrusted(path: &Path, problem: &str) -> io::Error {
     io::Error::other(Untrusted(format!("{} {problem}", path.display())))

@@ -5,17 +5,17 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::stat::{Mode, SFlag, mknod};
+use rustix::fs::{CWD, FileType, Mode, mknodat};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sguard_state::paths::VIEWS;
 use sguard_sys::fs::{ensure_dir, failed, if_present};
-use sguard_sys::mount as sys;
-use sguard_sys::mount::{NO_SETUID, READ_ONLY, Tree};
-use sguard_sys::mounts::{Mounts, within};
+use sguard_sys::mount::{
+    self, NO_SETUID, NO_SETUID_OR_DEVICES, Propagation, READ_ONLY, Tree, detach,
+};
+use sguard_sys::mount_table::{Mounts, within};
+use sguard_sys::namespace;
 
-use super::{Layer, Layers, detach, propagate};
+use crate::{Layer, Layers, ScratchMounts};
 
 /// They hold no data, and slurmstepd and containers write to them.
 const KERNEL_FILES: [&str; 3] = ["/proc", "/sys", "/dev/pts"];
@@ -24,37 +24,34 @@ const KERNEL_FILES: [&str; 3] = ["/proc", "/sys", "/dev/pts"];
 pub fn in_this_thread(
     is_confined: bool,
     layers: &Layers,
-    foreign: &Path,
-    own: Option<&Path>,
+    scratch: ScratchMounts,
 ) -> io::Result<(File, Option<File>)> {
     let root = Path::new("/");
-    let ipc = if is_confined { CloneFlags::CLONE_NEWIPC } else { CloneFlags::empty() };
-    unshare(CloneFlags::CLONE_NEWNS | ipc).map_err(failed("make a namespace for", root))?;
+    namespace::unshare_mounts(is_confined).map_err(failed("make a namespace for", root))?;
     // A later mount would arrive writable. Other jobs get those, as automounts rely on it.
-    let later_mounts = if is_confined { MsFlags::MS_PRIVATE } else { MsFlags::MS_SLAVE };
-    propagate(root, MsFlags::MS_REC | later_mounts)?;
+    let later_mounts = if is_confined { Propagation::PRIVATE } else { Propagation::DOWNSTREAM };
+    mount::set_propagation(root, Propagation::REC | later_mounts)?;
 
     let mounts = Mounts::read()?;
-    let is_others =
-        |point: &&Path| *point != foreign && own.is_none_or(|own| !point.starts_with(own));
-    let others = mounts.under(foreign).map(|(point, _)| point.as_path()).filter(is_others);
+    let is_others = |point: &&Path| {
+        *point != scratch.root && scratch.own.is_none_or(|own| !point.starts_with(own))
+    };
+    let others = mounts.under(scratch.root).map(|(point, _)| point.as_path()).filter(is_others);
     others.chain([Path::new(VIEWS)]).try_for_each(detach)?;
 
     // Copied first, while all is in view and as writable as on the node.
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let always = if is_confined { NO_SETUID } else { 0 };
     let trees: Vec<_> =
         layers.values().map(|layer| copy(layer, always)).collect::<Result<_, _>>()?;
 
     if is_confined {
-        sys::restrict_all(root, READ_ONLY | NO_SETUID)
-            .map_err(too_old)
-            .map_err(failed("protect", root))?;
+        mount::restrict_all(root, READ_ONLY | NO_SETUID).map_err(failed("protect", root))?;
         let kernel = KERNEL_FILES.iter().flat_map(|dir| mounts.under(Path::new(dir)));
         for (point, _) in kernel.filter(|(_, mount)| mount.is_writable) {
             // One that lies under another is out of reach, and may stay as it is.
-            let _ = sys::set_writable(point, true);
+            let _ = mount::set_writable(point, true);
         }
     }
 
@@ -75,12 +72,12 @@ pub fn in_this_thread(
                     fresh(point, "tmpfs", if has_layers { "mode=755" } else { "mode=0" })?;
                     covers.push(point);
                 }
-                Some(_) => super::bind(Path::new("/dev/null"), point)?,
+                Some(_) => mount::bind(Path::new("/dev/null"), point)?,
             },
         }
     }
     for point in covers {
-        sys::set_writable(point, false).map_err(too_old).map_err(failed("protect", point))?;
+        mount::set_writable(point, false).map_err(failed("protect", point))?;
     }
     let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}"));
     Ok((open("mnt")?, is_confined.then(|| open("ipc")).transpose()?))
@@ -90,7 +87,7 @@ fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
     let tree = match layer {
         Layer::Bind { from, is_writable } => {
             let attributes = if *is_writable { always } else { always | READ_ONLY };
-            Tree::copy(from, attributes).map_err(too_old).map_err(failed("mount", from))?
+            Tree::copy(from, attributes).map_err(failed("mount", from))?
         }
         Layer::Text(text) | Layer::Script(text) => {
             let mode = if matches!(layer, Layer::Script(_)) { 0o755 } else { 0o644 };
@@ -99,7 +96,7 @@ fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
             fresh(Path::new(VIEWS), "tmpfs", "mode=700")?;
             fs::write(&file, text)?;
             fs::set_permissions(&file, Permissions::from_mode(mode))?;
-            let tree = Tree::copy(&file, always | READ_ONLY).map_err(too_old)?;
+            let tree = Tree::copy(&file, always | READ_ONLY)?;
             // A child that another thread forks can hold the file open, which would keep its mount
             // from turning read-only.
             detach(Path::new(VIEWS))?;
@@ -112,8 +109,7 @@ fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
 
 fn fresh(point: &Path, kind: &str, options: &str) -> io::Result<()> {
     make_point(point, true)?;
-    mount(Some("sguard"), point, Some(kind), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(options))
-        .map_err(failed("mount", point))
+    mount::new_file_system(point, kind, NO_SETUID_OR_DEVICES, options)
 }
 
 /// Within a cover, there is nothing yet to mount on.
@@ -123,17 +119,9 @@ fn make_point(point: &Path, is_dir: bool) -> io::Result<()> {
         Some(dir) if !is_dir => {
             ensure_dir(dir, 0o755)?;
             // Without opening it, for the same reason as a text's mount goes.
-            mknod(point, SFlag::S_IFREG, Mode::empty(), 0).map_err(failed("make", point))
+            mknodat(CWD, point, FileType::RegularFile, Mode::empty(), 0)
+                .map_err(failed("make", point))
         }
         _ => ensure_dir(point, 0o755),
-    }
-}
-
-fn too_old(error: io::Error) -> io::Error {
-    match error.raw_os_error() {
-        Some(libc::ENOSYS) => {
-            io::Error::other("the kernel lacks mount_setattr; use Linux 5.12 or later")
-        }
-        _ => error,
     }
 }

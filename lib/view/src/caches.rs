@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, eaccess};
+use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use crate::runtime_dir;
 
@@ -161,7 +161,7 @@ impl Caches {
 /// Whether it could be made, if it does not exist.
 fn is_writable(dir: &Path) -> bool {
     let existing = dir.ancestors().find(|dir| dir.exists());
-    existing.is_none_or(|dir| eaccess(dir, AccessFlags::W_OK).is_ok())
+    existing.is_none_or(|dir| accessat(CWD, dir, Access::WRITE_OK, AtFlags::EACCESS).is_ok())
 }
 
 /// `None` if the list has the entry already.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::job_record::JobRecord;
 use sguard_sys::child::Limits;
+use sguard_sys::namespace::{self, Kind};
 use sguard_types::{Container, Run};
 
 /// What the process is called, which is how it knows.
@@ -20,14 +21,14 @@ const VARIABLE: &str = "SGUARD_QUESTION_1";
 const LIMITS: Limits = Limits::seconds(1800);
 
 #[derive(Serialize, Deserialize)]
-pub struct Question {
+pub struct ImageRequest {
     pub run: Run,
     pub step: String,
     /// Or why they are unknown.
     pub containers: Result<Vec<Container>, String>,
 }
 
-impl Question {
+impl ImageRequest {
     /// Gives the message for the user, if a container is refused. `outside` is the node's mount namespace.
     pub fn ask(&self, record: &JobRecord, outside: File) -> io::Result<Option<String>> {
         let mut command =
@@ -44,7 +45,10 @@ impl Question {
     /// `None` unless this process is the one to answer. It then leaves the job's view.
     pub fn take() -> Option<io::Result<Self>> {
         env::args_os().next().filter(|name| name == NAME)?;
-        let question = env::var(VARIABLE).unwrap_or_default();
-        Some(crate::join_mounts(io::stdin()).and_then(|()| Ok(serde_json::from_str(&question)?)))
+        let request = env::var(VARIABLE).unwrap_or_default();
+        Some(
+            namespace::enter(io::stdin(), Kind::Mount)
+                .and_then(|()| Ok(serde_json::from_str(&request)?)),
+        )
     }
 }

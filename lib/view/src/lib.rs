@@ -4,8 +4,8 @@
 
 mod build;
 pub mod caches;
+mod enter;
 pub mod image_check;
-mod inside;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -14,15 +14,14 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::mount::{MsFlags, mount};
 use sguard_state::job_record::View;
 use sguard_state::paths::VIEWS;
-use sguard_sys::mount::detach;
+use sguard_sys::fs::{context, ensure_dir, failed, remove_if_present};
+use sguard_sys::mount::{Propagation, bind, detach, set_propagation};
+use sguard_sys::namespace::new_user_namespace;
 use sguard_types::Run;
 
-pub use self::inside::Inside;
-pub(crate) use self::inside::join_mounts;
-use sguard_sys::fs::{ensure_dir, failed, if_present};
+pub use self::enter::EnteredView;
 
 const KINDS: [&str; 3] = ["mnt", "ipc", "user"];
 
@@ -45,17 +44,25 @@ pub enum Layer {
 
 pub type Layers = BTreeMap<PathBuf, Layer>;
 
+/// The view leaves out other jobs' scratch, so that it does not keep those mounts busy.
+#[derive(Clone, Copy)]
+pub struct ScratchMounts<'a> {
+    /// The directory that holds all jobs' scratch.
+    pub root: &'a Path,
+    pub own: Option<&'a Path>,
+}
+
 /// Fails unless this kernel can confine a job. Leaves nothing behind.
 pub fn probe() -> io::Result<()> {
     let view = View { is_confined: true, is_sealed: true };
-    make(view, &Layers::new(), Path::new(VIEWS), None).map(drop)
+    make(view, &Layers::new(), ScratchMounts { root: Path::new(VIEWS), own: None }).map(drop)
 }
 
 /// The namespaces end with their last process. Safe to call again.
 pub fn destroy(run: Run) -> io::Result<()> {
     KINDS.into_iter().map(|kind| pin(run, kind)).try_for_each(|pin| {
         detach(&pin)?;
-        if_present(fs::remove_file(&pin)).map(drop).map_err(failed("remove", &pin))
+        remove_if_present(&pin)
     })
 }
 
@@ -75,34 +82,18 @@ fn make_pin_dir() -> io::Result<()> {
     ensure_dir(dir, 0o700)?;
     let lock = File::open(dir)?;
     lock.lock()?;
-    if propagate(dir, MsFlags::MS_PRIVATE).is_err() {
+    if set_propagation(dir, Propagation::PRIVATE).is_err() {
         bind(dir, dir)?;
-        propagate(dir, MsFlags::MS_PRIVATE)?;
+        set_propagation(dir, Propagation::PRIVATE)?;
     }
     Ok(())
 }
 
-fn bind(from: &Path, point: &Path) -> io::Result<()> {
-    mount(Some(from), point, None::<&str>, MsFlags::MS_BIND, None::<&str>)
-        .map_err(failed("mount", point))
-}
-
-fn propagate(point: &Path, how: MsFlags) -> io::Result<()> {
-    mount(None::<&str>, point, None::<&str>, how, None::<&str>).map_err(failed("remount", point))
-}
-
-/// Mounts under `foreign` are other jobs' scratch, which this job must not keep busy.
-/// After a failure, [`destroy`] removes what was made.
-pub fn create(
-    view: View,
-    run: Run,
-    layers: &Layers,
-    foreign: &Path,
-    own: Option<&Path>,
-) -> io::Result<()> {
+/// Builds the view, and keeps its namespaces alive with bind mounts until [`destroy`], which also
+/// cleans up after a failure.
+pub fn create(view: View, run: Run, layers: &Layers, scratch: ScratchMounts) -> io::Result<()> {
     make_pin_dir()?;
-    let made = make(view, layers, foreign, own)?;
-    for (kind, namespace) in KINDS.into_iter().zip(made) {
+    for (kind, namespace) in KINDS.into_iter().zip(make(view, layers, scratch)?) {
         let (Some(namespace), pin) = (namespace, pin(run, kind)) else { continue };
         File::create(&pin).map_err(failed("make", &pin))?;
         bind(Path::new(&format!("/proc/self/fd/{}", namespace.as_raw_fd())), &pin)?;
@@ -110,32 +101,24 @@ pub fn create(
     Ok(())
 }
 
-/// Runs `look` on a thread of its own, with the files as the run sees them.
+/// Runs `look` with the files as the job sees them.
 pub fn visit<T: Send>(view: View, run: Run, look: impl FnOnce() -> T + Send) -> io::Result<T> {
-    let inside = || Inside::enter(run, view).map(|_| look());
-    let seen = std::thread::scope(|scope| scope.spawn(inside).join());
-    seen.map_err(|_| io::Error::other("internal error"))?
+    on_own_thread(|| EnteredView::enter(run, view).map(|_| look()))
 }
 
-/// In the order of [`KINDS`].
-fn make(
-    view: View,
-    layers: &Layers,
-    foreign: &Path,
-    own: Option<&Path>,
-) -> io::Result<[Option<File>; 3]> {
-    // A thread of its own, as a thread cannot leave a namespace as easily as it can end.
-    let build = || build::in_this_thread(view.is_confined, layers, foreign, own);
-    let built = std::thread::scope(|scope| scope.spawn(build).join());
-    let (mounts, ipc) = built.map_err(|_| io::Error::other("internal error"))??;
-    let user = view.is_sealed.then(sguard_sys::mount::new_user_namespace).transpose().map_err(
-        |error| {
-            io::Error::other(format!(
-                "cannot make a user namespace ({error}); see user.max_user_namespaces"
-            ))
-        },
-    )?;
+/// Gives the new namespaces, in the order of [`KINDS`].
+fn make(view: View, layers: &Layers, scratch: ScratchMounts) -> io::Result<[Option<File>; 3]> {
+    let (mounts, ipc) = on_own_thread(|| build::in_this_thread(view.is_confined, layers, scratch))?;
+    let user = view.is_sealed.then(new_user_namespace).transpose();
+    let user =
+        user.map_err(context("cannot make a user namespace; see user.max_user_namespaces"))?;
     Ok([Some(mounts), ipc, user])
+}
+
+/// It is easier to end a thread than to bring it back out of a namespace.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    let done = std::thread::scope(|scope| scope.spawn(work).join());
+    done.map_err(|_| io::Error::other("internal error"))?
 }
 
 pub fn runtime_dir(uid: u32) -> PathBuf {

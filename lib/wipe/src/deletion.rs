@@ -14,59 +14,59 @@ use sguard_state::paths::PENDING_DELETIONS;
 use sguard_sys::fs::{ensure_dir, failed, if_present};
 use sguard_types::Run;
 
-use crate::scratch::remove;
+use crate::tree::remove;
 
 /// How long one that is missing is waited for, as its disk may not be mounted yet.
 const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Safe to call again.
-pub fn leave(remains: &Path) -> io::Result<()> {
+pub fn schedule(leftover: &Path) -> io::Result<()> {
     ensure_dir(Path::new(PENDING_DELETIONS), 0o700)?;
-    let note = Path::new(PENDING_DELETIONS).join(remains.file_name().unwrap_or_default());
-    match symlink(remains, &note) {
+    let link = Path::new(PENDING_DELETIONS).join(leftover.file_name().unwrap_or_default());
+    match symlink(leftover, &link) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        made => made.map_err(failed("make", &note)),
+        made => made.map_err(failed("make", &link)),
     }
 }
 
-fn notes() -> io::Result<Vec<PathBuf>> {
+fn links() -> io::Result<Vec<PathBuf>> {
     check_dir(Path::new(PENDING_DELETIONS))?;
-    let notes = if_present(fs::read_dir(PENDING_DELETIONS))
+    let links = if_present(fs::read_dir(PENDING_DELETIONS))
         .map_err(failed("list", Path::new(PENDING_DELETIONS)))?;
-    Ok(notes.into_iter().flatten().flatten().map(|note| note.path()).collect())
+    Ok(links.into_iter().flatten().flatten().map(|link| link.path()).collect())
 }
 
 pub fn list() -> io::Result<Vec<PathBuf>> {
-    Ok(notes()?.iter().flat_map(fs::read_link).filter(|remains| remains.exists()).collect())
+    Ok(links()?.iter().flat_map(fs::read_link).filter(|leftover| leftover.exists()).collect())
 }
 
 /// Also true for one whose disk is not there.
 pub fn are_waiting() -> bool {
-    notes().is_ok_and(|notes| !notes.is_empty())
+    links().is_ok_and(|links| !links.is_empty())
 }
 
 /// Goes on after one that fails, and then gives the first error.
 pub fn delete_all() -> io::Result<()> {
     let Some(lock) = if_present(File::open(PENDING_DELETIONS))? else { return Ok(()) };
     lock.lock()?;
-    notes()?.iter().map(|note| delete(note)).fold(Ok(()), Result::and)
+    links()?.iter().map(|link| delete(link)).fold(Ok(()), Result::and)
 }
 
-fn delete(note: &Path) -> io::Result<()> {
-    if !note.exists() {
-        let age = note.symlink_metadata()?.modified()?.elapsed().unwrap_or_default();
-        return if age > PATIENCE { fs::remove_file(note) } else { Ok(()) };
+fn delete(link: &Path) -> io::Result<()> {
+    if !link.exists() {
+        let age = link.symlink_metadata()?.modified()?.elapsed().unwrap_or_default();
+        return if age > PATIENCE { fs::remove_file(link) } else { Ok(()) };
     }
     // While its record can still lead to another try, that try must find it.
-    let run = note.file_name().and_then(|name| Run::parse(name.to_str()?.split_once('-')?.0));
-    if run.map_or(Ok(true), job_record::is_gone_for_good)? {
-        let remains = note.read_link()?;
-        if remains.symlink_metadata().is_ok_and(|it| it.is_file()) {
+    let run = link.file_name().and_then(|name| Run::parse(name.to_str()?.split_once('-')?.0));
+    if run.map_or(Ok(true), job_record::is_durably_removed)? {
+        let leftover = link.read_link()?;
+        if leftover.symlink_metadata().is_ok_and(|it| it.is_file()) {
             // XFS frees a deleted file's blocks later, and the next job's image needs them now.
-            let _ = File::create(&remains);
+            let _ = File::create(&leftover);
         }
-        remove::tree(&remains)?;
-        fs::remove_file(note)?;
+        remove::tree(&leftover)?;
+        fs::remove_file(link)?;
     }
     Ok(())
 }

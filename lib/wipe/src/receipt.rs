@@ -13,6 +13,16 @@ use sguard_types::text::printable;
 use crate::By;
 use crate::scratch::Destroyed;
 
+/// What one step has done.
+pub enum Done {
+    /// How many were killed.
+    Processes(io::Result<usize>),
+    Scratch(io::Result<Destroyed>),
+    Gpus(Vec<Result<Wiped, sguard_gpu::Error>>),
+    /// A receipt mentions it only if it failed.
+    Removal(io::Result<()>),
+}
+
 pub struct Receipt<'j> {
     job: &'j JobRecord,
     started: Instant,
@@ -42,12 +52,23 @@ impl<'j> Receipt<'j> {
         })
     }
 
-    /// Whether none is left.
-    pub fn processes(&mut self, killed: io::Result<usize>) -> bool {
-        let Ok(killed) = self.check("processes", killed) else { return false };
-        self.details["processes_killed"] = killed.into();
-        self.done.extend((killed > 0).then(|| format!("{killed} stray process(es) killed")));
-        true
+    pub fn are_processes_gone(&self) -> bool {
+        self.details.get("processes_killed").is_some()
+    }
+
+    pub fn add(&mut self, step: &str, done: Done) {
+        match done {
+            Done::Processes(killed) => {
+                if let Ok(killed) = self.check(step, killed) {
+                    self.details["processes_killed"] = killed.into();
+                    self.done
+                        .extend((killed > 0).then(|| format!("{killed} stray process(es) killed")));
+                }
+            }
+            Done::Scratch(it) => self.scratch(it),
+            Done::Gpus(it) => self.gpus(it),
+            Done::Removal(it) => drop(self.check(step, it)),
+        }
     }
 
     pub fn scratch(&mut self, destroyed: io::Result<Destroyed>) {

@@ -2,7 +2,6 @@
 //!
 //! Only processes of the job's owner are ever killed, never those of another job, and none of root's.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -13,14 +12,14 @@ use sguard_sys::process::Process;
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Gives how many there were. It fails if one does not end, as when it is stuck in the kernel.
-pub fn end(record: &JobRecord) -> io::Result<usize> {
+pub fn kill(record: &JobRecord) -> io::Result<usize> {
     if record.uid == 0 {
         return Ok(0);
     }
     // The cgroup of a job that has been requeued has the same name as before.
     let has_later_run = || {
         let is_later = |run: sguard_types::Run| run.job == record.run.job && run > record.run;
-        job_record::list().map_or(true, |all| all.iter().any(|stored| is_later(stored.run)))
+        job_record::list().map_or(true, |all| all.iter().any(|file| is_later(file.run)))
     };
     let view = sguard_view::identity(record.run);
     let scratch = record.scratch.as_ref().and_then(|scratch| scratch.path.canonicalize().ok());
@@ -54,11 +53,4 @@ pub fn end(record: &JobRecord) -> io::Result<usize> {
         }
         thread::sleep(Duration::from_millis(10));
     }
-}
-
-/// The ids of the processes that use `dir` by that path.
-pub(crate) fn users_of(dir: &Path) -> Vec<i32> {
-    let dir = dir.canonicalize().unwrap_or(dir.into());
-    let users = Process::all().into_iter().flatten().filter(|process| process.uses(&dir));
-    users.map(|process| process.id().as_raw_pid()).collect()
 }

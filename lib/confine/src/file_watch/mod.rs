@@ -5,10 +5,11 @@ mod opens;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use serde::{Deserialize, Serialize};
 use sguard_state::paths::FILE_WATCH_ANSWERS;
+use sguard_sys::fs::remove_if_present;
 use sguard_types::Run;
 
 pub use self::opens::{Open, Opens};
@@ -52,9 +53,7 @@ pub fn answered_job(run: Run) -> io::Result<JobRecord> {
 }
 
 pub fn forget(run: Run) -> io::Result<()> {
-    if_present(fs::remove_file(answer_file(run)))
-        .map(drop)
-        .map_err(failed("remove", &answer_file(run)))
+    remove_if_present(&answer_file(run))
 }
 
 pub fn wait_for_answer(run: Run) -> io::Result<()> {

@@ -16,8 +16,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::fanotify::{EventFFlags, Fanotify, FanotifyEvent, InitFlags, MarkFlags, MaskFlags};
 use sguard_state::job_record::WatchedStore;
 use sguard_sys::file_handle;
-use sguard_sys::fs::failed;
-use sguard_sys::mounts::Mounts;
+use sguard_sys::fs::{context, failed};
+use sguard_sys::mount_table::Mounts;
 use sguard_types::FileRecords;
 
 pub struct Open<'s> {
@@ -46,8 +46,8 @@ impl Opens {
             | EventFFlags::O_NONBLOCK
             | EventFFlags::O_CLOEXEC
             | EventFFlags::O_LARGEFILE;
-        let group = Fanotify::init(flags, files)
-            .map_err(|error| io::Error::other(format!("the kernel gives no fanotify: {error}")))?;
+        let group =
+            Fanotify::init(flags, files).map_err(context("the kernel gives no fanotify"))?;
         Ok(Self { group, stores: BTreeMap::new(), mounts: BTreeMap::new() })
     }
 

@@ -9,7 +9,7 @@ use std::{io, thread};
 
 use sguard_policy::Store;
 use sguard_sys::fs::{failed, if_present};
-use sguard_sys::mounts::{self, Mounts};
+use sguard_sys::mount_table::{self, Mounts};
 use sguard_types::text::quoted;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -23,7 +23,10 @@ pub struct Finder {
 impl Finder {
     pub fn new<'p>(stores: impl IntoIterator<Item = &'p Store>) -> io::Result<Self> {
         wake(stores.into_iter().map(|store| store.location().to_owned()).collect())?;
-        Ok(Self { mounts: Mounts::read()?, expected: mounts::expected()?.into_iter().collect() })
+        Ok(Self {
+            mounts: Mounts::read()?,
+            expected: mount_table::expected()?.into_iter().collect(),
+        })
     }
 
     /// The store's directory without symlinks, or why it cannot be used.
@@ -141,7 +144,7 @@ pub fn is_filled(dir: &Path) -> bool {
     match dir.read_dir() {
         Ok(mut all) => all.next().is_some(),
         Err(error) => {
-            error.kind() == io::ErrorKind::PermissionDenied && nix::unistd::geteuid().is_root()
+            error.kind() == io::ErrorKind::PermissionDenied && rustix::process::geteuid().is_root()
         }
     }
 }

@@ -13,7 +13,7 @@ pub(crate) use self::finder::wake;
 pub use self::finder::{Finder, is_behind_root, is_filled, resolve};
 use sguard_state::job_record::WatchedStore;
 use sguard_sys::fs::ensure_dir;
-use sguard_sys::mounts::rebase;
+use sguard_sys::mount_table::rebase;
 use sguard_view::{Layer, Layers};
 
 /// What the stores mean for one job.

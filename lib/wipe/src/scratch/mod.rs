@@ -1,96 +1,120 @@
-//! A job's scratch: where its parts lie, and how it is made.
+//! Creates a job's scratch, and destroys it.
 //!
-//! Plain scratch is a directory. Any other is the directory `data` within a holder that only root
-//! can enter, and is mounted where the job finds it. The holder can be a volume.
+//! Plain scratch is a directory. Any other scratch is a directory inside a holder that only root
+//! can enter, and is bind-mounted where the job finds it. The holder can be a volume of its own.
 
-mod destroy;
-mod overwrite;
-pub mod remove;
+mod busy;
+mod destroyed;
+mod key;
+mod methods;
+mod plan;
 mod reserve;
-mod shed;
-mod unmount;
 mod volume;
-mod walk;
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
-use nix::mount::{MsFlags, mount};
-use sguard_policy::ScratchSettings;
-use sguard_state::scratch::{Holder, ScratchDir};
-use sguard_types::{Run, Scratch, ScratchMethod, Size};
+use sguard_state::scratch::ScratchDir;
+use sguard_sys::fs::{context, failed};
+use sguard_sys::mount;
+use sguard_types::ScratchMethod;
 
-pub use self::destroy::{Destroy, Destroyed};
-use self::volume::{Kind, Volume};
-use sguard_state::files::check_trusted;
-use sguard_sys::fs::{ensure_dir, failed};
-use sguard_sys::fscrypt::{self, KeyId, KeyStatus};
+use self::busy::Wait;
+pub use self::destroyed::Destroyed;
+pub use self::plan::{Candidates, ScratchRequest};
+use crate::tree::{page_cache, remove, unmount};
 
-const DATA: &str = "data";
-
-/// What a class asks of a node's scratch.
+/// The job that a scratch is for.
 #[derive(Clone, Copy)]
-pub struct Wanted<'a> {
-    pub settings: &'a ScratchSettings,
-    pub kind: Scratch,
-    pub limit: Option<Size>,
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+    /// Then a scratch without a limit may take most of the disk.
+    pub has_whole_node: bool,
 }
 
-impl Wanted<'_> {
-    /// The ways to make it, best first; an error for each that the node plainly lacks. Makes nothing.
-    pub fn ways(self) -> io::Result<Vec<io::Result<Option<ScratchMethod>>>> {
-        let root = &self.settings.path;
-        let existing = root.ancestors().find(|dir| fs::exists(dir).unwrap_or(true)).unwrap_or(root);
-        if existing == root {
-            check_trusted(root, None)?;
-        }
-        let methods = match self.kind {
-            Scratch::None | Scratch::Plain => vec![None],
-            kind => self.settings.methods_for(kind, self.limit).into_iter().map(Some).collect(),
-        };
-        let probe = |method| {
-            let probed = match volume_kind(method, self.limit) {
-                Some(kind) => kind.probe(),
-                None if method == Some(ScratchMethod::Fscrypt) => fscrypt::probe(existing),
-                None => Ok(()),
-            };
-            probed.map(|()| method).map_err(|error| of_method(method, &error))
-        };
-        Ok(methods.into_iter().map(probe).collect())
-    }
+/// After a failure, [`discard`] removes what was created.
+pub fn create(scratch: &mut ScratchDir, owner: Owner) -> io::Result<()> {
+    create_parts(scratch, owner).map_err(of_method(scratch.method()))?;
+    scratch.holder.iter_mut().for_each(|holder| holder.is_made = true);
+    Ok(())
+}
 
-    /// Makes only the directory that all scratch lies in.
-    pub fn plan(
-        self,
-        run: Run,
-        method: Option<ScratchMethod>,
-        passed_over: &[String],
-    ) -> io::Result<ScratchDir> {
-        ensure_dir(&self.settings.path, 0o711)?;
-        let path = self.settings.path.join(run.to_string());
-        let random = sguard_sys::random::<8>()?;
-        let boot = boot_id()?;
-        let holder = (method.is_some() || self.limit.is_some()).then(|| Holder {
-            path: with_suffix(&path, &format!("-{}", hex::encode(random))),
-            method,
-            max_bytes: self.limit,
-            is_made: false,
-            boot,
-            passed_over: passed_over.into(),
-        });
-        let encrypted = method.is_some_and(|method| method.gives() == Scratch::Encrypted);
-        Ok(ScratchDir { path, encrypted, key: None, link: None, holder })
+fn create_parts(scratch: &mut ScratchDir, owner: Owner) -> io::Result<()> {
+    // Job ids wrap round, and an old scratch that could not be deleted may still have the name.
+    remove::tree(&scratch.path)?;
+    make_dir(&scratch.path)?;
+    if let Some(holder) = &scratch.holder {
+        make_dir(&holder.path)?;
+        methods::create(scratch, owner.has_whole_node)?;
+        // Across a mount, `mv` copies. A file that was only renamed would be lost with the key.
+        mount::bind(&scratch.data(), &scratch.path)?;
     }
+    let mut own = scratch.path.clone();
+    if let Some(link) = &scratch.link {
+        own.push("scratch");
+        make_dir(&own)?;
+        remove::tree(link)?;
+        symlink(&own, link).map_err(failed("make", link))?;
+    }
+    chown(&own, Some(owner.uid), Some(owner.gid)).map_err(failed("hand over", &own))
+}
 
-    /// The error for a node on which each way has failed, as `failures` tell.
-    pub fn unmet(self, failures: &[String]) -> io::Error {
-        io::Error::other(match failures {
-            [] => format!("no method under [scratch] gives \"{}\" of that size", self.kind.name()),
-            some => some.join("; "),
-        })
+/// Makes the job's files unreadable; [`leftover`] names what stays on the disk. It is safe to call
+/// again, after a crash at any point.
+pub fn destroy(scratch: &ScratchDir) -> io::Result<Destroyed> {
+    let wait = Wait::for_users_of(&scratch.path);
+    scratch.link.as_deref().map_or(Ok(()), remove::tree)?;
+    // The job's owner can have mounted something on plain scratch too.
+    let unmount = if scratch.holder.is_some() { unmount::and_remove } else { unmount::unless_busy };
+    wait.until(|| unmount(&scratch.path))?;
+    if scratch.encrypted {
+        page_cache::evict_large_files(&scratch.data());
     }
+    let destroyed = methods::destroy(scratch, wait)?;
+    if scratch.holder.is_none() {
+        // A later run could get the same name, so this cannot wait.
+        remove::tree(&scratch.path)?;
+    }
+    Ok(destroyed)
+}
+
+/// Removes all of a scratch that no job has used.
+pub fn discard(scratch: &ScratchDir) -> io::Result<()> {
+    destroy(scratch)?;
+    leftover(scratch).map_or(Ok(()), |leftover| remove::tree(&leftover))
+}
+
+/// The unreadable image or directory that [`destroy`] leaves.
+pub(crate) fn leftover(scratch: &ScratchDir) -> Option<PathBuf> {
+    let holder = scratch.holder.as_ref()?;
+    let path = methods::volume(scratch).map_or(holder.path.clone(), |volume| volume.image());
+    // What was created is still there, even while its disk is not mounted.
+    let is_on_disk = holder.is_made && methods::leaves_data_on_disk(holder.method);
+    (is_on_disk || path.exists()).then_some(path)
+}
+
+/// After [`destroy`]: frees the disk, but keeps the paths that a second try expects to find.
+pub(crate) fn free_space(scratch: &ScratchDir) -> io::Result<()> {
+    match methods::volume(scratch) {
+        Some(_) => leftover(scratch).map_or(Ok(()), |image| File::create(image).map(drop)),
+        None => remove::tree(&scratch.data()),
+    }
+}
+
+/// For scratch that cannot be destroyed: only processes that hold it open can still reach it.
+pub(crate) fn abandon(scratch: &ScratchDir) {
+    let volume = methods::volume(scratch);
+    if let Some(keyring) = methods::keyring(scratch) {
+        let _ = key::remove(scratch, &keyring, Wait::briefly(&scratch.path));
+    }
+    for point in [&scratch.path].into_iter().chain(volume.as_ref().map(|volume| &volume.point)) {
+        let _ = point.canonicalize().and_then(|point| unmount::detach(&point));
+        let _ = fs::remove_dir(point);
+    }
+    let _ = volume.map(|volume| volume.unmap());
 }
 
 fn boot_id() -> io::Result<String> {
@@ -98,103 +122,16 @@ fn boot_id() -> io::Result<String> {
     Ok(fs::read_to_string(file).map_err(failed("read", file))?.trim().to_owned())
 }
 
-fn of_method(method: Option<ScratchMethod>, error: &io::Error) -> io::Error {
-    io::Error::other(format!("{}: {error}", method.map_or("plain", ScratchMethod::name)))
+fn of_method(method: Option<ScratchMethod>) -> impl Fn(io::Error) -> io::Error {
+    context(method.map_or("plain", ScratchMethod::name))
 }
 
-fn volume_kind(method: Option<ScratchMethod>, limit: Option<Size>) -> Option<Kind> {
-    match method {
-        Some(ScratchMethod::Fscrypt) => None,
-        Some(ScratchMethod::FscryptImage) => Some(Kind::FscryptImage),
-        Some(ScratchMethod::DmCrypt) => Some(Kind::CryptImage),
-        Some(ScratchMethod::Memory) => Some(Kind::Memory),
-        Some(ScratchMethod::Overwrite) | None => limit.map(|_| Kind::Image),
-    }
+fn make_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(dir).map_err(failed("make", dir))
 }
 
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut text = path.as_os_str().to_owned();
     text.push(suffix);
     text.into()
-}
-
-fn encrypt(keyring: &Path, dir: &Path) -> io::Result<KeyId> {
-    let encrypt = || {
-        let keyring = File::open(keyring)?;
-        let key = fscrypt::add_random_key(&keyring)?;
-        (File::open(dir).and_then(|dir| fscrypt::encrypt(&dir, key)))
-            .inspect_err(|_| drop(fscrypt::remove_key(&keyring, key)))?;
-        match fscrypt::key_status(&keyring, key)? {
-            KeyStatus::Present => Ok(key),
-            _ => Err(io::Error::other("the kernel did not keep the key")),
-        }
-    };
-    encrypt().map_err(failed("encrypt", dir))
-}
-
-pub trait Make: Sized {
-    fn private(self) -> Self;
-    fn data(&self) -> PathBuf;
-    fn volume(&self) -> Option<Volume>;
-    fn keyring(&self) -> Option<PathBuf>;
-    fn create(&mut self, uid: u32, gid: u32, is_alone: bool) -> io::Result<()>;
-    fn make(&mut self, uid: u32, gid: u32, is_alone: bool) -> io::Result<()>;
-}
-
-impl Make for ScratchDir {
-    fn private(self) -> Self {
-        Self { path: with_suffix(&self.path, ".private"), link: Some(self.path), ..self }
-    }
-
-    fn data(&self) -> PathBuf {
-        self.holder.as_ref().map_or(self.path.clone(), |holder| holder.path.join(DATA))
-    }
-
-    fn volume(&self) -> Option<Volume> {
-        let point = self.holder.as_ref()?.path.clone();
-        Some(Volume { kind: volume_kind(self.method(), self.limit())?, point })
-    }
-
-    /// A directory on the file system that has the fscrypt key, and not itself under that key.
-    fn keyring(&self) -> Option<PathBuf> {
-        match self.method()? {
-            ScratchMethod::Fscrypt => Some(self.root().into()),
-            ScratchMethod::FscryptImage => self.volume().map(|volume| volume.point),
-            _ => None,
-        }
-    }
-
-    /// `is_alone` if the job has the node to itself. After a failure, [`Self::destroy`] removes
-    /// what was made.
-    fn create(&mut self, uid: u32, gid: u32, is_alone: bool) -> io::Result<()> {
-        self.make(uid, gid, is_alone).map_err(|error| of_method(self.method(), &error))?;
-        self.holder.iter_mut().for_each(|holder| holder.is_made = true);
-        Ok(())
-    }
-
-    fn make(&mut self, uid: u32, gid: u32, is_alone: bool) -> io::Result<()> {
-        let make_dir =
-            |dir: &Path| DirBuilder::new().mode(0o700).create(dir).map_err(failed("make", dir));
-        // Job ids wrap round, and what could not be deleted may still have the name.
-        remove::tree(&self.path)?;
-        make_dir(&self.path)?;
-        if let Some(holder) = &self.holder {
-            let data = self.data();
-            make_dir(&holder.path)?;
-            self.volume().map_or(Ok(()), |volume| volume.create(holder.max_bytes, is_alone))?;
-            make_dir(&data)?;
-            self.key = self.keyring().map(|keyring| encrypt(&keyring, &data)).transpose()?;
-            // As a mount of its own it makes `mv` copy. A file renamed out would die with the key.
-            mount(Some(&data), &self.path, None::<&str>, MsFlags::MS_BIND, None::<&str>)
-                .map_err(failed("mount", &self.path))?;
-        }
-        let mut own = self.path.clone();
-        if let Some(link) = &self.link {
-            own.push("scratch");
-            make_dir(&own)?;
-            remove::tree(link)?;
-            symlink(&own, link).map_err(failed("make", link))?;
-        }
-        chown(&own, Some(uid), Some(gid)).map_err(failed("hand over", &own))
-    }
 }

@@ -12,7 +12,7 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 use sguard_state::files;
-use sguard_state::paths::SCRATCH_LOCK;
+use sguard_state::paths::{RUN_DIR, SCRATCH_LOCK};
 use sguard_sys::fs::ensure_dir;
 use sguard_types::Size;
 
@@ -58,7 +58,7 @@ pub fn claim(image: &File, claim: Claim) -> io::Result<bool> {
         // The last job's image can still hold most of the disk. What cannot be deleted is not free.
         let _ = deletion::delete_all();
     }
-    ensure_dir(&Path::new(SCRATCH_LOCK).with_file_name(""), 0o755)?;
+    ensure_dir(Path::new(RUN_DIR), 0o755)?;
     // Else two prologs would each count the same blocks as free.
     let lock = files::open_or_create(Path::new(SCRATCH_LOCK))?;
     lock.lock()?;

@@ -1,25 +1,27 @@
 //! A file system for one job: in an image file, with or without dm-crypt, or in memory.
 
-use std::ffi::OsStr;
+use std::ffi::{CString, OsStr};
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
-use nix::mount::{MsFlags, mount};
 use rustix::fs::statvfs;
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, mount, mount_remount};
+use sguard_state::scratch::Holder;
 use sguard_sys::fs::{failed, if_present};
+use sguard_sys::mount::NO_SETUID_OR_DEVICES;
 use sguard_sys::tool::Tool;
 use sguard_sys::{loop_device, swap};
 use sguard_types::Size;
 
 use super::reserve::{self, Claim};
-use super::{remove, unmount};
+use super::with_suffix;
+use crate::tree::{remove, unmount};
 
 const MKFS: Tool = Tool { name: "mkfs.ext4", package: "e2fsprogs" };
 const CRYPTSETUP: Tool = Tool { name: "cryptsetup", package: "cryptsetup" };
-const SAFE: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -58,7 +60,7 @@ pub struct Volume {
 
 impl Volume {
     pub fn image(&self) -> PathBuf {
-        super::with_suffix(&self.point, ".image")
+        with_suffix(&self.point, ".image")
     }
 
     fn mapping(&self) -> String {
@@ -86,13 +88,14 @@ impl Volume {
     fn create_in_memory(&self, limit: Option<Size>) -> io::Result<()> {
         let size = limit.map_or("50%".into(), |limit| limit.bytes().to_string());
         let with = |more: &str| {
-            let options = format!("mode=700,size={size}{more}");
-            mount(Some("sguard"), &self.point, Some("tmpfs"), SAFE, Some(options.as_str()))
+            let options =
+                CString::new(format!("mode=700,size={size}{more}")).map_err(|_| Errno::INVAL)?;
+            mount("sguard", &self.point, "tmpfs", NO_SETUID_OR_DEVICES, options.as_c_str())
         };
         match with(",noswap") {
             // Linux has the option since 6.4.
-            Err(Errno::EINVAL) if swap::areas()?.is_empty() => with(""),
-            Err(Errno::EINVAL) => {
+            Err(Errno::INVAL) if swap::areas()?.is_empty() => with(""),
+            Err(Errno::INVAL) => {
                 return Err(io::Error::other(
                     "the node swaps, and its kernel has no noswap for tmpfs",
                 ));
@@ -114,14 +117,14 @@ impl Volume {
             // Again, as mkfs makes zeros by punching holes.
             let is_reserved =
                 is_reserved && reserve::fill(&file).map_err(failed("make", &image))?;
-            let options = Some("noinit_itable,nobarrier,noload");
-            let mount_with = |flags| mount(Some(device), &self.point, Some("ext4"), flags, options);
-            mount_with(SAFE).map_err(failed("mount", &image))?;
+            let options = c"noinit_itable,nobarrier,noload";
+            mount(device, &self.point, "ext4", NO_SETUID_OR_DEVICES, options)
+                .map_err(failed("mount", &image))?;
             if is_reserved && self.stop_zeroing(device) {
                 return Ok(());
             }
             // Then a write is acknowledged only once it has its place on the disk.
-            mount_with(SAFE | MsFlags::MS_REMOUNT | MsFlags::MS_SYNCHRONOUS)
+            mount_remount(&self.point, NO_SETUID_OR_DEVICES | MountFlags::SYNCHRONOUS, options)
                 .map_err(failed("mount", &image))
         };
         // No program gets a loop device that it does not hold: were we killed, it could be another's.
@@ -178,13 +181,13 @@ impl Volume {
     pub fn close(&self) -> io::Result<bool> {
         if self.kind == Kind::Memory && self.is_mounted()? {
             // Emptied first, as nothing tells of a tmpfs that lives on after its unmount.
-            remove::tree(&self.point.join(super::DATA))?;
+            remove::tree(&self.point.join(Holder::DATA))?;
             let left = statvfs(&self.point)?;
             if left.f_blocks > left.f_bfree || left.f_files > left.f_ffree + 1 {
                 return Ok(false);
             }
         }
-        if !unmount::for_good(&self.point)? {
+        if !unmount::and_remove(&self.point)? {
             return Ok(false);
         }
         self.unmap()?;

@@ -7,21 +7,21 @@ use sguard_slurm::{Error, QueueEntry, comment};
 use sguard_types::ClassName;
 
 /// Where a node's policy asks more than the controller's, a job would else go round for ever.
-const MOST_RETURNS: u32 = 10;
+const MOST_REQUEUES: u32 = 10;
 
-pub enum Stop {
+pub enum NotStarted {
     Policy(Refusal),
     /// Only for what a node lacks, so it may well run elsewhere or later.
     Untrusted(Refusal),
     /// Slurm has put it on a node with another job, and the class of one of them forbids that.
-    Neighbour,
+    SharedNode,
     /// The node has this fault, and is drained for it.
-    Faulty(String),
+    NodeFault(String),
     /// This host cannot do its part.
     Host(String),
 }
 
-impl From<Refusal> for Stop {
+impl From<Refusal> for NotStarted {
     fn from(refusal: Refusal) -> Self {
         match refusal.reasons.iter().all(Reason::is_untrusted_node) {
             true => Self::Untrusted(refusal),
@@ -30,9 +30,10 @@ impl From<Refusal> for Stop {
     }
 }
 
-impl Stop {
-    pub fn host(what: &str, error: impl Display) -> Self {
-        Self::Host(format!("{what}: {error}"))
+impl NotStarted {
+    /// For `map_err`: `what` says which of this host's duties failed.
+    pub fn because<E: Display>(what: &str) -> impl Fn(E) -> Self {
+        move |error| Self::Host(format!("{what}: {error}"))
     }
 
     pub fn class(&self) -> Option<&ClassName> {
@@ -52,10 +53,10 @@ impl Stop {
     pub fn summary(&self) -> String {
         match self {
             Self::Policy(refusal) | Self::Untrusted(refusal) => refusal.summary(),
-            Self::Neighbour => {
+            Self::SharedNode => {
                 "another job is on its node or its GPU, and one of the two may not share it".into()
             }
-            Self::Faulty(fault) => format!("its node is out of service ({fault})"),
+            Self::NodeFault(fault) => format!("its node is out of service ({fault})"),
             Self::Host(cause) => cause.clone(),
         }
     }
@@ -66,9 +67,9 @@ impl Stop {
                 refusal.reasons.iter().map(Reason::remedy).collect::<Vec<_>>().join("; ")
             }
             Self::Untrusted(_) => format!(
-                "it was sent back {MOST_RETURNS} times; ask your admin to run `sguard doctor` on {host}, then release it"
+                "it was sent back {MOST_REQUEUES} times; ask your admin to run `sguard doctor` on {host}, then release it"
             ),
-            Self::Faulty(_) => "this is not a fault in your job; submit it again".into(),
+            Self::NodeFault(_) => "this is not a fault in your job; submit it again".into(),
             _ => format!(
                 "this is not a fault in your job; ask your admin to run `sguard doctor` on {host}"
             ),
@@ -88,14 +89,14 @@ impl Stop {
     /// Whether a batch job is queued again, rather than held.
     pub fn requeues(&self, job: &QueueEntry) -> bool {
         match self {
-            Self::Faulty(_) => true,
-            Self::Untrusted(_) => job.admin_comment.returns_before(job.restarts) < MOST_RETURNS,
+            Self::NodeFault(_) => true,
+            Self::Untrusted(_) => job.admin_comment.returns_before(job.restarts) < MOST_REQUEUES,
             _ => false,
         }
     }
 
     /// Holds a batch job, with the reason in its AdminComment, or has it start elsewhere.
-    pub fn take_back(&self, job: &QueueEntry, host: &str) -> Result<(), Error> {
+    pub fn hold_or_requeue(&self, job: &QueueEntry, host: &str) -> Result<(), Error> {
         let mut comment = job.admin_comment.clone();
         if !self.requeues(job) {
             let note = format!("held: {}; {}", self.summary(), self.remedy(host));
@@ -122,6 +123,6 @@ impl Stop {
 }
 
 /// Tells the srun or salloc that waits for a job, which cannot be held.
-pub fn tell(job: &QueueEntry, message: &str) -> Result<(), Error> {
+pub fn notify_client(job: &QueueEntry, message: &str) -> Result<(), Error> {
     message.lines().try_for_each(|line| job.notify(line))
 }

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use serde::Serialize;
 use sguard_sys::fs::failed;
 
-use super::walk::{self, Visitor, forcibly};
+use super::walk::{self, Visitor, ignoring_immutable};
 
 static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
 
@@ -45,7 +45,7 @@ impl Visitor for Overwriter {
         if *to_come == 0 {
             self.names_to_come.remove(&found.st_ino);
             let write = || zero(&walk::open(dir, name, OFlags::WRONLY)?.into());
-            self.done.bytes_overwritten += forcibly(dir, name, write)?;
+            self.done.bytes_overwritten += ignoring_immutable(dir, name, write)?;
             self.done.files_overwritten += 1;
         }
         Ok(())

@@ -1,9 +1,12 @@
-//! Works out which addresses a job may reach, under which names, and how much its console may carry.
+//! Gives the job its firewall: which addresses it may reach, under which names, and how much its
+//! console may carry.
 
 use std::collections::BTreeSet;
-use std::io;
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::thread;
 
+use anyhow::{Result, bail};
 use sguard_confine::host_names::Names;
 use sguard_confine::layers::NAME_CACHE;
 use sguard_confine::rdma;
@@ -14,29 +17,48 @@ use sguard_types::text::quoted;
 use sguard_types::{Console, Egress, Isolation, Protections};
 use sguard_view::{Layer, Layers};
 
+use super::setup::{Outcome, Setup};
+use crate::not_started::NotStarted;
 use crate::start::Start;
 
-pub struct Network {
-    pub allowed: Allowed,
-    /// What its view needs, so that nothing passes by the firewall.
-    pub layers: Layers,
+const FAILED: &str = "this node cannot limit the job's network";
+
+pub fn plan(setup: &mut Setup) -> Outcome {
+    let planned = rules(setup.start, setup.protections, setup.class());
+    if let Some((allowed, layers)) = planned.map_err(NotStarted::because(FAILED))? {
+        (setup.firewall_rules, setup.firewall_layers) = (Some(allowed), layers);
+        setup.record.has_firewall = true;
+    }
+    Ok(())
+}
+
+pub fn start_loading(setup: &mut Setup) -> Outcome {
+    let (run, rules) = (setup.record.run, setup.firewall_rules.take());
+    setup.firewall_loader =
+        rules.map(|rules| thread::spawn(move || sguard_firewall::create(run, &rules)));
+    Ok(())
+}
+
+pub fn finish_loading(setup: &mut Setup) -> Outcome {
+    let Some(loader) = setup.firewall_loader.take() else { return Ok(()) };
+    loader.join().unwrap_or_else(|cause| resume_unwind(cause)).map_err(NotStarted::because(FAILED))
 }
 
 /// `None` for a job that needs no firewall.
-pub fn plan(
+fn rules(
     start: Start,
     protections: &Protections,
     class: Option<&Class>,
-) -> io::Result<Option<Network>> {
+) -> Result<Option<(Allowed, Layers)>> {
     let Start { job, conf, policy, .. } = start;
-    let is_roots = job.uid == 0;
-    if protections.egress == Egress::Any && (protections.console == Console::Any || is_roots) {
+    let is_owned_by_root = job.uid == 0;
+    if protections.egress == Egress::Any
+        && (protections.console == Console::Any || is_owned_by_root)
+    {
         return Ok(None);
     }
-    if is_roots {
-        return Err(io::Error::other(
-            "it belongs to root, as slurmd does; submit it as another user",
-        ));
+    if is_owned_by_root {
+        bail!("it belongs to root, as slurmd does; submit it as another user");
     }
     let mut names = Names::default();
     let mut allowed = sguard_firewall::for_slurm(job.uid, conf, |host| names.resolve(host))?;
@@ -51,7 +73,7 @@ pub fn plan(
     };
     let Egress::Only(egress) = &protections.egress else {
         allowed.reaches_all = true;
-        return Ok(Some(Network { allowed, layers: Layers::new() }));
+        return Ok(Some((allowed, Layers::new())));
     };
     (allowed.egress, allowed.ingress) = (egress.clone(), protections.ingress.clone());
     names.resolve_optional(policy.network.hostnames.clone())?;
@@ -63,19 +85,19 @@ pub fn plan(
     if !class.is_some_and(|class| class.fabric_partitioned) {
         layers.extend(rdma::covers()?);
     }
-    Ok(Some(Network { allowed, layers }))
+    Ok(Some((allowed, layers)))
 }
 
 /// Those of the job's other nodes. `names` gets this node's names too.
-fn node_addresses(start: Start, names: &mut Names) -> io::Result<Vec<std::net::IpAddr>> {
+fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<std::net::IpAddr>> {
     let Start { job, node, conf, policy } = start;
     let nodes = match job.leader.is_none() && !job.nodes.is_empty() {
         true => job.nodes.clone(),
-        false => nodes_of_all_parts(job.leader.unwrap_or(job.job)).map_err(io::Error::other)?,
+        false => nodes_of_all_parts(job.leader.unwrap_or(job.job))?,
     };
     let (hosts, written) = (conf.of_nodes("NodeHostname"), conf.of_nodes("NodeAddr"));
-    // MPI and torchrun tell the other nodes their host's name in full.
-    let own = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    // MPI and torchrun notify_client the other nodes their host's name in full.
+    let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let domains = sguard_confine::host_names::own_domains(&own)?;
     names.resolve(&own);
 
@@ -89,13 +111,13 @@ fn node_addresses(start: Start, names: &mut Names) -> io::Result<Vec<std::net::I
         if found.is_empty() && is_other {
             let layout = match &mut layout {
                 Some(layout) => layout,
-                none => none.insert(read_layout().map_err(io::Error::other)?),
+                none => none.insert(read_layout()?),
             };
             let aliases = layout.nodes.get(name).into_iter().flat_map(|node| &node.aliases);
             found.extend(aliases.flat_map(|it| names.resolve(it)));
         }
         if found.is_empty() && is_other {
-            return Err(io::Error::other(format!("it finds no address for node {}", quoted(name))));
+            bail!("it finds no address for node {}", quoted(name));
         }
         // Scripts take the names of their nodes from Slurm.
         names.add_alias(name, &found);

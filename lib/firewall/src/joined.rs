@@ -7,24 +7,23 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use sguard_state::files;
 use sguard_sys::bpf;
 use sguard_sys::fs::failed;
 
-use super::maps::field;
-use super::programs::Program;
-use super::rules::Purpose;
-use super::{Firewall, cgroup, pin_dir, rules_file};
-use crate::sshd;
+use crate::maps::field;
+use crate::programs::Program;
+use crate::rules::Purpose;
+use crate::{Firewall, cgroup, pin_dir, rules_file, sshd};
 
 /// This process is in the job's cgroup, and the programs run there.
-pub struct Member(pub Firewall);
+pub struct JoinedFirewall(pub Firewall);
 
 impl Firewall {
     /// For a process of root's. All sockets that it and its children make from now on are judged.
-    pub fn join(self) -> io::Result<Member> {
+    pub fn join(self) -> io::Result<JoinedFirewall> {
         let cgroup = cgroup::join(self.run)?;
         for program in Program::of_job(&self.allowed) {
             let pinned = || bpf::open_pinned(&pin_dir(self.run).join(program.name()));
@@ -32,11 +31,11 @@ impl Firewall {
         }
         self.maps.ssh_is_safe.set(&0_u32.to_ne_bytes(), &[sshd::confines().into()])?;
         // Before Linux 5.15, the controllers net_cls and net_prio take sockets out of cgroup v2.
-        let member = Member(self);
+        let joined = JoinedFirewall(self);
         let probe = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         probe.connect(probe.local_addr()?)?;
-        match member.has_purpose(probe.as_fd(), Purpose::Daemon) {
-            true => Ok(member),
+        match joined.has_purpose(probe.as_fd(), Purpose::Daemon) {
+            true => Ok(joined),
             false => Err(io::Error::other("the kernel does not run its firewall's programs")),
         }
     }
@@ -64,10 +63,10 @@ impl Firewall {
     }
 }
 
-impl Member {
+impl JoinedFirewall {
     /// Lets this slurmstepd, which is to run no task any more, tell its srun why.
     pub fn allow_refusal(&self) -> io::Result<()> {
-        let id = fs::metadata(cgroup::set_apart(self.0.run)?)?.ino();
+        let id = fs::metadata(cgroup::isolate_step(self.0.run)?)?.ino();
         self.0.maps.refused.set(&id.to_ne_bytes(), &[1])
     }
 
@@ -89,15 +88,10 @@ impl Member {
         found.ok().flatten().is_some_and(|it| u32::from_ne_bytes(field(&it, 0)) == purpose as u32)
     }
 
-    /// Sleeps until the job's console reaches its limit, which it may never do.
+    /// Sleeps until the job's console reaches its limit, which may never happen.
     pub fn wait_for_cut(&self) -> io::Result<()> {
-        let mut cut = [PollFd::new(self.0.maps.cut.fd.as_fd(), PollFlags::POLLIN)];
-        loop {
-            match poll(&mut cut, PollTimeout::NONE) {
-                Err(Errno::EINTR) => {}
-                woken => return Ok(woken.map(drop)?),
-            }
-        }
+        let mut cut = [PollFd::new(&self.0.maps.cut.fd, PollFlags::IN)];
+        Ok(retry_on_intr(|| poll(&mut cut, None)).map(drop)?)
     }
 
     /// The connections of this process that count as console.

@@ -9,13 +9,13 @@ use rustix::fs::{AtFlags, unlinkat};
 use sguard_sys::fs::{failed, if_present};
 
 use super::unmount;
-use super::walk::{Visitor, forcibly, walk};
+use super::walk::{Visitor, ignoring_immutable, walk};
 
 struct Remover;
 
 impl Visitor for Remover {
     fn file(&mut self, dir: &OwnedFd, name: &CStr) -> io::Result<()> {
-        forcibly(dir, name, || Ok(unlinkat(dir, name, AtFlags::empty())?))
+        ignoring_immutable(dir, name, || Ok(unlinkat(dir, name, AtFlags::empty())?))
     }
 
     fn dir(&mut self, parent: &OwnedFd, name: &CStr) -> io::Result<()> {

@@ -4,11 +4,11 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::{fs, io};
 
-use nix::errno::Errno;
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
 use sguard_sys::fs::{failed, if_present};
-use sguard_sys::mounts::Mounts;
+use sguard_sys::mount_table::Mounts;
 
 /// Each round takes one mount from each place, and a few can lie on top of each other.
 const MOST_ROUNDS: usize = 32;
@@ -26,7 +26,7 @@ pub fn all_within(dir: &Path) -> io::Result<()> {
         // A mount in another goes with it, and then is not found.
         outcome = points.map(|(point, _)| detach(point)).fold(Ok(()), Result::and);
     }
-    outcome.and(Err(Errno::EBUSY.into())).map_err(failed("unmount what is in", &dir))
+    outcome.and(Err(Errno::BUSY.into())).map_err(failed("unmount what is in", &dir))
 }
 
 /// By descriptor, so that a symlink put on the way cannot lead to a mount elsewhere.
@@ -35,25 +35,24 @@ pub fn detach(point: &Path) -> io::Result<()> {
     let opened = openat2(CWD, point, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
     let same = format!("/proc/thread-self/fd/{}", opened.as_raw_fd());
     // Else the mounts within a recursive bind mount would take their originals with them.
-    let alone = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
-    mount(None::<&str>, same.as_str(), None::<&str>, alone, None::<&str>)?;
-    Ok(umount2(same.as_str(), MntFlags::MNT_DETACH)?)
+    mount_change(&same, MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)?;
+    Ok(unmount(&same, UnmountFlags::DETACH)?)
 }
 
 /// False while a process uses the mount. Nothing need be mounted there.
 pub fn unless_busy(point: &Path) -> io::Result<bool> {
     loop {
-        match umount2(point, MntFlags::UMOUNT_NOFOLLOW) {
+        match unmount(point, UnmountFlags::NOFOLLOW) {
             Ok(()) => {}
-            Err(Errno::EINVAL | Errno::ENOENT) => return Ok(true),
-            Err(Errno::EBUSY) => return all_within(point).map(|()| false),
+            Err(Errno::INVAL | Errno::NOENT) => return Ok(true),
+            Err(Errno::BUSY) => return all_within(point).map(|()| false),
             Err(error) => return Err(failed("unmount", point)(error)),
         }
     }
 }
 
 /// Unmounts, and removes the directory, which drops the copies of the mount in other namespaces.
-pub fn for_good(point: &Path) -> io::Result<bool> {
+pub fn and_remove(point: &Path) -> io::Result<bool> {
     if !unless_busy(point)? {
         return Ok(false);
     }

@@ -20,13 +20,13 @@ const SEARCH_TIME: Duration = Duration::from_millis(10);
 const RECENT_SECONDS: i64 = 60;
 const MOST_THREADS: u64 = 8;
 
-struct Shedder {
+struct Evictor {
     deadline: Instant,
     /// Files that were changed since may not be on the disk.
     unwritten_since: Option<i64>,
 }
 
-impl Visitor for Shedder {
+impl Visitor for Evictor {
     fn file(&mut self, dir: &OwnedFd, name: &CStr) -> io::Result<()> {
         let found = statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?;
         let is_own = FileType::from_raw_mode(found.st_mode).is_file() && found.st_nlink == 1;
@@ -51,18 +51,18 @@ impl Visitor for Shedder {
         Ok(())
     }
 
-    fn has_seen_enough(&self) -> bool {
+    fn is_done(&self) -> bool {
         Instant::now() >= self.deadline
     }
 }
 
 /// It only saves time, so nothing that goes wrong here matters.
-pub fn large_files(top: &Path) {
+pub fn evict_large_files(top: &Path) {
     let memory = fs::read_to_string("/proc/meminfo").unwrap_or_default();
     let kib =
         memory.lines().find_map(|line| line.strip_prefix("Dirty:")?.split_whitespace().next());
     let is_behind = kib.and_then(|kib| kib.parse::<u64>().ok()) >= Some(LARGE_BYTES >> 10);
     let unwritten_since = is_behind.then(|| jiff::Timestamp::now().as_second() - RECENT_SECONDS);
     let _ =
-        walk::walk(top, &mut Shedder { deadline: Instant::now() + SEARCH_TIME, unwritten_since });
+        walk::walk(top, &mut Evictor { deadline: Instant::now() + SEARCH_TIME, unwritten_since });
 }

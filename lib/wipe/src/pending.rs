@@ -5,30 +5,33 @@ use std::path::{Path, PathBuf};
 
 use sguard_slurm::Node;
 use sguard_state::files::{self, Replace};
-use sguard_state::job_record::{self, Stored};
+use sguard_state::job_record::{self, RecordFile};
 use sguard_state::paths::WIPE_FAILURES;
 use sguard_sys::fs::ensure_dir;
 use sguard_types::Run;
 
-pub struct Survey {
+pub struct PendingWipes {
     /// Their clean-up is owed, or going on.
-    pub over: Vec<Stored>,
+    pub runs: Vec<RecordFile>,
     /// Slurm could not say which of the others are still running.
-    pub unanswered: Option<sguard_slurm::Error>,
+    pub slurm_error: Option<sguard_slurm::Error>,
 }
 
 /// A crash can lose the epilog, and then only Slurm knows that a run is over. It is asked if
 /// `is_suspect` holds for any run whose clean-up has not begun.
-pub fn survey(node: &Node, is_suspect: impl FnOnce(&[Stored]) -> bool) -> io::Result<Survey> {
+pub fn find(
+    node: &Node,
+    is_suspect: impl FnOnce(&[RecordFile]) -> bool,
+) -> io::Result<PendingWipes> {
     // Listed before Slurm is asked, so that a job that starts meanwhile is not among them.
     let (mut over, others): (Vec<_>, Vec<_>) =
-        job_record::list()?.into_iter().partition(|stored| stored.has_ended);
+        job_record::list()?.into_iter().partition(|file| file.has_ended);
     let running = (is_suspect(&others) && !others.is_empty()).then(|| node.jobs()).transpose();
     if let Ok(Some(running)) = &running {
-        over.extend(others.into_iter().filter(|stored| !running.includes(stored.run)));
+        over.extend(others.into_iter().filter(|file| !running.includes(file.run)));
     }
     over.sort();
-    Ok(Survey { over, unanswered: running.err() })
+    Ok(PendingWipes { runs: over, slurm_error: running.err() })
 }
 
 fn failure_file(run: Run) -> PathBuf {

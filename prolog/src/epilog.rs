@@ -1,9 +1,9 @@
-//! The epilog, and the prolog's sweep for what an earlier epilog did not finish.
+//! The epilog, and the prolog's finish_earlier_runs for what an earlier epilog did not finish.
 
 use sguard_incident::drain::Cause;
 use sguard_slurm::{Node, ScriptEnv};
-use sguard_state::job_record::{self, Stored};
-use sguard_wipe::{By, dirt, dirty, finish_all};
+use sguard_state::job_record::{self, RecordFile};
+use sguard_wipe::{By, dirty, finish_all, pending};
 
 pub fn epilog(job: &ScriptEnv, _: &Node) -> Result<(), Cause> {
     // A late epilog of an earlier run must not take the scratch of the run that replaced it.
@@ -11,21 +11,24 @@ pub fn epilog(job: &ScriptEnv, _: &Node) -> Result<(), Cause> {
 }
 
 fn finish_runs_of(job: &ScriptEnv, last_restart: u32, by: By) -> Result<(), Cause> {
-    let is_over = |stored: &Stored| stored.run.job == job.job && stored.run.restart <= last_restart;
+    let is_over = |file: &RecordFile| file.run.job == job.job && file.run.restart <= last_restart;
     let runs = job_record::list().map_err(|error| dirty(job.job, error))?;
     finish_all(runs.into_iter().filter(is_over), by)
 }
 
 /// Cleans up after every run that is over. The outer error means that the node is dirty; the
 /// inner, that Slurm could not say which jobs are still running.
-pub fn sweep(starting: &ScriptEnv, node: &Node) -> Result<Result<(), sguard_slurm::Error>, Cause> {
+pub fn finish_earlier_runs(
+    starting: &ScriptEnv,
+    node: &Node,
+) -> Result<Result<(), sguard_slurm::Error>, Cause> {
     finish_runs_of(starting, u32::MAX, By::Prolog)?;
     // The daemon sees to the records of other jobs, which are not worth a question to Slurm.
-    let is_protected = |stored: &Stored| {
-        stored.read().map_or(true, |record| record.is_none_or(|record| record.is_protected()))
+    let is_protected = |file: &RecordFile| {
+        file.read().map_or(true, |record| record.is_none_or(|record| record.is_protected()))
     };
-    let survey = dirt::survey(node, |others| others.iter().any(is_protected));
-    let survey = survey.map_err(|error| dirty(starting.job, error))?;
-    finish_all(survey.over, By::Prolog)?;
-    Ok(survey.unanswered.map_or(Ok(()), Err))
+    let found = pending::find(node, |others| others.iter().any(is_protected));
+    let found = found.map_err(|error| dirty(starting.job, error))?;
+    finish_all(found.runs, By::Prolog)?;
+    Ok(found.slurm_error.map_or(Ok(()), Err))
 }

@@ -27,7 +27,7 @@ pub trait Visitor {
         Ok(())
     }
 
-    fn has_seen_enough(&self) -> bool {
+    fn is_done(&self) -> bool {
         false
     }
 }
@@ -51,9 +51,10 @@ pub fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
     let mut first_error = None;
     let mut note = |result: io::Result<()>| first_error = first_error.take().or(result.err());
     let mut levels = vec![Level { inode: fstat(&current)?.st_ino, subdirs: vec![name] }];
-    while let Some(level) = levels.last_mut().filter(|_| !visitor.has_seen_enough()) {
+    while let Some(level) = levels.last_mut().filter(|_| !visitor.is_done()) {
         if let Some(subdir) = level.subdirs.last() {
-            match open(&current, subdir, OFlags::DIRECTORY).and_then(|dir| Ok((seize(&dir)?, dir)))
+            match open(&current, subdir, OFlags::DIRECTORY)
+                .and_then(|dir| Ok((take_ownership(&dir)?, dir)))
             {
                 Ok((inode, dir)) => {
                     let subdirs = visit_files(&dir, visitor, &mut note)?;
@@ -93,31 +94,35 @@ fn is_dir(dir: &OwnedFd, name: &CStr) -> io::Result<bool> {
 }
 
 /// Gives its inode.
-fn seize(dir: &OwnedFd) -> io::Result<u64> {
-    let _ = unprotect(dir);
+fn take_ownership(dir: &OwnedFd) -> io::Result<u64> {
+    let _ = clear_immutable(dir);
     fchown(dir, Some(geteuid()), None)?;
     fchmod(dir, Mode::RWXU)?;
     Ok(fstat(dir)?.st_ino)
 }
 
 /// Takes away the flags that stop even root. Gives the flags that it had, if that changed them.
-fn unprotect(file: &OwnedFd) -> io::Result<Option<IFlags>> {
-    let (flags, in_the_way) = (ioctl_getflags(file)?, IFlags::IMMUTABLE | IFlags::APPEND);
-    let before = flags.intersects(in_the_way).then_some(flags);
-    before.map_or(Ok(()), |flags| ioctl_setflags(file, flags - in_the_way))?;
+fn clear_immutable(file: &OwnedFd) -> io::Result<Option<IFlags>> {
+    let (flags, blocking) = (ioctl_getflags(file)?, IFlags::IMMUTABLE | IFlags::APPEND);
+    let before = flags.intersects(blocking).then_some(flags);
+    before.map_or(Ok(()), |flags| ioctl_setflags(file, flags - blocking))?;
     Ok(before)
 }
 
 /// Does `act` to a file even if it is immutable. It stays so under any other name that it has.
-pub fn forcibly<T>(dir: &OwnedFd, name: &CStr, act: impl Fn() -> io::Result<T>) -> io::Result<T> {
+pub fn ignoring_immutable<T>(
+    dir: &OwnedFd,
+    name: &CStr,
+    act: impl Fn() -> io::Result<T>,
+) -> io::Result<T> {
     let is_regular = || {
         statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)
             .is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_file())
     };
     match act() {
-        Err(error) if error.raw_os_error() == Some(libc::EPERM) && is_regular() => {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::PERM) && is_regular() => {
             let file = open(dir, name, OFlags::empty())?;
-            let (before, done) = (unprotect(&file)?, act());
+            let (before, done) = (clear_immutable(&file)?, act());
             if let Some(flags) = before.filter(|_| fstat(&file).is_ok_and(|it| it.st_nlink > 0)) {
                 ioctl_setflags(&file, flags)?;
             }
@@ -135,7 +140,7 @@ fn visit_files(
 ) -> io::Result<Vec<CString>> {
     let mut subdirs = Vec::new();
     for entry in Dir::read_from(dir)? {
-        if visitor.has_seen_enough() {
+        if visitor.is_done() {
             break;
         }
         let entry = entry?;

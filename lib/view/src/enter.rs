@@ -2,14 +2,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::sched::{CloneFlags, setns, unshare};
-use nix::sys::resource::{Resource, setrlimit};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use sguard_sys::fs::failed;
-use sguard_sys::mount::{ChildrenJoin, READ_ONLY, Tree};
+use sguard_sys::mount::{READ_ONLY, Tree};
+use sguard_sys::namespace::{self, ChildrenJoin, Kind};
 use sguard_types::Run;
 
 use super::{View, pin};
@@ -17,7 +16,7 @@ use super::{View, pin};
 const OWN_MOUNTS: &str = "/proc/thread-self/ns/mnt";
 
 /// The calling thread is in a job's view, and so is what it forks.
-pub struct Inside {
+pub struct EnteredView {
     view: View,
     mounts: File,
     user: Option<File>,
@@ -25,7 +24,7 @@ pub struct Inside {
     children: Option<ChildrenJoin>,
 }
 
-impl Inside {
+impl EnteredView {
     pub fn enter(run: Run, view: View) -> io::Result<Self> {
         let open = |kind| File::open(pin(run, kind)).map_err(failed("open", &pin(run, kind)));
         let ipc = view.is_confined.then(|| open("ipc")).transpose()?;
@@ -36,8 +35,8 @@ impl Inside {
             outside: File::open(OWN_MOUNTS)?,
             children: None,
         };
-        ipc.map_or(Ok(()), |ipc| join(&ipc, CloneFlags::CLONE_NEWIPC))?;
-        join_mounts(&inside.mounts)?;
+        ipc.map_or(Ok(()), |ipc| namespace::enter(&ipc, Kind::InterProcessCommunication))?;
+        namespace::enter(&inside.mounts, Kind::Mount)?;
         Ok(inside)
     }
 
@@ -57,7 +56,7 @@ impl Inside {
             return Err(io::Error::other("another plugin has moved it out of its namespace"));
         }
         self.restrict_kernel_storage()?;
-        self.user.as_ref().map_or(Ok(()), |user| join(user, CloneFlags::CLONE_NEWUSER))
+        self.user.as_ref().map_or(Ok(()), |user| namespace::enter(user, Kind::User))
     }
 
     /// Slurm forks a task's epilog without calling any hook. Call this once the tasks are forked.
@@ -79,7 +78,7 @@ impl Inside {
         // A core dump to a file obeys the view. One to a handler would go to the node's own disks.
         if matches!(fs::read("/proc/sys/kernel/core_pattern")?.first(), Some(b'|' | b'@')) {
             // Only this limit keeps the kernel from starting a handler.
-            setrlimit(Resource::RLIMIT_CORE, 1, 1)?;
+            setrlimit(Resource::Core, Rlimit { current: Some(1), maximum: Some(1) })?;
             // Should the job set it to 0, or the handler be a socket, the dump has no memory in it.
             fs::write("/proc/self/coredump_filter", "0")?;
         }
@@ -87,17 +86,6 @@ impl Inside {
     }
 
     pub fn leave(self) -> io::Result<()> {
-        join_mounts(&self.outside)
+        namespace::enter(&self.outside, Kind::Mount)
     }
-}
-
-fn join(namespace: impl AsFd, kind: CloneFlags) -> io::Result<()> {
-    setns(namespace, kind)
-        .map_err(|error| io::Error::other(format!("cannot enter its namespace: {error}")))
-}
-
-/// The kernel refuses while the thread shares its working directory with others.
-pub fn join_mounts(namespace: impl AsFd) -> io::Result<()> {
-    unshare(CloneFlags::CLONE_FS)?;
-    join(namespace, CloneFlags::CLONE_NEWNS)
 }

@@ -1,0 +1,97 @@
+//! Makes and enters namespaces.
+
+use std::cell::Cell;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+
+use nix::errno::Errno;
+use nix::sched::{CloneFlags, unshare};
+use rustix::process::{
+    Pid, Signal, WaitOptions, kill_process, set_parent_process_death_signal, waitpid,
+};
+pub use rustix::thread::LinkNameSpaceType as Kind;
+use rustix::thread::move_into_link_name_space;
+
+use crate::fs::context;
+
+/// Gives the calling thread its own copy of the mounts and, if asked, a new IPC namespace.
+pub fn unshare_mounts(with_ipc: bool) -> io::Result<()> {
+    let ipc = if with_ipc { CloneFlags::CLONE_NEWIPC } else { CloneFlags::empty() };
+    Ok(unshare(CloneFlags::CLONE_NEWNS | ipc)?)
+}
+
+/// Moves the calling thread into a namespace.
+pub fn enter(namespace: impl AsFd, kind: Kind) -> io::Result<()> {
+    if kind == Kind::Mount {
+        // The kernel refuses while the thread shares its working directory with other threads.
+        unshare(CloneFlags::CLONE_FS)?;
+    }
+    move_into_link_name_space(namespace.as_fd(), Some(kind))
+        .map_err(context("cannot enter its namespace"))
+}
+
+/// A user namespace that belongs to root, and in which every id means what it means here.
+/// The kernel lets a process look into another only if both are in the same one.
+pub fn new_user_namespace() -> io::Result<File> {
+    let flags = libc::c_long::from(libc::CLONE_NEWUSER | libc::SIGCHLD);
+    // SAFETY: without CLONE_VM this is a fork, and the child makes only the two calls below.
+    let child = Errno::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) })?;
+    if child == 0 {
+        let _ = set_parent_process_death_signal(Some(Signal::KILL));
+        loop {
+            rustix::event::pause();
+        }
+    }
+    let set_up = || {
+        for map in ["uid_map", "gid_map"] {
+            let own = fs::read_to_string(format!("/proc/self/{map}"))?;
+            let ranges = own.lines().filter_map(|line| {
+                let mut fields = line.split_whitespace();
+                let (first, count) = (fields.next()?, fields.nth(1)?);
+                Some(format!("{first} {first} {count}\n"))
+            });
+            fs::write(format!("/proc/{child}/{map}"), String::from_iter(ranges))?;
+        }
+        File::open(format!("/proc/{child}/ns/user"))
+    };
+    let (namespace, child) =
+        (set_up(), Pid::from_raw(child as libc::pid_t).ok_or(io::ErrorKind::InvalidData)?);
+    kill_process(child, Signal::KILL)?;
+    waitpid(Some(child), WaitOptions::empty())?;
+    namespace
+}
+
+thread_local! {
+    static FOR_CHILDREN: Cell<Option<RawFd>> = const { Cell::new(None) };
+}
+
+extern "C" fn move_child() {
+    // SAFETY: a plain system call, which a child of a process with threads may make.
+    if FOR_CHILDREN.get().is_some_and(|fd| unsafe { libc::setns(fd, libc::CLONE_NEWUSER) } != 0) {
+        // SAFETY: likewise. The child must not run outside the namespace.
+        unsafe { libc::_exit(127) };
+    }
+}
+
+/// While it lasts, each child that this thread forks starts in the user namespace.
+pub struct ChildrenJoin {
+    _namespace: File,
+}
+
+impl ChildrenJoin {
+    pub fn begin(namespace: File) -> io::Result<Self> {
+        // SAFETY: the handler makes only system calls, and this library is never unloaded.
+        match unsafe { libc::pthread_atfork(None, None, Some(move_child)) } {
+            0 => FOR_CHILDREN.set(Some(namespace.as_raw_fd())),
+            code => return Err(io::Error::from_raw_os_error(code)),
+        }
+        Ok(Self { _namespace: namespace })
+    }
+}
+
+impl Drop for ChildrenJoin {
+    fn drop(&mut self) {
+        FOR_CHILDREN.set(None);
+    }
+}

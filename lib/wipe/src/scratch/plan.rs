@@ -1,0 +1,102 @@
+//! Picks the scratch method for a job, and the paths of its scratch.
+
+use std::collections::VecDeque;
+use std::{fs, io};
+
+use sguard_policy::ScratchSettings;
+use sguard_state::files::check_trusted;
+use sguard_state::scratch::{Holder, ScratchDir};
+use sguard_sys::fs::ensure_dir;
+use sguard_types::{Run, Scratch, ScratchMethod, Size};
+
+use super::{boot_id, methods, of_method, with_suffix};
+
+/// What a class asks of a node's scratch.
+#[derive(Clone, Copy)]
+pub struct ScratchRequest<'a> {
+    pub settings: &'a ScratchSettings,
+    pub kind: Scratch,
+    pub limit: Option<Size>,
+}
+
+/// A method that is worth a try, or why the node plainly lacks it. `None` is plain scratch.
+type Probed = io::Result<Option<ScratchMethod>>;
+
+impl<'a> ScratchRequest<'a> {
+    /// The methods that would meet the request, best first. It creates nothing.
+    pub fn usable_methods(self) -> io::Result<Vec<Probed>> {
+        let root = &self.settings.path;
+        let existing = root.ancestors().find(|dir| fs::exists(dir).unwrap_or(true)).unwrap_or(root);
+        if existing == root {
+            check_trusted(root, None)?;
+        }
+        let methods = match self.kind {
+            Scratch::None | Scratch::Plain => vec![None],
+            kind => self.settings.methods_for(kind, self.limit).into_iter().map(Some).collect(),
+        };
+        let probe = |method| {
+            methods::probe(method, self.limit, existing).map(|()| method).map_err(of_method(method))
+        };
+        Ok(methods.into_iter().map(probe).collect())
+    }
+
+    /// The error for a node on which every method has failed.
+    pub fn unmet(self, failures: &[String]) -> io::Error {
+        let causes = match failures {
+            [] => format!("no method under [scratch] gives \"{}\" of that size", self.kind.name()),
+            failures => failures.join("; "),
+        };
+        io::Error::new(io::ErrorKind::Unsupported, causes)
+    }
+
+    pub fn candidates(self, run: Run, is_confined: bool) -> io::Result<Candidates<'a>> {
+        let untried = self.usable_methods()?.into();
+        Ok(Candidates { request: self, run, is_confined, untried, failures: Vec::new() })
+    }
+}
+
+/// Plans one job's scratch with each method in turn. Only a try tells whether a method works, as
+/// some kernels advertise fscrypt and lack it.
+pub struct Candidates<'a> {
+    request: ScratchRequest<'a>,
+    run: Run,
+    is_confined: bool,
+    untried: VecDeque<Probed>,
+    /// Why each earlier method failed.
+    pub failures: Vec<String>,
+}
+
+impl Candidates<'_> {
+    /// Creates only the directory that holds all scratch. When no method is left, the error says
+    /// why each one failed.
+    pub fn plan_next(&mut self) -> io::Result<ScratchDir> {
+        while let Some(probed) = self.untried.pop_front() {
+            match probed.and_then(|method| self.plan(method)) {
+                Ok(planned) => return Ok(planned),
+                Err(error) => self.failures.push(error.to_string()),
+            }
+        }
+        Err(self.request.unmet(&self.failures))
+    }
+
+    fn plan(&self, method: Option<ScratchMethod>) -> io::Result<ScratchDir> {
+        let ScratchRequest { settings, limit, .. } = self.request;
+        ensure_dir(&settings.path, 0o711)?;
+        let path = settings.path.join(self.run.to_string());
+        let holder = Holder {
+            path: with_suffix(&path, &format!("-{}", hex::encode(sguard_sys::random::<8>()?))),
+            method,
+            max_bytes: limit,
+            is_made: false,
+            boot: boot_id()?,
+            passed_over: self.failures.clone(),
+        };
+        Ok(ScratchDir {
+            path: if self.is_confined { with_suffix(&path, ".private") } else { path.clone() },
+            encrypted: method.is_some_and(|method| method.gives() == Scratch::Encrypted),
+            key: None,
+            link: self.is_confined.then_some(path),
+            holder: (method.is_some() || limit.is_some()).then_some(holder),
+        })
+    }
+}

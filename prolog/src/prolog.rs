@@ -1,0 +1,212 @@
+//! The prolog: checks the node, sets the job up, and leaves the record that lets its tasks run.
+
+use std::fmt::Display;
+use std::thread;
+
+use sguard_incident::drain::Cause;
+use sguard_monitor::gate;
+use sguard_policy::{Admission, Policy};
+use sguard_slurm::{Node, QueueEntry, ScriptEnv};
+use sguard_slurm_config::{Error as ConfError, SlurmConf, plugstack_file, required_spank_plugin};
+use sguard_state::files::{check_conf, check_trusted};
+use sguard_state::job_record::{GpuWipe, ImageCheck, JobRecord, Verdict};
+use sguard_types::text::printable;
+use sguard_types::{Mode, Protections, Run};
+
+use crate::background::Background;
+use crate::decision::{self, stamp_of};
+use crate::not_started::{NotStarted, notify_client};
+use crate::start::Start;
+use crate::start_record::{self, Prepared};
+use crate::{epilog, gpus, posture, steps};
+
+/// An error drains the node. A job that may not run is refused through its record instead.
+pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
+    let loaded = sguard_policy_file::load_on_node();
+    let policy = loaded.as_ref().ok();
+    let mut record = new_record(job, policy);
+
+    let conf = require_spank_plugin(job, record.mode)?;
+    let earlier_jobs = epilog::finish_earlier_runs(job, node)?;
+    // After the clean-up, which wipes nothing on a quarantined node: this finds the quarantine.
+    let prepared =
+        check_health(node, policy)
+            .and(earlier_jobs.map_err(NotStarted::because(
+                "this node cannot tell whether earlier jobs are gone",
+            )))
+            .and(loaded.as_ref().map_err(NotStarted::because("this node has no valid policy")))
+            .and_then(|policy| prepare(Start { job, node, conf: &conf, policy }, &mut record))
+            .and_then(|prepared| check_slurm_files(&conf, &record).map(|()| prepared));
+    let recorded = start_record::write(job, node, policy, &record, prepared);
+
+    let contact = policy.and_then(|policy| policy.contact.as_deref());
+    let refusal = recorded.err().map(|reason| (reason.message(node.name(), contact), reason));
+    record.verdict = refusal
+        .as_ref()
+        .map_or(Verdict::Admitted, |(message, _)| Verdict::Refused(message.clone()));
+    // Last, as the SPANK plugin lets tasks run from here on.
+    record.save().map_err(|error| node_fault(job, "no job record", error))?;
+
+    // Should this fail, the record still stops each task on this node.
+    if let Some(Err(error)) =
+        refusal.map(|(message, reason)| stop_job(job, node, &reason, &message))
+    {
+        eprintln!("sguard: cannot hold the job: {error}");
+    }
+    Ok(())
+}
+
+/// Decides on the job, and runs [`steps::STEPS`] while the slow checks go on beside them.
+fn prepare(start: Start, record: &mut JobRecord) -> Result<Prepared, NotStarted> {
+    let Start { job, node, policy, .. } = start;
+    let is_first = job.nodes.first().is_none_or(|first| first == node.name());
+    let has_protections = stamp_of(job).is_some_and(|it| it.protections != Protections::ORDINARY);
+    record.is_first_node = is_first;
+
+    let prepared = thread::scope(|scope| {
+        let confirm = move || is_first.then(|| decision::on_first_node(job, policy)).transpose();
+        let confirmed = Background::start(scope, is_first && has_protections, confirm);
+        let prepared = match decision::on_each_node(job, policy, None) {
+            Ok(admission) => prepare_admitted(start, &admission, record),
+            Err(reason) => {
+                record.class = reason.class().cloned().or(record.class.take());
+                Err(reason)
+            }
+        };
+        confirmed.wait().and(prepared)
+    });
+    // No task will run, so the GPUs stay clean. The epilog removes the rest.
+    prepared.inspect_err(|_| record.gpu_wipe = None)
+}
+
+fn prepare_admitted(
+    start: Start,
+    admission: &Admission,
+    record: &mut JobRecord,
+) -> Result<Prepared, NotStarted> {
+    let protections = note_protections(start, admission, record)?;
+    let needs_wipe = record.gpu_wipe.is_some();
+    thread::scope(|scope| {
+        let posture = Background::start(scope, posture::is_required(admission), || {
+            posture::check(start, admission)
+        });
+        let gpus = Background::start(scope, needs_wipe, move || {
+            needs_wipe.then(|| gpus::uuids_of_job(start)).transpose()
+        });
+        let stores = steps::run_all(start, &protections, record);
+
+        let (posture, gpus) = (posture.wait(), gpus.wait());
+        let measured = posture?;
+        let uuids = gpus.map_err(NotStarted::because("this node could not wipe the job's GPUs"))?;
+        record
+            .gpu_wipe
+            .as_mut()
+            .zip(uuids)
+            .into_iter()
+            .for_each(|(wipe, uuids)| wipe.uuids = uuids);
+        Ok(Prepared { stores: stores?, protections, measured })
+    })
+}
+
+/// Gives the job the stricter of what its stamp and this node's policy ask for.
+fn note_protections(
+    Start { job, policy, .. }: Start,
+    admission: &Admission,
+    record: &mut JobRecord,
+) -> Result<Protections, NotStarted> {
+    let stamped = stamp_of(job).map_or(Protections::ORDINARY, |it| it.protections.clone());
+    let protections = stamped.stricter(&admission.protections());
+    (record.class, record.mode) = (admission.name().cloned(), admission.mode);
+    record.isolation = protections.isolation;
+
+    let class = admission.class.map(|(_, class)| class);
+    if let Some(rules) = class.and_then(|it| it.images.as_ref()).or_else(|| stamp_of(job)?.images())
+    {
+        record.require_images(ImageCheck {
+            program: std::env::current_exe()
+                .map_err(NotStarted::because("this node cannot check images"))?,
+            rules: rules.clone(),
+            settings: policy.images.clone(),
+            needs_record: policy.audit.when_full.refuses(class, admission.mode),
+        });
+    }
+    // Another job's prolog has to see that there will be a wipe, even before the UUIDs are known.
+    record.gpu_wipe = (protections.gpu_wipe && !job.gpus.is_empty()).then_some(GpuWipe {
+        uuids: Vec::new(),
+        timeout_seconds: policy.gpu.wipe_timeout_seconds,
+        min_coverage_percent: policy.gpu.min_coverage_percent,
+    });
+    Ok(protections)
+}
+
+/// Without the plugin, nothing would stop a job that is refused here, or hide a store from one.
+fn require_spank_plugin(job: &ScriptEnv, mode: Mode) -> Result<SlurmConf, Cause> {
+    let conf = SlurmConf::here().and_then(|conf| match required_spank_plugin(&conf) {
+        // A plugin that is listed twice fails some jobs and endangers none; `sguard doctor` finds it.
+        Ok(_) | Err(ConfError::SpankTwice { .. }) => Ok(conf),
+        Err(error) => Err(error),
+    });
+    match conf {
+        Err(error) if mode == Mode::Enforce => Err(node_fault(job, "no plugin", error)),
+        conf => Ok(conf.unwrap_or_default()),
+    }
+}
+
+/// Slurm can place a job in the moment before a drain, and an admin can resume a node too early.
+fn check_health(node: &Node, policy: Option<&Policy>) -> Result<(), NotStarted> {
+    let Some(cause) =
+        gate::bar(node, &policy.map(|policy| policy.health.clone()).unwrap_or_default())
+    else {
+        return Ok(());
+    };
+    cause.drain(node);
+    Err(NotStarted::NodeFault(cause.fault))
+}
+
+/// slurm.conf and plugstack.conf decide whom a job may reach, and whether its tasks enter its view.
+fn check_slurm_files(conf: &SlurmConf, record: &JobRecord) -> Result<(), NotStarted> {
+    if !record.is_protected() || record.mode != Mode::Enforce {
+        return Ok(());
+    }
+    let checked = check_conf(conf).and_then(|uid| check_trusted(&plugstack_file(conf), uid));
+    checked.map_err(NotStarted::because("this node cannot trust Slurm's settings"))
+}
+
+/// Holds a batch job, or sends it to another node. Any other job is left to the plugin, unless it
+/// could run on its other nodes.
+fn stop_job(
+    job: &ScriptEnv,
+    node: &Node,
+    reason: &NotStarted,
+    message: &str,
+) -> Result<(), sguard_slurm::Error> {
+    match QueueEntry::of(job.job)? {
+        // Another of its nodes was quicker.
+        entry if entry.is_off_its_nodes() => Ok(()),
+        entry if entry.is_batch => reason.hold_or_requeue(&entry, node.name()),
+        entry if entry.nodes.len() > 1 => {
+            let told = notify_client(&entry, message);
+            entry.cancel().and(told)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn node_fault(job: &ScriptEnv, fault: &str, error: impl Display) -> Cause {
+    Cause { fault: fault.into(), detail: format!(": {error}"), job: Some(job.job) }
+}
+
+fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
+    let mut record =
+        JobRecord::new(Run { job: job.job, restart: job.restart.unwrap_or(0) }, job.uid);
+    record.user.clone_from(&job.user);
+    record.sluid.clone_from(&job.sluid);
+    record.gpus.clone_from(&job.gpus);
+    record.account = job.account.as_ref().map(|name| printable(name, 64));
+    record.submission = stamp_of(job).map(|stamp| stamp.submission.clone());
+    record.class = stamp_of(job).and_then(|stamp| stamp.class.clone());
+    if policy.is_some_and(|policy| !policy.enforces_any()) {
+        record.mode = stamp_of(job).map_or(Mode::Observe, |stamp| stamp.mode);
+    }
+    record
+}

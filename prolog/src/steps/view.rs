@@ -1,0 +1,160 @@
+//! Gives the job its view of the node's files, and the status file that describes it.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use sguard_access::groups;
+use sguard_confine::layers::Confinement;
+use sguard_confine::stores::{self, Arrangement};
+use sguard_policy::StoreUser;
+use sguard_state::format;
+use sguard_state::job_record::View;
+use sguard_state::status::Status;
+use sguard_sys::swap;
+use sguard_types::{Access, Egress};
+use sguard_view::{Layer, ScratchMounts};
+
+use super::setup::{Outcome, Setup};
+use crate::decision::stamp_of;
+use crate::not_started::NotStarted;
+use crate::start::Start;
+
+const FAILED: &str = "this node cannot confine the job";
+
+pub fn plan(setup: &mut Setup) -> Outcome {
+    let planned = arrange_stores(setup).and_then(|mut stores| {
+        stores.layers.append(&mut setup.firewall_layers);
+        Ok((kind_of_view(setup, &stores)?, stores))
+    });
+    (setup.record.view, setup.stores) = match planned {
+        Err(_) if setup.is_view_optional() => Default::default(),
+        planned => planned.map_err(NotStarted::because(FAILED))?,
+    };
+    setup.record.watched = take(&mut setup.stores.watched);
+    Ok(())
+}
+
+pub fn write_status(setup: &mut Setup) -> Outcome {
+    let Setup { record, protections, stores, .. } = &*setup;
+    let with = |wanted| {
+        let stores = stores.open.iter().filter(|&(_, &access)| access == wanted);
+        stores.map(|(path, _)| path.clone()).collect()
+    };
+    let scratch = record.scratch.as_ref();
+    let status = Status {
+        version: format::JOB_STATUS.newest,
+        job: record.run.job.get(),
+        class: record.class.clone(),
+        mode: record.mode,
+        isolation: record.isolation,
+        confined: record.is_confined(),
+        writable: with(Access::Write),
+        read_only: with(Access::Read),
+        scratch: scratch.map(|scratch| scratch.for_job().into()),
+        scratch_encrypted: scratch.is_some_and(|scratch| scratch.encrypted),
+        scratch_method: scratch.and_then(|scratch| scratch.method()),
+        scratch_max_bytes: scratch.and_then(|scratch| scratch.limit()),
+        egress: protections.egress.clone(),
+        ingress: protections.ingress.clone(),
+        console: protections.console,
+    };
+    match status.save(record.run, record.uid) {
+        // Only a confined job has the file mounted, and cannot do without it.
+        Err(error) if record.is_confined() => fail(setup, error),
+        _ => Ok(()),
+    }
+}
+
+pub fn create(setup: &mut Setup) -> Outcome {
+    build(setup).or_else(|error| fail(setup, error))
+}
+
+/// Refuses the job, unless it can run without a view.
+fn fail(setup: &mut Setup, error: impl std::fmt::Display) -> Outcome {
+    if !setup.is_view_optional() {
+        return Err(NotStarted::because(FAILED)(error));
+    }
+    // The record goes on naming a view that could not be removed.
+    if sguard_view::destroy(setup.record.run).is_ok() {
+        setup.record.view = None;
+    }
+    Ok(())
+}
+
+fn arrange_stores(setup: &Setup) -> Result<Arrangement> {
+    let (Start { job, policy, .. }, is_confined) = (setup.start, setup.protections.confine);
+    if is_confined && !policy.confine.allow_swap {
+        swap::check()?;
+    }
+    let class = setup.record.class.as_ref();
+    let wanted = class.filter(|_| is_confined).map(|class| policy.store_groups(class));
+    let user = StoreUser {
+        class,
+        mode: setup.record.mode,
+        is_confined,
+        account: job.account.as_deref(),
+        groups: &groups_among(job.uid, wanted.unwrap_or_default())?,
+        study: stamp_of(job).and_then(|stamp| stamp.study.as_deref()),
+    };
+    let region = job.partition.as_deref().and_then(|name| policy.region_of(name));
+    Ok(stores::arrange(policy, &user, region, job.uid == 0)?)
+}
+
+fn groups_among(uid: u32, wanted: BTreeSet<&str>) -> Result<BTreeSet<String>> {
+    if wanted.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let facts = groups::facts(uid, &groups::resolve(wanted)?)?;
+    ensure!(
+        facts.name.is_some(),
+        "a store depends on groups, and it cannot look up the job's owner"
+    );
+    Ok(facts.groups)
+}
+
+/// `None` for a job that can see the node as it is.
+fn kind_of_view(setup: &Setup, stores: &Arrangement) -> Result<Option<View>> {
+    let (Start { conf, node, .. }, is_confined) = (setup.start, setup.protections.confine);
+    // Setuid programs do not work in a user namespace, so only a job that needs one gets it.
+    let is_sealed = is_confined || stores.sees_secrets;
+    if !is_sealed && stores.layers.is_empty() {
+        return Ok(None);
+    }
+    ensure!(
+        !is_confined || conf.has_own_namespace_plugin(),
+        "sbcast could write outside it, as slurm.conf's JobContainerType lacks sguard; run `sguard enable`"
+    );
+    if let Some(plugin) = conf.namespace_plugin(node.name()) {
+        bail!("{plugin} would move it to another namespace");
+    }
+    Ok(Some(View { is_confined, is_sealed }))
+}
+
+fn build(Setup { start, protections, record, stores, .. }: &mut Setup) -> Result<()> {
+    let (Start { job, node, conf, policy }, mut layers) = (*start, take(&mut stores.layers));
+    let Some(view) = record.view else { return Ok(()) };
+    if view.is_confined {
+        let confinement = Confinement {
+            run: record.run,
+            uid: job.uid,
+            gid: job.gid,
+            node: node.name(),
+            conf,
+            scratch: record.scratch.as_ref(),
+            keep: &policy.confine.keep,
+            has_any_egress: protections.egress == Egress::Any,
+        };
+        for (point, layer) in confinement.layers()? {
+            // What is hidden from the job stays hidden.
+            if layers.get(&point) != Some(&Layer::Cover) {
+                layers.insert(point, layer);
+            }
+        }
+    }
+    let real = |dir: &PathBuf| dir.canonicalize().unwrap_or_else(|_| dir.clone());
+    let own = record.scratch.as_ref().map(|scratch| real(&scratch.path));
+    let scratch = ScratchMounts { root: &real(&policy.scratch.path), own: own.as_deref() };
+    Ok(sguard_view::create(view, record.run, &layers, scratch)?)
+}
