@@ -3,8 +3,10 @@
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 use sguard_access::caller::require_root;
-use sguard_audit::{Action, Outcome};
-use sguard_incident::notice::{Herald, Notice};
+use sguard_audit::event::NodeStep;
+use sguard_audit::{Event, Outcome};
+use sguard_incident::hook::Notifier;
+use sguard_incident::notice::Notice;
 use sguard_incident::quarantine as local;
 use sguard_monitor::quarantine::{self, Stage};
 use sguard_slurm::Node;
@@ -43,13 +45,13 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
         false => begin(&node, is_here, &mut steps),
     };
 
-    let (herald, policy) = (Herald::start()?, sguard_policy_file::load_on_node().ok());
+    let (notifier, policy) = (Notifier::default(), sguard_policy_file::load_on_node().ok());
     let reason = arguments.reason.as_ref().map(|text| printable(text, 1000));
     let mut recorded = Ok(());
     for step in &mut steps {
-        (step.details["admin"], step.details["reason"]) = (invoker::admin().into(), json!(reason));
+        (step.details.admin, step.details.reason) = (Some(invoker::admin()), Some(reason.clone()));
         recorded = recorded.and(step.record());
-        herald.call_hook(step.clone(), policy.as_ref());
+        notifier.queue_hook(step.clone(), policy.as_ref());
     }
     let is_well = done.is_ok() && steps.iter().all(|step| step.outcome == Outcome::Success);
     let messages = Vec::from_iter(steps.iter().map(|step| &step.message));
@@ -63,7 +65,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
 }
 
 fn begin(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
-    let step = |event, message| Notice::new(Action::Quarantine, event, node.name(), message);
+    let step = |event, message| Notice::new(Event::Quarantine, event, node.name(), message);
     if is_here {
         steps.push(quarantine::secure(node));
     }
@@ -76,13 +78,13 @@ fn begin(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
     if !is_secured {
         message += "; it cuts its users off and keeps its evidence within 11 minutes, or at once if you run this there. Until then a resume or another reason cancels that";
     }
-    steps.push(step("quarantine", message));
+    steps.push(step(NodeStep::Quarantine, message));
     for (job, error) in quarantine::suspend_jobs(node)? {
         let notice = match error {
-            None => step("suspend", format!("job {job} is suspended")),
-            Some(error) => step("suspend", format!("job {job} runs on: {error}")).failed(),
+            None => step(NodeStep::Suspend, format!("job {job} is suspended")),
+            Some(error) => step(NodeStep::Suspend, format!("job {job} runs on: {error}")).failed(),
         };
-        steps.push(Notice { job: Some(job), ..notice });
+        steps.push(notice.for_job(job));
     }
     Ok(())
 }
@@ -107,6 +109,11 @@ fn release(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
             "is released"
         }
     };
-    steps.push(Notice::new(Action::Quarantine, "release", node.name(), format!("{node} {words}")));
+    steps.push(Notice::new(
+        Event::Quarantine,
+        NodeStep::Release,
+        node.name(),
+        format!("{node} {words}"),
+    ));
     Ok(())
 }

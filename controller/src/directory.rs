@@ -1,45 +1,61 @@
 //! Remembers which of the policy's groups each user is in, and keeps that fresh.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
-use std::{fs, io, thread};
+use std::{fs, io};
 
 use jiff::Timestamp;
 use nix::unistd::Group;
 use sguard_access::groups::{self, Gids};
-use sguard_daemon::Alarm;
+use sguard_daemon::task::repeat;
+use sguard_daemon::{FailureLog, Wakeup};
 use sguard_policy::UserFacts;
 use sguard_sys::thread::locked;
 use sguard_sys::users;
 
-/// The longest that a change in a directory server goes unseen. One in /etc is seen at once.
+/// The longest that a change in a directory server goes unseen.
 const REFRESH: Duration = Duration::from_secs(60);
-const PERIOD: Duration = Duration::from_millis(200);
+/// A change to these is seen at once.
+const LOCAL_FILES: [&str; 2] = ["/etc/group", "/etc/passwd"];
+/// The local files are also polled, because inotify misses a change behind a symlink or a mount.
+const POLL: Duration = Duration::from_secs(2);
+/// The least pause between two refreshes.
+const DELAY: Duration = Duration::from_millis(100);
 const MOST_LOCAL_USERS: usize = 500;
 
-#[derive(Default)]
-pub struct Directory(Mutex<State>);
+/// A cache of the user database, whether that is /etc or a directory server such as LDAP.
+pub struct Directory {
+    state: Mutex<State>,
+    settings_changed: Wakeup,
+    facts_changed: Wakeup,
+}
 
 #[derive(Default)]
 struct State {
     /// The groups that the policy names.
     wanted: BTreeSet<String>,
-    /// The ids of those that have been found.
+    /// The ids of the wanted groups that have been found.
     gids: Gids,
-    /// The users whom the plugin has asked about, and the directory has not yet answered for.
+    /// The users whose look-up for the plugin is in progress.
     asked: BTreeSet<u32>,
-    /// Everybody who has submitted a job, whom one of those groups lists, or who is local.
+    /// Every user who has submitted a job, is listed in a wanted group, or is in /etc/passwd.
     users: BTreeMap<u32, UserFacts>,
-    /// Counts the changes to `users` that the plugin has to hear of.
+    /// Counts the changes to `users` that call for a new snapshot.
     revision: u64,
+    /// The time between two refreshes.
     refresh: Duration,
 }
 
 impl Directory {
+    /// `facts_changed` is woken when the plugin needs a new snapshot.
+    pub fn new(facts_changed: Wakeup) -> Self {
+        Self { state: Mutex::default(), settings_changed: Wakeup::default(), facts_changed }
+    }
+
     /// Never held across a look-up.
     fn state(&self) -> MutexGuard<'_, State> {
-        locked(&self.0)
+        locked(&self.state)
     }
 
     pub fn restore(&self, groups: BTreeSet<String>, users: BTreeMap<u32, UserFacts>) {
@@ -47,17 +63,18 @@ impl Directory {
         (state.wanted, state.users) = (groups, users);
     }
 
-    /// Facts are renewed well before they are `max_age` old.
+    /// Takes the policy's groups. Facts are renewed well before they are `max_age` old.
     pub fn follow(&self, groups: BTreeSet<String>, max_age: Duration) {
         let mut state = self.state();
         state.refresh = REFRESH.min(max_age / 3);
         if groups != state.wanted {
-            // Facts from before say nothing about a new group, and must not read as "no member".
+            // Older facts say nothing about a new group, and must not be taken for "not a member".
             if !groups.is_subset(&state.wanted) {
                 state.users.values_mut().for_each(|user| user.checked_at = Timestamp::UNIX_EPOCH);
             }
             state.gids.retain(|name, _| groups.contains(name));
             state.wanted = groups;
+            self.settings_changed.wake();
         }
     }
 
@@ -69,8 +86,8 @@ impl Directory {
         self.state().users.clone()
     }
 
-    /// For the plugin. `None` at once if the question is open already, so that one user's
-    /// retries hold up neither slurmctld nor the threads that answer for others.
+    /// Looks a user up for the plugin. Returns `None` at once if that look-up is already in progress,
+    /// so that one user's retries hold up neither slurmctld nor the look-ups of others.
     pub fn answer(&self, uid: u32) -> io::Result<Option<UserFacts>> {
         if !self.state().asked.insert(uid) {
             return Ok(None);
@@ -92,8 +109,8 @@ impl Directory {
         Ok((wanted, gids))
     }
 
-    /// Asks the directory, and remembers the answer. A directory that is down looks like one that
-    /// does not know the user, so then the old facts stay, and age.
+    /// Asks the user database, and remembers the answer. A server that is down looks like one that
+    /// does not know the user, so in both cases the old facts stay until they expire.
     fn look_up(
         &self,
         uid: u32,
@@ -107,7 +124,10 @@ impl Directory {
             let is_news = |old: UserFacts| {
                 old.groups != facts.groups || old.checked_at == Timestamp::UNIX_EPOCH
             };
-            state.revision += u64::from(old.is_none_or(is_news));
+            if old.is_none_or(is_news) {
+                state.revision += 1;
+                self.facts_changed.wake();
+            }
         }
         Ok(facts)
     }
@@ -136,31 +156,31 @@ impl Directory {
         failures.into_iter().next().map_or(Ok(()), Err)
     }
 
-    pub fn keep_fresh(self: Arc<Self>) -> io::Result<()> {
-        let mut alarm = Alarm::new("looking up groups");
-        let mut last = None;
-        let refresh_forever = move || {
-            loop {
-                let (wanted, period) = {
-                    let state = self.state();
-                    (state.wanted.clone(), state.refresh.max(PERIOD))
-                };
-                let inputs = (wanted, local_files_changed_at());
-                let is_fresh =
-                    |(before, at): &(_, Instant)| *before == inputs && at.elapsed() < period;
-                if !last.as_ref().is_some_and(is_fresh) {
-                    last = Some((inputs, Instant::now()));
-                    alarm.check(self.refresh());
-                }
-                thread::sleep(PERIOD);
-            }
-        };
-        thread::Builder::new().name("groups".into()).spawn(refresh_forever).map(drop)
+    /// The task that renews every user's facts.
+    pub fn keep_fresh(&self) {
+        let (mut failures, mut last) = (FailureLog::new("looking up groups"), None);
+        let wakeup = self.settings_changed.clone().with_delay(DELAY);
+        repeat(&LOCAL_FILES.into_iter().fold(wakeup, Wakeup::on), || {
+            let (wanted, period) = {
+                let state = self.state();
+                (state.wanted.clone(), state.refresh.max(DELAY))
+            };
+            let inputs = (wanted, local_files_changed_at());
+            last.take_if(|(before, at): &mut (_, Instant)| {
+                *before != inputs || at.elapsed() >= period
+            });
+            let (_, refreshed_at) = last.get_or_insert_with(|| {
+                let started = Instant::now();
+                failures.check(self.refresh());
+                (inputs, started)
+            });
+            period.saturating_sub(refreshed_at.elapsed()).clamp(DELAY, POLL)
+        });
     }
 }
 
-/// Looked up ahead of their first job, so that it cannot meet a busy moment of ours.
-/// A long list is left to the plugin's questions: renewing it all would cost too much.
+/// Local users are looked up in advance, so that their first job does not depend on a quick answer.
+/// If there are too many to keep renewing, the list is empty and the plugin asks for each.
 fn few_local_users() -> Vec<u32> {
     let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
     let uids: Vec<u32> =
@@ -169,5 +189,5 @@ fn few_local_users() -> Vec<u32> {
 }
 
 fn local_files_changed_at() -> [Option<SystemTime>; 2] {
-    ["/etc/group", "/etc/passwd"].map(|file| fs::metadata(file).and_then(|m| m.modified()).ok())
+    LOCAL_FILES.map(|file| fs::metadata(file).and_then(|m| m.modified()).ok())
 }

@@ -1,7 +1,6 @@
-//! Ends what has ended: it records each grant's end, and cancels the jobs that still rest on it.
+//! Closes each grant that has ended: cancels the jobs that still depend on it, and records the end.
 
 use std::io;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,30 +8,29 @@ use jiff::{SignedDuration, Timestamp};
 use sguard_access::grants::{Grant, Ledger, State};
 use sguard_access::groups;
 use sguard_audit::{Outcome, Record, Spool};
-use sguard_daemon::bell::Bell;
-use sguard_daemon::{Alarm, repeat};
+use sguard_daemon::task::repeat;
+use sguard_daemon::{FailureLog, Wakeup};
 use sguard_policy::{Owner, Policy, Request, decide};
 use sguard_slurm::{QueueEntry, comment, read_layout};
-use sguard_sys::thread::locked;
 use sguard_types::Permit;
 
-use crate::fleet::View;
+use crate::shared::Shared;
 
 const PERIOD: Duration = Duration::from_secs(1);
-/// In the ledger, after its end. The audit log has it for good.
+/// How long a closed grant stays in the ledger. Its audit records stay longer.
 const KEPT: SignedDuration = SignedDuration::from_hours(7 * 24);
 
-pub fn start(view: Arc<Mutex<View>>, ledger: Ledger) -> io::Result<()> {
-    let mut alarm = Alarm::new("ending grants");
-    repeat("grants", Bell::default(), move || {
-        let policy = locked(&view).policy.clone();
-        let done = ledger.read().map_err(Into::into).and_then(|grants| {
-            locked(&view).grants.clone_from(&grants);
-            round(&ledger, &grants, policy.as_deref())
-        });
-        locked(&view).are_grants_failing = alarm.check(done).is_none();
+pub fn close_ended(shared: &Shared, ledger: &Ledger) {
+    let mut failures = FailureLog::new("ending grants");
+    repeat(&Wakeup::default(), || {
+        let policy = shared.common.policy();
+        failures.check(ledger.read().map_err(Into::into).and_then(|grants| {
+            shared.grants.send_replace(grants.clone());
+            round(ledger, &grants, policy.as_deref())
+        }));
+        shared.failing.send_modify(|it| it.grants = failures.is_failing());
         PERIOD
-    })
+    });
 }
 
 fn round(ledger: &Ledger, grants: &[Grant], policy: Option<&Policy>) -> Result<()> {
@@ -45,7 +43,7 @@ fn round(ledger: &Ledger, grants: &[Grant], policy: Option<&Policy>) -> Result<(
         })?;
     }
     let ended = grants.iter().filter(|it| it.closed_at.is_none() && it.state(now).is_over());
-    // One that fails holds up no other.
+    // Every grant is tried before the first error is returned.
     let closed = Vec::from_iter(ended.map(|grant| {
         if let Some(permit) = grant.permit() {
             cancel_jobs(grant, &permit, grants, policy.context("there is no valid policy")?)?;
@@ -62,7 +60,7 @@ fn close(ledger: &Ledger, id: &str, now: Timestamp) -> Result<()> {
             return Ok(());
         };
         grant.closed_at = Some(now);
-        // A revocation is on record already.
+        // `sguard grant revoke` has already recorded a revocation.
         if let state @ (State::Expired | State::Lapsed) = grant.state(now) {
             let message = format!("{}, {}, has {}", grant.title(), grant.subject(), state.name());
             Spool::of_root().append_durably(&grant.record("end", Outcome::Success, message)?)?;
@@ -75,7 +73,7 @@ fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) ->
     let now = Timestamp::now();
     let mut jobs = running_jobs(grant)?;
     if !jobs.is_empty() {
-        jobs.retain(rests_on(grant, ended, all, policy, now)?);
+        jobs.retain(depends_on(grant, ended, all, policy, now)?);
     }
     if !jobs.is_empty() {
         cancel_all(grant, &jobs, now)?;
@@ -83,8 +81,9 @@ fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) ->
     Ok(())
 }
 
-/// A job runs on if its owner has since got the class in another way.
-fn rests_on(
+/// Returns a test for whether a job still depends on the ended permit. A job does not if its owner
+/// has since become entitled in another way.
+fn depends_on(
     grant: &Grant,
     ended: &Permit,
     all: &[Grant],
@@ -95,10 +94,9 @@ fn rests_on(
     let is_alike = |it: &Permit| it.sets_aside(&ended.class, ended.rule);
     let active = all.iter().filter(|it| it.user.uid == uid && it.state(now) == State::Active);
     let mut permits = Vec::from_iter(active.filter_map(Grant::permit));
-    // A class that has been renamed gives no reason that names the permit.
-    let leaves_orphans =
-        !policy.classes.contains_key(&grant.class) && !permits.iter().any(is_alike);
-    // With the ended permit, the decision names it in each reason that it would have covered.
+    // If the class was renamed, no refusal names the permit. The job's AdminComment then decides.
+    let is_class_gone = !policy.classes.contains_key(&grant.class) && !permits.iter().any(is_alike);
+    // Given the ended permit, a refusal names it in each reason that the permit would have covered.
     permits.push(Permit { until: Timestamp::UNIX_EPOCH, ..ended.clone() });
     let layout = read_layout()?;
     let owner = groups::resolve(policy.groups()).and_then(|gids| groups::facts(uid, &gids)).ok();
@@ -118,13 +116,13 @@ fn rests_on(
             )
         };
         decide(policy, &request).is_err_and(|refusal| {
-            (leaves_orphans && started_on.iter().any(is_alike))
+            (is_class_gone && started_on.iter().any(is_alike))
                 || refusal.reasons.iter().any(|reason| reason.outlasts(ended))
         })
     })
 }
 
-/// One that fails holds up no other.
+/// Tries every job before it returns the first error.
 fn cancel_all(grant: &Grant, jobs: &[QueueEntry], now: Timestamp) -> Result<()> {
     let records = Vec::from_iter(jobs.iter().map(|job| cancel(grant, job, now)));
     let left = running_jobs(grant)?;
@@ -136,7 +134,7 @@ fn cancel_all(grant: &Grant, jobs: &[QueueEntry], now: Timestamp) -> Result<()> 
     recorded.into_iter().collect()
 }
 
-/// Those of its user and its class.
+/// The running jobs of the grant's user in the grant's class.
 fn running_jobs(grant: &Grant) -> Result<Vec<QueueEntry>> {
     let jobs = QueueEntry::placed()?.into_iter().filter(|it| {
         it.uid == grant.user.uid
@@ -146,10 +144,10 @@ fn running_jobs(grant: &Grant) -> Result<Vec<QueueEntry>> {
     Ok(jobs.collect())
 }
 
-/// Gives the record, for when the job has been seen to go.
+/// Returns the audit record, to be written once the job is seen to have stopped.
 fn cancel(grant: &Grant, job: &QueueEntry, now: Timestamp) -> Result<Record> {
     let cause = format!("cancelled: {} is {}", grant.title(), grant.state(now).name());
-    // Being told is a courtesy, and the end is a must.
+    // The job must be cancelled even if its owner cannot be told.
     let _ = job.set_note(Some(&cause));
     let _ = job.notify(&format!("sguard: job {cause}"));
     job.cancel()?;

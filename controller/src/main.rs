@@ -1,115 +1,88 @@
-//! `sguard-controld`: keeps the plugin's snapshot of policy, groups, accounts and nodes fresh, and
-//! the controller's audit chain, the grants, the fleet breaker, the spares and the trust in nodes. It may be stopped at any moment.
+//! `sguard-controld`: does the slow work that the plugin in slurmctld must not do, and writes the
+//! results into a snapshot for the plugin. It also keeps the controller's audit chain, ends grants,
+//! and looks after the nodes as a whole. It may be stopped at any moment.
 
 #![forbid(unsafe_code)]
 
-mod attester;
-mod auditor;
+mod attestation;
+mod central_log;
 mod directory;
 mod fleet;
 mod grants;
 mod lookup;
-mod marks;
 mod metrics;
 mod privacy;
-mod publisher;
 mod returns;
+mod running_jobs;
+mod shared;
+mod snapshot;
 mod spares;
 mod survey;
 mod trust;
 mod unfit_nodes;
 
-use std::convert::Infallible;
+use std::fs::File;
 use std::path::Path;
-use std::process::ExitCode;
-use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use nix::unistd::User;
 use sguard_access::grants::Ledger;
-use sguard_daemon::Alarm;
-use sguard_daemon::metrics::Endpoint;
+use sguard_audit_chain::local::own_chain;
+use sguard_daemon::task::{on_runtime, on_thread};
+use sguard_daemon::{audit, feed_watchdog, site_command};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::daemon::Daemon;
-use sguard_state::files;
-use sguard_state::paths::{self, SPOOL_DIR};
-use sguard_sys::thread::locked;
+use sguard_state::{files, paths};
+use sguard_sys::users;
 
-use crate::directory::Directory;
-use crate::fleet::View;
-use crate::publisher::Publisher;
-
-const PERIOD: Duration = Duration::from_millis(200);
-/// The state directory can be on a file server that is slow for a while.
-const STUCK: Duration = Duration::from_secs(60);
+use crate::shared::Shared;
+use crate::snapshot::SnapshotWriter;
 
 /// Keeps sguard's policy and users' groups ready for the plugin in slurmctld. Run it beside slurmctld.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {}
 
-fn main() -> ExitCode {
+fn main() {
     Arguments::parse();
-    tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).init();
-    let Err(error) = run();
-    eprintln!("sguard: {error:#}");
-    ExitCode::FAILURE
+    sguard_daemon::run(start)
 }
 
-fn run() -> Result<Infallible> {
+/// Starts every task, and returns the locked pid file.
+fn start() -> Result<File> {
     let conf = SlurmConf::here()?;
     files::check_conf(&conf).context("cannot trust slurm.conf")?;
-    let _claim = Daemon::Controld.claim()?;
+    let pid_file = Daemon::Controld.claim()?;
     let name = conf.slurm_user();
-    let slurm_user =
-        User::from_name(name)?.with_context(|| format!("SlurmUser {name} does not exist"))?;
-    let slurm_uid = slurm_user.uid.as_raw();
-
-    // The plugin and sguard-prolog-ctld write there, as SlurmUser.
-    for dir in [SPOOL_DIR, paths::RUNNING_JOBS] {
+    let slurm_uid =
+        users::uid_of(name)?.with_context(|| format!("SlurmUser {name} does not exist"))?;
+    // The plugin and sguard-prolog-ctld write to these, as SlurmUser.
+    for dir in [paths::SPOOL_DIR, paths::RUNNING_JOBS] {
         files::give_dir(Path::new(dir), slurm_uid)?;
     }
-    sguard_daemon::audit_pump::start()?;
-    sguard_daemon::audit_pump::start_for_siem()?;
-    privacy::start(&conf)?;
+    let shared: &Shared = Box::leak(Box::new(Shared::new(conf, slurm_uid)));
+    let (chain, ledger) = (own_chain()?, Ledger::of(&shared.conf)?);
+    let host = sguard_sys::host_name()?;
 
-    let directory = Arc::new(Directory::default());
-    let mut publisher =
-        Publisher::resume(&conf, Ledger::of(&conf)?, slurm_uid, Arc::clone(&directory));
-    let mut publishing = Alarm::new("writing the snapshot");
-    lookup::serve(Arc::clone(&directory), slurm_uid)?;
-    publishing.check(publisher.publish_if_due());
-    directory.keep_fresh()?;
-    let surveys = survey::start(Arc::clone(&publisher.inherited), slurm_uid)?;
-    let view = Arc::new(Mutex::new(View { policy: publisher.policy.shared(), ..View::default() }));
-    fleet::start(Arc::clone(&view), conf.state_save_location().join("sguard"))?;
-    grants::start(Arc::clone(&view), Ledger::of(&conf)?)?;
-    trust::start(Arc::clone(&view), conf.clone(), slurm_uid)?;
-    auditor::start(Arc::clone(&view))?;
-    let shown = Arc::clone(&view);
-    let mut endpoint = Endpoint::new(move |page| metrics::fill(page, &locked(&shown)));
-    let last_round = Arc::new(Mutex::new(Instant::now()));
-    let watched = Arc::clone(&last_round);
-    sguard_daemon::feed_watchdog(move || locked(&watched).elapsed() < STUCK)?;
-    sguard_daemon::say_ready();
-    loop {
-        surveys.try_iter().for_each(|survey| publisher.learn(survey));
-        if let Some(postures) = locked(&view).trusted.news.take() {
-            publisher.learn_postures(postures);
-        }
-        publishing.check(publisher.publish_if_due());
-        let policy = publisher.policy.shared();
-        sguard_daemon::audit_pump::follow(policy.as_deref());
-        endpoint
-            .listen_on(policy.as_ref().map(|it| it.metrics.clone()).unwrap_or_default().controller);
-        let mut view = locked(&view);
-        (view.policy, view.is_policy_valid) = (policy, publisher.policy.is_valid());
-        view.layout = Arc::clone(&publisher.layout);
-        drop(view);
-        *locked(&last_round) = Instant::now();
-        thread::sleep(PERIOD);
-    }
+    on_thread("audit", move || audit::chain_and_forward(&shared.common, &chain))?;
+    on_thread("siem", || audit::forward_to_siem(&shared.common))?;
+    // For the plugin. The first snapshot is written before systemd lets slurmctld start.
+    on_thread("privacy", privacy::prepare(&shared.conf))?;
+    let mut snapshot = SnapshotWriter::resume(shared)?;
+    on_runtime(lookup::answer_all(lookup::listen(slurm_uid)?, &shared.directory));
+    snapshot.write_if_due();
+    on_thread("snapshot", || snapshot.keep_fresh())?;
+    on_thread("groups", || shared.directory.keep_fresh())?;
+    on_thread("survey", || survey::follow_slurm(shared))?;
+    // For the cluster.
+    on_thread("fleet", || fleet::follow_nodes(shared))?;
+    on_runtime(site_command::run_hooks(&shared.notifier, &shared.wakeups.hook));
+    on_thread("grants", move || grants::close_ended(shared, &ledger))?;
+    on_thread("trust", move || trust::keep_jobs_on_fit_nodes(shared, &host))?;
+    on_thread("verify-log", || central_log::verify_and_expire(shared))?;
+    on_thread("silent-hosts", || central_log::follow_arrivals(shared))?;
+    // For Prometheus and systemd.
+    on_runtime(shared.common.serve_metrics(|page| metrics::write(page, shared)));
+    on_thread("watchdog", || feed_watchdog(|| shared.is_working()))?;
+    Ok(pid_file)
 }

@@ -1,46 +1,49 @@
-//! Tells the plugin if slurmdbd shows users each other's jobs, which it cannot ask itself.
+//! Tells the plugin whether slurmdbd hides users' jobs from each other. The plugin cannot ask.
 
-use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sguard_daemon::bell::Bell;
-use sguard_daemon::{Alarm, repeat};
+use sguard_daemon::task::repeat;
+use sguard_daemon::{FailureLog, Wakeup};
 use sguard_policy_file::snapshot::note_slurmdbd_hides_jobs;
 use sguard_slurm_config::SlurmConf;
 
 const PERIOD: Duration = Duration::from_secs(30);
-/// Sensitive jobs can be refused meanwhile, so a quick remedy has to show soon.
+/// Short, because sensitive jobs can be refused until slurmdbd is seen to hide jobs.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
-pub fn start(conf: &SlurmConf) -> io::Result<()> {
-    let mut alarm = Alarm::new("asking slurmdbd for its settings");
+/// Returns the task, which repeats the question.
+pub fn prepare(conf: &SlurmConf) -> impl FnOnce() + use<> {
+    let mut failures = FailureLog::new("asking slurmdbd for its settings");
     if !conf.has_accounting() {
-        // With nobody to wait for, the answer is there before the first job.
-        alarm.check(pass_on());
+        // There is no slurmdbd to wait for, so the answer can be stored before the first job.
+        failures.check(ask_and_store());
     }
     let slurmdbd = SlurmConf::read(&conf.beside("slurmdbd.conf")).unwrap_or_default();
-    let bell = Bell::default().on(slurmdbd.slurmdbd_pid_file());
+    // The pid file changes when slurmdbd restarts, perhaps with new settings.
+    let wakeup = Wakeup::default().on(slurmdbd.slurmdbd_pid_file());
     let (mut last, mut pause, mut due) = (None, Duration::ZERO, Instant::now());
-    repeat("privacy", bell, move || {
-        let has_rung = Instant::now() < due;
-        let answer = alarm.check(pass_on());
-        pause = next_pause(answer, (answer == last && !has_rung).then_some(pause));
-        (last, due) = (answer, Instant::now() + pause);
-        pause
-    })
-}
-
-/// `in_vain` is the last pause, if nothing has changed in it.
-fn next_pause(hides_jobs: Option<bool>, in_vain: Option<Duration>) -> Duration {
-    match hides_jobs {
-        Some(true) => PERIOD,
-        _ => (2 * in_vain.unwrap_or_default()).clamp(FIRST_RETRY, PERIOD),
+    move || {
+        repeat(&wakeup, || {
+            let is_woken = Instant::now() < due;
+            let answer = failures.check(ask_and_store());
+            pause = next_pause(answer, (answer == last && !is_woken).then_some(pause));
+            (last, due) = (answer, Instant::now() + pause);
+            pause
+        })
     }
 }
 
-/// Whether jobs are hidden.
-fn pass_on() -> Result<bool> {
+/// Backs off while jobs are not known to be hidden. `last_pause` is `None` after any change.
+fn next_pause(hides_jobs: Option<bool>, last_pause: Option<Duration>) -> Duration {
+    match hides_jobs {
+        Some(true) => PERIOD,
+        _ => (2 * last_pause.unwrap_or_default()).clamp(FIRST_RETRY, PERIOD),
+    }
+}
+
+/// Returns whether jobs are hidden.
+fn ask_and_store() -> Result<bool> {
     let hides_jobs = !SlurmConf::here()?.has_accounting() || sguard_slurm::slurmdbd_hides_jobs()?;
     note_slurmdbd_hides_jobs(hides_jobs)?;
     Ok(hides_jobs)

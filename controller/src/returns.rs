@@ -1,10 +1,11 @@
-//! Records the return of each node that sguard has drained. Only here does every return show,
-//! whoever has made it.
+//! Records when a node that sguard has drained is back in service. Only the controller sees every
+//! return, including an admin's `scontrol update State=RESUME`.
 
 use std::path::Path;
 use std::{fs, io};
 
-use sguard_audit::Action;
+use sguard_audit::Event;
+use sguard_audit::event::NodeStep;
 use sguard_health::fleet::{Fleet, NodeStatus};
 use sguard_incident::notice::Notice;
 use sguard_state::files;
@@ -21,7 +22,7 @@ pub fn record(fleet: &Fleet) -> io::Result<()> {
             fleet.get(&node).map(NodeStatus::of)
         {
             let message = format!("Slurm shows {node} in service");
-            Notice::new(Action::Resume, "in-service", &node, message).record()?;
+            Notice::new(Event::Resume, NodeStep::InService, &node, message).record()?;
             files::remove(&dir.join(node))?;
         }
     }

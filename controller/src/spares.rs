@@ -3,40 +3,36 @@
 use std::cell::OnceCell;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use sguard_audit::Action;
+use sguard_audit::Event;
+use sguard_audit::event::NodeStep;
 use sguard_health::fleet::{Assignments, Fleet, SpareAction, plan_spares};
-use sguard_incident::notice::{Herald, Notice};
+use sguard_incident::notice::Notice;
 use sguard_policy::Policy;
 use sguard_slurm::{Drained, Node, read_layout};
 use sguard_state::files::{self, Replace};
-use sguard_sys::fs::{failed, if_present};
+use sguard_state::format::{self, DecodeError, ReadError};
+use sguard_state::paths;
 use sguard_types::Mode;
 use sguard_types::drain::{Change, SPARE};
 use sguard_types::text::listed;
 
-const VERSION: u32 = 1;
+use crate::shared::Shared;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u32,
+struct SparesFile {
     spares: Assignments,
 }
 
-/// `spares` are the policy's, in the order in which to try them. `seen` is the fleet of a moment ago.
-pub fn keep(
-    dir: &Path,
-    policy: &Policy,
-    spares: &[String],
-    seen: &Fleet,
-    herald: &Herald,
-) -> Result<()> {
-    let file = dir.join("spares.state");
+/// Parks, brings in and frees the policy's spares. `seen` is the state of the nodes a moment ago.
+pub fn keep(shared: &Shared, policy: &Policy, seen: &Fleet) -> Result<()> {
+    let (file, spares) =
+        (paths::spares(&shared.conf), &fittest_first(shared, &policy.incident.spares));
     if policy.health.mode == Mode::Observe || (spares.is_empty() && !file.exists()) {
         return Ok(());
     }
-    // A backup controller's daemon does the same, and must not give one spare to another node.
+    // A backup controller's daemon runs this too. The lock keeps the two from assigning a spare twice.
     let lock = files::open_or_create(&file.with_extension("lock"))?;
     if lock.try_lock().is_err() {
         return Ok(());
@@ -53,51 +49,61 @@ pub fn keep(
     if plan(seen) != (Vec::new(), before.clone()) {
         // The other daemon may have acted since `seen`.
         let (moves, spares) = plan(&Node::all()?);
-        let stored = serde_json::to_vec(&Stored { version: VERSION, spares })?;
-        Replace { durable: true, owner: None }.write(&file, &stored)?;
+        format::SPARES.write(&file, &SparesFile { spares }, Replace::DURABLE)?;
         for step in moves {
-            make(step)?.into_iter().for_each(|notice| herald.announce(notice, Some(policy)));
+            make(step)?
+                .into_iter()
+                .for_each(|notice| shared.notifier.announce(notice, Some(policy)));
         }
     }
     layout.into_inner().transpose()?;
     let unknown = Vec::from_iter(spares.iter().filter(|spare| !seen.contains_key(*spare)));
     ensure!(
         unknown.is_empty(),
-        "no partition has {}; mend `spares` under [incident]",
+        "no partition has {}; correct `spares` under [incident]",
         listed(unknown)
     );
     Ok(())
 }
 
+/// Sorts by the number of classes that each node is unfit for, and otherwise keeps the order.
+fn fittest_first(shared: &Shared, nodes: &[String]) -> Vec<String> {
+    let (mut nodes, unfit) = (nodes.to_vec(), shared.unfit.borrow());
+    nodes.sort_by_cached_key(|node| unfit.keys().filter(|(_, it)| it == node).count());
+    nodes
+}
+
 fn read(file: &Path) -> Result<Assignments> {
-    let bytes = if_present(files::read(file)).map_err(failed("read", file))?;
-    bytes.map_or(Ok(Assignments::new()), |bytes| decode(&bytes, file))
+    match format::SPARES.read::<SparesFile>(file) {
+        Err(error @ ReadError::Content { cause: DecodeError::Damaged(_), .. }) => {
+            bail!("{error}; remove the file to start again with no spare assigned")
+        }
+        read => Ok(read?.map(|it| it.spares).unwrap_or_default()),
+    }
 }
 
-fn decode(bytes: &[u8], file: &Path) -> Result<Assignments> {
-    let stored: Stored = serde_json::from_slice(bytes)
-        .with_context(|| format!("{} is damaged; remove it to begin anew", file.display()))?;
-    ensure!(stored.version == VERSION, "{} is of a later release; update sguard", file.display());
-    Ok(stored.spares)
-}
-
-/// `None` if somebody else has changed the node meanwhile.
+/// Takes one action in Slurm. Returns `None` if somebody else has changed the node meanwhile.
 fn make(step: SpareAction) -> Result<Option<Notice>> {
     let (name, event, words, is_made) = match step {
         SpareAction::Park(name) => {
             let is_made = Node::named(&name).drain(SPARE, "")? == Drained::Now;
-            (name, "spare-parked", "is drained, to wait as a spare".into(), is_made)
+            (name, NodeStep::SpareParked, "is drained, to wait as a spare".into(), is_made)
         }
         SpareAction::BringIn { spare, node } => {
             let is_made = unpark(&spare)?;
-            (spare, "spare", format!("is in service, as the spare for {node}"), is_made)
+            (spare, NodeStep::Spare, format!("is in service, as the spare for {node}"), is_made)
         }
         SpareAction::Free(name) => {
             let is_made = unpark(&name)?;
-            (name, "spare-freed", "is in service, as it is no longer a spare".into(), is_made)
+            (
+                name,
+                NodeStep::SpareFreed,
+                "is in service, as it is no longer a spare".into(),
+                is_made,
+            )
         }
     };
-    Ok(is_made.then(|| Notice::new(Action::Incident, event, &name, format!("{name} {words}"))))
+    Ok(is_made.then(|| Notice::new(Event::Incident, event, &name, format!("{name} {words}"))))
 }
 
 fn unpark(name: &str) -> Result<bool> {
@@ -113,9 +119,7 @@ mod tests {
     #[test]
     fn version_1_is_read() {
         let sample = include_bytes!("../../tests/formats/spares.json");
-        assert_eq!(
-            super::decode(sample, "sample".as_ref()).unwrap(),
-            [("open2".into(), "open1".into())].into()
-        );
+        let file: super::SparesFile = super::format::SPARES.decode(sample).unwrap();
+        assert_eq!(file.spares, [("open2".into(), "open1".into())].into());
     }
 }

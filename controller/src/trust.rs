@@ -1,100 +1,71 @@
-//! Follows which nodes are fit for each class, and keeps the pending jobs to those.
+//! Finds the nodes that meet each class's requirements, and keeps pending jobs off the others.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sguard_attest::verdicts::{self, Verdicts};
-use sguard_daemon::bell::Bell;
-use sguard_daemon::{Alarm, repeat};
+use sguard_daemon::task::repeat;
+use sguard_daemon::{FailureLog, Wakeup};
 use sguard_policy::Policy;
 use sguard_slurm::{NodeReport, WaitingJob, primary_answers};
-use sguard_slurm_config::SlurmConf;
-use sguard_sys::thread::locked;
-use sguard_types::{ClassName, Layout, Postures, Requirement};
+use sguard_types::{Layout, Postures, Requirement};
 
-use crate::attester::Attester;
-use crate::fleet::View;
+use crate::attestation::Attester;
+use crate::shared::Shared;
 
-const LONGEST_PAUSE: u32 = 5;
-/// The queue is the largest of slurmctld's answers, so it is read this seldom while nothing changes.
-const ROUNDS_PER_CENSUS: u32 = 6;
+const LONGEST_PAUSE_SECONDS: u32 = 5;
+/// While nothing changes, the queue is read less often, as it is the largest of slurmctld's answers.
+const ROUNDS_PER_QUEUE_READ: u32 = 6;
+/// The pause until there is a policy and slurmctld has listed the nodes.
+const STARTING: Duration = Duration::from_millis(200);
 const JOBS_PER_COMMAND: usize = 200;
 
-#[derive(Default)]
-pub struct Trusted {
-    /// For the snapshot, whose writer takes it.
-    pub news: Option<Postures>,
-    /// By class and node.
-    pub unfit: BTreeMap<(ClassName, String), Vec<Requirement>>,
-    pub has_failed: bool,
-}
-
-impl Trusted {
-    /// By the number of classes that each is unfit for, and otherwise as given.
-    pub fn fittest_first(&self, nodes: &[String]) -> Vec<String> {
-        let mut nodes = nodes.to_vec();
-        nodes.sort_by_cached_key(|node| self.unfit.keys().filter(|(_, it)| it == node).count());
-        nodes
-    }
-}
-
-struct Keeper {
-    view: Arc<Mutex<View>>,
-    conf: SlurmConf,
-    slurm_uid: u32,
+struct TrustTask<'s> {
+    shared: &'s Shared,
     is_primary: bool,
-    /// Its threads start when a policy first asks for them.
-    attester: Option<Attester>,
-    /// The policy's digest and the postures that the queue was last brought in line with.
+    attester: Attester,
+    /// The policy's digest and the postures that the pending jobs were last updated for.
     steered: Option<(String, Postures)>,
-    census_at: Instant,
-    /// Jobs may be waiting or avoiding nodes, even if no class requires anything now.
+    read_queue_at: Instant,
+    /// Jobs may still be held or have nodes excluded, even if no class requires anything any more.
     has_work: bool,
 }
 
-pub fn start(view: Arc<Mutex<View>>, conf: SlurmConf, slurm_uid: u32) -> io::Result<()> {
-    let own = sguard_sys::host_name()?;
-    let is_own =
-        |name: &str| [own.as_str(), "localhost"].contains(&name.split('.').next().unwrap_or(name));
-    let is_primary = conf.controller_hosts().next().is_none_or(|(name, _)| is_own(name));
-    let mut keeper = Keeper {
-        view,
-        conf,
-        slurm_uid,
-        is_primary,
-        attester: None,
+/// `host` is this controller's name.
+pub fn keep_jobs_on_fit_nodes(shared: &Shared, host: &str) {
+    let is_own = |name: &str| [host, "localhost"].contains(&name.split('.').next().unwrap_or(name));
+    let mut task = TrustTask {
+        shared,
+        is_primary: shared.conf.controller_hosts().next().is_none_or(|(name, _)| is_own(name)),
+        attester: Attester::new(),
         steered: None,
-        census_at: Instant::now(),
+        read_queue_at: Instant::now(),
         has_work: true,
     };
-    let mut alarm = Alarm::new("keeping jobs to trusted nodes");
-    repeat("trust", Bell::default(), move || {
-        let (policy, layout) = {
-            let view = locked(&keeper.view);
-            (view.policy.clone(), Arc::clone(&view.layout))
+    let mut failures = FailureLog::new("keeping jobs to trusted nodes");
+    repeat(&Wakeup::default(), || {
+        let layout = shared.cluster.borrow().layout.clone();
+        let Some(policy) = shared.common.policy().filter(|_| !layout.nodes.is_empty()) else {
+            return STARTING;
         };
-        let Some(policy) = policy.filter(|_| !layout.nodes.is_empty()) else {
-            return Duration::from_millis(200);
-        };
-        let pause = Duration::from_secs(policy.health.poll_seconds.min(LONGEST_PAUSE).into());
-        let done = alarm.check(keeper.round(&policy, &layout, pause));
-        locked(&keeper.view).trusted.has_failed = done.is_none();
+        let pause =
+            Duration::from_secs(policy.health.poll_seconds.min(LONGEST_PAUSE_SECONDS).into());
+        failures.check(task.round(&policy, &layout, pause));
+        shared.failing.send_modify(|it| it.trust = failures.is_failing());
         pause
-    })
+    });
 }
 
-impl Keeper {
+impl TrustTask<'_> {
     fn round(&mut self, policy: &Policy, layout: &Layout, pause: Duration) -> Result<()> {
-        let is_asked = !policy.requirements().is_empty();
-        if !is_asked && !self.has_work {
+        let has_requirements = !policy.requirements().is_empty();
+        if !has_requirements && !self.has_work {
             return Ok(());
         }
-        // Two daemons would undo each other's work.
+        // A backup controller acts only while the primary is down, or each would undo the other's work.
         let is_in_charge = self.is_primary || !primary_answers();
-        let reports = if is_asked { NodeReport::of(&[])? } else { BTreeMap::new() };
+        let reports = if has_requirements { NodeReport::of(&[])? } else { BTreeMap::new() };
         let (verdicts, kept) = self.attest(policy, layout, &reports, is_in_charge);
         let postures =
             verdicts::postures(reports, verdicts.as_ref().zip(policy.attestation.as_ref()));
@@ -108,24 +79,25 @@ impl Keeper {
                 fitness.unfit().map(|(node, lacks)| ((name.clone(), node.clone()), lacks.clone())),
             );
         }
-        locked(&self.view).trusted =
-            Trusted { news: Some(postures.clone()), unfit, has_failed: false };
+        self.shared.unfit.send_replace(unfit);
+        self.shared.update_cluster(|it| it.postures.clone_from(&postures));
 
         let state = Some((policy.digest.clone(), postures.clone()));
-        let is_news = self.steered != state;
-        if is_in_charge && (is_news || Instant::now() >= self.census_at) {
+        let has_changed = self.steered != state;
+        if is_in_charge && (has_changed || Instant::now() >= self.read_queue_at) {
             self.has_work = true;
-            // After news it looks once more, for the jobs that the plugin has taken meanwhile.
-            self.census_at =
-                Instant::now() + if is_news { Duration::ZERO } else { ROUNDS_PER_CENSUS * pause };
+            // After a change, read the queue once more, for jobs admitted on the old snapshot.
+            self.read_queue_at = Instant::now()
+                + if has_changed { Duration::ZERO } else { ROUNDS_PER_QUEUE_READ * pause };
             self.steered = None;
             steer(policy, layout, &postures)?;
-            (self.steered, self.has_work) = (state, is_asked || is_news);
+            (self.steered, self.has_work) = (state, has_requirements || has_changed);
         }
         kept
     }
 
-    /// What cannot be read attests nothing, and the rest of the round goes on.
+    /// Returns the verdicts and any error. If the verdicts cannot be read, no node counts as
+    /// attested, and the rest of the round still runs.
     fn attest(
         &mut self,
         policy: &Policy,
@@ -139,27 +111,24 @@ impl Keeper {
         let Some(settings) = policy.attestation.as_ref().filter(|_| !nodes.is_empty()) else {
             return (None, Ok(()));
         };
-        let before = Verdicts::read(&self.conf, settings);
+        let before = Verdicts::read(&self.shared.conf, settings);
         if !is_in_charge {
             return (before.as_ref().ok().cloned(), before.map(drop).map_err(Into::into));
         }
         let (before, mut verdicts) =
             (before.as_ref().ok().cloned(), before.unwrap_or(Verdicts::none(settings)));
         let mut keep = || {
-            let attester = match &mut self.attester {
-                Some(attester) => attester,
-                none => none.insert(Attester::start()?),
-            };
-            let done = attester.round(&mut verdicts, &nodes, settings);
+            let done = self.attester.round(&mut verdicts, &nodes, settings);
             if before.as_ref() != Some(&verdicts) {
-                // The passes in the old file may have been withdrawn, and a full disk takes no new one.
-                let forget = |_: &_| drop(sguard_state::files::remove(&verdicts::file(&self.conf)));
-                verdicts.save(&self.conf, self.slurm_uid).inspect_err(forget)?;
+                // If the write fails, as on a full disk, remove the old file: its passes may be void.
+                let forget =
+                    |_: &_| drop(sguard_state::files::remove(&verdicts::file(&self.shared.conf)));
+                verdicts.save(&self.shared.conf, self.shared.slurm_uid).inspect_err(forget)?;
             }
             Ok(done?)
         };
         let kept = keep();
-        (Verdicts::read(&self.conf, settings).ok(), kept)
+        (Verdicts::read(&self.shared.conf, settings).ok(), kept)
     }
 }
 

@@ -1,33 +1,33 @@
-//! `sguard-healthd`: readings, then faults, then a drain and what follows it. It also keeps the
-//! node's audit chain and its last good policy, looks after the firewall, and cleans up after a crash.
+//! `sguard-healthd`: watches a node's health, and drains the node for a fault. It also chains the
+//! node's audit records, records what jobs do, and cleans up after a crash.
 
 #![forbid(unsafe_code)]
 
-mod actor;
-mod identity;
+mod checks;
+mod cleanup;
+mod config;
+mod firewall;
+mod lost_scripts;
 mod metrics;
-mod recorder;
-mod requeue;
-mod settings;
+mod opened_files;
+mod posture;
+mod shared;
+mod slurm;
 mod sources;
-mod stranded;
-mod sweeper;
-mod tenants;
-mod warden;
 
-use std::convert::Infallible;
+use std::fs::File;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::thread;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use sguard_monitor::{Role, Watch, uptime};
+use sguard_audit_chain::local::own_chain;
+use sguard_daemon::task::{on_runtime, on_thread};
+use sguard_daemon::{audit, feed_watchdog, site_command};
 use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::settings::Settings;
+use crate::config::ConfigFiles;
+use crate::shared::Shared;
 
 /// Watches this node's GPUs and host, drains it for a fault, and returns it when the fault has passed.
 #[derive(Parser)]
@@ -43,47 +43,48 @@ fn main() -> ExitCode {
         return status;
     }
     let arguments = Arguments::parse();
-    tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).init();
-    let Err(error) = run(arguments);
-    eprintln!("sguard: {error:#}");
-    ExitCode::FAILURE
+    sguard_daemon::run(|| start(arguments))
 }
 
-fn run(arguments: Arguments) -> Result<Infallible> {
+/// Starts every task, and returns the locked pid file.
+fn start(arguments: Arguments) -> Result<File> {
     let node = match arguments.node {
         Some(name) => Node::named(&name),
         None => {
             Node::of_this_host()?.context("slurm.conf has no node on this host; give --node")?
         }
     };
-    let _claim = Daemon::Healthd.claim()?;
-    for signal in [SIGTERM, SIGINT] {
-        signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into()))?;
-    }
+    let pid_file = Daemon::Healthd.claim()?;
     tracing::info!("watching node {node}");
 
-    // Read first, as it says what the Xids that are in the log already call for.
-    let mut settings = Settings::read();
-    sguard_daemon::audit_pump::start()?;
-    let watch = Arc::new(Watch::new(node.clone(), settings.site(&node), Role::Daemon)?);
-    let tenants = tenants::start(Arc::clone(&watch))?;
-    sources::start(&watch, tenants.bell.clone())?;
-    let acted_at = actor::start(Arc::clone(&watch), tenants.bell.clone())?;
-    identity::start(Arc::clone(&watch))?;
-    warden::start()?;
-    recorder::start()?;
-    stranded::start(node.clone())?;
-    sweeper::start(node)?;
-    settings.follow(Arc::clone(&watch), tenants)?;
+    // The policy comes first: it decides what to do about the Xids already in the kernel's log.
+    let mut files = ConfigFiles::read();
+    let config = files.node_config(&node);
+    let shared: &Shared = Box::leak(Box::new(Shared::new(node, config)));
+    files.publish(shared);
+    let (monitor, chain) = (&shared.monitor, own_chain()?);
 
-    // A hung driver or an absent slurmctld only slows a thread down, and a restart would not help.
-    sguard_daemon::feed_watchdog(move || {
-        let health = &watch.site().health;
-        let most = 1000 * u64::from(health.driver_timeout_seconds + health.poll_seconds + 30);
-        uptime() < watch.state().polled_at + most && !acted_at.is_overdue()
-    })?;
-    sguard_daemon::say_ready();
-    loop {
-        thread::park();
-    }
+    on_thread("audit", move || audit::chain_and_forward(&shared.common, &chain))?;
+    on_thread("config", || files.follow(shared))?;
+    // From readings to faults.
+    on_thread("gpus", || sources::sample_gpus(shared))?;
+    on_thread("host", || sources::sample_host(monitor))?;
+    on_thread("kernel-log", || sources::follow_kernel_log(monitor))?;
+    on_runtime(checks::run_all(shared));
+    // From faults to drains, requeues and the site's hook.
+    on_thread("slurm", || slurm::review(shared))?;
+    on_thread("gpu-jobs", || slurm::track_and_requeue_jobs(shared))?;
+    on_runtime(site_command::run_hooks(&monitor.notifier, &shared.wakeups.hook));
+    // Reports and records.
+    on_thread("posture", || posture::report(shared))?;
+    on_thread("firewall", || firewall::record_counts(&shared.common.audit_metrics))?;
+    on_thread("opened-files", opened_files::record)?;
+    // Recovery after a crash.
+    on_thread("lost-scripts", || lost_scripts::requeue_jobs(&monitor.node))?;
+    on_thread("cleanup", || cleanup::finish_wipes(&monitor.node))?;
+    on_thread("deletion", cleanup::delete_wiped_scratch)?;
+    // For Prometheus and systemd.
+    on_runtime(shared.common.serve_metrics(|page| metrics::write(page, shared)));
+    on_thread("watchdog", || feed_watchdog(|| shared.is_working()))?;
+    Ok(pid_file)
 }

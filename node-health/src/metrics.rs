@@ -1,150 +1,134 @@
-//! The node's page for Prometheus. GPU readings have dcgm-exporter's names, so that its dashboards work.
+//! The node's metrics. GPU readings have dcgm-exporter's names, so that its dashboards work.
 
+use std::fmt;
 use std::sync::atomic::Ordering;
 
+use sguard_daemon::metrics::MetricType::{self, Counter, Gauge};
 use sguard_daemon::metrics::Page;
 use sguard_health::Reading;
-use sguard_monitor::{Site, State, Watch};
+use sguard_monitor::gpu_jobs::GpuJob;
+use sguard_monitor::{NodeConfig, State};
+use sguard_types::Mode;
 
-use crate::identity;
-use crate::tenants::{Tenant, Tenants};
+use crate::shared::Shared;
 
 type Value = fn(&Reading) -> Option<u64>;
 
+/// A GPU reading becomes a metric with one line here: its name, type, help and value.
 #[rustfmt::skip]
-const READINGS: [(&str, &str, &str, Value); 21] = [
-    ("DCGM_FI_DEV_GPU_TEMP", "gauge", "Temperature, in C.", |it| it.celsius.map(u64::from)),
-    ("DCGM_FI_DEV_MEMORY_TEMP", "gauge", "Temperature of the memory, in C.", |it| it.memory_celsius.map(u64::from)),
-    ("DCGM_FI_DEV_GPU_UTIL", "gauge", "Time in which a kernel ran, in percent.", |it| it.busy_percent.map(u64::from)),
-    ("DCGM_FI_DEV_FB_USED", "gauge", "Memory in use, in MiB.", |it| Some(it.used_bytes? >> 20)),
-    ("DCGM_FI_DEV_SM_CLOCK", "gauge", "Clock of the multiprocessors, in MHz.", |it| it.sm_megahertz.map(u64::from)),
-    ("DCGM_FI_DEV_ECC_SBE_VOL_TOTAL", "counter", "Corrected errors since the last reset.", |it| it.corrected_ecc),
-    ("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", "counter", "Uncorrectable errors since the last reset.", |it| it.uncorrectable_ecc),
-    ("DCGM_FI_DEV_ECC_SBE_AGG_TOTAL", "counter", "Corrected errors ever.", |it| it.lifetime_corrected),
-    ("DCGM_FI_DEV_ECC_DBE_AGG_TOTAL", "counter", "Uncorrectable errors ever.", |it| it.lifetime_uncorrectable),
-    ("DCGM_FI_DEV_RETIRED_SBE", "counter", "Pages retired for corrected errors.", |it| it.retired_pages[0]),
-    ("DCGM_FI_DEV_RETIRED_DBE", "counter", "Pages retired for uncorrectable errors.", |it| it.retired_pages[1]),
-    ("DCGM_FI_DEV_RETIRED_PENDING", "gauge", "Whether a page waits to be retired.", |it| it.is_retirement_pending.map(u64::from)),
-    ("DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS", "counter", "Rows remapped for corrected errors.", |it| it.remapped_rows[0]),
-    ("DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS", "counter", "Rows remapped for uncorrectable errors.", |it| it.remapped_rows[1]),
-    ("DCGM_FI_DEV_ROW_REMAP_FAILURE", "gauge", "Whether a remapping has failed.", |it| it.has_remap_failed.map(u64::from)),
-    ("DCGM_FI_DEV_PCIE_REPLAY_COUNTER", "counter", "PCIe replays.", |it| it.pcie_replays),
-    ("DCGM_FI_DEV_THERMAL_VIOLATION", "counter", "Time slowed for heat, in ns.", |it| it.thermal_nanoseconds),
-    ("DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL", "counter", "NVLink CRC errors in flow control.", |it| it.nvlink_errors[0]),
-    ("DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL", "counter", "NVLink CRC errors in data.", |it| it.nvlink_errors[1]),
-    ("DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL", "counter", "NVLink replays.", |it| it.nvlink_errors[2]),
-    ("DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL", "counter", "NVLink recoveries.", |it| it.nvlink_errors[3]),
+const READINGS: &[(&str, MetricType, &str, Value)] = &[
+    ("DCGM_FI_DEV_GPU_TEMP", Gauge, "Temperature, in C.", |it| it.celsius.map(u64::from)),
+    ("DCGM_FI_DEV_MEMORY_TEMP", Gauge, "Temperature of the memory, in C.", |it| it.memory_celsius.map(u64::from)),
+    ("DCGM_FI_DEV_GPU_UTIL", Gauge, "Time in which a kernel ran, in percent.", |it| it.busy_percent.map(u64::from)),
+    ("DCGM_FI_DEV_FB_USED", Gauge, "Memory in use, in MiB.", |it| Some(it.used_bytes? >> 20)),
+    ("DCGM_FI_DEV_SM_CLOCK", Gauge, "Clock of the multiprocessors, in MHz.", |it| it.sm_megahertz.map(u64::from)),
+    ("DCGM_FI_DEV_ECC_SBE_VOL_TOTAL", Counter, "Corrected errors since the last reset.", |it| it.corrected_ecc),
+    ("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", Counter, "Uncorrectable errors since the last reset.", |it| it.uncorrectable_ecc),
+    ("DCGM_FI_DEV_ECC_SBE_AGG_TOTAL", Counter, "Corrected errors ever.", |it| it.lifetime_corrected),
+    ("DCGM_FI_DEV_ECC_DBE_AGG_TOTAL", Counter, "Uncorrectable errors ever.", |it| it.lifetime_uncorrectable),
+    ("DCGM_FI_DEV_RETIRED_SBE", Counter, "Pages retired for corrected errors.", |it| it.retired_pages[0]),
+    ("DCGM_FI_DEV_RETIRED_DBE", Counter, "Pages retired for uncorrectable errors.", |it| it.retired_pages[1]),
+    ("DCGM_FI_DEV_RETIRED_PENDING", Gauge, "Whether a page waits to be retired.", |it| it.is_retirement_pending.map(u64::from)),
+    ("DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS", Counter, "Rows remapped for corrected errors.", |it| it.remapped_rows[0]),
+    ("DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS", Counter, "Rows remapped for uncorrectable errors.", |it| it.remapped_rows[1]),
+    ("DCGM_FI_DEV_ROW_REMAP_FAILURE", Gauge, "Whether a remapping has failed.", |it| it.has_remap_failed.map(u64::from)),
+    ("DCGM_FI_DEV_PCIE_REPLAY_COUNTER", Counter, "PCIe replays.", |it| it.pcie_replays),
+    ("DCGM_FI_DEV_THERMAL_VIOLATION", Counter, "Time slowed for heat, in ns.", |it| it.thermal_nanoseconds),
+    ("DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL", Counter, "NVLink CRC errors in flow control.", |it| it.nvlink_errors[0]),
+    ("DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL", Counter, "NVLink CRC errors in data.", |it| it.nvlink_errors[1]),
+    ("DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL", Counter, "NVLink replays.", |it| it.nvlink_errors[2]),
+    ("DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL", Counter, "NVLink recoveries.", |it| it.nvlink_errors[3]),
 ];
 
-pub fn fill(page: &mut Page, watch: &Watch, tenants: &Tenants, is_policy_valid: bool) {
-    let (tenants, node) = (tenants.list(), watch.node.name());
-    let site = watch.site();
-    let is_observed = site.health.mode == sguard_types::Mode::Observe;
-    let state = watch.state();
-    for gpu in &state.gpus {
-        let own = Vec::from_iter(tenants.iter().filter(|it| !it.has_left && it.has(gpu.minor)));
-        for tenant in own.iter().copied().map(Some).chain(own.is_empty().then_some(None)) {
-            add_gpu(page, &site, &state, node, gpu, tenant);
-        }
-    }
-    let mut faults = page.gauge("sguard_node_fault", "A fault that the node has now.");
+pub fn write(page: &mut Page, shared: &Shared) -> fmt::Result {
+    shared.common.audit_metrics.write_for_node(page)?;
+    let (node, config) = (shared.monitor.node.name(), shared.monitor.config());
+    let state = shared.monitor.state();
+    write_gpus(page, node, &config, &state)?;
+
+    let mut faults = page.gauge("sguard_node_fault", "A current fault of the node.")?;
     for fault in state.ledger.faults() {
-        let (finding, told) =
-            (&fault.finding, if is_observed { "observed" } else { fault.drain_status.name() });
-        let (signal, grade) = (finding.signal.name(), finding.grade().name());
+        let drain = if config.health.mode == Mode::Observe {
+            "observed"
+        } else {
+            fault.drain_status.name()
+        };
+        let finding = &fault.finding;
         let labels = [
             ("node", node),
             ("fault", &finding.name),
-            ("signal", signal),
-            ("grade", grade),
-            ("drain", told),
+            ("signal", finding.signal.name()),
+            ("grade", finding.grade().name()),
+            ("drain", drain),
         ];
-        faults.add(&labels, 1);
+        faults.sample(&labels, 1)?;
     }
-    let mut xids = page.counter("sguard_xids_total", "Xid and SXid errors.");
-    for ((pci, code, source), count) in &state.xids {
-        xids.add(
-            &[("node", node), ("pci", pci), ("code", &code.to_string()), ("source", source)],
-            count,
-        );
+    let mut xids = page.counter("sguard_xids_total", "Xid and SXid errors.")?;
+    for ((pci, code, source), &count) in &state.xids {
+        let code = code.to_string();
+        xids.sample(&[("node", node), ("pci", pci), ("code", &code), ("source", source)], count)?;
     }
-    for (name, kind, help, value) in [
-        ("sguard_health_polls_total", "counter", "Looks at the GPUs.", state.polls),
-        (
-            "sguard_kernel_log_gaps_total",
-            "counter",
-            "Times that records were overwritten unread.",
-            state.log_gaps,
-        ),
-        (
-            "sguard_kernel_log_readable",
-            "gauge",
-            "Whether Xid lines can be seen.",
-            state.is_log_readable.into(),
-        ),
-        (
-            "sguard_inventory_changes",
-            "gauge",
-            "Parts that differ from the node's baseline.",
-            identity::CHANGES.load(Ordering::Relaxed) as u64,
-        ),
-        (
-            "sguard_gpus_released",
-            "gauge",
-            "Whether the daemon has let go of the GPUs.",
-            state.ledger.are_gpus_released.into(),
-        ),
-    ] {
-        page.metric(name, kind, help).add(&[("node", node)], value);
-    }
-    page.policy(is_policy_valid);
-    sguard_daemon::audit_metrics::add_to(page, false);
+
+    let labels = &[("node", node)];
+    page.counter("sguard_health_polls_total", "Attempts to sample the GPUs.")?
+        .sample(labels, state.polls)?;
+    page.counter("sguard_kernel_log_gaps_total", "Times that unread records were overwritten.")?
+        .sample(labels, state.log_gaps)?;
+    page.gauge("sguard_kernel_log_readable", "Whether the kernel's log can be read.")?
+        .sample(labels, u32::from(state.is_log_readable))?;
+    page.gauge("sguard_inventory_changes", "Parts that differ from the node's baseline.")?
+        .sample(labels, shared.inventory_changes.load(Ordering::Relaxed))?;
+    page.gauge("sguard_gpus_released", "Whether an admin has had the daemon close the GPUs.")?
+        .sample(labels, u32::from(state.ledger.are_gpus_released))
 }
 
-fn add_gpu(
-    page: &mut Page,
-    site: &Site,
-    state: &State,
+/// A GPU has one series for each job that has it, or one without a job.
+fn write_gpus(page: &mut Page, node: &str, config: &NodeConfig, state: &State) -> fmt::Result {
+    let mut series = Vec::new();
+    for gpu in &state.gpus {
+        let jobs = state.gpu_jobs.values().filter(|it| !it.has_ended && it.has(gpu.minor));
+        let jobs = Vec::from_iter(jobs.map(Some));
+        for job in if jobs.is_empty() { vec![None] } else { jobs } {
+            series.push((gpu, job, gpu_labels(node, config, state, gpu, job)));
+        }
+    }
+    for &(name, kind, help, value) in READINGS {
+        page.metric(name, kind, help)?
+            .samples(series.iter().map(|(gpu, _, it)| (it, value(gpu))))?;
+    }
+    let last_xid =
+        |gpu: &Reading| *gpu.pci.as_ref().and_then(|it| state.last_xids.get(it)).unwrap_or(&0);
+    page.gauge("DCGM_FI_DEV_XID_ERRORS", "The code of the last Xid error.")?
+        .samples(series.iter().map(|(gpu, _, it)| (it, Some(u32::from(last_xid(gpu))))))?;
+    let watts = |gpu: &Reading| Some(f64::from(gpu.milliwatts?) / 1e3);
+    page.gauge("DCGM_FI_DEV_POWER_USAGE", "Power, in W.")?
+        .samples(series.iter().map(|(gpu, _, it)| (it, watts(gpu))))?;
+    let idle = |gpu: &Reading, job: Option<&GpuJob>| {
+        Some(job?.idle_seconds.get(&gpu.uuid)?.round() as u64)
+    };
+    page.gauge("sguard_gpu_idle_seconds", "For how long a job has run nothing on its GPU.")?
+        .samples(series.iter().map(|(gpu, job, it)| (it, idle(gpu, *job))))
+}
+
+fn gpu_labels(
     node: &str,
+    config: &NodeConfig,
+    state: &State,
     gpu: &Reading,
-    tenant: Option<&Tenant>,
-) {
+    job: Option<&GpuJob>,
+) -> [(&'static str, Option<String>); 9] {
     let known = state.ledger.gpus().iter().find(|known| known.uuid == gpu.uuid);
-    let number = known.map(|known| known.number.to_string()).unwrap_or_default();
-    let bus =
-        gpu.pci.as_ref().map(|pci| format!("{:0>14}.0", pci.to_uppercase())).unwrap_or_default();
-    let device = gpu.minor.map(|minor| format!("nvidia{minor}")).unwrap_or_default();
-    let record = tenant.map(|tenant| &tenant.record);
-    let job = record.map(|it| it.run.job.to_string()).unwrap_or_default();
-    let labels = [
-        ("gpu", number.as_str()),
-        ("UUID", &gpu.uuid),
-        ("pci_bus_id", &bus),
-        ("device", &device),
-        ("modelName", &gpu.model),
-        ("Hostname", node),
-        // Prometheus keeps `job` for itself.
-        ("hpc_job", &job),
-        (
-            "account",
-            record
-                .and_then(|it| it.account.as_deref())
-                .filter(|it| site.knows_account(it))
-                .unwrap_or_default(),
-        ),
-        ("class", record.and_then(|it| it.class.as_ref()).map_or("", |class| class.as_str())),
-    ];
-    for (name, kind, help, value) in READINGS {
-        value(gpu).into_iter().for_each(|value| page.metric(name, kind, help).add(&labels, value));
-    }
-    let last_xid = gpu.pci.as_ref().and_then(|pci| state.last_xids.get(pci)).unwrap_or(&0);
-    page.gauge("DCGM_FI_DEV_XID_ERRORS", "The code of the last Xid error.").add(&labels, last_xid);
-    if let Some(milliwatts) = gpu.milliwatts {
-        page.gauge("DCGM_FI_DEV_POWER_USAGE", "Power, in W.")
-            .add(&labels, f64::from(milliwatts) / 1e3);
-    }
-    if let Some(seconds) = tenant.and_then(|tenant| tenant.idle_seconds.get(&gpu.uuid)) {
-        let help = "For how long a job has had the GPU and run nothing on it.";
-        page.gauge("sguard_gpu_idle_seconds", help).add(&labels, seconds.round());
-    }
+    let record = job.map(|job| &job.record);
+    [
+        ("gpu", known.map(|known| known.number.to_string())),
+        ("UUID", Some(gpu.uuid.clone())),
+        ("pci_bus_id", gpu.pci.as_ref().map(|pci| format!("{:0>14}.0", pci.to_uppercase()))),
+        ("device", gpu.minor.map(|minor| format!("nvidia{minor}"))),
+        ("modelName", Some(gpu.model.clone())),
+        ("Hostname", Some(node.into())),
+        // Prometheus reserves the label `job`.
+        ("hpc_job", record.map(|it| it.run.job.to_string())),
+        ("account", record.and_then(|it| it.account.clone()).filter(|it| config.knows_account(it))),
+        ("class", record.and_then(|it| it.class.as_ref()).map(|class| class.as_str().into())),
+    ]
 }

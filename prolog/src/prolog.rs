@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::thread;
 
 use sguard_incident::drain::Cause;
-use sguard_monitor::gate;
 use sguard_policy::{Admission, Policy};
 use sguard_slurm::{Node, QueueEntry, ScriptEnv};
 use sguard_slurm_config::{Error as ConfError, SlurmConf, plugstack_file, required_spank_plugin};
@@ -154,9 +153,10 @@ fn require_spank_plugin(job: &ScriptEnv, mode: Mode) -> Result<SlurmConf, Cause>
 
 /// Slurm can place a job in the moment before a drain, and an admin can resume a node too early.
 fn check_health(node: &Node, policy: Option<&Policy>) -> Result<(), NotStarted> {
-    let Some(cause) =
-        gate::bar(node, &policy.map(|policy| policy.health.clone()).unwrap_or_default())
-    else {
+    let Some(cause) = sguard_monitor::blocking_fault(
+        node,
+        &policy.map(|policy| policy.health.clone()).unwrap_or_default(),
+    ) else {
         return Ok(());
     };
     cause.drain(node);

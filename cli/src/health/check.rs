@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 use serde::Serialize;
 use sguard_health::review::Urgency;
-use sguard_monitor::{Role, Site, Watch, store};
+use sguard_monitor::{Monitor, NodeConfig, Role, Wakers, ledger_file};
 use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
 
@@ -76,7 +76,7 @@ fn look(may_drain: bool) -> Result<Report> {
         Node::of_this_host()?.context("this host is no compute node; see `sguard status`")?;
     let name = node.to_string();
     let (ledger, source, mut notes) =
-        match store::read().ok().flatten().filter(|it| it.is_watched()) {
+        match ledger_file::read().ok().flatten().filter(|it| it.is_watched()) {
             Some(stored) => (stored.ledger, "daemon", Vec::new()),
             None => {
                 ensure!(
@@ -85,8 +85,8 @@ fn look(may_drain: bool) -> Result<Report> {
                 );
                 // One that has only just started has stored nothing yet.
                 let is_alone = !Daemon::Healthd.is_running()?;
-                let (watch, notes) = look_now(node, may_drain && is_alone)?;
-                (watch.state().ledger.clone(), "check", notes)
+                let (monitor, notes) = look_now(node, may_drain && is_alone)?;
+                (monitor.state().ledger.clone(), "check", notes)
             }
         };
     if ledger.are_gpus_released {
@@ -97,23 +97,24 @@ fn look(may_drain: bool) -> Result<Report> {
     Ok(Report { node: name, healthy, source, gpus: ledger.gpus().len(), faults, notes })
 }
 
-fn look_now(node: Node, may_drain: bool) -> Result<(Arc<Watch>, Vec<String>)> {
+fn look_now(node: Node, may_drain: bool) -> Result<(Arc<Monitor>, Vec<String>)> {
     let policy = sguard_policy_file::load_on_node();
     let mut notes = Vec::from_iter(policy.as_ref().err().map(|_| {
         "the defaults hold, as there is no valid policy; see `sguard policy check`".to_owned()
     }));
-    let site = Site::read(&node, policy.ok().map(Arc::new));
+    let config = NodeConfig::read(&node, policy.ok().map(Arc::new));
     let role = if may_drain { Role::DrainingCheck } else { Role::Check };
-    let is_first = store::read().ok().flatten().is_none();
-    let watch = Arc::new(Watch::new(node, site, role)?);
-    notes.extend(watch.look_once());
+    let is_first = ledger_file::read().ok().flatten().is_none();
+    let monitor = Arc::new(Monitor::new(node, config, role, Wakers::default()));
+    notes.extend(monitor.sample_once());
     if may_drain {
-        watch.announce_warnings();
+        monitor.announce_warnings();
         // The first after a boot finds what an earlier boot left in the node's reason.
-        let urgency = watch.state().ledger.urgency(&watch.site().health);
+        let urgency = monitor.state().ledger.urgency(&monitor.config().health);
         if is_first || urgency != Urgency::Routine {
-            notes.extend(watch.review().err().map(|error| format!("Slurm was not told: {error}")));
+            notes
+                .extend(monitor.review().err().map(|error| format!("Slurm was not told: {error}")));
         }
     }
-    Ok((watch, notes))
+    Ok((monitor, notes))
 }

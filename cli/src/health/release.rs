@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use sguard_access::caller::require_root;
-use sguard_audit::Action;
+use sguard_audit::Event;
+use sguard_audit::event::NodeStep;
 use sguard_incident::notice::Notice;
-use sguard_monitor::store;
+use sguard_monitor::{gpu_release, ledger_file};
 use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
 use sguard_sys::invoker;
@@ -31,18 +32,18 @@ pub fn run(time: Duration, out: &mut Output) -> Result<bool> {
     let is_released = !time.is_zero();
     let (event, message) = match is_released {
         true => (
-            "release",
+            NodeStep::Release,
             format!("{node}'s GPUs are released, and unwatched for {} s", time.as_secs()),
         ),
-        false => ("reopen", format!("{node}'s GPUs are watched again")),
+        false => (NodeStep::Reopen, format!("{node}'s GPUs are watched again")),
     };
-    let details = json!({ "admin": invoker::admin() });
-    Notice { details, ..Notice::new(Action::Health, event, node.name(), message.clone()) }
-        .record()?;
-    store::release_gpus(time)?;
+    let mut notice = Notice::new(Event::Health, event, node.name(), message.clone());
+    notice.details.admin = Some(invoker::admin());
+    notice.record()?;
+    gpu_release::set(time)?;
 
     let started = Instant::now();
-    while store::read()?.is_none_or(|stored| stored.ledger.are_gpus_released != is_released) {
+    while ledger_file::read()?.is_none_or(|stored| stored.ledger.are_gpus_released != is_released) {
         ensure!(started.elapsed() < PATIENCE, "the driver does not answer; reboot the node");
         thread::sleep(Duration::from_millis(50));
     }

@@ -2,7 +2,7 @@
 
 use sguard_gpu::description::Description;
 use sguard_gpu::worker;
-use sguard_monitor::{has_nvidia, seconds, store};
+use sguard_monitor::{gpu_release, has_nvidia, seconds};
 use sguard_policy::HealthSettings;
 use sguard_slurm::Node;
 use sguard_slurm_config::SlurmConf;
@@ -15,7 +15,7 @@ pub fn read_gpus(node: &Node, conf: &SlurmConf, settings: &HealthSettings) -> Gp
     if !has_nvidia() && conf.gpus_of(node.name()).unwrap_or(0) == 0 {
         return Ok(None);
     }
-    if store::are_gpus_released() {
+    if gpu_release::is_active() {
         return Err("an admin has released them".into());
     }
     worker::describe(seconds(settings.driver_timeout_seconds))

@@ -1,126 +1,143 @@
-//! What a daemon counts of the records that pass through it, for Prometheus.
+//! The metrics that a daemon derives from the audit records that it chains.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{LazyLock, Mutex};
+use std::fmt;
+use std::sync::Mutex;
 
 use jiff::{SignedDuration, Timestamp};
-use sguard_audit::{Action, Outcome, Record};
+use sguard_audit::event::{Deny, PolicyModes};
+use sguard_audit::{Action, Event, Outcome, Record};
 use sguard_sys::thread::locked;
+use sguard_types::Run;
 
 use crate::metrics::Page;
 
-/// A metric's name, its help, and its label.
-type Family = (&'static str, &'static str, &'static str);
-const WIPES: Family = ("sguard_wipes_total", "Wipes after a job.", "outcome");
-const DRAINS: Family = ("sguard_drains_total", "Drains of this node.", "outcome");
-const INCIDENTS: Family = ("sguard_incident_steps_total", "Requeues, spares and hooks.", "outcome");
-const REFUSALS: Family = ("sguard_refusals_total", "Jobs and changes that were refused.", "stage");
-const COUNTED: [(Action, Outcome, Family, &str); 11] = [
-    (Action::Wipe, Outcome::Success, WIPES, "success"),
-    (Action::Wipe, Outcome::Failure, WIPES, "failure"),
-    (Action::Drain, Outcome::Success, DRAINS, "success"),
-    (Action::Drain, Outcome::Failure, DRAINS, "failure"),
-    (Action::Incident, Outcome::Success, INCIDENTS, "success"),
-    (Action::Incident, Outcome::Failure, INCIDENTS, "failure"),
-    (Action::Submit, Outcome::Failure, REFUSALS, "submit"),
-    (Action::Modify, Outcome::Failure, REFUSALS, "modify"),
-    (Action::Hold, Outcome::Failure, REFUSALS, "start"),
-    (Action::Start, Outcome::Failure, REFUSALS, "node"),
-    (Action::Image, Outcome::Failure, REFUSALS, "step"),
+/// The counters of records by outcome: each one's action, name and help.
+const BY_OUTCOME: [(Action, &str, &str); 3] = [
+    (Action::Wipe, "sguard_wipes_total", "Wipes after a job."),
+    (Action::Drain, "sguard_drains_total", "Drains of this node."),
+    (Action::Incident, "sguard_incident_steps_total", "Requeues, spares and hooks."),
+];
+/// The actions whose failure is a refusal, each with its `stage` label.
+const REFUSAL_STAGES: [(Action, &str); 5] = [
+    (Action::Submit, "submit"),
+    (Action::Modify, "modify"),
+    (Action::Hold, "start"),
+    (Action::Start, "node"),
+    (Action::Image, "step"),
 ];
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
 const MOST_RECENT_REFUSALS: usize = 10_000;
 
+/// The lock is never held across I/O.
 #[derive(Default)]
-struct Counts {
-    by_kind: [u64; COUNTED.len()],
-    /// When, and whom.
+pub struct AuditMetrics(Mutex<Counts>);
+
+#[derive(Default)]
+pub(crate) struct Counts {
+    /// The number of records of each kind that has been seen.
+    records: Vec<((Action, Outcome), u64)>,
+    /// The time and the user of each recent refusal.
     refusals: VecDeque<(Timestamp, Option<String>)>,
     denied_packets: u64,
-    /// What has been counted of each running job's, by its id and restart count.
+    /// Each running job's share of `denied_packets`, by its id and restart count.
     denied_so_far: BTreeMap<(u32, u32), u64>,
     files_opened: u64,
     policy_changed_at: i64,
-    is_failing: [bool; 2],
-    is_siem_failing: bool,
+    pub is_chain_failing: bool,
+    pub is_forward_failing: bool,
+    pub is_siem_failing: bool,
+    pub is_disk_full: bool,
 }
 
-static COUNTS: LazyLock<Mutex<Counts>> = LazyLock::new(Mutex::default);
-
-pub(super) fn see(record: &Record) {
-    let (kind, mut counts) = ((record.action, record.outcome), locked(&COUNTS));
-    if let Some(at) = COUNTED.iter().position(|&(action, outcome, ..)| (action, outcome) == kind) {
-        counts.by_kind[at] += 1;
+impl AuditMetrics {
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Counts)) {
+        change(&mut locked(&self.0));
     }
-    let details = record.details.as_ref().unwrap_or(&serde_json::Value::Null);
-    match record.action {
-        Action::Submit | Action::Modify if record.outcome == Outcome::Failure => {
-            if counts.refusals.len() == MOST_RECENT_REFUSALS {
-                counts.refusals.pop_front();
-            }
-            counts.refusals.push_back((record.time, record.uid.clone()));
+
+    pub(crate) fn count_record(&self, record: &Record) {
+        let (kind, mut counts) = ((record.action(), record.outcome), locked(&self.0));
+        match counts.records.iter_mut().find(|(other, _)| *other == kind) {
+            Some((_, count)) => *count += 1,
+            None => counts.records.push((kind, 1)),
         }
-        Action::Deny if details["final"] == true => {
-            let counted =
-                record.job.zip(record.restart).and_then(|it| counts.denied_so_far.remove(&it));
-            let packets = details["packets"].as_u64().unwrap_or(0);
+        match record.event() {
+            Event::Submit(_) | Event::Modify(_) if record.outcome == Outcome::Failure => {
+                if counts.refusals.len() == MOST_RECENT_REFUSALS {
+                    counts.refusals.pop_front();
+                }
+                counts.refusals.push_back((record.time, record.uid.clone()));
+            }
+            Event::Deny(Deny { is_final: true, packets, .. }) => {
+                let counted =
+                    record.job.zip(record.restart).and_then(|it| counts.denied_so_far.remove(&it));
+                counts.denied_packets += packets.saturating_sub(counted.unwrap_or(0));
+            }
+            Event::Files(Some(files)) => counts.files_opened += files.count,
+            Event::Policy(Some(PolicyModes { previous: Some(_), .. })) => {
+                counts.policy_changed_at = record.time.as_second();
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes a running job's total of denied packets. Its audit records would lag behind, because
+    /// one is written only for each new destination.
+    pub fn count_denied(&self, run: Run, packets: u64) {
+        if packets > 0 {
+            let mut counts = locked(&self.0);
+            let counted = counts.denied_so_far.insert((run.job.get(), run.restart), packets);
             counts.denied_packets += packets.saturating_sub(counted.unwrap_or(0));
         }
-        Action::Files => counts.files_opened += details["count"].as_u64().unwrap_or(0),
-        Action::Policy if details["previous"].is_string() => {
-            counts.policy_changed_at = record.time.as_second();
+    }
+
+    pub fn write_for_node(&self, page: &mut Page) -> fmt::Result {
+        let counts = locked(&self.0);
+        counts.write_common(page, None)?;
+        page.counter("sguard_denied_packets_total", "Packets of jobs that the firewall refused.")?
+            .value(counts.denied_packets)?;
+        page.counter("sguard_files_opened_total", "Files that jobs opened in recorded stores.")?
+            .value(counts.files_opened)
+    }
+
+    pub fn write_for_controller(&self, page: &mut Page, is_verify_failing: bool) -> fmt::Result {
+        let counts = locked(&self.0);
+        counts.write_common(page, Some(is_verify_failing))?;
+        let (since, mut by_user) = (Timestamp::now() - RECENT, BTreeMap::<_, u64>::new());
+        for (_, uid) in counts.refusals.iter().filter(|(time, _)| *time > since) {
+            *by_user.entry(uid).or_default() += 1;
         }
-        _ => {}
+        page.gauge("sguard_refusals_of_one_user", "The most refusals of one user in 15 minutes.")?
+            .value(by_user.into_values().max().unwrap_or(0))?;
+        let help = "When the policy last changed; 0 if not since the daemon's start.";
+        page.gauge("sguard_policy_changed_seconds", help)?.value(counts.policy_changed_at)
     }
 }
 
-/// For a running job, whose records come only with each new destination. `packets` is from its start.
-pub fn see_denied(run: sguard_types::Run, packets: u64) {
-    if packets > 0 {
-        let mut counts = locked(&COUNTS);
-        let counted = counts.denied_so_far.insert((run.job.get(), run.restart), packets);
-        counts.denied_packets += packets.saturating_sub(counted.unwrap_or(0));
+impl Counts {
+    fn write_common(&self, page: &mut Page, is_verify_failing: Option<bool>) -> fmt::Result {
+        let count = |kind| self.records.iter().find(|it| it.0 == kind).map_or(0, |it| it.1);
+        for (action, name, help) in BY_OUTCOME {
+            let mut counter = page.counter(name, help)?;
+            counter.sample(&[("outcome", "success")], count((action, Outcome::Success)))?;
+            counter.sample(&[("outcome", "failure")], count((action, Outcome::Failure)))?;
+        }
+        let mut refusals =
+            page.counter("sguard_refusals_total", "Refused jobs and job changes.")?;
+        for (action, stage) in REFUSAL_STAGES {
+            refusals.sample(&[("stage", stage)], count((action, Outcome::Failure)))?;
+        }
+        page.gauge("sguard_audit_disk_full", "Whether an audit disk is down to its reserve.")?
+            .flag(self.is_disk_full)?;
+        let steps = [
+            ("chain", self.is_chain_failing),
+            ("forward", self.is_forward_failing || self.is_siem_failing),
+        ];
+        let mut failing =
+            page.gauge("sguard_audit_failing", "Whether an audit step is failing.")?;
+        for (step, fails) in steps.into_iter().chain(is_verify_failing.map(|it| ("verify", it))) {
+            failing.sample(&[("step", step)], u32::from(fails))?;
+        }
+        Ok(())
     }
-}
-
-/// Chaining, and forwarding.
-pub(super) fn set_working(steps: [bool; 2]) {
-    locked(&COUNTS).is_failing = steps.map(|works| !works);
-}
-
-pub(super) fn set_siem_working(works: bool) {
-    locked(&COUNTS).is_siem_failing = !works;
-}
-
-pub fn add_to(page: &mut Page, is_controller: bool) {
-    let is_full = sguard_audit::full_dir(is_controller).is_some();
-    let counts = locked(&COUNTS);
-    for ((_, _, (name, help, label), value), count) in COUNTED.iter().zip(counts.by_kind) {
-        page.counter(name, help).add(&[(label, value)], count);
-    }
-    page.gauge("sguard_audit_disk_full", "Whether a disk of the audit log is down to its reserve.")
-        .add(&[], u8::from(is_full));
-    let [chain, forward] = counts.is_failing;
-    for (step, fails) in [("chain", chain), ("forward", forward || counts.is_siem_failing)] {
-        page.gauge("sguard_audit_failing", "Whether audit records wait for a step that fails.")
-            .add(&[("step", step)], u8::from(fails));
-    }
-    if !is_controller {
-        page.counter("sguard_denied_packets_total", "Packets of jobs that the firewall refused.")
-            .add(&[], counts.denied_packets);
-        page.counter("sguard_files_opened_total", "Files that jobs opened in recorded stores.")
-            .add(&[], counts.files_opened);
-        return;
-    }
-    let (since, mut by_user) = (Timestamp::now() - RECENT, BTreeMap::<_, u64>::new());
-    for (_, uid) in counts.refusals.iter().filter(|(time, _)| *time > since) {
-        *by_user.entry(uid).or_default() += 1;
-    }
-    page.gauge("sguard_refusals_of_one_user", "The most that any user has had in 15 minutes.")
-        .add(&[], by_user.into_values().max().unwrap_or(0));
-    page.gauge(
-        "sguard_policy_changed_seconds",
-        "When the policy last changed; 0 if not since the start.",
-    )
-    .add(&[], counts.policy_changed_at);
 }

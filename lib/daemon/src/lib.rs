@@ -1,86 +1,88 @@
-//! What both daemons do alike.
+//! What both daemons share. This is the only library that links tokio.
+//!
+//! A daemon is a list of tasks on one single-threaded runtime, which drives the timers, signals,
+//! sockets and child processes. A call that can block, which is any use of a file, the directory
+//! server or Slurm, never runs on the runtime's thread: see [`task`].
 
 #![forbid(unsafe_code)]
 
+pub mod audit;
 pub mod audit_metrics;
-pub mod audit_pump;
-pub mod bell;
+mod common;
 pub mod metrics;
 pub mod policy_watcher;
+pub mod site_command;
+pub mod task;
+mod wakeup;
 
 use std::fmt::Display;
 use std::time::Duration;
-use std::{io, thread};
+use std::{io, panic, process};
 
 use sd_notify::NotifyState;
-use sguard_sys::thread::spawn;
+pub use sguard_incident::failure_log::FailureLog;
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::bell::Bell;
+pub use crate::common::{Common, PolicyInForce};
+pub use crate::wakeup::Wakeup;
 
-/// The pause of a task that its bell will wake, in case that fails.
+/// The pause of a task that expects a wake-up, in case the wake-up is lost.
 pub const IDLE: Duration = Duration::from_secs(30);
-/// Changes come in bursts, and the program that makes them gets to finish first.
-const GATHER: Duration = Duration::from_millis(200);
 
-/// Tells systemd, if that started us, that the daemon is up.
-pub fn say_ready() {
-    let _ = sd_notify::notify(false, &[NotifyState::Ready]);
+/// Runs a daemon until SIGTERM or SIGINT. `start` may block; it starts the tasks, and what it
+/// returns is kept until the end. When it has returned, systemd is told that the daemon is ready.
+///
+/// The process exits without waiting for any task, so each task must survive a kill at any moment.
+pub fn run<T: Send + 'static, E: Display + Send + 'static>(
+    start: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> ! {
+    tracing_subscriber::fmt().with_target(false).with_writer(io::stderr).init();
+    exit_on_panic();
+    let start_and_wait = async {
+        let ready = |_: &T| drop(sd_notify::notify(false, &[NotifyState::Ready]));
+        let _kept =
+            task::blocking(move || start().inspect(ready)).await.unwrap_or_else(|it| fail(it));
+        std::future::pending::<()>().await;
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    // The runtime is never dropped, as that would wait for a blocking call that is stuck.
+    runtime.unwrap_or_else(|it| fail(it)).block_on(async {
+        let listen = |kind| signal(kind).unwrap_or_else(|it| fail(it));
+        let (mut terminate, mut interrupt) =
+            (listen(SignalKind::terminate()), listen(SignalKind::interrupt()));
+        tokio::select! {
+            () = start_and_wait => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        process::exit(0)
+    })
 }
 
-/// Keeps systemd's watchdog, if there is one, from restarting us while `is_working` holds.
-pub fn feed_watchdog(is_working: impl Fn() -> bool + Send + 'static) -> io::Result<()> {
+fn fail(error: impl Display) -> ! {
+    eprintln!("sguard: {error:#}");
+    process::exit(1)
+}
+
+/// A panic would otherwise end only its own task. After an exit, systemd restarts the whole daemon.
+fn exit_on_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::exit(101);
+    }));
+}
+
+/// Feeds systemd's watchdog while `is_working` holds and the runtime's timers fire. Returns at once
+/// if there is no watchdog.
+pub fn feed_watchdog(is_working: impl Fn() -> bool) {
     let mut microseconds = 0;
-    if !sd_notify::watchdog_enabled(false, &mut microseconds) {
-        return Ok(());
-    }
-    repeat("watchdog", Bell::default(), move || {
-        if is_working() {
-            let _ = sd_notify::notify(false, &[NotifyState::Watchdog]);
-        }
-        Duration::from_micros(microseconds / 3)
-    })
-}
-
-/// Runs `round` on a thread of its own: now, after each pause that it gives, and soon after `bell` rings.
-pub fn repeat(
-    name: &str,
-    bell: Bell,
-    mut round: impl FnMut() -> Duration + Send + 'static,
-) -> io::Result<()> {
-    spawn(name, move || {
-        loop {
-            if bell.wait(round()) {
-                thread::sleep(GATHER);
-                bell.wait(Duration::ZERO);
+    if sd_notify::watchdog_enabled(false, &mut microseconds) {
+        task::repeat(&Wakeup::default(), || {
+            if is_working() {
+                let _ = sd_notify::notify(false, &[NotifyState::Watchdog]);
             }
-        }
-    })
-}
-
-/// Logs a step that is tried again and again: when it starts to fail, and when it recovers.
-#[derive(Debug)]
-pub struct Alarm {
-    step: &'static str,
-    failure: Option<String>,
-}
-
-impl Alarm {
-    pub fn new(step: &'static str) -> Self {
-        Self { step, failure: None }
-    }
-
-    pub fn is_raised(&self) -> bool {
-        self.failure.is_some()
-    }
-
-    pub fn check<T>(&mut self, result: Result<T, impl Display>) -> Option<T> {
-        let failure = result.as_ref().err().map(ToString::to_string);
-        match &failure {
-            _ if failure == self.failure => {}
-            Some(cause) => tracing::error!("{} fails: {cause}", self.step),
-            None => tracing::info!("{} works again", self.step),
-        }
-        self.failure = failure;
-        result.ok()
+            Duration::from_micros(microseconds / 3)
+        });
     }
 }

@@ -4,59 +4,55 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::event::PolicyModes;
+use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_policy::{Policy, PolicyError, PolicyText};
 use sguard_policy_file::live::{self, Reading, Writers};
 use sguard_types::Mode;
 
-/// So that a record stays within its size.
+/// Keeps the audit record of a policy change within the size limit of a record.
 const MOST_NAMED_CLASSES: usize = 100;
 
 type Content = Result<PolicyText, PolicyError>;
 
-/// Each change goes to the log and the audit trail.
-pub struct Watcher {
+/// Each change of the file goes to the log and the audit log.
+pub struct PolicyWatcher {
     file: PathBuf,
-    /// What it read last, and since when it has read that.
+    /// The content at the last poll, and when that content was first seen.
     last_read: Option<(Content, Instant)>,
-    last_judged: Option<Content>,
+    last_parsed: Option<Content>,
     good: Option<(PolicyText, Arc<Policy>)>,
     is_valid: bool,
 }
 
-impl Watcher {
+impl PolicyWatcher {
     pub fn new(file: PathBuf, last_good: Option<PolicyText>) -> Self {
         let good = last_good.and_then(|text| text.parse().ok().map(|it| (text, Arc::new(it))));
-        Self { file, last_read: None, last_judged: None, good, is_valid: false }
+        Self { file, last_read: None, last_parsed: None, good, is_valid: false }
     }
 
-    pub fn policy(&self) -> Option<&Policy> {
-        self.good.as_ref().map(|(_, policy)| &**policy)
+    pub fn policy(&self) -> Option<&Arc<Policy>> {
+        self.good.as_ref().map(|(_, policy)| policy)
     }
 
-    pub fn shared(&self) -> Option<Arc<Policy>> {
-        self.good.as_ref().map(|(_, policy)| Arc::clone(policy))
-    }
-
-    /// Whether the policy in force is the file's.
+    /// Whether the policy in force is the one in the file.
     pub fn is_valid(&self) -> bool {
         self.is_valid
     }
 
-    /// Whether an edit waits for the next poll.
+    /// Whether an edit has been seen but not loaded yet, so that the next poll should come soon.
     pub fn is_unsettled(&self) -> bool {
-        self.last_read.as_ref().map(|(content, _)| content) != self.last_judged.as_ref()
+        self.last_read.as_ref().map(|(content, _)| content) != self.last_parsed.as_ref()
     }
 
     pub fn text(&self) -> Option<&PolicyText> {
         self.good.as_ref().map(|(text, _)| text)
     }
 
-    /// Whether a policy was newly accepted.
+    /// Reads the file. Returns whether a new policy has come into force.
     pub fn poll(&mut self) -> bool {
         let before = self.policy().map(|policy| policy.digest.clone());
-        let Some(verdict) = self.judge() else {
+        let Some(verdict) = self.load_if_changed() else {
             return false;
         };
         self.is_valid = verdict.is_ok();
@@ -73,27 +69,28 @@ impl Watcher {
             Outcome::Success => tracing::info!("{message}"),
             Outcome::Failure => tracing::error!("{message}"),
         }
-        let recorded = Record::new(Action::Policy, outcome, message).and_then(|mut record| {
-            record.policy = self.policy().map(|policy| policy.digest.clone());
-            record.details = self.policy().map(|policy| {
-                let observed = policy.classes.iter().filter(|(_, it)| it.mode == Mode::Observe);
-                json!({
-                    "previous": before.filter(|digest| *digest != policy.digest),
-                    "mode": policy.mode,
-                    "health_mode": policy.health.mode,
-                    "observed_count": observed.clone().count(),
-                    "observed": Vec::from_iter(observed.map(|(name, _)| name).take(MOST_NAMED_CLASSES)),
-                })
-            });
-            Spool::of_root().append(&record)
+        let modes = self.policy().map(|policy| {
+            let observed = policy.classes.iter().filter(|(_, it)| it.mode == Mode::Observe);
+            PolicyModes {
+                previous: before.filter(|digest| *digest != policy.digest),
+                mode: policy.mode,
+                health_mode: policy.health.mode,
+                observed_count: observed.clone().count(),
+                observed: observed.map(|(name, _)| name.clone()).take(MOST_NAMED_CLASSES).collect(),
+            }
         });
+        let recorded =
+            Record::new(Event::Policy(modes), outcome, message).and_then(|mut record| {
+                record.policy = self.policy().map(|policy| policy.digest.clone());
+                Spool::of_root().append(&record)
+            });
         recorded
             .unwrap_or_else(|error| tracing::error!("cannot record the policy change: {error}"));
         verdict.is_ok()
     }
 
-    /// `None` while there is nothing new, or an edit has yet to settle.
-    fn judge(&mut self) -> Option<Result<&'static str, PolicyError>> {
+    /// Returns the new policy's mode. `None` if the file is unchanged, or is still being edited.
+    fn load_if_changed(&mut self) -> Option<Result<&'static str, PolicyError>> {
         let is_first = self.last_read.is_none();
         let (content, wait) = self.read();
         let (since, is_steady) = match self.last_read.take() {
@@ -104,19 +101,19 @@ impl Watcher {
         if is_first && !wait.is_zero() && wait <= live::SETTLES {
             // A daemon that starts just after an edit should not start without a policy.
             std::thread::sleep(wait);
-            return self.judge();
+            return self.load_if_changed();
         }
-        if !is_steady || !wait.is_zero() || self.last_judged.as_ref() == Some(&content) {
+        if !is_steady || !wait.is_zero() || self.last_parsed.as_ref() == Some(&content) {
             return None;
         }
-        self.last_judged = Some(content.clone());
+        self.last_parsed = Some(content.clone());
         Some(content.and_then(|text| {
             let policy = text.parse()?;
             Ok(self.good.insert((text, Arc::new(policy))).1.mode.name())
         }))
     }
 
-    /// With the time until it counts.
+    /// Returns the content, and how much longer it must stay unchanged before it is loaded.
     fn read(&self) -> (Content, Duration) {
         let reading = Reading::of(&self.file, Writers::Ignore).and_then(|reading| {
             let is_known = Some(&reading.text) == self.text();

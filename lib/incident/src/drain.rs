@@ -1,24 +1,25 @@
-//! Takes a node out of service, and records that it did.
+//! Drains a node in Slurm, and records the drain.
 
 use std::io;
 
-use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::event::{NodeEvent, NodeStep};
+use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_slurm::{Drained, Node};
 use sguard_types::JobId;
 use sguard_types::text::printable;
 
+/// Why a node must be drained.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {
-    /// Short and the same each time, such as `GPU0 hot`: `sinfo -R` shows 12 characters of it.
+    /// A short, stable name such as `GPU0 hot`. `sinfo -R` shows only its first 12 characters.
     pub fault: String,
-    /// Follows `fault` directly.
+    /// Appended to `fault` in the drain reason, so it begins with its own separator.
     pub detail: String,
     pub job: Option<JobId>,
 }
 
 impl Cause {
-    /// Drains `node`. That is not recorded again if its reason names the fault already.
+    /// Drains `node`. Writes no second record if the node's reason already names this fault.
     pub fn drain(&self, node: &Node) -> Attempt {
         let drained = node.drain(&self.fault, &self.detail).map_err(|error| error.to_string());
         let recorded = (drained != Ok(Drained::Already)).then(|| self.record(node, &drained));
@@ -36,14 +37,15 @@ impl Cause {
                 (Outcome::Failure, format!("{node} could not be drained ({error}): {cause}"))
             }
         };
-        let mut record = Record::new(Action::Drain, outcome, message)?;
+        let event = Event::Drain(NodeEvent::new(NodeStep::Drain, node.name()));
+        let mut record = Record::new(event, outcome, message)?;
         record.job = self.job.map(JobId::get);
-        record.details = Some(json!({ "event": "drain", "node": node.name() }));
         Spool::of_root().append_durably(&record)?;
         Ok(record.message)
     }
 }
 
+/// What came of [`Cause::drain`].
 #[derive(Debug)]
 pub struct Attempt {
     pub drained: Result<Drained, String>,

@@ -1,4 +1,4 @@
-//! Looks at the GPUs, through a child process that has NVML open.
+//! Samples the GPUs, through a child process that has NVML open.
 
 use std::fs;
 use std::sync::Arc;
@@ -7,23 +7,25 @@ use std::time::{Duration, Instant, SystemTime};
 use sguard_gpu::session::{GpuEvent, Session};
 use sguard_health::{Event, Failure, NoSample, Sample};
 
-use crate::{Watch, seconds, store, uptime};
+use crate::{Monitor, gpu_release, seconds, uptime};
 
-/// A driver's package runs ldconfig. Only a new process shows that its library no longer matches.
+/// Installing a driver runs ldconfig, which changes this file. NVML is then opened again, because
+/// only a new process notices that the library differs from the loaded kernel module.
 const LIBRARY_CACHE: &str = "/etc/ld.so.cache";
-/// How often NVML is opened anew while it has no GPU or lacks one, as it lists them only once.
+/// NVML lists the GPUs only when it is opened, so it is reopened this often while one is missing.
 const REOPEN: Duration = Duration::from_secs(60);
+/// A wait for the driver is cut into slices, so that `sguard health release` is noticed meanwhile.
 const SLICE: Duration = Duration::from_millis(250);
 
-/// The child ends with the thread that first calls `look`.
+/// Keep a probe on one thread: the kernel kills the child when the thread that started it ends.
 #[derive(Default)]
 pub struct GpuProbe {
     open: Option<Open>,
-    /// One that was killed, and is stuck in the driver. No other is started meanwhile.
+    /// A child that was killed but is stuck in the driver. No other is started until it ends.
     stuck: Option<Session>,
-    /// When a node that has no GPU was last found so.
+    /// When NVML last failed to list any GPU.
     found_none: Option<Instant>,
-    /// For how long the driver has been waited for. A stall of our own does not count.
+    /// The time spent waiting for the driver. Summed by slices, so a stall of this process adds little.
     silence: Duration,
 }
 
@@ -34,25 +36,25 @@ struct Open {
 }
 
 impl GpuProbe {
-    pub fn look(&mut self, watch: &Arc<Watch>) {
-        let (site, has_had_gpus) = (watch.site(), !watch.state().ledger.gpus().is_empty());
-        let is_gpu_node = site.expected_gpus.is_some() || has_had_gpus;
+    pub fn sample(&mut self, monitor: &Arc<Monitor>) {
+        let (config, has_had_gpus) = (monitor.config(), !monitor.state().ledger.gpus().is_empty());
+        let is_gpu_node = config.expected_gpus.is_some() || has_had_gpus;
         if is_gpu_node || self.found_none.is_none_or(|at| at.elapsed() >= REOPEN) {
-            let sample = self.sample(watch, seconds(site.health.driver_timeout_seconds));
+            let sample = self.ask_driver(monitor, seconds(config.health.driver_timeout_seconds));
             let gpus = Vec::from_iter(sample.iter().flatten().flatten().flatten().cloned());
-            let is_short = (gpus.len() as u64) < site.expected_gpus.unwrap_or(1);
+            let lacks_gpus = (gpus.len() as u64) < config.expected_gpus.unwrap_or(1);
             let is_old = self.open.as_ref().is_some_and(|open| open.since.elapsed() >= REOPEN);
-            if matches!(sample, Ok(Err(_))) || (sample.is_ok() && is_short && is_old) {
+            if matches!(sample, Ok(Err(_))) || (sample.is_ok() && lacks_gpus && is_old) {
                 self.close();
             }
             self.found_none = matches!(sample, Ok(Err(_))).then(Instant::now);
-            watch.state().gpus = gpus;
-            watch.update(|ledger, now, settings| {
+            monitor.state().gpus = gpus;
+            monitor.update(|ledger, now, settings| {
                 let sample = sample.as_ref().map_err(|&silence| silence);
-                ledger.observe_gpus(sample, site.expected_gpus, now, settings);
+                ledger.observe_gpus(sample, config.expected_gpus, now, settings);
             });
         }
-        let mut state = watch.state();
+        let mut state = monitor.state();
         (state.polled_at, state.polls) = (uptime(), state.polls + 1);
     }
 
@@ -61,10 +63,14 @@ impl GpuProbe {
         self.stuck.take_if(|session| session.end(SLICE));
     }
 
-    fn sample(&mut self, watch: &Arc<Watch>, timeout: Duration) -> Result<Sample, NoSample> {
+    fn ask_driver(
+        &mut self,
+        monitor: &Arc<Monitor>,
+        timeout: Duration,
+    ) -> Result<Sample, NoSample> {
         let libraries = fs::metadata(LIBRARY_CACHE).and_then(|file| file.modified()).ok();
         loop {
-            let is_released = store::are_gpus_released();
+            let is_released = gpu_release::is_active();
             if is_released || self.open.as_ref().is_none_or(|open| open.libraries != libraries) {
                 self.close();
                 match self.stuck {
@@ -73,7 +79,7 @@ impl GpuProbe {
                         self.silence = Duration::ZERO;
                         return Err(NoSample::Released);
                     }
-                    None => match start(watch) {
+                    None => match start(monitor) {
                         Ok(session) => {
                             self.open = Some(Open { session, since: Instant::now(), libraries })
                         }
@@ -93,15 +99,15 @@ impl GpuProbe {
     }
 }
 
-fn start(watch: &Arc<Watch>) -> std::io::Result<Session> {
-    // A check waits for its hook when the watch is dropped, so the events must not keep that alive.
-    let watch = Arc::downgrade(watch);
-    Session::start(move |event| match (watch.upgrade(), event) {
-        (Some(watch), GpuEvent::Xid { code, pci }) => match Event::bare(code, pci) {
-            Some(event) => watch.take_event(&event, None),
-            None => watch.suspicion.ring(),
+fn start(monitor: &Arc<Monitor>) -> std::io::Result<Session> {
+    // A command runs its queued hook calls when it drops the monitor, so this must not keep it alive.
+    let monitor = Arc::downgrade(monitor);
+    Session::start(move |event| match (monitor.upgrade(), event) {
+        (Some(monitor), GpuEvent::Xid { code, pci }) => match Event::bare(code, pci) {
+            Some(event) => monitor.observe_event(&event, None),
+            None => monitor.wakers.sample_gpus.wake_by_ref(),
         },
-        (Some(watch), GpuEvent::Other) => watch.suspicion.ring(),
+        (Some(monitor), GpuEvent::Other) => monitor.wakers.sample_gpus.wake_by_ref(),
         (None, _) => {}
     })
 }

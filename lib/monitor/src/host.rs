@@ -1,4 +1,4 @@
-//! Looks at the host: its hardware, and its scratch disk.
+//! Samples the host's hardware and its scratch disk.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,32 +7,33 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use nix::sys::statvfs::{FsFlags, statvfs};
+use rustix::fs::{OFlags, StatVfsMountFlags, statvfs};
 use sguard_health::ScratchDisk;
 use sguard_sys::thread::spawn;
 use sguard_types::Scratch;
 
-use crate::{Watch, sysfs};
+use crate::{Monitor, sysfs};
 
+/// How long a sample waits for the test write to the scratch disk.
 const ANSWER: Duration = Duration::from_secs(2);
-/// A job can keep a sound disk busy for a long time.
+/// When a test write counts as hung. A job can keep a healthy disk busy for minutes.
 const HANG: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct HostProbe {
-    /// A write to the scratch disk that has not returned. It has a thread of its own.
+    /// A test write that has not returned, on its own thread. No other is started meanwhile.
     pending: Option<(Instant, Receiver<Option<ScratchDisk>>)>,
 }
 
 impl HostProbe {
-    pub fn look(&mut self, watch: &Watch) {
-        let site = watch.site();
-        let policy = site.policy.as_ref().filter(|policy| {
+    pub fn sample(&mut self, monitor: &Monitor) {
+        let config = monitor.config();
+        let policy = config.policy.as_ref().filter(|policy| {
             policy.classes.values().any(|class| class.protections.scratch != Scratch::None)
         });
         let mut host = sysfs::read("/sys".as_ref());
         host.scratch = policy.and_then(|policy| self.scratch(policy.scratch.path.clone()));
-        watch.update(|ledger, now, settings| ledger.observe_host(&host, now, settings));
+        monitor.update(|ledger, now, settings| ledger.observe_host(&host, now, settings));
     }
 
     fn scratch(&mut self, dir: PathBuf) -> Option<ScratchDisk> {
@@ -51,23 +52,24 @@ impl HostProbe {
     }
 }
 
-/// It does not sync, as that would wait for all that jobs have written.
+/// Writes one byte to an unnamed file. It does not sync, which would wait for jobs' writes too.
 fn try_scratch(dir: &Path) -> Option<ScratchDisk> {
     let free_percent = || {
         let disk = statvfs(dir)?;
-        if disk.flags().contains(FsFlags::ST_RDONLY) {
+        if disk.f_flag.contains(StatVfsMountFlags::RDONLY) {
             return Err(io::ErrorKind::ReadOnlyFilesystem.into());
         }
-        let file = File::options().write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open(dir);
+        let unnamed = OFlags::TMPFILE.bits() as i32;
+        let file = File::options().write(true).mode(0o600).custom_flags(unnamed).open(dir);
         match file.and_then(|mut file| file.write_all(b"\n")) {
             Err(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
-            _ => Ok((100 * disk.blocks_available()).checked_div(disk.blocks()).unwrap_or(100)),
+            _ => Ok((100 * disk.f_bavail).checked_div(disk.f_blocks).unwrap_or(100)),
         }
     };
     use io::ErrorKind::{NotFound, QuotaExceeded, StorageFull};
     Some(match free_percent() {
         Ok(free_percent) => ScratchDisk::Writable { free_percent },
-        // The first job makes it.
+        // The first job creates the directory.
         Err(error) if error.kind() == NotFound => return None,
         Err(error) if [StorageFull, QuotaExceeded].contains(&error.kind()) => {
             ScratchDisk::Writable { free_percent: 0 }

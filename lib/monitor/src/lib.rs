@@ -1,176 +1,212 @@
-//! Takes a node's readings, keeps its faults, and tells Slurm. `sguard-health` makes the verdicts.
+//! Takes a node's readings, keeps its faults, and drains or resumes the node in Slurm. The rules
+//! that turn readings into faults are in `sguard-health`.
 //!
-//! The daemon gives each source a thread, so that one that hangs stops no other. `sguard health
-//! check` looks at each in turn.
+//! `sguard-healthd` samples each source on a separate thread, so that a hung source stops no other.
+//! `sguard health check` samples each source once.
 
 #![forbid(unsafe_code)]
 
 pub mod checks;
-pub mod gate;
+mod config;
+pub mod gpu_jobs;
+pub mod gpu_release;
 pub mod gpus;
 pub mod host;
+mod job_start;
 pub mod kernel_log;
+pub mod ledger_file;
 mod once;
 pub mod quarantine;
-mod site;
-pub mod store;
+pub mod requeue;
+pub mod review;
 mod sysfs;
-mod tell;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::Waker;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use nix::time::{ClockId, clock_gettime};
-use sguard_daemon::Alarm;
-use sguard_daemon::bell::Bell;
-use sguard_health::{Code, Event, NodeHealth, Now, Reading};
-use sguard_incident::notice::{Herald, Notice};
+use rustix::time::{ClockId, clock_gettime};
+use sguard_health::{Code, Event, NodeHealth, Now, Reading, Source};
+use sguard_incident::failure_log::FailureLog;
+use sguard_incident::hook::Notifier;
+use sguard_incident::notice::Notice;
 use sguard_policy::HealthSettings;
 use sguard_slurm::Node;
-use sguard_state::paths;
 use sguard_sys::thread::locked;
+use sguard_types::Run;
 
-pub use crate::site::{Site, has_nvidia};
+pub use crate::config::{NodeConfig, has_nvidia};
+use crate::gpu_jobs::GpuJob;
+pub use crate::job_start::blocking_fault;
 
-/// Far more than the codes that a node's GPUs can have.
-const MOST_COUNTERS: usize = 2000;
+/// Bounds the memory for Xid counters. A node's GPUs have far fewer distinct codes.
+const MOST_XID_COUNTERS: usize = 2000;
 
-/// In milliseconds.
+/// Milliseconds since the boot.
 pub fn uptime() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |it| Duration::from(it).as_millis() as u64)
+    let time = Duration::try_from(clock_gettime(ClockId::Monotonic));
+    time.map_or(0, |time| time.as_millis() as u64)
 }
 
 pub fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())
 }
 
-/// What is done with a node's faults.
+/// Which program runs the monitor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Daemon,
-    /// They are stored for the prolog and the next check.
+    /// `sguard health check --drain`, which stores the faults for the prolog and the next check.
     DrainingCheck,
-    /// Nothing is changed.
+    /// `sguard health check`, which changes nothing.
     Check,
 }
 
-pub struct Watch {
-    pub node: Node,
-    role: Role,
-    site: Mutex<Arc<Site>>,
-    state: Mutex<State>,
-    herald: Herald,
-    /// Rings when the ledger may have changed.
-    pub changed: Bell,
-    /// Rings when the GPUs should be read at once.
-    pub suspicion: Bell,
+/// How the monitor wakes the daemon's tasks. The default, for a command, wakes nothing.
+pub struct Wakers {
+    /// The ledger may have changed.
+    pub ledger_changed: Waker,
+    /// Something suggests a GPU fault, so the next sample should not wait for its turn.
+    pub sample_gpus: Waker,
+    /// A call of the site's hook has been queued.
+    pub hook_queued: Waker,
 }
 
+impl Default for Wakers {
+    fn default() -> Self {
+        let none = || Waker::noop().clone();
+        Self { ledger_changed: none(), sample_gpus: none(), hook_queued: none() }
+    }
+}
+
+/// One node's health, shared by everything that samples it or acts on it.
+pub struct Monitor {
+    pub node: Node,
+    pub notifier: Notifier,
+    role: Role,
+    wakers: Wakers,
+    config: Mutex<Arc<NodeConfig>>,
+    state: Mutex<State>,
+    /// Locked while the ledger is written, so that an older copy never replaces a newer one.
+    saving: Mutex<FailureLog>,
+}
+
+/// What the monitor knows of the node.
 pub struct State {
     pub ledger: NodeHealth,
-    /// The last sample; empty while the driver gives none.
+    /// The last sample. Empty while the driver gives none.
     pub gpus: Vec<Reading>,
-    /// The uptime at which the GPUs were last tried.
+    /// The uptime at which the last attempt to sample the GPUs ended.
     pub polled_at: u64,
     pub polls: u64,
-    /// The node has a job.
-    pub is_busy: bool,
-    /// By the address, the code, and where it was seen.
+    pub has_jobs: bool,
+    /// The jobs that have GPUs, or had them a short while ago.
+    pub gpu_jobs: BTreeMap<Run, GpuJob>,
+    /// Counts of errors by PCI address, code and source (`log` or `nvml`).
     pub xids: BTreeMap<(String, Code, &'static str), u64>,
+    /// By PCI address.
     pub last_xids: BTreeMap<String, u16>,
+    /// How often the kernel overwrote log records before they were read.
     pub log_gaps: u64,
     pub is_log_readable: bool,
-    saving: Alarm,
 }
 
-impl Watch {
-    /// Carries on from the stored ledger.
-    pub fn new(node: Node, site: Site, role: Role) -> io::Result<Self> {
-        // A check has no time to wait, so its grace counts from the boot.
+impl Monitor {
+    /// Continues from the stored ledger, if there is one.
+    pub fn new(node: Node, config: NodeConfig, role: Role, wakers: Wakers) -> Self {
+        // A one-time check cannot wait out a grace period, so its grace counts from the boot.
         let began =
             Now { uptime: if role == Role::Daemon { uptime() } else { 0 }, ..Now::default() };
-        let stored = store::read().inspect_err(|error| tracing::error!("starting afresh: {error}"));
+        let stored = ledger_file::read()
+            .inspect_err(|error| tracing::error!("starting with no known faults: {error}"));
         let state = State {
             ledger: stored.ok().flatten().map_or_else(|| NodeHealth::new(began), |it| it.ledger),
             gpus: Vec::new(),
             polled_at: uptime(),
             polls: 0,
-            is_busy: false,
+            has_jobs: false,
+            gpu_jobs: BTreeMap::new(),
             xids: BTreeMap::new(),
             last_xids: BTreeMap::new(),
             log_gaps: 0,
             is_log_readable: true,
-            saving: Alarm::new("storing the node's faults"),
         };
-        Ok(Self {
+        Self {
             node,
+            notifier: Notifier::waking(wakers.hook_queued.clone()),
             role,
-            site: Mutex::new(Arc::new(site)),
+            wakers,
+            config: Mutex::new(Arc::new(config)),
             state: Mutex::new(state),
-            herald: Herald::start()?,
-            changed: Bell::default(),
-            suspicion: Bell::default().on(paths::GPUS_RELEASED),
-        })
+            saving: Mutex::new(FailureLog::new("storing the node's faults")),
+        }
     }
 
-    pub fn site(&self) -> Arc<Site> {
-        Arc::clone(&locked(&self.site))
+    pub fn config(&self) -> Arc<NodeConfig> {
+        Arc::clone(&locked(&self.config))
     }
 
-    pub fn set_site(&self, site: Site) {
-        *locked(&self.site) = Arc::new(site);
-        self.suspicion.ring();
+    pub fn set_config(&self, config: NodeConfig) {
+        *locked(&self.config) = Arc::new(config);
+        self.wakers.sample_gpus.wake_by_ref();
     }
 
-    /// Nothing slow may be done while it is held.
+    /// Do no I/O while you hold the guard: a scrape and every other task would wait for it.
     pub fn state(&self) -> MutexGuard<'_, State> {
         locked(&self.state)
     }
 
-    pub fn now(&self) -> Now {
-        let is_busy = self.state().is_busy;
+    fn now(&self) -> Now {
+        let is_busy = self.state().has_jobs;
         Now { uptime: uptime(), unix: Timestamp::now().as_second(), is_busy }
     }
 
-    /// Makes a change to the ledger, and stores it.
-    pub fn update<T>(&self, change: impl FnOnce(&mut NodeHealth, Now, &HealthSettings) -> T) -> T {
-        let (now, site) = (self.now(), self.site());
-        let result = change(&mut self.state().ledger, now, &site.health);
-        self.publish();
+    /// Whether one of `sources` shows a fault that another sample in a second could confirm.
+    pub fn is_in_doubt(&self, sources: &[Source]) -> bool {
+        let (now, config) = (self.now(), self.config());
+        self.state().ledger.is_in_doubt(sources, now, &config.health)
+    }
+
+    /// Changes the ledger, and stores it.
+    fn update<T>(&self, change: impl FnOnce(&mut NodeHealth, Now, &HealthSettings) -> T) -> T {
+        let (now, config) = (self.now(), self.config());
+        let result = change(&mut self.state().ledger, now, &config.health);
+        self.save();
         result
     }
 
-    fn publish(&self) {
+    fn save(&self) {
         if self.role != Role::Check {
-            let state = &mut *self.state();
-            state.saving.check(store::write(&state.ledger, self.role == Role::Daemon));
+            let mut saving = locked(&self.saving);
+            let ledger = self.state().ledger.clone();
+            saving.check(ledger_file::write(ledger, self.role == Role::Daemon));
         }
-        self.changed.ring();
+        self.wakers.ledger_changed.wake_by_ref();
     }
 
-    pub fn announce(&self, notice: Notice) {
-        self.herald.announce(notice, self.site().policy.as_deref());
+    fn announce(&self, notice: Notice) {
+        self.notifier.announce(notice, self.config().policy.as_deref());
     }
 
-    /// `sequence` is its place in the kernel's log, if it is from there.
-    fn take_event(&self, event: &Event, sequence: Option<u64>) {
-        let (now, site, mut state) = (self.now(), self.site(), self.state());
+    /// Counts an Xid error and enters it in the ledger. `sequence` is the number of its record in
+    /// the kernel's log, or `None` if NVML reported the error.
+    fn observe_event(&self, event: &Event, sequence: Option<u64>) {
+        let (now, config, mut state) = (self.now(), self.config(), self.state());
         let key = (event.pci.clone(), event.code, sequence.map_or("nvml", |_| "log"));
-        if state.xids.len() < MOST_COUNTERS || state.xids.contains_key(&key) {
+        if state.xids.len() < MOST_XID_COUNTERS || state.xids.contains_key(&key) {
             *state.xids.entry(key).or_default() += 1;
             if let Code::Xid(code) = event.code {
                 state.last_xids.insert(event.pci.clone(), code);
             }
         }
         state.ledger.cursor = sequence.or(state.ledger.cursor);
-        let is_news = state.ledger.observe_event(event, now, &site.health);
+        let has_changed = state.ledger.observe_event(event, now, &config.health);
         drop(state);
-        if is_news {
-            self.publish();
-            self.suspicion.ring();
+        if has_changed {
+            self.save();
+            self.wakers.sample_gpus.wake_by_ref();
         }
     }
 }

@@ -1,27 +1,31 @@
-//! A quarantine, as any host begins and ends it through Slurm, and as the node follows it.
+//! Begins and ends a quarantine through Slurm, from any host, and makes the node follow.
 //!
-//! The entry in the node's reason says how far it has got: asked for, secured by the node, or to be
-//! lifted by it. A node that has been secured drains again if it is only resumed.
+//! An entry in the node's drain reason holds the [`Stage`]. Once a node has secured itself, it drains
+//! again if an admin resumes it without ending the quarantine.
 
 use std::io;
 
-use serde_json::json;
-use sguard_audit::Action;
+use sguard_audit::Event;
+use sguard_audit::event::NodeStep;
 use sguard_incident::notice::Notice;
-use sguard_incident::quarantine::{self, Evidence};
+use sguard_incident::quarantine;
 use sguard_slurm::{Error, Node, QueueEntry};
 use sguard_types::drain::{Change, NodeState, QUARANTINED, Reason};
 
-use crate::Watch;
+use crate::Monitor;
 
 pub(crate) const SECURED: &str = ": cut off, evidence kept";
 const LIFTING: &str = ": being released";
 const SUSPENDED: &str = "suspended: an admin has quarantined one of its nodes";
 
+/// How far a quarantine has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
+    /// An admin has asked for it, and the node has not acted yet.
     Asked,
+    /// The node has cut its users off and copied the evidence.
     Secured,
+    /// An admin has ended it, and the node has not acted yet.
     Lifting,
 }
 
@@ -37,7 +41,8 @@ impl Stage {
     }
 }
 
-/// Puts the stage first among our entries, behind any words of an admin's. `None` ends it.
+/// Writes the stage into the drain reason, after an admin's text and before sguard's other entries.
+/// `None` removes it.
 pub fn set(node: &Node, stage: Option<Stage>) -> Result<(), Error> {
     node.amend(|state| {
         if Stage::of(state) == stage && (state.is_out() || stage.is_none()) {
@@ -61,38 +66,39 @@ fn jobs_on(node: &Node, state: &str) -> Result<Vec<QueueEntry>, Error> {
     Ok(QueueEntry::placed()?.into_iter().filter(is_meant).collect())
 }
 
-/// Stops the node's jobs and keeps their memory. Gives each with the error, if it runs on.
+/// Suspends the node's jobs, which keeps their memory. Returns each job's id, with the error if the
+/// job is still running.
 pub fn suspend_jobs(node: &Node) -> Result<Vec<(u32, Option<Error>)>, Error> {
     let suspend = |job: QueueEntry| {
-        // Slurm lets nobody change a job from scrontab, which is stopped all the same.
+        // Slurm refuses any update of a scrontab job. Such a job is suspended without the note.
         let _ = job.set_note(Some(SUSPENDED));
         (job.id.get(), job.suspend().err())
     };
     let mut tried = Vec::from_iter(jobs_on(node, "RUNNING")?.into_iter().map(suspend));
     if tried.iter().any(|(_, error)| error.is_some()) {
-        // It may have ended meanwhile.
+        // A job that has ended meanwhile is no failure.
         let running = jobs_on(node, "RUNNING")?;
         tried.retain(|(id, error)| error.is_none() || running.iter().any(|it| it.id.get() == *id));
     }
     Ok(tried)
 }
 
-fn is_ours(job: &QueueEntry) -> bool {
+fn is_suspended_by_quarantine(job: &QueueEntry) -> bool {
     job.admin_comment.note() == Some(SUSPENDED)
 }
 
 pub fn has_suspended_jobs(node: &Node) -> Result<bool, Error> {
-    Ok(jobs_on(node, "SUSPENDED")?.iter().any(is_ours))
+    Ok(jobs_on(node, "SUSPENDED")?.iter().any(is_suspended_by_quarantine))
 }
 
-/// Lets the jobs go on that no other quarantine holds, and takes the entry out of the reason.
+/// Resumes the jobs that have no other quarantined node, and removes the entry from the reason.
 pub fn finish_lifting(node: &Node) -> Result<(), Error> {
     let fleet = Node::all()?;
     let holds =
         |other: &String| other != node.name() && fleet.get(other).and_then(Stage::of).is_some();
     for job in jobs_on(node, "SUSPENDED")? {
-        if is_ours(&job) && !job.nodes.iter().any(holds) {
-            // The command and the daemon can both be at it.
+        if is_suspended_by_quarantine(&job) && !job.nodes.iter().any(holds) {
+            // `sguard quarantine` and the daemon can both try to resume the job.
             let is_over = || QueueEntry::of(job.id).is_ok_and(|it| it.state != "SUSPENDED");
             job.resume().or_else(|error| if is_over() { Ok(()) } else { Err(error) })?;
             job.set_note(None)?;
@@ -101,26 +107,26 @@ pub fn finish_lifting(node: &Node) -> Result<(), Error> {
     set(node, None)
 }
 
-/// The node's own part. Each step is taken even if another fails.
+/// Marks this node, cuts its users off and copies the evidence. Each step runs even if another fails.
 pub fn secure(node: &Node) -> Notice {
     let (marked, cut_off, evidence) =
-        (quarantine::mark(), quarantine::keep_cut_off(), Evidence::gather());
-    let details = json!({ "evidence": evidence.as_ref().ok() });
-    let notice = |message| Notice {
-        details,
-        ..Notice::new(Action::Quarantine, "secured", node.name(), message)
-    };
-    match marked.and(cut_off).and(evidence) {
-        Ok(Evidence { dir, .. }) => notice(format!(
+        (quarantine::mark(), quarantine::keep_cut_off(), quarantine::gather_evidence());
+    let kept = evidence.as_ref().ok().cloned();
+    let notice = |message| Notice::new(Event::Quarantine, NodeStep::Secured, node.name(), message);
+    let mut notice = match marked.and(cut_off).and(evidence) {
+        Ok(evidence) => notice(format!(
             "{node} has cut its users off and wipes nothing; the evidence is in {}",
-            dir.display()
+            evidence.dir.display()
         )),
         Err(error) => notice(format!("{node} is not fully secured: {error}")).failed(),
-    }
+    };
+    notice.details.evidence = Some(kept);
+    notice
 }
 
+/// The notice for the result of [`quarantine::lift`].
 pub fn lifted(node: &Node, result: &io::Result<()>) -> Notice {
-    let notice = |message| Notice::new(Action::Quarantine, "lifted", node.name(), message);
+    let notice = |message| Notice::new(Event::Quarantine, NodeStep::Lifted, node.name(), message);
     match result {
         Ok(()) => notice(format!("{node} has lifted its quarantine")),
         Err(error) => {
@@ -129,21 +135,21 @@ pub fn lifted(node: &Node, result: &io::Result<()>) -> Notice {
     }
 }
 
-/// Has this node do what its state in Slurm asks.
-pub(crate) fn follow(watch: &Watch, state: &NodeState) -> Result<(), Error> {
-    let node = &watch.node;
+/// Secures this node or lifts its quarantine, as the stage in its drain reason asks.
+pub(crate) fn follow(monitor: &Monitor, state: &NodeState) -> Result<(), Error> {
+    let node = &monitor.node;
     match (Stage::of(state), quarantine::is_on()) {
         (None, false) => Ok(()),
         (Some(Stage::Lifting), is_on) => {
             if is_on {
-                watch.announce(lifted(node, &quarantine::lift()));
+                monitor.announce(lifted(node, &quarantine::lift()));
             }
             finish_lifting(node)
         }
-        // Somebody has run `sguard quarantine --release` on this node, and is still at it.
+        // `sguard quarantine --release` is running on this node, and has not finished.
         (Some(Stage::Secured), false) => Ok(()),
         (Some(Stage::Asked), false) => {
-            watch.announce(secure(node));
+            monitor.announce(secure(node));
             set(node, Some(if quarantine::is_on() { Stage::Secured } else { Stage::Asked }))
         }
         (Some(Stage::Secured), true) if state.is_out() => Ok(()),

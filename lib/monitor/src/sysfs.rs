@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use sguard_health::HostReading;
 
-/// The drivers whose first sensor is a whole CPU's.
+/// The hwmon drivers whose first sensor measures a whole CPU package.
 const CPU_SENSORS: [&str; 3] = ["coretemp", "k10temp", "zenpower"];
-/// AMD's driver gives no limit, and its CPUs hold themselves at 95 or 100.
+/// AMD's driver reports no limit. Its CPUs throttle at 95 or 100 degrees.
 const FALLBACK_MAX_CELSIUS: u32 = 100;
 
 fn entries(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
@@ -45,7 +45,8 @@ fn cpu_celsius(dir: &Path) -> Option<(u32, u32)> {
     Some((celsius("temp1_input")?, limit.unwrap_or(FALLBACK_MAX_CELSIUS)))
 }
 
-/// Ethernet ports of the same cards are left out, as are the virtual functions that come and go.
+/// Each InfiniBand port of a card, and whether it is active. Ethernet ports are left out, and so
+/// are virtual functions, which come and go.
 fn ports(card: PathBuf) -> impl Iterator<Item = (String, bool)> {
     let is_virtual = card.join("device/physfn").exists();
     let ports = entries(card.join("ports"));
@@ -77,19 +78,27 @@ mod tests {
     }
 
     #[test]
-    fn a_host_without_any_of_it_has_no_signal() {
+    fn a_host_without_sensors_gives_an_empty_reading() {
         let root = tree(&[("devices/system/edac/mc/uevent", "")]);
         assert_eq!(read(root.path()), HostReading::default());
         assert!(!has_nvidia_gpu(root.path()));
     }
 
     #[test]
-    fn errors_add_up_and_only_cpus_and_real_infiniband_ports_count() {
+    fn memory_errors_add_up_over_controllers() {
         let root = tree(&[
             ("devices/system/edac/mc/mc0/ue_count", "1"),
             ("devices/system/edac/mc/mc0/ce_count", "4"),
             ("devices/system/edac/mc/mc1/ue_count", "2"),
             ("devices/system/edac/mc/mc1/ce_count", "garbage"),
+        ]);
+        let host = read(root.path());
+        assert_eq!((host.uncorrectable_ecc, host.corrected_ecc), (Some(3), Some(4)));
+    }
+
+    #[test]
+    fn only_cpu_sensors_give_temperatures() {
+        let root = tree(&[
             ("class/hwmon/hwmon0/name", "coretemp"),
             ("class/hwmon/hwmon0/temp1_input", "71500"),
             ("class/hwmon/hwmon0/temp1_crit", "98000"),
@@ -97,6 +106,15 @@ mod tests {
             ("class/hwmon/hwmon1/temp1_input", "55125"),
             ("class/hwmon/hwmon2/name", "nvme"),
             ("class/hwmon/hwmon2/temp1_input", "120000"),
+        ]);
+        let mut host = read(root.path());
+        host.cpu_celsius.sort();
+        assert_eq!(host.cpu_celsius, [(55, 100), (71, 98)]);
+    }
+
+    #[test]
+    fn only_physical_infiniband_ports_count() {
+        let root = tree(&[
             ("class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE"),
             ("class/infiniband/mlx5_0/ports/2/state", "1: DOWN"),
             ("class/infiniband/mlx5_1/ports/1/state", "1: DOWN"),
@@ -105,15 +123,12 @@ mod tests {
             ("class/infiniband/mlx5_2/device/physfn", ""),
         ]);
         let mut host = read(root.path());
-        host.cpu_celsius.sort();
         host.infiniband.sort();
-        assert_eq!((host.uncorrectable_ecc, host.corrected_ecc), (Some(3), Some(4)));
-        assert_eq!(host.cpu_celsius, [(55, 100), (71, 98)]);
         assert_eq!(host.infiniband, [("mlx5_0/1".into(), true), ("mlx5_0/2".into(), false)]);
     }
 
     #[test]
-    fn a_gpu_of_another_make_and_nvidias_switch_are_no_nvidia_gpu() {
+    fn only_nvidias_display_class_counts_as_an_nvidia_gpu() {
         for (vendor, class, expected) in [
             ("0x10de", "0x030200", true),
             ("0x1002", "0x038000", false),

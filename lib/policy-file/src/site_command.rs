@@ -1,9 +1,9 @@
 //! Runs a program that the policy names. It runs as root, so only root may have had a say in it.
 
-use std::io::{self, Read};
+use std::io::{self, PipeReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -17,8 +17,9 @@ use sguard_types::SiteCommand;
 use sguard_types::text::printable;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const MOST_OUTPUT_BYTES: u64 = 1000;
-const MOMENT: Duration = Duration::from_millis(200);
+pub const MOST_OUTPUT_BYTES: u64 = 1000;
+/// How long a killed program gets to end, and an ended one to close its output.
+pub const MOMENT: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Default)]
 pub struct Ran {
@@ -26,6 +27,17 @@ pub struct Ran {
     pub failure: Option<String>,
     /// The beginning of what it printed. That can name users' files, so it stays out of records.
     pub output: String,
+}
+
+impl Ran {
+    /// `status` is `None` if the program did not end within `timeout`.
+    pub fn new(status: Option<ExitStatus>, timeout: Duration, output: &[u8]) -> Self {
+        let failure = match status {
+            Some(status) => (!status.success()).then(|| format!("it ended with {status}")),
+            None => Some(format!("it did not end within {} s", timeout.as_secs())),
+        };
+        Self { failure, output: printable(String::from_utf8_lossy(output).trim(), 1000) }
+    }
 }
 
 /// Starts no further run while one that was killed is still stuck in the kernel.
@@ -38,46 +50,49 @@ impl Runner {
     /// An error means that it could not be started.
     pub fn run(
         &mut self,
-        SiteCommand(words): &SiteCommand,
+        command: &SiteCommand,
         variables: &[(&str, &str)],
         timeout: Duration,
     ) -> io::Result<Ran> {
-        let late = Some(format!("it did not end within {} s", timeout.as_secs()));
         self.stuck.take_if(|child| !matches!(child.try_wait(), Ok(None)));
         if self.stuck.is_some() {
-            return Ok(Ran { failure: late, ..Ran::default() });
+            return Ok(Ran::new(None, timeout, &[]));
         }
-        let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let program = Path::new(program);
-        check_authors(program)?;
-
-        let ((mut reader, writer), (sender, printed)) = (io::pipe()?, mpsc::channel());
-        spawn("output", move || {
+        let (mut child, mut output) = start(command, variables, |mut command| command.spawn())?;
+        let (sender, printed) = mpsc::channel();
+        let reading = spawn("output", move || {
             let mut head = Vec::new();
-            let _ = reader.by_ref().take(MOST_OUTPUT_BYTES).read_to_end(&mut head);
-            let _ = sender.send(printable(String::from_utf8_lossy(&head).trim(), 1000));
-            let _ = io::copy(&mut reader, &mut io::sink());
-        })?;
-        let mut child = (Command::new(program).args(arguments).current_dir("/").process_group(0))
-            .env_clear()
-            .env("PATH", PATH)
-            .env("SLURM_CONF", SlurmConf::locate())
-            .envs(variables.iter().copied())
-            .stdin(Stdio::null())
-            .stdout(writer.try_clone()?)
-            .stderr(writer)
-            .spawn()
-            .map_err(failed("run", program))?;
-        let failure = match wait(&mut child, timeout)? {
-            Some(status) => (!status.success()).then(|| format!("it ended with {status}")),
-            None => {
-                let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-                self.stuck = wait(&mut child, MOMENT)?.is_none().then_some(child);
-                late
-            }
-        };
-        Ok(Ran { failure, output: printed.recv_timeout(MOMENT).unwrap_or_default() })
+            let _ = output.by_ref().take(MOST_OUTPUT_BYTES).read_to_end(&mut head);
+            let _ = sender.send(head);
+            let _ = io::copy(&mut output, &mut io::sink());
+        });
+        let status = if reading.is_ok() { wait(&mut child, timeout)? } else { None };
+        if status.is_none() {
+            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+            self.stuck = wait(&mut child, MOMENT)?.is_none().then_some(child);
+        }
+        reading?;
+        Ok(Ran::new(status, timeout, &printed.recv_timeout(MOMENT).unwrap_or_default()))
     }
+}
+
+/// Checks the program and has `spawn` start it, in a process group of its own and with a clean
+/// environment. The pipe carries its stdout and its stderr.
+pub fn start<C>(
+    SiteCommand(words): &SiteCommand,
+    variables: &[(&str, &str)],
+    spawn: impl FnOnce(Command) -> io::Result<C>,
+) -> io::Result<(C, PipeReader)> {
+    let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let program = Path::new(program);
+    check_authors(program)?;
+    let (reader, writer) = io::pipe()?;
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir("/").process_group(0);
+    command.env_clear().env("PATH", PATH).env("SLURM_CONF", SlurmConf::locate());
+    command.envs(variables.iter().copied());
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    Ok((spawn(command).map_err(failed("run", program))?, reader))
 }
 
 pub fn check_authors(program: &Path) -> io::Result<()> {

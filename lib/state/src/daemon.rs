@@ -30,17 +30,10 @@ impl Daemon {
     }
 
     /// Makes this process the host's one such daemon, for as long as it keeps the file open.
-    /// From here on a panic in any thread ends the process, so that it is restarted whole.
     pub fn claim(self) -> io::Result<File> {
         if !nix::unistd::geteuid().is_root() {
             return Err(io::Error::other(format!("{} must run as root", self.name())));
         }
-        let report = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            report(panic);
-            std::process::exit(101);
-        }));
-
         let path = self.pid_file();
         ensure_dir(Path::new(RUN_DIR), 0o755)?;
         ensure_dir(Path::new(STATE_DIR), 0o755)?;

@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use sguard_e2e::{Cluster, built};
 use sguard_monitor::gpus::GpuProbe;
-use sguard_monitor::{Role, Site, Watch};
+use sguard_monitor::{Monitor, NodeConfig, Role, Wakers};
 use sguard_slurm::Node;
 
 use crate::measure::{milliseconds, quantile, report};
@@ -117,11 +117,16 @@ pub const POLL_HERE: &str = "--poll-here";
 
 /// The daemon's own poll, without the pauses. Prints the KiB that it and its child have, early and at the end.
 pub fn poll_here() -> ExitCode {
-    let watch = Arc::new(Watch::new(Node::named("open1"), Site::default(), Role::Daemon).unwrap());
+    let monitor = Arc::new(Monitor::new(
+        Node::named("open1"),
+        NodeConfig::default(),
+        Role::Daemon,
+        Wakers::default(),
+    ));
     let mut probe = GpuProbe::default();
     for polls in [10_000, 990_000] {
-        (0..polls).for_each(|_| probe.look(&watch));
-        assert_eq!(watch.state().gpus.len(), 8);
+        (0..polls).for_each(|_| probe.sample(&monitor));
+        assert_eq!(monitor.state().gpus.len(), 8);
         let kib = |pid: &str| {
             let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
             status

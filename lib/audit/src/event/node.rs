@@ -71,6 +71,8 @@ pub enum NodeStep {
     InService,
     BreakerLift,
     // Of `Event::Health`, which also has `Release`, for the node's GPUs.
+    Warning,
+    Observed,
     Blocked,
     Cleared,
     BreakerOpen,

@@ -1,5 +1,5 @@
-//! Copies what a reboot or the end of a process would destroy. Arguments can hold the data being
-//! guarded, so the copies stay root's and on the node; only their digest leaves it.
+//! Copies what a reboot or the end of a process would destroy. A process's arguments can contain
+//! sensitive data, so only root can read the copies, and only their digest leaves the node.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
-use serde::Serialize;
 use serde_json::json;
+use sguard_audit::event::Evidence;
 use sguard_state::files::Replace;
 use sguard_state::job_record;
 use sguard_state::paths::{self, EVIDENCE_DIR};
@@ -30,40 +30,32 @@ const COPIED: [&str; 11] = [
 ];
 const MOST_FILE_BYTES: u64 = 64 << 20;
 
-#[derive(Debug, Serialize)]
-pub struct Evidence {
-    pub dir: PathBuf,
-    /// Of the file `SHA256SUMS`, which has that of every other.
-    pub sha256: String,
-}
-
-impl Evidence {
-    pub fn gather() -> io::Result<Self> {
-        let dir = Path::new(EVIDENCE_DIR)
-            .join(Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string());
-        ensure_dir(Path::new(EVIDENCE_DIR), 0o700).and_then(|()| ensure_dir(&dir, 0o700))?;
-        let keep = |name: &str, bytes: &[u8]| {
-            let written = Replace { durable: true, owner: None }.write(&dir.join(name), bytes);
-            written.map(|()| hex::encode(digest(&SHA256, bytes)))
-        };
-        let jobs = job_record::list()?.into_iter().flat_map(|stored| stored.read()).flatten();
-        let made = [
-            ("jobs.json", serde_json::to_vec(&Vec::from_iter(jobs))?),
-            ("processes.jsonl", processes()?.into_bytes()),
-        ];
-        let copied = COPIED.iter().filter_map(|path| Some((path.rsplit('/').next()?, copy(path)?)));
-        let mut sums = String::new();
-        for (name, bytes) in made.into_iter().chain(copied) {
-            sums += &format!("{}  {name}\n", keep(name, &bytes)?);
-        }
-        Ok(Self { sha256: keep("SHA256SUMS", sums.as_bytes())?, dir })
+/// Makes the copies, in a new directory.
+pub fn gather_evidence() -> io::Result<Evidence> {
+    let dir =
+        Path::new(EVIDENCE_DIR).join(Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string());
+    ensure_dir(Path::new(EVIDENCE_DIR), 0o700).and_then(|()| ensure_dir(&dir, 0o700))?;
+    let keep = |name: &str, bytes: &[u8]| {
+        let written = Replace::DURABLE.write(&dir.join(name), bytes);
+        written.map(|()| hex::encode(digest(&SHA256, bytes)))
+    };
+    let jobs = job_record::list()?.into_iter().flat_map(|stored| stored.read()).flatten();
+    let made = [
+        ("jobs.json", serde_json::to_vec(&Vec::from_iter(jobs))?),
+        ("processes.jsonl", processes()?.into_bytes()),
+    ];
+    let copied = COPIED.iter().filter_map(|path| Some((path.rsplit('/').next()?, copy(path)?)));
+    let mut sums = String::new();
+    for (name, bytes) in made.into_iter().chain(copied) {
+        sums += &format!("{}  {name}\n", keep(name, &bytes)?);
     }
+    Ok(Evidence { sha256: keep("SHA256SUMS", sums.as_bytes())?, dir })
 }
 
-/// As much as there is now.
+/// Reads what the file holds at this moment, without waiting for more.
 fn copy(path: &str) -> Option<Vec<u8>> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-    // The kernel's log hands out only whole records, and ends with an error.
+    // /dev/kmsg returns only whole records, so the buffer must fit one. Its end shows as EAGAIN.
     let (mut file, mut bytes) = (io::BufReader::with_capacity(16 << 10, file), Vec::new());
     let mut piece = [0; 4096];
     while let Ok(length @ 1..) = file.read(&mut piece) {

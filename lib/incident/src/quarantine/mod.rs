@@ -1,18 +1,19 @@
-//! A node's own part in its quarantine: it takes no job, wipes nothing, and keeps its users off the network.
+//! What a quarantined node does itself: it takes no job, wipes nothing, and keeps its users off the
+//! network.
 //!
-//! All of it rests on the node's root, so it stops a user and not an intruder who has become root.
+//! The node's own root enforces this, so it stops a user, but not an intruder who has become root.
 
 mod evidence;
 
 use std::io;
 use std::path::Path;
 
-use sguard_state::paths::QUARANTINE_MARK;
-
-pub use self::evidence::Evidence;
 use sguard_state::files::{self, Replace};
+use sguard_state::paths::QUARANTINE_MARK;
 use sguard_sys::fs::ensure_dir;
 use sguard_sys::tool::NFT;
+
+pub use self::evidence::gather_evidence;
 
 const TABLE: &str = "inet sguard_quarantine";
 
@@ -20,13 +21,14 @@ pub fn is_on() -> bool {
     Path::new(QUARANTINE_MARK).exists()
 }
 
-/// The mark comes first, as an epilog could wipe the evidence at any moment.
+/// Begins the quarantine. Call this first: until the mark exists, an epilog can wipe the evidence.
 pub fn mark() -> io::Result<()> {
     Path::new(QUARANTINE_MARK).parent().map_or(Ok(()), |dir| ensure_dir(dir, 0o755))?;
-    Replace { durable: true, owner: None }.write(Path::new(QUARANTINE_MARK), b"")
+    Replace::DURABLE.write(Path::new(QUARANTINE_MARK), b"")
 }
 
-/// While the mark is there. Packets are dropped and not refused, so that connections stay to be looked at.
+/// Loads the nftables rule that drops users' outgoing packets, if the node is quarantined.
+/// Packets are dropped, not rejected, so that open connections remain for the investigation.
 pub fn keep_cut_off() -> io::Result<()> {
     if !is_on() {
         return Ok(());
@@ -37,11 +39,11 @@ pub fn keep_cut_off() -> io::Result<()> {
          add rule {TABLE} output oif != lo meta skuid >= 1000 drop\n"
     );
     NFT.run(&["--file", "-"], script.as_bytes())?;
-    // Another process may have lifted it meanwhile.
+    // Another process may have lifted the quarantine meanwhile.
     if is_on() { Ok(()) } else { remove_table() }
 }
 
-/// The evidence stays.
+/// Removes the mark and the nftables rule. The evidence stays.
 pub fn lift() -> io::Result<()> {
     files::remove(Path::new(QUARANTINE_MARK))?;
     remove_table()

@@ -138,7 +138,7 @@ fn files_and_keys_rotate_and_old_files_expire_and_the_log_still_verifies() {
         "echo retired old >>/etc/slurm/sguard.keys; echo {key} | sguard audit enroll"
     ));
     cluster.until(
-        "sguard audit show --event checkpoint | grep '2 file(s) of old are past their retention'",
+        "sguard audit show --event checkpoint | grep 'deleted 2 files of old after the retention period'",
     );
     assert_eq!(
         cluster.admin("sguard audit verify >/dev/null; ls /var/log/sguard/old | wc -l"),

@@ -14,18 +14,18 @@ pub fn has_nvidia() -> bool {
 }
 
 #[derive(Debug, Default)]
-pub struct Site {
-    /// Without one, the defaults hold.
+pub struct NodeConfig {
+    /// `None` if there is no valid policy. The default settings then apply.
     pub policy: Option<Arc<Policy>>,
     pub health: HealthSettings,
-    /// `None` if Slurm gives the node none, or they are of another make.
+    /// `None` if slurm.conf gives the node no GPU, or its GPUs are not NVIDIA's.
     pub expected_gpus: Option<u64>,
-    /// In the whole cluster.
+    /// The number of nodes in the cluster.
     pub nodes: usize,
     enforces_accounts: bool,
 }
 
-impl Site {
+impl NodeConfig {
     pub fn read(node: &Node, policy: Option<Arc<Policy>>) -> Self {
         let conf = SlurmConf::here().unwrap_or_default();
         Self {
@@ -37,7 +37,7 @@ impl Site {
         }
     }
 
-    /// Any other account is whatever a user has typed.
+    /// Whether Slurm or the policy vouches for the name. Any other account is free text from a user.
     pub fn knows_account(&self, account: &str) -> bool {
         let mut classes = self.policy.iter().flat_map(|policy| policy.classes.values());
         self.enforces_accounts || classes.any(|it| it.accounts.iter().any(|own| own == account))

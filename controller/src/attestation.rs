@@ -3,49 +3,44 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use sguard_attest::verdicts::{Verdict, Verdicts};
-use sguard_audit::Action;
+use sguard_audit::Event;
+use sguard_audit::event::NodeStep;
+use sguard_daemon::site_command::Runner;
+use sguard_daemon::task::on_runtime;
 use sguard_incident::notice::Notice;
 use sguard_policy::AttestationSettings;
-use sguard_policy_file::site_command::Runner;
 use sguard_slurm::NodeReport;
-use sguard_sys::thread::{locked, spawn};
 use sguard_types::SiteCommand;
 use sguard_types::text::printable;
+use tokio::sync::Semaphore;
 
-/// At a second a node, they get through 5,000 in less than three minutes.
-const THREADS: usize = 32;
-/// After a failure. A node that is booting should not wait for the next renewal.
+/// At one second for each node, this many at once verify 5,000 nodes in under three minutes.
+static VERIFIERS: Semaphore = Semaphore::const_new(32);
+/// The pause after a failure, so that a node that was still booting need not wait for a renewal.
 const RETRY_SECONDS: u32 = 60;
 
+/// A node, the command that verified it, and the verdict.
+type Verified = (String, SiteCommand, Verdict);
+
 pub struct Attester {
-    orders: Sender<(String, AttestationSettings)>,
-    results: Receiver<(String, SiteCommand, Verdict)>,
+    sender: Sender<Verified>,
+    results: Receiver<Verified>,
+    /// The nodes whose verifier is running or waiting for its turn.
     under_way: BTreeSet<String>,
 }
 
 impl Attester {
-    pub fn start() -> io::Result<Self> {
-        let ((orders, queue), (sender, results)) = (mpsc::channel(), mpsc::channel());
-        let queue = Arc::new(Mutex::new(queue));
-        for _ in 0..THREADS {
-            let (queue, sender) = (Arc::clone(&queue), sender.clone());
-            let next = move || locked(&queue).recv().ok();
-            spawn("attest", move || {
-                for (node, settings) in std::iter::from_fn::<(String, _), _>(next) {
-                    let verdict = verify(&node, &settings);
-                    let _ = sender.send((node, settings.command, verdict));
-                }
-            })?;
-        }
-        Ok(Self { orders, results, under_way: BTreeSet::new() })
+    pub fn new() -> Self {
+        let (sender, results) = mpsc::channel();
+        Self { sender, results, under_way: BTreeSet::new() }
     }
 
-    /// Takes in what has come, and starts what is due for `nodes`. Each change of a verdict is recorded.
+    /// Enters the finished verifications in `verdicts`, and starts those that are due for `nodes`.
+    /// Each change of a verdict goes to the audit log.
     pub fn round(
         &mut self,
         verdicts: &mut Verdicts,
@@ -59,14 +54,16 @@ impl Attester {
                 continue;
             }
             let notice =
-                |event, words| Notice::new(Action::Attest, event, &node, format!("{node} {words}"));
+                |event, words| Notice::new(Event::Attest, event, &node, format!("{node} {words}"));
             let news = (before.as_ref().map(Option::is_some) != Some(verdict.failure.is_some()))
                 .then(|| match &verdict.failure {
-                    None => notice("pass", "is attested".into()),
-                    Some(cause) => notice("fail", format!("is not attested: {cause}")).failed(),
+                    None => notice(NodeStep::Pass, "is attested".into()),
+                    Some(cause) => {
+                        notice(NodeStep::Fail, format!("is not attested: {cause}")).failed()
+                    }
                 });
             let recorded = news.map_or(Ok(()), |notice| notice.record());
-            // A pass counts only once it is on record, and a failure in any case.
+            // A pass counts only once it is in the audit log. A failure always counts.
             if recorded.is_ok() || verdict.failure.is_some() {
                 verdicts.nodes.insert(node, verdict);
             }
@@ -86,12 +83,12 @@ impl Attester {
                     if is_old { "it was not renewed in time" } else { "the node has rebooted" };
                 let message = format!("the attestation of {node} has expired: {cause}");
                 verdicts.nodes.remove(node);
-                Notice::new(Action::Attest, "expire", node, message).record()?;
+                Notice::new(Event::Attest, NodeStep::Expire, node, message).record()?;
             }
             if is_due(verdicts.nodes.get(node), report, settings, now)
                 && self.under_way.insert(node.clone())
             {
-                self.orders.send((node.clone(), settings.clone())).map_err(io::Error::other)?;
+                on_runtime(verify(node.clone(), settings.clone(), self.sender.clone()));
             }
         }
         Ok(())
@@ -114,15 +111,16 @@ fn is_due(
         })
 }
 
-fn verify(node: &str, settings: &AttestationSettings) -> Verdict {
+async fn verify(node: String, settings: AttestationSettings, results: Sender<Verified>) {
+    let _permit = VERIFIERS.acquire().await;
     let (at, timeout) = (Timestamp::now(), Duration::from_secs(settings.timeout_seconds.into()));
-    let command = SiteCommand([&settings.command.0[..], &[node.to_owned()]].concat());
-    let failure = match Runner::default().run(&command, &[("SGUARD_NODE", node)], timeout) {
+    let command = SiteCommand([&settings.command.0[..], &[node.clone()]].concat());
+    let failure = match Runner::default().run(&command, &[("SGUARD_NODE", &node)], timeout).await {
         Ok(ran) => ran.failure.map(|how| match ran.output.trim_start_matches("sguard: ") {
             "" => how,
             said => printable(said, 300),
         }),
         Err(error) => Some(error.to_string()),
     };
-    Verdict { at, failure }
+    let _ = results.send((node, settings.command, Verdict { at, failure }));
 }

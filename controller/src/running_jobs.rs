@@ -1,4 +1,5 @@
-//! Brings the marks of running sensitive jobs in line with Slurm's queue.
+//! Keeps the files that mark running sensitive jobs in line with Slurm's queue. The plugin reads
+//! them to give a job that is submitted from inside another job the same class.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -12,8 +13,8 @@ use sguard_state::running::{Mark, SensitiveJob};
 use sguard_sys::fs::{failed, if_present};
 use sguard_types::ClassName;
 
-/// Leaves the marks of those of `jobs` that have one of `classes`, and the marks set after
-/// `asked_at`, which `jobs` cannot know of.
+/// Marks each of `jobs` that has one of `classes`, and removes the other marks. A mark from after
+/// `asked_at` stays, because its job may be too new for `jobs`.
 pub fn reconcile(
     jobs: &[QueueEntry],
     classes: &BTreeSet<ClassName>,
@@ -38,7 +39,7 @@ pub fn reconcile(
             mark.clear()?;
         }
     }
-    // What the prolog has written of a job is from its stamp, and so the better source.
+    // The prolog's mark comes from the job's stamp and is more reliable, so it is not overwritten.
     let is_set = |mark: &Mark, job: &SensitiveJob| {
         mark.read().ok().flatten().is_some_and(|old| (&old.class, old.id) == (&job.class, job.id))
     };

@@ -1,4 +1,4 @@
-//! Puts on record the files that jobs open in the stores whose class asks for that.
+//! Writes audit records of the files that jobs open, for the stores whose class asks for them.
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -6,45 +6,42 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::event::Files;
+use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_confine::file_watch::{self, Open, Opens};
-use sguard_daemon::bell::Bell;
-use sguard_daemon::{Alarm, IDLE};
+use sguard_daemon::{FailureLog, IDLE, Wakeup};
 use sguard_state::job_record::{self, JobRecord};
 use sguard_state::paths;
-use sguard_sys::thread::spawn;
 use sguard_types::Run;
-use sguard_types::text::printable;
+use sguard_types::text::{counted, printable};
 
-/// How often it looks for new jobs while it is watching.
-const TURN: Duration = Duration::from_millis(50);
-/// The longest that a file waits for its record.
-const GATHER: Duration = Duration::from_secs(2);
-/// As JSON. With the longest path on top, that still fits a record.
+/// How long fanotify is read between two looks for new jobs.
+const READ_SLICE: Duration = Duration::from_millis(50);
+/// The longest time from a file's opening to its audit record.
+const FLUSH_AFTER: Duration = Duration::from_secs(2);
+/// A batch of paths is written at this size as JSON. One more path still fits an audit record.
 const BATCH_BYTES: usize = 12 << 10;
-/// A job that opens more has some recorded twice.
+/// Bounds the memory for each job. If a job opens more files, some are recorded twice.
 const MOST_REMEMBERED: usize = 900_000;
 
-pub fn start() -> io::Result<()> {
-    let (bell, mut alarm) =
-        (Bell::default().on(paths::JOB_RECORDS), Alarm::new("recording opened files"));
+pub fn record() {
+    // A prolog waits for this task's answer, so there is no delay.
+    let jobs_changed = Wakeup::default().with_delay(Duration::ZERO).on(paths::JOB_RECORDS);
+    let mut failures = FailureLog::new("recording opened files");
     let mut recorder = Recorder { opens: None, jobs: BTreeMap::new(), hasher: RandomState::new() };
-    spawn("files", move || {
-        loop {
-            let is_rung = bell.wait(if recorder.opens.is_some() { Duration::ZERO } else { IDLE });
-            let has_followed =
-                if is_rung || alarm.is_raised() { recorder.follow_jobs() } else { Ok(()) };
-            recorder.read_for(TURN, TURN);
-            alarm.check(
-                has_followed.and(recorder.jobs.values_mut().try_for_each(|job| job.flush(GATHER))),
-            );
-        }
-    })
+    loop {
+        let is_woken =
+            jobs_changed.wait(if recorder.opens.is_some() { Duration::ZERO } else { IDLE });
+        let followed =
+            if is_woken || failures.is_failing() { recorder.follow_jobs() } else { Ok(()) };
+        recorder.read_for(READ_SLICE, READ_SLICE);
+        let flushed = recorder.jobs.values_mut().try_for_each(|job| job.flush(FLUSH_AFTER));
+        failures.check(followed.and(flushed));
+    }
 }
 
 struct Recorder {
-    /// `None` while no job needs it, so that other jobs pay nothing.
+    /// `None` while no job needs fanotify, which slows every open on the file system.
     opens: Option<Opens>,
     jobs: BTreeMap<Run, Job>,
     hasher: RandomState,
@@ -52,8 +49,9 @@ struct Recorder {
 
 struct Job {
     record: JobRecord,
+    /// Hashes of the opens that are already recorded or in a batch.
     seen: HashSet<u64>,
-    /// By store, and by whether another process could have been the one.
+    /// By store, and by whether a process outside the job could have opened the files.
     batches: BTreeMap<(String, bool), Batch>,
     /// Why some files may be missing.
     gap: Option<&'static str>,
@@ -70,10 +68,10 @@ struct Batch {
 impl Recorder {
     fn follow_jobs(&mut self) -> io::Result<()> {
         let (stored, answered) = (job_record::list()?, file_watch::answered()?);
-        // A job's record goes only after its last process, so all of its events are waiting by now.
+        // A job record is removed only after the job's last process, so all its events are queued.
         let over = answered.iter().filter(|&&run| stored.iter().all(|it| it.run != run));
         for &run in over {
-            self.read_for(Duration::ZERO, GATHER);
+            self.read_for(Duration::ZERO, FLUSH_AFTER);
             match self.jobs.get_mut(&run) {
                 Some(job) => job.flush(Duration::ZERO)?,
                 None => record_gap(&file_watch::answered_job(run)?, DOWN)?,
@@ -99,12 +97,12 @@ impl Recorder {
         self.opens.insert(opens).watch(&job.watched)
     }
 
-    /// Until no event has come for `wait`, and for `most` at the longest.
+    /// Reads events until none has come for `wait`, or until `most` has passed.
     fn read_for(&mut self, wait: Duration, most: Duration) {
         let (Self { opens: Some(opens), jobs, hasher }, started) = (self, Instant::now()) else {
             return;
         };
-        while let Some(has_lost) = opens.read(wait, |open| note(jobs, hasher, &open)) {
+        while let Some(has_lost) = opens.read(wait, |open| attribute(jobs, hasher, &open)) {
             if has_lost {
                 jobs.values_mut().for_each(|job| job.gap = Some(LOST));
             }
@@ -120,25 +118,26 @@ const LOST: &str = "the kernel dropped some events";
 
 fn record_gap(job: &JobRecord, cause: &str) -> io::Result<()> {
     let message = format!("files may be missing from the records: {cause}");
-    let mut record = Record::of_job(job, Action::Files, Outcome::Failure, message)?;
+    let mut record = Record::of_job(job, Event::Files(None), Outcome::Failure, message)?;
     record.stores = job.watched.iter().take(100).map(|it| it.name.clone()).collect();
     Spool::of_root().append(&record)
 }
 
-/// An event names only a process, which may be gone. In doubt, each job that has the store gets it.
-fn note(jobs: &mut BTreeMap<Run, Job>, hasher: &RandomState, open: &Open) {
+/// Finds the job that opened a file. An event names only a process, which may have ended. When in
+/// doubt, the file is recorded for every job that has the store.
+fn attribute(jobs: &mut BTreeMap<Run, Job>, hasher: &RandomState, open: &Open) {
     let has_store = |job: &&mut Job| job.record.watched.iter().any(|it| it.name == open.store);
-    let mut suspects = Vec::from_iter(jobs.values_mut().filter(has_store));
+    let mut candidates = Vec::from_iter(jobs.values_mut().filter(has_store));
     let key = hasher.hash_one((open.store, &open.file, open.is_written));
-    if suspects.iter().all(|job| job.seen.contains(&key)) {
+    if candidates.iter().all(|job| job.seen.contains(&key)) {
         return;
     }
-    // A process that may not dump core shows as root's, as a confined job's can.
+    // /proc shows a non-dumpable process as root's, and a confined job's processes can be such.
     let owner =
         fs::metadata(format!("/proc/{}", open.pid)).ok().map(|it| it.uid()).filter(|&uid| uid != 0);
-    suspects.retain(|job| owner.is_none_or(|uid| uid == job.record.uid));
-    let is_uncertain = suspects.len() > 1 || owner.is_none() && !open.is_hidden_outside_jobs;
-    for job in suspects {
+    candidates.retain(|job| owner.is_none_or(|uid| uid == job.record.uid));
+    let is_uncertain = candidates.len() > 1 || owner.is_none() && !open.is_hidden_outside_jobs;
+    for job in candidates {
         if job.seen.len() == MOST_REMEMBERED {
             job.seen.clear();
         }
@@ -178,18 +177,16 @@ impl Job {
         {
             let doubt = if is_uncertain { ", unless another process on the node did" } else { "" };
             let message = format!(
-                "opened {} file(s) and wrote {} in store \"{store}\"{doubt}",
-                opened.len(),
+                "opened {} and wrote {} in store \"{store}\"{doubt}",
+                counted(opened.len(), "file"),
                 written.len()
             );
-            let mut record =
-                Record::of_job(&self.record, Action::Files, Outcome::Success, message)?;
             let form = self.record.watched.iter().find(|it| it.name == store).map(|it| it.form);
+            let count = (opened.len() + written.len()) as u64;
+            let event =
+                Event::Files(Some(Files { count, form, uncertain: is_uncertain, opened, written }));
+            let mut record = Record::of_job(&self.record, event, Outcome::Success, message)?;
             record.stores = vec![store];
-            record.details = Some(json!({
-                "count": opened.len() + written.len(), "form": form, "uncertain": is_uncertain,
-                "opened": opened, "written": written,
-            }));
             Spool::of_root()
                 .append(&record)
                 .inspect_err(|_| self.gap = Some("the audit log could not be written"))?;

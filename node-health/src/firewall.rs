@@ -4,23 +4,25 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
-use sguard_daemon::bell::Bell;
-use sguard_daemon::{Alarm, IDLE, repeat};
+use sguard_daemon::audit_metrics::AuditMetrics;
+use sguard_daemon::task::repeat;
+use sguard_daemon::{FailureLog, IDLE, Wakeup};
 use sguard_firewall::{Firewall, Usage};
 use sguard_incident::quarantine;
 use sguard_state::job_record::{JobRecord, Verdict};
 use sguard_state::paths;
 use sguard_types::Run;
 
-/// Also the least time between two records of one job's denials.
+/// The pause while any job has a firewall, and the least time between two records of its denials.
 const PERIOD: Duration = Duration::from_secs(2);
-/// A node that crashes writes no final count, so one is recorded from here on each time it doubles.
+/// A crashed node writes no final count of a job's traffic. So from this size on, the count is
+/// recorded each time it doubles.
 const FIRST_RECORDED_BYTES: u64 = 1 << 20;
 
-pub fn start() -> io::Result<()> {
+pub fn record_counts(metrics: &AuditMetrics) {
     let mut recorded = BTreeMap::new();
-    let (mut alarm, mut last) = (Alarm::new("watching the firewall"), None);
-    repeat("firewall", Bell::default().on(paths::FIREWALLS).on(paths::QUARANTINE_MARK), move || {
+    let (mut failures, mut last) = (FailureLog::new("watching the firewall"), None);
+    repeat(&Wakeup::default().on(paths::FIREWALLS).on(paths::QUARANTINE_MARK), || {
         if sguard_firewall::list().is_ok_and(|runs| runs.is_empty()) && !quarantine::is_on() {
             last = None;
             return IDLE;
@@ -29,36 +31,41 @@ pub fn start() -> io::Result<()> {
         if !rest.is_zero() {
             return rest;
         }
-        alarm.check(quarantine::keep_cut_off().and(record_all(&mut recorded)));
+        failures.check(quarantine::keep_cut_off().and(record_all(&mut recorded, metrics)));
         last = Some(Instant::now());
         PERIOD
-    })
+    });
 }
 
-/// What the audit log has of one run.
+/// What has been written to the audit log about one run.
 #[derive(Default)]
 struct Recorded {
     destinations: usize,
     usage: Usage,
 }
 
-fn record_all(recorded: &mut BTreeMap<Run, Recorded>) -> io::Result<()> {
+fn record_all(recorded: &mut BTreeMap<Run, Recorded>, metrics: &AuditMetrics) -> io::Result<()> {
     let runs = sguard_firewall::list()?;
     recorded.retain(|run, _| runs.contains(run));
     for run in runs {
         let job = JobRecord::of(run).ok().flatten().filter(|it| it.verdict == Verdict::Admitted);
         // The epilog can remove the firewall at any moment, and then records its counts itself.
         if let (Some(job), Ok(Some(firewall))) = (job, Firewall::open(run)) {
-            recorded.entry(run).or_default().catch_up(&job, &firewall)?;
+            recorded.entry(run).or_default().catch_up(&job, &firewall, metrics)?;
         }
     }
     Ok(())
 }
 
 impl Recorded {
-    fn catch_up(&mut self, job: &JobRecord, firewall: &Firewall) -> io::Result<()> {
+    fn catch_up(
+        &mut self,
+        job: &JobRecord,
+        firewall: &Firewall,
+        metrics: &AuditMetrics,
+    ) -> io::Result<()> {
         let (denials, usage) = (firewall.denials()?, firewall.usage()?);
-        sguard_daemon::audit_metrics::see_denied(job.run, denials.packets);
+        metrics.count_denied(job.run, denials.packets);
         if denials.destinations.len() > self.destinations {
             sguard_confine::firewall_log::record_denials(&denials, job, false)?;
             self.destinations = denials.destinations.len();

@@ -1,0 +1,152 @@
+//! Writes the plugin's snapshot whenever a fact in it changes, and often enough besides to show the
+//! plugin that the daemon is alive.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use sguard_access::grants::{self, Change, Ledger};
+use sguard_daemon::FailureLog;
+use sguard_daemon::policy_watcher::PolicyWatcher;
+use sguard_daemon::task::repeat;
+use sguard_policy::{Policy, Snapshot};
+use sguard_policy_file::snapshot::read_snapshot;
+use sguard_state::files::{Replace, give_dir};
+use sguard_state::paths;
+use sguard_types::Permit;
+use tokio::sync::watch;
+
+use crate::shared::{ClusterFacts, Shared};
+
+/// The longest time between two snapshots.
+const HEARTBEAT: Duration = Duration::from_secs(30);
+/// The poll for what wakes no task: a full disk, and an edit made on another host.
+const PERIOD: Duration = Duration::from_millis(500);
+/// The pause while an edit of the policy may still be in progress.
+const SETTLING: Duration = Duration::from_millis(200);
+/// Short, because jobs are decided on the old facts until the next snapshot is written.
+const DELAY: Duration = Duration::from_millis(100);
+
+pub struct SnapshotWriter {
+    shared: &'static Shared,
+    file: PathBuf,
+    policy: PolicyWatcher,
+    cluster: watch::Receiver<ClusterFacts>,
+    is_log_full: bool,
+    ledger: Ledger,
+    /// The ledger's last change, and each user's permits as of that change.
+    permits: (Option<Change>, BTreeMap<u32, Vec<Permit>>),
+    /// When the snapshot was written, and the directory's revision in it. `None` if it is outdated.
+    written: Option<(Instant, u64)>,
+    failures: FailureLog,
+}
+
+impl SnapshotWriter {
+    /// Continues from the last snapshot, so that a restart forgets nothing.
+    pub fn resume(shared: &'static Shared) -> anyhow::Result<Self> {
+        let (conf, ledger) = (&shared.conf, Ledger::of(&shared.conf)?);
+        let file = paths::snapshot(conf.state_save_location());
+        let last = read_snapshot(&file).map(|last| {
+            (last.policy, last.users, last.layout, last.default_accounts, last.postures)
+        });
+        let (text, users, layout, accounts, postures) = last.unwrap_or_default();
+        let default_accounts = if conf.has_accounting() { accounts } else { Some(BTreeMap::new()) };
+        shared.cluster.send_replace(ClusterFacts {
+            layout: layout.into(),
+            default_accounts,
+            postures,
+        });
+        let policy = PolicyWatcher::new(paths::policy(), text);
+        shared.directory.restore(groups_of(policy.policy()), users);
+        Ok(Self {
+            shared,
+            file,
+            policy,
+            cluster: shared.cluster.subscribe(),
+            is_log_full: false,
+            ledger,
+            permits: Default::default(),
+            written: None,
+            failures: FailureLog::new("writing the snapshot"),
+        })
+    }
+
+    pub fn keep_fresh(mut self) {
+        let wakeup = self.shared.wakeups.snapshot.clone().with_delay(DELAY);
+        repeat(&wakeup.on(paths::policy()).on(paths::grants(&self.shared.conf)), || {
+            self.write_if_due();
+            if self.policy.is_unsettled() { SETTLING } else { PERIOD }
+        });
+    }
+
+    pub fn write_if_due(&mut self) {
+        let result = self.try_write_if_due();
+        self.failures.check(result);
+        self.shared.common.publish_policy(&self.policy);
+        self.shared.snapshot_round_at.send_replace(Instant::now());
+    }
+
+    fn try_write_if_due(&mut self) -> io::Result<()> {
+        let is_log_full = sguard_audit::full_dir(true).is_some();
+        let has_cluster_changed = self.cluster.borrow_and_update().has_changed();
+        if self.policy.poll() || has_cluster_changed || is_log_full != self.is_log_full {
+            (self.is_log_full, self.written) = (is_log_full, None);
+        }
+        self.follow_grants();
+        let policy = self.policy.policy();
+        let settings = policy.map(|policy| policy.controller.clone()).unwrap_or_default();
+        let max_age = Duration::from_secs(settings.snapshot_max_age_seconds.into());
+        let revision = self.shared.directory.revision();
+        let is_current = |(at, written): (Instant, u64)| {
+            written == revision && at.elapsed() < HEARTBEAT.min(max_age / 3)
+        };
+        if self.written.is_some_and(is_current) {
+            return Ok(());
+        }
+        self.shared.directory.follow(groups_of(policy), max_age);
+        self.write()?;
+        self.written = Some((Instant::now(), revision));
+        Ok(())
+    }
+
+    /// A ledger that cannot be read grants nothing.
+    fn follow_grants(&mut self) {
+        let change = self.ledger.last_change();
+        if change.is_some() && change == self.permits.0 {
+            return;
+        }
+        let read = self.ledger.read();
+        let permits = grants::permits(read.as_deref().unwrap_or_default());
+        if permits != self.permits.1 {
+            self.written = None;
+        }
+        self.permits = (change.filter(|_| read.is_ok()), permits);
+    }
+
+    fn write(&self) -> io::Result<()> {
+        let ClusterFacts { layout, default_accounts, postures } = self.cluster.borrow().clone();
+        let snapshot = Snapshot {
+            version: Snapshot::VERSION,
+            written_at: Timestamp::now(),
+            policy: self.policy.text().cloned(),
+            users: self.shared.directory.users(),
+            layout: Arc::unwrap_or_clone(layout),
+            postures,
+            default_accounts,
+            is_log_full: self.is_log_full,
+            permits: self.permits.1.clone(),
+        };
+        if let Some(dir) = self.file.parent() {
+            give_dir(dir, self.shared.slurm_uid)?;
+        }
+        let replace = Replace { durable: true, owner: Some(self.shared.slurm_uid) };
+        replace.write(&self.file, &serde_json::to_vec(&snapshot)?)
+    }
+}
+
+fn groups_of(policy: Option<&Arc<Policy>>) -> BTreeSet<String> {
+    policy.iter().flat_map(|policy| policy.groups()).map(String::from).collect()
+}

@@ -1,0 +1,56 @@
+//! Stores the ledger of faults for the prolog and the commands. It is under /run, so a reboot
+//! clears it.
+
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, getpid, test_kill_process};
+use serde::{Deserialize, Serialize};
+use sguard_health::NodeHealth;
+use sguard_state::daemon::Daemon;
+use sguard_state::files::Replace;
+use sguard_state::format;
+use sguard_state::paths::{HEALTH, RUN_DIR};
+use sguard_sys::fs::ensure_dir;
+
+use crate::uptime;
+
+/// More than the longest time between two samples of the host.
+const FRESH_MILLISECONDS: u64 = 240_000;
+
+#[derive(Serialize, Deserialize)]
+pub struct LedgerFile {
+    #[serde(flatten)]
+    pub ledger: NodeHealth,
+    /// The daemon's process id, and the uptime at which it wrote the file.
+    watched: Option<(i32, u64)>,
+}
+
+impl LedgerFile {
+    /// Whether a running daemon keeps the file up to date.
+    pub fn is_watched(&self) -> bool {
+        self.watched.is_some_and(|(pid, at)| {
+            // Only root can test the daemon's lock. Other users go by the process id.
+            let exists =
+                || Pid::from_raw(pid).is_some_and(|it| test_kill_process(it) != Err(Errno::SRCH));
+            uptime() < at + FRESH_MILLISECONDS
+                && Daemon::Healthd.is_running().unwrap_or_else(|_| exists())
+        })
+    }
+}
+
+pub fn read() -> io::Result<Option<LedgerFile>> {
+    Ok(format::HEALTH.read(HEALTH)?)
+}
+
+pub(crate) fn write(ledger: NodeHealth, is_daemon: bool) -> io::Result<()> {
+    if !is_daemon {
+        ensure_dir(Path::new(RUN_DIR), 0o755)?;
+    }
+    let watched = is_daemon.then(|| (getpid().as_raw_nonzero().get(), uptime()));
+    let bytes = serde_json::to_vec(&LedgerFile { ledger, watched })?;
+    Replace::default().write_with(Path::new(HEALTH), &bytes, Permissions::from_mode(0o644))
+}

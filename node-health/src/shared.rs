@@ -1,0 +1,60 @@
+//! What the daemon's tasks share. No lock here is held across I/O, so a scrape waits for no task.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use sguard_daemon::{Common, Wakeup};
+use sguard_monitor::{Monitor, NodeConfig, Role, Wakers, uptime};
+use sguard_slurm::Node;
+use sguard_state::daemon::Daemon;
+
+/// Far more than Slurm's commands take to give up.
+const SLURM_OVERDUE_MILLISECONDS: u64 = 900_000;
+
+pub struct Shared {
+    pub common: Common,
+    pub monitor: Arc<Monitor>,
+    pub wakeups: Wakeups,
+    /// How many of the node's parts differ from its baseline.
+    pub inventory_changes: AtomicUsize,
+    /// The uptime at which the `slurm` task last began a round.
+    pub slurm_round_at: AtomicU64,
+}
+
+/// For each task that another task wakes.
+#[derive(Default)]
+pub struct Wakeups {
+    pub gpus: Wakeup,
+    pub slurm: Wakeup,
+    pub gpu_jobs: Wakeup,
+    pub posture: Wakeup,
+    pub hook: Wakeup,
+}
+
+impl Shared {
+    pub fn new(node: Node, config: NodeConfig) -> Self {
+        let wakeups = Wakeups::default();
+        let wakers = Wakers {
+            ledger_changed: wakeups.slurm.waker(),
+            sample_gpus: wakeups.gpus.waker(),
+            hook_queued: wakeups.hook.waker(),
+        };
+        Self {
+            common: Common::new(Daemon::Healthd),
+            monitor: Arc::new(Monitor::new(node, config, Role::Daemon, wakers)),
+            wakeups,
+            inventory_changes: AtomicUsize::new(0),
+            slurm_round_at: AtomicU64::new(uptime()),
+        }
+    }
+
+    /// For the watchdog. The limits allow for a hung driver and an absent slurmctld, which only
+    /// slow a task down, and which a restart would not cure.
+    pub fn is_working(&self) -> bool {
+        let health = &self.monitor.config().health;
+        let longest_poll =
+            1000 * u64::from(health.driver_timeout_seconds + health.poll_seconds + 30);
+        uptime() < self.monitor.state().polled_at + longest_poll
+            && uptime() <= self.slurm_round_at.load(Ordering::Relaxed) + SLURM_OVERDUE_MILLISECONDS
+    }
+}
