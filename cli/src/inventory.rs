@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
-use sguard_attest::inventory::{Baseline, Change, Parts, Reading};
 use sguard_attest::read_gpus;
+use sguard_attest::inventory::{Baseline, Parts, Reading};
 use sguard_audit::{Action, Outcome};
+use sguard_audit::event::PartChange;
 use sguard_slurm::Node;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths::CENTRAL_DIR;
@@ -35,7 +36,7 @@ struct Row {
     /// `None` for a node without a baseline.
     recorded_at: Option<Timestamp>,
     parts: Parts,
-    changes: Vec<Change>,
+    changes: Vec<PartChange>,
 }
 
 pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {

@@ -73,8 +73,11 @@ fn the_state_of_jobs_and_daemons() {
 #[test]
 fn what_is_kept_about_nodes_and_images() {
     opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record-4.json"));
-    opens_whole::<sguard_attest::verdicts::Verdicts>(&sample("attested.json"));
-    opens_whole::<sguard_attest::inventory::Baseline>(&sample("inventory.json"));
+    opens_whole_as::<sguard_attest::verdicts::Verdicts>(
+        format::ATTESTATION_VERDICTS,
+        "attested.json",
+    );
+    opens_whole_as::<sguard_attest::inventory::Baseline>(format::INVENTORY, "inventory.json");
     opens_whole::<sguard_attest::tpm::Enrolment>(&sample("enrolment.json"));
     opens_whole::<sguard_slurm::Stamp>(&sample("stamp-2.json"));
     sguard_attest::tpm::Enrolment::decode(sample("enrolment.json").as_bytes()).unwrap();

@@ -1,6 +1,7 @@
-//! A change to a job: judge what it sets, and keep what the class gave the job.
+//! Decides on a change to a job, and keeps the change from undoing the restrictions of the job's
+//! class.
 
-use sguard_audit::Action;
+use sguard_audit::Event;
 use sguard_policy::{Paths, Request, Stage};
 use sguard_slurm::Stamp;
 use sguard_slurm::comment::{CLASS, STUDY};
@@ -12,39 +13,40 @@ use crate::sender::Sender;
 use crate::verdict::Verdict;
 use crate::{follower, nested};
 
-pub fn judge(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String> {
+pub fn decide(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String> {
     let sender = match follower::current() {
         Ok(facts) => Sender::of_change(&facts, change, by_uid).map(|it| it.zip(Some(facts))),
-        // Without facts a job can still be held or released, but get no text from a sensitive one.
+        // Without facts a job can still be held or released. But a user who may have a sensitive
+        // job cannot set text.
         Err(cause) if change.text_bytes() > 0 && Sender::can_exist(by_uid) => Err(cause),
         Err(_) => Ok(None),
     };
-    let new_verdict = || Verdict::new(Action::Modify, by_uid);
+    let new_verdict = || Verdict::new(Event::Modify, by_uid);
     let sender = match sender {
         Ok(sender) => sender.filter(|(it, _)| it.can_be_inside() || change.text_bytes() > 0),
         Err(cause) => return Err(new_verdict()?.cannot_decide(cause)),
     };
     let Some((sender, facts)) = sender else {
-        return judge_by_class(change, job, by_uid, new_verdict).map(drop);
+        return decide_by_class(change, job, by_uid, new_verdict).map(drop);
     };
     let bytes = change.text_bytes();
-    let counted_verdict = || {
+    let verdict_with_text = || {
         let mut verdict = new_verdict()?;
-        sender.count(bytes, &mut verdict.record);
+        verdict.record_text(&sender, bytes)?;
         verdict.record.job = job.identify().ok().map(|identity| identity.id.get());
         Ok(verdict)
     };
-    if let Err(objection) = nested::judge_change(&facts, &sender, change) {
-        return Err(counted_verdict()?.refuse_to(&facts, &sender, objection));
+    if let Err(objection) = nested::check_change(&facts, &sender, change) {
+        return Err(verdict_with_text()?.refuse_sender(&facts, &sender, objection));
     }
-    match judge_by_class(change, job, by_uid, counted_verdict)? {
+    match decide_by_class(change, job, by_uid, verdict_with_text)? {
         true => Ok(()),
-        false => counted_verdict()?.admit_unjudged(&facts, &sender),
+        false => verdict_with_text()?.admit_without_rules(&facts, &sender),
     }
 }
 
-/// Tells whether it has recorded its verdict.
-fn judge_by_class(
+/// Returns whether it has written an audit record.
+fn decide_by_class(
     change: &mut JobDesc,
     job: &QueuedJob,
     by_uid: u32,
@@ -68,14 +70,15 @@ fn judge_by_class(
     };
     verdict.record.job = Some(id.get());
     verdict.record.submission = stamp.as_ref().map(|stamp| stamp.submission.clone());
-    // The stamp is enough for these, so a job can be held with its reason while there are no facts.
+    // The stamp is enough for this, so that a prolog can note why it holds a job even without
+    // facts.
     stamp.as_ref().inspect(|stamp| keep_protections(change, stamp));
     if !(needs_decision || sets_nodes) {
         return Ok(false);
     }
     let facts = facts.map_err(|cause| verdict.cannot_decide(cause))?;
 
-    // A job from before sguard has no stamp. It cannot shed the class that its account gives it.
+    // A job from before sguard has no stamp. It must keep the class that its account gives it.
     let of_account = || facts.policy().class_of_account(account.as_deref()?);
     let stamped = stamp.as_ref().and_then(|stamp| stamp.class.as_ref());
     let class = stamped.or_else(of_account);
@@ -98,7 +101,8 @@ fn judge_by_class(
         new => new,
     };
     let until_end = || TimeLimit::at_most(change.ends_at()?.duration_since(verdict.record.time));
-    // The job's present paths are hidden from us, and its output may hang on a new directory.
+    // slurmctld hides the job's present paths, and a relative output file follows a new working
+    // directory.
     let [work_dir, output, error] = change.paths();
     let paths = Paths {
         work_dir: work_dir.as_deref(),
@@ -140,12 +144,12 @@ fn keep_protections(change: &mut JobDesc, stamp: &Stamp) {
 }
 
 fn keep_placement(change: &mut JobDesc, class: &ClassName, facts: &Facts) {
-    let Some(shape) = facts.shape(class) else { return };
+    let Some(restrictions) = facts.restrictions(class) else { return };
     if change.sets_features() {
-        change.require_features(&shape.features);
+        change.require_features(&restrictions.features);
     }
-    change.require_features_in_preference(&shape.features);
+    change.require_features_in_preference(&restrictions.features);
     if change.sets_excluded_nodes() {
-        change.exclude_nodes(&shape.barred_nodes);
+        change.exclude_nodes(&restrictions.barred_nodes);
     }
 }

@@ -13,12 +13,17 @@ use sguard_policy_file::snapshot;
 use sguard_sys::thread::locked;
 use sguard_types::{ClassName, Layout, Permit};
 
-/// After `sguard-controld` was too slow, slurmctld does not wait for it again this soon. Else
-/// the waits would add up, over a line of new users or the tasks of an array.
+/// After a look-up has timed out, the plugin does not wait for another this soon. Otherwise the
+/// waits would add up, over many new users or the tasks of an array.
 const BACK_OFF: Duration = Duration::from_secs(1);
+
+/// The longest node list that the plugin expands, as slurmctld holds its locks meanwhile. A longer
+/// list is left to the check at the job's start.
+pub const MOST_NODES: usize = 1024;
 
 static LAST_TIMEOUT: Mutex<Option<Instant>> = Mutex::new(None);
 
+/// One snapshot from `sguard-controld`, with what the plugin derives from it.
 pub struct Facts {
     snapshot: Snapshot,
     /// Shared between snapshots that differ only in their users.
@@ -26,40 +31,43 @@ pub struct Facts {
     fitness: BTreeMap<ClassName, Fitness>,
 }
 
+/// What depends only on the policy and the cluster's layout.
 struct Derived {
     policy: Policy,
     checks_images: bool,
-    guards_any_class: bool,
-    shapes: BTreeMap<ClassName, Shape>,
-    /// By each name that a submission's host can have.
+    has_inherited_class: bool,
+    restrictions: BTreeMap<ClassName, Restrictions>,
+    /// The compute nodes, by each name under which a request can come from them.
     hosts: BTreeMap<String, Host>,
-    /// What `sguard-controld` said of users whom the snapshot has yet to bring. It holds only for
-    /// the groups that this policy names.
+    /// Answers of `sguard-controld` about users who are not in the snapshot yet. They list only the
+    /// groups that this policy names.
     answers: Mutex<BTreeMap<u32, UserFacts>>,
 }
 
-/// What a class's jobs are given, in Slurm's notation.
-pub struct Shape {
+/// What the plugin adds to each job of a class, in Slurm's notation.
+pub struct Restrictions {
     pub features: String,
     pub barred_nodes: String,
     pub takes_whole_nodes: bool,
 }
 
+/// A compute node that a request can come from.
 pub struct Host {
     pub node: String,
-    /// The one class that can run there, if it is handed down.
+    /// Set if only one class can run on the node, and jobs that are submitted there inherit it.
     pub sole_class: Option<ClassName>,
 }
 
 impl Derived {
     fn new(policy: Policy, layout: &Layout) -> Self {
-        let shapes = policy.classes.iter().map(|(name, class)| {
+        let restrictions = policy.classes.iter().map(|(name, class)| {
             let placement = policy.placement(name, class, layout);
-            let (features, barred_nodes) = (class.features.join("&"), placement.barred.join(","));
-            (
-                name.clone(),
-                Shape { features, barred_nodes, takes_whole_nodes: placement.takes_whole_nodes },
-            )
+            let restrictions = Restrictions {
+                features: class.features.join("&"),
+                barred_nodes: placement.barred.join(","),
+                takes_whole_nodes: placement.takes_whole_nodes,
+            };
+            (name.clone(), restrictions)
         });
         let mut hosts = BTreeMap::new();
         for (node, facts) in &layout.nodes {
@@ -68,19 +76,17 @@ impl Derived {
                 policy.classes[*name].is_inherited() && policy.is_dedicated(name, layout, node)
             });
             for alias in BTreeSet::from_iter(facts.aliases.iter().chain([node])) {
-                hosts.insert(
-                    alias.clone(),
-                    Host { node: node.clone(), sole_class: sole_class.cloned() },
-                );
+                let host = Host { node: node.clone(), sole_class: sole_class.cloned() };
+                hosts.insert(alias.clone(), host);
             }
         }
         let checks_images = policy.classes.values().any(|class| class.images.is_some());
-        let guards_any_class = policy.classes.values().any(Class::is_inherited);
+        let has_inherited_class = policy.classes.values().any(Class::is_inherited);
         Self {
-            shapes: shapes.collect(),
+            restrictions: restrictions.collect(),
             hosts,
             checks_images,
-            guards_any_class,
+            has_inherited_class,
             policy,
             answers: Mutex::default(),
         }
@@ -102,16 +108,11 @@ impl Facts {
             )),
         };
         let policy = &derived.policy;
-        let fitness =
-            policy.classes.iter().filter(|(_, class)| class.enforces_node_requirements()).map(
-                |class| {
-                    let partitions = policy.usable_partitions(class.1);
-                    (
-                        class.0.clone(),
-                        policy.fitness(class, partitions, &snapshot.layout, &snapshot.postures),
-                    )
-                },
-            );
+        let requiring = policy.classes.iter().filter(|(_, it)| it.enforces_node_requirements());
+        let fitness = requiring.map(|class @ (name, rules)| {
+            let partitions = policy.usable_partitions(rules);
+            (name.clone(), policy.fitness(class, partitions, &snapshot.layout, &snapshot.postures))
+        });
         Ok(Self { fitness: fitness.collect(), snapshot, derived })
     }
 
@@ -119,7 +120,7 @@ impl Facts {
         self.derived.checks_images
     }
 
-    /// `None` unless the class's jobs are kept to some nodes by what those meet.
+    /// `None` unless the class has `node_requires` and enforces it.
     pub fn fitness(&self, class: &ClassName) -> Option<&Fitness> {
         self.fitness.get(class)
     }
@@ -140,8 +141,8 @@ impl Facts {
         self.snapshot.permits.get(&uid).map_or(&[], Vec::as_slice)
     }
 
-    pub fn shape(&self, class: &ClassName) -> Option<&Shape> {
-        self.derived.shapes.get(class)
+    pub fn restrictions(&self, class: &ClassName) -> Option<&Restrictions> {
+        self.derived.restrictions.get(class)
     }
 
     fn trusts(&self, then: Timestamp) -> bool {
@@ -171,14 +172,14 @@ impl Facts {
         Some(Cow::Owned(user))
     }
 
-    /// To be called once this snapshot is the one in use, or a user would be in neither.
-    pub fn forget_overtaken_answers(&self) {
+    /// Call this only once this snapshot is in use. Before that, a user would be in neither place.
+    pub fn forget_outdated_answers(&self) {
         locked(&self.derived.answers).retain(|uid, answer| {
             self.snapshot.users.get(uid).is_none_or(|known| known.checked_at < answer.checked_at)
         });
     }
 
-    /// An error if it is not known yet, and could give the job its class.
+    /// Fails if default accounts are not known yet, and one could decide the job's class.
     pub fn default_account(&self, uid: u32) -> Result<Option<&str>, &'static str> {
         match &self.snapshot.default_accounts {
             Some(accounts) => Ok(accounts.get(&uid).map(String::as_str)),
@@ -190,11 +191,11 @@ impl Facts {
     }
 
     /// Whether any class is sensitive and enforced.
-    pub fn guards_any_class(&self) -> bool {
-        self.derived.guards_any_class
+    pub fn has_inherited_class(&self) -> bool {
+        self.derived.has_inherited_class
     }
 
-    /// By any name that a request's host can have.
+    /// Finds a compute node by its name, its host name or its address.
     pub fn compute_host(&self, name: &str) -> Option<&Host> {
         self.derived.hosts.get(name)
     }

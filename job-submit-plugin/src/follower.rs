@@ -1,8 +1,9 @@
-//! Holds the snapshot in memory. A thread of its own reads it, as the state directory may be NFS.
+//! Keeps the latest snapshot in memory. A separate thread reads it, because StateSaveLocation can
+//! be on NFS, and a read there can block.
 
 use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use sguard_policy_file::snapshot;
 use sguard_slurm_plugin::log_error;
+use sguard_state::paths;
 use sguard_sys::thread::locked;
 
 use crate::facts::Facts;
@@ -20,7 +22,7 @@ const PERIOD: Duration = Duration::from_millis(100);
 type Latest = Mutex<Option<Arc<Facts>>>;
 
 static FOLLOWED: Mutex<Option<Arc<Latest>>> = Mutex::new(None);
-/// Whether fresh facts are lacking because others can write where the snapshot lies.
+/// Whether there are no fresh facts because other users can write to the snapshot's directory.
 static IS_UNTRUSTED: AtomicBool = AtomicBool::new(false);
 static SLURMDBD_HIDES_JOBS: Mutex<Option<bool>> = Mutex::new(None);
 
@@ -46,7 +48,7 @@ pub fn slurmdbd_hides_jobs() -> Option<bool> {
 /// Reads the snapshot now, and again whenever it changes.
 pub fn follow(file: PathBuf) -> Result<(), String> {
     let latest = Arc::new(Latest::default());
-    let mut follower = Follower { file, version: None, complaint: None };
+    let mut follower = Follower { file, version: None, privacy_version: None, logged_error: None };
     follower.refresh(&latest);
     let weak = Arc::downgrade(&latest);
     *locked(&FOLLOWED) = Some(latest);
@@ -67,11 +69,17 @@ pub fn stop_following() {
 /// A file's inode and time of change.
 type Version = (u64, i64, i64);
 
+fn version_of(file: &Path) -> Option<Version> {
+    file.metadata().ok().map(|found| (found.ino(), found.ctime(), found.ctime_nsec()))
+}
+
 struct Follower {
     file: PathBuf,
-    /// Of the file that need not be read again.
+    /// The version of the snapshot that has been read.
     version: Option<Version>,
-    complaint: Option<String>,
+    /// The version of slurmdbd's answer that has been read.
+    privacy_version: Option<Version>,
+    logged_error: Option<String>,
 }
 
 impl Follower {
@@ -80,17 +88,26 @@ impl Follower {
         let is_fresh = locked(latest).as_ref().is_some_and(|facts| facts.is_fresh());
         let is_untrusted = || catch_unwind(|| snapshot::is_untrusted(&self.file)).unwrap_or(false);
         IS_UNTRUSTED.store(!is_fresh && is_untrusted(), Ordering::Relaxed);
-        let version = self.file.metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec()));
-        let hides_jobs = catch_unwind(snapshot::slurmdbd_hides_jobs).unwrap_or(None);
-        *locked(&SLURMDBD_HIDES_JOBS) = hides_jobs;
+        let version = version_of(&self.file);
+        self.refresh_privacy();
         if version.is_some() && version == self.version {
             return;
         }
-        // A panic would end the thread, and no later policy would count.
+        // A panic would end the thread, and the plugin would never see a later policy.
         if catch_unwind(AssertUnwindSafe(|| self.read(latest, version))).is_err() {
             log_error("sguard: panic: the snapshot could not be taken in; the last good one stays");
             // The same file would cause the same panic, ten times a second.
             self.version = version;
+        }
+    }
+
+    /// Reads whether slurmdbd hides jobs, if that file has changed or could not be read last time.
+    fn refresh_privacy(&mut self) {
+        let version = version_of(paths::SLURMDBD_HIDES_JOBS.as_ref());
+        if version.is_none() || version != self.privacy_version {
+            let hides_jobs = catch_unwind(snapshot::slurmdbd_hides_jobs).unwrap_or(None);
+            *locked(&SLURMDBD_HIDES_JOBS) = hides_jobs;
+            self.privacy_version = hides_jobs.and(version);
         }
     }
 
@@ -102,12 +119,12 @@ impl Follower {
                 let replaced = locked(latest).replace(Arc::clone(&facts));
                 // Freed here, after the lock is released.
                 drop(replaced);
-                facts.forget_overtaken_answers();
-                (self.version, self.complaint) = (version, None);
+                facts.forget_outdated_answers();
+                (self.version, self.logged_error) = (version, None);
             }
-            Err(cause) if self.complaint.as_ref() != Some(&cause) => {
+            Err(cause) if self.logged_error.as_ref() != Some(&cause) => {
                 log_error(&format!("sguard: {cause}; run `sguard doctor`"));
-                self.complaint = Some(cause);
+                self.logged_error = Some(cause);
             }
             Err(_) => {}
         }

@@ -1,4 +1,5 @@
-//! `job_submit_sguard.so`: decides on each job inside slurmctld, from memory.
+//! `job_submit_sguard.so`: decides on each submission and change inside slurmctld, from facts that
+//! it holds in memory.
 
 #![forbid(unsafe_code)]
 
@@ -7,8 +8,8 @@ mod facts;
 mod follower;
 mod nested;
 mod sender;
-mod steering;
 mod submission;
+mod unfit_nodes;
 mod verdict;
 
 use std::path::Path;
@@ -29,11 +30,11 @@ impl JobSubmitPlugin for Sguard {
     }
 
     fn submit(job: &mut JobDesc) -> Result<(), String> {
-        submission::judge(job)
+        submission::decide(job)
     }
 
     fn modify(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String> {
-        change::judge(change, job, by_uid)
+        change::decide(change, job, by_uid)
     }
 }
 

@@ -1,17 +1,18 @@
-//! What a sensitive job may put in a request. Its owner can read all of that on a login host.
+//! Limits what a sensitive job can put in a request, because its owner can read all of a request on
+//! a login host.
 
 use std::collections::BTreeSet;
 
+use sguard_audit::event::SentFrom;
 use sguard_policy::{Admission, StoreUser};
 use sguard_slurm_plugin::JobDesc;
 use sguard_slurm_plugin::job_submit::TextKind;
 use sguard_types::{Access, Mode, host_list};
 
-use crate::facts::Facts;
-use crate::sender::{Place, Sender};
-use crate::verdict::MOST_NODES;
+use crate::facts::{Facts, MOST_NODES};
+use crate::sender::Sender;
 
-/// A long script and an environment with hundreds of modules take a fifth of it.
+/// Five times the size of a long script and an environment with hundreds of modules.
 const MOST_SUBMITTED_BYTES: usize = 1 << 20;
 /// Room for a hundred dependencies.
 const MOST_CHANGED_BYTES: usize = 1024;
@@ -27,13 +28,14 @@ const DEPENDENCY_TYPES: [&str; 8] = [
     "singleton",
 ];
 
+/// Why a request from a sensitive job is refused, and what would work.
 pub struct Objection {
     pub problem: String,
     pub remedy: &'static str,
 }
 
-/// `bytes` are those of all parts of the job so far.
-pub fn judge_size(sender: &Sender, bytes: usize) -> Result<(), Objection> {
+/// `bytes` counts all parts of a heterogeneous job so far.
+pub fn check_size(sender: &Sender, bytes: usize) -> Result<(), Objection> {
     if !sender.can_be_inside() || bytes <= MOST_SUBMITTED_BYTES {
         return Ok(());
     }
@@ -47,8 +49,9 @@ pub fn judge_size(sender: &Sender, bytes: usize) -> Result<(), Objection> {
     })
 }
 
-/// A new job must not write where its parent, for the limited stores that it reads, may not.
-pub fn judge_study(
+/// A job that reads a limited store must not get round its own limits by submitting a job that can
+/// write to more stores.
+pub fn check_study(
     facts: &Facts,
     sender: &Sender,
     (owner, account): (u32, Option<&str>),
@@ -57,7 +60,7 @@ pub fn judge_study(
     let (parent, policy) = (&sender.job, facts.policy());
     let is_same =
         (parent.study.as_deref(), parent.account.as_deref()) == (admission.defaults.study, account);
-    if sender.place != Place::Job || is_same {
+    if sender.place != SentFrom::Job || is_same {
         return Ok(());
     }
     let (user, no_groups) = (facts.user(owner), BTreeSet::new());
@@ -89,15 +92,16 @@ pub fn judge_study(
     })
 }
 
-/// A job may change numbers, and name partitions, nodes and other jobs.
-pub fn judge_change(facts: &Facts, sender: &Sender, change: &JobDesc) -> Result<(), Objection> {
-    let are_plain = || change.texts().into_iter().all(|(kind, text)| is_plain(facts, kind, text));
-    if !sender.can_be_inside() || change.text_bytes() <= MOST_CHANGED_BYTES && are_plain() {
+/// A sensitive job may change only numbers, and the names of partitions, nodes and dependencies.
+pub fn check_change(facts: &Facts, sender: &Sender, change: &JobDesc) -> Result<(), Objection> {
+    let is_well_formed =
+        || change.texts().into_iter().all(|(kind, text)| has_expected_form(facts, kind, text));
+    if !sender.can_be_inside() || change.text_bytes() <= MOST_CHANGED_BYTES && is_well_formed() {
         return Ok(());
     }
     let class = &sender.job.class;
     Err(match sender.place {
-        Place::Job => Objection {
+        SentFrom::Job => Objection {
             problem: format!(
                 "a job of class \"{class}\" may set no text in any job, as that can be read outside it"
             ),
@@ -113,11 +117,11 @@ pub fn judge_change(facts: &Facts, sender: &Sender, change: &JobDesc) -> Result<
     })
 }
 
-fn is_plain(facts: &Facts, kind: TextKind, text: &[u8]) -> bool {
+fn has_expected_form(facts: &Facts, kind: TextKind, text: &[u8]) -> bool {
     let (layout, text) = (facts.layout(), String::from_utf8_lossy(text));
     let is_number = |word: &str| word.len() <= 10 && word.bytes().all(|it| it.is_ascii_digit());
     match kind {
-        // It clears the field.
+        // Empty text clears the field.
         _ if text.is_empty() => true,
         TextKind::Free => false,
         TextKind::Partitions => text.split(',').all(|name| layout.partitions.contains_key(name)),

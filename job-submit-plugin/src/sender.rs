@@ -1,31 +1,21 @@
-//! Whether a request can come from a sensitive job. Slurm tells its user and its host, not its job.
+//! Finds out whether a request can have come from a sensitive job. Slurm tells the plugin a
+//! request's user and host, but not the job that sent it.
 
 use std::io;
 use std::net::IpAddr;
 
-use serde_json::json;
-use sguard_audit::Record;
+use sguard_audit::event::{SentFrom, SentText};
 use sguard_slurm_plugin::{JobDesc, job_submit};
 use sguard_state::running::{Mark, SensitiveJob};
 use sguard_types::JobId;
 
 use crate::facts::Facts;
 
-/// Where the user of a sensitive job has sent a request from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Place {
-    /// A node of that job.
-    Job,
-    /// Slurm cannot tell the host, so it can be one.
-    Unknown,
-    /// Another host, by a credential that the user can still have carried into the job.
-    Elsewhere,
-}
-
+/// A user who has a running sensitive job, and where their request came from.
 pub struct Sender {
-    pub place: Place,
+    pub place: SentFrom,
     pub job: SensitiveJob,
-    /// Whether a new job has to keep that one's class.
+    /// Whether a new job must inherit the class of `job`.
     pub is_parent: bool,
 }
 
@@ -47,37 +37,38 @@ impl Sender {
         let host = change.submit_host();
         let mut sender = Self::find(facts, by_uid, host.as_deref(), || None)?;
         if !job_submit::knows_host_of_change() {
-            let claims = sender.iter_mut().filter(|it| it.place == Place::Elsewhere);
-            claims.for_each(|it| it.place = Place::Unknown);
+            let claims = sender.iter_mut().filter(|it| it.place == SentFrom::Elsewhere);
+            claims.for_each(|it| it.place = SentFrom::Unknown);
         }
         Ok(sender)
     }
 
-    /// For when there is no policy to judge by.
+    /// Whether the user may have a sensitive job. It is for use while there are no facts.
     pub fn can_exist(uid: u32) -> bool {
         !job_submit::is_root_or_slurm_user(uid) && !matches!(Mark::of_user(uid).read(), Ok(None))
     }
 
-    /// `named_job` is the client's word. It only ever adds a class, or picks among the user's jobs.
+    /// `named_job` comes from the client, and can be forged. So it can only add a class, or choose
+    /// among the user's own jobs.
     fn find(
         facts: &Facts,
         uid: u32,
         host: Option<&str>,
         named_job: impl Fn() -> Option<JobId>,
     ) -> Result<Option<Self>, &'static str> {
-        if !facts.guards_any_class() {
+        if !facts.has_inherited_class() {
             return Ok(None);
         }
         let node = host.and_then(|name| facts.compute_host(name));
         let sole_class = || node?.sole_class.clone().map(SensitiveJob::of_class);
         let find = || -> io::Result<_> {
-            // The one look-up that other users pay for.
+            // For a user without a sensitive job, this is the only file that is looked up.
             let Some(any) = Mark::of_user(uid).read()?.or_else(sole_class) else { return Ok(None) };
             let named = named_job().map_or(Ok(None), |job| Mark::of_job(uid, job).read())?;
             let Some(node) = node else {
                 // The shell of salloc runs on a login host, where only the environment can tell.
                 let place =
-                    if host.is_some_and(is_name) { Place::Elsewhere } else { Place::Unknown };
+                    if host.is_some_and(is_name) { SentFrom::Elsewhere } else { SentFrom::Unknown };
                 return Ok(Some(Self {
                     place,
                     is_parent: named.is_some(),
@@ -89,29 +80,26 @@ impl Sender {
                     let class = facts.policy().classes.get(&there.class);
                     let is_alone = class.is_some_and(|it| it.protections.excludes_others());
                     let named = named.filter(|it| !is_alone && it.class == there.class);
-                    Self { place: Place::Job, is_parent: true, job: named.unwrap_or(there) }
+                    Self { place: SentFrom::Job, is_parent: true, job: named.unwrap_or(there) }
                 }
-                None => Self { place: Place::Elsewhere, is_parent: false, job: any },
+                None => Self { place: SentFrom::Elsewhere, is_parent: false, job: any },
             }))
         };
         find().map_err(|_| "the class of the submitting job cannot be read")
     }
 
     pub fn can_be_inside(&self) -> bool {
-        self.place != Place::Elsewhere
+        self.place != SentFrom::Elsewhere
     }
 
-    /// Puts the amount of text on record, and never the text.
-    pub fn count(&self, bytes: usize, record: &mut Record) {
-        let place = match self.place {
-            Place::Job => "job",
-            Place::Unknown => "unknown",
-            Place::Elsewhere => "elsewhere",
-        };
-        record.details = Some(json!({
-            "text_bytes": bytes, "sent_from": place,
-            "sender_job": self.job.id.map(JobId::get), "sender_class": self.job.class,
-        }));
+    /// For the audit record, which has the amount of text and never the text.
+    pub fn sent_text(&self, bytes: usize) -> SentText {
+        SentText {
+            text_bytes: bytes as u64,
+            sent_from: self.place,
+            sender_job: self.job.id.map(JobId::get),
+            sender_class: self.job.class.clone(),
+        }
     }
 
     /// The policy's key, for the record of a refusal.
@@ -120,7 +108,7 @@ impl Sender {
     }
 }
 
-/// slurmctld gives an address for a host that it cannot name, and 0.0.0.0 for all with IPv6 alone.
+/// slurmctld gives an address for a host that it cannot name, and 0.0.0.0 for any IPv6-only host.
 fn is_name(host: &str) -> bool {
     !["", "localhost"].contains(&host) && host.parse::<IpAddr>().is_err()
 }

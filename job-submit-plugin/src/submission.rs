@@ -1,8 +1,8 @@
-//! A new job: decide, give it what its class asks for, and stamp it.
+//! Decides on a new job, applies its class to it, and stamps it.
 
 use std::cell::{Cell, RefCell};
 
-use sguard_audit::Action;
+use sguard_audit::Event;
 use sguard_policy::{Admission, Client, Paths, Refusal, Request, Stage};
 use sguard_slurm::Stamp;
 use sguard_slurm::comment::{CLASS, STUDY};
@@ -11,21 +11,20 @@ use sguard_types::ClassName;
 
 use crate::facts::Facts;
 use crate::sender::Sender;
-use crate::steering::steer;
 use crate::verdict::Verdict;
-use crate::{follower, nested};
+use crate::{follower, nested, unfit_nodes};
 
 thread_local! {
-    /// The class of the first part of the heterogeneous job that this thread is going through.
+    /// The class of the first part of the heterogeneous job that this thread is submitting.
     static FIRST_PART: RefCell<Option<ClassName>> = const { RefCell::new(None) };
-    /// Only that part has the script.
+    /// Whether that first part has a script. The later parts never have one.
     static IS_FIRST_PART_BATCH: Cell<bool> = const { Cell::new(false) };
-    /// The text of its parts so far.
+    /// The bytes of text in the job's parts so far.
     static PARTS_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-pub fn judge(job: &mut JobDesc) -> Result<(), String> {
-    let mut verdict = Verdict::new(Action::Submit, job.owner())?;
+pub fn decide(job: &mut JobDesc) -> Result<(), String> {
+    let mut verdict = Verdict::new(Event::Submit, job.owner())?;
     let facts = follower::current().map_err(|cause| verdict.cannot_decide(cause))?;
     let named = job.account().filter(|account| !account.is_empty());
     let account = match &named {
@@ -38,9 +37,9 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         let bytes = job.text_bytes();
         let earlier = if is_later_part { PARTS_BYTES.get() } else { 0 };
         PARTS_BYTES.set(earlier + bytes);
-        sender.count(bytes, &mut verdict.record);
-        nested::judge_size(sender, earlier + bytes)
-            .map_err(|objection| verdict.refuse_to(&facts, sender, objection))?;
+        verdict.record_text(sender, bytes)?;
+        nested::check_size(sender, earlier + bytes)
+            .map_err(|objection| verdict.refuse_sender(&facts, sender, objection))?;
     }
     let first_part = is_later_part.then(|| FIRST_PART.with_borrow(Clone::clone)).flatten();
     let (option, partition) = (job.class_option(), job.partition());
@@ -75,8 +74,8 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
     };
     let admission = verdict.decide(&facts, job, request)?;
     if let Some(sender) = &sender {
-        nested::judge_study(&facts, sender, (job.owner(), account), &admission)
-            .map_err(|objection| verdict.refuse_to(&facts, sender, objection))?;
+        nested::check_study(&facts, sender, (job.owner(), account), &admission)
+            .map_err(|objection| verdict.refuse_sender(&facts, sender, objection))?;
     }
     if admission.enforced().is_some_and(|class| class.sensitive) {
         verdict.record.class = admission.name().map(ToString::to_string);
@@ -88,36 +87,24 @@ pub fn judge(job: &mut JobDesc) -> Result<(), String> {
         IS_FIRST_PART_BATCH.set(job.is_batch());
     }
     let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
-    shape(job, &admission, &facts);
+    apply_class(job, &admission, &facts);
     if let Some(fitness) = admission.name().and_then(|name| facts.fitness(name)) {
-        steer(job, is_batch, fitness).map_err(|reason| {
+        unfit_nodes::avoid(job, is_batch, fitness).map_err(|reason| {
             let refusal = Refusal { class: admission.name().cloned(), reasons: vec![reason] };
             verdict.refuse_by_rule(&facts, &refusal)
         })?;
     }
-    let (id, digest) = (verdict.record.id.clone(), facts.policy().digest.clone());
-    let mut stamp = Stamp::new(
-        id.clone(),
-        digest,
-        admission.mode,
-        admission.name().cloned(),
-        admission.protections(),
-    );
-    if let Some(rules) = admission.enforced().and_then(|class| class.images.as_ref()) {
-        stamp.require_images(rules);
-    }
-    stamp.is_final = job_submit::is_last();
-    stamp.is_open_ended = is_open_ended;
-    stamp.study = admission.defaults.study.map(String::from);
+    let stamp = stamp(&verdict.record.id, &facts, &admission, is_open_ended);
     if let Err(error) = job.set_stamp(&stamp) {
         verdict.refuse(&error.to_string());
         return Err(format!("sguard: job refused: {error}.\nsguard: shorten or unset them."));
     }
-    verdict.record.submission = Some(id);
+    verdict.record.submission = Some(stamp.submission);
     verdict.admit(&facts, &admission, job.partition().as_deref())
 }
 
-/// A sensitive job's name is public as soon as the job is in the queue, so the start is too late.
+/// Without `PrivateData`, a job's name is public as soon as the job is queued. A check at the job's
+/// start would come too late.
 fn check_privacy() -> Result<(), &'static str> {
     if !job_submit::hides_jobs() {
         return Err("all users would see its name, as PrivateData in slurm.conf lacks jobs");
@@ -131,29 +118,43 @@ fn check_privacy() -> Result<(), &'static str> {
     }
 }
 
-fn shape(job: &mut JobDesc, admission: &Admission, facts: &Facts) {
+/// Gives the job its class's defaults and, if the class is enforced, its restrictions.
+fn apply_class(job: &mut JobDesc, admission: &Admission, facts: &Facts) {
     let defaults = admission.defaults;
     defaults.partition.inspect(|partition| job.set_partition(partition));
     defaults.qos.inspect(|qos| job.set_qos(qos));
     defaults.time_limit.inspect(|&limit| job.set_time_limit(limit));
-    defaults.study.inspect(|study| {
-        job.edit_admin_comment(|comment| comment.set(STUDY, [&study.to_string()]))
-    });
-    admission
-        .name()
-        .inspect(|&class| job.edit_admin_comment(|comment| comment.set(CLASS, [class])));
-    let Some((class, shape)) =
-        admission.enforced().zip(admission.name().and_then(|name| facts.shape(name)))
+    if admission.name().is_some() || defaults.study.is_some() {
+        job.edit_admin_comment(|comment| {
+            defaults.study.inspect(|study| comment.set(STUDY, [&study.to_string()]));
+            admission.name().inspect(|&class| comment.set(CLASS, [class]));
+        });
+    }
+    let Some((class, restrictions)) =
+        admission.enforced().zip(admission.name().and_then(|name| facts.restrictions(name)))
     else {
         return;
     };
-    job.require_features(&shape.features);
-    job.require_features_in_preference(&shape.features);
-    job.exclude_nodes(&shape.barred_nodes);
-    if shape.takes_whole_nodes {
+    job.require_features(&restrictions.features);
+    job.require_features_in_preference(&restrictions.features);
+    job.exclude_nodes(&restrictions.barred_nodes);
+    if restrictions.takes_whole_nodes {
         job.take_whole_nodes();
     }
     if !class.protections.mail {
         job.send_no_mail();
     }
+}
+
+fn stamp(submission: &str, facts: &Facts, admission: &Admission, is_open_ended: bool) -> Stamp {
+    let (digest, class) = (facts.policy().digest.clone(), admission.name().cloned());
+    let mut stamp =
+        Stamp::new(submission.into(), digest, admission.mode, class, admission.protections());
+    if let Some(rules) = admission.enforced().and_then(|class| class.images.as_ref()) {
+        stamp.require_images(rules);
+    }
+    stamp.is_final = job_submit::is_last();
+    stamp.is_open_ended = is_open_ended;
+    stamp.study = admission.defaults.study.map(String::from);
+    stamp
 }

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::event::SentText;
+use sguard_audit::{Action, Event, Outcome, Record, Spool};
 use sguard_policy::{Admission, Owner, Reason, Refusal, Request, decide};
 use sguard_policy_file::snapshot::PLUGIN_SPOOL;
 use sguard_slurm_plugin::{JobDesc, log_error};
@@ -11,30 +12,39 @@ use sguard_state::paths::SPOOL_DIR;
 use sguard_types::text::{listed, printable, quoted};
 use sguard_types::{Mode, host_list};
 
-use crate::facts::Facts;
+use crate::facts::{Facts, MOST_NODES};
 use crate::nested::Objection;
 use crate::sender::Sender;
 
-/// A longer list of required nodes is left to the check at the start, which holds no locks.
-pub const MOST_NODES: usize = 1024;
-
 static SPOOL: LazyLock<Spool> = LazyLock::new(|| Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL));
 
-/// Each error that it gives is the message for the user.
+/// `Event::Submit` or `Event::Modify`.
+type EventKind = fn(Option<SentText>) -> Event;
+
+/// The audit record of one request, while it is being decided. Each `String` that a method returns
+/// is the message for the user.
 pub struct Verdict {
     pub record: Record,
+    event: EventKind,
     by_uid: u32,
 }
 
 impl Verdict {
-    pub fn new(action: Action, by_uid: u32) -> Result<Self, String> {
-        let mut record = Record::new(action, Outcome::Failure, String::new())
-            .map_err(|error| our_fault(&error.to_string()))?;
+    pub fn new(event: EventKind, by_uid: u32) -> Result<Self, String> {
+        let mut record = Record::new(event(None), Outcome::Failure, String::new())
+            .map_err(|error| internal_error(&error.to_string()))?;
         record.uid = Some(by_uid.to_string());
-        Ok(Self { record, by_uid })
+        Ok(Self { record, event, by_uid })
     }
 
-    /// Completes `request` with what a new job and a change have alike. A refusal is recorded.
+    /// Notes in the record how much text came from a user who has a sensitive job.
+    pub fn record_text(&mut self, sender: &Sender, bytes: usize) -> Result<(), String> {
+        let event = (self.event)(Some(sender.sent_text(bytes)));
+        self.record.set_event(event).map_err(|error| self.cannot_decide(&error.to_string()))
+    }
+
+    /// Adds the fields that a submission and a change have in common, and decides. Records a
+    /// refusal.
     pub fn decide<'f>(
         &mut self,
         facts: &'f Facts,
@@ -70,26 +80,28 @@ impl Verdict {
         refusal.message(facts.policy().contact.as_deref())
     }
 
-    pub fn refuse_to(&mut self, facts: &Facts, sender: &Sender, objection: Objection) -> String {
+    pub fn refuse_sender(
+        &mut self,
+        facts: &Facts,
+        sender: &Sender,
+        objection: Objection,
+    ) -> String {
         let Objection { problem, remedy } = objection;
         self.name_user(facts);
         self.record.class = Some(sender.job.class.to_string());
         self.record.rules = vec![sender.rule()];
         self.refuse(&problem);
-        let what = if self.record.action == Action::Submit { "job" } else { "change" };
+        let what = if self.record.action() == Action::Submit { "job" } else { "change" };
         let help = facts.policy().contact.as_ref().map(|contact| format!(" Help: {contact}"));
         format!("sguard: {what} refused: {problem}.\nsguard: {remedy}.{}", help.unwrap_or_default())
     }
 
-    /// Records a change that no rule is about, for the sake of its count.
-    pub fn admit_unjudged(mut self, facts: &Facts, sender: &Sender) -> Result<(), String> {
+    /// Admits a change that no rule checks, and records how much text it had.
+    pub fn admit_without_rules(mut self, facts: &Facts, sender: &Sender) -> Result<(), String> {
         self.name_user(facts);
         (self.record.outcome, self.record.message) = (Outcome::Success, "admitted".into());
         let class = facts.policy().classes.get(&sender.job.class);
-        match self.append() || !facts.policy().audit.when_full.refuses(class, Mode::Enforce) {
-            true => Ok(()),
-            false => Err(our_fault("the audit log cannot be written")),
-        }
+        self.finish(facts.policy().audit.when_full.refuses(class, Mode::Enforce))
     }
 
     pub fn name_user(&mut self, facts: &Facts) {
@@ -106,7 +118,7 @@ impl Verdict {
         self.record.class = admission.name().map(ToString::to_string);
         let needs_record =
             facts.policy().audit.when_full.refuses(admission.enforced(), admission.mode);
-        if needs_record && facts.is_log_full() && self.record.action == Action::Submit {
+        if needs_record && facts.is_log_full() && self.record.action() == Action::Submit {
             return Err(self.cannot_decide("the audit log cannot be written: its disk is full"));
         }
         self.record.outcome = Outcome::Success;
@@ -122,9 +134,14 @@ impl Verdict {
             let ids = listed(admission.permits.iter().map(|permit| &permit.id));
             self.record.message += &format!(", under grant {ids}");
         }
+        self.finish(needs_record)
+    }
+
+    /// Writes the record of an admission. If that fails, a job that needs a record is refused.
+    fn finish(self, needs_record: bool) -> Result<(), String> {
         match self.append() || !needs_record {
             true => Ok(()),
-            false => Err(our_fault("the audit log cannot be written")),
+            false => Err(internal_error("the audit log cannot be written")),
         }
     }
 
@@ -135,7 +152,7 @@ impl Verdict {
 
     pub fn cannot_decide(&mut self, cause: &str) -> String {
         self.refuse(cause);
-        our_fault(cause)
+        internal_error(cause)
     }
 
     fn append(&self) -> bool {
@@ -144,7 +161,7 @@ impl Verdict {
     }
 }
 
-fn our_fault(cause: &str) -> String {
+fn internal_error(cause: &str) -> String {
     format!(
         "sguard: job refused: {cause}. This is not a fault in your job.\n\
          sguard: ask your admin to run `sguard doctor` on the controller."

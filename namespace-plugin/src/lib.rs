@@ -1,7 +1,7 @@
 //! `job_container_sguard.so`: has slurmd write the files of `sbcast` and `srun --bcast` inside the
 //! job's view. So they land in a store or in the job's own `/tmp`, or are refused.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 use std::io;
 

@@ -1,7 +1,7 @@
 //! `spank_sguard.so`: offers `--data-class`, and lets a task run only in the view that the prolog
 //! made for its job.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 mod console;
 mod images;

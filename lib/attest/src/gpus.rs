@@ -11,7 +11,7 @@ use sguard_slurm_config::SlurmConf;
 pub type Gpus = Result<Option<Description>, String>;
 
 pub fn read_gpus(node: &Node, conf: &SlurmConf, settings: &HealthSettings) -> Gpus {
-    // Those of another make are there too, and cannot be read.
+    // GPUs of another vendor count as present but unreadable, if slurm.conf lists them.
     if !has_nvidia() && conf.gpus_of(node.name()).unwrap_or(0) == 0 {
         return Ok(None);
     }

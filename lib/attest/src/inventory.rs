@@ -2,44 +2,44 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::io;
 use std::path::Path;
-use std::{fmt, io};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::event::{Inventory, InventoryStep, PartChange};
+use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_slurm::Node;
 use sguard_state::files::{self, Replace};
+use sguard_state::format;
 use sguard_state::paths::INVENTORY;
-use sguard_sys::fs::{failed, if_present};
-use sguard_types::text::printable;
+use sguard_types::text::{counted, printable};
 
-use crate::{Gpus, text};
+use crate::{Gpus, kernel_file};
 
 const GPU: &str = "gpu ";
-/// In a record's message. Its details have all.
+/// How many changes an audit record's message names. The record's details have all of them.
 const MOST_NAMED: usize = 6;
 
-/// Such as `kernel`, or `gpu 0000:3b:00 serial`, with what is there.
+/// Each part's value by its name, such as `kernel` or `gpu 0000:3b:00 serial`.
 pub type Parts = BTreeMap<String, String>;
 
-/// What the node has now.
+/// The parts that the node has at this moment.
 pub struct Reading {
     pub parts: Parts,
-    /// Why the GPUs are left out.
+    /// Why the GPUs could not be read, and so are missing from `parts`.
     pub unread: Option<String>,
 }
 
 impl Reading {
     pub fn take(gpus: &Gpus) -> Self {
         let firmware = |names: &[&str]| {
-            let values = names.iter().map(|name| text(format!("/sys/class/dmi/id/{name}")));
+            let values = names.iter().map(|name| kernel_file(format!("/sys/class/dmi/id/{name}")));
             Vec::from_iter(values).join(" ")
         };
         let mut parts = vec![
-            ("kernel".into(), text("/proc/sys/kernel/osrelease")),
-            ("kernel build".into(), text("/proc/sys/kernel/version")),
+            ("kernel".into(), kernel_file("/proc/sys/kernel/osrelease")),
+            ("kernel build".into(), kernel_file("/proc/sys/kernel/version")),
             ("firmware".into(), firmware(&["bios_vendor", "bios_version", "bios_date"])),
             ("machine".into(), firmware(&["sys_vendor", "product_name", "product_serial"])),
             ("board".into(), firmware(&["board_name", "board_serial"])),
@@ -64,86 +64,67 @@ impl Reading {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
-    pub part: String,
-    pub was: Option<String>,
-    pub is: Option<String>,
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [was, is] = [&self.was, &self.is].map(|it| it.as_deref().unwrap_or("absent"));
-        write!(f, "{} was {was}, and is {is}", self.part)
-    }
-}
-
+/// The parts that an admin has approved for this node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Baseline {
-    version: u32,
     pub recorded_at: Timestamp,
     pub parts: Parts,
-    /// As the audit log has them.
-    pub changes: Vec<Change>,
+    /// The differences from `parts` that were last written to the audit log.
+    pub changes: Vec<PartChange>,
 }
 
 impl Baseline {
-    const VERSION: u32 = 1;
-
     pub fn new(parts: Parts) -> Self {
-        Self { version: Self::VERSION, recorded_at: Timestamp::now(), parts, changes: Vec::new() }
+        Self { recorded_at: Timestamp::now(), parts, changes: Vec::new() }
     }
 
-    /// The daemon and the command each hold this from `read` to `save`.
+    /// The daemon and `sguard inventory` each hold this lock from `read` to `save`.
     pub fn lock() -> io::Result<File> {
         let file = files::open_or_create(&Path::new(INVENTORY).with_extension("lock"))?;
         file.lock().map(|()| file)
     }
 
     pub fn read() -> io::Result<Option<Self>> {
-        let read = || match serde_json::from_slice(&files::read(INVENTORY)?)? {
-            found @ Self { version: Self::VERSION, .. } => Ok(found),
-            _ => Err(io::Error::other("it is of a later release; update sguard")),
-        };
-        if_present(read()).map_err(failed("read", Path::new(INVENTORY)))
+        Ok(format::INVENTORY.read(INVENTORY)?)
     }
 
     pub fn save(&self) -> io::Result<()> {
-        Replace { durable: true, owner: None }
-            .write(Path::new(INVENTORY), &serde_json::to_vec(self)?)
+        format::INVENTORY.write(INVENTORY, self, Replace { durable: true, owner: None })
     }
 
-    /// GPUs that cannot be read stay as they were last seen.
-    pub fn compare(&self, now: &Reading) -> Vec<Change> {
-        let names = BTreeSet::from_iter(self.parts.keys().chain(now.parts.keys()));
+    /// All differences from the baseline. GPUs that cannot be read keep their last known state.
+    pub fn compare(&self, now: &Reading) -> Vec<PartChange> {
         let known = self.changes.iter().map(|change| &change.part);
-        let names = names.into_iter().chain(known).collect::<BTreeSet<_>>();
+        let names = BTreeSet::from_iter(self.parts.keys().chain(now.parts.keys()).chain(known));
         let change = |part: &String| {
             if now.unread.is_some() && part.starts_with(GPU) {
                 return self.changes.iter().find(|known| known.part == *part).cloned();
             }
             let (was, is) = (self.parts.get(part).cloned(), now.parts.get(part).cloned());
-            (was != is).then(|| Change { part: part.clone(), was, is })
+            (was != is).then(|| PartChange { part: part.clone(), was, is })
         };
         names.into_iter().filter_map(change).collect()
     }
 
-    /// Records what has changed since the last look.
+    /// Writes an audit record and saves the baseline, if the differences are not the recorded ones.
     pub fn follow(&mut self, now: &Reading, node: &Node) -> io::Result<()> {
         let changes = self.compare(now);
         if changes == self.changes {
             return Ok(());
         }
-        let (outcome, event, message) = match changes.len() {
-            0 => (Outcome::Success, "restored", format!("{node} is as in its baseline again")),
-            count => {
-                let named = Vec::from_iter(changes.iter().take(MOST_NAMED).map(Change::to_string));
-                let message = format!("{node} has {count} change(s): {}", named.join("; "));
-                (Outcome::Failure, "change", message)
-            }
+        let (step, message) = if changes.is_empty() {
+            let step = InventoryStep::Restored { changes: Vec::new() };
+            (step, format!("{node} matches its baseline again"))
+        } else {
+            let named = Vec::from_iter(changes.iter().take(MOST_NAMED).map(PartChange::to_string));
+            let (count, named) = (counted(changes.len(), "change"), named.join("; "));
+            (
+                InventoryStep::Change { changes: changes.clone() },
+                format!("{node} has {count}: {named}"),
+            )
         };
-        let mut record = Record::new(Action::Inventory, outcome, message)?;
-        record.details = Some(json!({ "event": event, "node": node.name(), "changes": changes }));
+        let event = Event::Inventory(Inventory { node: node.to_string(), step });
+        let record = Record::new(event, Outcome::of(changes.is_empty()), message)?;
         Spool::of_root().append_durably(&record)?;
         self.changes = changes;
         self.save()
@@ -158,18 +139,25 @@ mod tests {
         pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
     }
 
-    #[test]
-    fn a_driver_that_does_not_answer_neither_makes_a_change_nor_hides_one() {
-        let mut baseline = Baseline::new(parts(&[("kernel", "6.1"), ("gpu a uuid", "1")]));
-        let blind =
-            Reading { parts: parts(&[("kernel", "6.1")]), unread: Some("no driver".into()) };
-        assert_eq!(baseline.compare(&blind), []);
+    fn baseline() -> Baseline {
+        Baseline::new(parts(&[("kernel", "6.1"), ("gpu a uuid", "1")]))
+    }
 
-        let moved =
-            Reading { parts: parts(&[("kernel", "6.1"), ("gpu b uuid", "1")]), unread: None };
-        baseline.changes = baseline.compare(&moved);
+    fn without_driver() -> Reading {
+        Reading { parts: parts(&[("kernel", "6.1")]), unread: Some("no driver".into()) }
+    }
+
+    #[test]
+    fn a_driver_that_does_not_answer_is_not_a_change() {
+        assert_eq!(baseline().compare(&without_driver()), []);
+    }
+
+    #[test]
+    fn a_driver_that_does_not_answer_does_not_hide_a_change() {
+        let (mut baseline, parts) = (baseline(), parts(&[("kernel", "6.1"), ("gpu b uuid", "1")]));
+        baseline.changes = baseline.compare(&Reading { parts, unread: None });
         assert_eq!(
-            Vec::from_iter(baseline.compare(&blind).iter().map(Change::to_string)),
+            Vec::from_iter(baseline.compare(&without_driver()).iter().map(PartChange::to_string)),
             ["gpu a uuid was 1, and is absent", "gpu b uuid was absent, and is 1"]
         );
     }

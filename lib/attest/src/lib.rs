@@ -1,16 +1,19 @@
-//! What a node is: the requirements that it meets, the parts that it has, and what its TPM says of its boot.
+//! Checks a node itself: the requirements that it meets, its hardware and firmware, and the TPM's
+//! record of its boot.
 
 #![forbid(unsafe_code)]
 
+mod error;
 mod gpus;
 pub mod inventory;
 pub mod posture;
 pub mod tpm;
 pub mod verdicts;
 
+pub use crate::error::Error;
 pub use crate::gpus::{Gpus, read_gpus};
 
-/// A file of the kernel's; empty if it is not there.
-fn text(file: impl AsRef<std::path::Path>) -> String {
+/// The trimmed text of a file in /proc or /sys. It is empty if the file cannot be read.
+fn kernel_file(file: impl AsRef<std::path::Path>) -> String {
     std::fs::read_to_string(file).unwrap_or_default().trim().to_owned()
 }

@@ -1,11 +1,10 @@
 //! Measures a node against the requirements, and tells the controller.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
-use std::{fs, io};
 
-use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::{Event, Outcome, Record, Spool, event};
 use sguard_gpu::description::{Description, Device};
 use sguard_policy::{Policy, PostureSettings};
 use sguard_slurm::Node;
@@ -13,11 +12,12 @@ use sguard_sys::{disks, swap};
 use sguard_types::text::{printable, quoted};
 use sguard_types::{Requirement, Requirements};
 
-use crate::{Gpus, text};
+use crate::{Error, Gpus, kernel_file};
 
-/// UEFI's own variables end in this.
+/// The GUID that ends the name of each variable that UEFI itself defines.
 const UEFI: &str = "8be4df61-93ca-11d2-aa0d-00e098032b8c";
 
+/// The requirements that a node meets, and those that it does not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Posture {
     pub meets: Requirements,
@@ -26,7 +26,8 @@ pub struct Posture {
 }
 
 impl Posture {
-    /// `gpus` is called only if `wanted` is about them. Attestation is not the node's to judge.
+    /// Calls `gpus` only if a wanted requirement is about GPUs. Skips `attested`, which only the
+    /// controller can decide.
     pub fn measure(
         wanted: &Requirements,
         settings: &PostureSettings,
@@ -35,13 +36,13 @@ impl Posture {
         let gpus = if wanted.iter().any(|it| it.is_about_gpus()) { gpus() } else { Ok(None) };
         let mut posture = Self::default();
         for &requirement in wanted.iter().filter(|&&it| it != Requirement::Attested) {
-            let shortfall = match (&gpus, requirement.is_about_gpus()) {
-                (_, false) => of_host(requirement, Path::new("/")),
+            let failure = match (&gpus, requirement.is_about_gpus()) {
+                (_, false) => host_failure(requirement, Path::new("/")),
                 (Ok(None), _) => None,
-                (Ok(Some(found)), _) => of_gpus(requirement, found, settings),
+                (Ok(Some(found)), _) => gpu_failure(requirement, found, settings),
                 (Err(cause), _) => Some(format!("its GPUs cannot be read: {cause}")),
             };
-            match shortfall {
+            match failure {
                 None => drop(posture.meets.insert(requirement)),
                 Some(cause) => drop(posture.lacks.insert(requirement, printable(&cause, 300))),
             }
@@ -49,7 +50,7 @@ impl Posture {
         posture
     }
 
-    /// Against all that any class requires.
+    /// Measures every requirement that any class has.
     pub fn under(policy: &Policy, gpus: impl FnOnce() -> Gpus) -> Self {
         Self::measure(&policy.requirements(), &policy.posture, gpus)
     }
@@ -62,23 +63,23 @@ impl Posture {
         }
     }
 
-    /// Tells slurmctld and, if that was news, the audit log. Gives whether it was.
-    pub fn report(&self, node: &Node) -> io::Result<bool> {
-        let lacks = self.lacks.keys().copied().collect();
-        let is_news = node.report(&self.meets, &lacks).map_err(io::Error::other)?;
-        if is_news {
-            let outcome = if lacks.is_empty() { Outcome::Success } else { Outcome::Failure };
-            let mut record =
-                Record::new(Action::Posture, outcome, format!("{node} {}", self.summary()))?;
-            record.details =
-                Some(json!({ "node": node.name(), "meets": self.meets, "lacks": self.lacks }));
-            Spool::of_root().append(&record)?;
+    /// Writes the posture in the node's Comment. If that changes the Comment, it also writes an
+    /// audit record, and returns true.
+    pub fn report(&self, node: &Node) -> Result<bool, Error> {
+        let has_changed = node.report(&self.meets, &self.lacks.keys().copied().collect())?;
+        if has_changed {
+            let Self { meets, lacks } = self.clone();
+            let (outcome, message) =
+                (Outcome::of(lacks.is_empty()), format!("{node} {}", self.summary()));
+            let event = Event::Posture(event::Posture { node: node.to_string(), meets, lacks });
+            Spool::of_root().append(&Record::new(event, outcome, message)?)?;
         }
-        Ok(is_news)
+        Ok(has_changed)
     }
 }
 
-fn of_host(requirement: Requirement, root: &Path) -> Option<String> {
+/// Why the host does not meet the requirement, or `None` if it does.
+fn host_failure(requirement: Requirement, root: &Path) -> Option<String> {
     let unless = |holds: bool, cause: &str| (!holds).then(|| cause.to_owned());
     match requirement {
         Requirement::SecureBoot => {
@@ -95,12 +96,12 @@ fn of_host(requirement: Requirement, root: &Path) -> Option<String> {
             }
         }
         Requirement::Lockdown => {
-            let modes = text(root.join("sys/kernel/security/lockdown"));
+            let modes = kernel_file(root.join("sys/kernel/security/lockdown"));
             let is_on = ["[integrity]", "[confidentiality]"].iter().any(|it| modes.contains(it));
             unless(is_on, "the kernel is not locked down")
         }
         Requirement::Fips => unless(
-            text(root.join("proc/sys/crypto/fips_enabled")) == "1",
+            kernel_file(root.join("proc/sys/crypto/fips_enabled")) == "1",
             "the kernel is not in FIPS mode",
         ),
         Requirement::EncryptedSwap => swap::check().err().map(|error| error.to_string()),
@@ -109,7 +110,8 @@ fn of_host(requirement: Requirement, root: &Path) -> Option<String> {
     }
 }
 
-fn of_gpus(
+/// Why the GPUs do not meet the requirement, or `None` if they do.
+fn gpu_failure(
     requirement: Requirement,
     found: &Description,
     approved: &PostureSettings,
@@ -136,16 +138,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_kernels_word_for_on_counts() {
+    fn a_setting_counts_only_if_the_kernel_shows_it_as_on() {
         use Requirement::{Fips, Lockdown, SecureBoot};
         let root = tempfile::tempdir().unwrap();
         let meets_with = |requirement, file: &str, content: &str| {
             let file = root.path().join(file);
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, content).unwrap();
-            of_host(requirement, root.path()).is_none()
+            host_failure(requirement, root.path()).is_none()
         };
-        assert!([Fips, Lockdown, SecureBoot].iter().all(|&it| of_host(it, root.path()).is_some()));
+        assert!(
+            [Fips, Lockdown, SecureBoot].iter().all(|&it| host_failure(it, root.path()).is_some())
+        );
         let variable = |name| format!("sys/firmware/efi/efivars/{name}-{UEFI}");
         assert!(!meets_with(SecureBoot, &variable("SecureBoot"), "\x01\0\0\0\0"));
         assert!(meets_with(SecureBoot, &variable("SecureBoot"), "\x06\0\0\0\x01"));
@@ -159,14 +163,16 @@ mod tests {
     }
 
     #[test]
-    fn a_node_without_gpus_meets_what_is_about_them_and_one_that_cannot_read_them_does_not() {
-        let (wanted, settings) =
-            ([Requirement::Ecc, Requirement::Attested].into(), Default::default());
-        assert_eq!(
-            Posture::measure(&wanted, &settings, || Ok(None)).meets,
-            [Requirement::Ecc].into()
-        );
-        let blind = Posture::measure(&wanted, &settings, || Err("no driver".into()));
-        assert_eq!(blind.summary(), "does not meet \"ecc\" (its GPUs cannot be read: no driver)");
+    fn a_node_without_gpus_meets_the_requirements_on_gpus() {
+        let wanted = [Requirement::Ecc, Requirement::Attested].into();
+        let posture = Posture::measure(&wanted, &Default::default(), || Ok(None));
+        assert_eq!(posture.meets, [Requirement::Ecc].into());
+    }
+
+    #[test]
+    fn a_node_that_cannot_read_its_gpus_does_not_meet_them() {
+        let wanted = [Requirement::Ecc, Requirement::Attested].into();
+        let posture = Posture::measure(&wanted, &Default::default(), || Err("no driver".into()));
+        assert_eq!(posture.summary(), "does not meet \"ecc\" (its GPUs cannot be read: no driver)");
     }
 }

@@ -1,4 +1,5 @@
-//! The verifier's last verdict on each node. `sguard-controld` writes it, where a backup finds it too.
+//! The verifier's latest verdict on each node. `sguard-controld` keeps the file in
+//! StateSaveLocation, so that a backup controller finds it too.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,11 +10,14 @@ use serde::{Deserialize, Serialize};
 use sguard_policy::AttestationSettings;
 use sguard_slurm::NodeReport;
 use sguard_slurm_config::SlurmConf;
-use sguard_state::files::{self, Replace};
+use sguard_state::files::Replace;
+use sguard_state::format::{ATTESTATION_VERDICTS, DecodeError, ReadError};
 use sguard_state::paths;
-use sguard_sys::fs::{failed, if_present};
 use sguard_types::{Postures, Requirement, SiteCommand};
 
+use crate::Error;
+
+/// The result of one run of the verifier.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
     /// When the verifier was started.
@@ -22,10 +26,10 @@ pub struct Verdict {
     pub failure: Option<String>,
 }
 
+/// The latest verdict on each node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdicts {
-    version: u32,
-    /// Another verifier's count for nothing.
+    /// The verifier that gave these verdicts.
     pub command: SiteCommand,
     pub nodes: BTreeMap<String, Verdict>,
 }
@@ -35,24 +39,24 @@ pub fn file(conf: &SlurmConf) -> PathBuf {
 }
 
 impl Verdicts {
-    const VERSION: u32 = 1;
-
     pub fn none(settings: &AttestationSettings) -> Self {
-        Self { version: Self::VERSION, command: settings.command.clone(), nodes: BTreeMap::new() }
+        Self { command: settings.command.clone(), nodes: BTreeMap::new() }
     }
 
+    /// Verdicts from a later release, or from another verifier, count as none.
     pub fn read(conf: &SlurmConf, settings: &AttestationSettings) -> io::Result<Self> {
-        let (file, none) = (file(conf), Self::none(settings));
-        let read = || Ok(serde_json::from_slice::<Self>(&files::read(&file)?)?);
-        let found = if_present(read()).map_err(failed("read", &file))?;
+        let found: Option<Self> = match ATTESTATION_VERDICTS.read(file(conf)) {
+            Err(ReadError::Content { cause: DecodeError::Version(_), .. }) => None,
+            found => found?,
+        };
         Ok(found
-            .filter(|it| (it.version, &it.command) == (none.version, &none.command))
-            .unwrap_or(none))
+            .filter(|it| it.command == settings.command)
+            .unwrap_or_else(|| Self::none(settings)))
     }
 
     pub fn save(&self, conf: &SlurmConf, slurm_uid: u32) -> io::Result<()> {
-        Replace { durable: true, owner: Some(slurm_uid) }
-            .write(&file(conf), &serde_json::to_vec(self)?)
+        let how = Replace { durable: true, owner: Some(slurm_uid) };
+        ATTESTATION_VERDICTS.write(file(conf), self, how)
     }
 
     pub fn has_passed(
@@ -66,7 +70,7 @@ impl Verdicts {
     }
 }
 
-/// What each node says that it meets, with the verifier's word added.
+/// What each node says that it meets, plus `attested` for the nodes that the verifier has passed.
 pub fn postures(
     reports: BTreeMap<String, NodeReport>,
     attested: Option<(&Verdicts, &AttestationSettings)>,
@@ -86,10 +90,11 @@ pub fn postures(
 pub fn postures_now(
     nodes: &[String],
     settings: Option<&AttestationSettings>,
-) -> io::Result<Postures> {
-    let read = |settings| Verdicts::read(&SlurmConf::here().map_err(io::Error::other)?, settings);
-    let (verdicts, reports) = (settings.map(read).transpose()?, NodeReport::of(nodes));
-    let mut found = postures(reports.map_err(io::Error::other)?, verdicts.as_ref().zip(settings));
+) -> Result<Postures, Error> {
+    let conf =
+        settings.map(|_| SlurmConf::here()).transpose().map_err(sguard_slurm::Error::from)?;
+    let verdicts = conf.zip(settings).map(|(conf, it)| Verdicts::read(&conf, it)).transpose()?;
+    let mut found = postures(NodeReport::of(nodes)?, verdicts.as_ref().zip(settings));
     nodes.iter().for_each(|node| _ = found.entry(node.clone()).or_default());
     Ok(found)
 }

@@ -1,4 +1,5 @@
-//! The few calls of the CUDA driver API that it takes to own a GPU's memory and run a kernel on it.
+//! The calls of the CUDA driver API that are needed to allocate a GPU's memory and run a kernel on
+//! it.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ops::Range;
@@ -14,8 +15,8 @@ const LARGEST_BLOCK: usize = 1 << 30;
 pub(crate) const SMALLEST_BLOCK: usize = 64 << 10;
 const WORD: usize = size_of::<u32>();
 
-/// Calls `$name` in `$library` with the given C types, and turns its status into a `Result`.
-/// The caller's `unsafe` block vouches for the types and the arguments.
+/// Calls `$name` in `$library` with the given C types, and turns its status into a `Result`. The
+/// caller's `unsafe` block must show that the types and the arguments are right.
 macro_rules! call {
     ($library:expr, $name:literal $(, $argument:expr => $type:ty)*) => {
         ($library.get::<unsafe extern "C" fn($($type),*) -> c_int>($name))
@@ -29,7 +30,8 @@ macro_rules! call {
 
 /// The first GPU that CUDA shows, with its primary context current in this thread.
 ///
-/// It is meant for a process of its own: the driver releases the context and the memory on exit.
+/// Use it in a process of its own: the context and the memory are released only when the process
+/// exits.
 pub struct Device {
     library: &'static Library,
     ordinal: c_int,
@@ -37,14 +39,14 @@ pub struct Device {
     _not_send: std::marker::PhantomData<*const ()>,
 }
 
-/// By the numbers of cuda.h.
+/// Properties of a device, with their numbers in cuda.h.
 #[derive(Clone, Copy)]
 pub enum Attribute {
     Multiprocessors = 16,
     MemoryKilohertz = 36,
     MemoryBusBits = 37,
     SharedBytesOfMultiprocessor = 81,
-    /// The most that a kernel can be allowed.
+    /// The most shared memory that one block of a kernel can be allowed.
     SharedBytesOfBlock = 97,
 }
 
@@ -77,7 +79,8 @@ impl Block {
 
 /// Loads the driver's library without touching a GPU. It is never unloaded, as it starts threads.
 pub fn load() -> Result<&'static Library, Error> {
-    // SAFETY: the driver's initialisers ask nothing of the process that loads it.
+    // SAFETY: the driver's initialisers have no preconditions, and its finalisers never run early,
+    // because the library is leaked.
     let library = unsafe { Library::new("libcuda.so.1") }.map_err(|error| {
         Error::Library(std::error::Error::source(&error).unwrap_or(&error).to_string())
     })?;
@@ -98,7 +101,7 @@ impl Device {
         Ok(Self { library, ordinal, _not_send: std::marker::PhantomData })
     }
 
-    /// Spelled as NVML spells it.
+    /// The UUID, in the form that NVML uses.
     pub fn uuid(&self) -> Result<String, Error> {
         let mut bytes = [0_u8; 16];
         // SAFETY: the types are those of cuda.h, where a CUuuid is 16 bytes.
@@ -136,7 +139,7 @@ impl Device {
         Ok(Block { address, words: bytes / WORD })
     }
 
-    /// Allocates ever smaller blocks until none is left, and holds them all.
+    /// Allocates smaller and smaller blocks, until no memory is left.
     pub fn allocate_all(&self) -> Result<Vec<Block>, Error> {
         let (mut blocks, mut size) = (Vec::new(), LARGEST_BLOCK);
         while size >= SMALLEST_BLOCK {
@@ -174,13 +177,14 @@ impl Device {
         names: [&CStr; N],
     ) -> Result<[Kernel; N], Error> {
         let (text, mut module) = (format!("{ptx}\0"), ptr::null_mut());
-        // SAFETY: the types are those of cuda.h, the text ends in NUL, and the other is a live local.
+        // SAFETY: the types are those of cuda.h, `text` ends in NUL, and `module` is a live local.
         unsafe {
             call!(self.library, "cuModuleLoadData", &raw mut module => *mut *mut c_void, text.as_ptr() => *const u8)
         }?;
         let mut kernels = names.map(|_| Kernel(ptr::null_mut()));
         for (Kernel(found), name) in kernels.iter_mut().zip(names) {
-            // SAFETY: likewise, and the module is the one that was loaded just now.
+            // SAFETY: the types are those of cuda.h, `found` is writable, `module` was loaded
+            // above, and `name` ends in NUL.
             unsafe {
                 call!(self.library, "cuModuleGetFunction", found => *mut *mut c_void, module => *mut c_void, name.as_ptr() => *const c_char)
             }?;
@@ -195,7 +199,8 @@ impl Device {
         }
     }
 
-    /// Returns at once; a `read` waits for the kernel. Every one of ours takes `N` words of 64 bits.
+    /// Returns at once; a later `read` waits for the kernel. `N` must be the number of the kernel's
+    /// parameters, which all have 64 bits.
     pub(crate) fn launch<const N: usize>(
         &self,
         kernel: &Kernel,

@@ -1,19 +1,20 @@
-//! What the GPUs are and how they are set, as opposed to how they fare.
+//! The GPUs' models, versions and settings. Their health is in `readings`.
 
 use serde::{Deserialize, Serialize};
 
 use crate::nvml::{Driver, if_supported};
 use crate::{Error, raw, readings};
 
+/// The driver and the GPUs of one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
     pub driver: String,
-    /// Confidential computing is on, in earnest: not simulated, and not open to debuggers.
+    /// Confidential computing is on in production mode: not simulated, and closed to debuggers.
     pub is_confidential: bool,
     pub devices: Vec<Device>,
 }
 
-/// Text is empty for what a model does not tell.
+/// One GPU. A text is empty if the model does not report it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {
     pub pci: String,

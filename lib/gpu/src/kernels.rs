@@ -10,11 +10,11 @@ use crate::cuda::{Attribute, Block, Device, Kernel, SMALLEST_BLOCK};
 
 pub const PTX: &str = include_str!("kernels.ptx");
 pub const THREADS: u32 = 256;
-/// What a block of `count_equal` reads at a time.
+/// The bytes that one block of `count_equal` reads at a time.
 pub const TILE_BYTES: u64 = 16 << 10;
-/// Enough threads to fill a multiprocessor.
+/// Blocks for each multiprocessor: enough to keep it busy.
 const BLOCKS_EACH: u32 = 8;
-/// Nothing lets us choose a block's multiprocessor, so a launch can miss one.
+/// CUDA chooses each block's multiprocessor, so one launch can miss a multiprocessor.
 const MOST_LAUNCHES: usize = 32;
 
 pub(crate) struct Kernels<'d> {
@@ -22,7 +22,7 @@ pub(crate) struct Kernels<'d> {
     count_equal: Kernel,
     wipe_shared: Kernel,
     multiprocessors: u32,
-    /// Where the threads report.
+    /// Device memory in which each thread leaves its result.
     slots: Block,
 }
 
@@ -34,11 +34,12 @@ impl<'d> Kernels<'d> {
         let slot_bytes = (multiprocessors * BLOCKS_EACH * THREADS * 4) as usize;
         let slots = device.allocate(slot_bytes.next_multiple_of(SMALLEST_BLOCK))?;
         let kernels = Self { device, count_equal, wipe_shared, multiprocessors, slots };
-        // A first launch needs memory of its own, and later there is none.
+        // The first launch allocates memory of its own, so it must come before the wipe takes all
+        // memory.
         kernels.count_in(&[(kernels.slots.address(), 0)]).map(|_| kernels)
     }
 
-    /// How many bytes of `blocks` lie in words of 8 that are zero.
+    /// How many bytes of `blocks` are in 8-byte words that are zero.
     pub fn zero_bytes(&self, blocks: &[Block]) -> Result<u64, Error> {
         self.count_in(&Vec::from_iter(blocks.iter().map(|block| (block.address(), block.bytes()))))
     }
@@ -53,7 +54,8 @@ impl<'d> Kernels<'d> {
         Ok(8 * self.read_slots()?.into_iter().map(u64::from).sum::<u64>())
     }
 
-    /// Each block asks for all the shared memory that one can have, and so has it to itself.
+    /// Each block asks for the most shared memory that a block can have, so that no other block
+    /// shares its multiprocessor.
     pub fn wipe_shared(&self, pattern: u32) -> Result<SharedWiped, Error> {
         let bytes = self.device.attribute(Attribute::SharedBytesOfBlock)?;
         self.device.allow_shared_memory(&self.wipe_shared, bytes)?;
@@ -86,7 +88,8 @@ impl<'d> Kernels<'d> {
         Err(Error::SharedCoverage { reached: reached.len(), total: self.multiprocessors })
     }
 
-    /// The slots may have held the job's data too. Gives their size, and how much of it is zero.
+    /// Wipes the slots, which may have held the job's data too. Returns their size, and how many of
+    /// their bytes are zero.
     pub fn wipe_slots(self) -> Result<(u64, u64), Error> {
         self.clear_slots()?;
         let zeros = self.read_slots()?.into_iter().filter(|&word| word == 0).count();
@@ -98,7 +101,7 @@ impl<'d> Kernels<'d> {
     }
 
     fn read_slots(&self) -> Result<Vec<u32>, Error> {
-        // A copy that silently does nothing must not leave a value standing that passes.
+        // If the copy silently does nothing, these values fail every check.
         let mut words = vec![u32::MAX; self.slots.words()];
         self.device.read(&self.slots, 0, &mut words).map(|()| words)
     }

@@ -1,6 +1,8 @@
-//! NVIDIA GPUs. Both driver libraries are loaded at run time, so a node without them works.
+//! Reads NVIDIA GPUs through NVML, and wipes them through CUDA. Both libraries are loaded at run
+//! time, so sguard also works on a node without them.
 //!
-//! Any call into the driver can block for good. [`worker`] isolates them and sets a deadline.
+//! Any call into the driver can block forever. [`worker`] makes the calls in a child process, with
+//! a deadline.
 
 #![deny(unsafe_code)]
 
@@ -13,12 +15,14 @@ pub mod nvml;
 mod raw;
 mod readings;
 pub mod session;
+mod task;
 mod wipe;
 pub mod worker;
 
 pub use sguard_types::Wiped;
 pub use wipe::wipe;
 
+/// Why a GPU could not be read or wiped.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -44,9 +48,13 @@ pub enum Error {
     SharedCoverage { reached: usize, total: u32 },
     #[error("the driver did not answer within {seconds} s")]
     Hang { seconds: u64 },
-    /// What a worker process reported, or what became of it.
+    /// The text of an error that a worker process reported.
     #[error("{0}")]
     Worker(String),
+    #[error("the process that uses the driver: it ended with {0}")]
+    WorkerEnded(std::process::ExitStatus),
+    #[error("the process that uses the driver: {0}")]
+    WorkerIo(std::io::Error),
     #[error("the kernel gave no random bytes")]
     NoRandomness,
 }

@@ -12,8 +12,10 @@ pub use crate::raw::Instance;
 use crate::readings::read;
 use crate::{Error, raw};
 
+/// The loaded NVML library.
 pub struct Driver(pub(crate) Nvml);
 
+/// A GPU or a MIG instance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     pub uuid: String,
@@ -28,7 +30,7 @@ impl Driver {
         Ok(Self(Nvml::builder().lib_path(OsStr::new("libnvidia-ml.so.1")).init()?))
     }
 
-    /// What a job can be given: each GPU or, of one in MIG mode, each instance.
+    /// The devices that a job can be given: each whole GPU, and each instance of a GPU in MIG mode.
     pub fn inventory(&self) -> Result<Vec<Identity>, Error> {
         let mut found = Vec::new();
         for index in 0..self.0.device_count()? {

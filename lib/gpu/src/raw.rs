@@ -1,4 +1,4 @@
-//! The calls of NVML that nvml-wrapper lacks, or whose answers it cannot take.
+//! The NVML calls that nvml-wrapper lacks, or whose answers it cannot parse.
 
 use std::mem;
 
@@ -7,7 +7,7 @@ use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings as sys;
 use serde::{Deserialize, Serialize};
 
-/// Compute instances within one GPU instance share their memory.
+/// A MIG instance. The compute instances of one GPU instance share their memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instance {
     pub gpu_instance: u32,
@@ -36,36 +36,37 @@ unsafe fn fill<T>(
     getter: &Getter<T>,
     prepare: impl FnOnce(&mut T),
 ) -> Result<T, NvmlError> {
-    // SAFETY: zeros are valid numbers.
+    // SAFETY: by the contract `T` holds only numbers, for which zeros are valid.
     let mut answer = unsafe { mem::zeroed() };
     prepare(&mut answer);
     // SAFETY: the handle lasts as long as `device`, and the pointer is to a live local.
     nvml_try(unsafe { getter(device.handle(), &raw mut answer) }).map(|()| answer)
 }
 
-/// What the first version of a struct says of itself.
+/// The value of the `version` field in version 1 of an NVML struct.
 fn first_version<T>(_: &T) -> u32 {
     size_of::<T>() as u32 | 1 << 24
 }
 
 pub fn is_sram_worn_out(device: &Device) -> Result<bool, NvmlError> {
     let getter = nvml_sym(device.nvml().lib().nvmlDeviceGetSramEccErrorStatus.as_ref())?;
-    // SAFETY: both are as nvml.h has them.
+    // SAFETY: nvml.h defines the struct with only numbers, and this function fills it.
     let status = unsafe { fill(device, getter, |it| it.version = first_version(it)) }?;
     Ok(status.bThresholdExceeded != 0)
 }
 
-/// The degrees that are left to the highest temperature that it is meant to run at.
+/// How many degrees the GPU is below its highest operating temperature.
 pub fn margin(device: &Device) -> Result<i32, NvmlError> {
     let getter = nvml_sym(device.nvml().lib().nvmlDeviceGetMarginTemperature.as_ref())?;
-    // SAFETY: both are as nvml.h has them.
+    // SAFETY: nvml.h defines the struct with only numbers, and this function fills it.
     Ok(unsafe { fill(device, getter, |it| it.version = first_version(it)) }?.marginTemperature)
 }
 
-/// The state, and the status once that is complete. Every driver has this form, which has no version.
+/// The state of the GPU's registration with the NVLink fabric, and its status once that is
+/// complete. It uses the unversioned call, which every driver has.
 pub fn fabric(device: &Device) -> Result<(u32, u32), NvmlError> {
     let getter = nvml_sym(device.nvml().lib().nvmlDeviceGetGpuFabricInfo.as_ref())?;
-    // SAFETY: both are as nvml.h has them.
+    // SAFETY: nvml.h defines the struct with only numbers, and this function fills it.
     let info = unsafe { fill(device, getter, |_| {}) }?;
     Ok((info.state.into(), info.status))
 }
@@ -81,7 +82,7 @@ pub fn is_confidential(nvml: &Nvml) -> Result<bool, NvmlError> {
         && state.devToolsMode == sys::NVML_CC_SYSTEM_DEVTOOLS_MODE_OFF)
 }
 
-/// Each value has a status of its own.
+/// Reads several fields with one call. Each can fail by itself.
 pub fn fields<const N: usize>(
     device: &Device,
     ids: [u32; N],
@@ -94,7 +95,7 @@ pub fn fields<const N: usize>(
     nvml_try(unsafe { getter(device.handle(), N as i32, values.as_mut_ptr()) })?;
     Ok(values.map(|sys::nvmlFieldValue_t { nvmlReturn, valueType, value, .. }| {
         nvml_try(nvmlReturn)?;
-        // SAFETY: all of the union's bytes are set, and any are a valid integer.
+        // SAFETY: the union was zeroed before the call, and any bytes are a valid integer.
         unsafe {
             match valueType {
                 sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_SHORT => Ok(value.usVal.into()),

@@ -10,10 +10,10 @@ use sguard_health::{Fabric, Reading};
 
 use crate::raw;
 
-/// No GPU has more. It bounds a count that the driver gives.
+/// No GPU has more links. This limits a count that comes from the driver.
 const MOST_NVLINKS: i64 = 64;
 
-/// Keeps the errors that are more than the lack of a signal.
+/// Collects the errors that mean more than "this GPU has no such signal".
 #[derive(Default)]
 struct Errors {
     lost: Option<NvmlError>,
@@ -25,7 +25,7 @@ impl Errors {
         use NvmlError::*;
         match result {
             Ok(value) => return Some(value),
-            // A driver answers with any of these for what it, or this model, or MIG mode lacks.
+            // The driver gives any of these for a signal that it, the model or MIG mode lacks.
             Err(NotSupported | FunctionNotFound | FailedToLoadSymbol(_) | InvalidArg) => {}
             Err(NoPermission | NotFound | NoData | VgpuEccNotSupported) => {}
             Err(UnexpectedVariant(sys::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH)) => {}
@@ -37,7 +37,7 @@ impl Errors {
     }
 }
 
-/// As the kernel's log has it.
+/// The PCI address, in the form that the kernel's log uses.
 pub(crate) fn pci(device: &Device) -> Result<String, NvmlError> {
     let info = device.pci_info()?;
     Ok(format!("{:04x}:{:02x}:{:02x}", info.domain, info.bus, info.device))
@@ -51,14 +51,14 @@ pub(crate) fn read(device: &Device) -> Result<Reading, NvmlError> {
         pci: errors.take("address", pci(device)),
         minor: errors.take("device file", device.minor_number()),
         is_mig: errors.take("MIG", device.mig_mode()).is_some_and(|mode| mode.current != 0),
-        // No verdict rests on these, so their failure is none either.
+        // No fault depends on these values, so a failure to read them is not a fault.
         busy_percent: device.utilization_rates().ok().map(|rates| rates.gpu),
         used_bytes: device.memory_info().ok().map(|memory| memory.used),
         milliwatts: device.power_usage().ok(),
         sm_megahertz: device.clock_info(Clock::SM).ok(),
         ..Reading::default()
     };
-    heat(device, &mut gpu, &mut errors);
+    temperatures(device, &mut gpu, &mut errors);
     memory(device, &mut gpu, &mut errors);
     links(device, &mut gpu, &mut errors);
     errors.lost.map_or(Ok(Reading { failed: errors.first, ..gpu }), Err)
@@ -73,7 +73,7 @@ fn count(value: Option<i64>) -> Option<u64> {
     value?.try_into().ok()
 }
 
-fn heat(device: &Device, gpu: &mut Reading, errors: &mut Errors) {
+fn temperatures(device: &Device, gpu: &mut Reading, errors: &mut Errors) {
     let ids = [
         id::NVML_FI_DEV_MEMORY_TEMP,
         id::NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT,

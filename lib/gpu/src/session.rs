@@ -1,6 +1,7 @@
-//! A child process that keeps NVML open, gives a sample when asked, and passes on the driver's events.
+//! A child process that keeps NVML open, takes a sample when asked, and forwards the driver's
+//! events.
 //!
-//! A call that never returns costs only that process, and its end lets go of the GPUs.
+//! A call that hangs blocks only that process, and killing the process releases the GPUs.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
@@ -15,17 +16,19 @@ use serde::{Deserialize, Serialize};
 use sguard_health::{Failure, Sample};
 
 use crate::nvml::Driver;
-use crate::{Error, readings, worker};
+use crate::task::{self, Task};
+use crate::{Error, readings};
 
 const EVENT_WAIT_MS: u32 = 3_600_000;
 
+/// Something that the driver reports between two samples.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GpuEvent {
     Xid {
         code: u16,
         pci: String,
     },
-    /// The next sample will say what it was.
+    /// Another error, which the next sample shows.
     Other,
 }
 
@@ -35,6 +38,7 @@ enum Message {
     Event(GpuEvent),
 }
 
+/// The parent's handle on the child process.
 pub struct Session {
     child: Child,
     samples: Receiver<Sample>,
@@ -44,12 +48,12 @@ pub struct Session {
 impl Session {
     /// The child ends with the calling thread.
     pub fn start(mut on_event: impl FnMut(GpuEvent) + Send + 'static) -> io::Result<Self> {
-        let mut child = worker::command(&worker::Task::Watch)?.stdin(Stdio::piped()).spawn()?;
+        let mut child = task::command(&Task::Watch)?.stdin(Stdio::piped()).spawn()?;
         let (output, (sender, samples)) = (child.stdout.take(), mpsc::channel());
         let session = Self { child, samples, is_asked: false };
         let lines =
             output.into_iter().flat_map(|it| BufReader::new(it).lines().map_while(Result::ok));
-        // A library can print what it likes.
+        // Lines that are not messages come from the driver's libraries, and are skipped.
         let messages = lines.filter_map(|line| serde_json::from_str(&line).ok());
         thread::Builder::new().name("nvml".into()).spawn(move || {
             messages.for_each(|message| match message {
@@ -60,10 +64,10 @@ impl Session {
         Ok(session)
     }
 
-    /// `None` if there is none in time. The next call then waits for the same one.
+    /// `None` if the sample does not come in time. The next call then waits for the same sample.
     pub fn sample(&mut self, timeout: Duration) -> Option<Sample> {
         if !std::mem::replace(&mut self.is_asked, true) {
-            // If it has ended, that shows below.
+            // If the child has ended, the receiver reports that below.
             let _ = self.child.stdin.as_ref().map(|mut input| input.write_all(b"\n"));
         }
         let sample = match self.samples.recv_timeout(timeout) {
@@ -75,10 +79,10 @@ impl Session {
         Some(sample)
     }
 
-    /// Kills the child. False if it is still there after `patience`, stuck in the driver.
-    pub fn end(&mut self, patience: Duration) -> bool {
+    /// Kills the child. Returns false if it is still there after `timeout`, stuck in the driver.
+    pub fn end(&mut self, timeout: Duration) -> bool {
         let _ = self.child.kill();
-        worker::wait(&mut self.child, patience).is_ok_and(|status| status.is_some())
+        sguard_sys::child::wait(&mut self.child, timeout).is_ok_and(|status| status.is_some())
     }
 }
 
@@ -102,13 +106,13 @@ fn send(message: &Message) -> io::Result<()> {
     io::stdout().write_all(line.as_bytes())
 }
 
-/// The child's side. It ends with its input.
+/// Runs in the child, until its input is closed.
 pub(crate) fn serve() -> io::Result<()> {
     let driver: &Driver = match Driver::load() {
         Ok(driver) => Box::leak(Box::new(driver)),
         Err(error) => return send(&Message::Sample(Err(failure(error)))),
     };
-    thread::Builder::new().spawn(move || pass_on_events(driver))?;
+    thread::Builder::new().spawn(move || forward_events(driver))?;
     io::stdin().lines().try_for_each(|_| {
         let each =
             |gpus: Vec<_>| gpus.into_iter().map(|it: Result<_, _>| it.map_err(failure)).collect();
@@ -116,8 +120,8 @@ pub(crate) fn serve() -> io::Result<()> {
     })
 }
 
-/// The kernel's log and the samples cover what a driver without events leaves out.
-fn pass_on_events(Driver(nvml): &Driver) -> Result<(), NvmlError> {
+/// It may fail: the kernel's log and the samples show the same faults as the events.
+fn forward_events(Driver(nvml): &Driver) -> Result<(), NvmlError> {
     let wanted = EventTypes::CRITICAL_XID_ERROR | EventTypes::DOUBLE_BIT_ECC_ERROR;
     let mut set = nvml.create_event_set()?;
     for gpu in (0..nvml.device_count()?).flat_map(|index| nvml.device_by_index(index)) {

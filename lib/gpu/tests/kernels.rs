@@ -40,7 +40,7 @@ fn zeros_in(words: &[u64], times: usize) -> usize {
 }
 
 #[test]
-fn each_word_is_counted_once_and_nothing_beside_the_block() {
+fn exactly_the_words_of_the_block_are_counted() {
     for tiles in [0, 1, 3, 4, 8] {
         let words = tiles * TILE_BYTES as usize / 8;
         assert_eq!(zeros_in(&vec![0; words], 1), words);
@@ -77,6 +77,6 @@ fn wipe_shared(ptx: &str) -> Vec<[u32; 3]> {
 fn shared_memory_holds_the_pattern_and_then_zeros_in_every_block() {
     let all = SHARED_BYTES as u32;
     assert_eq!(wipe_shared(PTX), [[0, all, 0], [0, all, 1], [0, all, 2]]);
-    // Without its store the check sees the emulator's own zeros, and so tells.
+    // Without the store instruction, the check sees the emulator's initial zeros, and fails.
     assert_eq!(wipe_shared(&PTX.replace("st.shared.u32 [%at], %value;", ""))[0], [all, all, 0]);
 }

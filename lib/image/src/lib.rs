@@ -1,16 +1,18 @@
 //! Checks a container on the node that is to run it.
 //!
-//! Slurm and pyxis open an image by its name after the check, and offer no way to hand them another.
-//! So an image on disk counts only if nobody but root can change it, or what its name leads to.
+//! Slurm and pyxis open an image by its path after the check, and cannot be handed an open file. So
+//! an image on disk is approved only if nobody but root can change it, or any directory on its
+//! path.
 
 #![forbid(unsafe_code)]
 
+mod cache;
 pub mod listing;
-mod memory;
+mod scan;
 mod signature;
-mod survey;
 mod walk;
 
+use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -20,29 +22,32 @@ use sguard_state::files::check_trusted;
 use sguard_sys::fs::failed;
 use sguard_types::{Container, Image, ImageFault, ImageRules, ImageSettings};
 
+use crate::scan::Scan;
 use crate::signature::Subject;
-use crate::survey::Survey;
 
-/// Beside an image on disk, cosign's bundle has the image's name and this.
+/// The signature of an image on disk is a cosign bundle, at the image's path with this ending.
 pub const SIGNATURE_ENDING: &str = ".sigstore.json";
 
+/// An image that a job may run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Approved {
-    /// One that the site has chosen: a user could type anything, so of an unsigned image in a
-    /// registry it is only the entry of `registries`.
+    /// A name that the site has chosen, and so is safe to record. For an unsigned image in a
+    /// registry it is only the entry of `registries`, because a user could type anything after
+    /// that.
     pub image: String,
     pub digest: String,
-    /// The one that has signed it.
+    /// The key that signed the image.
     pub key: Option<PathBuf>,
     #[serde(skip)]
     file: Option<(PathBuf, (u64, u64))>,
 }
 
+/// Why a job may not run an image.
 #[derive(Debug)]
 pub struct Refused {
-    /// Fit for a record: it names nothing that a user has typed.
+    /// Safe to record, because it has nothing that a user typed.
     pub cause: String,
-    /// For the user alone.
+    /// Shown only to the user.
     pub remedy: String,
     pub digest: Option<String>,
 }
@@ -52,8 +57,8 @@ impl Refused {
         Self { cause: fault.to_string(), remedy: rules.remedy(fault), digest: None }
     }
 
-    /// For what only an admin can mend.
-    pub fn because(cause: &str, detail: impl std::fmt::Display) -> Self {
+    /// A refusal whose cause only an admin can fix.
+    pub fn because(cause: &str, detail: impl Display) -> Self {
         let remedy = format!("{detail}; check the image's name, or ask your admin");
         Self { cause: cause.into(), remedy, digest: None }
     }
@@ -78,16 +83,15 @@ pub fn check(
 }
 
 fn on_disk(path: &Path, rules: &ImageRules, settings: &ImageSettings) -> Result<Approved, Refused> {
-    let unread = |error| Refused::because("the image cannot be read", error);
-    let unsafe_place = |error| Refused::because("others than root could change the image", error);
-    let real = path.canonicalize().map_err(failed("find", path)).map_err(unread)?;
+    let real = path.canonicalize().map_err(failed("find", path)).map_err(unreadable)?;
     if !rules.folders.iter().flat_map(fs::canonicalize).any(|dir| real.starts_with(dir)) {
         return Err(Refused::by_rule(rules, ImageFault::OtherFolder));
     }
-    let identity = guarded_identity(path).map_err(unsafe_place)?;
-    let survey = Survey::of(&real).map_err(unread)?;
-    survey.check_owners().map_err(unsafe_place)?;
-    let digest = memory::recall(&survey.fingerprint, None, || survey.digest()).map_err(unread)?;
+    let identity = trusted_inode(path).map_err(untrusted)?;
+    let scan = Scan::of(&real).map_err(unreadable)?;
+    scan.check_owners().map_err(untrusted)?;
+    let digest =
+        cache::get_or_compute(&scan.fingerprint, None, || scan.digest()).map_err(unreadable)?;
 
     let mut bundle = real.clone().into_os_string();
     bundle.push(SIGNATURE_ENDING);
@@ -100,17 +104,26 @@ fn on_disk(path: &Path, rules: &ImageRules, settings: &ImageSettings) -> Result<
     })
 }
 
-fn guarded_identity(path: &Path) -> io::Result<(u64, u64)> {
+fn unreadable(error: impl Display) -> Refused {
+    Refused::because("the image cannot be read", error)
+}
+
+fn untrusted(error: impl Display) -> Refused {
+    Refused::because("others than root could change the image", error)
+}
+
+/// The device and inode at `path`. Fails if anybody but root could change what `path` leads to.
+fn trusted_inode(path: &Path) -> io::Result<(u64, u64)> {
     check_trusted(path, None)?;
     fs::metadata(path).map(|found| (found.dev(), found.ino()))
 }
 
 impl Approved {
-    /// Fails unless its name leads to the same file from here, as a job's view can have another there.
+    /// Call this inside the job's view. Fails if the image's path leads to another file there.
     pub fn check_in_view(&self) -> Result<(), Refused> {
         let cause = "the job would find something else under the image's name";
         let Some((path, identity)) = &self.file else { return Ok(()) };
-        match guarded_identity(path) {
+        match trusted_inode(path) {
             Ok(found) if found == *identity => Ok(()),
             Ok(_) => Err(Refused::because(cause, "it lies under a store or the job's own files")),
             Err(error) => Err(Refused::because(cause, error)),

@@ -1,4 +1,4 @@
-//! The digest of an image on disk. A file's is that of its bytes, and a bundle's that of its listing.
+//! The digest of an image on disk: the SHA-256 of a file's bytes, or of a bundle's listing.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -11,8 +11,8 @@ use sguard_sys::fs::failed;
 
 use crate::{sha256, walk};
 
-/// Signatures rest on each byte of a listing, so any change to its form needs a new head.
-const HEAD: &str = "sguard bundle listing 1\n";
+/// Signatures cover each byte of a listing, so any change to its form needs a new header.
+const HEADER: &str = "sguard bundle listing 1\n";
 
 pub(crate) fn digest(top: &Path) -> io::Result<String> {
     let mut text = Vec::new();
@@ -23,8 +23,8 @@ pub(crate) fn digest(top: &Path) -> io::Result<String> {
     Ok(format!("sha256:{sum}"))
 }
 
-/// A line for each entry, in the order of their paths' parts: its kind and mode, its path, and its
-/// content's sum or its target.
+/// Writes a line for each entry, sorted by path: its type and mode, its path, and the checksum of
+/// its content or the target of its link.
 pub fn write(top: &Path, to: &mut impl Write) -> io::Result<()> {
     walk::image_at(top)?;
     let folders = walk::folders(top, |dir, entries| {
@@ -32,7 +32,7 @@ pub fn write(top: &Path, to: &mut impl Write) -> io::Result<()> {
     });
     let mut entries = Vec::from_iter(folders?.into_iter().flatten());
     entries.sort_unstable_by(|one, other| one.0.cmp(&other.0));
-    to.write_all(HEAD.as_bytes())?;
+    to.write_all(HEADER.as_bytes())?;
     for (path, found) in &entries {
         let escaped = |path: &Path| path.as_os_str().as_bytes().escape_ascii().to_string();
         let content = match found {

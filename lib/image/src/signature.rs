@@ -1,4 +1,4 @@
-//! Has the site's cosign verify a digest, with each of the class's keys in turn.
+//! Runs the site's cosign to verify a digest, with each of the class's keys in turn.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use sguard_sys::fs::failed;
 use sguard_types::text::printable;
 use sguard_types::{ImageRules, ImageSettings, SiteCommand};
 
-use crate::{Refused, memory, sha256};
+use crate::{Refused, cache, sha256};
 
 const UNCHECKED: &str = "the image's signature cannot be checked";
 const UNSIGNED: &str = "no listed key is found to have signed the image as it is";
@@ -22,7 +22,7 @@ pub enum Subject<'a> {
     OnDisk(&'a Path),
 }
 
-/// The key that has signed it; `None` if the class lists none.
+/// The key that signed the image, or `None` if the class lists no keys.
 pub fn verify(
     subject: Subject,
     digest: &str,
@@ -51,29 +51,29 @@ fn signer(
         }
     };
     let sums = Vec::from_iter(keys.iter().map(|key| trusted_sum(key)));
-    // So a key or a signature that is replaced or removed counts at once.
-    let question = format!("{command:?} {last:?} {signature:?} {keys:?} {sums:?}");
-    let lasts = Duration::from_secs(settings.remember_seconds.into());
-    let ask = || {
+    // The checksums are in the cache's key, so that replacing or removing a key or a signature
+    // takes effect at once.
+    let cache_key = format!("{command:?} {last:?} {signature:?} {keys:?} {sums:?}");
+    let max_age = Duration::from_secs(settings.remember_seconds.into());
+    let run_cosign = || {
         let timeout = Duration::from_secs(settings.timeout_seconds.into());
         let (mut runner, mut refusals) = (Runner::default(), Vec::new());
         for (key, sum) in keys.iter().map(|key| key.display().to_string()).zip(sums) {
             let words =
                 SiteCommand([&command.0[..], &["--key".into(), key.clone()], &last].concat());
-            // That is where cosign finds root's login to the registry.
+            // cosign finds root's login to the registry under HOME.
             match sum.and_then(|_| runner.run(&words, &[("HOME", "/root")], timeout)) {
                 Ok(ran) => match ran.failure {
                     None => return Ok(key),
-                    Some(how) => {
-                        refusals.insert(0, Refused::because(UNSIGNED, said(&ran.output, &how)))
-                    }
+                    Some(how) => refusals
+                        .insert(0, Refused::because(UNSIGNED, error_of_cosign(&ran.output, &how))),
                 },
                 Err(error) => refusals.push(Refused::because(UNCHECKED, error)),
             }
         }
         Err(refusals.swap_remove(0))
     };
-    memory::recall(&question, Some(lasts), ask).map(PathBuf::from)
+    cache::get_or_compute(&cache_key, Some(max_age), run_cosign).map(PathBuf::from)
 }
 
 fn trusted_sum(file: &Path) -> io::Result<String> {
@@ -81,8 +81,9 @@ fn trusted_sum(file: &Path) -> io::Result<String> {
     fs::read(file).map(|bytes| sha256(&bytes)).map_err(failed("read", file))
 }
 
-/// cosign says its error twice, after any warnings.
-fn said(output: &str, how: &str) -> String {
+/// Picks the first error from cosign's output, which has any warnings first and then the error
+/// twice.
+fn error_of_cosign(output: &str, how: &str) -> String {
     let error = output.split_once("Error: ").and_then(|(_, rest)| rest.split("\\n").next());
     format!("cosign: {}", printable(error.unwrap_or(how), 300))
 }

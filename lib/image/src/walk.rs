@@ -1,5 +1,5 @@
-//! Reads the folders of a bundle. Each task with one waits for this, so those of one depth are read
-//! side by side.
+//! Lists the folders of a bundle. Each task with a bundle waits for this, so the folders of one
+//! depth are listed in parallel.
 
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
@@ -19,12 +19,13 @@ pub fn image_at(top: &Path) -> io::Result<Metadata> {
     let found = fs::metadata(top).map_err(failed("find", top))?;
     if !found.is_file() && !top.join("config.json").exists() {
         let cause = format!("{} is no file, and no bundle with a config.json", top.display());
-        return Err(io::Error::other(cause));
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
     }
     Ok(found)
 }
 
-/// What `keep` makes of each folder and its entries. Both come in an order that only the names decide.
+/// Calls `keep` with each folder and its entries. The order of the results and of the entries
+/// depends only on the names.
 pub fn folders<T: Send>(
     top: &Path,
     keep: impl Fn(&Path, Vec<Entry>) -> T + Sync,
@@ -57,7 +58,8 @@ pub fn folders<T: Send>(
 fn list(dir: &Path, count: &AtomicUsize) -> io::Result<Vec<Entry>> {
     let read = |entry: io::Result<fs::DirEntry>| {
         if count.fetch_add(1, Ordering::Relaxed) >= MOST_ENTRIES {
-            return Err(io::Error::other(format!("the bundle has more than {MOST_ENTRIES} files")));
+            let cause = format!("the bundle has more than {MOST_ENTRIES} files");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
         }
         entry.and_then(|it| Ok((it.file_name(), it.metadata()?)))
     };

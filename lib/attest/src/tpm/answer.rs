@@ -1,21 +1,27 @@
-//! The node's side. It keeps nothing: the TPM derives the same key each time.
+//! Answers a challenge on the node. No key is stored, because the TPM derives the same key each
+//! time.
 
+use std::fs;
 use std::path::Path;
-use std::{fs, io};
 
-use super::{Answer, Challenge, PCR_COUNT, VERSION, run};
+use sguard_state::format::TPM;
+
+use super::{Answer, Challenge, PCR_COUNT, run};
+use crate::Error;
 
 pub const DEVICE: &str = "/dev/tpmrm0";
-/// It cannot leave the TPM, which signs with it only what the TPM itself has put together.
+/// The key's attributes: it cannot leave the TPM, and signs only data that the TPM has made itself.
 const KEY: &str = "fixedtpm|fixedparent|sensitivedataorigin|userwithauth|restricted|sign";
 
 impl Challenge {
-    pub fn answer(&self) -> io::Result<Answer> {
-        if self.version != VERSION || self.pcrs.last().is_none_or(|&last| last >= PCR_COUNT) {
-            return Err(io::Error::other("the challenge is not of this release; update sguard"));
+    pub fn answer(&self) -> Result<Answer, Error> {
+        if TPM.check(self.version).is_err()
+            || self.pcrs.last().is_none_or(|&last| last >= PCR_COUNT)
+        {
+            return Err(Error::UnknownChallenge);
         }
         if !Path::new(DEVICE).exists() {
-            return Err(io::Error::other(format!("it has no TPM 2.0: there is no {DEVICE}")));
+            return Err(Error::NoTpm(DEVICE));
         }
         let work = tempfile::tempdir()?;
         let (dir, nonce) = (work.path(), hex::encode(self.nonce));
@@ -29,7 +35,8 @@ impl Challenge {
         ];
         for (tool, arguments) in steps {
             run(tool, dir, arguments)?;
-            // The tools leave what they load. Only a resource manager drops that by itself.
+            // The tools leave their objects loaded in the TPM, and only a resource manager would
+            // unload them.
             run("tpm2_flushcontext", dir, &["--transient-object"])?;
         }
         Ok(Answer {

@@ -8,34 +8,35 @@ use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use sguard_state::format::TPM;
 use sguard_sys::tool::{Limits, Tool};
 
 pub use self::verify::{Enrolment, Pcrs};
 
-const VERSION: u32 = 1;
 /// A TPM can take a minute to make a key.
 const LIMITS: Limits = Limits::seconds(120);
 pub const PCR_COUNT: u8 = 24;
 
+/// What the verifier asks a node's TPM to quote.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Challenge {
     version: u32,
     #[serde(with = "hex")]
     nonce: [u8; 32],
-    /// Of the SHA-256 bank.
+    /// The numbers of the PCRs, in the SHA-256 bank.
     pcrs: BTreeSet<u8>,
 }
 
 impl Challenge {
     pub fn new(pcrs: BTreeSet<u8>) -> io::Result<Self> {
-        Ok(Self { version: VERSION, nonce: sguard_sys::random()?, pcrs })
+        Ok(Self { version: TPM.newest, nonce: sguard_sys::random()?, pcrs })
     }
 }
 
-/// Nothing in it is believed until it is checked.
+/// A node's reply to a challenge. Nothing in it can be trusted until it is verified.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answer {
-    /// In PEM.
+    /// The public key, in PEM.
     pub key: String,
     #[serde(with = "hex")]
     quote: Vec<u8>,
@@ -46,7 +47,8 @@ pub struct Answer {
     values: Vec<u8>,
 }
 
-/// The kernel's resource manager lets other programs use the TPM meanwhile.
+/// Runs one of tpm2-tools through the kernel's resource manager, so that other programs can use the
+/// TPM meanwhile.
 fn run(name: &'static str, dir: &Path, arguments: &[&str]) -> io::Result<()> {
     let tool = Tool { name, package: "tpm2-tools" };
     let mut command = tool.command()?;

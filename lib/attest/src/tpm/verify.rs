@@ -1,4 +1,4 @@
-//! The verifier's side.
+//! Checks a node's answer on the verifier.
 
 use std::collections::BTreeMap;
 use std::{fs, io};
@@ -6,14 +6,16 @@ use std::{fs, io};
 use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
+use sguard_state::format::TPM;
 use sguard_types::text::listed;
 
-use super::{Answer, Challenge, VERSION, run};
+use super::{Answer, Challenge, run};
+use crate::Error;
 
-/// Their values, in hex.
+/// Each PCR's value in hex, by its number.
 pub type Pcrs = BTreeMap<u8, String>;
 
-/// What a node's TPM said while an admin trusted the node.
+/// The key and the PCRs of a node's TPM, recorded at a time when an admin trusted the node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Enrolment {
     version: u32,
@@ -23,50 +25,47 @@ pub struct Enrolment {
 }
 
 impl Enrolment {
-    /// The answer has only to be true to its own key.
-    pub fn new(challenge: &Challenge, answer: &Answer) -> io::Result<Self> {
+    /// Trusts the key in the answer, and checks only that the quote is signed with it.
+    pub fn new(challenge: &Challenge, answer: &Answer) -> Result<Self, Error> {
         let pcrs = quoted_pcrs(challenge, answer, &answer.key)?;
         if pcrs.values().all(|value| value.bytes().all(|digit| digit == b'0')) {
-            return Err(io::Error::other(
-                "nothing was measured into these PCRs, so any boot would pass",
-            ));
+            return Err(Error::EmptyPcrs);
         }
-        Ok(Self { version: VERSION, enrolled_at: Timestamp::now(), key: answer.key.clone(), pcrs })
+        Ok(Self {
+            version: TPM.newest,
+            enrolled_at: Timestamp::now(),
+            key: answer.key.clone(),
+            pcrs,
+        })
     }
 
     pub fn decode(bytes: &[u8]) -> io::Result<Self> {
-        match serde_json::from_slice(bytes)? {
-            found @ Self { version: VERSION, .. } => Ok(found),
-            _ => Err(io::Error::other("it is of a later release; update sguard")),
-        }
+        Ok(TPM.decode(bytes)?)
     }
 
     pub fn challenge(&self) -> io::Result<Challenge> {
         Challenge::new(self.pcrs.keys().copied().collect())
     }
 
-    pub fn verify(&self, challenge: &Challenge, answer: &Answer) -> io::Result<()> {
+    pub fn verify(&self, challenge: &Challenge, answer: &Answer) -> Result<(), Error> {
         if answer.key != self.key {
-            return Err(io::Error::other("another TPM than the enrolled one answers"));
+            return Err(Error::OtherTpm);
         }
         let found = quoted_pcrs(challenge, answer, &self.key)?;
         let changed = self.pcrs.iter().filter(|&(pcr, value)| found.get(pcr) != Some(value));
         match listed(changed.map(|(pcr, _)| pcr.to_string())) {
             changed if changed.is_empty() => Ok(()),
-            changed => Err(io::Error::other(format!("PCR {changed} changed since its enrolment"))),
+            changed => Err(Error::ChangedPcrs(changed)),
         }
     }
 }
 
-/// Before 5.7, tpm2_checkquote takes any signed structure for a quote, and any PCRs for those asked
-/// for. So it is left only the signature and the nonce.
-fn quoted_pcrs(challenge: &Challenge, answer: &Answer, key: &str) -> io::Result<Pcrs> {
-    let fail = |cause| Err(io::Error::other(cause));
-    let Some(quote) = Quote::parse(&answer.quote) else {
-        return fail("its answer is no TPM's quote");
-    };
+/// Before version 5.7, tpm2_checkquote accepts any signed structure as a quote, and any selection
+/// of PCRs. So it checks only the signature and the nonce, and this function checks the rest.
+fn quoted_pcrs(challenge: &Challenge, answer: &Answer, key: &str) -> Result<Pcrs, Error> {
+    let quote = Quote::parse(&answer.quote).ok_or(Error::NotAQuote)?;
     if quote.nonce != challenge.nonce {
-        return fail("its quote answers another nonce, and may be a replay");
+        return Err(Error::OtherNonce);
     }
     let work = tempfile::tempdir()?;
     let files =
@@ -77,15 +76,15 @@ fn quoted_pcrs(challenge: &Challenge, answer: &Answer, key: &str) -> io::Result<
     run("tpm2_checkquote", work.path(), &arguments)?;
 
     if !quote.pcrs().eq(challenge.pcrs.iter().map(|&pcr| usize::from(pcr))) {
-        return fail("its quote is of other PCRs than those asked for; is the SHA-256 bank on?");
+        return Err(Error::OtherPcrs);
     }
     if quote.digest != digest(&SHA256, &answer.values).as_ref() {
-        return fail("the PCR values that it gives are not those that its TPM has quoted");
+        return Err(Error::ValuesNotQuoted);
     }
     Ok(challenge.pcrs.iter().copied().zip(answer.values.chunks(32).map(hex::encode)).collect())
 }
 
-/// The parts of a `TPMS_ATTEST` that count.
+/// The fields of a `TPMS_ATTEST` that are checked.
 struct Quote<'q> {
     nonce: &'q [u8],
     selection: &'q [u8],
@@ -93,7 +92,8 @@ struct Quote<'q> {
 }
 
 impl<'q> Quote<'q> {
-    /// `TPM_GENERATED_VALUE`, which a restricted key signs only in the TPM's own words, and `TPM_ST_ATTEST_QUOTE`.
+    /// `TPM_GENERATED_VALUE` and `TPM_ST_ATTEST_QUOTE`. A restricted key signs data that begins
+    /// with the first only if the TPM made that data.
     const HEAD: &'static [u8] = b"\xffTCG\x80\x18";
     const CLOCK_AND_FIRMWARE_BYTES: usize = 25;
     /// A count of one, and `TPM_ALG_SHA256`.

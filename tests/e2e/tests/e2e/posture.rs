@@ -263,7 +263,7 @@ fn a_swapped_gpu_is_on_record_until_an_admin_accepts_it() {
     // A node without a baseline shows nothing of the same swap.
     ["secure1", "secure2"].iter().for_each(|node| cluster.inject(node, &["swapped --gpu=1"]));
     let change = cluster
-        .record("inventory", "secure1 has 2 change(s): gpu 0000:3c:00 serial was 1000015000001");
+        .record("inventory", "secure1 has 2 changes: gpu 0000:3c:00 serial was 1000015000001");
     assert_eq!(change["event.outcome"], "failure");
     cluster.metric("secure1", &["sguard_inventory_changes", "} 2"]);
     cluster.on("secure1", "sguard inventory").fails_with(&["uuid was GPU-", "--accept"]);

@@ -1,10 +1,10 @@
-//! What the thread calls for each new snapshot.
+//! Stands in for the plugin's facts, and panics when the real thread reads a snapshot.
 
 use std::path::Path;
 
 use sguard_policy::Policy;
 
-/// There are never any.
+/// It has no values, because reading always panics.
 pub enum Facts {}
 
 impl Facts {
@@ -20,7 +20,7 @@ impl Facts {
         match *self {}
     }
 
-    pub fn forget_overtaken_answers(&self) {
+    pub fn forget_outdated_answers(&self) {
         match *self {}
     }
 }

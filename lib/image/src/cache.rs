@@ -1,4 +1,5 @@
-//! Answers that were dear to find, kept until the node reboots. Without them all is only slower.
+//! Caches digests and signature checks until the node reboots. If the cache fails, checks only get
+//! slower.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,26 +12,27 @@ use sguard_sys::fs::ensure_dir;
 
 use crate::sha256;
 
-const KEPT: Duration = Duration::from_secs(30 * 86_400);
+const LONGEST_AGE: Duration = Duration::from_secs(30 * 86_400);
 
-/// Of steps that ask the same at once, one finds the answer and the others wait. A failure is not kept.
-pub fn recall<E>(
-    question: &str,
-    lasts: Option<Duration>,
-    find: impl FnOnce() -> Result<String, E>,
+/// If several steps ask for one key at once, one computes the value and the others wait. A failure
+/// is not cached.
+pub fn get_or_compute<E>(
+    key: &str,
+    max_age: Option<Duration>,
+    compute: impl FnOnce() -> Result<String, E>,
 ) -> Result<String, E> {
-    let path = Path::new(IMAGE_CACHE).join(sha256(format!("1 {question}").as_bytes()));
-    let Ok(file) = open_locked(&path) else { return find() };
-    let is_fresh = is_younger(file.metadata(), lasts.unwrap_or(KEPT));
+    let path = Path::new(IMAGE_CACHE).join(sha256(format!("1 {key}").as_bytes()));
+    let Ok(file) = open_locked(&path) else { return compute() };
+    let is_fresh = is_younger(file.metadata(), max_age.unwrap_or(LONGEST_AGE));
     let kept = io::read_to_string(&file).ok().filter(|_| is_fresh);
     if let Some(answer) = kept.as_ref().and_then(|text| text.strip_suffix('\n')) {
         return Ok(answer.into());
     }
     let entries = fs::read_dir(IMAGE_CACHE).into_iter().flatten().flatten();
-    for old in entries.filter(|it| it.path() != path && !is_younger(it.metadata(), KEPT)) {
+    for old in entries.filter(|it| it.path() != path && !is_younger(it.metadata(), LONGEST_AGE)) {
         let _ = fs::remove_file(old.path());
     }
-    let answer = find().inspect_err(|_| drop(fs::remove_file(&path)))?;
+    let answer = compute().inspect_err(|_| drop(fs::remove_file(&path)))?;
     let _ = file.set_len(0).and_then(|()| file.write_all_at(format!("{answer}\n").as_bytes(), 0));
     Ok(answer)
 }

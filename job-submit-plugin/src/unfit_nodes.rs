@@ -1,4 +1,5 @@
-//! Keeps a new job off the nodes that are not fit for its class. `sguard-controld` follows up.
+//! Keeps a new job off the nodes that are unfit for its class. While the job is pending,
+//! `sguard-controld` keeps that list up to date.
 
 use std::collections::BTreeSet;
 
@@ -7,16 +8,17 @@ use sguard_slurm::comment::{AVOIDED, WAITING};
 use sguard_slurm_plugin::JobDesc;
 use sguard_types::host_list;
 
-use crate::verdict::MOST_NODES;
+use crate::facts::MOST_NODES;
 
-/// An error is for an srun or salloc, whose owner had better know at once. A batch job waits.
-pub fn steer(job: &mut JobDesc, is_batch: bool, fitness: &Fitness) -> Result<(), Reason> {
+/// If too few nodes are fit, a batch job is held. An srun or salloc is refused, so that its owner
+/// learns of it at once.
+pub fn avoid(job: &mut JobDesc, is_batch: bool, fitness: &Fitness) -> Result<(), Reason> {
     if fitness.unfit().next().is_none() {
         return Ok(());
     }
     let nodes =
         |list: Option<_>| host_list::expand_up_to(list.as_deref().unwrap_or(""), MOST_NODES);
-    // A list that is too long for here is left to the daemon, and to the check at the start.
+    // A list that is too long to expand here is left to the daemon and to the check at the start.
     let (Ok(named), Ok(excluded)) = (nodes(job.required_nodes()), nodes(job.excluded_nodes()))
     else {
         return Ok(());
@@ -32,7 +34,7 @@ pub fn steer(job: &mut JobDesc, is_batch: bool, fitness: &Fitness) -> Result<(),
             job.exclude_nodes(&host_list::compress(&avoided));
             job.edit_admin_comment(|comment| comment.set(AVOIDED, [&avoided]));
         }
-        // Its owner's hold is not ours to release.
+        // The owner has held the job. With our note on it, the daemon would release that hold.
         Err(_) if job.is_held() => {}
         Err(reason) if is_batch => {
             job.hold();
