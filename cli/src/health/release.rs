@@ -9,9 +9,10 @@ use sguard_access::caller::require_root;
 use sguard_audit::Event;
 use sguard_audit::event::NodeStep;
 use sguard_incident::notice::Notice;
-use sguard_monitor::{gpu_release, ledger_file};
+use sguard_monitor::ledger_file;
 use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
+use sguard_state::gpu_release;
 use sguard_sys::invoker;
 
 use crate::{Output, dates};

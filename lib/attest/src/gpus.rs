@@ -1,11 +1,13 @@
 //! Asks the driver what the node's GPUs are.
 
+use std::time::Duration;
+
 use sguard_gpu::description::Description;
-use sguard_gpu::worker;
-use sguard_monitor::{gpu_release, has_nvidia, seconds};
+use sguard_gpu::{has_nvidia, worker};
 use sguard_policy::HealthSettings;
 use sguard_slurm::Node;
 use sguard_slurm_config::SlurmConf;
+use sguard_state::gpu_release;
 
 /// `Ok(None)` on a node that has none, and an error if they cannot be read.
 pub type Gpus = Result<Option<Description>, String>;
@@ -18,7 +20,6 @@ pub fn read_gpus(node: &Node, conf: &SlurmConf, settings: &HealthSettings) -> Gp
     if gpu_release::is_active() {
         return Err("an admin has released them".into());
     }
-    worker::describe(seconds(settings.driver_timeout_seconds))
-        .map(Some)
-        .map_err(|it| it.to_string())
+    let timeout = Duration::from_secs(settings.driver_timeout_seconds.into());
+    worker::describe(timeout).map(Some).map_err(|it| it.to_string())
 }

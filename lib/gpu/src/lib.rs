@@ -9,6 +9,7 @@
 #[allow(unsafe_code)]
 pub mod cuda;
 pub mod description;
+mod detect;
 pub mod kernels;
 pub mod nvml;
 #[allow(unsafe_code)]
@@ -19,6 +20,7 @@ mod task;
 mod wipe;
 pub mod worker;
 
+pub use detect::has_nvidia;
 pub use sguard_types::Wiped;
 pub use wipe::wipe;
 

@@ -1,17 +1,11 @@
 //! What the policy and slurm.conf say about this node's health.
 
-use std::path::Path;
 use std::sync::Arc;
 
+use sguard_gpu::has_nvidia;
 use sguard_policy::{HealthSettings, Policy};
 use sguard_slurm::Node;
 use sguard_slurm_config::SlurmConf;
-
-use crate::sysfs;
-
-pub fn has_nvidia() -> bool {
-    Path::new("/dev/nvidia0").exists() || sysfs::has_nvidia_gpu("/sys".as_ref())
-}
 
 #[derive(Debug, Default)]
 pub struct NodeConfig {

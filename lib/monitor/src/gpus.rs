@@ -6,8 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use sguard_gpu::session::{GpuEvent, Session};
 use sguard_health::{Event, Failure, NoSample, Sample};
+use sguard_state::gpu_release;
 
-use crate::{Monitor, gpu_release, seconds, uptime};
+use crate::{Monitor, seconds, uptime};
 
 /// Installing a driver runs ldconfig, which changes this file. NVML is then opened again, because
 /// only a new process notices that the library differs from the loaded kernel module.

@@ -9,7 +9,6 @@
 pub mod checks;
 mod config;
 pub mod gpu_jobs;
-pub mod gpu_release;
 pub mod gpus;
 pub mod host;
 mod job_start;
@@ -27,7 +26,6 @@ use std::task::Waker;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rustix::time::{ClockId, clock_gettime};
 use sguard_health::{Code, Event, NodeHealth, Now, Reading, Source};
 use sguard_incident::failure_log::FailureLog;
 use sguard_incident::hook::Notifier;
@@ -37,18 +35,14 @@ use sguard_slurm::Node;
 use sguard_sys::thread::locked;
 use sguard_types::Run;
 
-pub use crate::config::{NodeConfig, has_nvidia};
+pub use sguard_sys::uptime;
+
+pub use crate::config::NodeConfig;
 use crate::gpu_jobs::GpuJob;
 pub use crate::job_start::blocking_fault;
 
 /// Bounds the memory for Xid counters. A node's GPUs have far fewer distinct codes.
 const MOST_XID_COUNTERS: usize = 2000;
-
-/// Milliseconds since the boot.
-pub fn uptime() -> u64 {
-    let time = Duration::try_from(clock_gettime(ClockId::Monotonic));
-    time.map_or(0, |time| time.as_millis() as u64)
-}
 
 pub fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())

@@ -57,12 +57,6 @@ fn ports(card: PathBuf) -> impl Iterator<Item = (String, bool)> {
     )
 }
 
-pub fn has_nvidia_gpu(root: &Path) -> bool {
-    let is_one =
-        |dir: PathBuf| text(&dir, "vendor") == "0x10de" && text(&dir, "class").starts_with("0x03");
-    entries(root.join("bus/pci/devices")).any(is_one)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -81,7 +75,6 @@ mod tests {
     fn a_host_without_sensors_gives_an_empty_reading() {
         let root = tree(&[("devices/system/edac/mc/uevent", "")]);
         assert_eq!(read(root.path()), HostReading::default());
-        assert!(!has_nvidia_gpu(root.path()));
     }
 
     #[test]
@@ -125,18 +118,5 @@ mod tests {
         let mut host = read(root.path());
         host.infiniband.sort();
         assert_eq!(host.infiniband, [("mlx5_0/1".into(), true), ("mlx5_0/2".into(), false)]);
-    }
-
-    #[test]
-    fn only_nvidias_display_class_counts_as_an_nvidia_gpu() {
-        for (vendor, class, expected) in [
-            ("0x10de", "0x030200", true),
-            ("0x1002", "0x038000", false),
-            ("0x10de", "0x068000", false),
-        ] {
-            let root =
-                tree(&[("bus/pci/devices/a/vendor", vendor), ("bus/pci/devices/a/class", class)]);
-            assert_eq!(has_nvidia_gpu(root.path()), expected);
-        }
     }
 }

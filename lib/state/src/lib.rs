@@ -5,6 +5,7 @@
 pub mod daemon;
 pub mod files;
 pub mod format;
+pub mod gpu_release;
 pub mod gpu_use;
 pub mod grant;
 pub mod job_record;

@@ -68,3 +68,11 @@ macro_rules! into_io_error {
         }
     };
 }
+
+/// Milliseconds since the boot.
+pub fn uptime() -> u64 {
+    let time = std::time::Duration::try_from(rustix::time::clock_gettime(
+        rustix::time::ClockId::Monotonic,
+    ));
+    time.map_or(0, |time| time.as_millis() as u64)
+}

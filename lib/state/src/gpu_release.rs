@@ -5,10 +5,10 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use sguard_state::files::{self, Replace};
-use sguard_state::paths::GPUS_RELEASED;
+use sguard_sys::uptime;
 
-use crate::uptime;
+use crate::files::{self, Replace};
+use crate::paths::GPUS_RELEASED;
 
 /// A `time` of zero ends the release.
 pub fn set(time: Duration) -> io::Result<()> {
