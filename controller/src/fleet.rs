@@ -95,7 +95,7 @@ impl FleetWatcher<'_> {
                 .announce(Notice::new(Event::Resume, NodeStep::BreakerLift, "", message), policy);
         }
         if self.counted_at.is_none_or(|at| at.elapsed() >= ROUNDS_PER_QUEUE_READ * pause) {
-            self.shared.queue.send_replace(QueueEntry::census()?);
+            self.shared.queue.send_replace(QueueEntry::count_by_class_and_state()?);
             self.counted_at = Some(Instant::now());
         }
         Ok((fleet, breaker))

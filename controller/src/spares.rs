@@ -107,7 +107,7 @@ fn make(step: SpareAction) -> Result<Option<Notice>> {
 }
 
 fn unpark(name: &str) -> Result<bool> {
-    Ok(Node::named(name).amend(|state| {
+    Ok(Node::named(name).update_drain(|state| {
         let reason = state.parsed();
         let is_only_spare = reason.foreign.is_none() && reason.entries == [SPARE];
         Ok((if is_only_spare { Change::Undrain } else { Change::None }, is_only_spare))

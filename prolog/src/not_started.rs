@@ -111,7 +111,7 @@ impl NotStarted {
         // Slurm lets nobody change a job from scrontab. Its reason is in the audit log all the same.
         let _ = job.set_admin_comment(&comment);
         if self.requeues(job) {
-            return job.put_back();
+            return job.requeue_before_start();
         }
         job.hold()?;
         if self.reasons().iter().any(Reason::is_shared_node) {

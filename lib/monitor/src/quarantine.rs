@@ -44,7 +44,7 @@ impl Stage {
 /// Writes the stage into the drain reason, after an admin's text and before sguard's other entries.
 /// `None` removes it.
 pub fn set(node: &Node, stage: Option<Stage>) -> Result<(), Error> {
-    node.amend(|state| {
+    node.update_drain(|state| {
         if Stage::of(state) == stage && (state.is_out() || stage.is_none()) {
             return Ok((Change::None, ()));
         }

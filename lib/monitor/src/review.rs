@@ -37,9 +37,9 @@ impl Monitor {
             (self.update(|ledger, now, it| ledger.begin_review(now, it)), self.config());
         let has_room = || Node::all().map(|fleet| !Breaker::of(&fleet, &config.health).is_open());
         let (mut seen, started) = (None, Instant::now());
-        let verdict = self
-            .node
-            .amend(|state| review.decide(seen.insert(state.clone()), started.elapsed(), has_room));
+        let verdict = self.node.update_drain(|state| {
+            review.decide(seen.insert(state.clone()), started.elapsed(), has_room)
+        });
         let updates =
             self.update(|ledger, _, _| ledger.end_review(review, verdict.as_ref().ok().cloned()));
         for update in updates {

@@ -22,7 +22,7 @@ pub fn request_of<'a>(
         gpus: gpus(job, class, layout),
         node_count: job.node_count,
         nodes: &job.nodes,
-        shares_nodes: !job.is_alone,
+        shares_nodes: !job.is_exclusive,
         layout: Some(layout),
         ..Request::default()
     }
@@ -35,5 +35,5 @@ fn gpus(job: &QueueEntry, class: Option<&Class>, layout: &Layout) -> u64 {
     let is_forced = class.is_some_and(|class| class.protections.excludes_others());
     let forced = of_nodes.clone().max().filter(|_| is_forced);
     let held = of_nodes.fold(0, u64::saturating_add) - forced.unwrap_or(0).saturating_sub(1);
-    job.gpus_asked.max(if job.is_alone { held } else { 0 })
+    job.gpus_asked.max(if job.is_exclusive { held } else { 0 })
 }

@@ -43,7 +43,7 @@ impl QueueEntry {
     }
 
     /// Requeues a batch job whose script has not started, so that it can start elsewhere.
-    pub fn put_back(&self) -> Result<(), Error> {
+    pub fn requeue_before_start(&self) -> Result<(), Error> {
         self.requeue_unstarted("requeue")
     }
 

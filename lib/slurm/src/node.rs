@@ -86,7 +86,7 @@ impl Node {
     }
 
     /// Reads the node's state, makes the change that `decide` returns for it, and returns the `T`.
-    pub fn amend<T>(
+    pub fn update_drain<T>(
         &self,
         decide: impl FnOnce(&NodeState) -> Result<(Change, T), Error>,
     ) -> Result<T, Error> {
@@ -117,7 +117,7 @@ impl Node {
     /// Drains the node with the reason `sguard: {fault}{detail}`. Called again for the same
     /// `fault`, it changes nothing; another fault is added to the reason.
     pub fn drain(&self, fault: &str, detail: &str) -> Result<Drained, Error> {
-        self.amend(|state| {
+        self.update_drain(|state| {
             let mut reason = state.parsed();
             Ok(match reason.names(fault) {
                 _ if state.is_out_by_others() => (Change::None, Drained::ByOthers),

@@ -33,7 +33,7 @@ pub struct QueueEntry {
     pub started_at: Option<Timestamp>,
     pub admin_comment: Comment,
     /// The job is exclusive: Slurm keeps other jobs off its nodes.
-    pub is_alone: bool,
+    pub is_exclusive: bool,
     pub is_batch: bool,
     pub may_requeue: bool,
     pub restarts: u32,
@@ -81,7 +81,7 @@ impl QueueEntry {
     }
 
     /// How many jobs of each class are in each state. Each task of an array counts.
-    pub fn census() -> Result<BTreeMap<(Option<ClassName>, String), u64>, Error> {
+    pub fn count_by_class_and_state() -> Result<BTreeMap<(Option<ClassName>, String), u64>, Error> {
         let options = ["--array", &running_or("pending,suspended")];
         let mut counts = BTreeMap::new();
         let rows = command::table("bin/squeue", ["admin_comment", "State"], &options)?;
@@ -142,7 +142,7 @@ impl QueueEntry {
             started_at: start.parse().ok().and_then(|second| Timestamp::from_second(second).ok()),
             admin_comment: Comment::new(given(&comment).unwrap_or_default()),
             // Before 26.05 Exclusive is empty. From 26.05 on, OverSubscribe is NO for most jobs.
-            is_alone: match exclusive.as_str() {
+            is_exclusive: match exclusive.as_str() {
                 "" => sharing == "NO",
                 how => ["NODE", "TOPO"].contains(&how),
             },
