@@ -1,14 +1,12 @@
 //! Puts an admin's commands on record, with the person behind sudo.
 
-use std::path::Path;
 use std::{env, io};
 
 use clap::ArgMatches;
-use nix::unistd::geteuid;
 use serde_json::Value;
+pub use sguard_audit::admin::*;
 use sguard_audit::event::Command;
-use sguard_audit::{Action, Event, Outcome, Record, Spool};
-use sguard_state::paths::LOCAL_DIR;
+use sguard_audit::{Action, Event, Outcome, Record};
 use sguard_sys::invoker;
 use sguard_types::text::printable;
 
@@ -46,18 +44,6 @@ pub fn append(action: Action, outcome: Outcome, message: String, details: Value)
     if is_kept() { keep(by_admin(action, outcome, message, details)?) } else { Ok(()) }
 }
 
-/// Without a daemon, nothing would ever take a record from the spool.
-pub fn is_kept() -> bool {
-    geteuid().is_root() && Path::new(LOCAL_DIR).exists()
-}
-
-/// For what must not happen off the record.
-pub fn require() -> anyhow::Result<()> {
-    anyhow::ensure!(geteuid().is_root(), "this needs root, or sudo and a role");
-    anyhow::ensure!(is_kept(), "this host keeps no audit log; work on the controller or a node");
-    Ok(())
-}
-
 pub fn by_admin(
     action: Action,
     outcome: Outcome,
@@ -68,23 +54,6 @@ pub fn by_admin(
     (record.uid, record.user) = (Some(invoker::admin().to_string()), Some(invoker::admin_name()));
     record.details = Some(details);
     Ok(record)
-}
-
-/// Records what the admin has done, if this host keeps an audit log.
-pub fn record(event: Event, outcome: Outcome, message: String) -> io::Result<()> {
-    if is_kept() { keep(draft(event, outcome, message)?) } else { Ok(()) }
-}
-
-/// A record in the admin's name, for the caller to complete and [`keep`].
-pub fn draft(event: Event, outcome: Outcome, message: String) -> io::Result<Record> {
-    let mut record = Record::new(event, outcome, message)?;
-    (record.uid, record.user) = (Some(invoker::admin().to_string()), Some(invoker::admin_name()));
-    Ok(record)
-}
-
-pub fn keep(mut record: Record) -> io::Result<()> {
-    record.set_login(invoker::login_uid(), invoker::sudo_uid());
-    Spool::of_root().append_durably(&record)
 }
 
 /// Somebody's reason or note, fit for a record.

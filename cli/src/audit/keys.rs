@@ -1,19 +1,14 @@
 //! `sguard audit key`, `enroll` and `rotate`.
 
-use std::fs::{File, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 use sguard_access::caller::require_root;
 use sguard_audit_chain::local::{own_chain, read_keys, upkeep};
-use sguard_audit_chain::{Keys, OpenChain, PublicKey, Rotate};
-use sguard_state::files::Replace;
+use sguard_audit_chain::{Keys, OpenChain, Rotate};
 use sguard_state::paths::{self, LOCAL_DIR, SPOOL_DIR};
-use sguard_sys::fs::if_present;
-use sguard_types::text::listed;
 
 use crate::policy::Loaded;
 use crate::{Output, trail};
@@ -79,7 +74,7 @@ pub fn enroll(from: Option<PathBuf>, keys: Option<PathBuf>, out: &mut Output) ->
     );
     let file = std::path::absolute(keys.unwrap_or_else(paths::enrolled_keys))?;
     let file = file.canonicalize().unwrap_or(file);
-    let new = add(&offered, &file)?;
+    let new = sguard_audit_chain::local::enroll(&offered, &file)?;
     match out.json {
         true => out.document(&json!({ "file": file, "enrolled": new }))?,
         false => {
@@ -90,32 +85,4 @@ pub fn enroll(from: Option<PathBuf>, keys: Option<PathBuf>, out: &mut Output) ->
         }
     }
     Ok(true)
-}
-
-/// Gives those that are new.
-pub fn add<'k>(offered: &'k Keys, file: &Path) -> Result<Vec<&'k PublicKey>> {
-    let dir = File::open(file.with_file_name(""))
-        .with_context(|| format!("cannot write {}", file.display()))?;
-    dir.lock()?;
-    let mut text = if_present(sguard_state::files::read_to_string(file))
-        .with_context(|| format!("cannot read {}", file.display()))?
-        .unwrap_or_default();
-    let known = Keys::parse(&text).map_err(|cause| anyhow!("{}: {cause}", file.display()))?;
-    let new = known.new_among(offered).map_err(|cause| anyhow!("nothing is enrolled: {cause}"))?;
-    if !new.is_empty() {
-        if !text.is_empty() && !text.ends_with('\n') {
-            text.push('\n');
-        }
-        text.extend(new.iter().map(|key| format!("{key}\n")));
-        Replace { durable: true, owner: None }.write_with(
-            file,
-            text.as_bytes(),
-            Permissions::from_mode(0o644),
-        )?;
-    }
-    for some in new.chunks(100) {
-        let hosts = listed(some.iter().map(|key| &key.host));
-        trail::note("audit enroll", format!("enrolled keys of {hosts}"), json!({ "keys": some }))?;
-    }
-    Ok(new)
 }

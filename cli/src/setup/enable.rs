@@ -26,7 +26,6 @@ use super::step::{self, Content, Step};
 use super::switch::{RSYSLOG_HOST, Switch, daemon_of, drop_in_of, say, switch, wait_until};
 use super::{backup, program};
 use crate::Output;
-use crate::audit::keys;
 use crate::policy::Loaded;
 
 const CA_DIR: &str = "/etc/sguard/ca";
@@ -230,5 +229,6 @@ fn enrol(hosts: &Hosts, printed: &BTreeMap<&str, String>) -> Result<Vec<String>>
     }
     let all = Keys::parse(&String::from_iter(printed.values().map(String::as_str)))
         .map_err(anyhow::Error::msg)?;
-    keys::add(&all, &paths::enrolled_keys()).map(|_| senders)
+    sguard_audit_chain::local::enroll(&all, &paths::enrolled_keys())?;
+    Ok(senders)
 }

@@ -42,3 +42,8 @@ fn is_host_name(name: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     (1..=64).contains(&name.len()) && name.bytes().all(is_plain)
 }
+
+/// The error for a file whose content cannot be used.
+fn invalid_data(problem: impl Into<String>) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::InvalidData, problem.into())
+}

@@ -2,15 +2,19 @@
 
 use std::fs;
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use sguard_audit::event::{Command, EnrolledKey};
+use sguard_audit::{Event, Outcome, admin};
 use sguard_policy::AuditSettings;
-use sguard_state::files;
+use sguard_state::files::{self, Replace};
 use sguard_state::paths::{self, ANCHORS_FILE, LOCAL_DIR};
-use sguard_sys::fs::{failed, if_present};
+use sguard_sys::fs::{at_path, failed, if_present};
+use sguard_types::text::listed;
 
-use crate::{Anchor, Chain, Keys, Upkeep};
+use crate::{Anchor, Chain, Keys, PublicKey, Upkeep, invalid_data};
 
 /// A hundred keys for each of 5,000 hosts.
 const MOST_KEY_BYTES: u64 = 64 << 20;
@@ -44,6 +48,37 @@ pub fn read_keys(file: &Path) -> io::Result<Keys> {
 pub fn enrolled_keys() -> io::Result<Keys> {
     let file = paths::enrolled_keys();
     if file.exists() { read_keys(&file) } else { Ok(Keys::default()) }
+}
+
+/// Adds the keys of `offered` that `file` lacks, records that, and gives those keys.
+pub fn enroll<'k>(offered: &'k Keys, file: &Path) -> io::Result<Vec<&'k PublicKey>> {
+    let dir = fs::File::open(file.with_file_name("")).map_err(failed("write", file))?;
+    dir.lock()?;
+    let text = if_present(files::read_to_string(file)).map_err(failed("read", file))?;
+    let mut text = text.unwrap_or_default();
+    let known = Keys::parse(&text).map_err(invalid_data).map_err(at_path(file))?;
+    let refused = |cause| invalid_data(format!("nothing is enrolled: {cause}"));
+    let new = known.new_among(offered).map_err(refused)?;
+    if !new.is_empty() {
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        text.extend(new.iter().map(|key| format!("{key}\n")));
+        let readable = fs::Permissions::from_mode(0o644);
+        Replace { durable: true, owner: None }.write_with(file, text.as_bytes(), readable)?;
+    }
+    // A record has room for about 200 keys.
+    for some in new.chunks(100) {
+        let keys = some.iter().map(|key| EnrolledKey {
+            host: key.host.clone(),
+            since: key.since.0,
+            ed25519: hex::encode(key.ed25519),
+        });
+        let result = Command::Finished { result_of: "audit enroll".into(), keys: keys.collect() };
+        let message = format!("enrolled keys of {}", listed(some.iter().map(|key| &key.host)));
+        admin::record(Event::Command(result), Outcome::Success, message)?;
+    }
+    Ok(new)
 }
 
 /// `sguard audit verify --json` prints a superset of this.
