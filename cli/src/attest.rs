@@ -11,6 +11,7 @@ use serde_json::json;
 use sguard_access::caller;
 use sguard_attest::tpm::{Answer, Challenge, Enrolment, PCR_COUNT};
 use sguard_audit::{Action, Outcome};
+use sguard_setup::ssh::{is_this_host, sguard_on};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::files::{self, Replace};
 use sguard_state::paths;
@@ -19,7 +20,6 @@ use sguard_sys::tool::Limits;
 use sguard_types::host_list;
 use sguard_types::text::{listed, printable};
 
-use crate::setup::{is_here, sguard_by_ssh};
 use crate::{Output, trail};
 
 /// Of a challenge or an answer. One takes 2 KiB at the most.
@@ -149,8 +149,11 @@ impl Target<'_> {
 
     /// The node may be hostile, so no more of what it says is read than an answer can be.
     fn ask(&self, challenge: &Challenge) -> Result<Answer> {
-        ensure!(!is_here(self.host), "a node cannot vouch for itself; run this on another host");
-        let mut ssh = sguard_by_ssh(self.host, None, "tpm-answer")?;
+        ensure!(
+            !is_this_host(self.host),
+            "a node cannot vouch for itself; run this on another host"
+        );
+        let mut ssh = sguard_on(self.host, None, "tpm-answer")?;
         let limits = Limits { bytes: MOST_BYTES as usize, ..Limits::seconds(300) };
         let output = limits.output_for(&mut ssh, &serde_json::to_vec(challenge)?);
         let output = output.context("it gave no quote: ssh failed")?;

@@ -8,13 +8,14 @@ use serde_json::json;
 use sguard_access::grants;
 use sguard_access::people::{People, default_account, uid_or_own};
 use sguard_policy::{Class, Policy};
+use sguard_policy_file::Loaded;
 use sguard_setup::obstacles;
 use sguard_slurm_config::SlurmConf;
 use sguard_types::text::listed;
 use sguard_types::{ClassName, ImageFault, Waivable};
 
 use crate::Output;
-use crate::policy::{Loaded, report};
+use crate::policy::report;
 
 pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
     let policy = match Loaded::live(policy) {

@@ -8,17 +8,17 @@ use nix::unistd::geteuid;
 use serde_json::json;
 use sguard_access::grants;
 use sguard_access::people::{People, default_account, uid_or_own};
+use sguard_access::queued_job::decide_queued;
 use sguard_attest::verdicts;
-use sguard_policy::{
-    Admission, Demand, Origin, Paths, Policy, Reason, Refusal, Request, UserFacts, decide,
-};
+use sguard_policy::{Admission, Demand, Origin, Paths, Policy, Reason, Refusal, Request, decide};
+use sguard_policy_file::Loaded;
 use sguard_slurm::{Error, QueueEntry, comment, read_layout};
 use sguard_slurm_config::SlurmConf;
 use sguard_types::text::{printable, quoted};
 use sguard_types::{ClassName, Container, Layout, Mode, Permit, Requirement, TimeLimit, host_list};
 
 use crate::Output;
-use crate::policy::{Loaded, report};
+use crate::policy::report;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -62,41 +62,6 @@ struct MadeUp {
 }
 
 type Decision<'p> = Result<Admission<'p>, Refusal>;
-
-/// As at the job's start.
-pub fn decide_queued<'p>(
-    policy: &'p Policy,
-    job: &QueueEntry,
-    owner: &UserFacts,
-    layout: &Layout,
-    strictly: bool,
-) -> Decision<'p> {
-    let shown = job.class();
-    let of_account = || policy.class_of_account(job.account.as_deref()?);
-    let name = shown.as_ref().or_else(of_account).or(policy.default_class.as_ref());
-    let placed = sguard_policy_file::queued_job::request_of(
-        job,
-        name.and_then(|name| policy.classes.get(name)),
-        layout,
-        Timestamp::now(),
-    );
-    let class = shown.as_ref().map(ClassName::as_str);
-    let known = grants::permits_here(job.uid);
-    let permits = &known.unwrap_or_else(|_| job.admin_comment.all(comment::PERMIT));
-    // Its limit was judged against them at its submission, or will be cut to fit.
-    let is_open_ended = true;
-    decide(
-        policy,
-        &Request {
-            class,
-            owner: owner.into(),
-            is_strict: strictly,
-            permits,
-            is_open_ended,
-            ..placed
-        },
-    )
-}
 
 pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> Result<bool> {
     let loaded = match Loaded::live(policy) {

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use sguard_image::{Refused, listing};
+use sguard_policy_file::Loaded;
 use sguard_types::text::{printable, quoted};
 use sguard_types::{ClassName, Container};
 
 use crate::Output;
-use crate::policy::{Loaded, report};
+use crate::policy::report;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

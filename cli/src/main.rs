@@ -22,7 +22,6 @@ mod report;
 mod roles;
 mod setup;
 mod status;
-mod store;
 mod tally;
 mod trail;
 mod wipe;
@@ -90,7 +89,7 @@ enum Command {
     Data(data::Command),
     /// Close a store, so that only root and entitled jobs reach it
     #[command(subcommand)]
-    Store(store::Command),
+    Store(setup::store::Command),
     /// Check, show or try out a policy
     #[command(subcommand)]
     Policy(PolicyCommand),
@@ -99,7 +98,7 @@ enum Command {
     /// Write a first policy for this cluster, and print the lines that Slurm needs
     Init(setup::init::Arguments),
     /// Turn sguard on, or bring its policy to every host. It uses root's ssh, and restarts Slurm if need be
-    Enable(setup::enable::Choice),
+    Enable(setup::HostArguments),
     /// Turn sguard off on every host, and give Slurm its own settings back
     Disable(setup::disable::Arguments),
     #[command(hide = true)]
@@ -109,7 +108,7 @@ enum Command {
     #[command(hide = true)]
     CheckSrun { job: String },
     #[command(hide = true)]
-    CanaryProbe(doctor::canary::probe::Arguments),
+    CanaryProbe(doctor::ProbeArguments),
     #[command(hide = true)]
     WriteHelp { share: PathBuf },
     /// Look at a node's faults
@@ -295,7 +294,7 @@ fn main() -> ExitCode {
         Command::Grant(arguments) => grant::run(arguments, caller, out),
         Command::Override(arguments) => grant::run_override(arguments, caller, out),
         Command::Data(command) => data::run(command, caller, out),
-        Command::Store(command) => store::run(&command, out),
+        Command::Store(command) => setup::store::run(&command, out),
         Command::Policy(PolicyCommand::Check { file, offline }) => {
             policy::check::run(file, offline, out)
         }
@@ -318,12 +317,12 @@ fn main() -> ExitCode {
         Command::Health(HealthCommand::Reopen) => health::release::run(Duration::ZERO, out),
         Command::Doctor(arguments) => doctor::run(&arguments, out),
         Command::Init(arguments) => setup::init::run(&arguments, out),
-        Command::Enable(hosts) => setup::enable::enable(&hosts, out),
+        Command::Enable(hosts) => setup::enable::run(&hosts, out),
         Command::Disable(arguments) => setup::disable::run(&arguments, out),
         Command::Attach { arguments } => console::attach(&arguments),
         Command::CheckSrun { job } => console::check_srun(&job),
-        Command::HostSteps => setup::step::serve(out),
-        Command::CanaryProbe(arguments) => doctor::canary::probe::run(&arguments, out),
+        Command::HostSteps => setup::host_steps(out),
+        Command::CanaryProbe(arguments) => doctor::probe(&arguments, out),
         Command::WriteHelp { share } => help::write(Arguments::command(), &share),
         Command::Audit(AuditCommand::Verify { log, host }) => audit::verify::run(&log, &host, out),
         Command::Audit(AuditCommand::Show(arguments)) => audit::show::run(&arguments, out),

@@ -12,6 +12,7 @@ use nix::unistd::Group;
 use sguard_access::caller::Caller;
 use sguard_access::roles::Role;
 use sguard_policy::Policy;
+use sguard_policy_file::Loaded;
 use sguard_policy_file::snapshot::read_snapshot;
 use sguard_report::{Gatherer, Period, Report, Site};
 use sguard_slurm::QueueEntry;
@@ -21,7 +22,6 @@ use sguard_state::paths;
 use sguard_sys::account::act_as;
 
 use crate::audit::verify::Log;
-use crate::policy::Loaded;
 use crate::{Output, dates};
 
 const ON_ITS_WAY: Duration = Duration::from_secs(2);

@@ -8,9 +8,9 @@ use serde_json::json;
 use sguard_access::caller::require_root;
 use sguard_audit_chain::local::{own_chain, read_keys, upkeep};
 use sguard_audit_chain::{Keys, OpenChain, Rotate};
+use sguard_policy_file::Loaded;
 use sguard_state::paths::{self, LOCAL_DIR, SPOOL_DIR};
 
-use crate::policy::Loaded;
 use crate::{Output, trail};
 
 pub fn load(file: Option<&Path>) -> Result<Keys> {

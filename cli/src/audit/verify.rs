@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use serde_json::json;
 use sguard_audit_chain::local::Anchors;
 use sguard_audit_chain::{Anchor, HostReport, Trust, host_name, hosts, verify_and};
+use sguard_policy_file::Loaded;
 use sguard_state::paths::{ANCHORS_FILE, CENTRAL_DIR, LOCAL_DIR};
 use sguard_types::text::printable;
 
 use super::progress::Progress;
 use super::{keys, require_log};
 use crate::Output;
-use crate::policy::Loaded;
 
 #[derive(clap::Args)]
 pub struct Log {

@@ -11,6 +11,7 @@ use sguard_access::grants::{Grant, Ledger, State};
 use sguard_access::roles::Role;
 use sguard_audit::Outcome;
 use sguard_policy::Policy;
+use sguard_policy_file::Loaded;
 use sguard_policy_file::snapshot::read_snapshot;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::daemon::Daemon;
@@ -19,7 +20,6 @@ use sguard_sys::users::{self, Person};
 use sguard_types::text::quoted;
 use sguard_types::{ClassName, TimeLimit, Waivable};
 
-use crate::policy::Loaded;
 use crate::trail;
 
 const PATIENCE: Duration = Duration::from_secs(20);

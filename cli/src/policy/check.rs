@@ -6,9 +6,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 use sguard_policy::Contradiction;
+use sguard_policy_file::Loaded;
 use sguard_setup::fit;
 
-use super::{Loaded, report};
+use super::report;
 use crate::Output;
 
 /// More than anyone mends in one go.

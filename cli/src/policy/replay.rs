@@ -9,15 +9,16 @@ use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use serde_json::json;
 use sguard_access::people::People;
+use sguard_access::queued_job::decide_queued;
 use sguard_policy::{Admission, Owner, Policy, Refusal, Request, Stage, decide};
+use sguard_policy_file::Loaded;
 use sguard_slurm::sacct::{COMMAND, Reader};
 use sguard_slurm::{QueueEntry, read_layout};
 use sguard_types::ClassName;
 use sguard_types::text::listed;
 
-use super::{Loaded, report};
+use super::report;
 use crate::Output;
-use crate::explain::decide_queued;
 use crate::tally::Tally;
 
 const LONGEST_LINE: u64 = 1 << 20;

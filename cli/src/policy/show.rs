@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use sguard_policy::{Class, Policy};
+use sguard_policy_file::Loaded;
 use sguard_types::text::{listed, printable};
 use sguard_types::{Egress, ImageRules, SiteCommand};
 
-use super::{Loaded, report};
+use super::report;
 use crate::Output;
 
 pub fn run(file: Option<PathBuf>, out: &mut Output) -> Result<bool> {

@@ -6,9 +6,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 use sguard_policy::parse_cases;
+use sguard_policy_file::Loaded;
 use sguard_types::text::quoted;
 
-use super::{Loaded, report};
+use super::report;
 use crate::Output;
 
 pub fn run(cases: &Path, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use sguard_health::fleet::{Breaker, NodeStatus, next_step};
+use sguard_policy_file::Loaded;
 use sguard_setup::obstacles;
 use sguard_slurm::Node;
 use sguard_state::paths;
@@ -15,7 +16,6 @@ use sguard_types::text::{listed, printable};
 
 use super::classes::Readiness;
 use crate::Output;
-use crate::policy::Loaded;
 
 #[derive(Serialize)]
 struct Row<'a> {

@@ -7,6 +7,7 @@ mod error;
 pub mod grants;
 pub mod groups;
 pub mod people;
+pub mod queued_job;
 pub mod roles;
 
 pub use error::Error;

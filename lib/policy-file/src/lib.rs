@@ -99,6 +99,32 @@ pub fn included_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// A valid policy, with the text that it was read from.
+pub struct Loaded {
+    pub text: PolicyText,
+    pub policy: Policy,
+}
+
+impl Loaded {
+    /// `file`, or the one beside slurm.conf.
+    pub fn file(file: Option<PathBuf>) -> Result<Self, PolicyError> {
+        Self::parse(read(&file.unwrap_or_else(paths::policy))?)
+    }
+
+    /// `file`, or else the policy in force: the one beside slurm.conf or, while that is broken, the
+    /// last good one.
+    pub fn live(file: Option<PathBuf>) -> Result<Self, PolicyError> {
+        match file {
+            Some(_) => Self::file(file),
+            None => Self::file(None).or_else(|error| Self::parse(last_good().ok_or(error)?)),
+        }
+    }
+
+    fn parse(text: PolicyText) -> Result<Self, PolicyError> {
+        Ok(Self { policy: text.parse()?, text })
+    }
+}
+
 pub fn load(file: &Path) -> Result<Policy, PolicyError> {
     read(file)?.parse()
 }

@@ -1,4 +1,4 @@
-//! What keeps a class's jobs from starting, whoever submits them and however fit the nodes are.
+//! What keeps all jobs of a class from starting, whoever submits them and whatever the nodes' state.
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
@@ -8,47 +8,49 @@ use sguard_policy_file::snapshot::slurmdbd_hides_jobs;
 use sguard_slurm_config::SlurmConf;
 use sguard_types::{ClassName, Mode};
 
-/// Each with its remedy. `conf` is asked only if a class needs it.
+use crate::privacy::Leak;
+
+/// Each obstacle comes with its remedy. `conf` is called only if a sensitive class is enforced.
 pub fn by_class(
     policy: &Policy,
     conf: impl FnOnce() -> Option<SlurmConf>,
 ) -> BTreeMap<&ClassName, Vec<String>> {
-    let privacy = LazyCell::new(|| privacy(&conf()?));
+    let privacy = LazyCell::new(|| privacy_refusal(&conf()?));
     let mut all = BTreeMap::new();
     for (name, class) in policy.classes.iter().filter(|(_, it)| it.mode == Mode::Enforce) {
         let mut found = Vec::from_iter(policy.open_store_warnings_for(name));
         if class.sensitive {
-            found.extend(privacy.map(String::from));
+            found.extend(privacy.clone());
         }
-        all.extend((!found.is_empty()).then_some((name, found)));
+        if !found.is_empty() {
+            all.insert(name, found);
+        }
     }
     all
 }
 
-/// As the plugin in slurmctld judges it.
-fn privacy(conf: &SlurmConf) -> Option<&'static str> {
+/// Predicts `check_privacy` in the job_submit plugin, which refuses sensitive jobs.
+fn privacy_refusal(conf: &SlurmConf) -> Option<String> {
+    let refusal = |leak: Leak| Some(format!("jobs are refused: {leak}; {}", leak.remedy()));
     if !conf.lists("JobSubmitPlugins", "sguard") {
         return None;
     }
     if !conf.hides_jobs() {
-        return Some(
-            "its jobs are refused, as PrivateData in slurm.conf lacks jobs; run `sguard enable`",
-        );
+        return refusal(Leak::Queue);
     }
-    let is_controller =
-        || Some(SlurmConf::here().ok()?.is_controller(&sguard_sys::host_name().ok()?));
-    let hides_jobs = match conf.has_accounting() {
-        false => return None,
-        true if is_controller()? => slurmdbd_hides_jobs(),
-        true => Some(sguard_slurm::slurmdbd_hides_jobs().ok()?),
+    if !conf.has_accounting() {
+        return None;
+    }
+    // The plugin goes by slurmdbd's last answer to sguard-controld, which only the controller has.
+    let hides_jobs = match SlurmConf::here().ok()?.is_controller(&sguard_sys::host_name().ok()?) {
+        true => slurmdbd_hides_jobs(),
+        false => Some(sguard_slurm::slurmdbd_hides_jobs().ok()?),
     };
     match hides_jobs {
         Some(true) => None,
-        Some(false) => Some(
-            "its jobs are refused, as PrivateData in slurmdbd.conf lacks jobs; run `sguard enable`",
-        ),
+        Some(false) => refusal(Leak::Accounting),
         None => {
-            Some("its jobs are refused until slurmdbd has answered sguard-controld; start both")
+            Some("jobs are refused until slurmdbd has answered sguard-controld; start both".into())
         }
     }
 }

@@ -9,13 +9,13 @@ use sguard_data::export::{Answer, MOST_WAITING, Request, State};
 use sguard_data::scan::Scanner;
 use sguard_data::{Name, Tree, new_id};
 use sguard_policy::Policy;
+use sguard_policy_file::Loaded;
 use sguard_sys::users;
 use sguard_types::text::{printable, quoted};
 
 use crate::Output;
 use crate::data::display::{Rows, bytes_bar, files_and_size, scan_lines};
 use crate::data::steward::merged;
-use crate::policy::Loaded;
 
 /// Where this process sees each store: within a job, that is at its `path`.
 fn stores_in_view(policy: &Policy) -> Vec<(PathBuf, &str)> {

@@ -1,67 +1,65 @@
-//! How a policy fits the cluster's accounts and QOS.
+//! Compares a policy with the accounts and QOS in slurmdbd.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use nix::unistd::geteuid;
 use sguard_policy::{Class, Contradiction, Policy};
 use sguard_slurm::{account_parents, qos_time_limits};
 use sguard_slurm_config::SlurmConf;
 use sguard_types::text::quoted;
 use sguard_types::{ClassName, TimeLimit};
 
+use crate::local::is_root;
+
 pub struct Accounting {
+    /// Each account, with its parent.
     parents: BTreeMap<String, Option<String>>,
+    /// Each QOS, with its `MaxWall`.
     max_walls: BTreeMap<String, Option<TimeLimit>>,
 }
 
 impl Accounting {
-    /// `None` without slurmdbd, when Slurm takes any name.
+    /// `None` on a cluster without slurmdbd, where Slurm accepts any name.
     pub fn read(conf: &SlurmConf) -> Result<Option<Self>> {
         if !conf.has_accounting() {
             return Ok(None);
         }
-        ensure!(geteuid().is_root(), "Slurm shows them all only to root");
+        ensure!(is_root(), "Slurm shows them all only to root");
         Ok(Some(Self { parents: account_parents()?, max_walls: qos_time_limits()? }))
     }
 
+    /// Accounts and QOS that do not exist, and sub-accounts that a sensitive class leaves out.
     pub fn contradictions(&self, policy: &Policy) -> Vec<Contradiction> {
-        let unknown = policy.classes.iter().flat_map(|(name, class)| self.unknown(name, class));
-        unknown.chain(self.untied_subaccounts(policy)).collect()
-    }
-
-    fn unknown(&self, name: &ClassName, class: &Class) -> Vec<Contradiction> {
-        let accounts = class.accounts.iter().filter(|it| !self.parents.contains_key(*it));
-        let qos = class.qos.iter().flatten().filter(|it| !self.max_walls.contains_key(*it));
-        let unknown = (accounts.map(|it| ("accounts", "account", it)))
-            .chain(qos.map(|it| ("qos", "QOS", it)));
-        let describe = |(key, kind, wanted): (_, _, &String)| {
-            let problem = format!("names {kind} {}, which does not exist", quoted(wanted));
-            Contradiction::in_class(name, key, problem, "mend the name, or add it with sacctmgr")
-        };
-        unknown.map(describe).collect()
-    }
-
-    /// Slurm hands an account's limits down, so an admin would expect the same of its class.
-    fn untied_subaccounts(&self, policy: &Policy) -> impl Iterator<Item = Contradiction> {
-        let untied = self.parents.iter().filter(|(it, _)| policy.class_of_account(it).is_none());
-        untied.filter_map(|(account, parent)| {
-            let name = policy.class_of_account(parent.as_ref()?)?;
-            policy.classes[name].sensitive.then(|| {
-                let (account, parent) =
-                    (quoted(account), quoted(parent.as_deref().unwrap_or_default()));
+        let mut found = Vec::new();
+        for (name, class) in &policy.classes {
+            let unknown = |key, kind, wanted: &str| {
+                let problem = format!("names {kind} {}, which does not exist", quoted(wanted));
+                let remedy = "correct the name, or add it with sacctmgr";
+                Contradiction::in_class(name, key, problem, remedy)
+            };
+            let accounts = class.accounts.iter().filter(|it| !self.parents.contains_key(*it));
+            found.extend(accounts.map(|it| unknown("accounts", "account", it)));
+            let qos = class.qos.iter().flatten().filter(|it| !self.max_walls.contains_key(*it));
+            found.extend(qos.map(|it| unknown("qos", "QOS", it)));
+        }
+        // A sub-account inherits its parent's limits, so an admin may expect it to inherit the class.
+        for (account, parent) in &self.parents {
+            if let Some(parent) = parent
+                && let Some(name) = policy.class_of_account(parent)
+                && policy.classes[name].sensitive
+                && policy.class_of_account(account).is_none()
+            {
+                let (account, parent) = (quoted(account), quoted(parent));
                 let problem = format!("has account {parent}, but not its sub-account {account}");
-                Contradiction::in_class(
-                    name,
-                    "accounts",
-                    problem,
-                    "add it to this class's `accounts`, or to another's",
-                )
-            })
-        })
+                let remedy = "add it to this class's `accounts`, or to another's";
+                found.push(Contradiction::in_class(name, "accounts", problem, remedy));
+            }
+        }
+        found
     }
 
-    /// A job that names no time limit gets `max_time`, and Slurm never starts it under a shorter `MaxWall`.
+    /// A job without a time limit gets its class's `max_time`. Slurm never starts that job under a
+    /// QOS with a shorter `MaxWall`.
     pub fn short_qos(&self, policy: &Policy) -> Vec<String> {
         let of_class = |(name, class): (&ClassName, &Class)| {
             let max_time = class.max_time?;

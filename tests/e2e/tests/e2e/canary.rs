@@ -77,9 +77,9 @@ fn it_finds_a_job_that_is_not_refused_or_not_confined() {
         "sed -i 's/,\"view\":{[^}]*}//; s/,\"has_firewall\":true//' /var/lib/sguard/jobs/*.json";
     cluster.wrap("prolog", &format!("$real; {undo}"));
     let leaks = [
-        "one could write to its home",
-        "one could connect to the controller",
-        "one could see store \"trial\"",
+        "a job could write to its home",
+        "a job could connect to the controller",
+        "a job could see store \"trial\"",
     ];
     assert_has(
         canary(&cluster, "--canary-wait=5s"),

@@ -67,7 +67,7 @@ fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
         (
             bind,
             "/mnt/again",
-            Some(("on secure1 it is still open at /mnt/again", "umount /mnt/again")),
+            Some(("on secure1 the store is still open at /mnt/again", "umount /mnt/again")),
         ),
         ("touch /data/phi/left", "/data/phi", Some(("both its `path`", "rm /data/phi/left"))),
     ] {
@@ -138,7 +138,7 @@ fn a_store_is_not_called_closed_while_a_users_process_has_kept_its_access() {
             "({way_in}) &>/dev/null & until grep -q sleep /proc/$!/comm; do sleep 0.05; done; echo $!"
         );
         let process = cluster.user("student", &start).succeeds();
-        let kept = format!("on login it is still open to process {process} of uid");
+        let kept = format!("on login the store is still open to process {process} of uid");
         cluster.on("controller", WITH_LOGIN).fails_with(&[&kept]);
         cluster.user("student", "ls /vault/trial").fails_with(&["Permission denied"]);
         cluster.user("student", &format!("kill {process}")).succeeds();
@@ -149,7 +149,9 @@ fn a_store_is_not_called_closed_while_a_users_process_has_kept_its_access() {
     let ordinary =
         cluster.submit("student", &format!("-w open1 -D /home/student --wrap='{script}'"));
     cluster.until("test -e /home/student/began && chmod 755 /vault && test -e /vault/trial/inside");
-    cluster.on("controller", WITH_LOGIN).fails_with(&["on open1 it is still open to process"]);
+    cluster
+        .on("controller", WITH_LOGIN)
+        .fails_with(&["on open1 the store is still open to process"]);
     cluster.cancel(ordinary);
     cluster.until(WITH_LOGIN);
 }

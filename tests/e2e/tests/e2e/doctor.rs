@@ -34,7 +34,7 @@ fn a_sound_cluster_has_no_errors_and_strict_fails_on_warnings() {
     for host in ["controller", "login", "open1", "secure2"] {
         assert_eq!(errors(&cluster, host, ""), [""; 0], "{host}");
     }
-    cluster.on("controller", "sguard doctor --strict").fails_with(&["0 error(s)", "warning"]);
+    cluster.on("controller", "sguard doctor --strict").fails_with(&["0 errors", "warning"]);
     assert!(
         cluster.on("open1", "runuser -u student -- sguard doctor").succeeds().contains("as root")
     );

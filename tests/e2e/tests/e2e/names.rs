@@ -77,7 +77,7 @@ fn others_see_nothing_of_a_job_once_sguard_is_enabled_and_until_it_is_disabled()
     }
     cluster
         .on("controller", "mv /etc/slurm/slurmdbd.conf /tmp; trap 'mv /tmp/slurmdbd.conf /etc/slurm' EXIT; sguard enable")
-        .fails_with(&["nothing is changed", "in slurmdbd.conf there, add jobs to PrivateData"]);
+        .fails_with(&["nothing was changed", "in slurmdbd.conf there, add jobs to PrivateData"]);
     cluster.admin("sguard enable");
     assert_eq!((shown("student"), errors()), (vec![], String::new()));
     cluster.until(&try_phi);

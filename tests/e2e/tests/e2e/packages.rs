@@ -98,7 +98,7 @@ fn six_commands_protect_a_site_and_it_can_be_upgraded_and_taken_out_again() {
     cluster.admin(ENFORCE);
     cluster
         .on("controller", "sguard enable --login nowhere")
-        .fails_with(&["nothing is changed", "nowhere: ssh:"]);
+        .fails_with(&["nothing was changed", "nowhere: ssh:"]);
     cluster.admin("scontrol update NodeName=secure[1-2] State=DRAIN Reason=away; sguard enable --without secure[1-2]");
     cluster.admin(&six[4]);
     cluster.admin("scontrol update NodeName=secure[1-2] State=RESUME");
@@ -186,8 +186,12 @@ fn a_slurm_that_the_plugin_does_not_fit_is_kept_out_or_named() {
     let tried = "dpkg -i /data/packages/*; groupadd cui; sguard init --starter=cui; sguard policy check; sguard policy show";
     assert!(cluster.admin(tried).contains("\nclass cui\n"));
     cluster.admin(&format!(
-        "rm /etc/slurm/sguard.toml; sguard init --starter=financial; {ENFORCE}; sguard enable"
+        "rm /etc/slurm/sguard.toml; sguard init --starter=financial; {ENFORCE}
+         sguard enable --login controller,open1"
     ));
+    // A host that is also a login host has its key enrolled like any other.
+    cluster
+        .admin("grep -w controller /etc/slurm/sguard.keys; grep -w open1 /etc/slurm/sguard.keys");
     let units = "/usr/lib/systemd/system/sguard-*";
     assert_eq!(cluster.admin(&format!("systemd-analyze verify {units} 2>&1")), "");
 

@@ -1,0 +1,68 @@
+//! Checks that a job's firewall can be loaded here, and that it would not block what jobs need.
+
+use std::path::Path;
+
+use sguard_confine::host_names::Names;
+use sguard_policy::Policy;
+use sguard_sys::mount_table::Mounts;
+use sguard_types::text::{listed, quoted};
+use sguard_types::{Console, Egress, Protections};
+
+use crate::finding::Findings;
+use crate::site::Site;
+
+pub fn firewall(site: &Site, found: &mut Findings) {
+    let is_open = |it: &Protections| it.egress == Egress::Any && it.console == Console::Any;
+    let classes = site.classes_here().map(|(_, class)| &class.protections);
+    let limited = Vec::from_iter(classes.filter(|it| !is_open(it)));
+    let Some(policy) = site.policy.as_ref().ok().filter(|_| !limited.is_empty()) else { return };
+    let mut names = Names::default();
+    let allowed = sguard_firewall::for_slurm(1, &site.conf, |host| names.resolve(host));
+    if let Err(cause) = allowed.and_then(|it| sguard_firewall::probe(&it)) {
+        let remedy = "fix the cause; until then jobs with limited egress or console are held here";
+        found.error(cause, remedy);
+    }
+    for name in policy.network.hostnames.iter().filter(|name| names.resolve(name).is_empty()) {
+        found.warning(
+            format!("this node finds no address for {}, and neither will jobs", quoted(name)),
+            "check `hostnames` under [network], and the node's resolver",
+        );
+    }
+    if limited.iter().any(|it| it.egress != Egress::Any) {
+        infiniband(site, policy, &mut names, found);
+    }
+    beegfs(&limited, found);
+}
+
+/// NCCL prefers an interface whose name begins with `ib`, and does not fall back to another.
+fn infiniband(site: &Site, policy: &Policy, names: &mut Names, found: &mut Findings) {
+    let (Some(node), Ok(own)) = (&site.node, sguard_sys::sockets::own_addresses()) else { return };
+    let suffixes = policy.network.node_suffixes.iter().map(String::as_str).chain([""]);
+    let node_names = (suffixes.map(|suffix| format!("{}{suffix}", node.name())))
+        .chain(site.conf.of_nodes("NodeAddr").remove(node.name()));
+    let allowed = Vec::from_iter(node_names.flat_map(|name| names.resolve(&name)));
+    let blocked = own.filter(|(interface, address)| {
+        interface.starts_with("ib") && address.is_ipv4() && !allowed.contains(address)
+    });
+    let blocked = listed(blocked.map(|(interface, address)| format!("{address} on {interface}")));
+    if !blocked.is_empty() {
+        found.warning(
+            format!("a job's other nodes cannot reach {blocked}, which NCCL and MPI prefer"),
+            "add the suffix of that address's host name, such as \"-ib\", to `node_suffixes` under [network]",
+        );
+    }
+}
+
+/// BeeGFS's client connects from the process that opens a file, so the job's firewall applies.
+fn beegfs(limited: &[&Protections], found: &mut Findings) {
+    let lists_a_port = |it: &&Protections| matches!(&it.egress, Egress::Only(all) if all.iter().any(|to| to.port.is_some()));
+    if !limited.iter().all(lists_a_port)
+        && let Ok(mounts) = Mounts::read()
+        && let Some((point, _)) = mounts.under(Path::new("/")).find(|(_, it)| it.kind == "beegfs")
+    {
+        found.warning(
+            format!("a job's firewall would block TCP access to BeeGFS at {}", point.display()),
+            "list each BeeGFS server with its port in the `egress` of this node's classes",
+        );
+    }
+}

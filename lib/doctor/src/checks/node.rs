@@ -1,0 +1,95 @@
+//! Checks of whether a compute node can protect a job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use rustix::fs::{Access, access};
+use sguard_gpu::worker;
+use sguard_policy_file::site_command;
+use sguard_state::job_record;
+use sguard_types::text::quoted;
+use sguard_types::{Scratch, ScratchMethod};
+use sguard_wipe::scratch::ScratchRequest;
+
+use crate::finding::Findings;
+use crate::site::Site;
+
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub fn scratch(site: &Site, found: &mut Findings) {
+    let Ok(policy) = &site.policy else { return found.no_policy() };
+    // One class stands for all that ask for the same kind and size.
+    let mut asked = BTreeMap::new();
+    for (name, class) in &policy.classes {
+        asked.entry((class.protections.scratch, policy.scratch_limit(Some(name)))).or_insert(name);
+    }
+    asked.retain(|(kind, _), _| *kind != Scratch::None);
+    let remedy = "fix the cause, or set `path` or `methods` under [scratch] in the policy";
+    for ((kind, limit), class) in asked {
+        let request = ScratchRequest { settings: &policy.scratch, kind, limit };
+        let methods = request.usable_methods().unwrap_or_else(|cause| vec![Err(cause)]);
+        let failures =
+            Vec::from_iter(methods.iter().map_while(|it| Some(it.as_ref().err()?.to_string())));
+        let cause = request.unmet(&failures);
+        match methods.into_iter().flatten().next() {
+            None => {
+                found.error(format!("jobs of class \"{class}\" are refused here: {cause}"), remedy)
+            }
+            Some(Some(fallback @ (ScratchMethod::Memory | ScratchMethod::Overwrite)))
+                if !failures.is_empty() =>
+            {
+                let method = fallback.name();
+                found.warning(format!("class \"{class}\" gets only {method} here: {cause}"), remedy)
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+pub fn gpu_driver(_: &Site, found: &mut Findings) {
+    let has_gpus = glob::glob("/dev/nvidia[0-9]*").into_iter().flatten().next().is_some();
+    if has_gpus && let Err(cause) = worker::inventory(DRIVER_TIMEOUT) {
+        let remedy = "fix the NVIDIA driver; until then jobs that need a GPU wipe are refused here";
+        found.error(cause, remedy);
+    }
+}
+
+/// Health checks and cosign run on nodes, the verifier on controllers, and the hook on both.
+pub fn site_commands(site: &Site, found: &mut Findings) {
+    let Ok(policy) = &site.policy else { return found.no_policy() };
+    let mut commands = Vec::from_iter(&policy.incident.hook);
+    if site.is_controller {
+        commands.extend(policy.attestation.iter().map(|it| &it.command));
+    }
+    if site.node.is_some() {
+        commands.extend(policy.checks.values().map(|check| &check.command));
+        let rules = site.classes_of_partitions(policy).into_iter().flat_map(|it| &it.images);
+        for rule in rules.filter(|it| !it.keys.is_empty()) {
+            commands.extend((!rule.registries.is_empty()).then_some(&policy.images.verify));
+            commands.extend((!rule.folders.is_empty()).then_some(&policy.images.verify_blob));
+        }
+    }
+    for program in BTreeSet::from_iter(commands.iter().filter_map(|command| command.0.first())) {
+        let usable = site_command::check_authors(program.as_ref())
+            .and_then(|()| Ok(access(program, Access::EXEC_OK)?));
+        if let Err(cause) = usable {
+            found.error(
+                format!("{} will not be run: {cause}", quoted(program)),
+                "install the program so that only root can change it, or correct the policy",
+            );
+        }
+    }
+}
+
+pub fn clean(_: &Site, found: &mut Findings) {
+    let records = match job_record::list() {
+        Ok(records) => records,
+        Err(cause) => return found.error(cause, "fix the directory; until then no job runs here"),
+    };
+    for stored in records.into_iter().filter(|stored| stored.has_ended) {
+        found.error(
+            format!("the wipe after job {} has failed, or is still running", stored.run.job),
+            "see the cause with `sguard status`, fix it, and run `sguard wipe`",
+        );
+    }
+}

@@ -1,0 +1,168 @@
+//! `sguard enable`, which runs on the controller for the whole cluster. It is safe to run again.
+
+mod backup;
+mod keys;
+mod services;
+mod slurmdbd;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+use sguard_policy::{Policy, Store};
+use sguard_policy_file::Loaded;
+use sguard_slurm::QueueEntry;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths;
+use sguard_types::text::{listed, quoted};
+use sguard_types::{ClassName, Mode};
+
+use self::slurmdbd::Slurmdbd;
+use crate::close::{Closed, close_and_record};
+use crate::fit;
+use crate::hosts::{HostOptions, Hosts};
+use crate::privacy::Leak;
+use crate::restart::Restart;
+use crate::slurm_files::{Plan, scripts};
+use crate::step::{NewFile, Step};
+
+/// What [`enable`] reports while it works.
+pub enum Progress {
+    Warning(String),
+    /// So many hosts have the policy, and so many of them send signed audit records.
+    HostsReady {
+        hosts: usize,
+        senders: usize,
+    },
+    StoreClosed(Closed),
+}
+
+type Report<'r> = &'r mut dyn FnMut(Progress) -> io::Result<()>;
+
+#[derive(Serialize)]
+pub struct Enabled {
+    /// The classes in enforce mode.
+    pub enforced: Vec<ClassName>,
+    pub hosts: BTreeSet<String>,
+    /// Whether slurmctld was restarted.
+    pub restarted: bool,
+}
+
+pub fn enable(options: HostOptions, report: Report) -> Result<Enabled> {
+    let conf = SlurmConf::here()?;
+    let hosts = Hosts::find(&conf, options, true)?;
+    ensure!(paths::policy().exists(), "there is no policy; run `sguard init` first");
+    let loaded = Loaded::file(None)?;
+    let (policy, mut warnings) = (&loaded.policy, Vec::new());
+
+    // 1. All checks come before the first change.
+    check_policy(policy, &mut warnings)?;
+    let slurmdbd =
+        check_cluster(&hosts, &conf, policy, &mut warnings).context("nothing was changed")?;
+    warnings.into_iter().try_for_each(|text| report(Progress::Warning(text)))?;
+
+    // 2. The policy, the daemons and the audit log, which the plugins need from their first job.
+    services::make_certificates(&hosts)?;
+    let keys = services::start(&hosts, &conf, &loaded).context("Slurm was not changed")?;
+    let senders = keys::enroll(&hosts, &keys).context("Slurm was not changed")?;
+    keys::wait_for_records(&senders)?;
+    let names = BTreeSet::from_iter(hosts.all.iter().map(|host| host.name.clone()));
+    report(Progress::HostsReady { hosts: names.len(), senders: senders.len() })?;
+
+    // 3. Sensitive jobs are refused while sacct shows their names, or while their store is open.
+    slurmdbd.hide_jobs(&conf, &hosts)?;
+    close_enforced_stores(&hosts, &loaded, report)?;
+
+    // 4. Slurm loads sguard last, so that a failure above leaves jobs running as before.
+    let restarted = configure_slurm(&hosts, &conf)?;
+
+    let enforced = policy.classes.iter().filter(|(_, class)| class.mode == Mode::Enforce);
+    let enforced = enforced.map(|(name, _)| name.clone()).collect();
+    Ok(Enabled { enforced, hosts: names, restarted })
+}
+
+fn check_policy(policy: &Policy, warnings: &mut Vec<String>) -> Result<()> {
+    match fit::on_cluster(policy, warnings).first() {
+        Some(it) => {
+            bail!("{}; {}. `sguard policy check` lists all problems", it.problem, it.remedy)
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_cluster<'c>(
+    hosts: &Hosts,
+    conf: &'c SlurmConf,
+    policy: &Policy,
+    warnings: &mut Vec<String>,
+) -> Result<Slurmdbd<'c>> {
+    ensure!(
+        conf.tracks_by_cgroup() || QueueEntry::placed()?.is_empty(),
+        "ProctrackType has to change, and Slurm would lose track of running jobs; wait until none is running"
+    );
+    hosts.run_each(&hosts.all, |host| Ok(vec![Step::CheckInstalled(host.role)]))?;
+    let has_sensitive_class = policy.classes.values().any(|class| class.sensitive);
+    if has_sensitive_class && let Some(leak) = Leak::left_to_the_site(conf).next() {
+        bail!("{leak}; {}", leak.remedy());
+    }
+    Slurmdbd::check(conf, hosts, has_sensitive_class, warnings)
+}
+
+/// Closes each sensitive store of an enforced class whose `source` is named but does not exist
+/// yet. A store that stays open is only a warning, as no job starts on it.
+fn close_enforced_stores(hosts: &Hosts, loaded: &Loaded, report: Report) -> Result<()> {
+    let policy = &loaded.policy;
+    policy.open_store_warnings().try_for_each(|text| report(Progress::Warning(text)))?;
+    let mut stores = Vec::from_iter(policy.stores.iter().filter(|(_, store)| {
+        policy.is_secret(store)
+            && policy.classes[&store.class].mode == Mode::Enforce
+            && store.source.as_ref().is_some_and(|it| !it.exists())
+    }));
+    // Outer stores first, as the stores inside them move along.
+    stores.sort_by_key(|(_, store)| &store.path);
+    let mut absent = Vec::new();
+    for (name, store) in stores {
+        if !store.path.is_dir() {
+            absent.push(quoted(name));
+            continue;
+        }
+        report(close_and_record(hosts, loaded, name).map_or_else(
+            |cause| {
+                Progress::Warning(format!("{cause:#}; then run {}", Store::close_command(name)))
+            },
+            Progress::StoreClosed,
+        ))?;
+    }
+    if !absent.is_empty() {
+        report(Progress::Warning(format!(
+            "this host does not have store {}; run `sguard store close` for each store that is not at its `source` yet",
+            listed(absent)
+        )))?;
+    }
+    Ok(())
+}
+
+/// Returns whether slurmctld had to be restarted.
+fn configure_slurm(hosts: &Hosts, conf: &SlurmConf) -> Result<bool> {
+    let is_enabled = Plan::of(conf)?.is_empty() && {
+        let running = sguard_slurm::running_config()?;
+        running.lists("JobSubmitPlugins", "sguard") && running.hides_jobs()
+    };
+    Restart { enables: true, restarts_all: !is_enabled }.around(hosts, conf, || {
+        Step::ConfigureSlurm.run()?;
+        // The other hosts get the controller's wrapper scripts, which the site may have edited.
+        let copy = |file: PathBuf| copy_of(&file, &file, 0o755).map(Step::Write);
+        let conf = SlurmConf::read(conf.file())?;
+        scripts::wrappers_in_use(&conf).map(copy).chain([Ok(Step::ConfigureSlurm)]).collect()
+    })?;
+    Ok(!is_enabled)
+}
+
+/// The controller's file `from`, to be written to `to` on another host.
+fn copy_of(from: &Path, to: &Path, mode: u32) -> Result<NewFile> {
+    let text =
+        fs::read_to_string(from).with_context(|| format!("cannot read {}", from.display()))?;
+    Ok(NewFile { path: to.into(), text, mode })
+}

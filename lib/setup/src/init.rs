@@ -1,0 +1,127 @@
+//! `sguard init` writes a first policy, and lists the lines that Slurm needs. It changes no file
+//! that Slurm reads.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+use serde_json::json;
+use sguard_slurm::read_layout;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::paths;
+use sguard_types::Layout;
+use sguard_types::text::{listed, quoted};
+
+use crate::local::write_file;
+use crate::slurm_files::{PLUGSTACK_LINE, Plan, private_data_with_jobs};
+
+/// A policy with an ordinary class on partition "open", and a sensitive one on "secure".
+#[derive(Clone, Copy)]
+pub struct Starter(&'static str);
+
+impl Starter {
+    pub const HIPAA: Self = Self(include_str!("../../../slurm-conf/starters/hipaa.toml"));
+    pub const CUI: Self = Self(include_str!("../../../slurm-conf/starters/cui.toml"));
+    pub const FINANCIAL: Self = Self(include_str!("../../../slurm-conf/starters/financial.toml"));
+}
+
+const WITHOUT_STARTER: &str = include_str!("../../../slurm-conf/starters/plain.toml");
+
+#[derive(Serialize)]
+pub struct Initialised {
+    /// What `sguard enable` will add to Slurm's files.
+    pub files: Vec<Additions>,
+    pub policy: PathBuf,
+    /// The wrapper scripts, which run the site's prologs or epilogs and sguard's.
+    pub scripts: Vec<PathBuf>,
+    /// False if the policy existed already.
+    pub written: bool,
+}
+
+#[derive(Serialize)]
+pub struct Additions {
+    pub file: PathBuf,
+    pub lines: Vec<String>,
+}
+
+/// `partition` is for the starter's sensitive class, and `output` is the file for the policy.
+pub fn init(
+    starter: Option<Starter>,
+    partition: Option<&str>,
+    output: Option<&Path>,
+) -> Result<Initialised> {
+    let conf = SlurmConf::here().context("run this on the controller, or set SLURM_CONF")?;
+    let (policy, plan) = (output.map_or_else(paths::policy, PathBuf::from), Plan::of(&conf)?);
+    let is_new = !policy.exists();
+    ensure!(
+        is_new || starter.is_none(),
+        "{} exists, and is not overwritten; name another file with --output",
+        policy.display()
+    );
+    if is_new {
+        let layout = read_layout().context("slurmctld has to be running")?;
+        write_file(&policy, first_policy(starter, partition, &layout)?.as_bytes(), 0o644)?;
+    }
+    plan.write_wrappers()?;
+    let scripts = plan.wrappers.iter().map(|(file, _)| file.clone()).collect();
+    Ok(Initialised { files: additions(&conf, plan), policy, scripts, written: is_new })
+}
+
+fn additions(conf: &SlurmConf, plan: Plan) -> Vec<Additions> {
+    let slurmdbd_conf = conf.beside("slurmdbd.conf");
+    let private_data = match SlurmConf::read(&slurmdbd_conf) {
+        _ if !conf.has_accounting() => None,
+        Ok(own) => private_data_with_jobs(&own),
+        // The file is on another host, or this user may not read it.
+        Err(_) if sguard_slurm::slurmdbd_hides_jobs().is_ok_and(|hides| hides) => None,
+        Err(_) => Some("jobs # and the flags that it has".into()),
+    };
+    let settings = plan.settings.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let one_line = |file, line: &str| Additions { file, lines: vec![line.into()] };
+    let all = [
+        Some(Additions { file: conf.file().into(), lines: settings }),
+        plan.plugstack.map(|file| one_line(file, PLUGSTACK_LINE)),
+        plan.cgroup.map(|file| one_line(file, "ConstrainDevices=yes")),
+        private_data.map(|value| one_line(slurmdbd_conf, &format!("PrivateData={value}"))),
+    ];
+    all.into_iter().flatten().filter(|it| !it.lines.is_empty()).collect()
+}
+
+/// The starter's text, with the cluster's own partitions filled in.
+fn first_policy(
+    starter: Option<Starter>,
+    partition: Option<&str>,
+    layout: &Layout,
+) -> Result<String> {
+    let secure = starter.map(|_| sensitive_partition(partition, layout)).transpose()?;
+    let names = BTreeSet::from_iter(layout.partitions.keys().map(String::as_str));
+    let mut open = Vec::from_iter(names.into_iter().filter(|&name| Some(name) != secure));
+    // A class's first partition is its default, so Slurm's default goes first.
+    open.sort_by_key(|&name| Some(name) != layout.default_partition.as_deref());
+    ensure!(!open.is_empty(), "no partition is left for ordinary jobs; write the policy by hand");
+
+    let fill = |line: &str| match (line.split_once(r#"partitions = ["open"]"#), secure) {
+        (Some((head, tail)), _) => format!("{head}partitions = {}{tail}\n", json!(open)),
+        (None, Some(name)) => line.replace(r#""secure""#, &json!(name).to_string()) + "\n",
+        (None, None) => format!("{line}\n"),
+    };
+    Ok(starter.map_or(WITHOUT_STARTER, |it| it.0).lines().map(fill).collect())
+}
+
+/// The named one, or else the last that is not the default and shares no node with another.
+fn sensitive_partition<'a>(named: Option<&'a str>, layout: &'a Layout) -> Result<&'a str> {
+    let names = BTreeSet::from_iter(layout.partitions.keys().map(String::as_str));
+    let nodes = |name: &str| &layout.partitions[name].nodes;
+    let is_suitable = |&name: &&str| {
+        Some(name) != layout.default_partition.as_deref()
+            && names.iter().all(|&other| other == name || nodes(other).is_disjoint(nodes(name)))
+    };
+    match named {
+        Some(name) if names.contains(name) => Ok(name),
+        Some(name) => bail!("there is no partition {}; use one of {}", quoted(name), listed(&names)),
+        None => names.iter().copied().rfind(is_suitable).context(
+            "no partition has nodes of its own; make one for the sensitive class, and name it with --partition",
+        ),
+    }
+}

@@ -1,0 +1,212 @@
+//! The steps that the controller has one host carry out. Each is safe to repeat.
+
+pub mod rsyslog;
+pub mod slurmdbd;
+pub mod store;
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sguard_policy::PolicyText;
+use sguard_slurm::release;
+use sguard_slurm_config::SlurmConf;
+use sguard_state::job_record;
+use sguard_state::paths::{self, SLURMD_RESTARTED_FOR};
+use sguard_sys::fs::{ensure_dir, if_present};
+
+use crate::local::{is_root, program, systemctl, write_file};
+use crate::plugin_version::mismatch;
+use crate::slurm_files::{Draft, Plan, mention_sguard};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Controller,
+    Node,
+    Login,
+}
+
+impl Role {
+    /// The systemd unit of sguard's daemon on a controller or a node.
+    pub fn daemon(self) -> &'static str {
+        if self == Self::Controller { "sguard-controld" } else { "sguard-healthd" }
+    }
+}
+
+/// The systemd drop-in that holds the site's paths for one of sguard's units.
+pub fn drop_in_of(unit: &str) -> PathBuf {
+    format!("/etc/systemd/system/{unit}.service.d/site.conf").into()
+}
+
+/// A file to write. `mode` is used only if the file does not exist yet.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NewFile {
+    pub path: PathBuf,
+    pub text: String,
+    pub mode: u32,
+}
+
+impl NewFile {
+    fn write(&self) -> io::Result<bool> {
+        write_file(&self.path, self.text.as_bytes(), self.mode)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Step {
+    /// Fails unless the role's package is installed, fits this Slurm, and can be configured.
+    CheckInstalled(Role),
+    /// Fails if a job here still needs sguard, or if Slurm's files cannot be restored.
+    CheckRemovable,
+    WritePolicy(PolicyText),
+    Write(NewFile),
+    Remove(PathBuf),
+    Systemctl(Vec<String>),
+    /// Prints the public keys with which the host signs audit records.
+    PrintKeys,
+    ConfigureSlurm,
+    RestoreSlurm,
+    /// Without `always`, this is skipped if sguard has restarted slurmd for the same state before.
+    RestartSlurmd {
+        is_enabled: bool,
+        always: bool,
+    },
+    Rsyslog(rsyslog::Task),
+    Slurmdbd(slurmdbd::Task),
+    Store(store::Task),
+}
+
+impl Step {
+    pub fn systemctl(arguments: &[&str]) -> Self {
+        Self::Systemctl(arguments.iter().map(|&it| it.into()).collect())
+    }
+
+    /// Returns what the step prints.
+    pub fn run(&self) -> Result<String> {
+        match self {
+            Self::CheckInstalled(role) => check_installed(*role, &SlurmConf::here()?)?,
+            Self::CheckRemovable => check_removable()?,
+            Self::WritePolicy(text) => write_policy(text)?,
+            Self::Write(file) => drop(file.write()?),
+            Self::Remove(file) => drop(if_present(fs::remove_file(file))?),
+            Self::Systemctl(words) => systemctl(&Vec::from_iter(words.iter().map(String::as_str)))?,
+            Self::PrintKeys => return public_keys(),
+            // A configless host gets Slurm's files from slurmctld.
+            Self::ConfigureSlurm | Self::RestoreSlurm if SlurmConf::is_configless() => {}
+            Self::ConfigureSlurm => configure_slurm(&SlurmConf::here()?)?,
+            Self::RestoreSlurm => restore_slurm()?,
+            Self::RestartSlurmd { is_enabled, always } => restart_slurmd(*is_enabled, *always)?,
+            Self::Rsyslog(task) => return task.run(),
+            Self::Slurmdbd(task) => task.run()?,
+            Self::Store(task) => return task.run(),
+        }
+        Ok(String::new())
+    }
+}
+
+pub fn run_all(steps: &[Step]) -> Result<String> {
+    ensure!(is_root(), "this needs root");
+    steps.iter().map(Step::run).collect()
+}
+
+/// Runs the steps that the controller has sent as JSON, and returns what they print.
+pub fn run_steps_from(input: impl io::Read) -> Result<String> {
+    let steps: Vec<Step> = serde_json::from_reader(input).context(
+        "this host's sguard does not understand the controller's; install the same version",
+    )?;
+    run_all(&steps)
+}
+
+fn check_installed(role: Role, conf: &SlurmConf) -> Result<()> {
+    let (package, programs, own_plugin): (_, &[_], _) = match role {
+        Role::Controller => {
+            ("controller", &["sguard-controld", "sguard-prolog-ctld"], Some("job_submit_sguard.so"))
+        }
+        Role::Node => (
+            "node",
+            &["sguard-healthd", "sguard-prolog", "sguard-epilog"],
+            Some(release::namespace_plugin_file()),
+        ),
+        Role::Login => ("login", &[], None),
+    };
+    for name in programs {
+        ensure!(program(name)?.exists(), "{name} is missing; install sguard-{package}");
+    }
+    for name in ["spank_sguard.so"].into_iter().chain(own_plugin) {
+        let file = conf
+            .find_plugin(Path::new(name))
+            .with_context(|| format!("{name} is not in PluginDir; install sguard-{package}"))?;
+        if let Some(cause) = mismatch(conf, &file) {
+            bail!("{cause}; build sguard against this Slurm");
+        }
+    }
+    Draft::with_sguard(conf, &Plan::of(conf)?).map(drop)
+}
+
+fn check_removable() -> Result<()> {
+    if !SlurmConf::is_configless() {
+        Draft::without_sguard(&SlurmConf::here()?)?;
+    }
+    for stored in job_record::list()? {
+        ensure!(
+            !stored.read()?.is_some_and(|it| it.is_protected()),
+            "job {} still needs sguard's protection or its wipe; wait for the job to end, or see `sguard status`",
+            stored.run.job
+        );
+    }
+    Ok(())
+}
+
+/// The main file goes last, because the daemons load a policy only when it is complete.
+fn write_policy(text: &PolicyText) -> Result<()> {
+    let mut own = text.clone();
+    own.main.file = paths::policy();
+    if let Some(folder) = own.included_folder() {
+        ensure_dir(&folder, 0o755)?;
+        let mut stale = sguard_policy_file::included_files(&folder)?;
+        for source in text.included.iter().flatten() {
+            let file = folder.join(source.file.file_name().unwrap_or_default());
+            write_file(&file, source.text.as_bytes(), 0o644)?;
+            stale.retain(|old| *old != file);
+        }
+        stale.iter().try_for_each(fs::remove_file)?;
+    }
+    write_file(&own.main.file, text.main.text.as_bytes(), 0o644)?;
+    Ok(())
+}
+
+fn public_keys() -> Result<String> {
+    let chain = sguard_audit_chain::local::own_chain()?;
+    Ok(chain.open(Timestamp::now())?.signer.all().map(|key| format!("{key}\n")).collect())
+}
+
+/// The wrapper scripts are written before slurm.conf names them.
+fn configure_slurm(conf: &SlurmConf) -> Result<()> {
+    let plan = Plan::of(conf)?;
+    let draft = Draft::with_sguard(conf, &plan)?;
+    plan.write_wrappers()?;
+    draft.save()?;
+    Ok(())
+}
+
+fn restore_slurm() -> Result<()> {
+    Draft::without_sguard(&SlurmConf::here()?)?.save()?;
+    ensure!(
+        !mention_sguard(&SlurmConf::here()?),
+        "Slurm's files have lines for sguard that `sguard enable` did not add; remove them, and run this again"
+    );
+    Ok(())
+}
+
+fn restart_slurmd(is_enabled: bool, always: bool) -> Result<()> {
+    let state = if is_enabled { "on" } else { "off" };
+    if always || !fs::read_to_string(SLURMD_RESTARTED_FOR).is_ok_and(|last| last == state) {
+        // Removed first, so that the next run repeats a restart that has failed.
+        if_present(fs::remove_file(SLURMD_RESTARTED_FOR))?;
+        systemctl(&["restart", "slurmd"])?;
+        write_file(Path::new(SLURMD_RESTARTED_FOR), state.as_bytes(), 0o644)?;
+    }
+    Ok(())
+}
