@@ -7,6 +7,7 @@ mod canary;
 mod changes;
 mod closed_stores;
 mod console;
+mod daemons;
 mod data;
 mod directory;
 mod doctor;
