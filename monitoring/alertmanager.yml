@@ -1,5 +1,5 @@
-# Three tiers: everything becomes a ticket, what is critical pages at once, and what has stayed
-# critical for an hour goes to whoever answers for the cluster. Put in your own receivers.
+# Three tiers: every alert becomes a ticket, a critical alert pages the on-call admin at once, and one
+# that has been critical for an hour goes to management. Replace the receivers with your own.
 route:
   receiver: tickets
   group_by: [alertname]
@@ -15,12 +15,12 @@ route:
       continue: true
     - receiver: management
       matchers: ['severity="critical"']
-      # Each alert waits its own hour, and is dropped if it ends before.
+      # Each alert waits its own hour, and is dropped if it resolves sooner.
       group_by: ["..."]
       group_wait: 1h
 
 inhibit_rules:
-  # The breaker's one alert stands for all the nodes that it keeps in service.
+  # While the fleet breaker is open, its alert replaces those of the faulty nodes that stay in service.
   - source_matchers: ['alertname="SguardBreakerOpen"']
     target_matchers: ['alertname="SguardFaultInService"', 'drain="blocked"']
 

@@ -6,13 +6,13 @@ groups:
         expr: sguard_node_out_since_seconds{standing=~"faulty|held"} or sguard_node_fault{grade="fatal", drain="hidden"}
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} is drained and needs a person"
+          summary: "{{ $labels.node }} is drained until an admin repairs it"
       - alert: SguardFaultDoesNotPass
         expr: sguard_node_out_since_seconds{standing="passing"}
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} has not returned by itself"
+          summary: "{{ $labels.node }} has been drained for a temporary fault for 30 minutes"
       - alert: SguardNodeDirty
         expr: sguard_node_out_since_seconds{standing="dirty"}
         labels: {severity: critical}
@@ -27,7 +27,7 @@ groups:
         expr: sguard_breaker_open == 1
         labels: {severity: critical}
         annotations:
-          summary: "Passing faults have drained as many nodes as they may"
+          summary: "The fleet breaker is open: temporary faults drain no more nodes"
       - alert: SguardDrainFails
         expr: sguard_node_fault{grade!="warning", drain="failed"}
         for: 2m
@@ -71,7 +71,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Faults of {{ $labels.node }} can go unseen"
+          summary: "{{ $labels.node }} cannot read its kernel log or its GPUs, so faults can be missed"
       - alert: SguardSlurmctldDown
         expr: sguard_slurmctld_up == 0
         for: 2m
@@ -102,13 +102,13 @@ groups:
         expr: sguard_inventory_changes > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} differs from its baseline"
+          summary: "{{ $labels.node }} differs from its inventory baseline"
       - alert: SguardTrustFailing
         expr: sguard_trust_failing == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot keep jobs to the nodes that are fit for them"
+          summary: "{{ $labels.instance }} cannot keep jobs off the nodes that fail their class's requirements"
   - name: sguard-evidence
     rules:
       - alert: SguardRepeatedRefusals
@@ -123,7 +123,7 @@ groups:
           summary: "The firewall on {{ $labels.instance }} refuses many packets of a job"
       - record: cluster:files_opened:max_increase10m
         expr: max(increase(sguard_files_opened_total[10m]))
-      # Unusual is three times the most that any node has had in the past week.
+      # Fires at three times the highest rate that any node has had in the past week.
       - alert: SguardManyFilesOpened
         expr: >-
           increase(sguard_files_opened_total[10m]) > 1000 unless increase(sguard_files_opened_total[10m])
@@ -162,10 +162,10 @@ groups:
         expr: sguard_override_ends_seconds > 0 and time() < sguard_override_ends_seconds + 900
         labels: {severity: critical}
         annotations:
-          summary: "An admin has set a rule aside"
+          summary: "An admin has overridden a policy rule"
       - alert: SguardGrantsFailing
         expr: sguard_grants_failing == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "Grants cannot be read, or the jobs of an ended one cannot be cancelled"
+          summary: "Grants cannot be read, or the jobs of an ended grant cannot be cancelled"

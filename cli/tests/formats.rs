@@ -60,7 +60,7 @@ fn the_state_of_jobs_and_daemons() {
     opens_whole_as::<sguard_state::gpu_use::UsesByRun>(format::GPU_USE, "gpu-use.json");
     opens_whole_as::<sguard_policy_file::LastGood>(format::LAST_GOOD_POLICY, "last-good.json");
     opens_whole::<sguard_audit_chain::local::Anchors>(&sample("anchors.json"));
-    opens_whole::<sguard_monitor::ledger_file::LedgerFile>(&sample("health.json"));
+    opens_whole::<sguard_monitor::health_file::HealthFile>(&sample("health.json"));
     opens_whole::<sguard_access::grants::Stored>(&sample("grants.ledger"));
     sguard_slurm::Stamp::decode(&sample("stamp.json")).unwrap();
     // Others may be able to write the checkout.

@@ -67,7 +67,7 @@ impl FleetWatcher<'_> {
         }
         if std::mem::replace(&mut self.is_open, breaker.is_open()) != self.is_open {
             let words = format!(
-                "passing faults have drained {}, and the limit is {limit}",
+                "temporary faults have drained {}, and the limit is {limit}",
                 counted(count, "node")
             );
             let notice = |event, state| {

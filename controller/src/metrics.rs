@@ -30,7 +30,7 @@ pub fn write(page: &mut Page, shared: &Shared) -> fmt::Result {
 fn write_nodes(page: &mut Page, fleet: &Fleet, breaker: &Breaker) -> fmt::Result {
     let standings =
         Vec::from_iter(fleet.iter().map(|(node, state)| (node, state, NodeStatus::of(state))));
-    let mut nodes = page.gauge("sguard_nodes", "Nodes by their standing.")?;
+    let mut nodes = page.gauge("sguard_nodes", "Nodes in each state.")?;
     for (standing, name) in NodeStatus::all().map(|it| (it, it.name())) {
         let count = standings.iter().filter(|(.., own)| *own == standing).count();
         nodes.sample(&[("standing", name)], count)?;

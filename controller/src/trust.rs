@@ -8,25 +8,25 @@ use sguard_attest::verdicts::{self, Verdicts};
 use sguard_daemon::task::repeat;
 use sguard_daemon::{FailureLog, Wakeup};
 use sguard_policy::Policy;
-use sguard_slurm::{NodeReport, WaitingJob, primary_answers};
+use sguard_slurm::{NodeReport, primary_answers};
 use sguard_types::{Layout, Postures, Requirement};
 
 use crate::attestation::Attester;
 use crate::shared::Shared;
+use crate::unfit_nodes;
 
 const LONGEST_PAUSE_SECONDS: u32 = 5;
 /// While nothing changes, the queue is read less often, as it is the largest of slurmctld's answers.
 const ROUNDS_PER_QUEUE_READ: u32 = 6;
 /// The pause until there is a policy and slurmctld has listed the nodes.
 const STARTING: Duration = Duration::from_millis(200);
-const JOBS_PER_COMMAND: usize = 200;
 
 struct TrustTask<'s> {
     shared: &'s Shared,
     is_primary: bool,
     attester: Attester,
     /// The policy's digest and the postures that the pending jobs were last updated for.
-    steered: Option<(String, Postures)>,
+    updated_for: Option<(String, Postures)>,
     read_queue_at: Instant,
     /// Jobs may still be held or have nodes excluded, even if no class requires anything any more.
     has_work: bool,
@@ -39,7 +39,7 @@ pub fn keep_jobs_on_fit_nodes(shared: &Shared, host: &str) {
         shared,
         is_primary: shared.conf.controller_hosts().next().is_none_or(|(name, _)| is_own(name)),
         attester: Attester::new(),
-        steered: None,
+        updated_for: None,
         read_queue_at: Instant::now(),
         has_work: true,
     };
@@ -83,15 +83,15 @@ impl TrustTask<'_> {
         self.shared.update_cluster(|it| it.postures.clone_from(&postures));
 
         let state = Some((policy.digest.clone(), postures.clone()));
-        let has_changed = self.steered != state;
+        let has_changed = self.updated_for != state;
         if is_in_charge && (has_changed || Instant::now() >= self.read_queue_at) {
             self.has_work = true;
             // After a change, read the queue once more, for jobs admitted on the old snapshot.
             self.read_queue_at = Instant::now()
                 + if has_changed { Duration::ZERO } else { ROUNDS_PER_QUEUE_READ * pause };
-            self.steered = None;
-            steer(policy, layout, &postures)?;
-            (self.steered, self.has_work) = (state, has_requirements || has_changed);
+            self.updated_for = None;
+            unfit_nodes::update_pending_jobs(policy, layout, &postures)?;
+            (self.updated_for, self.has_work) = (state, has_requirements || has_changed);
         }
         kept
     }
@@ -130,30 +130,4 @@ impl TrustTask<'_> {
         let kept = keep();
         (Verdicts::read(&self.shared.conf, settings).ok(), kept)
     }
-}
-
-fn steer(policy: &Policy, layout: &Layout, postures: &Postures) -> Result<()> {
-    let (mut fitness, mut changes) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-    for job in WaitingJob::all()? {
-        let class = policy
-            .classes
-            .get_key_value(&job.class)
-            .filter(|(_, class)| class.enforces_node_requirements());
-        let fitness = class.map(|class| {
-            let own = fitness.entry((class.0, job.partition.clone()));
-            &*own.or_insert_with(|| {
-                policy.fitness(class, job.partition.split(','), layout, postures)
-            })
-        });
-        if let Some(steering) = crate::unfit_nodes::update_for(&job, fitness) {
-            changes.entry(steering).or_default().push(job.label);
-        }
-    }
-    for (steering, labels) in &changes {
-        // Most often a job has started meanwhile. Slurm lets nobody change one from scrontab.
-        let failures =
-            labels.chunks(JOBS_PER_COMMAND).filter_map(|labels| steering.apply(labels).err());
-        failures.for_each(|error| tracing::warn!("cannot steer a job: {error}"));
-    }
-    Ok(())
 }

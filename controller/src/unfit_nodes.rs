@@ -1,14 +1,45 @@
 //! Keeps a pending job off the nodes that are unfit for its class, and holds the job if too few
 //! nodes are left. Slurm cannot close a node to some jobs only, so each job excludes the nodes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use sguard_policy::{Demand, Fitness};
+use anyhow::Result;
+use sguard_policy::{Demand, Fitness, Policy};
 use sguard_slurm::comment::{AVOIDED, WAITING};
 use sguard_slurm::{WaitingJob, WaitingJobUpdate};
+use sguard_types::{Layout, Postures};
+
+const JOBS_PER_COMMAND: usize = 200;
+
+/// Jobs that need the same change share one call of scontrol.
+pub fn update_pending_jobs(policy: &Policy, layout: &Layout, postures: &Postures) -> Result<()> {
+    let (mut fitness, mut changes) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+    for job in WaitingJob::all()? {
+        let class = policy
+            .classes
+            .get_key_value(&job.class)
+            .filter(|(_, class)| class.enforces_node_requirements());
+        let fitness = class.map(|class| {
+            let own = fitness.entry((class.0, job.partition.clone()));
+            &*own.or_insert_with(|| {
+                policy.fitness(class, job.partition.split(','), layout, postures)
+            })
+        });
+        if let Some(update) = update_for(&job, fitness) {
+            changes.entry(update).or_default().push(job.label);
+        }
+    }
+    for (update, labels) in &changes {
+        // Most often a job has started meanwhile. Slurm also refuses any update of a scrontab job.
+        let failures =
+            labels.chunks(JOBS_PER_COMMAND).filter_map(|labels| update.apply(labels).err());
+        failures.for_each(|error| tracing::warn!("cannot update a pending job: {error}"));
+    }
+    Ok(())
+}
 
 /// `None` if the job needs no change. Without `fitness`, the update undoes all earlier ones.
-pub fn update_for(job: &WaitingJob, fitness: Option<&Fitness>) -> Option<WaitingJobUpdate> {
+fn update_for(job: &WaitingJob, fitness: Option<&Fitness>) -> Option<WaitingJobUpdate> {
     let avoided_before = job.admin_comment.get(AVOIDED).unwrap_or_default();
     let excluded_by_others = &job.excluded_nodes - &avoided_before;
     let demand = Demand {

@@ -47,7 +47,7 @@ pub fn write(page: &mut Page, shared: &Shared) -> fmt::Result {
     write_gpus(page, node, &config, &state)?;
 
     let mut faults = page.gauge("sguard_node_fault", "A current fault of the node.")?;
-    for fault in state.ledger.faults() {
+    for fault in state.health.faults() {
         let drain = if config.health.mode == Mode::Observe {
             "observed"
         } else {
@@ -78,8 +78,8 @@ pub fn write(page: &mut Page, shared: &Shared) -> fmt::Result {
         .sample(labels, u32::from(state.is_log_readable))?;
     page.gauge("sguard_inventory_changes", "Parts that differ from the node's baseline.")?
         .sample(labels, shared.inventory_changes.load(Ordering::Relaxed))?;
-    page.gauge("sguard_gpus_released", "Whether an admin has had the daemon close the GPUs.")?
-        .sample(labels, u32::from(state.ledger.are_gpus_released))
+    page.gauge("sguard_gpus_released", "Whether `sguard health release` is in force.")?
+        .sample(labels, u32::from(state.health.are_gpus_released))
 }
 
 /// A GPU has one series for each job that has it, or one without a job.
@@ -117,7 +117,7 @@ fn gpu_labels(
     gpu: &Reading,
     job: Option<&GpuJob>,
 ) -> [(&'static str, Option<String>); 9] {
-    let known = state.ledger.gpus().iter().find(|known| known.uuid == gpu.uuid);
+    let known = state.health.gpus().iter().find(|known| known.uuid == gpu.uuid);
     let record = job.map(|job| &job.record);
     [
         ("gpu", known.map(|known| known.number.to_string())),

@@ -35,7 +35,7 @@ impl Shared {
     pub fn new(node: Node, config: NodeConfig) -> Self {
         let wakeups = Wakeups::default();
         let wakers = Wakers {
-            ledger_changed: wakeups.slurm.waker(),
+            health_changed: wakeups.slurm.waker(),
             sample_gpus: wakeups.gpus.waker(),
             hook_queued: wakeups.hook.waker(),
         };

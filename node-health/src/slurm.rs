@@ -38,7 +38,7 @@ pub fn track_and_requeue_jobs(shared: &Shared) {
     repeat(&shared.wakeups.gpu_jobs.clone().on(paths::JOB_RECORDS), || {
         failures.check(tracker.update(monitor));
         requeue::follow_up(monitor);
-        let has_work_left = monitor.state().ledger.to_follow_up().next().is_some();
+        let has_work_left = monitor.state().health.to_follow_up().next().is_some();
         match has_work_left || failures.is_failing() {
             true => IDLE.min(seconds(monitor.config().health.poll_seconds)),
             false => IDLE,

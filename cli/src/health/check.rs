@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 use serde::Serialize;
 use sguard_health::review::Urgency;
-use sguard_monitor::{Monitor, NodeConfig, Role, Wakers, ledger_file};
+use sguard_monitor::{Monitor, NodeConfig, Role, Wakers, health_file};
 use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
 
@@ -76,8 +76,8 @@ fn look(may_drain: bool) -> Result<Report> {
         Node::of_this_host()?.context("this host is no compute node; see `sguard status`")?;
     let name = node.to_string();
     let (ledger, source, mut notes) =
-        match ledger_file::read().ok().flatten().filter(|it| it.is_watched()) {
-            Some(stored) => (stored.ledger, "daemon", Vec::new()),
+        match health_file::read().ok().flatten().filter(|it| it.is_watched()) {
+            Some(stored) => (stored.health, "daemon", Vec::new()),
             None => {
                 ensure!(
                     geteuid().is_root(),
@@ -86,7 +86,7 @@ fn look(may_drain: bool) -> Result<Report> {
                 // One that has only just started has stored nothing yet.
                 let is_alone = !Daemon::Healthd.is_running()?;
                 let (monitor, notes) = look_now(node, may_drain && is_alone)?;
-                (monitor.state().ledger.clone(), "check", notes)
+                (monitor.state().health.clone(), "check", notes)
             }
         };
     if ledger.are_gpus_released {
@@ -104,13 +104,13 @@ fn look_now(node: Node, may_drain: bool) -> Result<(Arc<Monitor>, Vec<String>)> 
     }));
     let config = NodeConfig::read(&node, policy.ok().map(Arc::new));
     let role = if may_drain { Role::DrainingCheck } else { Role::Check };
-    let is_first = ledger_file::read().ok().flatten().is_none();
+    let is_first = health_file::read().ok().flatten().is_none();
     let monitor = Arc::new(Monitor::new(node, config, role, Wakers::default()));
     notes.extend(monitor.sample_once());
     if may_drain {
         monitor.announce_warnings();
         // The first after a boot finds what an earlier boot left in the node's reason.
-        let urgency = monitor.state().ledger.urgency(&monitor.config().health);
+        let urgency = monitor.state().health.urgency(&monitor.config().health);
         if is_first || urgency != Urgency::Routine {
             notes
                 .extend(monitor.review().err().map(|error| format!("Slurm was not told: {error}")));

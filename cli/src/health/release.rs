@@ -9,7 +9,7 @@ use sguard_access::caller::require_root;
 use sguard_audit::Event;
 use sguard_audit::event::NodeStep;
 use sguard_incident::notice::Notice;
-use sguard_monitor::ledger_file;
+use sguard_monitor::health_file;
 use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
 use sguard_state::gpu_release;
@@ -44,7 +44,7 @@ pub fn run(time: Duration, out: &mut Output) -> Result<bool> {
     gpu_release::set(time)?;
 
     let started = Instant::now();
-    while ledger_file::read()?.is_none_or(|stored| stored.ledger.are_gpus_released != is_released) {
+    while health_file::read()?.is_none_or(|stored| stored.health.are_gpus_released != is_released) {
         ensure!(started.elapsed() < PATIENCE, "the driver does not answer; reboot the node");
         thread::sleep(Duration::from_millis(50));
     }

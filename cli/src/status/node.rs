@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 use sguard_incident::quarantine;
-use sguard_monitor::ledger_file;
+use sguard_monitor::health_file;
 use sguard_slurm::Node;
 use sguard_state::job_record::RecordFile;
 use sguard_types::{ClassName, Run};
@@ -44,7 +44,7 @@ impl Row {
 }
 
 pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
-    let faults = ledger_file::read()?.map(|it| health::Row::all(&it.ledger)).unwrap_or_default();
+    let faults = health_file::read()?.map(|it| health::Row::all(&it.health)).unwrap_or_default();
     let is_quarantined = quarantine::is_on();
     let survey = pending::find(node, |_| true)?;
     let (rows, remains) = (Vec::from_iter(survey.runs.into_iter().map(Row::of)), deletion::list()?);

@@ -127,7 +127,7 @@ impl Counts {
         for (action, stage) in REFUSAL_STAGES {
             refusals.sample(&[("stage", stage)], count((action, Outcome::Failure)))?;
         }
-        page.gauge("sguard_audit_disk_full", "Whether an audit disk is down to its reserve.")?
+        page.gauge("sguard_audit_disk_full", "Whether a disk of the audit log is full.")?
             .flag(self.is_disk_full)?;
         let steps = [
             ("chain", self.is_chain_failing),

@@ -13,7 +13,7 @@ pub fn variables(monitor: &Monitor) -> [(&'static str, &str); 1] {
     [("SGUARD_NODE", monitor.node.name())]
 }
 
-/// Enters one run in the ledger. Returns what the check printed, if it failed.
+/// Raises or clears the check's fault after one run. Returns what the check printed, if it failed.
 pub fn observe(
     monitor: &Monitor,
     name: &str,
@@ -37,7 +37,7 @@ pub fn observe(
         }
     };
     let source = Source::Check(name.into());
-    monitor.update(|ledger, now, it| ledger.observe(source, Vec::from_iter(finding), now, it));
+    monitor.update(|health, now, it| health.observe(source, Vec::from_iter(finding), now, it));
     output.filter(|output| !output.is_empty())
 }
 
@@ -45,5 +45,5 @@ pub fn observe(
 pub fn forget_removed(monitor: &Monitor) {
     let config = monitor.config();
     let names = Vec::from_iter(config.policy.iter().flat_map(|it| it.checks.keys().cloned()));
-    monitor.update(|ledger, now, _| ledger.keep_checks(&names, now));
+    monitor.update(|health, now, _| health.keep_checks(&names, now));
 }

@@ -131,7 +131,7 @@ impl Tracker {
     /// The minor numbers of the GPUs at these positions in slurmd's list. `None` while unknown.
     fn minors_at(&mut self, positions: &[usize], monitor: &Monitor) -> Option<BTreeSet<u32>> {
         let all =
-            BTreeSet::from_iter(monitor.state().ledger.gpus().iter().filter_map(|gpu| gpu.minor));
+            BTreeSet::from_iter(monitor.state().health.gpus().iter().filter_map(|gpu| gpu.minor));
         if all.is_empty() {
             return None;
         }

@@ -38,7 +38,7 @@ struct Open {
 
 impl GpuProbe {
     pub fn sample(&mut self, monitor: &Arc<Monitor>) {
-        let (config, has_had_gpus) = (monitor.config(), !monitor.state().ledger.gpus().is_empty());
+        let (config, has_had_gpus) = (monitor.config(), !monitor.state().health.gpus().is_empty());
         let is_gpu_node = config.expected_gpus.is_some() || has_had_gpus;
         if is_gpu_node || self.found_none.is_none_or(|at| at.elapsed() >= REOPEN) {
             let sample = self.ask_driver(monitor, seconds(config.health.driver_timeout_seconds));
@@ -50,9 +50,9 @@ impl GpuProbe {
             }
             self.found_none = matches!(sample, Ok(Err(_))).then(Instant::now);
             monitor.state().gpus = gpus;
-            monitor.update(|ledger, now, settings| {
+            monitor.update(|health, now, settings| {
                 let sample = sample.as_ref().map_err(|&silence| silence);
-                ledger.observe_gpus(sample, config.expected_gpus, now, settings);
+                health.observe_gpus(sample, config.expected_gpus, now, settings);
             });
         }
         let mut state = monitor.state();

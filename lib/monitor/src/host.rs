@@ -33,7 +33,7 @@ impl HostProbe {
         });
         let mut host = sysfs::read("/sys".as_ref());
         host.scratch = policy.and_then(|policy| self.scratch(policy.scratch.path.clone()));
-        monitor.update(|ledger, now, settings| ledger.observe_host(&host, now, settings));
+        monitor.update(|health, now, settings| health.observe_host(&host, now, settings));
     }
 
     fn scratch(&mut self, dir: PathBuf) -> Option<ScratchDisk> {

@@ -7,7 +7,7 @@ use sguard_incident::quarantine;
 use sguard_policy::HealthSettings;
 use sguard_slurm::Node;
 
-use crate::ledger_file;
+use crate::health_file;
 use crate::quarantine::SECURED;
 
 /// The fault that keeps jobs from starting here, if any. A healthy node sends slurmctld no request.
@@ -16,9 +16,9 @@ pub fn blocking_fault(node: &Node, settings: &HealthSettings) -> Option<Cause> {
         let fault = sguard_types::drain::QUARANTINED.into();
         return Some(Cause { fault, detail: SECURED.into(), job: None });
     }
-    // An unreadable ledger is not a hardware fault, and the daemon will replace it.
-    let ledger = ledger_file::read().ok()??.ledger;
-    let mut fatal = (ledger.faults())
+    // An unreadable file is not a hardware fault, and the daemon will replace it.
+    let health = health_file::read().ok()??.health;
+    let mut fatal = (health.faults())
         .filter(|it| NodeHealth::drains_for(it, settings) && it.finding.grade() == Grade::Fatal);
     let fault = fatal.find(|it| !it.ends_with_resume() || node.is_drained().unwrap_or(true))?;
     Some(Cause {

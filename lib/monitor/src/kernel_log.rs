@@ -19,7 +19,7 @@ pub struct KernelLog {
     file: BufReader<File>,
     line: Vec<u8>,
     scanner: Scanner,
-    /// The ledger already held the records up to this number when the log was opened.
+    /// The records up to this number had already been handled when the log was opened.
     done: Option<u64>,
     /// The number of the last record read.
     last: Option<u64>,
@@ -39,7 +39,7 @@ impl KernelLog {
             ),
             line: Vec::new(),
             scanner: Scanner::default(),
-            done: monitor.state().ledger.cursor,
+            done: monitor.state().health.cursor,
             last: None,
             is_regular_file: false,
         })

@@ -10,10 +10,10 @@ pub mod checks;
 mod config;
 pub mod gpu_jobs;
 pub mod gpus;
+pub mod health_file;
 pub mod host;
 mod job_start;
 pub mod kernel_log;
-pub mod ledger_file;
 mod once;
 pub mod quarantine;
 pub mod requeue;
@@ -60,8 +60,8 @@ pub enum Role {
 
 /// How the monitor wakes the daemon's tasks. The default, for a command, wakes nothing.
 pub struct Wakers {
-    /// The ledger may have changed.
-    pub ledger_changed: Waker,
+    /// The node's faults may have changed.
+    pub health_changed: Waker,
     /// Something suggests a GPU fault, so the next sample should not wait for its turn.
     pub sample_gpus: Waker,
     /// A call of the site's hook has been queued.
@@ -71,7 +71,7 @@ pub struct Wakers {
 impl Default for Wakers {
     fn default() -> Self {
         let none = || Waker::noop().clone();
-        Self { ledger_changed: none(), sample_gpus: none(), hook_queued: none() }
+        Self { health_changed: none(), sample_gpus: none(), hook_queued: none() }
     }
 }
 
@@ -83,13 +83,13 @@ pub struct Monitor {
     wakers: Wakers,
     config: Mutex<Arc<NodeConfig>>,
     state: Mutex<State>,
-    /// Locked while the ledger is written, so that an older copy never replaces a newer one.
+    /// Locked while the health file is written, so that an older copy never replaces a newer one.
     saving: Mutex<FailureLog>,
 }
 
 /// What the monitor knows of the node.
 pub struct State {
-    pub ledger: NodeHealth,
+    pub health: NodeHealth,
     /// The last sample. Empty while the driver gives none.
     pub gpus: Vec<Reading>,
     /// The uptime at which the last attempt to sample the GPUs ended.
@@ -108,15 +108,15 @@ pub struct State {
 }
 
 impl Monitor {
-    /// Continues from the stored ledger, if there is one.
+    /// Continues from the health file, if there is one.
     pub fn new(node: Node, config: NodeConfig, role: Role, wakers: Wakers) -> Self {
         // A one-time check cannot wait out a grace period, so its grace counts from the boot.
         let began =
             Now { uptime: if role == Role::Daemon { uptime() } else { 0 }, ..Now::default() };
-        let stored = ledger_file::read()
+        let stored = health_file::read()
             .inspect_err(|error| tracing::error!("starting with no known faults: {error}"));
         let state = State {
-            ledger: stored.ok().flatten().map_or_else(|| NodeHealth::new(began), |it| it.ledger),
+            health: stored.ok().flatten().map_or_else(|| NodeHealth::new(began), |it| it.health),
             gpus: Vec::new(),
             polled_at: uptime(),
             polls: 0,
@@ -160,13 +160,13 @@ impl Monitor {
     /// Whether one of `sources` shows a fault that another sample in a second could confirm.
     pub fn is_in_doubt(&self, sources: &[Source]) -> bool {
         let (now, config) = (self.now(), self.config());
-        self.state().ledger.is_in_doubt(sources, now, &config.health)
+        self.state().health.is_in_doubt(sources, now, &config.health)
     }
 
-    /// Changes the ledger, and stores it.
+    /// Changes the node's health, and stores it.
     fn update<T>(&self, change: impl FnOnce(&mut NodeHealth, Now, &HealthSettings) -> T) -> T {
         let (now, config) = (self.now(), self.config());
-        let result = change(&mut self.state().ledger, now, &config.health);
+        let result = change(&mut self.state().health, now, &config.health);
         self.save();
         result
     }
@@ -174,17 +174,17 @@ impl Monitor {
     fn save(&self) {
         if self.role != Role::Check {
             let mut saving = locked(&self.saving);
-            let ledger = self.state().ledger.clone();
-            saving.check(ledger_file::write(ledger, self.role == Role::Daemon));
+            let health = self.state().health.clone();
+            saving.check(health_file::write(health, self.role == Role::Daemon));
         }
-        self.wakers.ledger_changed.wake_by_ref();
+        self.wakers.health_changed.wake_by_ref();
     }
 
     fn announce(&self, notice: Notice) {
         self.notifier.announce(notice, self.config().policy.as_deref());
     }
 
-    /// Counts an Xid error and enters it in the ledger. `sequence` is the number of its record in
+    /// Counts an Xid error and raises its fault, if any. `sequence` is the number of its record in
     /// the kernel's log, or `None` if NVML reported the error.
     fn observe_event(&self, event: &Event, sequence: Option<u64>) {
         let (now, config, mut state) = (self.now(), self.config(), self.state());
@@ -195,8 +195,8 @@ impl Monitor {
                 state.last_xids.insert(event.pci.clone(), code);
             }
         }
-        state.ledger.cursor = sequence.or(state.ledger.cursor);
-        let has_changed = state.ledger.observe_event(event, now, &config.health);
+        state.health.cursor = sequence.or(state.health.cursor);
+        let has_changed = state.health.observe_event(event, now, &config.health);
         drop(state);
         if has_changed {
             self.save();

@@ -15,11 +15,11 @@ const RETRY_MILLISECONDS: u64 = 240_000;
 
 /// Handles the faults for which the node is already drained, so no requeued job can return to it.
 pub fn follow_up(monitor: &Monitor) {
-    let faults = Vec::from_iter(monitor.state().ledger.to_follow_up().cloned());
+    let faults = Vec::from_iter(monitor.state().health.to_follow_up().cloned());
     let config = monitor.config();
     let is_wanted = config.policy.as_ref().is_some_and(|policy| policy.incident.requeue);
     for fault in faults {
-        let minor = monitor.state().ledger.minor_of(&fault);
+        let minor = monitor.state().health.minor_of(&fault);
         let earliest = fault.earliest(&config.health);
         let is_affected = |it: &GpuJob| {
             !it.is_handled && it.has(minor) && (!it.has_ended || it.seen_at >= earliest)
@@ -58,7 +58,7 @@ pub fn follow_up(monitor: &Monitor) {
                 .and_modify(|it| it.is_handled = true);
         }
         if is_done {
-            monitor.update(|ledger, _, _| ledger.followed_up(&fault.finding.name));
+            monitor.update(|health, _, _| health.followed_up(&fault.finding.name));
         }
     }
 }

@@ -18,7 +18,7 @@ impl Monitor {
     /// Records the new faults that cause no drain: warnings, and every fault in observe mode.
     pub fn announce_warnings(&self) {
         let config = self.config();
-        let faults = self.state().ledger.take_unannounced(&config.health);
+        let faults = self.state().health.take_unannounced(&config.health);
         if !faults.is_empty() {
             self.save();
         }
@@ -34,14 +34,14 @@ impl Monitor {
     /// Brings the node's state in Slurm in line with its faults and its quarantine.
     pub fn review(&self) -> Result<(), Error> {
         let (review, config) =
-            (self.update(|ledger, now, it| ledger.begin_review(now, it)), self.config());
+            (self.update(|health, now, it| health.begin_review(now, it)), self.config());
         let has_room = || Node::all().map(|fleet| !Breaker::of(&fleet, &config.health).is_open());
         let (mut seen, started) = (None, Instant::now());
         let verdict = self.node.update_drain(|state| {
             review.decide(seen.insert(state.clone()), started.elapsed(), has_room)
         });
         let updates =
-            self.update(|ledger, _, _| ledger.end_review(review, verdict.as_ref().ok().cloned()));
+            self.update(|health, _, _| health.end_review(review, verdict.as_ref().ok().cloned()));
         for update in updates {
             self.announce(self.notice(update, verdict.as_ref().err()));
         }
@@ -117,7 +117,7 @@ impl Schedule {
             Some(_) if sguard_incident::quarantine::is_on() => Urgency::Recheck,
             Some(_) => Urgency::Routine,
         };
-        let urgency = monitor.state().ledger.urgency(&config.health).min(least);
+        let urgency = monitor.state().health.urgency(&config.health).min(least);
         self.unreported_since =
             urgency.is_new().then(|| self.unreported_since.unwrap_or_else(uptime));
         let start = self.unreported_since.or(self.reviewed_at).unwrap_or_default();

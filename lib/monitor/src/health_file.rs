@@ -1,4 +1,4 @@
-//! Stores the ledger of faults for the prolog and the commands. It is under /run, so a reboot
+//! Stores the node's faults for the prolog and the commands. The file is under /run, so a reboot
 //! clears it.
 
 use std::fs::Permissions;
@@ -22,14 +22,14 @@ use crate::uptime;
 const FRESH_MILLISECONDS: u64 = 240_000;
 
 #[derive(Serialize, Deserialize)]
-pub struct LedgerFile {
+pub struct HealthFile {
     #[serde(flatten)]
-    pub ledger: NodeHealth,
+    pub health: NodeHealth,
     /// The daemon's process id, and the uptime at which it wrote the file.
     watched: Option<(i32, u64)>,
 }
 
-impl LedgerFile {
+impl HealthFile {
     /// Whether a running daemon keeps the file up to date.
     pub fn is_watched(&self) -> bool {
         self.watched.is_some_and(|(pid, at)| {
@@ -42,15 +42,15 @@ impl LedgerFile {
     }
 }
 
-pub fn read() -> io::Result<Option<LedgerFile>> {
+pub fn read() -> io::Result<Option<HealthFile>> {
     Ok(format::HEALTH.read(HEALTH)?)
 }
 
-pub(crate) fn write(ledger: NodeHealth, is_daemon: bool) -> io::Result<()> {
+pub(crate) fn write(health: NodeHealth, is_daemon: bool) -> io::Result<()> {
     if !is_daemon {
         ensure_dir(Path::new(RUN_DIR), 0o755)?;
     }
     let watched = is_daemon.then(|| (getpid().as_raw_nonzero().get(), uptime()));
-    let bytes = serde_json::to_vec(&LedgerFile { ledger, watched })?;
+    let bytes = serde_json::to_vec(&HealthFile { health, watched })?;
     Replace::default().write_with(Path::new(HEALTH), &bytes, Permissions::from_mode(0o644))
 }
