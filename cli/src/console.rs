@@ -14,7 +14,7 @@ use sguard_types::Console;
 pub fn attach(arguments: &[OsString]) -> Result<bool> {
     let is_job = |id: &&str| id.starts_with(|it: char| it.is_ascii_digit());
     let mut steps = arguments.iter().filter_map(|word| Some(word.to_str()?.split_once('.')?.0));
-    let is_on_screen = terminal::outputs_are_screens() == [true, true];
+    let is_on_screen = terminal::outputs_are_terminals() == [true, true];
     // With it, sattach prints the step's nodes and ends.
     let job = steps.find(is_job).filter(|_| !arguments.iter().any(|word| word == "--layout"));
     if job.is_some_and(|job| !allows(job, is_on_screen, "sattach refused")) {

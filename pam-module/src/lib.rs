@@ -21,7 +21,7 @@ use crate::pam::Session;
 
 /// Why a session may not begin.
 enum Denied {
-    /// The class's `console` holds for srun too.
+    /// Refused by the class's `console`. That applies to srun too, so srun is not suggested.
     Refused(ConsoleRefusal),
     Failed(io::Error),
 }
@@ -49,7 +49,7 @@ fn open_session(session: &mut Session) -> Result<(), Denied> {
     if uid == 0 {
         return Ok(());
     }
-    // A user who forges it gets another of their own jobs, as with `srun --jobid`.
+    // A user who forges this variable gets another of their own jobs, as with `srun --jobid`.
     let adopter = session.env("SLURM_JOB_ID").and_then(|id| id.to_str()?.parse().ok());
     let record = adopter.map(JobRecord::of_running).transpose()?.flatten();
     match record.filter(|record| record.uid == uid) {

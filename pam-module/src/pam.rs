@@ -10,7 +10,7 @@ const SESSION_ERROR: c_int = 14;
 const ERROR_MESSAGE: c_int = 3;
 const LOG_ERROR: c_int = 3;
 
-// By its full name, so that the build needs no development package.
+// Linked by its full name, so that the build needs no development package.
 #[link(name = "libpam.so.0", modifiers = "+verbatim")]
 unsafe extern "C" {
     fn pam_get_user(handle: *mut c_void, user: *mut *const c_char, prompt: *const c_char) -> c_int;
@@ -26,13 +26,13 @@ unsafe extern "C" {
     fn pam_syslog(handle: *mut c_void, priority: c_int, format: *const c_char, ...);
 }
 
-/// It exists only during a call from PAM, so its handle is always current.
+/// A PAM handle. It exists only during a call from PAM, so the handle is always valid.
 pub struct Session(*mut c_void);
 
 /// # Safety
 /// `text` is NULL, or ends in NUL and lasts for this call.
 unsafe fn copy(text: *const c_char) -> Option<OsString> {
-    // SAFETY: passed on from the caller.
+    // SAFETY: `text` is not NULL, so by the caller's guarantee it is a valid C string.
     (!text.is_null()).then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(text) }.to_bytes()).into())
 }
 
@@ -67,7 +67,8 @@ impl Session {
         let (format, text) = (c"%s".as_ptr(), CString::new(message).unwrap_or_default());
         // SAFETY: the handle is current, and the format takes exactly one string.
         unsafe { pam_syslog(self.0, LOG_ERROR, format, text.as_ptr()) };
-        // SAFETY: likewise, and no answer is asked for.
+        // SAFETY: the handle is current, the format takes exactly one string, and no answer is
+        // asked for.
         unsafe { pam_prompt(self.0, ERROR_MESSAGE, ptr::null_mut(), format, text.as_ptr()) };
     }
 }

@@ -1,5 +1,5 @@
-//! The dynamic loader also puts this module into the first program of an ssh session, as only that
-//! can tell whether the session has a terminal.
+//! Checks that an ssh session has a terminal. Only the session's first program can tell, so
+//! `LD_PRELOAD` loads this module into that program too.
 
 use std::env;
 use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
@@ -7,7 +7,8 @@ use std::io::{self, Write};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::console::{self, CHECK_VARIABLE};
+use sguard_sys::terminal;
+use sguard_types::{ClassName, Console, ConsoleRefusal};
 
 type Strings = *mut *const c_char;
 
@@ -18,17 +19,18 @@ static AT_LOAD: unsafe extern "C" fn(c_int, Strings, Strings) = at_load;
 /// # Safety
 /// `environment` is the program's own, as the C library passes it.
 unsafe extern "C" fn at_load(_: c_int, _: Strings, environment: Strings) {
-    // It is not set in sshd itself.
+    // The variable is not set in sshd itself.
     let Some(class) = env::var_os(CHECK_VARIABLE) else { return };
-    if let Some(message) = console::refusal(&class.to_string_lossy()) {
+    if let Some(message) = refusal(&class.to_string_lossy()) {
         let _ = writeln!(io::stderr(), "{message}");
         std::process::exit(1);
     }
-    // SAFETY: passed on from the caller. The program has not begun, so it has no other thread.
+    // SAFETY: the C library passes the program's own environment, and no other thread exists before
+    // `main`.
     unsafe { remove_variables(environment, &[CHECK_VARIABLE, "LD_PRELOAD"]) };
 }
 
-/// Not by `unsetenv`: bash has one of its own, which does nothing this early.
+/// Does not use `unsetenv`: bash has its own, which does nothing this early.
 ///
 /// # Safety
 /// `environment` is a writable list of C strings that ends in NULL, and no other thread uses it.
@@ -64,3 +66,16 @@ pub fn own_file() -> io::Result<OsString> {
     // SAFETY: it is the loader's own string, which lasts as long as this module.
     Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(name) }.to_bytes()).into())
 }
+
+/// Why the session's first program may not run, if its output goes to a file or a pipe.
+fn refusal(class: &str) -> Option<String> {
+    let class = ClassName::new(class).ok()?;
+    terminal::outputs_are_terminals().contains(&false).then(|| {
+        let remedy = "log in with plain `ssh NODE` to look at it; \
+                      to take results out, ask with `sguard data export`";
+        ConsoleRefusal { remedy, ..Console::Terminal.refusal(&class) }.message("ssh refused")
+    })
+}
+
+/// Holds the job's class while the session's first program has yet to be checked.
+pub const CHECK_VARIABLE: &str = "SGUARD_NEEDS_TERMINAL";

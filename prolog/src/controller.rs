@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::event::{GrantEvent, GrantStep};
+use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_policy::{Admission, Policy, Reason};
 use sguard_policy_file::snapshot::PLUGIN_SPOOL;
 use sguard_slurm::{QueueEntry, ScriptEnv, comment};
@@ -20,7 +20,7 @@ use crate::decision::{self, needs_attestation, stamp_of};
 use crate::not_started::{NotStarted, notify_client};
 
 const HOST: &str = "the controller";
-/// The plugin judges a new time limit by its own, later clock.
+/// Room for the change of the time limit to reach the plugin, which checks it by a later clock.
 const CHANGE_TAKES: SignedDuration = SignedDuration::from_secs(5);
 
 /// Slurm requeues a batch job when this fails, and ends any other. No node drains.
@@ -77,7 +77,7 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), NotStarted> {
     })
 }
 
-/// Has Slurm itself end the job in time, and records what it rests on.
+/// Shortens the job's time limit to the end of its permits, and records that it uses them.
 fn bind_to_permits(
     job: &ScriptEnv,
     policy: &Policy,
@@ -95,10 +95,12 @@ fn bind_to_permits(
     }
     admission.permits.iter().try_for_each(|permit| {
         let message = format!("starts under {}, until {:.0}", permit.title(), permit.until);
-        let recorded = about(job, Some(policy), Action::Grant, Outcome::Success, message);
+        let event = GrantEvent { event: GrantStep::Use, grant: permit.id.clone(), terms: None };
+        let recorded =
+            record_about(job, Some(policy), Event::Grant(event), Outcome::Success, message);
         let recorded = recorded.and_then(|mut record| {
             record.class = Some(permit.class.to_string());
-            record.details = Some(json!({ "event": "use", "grant": permit.id }));
+
             append(&record)
         });
         recorded.map_err(NotStarted::because("the audit log cannot be written"))
@@ -113,7 +115,7 @@ fn mark(job: &ScriptEnv, policy: &Policy, admission: &Admission) -> std::io::Res
         let marked = SensitiveJob { class: class.clone(), id: Some(job.job), study, account };
         return Mark::all(job.uid, job.job, &job.nodes).try_for_each(|it| it.set(&marked, None));
     }
-    // A job that had the node to itself has left it, if another starts there.
+    // If an ordinary job starts on a node, a sensitive job that had the node to itself has left it.
     let is_over = |old: SensitiveJob| {
         policy.classes.get(&old.class).is_none_or(|class| class.protections.excludes_others())
     };
@@ -125,8 +127,9 @@ fn mark(job: &ScriptEnv, policy: &Policy, admission: &Admission) -> std::io::Res
     Ok(())
 }
 
-/// Drops the note of an earlier hold. A job from before sguard gets its class shown here, and
-/// one that a later plugin has changed gets back its class and loses its mail.
+/// Brings the job's AdminComment up to date for the nodes, and drops the note of an earlier hold.
+/// It also restores the class, and turns mail off, for a job that was queued before sguard or that
+/// a later job_submit plugin has changed.
 fn update_job(
     job: &ScriptEnv,
     admission: &Admission,
@@ -165,26 +168,26 @@ fn record(
     reason: &NotStarted,
     entry: Option<&QueueEntry>,
 ) -> std::io::Result<()> {
-    let fate = match entry.filter(|entry| entry.is_batch) {
+    let result = match entry.filter(|entry| entry.is_batch) {
         None => "refused",
         Some(entry) if reason.requeues(entry) => "requeued",
         Some(_) => "held",
     };
-    let message = format!("{fate} at its start: {}", reason.summary());
-    let mut record = about(job, policy, Action::Hold, Outcome::Failure, message)?;
+    let message = format!("{result} at its start: {}", reason.summary());
+    let mut record = record_about(job, policy, Event::Hold, Outcome::Failure, message)?;
     record.class = reason.class().map(ToString::to_string).or(record.class);
     record.rules = Reason::rules(reason.reasons());
     append(&record)
 }
 
-fn about(
+fn record_about(
     job: &ScriptEnv,
     policy: Option<&Policy>,
-    action: Action,
+    event: Event,
     outcome: Outcome,
     message: String,
 ) -> std::io::Result<Record> {
-    let mut record = Record::new(action, outcome, message)?;
+    let mut record = Record::new(event, outcome, message)?;
     let stamp = stamp_of(job);
     (record.uid, record.user) = (Some(job.uid.to_string()), job.user.clone());
     (record.job, record.restart) = (Some(job.job.get()), job.restart);

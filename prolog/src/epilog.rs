@@ -1,4 +1,5 @@
-//! The epilog, and the prolog's finish_earlier_runs for what an earlier epilog did not finish.
+//! Picks the runs to clean up after: in the epilog, and in a prolog that finds an earlier epilog's
+//! work unfinished. The steps are in [`sguard_wipe::steps`].
 
 use sguard_incident::drain::Cause;
 use sguard_slurm::{Node, ScriptEnv};
@@ -23,7 +24,7 @@ pub fn finish_earlier_runs(
     node: &Node,
 ) -> Result<Result<(), sguard_slurm::Error>, Cause> {
     finish_runs_of(starting, u32::MAX, By::Prolog)?;
-    // The daemon sees to the records of other jobs, which are not worth a question to Slurm.
+    // The daemon cleans up after unprotected jobs, which are not worth a question to Slurm.
     let is_protected = |file: &RecordFile| {
         file.read().map_or(true, |record| record.is_none_or(|record| record.is_protected()))
     };

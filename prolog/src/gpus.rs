@@ -14,7 +14,8 @@ use crate::start::Start;
 /// The driver's list of the device file that opens each instance.
 const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
 
-/// `positions` count in Slurm's list for the node, whose order need not be the driver's.
+/// Slurm names a job's GPUs by their positions in its own list, whose order need not be the
+/// driver's.
 pub fn uuids_of_job(Start { job, node, policy, .. }: Start) -> Result<Vec<String>> {
     let (positions, timeout) = (&job.gpus, policy.gpu.wipe_timeout_seconds);
     let all = worker::inventory(Duration::from_secs(timeout.into()))?;
@@ -42,7 +43,7 @@ pub fn uuids_of_job(Start { job, node, policy, .. }: Start) -> Result<Vec<String
     positions.iter().map(uuid_at).collect()
 }
 
-/// The device file that it alone has.
+/// The device file that belongs to this GPU or MIG instance alone.
 fn own_file(gpu: &Identity, minors: &str) -> Option<PathBuf> {
     let Some(mig) = gpu.mig else { return Some(format!("/dev/nvidia{}", gpu.minor).into()) };
     let name =

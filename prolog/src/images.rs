@@ -1,10 +1,10 @@
-//! Judges the containers of a task that is about to start, and puts each verdict on record.
+//! Checks the containers of a task that is about to start, and records each verdict.
 
 use std::io;
 use std::process::ExitCode;
 
-use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::event::{ApprovedImage, Image};
+use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_image::{Approved, Refused};
 use sguard_state::job_record::{ImageCheck, JobRecord};
 use sguard_state::status;
@@ -30,13 +30,13 @@ fn answer(ImageRequest { run, step, containers }: ImageRequest) -> io::Result<Op
         Ok(all) => Vec::from_iter(all.iter().map(|it| judge(it, &record, check))),
         Err(error) => vec![Err(Refused::because("the step's container cannot be told", error))],
     };
-    // Of a step that is refused, no container runs.
+    // If one container is refused, none of the step's runs, so only the refusal is recorded.
     let refusal = match verdicts.iter().position(Result::is_err) {
         Some(at) => {
-            let _ = put_on_record(&verdicts[at], &record, &step);
+            let _ = record_verdict(&verdicts[at], &record, &step);
             verdicts.into_iter().find_map(Result::err)
         }
-        None => (verdicts.iter().try_for_each(|it| put_on_record(it, &record, &step)).err())
+        None => (verdicts.iter().try_for_each(|it| record_verdict(it, &record, &step)).err())
             .filter(|_| check.needs_record)
             .map(|error| Refused::because("the audit log cannot be written", error)),
     };
@@ -59,30 +59,31 @@ fn judge(
     Ok(approved)
 }
 
-/// An image once for each run, and a refusal once for each step, however many tasks ask.
-fn put_on_record(
+/// Records an image once for each run, and a refusal once for each step, however many tasks ask.
+fn record_verdict(
     verdict: &Result<Approved, Refused>,
     job: &JobRecord,
     step: &str,
 ) -> io::Result<()> {
-    let (outcome, message, mut details) = match verdict {
+    let (outcome, message, digest, approved) = match verdict {
         Ok(it) => (
             Outcome::Success,
             format!("runs {} {}", printable(&it.image, 300), it.digest),
-            json!(it),
+            Some(it.digest.clone()),
+            Some(ApprovedImage { image: it.image.clone(), key: it.key.clone() }),
         ),
         Err(Refused { cause, digest, .. }) => {
-            let (outcome, fate) = match job.mode {
+            let (outcome, result) = match job.mode {
                 Mode::Enforce => (Outcome::Failure, "refused"),
                 Mode::Observe => (Outcome::Success, "would be refused"),
             };
-            (outcome, format!("step {step} {fate}: {cause}"), json!({ "digest": digest }))
+            (outcome, format!("step {step} {result}: {cause}"), digest.clone(), None)
         }
     };
-    details["step"] = step.into();
-    let mut record = Record::of_job(job, Action::Image, outcome, message)?;
+    let event = Event::Image(Image { step: step.into(), digest, approved });
+    let mut record = Record::of_job(job, event, outcome, message)?;
     let class = job.class.as_ref().filter(|_| verdict.is_err());
     record.rules.extend(class.map(|class| format!("class.{class}.images")));
-    record.details = Some(details);
+
     status::once(job.run, &record.message, || Spool::of_root().append(&record))
 }

@@ -46,7 +46,8 @@ pub fn main(
     let Err(cause) = steps(&job, &node) else {
         return ExitCode::SUCCESS;
     };
-    // slurmd logs this output. Should our own drain fail, the exit status still causes one.
+    // slurmd logs this output. Should sguard's own drain fail, the exit status still makes Slurm
+    // drain.
     eprintln!("sguard: {}{}", cause.fault, cause.detail);
     let attempt = cause.drain(&node);
     if let Err(error) = attempt.drained {

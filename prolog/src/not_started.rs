@@ -1,4 +1,4 @@
-//! Why a job does not start, and how it is kept from it without draining a node or losing the job.
+//! Why a job does not start, and how it is stopped without draining a node or losing the job.
 
 use std::fmt::Display;
 
@@ -6,14 +6,16 @@ use sguard_policy::{Reason, Refusal};
 use sguard_slurm::{Error, QueueEntry, comment};
 use sguard_types::ClassName;
 
-/// Where a node's policy asks more than the controller's, a job would else go round for ever.
+/// Without a limit, a job would be requeued for ever if a node's policy is stricter than the
+/// controller's.
 const MOST_REQUEUES: u32 = 10;
 
 pub enum NotStarted {
     Policy(Refusal),
-    /// Only for what a node lacks, so it may well run elsewhere or later.
+    /// Refused only because a node does not meet `node_requires`, so the job may run elsewhere or
+    /// later.
     Untrusted(Refusal),
-    /// Slurm has put it on a node with another job, and the class of one of them forbids that.
+    /// Slurm has put the job on a node with another job, and the class of one of them forbids that.
     SharedNode,
     /// The node has this fault, and is drained for it.
     NodeFault(String),
@@ -104,25 +106,28 @@ impl NotStarted {
         } else if let Self::Untrusted(_) = self {
             comment.add_return(job.restarts);
         }
-        // Only by this does `sguard-controld` know a job that was queued before sguard.
+        // This is the only way for `sguard-controld` to know the class of a job that was queued
+        // before sguard was enabled.
         if let Some(class) = self.class().filter(|&class| job.class().as_ref() != Some(class)) {
             comment.set(comment::CLASS, [class]);
         }
-        // Slurm lets nobody change a job from scrontab. Its reason is in the audit log all the same.
+        // This fails for a job from scrontab, which nobody may change. The audit log still has the
+        // reason.
         let _ = job.set_admin_comment(&comment);
         if self.requeues(job) {
             return job.requeue_before_start();
         }
         job.hold()?;
         if self.reasons().iter().any(Reason::is_shared_node) {
-            // Its owner may not do this. Should it fail, the job is only held once more.
+            // The job's owner may not change this setting. Should it fail, the job is only held
+            // once more.
             let _ = job.stop_sharing_nodes();
         }
         Ok(())
     }
 }
 
-/// Tells the srun or salloc that waits for a job, which cannot be held.
+/// Shows a message to the srun or salloc that waits for the job, as such a job cannot be held.
 pub fn notify_client(job: &QueueEntry, message: &str) -> Result<(), Error> {
     message.lines().try_for_each(|line| job.notify(line))
 }

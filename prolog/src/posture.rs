@@ -1,4 +1,4 @@
-//! Measures the node afresh for a job whose class requires something of it.
+//! Measures the node again for a job whose class has `node_requires`.
 
 use sguard_attest::posture::Posture;
 use sguard_attest::read_gpus;
@@ -27,7 +27,7 @@ pub fn check(start: Start, admission: &Admission) -> Result<Option<Measured>, No
     };
     let gpus = || read_gpus(node, conf, &policy.health);
     let posture = Posture::measure(&class.node_requires, &policy.posture, gpus);
-    // That is the controller's to judge.
+    // Only the controller can judge attestation.
     let meets = posture.meets.iter().copied().chain([Requirement::Attested]).collect();
     let own = Postures::from([(node.name().to_owned(), meets)]);
     match decision::on_each_node(job, policy, Some(&own)) {
@@ -41,7 +41,8 @@ pub fn check(start: Start, admission: &Admission) -> Result<Option<Measured>, No
             Ok(Some(Measured { posture, waived: refusal.reasons }))
         }
         Err(reason) => {
-            // So that the job is not sent here again, should the daemon be down.
+            // Tells the controller, so that the job is not sent here again while the daemon is
+            // down.
             if let NotStarted::Untrusted(_) = reason
                 && let Err(error) = Posture::under(policy, gpus).report(node)
             {

@@ -172,8 +172,8 @@ fn check_slurm_files(conf: &SlurmConf, record: &JobRecord) -> Result<(), NotStar
     checked.map_err(NotStarted::because("this node cannot trust Slurm's settings"))
 }
 
-/// Holds a batch job, or sends it to another node. Any other job is left to the plugin, unless it
-/// could run on its other nodes.
+/// Holds or requeues a batch job. The SPANK plugin stops any other job on this node, so that is
+/// cancelled only if it has other nodes to run on.
 fn stop_job(
     job: &ScriptEnv,
     node: &Node,
@@ -181,7 +181,7 @@ fn stop_job(
     message: &str,
 ) -> Result<(), sguard_slurm::Error> {
     match QueueEntry::of(job.job)? {
-        // Another of its nodes was quicker.
+        // Another of the job's nodes has already stopped it.
         entry if entry.is_off_its_nodes() => Ok(()),
         entry if entry.is_batch => reason.hold_or_requeue(&entry, node.name()),
         entry if entry.nodes.len() > 1 => {

@@ -2,20 +2,20 @@
 
 use std::io;
 
-use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::event::{Agreement, Start, Stores};
+use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_policy::{Policy, Reason};
 use sguard_slurm::{Node, ScriptEnv};
 use sguard_state::job_record::JobRecord;
-use sguard_types::text::printable;
-use sguard_types::{Access, Egress, Protections, ScratchMethod};
+use sguard_types::text::{counted, printable};
+use sguard_types::{Access, Egress, Protections, Scratch, ScratchMethod};
 
 use crate::decision::stamp_of;
 use crate::not_started::NotStarted;
 use crate::posture::Measured;
 use crate::steps::OpenStores;
 
-/// A store's name stands in a record twice at the most, and this many bytes of them fit beside the rest.
+/// How many bytes of store names go in one record. Each name can appear in it twice.
 const NAMES_BYTES: usize = 3 << 10;
 
 const NO_LOG: &str = "the audit log cannot be written";
@@ -54,106 +54,89 @@ fn append(
     record: &JobRecord,
     prepared: &Result<Prepared, NotStarted>,
 ) -> io::Result<()> {
-    let (outcome, message) = match prepared {
+    let (outcome, mut message) = match prepared {
         Ok(it) => (Outcome::Success, describe(record, &it.protections)),
         Err(reason) => (Outcome::Failure, format!("refused: {}", reason.summary())),
     };
-    let mut start = Record::of_job(record, Action::Start, outcome, message)?;
-    start.policy = policy.map(|policy| policy.digest.clone());
-    let stamped_policy = stamp_of(job).map(|stamp| &stamp.policy);
-    if start.policy.as_ref().zip(stamped_policy).is_some_and(|(ours, theirs)| ours != theirs) {
-        start.message += "; the node's policy differs from the one that admitted the job";
-    }
-    start.account.clone_from(&record.account);
-    let measured = prepared.as_ref().ok().and_then(|it| it.measured.as_ref());
-    start.rules = match prepared {
-        Ok(_) => measured.map(|it| Reason::rules(&it.waived)).unwrap_or_default(),
-        Err(reason) => Reason::rules(reason.reasons()),
-    };
-    if let Some(it) = measured.filter(|it| !it.waived.is_empty()) {
-        start.message += &format!("; would be refused: {}", Reason::summary(&it.waived));
-    }
     let class = policy.zip(record.class.as_ref()).and_then(|(it, name)| it.classes.get(name));
-    start.details = Some(json!({
-        "node": node.name(),
-        "node_count": job.nodes.len().max(1),
-        "partition": job.partition,
-        "region": policy.zip(job.partition.as_ref()).and_then(|(it, name)| it.region_of(name)),
-        "agreement": class.and_then(|class| class.agreement.as_ref()),
-        "mode": record.mode,
-        "sensitive": class.is_some_and(|class| class.sensitive),
-        "files_recorded": !record.watched.is_empty(),
-        "policy_at_submission": stamped_policy,
-        "protections": prepared.as_ref().ok().map(|it| &it.protections),
-        // Kept for those who read it. All that a class can ask for is enforced.
-        "not_enforced": prepared.as_ref().ok().map(|_| [""; 0]),
-        "node_requires": class.map(|class| &class.node_requires),
-        "node_meets": measured.map(|it| &it.posture.meets),
-        "images_checked": record.images().is_some(),
-        "view": record.view,
-        "firewall": record.has_firewall,
-        "scratch": record.scratch,
-        "gpus_to_wipe": record.gpu_wipe.as_ref().map(|wipe| &wipe.uuids),
-    }));
-    let unruled = if record.is_confined() { Access::Read } else { Access::Write };
-    let stores = prepared.iter().flat_map(|Prepared { stores, .. }| {
-        let named =
-            stores.named.iter().map(|(name, &access)| StoreAccess { name, access, is_named: true });
-        named.chain(stores.others.iter().map(|name| StoreAccess {
-            name,
-            access: unruled,
-            is_named: false,
-        }))
-    });
-    let mut stores = stores.peekable();
+    let measured = prepared.as_ref().ok().and_then(|it| it.measured.as_ref());
+    let waived = measured.map_or(&[][..], |it| &it.waived);
+    let (digest, stamped) = (policy.map(|it| &it.digest), stamp_of(job).map(|it| &it.policy));
+    if digest.zip(stamped).is_some_and(|(own, stamped)| own != stamped) {
+        message += "; the node's policy differs from the one that admitted the job";
+    }
+    if !waived.is_empty() {
+        message += &format!("; would be refused: {}", Reason::summary(waived));
+    }
+
+    let mut batches =
+        store_batches(record, prepared.as_ref().ok().map(|it| &it.stores)).into_iter();
+    let (named, Stores { writable_stores, other_stores }) = batches.next().unwrap_or_default();
+    let region = policy.zip(job.partition.as_ref()).and_then(|(it, name)| it.region_of(name));
+    let agreement = class.and_then(|class| class.agreement.as_ref());
+    let details = Start {
+        node: node.name().into(),
+        node_count: job.nodes.len().max(1) as u32,
+        partition: job.partition.clone(),
+        region: region.map(String::from),
+        agreement: agreement.map(|it| Agreement { id: it.id.clone(), expires: it.expires }),
+        sensitive: class.is_some_and(|class| class.sensitive),
+        policy_at_submission: stamped.cloned(),
+        protections: prepared.as_ref().ok().map(|it| it.protections.clone()),
+        node_requires: class.map(|class| class.node_requires.clone()),
+        node_meets: measured.map(|it| it.posture.meets.clone()),
+        writable_stores,
+        other_stores,
+        ..Start::of(record)
+    };
+    let mut start = Record::of_job(record, Event::Start(details), outcome, message)?;
+    (start.policy, start.account, start.stores) = (digest.cloned(), record.account.clone(), named);
+    start.rules = Reason::rules(prepared.as_ref().err().map_or(waived, NotStarted::reasons));
+
     let spool = Spool::of_root();
-    spool.append(&with_stores(start, &mut stores))?;
-    while stores.peek().is_some() {
-        let more = Record::of_job(
-            record,
-            Action::Stores,
-            Outcome::Success,
-            "more stores are open to it".into(),
-        )?;
-        spool.append(&with_stores(more, &mut stores))?;
-    }
-    Ok(())
+    spool.append(&start)?;
+    batches.try_for_each(|(named, details)| {
+        let message = "more stores are open to it".into();
+        let mut more = Record::of_job(record, Event::Stores(details), Outcome::Success, message)?;
+        more.stores = named;
+        spool.append(&more)
+    })
 }
 
-struct StoreAccess<'s> {
-    name: &'s str,
-    access: Access,
-    /// Its class has the store. To any other, only Unix's permissions apply.
-    is_named: bool,
-}
-
-/// Takes as many as fit.
-fn with_stores<'s>(
-    mut record: Record,
-    stores: &mut impl Iterator<Item = StoreAccess<'s>>,
-) -> Record {
-    let (mut writable, mut others, mut bytes) = (Vec::new(), Vec::new(), 0);
-    while let Some(store) = (bytes < NAMES_BYTES).then(|| stores.next()).flatten() {
-        let name = printable(store.name, 200);
+/// The job's stores, in batches that each fit in one record. A batch begins with the names of those
+/// that the job's class has.
+fn store_batches(record: &JobRecord, stores: Option<&OpenStores>) -> Vec<(Vec<String>, Stores)> {
+    // Only Unix's permissions apply to the other stores, but a confined job cannot write there.
+    let to_others = if record.is_confined() { Access::Read } else { Access::Write };
+    let named = stores.iter().flat_map(|it| &it.named).map(|(name, &access)| (name, access, true));
+    let others = stores.iter().flat_map(|it| &it.others).map(|name| (name, to_others, false));
+    let (mut batches, mut bytes) = (Vec::new(), NAMES_BYTES);
+    for (name, access, is_named) in named.chain(others) {
+        if bytes >= NAMES_BYTES {
+            batches.push((Vec::new(), Stores::default()));
+            bytes = 0;
+        }
+        let (name, last) = (printable(name, 200), batches.len() - 1);
+        let (of_class, details) = &mut batches[last];
         bytes += name.len() + 3;
-        writable.extend((store.access == Access::Write).then(|| name.clone()));
-        if store.is_named { record.stores.push(name) } else { others.push(name) }
+        details.writable_stores.extend((access == Access::Write).then(|| name.clone()));
+        if is_named { of_class.push(name) } else { details.other_stores.push(name) }
     }
-    let details = record.details.get_or_insert_with(|| json!({}));
-    (details["writable_stores"], details["other_stores"]) = (writable.into(), others.into());
-    record
+    batches
 }
 
 fn describe(record: &JobRecord, protections: &Protections) -> String {
-    let scratch = match record.scratch.as_ref().map(|scratch| scratch.method()) {
+    let scratch = match record.scratch.as_ref().map(|it| it.method().map(ScratchMethod::gives)) {
         None => "no scratch",
         Some(None) => "plain scratch",
-        Some(Some(ScratchMethod::Memory)) => "scratch in memory",
-        Some(Some(ScratchMethod::Overwrite)) => "scratch to be overwritten",
-        Some(Some(_)) => "scratch under a new key",
+        Some(Some(Scratch::Memory)) => "scratch in memory",
+        Some(Some(Scratch::Overwrite)) => "scratch to be overwritten",
+        Some(Some(_)) => "encrypted scratch",
     };
-    let gpus =
-        record.gpu_wipe.as_ref().map(|wipe| format!(" and {} GPU(s) to wipe", wipe.uuids.len()));
+    let gpus = record
+        .gpu_wipe
+        .as_ref()
+        .map(|wipe| format!(" and {} to wipe", counted(wipe.uuids.len(), "GPU")));
     let limits = [
         (record.is_confined(), "; confined"),
         (protections.egress != Egress::Any, "; egress limited"),

@@ -1,4 +1,4 @@
-//! Holds an srun outside a job to the class's `console`, and ends its stream at the limit.
+//! Applies the class's `console` to an srun outside the job, and ends its output at the limit.
 
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -14,23 +14,24 @@ use sguard_sys::tool::Limits;
 use sguard_sys::{sockets, terminal};
 use sguard_types::{Console, ConsoleRefusal, JobId};
 
-/// slurmctld passes a message on in its own time, and srun exits as soon as its stream ends.
+/// slurmctld forwards a message after a delay, and srun exits as soon as its output ends.
 const TIME_TO_TELL: Duration = Duration::from_secs(2);
 
-/// In srun.
+/// Runs in srun: finds out where the step's output goes.
 pub fn output_of(srun: &Srun) -> SrunOutput {
     let class = status::own().ok().flatten().and_then(|job| job.class);
     match (class, srun.option(c"output"), srun.option(c"error")) {
         (Some(class), ..) => SrunOutput::InJob(class),
         (_, Ok(output), Ok(error)) => {
-            SrunOutput::of(output.as_deref(), error.as_deref(), terminal::outputs_are_screens())
+            SrunOutput::of(output.as_deref(), error.as_deref(), terminal::outputs_are_terminals())
         }
         _ => SrunOutput::Elsewhere,
     }
 }
 
-/// In an srun whose output goes elsewhere. A node's refusal of a step would land in the file of
-/// `--output` or `--error`, unseen, so the command `sguard` is asked first if it is there.
+/// Runs in an srun whose output is redirected. A node's refusal of the step would go unseen into
+/// the file of `--output` or `--error`, so this asks the `sguard` command first, if it is
+/// installed.
 pub fn check_step(srun: &Srun) -> Result<(), String> {
     let option = |name| srun.option(name).ok().flatten();
     let job = option(c"jobid").filter(|id| id.parse::<JobId>().is_ok());
@@ -46,7 +47,7 @@ pub fn check_step(srun: &Srun) -> Result<(), String> {
     }
 }
 
-/// Puts slurmstepd's connections under watch. Gives the reason, if the step may not run.
+/// Runs in slurmstepd. Gives the reason, if the class's `console` does not allow the step.
 pub fn guard(
     joined: JoinedFirewall,
     record: &JobRecord,
@@ -73,7 +74,7 @@ pub fn guard(
     } else if console == Console::Terminal {
         let message = ConsoleRefusal::at_limit(class).message("output cut");
         let watch = move || end_at_limit(&joined, is_outside.then_some((job, message)));
-        // Before this thread enters the job's view, so that the new one stays outside.
+        // Started before this thread enters the job's view, so that the new thread stays outside.
         thread::Builder::new().name("sguard-console".into()).spawn(move || {
             watch().unwrap_or_else(|error| log_error(&format!("sguard: console: {error}")));
         })?;
@@ -81,7 +82,7 @@ pub fn guard(
     Ok(refusal)
 }
 
-/// The kernel lets nothing more through, and whoever reads would wait for ever.
+/// At the limit the firewall drops all further output, so without this srun would wait for ever.
 fn end_at_limit(joined: &JoinedFirewall, to_tell: Option<(JobId, String)>) -> io::Result<()> {
     joined.wait_for_cut()?;
     if let Some((job, message)) = to_tell {

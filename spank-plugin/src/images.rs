@@ -20,7 +20,8 @@ pub struct Images {
 }
 
 impl Images {
-    /// Once for a step, before it enters the job's view. `None` if the class does not ask.
+    /// Call this once for a step, before it enters the job's view. `None` if the class has no
+    /// `images`.
     pub fn prepare(record: &JobRecord, task: &Task) -> Option<Self> {
         record.images().filter(|_| task.kind() != Kind::Extern)?;
         let step = task.step_name().unwrap_or_default();
@@ -32,7 +33,7 @@ impl Images {
         Some(Self { step, bundles, outside: File::open("/proc/thread-self/ns/mnt") })
     }
 
-    /// In each task's process, as Slurm gives another plugin's options no sooner.
+    /// Runs in each task's process, as Slurm gives out another plugin's options no sooner.
     pub fn check(&self, record: &JobRecord, task: &Task) -> Result<(), String> {
         let value = |option: PyxisOption| {
             task.option(option.name)

@@ -31,9 +31,11 @@ fn step() -> MutexGuard<'static, Option<Step>> {
 }
 
 impl SpankPlugin for Sguard {
-    /// It cannot know the job's class, so the controller and the nodes decide.
+    /// srun cannot know the job's class, so this only gathers facts for the controller and the
+    /// nodes.
     fn in_srun(srun: &mut Srun) -> Result<(), String> {
-        // All parts of a heterogeneous job share srun's environment, so the worst of them counts.
+        // All parts of a heterogeneous job share srun's environment, so one redirected part counts
+        // for all.
         static GOES_ELSEWHERE: AtomicBool = AtomicBool::new(false);
         let mut output = console::output_of(srun);
         if GOES_ELSEWHERE.fetch_or(output == SrunOutput::Elsewhere, Ordering::Relaxed) {
@@ -42,7 +44,7 @@ impl SpankPlugin for Sguard {
         srun.tell_nodes(srun_output::VARIABLE, output.to_string().as_ref());
         work_dir::tell_nodes(srun);
         if std::env::var_os("SLURM_JOB_ID").is_some() {
-            // Without it, a step that has to wait only starts later.
+            // If this fails, a step that has to wait merely starts later.
             let _ = sguard_firewall::rename_process_to_srun();
         }
         match output {
@@ -53,10 +55,11 @@ impl SpankPlugin for Sguard {
     }
 
     fn before_step(task: &mut Task) -> Result<(), String> {
-        // `before_task` reads it again, and tells the user of any fault.
+        // `before_task` reads the record again, and tells the user of any error.
         let record = JobRecord::of_running(task.job()?).ok().flatten();
         let mut admitted = record.filter(|record| record.verdict == Verdict::Admitted);
-        // Should Slurm lose a run's epilog and skip the next one's prolog, the record is the old run's.
+        // If Slurm loses a run's epilog and skips the next run's prolog, the record is the old
+        // run's.
         let is_stale =
             |it: &mut JobRecord| task.is_batch_script() && status::is_second_script(it.run);
         if let Some(stale) = admitted.take_if(is_stale) {
@@ -114,7 +117,8 @@ impl SpankPlugin for Sguard {
         work_dir::check(record.run.job, task)?;
         let scratch = record.scratch.as_ref().map(|scratch| scratch.for_job());
         let caches = Caches::new(record.uid, scratch, |name| task.env(name));
-        // It protects nothing, and a job with a full scratch must still be able to run `rm`.
+        // The caches protect nothing, and a job whose scratch is full must still be able to run
+        // `rm`.
         let _ = caches.fill();
         caches.variables.iter().try_for_each(|(name, value)| task.set_env(name, Some(value)))
     }
@@ -157,8 +161,8 @@ fn unconfined(cause: impl std::fmt::Display) -> String {
     unprepared(&format!("it could not be confined: {cause}"))
 }
 
-/// A step never passes the controller's plugin. Were its option ignored, `srun --data-class=phi`
-/// in an ordinary job would look protected and not be.
+/// slurmctld's plugin never sees a step. If its option were ignored, `srun --data-class=phi` in an
+/// ordinary job would look protected and not be.
 fn check_step_class(asked: Option<&str>, record: &JobRecord) -> Result<(), String> {
     match asked.zip(record.class.as_ref()) {
         Some((asked, class))

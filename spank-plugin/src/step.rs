@@ -18,7 +18,7 @@ const NO_OUTPUT: &str = "its output, error or input file could not be opened; th
 pub struct Step {
     pub record: JobRecord,
     pub images: Option<Images>,
-    /// Why its srun may not see its output.
+    /// Why the step's srun may not see its output.
     pub refusal: Option<String>,
     /// An error in an early hook would drain the node, so it waits here for the first task.
     failure: Option<String>,
@@ -54,7 +54,7 @@ impl Step {
         script.as_deref().and_then(Path::parent).map_or(Ok(()), |dir| inside.freeze(dir))
     }
 
-    /// In each task's process.
+    /// Runs in each task's process.
     pub fn seal(&self) -> io::Result<()> {
         match &self.failure {
             Some(cause) => Err(io::Error::other(cause.clone())),
@@ -62,10 +62,11 @@ impl Step {
         }
     }
 
-    /// The tasks exist and wait to be let go.
+    /// Runs once the tasks are forked, and before they are released.
     pub fn after_fork(&mut self, kind: Kind) -> io::Result<()> {
         self.has_forked = true;
-        // That step runs no task epilog, and may run the node's.
+        // The extern step runs no task epilog, but may run the node's epilog, which must stay
+        // outside.
         let inside = self.inside.as_mut().filter(|_| kind != Kind::Extern);
         inside.map_or(Ok(()), EnteredView::seal_later_children)
     }

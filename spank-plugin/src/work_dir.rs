@@ -1,5 +1,6 @@
-//! Slurm starts a task in `/tmp` if it cannot enter its directory. A confined job's `/tmp` is
-//! destroyed when it ends, so it would seem to succeed and leave no result.
+//! Refuses a task that Slurm has started in `/tmp` because it could not enter its working
+//! directory. A confined job's `/tmp` is destroyed when the job ends, so the job would seem to
+//! succeed and leave no result.
 
 use std::env;
 use std::ffi::OsStr;
@@ -13,11 +14,11 @@ use sguard_state::status;
 use sguard_sys::thread::locked;
 use sguard_types::JobId;
 
-/// srun's word on where its tasks are to start: a line for each part of a heterogeneous job.
+/// Where srun's tasks are to start: a line for each part of a heterogeneous job.
 const VARIABLE: &str = "SLURM_SGUARD_CHDIR";
 const FALLBACK: &str = "/tmp";
 
-/// In srun, once for each part.
+/// Runs in srun, once for each part of the job.
 pub fn tell_nodes(srun: &mut Srun) {
     static WANTED: Mutex<Vec<String>> = Mutex::new(Vec::new());
     let mut wanted = locked(&WANTED);
@@ -25,7 +26,7 @@ pub fn tell_nodes(srun: &mut Srun) {
     srun.tell_nodes(VARIABLE, wanted.join("\n").as_ref());
 }
 
-/// A job's own srun may stand in a directory that only this node has, and that goes with the job.
+/// An srun inside a job may run in a directory that only this node has, and that ends with the job.
 fn is_temporary(dir: &Path) -> bool {
     status::own().ok().flatten().is_some_and(|job| {
         let own = [FALLBACK, "/var/tmp", "/dev/shm"].map(PathBuf::from);
@@ -33,7 +34,7 @@ fn is_temporary(dir: &Path) -> bool {
     })
 }
 
-/// In a task's process, as its user, once Slurm has entered a directory.
+/// Runs in a task's process, as its user, after Slurm has changed to the working directory.
 pub fn check(job: JobId, task: &Task) -> Result<(), String> {
     if env::current_dir().is_ok_and(|here| here != Path::new(FALLBACK)) {
         return Ok(());

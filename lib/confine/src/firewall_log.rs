@@ -2,25 +2,23 @@
 
 use std::io;
 
-use serde_json::json;
-use sguard_audit::{Action, Outcome, Record, Spool};
-use sguard_firewall::{Denial, Denials, Firewall, Usage};
+use sguard_audit::event::{Console, Deny};
+use sguard_audit::{Event, Outcome, Record, Spool};
+use sguard_firewall::{Denials, Firewall, Usage};
 use sguard_state::job_record::JobRecord;
-use sguard_types::text::listed;
+use sguard_types::text::{counted, listed};
 
 /// The counts are from the job's start. Nothing is written if nothing was denied.
 pub fn record_denials(denials: &Denials, job: &JobRecord, is_final: bool) -> io::Result<()> {
-    if denials.packets == 0 {
+    let Denials { packets, destinations } = denials.clone();
+    if packets == 0 {
         return Ok(());
     }
     let when = if is_final { "in all" } else { "so far" };
-    let destinations = listed(denials.destinations.iter().map(Denial::to_string));
-    let message = format!("denied {} packet(s) {when}: {destinations}", denials.packets);
-    let mut record = Record::of_job(job, Action::Deny, Outcome::Failure, message)?;
-    record.details = Some(
-        json!({ "final": is_final, "packets": denials.packets, "destinations": denials.destinations }),
-    );
-    Spool::of_root().append(&record)
+    let list = listed(destinations.iter().map(ToString::to_string));
+    let message = format!("denied {} {when}: {list}", counted(packets, "packet"));
+    let event = Event::Deny(Deny { is_final, packets, destinations });
+    Spool::of_root().append(&Record::of_job(job, event, Outcome::Failure, message)?)
 }
 
 /// Nothing is written if nothing has left.
@@ -34,12 +32,8 @@ pub fn record_usage(usage: &Usage, job: &JobRecord, is_final: bool) -> io::Resul
     let message = format!(
         "{bytes} bytes {when} left the job by its console{cut}; {slurm_bytes} went to Slurm"
     );
-    let outcome = if is_cut { Outcome::Failure } else { Outcome::Success };
-    let mut record = Record::of_job(job, Action::Console, outcome, message)?;
-    record.details = Some(json!({
-        "final": is_final, "bytes": bytes, "limit": limit, "cut": is_cut, "slurm_bytes": slurm_bytes,
-    }));
-    Spool::of_root().append(&record)
+    let event = Event::Console(Console { is_final, bytes, limit, cut: is_cut, slurm_bytes });
+    Spool::of_root().append(&Record::of_job(job, event, Outcome::of(!is_cut), message)?)
 }
 
 /// Records what the job sent and was denied, and removes its firewall. Safe to call again.

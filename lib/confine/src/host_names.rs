@@ -1,4 +1,5 @@
-//! The host names that a job can look up without a resolver, which would pass any name on.
+//! The host names that a job can look up without a DNS server, which would forward any name, and so
+//! any data, to the outside.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, ToSocketAddrs};
@@ -13,9 +14,9 @@ use sguard_view::{Layer, Layers};
 
 const HOSTS: &str = "/etc/hosts";
 /// A resolver that is down takes about this long for each name.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Remembers each name that it has looked up.
+/// The addresses of each name that has been looked up.
 #[derive(Debug, Default)]
 pub struct Names(BTreeMap<String, Vec<IpAddr>>);
 
@@ -33,12 +34,13 @@ impl Names {
         }
     }
 
-    /// For names that a job can start without. Those not found in time are left out.
+    /// Resolves names that a job can start without, and leaves out those that are not found in
+    /// time.
     pub fn resolve_optional(&mut self, hosts: Vec<String>) -> io::Result<Vec<IpAddr>> {
         if hosts.is_empty() {
             return Ok(Vec::new());
         }
-        let (deadline, (tell, answers)) = (Instant::now() + PATIENCE, mpsc::channel());
+        let (deadline, (tell, answers)) = (Instant::now() + TIMEOUT, mpsc::channel());
         let ask = move || hosts.into_iter().try_for_each(|host| tell.send((look_up(&host), host)));
         thread::Builder::new().spawn(ask)?;
         let next = || answers.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
@@ -46,8 +48,8 @@ impl Names {
         Ok(iter::from_fn(next).flat_map(remember).collect())
     }
 
-    /// The files with which a job finds these names and the node's own list, and asks nobody but
-    /// the resolvers that its class lists.
+    /// The job's own /etc/hosts, nsswitch.conf and resolv.conf. With them the job finds these names
+    /// and those in the node's /etc/hosts, and asks only the DNS servers that its class allows.
     pub fn layers(&self, allowed: &Allowed) -> io::Result<Layers> {
         let mut layers = Layers::new();
         let mut replace = |file: &str, keys: &[&str], added: String| {
@@ -77,8 +79,8 @@ impl Names {
     }
 }
 
-/// The domains, each with its first dot, of the full names that a job can learn for this node:
-/// from the kernel, or from the node's own line in /etc/hosts.
+/// The domains of this node's full names, each with its leading dot. They come from the kernel's
+/// host name and from the node's own line in /etc/hosts.
 pub fn own_domains(own_name: &str) -> io::Result<BTreeSet<String>> {
     let hosts = read_system_file(HOSTS)?;
     let short = own_name.split('.').next().unwrap_or(own_name);

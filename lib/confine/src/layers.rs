@@ -30,7 +30,7 @@ const NEEDED_IN_RUN: [&str; 12] = [
     "/run/udev/data",
 ];
 
-/// It looks up host names too, and asks the resolvers for those that it does not know.
+/// nscd also looks up host names, and forwards unknown names to the DNS servers.
 pub const NAME_CACHE: &str = "/run/nscd";
 
 pub struct Confinement<'a> {
@@ -47,7 +47,7 @@ pub struct Confinement<'a> {
 impl Confinement<'_> {
     pub fn layers(&self) -> io::Result<Layers> {
         let home = users::home(self.uid);
-        stores::wake(self.keep.iter().cloned().chain(home).collect())?;
+        stores::trigger_automounts(self.keep.iter().cloned().chain(home).collect())?;
 
         let real = |path: &Path| path.canonicalize().ok();
         let shown =

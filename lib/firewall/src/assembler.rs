@@ -5,8 +5,8 @@ use std::os::fd::AsRawFd;
 
 use sguard_sys::bpf::Map;
 
-/// A call takes its arguments in `R1` to `R5` and spoils them, and gives its result in `R0`.
-/// `R6` to `R9` outlast it.
+/// A call takes its arguments in `R1` to `R5` and overwrites them, and returns its result in `R0`.
+/// `R6` to `R9` keep their values.
 #[derive(Clone, Copy)]
 pub enum Register {
     R0,
@@ -18,7 +18,7 @@ pub enum Register {
     R7,
     R8,
     R9,
-    /// The end of 512 bytes, so offsets from it are negative.
+    /// Points to the end of the 512-byte stack, so offsets from it are negative.
     Stack,
 }
 
@@ -48,7 +48,7 @@ pub enum Width {
     U64 = 0x18,
 }
 
-/// None takes a sign into account.
+/// All comparisons are unsigned.
 #[derive(Clone, Copy)]
 pub enum Test {
     Equal = 0x10,
@@ -194,7 +194,7 @@ impl Assembler {
         self.emit(code | width as u8, base, offset, value);
     }
 
-    /// To a `u64` in memory.
+    /// Adds to a `u64` in memory.
     pub fn add_atomically(&mut self, base: Register, offset: i16, value: Register) {
         self.emit(ATOMIC_ADD, base, offset, value.into());
     }
@@ -226,8 +226,8 @@ impl Assembler {
         self.branch(JUMP_32 | test as u8, left, (right as i32).into(), to);
     }
 
-    /// Leaves out what no jump reaches, as the kernel takes no program with dead code.
-    /// Jumps go only forward.
+    /// Leaves out unreachable instructions, as the kernel rejects a program that has any. Jumps may
+    /// go only forward.
     pub fn finish(self) -> io::Result<Vec<[u8; 8]>> {
         let broken = || io::Error::other("the firewall's program is too long, or has a bad jump");
         let mut is_reached = vec![false; self.code.len() + 1];

@@ -1,11 +1,11 @@
-//! The programs that keep callers from a job's listening sockets.
+//! The programs that decide who may connect to a job's listening sockets.
 //!
-//! To drop the job's answers would not do. Under a flood the kernel answers with a SYN cookie, past
-//! all of a cgroup's programs, and the caller could then send the job commands.
+//! It is not enough to drop the job's replies. Under a flood the kernel replies with a SYN cookie,
+//! which bypasses the cgroup's programs, and the peer could then send the job commands.
 //!
-//! `ingress` knows exactly whose socket is called, but runs for each packet, which costs fast
-//! traffic 2 to 3%. So a job with a whole node has `listen` and `lookup`, which run once for each
-//! connection. They go by the port alone, which jobs on one node could both use.
+//! `ingress` knows exactly whose socket a packet is for, but it runs for each packet, which costs
+//! fast traffic 2 to 3%. So a job that has a whole node gets `listen` and `lookup`, which run once
+//! for each connection. They go by the port alone, which is ambiguous when jobs share a node.
 
 use std::{fs, io};
 
@@ -20,20 +20,22 @@ use crate::flow::{
 use crate::maps::{Maps, PortOwner};
 use crate::rules::{Allowed, Purpose, TCP};
 
-/// A socket's state, and the event of its coming into that.
+/// `TCP_LISTEN`, and the event `BPF_SOCK_OPS_TCP_LISTEN_CB`.
 const LISTENING: u32 = 10;
 const BEGINS_TO_LISTEN: u32 = 11;
 
-/// How the names of the programs begin that slurmctld calls back: srun and salloc.
+/// The first bytes of the names of the programs that slurmctld connects back to: srun and salloc.
 const CALLED_BACK: [&[u8; 4]; 2] = [b"srun", b"sall"];
 
-/// For an srun in a job, before it listens. A site's wrapper can run it under another name.
+/// Call this in an srun inside a job, before it listens. [`bind`] recognises srun by its name, and
+/// a site's wrapper can run it under another.
 pub fn rename_process_to_srun() -> io::Result<()> {
     fs::write("/proc/self/comm", CALLED_BACK[0])
 }
 
-/// Marks the sockets of an srun, and keeps the job off a service's port, where `lookup` judges no
-/// caller. The kernel would allow that port on another address, or once the service has stopped.
+/// Marks the sockets of an srun, and keeps the job from binding a service's port, on which `lookup`
+/// lets every peer in. The kernel would allow that port on another address, or once the service has
+/// stopped.
 pub fn bind(maps: &Maps, error: Option<i32>) -> Assembler {
     let mut code = flow::begin();
     let [is_free, is_srun, pass, drop] = [(); 4].map(|()| code.label());
@@ -47,7 +49,7 @@ pub fn bind(maps: &Maps, error: Option<i32>) -> Assembler {
     code.jump_if(R2, NotEqual, PortOwner::Service as i32, is_free);
     refuse(&mut code, error, drop);
 
-    // A job that takes such a name opens only its own port, and its answers are counted.
+    // A process that only pretends to be srun opens just its own port, and its replies are counted.
     code.place(is_free);
     code.set_stack_address(R1, SPARE);
     code.set(R2, 8);
@@ -72,7 +74,7 @@ pub fn ingress(allowed: &Allowed, maps: &Maps) -> Assembler {
     code.jump_if(R1, Equal, 0, pass);
     code.load(U32, R2, R1, field::SOCKET_STATE);
     code.jump_if_32(R2, NotEqual, LISTENING, pass);
-    // Kept there only until the flow is on the stack.
+    // The register holds the port only until the flow is on the stack.
     code.load(U32, PURPOSE, R1, field::SOCKET_PORT);
     pass_if_owned_by_root(&mut code, pass);
     flow::take_header(&mut code, Direction::Inbound, drop);
@@ -81,7 +83,7 @@ pub fn ingress(allowed: &Allowed, maps: &Maps) -> Assembler {
     judge(code, allowed, maps, is_srun_port, [pass, drop])
 }
 
-/// Notes each port on which the job listens. It stays the job's until the job ends.
+/// Notes each port on which the job listens. The port counts as the job's until the job ends.
 pub fn listen(maps: &Maps) -> Assembler {
     let mut code = flow::begin();
     let [note, pass, drop] = [(); 3].map(|()| code.label());
@@ -127,7 +129,7 @@ pub fn lookup(allowed: &Allowed, maps: &Maps) -> Assembler {
     judge(code, allowed, maps, is_srun_port, [pass, drop])
 }
 
-/// Replaces the port in `R2` with its owner, and leaves the address of that in `R1`.
+/// Replaces the port in `R2` with its [`PortOwner`], and leaves that entry's address in `R1`.
 fn take_owner(code: &mut Assembler, maps: &Maps) {
     code.and(R2, u16::MAX.into());
     code.set_memory(R1, &maps.ports);
@@ -135,7 +137,7 @@ fn take_owner(code: &mut Assembler, maps: &Maps) {
     code.load(U8, R2, R1, 0);
 }
 
-/// Goes on only if `bind` has marked the socket in this field of the context.
+/// Jumps to `other` unless [`bind`] has marked the socket in this field of the context.
 fn require_srun(code: &mut Assembler, maps: &Maps, socket: i16, other: Label) {
     flow::take_purpose(code, maps, socket, other);
     code.jump_if(PURPOSE, NotEqual, Purpose::Notice as i32, other);

@@ -25,7 +25,7 @@ pub fn root() -> io::Result<&'static Path> {
     })
 }
 
-/// That of this process.
+/// The cgroup of this process.
 fn current(root: &Path) -> io::Result<PathBuf> {
     let all = fs::read_to_string("/proc/self/cgroup")?;
     let own = all.lines().find_map(|line| line.strip_prefix("0::/"));
@@ -38,7 +38,7 @@ fn move_to(cgroup: PathBuf) -> io::Result<PathBuf> {
     Ok(cgroup)
 }
 
-/// Makes sure that this process is in its job's cgroup, and gives that.
+/// Makes sure that this process is in its job's cgroup, and gives that cgroup.
 pub fn join(run: Run) -> io::Result<PathBuf> {
     let root = root()?;
     if root == Path::new(BESIDE_V1) {
@@ -55,7 +55,8 @@ pub fn join(run: Run) -> io::Result<PathBuf> {
     })
 }
 
-/// After [`join`]: gives a cgroup that this slurmstepd shares with no step that may show output.
+/// Call this after [`join`]. Gives a cgroup that this slurmstepd shares with no step whose output
+/// is allowed.
 pub fn isolate_step(run: Run) -> io::Result<PathBuf> {
     match root()? {
         root if root == Path::new(ONLY_V2) => current(root),
@@ -63,8 +64,8 @@ pub fn isolate_step(run: Run) -> io::Result<PathBuf> {
     }
 }
 
-/// Removes those of sguard's own cgroups whose jobs have gone. One that still holds a process of
-/// root's goes after a later job.
+/// Removes the cgroups that sguard made for jobs that have ended. One that still holds a process of
+/// root's is removed after a later job.
 pub fn remove_all_but(running: impl Fn(Run) -> bool) {
     for entry in fs::read_dir(Path::new(BESIDE_V1).join(OURS)).into_iter().flatten().flatten() {
         if entry.file_name().to_str().and_then(Run::parse).is_some_and(|run| !running(run)) {

@@ -5,14 +5,14 @@ use std::io;
 use crate::Firewall;
 use crate::maps::Count;
 
-/// On this node, from the job's start.
+/// What has left the job on this node since its start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub bytes: u64,
     pub limit: Option<u64>,
     /// The console has reached its limit, and carries nothing more.
     pub is_cut: bool,
-    /// To slurmctld, slurmdbd and slurmd, and in refusals to an srun.
+    /// The bytes sent to slurmctld, slurmdbd and slurmd, and in refusals to an srun.
     pub slurm_bytes: u64,
 }
 

@@ -1,5 +1,5 @@
-//! The parts that a job's programs share: they describe a flow on the stack, match it against
-//! rules, and count it if it is denied.
+//! The code that a job's programs share. It puts a flow (address, port and protocol) on the stack,
+//! matches the flow against rules, and counts it if it is denied.
 
 use std::net::Ipv4Addr;
 
@@ -38,7 +38,7 @@ const PACKET_END: i16 = 80;
 const IPV4: u32 = (libc::ETH_P_IP as u16).to_be() as u32;
 /// The first byte of an IPv4 header that has no options.
 const PLAIN_IPV4: u32 = 0x45;
-/// A number that no protocol has.
+/// Stands for a packet with IP options. No protocol has this number.
 pub const WITH_OPTIONS: u8 = 255;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,7 +54,7 @@ pub fn begin() -> Assembler {
     code
 }
 
-/// Starts the flow with the address of `words` words at `base` and `offset`.
+/// Starts a flow with the address that is `words` 32-bit words long, at `offset` from `base`.
 pub fn take_address(code: &mut Assembler, base: Register, offset: i16, words: i16) {
     (0..3).for_each(|at| code.store(U64, Stack, FLOW + 8 * at, 0));
     code.store(U32, Stack, ADDRESS + 8, MAPPED as i32);
@@ -73,8 +73,8 @@ pub fn read_packet(code: &mut Assembler, to: i16, length: i32, too_short: Label)
     code.jump_if_32(R0, NotEqual, 0, too_short);
 }
 
-/// Goes on only with a packet of TCP over plain IPv4, and gives its destination in network order:
-/// the address in `R2` and the port in `R4`. It reads the packet in place, and starts no flow.
+/// Jumps to `other` unless the packet is TCP over IPv4 without options. Leaves its destination in
+/// network byte order: the address in `R2` and the port in `R4`. It starts no flow.
 pub fn take_tcp_destination(code: &mut Assembler, other: Label) {
     code.load(U32, R1, CONTEXT, PACKET_KIND);
     code.jump_if_32(R1, NotEqual, IPV4, other);
@@ -91,10 +91,10 @@ pub fn take_tcp_destination(code: &mut Assembler, other: Label) {
     code.load(U16, R4, R3, 22);
 }
 
-/// Starts the flow with the packet's protocol and the address of its other end.
+/// Starts a flow with the packet's protocol and the address of its peer.
 ///
-/// IPv4's options and IPv6's extension headers count as protocols of their own, as a source route
-/// takes a packet to another host than the one that `connect` has judged.
+/// IPv4 options and IPv6 extension headers count as protocols of their own, because a source route
+/// can take a packet to another host than the one that `connect` allowed.
 pub fn take_header(code: &mut Assembler, direction: Direction, too_short: Label) {
     let (ipv6, done) = (code.label(), code.label());
     let (at_ipv4, at_ipv6) = if direction == Direction::Inbound { (12, 8) } else { (16, 24) };
@@ -221,7 +221,7 @@ pub fn count_denial(code: &mut Assembler, maps: &Maps, direction: Direction) {
     code.place(done);
 }
 
-/// Gives the address of the purpose of the socket in `R2`.
+/// Leaves in `R0` the address of the [`Purpose`] of the socket in `R2`.
 pub fn find_purpose(code: &mut Assembler, maps: &Maps, creates: bool, has_none: Label) {
     code.jump_if(R2, Equal, 0, has_none);
     code.set_map(R1, &maps.purposes);
@@ -231,7 +231,7 @@ pub fn find_purpose(code: &mut Assembler, maps: &Maps, creates: bool, has_none: 
     code.jump_if(R0, Equal, 0, has_none);
 }
 
-/// That of the socket in this field of the context.
+/// Loads into [`PURPOSE`] the purpose of the socket in this field of the context.
 pub fn take_purpose(code: &mut Assembler, maps: &Maps, socket: i16, has_none: Label) {
     code.load(U64, R2, CONTEXT, socket);
     find_purpose(code, maps, false, has_none);

@@ -1,4 +1,4 @@
-//! How a slurmstepd or an ssh session comes under its job's firewall.
+//! Puts a slurmstepd or an ssh session under its job's firewall.
 
 use std::fs::{self, File};
 use std::io;
@@ -18,11 +18,12 @@ use crate::programs::Program;
 use crate::rules::Purpose;
 use crate::{Firewall, cgroup, pin_dir, rules_file, sshd};
 
-/// This process is in the job's cgroup, and the programs run there.
+/// Proof that this process is in the job's cgroup, and that the programs are attached there.
 pub struct JoinedFirewall(pub Firewall);
 
 impl Firewall {
-    /// For a process of root's. All sockets that it and its children make from now on are judged.
+    /// Call this as root. The firewall applies to all sockets that this process and its children
+    /// create from now on.
     pub fn join(self) -> io::Result<JoinedFirewall> {
         let cgroup = cgroup::join(self.run)?;
         for program in Program::of_job(&self.allowed) {
@@ -30,7 +31,8 @@ impl Firewall {
             self.attach(program, &cgroup, pinned)?;
         }
         self.maps.ssh_is_safe.set(&0_u32.to_ne_bytes(), &[sshd::confines().into()])?;
-        // Before Linux 5.15, the controllers net_cls and net_prio take sockets out of cgroup v2.
+        // Tests that the programs run. Before Linux 5.15, the net_cls and net_prio controllers take
+        // sockets out of cgroup v2.
         let joined = JoinedFirewall(self);
         let probe = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         probe.connect(probe.local_addr()?)?;
@@ -40,7 +42,7 @@ impl Firewall {
         }
     }
 
-    /// Unless another process has done so.
+    /// Attaches a program to the cgroup, unless another process has done so.
     fn attach(
         &self,
         program: Program,
@@ -50,7 +52,7 @@ impl Firewall {
         let attach = || {
             let (cgroup, turn) = (File::open(cgroup)?, files::open(rules_file(self.run))?);
             turn.lock()?;
-            // Slurm can remove a cgroup and make it anew, and its number tells the two apart.
+            // Slurm can remove a cgroup and create it again. The inode number tells the two apart.
             let name = format!("{}-on-{}", program.name(), cgroup.metadata()?.ino());
             let pin = pin_dir(self.run).join(name);
             if pin.try_exists()? {
@@ -64,7 +66,7 @@ impl Firewall {
 }
 
 impl JoinedFirewall {
-    /// Lets this slurmstepd, which is to run no task any more, tell its srun why.
+    /// Lets a slurmstepd that will run no more tasks tell its srun why.
     pub fn allow_refusal(&self) -> io::Result<()> {
         let id = fs::metadata(cgroup::isolate_step(self.0.run)?)?.ino();
         self.0.maps.refused.set(&id.to_ne_bytes(), &[1])

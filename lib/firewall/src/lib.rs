@@ -1,8 +1,10 @@
-//! A job's firewall: BPF programs on its cgroup, which judge its connections and count its console.
+//! A job's firewall: BPF programs on the job's cgroup, which allow or deny its connections and
+//! count the bytes of its console.
 //!
-//! They need no daemon, and the site's own firewall can neither flush nor loosen them. For each job
-//! there is a file with its rules, and a BPF file system that keeps its programs and maps. Both lie
-//! in memory, so that a reboot takes all of it.
+//! The programs need no daemon, and the site's own firewall can neither flush nor loosen them. They
+//! are assembled for each job, so no BPF compiler or loader library is needed. Each job has a file
+//! with its rules, and a BPF file system that keeps its programs and maps alive. Both are in
+//! memory, so a reboot removes everything.
 
 #![forbid(unsafe_code)]
 
@@ -31,7 +33,7 @@ use sguard_types::Run;
 
 pub use self::callers::rename_process_to_srun;
 pub use self::console::Usage;
-pub use self::denials::{Denial, Denials};
+pub use self::denials::Denials;
 pub use self::joined::JoinedFirewall;
 use self::maps::Maps;
 use self::programs::Program;
@@ -55,8 +57,8 @@ pub fn list() -> io::Result<Vec<Run>> {
     runs_in(Path::new(FIREWALLS), "json")
 }
 
-/// Loads the job's programs. The first of its steps puts them to work. After a failure, [`remove`]
-/// removes what was made.
+/// Loads the job's programs, which the job's first step attaches to its cgroup. After a failure,
+/// [`remove`] cleans up.
 pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
     cgroup::root()?;
     ensure_dir(Path::new(FIREWALLS), 0o700)?;
@@ -103,7 +105,7 @@ fn read_rules(run: Run) -> io::Result<Allowed> {
 }
 
 impl Firewall {
-    /// `None` for a job that began under the first release, and is held by its nftables rules.
+    /// `None` for a job with rules of version 1, which nftables enforces.
     pub fn open(run: Run) -> io::Result<Option<Self>> {
         let allowed = read_rules(run)?;
         if allowed.version == Version::First {

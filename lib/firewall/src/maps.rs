@@ -9,10 +9,11 @@ use sguard_sys::bpf::{self, Map};
 
 use crate::rules::Allowed;
 
-/// For each of the four maps of denied destinations.
+/// The capacity of each of the four maps of denied destinations.
 const MOST_DESTINATIONS: u32 = 32;
 
-/// A destination, or a caller with the job's port. An IPv4 address is mapped into IPv6.
+/// The layout of a flow: a destination, or a peer's address with the job's port. An IPv4 address is
+/// mapped into IPv6.
 pub mod flow {
     pub const ADDRESS: i16 = 0;
     pub const PORT: i16 = 16;
@@ -48,8 +49,8 @@ pub enum PortOwner {
     Job,
     /// An srun in the job.
     Srun,
-    /// A service had it before the job began. Else the job could shut slurmd's callers out, by
-    /// listening on its port in a network namespace of the job's own.
+    /// A service was listening before the job began. Without this, the job could lock slurmd's
+    /// clients out by listening on slurmd's port in a network namespace of its own.
     Service,
 }
 
@@ -58,19 +59,20 @@ const PORTS: usize = 1 << 16;
 pub struct Maps {
     /// The addresses of the job's nodes.
     pub nodes: Map,
-    /// One byte. Without `pam_sguard.so`, the job could get a shell outside itself by ssh.
+    /// One byte: whether sshd uses `pam_sguard.so`. If not, ssh would give the job an unconfined
+    /// shell.
     pub ssh_is_safe: Map,
     /// Who listens on each TCP port, for a job with a whole node.
     pub ports: Map,
     /// Each socket's purpose.
     pub purposes: Map,
     pub counts: Map,
-    /// The ids of the cgroups of those slurmstepd that have nothing left to send but a refusal.
+    /// The cgroup ids of the slurmstepd processes that have nothing left to send but a refusal.
     pub refused: Map,
     /// Readable once the console is cut.
     pub cut: Map,
-    /// How many packets each flow has had denied: outbound and inbound, each for IPv6 and IPv4.
-    /// They are apart, so that a flood of one kind hides nothing of another.
+    /// The count of denied packets for each flow: outbound and inbound, each for IPv6 and IPv4. The
+    /// maps are separate, so that a flood of one kind cannot hide another kind.
     pub denied: [[Map; 2]; 2],
 }
 

@@ -1,7 +1,7 @@
-//! The programs that hold a job to its rules, inside the kernel.
+//! The BPF programs that enforce a job's rules.
 //!
-//! A TCP connection is judged as it begins: by `connect` if the job calls, and in [`callers`] if it
-//! is called. Any other packet is judged by `egress`, which also counts what TCP carries.
+//! A TCP connection is checked when it begins: by `connect` if the job opens it, and in [`callers`]
+//! if a peer does. `egress` checks every other packet, and counts the bytes that TCP carries.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -20,10 +20,10 @@ use crate::maps::{Count, Maps};
 use crate::rules::{Allowed, Purpose, TCP, UDP};
 use crate::{callers, field};
 
-/// A refusal or an answer to slurmctld takes a kilobyte or two.
+/// A refusal, or a reply to slurmctld, takes one or two kilobytes.
 const MOST_NOTICE_BYTES: u64 = 4 << 20;
-/// Slurm keeps text from some requests, which can be read outside. This is enough to submit
-/// 100,000 jobs.
+/// Slurm stores text from some requests, which can be read outside the job. This limit is enough to
+/// submit 100,000 jobs.
 const MOST_CONTROLLER_BYTES: u64 = 1 << 30;
 /// A copy of `sacctmgr` can set a job's comment, and no plugin sees that. This is enough for a week
 /// in which `sacct` is asked every ten seconds.
@@ -31,7 +31,7 @@ const MOST_ACCOUNTING_BYTES: u64 = 64 << 20;
 /// slurmd passes a request on to any node. This is enough to start 500,000 steps, or for sbcast to
 /// send a container's image.
 const MOST_SLURMD_BYTES: u64 = 16 << 30;
-/// With more, to compare a packet with each would take longer than to look its socket up.
+/// With more nodes, comparing a packet with each takes longer than looking up its socket.
 const MOST_COMPARED_NODES: usize = 64;
 
 const LOOPBACK_DEVICE: u32 = 1;
@@ -44,10 +44,10 @@ pub enum Program {
     Bind4,
     Bind6,
     Listen,
-    /// It is for the whole node, as it runs before the kernel has found a socket.
+    /// Attached to the node's network namespace, as it runs before the kernel has found a socket.
     Lookup,
     Egress,
-    /// sshd made its socket before the session joined the job, so this one is for the whole node.
+    /// Attached to the root cgroup, as sshd created its socket before the session joined the job.
     Ssh,
 }
 
@@ -64,7 +64,7 @@ impl Program {
         Self::Ssh,
     ];
 
-    /// Those for the job's cgroup.
+    /// The programs that are attached to the job's cgroup.
     pub fn of_job(allowed: &Allowed) -> [Self; 6] {
         let callers = if allowed.has_whole_node { Self::Listen } else { Self::Ingress };
         [Self::Connect4, Self::Connect6, Self::Bind4, Self::Bind6, callers, Self::Egress]
@@ -190,7 +190,7 @@ impl Job<'_> {
         self.take_purpose(&mut code, accepted);
         code.jump(count);
 
-        // The job was called, so `connect` has not seen this connection.
+        // A peer opened this connection, so `connect` has not seen it.
         code.place(accepted);
         self.take_port(&mut code, 0, drop);
         flow::match_rules(
@@ -229,8 +229,8 @@ impl Job<'_> {
         end(code, pass, drop)
     }
 
-    /// A short cut with the same result, for TCP over IPv4 within the job. It calls no function of
-    /// the kernel's, which would cost MPI about one percent.
+    /// A fast path with the same result, for TCP over IPv4 within the job. It calls no kernel
+    /// helper, as that would cost MPI about one percent.
     fn pass_own_traffic(self, code: &mut Assembler, pass: Label) {
         let other = code.label();
         flow::take_tcp_destination(code, other);
@@ -328,7 +328,7 @@ impl Job<'_> {
         code.store(U16, Stack, PORT, R1);
     }
 
-    /// That of the packet's socket.
+    /// Loads the purpose of the packet's socket.
     fn take_purpose(self, code: &mut Assembler, has_none: Label) {
         flow::take_purpose(code, self.maps, field::PACKET_SOCKET, has_none);
     }

@@ -11,10 +11,10 @@ pub const UDP: u8 = libc::IPPROTO_UDP as u8;
 pub const DNS_PORT: u16 = 53;
 const ICMP: [u8; 2] = [libc::IPPROTO_ICMP as u8, libc::IPPROTO_ICMPV6 as u8];
 
-/// Of the stored form of [`Allowed`]. Another is an error.
+/// The version of the stored [`Allowed`]. Any other version is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Version {
-    /// Its rules are in the nftables table `inet sguard`.
+    /// The rules are in the nftables table `inet sguard`.
     #[serde(rename = "1")]
     First,
     #[serde(rename = "2")]
@@ -32,18 +32,18 @@ pub struct Allowed {
     pub controller_ports: Ports,
     pub accounting: BTreeSet<IpAddr>,
     pub accounting_port: Ports,
-    /// Version 1 has none.
+    /// `None` in version 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurmd_port: Option<u16>,
-    /// Only slurmstepd may ask them.
+    /// The node's DNS servers. Only slurmstepd may use them.
     pub resolvers: BTreeSet<IpAddr>,
-    /// Only version 1 has any.
+    /// Empty except in version 1.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) srun_hosts: Vec<Destination>,
     pub srun_ports: Ports,
     pub egress: Vec<Destination>,
     pub ingress: Vec<Destination>,
-    /// Its class has `egress = "any"`, so only its console is limited.
+    /// The job's class has `egress = "any"`, so only its console is limited.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reaches_all: bool,
     /// No other job runs on this node.
@@ -67,9 +67,9 @@ pub enum Purpose {
     Controller,
     /// The job's requests to slurmdbd.
     Accounting,
-    /// The job's requests to the slurmd of its nodes, which pass a request on to any other node.
+    /// The job's requests to the slurmd of its own nodes, which can forward a request to any node.
     Slurmd,
-    /// The port of an srun in the job, its answers to slurmctld's calls, and the reason why a step was refused.
+    /// The replies of an srun in the job to slurmctld, and the reason why a step was refused.
     Notice,
     /// Whatever slurmstepd sends to an srun, an sattach or an X server outside the job.
     Console,
@@ -81,7 +81,7 @@ pub enum Purpose {
 pub enum Hosts {
     All,
     OwnNodes,
-    /// The same, but only while sshd keeps each session in its job.
+    /// The job's own nodes, but only while sshd confines each session to its job.
     OwnNodesWithSafeSsh,
     Network(Destination),
 }
@@ -89,7 +89,7 @@ pub enum Hosts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub hosts: Hosts,
-    /// Empty for any.
+    /// Empty for any protocol.
     pub protocols: &'static [u8],
     pub ports: Option<Ports>,
     pub purpose: Purpose,
@@ -140,7 +140,8 @@ impl Allowed {
         slurm.chain(slurmd).chain(near).chain(listed).chain(rest).collect()
     }
 
-    /// Where slurmstepd connects for ends of its own. The rest is console.
+    /// Where slurmstepd connects for its own purposes. Any other connection of slurmstepd is
+    /// console.
     pub(crate) fn outbound_of_daemon(&self) -> Vec<Rule> {
         let near = Rule::all(Hosts::OwnNodes, Purpose::Daemon);
         let resolvers = each(&self.resolvers, Purpose::Daemon);
@@ -151,7 +152,7 @@ impl Allowed {
         self.to_slurm([Purpose::Daemon; 2]).chain([near]).chain(resolvers).chain(services).collect()
     }
 
-    /// Those of the job's nodes that run no daemon whose connections are counted.
+    /// The job's nodes, except those that run slurmctld or slurmdbd, whose connections are counted.
     pub(crate) fn uncounted_nodes(&self) -> impl Iterator<Item = Ipv4Addr> {
         let is_counted = |it| self.controllers.contains(it) || self.accounting.contains(it);
         self.nodes.iter().filter_map(move |node| match node {
@@ -167,8 +168,8 @@ impl Allowed {
         [Rule::all(near, Purpose::Work)].into_iter().chain(listed).collect()
     }
 
-    /// Who else may connect to an srun that runs in the job: slurmctld calls it back. Users can log
-    /// in on a controller, so this is not for the job's other ports.
+    /// slurmctld connects back to an srun that runs in the job. Users can log in on a controller,
+    /// so this does not open the job's other ports.
     pub(crate) fn callbacks(&self) -> Vec<Rule> {
         let controllers = each(&self.controllers, Purpose::Notice);
         controllers.map(|rule| rule.on(&[TCP], self.srun_ports)).collect()
@@ -176,7 +177,8 @@ impl Allowed {
 }
 
 impl Allowed {
-    /// The node may know only a local stub, such as systemd-resolved, which `egress` does not list.
+    /// The DNS servers that `egress` allows. The node's resolv.conf may name only a local stub such
+    /// as systemd-resolved, so an `egress` entry for port 53 of one host counts too.
     pub fn listed_resolvers(&self) -> BTreeSet<IpAddr> {
         let is_listed = |&it: &IpAddr| self.egress.iter().any(|entry| entry.covers(it, DNS_PORT));
         let named = self.egress.iter().filter(|entry| {

@@ -11,10 +11,10 @@ use sguard_types::{Console, Ports};
 
 use crate::rules::{Allowed, Version};
 
-/// Where Linux begins the ports that it hands out, unless a site changes that.
+/// The start of Linux's default range of ephemeral ports.
 const FIRST_FREE_PORT: u16 = 32768;
 
-/// Slurm's daemons and this node, and nothing else.
+/// Rules that allow Slurm's daemons and this node, and nothing else.
 pub fn for_slurm(
     uid: u32,
     conf: &SlurmConf,
@@ -51,8 +51,8 @@ pub fn for_slurm(
     })
 }
 
-/// The TCP ports that this node's services keep. Not those that the kernel could also hand to the
-/// job, whose callers have to be judged.
+/// The TCP ports on which this node's services listen. Ephemeral ports are left out: the kernel
+/// could later give one to the job, whose peers have to be checked.
 pub(crate) fn service_ports() -> io::Result<Vec<u16>> {
     let ports = sockets::listeners()?.into_iter().map(|listener| listener.port);
     Ok(ports.filter(|&port| port < FIRST_FREE_PORT).collect())

@@ -1,4 +1,4 @@
-//! What this node's sshd and its PAM files make of an ssh session.
+//! Reads how this node's sshd and PAM are set up.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 /// Includes nest no deeper, so that a file that includes itself does no harm.
 const MOST_DEPTH: u8 = 8;
 
-/// Whether no session can begin unless `pam_sguard.so` has let it.
+/// Whether every ssh session needs the consent of `pam_sguard.so`.
 pub fn confines() -> bool {
     let config = Config::read();
     config.uses_pam() && config.pam_stack().confines()
@@ -24,7 +24,8 @@ impl Config {
         self.value(&["UsePAM"]).is_some_and(|it| it.eq_ignore_ascii_case("yes"))
     }
 
-    /// Then scp and sftp start no program in which a terminal could be asked for.
+    /// With `internal-sftp`, scp and sftp start no program in which sguard could check for a
+    /// terminal.
     pub fn serves_sftp_itself(&self) -> bool {
         self.value(&["Subsystem", "sftp"]) == Some("internal-sftp")
     }
@@ -33,7 +34,7 @@ impl Config {
         PamStack(pam_lines(self.value(&["PAMServiceName"]).unwrap_or("sshd"), 0))
     }
 
-    /// sshd takes the first.
+    /// sshd uses the first value that it finds.
     fn value(&self, key: &[&str]) -> Option<&str> {
         self.0.iter().find_map(|words| {
             let is_key = key.iter().zip(words).all(|(key, word)| key.eq_ignore_ascii_case(word));

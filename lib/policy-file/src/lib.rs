@@ -1,4 +1,5 @@
-//! Reads `sguard.toml`, and keeps the last good one when an edit breaks it.
+//! The policy as a host reads it: `sguard.toml`, the last good copy for when an edit breaks that,
+//! the controller's snapshot, and the programs that the policy names.
 
 #![forbid(unsafe_code)]
 
@@ -24,25 +25,25 @@ use sguard_types::text::quoted;
 use crate::snapshot::read_snapshot;
 
 const MOST_INCLUDED_FILES: usize = 5000;
-/// How long a job's start waits for an edit to settle. Then it goes by the last good policy.
-const PROLOG_PATIENCE: Duration = Duration::from_secs(1);
-const COMMAND_PATIENCE: Duration = live::SHORTENED_SETTLES.saturating_add(PROLOG_PATIENCE);
+/// How long a prolog waits for an edit to finish, before it uses the last good policy.
+const PROLOG_TIMEOUT: Duration = Duration::from_secs(1);
+const COMMAND_TIMEOUT: Duration = live::SHORTENED_SETTLES.saturating_add(PROLOG_TIMEOUT);
 
 #[derive(Serialize, Deserialize)]
 pub struct LastGood {
     policy: PolicyText,
 }
 
-/// The file, and those that it includes. The one beside slurm.conf has to be fit to be in force.
-/// Any other is a draft.
+/// Reads a policy with the files that it includes. The one beside slurm.conf must pass the checks
+/// of [`live`]; any other file is a draft.
 pub fn read(file: &Path) -> Result<PolicyText, PolicyError> {
     match std::path::absolute(file).ok() == std::path::absolute(paths::policy()).ok() {
-        true => live::read(&paths::policy(), COMMAND_PATIENCE, last_good),
+        true => live::read(&paths::policy(), COMMAND_TIMEOUT, last_good),
         false => read_draft(file),
     }
 }
 
-/// Whoever has written it, and whether or not they have finished.
+/// Reads a policy without checking who can write it, or whether an edit is in progress.
 pub fn read_draft(file: &Path) -> Result<PolicyText, PolicyError> {
     let mut room = MAX_POLICY_BYTES;
     let mut read = |file: &Path| read_within(file, File::open(file), &mut room);
@@ -56,7 +57,7 @@ pub fn read_draft(file: &Path) -> Result<PolicyText, PolicyError> {
     Ok(text)
 }
 
-/// One file that people write.
+/// Reads one hand-written file, such as a policy's tests.
 pub fn read_source(file: &Path) -> Result<Source, PolicyError> {
     read_within(file, File::open(file), &mut { MAX_POLICY_BYTES })
 }
@@ -134,17 +135,17 @@ pub fn load_on_node() -> Result<Policy, PolicyError> {
     load_or(last_good_on_node)
 }
 
-/// Likewise, for a job's start on the controller.
+/// The policy beside slurm.conf or, while that is broken or half written, the one in the snapshot.
 pub fn load_on_controller() -> Result<Policy, PolicyError> {
     load_or(last_good_on_controller)
 }
 
 fn load_or(last_good: fn() -> Option<PolicyText>) -> Result<Policy, PolicyError> {
-    (live::read(&paths::policy(), PROLOG_PATIENCE, last_good).and_then(|it| it.parse()))
+    (live::read(&paths::policy(), PROLOG_TIMEOUT, last_good).and_then(|it| it.parse()))
         .or_else(|error| last_good().ok_or(error)?.parse())
 }
 
-/// On a host of either kind.
+/// The last good policy, on a controller or on a node.
 pub fn last_good() -> Option<PolicyText> {
     last_good_on_controller().or_else(last_good_on_node)
 }

@@ -1,5 +1,5 @@
-//! Reads the policy that is to be in force. It counts only if nobody but root and SlurmUser could
-//! have written it, and only once it is whole: half of a policy can be valid, and weaker.
+//! Reads the policy that is to be enforced. It counts only if nobody but root and SlurmUser could
+//! have written it, and only once it is complete: half of a policy can be valid, and weaker.
 
 use std::fs::{File, Metadata, Permissions};
 use std::io;
@@ -16,10 +16,10 @@ use sguard_sys::trusted::Untrusted;
 
 use super::{included_files, read_within};
 
-/// How long a file has to stay as it is.
+/// How long an edited file has to stay unchanged before it counts.
 pub const SETTLES: Duration = Duration::from_millis(400);
-/// The same for one that has lost its end, or has a new last line without a line break. Nothing
-/// but time tells a copy that has stalled from a last table that was deleted.
+/// The wait for a file that has lost its end, or has a new last line without a line break. Only
+/// time tells a stalled copy from an edit that deleted the last table.
 pub const SHORTENED_SETTLES: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,11 +30,11 @@ pub enum Writers {
 
 pub struct Reading {
     pub text: PolicyText,
-    /// Since the last change to any of its files.
+    /// The time since the last change to any of the policy's files.
     age: Duration,
-    /// One of its files that some process has open for writing.
+    /// One of the policy's files that a process has open for writing.
     open: Option<PathBuf>,
-    /// Whether the kernel has told of each file whether it is.
+    /// Whether the kernel could tell, for each file, if it is open for writing.
     knows_writers: bool,
 }
 
@@ -68,8 +68,8 @@ impl Reading {
         Ok(Self { text, age: ages.into_iter().min().unwrap_or_default(), open, knows_writers })
     }
 
-    /// How much longer it has to stay as it is. `seen_for` is by our own clock, as that of a file
-    /// server may be ahead.
+    /// How much longer the text has to stay unchanged. `seen_for` is measured by this host's clock,
+    /// as a file server's clock may be ahead.
     pub fn wait(
         &self,
         last_good: Option<&PolicyText>,
@@ -98,11 +98,11 @@ impl Reading {
     }
 }
 
-/// Waits up to `patience` for an edit to settle. Only a recent edit, or a file without a last line
-/// break, costs a look at `last_good`.
+/// Waits up to `timeout` for an edit to finish. `last_good` is called only after a recent edit, or
+/// for a file that does not end in a line break.
 pub fn read(
     file: &Path,
-    patience: Duration,
+    timeout: Duration,
     last_good: impl FnOnce() -> Option<PolicyText>,
 ) -> Result<PolicyText, PolicyError> {
     let (started, last_good) = (Instant::now(), std::cell::LazyCell::new(last_good));
@@ -128,7 +128,7 @@ pub fn read(
         if wait.is_zero() {
             return Ok(reading.text);
         }
-        if started.elapsed() + wait > patience {
+        if started.elapsed() + wait > timeout {
             return Err(unfinished());
         }
         seen = Some((reading.text, same.unwrap_or_else(Instant::now)));
@@ -136,7 +136,7 @@ pub fn read(
     }
 }
 
-/// Each file with the text that it had, which is empty for a new one.
+/// Each file with its earlier text, which is empty for a new file.
 fn with_earlier<'a>(
     new: &'a PolicyText,
     old: &'a PolicyText,
@@ -151,7 +151,8 @@ fn open_line(text: &str) -> Option<&str> {
 }
 
 /// Whether `new` has lost the last line of `old`, and stops within a line. Some editors and
-/// templates never write a last line break. If `old` had none, only a part of one of its lines tells.
+/// templates never write a last line break. If `old` had none either, `new` counts as cut only if
+/// it ends in the beginning of one of the old lines.
 fn is_cut(new: &str, old: &str) -> bool {
     let Some(end) = open_line(new) else { return false };
     let is_part = || old.lines().any(|line| line != end && line.starts_with(end));
@@ -175,7 +176,8 @@ fn last_line(text: &str) -> Option<&str> {
     text.lines().rfind(|line| !line.trim().is_empty())
 }
 
-/// It only helps others, so a failure changes nothing for the daemon.
+/// Tells the prologs that this text is half written. The daemon itself does not depend on the note,
+/// so a failure is ignored.
 pub fn note_unfinished(text: Option<&PolicyText>) {
     let (file, mode) = (Path::new(UNFINISHED_POLICY), Permissions::from_mode(0o644));
     let _ = match text {
@@ -195,7 +197,7 @@ fn digest(text: &PolicyText) -> Vec<u8> {
     hex::encode(digest.finish()).into()
 }
 
-/// By the time of change, which no copy can set back.
+/// Uses ctime, which no copy can set back.
 fn age_of(metadata: &Metadata) -> Duration {
     let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
     (SystemTime::UNIX_EPOCH + changed).elapsed().unwrap_or_default()

@@ -1,4 +1,5 @@
-//! Runs a program that the policy names. It runs as root, so only root may have had a say in it.
+//! Runs a program that the policy names. It runs as root, so only root and SlurmUser may be able to
+//! change it.
 
 use std::io::{self, PipeReader, Read};
 use std::os::unix::process::CommandExt;
@@ -23,9 +24,10 @@ pub const MOMENT: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Default)]
 pub struct Ran {
-    /// How it failed, in our own words.
+    /// How the program failed. This holds none of the program's output.
     pub failure: Option<String>,
-    /// The beginning of what it printed. That can name users' files, so it stays out of records.
+    /// The beginning of the program's output. That can name users' files, so it stays out of
+    /// records.
     pub output: String,
 }
 
@@ -40,7 +42,7 @@ impl Ran {
     }
 }
 
-/// Starts no further run while one that was killed is still stuck in the kernel.
+/// Runs one program at a time, and starts none while a killed one is still stuck in the kernel.
 #[derive(Default)]
 pub struct Runner {
     stuck: Option<Child>,
@@ -97,6 +99,6 @@ pub fn start<C>(
 
 pub fn check_authors(program: &Path) -> io::Result<()> {
     let conf = SlurmConf::here().unwrap_or_default();
-    // The policy that names it was checked when it was read.
+    // The policy that names the program was checked when it was read.
     check_trusted(program, check_conf(&conf)?)
 }

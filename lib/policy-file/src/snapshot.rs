@@ -15,8 +15,8 @@ use sguard_state::paths::{LOOKUP_SOCKET, SLURMDBD_HIDES_JOBS};
 use sguard_sys::fs::failed;
 use sguard_sys::trusted::Untrusted;
 
-/// slurmctld stands still for this long at most. The kernel may add a tick, within the 20 ms
-/// that the manual promises.
+/// slurmctld is blocked for this long at most. The kernel may add a clock tick, which stays within
+/// the 20 ms that the manual promises.
 const LONGEST_WAIT: Duration = Duration::from_millis(15);
 
 /// The name of the plugin's audit spool.
@@ -45,8 +45,11 @@ pub fn note_slurmdbd_hides_jobs(hides_jobs: bool) -> io::Result<()> {
     Replace::DURABLE.write_with(SLURMDBD_HIDES_JOBS.as_ref(), text.as_bytes(), mode)
 }
 
-/// Asks `sguard-controld` about a user whom the snapshot does not hold.
-/// Without `may_wait` there is no answer now, but the user comes into a later snapshot.
+/// Asks `sguard-controld` about a user who is not in the snapshot. Without `may_wait` there is no
+/// answer now, but a later snapshot will have the user.
+///
+/// The request is the user id as four little-endian bytes. The answer is [`UserFacts`] as JSON, or
+/// is empty if the daemon is already waiting for the directory about that user.
 pub fn look_up(uid: u32, may_wait: bool) -> io::Result<Option<UserFacts>> {
     let socket = UnixDatagram::unbound()?;
     // With this option the kernel gives the socket an address that the answer can go to.

@@ -227,7 +227,7 @@ pub fn ask_starts(
     sacct.args(options).env("TZ", "UTC").env_remove("SLURM_TIME_FORMAT").stdout(Stdio::piped());
     let mut child = sacct.spawn().map_err(|error| format!("cannot run sacct: {error}"))?;
     let pipe = child.stdout.take().ok_or("sacct has no output")?;
-    let read = read_starts(TimedReader { pipe, patience: READ_TIMEOUT }, see);
+    let read = read_starts(TimedReader { pipe, timeout: READ_TIMEOUT }, see);
     match child::wait(&mut child, Duration::from_secs(10)) {
         Ok(Some(status)) if status.success() || status.code().is_none() && read.is_err() => read,
         Ok(None) => {

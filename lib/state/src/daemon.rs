@@ -38,7 +38,7 @@ impl Daemon {
         ensure_dir(Path::new(RUN_DIR), 0o755)?;
         ensure_dir(Path::new(STATE_DIR), 0o755)?;
         let mut file = files::open_or_create(&path)?;
-        // `is_running` holds the lock for an instant, so one failure proves nothing.
+        // `is_running` holds the lock for an instant, so one failure to get it proves nothing.
         for _ in 0..10 {
             if file.try_lock().is_ok() {
                 file.set_len(0)?;

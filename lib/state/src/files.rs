@@ -1,5 +1,5 @@
-//! How root and slurmctld reach the files that they act on: only if nobody but root and SlurmUser
-//! could have written or swapped them. Whatever reads or writes such a file goes through here.
+//! Ownership-checked reads and atomic writes. Root and slurmctld act on a file only if nobody but
+//! root and SlurmUser could have written or swapped it, and all such access goes through here.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
@@ -14,9 +14,10 @@ use sguard_sys::trusted::{NewFile, Owners, Untrusted};
 use sguard_sys::users;
 use sguard_types::Run;
 
-/// For what people write: root and SlurmUser, whoever asks.
+/// Who may own configuration files: root and SlurmUser.
 pub const CONFIG_OWNERS: Owners = Owners(&is_slurm_user);
-/// For what sguard writes. In slurmctld, we are SlurmUser ourselves, and nobody is looked up.
+/// Who may own sguard's own files: also this process's user. slurmctld runs as SlurmUser, so its
+/// plugin needs no look-up in the directory.
 const STATE_OWNERS: Owners = Owners(&|uid| Ok(uid == geteuid().as_raw() || is_slurm_user(uid)?));
 
 /// The runs that have a file `RUN.extension` in `dir`, which need not exist.
@@ -53,7 +54,7 @@ impl Replace {
     }
 }
 
-/// For reading. As in `std`, an error of the kernel's does not name the file.
+/// Opens a file for reading. As in `std`, an error from the kernel does not name the file.
 pub fn open(file: impl AsRef<Path>) -> io::Result<File> {
     STATE_OWNERS.open(file.as_ref())
 }
@@ -67,13 +68,13 @@ pub fn read_to_string(file: impl AsRef<Path>) -> io::Result<String> {
     io::read_to_string(open(file)?)
 }
 
-/// For reading and appending, or to lock. A new one is only its owner's.
+/// Opens a file for reading and appending, or to lock it. A new file gets mode 600.
 pub fn open_or_create(file: &Path) -> io::Result<File> {
     (STATE_OWNERS.place_of(file).and_then(|(dir, name)| dir.open_or_create(name)))
         .map_err(failed("open", file))
 }
 
-/// One that is not there is no error.
+/// It is no error if the file does not exist.
 pub fn remove(file: &Path) -> io::Result<()> {
     let removed = STATE_OWNERS.place_of(file).and_then(|(dir, name)| dir.remove(name));
     if_present(removed).map(drop).map_err(failed("remove", file))
@@ -103,7 +104,7 @@ pub fn check_conf(conf: &SlurmConf) -> io::Result<Option<u32>> {
     conf.files().iter().try_for_each(|file| check_trusted(file, slurm_uid)).map(|()| slurm_uid)
 }
 
-/// Whoever could write slurm.conf could name themselves, so then nobody is.
+/// Whoever can write slurm.conf could make themselves SlurmUser, so then no user counts as it.
 fn is_slurm_user(uid: u32) -> io::Result<bool> {
     static KNOWN: OnceLock<u32> = OnceLock::new();
     if KNOWN.get().is_none()

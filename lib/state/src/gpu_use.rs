@@ -1,4 +1,5 @@
-//! What each job has made of its GPUs, as the daemon samples it for the job's end record.
+//! How much each job has used its GPUs. The daemon samples this, and the job's last record holds
+//! it.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,12 +11,12 @@ use crate::files::Replace;
 use crate::format;
 use crate::paths::GPU_USE;
 
-/// Of one GPU. A figure that the GPU does not give is `None`.
+/// One job's use of one GPU. A figure that the GPU does not report is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuUse {
     /// How long it was watched.
     pub seconds: f64,
-    /// For how much of that a kernel ran.
+    /// For how long of that time a kernel was running.
     pub busy_seconds: Option<f64>,
     pub peak_bytes: Option<u64>,
     pub joules: Option<f64>,

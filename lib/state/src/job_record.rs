@@ -1,7 +1,8 @@
-//! The root-only record of a job on this node: all that the SPANK plugin and the epilog believe.
+//! The record of a job on this node. Only root can write it, and it is all that the SPANK plugin
+//! and the epilog trust.
 //!
-//! It is on disk before the job starts, and leaves only with a receipt. While one that asks for a
-//! wipe remains from a job that is over, the node is dirty.
+//! It is on disk before the job starts, and is removed only after a receipt. The node is not clean
+//! while it has the record of a finished job that needs a wipe.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -29,7 +30,7 @@ pub enum Verdict {
     /// The prolog has not finished.
     Preparing,
     Admitted,
-    /// With the message for the job's owner.
+    /// Holds the message for the job's owner.
     Refused(String),
 }
 
@@ -58,7 +59,7 @@ pub struct JobRecord {
     pub account: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_first_node: bool,
-    /// The stores in which the files that it opens go on record.
+    /// The stores in which each file that the job opens is recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watched: Vec<WatchedStore>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -113,7 +114,7 @@ impl JobRecord {
         self.scratch.is_some() || self.gpu_wipe.is_some()
     }
 
-    /// Whether a process that outlasts it could read or send what its class protects.
+    /// Whether a process that outlives the job could read or send what the job's class protects.
     pub fn is_protected(&self) -> bool {
         self.leaves_data() || self.view.is_some_and(|view| view.is_sealed) || self.has_firewall
     }
@@ -122,7 +123,7 @@ impl JobRecord {
         self.view.is_some_and(|view| view.is_confined)
     }
 
-    /// What a task and a login get. `None` for a variable that is to be removed.
+    /// The environment of a task or an ssh session. `None` removes a variable.
     pub fn variables(&self) -> [(&'static str, Option<OsString>); 3] {
         [
             ("SGUARD_JOB", Some(self.run.job.to_string().into())),
@@ -133,7 +134,7 @@ impl JobRecord {
 
     pub fn save(&self) -> io::Result<()> {
         ensure_dir(Path::new(JOB_RECORDS), 0o700)?;
-        // GPUs stay clean until the job is admitted.
+        // fsync only once there is something to wipe. GPUs stay clean until the job is admitted.
         let is_binding = self.scratch.is_some() || self.verdict == Verdict::Admitted;
         let replace = Replace { durable: self.leaves_data() && is_binding, owner: None };
         replace.write(&path(self.run, ACTIVE), &serde_json::to_vec(self)?)
@@ -143,7 +144,7 @@ impl JobRecord {
         Ok(format::JOB_RECORD.decode(io::read_to_string(file)?.as_bytes())?)
     }
 
-    /// Unless the run has ended.
+    /// `None` if the run has no record, or has ended.
     pub fn of(run: Run) -> io::Result<Option<Self>> {
         RecordFile { run, has_ended: false }.read()
     }
@@ -159,16 +160,16 @@ fn path(run: Run, state: &str) -> PathBuf {
     Path::new(JOB_RECORDS).join(format!("{run}.{state}"))
 }
 
-/// A record that is on disk.
+/// The file of a job record, which may have been renamed or removed since it was listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordFile {
     pub run: Run,
-    /// Its clean-up has begun, and has failed unless it is going on now.
+    /// The clean-up has begun. Unless it is going on now, it has failed.
     pub has_ended: bool,
 }
 
 pub fn list() -> io::Result<Vec<RecordFile>> {
-    // In this order, one that is renamed meanwhile is found twice rather than not at all.
+    // In this order, a record that is renamed meanwhile is found twice rather than missed.
     let (active, ended) =
         (runs_in(Path::new(JOB_RECORDS), ACTIVE)?, runs_in(Path::new(JOB_RECORDS), ENDED)?);
     let active = active.into_iter().filter(|run| !ended.contains(run));
@@ -178,7 +179,7 @@ pub fn list() -> io::Result<Vec<RecordFile>> {
         .collect())
 }
 
-/// Whether the run has no ended record, and would have none after a power cut either.
+/// Whether the run's record is gone, and would not come back after a power cut.
 pub fn is_durably_removed(run: Run) -> io::Result<bool> {
     Ok(!path(run, ENDED).try_exists()? && File::open(JOB_RECORDS)?.sync_all().map(|()| true)?)
 }
@@ -211,7 +212,7 @@ impl RecordFile {
     }
 }
 
-/// A finished run that only this process may clean up after.
+/// The record of a finished run, locked so that only this process cleans up after it.
 pub struct EndedRecord {
     run: Run,
     file: File,
@@ -229,30 +230,30 @@ impl EndedRecord {
     }
 }
 
-/// A mount namespace, and what goes with it.
+/// The kind of view that a job has. Every view has a mount namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View {
-    /// Only its layers are writable, and it has IPC of its own.
+    /// Everything but the view's layers is read-only, and the job has its own IPC namespace.
     pub is_confined: bool,
-    /// It has a user namespace, so that no process outside reaches its files through `/proc`.
+    /// The job has a user namespace, so that no outside process reaches its files through `/proc`.
     pub is_sealed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WatchedStore {
     pub name: String,
-    /// Where it lies on the node, and where the job sees it.
+    /// The store's directory on the node. The job sees it at `path`.
     pub location: PathBuf,
     pub path: PathBuf,
     pub form: FileRecords,
 }
 
-/// What a job's containers have to pass.
+/// The rules that a job's containers are checked against.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageCheck {
     pub rules: ImageRules,
     pub settings: ImageSettings,
-    /// A container does not start unless it is in the audit log.
+    /// A container may start only once the audit log has recorded it.
     pub needs_record: bool,
     pub program: PathBuf,
 }

@@ -1,8 +1,9 @@
 //! On the controller: which user has a sensitive job, and on which node.
 //!
-//! slurmctld can tell only the host that a request comes from, so this is how the plugin knows those
-//! of a job. `sguard-prolog-ctld` adds the marks before the job starts, and `sguard-controld`
-//! brings all marks in line with the queue. They lie in memory, where the plugin can afford to look.
+//! slurmctld knows the host that a request comes from, but not the job. With these marks the plugin
+//! can tell that a request comes from a sensitive job. `sguard-prolog-ctld` adds a job's marks
+//! before it starts, and `sguard-controld` keeps all marks in line with the queue. They are files
+//! in `/run`, so the plugin can read them without waiting for a disk.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use sguard_types::{ClassName, JobId};
 use crate::files::{self, Replace};
 use crate::paths::RUNNING_JOBS;
 
-/// What a mark holds: one field a line. A mark that several jobs have is of any one of them.
+/// What a mark holds, one field a line. If several jobs share a mark, it describes any one of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SensitiveJob {
     pub class: ClassName,
@@ -43,7 +44,8 @@ impl SensitiveJob {
     }
 }
 
-/// Each has an extension, so that a draft's name replaces no part of a node's.
+/// The path of a mark. It has an extension, because an atomic write replaces the extension for its
+/// temporary file, and would else cut a node's name at a dot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark(pub PathBuf);
 
@@ -60,14 +62,14 @@ impl Mark {
         Self(Path::new(RUNNING_JOBS).join(format!("{uid}+{job}.class")))
     }
 
-    /// All that one job has.
+    /// All marks of one job.
     pub fn all(uid: u32, job: JobId, nodes: &[String]) -> impl Iterator<Item = Self> {
         let on_nodes = nodes.iter().map(move |node| Self::on_node(uid, node));
         on_nodes.chain([Self::of_job(uid, job), Self::of_user(uid)])
     }
 
     pub fn read(&self) -> io::Result<Option<SensitiveJob>> {
-        // Most users have none, and then pay for one system call.
+        // Most users have no mark, and pay for only this one system call.
         if if_present(self.0.symlink_metadata()).map_err(failed("read", &self.0))?.is_none() {
             return Ok(None);
         }

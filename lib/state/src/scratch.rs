@@ -12,18 +12,19 @@ pub struct ScratchDir {
     pub encrypted: bool,
     /// With fscrypt: set once the directory is encrypted, and always before the job may use it.
     pub key: Option<KeyId>,
-    /// For a confined job, `path` stays root's, so that its user cannot get in from outside the job.
-    /// The job has a directory within it, which it finds here. So does root, through a symlink.
+    /// A confined job's `path` belongs to root, so that the job's owner cannot enter it from
+    /// outside the job. The job has a directory inside `path`, and sees it at `link`. On the node,
+    /// `link` is a symlink to that directory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub link: Option<PathBuf>,
-    /// Without one the files lie in `path` itself, as they always do in records before version 3.
+    /// `None` for plain scratch without a limit, whose files lie in `path` itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<Holder>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
-    /// Its name has a random part: it outlasts the run, and job ids come round again.
+    /// The name has a random part, as the holder outlasts the run and job ids wrap round.
     pub path: PathBuf,
     /// `None` for plain scratch, which has a holder only to have a limit.
     pub method: Option<ScratchMethod>,
@@ -31,7 +32,7 @@ pub struct Holder {
     pub is_made: bool,
     /// The kernel's id for the boot in which it was made.
     pub boot: String,
-    /// Why the node took no better method.
+    /// Why each better method failed on this node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passed_over: Vec<String>,
 }

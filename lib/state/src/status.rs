@@ -51,12 +51,13 @@ pub fn file(run: Run) -> PathBuf {
     Path::new(JOB_STATUS).join(format!("{run}.json"))
 }
 
-/// A confined job sees only its own.
+/// The runs that have a status file. A confined job sees only its own.
 pub fn list() -> io::Result<Vec<Run>> {
     runs_in(Path::new(JOB_STATUS), "json")
 }
 
-/// That of the job which this process runs in. A hint, for commands that run as the user.
+/// The status of the job that this process runs in. It is only a hint, for commands that run as the
+/// user.
 pub fn own() -> io::Result<Option<Status>> {
     let runs = list()?;
     let variables = ["SGUARD_JOB", "SLURM_JOB_ID"];
@@ -64,7 +65,7 @@ pub fn own() -> io::Result<Option<Status>> {
     match runs.iter().filter(|run| Some(run.job) == job).max() {
         Some(&run) => Status::read(run).map(Some),
         None if job.is_some() => Ok(None),
-        // A confined job sees no other's status, and so needs no variable to find its own.
+        // A confined job sees only its own status file, and so needs no variable to find it.
         None => Ok(of_confined_job()),
     }
 }
@@ -98,14 +99,15 @@ pub fn has_had_script(run: Run) -> bool {
     script_mark(run).exists()
 }
 
-/// Notes that the run's batch script starts, and tells whether one had before. Slurm gives a plugin
-/// no true count of restarts.
+/// Notes that the run's batch script starts, and tells whether one has started before. Slurm does
+/// not give a plugin the true restart count.
 pub fn is_second_script(run: Run) -> bool {
     File::create_new(script_mark(run)).is_err_and(|it| it.kind() == io::ErrorKind::AlreadyExists)
 }
 
-/// Each of a job's steps holds one, so that the lack of any shows without asking Slurm.
-/// It is only a hint, as the job's owner can lock the file too.
+/// A shared lock on the status file. Each step of a job holds one, so the daemon can tell that a
+/// job has no steps left without asking Slurm. That is only a hint, as the job's owner can lock the
+/// file too.
 pub struct StepLock {
     _file: File,
 }
@@ -123,7 +125,7 @@ impl StepLock {
 
 /// `None` unless this process is in a confined job. A hint, for commands that run as the user.
 fn of_confined_job() -> Option<Status> {
-    // The pins are there whenever the node has a confined job, and no such job sees them.
+    // That directory exists whenever the node has a confined job, and is hidden from such jobs.
     let runs = list().ok().filter(|_| !Path::new(VIEWS).exists())?;
     Status::read(*runs.first()?).ok().filter(|status| status.confined)
 }

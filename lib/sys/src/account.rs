@@ -1,4 +1,4 @@
-//! Lets root open files with a user's rights, so that the kernel says what the user may do.
+//! Lets root open files with a user's rights, so that the kernel decides what the user may do.
 
 use std::ffi::CString;
 use std::io;
@@ -15,7 +15,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// With the groups that the user has today.
+    /// Looks up the user's current groups.
     pub fn of(uid: u32) -> io::Result<Self> {
         let unknown = || io::Error::other(format!("there is no user with id {uid}"));
         let user = User::from_uid(uid.into())?.ok_or_else(unknown)?;
@@ -28,8 +28,9 @@ impl Account {
         Self { uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), groups: Vec::new() }
     }
 
-    /// Only this thread changes, and only its effective ids, so the user cannot trace it. It can
-    /// still follow `/proc/self/fd`: open users' paths without magic links.
+    /// Runs `work` as the user. Only this thread's effective ids change, so the user cannot trace
+    /// the process. The thread can still follow links in `/proc/self/fd`, so `work` must open
+    /// users' paths without following magic links.
     pub fn act<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         if !geteuid().is_root() && geteuid() == self.uid {
             return work();
@@ -48,7 +49,7 @@ impl Account {
     }
 }
 
-/// With this process's own rights if there is no account.
+/// Runs `work` as the account, or with this process's own rights if there is none.
 pub fn act_as<T>(account: Option<&Account>, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     match account {
         Some(account) => account.act(work),

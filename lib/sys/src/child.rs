@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 const TIME_TO_DIE: Duration = Duration::from_millis(200);
-/// Between two looks at a child, where the kernel cannot tell of its end.
+/// How often a child is polled on a kernel without pidfd.
 const PAUSE: Duration = Duration::from_millis(2);
 
 /// Children that were killed but are stuck in the kernel. A daemon reaps them later.
@@ -59,8 +59,9 @@ impl Limits {
         let mut pipes = [unblocked(child.stdout.take())?, unblocked(child.stderr.take())?];
         let mut printed = [Vec::new(), Vec::new()];
         loop {
-            // Before the pipes are emptied, so that nothing is missed. Their end is not waited
-            // for, as a process that the child has left behind can hold them open.
+            // The status is read before the pipes are emptied, so that no output is missed. The
+            // pipes' end is not waited for, as a process that the child left behind can hold them
+            // open.
             let status = child.try_wait()?;
             feed(&mut stdin, &mut input);
             for (pipe, bytes) in pipes.iter_mut().zip(&mut printed) {
@@ -79,9 +80,9 @@ impl Limits {
         }
     }
 
-    /// Takes what is there now, and closes the pipe at its end.
+    /// Reads what the pipe holds now, and closes the pipe at its end.
     fn drain(self, pipe: &mut Option<File>, bytes: &mut Vec<u8>) -> io::Result<()> {
-        // More than a pipe holds, and yet bounded, so that endless output does not stop the clock.
+        // More than a pipe holds, but bounded, so that endless output cannot defeat the time limit.
         const MOST_AT_ONCE: usize = 2 << 20;
         let Some(open) = pipe else { return Ok(()) };
         match open.take(MOST_AT_ONCE as u64).read_to_end(bytes) {
@@ -97,25 +98,25 @@ impl Limits {
     }
 }
 
-/// For output that is too long to hold: a read fails if nothing comes for `patience`.
+/// For output that is too long to hold: a read fails if nothing comes for `timeout`.
 pub struct TimedReader<R> {
     pub pipe: R,
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl<R: Read + AsFd> Read for TimedReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let started = Instant::now();
-        while let Some(left) = self.patience.checked_sub(started.elapsed()) {
+        while let Some(left) = self.timeout.checked_sub(started.elapsed()) {
             if wait_for_any([(self.pipe.as_fd(), PollFlags::IN)], left)? {
                 return self.pipe.read(buffer);
             }
         }
-        Err(late(self.patience))
+        Err(late(self.timeout))
     }
 }
 
-/// `None` if it has not ended in time.
+/// `None` if the child has not ended in time.
 pub fn wait(child: &mut Child, time: Duration) -> io::Result<Option<ExitStatus>> {
     let (started, end) = (Instant::now(), end_of(child));
     loop {
@@ -158,7 +159,7 @@ fn feed(stdin: &mut Option<File>, input: &mut &[u8]) {
     }
 }
 
-/// Whether one is ready. A signal can end the wait early.
+/// Whether any descriptor is ready. A signal can end the wait early.
 fn wait_for_any<'a>(
     watched: impl IntoIterator<Item = (BorrowedFd<'a>, PollFlags)>,
     time: Duration,
@@ -219,7 +220,7 @@ mod tests {
         let error = Limits { bytes: 10, ..Limits::seconds(60) }.output(&mut shell("exec yes"));
         assert_eq!(error.unwrap_err().to_string(), "it printed more than 10 bytes");
         let (pipe, _writer) = io::pipe().unwrap();
-        let error = TimedReader { pipe, patience: BRIEF.time }.read(&mut [0]).unwrap_err();
+        let error = TimedReader { pipe, timeout: BRIEF.time }.read(&mut [0]).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::TimedOut);
     }
 }

@@ -8,10 +8,11 @@ use rustix::fs::{major, minor};
 
 use crate::mount_table::{Mount, Mounts};
 
-/// The firmware and the boot loader have to read them.
+/// These cannot be encrypted, as the firmware and the boot loader have to read them.
 const FOR_BOOT: [&str; 2] = ["/boot", "/efi"];
 
-/// Fails, naming it, if a writable file system on a local disk is not under dm-crypt.
+/// Fails if a writable file system on a local disk is not under dm-crypt, and names that file
+/// system.
 pub fn check() -> io::Result<()> {
     let mounts = Mounts::read()?;
     let is_exposed = |(point, mount): &(&PathBuf, &Mount)| {
@@ -29,9 +30,9 @@ fn is_in_clear(mount: &Mount) -> bool {
     let by_number = Path::new("/sys/dev/block").join(&mount.device);
     let device = match by_number.exists() {
         true => by_number,
-        // Its pool's disks do not show.
+        // sysfs does not show which disks a ZFS pool uses.
         false if mount.kind == "zfs" => return true,
-        // Btrfs has numbers of its own.
+        // Btrfs reports device numbers that belong to no block device.
         false if mount.source.starts_with("/dev") => match fs::metadata(&mount.source) {
             Ok(found) if found.file_type().is_block_device() => in_sysfs(found.rdev()),
             Ok(_) => return false,
@@ -39,7 +40,7 @@ fn is_in_clear(mount: &Mount) -> bool {
         },
         false => return false,
     };
-    // A loop device's file lies on a file system that is judged itself.
+    // A loop device's file lies on another file system, which is checked in its turn.
     !device.join("loop").exists() && !is_protected(&device)
 }
 

@@ -13,7 +13,7 @@ struct Handle {
     bytes: [u8; 128],
 }
 
-/// The result only names the file, so it raises no event of its own.
+/// Opens with `O_PATH`, so that the open causes no fanotify event of its own.
 pub fn reopen(file: BorrowedFd, mount: BorrowedFd) -> io::Result<OwnedFd> {
     let (mut handle, mut mount_id) =
         (Handle { length: 128, kind: 0, bytes: [0; 128] }, 0 as libc::c_int);

@@ -67,7 +67,8 @@ struct AddKey {
     key: [u8; KEY_BYTES],
 }
 
-/// Gives the file system a new key. Outside the kernel it exists only in here, and cannot swap.
+/// Adds a new random key to the file system. Outside the kernel the key exists only in this
+/// function, in memory that cannot be swapped out.
 pub fn add_random_key(file_system: &File) -> io::Result<KeyId> {
     let mut argument: Box<AddKey> = Box::new(zeroed());
     argument.header.key_spec.type_ = kernel::FSCRYPT_KEY_SPEC_TYPE_IDENTIFIER;
@@ -81,7 +82,7 @@ pub fn add_random_key(file_system: &File) -> io::Result<KeyId> {
         Err(error) => Err(error),
     };
     argument.key.zeroize();
-    // SAFETY: as for `mlock`. A page that stays locked does no harm.
+    // SAFETY: the range is the key's own memory. A page that stays locked does no harm.
     let _ = unsafe { munlock(memory, KEY_BYTES) };
     // SAFETY: for this type of specifier the kernel fills in `identifier`.
     added.map(|()| KeyId(unsafe { argument.header.key_spec.u.identifier }))
@@ -106,7 +107,7 @@ pub fn key_of(dir: &File) -> io::Result<KeyId> {
     argument.policy_size = size_of_val(&argument.policy) as u64;
     // SAFETY: the request writes at most `policy_size` bytes of policy.
     unsafe { call(dir, ioctl::FS_IOC_GET_ENCRYPTION_POLICY_EX, &mut argument) }?;
-    // SAFETY: every byte of the union is initialised, and the version tells whether this is meant.
+    // SAFETY: every byte of the union is initialised, and the version is checked below.
     let policy = unsafe { argument.policy.v2 };
     match u32::from(policy.version) {
         kernel::FSCRYPT_POLICY_V2 => Ok(KeyId(policy.master_key_identifier)),
@@ -114,7 +115,7 @@ pub fn key_of(dir: &File) -> io::Result<KeyId> {
     }
 }
 
-/// Succeeds also if the key is absent already, or stays in use.
+/// Succeeds also if the key is absent already, or if open files keep it in use.
 pub fn remove_key(file_system: &File, key: KeyId) -> io::Result<()> {
     let mut argument = kernel::fscrypt_remove_key_arg { key_spec: key.specifier(), ..zeroed() };
     // SAFETY: the request takes this struct.
@@ -138,8 +139,8 @@ pub fn key_status(file_system: &File, key: KeyId) -> io::Result<KeyStatus> {
 
 /// Fails unless a directory in `dir` can be encrypted.
 pub fn probe(dir: &Path) -> io::Result<()> {
-    // A file system without the feature answers any question about a policy with an error of its
-    // own; one with the feature says only that this directory has no policy.
+    // Asked for a directory's policy, a file system that can encrypt answers ENODATA, and any other
+    // file system gives another error.
     let cause = match key_of(&File::open(dir).map_err(failed("open", dir))?) {
         Err(error) if error.raw_os_error() == Some(libc::ENODATA) => return Ok(()),
         Err(_) => "cannot encrypt; it must be on ext4 with the \"encrypt\" feature",

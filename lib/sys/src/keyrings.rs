@@ -1,5 +1,5 @@
-//! Keeps a process out of the kernel's keyrings. They outlast a job and belong to no namespace of
-//! its own, so it could leave data there for a later job of another class.
+//! Keeps a process out of the kernel's keyrings. Keyrings outlast a job and have no namespace, so a
+//! job could leave data there for a later job of another class.
 
 use std::io;
 
@@ -9,8 +9,8 @@ use libc::{
 };
 use nix::errno::Errno;
 
-/// By `AUDIT_ARCH`, the number of `add_key`. `request_key` and `keyctl` are the next two. A process
-/// can call the kernel as its 32-bit kin would, so those are here too.
+/// For each `AUDIT_ARCH`, the number of `add_key`; `request_key` and `keyctl` are the next two. A
+/// 64-bit process can also make 32-bit system calls, so those numbers are listed too.
 const FIRST_CALL: [(u32, u32); 7] = [
     (0xc000_003e, 248), // x86-64
     (0x4000_0003, 286), // i386
@@ -20,18 +20,18 @@ const FIRST_CALL: [(u32, u32); 7] = [
     (0xc000_00f3, 217), // RISC-V
     (0x4000_00f3, 217), // RISC-V, 32 bits
 ];
-/// x32 calls as x86-64 does, with this bit set in the number.
+/// The x32 ABI uses x86-64's numbers with this bit set.
 const X32: u32 = 0x4000_0000;
-/// In `seccomp_data`.
+/// Offsets in `struct seccomp_data`.
 const NUMBER_AT: u32 = 0;
 const ARCH_AT: u32 = 4;
 
-/// For this thread and all that it starts, for good. They see a kernel without keyrings, which
-/// programs expect in a container. It needs `CAP_SYS_ADMIN`.
+/// Installs a seccomp filter for this thread and all that it starts. The keyring calls then fail
+/// with ENOSYS, which programs expect in a container. It needs `CAP_SYS_ADMIN`.
 pub fn deny() -> io::Result<()> {
     let mut filter = filter();
     let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    // Else a kernel before 5.16 would turn on a mitigation that slows all the job's code.
+    // Without this flag, a kernel before 5.16 turns on a Spectre mitigation that slows the job.
     let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     let mode = libc::c_ulong::from(libc::SECCOMP_SET_MODE_FILTER);
     // SAFETY: `program` points to `len` instructions, which the kernel copies before it returns.
@@ -39,7 +39,7 @@ pub fn deny() -> io::Result<()> {
     Ok(Errno::result(status).map(drop)?)
 }
 
-/// It looks at no argument, so the kernel works out once which calls need not run it.
+/// The filter reads no argument, so the kernel can cache its result for each system call.
 fn filter() -> Vec<sock_filter> {
     let jump = |test, k, jt, jf| sock_filter { code: (BPF_JMP | test | BPF_K) as u16, jt, jf, k };
     let plain = |code: u32, k| sock_filter { code: code as u16, jt: 0, jf: 0, k };

@@ -1,4 +1,4 @@
-//! Whether any process has a file open for writing. The kernel then refuses a read lease.
+//! Finds out whether any process has a file open for writing: the kernel then refuses a read lease.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -9,7 +9,7 @@ use nix::errno::Errno;
 /// `file` is open only for reading. `None` where the kernel does not tell: on a network file
 /// system, or if we neither own the file nor have `CAP_LEASE`.
 pub fn is_open_for_writing(file: &File) -> Option<bool> {
-    // These refuse a lease whenever their server has not offered one.
+    // Network file systems refuse a lease whenever their server has not offered one.
     let kind = rustix::fs::fstatfs(file).ok()?.f_type as u32;
     if [NFS_SUPER_MAGIC, CIFS_SUPER_MAGIC, SMB2_SUPER_MAGIC].contains(&kind) {
         return None;
@@ -18,7 +18,7 @@ pub fn is_open_for_writing(file: &File) -> Option<bool> {
         // SAFETY: `file` is open, and both commands take an integer.
         Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })
     };
-    // A writer that comes while we hold the lease sends us a signal. This one is ignored.
+    // A writer that opens the file during the lease causes a signal. SIGURG is ignored by default.
     set(F_SETSIG as libc::c_int, libc::SIGURG).ok()?;
     match set(libc::F_SETLEASE, libc::F_RDLCK) {
         Ok(_) => set(libc::F_SETLEASE, libc::F_UNLCK).ok().map(|_| false),

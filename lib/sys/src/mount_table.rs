@@ -15,7 +15,7 @@ type Origin = (OsString, PathBuf);
 #[derive(Debug)]
 pub struct Mount {
     origin: Origin,
-    /// Its numbers, such as `8:1`.
+    /// The device's major and minor number, such as `8:1`.
     pub device: OsString,
     pub source: PathBuf,
     pub is_writable: bool,
@@ -26,13 +26,13 @@ pub struct Mount {
 
 #[derive(Debug, Default)]
 pub struct Mounts {
-    /// The topmost at each place.
+    /// The topmost mount at each mount point.
     by_point: BTreeMap<PathBuf, Mount>,
     by_origin: HashMap<OsString, BTreeMap<PathBuf, Vec<PathBuf>>>,
 }
 
 impl Mounts {
-    /// The calling thread's, which need not be the process's.
+    /// The calling thread's mounts, which can differ from those of the process.
     pub fn read() -> io::Result<Self> {
         let file = Path::new("/proc/thread-self/mountinfo");
         fs::read(file).map(|text| Self::parse(&text)).map_err(failed("read", file))
@@ -57,12 +57,12 @@ impl Mounts {
         self.by_point.contains_key(point)
     }
 
-    /// Those at `dir` and below it, outer ones first.
+    /// The mounts at `dir` and below it, outer ones first.
     pub fn under<'m>(&'m self, dir: &'m Path) -> impl Iterator<Item = (&'m PathBuf, &'m Mount)> {
         within(&self.by_point, dir)
     }
 
-    /// The one that `dir` lies in. `dir` has no symlinks.
+    /// The mount that `dir` lies in. `dir` must have no symlinks.
     pub fn holding(&self, dir: &Path) -> Option<(&PathBuf, &Mount)> {
         dir.ancestors().find_map(|point| self.by_point.get_key_value(point))
     }
@@ -114,7 +114,7 @@ pub fn within<'m, T>(
     map.range(dir.to_owned()..).take_while(move |(path, _)| path.starts_with(dir))
 }
 
-/// `path`, with `to` in place of its beginning `from`.
+/// Replaces the prefix `from` of `path` with `to`.
 pub fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
     to.components().chain(path.components().skip(from.components().count())).collect()
 }

@@ -31,8 +31,8 @@ pub fn enter(namespace: impl AsFd, kind: Kind) -> io::Result<()> {
         .map_err(context("cannot enter its namespace"))
 }
 
-/// A user namespace that belongs to root, and in which every id means what it means here.
-/// The kernel lets a process look into another only if both are in the same one.
+/// A user namespace that belongs to root and maps every id to itself. The kernel lets a process
+/// look into another through `/proc` or ptrace only if both are in the same user namespace.
 pub fn new_user_namespace() -> io::Result<File> {
     let flags = libc::c_long::from(libc::CLONE_NEWUSER | libc::SIGCHLD);
     // SAFETY: without CLONE_VM this is a fork, and the child makes only the two calls below.
@@ -67,14 +67,14 @@ thread_local! {
 }
 
 extern "C" fn move_child() {
-    // SAFETY: a plain system call, which a child of a process with threads may make.
+    // SAFETY: `setns` is a plain system call, which is allowed after a fork in a threaded process.
     if FOR_CHILDREN.get().is_some_and(|fd| unsafe { libc::setns(fd, libc::CLONE_NEWUSER) } != 0) {
-        // SAFETY: likewise. The child must not run outside the namespace.
+        // SAFETY: `_exit` is async-signal-safe. The child must not run outside the namespace.
         unsafe { libc::_exit(127) };
     }
 }
 
-/// While it lasts, each child that this thread forks starts in the user namespace.
+/// While this value lives, each child that this thread forks starts in the user namespace.
 pub struct ChildrenJoin {
     _namespace: File,
 }

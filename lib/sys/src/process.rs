@@ -15,7 +15,8 @@ fn job_cgroup(cgroups: &str) -> Option<&str> {
     above_steps.filter(|path| !path.contains("/user@")).find_map(|path| path.rsplit('/').next())
 }
 
-/// With the directory in `/proc` of a thread that is alive. The first need not be.
+/// A process, with the `/proc` directory of one of its live threads. Its main thread may have
+/// exited.
 pub struct Process(Pid, PathBuf);
 
 impl Process {
@@ -51,7 +52,7 @@ impl Process {
         job_cgroup(&self.text("cgroup")).map(String::from)
     }
 
-    /// Who started it, also if it runs a setuid program.
+    /// The real user id, which a setuid program does not change.
     pub fn owner(&self) -> Option<u32> {
         let status = self.text("status");
         status
@@ -63,12 +64,13 @@ impl Process {
             .ok()
     }
 
-    /// `None` once it has let go of everything.
+    /// The inode of its mount namespace. `None` once the process has exited.
     pub fn mounts(&self) -> Option<u64> {
         fs::metadata(self.path("ns/mnt")).ok().map(|namespace| namespace.ino())
     }
 
-    /// It reads only links, which cannot hang as a look at a network file system can.
+    /// Whether it has anything open in `dir`. Only links are read, as a stat on a network file
+    /// system could hang.
     pub fn uses(&self, dir: &Path) -> bool {
         let lists = ["fd", "map_files"].map(|list| fs::read_dir(self.path(list)));
         let open = lists.into_iter().flatten().flatten().flatten().map(|entry| entry.path());

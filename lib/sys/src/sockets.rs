@@ -1,4 +1,5 @@
-//! Sockets that others have opened: slurmstepd or sshd in this process, and this host's services.
+//! Sockets that sguard did not open: those of slurmstepd or sshd in this process, and those of this
+//! host's services.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -12,12 +13,12 @@ use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_op
 
 use crate::fs::{failed, if_present};
 
-/// A copy of each in this process that is connected over IP, in the order of their descriptors.
+/// A duplicate of each connected IP socket of this process, in the order of their descriptors.
 pub fn own() -> io::Result<impl Iterator<Item = OwnedFd>> {
     let numbers = fs::read_dir("/proc/self/fd")?.flatten();
     let numbers = numbers.filter_map(|entry| entry.file_name().to_str()?.parse::<RawFd>().ok());
     let (numbers, process) = (Vec::from_iter(numbers), pidfd_open(getpid(), PidfdFlags::empty())?);
-    // The owner may close its own at any moment, and a copy stays what it was.
+    // The socket's owner may close its descriptor at any moment, but a duplicate stays valid.
     let copy = move |number| pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok();
     Ok(numbers.into_iter().filter_map(copy).filter(|socket| peer(socket).is_some()))
 }
@@ -48,7 +49,7 @@ pub struct Listener {
     pub uid: u32,
 }
 
-/// All on this host that wait for a TCP connection.
+/// All listening TCP sockets on this host.
 pub fn listeners() -> io::Result<Vec<Listener>> {
     let parse = |line: String| match Vec::from_iter(line.split_whitespace())[..] {
         [_, local, _, "0A", _, _, _, uid, ..] => Some(Listener {
@@ -62,7 +63,7 @@ pub fn listeners() -> io::Result<Vec<Listener>> {
         let Some(file) = if_present(File::open(table)).map_err(failed("read", table))? else {
             continue;
         };
-        // The kernel lists them first, and the connections after them can be many.
+        // The kernel lists listening sockets first, and the connections after them can be many.
         all.extend(BufReader::new(file).lines().skip(1).map_while(|line| parse(line.ok()?)));
     }
     Ok(all)

@@ -17,7 +17,7 @@ pub fn areas() -> io::Result<Vec<String>> {
         .collect())
 }
 
-/// Fails, naming it, if a swap area is neither in memory nor under dm-crypt.
+/// Fails if a swap area is neither in memory nor under dm-crypt, and names that area.
 pub fn check() -> io::Result<()> {
     let is_safe = |area: &String| {
         fs::metadata(area).is_ok_and(|found| {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::fs::{FileType, fstat, makedev};
 
 /// For stdout and for stderr: whether it is a terminal, or `/dev/null`.
-pub fn outputs_are_screens() -> [bool; 2] {
+pub fn outputs_are_terminals() -> [bool; 2] {
     [io::stdout().as_fd(), io::stderr().as_fd()]
         .map(|stream| stream.is_terminal() || is_null(stream))
 }

@@ -1,4 +1,4 @@
-//! Runs the system's programs. A prolog gets no search path.
+//! Runs the system's programs by their full paths, as a prolog gets no `PATH`.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ pub use crate::child::Limits;
 use sguard_types::text::printable;
 
 const DIRS: [&str; 5] = ["/usr/sbin", "/sbin", "/usr/bin", "/usr/local/sbin", "/usr/local/bin"];
-/// Each needs well under a second, but a node can be very busy.
+/// Each program needs well under a second, but a node can be very busy.
 const LIMITS: Limits = Limits::seconds(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +41,7 @@ impl Tool {
         Ok(command)
     }
 
-    /// Its stdout, if it succeeded in time.
+    /// Gives the program's stdout, if the program succeeded in time.
     pub fn run(self, arguments: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
         self.check(LIMITS.output_for(self.command()?.args(arguments), input))
     }

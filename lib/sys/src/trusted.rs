@@ -1,7 +1,7 @@
-//! Files that nobody but root and a few named users could have written or swapped.
+//! Opens files that nobody but root and a few named users could have written or swapped.
 //!
-//! A path is walked one part at a time, and each part is judged by its descriptor. So what has
-//! been judged is what is then used, whatever is renamed meanwhile.
+//! A path is walked one component at a time, and each component is checked through its open
+//! descriptor. So a rename during the walk cannot swap what was checked for something else.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata, Permissions};
@@ -19,14 +19,15 @@ const MOST_SYMLINKS: usize = 40;
 const OTHERS_WRITE: u32 = 0o022;
 const STICKY: u32 = 0o1000;
 
-/// Says of a user other than root whether they may own a file or a directory above it.
+/// Tells whether a user other than root is trusted to own a file, or a directory above it.
 #[derive(Clone, Copy)]
 pub struct Owners<'a>(pub &'a dyn Fn(u32) -> io::Result<bool>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
     Reading,
-    /// Follows only root's symlinks and our own, so that no other owner can aim a write of root's.
+    /// Follows only symlinks of root and of this process's user, so that no other trusted owner can
+    /// redirect one of root's writes.
     Writing,
 }
 
@@ -46,7 +47,7 @@ impl Part {
                 None => openat(CWD, name, flags, Mode::empty()),
             }
         };
-        // Only an open as a directory sets off an automount.
+        // Only an open with `O_DIRECTORY` triggers an automount.
         let held = File::from(match open(OFlags::DIRECTORY) {
             Err(Errno::NOTDIR | Errno::LOOP) => open(OFlags::empty()),
             opened => opened,
@@ -63,7 +64,7 @@ impl<'a> Owners<'a> {
     /// Fails if anybody else could change or swap what is at `path`, which may be of any type.
     pub fn check(self, path: &Path) -> io::Result<()> {
         self.walk(path, Purpose::Reading).map(drop).or_else(|cause| {
-            // That somebody else has made it says more than that they could have.
+            // If the file itself belongs to somebody else, that is the more useful error.
             let own = path.symlink_metadata().ok().filter(|it| !it.is_symlink());
             own.map_or(Ok(()), |own| self.judge(path, &own, true)).and(Err(cause))
         })
@@ -138,7 +139,7 @@ impl<'a> Owners<'a> {
         Ok(OsString::from_vec(readlinkat(&link.held, "", Vec::new())?.into_bytes()).into())
     }
 
-    /// The group's bits also show any ACL that lets somebody write.
+    /// The group's permission bits also reflect any ACL that lets somebody write.
     fn judge(self, path: &Path, metadata: &Metadata, may_be_open: bool) -> io::Result<()> {
         let owner = metadata.uid();
         if owner != 0 && !self.0(owner)? {
@@ -178,7 +179,7 @@ impl Dir<'_> {
         self.open_unfollowed(name, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)
     }
 
-    /// For reading what no symlink may stand in for.
+    /// Opens a regular file for reading, and refuses a symlink.
     pub fn open_itself(&self, name: &OsStr) -> io::Result<File> {
         self.open_unfollowed(name, OFlags::RDONLY)
     }
@@ -251,7 +252,7 @@ pub struct NewFile {
     pub is_durable: bool,
 }
 
-/// The error for what somebody else could have written. It says what would mend that.
+/// Somebody else could have written a file. The message says how to fix that.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Untrusted(String);

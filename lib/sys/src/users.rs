@@ -5,7 +5,7 @@ use std::{fmt, io};
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 
-/// Somebody who asks, approves or is given something, as they were named then.
+/// A user's id, and the name that it had when this was recorded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Person {
     pub uid: u32,

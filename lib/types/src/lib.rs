@@ -4,6 +4,7 @@
 
 mod class;
 mod console;
+mod denial;
 pub mod drain;
 mod egress;
 mod gpu_wipe;
@@ -22,6 +23,7 @@ mod time_limit;
 
 pub use class::{ClassName, Mode};
 pub use console::{Console, ConsoleRefusal};
+pub use denial::Denial;
 pub use egress::{Destination, Egress, Ports};
 pub use gpu_wipe::{SharedWiped, Wiped};
 pub use images::{Container, Image, ImageFault, ImageRules, ImageSettings, is_repository};

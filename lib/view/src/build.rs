@@ -17,7 +17,7 @@ use sguard_sys::namespace;
 
 use crate::{Layer, Layers, ScratchMounts};
 
-/// They hold no data, and slurmstepd and containers write to them.
+/// These stay writable: they hold no data, and slurmstepd and containers write to them.
 const KERNEL_FILES: [&str; 3] = ["/proc", "/sys", "/dev/pts"];
 
 /// Gives the new mount namespace and, for a confined job, the new IPC namespace.
@@ -28,7 +28,8 @@ pub fn in_this_thread(
 ) -> io::Result<(File, Option<File>)> {
     let root = Path::new("/");
     namespace::unshare_mounts(is_confined).map_err(failed("make a namespace for", root))?;
-    // A later mount would arrive writable. Other jobs get those, as automounts rely on it.
+    // A mount that the node makes later would be writable in the view, so a confined job gets none.
+    // Other jobs do get them, as automounts depend on that.
     let later_mounts = if is_confined { Propagation::PRIVATE } else { Propagation::DOWNSTREAM };
     mount::set_propagation(root, Propagation::REC | later_mounts)?;
 
@@ -39,7 +40,8 @@ pub fn in_this_thread(
     let others = mounts.under(scratch.root).map(|(point, _)| point.as_path()).filter(is_others);
     others.chain([Path::new(VIEWS)]).try_for_each(detach)?;
 
-    // Copied first, while all is in view and as writable as on the node.
+    // The layers are copied first, while everything is visible and as writable as on the node. Each
+    // copy takes a descriptor.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let always = if is_confined { NO_SETUID } else { 0 };
@@ -50,7 +52,7 @@ pub fn in_this_thread(
         mount::restrict_all(root, READ_ONLY | NO_SETUID).map_err(failed("protect", root))?;
         let kernel = KERNEL_FILES.iter().flat_map(|dir| mounts.under(Path::new(dir)));
         for (point, _) in kernel.filter(|(_, mount)| mount.is_writable) {
-            // One that lies under another is out of reach, and may stay as it is.
+            // This fails for a mount that another one hides, which the job cannot reach anyway.
             let _ = mount::set_writable(point, true);
         }
     }
@@ -65,7 +67,7 @@ pub fn in_this_thread(
             }
             (Layer::Fresh(kind, options), _) => fresh(point, kind, options)?,
             _ => match if_present(point.metadata()).map_err(failed("inspect", point))? {
-                // It lies under another cover.
+                // An earlier cover already hides the path.
                 None => {}
                 Some(found) if found.is_dir() => {
                     let has_layers = within(layers, point).nth(1).is_some();
@@ -91,14 +93,14 @@ fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
         }
         Layer::Text(text) | Layer::Script(text) => {
             let mode = if matches!(layer, Layer::Script(_)) { 0o755 } else { 0o644 };
-            // The job has no use for the pins, so their directory can serve as a workbench.
+            // The job does not need this directory, so it can serve for a temporary mount.
             let file = Path::new(VIEWS).join("text");
             fresh(Path::new(VIEWS), "tmpfs", "mode=700")?;
             fs::write(&file, text)?;
             fs::set_permissions(&file, Permissions::from_mode(mode))?;
             let tree = Tree::copy(&file, always | READ_ONLY)?;
-            // A child that another thread forks can hold the file open, which would keep its mount
-            // from turning read-only.
+            // A child that another thread forks can hold the file open for writing. That would keep
+            // this mount from being made read-only, so it goes.
             detach(Path::new(VIEWS))?;
             tree
         }
@@ -112,13 +114,14 @@ fn fresh(point: &Path, kind: &str, options: &str) -> io::Result<()> {
     mount::new_file_system(point, kind, NO_SETUID_OR_DEVICES, options)
 }
 
-/// Within a cover, there is nothing yet to mount on.
+/// Creates the mount point if a cover has hidden it.
 fn make_point(point: &Path, is_dir: bool) -> io::Result<()> {
     match point.parent() {
         _ if point.exists() => Ok(()),
         Some(dir) if !is_dir => {
             ensure_dir(dir, 0o755)?;
-            // Without opening it, for the same reason as a text's mount goes.
+            // With mknod, as a child that another thread forks could inherit an open file, and keep
+            // the cover from being made read-only.
             mknodat(CWD, point, FileType::RegularFile, Mode::empty(), 0)
                 .map_err(failed("make", point))
         }

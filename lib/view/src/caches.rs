@@ -1,5 +1,5 @@
-//! Points programs that write to the home directory at a confined job's scratch, and keeps in view
-//! what they had put there before.
+//! A confined job cannot write to its home directory. This points the caches of common programs at
+//! the job's scratch, and links in what those programs had stored in the home directory.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -15,7 +15,8 @@ use crate::runtime_dir;
 
 const DIR_NAME: &str = ".sguard-cache";
 
-/// A variable, and its default as another variable and a path below that. Parents come first.
+/// Each variable, with its default given as another variable and a path below that. A variable
+/// comes after the one that it depends on.
 const VARIABLES: [(&str, &str, &str); 31] = [
     ("XDG_CACHE_HOME", "HOME", ".cache"),
     ("XDG_STATE_HOME", "HOME", ".local/state"),
@@ -50,15 +51,17 @@ const VARIABLES: [(&str, &str, &str); 31] = [
     ("NXF_HOME", "HOME", ".nextflow"),
 ];
 
-/// These follow their parents by themselves. Set, they would overrule a script that sets the parent.
+/// Programs derive these from other variables. If sguard set them, they would override a script
+/// that sets only the other variable.
 const DERIVED: [&str; 4] =
     ["HF_HUB_CACHE", "HF_DATASETS_CACHE", "JUPYTER_RUNTIME_DIR", "APPTAINER_CACHEDIR"];
 
-/// For a variable that moves, the search path that its old place is added to.
+/// Each variable whose old directory is added to a search path, and that search path.
 const STILL_SEARCHED: [(&str, &str); 2] =
     [("JUPYTER_CONFIG_DIR", "JUPYTER_CONFIG_PATH"), ("JUPYTER_DATA_DIR", "JUPYTER_PATH")];
 
-/// Settings, and downloads that a job without egress could not fetch again.
+/// What is linked from the old directory to the new: settings, and downloads that a job without
+/// egress could not fetch again.
 const LINKED: [(&str, &str); 4] = [
     ("HF_HUB_CACHE", ""),
     ("TORCH_HOME", "hub/checkpoints"),
@@ -78,7 +81,7 @@ pub struct Caches {
 }
 
 impl Caches {
-    /// Call it inside the view. A variable that points where the job can write stays as it is.
+    /// Call this inside the view. A variable that points where the job can write stays as it is.
     pub fn new(uid: u32, scratch: Option<&Path>, get: impl Fn(&str) -> Option<OsString>) -> Self {
         let dir = scratch.unwrap_or(Path::new("/tmp")).join(DIR_NAME);
         let get = |name: &str| get(name).filter(|value| !value.is_empty());
@@ -90,12 +93,12 @@ impl Caches {
         let mut places = BTreeMap::from([("HOME", home), ("TMPDIR", "/tmp".into())]);
         let mut moved = BTreeMap::<_, (PathBuf, PathBuf)>::new();
         for (name, parent, below) in VARIABLES {
-            // A step or a job inherits our values, and needs the user's own all the same.
+            // A nested step or job inherits the changed values, but needs the user's original ones.
             let earlier = format!("SGUARD_WAS_{name}");
             let is_ours = |value: &OsString| Path::new(value).iter().any(|part| part == DIR_NAME);
             let own = get(name).and_then(|it| if is_ours(&it) { get(&earlier) } else { Some(it) });
             let old = own.clone().map_or_else(|| places[parent].join(below), PathBuf::from);
-            // Where a user names conda's environments, they are there to be found.
+            // If the user says where conda's environments are, the job is meant to find them there.
             let is_meant =
                 name == "CONDA_ENVS_DIRS" && (own.is_some() || get("CONDA_ENVS_PATH").is_some());
             if !is_writable(&old) && !is_meant {
@@ -123,7 +126,7 @@ impl Caches {
         Self { dir, moved, variables }
     }
 
-    /// Call it as the user. Tasks may do so at the same time.
+    /// Creates the directories and links. Call this as the user; several tasks may do so at once.
     pub fn fill(&self) -> io::Result<()> {
         // A later step can come with other variables.
         let mut what = DefaultHasher::new();
@@ -158,7 +161,7 @@ impl Caches {
     }
 }
 
-/// Whether it could be made, if it does not exist.
+/// For a directory that does not exist, whether it could be created.
 fn is_writable(dir: &Path) -> bool {
     let existing = dir.ancestors().find(|dir| dir.exists());
     existing.is_none_or(|dir| accessat(CWD, dir, Access::WRITE_OK, AtFlags::EACCESS).is_ok())

@@ -1,4 +1,4 @@
-//! How a step or a login gets into its job's view.
+//! How a step or an ssh session enters its job's view.
 
 use std::fs::{self, File};
 use std::io;
@@ -15,7 +15,7 @@ use super::{View, pin};
 
 const OWN_MOUNTS: &str = "/proc/thread-self/ns/mnt";
 
-/// The calling thread is in a job's view, and so is what it forks.
+/// Proof that the calling thread, and whatever it forks, is in a job's view.
 pub struct EnteredView {
     view: View,
     mounts: File,
@@ -40,7 +40,8 @@ impl EnteredView {
         Ok(inside)
     }
 
-    /// A batch script's directory belongs to its user, and lies in Slurm's writable spool.
+    /// Makes a directory read-only. A batch script's directory needs that: it belongs to the job's
+    /// owner, and lies in Slurm's spool, which is writable in the view.
     pub fn freeze(&self, dir: &Path) -> io::Result<()> {
         match self.view.is_confined {
             true => Tree::copy(dir, READ_ONLY)
@@ -50,7 +51,8 @@ impl EnteredView {
         }
     }
 
-    /// The last step, as root in the process that is about to become the user's.
+    /// Enters the user namespace. Call it last, as root, in the process that is about to become the
+    /// user's.
     pub fn seal(&self) -> io::Result<()> {
         if fs::metadata(OWN_MOUNTS)?.ino() != self.mounts.metadata()?.ino() {
             return Err(io::Error::other("another plugin has moved it out of its namespace"));
@@ -68,18 +70,21 @@ impl EnteredView {
         Ok(())
     }
 
-    /// The kernel keeps two things for a process that no view covers.
+    /// Closes the two ways in which the kernel stores a process's data outside any mount: keyrings
+    /// and core dumps.
     fn restrict_kernel_storage(&self) -> io::Result<()> {
         if !self.view.is_confined {
             return Ok(());
         }
         // A user's keyrings outlast the job, and their other jobs can read them.
         sguard_sys::keyrings::deny()?;
-        // A core dump to a file obeys the view. One to a handler would go to the node's own disks.
+        // A core dump to a file stays in the view, but a handler would write it to the node's
+        // disks.
         if matches!(fs::read("/proc/sys/kernel/core_pattern")?.first(), Some(b'|' | b'@')) {
-            // Only this limit keeps the kernel from starting a handler.
+            // A limit of exactly 1 keeps the kernel from starting a handler.
             setrlimit(Resource::Core, Rlimit { current: Some(1), maximum: Some(1) })?;
-            // Should the job set it to 0, or the handler be a socket, the dump has no memory in it.
+            // If the job lowers the limit to 0, or the handler is a socket, this leaves the job's
+            // memory out of the dump.
             fs::write("/proc/self/coredump_filter", "0")?;
         }
         Ok(())

@@ -1,5 +1,6 @@
-//! How a task has its containers checked. The prolog's program does it, in a process of its own: the
-//! task is in its job's view, and could not enter its user namespace once it had started a thread.
+//! How the SPANK plugin has a task's containers checked. It runs `sguard-prolog` for that, because
+//! the task is inside its job's view, and could not enter its user namespace once it had started a
+//! thread.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -13,18 +14,18 @@ use sguard_sys::child::Limits;
 use sguard_sys::namespace::{self, Kind};
 use sguard_types::{Container, Run};
 
-/// What the process is called, which is how it knows.
+/// The process's name, by which `sguard-prolog` knows that it is to check images.
 const NAME: &str = "sguard-image-check";
-/// Not an argument, which every user could read.
+/// The request is not passed as an argument, as every user could read that.
 const VARIABLE: &str = "SGUARD_QUESTION_1";
-/// It may have to read an image of tens of gigabytes from a file server.
+/// The check may have to read an image of tens of gigabytes from a file server.
 const LIMITS: Limits = Limits::seconds(1800);
 
 #[derive(Serialize, Deserialize)]
 pub struct ImageRequest {
     pub run: Run,
     pub step: String,
-    /// Or why they are unknown.
+    /// The step's containers, or why they are unknown.
     pub containers: Result<Vec<Container>, String>,
 }
 
@@ -42,7 +43,7 @@ impl ImageRequest {
         })
     }
 
-    /// `None` unless this process is the one to answer. It then leaves the job's view.
+    /// `None` unless this process was started to check images. If it was, it leaves the job's view.
     pub fn take() -> Option<io::Result<Self>> {
         env::args_os().next().filter(|name| name == NAME)?;
         let request = env::var(VARIABLE).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! A job's own view of the node: namespaces that the prolog makes and pins, and each step enters.
+//! A job's view of the node's files. The prolog builds the namespaces and keeps them alive with
+//! bind mounts, and each step and ssh session enters them.
 
 #![forbid(unsafe_code)]
 
@@ -28,7 +29,7 @@ const KINDS: [&str; 3] = ["mnt", "ipc", "user"];
 /// What a job finds at a path, in place of what the node has there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Layer {
-    /// Nothing, but for the layers below this path.
+    /// An empty directory or file, except for the layers below this path.
     Cover,
     Bind {
         from: PathBuf,
@@ -38,7 +39,7 @@ pub enum Layer {
     Fresh(&'static str, String),
     /// A read-only file.
     Text(String),
-    /// The same, which can be run.
+    /// A read-only file that can be executed.
     Script(String),
 }
 
@@ -66,7 +67,7 @@ pub fn destroy(run: Run) -> io::Result<()> {
     })
 }
 
-/// The inode of the run's mount namespace, while that is pinned.
+/// The inode of the run's mount namespace, while the view exists.
 pub fn identity(run: Run) -> Option<u64> {
     let (pin, dir) = (fs::metadata(pin(run, "mnt")).ok()?, fs::metadata(VIEWS).ok()?);
     (pin.dev() != dir.dev()).then(|| pin.ino())

@@ -1,6 +1,7 @@
-//! What is left of wiped scratch. It is unreadable, so it is deleted after the node's release.
+//! Deletes what is left of wiped scratch. The data is unreadable, so this can wait until the node
+//! is back in service.
 //!
-//! Each waits as a symlink to it, whose name begins with its run and a hyphen.
+//! Each pending deletion is a symlink to the leftover. Its name begins with the run and a hyphen.
 
 use std::fs::{self, File};
 use std::io;
@@ -16,8 +17,8 @@ use sguard_types::Run;
 
 use crate::tree::remove;
 
-/// How long one that is missing is waited for, as its disk may not be mounted yet.
-const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How long a missing leftover is waited for, as its disk may not be mounted yet.
+const MISSING_GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Safe to call again.
 pub fn schedule(leftover: &Path) -> io::Result<()> {
@@ -40,12 +41,12 @@ pub fn list() -> io::Result<Vec<PathBuf>> {
     Ok(links()?.iter().flat_map(fs::read_link).filter(|leftover| leftover.exists()).collect())
 }
 
-/// Also true for one whose disk is not there.
+/// Also true if a leftover's disk is not mounted.
 pub fn are_waiting() -> bool {
     links().is_ok_and(|links| !links.is_empty())
 }
 
-/// Goes on after one that fails, and then gives the first error.
+/// Goes on after a deletion that fails, and gives the first error.
 pub fn delete_all() -> io::Result<()> {
     let Some(lock) = if_present(File::open(PENDING_DELETIONS))? else { return Ok(()) };
     lock.lock()?;
@@ -55,9 +56,9 @@ pub fn delete_all() -> io::Result<()> {
 fn delete(link: &Path) -> io::Result<()> {
     if !link.exists() {
         let age = link.symlink_metadata()?.modified()?.elapsed().unwrap_or_default();
-        return if age > PATIENCE { fs::remove_file(link) } else { Ok(()) };
+        return if age > MISSING_GRACE { fs::remove_file(link) } else { Ok(()) };
     }
-    // While its record can still lead to another try, that try must find it.
+    // While the job's record exists there can be another wipe, which has to find the leftover.
     let run = link.file_name().and_then(|name| Run::parse(name.to_str()?.split_once('-')?.0));
     if run.map_or(Ok(true), job_record::is_durably_removed)? {
         let leftover = link.read_link()?;

@@ -13,7 +13,7 @@ mod tree;
 
 use std::io;
 
-use serde::Serialize;
+pub use sguard_audit::event::By;
 use sguard_confine::firewall_log;
 use sguard_incident::drain::Cause;
 use sguard_incident::quarantine;
@@ -24,16 +24,6 @@ use sguard_types::{JobId, Run};
 
 /// How the drain reason of a node that is not clean begins.
 pub const FAULT: &str = sguard_types::drain::WIPE_FAILED;
-
-/// Who runs a clean-up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum By {
-    Epilog,
-    Prolog,
-    Daemon,
-    Admin,
-}
 
 /// The reason to drain a node that could not be cleaned after `job`.
 pub fn dirty(job: JobId, why: impl std::fmt::Display) -> Cause {

@@ -1,4 +1,4 @@
-//! Which runs have left something on this node, and why it is still there.
+//! Which finished runs have yet to be wiped from this node, and why the last try failed.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,14 +11,14 @@ use sguard_sys::fs::ensure_dir;
 use sguard_types::Run;
 
 pub struct PendingWipes {
-    /// Their clean-up is owed, or going on.
+    /// The runs whose clean-up is pending or in progress.
     pub runs: Vec<RecordFile>,
-    /// Slurm could not say which of the others are still running.
+    /// Why Slurm could not tell which of the other runs are over.
     pub slurm_error: Option<sguard_slurm::Error>,
 }
 
-/// A crash can lose the epilog, and then only Slurm knows that a run is over. It is asked if
-/// `is_suspect` holds for any run whose clean-up has not begun.
+/// A crash can lose the epilog, and then only Slurm knows that a run is over. Slurm is asked if
+/// `is_suspect` gives true for the runs whose clean-up has not begun.
 pub fn find(
     node: &Node,
     is_suspect: impl FnOnce(&[RecordFile]) -> bool,
@@ -38,13 +38,13 @@ fn failure_file(run: Run) -> PathBuf {
     Path::new(WIPE_FAILURES).join(format!("{run}.txt"))
 }
 
-/// Why the last try failed. `None` if there was none, or it was killed.
+/// Why the last wipe failed. `None` if there has been none, or it was killed.
 pub fn failure(run: Run) -> Option<String> {
     files::read_to_string(failure_file(run)).ok()
 }
 
 pub(crate) fn note_failure(run: Run, why: &str) {
-    // Without it the daemon only tries again sooner.
+    // Without the note, the daemon merely tries again sooner.
     let _ = ensure_dir(Path::new(WIPE_FAILURES), 0o700)
         .and_then(|()| Replace::default().write(&failure_file(run), why.as_bytes()));
 }

@@ -6,7 +6,7 @@ use std::{io, panic, thread};
 use sguard_confine::firewall_log;
 use sguard_state::job_record::JobRecord;
 
-use crate::receipt::{Done, Receipt};
+use crate::receipt::{Done, DraftReceipt};
 use crate::{By, deletion, scratch, strays};
 
 /// The stages run in this order, and the steps of one stage run at the same time.
@@ -78,7 +78,7 @@ pub const REMOVE_FIREWALL: Step = Step {
 
 /// Goes on after a step that fails, and writes the receipt. Gives the receipt's message.
 pub(crate) fn run_all(job: &JobRecord, by: By) -> io::Result<String> {
-    let mut receipt = Receipt::new(job, by);
+    let mut receipt = DraftReceipt::new(job, by);
     for stage in STAGES {
         let can_run = |step: &Step| receipt.are_processes_gone() || !step.needs_processes_gone;
         let steps = Vec::from_iter(

@@ -1,6 +1,6 @@
-//! Ends the processes that outlast their job and could still read its data.
+//! Kills the processes that outlive their job and could still read its data.
 //!
-//! Only processes of the job's owner are ever killed, never those of another job, and none of root's.
+//! Only processes of the job's owner are killed, never those of another job, and never root's.
 
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -11,7 +11,7 @@ use sguard_sys::process::Process;
 
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Gives how many there were. It fails if one does not end, as when it is stuck in the kernel.
+/// Gives how many were killed. Fails if one does not end, as when it is stuck in the kernel.
 pub fn kill(record: &JobRecord) -> io::Result<usize> {
     if record.uid == 0 {
         return Ok(0);
@@ -43,7 +43,7 @@ pub fn kill(record: &JobRecord) -> io::Result<usize> {
             )));
         }
         for process in &found {
-            // Looked at again once the descriptor keeps its number from being taken for another's.
+            // Checked again once the pidfd keeps the pid from being reused.
             let held =
                 pidfd_open(process.id(), PidfdFlags::empty()).ok().filter(|_| is_stray(process));
             let is_hit = held.is_some_and(|held| pidfd_send_signal(held, Signal::KILL).is_ok());

@@ -78,7 +78,7 @@ fn rules(
     (allowed.egress, allowed.ingress) = (egress.clone(), protections.ingress.clone());
     names.resolve_optional(policy.network.hostnames.clone())?;
     let mut layers = names.layers(&allowed)?;
-    // A confined job's /run lacks it anyway.
+    // A confined job's /run has no nscd anyway.
     if !protections.confine && !policy.confine.keep.iter().any(|it| it.ends_with("run/nscd")) {
         layers.extend(Path::new(NAME_CACHE).canonicalize().map(|dir| (dir, Layer::Cover)));
     }
@@ -88,7 +88,7 @@ fn rules(
     Ok(Some((allowed, layers)))
 }
 
-/// Those of the job's other nodes. `names` gets this node's names too.
+/// The addresses of the job's nodes. Their names, this node's among them, are added to `names`.
 fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<std::net::IpAddr>> {
     let Start { job, node, conf, policy } = start;
     let nodes = match job.leader.is_none() && !job.nodes.is_empty() {

@@ -1,5 +1,6 @@
-//! Who else is on the node. `OverSubscribe=FORCE` and suspend preemption defeat `--exclusive`, and
-//! shards and MPS put several jobs on one GPU.
+//! Checks that the job may share the node and its GPUs with the jobs that are there.
+//! `OverSubscribe=FORCE` and suspend preemption defeat `--exclusive`, and shards and MPS put
+//! several jobs on one GPU.
 
 use sguard_state::job_record::{self, JobRecord, RecordFile, Verdict};
 use sguard_types::Isolation;
@@ -9,7 +10,8 @@ use crate::not_started::NotStarted;
 
 const UNSURE: &str = "this node cannot tell who else is on it";
 
-/// Saves `record` first, so that of two prologs that run at once at least one sees the other.
+/// Saves the job's record first, so that of two prologs that run at once, at least one sees the
+/// other.
 pub fn check(Setup { start, record, .. }: &mut Setup) -> Outcome {
     if !start.policy.enforces_any() {
         return Ok(());
@@ -28,7 +30,7 @@ pub fn check(Setup { start, record, .. }: &mut Setup) -> Outcome {
             continue;
         };
         let shares_gpu = record.gpus.iter().any(|gpu| other.gpus.contains(gpu));
-        // Running or not, it has not been wiped.
+        // Whether or not the other job still runs, the GPU has not been wiped.
         if shares_gpu && other.gpu_wipe.is_some() {
             return Err(NotStarted::SharedNode);
         }

@@ -118,7 +118,7 @@ fn groups_among(uid: u32, wanted: BTreeSet<&str>) -> Result<BTreeSet<String>> {
 fn kind_of_view(setup: &Setup, stores: &Arrangement) -> Result<Option<View>> {
     let (Start { conf, node, .. }, is_confined) = (setup.start, setup.protections.confine);
     // Setuid programs do not work in a user namespace, so only a job that needs one gets it.
-    let is_sealed = is_confined || stores.sees_secrets;
+    let is_sealed = is_confined || stores.sees_hidden_stores;
     if !is_sealed && stores.layers.is_empty() {
         return Ok(None);
     }

@@ -89,11 +89,8 @@ fn stay(job: u32, node: &str) -> [Record; 2] {
     });
     let wipe = json!({ "by": "epilog", "gpus": [gpu, gpu], "scratch": { "method": "fscrypt-key-removal", "key": "ab".repeat(16) } });
     [(Action::Start, start), (Action::Wipe, wipe)].map(|(action, details)| {
-        let mut record = record_of(
-            job,
-            action,
-            "started with scratch under a new key and 2 GPU(s) to wipe; confined",
-        );
+        let mut record =
+            record_of(job, action, "started with encrypted scratch and 2 GPUs to wipe; confined");
         (record.job, record.restart, record.details) = (Some(job), Some(0), Some(details));
         record.stores.extend((action == Action::Start).then(|| "trial".into()));
         record

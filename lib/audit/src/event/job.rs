@@ -1,13 +1,12 @@
 //! The details of events about a job, from its submission until it ends.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_state::job_record::{JobRecord, View};
 use sguard_state::scratch::ScratchDir;
-use sguard_types::{ClassName, FileRecords, Mode, Protections, Requirements};
+use sguard_types::{ClassName, Denial, FileRecords, Mode, Protections, Requirements};
 
 /// How much text a request held while its user had a sensitive job. The text is never recorded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,30 +109,6 @@ pub struct Deny {
     pub is_final: bool,
     pub packets: u64,
     pub destinations: Vec<Denial>,
-}
-
-/// The packets of a job that the firewall refused for one address and port.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Denial {
-    /// Somebody at `address` tried to connect to the job's `port`.
-    #[serde(default)]
-    pub inbound: bool,
-    pub address: String,
-    pub protocol: String,
-    pub port: Option<u16>,
-    pub packets: u64,
-}
-
-impl fmt::Display for Denial {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { address, protocol, .. } = self;
-        match self.port {
-            Some(port) if self.inbound => write!(f, "from {address} to its port {port}"),
-            Some(port) if address.contains(':') => write!(f, "[{address}]:{port} ({protocol})"),
-            Some(port) => write!(f, "{address}:{port} ({protocol})"),
-            None => write!(f, "{address} ({protocol})"),
-        }
-    }
 }
 
 /// The counts are from the job's start on this node.

@@ -1,5 +1,6 @@
-//! Which files jobs open in the stores whose class asks for that. The prolog names the stores in
-//! the job's record, and lets the job start only once the daemon has said that it is watching.
+//! Watches which files jobs open, in the stores whose class asks for that. The prolog names the
+//! stores in the job's record, and lets the job start only once the daemon answers that it is
+//! watching them.
 
 mod opens;
 
@@ -18,13 +19,13 @@ use sguard_state::files::{self, Replace, runs_in};
 use sguard_state::job_record::JobRecord;
 use sguard_sys::fs::{ensure_dir, failed, if_present};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 fn answer_file(run: Run) -> PathBuf {
     Path::new(FILE_WATCH_ANSWERS).join(format!("{run}.answer"))
 }
 
-/// The runs that a daemon has answered for, and not yet seen the end of.
+/// The runs that the daemon has answered for, and whose end it has not yet seen.
 pub fn answered() -> io::Result<Vec<Run>> {
     runs_in(Path::new(FILE_WATCH_ANSWERS), "answer")
 }
@@ -33,7 +34,7 @@ pub fn answered() -> io::Result<Vec<Run>> {
 struct Answer {
     /// Why the stores cannot be watched.
     failure: Option<String>,
-    /// For the record of a gap, should the job end while the daemon is down.
+    /// Lets the daemon record a gap in the watch, should the job end while the daemon is down.
     job: JobRecord,
 }
 
@@ -61,7 +62,7 @@ pub fn wait_for_answer(run: Run) -> io::Result<()> {
     if !Daemon::Healthd.is_running()? {
         return Err(io::Error::other("sguard-healthd is not running"));
     }
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < TIMEOUT {
         match if_present(read_answer(run))? {
             Some(answer) => return answer.failure.map_or(Ok(()), |it| Err(io::Error::other(it))),
             None => thread::sleep(Duration::from_millis(5)),

@@ -22,7 +22,7 @@ use sguard_types::FileRecords;
 
 pub struct Open<'s> {
     pub store: &'s str,
-    /// Its path within the store, or its inode's number.
+    /// The file's path within the store, or its inode number.
     pub file: String,
     pub is_written: bool,
     pub pid: i32,
@@ -32,7 +32,7 @@ pub struct Open<'s> {
 
 pub struct Opens {
     group: Fanotify,
-    /// By each path that a store has.
+    /// Each store, under its path on the node and under its path in the job.
     stores: BTreeMap<PathBuf, WatchedStore>,
     /// A directory in each mount that holds a part of a store, with its device.
     mounts: BTreeMap<PathBuf, (u64, File)>,
@@ -41,7 +41,7 @@ pub struct Opens {
 impl Opens {
     pub fn new() -> io::Result<Self> {
         let flags = InitFlags::FAN_CLASS_NOTIF | InitFlags::FAN_CLOEXEC | InitFlags::FAN_NONBLOCK;
-        // Else a named pipe, or a file under a lease, would hold the reader up.
+        // Without `O_NONBLOCK`, a named pipe or a leased file would block the reader.
         let files = EventFFlags::O_RDONLY
             | EventFFlags::O_NONBLOCK
             | EventFFlags::O_CLOEXEC
@@ -74,8 +74,8 @@ impl Opens {
         Ok(())
     }
 
-    /// Waits up to `most` for events, and shows `see` some. Gives `None` if there were none, else
-    /// whether any have been lost.
+    /// Waits up to `most` for events, and passes a batch of them to `see`. Gives `None` if there
+    /// were none, and else whether any have been lost.
     pub fn read(&self, most: Duration, mut see: impl FnMut(Open)) -> Option<bool> {
         let timeout = PollTimeout::try_from(most).unwrap_or(PollTimeout::MAX);
         let _ = poll(&mut [PollFd::new(self.group.as_fd(), PollFlags::POLLIN)], timeout);
@@ -85,7 +85,7 @@ impl Opens {
             Err(_) => return Some(true),
             Ok(events) => events,
         };
-        // Number 0 is a process of another machine that shares this kernel.
+        // Pid 0 is a process outside this PID namespace, such as one in another container.
         let of_others =
             events.iter().filter(|it| ![0, std::process::id() as i32].contains(&it.pid()));
         of_others.filter_map(|event| self.open_of(event)).for_each(&mut see);
@@ -96,7 +96,8 @@ impl Opens {
         let file = event.fd()?;
         let found = rustix::fs::fstat(file).ok()?;
         let mut mounts = self.mounts.values().filter(|(device, _)| *device == found.st_dev);
-        // A container can have bound the store elsewhere, and a view that has ended has no paths.
+        // The path can be of no use: a container may have mounted the store elsewhere, or the job's
+        // view may be gone. Then the file is opened again through the node's own mount.
         let (store, path) = self.place(file).or_else(|| {
             mounts.find_map(|(_, mount)| {
                 self.place(file_handle::reopen(file, mount.as_fd()).ok()?.as_fd())

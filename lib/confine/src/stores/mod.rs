@@ -9,28 +9,28 @@ use std::path::{Path, PathBuf};
 use sguard_policy::{Policy, Store, StoreUser};
 use sguard_types::{Access, FileRecords, Mode};
 
-pub(crate) use self::finder::wake;
-pub use self::finder::{Finder, is_behind_root, is_filled, resolve};
+pub(crate) use self::finder::trigger_automounts;
+pub use self::finder::{Finder, StoreError, is_behind_root, is_filled, resolve};
 use sguard_state::job_record::WatchedStore;
 use sguard_sys::fs::ensure_dir;
 use sguard_sys::mount_table::rebase;
 use sguard_view::{Layer, Layers};
 
-/// What the stores mean for one job.
+/// Which stores one job can use, and the layers that show or hide them.
 #[derive(Debug, Default)]
 pub struct Arrangement {
     pub layers: Layers,
     /// The stores that it may use, by the path that it knows them under.
     pub open: BTreeMap<PathBuf, Access>,
-    /// The same, by their names.
+    /// The stores that the job may use, by their names.
     pub names: BTreeMap<String, Access>,
-    /// Those that are ordinary directories to it, by their names.
+    /// The names of the stores that are ordinary directories to the job.
     pub others: Vec<String>,
-    /// The open ones in which opened files go on record.
+    /// The stores in which each file that the job opens is recorded.
     pub watched: Vec<WatchedStore>,
-    /// One of them is hidden from other jobs.
-    pub sees_secrets: bool,
-    /// Where each open store that is mounted for it lies on the node, and where in the view.
+    /// The job may use a store that is hidden from other jobs.
+    pub sees_hidden_stores: bool,
+    /// For each store that is mounted for the job: its directory on the node, and its mount point.
     mounted: BTreeMap<PathBuf, PathBuf>,
 }
 
@@ -68,7 +68,7 @@ pub fn arrange(
         }
         if job.is_confined || store.source.is_some() || access == Access::Read {
             let place = if store.source.is_some() {
-                arranged.make_place(policy, store)?
+                arranged.make_mount_point(policy, store)?
             } else {
                 real.clone()
             };
@@ -76,7 +76,7 @@ pub fn arrange(
             arranged.layers.insert(place.clone(), layer);
             arranged.mounted.insert(real, place);
         }
-        arranged.sees_secrets |= policy.is_secret(store) && job.mode == Mode::Enforce;
+        arranged.sees_hidden_stores |= policy.is_secret(store) && job.mode == Mode::Enforce;
         arranged.open.insert(store.path.clone(), access);
     }
     for &(name, store, access) in stores.iter().filter(|(.., access)| *access != Access::Write) {
@@ -84,7 +84,8 @@ pub fn arrange(
         let is_open = |dir: &Path| {
             policy.store_at(dir).is_some_and(|(_, it)| arranged.open.contains_key(&it.path))
         };
-        // The store around it is there, so it may only have been renamed.
+        // The enclosing store is there, so this one may only have been renamed: fail, rather than
+        // show it.
         if paths.is_empty()
             && access == Access::Hidden
             && store.location().parent().is_some_and(is_open)
@@ -98,29 +99,30 @@ pub fn arrange(
 
 impl Arrangement {
     /// The directory that a store with a source is mounted on.
-    fn make_place(&mut self, policy: &Policy, store: &Store) -> io::Result<PathBuf> {
+    fn make_mount_point(&mut self, policy: &Policy, store: &Store) -> io::Result<PathBuf> {
         let outer = store.path.parent().and_then(|dir| policy.store_at(dir)).map(|(_, it)| it);
         let Some((outer, source)) = outer.and_then(|it| Some((it, it.source.as_ref()?))) else {
             return make_dir(&store.path);
         };
-        let around = self.make_place(policy, outer)?;
+        let around = self.make_mount_point(policy, outer)?;
         if source.is_dir() {
             make_dir(&rebase(&store.path, &outer.path, source))?;
         }
         let place = rebase(&store.path, &outer.path, &around);
-        // Unless the job may use the outer store too.
+        // The enclosing store is covered, unless the job may use it too.
         self.layers.entry(around).or_insert(Layer::Cover);
         Ok(place)
     }
 
-    /// `path` shows a part of a store that the job may not write to.
+    /// Hides `path`, or makes it read-only. It shows a part of a store that the job may not write
+    /// to.
     fn restrict(&mut self, path: &Path, access: Access, is_root: bool) {
-        // It comes along when a store around it is mounted.
+        // The path also appears inside each enclosing store that is mounted.
         let around = path.ancestors().skip(1).filter_map(|dir| self.mounted.get_key_value(dir));
         let mut places = Vec::from_iter(around.map(|(real, place)| rebase(path, real, place)));
         places.extend((is_root || !is_behind_root(path)).then(|| path.to_owned()));
         for place in places {
-            self.pin_way_to(&place);
+            self.mount_parents_of(&place);
             match access {
                 Access::Hidden => drop(self.layers.insert(place, Layer::Cover)),
                 _ => drop(
@@ -132,8 +134,9 @@ impl Arrangement {
         }
     }
 
-    /// A mount point cannot be renamed, so a job cannot move one store out of its place in another.
-    fn pin_way_to(&mut self, place: &Path) {
+    /// Makes each directory above `place` a mount point. A mount point cannot be renamed, so the
+    /// job cannot move a store out of its place inside another.
+    fn mount_parents_of(&mut self, place: &Path) {
         let way = place.ancestors().skip(1);
         let Some((top, Layer::Bind { from, is_writable: true })) =
             way.clone().find_map(|dir| self.layers.get_key_value(dir))
@@ -148,7 +151,7 @@ impl Arrangement {
     }
 }
 
-/// As root, and so not through a user's symlink.
+/// This runs as root, so it refuses to follow a user's symlink.
 fn make_dir(dir: &Path) -> io::Result<PathBuf> {
     dir.ancestors().find(|dir| dir.exists()).map(resolve).transpose()?;
     ensure_dir(dir, 0o755)?;

@@ -1,7 +1,4 @@
-//! As much of the kernel's BPF as the firewall needs: maps, programs on cgroups, and pins.
-//!
-//! The programs are written with an assembler for each job, so neither a compiler for BPF nor a
-//! library that loads one is needed.
+//! The parts of the kernel's BPF that the firewall needs: maps, programs on cgroups, and pins.
 
 #[allow(unsafe_code)]
 mod sys;
@@ -27,9 +24,9 @@ pub enum Hook {
     SocketLookup = 36,
 }
 
-/// The kernel checks the program, and an error has the last words of that check.
+/// If the kernel's verifier rejects the program, the error has the last line of its log.
 pub fn load(hook: Hook, code: &[[u8; 8]]) -> io::Result<OwnedFd> {
-    // Its `bpf_prog_type`.
+    // The values of `enum bpf_prog_type`.
     let kind = match hook {
         Hook::Ingress | Hook::Egress => 8,
         Hook::SocketEvents => 13,
@@ -51,12 +48,12 @@ impl Map {
         Self::create(NewMap { kind, key_bytes, value_bytes, capacity, ..NewMap::default() })
     }
 
-    /// When it is full, it takes no new key.
+    /// A hash map that refuses new keys once it is full.
     pub fn hash(key_bytes: u32, value_bytes: u32, capacity: u32) -> io::Result<Self> {
         Self::sized(1, key_bytes, value_bytes, capacity)
     }
 
-    /// When it is full, it forgets the keys that were used longest ago.
+    /// A hash map that drops its least recently used keys once it is full.
     pub fn cache(key_bytes: u32, value_bytes: u32, capacity: u32) -> io::Result<Self> {
         Self::sized(9, key_bytes, value_bytes, capacity)
     }
@@ -66,16 +63,18 @@ impl Map {
         Self::sized(2, 4, bytes, 1)
     }
 
-    /// `poll` finds it readable once a program has written to it.
+    /// A ring buffer. `poll` finds it readable once a program has written to it.
     pub fn ring_buffer() -> io::Result<Self> {
         const LARGEST_PAGE: u32 = 64 << 10;
         Self::sized(27, 0, 0, LARGEST_PAGE)
     }
 
-    /// A `u32` for each socket, which goes with the socket. The key is a descriptor of it.
+    /// A `u32` for each socket, which is freed with the socket. The key is a descriptor of the
+    /// socket.
     pub fn socket_storage() -> io::Result<Self> {
         const NO_PREALLOCATION: u32 = 1;
-        // The kernel wants the types of key and value described. Both are the one integer here.
+        // The kernel wants the types of key and value described in BTF. Both are the one integer
+        // type that is defined here.
         let (magic, version, flags) = (0xeb9f_u16.to_ne_bytes(), 1, 0);
         let sizes_and_offsets = [24_u32, 0, 16, 16, 5].map(u32::to_ne_bytes).concat();
         let (name_at, kind, bytes, bits) = (1_u32, 1 << 24, 4, 32);

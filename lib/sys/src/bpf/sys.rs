@@ -31,7 +31,7 @@ unsafe fn bpf<T>(command: i32, argument: &mut T) -> io::Result<RawFd> {
 /// # Safety
 /// As for [`bpf`], and the command returns a new descriptor.
 unsafe fn create<T>(command: i32, mut argument: T) -> io::Result<OwnedFd> {
-    // SAFETY: passed on from the caller.
+    // SAFETY: the caller guarantees the layout of `argument` and the addresses in it.
     let fd = unsafe { bpf(command, &mut argument) }?;
     // SAFETY: the kernel has just made this descriptor, and nothing else has it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
@@ -51,14 +51,14 @@ pub struct NewMap {
     pub value_type: u32,
 }
 
-/// It knows its sizes from the kernel, so no buffer that is handed over can be too short.
+/// A map. Its sizes come from the kernel, so every buffer can be checked against them.
 pub struct Map {
     pub fd: OwnedFd,
     key_bytes: usize,
     value_bytes: usize,
 }
 
-/// For all commands on an entry. `value` is the next key in one of them.
+/// The argument of each command on one entry. For `MAP_NEXT_KEY`, `value` receives the next key.
 #[repr(C)]
 struct Entry {
     map: RawFd,
@@ -74,7 +74,7 @@ impl Map {
         Self::of(unsafe { create(MAP_CREATE, map) }?)
     }
 
-    /// `fd` is a map that has one value for all processors, as each of sguard's is.
+    /// `fd` must not be a per-CPU map, whose values are larger than their stated size.
     pub(super) fn of(fd: OwnedFd) -> io::Result<Self> {
         #[repr(C)]
         struct Question(RawFd, u32, u64);
@@ -104,7 +104,7 @@ impl Map {
         unsafe { bpf(MAP_UPDATE, &mut entry) }.map(drop)
     }
 
-    /// The first key for `None`, and `None` after the last.
+    /// Gives the first key if `key` is `None`, and `None` after the last key.
     pub fn key_after(&self, key: Option<&[u8]>) -> io::Result<Option<Vec<u8>>> {
         let mut next = vec![0; self.key_bytes];
         let mut entry = self.entry(key, next.as_mut_ptr() as u64)?;

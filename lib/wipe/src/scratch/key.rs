@@ -5,11 +5,11 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use sguard_audit::event::Destroyed;
 use sguard_state::scratch::ScratchDir;
 use sguard_sys::fs::{failed, if_present};
 use sguard_sys::fscrypt::{self, KeyId, KeyStatus};
 
-use super::Destroyed;
 use super::busy::Wait;
 use crate::tree::unmount;
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use sguard_audit::event::{Destroyed, Overwritten};
 use sguard_state::scratch::{Holder, ScratchDir};
 use sguard_sys::fscrypt;
 use sguard_types::ScratchMethod::{self, DmCrypt, Fscrypt, FscryptImage, Memory, Overwrite};
@@ -10,9 +11,8 @@ use sguard_types::Size;
 
 use super::busy::Wait;
 use super::volume::{Kind, Volume};
-use super::{Destroyed, boot_id, key, make_dir};
-use crate::tree::overwrite::{self, Overwritten};
-use crate::tree::{remove, unmount};
+use super::{boot_id, key, make_dir};
+use crate::tree::{overwrite, remove, unmount};
 
 /// `None` for a method that uses the node's own file system.
 fn volume_kind(method: Option<ScratchMethod>, limit: Option<Size>) -> Option<Kind> {

@@ -4,7 +4,6 @@
 //! can enter, and is bind-mounted where the job finds it. The holder can be a volume of its own.
 
 mod busy;
-mod destroyed;
 mod key;
 mod methods;
 mod plan;
@@ -16,13 +15,13 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
+use sguard_audit::event::Destroyed;
 use sguard_state::scratch::ScratchDir;
 use sguard_sys::fs::{context, failed};
 use sguard_sys::mount;
 use sguard_types::ScratchMethod;
 
 use self::busy::Wait;
-pub use self::destroyed::Destroyed;
 pub use self::plan::{Candidates, ScratchRequest};
 use crate::tree::{page_cache, remove, unmount};
 

@@ -1,4 +1,4 @@
-//! Gives an image its blocks before the job starts. A sparse one would lose writes that it has
+//! Allocates an image's blocks before the job starts. A sparse image would lose writes that it has
 //! acknowledged, once the disk under it is full.
 
 use std::fs::File;
@@ -20,9 +20,9 @@ use crate::deletion;
 
 /// The largest file that ext4 can hold.
 const MOST_BYTES: u64 = (16 << 40) - (1 << 20);
-/// Left to the node, whose job records and audit log can be on the same disk.
+/// Kept free for the node, whose job records and audit log can be on the same disk.
 const MARGIN_BYTES: u64 = 1 << 30;
-/// Left by a job without a limit. Below 5%, the node's health check warns that scratch is full.
+/// Kept free when a job has no limit. Below 5%, the health check warns that scratch is full.
 const MARGIN_PERCENT: u64 = 6;
 
 /// How large an image is to be.
@@ -31,7 +31,7 @@ pub enum Claim {
     Limit(Size),
     /// For a job without a limit that has the node to itself.
     All,
-    /// For one that must leave room for others.
+    /// For a job without a limit that shares the node.
     Quarter,
 }
 
@@ -59,17 +59,19 @@ pub fn claim(image: &File, claim: Claim) -> io::Result<bool> {
         let _ = deletion::delete_all();
     }
     ensure_dir(Path::new(RUN_DIR), 0o755)?;
-    // Else two prologs would each count the same blocks as free.
+    // Without the lock, two prologs would count the same blocks as free.
     let lock = files::open_or_create(Path::new(SCRATCH_LOCK))?;
     lock.lock()?;
     let size = size()?;
     if size < Size::LEAST.bytes() {
         return Err(Errno::NOSPC.into());
     }
-    // On btrfs, each write would need new blocks. Others lack the flag, and do not need it.
+    // On btrfs, each write would need new blocks. Other file systems lack the flag, and do not need
+    // it.
     let _ = ioctl_getflags(image).and_then(|flags| ioctl_setflags(image, flags | IFlags::NOCOW));
     image.set_len(size)?;
-    // There, a job without a limit would take most of the node's memory before it wrote anything.
+    // On a tmpfs, a job without a limit would take most of the node's memory before it wrote
+    // anything.
     let is_in_memory = fstatfs(image)?.f_type as u32 == TMPFS_MAGIC;
     if is_in_memory && !matches!(claim, Claim::Limit(_)) { Ok(false) } else { fill(image) }
 }

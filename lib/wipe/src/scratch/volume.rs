@@ -26,15 +26,15 @@ const CRYPTSETUP: Tool = Tool { name: "cryptsetup", package: "cryptsetup" };
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Image,
-    /// One whose file system has fscrypt.
+    /// An image whose file system has fscrypt.
     FscryptImage,
-    /// One under a key that only the kernel's mapping holds.
+    /// An image under dm-crypt, with a key that only the kernel's mapping holds.
     CryptImage,
     Memory,
 }
 
 impl Kind {
-    /// Fails if the node plainly lacks what it takes. Makes nothing.
+    /// Fails if the node lacks the kernel features or programs for this kind. It creates nothing.
     pub fn probe(self) -> io::Result<()> {
         let has = |path: &str, what: &str| match Path::new(path).exists() {
             true => Ok(()),
@@ -54,7 +54,7 @@ impl Kind {
 
 pub struct Volume {
     pub kind: Kind,
-    /// Its last part is unique on the machine.
+    /// The mount point. Its last component is unique on the machine.
     pub point: PathBuf,
 }
 
@@ -74,7 +74,7 @@ impl Volume {
         Ok(own? != above?)
     }
 
-    /// Mounts it at its point, which exists. After a failure, [`Self::close`] undoes what was done.
+    /// Mounts the volume; the mount point exists. After a failure, [`Self::close`] cleans up.
     pub fn create(&self, limit: Option<Size>, is_alone: bool) -> io::Result<()> {
         let unlimited = if is_alone { Claim::All } else { Claim::Quarter };
         match self.kind {
@@ -114,7 +114,7 @@ impl Volume {
                 })
                 .map_err(failed("make", &image))?;
         let mount_from = |device: &Path| {
-            // Again, as mkfs makes zeros by punching holes.
+            // The blocks are allocated again, as mkfs writes zeros by punching holes.
             let is_reserved =
                 is_reserved && reserve::fill(&file).map_err(failed("make", &image))?;
             let options = c"noinit_itable,nobarrier,noload";
@@ -123,11 +123,13 @@ impl Volume {
             if is_reserved && self.stop_zeroing(device) {
                 return Ok(());
             }
-            // Then a write is acknowledged only once it has its place on the disk.
+            // With `sync`, a write is acknowledged only once it has its place on the disk.
             mount_remount(&self.point, NO_SETUID_OR_DEVICES | MountFlags::SYNCHRONOUS, options)
                 .map_err(failed("mount", &image))
         };
-        // No program gets a loop device that it does not hold: were we killed, it could be another's.
+        // A child is given a loop device only together with an open descriptor of it. If this
+        // process were killed, the device could else detach and be reused while the child works on
+        // it.
         if self.kind != Kind::CryptImage {
             self.format(&image)?;
             return mount_from(&loop_device::attach(&image)?.path);
@@ -149,9 +151,9 @@ impl Volume {
         self.kind != Kind::Image || fs::write(settings.join("extent_max_zeroout_kb"), "0").is_ok()
     }
 
-    /// It never outlasts a crash, so it needs no spare superblocks and no journal. It has the
-    /// smallest journal all the same: with one that is not loaded, ext4 refuses `fstrim`, which
-    /// would punch the free blocks out of the image.
+    /// The file system never outlasts a crash, so it needs no spare superblocks and no journal. It
+    /// has the smallest journal all the same: with a journal that is not loaded, ext4 refuses
+    /// `fstrim`, which would punch the free blocks out of the image.
     fn format(&self, device: &Path) -> io::Result<()> {
         let encrypt = if self.kind == Kind::FscryptImage { ",encrypt" } else { "" };
         let mut mkfs = MKFS.command()?;
@@ -166,7 +168,7 @@ impl Volume {
         MKFS.finish(mkfs.arg(device)).map(drop)
     }
 
-    /// Whether the kernel still has it, mounted or not.
+    /// Whether the kernel still has the volume, mounted or not.
     pub fn is_open(&self) -> io::Result<bool> {
         match self.kind {
             Kind::Memory => self.is_mounted(),
@@ -176,11 +178,12 @@ impl Volume {
         }
     }
 
-    /// False while a process keeps it alive. True is the kernel's word that it is gone, and with it
-    /// any key: an image's loop device detaches only after its file system and its mapping.
+    /// False while a process keeps the volume in use. True means that the kernel confirms that the
+    /// volume and its key are gone: a loop device detaches only after its file system and its
+    /// mapping.
     pub fn close(&self) -> io::Result<bool> {
         if self.kind == Kind::Memory && self.is_mounted()? {
-            // Emptied first, as nothing tells of a tmpfs that lives on after its unmount.
+            // A tmpfs is emptied first, as nothing shows whether it lives on after its unmount.
             remove::tree(&self.point.join(Holder::DATA))?;
             let left = statvfs(&self.point)?;
             if left.f_blocks > left.f_bfree || left.f_files > left.f_ffree + 1 {
@@ -194,7 +197,8 @@ impl Volume {
         Ok(!self.is_open()?)
     }
 
-    /// A mapping that is in use goes with its last user, so this alone proves nothing.
+    /// Asks for the dm-crypt mapping's removal. A mapping that is in use goes only with its last
+    /// user, so success proves nothing.
     pub fn unmap(&self) -> io::Result<()> {
         if self.kind == Kind::CryptImage && block_device_has("dm/name", self.mapping().as_ref())? {
             // It fails if the mapping has gone meanwhile.
@@ -214,7 +218,7 @@ fn cryptsetup(verb: &str) -> io::Result<std::process::Command> {
 fn block_device_has(attribute: &str, name: &OsStr) -> io::Result<bool> {
     let (all, name) = (Path::new("/sys/block"), name.to_string_lossy());
     for device in fs::read_dir(all).map_err(failed("list", all))? {
-        // Most lack the attribute, and any can vanish meanwhile.
+        // Most devices lack the attribute, and any device can vanish meanwhile.
         let value = fs::read(device?.path().join(attribute)).unwrap_or_default();
         if String::from_utf8_lossy(&value).contains(&*name) {
             return Ok(true);

@@ -11,25 +11,17 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, OFlags, SeekFrom, seek, statat, syncfs};
 use rustix::io::Errno;
-use serde::Serialize;
+use sguard_audit::event::Overwritten;
 use sguard_sys::fs::failed;
 
 use super::walk::{self, Visitor, ignoring_immutable};
 
 static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Overwritten {
-    pub files_overwritten: u64,
-    pub bytes_overwritten: u64,
-    /// Left whole, as they have a name outside the tree too.
-    pub files_linked_outside: u64,
-}
-
 #[derive(Default)]
 struct Overwriter {
     done: Overwritten,
-    /// For each file with several names, how many have not been met.
+    /// For each file with several hard links, how many of them have not been visited.
     names_to_come: HashMap<u64, u64>,
 }
 
@@ -52,7 +44,7 @@ impl Visitor for Overwriter {
     }
 }
 
-/// Holes hold nothing, and could be larger than the disk.
+/// Skips holes, which hold no data and could be larger than the disk.
 fn zero(file: &File) -> io::Result<u64> {
     let (mut end, mut written) = (0, 0);
     loop {

@@ -1,6 +1,8 @@
-//! Empties the page cache of a job's large files, which is most of what a key's removal waits for.
+//! Evicts a job's large files from the page cache, which is most of what the removal of a key waits
+//! for.
 //!
-//! The kernel would write out what is not yet on the disk, and then free the pages on one core.
+//! Left to itself, the kernel would first write out the dirty pages, and then free all pages on one
+//! core.
 
 use std::ffi::CStr;
 use std::num::NonZero;
@@ -22,7 +24,7 @@ const MOST_THREADS: u64 = 8;
 
 struct Evictor {
     deadline: Instant,
-    /// Files that were changed since may not be on the disk.
+    /// Files that were changed after this time may have dirty pages.
     unwritten_since: Option<i64>,
 }
 
@@ -56,7 +58,7 @@ impl Visitor for Evictor {
     }
 }
 
-/// It only saves time, so nothing that goes wrong here matters.
+/// This only saves time, so errors are ignored.
 pub fn evict_large_files(top: &Path) {
     let memory = fs::read_to_string("/proc/meminfo").unwrap_or_default();
     let kib =

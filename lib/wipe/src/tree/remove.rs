@@ -23,13 +23,14 @@ impl Visitor for Remover {
     }
 }
 
-/// Succeeds also if there is nothing at `top`. What is mounted in it is detached, and stays whole.
+/// It is no error if `top` does not exist. A file system that is mounted inside is detached, and
+/// its files are not touched.
 pub fn tree(top: &Path) -> io::Result<()> {
     let remove = || match if_present(top.symlink_metadata())? {
         Some(_) => walk(top, &mut Remover),
         None => Ok(()),
     };
-    // The first walk takes all directories from their owner, so nothing new comes after it.
+    // The first walk takes every directory from its owner, so no new mount can appear after it.
     remove()
         .or_else(|_| unmount::all_within(top).and_then(|()| remove()))
         .map_err(failed("delete", top))

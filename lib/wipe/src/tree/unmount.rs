@@ -1,4 +1,4 @@
-//! Takes away the mounts at and in a directory that a user could write to.
+//! Unmounts what is mounted at and in a directory that a user could write to.
 
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -10,7 +10,7 @@ use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
 use sguard_sys::fs::{failed, if_present};
 use sguard_sys::mount_table::Mounts;
 
-/// Each round takes one mount from each place, and a few can lie on top of each other.
+/// Each round removes one mount from each mount point, and several can be stacked.
 const MOST_ROUNDS: usize = 32;
 
 /// Detaches what is mounted below `dir`, such as a project's data, without touching it.
@@ -23,23 +23,23 @@ pub fn all_within(dir: &Path) -> io::Result<()> {
         if points.peek().is_none() {
             return Ok(());
         }
-        // A mount in another goes with it, and then is not found.
+        // A nested mount is detached with its parent, and is then not found.
         outcome = points.map(|(point, _)| detach(point)).fold(Ok(()), Result::and);
     }
     outcome.and(Err(Errno::BUSY.into())).map_err(failed("unmount what is in", &dir))
 }
 
-/// By descriptor, so that a symlink put on the way cannot lead to a mount elsewhere.
+/// Works through a descriptor, so that a symlink in the path cannot lead to another mount.
 pub fn detach(point: &Path) -> io::Result<()> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let opened = openat2(CWD, point, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
     let same = format!("/proc/thread-self/fd/{}", opened.as_raw_fd());
-    // Else the mounts within a recursive bind mount would take their originals with them.
+    // Without this, unmounting a recursive bind mount would also unmount the originals.
     mount_change(&same, MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)?;
     Ok(unmount(&same, UnmountFlags::DETACH)?)
 }
 
-/// False while a process uses the mount. Nothing need be mounted there.
+/// False while a process uses the mount. It is no error if nothing is mounted there.
 pub fn unless_busy(point: &Path) -> io::Result<bool> {
     loop {
         match unmount(point, UnmountFlags::NOFOLLOW) {

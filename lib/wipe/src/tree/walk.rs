@@ -1,8 +1,8 @@
-//! Goes, as root, through a tree that a user made.
+//! Walks, as root, through a tree that a user made.
 //!
-//! It follows no symlink and enters no mount. It takes each directory from its owner before it
-//! reads it, so that no process of theirs can move anything into it, out of it or around in it.
-//! It holds one directory open at a time, so that depth exhausts neither descriptors nor the stack.
+//! The walk follows no symlink and enters no mount. It takes each directory from its owner before
+//! reading it, so that the owner's processes cannot move anything into, out of or within it. It
+//! holds one directory open at a time, so a deep tree exhausts neither descriptors nor the stack.
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
@@ -17,12 +17,12 @@ use rustix::fs::{
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-/// Each is called with a directory and the name of an entry in it.
+/// `file` and `dir` are called with a directory and the name of an entry in it.
 pub trait Visitor {
     /// Anything but a directory.
     fn file(&mut self, dir: &OwnedFd, name: &CStr) -> io::Result<()>;
 
-    /// After all that is in it.
+    /// Called after everything in the directory has been visited.
     fn dir(&mut self, _parent: &OwnedFd, _name: &CStr) -> io::Result<()> {
         Ok(())
     }
@@ -38,8 +38,8 @@ struct Level {
     subdirs: Vec<CString>,
 }
 
-/// Only root may be able to change the directory above `top`. It goes on after an entry that
-/// fails, and then gives the first error.
+/// Only root may be able to change the directory above `top`. The walk goes on after an entry that
+/// fails, and gives the first error.
 pub fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
     let (Some(parent), Some(name)) = (top.parent(), top.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
@@ -93,7 +93,7 @@ fn is_dir(dir: &OwnedFd, name: &CStr) -> io::Result<bool> {
     Ok(FileType::from_raw_mode(statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode).is_dir())
 }
 
-/// Gives its inode.
+/// Makes the directory root's alone, and gives its inode.
 fn take_ownership(dir: &OwnedFd) -> io::Result<u64> {
     let _ = clear_immutable(dir);
     fchown(dir, Some(geteuid()), None)?;
@@ -101,7 +101,8 @@ fn take_ownership(dir: &OwnedFd) -> io::Result<u64> {
     Ok(fstat(dir)?.st_ino)
 }
 
-/// Takes away the flags that stop even root. Gives the flags that it had, if that changed them.
+/// Clears the immutable and append-only flags, which stop even root. Gives the old flags, if they
+/// were changed.
 fn clear_immutable(file: &OwnedFd) -> io::Result<Option<IFlags>> {
     let (flags, blocking) = (ioctl_getflags(file)?, IFlags::IMMUTABLE | IFlags::APPEND);
     let before = flags.intersects(blocking).then_some(flags);
@@ -109,7 +110,8 @@ fn clear_immutable(file: &OwnedFd) -> io::Result<Option<IFlags>> {
     Ok(before)
 }
 
-/// Does `act` to a file even if it is immutable. It stays so under any other name that it has.
+/// Runs `act` on a file even if the file is immutable. It stays immutable under its other hard
+/// links.
 pub fn ignoring_immutable<T>(
     dir: &OwnedFd,
     name: &CStr,
@@ -132,7 +134,7 @@ pub fn ignoring_immutable<T>(
     }
 }
 
-/// Gives the names of the directories, which it leaves out.
+/// Visits all entries but the directories, whose names it gives.
 fn visit_files(
     dir: &OwnedFd,
     visitor: &mut impl Visitor,

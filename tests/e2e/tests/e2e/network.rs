@@ -267,16 +267,13 @@ fn denials_are_counted_and_recorded_with_their_destinations_at_a_bounded_rate() 
     let cluster = Cluster::start();
     let job = cluster.allocate("clinician", PHI);
     cluster.step(job, "echo >/dev/udp/fd88::2/514").fails_with(&["not permitted"]);
-    assert_eq!(
-        cluster.record("deny", "1 packet(s) so far: [fd88::2]:514 (udp)")["sguard.job"],
-        job
-    );
+    assert_eq!(cluster.record("deny", "1 packet so far: [fd88::2]:514 (udp)")["sguard.job"], job);
 
     cluster
         .step(job, "for port in {1..3000}; do echo 2>/dev/null >/dev/udp/login/$port || true; done")
         .succeeds();
     cluster.cancel(job);
-    let last = cluster.record("deny", "denied 3001 packet(s) in all");
+    let last = cluster.record("deny", "denied 3001 packets in all");
     let destinations = last["sguard.details"]["destinations"].as_array().unwrap();
     assert_eq!(destinations.len(), 33);
     assert!(

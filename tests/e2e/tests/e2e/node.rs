@@ -98,7 +98,7 @@ fn a_node_applies_the_stricter_of_stamp_and_policy() {
         cluster.record("start", "policy differs")["message"]
             .as_str()
             .unwrap()
-            .contains("scratch under a new key")
+            .contains("encrypted scratch")
     );
 }
 
