@@ -1,44 +1,46 @@
 //! Which class a job has.
 
 use serde::Serialize;
+use sguard_types::text::quoted;
 use sguard_types::{ClassName, Mode};
 
+use crate::policy::in_lower_case;
+use crate::refusal::use_class;
 use crate::{Class, Policy, Reason, Request};
 
-/// Where a job's class came from. An earlier one outranks a later.
+/// Where a job's class came from. An earlier variant outranks a later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
+    /// The job that this job is submitted from.
     Parent,
     Account,
+    /// `--data-class`.
     Option,
+    /// The first part of a heterogeneous job.
     FirstPart,
     Default,
 }
 
-pub(crate) struct Classified<'p> {
-    pub name: &'p ClassName,
-    pub class: &'p Class,
-    pub origin: Origin,
-}
+type Classified<'p> = ((&'p ClassName, &'p Class), Origin);
 
-/// What another source's class means for the job.
+/// When a conflict between two origins refuses the job.
 #[derive(Clone, Copy)]
-pub(crate) enum Weight {
-    /// Whoever asks for an enforced class must not run unprotected under another.
+pub enum Weight {
+    /// Always: a job that asks for an enforced class must not run unprotected under another.
     Binding,
-    /// It counts if the job's own class is enforced.
+    /// If the job's own class is enforced.
     Own,
-    /// The account's class is only observed, so it takes no job away from an enforced one.
+    /// Never: the account's class is only observed, and gives way to an enforced class.
     Waived,
 }
 
-/// The class, and a reason for each source that names another.
-pub(crate) fn classify<'p>(
+/// The job's class, and a reason for each origin that names another class.
+pub fn classify<'p>(
     policy: &'p Policy,
     request: &Request,
 ) -> (Option<Classified<'p>>, Vec<(Reason, Weight)>) {
-    let option = request.class.map(|typed| typed.trim().to_ascii_lowercase());
+    let option = request.class.map(|typed| in_lower_case(typed.trim(), str::to_ascii_lowercase));
     let [parent, first_part] =
         [request.parent, request.first_part].map(|name| name.map(ClassName::as_str));
     let is_enforced =
@@ -59,32 +61,49 @@ pub(crate) fn classify<'p>(
     let mut named = sources.into_iter().filter_map(|(origin, name)| Some((origin, name?)));
     let default = policy.default_class.as_ref().map(|name| (Origin::Default, name.as_str()));
     let chosen = named.next().or(default);
-    let found =
-        chosen.and_then(|(origin, name)| Some((origin, policy.classes.get_key_value(name)?)));
-    let Some((origin, (name, class))) = found else {
-        let usable = policy.usable_classes(request.owner).map(|(name, _)| name.clone()).collect();
-        let reason = match chosen {
-            Some((_, asked)) => Reason::UnknownClass { asked: asked.to_owned(), usable },
-            None => Reason::NoClass { usable },
+    let found = chosen.and_then(|(origin, it)| Some((policy.classes.get_key_value(it)?, origin)));
+    let Some(((name, _), origin)) = found else {
+        let (rule, problem) = match chosen {
+            Some((_, asked)) => ("class", format!("there is no class {}", quoted(asked))),
+            None => ("default_class", "every job here needs a data class".into()),
         };
-        return (None, vec![(reason, Weight::Own)]);
+        let remedy = use_class(&policy.usable_classes(request.owner));
+        return (None, vec![(Reason::new(rule, (problem, remedy)), Weight::Own)]);
     };
 
-    let against_account = |class, asked| {
-        let account = request.account.unwrap_or_default().to_owned();
-        Reason::AccountHasAnotherClass { account, class, asked }
-    };
     let conflicts = named.filter(|&(_, other)| other != name.as_str()).map(|(source, other)| {
-        let (class, asked) = (name.clone(), other.to_owned());
         let reason = match (origin, source) {
-            (_, Origin::FirstPart) => Reason::PartsDiffer { class, first: asked },
-            (Origin::Parent, _) => Reason::ParentHasAnotherClass { class, asked },
-            _ => against_account(class, asked),
+            (_, Origin::FirstPart) => against_first_part(name, other),
+            (Origin::Parent, _) => against_parent(name, other),
+            _ => against_account(request, name, other),
         };
         (reason, if is_enforced(other) { Weight::Binding } else { Weight::Own })
     });
-    let waived =
-        overruled.map(|class| (against_account(class.clone(), name.to_string()), Weight::Waived));
-    let conflicts = conflicts.chain(waived).collect();
-    (Some(Classified { name, class, origin }), conflicts)
+    let waived = overruled.map(|it| (against_account(request, it, name.as_str()), Weight::Waived));
+    (found, conflicts.chain(waived).collect())
+}
+
+fn against_first_part(class: &ClassName, first: &str) -> Reason {
+    let problem =
+        format!("one part of the job has class \"{class}\", and the first has \"{first}\"");
+    let remedy = "give every part the same class, or submit separate jobs";
+    Reason::new("one_class_per_job", (problem, remedy.into()))
+}
+
+fn against_parent(class: &ClassName, asked: &str) -> Reason {
+    let asked = quoted(asked);
+    let problem = format!(
+        "it is submitted from inside a job of class \"{class}\", so it cannot have class {asked}"
+    );
+    let remedy = format!(
+        "use --data-class={class} and an account of no other class, or submit from outside that job"
+    );
+    Reason::of_class(class, "sensitive", (problem, remedy))
+}
+
+fn against_account(request: &Request, class: &ClassName, asked: &str) -> Reason {
+    let (account, asked) = (quoted(request.account.unwrap_or_default()), quoted(asked));
+    let problem = format!("jobs on account {account} have class \"{class}\", not {asked}");
+    let remedy = format!("use --data-class={class}, or another account");
+    Reason::of_class(class, "accounts", (problem, remedy))
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use sguard_types::text::{listed, quoted};
 use sguard_types::{ClassName, Isolation, Layout};
 
-use crate::{Class, NodeFault, Policy};
+use crate::{Class, NodeFault, Policy, rules};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Contradiction {
@@ -31,7 +31,7 @@ impl Contradiction {
 }
 
 impl Policy {
-    /// Without a layout, nodes are not looked at.
+    /// Without a layout, the checks of nodes are skipped.
     pub fn contradictions(&self, layout: Option<&Layout>) -> Vec<Contradiction> {
         let mut found = self.store_contradictions();
         for (name, class) in &self.classes {
@@ -53,16 +53,14 @@ impl Policy {
         reader: &Class,
         other: &ClassName,
     ) -> Option<Contradiction> {
-        let weaker = weaker_keys(reader, self.classes.get(other)?);
+        let owner = self.classes.get(other)?;
+let weaker = rules::all().filter(|rule| (rule.is_weaker)(reader, owner));
+let weaker = Vec::from_iter(weaker.map(|rule| rule.key.replace("groups", "groups or users")));
         (!weaker.is_empty()).then(|| {
             let problem =
                 format!("reads the stores of \"{other}\", and is weaker in {}", listed(weaker));
-            Contradiction::in_class(
-                name,
-                "reads",
-                problem,
-                "make it as strict, or take that class out of `reads`",
-            )
+            let remedy = "make it as strict, or take that class out of `reads`";
+Contradiction::in_class(name, "reads", problem, remedy)
         })
     }
 
@@ -100,12 +98,8 @@ impl Policy {
             by_name.flat_map(|classes| &classes.all).chain(by_node).find(|other| *other != name)?;
         let problem =
             format!("is sensitive, and its jobs can run beside those of \"{other}\" on one node");
-        Some(Contradiction::in_class(
-            name,
-            "isolation",
-            problem,
-            "set isolation to \"node\" or \"class\"",
-        ))
+        let remedy = "set isolation to \"node\" or \"class\"";
+Some(Contradiction::in_class(name, "isolation", problem, remedy))
     }
 
     fn unfit_nodes(&self, name: &ClassName, class: &Class, layout: &Layout) -> Vec<Contradiction> {
@@ -124,11 +118,8 @@ impl Policy {
             && faults.iter().all(|(_, fault)| fault.is_some())
         {
             let problem = format!("has no node that it may use: {} {fault}", quoted(node));
-            add(
-                fault.key(),
-                problem,
-                "mend the name (letter case matters), or the nodes in slurm.conf",
-            );
+            let remedy = "fix the name (letter case matters), or the nodes in slurm.conf";
+add(fault.key(), problem, remedy);
         }
         let has_gpus = |node: &String| layout.nodes.get(node).is_some_and(|facts| facts.gpus > 0);
         if class.max_gpus == Some(0)
@@ -142,11 +133,8 @@ impl Policy {
         let unknown: Vec<_> =
             class.nodes.iter().flatten().filter(|node| !layout.nodes.contains_key(*node)).collect();
         if !unknown.is_empty() {
-            add(
-                "nodes",
-                format!("names nodes that are in no partition: {}", listed(unknown)),
-                "mend the names",
-            );
+            let problem = format!("names nodes that are in no partition: {}", listed(unknown));
+add("nodes", problem, "fix the names");
         }
         found
     }
@@ -160,18 +148,12 @@ impl Policy {
             let mut add = |key: &str, problem: String, remedy: &str| {
                 let problem =
                     format!("store {} of class \"{}\" {problem}", quoted(name), store.class);
-                found.push(Contradiction {
-                    rule: format!("store.{name}.{key}"),
-                    problem,
-                    remedy: remedy.into(),
-                });
+                let rule = format!("store.{name}.{key}");
+found.push(Contradiction { rule, problem, remedy: remedy.into() });
             };
             if !class.allows_region(store.region.as_deref()) {
-                add(
-                    "region",
-                    "is not in one of the class's regions".into(),
-                    "give it its `region`, or move it",
-                );
+                let problem = "is not in one of the class's regions".into();
+add("region", problem, "give it its `region`, or move it");
             }
             let foreign = |account: &&String| {
                 self.class_of_account(account).is_some_and(|other| {
@@ -181,15 +163,12 @@ impl Policy {
             if let Some(account) = store.members.accounts.iter().flatten().find(foreign) {
                 let problem =
                     format!("names account {}, whose class cannot use it", quoted(account));
-                add("accounts", problem, "take the account out, or mend the store's class");
+                add("accounts", problem, "take the account out, or fix the store's class");
             }
             let mut outer = store.path.ancestors().filter_map(|dir| store_at.get(dir)).flatten();
             if let Some((outer_name, outer)) = outer.find(|(_, outer)| outer.class != store.class) {
-                let problem = format!(
-                    "lies inside store {} of class \"{}\"",
-                    quoted(outer_name),
-                    outer.class
-                );
+                let (outer, class) = (quoted(outer_name), &outer.class);
+let problem = format!("lies inside store {outer} of class \"{class}\"");
                 add("path", problem, "move one of them, so that a file has one class");
             }
         }
@@ -205,38 +184,3 @@ fn nodes_of<'l>(class: &Class, layout: &'l Layout) -> impl Iterator<Item = &'l S
         .flat_map(|partition| &partition.nodes)
 }
 
-/// The keys in which `reader` would treat `owner`'s data worse than `owner` does.
-fn weaker_keys(reader: &Class, owner: &Class) -> Vec<&'static str> {
-    let is_within = |inner: &Option<Vec<String>>, outer: &Option<Vec<String>>| {
-        inner.iter().flatten().all(|name| outer.iter().flatten().any(|other| other == name))
-    };
-    let has_wider_circle = !(reader.has_members()
-        && is_within(&reader.groups, &owner.groups)
-        && is_within(&reader.users, &owner.users));
-    let (own, both) = (&reader.protections, reader.protections.stricter(&owner.protections));
-    let keys = [
-        ("sensitive", owner.sensitive && !reader.sensitive),
-        (
-            "mode",
-            owner.sensitive
-                && owner.mode != reader.mode
-                && reader.mode == sguard_types::Mode::Observe,
-        ),
-        ("groups or users", owner.has_members() && has_wider_circle),
-        (
-            "regions",
-            owner.regions.is_some()
-                && !(reader.regions.is_some() && is_within(&reader.regions, &owner.regions)),
-        ),
-        ("node_requires", !reader.node_requires.is_superset(&owner.node_requires)),
-        ("images", owner.images.is_some() && reader.images.is_none()),
-        ("isolation", own.isolation != both.isolation),
-        ("confine", own.confine != both.confine),
-        ("scratch", own.scratch != both.scratch),
-        ("gpu_wipe", own.gpu_wipe != both.gpu_wipe),
-        ("egress", own.egress != both.egress),
-        ("ingress", own.ingress != both.ingress),
-        ("mail", own.mail != both.mail),
-    ];
-    keys.into_iter().filter_map(|(key, is_weaker)| is_weaker.then_some(key)).collect()
-}

@@ -1,48 +1,53 @@
 //! The policy file's types and the decision that follows from them. Nothing here does I/O.
+//!
+//! [`PolicyText::parse`] gives a [`Policy`], and [`decide`] judges a [`Request`] by it. Each key of
+//! a `[class.NAME]` table is one entry under `rules/`, with its parsing, check and wording.
 
 #![forbid(unsafe_code)]
 
 mod case;
+mod class;
 mod classify;
 mod contradictions;
 mod decide;
-mod evidence;
-mod governance;
-mod health;
-mod model;
-mod nearest;
-mod outputs;
+mod explain;
+mod fitness;
+mod owner;
 mod parse;
-mod permit;
 mod placement;
-mod posture;
+mod policy;
 mod refusal;
 mod request;
 mod rules;
 mod settings;
+mod show;
 mod signal;
 mod snapshot;
-mod stores;
-mod wording;
+mod store;
+mod store_access;
+mod syntax;
 
-pub use case::{Case, Expected};
+pub use case::{Case, parse_cases};
+pub use class::{Agreement, Class};
 pub use classify::Origin;
 pub use contradictions::Contradiction;
-pub use decide::{Admission, Defaults, decide};
-pub use evidence::{AuditSettings, CanarySettings, Percent, ReportSettings, WhenFull};
-pub use governance::{DataSettings, GrantSettings, Patterns, Stewardship};
-pub use health::{Check, HealthSettings, IncidentSettings, MetricsSettings};
-pub use model::{Agreement, Class, Partition, Policy};
-pub use nearest::nearest;
-pub use outputs::Paths;
-pub use parse::{MAX_POLICY_BYTES, Place, PolicyError, PolicyText, Problem, Source, parse_cases};
+pub use decide::{Admission, decide};
+pub use explain::{Citation, Explanation};
+pub use fitness::{Demand, Fitness};
+pub use owner::{Owner, UserFacts};
+pub use parse::MAX_POLICY_BYTES;
 pub use placement::{NodeFault, Placement};
-pub use posture::{AttestationSettings, Demand, Fitness, PostureSettings};
+pub use policy::{Partition, Policy};
 pub use refusal::{Reason, Refusal};
-pub use request::{Client, Owner, Request, Stage};
-pub use settings::{
+pub use request::{Client, Defaults, Paths, Request, Stage};
+pub use settings::audit::{AuditSettings, CanarySettings, Percent, ReportSettings, WhenFull};
+pub use settings::data::{DataSettings, GrantSettings, Patterns};
+pub use settings::health::{Check, HealthSettings, IncidentSettings, MetricsSettings};
+pub use settings::programs::{
     ConfineSettings, ControllerSettings, GpuSettings, NetworkSettings, ScratchSettings,
 };
-pub use signal::{Response, Signal};
-pub use snapshot::{Snapshot, UserFacts};
-pub use stores::{Store, StoreMembers, StoreUser};
+pub use settings::trust::{AttestationSettings, PostureSettings};
+pub use signal::{Delay, Grade, Response, Signal, Traits};
+pub use snapshot::Snapshot;
+pub use store::{Stewardship, Store, StoreMembers, StoreUser};
+pub use syntax::{Place, PolicyError, PolicyText, Problem, Source, nearest};

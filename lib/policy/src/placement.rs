@@ -1,4 +1,4 @@
-//! Which real nodes a class may use. A partition's name does not settle it: partitions overlap.
+//! Which real nodes a class may use. Partitions can overlap, so their names are not enough.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -15,7 +15,7 @@ pub enum NodeFault {
     OutsidePartitions,
     NotListed,
     LacksFeature(String),
-    /// It also serves an ordinary class, through a partition that the sensitive one does not list.
+    /// The node also serves an ordinary class, through a partition that the sensitive class lacks.
     General {
         partition: String,
         class: ClassName,
@@ -23,7 +23,7 @@ pub enum NodeFault {
 }
 
 impl NodeFault {
-    /// The class's key that it rests on.
+    /// The class's key that closes the node.
     pub fn key(&self) -> &'static str {
         match self {
             Self::OutsidePartitions => "partitions",
@@ -47,21 +47,21 @@ impl fmt::Display for NodeFault {
     }
 }
 
-/// What to tell the scheduler, so that it places a class's jobs where they will pass at the start.
+/// What to tell the scheduler, so that it places a class's jobs where the prolog admits them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
-    /// Nodes of its partitions to keep it off. Features are left to Slurm's own constraints.
+    /// Nodes of the class's partitions to exclude. Features are left to Slurm's own constraints.
     pub barred: Vec<String>,
     pub takes_whole_nodes: bool,
 }
 
 impl Policy {
-    /// `None` too for a node that the layout lacks: Slurm refuses a name that it does not know.
+    /// The node's first fault. An unknown node has none, as Slurm itself refuses its name.
     pub fn node_fault(&self, class: &Class, layout: &Layout, node: &str) -> Option<NodeFault> {
         self.node_faults(class, layout, node).into_iter().flatten().next()
     }
 
-    /// Those that rest on the class's partitions, its nodes and its features.
+    /// The node's faults by the class's `partitions`, by `nodes` or `sensitive`, and by `features`.
     pub(crate) fn node_faults(
         &self,
         class: &Class,
@@ -77,7 +77,7 @@ impl Policy {
             Some(NodeFault::General { partition: partition.clone(), class })
         };
         let unfit = match &class.nodes {
-            // A node that the admin names is meant, whoever else uses it.
+            // A node that the admin lists is allowed, even if ordinary classes use it too.
             Some(listed) => (!listed.contains(node)).then_some(NodeFault::NotListed),
             None if class.sensitive => {
                 facts.partitions.iter().filter(|p| !is_own(p)).find_map(general)

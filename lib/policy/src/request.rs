@@ -1,70 +1,67 @@
 //! What is known of a job when it is judged.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 use sguard_types::{ClassName, Container, Layout, Permit, Postures, TimeLimit};
 
-use crate::{Paths, UserFacts};
+use crate::Owner;
 
-/// Text is as the user typed it. What is `None` or empty is not judged.
+/// Text is as the user typed it. A field that is `None` or empty is not judged.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Request<'a> {
     pub stage: Stage,
-    /// The option of a new job; the class of one that exists.
+    /// The `--data-class` of a new job, or the class of an existing job.
     pub class: Option<&'a str>,
-    /// The one named, else the owner's default.
+    /// The account that the job names, or else the owner's default account.
     pub account: Option<&'a str>,
-    /// The class of the sensitive job that this one is submitted from.
+    /// The class of the sensitive job that this job is submitted from.
     pub parent: Option<&'a ClassName>,
-    /// For a later part of a heterogeneous job, the class of the first.
+    /// For a later part of a heterogeneous job, the class of the first part.
     pub first_part: Option<&'a ClassName>,
     pub owner: Owner<'a>,
-    /// One partition, or several with commas between them.
+    /// A comma-separated list, as is `qos`.
     pub partition: Option<&'a str>,
-    /// One or several, likewise.
     pub qos: Option<&'a str>,
     pub time_limit: Option<TimeLimit>,
-    /// The earliest that it can start.
+    /// The earliest time at which the job can start.
     pub starts_at: Option<Timestamp>,
     pub gpus: u64,
-    /// The least that it takes; 0 if it does not say.
+    /// The fewest nodes that the job takes; 0 if the job does not say.
     pub node_count: u64,
-    /// Those that it asks for by name or, once it is placed, has been given.
+    /// The nodes that the job asks for by name or, once it is placed, has been given.
     pub nodes: &'a [String],
-    /// Of nodes that it has been given. Until then it waits for fit ones, which is no refusal.
+    /// The postures of a placed job's nodes. A pending job is not refused, but waits for fit nodes.
     pub postures: Option<&'a Postures>,
     pub containers: &'a [Container],
     pub paths: Paths<'a>,
     pub client: Client,
-    /// For a job that exists, the limited store that it works in.
+    /// For an existing job, the limited store that the job works in.
     pub study: Option<&'a str>,
-    /// It is in the queue, and Slurm would let other jobs onto its nodes.
+    /// The job is in the queue, and Slurm would let other jobs onto its nodes.
     pub shares_nodes: bool,
-    /// It was admitted under enforcement, so observe mode waives nothing for it.
+    /// The job was admitted under enforcement, so a later change to observe mode waives nothing.
     pub was_enforced: bool,
-    /// It has no stamp, so nothing but its account records `class`.
+    /// The job has no stamp, so only its account records its class.
     pub rests_on_account: bool,
-    /// Judge by the rules alone, as if nothing were in observe mode.
+    /// Judge as if every class were enforced.
     pub is_strict: bool,
-    /// Leave aside whether its stores are closed, as a test of the rules does.
+    /// Do not check that the job's stores are closed. For `sguard policy test`.
     pub ignores_open_stores: bool,
     pub layout: Option<&'a Layout>,
-    /// The owner's grants and overrides. Those that have ended count for nothing.
+    /// The owner's grants and overrides. One that has ended admits no job.
     pub permits: &'a [Permit],
-    /// It named no time limit, so the one that it has is cut to fit a permit.
+    /// The owner gave no time limit, so the job's limit may be shortened to end with a permit.
     pub is_open_ended: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
-    /// What the request leaves out gets its class's default.
+    /// The job is being submitted, and gets its class's defaults for what it leaves out.
     #[default]
     New,
     Existing,
 }
 
-/// What asks for a new job, and will wait for its output.
+/// The kind of command that submits a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Client {
     #[default]
@@ -75,31 +72,39 @@ pub enum Client {
     Redirected,
 }
 
+/// A job's `--chdir`, `--output` and `--error`.
 #[derive(Clone, Copy, Debug, Default)]
-pub enum Owner<'a> {
-    /// The directory gave no answer, so a class with members refuses.
-    #[default]
-    Unknown,
-    Known {
-        name: Option<&'a str>,
-        groups: &'a BTreeSet<String>,
-    },
-    /// This host has no way to know, and the controller has checked.
-    CheckedByController,
+pub struct Paths<'a> {
+    pub work_dir: Option<&'a str>,
+    pub output: Option<&'a str>,
+    pub error: Option<&'a str>,
 }
 
-impl<'a> From<&'a UserFacts> for Owner<'a> {
-    fn from(user: &'a UserFacts) -> Self {
-        Self::Known { name: user.name.as_deref(), groups: &user.groups }
-    }
+impl Paths<'_> {
+    /// The file that Slurm writes if a batch job names none.
+    pub const DEFAULT_OUTPUT: &'static str = "slurm-%j.out";
+}
+
+/// The values to give a new job for what its request leaves out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Defaults<'p> {
+    pub partition: Option<&'p str>,
+    pub qos: Option<&'p str>,
+    pub time_limit: Option<TimeLimit>,
+    /// The limited store that the job works in.
+    pub study: Option<&'p str>,
 }
 
 impl<'a> Request<'a> {
     pub fn partitions(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         items(self.partition)
     }
+
+    pub(crate) fn qos_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        items(self.qos)
+    }
 }
 
-pub(crate) fn items(list: Option<&str>) -> impl Iterator<Item = &str> {
+fn items(list: Option<&str>) -> impl Iterator<Item = &str> {
     list.unwrap_or_default().split(',').filter(|name| !name.is_empty())
 }

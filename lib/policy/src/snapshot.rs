@@ -1,12 +1,13 @@
-//! Everything slow to find out, as `sguard-controld` hands it to the plugin in slurmctld.
+//! The facts that are too slow to look up inside slurmctld. `sguard-controld` gathers them for the
+//! job_submit plugin.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_types::{Layout, Permit, Postures};
 
-use crate::{ControllerSettings, PolicyText};
+use crate::{PolicyText, UserFacts};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -20,7 +21,7 @@ pub struct Snapshot {
     pub layout: Layout,
     /// By user id; `None` until slurmctld has answered once.
     pub default_accounts: Option<BTreeMap<u32, String>>,
-    /// A disk of the controller's audit log has next to no room.
+    /// A disk of the controller's audit log is nearly full.
     #[serde(default)]
     pub is_log_full: bool,
     /// By user id.
@@ -35,18 +36,4 @@ impl Snapshot {
     pub const VERSION: u32 = 1;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct UserFacts {
-    /// `None` for an id that the directory does not know.
-    pub name: Option<String>,
-    /// Those of the policy's groups that the user is in.
-    pub groups: BTreeSet<String>,
-    pub checked_at: Timestamp,
-}
 
-impl ControllerSettings {
-    /// Whether a fact from `then` still counts. One dated far ahead is no fresher than an old one.
-    pub fn trusts(&self, then: Timestamp, now: Timestamp) -> bool {
-        now.duration_since(then).unsigned_abs().as_secs() < self.snapshot_max_age_seconds.into()
-    }
-}

@@ -48,6 +48,12 @@ pub fn counted(count: impl Display, noun: &str) -> String {
     }
 }
 
+/// All `items` joined by commas, or `absent` if there are none. An `Option` is a list too.
+pub fn shown_or(items: impl IntoIterator<Item: Display>, absent: &str) -> String {
+    let shown = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    if shown.is_empty() { absent.into() } else { shown.join(", ") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

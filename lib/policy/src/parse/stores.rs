@@ -1,19 +1,19 @@
-//! The tables of stores, and the rules that hold between them.
+//! The tables of stores, and the checks between stores.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use sguard_types::text::quoted;
 
-use super::classes::{Classes, lower_case, reference, some_names};
-use super::section::{Section, named_tables};
-use super::{governance, value};
-use crate::{Store, StoreMembers};
+use super::classes::{Classes, reference};
+use crate::syntax::value::{self, lower, some_names};
+use crate::syntax::{Section, named_tables};
+use crate::{Stewardship, Store, StoreMembers};
 
 pub fn read_stores(files: &mut [Section], classes: &Classes) -> BTreeMap<String, Store> {
     let (mut stores, mut tables) = (BTreeMap::new(), Vec::new());
     for (name, mut table) in named_tables(files, "store") {
-        if table.is_hopeless() {
+        if table.has_too_many_problems() {
             break;
         }
         stores.extend(read_store(&mut table, classes).map(|store| (name.clone(), store)));
@@ -46,10 +46,10 @@ fn read_store(table: &mut Section, classes: &Classes) -> Option<Store> {
         })
     };
     let members = StoreMembers {
-        accounts: list("accounts").map(|names| lower_case(names).into_iter().collect()),
+        accounts: list("accounts").map(|names| lower(names).into_iter().collect()),
         groups: list("groups").map(|names| names.into_iter().collect()),
     };
-    let stewardship = governance::stewardship(table);
+    let stewardship = read_stewardship(table);
     let (path, class) = (path?, class?);
     let store =
         Store { path, source, closed_by_server, mount_point, class, region, members, stewardship };
@@ -58,27 +58,34 @@ fn read_store(table: &mut Section, classes: &Classes) -> Option<Store> {
     }
     if store.members.is_limited() && !classes[&store.class].protections.confine {
         let key = if store.members.accounts.is_some() { "accounts" } else { "groups" };
-        table.reject(
-            key,
-            "only a confined class can keep its stores apart; set confine = true in it",
-        );
+        let message = "only a confined class can keep its stores apart; set confine = true in it";
+table.reject(key, message);
     }
     if store.mount_point.as_ref().is_some_and(|point| !store.location().starts_with(point)) {
-        table.reject(
-            "mount_point",
-            "the data does not lie under it; name its directory or one above",
-        );
+        let message = "the data does not lie under it; name its directory or one above";
+        table.reject("mount_point", message);
     }
-    if store
-        .source
-        .as_ref()
-        .is_some_and(|it| it.starts_with(&store.path) || store.path.starts_with(it))
-    {
+    let is_nested = |source: &Path| source.starts_with(&store.path) || store.path.starts_with(source);
+    if store.source.as_deref().is_some_and(is_nested) {
         table.reject("source", "it and `path` lie one within the other; keep them apart");
     }
     Some(store)
 }
 
+fn read_stewardship(table: &mut Section) -> Stewardship {
+    Stewardship {
+        stewards: table.get("stewards", |value| {
+            some_names(value, "name a group, or leave the key out for every steward")
+        }),
+        retention_days: table.number("retention_days", 1..=36_500),
+        legal_hold: table.get("legal_hold", |value| match value.as_bool() {
+            Some(_) => Err("name the matter in quotes, or leave the key out for no hold".into()),
+            None => value::text(value),
+        }),
+    }
+}
+
+/// The first store at each directory.
 type Places<'s> = BTreeMap<&'s Path, (&'s String, &'s Store)>;
 
 fn check_place(name: &str, store: &Store, table: &Section, at_path: &Places, at_location: &Places) {

@@ -1,116 +1,14 @@
 //! What a job may do with each store.
+//!
+//! A store is secret if its class is sensitive, or if it is limited to some accounts or groups.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 
-use serde::Serialize;
-use sguard_types::text::{printable, quoted};
+use sguard_types::text::quoted;
 use sguard_types::{Access, ClassName, Mode};
 
-use crate::{Policy, Stewardship};
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Store {
-    pub path: PathBuf,
-    /// Where the data lies, if it is at `path` only inside the jobs that may use it.
-    pub source: Option<PathBuf>,
-    /// The site's word that its file server keeps the store from every host that users log in to.
-    pub closed_by_server: bool,
-    /// The store counts as absent unless a file system is mounted here.
-    pub mount_point: Option<PathBuf>,
-    pub class: ClassName,
-    pub region: Option<String>,
-    #[serde(flatten)]
-    pub members: StoreMembers,
-    #[serde(flatten)]
-    pub stewardship: Stewardship,
-}
-
-impl Store {
-    /// Where the data lies outside any job.
-    pub fn location(&self) -> &Path {
-        self.source.as_ref().unwrap_or(&self.path)
-    }
-
-    /// Whether the policy alone shows that users reach it outside jobs.
-    pub fn is_open(&self) -> bool {
-        self.source.is_none() && !self.closed_by_server
-    }
-
-    /// The command that closes the store of this name, for a message.
-    pub fn close_command(name: &str) -> String {
-        format!("`sguard store close {} --login HOSTS`", printable(name, 64))
-    }
-
-    /// Whether a partition in `region` cannot be expected to have it.
-    pub fn is_outside(&self, region: Option<&str>) -> bool {
-        self.region.as_deref().zip(region).is_some_and(|(own, other)| own != other)
-    }
-}
-
-/// Who, within its class, may use a store. A job has to meet each list that is given.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct StoreMembers {
-    /// In lower case.
-    pub accounts: Option<BTreeSet<String>>,
-    pub groups: Option<BTreeSet<String>>,
-}
-
-impl StoreMembers {
-    pub fn is_limited(&self) -> bool {
-        self.accounts.is_some() || self.groups.is_some()
-    }
-
-    fn admits(&self, job: &StoreUser) -> bool {
-        let has_account = |accounts: &BTreeSet<String>| {
-            job.account.is_some_and(|account| accounts.contains(&account.trim().to_lowercase()))
-        };
-        self.accounts.as_ref().is_none_or(has_account)
-            && self.groups.as_ref().is_none_or(|groups| !groups.is_disjoint(job.groups))
-    }
-
-    fn is_within(&self, outer: &Self) -> bool {
-        let fits = |inner: &Option<BTreeSet<_>>, outer: &Option<BTreeSet<_>>| match (inner, outer) {
-            (Some(inner), Some(outer)) => inner.is_subset(outer),
-            (_, outer) => outer.is_none(),
-        };
-        fits(&self.accounts, &outer.accounts) && fits(&self.groups, &outer.groups)
-    }
-}
-
-/// All of a job that its access to stores depends on.
-#[derive(Clone, Copy, Debug)]
-pub struct StoreUser<'a> {
-    pub class: Option<&'a ClassName>,
-    pub mode: Mode,
-    pub is_confined: bool,
-    pub account: Option<&'a str>,
-    pub groups: &'a BTreeSet<String>,
-    /// The limited store that it works in. It gives up those that would keep it from writing there.
-    pub study: Option<&'a str>,
-}
-
-/// So that a submission need not go through all stores.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct StoreIndex {
-    by_path: HashMap<OsString, String>,
-    limited: Vec<String>,
-    open: BTreeMap<ClassName, Vec<String>>,
-}
-
-impl StoreIndex {
-    pub fn add(&mut self, name: &str, store: &Store) {
-        self.by_path.insert(store.path.clone().into(), name.to_owned());
-        if store.members.is_limited() {
-            self.limited.push(name.to_owned());
-        }
-        if store.is_open() {
-            self.open.entry(store.class.clone()).or_default().push(name.to_owned());
-        }
-    }
-}
+use crate::{Class, Policy, Store, StoreMembers, StoreUser};
 
 fn open_store_warning(name: &str) -> String {
     format!(
@@ -120,7 +18,7 @@ fn open_store_warning(name: &str) -> String {
     )
 }
 
-/// Those who can read a store.
+/// Who can read a store: its class, and its members within that class.
 type Readers<'p> = (&'p ClassName, &'p StoreMembers);
 
 impl Policy {
@@ -145,7 +43,7 @@ impl Policy {
             && self.entitlement(job, store) >= Some(Access::Read)
     }
 
-    /// A store that the job needs closed, and that has no `source`. An outer one comes first.
+    /// A store that the job needs closed, and that has no `source`. Of nested stores, the outer one.
     pub(crate) fn open_store_of(&self, job: &StoreUser) -> Option<&str> {
         let own = job.class?;
         let sensitive = (self.classes.get(own)?.reads.iter().chain([own]))
@@ -163,12 +61,12 @@ impl Policy {
         self.open_secrets().map(|(name, _)| open_store_warning(name))
     }
 
-    /// Those of [`Self::open_store_warnings`] that now keep jobs of `class` from starting.
+    /// The [`Self::open_store_warnings`] about stores that keep jobs of `class` from starting.
     pub fn open_store_warnings_for(&self, class: &ClassName) -> impl Iterator<Item = String> {
         let enforced =
             |name: &ClassName| self.classes.get(name).filter(|it| it.mode == Mode::Enforce);
         let is_needed = move |store: &Store| {
-            let may_use = |it: &crate::Class| *class == store.class || it.protections.confine;
+            let may_use = |it: &Class| *class == store.class || it.protections.confine;
             self.reads(class, &store.class)
                 && enforced(class).is_some_and(may_use)
                 && enforced(&store.class).is_some()
@@ -181,22 +79,22 @@ impl Policy {
         self.stores.iter().filter(|(_, store)| store.is_open() && self.is_secret(store))
     }
 
-    /// Every store that is more to the job than an ordinary directory.
+    /// The job's access to each store, except stores that are ordinary directories to the job.
     pub fn access<'p>(
         &'p self,
         job: &StoreUser,
     ) -> impl Iterator<Item = (&'p str, &'p Store, Access)> {
         let secrets = self.secrets_read_by(job);
         self.stores.iter().filter_map(move |(name, store)| {
-            Some((name.as_str(), store, self.narrowed(job, store, &secrets)?))
+            Some((name.as_str(), store, self.access_without_leaks(job, store, &secrets)?))
         })
     }
 
     pub fn access_to(&self, job: &StoreUser, store: &Store) -> Option<Access> {
-        self.narrowed(job, store, &self.secrets_read_by(job))
+        self.access_without_leaks(job, store, &self.secrets_read_by(job))
     }
 
-    /// The groups that can make a difference to a job of this class.
+    /// The Unix groups that decide which stores a job of this class can use.
     pub fn store_groups(&self, class: &ClassName) -> BTreeSet<&str> {
         let stores = self.limited_stores().filter(|store| self.reads(class, &store.class));
         stores.flat_map(|store| store.members.groups.iter().flatten()).map(String::as_str).collect()
@@ -221,7 +119,7 @@ impl Policy {
         }
     }
 
-    /// By the store's own rules, whatever else the job can read.
+    /// The access that the store's own rules give, whatever else the job can read.
     fn entitlement(&self, job: &StoreUser, store: &Store) -> Option<Access> {
         let is_own = job.class == Some(&store.class);
         let reads = job.class.is_some_and(|class| self.reads(class, &store.class));
@@ -247,8 +145,9 @@ impl Policy {
         self.limited_stores().filter(is_read).map(readers).collect()
     }
 
-    /// A job may write only where all who read may also read each limited store that it sees.
-    fn narrowed(
+    /// The entitlement, cut to reading if the job could copy one of `secrets` into the store, and
+    /// so show it to somebody who may not read that secret.
+    fn access_without_leaks(
         &self,
         job: &StoreUser,
         store: &Store,
@@ -261,6 +160,7 @@ impl Policy {
         }
     }
 
+    /// Whether all of the first readers are among the second.
     fn are_among(&self, (class, members): Readers, (outer_class, outer): Readers) -> bool {
         let reads_both = |reader| !self.reads(reader, class) || self.reads(reader, outer_class);
         members.is_within(outer) && (class == outer_class || self.classes.keys().all(reads_both))

@@ -60,8 +60,8 @@ impl PolicyText {
         Some(self.main.file.with_file_name("").join(value::text(folder).ok()?))
     }
 
-    /// Where each rule, such as `class.phi.groups`, is written. For a key that is left at its
-    /// default, that is the line of its table.
+    /// Where each rule, such as `class.phi.groups`, is written. A key that is left at its default
+    /// gets the line of its table.
     pub fn locate<'r>(&self, rules: impl IntoIterator<Item = &'r str>) -> Vec<Option<Place>> {
         let documents: Vec<_> = self
             .sources()
@@ -91,7 +91,7 @@ fn entries<'t, 'i>(
     matching.map(|(name, value)| (name.span().start, value.get_ref()))
 }
 
-/// How many of `keys` lead down from `table`, and the offset of the last of those.
+/// How many of `keys` lead down from `table`, and the offset of the deepest such key.
 fn deepest(table: &DeTable, keys: &[&str]) -> Option<(usize, usize)> {
     let (first, rest) = keys.split_first()?;
     let descend = |(offset, value): (usize, &DeValue)| {

@@ -7,13 +7,14 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use sguard_types::text::{listed, quoted};
-use sguard_types::{Mode, SiteCommand, Size, TimeLimit, host_list};
+use sguard_types::{SiteCommand, Size, TimeLimit, host_list};
 use strum::VariantArray;
 use toml::de::DeValue;
 
-use crate::Percent;
+/// Of the policy file, and of a file of test cases.
+pub const VERSION: u32 = 1;
 
-fn expected(what: &str, value: &DeValue) -> String {
+pub fn expected(what: &str, value: &DeValue) -> String {
     format!("expected {what}, and found {}", value.type_str())
 }
 
@@ -45,44 +46,40 @@ pub fn integer(value: &DeValue, range: RangeInclusive<u32>) -> Result<u32, Strin
         .ok_or_else(|| format!("must be from {} to {}", range.start(), range.end()))
 }
 
-pub fn percent(value: &DeValue) -> Result<Percent, String> {
-    let number = match value {
-        DeValue::Integer(_) => Some(integer(value, 1..=100)?.into()),
-        DeValue::Float(typed) => typed.as_str().parse::<f64>().ok(),
-        _ => return Err(expected("a number like 99.5, without quotes", value)),
-    };
-    // Below 1 it is likelier a share, such as 0.99, than a percentage.
-    let number = number.filter(|it| (1.0..=100.0).contains(it)).ok_or("must be from 1 to 100")?;
-    Ok(Percent((number * 1000.0).round() as u32))
-}
 
 pub fn integers(value: &DeValue, range: RangeInclusive<u32>) -> Result<Vec<u32>, String> {
     let items = value.as_array().ok_or_else(|| expected("a list like [13, 31]", value))?;
     items.iter().map(|item| integer(item.get_ref(), range.clone())).collect()
 }
 
-pub fn choice<T: Copy>(
-    value: &DeValue,
-    choices: &[T],
-    name: fn(T) -> &'static str,
-) -> Result<T, String> {
-    let wrong = || expected(&format!("one of {}", names_of(choices, name)), value);
-    named(value.as_str().ok_or_else(wrong)?, choices, name)
+/// Any variant of an enum, by its name.
+pub fn choice<T: VariantArray + Copy + Into<&'static str>>(value: &DeValue) -> Result<T, String> {
+    one_of(value, T::VARIANTS)
 }
 
-pub fn named<T: Copy>(
-    typed: &str,
-    choices: &[T],
-    name: fn(T) -> &'static str,
-) -> Result<T, String> {
+pub fn one_of<T: Copy + Into<&'static str>>(value: &DeValue, choices: &[T]) -> Result<T, String> {
+    let wrong = || expected(&format!("one of {}", names_of(choices)), value);
+    named(value.as_str().ok_or_else(wrong)?, choices)
+}
+
+pub fn named<T: Copy + Into<&'static str>>(typed: &str, choices: &[T]) -> Result<T, String> {
     (choices.iter().copied())
-        .find(|&choice| name(choice).eq_ignore_ascii_case(typed.trim()))
-        .ok_or_else(|| format!("{} is not one of {}", quoted(typed), names_of(choices, name)))
+        .find(|&choice| choice.into().eq_ignore_ascii_case(typed.trim()))
+        .ok_or_else(|| format!("{} is not one of {}", quoted(typed), names_of(choices)))
 }
 
-fn names_of<T: Copy>(choices: &[T], name: fn(T) -> &'static str) -> String {
-    listed(choices.iter().map(|&choice| quoted(name(choice))))
+fn names_of<T: Copy + Into<&'static str>>(choices: &[T]) -> String {
+    listed(choices.iter().map(|&choice| quoted(choice.into())))
 }
+
+pub fn version(value: &DeValue) -> Result<(), String> {
+    match integer(value, 0..=u32::MAX)? {
+        VERSION => Ok(()),
+        other => Err(format!("this sguard reads version {VERSION}, not {other}")),
+    }
+}
+
+
 
 pub fn size(value: &DeValue) -> Result<Size, String> {
     value.as_str().ok_or_else(|| expected("a size with its unit, like \"500G\"", value))?.parse()
@@ -104,6 +101,17 @@ pub fn names(value: &DeValue) -> Result<Vec<String>, String> {
     })
 }
 
+/// At least one name. `remedy` ends the message about an empty list.
+pub fn some_names(value: &DeValue, remedy: &str) -> Result<Vec<String>, String> {
+    Some(names(value)?)
+        .filter(|names| !names.is_empty())
+        .ok_or_else(|| format!("the list is empty; {remedy}"))
+}
+
+pub fn lower(names: Vec<String>) -> Vec<String> {
+    names.iter().map(|name| name.to_lowercase()).collect()
+}
+
 /// An absolute directory below the root, without doubled or trailing slashes.
 pub fn directory(value: &DeValue) -> Result<PathBuf, String> {
     full_path(text(value)?)
@@ -123,9 +131,6 @@ pub fn word(value: &DeValue) -> Result<String, String> {
     text(value).map(|text| text.to_lowercase())
 }
 
-pub fn mode(value: &DeValue) -> Result<Mode, String> {
-    choice(value, Mode::VARIANTS, Mode::name)
-}
 
 pub fn time_limit(value: &DeValue) -> Result<TimeLimit, String> {
     match value {
@@ -162,7 +167,7 @@ pub fn moment(value: &DeValue) -> Result<Timestamp, String> {
 
 pub fn command(value: &DeValue) -> Result<SiteCommand, String> {
     if !value.is_array() {
-        return Err("write the program and each argument apart, like [\"/bin/a\", \"-b\"]".into());
+        return Err("write a list of the program and its arguments, like [\"/bin/a\", \"-b\"]".into());
     }
     let words = list(value, Ok)?;
     full_path(words.first().ok_or("the list is empty; name a program")?.clone())?;

@@ -9,7 +9,7 @@ use sguard_types::text::printable;
 
 use super::{Place, Source};
 
-/// More than anyone mends in one go. It also bounds the work on a file that is no policy at all.
+/// More than anyone fixes at once. The limit also bounds the work on a file that is not a policy.
 const MOST_PROBLEMS: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -52,9 +52,10 @@ impl fmt::Display for PolicyError {
 
 impl std::error::Error for PolicyError {}
 
-/// Which of the files, and the byte offset in it.
+/// The index of a file, and a byte offset in that file.
 pub(super) type Position = (usize, usize);
 
+/// Collects the problems of one parse.
 pub(super) struct Problems<'s> {
     sources: &'s [&'s Source],
     found: RefCell<Vec<(Position, String)>>,

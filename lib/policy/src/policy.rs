@@ -1,19 +1,17 @@
 //! A policy that has passed every check of the parser.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
 
-use jiff::Timestamp;
 use serde::Serialize;
-use sguard_types::{
-    ClassName, FileRecords, ImageRules, ImageSettings, Mode, Protections, Requirements, Scratch,
-    Size, TimeLimit,
-};
+use sguard_types::{ClassName, ImageSettings, Mode, Scratch, Size};
 
-use crate::stores::StoreIndex;
 use crate::{
-    AttestationSettings, AuditSettings, CanarySettings, Check, ConfineSettings, ControllerSettings,
-    DataSettings, GpuSettings, GrantSettings, HealthSettings, IncidentSettings, MetricsSettings,
-    NetworkSettings, Patterns, PostureSettings, ReportSettings, ScratchSettings, Store,
+    AttestationSettings, AuditSettings, CanarySettings, Check, Class, ConfineSettings,
+    ControllerSettings, DataSettings, GpuSettings, GrantSettings, HealthSettings, IncidentSettings,
+    MetricsSettings, NetworkSettings, Owner, Patterns, PostureSettings, ReportSettings,
+    ScratchSettings, Store,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -22,7 +20,7 @@ pub struct Policy {
     pub version: u32,
     /// SHA-256 of the file, followed by those that it includes, as `sha256sum` prints it.
     pub digest: String,
-    /// For classes that set none, and for jobs that come to no class.
+    /// For classes that set no mode, and for jobs whose class cannot be determined.
     pub mode: Mode,
     pub default_class: Option<ClassName>,
     pub contact: Option<String>,
@@ -63,14 +61,22 @@ pub struct Policy {
     pub(crate) enforces_any: bool,
 }
 
-/// The classes that list a partition, summed up so that no decision has to go through them all.
+/// The classes that list a partition, so that no decision has to go through all classes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PartitionClasses {
     pub all: BTreeSet<ClassName>,
-    /// The first of them that is not sensitive.
+    /// The first class that is not sensitive.
     pub ordinary: Option<ClassName>,
-    /// The first of them that is enforced.
+    /// The first class that is enforced.
     pub enforced: Option<ClassName>,
+}
+
+/// Names of stores, so that no decision has to go through all stores.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct StoreIndex {
+    pub by_path: HashMap<OsString, String>,
+    pub limited: Vec<String>,
+    pub open: BTreeMap<ClassName, Vec<String>>,
 }
 
 impl Policy {
@@ -89,7 +95,15 @@ impl Policy {
                 }
             }
         }
-        self.stores.iter().for_each(|(name, store)| self.store_index.add(name, store));
+        for (name, store) in &self.stores {
+            self.store_index.by_path.insert(store.path.clone().into(), name.clone());
+            if store.members.is_limited() {
+                self.store_index.limited.push(name.clone());
+            }
+            if store.is_open() {
+                self.store_index.open.entry(store.class.clone()).or_default().push(name.clone());
+            }
+        }
         self
     }
 
@@ -103,11 +117,23 @@ impl Policy {
     }
 
     pub fn class_of_account(&self, account: &str) -> Option<&ClassName> {
-        self.class_of_account.get(&account.trim().to_lowercase())
+        self.class_of_account.get(&*in_lower_case(account.trim(), str::to_lowercase))
     }
 
     pub fn region_of(&self, partition: &str) -> Option<&str> {
-        self.partitions.get(&partition.to_lowercase()).map(|partition| partition.region.as_str())
+        Some(&self.partitions.get(&*in_lower_case(partition, str::to_lowercase))?.region)
+    }
+
+    /// The classes that `owner` may use without a grant.
+    pub(crate) fn usable_classes(&self, owner: Owner) -> Vec<&ClassName> {
+        self.classes.iter().filter(|(_, class)| class.admits(owner)).map(|(name, _)| name).collect()
+    }
+
+    /// The class's partitions that lie in its regions.
+    pub fn usable_partitions<'p>(&'p self, class: &'p Class) -> impl Iterator<Item = &'p str> {
+        let is_usable =
+            |name: &&str| class.regions.is_none() || class.allows_region(self.region_of(name));
+        class.partitions.iter().map(String::as_str).filter(is_usable)
     }
 
     /// Every Unix group that some class or store is limited to.
@@ -121,7 +147,7 @@ impl Policy {
         class.and_then(|name| self.classes.get(name)?.max_scratch).or(self.scratch.max_size)
     }
 
-    /// What the policy asks for that no node can do, one sentence each.
+    /// A warning for each class whose scratch no node can make.
     pub fn scratch_warnings(&self) -> Vec<String> {
         let unmet = self.classes.iter().filter(|(name, class)| {
             let (wanted, limit) = (class.protections.scratch, self.scratch_limit(Some(name)));
@@ -132,85 +158,19 @@ impl Policy {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Class {
-    pub description: Option<String>,
-    pub mode: Mode,
-    pub sensitive: bool,
-    /// Never empty. The first takes the jobs that name none.
-    pub partitions: Vec<String>,
-    /// With `users`, who may use the class. If both are `None`, everyone may. No list is empty.
-    pub groups: Option<Vec<String>>,
-    pub users: Option<Vec<String>>,
-    /// A grant of it waits for somebody else to approve.
-    pub second_approver: bool,
-    /// In lower case, as are `qos` and `regions`.
-    pub accounts: Vec<String>,
-    pub require_account: bool,
-    /// The first takes the jobs that name none.
-    pub qos: Option<Vec<String>>,
-    pub reads: Vec<ClassName>,
-    pub max_time: Option<TimeLimit>,
-    pub max_gpus: Option<u32>,
-    /// On each node.
-    pub max_scratch: Option<Size>,
-    /// How much may leave a job on one node, with `console = "terminal"`.
-    pub console_limit: Size,
-    /// The site keeps its jobs apart on the RDMA fabric, so they may use it with limited egress.
-    pub fabric_partitioned: bool,
-    pub features: Vec<String>,
-    pub nodes: Option<BTreeSet<String>>,
-    pub node_requires: Requirements,
-    /// `None` allows any container.
-    pub images: Option<ImageRules>,
-    pub regions: Option<Vec<String>>,
-    pub agreement: Option<Agreement>,
-    /// For its stores, whichever class the job has.
-    pub file_records: FileRecords,
-    #[serde(flatten)]
-    pub protections: Protections,
-}
 
-impl Class {
-    pub fn has_members(&self) -> bool {
-        self.groups.is_some() || self.users.is_some()
-    }
 
-    /// Whether the jobs that its jobs submit keep it.
-    pub fn is_inherited(&self) -> bool {
-        self.sensitive && self.mode == Mode::Enforce
-    }
-
-    /// Whether some nodes of its partitions may be closed to it.
-    pub fn restricts_nodes(&self) -> bool {
-        self.sensitive || self.nodes.is_some() || !self.features.is_empty()
-    }
-
-    /// Whether a job's owner, account and partition are all that its rules look at.
-    pub fn is_plain(&self) -> bool {
-        let has_limits = self.max_time.is_some() || self.max_gpus.is_some() || self.qos.is_some();
-        let is_shaped = self.protections.excludes_others() || !self.protections.mail;
-        let restricts_nodes = self.restricts_nodes() || !self.node_requires.is_empty();
-        !(restricts_nodes || has_limits || is_shaped || self.agreement.is_some())
-    }
-
-    pub fn allows_region(&self, region: Option<&str>) -> bool {
-        (self.regions.as_ref())
-            .is_none_or(|regions| regions.iter().any(|r| Some(r.as_str()) == region))
-    }
-}
-
-/// What lets the site hold a class's data, such as a BAA or an ethics approval.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Agreement {
-    pub id: String,
-    pub expires: Timestamp,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Partition {
     pub region: String,
+}
+
+/// Applies `lower` only if it could change the name, which spares most decisions an allocation.
+pub(crate) fn in_lower_case(name: &str, lower: fn(&str) -> String) -> Cow<'_, str> {
+    match name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+        true => name.into(),
+        false => lower(name).into(),
+    }
 }

@@ -1,4 +1,4 @@
-//! The settings of the audit log, the report and the canary.
+//! `[audit]`, `[report]` and `[canary]`.
 
 use std::fmt;
 
@@ -6,8 +6,10 @@ use jiff::SignedDuration;
 use serde::{Serialize, Serializer};
 use sguard_types::Mode;
 use strum::{IntoStaticStr, VariantArray};
+use toml::de::DeValue;
 
 use crate::Class;
+use crate::syntax::{Section, value};
 
 /// What becomes of new jobs while the audit log cannot take their records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -25,7 +27,7 @@ impl WhenFull {
         self.into()
     }
 
-    /// `mode` is the job's own: observe mode refuses nothing.
+    /// `mode` is the job's mode. Observe mode refuses nothing.
     pub fn refuses(self, class: Option<&Class>, mode: Mode) -> bool {
         mode == Mode::Enforce
             && match self {
@@ -58,9 +60,18 @@ impl AuditSettings {
         SignedDuration::from_secs(self.silent_seconds.into())
     }
 
-    /// Two in a row may be late before a host counts as silent.
+    /// How often an idle host sends a record. A host counts as silent after missing two in a row.
     pub fn heartbeat(&self) -> SignedDuration {
         self.silence() / 3
+    }
+
+    pub(crate) fn read(table: &mut Section) -> Self {
+        let default = Self::default();
+        Self {
+    when_full: table.get("when_full", value::choice).unwrap_or(default.when_full),
+    silent_seconds: table.number("silent_seconds", 3..=604_800).unwrap_or(default.silent_seconds),
+    retention_days: table.number("retention_days", 30..=36_500),
+        }
     }
 }
 
@@ -72,7 +83,7 @@ impl Default for AuditSettings {
 
 /// In thousandths of a percent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Percent(pub(crate) u32);
+pub struct Percent(u32);
 
 impl Percent {
     pub fn get(self) -> f64 {
@@ -92,7 +103,7 @@ impl fmt::Display for Percent {
     }
 }
 
-/// The site's targets.
+/// The site's targets, which the report compares with its measurements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ReportSettings {
@@ -106,9 +117,40 @@ impl Default for ReportSettings {
     }
 }
 
+impl ReportSettings {
+    pub(crate) fn read(table: &mut Section) -> Self {
+    let repair = table.number("repair_hours", 1..=8760);
+    let availability = table.get("availability_percent", percent);
+        let default = Self::default();
+        Self {
+    repair_hours: repair.unwrap_or(default.repair_hours),
+    availability_percent: availability.unwrap_or(default.availability_percent),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct CanarySettings {
-    /// Whose jobs `sguard doctor --canary` submits.
+    /// The user as whom `sguard doctor --canary` submits its jobs.
     pub user: Option<String>,
+}
+
+impl CanarySettings {
+    pub(crate) fn read(table: &mut Section) -> Self {
+        Self {
+    user: table.get("user", value::remark).flatten()
+        }
+    }
+}
+
+fn percent(value: &DeValue) -> Result<Percent, String> {
+    let number = match value {
+        DeValue::Integer(_) => Some(value::integer(value, 1..=100)?.into()),
+        DeValue::Float(typed) => typed.as_str().parse::<f64>().ok(),
+        _ => return Err(value::expected("a number like 99.5, without quotes", value)),
+    };
+    // A number below 1, such as 0.99, is likely meant as a fraction.
+    let number = number.filter(|it| (1.0..=100.0).contains(it)).ok_or("must be from 1 to 100")?;
+    Ok(Percent((number * 1000.0).round() as u32))
 }

@@ -1,16 +1,16 @@
-//! One TOML table, read key by key. The keys that nobody asked for are the typos.
+//! One TOML table, read key by key. A key that no parser has asked for is reported as unknown.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use sguard_types::text::{printable, quoted};
 use toml::de::{DeTable, DeValue};
 
-use super::Source;
-use super::problem::{PolicyError, Problems};
-use crate::nearest;
+use super::problem::Problems;
+use super::{PolicyError, Source, nearest, value};
 
-/// Parses the files, at least one, and has `read` go through their tops.
-pub(super) fn read_files<T>(
+/// Parses the files, at least one, and passes the top-level table of each to `read`.
+pub fn read_files<T>(
     sources: &[&Source],
     read: impl FnOnce(Vec<Section>) -> T,
 ) -> Result<T, PolicyError> {
@@ -18,7 +18,7 @@ pub(super) fn read_files<T>(
     let (mut documents, mut is_sound) = (Vec::new(), true);
     for (file, source) in sources.iter().enumerate() {
         let (document, errors) = DeTable::parse_recoverable(&source.text);
-        // A repeated key or table spoils nothing else. After other errors the rest may be misread.
+        // After a duplicate key the rest is still read correctly. After other errors it may not be.
         for error in errors.iter().take_while(|_| !problems.is_full()) {
             problems.add_syntax_error(file, error);
             if !error.message().starts_with("duplicate") {
@@ -39,15 +39,15 @@ pub(super) fn read_files<T>(
     problems.check().map(|()| value)
 }
 
-/// Every table `[key.NAME]` of all files, with its name in lower case. The caller finishes each.
-pub(super) fn named_tables<'a>(
+/// Every table `[key.NAME]` of all files, by name in lower case. Call `finish` on each.
+pub fn named_tables<'a>(
     files: &mut [Section<'a>],
     key: &'static str,
 ) -> BTreeMap<String, Section<'a>> {
     let mut tables = BTreeMap::<String, Section>::new();
     for (name, table) in files.iter_mut().flat_map(|file| file.named_tables(key)) {
         match tables.get(&name) {
-            Some(_) if table.is_hopeless() => {}
+            Some(_) if table.has_too_many_problems() => {}
             Some(first) => {
                 let place = first.problems.place((first.file, first.offset));
                 table.reject_table(format!("[{}] is also at {place}; keep one", table.path));
@@ -65,13 +65,14 @@ struct Entry<'a> {
     continued: Vec<&'a DeTable<'a>>,
 }
 
-pub(super) struct Section<'a> {
+pub struct Section<'a> {
     /// Such as `class.phi`; empty for the top of the file.
     path: String,
     file: usize,
     offset: usize,
     /// By key in lower case.
     entries: BTreeMap<String, Entry<'a>>,
+    /// The keys that a parser has asked for.
     known: Vec<&'static str>,
     missing: Vec<&'static str>,
     problems: &'a Problems<'a>,
@@ -114,6 +115,10 @@ impl<'a> Section<'a> {
         self.known.push(key);
         let converted = convert(self.entries.get(key)?.value);
         converted.map_err(|message| self.reject(key, &message)).ok()
+    }
+
+    pub fn number(&mut self, key: &'static str, range: RangeInclusive<u32>) -> Option<u32> {
+        self.get(key, |it| value::integer(it, range))
     }
 
     pub fn require<T>(
@@ -188,12 +193,12 @@ impl<'a> Section<'a> {
         self.problems.add((self.file, self.offset), message);
     }
 
-    /// Whether so much is wrong already that reading on would add nothing.
-    pub fn is_hopeless(&self) -> bool {
+    /// Whether so many problems have been found that further ones are dropped.
+    pub fn has_too_many_problems(&self) -> bool {
         self.problems.is_full()
     }
 
-    /// Reports unknown keys, and required ones that no typo accounts for.
+    /// Reports unknown keys, and missing keys unless an unknown key looks like a typo of them.
     pub fn finish(mut self) {
         let place = match self.path.as_str() {
             "" if self.file > 0 => {
@@ -203,7 +208,7 @@ impl<'a> Section<'a> {
             path => format!("in [{path}]"),
         };
         for (key, entry) in &self.entries {
-            if self.known.contains(&key.as_str()) || self.is_hopeless() {
+            if self.known.contains(&key.as_str()) || self.has_too_many_problems() {
                 continue;
             }
             let meant = nearest(key, self.known.iter().copied()).unwrap_or_default();

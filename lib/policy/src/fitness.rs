@@ -1,61 +1,20 @@
-//! What a class can require of a node itself, and which nodes that leaves to a job.
+//! Which nodes meet a class's `node_requires`, and which nodes a pending job has to avoid.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
-use sguard_types::{ClassName, Layout, Mode, Postures, Requirement, Requirements, SiteCommand};
+use sguard_types::text::{listed, quoted};
+use sguard_types::{ClassName, Layout, Postures, Requirement, Requirements};
 
+use crate::refusal::Kind;
 use crate::{Class, Policy, Reason};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct PostureSettings {
-    /// Versions in lower case, as are `vbios`.
-    pub drivers: Vec<String>,
-    pub vbios: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct AttestationSettings {
-    pub command: SiteCommand,
-    pub every_seconds: u32,
-    pub valid_seconds: u32,
-    pub timeout_seconds: u32,
-}
-
-impl AttestationSettings {
-    /// Slurm works out a node's boot anew at each registration, in whole seconds.
-    pub const BOOT_SLACK: SignedDuration = SignedDuration::from_secs(2);
-
-    /// Whether a pass of a run that began `at` still counts.
-    pub fn trusts(&self, at: Timestamp, booted_at: Option<Timestamp>, now: Timestamp) -> bool {
-        (0..self.valid_seconds.into()).contains(&now.duration_since(at).as_secs())
-            && booted_at.is_some_and(|boot| at.duration_since(boot) > Self::BOOT_SLACK)
-    }
-}
-
-impl Class {
-    /// Whether its jobs are kept to the nodes that meet its requirements.
-    pub fn enforces_node_requirements(&self) -> bool {
-        self.mode == Mode::Enforce && !self.node_requires.is_empty()
-    }
-
-    /// Those of its requirements that a node does not meet.
-    pub fn unmet_by(&self, met: Option<&Requirements>) -> Vec<Requirement> {
-        let is_met = |it: &Requirement| met.is_some_and(|met| met.contains(it));
-        self.node_requires.iter().copied().filter(|it| !is_met(it)).collect()
-    }
-}
-
 impl Policy {
-    /// What any class requires.
+    /// Every requirement that some class has.
     pub fn requirements(&self) -> Requirements {
         self.classes.values().flat_map(|class| &class.node_requires).copied().collect()
     }
 
-    /// Among the nodes of `partitions` that the class's other rules leave to it.
+    /// Sorts the nodes of `partitions`, except those that the class's other rules close to it.
     pub fn fitness<'a>(
         &self,
         (name, class): (&ClassName, &Class),
@@ -93,11 +52,13 @@ pub struct Fitness {
 /// What a job that has not started asks of its nodes.
 #[derive(Clone, Copy, Debug)]
 pub struct Demand<'a> {
-    /// One, or several with commas between them.
+    /// A comma-separated list.
     pub partition: &'a str,
+    /// How many nodes.
     pub count: u64,
+    /// From `--nodelist`.
     pub named: &'a [String],
-    /// By its owner, or by the class's other rules.
+    /// The nodes that the job's owner or the class's other rules exclude.
     pub excluded: &'a BTreeSet<String>,
 }
 
@@ -112,14 +73,13 @@ impl Fitness {
         self.unfit.values().flatten()
     }
 
-    /// The further nodes to keep the job off, or why it has to wait.
+    /// The unfit nodes to add to the job's exclusions, or why the job has to wait.
     pub fn nodes_to_avoid(&self, demand: Demand) -> Result<BTreeSet<String>, Reason> {
         let partitions = || demand.partition.split(',');
         let unfit = partitions().filter_map(|name| self.unfit.get(name));
-        let class = || self.class.clone();
         for node in demand.named {
-            if let Some(lacks) = unfit.clone().find_map(|nodes| nodes.get(node)).cloned() {
-                return Err(Reason::UntrustedNode { class: class(), node: node.clone(), lacks });
+            if let Some(lacks) = unfit.clone().find_map(|nodes| nodes.get(node)) {
+                return Err(untrusted_node(&self.class, node, lacks));
             }
         }
         let is_open = |node: &String| !demand.excluded.contains(node);
@@ -131,10 +91,24 @@ impl Fitness {
         let mut avoided = unfit.flatten().filter(|(node, _)| is_open(node)).peekable();
         match avoided.peek() {
             Some(&(node, lacks)) if !partitions().any(has_enough) => {
-                let (node, lacks) = (node.clone(), lacks.clone());
-                Err(Reason::TooFewTrustedNodes { class: class(), node, lacks })
+                let (class, node) = (&self.class, quoted(node));
+                let problem = format!("too few nodes are fit for class \"{class}\": {node}");
+                Err(unmet(class, &problem, lacks))
             }
             _ => Ok(avoided.map(|(node, _)| node.clone()).collect()),
         }
     }
+}
+
+pub fn untrusted_node(class: &ClassName, node: &str, lacks: &[Requirement]) -> Reason {
+    let problem = format!("class \"{class}\" may not run on node {}, which", quoted(node));
+    unmet(class, &problem, lacks).with_kind(Kind::UntrustedNode)
+}
+
+/// Ends the sentence that `problem` begins.
+fn unmet(class: &ClassName, problem: &str, lacks: &[Requirement]) -> Reason {
+    let lacks = listed(lacks.iter().map(|it| quoted(it.name())));
+    let remedy = "try again with other nodes or later, or use sbatch, whose jobs wait for fit nodes";
+    let wording = (format!("{problem} does not meet {lacks}"), remedy.into());
+    Reason::of_class(class, "node_requires", wording)
 }

@@ -1,0 +1,189 @@
+//! Where a class's jobs may run, and beside whom.
+
+use sguard_types::text::{listed, quoted, shown_or};
+use sguard_types::{Isolation, Mode, Waivable};
+
+use super::{Breach, Check, Job, Rule, is_subset};
+use crate::NodeFault;
+use crate::refusal::{Kind, Wording, use_partition};
+use crate::syntax::value;
+
+pub const RULES: &[Rule] = &[
+    Rule {
+        key: "partitions",
+        read: |key, class| {
+            key.table.expect(key.name);
+            let remedy = "name at least one partition";
+            key.set(&mut class.partitions, |it| value::some_names(it, remedy));
+        },
+        show: |class| class.partitions.join(", "),
+        // Also judges `regions`, `nodes` and `features`.
+        check: Check::Many(placement),
+        term: Some(|policy, class, _| {
+            Some(("partitions", shown_or(policy.usable_partitions(class), "")))
+        }),
+        when_met: |_, mode| (mode == Mode::Enforce).then_some("the partition is one of the class's"),
+        ..Rule::NO_QUEUE
+    },
+    Rule {
+        key: "regions",
+        read: |key, class| class.regions = key.names("allow any").map(value::lower),
+        show: |class| shown_or(class.regions.iter().flatten(), "any"),
+        is_set: |class| class.regions.is_some(),
+        term: Some(|_, class, _| Some(("regions", class.regions.as_ref()?.join(", ")))),
+        is_weaker: |reader, owner| {
+            owner.regions.is_some()
+                && !(reader.regions.is_some() && is_subset(&reader.regions, &owner.regions))
+        },
+        ..Rule::NO_QUEUE
+    },
+    Rule {
+        key: "nodes",
+        read: |key, class| class.nodes = key.get(value::nodes).map(FromIterator::from_iter),
+        show: |class| shown_or(class.nodes.as_ref().map(listed), "those of its partitions"),
+        is_set: |class| class.nodes.is_some(),
+        ..Rule::DEFAULT
+    },
+    Rule {
+        key: "features",
+        read: |key, class| key.set(&mut class.features, |it| value::list(it, feature)),
+        show: |class| shown_or(&class.features, "none"),
+        is_set: |class| !class.features.is_empty(),
+        term: Some(|_, class, _| {
+            (!class.features.is_empty()).then(|| ("features", class.features.join(", ")))
+        }),
+        ..Rule::DEFAULT
+    },
+    Rule {
+        key: "isolation",
+        read: |key, class| key.set(&mut class.protections.isolation, value::choice),
+        show: |class| class.protections.isolation.name().into(),
+        is_set: |class| class.protections.excludes_others(),
+        check: Check::One(isolation),
+        is_weaker: |reader, owner| reader.protections.isolation < owner.protections.isolation,
+        ..Rule::DEFAULT
+    },
+];
+
+/// A feature becomes part of the job's `--constraint`, where punctuation has a meaning.
+fn feature(name: String) -> Result<String, String> {
+    if name.contains(|c: char| "&|,*[]()".contains(c) || c.is_whitespace()) {
+        let name = quoted(&name);
+        return Err(format!("{name} is not one feature; list each that a node must have"));
+    }
+    Ok(name)
+}
+
+pub fn default_partition<'p>(job: &Job<'p, '_>) -> Option<&'p str> {
+    if job.request.partitions().next().is_some() {
+        return None;
+    }
+    // If no partition lies in the class's regions, the first is taken so that `regions` refuses it.
+    let first = job.class.partitions.first().map(String::as_str);
+    job.policy.usable_partitions(job.class).next().or(first)
+}
+
+/// Stops at the first breach that no permit covers: on a wrong partition the nodes are wrong too,
+/// and saying so adds nothing. Of the breaches before it, each permit needs only one.
+fn placement<'j>(job: &'j Job) -> Vec<Breach<'j>> {
+    let of_partitions = partition(job).into_iter().chain(region(job));
+    let any_node = std::iter::once_with(|| no_usable_node(job)).flatten();
+    let mut found = Vec::<Breach>::new();
+    for breach in of_partitions.chain(named_nodes(job)).chain(any_node) {
+        let is_last = breach.waivable.is_none_or(|rule| job.permit_for(rule).is_none());
+        if is_last || found.iter().all(|earlier| earlier.waivable != breach.waivable) {
+            found.push(breach);
+        }
+        if is_last {
+            break;
+        }
+    }
+    found
+}
+
+fn use_own_partition(job: &Job) -> String {
+    use_partition(&Vec::from_iter(job.policy.usable_partitions(job.class)))
+}
+
+fn partition<'j>(job: &'j Job) -> Option<Breach<'j>> {
+    let is_forbidden = |asked: &&str| !job.class.partitions.iter().any(|own| own == asked);
+    let forbidden = move || job.request.partitions().filter(is_forbidden);
+    forbidden().next()?;
+    Some(job.breach("partitions", move || {
+        let (class, asked) = (job.name, quoted(&Vec::from_iter(forbidden()).join(",")));
+        (format!("class \"{class}\" may not run on partition {asked}"), use_own_partition(job))
+    }))
+}
+
+fn region<'j>(job: &'j Job) -> Option<Breach<'j>> {
+    let regions = job.class.regions.as_ref()?;
+    let asked = job.partitions().find(|it| !job.class.allows_region(job.policy.region_of(it)))?;
+    Some(job.breach("regions", move || {
+        let (class, asked, regions) = (job.name, quoted(asked), listed(regions));
+        let problem = format!("partition {asked} is not in a region of class \"{class}\" ({regions})");
+        (problem, use_own_partition(job))
+    }))
+}
+
+/// Each fault of each node that the job names, or has been given.
+fn named_nodes<'j>(job: &'j Job) -> impl Iterator<Item = Breach<'j>> {
+    job.request.nodes.iter().flat_map(move |node| {
+        let faults = job.request.layout.map(|it| job.policy.node_faults(job.class, it, node));
+        faults.into_iter().flatten().flatten().map(move |fault| {
+            node_breach(job, fault, move |fault| {
+                let (class, node) = (job.name, quoted(node));
+                let problem = format!("class \"{class}\" may not run on node {node}, which {fault}");
+                (problem, "name other nodes or none, and no reservation of these".into())
+            })
+        })
+    })
+}
+
+/// Slurm would refuse such a job too, but would not say why.
+fn no_usable_node<'j>(job: &'j Job) -> Option<Breach<'j>> {
+    let layout = job.request.layout.filter(|_| job.class.restricts_nodes())?;
+    let partitions = job.partitions().filter_map(|name| layout.partitions.get(name));
+    let mut first = None;
+    for node in partitions.flat_map(|partition| &partition.nodes) {
+        // One node without a fault is enough.
+        let fault = job.policy.node_fault(job.class, layout, node)?;
+        first.get_or_insert((node, fault));
+    }
+    let (node, fault) = first?;
+    Some(node_breach(job, fault, move |fault| {
+        let (class, node) = (job.name, quoted(node));
+        let problem = format!("no node of the partition suits class \"{class}\": {node} {fault}");
+        (problem, "ask your admin to run `sguard policy check`".into())
+    }))
+}
+
+fn node_breach<'j>(
+    job: &'j Job,
+    fault: NodeFault,
+    wording: impl FnOnce(NodeFault) -> Wording + 'j,
+) -> Breach<'j> {
+    let waivable = match fault {
+        // An override of `partitions` leads to nodes that ordinary classes use too.
+        NodeFault::OutsidePartitions | NodeFault::General { .. } => Some(Waivable::Partitions),
+        NodeFault::NotListed | NodeFault::LacksFeature(_) => None,
+    };
+    Breach { waivable, ..job.breach(fault.key(), || wording(fault)) }
+}
+
+fn isolation<'j>(job: &'j Job) -> Option<Breach<'j>> {
+    let (class, request) = (job.name, job.request);
+    let is_dedicated =
+        |node: &String| request.layout.is_some_and(|it| job.policy.is_dedicated(class, it, node));
+    let is_broken = request.shares_nodes
+        && match job.class.protections.isolation {
+            Isolation::Shared => false,
+            Isolation::Class => !request.nodes.iter().all(is_dedicated),
+            Isolation::Node => true,
+        };
+    let wording = move || {
+        let problem =
+            format!("class \"{class}\" needs nodes of its own, and the job would share them");
+        (problem, "release it or, if it is held again, submit it anew with --exclusive".into())
+    };
+    is_broken.then(|| job.breach_of_kind(Kind::SharedNode, "isolation", wording))
+}
