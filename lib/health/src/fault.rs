@@ -1,11 +1,15 @@
-//! A fault, and what its kind means for the node.
+//! Findings, and the faults that they become.
 
 use serde::{Deserialize, Serialize};
-use sguard_policy::{HealthSettings, Response, Signal};
+use sguard_policy::{Delay, Grade, HealthSettings, Response, Signal};
 use sguard_types::drain::Reason;
 use strum::IntoStaticStr;
 
-/// These end the entry of a fault that needs no service. The breaker counts nodes that have no other.
+/// By how many degrees a temperature has to fall below its limit for the fault to clear.
+pub(crate) const COOLING: i64 = 5;
+
+/// In a drain reason, one of these tags ends the entry of each temporary fault. The limit
+/// `max_drained_percent` counts the nodes that have only such entries.
 pub(crate) const MAY_PASS: &str = " [may pass]";
 pub(crate) const UNVERIFIED: &str = " [held: check it after the reboot]";
 pub(crate) const HELD: [(Hold, &str); 3] = [
@@ -14,35 +18,9 @@ pub(crate) const HELD: [(Hold, &str); 3] = [
     (Hold::Unverified, UNVERIFIED),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum Grade {
-    Warning,
-    /// It drains, within the breaker's limit, and can clear by itself.
-    Passing,
-    /// It drains until an admin returns the node.
-    Fatal,
-}
 
-impl Grade {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
 
-    fn by_default(signal: Signal) -> Self {
-        use Signal::*;
-        match signal {
-            Throttle | EccRate | NvlinkErrors | PcieWidth | PcieReplays | MemoryEccRate
-            | ScratchFull => Self::Warning,
-            GpuHot | GpuMemoryHot | Slowdown | GpuUnreadable | Nvlink | Fabric | DriverLost
-            | DriverHang | DriverMismatch | CpuHot | Infiniband | Scratch | Check => Self::Passing,
-            Ecc | Sram | RepairPending | RepairFailed | Recovery | GpuLost | GpuMissing
-            | MemoryEcc | Xid => Self::Fatal,
-        }
-    }
-}
-
-/// Whose next look can show that a fault has gone.
+/// Where a finding came from. Only the same source can show that the fault has gone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
@@ -50,29 +28,30 @@ pub enum Source {
     Gpus,
     Host,
     Check(String),
-    /// Nobody's: it was an event.
+    /// An event in the kernel's log. No later reading shows that an event is over.
     Log,
 }
 
-/// What one look shows to be wrong.
+/// Something that one reading shows to be wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub signal: Signal,
-    /// Short and the same each time, such as `GPU0 hot`. None begins with another and a space.
+    /// Short and the same each time, such as `GPU0 hot`. Drain reasons are matched by prefix, so no
+    /// name may be another name followed by a space.
     pub name: String,
-    /// Follows `name` directly. It holds nothing that a user or a site's program wrote.
+    /// Follows `name` directly. Must hold nothing that a user or a site's program wrote.
     pub detail: String,
-    /// The number of the GPU that has it.
+    /// The number of the affected GPU.
     pub gpu: Option<u32>,
     pub response: Response,
-    /// It is back within its limit, but too near it to count as gone.
+    /// The value is within its limit, but too near the limit to clear a fault.
     #[serde(skip)]
     pub(crate) lingers: bool,
 }
 
 impl Finding {
     pub fn new(signal: Signal, name: impl Into<String>, detail: impl Into<String>) -> Self {
-        let response = match Grade::by_default(signal) {
+        let response = match signal.traits().grade {
             Grade::Warning => Response::Warn,
             _ => Response::Drain,
         };
@@ -81,49 +60,39 @@ impl Finding {
     }
 
     pub fn grade(&self) -> Grade {
-        match (self.response, Grade::by_default(self.signal)) {
+        match (self.response, self.signal.traits().grade) {
             (Response::Drain, Grade::Fatal) => Grade::Fatal,
             (Response::Drain, _) => Grade::Passing,
             _ => Grade::Warning,
         }
     }
 
-    /// How long it has to last before it counts.
+    /// How long the finding has to last before it counts.
     pub(crate) fn seconds_needed(&self, settings: &HealthSettings) -> u32 {
-        use Signal::*;
-        match self.signal {
-            Slowdown | Throttle | CpuHot => settings.slowdown_seconds,
-            GpuHot | GpuMemoryHot | GpuUnreadable | Nvlink | Fabric | DriverLost | Infiniband
-            | Scratch | PcieWidth => settings.poll_seconds.clamp(2, 5),
-            GpuLost | GpuMissing => 2,
-            _ => 0,
+        match self.signal.traits().delay {
+            Delay::Immediate => 0,
+            Delay::TwoSeconds => 2,
+            Delay::FewSeconds => settings.poll_seconds.clamp(2, 5),
+            Delay::SlowdownSeconds => settings.slowdown_seconds,
         }
     }
 
-    /// Whether a healthy node has it for a while after its boot.
-    pub(crate) fn has_grace(&self) -> bool {
-        use Signal::*;
-        matches!(self.signal, DriverLost | GpuMissing | Nvlink | Fabric | Infiniband | Scratch)
-    }
 
-    /// Whether it may have gone only because the drain left the node idle.
-    pub(crate) fn hides_when_idle(&self) -> bool {
-        use Signal::*;
-        !matches!(self.signal, DriverLost | DriverMismatch | Fabric | Infiniband | Scratch)
-    }
 }
 
-/// Why a passing fault keeps the node drained once it has cleared.
+/// Why a node stays drained after a temporary fault has cleared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Hold {
+    /// The fault appeared while jobs ran, so an idle node proves nothing.
     UnderLoad,
+    /// The node has used up `max_returns`.
     Recurring,
-    /// The node knew how many links it should have only until its reboot.
+    /// The node has rebooted, and so has forgotten how many links it should have.
     Unverified,
 }
 
-/// How far a fault has got with Slurm.
+/// Whether Slurm has drained the node for a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[derive(IntoStaticStr)]
@@ -132,11 +101,11 @@ pub enum DrainStatus {
     NotYet,
     /// slurmctld did not answer.
     Failed,
-    /// By the breaker.
+    /// `max_drained_percent` is reached.
     Blocked,
     /// Somebody else has drained the node, and may not know of the fault.
     Hidden,
-    /// In the node's reason, so that an admin who resumes the node means it.
+    /// The node's drain reason names the fault, so an admin who resumes the node has seen it.
     Shown,
 }
 
@@ -155,32 +124,32 @@ pub struct Fault {
     pub first_seen: u64,
     /// The same moment in seconds since 1970.
     pub since: i64,
-    /// Until it is raised: the milliseconds that it has been there, less those that it has not.
+    /// Until the fault is raised: milliseconds present, minus milliseconds absent.
     pub(crate) lasted: u64,
     pub(crate) looked_at: u64,
-    /// It has lasted long enough to count.
+    /// The fault has lasted long enough to count.
     pub is_raised: bool,
     pub(crate) absent_since: Option<u64>,
     pub hold: Option<Hold>,
     #[serde(rename = "told")]
     pub drain_status: DrainStatus,
-    /// An event has come again since Slurm was last asked.
+    /// The event has recurred since Slurm was last asked.
     pub(crate) is_renewed: bool,
     pub(crate) renewed_at: u64,
-    /// As a warning, or as what would drain.
+    /// The fault has been recorded as a warning, or as one that would drain under enforcement.
     pub(crate) is_announced: bool,
-    /// The jobs that had its GPU have been seen to.
+    /// The jobs that had the GPU have been requeued, or their owners notified.
     pub(crate) is_followed_up: bool,
 }
 
 impl Fault {
-    /// Whether the last look still showed it. An event never does.
+    /// Whether the last reading still showed the fault. Never true for an event.
     pub fn is_live(&self) -> bool {
         self.absent_since.is_none()
     }
 
-    /// Whether a node that is in service is rid of it. Nothing shows that an event is over, so an
-    /// admin must have seen that.
+    /// Whether the fault can be dropped once the node is back in service. No reading shows that an
+    /// event is over, so an event is dropped only if an admin could have seen it.
     pub fn ends_with_resume(&self) -> bool {
         let is_known = match self.drain_status {
             DrainStatus::Shown | DrainStatus::Blocked => true,
@@ -190,7 +159,7 @@ impl Fault {
         is_known && !self.is_live() && !self.is_renewed
     }
 
-    /// The earliest uptime at which it can have struck.
+    /// The earliest uptime at which the fault can have begun.
     pub fn earliest(&self, settings: &HealthSettings) -> u64 {
         let unseen = if self.source == Source::Log { 0 } else { settings.poll_seconds };
         self.first_seen.saturating_sub(1000 * u64::from(unseen))
@@ -208,7 +177,7 @@ impl Fault {
         }
     }
 
-    /// As it stands in the node's reason.
+    /// The fault's entry in the node's drain reason.
     pub fn entry(&self) -> String {
         Reason::entry(&self.finding.name, &self.finding.detail) + self.tag()
     }

@@ -1,4 +1,5 @@
-//! All nodes together, as their reasons show them: the breaker, the spares, and the next step.
+//! All nodes together, as their drain reasons show them: each node's status, the limit on drained
+//! nodes, and the spares.
 
 use std::collections::BTreeMap;
 
@@ -10,18 +11,23 @@ use strum::{IntoStaticStr, VariantArray};
 use crate::fault::{HELD, MAY_PASS};
 
 pub type Fleet = BTreeMap<String, NodeState>;
-/// Each spare that is in service, with the node that it stands in for.
+/// Each spare that is in service, with the node that it replaces.
 pub type Assignments = BTreeMap<String, String>;
 
+/// Ordered from the most to the least serious.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum NodeStatus {
     Quarantined,
+    /// A wipe has failed.
     Dirty,
+    /// The node has a fatal fault.
     Faulty,
+    /// After a temporary fault, the node waits for an admin.
     Held,
+    /// The node has a temporary fault.
     Passing,
     /// Down or drained, and not by sguard.
     Other,
@@ -61,34 +67,36 @@ impl NodeStatus {
     }
 }
 
-/// What a person does about a node of this standing, with this reason.
-pub fn next_step(standing: NodeStatus, reason: &str) -> String {
+/// What an admin should do about a node with this status and drain reason.
+pub fn next_step(status: NodeStatus, reason: &str) -> String {
     let repairs = ["replace the GPU", "replace the DIMM", "inspect the GPU", "reboot the node"];
     let mut repairs = repairs.into_iter().chain(["reset the GPUs and switches", "reset the GPU"]);
-    match (standing, repairs.find(|repair| reason.contains(repair))) {
+    match (status, repairs.find(|repair| reason.contains(repair))) {
         (NodeStatus::Quarantined, _) => {
             "investigate, then run `sguard quarantine --release`".into()
         }
-        (NodeStatus::Dirty, _) => "mend the cause, run `sguard wipe` there, then resume it".into(),
+        (NodeStatus::Dirty, _) => "fix the cause, run `sguard wipe` there, then resume the node".into(),
         (NodeStatus::Passing, _) if !reason.starts_with("sguard: ") => {
-            "resume it when the first part of its reason is over".into()
+            "resume the node when the first part of its reason is over".into()
         }
         (NodeStatus::Passing, Some(repair)) => repair.into(),
         (NodeStatus::Passing, None) => {
-            "none: it returns by itself once the fault has cleared".into()
+            "nothing; sguard resumes the node when the fault has cleared".into()
         }
         (NodeStatus::Faulty | NodeStatus::Held, repair) => {
-            format!("{}, then resume it", repair.unwrap_or("find and mend the cause"))
+            format!("{}, then resume the node", repair.unwrap_or("find and fix the cause"))
         }
         _ => "none".into(),
     }
 }
 
+/// The circuit breaker behind `max_drained_percent`. A cooling failure or a broken check can hit
+/// every node at once, so sguard limits how many nodes it drains for temporary faults.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Breaker {
-    /// How many nodes passing faults may drain.
+    /// How many nodes temporary faults may drain.
     pub limit: usize,
-    /// Those that are drained for nothing else: the held ones first, and then the longest.
+    /// The nodes that are drained only for such faults: held nodes first, then the oldest drains.
     pub drained: Vec<String>,
 }
 
@@ -112,7 +120,7 @@ impl Breaker {
         self.drained.len() >= self.limit
     }
 
-    /// Nodes that ask at the same moment all find room.
+    /// The nodes over the limit. Nodes that check the limit at the same moment can all pass it.
     pub fn excess(&self) -> &[String] {
         self.drained.get(self.limit..).unwrap_or_default()
     }
@@ -120,32 +128,34 @@ impl Breaker {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SpareAction {
+    /// Drain an unused spare.
     Park(String),
+    /// Resume a spare in place of a faulty node.
     BringIn {
         spare: String,
         node: String,
     },
-    /// The policy no longer lists it.
+    /// Resume a parked node that the policy does not list as a spare.
     Free(String),
 }
 
-/// Updates `assignments`, which must be stored before the moves are made. Those are safe to repeat.
+/// Updates `assignments`, which must be stored before the actions are taken. They are safe to repeat.
 pub fn plan_spares(
     fleet: &Fleet,
     spares: &[String],
     assignments: &mut Assignments,
     can_replace: impl Fn(&str, &str) -> bool,
 ) -> Vec<SpareAction> {
-    let standing = |node: &String| fleet.get(node).map(NodeStatus::of);
+    let status = |node: &String| fleet.get(node).map(NodeStatus::of);
     let is_ready = |node: &String| {
         let is_up =
             |it: &NodeState| !["down", "not_responding", "maint"].iter().any(|flag| it.is(flag));
-        standing(node) == Some(NodeStatus::Spare)
+        status(node) == Some(NodeStatus::Spare)
             && fleet.get(node).is_some_and(|it| is_up(it) && !it.is_out_by_others())
     };
     // An admin may replace our reason with theirs, and the node is still out.
     let is_still_out = |node: &String| {
-        !matches!(standing(node), None | Some(NodeStatus::InService | NodeStatus::Spare))
+        !matches!(status(node), None | Some(NodeStatus::InService | NodeStatus::Spare))
     };
     assignments.retain(|spare, node| spares.contains(spare) && is_still_out(node));
 
@@ -169,7 +179,7 @@ pub fn plan_spares(
         |name: &String| match (assignments.get(name), spares.contains(name)) {
             (Some(node), _) => is_ready(name)
                 .then(|| SpareAction::BringIn { spare: name.clone(), node: node.clone() }),
-            (None, true) => (standing(name) == Some(NodeStatus::InService))
+            (None, true) => (status(name) == Some(NodeStatus::InService))
                 .then(|| SpareAction::Park(name.clone())),
             (None, false) => is_ready(name).then(|| SpareAction::Free(name.clone())),
         };

@@ -1,28 +1,30 @@
-//! From a node's readings to what becomes of it. Nothing here does I/O or reads a clock.
+//! From a node's readings to the node's drain and return. Nothing here does I/O or reads a clock.
 //!
-//! Rules turn readings into [`Finding`]s. The [`NodeHealth`] turns those that last into [`Fault`]s, and
-//! forgets those that have cleared. [`review`] turns faults into a change of the node's state in
-//! Slurm, and [`fleet`] looks at all nodes together.
+//! Rules turn readings into [`Finding`]s. [`NodeHealth`] turns the findings that last into
+//! [`Fault`]s, and forgets faults that have cleared. [`review`] turns faults into a change of the
+//! node's state in Slurm, and [`fleet`] looks at all nodes together.
 
 #![forbid(unsafe_code)]
 
-mod catalogue;
+mod driver;
 mod fault;
 pub mod fleet;
-mod frame;
-mod gpu_rules;
-mod host_rules;
-mod ledger;
+mod gpu;
+mod host;
+mod known_gpu;
+mod log_prefix;
+mod node_health;
 mod rates;
-mod reading;
 pub mod review;
-mod roster;
 mod xid;
+mod xid_catalogue;
 
-pub use fault::{DrainStatus, Fault, Finding, Grade, Hold, Source};
-pub use frame::{Kmsg, message_of};
-pub use gpu_rules::NoSample;
-pub use ledger::{NodeHealth, Now};
-pub use reading::{Fabric, Failure, HostReading, Reading, Sample, ScratchDisk};
-pub use roster::KnownGpu;
+pub use driver::{Failure, NoSample, Sample};
+pub use fault::{DrainStatus, Fault, Finding, Hold, Source};
+pub use gpu::{Fabric, Reading};
+pub use host::{HostReading, ScratchDisk};
+pub use known_gpu::KnownGpu;
+pub use log_prefix::{Kmsg, message_of};
+pub use node_health::{NodeHealth, Now};
+pub use sguard_policy::Grade;
 pub use xid::{Code, Event, Scanner};

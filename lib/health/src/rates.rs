@@ -12,10 +12,10 @@ type History = (u64, VecDeque<(u64, u64)>);
 pub(crate) struct Rates(BTreeMap<(u32, &'static str), History>);
 
 impl Rates {
-    /// Errors from before the first look do not count, as nobody knows how old they are.
+    /// Errors from before the first reading do not count, as nobody knows how old they are.
     pub fn in_last_hour(&mut self, counter: (u32, &'static str), count: u64, now: u64) -> u64 {
         let (last, rises) = self.0.entry(counter).or_insert((count, VecDeque::new()));
-        // A reset sets it back, and mends what it counted.
+        // A reset lowers the counter, and clears the errors that it counted.
         rises.retain(|&(at, _)| now.saturating_sub(at) < HOUR && count >= *last);
         let rise = count.saturating_sub(std::mem::replace(last, count));
         match rises.back_mut() {

@@ -1,12 +1,12 @@
 //! Brings a node's state in Slurm in line with its faults.
 //!
-//! [`NodeHealth::begin_review`] takes down the faults, [`Review::decide`] says what to change once
-//! Slurm has told the node's state, and [`NodeHealth::end_review`] notes what came of it. Faults can
-//! come and go in between, as slurmctld can be slow.
+//! [`NodeHealth::begin_review`] copies the faults, [`Review::decide`] says what to change once Slurm
+//! has given the node's state, and [`NodeHealth::end_review`] notes the result. slurmctld can be
+//! slow, so faults can come and go between these steps.
 
 use std::time::Duration;
 
-use sguard_policy::HealthSettings;
+use sguard_policy::{HealthSettings, Signal};
 use sguard_types::Mode;
 use sguard_types::drain::{Change, NodeState, Reason};
 
@@ -14,11 +14,9 @@ use crate::fault::{MAY_PASS, UNVERIFIED};
 use crate::fleet::NodeStatus;
 use crate::{DrainStatus, Fault, Grade, NodeHealth, Now};
 
-/// slurmctld is busy if it takes longer to tell one node's state.
-const PROMPT: Duration = Duration::from_millis(250);
+/// slurmctld counts as busy if it takes longer than this to give one node's state.
+const BUSY_AFTER: Duration = Duration::from_millis(250);
 
-/// In the entries whose rule compares with what the node has had since its boot.
-const BY_COMPARISON: [&str; 2] = ["NVLink down:", "IB down:"];
 
 pub struct Review {
     faults: Vec<Fault>,
@@ -26,29 +24,29 @@ pub struct Review {
     may_return: bool,
     may_put_off: bool,
     is_observed: bool,
-    /// The faults that it has had since its boot.
+    /// The names of the faults that the node has had since its boot.
     known: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
-    /// For each fault of the review. `None` drops it.
-    told: Vec<Option<DrainStatus>>,
+    /// The new status of each fault of the review. `None` drops the fault.
+    status: Vec<Option<DrainStatus>>,
     /// The faults that the change adds to the reason.
     added: Vec<String>,
-    /// The entries that it takes out.
+    /// The entries that the change removes from the reason.
     cleared: Vec<String>,
     is_back: bool,
     owes_return: bool,
     is_put_off: bool,
-    /// The breaker may be about to return the node, for the reason that it had.
+    /// The node was drained only for temporary faults, so the controller may be about to resume it.
     needs_second_look: bool,
 }
 
-/// What has to go on record.
+/// A change that has to be recorded in the audit log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Update {
-    /// A fault, and how far it has got.
+    /// A fault has a new [`DrainStatus`].
     Fault(Fault),
     Cleared {
         entries: Vec<String>,
@@ -56,19 +54,19 @@ pub enum Update {
     },
 }
 
-/// When slurmctld is asked next.
+/// How soon the next review has to ask slurmctld.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     Fatal,
-    /// A whole hall can overheat within seconds, so nodes spread their questions.
+    /// A cooling failure can hit all nodes within seconds, so each node waits a random time.
     Passing,
-    /// An event has come again, and an admin may have resumed the node since. It can come for hours.
+    /// An event has recurred, and an admin may have resumed the node. Events can recur for hours.
     Renewed,
-    /// slurmctld was busy, perhaps with all other nodes, and asking the breaker is dear.
+    /// slurmctld was busy, and checking `max_drained_percent` means listing all nodes.
     PutOff,
     /// To see whether an admin has resumed the node, or slurmctld is back.
     Recheck,
-    /// To ask the breaker again, which takes the list of all nodes.
+    /// To check `max_drained_percent` again.
     Backoff,
     Routine,
 }
@@ -78,7 +76,7 @@ impl Urgency {
         self <= Self::Passing
     }
 
-    /// Milliseconds from the last review, or from now if it `is_new`. `chance` is from 0 to 1.
+    /// Milliseconds from the last review, or from now if it `is_new`. `chance` is random, from 0 to 1.
     pub fn delay(self, nodes: usize, chance: f64, settings: &HealthSettings) -> u64 {
         let (nodes, poll) = (nodes as f64, 1e3 * f64::from(settings.poll_seconds.min(5)));
         (match self {
@@ -118,7 +116,7 @@ impl NodeHealth {
             if Self::drains_for(fault, settings) {
                 faults.push(fault.clone());
             } else if fault.drain_status != DrainStatus::NotYet {
-                // The policy has changed.
+                // The policy has changed, and the fault drains no more.
                 fault.drain_status = DrainStatus::NotYet;
             }
             fault.is_renewed = false;
@@ -126,7 +124,7 @@ impl NodeHealth {
         faults.sort_by_key(|fault| fault.first_seen);
         let is_in_doubt = self.suspects().any(|fault| fault.finding.grade() != Grade::Warning);
         let has_watched =
-            now.is_past(self.began, settings.clear_seconds) && self.unheard.is_empty();
+            now.is_past(self.began, settings.clear_seconds) && self.unanswered.is_empty();
         self.owes_return = false;
         let is_new = faults.iter().any(|fault| fault.drain_status == DrainStatus::NotYet);
         let may_put_off = !std::mem::take(&mut self.is_put_off) && is_new;
@@ -141,16 +139,16 @@ impl NodeHealth {
 
     /// `verdict` is `None` if slurmctld did not answer, or did not make the change.
     pub fn end_review(&mut self, review: Review, verdict: Option<Verdict>) -> Vec<Update> {
-        let mut news = Vec::new();
+        let mut updates = Vec::new();
         for (at, before) in review.faults.iter().enumerate() {
             let name = &before.finding.name;
             let Some(fault) = self.faults.get_mut(name) else {
-                // It cleared meanwhile, and may just have been put into the reason.
+                // The fault cleared meanwhile, and may just have been put into the drain reason.
                 self.owes_return = true;
                 continue;
             };
-            let told = match verdict.as_ref().map(|verdict| verdict.told[at]) {
-                Some(Some(told)) => told,
+            let status = match verdict.as_ref().map(|verdict| verdict.status[at]) {
+                Some(Some(status)) => status,
                 Some(None) if fault.is_renewed || fault.is_live() => DrainStatus::NotYet,
                 Some(None) => {
                     self.faults.remove(name);
@@ -162,8 +160,8 @@ impl NodeHealth {
                 None => before.drain_status,
             };
             let is_added = verdict.as_ref().is_some_and(|verdict| verdict.added.contains(name));
-            let is_news = told != fault.drain_status
-                && !matches!(told, DrainStatus::NotYet | DrainStatus::Shown);
+            let is_news = status != fault.drain_status
+                && !matches!(status, DrainStatus::NotYet | DrainStatus::Shown);
             if is_added && before.is_followed_up {
                 // The node was back in service, and has other jobs.
                 (fault.is_followed_up, fault.first_seen) =
@@ -171,24 +169,24 @@ impl NodeHealth {
             }
             let is_at_risk = verdict.as_ref().is_some_and(|verdict| verdict.needs_second_look);
             fault.is_renewed |= is_added && is_at_risk && fault.finding.grade() == Grade::Fatal;
-            fault.drain_status = told;
-            news.extend((is_added || is_news).then(|| Update::Fault(fault.clone())));
+            fault.drain_status = status;
+            updates.extend((is_added || is_news).then(|| Update::Fault(fault.clone())));
         }
         match verdict {
             None => self.owes_return |= review.faults.is_empty(),
             Some(Verdict { cleared: entries, is_back, owes_return, is_put_off, .. }) => {
                 self.is_put_off = is_put_off;
                 self.owes_return |= owes_return;
-                news.extend((!entries.is_empty()).then_some(Update::Cleared { entries, is_back }));
+                updates.extend((!entries.is_empty()).then_some(Update::Cleared { entries, is_back }));
             }
         }
-        news
+        updates
     }
 }
 
 impl Review {
     /// `took` is how long slurmctld needed to give `state`.
-    /// `has_room` asks the breaker, and is called only if its answer matters.
+    /// `has_room` checks `max_drained_percent`, and is called only if its answer matters.
     pub fn decide<E>(
         &self,
         state: &NodeState,
@@ -198,18 +196,18 @@ impl Review {
         let (before, is_out) = (state.parsed(), state.is_out());
         let is_dropped = |fault: &Fault| !is_out && fault.ends_with_resume();
         let wanted = || self.faults.iter().filter(|fault| !is_dropped(fault));
-        let verdict = |told: &dyn Fn(&Fault) -> DrainStatus| Verdict {
-            told: self.faults.iter().map(|it| (!is_dropped(it)).then(|| told(it))).collect(),
+        let verdict = |status: &dyn Fn(&Fault) -> DrainStatus| Verdict {
+            status: self.faults.iter().map(|it| (!is_dropped(it)).then(|| status(it))).collect(),
             ..Verdict::default()
         };
-        // Slurm lifts a drain when the reboot is over, and no admin has then seen the reason.
+        // Slurm lifts the drain by itself after a reboot, so no admin need have seen the reason.
         let shown = if state.is("reboot") { DrainStatus::Hidden } else { DrainStatus::Shown };
 
         if self.is_observed {
             return Ok(Default::default());
         }
         if state.is_out_by_others() {
-            // An admin who has replaced our reason with theirs has read it.
+            // An admin who has replaced sguard's reason has read that reason.
             let is_known = |it: &Fault| {
                 it.drain_status == DrainStatus::Shown || before.names(&it.finding.name)
             };
@@ -224,10 +222,10 @@ impl Review {
             }
             let needs_room = wanted().all(|fault| fault.finding.grade() == Grade::Passing);
             if needs_room && state.is("down") {
-                // A drain would make Slurm's own reason last, where both may pass.
+                // Slurm may bring a down node back by itself, which a drain would prevent.
                 return Ok((Change::None, verdict(&|_| DrainStatus::Hidden)));
             }
-            if needs_room && self.may_put_off && took > PROMPT {
+            if needs_room && self.may_put_off && took > BUSY_AFTER {
                 return Ok((
                     Change::None,
                     Verdict { is_put_off: true, ..verdict(&|_| DrainStatus::NotYet) },
@@ -259,7 +257,7 @@ impl Review {
         };
         let is_unverified = |entry: &&mut String| {
             let is_known = self.known.iter().any(|name| Reason::is_about(entry, name));
-            is_over(entry) && !is_known && BY_COMPARISON.iter().any(|it| entry.contains(it))
+            is_over(entry) && !is_known && Signal::all().filter_map(|it| it.traits().counted_since_boot).any(|it| entry.contains(it))
         };
         for entry in reason.entries.iter_mut().filter(|_| self.may_return).filter(is_unverified) {
             *entry = entry.replace(MAY_PASS, UNVERIFIED);

@@ -7,7 +7,7 @@ use std::fmt;
 
 use sguard_policy::{HealthSettings, Response};
 
-use crate::catalogue;
+use crate::xid_catalogue;
 
 const OFF_THE_BUS: u16 = 79;
 const RECOVERY_ACTION: u16 = 154;
@@ -29,7 +29,7 @@ impl fmt::Display for Code {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
-    /// Of the line on which its message begins.
+    /// The number of the line on which the report begins.
     pub line: u64,
     pub code: Code,
     /// Such as `0000:3b:00`.
@@ -38,9 +38,9 @@ pub struct Event {
 }
 
 impl Event {
-    /// From NVML, which gives no text. `None` for a code that means nothing without it.
+    /// From NVML, which gives no text. `None` for a code that means nothing without its text.
     pub fn bare(xid: u16, pci: String) -> Option<Self> {
-        let by_default = catalogue::entry(xid).0;
+        let by_default = xid_catalogue::entry(xid).0;
         (xid != RECOVERY_ACTION).then_some(Self { line: 0, code: Code::Xid(xid), pci, by_default })
     }
 
@@ -51,10 +51,10 @@ impl Event {
         }
     }
 
-    /// What it means and, if it drains, what mends it. None of it is the log's own text.
+    /// The code's meaning and, if the code drains, its remedy. Never text from the log.
     pub fn meaning(&self) -> &'static str {
         match self.code {
-            Code::Xid(code) => catalogue::entry(code).1,
+            Code::Xid(code) => xid_catalogue::entry(code).1,
             Code::Sxid(_) if self.by_default == Response::Drain => {
                 "fatal NVSwitch error, reset the GPUs and switches"
             }
@@ -125,7 +125,7 @@ fn xid(line: u64, text: &str) -> Option<Event> {
         RECOVERY_ACTION => recovery_action(text),
         _ => None,
     };
-    let by_default = by_default.unwrap_or(catalogue::entry(code).0);
+    let by_default = by_default.unwrap_or(xid_catalogue::entry(code).0);
     Some(Event { line, code: Code::Xid(code), pci, by_default })
 }
 

@@ -19,14 +19,14 @@ pub enum Console {
     None,
 }
 
-/// Why a way to a job's output is closed, and what would work.
+/// Why a job's output may not be shown, and what would work.
 pub struct ConsoleRefusal {
     pub problem: String,
     pub remedy: &'static str,
 }
 
 impl Console {
-    /// A screen that is redrawn for eight hours, as by `top` or a progress bar, takes about half.
+    /// `top` or a progress bar writes about half of this in eight hours.
     pub const DEFAULT_LIMIT: Size = Size::mebibytes(64);
 
     pub fn name(self) -> &'static str {
@@ -68,7 +68,7 @@ impl ConsoleRefusal {
         }
     }
 
-    /// `what` is such as "srun refused".
+    /// `what` names the event, such as "srun refused".
     pub fn message(&self, what: &str) -> String {
         format!("sguard: {what}: {}.\nsguard: {}.", self.problem, self.remedy)
     }

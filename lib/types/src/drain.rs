@@ -1,14 +1,15 @@
-//! A node's state and reason in Slurm, which is all that sguard's hosts tell each other of faults.
+//! A node's state and drain reason in Slurm. sguard's hosts learn of each other's faults only by these.
 
 use std::fmt;
 
 use crate::text::printable;
 
 const PREFIX: &str = "sguard: ";
-/// Slurm's own reasons after our prolog or epilog was killed, or could not reach it. No admin gave them.
+/// The reasons that Slurm sets if sguard's prolog or epilog fails without setting one. They count as
+/// sguard's own entries.
 const SLURMS_OWN: [&str; 2] = ["Prolog error", "Epilog error"];
 
-/// How the entries begin that are not about a node's health.
+/// The beginnings of the entries that are not about a node's health.
 pub const WIPE_FAILED: &str = "wipe failed for job";
 pub const QUARANTINED: &str = "quarantined";
 pub const SPARE: &str = "spare";
@@ -28,7 +29,7 @@ impl NodeState {
         self.flags.split('+').any(|own| own.starts_with(flag))
     }
 
-    /// Whether somebody has taken it out of service. One that is only down can come back by itself.
+    /// Whether the node is drained or failed. A node that is only down can come back by itself.
     pub fn is_out(&self) -> bool {
         self.is("drain") || self.is("fail")
     }
@@ -40,13 +41,13 @@ impl NodeState {
         }
     }
 
-    /// Whether it is out of service for a reason that sguard must leave as it is.
+    /// Whether the node is out of service for a reason that sguard must leave as it is.
     pub fn is_out_by_others(&self) -> bool {
         self.is_out() && self.parsed().foreign.is_some()
     }
 }
 
-/// What becomes of a node.
+/// A change to make to a node's state.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Change {
     #[default]
@@ -55,7 +56,7 @@ pub enum Change {
     Undrain,
 }
 
-/// `[foreign; ]sguard: entry; entry`
+/// A drain reason, of the form `[foreign; ]sguard: entry; entry`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reason {
     /// An admin's words, or Slurm's.
@@ -83,7 +84,7 @@ impl Reason {
         printable(&format!("{fault}{detail}"), 300).replace('"', "'").replace("; ", ", ")
     }
 
-    /// Whether `entry` is about `fault`, and not one whose name only begins alike.
+    /// Whether `entry` is about `fault`, and not about a fault with a longer name.
     pub fn is_about(entry: &str, fault: &str) -> bool {
         entry
             .strip_prefix(fault)
@@ -99,7 +100,7 @@ impl Reason {
         self.entries.insert(self.entries.iter().take_while(|it| !is_slurms(it)).count(), entry);
     }
 
-    /// For a node that is drained, and is to have this reason.
+    /// The change that gives a drained node this reason. An empty reason resumes the node.
     pub fn into_change(self) -> Change {
         if self == Self::default() { Change::Undrain } else { Change::Drain(self) }
     }
@@ -130,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn an_entry_stays_one_and_stands_before_slurms_own() {
+    fn an_added_entry_is_escaped_before_slurms_own() {
         let mut reason = Reason::parse("Epilog error");
         reason.add(Reason::entry("check ib0", ": \"a\"; b\n"));
         assert_eq!(reason.to_string(), "sguard: check ib0: 'a', b\\n; Epilog error");

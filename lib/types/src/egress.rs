@@ -18,6 +18,7 @@ pub enum Egress {
 }
 
 impl Egress {
+    /// Only what both allow.
     pub fn stricter(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::Any, only) | (only, Self::Any) => only.clone(),
@@ -99,7 +100,7 @@ impl From<Destination> for String {
     }
 }
 
-/// The first and the last.
+/// A range of ports: the first and the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ports(pub u16, pub u16);
 

@@ -8,10 +8,10 @@ pub struct Wiped {
     pub bytes_verified: u64,
     /// The driver's reserve, and the wipe's own context.
     pub bytes_unreachable: u64,
-    /// What the driver called free, once that context existed.
+    /// What the driver reported as free after the wipe had made its context.
     pub bytes_free: u64,
     pub shared_memory: SharedWiped,
-    /// Of the pass that writes zeros, and of the one that checks them.
+    /// The durations of the pass that writes zeros, and of the pass that checks them.
     pub write_microseconds: u64,
     pub check_microseconds: u64,
 }

@@ -84,7 +84,7 @@ fn expand_one(mut pattern: &str, most: usize) -> Result<Vec<String>, Fault> {
     Ok(names)
 }
 
-/// Each as wide as the first of its range, which keeps leading zeros.
+/// Pads each number to the width of its range's first number, to keep leading zeros.
 fn numbers(ranges: &str, most: usize) -> Result<Vec<String>, Fault> {
     let number = |text: &str| {
         let is_plain = text.len() <= 18 && text.bytes().all(|byte| byte.is_ascii_digit());

@@ -1,4 +1,4 @@
-//! Which containers a class's jobs may start, as far as the name of one can tell.
+//! Which containers a class's jobs may start, judged by their names alone.
 
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
@@ -10,10 +10,10 @@ use crate::text::{listed, printable};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageRules {
-    /// Each a host in lower case, perhaps with the beginning of a path.
+    /// Each entry is a host in lower case, optionally followed by a path.
     pub registries: Vec<String>,
     pub folders: Vec<PathBuf>,
-    /// Public keys, of which any will do. With none, no signature is asked for.
+    /// Public keys. A signature by any one is enough. With no keys, no signature is needed.
     pub keys: Vec<PathBuf>,
 }
 
@@ -24,7 +24,7 @@ pub struct ImageSettings {
     /// For a file or a bundle.
     pub verify_blob: SiteCommand,
     pub timeout_seconds: u32,
-    /// For how long a node does not ask again about a good signature.
+    /// For how long a node caches a good signature.
     pub remember_seconds: u32,
 }
 
@@ -55,7 +55,7 @@ pub enum Container {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Image<'r> {
     InRegistry {
-        /// The entry of `registries` that it lies under.
+        /// The entry of `registries` that allows the image.
         listed: &'r str,
         /// With the registry, and without a tag.
         name: String,
@@ -64,7 +64,7 @@ pub enum Image<'r> {
     OnDisk(PathBuf),
 }
 
-/// None of them quotes the image's name, which can hold sensitive data.
+/// Why an image is refused. The text never quotes the image's name, which can hold sensitive data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ImageFault {
     NotPinned,
@@ -88,11 +88,11 @@ impl ImageRules {
     pub fn judge(&self, container: &Container) -> Result<Image<'_>, ImageFault> {
         match container {
             Container::Named => Err(ImageFault::Named),
-            // That is how pyxis tells a file.
+            // pyxis takes a name that begins with a dot or a slash for a file.
             Container::Image(typed) if !typed.starts_with(['.', '/']) => self.in_registry(typed),
             Container::Image(typed) | Container::Bundle(typed) => {
                 let path = Path::new(typed);
-                // The first stands for bytes that are no UTF-8, and so for another file.
+                // U+FFFD stands for bytes that are not UTF-8, so the real file would be another.
                 let is_plain = !typed.contains(char::REPLACEMENT_CHARACTER)
                     && !path.components().any(|part| part == Component::ParentDir);
                 let is_listed = is_plain && self.folders.iter().any(|dir| path.starts_with(dir));
@@ -145,7 +145,7 @@ fn is_word(text: &str, marks: &str) -> bool {
     !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(it))
 }
 
-/// A host, which has a dot or a port, and then any path, all in lower case.
+/// Whether `name` is a host with a dot or a port, followed by any path, all in lower case.
 pub fn is_repository(name: &str) -> bool {
     let mut parts = name.split('/');
     let host = parts.next().unwrap_or_default();

@@ -15,7 +15,7 @@ pub struct Layout {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeFacts {
-    /// Its host's name and address, by which slurmctld knows a submission from it.
+    /// NodeHostName and NodeAddr, by which a submission from the node is recognised.
     pub aliases: BTreeSet<String>,
     pub partitions: BTreeSet<String>,
     pub features: BTreeSet<String>,
@@ -27,15 +27,16 @@ pub struct PartitionFacts {
     pub nodes: BTreeSet<String>,
     /// The limit that Slurm gives a job that asks for none.
     pub default_time: Option<TimeLimit>,
-    /// On any one of its nodes.
+    /// The fewest GPUs that any of the partition's nodes has.
     pub fewest_gpus: u64,
-    /// Its `OverSubscribe` and its `PreemptMode`.
+    /// `OverSubscribe`.
     pub sharing: String,
+    /// `PreemptMode`.
     pub preemption: String,
 }
 
 impl Layout {
-    /// Puts `node` in `partition`, and gives both for the rest to be filled in.
+    /// Puts `node` in `partition`, and gives both entries for the caller to fill in.
     pub fn add(&mut self, node: &str, partition: &str) -> (&mut NodeFacts, &mut PartitionFacts) {
         let node_facts = self.nodes.entry(node.to_owned()).or_default();
         let partition_facts = self.partitions.entry(partition.to_owned()).or_default();

@@ -6,7 +6,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 use crate::ClassName;
 
-/// The rules that can be set aside. The protections on the node cannot.
+/// The rules that a permit can waive, each named as its key. The protections on the node cannot be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(IntoStaticStr, VariantArray)]
@@ -30,7 +30,7 @@ impl Waivable {
         Self::VARIANTS.iter().copied()
     }
 
-    /// In the class's table.
+    /// The key in the class's table.
     pub fn key(self) -> &'static str {
         self.into()
     }
@@ -41,6 +41,7 @@ impl Waivable {
     }
 }
 
+/// A grant or an override, as the decision sees it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Permit {
     /// The id of the grant or the override.

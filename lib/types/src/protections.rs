@@ -5,7 +5,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 use crate::{Console, Destination, Egress};
 
-/// Ordered from weakest to strictest.
+/// With whom a job may share nodes, from the weakest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[derive(IntoStaticStr, VariantArray)]
@@ -22,7 +22,7 @@ impl Isolation {
     }
 }
 
-/// Ordered from weakest to strictest.
+/// The kind of scratch that a class asks for, from the weakest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[derive(IntoStaticStr, VariantArray)]
@@ -84,11 +84,11 @@ pub struct Protections {
     pub scratch: Scratch,
     pub gpu_wipe: bool,
     pub egress: Egress,
-    /// Who may connect to the job. It counts only with limited egress.
+    /// Who may connect to the job. Applies only with limited egress.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ingress: Vec<Destination>,
     pub mail: bool,
-    /// Stamps of the first release lack it, and get the policy's at the job's start.
+    /// A stamp without this field gets the policy's value at the job's start.
     #[serde(default, skip_serializing_if = "Console::is_any")]
     pub console: Console,
 }

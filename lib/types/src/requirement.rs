@@ -1,4 +1,4 @@
-//! What a class can require of a node, and which of that each node meets.
+//! What a class can require of a node, and which requirements each node meets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +19,7 @@ pub enum Requirement {
     ApprovedDriver,
     ApprovedVbios,
     ConfidentialGpu,
-    /// The only one that is not the node's own word.
+    /// Checked by the controller. The node itself reports all the others.
     Attested,
 }
 
@@ -42,5 +42,5 @@ impl Requirement {
 
 pub type Requirements = BTreeSet<Requirement>;
 
-/// By node, those that it meets.
+/// The requirements that each node meets, by node.
 pub type Postures = BTreeMap<String, Requirements>;

@@ -2,6 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A program of the site's by its full path, and its arguments. No shell reads them.
+/// The full path of a site's program, then its arguments. No shell reads them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SiteCommand(pub Vec<String>);

@@ -56,11 +56,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_size_is_read_as_people_type_it_and_never_without_its_unit() {
+    fn a_size_is_read_as_people_type_it() {
         for typed in ["2G", "2g", " 2 GiB ", "2GB", "2048M"] {
             let size: Size = typed.parse().unwrap();
             assert_eq!((size.bytes(), size.to_string()), (2 << 30, "2G".into()), "{typed}");
         }
+    }
+
+    #[test]
+    fn a_size_needs_a_unit_within_the_range() {
         for typed in ["500", "1.5G", "-1G", "G", "15M", "1025T", "99999999999T", "2K"] {
             assert!(typed.parse::<Size>().unwrap_err().contains("from 16M to 1024T"), "{typed}");
         }

@@ -11,7 +11,7 @@ pub enum Access {
     Write,
 }
 
-/// How the files that jobs open in a class's stores go on record.
+/// How the audit log names the files that jobs open in a class's stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[derive(IntoStaticStr, VariantArray)]

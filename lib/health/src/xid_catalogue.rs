@@ -21,7 +21,7 @@ pub fn entry(xid: u16) -> (Response, &'static str) {
         156 | 158 => (Drain, "a unit was retired or timed out, reset the GPU"),
         54 => (Drain, "a power cable is missing, inspect the GPU"),
         79 => (Drain, "fallen off the bus, reboot the node"),
-        // Their text can say otherwise.
+        // For these, the message's text can change the response.
         144..=150 => (Warn, "NVLink error, reset the GPU if it is fatal"),
         154 => (Drain, "the driver has changed the recovery action, see nvidia-smi"),
         _ => (Warn, "see NVIDIA's catalogue of Xid errors"),

@@ -1,16 +1,36 @@
-//! What is wrong with the host: its memory, CPUs, InfiniBand ports and scratch disk.
+//! The host's reading, and the rules that judge it: memory, CPUs, InfiniBand ports and scratch disk.
 
 use sguard_policy::{HealthSettings, Signal};
+use sguard_types::text::counted;
 
-use crate::gpu_rules::COOLING;
-use crate::{Finding, HostReading, NodeHealth, Now, ScratchDisk, Source};
+use crate::fault::COOLING;
+use crate::{Finding, NodeHealth, Now, Source};
 
 const LEAST_FREE_PERCENT: u64 = 5;
+
+/// A value that the host does not have is `None` or empty, which is neither zero nor a fault.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostReading {
+    /// Since the boot, over all memory controllers.
+    pub uncorrectable_ecc: Option<u64>,
+    pub corrected_ecc: Option<u64>,
+    /// Each package's temperature, and its limit.
+    pub cpu_celsius: Vec<(u32, u32)>,
+    /// Each port, such as `mlx5_0/1`, and whether it is active.
+    pub infiniband: Vec<(String, bool)>,
+    pub scratch: Option<ScratchDisk>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ScratchDisk {
+    Writable { free_percent: u64 },
+    Failing(String),
+}
 
 impl NodeHealth {
     pub fn observe_host(&mut self, host: &HostReading, now: Now, settings: &HealthSettings) {
         let uncorrectable = host.uncorrectable_ecc.filter(|&errors| errors > 0).map(|errors| {
-            let detail = format!(": {errors} uncorrectable error(s), replace the DIMM");
+            let detail = format!(": {}, replace the DIMM", counted(errors, "uncorrectable error"));
             Finding::new(Signal::MemoryEcc, "RAM ECC", detail)
         });
         let rise = |count| self.rates.in_last_hour((0, "RAM"), count, now.uptime);
@@ -29,7 +49,8 @@ impl NodeHealth {
         self.observe(Source::Host, findings.into_iter().flatten().collect(), now, settings);
     }
 
-    /// A port that has never been active may have no cable, so only the policy can expect it.
+    /// A port that has never been active may have no cable, so it counts only if the policy
+    /// sets `infiniband_ports`.
     fn infiniband(&mut self, host: &HostReading, settings: &HealthSettings) -> Option<Finding> {
         let active = host.infiniband.iter().filter(|(_, is_active)| *is_active);
         let active = Vec::from_iter(active.map(|(port, _)| port.clone()));
@@ -57,7 +78,7 @@ fn scratch(disk: &ScratchDisk) -> Option<Finding> {
         ScratchDisk::Failing(why) => {
             Some(Finding::new(Signal::Scratch, "scratch failing", format!(": {why}")))
         }
-        // A job can fill it, so that is no reason to drain.
+        // Any job can fill the disk, so a full disk only warns.
         ScratchDisk::Writable { free_percent: free } => (*free < LEAST_FREE_PERCENT)
             .then(|| Finding::new(Signal::ScratchFull, "scratch full", format!(": {free}% free"))),
     }

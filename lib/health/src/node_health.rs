@@ -10,14 +10,14 @@ use crate::rates::Rates;
 use crate::{DrainStatus, Event, Fault, Finding, Grade, Hold, KnownGpu, Source};
 
 const DAY: u64 = 86_400_000;
-/// How long an event that drains nothing is shown, and not announced again.
+/// For how long an event that only warns is shown, and a repeat of it is not announced.
 const EVENT_SECONDS: u32 = 600;
 /// Past so many faults, further warnings are only counted.
 const MOST_FAULTS: usize = 200;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Now {
-    /// In milliseconds. Durations go by this, as the clock can be set.
+    /// In milliseconds. Durations use the uptime, because the wall clock can be set.
     pub uptime: u64,
     /// In seconds since 1970.
     pub unix: i64,
@@ -31,67 +31,52 @@ impl Now {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeHealth {
-    pub version: u32,
+    /// The uptime at which watching began.
     pub(crate) began: u64,
     pub(crate) faults: BTreeMap<String, Fault>,
-    pub(crate) roster: Vec<KnownGpu>,
+    #[serde(rename = "roster")]
+    pub(crate) gpus: Vec<KnownGpu>,
     pub(crate) has_had_mig: bool,
     /// The InfiniBand ports that have been active.
     pub(crate) ports: BTreeSet<String>,
-    /// When each fault cleared that the node returned from by itself.
+    /// By fault, the uptimes at which the node was resumed automatically.
     pub(crate) returns: BTreeMap<String, Vec<u64>>,
     /// The site's checks that have answered.
     checks: BTreeSet<String>,
-    /// Those that have not answered yet, and so may have a fault from before the boot.
-    pub(crate) unheard: Vec<Source>,
-    /// The last record of the kernel's log that has been taken in.
+    /// The sources that have not answered yet, and so may still have a fault from before the boot.
+    #[serde(rename = "unheard")]
+    pub(crate) unanswered: Vec<Source>,
+    /// The last record of the kernel's log that has been processed.
     pub cursor: Option<u64>,
     /// The GPUs are released, so nothing is known of them.
     #[serde(rename = "is_blind")]
     pub are_gpus_released: bool,
     /// The node's reason may name a fault that has cleared.
     pub(crate) owes_return: bool,
-    /// The last review left the breaker unasked, and the next must not.
+    /// The last review put off checking `max_drained_percent`, so the next one has to check it.
     pub(crate) is_put_off: bool,
     #[serde(skip)]
     pub(crate) rates: Rates,
 }
 
 impl NodeHealth {
-    pub const VERSION: u32 = 1;
-
     pub fn new(now: Now) -> Self {
-        Self {
-            version: Self::VERSION,
-            began: now.uptime,
-            faults: BTreeMap::new(),
-            roster: Vec::new(),
-            has_had_mig: false,
-            ports: BTreeSet::new(),
-            returns: BTreeMap::new(),
-            checks: BTreeSet::new(),
-            unheard: vec![Source::Driver, Source::Host],
-            cursor: None,
-            are_gpus_released: false,
-            owes_return: false,
-            is_put_off: false,
-            rates: Rates::default(),
-        }
+        Self { began: now.uptime, unanswered: vec![Source::Driver, Source::Host], ..Self::default() }
     }
 
-    /// Those that count.
+    /// The faults that have lasted long enough to count.
     pub fn faults(&self) -> impl Iterator<Item = &Fault> {
         self.faults.values().filter(|fault| fault.is_raised)
     }
 
-    /// Those that have not lasted long enough yet.
+    /// The faults that have not lasted long enough yet.
     pub fn suspects(&self) -> impl Iterator<Item = &Fault> {
         self.faults.values().filter(|fault| !fault.is_raised)
     }
 
-    /// Whether a quick second look at `source` could make a suspect count.
+    /// Whether a quick second reading of `sources` could confirm a suspect.
     pub fn is_in_doubt(&self, sources: &[Source], now: Now, settings: &HealthSettings) -> bool {
         self.suspects().any(|fault| {
             let is_near = fault.finding.seconds_needed(settings) <= 5;
@@ -104,19 +89,19 @@ impl NodeHealth {
         let has_vanished =
             fault.finding.signal == Signal::GpuMissing && fault.finding.gpu.is_some();
         let is_early = !now.is_past(self.began, settings.boot_grace_seconds);
-        fault.finding.has_grace() && is_early && !has_vanished
+        fault.finding.signal.traits().has_boot_grace && is_early && !has_vanished
     }
 
     pub fn gpus(&self) -> &[KnownGpu] {
-        &self.roster
+        &self.gpus
     }
 
     /// The N of `/dev/nvidiaN` for the GPU that has the fault.
     pub fn minor_of(&self, fault: &Fault) -> Option<u32> {
-        self.roster.iter().find(|known| Some(known.number) == fault.finding.gpu)?.minor
+        self.gpus.iter().find(|known| Some(known.number) == fault.finding.gpu)?.minor
     }
 
-    /// Takes all that one look at `source` has found.
+    /// Takes all findings of one reading of `source`. The source's other faults count as absent.
     pub fn observe(
         &mut self,
         source: Source,
@@ -130,7 +115,7 @@ impl NodeHealth {
             let is_raised = self.faults.get(&finding.name).is_some_and(|fault| fault.is_raised);
             if finding.response != Response::Ignore && (is_raised || !finding.lingers) {
                 present.insert(finding.name.clone());
-                self.note(source.clone(), finding, now, settings);
+                self.update_fault(source.clone(), finding, now, settings);
             }
         }
         self.faults.retain(|name, fault| {
@@ -141,7 +126,7 @@ impl NodeHealth {
             }
             fault.is_raised || fault.is_live() || fault.lasted > 0
         });
-        self.unheard.retain(|other| *other != source);
+        self.unanswered.retain(|other| *other != source);
         if let Source::Check(name) = source {
             self.checks.insert(name);
         }
@@ -152,9 +137,9 @@ impl NodeHealth {
     pub fn keep_checks(&mut self, names: &[String], now: Now) {
         let is_kept = |name: &String| names.contains(name);
         self.checks.retain(is_kept);
-        self.unheard.retain(|source| !matches!(source, Source::Check(_)));
+        self.unanswered.retain(|source| !matches!(source, Source::Check(_)));
         let new = names.iter().filter(|name| !self.checks.contains(*name));
-        self.unheard.extend(new.cloned().map(Source::Check));
+        self.unanswered.extend(new.cloned().map(Source::Check));
         for fault in self.faults.values_mut() {
             if matches!(&fault.source, Source::Check(name) if !is_kept(name)) {
                 fault.absent_since.get_or_insert(now.uptime);
@@ -162,7 +147,7 @@ impl NodeHealth {
         }
     }
 
-    /// False if it changes nothing that has to be acted on or kept.
+    /// Takes an Xid or SXid. False if there is nothing new to act on or to store.
     pub fn observe_event(&mut self, event: &Event, now: Now, settings: &HealthSettings) -> bool {
         let response = event.response(settings);
         if response == Response::Ignore {
@@ -185,16 +170,16 @@ impl NodeHealth {
         let gpu = self.gpu_at(&event.pci);
         let finding = Finding::new(Signal::Xid, name.clone(), format!(": {}", event.meaning()));
         self.faults.remove(&name);
-        self.note(Source::Log, Finding { gpu, response, ..finding }, now, settings).absent_since =
+        self.update_fault(Source::Log, Finding { gpu, response, ..finding }, now, settings).absent_since =
             Some(now.uptime);
         true
     }
 
     fn gpu_at(&self, pci: &str) -> Option<u32> {
-        self.roster.iter().find(|it| it.pci.as_deref() == Some(pci)).map(|known| known.number)
+        self.gpus.iter().find(|it| it.pci.as_deref() == Some(pci)).map(|known| known.number)
     }
 
-    fn note(
+    fn update_fault(
         &mut self,
         source: Source,
         finding: Finding,
@@ -221,12 +206,12 @@ impl NodeHealth {
         fault.absent_since = None;
         if !finding.lingers {
             fault.finding = finding;
-            if now.is_busy && fault.finding.hides_when_idle() {
+            if now.is_busy && fault.finding.signal.traits().depends_on_load {
                 fault.hold.get_or_insert(Hold::UnderLoad);
             }
         }
         let needed = 1000 * u64::from(fault.finding.seconds_needed(settings));
-        // A look says little about a long time before it, as between two runs of a check.
+        // A reading says little about a long gap before it, such as between two runs of a check.
         let since = now.uptime.saturating_sub(std::mem::replace(&mut fault.looked_at, now.uptime));
         fault.lasted =
             needed.min(fault.lasted + since.min(2000 * u64::from(settings.poll_seconds)));
@@ -245,19 +230,19 @@ impl NodeHealth {
         self.faults.retain(|name, fault| {
             let seconds =
                 if fault.source == Source::Log { EVENT_SECONDS } else { settings.clear_seconds };
-            let is_spent = match (fault.finding.grade(), fault.drain_status) {
+            let is_cleared = match (fault.finding.grade(), fault.drain_status) {
                 _ if fault.absent_since.is_none_or(|at| !now.is_past(at, seconds)) => false,
                 (Grade::Warning, _) => true,
-                (_, told) if settings.mode == Mode::Observe && told != DrainStatus::Shown => true,
+                (_, status) if settings.mode == Mode::Observe && status != DrainStatus::Shown => true,
                 (Grade::Fatal, _) => false,
                 (Grade::Passing, DrainStatus::Blocked | DrainStatus::Hidden) => true,
                 (Grade::Passing, _) => fault.hold.is_none(),
             };
-            if is_spent && fault.drain_status == DrainStatus::Shown {
+            if is_cleared && fault.drain_status == DrainStatus::Shown {
                 self.owes_return = true;
                 self.returns.entry(name.clone()).or_default().push(now.uptime);
             }
-            !is_spent
+            !is_cleared
         });
         self.returns.retain(|_, times| {
             times.retain(|&at| now.uptime.saturating_sub(at) < DAY);
@@ -270,7 +255,7 @@ impl NodeHealth {
         fault.is_raised && fault.finding.grade() != Grade::Warning && settings.mode == Mode::Enforce
     }
 
-    /// The faults that drain nothing and have not been announced yet. From now on they have.
+    /// Gives the faults that drain nothing and are not announced yet, and marks them as announced.
     pub fn take_unannounced(&mut self, settings: &HealthSettings) -> Vec<Fault> {
         let quiet = self.faults.values_mut().filter(|it| !Self::drains_for(it, settings));
         let new = quiet.filter(|fault| fault.is_raised && !fault.is_announced);
@@ -281,7 +266,7 @@ impl NodeHealth {
         .collect()
     }
 
-    /// The fatal faults whose GPU's jobs have not been seen to, though the node takes no new ones.
+    /// The fatal faults for which the node is drained, but whose jobs are still to be requeued.
     pub fn to_follow_up(&self) -> impl Iterator<Item = &Fault> {
         self.faults().filter(|fault| {
             let is_out = matches!(fault.drain_status, DrainStatus::Shown | DrainStatus::Hidden);

@@ -1,13 +1,13 @@
-//! What stands before a kernel message in `/dev/kmsg`, dmesg, the journal and syslog.
+//! The prefix of a kernel message in `/dev/kmsg`, dmesg, the journal and syslog.
 //!
-//! It is taken off from the left. A search for the driver's words would also find them in the name
-//! of a program that crashed.
+//! The prefix is stripped from the left. Searching for the driver's words would be unsafe: a user
+//! can put them in the name of a program that crashes.
 
 /// A record of `/dev/kmsg`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kmsg<'a> {
     pub sequence: u64,
-    /// `None` if a program wrote it, and not the kernel.
+    /// `None` if a program wrote the record, and not the kernel.
     pub message: Option<&'a str>,
 }
 
