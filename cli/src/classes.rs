@@ -4,15 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use sguard_access::grants;
 use sguard_access::people::{People, default_account, uid_or_own};
-use sguard_policy::{Class, Policy};
+use sguard_policy::Class;
 use sguard_policy_file::Loaded;
 use sguard_setup::obstacles;
 use sguard_slurm_config::SlurmConf;
-use sguard_types::text::listed;
-use sguard_types::{ClassName, ImageFault, Waivable};
+use sguard_types::{ClassName, Waivable};
 
 use crate::Output;
 use crate::policy::report;
@@ -45,18 +44,20 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
     let obstacles = obstacles::by_class(&policy, || SlurmConf::here().ok());
     let obstacles_of = |name: &ClassName| obstacles.get(name).cloned().unwrap_or_default();
     if out.json {
-        // Who else may use a class is left out.
-        let classes = usable.iter().map(|&(name, class)| {
-            json!({
-                "name": name, "default": is_default(name), "description": class.description,
-                "sensitive": class.sensitive, "partitions": Vec::from_iter(policy.usable_partitions(class)),
-                "accounts": class.accounts, "require_account": class.require_account, "qos": class.qos,
-                "max_time": class.max_time, "max_gpus": class.max_gpus, "agreement": class.agreement,
-                "features": class.features, "regions": class.regions, "granted_until": granted_until(name),
-                "node_requires": class.node_requires, "images": class.images, "obstacles": obstacles_of(name),
-            })
-        });
-        out.document(&json!({ "user": owner.name, "classes": Vec::from_iter(classes) }))?;
+        let mut classes = Vec::new();
+        for &(name, class) in &usable {
+            // Only these keys, so that the output does not say who else may use the class.
+            let keys = Class::term_keys().chain(["description", "sensitive", "require_account"]);
+            let all = serde_json::to_value(class)?;
+            let mut shown = Value::from_iter(keys.map(|key| (key, all[key].clone())));
+            shown["name"] = json!(name);
+            shown["default"] = json!(is_default(name));
+            shown["partitions"] = policy.usable_partitions(class).collect();
+            shown["granted_until"] = json!(granted_until(name));
+            shown["obstacles"] = json!(obstacles_of(name));
+            classes.push(shown);
+        }
+        out.document(&json!({ "user": owner.name, "classes": classes }))?;
         return Ok(!usable.is_empty());
     }
     for &(name, class) in &usable {
@@ -65,7 +66,9 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
             marks.into_iter().filter_map(|(holds, mark)| holds.then_some(mark)).collect();
         let description = class.description.as_ref().map(|text| format!(": {text}"));
         out.line(format_args!("--data-class={name}{marks}{}", description.unwrap_or_default()))?;
-        terms(&policy, class)
+        class
+            .terms(&policy, Timestamp::now())
+            .into_iter()
             .chain(granted_until(name).map(|until| ("granted", format!("until {until:.0}"))))
             .chain(obstacles_of(name).into_iter().map(|it| ("needs admin", it)))
             .try_for_each(|(what, value)| out.line(format_args!("  {what:<11} {value}")))?;
@@ -75,32 +78,4 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
         out.line(format_args!("sguard: no class is open to you; ask {contact} for access"))?;
     }
     Ok(!usable.is_empty())
-}
-
-fn terms(policy: &Policy, class: &Class) -> impl Iterator<Item = (&'static str, String)> {
-    let effect =
-        if class.require_account { "one is required" } else { "they give a job this class" };
-    let accounts =
-        (!class.accounts.is_empty()).then(|| format!("{} ({effect})", class.accounts.join(", ")));
-    let agreement = class.agreement.as_ref().map(|it| match it.expires > Timestamp::now() {
-        true => format!("{}: jobs must end before {}", it.id, it.expires),
-        false => format!("{}: expired at {}, so no job is admitted", it.id, it.expires),
-    });
-    let terms = [
-        ("partitions", Some(Vec::from_iter(policy.usable_partitions(class)).join(", "))),
-        ("accounts", accounts),
-        ("QOS", class.qos.as_ref().map(|names| names.join(", "))),
-        ("time", class.max_time.map(|max| format!("up to {max}"))),
-        ("GPUs", class.max_gpus.map(|max| format!("up to {max}"))),
-        ("features", (!class.features.is_empty()).then(|| class.features.join(", "))),
-        ("regions", class.regions.as_ref().map(|names| names.join(", "))),
-        ("agreement", agreement),
-        (
-            "nodes meet",
-            (!class.node_requires.is_empty())
-                .then(|| listed(class.node_requires.iter().map(|it| it.name()))),
-        ),
-        ("containers", class.images.as_ref().map(|it| it.remedy(ImageFault::OtherRegistry))),
-    ];
-    terms.into_iter().filter_map(|(what, value)| Some((what, value?)))
 }

@@ -5,17 +5,18 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use nix::unistd::geteuid;
-use serde_json::json;
 use sguard_access::grants;
 use sguard_access::people::{People, default_account, uid_or_own};
 use sguard_access::queued_job::decide_queued;
 use sguard_attest::verdicts;
-use sguard_policy::{Admission, Demand, Origin, Paths, Policy, Reason, Refusal, Request, decide};
+use sguard_policy::{
+    Admission, Citation, Demand, Explanation, Paths, Policy, Reason, Refusal, Request, decide,
+};
 use sguard_policy_file::Loaded;
 use sguard_slurm::{Error, QueueEntry, comment, read_layout};
 use sguard_slurm_config::SlurmConf;
 use sguard_types::text::{printable, quoted};
-use sguard_types::{ClassName, Container, Layout, Mode, Permit, Requirement, TimeLimit, host_list};
+use sguard_types::{Container, Layout, Requirement, TimeLimit, host_list};
 
 use crate::Output;
 use crate::policy::report;
@@ -81,7 +82,8 @@ pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> R
         }
         None => made_up.decide(policy, &mut people, &mut warnings)?,
     };
-    Explanation::new(&loaded, &decision, made_up.partition.as_deref(), warnings).print(out)?;
+    let explanation = Explanation::new(&loaded.text, &decision, made_up.partition.as_deref());
+    Report { explanation, policy: &policy.digest, warnings }.print(out)?;
     Ok(decision.is_ok())
 }
 
@@ -208,111 +210,31 @@ impl MadeUp {
 }
 
 #[derive(serde::Serialize)]
-struct Explanation<'a> {
-    verdict: &'static str,
-    class: Option<&'a ClassName>,
-    class_from: Option<Origin>,
-    partition: Option<&'a str>,
-    /// Those that it breaks or, if none, those that give it its class and its partition.
-    rules: Vec<serde_json::Value>,
+struct Report<'a> {
+    #[serde(flatten)]
+    explanation: Explanation<'a>,
     policy: &'a str,
     warnings: Vec<String>,
 }
 
-impl<'a> Explanation<'a> {
-    fn new(
-        loaded: &'a Loaded,
-        decision: &'a Decision,
-        asked: Option<&'a str>,
-        warnings: Vec<String>,
-    ) -> Self {
-        let (verdict, class, reasons) = match decision {
-            Err(refusal) => ("refused", refusal.class.as_ref(), &refusal.reasons),
-            Ok(admission) if admission.waived.is_empty() => {
-                ("admitted", admission.name(), &admission.waived)
-            }
-            Ok(admission) => ("admitted only in observe mode", admission.name(), &admission.waived),
-        };
-        let broken = |reason: &Reason| (reason.rule(), reason.problem(), Some(reason.remedy()));
-        let mut rules: Vec<_> = reasons.iter().map(broken).collect();
-        let admission = decision.as_ref().ok();
-        if let Some(admission) = admission.filter(|_| rules.is_empty()) {
-            rules.extend(
-                grounds(admission).into_iter().map(|(rule, text)| (rule, text.to_owned(), None)),
-            );
-            for permit @ Permit { class, rule, until, .. } in &admission.permits {
-                let key = format!("class.{class}.{}", rule.key());
-                rules.retain(|(other, ..)| *other != key);
-                rules.push((
-                    key,
-                    format!("{} sets it aside until {until:.0}", permit.title()),
-                    None,
-                ));
-            }
-        }
-        let places = loaded.text.locate(rules.iter().map(|(rule, ..)| rule.as_str()));
-        let rules = rules.iter().zip(places).map(|((rule, message, remedy), place)| {
-            let (file, line) = place.map(|place| (place.file, place.line)).unzip();
-            json!({ "rule": rule, "file": file, "line": line, "message": message, "remedy": remedy })
-        });
-        Self {
-            verdict,
-            class,
-            class_from: admission.and_then(|admission| admission.origin),
-            partition: admission.and_then(|admission| admission.defaults.partition.or(asked)),
-            rules: rules.collect(),
-            policy: &loaded.policy.digest,
-            warnings,
-        }
-    }
-
+impl Report<'_> {
     fn print(&self, out: &mut Output) -> std::io::Result<()> {
         if out.json {
             return out.document(self);
         }
-        self.warnings
-            .iter()
-            .try_for_each(|warning| out.line(format_args!("sguard: warning: {warning}")))?;
-        let class = self.class.map(|class| format!(" as class \"{class}\"")).unwrap_or_default();
-        let place = self.partition.map(|name| format!(", on partition {}", quoted(name)));
-        out.line(format_args!("sguard: {}{class}{}", self.verdict, place.unwrap_or_default()))?;
-        for rule in &self.rules {
-            let text = |field: &str| rule[field].as_str().unwrap_or_default();
-            let place = rule["line"].as_u64().map(|line| format!(" ({}:{line})", text("file")));
-            out.line(format_args!(
-                "  rule {}{}: {}",
-                text("rule"),
-                place.unwrap_or_default(),
-                text("message")
-            ))?;
-            rule["remedy"]
-                .as_str()
-                .iter()
-                .try_for_each(|remedy| out.line(format_args!("    -> {remedy}")))?;
+        for warning in &self.warnings {
+            out.line(format_args!("sguard: warning: {warning}"))?;
+        }
+        let Explanation { verdict, class, partition, rules, .. } = &self.explanation;
+        let class = class.map(|class| format!(" as class \"{class}\"")).unwrap_or_default();
+        let place = partition.map(|name| format!(", on partition {}", quoted(name)));
+        out.line(format_args!("sguard: {verdict}{class}{}", place.unwrap_or_default()))?;
+        for Citation { rule, file, line, message, remedy } in rules {
+            let place = file.as_ref().zip(*line);
+            let place = place.map(|(file, line)| format!(" ({}:{line})", file.display()));
+            out.line(format_args!("  rule {rule}{}: {message}", place.unwrap_or_default()))?;
+            remedy.iter().try_for_each(|remedy| out.line(format_args!("    -> {remedy}")))?;
         }
         out.line(format_args!("  policy {}", self.policy))
     }
-}
-
-fn grounds(admission: &Admission) -> Vec<(String, &'static str)> {
-    let Some((name, class)) = admission.class else { return Vec::new() };
-    let source = match admission.origin {
-        Some(Origin::Default) => {
-            ("default_class".into(), "neither account nor option gives a class")
-        }
-        Some(Origin::Account) => (format!("class.{name}.accounts"), "the account gives the class"),
-        _ => (format!("class.{name}"), "the job has this class"),
-    };
-    let key = if class.groups.is_some() { "groups" } else { "users" };
-    let members =
-        class.has_members().then(|| (format!("class.{name}.{key}"), "the user may use the class"));
-    let place = match admission.mode {
-        Mode::Enforce => {
-            (format!("class.{name}.partitions"), "the partition is one of the class's")
-        }
-        Mode::Observe => {
-            (format!("class.{name}.mode"), "the class is only observed, and protects nothing")
-        }
-    };
-    [source].into_iter().chain(members).chain([place]).collect()
 }

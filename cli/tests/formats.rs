@@ -53,14 +53,14 @@ fn sguard(arguments: &str) -> String {
 #[test]
 fn the_state_of_jobs_and_daemons() {
     opens_whole::<sguard_slurm::Stamp>(&sample("stamp.json"));
-    opens_whole::<sguard_policy::Snapshot>(&sample("snapshot.json"));
+    opens_whole_as::<sguard_policy::Snapshot>(format::SNAPSHOT, "snapshot.json");
     opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record.json"));
     opens_whole::<sguard_state::status::Status>(&sample("status.json"));
     opens_whole::<sguard_firewall::Allowed>(&sample("firewall.json"));
     opens_whole_as::<sguard_state::gpu_use::UsesByRun>(format::GPU_USE, "gpu-use.json");
     opens_whole_as::<sguard_policy_file::LastGood>(format::LAST_GOOD_POLICY, "last-good.json");
     opens_whole::<sguard_audit_chain::local::Anchors>(&sample("anchors.json"));
-    opens_whole::<sguard_monitor::health_file::HealthFile>(&sample("health.json"));
+    opens_whole_as::<sguard_monitor::health_file::HealthFile>(format::HEALTH, "health.json");
     opens_whole::<sguard_access::grants::Stored>(&sample("grants.ledger"));
     sguard_slurm::Stamp::decode(&sample("stamp.json")).unwrap();
     // Others may be able to write the checkout.

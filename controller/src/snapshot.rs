@@ -15,7 +15,7 @@ use sguard_daemon::task::repeat;
 use sguard_policy::{Policy, Snapshot};
 use sguard_policy_file::snapshot::read_snapshot;
 use sguard_state::files::{Replace, give_dir};
-use sguard_state::paths;
+use sguard_state::{format, paths};
 use sguard_types::Permit;
 use tokio::sync::watch;
 
@@ -129,7 +129,6 @@ impl SnapshotWriter {
     fn write(&self) -> io::Result<()> {
         let ClusterFacts { layout, default_accounts, postures } = self.cluster.borrow().clone();
         let snapshot = Snapshot {
-            version: Snapshot::VERSION,
             written_at: Timestamp::now(),
             policy: self.policy.text().cloned(),
             users: self.shared.directory.users(),
@@ -143,7 +142,7 @@ impl SnapshotWriter {
             give_dir(dir, self.shared.slurm_uid)?;
         }
         let replace = Replace { durable: true, owner: Some(self.shared.slurm_uid) };
-        replace.write(&self.file, &serde_json::to_vec(&snapshot)?)
+        format::SNAPSHOT.write(&self.file, &snapshot, replace)
     }
 }
 

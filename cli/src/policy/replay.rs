@@ -53,7 +53,13 @@ impl Replay {
             Err(refusal) => {
                 self.refused += 1;
                 for reason in &refusal.reasons {
-                    self.tally.add(reason.rule(), || reason.problem(), user, account, Some(job));
+                    self.tally.add(
+                        reason.rule().into(),
+                        || reason.problem().into(),
+                        user,
+                        account,
+                        Some(job),
+                    );
                 }
             }
         }

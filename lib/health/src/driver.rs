@@ -90,9 +90,11 @@ impl NodeHealth {
             let Ok(gpu) = gpu else { continue };
             let known = find_or_add(&mut self.gpus, index, gpu);
             // GPUs that are wired to each other on one board all have the same number of links.
-let board_nvlinks = (gpus.len() > 1 && is_on_a_board(gpu)).then_some(most_nvlinks.max(1));
-let mut rules = GpuRules { gpu, known, settings, board_nvlinks, findings: &mut findings };
-rules.apply(&mut self.rates, now.uptime);
+            let board_nvlinks =
+                (gpus.len() > 1 && is_on_a_board(gpu)).then_some(most_nvlinks.max(1));
+            let mut rules =
+                GpuRules { gpu, known, settings, board_nvlinks, findings: &mut findings };
+            rules.apply(&mut self.rates, now.uptime);
         }
         // A failed reading has no UUID, so it is put down to a known GPU that gave no reading.
         let is_absent = |known: &&KnownGpu| read().all(|gpu| gpu.uuid != known.uuid);
@@ -148,4 +150,3 @@ fn find_or_add<'r>(gpus: &'r mut Vec<KnownGpu>, index: u32, gpu: &Reading) -> &'
     known.most_nvlinks = known.most_nvlinks.max(gpu.active_nvlinks.unwrap_or(0));
     known
 }
-

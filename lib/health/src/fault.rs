@@ -18,8 +18,6 @@ pub(crate) const HELD: [(Hold, &str); 3] = [
     (Hold::Unverified, UNVERIFIED),
 ];
 
-
-
 /// Where a finding came from. Only the same source can show that the fault has gone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -76,8 +74,6 @@ impl Finding {
             Delay::SlowdownSeconds => settings.slowdown_seconds,
         }
     }
-
-
 }
 
 /// Why a node stays drained after a temporary fault has cleared.

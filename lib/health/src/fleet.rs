@@ -75,7 +75,9 @@ pub fn next_step(status: NodeStatus, reason: &str) -> String {
         (NodeStatus::Quarantined, _) => {
             "investigate, then run `sguard quarantine --release`".into()
         }
-        (NodeStatus::Dirty, _) => "fix the cause, run `sguard wipe` there, then resume the node".into(),
+        (NodeStatus::Dirty, _) => {
+            "fix the cause, run `sguard wipe` there, then resume the node".into()
+        }
         (NodeStatus::Passing, _) if !reason.starts_with("sguard: ") => {
             "resume the node when the first part of its reason is over".into()
         }
@@ -131,10 +133,7 @@ pub enum SpareAction {
     /// Drain an unused spare.
     Park(String),
     /// Resume a spare in place of a faulty node.
-    BringIn {
-        spare: String,
-        node: String,
-    },
+    BringIn { spare: String, node: String },
     /// Resume a parked node that the policy does not list as a spare.
     Free(String),
 }

@@ -15,9 +15,6 @@ const HARDWARE_SLOWDOWN: u64 = 0x8 | 0x40 | 0x80;
 const POWER_BRAKE: u64 = 0x80;
 const SOFTWARE_THERMAL: u64 = 0x20;
 
-
-
-
 /// A value that the GPU does not have is `None`, which is neither zero nor a fault.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reading {
@@ -155,7 +152,8 @@ impl GpuRules<'_> {
         let repairable = gpu.uncorrectable_in_dram.filter(|_| is_pending.is_some()).unwrap_or(0);
         let errors = gpu.uncorrectable_ecc.unwrap_or(0).saturating_sub(repairable);
         if errors > 0 {
-            let detail = format!(": {}, reset the GPU", counted(errors, "uncorrectable memory error"));
+            let detail =
+                format!(": {}, reset the GPU", counted(errors, "uncorrectable memory error"));
             self.add(Signal::Ecc, "ECC", &detail);
         }
         if gpu.is_sram_worn_out == Some(true) {

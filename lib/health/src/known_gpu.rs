@@ -11,4 +11,3 @@ pub struct KnownGpu {
     pub minor: Option<u32>,
     pub(crate) most_nvlinks: u32,
 }
-

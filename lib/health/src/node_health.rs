@@ -63,7 +63,11 @@ pub struct NodeHealth {
 
 impl NodeHealth {
     pub fn new(now: Now) -> Self {
-        Self { began: now.uptime, unanswered: vec![Source::Driver, Source::Host], ..Self::default() }
+        Self {
+            began: now.uptime,
+            unanswered: vec![Source::Driver, Source::Host],
+            ..Self::default()
+        }
     }
 
     /// The faults that have lasted long enough to count.
@@ -170,8 +174,8 @@ impl NodeHealth {
         let gpu = self.gpu_at(&event.pci);
         let finding = Finding::new(Signal::Xid, name.clone(), format!(": {}", event.meaning()));
         self.faults.remove(&name);
-        self.update_fault(Source::Log, Finding { gpu, response, ..finding }, now, settings).absent_since =
-            Some(now.uptime);
+        self.update_fault(Source::Log, Finding { gpu, response, ..finding }, now, settings)
+            .absent_since = Some(now.uptime);
         true
     }
 
@@ -233,7 +237,9 @@ impl NodeHealth {
             let is_cleared = match (fault.finding.grade(), fault.drain_status) {
                 _ if fault.absent_since.is_none_or(|at| !now.is_past(at, seconds)) => false,
                 (Grade::Warning, _) => true,
-                (_, status) if settings.mode == Mode::Observe && status != DrainStatus::Shown => true,
+                (_, status) if settings.mode == Mode::Observe && status != DrainStatus::Shown => {
+                    true
+                }
                 (Grade::Fatal, _) => false,
                 (Grade::Passing, DrainStatus::Blocked | DrainStatus::Hidden) => true,
                 (Grade::Passing, _) => fault.hold.is_none(),

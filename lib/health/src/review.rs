@@ -17,7 +17,6 @@ use crate::{DrainStatus, Fault, Grade, NodeHealth, Now};
 /// slurmctld counts as busy if it takes longer than this to give one node's state.
 const BUSY_AFTER: Duration = Duration::from_millis(250);
 
-
 pub struct Review {
     faults: Vec<Fault>,
     /// The node has been watched for long enough to say that a fault is gone.
@@ -177,7 +176,8 @@ impl NodeHealth {
             Some(Verdict { cleared: entries, is_back, owes_return, is_put_off, .. }) => {
                 self.is_put_off = is_put_off;
                 self.owes_return |= owes_return;
-                updates.extend((!entries.is_empty()).then_some(Update::Cleared { entries, is_back }));
+                updates
+                    .extend((!entries.is_empty()).then_some(Update::Cleared { entries, is_back }));
             }
         }
         updates
@@ -257,7 +257,11 @@ impl Review {
         };
         let is_unverified = |entry: &&mut String| {
             let is_known = self.known.iter().any(|name| Reason::is_about(entry, name));
-            is_over(entry) && !is_known && Signal::all().filter_map(|it| it.traits().counted_since_boot).any(|it| entry.contains(it))
+            is_over(entry)
+                && !is_known
+                && Signal::all()
+                    .filter_map(|it| it.traits().counted_since_boot)
+                    .any(|it| entry.contains(it))
         };
         for entry in reason.entries.iter_mut().filter(|_| self.may_return).filter(is_unverified) {
             *entry = entry.replace(MAY_PASS, UNVERIFIED);

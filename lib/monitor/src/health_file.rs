@@ -51,6 +51,6 @@ pub(crate) fn write(health: NodeHealth, is_daemon: bool) -> io::Result<()> {
         ensure_dir(Path::new(RUN_DIR), 0o755)?;
     }
     let watched = is_daemon.then(|| (getpid().as_raw_nonzero().get(), uptime()));
-    let bytes = serde_json::to_vec(&HealthFile { health, watched })?;
+    let bytes = format::HEALTH.encode(&HealthFile { health, watched })?;
     Replace::default().write_with(Path::new(HEALTH), &bytes, Permissions::from_mode(0o644))
 }

@@ -54,13 +54,14 @@ impl Policy {
         other: &ClassName,
     ) -> Option<Contradiction> {
         let owner = self.classes.get(other)?;
-let weaker = rules::all().filter(|rule| (rule.is_weaker)(reader, owner));
-let weaker = Vec::from_iter(weaker.map(|rule| rule.key.replace("groups", "groups or users")));
+        let weaker = rules::all().filter(|rule| (rule.is_weaker)(reader, owner));
+        let weaker =
+            Vec::from_iter(weaker.map(|rule| rule.key.replace("groups", "groups or users")));
         (!weaker.is_empty()).then(|| {
             let problem =
                 format!("reads the stores of \"{other}\", and is weaker in {}", listed(weaker));
             let remedy = "make it as strict, or take that class out of `reads`";
-Contradiction::in_class(name, "reads", problem, remedy)
+            Contradiction::in_class(name, "reads", problem, remedy)
         })
     }
 
@@ -99,7 +100,7 @@ Contradiction::in_class(name, "reads", problem, remedy)
         let problem =
             format!("is sensitive, and its jobs can run beside those of \"{other}\" on one node");
         let remedy = "set isolation to \"node\" or \"class\"";
-Some(Contradiction::in_class(name, "isolation", problem, remedy))
+        Some(Contradiction::in_class(name, "isolation", problem, remedy))
     }
 
     fn unfit_nodes(&self, name: &ClassName, class: &Class, layout: &Layout) -> Vec<Contradiction> {
@@ -119,7 +120,7 @@ Some(Contradiction::in_class(name, "isolation", problem, remedy))
         {
             let problem = format!("has no node that it may use: {} {fault}", quoted(node));
             let remedy = "fix the name (letter case matters), or the nodes in slurm.conf";
-add(fault.key(), problem, remedy);
+            add(fault.key(), problem, remedy);
         }
         let has_gpus = |node: &String| layout.nodes.get(node).is_some_and(|facts| facts.gpus > 0);
         if class.max_gpus == Some(0)
@@ -134,7 +135,7 @@ add(fault.key(), problem, remedy);
             class.nodes.iter().flatten().filter(|node| !layout.nodes.contains_key(*node)).collect();
         if !unknown.is_empty() {
             let problem = format!("names nodes that are in no partition: {}", listed(unknown));
-add("nodes", problem, "fix the names");
+            add("nodes", problem, "fix the names");
         }
         found
     }
@@ -149,11 +150,11 @@ add("nodes", problem, "fix the names");
                 let problem =
                     format!("store {} of class \"{}\" {problem}", quoted(name), store.class);
                 let rule = format!("store.{name}.{key}");
-found.push(Contradiction { rule, problem, remedy: remedy.into() });
+                found.push(Contradiction { rule, problem, remedy: remedy.into() });
             };
             if !class.allows_region(store.region.as_deref()) {
                 let problem = "is not in one of the class's regions".into();
-add("region", problem, "give it its `region`, or move it");
+                add("region", problem, "give it its `region`, or move it");
             }
             let foreign = |account: &&String| {
                 self.class_of_account(account).is_some_and(|other| {
@@ -168,7 +169,7 @@ add("region", problem, "give it its `region`, or move it");
             let mut outer = store.path.ancestors().filter_map(|dir| store_at.get(dir)).flatten();
             if let Some((outer_name, outer)) = outer.find(|(_, outer)| outer.class != store.class) {
                 let (outer, class) = (quoted(outer_name), &outer.class);
-let problem = format!("lies inside store {outer} of class \"{class}\"");
+                let problem = format!("lies inside store {outer} of class \"{class}\"");
                 add("path", problem, "move one of them, so that a file has one class");
             }
         }
@@ -183,4 +184,3 @@ fn nodes_of<'l>(class: &Class, layout: &'l Layout) -> impl Iterator<Item = &'l S
         .filter_map(|name| layout.partitions.get(name))
         .flat_map(|partition| &partition.nodes)
 }
-

@@ -63,7 +63,8 @@ impl<'a> Explanation<'a> {
 
 fn admitting_rules(admission: &Admission) -> Vec<Citation> {
     let Some((name, class)) = admission.class else { return Vec::new() };
-    let cite = |key: &str, message: &str| Citation::new(format!("class.{name}.{key}"), message, None);
+    let cite =
+        |key: &str, message: &str| Citation::new(format!("class.{name}.{key}"), message, None);
     let mut cited = vec![match admission.origin {
         Some(Origin::Default) => {
             Citation::new("default_class", "neither account nor option gives a class", None)
@@ -78,7 +79,8 @@ fn admitting_rules(admission: &Admission) -> Vec<Citation> {
         cited.push(cite("mode", "the class is only observed, and protects nothing"));
     }
     for permit @ Permit { rule, until, .. } in &admission.permits {
-        let waiver = cite(rule.key(), &format!("{} sets it aside until {until:.0}", permit.title()));
+        let waiver =
+            cite(rule.key(), &format!("{} sets it aside until {until:.0}", permit.title()));
         cited.retain(|other| other.rule != waiver.rule);
         cited.push(waiver);
     }

@@ -108,7 +108,8 @@ pub fn untrusted_node(class: &ClassName, node: &str, lacks: &[Requirement]) -> R
 /// Ends the sentence that `problem` begins.
 fn unmet(class: &ClassName, problem: &str, lacks: &[Requirement]) -> Reason {
     let lacks = listed(lacks.iter().map(|it| quoted(it.name())));
-    let remedy = "try again with other nodes or later, or use sbatch, whose jobs wait for fit nodes";
+    let remedy =
+        "try again with other nodes or later, or use sbatch, whose jobs wait for fit nodes";
     let wording = (format!("{problem} does not meet {lacks}"), remedy.into());
     Reason::of_class(class, "node_requires", wording)
 }

@@ -10,7 +10,10 @@ pub enum Owner<'a> {
     /// The user directory gave no answer, so a class with `groups` or `users` refuses the job.
     #[default]
     Unknown,
-    Known { name: Option<&'a str>, groups: &'a BTreeSet<String> },
+    Known {
+        name: Option<&'a str>,
+        groups: &'a BTreeSet<String>,
+    },
     /// This host cannot look the owner up, and the controller has checked the membership.
     CheckedByController,
 }

@@ -158,9 +158,6 @@ impl Policy {
     }
 }
 
-
-
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Partition {

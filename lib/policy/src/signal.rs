@@ -79,9 +79,11 @@ impl Signal {
             Slowdown | CpuHot => row(Passing, SlowdownSeconds),
             DriverLost | Fabric | Scratch => service,
             Infiniband => Traits { counted_since_boot: Some("IB down:"), ..service },
-            Nvlink => {
-                Traits { depends_on_load: true, counted_since_boot: Some("NVLink down:"), ..service }
-            }
+            Nvlink => Traits {
+                depends_on_load: true,
+                counted_since_boot: Some("NVLink down:"),
+                ..service
+            },
             Ecc | Sram | RepairPending | RepairFailed | Recovery | MemoryEcc | Xid => {
                 row(Fatal, Immediate)
             }

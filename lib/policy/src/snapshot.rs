@@ -11,7 +11,6 @@ use crate::{PolicyText, UserFacts};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
-    pub version: u32,
     pub written_at: Timestamp,
     /// The last good policy; `None` if there has never been one.
     pub policy: Option<PolicyText>,
@@ -31,9 +30,3 @@ pub struct Snapshot {
     #[serde(default)]
     pub postures: Postures,
 }
-
-impl Snapshot {
-    pub const VERSION: u32 = 1;
-}
-
-

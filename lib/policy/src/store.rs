@@ -103,4 +103,3 @@ pub struct StoreUser<'a> {
     /// reading them would keep it from writing to this one.
     pub study: Option<&'a str>,
 }
-

@@ -230,6 +230,36 @@ fn rules_that_defeat_each_other_are_found() {
 }
 
 #[test]
+fn a_reader_with_a_more_open_console_is_a_contradiction() {
+    let reader = "[class.audit]\nsensitive = true\npartitions = [\"secure\"]\nreads = [\"phi\"]\n\
+                  groups = [\"clinical\"]\nconsole = \"any\"\n";
+    let found = policy(&format!("{EXAMPLE}\n{reader}")).contradictions(None);
+    assert!(found[0].problem.ends_with("is weaker in console"), "{found:?}");
+}
+
+#[test]
+fn the_prolog_looks_at_the_queue_only_for_a_class_whose_rules_need_it() {
+    let is_plain = |keys| with_keys("public", keys).classes["public"].is_plain();
+    for keys in ["", "groups = [\"a\"]", "regions = [\"eu\"]", "gpu_wipe = true", "mail = true"] {
+        assert!(is_plain(keys), "{keys}");
+    }
+    for keys in [
+        "sensitive = true\nisolation = \"shared\"\negress = \"any\"\nmail = true",
+        "nodes = \"a\"",
+        "features = [\"a\"]",
+        "node_requires = [\"fips\"]",
+        "isolation = \"class\"",
+        "mail = false",
+        "qos = [\"a\"]",
+        "max_time = 5",
+        "max_gpus = 1",
+        "agreement = { id = \"A\", expires = 2030-01-01 }",
+    ] {
+        assert!(!is_plain(keys), "{keys}");
+    }
+}
+
+#[test]
 fn the_stricter_of_two_sets_of_protections_is_taken_key_by_key() {
     let wipes = Protections { gpu_wipe: true, ..Protections::ORDINARY };
     let does_not = Protections { gpu_wipe: false, ..Protections::SENSITIVE };

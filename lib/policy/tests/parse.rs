@@ -156,7 +156,7 @@ fn each_mistake_is_named_with_its_remedy() {
         (
             "[store.trial]",
             "[check.a]\ncommand = \"/bin/a -b\"\n[store.trial]",
-            "each argument apart",
+            "a list of the program and its arguments",
         ),
         (
             "[store.trial]",

@@ -138,7 +138,7 @@ fn an_override_of_max_time_never_asks_for_less_than_the_class_allows() {
     let remedy = |minutes: i64| {
         let permits = [permit("phi", Waivable::MaxTime, minutes * 60)];
         let refusal = decide(&policy, &request(&[Waivable::MaxTime], &groups, &permits)).err();
-        refusal.unwrap().reasons[0].remedy()
+        refusal.unwrap().reasons[0].remedy().to_owned()
     };
     assert!(remedy(150).contains("--time=02:30:00"), "{}", remedy(150));
     assert!(remedy(30).contains("--time=02:00:00"), "{}", remedy(30));

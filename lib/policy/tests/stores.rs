@@ -58,7 +58,9 @@ fn output_is_judged_by_whole_parts_of_its_path_and_picks_the_study() {
             paths: Paths { work_dir: Some("/home//clinician/"), output: Some(output), error: None },
             ..Request::default()
         };
-        decide(&policy, &request).map(|it| it.defaults.study).map_err(|it| it.reasons[0].remedy())
+        decide(&policy, &request)
+            .map(|it| it.defaults.study)
+            .map_err(|it| it.reasons[0].remedy().to_owned())
     };
     for output in
         ["/data/phi/%j", "//data/./phi/x/../y", "../../../data/phi/x", "/data/%u/x", "/dev/null"]

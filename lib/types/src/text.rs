@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 /// `text` cut to `max_chars` characters, with control characters spelled out.
 pub fn printable(text: &str, max_chars: usize) -> String {
-    let mut shown = String::new();
+    let mut shown = String::with_capacity(text.len().min(max_chars));
     let mut rest = text.chars();
     for character in rest.by_ref().take(max_chars) {
         match character {
@@ -20,7 +20,7 @@ pub fn printable(text: &str, max_chars: usize) -> String {
 
 /// A name that somebody typed, in double quotes.
 pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", printable(name, 64))
+    ["\"", &printable(name, 64), "\""].concat()
 }
 
 /// Names joined by commas, cut off before the list would fill a screen.
@@ -59,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn control_characters_cannot_start_a_line_or_steer_a_terminal() {
+    fn control_characters_are_escaped() {
         assert_eq!(quoted("a\nb\x1b[2J\u{202e}"), r#""a\nb\u{1b}[2J\u{202e}""#);
     }
 

@@ -25,10 +25,10 @@ pub fn read_classes(
         match ClassName::new(&name) {
             Ok(name) => {
                 let mut class = Class::new(mode);
-for rule in rules::all() {
-(rule.read)(&mut Key { name: rule.key, table: &mut table, trust }, &mut class);
-}
-classes.insert(name.clone(), class);
+                for rule in rules::all() {
+                    (rule.read)(&mut Key { name: rule.key, table: &mut table, trust }, &mut class);
+                }
+                classes.insert(name.clone(), class);
                 tables.push((name, table));
             }
             Err(message) => table.reject_table(message),
@@ -50,11 +50,6 @@ classes.insert(name.clone(), class);
     }
     (classes, class_of_account)
 }
-
-
-
-
-
 
 fn check_reads(name: &ClassName, classes: &Classes, table: &Section) {
     let reader = &classes[name];
@@ -94,5 +89,3 @@ fn no_such_class(typed: &str, classes: &Classes) -> String {
     };
     format!("there is no class {}; {remedy}", quoted(typed))
 }
-
-

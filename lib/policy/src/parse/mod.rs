@@ -13,7 +13,6 @@ use crate::{Policy, PolicyError, PolicyText};
 /// The limit for all files together. Ten thousand stores take less than a quarter of it.
 pub const MAX_POLICY_BYTES: u64 = 4 << 20;
 
-
 impl PolicyText {
     pub fn parse(&self) -> Result<Policy, PolicyError> {
         read_files(&self.sources().collect::<Vec<_>>(), |files| self.read(files))
@@ -46,7 +45,9 @@ impl PolicyText {
             mode,
             default_class: root.get("default_class", |value| classes::reference(value, &classes)),
             contact: root.get("contact", value::remark).flatten(),
-            controller: root.table("controller", programs::ControllerSettings::read).unwrap_or_default(),
+            controller: root
+                .table("controller", programs::ControllerSettings::read)
+                .unwrap_or_default(),
             scratch: root.table("scratch", programs::ScratchSettings::read).unwrap_or_default(),
             confine: root.table("confine", programs::ConfineSettings::read).unwrap_or_default(),
             network: root.table("network", programs::NetworkSettings::read).unwrap_or_default(),
@@ -79,4 +80,3 @@ impl PolicyText {
         policy.indexed()
     }
 }
-

@@ -59,13 +59,14 @@ fn read_store(table: &mut Section, classes: &Classes) -> Option<Store> {
     if store.members.is_limited() && !classes[&store.class].protections.confine {
         let key = if store.members.accounts.is_some() { "accounts" } else { "groups" };
         let message = "only a confined class can keep its stores apart; set confine = true in it";
-table.reject(key, message);
+        table.reject(key, message);
     }
     if store.mount_point.as_ref().is_some_and(|point| !store.location().starts_with(point)) {
         let message = "the data does not lie under it; name its directory or one above";
         table.reject("mount_point", message);
     }
-    let is_nested = |source: &Path| source.starts_with(&store.path) || store.path.starts_with(source);
+    let is_nested =
+        |source: &Path| source.starts_with(&store.path) || store.path.starts_with(source);
     if store.source.as_deref().is_some_and(is_nested) {
         table.reject("source", "it and `path` lie one within the other; keep them apart");
     }

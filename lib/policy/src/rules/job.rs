@@ -103,7 +103,8 @@ impl<'p, 'r> Job<'p, 'r> {
     pub fn groups_unknown(&self) -> Breach<'_> {
         self.breach("groups", || {
             let cause = "depends on your groups, which could not be looked up in time";
-            let remedy = "try again in a moment; if it lasts, ask your admin to check sguard-controld";
+            let remedy =
+                "try again in a moment; if it lasts, ask your admin to check sguard-controld";
             (format!("class \"{}\" {cause}", self.name), remedy.into())
         })
     }

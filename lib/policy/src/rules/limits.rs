@@ -97,7 +97,8 @@ fn max_gpus<'j>(job: &'j Job) -> Option<Breach<'j>> {
 /// With `isolation = "node"`, a job gets all GPUs of its nodes. The job cannot ask for part of a
 /// node, so its last node counts as one GPU.
 fn gpus_of_whole_nodes(job: &Job) -> Option<u64> {
-    let layout = job.request.layout.filter(|_| job.class.protections.isolation == Isolation::Node)?;
+    let layout =
+        job.request.layout.filter(|_| job.class.protections.isolation == Isolation::Node)?;
     let of_partition = |name: &str| Some(layout.partitions.get(name)?.fewest_gpus);
     let of_class = || job.class.partitions.iter().filter_map(|name| of_partition(name)).min();
     let each = job.partitions().filter_map(of_partition).min().or_else(of_class)?;
@@ -131,7 +132,9 @@ fn agreement<'j>(job: &'j Job) -> Option<Breach<'j>> {
             "the job would not end before agreement {id} of class \"{class}\" expires, at {expires}"
         );
         let remedy = match TimeLimit::at_most(left) {
-            Some(max) => format!("give it a time limit that ends before then: --time={max} or less"),
+            Some(max) => {
+                format!("give it a time limit that ends before then: --time={max} or less")
+            }
             None => "ask your admin to have the agreement renewed".into(),
         };
         (problem, remedy)

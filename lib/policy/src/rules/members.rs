@@ -111,8 +111,9 @@ fn account<'j>(job: &'j Job) -> Option<Breach<'j>> {
             (format!("jobs of class \"{class}\" must be charged to one of its accounts"), remedy())
         }),
         false => job.breach("accounts", move || {
-            let problem =
-                format!("the job has class \"{class}\" only through its account, and would lose it");
+            let problem = format!(
+                "the job has class \"{class}\" only through its account, and would lose it"
+            );
             (problem, remedy() + ", or submit it anew")
         }),
     })

@@ -22,7 +22,9 @@ pub const RULES: &[Rule] = &[
         term: Some(|policy, class, _| {
             Some(("partitions", shown_or(policy.usable_partitions(class), "")))
         }),
-        when_met: |_, mode| (mode == Mode::Enforce).then_some("the partition is one of the class's"),
+        when_met: |_, mode| {
+            (mode == Mode::Enforce).then_some("the partition is one of the class's")
+        },
         ..Rule::NO_QUEUE
     },
     Rule {
@@ -120,7 +122,8 @@ fn region<'j>(job: &'j Job) -> Option<Breach<'j>> {
     let asked = job.partitions().find(|it| !job.class.allows_region(job.policy.region_of(it)))?;
     Some(job.breach("regions", move || {
         let (class, asked, regions) = (job.name, quoted(asked), listed(regions));
-        let problem = format!("partition {asked} is not in a region of class \"{class}\" ({regions})");
+        let problem =
+            format!("partition {asked} is not in a region of class \"{class}\" ({regions})");
         (problem, use_own_partition(job))
     }))
 }
@@ -132,7 +135,8 @@ fn named_nodes<'j>(job: &'j Job) -> impl Iterator<Item = Breach<'j>> {
         faults.into_iter().flatten().flatten().map(move |fault| {
             node_breach(job, fault, move |fault| {
                 let (class, node) = (job.name, quoted(node));
-                let problem = format!("class \"{class}\" may not run on node {node}, which {fault}");
+                let problem =
+                    format!("class \"{class}\" may not run on node {node}, which {fault}");
                 (problem, "name other nodes or none, and no reservation of these".into())
             })
         })

@@ -60,7 +60,7 @@ pub const RULES: &[Rule] = &[
         read: |key, class| key.set(&mut class.protections.console, value::choice),
         show: |class| class.protections.console.name().into(),
         check: Check::One(console),
-is_weaker: |reader, owner| reader.protections.console < owner.protections.console,
+        is_weaker: |reader, owner| reader.protections.console < owner.protections.console,
         ..Rule::NO_QUEUE
     },
     Rule {

@@ -74,7 +74,8 @@ fn read_images(table: &mut Section) -> ImageRules {
         ..=255 => value::full_path(typed),
         _ => Err(format!("{} is longer than 255 bytes", quoted(&typed))),
     };
-    let registries = table.get("registries", |it| at_most(MOST_SOURCES, value::list(it, registry)?));
+    let registries =
+        table.get("registries", |it| at_most(MOST_SOURCES, value::list(it, registry)?));
     let folders = table.get("folders", |it| at_most(MOST_SOURCES, value::list(it, path)?));
     let keys = table.get("keys", |it| at_most(MOST_KEYS, value::list(it, path)?));
     ImageRules {

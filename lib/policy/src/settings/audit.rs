@@ -68,9 +68,11 @@ impl AuditSettings {
     pub(crate) fn read(table: &mut Section) -> Self {
         let default = Self::default();
         Self {
-    when_full: table.get("when_full", value::choice).unwrap_or(default.when_full),
-    silent_seconds: table.number("silent_seconds", 3..=604_800).unwrap_or(default.silent_seconds),
-    retention_days: table.number("retention_days", 30..=36_500),
+            when_full: table.get("when_full", value::choice).unwrap_or(default.when_full),
+            silent_seconds: table
+                .number("silent_seconds", 3..=604_800)
+                .unwrap_or(default.silent_seconds),
+            retention_days: table.number("retention_days", 30..=36_500),
         }
     }
 }
@@ -119,12 +121,12 @@ impl Default for ReportSettings {
 
 impl ReportSettings {
     pub(crate) fn read(table: &mut Section) -> Self {
-    let repair = table.number("repair_hours", 1..=8760);
-    let availability = table.get("availability_percent", percent);
+        let repair = table.number("repair_hours", 1..=8760);
+        let availability = table.get("availability_percent", percent);
         let default = Self::default();
         Self {
-    repair_hours: repair.unwrap_or(default.repair_hours),
-    availability_percent: availability.unwrap_or(default.availability_percent),
+            repair_hours: repair.unwrap_or(default.repair_hours),
+            availability_percent: availability.unwrap_or(default.availability_percent),
         }
     }
 }
@@ -138,9 +140,7 @@ pub struct CanarySettings {
 
 impl CanarySettings {
     pub(crate) fn read(table: &mut Section) -> Self {
-        Self {
-    user: table.get("user", value::remark).flatten()
-        }
+        Self { user: table.get("user", value::remark).flatten() }
     }
 }
 

@@ -26,12 +26,12 @@ impl Default for GrantSettings {
 
 impl GrantSettings {
     pub(crate) fn read(table: &mut Section) -> Self {
-    let days = table.number("max_days", 1..=366);
-    let hours = table.number("max_override_hours", 1..=168);
+        let days = table.number("max_days", 1..=366);
+        let hours = table.number("max_override_hours", 1..=168);
         let default = Self::default();
         Self {
-    max_days: days.unwrap_or(default.max_days),
-    max_override_hours: hours.unwrap_or(default.max_override_hours),
+            max_days: days.unwrap_or(default.max_days),
+            max_override_hours: hours.unwrap_or(default.max_override_hours),
         }
     }
 }
@@ -54,15 +54,14 @@ impl Default for DataSettings {
 impl DataSettings {
     pub(crate) fn read(table: &mut Section) -> Self {
         Self {
-    path: table.get("path", directory).unwrap_or(Self::default().path),
-    scan_roots: table.get("scan_roots", |value| list(value, full_path)).unwrap_or_default(),
+            path: table.get("path", directory).unwrap_or(Self::default().path),
+            scan_roots: table.get("scan_roots", |value| list(value, full_path)).unwrap_or_default(),
         }
     }
 }
 
 /// Regular expressions for the site's own identifiers, by name. The scanner looks for them.
 pub type Patterns = BTreeMap<String, String>;
-
 
 pub fn read_patterns(files: &mut [Section]) -> Patterns {
     let mut patterns = Patterns::new();

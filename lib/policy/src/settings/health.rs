@@ -82,9 +82,13 @@ impl HealthSettings {
             *setting = table.number(key, range).unwrap_or(*setting);
         }
         let xids = |value: &DeValue| {
-            Ok(integers(value, 1..=999)?.into_iter().map(|xid| (xid as u16, xid.to_string())).collect())
+            Ok(integers(value, 1..=999)?
+                .into_iter()
+                .map(|xid| (xid as u16, xid.to_string()))
+                .collect())
         };
-        let signals = |value: &DeValue| list(value, |it| signal(&it).map(|s| (s, quoted(s.name()))));
+        let signals =
+            |value: &DeValue| list(value, |it| signal(&it).map(|s| (s, quoted(s.name()))));
         Self {
             mode: table.get("mode", choice).unwrap_or(health.mode),
             max_celsius: table.number("max_celsius", 40..=120),
@@ -177,7 +181,9 @@ fn responses<T: Ord>(
 fn signal(typed: &str) -> Result<Signal, String> {
     let name = typed.to_lowercase().replace('_', "-");
     match Signal::all().find(|signal| signal.name() == name) {
-        Some(Signal::Xid) => Err("list Xids by their codes, in ignore_xids, warn_xids or drain_xids".into()),
+        Some(Signal::Xid) => {
+            Err("list Xids by their codes, in ignore_xids, warn_xids or drain_xids".into())
+        }
         Some(Signal::Check) => Err("give a check its `response` in its own table".into()),
         Some(signal) => Ok(signal),
         None => {
@@ -200,8 +206,7 @@ pub fn read_checks(main: &mut [Section]) -> BTreeMap<String, Check> {
         }
         let every_seconds = table.number("every_seconds", 1..=86_400).unwrap_or(300);
         let timeout_seconds = table.number("timeout_seconds", 1..=3600).unwrap_or(60);
-        let response =
-            table.get("response", |value| one_of(value, &RESPONSES[1..]));
+        let response = table.get("response", |value| one_of(value, &RESPONSES[1..]));
         let response = response.unwrap_or(Response::Drain);
         if let Some(command) = table.require("command", command) {
             checks.insert(name, Check { command, every_seconds, timeout_seconds, response });

@@ -57,12 +57,12 @@ impl ScratchSettings {
     }
 
     pub(crate) fn read(table: &mut Section) -> Self {
-    let method = |typed: String| named(&typed, ScratchMethod::VARIANTS);
+        let method = |typed: String| named(&typed, ScratchMethod::VARIANTS);
         let default = Self::default();
         Self {
-    path: table.get("path", directory).unwrap_or(default.path),
-    methods: table.get("methods", |value| list(value, method)).unwrap_or(default.methods),
-    max_size: table.get("max_size", size),
+            path: table.get("path", directory).unwrap_or(default.path),
+            methods: table.get("methods", |value| list(value, method)).unwrap_or(default.methods),
+            max_size: table.get("max_size", size),
         }
     }
 }
@@ -91,12 +91,12 @@ impl Default for GpuSettings {
 
 impl GpuSettings {
     pub(crate) fn read(table: &mut Section) -> Self {
-    let timeout = table.number("wipe_timeout_seconds", 1..=3600);
-    let coverage = table.number("min_coverage_percent", 1..=99);
+        let timeout = table.number("wipe_timeout_seconds", 1..=3600);
+        let coverage = table.number("min_coverage_percent", 1..=99);
         let default = Self::default();
         Self {
-    wipe_timeout_seconds: timeout.unwrap_or(default.wipe_timeout_seconds),
-    min_coverage_percent: coverage.unwrap_or(default.min_coverage_percent),
+            wipe_timeout_seconds: timeout.unwrap_or(default.wipe_timeout_seconds),
+            min_coverage_percent: coverage.unwrap_or(default.min_coverage_percent),
         }
     }
 }
@@ -113,8 +113,8 @@ pub struct ConfineSettings {
 impl ConfineSettings {
     pub(crate) fn read(table: &mut Section) -> Self {
         Self {
-    keep: table.get("keep", |value| list(value, full_path)).unwrap_or_default(),
-    allow_swap: table.get("allow_swap", flag).unwrap_or(false),
+            keep: table.get("keep", |value| list(value, full_path)).unwrap_or_default(),
+            allow_swap: table.get("allow_swap", flag).unwrap_or(false),
         }
     }
 }
@@ -130,11 +130,11 @@ pub struct NetworkSettings {
 
 impl NetworkSettings {
     pub(crate) fn read(table: &mut Section) -> Self {
-    // Version 1 of the policy allows this key. It has no effect: srun can join from any host.
-    table.get("login_hosts", |value| list(value, Destination::try_from));
+        // Version 1 of the policy allows this key. It has no effect: srun can join from any host.
+        table.get("login_hosts", |value| list(value, Destination::try_from));
         Self {
-    node_suffixes: table.get("node_suffixes", names).unwrap_or_default(),
-    hostnames: table.get("hostnames", |value| list(value, hostname)).unwrap_or_default(),
+            node_suffixes: table.get("node_suffixes", names).unwrap_or_default(),
+            hostnames: table.get("hostnames", |value| list(value, hostname)).unwrap_or_default(),
         }
     }
 }

@@ -104,4 +104,3 @@ pub fn read_images(table: &mut Section) -> ImageSettings {
         remember_seconds: remember.unwrap_or(default.remember_seconds),
     }
 }
-

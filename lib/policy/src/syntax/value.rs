@@ -46,7 +46,6 @@ pub fn integer(value: &DeValue, range: RangeInclusive<u32>) -> Result<u32, Strin
         .ok_or_else(|| format!("must be from {} to {}", range.start(), range.end()))
 }
 
-
 pub fn integers(value: &DeValue, range: RangeInclusive<u32>) -> Result<Vec<u32>, String> {
     let items = value.as_array().ok_or_else(|| expected("a list like [13, 31]", value))?;
     items.iter().map(|item| integer(item.get_ref(), range.clone())).collect()
@@ -78,8 +77,6 @@ pub fn version(value: &DeValue) -> Result<(), String> {
         other => Err(format!("this sguard reads version {VERSION}, not {other}")),
     }
 }
-
-
 
 pub fn size(value: &DeValue) -> Result<Size, String> {
     value.as_str().ok_or_else(|| expected("a size with its unit, like \"500G\"", value))?.parse()
@@ -131,7 +128,6 @@ pub fn word(value: &DeValue) -> Result<String, String> {
     text(value).map(|text| text.to_lowercase())
 }
 
-
 pub fn time_limit(value: &DeValue) -> Result<TimeLimit, String> {
     match value {
         DeValue::Integer(_) => integer(value, 1..=u32::MAX)?.to_string().parse(),
@@ -167,7 +163,9 @@ pub fn moment(value: &DeValue) -> Result<Timestamp, String> {
 
 pub fn command(value: &DeValue) -> Result<SiteCommand, String> {
     if !value.is_array() {
-        return Err("write a list of the program and its arguments, like [\"/bin/a\", \"-b\"]".into());
+        return Err(
+            "write a list of the program and its arguments, like [\"/bin/a\", \"-b\"]".into()
+        );
     }
     let words = list(value, Ok)?;
     full_path(words.first().ok_or("the list is empty; name a program")?.clone())?;

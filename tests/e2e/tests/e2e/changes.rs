@@ -99,8 +99,8 @@ fn each_field_that_a_rule_is_about_is_judged_again_on_a_job_and_on_one_array_tas
             ("Partition=open", r#"may not run on partition "open""#),
             ("ReqNodeList=open1", r#"may not run on node "open1""#),
             ("QOS=low", r#"may not use QOS "low""#),
-            ("TresPerJob=gres:gpu:3", "at least 3 GPU(s)"),
-            ("NumNodes=2-2", "at least 3 GPU(s)"),
+            ("TresPerJob=gres:gpu:3", "at least 3 GPUs"),
+            ("NumNodes=2-2", "at least 3 GPUs"),
             ("TimeLimit=3-0", "allows 2-00:00:00"),
         ] {
             let field =

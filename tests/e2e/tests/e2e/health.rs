@@ -31,7 +31,7 @@ fn with_no_settings_heat_and_ecc_drain_and_without_the_daemon_only_a_check_does(
     cluster.user("student", "sguard status").fails_with(&[
         "4 node(s): 2 in service, 1 passing, 1 faulty",
         "secure2: faulty since 20",
-        "next: reset the GPU, then resume it",
+        "next: reset the GPU, then resume the node",
     ]);
 
     cluster.write(

@@ -42,11 +42,11 @@ fn the_gpu_limit_counts_every_way_to_ask_and_what_the_job_really_gets() {
     ] {
         cluster
             .user("student", &format!("sbatch {options} --wrap=true"))
-            .fails_with(&["at least 2 GPU(s)", "allows 1"]);
+            .fails_with(&["at least 2 GPUs", "allows 1"]);
     }
     cluster
         .user("clinician", "sbatch --data-class=phi -N2 --wrap=true")
-        .fails_with(&["at least 3 GPU(s)", "a whole node comes with its GPUs"]);
+        .fails_with(&["at least 3 GPUs", "a whole node comes with its GPUs"]);
     for options in ["--exclusive", "-n8 --gres=gpu:1", "--data-class=phi -n8"] {
         let job = cluster.submit("clinician", &format!("{options} --wrap='touch ran'"));
         assert!(cluster.held(job).contains("allows 1"), "{options}");
