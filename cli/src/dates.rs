@@ -1,9 +1,9 @@
-//! Days and times on the command line. They are in UTC, as the log's are, unless they give an offset.
+//! Parses dates and times on the command line. Without an offset they are in UTC, like the audit log.
 
 use clap::error::ErrorKind;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Timestamp};
 
 pub fn first_instant(typed: &str) -> Result<Timestamp, &'static str> {
     let typed = typed.trim();
@@ -16,7 +16,7 @@ pub fn first_instant(typed: &str) -> Result<Timestamp, &'static str> {
     time.ok_or("write it like 2027-01-31, 2027-01-31T08:00 or 2027-01-31T08:00-05:00")
 }
 
-/// The first instant that is left out.
+/// The first instant after the day, hour, minute or second that `typed` names.
 pub fn end(typed: &str) -> Result<Timestamp, &'static str> {
     let local = typed.split(['+', 'Z', 'z']).next().unwrap_or_default().trim();
     let seconds = match local.get(11..).map(|time| time.split('-').next().unwrap_or_default().len())
@@ -29,14 +29,7 @@ pub fn end(typed: &str) -> Result<Timestamp, &'static str> {
     Ok(first_instant(typed)? + SignedDuration::from_secs(seconds))
 }
 
-/// Such as `70s`, `1h` or `7d`.
-pub fn duration(typed: &str) -> Result<SignedDuration, &'static str> {
-    let span = typed.trim().to_lowercase().parse::<Span>().ok();
-    let time = span.and_then(|it| it.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-    time.filter(|it| it.as_secs() > 0).ok_or("write it like 70s, 30m, 1h or 7d")
-}
-
-/// Ends the program, as for any wrong usage.
+/// Exits with the status for wrong usage if the period is empty.
 pub fn check_order(from: Option<Timestamp>, to: Option<Timestamp>) {
     if from.zip(to).is_some_and(|(from, to)| from >= to) {
         clap::Error::raw(ErrorKind::ValueValidation, "--from is later than --to\n").exit();
@@ -46,16 +39,6 @@ pub fn check_order(from: Option<Timestamp>, to: Option<Timestamp>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_duration_needs_its_unit() {
-        let seconds = |typed| duration(typed).ok().map(|time| time.as_secs());
-        assert_eq!(
-            ["70s", "30M", " 1d12h", "2w"].map(seconds),
-            [70, 1800, 129_600, 1_209_600].map(Some)
-        );
-        assert_eq!(["7", "0s", "-5m", "1mo", "1y", ""].map(seconds), [None; 6]);
-    }
 
     #[test]
     fn a_period_takes_in_its_last_day_minute_or_second() {

@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(long, value_name = "USER", env = "SGUARD_CANARY_USER")]
     canary_user: Option<String>,
     /// How long each canary job may wait for a node, and then for its wipe receipt
-    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = crate::health::release::duration)]
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = crate::parse::short_duration)]
     canary_wait: Duration,
 }
 

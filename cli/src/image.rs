@@ -1,4 +1,4 @@
-//! `sguard image`: for whoever puts images in place.
+//! `sguard image`.
 
 use std::path::{Path, PathBuf};
 
@@ -14,15 +14,19 @@ use crate::policy::report;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Check an image as a node does before a step
+    /// Check whether a class may run an image, as a node does before each job step
     Check {
-        /// As for --container-image or --container
+        /// The image, as you would give it to srun's --container-image or --container
         image: String,
+        /// The class whose `images` rules apply
         #[arg(long, visible_alias = "class", value_name = "NAME", value_parser = ClassName::new)]
         data_class: ClassName,
     },
-    /// Print the listing of an OCI bundle, which is what its signature is of
-    Listing { bundle: PathBuf },
+    /// Print the listing of an OCI bundle. To sign a bundle, sign this listing
+    Listing {
+        /// The bundle's directory
+        bundle: PathBuf,
+    },
 }
 
 pub fn run(command: Command, out: &mut Output) -> Result<bool> {
@@ -48,28 +52,24 @@ fn check(image: String, name: &ClassName, out: &mut Output) -> Result<bool> {
     let rules = class
         .images
         .as_ref()
-        .with_context(|| format!("class \"{name}\" has no `images`, and runs any"))?;
+        .with_context(|| format!("class \"{name}\" has no `images`, and so may run any image"))?;
     let kind = if Path::new(&image).is_dir() { Container::Bundle } else { Container::Image };
     let verdict = sguard_image::check(&kind(image), rules, &policy.images);
-    match &verdict {
-        Ok(it) if out.json => out.document(
-            &json!({ "approved": true, "image": it.image, "digest": it.digest, "key": it.key }),
-        )?,
-        Err(Refused { cause, remedy, digest }) if out.json => out.document(
-            &json!({ "approved": false, "cause": cause, "remedy": remedy, "digest": digest }),
-        )?,
+    let (document, text) = match &verdict {
         Ok(it) => {
             let key = it.key.as_ref().map(|key| format!(", signed with {}", key.display()));
-            out.line(format_args!(
-                "sguard: approved for class \"{name}\": {}{}",
-                it.digest,
-                key.unwrap_or_default()
-            ))?
+            let text =
+                format!("approved for class \"{name}\": {}{}", it.digest, key.unwrap_or_default());
+            (
+                json!({ "approved": true, "image": it.image, "digest": it.digest, "key": it.key }),
+                text,
+            )
         }
-        Err(Refused { cause, remedy, .. }) => out.line(format_args!(
-            "sguard: refused: {cause}.\nsguard: {}.",
-            printable(remedy, 2000)
-        ))?,
-    }
+        Err(Refused { cause, remedy, digest }) => (
+            json!({ "approved": false, "cause": cause, "remedy": remedy, "digest": digest }),
+            format!("refused: {cause}.\nsguard: {}.", printable(remedy, 2000)),
+        ),
+    };
+    out.print(&document, [format!("sguard: {text}")])?;
     Ok(verdict.is_ok())
 }

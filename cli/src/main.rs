@@ -16,6 +16,8 @@ mod health;
 mod help;
 mod image;
 mod inventory;
+mod output;
+mod parse;
 mod policy;
 mod quarantine;
 mod report;
@@ -30,15 +32,16 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::output::Output;
 
 /// Makes a Slurm GPU cluster fit for sensitive data.
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 if all is well, 1 for a finding, 2 for wrong usage."
+    after_help = "Exit status: 0 if all is well, 1 for a finding or a refusal, 2 for wrong usage."
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -52,39 +55,39 @@ struct Arguments {
 enum Command {
     /// List the classes that you may use
     Classes {
-        /// [default: you]
+        /// List this user's classes [default: you]
         #[arg(short, long)]
         user: Option<String>,
-        /// A draft, in place of the policy in force
+        /// Use this draft in place of the policy in force
         #[arg(long, value_name = "FILE")]
         policy: Option<PathBuf>,
     },
-    /// Show what a job may do, from inside it; a node's state, as root there; else the cluster's
+    /// Show the cluster's state. Inside a job, show what the job may do; as root on a node, the node's state
     Status {
-        /// The cluster's, wherever this runs
+        /// Show the cluster's state, even inside a job or on a node
         #[arg(long)]
         cluster: bool,
     },
     /// Isolate a node that may be compromised, and keep its evidence
     Quarantine(quarantine::Arguments),
-    /// Finish the clean-up after each job that has left this node dirty
+    /// Finish the wipes that failed or were interrupted on this node
     Wipe(wipe::Arguments),
-    /// Record a node's parts, or show what has changed since
+    /// Record a node's hardware, firmware and kernel as its baseline, or compare the node with that
     Inventory(inventory::Arguments),
-    /// Check nodes' TPM quotes against what is enrolled, or enrol them
+    /// Check nodes' TPM quotes against their enrolled values, or enrol the nodes
     Attest(attest::Arguments),
     #[command(hide = true)]
     TpmAnswer,
     /// Check a container's image, or list a bundle for signing
     #[command(subcommand)]
     Image(image::Command),
-    /// Give the verdict on a job, and the rules behind it
+    /// Show whether a job would be admitted, and which rules decide that
     Explain(explain::Arguments),
-    /// Give a user a class for a limited time
+    /// Let a user use a class for a limited time; list, approve or revoke such grants
     Grant(grant::Arguments),
     /// In an emergency, set one rule aside for one user, for a short time
     Override(grant::Override),
-    /// Bring data into a store, scan it, export it, trace it and expire it
+    /// Ingest, verify, scan, export, trace or expire a store's data
     #[command(subcommand)]
     Data(data::Command),
     /// Close a store, so that only root and entitled jobs reach it
@@ -97,9 +100,9 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Write a first policy for this cluster, and print the lines that Slurm needs
     Init(setup::init::Arguments),
-    /// Turn sguard on, or bring its policy to every host. It uses root's ssh, and restarts Slurm if need be
+    /// Turn sguard on, or copy its policy to every host. Uses root's ssh, and restarts Slurm if needed
     Enable(setup::HostArguments),
-    /// Turn sguard off on every host, and give Slurm its own settings back
+    /// Turn sguard off on every host, and restore Slurm's earlier settings
     Disable(setup::disable::Arguments),
     #[command(hide = true)]
     HostSteps,
@@ -111,9 +114,9 @@ enum Command {
     CanaryProbe(doctor::ProbeArguments),
     #[command(hide = true)]
     WriteHelp { share: PathBuf },
-    /// Look at a node's faults
+    /// Check this node's health, release its GPUs, or replay a kernel log
     #[command(subcommand)]
-    Health(HealthCommand),
+    Health(health::Command),
     /// Verify or read the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
@@ -124,6 +127,7 @@ enum Command {
 }
 
 impl Command {
+    /// Such a command is left out of the audit log when a timer or a daemon runs it.
     fn only_reads(&self) -> bool {
         use AuditCommand::{Enroll, Key, Rotate};
         match self {
@@ -134,7 +138,7 @@ impl Command {
             Self::Inventory(arguments) => !arguments.accept,
             Self::Data(command) => command.only_reads(),
             Self::Disable(arguments) => arguments.check,
-            Self::Health(HealthCommand::Release { .. } | HealthCommand::Reopen) => false,
+            Self::Health(health::Command::Release { .. } | health::Command::Reopen) => false,
             Self::Audit(Enroll { .. } | Key { rotate: true } | Rotate) => false,
             Self::Certificate(arguments) => arguments.verify.is_some(),
             _ => true,
@@ -176,28 +180,6 @@ enum PolicyCommand {
     Show {
         /// [default: sguard.toml beside slurm.conf]
         file: Option<PathBuf>,
-    },
-}
-
-#[derive(Subcommand)]
-enum HealthCommand {
-    /// Report this node's faults: the daemon's, or without it those of one look
-    Check(health::check::Arguments),
-    /// Have the daemon let go of the GPUs, for a reset, a MIG change or a new driver
-    Release {
-        /// It opens them again after this time
-        #[arg(long = "for", value_name = "TIME", default_value = "10m", value_parser = health::release::duration)]
-        time: Duration,
-    },
-    /// End a release now
-    Reopen,
-    /// List the Xid and SXid errors in a kernel log, with what a node would do about each
-    Replay {
-        /// The text of dmesg, journalctl, syslog or /dev/kmsg [default: stdin]
-        file: Option<PathBuf>,
-        /// [default: sguard.toml beside slurm.conf, if there is one]
-        #[arg(long, value_name = "FILE")]
-        policy: Option<PathBuf>,
     },
 }
 
@@ -247,22 +229,6 @@ enum AuditCommand {
     },
 }
 
-/// Where results go, and in which form.
-struct Output {
-    to: io::BufWriter<io::StdoutLock<'static>>,
-    json: bool,
-}
-
-impl Output {
-    fn line(&mut self, text: impl std::fmt::Display) -> io::Result<()> {
-        writeln!(self.to, "{text}")
-    }
-
-    fn document(&mut self, value: &impl serde::Serialize) -> io::Result<()> {
-        self.line(serde_json::to_string_pretty(value)?)
-    }
-}
-
 fn main() -> ExitCode {
     if let Some(status) = sguard_gpu::worker::serve() {
         return status;
@@ -276,7 +242,7 @@ fn main() -> ExitCode {
         eprintln!("sguard: {error:#}");
         return ExitCode::FAILURE;
     }
-    // The verifier asks for that every few minutes, by a login of root's.
+    // The verifier runs `tpm-answer` through root's ssh every few minutes, which would fill the log.
     if !matches!(command, Command::TpmAnswer) {
         trail::command(&matches, command.only_reads());
     }
@@ -306,15 +272,11 @@ fn main() -> ExitCode {
             policy::replay::run(file.as_deref(), queue, policy, out)
         }
         Command::Audit(AuditCommand::Refusals { dir }) => audit::refusals::run(&dir, out),
-        Command::Health(HealthCommand::Replay { file, policy }) => {
-            health::replay::run(file, policy, out)
-        }
-        Command::Health(HealthCommand::Check(arguments)) if arguments.nagios => {
+
+        Command::Health(health::Command::Check(arguments)) if arguments.nagios => {
             return health::check::for_nagios(&arguments, out).into();
         }
-        Command::Health(HealthCommand::Check(arguments)) => health::check::run(&arguments, out),
-        Command::Health(HealthCommand::Release { time }) => health::release::run(time, out),
-        Command::Health(HealthCommand::Reopen) => health::release::run(Duration::ZERO, out),
+        Command::Health(command) => health::run(command, out),
         Command::Doctor(arguments) => doctor::run(&arguments, out),
         Command::Init(arguments) => setup::init::run(&arguments, out),
         Command::Enable(hosts) => setup::enable::run(&hosts, out),
@@ -339,7 +301,7 @@ fn main() -> ExitCode {
         Err(error)
             if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {}
         Err(error) => {
-            // What was done comes before what then failed.
+            // Print the results so far before the error.
             let _ = out.to.flush();
             eprintln!("sguard: {error:#}");
         }
@@ -351,7 +313,7 @@ fn main() -> ExitCode {
 mod tests {
     use super::*;
 
-    /// A release build leaves these checks out.
+    /// clap makes these checks only in a debug build.
     #[test]
     fn no_option_or_group_clashes_with_another() {
         Arguments::command().debug_assert();

@@ -3,32 +3,16 @@
 use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
-use serde_json::json;
 use sguard_access::caller::Caller;
 use sguard_access::roles::{self, Argument};
-use sguard_audit::{Action, Outcome};
 
-use crate::trail;
-
-/// Refuses, on record, what the caller's roles do not cover.
 pub fn enforce(root: &Command, matches: &ArgMatches, caller: &Caller) -> Result<()> {
     let (name, given) = given(root, matches);
-    let given =
-        given.iter().map(|it| Argument { id: it.get_id().to_string(), usage: it.to_string() });
-    let Some(refusal) = roles::refusal(caller, &name, &Vec::from_iter(given))? else {
-        return Ok(());
-    };
-    trail::append(
-        Action::Command,
-        Outcome::Failure,
-        format!("refused: {refusal}"),
-        json!({ "refused": name }),
-    )?;
-    Err(refusal.into())
+    roles::refusal(caller, &name, &given)?.map_or(Ok(()), |refusal| Err(refusal.into()))
 }
 
 /// The command's name, and the arguments that do not come from defaults.
-fn given<'c>(mut command: &'c Command, mut matches: &ArgMatches) -> (String, Vec<&'c clap::Arg>) {
+fn given(mut command: &Command, mut matches: &ArgMatches) -> (String, Vec<Argument>) {
     let (mut names, mut given) = (Vec::new(), Vec::new());
     loop {
         let is_given = |it: &&clap::Arg| {
@@ -36,7 +20,10 @@ fn given<'c>(mut command: &'c Command, mut matches: &ArgMatches) -> (String, Vec
             is_known
                 && matches.value_source(it.get_id().as_str()) != Some(ValueSource::DefaultValue)
         };
-        given.extend(command.get_arguments().filter(is_given));
+        let arguments = command.get_arguments().filter(is_given);
+        given.extend(
+            arguments.map(|it| Argument { id: it.get_id().to_string(), usage: it.to_string() }),
+        );
         let inner =
             matches.subcommand().and_then(|(name, it)| Some((command.find_subcommand(name)?, it)));
         let Some(inner) = inner else { return (names.join(" "), given) };

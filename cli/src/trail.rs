@@ -55,12 +55,3 @@ pub fn by_admin(
     record.details = Some(details);
     Ok(record)
 }
-
-/// Somebody's reason or note, fit for a record.
-pub fn some_text(typed: &str) -> Result<String, &'static str> {
-    match typed.trim() {
-        "" => Err("it is empty"),
-        text if text.chars().count() > 500 => Err("it may have 500 characters"),
-        text => Ok(printable(text, 500)),
-    }
-}

@@ -192,6 +192,6 @@ fn a_kernel_log_is_replayed_as_it_was_saved_and_by_the_policy() {
     let lenient = format!("{EXAMPLE}[health]\nwarn_xids = [79]");
     let files = [("log", log), ("site.toml", lenient.as_bytes()), ("log.gz", b"\x1f\x8b\x08\0")];
     let (status, shown) = beside(&files, &["health", "replay", "--policy=site.toml", "log"]);
-    assert!(status == 0 && shown.ends_with("2 fault(s), of which 0 would drain the node\n"));
+    assert!(status == 0 && shown.ends_with("2 faults, of which 0 would drain the node\n"));
     assert!(beside(&files, &["health", "replay", "log.gz"]).1.contains("unpack it"));
 }

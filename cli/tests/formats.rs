@@ -7,7 +7,7 @@ use std::process::Command;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sguard_data::{Entry, expire, export, ingest, listing};
+use sguard_data::{Entry, expire, export, listing, manifest};
 use sguard_state::format::{self, Format};
 
 const DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats");
@@ -61,7 +61,7 @@ fn the_state_of_jobs_and_daemons() {
     opens_whole_as::<sguard_policy_file::LastGood>(format::LAST_GOOD_POLICY, "last-good.json");
     opens_whole::<sguard_audit_chain::local::Anchors>(&sample("anchors.json"));
     opens_whole_as::<sguard_monitor::health_file::HealthFile>(format::HEALTH, "health.json");
-    opens_whole::<sguard_access::grants::Stored>(&sample("grants.ledger"));
+    opens_whole_as::<sguard_access::grants::LedgerContent>(format::GRANTS, "grants.ledger");
     sguard_slurm::Stamp::decode(&sample("stamp.json")).unwrap();
     // Others may be able to write the checkout.
     let own = tempfile::tempdir().unwrap();
@@ -92,7 +92,8 @@ where
 {
     let name = format!("data/trial.{kind}");
     let (head, rows) = listing::read::<Head, Row>(format!("{DIR}/{name}").as_ref()).unwrap();
-    let head = serde_json::from_slice(&listing::encode(&head.unwrap()).unwrap()).unwrap();
+    let head =
+        serde_json::from_slice(&format::STORE_RECORD.encode(&head.unwrap()).unwrap()).unwrap();
     let now = Value::from_iter([head].into_iter().chain(rows.map(|row| json!(row.unwrap()))));
     let then = Value::from_iter(
         sample(&name).lines().map(|it| serde_json::from_str::<Value>(it).unwrap()),
@@ -102,15 +103,16 @@ where
 
 fn document_opens_whole<T: Serialize + DeserializeOwned>(kind: &str) {
     let text = sample(&format!("data/trial.{kind}"));
-    let now = listing::encode(&listing::decode::<T>(text.as_bytes()).unwrap()).unwrap();
+    let decoded: T = format::STORE_RECORD.decode(text.as_bytes()).unwrap();
+    let now = format::STORE_RECORD.encode(&decoded).unwrap();
     assert!(holds(&serde_json::from_slice(&now).unwrap(), &serde_json::from_str(&text).unwrap()));
 }
 
 #[test]
 fn what_is_kept_about_a_store() {
-    listing_opens_whole::<ingest::Head, Entry>("manifest");
+    listing_opens_whole::<manifest::Head, Entry>("manifest");
     listing_opens_whole::<expire::ListHead, expire::Due>("due");
-    listing_opens_whole::<expire::ReceiptHead, expire::Handled>("receipt");
+    listing_opens_whole::<expire::ReceiptHead, expire::ReceiptRow>("receipt");
     document_opens_whole::<export::Request>("request");
     document_opens_whole::<export::Answer>("answer");
     document_opens_whole::<export::Export>("export");

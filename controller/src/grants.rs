@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use sguard_access::grants::{Grant, Ledger, State};
 use sguard_access::groups;
+use sguard_audit::event::GrantStep;
 use sguard_audit::{Outcome, Record, Spool};
 use sguard_daemon::task::repeat;
 use sguard_daemon::{FailureLog, Wakeup};
@@ -63,7 +64,8 @@ fn close(ledger: &Ledger, id: &str, now: Timestamp) -> Result<()> {
         // `sguard grant revoke` has already recorded a revocation.
         if let state @ (State::Expired | State::Lapsed) = grant.state(now) {
             let message = format!("{}, {}, has {}", grant.title(), grant.subject(), state.name());
-            Spool::of_root().append_durably(&grant.record("end", Outcome::Success, message)?)?;
+            let record = Record::of_grant(grant, GrantStep::End, Outcome::Success, message)?;
+            Spool::of_root().append_durably(&record)?;
         }
         Ok(())
     })
@@ -151,7 +153,7 @@ fn cancel(grant: &Grant, job: &QueueEntry, now: Timestamp) -> Result<Record> {
     let _ = job.set_note(Some(&cause));
     let _ = job.notify(&format!("sguard: job {cause}"));
     job.cancel()?;
-    let mut record = grant.record("cancel", Outcome::Success, cause)?;
+    let mut record = Record::of_grant(grant, GrantStep::Cancel, Outcome::Success, cause)?;
     (record.job, record.restart) = (Some(job.id.get()), Some(job.restarts));
     Ok(record)
 }

@@ -2,100 +2,108 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
 
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-use sguard_data::Name;
+use serde_json::json;
 use sguard_data::scan::{Finding, Scanned};
+use sguard_data::{Feedback, FilePath};
 
-use crate::Output;
+use crate::output::{Output, merged};
 
-/// Only on a terminal, as the total can take a walk to find.
-pub fn bytes_bar(work: &'static str, total: impl FnOnce() -> u64) -> ProgressBar {
-    bar(work, "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left", || Some(total()))
+/// The bars on stderr, which have to make way for each line that is printed.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Shows warnings on stderr, and progress bars if stderr is a terminal.
+pub struct Stderr;
+
+impl Feedback for Stderr {
+    fn bytes_bar(&self, activity: &str, total: &dyn Fn() -> u64) -> ProgressBar {
+        let template = "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
+        bar(activity, template, || Some(total()))
+    }
+
+    fn files_bar(&self, activity: &str, total: Option<u64>) -> ProgressBar {
+        let template = match total {
+            Some(_) => "{wide_bar} {human_pos} of {human_len} files, {eta} left",
+            None => "{spinner} {human_pos} files",
+        };
+        bar(activity, template, || total)
+    }
+
+    fn warn(&self, text: &str) {
+        eprintln!("sguard: warning: {text}");
+    }
 }
 
-pub fn files_bar(work: &'static str, total: Option<u64>) -> ProgressBar {
-    let form = if total.is_some() {
-        "{wide_bar} {human_pos} of {human_len} files, {eta} left"
-    } else {
-        "{spinner} {human_pos} files"
-    };
-    bar(work, form, || total)
-}
-
-fn bar(work: &str, form: &str, total: impl FnOnce() -> Option<u64>) -> ProgressBar {
-    match ProgressStyle::with_template(&format!("sguard: {work} {form}")) {
-        Ok(style) if io::stderr().is_terminal() => total()
-            .map_or_else(ProgressBar::no_length, ProgressBar::new)
-            .with_style(style)
-            .with_finish(ProgressFinish::AndClear),
+fn bar(activity: &str, template: &str, total: impl FnOnce() -> Option<u64>) -> ProgressBar {
+    match ProgressStyle::with_template(&format!("sguard: {activity} {template}")) {
+        Ok(style) if io::stderr().is_terminal() => {
+            let bar = total().map_or_else(ProgressBar::no_length, ProgressBar::new);
+            BARS.add(bar.with_style(style).with_finish(ProgressFinish::AndClear))
+        }
         _ => ProgressBar::hidden(),
     }
 }
 
-pub fn files_and_size(files: u64, bytes: u64) -> String {
-    format!("{files} file(s) of {}", HumanBytes(bytes))
-}
-
 /// One line for each thing that a scan has to say about a file.
-pub fn scan_lines(path: &Name, scanned: &Scanned) -> String {
+pub fn scan_lines(path: &FilePath, scanned: &Scanned) -> Vec<String> {
     let found = scanned.findings.iter().map(|Finding { kind, count, lines, in_name }| {
         let numbers = Vec::from_iter(lines.iter().map(u64::to_string)).join(", ");
-        let places =
-            [(*in_name, "in its name".to_owned()), (!lines.is_empty(), format!("line {numbers}"))];
-        let places =
-            Vec::from_iter(places.into_iter().filter_map(|(holds, text)| holds.then_some(text)));
-        let places =
-            if places.is_empty() { String::new() } else { format!(" ({})", places.join("; ")) };
-        format!("{count} {kind}{places}")
+        match (in_name, lines.is_empty()) {
+            (false, true) => format!("{count} {kind}"),
+            (false, false) => format!("{count} {kind} (line {numbers})"),
+            (true, true) => format!("{count} {kind} (in its name)"),
+            (true, false) => format!("{count} {kind} (in its name; line {numbers})"),
+        }
     });
-    let rest = [
-        scanned.not_understood.map(|what| format!("not understood: {what}")),
-        scanned.unread.as_ref().map(|cause| format!("not read: {cause}")),
-    ];
-    Vec::from_iter(found.chain(rest.into_iter().flatten()).map(|text| format!("{path}: {text}")))
-        .join("\n")
+    let not_understood = scanned.not_understood.map(|what| format!("not understood: {what}"));
+    let unread = scanned.unread.as_ref().map(|cause| format!("not read: {cause}"));
+    found.chain(not_understood).chain(unread).map(|text| format!("{path}: {text}")).collect()
 }
 
-/// With `--json` it is one document, whose `files` are never all in memory.
+/// Prints a row for each file, and then a summary. With `--json` that is one document,
+/// `{"files": [...], "summary": {...}}`, whose rows are never all in memory.
 pub struct Rows<'o> {
     out: &'o mut Output,
-    is_begun: bool,
+    has_rows: bool,
+    shares_terminal_with_bars: bool,
 }
 
 impl<'o> Rows<'o> {
     pub fn new(out: &'o mut Output) -> Self {
-        Self { out, is_begun: false }
+        let shares_terminal_with_bars = io::stdout().is_terminal() && io::stderr().is_terminal();
+        Self { out, has_rows: false, shares_terminal_with_bars }
     }
 
+    /// The JSON row has `path` and the fields of `details`.
     pub fn add(
         &mut self,
-        progress: &ProgressBar,
+        path: &FilePath,
+        details: impl Serialize,
         text: impl Display,
-        json: &impl Serialize,
     ) -> io::Result<()> {
-        let before = if std::mem::replace(&mut self.is_begun, true) { "," } else { "{\"files\":[" };
+        let before = if std::mem::replace(&mut self.has_rows, true) { "," } else { "{\"files\":[" };
         let write = |out: &mut Output| match out.json {
-            true => out.line(format_args!("{before}{}", serde_json::to_string(json)?)),
-            false => out.line(&text),
+            true => out.line(format_args!("{before}{}", merged(json!({ "path": path }), details))),
+            false => out.line(text),
         };
-        if progress.is_hidden() || !io::stdout().is_terminal() {
-            return write(self.out);
+        match self.shares_terminal_with_bars {
+            true => BARS.suspend(|| write(self.out).and_then(|()| self.out.to.flush())),
+            false => write(self.out),
         }
-        progress.suspend(|| {
-            write(self.out)?;
-            self.out.to.flush()
-        })
     }
 
-    pub fn finish(self, text: impl Display, summary: &impl Serialize) -> io::Result<()> {
-        let before = if self.is_begun { "" } else { "{\"files\":[" };
+    pub fn add_scanned(&mut self, path: &FilePath, scanned: &Scanned) -> io::Result<()> {
+        self.add(path, scanned, scan_lines(path, scanned).join("\n"))
+    }
+
+    pub fn finish(self, summary: impl Serialize, text: impl Display) -> io::Result<()> {
+        let before = if self.has_rows { "" } else { "{\"files\":[" };
         match self.out.json {
-            true => self
-                .out
-                .line(format_args!("{before}],\"summary\":{}}}", serde_json::to_string(summary)?)),
-            false => self.out.line(text),
+            true => self.out.line(format_args!("{before}],\"summary\":{}}}", json!(summary))),
+            false => self.out.line(format_args!("sguard: {text}")),
         }
     }
 }

@@ -1,25 +1,28 @@
 //! `sguard data lineage`.
 
 use anyhow::{Result, anyhow};
-use serde_json::json;
+use sguard_audit::event::Command;
+use sguard_audit::{Event, Outcome, admin};
 use sguard_data::Sha256;
 use sguard_report::lineage::{Lineage, Subject, Tracer};
-use sguard_types::text::{listed, printable, quoted};
+use sguard_types::text::{counted, listed, printable, quoted};
 
+use crate::Output;
 use crate::audit::verify::Log;
-use crate::{Output, trail};
 
 #[derive(clap::Args)]
-#[command(after_help = "It reads only the audit log, and exits with 1 if that does not verify.")]
+#[command(
+    after_help = "The answer comes from the audit log alone. Exits with 1 if the log does not verify."
+)]
 #[group(id = "subject", required = true, multiple = false, args = ["store", "export", "sha256"])]
 pub struct Arguments {
-    /// A store, by its name
+    /// Trace the store with this name
     #[arg(long, value_name = "NAME")]
     store: Option<String>,
-    /// An export, by the id in its folder's name
+    /// Trace the export with this id, which is also in the name of the export's folder
     #[arg(long, value_name = "ID", value_parser = super::id)]
     export: Option<String>,
-    /// An exported file, by what sha256sum prints for it
+    /// Trace the exported file with this checksum, as sha256sum prints it
     #[arg(long, value_name = "CHECKSUM")]
     sha256: Option<Sha256>,
     #[command(flatten)]
@@ -37,26 +40,25 @@ pub fn run(Arguments { store, export, sha256, log }: &Arguments, out: &mut Outpu
     let is_whole = !log.is_part()? && hosts.iter().all(|host| host.findings.is_empty());
     let lineage = tracer.finish(is_whole).map_err(|cause| anyhow!(printable(&cause, 500)))?;
     let message = format!(
-        "{} job(s) of {} user(s) and {} store(s) could have fed {}",
-        lineage.jobs.len(),
-        lineage.users.len(),
-        lineage.stores.len(),
+        "{} of {} and {} could have contributed to {}",
+        counted(lineage.jobs.len(), "job"),
+        counted(lineage.users.len(), "user"),
+        counted(lineage.stores.len(), "store"),
         printable(&lineage.subject, 200)
     );
-    trail::note("data lineage", message.clone(), json!({}))?;
-    match out.json {
-        true => out.document(&lineage)?,
-        false => {
-            lines(&lineage).try_for_each(|line| out.line(printable(&line, 2000)))?;
-            out.line(format_args!("sguard: {message}"))?;
-        }
-    }
+    admin::record(
+        Event::Command(Command::finished("data lineage")),
+        Outcome::Success,
+        message.clone(),
+    )?;
+    let lines = lines(&lineage).map(|line| printable(&line, 2000));
+    out.print(&lineage, lines.chain([format!("sguard: {message}")]))?;
     Ok(is_whole)
 }
 
 fn lines(lineage: &Lineage) -> impl Iterator<Item = String> {
     let stores = lineage.stores.iter().map(|it| match it.until {
-        Some(until) => format!("store  {}, as it was until {until:.0}", quoted(&it.store)),
+        Some(until) => format!("store  {}, up to {until:.0}", quoted(&it.store)),
         None => format!("store  {}", quoted(&it.store)),
     });
     let ingests = lineage.ingests.iter().map(|it| {
@@ -78,8 +80,10 @@ fn lines(lineage: &Lineage) -> impl Iterator<Item = String> {
             it.approved_by
         )
     });
-    let users =
-        lineage.users.iter().map(|(user, jobs)| format!("user   {user}, with {jobs} job(s)"));
+    let users = lineage
+        .users
+        .iter()
+        .map(|(user, jobs)| format!("user   {user}, with {}", counted(jobs, "job")));
     let jobs = lineage.jobs.iter().map(|it| {
         let (reads, writes) = (listed(&it.access.stores), listed(&it.access.writable));
         format!(

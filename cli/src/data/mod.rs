@@ -6,11 +6,10 @@ mod export;
 mod ingest;
 mod lineage;
 mod scan;
-mod steward;
 mod verify;
 
 use anyhow::Result;
-use nix::sys::stat::{Mode, umask};
+use rustix::fs::Mode;
 use sguard_access::caller::Caller;
 
 use crate::Output;
@@ -19,15 +18,15 @@ use crate::Output;
 pub enum Command {
     /// Copy files into a store, with a manifest of their checksums and origin
     Ingest(ingest::Arguments),
-    /// Check a store against its manifests
+    /// Check a store's files against its manifests
     Verify(verify::Arguments),
-    /// Find likely identifiers in files. It shows places, never values
+    /// Find likely identifiers in files. Shows where they are, but never their values
     Scan(scan::Arguments),
-    /// Ask for files to be let out of a store; as a steward, decide on that
+    /// Request a copy of files outside their store; as a steward, review such requests
     Export(export::Arguments),
-    /// Show which jobs, users and stores could have fed a store or an export
+    /// Show which jobs, users and stores could have contributed to a store or an export
     Lineage(lineage::Arguments),
-    /// List the files that are past their retention, or delete a list
+    /// List the files that are past their retention, or delete the files of such a list
     Expire(expire::Arguments),
 }
 
@@ -38,11 +37,11 @@ impl Command {
 }
 
 pub fn run(command: Command, caller: &Caller, out: &mut Output) -> Result<bool> {
-    // Each file is made with the very mode that it is to have.
-    umask(Mode::empty());
+    // The library creates each file with the exact mode that it is to have.
+    rustix::process::umask(Mode::empty());
     match command {
         Command::Ingest(arguments) => ingest::run(arguments, caller, out),
-        Command::Verify(arguments) => verify::run(&arguments, caller, out),
+        Command::Verify(arguments) => verify::run(arguments, caller, out),
         Command::Scan(arguments) => scan::run(arguments, caller, out),
         Command::Export(arguments) => export::run(arguments, caller, out),
         Command::Lineage(arguments) => lineage::run(&arguments, out),
@@ -51,7 +50,6 @@ pub fn run(command: Command, caller: &Caller, out: &mut Output) -> Result<bool> 
 }
 
 fn id(typed: &str) -> Result<String, &'static str> {
-    Some(typed.trim().to_lowercase())
-        .filter(|id| sguard_data::is_id(id))
-        .ok_or("an id has 12 hex digits")
+    let id = typed.trim().to_lowercase();
+    if sguard_data::id::is_valid(&id) { Ok(id) } else { Err("an id has 12 hex digits") }
 }

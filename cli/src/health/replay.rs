@@ -7,17 +7,15 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use sguard_health::{Code, Scanner, message_of};
 use sguard_policy::Response;
-use sguard_state::paths;
+use sguard_types::text::counted;
 
-use crate::Output;
+use crate::{Output, parse};
 
 /// Far more than any kernel message or syslog line.
-const MOST_LINE_BYTES: u64 = 1 << 20;
+const MAX_LINE_BYTES: u64 = 1 << 20;
 
 pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
-    let policy = policy.or(Some(paths::policy()).filter(|file| file.exists()));
-    let policy = policy.map(|file| sguard_policy_file::load(&file)).transpose()?;
-    let settings = policy.map(|policy| policy.health).unwrap_or_default();
+    let settings = parse::optional_policy(policy)?.map(|policy| policy.health).unwrap_or_default();
     let input: Box<dyn Read> = match file.filter(|file| file.as_os_str() != "-") {
         Some(file) => {
             Box::new(File::open(&file).with_context(|| format!("cannot open {}", file.display()))?)
@@ -29,18 +27,13 @@ pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> 
     let (mut found, mut fatal) = (0, 0);
     for number in 1.. {
         line.clear();
-        if input
-            .by_ref()
-            .take(MOST_LINE_BYTES)
-            .read_until(b'\n', &mut line)
-            .context("cannot read the log")?
-            == 0
-        {
+        let read = input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
+        if read.context("cannot read the log")? == 0 {
             break;
         }
         ensure!(
-            (line.len() as u64) < MOST_LINE_BYTES,
-            "line {number} has 1 MiB or more, so this is no kernel log"
+            (line.len() as u64) < MAX_LINE_BYTES,
+            "line {number} has 1 MiB or more, so this is not a kernel log"
         );
         // A crash can leave zeros in a log, but not in its first line.
         ensure!(
@@ -66,7 +59,8 @@ pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> 
         })?;
     }
     if !out.json {
-        out.line(format_args!("sguard: {found} fault(s), of which {fatal} would drain the node"))?;
+        let found = counted(found, "fault");
+        out.line(format_args!("sguard: {found}, of which {fatal} would drain the node"))?;
     }
     Ok(fatal == 0)
 }

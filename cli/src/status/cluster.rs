@@ -7,14 +7,15 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
+use sguard_attest::readiness::Readiness;
 use sguard_health::fleet::{Breaker, NodeStatus, next_step};
 use sguard_policy_file::Loaded;
 use sguard_setup::obstacles;
 use sguard_slurm::Node;
 use sguard_state::paths;
-use sguard_types::text::{listed, printable};
+use sguard_types::drain::WIPE_FAILED;
+use sguard_types::text::{counted, listed, printable};
 
-use super::classes::Readiness;
 use crate::Output;
 
 #[derive(Serialize)]
@@ -28,7 +29,7 @@ struct Row<'a> {
 
 pub fn show(out: &mut Output) -> Result<bool> {
     let fleet = Node::all()?;
-    // A login host may have no policy, and its limit is then unknown.
+    // A login host may have no policy, and the fleet breaker's limit is then unknown.
     let (loaded, broken) = match Loaded::file(None) {
         Ok(loaded) => (Some(loaded), None),
         Err(error) => {
@@ -63,54 +64,87 @@ pub fn show(out: &mut Output) -> Result<bool> {
         && obstacles.is_empty()
         && broken.is_none();
 
-    if out.json {
-        let dirty = rows.iter().filter(|row| row.reason.contains(sguard_wipe::FAULT));
-        let drained = BTreeMap::from_iter(dirty.map(|row| (row.node, row.reason)));
-        let breaker = breaker.map(
-            |it| json!({ "open": it.is_open(), "limit": it.limit, "drained": it.drained.len() }),
-        );
-        out.document(&json!({
-            "nodes": counts, "out": rows, "breaker": breaker, "drained": drained,
-            "classes": classes, "obstacles": obstacles, "policy_error": broken,
-        }))?;
-        return Ok(is_well);
-    }
-    let counted =
-        counts.iter().rev().map(|(standing, count)| format!("{count} {}", standing.name()));
-    let counted = Vec::from_iter(counted).join(", ").replace('_', " ");
-    out.line(format_args!("sguard: {} node(s): {counted}", fleet.len()))?;
-    if let Some(error) = broken {
-        out.line(format_args!(
-            "sguard: the policy is broken, so jobs go by the last good one, or are refused if there is none: {error}"
-        ))?;
-    }
+    let unwiped = rows.iter().filter(|row| row.reason.contains(WIPE_FAILED));
+    let document = json!({
+        "nodes": counts,
+        "out": rows,
+        "breaker": breaker.as_ref().map(|it| json!({ "open": it.is_open(), "limit": it.limit, "drained": it.drained.len() })),
+        "drained": BTreeMap::from_iter(unwiped.map(|row| (row.node, row.reason))),
+        "classes": classes,
+        "obstacles": obstacles,
+        "policy_error": broken,
+    });
+    let by_status =
+        counts.iter().rev().map(|(&status, count)| format!("{count} {}", label(status)));
+    let mut lines =
+        vec![format!("sguard: {}: {}", counted(fleet.len(), "node"), listed(by_status))];
+    lines.extend(broken.map(|error| format!(
+        "sguard: the policy is broken, so jobs go by the last good one, or are refused if there is none: {error}"
+    )));
     for (class, found) in &obstacles {
-        found
-            .iter()
-            .try_for_each(|it| out.line(format_args!("sguard: class \"{class}\": {it}")))?;
+        lines.extend(found.iter().map(|it| format!("sguard: class \"{class}\": {it}")));
     }
-    for (class, readiness) in &classes {
-        out.line(format_args!("sguard: class \"{class}\": {readiness}"))?;
+    lines.extend(
+        classes.iter().map(|(class, it)| format!("sguard: class \"{class}\": {}", describe(it))),
+    );
+    lines.extend(breaker.filter(Breaker::is_open).map(|Breaker { limit, .. }| format!(
+        "sguard: the fleet breaker is open: temporary faults drain at most {}, so other nodes may be faulty and in service",
+        counted(limit, "node")
+    )));
+    for row in rows.iter().filter(|it| it.standing.is_fault()) {
+        let since = row.since.map(|time| format!(" since {time}")).unwrap_or_default();
+        lines.push(format!("  {}: {}{since}", row.node, label(row.standing)));
+        lines.push(format!(
+            "    why:  {}\n    next: {}",
+            printable(row.reason, 1000),
+            row.next_step
+        ));
     }
-    if let Some(Breaker { limit, .. }) = breaker.filter(Breaker::is_open) {
-        out.line(format_args!(
-            "sguard: the fleet breaker is open: passing faults drain no more than {limit} nodes, so others may be faulty and in service"
-        ))?;
-    }
-    for Row { node, standing, reason, since, next_step } in
-        rows.iter().filter(|it| it.standing.is_fault())
-    {
-        let since = since.map(|time| format!(" since {time}")).unwrap_or_default();
-        out.line(format_args!("  {node}: {}{since}", standing.name()))?;
-        out.line(format_args!("    why:  {}\n    next: {next_step}", printable(reason, 1000)))?;
-    }
-    for (standing, words) in
+    for (status, words) in
         [(NodeStatus::Other, "out of service, and not by sguard"), (NodeStatus::Spare, "spares")]
     {
-        if counts.contains_key(&standing) {
-            let nodes = rows.iter().filter(|row| row.standing == standing).map(|row| row.node);
-            out.line(format_args!("  {words}: {}", listed(nodes)))?;
-        }
+        let nodes = rows.iter().filter(|row| row.standing == status).map(|row| row.node);
+        lines.extend(counts.contains_key(&status).then(|| format!("  {words}: {}", listed(nodes))));
     }
+    out.print(&document, lines)?;
     Ok(is_well)
+}
+
+fn label(status: NodeStatus) -> String {
+    match status {
+        NodeStatus::Passing => "with a temporary fault".into(),
+        _ => status.name().replace('_', " "),
+    }
+}
+
+fn describe(class: &Readiness) -> String {
+    let is_upper_bound = class.is_attestation_unknown && class.fit > Some(0);
+    let mut text = match class.fit.zip(class.nodes) {
+        Some((fit, nodes)) => format!(
+            "{}{fit} of {} {}",
+            if is_upper_bound { "at most " } else { "" },
+            counted(nodes, "node"),
+            if class.is_enforced {
+                "can take its jobs"
+            } else {
+                "could take its jobs if it were enforced"
+            },
+        ),
+        None => "too few nodes meet its node_requires".into(),
+    };
+    match class.waiting {
+        0 if class.is_well() => {}
+        0 => text += ", so its jobs wait",
+        count => text += &format!("; {} waiting for such nodes", counted(count, "job")),
+    }
+    for (requirement, nodes) in &class.lacking {
+        text += &format!("\n    \"{requirement}\" is not met by {}", listed(nodes));
+    }
+    if is_upper_bound {
+        text += "\n    only root on the controller can tell which nodes are attested";
+    }
+    if !class.is_well() && !class.lacking.is_empty() {
+        text += "\n    next: run `sguard doctor --only posture` on one of these nodes to see why";
+    }
+    text
 }

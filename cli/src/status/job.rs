@@ -10,22 +10,20 @@ use sguard_types::{Console, Destination, Egress, Isolation, Mode, ScratchMethod}
 use crate::Output;
 
 pub fn show(status: &Status, out: &mut Output) -> Result<bool> {
-    if out.json {
-        out.document(status)?;
-        return Ok(true);
-    }
     let class = status.class.as_ref().map_or("no class".into(), |name| format!("class \"{name}\""));
     let state = match status.mode {
         Mode::Observe => ", which is only observed and protects nothing",
         Mode::Enforce if status.confined => ", and is confined",
         Mode::Enforce => "",
     };
-    out.line(format_args!("sguard: job {} has {class}{state}", status.job))?;
-    for (heading, lines) in rows(status) {
-        for (heading, line) in [heading].into_iter().chain(std::iter::repeat("")).zip(lines) {
-            out.line(format_args!("  {heading:<11} {line}"))?;
-        }
+    let mut lines = vec![format!("sguard: job {} has {class}{state}", status.job)];
+    for (heading, values) in rows(status) {
+        let headings = [heading].into_iter().chain(std::iter::repeat(""));
+        lines.extend(
+            headings.zip(values).map(|(heading, value)| format!("  {heading:<14} {value}")),
+        );
     }
+    out.print(status, lines)?;
     Ok(true)
 }
 
@@ -34,7 +32,7 @@ fn rows(status: &Status) -> [(&'static str, Vec<String>); 7] {
     let mut writable = Vec::from_iter(status.writable.iter().map(shown));
     writable.push(match status.confined {
         true => "/tmp, /var/tmp and /dev/shm: the job's own, destroyed when it ends".into(),
-        false => "whatever else your user may, but for stores that are closed to its class".into(),
+        false => "anything else that your user may write, except stores that are closed to the job's class".into(),
     });
     let mut read_only = Vec::from_iter(status.read_only.iter().map(shown));
     read_only.extend(status.confined.then(|| "your home directory, and all other files".into()));
@@ -59,22 +57,22 @@ fn rows(status: &Status) -> [(&'static str, Vec<String>); 7] {
         ),
     };
     let console = match status.console {
-        Console::Any => "its output anywhere",
-        Console::Terminal => "its output only on a terminal, up to a limit; the bytes are counted",
-        Console::None => "no output outside the job",
+        Console::Any => "may go anywhere",
+        Console::Terminal => "only on a terminal, up to a limit; the bytes are counted",
+        Console::None => "none outside the job",
     };
     let neighbours = match status.isolation {
-        Isolation::Shared => "any job",
-        Isolation::Class => "only jobs of its class",
-        Isolation::Node => "none",
+        Isolation::Shared => "any may share its nodes",
+        Isolation::Class => "only jobs of its class share its nodes",
+        Isolation::Node => "none on its nodes",
     };
     [
         ("may write", writable),
         ("read-only", read_only),
         ("scratch", vec![scratch]),
         ("may reach", reach),
-        ("open to", callers),
-        ("shows", vec![console.into()]),
-        ("neighbours", vec![neighbours.into()]),
+        ("reachable from", callers),
+        ("output", vec![console.into()]),
+        ("other jobs", vec![neighbours.into()]),
     ]
 }

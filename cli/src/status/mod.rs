@@ -1,12 +1,11 @@
-//! `sguard status`: of the job that runs it, of a node for its admin, or else of the cluster.
+//! `sguard status`: inside a job it shows the job, for root on a node the node, and else the cluster.
 
-mod classes;
 mod cluster;
 mod job;
 mod node;
 
 use anyhow::{Result, ensure};
-use nix::unistd::geteuid;
+use rustix::process::geteuid;
 use sguard_slurm::Node;
 
 use crate::Output;

@@ -1,4 +1,4 @@
-//! What is dirty on this node, and what its faults are.
+//! This node's faults, and the jobs whose wipe has not finished.
 
 use anyhow::Result;
 use serde::Serialize;
@@ -25,16 +25,16 @@ struct Row {
 }
 
 impl Row {
-    fn of(stored: RecordFile) -> Self {
-        let (record, failure) = (stored.read().ok().flatten(), pending::failure(stored.run));
+    fn of(file: RecordFile) -> Self {
+        let (record, failure) = (file.read().ok().flatten(), pending::failure(file.run));
         let record = record.as_ref();
         Self {
-            run: stored.run,
+            run: file.run,
             class: record.and_then(|it| it.class.clone()),
             scratch: record.and_then(|it| Some(it.scratch.as_ref()?.for_job().into())),
             gpus: record.and_then(|it| Some(it.gpu_wipe.clone()?.uuids)).unwrap_or_default(),
             wipe: match failure {
-                _ if stored.is_being_cleaned() => "running",
+                _ if file.is_being_cleaned() => "running",
                 Some(_) => "failed",
                 None => "waiting",
             },
@@ -46,37 +46,38 @@ impl Row {
 pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
     let faults = health_file::read()?.map(|it| health::Row::all(&it.health)).unwrap_or_default();
     let is_quarantined = quarantine::is_on();
-    let survey = pending::find(node, |_| true)?;
-    let (rows, remains) = (Vec::from_iter(survey.runs.into_iter().map(Row::of)), deletion::list()?);
-    let unanswered = survey.slurm_error.map(|error| error.to_string());
-    let is_clean = rows.is_empty() && unanswered.is_none();
-    let is_well = is_clean && !is_quarantined && !faults.iter().any(|fault| fault.is_serious);
-    if out.json {
-        out.document(&json!({
-            "node": node.name(), "clean": is_clean, "dirty": rows, "remains": remains, "error": unanswered,
-            "faults": faults, "quarantined": is_quarantined,
-        }))?;
-        return Ok(is_well);
-    }
-    if is_quarantined {
-        out.line(format_args!("sguard: {node} is quarantined, and wipes nothing"))?;
-    }
-    if !faults.is_empty() {
-        out.line(format_args!("sguard: {node} has {} fault(s) and warning(s)", faults.len()))?;
-        faults.iter().try_for_each(|fault| out.line(fault))?;
-    }
-    out.line(match (&rows[..], unanswered) {
-        ([], None) => format!("sguard: {node} is clean"),
-        (_, None) => format!("sguard: {node} is dirty; `sguard wipe` finishes the clean-up"),
-        (_, Some(error)) => format!("sguard: cannot tell which of {node}'s jobs are over: {error}"),
-    })?;
+    let pending = pending::find(node, |_| true)?;
+    let rows = Vec::from_iter(pending.runs.into_iter().map(Row::of));
+    let (undeleted, slurm_error) =
+        (deletion::list()?, pending.slurm_error.map(|it| it.to_string()));
+    let is_clean = rows.is_empty() && slurm_error.is_none();
+
+    let mut lines = Vec::from_iter(
+        is_quarantined.then(|| format!("sguard: {node} is quarantined, and wipes nothing")),
+    );
+    lines.extend(
+        (!faults.is_empty()).then(|| format!("sguard: {node} has these faults and warnings:")),
+    );
+    lines.extend(faults.iter().map(ToString::to_string));
+    lines.push(match &slurm_error {
+        None if is_clean => format!("sguard: {node} is clean"),
+        None => format!("sguard: {node} is dirty; `sguard wipe` finishes the clean-up"),
+        Some(error) => format!("sguard: cannot tell which of {node}'s jobs are over: {error}"),
+    });
     for Row { run, class, wipe, failure, .. } in &rows {
         let class = class.as_ref().map(|name| format!(" (class \"{name}\")")).unwrap_or_default();
         let why = failure.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-        out.line(format_args!("  job {}{class}: wipe {wipe}{why}", run.job))?;
+        lines.push(format!("  job {}{class}: wipe {wipe}{why}", run.job));
     }
-    for path in remains {
-        out.line(format_args!("  unreadable, and still to be deleted: {}", path.display()))?;
-    }
-    Ok(is_well)
+    lines.extend(
+        undeleted
+            .iter()
+            .map(|it| format!("  unreadable, and still to be deleted: {}", it.display())),
+    );
+    let document = json!({
+        "node": node.name(), "clean": is_clean, "dirty": rows, "remains": undeleted,
+        "error": slurm_error, "faults": faults, "quarantined": is_quarantined,
+    });
+    out.print(&document, lines)?;
+    Ok(is_clean && !is_quarantined && !faults.iter().any(|fault| fault.is_serious))
 }

@@ -11,7 +11,7 @@ use sguard_policy::UserFacts;
 /// The ids of groups, by name.
 pub type Gids = BTreeMap<String, Gid>;
 
-/// Those of the groups that exist.
+/// A group that does not exist is left out.
 pub fn resolve<'a>(groups: impl IntoIterator<Item = &'a str>) -> io::Result<Gids> {
     let found = groups.into_iter().filter_map(|name| {
         let group = Group::from_name(name).transpose()?;
@@ -20,7 +20,7 @@ pub fn resolve<'a>(groups: impl IntoIterator<Item = &'a str>) -> io::Result<Gids
     Ok(found.collect::<Result<_, _>>()?)
 }
 
-/// It asks for the user's groups, as a directory need not list a group's members.
+/// Looks up the user's groups, because a directory service need not list a group's members.
 pub fn facts(uid: u32, gids: &Gids) -> io::Result<UserFacts> {
     let mut facts =
         UserFacts { name: None, groups: Default::default(), checked_at: Timestamp::now() };

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod caller;
+pub mod console;
 mod error;
 pub mod grants;
 pub mod groups;

@@ -1,6 +1,8 @@
 //! Which commands each role may run through sudo. Whatever is not listed is refused, so a new
 //! option that names a file is closed to the roles until somebody makes it safe for them.
 
+use sguard_audit::event::Command;
+use sguard_audit::{Event, Outcome, admin};
 use sguard_types::text::listed;
 
 use self::Role::{Admin, Auditor, Operator, Steward};
@@ -91,15 +93,15 @@ pub struct Argument {
 /// Why the caller's roles do not cover a command.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("no role has `sguard {0}`; run that without sudo, or as root")]
+    #[error("no role has `sguard {0}`; run the command without sudo, or as root")]
     Command(String),
-    #[error("no role may give `sguard {0}` {1}; run that without sudo, or as root")]
+    #[error("no role may run `sguard {0}` with {1}; run the command without sudo, or as root")]
     Argument(String, String),
     #[error("this use of `sguard {}` needs one of the groups {}", .0, listed(.1))]
     NotInGroup(String, Vec<&'static str>),
 }
 
-/// `None` if the caller may run `command` with these arguments.
+/// `None` if the caller may run `command` with these arguments. A refusal is in the audit log.
 pub fn refusal(
     caller: &Caller,
     command: &str,
@@ -108,11 +110,14 @@ pub fn refusal(
     if !caller.is_limited {
         return Ok(None);
     }
-    Ok(match groups_that_may_run(command, arguments) {
-        Ok(groups) if caller.is_in_any(&groups)? => None,
-        Ok(groups) => Some(Refusal::NotInGroup(command.into(), groups)),
-        Err(refusal) => Some(refusal),
-    })
+    let refusal = match groups_that_may_run(command, arguments) {
+        Ok(groups) if caller.is_in_any(&groups)? => return Ok(None),
+        Ok(groups) => Refusal::NotInGroup(command.into(), groups),
+        Err(refusal) => refusal,
+    };
+    let event = Event::Command(Command::Refused { refused: command.into() });
+    admin::record(event, Outcome::Failure, format!("refused: {refusal}"))?;
+    Ok(Some(refusal))
 }
 
 fn groups_that_may_run(command: &str, given: &[Argument]) -> Result<Vec<&'static str>, Refusal> {

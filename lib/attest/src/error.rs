@@ -25,4 +25,18 @@ pub enum Error {
     OtherPcrs,
     #[error("the PCR values that it gives are not those that its TPM has quoted")]
     ValuesNotQuoted,
+    #[error("it is not enrolled; run: sguard attest --enroll {0}")]
+    NotEnrolled(String),
+    #[error("it is not enrolled, and slurm.conf names no such node")]
+    UnknownNode,
+    #[error("{0}; if that is intended, add --reason TEXT")]
+    NeedsReason(String),
+    #[error("a node cannot vouch for itself; run this on another host")]
+    OwnNode,
+    #[error("it gave no quote: {0}")]
+    NoQuote(String),
+    #[error("to record a new baseline, use --accept: {0}")]
+    UnreadableBaseline(io::Error),
+    #[error("a baseline needs the GPUs, which cannot be read: {0}")]
+    GpusUnread(String),
 }

@@ -6,7 +6,9 @@
 mod error;
 mod gpus;
 pub mod inventory;
+pub mod inventory_report;
 pub mod posture;
+pub mod readiness;
 pub mod tpm;
 pub mod verdicts;
 

@@ -1,4 +1,4 @@
-//! SHA-256 of what passes through a reader.
+//! SHA-256 checksums of files, computed while the files are read.
 
 use std::io::{self, Read};
 use std::{fmt, str};
@@ -6,16 +6,16 @@ use std::{fmt, str};
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
-use crate::Name;
+use crate::FilePath;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sha256(#[serde(with = "hex")] [u8; 32]);
 
 impl Sha256 {
     pub fn of(bytes: &[u8]) -> Self {
-        let mut sum = Sum::default();
-        sum.add(bytes);
-        sum.so_far()
+        let mut hasher = Hasher::default();
+        hasher.add(bytes);
+        hasher.checksum()
     }
 
     pub(crate) fn as_id(self) -> String {
@@ -42,73 +42,74 @@ impl str::FromStr for Sha256 {
 /// A file as a manifest or an export lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    /// From the top of the store.
-    pub path: Name,
+    /// Relative to the top of the store.
+    pub path: FilePath,
     pub bytes: u64,
     pub sha256: Sha256,
 }
 
-pub struct Sum {
+pub struct Hasher {
     context: Context,
     pub bytes: u64,
 }
 
-impl Default for Sum {
+impl Default for Hasher {
     fn default() -> Self {
         Self { context: Context::new(&SHA256), bytes: 0 }
     }
 }
 
-impl Sum {
+impl Hasher {
     pub fn add(&mut self, bytes: &[u8]) {
         self.context.update(bytes);
         self.bytes += bytes.len() as u64;
     }
 
-    pub fn so_far(&self) -> Sha256 {
+    pub fn checksum(&self) -> Sha256 {
         let mut digest = Sha256::default();
         digest.0.copy_from_slice(self.context.clone().finish().as_ref());
         digest
     }
 }
 
-/// Sums up what is read through it.
-pub struct Summing<R> {
+/// A reader that hashes all that is read through it.
+pub struct HashingReader<R> {
     from: R,
-    sum: Sum,
-    /// The sum at the end of each whole piece, if they are wanted.
-    marks: Option<Vec<Sha256>>,
+    hasher: Hasher,
+    /// The checksum so far at the end of each whole chunk, if those are wanted.
+    checkpoints: Option<Vec<Sha256>>,
 }
 
-/// Small enough to hold back until it is checked.
-pub const PIECE: u64 = 4 << 20;
+/// An export holds this many bytes in memory until it has checked them.
+pub const CHUNK: u64 = 4 << 20;
 
-impl<R: Read> Summing<R> {
+impl<R: Read> HashingReader<R> {
     pub fn new(from: R) -> Self {
-        Self { from, sum: Sum::default(), marks: None }
+        Self { from, hasher: Hasher::default(), checkpoints: None }
     }
 
-    pub fn with_marks(from: R) -> Self {
-        Self { marks: Some(Vec::new()), ..Self::new(from) }
+    pub fn with_checkpoints(from: R) -> Self {
+        Self { checkpoints: Some(Vec::new()), ..Self::new(from) }
     }
 
-    /// Reads what is left. The last mark is the sum of it all.
-    pub fn finish(mut self, path: &Name) -> io::Result<(Entry, Vec<Sha256>)> {
+    /// Reads to the end. The last checkpoint is the whole file's checksum.
+    pub fn finish(mut self, path: &FilePath) -> io::Result<(Entry, Vec<Sha256>)> {
         io::copy(&mut io::BufReader::with_capacity(128 << 10, &mut self), &mut io::sink())?;
-        let (sha256, mut marks) = (self.sum.so_far(), self.marks.unwrap_or_default());
-        marks.push(sha256);
-        Ok((Entry { path: path.clone(), bytes: self.sum.bytes, sha256 }, marks))
+        let (sha256, mut checkpoints) =
+            (self.hasher.checksum(), self.checkpoints.unwrap_or_default());
+        checkpoints.push(sha256);
+        Ok((Entry { path: path.clone(), bytes: self.hasher.bytes, sha256 }, checkpoints))
     }
 }
 
-impl<R: Read> Read for Summing<R> {
+impl<R: Read> Read for HashingReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let room = buffer.len().min((PIECE - self.sum.bytes % PIECE) as usize);
+        let room = buffer.len().min((CHUNK - self.hasher.bytes % CHUNK) as usize);
         let count = self.from.read(&mut buffer[..room])?;
-        self.sum.add(&buffer[..count]);
-        let ends_piece = count > 0 && self.sum.bytes.is_multiple_of(PIECE);
-        if let Some(marks) = self.marks.as_mut().filter(|_| ends_piece) {
-            marks.push(self.sum.so_far());
+        self.hasher.add(&buffer[..count]);
+        let ends_chunk = count > 0 && self.hasher.bytes.is_multiple_of(CHUNK);
+        if let Some(checkpoints) = self.checkpoints.as_mut().filter(|_| ends_chunk) {
+            checkpoints.push(self.hasher.checksum());
         }
         Ok(count)
     }

@@ -1,33 +1,30 @@
-//! Data from its arrival in a store to its deletion. The caller checks who may do what, and records it.
+//! What `sguard data` does: ingest, verify, scan, export and expire.
+//!
+//! Each of those modules checks the caller's rights and writes the audit records. The program must
+//! first set its umask to 0, because each file is created with the exact mode that it is to have.
 
 #![forbid(unsafe_code)]
 
 mod checksum;
+mod error;
 pub mod expire;
 pub mod export;
+mod feedback;
+mod file_path;
+pub mod id;
 pub mod ingest;
 pub mod listing;
-mod name;
-mod place;
+pub mod manifest;
+mod records;
 pub mod scan;
-mod shelf;
+mod steward;
+pub mod store;
 mod tree;
 pub mod verify;
 
 pub use checksum::{Entry, Sha256};
-pub use name::Name;
-pub use place::{Located, Place};
-pub use tree::{Spot, Tree};
-
-/// What sguard itself keeps in a store has a name that begins with this.
-const OWN_PREFIX: &str = ".sguard-";
-
-/// Random, and short enough to type.
-pub fn new_id() -> std::io::Result<String> {
-    Ok(hex::encode(sguard_sys::random::<6>()?))
-}
-
-/// Only such a text may become part of a file's name.
-pub fn is_id(text: &str) -> bool {
-    text.len() == 12 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}
+pub use error::{Error, Result};
+pub use feedback::{Feedback, Summary, files_and_size};
+pub use file_path::FilePath;
+pub use store::OpenStore;
+pub use tree::{Input, Tree};

@@ -5,51 +5,27 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use sguard_state::format::STORE_RECORD;
 use sguard_sys::fs::failed;
 
 use crate::Sha256;
-use crate::checksum::Sum;
+use crate::checksum::Hasher;
 
-const VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
-    #[serde(flatten)]
-    content: T,
-}
-
-pub fn encode(content: &impl Serialize) -> io::Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&Versioned { version: VERSION, content })?)
-}
-
-pub fn decode<T: DeserializeOwned>(text: &[u8]) -> io::Result<T> {
-    #[derive(Deserialize)]
-    struct Version {
-        version: u32,
-    }
-    match serde_json::from_slice(text)? {
-        Version { version: VERSION } => Ok(serde_json::from_slice(text)?),
-        Version { version } => {
-            Err(io::Error::other(format!("it has version {version}; update sguard")))
-        }
-    }
-}
-
+/// Writes a listing, and keeps its checksum.
 pub struct Writer {
     to: BufWriter<File>,
     path: PathBuf,
-    sum: Sum,
+    hasher: Hasher,
 }
 
 impl Writer {
     pub fn create(path: &Path, head: &impl Serialize) -> io::Result<Self> {
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
         let to = BufWriter::new(file.map_err(failed("write", path))?);
-        let mut writer = Self { to, path: path.to_owned(), sum: Sum::default() };
-        writer.line(encode(head)?)?;
+        let mut writer = Self { to, path: path.to_owned(), hasher: Hasher::default() };
+        writer.line(STORE_RECORD.encode(head)?)?;
         Ok(writer)
     }
 
@@ -59,23 +35,23 @@ impl Writer {
 
     fn line(&mut self, mut line: Vec<u8>) -> io::Result<()> {
         line.push(b'\n');
-        self.sum.add(&line);
+        self.hasher.add(&line);
         self.to.write_all(&line).map_err(failed("write", &self.path))
     }
 
-    /// What has been pushed then survives this process.
+    /// After this, the rows that were pushed survive if this process is killed.
     pub fn flush(&mut self) -> io::Result<()> {
         self.to.flush().map_err(failed("write", &self.path))
     }
 
-    /// Gives the checksum of the file as it then is.
+    /// Writes the file through to the disk, and returns its checksum.
     pub fn sync(&mut self) -> io::Result<Sha256> {
         let mut sync = || {
             self.to.flush()?;
             self.to.get_ref().sync_all()?;
             File::open(self.path.with_file_name(""))?.sync_all()
         };
-        sync().map_err(failed("write", &self.path)).map(|()| self.sum.so_far())
+        sync().map_err(failed("write", &self.path)).map(|()| self.hasher.checksum())
     }
 }
 
@@ -88,7 +64,8 @@ pub fn read<Head: DeserializeOwned, Row: DeserializeOwned>(
         let mut line = Vec::new();
         from.read_until(b'\n', &mut line).map(|_| line.ends_with(b"\n").then_some(line)).transpose()
     });
-    let head = lines.next().map(|line| decode(&line?)).transpose().map_err(failed("read", path))?;
+    let head = lines.next().map(|line| io::Result::Ok(STORE_RECORD.decode(&line?)?));
+    let head = head.transpose().map_err(failed("read", path))?;
     let (path, parse) = (path.to_owned(), |line: Vec<u8>| Ok(serde_json::from_slice(&line)?));
     Ok((head, lines.map(move |line| line.and_then(parse).map_err(failed("read", &path)))))
 }

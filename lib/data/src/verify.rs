@@ -1,19 +1,20 @@
 //! Checks a store against its manifests.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::path::Path;
 
 use indicatif::ProgressBar;
 use serde::Serialize;
-use sguard_sys::fs::if_present;
+use sguard_access::caller::Caller;
+use sguard_audit::event::{Verify, VerifyTotals};
+use sguard_audit::{Event, Outcome};
+use sguard_types::text::{counted, quoted};
 
-use crate::checksum::Summing;
-use crate::expire::{Fate, Handled, RECEIPT};
-use crate::export::TRAY;
-use crate::ingest::{Head, MANIFEST};
+use crate::checksum::HashingReader;
+use crate::export::REQUEST_DIR;
+use crate::manifest::{Expected, Head};
+use crate::steward::Steward;
 use crate::tree::Kind;
-use crate::{Entry, Name, Place, Sha256, listing};
+use crate::{Error, Feedback, FilePath, OpenStore, Result, Summary};
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
@@ -23,119 +24,86 @@ pub enum Fault {
     Unreadable {
         cause: String,
     },
-    /// In no manifest, as a job's results are.
+    /// The file is in no manifest, like any result of a job.
     Unlisted,
 }
 
-#[derive(Debug, Default, Serialize)]
-pub struct Totals {
-    pub intact: u64,
-    pub changed: u64,
-    pub missing: u64,
-    pub unreadable: u64,
-    pub unlisted: u64,
+/// Checks the files of one manifest, or of all. With `strict`, an unlisted file is a fault too.
+pub fn run(
+    caller: &Caller,
+    feedback: &dyn Feedback,
+    store: &str,
+    manifest: Option<String>,
+    strict: bool,
+    mut report: impl FnMut(&FilePath, Fault) -> io::Result<()>,
+) -> Result<Summary<(Vec<Head>, VerifyTotals)>> {
+    let steward = Steward::new(caller, |subject| Event::Verify(Verify::Refuse { subject }))?;
+    let store = steward.open_store(store)?;
+    let expected = Expected::read(&store, manifest.as_deref())?;
+    if expected.manifests.is_empty() {
+        return Err(Error::NoManifest(store.name.into(), steward.policy.data.path.clone()));
+    }
+    let progress = feedback.bytes_bar("checking", &|| expected.files.values().map(|it| it.0).sum());
+    let totals = compare(&store, &expected, &progress, |path, fault| {
+        if strict || fault != Fault::Unlisted { report(path, fault) } else { Ok(()) }
+    })?;
+    let VerifyTotals { intact, changed, missing, unreadable, unlisted } = totals;
+    let is_success = changed + missing + unreadable == 0 && !(strict && unlisted > 0);
+    let message = format!(
+        "store {} {} its {}: {intact} intact, {changed} changed, {missing} missing, \
+         {unreadable} not read; {unlisted} in no manifest",
+        quoted(store.name),
+        if is_success { "matches" } else { "does NOT match" },
+        counted(expected.manifests.len(), "manifest"),
+    );
+    let event = Event::Verify(Verify::End { subject: manifest, totals: totals.clone() });
+    steward.record(store.name, event, Outcome::of(is_success), message.clone())?;
+    Ok(Summary { message, is_success, details: (expected.manifests, totals) })
 }
 
-type Files = BTreeMap<Name, (u64, Sha256)>;
-
-/// What should be there.
-pub struct Expected {
-    pub manifests: Vec<Head>,
-    files: Files,
-    is_all: bool,
-}
-
-impl Expected {
-    /// A later manifest replaces an earlier one's entry, and an expiry's receipt strikes it out.
-    pub fn read(place: &Place, only: Option<&str>) -> io::Result<Self> {
-        let (mut manifests, mut files) = (Vec::new(), BTreeMap::new());
-        for file in place.shelf.files(&[MANIFEST, RECEIPT])? {
-            if file.extension().is_some_and(|kind| kind == RECEIPT) {
-                strike_out(&mut files, &file, place)?;
-                continue;
-            }
-            let (head, entries) = listing::read::<Head, Entry>(&file)?;
-            let Some(head) = head.filter(|head| only.is_none_or(|id| head.id == id)) else {
-                continue;
-            };
-            manifests.push(head);
-            for entry in entries {
-                let Entry { path, bytes, sha256 } = entry?;
-                files.insert(path, (bytes, sha256));
-            }
-        }
-        Ok(Self { manifests, files, is_all: only.is_none() })
+/// Calls `report` for each path that differs from what is expected.
+pub fn compare(
+    store: &OpenStore,
+    expected: &Expected,
+    progress: &ProgressBar,
+    mut report: impl FnMut(&FilePath, Fault) -> io::Result<()>,
+) -> io::Result<VerifyTotals> {
+    let mut totals = VerifyTotals::default();
+    let mut found = |path: &FilePath, fault| {
+        *match fault {
+            None => &mut totals.intact,
+            Some(Fault::Changed) => &mut totals.changed,
+            Some(Fault::Missing) => &mut totals.missing,
+            Some(Fault::Unreadable { .. }) => &mut totals.unreadable,
+            Some(Fault::Unlisted) => &mut totals.unlisted,
+        } += 1;
+        fault.map_or(Ok(()), |fault| report(path, fault))
+    };
+    let unreadable = |error: io::Error| Fault::Unreadable { cause: error.to_string() };
+    for (path, &(bytes, sha256)) in &expected.files {
+        let is_intact = store.tree.file(path).and_then(|(file, stat)| {
+            let sum = || HashingReader::new(progress.wrap_read(file)).finish(path);
+            Ok(stat.bytes == bytes && sum()?.0.sha256 == sha256)
+        });
+        found(
+            path,
+            match is_intact {
+                Ok(is_intact) => (!is_intact).then_some(Fault::Changed),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Some(Fault::Missing),
+                Err(error) => Some(unreadable(error)),
+            },
+        )?;
     }
-
-    /// Whether a manifest has other content under that name.
-    pub(crate) fn contradicts(&self, entry: &Entry) -> bool {
-        self.files.get(&entry.path).is_some_and(|listed| *listed != (entry.bytes, entry.sha256))
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.files.values().map(|(bytes, _)| bytes).sum()
-    }
-
-    pub fn check(
-        &self,
-        place: &Place,
-        progress: &ProgressBar,
-        mut tell: impl FnMut(&Name, Fault) -> io::Result<()>,
-    ) -> io::Result<Totals> {
-        let mut totals = Totals::default();
-        let mut found = |path: &Name, fault| {
-            *match fault {
-                None => &mut totals.intact,
-                Some(Fault::Changed) => &mut totals.changed,
-                Some(Fault::Missing) => &mut totals.missing,
-                Some(Fault::Unreadable { .. }) => &mut totals.unreadable,
-                Some(Fault::Unlisted) => &mut totals.unlisted,
-            } += 1;
-            fault.map_or(Ok(()), |fault| tell(path, fault))
-        };
-        let unreadable = |error: io::Error| Fault::Unreadable { cause: error.to_string() };
-        for (path, &(bytes, sha256)) in &self.files {
-            let is_intact = place.tree.file(path).and_then(|(file, facts)| {
-                let sum = || Summing::new(progress.wrap_read(file)).finish(path);
-                Ok(facts.bytes == bytes && sum()?.0.sha256 == sha256)
-            });
-            found(
-                path,
-                match is_intact {
-                    Ok(is_intact) => (!is_intact).then_some(Fault::Changed),
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => Some(Fault::Missing),
-                    Err(error) => Some(unreadable(error)),
-                },
-            )?;
-        }
-        for (path, facts) in place.tree.walk(&Name::default()).take_while(|_| self.is_all) {
-            match facts {
-                _ if path.starts_with(TRAY) || self.files.contains_key(&path) => {}
-                Ok(facts) if facts.kind == Kind::Folder => {}
-                Ok(_) => found(&path, Some(Fault::Unlisted))?,
-                Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
-                Err(error) => found(&path, Some(unreadable(error)))?,
-            }
-        }
-        Ok(totals)
-    }
-}
-
-fn strike_out(files: &mut Files, receipt: &Path, place: &Place) -> io::Result<()> {
-    let mut announced = VecDeque::new();
-    for row in listing::read::<serde::de::IgnoredAny, Handled>(receipt)?.1 {
-        let Handled { path, fate, .. } = row?;
-        if fate == Fate::Deleting {
-            announced.push_back(path);
-            continue;
-        }
-        announced.pop_front();
-        if matches!(fate, Fate::Deleted | Fate::Gone) {
-            files.remove(&path);
+    for (path, stat) in
+        store.tree.walk(&FilePath::default()).take_while(|_| expected.is_whole_store)
+    {
+        match stat {
+            _ if path.starts_with(REQUEST_DIR) || expected.files.contains_key(&path) => {}
+            Ok(stat) if stat.kind == Kind::Folder => {}
+            Ok(_) => found(&path, Some(Fault::Unlisted))?,
+            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
+            Err(error) => found(&path, Some(unreadable(error)))?,
         }
     }
-    // The run was killed, before or after it had deleted the next one.
-    let is_gone = |path: &&Name| matches!(if_present(place.tree.facts(path)), Ok(None));
-    announced.front().filter(is_gone).and_then(|path| files.remove(path));
-    Ok(())
+    Ok(totals)
 }

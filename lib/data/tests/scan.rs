@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sguard_data::Name;
+use sguard_data::FilePath;
 use sguard_data::scan::{Scanned, Scanner};
 
 fn scanner() -> Scanner {
@@ -65,11 +65,11 @@ fn other_numbers_are_left_alone() {
 
 #[test]
 fn a_name_is_shown_without_its_identifiers() {
-    let masked = scanner().masked(&Name::of("/a/MRN-123456/123-45-6789\n.txt"));
+    let masked = scanner().masked(&FilePath::of("/a/MRN-123456/123-45-6789\n.txt"));
     assert_eq!(masked.to_string(), r"/a/**********/***********\n.txt");
-    let masked = scanner().masked(&Name::of("2024-01-15-123-45-6789-1/a.4111111111111111.001"));
+    let masked = scanner().masked(&FilePath::of("2024-01-15-123-45-6789-1/a.4111111111111111.001"));
     assert_eq!(masked.to_string(), "2024-01-15-***********-1/a.****************.001");
-    let uid = Name::of("1.2.840.4111111111111111.dcm");
+    let uid = FilePath::of("1.2.840.4111111111111111.dcm");
     assert_eq!(scanner().masked(&uid), uid);
 }
 

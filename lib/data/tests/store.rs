@@ -9,12 +9,12 @@ use std::time::{Duration, SystemTime};
 
 use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
-use sguard_data::expire::{self, Expiry};
+use sguard_data::expire::{self, Deletion};
 use sguard_data::export::{Export, Request, State};
-use sguard_data::ingest::{Head, Ingest};
+use sguard_data::ingest::Ingest;
+use sguard_data::manifest::{Expected, Head};
 use sguard_data::scan::Scanner;
-use sguard_data::verify::Expected;
-use sguard_data::{Name, Place, Spot};
+use sguard_data::{Error, FilePath, Input, OpenStore, Result, verify};
 use sguard_policy::{Policy, PolicyText};
 use sguard_sys::thread::locked;
 use sguard_sys::users::Person;
@@ -34,7 +34,7 @@ impl Site {
         let dir = guard.path().canonicalize().unwrap();
         ["store", "out", "in"].iter().for_each(|name| fs::create_dir(dir.join(name)).unwrap());
         let text = format!(
-            "version = 1\n[class.c]\npartitions = ['p']\n[data]\npath = '{0}/shelf'\n\
+            "version = 1\n[class.c]\npartitions = ['p']\n[data]\npath = '{0}/records'\n\
              [store.trial]\npath = '{0}/store'\nclass = 'c'\nretention_days = 1",
             dir.display()
         );
@@ -42,9 +42,9 @@ impl Site {
         Self { policy, dir, _guards: (guard, locked(&ONE_AT_A_TIME)) }
     }
 
-    fn place(&self) -> Place<'_> {
+    fn store(&self) -> OpenStore<'_> {
         // Letter case does not matter in a store's name.
-        Place::open(&self.policy, "Trial").unwrap()
+        OpenStore::open(&self.policy, "Trial").unwrap()
     }
 
     fn write(&self, path: &str, content: &[u8]) -> File {
@@ -62,7 +62,7 @@ impl Site {
     /// The list's id, and its files.
     fn due(&self, cutoff: Timestamp) -> (Option<String>, String) {
         let mut names = Vec::new();
-        let listed = expire::list(&mut self.place(), cutoff, &unseen(), |path, _| {
+        let listed = expire::list(&mut self.store(), cutoff, &hidden(), |path, _| {
             names.push(path.to_string());
             Ok(())
         });
@@ -83,10 +83,10 @@ impl Site {
         names
     }
 
-    fn ingest(&self, sources: &[&str], into: &str) -> io::Result<Vec<String>> {
-        let spots =
-            Vec::from_iter(sources.iter().map(|it| Spot::find(&self.dir.join(it), None).unwrap()));
-        let (id, place, mut left_out) = (sguard_data::new_id()?, self.place(), Vec::new());
+    fn ingest(&self, sources: &[&str], into: &str) -> Result<Vec<String>> {
+        let inputs =
+            Vec::from_iter(sources.iter().map(|it| Input::find(&self.dir.join(it), None).unwrap()));
+        let (id, store, mut left_out) = (sguard_data::id::random()?, self.store(), Vec::new());
         let head = Head {
             id,
             store: "trial".into(),
@@ -95,9 +95,13 @@ impl Site {
             by: me(),
             at: Timestamp::now(),
         };
-        Ingest::prepare(&place, &spots, &Name::of(into))?.run(&head, &unseen(), |_, cause| {
-            left_out.push(cause.to_string());
-        })?;
+        Ingest::prepare(&store, &inputs, &FilePath::of(into))?.run(
+            &head,
+            &hidden(),
+            |_, cause| {
+                left_out.push(cause.to_string());
+            },
+        )?;
         Ok(left_out)
     }
 }
@@ -106,47 +110,49 @@ fn me() -> Person {
     Person::with_uid(rustix::process::geteuid().as_raw())
 }
 
-fn unseen() -> ProgressBar {
+fn hidden() -> ProgressBar {
     ProgressBar::hidden()
 }
 
 #[test]
-fn a_piece_that_changes_after_the_check_never_leaves() {
+fn a_chunk_that_changes_after_the_check_never_leaves() {
     let (site, size) = (Site::new(), 9 << 20);
-    let (mut file, place) = (site.write("store/model", &vec![1; size]), site.place());
+    let (mut file, store) = (site.write("store/model", &vec![1; size]), site.store());
     let mut scanner = Scanner::new(&Default::default()).unwrap();
     let (entry, _) =
-        Request::describe(&place.tree, &Name::of("model"), &mut scanner, &unseen()).unwrap();
+        Request::describe(&store.tree, &FilePath::of("model"), &mut scanner, &hidden()).unwrap();
     let export = Export {
         id: "0123456789ab".into(),
         store: "trial".into(),
         asked_by: me(),
         seen_at: Timestamp::now(),
-        request: Request { to: Name(site.dir.join("out")), reason: "x".into(), files: vec![entry] },
+        request: Request {
+            to: FilePath(site.dir.join("out")),
+            reason: "x".into(),
+            files: vec![entry],
+        },
         state: State::Approved,
         decided_by: None,
         decided_at: None,
         note: None,
         despite_no_access: false,
     };
-    let examined = export.examine(&place, None, &unseen()).unwrap();
+    let examined = export.examine(&store, None, &hidden()).unwrap();
     let mut put = |byte| {
         file.seek(io::SeekFrom::Start(6 << 20)).and_then(|_| file.write_all(&[byte])).unwrap()
     };
     put(2);
     assert!(
         export
-            .release(&place, &examined, &unseen())
+            .release(&store, &examined, &hidden())
             .unwrap_err()
             .to_string()
             .contains("has changed")
     );
     let partial = fs::read(site.dir.join("out/sguard-export-0123456789ab.partial/model")).unwrap();
-    assert!(
-        !partial.is_empty() && !partial.contains(&2) && !export.has_arrived(&unseen()).unwrap()
-    );
+    assert!(!partial.is_empty() && !partial.contains(&2) && !export.is_copied(&hidden()).unwrap());
     put(1);
-    export.release(&place, &examined, &unseen()).unwrap();
+    export.release(&store, &examined, &hidden()).unwrap();
     assert_eq!(site.names("out"), ["sguard-export-0123456789ab"]);
     assert_eq!(fs::read(export.destination().join("model").0).unwrap(), vec![1; size]);
 }
@@ -159,20 +165,21 @@ fn a_hold_in_the_middle_of_an_expiry_stops_it_with_a_receipt_and_it_can_go_on() 
     }
     let cutoff = site.moment();
     let id =
-        expire::list(&mut site.place(), cutoff, &unseen(), |_, _| Ok(())).unwrap().list.unwrap();
-    let run = |mut answers: Vec<io::Result<Timestamp>>| {
-        let expiry = Expiry::prepare(site.place(), &id).unwrap();
-        assert!(site.ingest(&["in"], "").unwrap_err().to_string().contains("at work"));
-        expiry.run(&me(), &unseen(), || answers.remove(0), |_| Ok(())).unwrap()
+        expire::list(&mut site.store(), cutoff, &hidden(), |_, _| Ok(())).unwrap().list.unwrap();
+    let run = |mut answers: Vec<Result<Timestamp>>| {
+        let expiry = Deletion::prepare(site.store(), &id).unwrap();
+        assert!(site.ingest(&["in"], "").unwrap_err().to_string().contains("is working on"));
+        expiry.run(&me(), &hidden(), || answers.remove(0), |_| Ok(())).unwrap()
     };
-    let (totals, stop) = run(vec![Ok(cutoff), Err(io::Error::other("held"))]);
-    assert_eq!((totals.deleted, totals.kept, stop.unwrap().to_string()), (1, 2, "held".into()));
+    let (totals, stop) = run(vec![Ok(cutoff), Err(Error::Interrupted)]);
+    assert!(matches!(stop, Some(Error::Interrupted)));
+    assert_eq!((totals.deleted, totals.kept), (1, 2));
     assert_eq!(fs::read_to_string(totals.receipt).unwrap().lines().count(), 1 + 3 + 3);
     // For the last file, the retention has meanwhile been made longer.
     let (totals, stop) = run(vec![Ok(cutoff), Ok(cutoff), Ok(Timestamp::MIN)]);
     assert_eq!((totals.gone, totals.deleted, totals.kept, stop.is_none()), (1, 1, 1, true));
     assert_eq!(
-        (site.names("store"), Expiry::store_of(&site.policy, &id)),
+        (site.names("store"), Deletion::store_of(&site.policy, &id)),
         (vec!["c".into()], None)
     );
 }
@@ -216,8 +223,8 @@ fn a_file_whose_folder_was_renamed_after_the_list_is_not_called_gone() {
     let cutoff = site.moment();
     let id = site.due(cutoff).0.unwrap();
     site.shell("mv store/a store/b");
-    let expiry = Expiry::prepare(site.place(), &id).unwrap();
-    let (totals, _) = expiry.run(&me(), &unseen(), || Ok(cutoff), |_| Ok(())).unwrap();
+    let expiry = Deletion::prepare(site.store(), &id).unwrap();
+    let (totals, _) = expiry.run(&me(), &hidden(), || Ok(cutoff), |_| Ok(())).unwrap();
     assert_eq!((totals.gone, totals.failed, site.names("store/b")), (0, 1, vec!["file".into()]));
 }
 
@@ -228,11 +235,11 @@ fn a_folder_that_cannot_be_listed_for_once_keeps_its_arrivals() {
     let cutoff = site.moment();
     assert_eq!(site.due(cutoff).1, "a d/old d.1");
     // The walk has seen it as a folder by the time that it is told of the file before.
-    let hide = |path: &sguard_data::Name, _: io::Result<&_>| {
+    let hide = |path: &FilePath, _: io::Result<&_>| {
         (path.0 == std::path::Path::new("a")).then(|| site.shell("mv store/d in/d"));
         Ok(())
     };
-    assert_eq!(expire::list(&mut site.place(), cutoff, &unseen(), hide).unwrap().due, 2);
+    assert_eq!(expire::list(&mut site.store(), cutoff, &hidden(), hide).unwrap().due, 2);
     site.shell("mv in/d store/d");
     assert_eq!(site.due(cutoff).1, "a d/old d.1");
 }
@@ -246,7 +253,7 @@ fn old_files_whose_folder_has_changed_are_kept_and_not_said_to_have_come_later()
     let knows_births = site.dir.metadata().unwrap().created().is_ok();
     // The second listing goes by the record of the first.
     for _ in 0..2 {
-        let listed = expire::list(&mut site.place(), cutoff, &unseen(), |_, _| Ok(())).unwrap();
+        let listed = expire::list(&mut site.store(), cutoff, &hidden(), |_, _| Ok(())).unwrap();
         let expected = if knows_births { (0, 2, 1) } else { (0, 3, 0) };
         assert_eq!((listed.due, listed.maybe_due, listed.arrived_later), expected);
     }
@@ -259,9 +266,9 @@ fn a_list_that_went_by_modification_times_deletes_only_what_is_due_by_arrival() 
     let cutoff = site.moment();
     site.shell("touch -d 2001-01-01 store/late");
     let id = site.due(site.moment()).0.unwrap();
-    site.shell(r#"cd shelf/trial; rm *.arrivals; sed -i 's/,"arrived":"[^"]*"//' *.due"#);
-    let expiry = Expiry::prepare(site.place(), &id).unwrap();
-    let (totals, _) = expiry.run(&me(), &unseen(), || Ok(cutoff), |_| Ok(())).unwrap();
+    site.shell(r#"cd records/trial; rm *.arrivals; sed -i 's/,"arrived":"[^"]*"//' *.due"#);
+    let expiry = Deletion::prepare(site.store(), &id).unwrap();
+    let (totals, _) = expiry.run(&me(), &hidden(), || Ok(cutoff), |_| Ok(())).unwrap();
     assert_eq!((totals.deleted, totals.kept, site.names("store")), (1, 1, vec!["late".into()]));
 }
 
@@ -273,12 +280,12 @@ fn a_date_in_the_future_does_not_keep_a_file() {
         .set_modified(SystemTime::now() + Duration::from_secs(1 << 28))
         .unwrap();
     let due =
-        |cutoff| expire::list(&mut site.place(), cutoff, &unseen(), |_, _| Ok(())).unwrap().due;
+        |cutoff| expire::list(&mut site.store(), cutoff, &hidden(), |_, _| Ok(())).unwrap().due;
     assert_eq!([due(later(-1)), due(later(1))], [0, 1]);
 }
 
 #[test]
-fn an_ingest_takes_up_what_is_there_and_leaves_out_what_clashes() {
+fn an_ingest_lists_what_is_there_and_skips_what_clashes() {
     let site = Site::new();
     let paths = ["store/old", "in/same", "out/same", "in/.sguard-exports"];
     paths.iter().for_each(|path| drop(site.write(path, path.as_bytes())));
@@ -291,15 +298,17 @@ fn an_ingest_takes_up_what_is_there_and_leaves_out_what_clashes() {
         "{causes}"
     );
     assert_eq!(site.names("store"), ["old", "same"]);
-    let place = site.place();
+    let store = site.store();
     let totals =
-        Expected::read(&place, None).unwrap().check(&place, &unseen(), |_, _| Ok(())).unwrap();
+        verify::compare(&store, &Expected::read(&store, None).unwrap(), &hidden(), |_, _| Ok(()))
+            .unwrap();
     assert_eq!((totals.intact, totals.unlisted), (2, 0));
 
     site.write("store/old", b"changed");
     site.write("store/.sguard-ingest-of-a-killed-run", b"");
     assert!(site.ingest(&["store/."], "").unwrap().concat().contains("since an earlier ingest"));
     let totals =
-        Expected::read(&place, None).unwrap().check(&place, &unseen(), |_, _| Ok(())).unwrap();
+        verify::compare(&store, &Expected::read(&store, None).unwrap(), &hidden(), |_, _| Ok(()))
+            .unwrap();
     assert_eq!((totals.intact, totals.changed, totals.unlisted), (1, 1, 1));
 }

@@ -6,6 +6,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod admin_health;
+pub mod admin_quarantine;
 pub mod checks;
 mod config;
 pub mod gpu_jobs;

@@ -1,6 +1,7 @@
 //! Named threads, and locks that survive a panic.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 pub fn spawn(name: &str, task: impl FnOnce() + Send + 'static) -> io::Result<()> {
@@ -10,4 +11,15 @@ pub fn spawn(name: &str, task: impl FnOnce() + Send + 'static) -> io::Result<()>
 /// A panic ends a daemon, and a plugin has to carry on after one, so poison is passed over.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Repeats `attempt` until it returns `Some`. `None` if it has not done so within `timeout`.
+pub fn poll<T>(timeout: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            None if started.elapsed() < timeout => std::thread::sleep(Duration::from_millis(20)),
+            result => return result,
+        }
+    }
 }

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod admin_wipe;
 pub mod deletion;
 pub mod pending;
 mod receipt;

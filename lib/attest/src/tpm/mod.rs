@@ -1,6 +1,7 @@
 //! A TPM 2.0 quote, with tpm2-tools: the verifier's challenge, the node's answer, and the check of it.
 
 mod answer;
+mod verifier;
 mod verify;
 
 use std::collections::BTreeSet;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use sguard_state::format::TPM;
 use sguard_sys::tool::{Limits, Tool};
 
+pub use self::verifier::{MAX_MESSAGE_BYTES, Verifier};
 pub use self::verify::{Enrolment, Pcrs};
 
 /// A TPM can take a minute to make a key.

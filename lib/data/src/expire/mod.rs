@@ -1,140 +1,147 @@
-//! Lists the files that are past their store's retention.
+//! Expiry in two steps: a steward lists the files that are past their retention, and then confirms
+//! the deletion of exactly that list.
 
 mod arrival;
 mod delete;
+mod due;
 
-use std::time::Duration;
-use std::{fs, io};
+use std::io;
+use std::time::{Duration, Instant};
 
-use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
+use sguard_access::caller::Caller;
+use sguard_audit::event::{DeletionTotals, DueTotals, Expire};
+use sguard_audit::{Event, Outcome};
 use sguard_policy::{Policy, Store};
-use sguard_sys::fs::failed;
-use sguard_types::text::quoted;
+use sguard_types::text::{counted, quoted};
 
-pub use self::arrival::Arrival;
-pub use self::delete::{Expiry, Fate, Handled, METHOD, METHOD_MEANS, ReceiptHead, Totals};
-use crate::listing::Writer;
-use crate::tree::{Facts, Kind};
-use crate::{Name, Place};
+pub use self::arrival::ListHead;
+pub(crate) use self::delete::RECEIPT;
+pub use self::delete::{Deletion, Fate, METHOD, METHOD_MEANS, ReceiptHead, ReceiptRow};
+pub use self::due::{Due, list};
+use crate::error::ensure;
+use crate::steward::{Steward, current_policy};
+use crate::{Error, Feedback, FilePath, OpenStore, Result, Summary, files_and_size, store};
 
-const DUE: &str = "due";
-pub(crate) const RECEIPT: &str = "receipt";
-/// A list can be confirmed for this long.
-const KEPT: Duration = Duration::from_secs(30 * 86_400);
+/// A deletion reads the policy again this often, so that a new legal hold stops it.
+const REREAD: Duration = Duration::from_millis(500);
 
-/// The matter for which nothing in the store may expire. A hold covers the stores within its own.
-pub fn hold<'p>(policy: &'p Policy, store: &Store) -> Option<&'p str> {
+/// The legal hold on the store, or on a store that contains it.
+fn legal_hold<'p>(policy: &'p Policy, store: &Store) -> Option<&'p str> {
     let real =
         |store: &Store| store.location().canonicalize().unwrap_or_else(|_| store.location().into());
-    let is_around =
+    let contains_it =
         |it: &Store| store.path.starts_with(&it.path) || real(store).starts_with(real(it));
-    policy
-        .stores
-        .values()
-        .find_map(|it| it.stewardship.legal_hold.as_deref().filter(|_| is_around(it)))
+    let hold = |it: &'p Store| it.stewardship.legal_hold.as_deref().filter(|_| contains_it(it));
+    policy.stores.values().find_map(hold)
 }
 
-/// What has lain in the store unchanged since before this is due. An error says why nothing is.
-pub fn cutoff(policy: &Policy, name: &str, now: Timestamp) -> io::Result<Timestamp> {
-    let (_, store) = Place::named(policy, name)?;
-    let refused = |why: String| Err(io::Error::other(format!("store {} {why}", quoted(name))));
-    match (hold(policy, store), store.stewardship.retention_days) {
-        (Some(matter), _) => refused(format!("is under the legal hold {}", quoted(matter))),
-        (None, None) => refused("has no retention_days, and keeps its files for ever".into()),
-        (None, Some(days)) => Ok(now - SignedDuration::from_hours(24 * i64::from(days))),
+/// Files that arrived before this time are due. An error says why no file is.
+fn cutoff(policy: &Policy, name: &str) -> Result<Timestamp> {
+    let (_, store) = store::named(policy, name)?;
+    match (legal_hold(policy, store), store.stewardship.retention_days) {
+        (Some(hold), _) => Err(Error::LegalHold(name.into(), hold.into())),
+        (None, None) => Err(Error::NoRetention(name.into())),
+        (None, Some(days)) => {
+            Ok(Timestamp::now() - SignedDuration::from_hours(24 * i64::from(days)))
+        }
     }
 }
 
-/// A file as it was when it was listed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Due {
-    pub path: Name,
-    pub bytes: u64,
-    pub inode: u64,
-    pub modified: Timestamp,
-    /// By when it had come into the store, and was last written. Older lists lack it.
-    pub arrived: Option<Timestamp>,
+fn steward(caller: &Caller) -> Result<Steward<'_>> {
+    Steward::new(caller, |subject| Event::Expire(Expire::Refuse { subject }))
 }
 
-impl Due {
-    fn of(path: &Name, facts: &Facts, arrived: Timestamp, cutoff: Timestamp) -> Option<Self> {
-        // A date in the future does not keep a file for ever.
-        let modified = facts.modified.min(arrived);
-        let Facts { bytes, inode, .. } = *facts;
-        let due = || Self { path: path.clone(), bytes, inode, modified, arrived: Some(arrived) };
-        (facts.kind != Kind::Folder && arrived < cutoff).then(due)
-    }
-
-    fn is_same_file(&self, other: &Self) -> bool {
-        (self.bytes, self.inode, self.modified) == (other.bytes, other.inode, other.modified)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct ListHead {
-    pub store: String,
-}
-
-#[derive(Debug, Default, Serialize)]
+/// The result of listing one store.
 pub struct Listed {
-    /// It comes from the content, so it stands for exactly these files. `None` if none is due.
-    pub list: Option<String>,
-    pub due: u64,
-    pub bytes: u64,
-    /// Not due, as they were made since, though tar or rsync has given them old dates.
-    pub arrived_later: u64,
-    /// Not listed, though they can be due: only the latest time that they can have come is known.
-    pub maybe_due: u64,
-    pub not_looked_at: u64,
+    pub store: String,
+    pub legal_hold: Option<String>,
+    pub result: Result<Summary<DueTotals>>,
 }
 
-/// `tell` hears of each file that is due, and of each path that could not be looked at.
-pub fn list(
-    place: &mut Place,
-    cutoff: Timestamp,
-    progress: &ProgressBar,
-    mut tell: impl FnMut(&Name, io::Result<&Due>) -> io::Result<()>,
-) -> io::Result<Listed> {
-    let (_lock, draft) = (place.lock()?, place.shelf.file("due", "draft"));
-    for old in place.shelf.files(&[DUE])? {
-        if old.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT) {
-            fs::remove_file(&old).map_err(failed("remove", &old))?;
-        }
+/// Lists the named stores, or without names each of the caller's stores that has a retention.
+/// Calls `report` for each file that is due, and for each path that could not be examined.
+pub fn list_stores(
+    caller: &Caller,
+    feedback: &dyn Feedback,
+    names: &[String],
+    mut report: impl FnMut((&str, &Store), &FilePath, io::Result<&Due>) -> io::Result<()>,
+) -> Result<Vec<Listed>> {
+    let steward = steward(caller)?;
+    let mut names = Vec::from_iter(names.iter().map(|name| name.to_lowercase()));
+    if names.is_empty() {
+        let own = steward.own_stores().filter(|(_, it)| it.stewardship.retention_days.is_some());
+        names.extend(own.map(|(name, _)| name.to_owned()));
     }
-    place.tree.stay_on_one_mount();
-    let (mut writer, mut listed) =
-        (Writer::create(&draft, &ListHead { store: place.name.into() })?, Listed::default());
-    arrival::survey(place, |path, found| {
-        progress.inc(1);
-        match found {
-            Ok((facts, arrived)) => {
-                let Some(due) = Due::of(path, &facts, arrived, cutoff) else {
-                    match facts.born {
-                        _ if facts.modified >= cutoff => {}
-                        Some(born) if born >= cutoff => listed.arrived_later += 1,
-                        _ => listed.maybe_due += 1,
-                    }
-                    return Ok(());
-                };
-                (listed.due, listed.bytes) =
-                    (listed.due + 1, listed.bytes.saturating_add(due.bytes));
-                writer.push(&due)?;
-                tell(path, Ok(&due))
-            }
-            Err(_) if place.tree.check(path).is_err() => Ok(()),
-            Err(error) => {
-                listed.not_looked_at += 1;
-                tell(path, Err(error))
-            }
+    let mut list_store = |mut store: OpenStore| {
+        let OpenStore { name, config, .. } = store;
+        let cutoff = steward.record_if_refused(name, None, cutoff(&steward.policy, name))?;
+        let progress = feedback.files_bar("listing", None);
+        let totals =
+            list(&mut store, cutoff, &progress, |path, due| report((name, config), path, due))?;
+        let message = format!(
+            "store {} has {} due for deletion, from before {}",
+            quoted(name),
+            files_and_size(totals.due, totals.bytes),
+            cutoff.strftime("%F")
+        );
+        let event = Expire::List { subject: totals.list.clone(), totals: totals.clone() };
+        steward.record(name, Event::Expire(event), Outcome::Success, message.clone())?;
+        Ok(Summary { message, is_success: totals.not_looked_at == 0, details: totals })
+    };
+    let listed = names.into_iter().map(|store| {
+        let hold = steward.policy.stores.get(&store).and_then(|it| legal_hold(&steward.policy, it));
+        let result = steward.open_store(&store).and_then(&mut list_store);
+        Listed { store, legal_hold: hold.map(String::from), result }
+    });
+    Ok(listed.collect())
+}
+
+/// Deletes the files of list `id` that are unchanged and still due, and calls `report` for each
+/// file. The details also say why the deletion stopped early, if it did.
+///
+/// `catch_signals` is called just before the first deletion. It returns a test for an interrupt,
+/// upon which the receipt is closed and recorded before this function returns.
+pub fn confirm<F: Fn() -> bool>(
+    caller: &Caller,
+    feedback: &dyn Feedback,
+    id: &str,
+    catch_signals: impl FnOnce() -> io::Result<F>,
+    report: impl FnMut(&ReceiptRow) -> io::Result<()>,
+) -> Result<Summary<(DeletionTotals, Option<Error>)>> {
+    let steward = steward(caller)?;
+    let name = Deletion::store_of(&steward.policy, id).ok_or(Error::NoSuchList(id.into()))?;
+    let store = steward.open_store(name)?;
+    let verdict = steward.may_decide(&store).and_then(|()| cutoff(&steward.policy, name));
+    let mut read_at = Instant::now();
+    let verdict = steward.record_if_refused(name, Some(id), verdict);
+    let mut last_cutoff = verdict.map_err(|cause| Error::NothingDeleted(cause.into()))?;
+    let deletion = Deletion::prepare(store, id)?;
+    let files = deletion.count()?;
+    let message = format!("confirmed list {id}, of {}", counted(files, "file"));
+    let begin = Expire::Begin { subject: id.into(), files };
+    steward.record(name, Event::Expire(begin), Outcome::Success, message)?;
+
+    let is_interrupted = catch_signals()?;
+    let current_cutoff = || {
+        ensure(!is_interrupted(), Error::Interrupted)?;
+        if read_at.elapsed() > REREAD {
+            let policy = current_policy()?;
+            (read_at, last_cutoff) = (Instant::now(), cutoff(&policy, name)?);
         }
-    })?;
-    listed.list = Some(writer.sync()?.as_id()).filter(|_| listed.due > 0);
-    match &listed.list {
-        Some(id) => fs::rename(&draft, place.shelf.file(id, DUE)),
-        None => fs::remove_file(&draft),
-    }
-    .map_err(failed("keep", &draft))?;
-    Ok(listed)
+        Ok(last_cutoff)
+    };
+    let progress = feedback.files_bar("deleting", Some(files));
+    let (totals, stop) = deletion.run(&caller.person, &progress, current_cutoff, report)?;
+    let DeletionTotals { deleted, bytes, gone, kept, failed, .. } = totals;
+    let is_success = stop.is_none() && failed == 0;
+    let message = format!(
+        "list {id}{}: {} deleted by {METHOD}, {gone} gone already, {kept} kept, {failed} failed",
+        if stop.is_some() { " was cut short" } else { "" },
+        files_and_size(deleted, bytes),
+    );
+    let (method, method_means) = (METHOD.into(), METHOD_MEANS.into());
+    let end = Expire::End { subject: id.into(), method, method_means, totals: totals.clone() };
+    steward.record(name, Event::Expire(end), Outcome::of(is_success), message.clone())?;
+    Ok(Summary { message, is_success, details: (totals, stop) })
 }

@@ -1,32 +1,42 @@
-//! The approved way out of a store. Root keeps its own copy of each request, which nobody can
-//! change after a steward has seen it, and reads and writes with the rights of the one who asked.
+//! The reviewed way out of a store: a researcher requests an export, and a steward decides on it.
+//!
+//! Root keeps its own copy of each request, so nobody can change a request after a steward has seen
+//! it. The files are read and written with the researcher's rights.
 
+mod ask;
+mod queue;
 mod release;
 mod request;
+mod review;
 
 use std::fs::{self, File};
 use std::io;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sguard_policy::Policy;
 use sguard_state::files::Replace;
+use sguard_state::format::STORE_RECORD;
 use sguard_sys::account::Account;
-use sguard_sys::fs::{failed, if_present};
+use sguard_sys::fs::failed;
 use sguard_sys::users::Person;
+use sguard_types::text::quoted;
+use strum::IntoStaticStr;
 
+pub use self::ask::{Requested, ask, own_requests};
+pub use self::queue::Queue;
 pub use self::release::Examined;
-pub(crate) use self::request::TRAY;
+pub(crate) use self::request::REQUEST_DIR;
 pub use self::request::{Answer, Request};
-use crate::shelf::Shelf;
-use crate::{Name, Place, Sha256, Tree, listing};
+pub use self::review::{Inspection, Review};
+use crate::{Error, OpenStore, Result, Tree, files_and_size};
 
 const EXPORT: &str = "export";
-/// For one user in one store. More would let a user fill root's disk.
-pub const MOST_WAITING: usize = 20;
+/// The most waiting exports of one user in one store. Without a limit, a user could fill root's disk.
+const MAX_WAITING: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum State {
     Waiting,
     Approved,
@@ -36,12 +46,7 @@ pub enum State {
 
 impl State {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Approved => "approved",
-            Self::Released => "released",
-            Self::Rejected => "rejected",
-        }
+        self.into()
     }
 
     pub fn is_open(self) -> bool {
@@ -49,21 +54,22 @@ impl State {
     }
 }
 
+/// Root's copy of a request, with the steward's decision.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Export {
     pub id: String,
     pub store: String,
     pub asked_by: Person,
-    /// When root took its copy. The files were as listed then, or they never leave.
+    /// When root took its copy. Files that differ from the list of that time are never released.
     pub seen_at: Timestamp,
     #[serde(flatten)]
     pub request: Request,
     pub state: State,
     pub decided_by: Option<Person>,
     pub decided_at: Option<Timestamp>,
-    /// Why it was rejected, or approved in spite of its scan.
+    /// Why the export was rejected, or was approved in spite of concerns.
     pub note: Option<String>,
-    /// The steward knew that who asked may no longer use the store.
+    /// The steward approved, knowing that the researcher may no longer use the store.
     #[serde(default)]
     pub despite_no_access: bool,
 }
@@ -73,111 +79,45 @@ impl Export {
         self.request.files.iter().fold(0, |sum, file| file.bytes.saturating_add(sum))
     }
 
-    /// Of the files' names, sizes and checksums.
-    pub fn digest(&self) -> io::Result<Sha256> {
-        Ok(Sha256::of(&serde_json::to_vec(&self.request.files)?))
+    /// Such as `export 0123456789ab: 2 files (1.91 MiB) from store "trial"`.
+    pub fn title(&self) -> String {
+        let files = files_and_size(self.request.files.len() as u64, self.bytes());
+        format!("export {}: {files} from store {}", self.id, quoted(&self.store))
     }
 
-    pub fn decide(&mut self, state: State, by: &Person, note: Option<String>) {
+    fn decide(&mut self, state: State, by: &Person, note: Option<String>) {
         (self.state, self.note) = (state, note);
         (self.decided_by, self.decided_at) = (Some(by.clone()), Some(Timestamp::now()));
     }
 
-    /// The store whose export it is, if root has its copy.
-    pub fn store_of<'p>(policy: &'p Policy, id: &str) -> Option<&'p str> {
-        Shelf::store_with(policy, id, EXPORT)
-    }
-
-    /// One command at a time works on an export, for as long as it holds the file.
-    pub fn open(place: &Place, id: &str) -> io::Result<(Self, File)> {
-        let lock =
-            place.shelf.lock(id).map_err(|it| io::Error::other(format!("export {id}: {it}")))?;
-        Ok((Self::read(&place.shelf.file(id, EXPORT))?, lock))
+    /// Only one command at a time works on an export: the one that holds the returned lock.
+    fn open(store: &OpenStore, id: &str) -> Result<(Self, File)> {
+        let lock = store.records.try_lock(id)?.ok_or(Error::Locked(format!("export {id}")))?;
+        Ok((Self::read(&store.records.file(id, EXPORT))?, lock))
     }
 
     fn read(file: &std::path::Path) -> io::Result<Self> {
-        fs::read(file).and_then(|text| listing::decode(&text)).map_err(failed("read", file))
+        fs::read(file)
+            .and_then(|text| Ok(STORE_RECORD.decode(&text)?))
+            .map_err(failed("read", file))
     }
 
-    pub fn all(place: &Place) -> io::Result<impl Iterator<Item = io::Result<Self>> + use<>> {
-        Ok(place.shelf.files(&[EXPORT])?.into_iter().map(|file| Self::read(&file)))
+    fn all(store: &OpenStore) -> io::Result<impl Iterator<Item = io::Result<Self>> + use<>> {
+        Ok(store.records.files(&[EXPORT])?.into_iter().map(|file| Self::read(&file)))
     }
 
-    pub fn save(&self, place: &Place) -> io::Result<()> {
-        let file = place.shelf.file(&self.id, EXPORT);
-        Replace { durable: true, owner: None }.write(&file, &listing::encode(self)?)?;
+    fn save(&self, store: &OpenStore) -> io::Result<()> {
+        let file = store.records.file(&self.id, EXPORT);
+        STORE_RECORD.write(file, self, Replace::DURABLE)?;
         let (by, note) = (self.decided_by.as_ref().map(Person::to_string), self.note.clone());
-        // A courtesy: the researcher may be over quota, or gone.
+        // The answer only informs the researcher, who may be over quota or have no account any more.
         let _ = self
-            .store_for_researcher(place)
-            .and_then(|store| Answer { state: self.state, by, note }.leave(&store, &self.id));
+            .as_researcher(store)
+            .and_then(|tree| Answer { state: self.state, by, note }.save(&tree, &self.id));
         Ok(())
     }
 
-    fn store_for_researcher(&self, place: &Place) -> io::Result<Tree> {
-        place.tree.used_by(Account::of(self.asked_by.uid)?)
-    }
-
-    /// Copies the requests that are new, each once `record` has succeeded. Gives those that it
-    /// cannot take, with the cause.
-    pub fn take_in(
-        policy: &Policy,
-        place: &Place,
-        mut record: impl FnMut(&Self) -> io::Result<()>,
-    ) -> io::Result<Vec<(String, io::Error)>> {
-        // For a store in whose top folder researchers cannot write.
-        let _ = place
-            .tree
-            .folder(&Name::default())
-            .and_then(|top| request::make_tray(&top.for_its_owner()));
-        let mut ids = Request::ids(&place.tree)?;
-        ids.retain(|(id, _)| !place.shelf.file(id, EXPORT).exists());
-        if ids.is_empty() {
-            return Ok(Vec::new());
-        }
-        let (_lock, mut waiting, mut refused) =
-            (place.shelf.wait_for_lock("tray")?, Vec::new(), Vec::new());
-        for export in Self::all(place)? {
-            waiting.extend(
-                Some(export?).filter(|it| it.state == State::Waiting).map(|it| it.asked_by.uid),
-            );
-        }
-        for (id, _) in ids.into_iter().filter(|(id, _)| !place.shelf.file(id, EXPORT).exists()) {
-            let read =
-                Request::read(&place.tree, &id).and_then(|(request, facts)| match facts.uid {
-                    _ if Self::store_of(policy, &id).is_some() => {
-                        Err(io::Error::other("its id is taken; ask again"))
-                    }
-                    0 => Err(io::Error::other("root asks for it; ask under your own name")),
-                    uid if waiting.iter().filter(|&&it| it == uid).count() >= MOST_WAITING => {
-                        Err(io::Error::other(format!(
-                            "{} has {MOST_WAITING} waiting already",
-                            Person::with_uid(uid)
-                        )))
-                    }
-                    uid => Ok((request, uid)),
-                });
-            match if_present(read) {
-                Ok(None) => {}
-                Err(error) => refused.push((id, error)),
-                Ok(Some((request, uid))) => {
-                    let export = Self {
-                        id,
-                        store: place.name.into(),
-                        asked_by: Person::with_uid(uid),
-                        seen_at: Timestamp::now(),
-                        request,
-                        state: State::Waiting,
-                        decided_by: None,
-                        decided_at: None,
-                        note: None,
-                        despite_no_access: false,
-                    };
-                    record(&export).and_then(|()| export.save(place))?;
-                    waiting.push(uid);
-                }
-            }
-        }
-        Ok(refused)
+    fn as_researcher(&self, store: &OpenStore) -> io::Result<Tree> {
+        store.tree.as_user(Account::of(self.asked_by.uid)?)
     }
 }

@@ -1,38 +1,41 @@
-//! The researcher's side. A request is a file in the store, as a confined job can write nowhere
-//! else, and the file's owner is the proof of who asks.
+//! The files of a request and its answer. They lie in the store, because a confined job can write
+//! nowhere else. The owner of the request's file is the proof of who asks.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
 use indicatif::ProgressBar;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sguard_policy::Policy;
+use sguard_state::format::{DecodeError, STORE_RECORD};
 use sguard_sys::fs::if_present;
-use sguard_types::text::quoted;
 
 use super::State;
-use crate::checksum::Summing;
+use crate::checksum::HashingReader;
+use crate::error::{FileError, ensure};
 use crate::scan::{Scanned, Scanner};
-use crate::tree::{Facts, Folder, Kind};
-use crate::{Entry, Name, Tree, is_id, listing};
+use crate::tree::{Folder, Stat};
+use crate::{Entry, Error, FilePath, Result, Tree, id};
 
-pub const MOST_FILES: usize = 10_000;
-const MOST_BYTES: u64 = 8 << 20;
-pub(crate) const TRAY: &str = ".sguard-exports";
-const HOSTS_OWN: [&str; 4] = ["/dev", "/run", "/tmp", "/var/tmp"];
-/// Only a file's owner can give it this mode, so a colleague cannot pass off one that they could write.
-const SEALED: u32 = 0o400;
+pub(crate) const REQUEST_DIR: &str = ".sguard-exports";
+pub(super) const MAX_FILES: usize = 10_000;
+const MAX_BYTES: u64 = 8 << 20;
+/// Each job or each host has its own of these.
+const LOCAL_DIRS: [&str; 4] = ["/dev", "/run", "/tmp", "/var/tmp"];
+/// Only a file's owner can set this mode, so a colleague cannot forge a request in another's file.
+const MODE: u32 = 0o400;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     /// A directory outside the store, without symlinks.
-    pub to: Name,
+    pub to: FilePath,
     pub reason: String,
     pub files: Vec<Entry>,
 }
 
-/// What the researcher is told.
+/// What the researcher is told about the decision.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub state: State,
@@ -40,138 +43,95 @@ pub struct Answer {
     pub note: Option<String>,
 }
 
-fn in_tray(id: &str, kind: &str) -> Name {
-    Name::of(TRAY).join(format!("{id}.{kind}"))
+/// Anybody who can enter the store can add a file there. The sticky bit protects each user's files.
+pub(super) fn make_request_dir(top: &Folder) -> io::Result<()> {
+    top.make(OsStr::new(REQUEST_DIR), 0o1777)
 }
 
-/// Anybody who can enter the store can put a file there. Only its owner can take another's away.
-pub(super) fn make_tray(top: &Folder) -> io::Result<()> {
-    top.make(OsStr::new(TRAY), 0o1777)
-}
-
-fn put(store: &Tree, path: &Name, content: &impl Serialize) -> io::Result<()> {
-    let (text, (tray, name)) = (listing::encode(content)?, path.split());
-    if text.len() as u64 > MOST_BYTES {
-        return Err(io::Error::other(format!(
-            "it would pass {} MiB; ask for fewer files",
-            MOST_BYTES >> 20
-        )));
-    }
-    let (tray, draft) =
-        (store.folder(&tray)?, name.to_owned().into_string().unwrap_or_default() + ".draft");
-    let mut file = tray.create(draft.as_ref(), SEALED)?;
+fn write(store: &Tree, name: &str, content: &impl Serialize) -> io::Result<()> {
+    let text = STORE_RECORD.encode(content)?;
+    ensure(text.len() as u64 <= MAX_BYTES, FileError::RequestTooLarge(MAX_BYTES >> 20))?;
+    let (dir, draft) = (store.folder(&FilePath::of(REQUEST_DIR))?, format!("{name}.draft"));
+    let mut file = dir.create(draft.as_ref(), MODE)?;
     file.write_all(&text).and_then(|()| file.sync_all())?;
-    tray.rename(draft.as_ref(), name)
+    dir.rename(draft.as_ref(), name.as_ref())
 }
 
-fn get<T: serde::de::DeserializeOwned>(store: &Tree, path: &Name) -> io::Result<(T, Facts)> {
-    let ((file, facts), mut text) = (store.file(path)?, Vec::new());
-    if facts.mode != SEALED || facts.links != 1 || facts.bytes > MOST_BYTES {
-        return Err(io::Error::other("`sguard data export` did not leave it so; ask again"));
+fn read<T: DeserializeOwned>(store: &Tree, name: &str) -> io::Result<(T, Stat)> {
+    let ((file, stat), mut text) = (store.file(&FilePath::of(REQUEST_DIR).join(name))?, Vec::new());
+    let is_as_written = stat.mode == MODE && stat.links == 1 && stat.bytes <= MAX_BYTES;
+    ensure(is_as_written, FileError::RequestAltered)?;
+    file.take(MAX_BYTES).read_to_end(&mut text)?;
+    match STORE_RECORD.decode(&text) {
+        // The parser's message would quote the file.
+        Err(DecodeError::Damaged(_)) => Err(FileError::RequestDamaged.into()),
+        decoded => Ok((decoded?, stat)),
     }
-    file.take(MOST_BYTES).read_to_end(&mut text)?;
-    // The parser's message would quote the file.
-    let damaged = |error: io::Error| match error.kind() {
-        io::ErrorKind::Other => error,
-        _ => io::Error::other("it is damaged; ask again"),
-    };
-    Ok((listing::decode(&text).map_err(damaged)?, facts))
 }
 
 impl Request {
-    /// The steward's host has to see the same directory there as the researcher does.
-    pub fn check_destination(policy: &Policy, to: &Name) -> io::Result<()> {
-        let mut local = HOSTS_OWN.iter().map(Path::new).chain([policy.scratch.path.as_path()]);
-        let refused = |why: String| Err(io::Error::other(format!("{to} {why}")));
-        match policy.store_at(to).filter(|(_, store)| store.source.is_some()) {
-            Some((name, _)) => refused(format!(
-                "lies in store {}, which only jobs see there; export elsewhere, and ingest that",
-                quoted(name)
-            )),
-            None if local.any(|dir| to.starts_with(dir)) => {
-                refused("is each job's or each host's own; give --to a shared directory".into())
-            }
-            None => Ok(()),
+    /// The steward's host must see the same directory at `to` as the researcher does.
+    pub(super) fn check_destination(policy: &Policy, to: &FilePath) -> Result<()> {
+        if let Some((name, _)) = policy.store_at(to).filter(|(_, store)| store.source.is_some()) {
+            return Err(Error::DestinationInClosedStore(to.clone(), name.into()));
         }
+        let mut local = LOCAL_DIRS.iter().map(Path::new).chain([policy.scratch.path.as_path()]);
+        ensure(!local.any(|dir| to.starts_with(dir)), Error::DestinationIsLocal(to.clone()))
     }
 
-    /// The regular files at and below `tops`, and their size.
-    pub fn gather(store: &Tree, tops: &[Name]) -> io::Result<(Vec<Name>, u64)> {
-        let (mut files, mut bytes) = (std::collections::BTreeSet::new(), 0u64);
-        for (path, facts) in tops.iter().flat_map(|top| store.walk(top)).filter(|it| !it.0.is_own())
-        {
-            let facts = facts.map_err(path.failed("export"))?;
-            match facts.kind {
-                Kind::Folder => {}
-                Kind::File if files.len() < MOST_FILES => {
-                    bytes = bytes.saturating_add(facts.bytes * u64::from(files.insert(path)));
-                }
-                Kind::File => {
-                    return Err(io::Error::other(format!(
-                        "an export may have {MOST_FILES} files; ask in parts"
-                    )));
-                }
-                _ => {
-                    return Err(io::Error::other(format!(
-                        "{path} is a symlink or a special file; name the files without it"
-                    )));
-                }
-            }
-        }
-        match files.is_empty() {
-            true => Err(io::Error::other("there is no file in what you named")),
-            false => Ok((files.into_iter().collect(), bytes)),
-        }
-    }
-
-    /// One reading gives both its checksum and its scan.
+    /// Reads a file once, for both its checksum and its scan.
     pub fn describe(
         store: &Tree,
-        path: &Name,
+        path: &FilePath,
         scanner: &mut Scanner,
         progress: &ProgressBar,
     ) -> io::Result<(Entry, Scanned)> {
-        let mut reader =
-            Summing::new(progress.wrap_read(store.file(path).map_err(path.failed("read"))?.0));
+        let (file, _) = store.file(path).map_err(path.failed("read"))?;
+        let mut reader = HashingReader::new(progress.wrap_read(file));
         let mut scanned = scanner.content(&mut reader);
         scanner.name(path.bytes(), &mut scanned);
         Ok((reader.finish(path).map_err(path.failed("read"))?.0, scanned))
     }
 
-    pub fn file(&self, store: &Tree, id: &str) -> io::Result<()> {
-        let made = store.folder(&Name::default()).and_then(|top| make_tray(&top));
-        let filed = made.and_then(|()| put(store, &in_tray(id, "request"), self));
-        filed.map_err(store.path.join(TRAY).failed("leave the request in"))
+    pub(super) fn save(&self, store: &Tree, id: &str) -> io::Result<()> {
+        let made = store.folder(&FilePath::default()).and_then(|top| make_request_dir(&top));
+        let saved = made.and_then(|()| write(store, &format!("{id}.request"), self));
+        saved.map_err(store.path.join(REQUEST_DIR).failed("save the request in"))
     }
 
-    /// The ids in the tray, each with who seems to ask.
-    pub fn ids(store: &Tree) -> io::Result<Vec<(String, u32)>> {
-        let listed = if_present(store.list(&Name::of(TRAY)))
-            .map_err(store.path.join(TRAY).failed("list"))?;
-        let ids = listed.into_iter().flatten().filter_map(|(path, facts)| {
-            let id = path.file_name()?.to_str()?.strip_suffix(".request").filter(|id| is_id(id))?;
-            Some((id.to_owned(), facts.ok()?.uid))
+    /// The id of each request in the store, with the owner of its file.
+    pub(super) fn ids(store: &Tree) -> io::Result<Vec<(String, u32)>> {
+        let listed = if_present(store.list(&FilePath::of(REQUEST_DIR)))
+            .map_err(store.path.join(REQUEST_DIR).failed("list"))?;
+        let ids = listed.into_iter().flatten().filter_map(|(path, stat)| {
+            let id = path.file_name()?.to_str()?.strip_suffix(".request")?;
+            id::is_valid(id).then_some((id.to_owned(), stat.ok()?.uid))
         });
         Ok(ids.collect())
     }
 
-    pub fn read(store: &Tree, id: &str) -> io::Result<(Self, Facts)> {
-        let (request, facts): (Self, _) = get(store, &in_tray(id, "request"))?;
-        let is_sound = request.to.is_absolute()
-            && (1..=MOST_FILES).contains(&request.files.len())
+    /// The request, and the user who asks. `None` if the file has gone.
+    pub(super) fn read(store: &Tree, id: &str) -> io::Result<Option<(Self, u32)>> {
+        let Some((request, stat)) = if_present(read::<Self>(store, &format!("{id}.request")))?
+        else {
+            return Ok(None);
+        };
+        let is_valid = request.to.is_absolute()
+            && (1..=MAX_FILES).contains(&request.files.len())
             && request.files.is_sorted_by(|one, next| one.path < next.path);
-        is_sound
-            .then_some((request, facts))
-            .ok_or_else(|| io::Error::other("it is damaged; ask again"))
+        ensure(is_valid, FileError::RequestDamaged)?;
+        Ok(Some((request, stat.uid)))
     }
 }
 
 impl Answer {
-    pub fn read(store: &Tree, id: &str) -> io::Result<Option<Self>> {
-        Ok(if_present(get(store, &in_tray(id, "answer")))?.map(|(answer, _)| answer))
+    /// A request without a readable answer counts as waiting.
+    pub(super) fn read(store: &Tree, id: &str) -> Self {
+        let waiting = Self { state: State::Waiting, by: None, note: None };
+        read(store, &format!("{id}.answer")).map_or(waiting, |(answer, _)| answer)
     }
 
-    pub(super) fn leave(&self, store: &Tree, id: &str) -> io::Result<()> {
-        put(store, &in_tray(id, "answer"), self)
+    pub(super) fn save(&self, store: &Tree, id: &str) -> io::Result<()> {
+        write(store, &format!("{id}.answer"), self)
     }
 }

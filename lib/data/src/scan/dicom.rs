@@ -1,6 +1,6 @@
 //! The fields of a DICOM file that name its patient.
 
-/// In group 0010.
+/// The elements of group 0010 that identify a patient, with their keywords.
 const PATIENT_FIELDS: [(u16, &str); 10] = [
     (0x0010, "PatientName"),
     (0x0020, "PatientID"),
@@ -26,9 +26,9 @@ const CUT_SHORT: &str = "DICOM whose header cannot be read to its end";
 
 #[derive(Default)]
 pub struct Fields {
-    /// The keywords of those that have a value.
+    /// The keywords of the patient fields that have a value.
     pub found: Vec<&'static str>,
-    /// Why there may be more.
+    /// Why the file may hold more fields than were found.
     pub unread: Option<&'static str>,
 }
 
@@ -63,7 +63,7 @@ pub fn patient_fields(start: &[u8], is_whole: bool) -> Option<Fields> {
             _ => {}
         }
         let Some(next) = element.rest else {
-            // Those of a thumbnail can have the patient's fields after them.
+            // The pixels of a thumbnail can be followed by the patient's fields.
             if depth.is_in_an_item(start.len() - rest.len()) {
                 fields.unread = Some(CUT_SHORT);
             }
@@ -76,7 +76,7 @@ pub fn patient_fields(start: &[u8], is_whole: bool) -> Option<Fields> {
     Some(fields).filter(|it| !is_bare || !it.found.is_empty())
 }
 
-/// An item ends either with a mark or after its length.
+/// Tracks whether the parser is inside a sequence's item, which ends at a mark or after its length.
 #[derive(Default)]
 struct Depth {
     unmarked: u32,
@@ -124,7 +124,7 @@ impl<'f> Element<'f> {
             Some(if is_big_endian { field.fold(0, shift) } else { field.rev().fold(0, shift) })
         };
         let (tag, form) = ((number(0, 2)? as u16, number(2, 2)? as u16), bytes.get(4..6)?);
-        // Each element is asked whether it names its form, as files often belie their transfer syntax.
+        // Files often state a wrong transfer syntax, so each element is checked for an explicit VR.
         let (length, head) = match tag.0 != ITEMS && form.iter().all(u8::is_ascii_uppercase) {
             true if LONG.contains(&form) => (number(8, 4)?, 12),
             true => (number(6, 2)?, 8),

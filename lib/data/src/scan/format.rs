@@ -2,7 +2,7 @@
 
 const GZIP: &[u8] = b"\x1f\x8b";
 
-/// Each by the bytes that it has at an offset.
+/// An offset, the magic bytes there, and the format's name.
 const FORMATS: [(usize, &[u8], &str); 15] = [
     (0, GZIP, "gzip within gzip"),
     (0, b"PK\x03\x04", "a zip archive, such as .xlsx, .npz or .pt"),
@@ -30,13 +30,13 @@ pub fn known(start: &[u8]) -> Option<&'static str> {
     FORMATS.iter().find(|(at, mark, _)| has(*at, mark)).map(|(.., name)| *name)
 }
 
-/// Any part of a file can show it.
+/// A zero byte in any part of a file makes it binary.
 pub fn binary(part: &[u8]) -> Option<&'static str> {
     memchr::memchr(0, part).map(|_| "binary data")
 }
 
-/// Other data can begin with the same mark, or follow the text. Any two characters of ASCII
-/// decode as one from U+2000 up, and so does what is no UTF-16 at all.
+/// Other data can begin with UTF-16's byte order mark, or follow UTF-16 text. Such data shows as
+/// characters from U+2000 up: any two ASCII characters decode as one, and so does invalid UTF-16.
 pub fn doubtful_utf16(start: &[u8], decoded: &[u8]) -> Option<&'static str> {
     let is_marked = matches!(start, b"\xff\xfe" | b"\xfe\xff");
     (is_marked && decoded.iter().any(|&byte| byte >= 0xe2))

@@ -12,12 +12,12 @@ pub const PATTERN: &str = concat!(
     "([0-9]{10,12}|[ -][0-9]{4}[ -][0-9]{4}[ -][0-9]{4}|[ -][0-9]{6}[ -][0-9]{4,5})",
 );
 
-/// In a table's first line, it names a column of social security numbers.
+/// Matches a table's first line if that names a column of social security numbers.
 pub const HEADER: &str = r"(?i)(\A|[^a-z])(ssn|social.?security)";
-/// Below such a line, a spreadsheet has dropped the hyphens.
+/// Matches a cell in such a table, where a spreadsheet may have dropped the hyphens.
 pub const CELL: &str = r#"[\n\t ,;|"][0-9]{3} ?[0-9]{2} ?[0-9]{4}"#;
 
-/// Of a match, before its first digit.
+/// The most bytes that a match has before its first digit.
 pub const LONGEST_LABEL: usize = 28;
 
 /// The first four digits that the large networks issue, with the length of their numbers.
@@ -36,8 +36,8 @@ const ISSUERS: [(RangeInclusive<u32>, usize); 12] = [
     (6440..=6599, 16),
 ];
 
-/// The kind and the place of the number in a match, if it can be one. In a file's name, a hyphen
-/// or a dot joins it to a date or a counter.
+/// The kind and the place of the number in a match, if the number is valid. Only in a file's name
+/// may a hyphen or a dot join the number to other digits, such as a date or a counter.
 pub fn check(
     text: &[u8],
     found: Range<usize>,
@@ -45,7 +45,7 @@ pub fn check(
 ) -> Option<(&'static str, Range<usize>)> {
     let start = found.start + text[found.clone()].iter().position(u8::is_ascii_digit)?;
     let (before, number, after) = (&text[..start], &text[start..found.end], &text[found.end..]);
-    // As pandas writes a whole number.
+    // pandas writes a whole number with ".0" after it.
     let after = after.strip_prefix(b".0").unwrap_or(after);
     let is_joined = matches!(before, [.., b'0'..=b'9', b'-' | b'.'])
         || matches!(after, [b'-' | b'.', b'0'..=b'9', ..]);

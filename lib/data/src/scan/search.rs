@@ -1,26 +1,26 @@
 //! One pattern, and its matches in a text or in a file's name.
 
-use std::io;
 use std::ops::Range;
 
 use regex::bytes::{Regex, RegexBuilder};
-use sguard_types::text::quoted;
 
 use super::numbers;
+use crate::{Error, Result};
 
+/// The kind of a match, and its place in the text.
 pub type Found<'s> = (&'s str, Range<usize>);
 
 pub struct Search {
     pub regex: Regex,
-    /// `None` for the numbers that sguard knows, whose matches it checks further.
+    /// `None` for the built-in numbers, whose matches `numbers::check` has to confirm.
     pub kind: Option<String>,
 }
 
 impl Search {
-    pub fn new(kind: Option<String>, text: &str) -> io::Result<Self> {
+    pub fn new(kind: Option<String>, text: &str) -> Result<Self> {
         let regex = RegexBuilder::new(text).unicode(false).multi_line(true).crlf(true).build();
-        let name = quoted(kind.as_deref().unwrap_or_default());
-        Ok(Self { regex: regex.map_err(|it| io::Error::other(format!("{name}: {it}")))?, kind })
+        let regex = regex.map_err(|it| Error::Pattern(kind.clone().unwrap_or_default(), it))?;
+        Ok(Self { regex, kind })
     }
 
     fn next(&self, text: &[u8], mut from: usize, is_name: bool) -> Option<Found<'_>> {
@@ -31,7 +31,7 @@ impl Search {
             }
             match numbers::check(text, found.clone(), is_name) {
                 Some(number) => return Some(number),
-                // It may have hidden one that begins within it.
+                // A real number may begin within the rejected match.
                 None => from = found.start + 1,
             }
         }
@@ -42,7 +42,7 @@ impl Search {
     }
 
     pub fn in_name(&self, name: &[u8]) -> impl Iterator<Item = Found<'_>> + use<'_> {
-        // A dot in a name begins no fraction, unless it follows a digit.
+        // In a name, a dot is a decimal point only after a digit.
         let parts_words = |at: usize| !name[..at].last().is_some_and(u8::is_ascii_digit);
         let plain = |(at, &byte): (usize, &u8)| match byte {
             b'.' if self.kind.is_none() && parts_words(at) => b'_',

@@ -19,8 +19,9 @@ pub enum Kind {
     Special,
 }
 
+/// What `statx` says about a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Facts {
+pub struct Stat {
     pub kind: Kind,
     pub bytes: u64,
     pub device: u64,
@@ -30,12 +31,12 @@ pub struct Facts {
     pub uid: u32,
     pub gid: u32,
     pub modified: Timestamp,
-    /// Its owner cannot set this one.
+    /// The ctime, which the file's owner cannot set.
     pub changed: Timestamp,
     pub born: Option<Timestamp>,
 }
 
-impl Facts {
+impl Stat {
     pub fn of(file: &impl AsFd) -> io::Result<Self> {
         Ok(Self::at(file, OsStr::new(""))?)
     }
@@ -67,29 +68,29 @@ impl Facts {
     }
 }
 
+/// Each `name` that its methods take is a single component of a path.
 pub struct Folder {
     dir: OwnedFd,
     account: Option<Account>,
-    pub facts: Facts,
+    pub stat: Stat,
 }
 
-/// Each name is a single part of a path.
 impl Folder {
     pub(super) fn new(dir: OwnedFd, account: Option<Account>) -> io::Result<Self> {
-        Ok(Self { facts: Facts::of(&dir)?, dir, account })
+        Ok(Self { stat: Stat::of(&dir)?, dir, account })
     }
 
-    /// What is then made in it is its owner's, and its group's.
-    pub fn for_its_owner(self) -> Self {
-        Self { account: Some(Account::plain(self.facts.uid, self.facts.gid)), ..self }
+    /// Acts as the folder's owner and group, so that new files belong to them.
+    pub fn as_owner(self) -> Self {
+        Self { account: Some(Account::plain(self.stat.uid, self.stat.gid)), ..self }
     }
 
     fn act<T>(&self, work: impl FnOnce(&OwnedFd) -> Result<T, Errno>) -> io::Result<T> {
         act_as(self.account.as_ref(), || Ok(work(&self.dir)?))
     }
 
-    pub fn look(&self, name: &OsStr) -> io::Result<Facts> {
-        self.act(|dir| Facts::at(dir, name))
+    pub fn stat_of(&self, name: &OsStr) -> io::Result<Stat> {
+        self.act(|dir| Stat::at(dir, name))
     }
 
     pub fn check_writable(&self) -> io::Result<()> {
@@ -107,7 +108,7 @@ impl Folder {
         opened.map(File::from)
     }
 
-    /// One that is there stays as it is.
+    /// Creates a subfolder, unless the name exists.
     pub fn make(&self, name: &OsStr, mode: u32) -> io::Result<()> {
         self.act(|dir| match fs::mkdirat(dir, name, Mode::from_raw_mode(mode)) {
             Err(Errno::EXIST) => Ok(()),
@@ -123,12 +124,12 @@ impl Folder {
         self.act(|dir| fs::renameat(dir, from, dir, to))
     }
 
-    /// Unlike a rename, it replaces nothing, on NFS too.
+    /// Unlike a rename, a link never replaces a file, even on NFS.
     pub fn link(&self, from: &OsStr, to: &OsStr) -> io::Result<()> {
         self.act(|dir| fs::linkat(dir, from, dir, to, AtFlags::empty()))
     }
 
-    /// All of the file system that it is on.
+    /// Syncs the whole file system that the folder is on.
     pub fn sync(&self) -> io::Result<()> {
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         self.act(|dir| fs::syncfs(fs::openat(dir, ".", flags, Mode::empty())?))

@@ -1,5 +1,5 @@
-//! A directory in which users can change anything at any time. No path leads out of it, and none
-//! through a symlink.
+//! Safe access to a directory in which users can change anything at any time. No path can lead out
+//! of the directory, or through a symlink.
 
 mod folder;
 mod walk;
@@ -14,102 +14,102 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use sguard_sys::account::{Account, act_as};
 
-pub use self::folder::{Facts, Folder, Kind};
-use crate::Name;
+pub use self::folder::{Folder, Kind, Stat};
+use crate::FilePath;
+use crate::error::{FileError, ensure};
 
+/// An open directory, and all that lies beneath it.
 pub struct Tree {
     top: OwnedFd,
-    /// Without symlinks.
-    pub path: Name,
+    /// The directory's full path, without symlinks.
+    pub path: FilePath,
     /// Whose rights count; `None` for this process's.
     account: Option<Account>,
     resolve: ResolveFlags,
-    /// Stores within it, which have rules of their own.
-    left_out: Vec<PathBuf>,
+    /// The stores within the tree, which have rules of their own.
+    excluded: Vec<PathBuf>,
 }
 
-/// A file or a folder that somebody named.
-pub struct Spot {
+/// A file or a folder that the user named on the command line.
+pub struct Input {
     pub tree: Tree,
-    pub within: Name,
-    /// As they wrote it.
-    pub typed: Name,
+    /// The path within `tree`. It is empty for a folder that is the top of the tree.
+    pub within: FilePath,
+    /// The path as the user wrote it.
+    pub typed: FilePath,
 }
 
-impl Spot {
-    /// It follows symlinks to get there, as any program would for `account`.
+impl Input {
+    /// Follows symlinks in `typed`, as any program that `account` runs would.
     pub fn find(typed: &Path, account: Option<&Account>) -> io::Result<Self> {
-        let typed = Name::of(typed);
-        let look = || typed.canonicalize().map(|real| (real.is_dir(), Name(real)));
+        let typed = FilePath::of(typed);
+        let look = || typed.canonicalize().map(|real| (real.is_dir(), FilePath(real)));
         let (is_folder, real) = act_as(account, look).map_err(typed.failed("find"))?;
         let (top, within) = match real.split() {
-            _ if is_folder => (real.clone(), Name::default()),
-            (folder, name) => (folder, Name::of(name)),
+            _ if is_folder => (real.clone(), FilePath::default()),
+            (folder, name) => (folder, FilePath::of(name)),
         };
         Ok(Self { tree: Tree::open(&top, account)?, within, typed })
     }
 
-    pub fn real(&self) -> Name {
+    pub fn real(&self) -> FilePath {
         self.tree.path.join(&*self.within)
     }
 
-    /// Where `path`, which a walk has found, lies below what was named.
-    pub fn below<'p>(&self, path: &'p Name) -> &'p Path {
+    /// `path`, which a walk has found, relative to this input.
+    pub fn below<'p>(&self, path: &'p FilePath) -> &'p Path {
         path.strip_prefix(&*self.within).unwrap_or(path)
     }
 
-    /// Everything in it. An error says why a path could not be looked at.
-    pub fn walk(&self) -> impl Iterator<Item = (Name, io::Result<Facts>)> {
+    /// Everything in the input. An error says why a path could not be examined.
+    pub fn walk(&self) -> impl Iterator<Item = (FilePath, io::Result<Stat>)> {
         self.tree.walk(&self.within)
     }
 
-    pub fn bytes(&self) -> u64 {
-        let files =
-            self.walk().filter_map(|(_, facts)| facts.ok().filter(|it| it.kind == Kind::File));
-        files.fold(0, |sum, facts| facts.bytes.saturating_add(sum))
+    /// The size of all regular files in `inputs`.
+    pub fn total_bytes(inputs: &[Self]) -> u64 {
+        let found = inputs.iter().flat_map(Self::walk).filter_map(|(_, stat)| stat.ok());
+        found.filter(|it| it.kind == Kind::File).fold(0, |sum, it| it.bytes.saturating_add(sum))
     }
 }
 
 impl Tree {
     pub fn open(real: &Path, account: Option<&Account>) -> io::Result<Self> {
-        let (path, flags) = (Name::of(real), OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC);
+        let (path, flags) =
+            (FilePath::of(real), OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC);
         let open = || {
             openat2(CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map_err(explained)
         };
         let top = act_as(account, open).map_err(path.failed("open"))?;
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        Ok(Self { top, path, account: account.cloned(), resolve, left_out: Vec::new() })
+        Ok(Self { top, path, account: account.cloned(), resolve, excluded: Vec::new() })
     }
 
-    /// The same directory with a user's rights, even if the user has no way to it.
-    pub fn used_by(&self, account: Account) -> io::Result<Self> {
-        let (top, path, left_out) =
-            (self.top.try_clone()?, self.path.clone(), self.left_out.clone());
-        Ok(Self { top, path, account: Some(account), resolve: self.resolve, left_out })
+    /// The same directory with a user's rights, even if the user could not reach its path.
+    pub fn as_user(&self, account: Account) -> io::Result<Self> {
+        let (top, path, excluded) =
+            (self.top.try_clone()?, self.path.clone(), self.excluded.clone());
+        Ok(Self { top, path, account: Some(account), resolve: self.resolve, excluded })
     }
 
     pub fn stay_on_one_mount(&mut self) {
         self.resolve |= ResolveFlags::NO_XDEV;
     }
 
-    /// `stores` are full paths without symlinks. Those that lie elsewhere make no difference.
-    pub fn leave_out<'s>(&mut self, stores: impl IntoIterator<Item = &'s Path>) {
+    /// `stores` are full paths without symlinks. Those outside the tree are ignored.
+    pub fn exclude<'s>(&mut self, stores: impl IntoIterator<Item = &'s PathBuf>) {
         let inner = stores.into_iter().filter_map(|store| store.strip_prefix(&*self.path).ok());
-        self.left_out.extend(inner.filter(|it| !it.as_os_str().is_empty()).map(Path::to_owned));
+        self.excluded.extend(inner.filter(|it| !it.as_os_str().is_empty()).map(Path::to_owned));
     }
 
-    /// `CrossesDevices` stands for all that lies beyond the tree's bounds.
-    pub fn check(&self, path: &Name) -> io::Result<()> {
-        if !path.components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(io::Error::other("it is no plain path within the store"));
-        }
-        match self.left_out.iter().any(|store| path.starts_with(store)) {
-            true => Err(io::Error::new(io::ErrorKind::CrossesDevices, "it is another store's")),
-            false => Ok(()),
-        }
+    /// Fails for a path with `..` or a leading slash, and for a path in an excluded store.
+    pub fn check(&self, path: &FilePath) -> io::Result<()> {
+        let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+        ensure(is_plain, FileError::NotPlainPath)?;
+        Ok(ensure(!self.excluded.iter().any(|it| path.starts_with(it)), FileError::OtherStore)?)
     }
 
-    fn at(&self, path: &Name, flags: OFlags) -> io::Result<OwnedFd> {
+    fn at(&self, path: &FilePath, flags: OFlags) -> io::Result<OwnedFd> {
         self.check(path)?;
         let (path, flags) = (Path::new(".").join(&**path), flags | OFlags::CLOEXEC);
         let open =
@@ -117,23 +117,23 @@ impl Tree {
         act_as(self.account.as_ref(), open)
     }
 
-    /// Only a regular file, for reading.
-    pub fn file(&self, path: &Name) -> io::Result<(File, Facts)> {
+    /// Opens a regular file for reading.
+    pub fn file(&self, path: &FilePath) -> io::Result<(File, Stat)> {
         let file = File::from(self.at(path, OFlags::NONBLOCK | OFlags::NOCTTY)?);
-        match Facts::of(&file)? {
-            facts if facts.kind == Kind::File => Ok((file, facts)),
-            _ => Err(io::Error::other("it is no regular file")),
+        match Stat::of(&file)? {
+            stat if stat.kind == Kind::File => Ok((file, stat)),
+            _ => Err(FileError::NotRegular.into()),
         }
     }
 
-    pub fn folder(&self, path: &Name) -> io::Result<Folder> {
+    pub fn folder(&self, path: &FilePath) -> io::Result<Folder> {
         Folder::new(self.at(path, OFlags::PATH | OFlags::DIRECTORY)?, self.account.clone())
     }
 
     /// `make` is given each missing folder's parent and name.
     pub fn folder_or_new(
         &self,
-        path: &Name,
+        path: &FilePath,
         make: &impl Fn(Folder, &OsStr) -> io::Result<()>,
     ) -> io::Result<Folder> {
         match (self.folder(path), path.split()) {
@@ -146,16 +146,16 @@ impl Tree {
         }
     }
 
-    /// Of a symlink itself, if it is one.
-    pub fn facts(&self, path: &Name) -> io::Result<Facts> {
-        Facts::of(&self.at(path, OFlags::PATH | OFlags::NOFOLLOW)?)
+    /// Like `lstat`, this does not follow a symlink.
+    pub fn stat(&self, path: &FilePath) -> io::Result<Stat> {
+        Stat::of(&self.at(path, OFlags::PATH | OFlags::NOFOLLOW)?)
     }
 }
 
 fn explained(error: Errno) -> io::Error {
     match error {
-        Errno::LOOP => io::Error::other("it is a symlink, or lies behind one"),
-        Errno::XDEV => io::Error::new(io::ErrorKind::CrossesDevices, "it is another mount"),
+        Errno::LOOP => FileError::Symlink.into(),
+        Errno::XDEV => FileError::OtherMount.into(),
         other => other.into(),
     }
 }

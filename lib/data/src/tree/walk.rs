@@ -1,4 +1,5 @@
-//! Goes through a tree in the order of its names. It holds one listing for each level, and no descriptor.
+//! Walks a tree in the order of its names. The walk keeps one listing for each level in memory, and
+//! no open descriptor.
 
 use std::ffi::OsStr;
 use std::io;
@@ -8,36 +9,36 @@ use rustix::fs::{Dir, OFlags};
 use rustix::io::Errno;
 use sguard_sys::account::act_as;
 
-use super::{Facts, Kind, Tree};
-use crate::Name;
+use super::{Kind, Stat, Tree};
+use crate::FilePath;
 
-type Found = (Name, io::Result<Facts>);
+type Found = (FilePath, io::Result<Stat>);
 
 impl Tree {
     /// `top` and all below it. A folder that cannot be listed comes as an error.
-    pub fn walk(&self, top: &Name) -> impl Iterator<Item = Found> + use<'_> {
-        let mut waiting = vec![(top.clone(), self.facts(top))];
+    pub fn walk(&self, top: &FilePath) -> impl Iterator<Item = Found> + use<'_> {
+        let mut waiting = vec![(top.clone(), self.stat(top))];
         std::iter::from_fn(move || {
-            let (path, facts) = waiting.pop()?;
-            let facts = facts.and_then(|facts| {
-                if facts.kind == Kind::Folder {
+            let (path, stat) = waiting.pop()?;
+            let stat = stat.and_then(|stat| {
+                if stat.kind == Kind::Folder {
                     waiting.extend(self.list(&path)?.into_iter().rev());
                 }
-                Ok(facts)
+                Ok(stat)
             });
-            Some((path, facts))
+            Some((path, stat))
         })
     }
 
-    pub fn list(&self, folder: &Name) -> io::Result<Vec<Found>> {
+    pub fn list(&self, folder: &FilePath) -> io::Result<Vec<Found>> {
         let (dir, mut found) = (self.at(folder, OFlags::DIRECTORY)?, Vec::new());
         act_as(self.account.as_ref(), || {
             for entry in Dir::read_from(&dir)? {
                 let entry = entry?;
                 let name = OsStr::from_bytes(entry.file_name().to_bytes());
-                match (name != "." && name != "..").then(|| Facts::at(&dir, name)) {
+                match (name != "." && name != "..").then(|| Stat::at(&dir, name)) {
                     None | Some(Err(Errno::NOENT)) => {}
-                    Some(facts) => found.push((folder.join(name), facts.map_err(Into::into))),
+                    Some(stat) => found.push((folder.join(name), stat.map_err(Into::into))),
                 }
             }
             Ok(())

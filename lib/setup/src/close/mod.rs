@@ -10,7 +10,6 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use sguard_audit::event::Command;
 use sguard_audit::{Event, Outcome, admin};
-use sguard_data::Place;
 use sguard_policy::{Policy, PolicyText, Store};
 use sguard_policy_file::Loaded;
 use sguard_slurm::QueueEntry;
@@ -63,7 +62,7 @@ pub fn close(name: &str, options: HostOptions) -> Result<Closed> {
     admin::require()?;
     let hosts = Hosts::find(&SlurmConf::here()?, options, true)?;
     let loaded = Loaded::file(None)?;
-    close_and_record(&hosts, &loaded, Place::named(&loaded.policy, name)?.0)
+    close_and_record(&hosts, &loaded, sguard_data::store::named(&loaded.policy, name)?.0)
 }
 
 /// The audit log gets a failure too.

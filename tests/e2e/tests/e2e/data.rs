@@ -59,11 +59,12 @@ fn an_ingest_can_be_killed_and_run_again_and_verify_finds_what_changed() {
     cluster.sudo("steward", "data verify trial").fails_with(&faults);
     cluster
         .sudo("steward", ingest)
-        .fails_with(&["a/2: left out: the store has another file", "1 copied"]);
+        .fails_with(&["a/2: skipped: the store has another file", "1 copied"]);
     // As the store's own path, which is empty outside jobs.
-    cluster
-        .sudo("steward", "data ingest /data/phi --store trial --origin jobs")
-        .fails_with(&["a/2: left out: it has changed since an earlier", "0 copied, 3 there"]);
+    cluster.sudo("steward", "data ingest /data/phi --store trial --origin jobs").fails_with(&[
+        "a/2: skipped: it has changed since an earlier",
+        "0 copied, 3 already present",
+    ]);
     let leak = "sguard data ingest /vault/trial/result --store reference --origin x";
     cluster.on("controller", leak).fails_with(&["only `sguard data export`"]);
 
@@ -98,7 +99,7 @@ fn a_scan_gives_places_and_no_values_and_says_what_it_could_not_see() {
          /home/student/list: 1 ssn (line 2)\n\
          /home/student/sheet.xlsx: not understood: a zip archive, such as .xlsx, .npz or .pt\n\
          /data/phi/notes: 1 pattern.mrn (line 1)\n\
-         sguard: scanned 6 file(s): 4 with likely identifiers, 1 not understood, 0 not read; 0 symlink(s) not followed"
+         sguard: scanned 6 files: 4 with likely identifiers, 1 not understood, 0 not read; 0 symlinks not followed"
     );
     assert_eq!(found.status, 1);
     cluster.sudo("steward", "data scan /home/student/fine /home/student/sheet.xlsx").succeeds();
@@ -123,10 +124,7 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
     );
     let there = || cluster.admin("cd /vault/trial; find * /outside -type f | xargs");
     let today = cluster.sudo("steward", "data expire").succeeds();
-    assert!(
-        today.contains("has 0 file(s)") && today.contains("7 more have an old date"),
-        "{today}"
-    );
+    assert!(today.contains("has 0 files") && today.contains("7 files with an old date"), "{today}");
     // No clock can be set here, so the record of their arrival is aged.
     cluster.admin(
         r#"sed -i '/young/!s/"arrived":"[^"]*"/"arrived":"2020-01-01T00:00:00Z"/' /var/lib/sguard/data/trial/*.arrivals"#,
@@ -154,14 +152,14 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
     let last_receipt =
         || cluster.admin("cat $(ls /var/lib/sguard/data/trial/*.receipt | tail -n 1)");
     let interrupted = cluster.on("controller", &signalled("INT", "unlinkat", 1, &confirm));
-    interrupted.fails_with(&["was cut short: 1 file(s)", "confirm it again"]);
+    interrupted.fails_with(&["was cut short: 1 file (", "confirm the list again"]);
     let hold = "sed -i '/^retention_days/a legal_hold = \"late\"' /etc/slurm/sguard.toml";
     let held = format!(
         "{} & until pid=$(pgrep -x sguard -r t,T) && [ ! -e /vault/trial/b ]; do sleep 0.05; done
          {hold}; sleep 0.6; until [ ! -e /proc/$pid ]; do kill -CONT $pid || true; sleep 0.05; done; wait $!",
         signalled("STOP", "unlinkat", 1, &confirm)
     );
-    cluster.on("controller", &held).fails_with(&["cut short: 1 file(s)", "legal hold \"late\""]);
+    cluster.on("controller", &held).fails_with(&["cut short: 1 file (", "legal hold \"late\""]);
     cluster.admin("sed -i /^legal_hold/d /etc/slurm/sguard.toml");
     killed_at(&cluster, "unlinkat", 2, &confirm);
     let receipt = last_receipt();
@@ -173,7 +171,7 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
     cluster.sudo("steward", "data verify trial").fails_with(&["edited: missing"]);
     cluster.admin("mv /vault/edited /vault/trial");
     let said = [
-        "2 file(s) of",
+        "2 files (",
         "3 gone already, 1 kept, 1 failed",
         "linked: deleted, but another hard link",
         "not overwritten",

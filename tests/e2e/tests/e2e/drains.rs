@@ -118,7 +118,7 @@ fn a_check_that_hangs_on_every_node_stops_at_the_breaker_and_a_dirty_node_still_
     cluster.record("drain", "check probe: it did not end within 3 s");
     cluster
         .on("controller", "sguard status")
-        .fails_with(&["2 in service, 2 passing", "breaker is open"]);
+        .fails_with(&["2 in service, 2 with a temporary fault", "breaker is open"]);
     cluster.metric("controller", &["sguard_breaker_open 1"]);
 
     cluster.inject(spared[0], &["ecc"]);

@@ -31,7 +31,7 @@ fn a_job_asks_another_person_approves_and_lineage_leads_back_to_the_ingest() {
         cluster
             .sudo("steward", "data export list")
             .succeeds()
-            .contains(&format!("waiting  export {id}: 2 file(s)"))
+            .contains(&format!("waiting  export {id}: 2 files"))
     );
     assert!(
         cluster.sudo("steward", &format!("data export show {id}")).succeeds().contains("out/table")
@@ -62,7 +62,7 @@ fn a_job_asks_another_person_approves_and_lineage_leads_back_to_the_ingest() {
 
     // It comes too late to have fed the export.
     cluster.srun("analyst", "", "true").succeeds();
-    let record = cluster.record("export", "has released")["sguard.details"].take();
+    let record = cluster.record("export", "released export")["sguard.details"].take();
     assert_eq!([&record["asked_by"], &record["approved_by"]], ["clinician", "steward"]);
     cluster.until("test $(sguard audit show --event end,wipe | wc -l) = 5");
     let sum = cluster.admin(&format!("sha256sum <{folder}/out/model | cut -c -64"));
@@ -110,7 +110,7 @@ fn lineage_counts_what_a_job_can_reach_outside_its_class_and_an_ingest_from_a_st
     let tables = "[class.lab]\npartitions = [\"open\"]\n[store.own]\npath = \"/data/finance\"\nclass = \"lab\"\n";
     let cluster = with_vault("", tables);
     cluster.srun("analyst", "--data-class=lab", "cp /etc/hostname /data/public/fromlab").succeeds();
-    cluster.sudo("steward", "data ingest /data/public/fromlab --store trial --origin x").succeeds();
+    cluster.sudo("steward", "data ingest /data/public/fromlab --store Trial --origin x").succeeds();
     cluster.record("ingest", "has brought in");
     cluster.record("start", "started");
     let lineage = cluster.sudo_json("auditor", "data lineage --store trial");
@@ -141,7 +141,7 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
         ("cat patients >a/result", "cp b/result a", "it has changed"),
         ("ln -sf ../b/result a/result", "rm a/result; cp b/result a", "symlink"),
         ("mv a c; ln -s b a", "rm a; mv c a", "symlink"),
-        ("rm a/result; mkfifo a/result", "rm a/result; cp b/result a", "no regular file"),
+        ("rm a/result; mkfifo a/result", "rm a/result; cp b/result a", "not a regular file"),
         (
             "mv ~clinician/to{,2}; ln -s /tmp ~clinician/to",
             "rm ~clinician/to; mv ~clinician/to{2,}",
@@ -160,7 +160,7 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
     let id = ask(&cluster, "printf '\\0' >weights", "patients weights");
     steward(format!("approve {id}")).fails_with(&[
         "patients: 1 ssn (line 1)",
-        "1 file(s) have likely",
+        "likely identifiers in 1 file",
         "could not see into 1",
         "--accept",
     ]);
@@ -189,7 +189,7 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
         steward(format!("approve {id} --accept x"))
     };
     forge("aaaaaaaaaaaa", "roots", "400").fails_with(&["Permission denied"]);
-    forge("bbbbbbbbbbbb", "../trial/patients", "400").fails_with(&["no plain path"]);
+    forge("bbbbbbbbbbbb", "../trial/patients", "400").fails_with(&["not a plain path"]);
     forge("cccccccccccc", "patients", "664").fails_with(&["passed over", "there is no export"]);
     cluster.admin("! grep -r 6789 ~clinician");
     forge("dddddddddddd", "patients", "400").succeeds();

@@ -9,7 +9,7 @@ fn with_no_settings_heat_and_ecc_drain_and_without_the_daemon_only_a_check_does(
     cluster.stop_healthd("open1");
     assert_eq!(
         cluster.on("open1", "sguard health check --nagios").succeeds(),
-        "SGUARD OK - open1 is healthy, with 2 GPU(s)"
+        "SGUARD OK - open1 is healthy, with 2 GPUs"
     );
     [("secure1", "hot"), ("secure2", "ecc"), ("open1", "ecc")]
         .iter()
@@ -24,12 +24,12 @@ fn with_no_settings_heat_and_ecc_drain_and_without_the_daemon_only_a_check_does(
         ["open2", "secure2", "open1", "login"].map(|node| nagios(node).status),
         [0, 2, 3, 3]
     );
-    cluster.on("open1", "sguard health check").fails_with(&["open1 has 1 fault(s)", "GPU0 ECC"]);
+    cluster.on("open1", "sguard health check").fails_with(&["open1 has 1 fault", "GPU0 ECC"]);
     // Even cut to sinfo's 20 characters, and the other nodes stay in service.
     let listed = cluster.admin("sinfo -R --noheader | awk '{print $2, $3, $4, $NF}' | sort");
     assert_eq!(listed, "GPU0 ECC: 2 secure2\nGPU0 hot 97C secure1");
     cluster.user("student", "sguard status").fails_with(&[
-        "4 node(s): 2 in service, 1 passing, 1 faulty",
+        "4 nodes: 2 in service, 1 with a temporary fault, 1 faulty",
         "secure2: faulty since 20",
         "next: reset the GPU, then resume the node",
     ]);

@@ -31,8 +31,11 @@ fn jobs_wait_with_a_reason_and_then_go_to_the_node_that_qualifies() {
     assert!(cluster.admin(&format!("sguard explain --job {job}")).contains(why));
     let status = cluster.on("controller", "sguard status");
     assert_eq!(status.status, 1);
-    for part in ["0 of 2 node(s) can take its jobs; ", "job(s) wait", "not met by secure1, secure2"]
-    {
+    for part in [
+        "0 of 2 nodes can take its jobs; ",
+        "waiting for such nodes",
+        "not met by secure1, secure2",
+    ] {
         assert!(status.stdout.contains(part), "{}", status.stdout);
     }
     assert!(cluster.admin(&format!("sguard explain -u clinician {PHI}")).contains(why));
@@ -254,10 +257,10 @@ fn a_swapped_gpu_is_on_record_until_an_admin_accepts_it() {
         "gpu driver              570.1.01",
         "3b:00 serial",
         "3c:00 uuid",
-        "from now on",
+        "recorded a new baseline",
     ];
     assert!(parts.iter().all(|part| first.contains(part)), "{first}");
-    assert!(cluster.on("secure1", "sguard inventory").succeeds().contains("is as in its baseline"));
+    assert!(cluster.on("secure1", "sguard inventory").succeeds().contains("matches its baseline"));
     cluster.metric("secure1", &["sguard_inventory_changes", "} 0"]);
 
     // A node without a baseline shows nothing of the same swap.
@@ -269,7 +272,7 @@ fn a_swapped_gpu_is_on_record_until_an_admin_accepts_it() {
     cluster.on("secure1", "sguard inventory").fails_with(&["uuid was GPU-", "--accept"]);
     cluster
         .sudo("technician", "inventory")
-        .fails_with(&["secure1 has 2 change(s)", "secure2 has no baseline"]);
+        .fails_with(&["secure1 has 2 changes", "secure2 has no baseline"]);
     let (report, page) = cluster.report();
     assert_eq!(report["exception_counts"]["part_changed"], 1);
     assert!(page.contains("Changed parts that nobody has accepted: 1"), "{page}");

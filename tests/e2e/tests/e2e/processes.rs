@@ -164,8 +164,8 @@ fn status_tells_a_job_what_it_may_do() {
     let text = cluster.srun("clinician", PHI, "env -i $(which sguard) status").succeeds();
     for said in [
         "job 1 has class \"phi\", and is confined",
-        "may write   /data/phi\n",
-        "read-only   /data/public\n",
+        "may write      /data/phi\n",
+        "read-only      /data/public\n",
         "/var/lib/sguard/scratch/1.0: encrypted, and destroyed when the job ends",
         "10.2.0.0/16:443",
         "10.88.0.2/32",

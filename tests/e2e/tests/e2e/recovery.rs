@@ -314,7 +314,7 @@ fn an_admin_sees_what_is_dirty_and_finishes_it_or_gives_up_on_the_record() {
         "sguard: wipe failed",
         "run `sguard wipe`",
     ]);
-    cluster.on("controller", "sguard wipe").fails_with(&["no compute node"]);
+    cluster.on("controller", "sguard wipe").fails_with(&["not a compute node"]);
     cluster.on("secure1", "runuser -u student -- sguard wipe").fails_with(&["needs root"]);
     cluster.on("secure1", "sguard wipe").fails_with(&["FAILED", "still dirty"]);
 

@@ -87,7 +87,7 @@ fn no_role_reads_or_writes_a_file_as_root() {
         ("steward", "data scan /etc/secret".into(), denied),
         ("steward", "data scan vault/secret".into(), denied),
         ("steward", "data scan /data/phi/etc/secret".into(), "symlink"),
-        ("steward", "data scan /data/phi/../../etc/secret".into(), "no plain path"),
+        ("steward", "data scan /data/phi/../../etc/secret".into(), "not a plain path"),
         ("steward", "data scan /data/public".into(), "stewards are those in finance"),
         ("steward", "data scan x --policy /etc/secret".into(), no_role),
         ("steward", "data ingest /etc/secret --store trial --origin x".into(), denied),
@@ -96,9 +96,13 @@ fn no_role_reads_or_writes_a_file_as_root() {
         (
             "steward",
             "data ingest x --store trial --into ../../etc --origin x".into(),
-            "no plain path",
+            "not a plain path",
         ),
-        ("steward", "data ingest x --store trial --into /etc --origin x".into(), "no plain path"),
+        (
+            "steward",
+            "data ingest x --store trial --into /etc --origin x".into(),
+            "not a plain path",
+        ),
     ];
     for (user, line, cause) in &attempts {
         let outcome = cluster.sudo(user, line);

@@ -15,7 +15,6 @@ use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 use serde::{Deserialize, Serialize};
 use sguard_confine::stores::{is_behind_root, is_filled, resolve};
-use sguard_data::Place;
 use sguard_policy::{Policy, PolicyText, Store};
 use sguard_sys::fs::ensure_dir;
 use sguard_sys::mount_table::Mounts;
@@ -49,7 +48,7 @@ impl Task {
     /// Returns the [`Survey`] after the action, as JSON.
     pub fn run(&self) -> Result<String> {
         let policy = self.policy.parse()?;
-        let (_, store) = Place::named(&policy, &self.store)?;
+        let (_, store) = sguard_data::store::named(&policy, &self.store)?;
         if let Some(source) = store.source.as_ref().filter(|_| self.action != Action::None) {
             act(self.action, &policy, store, source)?;
         }

@@ -1,35 +1,37 @@
 //! For each class with `node_requires`: how many nodes can take its jobs, and how many jobs wait.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
-use anyhow::Result;
 use serde::Serialize;
-use sguard_attest::verdicts;
 use sguard_health::fleet::{Fleet, NodeStatus};
 use sguard_policy::Policy;
 use sguard_slurm::{WaitingJob, read_layout};
 use sguard_slurm_config::SlurmConf;
-use sguard_types::text::listed;
 use sguard_types::{ClassName, Requirement};
 
+use crate::{Error, verdicts};
+
+/// Whether the cluster can run one class's jobs.
 #[derive(Default, Serialize)]
 pub struct Readiness {
-    /// Of the nodes that its other rules leave to it. `None` on a host without the policy.
-    nodes: Option<usize>,
-    /// Those that meet its requirements and are in service.
-    fit: Option<usize>,
+    /// How many nodes the class's other rules allow. `None` on a host without the policy.
+    pub nodes: Option<usize>,
+    /// How many of those meet the requirements and are in service.
+    pub fit: Option<usize>,
     /// By requirement, the nodes that do not meet it.
-    lacking: BTreeMap<&'static str, BTreeSet<String>>,
+    pub lacking: BTreeMap<&'static str, BTreeSet<String>>,
     /// Only root on a controller can read the verdicts, so `fit` may be too high.
-    is_attestation_unknown: bool,
-    is_enforced: bool,
-    /// Held for want of fit nodes, among the jobs that Slurm shows the caller.
-    waiting: usize,
+    pub is_attestation_unknown: bool,
+    pub is_enforced: bool,
+    /// How many jobs wait for such nodes, among the jobs that Slurm shows the caller.
+    pub waiting: usize,
 }
 
 impl Readiness {
-    pub fn of_all(policy: Option<&Policy>, fleet: &Fleet) -> Result<BTreeMap<ClassName, Self>> {
+    pub fn of_all(
+        policy: Option<&Policy>,
+        fleet: &Fleet,
+    ) -> Result<BTreeMap<ClassName, Self>, Error> {
         let mut all = match policy {
             Some(policy) if policy.requirements().is_empty() => return Ok(BTreeMap::new()),
             Some(policy) => Self::of_nodes(policy, fleet)?,
@@ -43,7 +45,7 @@ impl Readiness {
         Ok(all)
     }
 
-    fn of_nodes(policy: &Policy, fleet: &Fleet) -> Result<BTreeMap<ClassName, Self>> {
+    fn of_nodes(policy: &Policy, fleet: &Fleet) -> Result<BTreeMap<ClassName, Self>, Error> {
         let has_verdicts = SlurmConf::here()
             .is_ok_and(|conf| verdicts::file(&conf).with_file_name("").read_dir().is_ok());
         let settings = policy.attestation.as_ref().filter(|_| has_verdicts);
@@ -80,38 +82,5 @@ impl Readiness {
 
     pub fn is_well(&self) -> bool {
         !self.is_enforced || (self.fit != Some(0) && self.waiting == 0)
-    }
-}
-
-impl fmt::Display for Readiness {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bound = if self.is_attestation_unknown && self.fit > Some(0) { "at most " } else { "" };
-        match self.fit.zip(self.nodes) {
-            Some((fit, nodes)) if self.is_enforced => {
-                write!(f, "{bound}{fit} of {nodes} node(s) can take its jobs")?;
-            }
-            Some((fit, nodes)) => {
-                write!(
-                    f,
-                    "{bound}{fit} of {nodes} node(s) could take its jobs if it were enforced"
-                )?;
-            }
-            None => write!(f, "too few nodes meet its node_requires")?,
-        }
-        match self.waiting {
-            0 if self.is_well() => {}
-            0 => write!(f, ", so its jobs wait")?,
-            count => write!(f, "; {count} job(s) wait for fit nodes")?,
-        }
-        for (requirement, nodes) in &self.lacking {
-            write!(f, "\n    \"{requirement}\" is not met by {}", listed(nodes))?;
-        }
-        if !bound.is_empty() {
-            write!(f, "\n    only root on the controller can tell which are attested")?;
-        }
-        if !self.is_well() && !self.lacking.is_empty() {
-            write!(f, "\n    next: `sguard doctor --only posture` on such a node says why")?;
-        }
-        Ok(())
     }
 }

@@ -8,13 +8,17 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 use sguard_types::text::printable;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
-pub struct Name(pub PathBuf);
+/// The names of sguard's own files in a store begin with this.
+pub(crate) const RESERVED_PREFIX: &str = ".sguard-";
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "Encoded", into = "Encoded")]
+pub struct FilePath(pub PathBuf);
+
+/// JSON holds only UTF-8, so any other path is written in hex.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-enum Stored {
+enum Encoded {
     Text(String),
     Bytes {
         #[serde(with = "hex")]
@@ -22,23 +26,23 @@ enum Stored {
     },
 }
 
-impl From<Stored> for Name {
-    fn from(stored: Stored) -> Self {
-        match stored {
-            Stored::Text(text) => Self(text.into()),
-            Stored::Bytes { hex } => Self(OsString::from_vec(hex).into()),
+impl From<Encoded> for FilePath {
+    fn from(encoded: Encoded) -> Self {
+        match encoded {
+            Encoded::Text(text) => Self(text.into()),
+            Encoded::Bytes { hex } => Self(OsString::from_vec(hex).into()),
         }
     }
 }
 
-impl From<Name> for Stored {
-    fn from(name: Name) -> Self {
-        let text = name.0.into_os_string().into_string();
+impl From<FilePath> for Encoded {
+    fn from(path: FilePath) -> Self {
+        let text = path.0.into_os_string().into_string();
         text.map_or_else(|raw| Self::Bytes { hex: raw.into_vec() }, Self::Text)
     }
 }
 
-impl Name {
+impl FilePath {
     pub fn of(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
     }
@@ -48,7 +52,7 @@ impl Name {
         Self(self.0.components().chain(rest.as_ref().components()).collect())
     }
 
-    /// Its folder, and its name in that.
+    /// The parent folder and the last component.
     pub fn split(&self) -> (Self, &OsStr) {
         (Self::of(self.0.parent().unwrap_or(&self.0)), self.0.file_name().unwrap_or_default())
     }
@@ -57,11 +61,12 @@ impl Name {
         self.0.as_os_str().as_bytes()
     }
 
-    /// Whether it is, or lies in, something of sguard's own.
-    pub fn is_own(&self) -> bool {
-        self.0.iter().any(|part| part.as_bytes().starts_with(crate::OWN_PREFIX.as_bytes()))
+    /// Whether the path is, or lies within, one of sguard's own files or folders.
+    pub fn is_reserved(&self) -> bool {
+        self.0.iter().any(|part| part.as_bytes().starts_with(RESERVED_PREFIX.as_bytes()))
     }
 
+    /// For `map_err`: puts "cannot WHAT PATH" before the error.
     pub fn failed<E: Into<io::Error>>(&self, what: &str) -> impl Fn(E) -> io::Error {
         move |error| {
             let error = error.into();
@@ -70,7 +75,7 @@ impl Name {
     }
 }
 
-impl std::ops::Deref for Name {
+impl std::ops::Deref for FilePath {
     type Target = Path;
 
     fn deref(&self) -> &Path {
@@ -78,7 +83,7 @@ impl std::ops::Deref for Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for FilePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&printable(&self.0.to_string_lossy(), 4096))
     }

@@ -10,9 +10,11 @@ use sguard_policy::Policy;
 use sguard_state::files::check_trusted;
 use sguard_sys::fs::{ensure_dir, failed};
 
-pub struct Shelf(PathBuf);
+use crate::id;
 
-impl Shelf {
+pub struct StoreRecords(PathBuf);
+
+impl StoreRecords {
     fn at(base: &Path, store: &str) -> Self {
         let escaped = store.bytes().map(|byte| match byte {
             b'-' | b'_' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
@@ -21,10 +23,10 @@ impl Shelf {
         Self(base.join(String::from_iter(escaped)))
     }
 
-    /// The store that has such a file.
+    /// The store that has the file `ID.KIND`.
     pub fn store_with<'p>(policy: &'p Policy, id: &str, kind: &str) -> Option<&'p str> {
         let has_it = |name: &&str| Self::at(&policy.data.path, name).file(id, kind).exists();
-        policy.stores.keys().map(String::as_str).filter(|_| crate::is_id(id)).find(has_it)
+        policy.stores.keys().map(String::as_str).filter(|_| id::is_valid(id)).find(has_it)
     }
 
     pub fn open(base: &Path, store: &str) -> io::Result<Self> {
@@ -39,7 +41,7 @@ impl Shelf {
         self.0.join(format!("{id}.{kind}"))
     }
 
-    /// Such names sort by their time.
+    /// These names sort by their time.
     pub fn dated_file(&self, time: Timestamp, id: &str, kind: &str) -> PathBuf {
         self.file(&format!("{}-{id}", time.strftime("%Y%m%dT%H%M%S%.6fZ")), kind)
     }
@@ -70,15 +72,12 @@ impl Shelf {
         file.lock().map(|()| file)
     }
 
-    /// It holds until the file is dropped.
-    pub fn lock(&self, name: &str) -> io::Result<File> {
+    /// `None` if another process has the lock. The lock holds until the file is dropped.
+    pub fn try_lock(&self, name: &str) -> io::Result<Option<File>> {
         let file = self.lock_file(name)?;
         match file.try_lock() {
-            Ok(()) => Ok(file),
-            Err(TryLockError::WouldBlock) => Err(io::Error::new(
-                io::ErrorKind::WouldBlock,
-                "another `sguard data` is at work on it; try again when that is done",
-            )),
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(failed("lock", &self.0)(error)),
         }
     }

@@ -1,0 +1,194 @@
+//! `sguard data export`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use rustix::process::geteuid;
+use serde_json::{Value, json};
+use sguard_access::caller::Caller;
+use sguard_data::export::{self, Export, Inspection, Queue, Requested, Review, State};
+use sguard_data::{FilePath, files_and_size};
+use sguard_policy_file::Loaded;
+use sguard_types::text::{printable, quoted};
+
+use super::display::{Rows, Stderr, scan_lines};
+use crate::output::{Output, merged};
+use crate::parse;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    step: Option<Step>,
+    /// The files and folders to export, all in one store
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The destination: a directory that you can write to outside jobs [default: your home]
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
+    /// What the files are and why you need them, for the steward
+    #[arg(long, value_name = "TEXT", required = true, value_parser = parse::text)]
+    reason: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Step {
+    /// List your own exports; as a steward, list the exports that are waiting or approved
+    List {
+        /// As a steward, also list the exports that were released or rejected
+        #[arg(long)]
+        all: bool,
+    },
+    /// List an export's files, and scan them for identifiers
+    Show {
+        #[command(flatten)]
+        export: Id,
+        /// Instead, print this file of the export, exactly as it would be released
+        #[arg(long, value_name = "PATH")]
+        file: Option<PathBuf>,
+    },
+    /// Approve another user's export, and release it
+    Approve {
+        #[command(flatten)]
+        export: Id,
+        /// Approve in spite of concerns, such as the scan's findings, and give the reason
+        #[arg(long, value_name = "TEXT", value_parser = parse::text)]
+        accept: Option<String>,
+        /// Do not copy the files yet; `sguard data export release` does that later
+        #[arg(long)]
+        no_release: bool,
+    },
+    /// Copy an approved export to its destination, or finish a copy that was interrupted
+    Release(Id),
+    /// Reject an export. It cannot be approved afterwards
+    Reject {
+        #[command(flatten)]
+        export: Id,
+        /// Why, for the researcher and the audit log
+        #[arg(long, value_name = "TEXT", value_parser = parse::text)]
+        reason: String,
+    },
+}
+
+#[derive(clap::Args)]
+struct Id {
+    /// The export's id, as `sguard data export list` shows it
+    #[arg(value_parser = super::id)]
+    id: String,
+}
+
+pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
+    let Arguments { step, files, to, reason } = arguments;
+    let step = match step {
+        None => return ask(&files, to, reason.unwrap_or_default(), Rows::new(out)),
+        Some(Step::List { .. }) if !geteuid().is_root() => return list_own(out),
+        Some(step) => step,
+    };
+    let queue = Queue::open(caller, &Stderr)?;
+    let review = |export: Id| Review::open(&queue, &export.id);
+    let export = match step {
+        Step::List { all } => return list(&queue, all, out),
+        Step::Show { export, file: None } => return show(&review(export)?, out),
+        Step::Show { export, file: Some(file) } => {
+            review(export)?.view(&FilePath(file), &mut out.to)?;
+            return Ok(true);
+        }
+        Step::Approve { export, accept, no_release } => {
+            let show_findings =
+                |it: &Inspection| if out.json { Ok(()) } else { out.lines(findings(it)) };
+            review(export)?.approve(accept, !no_release, show_findings)?
+        }
+        Step::Release(export) => review(export)?.release()?,
+        Step::Reject { export, reason } => review(export)?.reject(reason)?,
+    };
+    let mut text = format!("sguard: export {} is {}", export.id, export.state.name());
+    if export.state == State::Released {
+        text += &format!(" to {}", export.destination());
+    }
+    out.print(&merged(&export, json!({ "destination": export.destination() })), [text])?;
+    Ok(true)
+}
+
+fn ask(files: &[PathBuf], to: Option<PathBuf>, reason: String, mut rows: Rows) -> Result<bool> {
+    let policy = Loaded::live(None)?.policy;
+    let requested = export::ask(&policy, &Stderr, files, to, reason, |path, scanned| {
+        rows.add_scanned(path, scanned)
+    })?;
+    let Requested { id, store, to, files, bytes } = &requested;
+    let text = format!(
+        "export {id} is waiting for a steward: {} from store {}, to {to}. \
+         Do not change the files until they are released.{}",
+        files_and_size(*files, *bytes),
+        quoted(store),
+        policy.contact.map(|it| format!(" Send the export's id to {it}.")).unwrap_or_default(),
+    );
+    rows.finish(&requested, text)?;
+    Ok(true)
+}
+
+fn list_own(out: &mut Output) -> Result<bool> {
+    let policy = Loaded::live(None)?.policy;
+    let rows = export::own_requests(&policy).into_iter().map(|(store, id, answer)| {
+        let by = answer.by.as_ref().map(|name| format!(" by {name}")).unwrap_or_default();
+        let note = answer.note.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
+        let text =
+            format!("{id} from store {} is {}{by}{note}", quoted(store), answer.state.name());
+        (merged(json!({ "id": id, "store": store }), answer), printable(&text, 1000))
+    });
+    print_list(rows, "you have no export in the stores that you can see from here", out)
+}
+
+fn list(queue: &Queue, all: bool, out: &mut Output) -> Result<bool> {
+    let mut rows = Vec::new();
+    queue.for_each(|mut export| {
+        if all || export.state.is_open() {
+            let (state, reason) = (export.state.name(), printable(&export.request.reason, 100));
+            let text = format!("{state:<8} {}, by {}: {reason}", export.title(), export.asked_by);
+            let counts = json!({ "files": export.request.files.len(), "bytes": export.bytes() });
+            export.request.files.clear();
+            rows.push((export.seen_at, (merged(export, counts), text)));
+        }
+    })?;
+    rows.sort_by_key(|(time, _)| *time);
+    print_list(rows.into_iter().map(|(_, row)| row), "no export is open", out)
+}
+
+fn print_list(
+    rows: impl Iterator<Item = (Value, String)>,
+    if_empty: &str,
+    out: &mut Output,
+) -> Result<bool> {
+    let (exports, mut lines): (Vec<_>, Vec<_>) = rows.unzip();
+    lines.extend(lines.is_empty().then(|| format!("sguard: {if_empty}")));
+    out.print(&json!({ "exports": exports }), lines)?;
+    Ok(true)
+}
+
+fn show(review: &Review, out: &mut Output) -> Result<bool> {
+    let (export @ Export { asked_by, request, state, .. }, inspection) =
+        (&review.export, review.show()?);
+    let mut document = merged(export, json!({ "concerns": inspection.concerns }));
+    if !inspection.files.is_empty() {
+        document["files"] =
+            inspection.files.iter().map(|it| merged(it.entry, &it.scanned)).collect();
+    }
+    let head = [
+        format!("{} ({})", export.title(), state.name()),
+        format!("  requested by  {asked_by}"),
+        format!("  destination   {}", export.destination()),
+        format!("  reason        {}", printable(&request.reason, 500)),
+    ];
+    let files =
+        request.files.iter().map(|it| format!("{:.16} {:>12} {}", it.sha256, it.bytes, it.path));
+    let concerns = inspection.concerns.iter().map(|it| format!("sguard: {it}"));
+    out.print(
+        &document,
+        head.into_iter().chain(files).chain(findings(&inspection)).chain(concerns),
+    )?;
+    Ok(inspection.concerns.is_empty())
+}
+
+fn findings(inspection: &Inspection) -> impl Iterator<Item = String> {
+    let files = inspection.masked_paths.iter().zip(&inspection.files);
+    files.flat_map(|(path, file)| scan_lines(path, &file.scanned))
+}

@@ -1,0 +1,99 @@
+//! Lists the files that are past their store's retention.
+
+use std::time::Duration;
+use std::{fs, io};
+
+use indicatif::ProgressBar;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sguard_audit::event::DueTotals;
+use sguard_sys::fs::failed;
+
+use super::arrival::{self, ListHead};
+use crate::listing::Writer;
+use crate::tree::{Kind, Stat};
+use crate::{FilePath, OpenStore, Result};
+
+pub(super) const DUE: &str = "due";
+/// A list can be confirmed for this long.
+const LIST_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
+
+/// A file that is due, as it was when it was listed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Due {
+    pub path: FilePath,
+    pub bytes: u64,
+    pub inode: u64,
+    pub modified: Timestamp,
+    /// The latest time at which the file can have arrived or been written. Older lists lack this.
+    pub arrived: Option<Timestamp>,
+}
+
+impl Due {
+    pub(super) fn of(
+        path: &FilePath,
+        stat: &Stat,
+        arrived: Timestamp,
+        cutoff: Timestamp,
+    ) -> Option<Self> {
+        // A modification time in the future must not keep a file for ever.
+        let modified = stat.modified.min(arrived);
+        let Stat { bytes, inode, .. } = *stat;
+        let due = || Self { path: path.clone(), bytes, inode, modified, arrived: Some(arrived) };
+        (stat.kind != Kind::Folder && arrived < cutoff).then(due)
+    }
+
+    pub(super) fn is_same_file(&self, other: &Self) -> bool {
+        (self.bytes, self.inode, self.modified) == (other.bytes, other.inode, other.modified)
+    }
+}
+
+/// Saves a list of the files that arrived before `cutoff`. Calls `report` for each of them, and for
+/// each path that could not be examined.
+pub fn list(
+    store: &mut OpenStore,
+    cutoff: Timestamp,
+    progress: &ProgressBar,
+    mut report: impl FnMut(&FilePath, io::Result<&Due>) -> io::Result<()>,
+) -> Result<DueTotals> {
+    let (_lock, draft) = (store.lock()?, store.records.file("due", "draft"));
+    for old in store.records.files(&[DUE])? {
+        if old.metadata()?.modified()?.elapsed().is_ok_and(|age| age > LIST_LIFETIME) {
+            fs::remove_file(&old).map_err(failed("remove", &old))?;
+        }
+    }
+    store.tree.stay_on_one_mount();
+    let (mut writer, mut listed) =
+        (Writer::create(&draft, &ListHead { store: store.name.into() })?, DueTotals::default());
+    arrival::update(store, |path, found| {
+        progress.inc(1);
+        match found {
+            Ok((stat, arrived)) => {
+                let Some(due) = Due::of(path, &stat, arrived, cutoff) else {
+                    match stat.born {
+                        _ if stat.modified >= cutoff => {}
+                        Some(born) if born >= cutoff => listed.arrived_later += 1,
+                        _ => listed.maybe_due += 1,
+                    }
+                    return Ok(());
+                };
+                (listed.due, listed.bytes) =
+                    (listed.due + 1, listed.bytes.saturating_add(due.bytes));
+                writer.push(&due)?;
+                report(path, Ok(&due))
+            }
+            Err(_) if store.tree.check(path).is_err() => Ok(()),
+            Err(error) => {
+                listed.not_looked_at += 1;
+                report(path, Err(error))
+            }
+        }
+    })?;
+    listed.list = Some(writer.sync()?.as_id()).filter(|_| listed.due > 0);
+    match &listed.list {
+        Some(id) => fs::rename(&draft, store.records.file(id, DUE)),
+        None => fs::remove_file(&draft),
+    }
+    .map_err(failed("keep", &draft))?;
+    Ok(listed)
+}

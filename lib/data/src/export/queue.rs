@@ -1,0 +1,156 @@
+//! The exports that wait for a steward: copies new requests out of the stores, and records steps.
+
+use std::cmp::Reverse;
+use std::io;
+
+use jiff::Timestamp;
+use sguard_access::caller::Caller;
+use sguard_audit::event::{self, ExportSummary};
+use sguard_audit::{Event, Outcome, Record, admin};
+use sguard_policy::Store;
+use sguard_sys::users::Person;
+use sguard_types::text::printable;
+
+use super::request::make_request_dir;
+use super::{EXPORT, Export, MAX_WAITING, Request, State};
+use crate::error::ensure;
+use crate::records::StoreRecords;
+use crate::steward::Steward;
+use crate::{Error, Feedback, FilePath, OpenStore, Result, Sha256, store};
+
+/// An approval records the checksums of this many of the largest files, so that
+/// `sguard data lineage --sha256` finds the export of a model.
+const MAX_CHECKSUMS: usize = 100;
+/// A user can fill a store with invalid requests.
+const MAX_WARNINGS: usize = 20;
+
+/// The exports of the stores that the caller may open.
+pub struct Queue<'c> {
+    pub(super) steward: Steward<'c>,
+    pub(super) feedback: &'c dyn Feedback,
+}
+
+impl<'c> Queue<'c> {
+    pub fn open(caller: &'c Caller, feedback: &'c dyn Feedback) -> Result<Self> {
+        let refusal = |subject| Event::Export(event::Export::Refuse { subject });
+        Ok(Self { steward: Steward::new(caller, refusal)?, feedback })
+    }
+
+    /// Calls `visit` for each export. One export at a time is in memory, as each can be large.
+    pub fn for_each(&self, mut visit: impl FnMut(Export)) -> Result<()> {
+        self.import_all(|store| Export::all(store)?.try_for_each(|export| export.map(&mut visit)))
+    }
+
+    /// Opens the store that has the export `id`.
+    pub(super) fn store_of(&self, id: &str) -> Result<OpenStore<'_>> {
+        let find = || StoreRecords::store_with(&self.steward.policy, id, EXPORT);
+        if find().is_none() {
+            self.import_all(|_| Ok(()))?;
+        }
+        self.steward.open_store(find().ok_or(Error::NoSuchExport(id.into()))?)
+    }
+
+    /// Imports the new requests of each of the caller's stores on this host, and then visits it.
+    fn import_all(&self, mut visit: impl FnMut(&OpenStore) -> io::Result<()>) -> Result<()> {
+        for (name, _) in self.steward.own_stores() {
+            let store = OpenStore::open(&self.steward.policy, name);
+            match store.and_then(|store| self.import(&store).map(|()| store)) {
+                Ok(store) => visit(&store)?,
+                Err(error) => self.feedback.warn(&error.to_string()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Saves root's copy of each new request, once the request is in the audit log.
+    fn import(&self, store: &OpenStore) -> Result<()> {
+        // Researchers may be unable to write in the store's top folder.
+        let top = store.tree.folder(&FilePath::default());
+        let _ = top.and_then(|top| make_request_dir(&top.as_owner()));
+        let is_new = |(id, _): &(String, u32)| !store.records.file(id, EXPORT).exists();
+        let ids = Vec::from_iter(Request::ids(&store.tree)?.into_iter().filter(is_new));
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let _lock = store.records.wait_for_lock("requests")?;
+        let (mut waiting, mut invalid) = (Vec::new(), Vec::new());
+        for export in Export::all(store)? {
+            let Export { state, asked_by, .. } = export?;
+            waiting.extend((state == State::Waiting).then_some(asked_by.uid));
+        }
+        // Another command may have imported some while this one waited for the lock.
+        for (id, _) in ids.into_iter().filter(is_new) {
+            match self.read_request(store, &id, &waiting) {
+                Ok(None) => {}
+                Err(cause) => invalid.push(format!("request {id} is passed over: {cause}")),
+                Ok(Some(export)) => {
+                    let Person { uid, name } = &export.asked_by;
+                    let message = format!("requested {}", export.title());
+                    let mut record = self.new_record(&export, event::Export::Ask, message)?;
+                    (record.uid, record.user) = (Some(uid.to_string()), Some(name.clone()));
+                    admin::keep(record)?;
+                    export.save(store)?;
+                    waiting.push(*uid);
+                }
+            }
+        }
+        invalid.iter().take(MAX_WARNINGS).for_each(|text| self.feedback.warn(text));
+        Ok(())
+    }
+
+    /// `waiting` has the requester's user id for each export that waits in the store.
+    fn read_request(&self, store: &OpenStore, id: &str, waiting: &[u32]) -> Result<Option<Export>> {
+        let Some((request, uid)) = Request::read(&store.tree, id)? else { return Ok(None) };
+        ensure(
+            StoreRecords::store_with(&self.steward.policy, id, EXPORT).is_none(),
+            Error::IdTaken,
+        )?;
+        ensure(uid != 0, Error::RequestByRoot)?;
+        let (asked_by, count) =
+            (Person::with_uid(uid), waiting.iter().filter(|&&it| it == uid).count());
+        ensure(count < MAX_WAITING, Error::TooManyWaiting(asked_by.clone(), count))?;
+        Ok(Some(Export {
+            id: id.into(),
+            store: store.name.into(),
+            asked_by,
+            seen_at: Timestamp::now(),
+            request,
+            state: State::Waiting,
+            decided_by: None,
+            decided_at: None,
+            note: None,
+            despite_no_access: false,
+        }))
+    }
+
+    /// The audit record of one `step` of an export. It holds no path, and not the researcher's reason.
+    pub(super) fn new_record(
+        &self,
+        export: &Export,
+        step: fn(ExportSummary) -> event::Export,
+        message: String,
+    ) -> io::Result<Record> {
+        let Request { files, to, .. } = &export.request;
+        let stores = store::locate_all(&self.steward.policy, Store::location);
+        let approver = export.decided_by.as_ref().filter(|_| export.state != State::Rejected);
+        let mut event = step(ExportSummary {
+            subject: export.id.clone(),
+            asked_by: export.asked_by.name.clone(),
+            approved_by: approver.map(Person::to_string),
+            as_of: export.seen_at,
+            files: files.len(),
+            bytes: export.bytes(),
+            list_sha256: Sha256::of(&serde_json::to_vec(files)?).to_string(),
+            to_store: store::containing(&stores, to).map(|it| printable(it.name, 200)),
+            checksums: Vec::new(),
+        });
+        if let event::Export::Approve(summary) = &mut event {
+            let mut largest = Vec::from_iter(files);
+            largest.sort_by_key(|file| Reverse(file.bytes));
+            summary
+                .checksums
+                .extend(largest.iter().take(MAX_CHECKSUMS).map(|it| it.sha256.to_string()));
+        }
+        self.steward.new_record(&export.store, Event::Export(event), Outcome::Success, message)
+    }
+}

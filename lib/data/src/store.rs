@@ -1,0 +1,68 @@
+//! Finds the policy's stores on this host, and opens one.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use sguard_confine::stores::Finder;
+use sguard_policy::{Policy, Store};
+use sguard_types::text::{listed, quoted};
+
+use crate::records::StoreRecords;
+use crate::{Error, Result, Tree};
+
+/// The store with that name, in any letter case, and its name as the policy has it.
+pub fn named<'p>(policy: &'p Policy, name: &str) -> Result<(&'p str, &'p Store)> {
+    let found = policy.stores.get_key_value(&name.to_lowercase());
+    let unknown = || Error::NoSuchStore { name: name.into(), known: listed(policy.stores.keys()) };
+    found.map(|(name, store)| (name.as_str(), store)).ok_or_else(unknown)
+}
+
+/// A store whose directory this process can see.
+pub(crate) struct Located<'p> {
+    pub name: &'p str,
+    pub config: &'p Store,
+    /// The directory, with symlinks resolved.
+    pub real: PathBuf,
+}
+
+/// `dir` is `Store::location` for root. Within a job, a store appears at its `path`.
+pub(crate) fn locate_all(policy: &Policy, dir: fn(&Store) -> &Path) -> Vec<Located<'_>> {
+    let found = policy.stores.iter().filter_map(|(name, config)| {
+        Some(Located { name, config, real: dir(config).canonicalize().ok()? })
+    });
+    found.collect()
+}
+
+/// The innermost store that contains `real`, a path without symlinks.
+pub(crate) fn containing<'s>(stores: &'s [Located<'s>], real: &Path) -> Option<&'s Located<'s>> {
+    stores.iter().filter(|it| real.starts_with(&it.real)).max_by_key(|it| &it.real)
+}
+
+/// A store that is open with root's rights.
+pub struct OpenStore<'p> {
+    pub name: &'p str,
+    pub config: &'p Store,
+    /// The store's files, without those of the stores within it.
+    pub tree: Tree,
+    pub(crate) records: StoreRecords,
+}
+
+impl<'p> OpenStore<'p> {
+    pub fn open(policy: &'p Policy, name: &str) -> Result<Self> {
+        let (name, config) = named(policy, name)?;
+        let is_inner = |(_, it): &(_, &Store)| it.location().starts_with(config.location());
+        let inner = Vec::from_iter(policy.stores.iter().filter(is_inner));
+        let finder = Finder::new(inner.iter().map(|(_, store)| *store))?;
+        let mut tree = Tree::open(&finder.find(name, config)?, None)?;
+        // A missing inner store may have been renamed, and its files would pass for this store's.
+        inner.iter().try_for_each(|(name, store)| finder.find(name, store).map(drop))?;
+        tree.exclude(locate_all(policy, Store::location).iter().map(|it| &it.real));
+        Ok(Self { name, config, tree, records: StoreRecords::open(&policy.data.path, name)? })
+    }
+
+    /// Keeps out every other ingest and expiry, until the file is dropped.
+    pub(crate) fn lock(&self) -> Result<File> {
+        let lock = self.records.try_lock("files")?;
+        lock.ok_or_else(|| Error::Locked(format!("store {}", quoted(self.name))))
+    }
+}

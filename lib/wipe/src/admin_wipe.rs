@@ -1,0 +1,79 @@
+//! What `sguard wipe` does: finishes the wipes that an epilog could not. It leaves running jobs alone.
+
+use std::io;
+
+use serde::Serialize;
+use sguard_incident::quarantine;
+use sguard_slurm::Node;
+use sguard_sys::invoker;
+use sguard_types::{JobId, Run};
+
+use crate::{By, abandon, deletion, finish, pending};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(
+        "{0} is quarantined, and a wipe would destroy evidence; first run `sguard quarantine --release {0}`"
+    )]
+    Quarantined(String),
+    #[error("job {0} has left nothing on {1}; see `sguard status`")]
+    NothingLeft(JobId, String),
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub clean: bool,
+    pub jobs: Vec<Attempt>,
+    /// Why Slurm could not say which jobs are still running.
+    #[serde(rename = "error")]
+    pub slurm_error: Option<String>,
+    /// The result of deleting the scratch that is wiped already, and so unreadable.
+    #[serde(skip)]
+    pub deleted: io::Result<()>,
+}
+
+/// What became of one run's wipe.
+#[derive(Serialize)]
+pub struct Attempt {
+    #[serde(flatten)]
+    pub run: Run,
+    wiped: bool,
+    abandoned: bool,
+    pub message: String,
+}
+
+/// Tries each pending wipe. If that of the job in `give_up` fails again, it is abandoned, and the
+/// audit log gets the reason.
+pub fn run(node: &Node, give_up: Option<(JobId, &str)>) -> Result<Report, Error> {
+    if quarantine::is_on() {
+        return Err(Error::Quarantined(node.to_string()));
+    }
+    let (pending, mut jobs) = (pending::find(node, |_| true)?, Vec::new());
+    if let Some((job, _)) =
+        give_up.filter(|&(job, _)| !pending.runs.iter().any(|it| it.run.job == job))
+    {
+        return Err(Error::NothingLeft(job, node.to_string()));
+    }
+    for file in pending.runs {
+        let (mut wiped, mut message) = match finish(file, By::Admin) {
+            Ok(receipt) => (true, receipt.unwrap_or("another process has just wiped it".into())),
+            Err(cause) => {
+                cause.drain(node);
+                (false, format!("FAILED:{}", cause.detail))
+            }
+        };
+        let mut abandoned = false;
+        if let Some((_, reason)) = give_up.filter(|&(job, _)| job == file.run.job && !wiped) {
+            abandoned = abandon(file, invoker::admin(), reason)?;
+            wiped = !abandoned;
+            message +=
+                if wiped { "; then wiped" } else { "; given up, and on record as not wiped" };
+        }
+        jobs.push(Attempt { run: file.run, wiped, abandoned, message });
+    }
+    let slurm_error = pending.slurm_error.map(|error| error.to_string());
+    let clean = slurm_error.is_none() && jobs.iter().all(|it| it.wiped || it.abandoned);
+    Ok(Report { clean, jobs, slurm_error, deleted: deletion::delete_all() })
+}
