@@ -47,7 +47,7 @@ fn a_typo_is_a_finding_with_file_line_and_nearest_key() {
 #[test]
 fn a_valid_policy_passes_and_is_shown_with_its_defaults() {
     let (status, text) = sguard(EXAMPLE, &["policy", "check", "site.toml"]);
-    assert!(status == 0 && text.contains("is valid: 2 class(es), 2 store(s)"), "{text}");
+    assert!(status == 0 && text.contains("is valid: 2 classes, 2 stores"), "{text}");
 
     let (_, text) = sguard(EXAMPLE, &["policy", "show", "site.toml"]);
     let is_scratch = |line: &str| line.split_whitespace().eq(["scratch", "encrypted"]);
@@ -97,7 +97,7 @@ fn only_the_toml_files_of_an_included_folder_count_and_it_must_exist() {
         ("d/.#x.toml", project),
     ];
     let (status, text) = beside(&files, &["policy", "check", "site.toml"]);
-    assert!(status == 0 && text.contains("3 class(es)"), "{text}");
+    assert!(status == 0 && text.contains("3 classes"), "{text}");
     let (status, text) = sguard(main, &["policy", "check", "site.toml"]);
     assert!(status == 1 && text.contains("include: d: No such file"), "{text}");
 }
@@ -110,7 +110,7 @@ fn a_table_of_expected_decisions_passes_and_each_kind_of_difference_fails() {
             &["policy", "test", "cases"],
         )
     };
-    assert_eq!(test(EXAMPLE, CASES), (0, "sguard: 3 case(s) passed, 0 failed\n".into()));
+    assert_eq!(test(EXAMPLE, CASES), (0, "sguard: 3 cases passed, 0 failed\n".into()));
     assert_eq!(
         test(&EXAMPLE.replace("\"enforce\"", "\"observe\""), &CASES.replace('\n', "\r\n")).0,
         0

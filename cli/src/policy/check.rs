@@ -8,11 +8,12 @@ use serde_json::json;
 use sguard_policy::Contradiction;
 use sguard_policy_file::Loaded;
 use sguard_setup::fit;
+use sguard_types::text::counted;
 
 use super::report;
 use crate::Output;
 
-/// More than anyone mends in one go.
+/// More than anyone fixes at once.
 const MOST_SHOWN: usize = 200;
 
 pub fn run(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<bool> {
@@ -34,8 +35,9 @@ pub fn run(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<boo
     let file = &text.main.file;
     if out.json {
         let problems = found.iter().map(|(place, Contradiction { rule, problem, remedy })| {
-            let (file, line) = (place.as_ref().map_or(file, |place| &place.file), place.as_ref().map(|place| place.line));
-            json!({ "file": file, "line": line, "rule": rule, "message": format!("{problem}; {remedy}") })
+            let (file, line) = place.as_ref().map_or((file, None), |it| (&it.file, Some(it.line)));
+            let message = format!("{problem}; {remedy}");
+            json!({ "file": file, "line": line, "rule": rule, "message": message })
         });
         let (problems, digest) = (Vec::from_iter(problems), &policy.digest);
         out.document(&json!({ "file": file, "valid": count == 0, "digest": digest, "problems": problems, "warnings": warnings }))?;
@@ -48,13 +50,12 @@ pub fn run(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<boo
         let place = place.map_or(file.display().to_string(), |place| place.to_string());
         out.line(format_args!("sguard: {place}: {problem}; {remedy}"))?;
     }
-    let (file, classes, stores, mode) =
-        (file.display(), policy.classes.len(), policy.stores.len(), policy.mode.name());
+    let (file, mode) = (file.display(), policy.mode.name());
+    let (classes, stores) =
+        (counted(policy.classes.len(), "class"), counted(policy.stores.len(), "store"));
     out.line(match count {
-        0 => {
-            format!("sguard: {file} is valid: {classes} class(es), {stores} store(s), {mode} mode")
-        }
-        _ => format!("sguard: {file} would load, but has {count} contradiction(s)"),
+        0 => format!("sguard: {file} is valid: {classes}, {stores}, {mode} mode"),
+        _ => format!("sguard: {file} would load, but has {}", counted(count, "contradiction")),
     })?;
     Ok(count == 0)
 }

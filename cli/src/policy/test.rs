@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use sguard_policy::parse_cases;
 use sguard_policy_file::Loaded;
-use sguard_types::text::quoted;
+use sguard_types::text::{counted, quoted};
 
 use super::report;
 use crate::Output;
@@ -35,6 +35,6 @@ pub fn run(cases: &Path, policy: Option<PathBuf>, out: &mut Output) -> Result<bo
             out.line(format_args!("FAIL case {}: {failure}", quoted(name)))
         })?;
     }
-    out.line(format_args!("sguard: {passed} case(s) passed, {failed} failed"))?;
+    out.line(format_args!("sguard: {} passed, {failed} failed", counted(passed, "case")))?;
     Ok(failed == 0)
 }

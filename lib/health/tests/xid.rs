@@ -127,7 +127,7 @@ fn each_code_has_its_default() {
 }
 
 #[test]
-fn a_report_over_three_lines_is_one_fault_and_a_programs_line_is_none() {
+fn a_report_over_three_lines_is_one_fault() {
     let begun =
         "[1.0] up\n[2.0] NVRM: The NVIDIA GPU 0000:5e:00.0\n      NVRM: (PCI ID: 10de:2330) has\n";
     assert_eq!(
@@ -135,6 +135,10 @@ fn a_report_over_three_lines_is_one_fault_and_a_programs_line_is_none() {
         "2: Xid 79 0000:5e:00 drain"
     );
     assert_eq!(found(&format!("{begun}NVRM: no support\nNVRM: fallen off the bus")), "");
+}
+
+#[test]
+fn a_line_that_a_program_wrote_is_no_fault() {
     for prefix in [
         "12,9120,812004417,-;",
         "Mar  3 09:12:44 gpu7 student: ",

@@ -245,7 +245,7 @@ fn including(files: &[&str]) -> PolicyText {
 }
 
 #[test]
-fn included_files_add_tables_and_cannot_change_the_rest() {
+fn included_files_add_tables() {
     let text = including(&[
         "",
         "[store.s]\npath = \"/s\"\nclass = \"x\"",
@@ -259,7 +259,10 @@ fn included_files_add_tables_and_cannot_change_the_rest() {
         .map(|place| place.as_ref().map_or("none".into(), ToString::to_string))
         .collect();
     assert_eq!(places, ["2.toml:3", "2.toml:2", "/etc/site.toml:16", "none"]);
+}
 
+#[test]
+fn included_files_cannot_change_the_rest() {
     for (file, problem) in [
         ("mode = \"observe\"", "0.toml:1: unknown key \"mode\" in an included file"),
         (

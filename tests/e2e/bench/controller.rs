@@ -70,7 +70,7 @@ pub fn large_policy() -> bool {
         .map(|n| format!("[store.s{n}]\npath = \"/data/s{n}\"\nclass = \"c{}\"\n", 2 + n % 998));
     let large = EXAMPLE_POLICY.to_owned() + &classes.chain(stores).collect::<String>();
     let clusters = [Cluster::with_policy(&large), Cluster::start()];
-    clusters[0].admin("sguard policy check --offline | grep '1000 class(es), 10000 store(s)'");
+    clusters[0].admin("sguard policy check --offline | grep '1000 classes, 10000 stores'");
     clusters.iter().for_each(|cluster| use_plugins(cluster, "stopwatch,sguard,stopwatch"));
     take_turns(&clusters.each_ref().map(|cluster| (cluster, PHI)), ROUNDS / 2);
     let [large, small] =

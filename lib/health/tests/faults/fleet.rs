@@ -2,7 +2,7 @@ use sguard_health::fleet::{Assignments, Breaker, Fleet, SpareAction, plan_spares
 use sguard_policy::HealthSettings;
 use sguard_types::drain::NodeState;
 
-use crate::rig::state;
+use crate::test_node::state;
 
 /// Nodes `n0` and up, drained in that order.
 fn fleet(reasons: &[&str]) -> Fleet {

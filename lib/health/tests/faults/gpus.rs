@@ -1,7 +1,7 @@
 use sguard_health::{Fabric, Failure, NoSample, Reading};
 use sguard_policy::{Response, Signal};
 
-use crate::rig::{Rig, assert_has, healthy};
+use crate::test_node::{TestNode, assert_has, healthy};
 
 type Break = fn(&mut Reading);
 
@@ -28,10 +28,10 @@ fn each_signal_drains_in_its_time_and_names_the_repair() {
         (|it| it.failed = Some("temperature: unknown".into()), 10, &["GPU1 unreadable"]),
     ];
     for (breakage, seconds, parts) in cases {
-        let mut rig = Rig::running();
-        breakage(rig.gpu(1));
-        assert_eq!(rig.after(seconds - 5), "", "{parts:?}");
-        assert_has(rig.after(5), parts);
+        let mut node = TestNode::running();
+        breakage(node.gpu(1));
+        assert_eq!(node.after(seconds - 5), "", "{parts:?}");
+        assert_has(node.after(5), parts);
     }
 }
 
@@ -49,80 +49,80 @@ fn what_is_normal_or_unsupported_is_no_fault_and_a_warning_drains_nothing() {
         (|it| it.recovery_action = Some(5), &["GPU1 recovery"]),
     ];
     for (breakage, faults) in cases {
-        let mut rig = Rig::running();
-        breakage(rig.gpu(1));
-        assert_eq!(rig.after(600), "");
-        assert_eq!(rig.faults(), faults);
+        let mut node = TestNode::running();
+        breakage(node.gpu(1));
+        assert_eq!(node.after(600), "");
+        assert_eq!(node.faults(), faults);
     }
 }
 
 #[test]
 fn a_rate_counts_the_last_hour_and_the_policy_can_make_it_drain() {
-    let mut rig = Rig::running();
-    rig.settings.signals.insert(Signal::PcieReplays, Response::Drain);
+    let mut node = TestNode::running();
+    node.settings.signals.insert(Signal::PcieReplays, Response::Drain);
     for replays in [5000, 5090, 5180] {
-        rig.gpu(0).pcie_replays = Some(replays);
-        assert_eq!(rig.after(3700), "");
+        node.gpu(0).pcie_replays = Some(replays);
+        assert_eq!(node.after(3700), "");
     }
-    rig.gpu(0).pcie_replays = Some(5300);
-    assert_has(rig.after(5), &["GPU0 PCIe replays: 120 within an hour"]);
+    node.gpu(0).pcie_replays = Some(5300);
+    assert_has(node.after(5), &["GPU0 PCIe replays: 120 within an hour"]);
 }
 
 #[test]
 fn one_slowdown_sample_does_not_drain_however_often_it_comes() {
-    let mut rig = Rig::running();
+    let mut node = TestNode::running();
     for bits in [0x8, 0].repeat(50) {
-        rig.gpu(0).slowdown_reasons = Some(bits);
-        assert_eq!(rig.after(5), "");
+        node.gpu(0).slowdown_reasons = Some(bits);
+        assert_eq!(node.after(5), "");
     }
 }
 
 #[test]
 fn a_slowdown_that_is_there_most_of_the_time_drains_though_it_flickers() {
-    let mut rig = Rig::running();
+    let mut node = TestNode::running();
     for bits in [0x8, 0x8, 0x8, 0].repeat(8) {
-        rig.gpu(0).slowdown_reasons = Some(bits);
-        rig.after(5);
+        node.gpu(0).slowdown_reasons = Some(bits);
+        node.after(5);
     }
-    assert_has(&rig.state.reason, &["GPU0 slowed"]);
+    assert_has(&node.state.reason, &["GPU0 slowed"]);
 }
 
 #[test]
 fn two_samples_far_apart_are_no_lasting_slowdown() {
-    let mut rig = Rig::running();
-    rig.gpu(0).slowdown_reasons = Some(0x8);
-    rig.after(5);
-    rig.now.uptime += 300_000;
-    assert_eq!(rig.after(5), "");
+    let mut node = TestNode::running();
+    node.gpu(0).slowdown_reasons = Some(0x8);
+    node.after(5);
+    node.now.uptime += 300_000;
+    assert_eq!(node.after(5), "");
 }
 
 #[test]
 fn past_dram_errors_are_healthy_once_remapped_and_drain_while_the_repair_is_pending() {
-    let mut rig = Rig::running();
-    (rig.gpu(0).uncorrectable_ecc, rig.gpu(0).uncorrectable_in_dram) = (Some(2), Some(2));
-    assert_eq!(rig.after(600), "");
-    rig.gpu(0).is_remap_pending = Some(true);
-    assert_has(rig.after(5), &["GPU0 repair pending"]);
+    let mut node = TestNode::running();
+    (node.gpu(0).uncorrectable_ecc, node.gpu(0).uncorrectable_in_dram) = (Some(2), Some(2));
+    assert_eq!(node.after(600), "");
+    node.gpu(0).is_remap_pending = Some(true);
+    assert_has(node.after(5), &["GPU0 repair pending"]);
 }
 
 #[test]
 fn links_the_fabric_and_the_driver_have_a_grace_after_the_boot() {
-    type BreakRig = fn(&mut Rig);
-    let cases: [(BreakRig, &str); 4] = [
-        (|rig| rig.gpu(0).active_nvlinks = Some(3), "GPU0 NVLink down"),
-        (|rig| rig.gpu(0).fabric = Some(Fabric::Starting), "GPU0 fabric"),
-        (|rig| rig.sample = Ok(Err(Failure::Other("not loaded".into()))), "driver lost"),
-        (|rig| rig.expected = Some(3), "GPU missing: 2 of 3"),
+    type BreakNode = fn(&mut TestNode);
+    let cases: [(BreakNode, &str); 4] = [
+        (|node| node.gpu(0).active_nvlinks = Some(3), "GPU0 NVLink down"),
+        (|node| node.gpu(0).fabric = Some(Fabric::Starting), "GPU0 fabric"),
+        (|node| node.sample = Ok(Err(Failure::Other("not loaded".into()))), "driver lost"),
+        (|node| node.expected = Some(3), "GPU missing: 2 of 3"),
     ];
     for (breakage, fault) in cases {
-        let [mut late, mut broken] = [Rig::booting(), Rig::booting()];
-        for rig in [&mut late, &mut broken] {
-            breakage(rig);
-            assert_eq!(rig.after(290), "");
+        let [mut late, mut broken] = [TestNode::booting(), TestNode::booting()];
+        for node in [&mut late, &mut broken] {
+            breakage(node);
+            assert_eq!(node.after(290), "");
         }
         assert_has(broken.after(10), &[fault]);
-        (late.sample, late.expected) = (Rig::booting().sample, Some(2));
-        assert!(late.after(600).is_empty() && late.news.is_empty());
+        (late.sample, late.expected) = (TestNode::booting().sample, Some(2));
+        assert!(late.after(600).is_empty() && late.updates.is_empty());
     }
 }
 
@@ -134,31 +134,35 @@ fn links_that_are_all_down_are_a_fault_on_a_board_and_none_on_a_card() {
         ("A100 80GB PCIe", false),
         ("H200 NVL", false),
     ] {
-        let mut rig = Rig::booting();
+        let mut node = TestNode::booting();
         for index in 0..2 {
-            (rig.gpu(index).model, rig.gpu(index).active_nvlinks) = (model.into(), Some(0));
+            (node.gpu(index).model, node.gpu(index).active_nvlinks) = (model.into(), Some(0));
         }
-        assert_eq!(rig.after(600).contains("NVLink down"), drains, "{model}");
+        assert_eq!(node.after(600).contains("NVLink down"), drains, "{model}");
     }
 }
 
 #[test]
 fn a_gpu_keeps_its_number_when_one_before_it_vanishes() {
-    let mut rig = Rig::running();
-    rig.sample = Ok(Ok(vec![Ok(Reading { uncorrectable_ecc: Some(1), ..healthy(1) })]));
-    assert_has(rig.after(10), &["GPU0 missing: 1 of 2", "GPU1 ECC"]);
+    let mut node = TestNode::running();
+    node.sample = Ok(Ok(vec![Ok(Reading { uncorrectable_ecc: Some(1), ..healthy(1) })]));
+    assert_has(node.after(10), &["GPU0 missing: 1 of 2", "GPU1 ECC"]);
 }
 
 #[test]
-fn a_node_without_gpus_needs_no_driver_and_one_with_gpus_does() {
-    let mut rig = Rig::booting();
-    (rig.sample, rig.expected) = (Ok(Err(Failure::Other("no library".into()))), None);
-    assert_eq!(rig.after(3600), "");
+fn a_node_without_gpus_needs_no_driver() {
+    let mut node = TestNode::booting();
+    (node.sample, node.expected) = (Ok(Err(Failure::Other("no library".into()))), None);
+    assert_eq!(node.after(3600), "");
+}
+
+#[test]
+fn a_node_with_gpus_needs_a_working_driver() {
     for (sample, fault) in
         [(Err(NoSample::Hang), "driver hangs"), (Ok(Err(Failure::Mismatch)), "driver mismatch")]
     {
-        let mut rig = Rig::running();
-        rig.sample = sample;
-        assert_has(rig.after(5), &[fault]);
+        let mut node = TestNode::running();
+        node.sample = sample;
+        assert_has(node.after(5), &[fault]);
     }
 }

@@ -1,6 +1,6 @@
 use sguard_health::{HostReading, ScratchDisk};
 
-use crate::rig::{Rig, assert_has};
+use crate::test_node::{TestNode, assert_has};
 
 #[test]
 fn each_signal_of_the_host_drains_or_warns() {
@@ -14,8 +14,8 @@ fn each_signal_of_the_host_drains_or_warns() {
         (|it| it.scratch = Some(ScratchDisk::Writable { free_percent: 0 }), "scratch full", false),
     ];
     for (breakage, fault, drains) in cases {
-        let mut rig = Rig::booting();
-        rig.host = HostReading {
+        let mut node = TestNode::booting();
+        node.host = HostReading {
             uncorrectable_ecc: Some(0),
             corrected_ecc: Some(600),
             cpu_celsius: vec![(99, 100), (60, 98)],
@@ -23,18 +23,18 @@ fn each_signal_of_the_host_drains_or_warns() {
             infiniband: vec![("a/1".into(), true), ("a/2".into(), false)],
             scratch: Some(ScratchDisk::Writable { free_percent: 50 }),
         };
-        assert!(rig.after(600).is_empty() && rig.faults().is_empty());
-        breakage(&mut rig.host);
-        assert_eq!(rig.after(65).contains(fault), drains, "{fault}");
-        assert_eq!(rig.faults(), [fault]);
+        assert!(node.after(600).is_empty() && node.faults().is_empty());
+        breakage(&mut node.host);
+        assert_eq!(node.after(65).contains(fault), drains, "{fault}");
+        assert_eq!(node.faults(), [fault]);
     }
 }
 
 #[test]
 fn the_policy_can_expect_a_port_that_never_came_up() {
-    let mut rig = Rig::running();
-    rig.settings.infiniband_ports = Some(1);
-    assert_eq!(rig.after(60), "", "a node without the hardware is left alone");
-    rig.host.infiniband = vec![("a/1".into(), false)];
-    assert_has(rig.after(10), &["IB down: 0 of 1"]);
+    let mut node = TestNode::running();
+    node.settings.infiniband_ports = Some(1);
+    assert_eq!(node.after(60), "", "a node without the hardware is left alone");
+    node.host.infiniband = vec![("a/1".into(), false)];
+    assert_has(node.after(10), &["IB down: 0 of 1"]);
 }

@@ -5,4 +5,4 @@ mod fleet;
 mod gpus;
 mod host;
 mod returns;
-mod rig;
+mod test_node;

@@ -84,7 +84,7 @@ fn a_draft_is_tried_on_what_sacct_really_prints() {
             "1 user clinician account trial42 job 3",
             "class.public.max_gpus: 1,",
             "1 user student account general job 1",
-            "2 of 3 job(s) would be refused",
+            "2 of 3 jobs would be refused",
         ]);
     }
 

@@ -1,4 +1,4 @@
-//! A ledger, with a clock and readings that a test sets.
+//! A node's health, with a clock and readings that a test sets.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use sguard_health::{HostReading, NoSample, NodeHealth, Now, Reading, Sample, Sca
 use sguard_policy::HealthSettings;
 use sguard_types::drain::{Change, NodeState};
 
-pub struct Rig {
-    pub ledger: NodeHealth,
+pub struct TestNode {
+    pub health: NodeHealth,
     pub now: Now,
     pub settings: HealthSettings,
     pub sample: Result<Sample, NoSample>,
@@ -18,7 +18,7 @@ pub struct Rig {
     pub state: NodeState,
     pub has_room: bool,
     pub slurm_takes: Duration,
-    pub news: Vec<Update>,
+    pub updates: Vec<Update>,
 }
 
 pub fn healthy(number: u32) -> Reading {
@@ -42,10 +42,10 @@ pub fn state(flags: &str, reason: &str) -> NodeState {
     NodeState { flags: flags.into(), reason: reason.into(), since: None }
 }
 
-impl Rig {
+impl TestNode {
     pub fn booting() -> Self {
         Self {
-            ledger: NodeHealth::new(Now::default()),
+            health: NodeHealth::new(Now::default()),
             now: Now::default(),
             settings: HealthSettings::default(),
             sample: Ok(Ok(vec![Ok(healthy(0)), Ok(healthy(1))])),
@@ -54,15 +54,15 @@ impl Rig {
             state: state("idle", ""),
             has_room: true,
             slurm_takes: Duration::ZERO,
-            news: Vec::new(),
+            updates: Vec::new(),
         }
     }
 
     /// Healthy, and past its grace.
     pub fn running() -> Self {
-        let mut rig = Self::booting();
-        assert_eq!(rig.after(600), "");
-        rig
+        let mut node = Self::booting();
+        assert_eq!(node.after(600), "");
+        node
     }
 
     pub fn gpu(&mut self, index: usize) -> &mut Reading {
@@ -74,15 +74,15 @@ impl Rig {
         for _ in 0..seconds / 5 {
             self.now.uptime += 5000;
             let sample = self.sample.as_ref().map_err(|&silence| silence);
-            self.ledger.observe_gpus(sample, self.expected, self.now, &self.settings);
-            self.ledger.observe_host(&self.host, self.now, &self.settings);
+            self.health.observe_gpus(sample, self.expected, self.now, &self.settings);
+            self.health.observe_host(&self.host, self.now, &self.settings);
             self.review();
         }
         &self.state.reason
     }
 
     fn review(&mut self) {
-        let review = self.ledger.begin_review(self.now, &self.settings);
+        let review = self.health.begin_review(self.now, &self.settings);
         let Ok((change, verdict)) =
             review.decide(&self.state, self.slurm_takes, || Ok::<_, Infallible>(self.has_room));
         match change {
@@ -90,7 +90,7 @@ impl Rig {
             Change::Undrain => self.resume(),
             Change::Drain(reason) => self.state = state("idle+drain", &reason.to_string()),
         }
-        self.news.extend(self.ledger.end_review(review, Some(verdict)));
+        self.updates.extend(self.health.end_review(review, Some(verdict)));
     }
 
     pub fn resume(&mut self) {
@@ -100,7 +100,7 @@ impl Rig {
     /// Whether the daemon has to act on the line.
     pub fn log(&mut self, message: &str) -> bool {
         let event = Scanner::default().scan(1, message).unwrap();
-        self.ledger.observe_event(&event, self.now, &self.settings)
+        self.health.observe_event(&event, self.now, &self.settings)
     }
 
     pub fn xid(&mut self, code: u16) -> bool {
@@ -108,12 +108,12 @@ impl Rig {
     }
 
     pub fn faults(&self) -> Vec<&str> {
-        self.ledger.faults().map(|fault| fault.finding.name.as_str()).collect()
+        self.health.faults().map(|fault| fault.finding.name.as_str()).collect()
     }
 
     /// As a restart of the daemon does.
     pub fn reload(&mut self) {
-        self.ledger = serde_json::from_str(&serde_json::to_string(&self.ledger).unwrap()).unwrap();
+        self.health = serde_json::from_str(&serde_json::to_string(&self.health).unwrap()).unwrap();
     }
 }
 
