@@ -1,3 +1,5 @@
+#![forbid(unsafe_code)]
+
 use clap::Parser;
 
 /// Judges a job again as it starts. slurmctld runs it: name it as PrologSlurmctld in slurm.conf.

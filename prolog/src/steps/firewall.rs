@@ -96,7 +96,7 @@ fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<std::net::IpAdd
         false => nodes_of_all_parts(job.leader.unwrap_or(job.job))?,
     };
     let (hosts, written) = (conf.of_nodes("NodeHostname"), conf.of_nodes("NodeAddr"));
-    // MPI and torchrun notify_client the other nodes their host's name in full.
+    // MPI and torchrun tell the other nodes their host's name in full.
     let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let domains = sguard_confine::host_names::own_domains(&own)?;
     names.resolve(&own);
