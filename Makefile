@@ -4,17 +4,24 @@
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BUILT := $(TARGET_DIR)/release
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-PASSED_ON := SGUARD_TEST_SLURM,SGUARD_TEST_SCIENCE
+
+# The build that the end-to-end tests run: debug, which is quick to make, or release, which ships.
+BUILD := debug
+PASSED_ON := NEXTEST,SGUARD_TEST_BUILD,SGUARD_TEST_SLURM,SGUARD_TEST_SCIENCE
 # Has cargo start each test as root.
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo --preserve-env=$(PASSED_ON)"')
-# The end-to-end tests mostly wait, so more of them fit than there are cores.
-export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 4 ? 5 : 8)))
-TEST := cargo test --locked --no-fail-fast $(AS_ROOT)
+NEXTEST_DIR := $(TARGET_DIR)/nextest
+export PATH := $(PATH):$(NEXTEST_DIR)/bin
+# Always the whole workspace: a part of it has other features, so cargo would compile it again.
+TEST := SGUARD_TEST_BUILD=$(BUILD) cargo nextest run --locked --workspace $(AS_ROOT)
+# Installing waits for the network, and compiling for the processor, so they run side by side.
+SIDE_BY_SIDE = $(MAKE) --no-print-directory --jobs
 # Those that lean most on what differs between Slurm's releases. `make test-all` has the rest.
 SLURM_FACING := submit:: changes:: ways_in:: node:: script_steps an_ssh_session a_job_reaches \
-    the_marker_is each_node_and a_run_that_a_requeue a_mig_instance a_job_with_a_shard the_daemon_finishes \
+    the_marker_is each_node_and a_run_that_a_requeue a_mig_instance a_job_with_a_shard finishes_an_epilog \
     whatever_runs_on_a_grant jobs_wait_with_a_reason names_are_judged signed_files \
     sbcast:: srun_shows_output hidden_jobs::
+OTHER_SLURM := $(filter-out 22.05,$(SLURM))
 # Outside /home, as the sandbox has its own.
 COSIGN := /opt/sguard-cosign
 UNLESS_COSIGN = $$(test -x $(COSIGN)/bin/cosign || echo --skip images::signed)
@@ -29,24 +36,47 @@ PARTS ?= common controller node
 HEADERS := $(or $(SLURM_INCLUDE),$(or $(SLURM_PREFIX),/usr)/include)/slurm/slurm.h
 PREPARE := $(if $(shell command -v apt-get),tests/setup.sh $(if $(wildcard $(HEADERS)),compiler,build),:)
 
-.PHONY: deb rpm install soak test-packages demo test test-all test-installed test-release test-science test-vm test-gpu gpu-test bench lint sandbox build setup
+.PHONY: deb rpm install soak test-packages demo test test-all test-installed test-release test-science test-vm test-gpu gpu-test bench lint sandbox build setup headers demo-build test-setup test-tools test-build
 
-demo: sandbox
-	cd tests/demo && $(SUDO) $(BUILT)/sguard-sandbox -- ./demo.sh
+demo: headers
+	$(SIDE_BY_SIDE) setup demo-build
+	cd tests/demo && $(SUDO) $(TARGET_DIR)/debug/sguard-sandbox -- ./demo.sh
 
-test: test-installed
+demo-build:
+	cargo build --locked --workspace --exclude sguard-e2e
+
+# With SLURM set, the first step fetches that release while it compiles.
+test:
+	$(MAKE) --no-print-directory test-installed SLURM=24.11
 	$(MAKE) --no-print-directory test-release SLURM=24.11 TESTS="$(SLURM_FACING)"
 
-test-all: test-installed
-	$(MAKE) --no-print-directory test-release SLURM=24.11
-	$(MAKE) --no-print-directory test-release SLURM=testing
+test-all:
+	$(MAKE) --no-print-directory test-installed BUILD=release
+	$(MAKE) --no-print-directory test-release BUILD=release SLURM=24.11
+	$(MAKE) --no-print-directory test-release BUILD=release SLURM=testing
 
-test-installed:
-	tests/setup.sh build sandbox test releases
-	$(MAKE) --no-print-directory build
+test-installed: test-setup
 	tests/assemble.sh $(TARGET_DIR)
+	$(TEST) -- $(UNLESS_COSIGN) $(TESTS)
+	cargo test --locked --workspace --doc
+
+test-release: test-setup
+	$(if $(OTHER_SLURM),tests/slurm-release.sh $(SLURM) $(TARGET_DIR) $(BUILD))
+	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored --skip dm_crypt --skip packages:: \
+	    $(UNLESS_COSIGN) $(TESTS)
+
+test-setup: headers
+	$(SIDE_BY_SIDE) test-tools test-build
+
+test-tools:
+	tests/setup.sh sandbox test releases
 	tests/cosign.sh $(COSIGN)
-	$(TEST) -- $(UNLESS_COSIGN)
+	tests/nextest.sh $(NEXTEST_DIR)
+	$(if $(OTHER_SLURM),tests/slurm-release.sh $(SLURM) $(TARGET_DIR))
+
+# `cargo test` alone builds neither the plugins nor all programs.
+test-build: $(if $(filter release,$(BUILD)),build)
+	cargo build --locked --workspace --lib --bins --tests
 
 deb rpm:
 	$(PREPARE) $(filter rpm,$@)
@@ -58,23 +88,16 @@ install:
 	$(if $(shell command -v cargo),$(PREPARE) && $(MAKE) --no-print-directory build)
 	BUILT=$(BUILT) packaging/install.sh $(PARTS)
 
-test-packages: sandbox
-	tests/setup.sh test
+test-packages: test-setup
 	$(TEST) --test e2e -- --ignored from_a_clone
 
 soak: sandbox
 	tests/setup.sh test soak
 	$(SUDO) $(BUILT)/sguard-soak $(PART)
 
-test-release: sandbox
-	tests/setup.sh test
-	tests/cosign.sh $(COSIGN)
-	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored --skip dm_crypt --skip packages:: \
-	    $(UNLESS_COSIGN) $(TESTS)
-
 # A conda-forge environment, outside /home, as the sandbox has its own.
 SCIENCE ?= /opt/sguard-science
-test-science: sandbox
+test-science: test-setup
 	tests/setup.sh vm
 	test -d $(SCIENCE) || $(SUDO) micromamba create --yes --prefix $(SCIENCE) --channel conda-forge \
 	    python=3.12 apptainer conda huggingface_hub pytorch-cpu
@@ -100,17 +123,20 @@ bench: sandbox
 lint:
 	tests/setup.sh build lint
 	cargo fmt --all --check
-	cargo clippy --locked --all-targets -- --deny warnings
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	shellcheck .ci/run packaging/sattach packaging/*.sh slurm-conf/*.sh tests/*.sh tests/*/*.sh
 
 sandbox: setup
 	$(MAKE) --no-print-directory build
-	$(if $(filter-out 22.05,$(SLURM)),tests/slurm-release.sh $(SLURM) $(TARGET_DIR))
+	$(if $(OTHER_SLURM),tests/slurm-release.sh $(SLURM) $(TARGET_DIR) release)
 
 setup:
 	tests/setup.sh build sandbox
 
+headers:
+	tests/setup.sh build
+
 # Needs Slurm's headers and libclang. Slurm and PAM want plugins without the "lib" that cargo adds.
 build:
-	cargo build --release --locked
+	cargo build --release --locked --workspace
 	cd $(BUILT) && for name in job_submit job_container spank pam; do ln -sf lib$${name}_sguard.so $${name}_sguard.so; done

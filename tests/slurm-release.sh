@@ -1,6 +1,7 @@
 #!/bin/bash
-# slurm-release.sh RELEASE TARGET_DIR: readies a Slurm other than the installed one for the sandbox.
-# It makes a minimal Debian with that Slurm, once, and builds the plugins against its headers.
+# slurm-release.sh RELEASE TARGET_DIR [BUILD]: readies a Slurm other than the installed one for the
+# sandbox. It makes a minimal Debian with that Slurm, once. With a BUILD, debug or release, it also
+# builds the plugins against that Slurm's headers.
 set -euo pipefail
 self=$(readlink -f "$0")
 declare -A suites=([24.11]=trixie [testing]=testing)
@@ -34,7 +35,7 @@ if [[ $1 == bootstrap ]]; then
 fi
 
 suite=${suites[$1]:?"sguard: SLURM must be one of: ${!suites[*]}"}
-built=$2/release work=$2/slurm-$1
+target=$2 work=$2/slurm-$1 build=${3:-}
 cd "$(dirname "$self")/.."
 mkdir -p "$work"
 exec 9<"$work"
@@ -52,7 +53,9 @@ if [[ $(cat "$work/root/packages" 2>/dev/null) != "${packages[*]}" ]]; then
     fi
 fi
 
+[[ $build ]] || exit 0
+
 # What does not depend on Slurm need not be compiled twice.
-[[ -d $work/release ]] || cp -a "$built" "$work/release"
-SLURM_INCLUDE=$work/root/usr/include cargo build --release --locked --workspace --lib --target-dir "$work"
-touch "$work/built"
+[[ -d $work/$build ]] || (cd "$target" && cp -a --parents "$build"/{.fingerprint,build,deps/lib*} "$work")
+SLURM_INCLUDE=$work/root/usr/include cargo build --profile "${build/debug/dev}" --locked --workspace --lib --target-dir "$work"
+touch "$work/$build/built"

@@ -47,8 +47,10 @@ cp "$here/init.sh" "$initrd/init"
     nf_tables dm_crypt |
     awk '$1 == "insmod" && !seen[$2]++ { print ++count + 100, $2 }' |
     while read -r order module; do cp "$module" "$initrd/modules/$order.ko"; done
-cargo test --locked --no-run --message-format=json |
-    jq -r 'select(.target.name == "e2e").executable' >"$initrd/command"
+# An emulated processor is too slow for programs that are not optimised.
+echo SGUARD_TEST_BUILD=release >"$initrd/command"
+cargo test --locked --workspace --test e2e --no-run --message-format=json |
+    jq -r 'select(.target.name == "e2e").executable' >>"$initrd/command"
 printf '%s\n' --test-threads=1 --include-ignored "$@" >>"$initrd/command"
 (cd "$initrd" && find . | cpio --quiet --create --format=newc --owner=0:0) >"$work/initrd.cpio"
 

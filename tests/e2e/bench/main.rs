@@ -10,9 +10,9 @@ mod data;
 mod directory;
 mod disk;
 mod faults;
-mod hall;
 mod health;
 mod measure;
+mod overheating;
 mod speed;
 mod suite;
 mod survival;
@@ -47,7 +47,7 @@ fn main() -> ExitCode {
         ("health-idle", health::idle),
         ("health-flood", health::flood),
         ("health-polls", health::million_polls),
-        ("health-hall", hall::overheats),
+        ("health-overheating", overheating::run),
         ("audit-append", audit::append),
         ("audit-verify-small", audit::verify_small),
         ("audit-verify-large", audit::verify_large),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use sguard_e2e::Cluster;
 
-use crate::mischief;
+use crate::faults;
 
 const JOBS: usize = 10_000;
 const TABLES: &str = "[class.lab]\npartitions = [\"open\"]\nscratch = \"plain\"\n\
@@ -68,15 +68,15 @@ pub fn run() {
     );
     cluster.restart_slurmctld();
     let slurmds = || {
-        mischief::NODES.map(|node| {
+        faults::NODES.map(|node| {
             cluster.on(node, "pid=$(cat /run/slurmd.pid); kill -0 $pid; echo $pid").succeeds()
         })
     };
     let (first_slurmds, mut accepted) = (slurmds(), BTreeMap::new());
     let done = thread::scope(|scope| {
-        let (mischief, stop) =
-            (scope.spawn(|| mischief::run(&cluster, &is_over)), StopOnDrop(&is_over));
-        while accepted.len() < JOBS && !mischief.is_finished() {
+        let (injector, stop) =
+            (scope.spawn(|| faults::run(&cluster, &is_over)), StopOnDrop(&is_over));
+        while accepted.len() < JOBS && !injector.is_finished() {
             let (before, batch) = (accepted.len(), cluster.user("clinician", BATCH).succeeds());
             let jobs = batch.lines().map(|line| line.split_once(' ').unwrap());
             accepted.extend(jobs.map(|(job, class)| (job.to_owned(), class.to_owned())));
@@ -87,7 +87,7 @@ pub fn run() {
             wait_for_queue(&cluster, 300);
         }
         drop(stop);
-        mischief.join().unwrap()
+        injector.join().unwrap()
     });
     wait_for_queue(&cluster, 0);
 
@@ -110,7 +110,7 @@ pub fn run() {
         cluster.on("controller", "grep -ri 'panic\\|segfault\\|fatal:' /var/log/slurm").stdout,
         ""
     );
-    mischief::NODES.iter().for_each(|node| cluster.assert_clean(node));
+    faults::NODES.iter().for_each(|node| cluster.assert_clean(node));
 
     let report = "sguard report --from 2020-01-01 --to $(date -u +%F) --json";
     cluster.until(&format!(

@@ -3,9 +3,9 @@
 
 #![forbid(unsafe_code)]
 
+mod faults;
 mod jobs;
 mod memory;
-mod mischief;
 
 fn main() {
     let parts =

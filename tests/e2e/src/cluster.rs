@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{fs, thread};
 
-use crate::{Outcome, PATIENCE, phi_with, plugin, release, sandbox, unconfined, wait_for};
+use crate::{Outcome, TIMEOUT, phi_with, plugin, release, sandbox, unconfined, wait_for};
 
 pub struct Cluster {
-    pub launcher: Child,
     /// Its process 1, as this process sees it.
     pub init: u32,
-    _work_dir: tempfile::TempDir,
+    /// `sguard-sandbox` and its working directory. `None` if another test has started the cluster.
+    launched: Option<(Child, tempfile::TempDir)>,
 }
 
 impl Cluster {
@@ -59,7 +59,17 @@ impl Cluster {
         );
         let children =
             fs::read_to_string(format!("/proc/{0}/task/{0}/children", launcher.id())).unwrap();
-        Self { launcher, init: children.trim().parse().unwrap(), _work_dir: work_dir }
+        Self { init: children.trim().parse().unwrap(), launched: Some((launcher, work_dir)) }
+    }
+
+    /// The running cluster whose process 1 this is.
+    pub(crate) fn attach(init: u32) -> Self {
+        Self { init, launched: None }
+    }
+
+    /// The `sguard-sandbox` that this test has started.
+    pub fn launcher(&mut self) -> &mut Child {
+        &mut self.launched.as_mut().expect("another test has started this cluster").0
     }
 
     /// A path on the controller, as this process reaches it.
@@ -80,7 +90,7 @@ impl Cluster {
             host,
             "--",
             "timeout",
-            &PATIENCE.as_secs().to_string(),
+            &TIMEOUT.as_secs().to_string(),
         ]);
         command.args(words);
         command
@@ -129,7 +139,7 @@ impl Cluster {
         .succeeds();
     }
 
-    /// Likewise, without warning.
+    /// As [`Self::stop`], but with SIGKILL.
     pub fn kill(&self, host: &str, pid_file: &str) {
         let script = format!(
             "pid=$(cat {pid_file}); kill -9 $pid; tail --pid=$pid -s 0.01 -f /dev/null; rm {pid_file}"
@@ -182,7 +192,9 @@ impl Drop for Cluster {
                 self.on("controller", "tail -n 12 /var/log/slurm/*.log | grep -iv pmix").stdout
             );
         }
-        // This closes its stdin, which ends the command in it.
-        let _ = self.launcher.wait();
+        if let Some((launcher, _)) = &mut self.launched {
+            // This closes its stdin, which ends the command in it.
+            let _ = launcher.wait();
+        }
     }
 }

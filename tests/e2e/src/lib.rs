@@ -8,6 +8,7 @@ mod jobs;
 mod ldap;
 mod outcome;
 mod roles;
+mod shared;
 mod ssh;
 mod steps;
 mod trust;
@@ -25,6 +26,7 @@ pub use crate::faults::QUICK_HEALTH;
 pub use crate::ldap::Ldap;
 pub use crate::outcome::{Outcome, terminal};
 pub use crate::roles::steps;
+pub use crate::shared::SharedCluster;
 pub use crate::ssh::{PAM_SGUARD, SSH_OPTIONS};
 pub use crate::steps::{PHI, quote};
 pub use crate::trust::{REGISTRY, VERIFIER, with_images};
@@ -33,7 +35,7 @@ pub use crate::wiping::{BACK_ENDS, MARKER};
 pub const EXAMPLE_POLICY: &str = include_str!("../../../slurm-conf/sguard.toml");
 
 /// Only a test that is going to fail waits this long. It has to do under an emulator too.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The folder of the programs under test. `make` brings them up to date; `cargo test` does not.
 /// They are of this program's own profile, unless `SGUARD_TEST_BUILD` names another folder in `target/`.
@@ -86,8 +88,10 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(100));
+        assert!(started.elapsed() < TIMEOUT, "gave up waiting for {what}");
+        // Each look starts several programs, so a long wait looks less often.
+        let pause = started.elapsed() / 4;
+        thread::sleep(pause.clamp(Duration::from_millis(100), Duration::from_millis(500)));
     }
 }
 

@@ -1,23 +1,29 @@
 //! Carries the freshly built programs into the cluster, with the very snippets that the manual ships.
 
+use std::env;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 
 use crate::Cluster;
 use crate::release::OtherSlurm;
-use crate::system::{run, write_file};
+use crate::system::{copy_file, run, write_file};
 
 pub const SELF: &str = "/usr/local/bin/sguard-sandbox";
 pub const POLICY: &str = "/etc/slurm/sguard.toml";
 
-/// Files by their place in the cluster. They are read while the machine's own root is still in view.
-pub struct Payload(Vec<(PathBuf, Vec<u8>, u32)>);
+/// Files by their place in the cluster. They are opened while the machine's own root is still in view.
+#[derive(Default)]
+pub struct Payload {
+    /// Each with its mode.
+    texts: Vec<(PathBuf, Vec<u8>, u32)>,
+    programs: Vec<(PathBuf, File)>,
+}
 
 impl Payload {
     pub fn gather(cluster: &Cluster, other: Option<&OtherSlurm>) -> Result<Self> {
-        let mut payload = Self(Vec::new());
+        let mut payload = Self::default();
         payload.add_built("sguard-sandbox", SELF)?;
         payload.add_built("gpu-marker", "/usr/local/bin/gpu-marker")?;
         let cache = run("/sbin/ldconfig", &["-p"])?;
@@ -36,7 +42,7 @@ impl Payload {
         for (name, text) in
             [("ssh", include_str!("../ssh.sh")), ("systemctl", include_str!("../systemctl.sh"))]
         {
-            payload.0.push((Path::new("/usr/sbin").join(name), text.into(), 0o755));
+            payload.texts.push((Path::new("/usr/sbin").join(name), text.into(), 0o755));
         }
         if !cluster.without_sguard {
             payload.add_sguard(cluster.policy.as_deref(), other)?;
@@ -56,7 +62,7 @@ impl Payload {
             self.add_built(name, Path::new("/usr/local/sbin").join(name))?;
         }
         let sattach = include_bytes!("../../../packaging/sattach");
-        self.0.push(("/usr/local/bin/sattach".into(), sattach.into(), 0o755));
+        self.texts.push(("/usr/local/bin/sattach".into(), sattach.into(), 0o755));
         self.add_built("libpam_sguard.so", "/usr/local/lib/security/pam_sguard.so")?;
         let plugins = plugin_dir()?;
         // Slurm has looked for the last under two names.
@@ -86,7 +92,7 @@ impl Payload {
             }
             None => include_bytes!("../../../slurm-conf/sguard.toml").into(),
         };
-        self.0.push((POLICY.into(), policy, 0o644));
+        self.texts.push((POLICY.into(), policy, 0o644));
         Ok(())
     }
 
@@ -95,9 +101,9 @@ impl Payload {
         text.main.file = POLICY.into();
         let Some(folder) = text.included_folder() else { return };
         // So that the folder is there even if it is empty.
-        self.0.push((folder.join(".keep"), Vec::new(), 0o644));
+        self.texts.push((folder.join(".keep"), Vec::new(), 0o644));
         for source in text.included.into_iter().flatten() {
-            self.0.push((
+            self.texts.push((
                 folder.join(source.file.file_name().unwrap_or_default()),
                 source.text.into(),
                 0o644,
@@ -108,14 +114,15 @@ impl Payload {
     /// `name` is relative to this program.
     fn add_built(&mut self, name: impl AsRef<Path>, place: impl Into<PathBuf>) -> Result<()> {
         let file = env::current_exe()?.with_file_name("").join(name);
-        let content = fs::read(&file)
+        let program = File::open(&file)
             .with_context(|| format!("cannot read {}; run `make sandbox`", file.display()))?;
-        self.0.push((place.into(), content, 0o755));
+        self.programs.push((place.into(), program));
         Ok(())
     }
 
     pub fn install(self) -> Result<()> {
-        self.0.into_iter().try_for_each(|(place, content, mode)| write_file(place, content, mode))
+        self.programs.into_iter().try_for_each(|(place, file)| copy_file(place, file, 0o755))?;
+        self.texts.into_iter().try_for_each(|(place, text, mode)| write_file(place, text, mode))
     }
 }
 

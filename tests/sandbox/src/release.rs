@@ -14,6 +14,8 @@ const PLUGINS: [&str; 3] =
 pub struct OtherSlurm {
     name: String,
     target_dir: PathBuf,
+    /// This program's folder in `target_dir`: `debug` or `release`.
+    build: PathBuf,
 }
 
 impl OtherSlurm {
@@ -28,9 +30,10 @@ impl OtherSlurm {
             name != "22.05",
             "Slurm 22.05 needs Debian 12, and this machine has Slurm {installed}"
         );
-        let target_dir =
-            env::current_exe()?.ancestors().nth(2).context("no target directory")?.into();
-        Ok(Some(Self { name: name.into(), target_dir }))
+        let own_dir = env::current_exe()?.with_file_name("");
+        let (target_dir, build) =
+            own_dir.parent().zip(own_dir.file_name()).context("no target directory")?;
+        Ok(Some(Self { name: name.into(), target_dir: target_dir.into(), build: build.into() }))
     }
 
     fn dir(&self) -> PathBuf {
@@ -42,18 +45,19 @@ impl OtherSlurm {
     }
 
     pub fn plugins(&self) -> PathBuf {
-        self.dir().join("release")
+        self.dir().join(&self.build)
     }
 
     /// Makes what is missing, or older than the build for the installed Slurm.
     pub fn prepare(&self) -> Result<()> {
         let time = |file: &Path| fs::metadata(file).and_then(|metadata| metadata.modified()).ok();
-        let (own, built) = (env::current_exe()?, time(&self.dir().join("built")));
+        let (own, built) = (env::current_exe()?, time(&self.plugins().join("built")));
         if built.is_some() && PLUGINS.iter().all(|name| time(&own.with_file_name(name)) <= built) {
             return Ok(());
         }
         let mut script = Command::new(SCRIPT);
-        script.arg(&self.name).arg(&self.target_dir).stdin(Stdio::null()).stdout(io::stderr());
+        script.arg(&self.name).args([&self.target_dir, &self.build]);
+        script.stdin(Stdio::null()).stdout(io::stderr());
         let is_ready = script.status().is_ok_and(|status| status.success());
         ensure!(is_ready, "Slurm {0} is not ready; run `make sandbox SLURM={0}`", self.name);
         Ok(())

@@ -1,7 +1,8 @@
 //! Short forms of the system calls and commands that the sandbox is made of.
 
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -16,7 +17,7 @@ use nix::sys::wait::{WaitStatus, wait};
 use nix::unistd::Pid;
 
 /// Far more than it takes, even under an emulator.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub fn make_dir(dir: impl AsRef<Path>, mode: u32) -> Result<()> {
     let dir = dir.as_ref();
@@ -27,11 +28,16 @@ pub fn make_dir(dir: impl AsRef<Path>, mode: u32) -> Result<()> {
 
 /// Replaces whatever is there, a symlink too.
 pub fn write_file(file: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
+    copy_file(file, content.as_ref(), mode)
+}
+
+/// As [`write_file`], with all that `source` gives.
+pub fn copy_file(file: impl AsRef<Path>, mut source: impl Read, mode: u32) -> Result<()> {
     let file = file.as_ref();
     let _ = fs::remove_file(file);
     (file.parent().map_or(Ok(()), fs::create_dir_all))
-        .and_then(|()| fs::write(file, content))
-        .and_then(|()| fs::set_permissions(file, Permissions::from_mode(mode)))
+        .and_then(|()| io::copy(&mut source, &mut File::create(file)?))
+        .and_then(|_| fs::set_permissions(file, Permissions::from_mode(mode)))
         .with_context(|| format!("cannot write {}", file.display()))
 }
 
@@ -86,7 +92,7 @@ pub fn command_or_shell(command: &[OsString]) -> Vec<OsString> {
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !holds()? {
-        ensure!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        ensure!(started.elapsed() < TIMEOUT, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(20));
     }
     Ok(())

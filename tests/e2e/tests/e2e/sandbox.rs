@@ -100,12 +100,12 @@ fn nothing_is_left_after_an_exit_or_ctrl_c_even_with_a_suspended_job() {
         cluster.until(&format!("test -e /vault/trial/up; scontrol suspend {job}"));
         let (cgroups, (disk, sequence)) = (cgroups(&cluster), scratch_disk(&cluster));
 
-        let stdin = cluster.launcher.stdin.take();
+        let stdin = cluster.launcher().stdin.take();
         match signal {
-            Some(signal) => kill(Pid::from_raw(cluster.launcher.id() as i32), signal).unwrap(),
+            Some(signal) => kill(Pid::from_raw(cluster.launcher().id() as i32), signal).unwrap(),
             None => drop(stdin),
         }
-        let status = cluster.launcher.wait().unwrap().code();
+        let status = cluster.launcher().wait().unwrap().code();
         assert_eq!(status, Some(signal.map_or(1, |signal| 128 + signal as i32)));
         assert!(!cluster.path("/").exists() && !cgroups.iter().any(|dir| dir.exists()));
         wait_for("the loop device to go", || {
@@ -117,8 +117,8 @@ fn nothing_is_left_after_an_exit_or_ctrl_c_even_with_a_suspended_job() {
 #[test]
 fn after_kill_9_the_cluster_dies_and_the_next_sandbox_removes_its_cgroups() {
     let mut cluster = Cluster::start();
-    let (cgroups, _stdin) = (cgroups(&cluster), cluster.launcher.stdin.take());
-    cluster.launcher.kill().unwrap();
+    let (cgroups, _stdin) = (cgroups(&cluster), cluster.launcher().stdin.take());
+    cluster.launcher().kill().unwrap();
     wait_for("the cluster to die", || (!cluster.path("/").exists()).then_some(()));
     wait_for("its cgroups to go", || {
         drop(Cluster::without_sguard());

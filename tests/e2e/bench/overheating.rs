@@ -32,11 +32,11 @@ fn measure_costs() -> [u64; 3] {
     cluster.stop("controller", "/run/slurmctld.pid");
     cluster.admin(&format!(
         "echo 'NodeName=n[1-{NODES}] CPUs=128 Gres=gpu:8 State=CLOUD' >>$SLURM_CONF
-         echo 'PartitionName=hall Nodes=n[1-{NODES}]' >>$SLURM_CONF
+         echo 'PartitionName=large Nodes=n[1-{NODES}]' >>$SLURM_CONF
          printf '%s\\n' PrivateData=jobs,cloud SuspendTime=9999 {{Suspend,Resume}}Program=/bin/true >>$SLURM_CONF"
     ));
     cluster.start_slurmctld();
-    assert_eq!(cluster.admin("sinfo -h -N -p hall | wc -l"), NODES.to_string());
+    assert_eq!(cluster.admin("sinfo -h -N -p large | wc -l"), NODES.to_string());
     ["sinfo -N -n n7", "sinfo -N -n n7,n8", "scontrol update NodeName=n$n State=DRAIN Reason=hot"].map(|command| {
         let script = format!(
             "ticks() {{ awk '{{print $14 + $15}}' /proc/$(cat /run/slurmctld.pid)/stat; }}
@@ -58,12 +58,12 @@ enum Step {
 }
 
 #[derive(Default)]
-struct Hall {
+struct Simulation {
     settings: HealthSettings,
     ledgers: Vec<(NodeHealth, Option<Review>)>,
     fleet: Fleet,
     drained: usize,
-    agenda: BinaryHeap<Reverse<(u64, Step)>>,
+    events: BinaryHeap<Reverse<(u64, Step)>>,
     costs: [u64; 3],
     /// When slurmctld will have served all that it has.
     free_at: u64,
@@ -77,9 +77,9 @@ fn now(at: u64) -> Now {
     Now { uptime: at / 1000, ..Now::default() }
 }
 
-impl Hall {
+impl Simulation {
     fn plan(&mut self, at: u64, step: Step) {
-        self.agenda.push(Reverse((at, step)));
+        self.events.push(Reverse((at, step)));
     }
 
     /// When the answer comes. A request that is given up on is served all the same.
@@ -163,36 +163,37 @@ impl Hall {
     }
 }
 
-pub fn overheats() -> bool {
-    let mut hall = Hall {
+pub fn run() -> bool {
+    let mut simulation = Simulation {
         ledgers: vec![(); NODES].into_iter().map(|()| (NodeHealth::new(now(0)), None)).collect(),
         fleet: (0..NODES).map(|node| (node.to_string(), NodeState::default())).collect(),
         costs: measure_costs(),
-        ..Hall::default()
+        ..Simulation::default()
     };
-    let limit = Breaker::of(&hall.fleet, &hall.settings).limit;
-    (0..NODES)
-        .for_each(|node| hall.plan(random(node, 5 * SECOND as usize) as u64, Step::Poll(node)));
-    hall.plan(0, Step::ControldAsks);
+    let limit = Breaker::of(&simulation.fleet, &simulation.settings).limit;
+    (0..NODES).for_each(|node| {
+        simulation.plan(random(node, 5 * SECOND as usize) as u64, Step::Poll(node))
+    });
+    simulation.plan(0, Step::ControldAsks);
     let (mut most, mut settled) = (0, 0);
-    while let Some(Reverse((at, step))) = hall.agenda.pop().filter(|it| it.0.0 < END) {
-        hall.take(at, step, limit);
-        most = most.max(hall.drained);
-        settled = if hall.drained == limit { settled } else { at / SECOND + 1 };
+    while let Some(Reverse((at, step))) = simulation.events.pop().filter(|it| it.0.0 < END) {
+        simulation.take(at, step, limit);
+        most = most.max(simulation.drained);
+        settled = if simulation.drained == limit { settled } else { at / SECOND + 1 };
     }
-    let later = Vec::from_iter(hall.requests.iter().filter(|(at, _)| *at >= END / 2));
+    let later = Vec::from_iter(simulation.requests.iter().filter(|(at, _)| *at >= END / 2));
     let load = 100.0 * later.iter().map(|(_, cost)| cost).sum::<u64>() as f64 / (END / 2) as f64;
-    let [own, all, change] = hall.costs.map(|cost| cost as f64 / 1e3);
-    let (wait, timeouts) = (hall.longest_wait as f64 / 1e6, hall.timeouts);
+    let [own, all, change] = simulation.costs.map(|cost| cost as f64 / 1e3);
+    let (wait, timeouts) = (simulation.longest_wait as f64 / 1e6, simulation.timeouts);
     let drained = format!("at most {most}; at the limit from {settled} s on");
     let waited = format!(
         "{timeouts} time out; later {load:.0}% of a core; {own:.2} ms for one node, {all:.2} for all, {change:.2} for a drain"
     );
     report(
         "drained of 5,000 nodes that overheat together",
-        &hall.drained.to_string(),
+        &simulation.drained.to_string(),
         &limit.to_string(),
-        hall.drained == limit,
+        simulation.drained == limit,
         &drained,
     ) & report(
         "slurmctld's longest queue then, on one core",
