@@ -143,8 +143,8 @@ impl Cluster {
                 grep sguard/scratch/ /proc/mounts; nft list ruleset";
             self.on(node, &format!("set +e; {script}")).succeeds()
         };
-        // The daemon deletes the remains of wiped scratch.
-        wait_for("the remains to go", || {
+        // The daemon deletes what is left of wiped scratch.
+        wait_for("wiped scratch to be deleted", || {
             self.on(node, "find -L /var/lib/sguard/remains -mindepth 1 -maxdepth 1 ! -type l")
                 .stdout
                 .is_empty()

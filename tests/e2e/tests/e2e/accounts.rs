@@ -40,11 +40,8 @@ fn a_default_account_that_the_plugin_has_not_heard_of_is_caught_at_the_start() {
 }
 
 #[test]
-fn a_class_has_its_priority_tiers_and_can_demand_its_account() {
-    let cluster = Cluster::with(
-        "--accounting",
-        &unconfined("qos = [\"High\", \"normal\"]\nrequire_account = true", ""),
-    );
+fn a_class_has_its_priority_tiers() {
+    let cluster = Cluster::with("--accounting", &unconfined("qos = [\"High\", \"normal\"]", ""));
     for (options, qos) in [("", "high"), ("--qos=NORMAL", "normal")] {
         let job = cluster.submit("clinician", &format!("-A trial42 {options} --wrap=true"));
         assert_eq!(
@@ -55,10 +52,16 @@ fn a_class_has_its_priority_tiers_and_can_demand_its_account() {
     cluster
         .user("clinician", "sbatch -A trial42 --qos=low --wrap=true")
         .fails_with(&[r#"may not use QOS "low""#, "one of high, normal"]);
+    cluster.submit("clinician", "--qos=low --wrap=true");
+}
+
+#[test]
+fn a_class_can_demand_its_account() {
+    let cluster = Cluster::with("--accounting", &unconfined("require_account = true", ""));
     cluster
         .user("clinician", "sbatch --data-class=phi --wrap=true")
         .fails_with(&["use --account=trial42"]);
-    cluster.submit("clinician", "--qos=low --wrap=true");
+    assert_eq!(cluster.finish(cluster.submit("clinician", "-A trial42 --wrap=true")), "COMPLETED");
 }
 
 #[test]
@@ -95,7 +98,7 @@ fn a_draft_is_tried_on_what_sacct_really_prints() {
 }
 
 #[test]
-fn check_finds_misspelt_accounts_and_qos_a_subaccount_left_out_and_a_short_max_wall() {
+fn check_finds_misspelt_accounts_and_qos() {
     let cluster = Cluster::with("--accounting", &unconfined("", ""));
     let check = |draft: &str| {
         cluster.write("draft.toml", draft);
@@ -104,7 +107,15 @@ fn check_finds_misspelt_accounts_and_qos_a_subaccount_left_out_and_a_short_max_w
     assert!(!check(&unconfined("qos = [\"High\"]", "")).succeeds().contains("QOS"));
     check(&unconfined("qos = [\"hgih\"]", "").replace("trial42", "trail42"))
         .fails_with(&[r#"names account "trail42", which does not"#, r#"names QOS "hgih""#]);
+}
 
+#[test]
+fn check_finds_a_subaccount_left_out_and_a_short_max_wall() {
+    let cluster = Cluster::with("--accounting", &unconfined("", ""));
+    let check = |draft: &str| {
+        cluster.write("draft.toml", draft);
+        cluster.on("controller", "sguard policy check draft.toml")
+    };
     cluster.admin(
         "sacctmgr -i modify qos low set maxwall=60; sacctmgr -i add account arm1 parent=trial42",
     );

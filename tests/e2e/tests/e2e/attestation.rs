@@ -6,7 +6,7 @@ const ATTESTED: &str = "node_requires = [\"attested\"]";
 const JOB: &str = "--data-class=phi --chdir=/data/phi --wrap='touch ran'";
 
 /// Has `filter` stand between the verifier and each node, as a hostile node could.
-fn meddle(cluster: &Cluster, filter: &str) {
+fn filter_answers(cluster: &Cluster, filter: &str) {
     cluster.write(
         "/usr/local/sbin/ssh",
         &format!("#!/bin/bash\nask() {{ /usr/sbin/ssh \"$@\"; }}\n{filter}\n"),
@@ -23,11 +23,11 @@ fn a_replayed_quote_a_changed_pcr_and_another_tpm_are_refused() {
     verify("--enroll secure1").fails_with(&["it has no TPM 2.0"]);
     cluster.enroll_tpms();
     verify("--enroll --pcrs 15 --reason none secure1").fails_with(&["nothing was measured"]);
-    meddle(&cluster, r#"ask "$@" | tee /run/answer"#);
+    filter_answers(&cluster, r#"ask "$@" | tee /run/answer"#);
     assert!(verify("secure1").succeeds().contains("PCR 0, 2, 4, 7, 9 as enrolled"));
 
     cluster.inject("secure1", &["pcr=7"]);
-    meddle(&cluster, r#"ask "$@""#);
+    filter_answers(&cluster, r#"ask "$@""#);
     verify("secure[1-2]").fails_with(&["secure1: PCR 7 changed", "secure2: its quote is fresh"]);
     let old = |field: &str| format!("$(grep '\"{field}\"' /run/answer)");
     let with_old = |field: &str| format!("sed \"s|.*\\\"{field}\\\".*|{}|\"", old(field));
@@ -50,7 +50,7 @@ fn a_replayed_quote_a_changed_pcr_and_another_tpm_are_refused() {
         ),
         ("yes".into(), "no quote"),
     ] {
-        meddle(&cluster, &filter);
+        filter_answers(&cluster, &filter);
         verify("secure1").fails_with(&[cause]);
     }
 

@@ -80,13 +80,19 @@ fn the_log_verifies_until_a_record_is_changed_removed_moved_forged_or_cut() {
 }
 
 #[test]
-fn the_controller_raises_an_alarm_for_a_cut_tail_and_for_a_silent_host() {
+fn the_controller_raises_an_alarm_for_a_silent_host() {
     let cluster = cluster_after_one_job("[audit]\nsilent_seconds = 6");
     cluster.stop_healthd("secure1");
     cluster.metric("controller", &["sguard_audit_silent{host=\"secure1\"} 1"]);
     cluster.metric("controller", &["sguard_audit_silent{host=\"open1\"} 0"]);
     cluster.on("controller", "sguard audit verify").fails_with(&["secure1: silent since record"]);
+}
 
+#[test]
+fn the_controller_raises_an_alarm_for_a_cut_tail() {
+    let cluster = cluster_after_one_job("[audit]\nsilent_seconds = 6");
+    cluster.stop_healthd("secure1");
+    cluster.metric("controller", &["sguard_audit_silent{host=\"secure1\"} 1"]);
     let log = "/var/log/sguard/secure1/*";
     cluster.until(&format!(
         "grep $(tail -n 1 {log} | tail -c 67 | head -c 64) /var/lib/sguard/anchors.json"
@@ -124,7 +130,7 @@ fn make_old_host(central: &Path) -> String {
 }
 
 #[test]
-fn files_and_keys_rotate_and_old_files_expire_and_the_log_still_verifies() {
+fn the_log_verifies_after_files_and_keys_rotate() {
     let cluster = cluster_after_one_job("[audit]\nretention_days = 30");
     cluster.on("secure1", "sguard audit rotate; sguard audit key --rotate >/data/key").succeeds();
     cluster.until("sguard audit verify | grep 'secure1: .* the host has a new key'");
@@ -133,6 +139,15 @@ fn files_and_keys_rotate_and_old_files_expire_and_the_log_still_verifies() {
     cluster.record("command", "enrolled keys of secure1");
     cluster.admin("sguard audit verify");
 
+    let file = cluster.admin("cd /var/log/sguard/secure1; set -- *; test $# = 3; rm $2; echo $2");
+    cluster
+        .on("controller", "sguard audit verify")
+        .fails_with(&[&format!("secure1: the file {file} is missing")]);
+}
+
+#[test]
+fn the_log_verifies_after_old_files_expire() {
+    let cluster = cluster_after_one_job("[audit]\nretention_days = 30");
     let key = make_old_host(&cluster.path("/var/log/sguard"));
     cluster.admin(&format!(
         "echo retired old >>/etc/slurm/sguard.keys; echo {key} | sguard audit enroll"
@@ -144,11 +159,6 @@ fn files_and_keys_rotate_and_old_files_expire_and_the_log_still_verifies() {
         cluster.admin("sguard audit verify >/dev/null; ls /var/log/sguard/old | wc -l"),
         "2"
     );
-
-    let file = cluster.admin("cd /var/log/sguard/secure1; set -- *; test $# = 3; rm $2; echo $2");
-    cluster
-        .on("controller", "sguard audit verify")
-        .fails_with(&[&format!("secure1: the file {file} is missing")]);
 }
 
 #[test]

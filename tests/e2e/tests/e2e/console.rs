@@ -87,6 +87,13 @@ fn the_node_ends_a_stream_at_the_limit_and_records_its_bytes() {
     assert!(cut["cut"] == true && cut["limit"] == LIMIT, "{cut}");
     assert!((LIMIT - (1 << 20)..=LIMIT).contains(&cut["bytes"].as_u64().unwrap()), "{cut}");
 
+    set_console(&cluster, "any");
+    assert!(copy_from_terminal(&cluster, &flood) > 40_000_000);
+}
+
+#[test]
+fn the_steps_of_a_job_share_its_limit() {
+    let cluster = with_record("console_limit = \"16M\"");
     // Steps share their job's limit, and the job runs on without a console.
     let job = cluster.allocate("clinician", PHI);
     let part = format!("srun --jobid={job} bash -c 'head -c 7M /dev/zero | base64 -w 4000'");
@@ -95,9 +102,6 @@ fn the_node_ends_a_stream_at_the_limit_and_records_its_bytes() {
     cluster.step(job, "cat /data/phi/record").fails_with(&["as much output as class"]);
     assert_eq!(cluster.job(job, "State"), "RUNNING");
     cluster.cancel(job);
-
-    set_console(&cluster, "any");
-    assert!(copy_from_terminal(&cluster, &flood) > 40_000_000);
 }
 
 #[test]
@@ -133,7 +137,7 @@ fn sattach_shows_output_only_on_a_terminal_and_up_to_the_limit() {
 }
 
 #[test]
-fn ssh_needs_a_terminal_and_shares_the_limit() {
+fn ssh_needs_a_terminal() {
     let cluster = with_record("console_limit = \"16M\"");
     cluster.start_sshd(&["secure1"]);
     let copies = [
@@ -154,18 +158,26 @@ fn ssh_needs_a_terminal_and_shares_the_limit() {
     let shown =
         cluster.user("clinician", &format!("ssh -tt {SSH_OPTIONS} secure1 {}", quote(look)));
     assert_eq!(shown.succeeds(), "MARKER\r\npreload=");
-    let flood = format!("ssh -t {SSH_OPTIONS} secure1 {}", quote(FLOOD));
-    assert!((LIMIT / 2..LIMIT + 65_536).contains(&copy_from_terminal(&cluster, &flood)));
-    cluster.user("clinician", &flood).fails_with(&["as much output as class"]);
     cluster.cancel(job);
-    assert_eq!(counts(&cluster, job)["cut"], true);
-    cluster.assert_clean("secure1");
 
     set_console(&cluster, "any");
     cluster.allocate("clinician", "--data-class=phi -w secure1");
     for copy in copies {
         assert_eq!(cluster.user("clinician", &format!("{copy}; cat ~/copy")).succeeds(), "MARKER");
     }
+}
+
+#[test]
+fn ssh_shares_the_jobs_limit() {
+    let cluster = with_record("console_limit = \"16M\"");
+    cluster.start_sshd(&["secure1"]);
+    let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
+    let flood = format!("ssh -t {SSH_OPTIONS} secure1 {}", quote(FLOOD));
+    assert!((LIMIT / 2..LIMIT + 65_536).contains(&copy_from_terminal(&cluster, &flood)));
+    cluster.user("clinician", &flood).fails_with(&["as much output as class"]);
+    cluster.cancel(job);
+    assert_eq!(counts(&cluster, job)["cut"], true);
+    cluster.assert_clean("secure1");
 }
 
 #[test]

@@ -29,15 +29,20 @@ fn findings(cluster: &Cluster, host: &str, breakage: &str, level: &str) -> Vec<S
 }
 
 #[test]
-fn a_sound_cluster_has_no_errors_and_strict_fails_on_warnings() {
+fn a_sound_cluster_has_no_errors() {
     let cluster = Cluster::start();
     for host in ["controller", "login", "open1", "secure2"] {
         assert_eq!(errors(&cluster, host, ""), [""; 0], "{host}");
     }
-    cluster.on("controller", "sguard doctor --strict").fails_with(&["0 errors", "warning"]);
     assert!(
         cluster.on("open1", "runuser -u student -- sguard doctor").succeeds().contains("as root")
     );
+}
+
+#[test]
+fn strict_fails_on_warnings() {
+    let cluster = Cluster::start();
+    cluster.on("controller", "sguard doctor --strict").fails_with(&["0 errors", "warning"]);
 }
 
 #[test]

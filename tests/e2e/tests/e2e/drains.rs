@@ -76,7 +76,7 @@ fn a_node_that_is_returned_runs_a_step_as_soon_as_it_has_answered() {
 }
 
 #[test]
-fn a_fault_is_kept_while_slurmctld_is_away_or_does_not_know_the_node() {
+fn a_fault_is_kept_while_slurmctld_does_not_know_the_node() {
     let cluster = Cluster::with_health("");
     cluster.stop_healthd("secure1");
     cluster.inject("secure1", &["xid=48"]);
@@ -86,7 +86,11 @@ fn a_fault_is_kept_while_slurmctld_is_away_or_does_not_know_the_node() {
     cluster.stop_healthd("secure1");
     cluster.start_daemon("secure1", "sguard-healthd");
     cluster.wait_for_reason("secure1", "Xid 48");
+}
 
+#[test]
+fn a_fault_is_kept_while_slurmctld_is_away() {
+    let cluster = Cluster::with_health("");
     cluster.stop("controller", "/run/slurmctld.pid");
     cluster.inject("open1", &["ecc"]);
     cluster.inject("open2", &["xid=79"]);
@@ -134,8 +138,8 @@ fn a_check_that_hangs_on_every_node_stops_at_the_breaker_and_a_dirty_node_still_
 }
 
 #[test]
-fn observe_mode_only_records_a_bad_threshold_changes_nothing_and_the_prolog_bars_a_known_fault() {
-    let cluster = Cluster::with_health("mode = \"observe\"\nmax_celsius = 120");
+fn a_fault_that_observe_mode_has_only_recorded_stops_jobs_in_the_prolog_once_it_is_enforced() {
+    let cluster = Cluster::with_health("mode = \"observe\"");
     cluster.inject("open1", &["ecc"]);
     cluster.record("health", "open1 would be drained: GPU0 ECC");
     cluster.srun("student", "-w open1", "true").succeeds();
@@ -154,7 +158,11 @@ fn observe_mode_only_records_a_bad_threshold_changes_nothing_and_the_prolog_bars
         "squeue -h -j {job} -O State,RestartCnt | grep 'PENDING *1'; test ! -e ran"
     ));
     assert_ne!(cluster.job(job, "PriorityLong"), "0", "it is not held");
+}
 
+#[test]
+fn a_bad_threshold_changes_nothing() {
+    let cluster = Cluster::with_health("max_celsius = 120");
     cluster.admin("sed -i 's/^max_celsius.*/max_celsius = 9/' /etc/slurm/sguard.toml");
     cluster.metric("open2", &["sguard_policy_valid 0"]);
     cluster.admin("grep 'must be from 40 to 120' /var/log/slurm/open2.sguard-healthd.log");

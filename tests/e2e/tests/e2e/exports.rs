@@ -178,8 +178,15 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
     steward(format!("approve {id} --no-release --accept 'has left; only weights'")).succeeds();
     steward(format!("release {id}")).succeeds();
     cluster.record("export", "Reason: has left");
+}
 
-    // A request that is written by hand gets no more than its writer could read.
+#[test]
+fn a_request_written_by_hand_gets_no_more_than_its_writer_could_read() {
+    let cluster = with_vault("", "");
+    let steward = |line: String| cluster.sudo("steward", &format!("data export {line}"));
+    cluster.admin("cd /vault/trial; echo 123-45-6789 | tee patients >roots; chmod 600 roots");
+    // This makes the folder for requests.
+    ask(&cluster, "true", "patients");
     let forge = |id: &str, path: &str, mode: &str| {
         cluster.admin(&format!(
             r#"cd /vault/trial; file=.sguard-exports/{id}.request

@@ -64,16 +64,13 @@ fn each_file_that_a_job_opens_is_on_record_if_the_stores_class_asks_for_that() {
 }
 
 #[test]
-fn without_the_daemon_no_such_job_starts_and_a_gap_is_on_record() {
+fn a_gap_in_the_records_is_on_record() {
     let cluster = Cluster::with_phi("file_records = \"paths\"", "");
     let ext4 = "truncate -s 16M /tmp/disk; mkfs.ext4 -q /tmp/disk; mount -o loop /tmp/disk /vault/trial; chmod 777 /vault/trial";
     cluster.on("secure1", ext4).succeeds();
     let job = cluster.allocate("clinician", &format!("{PHI} -w secure1"));
     cluster.step(job, "true").succeeds();
-    ["secure1", "secure2"].iter().for_each(|node| cluster.stop_healthd(node));
-    let refused = cluster.srun("clinician", &format!("{PHI} -w secure2"), "touch /data/phi/ran");
-    refused.fails_with(&["cannot record the files", "sguard-healthd is not running"]);
-
+    cluster.stop_healthd("secure1");
     cluster.start_daemon("secure1", "sguard-healthd");
     assert_eq!(cluster.record("files", "may be missing")["sguard.job"], job);
     cluster.step(job, "bwrap --dev-bind / / --bind /data/phi /tmp touch /tmp/later").succeeds();
@@ -84,5 +81,15 @@ fn without_the_daemon_no_such_job_starts_and_a_gap_is_on_record() {
     cluster.cancel(job);
     cluster.start_daemon("secure1", "sguard-healthd");
     cluster.until("test $(sguard audit show --user clinician --store trial --file unseen | grep -c missing) = 2");
+    cluster.assert_nothing_ran_or_drained();
+}
+
+#[test]
+fn without_the_daemon_no_job_starts_whose_files_must_be_recorded() {
+    let cluster = Cluster::with_phi("file_records = \"paths\"", "");
+    cluster.stop_healthd("secure2");
+    let refused = cluster.srun("clinician", &format!("{PHI} -w secure2"), "touch /data/phi/ran");
+    refused.fails_with(&["cannot record the files", "sguard-healthd is not running"]);
+
     cluster.assert_nothing_ran_or_drained();
 }

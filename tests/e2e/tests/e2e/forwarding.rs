@@ -119,44 +119,50 @@ fn no_outage_of_rsyslog_holds_up_a_job_or_loses_a_record() {
 }
 
 #[test]
-fn a_long_record_arrives_whole_and_a_users_line_does_not_arrive() {
+fn a_users_line_does_not_arrive() {
     let cluster = Cluster::unconfined("", "");
     let forge = r#"logger --socket /run/sguard/audit.sock -t sguard-audit '{"host.name":"open1"}'"#;
     cluster.user("student", &format!("srun -w open1 {forge}")).succeeds();
     cluster.record("end", "nothing to wipe");
+    cluster.admin("sguard audit verify");
+}
 
+#[test]
+fn a_long_record_arrives_whole() {
+    let cluster = Cluster::unconfined("", "");
     cluster.admin("for n in $(seq 50); do printf 'é%063d = 1\\n' $n; done | sed 's/^[^ ]*/\"&\"/' >>/etc/slurm/sguard.toml");
     assert!(cluster.record("policy", "rejected").to_string().len() > 8192);
     cluster.until("test $(sguard audit show | grep -c rejected) = 5");
     cluster.admin("sguard audit verify");
 }
 
+fn shipped(name: &str) -> String {
+    std::fs::read_to_string(sguard_e2e::shipped(&format!("slurm-conf/rsyslog-{name}.conf")))
+        .unwrap()
+}
+
+/// Starts an rsyslog of this name, with the certificate in `dir`.
+fn start_on_login(cluster: &Cluster, name: &str, dir: &str, text: String) {
+    let head = format!(
+        "global(workDirectory=\"/tmp/{name}\" processInternalMessages=\"on\")\nmodule(load=\"imuxsock\" sysSock.use=\"off\")"
+    );
+    let text = text
+        .replace("/etc/sguard/tls/host", &format!("{dir}/login/host"))
+        .replace("/run/sguard", &format!("/tmp/{name}"));
+    cluster
+        .write(&format!("/data/{name}.conf"), &format!("{head}\n{text}\n*.* /tmp/{name}/errors"));
+    cluster
+        .on(
+            "login",
+            &format!("mkdir /tmp/{name}; rsyslogd -f /data/{name}.conf -i /tmp/{name}/pid"),
+        )
+        .succeeds();
+}
+
 #[test]
-fn only_a_host_with_a_certificate_gets_a_record_in_and_the_siem_gets_all() {
+fn only_a_host_with_a_certificate_gets_a_record_in() {
     let cluster = Cluster::unconfined("", "");
-    let shipped = |name| {
-        std::fs::read_to_string(sguard_e2e::shipped(&format!("slurm-conf/rsyslog-{name}.conf")))
-            .unwrap()
-    };
     cluster.admin("/.sandbox/make-certificates.sh /.sandbox/tls login; /.sandbox/make-certificates.sh /data/other login");
-    let start_on_login = |name: &str, dir: &str, text: String| {
-        let head = format!(
-            "global(workDirectory=\"/tmp/{name}\" processInternalMessages=\"on\")\nmodule(load=\"imuxsock\" sysSock.use=\"off\")"
-        );
-        let text = text
-            .replace("/etc/sguard/tls/host", &format!("{dir}/login/host"))
-            .replace("/run/sguard", &format!("/tmp/{name}"));
-        cluster.write(
-            &format!("/data/{name}.conf"),
-            &format!("{head}\n{text}\n*.* /tmp/{name}/errors"),
-        );
-        cluster
-            .on(
-                "login",
-                &format!("mkdir /tmp/{name}; rsyslogd -f /data/{name}.conf -i /tmp/{name}/pid"),
-            )
-            .succeeds();
-    };
     cluster.admin("cp /.sandbox/tls/ca.pem /data");
     let sender = shipped("host").replace("/etc/sguard/tls/ca.pem", "/data/ca.pem");
     let plain =
@@ -166,7 +172,7 @@ fn only_a_host_with_a_certificate_gets_a_record_in_and_the_siem_gets_all() {
         ("stranger", "/data/other", sender.clone()),
         ("member", "/.sandbox/tls", sender),
     ] {
-        start_on_login(name, dir, text);
+        start_on_login(&cluster, name, dir, text);
         let send = format!(
             r#"logger --socket /tmp/{name}/audit.sock -t sguard-audit '{{"host.name":"{name}"}}'"#
         );
@@ -177,7 +183,13 @@ fn only_a_host_with_a_certificate_gets_a_record_in_and_the_siem_gets_all() {
         cluster.until(&format!("sguard-sandbox on login -- grep suspended /tmp/{name}/errors"));
         cluster.admin(&format!("test ! -e /var/log/sguard/{name}"));
     }
+}
 
+#[test]
+fn the_siem_gets_every_record() {
+    let cluster = Cluster::unconfined("", "");
+    cluster
+        .admin("/.sandbox/make-certificates.sh /.sandbox/tls login; cp /.sandbox/tls/ca.pem /data");
     cluster.write(
         "/etc/rsyslog.d/sguard-siem.conf",
         &shipped("siem").replace("\"siem\"", "\"login\""),
@@ -190,7 +202,7 @@ fn only_a_host_with_a_certificate_gets_a_record_in_and_the_siem_gets_all() {
     let siem = shipped("controller")
         .replace("20514", "20515")
         .replace("/etc/sguard/tls/ca.pem", "/data/ca.pem");
-    start_on_login("siem", "/.sandbox/tls", siem);
+    start_on_login(&cluster, "siem", "/.sandbox/tls", siem);
     cluster.until("sguard-sandbox on login -- sguard audit show --job 1 | grep wipe");
 
     // rsyslog has sent these to a SIEM that never takes them, and forgets them when it ends.

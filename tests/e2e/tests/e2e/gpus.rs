@@ -64,7 +64,7 @@ fn a_wipe_that_hangs_or_finds_the_gpu_in_use_drains() {
 }
 
 #[test]
-fn shared_memory_is_wiped_on_every_multiprocessor_and_the_policy_sets_the_floor() {
+fn shared_memory_is_wiped_on_every_multiprocessor() {
     let cluster = Cluster::with_phi("", "[gpu]\nmin_coverage_percent = 98");
     let leave =
         format!("yes {MARKER} | head -c 192K | dd of=/sys/firmware/gpu0.shared conv=notrunc");
@@ -77,8 +77,11 @@ fn shared_memory_is_wiped_on_every_multiprocessor_and_the_policy_sets_the_floor(
     cluster.srun("clinician", "--data-class=phi -w secure1", &leave).succeeds();
     cluster.assert_clean("secure1");
     assert_eq!(with_marker(&cluster, "shared"), "gpu0.shared");
+}
 
-    cluster.edit_policy("sed -i '/^gpu_wipe/d; s/= 98/= 99/' sguard.toml");
+#[test]
+fn the_policy_sets_how_much_memory_a_wipe_must_reach() {
+    let cluster = Cluster::with_phi("", "[gpu]\nmin_coverage_percent = 99");
     cluster.srun("clinician", "--data-class=phi -w secure1", "true").succeeds();
     cluster.wait_for_reason("secure1", "could be reached, less than 99%");
 }

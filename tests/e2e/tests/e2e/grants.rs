@@ -139,7 +139,7 @@ fn whatever_runs_on_a_grant_ends_with_it() {
 }
 
 #[test]
-fn a_second_approver_is_somebody_else_and_a_grant_expires_without_the_daemon() {
+fn a_second_approver_is_somebody_else() {
     let cluster = Cluster::with_phi("second_approver = true", "");
     let try_job =
         |user| cluster.user(user, &format!("sbatch --test-only {PHI} -D /data/phi --wrap=true"));
@@ -166,6 +166,16 @@ fn a_second_approver_is_somebody_else_and_a_grant_expires_without_the_daemon() {
     try_job("manager").fails_with(&["clinical"]);
     cluster.metric("controller", &["sguard_grants{state=\"waiting\"} 1"]);
 
+    let refusals = steps(&cluster.report().0, "grant").into_iter().filter(|it| it.starts_with('!'));
+    assert_eq!(refusals.count(), 4);
+}
+
+#[test]
+fn a_grant_expires_without_the_daemon() {
+    let cluster = Cluster::start();
+    let try_job =
+        |user| cluster.user(user, &format!("sbatch --test-only {PHI} -D /data/phi --wrap=true"));
+    cluster.sudo("manager", "grant steward phi --for 1h --reason cover").succeeds();
     let short = cluster.sudo_json("manager", "grant student phi --for 3s --reason look");
     cluster.stop("controller", "/run/sguard/sguard-controld.pid");
     cluster.until(&format!("sguard grant list | grep '{} expired'", id(&short)));
@@ -173,8 +183,6 @@ fn a_second_approver_is_somebody_else_and_a_grant_expires_without_the_daemon() {
     cluster.start_daemon("controller", "sguard-controld");
     cluster.record("grant", "has expired");
     try_job("steward").succeeds();
-    let refusals = steps(&cluster.report().0, "grant").into_iter().filter(|it| it.starts_with('!'));
-    assert_eq!(refusals.count(), 4);
 }
 
 #[test]

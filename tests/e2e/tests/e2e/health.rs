@@ -81,41 +81,52 @@ fn each_signal_gets_from_the_driver_to_its_verdict() {
     cluster.wait_for_reason("secure2", "Xid 79 at 0000:3c:00");
 }
 
+/// The processes that have the driver's library loaded.
+fn with_driver(cluster: &Cluster, node: &str) -> String {
+    cluster.on(node, "grep -l libnvidia-ml /proc/[0-9]*/maps").stdout
+}
+
 #[test]
-fn a_driver_that_hangs_is_gone_or_does_not_match_is_a_finding_and_the_gpus_can_be_released() {
+fn a_driver_that_hangs_is_gone_or_does_not_match_is_a_finding() {
     let cluster = Cluster::with_health("driver_timeout_seconds = 6");
-    let with_driver = |node| cluster.on(node, "grep -l libnvidia-ml /proc/[0-9]*/maps").stdout;
     cluster.inject("open1", &["mismatch"]);
     cluster.inject("open2", &["no-driver"]);
     cluster.inject("secure1", &["hang"]);
 
-    wait_for("an open driver", || (!with_driver("secure2").is_empty()).then_some(()));
+    cluster.wait_for_reason("open1", "sguard: driver mismatch");
+    cluster.wait_for_reason("open2", "sguard: driver lost");
+    cluster.wait_for_reason("secure1", "sguard: driver hangs");
+    let stuck = with_driver(&cluster, "secure1");
+    // It goes on answering and reading the log, with the one child.
+    cluster.metric("secure1", &["sguard_node_fault", "driver-hang"]);
+    cluster.inject("secure1", &["xid=119"]);
+    cluster.wait_for_reason("secure1", "Xid 119");
+    assert!(stuck.lines().count() == 1 && with_driver(&cluster, "secure1") == stuck, "{stuck}");
+
+    cluster.inject("open2", &["none"]);
+    cluster.record("resume", "open2 is back in service");
+}
+
+#[test]
+fn released_gpus_are_not_watched_until_they_are_reopened() {
+    let cluster = Cluster::with_health("");
+    wait_for("an open driver", || (!with_driver(&cluster, "secure2").is_empty()).then_some(()));
     cluster
         .on("secure2", "runuser -u student -- sguard health release")
         .fails_with(&["needs root"]);
     cluster.on("secure2", "sguard health release --for 1h").succeeds();
-    assert_eq!(with_driver("secure2"), "");
+    assert_eq!(with_driver(&cluster, "secure2"), "");
     assert_eq!(
         cluster.record("health", "unwatched for 3600 s")["sguard.details"]["event"],
         "release"
     );
     cluster.inject("secure2", &["ecc"]);
-
-    cluster.wait_for_reason("open1", "sguard: driver mismatch");
-    cluster.wait_for_reason("open2", "sguard: driver lost");
-    cluster.wait_for_reason("secure1", "sguard: driver hangs");
-    let stuck = with_driver("secure1");
-    // It goes on answering and reading the log, with the one child.
-    cluster.metric("secure1", &["sguard_node_fault", "driver-hang"]);
-    cluster.inject("secure1", &["xid=119"]);
-    cluster.wait_for_reason("secure1", "Xid 119");
-    assert!(stuck.lines().count() == 1 && with_driver("secure1") == stuck, "{stuck}");
-
+    // Once another node has drained for a later fault, this one has had time to do so.
+    cluster.inject("open1", &["ecc"]);
+    cluster.wait_for_reason("open1", "GPU0 ECC");
     assert_eq!(cluster.reason("secure2"), "none");
     cluster.on("secure2", "sguard health reopen").succeeds();
     cluster.wait_for_reason("secure2", "GPU0 ECC");
-    cluster.inject("open2", &["none"]);
-    cluster.record("resume", "open2 is back in service");
 }
 
 #[test]
@@ -145,7 +156,12 @@ fn a_fatal_xid_drains_once_and_a_jobs_own_faults_never_do() {
     cluster
         .on("open2", "sguard health replay /dev/kmsg")
         .fails_with(&["line 1: drain  Xid 95", "100002 would drain"]);
+}
 
+#[test]
+fn after_a_gap_in_the_kernel_log_the_driver_is_asked_at_once() {
+    let cluster = Cluster::with_phi("", "[health]\npoll_seconds = 60");
+    cluster.until_watched();
     // Records were overwritten, so the driver is asked out of turn.
     cluster.inject("secure1", &["xid=13", "needs-reboot"]);
     cluster.on("secure1", "echo '4,900,1,-;text' >>/dev/kmsg").succeeds();

@@ -80,7 +80,11 @@ fn a_quarantine_stops_jobs_cuts_users_off_and_keeps_the_evidence_until_it_is_rel
     cluster.undrain("secure1");
     cluster.assert_clean("secure1");
     assert!(reaches_out() && cluster.leaks("secure1") == [false; 2]);
+}
 
+#[test]
+fn a_node_can_be_quarantined_from_another_host() {
+    let cluster = Cluster::with_health(&format!("[incident]\n{HOOK}"));
     // From another host: the node follows when it next asks Slurm, as a daemon does at its start.
     let job = cluster.allocate("clinician", &format!("{PHI} -w secure2"));
     cluster.step(job, "true").succeeds();

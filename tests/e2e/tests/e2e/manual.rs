@@ -92,7 +92,7 @@ fn each_command_runs() {
 }
 
 #[test]
-fn each_policy_is_valid_and_each_link_leads_somewhere() {
+fn each_policy_is_valid() {
     let starters = fs::read_dir(shipped("slurm-conf/starters"))
         .unwrap()
         .map(|it| fs::read_to_string(it.unwrap().path()).unwrap());
@@ -107,7 +107,10 @@ fn each_policy_is_valid_and_each_link_leads_somewhere() {
             .unwrap_or_else(|error| panic!("{error}\n{text}"));
         assert!(policy.contradictions(None).is_empty(), "{text}");
     }
+}
 
+#[test]
+fn each_link_leads_somewhere() {
     let anchor = |heading: &str| {
         heading
             .trim_start_matches('#')

@@ -14,11 +14,15 @@ fn shipped(name: &str) -> String {
 }
 
 #[test]
-fn the_rules_pass_their_tests_and_each_alert_has_one_and_a_runbook() {
+fn the_rules_pass_their_tests() {
     Outcome::of(
         Command::new("promtool").args(["test", "rules", "alerts-test.yml"]).current_dir(DIR),
     )
     .succeeds();
+}
+
+#[test]
+fn each_alert_has_a_test_and_a_runbook() {
     let (rules, tests, runbooks) =
         (shipped("alerts.yml"), shipped("alerts-test.yml"), shipped("../docs/runbooks.md"));
     let alerts =

@@ -351,14 +351,21 @@ fn rdma_devices_are_hidden_unless_the_class_says_that_its_fabric_is_partitioned(
 }
 
 #[test]
-fn sacct_works_in_a_job_and_the_parts_of_a_heterogeneous_job_reach_each_other() {
-    let cluster = Cluster::with("--accounting", sguard_e2e::EXAMPLE_POLICY);
+fn the_parts_of_a_heterogeneous_job_reach_each_other() {
+    let cluster = Cluster::start();
     cluster.reconfigure("sed -i 's/^SchedulerParameters=/&bf_interval=1,/' slurm.conf");
-    let script = "srun --het-group=0,1 hostname | sort; until sacct -nPX --format=Partition | uniq | grep .; do sleep 0.2; done";
+    let script = "srun --het-group=0,1 hostname | sort";
     let job = cluster
         .submit("clinician", &format!("{PHI} -D /data/phi --wrap={} : {PHI}", quote(script)));
     assert_eq!(
         (cluster.finish(job), cluster.output(job)),
-        ("COMPLETED".into(), "secure1\nsecure2\nsecure".into())
+        ("COMPLETED".into(), "secure1\nsecure2".into())
     );
+}
+
+#[test]
+fn sacct_works_in_a_job() {
+    let cluster = Cluster::with("--accounting", sguard_e2e::EXAMPLE_POLICY);
+    let script = "until sacct -nPX --format=Partition | grep .; do sleep 0.2; done";
+    assert_eq!(cluster.batch("", script), "secure");
 }

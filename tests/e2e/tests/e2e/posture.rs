@@ -10,8 +10,8 @@ fn secure_boot(more: &str) -> Cluster {
     Cluster::with_phi("node_requires = [\"secure-boot\"]", &format!("{more}{QUICK_HEALTH}"))
 }
 
-/// The daemon looks at once when it starts.
-fn look_now(cluster: &Cluster, node: &str, faults: &[&str]) {
+/// The daemon reads the posture at once when it starts.
+fn inject_and_restart(cluster: &Cluster, node: &str, faults: &[&str]) {
     cluster.inject(node, faults);
     cluster.stop(node, HEALTHD);
     cluster.start_daemon(node, "sguard-healthd");
@@ -53,7 +53,7 @@ fn jobs_wait_with_a_reason_and_then_go_to_the_node_that_qualifies() {
             .contains("shows no Secure Boot")
     );
 
-    look_now(&cluster, "secure2", &["secure-boot"]);
+    inject_and_restart(&cluster, "secure2", &["secure-boot"]);
     assert_eq!((cluster.finish(job), cluster.output(job)), ("COMPLETED".into(), "secure2".into()));
     cluster.until(&format!(
         "test \"$(cat /vault/trial/slurm-{array}_[147].out | xargs)\" = 'secure2 secure2 secure2'"
@@ -69,7 +69,7 @@ fn jobs_wait_with_a_reason_and_then_go_to_the_node_that_qualifies() {
     cluster.waiting(not_there);
     cluster.until(&format!("scontrol show job {on_hold} | grep ExcNodeList=secure1"));
 
-    look_now(&cluster, "secure1", &["secure-boot"]);
+    inject_and_restart(&cluster, "secure1", &["secure-boot"]);
     assert_eq!([cluster.finish(both), cluster.finish(not_there)], ["COMPLETED"; 2]);
     assert_eq!(cluster.admin(&format!("squeue -h -t all -j {not_there} -o %x")), "secure2");
     cluster.until(&format!("scontrol show job {on_hold} | grep -F 'ExcNodeList=(null)'"));
@@ -96,7 +96,9 @@ fn jobs_wait_with_a_reason_and_then_go_to_the_node_that_qualifies() {
 fn a_node_that_has_lost_what_it_reported_starts_no_job_and_a_queued_one_follows() {
     let cluster =
         Cluster::with_phi("node_requires = [\"secure-boot\"]\nisolation = \"class\"", QUICK_HEALTH);
-    ["secure1", "secure2"].iter().for_each(|node| look_now(&cluster, node, &["secure-boot"]));
+    ["secure1", "secure2"]
+        .iter()
+        .for_each(|node| inject_and_restart(&cluster, node, &["secure-boot"]));
     cluster.until_unfit("");
     let later = cluster.submit("clinician", &format!("{JOB} --begin=now+1hour -w secure1"));
     cluster.stop("secure1", HEALTHD);
@@ -131,7 +133,7 @@ fn a_node_that_has_lost_what_it_reported_starts_no_job_and_a_queued_one_follows(
 }
 
 /// Gives the node a copy of the policy that is not the controller's.
-fn leave_behind(cluster: &Cluster, node: &str, keys: &str, tables: &str) {
+fn give_stale_policy(cluster: &Cluster, node: &str, keys: &str, tables: &str) {
     cluster.write("/etc/stale.toml", &phi_with(keys, &format!("{tables}{QUICK_HEALTH}")));
     cluster.on(node, "mount --bind /etc/stale.toml /etc/slurm/sguard.toml").succeeds();
 }
@@ -139,11 +141,16 @@ fn leave_behind(cluster: &Cluster, node: &str, keys: &str, tables: &str) {
 #[test]
 fn a_node_that_still_observes_refuses_a_job_that_the_controller_enforces() {
     let cluster = secure_boot("");
-    look_now(&cluster, "secure1", &["secure-boot"]);
+    inject_and_restart(&cluster, "secure1", &["secure-boot"]);
     cluster.until_unfit("secure2");
     cluster.stop("secure1", HEALTHD);
     cluster.inject("secure1", &["no-secure-boot"]);
-    leave_behind(&cluster, "secure1", "node_requires = [\"secure-boot\"]\nmode = \"observe\"", "");
+    give_stale_policy(
+        &cluster,
+        "secure1",
+        "node_requires = [\"secure-boot\"]\nmode = \"observe\"",
+        "",
+    );
     let job = cluster.submit("clinician", &format!("{PHI} -D /data/phi --wrap='touch ran'"));
     cluster.waiting(job);
     cluster.start_daemon("secure1", "sguard-healthd");
@@ -159,7 +166,7 @@ fn a_node_that_still_enforces_runs_a_job_that_the_controller_has_freed_and_recor
     cluster.until_unfit("secure1 secure2");
     let job = cluster.submit("clinician", &format!("{JOB} -w secure1"));
     cluster.waiting(job);
-    leave_behind(&cluster, "secure1", keys, verifier);
+    give_stale_policy(&cluster, "secure1", keys, verifier);
     cluster.edit_policy("sed -i '/^node_requires/a mode = \"observe\"' sguard.toml");
     assert_eq!(cluster.finish(job), "COMPLETED");
     assert_eq!(cluster.job(job, "admin_comment"), "sguard-observed=0 data-class=phi");
@@ -172,7 +179,7 @@ fn a_node_that_still_enforces_runs_a_job_that_the_controller_has_freed_and_recor
 #[test]
 fn a_job_that_a_stricter_node_keeps_sending_back_is_held() {
     let cluster = Cluster::with_phi("", QUICK_HEALTH);
-    leave_behind(&cluster, "secure1", "node_requires = [\"secure-boot\"]", "");
+    give_stale_policy(&cluster, "secure1", "node_requires = [\"secure-boot\"]", "");
     let job =
         cluster.submit("clinician", &format!("{PHI} -w secure1 -D /data/phi --wrap='touch ran'"));
     for count in 1..=11 {
@@ -186,18 +193,18 @@ fn a_job_that_a_stricter_node_keeps_sending_back_is_held() {
 #[test]
 fn a_later_part_of_a_heterogeneous_job_waits_for_its_node_and_is_released() {
     let cluster = secure_boot("");
-    look_now(&cluster, "secure2", &["secure-boot"]);
+    inject_and_restart(&cluster, "secure2", &["secure-boot"]);
     cluster.until_unfit("secure1");
     let job = cluster.submit("clinician", &format!("{JOB} : {PHI} --nodelist=secure1"));
     cluster.waiting(job + 1);
-    look_now(&cluster, "secure1", &["secure-boot"]);
+    inject_and_restart(&cluster, "secure1", &["secure-boot"]);
     cluster.until(&format!("grep -x secure2 /vault/trial/slurm-{job}.out"));
 }
 
 #[test]
 fn a_job_from_before_sguard_is_steered_once_it_has_met_an_unfit_node() {
     let cluster = secure_boot("");
-    look_now(&cluster, "secure2", &["secure-boot"]);
+    inject_and_restart(&cluster, "secure2", &["secure-boot"]);
     cluster.until_unfit("secure1");
     cluster.admin("sed -i /^JobSubmitPlugins/d $SLURM_CONF");
     cluster.restart_slurmctld();
@@ -211,7 +218,7 @@ fn a_job_from_before_sguard_is_steered_once_it_has_met_an_unfit_node() {
 }
 
 #[test]
-fn each_requirement_is_met_and_missed_and_observe_mode_only_records() {
+fn each_requirement_is_met_and_missed() {
     let all = r#"mode = "observe"
         node_requires = ["secure-boot", "lockdown", "encrypted-swap", "encrypted-disks", "fips", "ecc",
                          "approved-driver", "approved-vbios", "confidential-gpu"]"#;
@@ -229,12 +236,6 @@ fn each_requirement_is_met_and_missed_and_observe_mode_only_records() {
         .join(" ")
     };
     assert_eq!(lacks(""), "secure-boot lockdown fips confidential-gpu");
-    cluster.srun("clinician", &format!("{PHI} -p secure -w secure1"), "true").succeeds();
-    assert_eq!(
-        cluster.record("start", "would be refused")["sguard.rules"],
-        json!(["class.phi.node_requires"])
-    );
-
     let inject =
         |faults: &str| format!("for it in {faults}; do sguard-sandbox inject secure1 $it; done");
     let lock_down = "mount -t tmpfs made-up /sys/kernel; mkdir /sys/kernel/security
@@ -246,6 +247,16 @@ fn each_requirement_is_met_and_missed_and_observe_mode_only_records() {
         printf 'Filename\\n/dev/sdz partition\\n' >/run/swaps; mount --bind /run/swaps /proc/swaps";
     assert!(lacks(disk).starts_with("encrypted-swap encrypted-disks fips"));
     assert!(lacks("mount -o remount,ro /run/disk; umount /proc/swaps").starts_with("fips"));
+}
+
+#[test]
+fn observe_mode_only_records_a_requirement_that_is_missed() {
+    let cluster = Cluster::with_phi("mode = \"observe\"\nnode_requires = [\"secure-boot\"]", "");
+    cluster.srun("clinician", &format!("{PHI} -p secure -w secure1"), "true").succeeds();
+    assert_eq!(
+        cluster.record("start", "would be refused")["sguard.rules"],
+        json!(["class.phi.node_requires"])
+    );
 }
 
 #[test]
@@ -300,7 +311,7 @@ fn the_spare_that_is_fit_for_a_class_comes_in_before_one_that_is_not() {
     cluster.admin("scontrol update PartitionName=open Nodes=open[1-2],secure1");
     let is_unfit = "curl --silent --noproxy '*' 127.0.0.1:9467/metrics | grep ^sguard_node_lacks";
     cluster.until(&format!("{is_unfit} | grep secure1"));
-    look_now(&cluster, "secure1", &["secure-boot"]);
+    inject_and_restart(&cluster, "secure1", &["secure-boot"]);
     cluster.until(&format!("test \"$({is_unfit} | cut -d'\"' -f2 | xargs)\" = 'open1 open2'"));
     for spare in ["open2", "secure1"] {
         cluster.wait_for_reason(spare, "sguard: spare");

@@ -146,10 +146,10 @@ fn if_any_step_of_confinement_fails_no_task_runs_and_the_owner_is_told_why() {
     }
 
     // Between the prolog and the batch step.
-    let saboteur =
+    let breaking_prolog =
         "#!/bin/sh\n/usr/local/sbin/real-prolog && /bin/umount --lazy /run/sguard/views/*.mnt";
     cluster.admin("cp /usr/local/sbin/{sguard,real}-prolog");
-    cluster.write("/usr/local/sbin/sguard-prolog", saboteur);
+    cluster.write("/usr/local/sbin/sguard-prolog", breaking_prolog);
     let job = cluster.submit("clinician", &format!("{PHI} -D /data/phi --wrap='{run}'"));
     assert_eq!(cluster.finish(job), "FAILED");
     assert!(cluster.job(job, "admin_comment").contains("it could not be confined"));

@@ -63,7 +63,7 @@ fn what_a_prolog_has_made_when_it_is_killed_at_any_step_goes_with_the_epilog() {
 }
 
 #[test]
-fn the_daemon_finishes_an_epilog_that_was_killed_or_never_ran_and_so_does_the_next_prolog() {
+fn the_daemon_finishes_an_epilog_that_was_killed_or_never_ran() {
     let cluster = Cluster::start();
     for (epilog, reason) in [("exec sguard-kill-at 120 $real", "Epilog error"), ("true", "none")] {
         cluster.wrap("epilog", epilog);
@@ -76,6 +76,12 @@ fn the_daemon_finishes_an_epilog_that_was_killed_or_never_ran_and_so_does_the_ne
         );
         cluster.undrain("secure1");
     }
+}
+
+#[test]
+fn the_next_prolog_finishes_an_epilog_that_never_ran() {
+    let cluster = Cluster::start();
+    cluster.wrap("epilog", "true");
     cluster.stop_healthd("secure1");
     let lost = cluster.marked_job("phi", "secure1");
     cluster.cancel(lost);
@@ -187,8 +193,9 @@ fn a_resumed_node_takes_no_job_until_the_failed_wipe_is_made_good() {
     // The prolog does not rely on the daemon for that.
     cluster.stop_healthd("secure1");
     cluster.undrain("secure1");
-    let snoop = "--data-class=phi -D /data/phi -w secure1 --gpus=1 --no-requeue --wrap='touch ran'";
-    cluster.finish(cluster.submit("clinician", snoop));
+    let next_job =
+        "--data-class=phi -D /data/phi -w secure1 --gpus=1 --no-requeue --wrap='touch ran'";
+    cluster.finish(cluster.submit("clinician", next_job));
     cluster.wait_for_reason("secure1", &failed);
     cluster.admin("test ! -e /vault/trial/ran; sguard-sandbox inject secure1 none");
     cluster.undrain("secure1");
@@ -197,12 +204,9 @@ fn a_resumed_node_takes_no_job_until_the_failed_wipe_is_made_good() {
 }
 
 #[test]
-fn a_full_scratch_disk_is_wiped_and_a_full_audit_disk_drains_until_the_receipt_is_written() {
+fn a_full_audit_disk_drains_until_the_receipt_is_written() {
     let cluster = Cluster::start();
     let job = cluster.marked_job("phi", "secure1");
-    let fill = "cd /var/lib/sguard/scratch; fallocate -l $(df -B1 --output=avail . | tail -1) full || true";
-    cluster.on("secure1", fill).succeeds();
-    cluster.step(job, "cat /dev/zero >/tmp/big").fails_with(&["No space left"]);
     cluster.stop_healthd("secure1");
     cluster
         .on(
@@ -215,12 +219,24 @@ fn a_full_scratch_disk_is_wiped_and_a_full_audit_disk_drains_until_the_receipt_i
     assert_eq!(cluster.leaks("secure1"), [false, false]);
     cluster.on("secure1", "sguard wipe").fails_with(&["No space left", "still dirty"]);
 
-    cluster
-        .on("secure1", "umount /var/spool/sguard; rm /var/lib/sguard/scratch/full; sguard wipe")
-        .succeeds();
+    cluster.on("secure1", "umount /var/spool/sguard; sguard wipe").succeeds();
     cluster.start_daemon("secure1", "sguard-healthd");
     assert_eq!(cluster.receipt(job)["scratch"]["already_absent"], true);
     cluster.undrain("secure1");
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn a_full_scratch_disk_is_wiped() {
+    let cluster = Cluster::start();
+    let job = cluster.marked_job("phi", "secure1");
+    let fill = "cd /var/lib/sguard/scratch; fallocate -l $(df -B1 --output=avail . | tail -1) full || true";
+    cluster.on("secure1", fill).succeeds();
+    cluster.step(job, "cat /dev/zero >/tmp/big").fails_with(&["No space left"]);
+    cluster.cancel(job);
+    assert_eq!(cluster.receipt(job)["by"], "epilog");
+    assert_eq!(cluster.leaks("secure1"), [false, false]);
+    cluster.on("secure1", "rm /var/lib/sguard/scratch/full").succeeds();
     cluster.assert_clean("secure1");
 }
 
@@ -267,7 +283,7 @@ fn images_that_have_lost_writes_to_a_full_disk_drain_nothing() {
 }
 
 #[test]
-fn remains_wait_for_their_record_to_go() {
+fn wiped_scratch_is_deleted_only_after_its_job_record() {
     let cluster = Cluster::with_back_ends("");
     let job = cluster.marked_job("overwrite", "secure1");
     // As if the epilog had been killed just before it removed the record, while the daemon runs.

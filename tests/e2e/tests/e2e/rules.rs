@@ -3,8 +3,8 @@
 use sguard_e2e::{Cluster, unconfined};
 
 #[test]
-fn users_regions_and_the_agreement_are_judged_at_submission() {
-    let keys = "users = [\"analyst\"]\nregions = [\"EU\"]\nagreement = { id = \"IRB-9\", expires = 2999-01-01 }";
+fn users_and_regions_are_judged_at_submission() {
+    let keys = "users = [\"analyst\"]\nregions = [\"EU\"]";
     let tables = "[partition.secure]\nregion = \"eu\"\n[partition.open]\nregion = \"us\"\n";
     let cluster = Cluster::with_policy(
         &unconfined(keys, tables).replace("[\"secure\"]", "[\"open\", \"secure\"]"),
@@ -18,7 +18,14 @@ fn users_regions_and_the_agreement_are_judged_at_submission() {
         r#"partition "open" is not in a region of class "phi" (eu)"#,
         "--partition=secure",
     ]);
+}
 
+#[test]
+fn the_agreement_is_judged_at_submission() {
+    let cluster = Cluster::unconfined("agreement = { id = \"IRB-9\", expires = 2999-01-01 }", "");
+    let ask = |user, options: &str| {
+        cluster.user(user, &format!("srun --data-class=phi {options} hostname"))
+    };
     cluster.edit_policy("sed -i \"s/2999-01-01/$(date -u -d '3 hours' +%FT%TZ)/\" sguard.toml");
     ask("clinician", "")
         .fails_with(&[r#"would not end before agreement "IRB-9""#, "before then: --time=0"]);
@@ -58,7 +65,7 @@ fn the_gpu_limit_counts_every_way_to_ask_and_what_the_job_really_gets() {
 }
 
 #[test]
-fn required_features_bind_the_users_own_constraint_and_outlast_an_update() {
+fn required_features_bind_the_users_own_constraint() {
     let cluster = Cluster::unconfined("features = [\"locked\"]", "");
     cluster
         .user("clinician", "sbatch --data-class=phi --wrap=true")
@@ -82,7 +89,14 @@ fn required_features_bind_the_users_own_constraint_and_outlast_an_update() {
     cluster
         .user("clinician", "srun --data-class=phi -w secure1 true")
         .fails_with(&[r#""secure1", which lacks the feature"#]);
+}
 
+#[test]
+fn required_features_outlast_an_update() {
+    let cluster = Cluster::unconfined("features = [\"locked\"]", "");
+    cluster
+        .admin("scontrol update NodeName=secure2 AvailableFeatures=locked ActiveFeatures=locked");
+    cluster.until("runuser -u clinician -- sbatch --test-only --data-class=phi --wrap=true");
     let job = cluster.submit("clinician", "--hold --data-class=phi --wrap='touch ran'");
     cluster.user("clinician", &format!("scontrol update JobId={job} Features=")).succeeds();
     assert_eq!(cluster.job(job, "Feature"), "locked");

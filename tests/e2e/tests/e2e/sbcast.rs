@@ -18,15 +18,25 @@ fn what_is_broadcast_to_a_confined_job_goes_with_it() {
 }
 
 #[test]
-fn a_confined_job_can_broadcast_to_its_own_nodes_and_say_bcast_to_a_program() {
+fn a_confined_job_can_broadcast_to_its_own_nodes() {
     let cluster = Cluster::start();
-    let script = "echo own >/tmp/first; sbcast /tmp/first /tmp/all; srun cat /tmp/all; srun -N1 -n1 echo --bcast";
-    assert_eq!(cluster.batch("--nodes=2", script), "own\nown\n--bcast");
+    let script = "echo own >/tmp/first; sbcast /tmp/first /tmp/all; srun cat /tmp/all";
+    assert_eq!(cluster.batch("--nodes=2", script), "own\nown");
     cluster.batch("", "echo stored >/tmp/first; sbcast /tmp/first /data/phi/kept");
     assert_eq!(cluster.admin("cat /vault/trial/kept"), "stored");
+}
+
+#[test]
+fn an_ordinary_job_broadcasts_to_the_nodes_own_tmp() {
+    let cluster = Cluster::start();
     let ordinary = "salloc -Q -w open1 sbcast /etc/hostname /tmp/kept";
     cluster.user("student", ordinary).succeeds();
     cluster.on("open1", "test -e /tmp/kept").succeeds();
+}
+
+#[test]
+fn a_confined_job_can_say_bcast_to_a_program() {
+    assert_eq!(Cluster::start().batch("", "srun echo --bcast"), "--bcast");
 }
 
 #[test]

@@ -235,26 +235,30 @@ fn another_job_that_renames_while_root_deletes_runs_on_and_misleads_nobody() {
     );
 }
 
+/// Starts a process of `user`'s in `dir` on secure1, outside any job. Gives its id.
+fn hold(cluster: &Cluster, user: &str, dir: &str) -> String {
+    let script = format!(
+        "cd {dir}; setpriv --reuid={user} sleep 600 &>/dev/null & until grep -q sleep /proc/$!/comm; do :; done; echo $!"
+    );
+    cluster.on("secure1", &script).succeeds()
+}
+
+fn is_alive(cluster: &Cluster, pid: &str) -> bool {
+    cluster.on("secure1", &format!("test -e /proc/{pid}/exe")).status == 0
+}
+
 #[test]
-fn the_owners_stray_process_is_killed_first_and_anybody_elses_is_named() {
+fn the_owners_stray_process_is_killed_first() {
     let cluster = Cluster::with_back_ends(UNCONFINED);
-    let hold = |user: &str, dir: &str| {
-        let script = format!(
-            "cd {dir}; setpriv --reuid={user} sleep 600 &>/dev/null & until grep -q sleep /proc/$!/comm; do :; done; echo $!"
-        );
-        cluster.on("secure1", &script).succeeds()
-    };
-    let is_alive =
-        |pid: &str| cluster.on("secure1", &format!("test -e /proc/{pid}/exe")).status == 0;
-    let bystander = hold("clinician", "/tmp");
+    let bystander = hold(&cluster, "clinician", "/tmp");
     for class in ["fscrypt", "fscrypt-image", "memory"] {
         let job = cluster.marked_job(class, "secure1");
-        let stray = hold("clinician", &format!("/var/lib/sguard/scratch/{job}.0/dir"));
+        let stray = hold(&cluster, "clinician", &format!("/var/lib/sguard/scratch/{job}.0/dir"));
         // As a container has: a copy of the node's mounts, which no unmount reaches.
         cluster.start_daemon("secure1", "unshare --mount sleep 600");
         cluster.cancel(job);
         assert_eq!(cluster.receipt(job)["processes_killed"], 1);
-        assert!(!is_alive(&stray) && is_alive(&bystander));
+        assert!(!is_alive(&cluster, &stray) && is_alive(&cluster, &bystander));
     }
     let job = cluster.marked_job("fscrypt", "secure1");
     let headless = "import ctypes, threading, time; threading.Thread(target=time.sleep, args=[600]).start(); ctypes.CDLL(None).pthread_exit(0)";
@@ -266,13 +270,17 @@ fn the_owners_stray_process_is_killed_first_and_anybody_elses_is_named() {
     cluster.cancel(job);
     assert_eq!(cluster.receipt(job)["processes_killed"], 1);
     cluster.assert_clean("secure1");
+}
 
+#[test]
+fn anybody_elses_process_in_scratch_is_named_and_not_killed() {
+    let cluster = Cluster::with_back_ends(UNCONFINED);
     let job = cluster.marked_job("memory", "secure1");
-    let of_root = hold("root", &format!("/var/lib/sguard/scratch/{job}.0"));
+    let of_root = hold(&cluster, "root", &format!("/var/lib/sguard/scratch/{job}.0"));
     cluster.cancel(job);
     cluster.wait_for_reason("secure1", &format!("process {of_root} still has files open"));
     cluster.on("secure1", &format!("sguard wipe --abandon {job} --reason=backup")).succeeds();
-    assert!(is_alive(&of_root));
+    assert!(is_alive(&cluster, &of_root));
     cluster.undrain("secure1");
     cluster.assert_clean("secure1");
 }

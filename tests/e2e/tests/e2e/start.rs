@@ -100,13 +100,21 @@ fn a_job_that_slurm_moved_to_another_partition_is_held_and_srun_is_told() {
 }
 
 #[test]
-fn array_tasks_and_heterogeneous_jobs_are_held_too() {
+fn array_tasks_are_held_too() {
     let cluster = Cluster::unconfined("", "");
     let array = cluster.submit("clinician", &format!("--hold --array=1-3 {PHI_JOB}"));
-    let parts = cluster.submit("clinician", "--hold --data-class=phi : -n1 --wrap='touch ran'");
-    cluster.admin(&format!("gpasswd -d clinician clinical; scontrol release {array},{parts}"));
-    cluster.until("test $(squeue --noheader --array --states=pending --Format=PriorityLong:/,RestartCnt: | grep -cx 0/1) = 5");
+    cluster.admin(&format!("gpasswd -d clinician clinical; scontrol release {array}"));
+    cluster.until("test $(squeue --noheader --array --states=pending --Format=PriorityLong:/,RestartCnt: | grep -cx 0/1) = 3");
     cluster.held(array);
+    cluster.assert_nothing_ran_or_drained();
+}
+
+#[test]
+fn the_parts_of_a_heterogeneous_job_are_held_too() {
+    let cluster = Cluster::unconfined("", "");
+    let parts = cluster.submit("clinician", "--hold --data-class=phi : -n1 --wrap='touch ran'");
+    cluster.admin(&format!("gpasswd -d clinician clinical; scontrol release {parts}"));
+    cluster.until("test $(squeue --noheader --array --states=pending --Format=PriorityLong:/,RestartCnt: | grep -cx 0/1) = 2");
     cluster.held(parts);
     cluster.assert_nothing_ran_or_drained();
 }

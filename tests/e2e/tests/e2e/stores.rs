@@ -74,7 +74,7 @@ fn a_class_that_reads_a_store_cannot_write_to_it_by_any_path() {
 }
 
 #[test]
-fn a_store_with_a_source_appears_only_inside_entitled_jobs_and_costs_others_nothing() {
+fn a_store_with_a_source_appears_only_inside_entitled_jobs() {
     let cluster = with_source();
     cluster
         .finish(cluster.submit("clinician", "--data-class=phi -D /data/phi --wrap='cat record'"));
@@ -87,14 +87,18 @@ fn a_store_with_a_source_appears_only_inside_entitled_jobs_and_costs_others_noth
     let look = "cat /data/phi/record /vault/trial/record";
     cluster.user("clinician", look).fails_with(&["No such file", "Permission denied"]);
     cluster.srun("clinician", "", look).fails_with(&["No such file", "Permission denied"]);
-    let namespace = "readlink /proc/self/ns/mnt";
-    let of_node = cluster.on("open1", namespace).succeeds();
-    assert_eq!(cluster.srun("student", "-w open1", namespace).succeeds(), of_node);
-
     // A source that is open by mistake is covered like any store.
     cluster.admin("chmod 755 /vault");
     assert_eq!(cluster.user("clinician", "cat /vault/trial/record").succeeds(), "MARKER");
     cluster.srun("clinician", "", "cat /vault/trial/record").fails_with(&["Permission denied"]);
+}
+
+#[test]
+fn a_store_with_a_source_costs_other_jobs_no_namespace() {
+    let cluster = with_source();
+    let namespace = "readlink /proc/self/ns/mnt";
+    let of_node = cluster.on("open1", namespace).succeeds();
+    assert_eq!(cluster.srun("student", "-w open1", namespace).succeeds(), of_node);
 }
 
 #[test]

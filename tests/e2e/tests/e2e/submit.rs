@@ -29,7 +29,7 @@ fn a_student_is_refused_phi_and_told_what_would_work() {
 
 #[test]
 fn phi_on_the_open_partition_is_refused_and_told_the_right_one() {
-    let cluster = Cluster::unconfined("", "");
+    let cluster = Cluster::shared();
     for command in ["sbatch -p open", "sbatch -p secure,open", "SBATCH_PARTITION=open sbatch"] {
         cluster.user("clinician", &format!("{command} --data-class=phi --wrap=true")).fails_with(
             &[
@@ -63,14 +63,18 @@ fn a_job_that_names_no_partition_runs_on_its_classs_and_sbatch_says_nothing_more
     assert_eq!(cluster.finish(1), "COMPLETED");
     assert_eq!(cluster.output(1), "secure1\nphi");
     assert_eq!(cluster.job(1, "admin_comment"), "data-class=phi");
+}
 
+#[test]
+fn a_job_that_names_no_class_has_the_default_class() {
+    let cluster = Cluster::shared();
     let ordinary = cluster.user("student", "SGUARD_SCRATCH=/x srun bash -c 'echo $SLURM_JOB_PARTITION $SGUARD_CLASS ${SGUARD_SCRATCH-none}'");
     assert_eq!(ordinary.succeeds(), "open public none");
 }
 
 #[test]
 fn an_unknown_class_lists_the_users_own() {
-    let cluster = Cluster::unconfined("", "");
+    let cluster = Cluster::shared();
     let ask = |user| cluster.user(user, "sbatch --data-class=phii --wrap=true");
     ask("clinician")
         .fails_with(&[r#"there is no class "phii""#, "one of your classes: phi, public."]);
@@ -81,11 +85,16 @@ fn an_unknown_class_lists_the_users_own() {
 
 #[test]
 fn each_client_offers_the_option_in_its_help() {
-    let cluster = Cluster::unconfined("", "");
+    let cluster = Cluster::shared();
     for client in ["sbatch", "salloc", "srun"] {
         let help = cluster.user("student", &format!("{client} --help")).succeeds();
         assert!(help.contains("--data-class=NAME"), "{help}");
     }
+}
+
+#[test]
+fn a_step_has_the_class_of_its_salloc() {
+    let cluster = Cluster::shared();
     assert_eq!(
         cluster.user("clinician", "salloc --data-class=phi srun printenv SGUARD_CLASS").succeeds(),
         "phi"
@@ -94,7 +103,7 @@ fn each_client_offers_the_option_in_its_help() {
 
 #[test]
 fn the_command_line_beats_the_variable_which_beats_the_script() {
-    let cluster = Cluster::unconfined("", "");
+    let cluster = Cluster::shared();
     let class_of = |variable: &str, option: &str, line: &str| {
         let script = format!(
             "printf '#!/bin/sh\\n{line}\\ntrue\\n' | {variable} sbatch --parsable --hold {option}"
@@ -122,7 +131,7 @@ fn the_command_line_beats_the_variable_which_beats_the_script() {
 
 #[test]
 fn an_account_sets_the_class_but_grants_no_membership() {
-    let cluster = Cluster::unconfined("", "");
+    let cluster = Cluster::shared();
     let job = cluster.submit("clinician", "--hold -A Trial42 --wrap=true");
     assert_eq!(cluster.job(job, "admin_comment"), "data-class=phi");
     cluster
@@ -136,7 +145,7 @@ fn an_account_sets_the_class_but_grants_no_membership() {
 
 #[test]
 fn a_sensitive_job_gets_whole_nodes_no_mail_and_a_time_limit() {
-    let cluster = Cluster::unconfined("", "");
+    let cluster = Cluster::shared();
     let shown = |options: &str| {
         let job = cluster.submit(
             "clinician",
@@ -151,22 +160,32 @@ fn a_sensitive_job_gets_whole_nodes_no_mail_and_a_time_limit() {
     };
     assert_eq!(shown("--data-class=phi"), [true, false, true]);
     assert_eq!(shown("--data-class=public"), [false, true, false]);
+}
+
+#[test]
+fn a_sensitive_job_cannot_ask_for_more_time_than_its_class_allows() {
+    let cluster = Cluster::shared();
     for time in ["2-00:01:00", "0", "UNLIMITED"] {
         let command = format!("sbatch --data-class=phi --time={time} --wrap=true");
         cluster.user("clinician", &command).fails_with(&["use --time=2-00:00:00 or less"]);
     }
+}
 
-    // A shorter default of the partition's own still holds.
+#[test]
+fn a_shorter_default_time_of_the_partition_holds() {
+    let cluster = Cluster::unconfined("", "");
     cluster.admin("scontrol update PartitionName=secure DefaultTime=90");
     cluster.until("job=$(runuser -u clinician -- sbatch --parsable -H --data-class=phi --wrap=true); scontrol show job $job | grep TimeLimit=01:30:00");
 }
 
+/// A script that succeeds if `user` may use class phi.
+fn may(user: &str) -> String {
+    format!("runuser -u {user} -- sbatch --test-only --data-class=phi --wrap=true")
+}
+
 #[test]
-fn changes_to_groups_and_policy_take_effect_without_a_restart() {
+fn a_change_to_groups_takes_effect_without_a_restart() {
     let cluster = Cluster::unconfined("", "");
-    let may = |user: &str| {
-        format!("runuser -u {user} -- sbatch --test-only --data-class=phi --wrap=true")
-    };
     cluster.on("controller", &may("student")).fails_with(&["only for members"]);
     cluster.admin("usermod -aG clinical student; gpasswd -d clinician clinical");
     cluster.until(&may("student"));
@@ -175,8 +194,13 @@ fn changes_to_groups_and_policy_take_effect_without_a_restart() {
     // No group lists a user whose primary group it is, and among so many she is found only by asking.
     cluster.admin("seq 30000 30600 | sed 's,.*,u&:x:&:100::/:/bin/sh,' >>/etc/passwd; useradd -g clinical nurse");
     cluster.until(&may("nurse"));
+}
 
+#[test]
+fn a_change_to_the_policy_takes_effect_without_a_restart() {
+    let cluster = Cluster::unconfined("", "");
+    cluster.admin(&may("clinician"));
     cluster.admin(r#"sed -i 's/"clinical"/"finance"/' /etc/slurm/sguard.toml"#);
     cluster.until(&may("analyst"));
-    cluster.on("controller", &may("nurse")).fails_with(&[r#"group "finance""#]);
+    cluster.on("controller", &may("clinician")).fails_with(&[r#"group "finance""#]);
 }

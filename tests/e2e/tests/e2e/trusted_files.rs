@@ -57,7 +57,7 @@ fn a_half_written_policy_neither_counts_nor_holds_a_job() {
 }
 
 #[test]
-fn root_follows_no_symlink_of_slurm_users_and_reads_no_state_that_others_can_write() {
+fn root_follows_no_symlink_of_slurm_users() {
     let cluster = Cluster::with_health("");
     let state = "cd \"$(scontrol show config | sed -n 's/^StateSaveLocation *= //p')/sguard\"";
     cluster.admin(&format!(
@@ -68,7 +68,12 @@ fn root_follows_no_symlink_of_slurm_users_and_reads_no_state_that_others_can_wri
     assert_eq!(cluster.admin("cat /etc/victim"), "kept");
     cluster.admin(&format!("{state}; rm spares.lock"));
     cluster.wait_for_reason("open2", "sguard: spare");
+}
 
+#[test]
+fn root_reads_no_state_that_others_can_write() {
+    let cluster = Cluster::start();
+    let state = "cd \"$(scontrol show config | sed -n 's/^StateSaveLocation *= //p')/sguard\"";
     cluster.admin(&format!("{state}; install -m 666 /dev/null grants.ledger"));
     cluster
         .on("controller", "sguard grant list")

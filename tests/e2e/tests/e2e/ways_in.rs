@@ -108,7 +108,7 @@ fn with_forger(cluster: Cluster) -> Cluster {
 const FORGED: &str = r#"{"version":1,"submission":"x","policy":"x","mode":"enforce","class":"phi","protections":{"isolation":"shared","confine":false,"scratch":"none","gpu_wipe":false,"egress":"any","mail":true}}"#;
 
 #[test]
-fn a_forged_stamp_is_replaced_and_one_from_before_the_plugin_gains_nothing() {
+fn a_forged_stamp_is_replaced() {
     let cluster = with_forger(Cluster::unconfined("", ""));
     let forge = format!("FORGE_SGUARD_STAMP='{FORGED}'");
     let both = format!(
@@ -119,7 +119,12 @@ fn a_forged_stamp_is_replaced_and_one_from_before_the_plugin_gains_nothing() {
         cluster.record("start", "started")["sguard.submission"],
         cluster.record("submit", "admitted")["event.id"]
     );
+}
 
+#[test]
+fn a_forged_stamp_from_before_the_plugin_gains_nothing() {
+    let cluster = with_forger(Cluster::unconfined("", ""));
+    let forge = format!("FORGE_SGUARD_STAMP='{FORGED}'");
     cluster.admin("sed -i /^JobSubmitPlugins/d $SLURM_CONF");
     cluster.restart_slurmctld();
     let job = cluster

@@ -65,15 +65,12 @@ fn with_the_protections_off_the_marker_is_in_both() {
 }
 
 #[test]
-fn scratch_is_private_and_what_is_moved_out_of_it_survives() {
+fn what_is_moved_out_of_scratch_survives() {
     let cluster = Cluster::unconfined("", "");
     cluster.on("secure1", "install -d -o clinician /var/lib/sguard/scratch/kept").succeeds();
     let job =
         marker_job(&cluster, "-w secure1", "echo result >r; mv r ../kept/; echo moved; sleep 600");
     cluster.until(&format!("grep moved /vault/trial/slurm-{job}.out"));
-    let peek = format!("runuser -u student -- ls /var/lib/sguard/scratch/{job}.0");
-    cluster.on("secure1", &peek).fails_with(&["Permission denied"]);
-
     cluster.admin(&format!("scancel {job}"));
     assert_eq!(cluster.finish(job), "CANCELLED");
     assert_eq!(
@@ -81,6 +78,14 @@ fn scratch_is_private_and_what_is_moved_out_of_it_survives() {
         "result"
     );
     assert_nothing_is_left(&cluster);
+}
+
+#[test]
+fn scratch_is_private() {
+    let cluster = Cluster::unconfined("", "");
+    let job = start_marker_job(&cluster);
+    let peek = format!("runuser -u student -- ls /var/lib/sguard/scratch/{job}.0");
+    cluster.on("secure1", &peek).fails_with(&["Permission denied"]);
 }
 
 #[test]

@@ -88,7 +88,11 @@ fn pip_installs_with_a_read_only_home_and_earlier_packages_stay_in_view() {
     cluster
         .srun("clinician", PHI, &format!("unset PYTHONUSERBASE; {install} later"))
         .fails_with(&["Read-only"]);
+}
 
+#[test]
+fn cache_variables_are_moved_to_scratch_unless_they_name_a_store() {
+    let cluster = Cluster::start();
     let own = "XDG_CACHE_HOME=/data/phi/cache TMPDIR=$HOME TRITON_CACHE_DIR=$HOME/triton";
     let shown = "echo $XDG_CACHE_HOME ${HF_HOME-unset} $TMPDIR ${TRITON_CACHE_DIR/#$SGUARD_SCRATCH*/scratch}";
     let kept = cluster.user("clinician", &format!("{own} srun {PHI} bash -c {}", quote(shown)));

@@ -32,12 +32,16 @@ fn a_confined_job_with_a_mistyped_directory_fails_before_it_runs() {
 }
 
 #[test]
-fn a_step_may_start_from_its_jobs_temporary_files_and_each_part_is_judged() {
+fn a_step_may_start_from_its_jobs_temporary_files() {
     let cluster = Cluster::start();
     let script = "for dir in /tmp /var/tmp /dev/shm $SGUARD_SCRATCH; do
         mkdir $dir/here; (cd $dir/here; srun --quiet true 2>/dev/null; echo -n $?); done";
     assert_eq!(cluster.batch("--nodes=2", script), "0000");
+}
 
+#[test]
+fn the_directory_of_each_part_of_a_heterogeneous_job_is_judged() {
+    let cluster = Cluster::start();
     cluster.reconfigure("sed -i 's/^SchedulerParameters=/&bf_interval=1,/' slurm.conf");
     let parts = format!("srun {PHI} -D /typo touch /data/phi/ran : {PHI} -D /tmp true");
     cluster.user("clinician", &parts).fails_with(&["its working directory does not exist"]);

@@ -89,7 +89,7 @@ fn without_confinement_a_neighbour_of_the_same_user_finds_all_but_the_store() {
 }
 
 #[test]
-fn output_outside_the_stores_is_refused_at_submission_and_stopped_on_the_node() {
+fn output_outside_the_stores_is_refused_at_submission() {
     let cluster = Cluster::start();
     let sbatch = |options: &str| {
         cluster.user("clinician", &format!("cd; sbatch {PHI} {options} --wrap='echo MARKER'"))
@@ -117,7 +117,11 @@ fn output_outside_the_stores_is_refused_at_submission_and_stopped_on_the_node() 
     {
         sbatch(&format!("--test-only {options}")).succeeds();
     }
+}
 
+#[test]
+fn output_outside_the_stores_is_stopped_on_the_node() {
+    let cluster = Cluster::start();
     cluster.srun("clinician", PHI, "ln -s ~/leak /data/phi/link").succeeds();
     let job = cluster
         .submit("clinician", "--hold --data-class=phi -o /data/phi/out --wrap='echo MARKER'");
