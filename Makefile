@@ -7,7 +7,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # The build that the end-to-end tests run: debug, which is quick to make, or release, which ships.
 BUILD := debug
-PASSED_ON := NEXTEST,SGUARD_TEST_BUILD,SGUARD_TEST_SLURM,SGUARD_TEST_SCIENCE
+PASSED_ON := NEXTEST,SLURM_CONF,SGUARD_TEST_BUILD,SGUARD_TEST_SLURM,SGUARD_TEST_SCIENCE
 # Has cargo start each test as root.
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "sudo --preserve-env=$(PASSED_ON)"')
 NEXTEST_DIR := $(TARGET_DIR)/nextest
@@ -58,7 +58,7 @@ test-all:
 test-installed: test-setup
 	tests/assemble.sh $(TARGET_DIR)
 	$(TEST) -- $(UNLESS_COSIGN) $(TESTS)
-	cargo test --locked --workspace --doc
+	cargo test --locked --workspace --doc --quiet
 
 test-release: test-setup
 	$(if $(OTHER_SLURM),tests/slurm-release.sh $(SLURM) $(TARGET_DIR) $(BUILD))

@@ -21,6 +21,8 @@ function slurm_job_modify(job, record, partitions, uid) return slurm.SUCCESS end
 fn make_packages(cluster: &Cluster, format: &str, revision: &str) {
     let dir = tempfile::tempdir().unwrap();
     let mut script = Command::new(shipped("packaging/package.sh"));
+    // Programs that are not optimised are large, and the best compression would take half a minute.
+    script.env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
     Outcome::of(
         script.arg(format).arg(dir.path()).env("BUILT", built("")).env("REVISION", revision),
     )
