@@ -21,7 +21,9 @@ pub struct OtherSlurm {
 impl OtherSlurm {
     /// `None` for the installed one.
     pub fn named(name: Option<&str>) -> Result<Option<Self>> {
-        let installed = Release::installed()?.to_string();
+        // From the headers, as Slurm's commands need a slurm.conf even to give their version.
+        let [_, major, minor, _] = sguard_slurm_sys::SLURM_VERSION_NUMBER.to_be_bytes();
+        let installed = Release(major, minor).to_string();
         let Some(name) = name.filter(|name| *name != installed) else {
             return Ok(None);
         };
