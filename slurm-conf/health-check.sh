@@ -1,3 +1,4 @@
 #!/bin/sh
-# For HealthCheckProgram, which takes no arguments. Where sguard-healthd runs, it changes nothing.
+# Name this script as HealthCheckProgram in slurm.conf, since that setting cannot take arguments.
+# On a node where sguard-healthd is running, the script changes nothing.
 exec /usr/local/bin/sguard health check --drain

@@ -1,6 +1,7 @@
 #!/bin/bash
-# Makes DIR/HOST/{ca.pem,host.pem,host.key} for each host's /etc/sguard/tls, for a site that has no
-# CA of its own. A CA in DIR is used again. Keep DIR/ca.key from the nodes. It needs OpenSSL 3.
+# Creates TLS certificates for a site that has no CA of its own. For each HOST, it writes
+# DIR/HOST/{ca.pem,host.pem,host.key}, which belong in that host's /etc/sguard/tls.
+# If DIR already has a CA, that CA is reused. Never copy DIR/ca.key to a node. Needs OpenSSL 3.
 set -euo pipefail
 (($# > 1)) || { echo "usage: $0 DIR HOST..." >&2; exit 2; }
 umask 077
