@@ -4,20 +4,18 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use serde_json::json;
 use sguard_access::caller::Caller;
-use sguard_audit_chain::Entry;
-use sguard_report::certificate::Certificate;
-use sguard_sys::invoker;
+use sguard_audit_chain::local::keys_to_verify_with;
+use sguard_report::certificate::{Certificate, Issued};
 use sguard_types::JobId;
 use sguard_types::text::printable;
 
 use crate::Output;
-use crate::audit::keys;
 use crate::audit::verify::Log;
 
-/// A job on 5,000 nodes takes under a third of this.
+/// The certificate of a job on 5,000 nodes takes under a third of this.
 const MOST_BYTES: u64 = 128 << 20;
 
 #[derive(clap::Args)]
@@ -25,7 +23,7 @@ pub struct Arguments {
     /// A job that has ended
     #[arg(required_unless_present = "verify")]
     job: Option<JobId>,
-    /// Write the certificate there, and print what it says [default: print the certificate]
+    /// Write the certificate to FILE, and print a summary [default: print the certificate]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Check a certificate. That needs only the enrolled keys
@@ -48,25 +46,7 @@ fn issue(
     caller: &Caller,
     out: &mut Output,
 ) -> Result<bool> {
-    let refusal = |cause: &str| anyhow!("no certificate for job {job}: {}", printable(cause, 2000));
-    let (keys, mark, mut lines) =
-        (keys::load(log.keys.as_deref())?, format!(r#","sguard.job":{job},"#), Vec::new());
-    let hosts = log.read(&[], |_, line| {
-        lines.extend(
-            str::from_utf8(line).ok().filter(|line| line.contains(&mark)).map(String::from),
-        );
-    })?;
-    let entries: Option<Vec<_>> = lines.iter().map(|line| Entry::signed(line, &keys)).collect();
-    let entries = entries.ok_or_else(|| {
-        refusal("a record of it is not signed with an enrolled key; see `sguard audit verify`")
-    })?;
-    let is_whole = !log.is_part()? && hosts.iter().all(|host| host.findings.is_empty());
-    let certificate = Certificate::of(job.get(), &entries, invoker::admin_name(), is_whole)
-        .map_err(|cause| refusal(&cause))?;
-    let signed = keys::with_own_chain(|chain| Ok(certificate.sign(&chain.signer)?))?;
-    // Else it would fail only in the auditor's hands.
-    let (certificate, host) = Certificate::verify(&signed, &keys)
-        .map_err(|cause| refusal(&format!("this host cannot sign it: {cause}")))?;
+    let Issued { certificate, signed, host } = Certificate::issue(job.get(), log.open(&[])?)?;
     if let Some(file) = output {
         caller
             .create_private(file)
@@ -81,7 +61,7 @@ fn issue(
 }
 
 fn verify(file: &Path, keys: Option<&Path>, out: &mut Output) -> Result<bool> {
-    let keys = keys::load(keys)?;
+    let keys = keys_to_verify_with(keys)?;
     let text = fs::File::open(file)
         .and_then(|it| std::io::read_to_string(std::io::Read::take(it, MOST_BYTES)));
     let verdict = Certificate::verify(

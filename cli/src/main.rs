@@ -24,7 +24,6 @@ mod report;
 mod roles;
 mod setup;
 mod status;
-mod tally;
 mod trail;
 mod wipe;
 

@@ -124,7 +124,7 @@ show 0 "GPU0 hot" "sinfo -R"
 show 1 "next: reset the GPU" "sguard status"
 
 say "An auditor gets a report, and a signed certificate of the first job's wipe."
-show 0 "0 exception(s)" "sguard report --from $(date -ud yesterday +%F) --to $(date -u +%F) --output /tmp/report.html"
+show 0 "0 exceptions" "sguard report --from $(date -ud yesterday +%F) --to $(date -u +%F) --output /tmp/report.html"
 show 0 "Cryptographic erase" "sguard certificate 1 --output /tmp/job-1.json"
 
 say "All of it comes from the audit log, which verifies until one byte is changed."

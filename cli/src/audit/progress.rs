@@ -1,5 +1,5 @@
-//! How much of a log has been read, on stderr, once a run has shown that it is a long one.
-//! Unlike indicatif's bars, it also shows in a file or a pipe.
+//! Shows on stderr how much of a log has been read, once that has taken two seconds.
+//! indicatif is of no use here: it draws nothing in a file or a pipe, such as a timer's log.
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};

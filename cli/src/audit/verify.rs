@@ -1,18 +1,16 @@
-//! `sguard audit verify`, and the verified reading of a log that the report and the certificate share.
+//! `sguard audit verify`, and the options of every command that verifies a log as it reads.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
+use anyhow::{Context, Result};
 use serde_json::json;
-use sguard_audit_chain::local::Anchors;
-use sguard_audit_chain::{Anchor, HostReport, Trust, host_name, hosts, verify_and};
-use sguard_policy_file::Loaded;
-use sguard_state::paths::{ANCHORS_FILE, CENTRAL_DIR, LOCAL_DIR};
-use sguard_types::text::printable;
+use sguard_audit_chain::Verified;
+use sguard_state::format;
+use sguard_state::paths::{CENTRAL_DIR, LOCAL_DIR};
+use sguard_types::text::{counted, printable};
 
 use super::progress::Progress;
-use super::{keys, require_log};
+use super::settings;
 use crate::Output;
 
 #[derive(clap::Args)]
@@ -20,103 +18,44 @@ pub struct Log {
     /// The enrolled public keys [default: sguard.keys beside slurm.conf]
     #[arg(long, value_name = "FILE")]
     pub keys: Option<PathBuf>,
-    /// Another copy of the log, or the JSON of an earlier verify or report: it shows what has been cut since
+    /// Compare with another copy of the log, or with the JSON of an earlier verify or report, to find records that were cut off since
     #[arg(long, value_name = "DIR|FILE")]
     against: Vec<PathBuf>,
-    /// Holds one directory for each host
+    /// The log's directory, which holds one directory for each host
     #[arg(default_value = CENTRAL_DIR)]
     pub dir: PathBuf,
 }
 
 impl Log {
-    /// Shows `see` each intact line with its host. `only` names the hosts to read, if not all.
-    pub fn read(
-        &self,
-        only: &[String],
-        mut see: impl FnMut(&str, &[u8]),
-    ) -> Result<Vec<HostReport>> {
-        let trust = self.trust(only)?;
-        let mut progress = Progress::new(sguard_audit_chain::bytes(&self.dir)?);
-        Ok(verify_and(&self.dir, &trust, |host, line| {
-            if let Some(text) = progress.add(line.len()) {
-                eprint!("{text}");
-            }
-            see(host, line);
-        })?)
-    }
-
-    /// A host has only its own chain, and so has one host's directory.
-    pub fn is_part(&self) -> Result<bool> {
-        require_log(&self.dir)?;
-        Ok(self.is(LOCAL_DIR) || hosts(&self.dir)? == [self.dir.canonicalize()?])
-    }
-
-    pub fn is_live(&self) -> bool {
-        self.is(CENTRAL_DIR)
-    }
-
-    fn is(&self, dir: &str) -> bool {
-        self.dir
-            .canonicalize()
-            .ok()
-            .is_some_and(|own| Path::new(dir).canonicalize().is_ok_and(|it| it == own))
-    }
-
-    fn trust(&self, only: &[String]) -> Result<Trust> {
-        let (is_part, present) = (self.is_part()?, hosts(&self.dir)?);
-        let only = match only {
-            [] => is_part.then(|| present.iter().map(|dir| host_name(dir)).collect()),
-            named => Some(named.iter().cloned().collect()),
-        };
-        let mut trust = Trust { keys: keys::load(self.keys.as_deref())?, only, ..Trust::default() };
+    /// `only` names the hosts to read, if not all.
+    pub fn open(&self, only: &[String]) -> Result<sguard_audit_chain::Log> {
+        let (keys, silence) = (self.keys.as_deref(), settings().silence());
+        let mut log = sguard_audit_chain::Log::open(&self.dir, keys, only, silence)?;
         for other in &self.against {
-            let anchors = anchors_in(other, &trust)
+            let copy = log
+                .compare_with(other)
                 .with_context(|| format!("--against {}", other.display()))?;
-            trust.anchors.extend(anchors);
+            for (host, finding) in
+                copy.iter().filter_map(|it| Some((&it.end.host, it.findings.first()?)))
+            {
+                let text = printable(&format!("{host}: {finding}"), 5000);
+                eprintln!(
+                    "sguard: warning: the other copy has findings of its own, such as {text}"
+                );
+            }
         }
-        if self.is_live() {
-            let kept =
-                Anchors::read(Path::new(ANCHORS_FILE)).or_else(|error| match error.kind() {
-                    std::io::ErrorKind::PermissionDenied => Ok(None),
-                    _ => Err(error),
-                })?;
-            let kept = kept.into_iter().flat_map(|it| it.hosts);
-            trust.anchors.extend(kept.filter(|it| trust.keys.of(&it.host).next().is_some()));
-            trust.now = Some(Timestamp::now());
-        }
-        let settings = Loaded::live(None).map(|it| it.policy.audit).unwrap_or_default();
-        Ok(Trust { silent_after: Some(settings.silence()), ..trust })
+        let mut progress = Progress::new(sguard_audit_chain::bytes(&self.dir)?);
+        log.progress =
+            Box::new(move |bytes| progress.add(bytes).into_iter().for_each(|it| eprint!("{it}")));
+        Ok(log)
     }
-}
-
-fn anchors_in(other: &Path, trust: &Trust) -> Result<Vec<Anchor>> {
-    if !other.is_dir() {
-        let noted = Anchors::read(other)?.context("there is no such file")?.hosts;
-        ensure!(!noted.is_empty(), "it lists no host");
-        return Ok(noted);
-    }
-    require_log(other)?;
-    let reports = sguard_audit_chain::verify(
-        other,
-        &Trust { keys: trust.keys.clone(), only: trust.only.clone(), ..Trust::default() },
-    )?;
-    for report in reports.iter().filter(|it| it.end.records > 0) {
-        if let Some(finding) = report.findings.first() {
-            let text = printable(&format!("{}: {finding}", report.end.host), 5000);
-            eprintln!("sguard: warning: the other copy has findings of its own, such as {text}");
-        }
-    }
-    let ends = Vec::from_iter(reports.into_iter().map(|it| it.end).filter(|end| end.records > 0));
-    ensure!(!ends.is_empty(), "it has none of this log's hosts");
-    Ok(ends)
 }
 
 pub fn run(log: &Log, only: &[String], out: &mut Output) -> Result<bool> {
-    let reports = log.read(only, |_, _| {})?;
-    let is_intact = reports.iter().all(|report| report.findings.is_empty());
+    let Verified { hosts: reports, is_intact, .. } = log.open(only)?.read(|_, _| {})?;
     if out.json {
         out.document(
-            &json!({ "version": Anchors::VERSION, "intact": is_intact, "hosts": reports }),
+            &json!({ "version": format::ANCHORS.newest, "intact": is_intact, "hosts": reports }),
         )?;
         return Ok(is_intact);
     }
@@ -124,21 +63,22 @@ pub fn run(log: &Log, only: &[String], out: &mut Output) -> Result<bool> {
         let host = printable(&report.end.host, 64);
         if report.findings.is_empty() {
             let hash = hex::encode(&report.end.last_hash[..8]);
-            out.line(format_args!(
-                "{host}: ok, {} record(s), last hash {hash}",
-                report.end.records
-            ))?;
+            let records = counted(report.end.records, "record");
+            out.line(format_args!("{host}: ok, {records}, last hash {hash}"))?;
         }
         for finding in report.findings.iter().chain(&report.notes) {
             out.line(format_args!("{host}: {}", printable(&finding.to_string(), 5000)))?;
         }
         if report.findings_left_out > 0 {
-            out.line(format_args!("{host}: and {} more finding(s)", report.findings_left_out))?;
+            out.line(format_args!(
+                "{host}: and {}",
+                counted(report.findings_left_out, "more finding")
+            ))?;
         }
     }
     out.line(match is_intact {
         true => "sguard: the audit log verifies".into(),
-        false => format!("sguard: the audit log does NOT verify; each host has its own copy in {LOCAL_DIR}, and the controller all in {CENTRAL_DIR}"),
+        false => format!("sguard: the audit log does NOT verify. Each host has its own records in {LOCAL_DIR}; the controller has all hosts' records in {CENTRAL_DIR}"),
     })?;
     Ok(is_intact)
 }

@@ -36,8 +36,7 @@ pub fn run(Arguments { store, export, sha256, log }: &Arguments, out: &mut Outpu
         _ => Subject::File(sha256.unwrap_or_default().to_string()),
     };
     let mut tracer = Tracer::new(subject);
-    let hosts = log.read(&[], |_, line| tracer.see(line))?;
-    let is_whole = !log.is_part()? && hosts.iter().all(|host| host.findings.is_empty());
+    let is_whole = log.open(&[])?.read(|_, line| tracer.see(line))?.is_whole;
     let lineage = tracer.finish(is_whole).map_err(|cause| anyhow!(printable(&cause, 500)))?;
     let message = format!(
         "{} of {} and {} could have contributed to {}",

@@ -9,12 +9,12 @@ use serde_json::json;
 use sguard_explain::replay::{Refused, Replay, of_queue, of_sacct};
 use sguard_policy::Reason;
 use sguard_policy_file::Loaded;
+use sguard_report::tally::Tally;
 use sguard_slurm::sacct::COMMAND;
 use sguard_types::text::{counted, listed};
 
 use super::report;
 use crate::Output;
-use crate::tally::Tally;
 
 pub fn run(
     file: Option<&Path>,
@@ -51,7 +51,7 @@ pub fn run(
         }))?;
         return Ok(*refused == 0);
     }
-    tally.print(out)?;
+    tally.lines().try_for_each(|line| out.line(line))?;
     warnings.iter().try_for_each(|warning| out.line(format_args!("sguard: warning: {warning}")))?;
     if !running.is_empty() {
         out.line(format_args!("sguard: running now, and not stopped: job {}", running.join(", ")))?;

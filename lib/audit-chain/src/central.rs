@@ -3,7 +3,7 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -13,19 +13,20 @@ use sguard_sys::trusted::Owners;
 use crate::{Segment, is_host_name};
 
 #[derive(Deserialize)]
-struct Address {
+struct Destination {
     #[serde(rename = "host.name")]
     host: String,
     #[serde(rename = "sguard.file", default)]
     file: Segment,
 }
 
-/// Returns once the line would survive a power cut. If it names a host it is stored, whether
+/// Returns once the line would survive a power cut. A line that names a host is stored whether
 /// or not it verifies, as a forgery is evidence too.
 pub fn gather(dir: &Path, line: &[u8]) -> io::Result<()> {
     let line = line.trim_ascii();
-    let address = serde_json::from_slice(line).ok().filter(|it: &Address| is_host_name(&it.host));
-    let Some(Address { host, file }) = address else { return Ok(()) };
+    let address =
+        serde_json::from_slice(line).ok().filter(|it: &Destination| is_host_name(&it.host));
+    let Some(Destination { host, file }) = address else { return Ok(()) };
     let (host_dir, path) = (dir.join(&host), dir.join(&host).join(file.to_string()));
     let append = || {
         [dir, &host_dir, &path].into_iter().try_for_each(|it| check_gathered(it, None))?;
@@ -41,27 +42,10 @@ pub fn gather(dir: &Path, line: &[u8]) -> io::Result<()> {
     append().map_err(at_path(&path))
 }
 
-/// Fails if others than root, we and rsyslog's user could change a part of the central copy, or
-/// have made it a symlink. What lies above the copy does not count: on Ubuntu, a group can write
-/// /var/log.
+/// Fails if anybody but root, this process's user and rsyslog's user could change this part of the
+/// central copy. The directories above it are not checked: on Ubuntu, a group can write /var/log.
 pub fn check_gathered(part: &Path, rsyslog_uid: Option<u32>) -> io::Result<()> {
-    for found in [part.symlink_metadata(), part.metadata()] {
-        let found = match found {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            found => found?,
-        };
-        let problem = match found.uid() {
-            uid if uid != 0 && Some(uid) != rsyslog_uid && !Owners::US.0(uid)? => {
-                format!("belongs to user {uid}")
-            }
-            _ if !found.is_symlink() && found.mode() & 0o022 != 0 => {
-                "can be written by others".into()
-            }
-            _ => continue,
-        };
-        return Err(io::Error::other(format!("{} {problem}", part.display())));
-    }
-    Ok(())
+    Owners(&|uid| Ok(Some(uid) == rsyslog_uid || Owners::US.0(uid)?)).check_itself(part)
 }
 
 #[cfg(test)]
@@ -79,12 +63,12 @@ mod tests {
         add("log").unwrap();
         for dir in ["log", "log/n1"] {
             fs::set_permissions(path(dir), Permissions::from_mode(0o770)).unwrap();
-            assert!(add("log").unwrap_err().ends_with(&format!("{dir} can be written by others")));
+            assert!(add("log").unwrap_err().contains(&format!("{dir} can be written by others")));
             fs::set_permissions(path(dir), Permissions::from_mode(0o750)).unwrap();
         }
         symlink("log", path("link")).unwrap();
         add("link").unwrap();
         lchown(path("link"), Some(1000), None).unwrap();
-        assert!(add("link").unwrap_err().ends_with("link belongs to user 1000"));
+        assert!(add("link").unwrap_err().contains("link belongs to user 1000"));
     }
 }

@@ -1,6 +1,6 @@
 //! A host's own chain: the spool's records, numbered, hashed, signed and synced.
 
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{DirBuilder, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -17,12 +17,13 @@ use crate::link::{Head, Link};
 use crate::queues::Queues;
 use crate::reader::for_each_line;
 use crate::segment::Opening;
-use crate::{MAX_LINE_BYTES, Segment, Signer};
+use crate::{MAX_LINE_BYTES, Segment, Signer, invalid_data};
 
-/// A file then has fewer records than `verify` remembers, so that all of it may come twice.
+/// Small enough that `verify` remembers a whole file, and so can compare a second delivery of it.
 const FILE_BYTES: u64 = 64 << 20;
 const FILE_AGE: SignedDuration = SignedDuration::from_hours(30 * 24);
 
+/// The policy's settings for a chain.
 #[derive(Clone, Copy, Debug)]
 pub struct Upkeep {
     /// A chain that has had no record for this long gets a checkpoint.
@@ -31,6 +32,7 @@ pub struct Upkeep {
     pub retention: Option<SignedDuration>,
 }
 
+/// Whether to begin a new file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rotate {
     IfDue,
@@ -79,6 +81,7 @@ impl Chain {
     }
 }
 
+/// A chain that is locked, and can be appended to.
 pub struct OpenChain<'c> {
     chain: &'c Chain,
     lock: File,
@@ -113,10 +116,8 @@ impl<'c> OpenChain<'c> {
             key.public.host == chain.host && (since == segment || link.is_some() && since < segment)
         };
         let signer = match Signer::load(&chain.key_file)? {
-            Some(signer) if fits(&signer) && segment != Segment::default() => signer,
-            old if is_empty && segment != Segment::default() => {
-                Signer::create(&chain.key_file, &chain.host, segment, old.as_ref())?
-            }
+            Some(signer) if fits(&signer) => signer,
+            old if is_empty => Signer::create(&chain.key_file, &chain.host, segment, old.as_ref())?,
             old => {
                 let next = segment.next(now);
                 open(dir, next).and_then(|_| lock.sync_all())?;
@@ -131,7 +132,7 @@ impl<'c> OpenChain<'c> {
             Self { chain, lock, now, signer, segment, file, head: head.unwrap_or_default(), last };
         if is_empty {
             open.begin_file(Opening { previous_file: previous, kept_from: Segment::default() })?;
-        } else if !link.and_then(|it| it.seal).is_some_and(|it| it.is_by(&open.signer.public)) {
+        } else if !link.is_some_and(|it| it.seal.is_by(&open.signer.public)) {
             // `verify` checks each file's last signature. Going on in this file would cover a forgery.
             open.rotate(false, None)?;
         }
@@ -143,7 +144,8 @@ impl<'c> OpenChain<'c> {
         spool::drain(spool_dir, |batch| self.append(batch, &mut see).map_err(at_path(&self.file())))
     }
 
-    /// Only what a crash has left half done. Another record in its middle would make it come twice.
+    /// Chains only the batch that a crash has left half done. That must precede any other record,
+    /// as the place to continue from is found by the id of the last record.
     pub fn finish_batch(&mut self, spool_dir: &Path) -> io::Result<()> {
         spool::finish(spool_dir, |batch| self.append(batch, |_| {}).map_err(at_path(&self.file())))
     }
@@ -205,7 +207,7 @@ impl<'c> OpenChain<'c> {
             .write_all(&line)
             .and_then(|()| self.file.sync_data())
             .map_err(at_path(&self.file()))?;
-        // The id stays, by which an unfinished batch is recognised.
+        // The last id is kept, as it shows where an unfinished batch has to continue.
         self.last = Some((self.last.take().unwrap_or_default().0, self.now));
         Ok(())
     }
@@ -244,13 +246,8 @@ impl<'c> OpenChain<'c> {
 
 fn open(dir: &Path, segment: Segment) -> io::Result<File> {
     let path = dir.join(segment.to_string());
-    OpenOptions::new()
-        .read(true)
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .open(&path)
-        .map_err(at_path(&path))
+    let opened = File::options().read(true).append(true).create(true).mode(0o600).open(&path);
+    opened.map_err(at_path(&path))
 }
 
 fn parse(line: &[u8]) -> Option<Record> {
@@ -258,7 +255,7 @@ fn parse(line: &[u8]) -> Option<Record> {
     fits.then(|| serde_json::from_slice(line).ok())?
 }
 
-/// A damaged line is known by its content.
+/// A damaged line has no id, so its hash serves as one.
 fn id_of(line: &[u8]) -> String {
     let of_content = || hex::encode(ring::digest::digest(&ring::digest::SHA256, line));
     parse(line).map_or_else(of_content, |record| record.id)
@@ -272,7 +269,7 @@ fn damaged(line: &[u8]) -> io::Result<Record> {
     Ok(record)
 }
 
-/// The last that is intact. Also cuts off a line that a crash left unfinished: its record is still
+/// The last intact line. Also cuts off a line that a crash left unfinished, whose record is still
 /// in the spool.
 fn last_line(file: &File) -> io::Result<Option<Vec<u8>>> {
     let length = file.metadata()?.len();
@@ -282,7 +279,7 @@ fn last_line(file: &File) -> io::Result<Option<Vec<u8>>> {
     let whole = tail.iter().rposition(|&byte| byte == b'\n').map_or(0, |newline| newline + 1);
     let last = tail[..whole].rsplit(|&byte| byte == b'\n').find(|line| Link::check(line).is_some());
     if last.is_none() && (start > 0 || whole > 0) {
-        return Err(io::Error::other(
+        return Err(invalid_data(
             "no intact record near its end; restore it from the central copy",
         ));
     }

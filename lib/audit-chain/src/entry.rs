@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use sguard_audit::Record;
+use sguard_types::text::counted;
 
 use crate::Keys;
 use crate::link::Link;
-use crate::reader::{Piece, files, for_each_piece, hosts};
+use crate::reader::{Piece, for_each_piece, hosts};
+use crate::segment::files;
 
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -25,20 +27,31 @@ impl Entry {
         Self { host: text(link.host), sequence: link.head.sequence, record, line: text(line) }
     }
 
+    fn order(&self) -> impl Ord {
+        (self.record.time, &self.host, self.sequence, &self.line)
+    }
+
     /// `None` unless the line is intact and signed with its host's enrolled key.
     pub fn signed(line: &str, keys: &Keys) -> Option<Self> {
         let link = Link::check(line.as_bytes())?;
         let entry = Self::of(&link, serde_json::from_str(line).ok()?, line.as_bytes());
-        link.seal?.is_by(keys.for_file(&entry.host, link.file)?).then_some(entry)
+        link.seal.is_by(keys.for_file(&entry.host, link.file)?).then_some(entry)
     }
 }
 
 /// Lines that were passed over, as they do not match their hash or are no record.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, thiserror::Error)]
+#[error("left out {} ({}); see `sguard audit verify`", counted(.lines, "damaged line"), .first.join(", "))]
 pub struct Damage {
     pub lines: u64,
-    /// The files and numbers of the first ten.
-    pub first: Vec<(PathBuf, u64)>,
+    /// The first ten, as `FILE:LINE`.
+    pub first: Vec<String>,
+}
+
+impl Damage {
+    pub fn check(self) -> Result<(), Self> {
+        if self.lines == 0 { Ok(()) } else { Err(self) }
+    }
 }
 
 /// The records in `dir` that `wanted` picks by their host and content, oldest first and each once.
@@ -63,24 +76,19 @@ pub fn entries(
                 Some(_) => {}
                 None => {
                     damage.lines += 1;
-                    damage.first.extend((damage.lines <= 10).then(|| (file.into(), number)));
+                    damage.first.extend(
+                        (damage.lines <= 10).then(|| format!("{}:{number}", file.display())),
+                    );
                 }
             }
         })?;
     }
-    found.sort_by(|a, b| {
-        (a.record.time, &a.host, a.sequence, &a.line).cmp(&(
-            b.record.time,
-            &b.host,
-            b.sequence,
-            &b.line,
-        ))
-    });
+    found.sort_by(|a, b| a.order().cmp(&b.order()));
     found.dedup_by(|a, b| a.line == b.line);
     Ok((found, damage))
 }
 
-/// The latest of one host's that `wanted` picks. It reads little more than it has to.
+/// One host's latest record that `wanted` picks. Files are read from their ends.
 pub fn last_record(host_dir: &Path, wanted: impl Fn(&Record) -> bool) -> io::Result<Option<Entry>> {
     for path in files(host_dir)?.iter().rev() {
         let (mut file, mut reach) = (File::open(path)?, 64 << 10);

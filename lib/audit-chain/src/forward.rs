@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use sguard_state::format::FORWARDING_POSITION;
 use sguard_sys::fs::at_path;
 use syslog::{Facility, Formatter3164, Logger, LoggerBackend};
 
@@ -26,24 +27,24 @@ const LONGEST_TURN: Duration = Duration::from_secs(2);
 /// A lost position only means that lines are sent again, and repeats verify.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Position {
-    version: u32,
     file: Segment,
     offset: u64,
     /// The file and the offset when rsyslog's queues were last known to be short and working.
     settled: (Segment, u64),
-    /// The same for a time when they were seen to be short, until a later line shows that they worked.
+    /// The file, the offset and the time when the queues were last seen short. It becomes `settled`
+    /// once a later line shows that the queues were working.
     #[serde(default)]
     settling: Option<((Segment, u64), SystemTime)>,
-    /// Tells one run of rsyslog from the next.
+    /// The inode and the time of rsyslog's socket, which change when rsyslog restarts.
     socket: (u64, i64, i64),
 }
 
-/// It changes whenever lines have been sent, for the first time or again.
+/// A value that changes whenever lines have been sent, for the first time or again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress(Segment, u64, (u64, i64, i64));
 
 /// rsyslog notices that its last lines were not acknowledged only when it has more to send, which
-/// on an idle host is minutes later. These push them out of its window, and a controller drops them.
+/// on an idle host is minutes later. This sends filler lines to make it notice. A controller drops them.
 pub fn flush(socket: &Path) -> io::Result<()> {
     let mut logger = connect(socket).map_err(at_path(socket))?;
     (0..WINDOW)
@@ -52,7 +53,7 @@ pub fn flush(socket: &Path) -> io::Result<()> {
         .map_err(at_path(socket))
 }
 
-/// A SIEM's outbox belongs to rsyslog's user, who need not be root.
+/// Follows no symlink, as a SIEM's outbox belongs to rsyslog's user, who need not be root.
 fn unfollowed() -> OpenOptions {
     File::options().custom_flags(rustix::fs::OFlags::NOFOLLOW.bits() as i32).clone()
 }
@@ -65,12 +66,11 @@ pub(crate) struct Forwarder<'d> {
 impl<'d> Forwarder<'d> {
     pub fn new(dir: &'d Path) -> Self {
         let saved = fs::read(position_file(dir)).ok();
-        let saved = saved.and_then(|text| serde_json::from_slice(&text).ok());
-        let position = saved.filter(|it: &Position| it.version == 1);
-        Self { dir, position: position.unwrap_or(Position { version: 1, ..Position::default() }) }
+        let position = saved.and_then(|text| FORWARDING_POSITION.decode(&text).ok());
+        Self { dir, position: position.unwrap_or_default() }
     }
 
-    /// All files before it have been sent.
+    /// All earlier files have been sent.
     pub fn file(&self) -> Segment {
         self.position.settled.0
     }
@@ -92,7 +92,8 @@ impl<'d> Forwarder<'d> {
         }
         if self.position != saved {
             // In place and of one length, which needs no room on a full disk.
-            let text = format!("{:<384}", serde_json::to_string(&self.position)?);
+            let text = serde_json::to_string(&FORWARDING_POSITION.versioned(self.position))?;
+            let text = format!("{text:<384}");
             let out = unfollowed().write(true).create(true).truncate(false).open(&file);
             out.and_then(|mut out| io::Write::write_all(&mut out, text.as_bytes()))
                 .map_err(at_path(&file))?;
@@ -104,9 +105,9 @@ impl<'d> Forwarder<'d> {
         let Ok(run_began) = fs::metadata(socket).and_then(|it| it.modified()) else { return };
         let Position { file, offset, settled, settling, .. } = &mut self.position;
         let (end, now) = ((*file, *offset), SystemTime::now());
-        // Twice, so that the line that settles one place begins the wait for the next.
+        // Twice, so that the wait for the next position begins as soon as one is settled.
         for _ in 0..2 {
-            // Else a clock that was set back would hold it up.
+            // A time in the future, after the clock was set back, would delay the settling.
             settling.take_if(|(_, time)| *time > now);
             if settling.is_none() && *settled != end && queues.are_short() {
                 *settling = Some((end, now));
@@ -159,7 +160,7 @@ impl<'d> Forwarder<'d> {
         Ok(())
     }
 
-    /// To the first line that begins at `offset` or later. A file that has been cut is sent whole.
+    /// Moves to the first line that begins at `offset` or later. A file that has been cut is sent whole.
     fn move_to(&mut self, segment: Segment, offset: u64) -> io::Result<BufReader<File>> {
         let path = self.dir.join(segment.to_string());
         let mut reader =

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Segment, is_host_name};
 
-/// It also gives the version of the line's format.
+/// The first word of a key's line, with the version of that format.
 const TAG: &str = "sguard-key-1";
 
 /// What a signature is for. One that was made for one purpose passes for no other.
@@ -28,7 +28,7 @@ impl Purpose {
     }
 }
 
-/// It signs the host's files from `since` on, until its next key begins.
+/// The key that signs a host's files from `since` on, until the host's next key begins.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PublicKey {
     pub host: String,
@@ -51,7 +51,7 @@ impl fmt::Display for PublicKey {
     }
 }
 
-/// Letter case in a host's name does not matter.
+/// The enrolled keys of all hosts. Letter case in a host's name does not matter.
 #[derive(Clone, Debug, Default)]
 pub struct Keys {
     by_host: BTreeMap<String, BTreeMap<Segment, PublicKey>>,
@@ -114,17 +114,17 @@ impl Keys {
         self.of(host).rfind(|key| key.since <= file)
     }
 
-    /// In lower case.
+    /// The names, in lower case.
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
         self.by_host.keys().map(String::as_str)
     }
 
-    /// It is gone for good, so its silence is no fault.
+    /// A retired host is gone for good, so its silence is no fault.
     pub fn is_retired(&self, host: &str) -> bool {
         self.retired.contains(&host.to_lowercase())
     }
 
-    /// Those of `offered` that are not enrolled yet. None may take over files that another key has.
+    /// The keys in `offered` that are not enrolled yet. Fails if one claims files of an enrolled key.
     pub fn new_among<'k>(&self, offered: &'k Self) -> Result<Vec<&'k PublicKey>, String> {
         let all = offered.by_host.values().flat_map(BTreeMap::values);
         let new = all.filter(|key| self.of(&key.host).all(|known| known != *key));

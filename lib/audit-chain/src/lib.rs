@@ -12,6 +12,8 @@ mod forward;
 mod keys;
 mod link;
 pub mod local;
+mod log;
+mod query;
 mod queues;
 mod reader;
 mod rsyslog;
@@ -25,6 +27,8 @@ pub use chain::{Chain, OpenChain, Rotate, Upkeep};
 pub use entry::{Damage, Entry, entries, last_record};
 pub use forward::{Progress, flush};
 pub use keys::{Keys, PublicKey, Purpose};
+pub use log::{Log, LogError, Verified, require_log};
+pub use query::Query;
 pub use reader::{bytes, host_name, hosts, last_written};
 pub use rsyslog::sender_configuration;
 pub use segment::Segment;
@@ -37,7 +41,7 @@ pub const SYSLOG_QUEUE_DIRS: [&str; 2] = ["/var/spool/rsyslog", "/var/lib/rsyslo
 
 const MAX_LINE_BYTES: usize = sguard_audit::spool::MAX_RECORD_BYTES + 1024;
 
-/// It can name a directory.
+/// Such a name is safe as a directory's name.
 fn is_host_name(name: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     (1..=64).contains(&name.len()) && name.bytes().all(is_plain)

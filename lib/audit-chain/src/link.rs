@@ -15,14 +15,14 @@ const SIGNATURE_FIELD: &[u8] = br#","sguard.signature":""#;
 const HASH_FIELD: &[u8] = br#","event.hash":""#;
 const END: &[u8] = b"\"}";
 
-/// The last line of a chain. The default stands before the first.
+/// The number and the hash of a chain's last line. The default is that of an empty chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Head {
     pub sequence: u64,
     pub hash: Hash,
 }
 
-/// The hash of all that has been added so far.
+/// Adds `bytes`, and gives the hash of everything in `context` so far.
 fn add(context: &mut Context, bytes: &[u8]) -> Hash {
     context.update(bytes);
     let mut hash = Hash::default();
@@ -48,6 +48,7 @@ impl Head {
     }
 }
 
+/// A line's signature, with the hash that it signs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Seal {
     digest: Hash,
@@ -67,8 +68,7 @@ pub(crate) struct Link<'l> {
     pub host: &'l [u8],
     pub previous: Hash,
     pub file: Segment,
-    /// `None` in a line from before chains were signed.
-    pub seal: Option<Seal>,
+    pub seal: Seal,
 }
 
 /// The value of the field that `text` begins with, and what follows it.
@@ -83,29 +83,28 @@ fn number(digits: &[u8]) -> Option<u64> {
 }
 
 impl<'l> Link<'l> {
-    /// `None` unless the line is whole and matches its own hash. The fields have fixed places,
-    /// which spares a JSON parser that would take longer than the hash.
+    /// `None` unless the line is whole, has a signature and matches its own hash. The fields
+    /// have fixed places, which spares a JSON parser that would take longer than the hash.
     pub fn check(line: &'l [u8]) -> Option<Self> {
         let (hashed, claimed) = line.strip_suffix(END)?.split_last_chunk::<64>()?;
         let hashed = hashed.strip_suffix(HASH_FIELD)?;
-        let signed = hashed.strip_suffix(b"\"").and_then(<[u8]>::split_last_chunk::<128>);
-        let signed = signed.and_then(|(rest, &it)| Some((rest.strip_suffix(SIGNATURE_FIELD)?, it)));
+        let (body, &signature) = hashed.strip_suffix(b"\"")?.split_last_chunk::<128>()?;
+        let body = body.strip_suffix(SIGNATURE_FIELD)?;
         let mut context = Context::new(&SHA256);
-        let seal =
-            signed.map(|(body, signature)| Seal { digest: add(&mut context, body), signature });
-        let hash = add(&mut context, &hashed[signed.map_or(0, |(body, _)| body.len())..]);
+        let seal = Seal { digest: add(&mut context, body), signature };
+        let hash = add(&mut context, &hashed[body.len()..]);
         let mut shown = [0; 64];
         hex::encode_to_slice(hash, &mut shown).ok().filter(|()| shown == *claimed)?;
 
         let (sequence, rest) = field(hashed, BEGINNING, b',')?;
         let (host, rest) = field(rest, br#""host.name":""#, b'"')?;
         let (previous, rest) = field(rest, br#","sguard.previous":""#, b'"')?;
-        let file = field(rest, br#","sguard.file":"#, b',').map_or(Some(0), |it| number(it.0))?;
+        let (file, _) = field(rest, br#","sguard.file":"#, b',')?;
         Some(Self {
             head: Head { sequence: number(sequence).filter(|&it| it > 0 && it < 1 << 62)?, hash },
             host,
             previous: hex::FromHex::from_hex(previous).ok()?,
-            file: Segment(file),
+            file: Segment(number(file)?),
             seal,
         })
     }

@@ -1,10 +1,11 @@
-//! The audit log on this host: its chain, its disks, and the keys that it is checked with.
+//! The audit log on this host: its chain, and the keys and anchors that it is checked with.
 
 use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_audit::event::{Command, EnrolledKey};
 use sguard_audit::{Event, Outcome, admin};
@@ -14,7 +15,7 @@ use sguard_state::paths::{self, ANCHORS_FILE, LOCAL_DIR};
 use sguard_sys::fs::{at_path, failed, if_present};
 use sguard_types::text::listed;
 
-use crate::{Anchor, Chain, Keys, PublicKey, Upkeep, invalid_data};
+use crate::{Anchor, Chain, Keys, OpenChain, PublicKey, Rotate, Upkeep, invalid_data};
 
 /// A hundred keys for each of 5,000 hosts.
 const MOST_KEY_BYTES: u64 = 64 << 20;
@@ -23,23 +24,44 @@ pub fn own_chain() -> io::Result<Chain> {
     Ok(Chain::new(Path::new(LOCAL_DIR), &sguard_sys::host_name()?))
 }
 
+/// For a command: has `act` work on this host's chain, which a daemon must have made.
+pub fn with_own_chain<T>(act: impl FnOnce(&mut OpenChain) -> io::Result<T>) -> io::Result<T> {
+    if !Path::new(LOCAL_DIR).exists() {
+        let problem =
+            "this host has no audit chain; run this where sguard-controld or sguard-healthd runs";
+        return Err(io::Error::new(io::ErrorKind::NotFound, problem));
+    }
+    act(&mut own_chain()?.open(Timestamp::now())?)
+}
+
+/// Begins a new file of this host's chain, and gives its path.
+pub fn rotate(how: Rotate, settings: &AuditSettings) -> io::Result<PathBuf> {
+    let file = with_own_chain(|chain| {
+        chain.finish_batch(Path::new(paths::SPOOL_DIR))?;
+        chain.keep_up(upkeep(settings), how).map(|()| chain.file())
+    })?;
+    // This record also wakes the daemon, which then forwards the new file.
+    let event = Event::Command(Command::finished("audit rotate"));
+    admin::record(event, Outcome::Success, format!("began {}", file.display())).map(|()| file)
+}
+
 pub fn upkeep(settings: &AuditSettings) -> Upkeep {
     Upkeep { heartbeat: settings.heartbeat(), retention: settings.retention() }
 }
 
 pub fn read_keys(file: &Path) -> io::Result<Keys> {
     let read = || {
-        // Any other is a copy that the caller has chosen.
+        // Any other file is a copy that the caller has chosen, so its owner is not checked.
         let opened =
             if file == paths::enrolled_keys() { files::open(file) } else { fs::File::open(file) };
         let text = io::read_to_string(opened?.take(MOST_KEY_BYTES + 1))?;
         if text.len() as u64 > MOST_KEY_BYTES {
-            return Err(io::Error::other(format!(
+            return Err(invalid_data(format!(
                 "it goes past the limit of {} MiB",
                 MOST_KEY_BYTES >> 20
             )));
         }
-        Keys::parse(&text).map_err(io::Error::other)
+        Keys::parse(&text).map_err(invalid_data)
     };
     read().map_err(failed("read", file))
 }
@@ -48,6 +70,19 @@ pub fn read_keys(file: &Path) -> io::Result<Keys> {
 pub fn enrolled_keys() -> io::Result<Keys> {
     let file = paths::enrolled_keys();
     if file.exists() { read_keys(&file) } else { Ok(Keys::default()) }
+}
+
+/// The keys in `file`, or else the enrolled ones, which then have to exist.
+pub fn keys_to_verify_with(file: Option<&Path>) -> io::Result<Keys> {
+    let enrolled = paths::enrolled_keys();
+    if file.is_none() && !enrolled.exists() {
+        let problem = format!(
+            "no keys are enrolled in {}; name a copy of that file with --keys, or see `sguard audit enroll --help`",
+            enrolled.display()
+        );
+        return Err(io::Error::new(io::ErrorKind::NotFound, problem));
+    }
+    read_keys(file.unwrap_or(&enrolled))
 }
 
 /// Adds the keys of `offered` that `file` lacks, records that, and gives those keys.
@@ -65,7 +100,7 @@ pub fn enroll<'k>(offered: &'k Keys, file: &Path) -> io::Result<Vec<&'k PublicKe
         }
         text.extend(new.iter().map(|key| format!("{key}\n")));
         let readable = fs::Permissions::from_mode(0o644);
-        Replace { durable: true, owner: None }.write_with(file, text.as_bytes(), readable)?;
+        Replace::DURABLE.write_with(file, text.as_bytes(), readable)?;
     }
     // A record has room for about 200 keys.
     for some in new.chunks(100) {
@@ -81,7 +116,7 @@ pub fn enroll<'k>(offered: &'k Keys, file: &Path) -> io::Result<Vec<&'k PublicKe
     Ok(new)
 }
 
-/// `sguard audit verify --json` prints a superset of this.
+/// Where each host's chain ended. `sguard audit verify --json` prints a superset of this.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Anchors {
     #[serde(default)]
@@ -90,7 +125,7 @@ pub struct Anchors {
 }
 
 impl Anchors {
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = sguard_state::format::ANCHORS.newest;
 
     pub fn read(file: &Path) -> io::Result<Option<Self>> {
         let bytes =

@@ -1,5 +1,5 @@
-//! rsyslog's disk queues, seen from outside. Its socket takes each line without an answer, so only
-//! their files tell what becomes of it.
+//! rsyslog's disk queues, seen from outside. rsyslog's socket does not acknowledge a line, so only
+//! the queues' files show whether rsyslog has taken it.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
@@ -12,7 +12,7 @@ const SHORT_BYTES: u64 = 256 << 10;
 /// Room for all that the socket can hold.
 const RESERVE_BYTES: u64 = 4 << 20;
 
-/// Those in `dirs` whose `queue.filename` begins with `prefix`: one for each receiver.
+/// The queues in `dirs` whose `queue.filename` begins with `prefix`: one for each receiver.
 pub(crate) struct Queues<'q> {
     pub dirs: &'q [&'q Path],
     pub prefix: &'static str,
@@ -34,8 +34,8 @@ impl Queues<'_> {
         })
     }
 
-    /// Whether each that this run of rsyslog uses has taken a line after `time`. One takes no more
-    /// once its receiver has shown a wrong certificate: rsyslog then drops all until it is restarted.
+    /// Whether each queue that this run of rsyslog uses has taken a line after `time`. Once a
+    /// receiver has shown a wrong certificate, rsyslog drops that queue's lines until it is restarted.
     pub fn have_taken_lines(&self, time: SystemTime, run_began: SystemTime) -> bool {
         self.files().values().all(|files| {
             let changes = files.iter().filter_map(|(kind, it)| Some((kind, it.modified().ok()?)));
@@ -45,7 +45,7 @@ impl Queues<'_> {
         })
     }
 
-    /// By the queue's name, and each with its extension.
+    /// The extension and the metadata of each file, by the queue's name.
     fn files(&self) -> BTreeMap<String, Vec<(String, Metadata)>> {
         let mut queues = BTreeMap::<_, Vec<_>>::new();
         for entry in self.dirs.iter().flat_map(fs::read_dir).flatten().flatten() {

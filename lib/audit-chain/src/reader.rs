@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use sguard_sys::fs::at_path;
 
 use crate::link::{Link, is_torn, split_joined};
+use crate::segment::{files, sorted_listing};
 use crate::{MAX_LINE_BYTES, Segment};
 
 #[derive(Clone, Copy, Debug)]
@@ -46,15 +47,6 @@ pub(crate) fn for_each_line(
     Ok(())
 }
 
-fn sorted_listing(dir: &Path, keep: fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
-    let listing = fs::read_dir(dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut paths: Vec<_> =
-        listing.map_err(at_path(dir))?.iter().map(|entry| entry.path()).collect();
-    paths.retain(|path| keep(path));
-    paths.sort();
-    Ok(paths)
-}
-
 /// Each host's directory in `dir`, or `dir` itself if it is one host's.
 pub fn hosts(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let mut hosts = sorted_listing(dir, Path::is_dir)?;
@@ -66,12 +58,6 @@ pub fn hosts(dir: &Path) -> io::Result<Vec<PathBuf>> {
 
 pub fn host_name(host_dir: &Path) -> String {
     host_dir.file_name().unwrap_or_default().to_string_lossy().into()
-}
-
-pub(crate) fn files(host_dir: &Path) -> io::Result<Vec<PathBuf>> {
-    sorted_listing(host_dir, |file| {
-        file.extension().is_some_and(|extension| extension == "jsonl") && file.is_file()
-    })
 }
 
 /// The size of all chains in `dir`.

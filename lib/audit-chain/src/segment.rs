@@ -1,6 +1,6 @@
 //! One of the files that a host's chain is kept in. Each copy of a chain has the same files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use jiff::Timestamp;
@@ -9,12 +9,10 @@ use sguard_audit::event::Checkpoint;
 use sguard_audit::{Event, Record};
 use sguard_sys::fs::at_path;
 
-use crate::reader::files;
-
 const FORMAT: &str = "%Y%m%d%H%M%S";
 
-/// Named by when it was begun, as the digits of that time in UTC. The default is `audit.jsonl`,
-/// which holds the records from before chains were signed.
+/// A file's number: the digits of the time in UTC at which it was begun. The default sorts before
+/// every file of a chain. Its name is `audit.jsonl`, where a controller keeps lines that name no file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Segment(pub u64);
 
@@ -23,16 +21,19 @@ impl Segment {
         Self(time.strftime(FORMAT).to_string().parse().unwrap_or(0))
     }
 
-    /// It sorts after this one, even if the clock has been set back.
+    /// The next file sorts after this one, even if the clock has been set back.
     pub(crate) fn next(self, now: Timestamp) -> Self {
         Self::at(now).max(Self(self.0 + 1))
     }
 
     fn of(file: &Path) -> Option<Self> {
-        match file.file_stem()?.to_str()? {
-            "audit" => Some(Self::default()),
-            name => name.strip_prefix("audit_")?.parse().ok().map(Self),
-        }
+        file.file_stem()?
+            .to_str()?
+            .strip_prefix("audit_")?
+            .parse()
+            .ok()
+            .filter(|&it| it > 0)
+            .map(Self)
     }
 
     /// Oldest first.
@@ -55,7 +56,7 @@ impl Segment {
     }
 }
 
-/// Its file's name.
+/// The file's name.
 impl fmt::Display for Segment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
@@ -85,4 +86,20 @@ impl Opening {
             _ => None,
         }
     }
+}
+
+pub(crate) fn sorted_listing(dir: &Path, keep: fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
+    let listing = fs::read_dir(dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let mut paths: Vec<_> =
+        listing.map_err(at_path(dir))?.iter().map(|entry| entry.path()).collect();
+    paths.retain(|path| keep(path));
+    paths.sort();
+    Ok(paths)
+}
+
+/// One host's files, in the order of their names.
+pub(crate) fn files(host_dir: &Path) -> io::Result<Vec<PathBuf>> {
+    sorted_listing(host_dir, |file| {
+        file.extension().is_some_and(|extension| extension == "jsonl") && file.is_file()
+    })
 }

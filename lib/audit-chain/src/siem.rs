@@ -16,19 +16,20 @@ use crate::{Segment, check_gathered};
 /// More than is sent again after a restart, so that one old file is enough to keep.
 const FILE_BYTES: u64 = 2 << 20;
 
+/// The directory that holds the lines for the SIEM.
 pub struct Outbox<'d>(pub &'d Path);
 
 impl Outbox<'_> {
     /// Returns once the line would survive a power cut.
     pub fn add(&self, line: &[u8]) -> io::Result<()> {
-        // Such as a host's flush.
+        // Lines that are no records, such as those of `flush`, are dropped.
         if !line.trim_ascii().starts_with(b"{") {
             return Ok(());
         }
         let append = || {
             check_gathered(self.0, None)?;
             DirBuilder::new().recursive(true).mode(0o700).create(self.0)?;
-            // A writer can outlive its rsyslog, and meet the next one's.
+            // Locked, as the writer of a stopped rsyslog can still run beside that of the next one.
             let dir = File::open(self.0)?;
             dir.lock()?;
             let mut file = self.open_last()?;

@@ -41,7 +41,7 @@ impl Parts for Event {
     }
 }
 
-/// It has no field for a job's name, comment or arguments: they can hold the data being guarded.
+/// A record has no field for a job's name, comment or arguments: they can hold the data being guarded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Record {
@@ -74,10 +74,10 @@ pub struct Record {
     /// The digest of the policy in force.
     #[serde(rename = "sguard.policy", skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
-    /// The policy's keys that the request broke. With a successful outcome: in observe mode.
+    /// The policy's keys that the request broke. If it succeeded, observe mode let it through.
     #[serde(rename = "sguard.rules", default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<String>,
-    /// The names of the stores that it is about.
+    /// The names of the stores that the event is about.
     #[serde(rename = "sguard.stores", default, skip_serializing_if = "Vec::is_empty")]
     pub stores: Vec<String>,
     /// Kept as JSON, so that a record of a later release is read whole.
@@ -153,7 +153,7 @@ impl Record {
 
     /// Decodes the details, which [`Self::action`] need not.
     pub fn event(&self) -> Event {
-        Event::decode(self.action, self.details.as_ref().unwrap_or(&Value::Null))
+        Event::of_details(self.action, self.details.as_ref().unwrap_or(&Value::Null))
     }
 
     /// For a writer that learns the details only after it has made the record.

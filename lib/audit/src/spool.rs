@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use jiff::Timestamp;
-use sguard_sys::fs::at_path;
+use sguard_sys::fs::{at_path, if_present};
 use sguard_sys::trusted::{Dir, Owners, Untrusted};
 
 use crate::Record;
@@ -64,7 +64,8 @@ impl Spool {
         serde_json::to_writer(&mut line, record)?;
         line.push(b'\n');
         if line.len() > MAX_RECORD_BYTES {
-            return Err(io::Error::other(format!("a record of {} bytes is too long", line.len())));
+            let problem = format!("a record of {} bytes is too long", line.len());
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
         let mut file = self.open_locked()?;
         match file.write(&line)? {
@@ -90,11 +91,11 @@ impl Spool {
                 Err(TryLockError::Error(error)) => return Err(error),
             }
         }
-        Err(io::Error::other("another program keeps the spool locked"))
+        Err(io::Error::new(io::ErrorKind::ResourceBusy, "another program keeps the spool locked"))
     }
 }
 
-/// On a controller, root has given the directory to SlurmUser, whose symlinks must not aim root.
+/// On a controller the directory belongs to SlurmUser, so root must not follow symlinks in it.
 fn in_spool<T>(file: &Path, act: impl FnOnce(&Dir, &OsStr) -> io::Result<T>) -> io::Result<T> {
     let owner = file.parent().unwrap_or(file).metadata()?.uid();
     let may_own = |uid| Ok(uid == owner || Owners::US.0(uid)?);
@@ -105,12 +106,8 @@ fn in_spool<T>(file: &Path, act: impl FnOnce(&Dir, &OsStr) -> io::Result<T>) -> 
 /// Hands each spool file in `dir` to `consume`, and deletes it once that has succeeded.
 /// A file that an earlier call did not finish comes first, so `consume` may see it twice.
 pub fn drain(dir: &Path, mut consume: impl FnMut(&File) -> io::Result<()>) -> io::Result<()> {
-    let waiting = match fs::read_dir(dir) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        listing => {
-            listing.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at_path(dir))?
-        }
-    };
+    let listing = fs::read_dir(dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let Some(waiting) = if_present(listing).map_err(at_path(dir))? else { return Ok(()) };
     finish(dir, &mut consume)?;
     for file in waiting.iter().map(|entry| entry.path()) {
         if file.extension().is_some_and(|extension| extension == "jsonl") {
@@ -121,7 +118,7 @@ pub fn drain(dir: &Path, mut consume: impl FnMut(&File) -> io::Result<()>) -> io
     Ok(())
 }
 
-/// Hands over the file that has been taken, if there is one.
+/// Hands `consume` the file that an interrupted [`drain`] has left, if there is one.
 pub fn finish(dir: &Path, consume: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     let taken = dir.join(TAKEN);
     let open = |held: &Dir, name: &OsStr| {
@@ -133,9 +130,8 @@ pub fn finish(dir: &Path, consume: impl FnOnce(&File) -> io::Result<()>) -> io::
             }
         })
     };
-    let file = match in_spool(&taken, open) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        opened => opened.map_err(at_path(&taken))?,
+    let Some(file) = if_present(in_spool(&taken, open)).map_err(at_path(&taken))? else {
+        return Ok(());
     };
     file.lock()?;
     consume(&file)?;

@@ -3,13 +3,49 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use sguard_audit::event::Agreement;
 use sguard_policy::Class;
 
-use crate::gather::Site;
 use crate::jobs::Jobs;
-use crate::model::{AgreementUse, ClassAccess, Residency, UserAccess};
+use crate::site::Site;
 
 const SOON: SignedDuration = SignedDuration::from_hours(90 * 24);
+
+#[derive(Serialize)]
+pub struct ClassAccess {
+    pub class: String,
+    pub rule: String,
+    pub users: Vec<UserAccess>,
+}
+
+#[derive(Serialize)]
+pub struct UserAccess {
+    pub user: String,
+    /// Today; `None` if that is unknown.
+    pub may_use: Option<bool>,
+    pub jobs: u64,
+    pub last_start: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+pub struct Residency {
+    pub class: String,
+    pub partition: String,
+    pub region: String,
+    /// Today; `None` for any.
+    pub allowed_regions: Option<Vec<String>>,
+    pub jobs: u64,
+}
+
+#[derive(Serialize)]
+pub struct AgreementUse {
+    pub class: String,
+    pub id: String,
+    pub expires: Timestamp,
+    pub state: &'static str,
+    pub jobs: u64,
+}
 
 fn classes(site: &Site) -> impl Iterator<Item = (&str, &Class)> {
     site.policy
@@ -46,7 +82,7 @@ pub fn review(site: &Site, jobs: &Jobs) -> Vec<ClassAccess> {
             last_start,
         });
         let mut users = Vec::from_iter(users);
-        // Those whom a review is about come first.
+        // Users who have lost their access come first, then those who have not used theirs.
         users.sort_by_key(|it| (it.may_use != Some(false), it.jobs > 0));
         ClassAccess { class: name.to_owned(), rule: rule(site, name), users }
     };
@@ -89,7 +125,7 @@ pub fn agreements(site: &Site, jobs: &Jobs) -> Vec<AgreementUse> {
     });
     let mut counts = BTreeMap::from_iter(todays);
     for (profile, count, _) in jobs.by_profile() {
-        if let Some((id, expires)) = &profile.agreement {
+        if let Some(Agreement { id, expires }) = &profile.agreement {
             *counts.entry((&profile.class, id, *expires)).or_default() += count;
         }
     }

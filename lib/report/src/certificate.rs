@@ -4,14 +4,21 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use sguard_audit::{Action, Outcome, Record};
-use sguard_audit_chain::{Entry, Keys, Purpose, Segment, Signer};
+use serde_json::json;
+use sguard_access::caller::require_root;
+use sguard_audit::event::{By, Destroyed, Receipt};
+use sguard_audit::{Action, Event, Outcome};
+use sguard_audit_chain::local::with_own_chain;
+use sguard_audit_chain::{Entry, Keys, Log, Purpose, Segment, Signer};
+use sguard_state::format::CERTIFICATE;
+use sguard_sys::invoker;
+use sguard_types::Wiped;
+use sguard_types::text::printable;
 
-/// `verify` words the media anew and compares, so another wording needs another version.
-const VERSION: u32 = 1;
+/// `verify` builds these and the media anew and compares, so other words need another version.
 const LIMITS: [&str; 3] = [
     "It covers the job's scratch and GPU memory on its nodes. It does not cover stores, backups, host memory, or what the job wrote elsewhere.",
     "Cryptographic erase counts as Purge only with a FIPS-validated module. sguard records the kernel's FIPS mode, and validates nothing.",
@@ -24,9 +31,9 @@ pub struct Certificate {
     pub version: u32,
     pub job: u32,
     pub issued_at: Timestamp,
-    /// The person who asked for it.
+    /// The person who asked for the certificate.
     pub issued_by: String,
-    /// Whether the whole log verified then. If not, a run of the job could be missing here.
+    /// Whether the whole log verified at that time. If not, a run of the job could be missing here.
     pub log_verified: bool,
     pub media: Vec<Medium>,
     pub limits: Vec<String>,
@@ -34,6 +41,7 @@ pub struct Certificate {
     pub records: Vec<String>,
 }
 
+/// One scratch or one GPU, and how it was sanitised.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Medium {
@@ -63,28 +71,65 @@ struct Signed<C> {
     signature: String,
 }
 
+pub struct Issued {
+    pub certificate: Certificate,
+    /// The certificate with its signature, as JSON.
+    pub signed: String,
+    pub host: String,
+}
+
 impl Certificate {
+    /// Makes the job's certificate from `log`, and signs it with this host's key.
+    pub fn issue(job: u32, log: Log) -> anyhow::Result<Issued> {
+        let refusal =
+            |cause: &str| anyhow!("no certificate for job {job}: {}", printable(cause, 2000));
+        let (keys, mark, mut lines) =
+            (log.keys().clone(), format!(r#","sguard.job":{job},"#), Vec::new());
+        let verified = log.read(|_, line| {
+            lines.extend(
+                str::from_utf8(line).ok().filter(|it| it.contains(&mark)).map(String::from),
+            );
+        })?;
+        let entries: Option<Vec<_>> = lines.iter().map(|line| Entry::signed(line, &keys)).collect();
+        let entries = entries.ok_or_else(|| {
+            refusal("a record of it is not signed with an enrolled key; see `sguard audit verify`")
+        })?;
+        let certificate = Self::of(job, &entries, invoker::admin_name(), verified.is_whole)
+            .map_err(|cause| refusal(&cause))?;
+        require_root()?;
+        let signed = with_own_chain(|chain| Ok(certificate.sign(&chain.signer)?))?;
+        // A key that is not enrolled would otherwise show only when the auditor verifies.
+        let (certificate, host) = Self::verify(&signed, &keys)
+            .map_err(|cause| refusal(&format!("this host cannot sign it: {cause}")))?;
+        Ok(Issued { certificate, signed, host })
+    }
+
     /// `entries` are the job's, each host's in their order. An error says why there can be none.
-    pub fn of(
+    fn of(
         job: u32,
         entries: &[Entry],
         issued_by: String,
         log_verified: bool,
     ) -> Result<Self, String> {
         let mut runs = BTreeMap::<_, Vec<&Entry>>::new();
-        for entry in entries
-            .iter()
-            .filter(|it| matches!(it.record.action, Action::Start | Action::Wipe | Action::End))
-        {
+        let is_of_run =
+            |it: &&Entry| matches!(it.record.action(), Action::Start | Action::Wipe | Action::End);
+        for entry in entries.iter().filter(is_of_run) {
+            if entry.record.event() == Event::Other {
+                return Err(format!("this sguard cannot read a record of it from {}", entry.host));
+            }
             runs.entry((&entry.record.submission, entry.record.restart)).or_default().push(entry);
         }
         let (mut media, mut records) = (Vec::new(), Vec::new());
         for run in runs.values() {
-            let starts = Vec::from_iter(run.iter().filter(|it| it.record.action == Action::Start));
-            let node_count =
-                starts.iter().filter_map(|it| details(&it.record)["node_count"].as_u64()).max();
+            let starts =
+                Vec::from_iter(run.iter().filter(|it| it.record.action() == Action::Start));
+            let node_counts = starts.iter().map(|it| match it.record.event() {
+                Event::Start(start) => start.node_count as usize,
+                _ => 0,
+            });
             let has_run = starts.iter().any(|it| it.record.outcome == Outcome::Success);
-            if let Some(count) = node_count.filter(|&count| has_run && count > starts.len() as u64)
+            if let Some(count) = node_counts.max().filter(|&count| has_run && count > starts.len())
             {
                 return Err(format!(
                     "the log has records from only {} of its {count} nodes",
@@ -97,32 +142,32 @@ impl Certificate {
                     continue;
                 }
                 let receipt = receipt_for(start, run)?;
-                media.extend(media_in(receipt));
+                media.extend(
+                    receipt
+                        .record
+                        .event()
+                        .receipt()
+                        .into_iter()
+                        .flat_map(|it| media_in(receipt, it)),
+                );
                 records.extend([start.line.clone(), receipt.line.clone()]);
             }
         }
         if records.is_empty() {
             return Err("the log has no start of it".into());
         }
-        if media.iter().all(|medium| medium.method == "None" && medium.technique == DELETED) {
+        let [_, only_deleted, _] = Destroyed::Unlink.certificate_terms();
+        if media.iter().all(|medium| medium.technique == only_deleted) {
             return Err("nothing was wiped, as its class asks for no wipe".into());
         }
         let (issued_at, limits) = (Timestamp::now(), LIMITS.map(String::from).into());
-        Ok(Self {
-            version: VERSION,
-            job,
-            issued_at,
-            issued_by,
-            log_verified,
-            media,
-            limits,
-            records,
-        })
+        let version = CERTIFICATE.newest;
+        Ok(Self { version, job, issued_at, issued_by, log_verified, media, limits, records })
     }
 
     /// Compact JSON with its keys sorted, so that no way of saving it matters.
     fn signed_form(&self) -> Vec<u8> {
-        serde_json::json!(self).to_string().into()
+        json!(self).to_string().into()
     }
 
     pub fn sign(&self, signer: &Signer) -> serde_json::Result<String> {
@@ -131,7 +176,7 @@ impl Certificate {
         serde_json::to_string_pretty(&Signed { certificate: self, signed_by, key_since, signature })
     }
 
-    /// Gives it with the host that has signed it.
+    /// Gives the certificate, and the host that has signed it.
     pub fn verify(text: &str, keys: &Keys) -> Result<(Self, String), String> {
         let Signed::<Self> { certificate, signed_by, key_since, signature } =
             serde_json::from_str(text.trim_start_matches('\u{feff}'))
@@ -141,9 +186,7 @@ impl Certificate {
         if !key.has_signed(Purpose::Certificate, &certificate.signed_form(), signature.as_bytes()) {
             return Err("it does not match its signature".into());
         }
-        if certificate.version != VERSION {
-            return Err(format!("it has version {}; update sguard", certificate.version));
-        }
+        CERTIFICATE.check(certificate.version).map_err(|error| error.to_string())?;
         if keys.of(&signed_by).any(|later| {
             later.since > key_since && later.since < Segment::at(certificate.issued_at)
         }) {
@@ -166,13 +209,9 @@ impl Certificate {
     }
 }
 
-fn details(record: &Record) -> &Value {
-    record.details.as_ref().unwrap_or(&Value::Null)
-}
-
 fn receipt_for<'e>(start: &Entry, run: &[&'e Entry]) -> Result<&'e Entry, String> {
     let is_later = |it: &&&Entry| it.host == start.host && it.sequence > start.sequence;
-    let mut ends = run.iter().filter(is_later).filter(|it| it.record.action != Action::Start);
+    let mut ends = run.iter().filter(is_later).filter(|it| it.record.action() != Action::Start);
     match (ends.clone().find(|it| it.record.outcome == Outcome::Success), ends.next_back()) {
         (Some(receipt), _) => Ok(receipt),
         (None, Some(failed)) => {
@@ -185,64 +224,33 @@ fn receipt_for<'e>(start: &Entry, run: &[&'e Entry]) -> Result<&'e Entry, String
     }
 }
 
-const DELETED: &str = "Files deleted; their content may remain";
-
-fn media_in(Entry { host, record, .. }: &Entry) -> Vec<Medium> {
-    let details = details(record);
-    let medium = |media_type: &str,
-                  identifier: &Value,
-                  [method, technique, verification]: [&str; 3]| Medium {
-        host: host.clone(),
-        restart: record.restart.unwrap_or(0),
-        user: record.user.clone().or(record.uid.clone()),
-        class: record.class.clone(),
-        sanitised_at: record.time,
-        media_type: media_type.into(),
-        identifier: identifier.as_str().map(String::from),
-        method: method.into(),
-        technique: technique.into(),
-        verification: verification.into(),
-        tool: format!("sguard ({})", details["by"].as_str().unwrap_or("epilog")),
-        fips_mode: details["fips_mode"].as_bool(),
-        destination: "Internal reuse".into(),
-    };
-    let scratch = details["scratch"]["method"].as_str().map(|method| {
-        let terms = match method {
-            "fscrypt-key-removal" => [
-                "Purge",
-                "Cryptographic erase (fscrypt)",
-                "The kernel confirmed that the key is gone",
-            ],
-            "dm-crypt-key-removal" => [
-                "Purge",
-                "Cryptographic erase (dm-crypt)",
-                "The kernel confirmed that the mapping is gone",
-            ],
-            "overwrite-best-effort" => [
-                "Clear",
-                "Overwrite, as a best effort: a journal or a flash disk can keep copies",
-                "None",
-            ],
-            "memory-freed" => [
-                "None",
-                "Held only in memory that cannot swap, which was freed and not overwritten",
-                "The kernel confirmed that it held nothing more",
-            ],
-            "unlink" => ["None", DELETED, "None"],
-            unknown => ["None", unknown, "Unknown to this sguard"],
+fn media_in(Entry { host, record, .. }: &Entry, receipt: &Receipt) -> Vec<Medium> {
+    let medium =
+        |media_type: &str, identifier, [method, technique, verification]: [&str; 3]| Medium {
+            host: host.clone(),
+            restart: record.restart.unwrap_or(0),
+            user: record.user.clone().or(record.uid.clone()),
+            class: record.class.clone(),
+            sanitised_at: record.time,
+            media_type: media_type.into(),
+            identifier,
+            method: method.into(),
+            technique: technique.into(),
+            verification: verification.into(),
+            tool: format!("sguard ({})", <&str>::from(receipt.by.unwrap_or(By::Epilog))),
+            fips_mode: receipt.fips_mode,
+            destination: "Internal reuse".into(),
         };
-        medium("Scratch", &details["scratch"]["key"], terms)
+    let scratch = receipt.scratch().and_then(|it| it.destroyed.as_ref()).map(|destroyed| {
+        let key = json!(destroyed.key()).as_str().map(String::from);
+        medium("Scratch", key, destroyed.certificate_terms())
     });
-    let gpus = details["gpus"].as_array().into_iter().flatten().map(|gpu| {
-        let read = format!(
-            "{} bytes read back as zero; {} out of reach",
-            gpu["bytes_verified"], gpu["bytes_unreachable"]
-        );
-        medium(
-            "GPU memory",
-            &gpu["uuid"],
-            ["Clear", "Overwrite of all memory that can be allocated", &read],
-        )
+    let gpus = receipt.gpus().iter().filter_map(|gpu| {
+        let Wiped { bytes_verified, bytes_unreachable, .. } = gpu.wiped?;
+        let read =
+            format!("{bytes_verified} bytes read back as zero; {bytes_unreachable} out of reach");
+        let terms = ["Clear", "Overwrite of all memory that can be allocated", &read];
+        Some(medium("GPU memory", Some(gpu.uuid.clone()), terms))
     });
     scratch.into_iter().chain(gpus).collect()
 }

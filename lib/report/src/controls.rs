@@ -1,5 +1,7 @@
 //! Which controls the report's figures bear on. The mapping is sguard's own judgement.
 
+use sguard_types::text::counted;
+
 use crate::exceptions::Kind;
 use crate::model::{Control, Report};
 
@@ -21,7 +23,10 @@ pub fn of(report: &Report) -> Vec<Control> {
     let commands: u64 = report.commands.iter().map(|it| it.count).sum();
     let accounting = match report.accounting_compared {
         true => {
-            format!("{} job(s) known only to Slurm's accounting", exceptions.of(Kind::NotInLog))
+            format!(
+                "{} known only to Slurm's accounting",
+                counted(exceptions.of(Kind::NotInLog), "job")
+            )
         }
         false => "not compared with Slurm's accounting".into(),
     };
@@ -34,10 +39,10 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["AC-3, AC-16", "3.1.1, 3.1.2", "164.312(a)(1)", "CC6.1, C1.1"],
             "refusals",
             Some(format!(
-                "{} submission(s) admitted, {} request(s) refused, {} span(s) in observe mode",
-                totals.admitted,
-                totals.refused,
-                exceptions.of(Kind::ObserveMode)
+                "{} admitted, {} refused, {} in observe mode",
+                counted(totals.admitted, "submission"),
+                counted(totals.refused, "request"),
+                counted(exceptions.of(Kind::ObserveMode), "span")
             )),
             "Classify the data, approve members, require MFA",
         ),
@@ -46,8 +51,9 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["AC-2, AC-3", "3.9.2", "164.308(a)(3)(ii)(C)", "CC6.3"],
             "access",
             Some(format!(
-                "{} job(s) stopped at their start, {unused} membership(s) unused",
-                totals.held
+                "{} stopped at the start, {} unused",
+                counted(totals.held, "job"),
+                counted(unused, "membership")
             )),
             "Remove leavers in time, and review access",
         ),
@@ -56,22 +62,22 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["AC-2(2), AC-5, AC-6", "3.1.4, 3.1.5", "164.308(a)(4)(ii)(B)", "CC6.2, CC6.3"],
             "grants",
             Some(format!(
-                "{} grant(s), {} with a second approver",
-                report.grants.len(),
+                "{}, {} with a second approver",
+                counted(report.grants.len(), "grant"),
                 report.grants.iter().filter(|it| it.approved_by.is_some()).count()
             )),
             "Choose who has each role, and who has root",
         ),
         control(
-            "Data's way in and out",
+            "Ingest and export of data",
             ["AC-21, SI-7", "3.1.3, 3.1.22", "164.312(c)(1)", "CC6.7, C1.1"],
             "data",
             Some(format!(
-                "{} ingest(s), {} check(s) of a store, {} scan(s), {} export(s) released",
-                steps("ingest", "begin"),
-                steps("verify", "end"),
-                steps("scan", "end"),
-                steps("export", "release")
+                "{}, {} of a store, {}, {} released",
+                counted(steps("ingest", "begin"), "ingest"),
+                counted(steps("verify", "end"), "check"),
+                counted(steps("scan", "end"), "scan"),
+                counted(steps("export", "release"), "export")
             )),
             "Judge what may be released: a scan does not prove that data is de-identified",
         ),
@@ -80,10 +86,13 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["SI-12", "3.8.3", "164.310(d)(2)(i)", "C1.2"],
             "data",
             Some(format!(
-                "{} store(s) with a retention period, {} under a legal hold, {} deletion(s) confirmed",
-                report.stores.iter().filter(|it| it.retention_days.is_some()).count(),
+                "{} with a retention period, {} under a legal hold, {} confirmed",
+                counted(
+                    report.stores.iter().filter(|it| it.retention_days.is_some()).count(),
+                    "store"
+                ),
                 report.stores.iter().filter(|it| it.legal_hold.is_some()).count(),
-                steps("expire", "begin")
+                counted(steps("expire", "begin"), "deletion")
             )),
             "Set the periods and the holds; expire snapshots and backups; sanitise the drives",
         ),
@@ -92,8 +101,9 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["AC-4", "3.1.3", "164.312(a)(1)", "CC6.7"],
             "residency",
             Some(format!(
-                "{} job(s) confined, {} packet(s) denied",
-                totals.confined_jobs, totals.denied_packets
+                "{} confined, {} denied",
+                counted(totals.confined_jobs, "job"),
+                counted(totals.denied_packets, "packet")
             )),
             "Login and transfer hosts, firewalls, encryption in transit",
         ),
@@ -102,9 +112,9 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["CM-6, SI-7, SI-7(9)", "3.4.2", "164.312(c)(1)", "CC6.8, CC7.1"],
             "trust",
             Some(format!(
-                "{} start(s) on a node that was measured for it, {} failed attestation(s)",
-                trust.nodes.iter().map(|it| it.jobs).sum::<u64>(),
-                exceptions.of(Kind::NotAttested)
+                "{} on a node whose posture was checked first, {}",
+                counted(trust.nodes.iter().map(|it| it.jobs).sum::<u64>(), "start"),
+                counted(exceptions.of(Kind::NotAttested), "failed attestation")
             )),
             "Set the requirements; enrol only nodes that are known to be sound; keep the firmware's keys",
         ),
@@ -113,8 +123,8 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["CM-2, CM-8", "3.4.1", "164.310(d)(2)(iii)", "CC6.1, CC7.1"],
             "trust",
             Some(format!(
-                "{} node(s) with a baseline, {} with a change that is not accepted",
-                trust.nodes.iter().filter(|it| it.baseline_at.is_some()).count(),
+                "{} with a baseline, {} with a change that is not accepted",
+                counted(trust.nodes.iter().filter(|it| it.baseline_at.is_some()).count(), "node"),
                 exceptions.of(Kind::PartChanged)
             )),
             "Explain each change; list the other hardware and software",
@@ -124,10 +134,10 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["CM-7(5), CM-14", "3.4.8, 3.4.9", "", "CC6.8"],
             "images",
             Some(format!(
-                "{} image(s) run, {} of them signed; {} refusal(s) of a step",
-                trust.images.len(),
+                "{} run, {} of them signed; {} of a step",
+                counted(trust.images.len(), "image"),
                 trust.images.iter().filter(|it| it.key.is_some()).count(),
-                trust.steps_refused
+                counted(trust.steps_refused, "refusal")
             )),
             "Build, scan and sign the images; a job can still run any program by itself",
         ),
@@ -136,8 +146,9 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["SC-4, SC-39", "3.13.4", "164.310(d)(2)(ii)", "CC6.1"],
             "wipes",
             Some(format!(
-                "{} job(s) with private temporary files, {} GPU wipe(s)",
-                totals.confined_jobs, totals.gpus_wiped
+                "{} with private temporary files, {}",
+                counted(totals.confined_jobs, "job"),
+                counted(totals.gpus_wiped, "GPU wipe")
             )),
             "Decide on sharing nodes; patch kernels, drivers and firmware",
         ),
@@ -145,7 +156,7 @@ pub fn of(report: &Report) -> Vec<Control> {
             "Encrypted scratch",
             ["SC-12, SC-13, SC-28(1)", "3.13.10, 3.13.11, 3.13.16", "164.312(a)(2)(iv)", "CC6.1"],
             "wipes",
-            Some(format!("{keys} scratch key(s) destroyed")),
+            Some(format!("{} destroyed", counted(keys, "scratch key"))),
             "FIPS-validated modules; shared storage, swap and backups",
         ),
         control(
@@ -153,8 +164,8 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["MP-6, MP-6(1)", "3.8.3", "164.310(d)(2)(ii)", "CC6.5, C1.2"],
             "wipes",
             Some(format!(
-                "{} receipt(s), {} missing",
-                totals.receipts,
+                "{}, {} missing",
+                counted(totals.receipts, "receipt"),
                 exceptions.of(Kind::NoReceipt)
             )),
             "Approve the methods, dispose of drives, follow up what is missing",
@@ -164,8 +175,10 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["AU-2, AU-3, AU-8, AU-12", "3.3.1, 3.3.2", "164.312(b)", "CC7.2"],
             "jobs",
             Some(format!(
-                "{} record(s), {} job(s), {} file access(es); {accounting}",
-                totals.records, totals.jobs, totals.files_recorded
+                "{}, {}, {}; {accounting}",
+                counted(totals.records, "record"),
+                counted(totals.jobs, "job"),
+                counted(totals.files_recorded, "file access")
             )),
             "One account for each person, synchronised clocks, logs of logins and of access outside jobs",
         ),
@@ -174,9 +187,9 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["AU-5, AU-9, AU-9(3)", "3.3.4, 3.3.8", "164.312(b)", "CC7.2"],
             "log",
             Some(format!(
-                "{} chain(s) checked, {} finding(s)",
-                report.hosts.len(),
-                exceptions.of(Kind::BrokenChain)
+                "{} checked, {}",
+                counted(report.hosts.len(), "chain"),
+                counted(exceptions.of(Kind::BrokenChain), "finding")
             )),
             "Keep a copy and the keys beyond the reach of the cluster's root; set the retention (AU-11)",
         ),
@@ -184,14 +197,18 @@ pub fn of(report: &Report) -> Vec<Control> {
             "Review of the log",
             ["AU-6, AU-7", "3.3.6", "164.308(a)(1)(ii)(D)", "CC7.2"],
             "exceptions",
-            Some(format!("This report, with {} exception(s)", exceptions.total())),
+            Some(format!("This report, with {}", counted(exceptions.total(), "exception"))),
             "Read it, act on it, and record the review",
         ),
         control(
             "Privileged actions and overrides",
             ["AC-6(9)", "3.1.7", "164.312(a)(2)(ii)", "CC6.3, CC8.1"],
             "changes",
-            Some(format!("{commands} admin command(s), {} override(s)", totals.overrides)),
+            Some(format!(
+                "{}, {}",
+                counted(commands, "admin command"),
+                counted(totals.overrides, "override")
+            )),
             "Name the approvers and review each use; log what root does outside sguard",
         ),
         control(
@@ -199,9 +216,9 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["CM-3, CM-6", "3.4.2, 3.4.3", "164.316(b)(1)", "CC7.1, CC8.1"],
             "changes",
             Some(format!(
-                "{} change(s), each with its digest; {} run(s) of sguard doctor",
-                report.policy_changes.len(),
-                report.checks.iter().map(|it| it.runs).sum::<u64>()
+                "{}, each with its digest; {} of sguard doctor",
+                counted(report.policy_changes.len(), "change"),
+                counted(report.checks.iter().map(|it| it.runs).sum::<u64>(), "run")
             )),
             "Approve changes and keep each version; HIPAA asks for six years",
         ),
@@ -210,8 +227,8 @@ pub fn of(report: &Report) -> Vec<Control> {
             ["SI-4, CA-7", "3.12.3", "", "CC7.2"],
             "incidents",
             Some(format!(
-                "{} incident(s), {} open past the repair target",
-                report.incidents.len(),
+                "{}, {} open past the repair target",
+                counted(report.incidents.len(), "incident"),
                 exceptions.of(Kind::RepairOverdue)
             )),
             "Repairs, and the response to incidents",

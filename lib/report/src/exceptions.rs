@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-/// Of one kind. More are only counted.
+/// Beyond this many of one kind, exceptions are only counted.
 const MOST_LISTED: u64 = 100_000;
 
 /// The gravest first.

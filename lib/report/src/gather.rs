@@ -4,61 +4,43 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
-use sguard_audit::Action;
+use sguard_audit::event::{Command, Doctor, Override, PolicyModes};
+use sguard_audit::{Action, Event};
 use sguard_audit_chain::{Fault, HostReport};
-use sguard_policy::Policy;
+use sguard_types::text::counted;
 
 use crate::exceptions::{Exception, Exceptions, Kind};
 use crate::governance::{self, Governance};
 use crate::incidents::{self, Incidents};
-use crate::jobs::{Jobs, RunId, SLACK};
+use crate::jobs::{Jobs, SLACK};
 use crate::line::Line;
-use crate::model::{Checks, Commands, Event, Period, Refusal, Report, Totals};
+use crate::model::{Checks, Commands, Refusal, Report, Totals};
 use crate::observed::Observed;
 use crate::outflow::Outflows;
-use crate::{access, controls, trust};
+use crate::period::duration;
+use crate::site::Site;
+use crate::trust::{self, Change};
+use crate::{access, controls};
 
-/// Stands for the rule, where a job was stopped for a fault of a host's.
+const UNREADABLE: &str = "a record matches its hash, and this sguard cannot read it";
+/// Listed in place of a rule for a job that was stopped by a fault of a host.
 const NO_RULE: &str = "(a host could not do its part)";
 /// A start that is younger may not have reached the log yet.
 const IN_FLIGHT: SignedDuration = SignedDuration::from_mins(1);
 
-/// What the log does not tell.
-pub struct Site {
-    pub period: Period,
-    pub now: Timestamp,
-    /// Else it is a copy, which says nothing of the time after its last record.
-    pub is_live: bool,
-    pub cluster: Option<String>,
-    pub policy: Option<Policy>,
-    /// By class, for those that have members.
-    pub members: BTreeMap<String, BTreeSet<String>>,
-    /// By the group of each role.
-    pub roles: BTreeMap<String, BTreeSet<String>>,
-    /// How often each job that held nodes at `now` had been requeued; `None` if Slurm did not say.
-    pub running: Option<BTreeMap<u32, u32>>,
-    pub node_count: usize,
-    /// One sentence for each source that could not be asked.
-    pub not_checked: Vec<String>,
-}
-
-impl Site {
-    pub(crate) fn is_running(&self, run: RunId, started: Timestamp) -> bool {
-        started > self.now
-            || self.running.as_ref().is_some_and(|it| it.get(&run.job) == Some(&run.restart))
-    }
-}
-
+/// Makes a [`Report`] from the lines of a log.
+#[derive(Default)]
 pub struct Gatherer {
     site: Site,
+    /// The host that is being read, and the time of its latest line so far.
     host: Rc<str>,
-    /// Of the host that is being read.
     last_time: Timestamp,
+    /// The times of the oldest and the newest record of all hosts.
     first_time: Timestamp,
     newest_time: Timestamp,
     nodes: BTreeSet<Rc<str>>,
-    /// The runs that the log has seen start, or stopped from it, around the period, and that
-    /// Slurm's accounting has not named yet: by job and restart.
+    /// The job and restart of each run that the log shows started or held around the period.
+    /// Each is taken out when Slurm's accounting names it.
     known: BTreeSet<(u32, u32)>,
     totals: Totals,
     jobs: Jobs,
@@ -69,36 +51,15 @@ pub struct Gatherer {
     trust: trust::Gathered,
     exceptions: Exceptions,
     refusals: BTreeMap<String, (Refusal, BTreeSet<String>)>,
-    wipes: BTreeMap<String, u64>,
-    policy_changes: Vec<(String, Event)>,
+    wipes: BTreeMap<&'static str, u64>,
+    policy_changes: Vec<(String, Change)>,
     commands: BTreeMap<(String, String), u64>,
     checks: BTreeMap<(bool, Rc<str>), Checks>,
 }
 
 impl Gatherer {
     pub fn new(site: Site) -> Self {
-        Self {
-            site,
-            host: "".into(),
-            last_time: Timestamp::UNIX_EPOCH,
-            first_time: Timestamp::MAX,
-            newest_time: Timestamp::UNIX_EPOCH,
-            nodes: BTreeSet::new(),
-            known: BTreeSet::new(),
-            totals: Totals::default(),
-            jobs: Jobs::default(),
-            incidents: Incidents::default(),
-            observed: Observed::default(),
-            outflows: Outflows::default(),
-            governance: Governance::default(),
-            trust: trust::Gathered::default(),
-            exceptions: Exceptions::default(),
-            refusals: BTreeMap::new(),
-            wipes: BTreeMap::new(),
-            policy_changes: Vec::new(),
-            commands: BTreeMap::new(),
-            checks: BTreeMap::new(),
-        }
+        Self { site, first_time: Timestamp::MAX, ..Self::default() }
     }
 
     /// Takes all of one host's lines before the next host's.
@@ -108,30 +69,38 @@ impl Gatherer {
             self.host = host.into();
         }
         self.totals.records_verified += 1;
-        let read =
-            str::from_utf8(text).ok().and_then(|text| serde_json::from_str::<Line>(text).ok());
-        // Sums of times then cannot overflow.
-        let Some(line) = read.filter(|it| (0..1 << 36).contains(&it.time.as_second())) else {
-            let text = "a record matches its hash, and this sguard cannot read it".into();
-            return self.exceptions.add(Exception::new(Kind::RecordGap, None, host, text));
+        // Sums of times within this range cannot overflow.
+        let Some(line) = Line::parse(text).filter(|it| (0..1 << 36).contains(&it.time.as_second()))
+        else {
+            return self.exceptions.add(Exception::new(
+                Kind::RecordGap,
+                None,
+                host,
+                UNREADABLE.into(),
+            ));
         };
-        let (period, node) = (self.site.period, line.details.node.as_deref().unwrap_or(host));
+        if let Event::Other = line.event {
+            let text = format!("{UNREADABLE}: {}", &*line.message);
+            self.exceptions.add(
+                Exception::new(Kind::RecordGap, Some(line.time), host, text)
+                    .of(line.job, line.user()),
+            );
+        }
+        let (period, node) = (self.site.period, line.event.node().unwrap_or(host));
         (self.first_time, self.last_time) = (self.first_time.min(line.time), line.time);
         self.newest_time = self.newest_time.max(line.time);
         self.incidents.see(node, &line);
         self.governance.see(&line, &period);
         self.trust.see(node, &line, &period, &mut self.exceptions);
-        match line.action {
-            Action::Start | Action::Drain => {
-                let name = self.nodes.get(node).cloned().unwrap_or_else(|| node.into());
-                self.nodes.insert(Rc::clone(&name));
-                if line.action == Action::Start {
-                    self.jobs.start(name, &line, &period);
-                }
+        match &line.event {
+            Event::Start(start) => {
+                let node = self.shared_name(node);
+                self.jobs.start(node, &line, start, &period);
             }
-            Action::Stores => self.jobs.more_stores(&line),
-            Action::Wipe | Action::End => self.jobs.end(&line, &period),
-            Action::Policy => self.observed.see(&line),
+            Event::Drain(_) => drop(self.shared_name(node)),
+            Event::Stores(_) => self.jobs.more_stores(&line),
+            Event::Wipe(_) | Event::End(_) => self.jobs.end(&line, &period),
+            Event::Policy(modes) => self.observed.see(line.time, modes.as_ref()),
             _ => {}
         }
         if matches!(line.action, Action::Start | Action::Hold)
@@ -145,6 +114,13 @@ impl Gatherer {
         }
     }
 
+    /// All jobs on a node share one copy of its name.
+    fn shared_name(&mut self, node: &str) -> Rc<str> {
+        let name = self.nodes.get(node).cloned().unwrap_or_else(|| node.into());
+        self.nodes.insert(Rc::clone(&name));
+        name
+    }
+
     fn leave_host(&mut self) {
         let silence = self.site.policy.as_ref().map(|it| it.audit).unwrap_or_default().silence();
         self.observed.close(self.site.now.min(self.last_time + silence), &[]);
@@ -152,60 +128,57 @@ impl Gatherer {
     }
 
     fn count(&mut self, line: &Line) {
-        let (totals, details, is_success) = (&mut self.totals, &line.details, line.is_success());
+        let (totals, is_success) = (&mut self.totals, line.is_success());
         totals.records += 1;
         let exception = |kind, text| {
             Exception::new(kind, Some(line.time), &self.host, text).of(line.job, line.user())
         };
-        match line.action {
-            Action::Submit if is_success => totals.admitted += 1,
-            Action::Submit | Action::Modify if !is_success => totals.refused += 1,
-            Action::Hold | Action::Start if !is_success => totals.held += 1,
-            Action::Wipe if is_success => {
+        match &line.event {
+            Event::Submit(_) if is_success => totals.admitted += 1,
+            Event::Submit(_) | Event::Modify(_) if !is_success => totals.refused += 1,
+            Event::Hold | Event::Start(_) if !is_success => totals.held += 1,
+            Event::Wipe(receipt) if is_success => {
                 totals.receipts += 1;
-                totals.gpus_wiped += details.gpus.len() as u64;
-                if let Some(method) = details.scratch.as_ref().and_then(|it| it.method.as_deref()) {
-                    *self.wipes.entry(method.to_owned()).or_default() += 1;
+                totals.gpus_wiped += receipt.gpus().len() as u64;
+                if let Some(destroyed) = receipt.scratch().and_then(|it| it.destroyed.as_ref()) {
+                    *self.wipes.entry(destroyed.into()).or_default() += 1;
                 }
             }
-            Action::Deny if details.is_final => totals.denied_packets += details.packets,
-            Action::Files if is_success => totals.files_recorded += details.count,
-            Action::Files | Action::Damaged => {
+            Event::Deny(deny) if deny.is_final => totals.denied_packets += deny.packets,
+            Event::Files(Some(files)) if is_success => totals.files_recorded += files.count,
+            Event::Files(_) | Event::Damaged => {
                 self.exceptions.add(exception(Kind::RecordGap, line.message.to_string()))
             }
-            Action::Override => {
+            Event::Override(how) => {
                 totals.overrides += 1;
-                let by =
-                    details.admin.map(|uid| format!(" (by user id {uid})")).unwrap_or_default();
-                self.exceptions.add(exception(Kind::Override, format!("{}{by}", &*line.message)));
+                let mut text = line.message.to_string();
+                if let Override::Abandon { admin, .. } = how {
+                    text += &format!(" (by user id {admin})");
+                }
+                self.exceptions.add(exception(Kind::Override, text));
             }
-            Action::Command if details.event.is_some() => {
-                let command = details.event.as_deref().unwrap_or_default();
-                *self.commands.entry((line.user().to_owned(), command.to_owned())).or_default() +=
-                    1;
+            Event::Command(Command::Started { event: command }) => {
+                *self.commands.entry((line.user().to_owned(), command.clone())).or_default() += 1;
             }
-            Action::Doctor => {
-                let key = (!details.canary, Rc::clone(&self.host));
-                let (runs, failed) =
-                    self.checks.get(&key).map_or((0, 0), |it| (it.runs, it.failed));
-                let (runs, failed, host) =
-                    (runs + 1, failed + u64::from(!is_success), self.host.to_string());
-                let (canary, last_time, last_result) =
-                    (details.canary, line.time, line.message.to_string());
-                self.checks
-                    .insert(key, Checks { host, canary, runs, failed, last_time, last_result });
+            &Event::Doctor(Doctor { canary, .. }) => {
+                let new = Checks { host: self.host.to_string(), canary, ..Checks::default() };
+                let it = self.checks.entry((!canary, Rc::clone(&self.host))).or_insert(new);
+                (it.runs, it.failed) = (it.runs + 1, it.failed + u64::from(!is_success));
+                (it.last_time, it.last_result) = (line.time, line.message.to_string());
             }
-            Action::Policy if details.previous.is_some() => {
+            Event::Policy(Some(PolicyModes { previous: Some(previous), .. })) => {
                 let digest = line.policy.as_deref().unwrap_or_default().to_owned();
-                let text = format!(
-                    "from {:.12} to {digest}",
-                    details.previous.as_deref().unwrap_or_default()
-                );
-                self.policy_changes
-                    .push((digest, Event { time: line.time, host: self.host.to_string(), text }));
+                let (host, text) =
+                    (self.host.to_string(), format!("from {previous:.12} to {digest}"));
+                self.policy_changes.push((digest, Change { time: line.time, host, text }));
             }
             _ => {}
         }
+        self.count_rules(line);
+    }
+
+    fn count_rules(&mut self, line: &Line) {
+        let is_success = line.is_success();
         let is_verdict = matches!(
             line.action,
             Action::Submit | Action::Modify | Action::Hold | Action::Start | Action::Image
@@ -221,7 +194,7 @@ impl Gatherer {
         }
     }
 
-    /// For each run that Slurm's accounting has seen start, once the log has been read.
+    /// Call this after the log has been read, for each run that started by Slurm's accounting.
     pub fn see_accounted(&mut self, job: u32, user: &str, partition: &str, started: Timestamp) {
         let Site { period, now, running, .. } = &self.site;
         let is_in_flight =
@@ -244,7 +217,10 @@ impl Gatherer {
             |kind, text| self.exceptions.add(Exception::new(kind, None, &host.end.host, text));
         host.findings.iter().for_each(|finding| add(Kind::BrokenChain, finding.to_string()));
         if host.findings_left_out > 0 {
-            add(Kind::BrokenChain, format!("and {} more finding(s)", host.findings_left_out));
+            add(
+                Kind::BrokenChain,
+                format!("and {}", counted(host.findings_left_out, "more finding")),
+            );
         }
         let restarts = host.notes.iter().filter(|note| note.fault == Fault::BeganAnew);
         restarts.for_each(|note| add(Kind::RecordGap, note.to_string()));
@@ -268,7 +244,7 @@ impl Gatherer {
         for (what, span) in self.observed.within(period) {
             let text = format!(
                 "{what} was only observed for {}, until {:.0}",
-                crate::page::duration(span.seconds()),
+                duration(span.seconds()),
                 span.until
             );
             exceptions.add(Exception::new(Kind::ObserveMode, Some(span.from), "", text));
@@ -318,7 +294,7 @@ impl Gatherer {
         self.governance.steps.sort_by_key(|step| step.time);
 
         let mut report = Report {
-            version: 1,
+            version: sguard_state::format::REPORT.newest,
             period,
             generated_at: site.now,
             policy: site.policy.as_ref().map(|policy| policy.digest.clone()),

@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use sguard_audit::Action;
+use sguard_audit::Event;
+use sguard_audit::event::{Command, GrantStep, Override, Verify};
+use sguard_state::grant::Grant;
+use sguard_types::Waivable;
 use sguard_types::text::quoted;
 
 use crate::exceptions::{Exception, Exceptions, Kind};
-use crate::gather::Site;
 use crate::jobs::Jobs;
-use crate::line::{Line, Terms};
-use crate::model::Period;
+use crate::line::Line;
+use crate::period::Period;
+use crate::site::Site;
 
 #[derive(Serialize)]
 pub struct GrantUse {
@@ -19,16 +22,16 @@ pub struct GrantUse {
     pub user: String,
     pub class: String,
     /// What an override sets aside; `None` for a grant.
-    pub rule: Option<String>,
+    pub rule: Option<Waivable>,
     pub reason: String,
     pub asked_by: String,
     pub approved_by: Option<String>,
     pub revoked_by: Option<String>,
     pub asked_at: Timestamp,
     pub until: Option<Timestamp>,
-    /// Today.
+    /// The state today.
     pub state: &'static str,
-    /// Those that started on it in the period.
+    /// The jobs that started under the grant in the period.
     pub jobs: u64,
 }
 
@@ -36,8 +39,8 @@ pub struct GrantUse {
 pub struct Step {
     pub time: Timestamp,
     /// `grant`, `role`, `lineage`, or another of `sguard data`'s commands.
-    pub topic: String,
-    pub event: String,
+    pub topic: &'static str,
+    pub event: &'static str,
     pub id: String,
     pub succeeded: bool,
     pub user: String,
@@ -61,64 +64,70 @@ pub struct StoreUse {
 #[derive(Default)]
 pub struct Governance {
     /// The latest terms of each grant, with their time.
-    terms: BTreeMap<String, (Timestamp, Terms)>,
+    terms: BTreeMap<String, (Timestamp, Grant)>,
     uses: BTreeMap<String, u64>,
     pub steps: Vec<Step>,
 }
 
 impl Governance {
     pub fn see(&mut self, line: &Line, period: &Period) {
-        let (details, event) = (&line.details, line.details.event.as_deref().unwrap_or_default());
-        if let Some(terms) = details.terms.as_deref().filter(|_| line.is_success())
+        if let Some(terms) = line.event.grant_terms().filter(|_| line.is_success())
             && self.terms.get(&terms.id).is_none_or(|(time, _)| *time <= line.time)
         {
             self.terms.insert(terms.id.clone(), (line.time, terms.clone()));
         }
-        let id = details.grant.as_deref().or(details.subject.as_deref()).unwrap_or_default();
-        let topic = match line.action {
+        let of_data = |step, id| (line.action.name(), step, id);
+        let (topic, event, id): (_, &str, Option<&String>) = match &line.event {
             _ if !period.contains(line.time) => return,
-            Action::Grant if event == "use" => {
-                return *self.uses.entry(id.to_owned()).or_default() += 1;
+            Event::Grant(it) if it.event == GrantStep::Use => {
+                return *self.uses.entry(it.grant.clone()).or_default() += 1;
             }
-            Action::Grant | Action::Override if details.grant.is_some() => "grant".into(),
-            Action::Command if !line.is_success() => "role".into(),
-            Action::Command if details.result_of.as_deref() == Some("data lineage") => {
-                "lineage".into()
+            Event::Grant(it) => ("grant", it.event.into(), Some(&it.grant)),
+            Event::Override(it @ Override::Give { grant, .. }) => ("grant", it.into(), Some(grant)),
+            Event::Command(_) if !line.is_success() => ("role", "", None),
+            Event::Command(Command::Finished { result_of, .. }) if result_of == "data lineage" => {
+                ("lineage", "", None)
             }
-            Action::Ingest | Action::Verify | Action::Scan | Action::Export | Action::Expire => {
-                line.action.name().into()
+            Event::Ingest(it) => of_data(it.into(), it.subject()),
+            Event::Verify(it @ (Verify::Refuse { subject } | Verify::End { subject, .. })) => {
+                of_data(it.into(), subject.as_ref())
             }
+            Event::Scan(it) => of_data(it.into(), None),
+            Event::Export(it) => of_data(it.into(), it.subject()),
+            Event::Expire(it) => of_data(it.into(), it.subject()),
             _ => return,
         };
         self.steps.push(Step {
             time: line.time,
             topic,
-            event: event.to_owned(),
-            id: id.to_owned(),
+            event,
+            id: id.cloned().unwrap_or_default(),
             succeeded: line.is_success(),
             user: line.user().to_owned(),
-            stores: line.stores.iter().map(|name| name.to_string()).collect(),
+            stores: line.stores().collect(),
             text: line.message.to_string(),
         });
     }
 
     /// The class and the user of each grant that holds at `now`.
     pub fn members(&self, now: Timestamp) -> impl Iterator<Item = (&str, &str)> {
-        let held =
-            self.terms.values().filter(move |(_, it)| it.rule == "members" && it.until > Some(now));
+        let held = self
+            .terms
+            .values()
+            .filter(move |(_, it)| it.rule == Waivable::Members && it.until > Some(now));
         held.map(|(_, it)| (it.class.as_str(), it.user.name.as_str()))
     }
 
-    /// Those that touch the period.
+    /// The grants and overrides that overlap the period.
     pub fn grants(&self, site: &Site) -> Vec<GrantUse> {
-        let touches = |(last, it): &&(Timestamp, Terms)| {
+        let touches = |(last, it): &&(Timestamp, Grant)| {
             it.asked_at < site.period.until && it.until.unwrap_or(*last) >= site.period.from
         };
         let rows = self.terms.values().filter(touches).map(|(_, it)| GrantUse {
             id: it.id.clone(),
             user: it.user.name.clone(),
-            class: it.class.clone(),
-            rule: it.is_override.then(|| it.rule.clone()),
+            class: it.class.to_string(),
+            rule: it.is_override.then_some(it.rule),
             reason: it.reason.clone(),
             asked_by: it.asked_by.name.clone(),
             approved_by: it.approved_by.as_ref().map(|person| person.name.clone()),

@@ -3,14 +3,40 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use sguard_audit::Action;
+use serde::Serialize;
+use sguard_audit::Event;
+use sguard_audit::event::NodeStep;
 use sguard_policy::ReportSettings;
 
 use crate::line::Line;
-use crate::model::{Availability, Incident, Period};
+use crate::period::Period;
 
 /// A job that Slurm had placed before a drain can still start just after it.
 const LATE_START: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Serialize)]
+pub struct Incident {
+    pub node: String,
+    pub cause: String,
+    pub drained_at: Timestamp,
+    /// From the first reading that showed the fault to the drain.
+    pub seconds_to_detect: Option<f64>,
+    /// `None` if the node was still out of service at the period's end.
+    pub returned_at: Option<Timestamp>,
+    pub seconds_out: f64,
+    pub past_target: bool,
+}
+
+#[derive(Serialize)]
+pub struct Availability {
+    pub nodes: usize,
+    pub node_hours: f64,
+    pub hours_out: f64,
+    /// `None` if the log covers none of the period.
+    pub percent: Option<f64>,
+    pub target_percent: f64,
+    pub repair_target_hours: u32,
+}
 
 enum Step {
     Out { cause: String, milliseconds: Option<u64> },
@@ -24,20 +50,19 @@ pub struct Incidents {
 
 impl Incidents {
     pub fn see(&mut self, node: &str, line: &Line) {
-        let step = match line.action {
+        let step = match &line.event {
             _ if !line.is_success() => return,
-            Action::Resume if line.details.node.is_some() => Step::Back,
-            Action::Quarantine if line.details.event.as_deref() == Some("release") => Step::Back,
-            // In case the return itself went unseen.
-            Action::Start => match self.by_node.get(node).and_then(|steps| steps.last()) {
+            Event::Resume(it) if it.node.is_some() => Step::Back,
+            Event::Quarantine(it) if it.event == NodeStep::Release => Step::Back,
+            // A job's start shows that the node is back, in case the return was not recorded.
+            Event::Start(_) => match self.by_node.get(node).and_then(|steps| steps.last()) {
                 Some((at, Step::Out { .. })) if line.time > *at + LATE_START => Step::Back,
                 _ => return,
             },
-            Action::Drain => Step::Out {
-                cause: line.message.to_string(),
-                milliseconds: line.details.milliseconds,
-            },
-            Action::Quarantine if line.details.event.as_deref() == Some("quarantine") => {
+            Event::Drain(it) => {
+                Step::Out { cause: line.message.to_string(), milliseconds: it.milliseconds }
+            }
+            Event::Quarantine(it) if it.event == NodeStep::Quarantine => {
                 Step::Out { cause: format!("{node} is quarantined"), milliseconds: None }
             }
             _ => return,
@@ -45,7 +70,7 @@ impl Incidents {
         self.by_node.entry(node.to_owned()).or_default().push((line.time, step));
     }
 
-    /// Those that touch `span`, as they stood at its end.
+    /// The incidents that overlap `span`, as they stood at its end.
     pub fn within(self, span: &Period, targets: &ReportSettings) -> Vec<Incident> {
         let mut incidents = Vec::<Incident>::new();
         for (node, mut steps) in self.by_node {

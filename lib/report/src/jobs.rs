@@ -5,17 +5,38 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use sguard_audit::event::{Agreement, Start};
+use sguard_types::Scratch;
 
 use crate::exceptions::{Exception, Exceptions, Kind};
-use crate::gather::Site;
 use crate::line::Line;
-use crate::model::{ClassUse, Day, Period};
+use crate::period::Period;
+use crate::site::Site;
 
 /// How far apart the records of one start, or one end, may lie.
 pub const SLACK: SignedDuration = SignedDuration::from_hours(24);
 const MOST_BARS: i64 = 92;
 
-/// Slurm uses a job's id again, so its submission is part of this.
+#[derive(Default, Serialize)]
+pub struct ClassUse {
+    pub class: String,
+    pub sensitive: bool,
+    pub jobs: u64,
+    pub users: usize,
+    pub node_hours: f64,
+    pub stores: Vec<String>,
+}
+
+/// The starts on one day. In a long period it stands for several days, so that the chart fits.
+#[derive(Serialize)]
+pub struct Day {
+    pub from: Timestamp,
+    pub sensitive: u64,
+    pub other: u64,
+}
+
+/// One run of a job. Slurm reuses job ids, so it includes a hash of the submission's id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RunId {
     pub job: u32,
@@ -35,7 +56,7 @@ impl RunId {
     }
 }
 
-/// What many jobs have alike, and share.
+/// The fields that are the same for many jobs, which share one copy to save memory.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Profile {
     pub user: String,
@@ -43,7 +64,7 @@ pub struct Profile {
     pub class: String,
     pub partition: String,
     pub region: String,
-    pub agreement: Option<(String, Timestamp)>,
+    pub agreement: Option<Agreement>,
     pub stores: Vec<String>,
     pub readable: Vec<String>,
     pub writable: Vec<String>,
@@ -64,8 +85,8 @@ pub struct Run {
     pub is_running: bool,
 }
 
-/// A run on one node.
-struct Stay {
+/// One node's part of a run.
+struct NodeRun {
     node: Rc<str>,
     profile: Profile,
     started: Timestamp,
@@ -78,88 +99,84 @@ pub struct Jobs {
     pub runs: Vec<Run>,
     index: HashMap<RunId, usize>,
     profiles: HashMap<Rc<Profile>, ()>,
-    /// Those on the host that is being read which have no receipt so far.
-    stays: HashMap<RunId, Stay>,
-    /// Its receipts that have had no start, which rsyslog may have lost and got again.
+    /// The runs on the host that is being read which have no receipt so far.
+    open: HashMap<RunId, NodeRun>,
+    /// That host's receipts that came before their start, as when rsyslog lost it and got it again.
     early: HashMap<RunId, Timestamp>,
-    unfinished: Vec<(RunId, Stay)>,
-    /// How many nodes refused each run, and so owe it nothing.
+    unfinished: Vec<(RunId, NodeRun)>,
+    /// How many nodes refused each run. Those write no receipt.
     refusals: HashMap<RunId, u32>,
 }
 
 impl Jobs {
-    pub fn start(&mut self, node: Rc<str>, line: &Line, period: &Period) {
+    pub fn start(&mut self, node: Rc<str>, line: &Line, start: &Start, period: &Period) {
         let Some(id) = RunId::of(line).filter(|_| line.time < period.until + SLACK) else { return };
         if !line.is_success() {
             *self.refusals.entry(id).or_default() += 1;
             return;
         }
-        let (details, text) = (&line.details, |it: Option<&str>| it.unwrap_or_default().to_owned());
+        let text = |it: Option<&str>| it.unwrap_or_default().to_owned();
+        let (protections, (readable, writable)) = (start.protections.as_ref(), line.store_access());
+        let wipes_scratch = protections.is_some_and(|it| it.scratch > Scratch::Plain);
         let profile = Profile {
             user: line.user().to_owned(),
             account: text(line.account.as_deref()),
             class: text(line.class.as_deref()),
-            partition: text(details.partition.as_deref()),
-            region: text(details.region.as_deref()),
-            agreement: details.agreement.as_ref().map(|it| (it.id.to_owned(), it.expires)),
-            stores: line.stores.iter().map(|name| name.to_string()).collect(),
-            readable: line.readable_stores().collect(),
-            writable: details.writable_stores.iter().map(|name| name.to_string()).collect(),
-            is_sensitive: details.sensitive,
-            is_confined: details.protections.as_ref().is_some_and(|it| it.confine),
-            needs_receipt: details.needs_receipt(),
+            partition: text(start.partition.as_deref()),
+            region: text(start.region.as_deref()),
+            agreement: start.agreement.clone(),
+            stores: line.stores().collect(),
+            readable,
+            writable,
+            is_sensitive: start.sensitive,
+            is_confined: protections.is_some_and(|it| it.confine),
+            needs_receipt: start.sensitive || start.gpus_to_wipe.is_some() || wipes_scratch,
         };
-        let stay = Stay {
-            node,
-            profile,
-            started: line.time,
-            node_count: details.node_count,
-            failure: None,
-        };
-        self.unfinished.extend(self.stays.insert(id, stay).map(|earlier| (id, earlier)));
+        let (started, node_count) = (line.time, start.node_count);
+        let part = NodeRun { node, profile, started, node_count, failure: None };
+        self.unfinished.extend(self.open.insert(id, part).map(|earlier| (id, earlier)));
         if let Some(time) = self.early.remove(&id).filter(|&time| time > line.time) {
-            self.finish_stay(id, time, period);
+            self.finish_part(id, time, period);
         }
     }
 
     pub fn more_stores(&mut self, line: &Line) {
-        if let Some(stay) = RunId::of(line).and_then(|id| self.stays.get_mut(&id)) {
-            stay.profile.stores.extend(line.stores.iter().map(|name| name.to_string()));
-            stay.profile.readable.extend(line.readable_stores());
-            stay.profile
-                .writable
-                .extend(line.details.writable_stores.iter().map(|name| name.to_string()));
+        if let Some(part) = RunId::of(line).and_then(|id| self.open.get_mut(&id)) {
+            let (readable, writable) = line.store_access();
+            part.profile.stores.extend(line.stores());
+            part.profile.readable.extend(readable);
+            part.profile.writable.extend(writable);
         }
     }
 
-    /// A receipt counts whenever it came.
+    /// A receipt counts even if it came after the period.
     pub fn end(&mut self, line: &Line, period: &Period) {
         let Some(id) = RunId::of(line) else { return };
         if !line.is_success() {
-            self.stays.entry(id).and_modify(|stay| stay.failure = Some(line.message.to_string()));
+            self.open.entry(id).and_modify(|part| part.failure = Some(line.message.to_string()));
         } else {
-            self.finish_stay(id, line.time, period);
+            self.finish_part(id, line.time, period);
         }
     }
 
-    fn finish_stay(&mut self, id: RunId, time: Timestamp, period: &Period) {
-        match self.stays.remove(&id) {
+    fn finish_part(&mut self, id: RunId, time: Timestamp, period: &Period) {
+        match self.open.remove(&id) {
             None => drop(self.early.insert(id, time)),
             Some(_) if time < period.from - SLACK => {}
-            Some(stay) => {
-                let run = self.join(id, stay);
+            Some(part) => {
+                let run = self.join(id, part);
                 run.ended = run.ended.max(Some(time));
             }
         }
     }
 
     pub fn leave_host(&mut self) {
-        self.unfinished.extend(self.stays.drain());
+        self.unfinished.extend(self.open.drain());
         self.early.clear();
     }
 
-    fn join(&mut self, id: RunId, stay: Stay) -> &mut Run {
-        let Stay { node, profile, started, node_count, .. } = stay;
+    fn join(&mut self, id: RunId, part: NodeRun) -> &mut Run {
+        let NodeRun { node, profile, started, node_count, .. } = part;
         let at = *self.index.entry(id).or_insert(self.runs.len());
         // One node can have had GPUs to wipe, and another none.
         if self.runs.get(at).is_none_or(|run| profile.needs_receipt && !run.profile.needs_receipt) {
@@ -190,12 +207,12 @@ impl Jobs {
     /// missing receipt stays an exception, as its data may still be there.
     pub fn finish(&mut self, site: &Site, exceptions: &mut Exceptions) {
         let period = site.period;
-        for (id, mut stay) in std::mem::take(&mut self.unfinished) {
+        for (id, mut part) in std::mem::take(&mut self.unfinished) {
             let (failure, node, started) =
-                (stay.failure.take(), Rc::clone(&stay.node), stay.started);
-            let is_running = failure.is_none() && site.is_running(id, started);
-            let is_lacking = stay.profile.needs_receipt && !is_running && started < period.until;
-            let run = self.join(id, stay);
+                (part.failure.take(), Rc::clone(&part.node), part.started);
+            let is_running = failure.is_none() && site.is_running(id.job, id.restart, started);
+            let is_lacking = part.profile.needs_receipt && !is_running && started < period.until;
+            let run = self.join(id, part);
             run.is_running |= is_running;
             run.lacks_receipt |= is_lacking;
             if is_lacking {

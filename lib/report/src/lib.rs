@@ -1,5 +1,4 @@
 //! Turns the audit log into evidence: a [`Report`] on a period, a [`certificate`] for one job, and a store's [`lineage`].
-//! The caller asks Slurm and the directory; nothing here does.
 
 #![forbid(unsafe_code)]
 
@@ -13,12 +12,18 @@ mod incidents;
 mod jobs;
 mod line;
 pub mod lineage;
+mod make;
 mod model;
 mod observed;
 mod outflow;
 mod page;
+mod period;
 mod sheet;
+mod site;
+pub mod tally;
 mod trust;
 
-pub use gather::{Gatherer, Site};
-pub use model::{Period, Report};
+pub use gather::Gatherer;
+pub use model::Report;
+pub use period::Period;
+pub use site::Site;

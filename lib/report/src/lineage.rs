@@ -7,11 +7,13 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use sguard_audit::Action;
+use sguard_audit::{Event, event};
+use sguard_types::text::counted;
 
 use crate::jobs::RunId;
-use crate::line::{Line, Text};
+use crate::line::Line;
 
+/// What the lineage is asked for.
 pub enum Subject {
     Store(String),
     Export(String),
@@ -26,7 +28,7 @@ pub struct Lineage {
     pub stores: Vec<Reached>,
     pub ingests: Vec<Ingest>,
     pub exports: Vec<Export>,
-    /// With how many of the jobs are theirs.
+    /// How many of the jobs each user ran.
     pub users: BTreeMap<String, u64>,
     pub jobs: Vec<Job>,
     pub log_verified: bool,
@@ -34,10 +36,11 @@ pub struct Lineage {
     pub limits: Vec<String>,
 }
 
+/// A store that could have contributed.
 #[derive(Serialize)]
 pub struct Reached {
     pub store: String,
-    /// What came into it later cannot have played a part. `None` for up to now.
+    /// What came into the store after this time cannot have contributed. `None` means up to now.
     pub until: Option<Timestamp>,
 }
 
@@ -49,7 +52,7 @@ pub struct Ingest {
     pub user: String,
     pub origin: String,
     pub from_stores: Vec<String>,
-    /// `None` if it was killed, or is still at work.
+    /// `None` if the ingest was killed, or is still running.
     pub ended: Option<Timestamp>,
 }
 
@@ -67,7 +70,7 @@ pub struct Export {
     is_subject: bool,
 }
 
-/// What many jobs have alike, and share.
+/// The fields that are the same for many jobs, which share one copy to save memory.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Access {
     pub user: String,
@@ -82,15 +85,16 @@ pub struct Job {
     pub job: u32,
     pub restart: u32,
     pub started: Timestamp,
-    /// `None` unless each of its nodes has said that it is over.
+    /// `None` unless each of the job's nodes has recorded its end.
     pub ended: Option<Timestamp>,
     #[serde(flatten)]
     pub access: Rc<Access>,
-    /// Its starts that have no end yet.
+    /// How many of the job's nodes have not recorded its end.
     #[serde(skip)]
     open: i32,
 }
 
+/// Makes a [`Lineage`] from the lines of a log.
 pub struct Tracer {
     subject: Subject,
     runs: HashMap<RunId, Job>,
@@ -105,10 +109,6 @@ pub struct Tracer {
 /// Stores that are yet to be followed, the one with the latest time first.
 type Waiting<'t> = BinaryHeap<(Timestamp, &'t str)>;
 
-fn owned(text: &Option<Text>) -> String {
-    text.as_deref().unwrap_or_default().to_owned()
-}
-
 impl Tracer {
     pub fn new(subject: Subject) -> Self {
         let (runs, shared, ingests, exports) = Default::default();
@@ -117,46 +117,45 @@ impl Tracer {
     }
 
     pub fn see(&mut self, text: &[u8]) {
-        let Ok(line) = serde_json::from_slice::<Line>(text) else { return self.unreadable += 1 };
+        let Some(line) = Line::parse(text) else { return self.unreadable += 1 };
         self.first_time = self.first_time.min(line.time);
         self.last_time = self.last_time.max(line.time);
-        let (details, store) =
-            (&line.details, || line.stores.first().map(|it| it.to_string()).unwrap_or_default());
-        match (line.action, details.event.as_deref()) {
-            (Action::Ingest, Some("end")) => {
-                let is_it = |it: &&mut Ingest| details.subject.as_deref() == Some(&it.id);
-                if let Some(ingest) = self.ingests.iter_mut().rfind(is_it) {
+        let store = || line.stores().next().unwrap_or_default();
+        match &line.event {
+            Event::Other => self.unreadable += 1,
+            Event::Ingest(event::Ingest::End { source, .. }) => {
+                if let Some(ingest) = self.ingests.iter_mut().rfind(|it| it.id == source.subject) {
                     ingest.ended = Some(line.time);
                 }
             }
             _ if !line.is_success() => {}
-            (Action::Start | Action::Stores, _) => self.start(&line),
-            (Action::Wipe | Action::End, _) => {
+            Event::Start(_) | Event::Stores(_) => self.start(&line),
+            Event::Wipe(_) | Event::End(_) => {
                 if let Some(job) = RunId::of(&line).and_then(|id| self.runs.get_mut(&id)) {
                     (job.open, job.ended) = (job.open - 1, job.ended.max(Some(line.time)));
                 }
             }
-            (Action::Ingest, Some("begin")) => self.ingests.push(Ingest {
-                id: owned(&details.subject),
+            Event::Ingest(event::Ingest::Begin(source)) => self.ingests.push(Ingest {
+                id: source.subject.clone(),
                 store: store(),
                 time: line.time,
                 user: line.user().to_owned(),
-                origin: owned(&details.origin),
-                from_stores: details.from_stores.iter().map(|it| it.to_string()).collect(),
+                origin: source.origin.clone(),
+                from_stores: source.from_stores.clone(),
                 ended: None,
             }),
-            (Action::Export, Some("approve")) => self.exports.push(Export {
+            Event::Export(event::Export::Approve(export)) => self.exports.push(Export {
                 is_subject: match &self.subject {
                     Subject::Store(_) => false,
-                    Subject::Export(id) => details.subject.as_deref() == Some(id),
-                    Subject::File(sum) => details.checksums.iter().any(|it| **it == **sum),
+                    Subject::Export(id) => export.subject == *id,
+                    Subject::File(sum) => export.checksums.contains(sum),
                 },
-                id: owned(&details.subject),
+                id: export.subject.clone(),
                 store: store(),
-                to_store: details.to_store.as_deref().map(String::from),
-                asked_by: owned(&details.asked_by),
-                approved_by: owned(&details.approved_by),
-                as_of: details.as_of.unwrap_or(line.time),
+                to_store: export.to_store.clone(),
+                asked_by: export.asked_by.clone(),
+                approved_by: export.approved_by.clone().unwrap_or_default(),
+                as_of: export.as_of,
                 approved_at: line.time,
             }),
             _ => {}
@@ -164,9 +163,8 @@ impl Tracer {
     }
 
     fn start(&mut self, line: &Line) {
-        let Some(id) = RunId::of(line).filter(|_| line.readable_stores().next().is_some()) else {
-            return;
-        };
+        let (readable, writable) = line.store_access();
+        let Some(id) = RunId::of(line).filter(|_| !readable.is_empty()) else { return };
         let job = self.runs.entry(id).or_insert_with(|| Job {
             job: id.job,
             restart: id.restart,
@@ -176,12 +174,12 @@ impl Tracer {
             open: 0,
         });
         let mut access = Access::clone(&job.access);
-        access.stores.extend(line.readable_stores());
-        access.writable.extend(line.details.writable_stores.iter().map(|name| name.to_string()));
-        if line.action == Action::Start {
+        access.stores.extend(readable);
+        access.writable.extend(writable);
+        if let Event::Start(start) = &line.event {
             (access.user, access.class) =
                 (line.user().to_owned(), line.class.as_deref().map(String::from));
-            access.confined = line.details.protections.as_ref().is_some_and(|it| it.confine);
+            access.confined = start.protections.as_ref().is_some_and(|it| it.confine);
             (job.open, job.started) = (job.open + 1, job.started.min(line.time));
         }
         job.access = self.shared.get(&access).cloned().unwrap_or_else(|| access.into());
@@ -218,7 +216,8 @@ impl Tracer {
         }
     }
 
-    /// Times only fall along a path, so the first that a store is reached with is its latest.
+    /// Each store that contributed, with the latest time up to which it did. Times only fall along
+    /// a path, so the first time found for a store is its latest.
     fn reach<'t>(&'t self, mut waiting: Waiting<'t>) -> BTreeMap<String, Timestamp> {
         let (mut writers, mut reached) = (HashMap::<&str, Vec<&Job>>::new(), BTreeMap::new());
         for job in self.runs.values() {
@@ -270,7 +269,7 @@ impl Tracer {
         self.exports.retain(|it| {
             it.is_subject || it.to_store.as_ref().is_some_and(|to| is_in_time(to, it.approved_at))
         });
-        // One can be approved again, and leaves on the last approval.
+        // An export can be approved twice, and is released on the last approval.
         self.exports.sort_by_key(|it| (it.as_of, Reverse(it.approved_at)));
         self.exports.dedup_by(|next, first| next.id == first.id);
         let mut users = BTreeMap::new();
@@ -278,18 +277,28 @@ impl Tracer {
 
         let unconfined = jobs.iter().filter(|job| !job.access.confined).count();
         let limits = [
-            (!log_verified).then(|| "The log does NOT verify as a whole, so records may be missing.".into()),
-            (self.unreadable > 0).then(|| format!("{} record(s) could not be read.", self.unreadable)),
-            (unconfined > 0).then(|| format!("{unconfined} of the jobs were not confined, and could pass data on outside the stores.")),
+            (!log_verified)
+                .then(|| "The log does NOT verify as a whole, so records may be missing.".into()),
+            (self.unreadable > 0)
+                .then(|| format!("{} could not be read.", counted(self.unreadable, "record"))),
+            (unconfined > 0).then(|| {
+                format!(
+                    "{} ran unconfined, and could pass data on outside the stores.",
+                    counted(unconfined, "job")
+                )
+            }),
             Some(format!("The log runs from {:.0} to {:.0}.", self.first_time, self.last_time)),
-            Some("It does not show what was done outside jobs, or read from outside the stores.".into()),
+            Some(
+                "It does not show what was done outside jobs, or read from outside the stores."
+                    .into(),
+            ),
         ];
         let stores = reached.iter().map(|(store, &until)| Reached {
             store: store.clone(),
             until: Some(until).filter(|&it| it < Timestamp::MAX),
         });
         Ok(Lineage {
-            version: 1,
+            version: sguard_state::format::LINEAGE.newest,
             subject,
             stores: stores.collect(),
             ingests: self.ingests,

@@ -6,34 +6,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 use sguard_audit_chain::Anchor;
 
+use crate::access::{AgreementUse, ClassAccess, Residency};
 use crate::exceptions::Exceptions;
 use crate::governance::{GrantUse, Step, StoreUse};
-use crate::jobs::Jobs;
+use crate::incidents::{Availability, Incident};
+use crate::jobs::{ClassUse, Day, Jobs};
 use crate::outflow::Outflow;
-use crate::trust::Trust;
-
-/// `until` is not part of it.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Period {
-    pub from: Timestamp,
-    pub until: Timestamp,
-}
-
-impl Period {
-    pub fn contains(&self, time: Timestamp) -> bool {
-        (self.from..self.until).contains(&time)
-    }
-
-    /// The part of it that lies between these two.
-    pub(crate) fn clip(&self, from: Timestamp, until: Timestamp) -> Option<Self> {
-        Some(Self { from: self.from.max(from), until: self.until.min(until) })
-            .filter(|it| it.from < it.until)
-    }
-
-    pub(crate) fn seconds(&self) -> f64 {
-        self.until.duration_since(self.from).as_secs_f64()
-    }
-}
+use crate::period::Period;
+use crate::trust::{Change, Trust};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -56,27 +36,27 @@ pub struct Report {
     pub grants: Vec<GrantUse>,
     /// Today's members, by the role's group.
     pub roles: BTreeMap<String, BTreeSet<String>>,
-    /// Of grants and of data, and the commands that a role was refused.
+    /// The steps of grants and of `sguard data`, and the commands that a role was refused.
     pub steps: Vec<Step>,
     pub stores: Vec<StoreUse>,
     pub trust: Trust,
     pub residency: Vec<Residency>,
     pub agreements: Vec<AgreementUse>,
-    /// By the receipts' own names for the methods.
-    pub wipes: BTreeMap<String, u64>,
+    /// How often scratch was wiped, by method.
+    pub wipes: BTreeMap<&'static str, u64>,
     pub incidents: Vec<Incident>,
     pub availability: Availability,
-    pub policy_changes: Vec<Event>,
+    pub policy_changes: Vec<Change>,
     pub commands: Vec<Commands>,
     pub checks: Vec<Checks>,
     pub controls: Vec<Control>,
     pub hosts: Vec<Anchor>,
-    /// Only the sheet lists them.
+    /// Only the CSV lists each job.
     #[serde(skip)]
     pub(crate) jobs: Jobs,
 }
 
-/// Within the period, but for the first.
+/// All but `records_verified` count only within the period.
 #[derive(Default, Serialize)]
 pub struct Totals {
     pub records_verified: u64,
@@ -94,24 +74,6 @@ pub struct Totals {
     pub overrides: u64,
 }
 
-#[derive(Default, Serialize)]
-pub struct ClassUse {
-    pub class: String,
-    pub sensitive: bool,
-    pub jobs: u64,
-    pub users: usize,
-    pub node_hours: f64,
-    pub stores: Vec<String>,
-}
-
-/// Or as many days from it on as it takes to keep their number within a chart.
-#[derive(Serialize)]
-pub struct Day {
-    pub from: Timestamp,
-    pub sensitive: u64,
-    pub other: u64,
-}
-
 #[derive(Serialize)]
 pub struct Refusal {
     /// A key of the policy.
@@ -124,72 +86,6 @@ pub struct Refusal {
 }
 
 #[derive(Serialize)]
-pub struct ClassAccess {
-    pub class: String,
-    pub rule: String,
-    pub users: Vec<UserAccess>,
-}
-
-#[derive(Serialize)]
-pub struct UserAccess {
-    pub user: String,
-    /// Today; `None` if that is unknown.
-    pub may_use: Option<bool>,
-    pub jobs: u64,
-    pub last_start: Option<Timestamp>,
-}
-
-#[derive(Serialize)]
-pub struct Residency {
-    pub class: String,
-    pub partition: String,
-    pub region: String,
-    /// Today; `None` for any.
-    pub allowed_regions: Option<Vec<String>>,
-    pub jobs: u64,
-}
-
-#[derive(Serialize)]
-pub struct AgreementUse {
-    pub class: String,
-    pub id: String,
-    pub expires: Timestamp,
-    pub state: &'static str,
-    pub jobs: u64,
-}
-
-#[derive(Serialize)]
-pub struct Incident {
-    pub node: String,
-    pub cause: String,
-    pub drained_at: Timestamp,
-    /// From the first reading that showed the fault to the drain.
-    pub seconds_to_detect: Option<f64>,
-    /// `None` if it was still out at the period's end.
-    pub returned_at: Option<Timestamp>,
-    pub seconds_out: f64,
-    pub past_target: bool,
-}
-
-#[derive(Serialize)]
-pub struct Availability {
-    pub nodes: usize,
-    pub node_hours: f64,
-    pub hours_out: f64,
-    /// `None` if the log covers none of the period.
-    pub percent: Option<f64>,
-    pub target_percent: f64,
-    pub repair_target_hours: u32,
-}
-
-#[derive(Serialize)]
-pub struct Event {
-    pub time: Timestamp,
-    pub host: String,
-    pub text: String,
-}
-
-#[derive(Serialize)]
 pub struct Commands {
     pub user: String,
     pub command: String,
@@ -197,7 +93,7 @@ pub struct Commands {
 }
 
 /// The runs of `sguard doctor` on one host, with or without the canary.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Checks {
     pub host: String,
     pub canary: bool,
@@ -214,9 +110,9 @@ pub struct Control {
     pub nist_800_171: &'static str,
     pub hipaa: &'static str,
     pub soc_2: &'static str,
-    /// `None` where all of it is the site's duty.
+    /// `None` if the control is wholly the site's duty.
     pub evidence: Option<String>,
-    /// The part of the page that holds it.
+    /// The section of the page that holds the evidence.
     pub section: &'static str,
     pub site_duty: &'static str,
 }

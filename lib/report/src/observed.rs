@@ -1,11 +1,12 @@
-//! The time in which some host's policy only observed.
+//! The time in which the policy of some host was in observe mode.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use sguard_audit::event::PolicyModes;
+use sguard_types::Mode;
 
-use crate::line::Line;
-use crate::model::Period;
+use crate::period::Period;
 
 #[derive(Default)]
 pub struct Observed {
@@ -15,19 +16,20 @@ pub struct Observed {
 }
 
 impl Observed {
-    /// For a record of a policy.
-    pub fn see(&mut self, line: &Line) {
-        let details = &line.details;
-        let is_observed = |mode: Option<&str>| mode == Some("observe");
-        let mut now =
-            Vec::from_iter(details.observed.iter().map(|name| format!("class \"{}\"", &**name)));
-        now.extend((details.observed_count > now.len()).then(|| "further classes".into()));
-        now.extend(is_observed(details.mode.as_deref()).then(|| "the policy as a whole".into()));
-        now.extend(is_observed(details.health_mode.as_deref()).then(|| "node health".into()));
-        self.close(line.time, &now);
-        now.into_iter().for_each(|what| _ = self.open.entry(what).or_insert(line.time));
+    /// For each time that the host's daemon has read the policy.
+    pub fn see(&mut self, time: Timestamp, modes: Option<&PolicyModes>) {
+        let mut now = Vec::new();
+        if let Some(PolicyModes { mode, health_mode, observed, observed_count, .. }) = modes {
+            now.extend(observed.iter().map(|name| format!("class \"{name}\"")));
+            now.extend((*observed_count > observed.len()).then(|| "further classes".into()));
+            now.extend((*mode == Mode::Observe).then(|| "the policy as a whole".into()));
+            now.extend((*health_mode == Mode::Observe).then(|| "node health".into()));
+        }
+        self.close(time, &now);
+        now.into_iter().for_each(|what| _ = self.open.entry(what).or_insert(time));
     }
 
+    /// Ends the open spans at `time`, except those of `but`.
     pub fn close(&mut self, time: Timestamp, but: &[String]) {
         self.open.retain(|what, since| {
             if !but.contains(what) {
@@ -37,7 +39,7 @@ impl Observed {
         });
     }
 
-    /// With the hosts' spans merged.
+    /// What was observed and when, with the hosts' spans merged.
     pub fn within(self, period: Period) -> impl Iterator<Item = (String, Period)> {
         self.spans.into_iter().flat_map(move |(what, mut spans)| {
             spans.sort();

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use sguard_audit::Action;
+use sguard_audit::Event;
+use sguard_audit::event::SentFrom;
 
 use crate::line::Line;
 
@@ -18,12 +19,12 @@ pub struct Outflow {
     pub console_bytes: u64,
     /// On how many nodes and runs the console reached its limit.
     pub console_cuts: u64,
-    /// Its submissions and changes that were admitted, and their text.
+    /// The job's submissions and changes that were admitted, and the size of their text.
     pub requests: u64,
     pub submitted_bytes: u64,
-    /// All that its nodes saw it send to slurmctld and slurmdbd, its steps' names among it.
+    /// All that the job sent to slurmctld and slurmdbd, counted on its nodes. It includes step names.
     pub slurm_bytes: u64,
-    /// The text of its owner's requests from other hosts while it ran.
+    /// The text of the owner's requests from other hosts while the job ran.
     pub bytes_from_elsewhere: u64,
 }
 
@@ -44,9 +45,8 @@ struct Counted {
 
 impl Outflows {
     pub fn see(&mut self, host: &str, line: &Line) {
-        let details = &line.details;
-        match (line.action, line.job, details.text_bytes) {
-            (Action::Console, Some(job), _)
+        match (&line.event, line.job) {
+            (Event::Console(details), Some(job))
                 if details.bytes > 0 || details.slurm_bytes > 0 || details.cut =>
             {
                 let run = (job, line.restart.unwrap_or(0), host.to_owned());
@@ -62,9 +62,10 @@ impl Outflows {
                 it.slurm_bytes = it.slurm_bytes.saturating_add(new.slurm_bytes - old.slurm_bytes);
                 it.console_cuts += u64::from(new.is_cut && !old.is_cut);
             }
-            (Action::Submit | Action::Modify, _, Some(bytes)) if line.is_success() => {
-                let it = self.of(details.sender_job, details.sender_class.as_deref(), line);
-                if details.sent_from.as_deref() == Some("elsewhere") {
+            (Event::Submit(Some(text)) | Event::Modify(Some(text)), _) if line.is_success() => {
+                let bytes = text.text_bytes;
+                let it = self.of(text.sender_job, Some(text.sender_class.as_str()), line);
+                if text.sent_from == SentFrom::Elsewhere {
                     it.bytes_from_elsewhere = it.bytes_from_elsewhere.saturating_add(bytes);
                 } else {
                     it.requests += 1;
@@ -83,7 +84,7 @@ impl Outflows {
         it
     }
 
-    /// Those that were cut first, and then the largest.
+    /// Jobs whose console was cut come first, then those that sent the most.
     pub fn finish(self) -> Vec<Outflow> {
         let mut all = Vec::from_iter(self.jobs.into_values());
         all.sort_by_key(|it| {
@@ -97,6 +98,7 @@ impl Outflows {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use sguard_audit::event::Console;
 
     use super::*;
 
@@ -108,14 +110,17 @@ mod tests {
                 "@timestamp": "2027-01-01T00:00:00Z", "event.action": action, "message": "",
                 "event.outcome": outcome, "sguard.job": 7, "sguard.details": details,
             });
-            outflows.see(host, &serde_json::from_str(&text.to_string()).unwrap());
+            outflows.see(host, &Line::parse(text.to_string().as_bytes()).unwrap());
         };
-        see("n1", "console", "success", json!({ "bytes": 100 }));
-        see("n1", "console", "failure", json!({ "bytes": 300, "cut": true }));
-        see("n1", "console", "failure", json!({ "bytes": 300, "cut": true, "final": true }));
-        see("n2", "console", "success", json!({ "bytes": 5, "slurm_bytes": 9, "final": true }));
+        let console = |bytes, slurm_bytes, cut| {
+            json!(Console { bytes, slurm_bytes, cut, ..Console::default() })
+        };
+        see("n1", "console", "success", console(100, 0, false));
+        see("n1", "console", "failure", console(300, 0, true));
+        see("n1", "console", "failure", console(300, 0, true));
+        see("n2", "console", "success", console(5, 9, false));
         for (outcome, from) in [("success", "job"), ("failure", "job"), ("success", "elsewhere")] {
-            let details = json!({ "text_bytes": 40, "sent_from": from, "sender_job": 7 });
+            let details = json!({ "text_bytes": 40, "sent_from": from, "sender_job": 7, "sender_class": "phi" });
             see("controller", "submit", outcome, details);
         }
         let [it] = &outflows.finish()[..] else { panic!("not one job") };

@@ -30,7 +30,7 @@ struct Row<'r> {
 #[derive(Default, Serialize)]
 struct Cell<'t>(Cow<'t, str>);
 
-/// A spreadsheet would run what begins like a formula.
+/// Quotes text that a spreadsheet would run as a formula.
 fn cell<'t>(text: impl Into<Cow<'t, str>>) -> Cell<'t> {
     match text.into() {
         text if text.trim_start().starts_with(['=', '+', '-', '@']) => {
@@ -42,7 +42,7 @@ fn cell<'t>(text: impl Into<Cow<'t, str>>) -> Cell<'t> {
 
 impl Report {
     pub fn write_csv(&self, to: impl Write) -> io::Result<()> {
-        // Quoted, as some spreadsheets part cells at semicolons.
+        // Quoted, as some spreadsheets split cells at semicolons.
         let mut sheet =
             csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(to);
         let (time, end) = (Some(self.period.from), Some(self.period.until));

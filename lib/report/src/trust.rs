@@ -4,34 +4,43 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use sguard_audit::Action;
+use sguard_audit::Event;
+use sguard_audit::event::{Image, InventoryStep, NodeStep};
 
 use crate::exceptions::{Exception, Exceptions, Kind};
 use crate::line::Line;
-use crate::model::{Event, Period};
+use crate::period::Period;
+
+/// Something that changed on a host.
+#[derive(Serialize)]
+pub struct Change {
+    pub time: Timestamp,
+    pub host: String,
+    pub text: String,
+}
 
 #[derive(Default, Serialize)]
 pub struct Trust {
     pub nodes: Vec<NodeTrust>,
     /// Each change of a posture, a verdict or a part.
-    pub events: Vec<Event>,
+    pub events: Vec<Change>,
     pub images: Vec<ImageUse>,
-    /// On any one node.
+    /// A step that several nodes refused counts once for each.
     pub steps_refused: u64,
 }
 
-/// As at the period's end.
+/// A node's state at the period's end.
 #[derive(Default, Serialize)]
 pub struct NodeTrust {
     pub node: String,
-    pub meets: Vec<String>,
+    pub meets: Vec<&'static str>,
     /// With the cause of each.
-    pub lacks: BTreeMap<String, String>,
+    pub lacks: BTreeMap<&'static str, String>,
     /// `pass`, `fail` or `expire`; `None` if no verifier has judged it.
-    pub attestation: Option<String>,
+    pub attestation: Option<NodeStep>,
     pub baseline_at: Option<Timestamp>,
     pub changed_parts: usize,
-    /// Those that started on it in the period, and required something of it.
+    /// The jobs that started on the node in the period, and had requirements of it.
     pub jobs: u64,
 }
 
@@ -49,11 +58,12 @@ pub struct ImageUse {
 #[derive(Default)]
 pub struct Gathered {
     nodes: BTreeMap<String, NodeTrust>,
-    /// Both controllers can have a say, and are read one after the other.
+    /// The time of each node's latest verdict. Both controllers give verdicts, and their logs are
+    /// read one after the other.
     judged_at: BTreeMap<String, Timestamp>,
     /// By node, the last change that no admin has accepted.
     changes: BTreeMap<String, Exception>,
-    events: Vec<Event>,
+    events: Vec<Change>,
     images: BTreeMap<[String; 4], (ImageUse, BTreeSet<u32>)>,
     steps_refused: u64,
 }
@@ -61,35 +71,47 @@ pub struct Gathered {
 impl Gathered {
     pub fn see(&mut self, node: &str, line: &Line, period: &Period, exceptions: &mut Exceptions) {
         let is_within = period.contains(line.time);
-        match line.action {
-            Action::Image if is_within => self.see_image(line),
-            Action::Start
-                if is_within && line.is_success() && line.details.node_meets.is_some() =>
-            {
-                self.node(node).jobs += 1;
+        let exception =
+            |kind| Exception::new(kind, Some(line.time), node, line.message.to_string());
+        match &line.event {
+            Event::Image(image) if is_within => return self.see_image(line, image),
+            Event::Start(start) if is_within && line.is_success() && start.node_meets.is_some() => {
+                return self.node(node).jobs += 1;
             }
-            Action::Posture | Action::Attest | Action::Inventory if line.time < period.until => {
-                let text = line.message.to_string();
-                let exception = |kind| Exception::new(kind, Some(line.time), node, text.clone());
-                match (line.action, line.is_success()) {
-                    (Action::Attest, false) if is_within => {
-                        exceptions.add(exception(Kind::NotAttested))
-                    }
-                    (Action::Inventory, false) => {
-                        drop(self.changes.insert(node.into(), exception(Kind::PartChanged)))
-                    }
-                    (Action::Inventory, true) => drop(self.changes.remove(node)),
-                    _ => {}
+            _ if line.time >= period.until => return,
+            Event::Posture(posture) => {
+                let it = self.node(node);
+                it.meets = posture.meets.iter().map(|met| met.name()).collect();
+                it.lacks =
+                    posture.lacks.iter().map(|(lack, why)| (lack.name(), why.clone())).collect();
+            }
+            Event::Attest(attest) => {
+                if is_within && !line.is_success() {
+                    exceptions.add(exception(Kind::NotAttested));
                 }
-                self.see_node(node, line);
-                self.events.extend(is_within.then(|| Event {
-                    time: line.time,
-                    host: node.into(),
-                    text,
-                }));
+                let is_latest = self.judged_at.get(node).is_none_or(|&last| last <= line.time);
+                let it = self.node(node);
+                if is_latest && attest.event != NodeStep::Enroll {
+                    it.attestation = Some(attest.event);
+                    self.judged_at.insert(node.into(), line.time);
+                }
             }
-            _ => {}
+            Event::Inventory(inventory) => {
+                match line.is_success() {
+                    true => self.changes.remove(node),
+                    false => self.changes.insert(node.into(), exception(Kind::PartChanged)),
+                };
+                let it = self.node(node);
+                it.changed_parts = inventory.changes().len();
+                if let InventoryStep::Baseline { .. } = inventory.step {
+                    it.baseline_at = Some(line.time);
+                }
+            }
+            _ => return,
         }
+        let change =
+            || Change { time: line.time, host: node.into(), text: line.message.to_string() };
+        self.events.extend(is_within.then(change));
     }
 
     fn node(&mut self, name: &str) -> &mut NodeTrust {
@@ -97,41 +119,17 @@ impl Gathered {
         self.nodes.entry(name.into()).or_insert_with(new)
     }
 
-    fn see_node(&mut self, name: &str, line: &Line) {
-        let (details, event) = (&line.details, line.details.event.as_deref().unwrap_or_default());
-        let is_verdict = line.action == Action::Attest && event != "enroll";
-        if is_verdict && self.judged_at.get(name).is_none_or(|&last| last <= line.time) {
-            self.judged_at.insert(name.into(), line.time);
-            self.node(name).attestation = Some(event.into());
-        }
-        let node = self.node(name);
-        match line.action {
-            Action::Posture => {
-                (node.meets, node.lacks) = (details.meets.clone(), details.lacks.clone())
-            }
-            Action::Inventory => {
-                node.baseline_at =
-                    if event == "baseline" { Some(line.time) } else { node.baseline_at };
-                node.changed_parts = details.changes.len();
-            }
-            _ => {}
-        }
-    }
-
-    fn see_image(&mut self, line: &Line) {
+    fn see_image(&mut self, line: &Line, image: &Image) {
         self.steps_refused += u64::from(!line.is_success());
-        let details = &line.details;
-        let Some((image, digest)) = details.image.as_deref().zip(details.digest.as_deref()) else {
+        let Some((approved, digest)) = image.approved.clone().zip(image.digest.clone()) else {
             return;
         };
-        let (class, key) = (line.class.as_deref().unwrap_or_default(), details.key.as_deref());
-        let alike = [class, image, digest, key.unwrap_or_default()].map(String::from);
-        let (it, jobs) = self.images.entry(alike).or_insert_with(|| {
-            let (class, image, digest, key) =
-                (class.into(), image.into(), digest.into(), key.map(String::from));
-            let (users, last_start) = (BTreeSet::new(), line.time);
-            (ImageUse { class, image, digest, key, jobs: 0, users, last_start }, BTreeSet::new())
-        });
+        let (class, image) = (line.class.as_deref().unwrap_or_default().to_owned(), approved.image);
+        let key = approved.key.map(|file| file.display().to_string());
+        let alike = [class.clone(), image.clone(), digest.clone(), key.clone().unwrap_or_default()];
+        let (users, last_start) = (BTreeSet::new(), line.time);
+        let new = ImageUse { class, image, digest, key, jobs: 0, users, last_start };
+        let (it, jobs) = self.images.entry(alike).or_insert((new, BTreeSet::new()));
         jobs.extend(line.job);
         it.users.insert(line.user().into());
         it.last_start = it.last_start.max(line.time);

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use sguard_audit::event::{Export, ExportSummary, Start};
 use sguard_report::lineage::{Subject, Tracer};
 
 fn line(at: i64, action: &str, job: u32, stores: &[&str], details: Value) -> Value {
@@ -13,12 +14,18 @@ fn line(at: i64, action: &str, job: u32, stores: &[&str], details: Value) -> Val
 
 /// It reads `from` and writes `to`, on one node.
 fn job(id: u32, from: &str, to: &str, start: i64, end: Option<i64>) -> Vec<Value> {
-    let started = line(start, "start", id, &[from, to], json!({ "writable_stores": [to] }));
+    let details = json!(Start { writable_stores: vec![to.into()], ..Start::default() });
+    let started = line(start, "start", id, &[from, to], details);
     [started].into_iter().chain(end.map(|at| line(at, "wipe", id, &[], json!({})))).collect()
 }
 
 fn export(id: &str, from: &str, to: Option<&str>, as_of: i64) -> Vec<Value> {
-    let details = json!({ "event": "approve", "subject": id, "to_store": to, "as_of": Timestamp::from_second(as_of).unwrap() });
+    let details = json!(Export::Approve(ExportSummary {
+        subject: id.into(),
+        to_store: to.map(String::from),
+        as_of: Timestamp::from_second(as_of).unwrap(),
+        ..ExportSummary::default()
+    }));
     vec![line(as_of + 5, "export", 0, &[from], details)]
 }
 
@@ -60,7 +67,7 @@ fn a_job_that_a_node_has_not_ended_may_still_be_reading() {
 }
 
 #[test]
-fn it_follows_circles_further_stores_and_exports_into_a_store() {
+fn it_follows_cycles_further_stores_and_exports_into_a_store() {
     let more = line(11, "stores", 1, &["extra"], json!({ "writable_stores": [] }));
     let log = [
         job(1, "b", "a", 10, None),
@@ -80,7 +87,8 @@ fn it_follows_circles_further_stores_and_exports_into_a_store() {
 #[test]
 fn it_follows_an_ingest_from_a_store_for_as_long_as_that_took() {
     let step = |at, event| {
-        let details = json!({ "event": event, "subject": "i", "from_stores": ["atlas"] });
+        let details =
+            json!({ "event": event, "subject": "i", "origin": "", "from_stores": ["atlas"] });
         line(at, "ingest", 0, &["b"], details)
     };
     let log = [
@@ -89,4 +97,14 @@ fn it_follows_an_ingest_from_a_store_for_as_long_as_that_took() {
         job(2, "late", "atlas", 50, Some(60)),
     ];
     assert_eq!(trace(Subject::Store("b".into()), &log), (vec![1], "a atlas b".into()));
+}
+
+#[test]
+fn a_record_that_cannot_be_read_is_named_among_the_limits() {
+    let mut tracer = Tracer::new(Subject::Store("b".into()));
+    let unfit = line(11, "start", 2, &["b"], json!({ "node_count": "many" }));
+    for line in job(1, "a", "b", 10, None).iter().chain([&unfit]) {
+        tracer.see(line.to_string().as_bytes());
+    }
+    assert_eq!(tracer.finish(true).unwrap().limits[0], "1 record could not be read.");
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use sguard_audit::event::Start;
 use sguard_policy::{PolicyText, Source};
 use sguard_report::{Gatherer, Period, Report, Site};
 
@@ -16,6 +17,15 @@ partitions = ["secure"]
 groups = ["clinical"]
 regions = ["eu"]
 agreement = { id = "BAA-7", expires = 2027-02-20 }
+[store.trial]
+class = "phi"
+path = "/data/trial"
+source = "/vault/trial"
+[store.brief]
+class = "phi"
+path = "/data/brief"
+source = "/vault/brief"
+retention_days = 1
 [report]
 repair_hours = 24
 availability_percent = 99.5
@@ -64,7 +74,7 @@ impl Log {
         node_count: u32,
     ) -> &mut Self {
         let details = json!({
-            "node_count": node_count, "sensitive": true, "partition": "secure", "region": "eu",
+            "node": host, "node_count": node_count, "sensitive": true, "partition": "secure", "region": "eu",
             "agreement": { "id": "BAA-7", "expires": "2027-02-20T00:00:00Z" },
         });
         let fields = json!({ "sguard.job": job, "user.name": user, "sguard.class": "phi", "sguard.stores": ["trial"], "sguard.details": details });
@@ -72,7 +82,8 @@ impl Log {
     }
 
     fn wipe(&mut self, host: &'static str, at: f64, job: u32, is_success: bool) -> &mut Self {
-        let details = json!({ "scratch": { "method": "fscrypt-key-removal" }, "gpus": [{}, {}] });
+        let details =
+            json!({ "scratch": { "method": "fscrypt-key-removal", "already_absent": false } });
         self.add(
             host,
             at,
@@ -106,6 +117,12 @@ impl Log {
         gatherer.finish(Vec::new(), Ok(()))
     }
 
+    fn page(&self) -> String {
+        let mut page = Vec::new();
+        self.report().write_html(&mut page).unwrap();
+        String::from_utf8(page).unwrap()
+    }
+
     fn json(&self) -> Value {
         serde_json::to_value(self.report()).unwrap()
     }
@@ -130,7 +147,13 @@ fn a_job_is_an_exception_for_each_node_that_owes_it_a_receipt() {
     log.start("d", 9.0, 7, "ann", 1).wipe("d", 10.0, 7, false);
     log.start("e", -50.0, 8, "ann", 1).wipe("e", -1.0, 8, true).start("e", 241.0, 9, "ann", 1);
     log.wipe("f", 12.0, 10, true).start("f", 11.0, 10, "ann", 2);
-    log.add("g", 11.0, "start", false, json!({ "sguard.job": 10 }));
+    log.add(
+        "g",
+        11.0,
+        "start",
+        false,
+        json!({ "sguard.job": 10, "sguard.details": Start::default() }),
+    );
     let expected = json!([
         ["no_receipt", 6, "c"],
         ["no_receipt", 1, "b"],
@@ -144,8 +167,8 @@ fn a_job_is_an_exception_for_each_node_that_owes_it_a_receipt() {
 #[test]
 fn the_receipt_of_another_run_or_of_an_earlier_job_with_that_id_does_not_count() {
     for other in [
-        json!({ "sguard.job": 1, "sguard.restart": 1 }),
-        json!({ "sguard.job": 1, "sguard.submission": "x" }),
+        json!({ "sguard.job": 1, "sguard.restart": 1, "sguard.details": {} }),
+        json!({ "sguard.job": 1, "sguard.submission": "x", "sguard.details": {} }),
     ] {
         let mut log = Log::default();
         log.start("a", 1.0, 1, "ann", 1).add("a", 2.0, "wipe", true, other);
@@ -175,21 +198,14 @@ fn a_job_that_only_the_accounting_has_seen_start_is_an_exception() {
 #[test]
 fn time_in_observe_mode_is_merged_across_hosts_and_cut_to_the_period() {
     let mut log = Log::default();
+    let policy = |mode, observed: &[&str]| json!({ "mode": mode, "health_mode": "enforce", "observed": observed, "observed_count": observed.len() });
     for (host, ends) in [("a", 10.0), ("b", 12.0)] {
-        log.details(host, -5.0, "policy", json!({ "observed": ["phi"] })).details(
-            host,
-            3.0,
-            "policy",
-            json!({ "observed": ["phi"] }),
-        );
-        log.details(host, ends, "policy", json!({ "mode": "enforce" }));
+        log.details(host, -5.0, "policy", policy("enforce", &["phi"]));
+        log.details(host, 3.0, "policy", policy("enforce", &["phi"]));
+        log.details(host, ends, "policy", policy("enforce", &[]));
     }
-    log.details("a", 216.0, "policy", json!({ "mode": "observe" })).details(
-        "a",
-        299.0,
-        "checkpoint",
-        json!({}),
-    );
+    log.details("a", 216.0, "policy", policy("observe", &[]));
+    log.add("a", 299.0, "checkpoint", true, json!({}));
     let expected = json!([
         ["class \"phi\" was only observed for 12.0 h, until 2027-01-01T12:00:00Z"],
         ["the policy as a whole was only observed for 24.0 h, until 2027-01-11T00:00:00Z"],
@@ -200,26 +216,15 @@ fn time_in_observe_mode_is_merged_across_hosts_and_cut_to_the_period() {
 #[test]
 fn incidents_have_their_times_and_take_from_availability() {
     let mut log = Log::default();
-    log.details("a", -2.0, "drain", json!({ "milliseconds": 4500 })).details(
-        "a",
-        1.0,
-        "drain",
-        json!({}),
-    );
-    log.details("controller", 6.0, "resume", json!({ "node": "a" }));
-    log.details("b", 192.0, "drain", json!({})).details(
-        "controller",
-        250.0,
-        "resume",
-        json!({ "node": "b" }),
-    );
-    log.details("c", 20.0, "drain", json!({})).details("c", 20.01, "start", json!({})).details(
-        "c",
-        26.0,
-        "start",
-        json!({}),
-    );
-    log.add("d", 30.0, "drain", false, json!({}));
+    let drain = || json!({ "event": "drain" });
+    let resume = |node| json!({ "event": "in-service", "node": node });
+    let start = || json!(Start { node: "c".into(), ..Start::default() });
+    log.details("a", -2.0, "drain", json!({ "event": "drain", "milliseconds": 4500 }));
+    log.details("a", 1.0, "drain", drain()).details("controller", 6.0, "resume", resume("a"));
+    log.details("b", 192.0, "drain", drain()).details("controller", 250.0, "resume", resume("b"));
+    log.details("c", 20.0, "drain", drain());
+    log.details("c", 20.01, "start", start()).details("c", 26.0, "start", start());
+    log.add("d", 30.0, "drain", false, json!({ "sguard.details": drain() }));
     let expected = json!([
         ["b", null, 172_800.0, true],
         ["a", 4.5, 28_800.0, false],
@@ -284,7 +289,9 @@ fn refusals_count_by_rule_and_apart_from_those_that_were_only_observed() {
 fn text_stays_text_in_the_page_and_the_sheet() {
     let (mut log, mut page, mut sheet) = (Log::default(), Vec::new(), Vec::new());
     let text = "=1+1\"<script>&";
-    log.start("a", 1.0, 1, text, 1).add("a", 2.0, "override", true, json!({ "message": text }));
+    let abandon = json!({ "event": "abandon", "admin": 0, "reason": "" });
+    log.start("a", 1.0, 1, text, 1);
+    log.add("a", 2.0, "override", true, json!({ "message": text, "sguard.details": abandon }));
     log.report().write_html(&mut page).unwrap();
     log.report().write_csv(&mut sheet).unwrap();
     let page = String::from_utf8(page).unwrap();
@@ -292,7 +299,8 @@ fn text_stays_text_in_the_page_and_the_sheet() {
     assert!(!page.to_lowercase().contains("complian"));
     let rows = Vec::from_iter(csv::Reader::from_reader(&*sheet).into_records().map(Result::unwrap));
     let cells = Vec::from_iter(rows.iter().flatten().filter(|cell| cell.contains("1+1")));
-    assert_eq!(cells, [format!("'{text}").as_str(); 4]);
+    assert_eq!(cells.len(), 4);
+    assert!(cells.iter().all(|cell| cell.starts_with(&format!("'{text}"))), "{cells:?}");
 }
 
 #[test]
@@ -309,16 +317,68 @@ fn a_period_without_records_and_a_line_that_is_no_record_still_give_a_page() {
 fn a_copy_says_nothing_of_the_time_after_its_last_record() {
     let mut log = Log { is_copy: true, ..Log::default() };
     log.details("a", 0.0, "quarantine", json!({ "event": "quarantine" }));
-    log.details("a", 1.0, "quarantine", json!({ "event": "release" })).details(
-        "a",
-        10.0,
-        "checkpoint",
-        json!({}),
-    );
+    log.details("a", 1.0, "quarantine", json!({ "event": "release" }));
+    log.add("a", 10.0, "checkpoint", true, json!({}));
     let report = log.report();
     assert_eq!(report.availability.percent, Some(99.0));
     assert_eq!(
         report.not_checked,
         ["The log ends at 2027-01-01T10:00:00Z, before the period does."]
     );
+}
+
+#[test]
+fn a_record_that_this_release_does_not_know_is_an_exception() {
+    let unknown_method = json!({ "scratch": { "method": "later" } });
+    for (action, details) in [("later", json!({})), ("wipe", unknown_method)] {
+        let mut log = Log::default();
+        log.start("a", 1.0, 1, "ann", 1);
+        log.add("a", 2.0, action, true, json!({ "sguard.job": 1, "sguard.details": details }));
+        assert_eq!(
+            log.rows("/exceptions", &["kind", "job"]),
+            json!([["no_receipt", 1], ["record_gap", 1]])
+        );
+        assert_eq!(log.json()["totals"]["receipts"], 0);
+    }
+}
+
+#[test]
+fn a_user_with_an_active_grant_may_use_the_class() {
+    let person = |name| json!({ "uid": 1000, "name": name });
+    let terms = json!({
+        "id": "g", "user": person("guest"), "class": "phi", "rule": "groups", "is_override": false,
+        "reason": "", "seconds": 1, "asked_by": person("sam"), "asked_at": hour(1.0), "until": hour(400.0),
+    });
+    let mut log = Log::default();
+    log.details("c", 1.0, "grant", json!({ "event": "give", "grant": "g", "terms": terms }));
+    log.start("a", 2.0, 1, "guest", 1);
+    assert_eq!(log.rows("/access/0/users", &["user", "may_use"])[2], json!(["guest", true]));
+}
+
+#[test]
+fn each_count_has_its_noun_in_the_right_number() {
+    let mut log = Log::default();
+    let page = log.start("a", 1.0, 1, "ann", 1).page();
+    for text in [
+        "1</b>exception<",
+        "1</b>sensitive job<",
+        "0</b>incidents<",
+        "checked 1 record ",
+        "with 1 exception<",
+        "0 receipts, 1 missing",
+    ] {
+        assert!(page.contains(text), "{text}");
+    }
+    let page = log.start("a", 2.0, 2, "ann", 1).page();
+    assert!(
+        page.contains("2</b>exceptions<") && page.contains("2 records, 2 jobs, 0 file accesses")
+    );
+    assert!(!page.contains("(s)") && !page.contains("(es)"));
+}
+
+#[test]
+fn the_page_gives_each_stores_retention_in_words() {
+    let page = Log::default().page();
+    assert!(page.contains("<td>brief<td>phi<td>1 day<"));
+    assert!(page.contains("<td>trial<td>phi<td>no limit<"));
 }

@@ -70,6 +70,16 @@ impl<'a> Owners<'a> {
         })
     }
 
+    /// Like [`Self::check`], but ignores the directories above `path`, which need not exist.
+    pub fn check_itself(self, path: &Path) -> io::Result<()> {
+        for found in [path.symlink_metadata(), path.metadata()] {
+            if let Some(found) = crate::fs::if_present(found)? {
+                self.judge(path, &found, found.is_symlink())?;
+            }
+        }
+        Ok(())
+    }
+
     /// A regular file, for reading.
     pub fn open(self, file: &Path) -> io::Result<File> {
         let (dir, name) = split(file)?;

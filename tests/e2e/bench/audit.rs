@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
-use sguard_audit::{Action, Outcome, Record, Spool};
+use serde_json::{Value, from_value, json};
+use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_audit_chain::{Chain, Rotate, Upkeep};
 use sguard_e2e::{Cluster, PHI, built};
 
@@ -17,8 +17,8 @@ use crate::measure::{medians, milliseconds, quantile, random, report};
 
 const NODES: u32 = 50;
 
-fn record_of(job: u32, action: Action, message: &str) -> Record {
-    let mut record = Record::new(action, Outcome::Success, message.into()).unwrap();
+fn record_of(job: u32, event: Event, message: &str) -> Record {
+    let mut record = Record::new(event, Outcome::Success, message.into()).unwrap();
     let user = random(job, 400);
     (record.uid, record.user) = (Some((20_000 + user).to_string()), Some(format!("user{user}")));
     (record.account, record.class) = (Some(format!("lab{}", user / 10)), Some("phi".into()));
@@ -27,7 +27,7 @@ fn record_of(job: u32, action: Action, message: &str) -> Record {
 }
 
 fn submission(job: u32) -> Record {
-    record_of(job, Action::Submit, "admitted as \"phi\" on partition \"secure\"")
+    record_of(job, Event::Submit(None), "admitted as \"phi\" on partition \"secure\"")
 }
 
 pub fn append() -> bool {
@@ -80,6 +80,7 @@ fn stay(job: u32, node: &str) -> [Record; 2] {
     let gpu = json!({
         "bytes_free": 84_000_000_000_u64, "bytes_overwritten": 84_000_000_000_u64, "bytes_unreachable": 900_000_000,
         "bytes_verified": 84_000_000_000_u64, "check_microseconds": 30_000, "write_microseconds": 30_000,
+        "shared_memory": { "multiprocessors": 132, "bytes_verified_each": 232_448, "bytes_unreachable_each": 1024 },
         "method": "cuda-overwrite", "uuid": "GPU-51a00000-0000-4000-8000-000015000000",
     });
     let start = json!({
@@ -87,12 +88,14 @@ fn stay(job: u32, node: &str) -> [Record; 2] {
         "policy_at_submission": "ab".repeat(32), "protections": sguard_types::Protections::SENSITIVE,
         "gpus_to_wipe": [gpu["uuid"], gpu["uuid"]], "writable_stores": ["trial"],
     });
-    let wipe = json!({ "by": "epilog", "gpus": [gpu, gpu], "scratch": { "method": "fscrypt-key-removal", "key": "ab".repeat(16) } });
-    [(Action::Start, start), (Action::Wipe, wipe)].map(|(action, details)| {
+    let wipe = json!({ "by": "epilog", "gpus": [gpu, gpu], "scratch": { "method": "fscrypt-key-removal", "already_absent": false, "key": "ab".repeat(16) } });
+    let events = [Event::Start(from_value(start).unwrap()), Event::Wipe(from_value(wipe).unwrap())];
+    events.map(|event| {
+        let is_start = matches!(event, Event::Start(_));
         let mut record =
-            record_of(job, action, "started with encrypted scratch and 2 GPUs to wipe; confined");
-        (record.job, record.restart, record.details) = (Some(job), Some(0), Some(details));
-        record.stores.extend((action == Action::Start).then(|| "trial".into()));
+            record_of(job, event, "started with encrypted scratch and 2 GPUs to wipe; confined");
+        (record.job, record.restart) = (Some(job), Some(0));
+        record.stores.extend(is_start.then(|| "trial".into()));
         record
     })
 }

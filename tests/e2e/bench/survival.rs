@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_audit_chain::entries;
 use sguard_e2e::Cluster;
 
@@ -21,7 +21,7 @@ pub fn write_here() -> ExitCode {
     let spool = Spool::of_root();
     for count in 0.. {
         let length = if count % 100 == 99 { 30_000 } else { 100 };
-        let record = Record::new(Action::Health, Outcome::Success, "x".repeat(length)).unwrap();
+        let record = Record::new(Event::Hold, Outcome::Success, "x".repeat(length)).unwrap();
         if spool.append(&record).is_ok() {
             std::io::stdout().write_all(format!("{}\n", record.id).as_bytes()).unwrap();
         }

@@ -22,7 +22,7 @@ impl Cluster {
         let _ = self.sudo("auditor", &format!("audit show --class {mark}"));
         self.record("command", &mark);
         let made = self.sudo("auditor", "report --from 2020-01-01 --to 2100-01-01");
-        assert!(made.stdout.contains("exception(s)"), "{made:?}");
+        assert!(made.stdout.contains(" exception"), "{made:?}");
         let json = serde_json::from_str(&self.admin("cat ~auditor/sguard-report.json"));
         (json.unwrap(), self.admin("cat ~auditor/sguard-report.{html,csv}"))
     }

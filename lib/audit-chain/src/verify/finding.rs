@@ -1,4 +1,4 @@
-//! What can be wrong with a chain, and how it is put.
+//! What can be wrong with a chain, and the message for each.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use crate::Segment;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "fault", rename_all = "snake_case")]
 pub enum Fault {
-    /// The line does not match its own hash.
+    /// The line does not match its own hash, or has no signature.
     Changed,
     /// The record matches its own hash, but not the one that the next record holds of it.
     Replaced,
@@ -73,10 +73,10 @@ impl fmt::Display for Finding {
         match self.fault {
             Fault::NoRecords => return write!(f, "{} holds no records", self.file.display()),
             Fault::Changed => write!(f, "record {record} was changed: it does not match its hash"),
-            Fault::Replaced => write!(f, "record {record} was replaced: the next does not follow it"),
+            Fault::Replaced => write!(f, "record {record} was replaced: the next record holds a different hash of it"),
             Fault::Missing { through } => write!(f, "{} missing", span(through)),
             Fault::MissingFile { missing } if record == 0 => {
-                write!(f, "the file {missing} is missing, with which an enrolled key begins")
+                write!(f, "the file {missing} is missing; it is the first file of an enrolled key")
             }
             Fault::MissingFile { missing } => {
                 write!(f, "the file {missing} is missing, and all from record {record} to its end")
@@ -91,14 +91,14 @@ impl fmt::Display for Finding {
                 span(through)
             ),
             Fault::NotEnrolled => f.write_str(
-                "no key is enrolled; give what `sguard audit key` prints there to `sguard audit enroll`",
+                "no key is enrolled; pipe the output of `sguard audit key` on that host into `sguard audit enroll`",
             ),
-            Fault::Cut { through } => write!(f, "its tail was cut: {} missing", span(through)),
+            Fault::Cut { through } => write!(f, "the chain is truncated: {} missing", span(through)),
             Fault::Differs => write!(f, "record {record} is not the one that the other copy has"),
             Fault::Silent { since } => write!(f, "silent since record {record}, at {since:.0}"),
             Fault::Damaged => write!(f, "a damaged or oversized line stands before record {record}"),
             Fault::Expired => write!(f, "the records before {record} are past their retention, and deleted"),
-            Fault::Torn => write!(f, "note: a line is torn as a crash leaves it, where record {record} was due"),
+            Fault::Torn => write!(f, "note: an incomplete line, as a crash leaves one, stands where record {record} was due"),
             Fault::BeganAnew => write!(f, "after record {record} the host lost its chain, and began anew under an enrolled key"),
         }?;
         match self.line {

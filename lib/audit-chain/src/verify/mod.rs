@@ -6,10 +6,13 @@ mod walk;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+
+use crate::check_gathered;
 
 pub use self::finding::{Fault, Finding};
 use self::walk::Walk;
@@ -40,10 +43,11 @@ pub struct Trust {
     /// Only these hosts; else all in the directory and all that are enrolled.
     pub only: Option<BTreeSet<String>>,
     pub silent_after: Option<SignedDuration>,
-    /// `None` for a copy, which is as of its newest record.
+    /// `None` for a copy of the log, where the newest record's time stands in for it.
     pub now: Option<Timestamp>,
 }
 
+/// The result of verifying one host's chain.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct HostReport {
     #[serde(flatten)]
@@ -53,7 +57,7 @@ pub struct HostReport {
     pub kept_from: Segment,
     pub findings: Vec<Finding>,
     pub findings_left_out: u64,
-    /// What is worth knowing, and no fault.
+    /// Findings that are no fault.
     pub notes: Vec<Finding>,
 }
 
@@ -67,7 +71,8 @@ impl HostReport {
         }
     }
 
-    /// Deletes the files of the host's chain in `dir` that both the host and `retention` let go.
+    /// Deletes the files of the host's chain in `dir` that are past both the host's own
+    /// retention and `retention`.
     pub fn expire(
         &self,
         dir: &Path,
@@ -77,10 +82,11 @@ impl HostReport {
         if self.kept_from == Segment::default() {
             return Ok(Vec::new());
         }
-        let dir = dir.join(&self.end.host);
-        self.kept_from
-            .min(Segment::oldest_since(&Segment::all(&dir)?, now - retention))
-            .delete_before(&dir)
+        // The directory's owner is root or rsyslog's user. Nobody else may pick what root deletes.
+        let (owner, host_dir) = (dir.metadata()?.uid(), dir.join(&self.end.host));
+        [dir, &host_dir].into_iter().try_for_each(|part| check_gathered(part, Some(owner)))?;
+        let oldest_kept = Segment::oldest_since(&Segment::all(&host_dir)?, now - retention);
+        self.kept_from.min(oldest_kept).delete_before(&host_dir)
     }
 }
 

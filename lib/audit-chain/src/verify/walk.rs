@@ -1,8 +1,8 @@
 //! Goes along one host's chain.
 //!
-//! A signature takes a hundred times as long as a hash, and vouches for all that its record links
-//! back to. So only the last of each stretch is checked, and the others only to find where a
-//! forgery begins.
+//! Checking a signature takes a hundred times as long as a hash, and through the hashes it covers
+//! all earlier records. So only the last signature of each stretch of records is checked. If that
+//! one fails, a binary search finds where the forgery begins.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
@@ -26,20 +26,20 @@ struct Place {
     line: u64,
 }
 
-/// A record whose signature nothing vouches for yet.
+/// A record that no checked signature covers yet.
 struct Unchecked {
     sequence: u64,
     segment: Segment,
-    seal: Option<Seal>,
+    seal: Seal,
     place: Place,
 }
 
-/// Lines in a row whose numbers follow each other, and that the chain had passed.
+/// Consecutive lines whose sequence numbers are below the chain's last one.
 #[derive(Clone, Copy)]
 struct Earlier {
     first: u64,
     last: u64,
-    /// One of them had come before, so the host has sent them all again.
+    /// One of the lines is a repeat, which shows that the host has sent them all again.
     has_repeat: bool,
 }
 
@@ -59,7 +59,7 @@ pub struct Walk<'t> {
     segments: BTreeSet<Segment>,
     /// The gap before the first file, which is no fault if retention has made it.
     leading_gap: Option<(Finding, Segment, u64)>,
-    /// Those that the chain has not met yet.
+    /// The anchors whose hash has not been found in the chain yet.
     anchors: Vec<&'t Anchor>,
     report: HostReport,
 }
@@ -175,7 +175,7 @@ impl<'t> Walk<'t> {
                     self.report.findings.retain(|it| !is_put_right(it));
                 }
             }
-            // The host itself went on from here. One finding says so, not one for each line.
+            // The host has continued its chain from this line. That is one finding, not one per line.
             _ if is_anew || found.is_ok() && self.is_signed(link.file, link.seal) => {
                 self.check_stretch();
                 let mut keys = self.trust.keys.of(&self.report.end.host);
@@ -234,7 +234,7 @@ impl<'t> Walk<'t> {
         self.report.findings = findings;
     }
 
-    /// A file's first record still says what retention has deleted if it comes after others.
+    /// For a file's first record that arrives late: it still says which files were allowed to go.
     fn take_late_opening(&mut self, link: &Link, opening: &Opening) {
         self.report.kept_from = self.report.kept_from.max(opening.kept_from);
         let all_before = (1, Fault::Missing { through: link.head.sequence - 1 });
@@ -249,21 +249,15 @@ impl<'t> Walk<'t> {
     fn advance(&mut self, link: &Link, text: &[u8]) {
         let (Head { sequence, hash }, is_new_file) =
             (link.head, link.file != self.report.end.last_file);
-        let is_unsigned = |it: &Unchecked| it.segment == Segment::default();
-        // Records from before chains were signed have only the first signed one to vouch for them.
-        let is_waiting = self.stretch.last().is_some_and(is_unsigned);
-        if !is_waiting && (is_new_file || self.stretch.len() == LONGEST_STRETCH) {
+        if is_new_file || self.stretch.len() == LONGEST_STRETCH {
             self.check_stretch();
         }
-        self.stretch.truncate(if is_waiting { 1 } else { LONGEST_STRETCH });
         let (segment, seal, place) = (link.file, link.seal, self.place.clone());
         self.stretch.push(Unchecked { sequence, segment, seal, place });
         if is_new_file {
             let kept_from = self.opening(link, text).map(|it| it.kept_from).unwrap_or_default();
             self.report.kept_from = self.report.kept_from.max(kept_from);
             self.check_stretch();
-        }
-        if is_new_file || self.segments.is_empty() {
             self.segments.insert(segment);
         }
 
@@ -277,15 +271,15 @@ impl<'t> Walk<'t> {
         self.seen.push_back(self.head);
     }
 
-    /// What a file's first record says, if it is that and is the host's own word.
+    /// `None` unless the line is the first of a file, and signed with the enrolled key.
     fn opening(&self, link: &Link, text: &[u8]) -> Option<Opening> {
         let is_first = link.file != self.report.end.last_file;
         is_first.then(|| Opening::of(text))?.filter(|_| self.is_signed(link.file, link.seal))
     }
 
-    fn is_signed(&self, segment: Segment, seal: Option<Seal>) -> bool {
+    fn is_signed(&self, segment: Segment, seal: Seal) -> bool {
         let key = self.trust.keys.for_file(&self.report.end.host, segment);
-        seal.zip(key).is_some_and(|(seal, key)| seal.is_by(key))
+        key.is_some_and(|key| seal.is_by(key))
     }
 
     fn is_enrolled(&self) -> bool {

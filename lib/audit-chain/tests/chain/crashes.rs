@@ -6,7 +6,7 @@ use std::thread;
 use sguard_audit::Spool;
 use sguard_audit_chain::Fault;
 
-use crate::rig::Host;
+use crate::host::Host;
 
 #[test]
 fn a_crash_at_any_point_of_chaining_loses_and_repeats_nothing() {
@@ -126,4 +126,19 @@ fn a_stretch_that_is_sent_again_puts_right_what_rsyslog_lost_or_moved_and_no_mor
     assert_eq!(faults(&[1, 2, 4, 5, 3, 3, 6]), [(3, Fault::OutOfOrder)]);
     let missing = |record| (record, Fault::Missing { through: record });
     assert_eq!(faults(&[1, 5, 3, 6]), [missing(2), missing(4), (3, Fault::OutOfOrder)]);
+}
+
+#[test]
+fn a_record_of_a_later_release_is_chained_whole() {
+    let host = Host::with_records(1);
+    let known = serde_json::to_string(&host.record("later")).unwrap();
+    let tails = [r#""teleport","sguard.details":[1],"new":2"#, r#""start","sguard.details":7"#];
+    let lines = tails.map(|tail| known.replace(r#""submit""#, tail));
+    fs::create_dir_all(host.path("spool")).unwrap();
+    fs::write(host.path("spool/later.jsonl"), lines.join("\n") + "\n").unwrap();
+    host.collect();
+    assert_eq!((host.faults(), host.messages()), (vec![], vec!["later".to_owned(); 2]));
+    for (chained, line) in host.lines()[1..].iter().zip(lines) {
+        assert!(chained.contains(&line[1..line.len() - 1]), "{chained}");
+    }
 }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use sguard_audit_chain::{Outbox, Rotate};
 
-use crate::rig::{DAY, Host};
+use crate::host::{DAY, Host};
 
 fn listen(host: &Host) -> UnixDatagram {
     let _ = fs::remove_file(host.path("socket"));

@@ -8,7 +8,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use sguard_audit_chain::{Rotate, Trust, entries, verify, verify_and};
 
-use crate::rig::{DAY, Host, rehash};
+use crate::host::{DAY, Host, rehash};
 
 static INTACT: LazyLock<(Vec<Vec<u8>>, Trust)> = LazyLock::new(|| {
     let host = Host::with_records(3);

@@ -3,7 +3,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use sguard_audit_chain::{Fault, Keys, Rotate};
 
-use crate::rig::{DAY, Host};
+use crate::host::{DAY, Host};
 
 #[test]
 fn nothing_verifies_until_an_admin_has_enrolled_its_key() {

@@ -3,7 +3,7 @@
 mod crashes;
 mod forwarding;
 mod fuzz;
+mod host;
 mod keys;
-mod rig;
 mod rotation;
 mod tampering;

@@ -1,8 +1,9 @@
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
 
 use sguard_audit_chain::{Fault, Rotate, Segment};
 
-use crate::rig::{DAY, Host};
+use crate::host::{DAY, Host};
 
 /// Of three records each, 40 days apart.
 fn host_with_files(count: usize) -> Host {
@@ -64,7 +65,7 @@ fn a_forged_claim_of_retention_excuses_nothing() {
         format!("\"kept_from\":{}", serde_json::to_string(&host.report().end.last_file).unwrap());
     let faults = host.edit(|lines| {
         lines[0] = lines[0].replace("\"kept_from\":0", &claim);
-        crate::rig::rebuild(lines);
+        crate::host::rebuild(lines);
     });
     assert_eq!(
         faults[..2],
@@ -73,24 +74,22 @@ fn a_forged_claim_of_retention_excuses_nothing() {
     assert_eq!(host.report().kept_from, Segment::default());
 }
 
-/// As the first version of the format had it.
-const UNSIGNED: &str = include_str!("version-1.jsonl");
-
 #[test]
-fn an_unsigned_chain_is_read_whole_and_the_first_signature_vouches_for_it() {
-    let host = Host::with_records(1);
-    fs::remove_file(host.file()).unwrap();
-    fs::remove_file(host.path("log.key")).unwrap();
-    fs::write(host.path("log/n1/audit.jsonl"), UNSIGNED).unwrap();
-    host.add(4..=4);
-    host.enrol();
-    assert_eq!(
-        (host.faults(), host.messages()),
-        (vec![], ["one", "two", "event 4"].map(String::from).into())
-    );
+fn no_expired_file_is_deleted_from_a_directory_that_others_control() {
+    let host = host_with_files(3);
+    host.retention.set(Some(DAY));
+    host.after(DAY, Rotate::File);
+    let (report, dir) = (host.report(), host.path("log/n1"));
+    let expire = || report.expire(&host.path("log"), DAY, host.now.get());
+    let set_mode = |mode| fs::set_permissions(&dir, fs::Permissions::from_mode(mode)).unwrap();
+    set_mode(0o770);
+    assert!(expire().unwrap_err().to_string().contains("n1 can be written by others"));
+    set_mode(0o700);
+    chown(&dir, Some(1000), None).unwrap();
+    assert!(expire().unwrap_err().to_string().contains("n1 belongs to user 1000"));
+    assert_eq!(host.files().len(), 4);
 
-    let mut lines = Vec::from_iter(UNSIGNED.replace("one", "uno").lines().map(String::from));
-    crate::rig::rebuild(&mut lines);
-    fs::write(host.path("log/n1/audit.jsonl"), lines.join("\n")).unwrap();
-    assert_eq!(host.faults(), [(1, Fault::Forged { through: 2 }), (2, Fault::Replaced)]);
+    // As where rsyslog does not run as root.
+    chown(host.path("log"), Some(1000), None).unwrap();
+    assert_eq!(expire().unwrap().len(), 1);
 }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sguard_audit_chain::{Fault, Keys, Rotate, Trust};
 
-use crate::rig::{DAY, Host, rebuild};
+use crate::host::{DAY, Host, rebuild};
 
 #[test]
 fn a_change_to_any_byte_is_found_and_its_record_named() {
@@ -95,9 +95,10 @@ fn the_daemon_does_not_vouch_for_a_forgery_by_going_on_from_it() {
 }
 
 #[test]
-fn a_chain_with_its_signatures_stripped_is_forged() {
+fn a_line_without_a_signature_is_a_finding_and_never_a_record() {
     let strip = |lines: &mut Vec<String>| {
         for line in &mut *lines {
+            *line = line.replace(r#""sguard.version":2"#, r#""sguard.version":1"#);
             for (name, length) in [(r#","sguard.signature""#, 150), (r#","sguard.file""#, 29)] {
                 let at = line.find(name).unwrap();
                 line.replace_range(at..at + length, "");
@@ -105,7 +106,9 @@ fn a_chain_with_its_signatures_stripped_is_forged() {
         }
         rebuild(lines);
     };
-    assert_eq!(Host::with_records(4).edit(strip)[0], (1, Fault::Forged { through: 4 }));
+    let host = Host::with_records(2);
+    assert_eq!(host.edit(strip), [(1, Fault::Changed), (2, Fault::Changed)]);
+    assert_eq!(host.messages(), [""; 0]);
 }
 
 #[test]

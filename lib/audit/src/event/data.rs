@@ -24,6 +24,15 @@ pub enum Ingest {
     },
 }
 
+impl Ingest {
+    pub fn subject(&self) -> Option<&String> {
+        match self {
+            Self::Refuse { subject } => subject.as_ref(),
+            Self::Begin(source) | Self::End { source, .. } => Some(&source.subject),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct IngestSource {
     pub subject: String,
@@ -102,6 +111,20 @@ pub enum Export {
     Release(ExportSummary),
 }
 
+impl Export {
+    pub fn subject(&self) -> Option<&String> {
+        match self {
+            Self::Refuse { subject } => subject.as_ref(),
+            Self::Ask(it)
+            | Self::View(it)
+            | Self::Approve(it)
+            | Self::Reject(it)
+            | Self::Begin(it)
+            | Self::Release(it) => Some(&it.subject),
+        }
+    }
+}
+
 /// It leaves out the paths and the researcher's reason, which can hold sensitive data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ExportSummary {
@@ -142,6 +165,15 @@ pub enum Expire {
         #[serde(flatten)]
         totals: DeletionTotals,
     },
+}
+
+impl Expire {
+    pub fn subject(&self) -> Option<&String> {
+        match self {
+            Self::Refuse { subject } | Self::List { subject, .. } => subject.as_ref(),
+            Self::Begin { subject, .. } | Self::End { subject, .. } => Some(subject),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,8 +10,8 @@ mod job;
 mod node;
 mod receipt;
 
-use serde::de::value::{MapAccessDeserializer, MapDeserializer};
-use serde::de::{IgnoredAny, IntoDeserializer};
+use serde::de::IgnoredAny;
+use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use sguard_state::grant::Grant;
@@ -24,7 +24,7 @@ pub use self::node::*;
 pub use self::receipt::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, EnumDiscriminants)]
-#[serde(rename_all = "lowercase")]
+#[serde(tag = "event.action", content = "sguard.details", rename_all = "lowercase")]
 #[strum_discriminants(
     name(Action),
     doc = "The kind of an [`Event`], without its details.",
@@ -111,20 +111,26 @@ impl Action {
 }
 
 impl Event {
-    /// `details` is JSON's null for a record that has none. Unknown fields are passed over.
-    pub fn decode<'de>(
-        action: Action,
-        details: impl IntoDeserializer<'de, serde_json::Error>,
-    ) -> Self {
-        let variant = MapDeserializer::new(std::iter::once((action.name(), details)));
-        Self::deserialize(MapAccessDeserializer::new(variant)).unwrap_or(Self::Other)
+    /// The event in a record's JSON. Unknown fields are passed over.
+    pub fn of_line(line: &str) -> Self {
+        Self::known_or_other(serde_json::from_str(line))
+    }
+
+    pub(crate) fn of_details(action: Action, details: &Value) -> Self {
+        let action = Value::from(action.name());
+        let fields = [("event.action", &action), ("sguard.details", details)];
+        Self::known_or_other(Self::deserialize(MapDeserializer::new(fields.into_iter())))
+    }
+
+    fn known_or_other(decoded: serde_json::Result<Self>) -> Self {
+        let is_known = |event: &Self| event.receipt().is_none_or(Receipt::has_each_result);
+        decoded.ok().filter(is_known).unwrap_or(Self::Other)
     }
 
     /// The record's `sguard.details`, if it has any.
     pub(crate) fn details(&self) -> serde_json::Result<Option<Value>> {
-        let mut variant = serde_json::to_value(self)?;
-        let content = variant.get_mut(Action::from(self).name()).map(Value::take);
-        Ok(content.filter(|details| !details.is_null()))
+        let details = serde_json::to_value(self)?["sguard.details"].take();
+        Ok(Some(details).filter(|it| !it.is_null()))
     }
 
     /// The node that the event is about, which need not be the host that has recorded it.

@@ -52,6 +52,12 @@ impl Receipt {
         self.scratch.as_ref()?.as_ref()
     }
 
+    /// False if a part has neither an error nor a result that this release knows.
+    pub(super) fn has_each_result(&self) -> bool {
+        self.scratch().is_none_or(|it| it.destroyed.is_some() || it.error.is_some())
+            && self.gpus().iter().all(|it| it.wiped.is_some() || it.error.is_some())
+    }
+
     pub fn gpus(&self) -> &[GpuWipe] {
         self.gpus.as_deref().unwrap_or_default()
     }
@@ -72,7 +78,7 @@ pub enum By {
 pub struct ScratchWipe {
     /// `None` for plain scratch.
     pub back_end: Option<ScratchMethod>,
-    /// `None` after an `error`, or for a method that this release does not know.
+    /// `None` after an `error`.
     #[serde(flatten)]
     pub destroyed: Option<Destroyed>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -106,6 +112,41 @@ pub enum Destroyed {
     OverwriteBestEffort(Overwritten),
     /// The files were deleted. Their content may well be on the disk still.
     Unlink,
+}
+
+impl Destroyed {
+    /// The certificate's method (as NIST SP 800-88 names it), technique and verification.
+    /// A certificate is verified by comparing these words, so released ones must never change.
+    pub fn certificate_terms(&self) -> [&'static str; 3] {
+        match self {
+            Self::FscryptKeyRemoval { .. } => [
+                "Purge",
+                "Cryptographic erase (fscrypt)",
+                "The kernel confirmed that the key is gone",
+            ],
+            Self::DmCryptKeyRemoval { .. } => [
+                "Purge",
+                "Cryptographic erase (dm-crypt)",
+                "The kernel confirmed that the mapping is gone",
+            ],
+            Self::OverwriteBestEffort(_) => [
+                "Clear",
+                "Overwrite, as a best effort: a journal or a flash disk can keep copies",
+                "None",
+            ],
+            Self::MemoryFreed { .. } => [
+                "None",
+                "Held only in memory that cannot swap, which was freed and not overwritten",
+                "The kernel confirmed that it held nothing more",
+            ],
+            Self::Unlink => ["None", "Files deleted; their content may remain", "None"],
+        }
+    }
+
+    /// The id of the key that was destroyed, if the kernel gave one.
+    pub fn key(&self) -> Option<KeyId> {
+        if let Self::FscryptKeyRemoval { key, .. } = self { *key } else { None }
+    }
 }
 
 impl std::fmt::Display for Destroyed {

@@ -21,8 +21,8 @@ fn the_log_verifies_until_a_record_is_changed_removed_moved_forged_or_cut() {
     let cluster = cluster_after_one_job("");
     let verified = cluster.admin("sguard audit verify");
     assert!(
-        verified.contains("controller: ok, 3 record(s)")
-            && verified.contains("secure1: ok, 4 record(s)"),
+        verified.contains("controller: ok, 3 records")
+            && verified.contains("secure1: ok, 4 records"),
         "{verified}"
     );
     let log = cluster.admin("echo /var/log/sguard/secure1/*");
@@ -72,7 +72,7 @@ fn the_log_verifies_until_a_record_is_changed_removed_moved_forged_or_cut() {
     cluster.admin(&verify);
     for other in ["/data/own", "/tmp/noted.json"] {
         let against = cluster.on("controller", &format!("{verify} --against {other}"));
-        against.fails_with(&["secure1: its tail was cut: record 4 is missing"]);
+        against.fails_with(&["secure1: the chain is truncated: record 4 is missing"]);
     }
     cluster
         .on("controller", &format!("rm -r /tmp/copy/open2; {verify}"))
@@ -100,7 +100,9 @@ fn the_controller_raises_an_alarm_for_a_cut_tail() {
     cluster.metric("controller", &["sguard_audit_findings{host=\"secure1\"} 0"]);
     cluster.admin(&format!("head -n -1 {log} >/tmp/cut; cp /tmp/cut {log}"));
     cluster.metric("controller", &["sguard_audit_findings{host=\"secure1\"} 1"]);
-    cluster.on("controller", "sguard audit verify").fails_with(&["secure1: its tail was cut"]);
+    cluster
+        .on("controller", "sguard audit verify")
+        .fails_with(&["secure1: the chain is truncated"]);
 
     // As the runbook has it.
     cluster.admin(&format!("sguard-sandbox on secure1 -- tar -cC {OWN} --exclude=forwarded secure1 | tar -xC /var/log/sguard"));
@@ -134,8 +136,8 @@ fn the_log_verifies_after_files_and_keys_rotate() {
     let cluster = cluster_after_one_job("[audit]\nretention_days = 30");
     cluster.on("secure1", "sguard audit rotate; sguard audit key --rotate >/data/key").succeeds();
     cluster.until("sguard audit verify | grep 'secure1: .* the host has a new key'");
-    assert!(cluster.admin("sguard audit enroll </data/key").contains("1 new key(s)"));
-    assert!(cluster.admin("sguard audit enroll /data/key").contains("0 new key(s)"));
+    assert!(cluster.admin("sguard audit enroll </data/key").contains("1 new key in"));
+    assert!(cluster.admin("sguard audit enroll /data/key").contains("0 new keys"));
     cluster.record("command", "enrolled keys of secure1");
     cluster.admin("sguard audit verify");
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
 use ring::digest::{SHA256, digest};
-use sguard_audit::{Action, Outcome, Record, Spool};
+use sguard_audit::{Action, Event, Outcome, Record, Spool};
 use sguard_audit_chain::{Chain, Fault, HostReport, Keys, Rotate, Trust, Upkeep, entries, verify};
 use tempfile::TempDir;
 
@@ -38,7 +38,8 @@ impl Host {
     }
 
     pub fn record(&self, message: &str) -> Record {
-        let mut record = Record::new(Action::Submit, Outcome::Success, message.into()).unwrap();
+        let mut record =
+            Record::new(Event::Submit(None), Outcome::Success, message.into()).unwrap();
         record.time = self.now.get();
         record
     }
@@ -112,7 +113,7 @@ impl Host {
 
     pub fn messages(&self) -> Vec<String> {
         let (entries, _) =
-            entries(&self.path("log"), |_, it| it.action != Action::Checkpoint).unwrap();
+            entries(&self.path("log"), |_, it| it.action() != Action::Checkpoint).unwrap();
         entries.into_iter().map(|entry| entry.record.message).collect()
     }
 }

@@ -1,0 +1,121 @@
+//! Picks the records that `sguard audit show` lists.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+
+use jiff::Timestamp;
+use sguard_audit::event::SentFrom;
+use sguard_audit::{Action, Event, Outcome, Record};
+use sguard_types::FileRecords;
+
+use crate::{Damage, Entry, entries};
+
+/// A record has to meet every condition that is set.
+#[derive(Debug, Default)]
+pub struct Query<'q> {
+    pub job: Option<u32>,
+    pub user: Option<&'q str>,
+    pub class: Option<&'q str>,
+    pub store: Option<&'q str>,
+    /// A part of a path, or the number of an inode.
+    pub file: Option<&'q str>,
+    pub node: Option<&'q str>,
+    /// Empty for all but checkpoints.
+    pub actions: &'q [Action],
+    pub from: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    #[error("no record of job {0}; a job's id reaches the log when it starts")]
+    UnknownJob(u32),
+    #[error("{0} records match, and the limit is {MOST_RECORDS}; narrow it with --from and --to")]
+    TooMany(u64),
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// The records are sorted in memory.
+const MOST_RECORDS: u64 = 500_000;
+
+impl Query<'_> {
+    pub fn run(&self, dir: &Path) -> Result<(Vec<Entry>, Damage), QueryError> {
+        let submissions = self.job.map(|job| submissions_of(job, dir)).transpose()?;
+        let is_of_job = |record: &Record| match &submissions {
+            None => true,
+            Some(ids) if record.job == self.job || ids.contains(&record.id) => true,
+            Some(_) => record.event().sent_text().is_some_and(|text| {
+                text.sender_job == self.job && text.sent_from != SentFrom::Elsewhere
+            }),
+        };
+        let mut count = 0;
+        let found = entries(dir, |host, record| {
+            let is_wanted = is_of_job(record) && self.matches(host, record);
+            count += u64::from(is_wanted);
+            is_wanted && count <= MOST_RECORDS
+        })?;
+        if count > MOST_RECORDS { Err(QueryError::TooMany(count)) } else { Ok(found) }
+    }
+
+    /// Checks every condition but the job.
+    fn matches(&self, host: &[u8], record: &Record) -> bool {
+        let is_action = match self.actions {
+            [] => record.action() != Action::Checkpoint,
+            actions => actions.contains(&record.action()),
+        };
+        let is_node = |node: &str| {
+            is_among(node, str::from_utf8(host)) || is_among(node, record.event().node())
+        };
+        // The file may be among those that a gap in the records hides.
+        let is_gap = (record.action(), record.outcome) == (Action::Files, Outcome::Failure);
+        is_action
+            && self.from.is_none_or(|from| record.time >= from)
+            && self.until.is_none_or(|until| record.time < until)
+            && self.class.is_none_or(|class| is_among(class, &record.class))
+            && self.store.is_none_or(|store| is_among(store, &record.stores))
+            && self.user.is_none_or(|user| involves(record, user))
+            && self.node.is_none_or(is_node)
+            && (self.file.is_none() || is_gap || !self.files_in(record).is_empty())
+    }
+
+    /// The record's files that match, each with "opened" or "written".
+    pub fn files_in(&self, record: &Record) -> Vec<(&'static str, String)> {
+        let Event::Files(Some(files)) = record.event() else { return Vec::new() };
+        let is_wanted = |(_, file): &(_, String)| match self.file {
+            Some(number) if files.form == Some(FileRecords::Inodes) => file == number,
+            part => part.is_none_or(|part| file.contains(part)),
+        };
+        let opened = files.opened.into_iter().map(|file| ("opened", file));
+        opened
+            .chain(files.written.into_iter().map(|file| ("written", file)))
+            .filter(is_wanted)
+            .collect()
+    }
+}
+
+/// A submission is recorded before the job has an id, so only the job's later records lead to it.
+fn submissions_of(job: u32, dir: &Path) -> Result<BTreeSet<String>, QueryError> {
+    let (own, damage) = entries(dir, |_, record| record.job == Some(job))?;
+    if own.is_empty() {
+        damage.check()?;
+        return Err(QueryError::UnknownJob(job));
+    }
+    Ok(own.into_iter().filter_map(|entry| entry.record.submission).collect())
+}
+
+/// A grant's record is about its user, and also involves those who gave or revoked the grant.
+fn involves(record: &Record, user: &str) -> bool {
+    is_among(user, record.user.iter().chain(&record.uid))
+        || record.event().grant_terms().is_some_and(|grant| {
+            let people = grant.approved_by.iter().chain(&grant.revoked_by).chain([&grant.asked_by]);
+            is_among(user, people.map(|person| &person.name))
+        })
+}
+
+fn is_among(typed: &str, names: impl IntoIterator<Item: AsRef<str>>) -> bool {
+    names.into_iter().any(|name| name.as_ref().eq_ignore_ascii_case(typed.trim()))
+}
