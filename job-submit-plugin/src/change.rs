@@ -1,5 +1,4 @@
-//! Decides on a change to a job, and keeps the change from undoing the restrictions of the job's
-//! class.
+//! Decides on a change to a job, and keeps it from undoing the restrictions of the job's class.
 
 use sguard_audit::Event;
 use sguard_policy::{Paths, Request, Stage};
@@ -70,8 +69,7 @@ fn decide_by_class(
     };
     verdict.record.job = Some(id.get());
     verdict.record.submission = stamp.as_ref().map(|stamp| stamp.submission.clone());
-    // The stamp is enough for this, so that a prolog can note why it holds a job even without
-    // facts.
+    // This needs only the stamp, so a prolog can note why it holds a job even without facts.
     stamp.as_ref().inspect(|stamp| keep_protections(change, stamp));
     if !(needs_decision || sets_nodes) {
         return Ok(false);
@@ -101,8 +99,7 @@ fn decide_by_class(
         new => new,
     };
     let until_end = || TimeLimit::at_most(change.ends_at()?.duration_since(verdict.record.time));
-    // slurmctld hides the job's present paths, and a relative output file follows a new working
-    // directory.
+    // The job's present paths are hidden, and a relative output file follows a new directory.
     let [work_dir, output, error] = change.paths();
     let paths = Paths {
         work_dir: work_dir.as_deref(),

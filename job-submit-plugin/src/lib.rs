@@ -1,5 +1,4 @@
-//! `job_submit_sguard.so`: decides on each submission and change inside slurmctld, from facts that
-//! it holds in memory.
+//! `job_submit_sguard.so`: decides on each submission and change inside slurmctld, from memory.
 
 #![forbid(unsafe_code)]
 

@@ -1,5 +1,4 @@
-//! Limits what a sensitive job can put in a request, because its owner can read all of a request on
-//! a login host.
+//! Limits the text in a sensitive job's requests, which its owner can read on a login host.
 
 use std::collections::BTreeSet;
 

@@ -43,8 +43,7 @@ impl Verdict {
         self.record.set_event(event).map_err(|error| self.cannot_decide(&error.to_string()))
     }
 
-    /// Adds the fields that a submission and a change have in common, and decides. Records a
-    /// refusal.
+    /// Adds the fields that submissions and changes share, and decides. Records a refusal.
     pub fn decide<'f>(
         &mut self,
         facts: &'f Facts,

@@ -1,5 +1,4 @@
-//! Checks a node itself: the requirements that it meets, its hardware and firmware, and the TPM's
-//! record of its boot.
+//! Checks the requirements that a node meets, its parts, and its TPM's record of the boot.
 
 #![forbid(unsafe_code)]
 

@@ -1,5 +1,4 @@
-//! The calls of the CUDA driver API that are needed to allocate a GPU's memory and run a kernel on
-//! it.
+//! The calls of the CUDA driver API that allocate a GPU's memory and run a kernel on it.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ops::Range;
@@ -30,8 +29,7 @@ macro_rules! call {
 
 /// The first GPU that CUDA shows, with its primary context current in this thread.
 ///
-/// Use it in a process of its own: the context and the memory are released only when the process
-/// exits.
+/// Use it in a process of its own: only the process's exit releases the context and the memory.
 pub struct Device {
     library: &'static Library,
     ordinal: c_int,

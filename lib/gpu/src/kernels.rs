@@ -34,8 +34,7 @@ impl<'d> Kernels<'d> {
         let slot_bytes = (multiprocessors * BLOCKS_EACH * THREADS * 4) as usize;
         let slots = device.allocate(slot_bytes.next_multiple_of(SMALLEST_BLOCK))?;
         let kernels = Self { device, count_equal, wipe_shared, multiprocessors, slots };
-        // The first launch allocates memory of its own, so it must come before the wipe takes all
-        // memory.
+        // The first launch allocates memory, so it must come before the wipe takes all of it.
         kernels.count_in(&[(kernels.slots.address(), 0)]).map(|_| kernels)
     }
 

@@ -1,5 +1,4 @@
-//! A child process that keeps NVML open, takes a sample when asked, and forwards the driver's
-//! events.
+//! A child process that keeps NVML open, takes samples, and forwards the driver's events.
 //!
 //! A call that hangs blocks only that process, and killing the process releases the GPUs.
 

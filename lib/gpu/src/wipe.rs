@@ -20,8 +20,7 @@ pub fn wipe(uuid: &str, least_percent: u32) -> Result<Wiped, Error> {
     let total = memory_once_unused(uuid)?;
     let device = Device::open()?;
     let offered = device.uuid()?;
-    // The prefixes `GPU-` and `MIG-` are left out, because CUDA does not tell which of the two it
-    // has.
+    // Skips the prefix `GPU-` or `MIG-`, because CUDA does not tell which of the two it has.
     if offered.get(4..) != uuid.get(4..) {
         return Err(Error::WrongDevice { offered });
     }

@@ -17,8 +17,7 @@ use crate::nvml::{Driver, Identity};
 use crate::task::{Task, WORKER_NAME, command};
 use crate::{Error, Wiped};
 
-/// If this process is a worker, does its task and prints the `Result` as JSON. Otherwise returns
-/// `None`.
+/// In a worker process, does the task and prints its `Result` as JSON. Elsewhere returns `None`.
 pub fn serve() -> Option<ExitCode> {
     fn print(result: Result<impl Serialize, Error>) -> serde_json::Result<()> {
         serde_json::to_writer(io::stdout(), &result.map_err(|error| error.to_string()))

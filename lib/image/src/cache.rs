@@ -1,5 +1,4 @@
-//! Caches digests and signature checks until the node reboots. If the cache fails, checks only get
-//! slower.
+//! Caches digests and signature checks until a reboot. If the cache fails, checks only get slower.
 
 use std::fs::{self, File};
 use std::io;

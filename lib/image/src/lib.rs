@@ -1,8 +1,7 @@
 //! Checks a container on the node that is to run it.
 //!
 //! Slurm and pyxis open an image by its path after the check, and cannot be handed an open file. So
-//! an image on disk is approved only if nobody but root can change it, or any directory on its
-//! path.
+//! an image on disk is approved only if root alone can change it and its parent directories.
 
 #![forbid(unsafe_code)]
 
@@ -32,8 +31,7 @@ pub const SIGNATURE_ENDING: &str = ".sigstore.json";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Approved {
     /// A name that the site has chosen, and so is safe to record. For an unsigned image in a
-    /// registry it is only the entry of `registries`, because a user could type anything after
-    /// that.
+    /// registry it is only the entry of `registries`, as a user could type anything after that.
     pub image: String,
     pub digest: String,
     /// The key that signed the image.

@@ -28,8 +28,7 @@ pub enum Error {
 /// The state of an image's files at one moment.
 pub struct Scan {
     top: PathBuf,
-    /// A checksum of all metadata. Any write changes it, because not even root can set a file's
-    /// ctime.
+    /// A checksum of all metadata. Any write changes it, as not even root can set a ctime.
     pub fingerprint: String,
     /// The first entry that a user other than root could change.
     writable: Option<PathBuf>,
@@ -63,8 +62,7 @@ impl Scan {
         if self.top.is_file() { Ok(()) } else { self.check_root() }
     }
 
-    /// Fails if the bundle's root or configuration is outside the bundle, where the digest does not
-    /// cover it.
+    /// Fails if the root or the configuration is outside the bundle, and so outside its digest.
     fn check_root(&self) -> Result<(), Error> {
         let config = self.top.join("config.json");
         let read = || io::Result::Ok(serde_json::from_slice(&fs::read(&config)?)?);

@@ -81,8 +81,7 @@ fn trusted_sum(file: &Path) -> io::Result<String> {
     fs::read(file).map(|bytes| sha256(&bytes)).map_err(failed("read", file))
 }
 
-/// Picks the first error from cosign's output, which has any warnings first and then the error
-/// twice.
+/// cosign prints any warnings, and then its error twice. This picks the first copy.
 fn error_of_cosign(output: &str, how: &str) -> String {
     let error = output.split_once("Error: ").and_then(|(_, rest)| rest.split("\\n").next());
     format!("cosign: {}", printable(error.unwrap_or(how), 300))

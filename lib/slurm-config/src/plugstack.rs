@@ -1,5 +1,4 @@
-//! Finds sguard in plugstack.conf. Only a `required` plugin can stop a task, so `optional` does not
-//! count.
+//! Finds sguard in plugstack.conf. `optional` does not count, because it cannot stop a task.
 
 use std::path::{Path, PathBuf};
 

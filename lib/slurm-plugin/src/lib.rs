@@ -26,7 +26,7 @@ pub use sguard_slurm_sys as sys;
 #[doc(hidden)]
 #[macro_export]
 macro_rules! plugin_identity {
-    ($name:literal, $kind:literal) => {
+    ($name:literal, $kind:expr) => {
         #[unsafe(export_name = "plugin_name")]
         static PLUGIN_NAME: [u8; $name.len()] = *$name;
         #[unsafe(export_name = "plugin_type")]

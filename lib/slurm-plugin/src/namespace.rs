@@ -7,6 +7,11 @@ use sguard_types::JobId;
 
 use crate::guard::{guarded, status};
 
+#[cfg(has_namespace_plugins)]
+pub const PLUGIN_TYPE: &[u8; 17] = b"namespace/sguard\0";
+#[cfg(not(has_namespace_plugins))]
+pub const PLUGIN_TYPE: &[u8; 21] = b"job_container/sguard\0";
+
 pub trait NamespacePlugin {
     /// Runs as root in a child of slurmd, which then becomes the user `uid` and opens the file.
     /// An error stops the broadcast.
@@ -36,7 +41,7 @@ macro_rules! export_namespace_plugin {
         const _: () = {
             use ::std::ffi::c_int;
 
-            $crate::namespace_identity!();
+            $crate::plugin_identity!(b"sguard\0", $crate::namespace::PLUGIN_TYPE);
             $crate::namespace_join!($plugin);
 
             // Slurm refuses a plugin that lacks any function of its release. These ignore their
@@ -59,24 +64,6 @@ macro_rules! export_namespace_plugin {
                 $value
             }
         )+
-    };
-}
-
-#[cfg(not(has_namespace_plugins))]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! namespace_identity {
-    () => {
-        $crate::plugin_identity!(b"sguard\0", b"job_container/sguard\0");
-    };
-}
-
-#[cfg(has_namespace_plugins)]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! namespace_identity {
-    () => {
-        $crate::plugin_identity!(b"sguard\0", b"namespace/sguard\0");
     };
 }
 

@@ -57,8 +57,7 @@ impl QueueEntry {
     }
 
     fn requeue_unstarted(&self, verb: &str) -> Result<(), Error> {
-        // --no-requeue guards against running twice. This job has not run, so the flag is lifted
-        // for a moment.
+        // --no-requeue guards against running twice. This job has not run, so it is lifted.
         let no_requeue = Vec::from_iter(self.parts()?.into_iter().filter(|part| !part.may_requeue));
         let held = (no_requeue.iter().try_for_each(|part| part.update("Requeue=1")))
             .and_then(|()| command::scontrol(&[verb, &self.label_of_all_parts()]));
@@ -66,8 +65,7 @@ impl QueueEntry {
             // The job is off its nodes even if the flag cannot be restored.
             let _ = part.update("Requeue=0");
         }
-        // Each part and each node runs its own prolog, and another prolog may have requeued the job
-        // first.
+        // Each part and each node runs its own prolog, and another may have requeued it first.
         held.or_else(|error| match self.parts()?.iter().all(Self::is_off_its_nodes) {
             true => Ok(()),
             false => Err(error),

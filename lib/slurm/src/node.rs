@@ -90,8 +90,7 @@ impl Node {
         &self,
         decide: impl FnOnce(&NodeState) -> Result<(Change, T), Error>,
     ) -> Result<T, Error> {
-        // Without the lock, two threads could read the same reason, and one's addition would be
-        // lost.
+        // Two threads could otherwise read the same reason, and one's addition would be lost.
         static LOCK: Mutex<()> = Mutex::new(());
         let _lock = LOCK.lock();
         let (change, answer) = decide(&self.state()?)?;

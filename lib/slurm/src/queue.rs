@@ -179,8 +179,7 @@ fn running_if_alias(state: String) -> String {
     if RUNNING_ALIASES.contains(&state.as_str()) { "RUNNING".into() } else { state }
 }
 
-/// Expands a node list that a user wrote. An invalid list counts as one node, which no class
-/// allows.
+/// Expands a user's node list. An invalid list counts as one node, which no class allows.
 pub(crate) fn asked_nodes(list: &str) -> Vec<String> {
     host_list::expand(given(list).unwrap_or_default()).unwrap_or_else(|_| vec![printable(list, 64)])
 }

@@ -10,8 +10,7 @@ use sguard_types::{ClassName, ImageRules, Mode, Protections};
 use crate::Error;
 use crate::class_option::CLASS_OPTION_VARIABLE;
 
-/// The entries become the prolog's environment. If that were too large to exec, the node would
-/// drain.
+/// The entries become the prolog's environment. If that is too large to exec, the node drains.
 const MOST_SPANK_BYTES: usize = 64 << 10;
 
 /// What was decided at a job's submission.

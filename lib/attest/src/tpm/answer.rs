@@ -1,5 +1,4 @@
-//! Answers a challenge on the node. No key is stored, because the TPM derives the same key each
-//! time.
+//! Answers a challenge on the node. No key is stored: the TPM derives the same key each time.
 
 use std::fs;
 use std::path::Path;
@@ -35,8 +34,7 @@ impl Challenge {
         ];
         for (tool, arguments) in steps {
             run(tool, dir, arguments)?;
-            // The tools leave their objects loaded in the TPM, and only a resource manager would
-            // unload them.
+            // The tools leave their objects in the TPM. Only a resource manager unloads them.
             run("tpm2_flushcontext", dir, &["--transient-object"])?;
         }
         Ok(Answer {

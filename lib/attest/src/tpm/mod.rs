@@ -49,8 +49,7 @@ pub struct Answer {
     values: Vec<u8>,
 }
 
-/// Runs one of tpm2-tools through the kernel's resource manager, so that other programs can use the
-/// TPM meanwhile.
+/// Runs a tool through the kernel's resource manager, so that other programs can share the TPM.
 fn run(name: &'static str, dir: &Path, arguments: &[&str]) -> io::Result<()> {
     let tool = Tool { name, package: "tpm2-tools" };
     let mut command = tool.command()?;

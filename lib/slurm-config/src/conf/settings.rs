@@ -19,8 +19,7 @@ impl SlurmConf {
         Path::new(self.get("StateSaveLocation").unwrap_or("/var/spool"))
     }
 
-    /// Each node's value for `key` in the `NodeName` lines. A single value applies to all nodes of
-    /// its line.
+    /// Each node's `key` in the `NodeName` lines. A single value applies to its whole line.
     pub fn of_nodes(&self, key: &str) -> BTreeMap<String, String> {
         let expand = |line, key| host_list::expand(values(line, key).next_back()?).ok();
         let mut found = BTreeMap::new();
@@ -104,8 +103,7 @@ impl SlurmConf {
         self.lists("AccountingStorageType", "slurmdbd")
     }
 
-    /// Whether `PrivateData` hides each user's jobs from other users. slurmdbd.conf has this key
-    /// too.
+    /// Whether `PrivateData` hides each user's jobs from other users. Works for slurmdbd.conf too.
     pub fn hides_jobs(&self) -> bool {
         self.get("PrivateData").is_some_and(private_data_hides_jobs)
     }
