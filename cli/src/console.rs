@@ -30,5 +30,7 @@ pub fn check_srun(job: &str) -> Result<bool> {
 
 /// Prints the refusal, if there is one.
 fn allows(job: &str, program: &str, is_on_terminal: bool) -> bool {
-    console::refusal(job, program, is_on_terminal).inspect(|message| eprintln!("{message}")).is_none()
+    console::refusal(job, program, is_on_terminal)
+        .inspect(|message| eprintln!("{message}"))
+        .is_none()
 }

@@ -114,7 +114,7 @@ fn is_due(
 async fn verify(node: String, settings: AttestationSettings, results: Sender<Verified>) {
     let _permit = VERIFIERS.acquire().await;
     let (at, timeout) = (Timestamp::now(), Duration::from_secs(settings.timeout_seconds.into()));
-    let command = SiteCommand([&settings.command.0[..], &[node.clone()]].concat());
+    let command = SiteCommand([&settings.command.0[..], std::slice::from_ref(&node)].concat());
     let failure = match Runner::default().run(&command, &[("SGUARD_NODE", &node)], timeout).await {
         Ok(ran) => ran.failure.map(|how| match ran.output.trim_start_matches("sguard: ") {
             "" => how,

@@ -22,9 +22,9 @@ use crate::uptime;
 const FRESH_MILLISECONDS: u64 = 240_000;
 
 #[derive(Serialize, Deserialize)]
-pub struct HealthFile {
+pub struct HealthFile<H = NodeHealth> {
     #[serde(flatten)]
-    pub health: NodeHealth,
+    pub health: H,
     /// The daemon's process id, and the uptime at which it wrote the file.
     watched: Option<(i32, u64)>,
 }
@@ -46,11 +46,14 @@ pub fn read() -> io::Result<Option<HealthFile>> {
     Ok(format::HEALTH.read(HEALTH)?)
 }
 
-pub(crate) fn write(health: NodeHealth, is_daemon: bool) -> io::Result<()> {
+pub(crate) fn encode(health: &NodeHealth, is_daemon: bool) -> io::Result<Vec<u8>> {
+    let watched = is_daemon.then(|| (getpid().as_raw_nonzero().get(), uptime()));
+    format::HEALTH.encode(&HealthFile { health, watched })
+}
+
+pub(crate) fn write(bytes: &[u8], is_daemon: bool) -> io::Result<()> {
     if !is_daemon {
         ensure_dir(Path::new(RUN_DIR), 0o755)?;
     }
-    let watched = is_daemon.then(|| (getpid().as_raw_nonzero().get(), uptime()));
-    let bytes = format::HEALTH.encode(&HealthFile { health, watched })?;
-    Replace::default().write_with(Path::new(HEALTH), &bytes, Permissions::from_mode(0o644))
+    Replace::default().write_with(Path::new(HEALTH), bytes, Permissions::from_mode(0o644))
 }

@@ -175,9 +175,9 @@ impl Monitor {
 
     fn save(&self) {
         if self.role != Role::Check {
-            let mut saving = locked(&self.saving);
-            let health = self.state().health.clone();
-            saving.check(health_file::write(health, self.role == Role::Daemon));
+            let (mut saving, is_daemon) = (locked(&self.saving), self.role == Role::Daemon);
+            let bytes = health_file::encode(&self.state().health, is_daemon);
+            saving.check(bytes.and_then(|bytes| health_file::write(&bytes, is_daemon)));
         }
         self.wakers.health_changed.wake_by_ref();
     }

@@ -29,7 +29,8 @@ fn floors() -> BTreeMap<String, u32> {
 
 #[test]
 fn the_page_lists_each_library() {
-    let folders = product_crates().into_iter().filter_map(|it| Some(it.strip_prefix("lib/")?.into()));
+    let folders =
+        product_crates().into_iter().filter_map(|it| Some(it.strip_prefix("lib/")?.into()));
     assert_eq!(BTreeSet::<String>::from_iter(folders), floors().into_keys().collect());
 }
 

@@ -17,7 +17,9 @@ fn flatten(tree: &str) -> Vec<String> {
     let (mut paths, mut prefixes, mut path) = (Vec::new(), vec![String::new()], String::new());
     for character in tree.chars().chain([',']) {
         match character {
-            '{' => prefixes.push(prefixes.last().unwrap().clone() + std::mem::take(&mut path).trim()),
+            '{' => {
+                prefixes.push(prefixes.last().unwrap().clone() + std::mem::take(&mut path).trim())
+            }
             ',' | '}' => {
                 let name = std::mem::take(&mut path);
                 let name = name.split_whitespace().next();
@@ -33,7 +35,8 @@ fn flatten(tree: &str) -> Vec<String> {
 impl Imports {
     /// `files` has each module's code, by its path from the crate's root.
     fn of(files: &BTreeMap<ItemPath, String>) -> Self {
-        let named = Regex::new(r"(?m-u)^ *(?:pub\S* )?use ([^;]*);|\b((?:crate|super)(?:::\w+)+)").unwrap();
+        let named =
+            Regex::new(r"(?m-u)^ *(?:pub\S* )?use ([^;]*);|\b((?:crate|super)(?:::\w+)+)").unwrap();
         let in_crate = |module: &ItemPath, text: String| {
             let first = text.split("::").next().unwrap();
             let is_child = files.contains_key(&[&module[..], &[first.into()]].concat());
@@ -49,7 +52,8 @@ impl Imports {
             (is_child || ["crate", "super", "self"].contains(&first)).then_some(path)
         };
         let of_module = |(module, code): (&ItemPath, &String)| {
-            let trees = named.captures_iter(code.as_bytes()).map(|it| it.get(1).or(it.get(2)).unwrap());
+            let trees =
+                named.captures_iter(code.as_bytes()).map(|it| it.get(1).or(it.get(2)).unwrap());
             let paths = trees.flat_map(|tree| flatten(&code[tree.range()]));
             (module.clone(), paths.filter_map(|path| in_crate(module, path)).collect())
         };
@@ -60,7 +64,9 @@ impl Imports {
     fn home_of<'a>(&'a self, item: &'a ItemPath) -> &'a [String] {
         let depth = (0..=item.len()).rfind(|&depth| self.0.contains_key(&item[..depth])).unwrap();
         let mut exported = self.0[&item[..depth]].iter();
-        match exported.find(|other| other.last() == item.get(depth) && **other != item[..(depth + 1).min(item.len())]) {
+        match exported.find(|other| {
+            other.last() == item.get(depth) && **other != item[..(depth + 1).min(item.len())]
+        }) {
             Some(other) => self.home_of(other),
             None => &item[..depth],
         }
@@ -78,7 +84,9 @@ impl Imports {
         // What is left once all dead ends are gone lies on a cycle, or between two.
         loop {
             let before = edges.clone();
-            edges.retain(|(from, to)| before.iter().any(|it| it.0 == *to) && before.iter().any(|it| it.1 == *from));
+            edges.retain(|(from, to)| {
+                before.iter().any(|it| it.0 == *to) && before.iter().any(|it| it.1 == *from)
+            });
             if edges == before {
                 return edges.iter().map(|(from, to)| format!("{from} uses {to}")).collect();
             }
