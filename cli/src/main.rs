@@ -24,7 +24,6 @@ mod report;
 mod roles;
 mod setup;
 mod status;
-mod trail;
 mod wipe;
 
 use std::ffi::OsString;
@@ -243,7 +242,7 @@ fn main() -> ExitCode {
     }
     // The verifier runs `tpm-answer` through root's ssh every few minutes, which would fill the log.
     if !matches!(command, Command::TpmAnswer) {
-        trail::command(&matches, command.only_reads());
+        audit::command::record(&matches, command.only_reads());
     }
     let out = &mut Output { to: io::BufWriter::new(io::stdout().lock()), json };
     let is_well = match command {

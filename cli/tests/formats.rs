@@ -119,15 +119,27 @@ fn what_is_kept_about_a_store() {
 }
 
 #[test]
-fn the_policy_and_its_tests() {
+fn the_policy_is_valid() {
     sguard("policy check --offline sguard.toml");
+}
+
+#[test]
+fn the_policys_tests_pass() {
     sguard("policy test sguard-tests.toml --policy sguard.toml");
 }
 
 #[test]
-fn the_evidence() {
+fn the_log_verifies() {
     sguard("audit verify log --keys sguard.keys --against anchors.json --against report.json");
+}
+
+#[test]
+fn the_certificate_verifies() {
     sguard("certificate --verify certificate.json --keys sguard.keys");
+}
+
+#[test]
+fn each_audit_record_opens_whole() {
     let lines = sguard("audit show log --json");
     assert!(lines.lines().count() > 10);
     for line in lines.lines() {
@@ -143,6 +155,10 @@ fn the_evidence() {
         record.as_object_mut().unwrap().retain(|name, _| !of_chain.contains(&name.as_str()));
         opens_whole::<sguard_audit::Record>(&record.to_string());
     }
+}
+
+#[test]
+fn the_report_keeps_its_fields() {
     let now: Value = serde_json::from_str(&sguard(
         "report log --keys sguard.keys --from 2026-12-26 --to 2026-12-26 --json",
     ))

@@ -1,5 +1,6 @@
 //! `sguard audit`.
 
+pub mod command;
 pub mod gather;
 pub mod keys;
 mod progress;

@@ -24,26 +24,8 @@ impl Outcome {
     }
 }
 
-/// Lets writers that pass a bare `Action` compile, until each passes an `Event`.
-pub trait Parts {
-    fn parts(self) -> io::Result<(Action, Option<Value>)>;
-}
-
-impl Parts for Action {
-    fn parts(self) -> io::Result<(Action, Option<Value>)> {
-        Ok((self, None))
-    }
-}
-
-impl Parts for Event {
-    fn parts(self) -> io::Result<(Action, Option<Value>)> {
-        Ok((Action::from(&self), self.details()?))
-    }
-}
-
 /// A record has no field for a job's name, comment or arguments: they can hold the data being guarded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Record {
     #[serde(rename = "sguard.version")]
     pub version: u32,
@@ -52,7 +34,7 @@ pub struct Record {
     #[serde(rename = "event.id")]
     pub id: String,
     #[serde(rename = "event.action")]
-    pub action: Action,
+    action: Action,
     #[serde(rename = "event.outcome")]
     pub outcome: Outcome,
     pub message: String,
@@ -82,14 +64,14 @@ pub struct Record {
     pub stores: Vec<String>,
     /// Kept as JSON, so that a record of a later release is read whole.
     #[serde(rename = "sguard.details", skip_serializing_if = "Option::is_none")]
-    pub details: Option<Value>,
+    details: Option<Value>,
 }
 
 impl Record {
     /// A record about a run on this node.
     pub fn of_job(
         job: &JobRecord,
-        event: impl Parts,
+        event: Event,
         outcome: Outcome,
         message: String,
     ) -> io::Result<Self> {
@@ -124,8 +106,8 @@ impl Record {
     }
 
     /// A record of this moment, with a random id.
-    pub fn new(event: impl Parts, outcome: Outcome, message: String) -> io::Result<Self> {
-        let (action, details) = event.parts()?;
+    pub fn new(event: Event, outcome: Outcome, message: String) -> io::Result<Self> {
+        let (action, details) = (Action::from(&event), event.details()?);
         Ok(Self {
             version: AUDIT_RECORD.newest,
             time: Timestamp::now(),

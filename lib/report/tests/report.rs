@@ -304,9 +304,13 @@ fn text_stays_text_in_the_page_and_the_sheet() {
 }
 
 #[test]
-fn a_period_without_records_and_a_line_that_is_no_record_still_give_a_page() {
+fn a_period_without_records_gives_a_page() {
+    assert!(Log::default().page().contains("No job ran."));
+}
+
+#[test]
+fn a_line_that_is_no_record_is_an_exception() {
     let mut log = Log::default();
-    log.report().write_html(Vec::new()).unwrap();
     log.hosts.insert("a", vec![json!({ "@timestamp": 1 })]);
     log.add("b", 5e7, "drain", true, json!({}));
     log.report().write_html(Vec::new()).unwrap();

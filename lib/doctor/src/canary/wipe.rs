@@ -29,7 +29,7 @@ impl Canary<'_> {
         // Slurm reuses job ids, so an old record does not count. The margin allows for clock skew.
         let is_receipt = |it: &Record| {
             it.job == Some(*job)
-                && matches!(it.action, Action::Wipe | Action::End)
+                && matches!(it.action(), Action::Wipe | Action::End)
                 && it.time > started - self.wait
         };
         let dir = Path::new(CENTRAL_DIR).join(host);
@@ -40,7 +40,7 @@ impl Canary<'_> {
         let message = printable(&record.message, 500);
         ensure!(record.outcome == Outcome::Success, "the wipe after job {job} failed: {message}");
 
-        let has_wiped = record.action == Action::Wipe;
+        let has_wiped = record.action() == Action::Wipe;
         let needs_scratch_wipe = class.protections.scratch > Scratch::Plain;
         ensure!(
             !needs_scratch_wipe || has_wiped && *has_written_scratch,

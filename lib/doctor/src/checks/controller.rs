@@ -74,7 +74,7 @@ pub fn policy_copies(site: &Site, found: &mut Findings) {
     let digest = &in_force.as_ref().unwrap_or(on_disk).digest;
     let keys = enrolled_keys().unwrap_or_default();
     let has_other_policy = |dir: &PathBuf| {
-        let last = last_record(dir, |it| it.policy.is_some() || it.action == Action::Policy);
+        let last = last_record(dir, |it| it.policy.is_some() || it.action() == Action::Policy);
         last.ok().flatten().is_some_and(|it| it.record.policy.as_ref() != Some(digest))
     };
     let stale_hosts = || {
