@@ -45,7 +45,7 @@ pub struct Log {
     /// The directory holds only one host's chain.
     pub is_part: bool,
     /// Gets the length of each line that is read.
-    pub progress: Box<dyn FnMut(usize)>,
+    pub progress: Box<dyn FnMut(usize) + Send>,
 }
 
 pub struct Verified {

@@ -13,7 +13,7 @@ use crate::exceptions::{Exception, Exceptions, Kind};
 use crate::governance::{self, Governance};
 use crate::incidents::{self, Incidents};
 use crate::jobs::{Jobs, SLACK};
-use crate::line::Line;
+use crate::line::{Line, event_in};
 use crate::model::{Checks, Commands, Refusal, Report, Totals};
 use crate::observed::Observed;
 use crate::outflow::Outflows;
@@ -64,13 +64,18 @@ impl Gatherer {
 
     /// Takes all of one host's lines before the next host's.
     pub fn see(&mut self, host: &str, text: &[u8]) {
+        self.see_decoded(host, text, event_in(text));
+    }
+
+    pub(crate) fn see_decoded(&mut self, host: &str, text: &[u8], event: Event) {
         if *self.host != *host {
             self.leave_host();
             self.host = host.into();
         }
         self.totals.records_verified += 1;
         // Sums of times within this range cannot overflow.
-        let Some(line) = Line::parse(text).filter(|it| (0..1 << 36).contains(&it.time.as_second()))
+        let Some(line) =
+            Line::parse(text, event).filter(|it| (0..1 << 36).contains(&it.time.as_second()))
         else {
             return self.exceptions.add(Exception::new(
                 Kind::RecordGap,

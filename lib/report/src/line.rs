@@ -53,16 +53,18 @@ pub struct Line<'l> {
     pub event: Event,
 }
 
+pub fn event_in(text: &[u8]) -> Event {
+    str::from_utf8(text).map_or(Event::Other, Event::of_line)
+}
+
 fn unknown() -> Event {
     Event::Other
 }
 
 impl<'l> Line<'l> {
-    pub fn parse(text: &'l [u8]) -> Option<Self> {
-        let text = str::from_utf8(text).ok()?;
-        let mut line: Self = serde_json::from_str(text).ok()?;
-        line.event = Event::of_line(text);
-        Some(line)
+    /// `event` is what [`event_in`] gives for `text`.
+    pub fn parse(text: &'l [u8], event: Event) -> Option<Self> {
+        Some(Self { event, ..serde_json::from_str(str::from_utf8(text).ok()?).ok()? })
     }
 
     pub fn is_success(&self) -> bool {

@@ -11,7 +11,7 @@ use sguard_audit::{Event, event};
 use sguard_types::text::counted;
 
 use crate::jobs::RunId;
-use crate::line::Line;
+use crate::line::{Line, event_in};
 
 /// What the lineage is asked for.
 pub enum Subject {
@@ -117,7 +117,7 @@ impl Tracer {
     }
 
     pub fn see(&mut self, text: &[u8]) {
-        let Some(line) = Line::parse(text) else { return self.unreadable += 1 };
+        let Some(line) = Line::parse(text, event_in(text)) else { return self.unreadable += 1 };
         self.first_time = self.first_time.min(line.time);
         self.last_time = self.last_time.max(line.time);
         let store = || line.stores().next().unwrap_or_default();

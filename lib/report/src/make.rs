@@ -2,14 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::sync::mpsc;
+use std::{io, mem, panic, thread};
 
 use anyhow::{Context, Result};
-use sguard_audit_chain::Log;
+use sguard_audit_chain::{Log, Verified};
 use sguard_policy::Policy;
 use sguard_slurm::sacct::{self, PastJob};
 use sguard_slurm_config::SlurmConf;
 
+use crate::line::event_in;
 use crate::{Gatherer, Period, Report, Site};
+
+/// How many lines pass from one thread to the other at a time.
+const BATCH: usize = 256;
 
 impl Report {
     /// `sacct` is saved output of that command, in place of asking Slurm's accounting.
@@ -21,7 +27,7 @@ impl Report {
     ) -> Result<Self> {
         let conf = SlurmConf::here().ok();
         let mut gatherer = Gatherer::new(Site::survey(&log, period, policy, conf.as_ref())?);
-        let verified = log.read(|host, line| gatherer.see(host, line))?;
+        let verified = read(log, &mut gatherer)?;
 
         let mut resized = BTreeSet::new();
         let see = |job: PastJob| {
@@ -46,4 +52,25 @@ impl Report {
         };
         Ok(gatherer.finish(verified.hosts, asked))
     }
+}
+
+/// Verifying and decoding take most of the time, so they get a thread of their own.
+fn read(log: Log, gatherer: &mut Gatherer) -> io::Result<Verified> {
+    let (sender, batches) = mpsc::sync_channel(4);
+    let reader = thread::Builder::new().spawn(move || {
+        let mut batch = Vec::new();
+        let verified = log.read(|host, line| {
+            batch.push((host.to_owned(), line.to_vec(), event_in(line)));
+            if batch.len() == BATCH {
+                // A send fails only if the receiving thread has panicked.
+                let _ = sender.send(mem::replace(&mut batch, Vec::with_capacity(BATCH)));
+            }
+        });
+        let _ = sender.send(batch);
+        verified
+    })?;
+    for (host, line, event) in batches.into_iter().flatten() {
+        gatherer.see_decoded(&host, &line, event);
+    }
+    reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
 }

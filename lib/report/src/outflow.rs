@@ -110,7 +110,8 @@ mod tests {
                 "@timestamp": "2027-01-01T00:00:00Z", "event.action": action, "message": "",
                 "event.outcome": outcome, "sguard.job": 7, "sguard.details": details,
             });
-            outflows.see(host, &Line::parse(text.to_string().as_bytes()).unwrap());
+            let text = text.to_string().into_bytes();
+            outflows.see(host, &Line::parse(&text, crate::line::event_in(&text)).unwrap());
         };
         let console = |bytes, slurm_bytes, cut| {
             json!(Console { bytes, slurm_bytes, cut, ..Console::default() })

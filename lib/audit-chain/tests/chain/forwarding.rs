@@ -126,14 +126,20 @@ fn the_outbox_keeps_what_may_have_to_be_sent_again_and_no_more() {
 }
 
 #[test]
-fn an_outbox_takes_no_line_while_others_can_write_it_and_aims_no_write_of_roots() {
+fn an_outbox_takes_no_line_while_others_can_write_it() {
     let host = Host::with_records(1);
-    let (dir, victim) = (host.path("siem"), host.path("victim"));
+    let dir = host.path("siem");
     let add = || Outbox(&dir).add(br#"{"event.sequence":1}"#);
     add().unwrap();
     fs::set_permissions(&dir, fs::Permissions::from_mode(0o777)).unwrap();
     assert!(add().unwrap_err().to_string().contains("can be written by others"));
+}
 
+#[test]
+fn a_symlink_in_an_outbox_is_not_followed() {
+    let host = Host::with_records(1);
+    let (dir, victim) = (host.path("siem"), host.path("victim"));
+    Outbox(&dir).add(br#"{"event.sequence":1}"#).unwrap();
     fs::write(&victim, "kept").unwrap();
     symlink(&victim, dir.join("forwarded")).unwrap();
     let _socket = listen(&host);
