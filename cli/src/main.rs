@@ -148,17 +148,17 @@ impl Command {
 enum PolicyCommand {
     /// Report every fault and contradiction in a policy, with its line
     Check {
-        /// [default: sguard.toml beside slurm.conf]
+        /// The policy file [default: sguard.toml beside slurm.conf]
         file: Option<PathBuf>,
-        /// Do not compare it with this host's cluster, groups and files
+        /// Do not compare the policy with this host's cluster, groups and files
         #[arg(long)]
         offline: bool,
     },
-    /// Run a file of expected decisions; it needs no cluster
+    /// Test a policy against a file of expected decisions. This needs no cluster
     Test {
         /// A TOML file of [case.NAME] tables
         cases: PathBuf,
-        /// [default: sguard.toml beside slurm.conf]
+        /// The policy file [default: sguard.toml beside slurm.conf]
         #[arg(long, value_name = "FILE")]
         policy: Option<PathBuf>,
     },
@@ -167,16 +167,16 @@ enum PolicyCommand {
     Replay {
         /// The output of sacct [default: stdin]
         file: Option<PathBuf>,
-        /// Judge the jobs that are waiting or running now
+        /// Use the jobs that are pending or running now, in place of past jobs
         #[arg(long, conflicts_with = "file")]
         queue: bool,
-        /// [default: sguard.toml beside slurm.conf]
+        /// The policy file [default: sguard.toml beside slurm.conf]
         #[arg(long, value_name = "FILE")]
         policy: Option<PathBuf>,
     },
     /// Show a policy with all defaults filled in
     Show {
-        /// [default: sguard.toml beside slurm.conf]
+        /// The policy file [default: sguard.toml beside slurm.conf]
         file: Option<PathBuf>,
     },
 }
@@ -270,7 +270,6 @@ fn main() -> ExitCode {
             policy::replay::run(file.as_deref(), queue, policy, out)
         }
         Command::Audit(AuditCommand::Refusals { dir }) => audit::refusals::run(&dir, out),
-
         Command::Health(health::Command::Check(arguments)) if arguments.nagios => {
             return health::check::for_nagios(&arguments, out).into();
         }
@@ -296,8 +295,7 @@ fn main() -> ExitCode {
     match is_well.and_then(|is_well| Ok(out.to.flush().map(|()| is_well)?)) {
         Ok(true) => return ExitCode::SUCCESS,
         Ok(false) => {}
-        Err(error)
-            if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {}
+        Err(error) if is_broken_pipe(&error) => {}
         Err(error) => {
             // Print the results so far before the error.
             let _ = out.to.flush();
@@ -305,6 +303,15 @@ fn main() -> ExitCode {
         }
     }
     ExitCode::FAILURE
+}
+
+/// A reader such as `head` has closed stdout, which needs no message.
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(sguard_data::Error::Io(cause)) => Some(cause),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    cause.is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
 }
 
 #[cfg(test)]

@@ -195,3 +195,15 @@ fn a_kernel_log_is_replayed_as_it_was_saved_and_by_the_policy() {
     assert!(status == 0 && shown.ends_with("2 faults, of which 0 would drain the node\n"));
     assert!(beside(&files, &["health", "replay", "log.gz"]).1.contains("unpack it"));
 }
+
+#[test]
+fn a_scan_ends_quietly_when_its_reader_has_gone() {
+    let dir = tempfile::tempdir().unwrap();
+    // More findings than the output's buffer holds, so that a write fails during the scan.
+    (0..500).for_each(|name| fs::write(dir.path().join(name.to_string()), "123-45-6789").unwrap());
+    let (_, closed_pipe) = std::io::pipe().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_sguard"));
+    command.args(["data", "scan"]).arg(dir.path()).env("SLURM_CONF", dir.path().join("slurm.conf"));
+    let output = command.stdout(closed_pipe).output().unwrap();
+    assert_eq!((output.status.code(), &output.stderr[..]), (Some(1), &b""[..]));
+}

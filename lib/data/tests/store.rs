@@ -19,7 +19,7 @@ use sguard_policy::{Policy, PolicyText};
 use sguard_sys::thread::locked;
 use sguard_sys::users::Person;
 
-/// A shell that one test starts would hold another's lock on its store for a moment.
+/// A shell that one test starts would inherit another test's lock on its store for a moment.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 struct Site {
@@ -234,7 +234,7 @@ fn a_folder_that_cannot_be_listed_for_once_keeps_its_arrivals() {
     site.shell("mkdir store/d; touch -d 2001-01-01 store/a store/d/old store/d.1");
     let cutoff = site.moment();
     assert_eq!(site.due(cutoff).1, "a d/old d.1");
-    // The walk has seen it as a folder by the time that it is told of the file before.
+    // When the walk reports "a", it has seen "d" as a folder but has not yet listed it.
     let hide = |path: &FilePath, _: io::Result<&_>| {
         (path.0 == std::path::Path::new("a")).then(|| site.shell("mv store/d in/d"));
         Ok(())
@@ -285,7 +285,7 @@ fn a_date_in_the_future_does_not_keep_a_file() {
 }
 
 #[test]
-fn an_ingest_lists_what_is_there_and_skips_what_clashes() {
+fn an_ingest_skips_each_source_that_it_cannot_take() {
     let site = Site::new();
     let paths = ["store/old", "in/same", "out/same", "in/.sguard-exports"];
     paths.iter().for_each(|path| drop(site.write(path, path.as_bytes())));
@@ -303,7 +303,14 @@ fn an_ingest_lists_what_is_there_and_skips_what_clashes() {
         verify::compare(&store, &Expected::read(&store, None).unwrap(), &hidden(), |_, _| Ok(()))
             .unwrap();
     assert_eq!((totals.intact, totals.unlisted), (2, 0));
+}
 
+#[test]
+fn a_second_ingest_does_not_vouch_for_a_changed_file() {
+    let site = Site::new();
+    site.shell("echo a >store/old; echo b >store/same");
+    assert_eq!(site.ingest(&["store/."], "").unwrap(), [""; 0]);
+    let store = site.store();
     site.write("store/old", b"changed");
     site.write("store/.sguard-ingest-of-a-killed-run", b"");
     assert!(site.ingest(&["store/."], "").unwrap().concat().contains("since an earlier ingest"));
