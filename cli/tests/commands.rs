@@ -45,10 +45,13 @@ fn a_typo_is_a_finding_with_file_line_and_nearest_key() {
 }
 
 #[test]
-fn a_valid_policy_passes_and_is_shown_with_its_defaults() {
+fn a_valid_policy_passes() {
     let (status, text) = sguard(EXAMPLE, &["policy", "check", "site.toml"]);
     assert!(status == 0 && text.contains("is valid: 2 classes, 2 stores"), "{text}");
+}
 
+#[test]
+fn a_policy_is_shown_with_its_defaults() {
     let (_, text) = sguard(EXAMPLE, &["policy", "show", "site.toml"]);
     let is_scratch = |line: &str| line.split_whitespace().eq(["scratch", "encrypted"]);
     assert!(text.lines().any(is_scratch), "{text}");
@@ -87,7 +90,7 @@ fn a_contradiction_is_a_finding_with_its_line_and_needs_no_cluster() {
 }
 
 #[test]
-fn only_the_toml_files_of_an_included_folder_count_and_it_must_exist() {
+fn only_the_toml_files_of_an_included_folder_count() {
     let main = format!("include = \"d\"\n{EXAMPLE}");
     let project = b"[class.x]\npartitions = [\"p\"]";
     let files = [
@@ -98,23 +101,33 @@ fn only_the_toml_files_of_an_included_folder_count_and_it_must_exist() {
     ];
     let (status, text) = beside(&files, &["policy", "check", "site.toml"]);
     assert!(status == 0 && text.contains("3 classes"), "{text}");
+}
+
+#[test]
+fn an_included_folder_must_exist() {
+    let main = format!("include = \"d\"\n{EXAMPLE}");
     let (status, text) = sguard(main, &["policy", "check", "site.toml"]);
     assert!(status == 1 && text.contains("include: d: No such file"), "{text}");
 }
 
+fn policy_test(policy: &str, cases: &str) -> (i32, String) {
+    beside(
+        &[("sguard.toml", policy.as_bytes()), ("cases", cases.as_bytes())],
+        &["policy", "test", "cases"],
+    )
+}
+
 #[test]
-fn a_table_of_expected_decisions_passes_and_each_kind_of_difference_fails() {
-    let test = |policy: &str, cases: &str| {
-        beside(
-            &[("sguard.toml", policy.as_bytes()), ("cases", cases.as_bytes())],
-            &["policy", "test", "cases"],
-        )
-    };
-    assert_eq!(test(EXAMPLE, CASES), (0, "sguard: 3 cases passed, 0 failed\n".into()));
+fn a_table_of_expected_decisions_passes() {
+    assert_eq!(policy_test(EXAMPLE, CASES), (0, "sguard: 3 cases passed, 0 failed\n".into()));
     assert_eq!(
-        test(&EXAMPLE.replace("\"enforce\"", "\"observe\""), &CASES.replace('\n', "\r\n")).0,
+        policy_test(&EXAMPLE.replace("\"enforce\"", "\"observe\""), &CASES.replace('\n', "\r\n")).0,
         0
     );
+}
+
+#[test]
+fn each_kind_of_difference_from_an_expected_decision_fails() {
     for (policy, cases, said) in [
         (
             EXAMPLE.replace("groups =", "#"),
@@ -140,19 +153,20 @@ fn a_table_of_expected_decisions_passes_and_each_kind_of_difference_fails() {
         (EXAMPLE.into(), CASES.replace("expect_rule", "expect_rul"), "cases:20: unknown key"),
         (EXAMPLE.into(), "version = 1".into(), "a table such as [case.first]"),
     ] {
-        let (status, text) = test(&policy, &cases);
+        let (status, text) = policy_test(&policy, &cases);
         assert!(status == 1 && text.contains(said), "{text}");
     }
 }
 
+fn replay(jobs: &str) -> (i32, String) {
+    beside(
+        &[("sguard.toml", EXAMPLE.as_bytes()), ("jobs", jobs.as_bytes())],
+        &["--json", "policy", "replay", "jobs"],
+    )
+}
+
 #[test]
-fn replay_reads_sacct_as_it_is_saved_and_names_what_it_cannot_read() {
-    let replay = |jobs: &str| {
-        beside(
-            &[("sguard.toml", EXAMPLE.as_bytes()), ("jobs", jobs.as_bytes())],
-            &["--json", "policy", "replay", "jobs"],
-        )
-    };
+fn replay_reads_sacct_as_it_is_saved() {
     let clean = "JobID|User|Account|Partition\n1|root|lab|open\n1.batch||lab|\n2|root|lab|secure\n3_1|root|trial42|secure\n";
     let (status, text) = replay(clean);
     assert_eq!((status, &json(&text)["jobs"], &json(&text)["refused"]), (1, &3.into(), &2.into()));
@@ -167,6 +181,10 @@ fn replay_reads_sacct_as_it_is_saved_and_names_what_it_cannot_read() {
     ] {
         assert_eq!(replay(&saved), (status, text.clone()), "{saved}");
     }
+}
+
+#[test]
+fn replay_names_what_it_cannot_read() {
     for (jobs, cause) in [
         ("", "there is no header"),
         ("1|root|open\n", "line 1: the header has no column User"),
