@@ -132,7 +132,7 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
     steward(format!("approve {id}")).fails_with(&["cannot write to /home/clinician/to"]);
     steward(format!("release {id}")).fails_with(&["it is waiting"]);
     cluster.admin("chown clinician ~clinician/to");
-    for (to, cause) in [("/tmp", "each job's"), ("~/none", "has to exist")] {
+    for (to, cause) in [("/tmp", "local to each job"), ("~/none", "has to exist")] {
         let line = format!("sguard data export /data/phi/a --reason x --to {to}");
         cluster.srun("clinician", PHI, &line).fails_with(&[cause]);
     }
