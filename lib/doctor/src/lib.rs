@@ -18,13 +18,13 @@ use sguard_slurm::Node;
 use sguard_slurm_config::SlurmConf;
 use sguard_types::text::{counted, listed};
 
-use self::checks::CHECKS;
+use self::checks::{CHECKS, Check};
 use self::finding::Findings;
 pub use self::finding::{Finding, Level};
 use self::site::Site;
 
 pub fn check_names() -> impl Iterator<Item = &'static str> {
-    CHECKS.iter().map(|check| check.name)
+    CHECKS.iter().map(Check::name)
 }
 
 /// Runs the checks named in `only`, or all if it is empty, and then the canary if it is given.
@@ -42,7 +42,7 @@ pub fn examine(only: &[&str], canary: Option<canary::Options>) -> Result<Vec<Fin
     let asks_slurmctld = only != ["slurm-release"];
     let site = Site::read(conf, node.unwrap_or_default(), asks_slurmctld)?;
 
-    let chosen = CHECKS.iter().filter(|check| only.is_empty() || only.contains(&check.name));
+    let chosen = CHECKS.iter().filter(|check| only.is_empty() || only.contains(&check.name()));
     found.all.extend(chosen.flat_map(|check| check.findings(&site)));
     found.all.extend(canary.into_iter().flat_map(|options| canary::run(&site, options)));
     Ok(found.all)

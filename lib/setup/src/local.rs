@@ -59,7 +59,8 @@ pub(crate) fn systemctl(arguments: &[&str]) -> Result<()> {
 }
 
 /// Calls `attempt` at growing intervals until it returns something, or `timeout` has passed.
-pub fn poll<T>(timeout: Duration, attempt: impl Fn() -> Option<T>) -> Option<T> {
+/// The intervals suit an attempt that runs a command or reads a whole log.
+pub fn poll_with_backoff<T>(timeout: Duration, attempt: impl Fn() -> Option<T>) -> Option<T> {
     let started = Instant::now();
     loop {
         let found = attempt();
@@ -72,7 +73,7 @@ pub fn poll<T>(timeout: Duration, attempt: impl Fn() -> Option<T>) -> Option<T> 
 
 /// Waits for a daemon that has just started. `failure` is the error if it never gets ready.
 pub(crate) fn wait_until(is_ready: impl Fn() -> bool, failure: &'static str) -> Result<()> {
-    poll(START_TIMEOUT, || is_ready().then_some(())).context(failure)
+    poll_with_backoff(START_TIMEOUT, || is_ready().then_some(())).context(failure)
 }
 
 /// Escapes `text` as one word for a shell. Glob characters stay, as `Prolog` may be a pattern.

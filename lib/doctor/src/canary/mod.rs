@@ -1,16 +1,13 @@
 //! `sguard doctor --canary` submits real jobs, to prove that refusal, confinement and the wipe work.
 
-mod confinement;
 mod launch;
 pub mod probe;
-mod refusal;
-mod wipe;
+mod proof;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
 use nix::unistd::User;
 use sguard_access::people::People;
 use sguard_policy::{Class, Owner, Policy};
@@ -18,8 +15,8 @@ use sguard_setup::local::is_root;
 use sguard_types::ClassName;
 use sguard_types::text::{listed, quoted};
 
-use crate::finding::{Finding, Findings};
-use crate::site::Site;
+use self::proof::Proof;
+use crate::{Finding, Findings, Site};
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
@@ -57,7 +54,9 @@ pub(crate) fn run(site: &Site, options: Options) -> Vec<Finding> {
         let message = format!("class {classes} is not proven, as {user} may not use it");
         found.warning(message, format!("make {user} a member of the class"));
     }
-    found.all.extend(usable.into_iter().flat_map(|(name, class)| canary.prove(name, class)));
+    for (name, class) in usable {
+        found.all.extend(Proof { canary: &canary, name, class }.run());
+    }
     found.all
 }
 
@@ -82,30 +81,5 @@ impl<'s> Canary<'s> {
             .find_map(|port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).ok())
             .context("no port from 900 to 1023 is free")?;
         Ok(Self { site, policy, user, classes, listener, wait: options.wait })
-    }
-
-    fn prove(&self, name: &ClassName, class: &Class) -> Vec<Finding> {
-        let [mut refusal, mut confinement, mut wipe] =
-            ["canary-refusal", "canary-confinement", "canary-wipe"].map(Findings::for_check);
-        let report = |found: &mut Findings, cause: anyhow::Error| {
-            let remedy = "run `sguard doctor` on the class's nodes, and see `sinfo -R`";
-            found.error(format!("{cause:#}"), remedy);
-        };
-        if let Err(cause) = self.check_refusal(name, class, &mut refusal) {
-            report(&mut refusal, cause);
-        }
-        let started = Timestamp::now();
-        match self.run_probe(name, class, name) {
-            Err(cause) => report(&mut confinement, cause),
-            Ok(seen) => {
-                self.check_confinement(name, class, &seen, &mut confinement);
-                if let Err(cause) = self.check_wipe(class, &seen, started, &mut wipe) {
-                    report(&mut wipe, cause);
-                }
-            }
-        }
-        let all = [refusal, confinement, wipe].into_iter().flat_map(|found| found.all);
-        all.map(|it| Finding { message: format!("class \"{name}\": {}", it.message), ..it })
-            .collect()
     }
 }

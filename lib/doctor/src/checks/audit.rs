@@ -10,8 +10,7 @@ use sguard_state::paths::{self, CENTRAL_DIR, SYSLOG_SOCKET};
 use sguard_sys::users;
 use sguard_types::text::listed;
 
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 pub fn controld(_: &Site, found: &mut Findings) {
     daemon(Daemon::Controld, found);

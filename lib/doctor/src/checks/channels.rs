@@ -10,8 +10,7 @@ use sguard_types::Console;
 use sguard_types::text::listed;
 
 use super::stores::needs_views;
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 pub fn ssh(site: &Site, found: &mut Findings) {
     let config = sshd::Config::read();

@@ -4,8 +4,7 @@ use sguard_sys::swap;
 use sguard_types::text::listed;
 
 use super::stores::needs_views;
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 pub fn namespaces(site: &Site, found: &mut Findings) {
     if needs_views(site)

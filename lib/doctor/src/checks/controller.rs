@@ -9,13 +9,12 @@ use sguard_audit::Action;
 use sguard_audit_chain::last_record;
 use sguard_audit_chain::local::enrolled_keys;
 use sguard_policy_file::snapshot::{is_untrusted, read_snapshot};
-use sguard_setup::local::poll;
+use sguard_setup::local::poll_with_backoff;
 use sguard_state::paths;
 use sguard_types::text::listed;
 
 use super::{audit, slurm};
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 /// How long an edit of the policy may take to show in every host's records.
 const EDIT_DELAY: Duration = Duration::from_secs(5);
@@ -84,7 +83,7 @@ pub fn policy_copies(site: &Site, found: &mut Findings) {
     };
     let edited = paths::policy().metadata().and_then(|it| it.modified()).ok();
     if let Some(rest) = edited.and_then(|it| EDIT_DELAY.checked_sub(it.elapsed().ok()?)) {
-        poll(rest, || stale_hosts().is_empty().then_some(()));
+        poll_with_backoff(rest, || stale_hosts().is_empty().then_some(()));
     }
     let stale = stale_hosts();
     if !stale.is_empty() {

@@ -7,8 +7,7 @@ use std::{fs, io};
 use sguard_sys::mount_table::{Mount, Mounts};
 use sguard_types::text::{listed, printable, quoted};
 
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 pub fn core_dumps(site: &Site, found: &mut Findings) {
     let pattern = fs::read_to_string("/proc/sys/kernel/core_pattern").unwrap_or_default();

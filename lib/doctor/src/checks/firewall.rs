@@ -8,8 +8,7 @@ use sguard_sys::mount_table::Mounts;
 use sguard_types::text::{listed, quoted};
 use sguard_types::{Console, Egress, Protections};
 
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 pub fn firewall(site: &Site, found: &mut Findings) {
     let is_open = |it: &Protections| it.egress == Egress::Any && it.console == Console::Any;

@@ -11,8 +11,7 @@ use sguard_types::text::quoted;
 use sguard_types::{Scratch, ScratchMethod};
 use sguard_wipe::scratch::ScratchRequest;
 
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -12,8 +12,7 @@ use sguard_state::paths;
 use sguard_types::Mode;
 use sguard_types::text::listed;
 
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 pub fn content(site: &Site, found: &mut Findings) {
     let policy = match &site.policy {

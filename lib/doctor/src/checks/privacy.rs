@@ -3,8 +3,7 @@
 use sguard_setup::privacy::Leak;
 use sguard_slurm_config::SlurmConf;
 
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 /// The flags of `AccountingStoreFlags` that put a job's text into slurmdbd's database.
 const STORE_FLAGS: [(&str, &str); 4] = [

@@ -9,8 +9,7 @@ use sguard_slurm::release;
 use sguard_slurm_config::{SlurmConf, required_spank_plugin};
 use sguard_state::files::check_trusted;
 
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 pub fn job_submit_plugin(site: &Site, found: &mut Findings) {
     if !site.conf.lists("JobSubmitPlugins", "sguard") {

@@ -9,8 +9,7 @@ use sguard_setup::local::is_root;
 use sguard_types::Mode;
 use sguard_types::text::{listed, quoted};
 
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 /// A sensitive store that is, or may be, open on this host.
 struct Exposed<'p> {

@@ -10,8 +10,7 @@ use sguard_state::files::check_trusted;
 use sguard_types::Requirement;
 use sguard_types::text::{listed, quoted};
 
-use crate::finding::Findings;
-use crate::site::Site;
+use crate::{Findings, Site};
 
 pub fn posture(site: &Site, found: &mut Findings) {
     let (Ok(policy), Some(node)) = (&site.policy, &site.node) else { return found.no_policy() };

@@ -18,6 +18,7 @@ use sguard_types::text::{counted, listed, quoted};
 
 use crate::MOST_SHOWN;
 use crate::hosts::{HostOptions, Hosts};
+pub use crate::step::store::Method;
 use crate::step::store::{Action, Scan, Survey, Task};
 use crate::step::{Role, Step};
 
@@ -27,14 +28,6 @@ const VAULT_BESIDE_STORE: &str = "sguard-vault";
 const LOCAL_VAULT: &str = "/vault";
 
 type Surveys<'h> = BTreeMap<&'h str, Survey>;
-
-/// How a store gets to its source. No data is copied either way.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Method {
-    Rename,
-    Remount,
-}
 
 #[derive(Serialize)]
 pub struct Closed {
@@ -121,7 +114,8 @@ impl<'a> Closing<'a> {
 
         // 4. Every host gets the policy, closes its own way to the store, and reports what is open.
         let moved_by = first.map(|it| it.method);
-        let after = (self.close_everywhere(moved_by, &text))
+        let after = (self.hosts.run(self.hosts.distinct(), &[Step::WritePolicy(text.clone())]))
+            .and_then(|_| self.ask(None, &text, Action::Finish(moved_by), Scan::Source))
             .context("some hosts are not done; fix this, and run the command again")?;
         let (openings, warnings) = (self.openings(&after), replacement_warnings(&after));
         let (store, hosts) = (self.name.into(), after.len());
@@ -207,33 +201,15 @@ impl<'a> Closing<'a> {
         Ok(())
     }
 
-    fn move_first(
-        &self,
-        FirstMove { host, method, .. }: &FirstMove,
-        text: &PolicyText,
-    ) -> Result<()> {
-        let action = match method {
-            Method::Rename => Action::Rename,
-            Method::Remount => Action::Remount,
-        };
-        let Err(cause) = self.ask(Some(host), text, action, Scan::None) else { return Ok(()) };
+    fn move_first(&self, first: &FirstMove, text: &PolicyText) -> Result<()> {
+        let ask = |action| self.ask(Some(first.host), text, action, Scan::None);
+        let Err(cause) = ask(Action::Move(first.method)) else { return Ok(()) };
         // If the data has not moved, the policy must not say that it has.
-        let surveys = self.ask(Some(host), text, Action::None, Scan::None);
         let is_unmoved = |it: &Survey| it.is_filled || it.is_mount || !it.has_source;
-        if surveys.is_ok_and(|all| all.values().all(is_unmoved)) {
+        if ask(Action::None).is_ok_and(|all| all.values().all(is_unmoved)) {
             Step::WritePolicy(self.loaded.text.clone()).run()?;
         }
         Err(cause)
-    }
-
-    fn close_everywhere(&self, method: Option<Method>, text: &PolicyText) -> Result<Surveys<'a>> {
-        let action = match method {
-            Some(Method::Rename) => Action::RenameIfLocal,
-            Some(Method::Remount) => Action::Remount,
-            None => Action::CloseParent,
-        };
-        self.hosts.run(self.hosts.distinct(), &[Step::WritePolicy(text.clone())])?;
-        self.ask(None, text, action, Scan::Source)
     }
 
     fn openings(&self, surveys: &Surveys) -> Vec<String> {

@@ -19,21 +19,29 @@ use sguard_policy::{Policy, PolicyText, Store};
 use sguard_sys::fs::ensure_dir;
 use sguard_sys::mount_table::Mounts;
 
+use self::Action::{Finish, Move};
+use self::Method::{Remount, Rename};
 use self::survey::is_same_dir;
 pub use self::survey::{Scan, Survey};
 
 const BOTH_FILLED: &str = "both its `path` and its `source` hold files; move those at `path` into the source, or delete them";
 
+/// How a store gets to its source. No data is copied either way.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    Rename,
+    Remount,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     None,
-    /// Renames `path` to `source`, even if it is empty. Only one host does this.
-    Rename,
-    /// For all hosts after that: renames only a directory that this host does not share.
-    RenameIfLocal,
-    Remount,
-    /// The data is at its source already, so only the directory above it has to be closed.
-    CloseParent,
+    /// Moves the store from `path` to `source`, even if it is empty. Only one host does this.
+    Move(Method),
+    /// For all hosts after that: moves what this host does not share with the first, and closes
+    /// the directory above `source`. It has no method if the data was at its source already.
+    Finish(Option<Method>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,12 +67,14 @@ impl Task {
 fn act(action: Action, policy: &Policy, store: &Store, source: &Path) -> Result<()> {
     let found = Survey::of(store, Scan::None)?;
     match (action, &found.path) {
-        (Action::Remount, Some(path)) if found.is_mount => remount(policy, path, source)?,
-        (Action::Rename, Some(path)) => match found.mount_problem {
+        (Move(Remount) | Finish(Some(Remount)), Some(path)) if found.is_mount => {
+            remount(policy, path, source)?
+        }
+        (Move(Rename), Some(path)) => match found.mount_problem {
             Some(problem) => bail!(problem),
             None => rename(policy, path, source)?,
         },
-        (Action::RenameIfLocal, Some(path)) if found.is_filled && !found.has_source => {
+        (Finish(Some(Rename)), Some(path)) if found.is_filled && !found.has_source => {
             rename(policy, path, source)?
         }
         _ if found.has_source => drop(close_parent(policy, &resolve(source)?)?),
@@ -72,7 +82,7 @@ fn act(action: Action, policy: &Policy, store: &Store, source: &Path) -> Result<
         _ if fstab::mounts_within(&[&store.path, source])? => drop(close_parent(policy, source)?),
         _ => {}
     }
-    if action != Action::CloseParent {
+    if action != Finish(None) {
         fstab::move_points(&store.path, source)?;
     }
     if source.exists() && store.path.exists() && !is_filled(&store.path) {
