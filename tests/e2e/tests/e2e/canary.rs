@@ -34,7 +34,7 @@ fn it_proves_refusal_confinement_and_the_wipe_and_that_is_on_record() {
         shown,
         &[
             "write to its home, connect to the controller, see store \"trial\"",
-            "scratch key destroyed; 2 GPU(s)",
+            "scratch key destroyed; 2 GPUs",
         ],
     );
     assert_eq!(cluster.record("doctor", "passed")["sguard.details"]["canary"], true);
