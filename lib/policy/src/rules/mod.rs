@@ -53,7 +53,7 @@ pub struct Rule {
     needs_queue: bool,
     check: Check,
     /// The key's line in `sguard classes`. The JSON there has only keys with such a line.
-    term: Option<fn(&Policy, &Class, Timestamp) -> Option<Term>>,
+    term: Option<TermOf>,
     /// What `sguard explain` says of the rule if the job is admitted in this mode.
     pub when_met: fn(&Class, Mode) -> Option<&'static str>,
     /// Whether the first class is less strict than the second, whose stores it reads.
@@ -62,6 +62,7 @@ pub struct Rule {
 
 /// A label, and the text after it.
 type Term = (&'static str, String);
+type TermOf = fn(&Policy, &Class, Timestamp) -> Option<Term>;
 
 /// How a rule judges a job.
 enum Check {

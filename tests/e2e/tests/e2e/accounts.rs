@@ -78,7 +78,7 @@ fn a_draft_is_tried_on_what_sacct_really_prints() {
     cluster.write("draft.toml", &draft);
 
     let advised = cluster.admin("sguard policy replay --help | grep -o 'sacct --.*'");
-    cluster.until(&format!("{advised} | sguard policy replay | grep '0 of 3 job(s)'"));
+    cluster.until(&format!("{advised} | sguard policy replay | grep '0 of 3 jobs'"));
     let in_columns = "sacct -a -o JobID,User,Account,Partition,ReqTRES%80,AdminComment%20";
     for sacct in [&advised, in_columns] {
         let replay = cluster.on("controller", &format!("{sacct} | sguard policy replay --policy draft.toml | tr -s ' '; exit ${{PIPESTATUS[1]}}"));

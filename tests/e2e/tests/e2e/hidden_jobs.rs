@@ -17,7 +17,7 @@ fn a_job_with_separators_in_its_account_or_stopped_by_its_owner_is_explained_and
     for job in [odd, stopped] {
         assert!(cluster.admin(&format!("sguard explain --job {job}")).contains("public"));
     }
-    assert!(cluster.admin("sguard policy replay --queue").contains("0 of 2 job(s)"));
+    assert!(cluster.admin("sguard policy replay --queue").contains("0 of 2 jobs"));
     cluster.admin("sguard quarantine open1");
     assert_eq!([odd, stopped].map(|job| cluster.job(job, "State")), ["SUSPENDED"; 2]);
 }

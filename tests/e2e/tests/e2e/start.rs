@@ -30,9 +30,7 @@ fn a_job_whose_user_left_the_group_is_held_with_the_reason_and_runs_once_she_is_
     assert_eq!(cluster.record("hold", "held at its start")["sguard.rules"][0], "class.phi.groups");
 
     let listed = format!("running now, and not stopped: job {running}");
-    cluster
-        .on("controller", "sguard policy replay --queue")
-        .fails_with(&[&listed, "3 of 3 job(s)"]);
+    cluster.on("controller", "sguard policy replay --queue").fails_with(&[&listed, "3 of 3 jobs"]);
     cluster.admin(&format!(
         "sguard doctor | grep 'would be refused today: job {running}$'; scancel {running}"
     ));
