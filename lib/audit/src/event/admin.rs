@@ -47,6 +47,7 @@ pub struct Doctor {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(tag = "event", rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
+#[expect(clippy::large_enum_variant, reason = "events are not kept in bulk")]
 pub enum Override {
     /// `sguard override`. Its later steps are recorded as those of a grant.
     Give { grant: String, terms: Grant },
