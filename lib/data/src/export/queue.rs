@@ -66,7 +66,7 @@ impl<'c> Queue<'c> {
     fn import(&self, store: &OpenStore) -> Result<()> {
         // Researchers may be unable to write in the store's top folder.
         let top = store.tree.folder(&FilePath::default());
-        let _ = top.and_then(|top| make_request_dir(&top.as_owner()));
+        let _ = top.and_then(|top| make_request_dir(&top.with_owners_rights()));
         let is_new = |(id, _): &(String, u32)| !store.records.file(id, EXPORT).exists();
         let ids = Vec::from_iter(Request::ids(&store.tree)?.into_iter().filter(is_new));
         if ids.is_empty() {

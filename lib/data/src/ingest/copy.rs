@@ -160,9 +160,11 @@ impl Copier<'_> {
     fn make_folder(&self, path: &FilePath) -> io::Result<Folder> {
         let folder = self.store.tree.folder_or_new(path, &|parent, name| {
             let mode = parent.stat.mode & 0o1777;
-            parent.as_owner().make(name, mode)
+            parent.with_owners_rights().make(name, mode)
         });
-        folder.map(Folder::as_owner).map_err(self.store.tree.path.join(&**path).failed("use"))
+        folder
+            .map(Folder::with_owners_rights)
+            .map_err(self.store.tree.path.join(&**path).failed("use"))
     }
 
     fn compare(
@@ -220,7 +222,8 @@ impl Copier<'_> {
     /// Syncs the batch, and only then gives each file its real name and its line in the manifest.
     fn commit(&mut self) -> io::Result<()> {
         let (batch, tree) = (std::mem::take(&mut self.batch), &self.store.tree);
-        let folder_of = |path: &FilePath| tree.folder(&path.split().0).map(Folder::as_owner);
+        let folder_of =
+            |path: &FilePath| tree.folder(&path.split().0).map(Folder::with_owners_rights);
         let mut disks = BTreeMap::new();
         for path in batch.keys() {
             let folder = folder_of(path).map_err(path.failed("write"))?;

@@ -81,7 +81,7 @@ impl Folder {
     }
 
     /// Acts as the folder's owner and group, so that new files belong to them.
-    pub fn as_owner(self) -> Self {
+    pub fn with_owners_rights(self) -> Self {
         Self { account: Some(Account::plain(self.stat.uid, self.stat.gid)), ..self }
     }
 

@@ -286,7 +286,7 @@ fn a_swapped_gpu_is_on_record_until_an_admin_accepts_it() {
         .fails_with(&["secure1 has 2 changes", "secure2 has no baseline"]);
     let (report, page) = cluster.report();
     assert_eq!(report["exception_counts"]["part_changed"], 1);
-    assert!(page.contains("Changed parts that nobody has accepted: 1"), "{page}");
+    assert!(page.contains("Changed parts that no admin has accepted: 1"), "{page}");
 
     let accept = |user| {
         cluster.on(
