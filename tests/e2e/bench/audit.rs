@@ -250,7 +250,7 @@ pub fn file_records() -> bool {
     let [late, early] = medians(&sides, 15, |it| in_job(it, "true"));
     let gaps = sides[0].messages("files").iter().filter(|it| it.contains("missing")).count();
     let detail = format!(
-        "{with:.0} and {without:.0} ms for 10,240 files in memory; {gaps} gap(s); start {late:.0} and {early:.0} ms"
+        "{with:.0} and {without:.0} ms for 10,240 files in memory; gaps: {gaps}; start {late:.0} and {early:.0} ms"
     );
     report(
         "file records, for each file that is read",

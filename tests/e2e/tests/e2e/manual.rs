@@ -73,7 +73,7 @@ fn each_command_runs() {
                 continue;
             }
             let line = NAMES.iter().fold(line, |line, (from, to)| line.replace(from, to));
-            let run = || match page.ends_with("jobs.md") {
+            let run = || match page.ends_with("jobs.md") || page.ends_with("researcher.md") {
                 true => cluster.user("clinician", &line),
                 false => cluster.on("controller", &format!("set -o pipefail; {line}")),
             };
