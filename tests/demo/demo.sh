@@ -98,7 +98,7 @@ show 0 "may set no text" "sguard audit show --event modify"
 show 0 "" "scancel $job"
 
 say "A result leaves by the approved way: the job asks, and a steward who is somebody else approves."
-show 0 "waits for a steward" "$phi bash -c 'cd /data/phi; echo mean 4.2 >mean.txt; sguard data export mean.txt --reason paper'"
+show 0 "is waiting for a steward" "$phi bash -c 'cd /data/phi; echo mean 4.2 >mean.txt; sguard data export mean.txt --reason paper'"
 id=$(basename /vault/trial/.sguard-exports/*.request .request)
 show 0 "is released" "runuser -u steward -- sudo sguard data export approve $id"
 show 0 "mean 4.2" "cat /home/clinician/sguard-export-$id/mean.txt"

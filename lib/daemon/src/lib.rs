@@ -44,7 +44,13 @@ pub fn run<T: Send + 'static, E: Display + Send + 'static>(
             task::blocking(move || start().inspect(ready)).await.unwrap_or_else(|it| fail(it));
         std::future::pending::<()>().await;
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    // The pool keeps its threads. With an empty pool, tokio panics if a job has used up the node's
+    // pids, and the daemon might not be able to start again.
+    let for_ever = std::time::Duration::from_secs(u32::MAX.into());
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .thread_keep_alive(for_ever)
+        .enable_all()
+        .build();
     // The runtime is never dropped, as that would wait for a blocking call that is stuck.
     runtime.unwrap_or_else(|it| fail(it)).block_on(async {
         let listen = |kind| signal(kind).unwrap_or_else(|it| fail(it));

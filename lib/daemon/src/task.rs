@@ -15,10 +15,8 @@ pub fn on_runtime(task: impl Future<Output = ()> + Send + 'static) {
     tokio::spawn(task);
 }
 
-/// Starts a blocking task, whose `name` shows in `top -H`.
-///
-/// The thread is not from tokio's pool, which ends idle threads: the kernel would then kill the
-/// NVML child that the thread had started.
+/// Starts a blocking task on a thread of its own, whose `name` shows in `top -H`. The thread lasts
+/// as long as the task, so the kernel does not kill an NVML child that it has started.
 pub fn on_thread(name: &str, task: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let runtime = Handle::current();
     sguard_sys::thread::spawn(name, move || {

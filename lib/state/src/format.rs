@@ -1,6 +1,7 @@
 //! The version of each format that sguard stores as JSON, and the one check of those versions.
 //!
-//! Every later release must open what a release has stored, so `oldest` never rises.
+//! Every later release must open what a release has stored, so `oldest` is the first version that
+//! was released.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,8 @@ use crate::files::{self, Replace};
 pub const STAMP: Format = Format { oldest: 1, newest: 2 };
 /// Version 4 has `images`, which a reader of version 3 would pass over.
 pub const JOB_RECORD: Format = Format { oldest: 3, newest: 4 };
+/// What a job without `images` gets. Any new field needs a new version for these jobs too.
+pub const JOB_RECORD_WITHOUT_IMAGES: u32 = 3;
 pub const AUDIT_RECORD: Format = Format { oldest: 2, newest: 2 };
 pub const AUDIT_KEY: Format = Format::FIRST;
 pub const FORWARDING_POSITION: Format = Format::FIRST;

@@ -79,7 +79,7 @@ pub struct GpuWipe {
 impl JobRecord {
     pub fn new(run: Run, uid: u32) -> Self {
         Self {
-            version: format::JOB_RECORD.oldest,
+            version: format::JOB_RECORD_WITHOUT_IMAGES,
             run,
             uid,
             user: None,

@@ -27,7 +27,6 @@ pub fn plan(setup: &mut Setup) -> Outcome {
     let planned = rules(setup.start, setup.protections, setup.class());
     if let Some((allowed, layers)) = planned.map_err(NotStarted::because(FAILED))? {
         (setup.firewall_rules, setup.firewall_layers) = (Some(allowed), layers);
-        setup.record.has_firewall = true;
     }
     Ok(())
 }

@@ -22,15 +22,17 @@ use crate::start::Start;
 /// whatever the job record names.
 pub const STEPS: &[Step] = &[
     Step { apply: neighbours::check, undo: None },
-    // These only note in the record what the job is to have.
+    // Planning notes in the record what the job is to have. It creates only directories that all
+    // jobs share.
     Step { apply: firewall::plan, undo: None },
     Step { apply: view::plan, undo: None },
-    Step { apply: scratch::plan, undo: None },
     // The record is on disk before anything that it names exists, so a crash can orphan nothing.
     // It is removed after the receipt, together with the status file.
     Step { apply: save_record, undo: None },
     // This one goes on beside the later steps, as the kernel takes a while to verify the programs.
     Step { apply: firewall::start_loading, undo: Some(&REMOVE_FIREWALL) },
+    // This saves the record again, and waits for the disk while the firewall loads.
+    Step { apply: scratch::plan, undo: None },
     Step { apply: scratch::create, undo: Some(&DESTROY_SCRATCH) },
     Step { apply: view::write_status, undo: None },
     // After the scratch and the status file, as it mounts both.
@@ -79,10 +81,8 @@ pub fn run_all(
 }
 
 fn save_record(Setup { record, .. }: &mut Setup) -> Outcome {
-    let names_something = record.view.is_some()
-        || record.has_firewall
-        || record.scratch.is_some()
-        || !record.watched.is_empty();
+    let names_something =
+        record.view.is_some() || record.has_firewall || !record.watched.is_empty();
     if !names_something {
         return Ok(());
     }

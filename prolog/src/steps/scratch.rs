@@ -20,7 +20,7 @@ pub fn plan(setup: &mut Setup) -> Outcome {
     let planned = (request.candidates(setup.record.run, protections.confine))
         .and_then(|candidates| setup.scratch_candidates.insert(candidates).plan_next());
     setup.record.scratch = Some(planned.map_err(NotStarted::because(FAILED))?);
-    Ok(())
+    setup.record.save().map_err(NotStarted::because(FAILED))
 }
 
 pub fn create(setup: &mut Setup) -> Outcome {

@@ -32,6 +32,7 @@ pub fn plan(setup: &mut Setup) -> Outcome {
         Err(_) if setup.is_view_optional() => Default::default(),
         planned => planned.map_err(NotStarted::because(FAILED))?,
     };
+    setup.record.has_firewall = setup.firewall_rules.is_some();
     setup.record.watched = take(&mut setup.stores.watched);
     Ok(())
 }

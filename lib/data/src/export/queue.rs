@@ -72,7 +72,8 @@ impl<'c> Queue<'c> {
         if ids.is_empty() {
             return Ok(());
         }
-        let _lock = store.records.wait_for_lock("requests")?;
+        // Hosts that share `[data] path` can run different releases, so the lock keeps its name.
+        let _lock = store.records.wait_for_lock("tray")?;
         let (mut waiting, mut invalid) = (Vec::new(), Vec::new());
         for export in Export::all(store)? {
             let Export { state, asked_by, .. } = export?;

@@ -18,6 +18,7 @@ pub struct Seen {
     pub has_written_scratch: bool,
     pub has_written_home: bool,
     /// The address that the job tried to connect to.
+    #[serde(rename = "called")]
     pub controller: IpAddr,
     pub has_connected: bool,
     /// For each store that can be listed: its inode, mode and file system type. On any node, these

@@ -83,9 +83,9 @@ fn a_draft_is_tried_on_what_sacct_really_prints() {
     for sacct in [&advised, in_columns] {
         let replay = cluster.on("controller", &format!("{sacct} | sguard policy replay --policy draft.toml | tr -s ' '; exit ${{PIPESTATUS[1]}}"));
         replay.fails_with(&[
-            "class.phi.groups: 1,",
+            "class.phi.groups: 1 refusal,",
             "1 user clinician account trial42 job 3",
-            "class.public.max_gpus: 1,",
+            "class.public.max_gpus: 1 refusal,",
             "1 user student account general job 1",
             "2 of 3 jobs would be refused",
         ]);

@@ -241,5 +241,5 @@ fn an_override_sets_one_rule_aside_for_one_user_and_heads_the_report() {
     );
     assert!(forms.find("Overrides: 2").unwrap() < forms.find("Jobs by class").unwrap());
     let (_, after_refused) = forms.split_once("<h3>Refused</h3>").unwrap();
-    assert!(after_refused.split_once("Whom its group").unwrap().0.contains("<h3>Roles</h3>"));
+    assert!(after_refused.split_once("Current members").unwrap().0.contains("<h3>Roles</h3>"));
 }
