@@ -94,7 +94,10 @@ fn a_draft_is_tried_on_what_sacct_really_prints() {
     cluster.write("draft.toml", &unconfined("", "").replace("default_class", "# default_class"));
     cluster
         .on("controller", &format!("{advised} | sguard policy replay --policy draft.toml"))
-        .fails_with(&["default_class: 2,", "today's default, are taken to have named no class"]);
+        .fails_with(&[
+            "default_class: 2 refusals,",
+            "today's default, are taken to have named no class",
+        ]);
 }
 
 #[test]
