@@ -1,4 +1,5 @@
-//! All that differs between the scratch methods. A method of `None` stands for plain scratch.
+//! What each scratch method does to probe, create and destroy a scratch. The kinds of volume that
+//! they use are in `volume.rs`. A method of `None` stands for plain scratch.
 
 use std::io;
 use std::path::{Path, PathBuf};
