@@ -307,11 +307,7 @@ fn main() -> ExitCode {
 
 /// A reader such as `head` has closed stdout, which needs no message.
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    let cause = match error.downcast_ref() {
-        Some(sguard_data::Error::Io(cause)) => Some(cause),
-        _ => error.downcast_ref::<io::Error>(),
-    };
-    cause.is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
 }
 
 #[cfg(test)]

@@ -6,27 +6,20 @@ use clap::{ArgMatches, Command};
 use sguard_access::caller::Caller;
 use sguard_access::roles::{self, Argument};
 
-pub fn enforce(root: &Command, matches: &ArgMatches, caller: &Caller) -> Result<()> {
-    let (name, given) = given(root, matches);
-    roles::refusal(caller, &name, &given)?.map_or(Ok(()), |refusal| Err(refusal.into()))
-}
-
-/// The command's name, and the arguments that do not come from defaults.
-fn given(mut command: &Command, mut matches: &ArgMatches) -> (String, Vec<Argument>) {
+/// Arguments that come from their defaults do not count as given.
+pub fn enforce(mut command: &Command, mut matches: &ArgMatches, caller: &Caller) -> Result<()> {
     let (mut names, mut given) = (Vec::new(), Vec::new());
     loop {
-        let is_given = |it: &&clap::Arg| {
-            let is_known = matches.ids().any(|id| id == it.get_id()) && it.get_id() != "json";
-            is_known
-                && matches.value_source(it.get_id().as_str()) != Some(ValueSource::DefaultValue)
-        };
-        let arguments = command.get_arguments().filter(is_given);
-        given.extend(
-            arguments.map(|it| Argument { id: it.get_id().to_string(), usage: it.to_string() }),
-        );
+        for argument in command.get_arguments() {
+            let id = argument.get_id().as_str();
+            let is_known = id != "json" && matches.ids().any(|it| it == id);
+            if is_known && matches.value_source(id) != Some(ValueSource::DefaultValue) {
+                given.push(Argument { id: id.into(), usage: argument.to_string() });
+            }
+        }
         let inner =
             matches.subcommand().and_then(|(name, it)| Some((command.find_subcommand(name)?, it)));
-        let Some(inner) = inner else { return (names.join(" "), given) };
+        let Some(inner) = inner else { return roles::enforce(caller, &names.join(" "), &given) };
         (command, matches) = inner;
         names.push(command.get_name());
     }

@@ -1,51 +1,15 @@
-//! Progress bars, and results that are printed as they come.
+//! Results that are printed as they come.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
 
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
+use sguard_data::FilePath;
+use sguard_data::feedback::BARS;
 use sguard_data::scan::{Finding, Scanned};
-use sguard_data::{Feedback, FilePath};
 
 use crate::output::{Output, merged};
-
-/// The bars on stderr, which have to make way for each line that is printed.
-static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-
-/// Shows warnings on stderr, and progress bars if stderr is a terminal.
-pub struct Stderr;
-
-impl Feedback for Stderr {
-    fn bytes_bar(&self, activity: &str, total: &dyn Fn() -> u64) -> ProgressBar {
-        let template = "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
-        bar(activity, template, || Some(total()))
-    }
-
-    fn files_bar(&self, activity: &str, total: Option<u64>) -> ProgressBar {
-        let template = match total {
-            Some(_) => "{wide_bar} {human_pos} of {human_len} files, {eta} left",
-            None => "{spinner} {human_pos} files",
-        };
-        bar(activity, template, || total)
-    }
-
-    fn warn(&self, text: &str) {
-        eprintln!("sguard: warning: {text}");
-    }
-}
-
-fn bar(activity: &str, template: &str, total: impl FnOnce() -> Option<u64>) -> ProgressBar {
-    match ProgressStyle::with_template(&format!("sguard: {activity} {template}")) {
-        Ok(style) if io::stderr().is_terminal() => {
-            let bar = total().map_or_else(ProgressBar::no_length, ProgressBar::new);
-            BARS.add(bar.with_style(style).with_finish(ProgressFinish::AndClear))
-        }
-        _ => ProgressBar::hidden(),
-    }
-}
 
 /// One line for each thing that a scan has to say about a file.
 pub fn scan_lines(path: &FilePath, scanned: &Scanned) -> Vec<String> {

@@ -1,8 +1,5 @@
 //! `sguard data expire`.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use anyhow::{Context, Result};
 use serde_json::json;
 use sguard_access::caller::Caller;
@@ -10,9 +7,8 @@ use sguard_audit::event::DueTotals;
 use sguard_data::FilePath;
 use sguard_data::expire::{self, Fate, Listed, METHOD, METHOD_MEANS};
 use sguard_types::text::counted;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::display::{Rows, Stderr};
+use super::display::Rows;
 use crate::output::{Output, merged};
 
 #[derive(clap::Args)]
@@ -34,17 +30,17 @@ pub fn run(arguments: &Arguments, caller: &Caller, out: &mut Output) -> Result<b
 }
 
 fn list(names: &[String], caller: &Caller, mut rows: Rows) -> Result<bool> {
-    let listed = expire::list_stores(caller, &Stderr, names, |(name, store), path, due| {
+    let listed = expire::list_stores(caller, names, |(name, store), path, due| {
         let shown = FilePath::of(&store.path).join(&**path);
         let (details, text) = match due {
             Ok(due) => {
                 let day = due.arrived.unwrap_or(due.modified).strftime("%F");
                 (json!(due), format!("{day} {:>12} {shown}", due.bytes))
             }
-            Err(cause) => (
-                json!({ "not_looked_at": cause.to_string() }),
-                format!("{shown}: not looked at: {cause}"),
-            ),
+            Err(cause) => {
+                let text = format!("{shown}: not looked at: {cause}");
+                (json!({ "not_looked_at": cause.to_string() }), text)
+            }
         };
         rows.add(path, merged(json!({ "store": name }), details), text)
     })?;
@@ -58,7 +54,7 @@ fn list(names: &[String], caller: &Caller, mut rows: Rows) -> Result<bool> {
             Err(error) => {
                 // A legal hold fails the command only if the user has named the store.
                 is_well &= legal_hold.is_some() && names.is_empty();
-                (error.to_string(), json!({ "refused": error.to_string() }))
+                (format!("{error:#}"), json!({ "refused": format!("{error:#}") }))
             }
         };
         lines.push(text);
@@ -88,15 +84,7 @@ fn advice(totals: &DueTotals) -> String {
 }
 
 fn confirm(id: &str, caller: &Caller, mut rows: Rows) -> Result<bool> {
-    let catch_signals = || {
-        let flag = Arc::new(AtomicBool::new(false));
-        // A handler for SIGHUP would undo nohup.
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&flag))?;
-        }
-        Ok(move || flag.load(Ordering::Relaxed))
-    };
-    let done = expire::confirm(caller, &Stderr, id, catch_signals, |file| {
+    let done = expire::confirm(caller, id, |file| {
         let text = match file.fate {
             Fate::Kept => "kept: it has changed, or is no longer due",
             Fate::Failed => &format!("not deleted: {}", file.cause.as_deref().unwrap_or_default()),
@@ -111,7 +99,5 @@ fn confirm(id: &str, caller: &Caller, mut rows: Rows) -> Result<bool> {
     let head =
         json!({ "event": "end", "subject": id, "method": METHOD, "method_means": METHOD_MEANS });
     rows.finish(merged(head, totals), text)?;
-    stop.map_or(Ok(done.is_success), |cause| {
-        Err(cause).context("the rest of the list is not deleted")
-    })
+    stop.map_or(Ok(done.is_success), Err).context("the rest of the list is not deleted")
 }

@@ -11,7 +11,7 @@ use sguard_data::{FilePath, files_and_size};
 use sguard_policy_file::Loaded;
 use sguard_types::text::{printable, quoted};
 
-use super::display::{Rows, Stderr, scan_lines};
+use super::display::{Rows, scan_lines};
 use crate::output::{Output, merged};
 use crate::parse;
 
@@ -84,7 +84,7 @@ pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bo
         Some(Step::List { .. }) if !geteuid().is_root() => return list_own(out),
         Some(step) => step,
     };
-    let queue = Queue::open(caller, &Stderr)?;
+    let queue = Queue::open(caller, |text| eprintln!("sguard: warning: {text}"))?;
     let review = |export: Id| Review::open(&queue, &export.id);
     let export = match step {
         Step::List { all } => return list(&queue, all, out),
@@ -101,7 +101,7 @@ pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bo
         Step::Release(export) => review(export)?.release()?,
         Step::Reject { export, reason } => review(export)?.reject(reason)?,
     };
-    let mut text = format!("sguard: export {} is {}", export.id, export.state.name());
+    let mut text = format!("sguard: export {} is {}", export.id, export.state);
     if export.state == State::Released {
         text += &format!(" to {}", export.destination());
     }
@@ -111,9 +111,8 @@ pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bo
 
 fn ask(files: &[PathBuf], to: Option<PathBuf>, reason: String, mut rows: Rows) -> Result<bool> {
     let policy = Loaded::live(None)?.policy;
-    let requested = export::ask(&policy, &Stderr, files, to, reason, |path, scanned| {
-        rows.add_scanned(path, scanned)
-    })?;
+    let report = |path: &_, scanned: &_| rows.add_scanned(path, scanned);
+    let requested = export::ask(&policy, files, to, reason, report)?;
     let Requested { id, store, to, files, bytes } = &requested;
     let text = format!(
         "export {id} is waiting for a steward: {} from store {}, to {to}. \
@@ -131,8 +130,7 @@ fn list_own(out: &mut Output) -> Result<bool> {
     let rows = export::own_requests(&policy).into_iter().map(|(store, id, answer)| {
         let by = answer.by.as_ref().map(|name| format!(" by {name}")).unwrap_or_default();
         let note = answer.note.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
-        let text =
-            format!("{id} from store {} is {}{by}{note}", quoted(store), answer.state.name());
+        let text = format!("{id} from store {} is {}{by}{note}", quoted(store), answer.state);
         (merged(json!({ "id": id, "store": store }), answer), printable(&text, 1000))
     });
     print_list(rows, "you have no export in the stores that you can see from here", out)
@@ -142,7 +140,7 @@ fn list(queue: &Queue, all: bool, out: &mut Output) -> Result<bool> {
     let mut rows = Vec::new();
     queue.for_each(|mut export| {
         if all || export.state.is_open() {
-            let (state, reason) = (export.state.name(), printable(&export.request.reason, 100));
+            let (state, reason) = (export.state, printable(&export.request.reason, 100));
             let text = format!("{state:<8} {}, by {}: {reason}", export.title(), export.asked_by);
             let counts = json!({ "files": export.request.files.len(), "bytes": export.bytes() });
             export.request.files.clear();
@@ -170,10 +168,10 @@ fn show(review: &Review, out: &mut Output) -> Result<bool> {
     let mut document = merged(export, json!({ "concerns": inspection.concerns }));
     if !inspection.files.is_empty() {
         document["files"] =
-            inspection.files.iter().map(|it| merged(it.entry, &it.scanned)).collect();
+            inspection.files.iter().map(|it| merged(&it.entry, &it.scanned)).collect();
     }
     let head = [
-        format!("{} ({})", export.title(), state.name()),
+        format!("{} ({state})", export.title()),
         format!("  requested by  {asked_by}"),
         format!("  destination   {}", export.destination()),
         format!("  reason        {}", printable(&request.reason, 500)),
@@ -181,10 +179,8 @@ fn show(review: &Review, out: &mut Output) -> Result<bool> {
     let files =
         request.files.iter().map(|it| format!("{:.16} {:>12} {}", it.sha256, it.bytes, it.path));
     let concerns = inspection.concerns.iter().map(|it| format!("sguard: {it}"));
-    out.print(
-        &document,
-        head.into_iter().chain(files).chain(findings(&inspection)).chain(concerns),
-    )?;
+    let lines = head.into_iter().chain(files).chain(findings(&inspection)).chain(concerns);
+    out.print(&document, lines)?;
     Ok(inspection.concerns.is_empty())
 }
 

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 use sguard_access::caller::Caller;
-use sguard_data::ingest::{self, Options};
+use sguard_data::ingest;
 
-use super::display::{Rows, Stderr};
+use super::display::Rows;
 use crate::output::{Output, merged};
 use crate::parse;
 
@@ -32,9 +32,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
     let Arguments { sources, store, into, origin } = arguments;
-    let options = Options { sources, store, into: into.unwrap_or_default(), origin };
-    let mut rows = Rows::new(out);
-    let done = ingest::run(caller, &Stderr, options, |path, cause| {
+    let (into, mut rows) = (into.unwrap_or_default(), Rows::new(out));
+    let done = ingest::run(caller, &sources, &store, &into, &origin, |path, cause| {
         let details = json!({ "left_out": cause.to_string() });
         // A closed stdout is no reason to stop the copy half-way.
         let _ = rows.add(&path, details, format_args!("{path}: skipped: {cause}"));

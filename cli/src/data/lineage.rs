@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use sguard_audit::event::Command;
 use sguard_audit::{Event, Outcome, admin};
 use sguard_data::Sha256;
-use sguard_report::lineage::{Lineage, Subject, Tracer};
+use sguard_report::lineage::{Export, Ingest, Job, Lineage, Subject, Tracer};
 use sguard_types::text::{counted, listed, printable, quoted};
 
 use crate::Output;
@@ -45,11 +45,8 @@ pub fn run(Arguments { store, export, sha256, log }: &Arguments, out: &mut Outpu
         counted(lineage.stores.len(), "store"),
         printable(&lineage.subject, 200)
     );
-    admin::record(
-        Event::Command(Command::finished("data lineage")),
-        Outcome::Success,
-        message.clone(),
-    )?;
+    let event = Event::Command(Command::finished("data lineage"));
+    admin::record(event, Outcome::Success, message.clone())?;
     let lines = lines(&lineage).map(|line| printable(&line, 2000));
     out.print(&lineage, lines.chain([format!("sguard: {message}")]))?;
     Ok(is_whole)
@@ -60,35 +57,22 @@ fn lines(lineage: &Lineage) -> impl Iterator<Item = String> {
         Some(until) => format!("store  {}, up to {until:.0}", quoted(&it.store)),
         None => format!("store  {}", quoted(&it.store)),
     });
-    let ingests = lineage.ingests.iter().map(|it| {
-        format!(
-            "ingest {} into {} at {:.0} by {}, from: {}",
-            it.id,
-            quoted(&it.store),
-            it.time,
-            it.user,
-            it.origin
-        )
+    let ingests = lineage.ingests.iter().map(|Ingest { id, store, time, user, origin, .. }| {
+        format!("ingest {id} into {} at {time:.0} by {user}, from: {origin}", quoted(store))
     });
-    let exports = lineage.exports.iter().map(|it| {
-        format!(
-            "export {} from {}, asked for by {} and approved by {}",
-            it.id,
-            quoted(&it.store),
-            it.asked_by,
-            it.approved_by
-        )
-    });
-    let users = lineage
-        .users
-        .iter()
-        .map(|(user, jobs)| format!("user   {user}, with {}", counted(jobs, "job")));
-    let jobs = lineage.jobs.iter().map(|it| {
-        let (reads, writes) = (listed(&it.access.stores), listed(&it.access.writable));
-        format!(
-            "job    {} of {} at {:.0} could read {reads} and write {writes}",
-            it.job, it.access.user, it.started
-        )
+    let exports =
+        lineage.exports.iter().map(|Export { id, store, asked_by, approved_by, .. }| {
+            let store = quoted(store);
+            format!(
+                "export {id} from {store}, asked for by {asked_by} and approved by {approved_by}"
+            )
+        });
+    let users = lineage.users.iter();
+    let users = users.map(|(user, jobs)| format!("user   {user}, with {}", counted(jobs, "job")));
+    let jobs = lineage.jobs.iter().map(|Job { job, access, started, .. }| {
+        let (user, reads, writes) =
+            (&access.user, listed(&access.stores), listed(&access.writable));
+        format!("job    {job} of {user} at {started:.0} could read {reads} and write {writes}")
     });
     let limits = lineage.limits.iter().map(|text| format!("limit  {text}"));
     stores.chain(ingests).chain(exports).chain(users).chain(jobs).chain(limits)

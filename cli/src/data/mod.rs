@@ -51,5 +51,5 @@ pub fn run(command: Command, caller: &Caller, out: &mut Output) -> Result<bool> 
 
 fn id(typed: &str) -> Result<String, &'static str> {
     let id = typed.trim().to_lowercase();
-    if sguard_data::id::is_valid(&id) { Ok(id) } else { Err("an id has 12 hex digits") }
+    if sguard_data::records::is_id(&id) { Ok(id) } else { Err("an id has 12 hex digits") }
 }

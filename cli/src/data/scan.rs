@@ -6,7 +6,7 @@ use anyhow::Result;
 use sguard_access::caller::Caller;
 use sguard_data::scan::{self, Scanner};
 
-use super::display::{Rows, Stderr};
+use super::display::Rows;
 use crate::{Output, parse};
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bo
     let patterns = parse::optional_policy(policy)?.map(|policy| policy.patterns);
     let scanner = Scanner::new(&patterns.clone().unwrap_or_default())?;
     let mut rows = Rows::new(out);
-    let done = scan::run(caller, &Stderr, scanner, &paths, strict, |path, scanned| {
+    let done = scan::run(caller, scanner, &paths, strict, |path, scanned| {
         rows.add_scanned(path, scanned)
     })?;
     let note = match patterns {

@@ -5,7 +5,7 @@ use serde_json::json;
 use sguard_access::caller::Caller;
 use sguard_data::verify::{self, Fault};
 
-use super::display::{Rows, Stderr};
+use super::display::Rows;
 use crate::output::{Output, merged};
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
     let (Arguments { store, manifest, strict }, mut rows) = (arguments, Rows::new(out));
-    let done = verify::run(caller, &Stderr, &store, manifest, strict, |path, fault| {
+    let done = verify::run(caller, &store, manifest, strict, |path, fault| {
         let text = match &fault {
             Fault::Changed => "changed",
             Fault::Missing => "missing",

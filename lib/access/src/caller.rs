@@ -6,14 +6,16 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use anyhow::{Result, ensure};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::process::{geteuid, getuid};
 use sguard_sys::account::Account;
+use sguard_sys::fs::context;
 use sguard_sys::invoker;
 use sguard_sys::tool::Limits;
 use sguard_sys::users::Person;
 
-use crate::{Error, groups};
+use crate::groups;
 
 /// The person who runs this command.
 pub struct Caller {
@@ -45,16 +47,18 @@ impl Caller {
     }
 
     /// Asks the directory service, because a session keeps groups that its user has since left.
-    pub fn is_in_any(&self, groups: &[impl AsRef<str>]) -> Result<bool, Error> {
+    pub fn is_in_any(&self, groups: &[impl AsRef<str>]) -> io::Result<bool> {
         groups::resolve(groups.iter().map(AsRef::as_ref))
             .and_then(|gids| groups::facts(self.acting, &gids))
             .map(|facts| !facts.groups.is_empty())
-            .map_err(|cause| Error::Lookup("your groups", cause))
+            .map_err(context("cannot look up your groups"))
     }
 
     /// Refuses a direct root login, because the audit log could not say who that was.
-    pub fn require_name(&self) -> Result<(), Error> {
-        if self.person.uid == 0 { Err(Error::NeedsName) } else { Ok(()) }
+    pub fn require_name(&self) -> Result<()> {
+        let refusal = "this needs a person's name on record; log in as yourself, and use sudo";
+        ensure!(self.person.uid != 0, refusal);
+        Ok(())
     }
 
     /// The account with whose rights to open the caller's paths. `None` means this process's own.
@@ -79,8 +83,9 @@ impl Caller {
     }
 }
 
-pub fn require_root() -> Result<(), Error> {
-    if geteuid().is_root() { Ok(()) } else { Err(Error::NeedsRoot) }
+pub fn require_root() -> Result<()> {
+    ensure!(geteuid().is_root(), "this needs root");
+    Ok(())
 }
 
 /// Roles cannot limit a user who may run a shell as root. If sudo cannot answer, the answer is no.

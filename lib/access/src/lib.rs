@@ -4,11 +4,8 @@
 
 pub mod caller;
 pub mod console;
-mod error;
 pub mod grants;
 pub mod groups;
 pub mod people;
 pub mod queued_job;
 pub mod roles;
-
-pub use error::Error;

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+use anyhow::{Context, Result};
 use rustix::process::getuid;
 use sguard_policy::{Policy, UserFacts};
 use sguard_slurm::default_accounts;
+use sguard_sys::fs::context;
 use sguard_sys::users;
+use sguard_types::text::quoted;
 
-use crate::Error;
 use crate::groups::{self, Gids};
 
 /// A cache that asks the directory service about each user once.
@@ -19,22 +21,21 @@ pub struct People {
 }
 
 impl People {
-    pub fn new(policy: &Policy) -> Result<Self, Error> {
+    pub fn new(policy: &Policy) -> Result<Self> {
         let gids = groups::resolve(policy.groups())
-            .map_err(|cause| Error::Lookup("the policy's groups", cause))?;
+            .map_err(context("cannot look up the policy's groups"))?;
         Ok(Self { gids, by_uid: BTreeMap::new(), uids: BTreeMap::new() })
     }
 
-    pub fn with_uid(&mut self, uid: u32) -> Result<&UserFacts, Error> {
+    pub fn with_uid(&mut self, uid: u32) -> Result<&UserFacts> {
         Ok(match self.by_uid.entry(uid) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(
-                groups::facts(uid, &self.gids).map_err(|cause| Error::Lookup("a user", cause))?,
-            ),
+            Entry::Vacant(new) => new
+                .insert(groups::facts(uid, &self.gids).map_err(context("cannot look up a user"))?),
         })
     }
 
-    pub fn named(&mut self, name: &str) -> Result<Option<&UserFacts>, Error> {
+    pub fn named(&mut self, name: &str) -> Result<Option<&UserFacts>> {
         let uid = match self.uids.get(name) {
             Some(&known) => known,
             None => *self.uids.entry(name.into()).or_insert(users::uid_of(name)?),
@@ -44,11 +45,10 @@ impl People {
 }
 
 /// The user with that name or id; without either, whoever runs the command.
-pub fn uid_or_own(user: Option<&str>) -> Result<u32, Error> {
-    let Some(user) = user else {
-        return Ok(getuid().as_raw());
-    };
-    users::uid_of(user)?.or(user.parse().ok()).ok_or_else(|| Error::NoSuchUser(user.into()))
+pub fn uid_or_own(user: Option<&str>) -> Result<u32> {
+    let Some(user) = user else { return Ok(getuid().as_raw()) };
+    let uid = users::uid_of(user)?.or(user.parse().ok());
+    uid.with_context(|| format!("there is no user {}", quoted(user)))
 }
 
 pub fn default_account(uid: u32) -> Result<Option<String>, sguard_slurm::Error> {

@@ -1,12 +1,12 @@
 //! Which commands each role may run through sudo. Whatever is not listed is refused, so a new
 //! option that names a file is closed to the roles until somebody makes it safe for them.
 
+use anyhow::{Result, anyhow, bail, ensure};
 use sguard_audit::event::Command;
 use sguard_audit::{Event, Outcome, admin};
 use sguard_types::text::listed;
 
 use self::Role::{Admin, Auditor, Operator, Steward};
-use crate::Error;
 use crate::caller::Caller;
 
 /// A Unix group whose members may run some of sguard's commands through sudo.
@@ -90,56 +90,43 @@ pub struct Argument {
     pub usage: String,
 }
 
-/// Why the caller's roles do not cover a command.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("no role has `sguard {0}`; run the command without sudo, or as root")]
-    Command(String),
-    #[error("no role may run `sguard {0}` with {1}; run the command without sudo, or as root")]
-    Argument(String, String),
-    #[error("this use of `sguard {}` needs one of the groups {}", .0, listed(.1))]
-    NotInGroup(String, Vec<&'static str>),
-}
-
-/// `None` if the caller may run `command` with these arguments. A refusal is in the audit log.
-pub fn refusal(
-    caller: &Caller,
-    command: &str,
-    arguments: &[Argument],
-) -> Result<Option<Refusal>, Error> {
+/// Fails unless the caller may run `command` with these arguments. A refusal is in the audit log.
+pub fn enforce(caller: &Caller, command: &str, given: &[Argument]) -> Result<()> {
     if !caller.is_limited {
-        return Ok(None);
+        return Ok(());
     }
-    let refusal = match groups_that_may_run(command, arguments) {
-        Ok(groups) if caller.is_in_any(&groups)? => return Ok(None),
-        Ok(groups) => Refusal::NotInGroup(command.into(), groups),
-        Err(refusal) => refusal,
+    let refusal = match groups_that_may_run(command, given) {
+        Ok(groups) if caller.is_in_any(&groups)? => return Ok(()),
+        Ok(groups) => {
+            anyhow!("this use of `sguard {command}` needs one of the groups {}", listed(groups))
+        }
+        Err(cause) => anyhow!("{cause}; run the command without sudo, or as root"),
     };
     let event = Event::Command(Command::Refused { refused: command.into() });
     admin::record(event, Outcome::Failure, format!("refused: {refusal}"))?;
-    Ok(Some(refusal))
+    Err(refusal)
 }
 
-fn groups_that_may_run(command: &str, given: &[Argument]) -> Result<Vec<&'static str>, Refusal> {
+fn groups_that_may_run(command: &str, given: &[Argument]) -> Result<Vec<&'static str>> {
     let rows = Vec::from_iter(ALLOWED.iter().filter(|(name, ..)| *name == command));
     let covers = |ids: &str, argument: &Argument| ids.split(' ').any(|id| id == argument.id);
+    let unlisted = given.iter().find(|it| !rows.iter().any(|(_, ids, _)| covers(ids, it)));
+    if let Some(argument) = unlisted.filter(|_| !rows.is_empty()) {
+        bail!("no role may run `sguard {command}` with {}", argument.usage);
+    }
     let fitting = rows.iter().filter(|(_, ids, _)| given.iter().all(|it| covers(ids, it)));
     let groups = Vec::from_iter(fitting.flat_map(|(.., roles)| *roles).map(|role| role.group()));
-    let unlisted = given.iter().find(|it| !rows.iter().any(|(_, ids, _)| covers(ids, it)));
-    match unlisted.filter(|_| !rows.is_empty()) {
-        Some(argument) => Err(Refusal::Argument(command.into(), argument.usage.clone())),
-        None if groups.is_empty() => Err(Refusal::Command(command.into())),
-        None => Ok(groups),
-    }
+    ensure!(!groups.is_empty(), "no role has `sguard {command}`");
+    Ok(groups)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn groups(command: &str, ids: &[&str]) -> Result<Vec<&'static str>, Refusal> {
+    fn groups(command: &str, ids: &[&str]) -> Result<Vec<&'static str>, String> {
         let given = ids.iter().map(|&id| Argument { id: id.into(), usage: format!("--{id}") });
-        groups_that_may_run(command, &Vec::from_iter(given))
+        groups_that_may_run(command, &Vec::from_iter(given)).map_err(|it| it.to_string())
     }
 
     #[test]
@@ -153,11 +140,11 @@ mod tests {
 
     #[test]
     fn whatever_is_not_listed_is_refused() {
-        assert_eq!(groups("enable", &[]), Err(Refusal::Command("enable".into())));
-        let argument = Refusal::Argument("policy show".into(), "--file".into());
+        assert_eq!(groups("enable", &[]), Err("no role has `sguard enable`".into()));
+        let argument = "no role may run `sguard policy show` with --file".into();
         assert_eq!(groups("policy show", &["file"]), Err(argument));
         // Each argument is listed, but no single row has both.
         let both = groups("data expire", &["stores", "confirm"]);
-        assert_eq!(both, Err(Refusal::Command("data expire".into())));
+        assert_eq!(both, Err("no role has `sguard data expire`".into()));
     }
 }

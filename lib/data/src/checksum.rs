@@ -17,10 +17,6 @@ impl Sha256 {
         hasher.add(bytes);
         hasher.checksum()
     }
-
-    pub(crate) fn as_id(self) -> String {
-        hex::encode(&self.0[..6])
-    }
 }
 
 impl fmt::Display for Sha256 {
@@ -70,14 +66,18 @@ impl Hasher {
         digest.0.copy_from_slice(self.context.clone().finish().as_ref());
         digest
     }
+
+    pub fn entry(&self, path: &FilePath) -> Entry {
+        Entry { path: path.clone(), bytes: self.bytes, sha256: self.checksum() }
+    }
 }
 
 /// A reader that hashes all that is read through it.
 pub struct HashingReader<R> {
     from: R,
     hasher: Hasher,
-    /// The checksum so far at the end of each whole chunk, if those are wanted.
-    checkpoints: Option<Vec<Sha256>>,
+    /// The checksum so far at the end of each whole chunk.
+    checkpoints: Vec<Sha256>,
 }
 
 /// An export holds this many bytes in memory until it has checked them.
@@ -85,20 +85,15 @@ pub const CHUNK: u64 = 4 << 20;
 
 impl<R: Read> HashingReader<R> {
     pub fn new(from: R) -> Self {
-        Self { from, hasher: Hasher::default(), checkpoints: None }
-    }
-
-    pub fn with_checkpoints(from: R) -> Self {
-        Self { checkpoints: Some(Vec::new()), ..Self::new(from) }
+        Self { from, hasher: Hasher::default(), checkpoints: Vec::new() }
     }
 
     /// Reads to the end. The last checkpoint is the whole file's checksum.
     pub fn finish(mut self, path: &FilePath) -> io::Result<(Entry, Vec<Sha256>)> {
         io::copy(&mut io::BufReader::with_capacity(128 << 10, &mut self), &mut io::sink())?;
-        let (sha256, mut checkpoints) =
-            (self.hasher.checksum(), self.checkpoints.unwrap_or_default());
-        checkpoints.push(sha256);
-        Ok((Entry { path: path.clone(), bytes: self.hasher.bytes, sha256 }, checkpoints))
+        let entry = self.hasher.entry(path);
+        self.checkpoints.push(entry.sha256);
+        Ok((entry, self.checkpoints))
     }
 }
 
@@ -107,9 +102,8 @@ impl<R: Read> Read for HashingReader<R> {
         let room = buffer.len().min((CHUNK - self.hasher.bytes % CHUNK) as usize);
         let count = self.from.read(&mut buffer[..room])?;
         self.hasher.add(&buffer[..count]);
-        let ends_chunk = count > 0 && self.hasher.bytes.is_multiple_of(CHUNK);
-        if let Some(checkpoints) = self.checkpoints.as_mut().filter(|_| ends_chunk) {
-            checkpoints.push(self.hasher.checksum());
+        if count > 0 && self.hasher.bytes.is_multiple_of(CHUNK) {
+            self.checkpoints.push(self.hasher.checksum());
         }
         Ok(count)
     }

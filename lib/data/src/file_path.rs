@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
+use sguard_sys::fs::context;
 use sguard_types::text::printable;
 
 /// The names of sguard's own files in a store begin with this.
@@ -68,10 +69,7 @@ impl FilePath {
 
     /// For `map_err`: puts "cannot WHAT PATH" before the error.
     pub fn failed<E: Into<io::Error>>(&self, what: &str) -> impl Fn(E) -> io::Error {
-        move |error| {
-            let error = error.into();
-            io::Error::new(error.kind(), format!("cannot {what} {self}: {error}"))
-        }
+        move |error| context(format_args!("cannot {what} {self}"))(error)
     }
 }
 

@@ -6,16 +6,14 @@
 #![forbid(unsafe_code)]
 
 mod checksum;
-mod error;
 pub mod expire;
 pub mod export;
-mod feedback;
+pub mod feedback;
 mod file_path;
-pub mod id;
 pub mod ingest;
 pub mod listing;
 pub mod manifest;
-mod records;
+pub mod records;
 pub mod scan;
 mod steward;
 pub mod store;
@@ -23,8 +21,7 @@ mod tree;
 pub mod verify;
 
 pub use checksum::{Entry, Sha256};
-pub use error::{Error, Result};
-pub use feedback::{Feedback, Summary, files_and_size};
+pub use feedback::{Summary, files_and_size};
 pub use file_path::FilePath;
 pub use store::OpenStore;
 pub use tree::{Input, Tree};

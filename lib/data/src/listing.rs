@@ -10,8 +10,7 @@ use serde::de::DeserializeOwned;
 use sguard_state::format::STORE_RECORD;
 use sguard_sys::fs::failed;
 
-use crate::Sha256;
-use crate::checksum::Hasher;
+use crate::checksum::{Hasher, Sha256};
 
 /// Writes a listing, and keeps its checksum.
 pub struct Writer {

@@ -55,11 +55,6 @@ impl Expected {
         }
         Ok(Self { manifests, files, is_whole_store: only.is_none() })
     }
-
-    /// Whether a manifest lists the same path with other content.
-    pub(crate) fn contradicts(&self, entry: &Entry) -> bool {
-        self.files.get(&entry.path).is_some_and(|listed| *listed != (entry.bytes, entry.sha256))
-    }
 }
 
 fn remove_deleted(files: &mut Files, receipt: &Path, store: &OpenStore) -> io::Result<()> {

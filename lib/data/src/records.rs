@@ -2,15 +2,23 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use sguard_policy::Policy;
-use sguard_state::files::check_trusted;
+use sguard_state::files::{check_trusted, open_or_create};
 use sguard_sys::fs::{ensure_dir, failed};
 
-use crate::id;
+/// The id of an ingest, an export or a list of due files has 12 hex digits.
+pub fn new_id() -> io::Result<String> {
+    Ok(hex::encode(sguard_sys::random::<6>()?))
+}
+
+/// Only a valid id may become part of a file's name.
+pub fn is_id(text: &str) -> bool {
+    text.len() == 12 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
 
 pub struct StoreRecords(PathBuf);
 
@@ -26,7 +34,7 @@ impl StoreRecords {
     /// The store that has the file `ID.KIND`.
     pub fn store_with<'p>(policy: &'p Policy, id: &str, kind: &str) -> Option<&'p str> {
         let has_it = |name: &&str| Self::at(&policy.data.path, name).file(id, kind).exists();
-        policy.stores.keys().map(String::as_str).filter(|_| id::is_valid(id)).find(has_it)
+        policy.stores.keys().map(String::as_str).filter(|_| is_id(id)).find(has_it)
     }
 
     pub fn open(base: &Path, store: &str) -> io::Result<Self> {
@@ -47,38 +55,29 @@ impl StoreRecords {
     }
 
     pub fn files(&self, kinds: &[&str]) -> io::Result<Vec<PathBuf>> {
-        let list = || {
-            fs::read_dir(&self.0)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()
-        };
-        let mut files = list().map_err(failed("list", &self.0))?;
-        files
-            .retain(|file| kinds.iter().any(|kind| file.extension().is_some_and(|it| it == *kind)));
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.0).map_err(failed("list", &self.0))? {
+            files.push(entry.map_err(failed("list", &self.0))?.path());
+        }
+        files.retain(|file| kinds.iter().any(|kind| file.extension() == Some(kind.as_ref())));
         files.sort();
         Ok(files)
     }
 
-    fn lock_file(&self, name: &str) -> io::Result<File> {
-        let path = self.file(name, "lock");
-        File::options()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(&path)
-            .map_err(failed("open", &path))
-    }
-
     pub fn wait_for_lock(&self, name: &str) -> io::Result<File> {
-        let file = self.lock_file(name)?;
+        let file = open_or_create(&self.file(name, "lock"))?;
         file.lock().map(|()| file)
     }
 
-    /// `None` if another process has the lock. The lock holds until the file is dropped.
-    pub fn try_lock(&self, name: &str) -> io::Result<Option<File>> {
-        let file = self.lock_file(name)?;
+    /// The lock holds until the file is dropped. `what` names in a refusal what the lock guards.
+    pub fn try_lock(&self, name: &str, what: &str) -> Result<File> {
+        let file = open_or_create(&self.file(name, "lock"))?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(file)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(failed("lock", &self.0)(error)),
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => {
+                bail!("another `sguard data` is working on {what}; try again when it has finished")
+            }
+            Err(TryLockError::Error(error)) => Err(failed("lock", &self.0)(error).into()),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Who may work on which store, and the audit record of each step.
 
-use std::io;
+use std::fmt::Display;
 
+use anyhow::{Error, Result, anyhow, ensure};
 use sguard_access::caller::Caller;
 use sguard_access::roles::Role;
 use sguard_audit::{Event, Outcome, Record, admin};
@@ -9,8 +10,7 @@ use sguard_policy::{Policy, Store};
 use sguard_state::paths;
 use sguard_types::text::{listed, printable, quoted};
 
-use crate::error::ensure;
-use crate::{Error, OpenStore, Result, store};
+use crate::{OpenStore, store};
 
 /// One audit record has room for the names of this many stores.
 pub const MAX_RECORDED_STORES: usize = 20;
@@ -36,9 +36,11 @@ impl<'c> Steward<'c> {
 
     fn require_steward_of(&self, store: &Store) -> Result<()> {
         let role = Role::Steward.group();
-        ensure(self.caller.is_in_any(&[role])?, Error::NotSteward(role))?;
+        ensure!(self.caller.is_in_any(&[role])?, "only somebody in group {role} may do this");
         let Some(groups) = &store.stewardship.stewards else { return Ok(()) };
-        ensure(self.caller.is_in_any(groups)?, Error::NotStewardOfStore(listed(groups)))
+        let is_steward = self.caller.is_in_any(groups)?;
+        ensure!(is_steward, "the store's stewards are those in {}", listed(groups));
+        Ok(())
     }
 
     /// A caller with all of root's rights can reach the files anyway, and need not be a steward.
@@ -60,43 +62,27 @@ impl<'c> Steward<'c> {
 
     pub fn open_store(&self, name: &str) -> Result<OpenStore<'_>> {
         let (name, store) = store::named(&self.policy, name)?;
-        self.record_if_refused(name, None, self.may_open(store))?;
+        self.may_open(store).map_err(|cause| self.refuse(name, None, cause))?;
         OpenStore::open(&self.policy, name)
     }
 
-    /// Returns `verdict`. An error in it goes into the audit log, and so must not name a file.
-    pub fn record_if_refused<T>(
-        &self,
-        store: &str,
-        id: Option<&str>,
-        verdict: Result<T>,
-    ) -> Result<T> {
-        if let Err(cause) = &verdict {
-            let subject = id.map_or_else(|| format!("store {}", quoted(store)), String::from);
-            let event = (self.refusal)(id.map(String::from));
-            self.record(store, event, Outcome::Failure, format!("refused for {subject}: {cause}"))?;
+    /// Records a refusal, and returns its error. The audit log gets `cause`, so it must name no file.
+    pub fn refuse(&self, store: &str, id: Option<&str>, cause: impl Display) -> Error {
+        let subject = id.map_or_else(|| format!("store {}", quoted(store)), String::from);
+        let event = (self.refusal)(id.map(String::from));
+        let message = format!("refused for {subject}: {cause:#}");
+        match self.record(store, event, false, &message) {
+            Ok(()) => anyhow!("{cause:#}"),
+            Err(error) => error.into(),
         }
-        verdict
     }
 
-    pub fn record(
-        &self,
-        store: &str,
-        event: Event,
-        outcome: Outcome,
-        message: String,
-    ) -> io::Result<()> {
-        admin::keep(self.new_record(store, event, outcome, message)?)
+    pub fn record(&self, store: &str, event: Event, is_success: bool, text: &str) -> Result<()> {
+        Ok(admin::keep(self.draft(store, event, is_success, text)?)?)
     }
 
-    pub fn new_record(
-        &self,
-        store: &str,
-        event: Event,
-        outcome: Outcome,
-        message: String,
-    ) -> io::Result<Record> {
-        let mut record = admin::draft(event, outcome, message)?;
+    pub fn draft(&self, store: &str, event: Event, is_success: bool, text: &str) -> Result<Record> {
+        let mut record = admin::draft(event, Outcome::of(is_success), text.into())?;
         record.class = self.policy.stores.get(store).map(|store| store.class.to_string());
         record.stores = vec![printable(store, 200)];
         record.policy = Some(self.policy.digest.clone());

@@ -3,18 +3,24 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
 use sguard_confine::stores::Finder;
 use sguard_policy::{Policy, Store};
 use sguard_types::text::{listed, quoted};
 
+use crate::Tree;
 use crate::records::StoreRecords;
-use crate::{Error, Result, Tree};
 
 /// The store with that name, in any letter case, and its name as the policy has it.
 pub fn named<'p>(policy: &'p Policy, name: &str) -> Result<(&'p str, &'p Store)> {
     let found = policy.stores.get_key_value(&name.to_lowercase());
-    let unknown = || Error::NoSuchStore { name: name.into(), known: listed(policy.stores.keys()) };
-    found.map(|(name, store)| (name.as_str(), store)).ok_or_else(unknown)
+    found.map(|(name, store)| (name.as_str(), store)).with_context(|| {
+        format!(
+            "there is no store {}; the policy has: {}",
+            quoted(name),
+            listed(policy.stores.keys())
+        )
+    })
 }
 
 /// A store whose directory this process can see.
@@ -62,7 +68,6 @@ impl<'p> OpenStore<'p> {
 
     /// Keeps out every other ingest and expiry, until the file is dropped.
     pub(crate) fn lock(&self) -> Result<File> {
-        let lock = self.records.try_lock("files")?;
-        lock.ok_or_else(|| Error::Locked(format!("store {}", quoted(self.name))))
+        self.records.try_lock("files", &format!("store {}", quoted(self.name)))
     }
 }

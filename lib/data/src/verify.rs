@@ -2,19 +2,20 @@
 
 use std::io;
 
+use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use sguard_access::caller::Caller;
+use sguard_audit::Event;
 use sguard_audit::event::{Verify, VerifyTotals};
-use sguard_audit::{Event, Outcome};
 use sguard_types::text::{counted, quoted};
 
 use crate::checksum::HashingReader;
 use crate::export::REQUEST_DIR;
+use crate::feedback::bytes_bar;
 use crate::manifest::{Expected, Head};
 use crate::steward::Steward;
-use crate::tree::Kind;
-use crate::{Error, Feedback, FilePath, OpenStore, Result, Summary};
+use crate::{FilePath, OpenStore, Summary};
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
@@ -31,7 +32,6 @@ pub enum Fault {
 /// Checks the files of one manifest, or of all. With `strict`, an unlisted file is a fault too.
 pub fn run(
     caller: &Caller,
-    feedback: &dyn Feedback,
     store: &str,
     manifest: Option<String>,
     strict: bool,
@@ -40,10 +40,13 @@ pub fn run(
     let steward = Steward::new(caller, |subject| Event::Verify(Verify::Refuse { subject }))?;
     let store = steward.open_store(store)?;
     let expected = Expected::read(&store, manifest.as_deref())?;
-    if expected.manifests.is_empty() {
-        return Err(Error::NoManifest(store.name.into(), steward.policy.data.path.clone()));
-    }
-    let progress = feedback.bytes_bar("checking", &|| expected.files.values().map(|it| it.0).sum());
+    ensure!(
+        !expected.manifests.is_empty(),
+        "store {} has no such manifest in {} on this host; `sguard data ingest` makes one",
+        quoted(store.name),
+        steward.policy.data.path.display()
+    );
+    let progress = bytes_bar("checking", || expected.files.values().map(|it| it.0).sum());
     let totals = compare(&store, &expected, &progress, |path, fault| {
         if strict || fault != Fault::Unlisted { report(path, fault) } else { Ok(()) }
     })?;
@@ -57,7 +60,7 @@ pub fn run(
         counted(expected.manifests.len(), "manifest"),
     );
     let event = Event::Verify(Verify::End { subject: manifest, totals: totals.clone() });
-    steward.record(store.name, event, Outcome::of(is_success), message.clone())?;
+    steward.record(store.name, event, is_success, &message)?;
     Ok(Summary { message, is_success, details: (expected.manifests, totals) })
 }
 
@@ -85,21 +88,18 @@ pub fn compare(
             let sum = || HashingReader::new(progress.wrap_read(file)).finish(path);
             Ok(stat.bytes == bytes && sum()?.0.sha256 == sha256)
         });
-        found(
-            path,
-            match is_intact {
-                Ok(is_intact) => (!is_intact).then_some(Fault::Changed),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Some(Fault::Missing),
-                Err(error) => Some(unreadable(error)),
-            },
-        )?;
+        let fault = match is_intact {
+            Ok(is_intact) => (!is_intact).then_some(Fault::Changed),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Some(Fault::Missing),
+            Err(error) => Some(unreadable(error)),
+        };
+        found(path, fault)?;
     }
-    for (path, stat) in
-        store.tree.walk(&FilePath::default()).take_while(|_| expected.is_whole_store)
-    {
+    let everything = store.tree.walk(&FilePath::default());
+    for (path, stat) in everything.take_while(|_| expected.is_whole_store) {
         match stat {
             _ if path.starts_with(REQUEST_DIR) || expected.files.contains_key(&path) => {}
-            Ok(stat) if stat.kind == Kind::Folder => {}
+            Ok(stat) if stat.kind.is_dir() => {}
             Ok(_) => found(&path, Some(Fault::Unlisted))?,
             Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
             Err(error) => found(&path, Some(unreadable(error)))?,

@@ -7,14 +7,15 @@ use std::process::Command;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
+use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
 use sguard_data::expire::{self, Deletion};
-use sguard_data::export::{Export, Request, State};
+use sguard_data::export::{Examined, Export, Request, State};
 use sguard_data::ingest::Ingest;
 use sguard_data::manifest::{Expected, Head};
-use sguard_data::scan::Scanner;
-use sguard_data::{Error, FilePath, Input, OpenStore, Result, verify};
+use sguard_data::records::{StoreRecords, new_id};
+use sguard_data::{FilePath, Input, OpenStore, verify};
 use sguard_policy::{Policy, PolicyText};
 use sguard_sys::thread::locked;
 use sguard_sys::users::Person;
@@ -86,7 +87,7 @@ impl Site {
     fn ingest(&self, sources: &[&str], into: &str) -> Result<Vec<String>> {
         let inputs =
             Vec::from_iter(sources.iter().map(|it| Input::find(&self.dir.join(it), None).unwrap()));
-        let (id, store, mut left_out) = (sguard_data::id::random()?, self.store(), Vec::new());
+        let (id, store, mut left_out) = (new_id()?, self.store(), Vec::new());
         let head = Head {
             id,
             store: "trial".into(),
@@ -118,9 +119,7 @@ fn hidden() -> ProgressBar {
 fn a_chunk_that_changes_after_the_check_never_leaves() {
     let (site, size) = (Site::new(), 9 << 20);
     let (mut file, store) = (site.write("store/model", &vec![1; size]), site.store());
-    let mut scanner = Scanner::new(&Default::default()).unwrap();
-    let (entry, _) =
-        Request::describe(&store.tree, &FilePath::of("model"), &mut scanner, &hidden()).unwrap();
+    let entry = Examined::read(&vec![1; size][..], &FilePath::of("model"), None).unwrap().entry;
     let export = Export {
         id: "0123456789ab".into(),
         store: "trial".into(),
@@ -142,13 +141,8 @@ fn a_chunk_that_changes_after_the_check_never_leaves() {
         file.seek(io::SeekFrom::Start(6 << 20)).and_then(|_| file.write_all(&[byte])).unwrap()
     };
     put(2);
-    assert!(
-        export
-            .release(&store, &examined, &hidden())
-            .unwrap_err()
-            .to_string()
-            .contains("has changed")
-    );
+    let error = export.release(&store, &examined, &hidden()).unwrap_err();
+    assert!(format!("{error:#}").contains("has changed"), "{error:#}");
     let partial = fs::read(site.dir.join("out/sguard-export-0123456789ab.partial/model")).unwrap();
     assert!(!partial.is_empty() && !partial.contains(&2) && !export.is_copied(&hidden()).unwrap());
     put(1);
@@ -171,15 +165,15 @@ fn a_hold_in_the_middle_of_an_expiry_stops_it_with_a_receipt_and_it_can_go_on() 
         assert!(site.ingest(&["in"], "").unwrap_err().to_string().contains("is working on"));
         expiry.run(&me(), &hidden(), || answers.remove(0), |_| Ok(())).unwrap()
     };
-    let (totals, stop) = run(vec![Ok(cutoff), Err(Error::Interrupted)]);
-    assert!(matches!(stop, Some(Error::Interrupted)));
+    let (totals, stop) = run(vec![Ok(cutoff), Err(anyhow!("a legal hold"))]);
+    assert_eq!(stop.unwrap().to_string(), "a legal hold");
     assert_eq!((totals.deleted, totals.kept), (1, 2));
     assert_eq!(fs::read_to_string(totals.receipt).unwrap().lines().count(), 1 + 3 + 3);
     // For the last file, the retention has meanwhile been made longer.
     let (totals, stop) = run(vec![Ok(cutoff), Ok(cutoff), Ok(Timestamp::MIN)]);
     assert_eq!((totals.gone, totals.deleted, totals.kept, stop.is_none()), (1, 1, 1, true));
     assert_eq!(
-        (site.names("store"), Deletion::store_of(&site.policy, &id)),
+        (site.names("store"), StoreRecords::store_with(&site.policy, &id, expire::DUE)),
         (vec!["c".into()], None)
     );
 }

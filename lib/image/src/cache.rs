@@ -11,18 +11,18 @@ use sguard_sys::fs::ensure_dir;
 
 use crate::sha256;
 
-const LONGEST_AGE: Duration = Duration::from_secs(30 * 86_400);
+pub const LONGEST_AGE: Duration = Duration::from_secs(30 * 86_400);
 
 /// If several steps ask for one key at once, one computes the value and the others wait. A failure
 /// is not cached.
 pub fn get_or_compute<E>(
     key: &str,
-    max_age: Option<Duration>,
+    max_age: Duration,
     compute: impl FnOnce() -> Result<String, E>,
 ) -> Result<String, E> {
     let path = Path::new(IMAGE_CACHE).join(sha256(format!("1 {key}").as_bytes()));
     let Ok(file) = open_locked(&path) else { return compute() };
-    let is_fresh = is_younger(file.metadata(), max_age.unwrap_or(LONGEST_AGE));
+    let is_fresh = is_younger(file.metadata(), max_age);
     let kept = io::read_to_string(&file).ok().filter(|_| is_fresh);
     if let Some(answer) = kept.as_ref().and_then(|text| text.strip_suffix('\n')) {
         return Ok(answer.into());

@@ -88,18 +88,14 @@ fn on_disk(path: &Path, rules: &ImageRules, settings: &ImageSettings) -> Result<
     let identity = trusted_inode(path).map_err(untrusted)?;
     let scan = Scan::of(&real).map_err(unreadable)?;
     scan.check_owners().map_err(untrusted)?;
-    let digest =
-        cache::get_or_compute(&scan.fingerprint, None, || scan.digest()).map_err(unreadable)?;
+    let digest = cache::get_or_compute(&scan.fingerprint, cache::LONGEST_AGE, || scan.digest())
+        .map_err(unreadable)?;
 
     let mut bundle = real.clone().into_os_string();
     bundle.push(SIGNATURE_ENDING);
     let key = signature::verify(Subject::OnDisk(bundle.as_ref()), &digest, rules, settings)?;
-    Ok(Approved {
-        image: real.display().to_string(),
-        digest,
-        key,
-        file: Some((path.into(), identity)),
-    })
+    let image = real.display().to_string();
+    Ok(Approved { image, digest, key, file: Some((path.into(), identity)) })
 }
 
 fn unreadable(error: impl Display) -> Refused {

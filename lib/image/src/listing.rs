@@ -1,12 +1,13 @@
 //! The digest of an image on disk: the SHA-256 of a file's bytes, or of a bundle's listing.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use ring::digest::{Context, SHA256};
+use rustix::io::{read, retry_on_intr};
 use sguard_sys::fs::failed;
 
 use crate::{sha256, walk};
@@ -47,19 +48,14 @@ pub fn write(top: &Path, to: &mut impl Write) -> io::Result<()> {
 }
 
 fn sum_of(path: &Path) -> io::Result<String> {
-    let read = || {
-        let (mut file, mut sum, mut buffer) =
-            (File::open(path)?, Context::new(&SHA256), vec![0; 256 << 10]);
-        loop {
-            match file.read(&mut buffer) {
-                Ok(0) => return Ok(hex::encode(sum.finish())),
-                Ok(count) => sum.update(&buffer[..count]),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
+    let file = File::open(path).map_err(failed("read", path))?;
+    let (mut sum, mut buffer) = (Context::new(&SHA256), vec![0; 256 << 10]);
+    loop {
+        match retry_on_intr(|| read(&file, &mut buffer[..])).map_err(failed("read", path))? {
+            0 => return Ok(hex::encode(sum.finish())),
+            count => sum.update(&buffer[..count]),
         }
-    };
-    read().map_err(failed("read", path))
+    }
 }
 
 #[cfg(test)]

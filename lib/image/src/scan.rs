@@ -8,22 +8,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, bail, ensure};
 use ring::digest::{Context, SHA256};
 use sguard_sys::fs::failed;
 
 use crate::{listing, walk};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("{} is not root's alone; run chown -R root and chmod -R go-w on the image", .0.display())]
-    Writable(PathBuf),
-    #[error("{} is outside the bundle", .0.display())]
-    OutsideBundle(PathBuf),
-    #[error("it changed while it was read")]
-    Changed,
-}
 
 /// The state of an image's files at one moment.
 pub struct Scan {
@@ -42,11 +31,8 @@ impl Scan {
         let folders = walk::folders(top, |dir, entries| {
             let mut sum = Context::new(&SHA256);
             entries.iter().for_each(|(name, it)| add_metadata(&mut sum, name, it));
-            let writable = entries
-                .iter()
-                .find(|(_, it)| is_writable_by_others(it))
-                .map(|(name, _)| dir.join(name));
-            (sum.finish(), writable)
+            let writable = entries.iter().find(|(_, it)| is_writable_by_others(it));
+            (sum.finish(), writable.map(|(name, _)| dir.join(name)))
         });
         for (folder_sum, its_writable) in folders? {
             sum.update(folder_sum.as_ref());
@@ -55,15 +41,16 @@ impl Scan {
         Ok(Self { top: top.into(), fingerprint: hex::encode(sum.finish()), writable })
     }
 
-    pub fn check_owners(&self) -> Result<(), Error> {
+    pub fn check_owners(&self) -> Result<()> {
         if let Some(path) = &self.writable {
-            return Err(Error::Writable(path.clone()));
+            let remedy = "run chown -R root and chmod -R go-w on the image";
+            bail!("{} is not root's alone; {remedy}", path.display());
         }
         if self.top.is_file() { Ok(()) } else { self.check_root() }
     }
 
     /// Fails if the root or the configuration is outside the bundle, and so outside its digest.
-    fn check_root(&self) -> Result<(), Error> {
+    fn check_root(&self) -> Result<()> {
         let config = self.top.join("config.json");
         let read = || io::Result::Ok(serde_json::from_slice(&fs::read(&config)?)?);
         let settings: serde_json::Value = read().map_err(failed("read", &config))?;
@@ -71,16 +58,15 @@ impl Scan {
         // Slurm 22.05 takes `rootfs`, whatever the file says.
         let used = [root, self.top.join("rootfs"), config].into_iter();
         let outside = used.flat_map(fs::canonicalize).find(|path| !path.starts_with(&self.top));
-        outside.map_or(Ok(()), |path| Err(Error::OutsideBundle(path)))
+        outside.map_or(Ok(()), |path| bail!("{} is outside the bundle", path.display()))
     }
 
     /// The image's digest. Fails if the image has changed since the scan.
-    pub fn digest(&self) -> Result<String, Error> {
+    pub fn digest(&self) -> Result<String> {
         let digest = listing::digest(&self.top)?;
-        match Self::of(&self.top)?.fingerprint == self.fingerprint {
-            true => Ok(digest),
-            false => Err(Error::Changed),
-        }
+        let is_unchanged = Self::of(&self.top)?.fingerprint == self.fingerprint;
+        ensure!(is_unchanged, "it changed while it was read");
+        Ok(digest)
     }
 }
 
@@ -118,7 +104,7 @@ mod tests {
             let before = Scan::of(dir.path()).unwrap();
             assert_eq!(before.digest().unwrap(), listing::digest(dir.path()).unwrap());
             fs::write(dir.path().join(name), "{ }").unwrap();
-            assert!(matches!(before.digest(), Err(Error::Changed)), "{name}");
+            assert!(before.digest().unwrap_err().to_string().contains("it changed"), "{name}");
         }
     }
 

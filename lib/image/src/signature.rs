@@ -1,5 +1,6 @@
 //! Runs the site's cosign to verify a digest, with each of the class's keys in turn.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -15,7 +16,6 @@ use crate::{Refused, cache, sha256};
 const UNCHECKED: &str = "the image's signature cannot be checked";
 const UNSIGNED: &str = "no listed key is found to have signed the image as it is";
 
-#[derive(Clone, Copy)]
 pub enum Subject<'a> {
     InRegistry(&'a str),
     /// With the file that holds its signature.
@@ -29,23 +29,18 @@ pub fn verify(
     rules: &ImageRules,
     settings: &ImageSettings,
 ) -> Result<Option<PathBuf>, Refused> {
-    if rules.keys.is_empty() {
+    let keys = &rules.keys;
+    if keys.is_empty() {
         return Ok(None);
     }
-    let signer = signer(subject, digest, &rules.keys, settings);
-    signer.map(Some).map_err(|refused| Refused { digest: Some(digest.into()), ..refused })
-}
-
-fn signer(
-    subject: Subject,
-    digest: &str,
-    keys: &[PathBuf],
-    settings: &ImageSettings,
-) -> Result<PathBuf, Refused> {
+    let refused = |cause, detail: &dyn Display| Refused {
+        digest: Some(digest.into()),
+        ..Refused::because(cause, detail)
+    };
     let (command, last, signature) = match subject {
         Subject::InRegistry(name) => (&settings.verify, vec![format!("{name}@{digest}")], None),
         Subject::OnDisk(bundle) => {
-            let sum = trusted_sum(bundle).map_err(|error| Refused::because(UNSIGNED, error))?;
+            let sum = trusted_sum(bundle).map_err(|error| refused(UNSIGNED, &error))?;
             let last = vec!["--bundle".into(), bundle.display().to_string(), digest.into()];
             (&settings.verify_blob, last, Some(sum))
         }
@@ -63,17 +58,16 @@ fn signer(
                 SiteCommand([&command.0[..], &["--key".into(), key.clone()], &last].concat());
             // cosign finds root's login to the registry under HOME.
             match sum.and_then(|_| runner.run(&words, &[("HOME", "/root")], timeout)) {
-                Ok(ran) => match ran.failure {
-                    None => return Ok(key),
-                    Some(how) => refusals
-                        .insert(0, Refused::because(UNSIGNED, error_of_cosign(&ran.output, &how))),
-                },
-                Err(error) => refusals.push(Refused::because(UNCHECKED, error)),
+                Ok(ran) => {
+                    let Some(how) = ran.failure else { return Ok(key) };
+                    refusals.insert(0, refused(UNSIGNED, &error_of_cosign(&ran.output, &how)));
+                }
+                Err(error) => refusals.push(refused(UNCHECKED, &error)),
             }
         }
         Err(refusals.swap_remove(0))
     };
-    cache::get_or_compute(&cache_key, Some(max_age), run_cosign).map(PathBuf::from)
+    cache::get_or_compute(&cache_key, max_age, run_cosign).map(|key| Some(key.into()))
 }
 
 fn trusted_sum(file: &Path) -> io::Result<String> {

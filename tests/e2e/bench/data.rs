@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use sguard_data::scan::Scanner;
+use sguard_data::scan::NUMBERS;
 use sguard_e2e::{Cluster, EXAMPLE_POLICY, quote};
 
 use crate::disk;
@@ -124,9 +124,7 @@ pub fn ingest_small_files() -> bool {
 
 pub fn scan() -> bool {
     // Both must find something. In the C locale grep is at its quickest.
-    let grep = format!(
-        "LC_ALL=C grep -Ec {} in/table.csv",
-        quote(&format!("{}|{OWN_PATTERN}", Scanner::NUMBERS))
-    );
+    let grep =
+        format!("LC_ALL=C grep -Ec {} in/table.csv", quote(&format!("{}|{OWN_PATTERN}", NUMBERS)));
     at_two_sizes("scan", "grep -E", ["sguard data scan in | grep -F pattern.mrn", &grep], 0.5)
 }

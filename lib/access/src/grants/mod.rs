@@ -17,7 +17,7 @@ use sguard_state::paths;
 use sguard_sys::users;
 use sguard_types::{ClassName, Permit, Waivable};
 
-pub use self::service::{GrantError, GrantRequest, GrantService, Refusal};
+pub use self::service::{GrantRequest, GrantService};
 
 /// Each user's permits. Those that have ended lately are included, so that a refusal can say so.
 pub fn permits(grants: &[Grant]) -> BTreeMap<u32, Vec<Permit>> {

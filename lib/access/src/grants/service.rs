@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{io, thread};
 
+use anyhow::{Context, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use sguard_audit::event::GrantStep;
 use sguard_audit::{Outcome, Record, admin};
@@ -19,7 +20,6 @@ use sguard_types::text::quoted;
 use sguard_types::{ClassName, TimeLimit, Waivable};
 
 use super::{Grant, Ledger, State};
-use crate::Error;
 use crate::caller::Caller;
 use crate::roles::Role;
 
@@ -29,61 +29,6 @@ const PUBLISH_TIMEOUT: Duration = Duration::from_secs(20);
 const PLUGIN_DELAY: Duration = Duration::from_millis(250);
 /// slurmctld reads all open grants in the snapshot, so their number needs a limit.
 const MAX_OPEN: usize = 1000;
-
-#[derive(Debug, thiserror::Error)]
-pub enum GrantError {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Access(#[from] Error),
-    #[error(transparent)]
-    Config(#[from] sguard_slurm_config::Error),
-    #[error(transparent)]
-    NoAuditLog(#[from] admin::NotKept),
-    #[error("grants are kept on the controller; run this there, with sudo")]
-    NotController,
-    #[error("there is no class {}; the nearest is \"{nearest}\"", quoted(.name))]
-    NoSuchClass { name: String, nearest: String },
-    #[error("there is no grant {}; see `sguard grant list`", quoted(.0))]
-    NoSuchGrant(String),
-    #[error("{MAX_OPEN} grants are open; revoke some, or use a group")]
-    TooMany,
-    #[error("{} is {}, and does not wait for approval", .0, .1.name())]
-    NotWaiting(String, State),
-    #[error("{} is {} already", .0, .1.name())]
-    AlreadyOver(String, State),
-    #[error("{0} is refused: {1}")]
-    Refused(String, Refusal),
-    #[error(
-        "the change is saved, but reaches submissions and running jobs only when sguard-controld runs"
-    )]
-    NotPublished,
-}
-
-/// Why the rules do not allow a grant, or its approval. Each refusal goes into the audit log.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error(transparent)]
-    Caller(#[from] Error),
-    #[error("you asked for it, so somebody else has to approve")]
-    OwnRequest,
-    #[error("it is for you, so somebody else has to approve")]
-    OwnGrant,
-    #[error("an approver has to be in group {} or {}", Role::Admin.group(), Role::Steward.group())]
-    NotApprover,
-    #[error("the policy no longer has the class")]
-    ClassGone,
-    #[error("the class is open to everyone")]
-    OpenClass,
-    #[error("class \"{}\" has no {}, so there is nothing to set aside", .0, .1.key())]
-    RuleNotSet(ClassName, Waivable),
-    #[error("it is longer than {0} = {1} under [grants]")]
-    TooLong(&'static str, i64),
-    #[error(
-        "a job must end before the override does, so the override has to be longer than max_time, which is {0}"
-    )]
-    ShorterThanMaxTime(TimeLimit),
-}
 
 /// What an admin asks for, with the names as they were typed.
 pub struct GrantRequest {
@@ -103,23 +48,22 @@ pub struct GrantService<'c> {
 }
 
 impl<'c> GrantService<'c> {
-    pub fn open(caller: &'c Caller) -> Result<Self, GrantError> {
+    pub fn open(caller: &'c Caller) -> Result<Self> {
         let conf = SlurmConf::here()?;
         let snapshot = paths::snapshot(conf.state_save_location());
-        if !snapshot.exists() {
-            return Err(GrantError::NotController);
-        }
+        ensure!(snapshot.exists(), "grants are kept on the controller; run this there, with sudo");
         admin::require()?;
         Ok(Self { ledger: Ledger::of(&conf)?, snapshot, caller })
     }
 
     /// The grant takes effect at once, unless it needs a second person's approval.
-    pub fn request(&self, policy: &Policy, request: GrantRequest) -> Result<Grant, GrantError> {
+    pub fn request(&self, policy: &Policy, request: GrantRequest) -> Result<Grant> {
         let GrantRequest { user, class, overridden_rule, time, reason } = request;
+        let no_such_user = || format!("there is no user {}", quoted(&user));
         let mut grant = Grant {
             id: hex::encode(sguard_sys::random::<4>()?),
-            class: class_named(policy, class)?,
-            user: Person::with_uid(users::uid_of(&user)?.ok_or(Error::NoSuchUser(user))?),
+            class: class_named(policy, &class)?,
+            user: Person::with_uid(users::uid_of(&user)?.with_context(no_such_user)?),
             rule: overridden_rule.unwrap_or(Waivable::Members),
             is_override: overridden_rule.is_some(),
             reason,
@@ -135,12 +79,11 @@ impl<'c> GrantService<'c> {
             || self.caller.is(&grant.user);
         // A direct root login could be the same person who then approves.
         if waits || grant.is_override {
-            self.record_if_refused(&grant, self.caller.require_name().map_err(Refusal::from))?;
+            self.record_if_refused(&grant, self.caller.require_name())?;
         }
         self.ledger.update(|grants| {
-            if grants.iter().filter(|it| !it.state(grant.asked_at).is_over()).count() >= MAX_OPEN {
-                return Err(GrantError::TooMany);
-            }
+            let open = grants.iter().filter(|it| !it.state(grant.asked_at).is_over()).count();
+            ensure!(open < MAX_OPEN, "{MAX_OPEN} grants are open; revoke some, or use a group");
             match waits {
                 true => record(&grant, GrantStep::Ask, format!("{} asks for", grant.asked_by))?,
                 false => give(&mut grant)?,
@@ -150,12 +93,11 @@ impl<'c> GrantService<'c> {
         })
     }
 
-    pub fn approve(&self, policy: &Policy, id: &str) -> Result<Grant, GrantError> {
+    pub fn approve(&self, policy: &Policy, id: &str) -> Result<Grant> {
         self.change(id, |grant| {
-            let state = grant.state(Timestamp::now());
-            if state != State::Waiting {
-                return Err(GrantError::NotWaiting(grant.title(), state));
-            }
+            let (title, state) = (grant.title(), grant.state(Timestamp::now()));
+            let is_waiting = state == State::Waiting;
+            ensure!(is_waiting, "{title} is {}, and does not wait for approval", state.name());
             let verdict = self.may_approve(grant).and_then(|()| needs_approver(policy, grant));
             self.record_if_refused(grant, verdict)?;
             grant.approved_by = Some(self.caller.person.clone());
@@ -163,31 +105,26 @@ impl<'c> GrantService<'c> {
         })
     }
 
-    fn may_approve(&self, grant: &Grant) -> Result<(), Refusal> {
+    fn may_approve(&self, grant: &Grant) -> Result<()> {
         self.caller.require_name()?;
-        if self.caller.is(&grant.asked_by) {
-            Err(Refusal::OwnRequest)
-        } else if self.caller.is(&grant.user) {
-            Err(Refusal::OwnGrant)
-        } else if !self.caller.is_in_any(&[Role::Admin, Role::Steward].map(Role::group))? {
-            Err(Refusal::NotApprover)
-        } else {
-            Ok(())
-        }
+        ensure!(
+            !self.caller.is(&grant.asked_by),
+            "you asked for it, so somebody else has to approve"
+        );
+        ensure!(!self.caller.is(&grant.user), "it is for you, so somebody else has to approve");
+        let groups = [Role::Admin, Role::Steward].map(Role::group);
+        let is_approver = self.caller.is_in_any(&groups)?;
+        ensure!(is_approver, "an approver has to be in group {}", groups.join(" or "));
+        Ok(())
     }
 
     /// A full audit log must not keep anybody's access alive, so the grant is revoked even if the
     /// record cannot be written. `on_unrecorded` then gets the cause.
-    pub fn revoke(
-        &self,
-        id: &str,
-        on_unrecorded: impl FnOnce(io::Error),
-    ) -> Result<Grant, GrantError> {
+    pub fn revoke(&self, id: &str, on_unrecorded: impl FnOnce(io::Error)) -> Result<Grant> {
         self.change(id, |grant| {
             let (now, person) = (Timestamp::now(), &self.caller.person);
-            if grant.state(now).is_over() {
-                return Err(GrantError::AlreadyOver(grant.title(), grant.state(now)));
-            }
+            let state = grant.state(now);
+            ensure!(!state.is_over(), "{} is {} already", grant.title(), state.name());
             (grant.revoked_by, grant.until) = (Some(person.clone()), grant.until.map(|_| now));
             record(grant, GrantStep::Revoke, format!("{person} revokes"))
                 .unwrap_or_else(on_unrecorded);
@@ -195,33 +132,26 @@ impl<'c> GrantService<'c> {
         })
     }
 
-    fn change(
-        &self,
-        id: &str,
-        change: impl FnOnce(&mut Grant) -> Result<(), GrantError>,
-    ) -> Result<Grant, GrantError> {
+    fn change(&self, id: &str, change: impl FnOnce(&mut Grant) -> Result<()>) -> Result<Grant> {
         self.ledger.update(|grants| {
             let grant = grants.iter_mut().find(|grant| grant.id.eq_ignore_ascii_case(id.trim()));
-            let grant = grant.ok_or(GrantError::NoSuchGrant(id.into()))?;
+            let unknown = || format!("there is no grant {}; see `sguard grant list`", quoted(id));
+            let grant = grant.with_context(unknown)?;
             change(grant).map(|()| grant.clone())
         })
     }
 
-    fn record_if_refused<T>(
-        &self,
-        grant: &Grant,
-        verdict: Result<T, Refusal>,
-    ) -> Result<T, GrantError> {
+    fn record_if_refused<T>(&self, grant: &Grant, verdict: Result<T>) -> Result<T> {
         verdict.or_else(|cause| {
             let (title, subject) = (grant.title(), grant.subject());
             let message = format!("refused {title}, {subject}, to {}: {cause}", self.caller.person);
             admin::keep(Record::of_grant(grant, GrantStep::Refuse, Outcome::Failure, message)?)?;
-            Err(GrantError::Refused(subject, cause))
+            bail!("{subject} is refused: {cause}")
         })
     }
 
     /// Returns once slurmctld decides new submissions with the grant as it is now.
-    pub fn wait_for_effect(&self, grant: &Grant) -> Result<(), GrantError> {
+    pub fn wait_for_effect(&self, grant: &Grant) -> Result<()> {
         let Some(permit) = grant.permit() else { return Ok(()) };
         let is_published = || {
             read_snapshot(&self.snapshot)
@@ -229,42 +159,48 @@ impl<'c> GrantService<'c> {
         };
         let has_stopped = || !Daemon::Controld.is_running().unwrap_or(false);
         poll(PUBLISH_TIMEOUT, || (is_published() || has_stopped()).then_some(()));
-        if !is_published() {
-            return Err(GrantError::NotPublished);
-        }
+        ensure!(
+            is_published(),
+            "the change is saved, but reaches submissions and running jobs only when sguard-controld runs"
+        );
         thread::sleep(PLUGIN_DELAY);
         Ok(())
     }
 }
 
-fn class_named(policy: &Policy, name: String) -> Result<ClassName, GrantError> {
+fn class_named(policy: &Policy, name: &str) -> Result<ClassName> {
     let found = policy.classes.keys().find(|it| it.as_str().eq_ignore_ascii_case(name.trim()));
-    found.cloned().ok_or_else(|| {
-        let nearest = nearest(&name, policy.classes.keys().map(ClassName::as_str));
-        GrantError::NoSuchClass { nearest: nearest.unwrap_or_default().into(), name }
+    found.cloned().with_context(|| {
+        let nearest =
+            nearest(name, policy.classes.keys().map(ClassName::as_str)).unwrap_or_default();
+        format!("there is no class {}; the nearest is \"{nearest}\"", quoted(name))
     })
 }
 
 /// An error if the policy does not allow such a grant at all.
-fn needs_approver(policy: &Policy, grant: &Grant) -> Result<bool, Refusal> {
-    let class = policy.classes.get(&grant.class).ok_or(Refusal::ClassGone)?;
+fn needs_approver(policy: &Policy, grant: &Grant) -> Result<bool> {
+    let class = policy.classes.get(&grant.class).context("the policy no longer has the class")?;
     let (key, limit, unit_seconds) = match grant.is_override {
         true => ("max_override_hours", i64::from(policy.grants.max_override_hours), 3600),
         false => ("max_days", i64::from(policy.grants.max_days), 86_400),
     };
-    let longest_job = TimeLimit::at_most(SignedDuration::from_secs(grant.seconds));
-    let max_time = class.max_time.filter(|_| grant.rule == Waivable::MaxTime);
-    if !grant.is_override && !class.has_members() {
-        Err(Refusal::OpenClass)
-    } else if !class.sets(grant.rule) {
-        Err(Refusal::RuleNotSet(grant.class.clone(), grant.rule))
-    } else if grant.seconds > limit * unit_seconds {
-        Err(Refusal::TooLong(key, limit))
-    } else if let Some(max_time) = max_time.filter(|&it| longest_job <= Some(it)) {
-        Err(Refusal::ShorterThanMaxTime(max_time))
-    } else {
-        Ok(class.second_approver)
+    ensure!(grant.is_override || class.has_members(), "the class is open to everyone");
+    let (name, rule) = (&grant.class, grant.rule.key());
+    ensure!(
+        class.sets(grant.rule),
+        "class \"{name}\" has no {rule}, so there is nothing to set aside"
+    );
+    ensure!(
+        grant.seconds <= limit * unit_seconds,
+        "it is longer than {key} = {limit} under [grants]"
+    );
+    if let Some(max_time) = class.max_time.filter(|_| grant.rule == Waivable::MaxTime) {
+        ensure!(
+            TimeLimit::at_most(SignedDuration::from_secs(grant.seconds)) > Some(max_time),
+            "a job must end before the override does, so the override has to be longer than max_time, which is {max_time}"
+        );
     }
+    Ok(class.second_approver)
 }
 
 fn give(grant: &mut Grant) -> io::Result<()> {

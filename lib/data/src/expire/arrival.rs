@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 use sguard_sys::fs::{failed, if_present};
 
 use crate::listing::{self, Writer};
-use crate::tree::{Kind, Stat};
+use crate::tree::Stat;
 use crate::{FilePath, OpenStore};
 
-fn arrivals_file(store: &OpenStore) -> PathBuf {
+pub fn arrivals_file(store: &OpenStore) -> PathBuf {
     store.records.file("files", "arrivals")
 }
 
@@ -48,7 +48,7 @@ struct Identity {
 
 impl Identity {
     fn of(stat: &Stat) -> Self {
-        let content = (stat.kind != Kind::Folder).then_some((stat.bytes, stat.modified));
+        let content = (!stat.kind.is_dir()).then_some((stat.bytes, stat.modified));
         Self { inode: stat.inode, born: stat.born, content }
     }
 }
@@ -57,13 +57,8 @@ impl Identity {
 pub struct LastListing(Peekable<Box<dyn Iterator<Item = io::Result<Arrival>>>>);
 
 impl LastListing {
-    pub fn exists(store: &OpenStore) -> bool {
-        arrivals_file(store).exists()
-    }
-
     pub fn read(store: &OpenStore) -> io::Result<Self> {
-        let file = arrivals_file(store);
-        let rows = if_present(listing::read::<ListHead, Arrival>(&file))?;
+        let rows = if_present(listing::read::<ListHead, Arrival>(&arrivals_file(store)))?;
         let rows: Box<dyn Iterator<Item = _>> = Box::new(rows.into_iter().flat_map(|it| it.1));
         Ok(Self(rows.peekable()))
     }
@@ -90,39 +85,16 @@ impl LastListing {
 }
 
 /// The files of the last listing that have left their paths, perhaps by a rename within the store.
-struct Moved<'p> {
-    store: &'p OpenStore<'p>,
-    listed_at: Option<Timestamp>,
-    /// Read only when needed, because that takes another stat of each path.
-    arrivals: Option<HashMap<Identity, Timestamp>>,
+fn moved_files(store: &OpenStore) -> io::Result<HashMap<Identity, Timestamp>> {
+    let is_there =
+        |it: &Arrival| store.tree.stat(&it.path).is_ok_and(|now| now.inode == it.identity.inode);
+    let rows = LastListing::read(store)?.0.filter(|row| !row.as_ref().is_ok_and(is_there));
+    rows.map(|row| row.map(|it| (it.identity, it.arrived))).collect()
 }
 
-impl<'p> Moved<'p> {
-    fn of(store: &'p OpenStore) -> Self {
-        let written = arrivals_file(store).metadata().and_then(|it| it.modified());
-        Self { store, listed_at: written.ok().and_then(|it| it.try_into().ok()), arrivals: None }
-    }
-
-    fn arrival(&mut self, stat: &Stat) -> io::Result<Option<Timestamp>> {
-        // Without a birth time, a new copy that got a deleted file's inode would pass for it.
-        let Some((born, listed_at)) = stat.born.zip(self.listed_at) else { return Ok(None) };
-        if born > listed_at || (stat.kind != Kind::Folder && stat.modified > listed_at) {
-            return Ok(None);
-        }
-        let arrivals = match &mut self.arrivals {
-            Some(arrivals) => arrivals,
-            unread => {
-                let is_there = |it: &Arrival| {
-                    self.store.tree.stat(&it.path).is_ok_and(|now| now.inode == it.identity.inode)
-                };
-                let rows =
-                    LastListing::read(self.store)?.0.filter(|it| !it.as_ref().is_ok_and(is_there));
-                let rows = rows.map(|row| row.map(|it| (it.identity, it.arrived)));
-                unread.insert(rows.collect::<io::Result<_>>()?)
-            }
-        };
-        Ok(arrivals.get(&Identity::of(stat)).copied())
-    }
+/// Without a birth time, a new copy that got a deleted file's inode would pass for that file.
+fn is_unchanged_since(stat: &Stat, time: Timestamp) -> bool {
+    stat.born.is_some_and(|born| born <= time) && (stat.kind.is_dir() || stat.modified <= time)
 }
 
 /// Walks the store and saves the arrivals. Calls `report` with each file and its arrival, or with why
@@ -131,11 +103,13 @@ pub fn update(
     store: &OpenStore,
     mut report: impl FnMut(&FilePath, io::Result<(Stat, Timestamp)>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (mut last_listing, draft) =
-        (LastListing::read(store)?, store.records.file("files", "draft"));
+    let (file, draft) = (arrivals_file(store), store.records.file("files", "draft"));
+    let mut last_listing = LastListing::read(store)?;
     let mut writer = Writer::create(&draft, &ListHead { store: store.name.into() })?;
+    let written = file.metadata().and_then(|it| it.modified());
+    let listed_at = written.ok().and_then(|it| Timestamp::try_from(it).ok());
     // `ancestors` has the arrival of each folder above the current path.
-    let (mut ancestors, mut moved) = (Vec::new(), Moved::of(store));
+    let (mut ancestors, mut moved) = (Vec::new(), None);
     for (path, stat) in store.tree.walk(&FilePath::default()) {
         let stat = match stat {
             Ok(stat) => stat,
@@ -150,25 +124,27 @@ pub fn update(
             ancestors.push(Timestamp::MIN);
             continue;
         };
-        let arrived = match last_listing.arrival(&path, &stat)? {
-            None => moved.arrival(&stat)?,
-            found => found,
-        };
+        let mut arrived = last_listing.arrival(&path, &stat)?;
+        if arrived.is_none() && listed_at.is_some_and(|time| is_unchanged_since(&stat, time)) {
+            // Read only when needed, because that takes another stat of each path.
+            let files = moved.take().map_or_else(|| moved_files(store), Ok)?;
+            arrived = moved.insert(files).get(&Identity::of(&stat)).copied();
+        }
         let arrived =
             arrived.unwrap_or_else(|| latest_arrival(store, &path, &stat).max(folder_arrived));
-        match stat.kind {
-            Kind::Folder => ancestors.push(arrived),
-            _ => report(&path, Ok((stat, arrived)))?,
+        match stat.kind.is_dir() {
+            true => ancestors.push(arrived),
+            false => report(&path, Ok((stat, arrived)))?,
         }
         writer.push(&Arrival { path, identity: Identity::of(&stat), arrived })?;
     }
     writer.sync()?;
-    fs::rename(&draft, arrivals_file(store)).map_err(failed("keep", &draft))
+    fs::rename(&draft, file).map_err(failed("keep", &draft))
 }
 
 /// The latest possible arrival of a file or folder that no listing has seen.
 fn latest_arrival(store: &OpenStore, path: &FilePath, stat: &Stat) -> Timestamp {
     // A folder's arrival has changed its parent too, perhaps after the walk had passed the parent.
-    let above = (stat.kind == Kind::Folder).then(|| store.tree.stat(&path.split().0).ok());
+    let above = stat.kind.is_dir().then(|| store.tree.stat(&path.split().0).ok());
     above.flatten().map_or(stat.changed, |above| above.changed.min(stat.changed))
 }

@@ -4,22 +4,20 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io;
 
+use anyhow::{Context, Error, Result};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_audit::event::DeletionTotals;
-use sguard_policy::Policy;
 use sguard_sys::fs::{failed, if_present};
 use sguard_sys::users::Person;
 
 use super::arrival::{self, LastListing, ListHead};
 use super::due::{DUE, Due};
-use crate::error::FileError;
 use crate::listing::{self, Writer};
-use crate::records::StoreRecords;
-use crate::{Error, FilePath, OpenStore, Result};
+use crate::{FilePath, OpenStore};
 
-pub(crate) const RECEIPT: &str = "receipt";
+pub const RECEIPT: &str = "receipt";
 /// The receipt announces this many deletions at a time, and is synced once for each batch.
 const BATCH: usize = 1000;
 
@@ -85,33 +83,24 @@ fn count(totals: &mut DeletionTotals, row: &ReceiptRow) {
 
 /// The deletion of one list, which holds the store's lock.
 pub struct Deletion<'p> {
-    pub store: OpenStore<'p>,
+    store: OpenStore<'p>,
     id: String,
     _lock: File,
 }
 
 impl<'p> Deletion<'p> {
-    /// The store that has a list with this id.
-    pub fn store_of(policy: &'p Policy, id: &str) -> Option<&'p str> {
-        StoreRecords::store_with(policy, id, DUE)
-    }
-
     pub fn prepare(mut store: OpenStore<'p>, id: &str) -> Result<Self> {
         store.tree.stay_on_one_mount();
         let lock = store.lock()?;
         // The first release kept no arrivals, and made its lists by modification times.
-        if !LastListing::exists(&store) {
+        if !arrival::arrivals_file(&store).exists() {
             arrival::update(&store, |_, _| Ok(()))?;
         }
         Ok(Self { _lock: lock, store, id: id.to_owned() })
     }
 
-    fn files(&self) -> io::Result<impl Iterator<Item = io::Result<Due>>> {
+    pub fn files(&self) -> io::Result<impl Iterator<Item = io::Result<Due>>> {
         Ok(listing::read::<ListHead, Due>(&self.store.records.file(&self.id, DUE))?.1)
-    }
-
-    pub fn count(&self) -> io::Result<u64> {
-        self.files()?.try_fold(0, |count, file| file.map(|_| count + 1))
     }
 
     /// Calls `cutoff` before each file, so that a new legal hold stops the run. Also returns why the
@@ -144,7 +133,9 @@ impl<'p> Deletion<'p> {
                 receipt.sync()?;
             }
             let Some(due) = announced.front() else { return Ok(()) };
-            let row = self.delete(due, &mut last_listing, cutoff()?);
+            let row = self.delete(due, &mut last_listing, cutoff()?).unwrap_or_else(|error| {
+                ReceiptRow { cause: Some(error.to_string()), ..due.row(Fate::Failed) }
+            });
             announced.pop_front();
             count(&mut totals, &row);
             progress.inc(1);
@@ -164,24 +155,18 @@ impl<'p> Deletion<'p> {
         Ok((totals, done.err()))
     }
 
-    fn delete(&self, due: &Due, last_listing: &mut LastListing, cutoff: Timestamp) -> ReceiptRow {
+    fn delete(&self, due: &Due, known: &mut LastListing, cutoff: Timestamp) -> Result<ReceiptRow> {
         let (folder, name) = due.path.split();
-        let mut delete = || {
-            // Expiry deletes no folder, so the file may well be whole under another name.
-            let folder =
-                if_present(self.store.tree.folder(&folder))?.ok_or(FileError::FolderGone)?;
-            let stat = folder.stat_of(name)?;
-            let arrived = last_listing.arrival(&due.path, &stat)?;
-            let now = arrived.and_then(|arrived| Due::of(&due.path, &stat, arrived, cutoff));
-            if !now.is_some_and(|now| now.is_same_file(due)) {
-                return Ok((Fate::Kept, 0));
-            }
-            folder.remove(name).map(|()| (Fate::Deleted, stat.links.saturating_sub(1)))
-        };
-        let ((fate, other_links), cause) = match if_present(delete()) {
-            Ok(found) => (found.unwrap_or((Fate::Gone, 0)), None),
-            Err(error) => ((Fate::Failed, 0), Some(error.to_string())),
-        };
-        ReceiptRow { other_links, cause, ..due.row(fate) }
+        // Expiry deletes no folder, so the file may well be whole under another name.
+        let folder = if_present(self.store.tree.folder(&folder))?
+            .context("its folder has been renamed or deleted; list the store again")?;
+        let Some(stat) = if_present(folder.stat_of(name))? else { return Ok(due.row(Fate::Gone)) };
+        let arrived = known.arrival(&due.path, &stat)?;
+        let now = arrived.and_then(|arrived| Due::of(&due.path, &stat, arrived, cutoff));
+        if !now.is_some_and(|now| now.is_same_file(due)) {
+            return Ok(due.row(Fate::Kept));
+        }
+        folder.remove(name)?;
+        Ok(ReceiptRow { other_links: stat.links.saturating_sub(1), ..due.row(Fate::Deleted) })
     }
 }

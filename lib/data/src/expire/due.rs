@@ -3,6 +3,7 @@
 use std::time::Duration;
 use std::{fs, io};
 
+use anyhow::Result;
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,10 +12,10 @@ use sguard_sys::fs::failed;
 
 use super::arrival::{self, ListHead};
 use crate::listing::Writer;
-use crate::tree::{Kind, Stat};
-use crate::{FilePath, OpenStore, Result};
+use crate::tree::Stat;
+use crate::{FilePath, OpenStore};
 
-pub(super) const DUE: &str = "due";
+pub const DUE: &str = "due";
 /// A list can be confirmed for this long.
 const LIST_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 
@@ -30,17 +31,12 @@ pub struct Due {
 }
 
 impl Due {
-    pub(super) fn of(
-        path: &FilePath,
-        stat: &Stat,
-        arrived: Timestamp,
-        cutoff: Timestamp,
-    ) -> Option<Self> {
+    pub fn of(path: &FilePath, stat: &Stat, arrived: Timestamp, cutoff: Timestamp) -> Option<Self> {
         // A modification time in the future must not keep a file for ever.
         let modified = stat.modified.min(arrived);
         let Stat { bytes, inode, .. } = *stat;
         let due = || Self { path: path.clone(), bytes, inode, modified, arrived: Some(arrived) };
-        (stat.kind != Kind::Folder && arrived < cutoff).then(due)
+        (!stat.kind.is_dir() && arrived < cutoff).then(due)
     }
 
     pub(super) fn is_same_file(&self, other: &Self) -> bool {
@@ -89,7 +85,8 @@ pub fn list(
             }
         }
     })?;
-    listed.list = Some(writer.sync()?.as_id()).filter(|_| listed.due > 0);
+    let id = format!("{:.12}", writer.sync()?);
+    listed.list = (listed.due > 0).then_some(id);
     match &listed.list {
         Some(id) => fs::rename(&draft, store.records.file(id, DUE)),
         None => fs::remove_file(&draft),

@@ -6,22 +6,26 @@ mod delete;
 mod due;
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Error, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use sguard_access::caller::Caller;
+use sguard_audit::Event;
 use sguard_audit::event::{DeletionTotals, DueTotals, Expire};
-use sguard_audit::{Event, Outcome};
 use sguard_policy::{Policy, Store};
 use sguard_types::text::{counted, quoted};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use self::arrival::ListHead;
-pub(crate) use self::delete::RECEIPT;
-pub use self::delete::{Deletion, Fate, METHOD, METHOD_MEANS, ReceiptHead, ReceiptRow};
-pub use self::due::{Due, list};
-use crate::error::ensure;
+pub use self::delete::{Deletion, Fate, METHOD, METHOD_MEANS, RECEIPT, ReceiptHead, ReceiptRow};
+pub use self::due::{DUE, Due, list};
+use crate::feedback::bar;
+use crate::records::StoreRecords;
 use crate::steward::{Steward, current_policy};
-use crate::{Error, Feedback, FilePath, OpenStore, Result, Summary, files_and_size, store};
+use crate::{FilePath, OpenStore, Summary, files_and_size, store};
 
 /// A deletion reads the policy again this often, so that a new legal hold stops it.
 const REREAD: Duration = Duration::from_millis(500);
@@ -39,13 +43,13 @@ fn legal_hold<'p>(policy: &'p Policy, store: &Store) -> Option<&'p str> {
 /// Files that arrived before this time are due. An error says why no file is.
 fn cutoff(policy: &Policy, name: &str) -> Result<Timestamp> {
     let (_, store) = store::named(policy, name)?;
-    match (legal_hold(policy, store), store.stewardship.retention_days) {
-        (Some(hold), _) => Err(Error::LegalHold(name.into(), hold.into())),
-        (None, None) => Err(Error::NoRetention(name.into())),
-        (None, Some(days)) => {
-            Ok(Timestamp::now() - SignedDuration::from_hours(24 * i64::from(days)))
-        }
+    if let Some(hold) = legal_hold(policy, store) {
+        bail!("store {} is under the legal hold {}", quoted(name), quoted(hold));
     }
+    let Some(days) = store.stewardship.retention_days else {
+        bail!("store {} has no retention_days, so its files never expire", quoted(name));
+    };
+    Ok(Timestamp::now() - SignedDuration::from_hours(24 * i64::from(days)))
 }
 
 fn steward(caller: &Caller) -> Result<Steward<'_>> {
@@ -63,7 +67,6 @@ pub struct Listed {
 /// Calls `report` for each file that is due, and for each path that could not be examined.
 pub fn list_stores(
     caller: &Caller,
-    feedback: &dyn Feedback,
     names: &[String],
     mut report: impl FnMut((&str, &Store), &FilePath, io::Result<&Due>) -> io::Result<()>,
 ) -> Result<Vec<Listed>> {
@@ -75,8 +78,8 @@ pub fn list_stores(
     }
     let mut list_store = |mut store: OpenStore| {
         let OpenStore { name, config, .. } = store;
-        let cutoff = steward.record_if_refused(name, None, cutoff(&steward.policy, name))?;
-        let progress = feedback.files_bar("listing", None);
+        let cutoff = cutoff(&steward.policy, name).map_err(|it| steward.refuse(name, None, it))?;
+        let progress = bar("listing", "{spinner} {human_pos} files", || None);
         let totals =
             list(&mut store, cutoff, &progress, |path, due| report((name, config), path, due))?;
         let message = format!(
@@ -86,7 +89,7 @@ pub fn list_stores(
             cutoff.strftime("%F")
         );
         let event = Expire::List { subject: totals.list.clone(), totals: totals.clone() };
-        steward.record(name, Event::Expire(event), Outcome::Success, message.clone())?;
+        steward.record(name, Event::Expire(event), true, &message)?;
         Ok(Summary { message, is_success: totals.not_looked_at == 0, details: totals })
     };
     let listed = names.into_iter().map(|store| {
@@ -99,39 +102,45 @@ pub fn list_stores(
 
 /// Deletes the files of list `id` that are unchanged and still due, and calls `report` for each
 /// file. The details also say why the deletion stopped early, if it did.
-///
-/// `catch_signals` is called just before the first deletion. It returns a test for an interrupt,
-/// upon which the receipt is closed and recorded before this function returns.
-pub fn confirm<F: Fn() -> bool>(
+/// After SIGINT or SIGTERM, too, the receipt is closed and recorded before this function returns.
+pub fn confirm(
     caller: &Caller,
-    feedback: &dyn Feedback,
     id: &str,
-    catch_signals: impl FnOnce() -> io::Result<F>,
     report: impl FnMut(&ReceiptRow) -> io::Result<()>,
 ) -> Result<Summary<(DeletionTotals, Option<Error>)>> {
     let steward = steward(caller)?;
-    let name = Deletion::store_of(&steward.policy, id).ok_or(Error::NoSuchList(id.into()))?;
+    let Some(name) = StoreRecords::store_with(&steward.policy, id, DUE) else {
+        bail!(
+            "there is no list {id}, or its files are deleted already; `sguard data expire` makes a new list"
+        );
+    };
     let store = steward.open_store(name)?;
     let verdict = steward.may_decide(&store).and_then(|()| cutoff(&steward.policy, name));
     let mut read_at = Instant::now();
-    let verdict = steward.record_if_refused(name, Some(id), verdict);
-    let mut last_cutoff = verdict.map_err(|cause| Error::NothingDeleted(cause.into()))?;
+    let mut last_cutoff =
+        verdict.map_err(|it| steward.refuse(name, Some(id), it)).context("nothing is deleted")?;
     let deletion = Deletion::prepare(store, id)?;
-    let files = deletion.count()?;
+    let files = deletion.files()?.try_fold(0, |count, file| file.map(|_| count + 1))?;
     let message = format!("confirmed list {id}, of {}", counted(files, "file"));
     let begin = Expire::Begin { subject: id.into(), files };
-    steward.record(name, Event::Expire(begin), Outcome::Success, message)?;
+    steward.record(name, Event::Expire(begin), true, &message)?;
 
-    let is_interrupted = catch_signals()?;
+    let interrupted = Arc::new(AtomicBool::new(false));
+    // A handler for SIGHUP would undo nohup.
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+    }
     let current_cutoff = || {
-        ensure(!is_interrupted(), Error::Interrupted)?;
+        let is_interrupted = interrupted.load(Ordering::Relaxed);
+        ensure!(!is_interrupted, "the command was interrupted; confirm the list again");
         if read_at.elapsed() > REREAD {
             let policy = current_policy()?;
             (read_at, last_cutoff) = (Instant::now(), cutoff(&policy, name)?);
         }
         Ok(last_cutoff)
     };
-    let progress = feedback.files_bar("deleting", Some(files));
+    let template = "{wide_bar} {human_pos} of {human_len} files, {eta} left";
+    let progress = bar("deleting", template, || Some(files));
     let (totals, stop) = deletion.run(&caller.person, &progress, current_cutoff, report)?;
     let DeletionTotals { deleted, bytes, gone, kept, failed, .. } = totals;
     let is_success = stop.is_none() && failed == 0;
@@ -142,6 +151,6 @@ pub fn confirm<F: Fn() -> bool>(
     );
     let (method, method_means) = (METHOD.into(), METHOD_MEANS.into());
     let end = Expire::End { subject: id.into(), method, method_means, totals: totals.clone() };
-    steward.record(name, Event::Expire(end), Outcome::of(is_success), message.clone())?;
+    steward.record(name, Event::Expire(end), is_success, &message)?;
     Ok(Summary { message, is_success, details: (totals, stop) })
 }

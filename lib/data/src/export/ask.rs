@@ -4,18 +4,21 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::geteuid;
 use serde::Serialize;
 use sguard_policy::Policy;
-use sguard_sys::users::{self, Person};
+use sguard_sys::users;
 
-use super::request::MAX_FILES;
-use super::{Answer, MAX_WAITING, Request, State};
-use crate::error::ensure;
+use super::request::{BY_ROOT, MAX_FILES, check_waiting};
+use super::{Answer, Examined, Request, State};
+use crate::feedback::bytes_bar;
+use crate::records::new_id;
 use crate::scan::{Scanned, Scanner};
 use crate::store::{self, Located};
-use crate::tree::Kind;
-use crate::{Error, Feedback, FilePath, Result, Tree, id};
+use crate::{FilePath, Tree};
+
+const NO_FILES: &str = "there is no file in what you named";
 
 /// A request that has been saved.
 #[derive(Serialize)]
@@ -31,43 +34,44 @@ pub struct Requested {
 /// with the masked path of each file whose scan is not clean.
 pub fn ask(
     policy: &Policy,
-    feedback: &dyn Feedback,
     files: &[PathBuf],
     to: Option<PathBuf>,
     reason: String,
     mut report: impl FnMut(&FilePath, &Scanned) -> io::Result<()>,
 ) -> Result<Requested> {
     let uid = geteuid().as_raw();
-    ensure(uid != 0, Error::RequestByRoot)?;
+    ensure!(uid != 0, BY_ROOT);
     let stores = store::locate_all(policy, |store| &store.path);
     let (store, tops) = common_store(&stores, files)?;
-    let typed = FilePath(to.or_else(|| users::home(uid)).ok_or(Error::NoDestination)?);
-    let to = typed.canonicalize().map_err(typed.failed("find"));
-    let to = FilePath(to.map_err(Error::MissingDestination)?);
-    ensure(to.is_dir(), Error::DestinationNotDirectory(typed.clone()))?;
+    let typed =
+        FilePath(to.or_else(|| users::home(uid)).context("give the destination with --to")?);
+    let to = typed.canonicalize().map(FilePath).map_err(typed.failed("find")).context(
+        "--to has to exist, and a confined job cannot create it; create it before the job",
+    )?;
+    ensure!(to.is_dir(), "{typed} is not a directory");
     let is_outside = store::containing(&stores, &to).is_none_or(|it| it.name != store.name);
-    ensure(is_outside, Error::DestinationInStore(typed))?;
+    ensure!(is_outside, "{typed} is in the store itself; give --to a directory outside the store");
     Request::check_destination(policy, &to)?;
 
     let mut tree = Tree::open(&store.real, None)?;
     let waiting = own_answers(&tree).filter(|(_, answer)| answer.state == State::Waiting).count();
-    if waiting >= MAX_WAITING {
-        return Err(Error::TooManyWaiting(Person::with_uid(uid), waiting));
-    }
+    check_waiting(uid, waiting)?;
     tree.exclude(stores.iter().map(|it| &it.real));
     let (paths, bytes) = regular_files(&tree, &tops)?;
     let mut scanner = Scanner::new(&policy.patterns)?;
-    let progress = feedback.bytes_bar("reading", &|| bytes);
+    let progress = bytes_bar("reading", || bytes);
     let mut request = Request { to, reason, files: Vec::new() };
     for path in &paths {
-        let (entry, scanned) = Request::describe(&tree, path, &mut scanner, &progress)?;
+        let read = |(file, _)| Examined::read(progress.wrap_read(file), path, Some(&mut scanner));
+        let Examined { entry, scanned, .. } =
+            tree.file(path).and_then(read).map_err(path.failed("read"))?;
         if !scanned.is_clean() {
             report(&scanner.masked(path), &scanned)?;
         }
         request.files.push(entry);
     }
-    let id = id::random()?;
-    request.save(&tree, &id).map_err(Error::CannotSaveRequest)?;
+    let id = new_id()?;
+    request.save(&tree, &id).context("ask from a job that may write to the store; if this is one, have a steward run `sguard data export list` once")?;
     Ok(Requested { id, store: store.name.into(), to: request.to, files: paths.len() as u64, bytes })
 }
 
@@ -79,11 +83,13 @@ fn common_store<'s>(
     let (mut common, mut paths) = (None, Vec::new());
     for typed in files.iter().map(FilePath::of) {
         let real = typed.canonicalize().map_err(typed.failed("find"))?;
-        let store = store::containing(stores, &real).ok_or(Error::NotInStore(typed))?;
-        ensure(common.get_or_insert(store).name == store.name, Error::SeveralStores)?;
+        let store = store::containing(stores, &real)
+            .with_context(|| format!("{typed} is not in a store; put it in one first"))?;
+        let is_same = common.get_or_insert(store).name == store.name;
+        ensure!(is_same, "the files are in more than one store; request one export for each store");
         paths.extend(real.strip_prefix(&store.real).map(FilePath::of));
     }
-    Ok((common.ok_or(Error::NoFiles)?, paths))
+    Ok((common.context(NO_FILES)?, paths))
 }
 
 /// The regular files at and below `tops`, and their total size.
@@ -92,14 +98,16 @@ fn regular_files(store: &Tree, tops: &[FilePath]) -> Result<(BTreeSet<FilePath>,
     let found = tops.iter().flat_map(|top| store.walk(top));
     for (path, stat) in found.filter(|(path, _)| !path.is_reserved()) {
         let stat = stat.map_err(path.failed("export"))?;
-        match stat.kind {
-            Kind::Folder => {}
-            Kind::File if files.len() >= MAX_FILES => return Err(Error::TooManyFiles(MAX_FILES)),
-            Kind::File => bytes = bytes.saturating_add(stat.bytes * u64::from(files.insert(path))),
-            Kind::Symlink | Kind::Special => return Err(Error::NotExportable(path)),
+        if stat.kind.is_file() {
+            let has_room = files.len() < MAX_FILES;
+            ensure!(has_room, "an export may have at most {MAX_FILES} files; request it in parts");
+            bytes = bytes.saturating_add(stat.bytes * u64::from(files.insert(path)));
+        } else if !stat.kind.is_dir() {
+            bail!("{path} is a symlink or a special file; name the files without it");
         }
     }
-    ensure(!files.is_empty(), Error::NoFiles).map(|()| (files, bytes))
+    ensure!(!files.is_empty(), NO_FILES);
+    Ok((files, bytes))
 }
 
 fn own_answers(store: &Tree) -> impl Iterator<Item = (String, Answer)> {

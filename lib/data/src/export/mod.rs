@@ -9,8 +9,8 @@ mod release;
 mod request;
 mod review;
 
-use std::fs::{self, File};
-use std::io;
+use std::path::Path;
+use std::{fs, io};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -20,21 +20,17 @@ use sguard_sys::account::Account;
 use sguard_sys::fs::failed;
 use sguard_sys::users::Person;
 use sguard_types::text::quoted;
-use strum::IntoStaticStr;
 
 pub use self::ask::{Requested, ask, own_requests};
 pub use self::queue::Queue;
 pub use self::release::Examined;
-pub(crate) use self::request::REQUEST_DIR;
-pub use self::request::{Answer, Request};
+pub use self::request::{Answer, REQUEST_DIR, Request};
 pub use self::review::{Inspection, Review};
-use crate::{Error, OpenStore, Result, Tree, files_and_size};
+use crate::{OpenStore, Tree, files_and_size};
 
 const EXPORT: &str = "export";
-/// The most waiting exports of one user in one store. Without a limit, a user could fill root's disk.
-const MAX_WAITING: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum State {
@@ -45,10 +41,6 @@ pub enum State {
 }
 
 impl State {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-
     pub fn is_open(self) -> bool {
         matches!(self, Self::Waiting | Self::Approved)
     }
@@ -90,16 +82,9 @@ impl Export {
         (self.decided_by, self.decided_at) = (Some(by.clone()), Some(Timestamp::now()));
     }
 
-    /// Only one command at a time works on an export: the one that holds the returned lock.
-    fn open(store: &OpenStore, id: &str) -> Result<(Self, File)> {
-        let lock = store.records.try_lock(id)?.ok_or(Error::Locked(format!("export {id}")))?;
-        Ok((Self::read(&store.records.file(id, EXPORT))?, lock))
-    }
-
-    fn read(file: &std::path::Path) -> io::Result<Self> {
-        fs::read(file)
-            .and_then(|text| Ok(STORE_RECORD.decode(&text)?))
-            .map_err(failed("read", file))
+    fn read(file: &Path) -> io::Result<Self> {
+        let bytes = fs::read(file).map_err(failed("read", file))?;
+        STORE_RECORD.decode(&bytes).map_err(failed("read", file))
     }
 
     fn all(store: &OpenStore) -> io::Result<impl Iterator<Item = io::Result<Self>> + use<>> {
@@ -110,10 +95,9 @@ impl Export {
         let file = store.records.file(&self.id, EXPORT);
         STORE_RECORD.write(file, self, Replace::DURABLE)?;
         let (by, note) = (self.decided_by.as_ref().map(Person::to_string), self.note.clone());
+        let answer = Answer { state: self.state, by, note };
         // The answer only informs the researcher, who may be over quota or have no account any more.
-        let _ = self
-            .as_researcher(store)
-            .and_then(|tree| Answer { state: self.state, by, note }.save(&tree, &self.id));
+        let _ = self.as_researcher(store).map(|tree| answer.save(&tree, &self.id));
         Ok(())
     }
 

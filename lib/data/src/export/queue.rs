@@ -3,20 +3,20 @@
 use std::cmp::Reverse;
 use std::io;
 
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use sguard_access::caller::Caller;
 use sguard_audit::event::{self, ExportSummary};
-use sguard_audit::{Event, Outcome, Record, admin};
+use sguard_audit::{Event, Record, admin};
 use sguard_policy::Store;
 use sguard_sys::users::Person;
 use sguard_types::text::printable;
 
-use super::request::make_request_dir;
-use super::{EXPORT, Export, MAX_WAITING, Request, State};
-use crate::error::ensure;
+use super::request::{BY_ROOT, check_waiting, make_request_dir};
+use super::{EXPORT, Export, Request, State};
 use crate::records::StoreRecords;
 use crate::steward::Steward;
-use crate::{Error, Feedback, FilePath, OpenStore, Result, Sha256, store};
+use crate::{FilePath, OpenStore, Sha256, store};
 
 /// An approval records the checksums of this many of the largest files, so that
 /// `sguard data lineage --sha256` finds the export of a model.
@@ -27,13 +27,13 @@ const MAX_WARNINGS: usize = 20;
 /// The exports of the stores that the caller may open.
 pub struct Queue<'c> {
     pub(super) steward: Steward<'c>,
-    pub(super) feedback: &'c dyn Feedback,
+    pub(super) warn: fn(&str),
 }
 
 impl<'c> Queue<'c> {
-    pub fn open(caller: &'c Caller, feedback: &'c dyn Feedback) -> Result<Self> {
+    pub fn open(caller: &'c Caller, warn: fn(&str)) -> Result<Self> {
         let refusal = |subject| Event::Export(event::Export::Refuse { subject });
-        Ok(Self { steward: Steward::new(caller, refusal)?, feedback })
+        Ok(Self { steward: Steward::new(caller, refusal)?, warn })
     }
 
     /// Calls `visit` for each export. One export at a time is in memory, as each can be large.
@@ -47,7 +47,8 @@ impl<'c> Queue<'c> {
         if find().is_none() {
             self.import_all(|_| Ok(()))?;
         }
-        self.steward.open_store(find().ok_or(Error::NoSuchExport(id.into()))?)
+        let unknown = || format!("there is no export {id}; see `sguard data export list`");
+        self.steward.open_store(find().with_context(unknown)?)
     }
 
     /// Imports the new requests of each of the caller's stores on this host, and then visits it.
@@ -56,7 +57,7 @@ impl<'c> Queue<'c> {
             let store = OpenStore::open(&self.steward.policy, name);
             match store.and_then(|store| self.import(&store).map(|()| store)) {
                 Ok(store) => visit(&store)?,
-                Err(error) => self.feedback.warn(&error.to_string()),
+                Err(error) => (self.warn)(&format!("{error:#}")),
             }
         }
         Ok(())
@@ -83,7 +84,7 @@ impl<'c> Queue<'c> {
         for (id, _) in ids.into_iter().filter(is_new) {
             match self.read_request(store, &id, &waiting) {
                 Ok(None) => {}
-                Err(cause) => invalid.push(format!("request {id} is passed over: {cause}")),
+                Err(cause) => invalid.push(format!("request {id} is passed over: {cause:#}")),
                 Ok(Some(export)) => {
                     let Person { uid, name } = &export.asked_by;
                     let message = format!("requested {}", export.title());
@@ -95,25 +96,21 @@ impl<'c> Queue<'c> {
                 }
             }
         }
-        invalid.iter().take(MAX_WARNINGS).for_each(|text| self.feedback.warn(text));
+        invalid.iter().take(MAX_WARNINGS).for_each(|text| (self.warn)(text));
         Ok(())
     }
 
     /// `waiting` has the requester's user id for each export that waits in the store.
     fn read_request(&self, store: &OpenStore, id: &str, waiting: &[u32]) -> Result<Option<Export>> {
         let Some((request, uid)) = Request::read(&store.tree, id)? else { return Ok(None) };
-        ensure(
-            StoreRecords::store_with(&self.steward.policy, id, EXPORT).is_none(),
-            Error::IdTaken,
-        )?;
-        ensure(uid != 0, Error::RequestByRoot)?;
-        let (asked_by, count) =
-            (Person::with_uid(uid), waiting.iter().filter(|&&it| it == uid).count());
-        ensure(count < MAX_WAITING, Error::TooManyWaiting(asked_by.clone(), count))?;
+        let other = StoreRecords::store_with(&self.steward.policy, id, EXPORT);
+        ensure!(other.is_none(), "its id is taken; request the export again");
+        ensure!(uid != 0, BY_ROOT);
+        check_waiting(uid, waiting.iter().filter(|&&it| it == uid).count())?;
         Ok(Some(Export {
             id: id.into(),
             store: store.name.into(),
-            asked_by,
+            asked_by: Person::with_uid(uid),
             seen_at: Timestamp::now(),
             request,
             state: State::Waiting,
@@ -130,7 +127,7 @@ impl<'c> Queue<'c> {
         export: &Export,
         step: fn(ExportSummary) -> event::Export,
         message: String,
-    ) -> io::Result<Record> {
+    ) -> Result<Record> {
         let Request { files, to, .. } = &export.request;
         let stores = store::locate_all(&self.steward.policy, Store::location);
         let approver = export.decided_by.as_ref().filter(|_| export.state != State::Rejected);
@@ -148,10 +145,9 @@ impl<'c> Queue<'c> {
         if let event::Export::Approve(summary) = &mut event {
             let mut largest = Vec::from_iter(files);
             largest.sort_by_key(|file| Reverse(file.bytes));
-            summary
-                .checksums
-                .extend(largest.iter().take(MAX_CHECKSUMS).map(|it| it.sha256.to_string()));
+            largest.truncate(MAX_CHECKSUMS);
+            summary.checksums = largest.iter().map(|it| it.sha256.to_string()).collect();
         }
-        self.steward.new_record(&export.store, Event::Export(event), Outcome::Success, message)
+        self.steward.draft(&export.store, Event::Export(event), true, &message)
     }
 }

@@ -3,6 +3,7 @@
 
 use std::io::{self, Read, Write};
 
+use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use sguard_policy::Policy;
 use sguard_sys::account::Account;
@@ -10,46 +11,55 @@ use sguard_sys::fs::if_present;
 
 use super::{Export, Request};
 use crate::checksum::{CHUNK, Hasher, HashingReader};
-use crate::error::{FileError, ensure};
 use crate::scan::{Scanned, Scanner};
-use crate::{Entry, Error, FilePath, OpenStore, Result, Sha256, Tree};
+use crate::{Entry, FilePath, OpenStore, Sha256, Tree};
 
-/// A file that matches its entry in the request.
-pub struct Examined<'e> {
-    pub entry: &'e Entry,
+const CHANGED: &str = "it has changed since the export was requested";
+
+/// A file that has been read once, for both its checksums and its scan.
+pub struct Examined {
+    pub entry: Entry,
     pub scanned: Scanned,
     checkpoints: Vec<Sha256>,
 }
 
-impl<'e> Examined<'e> {
-    fn of(
-        tree: &Tree,
-        entry: &'e Entry,
+impl Examined {
+    pub fn read(
+        from: impl Read,
+        path: &FilePath,
         scanner: Option<&mut Scanner>,
-        progress: &ProgressBar,
     ) -> io::Result<Self> {
-        let (file, stat) = tree.file(&entry.path)?;
-        ensure(stat.bytes == entry.bytes, FileError::ChangedSinceRequest)?;
-        let mut reader =
-            HashingReader::with_checkpoints(progress.wrap_read(file.take(entry.bytes)));
-        let scanned = scanner.map_or_else(Scanned::default, |scanner| {
-            let mut scanned = scanner.content(&mut reader);
-            scanner.name(entry.path.bytes(), &mut scanned);
-            scanned
-        });
-        let (found, checkpoints) = reader.finish(&entry.path)?;
-        ensure(found == *entry, FileError::ChangedSinceRequest)?;
+        let (mut reader, mut scanned) = (HashingReader::new(from), Scanned::default());
+        if let Some(scanner) = scanner {
+            scanned = scanner.content(&mut reader);
+            scanner.name(path.bytes(), &mut scanned);
+        }
+        let (entry, checkpoints) = reader.finish(path)?;
         Ok(Self { entry, scanned, checkpoints })
     }
 
-    fn copy_to(&self, tree: &Tree, to: &mut impl Write, progress: &ProgressBar) -> io::Result<()> {
+    /// Fails unless the file matches its entry in the request.
+    pub(super) fn of(
+        tree: &Tree,
+        entry: &Entry,
+        scanner: Option<&mut Scanner>,
+        progress: &ProgressBar,
+    ) -> Result<Self> {
+        let (file, stat) = tree.file(&entry.path)?;
+        ensure!(stat.bytes == entry.bytes, CHANGED);
+        let found = Self::read(progress.wrap_read(file.take(entry.bytes)), &entry.path, scanner)?;
+        ensure!(found.entry == *entry, CHANGED);
+        Ok(found)
+    }
+
+    pub fn copy_to(&self, tree: &Tree, to: &mut impl Write, progress: &ProgressBar) -> Result<()> {
         let mut from = progress.wrap_read(tree.file(&self.entry.path)?.0.take(self.entry.bytes));
         let (mut hasher, mut chunk) = (Hasher::default(), Vec::new());
         for checkpoint in &self.checkpoints {
             chunk.clear();
             from.by_ref().take(CHUNK).read_to_end(&mut chunk)?;
             hasher.add(&chunk);
-            ensure(hasher.checksum() == *checkpoint, FileError::ChangedSinceRequest)?;
+            ensure!(hasher.checksum() == *checkpoint, CHANGED);
             to.write_all(&chunk)?;
         }
         Ok(())
@@ -63,26 +73,13 @@ impl Export {
         store: &OpenStore,
         mut scanner: Option<&mut Scanner>,
         progress: &ProgressBar,
-    ) -> io::Result<Vec<Examined<'_>>> {
+    ) -> Result<Vec<Examined>> {
         let tree = self.as_researcher(store)?;
-        let examine = |entry| {
+        let examine = |entry: &Entry| {
             Examined::of(&tree, entry, scanner.as_deref_mut(), progress)
-                .map_err(entry.path.failed("export"))
+                .with_context(|| format!("cannot export {}", entry.path))
         };
         self.request.files.iter().map(examine).collect()
-    }
-
-    /// Writes one file's content, for a steward to look at.
-    pub(super) fn view(
-        &self,
-        store: &OpenStore,
-        entry: &Entry,
-        to: &mut impl Write,
-    ) -> io::Result<()> {
-        let (tree, hidden) = (self.as_researcher(store)?, ProgressBar::hidden());
-        let examined =
-            Examined::of(&tree, entry, None, &hidden).map_err(entry.path.failed("show"))?;
-        examined.copy_to(&tree, to, &hidden)
     }
 
     fn folder_name(&self) -> FilePath {
@@ -124,23 +121,15 @@ impl Export {
             let entry = Entry { path: name.join(&*entry.path), ..entry.clone() };
             Examined::of(&to, &entry, None, progress).is_ok()
         };
-        ensure(
-            self.request.files.iter().all(is_there),
-            Error::DestinationTaken(self.destination()),
-        )?;
+        let is_whole = self.request.files.iter().all(is_there);
+        ensure!(is_whole, "{} already exists with other content; move it away", self.destination());
         Ok(true)
     }
 
     /// The folder gets its final name only when all files are in it, so a release can be run again.
-    pub fn release(
-        &self,
-        store: &OpenStore,
-        files: &[Examined],
-        progress: &ProgressBar,
-    ) -> io::Result<()> {
+    pub fn release(&self, store: &OpenStore, files: &[Examined], bar: &ProgressBar) -> Result<()> {
         let (tree, to) = (self.as_researcher(store)?, self.open_destination()?);
-        let (name, draft, destination) =
-            (self.folder_name(), self.draft_name(), self.destination());
+        let draft = self.draft_name();
         for file in files {
             let (path, target) = (&file.entry.path, draft.join(&*file.entry.path));
             let (folder, leaf) = target.split();
@@ -148,14 +137,14 @@ impl Export {
                 .folder_or_new(&folder, &|parent, name| parent.make(name, 0o700))
                 .and_then(|folder| folder.create(leaf, 0o600));
             let mut out = created.map_err(self.request.to.join(&*target).failed("write"))?;
-            file.copy_to(&tree, &mut out, progress).map_err(path.failed("export"))?;
+            file.copy_to(&tree, &mut out, bar).with_context(|| format!("cannot export {path}"))?;
         }
         let finish = || {
             let (top, written) = (to.folder(&FilePath::default())?, to.folder(&draft)?);
             written.sync()?;
-            top.rename(draft.as_os_str(), name.as_os_str())?;
+            top.rename(draft.as_os_str(), self.folder_name().as_os_str())?;
             written.sync()
         };
-        finish().map_err(destination.failed("write"))
+        Ok(finish().map_err(self.destination().failed("write"))?)
     }
 }

@@ -1,9 +1,11 @@
 //! A steward's review of one export, the decision, and the release. Each step is in the audit log
 //! before it takes effect.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Write};
 
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use indicatif::ProgressBar;
 use sguard_access::grants;
 use sguard_access::people::People;
@@ -12,12 +14,10 @@ use sguard_audit::event::{Export as Step, ExportSummary};
 use sguard_types::Waivable;
 use sguard_types::text::counted;
 
-use super::queue::Queue;
-use super::release::Examined;
-use super::{Export, State};
-use crate::error::ensure;
+use super::{EXPORT, Examined, Export, Queue, State};
+use crate::feedback::bytes_bar;
 use crate::scan::Scanner;
-use crate::{Error, FilePath, OpenStore, Result};
+use crate::{FilePath, OpenStore};
 
 /// One export, which no other command can work on meanwhile.
 pub struct Review<'q> {
@@ -29,9 +29,9 @@ pub struct Review<'q> {
 
 /// What a scan of an export's files has shown.
 #[derive(Default)]
-pub struct Inspection<'e> {
+pub struct Inspection {
     /// Each file, and in the same order each path with its identifiers masked.
-    pub files: Vec<Examined<'e>>,
+    pub files: Vec<Examined>,
     pub masked_paths: Vec<FilePath>,
     /// What a steward has to accept explicitly.
     pub concerns: Vec<String>,
@@ -41,38 +41,42 @@ pub struct Inspection<'e> {
 impl<'q> Review<'q> {
     pub fn open(queue: &'q Queue, id: &str) -> Result<Self> {
         let store = queue.store_of(id)?;
-        let (export, _lock) = Export::open(&store, id)?;
+        let _lock = store.records.try_lock(id, &format!("export {id}"))?;
+        let export = Export::read(&store.records.file(id, EXPORT))?;
         Ok(Self { queue, store, export, _lock })
     }
 
     /// Empty for a closed export, whose files may have changed since.
-    pub fn show(&self) -> Result<Inspection<'_>> {
+    pub fn show(&self) -> Result<Inspection> {
         if !self.export.state.is_open() {
             return Ok(Inspection::default());
         }
         let mut inspection = self.inspect()?;
-        inspection.concerns.extend(self.check_destination().err().map(|it| it.to_string()));
+        inspection.concerns.extend(self.check_destination().err().map(|it| format!("{it:#}")));
         Ok(inspection)
     }
 
     /// Writes one file's content to `to`, exactly as it would be released.
     pub fn view(&self, path: &FilePath, to: &mut impl Write) -> Result<()> {
         let Export { id, request, .. } = &self.export;
-        self.record_if_refused(self.may_approve())?;
-        let at = request.files.iter().position(|it| it.path == *path);
-        let at = at.ok_or(Error::NoSuchFile(path.clone()))?;
-        self.record(&self.export, Step::View, format!("viewed file {} of export {id}", at + 1))?;
-        Ok(self.export.view(&self.store, &request.files[at], to)?)
+        self.may_approve().map_err(|cause| self.refuse(cause))?;
+        let at = request.files.iter().position(|it| it.path == *path).with_context(|| {
+            format!("the export has no file {path}; give the path as `show` lists it")
+        })?;
+        self.record(Step::View, format!("viewed file {} of export {id}", at + 1))?;
+        let (tree, hidden) = (self.export.as_researcher(&self.store)?, ProgressBar::hidden());
+        let file = Examined::of(&tree, &request.files[at], None, &hidden);
+        file.context(format!("cannot show {}", request.files[at].path))?.copy_to(&tree, to, &hidden)
     }
 
     /// Concerns refuse the approval unless `accept` gives a reason. `on_concerns` is then called.
     pub fn approve(
-        &self,
+        mut self,
         accept: Option<String>,
         and_release: bool,
         on_concerns: impl FnOnce(&Inspection) -> io::Result<()>,
     ) -> Result<Export> {
-        self.record_if_refused(self.may_approve())?;
+        self.may_approve().map_err(|cause| self.refuse(cause))?;
         self.record_if_unusable(self.check_destination())?;
         let inspection = self.inspect()?;
         let concerns = inspection.concerns.join("; ");
@@ -81,59 +85,54 @@ impl<'q> Review<'q> {
             Some(why) => format!(", though {concerns}. Reason: {why}"),
             None => {
                 on_concerns(&inspection)?;
-                return self.record_if_refused(Err(Error::Concerns(concerns)));
+                let remedy = "Reject the export, or approve it with --accept REASON";
+                return Err(self.refuse(format!("{concerns}. {remedy}")));
             }
         };
-        let mut export = self.export.clone();
-        export.decide(State::Approved, &self.queue.steward.caller.person, accept);
-        export.despite_no_access = !inspection.is_entitled;
-        let message = format!("approved {}, for {}{despite}", export.title(), export.asked_by);
-        self.record(&export, Step::Approve, message)?;
-        export.save(&self.store)?;
-        if and_release { self.finish(export, Some(&inspection.files)) } else { Ok(export) }
+        self.export.decide(State::Approved, &self.queue.steward.caller.person, accept);
+        self.export.despite_no_access = !inspection.is_entitled;
+        let (title, user) = (self.export.title(), &self.export.asked_by);
+        self.record(Step::Approve, format!("approved {title}, for {user}{despite}"))?;
+        self.export.save(&self.store)?;
+        if and_release { self.finish(Some(inspection.files)) } else { Ok(self.export) }
     }
 
     /// Releases an export that was approved earlier.
-    pub fn release(&self) -> Result<Export> {
-        let export = self.export.clone();
-        if export.state == State::Released {
-            return Ok(export);
+    pub fn release(self) -> Result<Export> {
+        let Export { state, asked_by, despite_no_access, .. } = &self.export;
+        match state {
+            State::Released => Ok(self.export),
+            State::Approved if *despite_no_access || self.is_entitled()? => self.finish(None),
+            State::Approved => Err(self.refuse(format!(
+                "{asked_by} may no longer use the store; approve it again, or reject it"
+            ))),
+            _ => Err(self.refuse(format!("it is {state}, and not approved"))),
         }
-        let wrong_state = Error::WrongState(export.state.name(), State::Approved.name());
-        self.record_if_refused(ensure(export.state == State::Approved, wrong_state))?;
-        let may_have_it = export.despite_no_access || self.is_entitled()?;
-        self.record_if_refused(ensure(
-            may_have_it,
-            Error::NoLongerEntitled(export.asked_by.clone()),
-        ))?;
-        self.finish(export, None)
     }
 
-    pub fn reject(&self, reason: String) -> Result<Export> {
-        let mut export = self.export.clone();
-        ensure(
-            export.state.is_open(),
-            Error::AlreadyClosed(export.id.clone(), export.state.name()),
-        )?;
+    pub fn reject(mut self, reason: String) -> Result<Export> {
+        let Export { id, state, asked_by, request, .. } = &self.export;
+        ensure!(state.is_open(), "export {id} is {state} already");
         let mut left = "";
-        if export.state == State::Approved && export.has_copied_anything() {
-            self.queue.feedback.warn(&format!("what was copied stays in {}", export.request.to));
+        if *state == State::Approved && self.export.has_copied_anything() {
+            (self.queue.warn)(&format!("what was copied stays in {}", request.to));
             left = ", though some or all of it has left already";
         }
-        let (title, user) = (export.title(), &export.asked_by);
-        let message = format!("rejected {title}, for {user}{left}. Reason: {reason}");
-        export.decide(State::Rejected, &self.queue.steward.caller.person, Some(reason));
-        self.record(&export, Step::Reject, message)?;
-        export.save(&self.store)?;
-        Ok(export)
+        let title = self.export.title();
+        let message = format!("rejected {title}, for {asked_by}{left}. Reason: {reason}");
+        self.export.decide(State::Rejected, &self.queue.steward.caller.person, Some(reason));
+        self.record(Step::Reject, message)?;
+        self.export.save(&self.store)?;
+        Ok(self.export)
     }
 
     /// An export that is approved and not yet released can be approved again.
     fn may_approve(&self) -> Result<()> {
         let (steward, Export { state, asked_by, .. }) = (&self.queue.steward, &self.export);
-        ensure(state.is_open(), Error::WrongState(state.name(), State::Waiting.name()))?;
+        ensure!(state.is_open(), "it is {state}, and not waiting");
         steward.may_decide(&self.store)?;
-        ensure(!steward.caller.is(asked_by), Error::OwnExport)
+        ensure!(!steward.caller.is(asked_by), "you asked for it, so another steward has to decide");
+        Ok(())
     }
 
     /// Whether the researcher may use the store today.
@@ -147,7 +146,7 @@ impl<'q> Review<'q> {
         Ok(has_class && groups.is_none_or(|groups| !groups.is_disjoint(&user.groups)))
     }
 
-    fn inspect(&self) -> Result<Inspection<'_>> {
+    fn inspect(&self) -> Result<Inspection> {
         let mut scanner = Scanner::new(&self.queue.steward.policy.patterns)?;
         let files = self.export.examine(&self.store, Some(&mut scanner), &self.bar("scanning"));
         let (files, is_entitled) = (self.record_if_unusable(files)?, self.is_entitled()?);
@@ -155,46 +154,44 @@ impl<'q> Review<'q> {
         let found = scans().filter(|it| !it.findings.is_empty()).count();
         let unseen =
             scans().filter(|it| it.not_understood.is_some() || it.unread.is_some()).count();
-        let concerns = [
-            (found > 0).then(|| {
-                format!("the scan found likely identifiers in {}", counted(found, "file"))
-            }),
-            (unseen > 0)
-                .then(|| format!("the scan could not see into {}", counted(unseen, "file"))),
-            (!is_entitled).then(|| format!("{} may not use the store today", self.export.asked_by)),
-        ];
+        let mut concerns = Vec::new();
+        if found > 0 {
+            concerns
+                .push(format!("the scan found likely identifiers in {}", counted(found, "file")));
+        }
+        if unseen > 0 {
+            concerns.push(format!("the scan could not see into {}", counted(unseen, "file")));
+        }
+        if !is_entitled {
+            concerns.push(format!("{} may not use the store today", self.export.asked_by));
+        }
         let masked_paths = files.iter().map(|it| scanner.masked(&it.entry.path)).collect();
-        let concerns = concerns.into_iter().flatten().collect();
         Ok(Inspection { files, masked_paths, concerns, is_entitled })
     }
 
     /// Copies the files out, and marks the export as released.
-    fn finish(&self, mut export: Export, examined: Option<&[Examined]>) -> Result<Export> {
-        self.copy_out(&export, examined).map_err(|cause| Error::StillApproved(cause.into()))?;
-        export.state = State::Released;
-        let approver = export.decided_by.as_ref().map(ToString::to_string).unwrap_or_default();
-        let (title, user) = (export.title(), &export.asked_by);
+    fn finish(mut self, examined: Option<Vec<Examined>>) -> Result<Export> {
+        let remedy = "The export is still approved: fix the cause and release it, or reject it";
+        self.copy_out(examined).map_err(|cause| anyhow!("{cause:#}. {remedy}"))?;
+        self.export.state = State::Released;
+        let approver = self.export.decided_by.as_ref().map_or("", |it| &it.name);
+        let (title, user) = (self.export.title(), &self.export.asked_by);
         let message = format!("released {title}, asked for by {user} and approved by {approver}");
-        self.record(&export, Step::Release, message)?;
-        export.save(&self.store)?;
-        Ok(export)
+        self.record(Step::Release, message)?;
+        self.export.save(&self.store)?;
+        Ok(self.export)
     }
 
-    fn copy_out(&self, export: &Export, examined: Option<&[Examined]>) -> Result<()> {
+    fn copy_out(&self, examined: Option<Vec<Examined>>) -> Result<()> {
+        let Self { export, store, .. } = self;
         self.record_if_unusable(self.check_destination())?;
         if self.record_if_unusable(export.is_copied(&self.bar("checking")))? {
             return Ok(());
         }
-        let files = match examined {
-            Some(files) => files,
-            None => &self.record_if_unusable(export.examine(
-                &self.store,
-                None,
-                &self.bar("checking"),
-            ))?,
-        };
-        self.record(export, Step::Begin, format!("began to release export {}", export.id))?;
-        self.record_if_unusable(export.release(&self.store, files, &self.bar("releasing")))
+        let files = examined.map_or_else(|| export.examine(store, None, &self.bar("checking")), Ok);
+        let files = self.record_if_unusable(files)?;
+        self.record(Step::Begin, format!("began to release export {}", export.id))?;
+        self.record_if_unusable(export.release(store, &files, &self.bar("releasing")))
     }
 
     fn check_destination(&self) -> Result<()> {
@@ -202,29 +199,24 @@ impl<'q> Review<'q> {
     }
 
     fn bar(&self, activity: &str) -> ProgressBar {
-        self.queue.feedback.bytes_bar(activity, &|| self.export.bytes())
+        bytes_bar(activity, || self.export.bytes())
     }
 
-    fn record(
-        &self,
-        export: &Export,
-        step: fn(ExportSummary) -> Step,
-        message: String,
-    ) -> io::Result<()> {
-        admin::keep(self.queue.new_record(export, step, message)?)
+    fn record(&self, step: fn(ExportSummary) -> Step, message: String) -> Result<()> {
+        Ok(admin::keep(self.queue.new_record(&self.export, step, message)?)?)
     }
 
-    fn record_if_refused<T>(&self, verdict: Result<T>) -> Result<T> {
+    fn refuse(&self, cause: impl Display) -> Error {
         let id = &self.export.id;
-        let verdict = self.queue.steward.record_if_refused(self.store.name, Some(id), verdict);
-        verdict.map_err(|cause| Error::ExportRefused(id.clone(), cause.into()))
+        let error = self.queue.steward.refuse(self.store.name, Some(id), cause);
+        error.context(format!("export {id} is refused"))
     }
 
     /// For an error that can name a file. The caller gets it, and the audit log a general cause.
-    fn record_if_unusable<T>(&self, result: Result<T, impl Into<Error>>) -> Result<T> {
+    fn record_if_unusable<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|cause| {
-            let _ = self.record_if_refused::<()>(Err(Error::UnusableFile));
-            Error::ExportRefused(self.export.id.clone(), Box::new(cause.into()))
+            self.refuse("a file has changed since the request, or cannot be read or written");
+            cause.context(format!("export {} is refused", self.export.id))
         })
     }
 }

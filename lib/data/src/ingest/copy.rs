@@ -2,24 +2,23 @@
 //! never replaces a file, so it can be stopped at any moment and run again.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::num::NonZeroU64;
-use std::os::unix::ffi::OsStrExt;
 
+use anyhow::{Error, Result, bail, ensure};
 use indicatif::ProgressBar;
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, FileType, fadvise};
 use sguard_audit::event::IngestTotals;
 use sguard_sys::fs::if_present;
 
-use crate::checksum::{CHUNK, HashingReader};
-use crate::error::{FileError, ensure};
+use crate::checksum::{CHUNK, Hasher, HashingReader};
 use crate::file_path::RESERVED_PREFIX;
 use crate::listing::Writer;
 use crate::manifest::{Expected, Head, MANIFEST};
-use crate::tree::{Folder, Kind, Stat};
-use crate::{Entry, Error, FilePath, Input, OpenStore, Result, Sha256};
+use crate::tree::{Folder, NOT_REGULAR, SYMLINK, Stat};
+use crate::{Entry, FilePath, Input, OpenStore, Sha256};
 
 /// Copies keep a draft name until they are on the disk. One sync covers this many files or bytes.
 const BATCH_FILES: usize = 4096;
@@ -33,8 +32,10 @@ pub struct Ingest<'a> {
     _lock: File,
 }
 
-/// Why one file is skipped. Any other error ends the ingest.
-struct Skipped(io::Error);
+/// A failure on the store's side, which ends the ingest. Any other error skips only one file.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct Fatal(io::Error);
 
 impl<'a> Ingest<'a> {
     /// As with `cp -r`, each source keeps its name within `into`, unless it ends in `/.`.
@@ -46,7 +47,8 @@ impl<'a> Ingest<'a> {
             store.tree.check(&target).map_err(target.failed("ingest into"))?;
             let full = store.tree.path.join(&*target);
             let is_inside = full != real && full.starts_with(&*real);
-            ensure(!is_inside, Error::IntoItself(source.typed.clone())).map(|()| (source, target))
+            ensure!(!is_inside, "cannot copy {} into itself", source.typed);
+            Ok((source, target))
         };
         let sources = sources.iter().map(with_target).collect::<Result<_>>()?;
         Ok(Self { store, sources, _lock: store.lock()? })
@@ -57,8 +59,8 @@ impl<'a> Ingest<'a> {
         self,
         head: &Head,
         progress: &ProgressBar,
-        mut report: impl FnMut(FilePath, io::Error),
-    ) -> io::Result<IngestTotals> {
+        mut report: impl FnMut(FilePath, Error),
+    ) -> Result<IngestTotals> {
         let file = self.store.records.dated_file(head.at, &head.id, MANIFEST);
         let mut copier = Copier {
             store: self.store,
@@ -70,26 +72,26 @@ impl<'a> Ingest<'a> {
             earlier: None,
             totals: IngestTotals { manifest: file, ..IngestTotals::default() },
         };
-        let mut copy_all = || {
-            for (source, target) in &self.sources {
-                let is_the_store = source.real() == self.store.tree.path;
-                let belongs =
-                    |path: &FilePath| !path.is_reserved() && self.store.tree.check(path).is_ok();
-                for (path, stat) in source.walk().filter(|it| !is_the_store || belongs(&it.0)) {
-                    let below = source.below(&path);
-                    if let Err(Skipped(cause)) =
-                        copier.add(source, &path, stat, target.join(below))?
-                    {
+        let copied = self.sources.iter().try_for_each(|(source, target)| {
+            let is_the_store = source.real() == self.store.tree.path;
+            let belongs =
+                |path: &FilePath| !path.is_reserved() && self.store.tree.check(path).is_ok();
+            for (path, stat) in source.walk().filter(|it| !is_the_store || belongs(&it.0)) {
+                let below = source.below(&path);
+                match copier.add(source, &path, stat, target.join(below)) {
+                    Ok(()) => {}
+                    Err(cause) if cause.is::<Fatal>() => return Err(cause),
+                    Err(cause) => {
                         copier.totals.left_out += 1;
                         report(source.typed.join(below), cause);
                     }
                 }
             }
             Ok(())
-        };
+        });
         // The files that were copied before a failure are committed too.
-        let (copied, committed): (io::Result<()>, _) = (copy_all(), copier.commit());
-        copied.and(committed).map(|()| copier.totals)
+        let committed = copier.commit();
+        copied.and(committed.map_err(Error::from)).map(|()| copier.totals)
     }
 }
 
@@ -112,48 +114,40 @@ impl Copier<'_> {
         path: &FilePath,
         stat: io::Result<Stat>,
         target: FilePath,
-    ) -> io::Result<Result<(), Skipped>> {
+    ) -> Result<()> {
+        let is_full = self.batch.len() >= BATCH_FILES || self.batch_bytes >= BATCH_BYTES;
         // Two sources can have one name.
-        if self.batch.len() >= BATCH_FILES
-            || self.batch_bytes >= BATCH_BYTES
-            || self.batch.contains_key(&target)
-        {
-            self.commit()?;
+        if is_full || self.batch.contains_key(&target) {
+            self.commit().map_err(Fatal)?;
         }
-        let refused = |cause: FileError| Ok(Err(Skipped(cause.into())));
-        let opened = match stat.map(|it| it.kind) {
-            _ if target.is_reserved() => return refused(FileError::ReservedName),
-            Ok(Kind::Folder) => return Ok(self.make_folder(&target).map(drop).map_err(Skipped)),
-            Ok(Kind::Symlink) => return refused(FileError::Symlink),
-            Ok(Kind::Special) => return refused(FileError::NotRegular),
-            Ok(Kind::File) => source.tree.file(path),
-            Err(error) => Err(error),
+        ensure!(!target.is_reserved(), "its name is reserved for sguard's own files");
+        let from = match stat?.kind {
+            FileType::RegularFile => source.tree.file(path)?,
+            FileType::Directory => return Ok(self.make_folder(&target).map(drop)?),
+            FileType::Symlink => bail!(SYMLINK),
+            _ => bail!(NOT_REGULAR),
         };
-        let prepared = opened.and_then(|from| {
-            Ok((
-                from,
-                self.make_folder(&target.split().0)?,
-                if_present(self.store.tree.file(&target))?,
-            ))
-        });
-        match prepared {
-            Err(error) => Ok(Err(Skipped(error))),
-            Ok((from, folder, None)) => self.copy(from, &folder, target),
-            Ok((from, folder, Some(there))) => match self.compare(from, there, &folder, &target) {
-                Ok(entry) => self.list_existing(&entry),
-                Err(error) => Ok(Err(Skipped(error))),
-            },
+        let folder = self.make_folder(&target.split().0)?;
+        if let Some(there) = if_present(self.store.tree.file(&target))? {
+            return self.list_existing(&self.compare(from, there, &folder, &target)?);
         }
+        let copied = self.copy(from, &folder, &target);
+        let entry = copied.inspect_err(|_| _ = folder.remove(&draft_name(&target)))?;
+        self.batch_bytes += entry.bytes;
+        self.batch.insert(target, entry);
+        Ok(())
     }
 
     /// A second ingest must not vouch for a change that `verify` would find.
-    fn list_existing(&mut self, entry: &Entry) -> io::Result<Result<(), Skipped>> {
-        let earlier = self.earlier.take().map_or_else(|| Expected::read(self.store, None), Ok)?;
-        if self.earlier.insert(earlier).contradicts(entry) {
-            return Ok(Err(Skipped(FileError::ChangedSinceIngest.into())));
-        }
+    fn list_existing(&mut self, entry: &Entry) -> Result<()> {
+        let earlier = self.earlier.take().map_or_else(|| Expected::read(self.store, None), Ok);
+        let listed = self.earlier.insert(earlier.map_err(Fatal)?).files.get(&entry.path);
+        ensure!(
+            listed.is_none_or(|listed| *listed == (entry.bytes, entry.sha256)),
+            "it has changed since an earlier ingest; restore it, or give it a new name"
+        );
         self.totals.already_there += 1;
-        self.list(entry).map(Ok)
+        Ok(self.list(entry).map_err(Fatal)?)
     }
 
     /// A new folder gets the owner, the group and the mode of its parent.
@@ -162,9 +156,7 @@ impl Copier<'_> {
             let mode = parent.stat.mode & 0o1777;
             parent.with_owners_rights().make(name, mode)
         });
-        folder
-            .map(Folder::with_owners_rights)
-            .map_err(self.store.tree.path.join(&**path).failed("use"))
+        Ok(folder.map_err(self.store.tree.path.join(&**path).failed("use"))?.with_owners_rights())
     }
 
     fn compare(
@@ -173,12 +165,12 @@ impl Copier<'_> {
         (there, its_stat): (File, Stat),
         folder: &Folder,
         target: &FilePath,
-    ) -> io::Result<Entry> {
-        ensure(stat.bytes == its_stat.bytes, FileError::NameTaken)?;
+    ) -> Result<Entry> {
+        let name_taken = "the store has another file of that name; use --into for a new folder";
+        ensure!(stat.bytes == its_stat.bytes, name_taken);
         let (entry, _) = HashingReader::new(self.progress.wrap_read(from)).finish(target)?;
         let is_same_file = (stat.device, stat.inode) == (its_stat.device, its_stat.inode);
-        let is_equal = is_same_file || HashingReader::new(there).finish(target)?.0 == entry;
-        ensure(is_equal, FileError::NameTaken)?;
+        ensure!(is_same_file || HashingReader::new(there).finish(target)?.0 == entry, name_taken);
         // An ingest that was stopped just after it had linked the file has left the draft behind.
         if its_stat.links > 1 {
             let _ = folder.remove(&draft_name(target));
@@ -186,37 +178,28 @@ impl Copier<'_> {
         Ok(entry)
     }
 
-    fn copy(
-        &mut self,
-        (from, stat): (File, Stat),
-        folder: &Folder,
-        target: FilePath,
-    ) -> io::Result<Result<(), Skipped>> {
-        let (draft, full) = (draft_name(&target), self.store.tree.path.join(&*target));
+    /// Writes the file under its draft name.
+    fn copy(&mut self, from: (File, Stat), folder: &Folder, target: &FilePath) -> Result<Entry> {
+        let ((mut from, stat), full) = (from, self.store.tree.path.join(&**target));
+        let fatal = |error| Fatal(full.failed::<io::Error>("write")(error));
         // Whoever can read the folder can read the file, and only the owner can change the file.
-        let mut to = folder
-            .create(&draft, folder.stat.mode & 0o644 | 0o600)
-            .map_err(full.failed("write"))?;
-        let mut reader = HashingReader::new(self.progress.wrap_read(&from));
-        let copied =
-            copy_content(&mut reader, &mut to, &mut self.buffer).map_err(full.failed("write"));
-        let checked = |()| {
-            let ((entry, _), now) = (reader.finish(&target)?, Stat::of(&from)?);
-            let is_unchanged = (now.bytes, now.modified) == (stat.bytes, stat.modified);
-            ensure(is_unchanged && entry.bytes == stat.bytes, FileError::ChangedWhileRead)?;
-            Ok(entry)
-        };
-        match copied.map(|read| read.and_then(checked)) {
-            Ok(Ok(entry)) => {
-                self.batch_bytes += entry.bytes;
-                self.batch.insert(target, entry);
-                Ok(Ok(()))
-            }
-            failed => {
-                let _ = folder.remove(&draft);
-                failed.map(|read| read.map(drop).map_err(Skipped))
+        let mode = folder.stat.mode & 0o644 | 0o600;
+        let mut to = folder.create(&draft_name(target), mode).map_err(fatal)?;
+        let (mut hasher, mut sent) = (Hasher::default(), 0);
+        while let count @ 1.. = from.read(&mut self.buffer)? {
+            self.progress.inc(count as u64);
+            hasher.add(&self.buffer[..count]);
+            to.write_all(&self.buffer[..count]).map_err(fatal)?;
+            // This starts the write to the disk while the next chunk is being hashed.
+            if hasher.bytes - sent >= CHUNK {
+                let _ = fadvise(&to, sent, NonZeroU64::new(hasher.bytes - sent), Advice::DontNeed);
+                sent = hasher.bytes;
             }
         }
+        let now = Stat::of(&from)?;
+        let is_unchanged = (now.bytes, now.modified) == (stat.bytes, stat.modified);
+        ensure!(is_unchanged && hasher.bytes == stat.bytes, "it changed while it was read");
+        Ok(hasher.entry(target))
     }
 
     /// Syncs the batch, and only then gives each file its real name and its line in the manifest.
@@ -253,29 +236,5 @@ impl Copier<'_> {
 
 /// The name is the same in each run, so that the next run removes a draft that was left behind.
 fn draft_name(target: &FilePath) -> OsString {
-    let name: &OsStr = target.split().1;
-    format!("{RESERVED_PREFIX}ingest-{}", Sha256::of(name.as_bytes())).into()
-}
-
-/// The outer error is from writing, and the inner error is from reading.
-fn copy_content(
-    from: &mut impl Read,
-    to: &mut File,
-    buffer: &mut [u8],
-) -> io::Result<io::Result<()>> {
-    let (mut written, mut sent) = (0, 0);
-    loop {
-        let count = match from.read(buffer) {
-            Ok(0) => return Ok(Ok(())),
-            Ok(count) => count,
-            Err(error) => return Ok(Err(error)),
-        };
-        to.write_all(&buffer[..count])?;
-        written += count as u64;
-        // This starts the write to the disk while the next chunk is being hashed.
-        if written - sent >= CHUNK {
-            let _ = fadvise(&*to, sent, NonZeroU64::new(written - sent), Advice::DontNeed);
-            sent = written;
-        }
-    }
+    format!("{RESERVED_PREFIX}ingest-{}", Sha256::of(target.split().1.as_encoded_bytes())).into()
 }

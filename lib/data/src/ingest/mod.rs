@@ -2,79 +2,70 @@
 
 mod copy;
 
-use std::io;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Error, Result, ensure};
 use jiff::Timestamp;
 use sguard_access::caller::Caller;
+use sguard_audit::Event;
 use sguard_audit::event::{self, IngestSource, IngestTotals};
-use sguard_audit::{Event, Outcome};
 use sguard_policy::Store;
-use sguard_types::text::printable;
+use sguard_types::text::{printable, quoted};
 
 pub use self::copy::Ingest;
-use crate::error::ensure;
+use crate::feedback::bytes_bar;
 use crate::manifest::Head;
+use crate::records::new_id;
 use crate::steward::{MAX_RECORDED_STORES, Steward};
 use crate::store::{self, Located};
-use crate::{Error, Feedback, FilePath, Input, OpenStore, Result, Summary, files_and_size, id};
+use crate::{FilePath, Input, OpenStore, Summary, files_and_size};
 
-pub struct Options {
-    pub sources: Vec<PathBuf>,
-    pub store: String,
-    /// A folder in the store. Empty for the store's top.
-    pub into: PathBuf,
-    /// Where the data comes from, in the steward's words.
-    pub origin: String,
-}
-
-/// Calls `report` for each path that is skipped.
+/// Copies into the store's folder `into`, which is empty for the store's top. Calls `report` for
+/// each path that is skipped.
 pub fn run(
     caller: &Caller,
-    feedback: &dyn Feedback,
-    Options { sources, store, into, origin }: Options,
-    report: impl FnMut(FilePath, io::Error),
+    sources: &[PathBuf],
+    store: &str,
+    into: &Path,
+    origin: &str,
+    report: impl FnMut(FilePath, Error),
 ) -> Result<Summary<(Head, IngestTotals)>> {
     let steward = Steward::new(caller, |subject| Event::Ingest(event::Ingest::Refuse { subject }))?;
-    let store = steward.open_store(&store)?;
-    let into = into.strip_prefix(&store.config.path).or(into.strip_prefix(".")).unwrap_or(&into);
-    let (inputs, from_stores) = open_sources(&steward, &store, &sources, into)?;
+    let store = steward.open_store(store)?;
+    let into = into.strip_prefix(&store.config.path).or(into.strip_prefix(".")).unwrap_or(into);
+    let (inputs, from_stores) = open_sources(&steward, &store, sources, into)?;
     let ingest = Ingest::prepare(&store, &inputs, &FilePath::of(into))?;
 
+    let id = new_id()?;
     let head = Head {
-        id: id::random()?,
+        id: id.clone(),
         store: store.name.into(),
-        origin,
+        origin: origin.into(),
         sources: inputs.iter().map(Input::real).collect(),
         by: caller.person.clone(),
         at: Timestamp::now(),
     };
-    let Head { id, origin, .. } = &head;
-    let source = IngestSource { subject: id.clone(), origin: origin.clone(), from_stores };
-    let record =
-        |step, outcome, message| steward.record(store.name, Event::Ingest(step), outcome, message);
-    let message = format!("ingest {id} begins, from: {origin}");
-    record(event::Ingest::Begin(source.clone()), Outcome::Success, message)?;
+    let source = IngestSource { subject: id.clone(), origin: origin.into(), from_stores };
+    let begin = Event::Ingest(event::Ingest::Begin(source.clone()));
+    steward.record(store.name, begin, true, &format!("ingest {id} begins, from: {origin}"))?;
 
-    let progress = feedback.bytes_bar("copying", &|| Input::total_bytes(&inputs));
-    let copied = ingest.run(&head, &progress, report);
-    let end = event::Ingest::End { source, totals: copied.as_ref().ok().cloned() };
-    let totals = match copied {
-        Ok(totals) => totals,
-        Err(cause) => {
-            let _ = record(end, Outcome::Failure, format!("ingest {id} was cut short"));
-            return Err(Error::IngestCutShort(cause));
-        }
-    };
+    let copied = ingest.run(&head, &bytes_bar("copying", || Input::total_bytes(&inputs)), report);
+    let end = Event::Ingest(event::Ingest::End { source, totals: copied.as_ref().ok().cloned() });
+    if copied.is_err() {
+        let _ =
+            steward.record(store.name, end.clone(), false, &format!("ingest {id} was cut short"));
+    }
+    let totals = copied.context("the ingest was cut short, and can be run again")?;
     let IngestTotals { copied, already_there, left_out, bytes, .. } = totals;
     let message = format!(
         "ingest {id} has brought in {}: {copied} copied, {already_there} already present, {left_out} skipped",
         files_and_size(copied + already_there, bytes),
     );
-    record(end, Outcome::of(left_out == 0), message.clone())?;
+    steward.record(store.name, end, left_out == 0, &message)?;
     Ok(Summary { message, is_success: left_out == 0, details: (head, totals) })
 }
 
+/// Opens the sources with the caller's rights. An ingest must not copy out of another sensitive store.
 /// Also returns, for the lineage, the names of the other stores that the sources overlap.
 fn open_sources(
     steward: &Steward,
@@ -87,39 +78,38 @@ fn open_sources(
     if let [only] = sources
         && std::path::absolute(only).is_ok_and(is_the_store)
     {
-        ensure(into.as_os_str().is_empty(), Error::StoreIntoItself)?;
+        ensure!(into.as_os_str().is_empty(), "cannot copy the store into itself; leave out --into");
         let (tree, typed) = (steward.open_store(store.name)?.tree, store.config.path.join("."));
         let input = Input { tree, within: FilePath::default(), typed: FilePath(typed) };
         return Ok((vec![input], Vec::new()));
     }
-    let mut stores = store::locate_all(&steward.policy, Store::location);
-    let inputs = sources.iter().map(|typed| open_source(steward, store, &stores, typed));
-    let inputs = inputs.collect::<Result<Vec<_>>>()?;
-    stores.retain(|Located { name, config, real }| {
-        let overlaps = |it: &Input| it.real().starts_with(real) || real.starts_with(&*it.real());
-        *name != store.name && !steward.policy.is_secret(config) && inputs.iter().any(overlaps)
-    });
-    ensure(stores.len() <= MAX_RECORDED_STORES, Error::TooManyStores(MAX_RECORDED_STORES))?;
-    Ok((inputs, stores.iter().map(|it| printable(it.name, 200)).collect()))
-}
-
-/// Opens a source with the caller's rights. An ingest must not copy out of another sensitive store.
-fn open_source(
-    steward: &Steward,
-    target: &OpenStore,
-    stores: &[Located],
-    typed: &Path,
-) -> Result<Input> {
-    let mut input = Input::find(typed, steward.caller.account()?.as_ref())?;
-    let is_secret = |store: &&Located| steward.policy.is_secret(store.config);
-    let around = store::containing(stores, &input.real()).filter(|it| it.name != target.name);
-    if let Some(store) = around.filter(is_secret) {
-        return steward.record_if_refused(
-            target.name,
-            None,
-            Err(Error::SensitiveSource(store.name.into())),
-        );
+    let stores = store::locate_all(&steward.policy, Store::location);
+    let is_secret = |it: &&Located| steward.policy.is_secret(it.config);
+    let mut inputs = Vec::new();
+    for typed in sources {
+        let mut input = Input::find(typed, steward.caller.account()?.as_ref())?;
+        let around = store::containing(&stores, &input.real()).filter(|it| it.name != store.name);
+        if let Some(other) = around.filter(is_secret) {
+            let cause = format!(
+                "a source is in store {}; only `sguard data export` copies files out of that store",
+                quoted(other.name)
+            );
+            return Err(steward.refuse(store.name, None, cause));
+        }
+        input.tree.exclude(stores.iter().filter(is_secret).map(|it| &it.real));
+        inputs.push(input);
     }
-    input.tree.exclude(stores.iter().filter(is_secret).map(|it| &it.real));
-    Ok(input)
+    let is_source = |other: &&Located| {
+        let overlaps =
+            |real: FilePath| real.starts_with(&other.real) || other.real.starts_with(&*real);
+        other.name != store.name
+            && !is_secret(other)
+            && inputs.iter().map(Input::real).any(overlaps)
+    };
+    let names = Vec::from_iter(stores.iter().filter(is_source).map(|it| printable(it.name, 200)));
+    ensure!(
+        names.len() <= MAX_RECORDED_STORES,
+        "the sources span more than {MAX_RECORDED_STORES} stores; name fewer"
+    );
+    Ok((inputs, names))
 }

@@ -1,6 +1,6 @@
 //! Tells text from the formats in which a search of the raw bytes proves little.
 
-const GZIP: &[u8] = b"\x1f\x8b";
+pub const GZIP: &[u8] = b"\x1f\x8b";
 
 /// An offset, the magic bytes there, and the format's name.
 const FORMATS: [(usize, &[u8], &str); 15] = [
@@ -20,10 +20,6 @@ const FORMATS: [(usize, &[u8], &str); 15] = [
     (0, b"II*\0", "an image"),
     (0, b"GIF8", "an image"),
 ];
-
-pub fn is_gzip(start: &[u8]) -> bool {
-    start.starts_with(GZIP)
-}
 
 pub fn known(start: &[u8]) -> Option<&'static str> {
     let has = |at: usize, mark| start.get(at..).is_some_and(|it| it.starts_with(mark));

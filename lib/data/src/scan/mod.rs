@@ -9,7 +9,9 @@ mod search;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
+use rustix::fs::FileType;
 use sguard_access::caller::Caller;
 use sguard_audit::event::{Scan, ScanTotals};
 use sguard_audit::{Event, Outcome, admin};
@@ -17,11 +19,12 @@ use sguard_policy::Store;
 use sguard_state::paths;
 use sguard_types::text::{counted, printable};
 
+pub use self::numbers::PATTERN as NUMBERS;
 pub use self::scanner::{Finding, Scanned, Scanner};
-use crate::error::FileError;
+use crate::feedback::bytes_bar;
 use crate::steward::{MAX_RECORDED_STORES, Steward};
-use crate::tree::Kind;
-use crate::{Error, Feedback, FilePath, Input, Result, Summary, Tree, store};
+use crate::tree::NOT_REGULAR;
+use crate::{FilePath, Input, Summary, Tree, store};
 
 /// Whether a scan goes into the audit log. Otherwise, the caller has only their own rights.
 pub fn is_recorded() -> bool {
@@ -32,7 +35,6 @@ pub fn is_recorded() -> bool {
 /// format is not understood fails the scan too.
 pub fn run(
     caller: &Caller,
-    feedback: &dyn Feedback,
     mut scanner: Scanner,
     paths: &[PathBuf],
     strict: bool,
@@ -46,14 +48,15 @@ pub fn run(
         let mut input = match as_root.transpose()?.flatten() {
             Some(input) => input,
             // The error's own message would show the path with its identifiers.
-            None => Input::find(typed, caller.account()?.as_ref())
-                .map_err(|it| Error::CannotScan(scanner.masked(&FilePath::of(typed)), it.kind()))?,
+            None => Input::find(typed, caller.account()?.as_ref()).map_err(|it| {
+                anyhow!("cannot scan {}: {}", scanner.masked(&FilePath::of(typed)), it.kind())
+            })?,
         };
         input.tree.stay_on_one_mount();
         inputs.push(input);
     }
 
-    let progress = feedback.bytes_bar("scanning", &|| Input::total_bytes(&inputs));
+    let progress = bytes_bar("scanning", || Input::total_bytes(&inputs));
     let mut totals = ScanTotals::default();
     for input in &inputs {
         scan_input(&mut scanner, input, &progress, &mut totals, &mut report)?;
@@ -116,17 +119,17 @@ fn scan_input(
     let unread = |cause: String| Scanned { unread: Some(cause), ..Scanned::default() };
     for (path, stat) in input.walk() {
         let mut scanned = match stat.map(|stat| stat.kind) {
-            Ok(Kind::File) => {
+            Ok(FileType::RegularFile) => {
                 totals.files += 1;
                 let opened = input.tree.file(&path).map_err(|error| error.to_string());
                 opened.map_or_else(unread, |(file, _)| scanner.content(progress.wrap_read(file)))
             }
-            Ok(Kind::Symlink) => {
+            Ok(FileType::Symlink) => {
                 totals.symlinks += 1;
                 Scanned::default()
             }
-            Ok(Kind::Special) if path == input.within => unread(FileError::NotRegular.to_string()),
-            Ok(Kind::Folder | Kind::Special) => Scanned::default(),
+            Ok(kind) if !kind.is_dir() && path == input.within => unread(NOT_REGULAR.into()),
+            Ok(_) => Scanned::default(),
             Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
                 unread(format!("{error}; scan it by its own path"))
             }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 
+use anyhow::Result;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use serde::Serialize;
@@ -12,7 +13,7 @@ use sguard_policy::Patterns;
 
 use super::search::Search;
 use super::{dicom, format, numbers};
-use crate::{FilePath, Result};
+use crate::FilePath;
 
 /// How much of a file is searched at a time.
 const WINDOW: usize = 512 << 10;
@@ -69,9 +70,6 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    /// The extended regular expression that finds candidates for the built-in kinds of number.
-    pub const NUMBERS: &str = numbers::PATTERN;
-
     pub fn new(patterns: &Patterns) -> Result<Self> {
         let own =
             patterns.iter().map(|(name, text)| Search::new(Some(format!("pattern.{name}")), text));
@@ -112,7 +110,7 @@ impl Scanner {
         let mut read = || {
             let start = first_two(&mut from)?;
             let whole = start.as_slice().chain(&mut from);
-            match format::is_gzip(&start) {
+            match start == format::GZIP {
                 true => self.search(&mut MultiGzDecoder::new(whole), &mut scanned),
                 false => self.search(&mut { whole }, &mut scanned),
             }

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use anyhow::{Result, anyhow};
 use regex::bytes::{Regex, RegexBuilder};
+use sguard_types::text::quoted;
 
 use super::numbers;
-use crate::{Error, Result};
 
 /// The kind of a match, and its place in the text.
 pub type Found<'s> = (&'s str, Range<usize>);
@@ -19,7 +20,8 @@ pub struct Search {
 impl Search {
     pub fn new(kind: Option<String>, text: &str) -> Result<Self> {
         let regex = RegexBuilder::new(text).unicode(false).multi_line(true).crlf(true).build();
-        let regex = regex.map_err(|it| Error::Pattern(kind.clone().unwrap_or_default(), it))?;
+        let regex =
+            regex.map_err(|it| anyhow!("{}: {it}", quoted(kind.as_deref().unwrap_or(""))))?;
         Ok(Self { regex, kind })
     }
 

@@ -11,18 +11,10 @@ use rustix::io::Errno;
 use sguard_sys::account::{Account, act_as};
 use sguard_sys::fs::if_present;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    File,
-    Folder,
-    Symlink,
-    Special,
-}
-
 /// What `statx` says about a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Stat {
-    pub kind: Kind,
+    pub kind: FileType,
     pub bytes: u64,
     pub device: u64,
     pub inode: u64,
@@ -48,12 +40,7 @@ impl Stat {
             Timestamp::new(it.tv_sec, it.tv_nsec as i32).unwrap_or(Timestamp::MAX)
         };
         Ok(Self {
-            kind: match FileType::from_raw_mode(it.stx_mode.into()) {
-                FileType::RegularFile => Kind::File,
-                FileType::Directory => Kind::Folder,
-                FileType::Symlink => Kind::Symlink,
-                _ => Kind::Special,
-            },
+            kind: FileType::from_raw_mode(it.stx_mode.into()),
             bytes: it.stx_size,
             device: fs::makedev(it.stx_dev_major, it.stx_dev_minor),
             inode: it.stx_ino,
@@ -100,12 +87,11 @@ impl Folder {
     /// A new file, in place of whatever has that name.
     pub fn create(&self, name: &OsStr, mode: u32) -> io::Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let open = |dir: &OwnedFd| fs::openat(dir, name, flags, Mode::from_raw_mode(mode));
-        let opened = self.act(|dir| match open(dir) {
+        let open = |dir: &OwnedFd| fs::openat(dir, name, flags, mode.into()).map(File::from);
+        self.act(|dir| match open(dir) {
             Err(Errno::EXIST) => fs::unlinkat(dir, name, AtFlags::empty()).and_then(|()| open(dir)),
             opened => opened,
-        });
-        opened.map(File::from)
+        })
     }
 
     /// Creates a subfolder, unless the name exists.

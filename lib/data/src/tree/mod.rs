@@ -1,22 +1,28 @@
 //! Safe access to a directory in which users can change anything at any time. No path can lead out
-//! of the directory, or through a symlink.
+//! of the directory, or through a symlink. For another store or another mount, the error's kind is
+//! `CrossesDevices`.
 
 mod folder;
-mod walk;
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, Dir, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use sguard_sys::account::{Account, act_as};
 
-pub use self::folder::{Folder, Kind, Stat};
+pub use self::folder::{Folder, Stat};
 use crate::FilePath;
-use crate::error::{FileError, ensure};
+
+pub const NOT_REGULAR: &str = "it is not a regular file";
+pub const SYMLINK: &str = "it is a symlink, or lies behind one";
+
+/// A path that a walk has found. An error says why the path could not be examined.
+type Found = (FilePath, io::Result<Stat>);
 
 /// An open directory, and all that lies beneath it.
 pub struct Tree {
@@ -61,26 +67,23 @@ impl Input {
         path.strip_prefix(&*self.within).unwrap_or(path)
     }
 
-    /// Everything in the input. An error says why a path could not be examined.
-    pub fn walk(&self) -> impl Iterator<Item = (FilePath, io::Result<Stat>)> {
+    pub fn walk(&self) -> impl Iterator<Item = Found> {
         self.tree.walk(&self.within)
     }
 
     /// The size of all regular files in `inputs`.
     pub fn total_bytes(inputs: &[Self]) -> u64 {
         let found = inputs.iter().flat_map(Self::walk).filter_map(|(_, stat)| stat.ok());
-        found.filter(|it| it.kind == Kind::File).fold(0, |sum, it| it.bytes.saturating_add(sum))
+        found.filter(|it| it.kind.is_file()).fold(0, |sum, it| it.bytes.saturating_add(sum))
     }
 }
 
 impl Tree {
     pub fn open(real: &Path, account: Option<&Account>) -> io::Result<Self> {
-        let (path, flags) =
-            (FilePath::of(real), OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC);
-        let open = || {
-            openat2(CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map_err(explained)
-        };
-        let top = act_as(account, open).map_err(path.failed("open"))?;
+        let path = FilePath::of(real);
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let open = || openat2(CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        let top = act_as(account, || open().map_err(explained)).map_err(path.failed("open"))?;
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
         Ok(Self { top, path, account: account.cloned(), resolve, excluded: Vec::new() })
     }
@@ -104,25 +107,28 @@ impl Tree {
 
     /// Fails for a path with `..` or a leading slash, and for a path in an excluded store.
     pub fn check(&self, path: &FilePath) -> io::Result<()> {
-        let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
-        ensure(is_plain, FileError::NotPlainPath)?;
-        Ok(ensure(!self.excluded.iter().any(|it| path.starts_with(it)), FileError::OtherStore)?)
+        if !path.components().all(|part| matches!(part, Component::Normal(_))) {
+            Err(io::Error::new(ErrorKind::InvalidInput, "it is not a plain path within the store"))
+        } else if self.excluded.iter().any(|store| path.starts_with(store)) {
+            Err(io::Error::new(ErrorKind::CrossesDevices, "it belongs to another store"))
+        } else {
+            Ok(())
+        }
     }
 
     fn at(&self, path: &FilePath, flags: OFlags) -> io::Result<OwnedFd> {
         self.check(path)?;
         let (path, flags) = (Path::new(".").join(&**path), flags | OFlags::CLOEXEC);
-        let open =
-            || openat2(&self.top, &path, flags, Mode::empty(), self.resolve).map_err(explained);
-        act_as(self.account.as_ref(), open)
+        let open = || openat2(&self.top, &path, flags, Mode::empty(), self.resolve);
+        act_as(self.account.as_ref(), || open().map_err(explained))
     }
 
     /// Opens a regular file for reading.
     pub fn file(&self, path: &FilePath) -> io::Result<(File, Stat)> {
         let file = File::from(self.at(path, OFlags::NONBLOCK | OFlags::NOCTTY)?);
         match Stat::of(&file)? {
-            stat if stat.kind == Kind::File => Ok((file, stat)),
-            _ => Err(FileError::NotRegular.into()),
+            stat if stat.kind.is_file() => Ok((file, stat)),
+            _ => Err(io::Error::new(ErrorKind::InvalidInput, NOT_REGULAR)),
         }
     }
 
@@ -136,13 +142,12 @@ impl Tree {
         path: &FilePath,
         make: &impl Fn(Folder, &OsStr) -> io::Result<()>,
     ) -> io::Result<Folder> {
-        match (self.folder(path), path.split()) {
-            (Err(error), (parent, name))
-                if error.kind() == io::ErrorKind::NotFound && !name.is_empty() =>
-            {
+        let (parent, name) = path.split();
+        match self.folder(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !name.is_empty() => {
                 make(self.folder_or_new(&parent, make)?, name).and_then(|()| self.folder(path))
             }
-            (found, _) => found,
+            found => found,
         }
     }
 
@@ -150,12 +155,45 @@ impl Tree {
     pub fn stat(&self, path: &FilePath) -> io::Result<Stat> {
         Stat::of(&self.at(path, OFlags::PATH | OFlags::NOFOLLOW)?)
     }
+
+    /// `top` and all below it, in the order of the names. A folder that cannot be listed comes as an
+    /// error. The walk keeps one listing for each level in memory, and no open descriptor.
+    pub fn walk(&self, top: &FilePath) -> impl Iterator<Item = Found> + use<'_> {
+        let mut waiting = vec![(top.clone(), self.stat(top))];
+        std::iter::from_fn(move || {
+            let (path, stat) = waiting.pop()?;
+            let stat = stat.and_then(|stat| {
+                if stat.kind.is_dir() {
+                    waiting.extend(self.list(&path)?.into_iter().rev());
+                }
+                Ok(stat)
+            });
+            Some((path, stat))
+        })
+    }
+
+    pub fn list(&self, folder: &FilePath) -> io::Result<Vec<Found>> {
+        let (dir, mut found) = (self.at(folder, OFlags::DIRECTORY)?, Vec::new());
+        act_as(self.account.as_ref(), || {
+            for entry in Dir::read_from(&dir)? {
+                let entry = entry?;
+                let name = OsStr::from_bytes(entry.file_name().to_bytes());
+                match (name != "." && name != "..").then(|| Stat::at(&dir, name)) {
+                    None | Some(Err(Errno::NOENT)) => {}
+                    Some(stat) => found.push((folder.join(name), stat.map_err(Into::into))),
+                }
+            }
+            Ok(())
+        })?;
+        found.sort_unstable_by(|one, other| one.0.bytes().cmp(other.0.bytes()));
+        Ok(found)
+    }
 }
 
 fn explained(error: Errno) -> io::Error {
     match error {
-        Errno::LOOP => FileError::Symlink.into(),
-        Errno::XDEV => FileError::OtherMount.into(),
+        Errno::LOOP => io::Error::new(ErrorKind::InvalidInput, SYMLINK),
+        Errno::XDEV => io::Error::new(ErrorKind::CrossesDevices, "it is another mount"),
         other => other.into(),
     }
 }
