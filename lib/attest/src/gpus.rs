@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sguard_gpu::description::Description;
+use sguard_gpu::nvml::Description;
 use sguard_gpu::{has_nvidia, worker};
 use sguard_policy::HealthSettings;
 use sguard_slurm::Node;

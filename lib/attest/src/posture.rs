@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use sguard_audit::{Event, Outcome, Record, Spool, event};
-use sguard_gpu::description::{Description, Device};
+use sguard_gpu::nvml::{Description, Device};
 use sguard_policy::{Policy, PostureSettings};
 use sguard_slurm::Node;
 use sguard_sys::{disks, swap};

@@ -1,12 +1,12 @@
 //! The calls of the CUDA driver API that allocate a GPU's memory and run a kernel on it.
 
+use std::error::Error;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ops::Range;
 use std::ptr;
 
+use anyhow::{Result, anyhow};
 use libloading::Library;
-
-use crate::Error;
 
 const OUT_OF_MEMORY: c_int = 2;
 const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
@@ -14,15 +14,22 @@ const LARGEST_BLOCK: usize = 1 << 30;
 pub(crate) const SMALLEST_BLOCK: usize = 64 << 10;
 const WORD: usize = size_of::<u32>();
 
+#[derive(Debug, thiserror::Error)]
+#[error("{call} failed with CUDA error {code}")]
+struct Failed {
+    call: &'static str,
+    code: c_int,
+}
+
 /// Calls `$name` in `$library` with the given C types, and turns its status into a `Result`. The
 /// caller's `unsafe` block must show that the types and the arguments are right.
 macro_rules! call {
     ($library:expr, $name:literal $(, $argument:expr => $type:ty)*) => {
         ($library.get::<unsafe extern "C" fn($($type),*) -> c_int>($name))
-            .map_err(|_| Error::Library(format!("it lacks {}", $name)))
+            .map_err(|_| anyhow!("cannot load the CUDA driver: it lacks {}", $name))
             .and_then(|function| match function($($argument),*) {
                 0 => Ok(()),
-                code => Err(Error::Cuda { call: $name, code }),
+                code => Err(Failed { call: $name, code }.into()),
             })
     };
 }
@@ -52,21 +59,13 @@ pub(crate) struct Kernel(*mut c_void);
 
 /// Allocated device memory.
 pub struct Block {
-    address: u64,
-    words: usize,
+    pub(crate) address: u64,
+    pub words: usize,
 }
 
 impl Block {
-    pub fn words(&self) -> usize {
-        self.words
-    }
-
     pub fn bytes(&self) -> u64 {
         (self.words * WORD) as u64
-    }
-
-    pub(crate) fn address(&self) -> u64 {
-        self.address
     }
 
     fn address_of(&self, words: &Range<usize>) -> u64 {
@@ -76,17 +75,17 @@ impl Block {
 }
 
 /// Loads the driver's library without touching a GPU. It is never unloaded, as it starts threads.
-pub fn load() -> Result<&'static Library, Error> {
+pub fn load() -> Result<&'static Library> {
     // SAFETY: the driver's initialisers have no preconditions, and its finalisers never run early,
     // because the library is leaked.
     let library = unsafe { Library::new("libcuda.so.1") }.map_err(|error| {
-        Error::Library(std::error::Error::source(&error).unwrap_or(&error).to_string())
+        anyhow!("cannot load the CUDA driver: {}", error.source().unwrap_or(&error))
     })?;
     Ok(Box::leak(Box::new(library)))
 }
 
 impl Device {
-    pub fn open() -> Result<Self, Error> {
+    pub fn open() -> Result<Self> {
         let library = load()?;
         let (mut ordinal, mut context) = (0, ptr::null_mut());
         // SAFETY: the types are those of cuda.h, and each pointer is to a live local.
@@ -100,7 +99,7 @@ impl Device {
     }
 
     /// The UUID, in the form that NVML uses.
-    pub fn uuid(&self) -> Result<String, Error> {
+    pub fn uuid(&self) -> Result<String> {
         let mut bytes = [0_u8; 16];
         // SAFETY: the types are those of cuda.h, where a CUuuid is 16 bytes.
         unsafe {
@@ -110,7 +109,7 @@ impl Device {
         Ok(format!("GPU-{}", groups.join("-")))
     }
 
-    pub fn attribute(&self, attribute: Attribute) -> Result<u32, Error> {
+    pub fn attribute(&self, attribute: Attribute) -> Result<u32> {
         let (mut value, attribute) = (0, attribute as c_int);
         // SAFETY: the types are those of cuda.h, and the pointer is to a live local.
         unsafe {
@@ -119,7 +118,7 @@ impl Device {
         Ok(value.unsigned_abs())
     }
 
-    pub(crate) fn free_bytes(&self) -> Result<u64, Error> {
+    pub(crate) fn free_bytes(&self) -> Result<u64> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: the types are those of cuda.h, and each pointer is to a live local.
         unsafe {
@@ -128,7 +127,7 @@ impl Device {
         Ok(free as u64)
     }
 
-    pub(crate) fn allocate(&self, bytes: usize) -> Result<Block, Error> {
+    pub(crate) fn allocate(&self, bytes: usize) -> Result<Block> {
         let mut address = 0;
         // SAFETY: the types are those of cuda.h, and the pointer is to a live local.
         unsafe {
@@ -138,20 +137,22 @@ impl Device {
     }
 
     /// Allocates smaller and smaller blocks, until no memory is left.
-    pub fn allocate_all(&self) -> Result<Vec<Block>, Error> {
+    pub fn allocate_all(&self) -> Result<Vec<Block>> {
         let (mut blocks, mut size) = (Vec::new(), LARGEST_BLOCK);
         while size >= SMALLEST_BLOCK {
             match self.allocate(size) {
                 Ok(block) => blocks.push(block),
-                Err(Error::Cuda { code: OUT_OF_MEMORY, .. }) => size /= 2,
-                Err(error) => return Err(error),
+                Err(error) => match error.downcast_ref() {
+                    Some(Failed { code: OUT_OF_MEMORY, .. }) => size /= 2,
+                    _ => return Err(error),
+                },
             }
         }
         Ok(blocks)
     }
 
     /// Returns when the device has finished.
-    pub fn fill(&self, block: &Block, words: Range<usize>, value: u32) -> Result<(), Error> {
+    pub fn fill(&self, block: &Block, words: Range<usize>, value: u32) -> Result<()> {
         let (address, count) = (block.address_of(&words), words.len());
         // SAFETY: the types are those of cuda.h, and no host memory is passed.
         unsafe {
@@ -160,7 +161,7 @@ impl Device {
         }
     }
 
-    pub fn read(&self, block: &Block, first_word: usize, into: &mut [u32]) -> Result<(), Error> {
+    pub fn read(&self, block: &Block, first_word: usize, into: &mut [u32]) -> Result<()> {
         let address = block.address_of(&(first_word..first_word + into.len()));
         let (bytes, host) = (size_of_val(into), into.as_mut_ptr());
         // SAFETY: the types are those of cuda.h, and `host` has room for `bytes`.
@@ -173,7 +174,7 @@ impl Device {
         &self,
         ptx: &str,
         names: [&CStr; N],
-    ) -> Result<[Kernel; N], Error> {
+    ) -> Result<[Kernel; N]> {
         let (text, mut module) = (format!("{ptx}\0"), ptr::null_mut());
         // SAFETY: the types are those of cuda.h, `text` ends in NUL, and `module` is a live local.
         unsafe {
@@ -190,7 +191,7 @@ impl Device {
         Ok(kernels)
     }
 
-    pub(crate) fn allow_shared_memory(&self, kernel: &Kernel, bytes: u32) -> Result<(), Error> {
+    pub(crate) fn allow_shared_memory(&self, kernel: &Kernel, bytes: u32) -> Result<()> {
         // SAFETY: the types are those of cuda.h, and a kernel is never unloaded.
         unsafe {
             call!(self.library, "cuFuncSetAttribute", kernel.0 => *mut c_void, MAX_DYNAMIC_SHARED_BYTES => c_int, bytes.cast_signed() => c_int)
@@ -206,7 +207,7 @@ impl Device {
         threads: u32,
         shared_bytes: u32,
         mut arguments: [u64; N],
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let mut pointers = arguments.each_mut().map(ptr::from_mut);
         // SAFETY: the types are those of cuda.h. The driver copies the arguments before it returns.
         unsafe {

@@ -1,19 +1,12 @@
-//! What NVML knows about this node's GPUs.
+//! Which GPUs NVML finds on this node, with their models and settings. Their health is in `readings`.
 
-use std::ffi::OsStr;
-
+use anyhow::Result;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
-pub use sguard_health::Reading;
-
 pub use crate::raw::Instance;
-use crate::readings::read;
-use crate::{Error, raw};
-
-/// The loaded NVML library.
-pub struct Driver(pub(crate) Nvml);
+use crate::{raw, readings};
 
 /// A GPU or a MIG instance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,60 +18,75 @@ pub struct Identity {
     pub mig: Option<Instance>,
 }
 
-impl Driver {
-    pub fn load() -> Result<Self, Error> {
-        Ok(Self(Nvml::builder().lib_path(OsStr::new("libnvidia-ml.so.1")).init()?))
-    }
+/// The driver and the GPUs of one node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    pub driver: String,
+    /// Confidential computing is on in production mode: not simulated, and closed to debuggers.
+    pub is_confidential: bool,
+    pub devices: Vec<Device>,
+}
 
-    /// The devices that a job can be given: each whole GPU, and each instance of a GPU in MIG mode.
-    pub fn inventory(&self) -> Result<Vec<Identity>, Error> {
-        let mut found = Vec::new();
-        for index in 0..self.0.device_count()? {
-            let gpu = self.0.device_by_index(index)?;
-            let minor = gpu.minor_number()?;
-            if if_supported(gpu.mig_mode())?.is_none_or(|mode| mode.current == 0) {
-                found.push(Identity { uuid: gpu.uuid()?, minor, mig: None });
-                continue;
-            }
-            for place in 0..gpu.mig_device_count()? {
-                let part = match gpu.mig_device_by_index(place) {
-                    Err(NvmlError::NotFound) => continue,
-                    part => part?,
-                };
-                found.push(Identity {
-                    uuid: part.uuid()?,
-                    minor,
-                    mig: Some(raw::instance(&part)?),
-                });
-            }
+/// One GPU. A text is empty if the model does not report it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    pub pci: String,
+    pub uuid: String,
+    pub model: String,
+    pub serial: String,
+    pub vbios: String,
+    pub has_ecc: bool,
+}
+
+pub(crate) fn load() -> Result<Nvml, NvmlError> {
+    Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init()
+}
+
+/// The devices that a job can be given: each whole GPU, and each instance of a GPU in MIG mode.
+pub(crate) fn inventory() -> Result<Vec<Identity>> {
+    let (nvml, mut found) = (load()?, Vec::new());
+    for index in 0..nvml.device_count()? {
+        let gpu = nvml.device_by_index(index)?;
+        let minor = gpu.minor_number()?;
+        if if_supported(gpu.mig_mode())?.is_none_or(|mode| mode.current == 0) {
+            found.push(Identity { uuid: gpu.uuid()?, minor, mig: None });
+            continue;
         }
-        Ok(found)
-    }
-
-    /// One entry for each GPU, by the number that `nvidia-smi` gives it.
-    pub fn readings(&self) -> Result<Vec<Result<Reading, Error>>, Error> {
-        let read = |index| Ok(read(&self.0.device_by_index(index)?)?);
-        Ok((0..self.0.device_count()?).map(read).collect())
-    }
-
-    /// The GPU's total memory in bytes. It fails if any process holds some of it.
-    pub(crate) fn memory_if_unused(&self, uuid: &str) -> Result<u64, Error> {
-        let device = self.0.device_by_uuid(uuid)?;
-        let graphics = if_supported(device.running_graphics_processes())?.unwrap_or_default();
-        match device.running_compute_processes()?.iter().chain(&graphics).next() {
-            Some(process) => Err(Error::InUse { pid: process.pid }),
-            None => Ok(device.memory_info()?.total),
+        for place in 0..gpu.mig_device_count()? {
+            let part = match gpu.mig_device_by_index(place) {
+                Err(NvmlError::NotFound) => continue,
+                part => part?,
+            };
+            found.push(Identity { uuid: part.uuid()?, minor, mig: Some(raw::instance(&part)?) });
         }
     }
+    Ok(found)
+}
+
+pub(crate) fn describe() -> Result<Description> {
+    let nvml = load()?;
+    let describe = |index| {
+        let gpu = nvml.device_by_index(index)?;
+        Ok(Device {
+            pci: readings::pci(&gpu)?,
+            uuid: gpu.uuid()?,
+            model: gpu.name()?,
+            serial: if_supported(gpu.serial())?.unwrap_or_default(),
+            vbios: if_supported(gpu.vbios_version())?.unwrap_or_default(),
+            has_ecc: if_supported(gpu.is_ecc_enabled())?.is_some_and(|it| it.currently_enabled),
+        })
+    };
+    Ok(Description {
+        driver: nvml.sys_driver_version()?,
+        is_confidential: raw::is_confidential(&nvml).unwrap_or(false),
+        devices: (0..nvml.device_count()?).map(describe).collect::<Result<_>>()?,
+    })
 }
 
 pub(crate) fn if_supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+    use NvmlError::{FailedToLoadSymbol, FunctionNotFound, NotSupported};
     match result {
-        Err(
-            NvmlError::NotSupported
-            | NvmlError::FunctionNotFound
-            | NvmlError::FailedToLoadSymbol(_),
-        ) => Ok(None),
+        Err(NotSupported | FunctionNotFound | FailedToLoadSymbol(_)) => Ok(None),
         other => other.map(Some),
     }
 }

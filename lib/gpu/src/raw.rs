@@ -16,21 +16,18 @@ pub struct Instance {
 
 pub fn instance(device: &Device) -> Result<Instance, NvmlError> {
     let library = device.nvml().lib();
-    let ask = |function: &Result<unsafe extern "C" fn(_, *mut u32) -> _, _>| {
-        let (function, mut id) = (nvml_sym(function.as_ref())?, 0);
-        // SAFETY: the handle lasts as long as `device`, and the pointer is to a live local.
-        nvml_try(unsafe { function(device.handle(), &raw mut id) }).map(|()| id)
-    };
+    // SAFETY: each of the two functions fills one number.
+    let ask = |getter| unsafe { fill(device, getter, |_| {}) };
     Ok(Instance {
-        gpu_instance: ask(&library.nvmlDeviceGetGpuInstanceId)?,
-        compute_instance: ask(&library.nvmlDeviceGetComputeInstanceId)?,
+        gpu_instance: ask(nvml_sym(library.nvmlDeviceGetGpuInstanceId.as_ref())?)?,
+        compute_instance: ask(nvml_sym(library.nvmlDeviceGetComputeInstanceId.as_ref())?)?,
     })
 }
 
 type Getter<T> = unsafe extern "C" fn(sys::nvmlDevice_t, *mut T) -> sys::nvmlReturn_t;
 
 /// # Safety
-/// `T` is a C struct of numbers, and `getter` is NVML's function that fills one.
+/// `T` is a number or a C struct of numbers, and `getter` is NVML's function that fills one.
 unsafe fn fill<T>(
     device: &Device,
     getter: &Getter<T>,

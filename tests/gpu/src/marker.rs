@@ -43,7 +43,7 @@ fn run(command: &Command) -> Result<ExitCode> {
             println!("{text} is in the memory of {uuid} {found} times");
             return Ok(ExitCode::from(u8::from(found == 0)));
         }
-        Command::Zero => blocks.iter().try_for_each(|it| device.fill(it, 0..it.words(), 0))?,
+        Command::Zero => blocks.iter().try_for_each(|it| device.fill(it, 0..it.words, 0))?,
         Command::Hold => {
             println!("holding {uuid}");
             loop {
@@ -55,7 +55,7 @@ fn run(command: &Command) -> Result<ExitCode> {
 }
 
 fn write(device: &Device, block: &Block, text: &str) -> Result<()> {
-    let last = block.words().checked_sub(text.len().div_ceil(4)).context("the text is too long")?;
+    let last = block.words.checked_sub(text.len().div_ceil(4)).context("the text is too long")?;
     for start in [0, last / 2, last] {
         for (at, piece) in (start..).zip(text.as_bytes().chunks(4)) {
             let mut word = [0; 4];
@@ -67,7 +67,7 @@ fn write(device: &Device, block: &Block, text: &str) -> Result<()> {
 }
 
 fn count(device: &Device, block: &Block, text: &str) -> Result<usize> {
-    let mut words = vec![0; block.words()];
+    let mut words = vec![0; block.words];
     device.read(block, 0, &mut words)?;
     let first = *text.as_bytes().first().context("the text is empty")?;
     let starts = (0..words.len()).filter(|&at| words[at].to_ne_bytes()[0] == first);
