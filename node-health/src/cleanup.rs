@@ -26,7 +26,7 @@ const RECHECK: Duration = Duration::from_secs(5);
 const GRACE: Duration = Duration::from_secs(2);
 
 pub fn finish_wipes(node: &Node) {
-    let mut cleaner = Cleaner { node: node.clone(), ask_at: BTreeMap::new(), retry_at: None };
+    let mut cleaner = Cleaner { node, ask_at: BTreeMap::new(), retry_at: None };
     let mut failures = FailureLog::new("cleaning up after jobs");
     let wakeup = Wakeup::default().on(paths::JOB_RECORDS).on(paths::QUARANTINE_MARK);
     repeat(&wakeup, || failures.check(cleaner.round()).unwrap_or(RECHECK));
@@ -42,22 +42,22 @@ pub fn delete_wiped_scratch() {
     });
 }
 
-struct Cleaner {
-    node: Node,
+struct Cleaner<'n> {
+    node: &'n Node,
     /// When to ask Slurm about each run that has no step.
     ask_at: BTreeMap<Run, Instant>,
     /// `None` while no wipe has failed.
     retry_at: Option<Instant>,
 }
 
-impl Cleaner {
+impl Cleaner<'_> {
     /// Returns the pause until the next round.
     fn round(&mut self) -> Result<Duration> {
         if quarantine::is_on() {
             return Ok(IDLE);
         }
         let mut has_jobs = false;
-        let survey = pending::find(&self.node.clone(), |others| {
+        let survey = pending::find(self.node, |others| {
             has_jobs = !others.is_empty();
             self.is_time_to_ask(others)
         })?;
@@ -109,7 +109,7 @@ impl Cleaner {
         match finish(stored, By::Daemon) {
             Ok(Some(receipt)) => tracing::info!("job {}: {receipt}", stored.run.job),
             Ok(None) => {}
-            Err(cause) => match cause.drain(&self.node).recorded {
+            Err(cause) => match cause.drain(self.node).recorded {
                 Some(Ok(message)) => tracing::warn!("{message}"),
                 Some(Err(error)) => tracing::error!("cannot record a drain: {error}"),
                 None => {}

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use sguard_daemon::policy_watcher::PolicyWatcher;
 use sguard_daemon::task::repeat;
 use sguard_daemon::{FailureLog, Wakeup};
-use sguard_monitor::{NodeConfig, checks};
+use sguard_monitor::NodeConfig;
 use sguard_slurm::Node;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
@@ -21,7 +21,7 @@ const SETTLING: Duration = Duration::from_millis(300);
 const CONF_PERIOD: Duration = Duration::from_secs(600);
 
 pub struct ConfigFiles {
-    policy: PolicyWatcher,
+    pub policy: PolicyWatcher,
     keeping: FailureLog,
     conf_read_at: Instant,
     conf_modified_at: Option<SystemTime>,
@@ -48,20 +48,16 @@ impl ConfigFiles {
         NodeConfig::read(node, self.policy.policy().cloned())
     }
 
-    pub fn publish(&self, shared: &Shared) {
-        shared.common.publish_policy(&self.policy);
-    }
-
     pub fn follow(mut self, shared: &Shared) {
         let monitor = &shared.monitor;
-        checks::forget_removed(monitor);
+        monitor.forget_removed_checks();
         repeat(&Wakeup::default().on(paths::policy()), || {
             if self.poll() {
                 monitor.set_config(self.node_config(&monitor.node));
-                checks::forget_removed(monitor);
+                monitor.forget_removed_checks();
                 shared.wakeups.posture.wake();
             }
-            self.publish(shared);
+            shared.common.publish_policy(&self.policy);
             if self.policy.is_unsettled() { SETTLING } else { PERIOD }
         });
     }

@@ -50,32 +50,20 @@ fn record_all(recorded: &mut BTreeMap<Run, Recorded>, metrics: &AuditMetrics) ->
     for run in runs {
         let job = JobRecord::of(run).ok().flatten().filter(|it| it.verdict == Verdict::Admitted);
         // The epilog can remove the firewall at any moment, and then records its counts itself.
-        if let (Some(job), Ok(Some(firewall))) = (job, Firewall::open(run)) {
-            recorded.entry(run).or_default().catch_up(&job, &firewall, metrics)?;
+        let (Some(job), Ok(Some(firewall))) = (job, Firewall::open(run)) else { continue };
+        let (denials, usage) = (firewall.denials()?, firewall.usage()?);
+        metrics.count_denied(job.run, denials.packets);
+        let recorded = recorded.entry(run).or_default();
+        if denials.destinations.len() > recorded.destinations {
+            sguard_confine::firewall_log::record_denials(&denials, &job, false)?;
+            recorded.destinations = denials.destinations.len();
+        }
+        let total = |usage: Usage| usage.bytes + usage.slurm_bytes;
+        let has_doubled = total(usage) >= (2 * total(recorded.usage)).max(FIRST_RECORDED_BYTES);
+        if has_doubled || usage.is_cut != recorded.usage.is_cut {
+            sguard_confine::firewall_log::record_usage(&usage, &job, false)?;
+            recorded.usage = usage;
         }
     }
     Ok(())
-}
-
-impl Recorded {
-    fn catch_up(
-        &mut self,
-        job: &JobRecord,
-        firewall: &Firewall,
-        metrics: &AuditMetrics,
-    ) -> io::Result<()> {
-        let (denials, usage) = (firewall.denials()?, firewall.usage()?);
-        metrics.count_denied(job.run, denials.packets);
-        if denials.destinations.len() > self.destinations {
-            sguard_confine::firewall_log::record_denials(&denials, job, false)?;
-            self.destinations = denials.destinations.len();
-        }
-        let total = |usage: Usage| usage.bytes + usage.slurm_bytes;
-        let has_doubled = total(usage) >= (2 * total(self.usage)).max(FIRST_RECORDED_BYTES);
-        if has_doubled || usage.is_cut != self.usage.is_cut {
-            sguard_confine::firewall_log::record_usage(&usage, job, false)?;
-            self.usage = usage;
-        }
-        Ok(())
-    }
 }

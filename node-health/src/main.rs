@@ -3,7 +3,6 @@
 
 #![forbid(unsafe_code)]
 
-mod checks;
 mod cleanup;
 mod config;
 mod firewall;
@@ -49,11 +48,10 @@ fn main() -> ExitCode {
 /// Starts every task, and returns the locked pid file.
 fn start(arguments: Arguments) -> Result<File> {
     let node = match arguments.node {
-        Some(name) => Node::named(&name),
-        None => {
-            Node::of_this_host()?.context("slurm.conf has no node on this host; give --node")?
-        }
+        Some(name) => Some(Node::named(&name)),
+        None => Node::of_this_host()?,
     };
+    let node = node.context("slurm.conf has no node on this host; give --node")?;
     let pid_file = Daemon::Healthd.claim()?;
     tracing::info!("watching node {node}");
 
@@ -61,7 +59,7 @@ fn start(arguments: Arguments) -> Result<File> {
     let mut files = ConfigFiles::read();
     let config = files.node_config(&node);
     let shared: &Shared = Box::leak(Box::new(Shared::new(node, config)));
-    files.publish(shared);
+    shared.common.publish_policy(&files.policy);
     let (monitor, chain) = (&shared.monitor, own_chain()?);
 
     on_thread("audit", move || audit::chain_and_forward(&shared.common, &chain))?;
@@ -70,7 +68,7 @@ fn start(arguments: Arguments) -> Result<File> {
     on_thread("gpus", || sources::sample_gpus(shared))?;
     on_thread("host", || sources::sample_host(monitor))?;
     on_thread("kernel-log", || sources::follow_kernel_log(monitor))?;
-    on_runtime(checks::run_all(shared));
+    on_runtime(sources::run_checks(shared));
     // From faults to drains, requeues and the site's hook.
     on_thread("slurm", || slurm::review(shared))?;
     on_thread("gpu-jobs", || slurm::track_and_requeue_jobs(shared))?;

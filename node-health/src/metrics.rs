@@ -46,13 +46,10 @@ pub fn write(page: &mut Page, shared: &Shared) -> fmt::Result {
     let state = shared.monitor.state();
     write_gpus(page, node, &config, &state)?;
 
+    let is_observed = config.health.mode == Mode::Observe;
     let mut faults = page.gauge("sguard_node_fault", "A current fault of the node.")?;
     for fault in state.health.faults() {
-        let drain = if config.health.mode == Mode::Observe {
-            "observed"
-        } else {
-            fault.drain_status.name()
-        };
+        let drain = if is_observed { "observed" } else { fault.drain_status.into() };
         let finding = &fault.finding;
         let labels = [
             ("node", node),
@@ -86,10 +83,28 @@ pub fn write(page: &mut Page, shared: &Shared) -> fmt::Result {
 fn write_gpus(page: &mut Page, node: &str, config: &NodeConfig, state: &State) -> fmt::Result {
     let mut series = Vec::new();
     for gpu in &state.gpus {
+        let known = state.health.gpus.iter().find(|known| known.uuid == gpu.uuid);
         let jobs = state.gpu_jobs.values().filter(|it| !it.has_ended && it.has(gpu.minor));
         let jobs = Vec::from_iter(jobs.map(Some));
         for job in if jobs.is_empty() { vec![None] } else { jobs } {
-            series.push((gpu, job, gpu_labels(node, config, state, gpu, job)));
+            let record = job.map(|job| &job.record);
+            let account = record.and_then(|it| it.account.clone());
+            let labels = [
+                ("gpu", known.map(|known| known.number.to_string())),
+                ("UUID", Some(gpu.uuid.clone())),
+                (
+                    "pci_bus_id",
+                    gpu.pci.as_ref().map(|pci| format!("{:0>14}.0", pci.to_uppercase())),
+                ),
+                ("device", gpu.minor.map(|minor| format!("nvidia{minor}"))),
+                ("modelName", Some(gpu.model.clone())),
+                ("Hostname", Some(node.into())),
+                // Prometheus reserves the label `job`.
+                ("hpc_job", record.map(|it| it.run.job.to_string())),
+                ("account", account.filter(|it| config.knows_account(it))),
+                ("class", record.and_then(|it| it.class.as_ref()).map(ToString::to_string)),
+            ];
+            series.push((gpu, job, labels));
         }
     }
     for &(name, kind, help, value) in READINGS {
@@ -108,27 +123,4 @@ fn write_gpus(page: &mut Page, node: &str, config: &NodeConfig, state: &State) -
     };
     page.gauge("sguard_gpu_idle_seconds", "For how long a job has run nothing on its GPU.")?
         .samples(series.iter().map(|(gpu, job, it)| (it, idle(gpu, *job))))
-}
-
-fn gpu_labels(
-    node: &str,
-    config: &NodeConfig,
-    state: &State,
-    gpu: &Reading,
-    job: Option<&GpuJob>,
-) -> [(&'static str, Option<String>); 9] {
-    let known = state.health.gpus().iter().find(|known| known.uuid == gpu.uuid);
-    let record = job.map(|job| &job.record);
-    [
-        ("gpu", known.map(|known| known.number.to_string())),
-        ("UUID", Some(gpu.uuid.clone())),
-        ("pci_bus_id", gpu.pci.as_ref().map(|pci| format!("{:0>14}.0", pci.to_uppercase()))),
-        ("device", gpu.minor.map(|minor| format!("nvidia{minor}"))),
-        ("modelName", Some(gpu.model.clone())),
-        ("Hostname", Some(node.into())),
-        // Prometheus reserves the label `job`.
-        ("hpc_job", record.map(|it| it.run.job.to_string())),
-        ("account", record.and_then(|it| it.account.clone()).filter(|it| config.knows_account(it))),
-        ("class", record.and_then(|it| it.class.as_ref()).map(|class| class.as_str().into())),
-    ]
 }

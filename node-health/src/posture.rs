@@ -66,7 +66,7 @@ impl Inspector<'_> {
     }
 
     fn inspect_if_due(&mut self, poll: Duration) -> bool {
-        let config = self.monitor.config();
+        let (node, config) = (&self.monitor.node, self.monitor.config());
         let wanted = config.policy.as_ref().map(|it| it.requirements()).unwrap_or_default();
         let has_baseline = Path::new(paths::INVENTORY).exists();
         let (polls, answering) = {
@@ -86,11 +86,7 @@ impl Inspector<'_> {
             false => Err("nothing asks about them".into()),
             // A further child process would hang in the driver too.
             true if is_silent => Err("the driver does not answer".into()),
-            true => read_gpus(
-                &self.monitor.node,
-                &SlurmConf::here().unwrap_or_default(),
-                &config.health,
-            ),
+            true => read_gpus(node, &SlurmConf::here().unwrap_or_default(), &config.health),
         };
         self.last = Some(Inspection { at, inputs, gpus });
         true

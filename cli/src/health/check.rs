@@ -72,5 +72,5 @@ fn check(may_drain: bool) -> Result<Report> {
     }
     let (faults, source) = (Row::all(&health), if is_from_daemon { "daemon" } else { "check" });
     let healthy = !faults.iter().any(|row| row.is_serious);
-    Ok(Report { node: name, healthy, source, gpus: health.gpus().len(), faults, notes })
+    Ok(Report { node: name, healthy, source, gpus: health.gpus.len(), faults, notes })
 }

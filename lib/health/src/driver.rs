@@ -1,35 +1,25 @@
 //! The rules for the NVIDIA driver as a whole, and for GPUs that are lost or missing.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use sguard_policy::{HealthSettings, Signal};
+use sguard_types::text::shown_or;
 
-use crate::gpu::GpuRules;
 use crate::{Finding, KnownGpu, NodeHealth, Now, Reading, Source};
 
 /// Each GPU's reading, in the driver's order; or why the driver did not even list them.
 pub type Sample = Result<Vec<Result<Reading, Failure>>, Failure>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 pub enum Failure {
     /// The GPU is off the bus, or takes no work until it is reset.
+    #[strum(to_string = "{0}")]
     Lost(String),
-    /// NVML's version differs from that of the kernel module.
+    #[strum(to_string = "NVML does not match the loaded driver")]
     Mismatch,
+    #[strum(to_string = "{0}")]
     Other(String),
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Lost(why) | Self::Other(why) => f.write_str(why),
-            Self::Mismatch => f.write_str("NVML does not match the loaded driver"),
-        }
-    }
-}
-
-/// Why there is no sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoSample {
     /// NVML has not answered for `driver_timeout_seconds`.
@@ -67,7 +57,7 @@ impl NodeHealth {
             }
             Ok(Ok(gpus)) => {
                 let findings = self.gpu_findings(gpus, expected, now, settings);
-                let is_busy = gpus.iter().flatten().any(|gpu| gpu.is_busy() == Some(true));
+                let is_busy = gpus.iter().flatten().any(|gpu| gpu.busy_percent > Some(0));
                 let now = Now { is_busy: now.is_busy || is_busy, ..now };
                 self.observe(Source::Gpus, findings, now, settings);
                 None
@@ -86,42 +76,52 @@ impl NodeHealth {
         let read = || gpus.iter().flatten();
         let most_nvlinks = read().filter_map(|gpu| gpu.active_nvlinks).max().unwrap_or(0);
         let mut findings = Vec::new();
+        let most_errors = settings.corrected_errors_per_hour.into();
         for (index, gpu) in (0..).zip(gpus) {
             let Ok(gpu) = gpu else { continue };
-            let known = find_or_add(&mut self.gpus, index, gpu);
+            let (known, mut found) = (find_or_add(&mut self.gpus, index, gpu), Vec::new());
             // GPUs that are wired to each other on one board all have the same number of links.
-            let board_nvlinks =
-                (gpus.len() > 1 && is_on_a_board(gpu)).then_some(most_nvlinks.max(1));
-            let mut rules =
-                GpuRules { gpu, known, settings, board_nvlinks, findings: &mut findings };
-            rules.apply(&mut self.rates, now.uptime);
+            let wired = if gpus.len() > 1 && is_on_a_board(gpu) { most_nvlinks.max(1) } else { 0 };
+            gpu.heat(settings, &mut found);
+            gpu.memory(&mut found);
+            gpu.links(known.most_nvlinks.max(wired), settings, &mut found);
+            for counter in gpu.counters() {
+                found.extend(self.rates.judge(known.number, counter, most_errors, now.uptime));
+            }
+            for mut finding in found {
+                finding.detail += &format!(" ({})", known.uuid);
+                findings.push(on_gpu(Some(known.number), finding));
+            }
         }
         // A failed reading has no UUID, so it is put down to a known GPU that gave no reading.
         let is_absent = |known: &&KnownGpu| read().all(|gpu| gpu.uuid != known.uuid);
         let mut absent = self.gpus.iter().filter(is_absent).map(|known| known.number);
         for (index, gpu) in (0..).zip(gpus) {
             let Err(failure) = gpu else { continue };
-            let number = absent.next().unwrap_or(index);
             let (signal, word, advice) = match failure {
                 Failure::Lost(_) => (Signal::GpuLost, "lost", ", reboot the node"),
                 _ => (Signal::GpuUnreadable, "unreadable", ""),
             };
             let detail = format!(": it cannot be read ({failure}){advice}");
-            let finding = Finding::new(signal, format!("GPU{number} {word}"), detail);
-            findings.push(Finding { gpu: Some(number), ..finding });
+            findings
+                .push(on_gpu(absent.next().or(Some(index)), Finding::new(signal, word, detail)));
         }
         // Slurm counts each MIG instance as a GPU, so its count is of no use with MIG.
         let expected = expected.filter(|_| read().all(|gpu| !gpu.is_mig) && !self.has_had_mig);
         self.has_had_mig |= read().any(|gpu| gpu.is_mig);
         let expected = expected.unwrap_or(self.gpus.len() as u64);
         if (gpus.len() as u64) < expected {
-            let gpu = absent.next();
-            let name = gpu.map_or("GPU missing".into(), |number| format!("GPU{number} missing"));
             let detail = format!(": {} of {expected} GPUs are there, reboot the node", gpus.len());
-            findings.push(Finding { gpu, ..Finding::new(Signal::GpuMissing, name, detail) });
+            findings
+                .push(on_gpu(absent.next(), Finding::new(Signal::GpuMissing, "missing", detail)));
         }
         findings
     }
+}
+
+/// Turns a name such as `hot` into `GPU0 hot`, or into `GPU hot` if the number is unknown.
+fn on_gpu(gpu: Option<u32>, finding: Finding) -> Finding {
+    Finding { name: format!("GPU{} {}", shown_or(gpu, ""), finding.name), gpu, ..finding }
 }
 
 /// NVML does not distinguish an SXM module from a PCIe card, whose links are down without a bridge.
@@ -138,15 +138,12 @@ fn find_or_add<'r>(gpus: &'r mut Vec<KnownGpu>, index: u32, gpu: &Reading) -> &'
         gpus.retain(|known| known.pci.is_none() || known.pci != gpu.pci);
         let is_free = |number: &u32| gpus.iter().all(|known| known.number != *number);
         let number = (index..).find(is_free).unwrap_or(index);
-        let uuid = gpu.uuid.clone();
-        gpus.push(KnownGpu { number, uuid, pci: None, minor: None, most_nvlinks: 0 });
+        gpus.push(KnownGpu { number, uuid: gpu.uuid.clone(), ..KnownGpu::default() });
         gpus.len() - 1
     });
     let known = &mut gpus[at];
     known.minor = gpu.minor.or(known.minor);
-    if gpu.pci.is_some() {
-        known.pci.clone_from(&gpu.pci);
-    }
+    known.pci = gpu.pci.clone().or(known.pci.take());
     known.most_nvlinks = known.most_nvlinks.max(gpu.active_nvlinks.unwrap_or(0));
     known
 }

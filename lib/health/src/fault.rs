@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use sguard_policy::{Delay, Grade, HealthSettings, Response, Signal};
+use sguard_types::Mode;
 use sguard_types::drain::Reason;
 use strum::IntoStaticStr;
 
 /// By how many degrees a temperature has to fall below its limit for the fault to clear.
-pub(crate) const COOLING: i64 = 5;
+const COOLING: i64 = 5;
 
 /// In a drain reason, one of these tags ends the entry of each temporary fault. The limit
 /// `max_drained_percent` counts the nodes that have only such entries.
@@ -44,7 +45,7 @@ pub struct Finding {
     pub response: Response,
     /// The value is within its limit, but too near the limit to clear a fault.
     #[serde(skip)]
-    pub(crate) lingers: bool,
+    pub lingers: bool,
 }
 
 impl Finding {
@@ -55,6 +56,14 @@ impl Finding {
         };
         let (name, detail) = (name.into(), detail.into());
         Self { signal, name, detail, gpu: None, response, lingers: false }
+    }
+
+    /// `None` if the part is well below its temperature limit.
+    pub(crate) fn of_heat(signal: Signal, name: &str, celsius: i64, limit: i64) -> Option<Self> {
+        (celsius > limit - COOLING).then(|| {
+            let detail = format!(" {celsius}C: overheating, the temperature limit is {limit}C");
+            Self { lingers: celsius < limit, ..Self::new(signal, name, detail) }
+        })
     }
 
     pub fn grade(&self) -> Grade {
@@ -89,9 +98,8 @@ pub enum Hold {
 }
 
 /// Whether Slurm has drained the node for a fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
-#[derive(IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum DrainStatus {
     NotYet,
@@ -103,12 +111,6 @@ pub enum DrainStatus {
     Hidden,
     /// The node's drain reason names the fault, so an admin who resumes the node has seen it.
     Shown,
-}
-
-impl DrainStatus {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +141,11 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// Whether the node is to be drained for this fault.
+    pub fn drains(&self, settings: &HealthSettings) -> bool {
+        self.is_raised && self.finding.grade() != Grade::Warning && settings.mode == Mode::Enforce
+    }
+
     /// Whether the last reading still showed the fault. Never true for an event.
     pub fn is_live(&self) -> bool {
         self.absent_since.is_none()

@@ -71,25 +71,21 @@ impl NodeStatus {
 pub fn next_step(status: NodeStatus, reason: &str) -> String {
     let repairs = ["replace the GPU", "replace the DIMM", "inspect the GPU", "reboot the node"];
     let mut repairs = repairs.into_iter().chain(["reset the GPUs and switches", "reset the GPU"]);
-    match (status, repairs.find(|repair| reason.contains(repair))) {
-        (NodeStatus::Quarantined, _) => {
-            "investigate, then run `sguard quarantine --release`".into()
+    let repair = repairs.find(|repair| reason.contains(repair));
+    String::from(match status {
+        NodeStatus::Quarantined => "investigate, then run `sguard quarantine --release`",
+        NodeStatus::Dirty => "fix the cause, run `sguard wipe` there, then resume the node",
+        NodeStatus::Passing if !reason.starts_with("sguard: ") => {
+            "resume the node when the first part of its reason is over"
         }
-        (NodeStatus::Dirty, _) => {
-            "fix the cause, run `sguard wipe` there, then resume the node".into()
+        NodeStatus::Passing => {
+            repair.unwrap_or("nothing; sguard resumes the node when the fault has cleared")
         }
-        (NodeStatus::Passing, _) if !reason.starts_with("sguard: ") => {
-            "resume the node when the first part of its reason is over".into()
+        NodeStatus::Faulty | NodeStatus::Held => {
+            return format!("{}, then resume the node", repair.unwrap_or("find and fix the cause"));
         }
-        (NodeStatus::Passing, Some(repair)) => repair.into(),
-        (NodeStatus::Passing, None) => {
-            "nothing; sguard resumes the node when the fault has cleared".into()
-        }
-        (NodeStatus::Faulty | NodeStatus::Held, repair) => {
-            format!("{}, then resume the node", repair.unwrap_or("find and fix the cause"))
-        }
-        _ => "none".into(),
-    }
+        _ => "none",
+    })
 }
 
 /// The circuit breaker behind `max_drained_percent`. A cooling failure or a broken check can hit

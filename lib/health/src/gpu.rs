@@ -4,16 +4,17 @@ use serde::{Deserialize, Serialize};
 use sguard_policy::{HealthSettings, Response, Signal};
 use sguard_types::text::counted;
 
-use crate::fault::COOLING;
-use crate::rates::Rates;
-use crate::{Finding, KnownGpu};
+use crate::Finding;
+use crate::rates::Counter;
 
 /// For a GPU that does not report its slowdown temperature.
 const FALLBACK_MAX_CELSIUS: i64 = 95;
-/// Hardware slowdown, its thermal kind, and the power brake.
-const HARDWARE_SLOWDOWN: u64 = 0x8 | 0x40 | 0x80;
-const POWER_BRAKE: u64 = 0x80;
-const SOFTWARE_THERMAL: u64 = 0x20;
+/// NVML's bits for why the clocks are low, with the finding for each. The first match counts.
+const SLOWDOWNS: [(u64, Signal, &str, &str); 3] = [
+    (0x80, Signal::Slowdown, "slowed", ": the power brake is on"),
+    (0x8 | 0x40, Signal::Slowdown, "slowed", ": its hardware has cut its clocks"),
+    (0x20, Signal::Throttle, "throttled", ": the driver lowers its clocks for heat"),
+];
 
 /// A value that the GPU does not have is `None`, which is neither zero nor a fault.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,13 +69,6 @@ pub struct Reading {
     pub sm_megahertz: Option<u32>,
 }
 
-impl Reading {
-    /// `None` if the GPU does not report its utilisation, as in MIG mode.
-    pub fn is_busy(&self) -> Option<bool> {
-        self.busy_percent.map(|percent| percent > 0)
-    }
-}
-
 /// Whether the GPU has joined its NVSwitch fabric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fabric {
@@ -83,136 +77,95 @@ pub enum Fabric {
     Failed,
 }
 
-pub(crate) struct GpuRules<'a> {
-    pub gpu: &'a Reading,
-    pub known: &'a KnownGpu,
-    pub settings: &'a HealthSettings,
-    /// How many active links the GPUs on the same board have.
-    pub board_nvlinks: Option<u32>,
-    pub findings: &'a mut Vec<Finding>,
+/// A GPU that the node has had since its boot. The driver's own numbers shift when a GPU vanishes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KnownGpu {
+    /// As `nvidia-smi` had it when the GPU was first seen.
+    pub number: u32,
+    pub uuid: String,
+    pub pci: Option<String>,
+    pub minor: Option<u32>,
+    pub(crate) most_nvlinks: u32,
 }
 
-impl GpuRules<'_> {
-    pub fn apply(&mut self, rates: &mut Rates, uptime: u64) {
-        self.heat();
-        self.memory();
-        self.links();
-        self.rates(rates, uptime);
-    }
-
-    fn add(&mut self, signal: Signal, word: &str, detail: &str) -> &mut Finding {
-        let KnownGpu { number, uuid, .. } = self.known;
-        let finding =
-            Finding::new(signal, format!("GPU{number} {word}"), format!("{detail} ({uuid})"));
-        let at = self.findings.len();
-        self.findings.push(Finding { gpu: Some(*number), ..finding });
-        &mut self.findings[at]
-    }
-
-    fn temperature(&mut self, signal: Signal, word: &str, celsius: i64, limit: i64) {
-        if celsius > limit - COOLING {
-            let detail = format!(" {celsius}C: overheating, the temperature limit is {limit}C");
-            self.add(signal, word, &detail).lingers = celsius < limit;
-        }
-    }
-
-    fn heat(&mut self) {
-        let gpu = self.gpu;
+/// The rules. The caller puts the GPU's number before each finding's name.
+impl Reading {
+    pub(crate) fn heat(&self, settings: &HealthSettings, found: &mut Vec<Finding>) {
         // A GPU that has no limit to report may report 0, or a meaningless headroom.
         let is_sane = |limit: &i64| (40..=150).contains(limit);
-        if let Some(celsius) = gpu.celsius.map(i64::from) {
-            let by_headroom = gpu.headroom.map(|it| celsius.saturating_add(it)).filter(is_sane);
-            let own = by_headroom.or(gpu.slowdown_celsius.map(i64::from).filter(is_sane));
-            let limit = self.settings.max_celsius.map(i64::from).or(own);
-            self.temperature(Signal::GpuHot, "hot", celsius, limit.unwrap_or(FALLBACK_MAX_CELSIUS));
+        if let Some(celsius) = self.celsius.map(i64::from) {
+            let by_headroom = self.headroom.map(|it| celsius.saturating_add(it)).filter(is_sane);
+            let own = by_headroom.or(self.slowdown_celsius.map(i64::from).filter(is_sane));
+            let limit = settings.max_celsius.map(i64::from).or(own).unwrap_or(FALLBACK_MAX_CELSIUS);
+            found.extend(Finding::of_heat(Signal::GpuHot, "hot", celsius, limit));
         }
-        let most = gpu.memory_max_celsius.map(i64::from).filter(is_sane);
-        if let Some((celsius, most)) = gpu.memory_celsius.zip(most) {
+        let most = self.memory_max_celsius.map(i64::from).filter(is_sane);
+        if let Some((celsius, most)) = self.memory_celsius.map(i64::from).zip(most) {
             // The driver holds busy memory exactly at its maximum, so only more is a fault.
-            self.temperature(Signal::GpuMemoryHot, "memory hot", celsius.into(), most + 1);
+            found.extend(Finding::of_heat(Signal::GpuMemoryHot, "memory hot", celsius, most + 1));
         }
-        match gpu.slowdown_reasons.unwrap_or(0) {
-            bits if bits & POWER_BRAKE != 0 => {
-                self.add(Signal::Slowdown, "slowed", ": the power brake is on");
-            }
-            bits if bits & HARDWARE_SLOWDOWN != 0 => {
-                self.add(Signal::Slowdown, "slowed", ": its hardware has cut its clocks");
-            }
-            bits if bits & SOFTWARE_THERMAL != 0 => {
-                self.add(Signal::Throttle, "throttled", ": the driver lowers its clocks for heat");
-            }
-            _ => {}
-        }
+        let reasons = self.slowdown_reasons.unwrap_or(0);
+        let slowdown = SLOWDOWNS.into_iter().find(|(bits, ..)| reasons & bits != 0);
+        found.extend(slowdown.map(|(_, signal, name, detail)| Finding::new(signal, name, detail)));
     }
 
-    fn memory(&mut self) {
-        let gpu = self.gpu;
-        let is_pending = gpu.is_remap_pending.max(gpu.is_retirement_pending);
+    pub(crate) fn memory(&self, found: &mut Vec<Finding>) {
+        let mut add = |signal, name, detail: &str| found.push(Finding::new(signal, name, detail));
+        let is_pending = self.is_remap_pending.max(self.is_retirement_pending);
         // A GPU that can repair its DRAM reports a pending repair, so its DRAM errors do not count.
-        let repairable = gpu.uncorrectable_in_dram.filter(|_| is_pending.is_some()).unwrap_or(0);
-        let errors = gpu.uncorrectable_ecc.unwrap_or(0).saturating_sub(repairable);
+        let repairable = self.uncorrectable_in_dram.filter(|_| is_pending.is_some()).unwrap_or(0);
+        let errors = self.uncorrectable_ecc.unwrap_or(0).saturating_sub(repairable);
         if errors > 0 {
-            let detail =
-                format!(": {}, reset the GPU", counted(errors, "uncorrectable memory error"));
-            self.add(Signal::Ecc, "ECC", &detail);
+            let errors = counted(errors, "uncorrectable memory error");
+            add(Signal::Ecc, "ECC", &format!(": {errors}, reset the GPU"));
         }
-        if gpu.is_sram_worn_out == Some(true) {
-            self.add(Signal::Sram, "SRAM", ": too many errors over its life, replace the GPU");
+        if self.is_sram_worn_out == Some(true) {
+            add(Signal::Sram, "SRAM", ": too many errors over its life, replace the GPU");
         }
-        if gpu.has_remap_failed == Some(true) {
-            self.add(Signal::RepairFailed, "repair failed", ": a row is bad, replace the GPU");
+        if self.has_remap_failed == Some(true) {
+            add(Signal::RepairFailed, "repair failed", ": a row is bad, replace the GPU");
         }
         if is_pending == Some(true) {
             let detail = ": bad memory is still in use, reset the GPU";
-            self.add(Signal::RepairPending, "repair pending", detail);
+            add(Signal::RepairPending, "repair pending", detail);
         }
-        let (response, detail) = match gpu.recovery_action {
-            None | Some(0) => (Response::Ignore, ""),
+        if let Some(failed) = &self.failed {
+            add(Signal::GpuUnreadable, "unreadable", &format!(": {failed}"));
+        }
+        let (response, detail) = match self.recovery_action {
+            None | Some(0) => return,
             Some(2) => (Response::Drain, ": the driver asks for it, reboot the node"),
             Some(5) => (Response::Warn, ": the driver asks for it in the whole IMEX domain"),
             Some(_) => (Response::Drain, ": the driver asks for it, reset the GPU"),
         };
-        if response != Response::Ignore {
-            self.add(Signal::Recovery, "recovery", detail).response = response;
-        }
-        if let Some(failed) = &gpu.failed {
-            self.add(Signal::GpuUnreadable, "unreadable", &format!(": {failed}"));
-        }
+        found.push(Finding { response, ..Finding::new(Signal::Recovery, "recovery", detail) });
     }
 
-    fn links(&mut self) {
-        let gpu = self.gpu;
+    /// `seen` is the most active links that this GPU has had, or that another on its board has.
+    pub(crate) fn links(&self, seen: u32, settings: &HealthSettings, found: &mut Vec<Finding>) {
+        let mut add = |signal, name, detail: &str| found.push(Finding::new(signal, name, detail));
+        let wanted = settings.nvlinks.filter(|_| seen > 0).unwrap_or(seen);
         // MIG turns the links off.
-        if let Some(active) = gpu.active_nvlinks.filter(|_| !gpu.is_mig) {
-            let seen = self.known.most_nvlinks.max(self.board_nvlinks.unwrap_or(0));
-            let wanted = self.settings.nvlinks.filter(|_| seen > 0).unwrap_or(seen);
-            if active < wanted {
-                let detail = format!(": {active} active, at least {wanted} expected");
-                self.add(Signal::Nvlink, "NVLink down", &detail);
-            }
+        if let Some(active) = self.active_nvlinks.filter(|&it| it < wanted && !self.is_mig) {
+            let detail = format!(": {active} active, at least {wanted} expected");
+            add(Signal::Nvlink, "NVLink down", &detail);
         }
-        if gpu.fabric.is_some_and(|fabric| fabric != Fabric::Joined) {
-            self.add(Signal::Fabric, "fabric", ": it has not joined, see the Fabric Manager's log");
+        if self.fabric.is_some_and(|fabric| fabric != Fabric::Joined) {
+            add(Signal::Fabric, "fabric", ": it has not joined, see the Fabric Manager's log");
         }
-        let widths = gpu.pcie_width.zip(gpu.max_pcie_width);
+        let widths = self.pcie_width.zip(self.max_pcie_width);
         if let Some((width, most)) = widths.filter(|(width, most)| (1..*most).contains(width)) {
-            self.add(Signal::PcieWidth, "PCIe narrow", &format!(": x{width} of x{most}"));
+            add(Signal::PcieWidth, "PCIe narrow", &format!(": x{width} of x{most}"));
         }
     }
 
-    fn rates(&mut self, rates: &mut Rates, uptime: u64) {
-        let gpu = self.gpu;
-        let of_links = gpu.nvlink_errors.into_iter().flatten().reduce(u64::saturating_add);
-        for (signal, word, count) in [
-            (Signal::EccRate, "corrected errors", gpu.corrected_ecc),
+    /// The counters of errors that are a fault only if they rise fast.
+    pub(crate) fn counters(&self) -> [Counter; 3] {
+        let of_links = self.nvlink_errors.into_iter().flatten().reduce(u64::saturating_add);
+        [
+            (Signal::EccRate, "corrected errors", self.corrected_ecc),
             (Signal::NvlinkErrors, "NVLink errors", of_links),
-            (Signal::PcieReplays, "PCIe replays", gpu.pcie_replays),
-        ] {
-            let Some(count) = count else { continue };
-            let rise = rates.in_last_hour((self.known.number, word), count, uptime);
-            if rise > self.settings.corrected_errors_per_hour.into() {
-                self.add(signal, word, &format!(": {rise} within an hour"));
-            }
-        }
+            (Signal::PcieReplays, "PCIe replays", self.pcie_replays),
+        ]
     }
 }

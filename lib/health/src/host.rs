@@ -3,7 +3,6 @@
 use sguard_policy::{HealthSettings, Signal};
 use sguard_types::text::counted;
 
-use crate::fault::COOLING;
 use crate::{Finding, NodeHealth, Now, Source};
 
 const LEAST_FREE_PERCENT: u64 = 5;
@@ -33,19 +32,16 @@ impl NodeHealth {
             let detail = format!(": {}, replace the DIMM", counted(errors, "uncorrectable error"));
             Finding::new(Signal::MemoryEcc, "RAM ECC", detail)
         });
-        let rise = |count| self.rates.in_last_hour((0, "RAM"), count, now.uptime);
-        let too_many = |&rise: &u64| rise > settings.corrected_errors_per_hour.into();
-        let corrected = host.corrected_ecc.map(rise).filter(too_many).map(|rise| {
-            let detail = format!(": {rise} within an hour");
-            Finding::new(Signal::MemoryEccRate, "RAM corrected errors", detail)
+        let counter = (Signal::MemoryEccRate, "RAM corrected errors", host.corrected_ecc);
+        let most_errors = settings.corrected_errors_per_hour.into();
+        let corrected = self.rates.judge(0, counter, most_errors, now.uptime);
+        let cpus = host.cpu_celsius.iter().map(|&(now, limit)| (i64::from(now), i64::from(limit)));
+        let hottest = cpus.max_by_key(|(celsius, limit)| celsius - limit);
+        let heat = hottest.and_then(|(celsius, limit)| {
+            Finding::of_heat(Signal::CpuHot, "CPU hot", celsius, limit)
         });
-        let findings = [
-            uncorrectable,
-            corrected,
-            cpu_heat(host),
-            self.infiniband(host, settings),
-            host.scratch.as_ref().and_then(scratch),
-        ];
+        let scratch = host.scratch.as_ref().and_then(scratch);
+        let findings = [uncorrectable, corrected, heat, self.infiniband(host, settings), scratch];
         self.observe(Source::Host, findings.into_iter().flatten().collect(), now, settings);
     }
 
@@ -63,14 +59,6 @@ impl NodeHealth {
         let detail = format!(": {} of {wanted} InfiniBand ports are active{gone}", active.len());
         (active.len() < wanted).then(|| Finding::new(Signal::Infiniband, "IB down", detail))
     }
-}
-
-fn cpu_heat(host: &HostReading) -> Option<Finding> {
-    let excess = |&(celsius, limit): &(u32, u32)| i64::from(celsius) - i64::from(limit);
-    let worst = host.cpu_celsius.iter().copied().max_by_key(excess);
-    let (celsius, limit) = worst.filter(|worst| excess(worst) > -COOLING)?;
-    let detail = format!(" {celsius}C: overheating, the temperature limit is {limit}C");
-    Some(Finding { lingers: celsius < limit, ..Finding::new(Signal::CpuHot, "CPU hot", detail) })
 }
 
 fn scratch(disk: &ScratchDisk) -> Option<Finding> {

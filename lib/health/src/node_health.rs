@@ -37,7 +37,7 @@ pub struct NodeHealth {
     pub(crate) began: u64,
     pub(crate) faults: BTreeMap<String, Fault>,
     #[serde(rename = "roster")]
-    pub(crate) gpus: Vec<KnownGpu>,
+    pub gpus: Vec<KnownGpu>,
     pub(crate) has_had_mig: bool,
     /// The InfiniBand ports that have been active.
     pub(crate) ports: BTreeSet<String>,
@@ -63,11 +63,8 @@ pub struct NodeHealth {
 
 impl NodeHealth {
     pub fn new(now: Now) -> Self {
-        Self {
-            began: now.uptime,
-            unanswered: vec![Source::Driver, Source::Host],
-            ..Self::default()
-        }
+        let unanswered = vec![Source::Driver, Source::Host];
+        Self { began: now.uptime, unanswered, ..Self::default() }
     }
 
     /// The faults that have lasted long enough to count.
@@ -94,10 +91,6 @@ impl NodeHealth {
             fault.finding.signal == Signal::GpuMissing && fault.finding.gpu.is_some();
         let is_early = !now.is_past(self.began, settings.boot_grace_seconds);
         fault.finding.signal.traits().has_boot_grace && is_early && !has_vanished
-    }
-
-    pub fn gpus(&self) -> &[KnownGpu] {
-        &self.gpus
     }
 
     /// The N of `/dev/nvidiaN` for the GPU that has the fault.
@@ -171,16 +164,13 @@ impl NodeHealth {
         if response == Response::Warn && self.faults.len() >= MOST_FAULTS {
             return false;
         }
-        let gpu = self.gpu_at(&event.pci);
+        let gpu = self.gpus.iter().find(|it| it.pci.as_ref() == Some(&event.pci));
+        let gpu = gpu.map(|known| known.number);
         let finding = Finding::new(Signal::Xid, name.clone(), format!(": {}", event.meaning()));
         self.faults.remove(&name);
         self.update_fault(Source::Log, Finding { gpu, response, ..finding }, now, settings)
             .absent_since = Some(now.uptime);
         true
-    }
-
-    fn gpu_at(&self, pci: &str) -> Option<u32> {
-        self.gpus.iter().find(|it| it.pci.as_deref() == Some(pci)).map(|known| known.number)
     }
 
     fn update_fault(
@@ -256,20 +246,14 @@ impl NodeHealth {
         });
     }
 
-    /// Whether the fault is one for which the node is to be drained.
-    pub fn drains_for(fault: &Fault, settings: &HealthSettings) -> bool {
-        fault.is_raised && fault.finding.grade() != Grade::Warning && settings.mode == Mode::Enforce
-    }
-
     /// Gives the faults that drain nothing and are not announced yet, and marks them as announced.
     pub fn take_unannounced(&mut self, settings: &HealthSettings) -> Vec<Fault> {
-        let quiet = self.faults.values_mut().filter(|it| !Self::drains_for(it, settings));
-        let new = quiet.filter(|fault| fault.is_raised && !fault.is_announced);
-        new.map(|fault| {
+        let is_new = |it: &&mut Fault| it.is_raised && !it.drains(settings) && !it.is_announced;
+        let take = |fault: &mut Fault| {
             fault.is_announced = true;
             fault.clone()
-        })
-        .collect()
+        };
+        self.faults.values_mut().filter(is_new).map(take).collect()
     }
 
     /// The fatal faults for which the node is drained, but whose jobs are still to be requeued.

@@ -2,19 +2,27 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use sguard_policy::Signal;
+
+use crate::Finding;
+
 const MINUTE: u64 = 60_000;
 const HOUR: u64 = 60 * MINUTE;
 
+/// The signal and the name of the finding, and the count if the part has this counter.
+pub type Counter = (Signal, &'static str, Option<u64>);
 /// A counter's last value, and its rise in each minute of the last hour that had one.
 type History = (u64, VecDeque<(u64, u64)>);
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Rates(BTreeMap<(u32, &'static str), History>);
+pub(crate) struct Rates(BTreeMap<(u32, Signal), History>);
 
 impl Rates {
-    /// Errors from before the first reading do not count, as nobody knows how old they are.
-    pub fn in_last_hour(&mut self, counter: (u32, &'static str), count: u64, now: u64) -> u64 {
-        let (last, rises) = self.0.entry(counter).or_insert((count, VecDeque::new()));
+    /// A finding if the counter of the GPU `part`, or of the host, has risen by more than `most`
+    /// within an hour. Errors from before the first reading do not count, as their age is unknown.
+    pub fn judge(&mut self, part: u32, counter: Counter, most: u64, now: u64) -> Option<Finding> {
+        let (signal, name, Some(count)) = counter else { return None };
+        let (last, rises) = self.0.entry((part, signal)).or_insert((count, VecDeque::new()));
         // A reset lowers the counter, and clears the errors that it counted.
         rises.retain(|&(at, _)| now.saturating_sub(at) < HOUR && count >= *last);
         let rise = count.saturating_sub(std::mem::replace(last, count));
@@ -23,6 +31,7 @@ impl Rates {
             _ if rise > 0 => rises.push_back((now, rise)),
             _ => {}
         }
-        rises.iter().fold(0, |sum, &(_, rise)| rise.saturating_add(sum))
+        let total = rises.iter().fold(0, |sum, &(_, rise)| rise.saturating_add(sum));
+        (total > most).then(|| Finding::new(signal, name, format!(": {total} within an hour")))
     }
 }

@@ -102,9 +102,9 @@ impl NodeHealth {
             (Grade::Passing, DrainStatus::Blocked | DrainStatus::Failed) => Urgency::Backoff,
             _ => Urgency::Recheck,
         };
-        let draining = self.faults().filter(|fault| Self::drains_for(fault, settings));
+        let draining = self.faults().filter(|fault| fault.drains(settings));
         let is_outdated =
-            |it: &Fault| it.drain_status != DrainStatus::NotYet && !Self::drains_for(it, settings);
+            |it: &Fault| it.drain_status != DrainStatus::NotYet && !it.drains(settings);
         let owed = (self.owes_return || self.faults().any(is_outdated)).then_some(Urgency::Recheck);
         draining.map(of_fault).chain(owed).min().unwrap_or(Urgency::Routine)
     }
@@ -112,10 +112,10 @@ impl NodeHealth {
     pub fn begin_review(&mut self, now: Now, settings: &HealthSettings) -> Review {
         let mut faults = Vec::new();
         for fault in self.faults.values_mut().filter(|fault| fault.is_raised) {
-            if Self::drains_for(fault, settings) {
+            if fault.drains(settings) {
                 faults.push(fault.clone());
-            } else if fault.drain_status != DrainStatus::NotYet {
-                // The policy has changed, and the fault drains no more.
+            } else {
+                // It may have drained under an earlier policy.
                 fault.drain_status = DrainStatus::NotYet;
             }
             fault.is_renewed = false;
@@ -211,10 +211,8 @@ impl Review {
             let is_known = |it: &Fault| {
                 it.drain_status == DrainStatus::Shown || before.names(&it.finding.name)
             };
-            return Ok((
-                Change::None,
-                verdict(&|it| if is_known(it) { shown } else { DrainStatus::Hidden }),
-            ));
+            let status = |it: &Fault| if is_known(it) { shown } else { DrainStatus::Hidden };
+            return Ok((Change::None, verdict(&status)));
         }
         if !is_out {
             if wanted().next().is_none() {
@@ -226,10 +224,8 @@ impl Review {
                 return Ok((Change::None, verdict(&|_| DrainStatus::Hidden)));
             }
             if needs_room && self.may_put_off && took > BUSY_AFTER {
-                return Ok((
-                    Change::None,
-                    Verdict { is_put_off: true, ..verdict(&|_| DrainStatus::NotYet) },
-                ));
+                let verdict = Verdict { is_put_off: true, ..verdict(&|_| DrainStatus::NotYet) };
+                return Ok((Change::None, verdict));
             }
             if needs_room && !has_room()? {
                 return Ok((Change::None, verdict(&|_| DrainStatus::Blocked)));
@@ -255,16 +251,12 @@ impl Review {
             entry.ends_with(MAY_PASS)
                 && !wanted().any(|it| Reason::is_about(entry, &it.finding.name))
         };
-        let is_unverified = |entry: &&mut String| {
+        for entry in reason.entries.iter_mut().filter(|entry| self.may_return && is_over(entry)) {
             let is_known = self.known.iter().any(|name| Reason::is_about(entry, name));
-            is_over(entry)
-                && !is_known
-                && Signal::all()
-                    .filter_map(|it| it.traits().counted_since_boot)
-                    .any(|it| entry.contains(it))
-        };
-        for entry in reason.entries.iter_mut().filter(|_| self.may_return).filter(is_unverified) {
-            *entry = entry.replace(MAY_PASS, UNVERIFIED);
+            let mut counts = Signal::all().filter_map(|it| it.traits().counted_since_boot);
+            if !is_known && counts.any(|text| entry.contains(text)) {
+                *entry = entry.replace(MAY_PASS, UNVERIFIED);
+            }
         }
         verdict.needs_second_look =
             matches!(NodeStatus::of(state), NodeStatus::Passing | NodeStatus::Held);

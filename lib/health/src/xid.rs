@@ -3,28 +3,18 @@
 //! A job chooses the `name=` in an Xid line, up to 15 bytes. So the code comes only from the head of
 //! the message, and a severity only from words that are longer than that.
 
-use std::fmt;
-
-use sguard_policy::{HealthSettings, Response};
-
-use crate::xid_catalogue;
+use sguard_policy::HealthSettings;
+use sguard_policy::Response::{self, Drain, Ignore, Warn};
 
 const OFF_THE_BUS: u16 = 79;
 const RECOVERY_ACTION: u16 = 154;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Code {
+    #[strum(to_string = "Xid {0}")]
     Xid(u16),
+    #[strum(to_string = "SXid {0}")]
     Sxid(u32),
-}
-
-impl fmt::Display for Code {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Xid(code) => write!(f, "Xid {code}"),
-            Self::Sxid(code) => write!(f, "SXid {code}"),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +30,7 @@ pub struct Event {
 impl Event {
     /// From NVML, which gives no text. `None` for a code that means nothing without its text.
     pub fn bare(xid: u16, pci: String) -> Option<Self> {
-        let by_default = xid_catalogue::entry(xid).0;
+        let by_default = catalogue(xid).0;
         (xid != RECOVERY_ACTION).then_some(Self { line: 0, code: Code::Xid(xid), pci, by_default })
     }
 
@@ -54,8 +44,8 @@ impl Event {
     /// The code's meaning and, if the code drains, its remedy. Never text from the log.
     pub fn meaning(&self) -> &'static str {
         match self.code {
-            Code::Xid(code) => xid_catalogue::entry(code).1,
-            Code::Sxid(_) if self.by_default == Response::Drain => {
+            Code::Xid(code) => catalogue(code).1,
+            Code::Sxid(_) if self.by_default == Drain => {
                 "fatal NVSwitch error, reset the GPUs and switches"
             }
             Code::Sxid(_) => "NVSwitch error",
@@ -79,12 +69,8 @@ impl Scanner {
         if let Some(rest) = text.strip_prefix("Xid (") {
             return xid(line, rest);
         }
-        let lost = |(line, pci)| Event {
-            line,
-            code: Code::Xid(OFF_THE_BUS),
-            pci,
-            by_default: Response::Drain,
-        };
+        let lost =
+            |(line, pci)| Event { line, code: Code::Xid(OFF_THE_BUS), pci, by_default: Drain };
         if let Some(rest) = text.strip_prefix("The NVIDIA GPU ") {
             self.begun = address(rest).map(|(pci, _)| (line, pci));
         } else if let Some(rest) = ["GPU at ", "GPU "].iter().find_map(|it| text.strip_prefix(it)) {
@@ -125,7 +111,7 @@ fn xid(line: u64, text: &str) -> Option<Event> {
         RECOVERY_ACTION => recovery_action(text),
         _ => None,
     };
-    let by_default = by_default.unwrap_or(xid_catalogue::entry(code).0);
+    let by_default = by_default.unwrap_or(catalogue(code).0);
     Some(Event { line, code: Code::Xid(code), pci, by_default })
 }
 
@@ -134,8 +120,8 @@ fn link_severity(text: &str) -> Option<Response> {
     let is_real =
         |it: &&[&str]| it[1].starts_with("XC") && it[2].starts_with('i') && it[3] == "Link";
     words.windows(4).rev().filter(is_real).find_map(|words| match words[0] {
-        "Fatal" => Some(Response::Drain),
-        "Nonfatal" => Some(Response::Warn),
+        "Fatal" => Some(Drain),
+        "Nonfatal" => Some(Warn),
         _ => None,
     })
 }
@@ -143,20 +129,47 @@ fn link_severity(text: &str) -> Option<Response> {
 fn recovery_action(text: &str) -> Option<Response> {
     let new = text.rsplit_once("recovery action changed from ")?.1.split_once(" to 0x")?.1;
     Some(match new.split_whitespace().next()? {
-        "0" => Response::Ignore,
+        "0" => Ignore,
         // It is for the whole IMEX domain, not for this node.
-        "5" => Response::Warn,
-        _ => Response::Drain,
+        "5" => Warn,
+        _ => Drain,
     })
 }
 
 fn sxid(line: u64, text: &str) -> Option<Event> {
     let (pci, code, text) = head(text.strip_prefix(": SXid (")?)?;
     let by_default = match text.split(',').next()?.trim() {
-        "Fatal" => Response::Drain,
-        "Non-fatal" => Response::Warn,
+        "Fatal" => Drain,
+        "Non-fatal" => Warn,
         // Further lines repeat the code with details.
-        _ => Response::Ignore,
+        _ => Ignore,
     };
     Some(Event { line, code: Code::Sxid(code.parse().ok()?), pci, by_default })
+}
+
+/// What each Xid calls for unless the policy says otherwise, after NVIDIA's catalogue.
+fn catalogue(xid: u16) -> (Response, &'static str) {
+    match xid {
+        13 | 31 => (Ignore, "a fault in a job's own kernel"),
+        43 => (Ignore, "a job's channel was stopped"),
+        45 => (Ignore, "clean-up after a kill or another Xid"),
+        32 | 68 | 69 => (Warn, "an error in a job's commands or the decoder"),
+        63 => (Warn, "memory is marked for repair"),
+        92 => (Warn, "many single-bit memory errors"),
+        94 => (Warn, "a contained memory error"),
+        109 => (Warn, "a context switch timed out"),
+        48 => (Drain, "double-bit memory error, reset the GPU"),
+        95 | 140 => (Drain, "uncontained memory error, reset the GPU"),
+        64 => (Drain, "a repair of memory failed, replace the GPU"),
+        46 | 62 | 110 | 143 => (Drain, "the GPU or its firmware has stopped, reset the GPU"),
+        119 | 120 => (Drain, "GSP firmware error, reset the GPU"),
+        74 | 136 | 155 => (Drain, "NVLink error, reset the GPU"),
+        156 | 158 => (Drain, "a unit was retired or timed out, reset the GPU"),
+        54 => (Drain, "a power cable is missing, inspect the GPU"),
+        79 => (Drain, "fallen off the bus, reboot the node"),
+        // For these, the message's text can change the response.
+        144..=150 => (Warn, "NVLink error, reset the GPU if it is fatal"),
+        154 => (Drain, "the driver has changed the recovery action, see nvidia-smi"),
+        _ => (Warn, "see NVIDIA's catalogue of Xid errors"),
+    }
 }

@@ -28,17 +28,13 @@ impl Cause {
 
     fn record(&self, node: &Node, drained: &Result<Drained, String>) -> io::Result<String> {
         let cause = printable(&format!("{}{}", self.fault, self.detail), 2000);
-        let (outcome, message) = match drained {
-            Ok(Drained::ByOthers) => {
-                (Outcome::Success, format!("{node} was drained already: {cause}"))
-            }
-            Ok(_) => (Outcome::Success, format!("{node} drained: {cause}")),
-            Err(error) => {
-                (Outcome::Failure, format!("{node} could not be drained ({error}): {cause}"))
-            }
+        let message = match drained {
+            Ok(Drained::ByOthers) => format!("{node} was drained already: {cause}"),
+            Ok(_) => format!("{node} drained: {cause}"),
+            Err(error) => format!("{node} could not be drained ({error}): {cause}"),
         };
         let event = Event::Drain(NodeEvent::new(NodeStep::Drain, node.name()));
-        let mut record = Record::new(event, outcome, message)?;
+        let mut record = Record::new(event, Outcome::of(drained.is_ok()), message)?;
         record.job = self.job.map(JobId::get);
         Spool::of_root().append_durably(&record)?;
         Ok(record.message)

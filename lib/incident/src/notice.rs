@@ -9,7 +9,6 @@ use sguard_types::text::printable;
 /// The variant of [`Event`] that a notice is recorded as, such as `Event::Drain`.
 pub type Kind = fn(NodeEvent) -> Event;
 
-/// Something that has happened to a node.
 #[derive(Clone, Debug)]
 pub struct Notice {
     kind: Kind,
@@ -22,13 +21,8 @@ pub struct Notice {
 impl Notice {
     /// `node` is empty for a notice about the whole cluster.
     pub fn new(kind: Kind, step: NodeStep, node: &str, message: String) -> Self {
-        Self {
-            kind,
-            details: NodeEvent::new(step, node),
-            outcome: Outcome::Success,
-            message,
-            job: None,
-        }
+        let details = NodeEvent::new(step, node);
+        Self { kind, details, outcome: Outcome::Success, message, job: None }
     }
 
     pub fn failed(self) -> Self {

@@ -8,42 +8,32 @@ use sguard_policy_file::site_command::Ran;
 
 use crate::Monitor;
 
-/// The environment variables that a check gets.
-pub fn variables(monitor: &Monitor) -> [(&'static str, &str); 1] {
-    [("SGUARD_NODE", monitor.node.name())]
-}
+impl Monitor {
+    /// The environment variables that a check gets.
+    pub fn check_variables(&self) -> [(&'static str, &str); 1] {
+        [("SGUARD_NODE", self.node.name())]
+    }
 
-/// Raises or clears the check's fault after one run. Returns what the check printed, if it failed.
-pub fn observe(
-    monitor: &Monitor,
-    name: &str,
-    check: &Check,
-    ran: io::Result<Ran>,
-) -> Option<String> {
-    let finding = |name, why, response| {
-        let mut finding = Finding::new(Signal::Check, name, format!(": {why}"));
-        finding.response = response;
-        finding
-    };
-    let (finding, output) = match ran {
-        Ok(Ran { failure: None, .. }) => (None, None),
-        Ok(Ran { failure: Some(why), output }) => {
-            (Some(finding(format!("check {name}"), why, check.response)), Some(output))
-        }
-        // A check that cannot start is most likely a mistake in the policy, which would drain
-        // every node at once. So it only warns.
-        Err(error) => {
-            (Some(finding(format!("cannot check {name}"), error.to_string(), Response::Warn)), None)
-        }
-    };
-    let source = Source::Check(name.into());
-    monitor.update(|health, now, it| health.observe(source, Vec::from_iter(finding), now, it));
-    output.filter(|output| !output.is_empty())
-}
+    /// Raises or clears the check's fault after one run. If the check has failed and printed
+    /// something, returns a note with that text.
+    pub fn observe_check(&self, name: &str, check: &Check, ran: io::Result<Ran>) -> Option<String> {
+        let (verb, response, failure, output) = match ran {
+            Ok(ran) => ("check", check.response, ran.failure, ran.output),
+            // A check that cannot start is most likely a mistake in the policy, which would drain
+            // every node at once. So it only warns.
+            Err(error) => ("cannot check", Response::Warn, Some(error.to_string()), String::new()),
+        };
+        let finding =
+            |why| Finding::new(Signal::Check, format!("{verb} {name}"), format!(": {why}"));
+        let found = Vec::from_iter(failure.iter().map(|why| Finding { response, ..finding(why) }));
+        self.update(|health, now, it| health.observe(Source::Check(name.into()), found, now, it));
+        (failure.is_some() && !output.is_empty()).then(|| format!("check {name} printed: {output}"))
+    }
 
-/// Clears the faults of checks that have been removed from the policy.
-pub fn forget_removed(monitor: &Monitor) {
-    let config = monitor.config();
-    let names = Vec::from_iter(config.policy.iter().flat_map(|it| it.checks.keys().cloned()));
-    monitor.update(|health, now, _| health.keep_checks(&names, now));
+    /// Clears the faults of checks that have been removed from the policy.
+    pub fn forget_removed_checks(&self) {
+        let config = self.config();
+        let names = Vec::from_iter(config.policy.iter().flat_map(|it| it.checks.keys().cloned()));
+        self.update(|health, now, _| health.keep_checks(&names, now));
+    }
 }

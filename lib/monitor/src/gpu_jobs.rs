@@ -43,19 +43,19 @@ impl GpuJob {
 
     /// Adds a reading to the job's totals, as if the reading had held for the last `seconds`.
     fn add_sample(&mut self, gpu: &Reading, seconds: f64) {
+        let rounded = |sum: f64| (1e3 * sum).round() / 1e3;
         let add = |sum: &mut Option<f64>, rate: Option<f64>| {
-            *sum = rate
-                .map(|rate| (1e3 * (sum.unwrap_or(0.0) + rate * seconds)).round() / 1e3)
-                .or(*sum);
+            *sum = rate.map(|rate| rounded(sum.unwrap_or(0.0) + rate * seconds)).or(*sum);
         };
         let used = self.uses.entry(gpu.uuid.clone()).or_default();
-        used.seconds = (1e3 * (used.seconds + seconds)).round() / 1e3;
+        used.seconds = rounded(used.seconds + seconds);
         add(&mut used.busy_seconds, gpu.busy_percent.map(|percent| f64::from(percent) / 100.0));
         add(&mut used.joules, gpu.milliwatts.map(|milliwatts| f64::from(milliwatts) / 1e3));
         used.peak_bytes = used.peak_bytes.max(gpu.used_bytes);
-        if let Some(is_busy) = gpu.is_busy() {
+        // A GPU in MIG mode does not report its utilisation.
+        if let Some(percent) = gpu.busy_percent {
             let idle = self.idle_seconds.entry(gpu.uuid.clone()).or_default();
-            *idle = if is_busy { 0.0 } else { *idle + seconds };
+            *idle = if percent > 0 { 0.0 } else { *idle + seconds };
         }
     }
 }
@@ -97,8 +97,8 @@ impl Tracker {
         for (run, job) in all.iter_mut().filter(|(_, job)| !job.has_ended) {
             let seconds = (now - std::mem::replace(&mut job.seen_at, now)) as f64 / 1e3;
             job.has_ended = !is_running(run);
-            for gpu in gpus.iter().filter(|_| is_running(run)) {
-                if job.has(gpu.minor) {
+            for gpu in gpus.iter() {
+                if !job.has_ended && job.has(gpu.minor) {
                     job.add_sample(gpu, seconds);
                     has_changed = true;
                 }
@@ -130,13 +130,11 @@ impl Tracker {
 
     /// The minor numbers of the GPUs at these positions in slurmd's list. `None` while unknown.
     fn minors_at(&mut self, positions: &[usize], monitor: &Monitor) -> Option<BTreeSet<u32>> {
-        let all =
-            BTreeSet::from_iter(monitor.state().health.gpus().iter().filter_map(|gpu| gpu.minor));
+        let all: BTreeSet<_> = monitor.state().health.gpus.iter().flat_map(|it| it.minor).collect();
         if all.is_empty() {
             return None;
         }
-        if monitor.config().expected_gpus == Some(positions.len() as u64)
-            && all.len() == positions.len()
+        if all.len() == positions.len() && monitor.config().expected_gpus == Some(all.len() as u64)
         {
             return Some(all);
         }

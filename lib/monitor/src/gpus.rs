@@ -4,8 +4,8 @@ use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use sguard_gpu::session::{GpuEvent, Session};
-use sguard_health::{Event, Failure, NoSample, Sample};
+use sguard_gpu::worker::Session;
+use sguard_health::{Failure, NoSample, Sample};
 use sguard_state::gpu_release;
 
 use crate::{Monitor, seconds, uptime};
@@ -38,10 +38,10 @@ struct Open {
 
 impl GpuProbe {
     pub fn sample(&mut self, monitor: &Arc<Monitor>) {
-        let (config, has_had_gpus) = (monitor.config(), !monitor.state().health.gpus().is_empty());
+        let (config, has_had_gpus) = (monitor.config(), !monitor.state().health.gpus.is_empty());
         let is_gpu_node = config.expected_gpus.is_some() || has_had_gpus;
         if is_gpu_node || self.found_none.is_none_or(|at| at.elapsed() >= REOPEN) {
-            let sample = self.ask_driver(monitor, seconds(config.health.driver_timeout_seconds));
+            let sample = self.ask_driver(monitor);
             let gpus = Vec::from_iter(sample.iter().flatten().flatten().flatten().cloned());
             let lacks_gpus = (gpus.len() as u64) < config.expected_gpus.unwrap_or(1);
             let is_old = self.open.as_ref().is_some_and(|open| open.since.elapsed() >= REOPEN);
@@ -64,11 +64,8 @@ impl GpuProbe {
         self.stuck.take_if(|session| session.end(SLICE));
     }
 
-    fn ask_driver(
-        &mut self,
-        monitor: &Arc<Monitor>,
-        timeout: Duration,
-    ) -> Result<Sample, NoSample> {
+    fn ask_driver(&mut self, monitor: &Arc<Monitor>) -> Result<Sample, NoSample> {
+        let timeout = seconds(monitor.config().health.driver_timeout_seconds);
         let libraries = fs::metadata(LIBRARY_CACHE).and_then(|file| file.modified()).ok();
         loop {
             let is_released = gpu_release::is_active();
@@ -80,10 +77,8 @@ impl GpuProbe {
                         self.silence = Duration::ZERO;
                         return Err(NoSample::Released);
                     }
-                    None => match start(monitor) {
-                        Ok(session) => {
-                            self.open = Some(Open { session, since: Instant::now(), libraries })
-                        }
+                    None => match start(monitor, libraries) {
+                        Ok(open) => self.open = Some(open),
                         Err(error) => return Ok(Err(Failure::Other(error.to_string()))),
                     },
                 }
@@ -100,15 +95,13 @@ impl GpuProbe {
     }
 }
 
-fn start(monitor: &Arc<Monitor>) -> std::io::Result<Session> {
+fn start(monitor: &Arc<Monitor>, libraries: Option<SystemTime>) -> std::io::Result<Open> {
     // A command runs its queued hook calls when it drops the monitor, so this must not keep it alive.
     let monitor = Arc::downgrade(monitor);
-    Session::start(move |event| match (monitor.upgrade(), event) {
-        (Some(monitor), GpuEvent::Xid { code, pci }) => match Event::bare(code, pci) {
-            Some(event) => monitor.observe_event(&event, None),
-            None => monitor.wakers.sample_gpus.wake_by_ref(),
-        },
-        (Some(monitor), GpuEvent::Other) => monitor.wakers.sample_gpus.wake_by_ref(),
+    let session = Session::start(move |event| match (monitor.upgrade(), event) {
+        (Some(monitor), Some(event)) => monitor.observe_event(&event, None),
+        (Some(monitor), None) => monitor.wakers.sample_gpus.wake_by_ref(),
         (None, _) => {}
-    })
+    })?;
+    Ok(Open { session, since: Instant::now(), libraries })
 }

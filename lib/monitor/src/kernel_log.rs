@@ -4,7 +4,6 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
@@ -31,12 +30,10 @@ impl KernelLog {
         let opened =
             File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(LOG);
         monitor.state().is_log_readable = opened.is_ok();
+        let file = opened.map_err(failed("open", LOG.as_ref()))?;
         Ok(Self {
             // The kernel returns only whole records, which can be 8 KiB long.
-            file: BufReader::with_capacity(
-                16 << 10,
-                opened.map_err(failed("open", Path::new(LOG)))?,
-            ),
+            file: BufReader::with_capacity(16 << 10, file),
             line: Vec::new(),
             scanner: Scanner::default(),
             done: monitor.state().health.cursor,

@@ -7,19 +7,16 @@
 #![forbid(unsafe_code)]
 
 pub mod admin_health;
-pub mod admin_quarantine;
-pub mod checks;
+mod checks;
 mod config;
 pub mod gpu_jobs;
 pub mod gpus;
 pub mod health_file;
 pub mod host;
-mod job_start;
 pub mod kernel_log;
-mod once;
 pub mod quarantine;
-pub mod requeue;
-pub mod review;
+mod requeue;
+mod review;
 mod sysfs;
 
 use std::collections::BTreeMap;
@@ -41,7 +38,7 @@ pub use sguard_sys::uptime;
 
 pub use crate::config::NodeConfig;
 use crate::gpu_jobs::GpuJob;
-pub use crate::job_start::blocking_fault;
+pub use crate::health_file::blocking_fault;
 
 /// Bounds the memory for Xid counters. A node's GPUs have far fewer distinct codes.
 const MOST_XID_COUNTERS: usize = 2000;
@@ -90,6 +87,7 @@ pub struct Monitor {
 }
 
 /// What the monitor knows of the node.
+#[derive(Default)]
 pub struct State {
     pub health: NodeHealth,
     /// The last sample. Empty while the driver gives none.
@@ -117,18 +115,9 @@ impl Monitor {
             Now { uptime: if role == Role::Daemon { uptime() } else { 0 }, ..Now::default() };
         let stored = health_file::read()
             .inspect_err(|error| tracing::error!("starting with no known faults: {error}"));
-        let state = State {
-            health: stored.ok().flatten().map_or_else(|| NodeHealth::new(began), |it| it.health),
-            gpus: Vec::new(),
-            polled_at: uptime(),
-            polls: 0,
-            has_jobs: false,
-            gpu_jobs: BTreeMap::new(),
-            xids: BTreeMap::new(),
-            last_xids: BTreeMap::new(),
-            log_gaps: 0,
-            is_log_readable: true,
-        };
+        let health = stored.ok().flatten().map_or_else(|| NodeHealth::new(began), |it| it.health);
+        let state =
+            State { health, polled_at: uptime(), is_log_readable: true, ..State::default() };
         Self {
             node,
             notifier: Notifier::waking(wakers.hook_queued.clone()),

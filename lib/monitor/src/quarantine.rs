@@ -3,59 +3,130 @@
 //! An entry in the node's drain reason holds the [`Stage`]. Once a node has secured itself, it drains
 //! again if an admin resumes it without ending the quarantine.
 
-use std::io;
-
-use sguard_audit::Event;
+use anyhow::{Result, anyhow, bail};
 use sguard_audit::event::NodeStep;
+use sguard_audit::{Event, Outcome};
+use sguard_incident::hook::Notifier;
 use sguard_incident::notice::Notice;
-use sguard_incident::quarantine;
+use sguard_incident::quarantine as local;
 use sguard_slurm::{Error, Node, QueueEntry};
+use sguard_sys::invoker;
 use sguard_types::drain::{Change, NodeState, QUARANTINED, Reason};
+use sguard_types::text::printable;
 
 use crate::Monitor;
 
-pub(crate) const SECURED: &str = ": cut off, evidence kept";
-const LIFTING: &str = ": being released";
 const SUSPENDED: &str = "suspended: an admin has quarantined one of its nodes";
 
-/// How far a quarantine has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+/// How far a quarantine has got, with the text that says so in the drain reason.
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::IntoStaticStr)]
+pub(crate) enum Stage {
     /// An admin has asked for it, and the node has not acted yet.
+    #[strum(serialize = "")]
     Asked,
-    /// The node has cut its users off and copied the evidence.
+    #[strum(serialize = ": cut off, evidence kept")]
     Secured,
     /// An admin has ended it, and the node has not acted yet.
+    #[strum(serialize = ": being released")]
     Lifting,
 }
 
 impl Stage {
-    pub fn of(state: &NodeState) -> Option<Self> {
+    fn of(state: &NodeState) -> Option<Self> {
         let entries = state.parsed().entries;
         let detail = entries.iter().find_map(|entry| entry.strip_prefix(QUARANTINED))?;
-        Some(match detail {
-            SECURED => Self::Secured,
-            LIFTING => Self::Lifting,
-            _ => Self::Asked,
-        })
+        Some(detail.parse().unwrap_or(Self::Asked))
     }
+}
+
+/// The steps that were taken. There can be some even after an error.
+pub struct Report {
+    pub messages: Vec<String>,
+    pub is_done: bool,
+    pub error: Option<anyhow::Error>,
+    /// Runs the site's hook for each step when it is dropped.
+    _notifier: Notifier,
+}
+
+/// Begins or ends the quarantine, and then records each step and runs the site's hook for it. The
+/// records come last, so that a full audit log cannot delay a quarantine.
+pub fn run(node: &Node, is_release: bool, reason: Option<&str>) -> Result<Report> {
+    let (is_here, mut steps) = (Node::of_this_host()?.as_ref() == Some(node), Vec::new());
+    let result = if is_release { release } else { begin }(node, is_here, &mut steps);
+
+    let (notifier, policy) = (Notifier::default(), sguard_policy_file::load_on_node().ok());
+    let mut recorded = Ok(());
+    for step in &mut steps {
+        step.details.admin = Some(invoker::admin());
+        step.details.reason = Some(reason.map(|text| printable(text, 1000)));
+        recorded = recorded.and(step.record());
+        notifier.queue_hook(step.clone(), policy.as_ref());
+    }
+    let recorded = recorded.map_err(|it| anyhow!("these steps are not in the audit log: {it}"));
+    Ok(Report {
+        is_done: result.is_ok() && steps.iter().all(|step| step.outcome == Outcome::Success),
+        messages: steps.into_iter().map(|step| step.message).collect(),
+        error: result.and(recorded).err(),
+        _notifier: notifier,
+    })
+}
+
+fn step(node: &Node, step: NodeStep, message: String) -> Notice {
+    Notice::new(Event::Quarantine, step, node.name(), message)
+}
+
+fn begin(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
+    if is_here {
+        steps.push(secure(node));
+    }
+    let is_secured = match Stage::of(&node.state()?) {
+        _ if is_here => local::is_on(),
+        stage => stage == Some(Stage::Secured),
+    };
+    set(node, Some(if is_secured { Stage::Secured } else { Stage::Asked }))?;
+    let mut message = format!("{node} is quarantined, and takes no job");
+    if !is_secured {
+        message += "; the node cuts its users off and saves its evidence within 11 minutes, or at once if you run this there. Until then, a resume or a new drain reason cancels the quarantine";
+    }
+    steps.push(step(node, NodeStep::Quarantine, message));
+    steps.extend(suspend_jobs(node)?);
+    Ok(())
+}
+
+fn release(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
+    let words = match Stage::of(&node.state()?) {
+        // If a resume has cancelled the request, the node's jobs are still suspended.
+        None if !(is_here && local::is_on()) && suspended_jobs(node)?.is_empty() => {
+            bail!("{node} is not quarantined")
+        }
+        Some(Stage::Secured | Stage::Lifting) if !is_here => {
+            set(node, Some(Stage::Lifting))?;
+            "is to be released; its sguard-healthd does that within two minutes"
+        }
+        _ => {
+            if is_here && local::is_on() {
+                // This comes first, or the daemon would take the drain reason for a new quarantine.
+                set(node, Some(Stage::Lifting))?;
+                steps.push(lift(node));
+            }
+            finish_lifting(node)?;
+            "is released"
+        }
+    };
+    steps.push(step(node, NodeStep::Release, format!("{node} {words}")));
+    Ok(())
 }
 
 /// Writes the stage into the drain reason, after an admin's text and before sguard's other entries.
 /// `None` removes it.
-pub fn set(node: &Node, stage: Option<Stage>) -> Result<(), Error> {
+fn set(node: &Node, stage: Option<Stage>) -> Result<(), Error> {
     node.update_drain(|state| {
         if Stage::of(state) == stage && (state.is_out() || stage.is_none()) {
             return Ok((Change::None, ()));
         }
         let mut reason = state.parsed();
         reason.entries.retain(|entry| !Reason::is_about(entry, QUARANTINED));
-        let detail = stage.map(|stage| match stage {
-            Stage::Asked => "",
-            Stage::Secured => SECURED,
-            Stage::Lifting => LIFTING,
-        });
-        reason.entries.splice(..0, detail.map(|detail| Reason::entry(QUARANTINED, detail)));
+        reason.entries.splice(..0, stage.map(|stage| Reason::entry(QUARANTINED, stage.into())));
         Ok((reason.into_change(), ()))
     })
 }
@@ -66,53 +137,55 @@ fn jobs_on(node: &Node, state: &str) -> Result<Vec<QueueEntry>, Error> {
     Ok(QueueEntry::placed()?.into_iter().filter(is_meant).collect())
 }
 
-/// Suspends the node's jobs, which keeps their memory. Returns each job's id, with the error if the
-/// job is still running.
-pub fn suspend_jobs(node: &Node) -> Result<Vec<(u32, Option<Error>)>, Error> {
+/// Suspends the node's jobs, which keeps their memory.
+fn suspend_jobs(node: &Node) -> Result<Vec<Notice>, Error> {
     let suspend = |job: QueueEntry| {
         // Slurm refuses any update of a scrontab job. Such a job is suspended without the note.
         let _ = job.set_note(Some(SUSPENDED));
-        (job.id.get(), job.suspend().err())
+        (job.id, job.suspend())
     };
     let mut tried = Vec::from_iter(jobs_on(node, "RUNNING")?.into_iter().map(suspend));
-    if tried.iter().any(|(_, error)| error.is_some()) {
+    if tried.iter().any(|(_, result)| result.is_err()) {
         // A job that has ended meanwhile is no failure.
         let running = jobs_on(node, "RUNNING")?;
-        tried.retain(|(id, error)| error.is_none() || running.iter().any(|it| it.id.get() == *id));
+        tried.retain(|(id, result)| result.is_ok() || running.iter().any(|it| it.id == *id));
     }
-    Ok(tried)
+    let notices = tried.into_iter().map(|(job, result)| {
+        let notice = |message| step(node, NodeStep::Suspend, message).for_job(job.get());
+        match result {
+            Ok(()) => notice(format!("job {job} is suspended")),
+            Err(error) => notice(format!("job {job} runs on: {error}")).failed(),
+        }
+    });
+    Ok(notices.collect())
 }
 
-fn is_suspended_by_quarantine(job: &QueueEntry) -> bool {
-    job.admin_comment.note() == Some(SUSPENDED)
-}
-
-pub fn has_suspended_jobs(node: &Node) -> Result<bool, Error> {
-    Ok(jobs_on(node, "SUSPENDED")?.iter().any(is_suspended_by_quarantine))
+/// The node's jobs that a quarantine has suspended.
+fn suspended_jobs(node: &Node) -> Result<Vec<QueueEntry>, Error> {
+    let jobs = jobs_on(node, "SUSPENDED")?.into_iter();
+    Ok(jobs.filter(|job| job.admin_comment.note() == Some(SUSPENDED)).collect())
 }
 
 /// Resumes the jobs that have no other quarantined node, and removes the entry from the reason.
-pub fn finish_lifting(node: &Node) -> Result<(), Error> {
+fn finish_lifting(node: &Node) -> Result<(), Error> {
     let fleet = Node::all()?;
     let holds =
         |other: &String| other != node.name() && fleet.get(other).and_then(Stage::of).is_some();
-    for job in jobs_on(node, "SUSPENDED")? {
-        if is_suspended_by_quarantine(&job) && !job.nodes.iter().any(holds) {
-            // `sguard quarantine` and the daemon can both try to resume the job.
-            let is_over = || QueueEntry::of(job.id).is_ok_and(|it| it.state != "SUSPENDED");
-            job.resume().or_else(|error| if is_over() { Ok(()) } else { Err(error) })?;
-            job.set_note(None)?;
-        }
+    for job in suspended_jobs(node)?.iter().filter(|job| !job.nodes.iter().any(holds)) {
+        // `sguard quarantine` and the daemon can both try to resume the job.
+        let is_over = || QueueEntry::of(job.id).is_ok_and(|it| it.state != "SUSPENDED");
+        job.resume().or_else(|error| if is_over() { Ok(()) } else { Err(error) })?;
+        job.set_note(None)?;
     }
     set(node, None)
 }
 
 /// Marks this node, cuts its users off and copies the evidence. Each step runs even if another fails.
-pub fn secure(node: &Node) -> Notice {
+fn secure(node: &Node) -> Notice {
     let (marked, cut_off, evidence) =
-        (quarantine::mark(), quarantine::keep_cut_off(), quarantine::gather_evidence());
+        (local::mark(), local::keep_cut_off(), local::gather_evidence());
     let kept = evidence.as_ref().ok().cloned();
-    let notice = |message| Notice::new(Event::Quarantine, NodeStep::Secured, node.name(), message);
+    let notice = |message| step(node, NodeStep::Secured, message);
     let mut notice = match marked.and(cut_off).and(evidence) {
         Ok(evidence) => notice(format!(
             "{node} has cut its users off and wipes nothing; the evidence is in {}",
@@ -124,25 +197,22 @@ pub fn secure(node: &Node) -> Notice {
     notice
 }
 
-/// The notice for the result of [`quarantine::lift`].
-pub fn lifted(node: &Node, result: &io::Result<()>) -> Notice {
-    let notice = |message| Notice::new(Event::Quarantine, NodeStep::Lifted, node.name(), message);
-    match result {
-        Ok(()) => notice(format!("{node} has lifted its quarantine")),
-        Err(error) => {
-            notice(format!("{node} has not fully lifted its quarantine: {error}")).failed()
-        }
+fn lift(node: &Node) -> Notice {
+    let notice = |words: &str| step(node, NodeStep::Lifted, format!("{node} {words}"));
+    match local::lift() {
+        Ok(()) => notice("has lifted its quarantine"),
+        Err(error) => notice(&format!("has not fully lifted its quarantine: {error}")).failed(),
     }
 }
 
 /// Secures this node or lifts its quarantine, as the stage in its drain reason asks.
 pub(crate) fn follow(monitor: &Monitor, state: &NodeState) -> Result<(), Error> {
     let node = &monitor.node;
-    match (Stage::of(state), quarantine::is_on()) {
+    match (Stage::of(state), local::is_on()) {
         (None, false) => Ok(()),
         (Some(Stage::Lifting), is_on) => {
             if is_on {
-                monitor.announce(lifted(node, &quarantine::lift()));
+                monitor.announce(lift(node));
             }
             finish_lifting(node)
         }
@@ -150,9 +220,28 @@ pub(crate) fn follow(monitor: &Monitor, state: &NodeState) -> Result<(), Error> 
         (Some(Stage::Secured), false) => Ok(()),
         (Some(Stage::Asked), false) => {
             monitor.announce(secure(node));
-            set(node, Some(if quarantine::is_on() { Stage::Secured } else { Stage::Asked }))
+            set(node, Some(if local::is_on() { Stage::Secured } else { Stage::Asked }))
         }
         (Some(Stage::Secured), true) if state.is_out() => Ok(()),
         (_, true) => set(node, Some(Stage::Secured)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_stage_has_its_text_in_the_drain_reason() {
+        for (stage, entry) in [
+            (Stage::Asked, "quarantined"),
+            (Stage::Secured, "quarantined: cut off, evidence kept"),
+            (Stage::Lifting, "quarantined: being released"),
+        ] {
+            assert_eq!(Reason::entry(QUARANTINED, stage.into()), entry);
+            let reason = format!("sguard: {entry}");
+            let state = NodeState { flags: "idle+drain".into(), reason, since: None };
+            assert!(Stage::of(&state) == Some(stage), "{entry}");
+        }
     }
 }

@@ -1,13 +1,12 @@
 //! A review compares the node's state in Slurm with its faults, drains or resumes the node, and
 //! records the result.
 
-use std::hash::{BuildHasher, RandomState};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sguard_audit::Event;
 use sguard_audit::event::NodeStep;
 use sguard_health::fleet::Breaker;
-use sguard_health::review::{Update, Urgency};
+use sguard_health::review::Update;
 use sguard_health::{DrainStatus, Fault, Grade};
 use sguard_incident::notice::{Kind, Notice};
 use sguard_slurm::{Error, Node};
@@ -85,43 +84,5 @@ impl Monitor {
             }
             _ => self.fault_notice(&fault, Event::Drain, NodeStep::Drain, "drained"),
         }
-    }
-}
-
-/// Decides when the daemon reviews: at once for a fatal fault, and otherwise as seldom as possible,
-/// to spare slurmctld.
-pub struct Schedule {
-    /// `None` until the first review, which finds what an earlier boot left in the drain reason.
-    reviewed_at: Option<u64>,
-    /// Since when there has been a fault that Slurm does not know of.
-    unreported_since: Option<u64>,
-    /// A random number from 0 to 1, so that the nodes do not all ask at the same moment.
-    jitter: f64,
-}
-
-impl Schedule {
-    pub fn at_start() -> Self {
-        let jitter = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-        Self { reviewed_at: None, unreported_since: None, jitter }
-    }
-
-    pub fn after_review() -> Self {
-        Self { reviewed_at: Some(uptime()), ..Self::at_start() }
-    }
-
-    /// The time until the next review. Zero if one is due.
-    pub fn time_left(&mut self, monitor: &Monitor) -> Duration {
-        let config = monitor.config();
-        let least = match self.reviewed_at {
-            None => Urgency::Passing,
-            Some(_) if sguard_incident::quarantine::is_on() => Urgency::Recheck,
-            Some(_) => Urgency::Routine,
-        };
-        let urgency = monitor.state().health.urgency(&config.health).min(least);
-        self.unreported_since =
-            urgency.is_new().then(|| self.unreported_since.unwrap_or_else(uptime));
-        let start = self.unreported_since.or(self.reviewed_at).unwrap_or_default();
-        let due_at = start + urgency.delay(config.nodes, self.jitter, &config.health);
-        Duration::from_millis(due_at.saturating_sub(uptime()))
     }
 }

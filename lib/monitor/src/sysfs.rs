@@ -18,21 +18,16 @@ fn text(dir: &Path, name: &str) -> String {
     fs::read_to_string(dir.join(name)).unwrap_or_default().trim().to_owned()
 }
 
-fn name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
 pub fn read(root: &Path) -> HostReading {
     let errors = |kind: &str| {
         let controllers = entries(root.join("devices/system/edac/mc"));
         controllers.flat_map(|dir| text(&dir, kind).parse()).reduce(u64::saturating_add)
     };
+    let sensors = entries(root.join("class/hwmon"));
     HostReading {
         uncorrectable_ecc: errors("ue_count"),
         corrected_ecc: errors("ce_count"),
-        cpu_celsius: entries(root.join("class/hwmon"))
-            .filter_map(|dir| cpu_celsius(&dir))
-            .collect(),
+        cpu_celsius: sensors.filter_map(|dir| cpu_celsius(&dir)).collect(),
         infiniband: entries(root.join("class/infiniband")).flat_map(ports).collect(),
         scratch: None,
     }
@@ -49,12 +44,11 @@ fn cpu_celsius(dir: &Path) -> Option<(u32, u32)> {
 /// are virtual functions, which come and go.
 fn ports(card: PathBuf) -> impl Iterator<Item = (String, bool)> {
     let is_virtual = card.join("device/physfn").exists();
-    let ports = entries(card.join("ports"));
-    (ports.filter(move |port| !is_virtual && text(port, "link_layer") != "Ethernet")).map(
-        move |port| {
-            (format!("{}/{}", name(&card), name(&port)), text(&port, "state").ends_with("ACTIVE"))
-        },
-    )
+    entries(card.join("ports")).filter_map(move |port| {
+        (!is_virtual && text(&port, "link_layer") != "Ethernet").then_some(())?;
+        let name = format!("{}/{}", card.file_name()?.display(), port.file_name()?.display());
+        Some((name, text(&port, "state").ends_with("ACTIVE")))
+    })
 }
 
 #[cfg(test)]

@@ -56,14 +56,8 @@ pub fn gather_evidence() -> io::Result<Evidence> {
 fn copy(path: &str) -> Option<Vec<u8>> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
     // /dev/kmsg returns only whole records, so the buffer must fit one. Its end shows as EAGAIN.
-    let (mut file, mut bytes) = (io::BufReader::with_capacity(16 << 10, file), Vec::new());
-    let mut piece = [0; 4096];
-    while let Ok(length @ 1..) = file.read(&mut piece) {
-        bytes.extend(&piece[..length]);
-        if bytes.len() as u64 >= MOST_FILE_BYTES {
-            break;
-        }
-    }
+    let (file, mut bytes) = (io::BufReader::with_capacity(16 << 10, file), Vec::new());
+    let _ = file.take(MOST_FILE_BYTES).read_to_end(&mut bytes);
     Some(bytes)
 }
 
