@@ -5,6 +5,7 @@
 mod crates;
 mod modules;
 mod sources;
+mod test_names;
 
 use std::fs;
 use std::path::{Path, PathBuf};

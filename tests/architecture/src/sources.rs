@@ -37,3 +37,18 @@ fn the_page_names_at_most_three_real_files_for_each_addition() {
         assert!(files.iter().all(|file| !find(file).is_empty()), "{row:?}");
     }
 }
+
+#[test]
+fn no_crate_but_state_has_a_formats_version_as_a_number() {
+    let files = product_crates().into_iter().flat_map(|it| find(&format!("{it}/src/**/*.rs")));
+    let before_a_number =
+        ["version: ", "version == ", "version != ", " VERSION: u32 = ", "newest: "];
+    let has_one = |file: &String| {
+        let code = code_of(file);
+        let is_number = |rest: &str| rest.starts_with(|it: char| it.is_ascii_digit());
+        before_a_number.iter().any(|words| code.split(words).skip(1).any(is_number))
+    };
+    // The policy lies on a floor below `state`, and reports a wrong version with its line.
+    let others = files.filter(|file| !file.starts_with("lib/policy/") && has_one(file));
+    assert_eq!(Vec::from_iter(others), ["lib/state/src/format.rs"]);
+}

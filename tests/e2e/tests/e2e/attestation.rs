@@ -14,7 +14,7 @@ fn filter_answers(cluster: &Cluster, filter: &str) {
 }
 
 #[test]
-fn a_replayed_quote_a_changed_pcr_and_another_tpm_are_refused() {
+fn a_quote_that_is_not_the_enrolled_nodes_fresh_one_is_refused() {
     let cluster = Cluster::start();
     let verify = |node: &str| {
         cluster.on("controller", &format!("PATH=/usr/local/sbin:$PATH sguard attest {node}"))
@@ -53,8 +53,13 @@ fn a_replayed_quote_a_changed_pcr_and_another_tpm_are_refused() {
         filter_answers(&cluster, &filter);
         verify("secure1").fails_with(&[cause]);
     }
+}
 
-    cluster.admin("rm /usr/local/sbin/ssh");
+#[test]
+fn enrolling_changed_pcrs_takes_an_admin_with_a_reason() {
+    let cluster = Cluster::start();
+    cluster.enroll_tpms();
+    cluster.inject("secure1", &["pcr=7"]);
     cluster.sudo("technician", "attest --enroll secure1").fails_with(&["sguard-admin"]);
     cluster.sudo("manager", "attest --enroll secure1").fails_with(&["PCRs differ", "--reason"]);
     cluster.sudo("manager", "attest --enroll secure1 --reason 'new kernel'").succeeds();
@@ -63,7 +68,7 @@ fn a_replayed_quote_a_changed_pcr_and_another_tpm_are_refused() {
 }
 
 #[test]
-fn only_attested_nodes_run_the_class_and_a_changed_pcr_ends_that() {
+fn a_class_runs_only_on_nodes_that_are_still_attested() {
     let cluster =
         Cluster::with_phi(ATTESTED, &format!("{VERIFIER}every_seconds = 2\n{QUICK_HEALTH}"));
     cluster.record("attest", "secure1 is not attested: secure1: it is not enrolled");
@@ -83,9 +88,17 @@ fn only_attested_nodes_run_the_class_and_a_changed_pcr_ends_that() {
     let verdicts = report["trust"]["nodes"].as_array().unwrap().iter().map(|it| &it["attestation"]);
     assert_eq!(Vec::from_iter(verdicts), ["fail", "pass"]);
     assert!(page.contains("Failed attestations: 3"), "{page}");
+}
 
+#[test]
+fn no_job_runs_without_the_controllers_word_that_its_nodes_are_attested() {
+    let cluster =
+        Cluster::with_phi(ATTESTED, &format!("{VERIFIER}every_seconds = 2\n{QUICK_HEALTH}"));
+    cluster.enroll_tpms();
+    cluster.until("test $(sguard audit show --event attest | grep -c 'is attested') -ge 2");
+    cluster.until_unfit("");
     // Slurm takes a PrologSlurmctld that crashed for a success.
-    cluster.admin("rm /vault/trial/ran; cd /usr/local/sbin; rm sguard-prolog-ctld; ln -s /bin/true sguard-prolog-ctld");
+    cluster.admin("cd /usr/local/sbin; rm sguard-prolog-ctld; ln -s /bin/true sguard-prolog-ctld");
     assert!(
         cluster
             .held(cluster.submit("clinician", JOB))
@@ -94,14 +107,19 @@ fn only_attested_nodes_run_the_class_and_a_changed_pcr_ends_that() {
     cluster.assert_nothing_ran_or_drained();
 }
 
-#[test]
-fn a_pass_ends_with_a_reboot_and_with_its_time_though_the_daemon_is_down() {
+fn all_attested() -> Cluster {
     let verifier = "[attestation]\ncommand = [\"/usr/bin/true\"]\n";
     let cluster = Cluster::with_phi(ATTESTED, &format!("{verifier}{QUICK_HEALTH}"));
-    let run_on = |node: &str| cluster.user("clinician", &format!("srun {PHI} -w {node} true"));
-    let controld = "/run/sguard/sguard-controld.pid";
     cluster.record("attest", "secure2 is attested");
     cluster.until_unfit("");
+    cluster
+}
+
+#[test]
+fn a_pass_ends_with_a_reboot_though_the_daemon_is_down() {
+    let cluster = all_attested();
+    let run_on = |node: &str| cluster.user("clinician", &format!("srun {PHI} -w {node} true"));
+    let controld = "/run/sguard/sguard-controld.pid";
     run_on("secure1").succeeds();
 
     cluster.stop("controller", controld);
@@ -120,11 +138,19 @@ fn a_pass_ends_with_a_reboot_and_with_its_time_though_the_daemon_is_down() {
     cluster.until("test $(sguard audit show --event attest | grep -c 'secure1 is attested') = 2");
     cluster.until_unfit("");
     run_on("secure1").succeeds();
+}
 
-    cluster.stop("controller", controld);
+#[test]
+fn a_pass_ends_with_its_time_though_the_daemon_is_down() {
+    let cluster = all_attested();
+    let run = format!("srun {PHI} true");
+    cluster.user("clinician", &run).succeeds();
+    cluster.stop("controller", "/run/sguard/sguard-controld.pid");
     cluster
         .admin("sed -i '/^command/a every_seconds = 1\\nvalid_seconds = 2' /etc/slurm/sguard.toml");
-    run_on("secure2").fails_with(&["does not meet \"attested\""]);
+    let now = cluster.admin("echo $EPOCHSECONDS");
+    cluster.until(&format!("test $EPOCHSECONDS -gt $(({now} + 2))"));
+    cluster.user("clinician", &run).fails_with(&["does not meet \"attested\""]);
 }
 
 #[test]

@@ -163,10 +163,14 @@ fn the_log_verifies_after_old_files_expire() {
     );
 }
 
+fn fill(dir: &str) -> String {
+    format!("mount -o remount,size=1m {dir}; cat /dev/zero >{dir}/filler || true")
+}
+
 #[test]
-fn a_full_disk_raises_an_alarm_and_stops_the_jobs_that_the_policy_says() {
+fn a_full_disk_on_the_controller_stops_sensitive_jobs_with_an_alarm() {
     let cluster = Cluster::unconfined("", "");
-    let fill = |dir| format!("mount -o remount,size=1m {dir}; cat /dev/zero >{dir}/filler || true");
+
     let try_phi = format!("runuser -u clinician -- sbatch --test-only {PHI} --wrap=true 2>&1");
     for dir in ["/var/spool/sguard", "/var/lib/sguard", "/var/log/sguard"] {
         cluster.admin(&fill(dir));
@@ -176,7 +180,11 @@ fn a_full_disk_raises_an_alarm_and_stops_the_jobs_that_the_policy_says() {
         cluster.admin(&format!("rm {dir}/filler"));
         cluster.until(&try_phi);
     }
+}
 
+#[test]
+fn a_full_disk_on_a_node_stops_sensitive_jobs_unless_the_policy_lets_them_run() {
+    let cluster = Cluster::unconfined("", "");
     cluster.on("secure1", "mount -t tmpfs -o size=1m,mode=700 none /var/spool/sguard; fallocate -l 1000k /var/spool/sguard/filler").succeeds();
     cluster
         .srun("clinician", &format!("{PHI} -w secure1"), "touch ran")
@@ -184,11 +192,12 @@ fn a_full_disk_raises_an_alarm_and_stops_the_jobs_that_the_policy_says() {
     cluster.assert_nothing_ran_or_drained();
     cluster.edit_policy("printf '[audit]\\nwhen_full = \"run\"' >>sguard.toml");
     cluster.srun("clinician", &format!("{PHI} -w secure1"), "true").succeeds();
+}
 
-    cluster.admin(&format!(
-        "sed -i 's/\"run\"/\"refuse-all\"/' /etc/slurm/sguard.toml; {}",
-        fill("/var/log/sguard")
-    ));
+#[test]
+fn a_full_disk_stops_all_jobs_where_the_policy_says_so() {
+    let cluster = Cluster::unconfined("", "[audit]\nwhen_full = \"refuse-all\"");
+    cluster.admin(&fill("/var/log/sguard"));
     let try_public = "runuser -u student -- sbatch --test-only --wrap=true 2>&1";
     cluster.until(&format!(
         "for _ in {{1..20}}; do {try_public} || true; done | grep 'its disk is full'"

@@ -26,7 +26,7 @@ fn assert_has(shown: String, parts: &[&str]) {
 }
 
 #[test]
-fn it_proves_refusal_confinement_and_the_wipe_and_that_is_on_record() {
+fn a_canary_that_passes_is_on_record() {
     let cluster = Cluster::start();
     let shown = canary(&cluster, "");
     assert!(shown.lines().map(|line| &line[..2]).eq(["ok"; 3]), "{shown}");
@@ -48,7 +48,11 @@ fn it_proves_refusal_confinement_and_the_wipe_and_that_is_on_record() {
         cluster.admin("ls -A /home/clinician /vault/trial; squeue --noheader"),
         "/home/clinician:\n\n/vault/trial:"
     );
+}
 
+#[test]
+fn a_canary_says_what_it_could_not_prove() {
+    let cluster = Cluster::start();
     assert_has(
         canary(&cluster, "--canary-user=student"),
         &["error canary: student may use no sensitive class"],
@@ -63,6 +67,11 @@ fn it_proves_refusal_confinement_and_the_wipe_and_that_is_on_record() {
             "not proven that no job could write to its home",
         ],
     );
+}
+
+#[test]
+fn a_wipe_that_fails_fails_the_canary() {
+    let cluster = Cluster::start();
     cluster.admin("for node in secure{1,2}; do sguard-sandbox inject $node stuck-bit; done");
     assert_has(canary(&cluster, ""), &["error canary-wipe", "failed"]);
     assert_eq!(cluster.record("doctor", "failed: canary-wipe")["event.outcome"], "failure");

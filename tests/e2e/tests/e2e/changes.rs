@@ -50,7 +50,7 @@ fn the_class_holds_for_array_tasks_and_across_a_restart_of_slurmctld() {
 }
 
 #[test]
-fn other_edits_cannot_shed_the_class_and_harmless_ones_work() {
+fn harmless_edits_work_without_changing_the_class() {
     let cluster = Cluster::unconfined("", "");
     let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
     let update = |fields: &str| format!("scontrol update JobId={job} {fields}");
@@ -72,7 +72,11 @@ fn other_edits_cannot_shed_the_class_and_harmless_ones_work() {
         assert!(shown.contains(text), "{text}: {shown}");
     }
     assert!(cluster.is_alone(job) && !shown.contains("MailType=END"), "{shown}");
+}
 
+#[test]
+fn a_job_cannot_move_to_the_account_of_another_class() {
+    let cluster = Cluster::unconfined("", "");
     let public = cluster.submit("clinician", "--hold --wrap=true");
     cluster
         .user("clinician", &format!("scontrol update JobId={public} Account=trial42"))

@@ -113,13 +113,19 @@ fn an_srun_inside_the_job_is_neither_checked_nor_counted() {
 }
 
 #[test]
-fn sattach_shows_output_only_on_a_terminal_and_up_to_the_limit() {
+fn sattach_shows_output_only_on_a_terminal() {
     let cluster = with_record("console_limit = \"16M\"");
-    let wait = "until test -e go; do cat record; sleep 0.1; done";
-    let job = with_step(&cluster, &format!("{wait}; {FLOOD}"));
+    let job = with_step(&cluster, "while cat record; do sleep 0.1; done");
     cluster.user("clinician", &format!("sattach {job}.0 >~/copy")).fails_with(&REFUSAL);
     let layout = format!("sattach --layout {job}.0 | cat");
     assert!(cluster.user("clinician", &layout).succeeds().contains("secure1"));
+}
+
+#[test]
+fn sattach_shows_output_only_up_to_the_limit() {
+    let cluster = with_record("console_limit = \"16M\"");
+    let wait = "until test -e go; do cat record; sleep 0.1; done";
+    let job = with_step(&cluster, &format!("{wait}; {FLOOD}"));
     // Its stream ends, but sattach itself waits to be stopped.
     let attach = format!("echo $$ >~/attached; exec sattach {job}.0");
     let size = std::thread::scope(|scope| {

@@ -29,7 +29,7 @@ fn an_admins_reason_is_never_replaced_or_lifted() {
 }
 
 #[test]
-fn a_node_drains_in_any_state_and_returns_unless_the_fault_was_seen_under_load() {
+fn a_drained_node_returns_unless_its_fault_was_seen_under_load() {
     let cluster = Cluster::with_health("");
     let job = cluster.allocate("student", "-w open1 --gpus=1 --account=JaneDoe");
     cluster.srun("student", &format!("--jobid={job}"), "true").succeeds();
@@ -44,7 +44,18 @@ fn a_node_drains_in_any_state_and_returns_unless_the_fault_was_seen_under_load()
     ["open1", "open2"].iter().for_each(|node| cluster.inject(node, &["none"]));
     cluster.record("resume", "open2 is back in service; this has cleared: GPU0 hot");
     assert_eq!(cluster.reason("open2"), "none");
+    // The daemon has seen the fault clear, and has had its chance to resume the node.
+    let polls = || cluster.metric("open1", &["sguard_health_polls_total"]);
+    for _ in 0..3 {
+        let before = polls();
+        wait_for("another poll", || (polls() != before).then_some(()));
+    }
+    assert!(cluster.reason("open1").contains("held"));
+}
 
+#[test]
+fn a_node_drains_again_after_a_reboot_that_has_not_helped() {
+    let cluster = Cluster::with_health("");
     // Slurm lifts the drain after a reboot that has not helped.
     cluster.inject("secure1", &["sram"]);
     cluster.wait_for_reason("secure1", "SRAM");
@@ -61,7 +72,6 @@ fn a_node_drains_in_any_state_and_returns_unless_the_fault_was_seen_under_load()
         || cluster.messages("drain").iter().filter(|it| it.contains("secure1 drained")).count();
     wait_for("the second drain", || (drains() > 1).then_some(()));
     cluster.wait_for_reason("secure1", "SRAM");
-    assert!(cluster.reason("open1").contains("held"));
 }
 
 #[test]

@@ -87,7 +87,7 @@ fn the_report_has_no_exception_until_there_is_one_of_each_kind() {
 }
 
 #[test]
-fn a_certificate_verifies_away_from_the_cluster_and_only_a_wiped_job_gets_one() {
+fn only_a_wiped_job_gets_a_certificate() {
     let cluster = Cluster::start();
     let job = cluster.allocate("clinician", &format!("{PHI} -N2 --gpus=2"));
     cluster.until(&format!("test $(sguard audit show --job {job} --event start | wc -l) = 2"));
@@ -99,6 +99,18 @@ fn a_certificate_verifies_away_from_the_cluster_and_only_a_wiped_job_gets_one() 
     cluster.record("end", "nothing to wipe");
     issue(job + 1).fails_with(&["nothing was wiped"]);
     issue(99).fails_with(&["no start"]);
+    cluster.until(&format!("sguard certificate {job} --output /tmp/c.json"));
+
+    cluster.admin("rm -r /var/log/sguard/secure2");
+    issue(job).fails_with(&["only 1 of its 2 nodes"]);
+}
+
+#[test]
+fn a_certificate_verifies_away_from_the_cluster() {
+    let cluster = Cluster::start();
+    let job = cluster.allocate("clinician", &format!("{PHI} -N2 --gpus=2"));
+    cluster.until(&format!("test $(sguard audit show --job {job} --event start | wc -l) = 2"));
+    cluster.cancel(job);
     cluster.until(&format!("sguard certificate {job} --output /tmp/c.json"));
 
     let text = cluster.admin("cat /tmp/c.json");
@@ -138,7 +150,4 @@ fn a_certificate_verifies_away_from_the_cluster_and_only_a_wiped_job_gets_one() 
     verify(&text, &keys.replace("controller", "other")).fails_with(&["not enrolled"]);
     verify(&text, &keys.replace("secure2", "other"))
         .fails_with(&["not signed with its node's enrolled key"]);
-
-    cluster.admin("rm -r /var/log/sguard/secure2");
-    issue(job).fails_with(&["only 1 of its 2 nodes"]);
 }

@@ -119,7 +119,7 @@ fn lineage_counts_what_a_job_can_reach_outside_its_class_and_an_ingest_from_a_st
 }
 
 #[test]
-fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() {
+fn only_the_approved_bytes_leave_to_where_the_researcher_could_put_them() {
     let cluster = with_vault("", "");
     let steward = |line: String| cluster.sudo("steward", &format!("data export {line}"));
     cluster.admin("cd /vault/trial; echo 123-45-6789 | tee patients >roots; chmod 600 roots; install -d -o clinician ~clinician/to");
@@ -156,7 +156,13 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
     }
     steward(format!("release {id}")).succeeds();
     assert_eq!(cluster.admin("cat ~clinician/to/*/a/result"), "mean is 4.2");
+}
 
+#[test]
+fn likely_identifiers_hold_up_an_approval() {
+    let cluster = with_vault("", "");
+    let steward = |line: String| cluster.sudo("steward", &format!("data export {line}"));
+    cluster.admin("echo 123-45-6789 >/vault/trial/patients");
     let id = ask(&cluster, "printf '\\0' >weights", "patients weights");
     steward(format!("approve {id}")).fails_with(&[
         "patients: 1 ssn (line 1)",
@@ -166,11 +172,23 @@ fn only_the_approved_bytes_leave_and_only_where_the_researcher_could_put_them() 
     ]);
     steward(format!("reject {id} --reason identifiers")).succeeds();
     steward(format!("approve {id} --accept anyway")).fails_with(&["it is rejected"]);
-    let id = ask(&cluster, "true", "b");
+}
+
+#[test]
+fn a_rejection_after_an_interrupted_release_says_that_files_have_left() {
+    let cluster = with_vault("", "");
+    let steward = |line: String| cluster.sudo("steward", &format!("data export {line}"));
+    let id = ask(&cluster, "mkdir b; echo 'mean is 4.2' >b/result", "b");
     killed_at(&cluster, "syncfs", 1, &format!("data export approve {id}"));
     steward(format!("reject {id} --reason late")).succeeds();
     cluster.record("export", "some or all of it has left already");
-    let id = ask(&cluster, "true", "weights");
+}
+
+#[test]
+fn an_export_needs_a_new_approval_once_its_user_has_lost_the_store() {
+    let cluster = with_vault("", "");
+    let steward = |line: String| cluster.sudo("steward", &format!("data export {line}"));
+    let id = ask(&cluster, "printf '\\0' >weights", "weights");
     steward(format!("approve {id} --no-release --accept 'only weights'")).succeeds();
     cluster.admin("gpasswd -d clinician clinical; chmod o+x /vault/trial{,/.sguard-exports}");
     steward(format!("release {id}")).fails_with(&["may no longer use", "approve it again"]);

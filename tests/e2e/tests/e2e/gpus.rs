@@ -150,13 +150,24 @@ fn a_job_with_a_shard_has_its_gpu_wiped_and_so_shares_it_with_nobody() {
     assert_eq!(cluster.reason("secure1"), "none");
 }
 
-#[test]
-fn the_test_for_real_gpus_passes_fails_and_is_skipped_as_the_driver_deserves() {
+/// A cluster with `sguard-gpu-test` installed, whose node open1 has one GPU.
+fn with_gpu_test() -> Cluster {
     let cluster = Cluster::without_sguard();
     fs::copy(built("sguard-gpu-test"), cluster.path("/usr/local/bin/sguard-gpu-test")).unwrap();
+    cluster.on("open1", "rm /var/lib/sandbox/gpu1.*").succeeds();
+    cluster
+}
+
+#[test]
+fn the_test_for_real_gpus_is_skipped_without_a_driver() {
+    let cluster = with_gpu_test();
     let without = cluster.on("login", "sguard-gpu-test");
     assert!(without.status == 77 && without.stdout.starts_with("SKIPPED"), "{without:?}");
-    cluster.on("open1", "rm /var/lib/sandbox/gpu1.*").succeeds();
+}
+
+#[test]
+fn the_test_for_real_gpus_passes_on_a_sound_gpu() {
+    let cluster = with_gpu_test();
     // The simulation's speed means nothing, so the benchmark only has to give its figures.
     let shown = cluster.on("open1", "sguard-gpu-test").stdout;
     assert_eq!(
@@ -170,6 +181,11 @@ fn the_test_for_real_gpus_passes_fails_and_is_skipped_as_the_driver_deserves() {
     );
     assert!(shown.contains("without the wipe the next process finds it"), "{shown}");
     assert!(shown.contains("covers 1.0000 of free memory"), "{shown}");
+}
+
+#[test]
+fn the_test_for_real_gpus_fails_on_a_faulty_gpu() {
+    let cluster = with_gpu_test();
     (cluster.on("open1", "sguard-sandbox inject open1 stuck-bit; sguard-gpu-test --no-bench"))
         .fails_with(&["FAIL a marker is gone"]);
     assert_eq!(cluster.on("open1", "sguard-sandbox inject open1 lost; sguard-gpu-test").status, 1);

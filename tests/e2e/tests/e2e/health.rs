@@ -4,7 +4,7 @@ use serde_json::Value;
 use sguard_e2e::{Cluster, wait_for};
 
 #[test]
-fn with_no_settings_heat_and_ecc_drain_and_without_the_daemon_only_a_check_does() {
+fn with_no_settings_a_faulty_gpu_drains_a_node_that_runs_the_daemon() {
     let cluster = Cluster::start();
     cluster.stop_healthd("open1");
     assert_eq!(
@@ -33,7 +33,13 @@ fn with_no_settings_heat_and_ecc_drain_and_without_the_daemon_only_a_check_does(
         "secure2: faulty since 20",
         "next: reset the GPU, then resume the node",
     ]);
+}
 
+#[test]
+fn without_the_daemon_slurms_health_check_drains_a_node() {
+    let cluster = Cluster::start();
+    cluster.stop_healthd("open1");
+    cluster.inject("open1", &["ecc"]);
     cluster.write(
         "/etc/slurm/health-check.sh",
         include_str!("../../../../slurm-conf/health-check.sh"),
@@ -130,7 +136,7 @@ fn released_gpus_are_not_watched_until_they_are_reopened() {
 }
 
 #[test]
-fn a_fatal_xid_drains_once_and_a_jobs_own_faults_never_do() {
+fn a_jobs_own_xids_never_drain_a_node() {
     let cluster =
         Cluster::with_phi("", "[health]\npoll_seconds = 60\nwarn_xids = [74]\ndrain_xids = [94]");
     cluster.until_watched();
@@ -145,14 +151,21 @@ fn a_fatal_xid_drains_once_and_a_jobs_own_faults_never_do() {
     assert_eq!(cluster.wait_for_reason("open1", "Xid"), format!("sguard: {contained}"));
     cluster.record("health", "open1 has a warning: Xid 74");
     cluster.metric("open1", &["sguard_xids_total", "Xid 45", " 2998\n"]);
+    cluster.record("drain", "Xid 94");
+    assert_eq!(cluster.messages("drain").len(), 1, "{:#?}", cluster.messages("drain"));
+}
 
+#[test]
+fn a_flood_of_fatal_xids_drains_once_for_each_code() {
+    let cluster = Cluster::with_phi("", "[health]\npoll_seconds = 60");
+    cluster.until_watched();
     let flood = "seq 1 100000 | sed 's/.*/4,&,1,-;NVRM: Xid (PCI:0000:3b:00): 95, pid=7, Uncontained/' >>/dev/kmsg
         echo '4,100001,1,-;NVRM: Xid (PCI:0000:3b:00): 79, x' >>/dev/kmsg
         echo '4,100002,1,-;NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.' >>/dev/kmsg";
     cluster.on("open2", flood).succeeds();
     cluster.metric("open2", &["sguard_xids_total", "Xid 79", " 2\n"]);
     cluster.record("drain", "reboot the node");
-    assert_eq!(cluster.messages("drain").len(), 3, "{:#?}", cluster.messages("drain"));
+    assert_eq!(cluster.messages("drain").len(), 2, "{:#?}", cluster.messages("drain"));
     cluster
         .on("open2", "sguard health replay /dev/kmsg")
         .fails_with(&["line 1: drain  Xid 95", "100002 would drain"]);

@@ -27,7 +27,7 @@ fn assert_refused(outcome: Outcome, cause: &str) {
 }
 
 #[test]
-fn names_are_judged_at_submission_and_again_for_each_step() {
+fn names_are_judged_again_for_each_step() {
     let cluster = Cluster::with_policy(&with_images(&format!(
         "registries = [\"images.example.org/ok\"]\n{FOLDER}"
     )));
@@ -86,7 +86,14 @@ fn names_are_judged_at_submission_and_again_for_each_step() {
         job
     );
     assert!(!cluster.admin("cat /var/log/sguard/*/*").contains("janedoe"));
+}
 
+#[test]
+fn names_are_judged_by_the_stamp_on_a_node_with_another_policy() {
+    let cluster = Cluster::with_policy(&with_images(&format!(
+        "registries = [\"images.example.org/ok\"]\n{FOLDER}"
+    )));
+    cluster.add_pyxis();
     // A node with an older policy goes by the job's stamp, and observe mode only records.
     let queued = cluster.submit(
         "clinician",

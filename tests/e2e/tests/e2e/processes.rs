@@ -111,7 +111,7 @@ fn an_ssh_session_is_confined_as_the_job_that_adopts_it_or_denied() {
 }
 
 #[test]
-fn if_any_step_of_confinement_fails_no_task_runs_and_the_owner_is_told_why() {
+fn a_job_that_the_prolog_cannot_confine_is_refused_with_the_cause() {
     let cluster = Cluster::start();
     let run = "touch /data/phi/ran";
     for (breakage, repair, cause) in [
@@ -132,7 +132,12 @@ fn if_any_step_of_confinement_fails_no_task_runs_and_the_owner_is_told_why() {
         cluster.on("secure1", repair).succeeds();
     }
     cluster.assert_clean("secure1");
+}
 
+#[test]
+fn a_step_that_cannot_enter_a_namespace_runs_no_task() {
+    let cluster = Cluster::start();
+    let run = "touch /data/phi/ran";
     for kind in ["mnt", "ipc", "user"] {
         let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
         cluster.step(job, "true").succeeds();
@@ -144,7 +149,14 @@ fn if_any_step_of_confinement_fails_no_task_runs_and_the_owner_is_told_why() {
             .fails_with(&["it could not be confined: cannot enter its namespace"]);
         cluster.cancel(job);
     }
+    cluster.assert_nothing_ran_or_drained();
+    cluster.assert_clean("secure1");
+}
 
+#[test]
+fn a_batch_job_whose_view_has_gone_fails_with_the_cause() {
+    let cluster = Cluster::start();
+    let run = "touch /data/phi/ran";
     // Between the prolog and the batch step.
     let breaking_prolog =
         "#!/bin/sh\n/usr/local/sbin/real-prolog && /bin/umount --lazy /run/sguard/views/*.mnt";

@@ -348,10 +348,19 @@ fn an_admin_sees_what_is_dirty_and_finishes_it_or_gives_up_on_the_record() {
         .step(running, &format!("gpu-marker find {MARKER}; grep -r {MARKER} $SGUARD_SCRATCH"))
         .succeeds();
 
+    cluster.cancel(running);
+    cluster.undrain("secure1");
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn an_admin_can_give_up_on_a_damaged_job_record() {
+    let cluster = Cluster::start();
+    cluster.cancel(cluster.marked_job("phi", "secure1"));
     cluster.on("secure1", "echo damaged >/var/lib/sguard/jobs/99.0.ended").succeeds();
     cluster.on("secure1", "sguard wipe").fails_with(&["job 99: FAILED: cannot read"]);
     cluster.on("secure1", "sguard wipe --abandon 99 --reason=damaged").succeeds();
-    cluster.cancel(running);
+
     cluster.undrain("secure1");
     cluster.assert_clean("secure1");
 }

@@ -14,6 +14,7 @@ fn users_and_regions_are_judged_at_submission() {
     };
     assert_eq!(ask("analyst", "").succeeds(), "secure1");
     ask("student", "").fails_with(&["only for members"]);
+
     ask("clinician", "-p open").fails_with(&[
         r#"partition "open" is not in a region of class "phi" (eu)"#,
         "--partition=secure",
@@ -36,7 +37,7 @@ fn the_agreement_is_judged_at_submission() {
 }
 
 #[test]
-fn the_gpu_limit_counts_every_way_to_ask_and_what_the_job_really_gets() {
+fn the_gpu_limit_counts_every_way_to_ask() {
     let cluster = Cluster::with_policy(
         &unconfined("max_gpus = 1", "").replace("[class.public]", "[class.public]\nmax_gpus = 1"),
     );
@@ -54,6 +55,13 @@ fn the_gpu_limit_counts_every_way_to_ask_and_what_the_job_really_gets() {
     cluster
         .user("clinician", "sbatch --data-class=phi -N2 --wrap=true")
         .fails_with(&["at least 3 GPUs", "a whole node comes with its GPUs"]);
+}
+
+#[test]
+fn the_gpu_limit_counts_what_the_job_really_gets() {
+    let cluster = Cluster::with_policy(
+        &unconfined("max_gpus = 1", "").replace("[class.public]", "[class.public]\nmax_gpus = 1"),
+    );
     for options in ["--exclusive", "-n8 --gres=gpu:1", "--data-class=phi -n8"] {
         let job = cluster.submit("clinician", &format!("{options} --wrap='touch ran'"));
         assert!(cluster.held(job).contains("allows 1"), "{options}");

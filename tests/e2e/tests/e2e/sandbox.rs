@@ -29,7 +29,7 @@ fn scratch_disk(cluster: &Cluster) -> (PathBuf, String) {
 }
 
 #[test]
-fn a_command_gets_stdin_and_stdout_and_its_status_comes_back() {
+fn a_command_has_the_launchers_streams_and_gives_it_its_status() {
     let mut piped = Command::new("sh");
     piped
         .args(["-c", "echo typed | \"$0\" -- sh -c 'cat; hostname; id -un; exit 7'"])
@@ -39,6 +39,10 @@ fn a_command_gets_stdin_and_stdout_and_its_status_comes_back() {
         (outcome.status, outcome.stdout.as_str(), outcome.stderr.as_str()),
         (7, "typed\ncontroller\nroot", "")
     );
+}
+
+#[test]
+fn a_command_that_is_missing_exits_with_127() {
     assert_eq!(Outcome::of(sandbox().args(["--", "no-such-program"])).status, 127);
 }
 
@@ -154,7 +158,7 @@ fn wrong_use_is_answered_with_the_cause() {
 }
 
 #[test]
-fn inject_and_on_name_what_they_take() {
+fn a_wrong_host_or_fault_is_refused_with_the_right_ones() {
     let cluster = Cluster::without_sguard();
     cluster
         .on("controller", "sguard-sandbox inject login hot")
@@ -165,6 +169,11 @@ fn inject_and_on_name_what_they_take() {
     cluster
         .on("controller", "sguard-sandbox on mars -- true")
         .fails_with(&["not one of controller, backup, login"]);
+}
+
+#[test]
+fn an_injected_xid_is_in_the_nodes_kernel_log() {
+    let cluster = Cluster::without_sguard();
     let log = cluster
         .admin("sguard-sandbox inject open1 xid=79; sguard-sandbox on open1 -- cat /dev/kmsg");
     assert!(log.contains(";NVRM: Xid (PCI:0000:3b:00): 79,"), "{log}");

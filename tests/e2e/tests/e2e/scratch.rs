@@ -42,14 +42,20 @@ fn each_back_end_leaves_no_marker_and_is_named_in_the_receipt() {
 
 #[test]
 #[ignore = "needs the device mapper; `make test-vm` runs it"]
-fn dm_crypt_leaves_no_marker_and_its_key_counts_as_gone_only_with_its_mapping() {
+fn dm_crypt_leaves_no_marker() {
     let table = "[scratch]\nmethods = [\"dm-crypt\"]\nmax_size = \"64M\"";
     let cluster = Cluster::with_phi("", table);
     let receipt = wiped(&cluster, "phi");
     assert_eq!([&receipt["back_end"], &receipt["method"]], ["dm-crypt", "dm-crypt-key-removal"]);
     assert_eq!(receipt["already_absent"], false);
     assert_eq!(cluster.leaks("secure1"), [false, false]);
+}
 
+#[test]
+#[ignore = "needs the device mapper; `make test-vm` runs it"]
+fn dm_crypt_counts_its_key_as_gone_only_with_its_mapping() {
+    let table = "[scratch]\nmethods = [\"dm-crypt\"]\nmax_size = \"64M\"";
+    let cluster = Cluster::with_phi("", table);
     let job = cluster.marked_job("phi", "secure1");
     cluster.step(job, "head -c 70M /dev/zero >/tmp/big").fails_with(&["No space left"]);
     // Through the mapping it is in clear text, for as long as anything keeps that open.

@@ -102,7 +102,7 @@ fn a_store_with_a_source_costs_other_jobs_no_namespace() {
 }
 
 #[test]
-fn a_store_that_is_missing_or_not_mounted_stops_the_job_and_says_so() {
+fn a_store_that_is_not_mounted_stops_the_job_with_the_cause() {
     let cluster = Cluster::with_policy(&in_place(""));
     let refused =
         |texts: &[&str]| cluster.srun("clinician", PHI, "touch /data/phi/ran").fails_with(texts);
@@ -117,7 +117,14 @@ fn a_store_that_is_missing_or_not_mounted_stops_the_job_and_says_so() {
     ]);
     cluster.edit_policy("sed -i 's,^mount_point = .*,mount_point = \"/data\",' sguard.toml");
     cluster.srun("clinician", PHI, "true").succeeds();
+    cluster.assert_nothing_ran_or_drained();
+}
 
+#[test]
+fn a_store_that_is_missing_or_a_users_symlink_stops_the_job_with_the_cause() {
+    let cluster = Cluster::with_policy(&in_place(""));
+    let refused =
+        |texts: &[&str]| cluster.srun("clinician", PHI, "touch /data/phi/ran").fails_with(texts);
     cluster.admin("rmdir /data/phi; ln -s ~clinician /data/phi; chown -h clinician /data/phi");
     refused(&["/data/phi is a symlink that root does not own"]);
     cluster.srun("clinician", "", "ls /data/phi/").fails_with(&["Permission denied"]);

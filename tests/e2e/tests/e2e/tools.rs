@@ -4,7 +4,7 @@ use serde_json::Value;
 use sguard_e2e::{Cluster, unconfined};
 
 #[test]
-fn explain_gives_the_verdict_of_sbatch_with_rule_line_and_policy() {
+fn explain_gives_the_verdict_of_sbatch_with_its_source() {
     let cluster = Cluster::unconfined("", "");
     let digest = cluster.admin("sha256sum </etc/slurm/sguard.toml | cut -c-64");
     for user in ["clinician", "student"] {
@@ -34,7 +34,11 @@ fn explain_gives_the_verdict_of_sbatch_with_rule_line_and_policy() {
     cluster
         .user("student", "sguard explain --data-class=phi")
         .fails_with(&["rule class.phi.groups (/etc/slurm/sguard.toml:15): ", &digest]);
+}
 
+#[test]
+fn explain_judges_a_queued_job_by_todays_groups() {
+    let cluster = Cluster::unconfined("", "");
     let job = cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
     assert!(
         cluster
