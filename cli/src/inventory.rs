@@ -41,10 +41,9 @@ fn of_node(node: &Node, conf: &SlurmConf, accept: Option<&str>, out: &mut Output
     let health = sguard_policy_file::load_on_node().map(|policy| policy.health).unwrap_or_default();
     let comparison = inventory_report::compare_this_node(node, conf, &health, accept)?;
     let Comparison { inventory, recorded_now, gpus_unread } = &comparison;
-    let mut lines =
-        Vec::from_iter(inventory.parts.iter().map(|(part, value)| format!("{part:<24}{value}")));
-    lines
-        .extend(gpus_unread.iter().map(|why| format!("sguard: the GPUs were not compared: {why}")));
+    let mut lines = vec![format!("sguard: the baseline of {node}:")];
+    lines.extend(inventory.parts.iter().map(|(part, value)| format!("  {part:<24}{value}")));
+    lines.extend(gpus_unread.iter().map(|it| format!("sguard: the GPUs were not compared: {it}")));
     match recorded_now {
         true => lines.push(format!("sguard: recorded a new baseline for {node}")),
         false => lines.extend(describe(inventory)),

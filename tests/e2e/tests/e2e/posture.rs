@@ -264,7 +264,8 @@ fn a_swapped_gpu_is_on_record_until_an_admin_accepts_it() {
     let cluster = Cluster::with_health("");
     let first = cluster.on("secure1", "sguard inventory").succeeds();
     let parts = [
-        "kernel ",
+        "sguard: the baseline of secure1:\n",
+        "  kernel ",
         "gpu driver              570.1.01",
         "3b:00 serial",
         "3c:00 uuid",
