@@ -107,7 +107,9 @@ impl Record {
 
     /// A record of this moment, with a random id.
     pub fn new(event: Event, outcome: Outcome, message: String) -> io::Result<Self> {
-        let (action, details) = (Action::from(&event), event.details()?);
+        // Nearly every submission has no details, and slurmctld should not pay for encoding that.
+        let details = if matches!(event, Event::Submit(None)) { None } else { event.details()? };
+        let action = Action::from(&event);
         Ok(Self {
             version: AUDIT_RECORD.newest,
             time: Timestamp::now(),
