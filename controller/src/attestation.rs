@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use sguard_attest::verdicts::{Verdict, Verdicts};
 use sguard_audit::Event;
 use sguard_audit::event::NodeStep;
-use sguard_daemon::site_command::Runner;
-use sguard_daemon::task::on_runtime;
+use sguard_daemon::task::blocking;
 use sguard_incident::notice::Notice;
 use sguard_policy::AttestationSettings;
+use sguard_policy_file::site_command::Runner;
 use sguard_slurm::NodeReport;
 use sguard_types::SiteCommand;
 use sguard_types::text::printable;
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 
 /// At one second for each node, this many at once verify 5,000 nodes in under three minutes.
 static VERIFIERS: Semaphore = Semaphore::const_new(32);
@@ -26,19 +26,14 @@ const RETRY_SECONDS: u32 = 60;
 /// A node, the command that verified it, and the verdict.
 type Verified = (String, SiteCommand, Verdict);
 
+#[derive(Default)]
 pub struct Attester {
-    sender: Sender<Verified>,
-    results: Receiver<Verified>,
+    verifications: JoinSet<Verified>,
     /// The nodes whose verifier is running or waiting for its turn.
     under_way: BTreeSet<String>,
 }
 
 impl Attester {
-    pub fn new() -> Self {
-        let (sender, results) = mpsc::channel();
-        Self { sender, results, under_way: BTreeSet::new() }
-    }
-
     /// Enters the finished verifications in `verdicts`, and starts those that are due for `nodes`.
     /// Each change of a verdict goes to the audit log.
     pub fn round(
@@ -47,7 +42,7 @@ impl Attester {
         nodes: &BTreeMap<&String, &NodeReport>,
         settings: &AttestationSettings,
     ) -> io::Result<()> {
-        for (node, command, verdict) in Vec::from_iter(self.results.try_iter()) {
+        while let Some(Ok((node, command, verdict))) = self.verifications.try_join_next() {
             self.under_way.remove(&node);
             let before = verdicts.nodes.get(&node).map(|it| it.failure.clone());
             if command != settings.command {
@@ -88,7 +83,11 @@ impl Attester {
             if is_due(verdicts.nodes.get(node), report, settings, now)
                 && self.under_way.insert(node.clone())
             {
-                on_runtime(verify(node.clone(), settings.clone(), self.sender.clone()));
+                let (node, settings) = (node.clone(), settings.clone());
+                self.verifications.spawn(async {
+                    let _permit = VERIFIERS.acquire().await;
+                    blocking(|| verify(node, settings)).await
+                });
             }
         }
         Ok(())
@@ -111,16 +110,15 @@ fn is_due(
         })
 }
 
-async fn verify(node: String, settings: AttestationSettings, results: Sender<Verified>) {
-    let _permit = VERIFIERS.acquire().await;
+fn verify(node: String, settings: AttestationSettings) -> Verified {
     let (at, timeout) = (Timestamp::now(), Duration::from_secs(settings.timeout_seconds.into()));
     let command = SiteCommand([&settings.command.0[..], std::slice::from_ref(&node)].concat());
-    let failure = match Runner::default().run(&command, &[("SGUARD_NODE", &node)], timeout).await {
+    let failure = match Runner::default().run(&command, &[("SGUARD_NODE", &node)], timeout) {
         Ok(ran) => ran.failure.map(|how| match ran.output.trim_start_matches("sguard: ") {
             "" => how,
             said => printable(said, 300),
         }),
         Err(error) => Some(error.to_string()),
     };
-    let _ = results.send((node, settings.command, Verdict { at, failure }));
+    (node, settings.command, Verdict { at, failure })
 }

@@ -26,14 +26,10 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(60);
 const PAUSE_FACTOR: u32 = 50;
 const ARRIVALS_PERIOD: Duration = Duration::from_secs(15);
 
-fn settings(shared: &Shared) -> AuditSettings {
-    shared.common.policy().map(|it| it.audit).unwrap_or_default()
-}
-
 pub fn verify_and_expire(shared: &Shared) {
     let mut failures = FailureLog::new("verifying the central audit log");
     repeat(&Wakeup::default().on(paths::enrolled_keys()), || {
-        let (settings, started) = (settings(shared), Instant::now());
+        let (settings, started) = (shared.common.audit_settings(), Instant::now());
         if let Some(verified) = failures.check(round(&settings)) {
             shared.central_log.send_replace(verified);
             shared.wakeups.arrivals.wake();
@@ -52,7 +48,7 @@ pub fn follow_arrivals(shared: &Shared) {
         let arrived =
             |host: &str| sguard_audit_chain::last_written(&Path::new(CENTRAL_DIR).join(host));
         shared.arrivals.send_replace(hosts.iter().map(|it| (it.clone(), arrived(it))).collect());
-        ARRIVALS_PERIOD.min(settings(shared).heartbeat().unsigned_abs() / 2)
+        ARRIVALS_PERIOD.min(shared.common.audit_settings().heartbeat().unsigned_abs() / 2)
     });
 }
 

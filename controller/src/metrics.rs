@@ -93,8 +93,7 @@ fn write_central_log(page: &mut Page, shared: &Shared) -> fmt::Result {
     for (host, &count) in &shared.central_log.borrow().findings {
         findings.sample(&[("host", host)], count)?;
     }
-    let most =
-        shared.common.policy().map(|it| it.audit).unwrap_or_default().silence().unsigned_abs();
+    let most = shared.common.audit_settings().silence().unsigned_abs();
     let fleet = shared.fleet.borrow();
     let mut silent = page.gauge("sguard_audit_silent", "Whether a host's records have stopped.")?;
     for (host, arrived_at) in &*shared.arrivals.borrow() {

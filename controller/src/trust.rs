@@ -38,7 +38,7 @@ pub fn keep_jobs_on_fit_nodes(shared: &Shared, host: &str) {
     let mut task = TrustTask {
         shared,
         is_primary: shared.conf.controller_hosts().next().is_none_or(|(name, _)| is_own(name)),
-        attester: Attester::new(),
+        attester: Attester::default(),
         updated_for: None,
         read_queue_at: Instant::now(),
         has_work: true,

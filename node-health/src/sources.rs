@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use sguard_daemon::site_command::Runner;
 use sguard_daemon::task::{blocking, repeat};
 use sguard_daemon::{FailureLog, IDLE, Wakeup};
 use sguard_health::Source;
@@ -11,6 +10,7 @@ use sguard_monitor::gpus::GpuProbe;
 use sguard_monitor::host::HostProbe;
 use sguard_monitor::kernel_log::{KernelLog, LOG};
 use sguard_monitor::{Monitor, seconds};
+use sguard_policy_file::site_command::Runner;
 use sguard_state::paths;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -86,15 +86,15 @@ async fn run_while_listed(shared: &'static Shared, name: String) -> String {
     let listed = || shared.common.policy()?.checks.get(&name).cloned();
     let (mut runner, mut last_note) = (Runner::default(), None);
     while let Some(check) = listed() {
-        let limit = seconds(check.timeout_seconds);
-        let ran = runner.run(&check.command, &monitor.check_variables(), limit).await;
-        let (name, observed) = (name.clone(), check.clone());
-        last_note = blocking(move || {
-            let note = monitor.observe_check(&name, &observed, ran);
+        let (name, due) = (name.clone(), check.clone());
+        (runner, last_note) = blocking(move || {
+            let limit = seconds(due.timeout_seconds);
+            let ran = runner.run(&due.command, &monitor.check_variables(), limit);
+            let note = monitor.observe_check(&name, &due, ran);
             if let Some(note) = note.as_ref().filter(|_| note != last_note) {
                 tracing::warn!("{note}");
             }
-            note
+            (runner, note)
         })
         .await;
         let edited =

@@ -5,16 +5,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use sguard_audit::full_dir;
 use sguard_audit_chain::local::upkeep;
 use sguard_audit_chain::{Chain, Outbox, Progress, Rotate, SYSLOG_QUEUE_DIRS};
-use sguard_incident::failure_log::FailureLog;
 use sguard_state::paths::{SIEM_DIR, SIEM_SOCKET, SPOOL_DIR, SYSLOG_SOCKET};
 
-use crate::IDLE;
-use crate::common::Common;
 use crate::task::repeat;
-use crate::wakeup::Wakeup;
+use crate::{Common, FailureLog, IDLE, Wakeup};
 
 const RETRY: Duration = Duration::from_millis(250);
 /// How long after the last record rsyslog is flushed. A further record has the effect of a flush.
@@ -23,24 +19,22 @@ const FLUSH_AFTER: Duration = Duration::from_secs(2);
 /// Moves records from the spool into `chain`, and forwards the chain.
 pub fn chain_and_forward(common: &Common, chain: &Chain) {
     let metrics = &common.audit_metrics;
-    // The task's own changes to the spool wake it too, which costs one empty round.
-    let wakeup = common.audit_wakeup.clone().on(SPOOL_DIR).on(SYSLOG_SOCKET);
+    // Each round takes the spool's files away, so the next record comes in a new file. The task's
+    // own changes to the spool wake it too, which costs one empty round.
+    let wakeup = common.audit_wakeup.clone().ignoring_writes().on(SPOOL_DIR).on(SYSLOG_SOCKET);
     let mut chaining = FailureLog::new("chaining audit records");
     let mut forwarding = FailureLog::new("forwarding audit records to rsyslog");
     let (mut progress, mut unflushed_since) = (Progress::default(), None);
     repeat(&wakeup, || {
-        let upkeep = upkeep(&common.policy().map(|it| it.audit).unwrap_or_default());
+        let upkeep = upkeep(&common.audit_settings());
         let chained = chaining.check(chain.open(Timestamp::now()).and_then(|mut open| {
             open.collect(Path::new(SPOOL_DIR), |record| metrics.count_record(record))?;
             open.keep_up(upkeep, Rotate::IfDue)
         }));
         let forwarded = forwarding
             .check(chain.forward(Path::new(SYSLOG_SOCKET), &SYSLOG_QUEUE_DIRS.map(Path::new)));
-        let is_disk_full = full_dir(common.is_controller).is_some();
-        metrics.update(|it| {
-            (it.is_chain_failing, it.is_forward_failing) = (chained.is_none(), forwarded.is_none());
-            it.is_disk_full = is_disk_full;
-        });
+        metrics.update(|it| it.is_chain_failing = chained.is_none());
+        metrics.update(|it| it.is_forward_failing = forwarded.is_none());
         let now_at = chain.progress();
         if std::mem::replace(&mut progress, now_at) != now_at {
             unflushed_since = Some(Instant::now());
@@ -50,8 +44,7 @@ pub fn chain_and_forward(common: &Common, chain: &Chain) {
                 && forwarded.is_some()
                 && sguard_audit_chain::flush(Path::new(SYSLOG_SOCKET)).is_ok()
         });
-        // Nothing wakes the task when a full disk has room again.
-        let idle = if unflushed_since.is_some() || is_disk_full { FLUSH_AFTER } else { IDLE };
+        let idle = if unflushed_since.is_some() { FLUSH_AFTER } else { IDLE };
         match chained.and(forwarded) {
             Some(true) => idle.min(upkeep.heartbeat.unsigned_abs() / 2),
             Some(false) => Duration::ZERO,

@@ -35,8 +35,8 @@ pub struct AuditMetrics(Mutex<Counts>);
 
 #[derive(Default)]
 pub(crate) struct Counts {
-    /// The number of records of each kind that has been seen.
-    records: Vec<((Action, Outcome), u64)>,
+    /// The number of records, by the name of their action and whether they tell of a success.
+    records: BTreeMap<(&'static str, bool), u64>,
     /// The time and the user of each recent refusal.
     refusals: VecDeque<(Timestamp, Option<String>)>,
     denied_packets: u64,
@@ -47,7 +47,6 @@ pub(crate) struct Counts {
     pub is_chain_failing: bool,
     pub is_forward_failing: bool,
     pub is_siem_failing: bool,
-    pub is_disk_full: bool,
 }
 
 impl AuditMetrics {
@@ -56,13 +55,10 @@ impl AuditMetrics {
     }
 
     pub(crate) fn count_record(&self, record: &Record) {
-        let (kind, mut counts) = ((record.action(), record.outcome), locked(&self.0));
-        match counts.records.iter_mut().find(|(other, _)| *other == kind) {
-            Some((_, count)) => *count += 1,
-            None => counts.records.push((kind, 1)),
-        }
+        let (mut counts, is_success) = (locked(&self.0), record.outcome == Outcome::Success);
+        *counts.records.entry((record.action().name(), is_success)).or_default() += 1;
         match record.event() {
-            Event::Submit(_) | Event::Modify(_) if record.outcome == Outcome::Failure => {
+            Event::Submit(_) | Event::Modify(_) if !is_success => {
                 if counts.refusals.len() == MOST_RECENT_REFUSALS {
                     counts.refusals.pop_front();
                 }
@@ -116,28 +112,24 @@ impl AuditMetrics {
 
 impl Counts {
     fn write_common(&self, page: &mut Page, is_verify_failing: Option<bool>) -> fmt::Result {
-        let count = |kind| self.records.iter().find(|it| it.0 == kind).map_or(0, |it| it.1);
+        let count = |action: Action, is_success| {
+            *self.records.get(&(action.name(), is_success)).unwrap_or(&0)
+        };
         for (action, name, help) in BY_OUTCOME {
             let mut counter = page.counter(name, help)?;
-            counter.sample(&[("outcome", "success")], count((action, Outcome::Success)))?;
-            counter.sample(&[("outcome", "failure")], count((action, Outcome::Failure)))?;
+            counter.sample(&[("outcome", "success")], count(action, true))?;
+            counter.sample(&[("outcome", "failure")], count(action, false))?;
         }
         let mut refusals =
             page.counter("sguard_refusals_total", "Refused jobs and job changes.")?;
         for (action, stage) in REFUSAL_STAGES {
-            refusals.sample(&[("stage", stage)], count((action, Outcome::Failure)))?;
+            refusals.sample(&[("stage", stage)], count(action, false))?;
         }
-        page.gauge("sguard_audit_disk_full", "Whether a disk of the audit log is full.")?
-            .flag(self.is_disk_full)?;
-        let steps = [
-            ("chain", self.is_chain_failing),
-            ("forward", self.is_forward_failing || self.is_siem_failing),
-        ];
         let mut failing =
             page.gauge("sguard_audit_failing", "Whether an audit step is failing.")?;
-        for (step, fails) in steps.into_iter().chain(is_verify_failing.map(|it| ("verify", it))) {
-            failing.sample(&[("step", step)], u32::from(fails))?;
-        }
-        Ok(())
+        let mut step = |name, fails: bool| failing.sample(&[("step", name)], u32::from(fails));
+        step("chain", self.is_chain_failing)?;
+        step("forward", self.is_forward_failing || self.is_siem_failing)?;
+        is_verify_failing.map_or(Ok(()), |fails| step("verify", fails))
     }
 }

@@ -1,8 +1,8 @@
 //! What both daemons share. This is the only library that links tokio.
 //!
-//! A daemon is a list of tasks on one single-threaded runtime, which drives the timers, signals,
-//! sockets and child processes. A call that can block, which is any use of a file, the directory
-//! server or Slurm, never runs on the runtime's thread: see [`task`].
+//! A daemon is a list of tasks on one single-threaded runtime, which drives the timers, signals and
+//! sockets. A call that can block, which is any use of a file, a child process, the directory server
+//! or Slurm, never runs on the runtime's thread: see [`task`].
 
 #![forbid(unsafe_code)]
 
@@ -11,7 +11,6 @@ pub mod audit_metrics;
 mod common;
 pub mod metrics;
 pub mod policy_watcher;
-pub mod site_command;
 pub mod task;
 mod wakeup;
 
@@ -21,9 +20,11 @@ use std::{io, panic, process};
 
 use sd_notify::NotifyState;
 pub use sguard_incident::failure_log::FailureLog;
+use sguard_incident::hook::{HookCall, Notifier};
+use sguard_policy_file::site_command::Runner;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use crate::common::{Common, PolicyInForce};
+pub use crate::common::Common;
 pub use crate::wakeup::Wakeup;
 
 /// The pause of a task that expects a wake-up, in case the wake-up is lost.
@@ -38,30 +39,23 @@ pub fn run<T: Send + 'static, E: Display + Send + 'static>(
 ) -> ! {
     tracing_subscriber::fmt().with_target(false).with_writer(io::stderr).init();
     exit_on_panic();
-    let start_and_wait = async {
-        let ready = |_: &T| drop(sd_notify::notify(false, &[NotifyState::Ready]));
-        let _kept =
-            task::blocking(move || start().inspect(ready)).await.unwrap_or_else(|it| fail(it));
-        std::future::pending::<()>().await;
-    };
     // The pool keeps its threads. With an empty pool, tokio panics if a job has used up the node's
     // pids, and the daemon might not be able to start again.
-    let for_ever = std::time::Duration::from_secs(u32::MAX.into());
+    let for_ever = Duration::from_secs(u32::MAX.into());
     let runtime = tokio::runtime::Builder::new_current_thread()
         .thread_keep_alive(for_ever)
         .enable_all()
         .build();
     // The runtime is never dropped, as that would wait for a blocking call that is stuck.
     runtime.unwrap_or_else(|it| fail(it)).block_on(async {
-        let listen = |kind| signal(kind).unwrap_or_else(|it| fail(it));
-        let (mut terminate, mut interrupt) =
-            (listen(SignalKind::terminate()), listen(SignalKind::interrupt()));
-        tokio::select! {
-            () = start_and_wait => {}
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+            let mut signal = signal(kind).unwrap_or_else(|it| fail(it));
+            tokio::spawn(async move { signal.recv().await.inspect(|()| process::exit(0)) });
         }
-        process::exit(0)
+        let ready = |_: &T| drop(sd_notify::notify(false, &[NotifyState::Ready]));
+        let _kept =
+            task::blocking(move || start().inspect(ready)).await.unwrap_or_else(|it| fail(it));
+        std::future::pending().await
     })
 }
 
@@ -91,4 +85,15 @@ pub fn feed_watchdog(is_working: impl Fn() -> bool) {
             Duration::from_micros(microseconds / 3)
         });
     }
+}
+
+/// The task that runs the hook calls in `notifier`'s queue, one at a time.
+pub fn run_hooks(notifier: &Notifier, queued: &Wakeup) {
+    let mut runner = Runner::default();
+    task::repeat(&queued.clone().with_delay(Duration::ZERO), || {
+        while let Some(call) = notifier.next_call() {
+            call.record(runner.run(&call.command, &call.variables(), HookCall::TIMEOUT));
+        }
+        IDLE
+    });
 }

@@ -22,7 +22,8 @@ pub struct PolicyWatcher {
     last_read: Option<(Content, Instant)>,
     last_parsed: Option<Content>,
     good: Option<(PolicyText, Arc<Policy>)>,
-    is_valid: bool,
+    /// Whether the policy in force is the one in the file.
+    pub(crate) is_valid: bool,
 }
 
 impl PolicyWatcher {
@@ -33,11 +34,6 @@ impl PolicyWatcher {
 
     pub fn policy(&self) -> Option<&Arc<Policy>> {
         self.good.as_ref().map(|(_, policy)| policy)
-    }
-
-    /// Whether the policy in force is the one in the file.
-    pub fn is_valid(&self) -> bool {
-        self.is_valid
     }
 
     /// Whether an edit has been seen but not loaded yet, so that the next poll should come soon.
@@ -52,22 +48,16 @@ impl PolicyWatcher {
     /// Reads the file. Returns whether a new policy has come into force.
     pub fn poll(&mut self) -> bool {
         let before = self.policy().map(|policy| policy.digest.clone());
-        let Some(verdict) = self.load_if_changed() else {
-            return false;
-        };
+        let Some(verdict) = self.load_if_changed() else { return false };
         self.is_valid = verdict.is_ok();
-        let (outcome, message) = match (&verdict, self.policy()) {
-            (Ok(mode), _) => (Outcome::Success, format!("policy loaded, in {mode} mode")),
-            (Err(error), Some(_)) => {
-                (Outcome::Failure, format!("policy rejected, the last good one stays: {error}"))
-            }
-            (Err(error), None) => {
-                (Outcome::Failure, format!("no valid policy, so jobs are refused: {error}"))
-            }
+        let message = match (&verdict, self.policy()) {
+            (Ok(mode), _) => format!("policy loaded, in {mode} mode"),
+            (Err(error), Some(_)) => format!("policy rejected, the last good one stays: {error}"),
+            (Err(error), None) => format!("no valid policy, so jobs are refused: {error}"),
         };
-        match outcome {
-            Outcome::Success => tracing::info!("{message}"),
-            Outcome::Failure => tracing::error!("{message}"),
+        match self.is_valid {
+            true => tracing::info!("{message}"),
+            false => tracing::error!("{message}"),
         }
         let modes = self.policy().map(|policy| {
             let observed = policy.classes.iter().filter(|(_, it)| it.mode == Mode::Observe);
@@ -79,8 +69,8 @@ impl PolicyWatcher {
                 observed: observed.map(|(name, _)| name.clone()).take(MOST_NAMED_CLASSES).collect(),
             }
         });
-        let recorded =
-            Record::new(Event::Policy(modes), outcome, message).and_then(|mut record| {
+        let recorded = Record::new(Event::Policy(modes), Outcome::of(self.is_valid), message)
+            .and_then(|mut record| {
                 record.policy = self.policy().map(|policy| policy.digest.clone());
                 Spool::of_root().append(&record)
             });
@@ -92,7 +82,9 @@ impl PolicyWatcher {
     /// Returns the new policy's mode. `None` if the file is unchanged, or is still being edited.
     fn load_if_changed(&mut self) -> Option<Result<&'static str, PolicyError>> {
         let is_first = self.last_read.is_none();
-        let (content, wait) = self.read();
+        let read = self.read();
+        let wait = read.as_ref().map_or(Duration::ZERO, |(_, wait)| *wait);
+        let content = read.map(|(text, _)| text);
         let (since, is_steady) = match self.last_read.take() {
             Some((last, since)) if last == content => (since, true),
             _ => (Instant::now(), is_first),
@@ -114,21 +106,14 @@ impl PolicyWatcher {
     }
 
     /// Returns the content, and how much longer it must stay unchanged before it is loaded.
-    fn read(&self) -> (Content, Duration) {
-        let reading = Reading::of(&self.file, Writers::Ignore).and_then(|reading| {
-            let is_known = Some(&reading.text) == self.text();
-            if is_known { Ok(reading) } else { Reading::of(&self.file, Writers::AskKernel) }
-        });
-        let reading = match reading {
-            Ok(reading) => reading,
-            Err(error) => return (Err(error), Duration::ZERO),
-        };
+    fn read(&self) -> Result<(PolicyText, Duration), PolicyError> {
+        let mut reading = Reading::of(&self.file, Writers::Ignore)?;
+        if Some(&reading.text) != self.text() {
+            reading = Reading::of(&self.file, Writers::AskKernel)?;
+        }
         let same = self.last_read.as_ref().filter(|(last, _)| last.as_ref() == Ok(&reading.text));
         let wait = reading.wait(self.text(), same.map(|(_, since)| since.elapsed()));
         live::note_unfinished(wait.is_err().then_some(&reading.text));
-        match wait {
-            Ok(wait) => (Ok(reading.text), wait),
-            Err(error) => (Err(error), Duration::ZERO),
-        }
+        Ok((reading.text, wait?))
     }
 }

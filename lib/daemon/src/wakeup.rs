@@ -37,6 +37,7 @@ static INOTIFY: LazyLock<Option<Arc<pipe::Receiver>>> = LazyLock::new(|| {
 pub struct Wakeup {
     signal: Arc<Signal>,
     paths: Vec<PathBuf>,
+    changes: WatchFlags,
     delay: Duration,
 }
 
@@ -51,7 +52,9 @@ impl Wake for Signal {
 
 impl Default for Wakeup {
     fn default() -> Self {
-        Self { signal: Arc::default(), paths: Vec::new(), delay: DEFAULT_DELAY }
+        let changes =
+            WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MODIFY;
+        Self { signal: Arc::default(), paths: Vec::new(), changes, delay: DEFAULT_DELAY }
     }
 }
 
@@ -61,6 +64,11 @@ impl Wakeup {
     pub fn on(mut self, path: impl Into<PathBuf>) -> Self {
         self.paths.push(path.into());
         self
+    }
+
+    /// Only a file that comes or goes wakes the task. A writer then does not pay for a wake-up.
+    pub fn ignoring_writes(self) -> Self {
+        Self { changes: self.changes - WatchFlags::MODIFY, ..self }
     }
 
     /// Sets how long [`Self::wait`] collects further wake-ups after the first.
@@ -77,17 +85,11 @@ impl Wakeup {
         Arc::clone(&self.signal).into()
     }
 
-    /// For an async task. It watches no path, because setting up a watch can block.
-    pub(crate) async fn woken(&self) {
-        self.signal.0.notified().await;
-    }
-
-    /// For a blocking task: sleeps for `most` at the longest, and returns whether the task was
-    /// woken. A wake-up can be spurious.
+    /// Blocks for `most` at the longest, and returns whether the task was woken, perhaps spuriously.
     pub fn wait(&self, most: Duration) -> bool {
         let is_watched = self.paths.iter().all(|path| self.watch(path).is_some());
         let most = if is_watched { most } else { most.min(UNWATCHED) };
-        let sleep = || Handle::current().block_on(timeout(most, self.woken())).is_ok();
+        let sleep = || Handle::current().block_on(timeout(most, self.signal.0.notified())).is_ok();
         let is_woken = self.take() || (!most.is_zero() && sleep());
         if is_woken && !self.delay.is_zero() {
             thread::sleep(self.delay);
@@ -103,11 +105,10 @@ impl Wakeup {
 
     /// Watches `path` if it is a directory, and otherwise its nearest ancestor that exists.
     fn watch(&self, path: &Path) -> Option<()> {
-        let changes =
-            WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MODIFY;
         let (inotify, dir) = (INOTIFY.as_ref()?, path.ancestors().find(|dir| dir.is_dir())?);
         let name = path.strip_prefix(dir).ok()?.iter().next().map(OsString::from);
-        let dir = inotify::add_watch(inotify, dir, changes).ok()?;
+        // Another task may watch the same directory for more kinds of change.
+        let dir = inotify::add_watch(inotify, dir, self.changes | WatchFlags::MASK_ADD).ok()?;
         let mut watches = locked(&WATCHES);
         let mut own = watches.iter().filter(|it| Arc::ptr_eq(&it.signal, &self.signal));
         if !own.any(|it| it.dir == dir && it.name == name) {
@@ -190,6 +191,18 @@ mod tests {
         fs::write(root.path().join("b"), "").unwrap();
         assert!(changed.wait(LONG));
         assert!(!other.wait(Duration::ZERO));
+    }
+
+    #[test]
+    fn a_task_that_ignores_writes_hides_none_from_another() {
+        let (_runtime, root) = (enter_test_runtime(), tempfile::tempdir().unwrap());
+        let file = root.path().join("file");
+        fs::write(&file, "").unwrap();
+        let reader = watching(file.clone());
+        let other = Wakeup::default().ignoring_writes().on(root.path());
+        assert!(other.wait(LONG));
+        fs::write(&file, "more").unwrap();
+        assert!(Handle::current().block_on(timeout(LONG, reader.signal.0.notified())).is_ok());
     }
 
     #[test]

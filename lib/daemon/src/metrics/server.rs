@@ -2,26 +2,27 @@
 //! request, the time for it, and the number of clients.
 
 use std::collections::VecDeque;
+use std::error::Error;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::CONTENT_TYPE;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
-use sguard_incident::failure_log::FailureLog;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::Page;
+use crate::FailureLog;
 use crate::task::blocking;
 
 const MOST_CLIENTS: usize = 32;
@@ -36,7 +37,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 type SharedRegistry = Arc<Mutex<Registry>>;
 
 /// Serves the page that `write` fills, on whichever address was last published in `addresses`.
-/// `write` must do no I/O, and take no lock that is held across I/O.
+/// `write` must not wait for I/O without a deadline, nor for a lock that is held across I/O.
 pub async fn serve(
     mut addresses: watch::Receiver<Option<SocketAddr>>,
     write: impl Fn(&mut Page) -> fmt::Result + Send + Sync + 'static,
@@ -109,7 +110,7 @@ async fn serve_client(client: TcpStream, registry: SharedRegistry) {
 async fn answer(
     request: Request<Incoming>,
     registry: SharedRegistry,
-) -> Result<Response<String>, fmt::Error> {
+) -> Result<Response<String>, Box<dyn Error + Send + Sync>> {
     let (status, body) = if request.method() == Method::GET && request.uri().path() == "/metrics" {
         let registry = registry.lock_owned().await;
         // A large cluster's page takes long enough to delay a look-up on the runtime's thread.
@@ -117,12 +118,8 @@ async fn answer(
     } else {
         (StatusCode::NOT_FOUND, "sguard: only GET /metrics is here\n".into())
     };
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(prometheus_text::CONTENT_TYPE));
-    Ok(response)
+    let response = Response::builder().status(status);
+    Ok(response.header(CONTENT_TYPE, prometheus_text::CONTENT_TYPE).body(body)?)
 }
 
 #[cfg(test)]
