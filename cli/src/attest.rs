@@ -34,20 +34,15 @@ pub struct Arguments {
 
 fn node_list(typed: &str) -> Result<String, String> {
     let names = host_list::expand(typed)?;
-    match !names.is_empty() && names.iter().all(|name| parse::is_node_name(name)) {
-        true => Ok(typed.into()),
-        false => Err("give nodes by their names in slurm.conf".into()),
-    }
+    let is_valid = !names.is_empty() && names.iter().all(|name| parse::is_node_name(name));
+    is_valid.then(|| typed.into()).ok_or("give nodes by their names in slurm.conf".into())
 }
 
-pub fn run(
-    Arguments { nodes, enroll, pcrs, reason }: &Arguments,
-    out: &mut Output,
-) -> Result<bool> {
-    if *enroll {
-        admin::require()?
-    } else {
-        require_root()?
+pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
+    let Arguments { nodes, enroll, pcrs, reason } = arguments;
+    match enroll {
+        true => admin::require()?,
+        false => require_root()?,
     }
     let (conf, mut rows) = (SlurmConf::here()?, Vec::new());
     let hosts = conf.of_nodes("NodeHostname");

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
-use sguard_attest::inventory_report::{self, Comparison, NodeInventory};
+use sguard_attest::inventory::{Comparison, NodeInventory, compare_this_node, from_log};
 use sguard_audit::{Action, admin};
 use sguard_slurm::Node;
 use sguard_slurm_config::SlurmConf;
@@ -39,7 +39,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
 
 fn of_node(node: &Node, conf: &SlurmConf, accept: Option<&str>, out: &mut Output) -> Result<bool> {
     let health = sguard_policy_file::load_on_node().map(|policy| policy.health).unwrap_or_default();
-    let comparison = inventory_report::compare_this_node(node, conf, &health, accept)?;
+    let comparison = compare_this_node(node, conf, &health, accept)?;
     let Comparison { inventory, recorded_now, gpus_unread } = &comparison;
     let mut lines = vec![format!("sguard: the baseline of {node}:")];
     lines.extend(inventory.parts.iter().map(|(part, value)| format!("  {part:<24}{value}")));
@@ -49,9 +49,8 @@ fn of_node(node: &Node, conf: &SlurmConf, accept: Option<&str>, out: &mut Output
         false => lines.extend(describe(inventory)),
     }
     if !inventory.changes.is_empty() {
-        lines.push(
-            "sguard: if that is intended, run: sguard inventory --accept --reason TEXT".into(),
-        );
+        let remedy = "if that is intended, run: sguard inventory --accept --reason TEXT";
+        lines.push(format!("sguard: {remedy}"));
     }
     out.print(&comparison, lines)?;
     Ok(inventory.changes.is_empty() && gpus_unread.is_none())
@@ -65,21 +64,18 @@ fn of_cluster(conf: &SlurmConf, out: &mut Output) -> Result<bool> {
     );
     let entries =
         sguard_audit_chain::entries(dir, |_, record| record.action() == Action::Inventory)?.0;
-    let nodes = inventory_report::from_log(conf, entries.into_iter().map(|entry| entry.record));
+    let nodes = from_log(conf, entries.into_iter().map(|entry| entry.record));
     out.print(&json!({ "nodes": nodes }), nodes.iter().flat_map(describe))?;
     Ok(nodes.iter().all(|node| node.changes.is_empty()))
 }
 
 fn describe(inventory: &NodeInventory) -> impl Iterator<Item = String> {
     let NodeInventory { node, recorded_at, changes, .. } = inventory;
-    let state = match (recorded_at.map(|time| format!(" of {time:.0}")), changes.len()) {
+    let since = recorded_at.map(|time| format!(" of {time:.0}")).unwrap_or_default();
+    let state = match (recorded_at, changes.len()) {
         (None, 0) => "has no baseline in the log; run `sguard inventory` there".into(),
-        (Some(since), 0) => format!("matches its baseline{since}"),
-        (since, count) => format!(
-            "has {} from its baseline{}",
-            counted(count, "change"),
-            since.unwrap_or_default()
-        ),
+        (_, 0) => format!("matches its baseline{since}"),
+        (_, count) => format!("has {} from its baseline{since}", counted(count, "change")),
     };
     let changes = changes.iter().map(|change| format!("  {}", printable(&change.to_string(), 400)));
     [format!("sguard: {} {state}", printable(node, 64))].into_iter().chain(changes)

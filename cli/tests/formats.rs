@@ -80,7 +80,9 @@ fn what_is_kept_about_nodes_and_images() {
     opens_whole_as::<sguard_attest::inventory::Baseline>(format::INVENTORY, "inventory.json");
     opens_whole::<sguard_attest::tpm::Enrolment>(&sample("enrolment.json"));
     opens_whole::<sguard_slurm::Stamp>(&sample("stamp-2.json"));
-    sguard_attest::tpm::Enrolment::decode(sample("enrolment.json").as_bytes()).unwrap();
+    format::TPM
+        .decode::<sguard_attest::tpm::Enrolment>(sample("enrolment.json").as_bytes())
+        .unwrap();
     assert!(sguard_slurm::Stamp::decode(&sample("stamp-2.json")).unwrap().images().is_some());
 }
 

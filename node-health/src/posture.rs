@@ -92,7 +92,7 @@ impl Inspector<'_> {
         true
     }
 
-    fn report(&mut self) -> Result<(), sguard_attest::Error> {
+    fn report(&mut self) -> anyhow::Result<()> {
         let config = self.monitor.config();
         let Some((policy, inspection)) = config.policy.as_ref().zip(self.last.as_ref()) else {
             return Ok(());

@@ -5,17 +5,20 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_audit::event::{Inventory, InventoryStep, PartChange};
-use sguard_audit::{Event, Outcome, Record, Spool};
+use sguard_audit::{Event, Outcome, Record, Spool, admin};
+use sguard_policy::HealthSettings;
 use sguard_slurm::Node;
+use sguard_slurm_config::SlurmConf;
 use sguard_state::files::{self, Replace};
 use sguard_state::format;
 use sguard_state::paths::INVENTORY;
 use sguard_types::text::{counted, printable};
 
-use crate::{Gpus, kernel_file};
+use crate::{Gpus, kernel_file, read_gpus};
 
 const GPU: &str = "gpu ";
 /// How many changes an audit record's message names. The record's details have all of them.
@@ -47,15 +50,10 @@ impl Reading {
         if let Ok(Some(found)) = gpus {
             parts.push((format!("{GPU}driver"), found.driver.clone()));
             for it in &found.devices {
-                let facts = [
-                    ("model", &it.model),
-                    ("serial", &it.serial),
-                    ("uuid", &it.uuid),
-                    ("vbios", &it.vbios),
-                ];
-                parts.extend(
-                    facts.map(|(what, value)| (format!("{GPU}{} {what}", it.pci), value.clone())),
-                );
+                let part =
+                    |what, value: &String| (format!("{GPU}{} {what}", it.pci), value.clone());
+                parts.extend([part("model", &it.model), part("serial", &it.serial)]);
+                parts.extend([part("uuid", &it.uuid), part("vbios", &it.vbios)]);
             }
         }
         let parts = parts.into_iter().map(|(name, value)| (name, printable(value.trim(), 100)));
@@ -74,10 +72,6 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    pub fn new(parts: Parts) -> Self {
-        Self { recorded_at: Timestamp::now(), parts, changes: Vec::new() }
-    }
-
     /// The daemon and `sguard inventory` each hold this lock from `read` to `save`.
     pub fn lock() -> io::Result<File> {
         let file = files::open_or_create(&Path::new(INVENTORY).with_extension("lock"))?;
@@ -88,12 +82,12 @@ impl Baseline {
         Ok(format::INVENTORY.read(INVENTORY)?)
     }
 
-    pub fn save(&self) -> io::Result<()> {
-        format::INVENTORY.write(INVENTORY, self, Replace { durable: true, owner: None })
+    fn save(&self) -> io::Result<()> {
+        format::INVENTORY.write(INVENTORY, self, Replace::DURABLE)
     }
 
     /// All differences from the baseline. GPUs that cannot be read keep their last known state.
-    pub fn compare(&self, now: &Reading) -> Vec<PartChange> {
+    fn compare(&self, now: &Reading) -> Vec<PartChange> {
         let known = self.changes.iter().map(|change| &change.part);
         let names = BTreeSet::from_iter(self.parts.keys().chain(now.parts.keys()).chain(known));
         let change = |part: &String| {
@@ -118,10 +112,8 @@ impl Baseline {
         } else {
             let named = Vec::from_iter(changes.iter().take(MOST_NAMED).map(PartChange::to_string));
             let (count, named) = (counted(changes.len(), "change"), named.join("; "));
-            (
-                InventoryStep::Change { changes: changes.clone() },
-                format!("{node} has {count}: {named}"),
-            )
+            let step = InventoryStep::Change { changes: changes.clone() };
+            (step, format!("{node} has {count}: {named}"))
         };
         let event = Event::Inventory(Inventory { node: node.to_string(), step });
         let record = Record::new(event, Outcome::of(changes.is_empty()), message)?;
@@ -129,6 +121,79 @@ impl Baseline {
         self.changes = changes;
         self.save()
     }
+}
+
+/// A node's baseline, and how the node differs from it.
+#[derive(Default, Serialize)]
+pub struct NodeInventory {
+    pub node: String,
+    /// `None` for a node without a baseline.
+    pub recorded_at: Option<Timestamp>,
+    pub parts: Parts,
+    pub changes: Vec<PartChange>,
+}
+
+#[derive(Serialize)]
+pub struct Comparison {
+    #[serde(flatten)]
+    pub inventory: NodeInventory,
+    pub recorded_now: bool,
+    /// Why the GPUs could not be compared.
+    pub gpus_unread: Option<String>,
+}
+
+/// Records a new baseline if the node has none, or if `accept` gives a reason to replace it.
+pub fn compare_this_node(
+    node: &Node,
+    conf: &SlurmConf,
+    health: &HealthSettings,
+    accept: Option<&str>,
+) -> Result<Comparison> {
+    let _lock = Baseline::lock()?;
+    let now = Reading::take(&read_gpus(node, conf, health));
+    let mut known = match Baseline::read() {
+        Ok(known) => known,
+        Err(_) if accept.is_some() => None,
+        Err(error) => bail!("to record a new baseline, use --accept: {error}"),
+    };
+    // The changes go into the audit log even if they are about to be accepted.
+    known.iter_mut().try_for_each(|baseline| baseline.follow(&now, node))?;
+    let (Baseline { recorded_at, parts, changes }, recorded_now) = match known {
+        Some(baseline) if accept.is_none() => (baseline, false),
+        _ => (record_baseline(node, &now, accept)?, true),
+    };
+    let inventory =
+        NodeInventory { node: node.to_string(), recorded_at: Some(recorded_at), parts, changes };
+    Ok(Comparison { inventory, recorded_now, gpus_unread: now.unread })
+}
+
+fn record_baseline(node: &Node, now: &Reading, reason: Option<&str>) -> Result<Baseline> {
+    if let Some(cause) = &now.unread {
+        bail!("a baseline needs the GPUs, which cannot be read: {cause}");
+    }
+    let (parts, why) = (now.parts.clone(), reason.map(|it| format!(": {it}")).unwrap_or_default());
+    let message = format!("{node} has a new baseline of {}{why}", counted(parts.len(), "part"));
+    let step = InventoryStep::Baseline { parts: parts.clone(), reason: reason.map(String::from) };
+    let event = Event::Inventory(Inventory { node: node.to_string(), step });
+    admin::record(event, Outcome::Success, message)?;
+    let baseline = Baseline { recorded_at: Timestamp::now(), parts, changes: Vec::new() };
+    baseline.save()?;
+    Ok(baseline)
+}
+
+/// Each node as the audit log last describes it. `records` are in the order of their times.
+pub fn from_log(conf: &SlurmConf, records: impl IntoIterator<Item = Record>) -> Vec<NodeInventory> {
+    let mut nodes =
+        BTreeMap::from_iter(conf.node_names().map(|node| (node, NodeInventory::default())));
+    for record in records {
+        let Event::Inventory(event) = record.event() else { continue };
+        let inventory = nodes.entry(event.node.clone()).or_default();
+        inventory.changes = event.changes().to_vec();
+        if let InventoryStep::Baseline { parts, .. } = event.step {
+            (inventory.parts, inventory.recorded_at) = (parts, Some(record.time));
+        }
+    }
+    nodes.into_iter().map(|(node, inventory)| NodeInventory { node, ..inventory }).collect()
 }
 
 #[cfg(test)]
@@ -140,7 +205,8 @@ mod tests {
     }
 
     fn baseline() -> Baseline {
-        Baseline::new(parts(&[("kernel", "6.1"), ("gpu a uuid", "1")]))
+        let parts = parts(&[("kernel", "6.1"), ("gpu a uuid", "1")]);
+        Baseline { recorded_at: Timestamp::now(), parts, changes: Vec::new() }
     }
 
     fn without_driver() -> Reading {

@@ -12,12 +12,11 @@ use sguard_sys::{disks, swap};
 use sguard_types::text::{printable, quoted};
 use sguard_types::{Requirement, Requirements};
 
-use crate::{Error, Gpus, kernel_file};
+use crate::{Gpus, kernel_file};
 
 /// The GUID that ends the name of each variable that UEFI itself defines.
 const UEFI: &str = "8be4df61-93ca-11d2-aa0d-00e098032b8c";
 
-/// The requirements that a node meets, and those that it does not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Posture {
     pub meets: Requirements,
@@ -63,18 +62,15 @@ impl Posture {
         }
     }
 
-    /// Writes the posture in the node's Comment. If that changes the Comment, it also writes an
-    /// audit record, and returns true.
-    pub fn report(&self, node: &Node) -> Result<bool, Error> {
-        let has_changed = node.report(&self.meets, &self.lacks.keys().copied().collect())?;
-        if has_changed {
+    /// Writes the posture in the node's Comment and, if that changes it, in the audit log.
+    pub fn report(&self, node: &Node) -> anyhow::Result<()> {
+        if node.report(&self.meets, &self.lacks.keys().copied().collect())? {
             let Self { meets, lacks } = self.clone();
-            let (outcome, message) =
-                (Outcome::of(lacks.is_empty()), format!("{node} {}", self.summary()));
             let event = Event::Posture(event::Posture { node: node.to_string(), meets, lacks });
-            Spool::of_root().append(&Record::new(event, outcome, message)?)?;
+            let (outcome, summary) = (Outcome::of(self.lacks.is_empty()), self.summary());
+            Spool::of_root().append(&Record::new(event, outcome, format!("{node} {summary}"))?)?;
         }
-        Ok(has_changed)
+        Ok(())
     }
 }
 
@@ -100,10 +96,10 @@ fn host_failure(requirement: Requirement, root: &Path) -> Option<String> {
             let is_on = ["[integrity]", "[confidentiality]"].iter().any(|it| modes.contains(it));
             unless(is_on, "the kernel is not locked down")
         }
-        Requirement::Fips => unless(
-            kernel_file(root.join("proc/sys/crypto/fips_enabled")) == "1",
-            "the kernel is not in FIPS mode",
-        ),
+        Requirement::Fips => {
+            let is_on = kernel_file(root.join("proc/sys/crypto/fips_enabled")) == "1";
+            unless(is_on, "the kernel is not in FIPS mode")
+        }
         Requirement::EncryptedSwap => swap::check().err().map(|error| error.to_string()),
         Requirement::EncryptedDisks => disks::check().err().map(|error| error.to_string()),
         _ => Some("the node cannot tell".into()),

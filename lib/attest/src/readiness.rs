@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
 use serde::Serialize;
 use sguard_health::fleet::{Fleet, NodeStatus};
 use sguard_policy::Policy;
 use sguard_slurm::{WaitingJob, read_layout};
 use sguard_slurm_config::SlurmConf;
+use sguard_state::paths;
 use sguard_types::{ClassName, Requirement};
 
-use crate::{Error, verdicts};
+use crate::verdicts;
 
 /// Whether the cluster can run one class's jobs.
 #[derive(Default, Serialize)]
@@ -28,26 +30,22 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    pub fn of_all(
-        policy: Option<&Policy>,
-        fleet: &Fleet,
-    ) -> Result<BTreeMap<ClassName, Self>, Error> {
+    pub fn of_all(policy: Option<&Policy>, fleet: &Fleet) -> Result<BTreeMap<ClassName, Self>> {
         let mut all = match policy {
             Some(policy) if policy.requirements().is_empty() => return Ok(BTreeMap::new()),
             Some(policy) => Self::of_nodes(policy, fleet)?,
             None => BTreeMap::new(),
         };
         for job in WaitingJob::all()?.into_iter().filter(WaitingJob::lacks_nodes) {
-            all.entry(job.class)
-                .or_insert(Self { is_enforced: true, ..Self::default() })
-                .waiting += 1;
+            let unlisted = Self { is_enforced: true, ..Self::default() };
+            all.entry(job.class).or_insert(unlisted).waiting += 1;
         }
         Ok(all)
     }
 
-    fn of_nodes(policy: &Policy, fleet: &Fleet) -> Result<BTreeMap<ClassName, Self>, Error> {
+    fn of_nodes(policy: &Policy, fleet: &Fleet) -> Result<BTreeMap<ClassName, Self>> {
         let has_verdicts = SlurmConf::here()
-            .is_ok_and(|conf| verdicts::file(&conf).with_file_name("").read_dir().is_ok());
+            .is_ok_and(|conf| paths::shared_dir(conf.state_save_location()).read_dir().is_ok());
         let settings = policy.attestation.as_ref().filter(|_| has_verdicts);
         let (layout, mut postures) = (read_layout()?, verdicts::postures_now(&[], settings)?);
         if !has_verdicts {
@@ -62,9 +60,9 @@ impl Readiness {
             let fit = BTreeSet::from_iter(fitness.fit());
             let mut lacking = BTreeMap::<_, BTreeSet<_>>::new();
             for (node, lacks) in fitness.unfit() {
-                lacks
-                    .iter()
-                    .for_each(|it| _ = lacking.entry(it.name()).or_default().insert(node.clone()));
+                for requirement in lacks {
+                    lacking.entry(requirement.name()).or_default().insert(node.clone());
+                }
             }
             let readiness = Self {
                 nodes: Some(fit.len() + BTreeSet::from_iter(lacking.values().flatten()).len()),
