@@ -20,7 +20,7 @@ pub fn decide(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), 
         Err(cause) if change.text_bytes() > 0 && Sender::can_exist(by_uid) => Err(cause),
         Err(_) => Ok(None),
     };
-    let new_verdict = || Verdict::new(Event::Modify, by_uid);
+    let new_verdict = || Verdict::new(Event::Modify(None), by_uid);
     let sender = match sender {
         Ok(sender) => sender.filter(|(it, _)| it.can_be_inside() || change.text_bytes() > 0),
         Err(cause) => return Err(new_verdict()?.cannot_decide(cause)),
@@ -53,7 +53,7 @@ fn decide_by_class(
 ) -> Result<bool, String> {
     let needs_decision = change.sets_what_is_judged();
     let sets_nodes =
-        change.sets_features() || change.sets_preference() || change.sets_excluded_nodes();
+        change.sets_features() || change.sets_preference() || change.excluded_nodes().is_some();
     let sets_others = change.sets_mail() || change.sets_sharing() || change.sets_admin_comment();
     if !(needs_decision || sets_nodes || sets_others) {
         return Ok(false);
@@ -95,7 +95,7 @@ fn decide_by_class(
         new => new.or(account.as_deref()),
     };
     let partition = match new_partition.as_deref() {
-        Some("") => facts.layout().default_partition.as_deref(),
+        Some("") => facts.snapshot.layout.default_partition.as_deref(),
         new => new,
     };
     let until_end = || TimeLimit::at_most(change.ends_at()?.duration_since(verdict.record.time));
@@ -141,12 +141,12 @@ fn keep_protections(change: &mut JobDesc, stamp: &Stamp) {
 }
 
 fn keep_placement(change: &mut JobDesc, class: &ClassName, facts: &Facts) {
-    let Some(restrictions) = facts.restrictions(class) else { return };
+    let Some(restrictions) = facts.derived.restrictions.get(class) else { return };
     if change.sets_features() {
         change.require_features(&restrictions.features);
     }
     change.require_features_in_preference(&restrictions.features);
-    if change.sets_excluded_nodes() {
+    if change.excluded_nodes().is_some() {
         change.exclude_nodes(&restrictions.barred_nodes);
     }
 }

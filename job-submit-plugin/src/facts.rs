@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -11,7 +12,7 @@ use jiff::Timestamp;
 use sguard_policy::{Class, Fitness, Policy, Snapshot, UserFacts};
 use sguard_policy_file::snapshot;
 use sguard_sys::thread::locked;
-use sguard_types::{ClassName, Layout, Permit};
+use sguard_types::{ClassName, Layout};
 
 /// After a look-up has timed out, the plugin does not wait for another this soon. Otherwise the
 /// waits would add up, over many new users or the tasks of an array.
@@ -25,20 +26,22 @@ static LAST_TIMEOUT: Mutex<Option<Instant>> = Mutex::new(None);
 
 /// One snapshot from `sguard-controld`, with what the plugin derives from it.
 pub struct Facts {
-    snapshot: Snapshot,
+    pub snapshot: Snapshot,
     /// Shared between snapshots that differ only in their users.
-    derived: Arc<Derived>,
-    fitness: BTreeMap<ClassName, Fitness>,
+    pub derived: Arc<Derived>,
+    /// For each class that has `node_requires` and enforces it.
+    pub fitness: BTreeMap<ClassName, Fitness>,
 }
 
 /// What depends only on the policy and the cluster's layout.
-struct Derived {
+pub struct Derived {
     policy: Policy,
-    checks_images: bool,
-    has_inherited_class: bool,
-    restrictions: BTreeMap<ClassName, Restrictions>,
-    /// The compute nodes, by each name under which a request can come from them.
-    hosts: BTreeMap<String, Host>,
+    pub checks_images: bool,
+    /// Whether any class is sensitive and enforced.
+    pub has_inherited_class: bool,
+    pub restrictions: BTreeMap<ClassName, Restrictions>,
+    /// The compute nodes, by each name or address under which a request can come from them.
+    pub hosts: BTreeMap<String, Host>,
     /// Answers of `sguard-controld` about users who are not in the snapshot yet. They list only the
     /// groups that this policy names.
     answers: Mutex<BTreeMap<u32, UserFacts>>,
@@ -51,7 +54,6 @@ pub struct Restrictions {
     pub takes_whole_nodes: bool,
 }
 
-/// A compute node that a request can come from.
 pub struct Host {
     pub node: String,
     /// Set if only one class can run on the node, and jobs that are submitted there inherit it.
@@ -80,13 +82,11 @@ impl Derived {
                 hosts.insert(alias.clone(), host);
             }
         }
-        let checks_images = policy.classes.values().any(|class| class.images.is_some());
-        let has_inherited_class = policy.classes.values().any(Class::is_inherited);
         Self {
             restrictions: restrictions.collect(),
             hosts,
-            checks_images,
-            has_inherited_class,
+            checks_images: policy.classes.values().any(|class| class.images.is_some()),
+            has_inherited_class: policy.classes.values().any(Class::is_inherited),
             policy,
             answers: Mutex::default(),
         }
@@ -94,18 +94,15 @@ impl Derived {
 }
 
 impl Facts {
-    pub fn read(file: &Path, last: Option<&Self>) -> Result<Self, String> {
-        let snapshot = snapshot::read_snapshot(file).map_err(|error| error.to_string())?;
+    pub fn read(file: &Path, last: Option<&Self>) -> Result<Self, Box<dyn Error>> {
+        let snapshot = snapshot::read_snapshot(file)?;
         let text = snapshot.policy.as_ref().ok_or("sguard-controld has found no valid policy")?;
         let is_same = |last: &&Self| {
             last.snapshot.policy == snapshot.policy && last.snapshot.layout == snapshot.layout
         };
         let derived = match last.filter(is_same) {
             Some(last) => Arc::clone(&last.derived),
-            None => Arc::new(Derived::new(
-                text.parse().map_err(|error| error.to_string())?,
-                &snapshot.layout,
-            )),
+            None => Arc::new(Derived::new(text.parse()?, &snapshot.layout)),
         };
         let policy = &derived.policy;
         let requiring = policy.classes.iter().filter(|(_, it)| it.enforces_node_requirements());
@@ -116,33 +113,8 @@ impl Facts {
         Ok(Self { fitness: fitness.collect(), snapshot, derived })
     }
 
-    pub fn checks_images(&self) -> bool {
-        self.derived.checks_images
-    }
-
-    /// `None` unless the class has `node_requires` and enforces it.
-    pub fn fitness(&self, class: &ClassName) -> Option<&Fitness> {
-        self.fitness.get(class)
-    }
-
     pub fn policy(&self) -> &Policy {
         &self.derived.policy
-    }
-
-    pub fn is_log_full(&self) -> bool {
-        self.snapshot.is_log_full
-    }
-
-    pub fn layout(&self) -> &Layout {
-        &self.snapshot.layout
-    }
-
-    pub fn permits(&self, uid: u32) -> &[Permit] {
-        self.snapshot.permits.get(&uid).map_or(&[], Vec::as_slice)
-    }
-
-    pub fn restrictions(&self, class: &ClassName) -> Option<&Restrictions> {
-        self.derived.restrictions.get(class)
     }
 
     fn trusts(&self, then: Timestamp) -> bool {
@@ -188,15 +160,5 @@ impl Facts {
             }
             None => Ok(None),
         }
-    }
-
-    /// Whether any class is sensitive and enforced.
-    pub fn has_inherited_class(&self) -> bool {
-        self.derived.has_inherited_class
-    }
-
-    /// Finds a compute node by its name, its host name or its address.
-    pub fn compute_host(&self, name: &str) -> Option<&Host> {
-        self.derived.hosts.get(name)
     }
 }

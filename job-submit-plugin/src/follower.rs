@@ -6,13 +6,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::Duration;
 
 use sguard_policy_file::snapshot;
 use sguard_slurm_plugin::log_error;
 use sguard_state::paths;
-use sguard_sys::thread::locked;
+use sguard_sys::thread::{locked, spawn};
 
 use crate::facts::Facts;
 
@@ -54,11 +53,10 @@ pub fn follow(file: PathBuf) -> Result<(), String> {
     *locked(&FOLLOWED) = Some(latest);
     let keep_fresh = move || {
         while weak.upgrade().map(|latest| follower.refresh(&latest)).is_some() {
-            thread::sleep(PERIOD);
+            std::thread::sleep(PERIOD);
         }
     };
-    let started = thread::Builder::new().name("sguard".into()).spawn(keep_fresh);
-    started.map(drop).map_err(|error| format!("sguard: cannot start a thread: {error}"))
+    spawn("sguard", keep_fresh).map_err(|error| format!("sguard: cannot start a thread: {error}"))
 }
 
 /// Does not wait for the thread, which may be stuck on the file system.
@@ -113,7 +111,7 @@ impl Follower {
 
     fn read(&mut self, latest: &Latest, version: Option<Version>) {
         let last = locked(latest).clone();
-        match Facts::read(&self.file, last.as_deref()) {
+        match Facts::read(&self.file, last.as_deref()).map_err(|it| it.to_string()) {
             Ok(facts) => {
                 let facts = Arc::new(facts);
                 let replaced = locked(latest).replace(Arc::clone(&facts));

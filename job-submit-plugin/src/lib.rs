@@ -8,7 +8,6 @@ mod follower;
 mod nested;
 mod sender;
 mod submission;
-mod unfit_nodes;
 mod verdict;
 
 use std::path::Path;

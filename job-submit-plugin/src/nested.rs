@@ -117,7 +117,7 @@ pub fn check_change(facts: &Facts, sender: &Sender, change: &JobDesc) -> Result<
 }
 
 fn has_expected_form(facts: &Facts, kind: TextKind, text: &[u8]) -> bool {
-    let (layout, text) = (facts.layout(), String::from_utf8_lossy(text));
+    let (layout, text) = (&facts.snapshot.layout, String::from_utf8_lossy(text));
     let is_number = |word: &str| word.len() <= 10 && word.bytes().all(|it| it.is_ascii_digit());
     match kind {
         // Empty text clears the field.

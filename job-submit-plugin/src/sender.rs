@@ -4,7 +4,7 @@
 use std::io;
 use std::net::IpAddr;
 
-use sguard_audit::event::{SentFrom, SentText};
+use sguard_audit::event::SentFrom;
 use sguard_slurm_plugin::{JobDesc, job_submit};
 use sguard_state::running::{Mark, SensitiveJob};
 use sguard_types::JobId;
@@ -34,8 +34,7 @@ impl Sender {
         if job_submit::is_root_or_slurm_user(by_uid) {
             return Ok(None);
         }
-        let host = change.submit_host();
-        let mut sender = Self::find(facts, by_uid, host.as_deref(), || None)?;
+        let mut sender = Self::find(facts, by_uid, change.submit_host().as_deref(), || None)?;
         if !job_submit::knows_host_of_change() {
             let claims = sender.iter_mut().filter(|it| it.place == SentFrom::Elsewhere);
             claims.for_each(|it| it.place = SentFrom::Unknown);
@@ -56,10 +55,10 @@ impl Sender {
         host: Option<&str>,
         named_job: impl Fn() -> Option<JobId>,
     ) -> Result<Option<Self>, &'static str> {
-        if !facts.has_inherited_class() {
+        if !facts.derived.has_inherited_class {
             return Ok(None);
         }
-        let node = host.and_then(|name| facts.compute_host(name));
+        let node = host.and_then(|name| facts.derived.hosts.get(name));
         let sole_class = || node?.sole_class.clone().map(SensitiveJob::of_class);
         let find = || -> io::Result<_> {
             // For a user without a sensitive job, this is the only file that is looked up.
@@ -69,11 +68,8 @@ impl Sender {
                 // The shell of salloc runs on a login host, where only the environment can tell.
                 let place =
                     if host.is_some_and(is_name) { SentFrom::Elsewhere } else { SentFrom::Unknown };
-                return Ok(Some(Self {
-                    place,
-                    is_parent: named.is_some(),
-                    job: named.unwrap_or(any),
-                }));
+                let is_parent = named.is_some();
+                return Ok(Some(Self { place, is_parent, job: named.unwrap_or(any) }));
             };
             Ok(Some(match Mark::on_node(uid, &node.node).read()?.or_else(sole_class) {
                 Some(there) => {
@@ -90,21 +86,6 @@ impl Sender {
 
     pub fn can_be_inside(&self) -> bool {
         self.place != SentFrom::Elsewhere
-    }
-
-    /// For the audit record, which has the amount of text and never the text.
-    pub fn sent_text(&self, bytes: usize) -> SentText {
-        SentText {
-            text_bytes: bytes as u64,
-            sent_from: self.place,
-            sender_job: self.job.id.map(JobId::get),
-            sender_class: self.job.class.clone(),
-        }
-    }
-
-    /// The policy's key, for the record of a refusal.
-    pub fn rule(&self) -> String {
-        format!("class.{}.sensitive", self.job.class)
     }
 }
 

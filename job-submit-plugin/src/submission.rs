@@ -1,18 +1,19 @@
 //! Decides on a new job, applies its class to it, and stamps it.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use sguard_audit::Event;
-use sguard_policy::{Admission, Client, Paths, Refusal, Request, Stage};
+use sguard_policy::{Admission, Client, Demand, Fitness, Paths, Reason, Refusal, Request, Stage};
 use sguard_slurm::Stamp;
-use sguard_slurm::comment::{CLASS, STUDY};
+use sguard_slurm::comment::{AVOIDED, CLASS, STUDY, WAITING};
 use sguard_slurm_plugin::{JobDesc, job_submit};
-use sguard_types::ClassName;
+use sguard_types::{ClassName, host_list};
 
-use crate::facts::Facts;
+use crate::facts::{Facts, MOST_NODES};
 use crate::sender::Sender;
 use crate::verdict::Verdict;
-use crate::{follower, nested, unfit_nodes};
+use crate::{follower, nested};
 
 thread_local! {
     /// The class of the first part of the heterogeneous job that this thread is submitting.
@@ -24,7 +25,7 @@ thread_local! {
 }
 
 pub fn decide(job: &mut JobDesc) -> Result<(), String> {
-    let mut verdict = Verdict::new(Event::Submit, job.owner())?;
+    let mut verdict = Verdict::new(Event::Submit(None), job.owner())?;
     let facts = follower::current().map_err(|cause| verdict.cannot_decide(cause))?;
     let named = job.account().filter(|account| !account.is_empty());
     let account = match &named {
@@ -52,7 +53,7 @@ pub fn decide(job: &mut JobDesc) -> Result<(), String> {
         output: has_script.then(|| output.unwrap_or(Paths::DEFAULT_OUTPUT)),
         error: error.as_deref().filter(|file| has_script && !file.is_empty()),
     };
-    let containers = if facts.checks_images() { job.containers() } else { Vec::new() };
+    let containers = if facts.derived.checks_images { job.containers() } else { Vec::new() };
     let is_batch = if is_later_part { IS_FIRST_PART_BATCH.get() } else { job.is_batch() };
     let client = match is_batch {
         true => Client::Batch,
@@ -88,8 +89,8 @@ pub fn decide(job: &mut JobDesc) -> Result<(), String> {
     }
     let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
     apply_class(job, &admission, &facts);
-    if let Some(fitness) = admission.name().and_then(|name| facts.fitness(name)) {
-        unfit_nodes::avoid(job, is_batch, fitness).map_err(|reason| {
+    if let Some(fitness) = admission.name().and_then(|name| facts.fitness.get(name)) {
+        avoid_unfit_nodes(job, is_batch, fitness).map_err(|reason| {
             let refusal = Refusal { class: admission.name().cloned(), reasons: vec![reason] };
             verdict.refuse_by_rule(&facts, &refusal)
         })?;
@@ -130,11 +131,8 @@ fn apply_class(job: &mut JobDesc, admission: &Admission, facts: &Facts) {
             admission.name().inspect(|&class| comment.set(CLASS, [class]));
         });
     }
-    let Some((class, restrictions)) =
-        admission.enforced().zip(admission.name().and_then(|name| facts.restrictions(name)))
-    else {
-        return;
-    };
+    let restrictions = admission.name().and_then(|name| facts.derived.restrictions.get(name));
+    let Some((class, restrictions)) = admission.enforced().zip(restrictions) else { return };
     job.require_features(&restrictions.features);
     job.require_features_in_preference(&restrictions.features);
     job.exclude_nodes(&restrictions.barred_nodes);
@@ -157,4 +155,40 @@ fn stamp(submission: &str, facts: &Facts, admission: &Admission, is_open_ended: 
     stamp.is_open_ended = is_open_ended;
     stamp.study = admission.defaults.study.map(String::from);
     stamp
+}
+
+/// While the job is pending, `sguard-controld` keeps its excluded nodes up to date. If too few are
+/// fit, a batch job is held. An srun or salloc is refused, so that its owner learns of it at once.
+fn avoid_unfit_nodes(job: &mut JobDesc, is_batch: bool, fitness: &Fitness) -> Result<(), Reason> {
+    if fitness.unfit().next().is_none() {
+        return Ok(());
+    }
+    let nodes =
+        |list: Option<_>| host_list::expand_up_to(list.as_deref().unwrap_or(""), MOST_NODES);
+    // A list that is too long to expand here is left to the daemon and to the check at the start.
+    let (Ok(named), Ok(excluded)) = (nodes(job.required_nodes()), nodes(job.excluded_nodes()))
+    else {
+        return Ok(());
+    };
+    let steered = fitness.nodes_to_avoid(Demand {
+        partition: &job.partition().unwrap_or_default(),
+        count: job.node_count(),
+        named: &named,
+        excluded: &BTreeSet::from_iter(excluded),
+    });
+    match steered {
+        Ok(avoided) => {
+            job.exclude_nodes(&host_list::compress(&avoided));
+            job.edit_admin_comment(|comment| comment.set(AVOIDED, [&avoided]));
+        }
+        // The owner has held the job. With our note on it, the daemon would release that hold.
+        Err(_) if job.is_held() => {}
+        Err(reason) if is_batch => {
+            job.hold();
+            let note = format!("{WAITING}{}", reason.problem());
+            job.edit_admin_comment(|comment| comment.set_note(Some(&note)));
+        }
+        Err(reason) => return Err(reason),
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ use sguard_policy_file::snapshot::PLUGIN_SPOOL;
 use sguard_slurm_plugin::{JobDesc, log_error};
 use sguard_state::paths::SPOOL_DIR;
 use sguard_types::text::{listed, printable, quoted};
-use sguard_types::{Mode, host_list};
+use sguard_types::{JobId, Mode, host_list};
 
 use crate::facts::{Facts, MOST_NODES};
 use crate::nested::Objection;
@@ -18,28 +18,31 @@ use crate::sender::Sender;
 
 static SPOOL: LazyLock<Spool> = LazyLock::new(|| Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL));
 
-/// `Event::Submit` or `Event::Modify`.
-type EventKind = fn(Option<SentText>) -> Event;
-
 /// The audit record of one request, while it is being decided. Each `String` that a method returns
 /// is the message for the user.
 pub struct Verdict {
     pub record: Record,
-    event: EventKind,
     by_uid: u32,
 }
 
 impl Verdict {
-    pub fn new(event: EventKind, by_uid: u32) -> Result<Self, String> {
-        let mut record = Record::new(event(None), Outcome::Failure, String::new())
+    pub fn new(event: Event, by_uid: u32) -> Result<Self, String> {
+        let mut record = Record::new(event, Outcome::Failure, String::new())
             .map_err(|error| internal_error(&error.to_string()))?;
         record.uid = Some(by_uid.to_string());
-        Ok(Self { record, event, by_uid })
+        Ok(Self { record, by_uid })
     }
 
-    /// Notes in the record how much text came from a user who has a sensitive job.
+    /// Notes in the record how much text came from a user who has a sensitive job, but not the text.
     pub fn record_text(&mut self, sender: &Sender, bytes: usize) -> Result<(), String> {
-        let event = (self.event)(Some(sender.sent_text(bytes)));
+        let text = Some(SentText {
+            text_bytes: bytes as u64,
+            sent_from: sender.place,
+            sender_job: sender.job.id.map(JobId::get),
+            sender_class: sender.job.class.clone(),
+        });
+        let is_new = self.record.action() == Action::Submit;
+        let event = if is_new { Event::Submit(text) } else { Event::Modify(text) };
         self.record.set_event(event).map_err(|error| self.cannot_decide(&error.to_string()))
     }
 
@@ -60,8 +63,8 @@ impl Verdict {
             gpus: job.gpus(),
             node_count: job.node_count(),
             nodes: nodes.as_deref().unwrap_or_default(),
-            layout: Some(facts.layout()),
-            permits: facts.permits(job.owner()),
+            layout: Some(&facts.snapshot.layout),
+            permits: facts.snapshot.permits.get(&job.owner()).map_or(&[], Vec::as_slice),
             ..request
         };
         if self.by_uid == job.owner() {
@@ -79,16 +82,11 @@ impl Verdict {
         refusal.message(facts.policy().contact.as_deref())
     }
 
-    pub fn refuse_sender(
-        &mut self,
-        facts: &Facts,
-        sender: &Sender,
-        objection: Objection,
-    ) -> String {
-        let Objection { problem, remedy } = objection;
+    pub fn refuse_sender(&mut self, facts: &Facts, sender: &Sender, why: Objection) -> String {
+        let Objection { problem, remedy } = why;
         self.name_user(facts);
         self.record.class = Some(sender.job.class.to_string());
-        self.record.rules = vec![sender.rule()];
+        self.record.rules = vec![format!("class.{}.sensitive", sender.job.class)];
         self.refuse(&problem);
         let what = if self.record.action() == Action::Submit { "job" } else { "change" };
         let help = facts.policy().contact.as_ref().map(|contact| format!(" Help: {contact}"));
@@ -117,7 +115,7 @@ impl Verdict {
         self.record.class = admission.name().map(ToString::to_string);
         let needs_record =
             facts.policy().audit.when_full.refuses(admission.enforced(), admission.mode);
-        if needs_record && facts.is_log_full() && self.record.action() == Action::Submit {
+        if needs_record && facts.snapshot.is_log_full && self.record.action() == Action::Submit {
             return Err(self.cannot_decide("the audit log cannot be written: its disk is full"));
         }
         self.record.outcome = Outcome::Success;
@@ -138,10 +136,8 @@ impl Verdict {
 
     /// Writes the record of an admission. If that fails, a job that needs a record is refused.
     fn finish(self, needs_record: bool) -> Result<(), String> {
-        match self.append() || !needs_record {
-            true => Ok(()),
-            false => Err(internal_error("the audit log cannot be written")),
-        }
+        let is_done = self.append() || !needs_record;
+        if is_done { Ok(()) } else { Err(internal_error("the audit log cannot be written")) }
     }
 
     pub fn refuse(&mut self, cause: &str) {

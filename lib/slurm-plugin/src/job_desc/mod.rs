@@ -118,16 +118,12 @@ impl JobDesc<'_> {
         let lists = [job.tres_per_job, job.tres_per_node, job.tres_per_socket, job.tres_per_task];
         let [per_job, per_node, per_socket, per_task] =
             &lists.map(|list| self.text(list).unwrap_or_default());
-        let short_count =
-            |count: u16| if u32::from(count) < sys::NO_VAL16 { count.into() } else { 0 };
-        let (nodes, sockets_per_node): (u64, u64) =
-            (self.node_count(), short_count(job.sockets_per_node));
-        let tasks: u64 =
-            count_or_zero(job.num_tasks).max(nodes.max(1) * short_count(job.ntasks_per_node));
-        let by_tasks = tasks.checked_div(short_count(job.ntasks_per_tres)).unwrap_or(0);
-        Asked { per_job, per_node, per_socket, per_task, nodes, sockets_per_node, tasks }
-            .gpus()
-            .max(by_tasks)
+        let short = |count: u16| if u32::from(count) < sys::NO_VAL16 { count.into() } else { 0 };
+        let (nodes, sockets_per_node): (_, u64) = (self.node_count(), short(job.sockets_per_node));
+        let tasks = count_or_zero(job.num_tasks).max(nodes.max(1) * short(job.ntasks_per_node));
+        let asked =
+            Asked { per_job, per_node, per_socket, per_task, nodes, sockets_per_node, tasks };
+        asked.gpus().max(tasks.checked_div(short(job.ntasks_per_tres)).unwrap_or(0))
     }
 
     /// Whether a change sets any field that a rule of the policy checks.
@@ -149,10 +145,6 @@ impl JobDesc<'_> {
 
     pub fn sets_preference(&self) -> bool {
         !self.0.prefer.is_null()
-    }
-
-    pub fn sets_excluded_nodes(&self) -> bool {
-        !self.0.exc_nodes.is_null()
     }
 
     pub fn account(&self) -> Option<Cow<'_, str>> {

@@ -18,34 +18,24 @@ use crate::{libslurm, sys};
 pub trait SpankPlugin {
     /// Runs in srun after it has read its options, once for each part of a heterogeneous job. An
     /// error stops srun.
-    fn in_srun(_: &mut Srun) -> Result<(), String> {
-        Ok(())
-    }
+    fn in_srun(srun: &mut Srun) -> Result<(), String>;
 
     /// Runs as root in the thread of slurmstepd that goes on to open the output and fork the tasks.
     /// An error is only logged.
-    fn before_step(_: &mut Task) -> Result<(), String> {
-        Ok(())
-    }
+    fn before_step(task: &mut Task) -> Result<(), String>;
 
     /// Runs as root on the node, in each task's process. An error stops the task.
     fn before_task(task: &mut Task) -> Result<(), String>;
 
     /// Runs in the thread of `before_step` for each task, before any task is allowed to start. An
     /// error stops a step of srun's, and is only logged for other steps.
-    fn after_fork(_: &mut Task) -> Result<(), String> {
-        Ok(())
-    }
+    fn after_fork(task: &mut Task) -> Result<(), String>;
 
     /// Runs as the user in each task's process. An error stops the task.
-    fn as_user(_: &mut Task) -> Result<(), String> {
-        Ok(())
-    }
+    fn as_user(task: &mut Task) -> Result<(), String>;
 
     /// Runs in the thread of `before_step`, even if no task started. An error is only logged.
-    fn after_step(_: &mut Task) -> Result<(), String> {
-        Ok(())
-    }
+    fn after_step(task: &mut Task) -> Result<(), String>;
 }
 
 /// Set once `SBATCH_DATA_CLASS` has been copied into the [`inherited_variable`].
@@ -121,25 +111,21 @@ fn early_hook(hook: impl FnOnce() -> Result<(), String>) -> c_int {
 
 /// # Safety
 /// `handle` is the one that Slurm passed to the running hook.
-#[doc(hidden)]
-pub unsafe fn init(handle: sys::spank_t) -> c_int {
-    early_hook(|| {
-        if context() == sys::S_CTX_ALLOCATOR {
-            keep_large_buffers_mapped();
-        }
-        let is_step = context() == sys::S_CTX_LOCAL && env::var_os("SLURM_JOB_ID").is_some();
-        if let Some(class) = env::var_os(CLASS_VARIABLE).filter(|class| !class.is_empty())
-            && in_client()
-            && !is_step
-        {
-            set_in_client(&inherited_variable(), &class);
-            IS_CLASS_FROM_VARIABLE.store(true, Ordering::Relaxed);
-        }
-        // SAFETY: by the contract `handle` is the running hook's. Slurm copies the option, whose
-        // strings are static.
-        let status = unsafe { sys::spank_option_register(handle, &mut class_option()) };
-        check(status, "offer --data-class")
-    })
+unsafe fn offer_class_option(handle: sys::spank_t) -> Result<(), String> {
+    if context() == sys::S_CTX_ALLOCATOR {
+        keep_large_buffers_mapped();
+    }
+    let is_step = context() == sys::S_CTX_LOCAL && env::var_os("SLURM_JOB_ID").is_some();
+    if let Some(class) = env::var_os(CLASS_VARIABLE).filter(|class| !class.is_empty())
+        && in_client()
+        && !is_step
+    {
+        set_in_client(&inherited_variable(), &class);
+        IS_CLASS_FROM_VARIABLE.store(true, Ordering::Relaxed);
+    }
+    // SAFETY: by the contract `handle` is the running hook's. Slurm copies the option, whose
+    // strings are static.
+    check(unsafe { sys::spank_option_register(handle, &mut class_option()) }, "offer --data-class")
 }
 
 /// If the command line overrode `SBATCH_DATA_CLASS`, jobs that this job submits must not see the
@@ -157,6 +143,7 @@ fn update_class_variable() -> Result<(), String> {
 #[doc(hidden)]
 #[derive(Clone, Copy)]
 pub enum Hook {
+    Init,
     AfterOptions,
     BeforeTask,
     AsUser,
@@ -170,6 +157,8 @@ pub enum Hook {
 pub unsafe fn call<P: SpankPlugin>(hook: Hook, handle: sys::spank_t) -> c_int {
     let (task, is_on_node) = (&mut Task(handle), context() == sys::S_CTX_REMOTE);
     match hook {
+        // SAFETY: by the contract `handle` is the running hook's.
+        Hook::Init => early_hook(|| unsafe { offer_class_option(handle) }),
         Hook::AfterOptions if is_on_node => early_hook(|| P::before_step(task)),
         Hook::AfterOptions if context() == sys::S_CTX_LOCAL => {
             early_hook(|| update_class_variable().and_then(|()| P::in_srun(&mut Srun(handle))))
@@ -190,26 +179,15 @@ macro_rules! export_spank_plugin {
     ($plugin:ty) => {
         const _: () = {
             use ::std::ffi::{c_char, c_int};
-            use $crate::spank as entry;
+            use $crate::spank::{Hook, call};
             use $crate::sys::spank_t;
-
-            type Arguments = *mut *mut c_char;
 
             $crate::plugin_identity!(b"sguard\0", b"spank\0");
 
             #[unsafe(export_name = "spank_plugin_version")]
             static SPANK_PLUGIN_VERSION: u32 = 1;
 
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn slurm_spank_init(
-                handle: spank_t,
-                _: c_int,
-                _: Arguments,
-            ) -> c_int {
-                // SAFETY: the handle is the one that Slurm passed to this hook.
-                unsafe { entry::init(handle) }
-            }
-
+            $crate::export_spank_plugin!($plugin, slurm_spank_init, Init);
             $crate::export_spank_plugin!($plugin, slurm_spank_init_post_opt, AfterOptions);
             $crate::export_spank_plugin!($plugin, slurm_spank_task_init_privileged, BeforeTask);
             $crate::export_spank_plugin!($plugin, slurm_spank_task_init, AsUser);
@@ -219,9 +197,9 @@ macro_rules! export_spank_plugin {
     };
     ($plugin:ty, $symbol:ident, $hook:ident) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $symbol(handle: spank_t, _: c_int, _: Arguments) -> c_int {
+        unsafe extern "C" fn $symbol(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
             // SAFETY: the handle is the one that Slurm passed to this hook.
-            unsafe { entry::call::<$plugin>(entry::Hook::$hook, handle) }
+            unsafe { call::<$plugin>(Hook::$hook, handle) }
         }
     };
 }

@@ -15,7 +15,6 @@ use crate::sys;
 /// The kernel's limit for one variable.
 const MOST_VARIABLE_BYTES: usize = 128 << 10;
 
-/// The kinds of step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Batch,
@@ -77,19 +76,13 @@ impl Task {
 
     /// The step's `--data-class`. Users can set it to anything.
     pub fn class_option(&self) -> Option<String> {
-        self.value_of(class_option())
+        self.option(c"data-class")
     }
 
     /// The value of any plugin's option. Slurm gives it only in the hooks of a task.
     pub fn option(&self, name: &'static CStr) -> Option<String> {
-        self.value_of(sys::spank_option {
-            name: name.as_ptr().cast_mut(),
-            cb: None,
-            ..class_option()
-        })
-    }
-
-    fn value_of(&self, mut option: sys::spank_option) -> Option<String> {
+        let name = name.as_ptr().cast_mut();
+        let mut option = sys::spank_option { name, cb: None, ..class_option() };
         let mut value = ptr::null_mut();
         // SAFETY: the handle is valid, and both other arguments outlive the call.
         let status = unsafe { sys::spank_option_getopt(self.0, &mut option, &mut value) };

@@ -8,7 +8,7 @@ use sguard_policy::Policy;
 pub enum Facts {}
 
 impl Facts {
-    pub fn read(_: &Path, _: Option<&Self>) -> Result<Self, String> {
+    pub fn read(_: &Path, _: Option<&Self>) -> Result<Self, Box<dyn std::error::Error>> {
         panic!("a bug in read");
     }
 
