@@ -1,28 +1,33 @@
 //! Runs the site's verifier for each node that needs it, and keeps the verdicts.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::time::Duration;
 
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use sguard_attest::verdicts::{Verdict, Verdicts};
 use sguard_audit::Event;
 use sguard_audit::event::NodeStep;
 use sguard_daemon::task::blocking;
 use sguard_incident::notice::Notice;
-use sguard_policy::AttestationSettings;
+use sguard_policy::AttestationSettings as Settings;
 use sguard_policy_file::site_command::Runner;
 use sguard_slurm::NodeReport;
+use sguard_state::files::{self, Replace};
+use sguard_state::{format, paths};
 use sguard_types::SiteCommand;
 use sguard_types::text::printable;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+
+use crate::shared::Shared;
 
 /// At one second for each node, this many at once verify 5,000 nodes in under three minutes.
 static VERIFIERS: Semaphore = Semaphore::const_new(32);
 /// The pause after a failure, so that a node that was still booting need not wait for a renewal.
 const RETRY_SECONDS: u32 = 60;
 
+type Nodes<'r> = BTreeMap<&'r String, &'r NodeReport>;
 /// A node, the command that verified it, and the verdict.
 type Verified = (String, SiteCommand, Verdict);
 
@@ -34,46 +39,57 @@ pub struct Attester {
 }
 
 impl Attester {
-    /// Enters the finished verifications in `verdicts`, and starts those that are due for `nodes`.
-    /// Each change of a verdict goes to the audit log.
-    pub fn round(
-        &mut self,
-        verdicts: &mut Verdicts,
-        nodes: &BTreeMap<&String, &NodeReport>,
-        settings: &AttestationSettings,
-    ) -> io::Result<()> {
+    /// Brings the stored verdicts on `nodes` up to date. Each change goes to the audit log.
+    pub fn round(&mut self, shared: &Shared, nodes: &Nodes, settings: &Settings) -> Result<()> {
+        let before = Verdicts::read(&shared.conf, settings).ok();
+        let mut verdicts = before.clone().unwrap_or(Verdicts::none(settings));
+        self.collect(&mut verdicts);
+        verdicts.nodes.retain(|node, _| nodes.contains_key(node));
+        let renewed = self.renew(&mut verdicts, nodes, settings);
+        if before.as_ref() != Some(&verdicts) {
+            let file = paths::attestation_verdicts(&shared.conf);
+            let how = Replace { durable: true, owner: Some(shared.slurm_uid) };
+            let written = format::ATTESTATION_VERDICTS.write(&file, &verdicts, how);
+            // If the write fails, as on a full disk, remove the old file: its passes may be void.
+            written.inspect_err(|_| drop(files::remove(&file)))?;
+        }
+        renewed
+    }
+
+    /// Enters the finished verifications in `verdicts`.
+    fn collect(&mut self, verdicts: &mut Verdicts) {
         while let Some(Ok((node, command, verdict))) = self.verifications.try_join_next() {
             self.under_way.remove(&node);
-            let before = verdicts.nodes.get(&node).map(|it| it.failure.clone());
-            if command != settings.command {
+            if command != verdicts.command {
                 continue;
             }
             let notice =
-                |event, words| Notice::new(Event::Attest, event, &node, format!("{node} {words}"));
-            let news = (before.as_ref().map(Option::is_some) != Some(verdict.failure.is_some()))
-                .then(|| match &verdict.failure {
-                    None => notice(NodeStep::Pass, "is attested".into()),
-                    Some(cause) => {
-                        notice(NodeStep::Fail, format!("is not attested: {cause}")).failed()
-                    }
-                });
-            let recorded = news.map_or(Ok(()), |notice| notice.record());
+                |step, words| Notice::new(Event::Attest, step, &node, format!("{node} is {words}"));
+            let notice = match &verdict.failure {
+                None => notice(NodeStep::Pass, "attested".into()),
+                Some(cause) => notice(NodeStep::Fail, format!("not attested: {cause}")).failed(),
+            };
+            let has_failed = verdict.failure.is_some();
+            let is_news =
+                verdicts.nodes.get(&node).is_none_or(|it| it.failure.is_some() != has_failed);
+            let recorded = if is_news { notice.record() } else { Ok(()) };
             // A pass counts only once it is in the audit log. A failure always counts.
-            if recorded.is_ok() || verdict.failure.is_some() {
+            if recorded.is_ok() || has_failed {
                 verdicts.nodes.insert(node, verdict);
             }
             recorded
                 .unwrap_or_else(|error| tracing::error!("cannot record an attestation: {error}"));
         }
-        verdicts.nodes.retain(|node, _| nodes.contains_key(node));
+    }
 
+    /// Removes the passes that have expired, and starts the verifications that are due.
+    fn renew(&mut self, verdicts: &mut Verdicts, nodes: &Nodes, settings: &Settings) -> Result<()> {
         let now = Timestamp::now();
         for (&node, report) in nodes {
-            let is_ended = |it: &Verdict| {
-                it.failure.is_none() && !settings.trusts(it.at, report.booted_at, now)
-            };
-            if let Some(ended) = verdicts.nodes.get(node).filter(|it| is_ended(it)) {
-                let is_old = !settings.trusts(ended.at, Some(Timestamp::UNIX_EPOCH), now);
+            if let Some(&Verdict { at, failure: None }) = verdicts.nodes.get(node)
+                && !settings.trusts(at, report.booted_at, now)
+            {
+                let is_old = !settings.trusts(at, Some(Timestamp::UNIX_EPOCH), now);
                 let cause =
                     if is_old { "it was not renewed in time" } else { "the node has rebooted" };
                 let message = format!("the attestation of {node} has expired: {cause}");
@@ -97,11 +113,10 @@ impl Attester {
 fn is_due(
     last: Option<&Verdict>,
     report: &NodeReport,
-    settings: &AttestationSettings,
+    settings: &Settings,
     now: Timestamp,
 ) -> bool {
-    let is_up =
-        report.booted_at.is_some_and(|at| now.duration_since(at) > AttestationSettings::BOOT_SLACK);
+    let is_up = report.booted_at.is_some_and(|at| now.duration_since(at) > Settings::BOOT_SLACK);
     is_up
         && last.is_none_or(|last| {
             let most = if last.failure.is_some() { RETRY_SECONDS } else { u32::MAX };
@@ -110,7 +125,7 @@ fn is_due(
         })
 }
 
-fn verify(node: String, settings: AttestationSettings) -> Verified {
+fn verify(node: String, settings: Settings) -> Verified {
     let (at, timeout) = (Timestamp::now(), Duration::from_secs(settings.timeout_seconds.into()));
     let command = SiteCommand([&settings.command.0[..], std::slice::from_ref(&node)].concat());
     let failure = match Runner::default().run(&command, &[("SGUARD_NODE", &node)], timeout) {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use sguard_audit::event::Checkpoint;
 use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_audit_chain::local::{Anchors, enrolled_keys};
-use sguard_audit_chain::{Fault, HostReport, Trust, verify};
+use sguard_audit_chain::{Fault, HostReport, Trust, hosts, last_written, verify};
 use sguard_daemon::task::repeat;
 use sguard_daemon::{FailureLog, Wakeup};
 use sguard_policy::AuditSettings;
@@ -32,21 +32,19 @@ pub fn verify_and_expire(shared: &Shared) {
         let (settings, started) = (shared.common.audit_settings(), Instant::now());
         if let Some(verified) = failures.check(round(&settings)) {
             shared.central_log.send_replace(verified);
-            shared.wakeups.arrivals.wake();
+            shared.log_verified.wake();
         }
-        shared.failing.send_modify(|it| it.verify_log = failures.is_failing());
-        SHORTEST_PAUSE
-            .min(settings.heartbeat().unsigned_abs())
-            .max(PAUSE_FACTOR * started.elapsed())
+        shared.is_verify_failing.send_replace(failures.is_failing());
+        let shortest = SHORTEST_PAUSE.min(settings.heartbeat().unsigned_abs());
+        shortest.max(PAUSE_FACTOR * started.elapsed())
     });
 }
 
 /// A task of its own, because the pause between two verifications of a long log can be hours.
 pub fn follow_arrivals(shared: &Shared) {
-    repeat(&shared.wakeups.arrivals, || {
+    repeat(&shared.log_verified, || {
         let hosts = shared.central_log.borrow().hosts.clone();
-        let arrived =
-            |host: &str| sguard_audit_chain::last_written(&Path::new(CENTRAL_DIR).join(host));
+        let arrived = |host: &str| last_written(&Path::new(CENTRAL_DIR).join(host));
         shared.arrivals.send_replace(hosts.iter().map(|it| (it.clone(), arrived(it))).collect());
         ARRIVALS_PERIOD.min(shared.common.audit_settings().heartbeat().unsigned_abs() / 2)
     });
@@ -56,9 +54,7 @@ fn round(settings: &AuditSettings) -> io::Result<CentralLog> {
     let (dir, file) = (Path::new(CENTRAL_DIR), Path::new(ANCHORS_FILE));
     let anchors = Anchors::read(file)?.unwrap_or_default().hosts;
     // Nothing has arrived yet.
-    if anchors.is_empty()
-        && if_present(sguard_audit_chain::hosts(dir))?.is_none_or(|it| it.is_empty())
-    {
+    if anchors.is_empty() && if_present(hosts(dir))?.is_none_or(|it| it.is_empty()) {
         return Ok(CentralLog::default());
     }
     let keys = enrolled_keys()?;
@@ -102,9 +98,6 @@ fn record_expiry(report: &HostReport, deleted: Vec<sguard_audit_chain::Segment>)
     let files = counted(deleted.len(), "file");
     let message = format!("deleted {files} of {host} after the retention period, up to {last}");
     let event = Checkpoint::FilesDeleted { node: host.clone(), deleted_through: last.0 };
-    Spool::of_root().append_durably(&Record::new(
-        Event::Checkpoint(Some(event)),
-        Outcome::Success,
-        message,
-    )?)
+    let record = Record::new(Event::Checkpoint(Some(event)), Outcome::Success, message)?;
+    Spool::of_root().append_durably(&record)
 }

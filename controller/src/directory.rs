@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use jiff::Timestamp;
@@ -25,10 +25,12 @@ const DELAY: Duration = Duration::from_millis(100);
 const MOST_LOCAL_USERS: usize = 500;
 
 /// A cache of the user database, whether that is /etc or a directory server such as LDAP.
+#[derive(Default)]
 pub struct Directory {
     state: Mutex<State>,
     settings_changed: Wakeup,
-    facts_changed: Wakeup,
+    /// Wakes the task that writes the snapshot.
+    pub snapshot_due: Wakeup,
 }
 
 #[derive(Default)]
@@ -41,18 +43,13 @@ struct State {
     asked: BTreeSet<u32>,
     /// Every user who has submitted a job, is listed in a wanted group, or is in /etc/passwd.
     users: BTreeMap<u32, UserFacts>,
-    /// Counts the changes to `users` that call for a new snapshot.
-    revision: u64,
+    /// Whether a change to `users` calls for a new snapshot.
+    has_news: bool,
     /// The time between two refreshes.
     refresh: Duration,
 }
 
 impl Directory {
-    /// `facts_changed` is woken when the plugin needs a new snapshot.
-    pub fn new(facts_changed: Wakeup) -> Self {
-        Self { state: Mutex::default(), settings_changed: Wakeup::default(), facts_changed }
-    }
-
     /// Never held across a look-up.
     fn state(&self) -> MutexGuard<'_, State> {
         locked(&self.state)
@@ -78,8 +75,8 @@ impl Directory {
         }
     }
 
-    pub fn revision(&self) -> u64 {
-        self.state().revision
+    pub fn take_news(&self) -> bool {
+        std::mem::take(&mut self.state().has_news)
     }
 
     pub fn users(&self) -> BTreeMap<u32, UserFacts> {
@@ -88,25 +85,19 @@ impl Directory {
 
     /// Looks a user up for the plugin. Returns `None` at once if that look-up is already in progress,
     /// so that one user's retries hold up neither slurmctld nor the look-ups of others.
-    pub fn answer(&self, uid: u32) -> io::Result<Option<UserFacts>> {
-        if !self.state().asked.insert(uid) {
-            return Ok(None);
-        }
-        let facts =
-            self.find_missing_groups().and_then(|(wanted, gids)| self.look_up(uid, &wanted, &gids));
-        self.state().asked.remove(&uid);
-        facts
-    }
-
-    /// A group may be new to the policy, or have been out of reach at the last refresh.
-    fn find_missing_groups(&self) -> io::Result<(BTreeSet<String>, Gids)> {
+    pub fn answer(&self, uid: u32) -> Option<UserFacts> {
         let (wanted, mut gids) = {
-            let state = self.state();
-            (state.wanted.clone(), state.gids.clone())
+            let mut state = self.state();
+            state.asked.insert(uid).then(|| (state.wanted.clone(), state.gids.clone()))?
         };
+        // A group may be new to the policy, or have been out of reach at the last refresh.
         let missing = wanted.iter().filter(|name| !gids.contains_key(*name));
-        gids.extend(groups::resolve(missing.map(String::as_str))?);
-        Ok((wanted, gids))
+        let facts = groups::resolve(missing.map(String::as_str)).and_then(|found| {
+            gids.extend(found);
+            self.look_up(uid, &wanted, &gids)
+        });
+        self.state().asked.remove(&uid);
+        facts.ok()?
     }
 
     /// Asks the user database, and remembers the answer. A server that is down looks like one that
@@ -125,8 +116,8 @@ impl Directory {
                 old.groups != facts.groups || old.checked_at == Timestamp::UNIX_EPOCH
             };
             if old.is_none_or(is_news) {
-                state.revision += 1;
-                self.facts_changed.wake();
+                state.has_news = true;
+                self.snapshot_due.wake();
             }
         }
         Ok(facts)
@@ -151,29 +142,26 @@ impl Directory {
             }
         }
         uids.extend(members.iter().filter_map(|name| users::uid_of(name).ok()?));
-        let failures: Vec<_> =
-            uids.into_iter().filter_map(|uid| self.look_up(uid, &wanted, &gids).err()).collect();
-        failures.into_iter().next().map_or(Ok(()), Err)
+        let results = Vec::from_iter(uids.into_iter().map(|uid| self.look_up(uid, &wanted, &gids)));
+        results.into_iter().try_for_each(|result| result.map(drop))
     }
 
     /// The task that renews every user's facts.
     pub fn keep_fresh(&self) {
-        let (mut failures, mut last) = (FailureLog::new("looking up groups"), None);
+        let mut failures = FailureLog::new("looking up groups");
+        let (mut last_inputs, mut refreshed_at) = (None, Instant::now());
         let wakeup = self.settings_changed.clone().with_delay(DELAY);
         repeat(&LOCAL_FILES.into_iter().fold(wakeup, Wakeup::on), || {
             let (wanted, period) = {
                 let state = self.state();
                 (state.wanted.clone(), state.refresh.max(DELAY))
             };
-            let inputs = (wanted, local_files_changed_at());
-            last.take_if(|(before, at): &mut (_, Instant)| {
-                *before != inputs || at.elapsed() >= period
-            });
-            let (_, refreshed_at) = last.get_or_insert_with(|| {
-                let started = Instant::now();
+            let changed_at = |file| fs::metadata(file).and_then(|it| it.modified()).ok();
+            let inputs = Some((wanted, LOCAL_FILES.map(changed_at)));
+            if inputs != last_inputs || refreshed_at.elapsed() >= period {
+                (last_inputs, refreshed_at) = (inputs, Instant::now());
                 failures.check(self.refresh());
-                (inputs, started)
-            });
+            }
             period.saturating_sub(refreshed_at.elapsed()).clamp(DELAY, POLL)
         });
     }
@@ -186,8 +174,4 @@ fn few_local_users() -> Vec<u32> {
     let uids: Vec<u32> =
         passwd.lines().filter_map(|line| line.split(':').nth(2)?.parse().ok()).collect();
     if uids.len() <= MOST_LOCAL_USERS { uids } else { Vec::new() }
-}
-
-fn local_files_changed_at() -> [Option<SystemTime>; 2] {
-    LOCAL_FILES.map(|file| fs::metadata(file).and_then(|m| m.modified()).ok())
 }

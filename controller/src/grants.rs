@@ -12,6 +12,7 @@ use sguard_audit::{Outcome, Record, Spool};
 use sguard_daemon::task::repeat;
 use sguard_daemon::{FailureLog, Wakeup};
 use sguard_policy::{Owner, Policy, Request, decide};
+use sguard_policy_file::queued_job::request_of;
 use sguard_slurm::{QueueEntry, comment, read_layout};
 use sguard_types::Permit;
 
@@ -24,18 +25,15 @@ const KEPT: SignedDuration = SignedDuration::from_hours(7 * 24);
 pub fn close_ended(shared: &Shared, ledger: &Ledger) {
     let mut failures = FailureLog::new("ending grants");
     repeat(&Wakeup::default(), || {
-        let policy = shared.common.policy();
-        failures.check(ledger.read().map_err(Into::into).and_then(|grants| {
-            shared.grants.send_replace(grants.clone());
-            round(ledger, &grants, policy.as_deref())
-        }));
-        shared.failing.send_modify(|it| it.grants = failures.is_failing());
+        failures.check(round(shared, ledger));
+        shared.are_grants_failing.send_replace(failures.is_failing());
         PERIOD
     });
 }
 
-fn round(ledger: &Ledger, grants: &[Grant], policy: Option<&Policy>) -> Result<()> {
-    let now = Timestamp::now();
+fn round(shared: &Shared, ledger: &Ledger) -> Result<()> {
+    let (policy, grants, now) = (shared.common.policy(), ledger.read()?, Timestamp::now());
+    shared.grants.send_replace(grants.clone());
     let is_stale = |grant: &Grant| grant.closed_at.is_some_and(|at| at + KEPT < now);
     if grants.iter().any(is_stale) {
         ledger.update(|grants| {
@@ -47,7 +45,8 @@ fn round(ledger: &Ledger, grants: &[Grant], policy: Option<&Policy>) -> Result<(
     // Every grant is tried before the first error is returned.
     let closed = Vec::from_iter(ended.map(|grant| {
         if let Some(permit) = grant.permit() {
-            cancel_jobs(grant, &permit, grants, policy.context("there is no valid policy")?)?;
+            let policy = policy.as_deref().context("there is no valid policy")?;
+            cancel_jobs(grant, &permit, &grants, policy)?;
         }
         close(ledger, &grant.id, now)
     }));
@@ -71,16 +70,23 @@ fn close(ledger: &Ledger, id: &str, now: Timestamp) -> Result<()> {
     })
 }
 
+/// Tries every job before it returns the first error.
 fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) -> Result<()> {
-    let now = Timestamp::now();
-    let mut jobs = running_jobs(grant)?;
+    let (now, mut jobs) = (Timestamp::now(), running_jobs(grant)?);
     if !jobs.is_empty() {
         jobs.retain(depends_on(grant, ended, all, policy, now)?);
     }
-    if !jobs.is_empty() {
-        cancel_all(grant, &jobs, now)?;
+    if jobs.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    let records = Vec::from_iter(jobs.iter().map(|job| cancel(grant, job, now)));
+    let left = running_jobs(grant)?;
+    let recorded = Vec::from_iter(jobs.iter().zip(records).map(|(job, record)| {
+        let record = record?;
+        ensure!(left.iter().all(|it| it.id != job.id), "job {} runs on after scancel", job.label);
+        Ok(Spool::of_root().append_durably(&record)?)
+    }));
+    recorded.into_iter().collect()
 }
 
 /// Returns a test for whether a job still depends on the ended permit. A job does not if its owner
@@ -110,12 +116,7 @@ fn depends_on(
             permits: &permits,
             is_open_ended: true,
             was_enforced: !started_on.is_empty(),
-            ..sguard_policy_file::queued_job::request_of(
-                job,
-                policy.classes.get(&grant.class),
-                &layout,
-                now,
-            )
+            ..request_of(job, policy.classes.get(&grant.class), &layout, now)
         };
         decide(policy, &request).is_err_and(|refusal| {
             (is_class_gone && started_on.iter().any(is_alike))
@@ -124,26 +125,12 @@ fn depends_on(
     })
 }
 
-/// Tries every job before it returns the first error.
-fn cancel_all(grant: &Grant, jobs: &[QueueEntry], now: Timestamp) -> Result<()> {
-    let records = Vec::from_iter(jobs.iter().map(|job| cancel(grant, job, now)));
-    let left = running_jobs(grant)?;
-    let recorded = Vec::from_iter(jobs.iter().zip(records).map(|(job, record)| {
-        let record = record?;
-        ensure!(left.iter().all(|it| it.id != job.id), "job {} runs on after scancel", job.label);
-        Ok(Spool::of_root().append_durably(&record)?)
-    }));
-    recorded.into_iter().collect()
-}
-
 /// The running jobs of the grant's user in the grant's class.
 fn running_jobs(grant: &Grant) -> Result<Vec<QueueEntry>> {
-    let jobs = QueueEntry::placed()?.into_iter().filter(|it| {
-        it.uid == grant.user.uid
-            && !it.is_off_its_nodes()
-            && it.class().as_ref() == Some(&grant.class)
-    });
-    Ok(jobs.collect())
+    let mut jobs = QueueEntry::placed()?;
+    jobs.retain(|it| it.uid == grant.user.uid && it.class().as_ref() == Some(&grant.class));
+    jobs.retain(|it| !it.is_off_its_nodes());
+    Ok(jobs)
 }
 
 /// Returns the audit record, to be written once the job is seen to have stopped.

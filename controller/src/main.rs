@@ -12,8 +12,6 @@ mod grants;
 mod lookup;
 mod metrics;
 mod privacy;
-mod returns;
-mod running_jobs;
 mod shared;
 mod snapshot;
 mod spares;
@@ -69,14 +67,14 @@ fn start() -> Result<File> {
     // For the plugin. The first snapshot is written before systemd lets slurmctld start.
     on_thread("privacy", privacy::prepare(&shared.conf))?;
     let mut snapshot = SnapshotWriter::resume(shared)?;
-    on_runtime(lookup::answer_all(lookup::listen(slurm_uid)?, &shared.directory));
+    on_runtime(lookup::listen(slurm_uid, &shared.directory)?);
     snapshot.write_if_due();
     on_thread("snapshot", || snapshot.keep_fresh())?;
     on_thread("groups", || shared.directory.keep_fresh())?;
     on_thread("survey", || survey::follow_slurm(shared))?;
     // For the cluster.
     on_thread("fleet", || fleet::follow_nodes(shared))?;
-    on_thread("hook", || run_hooks(&shared.notifier, &shared.wakeups.hook))?;
+    on_thread("hook", || run_hooks(&shared.notifier, &shared.hook_queued))?;
     on_thread("grants", move || grants::close_ended(shared, &ledger))?;
     on_thread("trust", move || trust::keep_jobs_on_fit_nodes(shared, &host))?;
     on_thread("verify-log", || central_log::verify_and_expire(shared))?;

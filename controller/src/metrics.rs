@@ -10,12 +10,11 @@ use sguard_health::fleet::{Breaker, Fleet, NodeStatus};
 use crate::shared::Shared;
 
 pub fn write(page: &mut Page, shared: &Shared) -> fmt::Result {
-    let failing = *shared.failing.borrow();
-    shared.common.audit_metrics.write_for_controller(page, failing.verify_log)?;
+    shared.common.audit_metrics.write_for_controller(page, *shared.is_verify_failing.borrow())?;
     page.gauge("sguard_grants_failing", "Whether reading grants or ending their jobs fails.")?
-        .flag(failing.grants)?;
+        .flag(*shared.are_grants_failing.borrow())?;
     page.gauge("sguard_trust_failing", "Whether keeping jobs off unfit nodes fails.")?
-        .flag(failing.trust)?;
+        .flag(*shared.is_trust_failing.borrow())?;
     write_central_log(page, shared)?;
     write_grants(page, shared)?;
     write_unfit_nodes(page, shared)?;
@@ -58,10 +57,8 @@ fn write_queue(page: &mut Page, shared: &Shared) -> fmt::Result {
     }
     let mut jobs = page.gauge("sguard_queue_jobs", "Jobs by class and state.")?;
     queue.iter().try_for_each(|((class, state), &count)| {
-        jobs.sample(
-            &[("class", class.as_ref().map_or("", |it| it.as_str())), ("state", state)],
-            count,
-        )
+        let class = class.as_ref().map_or("", |it| it.as_str());
+        jobs.sample(&[("class", class), ("state", state)], count)
     })
 }
 

@@ -9,6 +9,7 @@ use sguard_access::grants::Grant;
 use sguard_daemon::{Common, Wakeup};
 use sguard_health::fleet::{Breaker, Fleet};
 use sguard_incident::hook::Notifier;
+use sguard_policy::HealthSettings;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::daemon::Daemon;
 use sguard_types::{ClassName, Layout, Postures, Requirement};
@@ -18,14 +19,23 @@ use crate::directory::Directory;
 
 /// Generous, because StateSaveLocation can be on a file server that is slow for a while.
 const SNAPSHOT_OVERDUE: Duration = Duration::from_secs(60);
+/// The queue is read less often than the nodes, because it is the largest of slurmctld's answers.
+pub const POLLS_PER_QUEUE_READ: u32 = 6;
 
+/// The pause between two questions to slurmctld about the nodes.
+pub fn poll_period(settings: &HealthSettings) -> Duration {
+    Duration::from_secs(settings.poll_seconds.min(5).into())
+}
+
+#[derive(Default)]
 pub struct Shared {
     pub common: Common,
     pub conf: SlurmConf,
     pub slurm_uid: u32,
     pub directory: Directory,
     pub notifier: Notifier,
-    pub wakeups: Wakeups,
+    pub hook_queued: Wakeup,
+    pub log_verified: Wakeup,
     /// Change it with [`Self::update_cluster`].
     pub cluster: Sender<ClusterFacts>,
     /// `None` while slurmctld does not answer.
@@ -38,17 +48,11 @@ pub struct Shared {
     pub central_log: Sender<CentralLog>,
     /// When each host's records last arrived in the central log.
     pub arrivals: Sender<BTreeMap<String, Option<SystemTime>>>,
-    pub failing: Sender<Failing>,
+    pub are_grants_failing: Sender<bool>,
+    pub is_trust_failing: Sender<bool>,
+    pub is_verify_failing: Sender<bool>,
     /// When the `snapshot` task last ended a round.
-    pub snapshot_round_at: Sender<Instant>,
-}
-
-/// For each task that another task wakes.
-#[derive(Default)]
-pub struct Wakeups {
-    pub snapshot: Wakeup,
-    pub arrivals: Wakeup,
-    pub hook: Wakeup,
+    pub snapshot_round_at: Sender<Option<Instant>>,
 }
 
 /// What the snapshot says about the cluster.
@@ -69,34 +73,11 @@ pub struct CentralLog {
     pub hosts: Vec<String>,
 }
 
-/// Whether the last round of each of these tasks failed.
-#[derive(Clone, Copy, Default)]
-pub struct Failing {
-    pub grants: bool,
-    pub trust: bool,
-    pub verify_log: bool,
-}
-
 impl Shared {
     pub fn new(conf: SlurmConf, slurm_uid: u32) -> Self {
-        let wakeups = Wakeups::default();
-        Self {
-            common: Common::new(Daemon::Controld),
-            conf,
-            slurm_uid,
-            directory: Directory::new(wakeups.snapshot.clone()),
-            notifier: Notifier::waking(wakeups.hook.waker()),
-            wakeups,
-            cluster: Sender::default(),
-            fleet: Sender::default(),
-            queue: Sender::default(),
-            grants: Sender::default(),
-            unfit: Sender::default(),
-            central_log: Sender::default(),
-            arrivals: Sender::default(),
-            failing: Sender::default(),
-            snapshot_round_at: Sender::new(Instant::now()),
-        }
+        let (common, hook_queued) = (Common::new(Daemon::Controld), Wakeup::default());
+        let notifier = Notifier::waking(hook_queued.waker());
+        Self { common, conf, slurm_uid, notifier, hook_queued, ..Self::default() }
     }
 
     /// Has a new snapshot written, if `change` makes a difference.
@@ -107,12 +88,12 @@ impl Shared {
             *facts != before
         });
         if has_changed {
-            self.wakeups.snapshot.wake();
+            self.directory.snapshot_due.wake();
         }
     }
 
     /// For the watchdog.
     pub fn is_working(&self) -> bool {
-        self.snapshot_round_at.borrow().elapsed() < SNAPSHOT_OVERDUE
+        self.snapshot_round_at.borrow().is_some_and(|at| at.elapsed() < SNAPSHOT_OVERDUE)
     }
 }

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,15 +31,15 @@ const DELAY: Duration = Duration::from_millis(100);
 
 pub struct SnapshotWriter {
     shared: &'static Shared,
-    file: PathBuf,
     policy: PolicyWatcher,
     cluster: watch::Receiver<ClusterFacts>,
     is_log_full: bool,
     ledger: Ledger,
-    /// The ledger's last change, and each user's permits as of that change.
-    permits: (Option<Change>, BTreeMap<u32, Vec<Permit>>),
-    /// When the snapshot was written, and the directory's revision in it. `None` if it is outdated.
-    written: Option<(Instant, u64)>,
+    /// The last change of the ledger that `permits` has.
+    ledger_change: Option<Change>,
+    permits: BTreeMap<u32, Vec<Permit>>,
+    /// `None` if the snapshot is outdated.
+    written_at: Option<Instant>,
     failures: FailureLog,
 }
 
@@ -48,34 +47,30 @@ impl SnapshotWriter {
     /// Continues from the last snapshot, so that a restart forgets nothing.
     pub fn resume(shared: &'static Shared) -> anyhow::Result<Self> {
         let (conf, ledger) = (&shared.conf, Ledger::of(&shared.conf)?);
-        let file = paths::snapshot(conf.state_save_location());
-        let last = read_snapshot(&file).map(|last| {
+        let last = read_snapshot(&paths::snapshot(conf.state_save_location())).map(|last| {
             (last.policy, last.users, last.layout, last.default_accounts, last.postures)
         });
         let (text, users, layout, accounts, postures) = last.unwrap_or_default();
         let default_accounts = if conf.has_accounting() { accounts } else { Some(BTreeMap::new()) };
-        shared.cluster.send_replace(ClusterFacts {
-            layout: layout.into(),
-            default_accounts,
-            postures,
-        });
+        let facts = ClusterFacts { layout: layout.into(), default_accounts, postures };
+        shared.cluster.send_replace(facts);
         let policy = PolicyWatcher::new(paths::policy(), text);
         shared.directory.restore(groups_of(policy.policy()), users);
         Ok(Self {
             shared,
-            file,
             policy,
             cluster: shared.cluster.subscribe(),
             is_log_full: false,
             ledger,
-            permits: Default::default(),
-            written: None,
+            ledger_change: None,
+            permits: BTreeMap::new(),
+            written_at: None,
             failures: FailureLog::new("writing the snapshot"),
         })
     }
 
     pub fn keep_fresh(mut self) {
-        let wakeup = self.shared.wakeups.snapshot.clone().with_delay(DELAY);
+        let wakeup = self.shared.directory.snapshot_due.clone().with_delay(DELAY);
         repeat(&wakeup.on(paths::policy()).on(paths::grants(&self.shared.conf)), || {
             self.write_if_due();
             if self.policy.is_unsettled() { SETTLING } else { PERIOD }
@@ -86,44 +81,42 @@ impl SnapshotWriter {
         let result = self.try_write_if_due();
         self.failures.check(result);
         self.shared.common.publish_policy(&self.policy);
-        self.shared.snapshot_round_at.send_replace(Instant::now());
+        self.shared.snapshot_round_at.send_replace(Some(Instant::now()));
     }
 
     fn try_write_if_due(&mut self) -> io::Result<()> {
         let is_log_full = sguard_audit::full_dir(true).is_some();
         let has_cluster_changed = self.cluster.borrow_and_update().has_changed();
-        if self.policy.poll() || has_cluster_changed || is_log_full != self.is_log_full {
-            (self.is_log_full, self.written) = (is_log_full, None);
-        }
-        self.follow_grants();
+        let changes = [
+            std::mem::replace(&mut self.is_log_full, is_log_full) != is_log_full,
+            has_cluster_changed,
+            self.policy.poll(),
+            self.poll_grants(),
+            self.shared.directory.take_news(),
+        ];
         let policy = self.policy.policy();
         let settings = policy.map(|policy| policy.controller.clone()).unwrap_or_default();
         let max_age = Duration::from_secs(settings.snapshot_max_age_seconds.into());
-        let revision = self.shared.directory.revision();
-        let is_current = |(at, written): (Instant, u64)| {
-            written == revision && at.elapsed() < HEARTBEAT.min(max_age / 3)
-        };
-        if self.written.is_some_and(is_current) {
-            return Ok(());
+        let heartbeat = HEARTBEAT.min(max_age / 3);
+        self.written_at.take_if(|at| changes.contains(&true) || at.elapsed() >= heartbeat);
+        if self.written_at.is_none() {
+            self.shared.directory.follow(groups_of(policy), max_age);
+            self.write()?;
+            self.written_at = Some(Instant::now());
         }
-        self.shared.directory.follow(groups_of(policy), max_age);
-        self.write()?;
-        self.written = Some((Instant::now(), revision));
         Ok(())
     }
 
-    /// A ledger that cannot be read grants nothing.
-    fn follow_grants(&mut self) {
+    /// Returns whether the permits have changed. A ledger that cannot be read grants nothing.
+    fn poll_grants(&mut self) -> bool {
         let change = self.ledger.last_change();
-        if change.is_some() && change == self.permits.0 {
-            return;
+        if change.is_some() && change == self.ledger_change {
+            return false;
         }
         let read = self.ledger.read();
-        let permits = grants::permits(read.as_deref().unwrap_or_default());
-        if permits != self.permits.1 {
-            self.written = None;
-        }
-        self.permits = (change.filter(|_| read.is_ok()), permits);
+        self.ledger_change = change.filter(|_| read.is_ok());
+        let permits = grants::permits(&read.unwrap_or_default());
+        std::mem::replace(&mut self.permits, permits) != self.permits
     }
 
     fn write(&self) -> io::Result<()> {
@@ -136,13 +129,12 @@ impl SnapshotWriter {
             postures,
             default_accounts,
             is_log_full: self.is_log_full,
-            permits: self.permits.1.clone(),
+            permits: self.permits.clone(),
         };
-        if let Some(dir) = self.file.parent() {
-            give_dir(dir, self.shared.slurm_uid)?;
-        }
-        let replace = Replace { durable: true, owner: Some(self.shared.slurm_uid) };
-        format::SNAPSHOT.write(&self.file, &snapshot, replace)
+        let Shared { conf, slurm_uid, .. } = self.shared;
+        give_dir(&paths::shared_dir(conf.state_save_location()), *slurm_uid)?;
+        let replace = Replace { durable: true, owner: Some(*slurm_uid) };
+        format::SNAPSHOT.write(paths::snapshot(conf.state_save_location()), &snapshot, replace)
     }
 }
 

@@ -51,18 +51,14 @@ pub fn keep(shared: &Shared, policy: &Policy, seen: &Fleet) -> Result<()> {
         let (moves, spares) = plan(&Node::all()?);
         format::SPARES.write(&file, &SparesFile { spares }, Replace::DURABLE)?;
         for step in moves {
-            make(step)?
-                .into_iter()
-                .for_each(|notice| shared.notifier.announce(notice, Some(policy)));
+            if let Some(notice) = make(step)? {
+                shared.notifier.announce(notice, Some(policy));
+            }
         }
     }
     layout.into_inner().transpose()?;
-    let unknown = Vec::from_iter(spares.iter().filter(|spare| !seen.contains_key(*spare)));
-    ensure!(
-        unknown.is_empty(),
-        "no partition has {}; correct `spares` under [incident]",
-        listed(unknown)
-    );
+    let unknown = listed(spares.iter().filter(|spare| !seen.contains_key(*spare)));
+    ensure!(unknown.is_empty(), "no partition has {unknown}; correct `spares` under [incident]");
     Ok(())
 }
 
@@ -84,26 +80,20 @@ fn read(file: &Path) -> Result<Assignments> {
 
 /// Takes one action in Slurm. Returns `None` if somebody else has changed the node meanwhile.
 fn make(step: SpareAction) -> Result<Option<Notice>> {
-    let (name, event, words, is_made) = match step {
-        SpareAction::Park(name) => {
-            let is_made = Node::named(&name).drain(SPARE, "")? == Drained::Now;
-            (name, NodeStep::SpareParked, "is drained, to wait as a spare".into(), is_made)
-        }
+    let is_made = match &step {
+        SpareAction::Park(name) => Node::named(name).drain(SPARE, "")? == Drained::Now,
+        SpareAction::BringIn { spare: name, .. } | SpareAction::Free(name) => unpark(name)?,
+    };
+    let (name, event, words) = match &step {
+        SpareAction::Park(name) => (name, NodeStep::SpareParked, "drained, to wait as a spare"),
         SpareAction::BringIn { spare, node } => {
-            let is_made = unpark(&spare)?;
-            (spare, NodeStep::Spare, format!("is in service, as the spare for {node}"), is_made)
+            (spare, NodeStep::Spare, &*format!("in service, as the spare for {node}"))
         }
         SpareAction::Free(name) => {
-            let is_made = unpark(&name)?;
-            (
-                name,
-                NodeStep::SpareFreed,
-                "is in service, as it is no longer a spare".into(),
-                is_made,
-            )
+            (name, NodeStep::SpareFreed, "in service, as it is no longer a spare")
         }
     };
-    Ok(is_made.then(|| Notice::new(Event::Incident, event, &name, format!("{name} {words}"))))
+    Ok(is_made.then(|| Notice::new(Event::Incident, event, name, format!("{name} is {words}"))))
 }
 
 fn unpark(name: &str) -> Result<bool> {

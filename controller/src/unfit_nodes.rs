@@ -15,11 +15,8 @@ const JOBS_PER_COMMAND: usize = 200;
 pub fn update_pending_jobs(policy: &Policy, layout: &Layout, postures: &Postures) -> Result<()> {
     let (mut fitness, mut changes) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     for job in WaitingJob::all()? {
-        let class = policy
-            .classes
-            .get_key_value(&job.class)
-            .filter(|(_, class)| class.enforces_node_requirements());
-        let fitness = class.map(|class| {
+        let class = policy.classes.get_key_value(&job.class);
+        let fitness = class.filter(|it| it.1.enforces_node_requirements()).map(|class| {
             let own = fitness.entry((class.0, job.partition.clone()));
             &*own.or_insert_with(|| {
                 policy.fitness(class, job.partition.split(','), layout, postures)
