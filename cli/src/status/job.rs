@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use sguard_state::status::Status;
 use sguard_types::text::printable;
-use sguard_types::{Console, Destination, Egress, Isolation, Mode, ScratchMethod};
+use sguard_types::{Console, Destination, Egress, Isolation, Mode, Scratch, ScratchMethod};
 
 use crate::Output;
 
@@ -36,9 +36,9 @@ fn rows(status: &Status) -> [(&'static str, Vec<String>); 7] {
     });
     let mut read_only = Vec::from_iter(status.read_only.iter().map(shown));
     read_only.extend(status.confined.then(|| "your home directory, and all other files".into()));
-    let kind = match status.scratch_method {
+    let kind = match status.scratch_method.map(ScratchMethod::gives) {
         _ if status.scratch_encrypted => "encrypted, and destroyed",
-        Some(ScratchMethod::Memory) => "counts as the job's memory, and is destroyed",
+        Some(Scratch::Memory) => "counts as the job's memory, and is destroyed",
         _ => "destroyed",
     };
     let limit =

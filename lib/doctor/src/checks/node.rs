@@ -7,8 +7,8 @@ use rustix::fs::{Access, access};
 use sguard_gpu::worker;
 use sguard_policy_file::site_command;
 use sguard_state::job_record;
+use sguard_types::Scratch;
 use sguard_types::text::quoted;
-use sguard_types::{Scratch, ScratchMethod};
 use sguard_wipe::scratch::ScratchRequest;
 
 use crate::{Findings, Site};
@@ -34,8 +34,8 @@ pub fn scratch(site: &Site, found: &mut Findings) {
             None => {
                 found.error(format!("jobs of class \"{class}\" are refused here: {cause}"), remedy)
             }
-            Some(Some(fallback @ (ScratchMethod::Memory | ScratchMethod::Overwrite)))
-                if !failures.is_empty() =>
+            Some(Some(fallback))
+                if fallback.gives() != Scratch::Encrypted && !failures.is_empty() =>
             {
                 let method = fallback.name();
                 found.warning(format!("class \"{class}\" gets only {method} here: {cause}"), remedy)
