@@ -3,15 +3,18 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags, open};
 use sguard_policy::{Class, Store};
 use sguard_slurm_config::SlurmConf;
+use sguard_sys::fs::{failed, if_present};
 use sguard_sys::tool::Limits;
 use sguard_types::text::printable;
 use sguard_types::{ClassName, Console};
@@ -118,10 +121,35 @@ fn as_batch_job(
     script.as_file().set_permissions(Permissions::from_mode(0o644))?;
     let mut ran = limits(wait).output(sbatch.arg(script.path()).args(probe))?;
     let file = store.location().join(name);
-    // Other users can write to the store, and could have replaced the file with a symlink.
-    if file.symlink_metadata().is_ok_and(|it| it.is_file()) {
-        ran.stdout = fs::read(&file)?;
+    if let Some(answer) = if_present(read_answer(&file)).map_err(failed("read", &file))? {
+        ran.stdout = answer;
         fs::remove_file(file)?;
     }
     Ok(ran)
+}
+
+/// Other users can write to the store. They could put a symlink, a FIFO or a huge file there.
+fn read_answer(file: &Path) -> io::Result<Vec<u8>> {
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let (file, mut answer) = (File::from(open(file, flags, Mode::empty())?), Vec::new());
+    if file.metadata()?.is_file() {
+        file.take(1 << 20).read_to_end(&mut answer)?;
+    }
+    Ok(answer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_is_read_only_from_a_plain_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let [plain, fifo, link] = ["plain", "fifo", "link"].map(|name| dir.path().join(name));
+        fs::write(&plain, "answer").unwrap();
+        nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        std::os::unix::fs::symlink(&plain, &link).unwrap();
+        let read = [plain, fifo, link].map(|file| read_answer(&file).ok());
+        assert_eq!(read, [Some(b"answer".to_vec()), Some(Vec::new()), None]);
+    }
 }
