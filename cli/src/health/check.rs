@@ -33,7 +33,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     let report = check(arguments.drain)?;
     let mut lines = vec![format!("sguard: {}", report.summary())];
     lines.extend(report.faults.iter().map(Row::to_string));
-    lines.extend(report.notes.iter().map(|note| format!("  note    {note}")));
+    lines.extend(report.notes.iter().map(|note| format!("  note      {note}")));
     out.print(&report, lines)?;
     Ok(report.healthy)
 }

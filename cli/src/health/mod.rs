@@ -98,7 +98,12 @@ impl Row {
 
 impl std::fmt::Display for Row {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let grade = if self.confirmed { self.grade } else { "suspect" };
-        write!(f, "  {grade:<8}since {}  {}", self.since, self.message)
+        let grade = match self.grade {
+            _ if !self.confirmed => "suspect",
+            // "passing" would read as the opposite of "failing".
+            "passing" => "temporary",
+            grade => grade,
+        };
+        write!(f, "  {grade:<10}since {}  {}", self.since, self.message)
     }
 }

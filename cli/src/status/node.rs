@@ -60,7 +60,7 @@ pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
     );
     lines.extend(faults.iter().map(ToString::to_string));
     lines.push(match &slurm_error {
-        None if is_clean => format!("sguard: {node} is clean"),
+        None if is_clean => format!("sguard: no wipe is outstanding on {node}"),
         None => format!("sguard: {node} is dirty; `sguard wipe` finishes the clean-up"),
         Some(error) => format!("sguard: cannot tell which of {node}'s jobs are over: {error}"),
     });

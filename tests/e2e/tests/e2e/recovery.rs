@@ -316,10 +316,8 @@ fn all_who_clean_up_can_do_so_at_once_and_one_receipt_comes_of_it() {
 fn an_admin_sees_what_is_dirty_and_finishes_it_or_gives_up_on_the_record() {
     let cluster = Cluster::with_phi("isolation = \"class\"", "");
     let [failing, running] = [(); 2].map(|()| cluster.marked_job("phi", "secure1"));
-    assert_eq!(
-        cluster.on("secure1", "sguard status; sguard wipe").succeeds().matches("is clean").count(),
-        2
-    );
+    assert!(cluster.on("secure1", "sguard status").succeeds().contains("no wipe is outstanding"));
+    assert!(cluster.on("secure1", "sguard wipe").succeeds().contains("is clean"));
     cluster.admin("sguard-sandbox inject secure1 stuck-bit");
     cluster.cancel(failing);
     let line = format!("job {failing} (class \"phi\"): wipe failed: GPU-");
