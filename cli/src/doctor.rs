@@ -45,34 +45,23 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     }
     let count = |level| findings.iter().filter(|it| it.level == level).count();
     let (errors, warnings) = (count(Level::Error), count(Level::Warning));
-    if out.json {
-        out.document(&json!({ "errors": errors, "warnings": warnings, "findings": findings }))?;
-    } else {
-        for Finding { check, level, message, remedy } in &findings {
-            let level = match level {
-                Level::Ok => "ok",
-                Level::Warning => "warning",
-                Level::Error => "ERROR",
-            };
-            out.line(format_args!("{level:<8}{check:<19}{message}"))?;
-            if let Some(remedy) = remedy {
-                out.line(format_args!("{:<27}-> {remedy}", ""))?;
-            }
-        }
-        let (errors, warnings) = (counted(errors, "error"), counted(warnings, "warning"));
-        out.line(format_args!("sguard: {errors}, {warnings}"))?;
+    let mut lines = Vec::new();
+    for Finding { check, level, message, remedy } in &findings {
+        let level = match level {
+            Level::Ok => "ok",
+            Level::Warning => "warning",
+            Level::Error => "ERROR",
+        };
+        lines.push(format!("{level:<8}{check:<19}{message}"));
+        lines.extend(remedy.iter().map(|remedy| format!("{:<27}-> {remedy}", "")));
     }
+    lines.push(format!("sguard: {}, {}", counted(errors, "error"), counted(warnings, "warning")));
+    out.print(&json!({ "errors": errors, "warnings": warnings, "findings": findings }), lines)?;
     Ok(errors == 0 && !(*strict && warnings > 0))
 }
 
-/// For `sguard canary-probe`, the hidden command that a canary job runs.
-#[derive(clap::Args)]
-pub struct ProbeArguments {
-    port: u16,
-    stores: Vec<PathBuf>,
-}
-
-pub fn probe(ProbeArguments { port, stores }: &ProbeArguments, out: &mut Output) -> Result<bool> {
-    out.line(serde_json::to_string(&canary::probe::run(*port, stores)?)?)?;
+/// `sguard canary-probe`, the hidden command that a canary job runs.
+pub fn probe(port: u16, stores: &[PathBuf], out: &mut Output) -> Result<bool> {
+    out.line(serde_json::to_string(&canary::probe::run(port, stores)?)?)?;
     Ok(true)
 }

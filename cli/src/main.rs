@@ -90,18 +90,18 @@ enum Command {
     Data(data::Command),
     /// Close a store, so that only root and entitled jobs reach it
     #[command(subcommand)]
-    Store(setup::store::Command),
+    Store(setup::StoreCommand),
     /// Check, show or try out a policy
     #[command(subcommand)]
     Policy(PolicyCommand),
     /// Check the settings on this host that sguard relies on
     Doctor(doctor::Arguments),
     /// Write a first policy for this cluster, and print the lines that Slurm needs
-    Init(setup::init::Arguments),
+    Init(setup::InitArguments),
     /// Turn sguard on, or copy its policy to every host. Uses root's ssh, and restarts Slurm if needed
     Enable(setup::HostArguments),
     /// Turn sguard off on every host, and restore Slurm's earlier settings
-    Disable(setup::disable::Arguments),
+    Disable(setup::DisableArguments),
     #[command(hide = true)]
     HostSteps,
     #[command(hide = true)]
@@ -109,7 +109,7 @@ enum Command {
     #[command(hide = true)]
     CheckSrun { job: String },
     #[command(hide = true)]
-    CanaryProbe(doctor::ProbeArguments),
+    CanaryProbe { port: u16, stores: Vec<PathBuf> },
     #[command(hide = true)]
     WriteHelp { share: PathBuf },
     /// Check this node's health, release its GPUs, or replay a kernel log
@@ -258,7 +258,7 @@ fn main() -> ExitCode {
         Command::Grant(arguments) => grant::run(arguments, caller, out),
         Command::Override(arguments) => grant::run_override(arguments, caller, out),
         Command::Data(command) => data::run(command, caller, out),
-        Command::Store(command) => setup::store::run(&command, out),
+        Command::Store(command) => setup::store(&command, out),
         Command::Policy(PolicyCommand::Check { file, offline }) => {
             policy::check::run(file, offline, out)
         }
@@ -275,13 +275,13 @@ fn main() -> ExitCode {
         }
         Command::Health(command) => health::run(command, out),
         Command::Doctor(arguments) => doctor::run(&arguments, out),
-        Command::Init(arguments) => setup::init::run(&arguments, out),
-        Command::Enable(hosts) => setup::enable::run(&hosts, out),
-        Command::Disable(arguments) => setup::disable::run(&arguments, out),
+        Command::Init(arguments) => setup::init(&arguments, out),
+        Command::Enable(hosts) => setup::enable(&hosts, out),
+        Command::Disable(arguments) => setup::disable(&arguments, out),
         Command::Attach { arguments } => console::attach(&arguments),
         Command::CheckSrun { job } => console::check_srun(&job),
         Command::HostSteps => setup::host_steps(out),
-        Command::CanaryProbe(arguments) => doctor::probe(&arguments, out),
+        Command::CanaryProbe { port, stores } => doctor::probe(port, &stores, out),
         Command::WriteHelp { share } => help::write(Arguments::command(), &share),
         Command::Audit(AuditCommand::Verify { log, host }) => audit::verify::run(&log, &host, out),
         Command::Audit(AuditCommand::Show(arguments)) => audit::show::run(&arguments, out),

@@ -18,10 +18,9 @@ pub fn show(status: &Status, out: &mut Output) -> Result<bool> {
     };
     let mut lines = vec![format!("sguard: job {} has {class}{state}", status.job)];
     for (heading, values) in rows(status) {
-        let headings = [heading].into_iter().chain(std::iter::repeat(""));
-        lines.extend(
-            headings.zip(values).map(|(heading, value)| format!("  {heading:<14} {value}")),
-        );
+        for (at, value) in values.iter().enumerate() {
+            lines.push(format!("  {:<14} {value}", if at == 0 { heading } else { "" }));
+        }
     }
     out.print(status, lines)?;
     Ok(true)

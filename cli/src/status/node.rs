@@ -52,12 +52,9 @@ pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
         (deletion::list()?, pending.slurm_error.map(|it| it.to_string()));
     let is_clean = rows.is_empty() && slurm_error.is_none();
 
-    let mut lines = Vec::from_iter(
-        is_quarantined.then(|| format!("sguard: {node} is quarantined, and wipes nothing")),
-    );
-    lines.extend(
-        (!faults.is_empty()).then(|| format!("sguard: {node} has these faults and warnings:")),
-    );
+    let quarantined = format!("sguard: {node} is quarantined, and wipes nothing");
+    let mut lines = Vec::from_iter(is_quarantined.then_some(quarantined));
+    lines.extend(faults.first().map(|_| format!("sguard: {node} has these faults and warnings:")));
     lines.extend(faults.iter().map(ToString::to_string));
     lines.push(match &slurm_error {
         None if is_clean => format!("sguard: no wipe is outstanding on {node}"),
@@ -69,11 +66,9 @@ pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
         let why = failure.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
         lines.push(format!("  job {}{class}: wipe {wipe}{why}", run.job));
     }
-    lines.extend(
-        undeleted
-            .iter()
-            .map(|it| format!("  unreadable, and still to be deleted: {}", it.display())),
-    );
+    for dir in &undeleted {
+        lines.push(format!("  unreadable, and still to be deleted: {}", dir.display()));
+    }
     let document = json!({
         "node": node.name(), "clean": is_clean, "dirty": rows, "remains": undeleted,
         "error": slurm_error, "faults": faults, "quarantined": is_quarantined,

@@ -56,7 +56,7 @@ impl Confinement<'_> {
         layers.extend(real(Path::new("/dev/log")).map(|socket| (socket, Layer::Cover)));
         let needed = NEEDED_IN_RUN.into_iter().chain(self.has_any_egress.then_some(NAME_CACHE));
         let needed = needed.map(PathBuf::from).chain(self.keep.iter().cloned());
-        let of_slurm = self.conf.munge_socket().into_iter().chain(self.conf.file().parent());
+        let of_slurm = self.conf.munge_socket().into_iter().chain(self.conf.file.parent());
         for path in needed.chain(of_slurm.map(PathBuf::from)) {
             let is_covered = |path: &PathBuf| path.starts_with("/run") && path != Path::new("/run");
             layers.extend(real(&path).filter(is_covered).map(|path| shown(path, false)));

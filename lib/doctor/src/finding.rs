@@ -45,6 +45,11 @@ impl Findings {
         self.add(Level::Error, message, Some(remedy.to_string()));
     }
 
+    /// Reports the error of `result`, or gives its value.
+    pub fn require<T>(&mut self, result: Result<T, impl Display>, remedy: &str) -> Option<T> {
+        result.map_err(|cause| self.error(format!("{cause:#}"), remedy)).ok()
+    }
+
     pub fn not_checked(&mut self, cause: impl Display, remedy: impl Display) {
         self.warning(format!("not checked: {cause}"), remedy);
     }

@@ -30,17 +30,12 @@ pub fn check_names() -> impl Iterator<Item = &'static str> {
 /// Runs the checks named in `only`, or all if it is empty, and then the canary if it is given.
 pub fn examine(only: &[&str], canary: Option<canary::Options>) -> Result<Vec<Finding>> {
     let mut found = Findings::for_check("slurm-conf");
-    let conf = match SlurmConf::here() {
-        Ok(conf) => conf,
-        Err(cause) => {
-            found.error(cause, "run this on a host of the cluster, or set SLURM_CONF");
-            return Ok(found.all);
-        }
-    };
-    let node = Node::of_this_host().inspect_err(|cause| found.error(cause, "correct slurm.conf"));
+    let remedy = "run this on a host of the cluster, or set SLURM_CONF";
+    let Some(conf) = found.require(SlurmConf::here(), remedy) else { return Ok(found.all) };
+    let node = found.require(Node::of_this_host(), "correct slurm.conf").flatten();
     // slurmctld's unit runs this one check before slurmctld starts, so it must not wait for it.
     let asks_slurmctld = only != ["slurm-release"];
-    let site = Site::read(conf, node.unwrap_or_default(), asks_slurmctld)?;
+    let site = Site::read(conf, node, asks_slurmctld)?;
 
     let chosen = CHECKS.iter().filter(|check| only.is_empty() || only.contains(&check.name()));
     found.all.extend(chosen.flat_map(|check| check.findings(&site)));

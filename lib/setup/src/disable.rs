@@ -1,24 +1,19 @@
 //! `sguard disable`, the reverse of `enable`. It is safe to run again.
 
-use std::io;
-
 use anyhow::{Context, Result, ensure};
 use sguard_policy_file::Loaded;
 use sguard_slurm::QueueEntry;
 use sguard_slurm_config::SlurmConf;
 use sguard_types::text::listed;
 
+use crate::Say;
 use crate::hosts::{HostOptions, Hosts};
 use crate::restart::Restart;
 use crate::slurm_files::{Draft, mention_sguard};
-use crate::step::{Role, Step, drop_in_of, rsyslog, slurmdbd};
+use crate::step::{Role, Step, drop_in_of, rsyslog};
 
 /// Returns the hosts' names. With `force`, slurmctld is not asked anything, so it may be down.
-pub fn disable(
-    options: HostOptions,
-    force: bool,
-    mut warn: impl FnMut(String) -> io::Result<()>,
-) -> Result<Vec<String>> {
+pub fn disable(options: HostOptions, force: bool, say: Say) -> Result<Vec<String>> {
     let conf = SlurmConf::here()?;
     let hosts = Hosts::find(&conf, options, !force)?;
 
@@ -33,8 +28,8 @@ pub fn disable(
 
     // 3. A failure here is only a warning, because a `PrivateData` that stays does no harm.
     for host in conf.slurmdbd_hosts() {
-        if let Err(cause) = hosts.run_on(host, &[Step::Slurmdbd(slurmdbd::Task::Restore)]) {
-            warn(format!("slurmdbd.conf on {host} was not restored: {cause:#}"))?;
+        if let Err(cause) = hosts.run_on(host, &[Step::RestoreSlurmdbd]) {
+            say(format!("warning: slurmdbd.conf on {host} was not restored: {cause:#}"))?;
         }
     }
 

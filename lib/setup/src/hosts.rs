@@ -70,10 +70,10 @@ impl Hosts {
         let all = (conf.controller_hosts().map(|(name, _)| (name.into(), Role::Controller)))
             .chain(BTreeSet::from_iter(nodes).into_iter().map(|name| (name, Role::Node)))
             .chain(expand(options.login)?.into_iter().map(|name| (name, Role::Login)));
-        let needs_path = conf.file() != SlurmConf::usual_file() && !conf.serves_configless();
+        let needs_path = conf.file != SlurmConf::usual_file() && !conf.serves_configless();
         Ok(Self {
             all: all.map(|(name, role)| Host { name, role }).collect(),
-            slurm_conf: needs_path.then(|| conf.file().display().to_string()),
+            slurm_conf: needs_path.then(|| conf.file.display().to_string()),
         })
     }
 

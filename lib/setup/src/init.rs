@@ -1,7 +1,6 @@
 //! `sguard init` writes a first policy, and lists the lines that Slurm needs. It changes no file
 //! that Slurm reads.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,16 +15,10 @@ use sguard_types::text::{listed, quoted};
 use crate::local::write_file;
 use crate::slurm_files::{PLUGSTACK_LINE, Plan, private_data_with_jobs};
 
-/// A policy with an ordinary class on partition "open", and a sensitive one on "secure".
-#[derive(Clone, Copy)]
-pub struct Starter(&'static str);
-
-impl Starter {
-    pub const HIPAA: Self = Self(include_str!("../../../slurm-conf/starters/hipaa.toml"));
-    pub const CUI: Self = Self(include_str!("../../../slurm-conf/starters/cui.toml"));
-    pub const FINANCIAL: Self = Self(include_str!("../../../slurm-conf/starters/financial.toml"));
-}
-
+// Each starter has an ordinary class on partition "open", and a sensitive one on "secure".
+pub const HIPAA: &str = include_str!("../../../slurm-conf/starters/hipaa.toml");
+pub const CUI: &str = include_str!("../../../slurm-conf/starters/cui.toml");
+pub const FINANCIAL: &str = include_str!("../../../slurm-conf/starters/financial.toml");
 const WITHOUT_STARTER: &str = include_str!("../../../slurm-conf/starters/plain.toml");
 
 #[derive(Serialize)]
@@ -47,7 +40,7 @@ pub struct Additions {
 
 /// `partition` is for the starter's sensitive class, and `output` is the file for the policy.
 pub fn init(
-    starter: Option<Starter>,
+    starter: Option<&str>,
     partition: Option<&str>,
     output: Option<&Path>,
 ) -> Result<Initialised> {
@@ -80,7 +73,7 @@ fn additions(conf: &SlurmConf, plan: Plan) -> Vec<Additions> {
     let settings = plan.settings.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let one_line = |file, line: &str| Additions { file, lines: vec![line.into()] };
     let all = [
-        Some(Additions { file: conf.file().into(), lines: settings }),
+        Some(Additions { file: conf.file.clone(), lines: settings }),
         plan.plugstack.map(|file| one_line(file, PLUGSTACK_LINE)),
         plan.cgroup.map(|file| one_line(file, "ConstrainDevices=yes")),
         private_data.map(|value| one_line(slurmdbd_conf, &format!("PrivateData={value}"))),
@@ -89,14 +82,10 @@ fn additions(conf: &SlurmConf, plan: Plan) -> Vec<Additions> {
 }
 
 /// The starter's text, with the cluster's own partitions filled in.
-fn first_policy(
-    starter: Option<Starter>,
-    partition: Option<&str>,
-    layout: &Layout,
-) -> Result<String> {
+fn first_policy(starter: Option<&str>, partition: Option<&str>, layout: &Layout) -> Result<String> {
     let secure = starter.map(|_| sensitive_partition(partition, layout)).transpose()?;
-    let names = BTreeSet::from_iter(layout.partitions.keys().map(String::as_str));
-    let mut open = Vec::from_iter(names.into_iter().filter(|&name| Some(name) != secure));
+    let names = layout.partitions.keys().map(String::as_str);
+    let mut open = Vec::from_iter(names.filter(|&name| Some(name) != secure));
     // A class's first partition is its default, so Slurm's default goes first.
     open.sort_by_key(|&name| Some(name) != layout.default_partition.as_deref());
     ensure!(!open.is_empty(), "no partition is left for ordinary jobs; write the policy by hand");
@@ -106,19 +95,19 @@ fn first_policy(
         (None, Some(name)) => line.replace(r#""secure""#, &json!(name).to_string()) + "\n",
         (None, None) => format!("{line}\n"),
     };
-    Ok(starter.map_or(WITHOUT_STARTER, |it| it.0).lines().map(fill).collect())
+    Ok(starter.unwrap_or(WITHOUT_STARTER).lines().map(fill).collect())
 }
 
 /// The named one, or else the last that is not the default and shares no node with another.
 fn sensitive_partition<'a>(named: Option<&'a str>, layout: &'a Layout) -> Result<&'a str> {
-    let names = BTreeSet::from_iter(layout.partitions.keys().map(String::as_str));
+    let names = Vec::from_iter(layout.partitions.keys().map(String::as_str));
     let nodes = |name: &str| &layout.partitions[name].nodes;
     let is_suitable = |&name: &&str| {
         Some(name) != layout.default_partition.as_deref()
             && names.iter().all(|&other| other == name || nodes(other).is_disjoint(nodes(name)))
     };
     match named {
-        Some(name) if names.contains(name) => Ok(name),
+        Some(name) if names.contains(&name) => Ok(name),
         Some(name) => bail!("there is no partition {}; use one of {}", quoted(name), listed(&names)),
         None => names.iter().copied().rfind(is_suitable).context(
             "no partition has nodes of its own; make one for the sensitive class, and name it with --partition",

@@ -26,3 +26,6 @@ pub use self::step::run_steps_from;
 
 /// More warnings or failures of one kind than this are left out, as nobody would read them.
 pub const MOST_SHOWN: usize = 20;
+
+/// Tells the admin one line, while a command is still working.
+pub type Say<'s> = &'s mut dyn FnMut(String) -> std::io::Result<()>;

@@ -4,16 +4,14 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::time::Duration;
+use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 use sguard_state::files::Replace;
 use sguard_sys::fs::{ensure_dir, if_present};
+use sguard_sys::thread::poll;
 use sguard_sys::tool::Limits;
-
-/// How long a daemon may take to answer after its start.
-const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
@@ -58,22 +56,9 @@ pub(crate) fn systemctl(arguments: &[&str]) -> Result<()> {
     run(Command::new("systemctl").args(arguments), &format!("systemctl {}", arguments.join(" ")))
 }
 
-/// Calls `attempt` at growing intervals until it returns something, or `timeout` has passed.
-/// The intervals suit an attempt that runs a command or reads a whole log.
-pub fn poll_with_backoff<T>(timeout: Duration, attempt: impl Fn() -> Option<T>) -> Option<T> {
-    let started = Instant::now();
-    loop {
-        let found = attempt();
-        if found.is_some() || started.elapsed() > timeout {
-            return found;
-        }
-        thread::sleep((started.elapsed() / 4).max(Duration::from_millis(100)));
-    }
-}
-
 /// Waits for a daemon that has just started. `failure` is the error if it never gets ready.
 pub(crate) fn wait_until(is_ready: impl Fn() -> bool, failure: &'static str) -> Result<()> {
-    poll_with_backoff(START_TIMEOUT, || is_ready().then_some(())).context(failure)
+    poll(Duration::from_secs(60), || is_ready().then_some(())).context(failure)
 }
 
 /// Escapes `text` as one word for a shell. Glob characters stay, as `Prolog` may be a pattern.

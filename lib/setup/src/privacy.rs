@@ -1,5 +1,6 @@
 //! The settings under which Slurm shows a job's name, which can hold sensitive data, to other users.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use sguard_slurm_config::SlurmConf;
@@ -22,8 +23,18 @@ pub enum Leak<'c> {
 impl<'c> Leak<'c> {
     /// The leaks that `sguard enable` cannot close by itself.
     pub fn left_to_the_site(conf: &'c SlurmConf) -> impl Iterator<Item = Self> {
-        let by_label = conf.shows_jobs_by_label().then_some(Self::McsLabel);
-        by_label.into_iter().chain(conf.open_completion_log().map(Self::CompletionLog))
+        // Slurm shows a job to all who share its MCS label, whatever `PrivateData` says.
+        let by_label = ["account", "group", "label"].iter().any(|it| conf.lists("MCSPlugin", it))
+            && conf
+                .get("MCSParameters")
+                .is_some_and(|it| it.to_lowercase().contains("privatedata"));
+        // slurmctld sets the log's mode to 0644, so only a parent directory can keep users out.
+        let log = Path::new(conf.get("JobCompLoc").unwrap_or("/var/log/slurm_jobcomp.log"));
+        let is_closed = |dir: &Path| dir.metadata().is_ok_and(|it| it.mode() & 0o001 == 0);
+        let by_log =
+            conf.lists("JobCompType", "filetxt") && !log.ancestors().skip(1).any(is_closed);
+        let label = by_label.then_some(Self::McsLabel);
+        label.into_iter().chain(by_log.then_some(Self::CompletionLog(log)))
     }
 
     pub fn remedy(self) -> &'static str {

@@ -3,15 +3,27 @@
 #![forbid(unsafe_code)]
 
 mod conf;
-mod error;
 mod plugstack;
 pub mod tres;
 
+use std::io;
 use std::path::{Path, PathBuf};
 
-pub use conf::{Partition, SlurmConf, ends_with_sguard, private_data_hides_jobs};
-pub use error::Error;
+pub use conf::{Pairs, SlurmConf, ends_with_sguard, private_data_hides_jobs};
 pub use plugstack::{plugstack_file, required_spank_plugin};
+
+/// Why one of Slurm's configuration files cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}: {cause}", file.display())]
+    Read { file: PathBuf, cause: io::Error },
+    #[error("{} includes itself, or its includes go too deep", file.display())]
+    IncludeLoop { file: PathBuf },
+    #[error("{} has no line `required PATH/spank_sguard.so`", file.display())]
+    SpankNotRequired { file: PathBuf },
+    #[error("{} loads spank_sguard.so twice, which fails jobs; keep one line", file.display())]
+    SpankTwice { file: PathBuf },
+}
 
 /// The prefix of the Slurm installation that sguard is built for.
 pub const PREFIX: &str = match option_env!("SLURM_PREFIX") {

@@ -2,10 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::conf::{included_file, logical_lines};
+use crate::conf::{included_file, logical_text};
 use crate::{Error, SlurmConf};
-
-const SPANK_PLUGIN_FILE: &str = "spank_sguard.so";
 
 pub fn plugstack_file(conf: &SlurmConf) -> PathBuf {
     conf.beside(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"))
@@ -24,8 +22,8 @@ pub fn required_spank_plugin(conf: &SlurmConf) -> Result<PathBuf, Error> {
 
 fn search(file: &Path, depth: usize) -> Result<Vec<PathBuf>, Error> {
     let mut found = Vec::new();
-    for line in logical_lines(file, depth)? {
-        if let Some(pattern) = included_file(&line) {
+    for line in logical_text(file, depth)?.lines() {
+        if let Some(pattern) = included_file(line) {
             let pattern = file.with_file_name("").join(pattern);
             for included in glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten() {
                 found.extend(search(&included, depth + 1)?);
@@ -33,7 +31,7 @@ fn search(file: &Path, depth: usize) -> Result<Vec<PathBuf>, Error> {
         }
         let mut words = line.split_whitespace();
         if let (Some("required"), Some(plugin)) = (words.next(), words.next().map(Path::new))
-            && plugin.ends_with(SPANK_PLUGIN_FILE)
+            && plugin.ends_with("spank_sguard.so")
         {
             found.push(plugin.into());
         }

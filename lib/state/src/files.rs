@@ -101,7 +101,7 @@ pub fn check_trusted(path: &Path, also_trusted: Option<u32>) -> io::Result<()> {
 /// Fails if others could change slurm.conf or a file that it includes. Gives SlurmUser's id.
 pub fn check_conf(conf: &SlurmConf) -> io::Result<Option<u32>> {
     let slurm_uid = users::uid_of(conf.slurm_user())?;
-    conf.files().iter().try_for_each(|file| check_trusted(file, slurm_uid)).map(|()| slurm_uid)
+    conf.files.iter().try_for_each(|file| check_trusted(file, slurm_uid)).map(|()| slurm_uid)
 }
 
 /// Whoever can write slurm.conf could make themselves SlurmUser, so then no user counts as it.

@@ -14,11 +14,13 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Repeats `attempt` until it returns `Some`. `None` if it has not done so within `timeout`.
+/// The pauses grow, as an attempt may run a command or read a whole log.
 pub fn poll<T>(timeout: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let started = Instant::now();
     loop {
+        let pause = (started.elapsed() / 8).max(Duration::from_millis(20));
         match attempt() {
-            None if started.elapsed() < timeout => std::thread::sleep(Duration::from_millis(20)),
+            None if started.elapsed() < timeout => thread::sleep(pause),
             result => return result,
         }
     }

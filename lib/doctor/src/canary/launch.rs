@@ -8,7 +8,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags, open};
@@ -65,13 +64,60 @@ impl Canary<'_> {
             let is_for_all_members = |it: &&Store| it.class == *name && !it.members.is_limited();
             let store = (self.policy.stores.values().find(is_for_all_members))
                 .context("a class with no console needs a store for the canary's answer")?;
-            as_batch_job(command("bin/sbatch"), &probe, store, self.wait)?
+            self.in_batch_job(command("bin/sbatch"), &probe, store)?
         } else {
-            on_terminal(command("bin/srun"), &probe, self.wait)?
+            self.on_terminal(command("bin/srun"), &probe)?
         };
         (output.stdout.split(|&byte| byte == b'\n'))
             .find_map(|line| serde_json::from_slice(line).ok())
             .with_context(|| format!("the canary's job did not run: {}", error_in(&output)))
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { time: SLURM_LIMITS.time.saturating_add(self.wait), ..SLURM_LIMITS }
+    }
+
+    /// A terminal mixes the two streams, so both `stdout` and `stderr` hold all of the output.
+    fn on_terminal(&self, mut srun: Command, probe: &[OsString]) -> Result<Output> {
+        let terminal = nix::pty::openpty(None, None)?;
+        srun.arg(format!("--immediate={}", self.wait.as_secs().max(2))).args(probe);
+        srun.stdout(terminal.slave.try_clone()?).stderr(terminal.slave);
+        let mut screen = File::from(terminal.master);
+        let reader = std::thread::spawn(move || {
+            let mut shown = Vec::new();
+            // When its other side closes, a terminal reports an error, and no end of file.
+            let _ = screen.read_to_end(&mut shown);
+            shown
+        });
+        let status = self.limits().status(&mut srun)?;
+        drop(srun);
+        let shown = reader.join().unwrap_or_default();
+        Ok(Output { status, stdout: shown.clone(), stderr: shown })
+    }
+
+    /// The job writes its output to a file in `store`, which is deleted afterwards.
+    fn in_batch_job(
+        &self,
+        mut sbatch: Command,
+        probe: &[OsString],
+        store: &Store,
+    ) -> Result<Output> {
+        let name = format!(".sguard-canary-{}", hex::encode(sguard_sys::random::<8>()?));
+        // Slurm starts the job only if its time limit of two minutes ends before the deadline.
+        let deadline = self.wait.as_secs().saturating_add(180);
+        sbatch.args(["--wait", &format!("--deadline=now+{deadline}")]);
+        sbatch.arg("--output").arg(store.path.join(&name));
+        // sbatch passes arguments only to a script file, which the user must be able to read.
+        let mut script = tempfile::NamedTempFile::new()?;
+        script.write_all(b"#!/bin/sh\nexec \"$@\"\n")?;
+        script.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        let mut ran = self.limits().output(sbatch.arg(script.path()).args(probe))?;
+        let file = store.location().join(name);
+        if let Some(answer) = if_present(read_answer(&file)).map_err(failed("read", &file))? {
+            ran.stdout = answer;
+            fs::remove_file(file)?;
+        }
+        Ok(ran)
     }
 }
 
@@ -80,52 +126,6 @@ pub fn error_in(output: &Output) -> String {
     let stderr = String::from_utf8_lossy(&output.stderr);
     let own = stderr.lines().find_map(|line| Some(line.split_once("sguard: ")?.1));
     printable(own.or(stderr.lines().next_back()).unwrap_or_default().trim(), 400)
-}
-
-fn limits(wait: Duration) -> Limits {
-    Limits { time: SLURM_LIMITS.time.saturating_add(wait), ..SLURM_LIMITS }
-}
-
-/// A terminal mixes the two streams, so both `stdout` and `stderr` hold all of the output.
-fn on_terminal(mut srun: Command, probe: &[OsString], wait: Duration) -> Result<Output> {
-    let terminal = nix::pty::openpty(None, None)?;
-    srun.arg(format!("--immediate={}", wait.as_secs().max(2))).args(probe);
-    srun.stdout(terminal.slave.try_clone()?).stderr(terminal.slave);
-    let mut screen = File::from(terminal.master);
-    let reader = std::thread::spawn(move || {
-        let mut shown = Vec::new();
-        // When its other side closes, a terminal reports an error in place of the end of the file.
-        let _ = screen.read_to_end(&mut shown);
-        shown
-    });
-    let status = limits(wait).status(&mut srun)?;
-    drop(srun);
-    let shown = reader.join().unwrap_or_default();
-    Ok(Output { status, stdout: shown.clone(), stderr: shown })
-}
-
-/// The job writes its output to a file in `store`, which is deleted afterwards.
-fn as_batch_job(
-    mut sbatch: Command,
-    probe: &[OsString],
-    store: &Store,
-    wait: Duration,
-) -> Result<Output> {
-    let name = format!(".sguard-canary-{}", hex::encode(sguard_sys::random::<8>()?));
-    // Slurm starts the job only if its time limit of two minutes ends before the deadline.
-    sbatch.args(["--wait", &format!("--deadline=now+{}", wait.as_secs().saturating_add(180))]);
-    sbatch.arg("--output").arg(store.path.join(&name));
-    // sbatch passes arguments only to a script file, which the canary's user must be able to read.
-    let mut script = tempfile::NamedTempFile::new()?;
-    script.write_all(b"#!/bin/sh\nexec \"$@\"\n")?;
-    script.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    let mut ran = limits(wait).output(sbatch.arg(script.path()).args(probe))?;
-    let file = store.location().join(name);
-    if let Some(answer) = if_present(read_answer(&file)).map_err(failed("read", &file))? {
-        ran.stdout = answer;
-        fs::remove_file(file)?;
-    }
-    Ok(ran)
 }
 
 /// Other users can write to the store. They could put a symlink, a FIFO or a huge file there.

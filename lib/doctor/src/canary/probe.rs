@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, TcpStream, ToSocketAddrs};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -33,15 +33,13 @@ pub fn run(port: u16, stores: &[PathBuf]) -> Result<Seen> {
     };
     let job: u32 = variable("SLURM_JOB_ID")?.parse()?;
     let host = variable("SLURM_LAUNCH_NODE_IPADDR").or_else(|_| variable("SLURM_SUBMIT_HOST"))?;
-    let controller = (host.as_str(), port)
-        .to_socket_addrs()?
-        .next()
-        .context("the controller has no address")?
-        .ip();
-    let write_in = |dir: &Path| {
+    let address =
+        (host, port).to_socket_addrs()?.next().context("the controller has no address")?;
+    let write_in = |dir: PathBuf| {
         let file = dir.join(format!(".sguard-canary-{job}"));
         fs::File::create_new(&file).is_ok().then_some(file)
     };
+    let scratch = env::var_os("SGUARD_SCRATCH").map(PathBuf::from);
     let home = sguard_sys::users::home(rustix::process::getuid().as_raw());
     let identify = |dir: &PathBuf| {
         fs::read_dir(dir).ok()?;
@@ -53,16 +51,10 @@ pub fn run(port: u16, stores: &[PathBuf]) -> Result<Seen> {
         host: sguard_sys::host_name()?,
         class: env::var("SGUARD_CLASS").ok(),
         // This file is left for the wipe to destroy.
-        has_written_scratch: env::var_os("SGUARD_SCRATCH")
-            .and_then(|dir| write_in(dir.as_ref()))
-            .is_some(),
-        has_written_home: home.and_then(|dir| write_in(&dir)).map(fs::remove_file).is_some(),
-        controller,
-        has_connected: TcpStream::connect_timeout(
-            &(controller, port).into(),
-            Duration::from_secs(3),
-        )
-        .is_ok(),
+        has_written_scratch: scratch.and_then(write_in).is_some(),
+        has_written_home: home.and_then(write_in).map(fs::remove_file).is_some(),
+        controller: address.ip(),
+        has_connected: TcpStream::connect_timeout(&address, Duration::from_secs(3)).is_ok(),
         stores: stores.iter().map(identify).collect(),
     })
 }

@@ -12,22 +12,10 @@ use sguard_types::text::listed;
 
 use crate::{Findings, Site};
 
-pub fn controld(_: &Site, found: &mut Findings) {
-    daemon(Daemon::Controld, found);
-}
-
-pub fn healthd(_: &Site, found: &mut Findings) {
-    daemon(Daemon::Healthd, found);
-}
-
-fn daemon(daemon: Daemon, found: &mut Findings) {
+pub fn daemon(daemon: Daemon, found: &mut Findings) {
     let name = daemon.name();
-    match daemon.is_running() {
-        Ok(true) => {}
-        Ok(false) => {
-            found.error(format!("{name} is not running"), format!("run `systemctl start {name}`"))
-        }
-        Err(cause) => found.error(cause, "correct the permissions of /run/sguard"),
+    if found.require(daemon.is_running(), "correct the permissions of /run/sguard") == Some(false) {
+        found.error(format!("{name} is not running"), format!("run `systemctl start {name}`"));
     }
 }
 
@@ -57,24 +45,18 @@ pub fn central_log(_: &Site, found: &mut Findings) {
     // On Ubuntu, rsyslog runs as the user syslog.
     let rsyslog_uid = users::uid_of("syslog").ok().flatten();
     let mut dirs = [Path::new(CENTRAL_DIR)].into_iter().chain(hosts.iter().map(PathBuf::as_path));
-    if let Some(cause) =
-        dirs.find_map(|dir| sguard_audit_chain::check_gathered(dir, rsyslog_uid).err())
-    {
-        let remedy = "make rsyslog's user the directory's owner, and run chmod go-w on it; \
-                      until then records wait on their hosts";
-        found.error(cause, remedy);
-    } else if hosts.is_empty() {
-        found.error(
-            format!("no audit records have reached {CENTRAL_DIR}"),
-            "install rsyslog-controller.conf in /etc/rsyslog.d, and restart rsyslog",
-        );
+    let trusted = dirs.try_for_each(|dir| sguard_audit_chain::check_gathered(dir, rsyslog_uid));
+    let remedy = "make rsyslog's user the directory's owner, and run chmod go-w on it; \
+                  until then records wait on their hosts";
+    if found.require(trusted, remedy).is_some() && hosts.is_empty() {
+        let remedy = "install rsyslog-controller.conf in /etc/rsyslog.d, and restart rsyslog";
+        found.error(format!("no audit records have reached {CENTRAL_DIR}"), remedy);
     }
 }
 
 pub fn keys(site: &Site, found: &mut Findings) {
-    let keys = match enrolled_keys() {
-        Ok(keys) => keys,
-        Err(cause) => return found.error(cause, "fix the file of enrolled keys"),
+    let Some(keys) = found.require(enrolled_keys(), "fix the file of enrolled keys") else {
+        return;
     };
     let hosts = host_dirs().into_iter().map(|dir| sguard_audit_chain::host_name(&dir));
     let unknown = Vec::from_iter(hosts.filter(|host| keys.of(host).next().is_none()));
@@ -85,9 +67,8 @@ pub fn keys(site: &Site, found: &mut Findings) {
         );
     }
     let file = paths::enrolled_keys();
-    if file.exists()
-        && let Err(cause) = check_trusted(&file, site.slurm_uid)
-    {
-        found.error(cause, "let only root write it: whoever can enroll a key can forge the log");
+    if file.exists() {
+        let remedy = "let only root write it: whoever can enroll a key can forge the log";
+        found.require(check_trusted(&file, site.slurm_uid), remedy);
     }
 }

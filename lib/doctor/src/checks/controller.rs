@@ -3,17 +3,19 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Context;
 use jiff::Timestamp;
 use sguard_access::grants::Ledger;
 use sguard_audit::Action;
 use sguard_audit_chain::last_record;
 use sguard_audit_chain::local::enrolled_keys;
 use sguard_policy_file::snapshot::{is_untrusted, read_snapshot};
-use sguard_setup::local::poll_with_backoff;
+use sguard_setup::slurm_files::prolog_flag_faults;
 use sguard_state::paths;
+use sguard_sys::thread::poll;
 use sguard_types::text::listed;
 
-use super::{audit, slurm};
+use super::audit;
 use crate::{Findings, Site};
 
 /// How long an edit of the policy may take to show in every host's records.
@@ -22,9 +24,7 @@ const EDIT_DELAY: Duration = Duration::from_secs(5);
 pub fn slurmctld(_: &Site, found: &mut Findings) {
     match sguard_slurm::running_config() {
         Err(cause) => found.not_checked(cause, "start slurmctld"),
-        Ok(running)
-            if running.lists("JobSubmitPlugins", "sguard")
-                && slurm::prolog_flag_faults(&running).is_empty() => {}
+        Ok(it) if it.lists("JobSubmitPlugins", "sguard") && prolog_flag_faults(&it).is_empty() => {}
         Ok(_) => found.error(
             "slurmctld is running without sguard's plugin or prolog flags",
             "set JobSubmitPlugins and PrologFlags in slurm.conf, and restart slurmctld",
@@ -39,10 +39,8 @@ pub fn snapshot(site: &Site, found: &mut Findings) {
         true => "let only root and SlurmUser change StateSaveLocation; nothing needs a restart",
         false => "start sguard-controld, or see its log",
     };
-    let snapshot = match read_snapshot(&file) {
-        Ok(snapshot) => snapshot,
-        Err(cause) => return found.error(format!("every job is refused: {cause}"), remedy),
-    };
+    let snapshot = read_snapshot(&file).context("every job is refused");
+    let Some(snapshot) = found.require(snapshot, remedy) else { return };
     let Some(policy) = snapshot.policy.and_then(|text| text.parse().ok()) else {
         let message = "every job is refused: there has never been a valid policy";
         return found.error(message, "correct sguard.toml");
@@ -60,9 +58,8 @@ pub fn snapshot(site: &Site, found: &mut Findings) {
 }
 
 pub fn grants(site: &Site, found: &mut Findings) {
-    if let Err(cause) = Ledger::of(&site.conf).and_then(|ledger| ledger.read()) {
-        found.error(cause, "fix the ledger; until then no grant is in force");
-    }
+    let grants = Ledger::of(&site.conf).and_then(|ledger| ledger.read());
+    found.require(grants, "fix the ledger; until then no grant is in force");
 }
 
 pub fn policy_copies(site: &Site, found: &mut Findings) {
@@ -83,13 +80,11 @@ pub fn policy_copies(site: &Site, found: &mut Findings) {
     };
     let edited = paths::policy().metadata().and_then(|it| it.modified()).ok();
     if let Some(rest) = edited.and_then(|it| EDIT_DELAY.checked_sub(it.elapsed().ok()?)) {
-        poll_with_backoff(rest, || stale_hosts().is_empty().then_some(()));
+        poll(rest, || stale_hosts().is_empty().then_some(()));
     }
     let stale = stale_hosts();
     if !stale.is_empty() {
-        found.error(
-            format!("another policy is in force on {}", listed(stale)),
-            "run `sguard enable`, or copy sguard.toml to those hosts",
-        );
+        let remedy = "run `sguard enable`, or copy sguard.toml to those hosts";
+        found.error(format!("another policy is in force on {}", listed(stale)), remedy);
     }
 }

@@ -1,22 +1,19 @@
 //! The table of all checks. A new check is a function in the file for its subject, and a row here.
 
 mod audit;
-mod channels;
 mod confinement;
 mod controller;
 mod exposure;
-mod firewall;
 mod node;
 mod policy;
-mod privacy;
 mod slurm;
 mod stores;
 mod trust;
 
 use sguard_setup::local::is_root;
 use sguard_setup::ssh::is_this_host;
+use sguard_state::daemon::Daemon;
 
-use self::Hosts::{All, Controllers, ControllersAndNodes, Nodes, Primary};
 use self::User::{Anybody, Root};
 use crate::{Finding, Findings, Site};
 
@@ -24,117 +21,118 @@ use crate::{Finding, Findings, Site};
 /// run it, its function, and the line that is printed if the function finds nothing.
 #[rustfmt::skip]
 pub const CHECKS: &[Check] = &[
-    Check("policy", ControllersAndNodes, Anybody, policy::content,
+    Check("policy", CONTROLLERS_AND_NODES, Anybody, policy::content,
         "sguard.toml is valid and enforced"),
-    Check("policy-owner", ControllersAndNodes, Anybody, policy::owner,
+    Check("policy-owner", CONTROLLERS_AND_NODES, Anybody, policy::owner,
         "only root and SlurmUser can change the policy, slurm.conf and StateSaveLocation"),
-    Check("partitions", ControllersAndNodes, Anybody, policy::partitions,
+    Check("partitions", CONTROLLERS_AND_NODES, Anybody, policy::partitions,
         "each class's partitions exist and can keep its jobs apart"),
-    Check("groups", Controllers, Anybody, policy::groups,
+    Check("groups", CONTROLLERS, Anybody, policy::groups,
         "the policy's groups and users exist"),
-    Check("accounts", Controllers, Root, policy::accounts,
+    Check("accounts", CONTROLLERS, Root, policy::accounts,
         "the policy's accounts and QOS exist, and no sub-account is left out"),
-    Check("contradictions", Controllers, Anybody, policy::contradictions,
+    Check("contradictions", CONTROLLERS, Anybody, policy::contradictions,
         "no rules contradict each other, and each class has nodes"),
-    Check("running-jobs", Controllers, Root, policy::running_jobs,
+    Check("running-jobs", CONTROLLERS, Root, policy::running_jobs,
         "each running job would still be admitted"),
 
-    Check("job-submit-plugin", All, Anybody, slurm::job_submit_plugin,
+    Check("job-submit-plugin", ALL, Anybody, slurm::job_submit_plugin,
         "JobSubmitPlugins ends with sguard"),
-    Check("spank-plugin", All, Anybody, slurm::spank_plugin,
+    Check("spank-plugin", ALL, Anybody, slurm::spank_plugin,
         "plugstack.conf requires spank_sguard.so"),
-    Check("namespace-plugin", ControllersAndNodes, Anybody, slurm::namespace_plugin,
+    Check("namespace-plugin", CONTROLLERS_AND_NODES, Anybody, slurm::namespace_plugin,
         "sbcast writes inside a job's view"),
-    Check("prolog", All, Anybody, slurm::prolog,
+    Check("prolog", ALL, Anybody, slurm::prolog,
         "Prolog runs sguard-prolog"),
-    Check("epilog", All, Anybody, slurm::epilog,
+    Check("epilog", ALL, Anybody, slurm::epilog,
         "Epilog runs sguard-epilog"),
-    Check("prolog-ctld", All, Anybody, slurm::prolog_ctld,
+    Check("prolog-ctld", ALL, Anybody, slurm::prolog_ctld,
         "PrologSlurmctld runs sguard-prolog-ctld"),
-    Check("accounts-enforced", Controllers, Anybody, slurm::accounts_enforced,
+    Check("accounts-enforced", CONTROLLERS, Anybody, slurm::accounts_enforced,
         "Slurm enforces the accounts and QOS that the policy relies on"),
-    Check("prolog-flags", All, Anybody, slurm::prolog_flags,
+    Check("prolog-flags", ALL, Anybody, slurm::prolog_flags,
         "the prolog ends before any task starts"),
-    Check("process-tracking", All, Anybody, slurm::process_tracking,
+    Check("process-tracking", ALL, Anybody, slurm::process_tracking,
         "no process outlives its job"),
-    Check("device-limits", Nodes, Anybody, slurm::device_limits,
+    Check("device-limits", NODES, Anybody, slurm::device_limits,
         "a job can use only the GPUs that it was given"),
-    Check("slurm-release", All, Anybody, slurm::release,
+    Check("slurm-release", ALL, Anybody, slurm::release,
         "the plugins are built for the installed Slurm"),
-    Check("job-privacy", Controllers, Anybody, privacy::job_privacy,
+    Check("job-privacy", CONTROLLERS, Anybody, slurm::job_privacy,
         "Slurm does not show sensitive jobs to other users, or store their scripts"),
 
-    Check("controld", Controllers, Root, audit::controld,
+    Check("controld", CONTROLLERS, Root, |_, found| audit::daemon(Daemon::Controld, found),
         "sguard-controld is running"),
-    Check("healthd", Nodes, Root, audit::healthd,
+    Check("healthd", NODES, Root, |_, found| audit::daemon(Daemon::Healthd, found),
         "sguard-healthd is running"),
-    Check("rsyslog", ControllersAndNodes, Root, audit::rsyslog,
+    Check("rsyslog", CONTROLLERS_AND_NODES, Root, audit::rsyslog,
         "rsyslog accepts audit records"),
-    Check("audit-disk", ControllersAndNodes, Root, audit::disk,
+    Check("audit-disk", CONTROLLERS_AND_NODES, Root, audit::disk,
         "the audit log has free disk space"),
 
-    Check("slurmctld", Controllers, Anybody, controller::slurmctld,
+    Check("slurmctld", CONTROLLERS, Anybody, controller::slurmctld,
         "slurmctld is running with sguard's settings"),
-    Check("snapshot", Controllers, Root, controller::snapshot,
+    Check("snapshot", CONTROLLERS, Root, controller::snapshot,
         "the job_submit plugin has the current policy"),
-    Check("grants", Controllers, Root, controller::grants,
+    Check("grants", CONTROLLERS, Root, controller::grants,
         "the ledger of grants can be read"),
-    Check("central-log", Controllers, Root, audit::central_log,
+    Check("central-log", CONTROLLERS, Root, audit::central_log,
         "rsyslog collects the hosts' audit records here"),
-    Check("audit-keys", Controllers, Root, audit::keys,
+    Check("audit-keys", CONTROLLERS, Root, audit::keys,
         "each host in the audit log has an enrolled key"),
-    Check("policy-copies", Primary, Root, controller::policy_copies,
+    Check("policy-copies", PRIMARY, Root, controller::policy_copies,
         "each host's latest audit record shows this policy"),
 
-    Check("scratch", Nodes, Root, node::scratch,
+    Check("scratch", NODES, Root, node::scratch,
         "each class can get the scratch that it asks for"),
-    Check("gpu-driver", Nodes, Root, node::gpu_driver,
+    Check("gpu-driver", NODES, Root, node::gpu_driver,
         "the node's GPUs can be read and wiped"),
-    Check("site-commands", ControllersAndNodes, Root, node::site_commands,
+    Check("site-commands", CONTROLLERS_AND_NODES, Root, node::site_commands,
         "the programs that the policy names exist, and only root can change them"),
-    Check("clean", Nodes, Root, node::clean,
+    Check("clean", NODES, Root, node::clean,
         "no wipe is outstanding"),
 
-    Check("posture", Nodes, Root, trust::posture,
+    Check("posture", NODES, Root, trust::posture,
         "the node meets what its classes require"),
-    Check("trusted-nodes", Controllers, Root, trust::trusted_nodes,
+    Check("trusted-nodes", CONTROLLERS, Root, trust::trusted_nodes,
         "each class's nodes meet its requirements"),
-    Check("inventory", Nodes, Root, trust::inventory,
+    Check("inventory", NODES, Root, trust::inventory,
         "no part of the node differs from its baseline"),
-    Check("images", Nodes, Root, trust::images,
+    Check("images", NODES, Root, trust::images,
         "only root can change the classes' image folders and keys"),
 
-    Check("namespaces", Nodes, Root, confinement::namespaces,
+    Check("namespaces", NODES, Root, confinement::namespaces,
         "the kernel can confine a job"),
-    Check("job-container", ControllersAndNodes, Anybody, confinement::job_container,
+    Check("job-container", CONTROLLERS_AND_NODES, Anybody, confinement::job_container,
         "no Slurm plugin takes a job out of its view"),
-    Check("firewall", Nodes, Root, firewall::firewall,
+    Check("firewall", NODES, Root, confinement::firewall,
         "a job's egress and console can be limited"),
-    Check("swap", Nodes, Root, confinement::swap,
+    Check("swap", NODES, Root, confinement::swap,
         "no confined job's memory can reach a disk in clear text"),
-    Check("stores", All, Anybody, stores::stores,
+    Check("stores", ALL, Anybody, stores::stores,
         "the stores that jobs need here are mounted, and none is open outside jobs"),
-    Check("ssh", Nodes, Root, channels::ssh,
+    Check("ssh", NODES, Root, exposure::ssh,
         "an ssh session cannot bypass a job's view"),
-    Check("channels", Nodes, Root, channels::local_services,
+    Check("channels", NODES, Root, exposure::local_services,
         "a confined job can reach no local service"),
 
-    Check("core-dumps", Nodes, Anybody, exposure::core_dumps,
+    Check("core-dumps", NODES, Anybody, exposure::core_dumps,
         "no handler gets a sensitive job's core dump"),
-    Check("store-transport", All, Anybody, exposure::store_transport,
+    Check("store-transport", ALL, Anybody, exposure::store_transport,
         "no sensitive store is mounted without encryption in transit"),
-    Check("public-address", Nodes, Anybody, exposure::public_address,
+    Check("public-address", NODES, Anybody, exposure::public_address,
         "this node has only private addresses"),
 ];
 
-enum Hosts {
-    All,
-    ControllersAndNodes,
-    Controllers,
-    /// The first controller in slurm.conf.
-    Primary,
-    Nodes,
-}
+/// Whether a check is for this host.
+type Hosts = fn(&Site) -> bool;
+const ALL: Hosts = |_| true;
+const CONTROLLERS_AND_NODES: Hosts = |site| site.is_controller || site.node.is_some();
+const CONTROLLERS: Hosts = |site| site.is_controller;
+const NODES: Hosts = |site| site.node.is_some();
+const PRIMARY: Hosts = |site| {
+    site.is_controller && site.conf.controller_hosts().next().is_some_and(|it| is_this_host(it.0))
+};
 
 #[derive(PartialEq)]
 enum User {
@@ -151,17 +149,8 @@ impl Check {
 
     /// Empty if the check is not for this host.
     pub fn findings(&self, site: &Site) -> Vec<Finding> {
-        let Self(name, hosts, user, run, passed) = self;
-        let is_primary =
-            || site.conf.controller_hosts().next().is_some_and(|it| is_this_host(it.0));
-        let applies = match hosts {
-            All => true,
-            ControllersAndNodes => site.is_controller || site.node.is_some(),
-            Controllers => site.is_controller,
-            Primary => site.is_controller && is_primary(),
-            Nodes => site.node.is_some(),
-        };
-        if !applies {
+        let Self(name, is_for, user, run, passed) = self;
+        if !is_for(site) {
             return Vec::new();
         }
         let mut found = Findings::for_check(name);

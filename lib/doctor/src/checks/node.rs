@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use anyhow::Context;
 use rustix::fs::{Access, access};
 use sguard_gpu::worker;
 use sguard_policy_file::site_command;
@@ -12,8 +13,6 @@ use sguard_types::text::quoted;
 use sguard_wipe::scratch::ScratchRequest;
 
 use crate::{Findings, Site};
-
-const DRIVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn scratch(site: &Site, found: &mut Findings) {
     let Ok(policy) = &site.policy else { return found.no_policy() };
@@ -46,10 +45,9 @@ pub fn scratch(site: &Site, found: &mut Findings) {
 }
 
 pub fn gpu_driver(_: &Site, found: &mut Findings) {
-    let has_gpus = glob::glob("/dev/nvidia[0-9]*").into_iter().flatten().next().is_some();
-    if has_gpus && let Err(cause) = worker::inventory(DRIVER_TIMEOUT) {
+    if glob::glob("/dev/nvidia[0-9]*").into_iter().flatten().next().is_some() {
         let remedy = "fix the NVIDIA driver; until then jobs that need a GPU wipe are refused here";
-        found.error(cause, remedy);
+        found.require(worker::inventory(Duration::from_secs(10)), remedy);
     }
 }
 
@@ -71,21 +69,15 @@ pub fn site_commands(site: &Site, found: &mut Findings) {
     for program in BTreeSet::from_iter(commands.iter().filter_map(|command| command.0.first())) {
         let usable = site_command::check_authors(program.as_ref())
             .and_then(|()| Ok(access(program, Access::EXEC_OK)?));
-        if let Err(cause) = usable {
-            found.error(
-                format!("{} will not be run: {cause}", quoted(program)),
-                "install the program so that only root can change it, or correct the policy",
-            );
-        }
+        let remedy = "install the program so that only root can change it, or correct the policy";
+        found.require(usable.context(format!("{} will not be run", quoted(program))), remedy);
     }
 }
 
 pub fn clean(_: &Site, found: &mut Findings) {
-    let records = match job_record::list() {
-        Ok(records) => records,
-        Err(cause) => return found.error(cause, "fix the directory; until then no job runs here"),
-    };
-    for stored in records.into_iter().filter(|stored| stored.has_ended) {
+    let records =
+        found.require(job_record::list(), "fix the directory; until then no job runs here");
+    for stored in records.into_iter().flatten().filter(|stored| stored.has_ended) {
         found.error(
             format!("the wipe after job {} has failed, or is still running", stored.run.job),
             "see the cause with `sguard status`, fix it, and run `sguard wipe`",

@@ -18,7 +18,7 @@ pub fn content(site: &Site, found: &mut Findings) {
     let policy = match &site.policy {
         Ok(policy) => policy,
         // `policy-owner` reports the cause.
-        Err(_) if paths::policy().exists() && untrusted_file(site).is_some() => {
+        Err(_) if paths::policy().exists() && check_files(site).is_err() => {
             return found.no_policy();
         }
         Err(faults) => {
@@ -43,33 +43,27 @@ pub fn content(site: &Site, found: &mut Findings) {
 }
 
 pub fn owner(site: &Site, found: &mut Findings) {
-    if let Some(cause) = untrusted_file(site) {
-        let remedy = "let only root and SlurmUser write it, and check its content; \
-                      until then sguard ignores edits of the policy";
-        found.error(cause, remedy);
-    }
+    let remedy = "let only root and SlurmUser write it, and check its content; \
+                  until then sguard ignores edits of the policy";
+    found.require(check_files(site), remedy);
     // The job_submit plugin gets the policy through StateSaveLocation.
     let state = site.conf.state_save_location();
-    if site.is_controller
-        && let Some(innermost) =
-            paths::snapshot(state).ancestors().find(|it| it.starts_with(state) && it.exists())
-        && let Err(cause) = check_trusted(innermost, site.slurm_uid)
-    {
-        let remedy =
-            "let only root and SlurmUser write StateSaveLocation; until then jobs are refused";
-        found.error(cause, remedy);
-    }
+    let snapshot = paths::snapshot(state);
+    let innermost = snapshot.ancestors().find(|it| it.starts_with(state) && it.exists());
+    let Some(innermost) = innermost.filter(|_| site.is_controller) else { return };
+    let remedy = "let only root and SlurmUser write StateSaveLocation; until then jobs are refused";
+    found.require(check_trusted(innermost, site.slurm_uid), remedy);
 }
 
-/// Names a file of the policy, or of slurm.conf, that other users could change.
-fn untrusted_file(site: &Site) -> Option<std::io::Error> {
+/// Fails if other users could change a file of the policy, or of slurm.conf.
+fn check_files(site: &Site) -> Result<()> {
     let mut files = vec![paths::policy()];
     if let Ok(text) = sguard_policy_file::read_draft(&files[0]) {
         files.extend(text.included_folder());
         files.extend(text.included.into_iter().flatten().map(|source| source.file));
     }
-    let untrusted = files.iter().find_map(|file| check_trusted(file, site.slurm_uid).err());
-    untrusted.or_else(|| check_conf(&site.conf).err())
+    files.iter().try_for_each(|file| check_trusted(file, site.slurm_uid))?;
+    Ok(check_conf(&site.conf).map(drop)?)
 }
 
 pub fn partitions(site: &Site, found: &mut Findings) {

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use anyhow::Context;
 use rustix::fs::{Access, access};
 use sguard_setup::plugin_version::mismatch;
-use sguard_setup::slurm_files::scripts;
+use sguard_setup::privacy::Leak;
+use sguard_setup::slurm_files::{prolog_flag_faults, scripts};
 use sguard_slurm::release;
 use sguard_slurm_config::{SlurmConf, required_spank_plugin};
 use sguard_state::files::check_trusted;
@@ -13,10 +15,8 @@ use crate::{Findings, Site};
 
 pub fn job_submit_plugin(site: &Site, found: &mut Findings) {
     if !site.conf.lists("JobSubmitPlugins", "sguard") {
-        return found.error(
-            "JobSubmitPlugins lacks sguard, so no job is checked",
-            "run `sguard enable`, or add sguard at the end of that list in slurm.conf",
-        );
+        let remedy = "run `sguard enable`, or add sguard at the end of that list in slurm.conf";
+        return found.error("JobSubmitPlugins lacks sguard, so no job is checked", remedy);
     }
     if site.is_controller {
         plugin_file(site, found, Path::new("job_submit_sguard.so"));
@@ -55,9 +55,8 @@ fn plugin_file(site: &Site, found: &mut Findings, name: &Path) {
         let message = format!("{} is not in PluginDir", name.display());
         return found.error(message, "install sguard's package for this host");
     };
-    if let Err(cause) = check_trusted(&file, site.slurm_uid) {
-        found.error(cause, "install the plugin so that only root can change it");
-    }
+    let remedy = "install the plugin so that only root can change it";
+    found.require(check_trusted(&file, site.slurm_uid), remedy);
 }
 
 pub fn release(site: &Site, found: &mut Findings) {
@@ -97,13 +96,12 @@ fn script(site: &Site, found: &mut Findings, key: &str, program: &str, runs_here
         }
         return;
     };
-    let fault = |file: &Path| match access(file, Access::EXEC_OK) {
-        Err(cause) => Some(format!("{} cannot be run: {cause}", file.display())),
-        Ok(()) => check_trusted(file, site.slurm_uid).err().map(|cause| cause.to_string()),
+    let check = |file: &Path| {
+        access(file, Access::EXEC_OK).context(format!("{} cannot be run", file.display()))?;
+        anyhow::Ok(check_trusted(file, site.slurm_uid)?)
     };
-    if let Some(fault) = fault(file).or_else(|| runs_here.then(|| fault(&program_file))?) {
-        found.error(fault, "install it with mode 755, so that only root can change it");
-    }
+    let checked = check(file).and_then(|()| if runs_here { check(&program_file) } else { Ok(()) });
+    found.require(checked, "install it with mode 755, so that only root can change it");
     if key == "Epilog" && rank > 0 {
         let first = files[0].display();
         found.warning(
@@ -117,14 +115,6 @@ pub fn prolog_flags(site: &Site, found: &mut Findings) {
     for fault in prolog_flag_faults(&site.conf) {
         found.error(fault, "set PrologFlags=Alloc,Contain,DeferBatch in slurm.conf");
     }
-}
-
-pub fn prolog_flag_faults(conf: &SlurmConf) -> Vec<String> {
-    let has = |flag: &str| conf.lists("PrologFlags", flag);
-    // Contain implies Alloc.
-    let missing = ["Contain", "DeferBatch"].into_iter().filter(|flag| !has(flag));
-    let missing = missing.map(|flag| format!("PrologFlags lacks {flag}"));
-    missing.chain(has("NoHold").then(|| "PrologFlags has NoHold".into())).collect()
 }
 
 pub fn accounts_enforced(site: &Site, found: &mut Findings) {
@@ -145,10 +135,8 @@ pub fn accounts_enforced(site: &Site, found: &mut Findings) {
 
 pub fn process_tracking(site: &Site, found: &mut Findings) {
     if !site.conf.tracks_by_cgroup() {
-        found.error(
-            "a process can outlive its job and keep the job's data",
-            "set ProctrackType=proctrack/cgroup in slurm.conf",
-        );
+        let remedy = "set ProctrackType=proctrack/cgroup in slurm.conf";
+        found.error("a process can outlive its job and keep the job's data", remedy);
     }
 }
 
@@ -160,4 +148,45 @@ pub fn device_limits(site: &Site, found: &mut Findings) {
     if !site.conf.constrains_devices() {
         found.error(problem, "set ConstrainDevices=yes in cgroup.conf");
     }
+}
+
+/// The flags of `AccountingStoreFlags` that put a job's text into slurmdbd's database.
+const STORE_FLAGS: [(&str, &str); 4] = [
+    ("job_script", "scripts"),
+    ("job_env", "environments"),
+    ("job_comment", "comments"),
+    ("job_extra", "extra fields"),
+];
+
+/// A job's name or command line can hold sensitive data.
+/// `PrivateData` has to be right both in the files and in the running daemons.
+pub fn job_privacy(Site { conf, policy, .. }: &Site, found: &mut Findings) {
+    if policy.as_ref().is_ok_and(|policy| !policy.classes.values().any(|it| it.sensitive)) {
+        return;
+    }
+    let mut report = |leak: Leak| found.error(leak, leak.remedy());
+    if !conf.hides_jobs() || sguard_slurm::running_config().is_ok_and(|it| !it.hides_jobs()) {
+        report(Leak::Queue);
+    }
+    Leak::left_to_the_site(conf).for_each(&mut report);
+    if !conf.has_accounting() {
+        return;
+    }
+    let running = sguard_slurm::slurmdbd_hides_jobs();
+    if matches!(running, Ok(false))
+        || SlurmConf::read(&conf.beside("slurmdbd.conf")).is_ok_and(|it| !it.hides_jobs())
+    {
+        report(Leak::Accounting);
+    } else if let Err(cause) = running {
+        let remedy = "start slurmdbd, and run `sguard doctor` as root";
+        found.warning(format!("slurmdbd is not checked: {cause}"), remedy);
+    }
+    for (flag, what) in STORE_FLAGS.iter().filter(|it| conf.lists("AccountingStoreFlags", it.0)) {
+        let remedy = format!("take {flag} out of AccountingStoreFlags");
+        found.warning(format!("slurmdbd stores jobs' {what}"), remedy);
+    }
+    found.warning(
+        "slurmdbd stores each job's name and submit line, and Slurm cannot turn that off",
+        "protect its database as you do the data, and tell users to keep identifiers out of job names and arguments",
+    );
 }

@@ -32,10 +32,8 @@ pub fn trusted_nodes(site: &Site, found: &mut Findings) {
         return;
     };
     let remedy = "fix the cause; until then jobs of classes with `node_requires` do not start";
-    let postures = match postures_now(&[], policy.attestation.as_ref()) {
-        Ok(postures) => postures,
-        Err(cause) => return found.error(cause, remedy),
-    };
+    let postures = postures_now(&[], policy.attestation.as_ref());
+    let Some(postures) = found.require(postures, remedy) else { return };
     let verdicts = policy.attestation.as_ref().and_then(|it| Verdicts::read(&site.conf, it).ok());
     for (name, class) in &policy.classes {
         let fitness =
@@ -60,13 +58,12 @@ pub fn trusted_nodes(site: &Site, found: &mut Findings) {
 }
 
 pub fn inventory(_: &Site, found: &mut Findings) {
+    let changes = Baseline::read().map(|it| it.into_iter().flat_map(|baseline| baseline.changes));
     let remedy = "find out who made the change; if it is intended, run `sguard inventory --accept`";
-    match Baseline::read() {
-        Ok(baseline) => {
-            baseline.iter().flat_map(|it| &it.changes).for_each(|it| found.warning(it, remedy))
-        }
-        Err(cause) => {
-            found.warning(cause, "record a new baseline with `sguard inventory --accept`")
+    match changes {
+        Ok(changes) => changes.for_each(|change| found.warning(change, remedy)),
+        Err(error) => {
+            found.warning(error, "record a new baseline with `sguard inventory --accept`")
         }
     }
 }
@@ -75,8 +72,7 @@ pub fn images(site: &Site, found: &mut Findings) {
     let Ok(policy) = &site.policy else { return found.no_policy() };
     let rules = site.classes_of_partitions(policy).into_iter().flat_map(|class| &class.images);
     for path in BTreeSet::from_iter(rules.flat_map(|it| it.folders.iter().chain(&it.keys))) {
-        if let Err(cause) = check_trusted(path, None) {
-            found.error(cause, "fix the cause; until then images that depend on it are refused");
-        }
+        let remedy = "fix the cause; until then images that depend on it are refused";
+        found.require(check_trusted(path, None), remedy);
     }
 }

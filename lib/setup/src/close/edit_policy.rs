@@ -1,21 +1,18 @@
 //! Writes a store's `source` into the policy's text, and leaves the rest as the site wrote it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use serde_json::json;
 use sguard_policy::{Policy, PolicyText};
+use sguard_sys::mount_table::rebase;
 use sguard_types::text::quoted;
 
 /// The stores inside store `name` move with it, and so get a `source` too.
 pub fn with_source(text: &PolicyText, name: &str, source: &Path) -> Result<PolicyText> {
     let (old, mut text) = (text.parse()?, text.clone());
     let top = &old.stores[name].path;
-    let moved = |path: &Path| {
-        Some(PathBuf::from_iter(
-            source.components().chain(path.strip_prefix(top).ok()?.components()),
-        ))
-    };
+    let moved = |path: &Path| path.starts_with(top).then(|| rebase(path, top, source));
     for (name, store) in old.stores.iter().filter(|(_, store)| store.source.is_none()) {
         let Some(source) = moved(&store.path) else { continue };
         let rule = |key| format!("store.{name}.{key}");
@@ -23,26 +20,24 @@ pub fn with_source(text: &PolicyText, name: &str, source: &Path) -> Result<Polic
             change_line(&mut text, &rule("closed_by_server"), |_| String::new());
         }
         if let Some(point) = store.mount_point.as_deref().and_then(moved) {
-            change_line(&mut text, &rule("mount_point"), |_| {
-                format!("mount_point = {}\n", json!(point))
-            });
+            let line = format!("mount_point = {}\n", json!(point));
+            change_line(&mut text, &rule("mount_point"), |_| line.clone());
         }
         change_line(&mut text, &rule("path"), |line| {
             format!("{}\nsource = {}\n", line.trim_end(), json!(source))
         });
     }
     // These edits need a table with one key on each line, and TOML has other forms too.
-    let is_right = |new: &Policy| {
+    let is_right = |new: Policy| {
         new.stores.len() == old.stores.len()
             && new.stores.get(name).is_some_and(|it| it.source.as_deref() == Some(source))
     };
-    text.parse().ok().filter(is_right).with_context(|| {
-        format!(
-            "cannot edit the policy; give store {} the key source = {} yourself, and run this again",
-            quoted(name),
-            json!(source)
-        )
-    })?;
+    ensure!(
+        text.parse().is_ok_and(is_right),
+        "cannot edit the policy; give store {} the key source = {} yourself, and run this again",
+        quoted(name),
+        json!(source)
+    );
     Ok(text)
 }
 

@@ -18,8 +18,7 @@ use sguard_types::text::{counted, listed, quoted};
 
 use crate::MOST_SHOWN;
 use crate::hosts::{HostOptions, Hosts};
-pub use crate::step::store::Method;
-use crate::step::store::{Action, Scan, Survey, Task};
+use crate::step::store::{Action, Method, Survey, Task};
 use crate::step::{Role, Step};
 
 /// The default parent of a renamed store. It is beside the store, and so on the same file system.
@@ -34,20 +33,30 @@ pub struct Closed {
     store: String,
     source: PathBuf,
     /// `None` if the data was at its source already.
-    pub moved_by: Option<Method>,
+    moved_by: Option<Method>,
     hosts: usize,
     /// The ways by which users may still reach the store, each with its remedy.
     #[serde(rename = "remains")]
     pub openings: Vec<String>,
-    pub warnings: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl Closed {
-    pub fn summary(&self) -> String {
+    fn summary(&self) -> String {
         let state = if self.openings.is_empty() { "closed" } else { "NOT closed everywhere" };
         let (store, source) = (quoted(&self.store), self.source.display());
         let hosts = counted(self.hosts, "host");
         format!("store {store} is {state}: its files are in {source}; checked on {hosts}")
+    }
+
+    /// All that the admin is told.
+    pub fn lines(&self) -> Vec<String> {
+        let warnings = self.warnings.iter().map(|text| format!("warning: {text}"));
+        let advice = self.moved_by.map(|method| match method {
+            Method::Rename => "point your backups, and other programs that read the store as root, at the new location".into(),
+            Method::Remount => "/etc/fstab is updated wherever it named the mount; point your backups, and anything else that mounts the store, at the new location".into(),
+        });
+        [vec![self.summary()], self.openings.clone(), warnings.chain(advice).collect()].concat()
     }
 }
 
@@ -81,22 +90,15 @@ struct Closing<'a> {
     store: &'a Store,
 }
 
-/// The host on which the store is moved first.
-struct FirstMove<'s> {
-    host: &'s str,
-    survey: &'s Survey,
-    method: Method,
-}
-
 impl<'a> Closing<'a> {
     fn run(&self) -> Result<Closed> {
         // 1. Find the store on every host, and check that it can move. Nothing is changed yet.
         check_can_close(&self.loaded.policy, self.store)?;
-        let before = self.ask(None, &self.loaded.text, Action::None, Scan::None)?;
-        let first = self.plan_move(&before)?;
-        let source = self.choose_source(first.as_ref())?;
-        if let Some(first) = &first {
-            self.check_can_move(first)?;
+        let before = self.ask(None, &self.loaded.text, Action::None)?;
+        let first = self.first_to_move(&before)?;
+        let source = self.choose_source(first.map(|(_, survey)| survey))?;
+        if let Some((host, survey)) = first {
+            self.check_can_move(host, survey)?;
             self.check_unused()?;
         }
 
@@ -108,14 +110,14 @@ impl<'a> Closing<'a> {
         Step::WritePolicy(text.clone()).run()?;
 
         // 3. One host moves the store alone, because the others may share the directory.
-        if let Some(first) = &first {
-            self.move_first(first, &text)?;
+        if let Some((host, survey)) = first {
+            self.move_on(host, survey.method(), &text)?;
         }
 
         // 4. Every host gets the policy, closes its own way to the store, and reports what is open.
-        let moved_by = first.map(|it| it.method);
+        let moved_by = first.map(|(_, survey)| survey.method());
         let after = (self.hosts.run(self.hosts.distinct(), &[Step::WritePolicy(text.clone())]))
-            .and_then(|_| self.ask(None, &text, Action::Finish(moved_by), Scan::Source))
+            .and_then(|_| self.ask(None, &text, Action::Finish(moved_by)))
             .context("some hosts are not done; fix this, and run the command again")?;
         let (openings, warnings) = (self.openings(&after), replacement_warnings(&after));
         let (store, hosts) = (self.name.into(), after.len());
@@ -123,14 +125,8 @@ impl<'a> Closing<'a> {
     }
 
     /// Runs `action` on the host `only`, or on every host, and then surveys the store there.
-    fn ask(
-        &self,
-        only: Option<&str>,
-        policy: &PolicyText,
-        action: Action,
-        scan: Scan,
-    ) -> Result<Surveys<'a>> {
-        let task = Task { policy: policy.clone(), store: self.name.into(), action, scan };
+    fn ask(&self, only: Option<&str>, text: &PolicyText, action: Action) -> Result<Surveys<'a>> {
+        let task = Task { policy: text.clone(), store: self.name.into(), action };
         let chosen = self.hosts.distinct().filter(|host| only.is_none_or(|it| it == host.name));
         let printed = self.hosts.run(chosen, &[Step::Store(task)])?;
         printed.into_iter().map(|(host, json)| Ok((host, serde_json::from_str(&json)?))).collect()
@@ -140,36 +136,33 @@ impl<'a> Closing<'a> {
         self.hosts.with_role(Role::Login).next().is_some()
     }
 
-    /// `None` if the data is at its source already.
-    fn plan_move<'s>(&self, surveys: &'s Surveys) -> Result<Option<FirstMove<'s>>> {
+    /// The host that moves the store. `None` if the data is at its source already.
+    fn first_to_move<'s>(&self, surveys: &'s Surveys) -> Result<Option<(&'s str, &'s Survey)>> {
         let has_source = surveys.values().any(|it| it.has_source);
         let likeliest = (surveys.iter().filter(|(_, it)| it.path.is_some()))
             .max_by_key(|(_, it)| (it.is_mount, it.is_filled, it.mount_problem.is_none()));
-        Ok(match likeliest {
-            Some((host, survey)) if survey.is_mount || survey.is_filled || !has_source => {
-                let method = if survey.is_mount { Method::Remount } else { Method::Rename };
-                Some(FirstMove { host, survey, method })
-            }
-            _ if has_source => None,
+        match likeliest {
+            Some((host, it)) if it.is_mount || it.is_filled || !has_source => Ok(Some((host, it))),
+            _ if has_source => Ok(None),
             _ => bail!("no host has {}; create it, or mount it", self.store.path.display()),
-        })
+        }
     }
 
-    fn choose_source(&self, first: Option<&FirstMove>) -> Result<PathBuf> {
+    fn choose_source(&self, first: Option<&Survey>) -> Result<PathBuf> {
         if let Some(source) = &self.store.source {
             return Ok(source.clone());
         }
         let is_file_name = Path::new(self.name).file_name().is_some_and(|it| it == self.name);
-        let vault = first.filter(|_| is_file_name).and_then(|first| match first.method {
+        let vault = first.filter(|_| is_file_name).and_then(|first| match first.method() {
             Method::Remount => Some(PathBuf::from(LOCAL_VAULT)),
-            Method::Rename => Some(first.survey.path.as_ref()?.with_file_name(VAULT_BESIDE_STORE)),
+            Method::Rename => Some(first.path.as_ref()?.with_file_name(VAULT_BESIDE_STORE)),
         });
         let problem = "the store's name cannot name a directory; give it a `source` in the policy";
         Ok(vault.context(problem)?.join(self.name))
     }
 
-    fn check_can_move(&self, FirstMove { host, survey, method }: &FirstMove) -> Result<()> {
-        match (method, &survey.mount_problem) {
+    fn check_can_move(&self, host: &str, survey: &Survey) -> Result<()> {
+        match (survey.method(), &survey.mount_problem) {
             (Method::Remount, _) if !self.has_login_host() => bail!(
                 "each host mounts the store separately; name the hosts that users log in to with --login"
             ),
@@ -189,7 +182,7 @@ impl<'a> Closing<'a> {
                 job.label
             );
         }
-        let surveys = self.ask(None, &self.loaded.text, Action::None, Scan::Path)?;
+        let surveys = self.ask(None, &self.loaded.text, Action::FindUsers)?;
         let inside = Vec::from_iter(surveys.iter().flat_map(|(host, survey)| {
             survey.processes.iter().map(move |process| format!("{process} on {host}"))
         }));
@@ -201,9 +194,9 @@ impl<'a> Closing<'a> {
         Ok(())
     }
 
-    fn move_first(&self, first: &FirstMove, text: &PolicyText) -> Result<()> {
-        let ask = |action| self.ask(Some(first.host), text, action, Scan::None);
-        let Err(cause) = ask(Action::Move(first.method)) else { return Ok(()) };
+    fn move_on(&self, host: &str, method: Method, text: &PolicyText) -> Result<()> {
+        let ask = |action| self.ask(Some(host), text, action);
+        let Err(cause) = ask(Action::Move(method)) else { return Ok(()) };
         // If the data has not moved, the policy must not say that it has.
         let is_unmoved = |it: &Survey| it.is_filled || it.is_mount || !it.has_source;
         if ask(Action::None).is_ok_and(|all| all.values().all(is_unmoved)) {
@@ -222,9 +215,8 @@ impl<'a> Closing<'a> {
                 found.push(format!("{still_open} at {paths}; {remedy}"));
             }
             if !processes.is_empty() {
-                let processes = listed(processes.iter().map(ToString::to_string));
                 let remedy = "stop the process, and run this again";
-                found.push(format!("{still_open} to {processes}; {remedy}"));
+                found.push(format!("{still_open} to {}; {remedy}", listed(processes)));
             }
         }
         found.truncate(MOST_SHOWN);

@@ -34,11 +34,6 @@ pub fn split_off_new(hosts: &Hosts) -> Result<(Vec<&Host>, Vec<&Host>)> {
 
 /// rsyslog is stopped meanwhile, so that the log does not change during the copy.
 pub fn copy_log(backup: &str) -> Result<()> {
-    without_rsyslog(|| copy_to(backup))
-        .with_context(|| format!("cannot copy {CENTRAL_DIR} to {backup}"))
-}
-
-fn without_rsyslog(work: impl FnOnce() -> Result<()>) -> Result<()> {
     let has_socket = systemctl(&["is-active", SOCKET_UNIT]).is_ok();
     let units = if has_socket { &[SOCKET_UNIT, "rsyslog"][..] } else { &["rsyslog"] };
     // If a signal kills this process, the shell's input closes and the shell starts rsyslog.
@@ -52,7 +47,7 @@ fn without_rsyslog(work: impl FnOnce() -> Result<()>) -> Result<()> {
         .process_group(0)
         .spawn()
         .context("cannot run sh")?;
-    let done = systemctl(&[&["stop"], units].concat()).and_then(|()| work());
+    let done = systemctl(&[&["stop"], units].concat()).and_then(|()| copy_to(backup));
     let started = systemctl(&[&["start"], units].concat());
     restarter.kill().and_then(|()| restarter.wait())?;
     started.and(done)

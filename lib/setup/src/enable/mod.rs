@@ -1,13 +1,12 @@
 //! `sguard enable`, which runs on the controller for the whole cluster. It is safe to run again.
 
 mod backup;
-mod keys;
 mod services;
 mod slurmdbd;
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
@@ -16,30 +15,17 @@ use sguard_policy_file::Loaded;
 use sguard_slurm::QueueEntry;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
-use sguard_types::text::{listed, quoted};
+use sguard_types::text::{counted, listed, quoted};
 use sguard_types::{ClassName, Mode};
 
 use self::slurmdbd::Slurmdbd;
-use crate::close::{Closed, close_and_record};
-use crate::fit;
+use crate::close::close_and_record;
 use crate::hosts::{HostOptions, Hosts};
 use crate::privacy::Leak;
 use crate::restart::Restart;
 use crate::slurm_files::{Plan, scripts};
 use crate::step::{NewFile, Step};
-
-/// What [`enable`] reports while it works.
-pub enum Progress {
-    Warning(String),
-    /// So many hosts have the policy, and so many of them send signed audit records.
-    HostsReady {
-        hosts: usize,
-        senders: usize,
-    },
-    StoreClosed(Closed),
-}
-
-type Report<'r> = &'r mut dyn FnMut(Progress) -> io::Result<()>;
+use crate::{Say, fit};
 
 #[derive(Serialize)]
 pub struct Enabled {
@@ -50,7 +36,7 @@ pub struct Enabled {
     pub restarted: bool,
 }
 
-pub fn enable(options: HostOptions, report: Report) -> Result<Enabled> {
+pub fn enable(options: HostOptions, say: Say) -> Result<Enabled> {
     let conf = SlurmConf::here()?;
     let hosts = Hosts::find(&conf, options, true)?;
     ensure!(paths::policy().exists(), "there is no policy; run `sguard init` first");
@@ -58,22 +44,25 @@ pub fn enable(options: HostOptions, report: Report) -> Result<Enabled> {
     let (policy, mut warnings) = (&loaded.policy, Vec::new());
 
     // 1. All checks come before the first change.
-    check_policy(policy, &mut warnings)?;
+    if let Some(it) = fit::on_cluster(policy, &mut warnings).first() {
+        bail!("{}; {}. `sguard policy check` lists all problems", it.problem, it.remedy);
+    }
     let slurmdbd =
         check_cluster(&hosts, &conf, policy, &mut warnings).context("nothing was changed")?;
-    warnings.into_iter().try_for_each(|text| report(Progress::Warning(text)))?;
+    warnings.into_iter().try_for_each(|text| say(format!("warning: {text}")))?;
 
     // 2. The policy, the daemons and the audit log, which the plugins need from their first job.
     services::make_certificates(&hosts)?;
     let keys = services::start(&hosts, &conf, &loaded).context("Slurm was not changed")?;
-    let senders = keys::enroll(&hosts, &keys).context("Slurm was not changed")?;
-    keys::wait_for_records(&senders)?;
+    let senders = services::enroll(&hosts, &keys).context("Slurm was not changed")?;
+    services::wait_for_records(&senders)?;
     let names = BTreeSet::from_iter(hosts.all.iter().map(|host| host.name.clone()));
-    report(Progress::HostsReady { hosts: names.len(), senders: senders.len() })?;
+    let (ready, sending) = (counted(names.len(), "host"), counted(senders.len(), "host"));
+    say(format!("the policy is on {ready}; signed audit records arrive from {sending}"))?;
 
     // 3. Sensitive jobs are refused while sacct shows their names, or while their store is open.
     slurmdbd.hide_jobs(&conf, &hosts)?;
-    close_enforced_stores(&hosts, &loaded, report)?;
+    close_enforced_stores(&hosts, &loaded, say)?;
 
     // 4. Slurm loads sguard last, so that a failure above leaves jobs running as before.
     let restarted = configure_slurm(&hosts, &conf)?;
@@ -81,15 +70,6 @@ pub fn enable(options: HostOptions, report: Report) -> Result<Enabled> {
     let enforced = policy.classes.iter().filter(|(_, class)| class.mode == Mode::Enforce);
     let enforced = enforced.map(|(name, _)| name.clone()).collect();
     Ok(Enabled { enforced, hosts: names, restarted })
-}
-
-fn check_policy(policy: &Policy, warnings: &mut Vec<String>) -> Result<()> {
-    match fit::on_cluster(policy, warnings).first() {
-        Some(it) => {
-            bail!("{}; {}. `sguard policy check` lists all problems", it.problem, it.remedy)
-        }
-        None => Ok(()),
-    }
 }
 
 fn check_cluster<'c>(
@@ -112,9 +92,9 @@ fn check_cluster<'c>(
 
 /// Closes each sensitive store of an enforced class whose `source` is named but does not exist
 /// yet. A store that stays open is only a warning, as no job starts on it.
-fn close_enforced_stores(hosts: &Hosts, loaded: &Loaded, report: Report) -> Result<()> {
+fn close_enforced_stores(hosts: &Hosts, loaded: &Loaded, say: Say) -> Result<()> {
     let policy = &loaded.policy;
-    policy.open_store_warnings().try_for_each(|text| report(Progress::Warning(text)))?;
+    policy.open_store_warnings().try_for_each(|text| say(format!("warning: {text}")))?;
     let mut stores = Vec::from_iter(policy.stores.iter().filter(|(_, store)| {
         policy.is_secret(store)
             && policy.classes[&store.class].mode == Mode::Enforce
@@ -124,22 +104,19 @@ fn close_enforced_stores(hosts: &Hosts, loaded: &Loaded, report: Report) -> Resu
     stores.sort_by_key(|(_, store)| &store.path);
     let mut absent = Vec::new();
     for (name, store) in stores {
-        if !store.path.is_dir() {
-            absent.push(quoted(name));
-            continue;
+        match store.path.is_dir().then(|| close_and_record(hosts, loaded, name)) {
+            None => absent.push(quoted(name)),
+            Some(Ok(closed)) => closed.lines().into_iter().try_for_each(&mut *say)?,
+            Some(Err(cause)) => {
+                say(format!("warning: {cause:#}; then run {}", Store::close_command(name)))?
+            }
         }
-        report(close_and_record(hosts, loaded, name).map_or_else(
-            |cause| {
-                Progress::Warning(format!("{cause:#}; then run {}", Store::close_command(name)))
-            },
-            Progress::StoreClosed,
-        ))?;
     }
     if !absent.is_empty() {
-        report(Progress::Warning(format!(
-            "this host does not have store {}; run `sguard store close` for each store that is not at its `source` yet",
+        say(format!(
+            "warning: this host does not have store {}; run `sguard store close` for each store that is not at its `source` yet",
             listed(absent)
-        )))?;
+        ))?;
     }
     Ok(())
 }
@@ -154,7 +131,7 @@ fn configure_slurm(hosts: &Hosts, conf: &SlurmConf) -> Result<bool> {
         Step::ConfigureSlurm.run()?;
         // The other hosts get the controller's wrapper scripts, which the site may have edited.
         let copy = |file: PathBuf| copy_of(&file, &file, 0o755).map(Step::Write);
-        let conf = SlurmConf::read(conf.file())?;
+        let conf = SlurmConf::read(&conf.file)?;
         scripts::wrappers_in_use(&conf).map(copy).chain([Ok(Step::ConfigureSlurm)]).collect()
     })?;
     Ok(!is_enabled)

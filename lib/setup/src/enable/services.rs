@@ -1,18 +1,22 @@
-//! Gives every host the policy, and starts rsyslog and sguard's units on controllers and nodes.
+//! Gives every host the policy, starts rsyslog and sguard's units on controllers and nodes, and
+//! enrolls the keys with which these sign their audit records.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
-use sguard_audit_chain::sender_configuration;
+use sguard_audit_chain::{Keys, sender_configuration};
 use sguard_policy::Policy;
 use sguard_policy_file::Loaded;
 use sguard_slurm_config::SlurmConf;
+use sguard_state::paths::{self, CENTRAL_DIR};
 
 use super::{backup, copy_of};
 use crate::hosts::{Host, Hosts, Outputs};
-use crate::local::run;
+use crate::local::{run, wait_until};
+use crate::ssh::without_domain;
 use crate::step::Role::{Controller, Login};
 use crate::step::{NewFile, Step, drop_in_of, rsyslog};
 
@@ -51,7 +55,9 @@ pub fn start<'h>(hosts: &'h Hosts, conf: &SlurmConf, loaded: &Loaded) -> Result<
     let mut keys = hosts.run_each(controllers, steps)?;
     keys.extend(hosts.run_each(hosts.all.iter().filter(|it| it.role != Controller), steps)?);
     // Every host now queues its records for a new backup, so none is lost after the copy.
-    new_backups.iter().try_for_each(|host| backup::copy_log(&host.name))?;
+    for Host { name, .. } in &new_backups {
+        backup::copy_log(name).with_context(|| format!("cannot copy {CENTRAL_DIR} to {name}"))?;
+    }
     keys.extend(hosts.run_each(new_backups, steps)?);
     Ok(keys)
 }
@@ -82,8 +88,8 @@ fn systemd_steps(host: &Host, conf: &SlurmConf, policy: &Policy) -> Vec<Step> {
     }
     // systemd reads a JSON string as one quoted value.
     let mut text = "[Service]\n".to_owned();
-    if conf.file() != SlurmConf::usual_file() && (is_controller || !conf.serves_configless()) {
-        let variable = format!("SLURM_CONF={}", conf.file().display());
+    if conf.file != SlurmConf::usual_file() && (is_controller || !conf.serves_configless()) {
+        let variable = format!("SLURM_CONF={}", conf.file.display());
         text += &format!("Environment={}\n", json!(variable));
     }
     if is_controller {
@@ -98,4 +104,34 @@ fn systemd_steps(host: &Host, conf: &SlurmConf, policy: &Policy) -> Vec<Step> {
     steps.extend([Step::systemctl(&["daemon-reload"]), enable(host.role.daemon())]);
     steps.extend(timers.iter().map(|unit| enable(&format!("{unit}.timer"))));
     steps
+}
+
+/// Returns the names that the hosts have in the audit log.
+pub fn enroll<'o>(hosts: &Hosts, printed_keys: &'o Outputs) -> Result<BTreeSet<&'o str>> {
+    let mut senders = BTreeSet::new();
+    for (sender, text) in printed_keys {
+        let keys = Keys::parse(text).map_err(|cause| anyhow!("the keys of {sender}: {cause}"))?;
+        for claimed in keys.hosts() {
+            // A host may have another name in the log than in Slurm, but not another host's.
+            let is_claimed = |name: &str| without_domain(name).eq_ignore_ascii_case(claimed);
+            ensure!(
+                is_claimed(sender) || !hosts.all.iter().any(|other| is_claimed(&other.name)),
+                "{sender} has sent a key in the name of {claimed}"
+            );
+        }
+        senders.extend(text.split_whitespace().nth(1));
+    }
+    let all = String::from_iter(printed_keys.iter().map(|(_, text)| text.as_str()));
+    let file = paths::enrolled_keys();
+    sguard_audit_chain::local::enroll(&Keys::parse(&all).map_err(anyhow::Error::msg)?, &file)?;
+    // A backup controller needs the keys to verify its own copy of the log.
+    hosts.run(hosts.with_role(Controller), &[Step::Write(copy_of(&file, &file, 0o644)?)])?;
+    Ok(senders)
+}
+
+pub fn wait_for_records(senders: &BTreeSet<&str>) -> Result<()> {
+    wait_until(
+        || senders.iter().all(|host| Path::new(CENTRAL_DIR).join(host).exists()),
+        "some hosts' audit records do not reach the controller; see rsyslog's log, and open TCP port 20514",
+    )
 }

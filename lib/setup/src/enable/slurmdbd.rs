@@ -1,12 +1,12 @@
-//! Has slurmdbd hide each user's jobs from the others.
+//! Has slurmdbd hide each user's jobs from the others. It has a `PrivateData` of its own, without
+//! which sacct shows every user the names and directories of all jobs.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use sguard_slurm_config::SlurmConf;
 
 use crate::hosts::Hosts;
 use crate::local::wait_until;
 use crate::step::Step;
-use crate::step::slurmdbd::Task;
 
 #[derive(Default)]
 pub struct Slurmdbd<'c> {
@@ -32,25 +32,23 @@ impl<'c> Slurmdbd<'c> {
             !sguard_slurm::slurmdbd_hides_jobs().context("slurmdbd has to be running")?;
         let mut editable = Vec::new();
         for (rank, host) in conf.slurmdbd_hosts().into_iter().enumerate() {
-            let problem = |cause| {
-                format!(
-                    "sguard cannot hide users' jobs in sacct on {host} ({cause:#}); in \
-                     slurmdbd.conf there, add jobs to PrivateData, and restart slurmdbd"
-                )
+            let Err(cause) = hosts.run_on(host, &[Step::CheckSlurmdbd]) else {
+                editable.push(host);
+                continue;
             };
-            match hosts.run_on(host, &[Step::Slurmdbd(Task::Check)]) {
-                Ok(_) => editable.push(host),
-                Err(cause) if shows_jobs && must_hide_jobs => bail!(problem(cause)),
-                // Only the primary has answered. A backup's running settings cannot be queried.
-                Err(_) if !shows_jobs && rank == 0 => {}
-                Err(cause) => warnings.push(problem(cause)),
-            }
+            let problem = format!(
+                "sguard cannot hide users' jobs in sacct on {host} ({cause:#}); in \
+                 slurmdbd.conf there, add jobs to PrivateData, and restart slurmdbd"
+            );
+            ensure!(!(shows_jobs && must_hide_jobs), problem);
+            // Only the primary has answered. A backup's running settings cannot be queried.
+            warnings.extend((shows_jobs || rank > 0).then_some(problem));
         }
         Ok(Self { hosts: editable, shows_jobs })
     }
 
     pub fn hide_jobs(&self, conf: &SlurmConf, hosts: &Hosts) -> Result<()> {
-        let steps = [Step::Slurmdbd(Task::HideJobs { shows_jobs: self.shows_jobs })];
+        let steps = [Step::ConfigureSlurmdbd { shows_jobs: self.shows_jobs }];
         for host in &self.hosts {
             hosts.run_on(host, &steps).with_context(|| format!("slurmdbd on {host}"))?;
         }

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use sguard_slurm_config::{SlurmConf, plugstack_file};
 use sguard_sys::fs::{failed, if_present};
 
-use super::plan::{PLUGSTACK_LINE, Plan};
+use super::{PLUGSTACK_LINE, Plan};
 use crate::local::write_file;
 
 const ADDED: &str = " # added by sguard ";
@@ -59,7 +59,7 @@ impl Draft {
     /// Slurm's files as they were before [`Self::with_sguard`].
     pub fn without_sguard(conf: &SlurmConf) -> Result<Self> {
         let cgroup = SlurmConf::read(&conf.beside("cgroup.conf")).unwrap_or_default();
-        Self::restoring(&[conf.files(), cgroup.files(), &[plugstack_file(conf)]].concat())
+        Self::restoring(&[conf.files.clone(), cgroup.files, vec![plugstack_file(conf)]].concat())
     }
 
     /// Undoes the edits in `files`. Fails at a line for sguard that the site has written or edited.
@@ -90,30 +90,27 @@ impl Draft {
 
     /// Whether sguard has added a line for `key` to slurm.conf.
     pub fn has_added(conf: &SlurmConf, key: &str) -> bool {
-        let bytes = fs::read(conf.file()).unwrap_or_default();
+        let bytes = fs::read(&conf.file).unwrap_or_default();
         String::from_utf8_lossy(&bytes).lines().any(|it| it.starts_with(key) && it.contains(ADDED))
     }
 
     /// Replaces every line for `key`, also in included files, with one at the end of the main file.
     pub fn set(&mut self, conf: &SlurmConf, key: &str, value: &str) -> Result<()> {
         let sets_only_key = |line: &str| {
-            line.split_once('=').is_some_and(|(name, rest)| {
-                name.trim().eq_ignore_ascii_case(key)
-                    && !rest.contains('=')
-                    && !rest.ends_with('\\')
-            })
+            let Some((name, rest)) = line.split_once('=') else { return false };
+            name.trim().eq_ignore_ascii_case(key) && !rest.contains('=') && !rest.ends_with('\\')
         };
         let mut replaced = 0;
-        for file in conf.files() {
+        for file in &conf.files {
             replaced += self.comment_out(file, sets_only_key)?;
         }
         ensure!(
             replaced == conf.all(key).count(),
             "{key} shares its line with another setting, or continues on the next; in {}, give it one line of its own",
-            conf.file().display()
+            conf.file.display()
         );
         let quote = if value.contains(char::is_whitespace) { "\"" } else { "" };
-        Ok(self.add(conf.file(), &format!("{key}={quote}{value}{quote}"))?)
+        Ok(self.add(&conf.file, &format!("{key}={quote}{value}{quote}"))?)
     }
 
     /// Returns whether any file has changed.
@@ -230,7 +227,7 @@ mod tests {
         fs::write(&file, fs::read_to_string(&file).unwrap() + "# edited").unwrap();
         rewrite();
         assert!(fs::read_to_string(&file).unwrap().ends_with("# edited"));
-        fs::write(conf().file(), "Prolog=/two\n").unwrap();
+        fs::write(conf().file, "Prolog=/two\n").unwrap();
         rewrite();
         assert!(fs::read_to_string(&file).unwrap().contains("run /two"));
         assert!(fs::read_to_string(file.with_extension("old")).unwrap().ends_with("# edited"));

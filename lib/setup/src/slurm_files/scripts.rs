@@ -19,10 +19,8 @@ pub(super) const SCRIPTS: [(&str, &str); 3] = [
 
 /// The files that `key` matches on this host, in the order in which Slurm runs them.
 pub fn files(conf: &SlurmConf, key: &str) -> Vec<PathBuf> {
-    let matches = |pattern| {
-        Vec::from_iter(glob::glob(pattern).into_iter().flatten().flatten()).into_iter().rev()
-    };
-    release::scripts(conf, key).into_iter().flat_map(matches).collect()
+    let matches = |pattern| Vec::from_iter(glob::glob(pattern).into_iter().flatten().flatten());
+    release::scripts(conf, key).into_iter().flat_map(|it| matches(it).into_iter().rev()).collect()
 }
 
 /// Whether `key` names the program or its wrapper. No file is read, as this host may not have it,
@@ -48,9 +46,8 @@ pub fn program_behind(file: &Path, program: &str) -> Option<PathBuf> {
     if is_ours(file) || file.canonicalize().is_ok_and(|real| is_ours(&real)) {
         return Some(file.into());
     }
-    let text = file
-        .ends_with(format!("{program}{WRAPPER_SUFFIX}"))
-        .then(|| fs::read_to_string(file).ok())??;
+    let is_wrapper = file.ends_with(format!("{program}{WRAPPER_SUFFIX}"));
+    let text = is_wrapper.then(|| fs::read_to_string(file))?.ok()?;
     let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     code.flat_map(str::split_whitespace).map(PathBuf::from).find(|word| is_ours(word))
 }
@@ -69,9 +66,7 @@ pub(crate) fn wrappers_in_use(conf: &SlurmConf) -> impl Iterator<Item = PathBuf>
 
 /// The text of a wrapper that runs `program` and the site's `own` scripts.
 pub(super) fn wrapper(key: &str, program: &Path, own: &[&str], conf_file: Option<&Path>) -> String {
-    let own =
-        Vec::from_iter(own.iter().map(|pattern| format!("run {} || exit\n", shell_word(pattern))))
-            .concat();
+    let own = String::from_iter(own.iter().map(|it| format!("run {} || exit\n", shell_word(it))));
     let program = shell_word(&program.to_string_lossy());
     let steps = match (key, conf_file) {
         ("Epilog", _) => format!(

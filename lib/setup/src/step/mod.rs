@@ -1,7 +1,6 @@
 //! The steps that the controller has one host carry out. Each is safe to repeat.
 
 pub mod rsyslog;
-pub mod slurmdbd;
 pub mod store;
 
 use std::path::{Path, PathBuf};
@@ -15,11 +14,11 @@ use sguard_slurm::release;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::job_record;
 use sguard_state::paths::{self, SLURMD_RESTARTED_FOR};
-use sguard_sys::fs::{ensure_dir, if_present};
+use sguard_sys::fs::{ensure_dir, remove_if_present};
 
 use crate::local::{is_root, program, systemctl, write_file};
 use crate::plugin_version::mismatch;
-use crate::slurm_files::{Draft, Plan, mention_sguard};
+use crate::slurm_files::{Draft, Plan, mention_sguard, private_data_with_jobs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -74,7 +73,13 @@ pub enum Step {
         always: bool,
     },
     Rsyslog(rsyslog::Task),
-    Slurmdbd(slurmdbd::Task),
+    /// Fails unless slurmdbd.conf can be edited.
+    CheckSlurmdbd,
+    /// Restarts slurmdbd if its file changes, or if the running daemon `shows_jobs`.
+    ConfigureSlurmdbd {
+        shows_jobs: bool,
+    },
+    RestoreSlurmdbd,
     Store(store::Task),
 }
 
@@ -90,7 +95,7 @@ impl Step {
             Self::CheckRemovable => check_removable()?,
             Self::WritePolicy(text) => write_policy(text)?,
             Self::Write(file) => drop(file.write()?),
-            Self::Remove(file) => drop(if_present(fs::remove_file(file))?),
+            Self::Remove(file) => remove_if_present(file)?,
             Self::Systemctl(words) => systemctl(&Vec::from_iter(words.iter().map(String::as_str)))?,
             Self::PrintKeys => return public_keys(),
             // A configless host gets Slurm's files from slurmctld.
@@ -99,7 +104,13 @@ impl Step {
             Self::RestoreSlurm => restore_slurm()?,
             Self::RestartSlurmd { is_enabled, always } => restart_slurmd(*is_enabled, *always)?,
             Self::Rsyslog(task) => return task.run(),
-            Self::Slurmdbd(task) => task.run()?,
+            Self::CheckSlurmdbd => drop(hiding_jobs(&slurmdbd_conf()?)?),
+            Self::ConfigureSlurmdbd { shows_jobs } => {
+                restart_slurmdbd_if(hiding_jobs(&slurmdbd_conf()?)?.save()? || *shows_jobs)?
+            }
+            Self::RestoreSlurmdbd => {
+                restart_slurmdbd_if(Draft::restoring(&slurmdbd_conf()?.files)?.save()?)?
+            }
             Self::Store(task) => return task.run(),
         }
         Ok(String::new())
@@ -204,9 +215,25 @@ fn restart_slurmd(is_enabled: bool, always: bool) -> Result<()> {
     let state = if is_enabled { "on" } else { "off" };
     if always || !fs::read_to_string(SLURMD_RESTARTED_FOR).is_ok_and(|last| last == state) {
         // Removed first, so that the next run repeats a restart that has failed.
-        if_present(fs::remove_file(SLURMD_RESTARTED_FOR))?;
+        remove_if_present(Path::new(SLURMD_RESTARTED_FOR))?;
         systemctl(&["restart", "slurmd"])?;
         write_file(Path::new(SLURMD_RESTARTED_FOR), state.as_bytes(), 0o644)?;
     }
     Ok(())
+}
+
+fn slurmdbd_conf() -> Result<SlurmConf> {
+    Ok(SlurmConf::read(&paths::policy().with_file_name("slurmdbd.conf"))?)
+}
+
+fn hiding_jobs(conf: &SlurmConf) -> Result<Draft> {
+    let mut draft = Draft::default();
+    if let Some(value) = private_data_with_jobs(conf) {
+        draft.set(conf, "PrivateData", &value)?;
+    }
+    Ok(draft)
+}
+
+fn restart_slurmdbd_if(is_needed: bool) -> Result<()> {
+    if is_needed { systemctl(&["try-restart", "slurmdbd"]) } else { Ok(()) }
 }

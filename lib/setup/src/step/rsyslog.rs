@@ -8,7 +8,7 @@ use std::{fs, io};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use sguard_state::paths::SYSLOG_SOCKET;
-use sguard_sys::fs::if_present;
+use sguard_sys::fs::{if_present, remove_if_present};
 
 use super::NewFile;
 use crate::local::{program, systemctl, write_file};
@@ -50,7 +50,7 @@ impl Task {
                 return Ok(files.into_iter().any(is_present).to_string());
             }
             Self::Stop => {
-                if_present(fs::remove_file(SENDER_CONF))?;
+                remove_if_present(Path::new(SENDER_CONF))?;
                 if_present(fs::rename(RECEIVER_CONF, DISABLED_RECEIVER_CONF))?;
                 true
             }

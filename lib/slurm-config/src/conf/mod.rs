@@ -1,6 +1,5 @@
 //! slurm.conf, and the other files with its syntax. Reading them works while slurmctld is down.
 
-mod network;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -12,29 +11,33 @@ use crate::Error;
 
 const DEEPEST_INCLUDE: usize = 16;
 
-/// Keys in lower case.
-type Pairs = Vec<(String, String)>;
-
 /// A parsed configuration file, with everything that it includes.
 #[derive(Clone, Debug, Default)]
 pub struct SlurmConf {
-    file: PathBuf,
+    pub file: PathBuf,
     /// `file`, and each file that it includes.
-    files: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
     settings: Pairs,
-    partitions: BTreeMap<String, Partition>,
-    partition_defaults: Partition,
+    /// Each `PartitionName` line, with the defaults that apply to it.
+    pub partitions: BTreeMap<String, Pairs>,
+    partition_defaults: Pairs,
     /// The lines that begin with `NodeName`.
     nodes: Vec<Pairs>,
 }
 
-/// A `PartitionName` line, with the defaults that apply to it.
+/// Keys in lower case, with their values, in the order of the file.
 #[derive(Clone, Debug, Default)]
-pub struct Partition(Pairs);
+pub struct Pairs(Vec<(String, String)>);
 
-impl Partition {
+impl Pairs {
+    /// The value that counts: the last one given.
     pub fn get(&self, key: &str) -> Option<&str> {
-        values(&self.0, key).next_back()
+        self.all(key).last()
+    }
+
+    fn all(&self, key: &str) -> impl Iterator<Item = &str> {
+        let matching = self.0.iter().filter(move |(name, _)| name.eq_ignore_ascii_case(key));
+        matching.map(|(_, value)| value.as_str())
     }
 }
 
@@ -77,41 +80,33 @@ impl SlurmConf {
             let (key, value) = line.split_once(" = ")?;
             Some((key.trim().to_lowercase(), value.trim().to_owned()))
         });
-        let settings = settings.filter(|(_, value)| value != "(null)").collect();
+        let settings = Pairs(settings.filter(|(_, value)| value != "(null)").collect());
         Self { file: Self::locate(), settings, ..Self::default() }
     }
 
     fn include(&mut self, file: &Path, depth: usize) -> Result<(), Error> {
         self.files.push(file.into());
-        for line in logical_lines(file, depth)? {
-            if let Some(included) = included_file(&line) {
+        for line in logical_text(file, depth)?.lines() {
+            if let Some(included) = included_file(line) {
                 let cluster = self.get("ClusterName").unwrap_or_default().to_lowercase();
                 self.include(&self.beside(&included.replace("%c", &cluster)), depth + 1)?;
                 continue;
             }
-            let pairs = pairs(&line);
+            let pairs = pairs(line);
             match pairs.first().map(|(key, name)| (key.as_str(), name.clone())) {
                 Some(("partitionname", name)) if name.eq_ignore_ascii_case("default") => {
                     self.partition_defaults.0.extend(pairs);
                 }
                 Some(("partitionname", name)) => {
                     let all = [self.partition_defaults.0.clone(), pairs].concat();
-                    self.partitions.insert(name, Partition(all));
+                    self.partitions.insert(name, Pairs(all));
                 }
-                Some(("nodename", _)) => self.nodes.push(pairs),
+                Some(("nodename", _)) => self.nodes.push(Pairs(pairs)),
                 Some(("nodeset" | "downnodes" | "frontendname", _)) => {}
-                _ => self.settings.extend(pairs),
+                _ => self.settings.0.extend(pairs),
             }
         }
         Ok(())
-    }
-
-    pub fn file(&self) -> &Path {
-        &self.file
-    }
-
-    pub fn files(&self) -> &[PathBuf] {
-        &self.files
     }
 
     /// `name` as Slurm resolves it: relative to the directory of this file.
@@ -119,13 +114,12 @@ impl SlurmConf {
         self.file.parent().unwrap_or(Path::new("")).join(name)
     }
 
-    /// The value that counts: the last one given.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.all(key).next_back()
+        self.settings.get(key)
     }
 
-    pub fn all(&self, key: &str) -> impl DoubleEndedIterator<Item = &str> {
-        values(&self.settings, key)
+    pub fn all(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.settings.all(key)
     }
 
     /// Whether the comma-separated value of `key` holds `item`, bare or as in `task/ITEM`.
@@ -133,36 +127,24 @@ impl SlurmConf {
         let mut entries = self.get(key).unwrap_or_default().split(',');
         entries.any(|entry| entry.rsplit('/').next().is_some_and(|e| e.eq_ignore_ascii_case(item)))
     }
-
-    pub fn partitions(&self) -> &BTreeMap<String, Partition> {
-        &self.partitions
-    }
 }
 
-fn values<'a>(pairs: &'a Pairs, key: &str) -> impl DoubleEndedIterator<Item = &'a str> {
-    let matching = pairs.iter().filter(move |(name, _)| name.eq_ignore_ascii_case(key));
-    matching.map(|(_, value)| value.as_str())
-}
-
-/// The lines of `file` without comments, joined where one ends in a backslash.
-pub(crate) fn logical_lines(file: &Path, depth: usize) -> Result<Vec<String>, Error> {
+/// The text of `file` without comments. A line that ends in a backslash is joined to the next.
+pub(crate) fn logical_text(file: &Path, depth: usize) -> Result<String, Error> {
     if depth > DEEPEST_INCLUDE {
         return Err(Error::IncludeLoop { file: file.into() });
     }
     let bytes = fs::read(file).map_err(|cause| Error::Read { file: file.into(), cause })?;
-    let mut lines = vec![String::new()];
+    let mut text = String::new();
     for line in String::from_utf8_lossy(&bytes).lines() {
         let comment = line.match_indices('#').find(|&(at, _)| !line[..at].ends_with('\\'));
         let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_end().replace("\\#", "#");
-        let continued = line.strip_suffix('\\');
-        if let Some(current) = lines.last_mut() {
-            current.push_str(continued.unwrap_or(&line));
-        }
-        if continued.is_none() {
-            lines.push(String::new());
+        match line.strip_suffix('\\') {
+            Some(start) => text += start,
+            None => text += &(line + "\n"),
         }
     }
-    Ok(lines)
+    Ok(text)
 }
 
 pub(crate) fn included_file(line: &str) -> Option<&str> {
@@ -170,8 +152,8 @@ pub(crate) fn included_file(line: &str) -> Option<&str> {
     word.eq_ignore_ascii_case("include").then_some(file.trim())
 }
 
-fn pairs(line: &str) -> Pairs {
-    let mut pairs = Pairs::new();
+fn pairs(line: &str) -> Vec<(String, String)> {
+    let mut pairs = Vec::new();
     let mut rest = line;
     while let Some((key, after)) = rest.split_once('=') {
         let after = after.trim_start();
@@ -215,7 +197,7 @@ mod tests {
         let text = "PartitionName=early\nPartitionName=DEFAULT MaxTime=60\n\
                     PartitionName=a\nPartitionName=b MaxTime=30\n";
         let conf = read(&[("slurm.conf", text)]).unwrap();
-        let times: Vec<_> = conf.partitions().values().map(|p| p.get("MaxTime")).collect();
+        let times: Vec<_> = conf.partitions.values().map(|p| p.get("MaxTime")).collect();
         assert_eq!(times, [Some("60"), Some("30"), None]);
     }
 

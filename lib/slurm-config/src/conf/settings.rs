@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use sguard_types::host_list;
+use sguard_types::{Ports, host_list};
 
-use super::{SlurmConf, values};
+use super::{Pairs, SlurmConf};
+
+const CONTROLLER_KEYS: [&str; 3] = ["SlurmctldHost", "ControlMachine", "BackupController"];
 
 impl SlurmConf {
     /// Whether sguard is the last job_submit plugin, so that no other can change a job after it.
@@ -21,13 +22,12 @@ impl SlurmConf {
 
     /// Each node's `key` in the `NodeName` lines. A single value applies to its whole line.
     pub fn of_nodes(&self, key: &str) -> BTreeMap<String, String> {
-        let expand = |line, key| host_list::expand(values(line, key).next_back()?).ok();
+        let expand = |line: &Pairs, key| host_list::expand(line.get(key)?).ok();
         let mut found = BTreeMap::new();
         for line in &self.nodes {
             let Some(given) = expand(line, key) else { continue };
-            found.extend(
-                expand(line, "NodeName").into_iter().flatten().zip(given.into_iter().cycle()),
-            );
+            let names = expand(line, "NodeName").unwrap_or_default();
+            found.extend(names.into_iter().zip(given.into_iter().cycle()));
         }
         found
     }
@@ -39,7 +39,7 @@ impl SlurmConf {
     }
 
     pub fn node_names(&self) -> impl Iterator<Item = String> {
-        let names = self.nodes.iter().filter_map(|line| values(line, "NodeName").next_back());
+        let names = self.nodes.iter().filter_map(|line| line.get("NodeName"));
         names.filter(|it| !it.eq_ignore_ascii_case("DEFAULT")).flat_map(host_list::expand).flatten()
     }
 
@@ -51,13 +51,11 @@ impl SlurmConf {
     pub fn gpus_of(&self, node: &str) -> Option<u64> {
         let mut default = None;
         for line in &self.nodes {
-            let (names, gres) =
-                (values(line, "NodeName").next_back()?, values(line, "Gres").last());
+            let (names, gres) = (line.get("NodeName")?, line.get("Gres").or(default));
             if names.eq_ignore_ascii_case("DEFAULT") {
-                default = gres.or(default);
-            } else if host_list::expand(names).is_ok_and(|names| names.iter().any(|it| it == node))
-            {
-                return Some(gres.or(default).map_or(0, crate::tres::gpus));
+                default = gres;
+            } else if host_list::expand(names).is_ok_and(|all| all.iter().any(|it| it == node)) {
+                return Some(gres.map_or(0, crate::tres::gpus));
             }
         }
         None
@@ -80,12 +78,10 @@ impl SlurmConf {
     pub fn namespace_plugin(&self, node: &str) -> Option<&str> {
         let mut listed = self.get(self.namespace_key())?.split(',');
         let plugin = listed.find(|it| !it.is_empty() && !ends_with_sguard(it))?;
-        let is_off = Self::read(&self.beside("job_container.conf")).is_ok_and(|conf| {
-            let own = conf.of_nodes("BasePath").remove(node);
-            own.as_deref()
-                .or(conf.get("BasePath"))
-                .is_some_and(|it| it.eq_ignore_ascii_case("none"))
-        });
+        let conf = Self::read(&self.beside("job_container.conf")).unwrap_or_default();
+        let own = conf.of_nodes("BasePath").remove(node);
+        let base_path = own.as_deref().or(conf.get("BasePath"));
+        let is_off = base_path.is_some_and(|it| it.eq_ignore_ascii_case("none"));
         (!is_off && !plugin.to_lowercase().ends_with("none")).then_some(plugin)
     }
 
@@ -108,23 +104,6 @@ impl SlurmConf {
         self.get("PrivateData").is_some_and(private_data_hides_jobs)
     }
 
-    /// Whether Slurm shows a job to all who share its MCS label, whatever `PrivateData` says.
-    pub fn shows_jobs_by_label(&self) -> bool {
-        let parameters = self.get("MCSParameters").unwrap_or_default().to_lowercase();
-        let is_shared = ["account", "group", "label"].iter().any(|it| self.lists("MCSPlugin", it));
-        is_shared && parameters.contains("privatedata")
-    }
-
-    /// The job completion log, if all users can read it. It has each job's name and directory.
-    /// slurmctld sets its mode to 0644, so only a parent directory can keep users out.
-    pub fn open_completion_log(&self) -> Option<&Path> {
-        let file = Path::new(self.get("JobCompLoc").unwrap_or("/var/log/slurm_jobcomp.log"));
-        let is_closed = |dir: &Path| dir.metadata().is_ok_and(|it| it.mode() & 0o001 == 0);
-        let is_open =
-            self.lists("JobCompType", "filetxt") && !file.ancestors().skip(1).any(is_closed);
-        is_open.then_some(file)
-    }
-
     /// The hosts of slurmdbd, primary and backup. There are none without accounting.
     pub fn slurmdbd_hosts(&self) -> Vec<&str> {
         let primary = self.get("AccountingStorageHost").unwrap_or("localhost");
@@ -143,10 +122,7 @@ impl SlurmConf {
 
     /// Each controller's name and, if given, its address. The primary comes first.
     pub fn controller_hosts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
-        let named = ["SlurmctldHost", "ControlMachine", "BackupController"]
-            .into_iter()
-            .flat_map(|key| self.all(key));
-        named.map(|text| {
+        CONTROLLER_KEYS.into_iter().flat_map(|key| self.all(key)).map(|text| {
             text.split_once('(').map_or((text, None), |(name, rest)| (name, rest.strip_suffix(')')))
         })
     }
@@ -155,6 +131,34 @@ impl SlurmConf {
     pub fn is_controller(&self, host: &str) -> bool {
         self.controller_hosts()
             .any(|(name, _)| name.split('.').next().is_some_and(|n| n == host || n == "localhost"))
+    }
+
+    /// Names and addresses of slurmctld, primary and backup.
+    pub fn controllers(&self) -> (Vec<&str>, Ports) {
+        let keys = [CONTROLLER_KEYS, ["SlurmctldAddr", "ControlAddr", "BackupAddr"]];
+        let hosts = keys.into_iter().flatten().flat_map(|key| self.all(key));
+        let hosts = hosts.flat_map(|host| host.split(['(', ')', ','])).filter(|it| !it.is_empty());
+        (hosts.collect(), self.ports("SlurmctldPort").unwrap_or(Ports(6817, 6817)))
+    }
+
+    /// Names and ports of slurmdbd, primary and backup, to which sacct connects.
+    pub fn accounting_hosts(&self) -> (Vec<&str>, Ports) {
+        let keys = ["AccountingStorageHost", "AccountingStorageBackupHost"];
+        let hosts =
+            keys.into_iter().filter(|_| self.has_accounting()).filter_map(|key| self.get(key));
+        (hosts.collect(), self.ports("AccountingStoragePort").unwrap_or(Ports(6819, 6819)))
+    }
+
+    pub fn slurmd_port(&self) -> u16 {
+        self.get("SlurmdPort").and_then(|port| port.parse().ok()).unwrap_or(6818)
+    }
+
+    pub fn srun_ports(&self) -> Option<Ports> {
+        self.ports("SrunPortRange")
+    }
+
+    fn ports(&self, key: &str) -> Option<Ports> {
+        Ports::parse(self.get(key)?)
     }
 
     pub fn serves_configless(&self) -> bool {
@@ -167,10 +171,9 @@ impl SlurmConf {
     }
 
     pub fn constrains_devices(&self) -> bool {
-        let is_yes =
-            |value: &str| ["yes", "true", "up", "1"].contains(&value.to_lowercase().as_str());
-        Self::read(&self.beside("cgroup.conf"))
-            .is_ok_and(|it| it.get("ConstrainDevices").is_some_and(is_yes))
+        let cgroup = Self::read(&self.beside("cgroup.conf")).unwrap_or_default();
+        let value = cgroup.get("ConstrainDevices").unwrap_or_default();
+        ["yes", "true", "up", "1"].iter().any(|yes| yes.eq_ignore_ascii_case(value))
     }
 
     /// Where Slurm finds the plugin file `name`, if it does.

@@ -1,7 +1,6 @@
 //! What `sguard store close` does on one host. Each action is safe to repeat.
 
 mod fstab;
-mod processes;
 mod survey;
 
 use std::ffi::OsStr;
@@ -21,8 +20,8 @@ use sguard_sys::mount_table::Mounts;
 
 use self::Action::{Finish, Move};
 use self::Method::{Remount, Rename};
+pub use self::survey::Survey;
 use self::survey::is_same_dir;
-pub use self::survey::{Scan, Survey};
 
 const BOTH_FILLED: &str = "both its `path` and its `source` hold files; move those at `path` into the source, or delete them";
 
@@ -37,6 +36,8 @@ pub enum Method {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     None,
+    /// Only looks for the processes whose working directory or open file is in `path`.
+    FindUsers,
     /// Moves the store from `path` to `source`, even if it is empty. Only one host does this.
     Move(Method),
     /// For all hosts after that: moves what this host does not share with the first, and closes
@@ -49,7 +50,6 @@ pub struct Task {
     pub policy: PolicyText,
     pub store: String,
     pub action: Action,
-    pub scan: Scan,
 }
 
 impl Task {
@@ -57,15 +57,15 @@ impl Task {
     pub fn run(&self) -> Result<String> {
         let policy = self.policy.parse()?;
         let (_, store) = sguard_data::store::named(&policy, &self.store)?;
-        if let Some(source) = store.source.as_ref().filter(|_| self.action != Action::None) {
+        if let (Move(_) | Finish(_), Some(source)) = (self.action, &store.source) {
             act(self.action, &policy, store, source)?;
         }
-        Ok(serde_json::to_string(&Survey::of(store, self.scan)?)?)
+        Ok(serde_json::to_string(&Survey::of(store, self.action)?)?)
     }
 }
 
 fn act(action: Action, policy: &Policy, store: &Store, source: &Path) -> Result<()> {
-    let found = Survey::of(store, Scan::None)?;
+    let found = Survey::of(store, Action::None)?;
     match (action, &found.path) {
         (Move(Remount) | Finish(Some(Remount)), Some(path)) if found.is_mount => {
             remount(policy, path, source)?

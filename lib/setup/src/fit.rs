@@ -1,20 +1,19 @@
 //! Compares a policy with the cluster's partitions, users, groups, accounts and files.
 
-mod accounting;
+use std::collections::{BTreeMap, BTreeSet};
 
-use std::collections::BTreeSet;
-
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use nix::unistd::Group;
 use sguard_confine::stores::is_filled;
-use sguard_policy::{Contradiction, Policy, Store, nearest};
-use sguard_slurm::read_layout;
+use sguard_policy::{Class, Contradiction, Policy, Store, nearest};
+use sguard_slurm::{account_parents, qos_time_limits, read_layout};
 use sguard_slurm_config::SlurmConf;
 use sguard_sys::users::uid_of;
-use sguard_types::Layout;
 use sguard_types::text::{listed, quoted};
+use sguard_types::{ClassName, Layout, TimeLimit};
 
-pub use self::accounting::Accounting;
+use crate::local::is_root;
 
 /// Of each kind.
 const MOST_WARNINGS: usize = 200;
@@ -54,7 +53,7 @@ pub fn partitions(
     layout: Option<&Layout>,
 ) -> Vec<Contradiction> {
     let running = layout.into_iter().flat_map(|layout| layout.partitions.keys());
-    let existing = BTreeSet::from_iter(conf.partitions().keys().chain(running).map(String::as_str));
+    let existing = BTreeSet::from_iter(conf.partitions.keys().chain(running).map(String::as_str));
     let suggestion = |name: &str| match nearest(name, existing.iter().copied()) {
         Some(meant) => format!("the nearest is {}; there are {}", quoted(meant), listed(&existing)),
         None => "add it to slurm.conf".into(),
@@ -67,16 +66,13 @@ pub fn partitions(
         for partition in &class.partitions {
             let shown = quoted(partition);
             if !existing.contains(partition.as_str()) {
-                add(
-                    format!("names partition {shown}, which does not exist"),
-                    &suggestion(partition),
-                );
+                add(names_unknown("partition", partition), &suggestion(partition));
             }
             if !class.protections.excludes_others() {
                 continue;
             }
             // Both count: scontrol can override slurm.conf, and a restart brings slurm.conf back.
-            let written = conf.partitions().get(partition);
+            let written = conf.partitions.get(partition);
             let running = layout.and_then(|layout| layout.partitions.get(partition));
             let either_has = |word, values: [Option<&str>; 2]| {
                 values.into_iter().flatten().any(|value| value.to_uppercase().contains(word))
@@ -105,25 +101,24 @@ pub fn partitions(
     found
 }
 
+fn names_unknown(kind: &str, name: &str) -> String {
+    format!("names {kind} {}, which does not exist", quoted(name))
+}
+
 /// Groups and users that do not exist.
 pub fn members(policy: &Policy) -> Vec<Contradiction> {
     let remedy = "correct the name (letter case matters); until then it admits nobody";
-    let problem = |kind, name: &str| format!("names {kind} {}, which does not exist", quoted(name));
     let is_no_group = |name: &&String| !matches!(Group::from_name(name), Ok(Some(_)));
     let is_no_user = |name: &&String| !matches!(uid_of(name), Ok(Some(_)));
     let mut found = Vec::new();
     for (name, class) in &policy.classes {
-        for group in class.groups.iter().flatten().filter(is_no_group) {
-            found.push(Contradiction::in_class(
-                name,
-                "groups",
-                problem("Unix group", group),
-                remedy,
-            ));
-        }
-        for user in class.users.iter().flatten().filter(is_no_user) {
-            found.push(Contradiction::in_class(name, "users", problem("user", user), remedy));
-        }
+        let unknown = |key, kind, wanted| {
+            Contradiction::in_class(name, key, names_unknown(kind, wanted), remedy)
+        };
+        let groups = class.groups.iter().flatten().filter(is_no_group);
+        found.extend(groups.map(|it| unknown("groups", "Unix group", it)));
+        let users = class.users.iter().flatten().filter(is_no_user);
+        found.extend(users.map(|it| unknown("users", "user", it)));
     }
     for (name, store) in &policy.stores {
         let members = store.members.groups.iter().flatten().map(|it| ("groups", it));
@@ -131,7 +126,7 @@ pub fn members(policy: &Policy) -> Vec<Contradiction> {
         for (key, group) in members.chain(stewards).filter(|(_, group)| is_no_group(group)) {
             found.push(Contradiction {
                 rule: format!("store.{name}.{key}"),
-                problem: format!("store {} {}", quoted(name), problem("Unix group", group)),
+                problem: format!("store {} {}", quoted(name), names_unknown("Unix group", group)),
                 remedy: remedy.into(),
             });
         }
@@ -175,4 +170,70 @@ pub fn ending_agreements(policy: &Policy, now: Timestamp) -> Vec<String> {
         }
     }
     found
+}
+
+/// The accounts and QOS in slurmdbd.
+pub struct Accounting {
+    /// Each account, with its parent.
+    parents: BTreeMap<String, Option<String>>,
+    /// Each QOS, with its `MaxWall`.
+    max_walls: BTreeMap<String, Option<TimeLimit>>,
+}
+
+impl Accounting {
+    /// `None` on a cluster without slurmdbd, where Slurm accepts any name.
+    pub fn read(conf: &SlurmConf) -> Result<Option<Self>> {
+        if !conf.has_accounting() {
+            return Ok(None);
+        }
+        ensure!(is_root(), "Slurm shows them all only to root");
+        Ok(Some(Self { parents: account_parents()?, max_walls: qos_time_limits()? }))
+    }
+
+    /// Accounts and QOS that do not exist, and sub-accounts that a sensitive class leaves out.
+    pub fn contradictions(&self, policy: &Policy) -> Vec<Contradiction> {
+        let mut found = Vec::new();
+        for (name, class) in &policy.classes {
+            let unknown = |key, kind, wanted: &str| {
+                let remedy = "correct the name, or add it with sacctmgr";
+                Contradiction::in_class(name, key, names_unknown(kind, wanted), remedy)
+            };
+            let accounts = class.accounts.iter().filter(|it| !self.parents.contains_key(*it));
+            found.extend(accounts.map(|it| unknown("accounts", "account", it)));
+            let qos = class.qos.iter().flatten().filter(|it| !self.max_walls.contains_key(*it));
+            found.extend(qos.map(|it| unknown("qos", "QOS", it)));
+        }
+        // A sub-account inherits its parent's limits, so an admin may expect it to inherit the class.
+        for (account, parent) in &self.parents {
+            if let Some(parent) = parent
+                && let Some(name) = policy.class_of_account(parent)
+                && policy.classes[name].sensitive
+                && policy.class_of_account(account).is_none()
+            {
+                let (account, parent) = (quoted(account), quoted(parent));
+                let problem = format!("has account {parent}, but not its sub-account {account}");
+                let remedy = "add it to this class's `accounts`, or to another's";
+                found.push(Contradiction::in_class(name, "accounts", problem, remedy));
+            }
+        }
+        found
+    }
+
+    /// A job without a time limit gets its class's `max_time`. Slurm never starts that job under a
+    /// QOS with a shorter `MaxWall`.
+    fn short_qos(&self, policy: &Policy) -> Vec<String> {
+        let of_class = |(name, class): (&ClassName, &Class)| {
+            let max_time = class.max_time?;
+            let (qos, wall) = self.max_walls.iter().find_map(|(qos, wall)| {
+                let is_usable = class.qos.as_ref().is_none_or(|usable| usable.contains(qos));
+                Some((qos, wall.filter(|&wall| is_usable && wall < max_time)?))
+            })?;
+            Some(format!(
+                "class \"{name}\" gives jobs up to {max_time}, and QOS {} allows {wall}; \
+                 lower `max_time` or the partition's DefaultTime, or jobs without --time can wait forever",
+                quoted(qos)
+            ))
+        };
+        policy.classes.iter().filter_map(of_class).collect()
+    }
 }
