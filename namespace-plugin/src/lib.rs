@@ -3,7 +3,7 @@
 
 #![forbid(unsafe_code)]
 
-use std::io;
+use std::error::Error;
 
 use sguard_slurm::QueueEntry;
 use sguard_slurm_plugin::namespace::NamespacePlugin;
@@ -20,24 +20,20 @@ impl NamespacePlugin for Sguard {
     }
 }
 
-fn enter_view(job: JobId, uid: u32) -> io::Result<()> {
+fn enter_view(job: JobId, uid: u32) -> Result<(), Box<dyn Error>> {
     let Some(record) = JobRecord::of_running(job)? else {
         // A job that was running before sguard came has never been given a class.
         return match QueueEntry::of(job).is_ok_and(|job| job.class().is_none()) {
             true => Ok(()),
-            false => Err(io::Error::other("this node has no record of it")),
+            false => Err("this node has no record of it".into()),
         };
     };
     match record.view {
-        _ if record.verdict != Verdict::Admitted => {
-            Err(io::Error::other("this node has not admitted it"))
-        }
+        _ if record.verdict != Verdict::Admitted => Err("this node has not admitted it".into()),
         None => Ok(()),
         // An operator may broadcast to any job, and must not write in its stores.
-        Some(view) if view.is_sealed && uid != record.uid => {
-            Err(io::Error::other("it is another user's"))
-        }
-        Some(view) => EnteredView::enter(record.run, view)?.seal(),
+        Some(view) if view.is_sealed && uid != record.uid => Err("it is another user's".into()),
+        Some(view) => Ok(EnteredView::enter(record.run, view)?.seal()?),
     }
 }
 

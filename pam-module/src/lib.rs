@@ -8,44 +8,43 @@ mod pam;
 #[allow(unsafe_code)]
 mod preload;
 
+use std::fmt::Display;
 use std::io;
 
 use sguard_firewall::Firewall;
 use sguard_state::job_record::{self, JobRecord, Verdict};
-use sguard_sys::users;
+use sguard_sys::{thread, users};
 use sguard_types::ConsoleRefusal;
 use sguard_view::EnteredView;
 use sguard_view::caches::Caches;
 
 use crate::pam::Session;
 
-/// Why a session may not begin.
-enum Denied {
-    /// Refused by the class's `console`. That applies to srun too, so srun is not suggested.
-    Refused(ConsoleRefusal),
-    Failed(io::Error),
+/// Why a session may not begin, as a message for its user.
+struct Denied(String);
+
+impl Denied {
+    fn because(cause: impl Display) -> Self {
+        Self(format!(
+            "sguard: login refused: {cause}. See whether `srun --jobid=ID --overlap --pty bash` works."
+        ))
+    }
+
+    /// The class's `console` applies to srun too, so srun is not suggested.
+    fn by_console(refusal: ConsoleRefusal) -> Self {
+        Self(refusal.message("login refused"))
+    }
 }
 
 impl From<io::Error> for Denied {
     fn from(cause: io::Error) -> Self {
-        Self::Failed(cause)
-    }
-}
-
-impl Denied {
-    fn message(&self) -> String {
-        match self {
-            Self::Refused(refusal) => refusal.message("login refused"),
-            Self::Failed(cause) => format!(
-                "sguard: login refused: {cause}. See whether `srun --jobid=ID --overlap --pty bash` works."
-            ),
-        }
+        Self::because(cause)
     }
 }
 
 fn open_session(session: &mut Session) -> Result<(), Denied> {
     let uid = session.user().map(|name| users::uid_of(&name)).transpose()?.flatten();
-    let uid = uid.ok_or_else(|| io::Error::other("the user is unknown"))?;
+    let uid = uid.ok_or_else(|| Denied::because("the user is unknown"))?;
     if uid == 0 {
         return Ok(());
     }
@@ -54,36 +53,33 @@ fn open_session(session: &mut Session) -> Result<(), Denied> {
     let record = adopter.map(JobRecord::of_running).transpose()?.flatten();
     match record.filter(|record| record.uid == uid) {
         Some(record) => join(session, &record),
-        None if has_guarded_job(uid)? => Err(io::Error::other(
+        None if has_guarded_job(uid)? => Err(Denied::because(
             "you have a job here whose files sguard guards, and no job has adopted this session",
-        )
-        .into()),
+        )),
         None => Ok(()),
     }
 }
 
 fn join(session: &mut Session, record: &JobRecord) -> Result<(), Denied> {
     if record.verdict != Verdict::Admitted {
-        let cause = format!("job {} has not been admitted here", record.run.job);
-        return Err(io::Error::other(cause).into());
+        return Err(Denied::because(format!("job {} has not been admitted here", record.run.job)));
     }
     let firewall = record.has_firewall.then(|| Firewall::open(record.run)).transpose()?.flatten();
-    let counted = match (firewall.map(Firewall::join).transpose()?, &record.class) {
+    let end_at_limit = match (firewall.map(Firewall::join).transpose()?, &record.class) {
         (Some(joined), Some(class)) => console::guard(joined, class, session)?,
         _ => None,
     };
     if let Some(view) = record.view {
         EnteredView::enter(record.run, view)?.seal()?;
     }
-    counted.map_or(Ok(()), console::Counted::end_at_limit)?;
-    let mut variables = Vec::from_iter(
-        record.variables().into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))),
-    );
+    // Only now, as a process with threads cannot enter a user namespace.
+    end_at_limit.map_or(Ok(()), |task| thread::spawn("sguard-console", task))?;
+    let own = record.variables().into_iter();
+    let mut variables = Vec::from_iter(own.filter_map(|(name, it)| Some((name.to_owned(), it?))));
     if record.is_confined() {
         let home = users::home(record.uid).map(Into::into);
         let get = |name: &str| if name == "HOME" { home.clone() } else { session.env(name) };
-        let scratch = record.scratch.as_ref().map(|scratch| scratch.for_job());
-        variables.extend(Caches::new(record.uid, scratch, get).variables);
+        variables.extend(Caches::new(record, get).variables);
     }
     Ok(variables.iter().try_for_each(|(name, value)| session.set_env(name, value))?)
 }

@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{io, ptr};
 
+use crate::Denied;
+
 const SUCCESS: c_int = 0;
 const SESSION_ERROR: c_int = 14;
 const ERROR_MESSAGE: c_int = 3;
@@ -85,11 +87,9 @@ unsafe extern "C" fn pam_sm_open_session(
     let mut session = Session(handle);
     // Unwind safety: after a panic the session is denied.
     let opened = catch_unwind(AssertUnwindSafe(|| crate::open_session(&mut session)));
-    let panicked = |_| Err(io::Error::other("internal error").into());
-    let Err(denied) = opened.unwrap_or_else(panicked) else {
-        return SUCCESS;
-    };
-    session.complain(&denied.message());
+    let opened = opened.unwrap_or_else(|_| Err(Denied::because("internal error")));
+    let Err(Denied(message)) = opened else { return SUCCESS };
+    session.complain(&message);
     SESSION_ERROR
 }
 

@@ -1,8 +1,8 @@
 //! Applies the class's `console` to an srun outside the job, and ends its output at the limit.
 
+use std::io;
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{io, thread};
 
 use sguard_firewall::JoinedFirewall;
 use sguard_slurm::{SrunOutput, srun_output};
@@ -11,7 +11,7 @@ use sguard_slurm_plugin::spank::{Kind, Srun, Task};
 use sguard_state::job_record::JobRecord;
 use sguard_state::status;
 use sguard_sys::tool::Limits;
-use sguard_sys::{sockets, terminal};
+use sguard_sys::{sockets, terminal, thread};
 use sguard_types::{Console, ConsoleRefusal, JobId};
 
 /// slurmctld forwards a message after a delay, and srun exits as soon as its output ends.
@@ -30,8 +30,7 @@ pub fn output_of(srun: &Srun) -> SrunOutput {
 }
 
 /// Runs in an srun whose output is redirected. A node's refusal of the step would go unseen into
-/// the file of `--output` or `--error`, so this asks the `sguard` command first, if it is
-/// installed.
+/// the file of `--output` or `--error`, so this first asks the `sguard` command, if there is one.
 pub fn check_step(srun: &Srun) -> Result<(), String> {
     let option = |name| srun.option(name).ok().flatten();
     let job = option(c"jobid").filter(|id| id.parse::<JobId>().is_ok());
@@ -60,26 +59,25 @@ pub fn guard(
     let said = task.env(srun_output::VARIABLE).unwrap_or_default();
     let output = SrunOutput::parse(&said.to_string_lossy());
     let is_outside = task.kind() == Kind::Srun && output != SrunOutput::InJob(class.clone());
-    let (job, usage) = (record.run.job, joined.0.usage()?);
+    let usage = joined.0.usage()?;
     let refusal = match console {
         _ if !is_outside => None,
-        Console::Terminal if usage.is_cut => {
-            Some(ConsoleRefusal::at_limit(class).message("srun refused"))
-        }
+        Console::Terminal if usage.is_cut => Some(ConsoleRefusal::at_limit(class)),
         Console::Terminal if output == SrunOutput::Terminal => None,
-        _ => Some(console.refusal(class).message("srun refused")),
+        _ => Some(console.refusal(class)),
     };
     if refusal.is_some() {
         joined.allow_refusal()?;
     } else if console == Console::Terminal {
         let message = ConsoleRefusal::at_limit(class).message("output cut");
-        let watch = move || end_at_limit(&joined, is_outside.then_some((job, message)));
+        let to_tell = is_outside.then_some((record.run.job, message));
         // Started before this thread enters the job's view, so that the new thread stays outside.
-        thread::Builder::new().name("sguard-console".into()).spawn(move || {
-            watch().unwrap_or_else(|error| log_error(&format!("sguard: console: {error}")));
+        thread::spawn("sguard-console", move || {
+            let ended = end_at_limit(&joined, to_tell);
+            ended.unwrap_or_else(|error| log_error(&format!("sguard: console: {error}")));
         })?;
     }
-    Ok(refusal)
+    Ok(refusal.map(|refusal| refusal.message("srun refused")))
 }
 
 /// At the limit the firewall drops all further output, so without this srun would wait for ever.
@@ -90,7 +88,7 @@ fn end_at_limit(joined: &JoinedFirewall, to_tell: Option<(JobId, String)>) -> io
         joined.allow_refusal()?;
         // slurmstepd waits for any child, so it can take scontrol's exit status from us.
         message.lines().for_each(|line| drop(sguard_slurm::notify(job, line)));
-        thread::sleep(TIME_TO_TELL);
+        std::thread::sleep(TIME_TO_TELL);
     }
     joined.console_connections()?.iter().try_for_each(sockets::reset)
 }

@@ -31,11 +31,9 @@ fn step() -> MutexGuard<'static, Option<Step>> {
 }
 
 impl SpankPlugin for Sguard {
-    /// srun cannot know the job's class, so this only gathers facts for the controller and the
-    /// nodes.
+    /// srun cannot know the job's class, so this only gathers facts for slurmctld and the nodes.
     fn in_srun(srun: &mut Srun) -> Result<(), String> {
-        // All parts of a heterogeneous job share srun's environment, so one redirected part counts
-        // for all.
+        // The parts of a heterogeneous job share srun's environment, so one counts for all.
         static GOES_ELSEWHERE: AtomicBool = AtomicBool::new(false);
         let mut output = console::output_of(srun);
         if GOES_ELSEWHERE.fetch_or(output == SrunOutput::Elsewhere, Ordering::Relaxed) {
@@ -58,8 +56,7 @@ impl SpankPlugin for Sguard {
         // `before_task` reads the record again, and tells the user of any error.
         let record = JobRecord::of_running(task.job()?).ok().flatten();
         let mut admitted = record.filter(|record| record.verdict == Verdict::Admitted);
-        // If Slurm loses a run's epilog and skips the next run's prolog, the record is the old
-        // run's.
+        // The record is an old run's if Slurm lost its epilog and skipped the next run's prolog.
         let is_stale =
             |it: &mut JobRecord| task.is_batch_script() && status::is_second_script(it.run);
         if let Some(stale) = admitted.take_if(is_stale) {
@@ -78,8 +75,7 @@ impl SpankPlugin for Sguard {
                 return Err("sguard: job requeued: its prolog did not run on this node.".into());
             }
             // A job that was running before sguard came has never been given a class, and runs on.
-            if !task.is_batch_script() && QueueEntry::of(job).is_ok_and(|job| job.class().is_none())
-            {
+            if !task.is_batch_script() && QueueEntry::of(job).is_ok_and(|it| it.class().is_none()) {
                 return Ok(());
             }
             return Err(unprepared("this node has no record of it"));
@@ -110,24 +106,20 @@ impl SpankPlugin for Sguard {
 
     fn as_user(task: &mut Task) -> Result<(), String> {
         let step = step();
-        let Some(Step { record, .. }) = step.as_ref().filter(|step| step.record.is_confined())
-        else {
-            return Ok(());
-        };
+        let confined = step.as_ref().filter(|step| step.record.is_confined());
+        let Some(Step { record, .. }) = confined else { return Ok(()) };
         work_dir::check(record.run.job, task)?;
-        let scratch = record.scratch.as_ref().map(|scratch| scratch.for_job());
-        let caches = Caches::new(record.uid, scratch, |name| task.env(name));
-        // The caches protect nothing, and a job whose scratch is full must still be able to run
-        // `rm`.
+        let caches = Caches::new(record, |name| task.env(name));
+        // The caches protect nothing, and a job whose scratch is full must still get to run `rm`.
         let _ = caches.fill();
         caches.variables.iter().try_for_each(|(name, value)| task.set_env(name, Some(value)))
     }
 
     fn after_step(task: &mut Task) -> Result<(), String> {
         let Some(step) = step().take() else { return after_unprepared_step(task) };
-        let (job, why) = (step.record.run.job, step.why_not_run());
-        step.end().map_err(|error| format!("sguard: {error}"))?;
-        why.map_or(Ok(()), |why| tell_owner(job, task, &why))
+        let job = step.record.run.job;
+        let why_not_run = step.end().map_err(|error| format!("sguard: {error}"))?;
+        why_not_run.filter(|_| task.is_batch_script()).map_or(Ok(()), |why| tell_owner(job, &why))
     }
 }
 
@@ -141,19 +133,13 @@ fn after_unprepared_step(task: &Task) -> Result<(), String> {
     match JobRecord::of_running(job) {
         Ok(None) if sguard_slurm::requeue(job).is_ok() => Ok(()),
         Ok(Some(JobRecord { verdict: Verdict::Refused(_), .. })) => Ok(()),
-        _ => tell_owner(job, task, "its node had not prepared for it; submit it again"),
+        _ => tell_owner(job, "its node had not prepared for it; submit it again"),
     }
 }
 
 /// A batch job that fails before its output is open has no other way to tell its owner.
-fn tell_owner(job: JobId, task: &Task, why: &str) -> Result<(), String> {
-    if !task.is_batch_script() {
-        return Ok(());
-    }
-    let tell = |job: QueueEntry| {
-        let note = format!("failed: {why}");
-        job.set_note(Some(&note))
-    };
+fn tell_owner(job: JobId, why: &str) -> Result<(), String> {
+    let tell = |job: QueueEntry| job.set_note(Some(&format!("failed: {why}")));
     QueueEntry::of(job).and_then(tell).map_err(|error| format!("sguard: {why}: {error}"))
 }
 
@@ -164,19 +150,15 @@ fn unconfined(cause: impl std::fmt::Display) -> String {
 /// slurmctld's plugin never sees a step. If its option were ignored, `srun --data-class=phi` in an
 /// ordinary job would look protected and not be.
 fn check_step_class(asked: Option<&str>, record: &JobRecord) -> Result<(), String> {
-    match asked.zip(record.class.as_ref()) {
-        Some((asked, class))
-            if record.mode == Mode::Enforce
-                && ClassName::new(asked.trim()).as_ref() != Ok(class) =>
-        {
-            Err(format!(
-                "sguard: step refused: its job has class \"{class}\", not {}.\n\
-                 sguard: give --data-class to the sbatch or salloc that starts the job.",
-                quoted(asked)
-            ))
-        }
-        _ => Ok(()),
+    let Some((asked, class)) = asked.zip(record.class.as_ref()) else { return Ok(()) };
+    if record.mode != Mode::Enforce || ClassName::new(asked.trim()).as_ref() == Ok(class) {
+        return Ok(());
     }
+    Err(format!(
+        "sguard: step refused: its job has class \"{class}\", not {}.\n\
+         sguard: give --data-class to the sbatch or salloc that starts the job.",
+        quoted(asked)
+    ))
 }
 
 fn unprepared(cause: &str) -> String {

@@ -55,32 +55,26 @@ impl Step {
     }
 
     /// Runs in each task's process.
-    pub fn seal(&self) -> io::Result<()> {
-        match &self.failure {
-            Some(cause) => Err(io::Error::other(cause.clone())),
-            None => self.inside.as_ref().map_or(Ok(()), EnteredView::seal),
-        }
+    pub fn seal(&self) -> Result<(), String> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        self.inside.as_ref().map_or(Ok(()), EnteredView::seal).map_err(|error| error.to_string())
     }
 
     /// Runs once the tasks are forked, and before they are released.
     pub fn after_fork(&mut self, kind: Kind) -> io::Result<()> {
         self.has_forked = true;
-        // The extern step runs no task epilog, but may run the node's epilog, which must stay
-        // outside.
+        // The extern step runs no task epilog. It may run the node's, which must stay outside.
         let inside = self.inside.as_mut().filter(|_| kind != Kind::Extern);
         inside.map_or(Ok(()), EnteredView::seal_later_children)
     }
 
-    /// Why no task ran, if the job's view is the likely cause.
-    pub fn why_not_run(&self) -> Option<String> {
-        match &self.failure {
+    /// Lets slurmstepd remove its own files, and keeps it from holding the scratch. Gives why no
+    /// task ran, if the job's view is the likely cause.
+    pub fn end(self) -> io::Result<Option<String>> {
+        let why_not_run = match &self.failure {
             Some(cause) => Some(format!("it could not be confined: {cause}; submit it again")),
             None => (self.inside.is_some() && !self.has_forked).then(|| NO_OUTPUT.to_owned()),
-        }
-    }
-
-    /// Lets slurmstepd remove its own files, and keeps it from holding the scratch.
-    pub fn end(self) -> io::Result<()> {
-        self.inside.map_or(Ok(()), EnteredView::leave)
+        };
+        self.inside.map_or(Ok(()), EnteredView::leave).map(|()| why_not_run)
     }
 }

@@ -10,6 +10,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
+use sguard_state::job_record::JobRecord;
 
 use crate::runtime_dir;
 
@@ -82,10 +83,10 @@ pub struct Caches {
 
 impl Caches {
     /// Call this inside the view. A variable that points where the job can write stays as it is.
-    pub fn new(uid: u32, scratch: Option<&Path>, get: impl Fn(&str) -> Option<OsString>) -> Self {
-        let dir = scratch.unwrap_or(Path::new("/tmp")).join(DIR_NAME);
+    pub fn new(job: &JobRecord, get: impl Fn(&str) -> Option<OsString>) -> Self {
+        let dir = job.scratch.as_ref().map_or(Path::new("/tmp"), |it| it.for_job()).join(DIR_NAME);
         let get = |name: &str| get(name).filter(|value| !value.is_empty());
-        let mut variables = vec![("XDG_RUNTIME_DIR".to_owned(), runtime_dir(uid).into())];
+        let mut variables = vec![("XDG_RUNTIME_DIR".to_owned(), runtime_dir(job.uid).into())];
         if get("TMPDIR").is_some_and(|tmp| !is_writable(Path::new(&tmp))) {
             variables.push(("TMPDIR".into(), "/tmp".into()));
         }
@@ -116,9 +117,8 @@ impl Caches {
             }
             places.insert(name, old);
         }
-        let searched = STILL_SEARCHED
-            .iter()
-            .filter_map(|(name, list)| Some((*list, moved.get(name)?.0.clone())));
+        let old_place = |(name, list)| Some((list, moved.get(name)?.0.clone()));
+        let searched = STILL_SEARCHED.into_iter().filter_map(old_place);
         let programs = moved.get("PYTHONUSERBASE").filter(|_| get("PATH").is_some());
         for (list, entry) in searched.chain(programs.map(|(_, new)| ("PATH", new.join("bin")))) {
             variables.extend(appended(get(list), &entry).map(|value| (list.to_owned(), value)));
@@ -139,11 +139,10 @@ impl Caches {
         self.moved.values().try_for_each(|(_, new)| fs::create_dir_all(new))?;
         for (name, below) in LINKED {
             let Some((old, new)) = self.moved.get(name) else { continue };
+            let (old, new) = (old.join(below), new.join(below));
             // Hidden entries are locks, which have to be writable.
-            for entry in
-                entries(&old.join(below)).filter(|it| !it.as_encoded_bytes().starts_with(b"."))
-            {
-                link(&old.join(below).join(&entry), &new.join(below), &entry)?;
+            for entry in entries(&old).filter(|it| !it.as_encoded_bytes().starts_with(b".")) {
+                link(&old.join(&entry), &new, &entry)?;
             }
         }
         if let Some((old, new)) = self.moved.get("PYTHONUSERBASE") {

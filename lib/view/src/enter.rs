@@ -43,16 +43,13 @@ impl EnteredView {
     /// Makes a directory read-only. A batch script's directory needs that: it belongs to the job's
     /// owner, and lies in Slurm's spool, which is writable in the view.
     pub fn freeze(&self, dir: &Path) -> io::Result<()> {
-        match self.view.is_confined {
-            true => Tree::copy(dir, READ_ONLY)
-                .and_then(|tree| tree.mount(dir))
-                .map_err(failed("mount", dir)),
-            false => Ok(()),
+        if !self.view.is_confined {
+            return Ok(());
         }
+        Tree::copy(dir, READ_ONLY).and_then(|tree| tree.mount(dir)).map_err(failed("mount", dir))
     }
 
-    /// Enters the user namespace. Call it last, as root, in the process that is about to become the
-    /// user's.
+    /// Enters the user namespace. Call it last, as root, in the process that will be the user's.
     pub fn seal(&self) -> io::Result<()> {
         if fs::metadata(OWN_MOUNTS)?.ino() != self.mounts.metadata()?.ino() {
             return Err(io::Error::other("another plugin has moved it out of its namespace"));
@@ -78,8 +75,7 @@ impl EnteredView {
         }
         // A user's keyrings outlast the job, and their other jobs can read them.
         sguard_sys::keyrings::deny()?;
-        // A core dump to a file stays in the view, but a handler would write it to the node's
-        // disks.
+        // A core dump to a file stays in the view, but a handler would write it to the node's disk.
         if matches!(fs::read("/proc/sys/kernel/core_pattern")?.first(), Some(b'|' | b'@')) {
             // A limit of exactly 1 keeps the kernel from starting a handler.
             setrlimit(Resource::Core, Rlimit { current: Some(1), maximum: Some(1) })?;

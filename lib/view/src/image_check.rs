@@ -9,7 +9,7 @@ use std::{env, io};
 
 use serde::{Deserialize, Serialize};
 use sguard_slurm_config::SlurmConf;
-use sguard_state::job_record::JobRecord;
+use sguard_state::job_record::ImageCheck;
 use sguard_sys::child::Limits;
 use sguard_sys::namespace::{self, Kind};
 use sguard_types::{Container, Run};
@@ -31,12 +31,11 @@ pub struct ImageRequest {
 
 impl ImageRequest {
     /// Gives the message for the user, if a container is refused. `outside` is the node's mount namespace.
-    pub fn ask(&self, record: &JobRecord, outside: File) -> io::Result<Option<String>> {
-        let mut command =
-            Command::new(&record.images().ok_or(io::ErrorKind::InvalidInput)?.program);
+    pub fn ask(&self, check: &ImageCheck, outside: &File) -> io::Result<Option<String>> {
+        let mut command = Command::new(&check.program);
         command.arg0(NAME).env_clear().env("SLURM_CONF", SlurmConf::locate());
-        let output =
-            LIMITS.output(command.env(VARIABLE, serde_json::to_string(self)?).stdin(outside))?;
+        command.env(VARIABLE, serde_json::to_string(self)?).stdin(outside.try_clone()?);
+        let output = LIMITS.output(&mut command)?;
         serde_json::from_slice(&output.stdout).map_err(|_| {
             let said = String::from_utf8_lossy(&output.stderr);
             io::Error::other(format!("its check ended with {}: {}", output.status, said.trim()))
@@ -47,9 +46,7 @@ impl ImageRequest {
     pub fn take() -> Option<io::Result<Self>> {
         env::args_os().next().filter(|name| name == NAME)?;
         let request = env::var(VARIABLE).unwrap_or_default();
-        Some(
-            namespace::enter(io::stdin(), Kind::Mount)
-                .and_then(|()| Ok(serde_json::from_str(&request)?)),
-        )
+        let left = namespace::enter(io::stdin(), Kind::Mount);
+        Some(left.and_then(|()| Ok(serde_json::from_str(&request)?)))
     }
 }

@@ -61,10 +61,8 @@ pub fn probe() -> io::Result<()> {
 
 /// The namespaces end with their last process. Safe to call again.
 pub fn destroy(run: Run) -> io::Result<()> {
-    KINDS.into_iter().map(|kind| pin(run, kind)).try_for_each(|pin| {
-        detach(&pin)?;
-        remove_if_present(&pin)
-    })
+    let pins = KINDS.map(|kind| pin(run, kind));
+    pins.iter().try_for_each(|pin| detach(pin).and_then(|()| remove_if_present(pin)))
 }
 
 /// The inode of the run's mount namespace, while the view exists.
