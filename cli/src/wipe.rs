@@ -36,10 +36,8 @@ pub fn run(Arguments { abandon, reason }: &Arguments, out: &mut Output) -> Resul
         None => format!("{node} is clean"),
     };
     let jobs = report.jobs.iter().map(|it| format!("job {}: {}", it.run.job, it.message));
-    out.print(
-        &merged(json!({ "node": node.name() }), &report),
-        jobs.chain([format!("sguard: {verdict}")]),
-    )?;
+    let lines = jobs.chain([format!("sguard: {verdict}")]);
+    out.print(&merged(json!({ "node": node.name() }), &report), lines)?;
     report.deleted.context("some scratch is wiped and unreadable, but not yet deleted")?;
     Ok(report.clean)
 }

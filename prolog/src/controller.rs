@@ -13,49 +13,53 @@ use sguard_slurm::{QueueEntry, ScriptEnv, comment};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths::SPOOL_DIR;
 use sguard_state::running::{Mark, SensitiveJob};
-use sguard_types::TimeLimit;
 use sguard_types::text::printable;
+use sguard_types::{ClassName, Permit, TimeLimit};
 
 use crate::decision::{self, needs_attestation, stamp_of};
-use crate::not_started::{NotStarted, notify_client};
+use crate::not_started::{NO_LOG, NotStarted, because, notify_client};
 
 const HOST: &str = "the controller";
+const NO_UPDATE: &str = "the job cannot be updated";
 /// Room for the change of the time limit to reach the plugin, which checks it by a later clock.
 const CHANGE_TAKES: SignedDuration = SignedDuration::from_secs(5);
 
 /// Slurm requeues a batch job when this fails, and ends any other. No node drains.
 pub fn on_controller() -> ExitCode {
-    match ScriptEnv::read().map_err(Into::into).and_then(|job| run(&job)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("sguard: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    eprintln!("sguard: {error}");
+    ExitCode::FAILURE
 }
 
-fn run(job: &ScriptEnv) -> Result<()> {
+fn run() -> Result<()> {
+    let job = &ScriptEnv::read()?;
     let policy = sguard_policy_file::load_on_controller();
     let checked = match &policy {
         Ok(policy) => check(job, policy),
-        Err(error) => Err(NotStarted::because("the controller has no valid policy")(error)),
+        Err(error) => Err(because("the controller has no valid policy")(error)),
     };
-    let Err(reason) = checked else {
-        return Ok(());
-    };
+    let Err(reason) = checked else { return Ok(()) };
     let (policy, entry) = (policy.ok(), QueueEntry::of(job.job));
-    if let Err(error) = record(job, policy.as_ref(), &reason, entry.as_ref().ok()) {
+    let result = match entry.as_ref().ok().filter(|entry| entry.is_batch) {
+        None => "refused",
+        Some(entry) if reason.requeues(entry) => "requeued",
+        Some(_) => "held",
+    };
+    let message = format!("{result} at its start: {reason}");
+    let recorded = Record::new(Event::Hold, Outcome::Failure, message).and_then(|mut record| {
+        record.rules = Reason::rules(reason.reasons());
+        append(job, policy.as_ref(), reason.class(), record)
+    });
+    if let Err(error) = recorded {
         eprintln!("sguard: cannot write an audit record: {error}");
     }
     let entry = entry?;
     if entry.is_batch {
         return Ok(reason.hold_or_requeue(&entry, HOST)?);
     }
-    notify_client(
-        &entry,
-        &reason.message(HOST, policy.as_ref().and_then(|policy| policy.contact.as_deref())),
-    )?;
-    bail!("job refused: {}", reason.summary())
+    let contact = policy.and_then(|policy| policy.contact);
+    notify_client(&entry, &reason.message(HOST, contact.as_deref()))?;
+    bail!("job refused: {reason}")
 }
 
 fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), NotStarted> {
@@ -65,13 +69,9 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), NotStarted> {
     if let Some(entry) = entry.as_ref().filter(|_| !admission.permits.is_empty()) {
         bind_to_permits(job, policy, &admission, entry)?;
     }
-    let finished = (mark(job, policy, &admission)
-        .map_err(NotStarted::because("the job's class cannot be noted")))
-    .and_then(|()| {
-        update_job(job, &admission, entry, has_no_mail)
-            .map_err(NotStarted::because("the job cannot be updated"))
-    });
-    finished.or_else(|reason| match admission.enforced() {
+    let update = |()| update_job(job, &admission, entry, has_no_mail).map_err(because(NO_UPDATE));
+    let marked = mark(job, policy, &admission).map_err(because("the job's class cannot be noted"));
+    marked.and_then(update).or_else(|reason| match admission.enforced() {
         Some(class) if !class.is_plain() || !admission.permits.is_empty() => Err(reason),
         _ => Ok(()),
     })
@@ -91,26 +91,20 @@ fn bind_to_permits(
     {
         let left =
             left.ok_or(NotStarted::Host("its grant or override ends within a minute".into()))?;
-        entry.set_time_limit(left).map_err(NotStarted::because("the job cannot be updated"))?;
+        entry.set_time_limit(left).map_err(because(NO_UPDATE))?;
     }
-    admission.permits.iter().try_for_each(|permit| {
+    let record_use = |permit: &Permit| {
         let message = format!("starts under {}, until {:.0}", permit.title(), permit.until);
         let event = GrantEvent { event: GrantStep::Use, grant: permit.id.clone(), terms: None };
-        let recorded =
-            record_about(job, Some(policy), Event::Grant(event), Outcome::Success, message);
-        let recorded = recorded.and_then(|mut record| {
-            record.class = Some(permit.class.to_string());
-
-            append(&record)
-        });
-        recorded.map_err(NotStarted::because("the audit log cannot be written"))
-    })
+        let record = Record::new(Event::Grant(event), Outcome::Success, message)?;
+        append(job, Some(policy), Some(&permit.class), record)
+    };
+    admission.permits.iter().try_for_each(record_use).map_err(because(NO_LOG))
 }
 
 fn mark(job: &ScriptEnv, policy: &Policy, admission: &Admission) -> std::io::Result<()> {
-    if let Some(class) =
-        admission.name().filter(|_| admission.enforced().is_some_and(|class| class.sensitive))
-    {
+    let is_sensitive = admission.enforced().is_some_and(|class| class.sensitive);
+    if let Some(class) = admission.name().filter(|_| is_sensitive) {
         let (study, account) = (stamp_of(job).and_then(|it| it.study.clone()), job.account.clone());
         let marked = SensitiveJob { class: class.clone(), id: Some(job.job), study, account };
         return Mark::all(job.uid, job.job, &job.nodes).try_for_each(|it| it.set(&marked, None));
@@ -156,48 +150,23 @@ fn update_job(
     comment.set(comment::ATTESTED, &if_so(needs_attestation(admission) && !is_observed));
     let mail =
         if has_no_mail || admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
-    entry
-        .set_admin_comment(&comment)
-        .and(mail)
-        .or_else(|error| if error.is_about_cron_job() { Ok(()) } else { Err(error) })
+    let updated = entry.set_admin_comment(&comment).and(mail);
+    updated.or_else(|error| if error.is_about_cron_job() { Ok(()) } else { Err(error) })
 }
 
-fn record(
+/// Adds what is known of the job to the record. Without `class`, it gets that of the job's stamp.
+fn append(
     job: &ScriptEnv,
     policy: Option<&Policy>,
-    reason: &NotStarted,
-    entry: Option<&QueueEntry>,
+    class: Option<&ClassName>,
+    mut record: Record,
 ) -> std::io::Result<()> {
-    let result = match entry.filter(|entry| entry.is_batch) {
-        None => "refused",
-        Some(entry) if reason.requeues(entry) => "requeued",
-        Some(_) => "held",
-    };
-    let message = format!("{result} at its start: {}", reason.summary());
-    let mut record = record_about(job, policy, Event::Hold, Outcome::Failure, message)?;
-    record.class = reason.class().map(ToString::to_string).or(record.class);
-    record.rules = Reason::rules(reason.reasons());
-    append(&record)
-}
-
-fn record_about(
-    job: &ScriptEnv,
-    policy: Option<&Policy>,
-    event: Event,
-    outcome: Outcome,
-    message: String,
-) -> std::io::Result<Record> {
-    let mut record = Record::new(event, outcome, message)?;
     let stamp = stamp_of(job);
     (record.uid, record.user) = (Some(job.uid.to_string()), job.user.clone());
     (record.job, record.restart) = (Some(job.job.get()), job.restart);
     record.account = job.account.as_ref().map(|name| printable(name, 64));
     record.submission = stamp.map(|stamp| stamp.submission.clone());
-    record.class = stamp.and_then(|stamp| stamp.class.as_ref()).map(ToString::to_string);
+    record.class = class.or_else(|| stamp?.class.as_ref()).map(ToString::to_string);
     record.policy = policy.map(|policy| policy.digest.clone());
-    Ok(record)
-}
-
-fn append(record: &Record) -> std::io::Result<()> {
-    Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL).append(record)
+    Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL).append(&record)
 }

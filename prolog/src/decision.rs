@@ -4,8 +4,6 @@
 //! - [`on_first_node`] repeats that, as Slurm takes a PrologSlurmctld that crashed for a success.
 //! - [`on_each_node`] asks nobody, so that a large job floods neither slurmctld nor the directory.
 
-use std::thread;
-
 use jiff::Timestamp;
 use sguard_access::{grants, groups};
 use sguard_attest::verdicts;
@@ -17,30 +15,25 @@ use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
 use sguard_types::{ClassName, Layout, Mode, Permit, Postures, Requirement};
 
-use crate::background::Background;
-use crate::not_started::NotStarted;
+use crate::background::beside;
+use crate::not_started::{NotStarted, because};
+
+const UNANSWERED: &str = "slurmctld did not describe the job";
 
 /// Also gives the job's entry in the queue, if the decision needed it.
 pub fn on_controller<'p>(
     job: &ScriptEnv,
     policy: &'p Policy,
 ) -> Result<(Admission<'p>, Option<QueueEntry>), NotStarted> {
-    let permits =
-        || grants::permits_here(job.uid).map_err(NotStarted::because("the grants cannot be read"));
-    with_permits(permits, |permits| {
-        let request = from_environment(job, policy, permits)?;
+    with_request(job, policy, granted_permits, |request| {
         let admission = decide(policy, &request)?;
         let Some(class) = admission.enforced() else { return Ok((admission, None)) };
 
-        let owner = class.has_members().then(|| {
-            look_up_owner(job, class)
-                .map(|(facts, _)| facts)
-                .or_else(|| owner_in_snapshot(job, policy))
-        });
-        let owner = owner.flatten();
-        let request =
-            Request { owner: owner.as_ref().map_or(Owner::Unknown, Owner::from), ..request };
-        if class.is_plain() && permits.is_empty() {
+        let found = || look_up_owner(job, class).map(|(facts, _)| facts);
+        let owner = class.has_members().then(|| found().or_else(|| owner_in_snapshot(job, policy)));
+        let owner = owner.as_ref().and_then(Option::as_ref).map_or(Owner::Unknown, Owner::from);
+        let request = Request { owner, ..request };
+        if class.is_plain() && request.permits.is_empty() {
             return Ok((decide(policy, &request)?, None));
         }
 
@@ -48,60 +41,49 @@ pub fn on_controller<'p>(
         let is_needed = class.enforces_node_requirements();
         let read_postures =
             || is_needed.then(|| verdicts::postures_now(&job.nodes, policy.attestation.as_ref()));
-        let (postures, entry) = beside_queue_entry(job, is_needed, read_postures);
-        let postures =
-            postures.transpose().map_err(NotStarted::because("its nodes' posture is unknown"))?;
-        let (entry, request) = (entry?, Request { postures: postures.as_ref(), ..request });
+        let (postures, entry) = beside(is_needed, read_postures, || QueueEntry::of(job.job));
+        let postures = postures.transpose().map_err(because("its nodes' posture is unknown"))?;
+        let entry = entry.map_err(because(UNANSWERED))?;
+        let request = Request { postures: postures.as_ref(), ..request };
 
         // To list all nodes is slow. The snapshot's list is seconds old, and will do to admit the
         // job, as the first node decides again.
-        let recent = snapshot().map(|snapshot| snapshot.layout);
-        let recent =
-            recent.filter(|layout| entry.nodes.iter().all(|node| layout.nodes.contains_key(node)));
-        let admission = match recent
-            .map(|layout| decide_placed(policy, class, request, &entry, &layout))
-        {
+        let has_nodes = |it: &Layout| entry.nodes.iter().all(|node| it.nodes.contains_key(node));
+        let recent = snapshot().map(|snapshot| snapshot.layout).filter(has_nodes);
+        let decide_on = |layout| decide_placed(policy, class, request, &entry, &layout);
+        let admission = match recent.map(decide_on) {
             Some(Ok(admission)) => admission,
-            _ => {
-                decide_placed(policy, class, request, &entry, &read_layout().map_err(unanswered)?)?
-            }
+            _ => decide_on(read_layout().map_err(because(UNANSWERED))?)?,
         };
         Ok((admission, Some(entry)))
     })
 }
 
 pub fn on_first_node(job: &ScriptEnv, policy: &Policy) -> Result<(), NotStarted> {
-    with_permits(
-        || Ok(permits_in_comment(job)),
-        |permits| {
-            let request = from_environment(job, policy, permits)?;
-            let Some(class) = decide(policy, &request)?.enforced() else { return Ok(()) };
+    with_request(job, policy, permits_in_comment, |request| {
+        let Some(class) = decide(policy, &request)?.enforced() else { return Ok(()) };
 
-            // If the directory is down or kept away from the nodes, the controller's check stands.
-            let owner = class.has_members().then(|| look_up_owner(job, class)).flatten();
-            let owner = owner.as_ref().filter(|(_, knows_groups)| *knows_groups);
-            let request = Request {
-                owner: owner.map_or(request.owner, |(facts, _)| facts.into()),
-                ..request
-            };
-            if class.is_plain() && permits.is_empty() {
-                return Ok(decide(policy, &request).map(drop)?);
-            }
+        // If the directory is down or kept away from the nodes, the controller's check stands.
+        let owner = class.has_members().then(|| look_up_owner(job, class)).flatten();
+        let owner = owner.as_ref().filter(|(_, knows_groups)| *knows_groups);
+        let owner = owner.map_or(request.owner, |(facts, _)| facts.into());
+        let request = Request { owner, ..request };
+        if class.is_plain() && request.permits.is_empty() {
+            return Ok(decide(policy, &request).map(drop)?);
+        }
 
-            let (layout, entry) = beside_queue_entry(job, true, read_layout);
-            let entry = entry?;
-            let admission =
-                decide_placed(policy, class, request, &entry, &layout.map_err(unanswered)?)?;
-            let is_attested =
-                entry.admin_comment.get(comment::ATTESTED) == Some(job.restart.unwrap_or(0));
-            if needs_attestation(&admission) && !is_attested && !is_posture_waived(job, &entry) {
-                return Err(NotStarted::Host(
-                    "the controller has not confirmed that its nodes are attested".into(),
-                ));
-            }
-            Ok(())
-        },
-    )
+        let (layout, entry) = beside(true, read_layout, || QueueEntry::of(job.job));
+        let entry = entry.map_err(because(UNANSWERED))?;
+        let layout = layout.map_err(because(UNANSWERED))?;
+        let admission = decide_placed(policy, class, request, &entry, &layout)?;
+        let is_attested =
+            entry.admin_comment.get(comment::ATTESTED) == Some(job.restart.unwrap_or(0));
+        if needs_attestation(&admission) && !is_attested && !is_posture_waived(job, &entry) {
+            let cause = "the controller has not confirmed that its nodes are attested";
+            return Err(NotStarted::Host(cause.into()));
+        }
+        Ok(())
+    })
 }
 
 /// `postures` has this node's, once that has been measured.
@@ -110,12 +92,9 @@ pub fn on_each_node<'p>(
     policy: &'p Policy,
     postures: Option<&Postures>,
 ) -> Result<Admission<'p>, NotStarted> {
-    with_permits(
-        || Ok(permits_in_comment(job)),
-        |permits| {
-            Ok(decide(policy, &Request { postures, ..from_environment(job, policy, permits)? })?)
-        },
-    )
+    with_request(job, policy, permits_in_comment, |request| {
+        Ok(decide(policy, &Request { postures, ..request })?)
+    })
 }
 
 pub fn stamp_of(job: &ScriptEnv) -> Option<&Stamp> {
@@ -133,42 +112,22 @@ pub fn is_posture_waived(job: &ScriptEnv, entry: &QueueEntry) -> bool {
     entry.admin_comment.get(comment::OBSERVED) == Some(job.restart.unwrap_or(0))
 }
 
-/// Few jobs depend on a grant, so grants are read only for a job that is refused without them.
-fn with_permits<T>(
-    read_permits: impl FnOnce() -> Result<Vec<Permit>, NotStarted>,
-    judge: impl Fn(&[Permit]) -> Result<T, NotStarted>,
-) -> Result<T, NotStarted> {
-    match judge(&[]) {
-        Err(refused @ NotStarted::Policy(_)) => match &read_permits()?[..] {
-            [] => Err(refused),
-            permits => judge(permits),
-        },
-        other => other,
-    }
-}
-
-/// The controller's prolog leaves a job's permits in its AdminComment for the nodes.
-fn permits_in_comment(job: &ScriptEnv) -> Vec<Permit> {
-    QueueEntry::of(job.job)
-        .map(|entry| entry.admin_comment.all(comment::PERMIT))
-        .unwrap_or_default()
-}
-
-/// What Slurm tells a prolog of the job. A job that has no stamp was queued before sguard was
-/// enabled, and gets its account's class or the default one.
-fn from_environment<'a>(
-    job: &'a ScriptEnv,
+/// Has `judge` decide on what Slurm tells a prolog of the job. A job that has no stamp was queued
+/// before sguard was enabled, and gets its account's class or the default one.
+fn with_request<T>(
+    job: &ScriptEnv,
     policy: &Policy,
-    permits: &'a [Permit],
-) -> Result<Request<'a>, NotStarted> {
+    read_permits: fn(&ScriptEnv) -> Result<Vec<Permit>, NotStarted>,
+    judge: impl Fn(Request) -> Result<T, NotStarted>,
+) -> Result<T, NotStarted> {
     if policy.enforces_any() {
         job.stamp.as_ref().map_err(|error| NotStarted::Host(error.to_string()))?;
-        job.partition
-            .as_ref()
-            .ok_or(NotStarted::Host("Slurm did not name the job's partition".into()))?;
+        if job.partition.is_none() {
+            return Err(NotStarted::Host("Slurm did not name the job's partition".into()));
+        }
     }
     let stamp = stamp_of(job);
-    Ok(Request {
+    let request = || Request {
         stage: Stage::Existing,
         class: stamp.and_then(|stamp| stamp.class.as_ref()).map(ClassName::as_str),
         account: job.account.as_deref(),
@@ -176,10 +135,26 @@ fn from_environment<'a>(
         partition: job.partition.as_deref(),
         starts_at: Some(Timestamp::now()),
         was_enforced: stamp.is_some_and(|stamp| stamp.mode == Mode::Enforce),
-        permits,
         is_open_ended: stamp.is_some_and(|stamp| stamp.is_open_ended),
         ..Request::default()
-    })
+    };
+    // Few jobs depend on a grant, so grants are read only for a job that is refused without them.
+    match judge(request()) {
+        Err(refused @ NotStarted::Policy(_)) => match &read_permits(job)?[..] {
+            [] => Err(refused),
+            permits => judge(Request { permits, ..request() }),
+        },
+        other => other,
+    }
+}
+
+fn granted_permits(job: &ScriptEnv) -> Result<Vec<Permit>, NotStarted> {
+    grants::permits_here(job.uid).map_err(because("the grants cannot be read"))
+}
+
+/// The controller's prolog leaves a job's permits in its AdminComment for the nodes.
+fn permits_in_comment(job: &ScriptEnv) -> Result<Vec<Permit>, NotStarted> {
+    Ok(QueueEntry::of(job.job).map_or(Vec::new(), |it| it.admin_comment.all(comment::PERMIT)))
 }
 
 /// Decides with all that the queue shows of the job: its nodes, GPUs, QOS and time limit.
@@ -190,39 +165,17 @@ fn decide_placed<'p>(
     entry: &QueueEntry,
     layout: &Layout,
 ) -> Result<Admission<'p>, NotStarted> {
-    let placed =
-        request_of(entry, Some(class), layout, known.starts_at.unwrap_or_else(Timestamp::now));
-    let Request { class, partition, was_enforced, owner, permits, is_open_ended, postures, .. } =
-        known;
-    Ok(decide(
-        policy,
-        &Request {
-            class,
-            partition,
-            was_enforced,
-            owner,
-            permits,
-            is_open_ended,
-            postures,
-            ..placed
-        },
-    )?)
-}
-
-/// Runs `other` while slurmctld is asked about the job.
-fn beside_queue_entry<T: Send>(
-    job: &ScriptEnv,
-    is_slow: bool,
-    other: impl FnOnce() -> T + Send,
-) -> (T, Result<QueueEntry, NotStarted>) {
-    thread::scope(|scope| {
-        let (other, entry) = (Background::start(scope, is_slow, other), QueueEntry::of(job.job));
-        (other.wait(), entry.map_err(unanswered))
-    })
-}
-
-fn unanswered(error: sguard_slurm::Error) -> NotStarted {
-    NotStarted::because("slurmctld did not describe the job")(error)
+    let request = Request {
+        class: known.class,
+        partition: known.partition,
+        was_enforced: known.was_enforced,
+        owner: known.owner,
+        permits: known.permits,
+        is_open_ended: known.is_open_ended,
+        postures: known.postures,
+        ..request_of(entry, Some(class), layout, known.starts_at.unwrap_or_else(Timestamp::now))
+    };
+    Ok(decide(policy, &request)?)
 }
 
 /// `None` if the directory does not know the job's owner. The flag is false if the class names

@@ -9,7 +9,7 @@ use sguard_gpu::nvml::Identity;
 use sguard_gpu::worker;
 use sguard_slurm::gpu_device_files;
 
-use crate::start::Start;
+use crate::Start;
 
 /// The driver's list of the device file that opens each instance.
 const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";

@@ -14,18 +14,28 @@ mod images;
 mod not_started;
 mod posture;
 mod prolog;
-mod start;
 mod start_record;
 mod steps;
 
 use std::process::ExitCode;
 
 use sguard_incident::drain::Cause;
+use sguard_policy::Policy;
 use sguard_slurm::{Node, ScriptEnv};
+use sguard_slurm_config::SlurmConf;
 
 pub use crate::controller::on_controller;
 pub use crate::epilog::epilog;
 pub use crate::prolog::prolog;
+
+/// What the prolog knows before it begins.
+#[derive(Clone, Copy)]
+struct Start<'a> {
+    job: &'a ScriptEnv,
+    node: &'a Node,
+    conf: &'a SlurmConf,
+    policy: &'a Policy,
+}
 
 pub fn main(
     name: &'static str,
@@ -43,11 +53,8 @@ pub fn main(
             return ExitCode::from(2);
         }
     };
-    let Err(cause) = steps(&job, &node) else {
-        return ExitCode::SUCCESS;
-    };
-    // slurmd logs this output. Should sguard's own drain fail, the exit status still makes Slurm
-    // drain.
+    let Err(cause) = steps(&job, &node) else { return ExitCode::SUCCESS };
+    // slurmd logs this output. Should this drain fail, the exit status still makes Slurm drain.
     eprintln!("sguard: {}{}", cause.fault, cause.detail);
     let attempt = cause.drain(&node);
     if let Err(error) = attempt.drained {

@@ -6,20 +6,25 @@ use sguard_policy::{Reason, Refusal};
 use sguard_slurm::{Error, QueueEntry, comment};
 use sguard_types::ClassName;
 
-/// Without a limit, a job would be requeued for ever if a node's policy is stricter than the
-/// controller's.
+/// Or else a job is requeued for ever if a node's policy is stricter than the controller's.
 const MOST_REQUEUES: u32 = 10;
+pub const NO_LOG: &str = "the audit log cannot be written";
 
+/// Displays as a summary of the reason.
+#[derive(Debug, thiserror::Error)]
 pub enum NotStarted {
+    #[error("{}", .0.summary())]
     Policy(Refusal),
-    /// Refused only because a node does not meet `node_requires`, so the job may run elsewhere or
-    /// later.
+    /// Refused only because a node does not meet `node_requires`, so it may run elsewhere or later.
+    #[error("{}", .0.summary())]
     Untrusted(Refusal),
-    /// Slurm has put the job on a node with another job, and the class of one of them forbids that.
+    #[error("another job is on its node or its GPU, and one of the two may not share it")]
     SharedNode,
     /// The node has this fault, and is drained for it.
+    #[error("its node is out of service ({0})")]
     NodeFault(String),
     /// This host cannot do its part.
+    #[error("{0}")]
     Host(String),
 }
 
@@ -33,41 +38,24 @@ impl From<Refusal> for NotStarted {
 }
 
 impl NotStarted {
-    /// For `map_err`: `what` says which of this host's duties failed.
-    pub fn because<E: Display>(what: &str) -> impl Fn(E) -> Self {
-        move |error| Self::Host(format!("{what}: {error}"))
-    }
-
-    pub fn class(&self) -> Option<&ClassName> {
+    fn refusal(&self) -> Option<&Refusal> {
         match self {
-            Self::Policy(refusal) | Self::Untrusted(refusal) => refusal.class.as_ref(),
+            Self::Policy(refusal) | Self::Untrusted(refusal) => Some(refusal),
             _ => None,
         }
     }
 
-    pub fn reasons(&self) -> &[Reason] {
-        match self {
-            Self::Policy(refusal) | Self::Untrusted(refusal) => &refusal.reasons,
-            _ => &[],
-        }
+    pub fn class(&self) -> Option<&ClassName> {
+        self.refusal()?.class.as_ref()
     }
 
-    pub fn summary(&self) -> String {
-        match self {
-            Self::Policy(refusal) | Self::Untrusted(refusal) => refusal.summary(),
-            Self::SharedNode => {
-                "another job is on its node or its GPU, and one of the two may not share it".into()
-            }
-            Self::NodeFault(fault) => format!("its node is out of service ({fault})"),
-            Self::Host(cause) => cause.clone(),
-        }
+    pub fn reasons(&self) -> &[Reason] {
+        self.refusal().map_or(&[], |refusal| &refusal.reasons)
     }
 
     fn remedy(&self, host: &str) -> String {
         match self {
-            Self::Policy(refusal) => {
-                refusal.reasons.iter().map(Reason::remedy).collect::<Vec<_>>().join("; ")
-            }
+            Self::Policy(_) => Vec::from_iter(self.reasons().iter().map(Reason::remedy)).join("; "),
             Self::Untrusted(_) => format!(
                 "it was sent back {MOST_REQUEUES} times; ask your admin to run `sguard doctor` on {host}, then release it"
             ),
@@ -80,11 +68,9 @@ impl NotStarted {
 
     /// For the job's owner.
     pub fn message(&self, host: &str, contact: Option<&str>) -> String {
-        match self {
-            Self::Policy(refusal) | Self::Untrusted(refusal) => refusal.message(contact),
-            _ => {
-                format!("sguard: job refused: {}.\nsguard: {}.", self.summary(), self.remedy(host))
-            }
+        match self.refusal() {
+            Some(refusal) => refusal.message(contact),
+            None => format!("sguard: job refused: {self}.\nsguard: {}.", self.remedy(host)),
         }
     }
 
@@ -101,8 +87,7 @@ impl NotStarted {
     pub fn hold_or_requeue(&self, job: &QueueEntry, host: &str) -> Result<(), Error> {
         let mut comment = job.admin_comment.clone();
         if !self.requeues(job) {
-            let note = format!("held: {}; {}", self.summary(), self.remedy(host));
-            comment.set_note(Some(&note));
+            comment.set_note(Some(&format!("held: {self}; {}", self.remedy(host))));
         } else if let Self::Untrusted(_) = self {
             comment.add_return(job.restarts);
         }
@@ -111,16 +96,14 @@ impl NotStarted {
         if let Some(class) = self.class().filter(|&class| job.class().as_ref() != Some(class)) {
             comment.set(comment::CLASS, [class]);
         }
-        // This fails for a job from scrontab, which nobody may change. The audit log still has the
-        // reason.
+        // This fails for a job from scrontab, which nobody may change. The audit log says why.
         let _ = job.set_admin_comment(&comment);
         if self.requeues(job) {
             return job.requeue_before_start();
         }
         job.hold()?;
         if self.reasons().iter().any(Reason::is_shared_node) {
-            // The job's owner may not change this setting. Should it fail, the job is only held
-            // once more.
+            // The job's owner may not change this. Should it fail, the job is only held once more.
             let _ = job.stop_sharing_nodes();
         }
         Ok(())
@@ -130,4 +113,9 @@ impl NotStarted {
 /// Shows a message to the srun or salloc that waits for the job, as such a job cannot be held.
 pub fn notify_client(job: &QueueEntry, message: &str) -> Result<(), Error> {
     message.lines().try_for_each(|line| job.notify(line))
+}
+
+/// For `map_err`: `what` says which of this host's duties failed.
+pub fn because<E: Display>(what: &str) -> impl Fn(E) -> NotStarted {
+    move |error| NotStarted::Host(format!("{what}: {error}"))
 }

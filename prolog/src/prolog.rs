@@ -1,7 +1,6 @@
 //! The prolog: checks the node, sets the job up, and leaves the record that lets its tasks run.
 
 use std::fmt::Display;
-use std::thread;
 
 use sguard_incident::drain::Cause;
 use sguard_policy::{Admission, Policy};
@@ -12,12 +11,11 @@ use sguard_state::job_record::{GpuWipe, ImageCheck, JobRecord, Verdict};
 use sguard_types::text::printable;
 use sguard_types::{Mode, Protections, Run};
 
-use crate::background::Background;
+use crate::background::beside;
 use crate::decision::{self, stamp_of};
-use crate::not_started::{NotStarted, notify_client};
-use crate::start::Start;
+use crate::not_started::{NotStarted, because, notify_client};
 use crate::start_record::{self, Prepared};
-use crate::{epilog, gpus, posture, steps};
+use crate::{Start, epilog, gpus, posture, steps};
 
 /// An error drains the node. A job that may not run is refused through its record instead.
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
@@ -28,83 +26,61 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let conf = require_spank_plugin(job, record.mode)?;
     let earlier_jobs = epilog::finish_earlier_runs(job, node)?;
     // After the clean-up, which wipes nothing on a quarantined node: this finds the quarantine.
-    let prepared =
-        check_health(node, policy)
-            .and(earlier_jobs.map_err(NotStarted::because(
-                "this node cannot tell whether earlier jobs are gone",
-            )))
-            .and(loaded.as_ref().map_err(NotStarted::because("this node has no valid policy")))
-            .and_then(|policy| prepare(Start { job, node, conf: &conf, policy }, &mut record))
-            .and_then(|prepared| check_slurm_files(&conf, &record).map(|()| prepared));
-    let recorded = start_record::write(job, node, policy, &record, prepared);
+    let prepared = check_health(node, policy).and_then(|()| {
+        earlier_jobs.map_err(because("this node cannot tell whether earlier jobs are gone"))?;
+        let policy = loaded.as_ref().map_err(because("this node has no valid policy"))?;
+        let prepared = prepare(Start { job, node, conf: &conf, policy }, &mut record)?;
+        check_slurm_files(&conf, &record).map(|()| prepared)
+    });
+    let refusal = start_record::write(job, node, policy, &record, prepared).err();
 
     let contact = policy.and_then(|policy| policy.contact.as_deref());
-    let refusal = recorded.err().map(|reason| (reason.message(node.name(), contact), reason));
-    record.verdict = refusal
-        .as_ref()
-        .map_or(Verdict::Admitted, |(message, _)| Verdict::Refused(message.clone()));
+    let message = refusal.as_ref().map(|reason| reason.message(node.name(), contact));
+    record.verdict = message.map_or(Verdict::Admitted, Verdict::Refused);
     // Last, as the SPANK plugin lets tasks run from here on.
     record.save().map_err(|error| node_fault(job, "no job record", error))?;
 
     // Should this fail, the record still stops each task on this node.
-    if let Some(Err(error)) =
-        refusal.map(|(message, reason)| stop_job(job, node, &reason, &message))
-    {
+    if let Some(Err(error)) = refusal.map(|reason| stop_job(job, node, &reason, contact)) {
         eprintln!("sguard: cannot hold the job: {error}");
     }
     Ok(())
 }
 
-/// Decides on the job, and runs [`steps::STEPS`] while the slow checks go on beside them.
+/// Sets the job up, while its first node repeats the controller's decision.
 fn prepare(start: Start, record: &mut JobRecord) -> Result<Prepared, NotStarted> {
     let Start { job, node, policy, .. } = start;
     let is_first = job.nodes.first().is_none_or(|first| first == node.name());
     let has_protections = stamp_of(job).is_some_and(|it| it.protections != Protections::ORDINARY);
     record.is_first_node = is_first;
 
-    let prepared = thread::scope(|scope| {
-        let confirm = move || is_first.then(|| decision::on_first_node(job, policy)).transpose();
-        let confirmed = Background::start(scope, is_first && has_protections, confirm);
-        let prepared = match decision::on_each_node(job, policy, None) {
-            Ok(admission) => prepare_admitted(start, &admission, record),
-            Err(reason) => {
-                record.class = reason.class().cloned().or(record.class.take());
-                Err(reason)
-            }
-        };
-        confirmed.wait().and(prepared)
-    });
+    let confirm = || is_first.then(|| decision::on_first_node(job, policy)).transpose();
+    let (confirmed, prepared) =
+        beside(is_first && has_protections, confirm, || set_up(start, record));
     // No task will run, so the GPUs stay clean. The epilog removes the rest.
-    prepared.inspect_err(|_| record.gpu_wipe = None)
+    confirmed.and(prepared).inspect_err(|_| record.gpu_wipe = None)
 }
 
-fn prepare_admitted(
-    start: Start,
-    admission: &Admission,
-    record: &mut JobRecord,
-) -> Result<Prepared, NotStarted> {
-    let protections = note_protections(start, admission, record)?;
-    let needs_wipe = record.gpu_wipe.is_some();
-    thread::scope(|scope| {
-        let posture = Background::start(scope, posture::is_required(admission), || {
-            posture::check(start, admission)
-        });
-        let gpus = Background::start(scope, needs_wipe, move || {
-            needs_wipe.then(|| gpus::uuids_of_job(start)).transpose()
-        });
-        let stores = steps::run_all(start, &protections, record);
+/// Decides on the job, and runs [`steps::STEPS`] while the slow checks go on beside them.
+fn set_up(start: Start, record: &mut JobRecord) -> Result<Prepared, NotStarted> {
+    let admission = decision::on_each_node(start.job, start.policy, None)
+        .inspect_err(|reason| record.class = reason.class().cloned().or(record.class.take()))?;
+    let protections = note_protections(start, &admission, record)?;
 
-        let (posture, gpus) = (posture.wait(), gpus.wait());
-        let measured = posture?;
-        let uuids = gpus.map_err(NotStarted::because("this node could not wipe the job's GPUs"))?;
-        record
-            .gpu_wipe
-            .as_mut()
-            .zip(uuids)
-            .into_iter()
-            .for_each(|(wipe, uuids)| wipe.uuids = uuids);
-        Ok(Prepared { stores: stores?, protections, measured })
-    })
+    let to_measure = admission.class.filter(|(_, class)| !class.node_requires.is_empty());
+    let measure = || to_measure.map(|(_, class)| posture::check(start, class)).transpose();
+    let needs_wipe = record.gpu_wipe.is_some();
+    let find_gpus = || needs_wipe.then(|| gpus::uuids_of_job(start)).transpose();
+    let (measured, (uuids, stores)) = beside(to_measure.is_some(), measure, || {
+        beside(needs_wipe, find_gpus, || steps::run_all(start, &protections, record))
+    });
+
+    let measured = measured?;
+    let uuids = uuids.map_err(because("this node could not wipe the job's GPUs"))?;
+    if let Some((wipe, uuids)) = record.gpu_wipe.as_mut().zip(uuids) {
+        wipe.uuids = uuids;
+    }
+    Ok(Prepared { stores: stores?, protections, measured })
 }
 
 /// Gives the job the stricter of what its stamp and this node's policy ask for.
@@ -119,11 +95,10 @@ fn note_protections(
     record.isolation = protections.isolation;
 
     let class = admission.class.map(|(_, class)| class);
-    if let Some(rules) = class.and_then(|it| it.images.as_ref()).or_else(|| stamp_of(job)?.images())
-    {
+    let rules = class.and_then(|it| it.images.as_ref()).or_else(|| stamp_of(job)?.images());
+    if let Some(rules) = rules {
         record.require_images(ImageCheck {
-            program: std::env::current_exe()
-                .map_err(NotStarted::because("this node cannot check images"))?,
+            program: std::env::current_exe().map_err(because("this node cannot check images"))?,
             rules: rules.clone(),
             settings: policy.images.clone(),
             needs_record: policy.audit.when_full.refuses(class, admission.mode),
@@ -153,12 +128,8 @@ fn require_spank_plugin(job: &ScriptEnv, mode: Mode) -> Result<SlurmConf, Cause>
 
 /// Slurm can place a job in the moment before a drain, and an admin can resume a node too early.
 fn check_health(node: &Node, policy: Option<&Policy>) -> Result<(), NotStarted> {
-    let Some(cause) = sguard_monitor::blocking_fault(
-        node,
-        &policy.map(|policy| policy.health.clone()).unwrap_or_default(),
-    ) else {
-        return Ok(());
-    };
+    let settings = policy.map(|policy| policy.health.clone()).unwrap_or_default();
+    let Some(cause) = sguard_monitor::blocking_fault(node, &settings) else { return Ok(()) };
     cause.drain(node);
     Err(NotStarted::NodeFault(cause.fault))
 }
@@ -169,7 +140,7 @@ fn check_slurm_files(conf: &SlurmConf, record: &JobRecord) -> Result<(), NotStar
         return Ok(());
     }
     let checked = check_conf(conf).and_then(|uid| check_trusted(&plugstack_file(conf), uid));
-    checked.map_err(NotStarted::because("this node cannot trust Slurm's settings"))
+    checked.map_err(because("this node cannot trust Slurm's settings"))
 }
 
 /// Holds or requeues a batch job. The SPANK plugin stops any other job on this node, so that is
@@ -178,14 +149,14 @@ fn stop_job(
     job: &ScriptEnv,
     node: &Node,
     reason: &NotStarted,
-    message: &str,
+    contact: Option<&str>,
 ) -> Result<(), sguard_slurm::Error> {
     match QueueEntry::of(job.job)? {
         // Another of the job's nodes has already stopped it.
         entry if entry.is_off_its_nodes() => Ok(()),
         entry if entry.is_batch => reason.hold_or_requeue(&entry, node.name()),
         entry if entry.nodes.len() > 1 => {
-            let told = notify_client(&entry, message);
+            let told = notify_client(&entry, &reason.message(node.name(), contact));
             entry.cancel().and(told)
         }
         _ => Ok(()),

@@ -4,6 +4,7 @@ use std::io;
 
 use sguard_audit::event::{Agreement, Start, Stores};
 use sguard_audit::{Event, Outcome, Record, Spool};
+use sguard_confine::stores::Arrangement;
 use sguard_policy::{Policy, Reason};
 use sguard_slurm::{Node, ScriptEnv};
 use sguard_state::job_record::JobRecord;
@@ -11,19 +12,16 @@ use sguard_types::text::{counted, printable};
 use sguard_types::{Access, Egress, Protections, Scratch, ScratchMethod};
 
 use crate::decision::stamp_of;
-use crate::not_started::NotStarted;
+use crate::not_started::{NO_LOG, NotStarted, because};
 use crate::posture::Measured;
-use crate::steps::OpenStores;
 
 /// How many bytes of store names go in one record. Each name can appear in it twice.
 const NAMES_BYTES: usize = 3 << 10;
 
-const NO_LOG: &str = "the audit log cannot be written";
-
 /// What the prolog has given a job.
 pub struct Prepared {
     pub protections: Protections,
-    pub stores: OpenStores,
+    pub stores: Arrangement,
     pub measured: Option<Measured>,
 }
 
@@ -44,7 +42,7 @@ pub fn write(
             prepared.and(Err(NotStarted::Host(format!("{NO_LOG}: the disk of {dir} is full"))));
     }
     let appended = append(job, node, policy, record, &prepared);
-    prepared.and(if needs_record { appended.map_err(NotStarted::because(NO_LOG)) } else { Ok(()) })
+    prepared.and(if needs_record { appended.map_err(because(NO_LOG)) } else { Ok(()) })
 }
 
 fn append(
@@ -56,10 +54,11 @@ fn append(
 ) -> io::Result<()> {
     let (outcome, mut message) = match prepared {
         Ok(it) => (Outcome::Success, describe(record, &it.protections)),
-        Err(reason) => (Outcome::Failure, format!("refused: {}", reason.summary())),
+        Err(reason) => (Outcome::Failure, format!("refused: {reason}")),
     };
     let class = policy.zip(record.class.as_ref()).and_then(|(it, name)| it.classes.get(name));
-    let measured = prepared.as_ref().ok().and_then(|it| it.measured.as_ref());
+    let given = prepared.as_ref().ok();
+    let measured = given.and_then(|it| it.measured.as_ref());
     let waived = measured.map_or(&[][..], |it| &it.waived);
     let (digest, stamped) = (policy.map(|it| &it.digest), stamp_of(job).map(|it| &it.policy));
     if digest.zip(stamped).is_some_and(|(own, stamped)| own != stamped) {
@@ -69,8 +68,7 @@ fn append(
         message += &format!("; would be refused: {}", Reason::summary(waived));
     }
 
-    let mut batches =
-        store_batches(record, prepared.as_ref().ok().map(|it| &it.stores)).into_iter();
+    let mut batches = store_batches(record, given.map(|it| &it.stores)).into_iter();
     let (named, Stores { writable_stores, other_stores }) = batches.next().unwrap_or_default();
     let region = policy.zip(job.partition.as_ref()).and_then(|(it, name)| it.region_of(name));
     let agreement = class.and_then(|class| class.agreement.as_ref());
@@ -82,7 +80,7 @@ fn append(
         agreement: agreement.map(|it| Agreement { id: it.id.clone(), expires: it.expires }),
         sensitive: class.is_some_and(|class| class.sensitive),
         policy_at_submission: stamped.cloned(),
-        protections: prepared.as_ref().ok().map(|it| it.protections.clone()),
+        protections: given.map(|it| it.protections.clone()),
         node_requires: class.map(|class| class.node_requires.clone()),
         node_meets: measured.map(|it| it.posture.meets.clone()),
         writable_stores,
@@ -105,10 +103,10 @@ fn append(
 
 /// The job's stores, in batches that each fit in one record. A batch begins with the names of those
 /// that the job's class has.
-fn store_batches(record: &JobRecord, stores: Option<&OpenStores>) -> Vec<(Vec<String>, Stores)> {
+fn store_batches(record: &JobRecord, stores: Option<&Arrangement>) -> Vec<(Vec<String>, Stores)> {
     // Only Unix's permissions apply to the other stores, but a confined job cannot write there.
     let to_others = if record.is_confined() { Access::Read } else { Access::Write };
-    let named = stores.iter().flat_map(|it| &it.named).map(|(name, &access)| (name, access, true));
+    let named = stores.iter().flat_map(|it| &it.names).map(|(name, &access)| (name, access, true));
     let others = stores.iter().flat_map(|it| &it.others).map(|name| (name, to_others, false));
     let (mut batches, mut bytes) = (Vec::new(), NAMES_BYTES);
     for (name, access, is_named) in named.chain(others) {
@@ -133,15 +131,9 @@ fn describe(record: &JobRecord, protections: &Protections) -> String {
         Some(Some(Scratch::Overwrite)) => "scratch to be overwritten",
         Some(Some(_)) => "encrypted scratch",
     };
-    let gpus = record
-        .gpu_wipe
-        .as_ref()
-        .map(|wipe| format!(" and {} to wipe", counted(wipe.uuids.len(), "GPU")));
-    let limits = [
-        (record.is_confined(), "; confined"),
-        (protections.egress != Egress::Any, "; egress limited"),
-    ];
-    let limits =
-        String::from_iter(limits.into_iter().filter_map(|(holds, text)| holds.then_some(text)));
-    format!("started with {scratch}{}{limits}", gpus.unwrap_or_default())
+    let gpus = record.gpu_wipe.as_ref().map(|wipe| counted(wipe.uuids.len(), "GPU"));
+    let gpus = gpus.map_or(String::new(), |count| format!(" and {count} to wipe"));
+    let confined = if record.is_confined() { "; confined" } else { "" };
+    let egress = if protections.egress == Egress::Any { "" } else { "; egress limited" };
+    format!("started with {scratch}{gpus}{confined}{egress}")
 }

@@ -34,8 +34,7 @@ impl Names {
         }
     }
 
-    /// Resolves names that a job can start without, and leaves out those that are not found in
-    /// time.
+    /// Resolves names that a job can start without. It leaves out those not found in time.
     pub fn resolve_optional(&mut self, hosts: Vec<String>) -> io::Result<Vec<IpAddr>> {
         if hosts.is_empty() {
             return Ok(Vec::new());
@@ -52,30 +51,26 @@ impl Names {
     /// and those in the node's /etc/hosts, and asks only the DNS servers that its class allows.
     pub fn layers(&self, allowed: &Allowed) -> io::Result<Layers> {
         let mut layers = Layers::new();
-        let mut replace = |file: &str, keys: &[&str], added: String| {
+        let mut replace = |file: &str, key: Option<&str>, added: String| {
             let Some(file) = if_present(Path::new(file).canonicalize())? else { return Ok(()) };
-            let text = fs::read(&file).map_err(failed("read", &file))?;
-            let kept = without_keys(&String::from_utf8_lossy(&text), keys);
-            layers.insert(file, Layer::Text(kept + &added));
+            let bytes = fs::read(&file).map_err(failed("read", &file))?;
+            let text = String::from_utf8_lossy(&bytes);
+            let is_kept = |line: &&str| key.is_none_or(|key| !line.trim_start().starts_with(key));
+            let kept = text.lines().filter(is_kept).map(|line| format!("{line}\n"));
+            layers.insert(file, Layer::Text(kept.chain([added]).collect()));
             io::Result::Ok(())
         };
-        replace(HOSTS, &[], self.lines())?;
+        let named = self.0.iter().filter(|(name, _)| name.parse::<IpAddr>().is_err());
+        let pairs = named.flat_map(|(name, addresses)| addresses.iter().zip(iter::repeat(name)));
+        replace(HOSTS, None, pairs.map(|(address, name)| format!("{address} {name}\n")).collect())?;
         let resolvers = allowed.listed_resolvers();
         let sources = if resolvers.is_empty() { "files" } else { "files dns" };
-        replace("/etc/nsswitch.conf", &["hosts"], format!("hosts: {sources}\n"))?;
+        replace("/etc/nsswitch.conf", Some("hosts"), format!("hosts: {sources}\n"))?;
         if !resolvers.is_empty() {
             let servers = resolvers.iter().map(|address| format!("nameserver {address}\n"));
-            replace("/etc/resolv.conf", &["nameserver"], servers.collect())?;
+            replace("/etc/resolv.conf", Some("nameserver"), servers.collect())?;
         }
         Ok(layers)
-    }
-
-    fn lines(&self) -> String {
-        let named = self.0.iter().filter(|(name, _)| name.parse::<IpAddr>().is_err());
-        let lines = named.flat_map(|(name, addresses)| {
-            addresses.iter().map(move |address| format!("{address} {name}\n"))
-        });
-        lines.collect()
     }
 }
 
@@ -92,9 +87,4 @@ pub fn own_domains(own_name: &str) -> io::Result<BTreeSet<String>> {
 
 fn look_up(host: &str) -> Vec<IpAddr> {
     (host, 0).to_socket_addrs().into_iter().flatten().map(|it| it.ip()).collect()
-}
-
-fn without_keys(text: &str, keys: &[&str]) -> String {
-    let is_kept = |line: &&str| !keys.iter().any(|key| line.trim_start().starts_with(key));
-    text.lines().filter(is_kept).map(|line| format!("{line}\n")).collect()
 }

@@ -6,5 +6,4 @@ pub mod file_watch;
 pub mod firewall_log;
 pub mod host_names;
 pub mod layers;
-pub mod rdma;
 pub mod stores;

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use sguard_incident::quarantine;
 use sguard_slurm::Node;
@@ -9,18 +10,6 @@ use sguard_sys::invoker;
 use sguard_types::{JobId, Run};
 
 use crate::{By, abandon, deletion, finish, pending};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(
-        "{0} is quarantined, and a wipe would destroy evidence; first run `sguard quarantine --release {0}`"
-    )]
-    Quarantined(String),
-    #[error("job {0} has left nothing on {1}; see `sguard status`")]
-    NothingLeft(JobId, String),
-}
 
 #[derive(Serialize)]
 pub struct Report {
@@ -46,15 +35,15 @@ pub struct Attempt {
 
 /// Tries each pending wipe. If that of the job in `give_up` fails again, it is abandoned, and the
 /// audit log gets the reason.
-pub fn run(node: &Node, give_up: Option<(JobId, &str)>) -> Result<Report, Error> {
-    if quarantine::is_on() {
-        return Err(Error::Quarantined(node.to_string()));
-    }
+pub fn run(node: &Node, give_up: Option<(JobId, &str)>) -> Result<Report> {
+    ensure!(
+        !quarantine::is_on(),
+        "{node} is quarantined, and a wipe would destroy evidence; first run `sguard quarantine --release {node}`"
+    );
     let (pending, mut jobs) = (pending::find(node, |_| true)?, Vec::new());
-    if let Some((job, _)) =
-        give_up.filter(|&(job, _)| !pending.runs.iter().any(|it| it.run.job == job))
-    {
-        return Err(Error::NothingLeft(job, node.to_string()));
+    if let Some((job, _)) = give_up {
+        let is_pending = pending.runs.iter().any(|file| file.run.job == job);
+        ensure!(is_pending, "job {job} has left nothing on {node}; see `sguard status`");
     }
     for file in pending.runs {
         let (mut wiped, mut message) = match finish(file, By::Admin) {

@@ -15,7 +15,7 @@ use sguard_state::paths::PENDING_DELETIONS;
 use sguard_sys::fs::{ensure_dir, failed, if_present};
 use sguard_types::Run;
 
-use crate::tree::remove;
+use crate::tree;
 
 /// How long a missing leftover is waited for, as its disk may not be mounted yet.
 const MISSING_GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -31,9 +31,9 @@ pub fn schedule(leftover: &Path) -> io::Result<()> {
 }
 
 fn links() -> io::Result<Vec<PathBuf>> {
-    check_dir(Path::new(PENDING_DELETIONS))?;
-    let links = if_present(fs::read_dir(PENDING_DELETIONS))
-        .map_err(failed("list", Path::new(PENDING_DELETIONS)))?;
+    let dir = Path::new(PENDING_DELETIONS);
+    check_dir(dir)?;
+    let links = if_present(fs::read_dir(dir)).map_err(failed("list", dir))?;
     Ok(links.into_iter().flatten().flatten().map(|link| link.path()).collect())
 }
 
@@ -66,7 +66,7 @@ fn delete(link: &Path) -> io::Result<()> {
             // XFS frees a deleted file's blocks later, and the next job's image needs them now.
             let _ = File::create(&leftover);
         }
-        remove::tree(&leftover)?;
+        tree::remove(&leftover)?;
         fs::remove_file(link)?;
     }
     Ok(())

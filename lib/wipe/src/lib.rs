@@ -21,14 +21,12 @@ use sguard_incident::quarantine;
 use sguard_state::daemon::Daemon;
 use sguard_state::job_record::{EndedRecord, JobRecord, RecordFile, Verdict};
 use sguard_state::status;
+use sguard_types::drain::WIPE_FAILED;
 use sguard_types::{JobId, Run};
-
-/// How the drain reason of a node that is not clean begins.
-pub const FAULT: &str = sguard_types::drain::WIPE_FAILED;
 
 /// The reason to drain a node that could not be cleaned after `job`.
 pub fn dirty(job: JobId, why: impl std::fmt::Display) -> Cause {
-    Cause { fault: format!("{FAULT} {job}:"), detail: format!(" {why}"), job: Some(job) }
+    Cause { fault: format!("{WIPE_FAILED} {job}:"), detail: format!(" {why}"), job: Some(job) }
 }
 
 /// Cleans up after a run that is over, and gives the receipt's message. `None` if another process
@@ -60,7 +58,7 @@ pub fn finish(file: RecordFile, by: By) -> Result<Option<String>, Cause> {
     remove_record(run, ended).map_err(|error| dirty(run.job, error))?;
     if let Some(leftover) = leftover.filter(|_| !will_daemon_delete) {
         // The data is unreadable, so a failure is not worth a drain.
-        let _ = deletion::delete_all().and(tree::remove::tree(&leftover));
+        let _ = deletion::delete_all().and(tree::remove(&leftover));
     }
     Ok(Some(message))
 }
@@ -75,7 +73,7 @@ pub fn finish_all(runs: impl IntoIterator<Item = RecordFile>, by: By) -> Result<
 pub fn abandon(file: RecordFile, admin: u32, reason: &str) -> io::Result<bool> {
     let Some(ended) = file.end()? else { return Ok(false) };
     let record = ended.record().unwrap_or_else(|_| JobRecord::new(file.run, admin));
-    receipt::write_abandoned(&record, admin, reason, pending::failure(file.run))?;
+    receipt::write_abandoned(&record, admin, reason)?;
     sguard_view::destroy(file.run)?;
     firewall_log::record_and_remove(&record)?;
     pending::forget_failure(file.run);

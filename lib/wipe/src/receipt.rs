@@ -14,10 +14,12 @@ use sguard_types::text::{counted, printable};
 pub enum Done {
     /// How many were killed.
     Processes(io::Result<usize>),
-    Scratch(io::Result<Destroyed>),
+    Scratch(Option<io::Result<Destroyed>>),
     Gpus(Vec<Result<Wiped, sguard_gpu::Error>>),
     /// A receipt mentions a removal only if it failed.
     Removal(io::Result<()>),
+    /// A removal that appends to the audit log, and so can fail on a full disk.
+    RecordedRemoval(io::Result<()>),
 }
 
 pub struct DraftReceipt<'j> {
@@ -51,14 +53,15 @@ impl<'j> DraftReceipt<'j> {
                 let killed = self.details.processes_killed.filter(|&count| count > 0);
                 self.successes.extend(killed.map(|it| counted(it, "stray process") + " killed"));
             }
-            Done::Scratch(destroyed) => {
+            Done::Scratch(None) => {}
+            Done::Scratch(Some(destroyed)) => {
                 self.successes.extend(destroyed.iter().map(ToString::to_string));
                 let method = self.job.scratch.as_ref().and_then(|scratch| scratch.method());
                 self.details.scratch =
                     Some(Some(ScratchWipe::new(method, self.check(step, destroyed))));
             }
             Done::Gpus(results) => self.add_gpus(results),
-            Done::Removal(removed) => drop(self.check(step, removed)),
+            Done::Removal(result) | Done::RecordedRemoval(result) => drop(self.check(step, result)),
         }
     }
 
@@ -81,7 +84,10 @@ impl<'j> DraftReceipt<'j> {
         let gpus =
             uuids.zip(results).map(|(uuid, result)| GpuWipe::new(uuid, self.check(uuid, result)));
         self.details.gpus = Some(gpus.collect());
-        self.details.driver_registry = Some(driver_registry());
+        // These settings of the NVIDIA driver can turn its own scrub of GPU memory off.
+        let parameters = fs::read_to_string("/proc/driver/nvidia/params").unwrap_or_default();
+        let registry = parameters.lines().filter(|line| line.starts_with("RegistryDwords"));
+        self.details.driver_registry = Some(registry.map(|line| printable(line, 300)).collect());
     }
 
     /// Gives the receipt's message. It fails unless every step succeeded and the receipt is on disk.
@@ -108,26 +114,22 @@ impl<'j> DraftReceipt<'j> {
             let prefix = if write().is_ok() { "" } else { "no receipt: " };
             return Err(io::Error::other(prefix.to_owned() + &self.failures.join(", ")));
         }
-        let written = write().or_else(|_| {
+        if write().is_err() {
             free_space();
-            write()
-        });
-        written.map(|()| message).map_err(sguard_sys::fs::context("no receipt"))
+            write().map_err(sguard_sys::fs::context("no receipt"))?;
+        }
+        Ok(message)
     }
 }
 
-pub fn write_abandoned(
-    job: &JobRecord,
-    admin: u32,
-    reason: &str,
-    failure: Option<String>,
-) -> io::Result<()> {
+pub fn write_abandoned(job: &JobRecord, admin: u32, reason: &str) -> io::Result<()> {
     let reason = printable(reason, 500);
     let event = Event::Override(Override::Abandon { admin, reason: reason.clone() });
     let message = format!("an admin called the node clean without a wipe: {reason}");
     Spool::of_root().append(&Record::of_job(job, event, Outcome::Success, message)?)?;
     let message = format!("NOT WIPED: an admin gave up: {reason}");
-    append(job, Outcome::Failure, &message, Receipt::abandoned(admin, reason, failure))
+    let details = Receipt::abandoned(admin, reason, crate::pending::failure(job.run));
+    append(job, Outcome::Failure, &message, details)
 }
 
 fn append(job: &JobRecord, outcome: Outcome, message: &str, details: Receipt) -> io::Result<()> {
@@ -136,11 +138,4 @@ fn append(job: &JobRecord, outcome: Outcome, message: &str, details: Receipt) ->
         job.gpu_wipe.is_some() || job.scratch.as_ref().is_some_and(|it| it.method().is_some());
     let event = if is_wipe { Event::Wipe(details) } else { Event::End(Some(details)) };
     Spool::of_root().append_durably(&Record::of_job(job, event, outcome, printable(message, 2000))?)
-}
-
-/// The NVIDIA driver's settings that can turn its own scrub of GPU memory off.
-fn driver_registry() -> Vec<String> {
-    let parameters = fs::read_to_string("/proc/driver/nvidia/params").unwrap_or_default();
-    let lines = parameters.lines().filter(|line| line.starts_with("RegistryDwords"));
-    lines.map(|line| printable(line, 300)).collect()
 }

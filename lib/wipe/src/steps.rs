@@ -1,7 +1,8 @@
 //! What happens after a job, in order. Each step of the prolog names the one here that undoes it.
 
+use std::panic::resume_unwind;
 use std::time::Duration;
-use std::{io, panic, thread};
+use std::{io, thread};
 
 use sguard_confine::firewall_log;
 use sguard_state::job_record::JobRecord;
@@ -28,8 +29,6 @@ pub struct Step {
     /// While a process of the job is left, its view and firewall must stay in place: the next try
     /// recognises the process by the view, and the firewall keeps it off the network.
     needs_processes_gone: bool,
-    /// It appends to the audit log, so it can fail on a full disk.
-    writes_records: bool,
 }
 
 pub const KILL_PROCESSES: Step = Step {
@@ -37,7 +36,6 @@ pub const KILL_PROCESSES: Step = Step {
     is_needed: |_| true,
     run: |job| Done::Processes(if job.is_protected() { strays::kill(job) } else { Ok(0) }),
     needs_processes_gone: false,
-    writes_records: false,
 };
 
 pub const REMOVE_VIEW: Step = Step {
@@ -45,19 +43,13 @@ pub const REMOVE_VIEW: Step = Step {
     is_needed: |job| job.view.is_some(),
     run: |job| Done::Removal(sguard_view::destroy(job.run)),
     needs_processes_gone: true,
-    writes_records: false,
 };
 
 pub const DESTROY_SCRATCH: Step = Step {
     name: "scratch",
     is_needed: |job| job.scratch.is_some(),
-    run: |job| {
-        job.scratch
-            .as_ref()
-            .map_or(Done::Removal(Ok(())), |dir| Done::Scratch(scratch::destroy(dir)))
-    },
+    run: |job| Done::Scratch(job.scratch.as_ref().map(scratch::destroy)),
     needs_processes_gone: true,
-    writes_records: false,
 };
 
 pub const WIPE_GPUS: Step = Step {
@@ -65,27 +57,24 @@ pub const WIPE_GPUS: Step = Step {
     is_needed: |job| job.gpu_wipe.is_some(),
     run: wipe_gpus,
     needs_processes_gone: false,
-    writes_records: false,
 };
 
 pub const REMOVE_FIREWALL: Step = Step {
     name: "firewall",
     is_needed: |job| job.has_firewall,
-    run: |job| Done::Removal(firewall_log::record_and_remove(job)),
+    run: |job| Done::RecordedRemoval(firewall_log::record_and_remove(job)),
     needs_processes_gone: true,
-    writes_records: true,
 };
 
 /// Goes on after a step that fails, and writes the receipt. Gives the receipt's message.
 pub(crate) fn run_all(job: &JobRecord, by: By) -> io::Result<String> {
     let mut receipt = DraftReceipt::new(job, by);
     for stage in STAGES {
-        let can_run = |step: &Step| receipt.are_processes_gone() || !step.needs_processes_gone;
-        let steps = Vec::from_iter(
-            stage.iter().copied().filter(|step| (step.is_needed)(job) && can_run(step)),
-        );
+        let needed = stage.iter().copied().filter(|step| (step.is_needed)(job));
+        let can_run = |step: &&Step| receipt.are_processes_gone() || !step.needs_processes_gone;
+        let steps = Vec::from_iter(needed.filter(can_run));
         for (step, mut done) in steps.iter().zip(run_together(&steps, job)) {
-            if step.writes_records && matches!(done, Done::Removal(Err(_))) && receipt.is_clean() {
+            if matches!(done, Done::RecordedRemoval(Err(_))) && receipt.is_clean() {
                 free_space(job);
                 done = (step.run)(job);
             }
@@ -99,9 +88,7 @@ fn run_together(steps: &[&Step], job: &JobRecord) -> Vec<Done> {
     let Some((first, others)) = steps.split_first() else { return Vec::new() };
     thread::scope(|scope| {
         let others = Vec::from_iter(others.iter().map(|step| scope.spawn(|| (step.run)(job))));
-        let others = others
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause)));
+        let others = others.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it)));
         [(first.run)(job)].into_iter().chain(others).collect()
     })
 }

@@ -2,6 +2,7 @@
 //!
 //! Only processes of the job's owner are killed, never those of another job, and never root's.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -32,23 +33,21 @@ pub fn kill(record: &JobRecord) -> io::Result<usize> {
                 None => scratch.as_ref().is_some_and(|dir| process.uses(dir)),
             })
     };
-    let (started, mut killed) = (Instant::now(), Vec::new());
+    let (started, mut killed) = (Instant::now(), HashSet::new());
     loop {
         let found = Vec::from_iter(Process::all()?.filter(is_stray));
         let Some(first) = found.first() else { return Ok(killed.len()) };
         if started.elapsed() >= EXIT_TIMEOUT {
-            return Err(io::Error::other(format!(
-                "process {} does not end",
-                first.id().as_raw_pid()
-            )));
+            let message = format!("process {} does not end", first.id().as_raw_pid());
+            return Err(io::Error::new(io::ErrorKind::TimedOut, message));
         }
         for process in &found {
             // Checked again once the pidfd keeps the pid from being reused.
-            let held =
-                pidfd_open(process.id(), PidfdFlags::empty()).ok().filter(|_| is_stray(process));
-            let is_hit = held.is_some_and(|held| pidfd_send_signal(held, Signal::KILL).is_ok());
-            if is_hit && !killed.contains(&process.id()) {
-                killed.push(process.id());
+            if let Ok(held) = pidfd_open(process.id(), PidfdFlags::empty())
+                && is_stray(process)
+                && pidfd_send_signal(held, Signal::KILL).is_ok()
+            {
+                killed.insert(process.id());
             }
         }
         thread::sleep(Duration::from_millis(10));

@@ -6,61 +6,27 @@ use std::panic::resume_unwind;
 use std::path::Path;
 use std::thread;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use sguard_confine::host_names::Names;
-use sguard_confine::layers::NAME_CACHE;
-use sguard_confine::rdma;
-use sguard_firewall::Allowed;
-use sguard_policy::Class;
+use sguard_confine::layers::{NAME_CACHE, rdma_covers};
 use sguard_slurm::{nodes_of_all_parts, read_layout};
 use sguard_types::text::quoted;
-use sguard_types::{Console, Egress, Isolation, Protections};
-use sguard_view::{Layer, Layers};
+use sguard_types::{Console, Egress, Isolation};
+use sguard_view::Layer;
 
-use super::setup::{Outcome, Setup};
-use crate::not_started::NotStarted;
-use crate::start::Start;
+use super::Setup;
+use crate::Start;
 
-const FAILED: &str = "this node cannot limit the job's network";
-
-pub fn plan(setup: &mut Setup) -> Outcome {
-    let planned = rules(setup.start, setup.protections, setup.class());
-    if let Some((allowed, layers)) = planned.map_err(NotStarted::because(FAILED))? {
-        (setup.firewall_rules, setup.firewall_layers) = (Some(allowed), layers);
+pub fn plan(setup: &mut Setup) -> Result<()> {
+    let (start @ Start { job, conf, policy, .. }, protections) = (setup.start, setup.protections);
+    let class = setup.record.class.as_ref().and_then(|name| policy.classes.get(name));
+    if protections.egress == Egress::Any && (protections.console == Console::Any || job.uid == 0) {
+        return Ok(());
     }
-    Ok(())
-}
-
-pub fn start_loading(setup: &mut Setup) -> Outcome {
-    let (run, rules) = (setup.record.run, setup.firewall_rules.take());
-    setup.firewall_loader =
-        rules.map(|rules| thread::spawn(move || sguard_firewall::create(run, &rules)));
-    Ok(())
-}
-
-pub fn finish_loading(setup: &mut Setup) -> Outcome {
-    let Some(loader) = setup.firewall_loader.take() else { return Ok(()) };
-    loader.join().unwrap_or_else(|cause| resume_unwind(cause)).map_err(NotStarted::because(FAILED))
-}
-
-/// `None` for a job that needs no firewall.
-fn rules(
-    start: Start,
-    protections: &Protections,
-    class: Option<&Class>,
-) -> Result<Option<(Allowed, Layers)>> {
-    let Start { job, conf, policy, .. } = start;
-    let is_owned_by_root = job.uid == 0;
-    if protections.egress == Egress::Any
-        && (protections.console == Console::Any || is_owned_by_root)
-    {
-        return Ok(None);
-    }
-    if is_owned_by_root {
-        bail!("it belongs to root, as slurmd does; submit it as another user");
-    }
+    ensure!(job.uid != 0, "it belongs to root, as slurmd does; submit it as another user");
     let mut names = Names::default();
-    let mut allowed = sguard_firewall::for_slurm(job.uid, conf, |host| names.resolve(host))?;
+    let for_slurm = sguard_firewall::for_slurm(job.uid, conf, |host| names.resolve(host))?;
+    let allowed = setup.firewall_rules.insert(for_slurm);
     allowed.nodes.extend(node_addresses(start, &mut names)?);
     allowed.has_whole_node = protections.isolation == Isolation::Node;
     allowed.console = protections.console;
@@ -72,19 +38,32 @@ fn rules(
     };
     let Egress::Only(egress) = &protections.egress else {
         allowed.reaches_all = true;
-        return Ok(Some((allowed, Layers::new())));
+        return Ok(());
     };
     (allowed.egress, allowed.ingress) = (egress.clone(), protections.ingress.clone());
     names.resolve_optional(policy.network.hostnames.clone())?;
-    let mut layers = names.layers(&allowed)?;
+    let mut layers = names.layers(allowed)?;
     // A confined job's /run has no nscd anyway.
     if !protections.confine && !policy.confine.keep.iter().any(|it| it.ends_with("run/nscd")) {
         layers.extend(Path::new(NAME_CACHE).canonicalize().map(|dir| (dir, Layer::Cover)));
     }
     if !class.is_some_and(|class| class.fabric_partitioned) {
-        layers.extend(rdma::covers()?);
+        layers.extend(rdma_covers()?);
     }
-    Ok(Some((allowed, layers)))
+    setup.firewall_layers = layers;
+    Ok(())
+}
+
+pub fn start_loading(setup: &mut Setup) -> Result<()> {
+    let (run, rules) = (setup.record.run, setup.firewall_rules.take());
+    setup.firewall_loader =
+        rules.map(|rules| thread::spawn(move || sguard_firewall::create(run, &rules)));
+    Ok(())
+}
+
+pub fn finish_loading(setup: &mut Setup) -> Result<()> {
+    let Some(loader) = setup.firewall_loader.take() else { return Ok(()) };
+    Ok(loader.join().unwrap_or_else(|cause| resume_unwind(cause))?)
 }
 
 /// The addresses of the job's nodes. Their names, this node's among them, are added to `names`.
@@ -105,18 +84,15 @@ fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<std::net::IpAdd
         let host = hosts.get(name).unwrap_or(name);
         let known = BTreeSet::from_iter([host].into_iter().chain(written.get(name)));
         let mut found = Vec::from_iter(known.into_iter().flat_map(|it| names.resolve(it)));
-        let is_other = name != node.name();
         // Only slurmctld knows where a cloud node is.
-        if found.is_empty() && is_other {
+        if found.is_empty() && name != node.name() {
             let layout = match &mut layout {
                 Some(layout) => layout,
                 none => none.insert(read_layout()?),
             };
             let aliases = layout.nodes.get(name).into_iter().flat_map(|node| &node.aliases);
             found.extend(aliases.flat_map(|it| names.resolve(it)));
-        }
-        if found.is_empty() && is_other {
-            bail!("it finds no address for node {}", quoted(name));
+            ensure!(!found.is_empty(), "it finds no address for node {}", quoted(name));
         }
         // Scripts take the names of their nodes from Slurm.
         names.add_alias(name, &found);

@@ -2,65 +2,84 @@
 
 mod firewall;
 mod neighbours;
-mod scratch;
-mod setup;
 mod view;
 
-use std::collections::BTreeMap;
+use std::io;
+use std::thread::JoinHandle;
 
+use anyhow::Result;
 use sguard_confine::file_watch;
+use sguard_confine::stores::Arrangement;
+use sguard_firewall::Allowed;
 use sguard_state::job_record::JobRecord;
-use sguard_types::{Access, Mode, Protections};
+use sguard_types::{Isolation, Mode, Protections, Scratch};
+use sguard_view::Layers;
+use sguard_wipe::scratch::{self, Candidates, ScratchRequest};
 use sguard_wipe::steps as epilog;
 use sguard_wipe::steps::{DESTROY_SCRATCH, REMOVE_FIREWALL, REMOVE_VIEW};
 
-use self::setup::{Outcome, Setup};
-use crate::not_started::NotStarted;
-use crate::start::Start;
+use crate::Start;
+use crate::not_started::{NotStarted, because};
 
 /// The first step that fails refuses the job. The epilog runs for a refused job too, and undoes
 /// whatever the job record names.
 pub const STEPS: &[Step] = &[
-    Step { apply: neighbours::check, undo: None },
+    Step { apply: neighbours::check, failure: UNSURE_OF_NEIGHBOURS, undo: None },
     // Planning notes in the record what the job is to have. It creates only directories that all
     // jobs share.
-    Step { apply: firewall::plan, undo: None },
-    Step { apply: view::plan, undo: None },
+    Step { apply: firewall::plan, failure: NO_FIREWALL, undo: None },
+    Step { apply: view::plan, failure: NO_VIEW, undo: None },
     // The record is on disk before anything that it names exists, so a crash can orphan nothing.
     // It is removed after the receipt, together with the status file.
-    Step { apply: save_record, undo: None },
+    Step { apply: save_record, failure: NO_RECORD, undo: None },
     // This one goes on beside the later steps, as the kernel takes a while to verify the programs.
-    Step { apply: firewall::start_loading, undo: Some(&REMOVE_FIREWALL) },
+    Step { apply: firewall::start_loading, failure: NO_FIREWALL, undo: Some(&REMOVE_FIREWALL) },
     // This saves the record again, and waits for the disk while the firewall loads.
-    Step { apply: scratch::plan, undo: None },
-    Step { apply: scratch::create, undo: Some(&DESTROY_SCRATCH) },
-    Step { apply: view::write_status, undo: None },
+    Step { apply: plan_scratch, failure: NO_SCRATCH, undo: None },
+    Step { apply: create_scratch, failure: NO_SCRATCH, undo: Some(&DESTROY_SCRATCH) },
+    Step { apply: view::write_status, failure: NO_VIEW, undo: None },
     // After the scratch and the status file, as it mounts both.
-    Step { apply: view::create, undo: Some(&REMOVE_VIEW) },
-    Step { apply: firewall::finish_loading, undo: None },
+    Step { apply: view::create, failure: NO_VIEW, undo: Some(&REMOVE_VIEW) },
+    Step { apply: firewall::finish_loading, failure: NO_FIREWALL, undo: None },
     // The daemon stops watching by itself when the record goes.
-    Step { apply: wait_for_file_watch, undo: None },
+    Step { apply: wait_for_file_watch, failure: NO_FILE_WATCH, undo: None },
 ];
 
+const UNSURE_OF_NEIGHBOURS: &str = "this node cannot tell who else is on it";
+const NO_FIREWALL: &str = "this node cannot limit the job's network";
+const NO_VIEW: &str = "this node cannot confine the job";
+const NO_RECORD: &str = "this node cannot record the job";
+const NO_SCRATCH: &str = "this node cannot make the job's scratch";
+const NO_FILE_WATCH: &str = "this node cannot record the files that the job opens";
+
 pub struct Step {
-    apply: fn(&mut Setup) -> Outcome,
+    apply: fn(&mut Setup) -> Result<()>,
+    /// What the refusal says before the step's error, unless that error is a [`NotStarted`].
+    failure: &'static str,
     /// The epilog's step that removes what this one creates. This one runs only if the record
     /// calls for that step, so nothing is created that the epilog would miss.
     undo: Option<&'static epilog::Step>,
 }
 
-/// The stores that a job can reach, by their names.
-pub struct OpenStores {
-    pub named: BTreeMap<String, Access>,
-    /// Those that are ordinary directories to the job.
-    pub others: Vec<String>,
+/// What the steps hand on to each other.
+struct Setup<'a> {
+    start: Start<'a>,
+    protections: &'a Protections,
+    record: &'a mut JobRecord,
+    firewall_rules: Option<Allowed>,
+    /// What the view needs, so that no traffic can avoid the firewall.
+    firewall_layers: Layers,
+    /// The thread that loads the firewall's programs.
+    firewall_loader: Option<JoinHandle<io::Result<()>>>,
+    stores: Arrangement,
+    scratch_candidates: Option<Candidates<'a>>,
 }
 
 pub fn run_all(
     start: Start,
     protections: &Protections,
     record: &mut JobRecord,
-) -> Result<OpenStores, NotStarted> {
+) -> Result<Arrangement, NotStarted> {
     let mut setup = Setup {
         start,
         protections,
@@ -71,25 +90,52 @@ pub fn run_all(
         stores: Default::default(),
         scratch_candidates: None,
     };
-    let applied = STEPS.iter().try_for_each(|step| {
+    for step in STEPS {
         let is_called_for = step.undo.is_none_or(|undo| (undo.is_needed)(setup.record));
-        if is_called_for { (step.apply)(&mut setup) } else { Ok(()) }
-    });
-    // After a failure the thread may still be running, and the epilog must not overtake it.
-    applied.and(firewall::finish_loading(&mut setup))?;
-    Ok(OpenStores { named: setup.stores.names, others: setup.stores.others })
+        if is_called_for && let Err(error) = (step.apply)(&mut setup) {
+            // The thread may still be running, and the epilog must not overtake it.
+            let _ = firewall::finish_loading(&mut setup);
+            return Err(error.downcast().unwrap_or_else(because(step.failure)));
+        }
+    }
+    Ok(setup.stores)
 }
 
-fn save_record(Setup { record, .. }: &mut Setup) -> Outcome {
-    let names_something =
-        record.view.is_some() || record.has_firewall || !record.watched.is_empty();
-    if !names_something {
+fn save_record(Setup { record, .. }: &mut Setup) -> Result<()> {
+    if record.view.is_some() || record.has_firewall || !record.watched.is_empty() {
+        record.save()?;
+    }
+    Ok(())
+}
+
+fn plan_scratch(setup: &mut Setup) -> Result<()> {
+    let Setup { start: Start { policy, .. }, protections, record, .. } = setup;
+    if protections.scratch == Scratch::None {
         return Ok(());
     }
-    record.save().map_err(NotStarted::because("this node cannot record the job"))
+    let limit = policy.scratch_limit(record.class.as_ref());
+    let request = ScratchRequest { settings: &policy.scratch, kind: protections.scratch, limit };
+    let candidates = request.candidates(record.run, protections.confine)?;
+    record.scratch = Some(setup.scratch_candidates.insert(candidates).plan_next()?);
+    Ok(record.save()?)
 }
 
-fn wait_for_file_watch(Setup { record, .. }: &mut Setup) -> Outcome {
+/// Tries each method, until one works.
+fn create_scratch(setup: &mut Setup) -> Result<()> {
+    let Setup { start: Start { job, .. }, protections, record, scratch_candidates, .. } = setup;
+    let has_whole_node = protections.isolation == Isolation::Node;
+    while let Some((dir, candidates)) = record.scratch.as_mut().zip(scratch_candidates.as_mut()) {
+        let Err(error) = scratch::create(dir, job, has_whole_node) else { break };
+        candidates.discard(dir, error)?;
+        // Cleared first, so that the record names no scratch if no method is left.
+        record.scratch = None;
+        record.scratch = Some(candidates.plan_next()?);
+        record.save()?;
+    }
+    Ok(())
+}
+
+fn wait_for_file_watch(Setup { record, .. }: &mut Setup) -> Result<()> {
     if record.watched.is_empty() {
         return Ok(());
     }
@@ -98,7 +144,7 @@ fn wait_for_file_watch(Setup { record, .. }: &mut Setup) -> Outcome {
         record.watched.clear();
         return Ok(());
     }
-    watching.map_err(NotStarted::because("this node cannot record the files that the job opens"))
+    watching
 }
 
 #[cfg(test)]

@@ -4,40 +4,37 @@ use std::collections::BTreeSet;
 use std::mem::take;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sguard_access::groups;
-use sguard_confine::layers::Confinement;
+use sguard_confine::layers::of_confined_job;
 use sguard_confine::stores::{self, Arrangement};
 use sguard_policy::StoreUser;
 use sguard_state::format;
 use sguard_state::job_record::View;
 use sguard_state::status::Status;
 use sguard_sys::swap;
-use sguard_types::{Access, Egress};
+use sguard_types::{Access, Egress, Mode};
 use sguard_view::{Layer, ScratchMounts};
 
-use super::setup::{Outcome, Setup};
+use super::Setup;
+use crate::Start;
 use crate::decision::stamp_of;
-use crate::not_started::NotStarted;
-use crate::start::Start;
 
-const FAILED: &str = "this node cannot confine the job";
-
-pub fn plan(setup: &mut Setup) -> Outcome {
+pub fn plan(setup: &mut Setup) -> Result<()> {
     let planned = arrange_stores(setup).and_then(|mut stores| {
         stores.layers.append(&mut setup.firewall_layers);
         Ok((kind_of_view(setup, &stores)?, stores))
     });
     (setup.record.view, setup.stores) = match planned {
-        Err(_) if setup.is_view_optional() => Default::default(),
-        planned => planned.map_err(NotStarted::because(FAILED))?,
+        Err(_) if is_optional(setup) => Default::default(),
+        planned => planned?,
     };
     setup.record.has_firewall = setup.firewall_rules.is_some();
     setup.record.watched = take(&mut setup.stores.watched);
     Ok(())
 }
 
-pub fn write_status(setup: &mut Setup) -> Outcome {
+pub fn write_status(setup: &mut Setup) -> Result<()> {
     let Setup { record, protections, stores, .. } = &*setup;
     let with = |wanted| {
         let stores = stores.open.iter().filter(|&(_, &access)| access == wanted);
@@ -63,25 +60,30 @@ pub fn write_status(setup: &mut Setup) -> Outcome {
     };
     match status.save(record.run, record.uid) {
         // Only a confined job has the file mounted, and cannot do without it.
-        Err(error) if record.is_confined() => fail(setup, error),
+        Err(error) if record.is_confined() => fail(setup, error.into()),
         _ => Ok(()),
     }
 }
 
-pub fn create(setup: &mut Setup) -> Outcome {
+pub fn create(setup: &mut Setup) -> Result<()> {
     build(setup).or_else(|error| fail(setup, error))
 }
 
 /// Refuses the job, unless it can run without a view.
-fn fail(setup: &mut Setup, error: impl std::fmt::Display) -> Outcome {
-    if !setup.is_view_optional() {
-        return Err(NotStarted::because(FAILED)(error));
+fn fail(setup: &mut Setup, error: anyhow::Error) -> Result<()> {
+    if !is_optional(setup) {
+        return Err(error);
     }
     // The record goes on naming a view that could not be removed.
     if sguard_view::destroy(setup.record.run).is_ok() {
         setup.record.view = None;
     }
     Ok(())
+}
+
+/// While nothing is enforced, a view only offers stores, and the job can run without it.
+fn is_optional(setup: &Setup) -> bool {
+    setup.record.mode == Mode::Observe && !setup.start.policy.enforces_any()
 }
 
 fn arrange_stores(setup: &Setup) -> Result<Arrangement> {
@@ -100,7 +102,7 @@ fn arrange_stores(setup: &Setup) -> Result<Arrangement> {
         study: stamp_of(job).and_then(|stamp| stamp.study.as_deref()),
     };
     let region = job.partition.as_deref().and_then(|name| policy.region_of(name));
-    Ok(stores::arrange(policy, &user, region, job.uid == 0)?)
+    stores::arrange(policy, &user, region, job.uid == 0)
 }
 
 fn groups_among(uid: u32, wanted: BTreeSet<&str>) -> Result<BTreeSet<String>> {
@@ -108,10 +110,7 @@ fn groups_among(uid: u32, wanted: BTreeSet<&str>) -> Result<BTreeSet<String>> {
         return Ok(BTreeSet::new());
     }
     let facts = groups::facts(uid, &groups::resolve(wanted)?)?;
-    ensure!(
-        facts.name.is_some(),
-        "a store depends on groups, and it cannot look up the job's owner"
-    );
+    facts.name.context("a store depends on groups, and it cannot look up the job's owner")?;
     Ok(facts.groups)
 }
 
@@ -137,17 +136,9 @@ fn build(Setup { start, protections, record, stores, .. }: &mut Setup) -> Result
     let (Start { job, node, conf, policy }, mut layers) = (*start, take(&mut stores.layers));
     let Some(view) = record.view else { return Ok(()) };
     if view.is_confined {
-        let confinement = Confinement {
-            run: record.run,
-            uid: job.uid,
-            gid: job.gid,
-            node: node.name(),
-            conf,
-            scratch: record.scratch.as_ref(),
-            keep: &policy.confine.keep,
-            has_any_egress: protections.egress == Egress::Any,
-        };
-        for (point, layer) in confinement.layers()? {
+        let (keep, has_any_egress) = (&policy.confine.keep, protections.egress == Egress::Any);
+        let own = of_confined_job(record, job.gid, node.name(), conf, keep, has_any_egress)?;
+        for (point, layer) in own {
             // What is hidden from the job stays hidden.
             if layers.get(&point) != Some(&Layer::Cover) {
                 layers.insert(point, layer);

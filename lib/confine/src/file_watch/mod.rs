@@ -8,16 +8,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use anyhow::{anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-use sguard_state::paths::FILE_WATCH_ANSWERS;
-use sguard_sys::fs::remove_if_present;
-use sguard_types::Run;
-
-pub use self::opens::{Open, Opens};
 use sguard_state::daemon::Daemon;
 use sguard_state::files::{self, Replace, runs_in};
 use sguard_state::job_record::JobRecord;
-use sguard_sys::fs::{ensure_dir, failed, if_present};
+use sguard_state::paths::FILE_WATCH_ANSWERS;
+use sguard_sys::fs::{ensure_dir, failed, if_present, remove_if_present};
+use sguard_types::Run;
+
+pub use self::opens::{Open, Opens};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -57,16 +57,14 @@ pub fn forget(run: Run) -> io::Result<()> {
     remove_if_present(&answer_file(run))
 }
 
-pub fn wait_for_answer(run: Run) -> io::Result<()> {
+pub fn wait_for_answer(run: Run) -> anyhow::Result<()> {
     let started = Instant::now();
-    if !Daemon::Healthd.is_running()? {
-        return Err(io::Error::other("sguard-healthd is not running"));
-    }
+    ensure!(Daemon::Healthd.is_running()?, "sguard-healthd is not running");
     while started.elapsed() < TIMEOUT {
         match if_present(read_answer(run))? {
-            Some(answer) => return answer.failure.map_or(Ok(()), |it| Err(io::Error::other(it))),
+            Some(answer) => return answer.failure.map_or(Ok(()), |it| Err(anyhow!(it))),
             None => thread::sleep(Duration::from_millis(5)),
         }
     }
-    Err(io::Error::other("sguard-healthd does not answer"))
+    bail!("sguard-healthd does not answer")
 }

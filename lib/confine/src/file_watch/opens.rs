@@ -52,15 +52,13 @@ impl Opens {
     }
 
     pub fn watch(&mut self, stores: &[WatchedStore]) -> io::Result<()> {
+        let how = MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_FILESYSTEM;
+        let events = MaskFlags::FAN_OPEN | MaskFlags::FAN_CLOSE_WRITE;
         let mounts = Mounts::read()?;
         for store in stores {
             let inner = mounts.under(&store.location).map(|(point, _)| point);
             for dir in [&store.location].into_iter().chain(inner).filter(|it| !it.is_file()) {
                 let opened = File::open(dir).map_err(failed("open", dir))?;
-                let (how, events) = (
-                    MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_FILESYSTEM,
-                    MaskFlags::FAN_OPEN | MaskFlags::FAN_CLOSE_WRITE,
-                );
                 self.group
                     .mark(how, events, &opened, None::<&Path>)
                     .map_err(failed("watch", dir))?;
@@ -95,29 +93,21 @@ impl Opens {
     fn open_of(&self, event: &FanotifyEvent) -> Option<Open<'_>> {
         let file = event.fd()?;
         let found = rustix::fs::fstat(file).ok()?;
-        let mut mounts = self.mounts.values().filter(|(device, _)| *device == found.st_dev);
+        let mounts = self.mounts.values().filter(|(device, _)| *device == found.st_dev);
         // The path can be of no use: a container may have mounted the store elsewhere, or the job's
         // view may be gone. Then the file is opened again through the node's own mount.
-        let (store, path) = self.place(file).or_else(|| {
-            mounts.find_map(|(_, mount)| {
-                self.place(file_handle::reopen(file, mount.as_fd()).ok()?.as_fd())
-            })
-        })?;
-        let file = match store.form {
-            FileRecords::Paths => {
-                let path = path.to_string_lossy();
-                path.strip_suffix(" (deleted)")
-                    .filter(|_| found.st_nlink == 0)
-                    .unwrap_or(&path)
-                    .into()
-            }
-            _ => found.st_ino.to_string(),
-        };
-        let is_written = event.mask().contains(MaskFlags::FAN_CLOSE_WRITE);
+        let mut reopened = mounts.filter_map(|(_, it)| file_handle::reopen(file, it.as_fd()).ok());
+        let (store, path) =
+            self.place(file).or_else(|| reopened.find_map(|it| self.place(it.as_fd())))?;
+        let path = path.to_string_lossy();
+        let deleted = path.strip_suffix(" (deleted)").filter(|_| found.st_nlink == 0);
         Some(Open {
             store: &store.name,
-            file,
-            is_written,
+            file: match store.form {
+                FileRecords::Paths => deleted.unwrap_or(&path).into(),
+                _ => found.st_ino.to_string(),
+            },
+            is_written: event.mask().contains(MaskFlags::FAN_CLOSE_WRITE),
             pid: event.pid(),
             is_hidden_outside_jobs: store.location != store.path,
         })

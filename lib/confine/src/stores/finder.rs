@@ -1,12 +1,14 @@
 //! Where a store lies on this host.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound, PermissionDenied};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 use std::{io, thread};
 
+use anyhow::{Result, anyhow, bail, ensure};
 use sguard_policy::Store;
 use sguard_sys::fs::{failed, if_present};
 use sguard_sys::mount_table::{self, Mounts};
@@ -14,79 +16,51 @@ use sguard_types::text::quoted;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Why a job cannot have a store.
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("store {} is missing or not mounted: {cause}{}", quoted(.name), move_hint(.name, *.may_be_unmoved))]
-    Missing { name: String, cause: io::Error, may_be_unmoved: bool },
-    #[error("store {} is open outside jobs at {}, until an admin runs {}", quoted(.name), .path.display(), Store::close_command(.name))]
-    Open { name: String, path: PathBuf },
-    #[error("nothing is mounted at {}", .0.display())]
-    NotMounted(PathBuf),
-    #[error("{} does not answer", .0.display())]
-    Hung(PathBuf),
-    #[error("{} is a symlink that root does not own", .0.display())]
-    UsersSymlink(PathBuf),
-}
-
-sguard_sys::into_io_error!(StoreError);
-
-fn move_hint(name: &str, may_be_unmoved: bool) -> String {
-    let hint = format!("; if it has yet to be moved there, run {}", Store::close_command(name));
-    if may_be_unmoved { hint } else { String::new() }
-}
-
-/// Finds stores in this node's mounts, which are read after each store's automount has been
-/// triggered.
+/// Finds stores in this node's mounts, which it reads after triggering each store's automount.
 pub struct Finder {
     mounts: Mounts,
     expected: BTreeSet<PathBuf>,
 }
 
 impl Finder {
-    pub fn new<'p>(stores: impl IntoIterator<Item = &'p Store>) -> io::Result<Self> {
+    pub fn new<'p>(stores: impl IntoIterator<Item = &'p Store>) -> Result<Self> {
         trigger_automounts(stores.into_iter().map(|store| store.location().to_owned()).collect())?;
-        Ok(Self {
-            mounts: Mounts::read()?,
-            expected: mount_table::expected()?.into_iter().collect(),
-        })
+        let (mounts, expected) = (Mounts::read()?, mount_table::expected()?);
+        Ok(Self { mounts, expected: expected.into_iter().collect() })
     }
 
     /// The store's directory without symlinks, or why it cannot be used.
-    pub fn find(&self, name: &str, store: &Store) -> io::Result<PathBuf> {
-        let found = self.check_mounted(store).and_then(|()| resolve(store.location()));
-        found.map_err(|cause| {
-            let may_be_unmoved = store.source.is_some() && cause.kind() == io::ErrorKind::NotFound;
-            StoreError::Missing { name: name.into(), cause, may_be_unmoved }.into()
+    pub fn find(&self, name: &str, store: &Store) -> Result<PathBuf> {
+        let missing = format!("store {} is missing or not mounted", quoted(name));
+        self.check_mounted(store).map_err(|cause| anyhow!("{missing}: {cause}"))?;
+        resolve(store.location()).map_err(|cause| {
+            let may_be_unmoved = store.source.is_some() && cause.kind() == NotFound;
+            let hint =
+                format!("; if it has yet to be moved there, run {}", Store::close_command(name));
+            anyhow!("{missing}: {cause}{}", if may_be_unmoved { &hint } else { "" })
         })
     }
 
     /// Fails if a file system that the store should lie on is not there.
-    pub fn check_mounted(&self, store: &Store) -> io::Result<()> {
-        let mut points = (store.location().ancestors())
-            .filter(|dir| self.expected.contains(*dir))
-            .chain(store.mount_point.as_deref());
-        let is_mounted =
-            |point: &Path| point.canonicalize().is_ok_and(|point| self.mounts.is_mounted(&point));
-        match points.find(|point| !is_mounted(point)) {
-            Some(point) => Err(StoreError::NotMounted(point.into()).into()),
-            None => Ok(()),
+    pub fn check_mounted(&self, store: &Store) -> Result<()> {
+        let expected = store.location().ancestors().filter(|dir| self.expected.contains(*dir));
+        for point in expected.chain(store.mount_point.as_deref()) {
+            let is_mounted = point.canonicalize().is_ok_and(|real| self.mounts.is_mounted(&real));
+            ensure!(is_mounted, "nothing is mounted at {}", point.display());
         }
+        Ok(())
     }
 
     /// Fails if a user outside any job can reach a part of the store.
-    pub(super) fn check_closed(&self, name: &str, store: &Store) -> io::Result<()> {
-        match self.exposures(store)?.first() {
-            Some(path) => Err(StoreError::Open { name: name.into(), path: path.clone() }.into()),
-            None => Ok(()),
-        }
+    pub(super) fn check_closed(&self, name: &str, store: &Store) -> Result<()> {
+        let Some(path) = self.exposures(store)?.into_iter().next() else { return Ok(()) };
+        let (name, path, close) = (quoted(name), path.display(), Store::close_command(name));
+        bail!("store {name} is open outside jobs at {path}, until an admin runs {close}")
     }
 
     /// Every path that shows a part of the store to a user outside any job.
     pub fn exposures(&self, store: &Store) -> io::Result<Vec<PathBuf>> {
-        let mut paths = self.paths(store)?;
-        paths.retain(|path| !is_behind_root(path));
-        Ok(paths)
+        Ok(self.paths(store)?.into_iter().filter(|path| !is_behind_root(path)).collect())
     }
 
     /// Every path that shows a part of the store. Empty if this host does not have the store.
@@ -95,25 +69,21 @@ impl Finder {
         // Whoever owns a symlink on the way, the data is where it leads.
         match store.location().canonicalize() {
             Ok(real) => paths.extend(self.mounts.second_paths(&real).into_iter().chain([real])),
-            Err(error) if is_absence(&error) || is_behind_root(store.location()) => {}
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {}
+            Err(_) if is_behind_root(store.location()) => {}
             Err(error) => return Err(failed("find", store.location())(error)),
         }
         // A closed store's `path` is normally empty, and then need not be covered, which saves an
         // ordinary job a namespace.
-        paths.extend(
-            store
-                .source
-                .as_ref()
-                .and_then(|_| store.path.canonicalize().ok())
-                .filter(|it| is_filled(it)),
-        );
+        let mount_point = store.source.as_ref().and_then(|_| store.path.canonicalize().ok());
+        paths.extend(mount_point.filter(|dir| is_filled(dir)));
         Ok(paths)
     }
 }
 
 /// Triggers automounts, which a confined job could not do later. It also finds a file server that
 /// hangs, before that can hold up the prolog until Slurm drains the node.
-pub(crate) fn trigger_automounts(dirs: Vec<PathBuf>) -> io::Result<()> {
+pub(crate) fn trigger_automounts(dirs: Vec<PathBuf>) -> Result<()> {
     let (begun, progress) = channel();
     let touch = move || {
         for dir in dirs {
@@ -127,7 +97,7 @@ pub(crate) fn trigger_automounts(dirs: Vec<PathBuf>) -> io::Result<()> {
         last = match progress.recv_timeout(TIMEOUT) {
             Ok(dir) => dir,
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
-            Err(_) => return Err(StoreError::Hung(last).into()),
+            Err(_) => bail!("{} does not answer", last.display()),
         };
     }
 }
@@ -138,28 +108,19 @@ pub fn resolve(dir: &Path) -> io::Result<PathBuf> {
     for part in dir.ancestors().filter(|_| real != dir) {
         let metadata = if_present(part.symlink_metadata()).map_err(failed("inspect", part))?;
         if metadata.is_some_and(|it| it.is_symlink() && it.uid() != 0) {
-            return Err(StoreError::UsersSymlink(part.into()).into());
+            let message = format!("{} is a symlink that root does not own", part.display());
+            return Err(io::Error::new(InvalidInput, message));
         }
     }
-    match real.is_dir() {
-        true => Ok(real),
-        false => Err(failed("use", dir)(io::ErrorKind::NotADirectory)),
-    }
+    if real.is_dir() { Ok(real) } else { Err(failed("use", dir)(NotADirectory)) }
 }
 
-/// Whether a directory has entries. One that the file server does not let root list counts as
-/// having some.
+/// Whether a directory has entries. True for one that the file server does not let root list.
 pub fn is_filled(dir: &Path) -> bool {
     match dir.read_dir() {
         Ok(mut all) => all.next().is_some(),
-        Err(error) => {
-            error.kind() == io::ErrorKind::PermissionDenied && rustix::process::geteuid().is_root()
-        }
+        Err(error) => error.kind() == PermissionDenied && rustix::process::geteuid().is_root(),
     }
-}
-
-fn is_absence(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
 /// Whether some directory above `path` can be entered only by root.

@@ -7,14 +7,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use sguard_policy::{Policy, Store, StoreUser};
-use sguard_types::{Access, FileRecords, Mode};
-
-pub(crate) use self::finder::trigger_automounts;
-pub use self::finder::{Finder, StoreError, is_behind_root, is_filled, resolve};
 use sguard_state::job_record::WatchedStore;
 use sguard_sys::fs::ensure_dir;
 use sguard_sys::mount_table::rebase;
+use sguard_types::{Access, FileRecords, Mode};
 use sguard_view::{Layer, Layers};
+
+pub(crate) use self::finder::trigger_automounts;
+pub use self::finder::{Finder, is_behind_root, is_filled, resolve};
 
 /// Which stores one job can use, and the layers that show or hide them.
 #[derive(Debug, Default)]
@@ -40,7 +40,7 @@ pub fn arrange(
     job: &StoreUser,
     region: Option<&str>,
     is_root: bool,
-) -> io::Result<Arrangement> {
+) -> anyhow::Result<Arrangement> {
     let stores = Vec::from_iter(policy.access(job));
     let ruled = BTreeSet::from_iter(stores.iter().map(|&(name, ..)| name));
     let is_ordinary = |(name, store): &(&String, &Store)| {
@@ -67,10 +67,9 @@ pub fn arrange(
             arranged.watched.push(WatchedStore { name, location, path, form });
         }
         if job.is_confined || store.source.is_some() || access == Access::Read {
-            let place = if store.source.is_some() {
-                arranged.make_mount_point(policy, store)?
-            } else {
-                real.clone()
+            let place = match store.source {
+                Some(_) => arranged.make_mount_point(policy, store)?,
+                None => real.clone(),
             };
             let layer = Layer::Bind { from: real.clone(), is_writable: access == Access::Write };
             arranged.layers.insert(place.clone(), layer);
@@ -84,12 +83,9 @@ pub fn arrange(
         let is_open = |dir: &Path| {
             policy.store_at(dir).is_some_and(|(_, it)| arranged.open.contains_key(&it.path))
         };
-        // The enclosing store is there, so this one may only have been renamed: fail, rather than
-        // show it.
-        if paths.is_empty()
-            && access == Access::Hidden
-            && store.location().parent().is_some_and(is_open)
-        {
+        // The enclosing store is there, so this one may only have been renamed, and must not show.
+        let is_absent = access == Access::Hidden && paths.is_empty();
+        if is_absent && store.location().parent().is_some_and(is_open) {
             finder.find(name, store)?;
         }
         paths.iter().for_each(|path| arranged.restrict(path, access, is_root));
@@ -114,8 +110,7 @@ impl Arrangement {
         Ok(place)
     }
 
-    /// Hides `path`, or makes it read-only. It shows a part of a store that the job may not write
-    /// to.
+    /// Hides `path`, or makes it read-only. It shows a part of a store that the job may not write.
     fn restrict(&mut self, path: &Path, access: Access, is_root: bool) {
         // The path also appears inside each enclosing store that is mounted.
         let around = path.ancestors().skip(1).filter_map(|dir| self.mounted.get_key_value(dir));
@@ -123,13 +118,11 @@ impl Arrangement {
         places.extend((is_root || !is_behind_root(path)).then(|| path.to_owned()));
         for place in places {
             self.mount_parents_of(&place);
-            match access {
-                Access::Hidden => drop(self.layers.insert(place, Layer::Cover)),
-                _ => drop(
-                    self.layers
-                        .entry(place)
-                        .or_insert(Layer::Bind { from: path.into(), is_writable: false }),
-                ),
+            if access == Access::Hidden {
+                self.layers.insert(place, Layer::Cover);
+            } else {
+                let read_only = Layer::Bind { from: path.into(), is_writable: false };
+                self.layers.entry(place).or_insert(read_only);
             }
         }
     }
@@ -138,15 +131,10 @@ impl Arrangement {
     /// job cannot move a store out of its place inside another.
     fn mount_parents_of(&mut self, place: &Path) {
         let way = place.ancestors().skip(1);
-        let Some((top, Layer::Bind { from, is_writable: true })) =
-            way.clone().find_map(|dir| self.layers.get_key_value(dir))
-        else {
-            return;
-        };
-        let pin = |dir: &Path| {
-            (dir.to_owned(), Layer::Bind { from: rebase(dir, top, from), is_writable: true })
-        };
-        let pins = Vec::from_iter(way.take_while(|dir| dir != top).map(pin));
+        let nearest = way.clone().find_map(|dir| self.layers.get_key_value(dir));
+        let Some((top, Layer::Bind { from, is_writable: true })) = nearest else { return };
+        let pin = |dir| Layer::Bind { from: rebase(dir, top, from), is_writable: true };
+        let pins = Vec::from_iter(way.take_while(|dir| dir != top).map(|it| (it.into(), pin(it))));
         self.layers.extend(pins);
     }
 }

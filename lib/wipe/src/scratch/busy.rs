@@ -7,9 +7,6 @@ use std::{io, thread};
 use sguard_sys::process::Process;
 use sguard_types::text::listed;
 
-/// How long the whole destruction of a scratch waits for open files.
-const TIMEOUT: Duration = Duration::from_secs(5);
-
 #[derive(Clone, Copy)]
 pub struct Wait<'a> {
     dir: &'a Path,
@@ -17,12 +14,8 @@ pub struct Wait<'a> {
 }
 
 impl<'a> Wait<'a> {
-    pub fn for_users_of(dir: &'a Path) -> Self {
-        Self { dir, deadline: Instant::now() + TIMEOUT }
-    }
-
-    pub fn briefly(dir: &'a Path) -> Self {
-        Self { dir, deadline: Instant::now() }
+    pub fn new(dir: &'a Path, timeout: Duration) -> Self {
+        Self { dir, deadline: Instant::now() + timeout }
     }
 
     /// Repeats `attempt` until it gives true. There is always one attempt after the deadline, as

@@ -44,17 +44,17 @@ pub fn remove(scratch: &ScratchDir, keyring: &Path, wait: Wait) -> io::Result<De
     };
 
     let keyring = File::open(keyring).map_err(failed("open", keyring))?;
-    let is_absent = || {
-        let status = fscrypt::key_status(&keyring, key).map_err(failed("find the key of", &data));
-        status.map(|status| status == KeyStatus::Absent)
-    };
-    let already_absent = is_absent()?;
+    let status = || fscrypt::key_status(&keyring, key).map_err(failed("find the key of", &data));
+    let already_absent = status()? == KeyStatus::Absent;
     // Only the key's status counts. The removal itself succeeds while open files keep the key
     // alive, and fails if any write to the disk has failed.
     wait.until(|| {
-        let removed =
-            fscrypt::remove_key(&keyring, key).map_err(failed("remove the key of", &data));
-        Ok(is_absent()? || removed.and_then(|()| unmount::all_within(&data)).map(|()| false)?)
+        let removed = fscrypt::remove_key(&keyring, key);
+        if status()? == KeyStatus::Absent {
+            return Ok(true);
+        }
+        removed.map_err(failed("remove the key of", &data))?;
+        unmount::all_within(&data).map(|()| false)
     })?;
     Ok(Destroyed::FscryptKeyRemoval { key: Some(key), already_absent })
 }

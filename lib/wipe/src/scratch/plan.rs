@@ -6,10 +6,11 @@ use std::{fs, io};
 use sguard_policy::ScratchSettings;
 use sguard_state::files::check_trusted;
 use sguard_state::scratch::{Holder, ScratchDir};
-use sguard_sys::fs::ensure_dir;
+use sguard_sys::fs::{context, ensure_dir};
 use sguard_types::{Run, Scratch, ScratchMethod, Size};
 
-use super::{boot_id, methods, of_method, with_suffix};
+use super::{boot_id, destroy, methods, with_suffix};
+use crate::tree;
 
 /// What a class asks of a node's scratch.
 #[derive(Clone, Copy)]
@@ -63,7 +64,7 @@ pub struct Candidates<'a> {
     is_confined: bool,
     untried: VecDeque<Probed>,
     /// Why each earlier method failed.
-    pub failures: Vec<String>,
+    failures: Vec<String>,
 }
 
 impl Candidates<'_> {
@@ -77,6 +78,13 @@ impl Candidates<'_> {
             }
         }
         Err(self.request.unmet(&self.failures))
+    }
+
+    /// Notes why a planned scratch could not be created, and removes all of it.
+    pub fn discard(&mut self, scratch: &ScratchDir, error: io::Error) -> io::Result<()> {
+        self.failures.push(of_method(scratch.method())(error).to_string());
+        destroy(scratch)?;
+        methods::leftover(scratch).map_or(Ok(()), |leftover| tree::remove(&leftover))
     }
 
     fn plan(&self, method: Option<ScratchMethod>) -> io::Result<ScratchDir> {
@@ -99,4 +107,8 @@ impl Candidates<'_> {
             holder: (method.is_some() || limit.is_some()).then_some(holder),
         })
     }
+}
+
+fn of_method(method: Option<ScratchMethod>) -> impl Fn(io::Error) -> io::Error {
+    context(method.map_or("plain", ScratchMethod::name))
 }

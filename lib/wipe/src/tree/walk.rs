@@ -11,24 +11,41 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::{
-    AtFlags, Dir, FileType, IFlags, Mode, OFlags, ResolveFlags, fchmod, fchown, fstat,
+    AtFlags, Dir, FileType, IFlags, Mode, OFlags, ResolveFlags, Stat, fchmod, fchown, fstat,
     ioctl_getflags, ioctl_setflags, openat2, statat,
 };
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-/// `file` and `dir` are called with a directory and the name of an entry in it.
-pub trait Visitor {
-    /// Anything but a directory.
-    fn file(&mut self, dir: &OwnedFd, name: &CStr) -> io::Result<()>;
+/// Something in the tree. A directory is visited after everything in it.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub parent: &'a OwnedFd,
+    pub name: &'a CStr,
+    pub is_dir: bool,
+}
 
-    /// Called after everything in the directory has been visited.
-    fn dir(&mut self, _parent: &OwnedFd, _name: &CStr) -> io::Result<()> {
-        Ok(())
+impl Entry<'_> {
+    /// `None` unless it is a regular file.
+    pub fn regular_file(self) -> io::Result<Option<Stat>> {
+        let stat = || statat(self.parent, self.name, AtFlags::SYMLINK_NOFOLLOW);
+        let found = (!self.is_dir).then(stat).transpose()?;
+        Ok(found.filter(|found| FileType::from_raw_mode(found.st_mode).is_file()))
     }
 
-    fn is_done(&self) -> bool {
-        false
+    /// Runs `act` even if the file is immutable. It stays immutable under its other hard links.
+    pub fn ignoring_immutable<T>(self, act: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        let done = act();
+        let is_denied = done.as_ref().err().and_then(Errno::from_io_error) == Some(Errno::PERM);
+        if !is_denied || !matches!(self.regular_file(), Ok(Some(_))) {
+            return done;
+        }
+        let file = open(self.parent, self.name, OFlags::empty())?;
+        let (before, done) = (clear_immutable(&file)?, act());
+        if let Some(flags) = before.filter(|_| fstat(&file).is_ok_and(|it| it.st_nlink > 0)) {
+            ioctl_setflags(&file, flags)?;
+        }
+        done
     }
 }
 
@@ -40,24 +57,26 @@ struct Level {
 
 /// Only root may be able to change the directory above `top`. The walk goes on after an entry that
 /// fails, and gives the first error.
-pub fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
+pub fn walk(
+    top: &Path,
+    is_done: impl Fn() -> bool,
+    mut visit: impl FnMut(Entry) -> io::Result<()>,
+) -> io::Result<()> {
     let (Some(parent), Some(name)) = (top.parent(), top.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
     let (mut current, name) = (File::open(parent)?.into(), CString::new(name.as_encoded_bytes())?);
     if !is_dir(&current, &name)? {
-        return visitor.file(&current, &name);
+        return visit(Entry { parent: &current, name: &name, is_dir: false });
     }
     let mut first_error = None;
     let mut note = |result: io::Result<()>| first_error = first_error.take().or(result.err());
     let mut levels = vec![Level { inode: fstat(&current)?.st_ino, subdirs: vec![name] }];
-    while let Some(level) = levels.last_mut().filter(|_| !visitor.is_done()) {
+    while let Some(level) = levels.last_mut().filter(|_| !is_done()) {
         if let Some(subdir) = level.subdirs.last() {
-            match open(&current, subdir, OFlags::DIRECTORY)
-                .and_then(|dir| Ok((take_ownership(&dir)?, dir)))
-            {
+            match take_ownership(&current, subdir) {
                 Ok((inode, dir)) => {
-                    let subdirs = visit_files(&dir, visitor, &mut note)?;
+                    let subdirs = visit_files(&dir, &is_done, |file| note(visit(file)))?;
                     levels.push(Level { inode, subdirs });
                     current = dir;
                 }
@@ -74,7 +93,9 @@ pub fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
         if fstat(&current)?.st_ino != above.inode {
             return Err(io::Error::other("a directory in it was moved meanwhile"));
         }
-        note(above.subdirs.pop().map_or(Ok(()), |done| visitor.dir(&current, &done)));
+        if let Some(name) = above.subdirs.pop() {
+            note(visit(Entry { parent: &current, name: &name, is_dir: true }));
+        }
     }
     first_error.map_or(Ok(()), Err)
 }
@@ -93,16 +114,16 @@ fn is_dir(dir: &OwnedFd, name: &CStr) -> io::Result<bool> {
     Ok(FileType::from_raw_mode(statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode).is_dir())
 }
 
-/// Makes the directory root's alone, and gives its inode.
-fn take_ownership(dir: &OwnedFd) -> io::Result<u64> {
-    let _ = clear_immutable(dir);
-    fchown(dir, Some(geteuid()), None)?;
-    fchmod(dir, Mode::RWXU)?;
-    Ok(fstat(dir)?.st_ino)
+/// Opens a directory and makes it root's alone. Also gives its inode.
+fn take_ownership(parent: &OwnedFd, name: &CStr) -> io::Result<(u64, OwnedFd)> {
+    let dir = open(parent, name, OFlags::DIRECTORY)?;
+    let _ = clear_immutable(&dir);
+    fchown(&dir, Some(geteuid()), None)?;
+    fchmod(&dir, Mode::RWXU)?;
+    Ok((fstat(&dir)?.st_ino, dir))
 }
 
-/// Clears the immutable and append-only flags, which stop even root. Gives the old flags, if they
-/// were changed.
+/// Clears the immutable and append-only flags, which stop even root. Gives the old flags if it did.
 fn clear_immutable(file: &OwnedFd) -> io::Result<Option<IFlags>> {
     let (flags, blocking) = (ioctl_getflags(file)?, IFlags::IMMUTABLE | IFlags::APPEND);
     let before = flags.intersects(blocking).then_some(flags);
@@ -110,49 +131,22 @@ fn clear_immutable(file: &OwnedFd) -> io::Result<Option<IFlags>> {
     Ok(before)
 }
 
-/// Runs `act` on a file even if the file is immutable. It stays immutable under its other hard
-/// links.
-pub fn ignoring_immutable<T>(
-    dir: &OwnedFd,
-    name: &CStr,
-    act: impl Fn() -> io::Result<T>,
-) -> io::Result<T> {
-    let is_regular = || {
-        statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)
-            .is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_file())
-    };
-    match act() {
-        Err(error) if Errno::from_io_error(&error) == Some(Errno::PERM) && is_regular() => {
-            let file = open(dir, name, OFlags::empty())?;
-            let (before, done) = (clear_immutable(&file)?, act());
-            if let Some(flags) = before.filter(|_| fstat(&file).is_ok_and(|it| it.st_nlink > 0)) {
-                ioctl_setflags(&file, flags)?;
-            }
-            done
-        }
-        other => other,
-    }
-}
-
 /// Visits all entries but the directories, whose names it gives.
 fn visit_files(
-    dir: &OwnedFd,
-    visitor: &mut impl Visitor,
-    note: &mut impl FnMut(io::Result<()>),
+    parent: &OwnedFd,
+    is_done: impl Fn() -> bool,
+    mut visit: impl FnMut(Entry),
 ) -> io::Result<Vec<CString>> {
     let mut subdirs = Vec::new();
-    for entry in Dir::read_from(dir)? {
-        if visitor.is_done() {
-            break;
-        }
+    for entry in Dir::read_from(parent)?.take_while(|_| !is_done()) {
         let entry = entry?;
         let (name, kind) = (entry.file_name(), entry.file_type());
         if name == c"." || name == c".." {
             continue;
         }
-        match kind.is_dir() || (kind == FileType::Unknown && is_dir(dir, name)?) {
+        match kind.is_dir() || (kind == FileType::Unknown && is_dir(parent, name)?) {
             true => subdirs.push(name.to_owned()),
-            false => note(visitor.file(dir, name)),
+            false => visit(Entry { parent, name, is_dir: false }),
         }
     }
     Ok(subdirs)
