@@ -85,8 +85,7 @@ fn join(session: &mut Session, record: &JobRecord) -> Result<(), Denied> {
 }
 
 fn has_guarded_job(uid: u32) -> io::Result<bool> {
-    let records: Vec<_> =
-        job_record::list()?.into_iter().map(|it| it.read()).collect::<Result<_, _>>()?;
+    let records: io::Result<Vec<_>> = job_record::list()?.into_iter().map(|it| it.read()).collect();
     let is_guarded = |record: &JobRecord| record.view.is_some() || record.has_firewall;
-    Ok(records.iter().flatten().any(|record| record.uid == uid && is_guarded(record)))
+    Ok(records?.iter().flatten().any(|record| record.uid == uid && is_guarded(record)))
 }

@@ -2,7 +2,7 @@
 //! work unfinished. The steps are in [`sguard_wipe::steps`].
 
 use sguard_incident::drain::Cause;
-use sguard_slurm::{Node, ScriptEnv};
+use sguard_slurm::{Error, Node, ScriptEnv};
 use sguard_state::job_record::{self, RecordFile};
 use sguard_wipe::{By, dirty, finish_all, pending};
 
@@ -19,17 +19,14 @@ fn finish_runs_of(job: &ScriptEnv, last_restart: u32, by: By) -> Result<(), Caus
 
 /// Cleans up after every run that is over. The outer error means that the node is dirty; the
 /// inner, that Slurm could not say which jobs are still running.
-pub fn finish_earlier_runs(
-    starting: &ScriptEnv,
-    node: &Node,
-) -> Result<Result<(), sguard_slurm::Error>, Cause> {
-    finish_runs_of(starting, u32::MAX, By::Prolog)?;
+pub fn finish_earlier_runs(job: &ScriptEnv, node: &Node) -> Result<Result<(), Error>, Cause> {
+    finish_runs_of(job, u32::MAX, By::Prolog)?;
     // The daemon cleans up after unprotected jobs, which are not worth a question to Slurm.
     let is_protected = |file: &RecordFile| {
         file.read().map_or(true, |record| record.is_none_or(|record| record.is_protected()))
     };
     let found = pending::find(node, |others| others.iter().any(is_protected));
-    let found = found.map_err(|error| dirty(starting.job, error))?;
+    let found = found.map_err(|error| dirty(job.job, error))?;
     finish_all(found.runs, By::Prolog)?;
     Ok(found.slurm_error.map_or(Ok(()), Err))
 }

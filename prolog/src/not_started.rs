@@ -6,7 +6,7 @@ use sguard_policy::{Reason, Refusal};
 use sguard_slurm::{Error, QueueEntry, comment};
 use sguard_types::ClassName;
 
-/// Or else a job is requeued for ever if a node's policy is stricter than the controller's.
+/// Ends the requeues of a job whose node has a stricter policy than the controller.
 const MOST_REQUEUES: u32 = 10;
 pub const NO_LOG: &str = "the audit log cannot be written";
 
@@ -96,7 +96,7 @@ impl NotStarted {
         if let Some(class) = self.class().filter(|&class| job.class().as_ref() != Some(class)) {
             comment.set(comment::CLASS, [class]);
         }
-        // This fails for a job from scrontab, which nobody may change. The audit log says why.
+        // This fails for a scrontab job, which nobody may change. The audit log has the reason.
         let _ = job.set_admin_comment(&comment);
         if self.requeues(job) {
             return job.requeue_before_start();

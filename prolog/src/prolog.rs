@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use anyhow::Result;
 use sguard_incident::drain::Cause;
 use sguard_policy::{Admission, Policy};
 use sguard_slurm::{Node, QueueEntry, ScriptEnv};
@@ -9,7 +10,7 @@ use sguard_slurm_config::{Error as ConfError, SlurmConf, plugstack_file, require
 use sguard_state::files::{check_conf, check_trusted};
 use sguard_state::job_record::{GpuWipe, ImageCheck, JobRecord, Verdict};
 use sguard_types::text::printable;
-use sguard_types::{Mode, Protections, Run};
+use sguard_types::{JobId, Mode, Protections, Run};
 
 use crate::background::beside;
 use crate::decision::{self, stamp_of};
@@ -41,7 +42,8 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     record.save().map_err(|error| node_fault(job, "no job record", error))?;
 
     // Should this fail, the record still stops each task on this node.
-    if let Some(Err(error)) = refusal.map(|reason| stop_job(job, node, &reason, contact)) {
+    if let Some(Err(error)) = refusal.map(|reason| stop_job(job.job, node.name(), &reason, contact))
+    {
         eprintln!("sguard: cannot hold the job: {error}");
     }
     Ok(())
@@ -145,19 +147,14 @@ fn check_slurm_files(conf: &SlurmConf, record: &JobRecord) -> Result<(), NotStar
 
 /// Holds or requeues a batch job. The SPANK plugin stops any other job on this node, so that is
 /// cancelled only if it has other nodes to run on.
-fn stop_job(
-    job: &ScriptEnv,
-    node: &Node,
-    reason: &NotStarted,
-    contact: Option<&str>,
-) -> Result<(), sguard_slurm::Error> {
-    match QueueEntry::of(job.job)? {
+fn stop_job(job: JobId, host: &str, reason: &NotStarted, contact: Option<&str>) -> Result<()> {
+    match QueueEntry::of(job)? {
         // Another of the job's nodes has already stopped it.
         entry if entry.is_off_its_nodes() => Ok(()),
-        entry if entry.is_batch => reason.hold_or_requeue(&entry, node.name()),
+        entry if entry.is_batch => Ok(reason.hold_or_requeue(&entry, host)?),
         entry if entry.nodes.len() > 1 => {
-            let told = notify_client(&entry, &reason.message(node.name(), contact));
-            entry.cancel().and(told)
+            let told = notify_client(&entry, &reason.message(host, contact));
+            Ok(entry.cancel().and(told)?)
         }
         _ => Ok(()),
     }

@@ -47,12 +47,8 @@ pub fn check_step(srun: &Srun) -> Result<(), String> {
 }
 
 /// Runs in slurmstepd. Gives the reason, if the class's `console` does not allow the step.
-pub fn guard(
-    joined: JoinedFirewall,
-    record: &JobRecord,
-    task: &Task,
-) -> io::Result<Option<String>> {
-    let (Some(class), console) = (&record.class, joined.0.allowed.console) else { return Ok(None) };
+pub fn guard(joined: JoinedFirewall, job: &JobRecord, task: &Task) -> io::Result<Option<String>> {
+    let (Some(class), console) = (&job.class, joined.0.allowed.console) else { return Ok(None) };
     if console == Console::Any {
         return Ok(None);
     }
@@ -70,7 +66,7 @@ pub fn guard(
         joined.allow_refusal()?;
     } else if console == Console::Terminal {
         let message = ConsoleRefusal::at_limit(class).message("output cut");
-        let to_tell = is_outside.then_some((record.run.job, message));
+        let to_tell = is_outside.then_some((job.run.job, message));
         // Started before this thread enters the job's view, so that the new thread stays outside.
         thread::spawn("sguard-console", move || {
             let ended = end_at_limit(&joined, to_tell);

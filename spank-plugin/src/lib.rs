@@ -33,7 +33,7 @@ fn step() -> MutexGuard<'static, Option<Step>> {
 impl SpankPlugin for Sguard {
     /// srun cannot know the job's class, so this only gathers facts for slurmctld and the nodes.
     fn in_srun(srun: &mut Srun) -> Result<(), String> {
-        // The parts of a heterogeneous job share srun's environment, so one counts for all.
+        // A heterogeneous job's parts share srun's environment, so one redirection counts for all.
         static GOES_ELSEWHERE: AtomicBool = AtomicBool::new(false);
         let mut output = console::output_of(srun);
         if GOES_ELSEWHERE.fetch_or(output == SrunOutput::Elsewhere, Ordering::Relaxed) {

@@ -51,6 +51,7 @@ pub fn of_confined_job(
 
     let real = |path: &Path| path.canonicalize().ok();
     let read_only = |from| Layer::Bind { from, is_writable: false };
+    let writable = |from| Layer::Bind { from, is_writable: true };
     let mut layers = Layers::from([("/run".into(), Layer::Cover)]);
     layers.extend(real(Path::new("/dev/log")).map(|socket| (socket, Layer::Cover)));
     let needed = NEEDED_IN_RUN.into_iter().chain(has_any_egress.then_some(NAME_CACHE));
@@ -69,7 +70,7 @@ pub fn of_confined_job(
     // Launches fail unless slurmstepd, which enters the view too, can write there.
     let spool = conf.spool_dir(node, &sguard_sys::host_name()?);
     let spool = spool.canonicalize().map_err(failed("find", &spool))?;
-    layers.insert(spool.clone(), Layer::Bind { from: spool, is_writable: true });
+    layers.insert(spool.clone(), writable(spool));
 
     // slurmdbd shows every user the text of each change, such as a job's new comment.
     let sacctmgr = conf.has_accounting().then(|| sguard_slurm_config::program("bin/sacctmgr"));
@@ -84,24 +85,17 @@ pub fn of_confined_job(
     layers.extend(real(Path::new("/dev/shm")).map(|dir| (dir, in_memory("mode=1777"))));
     layers.extend(real(Path::new("/dev/mqueue")).map(|it| (it, Layer::Fresh("mqueue", "".into()))));
     for (dir, name) in [("/var/tmp", "var-tmp"), ("/tmp", "tmp")] {
-        let layer = match scratch {
-            Some(scratch) => in_scratch(&scratch.path.join(name))?,
-            None => in_memory("mode=1777"),
-        };
+        let in_scratch = scratch.as_ref().map(|scratch| scratch.path.join(name));
+        in_scratch.iter().try_for_each(|dir| ensure_dir(dir, 0o1777))?;
+        let layer = in_scratch.map_or(in_memory("mode=1777"), writable);
         layers.extend(real(Path::new(dir)).map(|dir| (dir, layer)));
     }
     if let Some(scratch) = scratch {
         let root = scratch.root().canonicalize().map_err(failed("find", scratch.root()))?;
-        let own = Layer::Bind { from: scratch.for_job().canonicalize()?, is_writable: true };
-        layers.insert(root.join(run.to_string()), own);
+        layers.insert(root.join(run.to_string()), writable(scratch.for_job().canonicalize()?));
         layers.insert(root, Layer::Cover);
     }
     Ok(layers)
-}
-
-fn in_scratch(dir: &Path) -> io::Result<Layer> {
-    ensure_dir(dir, 0o1777)?;
-    Ok(Layer::Bind { from: dir.into(), is_writable: true })
 }
 
 /// Covers the devices with which a process can use a fabric directly, past the firewall.

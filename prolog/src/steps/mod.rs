@@ -139,12 +139,11 @@ fn wait_for_file_watch(Setup { record, .. }: &mut Setup) -> Result<()> {
     if record.watched.is_empty() {
         return Ok(());
     }
-    let watching = file_watch::wait_for_answer(record.run);
-    if watching.is_err() && record.mode == Mode::Observe {
-        record.watched.clear();
-        return Ok(());
+    match file_watch::wait_for_answer(record.run) {
+        Err(_) if record.mode == Mode::Observe => record.watched.clear(),
+        watching => watching?,
     }
-    watching
+    Ok(())
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use sguard_types::Isolation;
 use super::Setup;
 use crate::not_started::NotStarted;
 
-/// Saves the job's record first, so that of two prologs that run at once, one sees the other.
+/// Saves the record first, so that of two prologs that run at once, at least one sees the other.
 pub fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
     if !start.policy.enforces_any() {
         return Ok(());

@@ -83,7 +83,8 @@ pub fn arrange(
         let is_open = |dir: &Path| {
             policy.store_at(dir).is_some_and(|(_, it)| arranged.open.contains_key(&it.path))
         };
-        // The enclosing store is there, so this one may only have been renamed, and must not show.
+        // The enclosing store is there, so this one may only have been renamed: fail, rather than
+        // show it.
         let is_absent = access == Access::Hidden && paths.is_empty();
         if is_absent && store.location().parent().is_some_and(is_open) {
             finder.find(name, store)?;

@@ -93,8 +93,8 @@ impl Image {
 pub fn format(device: &Path, has_fscrypt: bool) -> io::Result<()> {
     let encrypt = if has_fscrypt { ",encrypt" } else { "" };
     let mut mkfs = MKFS.command()?;
-    mkfs.args(["-q", "-F", "-b", "4096", "-m", "0", "-i", "8192", "-J", "size=4"]);
-    mkfs.args(["-O", &format!("has_journal,^resize_inode,sparse_super2{encrypt}")]);
+    mkfs.args(["-q", "-F", "-b", "4096", "-m", "0", "-i", "8192"]);
+    mkfs.args(["-O", &format!("has_journal,^resize_inode,sparse_super2{encrypt}"), "-J", "size=4"]);
     mkfs.args(["-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0"]);
     MKFS.finish(mkfs.arg(device)).map(drop)
 }
