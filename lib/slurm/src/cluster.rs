@@ -24,11 +24,8 @@ pub fn read_layout() -> Result<Layout, Error> {
         let (node, partition) = layout.add(&name, partition);
         let short = host.split('.').next().unwrap_or_default().to_owned();
         node.aliases.extend([host, short, address].into_iter().filter(|alias| *alias != name));
-        node.features = given(&features)
-            .into_iter()
-            .flat_map(|list| list.split(','))
-            .map(String::from)
-            .collect();
+        let features = given(&features).into_iter().flat_map(|list| list.split(','));
+        node.features = features.map(String::from).collect();
         node.gpus = tres::gpus(&gres);
         let is_first = partition.nodes.len() == 1;
         partition.fewest_gpus =
@@ -47,7 +44,6 @@ pub fn running_config() -> Result<SlurmConf, Error> {
 /// Whether the primary slurmctld answers a ping.
 pub fn primary_answers() -> bool {
     let shown = command::LIMITS.output(command::prepared("bin/scontrol").arg("ping"));
-    let first =
-        shown.ok().and_then(|it| Some(str::from_utf8(&it.stdout).ok()?.lines().next()?.to_owned()));
-    first.is_some_and(|line| line.ends_with(" UP"))
+    let is_up = |text: &str| text.lines().next().is_some_and(|line| line.ends_with(" UP"));
+    shown.is_ok_and(|shown| str::from_utf8(&shown.stdout).is_ok_and(is_up))
 }

@@ -34,14 +34,12 @@ pub fn scontrol(arguments: &[&str]) -> Result<(), Error> {
 
 /// Turns a failure to run, or an exit status other than 0, into an error.
 pub fn checked(program: &'static str, output: io::Result<Output>) -> Result<Output, Error> {
-    let failed = |cause: String| Error::Command { program, cause: printable(cause.trim(), 300) };
-    let output = output.map_err(|error| failed(error.to_string()))?;
-    if !output.status.success() {
-        return Err(failed(
-            String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into(),
-        ));
+    let failed = |cause: &str| Error::Command { program, cause: printable(cause.trim(), 300) };
+    let output = output.map_err(|error| failed(&error.to_string()))?;
+    match output.status.success() {
+        true => Ok(output),
+        false => Err(failed(&String::from_utf8_lossy(&[output.stderr, output.stdout].concat()))),
     }
-    Ok(output)
 }
 
 pub fn stdout(program: &'static str, arguments: &[&str]) -> Result<String, Error> {

@@ -38,16 +38,12 @@ pub fn asked(
 ) -> Vec<Container> {
     let [image, name] = pyxis.map(|value| value.filter(|it| !it.is_empty()));
     let bundles = bundles.into_iter().filter(|it| !it.is_empty()).map(Container::Bundle);
-    name.map(|_| Container::Named)
-        .into_iter()
-        .chain(image.map(Container::Image))
-        .chain(bundles)
-        .collect()
+    let pyxis = [name.map(|_| Container::Named), image.map(Container::Image)];
+    pyxis.into_iter().flatten().chain(bundles).collect()
 }
 
 /// For the step of `srun --interactive`, slurmctld shows the job's container, even if the step
-/// names another. srun puts the step's container in this variable, unless the variable is already
-/// set.
+/// names another. srun puts the step's container in this variable, unless that is already set.
 pub const BUNDLE_VARIABLE: &str = "SLURM_CONTAINER";
 pub const INTERACTIVE_STEP: &str = "interactive";
 

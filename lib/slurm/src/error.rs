@@ -1,4 +1,5 @@
-/// Why Slurm could not be asked, or its answer could not be used.
+//! Why Slurm could not be asked, or its answer could not be used.
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

@@ -1,13 +1,15 @@
-//! A compute node, as slurmctld sees it.
+//! A compute node, as Slurm sees it.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Mutex;
 
+use sguard_sys::child::Limits;
 use sguard_types::drain::{Change, NodeState, Reason};
-use sguard_types::{JobId, Run};
+use sguard_types::{JobId, Run, host_list};
 
-use crate::{Error, command};
+use crate::{Error, command, script_env};
 
 /// A node's name in slurm.conf.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,9 +42,7 @@ impl Node {
 
     /// The node whose slurmd runs this prolog or epilog.
     pub fn of_script() -> Result<Self, Error> {
-        std::env::var("SLURMD_NODENAME")
-            .map(Self)
-            .map_err(|_| Error::Environment("SLURMD_NODENAME"))
+        script_env::required("SLURMD_NODENAME").map(Self)
     }
 
     /// The node that slurm.conf places on this host, if any.
@@ -143,4 +143,29 @@ impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+/// The device files of each GPU, in the order in which `SLURM_JOB_GPUS` counts. Only slurmd knows
+/// that order: it merges gres.conf with what it detects, and sorts the result. A MIG instance has
+/// several files.
+pub fn gpu_device_files(node: &Node) -> Result<Vec<Vec<PathBuf>>, Error> {
+    let mut slurmd = command::prepared("sbin/slurmd");
+    // slurmd asks the driver, which hangs on a GPU that has failed.
+    let output = Limits::seconds(60).output(slurmd.args(["-G", "-N", node.name()]));
+    let output = command::checked("sbin/slurmd", output)?;
+    let mut gpus = Vec::new();
+    for line in String::from_utf8_lossy(&output.stderr).lines() {
+        let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
+        let Some(files) = field("File=").filter(|_| line.contains("Gres Name=gpu ")) else {
+            continue;
+        };
+        // A range such as /dev/nvidia[0-3] is a host list to Slurm.
+        let files = host_list::expand(files).map_err(|_| command::unreadable("sbin/slurmd"))?;
+        let files = files.into_iter().map(PathBuf::from);
+        match field("Count=") {
+            Some("1") => gpus.push(files.collect()),
+            _ => gpus.extend(files.map(|file| vec![file])),
+        }
+    }
+    Ok(gpus)
 }

@@ -38,11 +38,8 @@ impl NodeReport {
             // Only the controller's own check of the TPM can say that a node is attested.
             meets.remove(&Requirement::Attested);
             let booted = value("BootTime=").and_then(|it| it.parse().ok()).filter(|&it| it > 0);
-            let report = Self {
-                meets,
-                booted_at: booted.and_then(|second| Timestamp::from_second(second).ok()),
-            };
-            Some((words.clone().next()?.to_owned(), report))
+            let booted_at = booted.and_then(|second| Timestamp::from_second(second).ok());
+            Some((words.clone().next()?.to_owned(), Self { meets, booted_at }))
         };
         let mut reports = BTreeMap::new();
         for (node, report) in shown.split("\nNodeName=").filter_map(read) {

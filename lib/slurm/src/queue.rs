@@ -20,7 +20,7 @@ const RUNNING_ALIASES: [&str; 3] = ["STOPPED", "SIGNALING", "RESIZING"];
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueEntry {
     pub id: JobId,
-    /// Such as `12_3` or `12+1`. To scontrol, a running_if_alias id can mean a whole array.
+    /// Such as `12_3` or `12+1`. To scontrol, a plain id can mean a whole array.
     pub label: String,
     pub state: String,
     pub uid: u32,
@@ -51,20 +51,20 @@ impl QueueEntry {
     /// Finds a job by its id or its label.
     pub fn named(name: &str) -> Result<Self, Error> {
         let is_meant = |entry: &Self| entry.label == name || entry.id.to_string() == name;
-        let found = Self::matching(name)?.find(is_meant);
+        let found = Self::matching(name)?.into_iter().find(is_meant);
         found.ok_or_else(|| Error::NoSuchJob(printable(name, 64)))
     }
 
     /// Reads all parts of a heterogeneous job afresh, or the job itself if it has no parts.
     pub(crate) fn parts(&self) -> Result<Vec<Self>, Error> {
         match self.leader {
-            Some(leader) => Ok(Self::matching(&leader.to_string())?.collect()),
+            Some(leader) => Self::matching(&leader.to_string()),
             None => Ok(vec![Self::of(self.id)?]),
         }
     }
 
-    fn matching(name: &str) -> Result<impl Iterator<Item = Self> + use<>, Error> {
-        Ok(Self::list(&["--states=all", &format!("--jobs={name}")])?.into_iter())
+    fn matching(name: &str) -> Result<Vec<Self>, Error> {
+        Self::list(&["--states=all", &format!("--jobs={name}")])
     }
 
     /// Every job that is waiting or running.
@@ -86,9 +86,8 @@ impl QueueEntry {
         let mut counts = BTreeMap::new();
         let rows = command::table("bin/squeue", ["admin_comment", "State"], &options)?;
         for [comment, state] in rows {
-            *counts
-                .entry((Comment::new(comment).get(CLASS), running_if_alias(state).to_lowercase()))
-                .or_default() += 1;
+            let key = (Comment::new(comment).get(CLASS), running_if_alias(state).to_lowercase());
+            *counts.entry(key).or_default() += 1;
         }
         Ok(counts)
     }
@@ -110,29 +109,20 @@ impl QueueEntry {
     /// Fails only on a cell that Slurm writes, so that no user can make the queue unreadable.
     fn read(row: [String; 25]) -> Option<Self> {
         let [id, label, leader, state, uid, account, partition, qos, rest @ ..] = row;
-        let [nodes, named_nodes, time_limit, start, comment, sharing, exclusive, rest @ ..] = rest;
-        let [batch, requeue, rest @ ..] = rest;
-        let [per_job, per_node, per_socket, per_task, node_count, sockets, tasks, restarts] = &rest;
-        let count = |cell: &str| cell.parse().unwrap_or(0);
-        let (nodes_asked, sockets_per_node, tasks) =
-            (count(node_count), count(sockets), count(tasks));
-        let asked = Asked {
-            per_job,
-            per_node,
-            per_socket,
-            per_task,
-            nodes: nodes_asked,
-            sockets_per_node,
-            tasks,
-        };
+        let [placed, named, time_limit, start, comment, sharing, exclusive, rest @ ..] = rest;
+        let [batch, requeue, per_job, per_node, per_socket, per_task, rest @ ..] = &rest;
+        let [counts @ .., restarts] = rest;
+        let [nodes, sockets_per_node, tasks] = counts.each_ref().map(|it| it.parse().unwrap_or(0));
+        let asked =
+            Asked { per_job, per_node, per_socket, per_task, nodes, sockets_per_node, tasks };
         Some(Self {
             id: id.parse().ok()?,
             uid: uid.parse().ok()?,
             account: given(&account).map(String::from),
             qos: given(&qos).map(String::from),
-            nodes: match given(&nodes) {
+            nodes: match given(&placed) {
                 Some(given) => host_list::expand(given).ok()?,
-                None => asked_nodes(&named_nodes),
+                None => asked_nodes(&named),
             },
             // squeue writes INVALID for a limit of more than a year.
             time_limit: match time_limit.as_str() {
@@ -151,7 +141,7 @@ impl QueueEntry {
             restarts: restarts.parse().unwrap_or(0),
             leader: leader.parse().ok(),
             gpus_asked: asked.gpus(),
-            node_count: nodes_asked,
+            node_count: nodes,
             label,
             state: running_if_alias(state),
             partition,

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use sguard_types::{JobId, host_list};
 
-use crate::{Error, Stamp, command};
+use crate::{Error, Stamp, given};
 
 /// The environment that Slurm gives a prolog or an epilog. Users can forge none of these.
 #[derive(Debug)]
@@ -35,6 +35,7 @@ impl ScriptEnv {
         let gpus = env::var("SLURM_JOB_GPUS").unwrap_or_default();
         let gpus: Result<_, _> = gpus.split_terminator(',').map(str::parse).collect();
         let nodes = env::var("SLURM_JOB_NODELIST").or(env::var("SLURM_NODELIST"));
+        let stamp = env::var_os(Stamp::VARIABLE).map(|text| Stamp::decode(&text.to_string_lossy()));
         Ok(Self {
             job: required("SLURM_JOB_ID")?,
             restart: required("SLURM_JOB_RESTART_COUNT").ok(),
@@ -42,20 +43,16 @@ impl ScriptEnv {
             uid: required("SLURM_JOB_UID")?,
             gid: required("SLURM_JOB_GID")?,
             user: required("SLURM_JOB_USER").ok(),
-            account: env::var("SLURM_JOB_ACCOUNT")
-                .ok()
-                .filter(|name| command::given(name).is_some()),
+            account: env::var("SLURM_JOB_ACCOUNT").ok().filter(|name| given(name).is_some()),
             nodes: host_list::expand(&nodes.unwrap_or_default()).unwrap_or_default(),
             leader: required("SLURM_HET_JOB_ID").ok(),
             partition: required("SLURM_JOB_PARTITION").ok(),
             gpus: gpus.map_err(|_| Error::Environment("SLURM_JOB_GPUS"))?,
-            stamp: (env::var_os(Stamp::VARIABLE))
-                .map(|text| Stamp::decode(&text.to_string_lossy()))
-                .transpose(),
+            stamp: stamp.transpose(),
         })
     }
 }
 
-fn required<T: FromStr>(name: &'static str) -> Result<T, Error> {
+pub fn required<T: FromStr>(name: &'static str) -> Result<T, Error> {
     env::var(name).ok().and_then(|text| text.parse().ok()).ok_or(Error::Environment(name))
 }

@@ -34,12 +34,10 @@ impl SrunOutput {
     pub fn of(output: Option<&str>, error: Option<&str>, are_terminals: [bool; 2]) -> Self {
         // Without `--error`, errors follow `--output`.
         let mut streams = [output, error.or(output)].into_iter().zip(are_terminals);
-        let stays_out_of_local_files = |(pattern, is_terminal)| match Target::of(pattern) {
-            Target::SrunStream => is_terminal,
-            Target::Nowhere | Target::FileOnNode => true,
-            Target::FileAtSrun => false,
-        };
-        if streams.all(stays_out_of_local_files) { Self::Terminal } else { Self::Elsewhere }
+        match streams.any(|(pattern, is_terminal)| reaches_local_file(pattern, is_terminal)) {
+            true => Self::Elsewhere,
+            false => Self::Terminal,
+        }
     }
 }
 
@@ -53,36 +51,23 @@ impl fmt::Display for SrunOutput {
     }
 }
 
-enum Target {
-    SrunStream,
-    Nowhere,
-    FileOnNode,
-    FileAtSrun,
-}
-
-impl Target {
-    /// See "IO Redirection" in srun(1). A pattern that is in doubt counts as a file on srun's host.
-    fn of(pattern: Option<&str>) -> Self {
-        let Some(pattern) = pattern else { return Self::SrunStream };
-        let is_for_each_task = |after_percent: &str| {
-            let letter = after_percent.trim_start_matches(|it: char| it.is_ascii_digit());
-            letter.starts_with(['t', 'n', 'N'])
-        };
+/// Whether a stream can reach a file or a pipe where srun runs. A pattern that is in doubt counts
+/// as such a file. See "IO Redirection" in srun(1).
+fn reaches_local_file(pattern: Option<&str>, is_terminal: bool) -> bool {
+    let is_for_each_task = |after_percent: &str| {
+        let letter = after_percent.trim_start_matches(|it: char| it.is_ascii_digit());
+        letter.starts_with(['t', 'n', 'N'])
+    };
+    match pattern {
+        // These go to srun's own stream. Task 0 always exists. A higher number can name a file.
+        None | Some("0") => !is_terminal,
+        // So does any name that begins with `all` or `-`.
+        Some(it) if it.to_lowercase().starts_with("all") || it.starts_with('-') => !is_terminal,
+        Some("none" | "/dev/null") => false,
         // A backslash or `%%` turns off the expansion of the pattern.
-        let is_escaped = pattern.contains('\\') || pattern.contains("%%");
-        match pattern {
-            // Task 0 always exists. A higher number can name a file.
-            "all" | "-" | "0" => Self::SrunStream,
-            "none" | "/dev/null" => Self::Nowhere,
-            // Slurm also treats any name that begins with `all` or `-` that way.
-            _ if pattern.to_lowercase().starts_with("all") || pattern.starts_with('-') => {
-                Self::SrunStream
-            }
-            _ if !is_escaped && pattern.split('%').skip(1).any(is_for_each_task) => {
-                Self::FileOnNode
-            }
-            _ => Self::FileAtSrun,
-        }
+        Some(it) if it.contains('\\') || it.contains("%%") => true,
+        // The nodes themselves open a file for each task or node.
+        Some(it) => !it.split('%').skip(1).any(is_for_each_task),
     }
 }
 

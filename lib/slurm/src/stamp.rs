@@ -88,12 +88,9 @@ impl Stamp {
     pub fn apply_to(&self, entries: &[&[u8]]) -> Result<Vec<Vec<u8>>, Error> {
         let stamp = serde_json::to_string(self).map_err(|e| Error::Stamp(e.to_string()))?;
         let mut seen = BTreeSet::new();
-        let mut kept: Vec<Vec<u8>> = (entries.iter().rev())
-            .filter(|entry| {
-                valid_name(entry).is_some_and(|name| !is_ours(name) && seen.insert(name))
-            })
-            .map(|entry| entry.to_vec())
-            .collect();
+        let mut is_kept = |name| !is_ours(name) && seen.insert(name);
+        let kept = entries.iter().rev().filter(|entry| valid_name(entry).is_some_and(&mut is_kept));
+        let mut kept = Vec::from_iter(kept.map(|entry| entry.to_vec()));
         if kept.iter().map(|entry| entry.len() + 16).sum::<usize>() > MOST_SPANK_BYTES {
             return Err(Error::SpankEnvTooLarge { kib: MOST_SPANK_BYTES >> 10 });
         }
