@@ -11,7 +11,7 @@ use sguard_incident::quarantine;
 use sguard_slurm::Node;
 use sguard_state::job_record::RecordFile;
 use sguard_state::paths;
-use sguard_state::status::StepLock;
+use sguard_state::status;
 use sguard_types::Run;
 use sguard_wipe::{By, deletion, dirty, finish, pending};
 
@@ -95,7 +95,7 @@ impl Cleaner<'_> {
     /// Always false while every job has a step, so that a busy node sends slurmctld no requests.
     fn is_time_to_ask(&mut self, runs: &[RecordFile]) -> bool {
         let now = Instant::now();
-        let stepless = runs.iter().map(|stored| stored.run).filter(|&run| !StepLock::is_held(run));
+        let stepless = runs.iter().map(|stored| stored.run).filter(|&run| !status::has_steps(run));
         let when = |run| (run, self.ask_at.get(&run).copied().unwrap_or(now + GRACE));
         self.ask_at = stepless.map(when).collect();
         let is_time = self.ask_at.values().any(|&at| at <= now);

@@ -1,12 +1,13 @@
 //! What slurmstepd holds for its job, from before it opens the output files until it ends.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use sguard_firewall::Firewall;
 use sguard_slurm_plugin::spank::{Kind, Task};
 use sguard_state::job_record::JobRecord;
-use sguard_state::status::StepLock;
+use sguard_state::status;
 use sguard_view::EnteredView;
 
 use crate::console;
@@ -24,13 +25,13 @@ pub struct Step {
     failure: Option<String>,
     has_forked: bool,
     inside: Option<EnteredView>,
-    _lock: Option<StepLock>,
+    _lock: Option<File>,
 }
 
 impl Step {
     pub fn begin(record: JobRecord, task: &Task) -> Self {
         let mut step = Self {
-            _lock: StepLock::hold(record.run),
+            _lock: status::lock_for_step(record.run),
             images: Images::prepare(&record, task),
             record,
             failure: None,

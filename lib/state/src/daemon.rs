@@ -3,10 +3,10 @@
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::thread;
 use std::time::Duration;
 
 use sguard_sys::fs::{ensure_dir, failed, if_present};
+use sguard_sys::thread::poll;
 
 use crate::files;
 use crate::paths::{RUN_DIR, STATE_DIR};
@@ -31,7 +31,7 @@ impl Daemon {
 
     /// Makes this process the host's one such daemon, for as long as it keeps the file open.
     pub fn claim(self) -> io::Result<File> {
-        if !nix::unistd::geteuid().is_root() {
+        if !rustix::process::geteuid().is_root() {
             return Err(io::Error::other(format!("{} must run as root", self.name())));
         }
         let path = self.pid_file();
@@ -39,15 +39,11 @@ impl Daemon {
         ensure_dir(Path::new(STATE_DIR), 0o755)?;
         let mut file = files::open_or_create(&path)?;
         // `is_running` holds the lock for an instant, so one failure to get it proves nothing.
-        for _ in 0..10 {
-            if file.try_lock().is_ok() {
-                file.set_len(0)?;
-                writeln!(file, "{}", std::process::id())?;
-                return Ok(file);
-            }
-            thread::sleep(Duration::from_millis(50));
+        if poll(Duration::from_millis(450), || file.try_lock().ok()).is_none() {
+            return Err(io::Error::other(format!("{} is already running", self.name())));
         }
-        Err(io::Error::other(format!("{} is already running", self.name())))
+        file.set_len(0)?;
+        writeln!(file, "{}", std::process::id()).map(|()| file)
     }
 
     pub fn is_running(self) -> io::Result<bool> {

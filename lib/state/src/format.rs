@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sguard_sys::fs::if_present;
+use sguard_sys::fs::{failed, if_present};
 
 use crate::files::{self, Replace};
 
@@ -56,8 +56,8 @@ pub enum DecodeError {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("cannot read {}: {cause}", file.display())]
-    Io { file: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Io(#[from] io::Error),
     #[error("cannot read {}: {cause}", file.display())]
     Content { file: PathBuf, cause: DecodeError },
 }
@@ -102,8 +102,7 @@ impl Format {
     /// `None` if there is no such file. Fails if others than root and SlurmUser could have written it.
     pub fn read<T: DeserializeOwned>(self, file: impl AsRef<Path>) -> Result<Option<T>, ReadError> {
         let file = file.as_ref();
-        let bytes = if_present(files::read(file))
-            .map_err(|cause| ReadError::Io { file: file.into(), cause })?;
+        let bytes = if_present(files::read(file)).map_err(failed("read", file))?;
         let decoded = bytes.map(|bytes| self.decode(&bytes)).transpose();
         decoded.map_err(|cause| ReadError::Content { file: file.into(), cause })
     }
@@ -126,10 +125,9 @@ impl From<DecodeError> for io::Error {
 
 impl From<ReadError> for io::Error {
     fn from(error: ReadError) -> Self {
-        let kind = match &error {
-            ReadError::Io { cause, .. } => cause.kind(),
-            ReadError::Content { .. } => io::ErrorKind::InvalidData,
-        };
-        Self::new(kind, error)
+        match error {
+            ReadError::Io(error) => error,
+            ReadError::Content { .. } => Self::new(io::ErrorKind::InvalidData, error),
+        }
     }
 }

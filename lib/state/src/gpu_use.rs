@@ -1,5 +1,4 @@
-//! How much each job has used its GPUs. The daemon samples this, and the job's last record holds
-//! it.
+//! How much each job has used its GPUs. The daemon samples this for the job's last record.
 
 use std::collections::BTreeMap;
 use std::io;

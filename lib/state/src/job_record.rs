@@ -170,13 +170,10 @@ pub struct RecordFile {
 
 pub fn list() -> io::Result<Vec<RecordFile>> {
     // In this order, a record that is renamed meanwhile is found twice rather than missed.
-    let (active, ended) =
-        (runs_in(Path::new(JOB_RECORDS), ACTIVE)?, runs_in(Path::new(JOB_RECORDS), ENDED)?);
-    let active = active.into_iter().filter(|run| !ended.contains(run));
-    Ok(active
-        .chain(ended.clone())
-        .map(|run| RecordFile { run, has_ended: ended.contains(&run) })
-        .collect())
+    let active = runs_in(Path::new(JOB_RECORDS), ACTIVE)?;
+    let ended = runs_in(Path::new(JOB_RECORDS), ENDED)?;
+    let runs = active.iter().filter(|run| !ended.contains(run)).chain(&ended);
+    Ok(runs.map(|&run| RecordFile { run, has_ended: ended.contains(&run) }).collect())
 }
 
 /// Whether the run's record is gone, and would not come back after a power cut.
@@ -198,9 +195,7 @@ impl RecordFile {
         let path = path(self.run, ENDED);
         let claim = || {
             if_present(fs::rename(self::path(self.run, ACTIVE), &path))?;
-            let Some(file) = if_present(files::open(&path))? else {
-                return Ok(None);
-            };
+            let Some(file) = if_present(files::open(&path))? else { return Ok(None) };
             file.lock()?;
             Ok((file.metadata()?.nlink() > 0).then_some(EndedRecord { run: self.run, file }))
         };

@@ -51,29 +51,23 @@ pub fn file(run: Run) -> PathBuf {
     Path::new(JOB_STATUS).join(format!("{run}.json"))
 }
 
-/// The runs that have a status file. A confined job sees only its own.
-pub fn list() -> io::Result<Vec<Run>> {
-    runs_in(Path::new(JOB_STATUS), "json")
-}
-
-/// The status of the job that this process runs in. It is only a hint, for commands that run as the
-/// user.
+/// The status of the job that this process runs in: only a hint, for commands run as the user.
 pub fn own() -> io::Result<Option<Status>> {
-    let runs = list()?;
+    let runs = runs_in(Path::new(JOB_STATUS), "json")?;
     let variables = ["SGUARD_JOB", "SLURM_JOB_ID"];
     let job = variables.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
     match runs.iter().filter(|run| Some(run.job) == job).max() {
         Some(&run) => Status::read(run).map(Some),
-        None if job.is_some() => Ok(None),
+        // That directory exists whenever the node has a confined job, and is hidden from such jobs.
+        None if job.is_some() || Path::new(VIEWS).exists() => Ok(None),
         // A confined job sees only its own status file, and so needs no variable to find it.
-        None => Ok(of_confined_job()),
+        None => Ok(runs.first().and_then(|&run| Status::read(run).ok()).filter(|it| it.confined)),
     }
 }
 
 pub fn remove(run: Run) -> io::Result<()> {
-    [script_mark(run), done_list(run), file(run)]
-        .iter()
-        .try_for_each(|file| remove_if_present(file))
+    let mut files = [script_mark(run), done_list(run), file(run)].into_iter();
+    files.try_for_each(|file| remove_if_present(&file))
 }
 
 fn done_list(run: Run) -> PathBuf {
@@ -105,27 +99,13 @@ pub fn is_second_script(run: Run) -> bool {
     File::create_new(script_mark(run)).is_err_and(|it| it.kind() == io::ErrorKind::AlreadyExists)
 }
 
-/// A shared lock on the status file. Each step of a job holds one, so the daemon can tell that a
-/// job has no steps left without asking Slurm. That is only a hint, as the job's owner can lock the
-/// file too.
-pub struct StepLock {
-    _file: File,
+/// Takes a shared lock on the status file. Each step of a job holds one, so the daemon can tell
+/// without asking Slurm that a job has no steps left.
+pub fn lock_for_step(run: Run) -> Option<File> {
+    File::open(file(run)).ok().filter(|file| file.try_lock_shared().is_ok())
 }
 
-impl StepLock {
-    pub fn hold(run: Run) -> Option<Self> {
-        let file = File::open(file(run)).ok()?;
-        file.try_lock_shared().ok().map(|()| Self { _file: file })
-    }
-
-    pub fn is_held(run: Run) -> bool {
-        File::open(file(run)).is_ok_and(|file| file.try_lock().is_err())
-    }
-}
-
-/// `None` unless this process is in a confined job. A hint, for commands that run as the user.
-fn of_confined_job() -> Option<Status> {
-    // That directory exists whenever the node has a confined job, and is hidden from such jobs.
-    let runs = list().ok().filter(|_| !Path::new(VIEWS).exists())?;
-    Status::read(*runs.first()?).ok().filter(|status| status.confined)
+/// Only a hint, as the job's owner can lock the file too.
+pub fn has_steps(run: Run) -> bool {
+    File::open(file(run)).is_ok_and(|file| file.try_lock().is_err())
 }
