@@ -8,7 +8,7 @@ use sguard_audit::{Event, Outcome, Record, Spool, event};
 use sguard_gpu::nvml::{Description, Device};
 use sguard_policy::{Policy, PostureSettings};
 use sguard_slurm::Node;
-use sguard_sys::{disks, swap};
+use sguard_sys::disks;
 use sguard_types::text::{printable, quoted};
 use sguard_types::{Requirement, Requirements};
 
@@ -100,7 +100,7 @@ fn host_failure(requirement: Requirement, root: &Path) -> Option<String> {
             let is_on = kernel_file(root.join("proc/sys/crypto/fips_enabled")) == "1";
             unless(is_on, "the kernel is not in FIPS mode")
         }
-        Requirement::EncryptedSwap => swap::check().err().map(|error| error.to_string()),
+        Requirement::EncryptedSwap => disks::check_swap().err().map(|error| error.to_string()),
         Requirement::EncryptedDisks => disks::check().err().map(|error| error.to_string()),
         _ => Some("the node cannot tell".into()),
     }

@@ -57,6 +57,14 @@ pub enum Test {
     Less = 0xa0,
 }
 
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Subtract = 0x10,
+    And = 0x50,
+    ShiftLeft = 0x60,
+    ShiftRight = 0x70,
+}
+
 /// The kernel's functions, under their numbers in `linux/bpf.h`. bpf-helpers(7) describes them.
 #[derive(Clone, Copy)]
 pub enum Helper {
@@ -75,10 +83,14 @@ pub enum Helper {
 #[derive(Clone, Copy)]
 pub struct Label(usize);
 
+/// The two ends of each program. One that runs past its last instruction reaches `PASS`.
+pub const PASS: Label = Label(0);
+pub const DROP: Label = Label(1);
+
 const LOAD_WIDE: u8 = 0x18;
 const LOAD: u8 = 0x61;
 const STORE_NUMBER: u8 = 0x62;
-const STORE_REGISTER: u8 = 0x63;
+const STORE: u8 = 0x63;
 const ATOMIC_ADD: u8 = 0xdb;
 const TO_BIG_ENDIAN: u8 = 0xdc;
 const ARITHMETIC: u8 = 0x07;
@@ -88,17 +100,11 @@ const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 const FROM_REGISTER: u8 = 0x08;
 
-#[derive(Clone, Copy, Default)]
 struct Instruction {
-    code: u8,
-    target: u8,
-    source: u8,
-    offset: i16,
-    number: i32,
+    bytes: [u8; 8],
     jumps_to: Option<Label>,
 }
 
-#[derive(Default)]
 pub struct Assembler {
     code: Vec<Instruction>,
     /// For each label, the instruction that follows it.
@@ -106,6 +112,10 @@ pub struct Assembler {
 }
 
 impl Assembler {
+    pub fn new() -> Self {
+        Self { code: Vec::new(), labels: vec![None; 2] }
+    }
+
     pub fn label(&mut self) -> Label {
         self.labels.push(None);
         Label(self.labels.len() - 1)
@@ -115,19 +125,23 @@ impl Assembler {
         self.labels[label] = Some(self.code.len());
     }
 
-    fn emit(&mut self, code: u8, target: Register, offset: i16, from: Operand) {
-        let (source, number) = match from {
-            Operand::Register(register) => (register as u8, 0),
-            Operand::Number(number) => (0, number),
+    fn push(&mut self, code: u8, target: Register, source: u8, offset: i16, number: i32) {
+        let registers = match cfg!(target_endian = "little") {
+            true => source << 4 | target as u8,
+            false => (target as u8) << 4 | source,
         };
-        let target = target as u8;
-        self.code.push(Instruction { code, target, source, offset, number, jumps_to: None });
+        let mut bytes = [code, registers, 0, 0, 0, 0, 0, 0];
+        bytes[2..4].copy_from_slice(&offset.to_ne_bytes());
+        bytes[4..].copy_from_slice(&number.to_ne_bytes());
+        self.code.push(Instruction { bytes, jumps_to: None });
     }
 
     /// For the instructions that take either kind of operand.
     fn combine(&mut self, code: u8, target: Register, with: Operand) {
-        let kind = if matches!(with, Operand::Register(_)) { FROM_REGISTER } else { 0 };
-        self.emit(code | kind, target, 0, with);
+        match with {
+            Operand::Register(from) => self.push(code | FROM_REGISTER, target, from as u8, 0, 0),
+            Operand::Number(number) => self.push(code, target, 0, 0, number),
+        }
     }
 
     pub fn set(&mut self, target: Register, value: impl Into<Operand>) {
@@ -138,31 +152,18 @@ impl Assembler {
         self.combine(ARITHMETIC, target, value.into());
     }
 
-    pub fn subtract(&mut self, target: Register, value: Register) {
-        self.combine(ARITHMETIC | 0x10, target, value.into());
-    }
-
-    pub fn and(&mut self, target: Register, mask: i32) {
-        self.combine(ARITHMETIC | 0x50, target, mask.into());
-    }
-
-    pub fn shift_left(&mut self, target: Register, bits: i32) {
-        self.combine(ARITHMETIC | 0x60, target, bits.into());
-    }
-
-    pub fn shift_right(&mut self, target: Register, bits: i32) {
-        self.combine(ARITHMETIC | 0x70, target, bits.into());
+    pub fn compute(&mut self, target: Register, operation: Operation, value: impl Into<Operand>) {
+        self.combine(ARITHMETIC | operation as u8, target, value.into());
     }
 
     /// Turns a port from the network's byte order into the host's.
     pub fn port_to_host(&mut self, target: Register) {
-        self.emit(TO_BIG_ENDIAN, target, 0, 16.into());
+        self.push(TO_BIG_ENDIAN, target, 0, 0, 16);
     }
 
     fn load_wide(&mut self, target: Register, source: u8, low: i32, high: i32) {
-        let (code, target) = (LOAD_WIDE, target as u8);
-        self.code.push(Instruction { code, target, source, number: low, ..Default::default() });
-        self.code.push(Instruction { number: high, ..Default::default() });
+        self.push(LOAD_WIDE, target, source, 0, low);
+        self.push(0, Register::R0, 0, 0, high);
     }
 
     pub fn set_wide(&mut self, target: Register, value: u64) {
@@ -185,27 +186,24 @@ impl Assembler {
     }
 
     pub fn load(&mut self, width: Width, target: Register, base: Register, offset: i16) {
-        self.emit(LOAD | width as u8, target, offset, base.into());
+        self.push(LOAD | width as u8, target, base as u8, offset, 0);
     }
 
     pub fn store(&mut self, width: Width, base: Register, offset: i16, value: impl Into<Operand>) {
-        let value = value.into();
-        let code = if let Operand::Number(_) = value { STORE_NUMBER } else { STORE_REGISTER };
-        self.emit(code | width as u8, base, offset, value);
+        let width = width as u8;
+        match value.into() {
+            Operand::Register(from) => self.push(STORE | width, base, from as u8, offset, 0),
+            Operand::Number(number) => self.push(STORE_NUMBER | width, base, 0, offset, number),
+        }
     }
 
     /// Adds to a `u64` in memory.
     pub fn add_atomically(&mut self, base: Register, offset: i16, value: Register) {
-        self.emit(ATOMIC_ADD, base, offset, value.into());
+        self.push(ATOMIC_ADD, base, value as u8, offset, 0);
     }
 
     pub fn call(&mut self, helper: Helper) {
-        self.emit(CALL, Register::R0, 0, (helper as i32).into());
-    }
-
-    pub fn exit_with(&mut self, result: i32) {
-        self.set(Register::R0, result);
-        self.emit(EXIT, Register::R0, 0, 0.into());
+        self.push(CALL, Register::R0, 0, 0, helper as i32);
     }
 
     fn branch(&mut self, code: u8, left: Register, right: Operand, to: Label) {
@@ -226,44 +224,41 @@ impl Assembler {
         self.branch(JUMP_32 | test as u8, left, (right as i32).into(), to);
     }
 
-    /// Leaves out unreachable instructions, as the kernel rejects a program that has any. Jumps may
-    /// go only forward.
-    pub fn finish(self) -> io::Result<Vec<[u8; 8]>> {
+    /// Loads a value into `R1`, and jumps to `other` unless it is `wanted`.
+    pub fn require(&mut self, width: Width, base: Register, at: i16, wanted: u32, other: Label) {
+        self.load(width, Register::R1, base, at);
+        self.jump_if_32(Register::R1, Test::NotEqual, wanted, other);
+    }
+
+    /// Adds the two ends, and leaves out unreachable instructions, as the kernel rejects a program
+    /// that has any. Jumps may go only forward.
+    pub fn finish(mut self) -> io::Result<Vec<[u8; 8]>> {
+        for (end, result) in [(PASS, 1), (DROP, 0)] {
+            self.place(end);
+            self.set(Register::R0, result);
+            self.push(EXIT, Register::R0, 0, 0, 0);
+        }
         let broken = || io::Error::other("the firewall's program is too long, or has a bad jump");
         let mut is_reached = vec![false; self.code.len() + 1];
         is_reached[0] = true;
-        let (mut kept, mut new_places) = (Vec::new(), Vec::new());
-        for (place, &instruction) in self.code.iter().enumerate() {
+        let (mut kept, mut new_places, mut jumps) = (Vec::new(), Vec::new(), Vec::new());
+        for (place, Instruction { bytes, jumps_to }) in self.code.into_iter().enumerate() {
             new_places.push(kept.len());
             if is_reached[place] {
-                let to = instruction.jumps_to.map(|Label(label)| self.labels[label]);
-                let to = to.map(|to| to.filter(|&to| to > place).ok_or_else(broken)).transpose()?;
-                to.into_iter().for_each(|to| is_reached[to] = true);
-                is_reached[place + 1] |= ![JUMP, EXIT].contains(&instruction.code);
-                kept.push((instruction, to));
+                if let Some(Label(label)) = jumps_to {
+                    let to = self.labels[label].filter(|&to| to > place).ok_or_else(broken)?;
+                    is_reached[to] = true;
+                    jumps.push((kept.len(), to));
+                }
+                is_reached[place + 1] |= ![JUMP, EXIT].contains(&bytes[0]);
+                kept.push(bytes);
             }
         }
-        let encode = |(place, (mut instruction, to)): (usize, (Instruction, Option<usize>))| {
-            if let Some(to) = to {
-                let distance = new_places.get(to).ok_or_else(broken)? - place - 1;
-                instruction.offset = distance.try_into().map_err(|_| broken())?;
-            }
-            Ok(instruction.encode())
-        };
-        kept.into_iter().enumerate().map(encode).collect()
-    }
-}
-
-impl Instruction {
-    fn encode(self) -> [u8; 8] {
-        let registers = match cfg!(target_endian = "little") {
-            true => self.source << 4 | self.target,
-            false => self.target << 4 | self.source,
-        };
-        let mut bytes = [self.code, registers, 0, 0, 0, 0, 0, 0];
-        bytes[2..4].copy_from_slice(&self.offset.to_ne_bytes());
-        bytes[4..].copy_from_slice(&self.number.to_ne_bytes());
-        bytes
+        for (jump, to) in jumps {
+            let distance = i16::try_from(new_places[to] - jump - 1).map_err(|_| broken())?;
+            kept[jump][2..4].copy_from_slice(&distance.to_ne_bytes());
+        }
+        Ok(kept)
     }
 }
 
@@ -273,21 +268,19 @@ mod tests {
 
     #[test]
     fn dead_code_is_left_out_of_a_jumps_distance() {
-        let mut code = Assembler::default();
-        let end = code.label();
-        code.jump_if(Register::R1, Test::Equal, 7, end);
-        code.exit_with(0);
+        let mut code = Assembler::new();
+        code.jump_if(Register::R1, Test::Equal, 7, DROP);
+        code.jump(PASS);
         code.set_wide(Register::R2, 9);
-        code.place(end);
-        code.exit_with(1);
         let code = code.finish().unwrap();
-        assert_eq!(Vec::from_iter(code.iter().map(|it| it[0])), [0x15, 0xb7, 0x95, 0xb7, 0x95]);
-        assert_eq!(code[0][2..4], 2_i16.to_ne_bytes());
+        let codes = Vec::from_iter(code.iter().map(|it| it[0]));
+        assert_eq!(codes, [0x15, JUMP, 0xb7, EXIT, 0xb7, EXIT]);
+        assert_eq!(code[0][2..4], 3_i16.to_ne_bytes());
     }
 
     #[test]
     fn a_label_that_was_never_placed_is_an_error() {
-        let mut code = Assembler::default();
+        let mut code = Assembler::new();
         let nowhere = code.label();
         code.jump(nowhere);
         assert!(code.finish().is_err());

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::fs::statfs;
-use sguard_sys::fs::{ensure_dir, failed};
+use sguard_sys::fs::{ensure_dir, entries, failed};
 use sguard_types::Run;
 
 const ONLY_V2: &str = "/sys/fs/cgroup";
@@ -17,15 +17,11 @@ const REFUSED: &str = "refused";
 
 pub fn root() -> io::Result<&'static Path> {
     let is_v2 = |dir: &&Path| statfs(*dir).is_ok_and(|it| it.f_type == libc::CGROUP2_SUPER_MAGIC);
-    [ONLY_V2, BESIDE_V1].map(Path::new).into_iter().find(is_v2).ok_or_else(|| {
-        io::Error::other(format!(
-            "cgroup v2 is mounted at neither {ONLY_V2} nor {BESIDE_V1}; \
-             boot without systemd.legacy_systemd_cgroup_controller"
-        ))
-    })
+    let remedy = "boot without systemd.legacy_systemd_cgroup_controller";
+    let missing = format!("cgroup v2 is mounted at neither {ONLY_V2} nor {BESIDE_V1}; {remedy}");
+    [ONLY_V2, BESIDE_V1].map(Path::new).into_iter().find(is_v2).ok_or(io::Error::other(missing))
 }
 
-/// The cgroup of this process.
 fn current(root: &Path) -> io::Result<PathBuf> {
     let all = fs::read_to_string("/proc/self/cgroup")?;
     let own = all.lines().find_map(|line| line.strip_prefix("0::/"));
@@ -48,11 +44,9 @@ pub fn join(run: Run) -> io::Result<PathBuf> {
     let is_step =
         |dir: &&Path| dir.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"step_"));
     let job = current.ancestors().filter(is_step).last().and_then(Path::parent);
-    job.map(PathBuf::from).ok_or_else(|| {
-        io::Error::other(
-            "it is not in its job's cgroup; the node needs proctrack/cgroup, and no pam_systemd for sshd",
-        )
-    })
+    let remedy = "the node needs proctrack/cgroup, and no pam_systemd for sshd";
+    let outside = || io::Error::other(format!("it is not in its job's cgroup; {remedy}"));
+    job.map(PathBuf::from).ok_or_else(outside)
 }
 
 /// Call this after [`join`]. Gives a cgroup that this slurmstepd shares with no step whose output
@@ -67,10 +61,11 @@ pub fn isolate_step(run: Run) -> io::Result<PathBuf> {
 /// Removes the cgroups that sguard made for jobs that have ended. One that still holds a process of
 /// root's is removed after a later job.
 pub fn remove_all_but(running: impl Fn(Run) -> bool) {
-    for entry in fs::read_dir(Path::new(BESIDE_V1).join(OURS)).into_iter().flatten().flatten() {
-        if entry.file_name().to_str().and_then(Run::parse).is_some_and(|run| !running(run)) {
-            let _ = fs::remove_dir(entry.path().join(REFUSED));
-            let _ = fs::remove_dir(entry.path());
+    for dir in entries(Path::new(BESIDE_V1).join(OURS)) {
+        let run = dir.file_name().and_then(|name| Run::parse(name.to_str()?));
+        if run.is_some_and(|run| !running(run)) {
+            let _ = fs::remove_dir(dir.join(REFUSED));
+            let _ = fs::remove_dir(dir);
         }
     }
 }

@@ -8,7 +8,10 @@ pub const CALLING_TYPE: i16 = 32;
 pub const CALLING_SOCKET: i16 = 64;
 // struct __sk_buff
 pub const PACKET_LENGTH: i16 = 0;
+pub const PACKET_ETHERTYPE: i16 = 16;
 pub const PACKET_DEVICE: i16 = 40;
+pub const PACKET_START: i16 = 76;
+pub const PACKET_END: i16 = 80;
 pub const PACKET_SOCKET: i16 = 168;
 // struct bpf_sock
 pub const SOCKET_PORT: i16 = 44;

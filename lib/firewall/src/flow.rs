@@ -3,14 +3,17 @@
 
 use std::net::Ipv4Addr;
 
+use sguard_sys::bpf::{Hook, Map};
 use sguard_types::{Destination, Ports};
 
+use crate::assembler::Operation::{And, ShiftLeft};
 use crate::assembler::Register::{self, R0, R1, R2, R3, R4, Stack};
 use crate::assembler::Test::{Equal, Greater, Less, NotEqual};
 use crate::assembler::Width::{U8, U16, U32, U64};
-use crate::assembler::{Assembler, Helper, Label};
+use crate::assembler::{Assembler, DROP, Helper, Label, PASS};
+use crate::field;
 use crate::maps::{Count, Maps, flow, mapped};
-use crate::rules::{Hosts, Rule, TCP};
+use crate::rules::{Allowed, Hosts, Rule, TCP};
 
 /// The packet, or the address that `connect` was given.
 pub const CONTEXT: Register = Register::R6;
@@ -31,10 +34,6 @@ const HEADER: i16 = -72;
 
 /// The third word of an IPv4 address that is mapped into IPv6.
 const MAPPED: u32 = 0xffff_u32.to_be();
-/// Where `struct __sk_buff` has the packet's EtherType, and the bounds of its headers.
-const PACKET_KIND: i16 = 16;
-const PACKET_START: i16 = 76;
-const PACKET_END: i16 = 80;
 const IPV4: u32 = (libc::ETH_P_IP as u16).to_be() as u32;
 /// The first byte of an IPv4 header that has no options.
 const PLAIN_IPV4: u32 = 0x45;
@@ -47,11 +46,13 @@ pub enum Direction {
     Inbound,
 }
 
-/// Each program begins with this.
-pub fn begin() -> Assembler {
-    let mut code = Assembler::default();
-    code.set(CONTEXT, R1);
-    code
+/// What a program is assembled for.
+pub struct Job<'a> {
+    pub allowed: &'a Allowed,
+    pub maps: &'a Maps,
+    pub hook: Hook,
+    /// The error of a refused system call, if the kernel lets a program choose it.
+    pub error: Option<i32>,
 }
 
 /// Starts a flow with the address that is `words` 32-bit words long, at `offset` from `base`.
@@ -64,29 +65,27 @@ pub fn take_address(code: &mut Assembler, base: Register, offset: i16, words: i1
     }
 }
 
-/// Copies `length` bytes of the packet, from the offset in `R2`, to the stack.
-pub fn read_packet(code: &mut Assembler, to: i16, length: i32, too_short: Label) {
+/// Copies `length` bytes of the packet, from the offset in `R2`, to the stack. A packet that is too
+/// short is dropped.
+pub fn read_packet(code: &mut Assembler, to: i16, length: i32) {
     code.set(R1, CONTEXT);
     code.set_stack_address(R3, to);
     code.set(R4, length);
     code.call(Helper::SkbLoadBytes);
-    code.jump_if_32(R0, NotEqual, 0, too_short);
+    code.jump_if_32(R0, NotEqual, 0, DROP);
 }
 
 /// Jumps to `other` unless the packet is TCP over IPv4 without options. Leaves its destination in
 /// network byte order: the address in `R2` and the port in `R4`. It starts no flow.
 pub fn take_tcp_destination(code: &mut Assembler, other: Label) {
-    code.load(U32, R1, CONTEXT, PACKET_KIND);
-    code.jump_if_32(R1, NotEqual, IPV4, other);
-    code.load(U32, R3, CONTEXT, PACKET_START);
-    code.load(U32, R4, CONTEXT, PACKET_END);
+    code.require(U32, CONTEXT, field::PACKET_ETHERTYPE, IPV4, other);
+    code.load(U32, R3, CONTEXT, field::PACKET_START);
+    code.load(U32, R4, CONTEXT, field::PACKET_END);
     code.set(R1, R3);
     code.add(R1, 24);
     code.jump_if(R1, Greater, R4, other);
-    code.load(U8, R1, R3, 0);
-    code.jump_if_32(R1, NotEqual, PLAIN_IPV4, other);
-    code.load(U8, R1, R3, 9);
-    code.jump_if_32(R1, NotEqual, TCP.into(), other);
+    code.require(U8, R3, 0, PLAIN_IPV4, other);
+    code.require(U8, R3, 9, TCP.into(), other);
     code.load(U32, R2, R3, 16);
     code.load(U16, R4, R3, 22);
 }
@@ -95,25 +94,24 @@ pub fn take_tcp_destination(code: &mut Assembler, other: Label) {
 ///
 /// IPv4 options and IPv6 extension headers count as protocols of their own, because a source route
 /// can take a packet to another host than the one that `connect` allowed.
-pub fn take_header(code: &mut Assembler, direction: Direction, too_short: Label) {
+pub fn take_header(code: &mut Assembler, direction: Direction) {
     let (ipv6, done) = (code.label(), code.label());
     let (at_ipv4, at_ipv6) = if direction == Direction::Inbound { (12, 8) } else { (16, 24) };
     code.set(R2, 0);
-    code.load(U32, R1, CONTEXT, PACKET_KIND);
-    code.jump_if_32(R1, NotEqual, IPV4, ipv6);
+    code.require(U32, CONTEXT, field::PACKET_ETHERTYPE, IPV4, ipv6);
 
-    read_packet(code, HEADER, 20, too_short);
+    read_packet(code, HEADER, 20);
     take_address(code, Stack, HEADER + at_ipv4, 1);
     code.load(U8, HEADER_BYTES, Stack, HEADER);
-    code.and(HEADER_BYTES, 0x0f);
-    code.shift_left(HEADER_BYTES, 2);
+    code.compute(HEADER_BYTES, And, 0x0f);
+    code.compute(HEADER_BYTES, ShiftLeft, 2);
     code.load(U8, R1, Stack, HEADER + 9);
     code.jump_if(HEADER_BYTES, Equal, 20, done);
     code.set(R1, i32::from(WITH_OPTIONS));
     code.jump(done);
 
     code.place(ipv6);
-    read_packet(code, HEADER, 40, too_short);
+    read_packet(code, HEADER, 40);
     take_address(code, Stack, HEADER + at_ipv6, 4);
     code.set(HEADER_BYTES, 40);
     code.load(U8, R1, Stack, HEADER + 6);
@@ -160,8 +158,7 @@ fn find_family(code: &mut Assembler) {
     let done = code.label();
     code.set(IS_IPV4, 0);
     for (word, wanted) in [(0, 0), (1, 0), (2, MAPPED)] {
-        code.load(U32, R1, Stack, ADDRESS + 4 * word);
-        code.jump_if_32(R1, NotEqual, wanted, done);
+        code.require(U32, Stack, ADDRESS + 4 * word, wanted, done);
     }
     code.set(IS_IPV4, 1);
     code.place(done);
@@ -176,7 +173,7 @@ fn require_network(code: &mut Assembler, network: Destination, otherwise: Label)
     for word in if is_ipv4 { 3 } else { 0 }..4 {
         let part = |all: u128| ((all >> (96 - 32 * word)) as u32).to_be();
         code.load(U32, R1, Stack, ADDRESS + 4 * word);
-        code.and(R1, part(mask) as i32);
+        code.compute(R1, And, part(mask) as i32);
         code.jump_if_32(R1, NotEqual, part(wanted), otherwise);
     }
 }
@@ -187,11 +184,16 @@ fn require_own_node(code: &mut Assembler, maps: &Maps, otherwise: Label) {
     require_network(code, loopback, not_loopback);
     code.jump(done);
     code.place(not_loopback);
-    code.set_map(R1, &maps.nodes);
-    code.set_stack_address(R2, ADDRESS);
-    code.call(Helper::MapLookupElem);
+    look_up(code, &maps.nodes, ADDRESS);
     code.jump_if(R0, Equal, 0, otherwise);
     code.place(done);
+}
+
+/// Leaves in `R0` the address of the value, or 0, for the key that is at `key` on the stack.
+pub fn look_up(code: &mut Assembler, map: &Map, key: i16) {
+    code.set_map(R1, map);
+    code.set_stack_address(R2, key);
+    code.call(Helper::MapLookupElem);
 }
 
 /// Counts a flow that [`match_rules`] has seen as denied.
@@ -210,9 +212,7 @@ pub fn count_denial(code: &mut Assembler, maps: &Maps, direction: Direction) {
         code.set_stack_address(R3, SPARE);
         code.set(R4, ONLY_IF_NEW);
         code.call(Helper::MapUpdateElem);
-        code.set_map(R1, map);
-        code.set_stack_address(R2, FLOW);
-        code.call(Helper::MapLookupElem);
+        look_up(code, map, FLOW);
         code.jump_if(R0, Equal, 0, done);
         code.set(R1, 1);
         code.add_atomically(R0, 0, R1);
@@ -238,29 +238,17 @@ pub fn take_purpose(code: &mut Assembler, maps: &Maps, socket: i16, has_none: La
     code.load(U32, PURPOSE, R0, 0);
 }
 
-pub fn pass_if_owned_by_root(code: &mut Assembler, pass: Label) {
+pub fn pass_if_owned_by_root(code: &mut Assembler) {
     code.set(R1, CONTEXT);
     code.call(Helper::GetSocketUid);
-    code.jump_if_32(R0, Equal, 0, pass);
+    code.jump_if_32(R0, Equal, 0, PASS);
 }
 
 /// Fails the system call with `error`, or else with EPERM.
-pub fn refuse(code: &mut Assembler, error: Option<i32>, drop: Label) {
+pub fn refuse(code: &mut Assembler, error: Option<i32>) {
     if let Some(error) = error {
         code.set(R1, -error);
         code.call(Helper::SetRetval);
     }
-    code.jump(drop);
+    code.jump(DROP);
 }
-
-pub fn end(mut code: Assembler, pass: Label, drop: Label) -> Assembler {
-    code.place(pass);
-    code.exit_with(PASS);
-    code.place(drop);
-    code.exit_with(DROP);
-    code
-}
-
-const PASS: i32 = 1;
-
-const DROP: i32 = 0;

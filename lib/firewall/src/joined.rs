@@ -13,8 +13,7 @@ use sguard_state::files;
 use sguard_sys::bpf;
 use sguard_sys::fs::failed;
 
-use crate::maps::field;
-use crate::programs::Program;
+use crate::programs::{Program, SSH};
 use crate::rules::Purpose;
 use crate::{Firewall, cgroup, pin_dir, rules_file, sshd};
 
@@ -27,7 +26,7 @@ impl Firewall {
     pub fn join(self) -> io::Result<JoinedFirewall> {
         let cgroup = cgroup::join(self.run)?;
         for program in Program::of_job(&self.allowed) {
-            let pinned = || bpf::open_pinned(&pin_dir(self.run).join(program.name()));
+            let pinned = || bpf::open_pinned(&pin_dir(self.run).join(program.name));
             self.attach(program, &cgroup, pinned)?;
         }
         self.maps.ssh_is_safe.set(&0_u32.to_ne_bytes(), &[sshd::confines().into()])?;
@@ -53,13 +52,12 @@ impl Firewall {
             let (cgroup, turn) = (File::open(cgroup)?, files::open(rules_file(self.run))?);
             turn.lock()?;
             // Slurm can remove a cgroup and create it again. The inode number tells the two apart.
-            let name = format!("{}-on-{}", program.name(), cgroup.metadata()?.ino());
+            let name = format!("{}-on-{}", program.name, cgroup.metadata()?.ino());
             let pin = pin_dir(self.run).join(name);
             if pin.try_exists()? {
                 return Ok(());
             }
-            let link = bpf::link(load()?.as_fd(), cgroup.as_fd(), program.hook() as u32)?;
-            bpf::pin(link.as_fd(), &pin)
+            bpf::attach(&load()?, &cgroup, program.hook, &pin)
         };
         attach().map_err(failed("put its firewall on", cgroup))
     }
@@ -80,14 +78,14 @@ impl JoinedFirewall {
     /// Counts all that is sent on sshd's `connection` as console.
     pub fn count_ssh(&self, connection: BorrowedFd) -> io::Result<()> {
         let Firewall { allowed, maps, .. } = &self.0;
-        self.0.attach(Program::Ssh, cgroup::root()?, || Program::Ssh.load(allowed, maps))?;
+        self.0.attach(SSH, cgroup::root()?, || SSH.load(allowed, maps))?;
         let purpose = (Purpose::Ssh as u32).to_ne_bytes();
         maps.purposes.set(&connection.as_raw_fd().to_ne_bytes(), &purpose)
     }
 
     fn has_purpose(&self, socket: BorrowedFd, purpose: Purpose) -> bool {
         let found = self.0.maps.purposes.get(&socket.as_raw_fd().to_ne_bytes());
-        found.ok().flatten().is_some_and(|it| u32::from_ne_bytes(field(&it, 0)) == purpose as u32)
+        found.ok().flatten().is_some_and(|it| it == (purpose as u32).to_ne_bytes())
     }
 
     /// Sleeps until the job's console reaches its limit, which may never happen.

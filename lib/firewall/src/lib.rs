@@ -11,8 +11,7 @@
 mod assembler;
 mod callers;
 mod cgroup;
-mod console;
-mod denials;
+mod counts;
 mod field;
 mod flow;
 mod joined;
@@ -22,27 +21,25 @@ mod rules;
 mod site;
 pub mod sshd;
 
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use sguard_state::files::{self, Replace, runs_in};
 use sguard_state::paths::FIREWALLS;
+use sguard_sys::bpf;
+use sguard_sys::fs::{ensure_dir, entries, failed, if_present};
 use sguard_sys::mount::{self, MountFlags};
 use sguard_sys::tool::NFT;
 use sguard_types::Run;
 
 pub use self::callers::rename_process_to_srun;
-pub use self::console::Usage;
-pub use self::denials::Denials;
+pub use self::counts::{Denials, Usage};
 pub use self::joined::JoinedFirewall;
 use self::maps::Maps;
-use self::programs::Program;
+use self::programs::{LOOKUP, Program};
 use self::rules::Version;
 pub use self::rules::{Allowed, DNS_PORT};
 pub use self::site::for_slurm;
-use sguard_state::files::{self, Replace, runs_in};
-use sguard_sys::bpf;
-use sguard_sys::fs::{ensure_dir, failed, if_present};
 
 fn rules_file(run: Run) -> PathBuf {
     Path::new(FIREWALLS).join(format!("{run}.json"))
@@ -67,28 +64,25 @@ pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
     let pins = pin_dir(run);
     ensure_dir(&pins, 0o700)?;
     mount::new_file_system(&pins, "bpf", MountFlags::empty(), "mode=700")?;
-    let maps = Maps::create(allowed).map_err(failed("make BPF maps in", &pins))?;
-    maps.pin(&pins).map_err(failed("write to", &pins))?;
+    let maps = Maps::create(allowed, Some(&pins)).map_err(failed("make BPF maps in", &pins))?;
     if allowed.has_whole_node {
         maps.leave_to_services(&site::service_ports()?)?;
-        let (program, network) = (Program::Lookup, Path::new("/proc/self/ns/net"));
-        let attach = || {
-            let (loaded, network) = (program.load(allowed, &maps)?, fs::File::open(network)?);
-            let link = bpf::link(loaded.as_fd(), network.as_fd(), program.hook() as u32)?;
-            bpf::pin(link.as_fd(), &pins.join(program.name()))
-        };
-        attach().map_err(failed("put its firewall on", network))?;
+        let (network, pin) = (Path::new("/proc/self/ns/net"), pins.join(LOOKUP.name));
+        let attach = |loaded| bpf::attach(&loaded, &fs::File::open(network)?, LOOKUP.hook, &pin);
+        let attached = LOOKUP.load(allowed, &maps).and_then(attach);
+        attached.map_err(failed("put its firewall on", network))?;
     }
     Program::of_job(allowed).into_iter().try_for_each(|program| {
-        let pin = pins.join(program.name());
-        bpf::pin(program.load(allowed, &maps)?.as_fd(), &pin).map_err(failed("write", &pin))
+        let pin = pins.join(program.name);
+        bpf::pin(&program.load(allowed, &maps)?, &pin).map_err(failed("write", &pin))
     })
 }
 
 /// Fails unless this kernel takes sguard's programs. Leaves nothing behind.
 pub fn probe(allowed: &Allowed) -> io::Result<()> {
     cgroup::root()?;
-    let maps = Maps::create(allowed).map_err(failed("make BPF maps for", Path::new(FIREWALLS)))?;
+    let maps =
+        Maps::create(allowed, None).map_err(failed("make BPF maps for", Path::new(FIREWALLS)))?;
     Program::ALL.into_iter().try_for_each(|program| program.load(allowed, &maps).map(drop))
 }
 
@@ -111,7 +105,7 @@ impl Firewall {
         if allowed.version == Version::First {
             return Ok(None);
         }
-        let maps = Maps::open(&pin_dir(run)).map_err(failed("open", &pin_dir(run)))?;
+        let maps = Maps::open(&allowed, &pin_dir(run)).map_err(failed("open", &pin_dir(run)))?;
         Ok(Some(Self { run, allowed, maps }))
     }
 }
@@ -120,8 +114,8 @@ impl Firewall {
 pub fn remove(run: Run) -> io::Result<()> {
     let pins = pin_dir(run);
     // Another job's view can hold a copy of the mount, so the pins are removed one by one.
-    for pin in fs::read_dir(&pins).into_iter().flatten().flatten() {
-        let _ = fs::remove_file(pin.path());
+    for pin in entries(&pins) {
+        let _ = fs::remove_file(pin);
     }
     mount::detach(&pins)?;
     if_present(fs::remove_dir(&pins)).map_err(failed("remove", &pins))?;
@@ -131,8 +125,7 @@ pub fn remove(run: Run) -> io::Result<()> {
         NFT.run(&["--file", "-"], b"add table inet sguard\ndelete table inet sguard\n")?;
     }
     // A prolog that was killed can have left a draft of the rules.
-    let all = fs::read_dir(FIREWALLS).into_iter().flatten().flatten().map(|entry| entry.path());
-    for file in all.filter(|file| file.with_extension("json") == rules_file(run)) {
+    for file in entries(FIREWALLS).filter(|file| file.with_extension("json") == rules_file(run)) {
         files::remove(&file)?;
     }
     cgroup::remove_all_but(|run| rules_file(run).exists());

@@ -1,7 +1,6 @@
 //! The memory that a job's programs share with sguard.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::{array, io};
 
@@ -76,63 +75,42 @@ pub struct Maps {
     pub denied: [[Map; 2]; 2],
 }
 
-const NAMES: [&str; 11] = [
-    "nodes",
-    "ssh-is-safe",
-    "ports",
-    "purposes",
-    "counts",
-    "refused",
-    "cut",
-    "out6",
-    "out4",
-    "in6",
-    "in4",
-];
+type Create<'a> = &'a dyn Fn() -> io::Result<Map>;
 
 impl Maps {
-    pub fn create(allowed: &Allowed) -> io::Result<Self> {
-        let denied = || Map::hash(flow::BYTES, 8, MOST_DESTINATIONS);
-        let maps = Self {
-            nodes: Map::hash(16, 1, allowed.nodes.len() as u32 + 1)?,
-            ssh_is_safe: Map::memory(1)?,
-            ports: Map::memory(PORTS as u32)?,
-            purposes: Map::socket_storage()?,
-            counts: Map::memory(Count::BYTES)?,
-            refused: Map::cache(8, 1, 1024)?,
-            cut: Map::ring_buffer()?,
-            denied: [[denied()?, denied()?], [denied()?, denied()?]],
-        };
+    /// Gets each map from `get`, which is told the map's name and how to create it.
+    fn with(allowed: &Allowed, get: impl Fn(&str, Create) -> io::Result<Map>) -> io::Result<Self> {
+        let denied = |name| get(name, &|| Map::hash(flow::BYTES, 8, MOST_DESTINATIONS));
+        Ok(Self {
+            nodes: get("nodes", &|| Map::hash(16, 1, allowed.nodes.len() as u32 + 1))?,
+            ssh_is_safe: get("ssh-is-safe", &|| Map::memory(1))?,
+            ports: get("ports", &|| Map::memory(PORTS as u32))?,
+            purposes: get("purposes", &Map::socket_storage)?,
+            counts: get("counts", &|| Map::memory(Count::BYTES))?,
+            refused: get("refused", &|| Map::cache(8, 1, 1024))?,
+            cut: get("cut", &Map::ring_buffer)?,
+            denied: [[denied("out6")?, denied("out4")?], [denied("in6")?, denied("in4")?]],
+        })
+    }
+
+    /// Without a directory for their pins, the maps last only as long as the value.
+    pub fn create(allowed: &Allowed, pins: Option<&Path>) -> io::Result<Self> {
+        let maps = Self::with(allowed, |name, create| {
+            let map = create()?;
+            pins.map_or(Ok(()), |dir| bpf::pin(&map.fd, &dir.join(name))).map(|()| map)
+        })?;
         allowed.nodes.iter().try_for_each(|&node| maps.nodes.set(&mapped(node).octets(), &[1]))?;
         Ok(maps)
+    }
+
+    pub fn open(allowed: &Allowed, pins: &Path) -> io::Result<Self> {
+        Self::with(allowed, |name, _| Map::open(&pins.join(name)))
     }
 
     pub fn leave_to_services(&self, ports: &[u16]) -> io::Result<()> {
         let mut owners = vec![PortOwner::Nobody as u8; PORTS];
         ports.iter().for_each(|&port| owners[usize::from(port)] = PortOwner::Service as u8);
         self.ports.set(&0_u32.to_ne_bytes(), &owners)
-    }
-
-    pub fn pin(&self, dir: &Path) -> io::Result<()> {
-        let Self { nodes, ssh_is_safe, ports, purposes, counts, refused, cut, denied } = self;
-        let all = [nodes, ssh_is_safe, ports, purposes, counts, refused, cut];
-        let mut named = all.into_iter().chain(denied.as_flattened()).zip(NAMES);
-        named.try_for_each(|(map, name)| bpf::pin(map.fd.as_fd(), &dir.join(name)))
-    }
-
-    pub fn open(dir: &Path) -> io::Result<Self> {
-        let [nodes, ssh_is_safe, ports, purposes, counts, refused, cut, out6, out4, in6, in4] =
-            NAMES.map(|name| Map::open(&dir.join(name)));
-        Ok(Self {
-            nodes: nodes?,
-            ssh_is_safe: ssh_is_safe?,
-            ports: ports?,
-            purposes: purposes?,
-            counts: counts?,
-            refused: refused?,
-            cut: cut?,
-            denied: [[out6?, out4?], [in6?, in4?]],
-        })
     }
 
     pub fn count(&self, count: Count) -> io::Result<u64> {

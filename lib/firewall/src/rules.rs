@@ -174,9 +174,7 @@ impl Allowed {
         let controllers = each(&self.controllers, Purpose::Notice);
         controllers.map(|rule| rule.on(&[TCP], self.srun_ports)).collect()
     }
-}
 
-impl Allowed {
     /// The DNS servers that `egress` allows. The node's resolv.conf may name only a local stub such
     /// as systemd-resolved, so an `egress` entry for port 53 of one host counts too.
     pub fn listed_resolvers(&self) -> BTreeSet<IpAddr> {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -34,22 +34,21 @@ impl Limits {
 
     /// Like `Command::output`, but stdin stays as `command` has it.
     pub fn output(self, command: &mut Command) -> io::Result<Output> {
-        self.run(command, &[])
+        self.run(command.stdout(Stdio::piped()).stderr(Stdio::piped()), &[])
     }
 
     /// Gives the program `input` on stdin. It need not read it all.
     pub fn output_for(self, command: &mut Command, input: &[u8]) -> io::Result<Output> {
-        self.run(command.stdin(Stdio::piped()), input)
+        self.run(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()), input)
     }
 
     /// Like `Command::status`: all three streams stay as `command` has them.
     pub fn status(self, command: &mut Command) -> io::Result<ExitStatus> {
-        let mut child = command.spawn()?;
-        self.exchange(&mut child, &[]).map(|it| it.status).inspect_err(|_| kill(child))
+        self.run(command, &[]).map(|output| output.status)
     }
 
     fn run(self, command: &mut Command, input: &[u8]) -> io::Result<Output> {
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut child = command.spawn()?;
         self.exchange(&mut child, input).inspect_err(|_| kill(child))
     }
 
@@ -59,9 +58,8 @@ impl Limits {
         let mut pipes = [unblocked(child.stdout.take())?, unblocked(child.stderr.take())?];
         let mut printed = [Vec::new(), Vec::new()];
         loop {
-            // The status is read before the pipes are emptied, so that no output is missed. The
-            // pipes' end is not waited for, as a process that the child left behind can hold them
-            // open.
+            // The status is read before the pipes are emptied, so that no output is missed. Their
+            // end is not waited for, as a process that the child left behind can hold them open.
             let status = child.try_wait()?;
             feed(&mut stdin, &mut input);
             for (pipe, bytes) in pipes.iter_mut().zip(&mut printed) {
@@ -72,11 +70,11 @@ impl Limits {
                 return Ok(Output { status, stdout, stderr });
             }
             let left = self.time.checked_sub(started.elapsed()).ok_or_else(|| late(self.time))?;
-            let readable = pipes.iter().flatten().map(|pipe| (pipe.as_fd(), PollFlags::IN));
-            let writable = stdin.iter().map(|pipe| (pipe.as_fd(), PollFlags::OUT));
-            let ended = end.iter().map(|end| (end.as_fd(), PollFlags::IN));
+            let readable = pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN));
+            let writable = stdin.iter().map(|pipe| PollFd::new(pipe, PollFlags::OUT));
+            let ended = end.iter().map(|end| PollFd::new(end, PollFlags::IN));
             let pause = if end.is_some() { left } else { PAUSE };
-            wait_for_any(readable.chain(writable).chain(ended), pause)?;
+            wait_for_any(readable.chain(writable).chain(ended).collect(), pause)?;
         }
     }
 
@@ -108,7 +106,7 @@ impl<R: Read + AsFd> Read for TimedReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let started = Instant::now();
         while let Some(left) = self.timeout.checked_sub(started.elapsed()) {
-            if wait_for_any([(self.pipe.as_fd(), PollFlags::IN)], left)? {
+            if wait_for_any(vec![PollFd::new(&self.pipe, PollFlags::IN)], left)? {
                 return self.pipe.read(buffer);
             }
         }
@@ -124,8 +122,8 @@ pub fn wait(child: &mut Child, time: Duration) -> io::Result<Option<ExitStatus>>
         let Some(left) = time.checked_sub(started.elapsed()).filter(|_| status.is_none()) else {
             return Ok(status);
         };
-        let ended = end.iter().map(|end| (end.as_fd(), PollFlags::IN));
-        wait_for_any(ended, if end.is_some() { left } else { PAUSE })?;
+        let ended = end.iter().map(|end| PollFd::new(end, PollFlags::IN));
+        wait_for_any(ended.collect(), if end.is_some() { left } else { PAUSE })?;
     }
 }
 
@@ -160,12 +158,7 @@ fn feed(stdin: &mut Option<File>, input: &mut &[u8]) {
 }
 
 /// Whether any descriptor is ready. A signal can end the wait early.
-fn wait_for_any<'a>(
-    watched: impl IntoIterator<Item = (BorrowedFd<'a>, PollFlags)>,
-    time: Duration,
-) -> io::Result<bool> {
-    let mut watched =
-        Vec::from_iter(watched.into_iter().map(|(fd, on)| PollFd::from_borrowed_fd(fd, on)));
+fn wait_for_any(mut watched: Vec<PollFd>, time: Duration) -> io::Result<bool> {
     let time = Timespec::try_from(time.max(PAUSE)).ok();
     match poll(&mut watched, time.as_ref()) {
         Err(Errno::INTR) => Ok(false),
@@ -216,9 +209,13 @@ mod tests {
     }
 
     #[test]
-    fn too_much_output_and_a_long_silence_are_errors() {
+    fn too_much_output_is_an_error() {
         let error = Limits { bytes: 10, ..Limits::seconds(60) }.output(&mut shell("exec yes"));
         assert_eq!(error.unwrap_err().to_string(), "it printed more than 10 bytes");
+    }
+
+    #[test]
+    fn a_long_silence_is_an_error() {
         let (pipe, _writer) = io::pipe().unwrap();
         let error = TimedReader { pipe, timeout: BRIEF.time }.read(&mut [0]).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::TimedOut);

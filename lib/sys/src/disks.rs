@@ -1,4 +1,4 @@
-//! Whether what is written to a local disk lies there in clear text.
+//! Whether files or swapped memory lie on a local disk in clear text.
 
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -6,24 +6,40 @@ use std::{fs, io};
 
 use rustix::fs::{major, minor};
 
+use crate::fs::{entries, read_system_file};
 use crate::mount_table::{Mount, Mounts};
 
 /// These cannot be encrypted, as the firmware and the boot loader have to read them.
 const FOR_BOOT: [&str; 2] = ["/boot", "/efi"];
 
-/// Fails if a writable file system on a local disk is not under dm-crypt, and names that file
-/// system.
+/// Fails if a writable file system on a local disk is not under dm-crypt, and names it.
 pub fn check() -> io::Result<()> {
-    let mounts = Mounts::read()?;
-    let is_exposed = |(point, mount): &(&PathBuf, &Mount)| {
-        mount.is_writable
-            && !FOR_BOOT.iter().any(|dir| point.starts_with(dir))
-            && is_in_clear(mount)
+    for (point, mount) in Mounts::read()?.under(Path::new("/")) {
+        let is_for_boot = FOR_BOOT.iter().any(|dir| point.starts_with(dir));
+        if mount.is_writable && !is_for_boot && is_in_clear(mount) {
+            let place = format!("{} is on {}", point.display(), mount.source.display());
+            return Err(io::Error::other(format!("{place}, which is not under dm-crypt")));
+        }
+    }
+    Ok(())
+}
+
+/// The device or file of each swap area.
+pub fn swap_areas() -> io::Result<Vec<String>> {
+    let table = read_system_file("/proc/swaps")?;
+    let areas = table.lines().skip(1).filter_map(|line| line.split_whitespace().next());
+    Ok(areas.map(String::from).collect())
+}
+
+/// Fails if a swap area is neither in memory nor under dm-crypt, and names that area.
+pub fn check_swap() -> io::Result<()> {
+    let is_safe = |area: fs::Metadata| {
+        let device = if area.file_type().is_block_device() { area.rdev() } else { area.dev() };
+        is_protected(&in_sysfs(device))
     };
-    mounts.under(Path::new("/")).find(is_exposed).map_or(Ok(()), |(point, mount)| {
-        let (point, source) = (point.display(), mount.source.display());
-        Err(io::Error::other(format!("{point} is on {source}, which is not under dm-crypt")))
-    })
+    let exposed = swap_areas()?.into_iter().find(|area| !fs::metadata(area).is_ok_and(is_safe));
+    let error = |area| io::Error::other(format!("it swaps to {area}, which is not encrypted"));
+    exposed.map(error).map_or(Ok(()), Err)
 }
 
 fn is_in_clear(mount: &Mount) -> bool {
@@ -44,12 +60,12 @@ fn is_in_clear(mount: &Mount) -> bool {
     !device.join("loop").exists() && !is_protected(&device)
 }
 
-pub fn in_sysfs(device: u64) -> PathBuf {
+fn in_sysfs(device: u64) -> PathBuf {
     format!("/sys/dev/block/{}:{}", major(device), minor(device)).into()
 }
 
 /// `device` is a block device's directory in sysfs.
-pub fn is_protected(device: &Path) -> bool {
+fn is_protected(device: &Path) -> bool {
     if device.join("partition").exists() {
         return is_protected(&device.join(".."));
     }
@@ -58,8 +74,8 @@ pub fn is_protected(device: &Path) -> bool {
         device.join("comp_algorithm").exists() && !attribute("backing_dev").starts_with('/');
     let is_crypt =
         ["CRYPT-LUKS", "CRYPT-PLAIN"].iter().any(|it| attribute("dm/uuid").starts_with(it));
-    let lower = Vec::from_iter(fs::read_dir(device.join("slaves")).into_iter().flatten().flatten());
-    is_zram || is_crypt || (!lower.is_empty() && lower.iter().all(|it| is_protected(&it.path())))
+    let lower = Vec::from_iter(entries(device.join("slaves")));
+    is_zram || is_crypt || (!lower.is_empty() && lower.iter().all(|it| is_protected(it)))
 }
 
 #[cfg(test)]

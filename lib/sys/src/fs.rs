@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Says what failed before an error's own text, and keeps the error's kind.
 pub fn context<E: Into<io::Error>>(what: impl Display) -> impl Fn(E) -> io::Error {
@@ -54,4 +54,9 @@ pub fn remove_if_present(file: &Path) -> io::Result<()> {
 pub fn read_system_file(file: &str) -> io::Result<String> {
     let bytes = if_present(fs::read(file)).map_err(failed("read", Path::new(file)))?;
     Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+}
+
+/// The paths in `dir`, as far as it can be read. Use it only where a missed entry does no harm.
+pub fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }

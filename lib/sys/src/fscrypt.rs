@@ -1,19 +1,23 @@
 //! The fscrypt v2 ioctls.
 
-use std::ffi::c_void;
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::ptr::{self, NonNull};
 use std::{io, mem};
 
-use linux_raw_sys::{general as kernel, ioctl};
-use nix::sys::mman::{mlock, munlock};
+use linux_raw_sys::{general as kernel, ioctl as request};
+use rustix::io::Errno;
+use rustix::ioctl::{Opcode, Updater, ioctl};
+use rustix::mm::{mlock, munlock};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroize;
 
 use crate::fs::failed;
 
+const ADD_KEY: Opcode = request::FS_IOC_ADD_ENCRYPTION_KEY as Opcode;
+const REMOVE_KEY: Opcode = request::FS_IOC_REMOVE_ENCRYPTION_KEY_ALL_USERS as Opcode;
+const GET_STATUS: Opcode = request::FS_IOC_GET_ENCRYPTION_KEY_STATUS as Opcode;
+const SET_POLICY: Opcode = request::FS_IOC_SET_ENCRYPTION_POLICY as Opcode;
+const GET_POLICY: Opcode = request::FS_IOC_GET_ENCRYPTION_POLICY_EX as Opcode;
 const KEY_BYTES: usize = 64;
 
 /// The kernel's name for a key. It reveals nothing of the key.
@@ -51,16 +55,6 @@ fn zeroed<T: Plain>() -> T {
     unsafe { mem::zeroed() }
 }
 
-/// # Safety
-/// `T` is the struct that `request` reads and writes.
-unsafe fn call<T: Plain>(file: &File, request: u32, argument: &mut T) -> io::Result<()> {
-    // SAFETY: the descriptor is open, and the kernel stays within a `T`.
-    match unsafe { libc::ioctl(file.as_raw_fd(), request.into(), ptr::from_mut(argument)) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
 #[repr(C)]
 struct AddKey {
     header: kernel::fscrypt_add_key_arg,
@@ -73,14 +67,13 @@ pub fn add_random_key(file_system: &File) -> io::Result<KeyId> {
     let mut argument: Box<AddKey> = Box::new(zeroed());
     argument.header.key_spec.type_ = kernel::FSCRYPT_KEY_SPEC_TYPE_IDENTIFIER;
     argument.header.raw_size = KEY_BYTES as u32;
-    let memory = NonNull::from(&argument.key).cast::<c_void>();
+    let memory = argument.key.as_mut_ptr().cast();
     // SAFETY: the range is the key's own memory.
     unsafe { mlock(memory, KEY_BYTES) }?;
-    let added = match crate::fill_random(&mut argument.key) {
+    let added = crate::fill_random(&mut argument.key).and_then(|()| {
         // SAFETY: the request takes this header with `raw_size` bytes behind it.
-        Ok(()) => unsafe { call(file_system, ioctl::FS_IOC_ADD_ENCRYPTION_KEY, &mut *argument) },
-        Err(error) => Err(error),
-    };
+        Ok(unsafe { ioctl(file_system, Updater::<ADD_KEY, AddKey>::new(&mut argument)) }?)
+    });
     argument.key.zeroize();
     // SAFETY: the range is the key's own memory. A page that stays locked does no harm.
     let _ = unsafe { munlock(memory, KEY_BYTES) };
@@ -99,14 +92,14 @@ pub fn encrypt(dir: &File, key: KeyId) -> io::Result<()> {
         ..zeroed()
     };
     // SAFETY: the request reads the policy struct that `version` names.
-    unsafe { call(dir, ioctl::FS_IOC_SET_ENCRYPTION_POLICY, &mut policy) }
+    Ok(unsafe { ioctl(dir, Updater::<SET_POLICY, _>::new(&mut policy)) }?)
 }
 
 pub fn key_of(dir: &File) -> io::Result<KeyId> {
     let mut argument: kernel::fscrypt_get_policy_ex_arg = zeroed();
     argument.policy_size = size_of_val(&argument.policy) as u64;
     // SAFETY: the request writes at most `policy_size` bytes of policy.
-    unsafe { call(dir, ioctl::FS_IOC_GET_ENCRYPTION_POLICY_EX, &mut argument) }?;
+    unsafe { ioctl(dir, Updater::<GET_POLICY, _>::new(&mut argument)) }?;
     // SAFETY: every byte of the union is initialised, and the version is checked below.
     let policy = unsafe { argument.policy.v2 };
     match u32::from(policy.version) {
@@ -119,17 +112,16 @@ pub fn key_of(dir: &File) -> io::Result<KeyId> {
 pub fn remove_key(file_system: &File, key: KeyId) -> io::Result<()> {
     let mut argument = kernel::fscrypt_remove_key_arg { key_spec: key.specifier(), ..zeroed() };
     // SAFETY: the request takes this struct.
-    match unsafe { call(file_system, ioctl::FS_IOC_REMOVE_ENCRYPTION_KEY_ALL_USERS, &mut argument) }
-    {
-        Err(error) if error.raw_os_error() == Some(libc::ENOKEY) => Ok(()),
-        other => other,
+    match unsafe { ioctl(file_system, Updater::<REMOVE_KEY, _>::new(&mut argument)) } {
+        Err(Errno::NOKEY) => Ok(()),
+        removed => Ok(removed?),
     }
 }
 
 pub fn key_status(file_system: &File, key: KeyId) -> io::Result<KeyStatus> {
     let mut argument = kernel::fscrypt_get_key_status_arg { key_spec: key.specifier(), ..zeroed() };
     // SAFETY: the request takes this struct.
-    unsafe { call(file_system, ioctl::FS_IOC_GET_ENCRYPTION_KEY_STATUS, &mut argument) }?;
+    unsafe { ioctl(file_system, Updater::<GET_STATUS, _>::new(&mut argument)) }?;
     Ok(match argument.status {
         kernel::FSCRYPT_KEY_STATUS_ABSENT => KeyStatus::Absent,
         kernel::FSCRYPT_KEY_STATUS_PRESENT => KeyStatus::Present,
@@ -142,7 +134,7 @@ pub fn probe(dir: &Path) -> io::Result<()> {
     // Asked for a directory's policy, a file system that can encrypt answers ENODATA, and any other
     // file system gives another error.
     let cause = match key_of(&File::open(dir).map_err(failed("open", dir))?) {
-        Err(error) if error.raw_os_error() == Some(libc::ENODATA) => return Ok(()),
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NODATA) => return Ok(()),
         Err(_) => "cannot encrypt; it must be on ext4 with the \"encrypt\" feature",
         Ok(_) => "is encrypted itself",
     };

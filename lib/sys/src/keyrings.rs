@@ -67,20 +67,27 @@ fn filter() -> Vec<sock_filter> {
 mod tests {
     use super::*;
 
+    const KEYRING_CALLS: [libc::c_long; 3] =
+        [libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl];
+
+    fn exists(call: libc::c_long) -> bool {
+        // SAFETY: with these arguments each call fails, and touches no memory.
+        let status = unsafe { libc::syscall(call, -1_i64, 0_i64, 0_i64, 0_i64, 0_i64) };
+        Errno::result(status) != Err(Errno::ENOSYS)
+    }
+
+    fn exist_behind_filter<const N: usize>(calls: [libc::c_long; N]) -> [bool; N] {
+        std::thread::spawn(move || deny().map(|()| calls.map(exists))).join().unwrap().unwrap()
+    }
+
     #[test]
-    fn each_call_of_the_keyrings_is_gone_and_their_neighbours_stay() {
-        let exists = |call: libc::c_long| {
-            // SAFETY: with these arguments each call fails, and touches no memory.
-            let status = unsafe { libc::syscall(call, -1_i64, 0_i64, 0_i64, 0_i64, 0_i64) };
-            Errno::result(status) != Err(Errno::ENOSYS)
-        };
-        let calls = [libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl];
-        let others = [libc::SYS_waitid, libc::SYS_ioprio_set];
-        let denied = std::thread::spawn(move || {
-            deny().unwrap();
-            (calls.map(exists), others.map(exists))
-        });
-        assert_eq!(denied.join().unwrap(), ([false; 3], [true; 2]));
-        assert_eq!(calls.map(exists), [true; 3]);
+    fn each_call_of_the_keyrings_is_gone_for_the_thread() {
+        assert_eq!(exist_behind_filter(KEYRING_CALLS), [false; 3]);
+        assert_eq!(KEYRING_CALLS.map(exists), [true; 3]);
+    }
+
+    #[test]
+    fn the_neighbouring_calls_stay() {
+        assert_eq!(exist_behind_filter([libc::SYS_waitid, libc::SYS_ioprio_set]), [true; 2]);
     }
 }

@@ -25,7 +25,6 @@ pub mod mount_table;
 pub mod namespace;
 pub mod process;
 pub mod sockets;
-pub mod swap;
 pub mod terminal;
 pub mod thread;
 pub mod tool;
@@ -35,6 +34,7 @@ pub mod users;
 use std::io;
 
 use rustix::rand::{GetRandomFlags, getrandom};
+use rustix::time::{ClockId, clock_gettime};
 
 /// This host's name up to the first dot, as it stands in audit records.
 pub fn host_name() -> io::Result<String> {
@@ -71,8 +71,6 @@ macro_rules! into_io_error {
 
 /// Milliseconds since the boot.
 pub fn uptime() -> u64 {
-    let time = std::time::Duration::try_from(rustix::time::clock_gettime(
-        rustix::time::ClockId::Monotonic,
-    ));
+    let time = std::time::Duration::try_from(clock_gettime(ClockId::Monotonic));
     time.map_or(0, |time| time.as_millis() as u64)
 }

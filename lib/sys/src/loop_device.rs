@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use linux_raw_sys::loop_device::{
     LO_FLAGS_AUTOCLEAR, LO_FLAGS_DIRECT_IO, LOOP_CONFIGURE, LOOP_CTL_GET_FREE, loop_config,
 };
-use nix::errno::Errno;
+use rustix::io::Errno;
+use rustix::ioctl::{Opcode, Setter, ioctl};
 
 use crate::fs::failed;
 
@@ -31,16 +32,14 @@ pub fn attach(image: &Path) -> io::Result<Attached> {
     config.info.lo_flags = LO_FLAGS_AUTOCLEAR as u32 | LO_FLAGS_DIRECT_IO as u32;
     // Another process can take the free device between the two calls.
     for _ in 0..100 {
-        // SAFETY: the request takes no argument.
+        // SAFETY: the request takes no argument. rustix's `NoArg` would drop its result.
         let number = unsafe { libc::ioctl(control.as_raw_fd(), LOOP_CTL_GET_FREE.into()) };
-        let path = PathBuf::from(format!("/dev/loop{}", Errno::result(number)?));
+        let path = PathBuf::from(format!("/dev/loop{}", nix::Error::result(number)?));
         let device = open(&path)?;
         // SAFETY: the request reads one `loop_config`.
-        let status =
-            unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CONFIGURE.into(), &raw const config) };
-        match Errno::result(status) {
-            Ok(_) => return Ok(Attached { path, open: device }),
-            Err(Errno::EBUSY) => {}
+        match unsafe { ioctl(&device, Setter::<{ LOOP_CONFIGURE as Opcode }, _>::new(config)) } {
+            Ok(()) => return Ok(Attached { path, open: device }),
+            Err(Errno::BUSY) => {}
             Err(error) => return Err(failed("attach", image)(error)),
         }
     }

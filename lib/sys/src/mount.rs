@@ -1,10 +1,10 @@
 //! Mounts and unmounts. Only `mount_setattr` has no safe wrapper in rustix.
 
-use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
+use libc::{AT_EMPTY_PATH, AT_NO_AUTOMOUNT, AT_RECURSIVE, SYS_mount_setattr, syscall};
 use rustix::fs::{CWD, FileType, fstat};
 use rustix::io::Errno;
 pub use rustix::mount::{MountFlags, MountPropagationFlags as Propagation};
@@ -12,6 +12,7 @@ use rustix::mount::{
     MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind, mount_change, move_mount,
     open_tree, unmount,
 };
+use rustix::path::Arg;
 
 use crate::fs::failed;
 
@@ -28,8 +29,7 @@ pub fn new_file_system(
     flags: MountFlags,
     options: &str,
 ) -> io::Result<()> {
-    mount("sguard", point, kind, flags, CString::new(options)?.as_c_str())
-        .map_err(failed("mount", point))
+    mount("sguard", point, kind, flags, &*options.into_c_str()?).map_err(failed("mount", point))
 }
 
 pub fn bind(from: &Path, point: &Path) -> io::Result<()> {
@@ -50,13 +50,13 @@ pub fn detach(point: &Path) -> io::Result<()> {
 
 /// Sets `attributes` on the mount at `point` and on all mounts below it.
 pub fn restrict_all(point: &Path, attributes: u64) -> io::Result<()> {
-    set_attributes(CWD, point, libc::AT_RECURSIVE, attributes, 0)
+    mount_setattr(CWD, point, AT_RECURSIVE, attributes, 0)
 }
 
 /// Changes only the mount at `point`, and none below it.
 pub fn set_writable(point: &Path, is_writable: bool) -> io::Result<()> {
     let (set, clear) = if is_writable { (0, READ_ONLY) } else { (READ_ONLY, 0) };
-    set_attributes(CWD, point, libc::AT_NO_AUTOMOUNT, set, clear)
+    mount_setattr(CWD, point, AT_NO_AUTOMOUNT, set, clear)
 }
 
 /// A copy of a directory or file with the mounts below it, not yet mounted anywhere.
@@ -68,13 +68,7 @@ impl Tree {
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE;
         let tree = open_tree(CWD, from, flags).map_err(explain)?;
-        set_attributes(
-            tree.as_fd(),
-            Path::new(""),
-            libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
-            attributes,
-            0,
-        )?;
+        mount_setattr(tree.as_fd(), Path::new(""), AT_EMPTY_PATH | AT_RECURSIVE, attributes, 0)?;
         Ok(Self(tree))
     }
 
@@ -87,29 +81,11 @@ impl Tree {
     }
 }
 
-fn set_attributes(
-    dir: BorrowedFd,
-    path: &Path,
-    flags: i32,
-    set: u64,
-    clear: u64,
-) -> io::Result<()> {
-    let attributes =
-        libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
-    let (path, size) =
-        (CString::new(path.as_os_str().as_encoded_bytes())?, size_of_val(&attributes));
-    // SAFETY: the path ends in NUL, `attributes` has the size that is passed, and the kernel keeps
-    // neither pointer.
-    let status = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            dir.as_raw_fd(),
-            path.as_ptr(),
-            flags,
-            &raw const attributes,
-            size,
-        )
-    };
+fn mount_setattr(dir: BorrowedFd, path: &Path, flags: i32, set: u64, clear: u64) -> io::Result<()> {
+    let change = libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
+    let (dir, path, size) = (dir.as_raw_fd(), path.into_c_str()?, size_of_val(&change));
+    // SAFETY: the path ends in NUL, `change` has this size, and the kernel keeps neither pointer.
+    let status = unsafe { syscall(SYS_mount_setattr, dir, path.as_ptr(), flags, &change, size) };
     if status == 0 { Ok(()) } else { Err(explain(io::Error::last_os_error())) }
 }
 

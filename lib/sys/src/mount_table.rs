@@ -43,8 +43,8 @@ impl Mounts {
     }
 
     fn parse(text: &[u8]) -> Self {
-        let by_point =
-            BTreeMap::from_iter(text.split(|&byte| byte == b'\n').filter_map(parse_line));
+        let lines = text.split(|&byte| byte == b'\n');
+        let by_point = BTreeMap::from_iter(lines.filter_map(parse_line));
         let mut by_origin = HashMap::<_, BTreeMap<_, Vec<_>>>::new();
         for (point, Mount { origin: (system, dir), .. }) in &by_point {
             let roots = by_origin.entry(system.clone()).or_default();
@@ -133,8 +133,8 @@ fn parse_line(line: &[u8]) -> Option<(PathBuf, Mount)> {
         }
         None => (unescape(device), root),
     };
-    let (is_writable, text) =
-        (options.starts_with(b"rw"), |it: &&[u8]| String::from_utf8_lossy(it).into_owned());
+    let is_writable = options.starts_with(b"rw");
+    let text = |field: &&[u8]| String::from_utf8_lossy(field).into_owned();
     let (kind, options) = (text(kind), rest.next().map(text).unwrap_or_default());
     let (device, source) = (unescape(device), unescape(source).into());
     Some((unescape(point).into(), Mount { origin, device, source, is_writable, kind, options }))

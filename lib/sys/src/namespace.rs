@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
@@ -55,8 +55,8 @@ pub fn new_user_namespace() -> io::Result<File> {
         }
         File::open(format!("/proc/{child}/ns/user"))
     };
-    let (namespace, child) =
-        (set_up(), Pid::from_raw(child as libc::pid_t).ok_or(io::ErrorKind::InvalidData)?);
+    let namespace = set_up();
+    let child = Pid::from_raw(child as libc::pid_t).ok_or(io::ErrorKind::InvalidData)?;
     kill_process(child, Signal::KILL)?;
     waitpid(Some(child), WaitOptions::empty())?;
     namespace
@@ -67,8 +67,10 @@ thread_local! {
 }
 
 extern "C" fn move_child() {
-    // SAFETY: `setns` is a plain system call, which is allowed after a fork in a threaded process.
-    if FOR_CHILDREN.get().is_some_and(|fd| unsafe { libc::setns(fd, libc::CLONE_NEWUSER) } != 0) {
+    // SAFETY: a `ChildrenJoin` keeps the descriptor open, and unsets it when it is dropped.
+    let namespace = FOR_CHILDREN.get().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
+    // `setns` is a plain system call, which is allowed after a fork in a threaded process.
+    if namespace.is_some_and(|it| move_into_link_name_space(it, Some(Kind::User)).is_err()) {
         // SAFETY: `_exit` is async-signal-safe. The child must not run outside the namespace.
         unsafe { libc::_exit(127) };
     }

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use rustix::process::Pid;
 
-use crate::fs::failed;
+use crate::fs::{entries, failed};
 
 /// The name of the job's cgroup that a process is in: `job_ID` or, from 26.05 on, the run's SLUID.
 fn job_cgroup(cgroups: &str) -> Option<&str> {
@@ -15,23 +15,19 @@ fn job_cgroup(cgroups: &str) -> Option<&str> {
     above_steps.filter(|path| !path.contains("/user@")).find_map(|path| path.rsplit('/').next())
 }
 
-/// A process, with the `/proc` directory of one of its live threads. Its main thread may have
-/// exited.
+/// A process, with the `/proc` directory of a live thread, as its main thread may have exited.
 pub struct Process(Pid, PathBuf);
 
 impl Process {
     pub fn all() -> io::Result<impl Iterator<Item = Self>> {
-        let entries = fs::read_dir("/proc").map_err(failed("list", Path::new("/proc")))?.flatten();
-        Ok(entries.filter_map(|entry| {
+        let proc = Path::new("/proc");
+        let listed = fs::read_dir(proc).map_err(failed("list", proc))?.flatten();
+        Ok(listed.filter_map(|entry| {
             let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-            let others = std::iter::once_with(|| fs::read_dir(entry.path().join("task")));
-            let others = others
-                .flatten()
-                .flatten()
-                .flatten()
-                .map(|it| Path::new("/proc").join(it.file_name()));
-            let mut threads = [entry.path()].into_iter().chain(others);
-            threads.find(|dir| dir.join("ns/mnt").exists()).map(|dir| Self(pid, dir))
+            let is_live = |dir: &PathBuf| dir.join("ns/mnt").exists();
+            let tasks = || entries(entry.path().join("task"));
+            let other = || tasks().filter_map(|it| Some(proc.join(it.file_name()?))).find(is_live);
+            Some(Self(pid, Some(entry.path()).filter(is_live).or_else(other)?))
         }))
     }
 
@@ -55,13 +51,8 @@ impl Process {
     /// The real user id, which a setuid program does not change.
     pub fn owner(&self) -> Option<u32> {
         let status = self.text("status");
-        status
-            .lines()
-            .find_map(|it| it.strip_prefix("Uid:"))?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
+        let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+        ids.split_whitespace().next()?.parse().ok()
     }
 
     /// The inode of its mount namespace. `None` once the process has exited.
@@ -72,8 +63,7 @@ impl Process {
     /// Whether it has anything open in `dir`. Only links are read, as a stat on a network file
     /// system could hang.
     pub fn uses(&self, dir: &Path) -> bool {
-        let lists = ["fd", "map_files"].map(|list| fs::read_dir(self.path(list)));
-        let open = lists.into_iter().flatten().flatten().flatten().map(|entry| entry.path());
+        let open = ["fd", "map_files"].into_iter().flat_map(|list| entries(self.path(list)));
         let mut links = ["cwd", "root"].map(|link| self.path(link)).into_iter().chain(open);
         links.any(|link| link.read_link().is_ok_and(|target| target.starts_with(dir)))
     }

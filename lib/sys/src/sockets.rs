@@ -1,5 +1,4 @@
-//! Sockets that sguard did not open: those of slurmstepd or sshd in this process, and those of this
-//! host's services.
+//! Sockets that sguard did not open: slurmstepd's or sshd's in this process, and other services'.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -32,10 +31,8 @@ pub fn own_addresses() -> io::Result<impl Iterator<Item = (String, IpAddr)>> {
     Ok(getifaddrs()?.filter_map(|interface| {
         let address = interface.address?;
         let ipv4 = address.as_sockaddr_in().map(|it| it.ip().into());
-        Some((
-            interface.interface_name,
-            ipv4.or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))?,
-        ))
+        let ipv6 = address.as_sockaddr_in6().map(|it| it.ip().into());
+        Some((interface.interface_name, ipv4.or(ipv6)?))
     }))
 }
 
@@ -60,11 +57,10 @@ pub fn listeners() -> io::Result<Vec<Listener>> {
     };
     let mut all = Vec::new();
     for table in ["/proc/net/tcp", "/proc/net/tcp6"].map(Path::new) {
-        let Some(file) = if_present(File::open(table)).map_err(failed("read", table))? else {
-            continue;
-        };
+        let file = if_present(File::open(table)).map_err(failed("read", table))?;
+        let lines = file.into_iter().flat_map(|file| BufReader::new(file).lines());
         // The kernel lists listening sockets first, and the connections after them can be many.
-        all.extend(BufReader::new(file).lines().skip(1).map_while(|line| parse(line.ok()?)));
+        all.extend(lines.skip(1).map_while(|line| parse(line.ok()?)));
     }
     Ok(all)
 }

@@ -4,22 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-pub use crate::child::Limits;
 use sguard_types::text::printable;
+
+pub use crate::child::Limits;
 
 const DIRS: [&str; 5] = ["/usr/sbin", "/sbin", "/usr/bin", "/usr/local/sbin", "/usr/local/bin"];
 /// Each program needs well under a second, but a node can be very busy.
 const LIMITS: Limits = Limits::seconds(30);
-
-#[derive(Debug, thiserror::Error)]
-pub enum ToolError {
-    #[error("cannot find {name}; install {package}")]
-    Missing { name: &'static str, package: &'static str },
-    #[error("{name} failed: {cause}")]
-    Failed { name: &'static str, cause: String },
-}
-
-crate::into_io_error!(ToolError);
 
 /// One of the system's programs, and the package that has it.
 #[derive(Clone, Copy)]
@@ -32,7 +23,7 @@ impl Tool {
     pub fn find(self) -> io::Result<PathBuf> {
         let Self { name, package } = self;
         let found = DIRS.iter().map(|dir| Path::new(dir).join(name)).find(|file| file.exists());
-        found.ok_or_else(|| ToolError::Missing { name, package }.into())
+        found.ok_or_else(|| io::Error::other(format!("cannot find {name}; install {package}")))
     }
 
     pub fn command(self) -> io::Result<Command> {
@@ -58,7 +49,7 @@ impl Tool {
             Err(error) => error.to_string(),
         };
         let cause = printable(cause.trim().lines().next().unwrap_or_default(), 200);
-        Err(ToolError::Failed { name: self.name, cause }.into())
+        Err(io::Error::other(format!("{} failed: {cause}", self.name)))
     }
 }
 

@@ -6,6 +6,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata, Permissions};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
@@ -23,14 +24,6 @@ const STICKY: u32 = 0o1000;
 #[derive(Clone, Copy)]
 pub struct Owners<'a>(pub &'a dyn Fn(u32) -> io::Result<bool>);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Purpose {
-    Reading,
-    /// Follows only symlinks of root and of this process's user, so that no other trusted owner can
-    /// redirect one of root's writes.
-    Writing,
-}
-
 /// One part of a path, which may be a symlink.
 struct Part {
     held: File,
@@ -40,13 +33,9 @@ struct Part {
 
 impl Part {
     fn open(above: Option<&Self>, name: &OsStr) -> io::Result<Self> {
-        let open = |more| {
-            let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC | more;
-            match above {
-                Some(above) => openat(&above.held, name, flags, Mode::empty()),
-                None => openat(CWD, name, flags, Mode::empty()),
-            }
-        };
+        let dir = above.map_or(CWD, |above| above.held.as_fd());
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let open = |more| openat(dir, name, flags | more, Mode::empty());
         // Only an open with `O_DIRECTORY` triggers an automount.
         let held = File::from(match open(OFlags::DIRECTORY) {
             Err(Errno::NOTDIR | Errno::LOOP) => open(OFlags::empty()),
@@ -63,7 +52,7 @@ impl<'a> Owners<'a> {
 
     /// Fails if anybody else could change or swap what is at `path`, which may be of any type.
     pub fn check(self, path: &Path) -> io::Result<()> {
-        self.walk(path, Purpose::Reading).map(drop).or_else(|cause| {
+        self.walk(path, self).map(drop).or_else(|cause| {
             // If the file itself belongs to somebody else, that is the more useful error.
             let own = path.symlink_metadata().ok().filter(|it| !it.is_symlink());
             own.map_or(Ok(()), |own| self.judge(path, &own, true)).and(Err(cause))
@@ -88,16 +77,18 @@ impl<'a> Owners<'a> {
 
     /// A directory to read from.
     pub fn dir(self, path: &Path) -> io::Result<Dir<'a>> {
-        Ok(Dir { part: self.walk(path, Purpose::Reading)?, owners: self })
+        Ok(Dir { part: self.walk(path, self)?, owners: self })
     }
 
-    /// The directory in which `file` is to be made, changed or removed, and its name there.
+    /// The directory in which `file` is to be made, changed or removed, and its name there. It
+    /// follows only symlinks of [`Self::US`], so that no other owner can redirect root's write.
     pub fn place_of<'f>(self, file: &'f Path) -> io::Result<(Dir<'a>, &'f OsStr)> {
         let (dir, name) = split(file)?;
-        Ok((Dir { part: self.walk(dir, Purpose::Writing)?, owners: self }, name))
+        Ok((Dir { part: self.walk(dir, Owners::US)?, owners: self }, name))
     }
 
-    fn walk(self, path: &Path, purpose: Purpose) -> io::Result<Part> {
+    /// Follows only symlinks of root and of `link_owners`.
+    fn walk(self, path: &Path, link_owners: Owners) -> io::Result<Part> {
         let (mut way, mut rest, mut symlinks) = (Vec::new(), std::path::absolute(path)?, 0);
         loop {
             let mut parts = rest.components();
@@ -110,18 +101,16 @@ impl<'a> Owners<'a> {
                         way.clear();
                     }
                     let part = Part::open(way.last(), next.as_os_str())?;
-                    if part.metadata.is_symlink() {
-                        symlinks += 1;
-                        if symlinks > MOST_SYMLINKS {
-                            return Err(Errno::LOOP.into());
-                        }
-                        after = self.target_of(&part, purpose)?.join(after);
-                    } else {
-                        // In a sticky directory such as /tmp, others cannot replace an entry.
-                        let is_sticky =
-                            part.metadata.is_dir() && part.metadata.mode() & STICKY != 0;
+                    // In a sticky directory such as /tmp, others cannot replace an entry.
+                    let is_sticky = part.metadata.is_dir() && part.metadata.mode() & STICKY != 0;
+                    if !part.metadata.is_symlink() {
                         self.judge(&part.path, &part.metadata, is_sticky)?;
                         way.push(part);
+                    } else if symlinks < MOST_SYMLINKS {
+                        symlinks += 1;
+                        after = link_owners.target_of(&part)?.join(after);
+                    } else {
+                        return Err(Errno::LOOP.into());
                     }
                 }
                 _ => {}
@@ -132,19 +121,12 @@ impl<'a> Owners<'a> {
         self.judge(&last.path, &last.metadata, false).map(|()| last)
     }
 
-    fn target_of(self, link: &Part, purpose: Purpose) -> io::Result<PathBuf> {
+    fn target_of(self, link: &Part) -> io::Result<PathBuf> {
         let owner = link.metadata.uid();
-        let is_followed = match purpose {
-            _ if owner == 0 => true,
-            Purpose::Reading => self.0(owner)?,
-            Purpose::Writing => owner == geteuid().as_raw(),
-        };
-        if !is_followed {
-            let problem = format!("is a symlink that belongs to user {owner}");
-            return Err(untrusted(
-                &link.path,
-                &format!("{problem}; remove it, or give it to root"),
-            ));
+        if owner != 0 && !self.0(owner)? {
+            let problem =
+                format!("is a symlink that belongs to user {owner}; remove it, or give it to root");
+            return Err(untrusted(&link.path, &problem));
         }
         Ok(OsString::from_vec(readlinkat(&link.held, "", Vec::new())?.into_bytes()).into())
     }
@@ -176,7 +158,7 @@ impl Dir<'_> {
     pub fn open(&self, name: &OsStr) -> io::Result<File> {
         match self.open_here(name, OFlags::RDONLY) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => {
-                let real = self.owners.walk(&self.part.path.join(name), Purpose::Reading)?.path;
+                let real = self.owners.walk(&self.part.path.join(name), self.owners)?.path;
                 let (dir, name) = split(&real)?;
                 self.owners.dir(dir)?.open_here(name, OFlags::RDONLY)
             }
@@ -241,7 +223,7 @@ impl Dir<'_> {
             Err(Errno::EXIST) => false,
             made => made.map(|()| true)?,
         };
-        let real = self.owners.walk(&self.part.path.join(name), Purpose::Writing)?;
+        let real = self.owners.walk(&self.part.path.join(name), Owners::US)?;
         let dir = Dir { part: real, owners: self.owners }.reopen()?;
         if is_new {
             dir.set_permissions(Permissions::from_mode(0o700))?;
@@ -320,7 +302,7 @@ mod tests {
     }
 
     #[test]
-    fn no_symlink_of_another_owners_aims_a_write_and_no_pipe_holds_up_a_read() {
+    fn no_symlink_of_another_owners_aims_a_write() {
         let top = tempfile::tempdir().unwrap();
         let path = |name| top.path().join(name);
         fs::write(path("victim"), "kept").unwrap();
@@ -336,8 +318,13 @@ mod tests {
         dir.replace("state".as_ref(), b"new", &how).unwrap();
         let read = |name| fs::read_to_string(path(name)).unwrap();
         assert_eq!([read("victim"), read("state")], ["kept", "new"]);
+    }
 
-        nix::unistd::mkfifo(&path("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    #[test]
+    fn no_pipe_holds_up_a_read() {
+        let top = tempfile::tempdir().unwrap();
+        let path = |name| top.path().join(name);
+        rustix::fs::mkfifoat(CWD, path("pipe"), Mode::RWXU).unwrap();
         assert!(OWNERS.open(&path("pipe")).unwrap_err().to_string().contains("not a regular file"));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use nix::unistd::{Uid, User};
+use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
 /// A user's id, and the name that it had when this was recorded.
@@ -30,5 +30,5 @@ pub fn uid_of(name: &str) -> io::Result<Option<u32>> {
 }
 
 pub fn home(uid: u32) -> Option<std::path::PathBuf> {
-    Some(User::from_uid(Uid::from_raw(uid)).ok()??.dir)
+    Some(User::from_uid(uid.into()).ok()??.dir)
 }

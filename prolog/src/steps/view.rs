@@ -12,7 +12,7 @@ use sguard_policy::StoreUser;
 use sguard_state::format;
 use sguard_state::job_record::View;
 use sguard_state::status::Status;
-use sguard_sys::swap;
+use sguard_sys::disks;
 use sguard_types::{Access, Egress, Mode};
 use sguard_view::{Layer, ScratchMounts};
 
@@ -89,7 +89,7 @@ fn is_optional(setup: &Setup) -> bool {
 fn arrange_stores(setup: &Setup) -> Result<Arrangement> {
     let (Start { job, policy, .. }, is_confined) = (setup.start, setup.protections.confine);
     if is_confined && !policy.confine.allow_swap {
-        swap::check()?;
+        disks::check_swap()?;
     }
     let class = setup.record.class.as_ref();
     let wanted = class.filter(|_| is_confined).map(|class| policy.store_groups(class));

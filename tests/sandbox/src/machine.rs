@@ -70,7 +70,7 @@ pub fn set_up(host: Host) -> Result<()> {
 
 /// The made-up nodes have none, and would refuse confined jobs for the machine's.
 fn hide_swap() -> Result<()> {
-    if sguard_sys::swap::check().is_err() {
+    if sguard_sys::disks::check_swap().is_err() {
         // The kernel gives a container a /proc only while there is one with nothing covered.
         mount("proc", "proc", "/var/lib/sandbox/proc", "")?;
         nix::mount::mount(

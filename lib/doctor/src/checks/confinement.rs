@@ -4,8 +4,8 @@ use std::path::Path;
 
 use sguard_confine::host_names::Names;
 use sguard_policy::Policy;
+use sguard_sys::disks;
 use sguard_sys::mount_table::Mounts;
-use sguard_sys::swap;
 use sguard_types::text::{listed, quoted};
 use sguard_types::{Console, Egress, Protections};
 
@@ -43,7 +43,7 @@ pub fn job_container(site: &Site, found: &mut Findings) {
 }
 
 pub fn swap(site: &Site, found: &mut Findings) {
-    let Some(Err(cause)) = site.runs_confined_jobs().then(swap::check) else { return };
+    let Some(Err(cause)) = site.runs_confined_jobs().then(disks::check_swap) else { return };
     let remedy = "turn swap off, or put it on dm-crypt or zram";
     match site.policy.as_ref().is_ok_and(|policy| policy.confine.allow_swap) {
         true => found.warning(cause, remedy),

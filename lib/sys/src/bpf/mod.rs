@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
 use self::sys::NewMap;
-pub use self::sys::{Map, link, open_pinned, pin};
+pub use self::sys::{Map, attach, open_pinned, pin};
 
 /// Where a program runs, for each socket that was made in its cgroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,8 +69,7 @@ impl Map {
         Self::sized(27, 0, 0, LARGEST_PAGE)
     }
 
-    /// A `u32` for each socket, which is freed with the socket. The key is a descriptor of the
-    /// socket.
+    /// A `u32` for each socket, which is freed with it. The key is a descriptor of the socket.
     pub fn socket_storage() -> io::Result<Self> {
         const NO_PREALLOCATION: u32 = 1;
         // The kernel wants the types of key and value described in BTF. Both are the one integer

@@ -1,12 +1,16 @@
 //! The `bpf` system call. Its argument is a union, so each command has its own layout here, as in
 //! `linux/bpf.h`.
 
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
-use nix::NixPath;
 use nix::errno::Errno;
+use rustix::path::Arg;
+
+use super::Hook;
+use crate::fs::if_present;
 
 const MAP_CREATE: i32 = 0;
 const MAP_LOOKUP: i32 = 1;
@@ -58,16 +62,6 @@ pub struct Map {
     value_bytes: usize,
 }
 
-/// The argument of each command on one entry. For `MAP_NEXT_KEY`, `value` receives the next key.
-#[repr(C)]
-struct Entry {
-    map: RawFd,
-    padding: u32,
-    key: u64,
-    value: u64,
-    flags: u64,
-}
-
 impl Map {
     pub fn create(map: NewMap) -> io::Result<Self> {
         // SAFETY: the layout is the command's, and holds no address.
@@ -88,37 +82,36 @@ impl Map {
     }
 
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        let mut value = vec![0; self.value_bytes];
-        let mut entry = self.entry(Some(key), value.as_mut_ptr() as u64)?;
-        // SAFETY: `entry` has checked the key's size, and `value` has the map's.
-        let found = unsafe { bpf(MAP_LOOKUP, &mut entry) };
-        Ok(crate::fs::if_present(found)?.map(|_| value))
+        if_present(self.on_entry(MAP_LOOKUP, Some(key), vec![0; self.value_bytes]))
     }
 
     pub fn set(&self, key: &[u8], value: &[u8]) -> io::Result<()> {
-        if value.len() != self.value_bytes {
-            return Err(Errno::EINVAL.into());
-        }
-        let mut entry = self.entry(Some(key), value.as_ptr() as u64)?;
-        // SAFETY: both sizes have been checked, and the command only reads.
-        unsafe { bpf(MAP_UPDATE, &mut entry) }.map(drop)
+        self.on_entry(MAP_UPDATE, Some(key), value.to_vec()).map(drop)
     }
 
     /// Gives the first key if `key` is `None`, and `None` after the last key.
-    pub fn key_after(&self, key: Option<&[u8]>) -> io::Result<Option<Vec<u8>>> {
-        let mut next = vec![0; self.key_bytes];
-        let mut entry = self.entry(key, next.as_mut_ptr() as u64)?;
-        // SAFETY: `entry` has checked the key's size, and `next` has the same.
-        let found = unsafe { bpf(MAP_NEXT_KEY, &mut entry) };
-        Ok(crate::fs::if_present(found)?.map(|_| next))
+    pub(super) fn key_after(&self, key: Option<&[u8]>) -> io::Result<Option<Vec<u8>>> {
+        if_present(self.on_entry(MAP_NEXT_KEY, key, vec![0; self.key_bytes]))
     }
 
-    fn entry(&self, key: Option<&[u8]>, value: u64) -> io::Result<Entry> {
-        if key.is_some_and(|key| key.len() != self.key_bytes) {
+    /// Runs one of those three commands, which reads or fills `data`: a value, or the next key.
+    fn on_entry(&self, command: i32, key: Option<&[u8]>, mut data: Vec<u8>) -> io::Result<Vec<u8>> {
+        #[repr(C)]
+        struct Entry {
+            map: RawFd,
+            padding: u32,
+            key: u64,
+            value: u64,
+            flags: u64,
+        }
+        let data_bytes = if command == MAP_NEXT_KEY { self.key_bytes } else { self.value_bytes };
+        if data.len() != data_bytes || key.is_some_and(|key| key.len() != self.key_bytes) {
             return Err(Errno::EINVAL.into());
         }
-        let key = key.map_or(0, |key| key.as_ptr() as u64);
-        Ok(Entry { map: self.fd.as_raw_fd(), padding: 0, key, value, flags: 0 })
+        let (key, value) = (key.map_or(0, |key| key.as_ptr() as u64), data.as_mut_ptr() as u64);
+        let mut entry = Entry { map: self.fd.as_raw_fd(), padding: 0, key, value, flags: 0 };
+        // SAFETY: the layout is the command's, and both buffers have the sizes that it takes.
+        unsafe { bpf(command, &mut entry) }.map(|_| data)
     }
 }
 
@@ -169,11 +162,12 @@ pub fn load_program(kind: u32, hook: u32, code: &[[u8; 8]], log: &mut [u8]) -> i
     unsafe { create(PROGRAM_LOAD, program) }
 }
 
-/// While the link lasts, the program runs for `target`: a network namespace, or a cgroup and all
-/// below it.
-pub fn link(program: BorrowedFd, target: BorrowedFd, hook: u32) -> io::Result<OwnedFd> {
+/// Has the program run for `target`, which is a network namespace, or a cgroup and all below it,
+/// until the pin at `path` is removed.
+pub fn attach(program: &OwnedFd, target: &File, hook: Hook, path: &Path) -> io::Result<()> {
+    let link = [program.as_raw_fd(), target.as_raw_fd(), hook as i32, 0];
     // SAFETY: the command takes these four numbers, of which the last is for flags.
-    unsafe { create(LINK_CREATE, [program.as_raw_fd(), target.as_raw_fd(), hook as i32, 0]) }
+    pin(&unsafe { create(LINK_CREATE, link) }?, path)
 }
 
 #[repr(C)]
@@ -184,18 +178,15 @@ struct Pinned {
 }
 
 /// Gives a map, a program or a link a name in a BPF file system, which keeps it alive.
-pub fn pin(object: BorrowedFd, path: &Path) -> io::Result<()> {
-    path.with_nix_path(|path| {
-        let mut pinned =
-            Pinned { path: path.as_ptr() as u64, object: object.as_raw_fd(), flags: 0 };
-        // SAFETY: the layout is the command's, and the path ends in NUL.
-        unsafe { bpf(OBJECT_PIN, &mut pinned) }.map(drop)
-    })?
+pub fn pin(object: &OwnedFd, path: &Path) -> io::Result<()> {
+    let path = path.into_c_str()?;
+    let mut pinned = Pinned { path: path.as_ptr() as u64, object: object.as_raw_fd(), flags: 0 };
+    // SAFETY: the layout is the command's, and the path ends in NUL.
+    unsafe { bpf(OBJECT_PIN, &mut pinned) }.map(drop)
 }
 
 pub fn open_pinned(path: &Path) -> io::Result<OwnedFd> {
-    path.with_nix_path(|path| {
-        // SAFETY: the layout is the command's, and the path ends in NUL.
-        unsafe { create(OBJECT_GET, Pinned { path: path.as_ptr() as u64, object: 0, flags: 0 }) }
-    })?
+    let path = path.into_c_str()?;
+    // SAFETY: the layout is the command's, and the path ends in NUL.
+    unsafe { create(OBJECT_GET, Pinned { path: path.as_ptr() as u64, object: 0, flags: 0 }) }
 }

@@ -16,7 +16,7 @@ use sguard_state::scratch::{Holder, ScratchDir};
 use sguard_sys::fs::{failed, if_present};
 use sguard_sys::mount::NO_SETUID_OR_DEVICES;
 use sguard_sys::tool::Tool;
-use sguard_sys::{fscrypt, loop_device, swap};
+use sguard_sys::{disks, fscrypt, loop_device};
 use sguard_types::ScratchMethod::{self, DmCrypt, Fscrypt, FscryptImage, Memory, Overwrite};
 use sguard_types::Size;
 
@@ -136,7 +136,9 @@ fn mount_memory(Holder { path, max_bytes, .. }: &Holder) -> io::Result<()> {
     };
     match with(",noswap") {
         // Linux has the option since 6.4.
-        Err(Errno::INVAL) if swap::areas()?.is_empty() => with("").map_err(failed("mount", path)),
+        Err(Errno::INVAL) if disks::swap_areas()?.is_empty() => {
+            with("").map_err(failed("mount", path))
+        }
         Err(Errno::INVAL) => {
             Err(io::Error::other("the node swaps, and its kernel has no noswap for tmpfs"))
         }

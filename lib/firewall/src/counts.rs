@@ -1,4 +1,4 @@
-//! Reads from the kernel what a job's firewall has denied.
+//! Reads from the kernel what a job's firewall has denied, and how many bytes it has let out.
 
 use std::io;
 use std::net::Ipv6Addr;
@@ -17,7 +17,31 @@ pub struct Denials {
     pub destinations: Vec<Denial>,
 }
 
+/// What has left the job on this node since its start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub bytes: u64,
+    pub limit: Option<u64>,
+    /// The console has reached its limit, and carries nothing more.
+    pub is_cut: bool,
+    /// The bytes sent to slurmctld, slurmdbd and slurmd, and in refusals to an srun.
+    pub slurm_bytes: u64,
+}
+
 impl Firewall {
+    pub fn usage(&self) -> io::Result<Usage> {
+        let count = |count| self.maps.count(count);
+        Ok(Usage {
+            bytes: count(Count::ConsoleBytes)?,
+            limit: self.allowed.console_limit,
+            is_cut: count(Count::ConsoleIsCut)? != 0,
+            slurm_bytes: count(Count::ControllerBytes)?
+                + count(Count::AccountingBytes)?
+                + count(Count::SlurmdBytes)?
+                + count(Count::NoticeBytes)?,
+        })
+    }
+
     pub fn denials(&self) -> io::Result<Denials> {
         let mut destinations = Vec::new();
         for (maps, inbound) in self.maps.denied.iter().zip([false, true]) {
