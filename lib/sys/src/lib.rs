@@ -56,19 +56,6 @@ fn fill_random(bytes: &mut [u8]) -> io::Result<()> {
     }
 }
 
-/// Lets `?` pass an error up through functions that return `io::Result`. A caller gets the typed
-/// error back with `io::Error::downcast`.
-#[macro_export]
-macro_rules! into_io_error {
-    ($error:ty) => {
-        impl From<$error> for std::io::Error {
-            fn from(error: $error) -> Self {
-                Self::other(error)
-            }
-        }
-    };
-}
-
 /// Milliseconds since the boot.
 pub fn uptime() -> u64 {
     let time = std::time::Duration::try_from(clock_gettime(ClockId::Monotonic));
