@@ -1,6 +1,7 @@
 //! One thing that happened. Field names follow the Elastic Common Schema where it has one.
 
 use std::io;
+use std::ops::Deref;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,10 +12,11 @@ use sguard_state::job_record::JobRecord;
 
 use crate::event::{Action, Event, GrantEvent, GrantStep, Override};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Success,
+    #[default]
     Failure,
 }
 
@@ -25,46 +27,65 @@ impl Outcome {
 }
 
 /// A record has no field for a job's name, comment or arguments: they can hold the data being guarded.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+/// A reader of many records can choose types for the strings and the details that borrow from the line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record<S = String, D = Value> {
     #[serde(rename = "sguard.version")]
     pub version: u32,
     #[serde(rename = "@timestamp")]
     pub time: Timestamp,
     #[serde(rename = "event.id")]
-    pub id: String,
+    pub id: S,
     #[serde(rename = "event.action")]
     action: Action,
     #[serde(rename = "event.outcome")]
     pub outcome: Outcome,
-    pub message: String,
+    pub message: S,
     #[serde(rename = "user.id", skip_serializing_if = "Option::is_none")]
-    pub uid: Option<String>,
+    pub uid: Option<S>,
     #[serde(rename = "user.name", skip_serializing_if = "Option::is_none")]
-    pub user: Option<String>,
+    pub user: Option<S>,
     #[serde(rename = "sguard.job", skip_serializing_if = "Option::is_none")]
     pub job: Option<u32>,
     #[serde(rename = "sguard.restart", skip_serializing_if = "Option::is_none")]
     pub restart: Option<u32>,
     /// The `id` of the job's submit record.
     #[serde(rename = "sguard.submission", skip_serializing_if = "Option::is_none")]
-    pub submission: Option<String>,
+    pub submission: Option<S>,
     #[serde(rename = "sguard.account", skip_serializing_if = "Option::is_none")]
-    pub account: Option<String>,
+    pub account: Option<S>,
     #[serde(rename = "sguard.class", skip_serializing_if = "Option::is_none")]
-    pub class: Option<String>,
+    pub class: Option<S>,
     /// The digest of the policy in force.
     #[serde(rename = "sguard.policy", skip_serializing_if = "Option::is_none")]
-    pub policy: Option<String>,
+    pub policy: Option<S>,
     /// The policy's keys that the request broke. If it succeeded, observe mode let it through.
     #[serde(rename = "sguard.rules", default, skip_serializing_if = "Vec::is_empty")]
-    pub rules: Vec<String>,
+    pub rules: Vec<S>,
     /// The names of the stores that the event is about.
     #[serde(rename = "sguard.stores", default, skip_serializing_if = "Vec::is_empty")]
-    pub stores: Vec<String>,
+    pub stores: Vec<S>,
     /// Kept as JSON, so that a record of a later release is read whole.
     #[serde(rename = "sguard.details", skip_serializing_if = "Option::is_none")]
-    details: Option<Value>,
+    details: Option<D>,
+}
+
+impl<S: Deref<Target = str>, D> Record<S, D> {
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    pub fn details(&self) -> Option<&D> {
+        self.details.as_ref()
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.outcome == Outcome::Success
+    }
+
+    pub fn user_or_uid(&self) -> Option<&str> {
+        self.user.as_deref().or(self.uid.as_deref())
+    }
 }
 
 impl Record {
@@ -76,10 +97,8 @@ impl Record {
         message: String,
     ) -> io::Result<Self> {
         let mut record = Self::new(event, outcome, message)?;
-        record.uid = Some(job.uid.to_string());
-        record.user.clone_from(&job.user);
-        record.job = Some(job.run.job.get());
-        record.restart = Some(job.run.restart);
+        (record.uid, record.user) = (Some(job.uid.to_string()), job.user.clone());
+        (record.job, record.restart) = (Some(job.run.job.get()), Some(job.run.restart));
         record.submission.clone_from(&job.submission);
         record.class = job.class.as_ref().map(ToString::to_string);
         Ok(record)
@@ -107,37 +126,15 @@ impl Record {
 
     /// A record of this moment, with a random id.
     pub fn new(event: Event, outcome: Outcome, message: String) -> io::Result<Self> {
-        // Nearly every submission has no details, and slurmctld should not pay for encoding that.
-        let details = if matches!(event, Event::Submit(None)) { None } else { event.details()? };
-        let action = Action::from(&event);
-        Ok(Self {
-            version: AUDIT_RECORD.newest,
-            time: Timestamp::now(),
-            id: hex::encode(sguard_sys::random::<16>()?),
-            action,
-            outcome,
-            message,
-            uid: None,
-            user: None,
-            job: None,
-            restart: None,
-            submission: None,
-            account: None,
-            class: None,
-            policy: None,
-            rules: Vec::new(),
-            stores: Vec::new(),
-            details,
-        })
-    }
-
-    pub fn action(&self) -> Action {
-        self.action
+        let (version, time) = (AUDIT_RECORD.newest, Timestamp::now());
+        let id = hex::encode(sguard_sys::random::<16>()?);
+        let mut record = Self { version, time, id, outcome, message, ..Self::default() };
+        record.set_event(event).map(|()| record)
     }
 
     /// Decodes the details, which [`Self::action`] need not.
     pub fn event(&self) -> Event {
-        Event::of_details(self.action, self.details.as_ref().unwrap_or(&Value::Null))
+        Event::decode(self.action, self.details().unwrap_or(&Value::Null))
     }
 
     /// For a writer that learns the details only after it has made the record.

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use sguard_audit::{Action, Event, Outcome, Record};
 
@@ -20,7 +21,9 @@ fn read(fields: &Value) -> (Record, Event) {
     let mut line = written(Event::Hold);
     line.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     let record: Record = serde_json::from_str(&line.to_string()).unwrap();
-    let event = Event::of_line(&line.to_string());
+    let text = line.to_string();
+    let raw: Record<String, &RawValue> = serde_json::from_str(&text).unwrap();
+    let event = Event::decode(raw.action(), raw.details().copied().unwrap_or(RawValue::NULL));
     assert_eq!(record.event(), event);
     (record, event)
 }

@@ -7,8 +7,8 @@ use serde::Serialize;
 use sguard_audit::event::Agreement;
 use sguard_policy::Class;
 
+use crate::Site;
 use crate::jobs::Jobs;
-use crate::site::Site;
 
 const SOON: SignedDuration = SignedDuration::from_hours(90 * 24);
 
@@ -19,7 +19,7 @@ pub struct ClassAccess {
     pub users: Vec<UserAccess>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct UserAccess {
     pub user: String,
     /// Today; `None` if that is unknown.
@@ -48,10 +48,7 @@ pub struct AgreementUse {
 }
 
 fn classes(site: &Site) -> impl Iterator<Item = (&str, &Class)> {
-    site.policy
-        .iter()
-        .flat_map(|policy| &policy.classes)
-        .map(|(name, class)| (name.as_str(), class))
+    site.policy.iter().flat_map(|it| &it.classes).map(|(name, class)| (name.as_str(), class))
 }
 
 fn class<'s>(site: &'s Site, name: &str) -> Option<&'s Class> {
@@ -59,29 +56,22 @@ fn class<'s>(site: &'s Site, name: &str) -> Option<&'s Class> {
 }
 
 pub fn review(site: &Site, jobs: &Jobs) -> Vec<ClassAccess> {
-    let mut all = BTreeMap::<&str, BTreeMap<&str, (u64, Option<Timestamp>)>>::new();
+    let mut all = BTreeMap::<&str, BTreeMap<&str, UserAccess>>::new();
     for (name, _) in classes(site) {
         let members = site.members.get(name).into_iter().flatten();
-        all.insert(name, members.map(|user| (user.as_str(), (0, None))).collect());
+        all.insert(name, members.map(|user| (user.as_str(), UserAccess::default())).collect());
     }
-    for (profile, count, last) in jobs.by_profile().filter(|(it, ..)| !it.class.is_empty()) {
+    for (profile, count, last) in jobs.by_profile.iter().filter(|(it, ..)| !it.class.is_empty()) {
         let used = all.entry(&profile.class).or_default().entry(&profile.user).or_default();
-        *used = (used.0 + count, used.1.max(Some(last)));
+        (used.jobs, used.last_start) = (used.jobs + count, used.last_start.max(Some(*last)));
     }
     let of_class = |(name, users): (&str, BTreeMap<&str, _>)| {
         let may_use = |user: &str| match class(site, name) {
-            Some(class) if class.has_members() => {
-                site.members.get(name).map(|it| it.contains(user))
-            }
+            Some(it) if it.has_members() => site.members.get(name).map(|all| all.contains(user)),
             found => site.policy.as_ref().map(|_| found.is_some()),
         };
-        let users = users.into_iter().map(|(user, (jobs, last_start))| UserAccess {
-            user: user.to_owned(),
-            may_use: may_use(user),
-            jobs,
-            last_start,
-        });
-        let mut users = Vec::from_iter(users);
+        let row = |(user, it)| UserAccess { may_use: may_use(user), user: user.into(), ..it };
+        let mut users = Vec::from_iter(users.into_iter().map(row));
         // Users who have lost their access come first, then those who have not used theirs.
         users.sort_by_key(|it| (it.may_use != Some(false), it.jobs > 0));
         ClassAccess { class: name.to_owned(), rule: rule(site, name), users }
@@ -95,18 +85,16 @@ fn rule(site: &Site, name: &str) -> String {
         None => "nobody: today's policy has no such class".into(),
         Some(class) if !class.has_members() => "everyone".into(),
         Some(class) => {
-            let lists = [("groups", &class.groups), ("users", &class.users)];
-            let lists = lists
-                .iter()
-                .filter_map(|(kind, names)| Some(format!("{kind} {}", names.as_ref()?.join(", "))));
-            Vec::from_iter(lists).join("; ")
+            let groups = class.groups.iter().map(|names| format!("groups {}", names.join(", ")));
+            let users = class.users.iter().map(|names| format!("users {}", names.join(", ")));
+            Vec::from_iter(groups.chain(users)).join("; ")
         }
     }
 }
 
 pub fn residency(site: &Site, jobs: &Jobs) -> Vec<Residency> {
     let mut counts = BTreeMap::<_, u64>::new();
-    for (it, count, _) in jobs.by_profile() {
+    for (it, count, _) in &jobs.by_profile {
         *counts.entry((&it.class, &it.partition, &it.region)).or_default() += count;
     }
     let rows = counts.into_iter().map(|((name, partition, region), jobs)| Residency {
@@ -124,7 +112,7 @@ pub fn agreements(site: &Site, jobs: &Jobs) -> Vec<AgreementUse> {
         class.agreement.as_ref().map(|it| ((name, it.id.as_str(), it.expires), 0))
     });
     let mut counts = BTreeMap::from_iter(todays);
-    for (profile, count, _) in jobs.by_profile() {
+    for (profile, count, _) in &jobs.by_profile {
         if let Some(Agreement { id, expires }) = &profile.agreement {
             *counts.entry((&profile.class, id, *expires)).or_default() += count;
         }

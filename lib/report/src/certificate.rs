@@ -4,13 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::anyhow;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sguard_access::caller::require_root;
-use sguard_audit::event::{By, Destroyed, Receipt};
-use sguard_audit::{Action, Event, Outcome};
+use sguard_audit::event::{By, Destroyed};
+use sguard_audit::{Action, Event};
 use sguard_audit_chain::local::with_own_chain;
 use sguard_audit_chain::{Entry, Keys, Log, Purpose, Segment, Signer};
 use sguard_state::format::CERTIFICATE;
@@ -80,22 +80,21 @@ pub struct Issued {
 
 impl Certificate {
     /// Makes the job's certificate from `log`, and signs it with this host's key.
-    pub fn issue(job: u32, log: Log) -> anyhow::Result<Issued> {
+    pub fn issue(job: u32, log: Log) -> Result<Issued> {
         let refusal =
             |cause: &str| anyhow!("no certificate for job {job}: {}", printable(cause, 2000));
-        let (keys, mark, mut lines) =
-            (log.keys().clone(), format!(r#","sguard.job":{job},"#), Vec::new());
+        let (keys, mut lines) = (log.trust.keys.clone(), Vec::new());
+        let mark = format!(r#","sguard.job":{job},"#);
         let verified = log.read(|_, line| {
-            lines.extend(
-                str::from_utf8(line).ok().filter(|it| it.contains(&mark)).map(String::from),
-            );
+            let of_job = str::from_utf8(line).ok().filter(|it| it.contains(&mark));
+            lines.extend(of_job.map(String::from));
         })?;
         let entries: Option<Vec<_>> = lines.iter().map(|line| Entry::signed(line, &keys)).collect();
         let entries = entries.ok_or_else(|| {
             refusal("a record of it is not signed with an enrolled key; see `sguard audit verify`")
         })?;
         let certificate = Self::of(job, &entries, invoker::admin_name(), verified.is_whole)
-            .map_err(|cause| refusal(&cause))?;
+            .map_err(|cause| refusal(&cause.to_string()))?;
         require_root()?;
         let signed = with_own_chain(|chain| Ok(certificate.sign(&chain.signer)?))?;
         // A key that is not enrolled would otherwise show only when the auditor verifies.
@@ -105,61 +104,40 @@ impl Certificate {
     }
 
     /// `entries` are the job's, each host's in their order. An error says why there can be none.
-    fn of(
-        job: u32,
-        entries: &[Entry],
-        issued_by: String,
-        log_verified: bool,
-    ) -> Result<Self, String> {
+    fn of(job: u32, entries: &[Entry], issued_by: String, log_verified: bool) -> Result<Self> {
         let mut runs = BTreeMap::<_, Vec<&Entry>>::new();
-        let is_of_run =
-            |it: &&Entry| matches!(it.record.action(), Action::Start | Action::Wipe | Action::End);
-        for entry in entries.iter().filter(is_of_run) {
-            if entry.record.event() == Event::Other {
-                return Err(format!("this sguard cannot read a record of it from {}", entry.host));
+        for entry @ Entry { host, record, .. } in entries {
+            if matches!(record.action(), Action::Start | Action::Wipe | Action::End) {
+                let is_known = record.event() != Event::Other;
+                ensure!(is_known, "this sguard cannot read a record of it from {host}");
+                runs.entry((&record.submission, record.restart)).or_default().push(entry);
             }
-            runs.entry((&entry.record.submission, entry.record.restart)).or_default().push(entry);
         }
         let (mut media, mut records) = (Vec::new(), Vec::new());
         for run in runs.values() {
-            let starts =
-                Vec::from_iter(run.iter().filter(|it| it.record.action() == Action::Start));
-            let node_counts = starts.iter().map(|it| match it.record.event() {
+            let starts = run.iter().filter(|it| it.record.action() == Action::Start);
+            if !starts.clone().any(|it| it.record.is_success()) {
+                continue;
+            }
+            let node_counts = starts.clone().map(|it| match it.record.event() {
                 Event::Start(start) => start.node_count as usize,
                 _ => 0,
             });
-            let has_run = starts.iter().any(|it| it.record.outcome == Outcome::Success);
-            if let Some(count) = node_counts.max().filter(|&count| has_run && count > starts.len())
-            {
-                return Err(format!(
-                    "the log has records from only {} of its {count} nodes",
-                    starts.len()
-                ));
-            }
-            for start in starts.iter().filter(|_| has_run) {
-                if start.record.outcome == Outcome::Failure {
-                    records.push(start.line.clone());
-                    continue;
+            let (heard, all) = (starts.clone().count(), node_counts.max().unwrap_or(0));
+            ensure!(heard >= all, "the log has records from only {heard} of its {all} nodes");
+            for start in starts {
+                records.push(start.line.clone());
+                if start.record.is_success() {
+                    let end = receipt_for(start, run)?;
+                    media.extend(media_in(end));
+                    records.push(end.line.clone());
                 }
-                let receipt = receipt_for(start, run)?;
-                media.extend(
-                    receipt
-                        .record
-                        .event()
-                        .receipt()
-                        .into_iter()
-                        .flat_map(|it| media_in(receipt, it)),
-                );
-                records.extend([start.line.clone(), receipt.line.clone()]);
             }
         }
-        if records.is_empty() {
-            return Err("the log has no start of it".into());
-        }
+        ensure!(!records.is_empty(), "the log has no start of it");
         let [_, only_deleted, _] = Destroyed::Unlink.certificate_terms();
-        if media.iter().all(|medium| medium.technique == only_deleted) {
-            return Err("nothing was wiped, as its class asks for no wipe".into());
-        }
+        let has_wiped = media.iter().any(|medium| medium.technique != only_deleted);
+        ensure!(has_wiped, "nothing was wiped, as its class asks for no wipe");
         let (issued_at, limits) = (Timestamp::now(), LIMITS.map(String::from).into());
         let version = CERTIFICATE.newest;
         Ok(Self { version, job, issued_at, issued_by, log_verified, media, limits, records })
@@ -177,70 +155,60 @@ impl Certificate {
     }
 
     /// Gives the certificate, and the host that has signed it.
-    pub fn verify(text: &str, keys: &Keys) -> Result<(Self, String), String> {
+    pub fn verify(text: &str, keys: &Keys) -> Result<(Self, String)> {
         let Signed::<Self> { certificate, signed_by, key_since, signature } =
             serde_json::from_str(text.trim_start_matches('\u{feff}'))
-                .map_err(|error| format!("it is no certificate that this sguard knows: {error}"))?;
+                .map_err(|error| anyhow!("it is no certificate that this sguard knows: {error}"))?;
+        let Self { version, job, issued_at, log_verified, .. } = certificate;
         let key = keys.of(&signed_by).find(|key| key.since == key_since);
-        let key = key.ok_or("the key that it names is not enrolled")?;
-        if !key.has_signed(Purpose::Certificate, &certificate.signed_form(), signature.as_bytes()) {
-            return Err("it does not match its signature".into());
-        }
-        CERTIFICATE.check(certificate.version).map_err(|error| error.to_string())?;
-        if keys.of(&signed_by).any(|later| {
-            later.since > key_since && later.since < Segment::at(certificate.issued_at)
-        }) {
-            return Err("its key had been replaced by the time that it gives".into());
-        }
+        let key = key.context("the key that it names is not enrolled")?;
+        let content = certificate.signed_form();
+        let is_signed = key.has_signed(Purpose::Certificate, &content, signature.as_bytes());
+        ensure!(is_signed, "it does not match its signature");
+        CERTIFICATE.check(version)?;
+        let mut later_keys = keys.of(&signed_by).filter(|it| it.since > key_since);
+        let is_replaced = later_keys.any(|it| it.since < Segment::at(issued_at));
+        ensure!(!is_replaced, "its key had been replaced by the time that it gives");
         // Any enrolled host can sign a certificate, but not another node's receipt.
-        let Self { job, issued_at, log_verified, .. } = certificate;
-        let entries = certificate
-            .records
-            .iter()
-            .map(|line| Entry::signed(line, keys).filter(|it| it.record.job == Some(job)));
-        let entries: Vec<_> = entries
-            .collect::<Option<_>>()
-            .ok_or("a record in it is not signed with its node's enrolled key")?;
+        let entry =
+            |line: &String| Entry::signed(line, keys).filter(|it| it.record.job == Some(job));
+        let entries: Option<Vec<_>> = certificate.records.iter().map(entry).collect();
+        let entries =
+            entries.context("a record in it is not signed with its node's enrolled key")?;
         let shown = Self::of(job, &entries, certificate.issued_by.clone(), log_verified);
-        match shown.is_ok_and(|shown| Self { issued_at, ..shown } == certificate) {
-            true => Ok((certificate, key.host.clone())),
-            false => Err("the records in it do not show what it says".into()),
-        }
+        let is_shown = shown.is_ok_and(|shown| Self { issued_at, ..shown } == certificate);
+        ensure!(is_shown, "the records in it do not show what it says");
+        Ok((certificate, key.host.clone()))
     }
 }
 
-fn receipt_for<'e>(start: &Entry, run: &[&'e Entry]) -> Result<&'e Entry, String> {
-    let is_later = |it: &&&Entry| it.host == start.host && it.sequence > start.sequence;
-    let mut ends = run.iter().filter(is_later).filter(|it| it.record.action() != Action::Start);
-    match (ends.clone().find(|it| it.record.outcome == Outcome::Success), ends.next_back()) {
+fn receipt_for<'e>(Entry { host, sequence, .. }: &Entry, run: &[&'e Entry]) -> Result<&'e Entry> {
+    let later = run.iter().filter(|it| it.host == *host && it.sequence > *sequence);
+    let mut ends = later.filter(|it| it.record.action() != Action::Start);
+    match (ends.clone().find(|it| it.record.is_success()), ends.next_back()) {
         (Some(receipt), _) => Ok(receipt),
-        (None, Some(failed)) => {
-            Err(format!("its wipe on {} failed: {}", start.host, failed.record.message))
-        }
-        (None, None) => Err(format!(
-            "{} has sent no receipt; if the job has ended, run `sguard status` there",
-            start.host
-        )),
+        (None, Some(failed)) => bail!("its wipe on {host} failed: {}", failed.record.message),
+        _ => bail!("{host} has sent no receipt; if the job has ended, run `sguard status` there"),
     }
 }
 
-fn media_in(Entry { host, record, .. }: &Entry, receipt: &Receipt) -> Vec<Medium> {
-    let medium =
-        |media_type: &str, identifier, [method, technique, verification]: [&str; 3]| Medium {
-            host: host.clone(),
-            restart: record.restart.unwrap_or(0),
-            user: record.user.clone().or(record.uid.clone()),
-            class: record.class.clone(),
-            sanitised_at: record.time,
-            media_type: media_type.into(),
-            identifier,
-            method: method.into(),
-            technique: technique.into(),
-            verification: verification.into(),
-            tool: format!("sguard ({})", <&str>::from(receipt.by.unwrap_or(By::Epilog))),
-            fips_mode: receipt.fips_mode,
-            destination: "Internal reuse".into(),
-        };
+fn media_in(Entry { host, record, .. }: &Entry) -> Vec<Medium> {
+    let (Event::Wipe(receipt) | Event::End(Some(receipt))) = record.event() else { return vec![] };
+    let medium = |kind: &str, identifier, [method, technique, verification]: [&str; 3]| Medium {
+        host: host.clone(),
+        restart: record.restart.unwrap_or(0),
+        user: record.user_or_uid().map(String::from),
+        class: record.class.clone(),
+        sanitised_at: record.time,
+        media_type: kind.into(),
+        identifier,
+        method: method.into(),
+        technique: technique.into(),
+        verification: verification.into(),
+        tool: format!("sguard ({})", <&str>::from(receipt.by.unwrap_or(By::Epilog))),
+        fips_mode: receipt.fips_mode,
+        destination: "Internal reuse".into(),
+    };
     let scratch = receipt.scratch().and_then(|it| it.destroyed.as_ref()).map(|destroyed| {
         let key = json!(destroyed.key()).as_str().map(String::from);
         medium("Scratch", key, destroyed.certificate_terms())

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::line::Line;
+
 /// Beyond this many of one kind, exceptions are only counted.
 const MOST_LISTED: u64 = 100_000;
 
@@ -37,6 +39,11 @@ pub struct Exception {
 impl Exception {
     pub fn new(kind: Kind, time: Option<Timestamp>, host: &str, text: String) -> Self {
         Self { kind, time, job: None, user: String::new(), host: host.to_owned(), text }
+    }
+
+    /// With the time, the job and the user of a record.
+    pub fn of_line(kind: Kind, host: &str, line: &Line, text: String) -> Self {
+        Self::new(kind, Some(line.time), host, text).of(line.job, line.user())
     }
 
     pub fn of(self, job: Option<u32>, user: &str) -> Self {

@@ -9,18 +9,16 @@ use sguard_audit::{Action, Event};
 use sguard_audit_chain::{Fault, HostReport};
 use sguard_types::text::counted;
 
-use crate::exceptions::{Exception, Exceptions, Kind};
+use crate::exceptions::{Exception, Kind};
 use crate::governance::{self, Governance};
-use crate::incidents::{self, Incidents};
-use crate::jobs::{Jobs, SLACK};
-use crate::line::{Line, event_in};
-use crate::model::{Checks, Commands, Refusal, Report, Totals};
+use crate::incidents::{Availability, Incident, Incidents};
+use crate::jobs::SLACK;
+use crate::line::Line;
+use crate::model::{Checks, Commands, Refusal};
 use crate::observed::Observed;
 use crate::outflow::Outflows;
-use crate::period::duration;
-use crate::site::Site;
 use crate::trust::{self, Change};
-use crate::{access, controls};
+use crate::{Report, Site, access, controls};
 
 const UNREADABLE: &str = "a record matches its hash, and this sguard cannot read it";
 /// Listed in place of a rule for a job that was stopped by a fault of a host.
@@ -33,28 +31,27 @@ const IN_FLIGHT: SignedDuration = SignedDuration::from_mins(1);
 pub struct Gatherer {
     site: Site,
     /// The host that is being read, and the time of its latest line so far.
-    host: Rc<str>,
+    host: String,
     last_time: Timestamp,
     /// The times of the oldest and the newest record of all hosts.
     first_time: Timestamp,
     newest_time: Timestamp,
+    /// All jobs on a node share one copy of its name.
     nodes: BTreeSet<Rc<str>>,
     /// The job and restart of each run that the log shows started or held around the period.
     /// Each is taken out when Slurm's accounting names it.
     known: BTreeSet<(u32, u32)>,
-    totals: Totals,
-    jobs: Jobs,
+    /// So far it has only the parts that are counted as the lines come.
+    report: Report,
     incidents: Incidents,
     observed: Observed,
     outflows: Outflows,
     governance: Governance,
     trust: trust::Gathered,
-    exceptions: Exceptions,
     refusals: BTreeMap<String, (Refusal, BTreeSet<String>)>,
-    wipes: BTreeMap<&'static str, u64>,
     policy_changes: Vec<(String, Change)>,
     commands: BTreeMap<(String, String), u64>,
-    checks: BTreeMap<(bool, Rc<str>), Checks>,
+    checks: BTreeMap<(bool, String), Checks>,
 }
 
 impl Gatherer {
@@ -64,80 +61,61 @@ impl Gatherer {
 
     /// Takes all of one host's lines before the next host's.
     pub fn see(&mut self, host: &str, text: &[u8]) {
-        self.see_decoded(host, text, event_in(text));
-    }
-
-    pub(crate) fn see_decoded(&mut self, host: &str, text: &[u8], event: Event) {
-        if *self.host != *host {
+        if self.host != host {
             self.leave_host();
             self.host = host.into();
         }
-        self.totals.records_verified += 1;
+        let Report { totals, exceptions, jobs, .. } = &mut self.report;
+        totals.records_verified += 1;
         // Sums of times within this range cannot overflow.
-        let Some(line) =
-            Line::parse(text, event).filter(|it| (0..1 << 36).contains(&it.time.as_second()))
-        else {
-            return self.exceptions.add(Exception::new(
-                Kind::RecordGap,
-                None,
-                host,
-                UNREADABLE.into(),
-            ));
+        let is_in_range = |line: &Line| (0..1 << 36).contains(&line.time.as_second());
+        let Some(line) = &Line::parse(text).filter(is_in_range) else {
+            return exceptions.add(Exception::new(Kind::RecordGap, None, host, UNREADABLE.into()));
         };
-        if let Event::Other = line.event {
-            let text = format!("{UNREADABLE}: {}", &*line.message);
-            self.exceptions.add(
-                Exception::new(Kind::RecordGap, Some(line.time), host, text)
-                    .of(line.job, line.user()),
-            );
-        }
-        let (period, node) = (self.site.period, line.event.node().unwrap_or(host));
+        let (period, node) = (&self.site.period, line.event.node().unwrap_or(host));
         (self.first_time, self.last_time) = (self.first_time.min(line.time), line.time);
         self.newest_time = self.newest_time.max(line.time);
-        self.incidents.see(node, &line);
-        self.governance.see(&line, &period);
-        self.trust.see(node, &line, &period, &mut self.exceptions);
+        self.incidents.see(node, line);
+        self.governance.see(line, period);
+        self.trust.see(node, line, period, exceptions);
         match &line.event {
             Event::Start(start) => {
-                let node = self.shared_name(node);
-                self.jobs.start(node, &line, start, &period);
+                let name = self.nodes.get(node).cloned().unwrap_or_else(|| node.into());
+                self.nodes.insert(Rc::clone(&name));
+                jobs.start(name, line, start, period);
             }
-            Event::Drain(_) => drop(self.shared_name(node)),
-            Event::Stores(_) => self.jobs.more_stores(&line),
-            Event::Wipe(_) | Event::End(_) => self.jobs.end(&line, &period),
+            Event::Drain(_) => _ = self.nodes.insert(node.into()),
+            Event::Stores(_) => jobs.more_stores(line),
+            Event::Wipe(_) | Event::End(_) => jobs.end(line, period),
             Event::Policy(modes) => self.observed.see(line.time, modes.as_ref()),
+            Event::Other => {
+                let text = format!("{UNREADABLE}: {}", &*line.message);
+                exceptions.add(Exception::of_line(Kind::RecordGap, host, line, text));
+            }
             _ => {}
         }
-        if matches!(line.action, Action::Start | Action::Hold)
+        if matches!(line.action(), Action::Start | Action::Hold)
             && (period.from - SLACK..period.until + SLACK).contains(&line.time)
         {
             self.known.extend(line.job.map(|job| (job, line.restart.unwrap_or(0))));
         }
         if period.contains(line.time) {
-            self.count(&line);
-            self.outflows.see(host, &line);
+            self.count(host, line);
+            self.count_rules(line);
+            self.outflows.see(host, line);
         }
-    }
-
-    /// All jobs on a node share one copy of its name.
-    fn shared_name(&mut self, node: &str) -> Rc<str> {
-        let name = self.nodes.get(node).cloned().unwrap_or_else(|| node.into());
-        self.nodes.insert(Rc::clone(&name));
-        name
     }
 
     fn leave_host(&mut self) {
         let silence = self.site.policy.as_ref().map(|it| it.audit).unwrap_or_default().silence();
         self.observed.close(self.site.now.min(self.last_time + silence), &[]);
-        self.jobs.leave_host();
+        self.report.jobs.leave_host();
     }
 
-    fn count(&mut self, line: &Line) {
-        let (totals, is_success) = (&mut self.totals, line.is_success());
+    fn count(&mut self, host: &str, line: &Line) {
+        let Report { totals, exceptions, wipes, .. } = &mut self.report;
+        let (is_success, message) = (line.is_success(), || line.message.to_string());
         totals.records += 1;
-        let exception = |kind, text| {
-            Exception::new(kind, Some(line.time), &self.host, text).of(line.job, line.user())
-        };
         match &line.event {
             Event::Submit(_) if is_success => totals.admitted += 1,
             Event::Submit(_) | Event::Modify(_) if !is_success => totals.refused += 1,
@@ -146,56 +124,52 @@ impl Gatherer {
                 totals.receipts += 1;
                 totals.gpus_wiped += receipt.gpus().len() as u64;
                 if let Some(destroyed) = receipt.scratch().and_then(|it| it.destroyed.as_ref()) {
-                    *self.wipes.entry(destroyed.into()).or_default() += 1;
+                    *wipes.entry(destroyed.into()).or_default() += 1;
                 }
             }
             Event::Deny(deny) if deny.is_final => totals.denied_packets += deny.packets,
             Event::Files(Some(files)) if is_success => totals.files_recorded += files.count,
             Event::Files(_) | Event::Damaged => {
-                self.exceptions.add(exception(Kind::RecordGap, line.message.to_string()))
+                exceptions.add(Exception::of_line(Kind::RecordGap, host, line, message()))
             }
             Event::Override(how) => {
                 totals.overrides += 1;
-                let mut text = line.message.to_string();
+                let mut text = message();
                 if let Override::Abandon { admin, .. } = how {
                     text += &format!(" (by user id {admin})");
                 }
-                self.exceptions.add(exception(Kind::Override, text));
+                exceptions.add(Exception::of_line(Kind::Override, host, line, text));
             }
             Event::Command(Command::Started { event: command }) => {
                 *self.commands.entry((line.user().to_owned(), command.clone())).or_default() += 1;
             }
             &Event::Doctor(Doctor { canary, .. }) => {
-                let new = Checks { host: self.host.to_string(), canary, ..Checks::default() };
-                let it = self.checks.entry((!canary, Rc::clone(&self.host))).or_insert(new);
+                let new = Checks { host: host.into(), canary, ..Checks::default() };
+                let it = self.checks.entry((!canary, host.into())).or_insert(new);
                 (it.runs, it.failed) = (it.runs + 1, it.failed + u64::from(!is_success));
-                (it.last_time, it.last_result) = (line.time, line.message.to_string());
+                (it.last_time, it.last_result) = (line.time, message());
             }
             Event::Policy(Some(PolicyModes { previous: Some(previous), .. })) => {
                 let digest = line.policy.as_deref().unwrap_or_default().to_owned();
-                let (host, text) =
-                    (self.host.to_string(), format!("from {previous:.12} to {digest}"));
+                let (host, text) = (host.into(), format!("from {previous:.12} to {digest}"));
                 self.policy_changes.push((digest, Change { time: line.time, host, text }));
             }
             _ => {}
         }
-        self.count_rules(line);
     }
 
     fn count_rules(&mut self, line: &Line) {
-        let is_success = line.is_success();
-        let is_verdict = matches!(
-            line.action,
-            Action::Submit | Action::Modify | Action::Hold | Action::Start | Action::Image
-        );
-        let unnamed = (is_verdict && !is_success && line.rules.is_empty()).then_some(NO_RULE);
-        for rule in line.rules.iter().map(|rule| &**rule).chain(unnamed) {
+        use Action::{Hold, Image, Modify, Start, Submit};
+        let is_verdict = matches!(line.action(), Submit | Modify | Hold | Start | Image);
+        let is_unnamed = is_verdict && !line.is_success() && line.rules.is_empty();
+        for rule in line.rules.iter().map(|rule| &**rule).chain(is_unnamed.then_some(NO_RULE)) {
             let (refusal, users) = self.refusals.entry(rule.to_owned()).or_insert_with(|| {
                 let (rule, example) = (rule.to_owned(), line.message.to_string());
-                (Refusal { rule, refused: 0, observed: 0, users: 0, example }, BTreeSet::new())
+                (Refusal { rule, example, ..Refusal::default() }, BTreeSet::new())
             });
-            *if is_success { &mut refusal.observed } else { &mut refusal.refused } += 1;
+            *if line.is_success() { &mut refusal.observed } else { &mut refusal.refused } += 1;
             users.insert(line.user().to_owned());
+            refusal.users = users.len();
         }
     }
 
@@ -212,20 +186,17 @@ impl Gatherer {
             let text = format!(
                 "Slurm's accounting has a job that started on partition \"{partition}\", and the log has not"
             );
-            self.exceptions
-                .add(Exception::new(Kind::NotInLog, Some(started), "", text).of(Some(job), user));
+            let exception = Exception::new(Kind::NotInLog, Some(started), "", text);
+            self.report.exceptions.add(exception.of(Some(job), user));
         }
     }
 
     fn judge_chain(&mut self, host: &HostReport) {
-        let mut add =
-            |kind, text| self.exceptions.add(Exception::new(kind, None, &host.end.host, text));
+        let exceptions = &mut self.report.exceptions;
+        let mut add = |kind, text| exceptions.add(Exception::new(kind, None, &host.end.host, text));
         host.findings.iter().for_each(|finding| add(Kind::BrokenChain, finding.to_string()));
-        if host.findings_left_out > 0 {
-            add(
-                Kind::BrokenChain,
-                format!("and {}", counted(host.findings_left_out, "more finding")),
-            );
+        if let more @ 1.. = host.findings_left_out {
+            add(Kind::BrokenChain, format!("and {}", counted(more, "more finding")));
         }
         let restarts = host.notes.iter().filter(|note| note.fault == Fault::BeganAnew);
         restarts.for_each(|note| add(Kind::RecordGap, note.to_string()));
@@ -237,23 +208,16 @@ impl Gatherer {
         self.site.not_checked.extend(accounted.as_ref().err().map(unseen));
         self.leave_host();
         hosts.iter().for_each(|host| self.judge_chain(host));
-        let Self { mut site, mut totals, mut jobs, mut exceptions, .. } = self;
-        let (period, targets) =
-            (site.period, site.policy.as_ref().map(|it| it.report).unwrap_or_default());
-        jobs.finish(&site, &mut exceptions);
-        for (profile, count, _) in jobs.by_profile() {
+        let Self { mut site, mut report, .. } = self;
+        let Report { totals, exceptions, jobs, .. } = &mut report;
+        let period = site.period;
+        jobs.finish(&site, exceptions);
+        for (profile, count, _) in &jobs.by_profile {
             totals.jobs += count;
             totals.sensitive_jobs += count * u64::from(profile.is_sensitive);
             totals.confined_jobs += count * u64::from(profile.is_confined);
         }
-        for (what, span) in self.observed.within(period) {
-            let text = format!(
-                "{what} was only observed for {}, until {:.0}",
-                duration(span.seconds()),
-                span.until
-            );
-            exceptions.add(Exception::new(Kind::ObserveMode, Some(span.from), "", text));
-        }
+        self.observed.finish(period, exceptions);
 
         let end = if site.is_live { site.now } else { site.now.min(self.newest_time) };
         let span = period.clip(self.first_time, end);
@@ -263,39 +227,27 @@ impl Gatherer {
         if self.first_time > period.from && self.first_time < Timestamp::MAX {
             site.not_checked.push(format!("The log begins only at {:.0}.", self.first_time));
         }
-        let incidents = span.map(|span| self.incidents.within(&span, &targets)).unwrap_or_default();
+        let targets = site.policy.as_ref().map(|it| it.report).unwrap_or_default();
+        let hours = targets.repair_hours;
+        let incidents = span.map(|span| self.incidents.within(&span, hours)).unwrap_or_default();
         for it in incidents.iter().filter(|it| it.past_target && it.returned_at.is_none()) {
-            let text = format!(
-                "still out of service after the repair target of {} h: {}",
-                targets.repair_hours, it.cause
-            );
-            exceptions.add(Exception::new(
-                Kind::RepairOverdue,
-                Some(it.drained_at),
-                &it.node,
-                text,
-            ));
+            let Incident { node, cause, drained_at, .. } = it;
+            let text =
+                format!("still out of service after the repair target of {hours} h: {cause}");
+            exceptions.add(Exception::new(Kind::RepairOverdue, Some(*drained_at), node, text));
         }
-        governance::add_open_stores(&site, &mut exceptions);
-        let trust = self.trust.finish(&mut exceptions);
+        let nodes = site.node_count.max(self.nodes.len());
+        governance::add_open_stores(&site, exceptions);
+        let trust = self.trust.finish(exceptions);
         exceptions.listed.sort_by_key(|it| (it.kind, it.time, it.job));
 
-        let refusals =
-            self.refusals.into_values().map(|(it, users)| Refusal { users: users.len(), ..it });
-        let mut refusals = Vec::from_iter(refusals);
+        let mut refusals = Vec::from_iter(self.refusals.into_values().map(|(refusal, _)| refusal));
         refusals.sort_by_key(|it| std::cmp::Reverse(it.refused + it.observed));
         // Each host records the same change.
         self.policy_changes.sort_by_key(|(_, event)| event.time);
         self.policy_changes.dedup_by(|later, earlier| later.0 == earlier.0);
-        let commands = self.commands.into_iter().map(|((user, command), count)| Commands {
-            user,
-            command,
-            count,
-        });
-
-        for (class, user) in self.governance.members(site.now) {
-            site.members.entry(class.to_owned()).and_modify(|it| _ = it.insert(user.to_owned()));
-        }
+        let commands = |((user, command), count)| Commands { user, command, count };
+        self.governance.add_members(&mut site);
         self.governance.steps.sort_by_key(|step| step.time);
 
         let mut report = Report {
@@ -303,37 +255,28 @@ impl Gatherer {
             period,
             generated_at: site.now,
             policy: site.policy.as_ref().map(|policy| policy.digest.clone()),
-            exceptions,
-            totals,
             classes: jobs.by_class(&period, site.now),
             days: span.map(|span| jobs.by_day(&span)).unwrap_or_default(),
             refusals,
             outflows: self.outflows.finish(),
-            access: access::review(&site, &jobs),
+            access: access::review(&site, jobs),
             grants: self.governance.grants(&site),
             steps: self.governance.steps,
-            stores: governance::stores(&site, &jobs),
+            stores: governance::stores(&site, jobs),
             trust,
-            residency: access::residency(&site, &jobs),
-            agreements: access::agreements(&site, &jobs),
-            wipes: self.wipes,
-            availability: incidents::availability(
-                &incidents,
-                span,
-                site.node_count.max(self.nodes.len()),
-                &targets,
-            ),
+            residency: access::residency(&site, jobs),
+            agreements: access::agreements(&site, jobs),
+            availability: Availability::of(&incidents, span.unwrap_or_default(), nodes, targets),
             incidents,
             policy_changes: self.policy_changes.into_iter().map(|(_, event)| event).collect(),
-            commands: commands.collect(),
+            commands: self.commands.into_iter().map(commands).collect(),
             checks: self.checks.into_values().collect(),
-            controls: Vec::new(),
             hosts: hosts.into_iter().map(|host| host.end).collect(),
             roles: site.roles,
             cluster: site.cluster,
             accounting_compared: accounted.is_ok(),
             not_checked: site.not_checked,
-            jobs,
+            ..report
         };
         report.controls = controls::of(&report);
         report

@@ -13,8 +13,7 @@ use sguard_types::text::quoted;
 use crate::exceptions::{Exception, Exceptions, Kind};
 use crate::jobs::Jobs;
 use crate::line::Line;
-use crate::period::Period;
-use crate::site::Site;
+use crate::{Period, Site};
 
 #[derive(Serialize)]
 pub struct GrantUse {
@@ -76,7 +75,7 @@ impl Governance {
         {
             self.terms.insert(terms.id.clone(), (line.time, terms.clone()));
         }
-        let of_data = |step, id| (line.action.name(), step, id);
+        let of_data = |step, id| (line.action().name(), step, id);
         let (topic, event, id): (_, &str, Option<&String>) = match &line.event {
             _ if !period.contains(line.time) => return,
             Event::Grant(it) if it.event == GrantStep::Use => {
@@ -109,13 +108,12 @@ impl Governance {
         });
     }
 
-    /// The class and the user of each grant that holds at `now`.
-    pub fn members(&self, now: Timestamp) -> impl Iterator<Item = (&str, &str)> {
-        let held = self
-            .terms
-            .values()
-            .filter(move |(_, it)| it.rule == Waivable::Members && it.until > Some(now));
-        held.map(|(_, it)| (it.class.as_str(), it.user.name.as_str()))
+    /// Makes the user of each grant that holds today a member of its class.
+    pub fn add_members(&self, site: &mut Site) {
+        let holds = |it: &&Grant| it.rule == Waivable::Members && it.until > Some(site.now);
+        for Grant { class, user, .. } in self.terms.values().map(|(_, it)| it).filter(holds) {
+            site.members.entry(class.to_string()).and_modify(|it| _ = it.insert(user.name.clone()));
+        }
     }
 
     /// The grants and overrides that overlap the period.
@@ -154,12 +152,10 @@ pub fn add_open_stores(site: &Site, exceptions: &mut Exceptions) {
     let Some(policy) = &site.policy else { return };
     let open = policy.stores.iter().filter(|(_, it)| it.source.is_none() && policy.is_secret(it));
     for (name, store) in open {
-        let state = match store.closed_by_server {
-            true => {
-                "has closed_by_server: the site says that its file server keeps it from login hosts"
-            }
-            false => "has no source, so users reach it outside jobs",
-        };
+        let by_server =
+            "has closed_by_server: the site says that its file server keeps it from login hosts";
+        let no_source = "has no source, so users reach it outside jobs";
+        let state = if store.closed_by_server { by_server } else { no_source };
         let text = format!("store {} {state}", quoted(name));
         exceptions.add(Exception::new(Kind::OpenStore, None, "", text));
     }
@@ -169,11 +165,11 @@ pub fn stores(site: &Site, jobs: &Jobs) -> Vec<StoreUse> {
     let mut stores = BTreeMap::<&str, StoreUse>::new();
     for (name, store) in site.policy.iter().flat_map(|policy| &policy.stores) {
         let row = stores.entry(name).or_default();
-        (row.class, row.retention_days) =
-            (Some(store.class.to_string()), store.stewardship.retention_days);
+        row.class = Some(store.class.to_string());
+        row.retention_days = store.stewardship.retention_days;
         row.legal_hold.clone_from(&store.stewardship.legal_hold);
     }
-    for (profile, count, _) in jobs.by_profile() {
+    for (profile, count, _) in &jobs.by_profile {
         for name in &profile.writable {
             let row = stores.entry(name).or_default();
             row.jobs += count;

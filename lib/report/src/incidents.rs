@@ -14,7 +14,7 @@ use crate::period::Period;
 /// A job that Slurm had placed before a drain can still start just after it.
 const LATE_START: SignedDuration = SignedDuration::from_mins(10);
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Incident {
     pub node: String,
     pub cause: String,
@@ -27,7 +27,7 @@ pub struct Incident {
     pub past_target: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Availability {
     pub nodes: usize,
     pub node_hours: f64,
@@ -39,7 +39,7 @@ pub struct Availability {
 }
 
 enum Step {
-    Out { cause: String, milliseconds: Option<u64> },
+    Out(Incident),
     Back,
 }
 
@@ -50,20 +50,23 @@ pub struct Incidents {
 
 impl Incidents {
     pub fn see(&mut self, node: &str, line: &Line) {
+        let drained = |cause, milliseconds: Option<u64>| {
+            let (node, drained_at) = (node.to_owned(), line.time);
+            let seconds_to_detect = milliseconds.map(|it| it as f64 / 1e3);
+            Step::Out(Incident { node, cause, drained_at, seconds_to_detect, ..Default::default() })
+        };
         let step = match &line.event {
             _ if !line.is_success() => return,
             Event::Resume(it) if it.node.is_some() => Step::Back,
             Event::Quarantine(it) if it.event == NodeStep::Release => Step::Back,
             // A job's start shows that the node is back, in case the return was not recorded.
             Event::Start(_) => match self.by_node.get(node).and_then(|steps| steps.last()) {
-                Some((at, Step::Out { .. })) if line.time > *at + LATE_START => Step::Back,
+                Some((at, Step::Out(_))) if line.time > *at + LATE_START => Step::Back,
                 _ => return,
             },
-            Event::Drain(it) => {
-                Step::Out { cause: line.message.to_string(), milliseconds: it.milliseconds }
-            }
+            Event::Drain(it) => drained(line.message.to_string(), it.milliseconds),
             Event::Quarantine(it) if it.event == NodeStep::Quarantine => {
-                Step::Out { cause: format!("{node} is quarantined"), milliseconds: None }
+                drained(format!("{node} is quarantined"), None)
             }
             _ => return,
         };
@@ -71,56 +74,39 @@ impl Incidents {
     }
 
     /// The incidents that overlap `span`, as they stood at its end.
-    pub fn within(self, span: &Period, targets: &ReportSettings) -> Vec<Incident> {
+    pub fn within(self, span: &Period, repair_hours: u32) -> Vec<Incident> {
         let mut incidents = Vec::<Incident>::new();
         for (node, mut steps) in self.by_node {
             steps.sort_by_key(|(time, _)| *time);
             for (time, step) in steps.into_iter().filter(|(time, _)| *time < span.until) {
-                let open =
-                    incidents.last_mut().filter(|it| it.node == node && it.returned_at.is_none());
-                match (step, open) {
+                let is_open = |it: &&mut Incident| it.node == node && it.returned_at.is_none();
+                match (step, incidents.last_mut().filter(is_open)) {
                     (Step::Back, Some(open)) => open.returned_at = Some(time),
-                    (Step::Out { cause, milliseconds }, None) => incidents.push(Incident {
-                        node: node.clone(),
-                        cause,
-                        drained_at: time,
-                        seconds_to_detect: milliseconds.map(|it| it as f64 / 1e3),
-                        returned_at: None,
-                        seconds_out: 0.0,
-                        past_target: false,
-                    }),
+                    (Step::Out(incident), None) => incidents.push(incident),
                     _ => {}
                 }
             }
         }
         incidents.retain(|it| it.returned_at.is_none_or(|time| time >= span.from));
         for it in &mut incidents {
-            it.seconds_out =
-                it.returned_at.unwrap_or(span.until).duration_since(it.drained_at).as_secs_f64();
-            it.past_target = it.seconds_out > 3600.0 * f64::from(targets.repair_hours);
+            let out = Period { from: it.drained_at, until: it.returned_at.unwrap_or(span.until) };
+            it.seconds_out = out.seconds();
+            it.past_target = it.seconds_out > 3600.0 * f64::from(repair_hours);
         }
         incidents.sort_by_key(|it| (it.returned_at.is_some(), it.drained_at));
         incidents
     }
 }
 
-pub fn availability(
-    incidents: &[Incident],
-    span: Option<Period>,
-    nodes: usize,
-    targets: &ReportSettings,
-) -> Availability {
-    let hours = |part: Option<Period>| part.map_or(0.0, |it| it.seconds() / 3600.0);
-    let out = incidents.iter().map(|it| {
-        hours(span.and_then(|span| span.clip(it.drained_at, it.returned_at.unwrap_or(span.until))))
-    });
-    let (hours_out, node_hours) = (out.fold(0.0, |sum, it| sum + it), hours(span) * nodes as f64);
-    Availability {
-        nodes,
-        node_hours,
-        hours_out,
-        percent: (node_hours > 0.0).then(|| 100.0 * (1.0 - hours_out / node_hours)),
-        target_percent: targets.availability_percent.get(),
-        repair_target_hours: targets.repair_hours,
+impl Availability {
+    pub fn of(incidents: &[Incident], span: Period, nodes: usize, targets: ReportSettings) -> Self {
+        let out =
+            |it: &Incident| span.hours_between(it.drained_at, it.returned_at.unwrap_or(span.until));
+        let hours_out = incidents.iter().fold(0.0, |sum, it| sum + out(it));
+        let node_hours = span.seconds() / 3600.0 * nodes as f64;
+        let percent = (node_hours > 0.0).then(|| 100.0 * (1.0 - hours_out / node_hours));
+        let target_percent = targets.availability_percent.get();
+        let repair_target_hours = targets.repair_hours;
+        Self { nodes, node_hours, hours_out, percent, target_percent, repair_target_hours }
     }
 }

@@ -11,8 +11,7 @@ use sguard_types::Scratch;
 
 use crate::exceptions::{Exception, Exceptions, Kind};
 use crate::line::Line;
-use crate::period::Period;
-use crate::site::Site;
+use crate::{Period, Site};
 
 /// How far apart the records of one start, or one end, may lie.
 pub const SLACK: SignedDuration = SignedDuration::from_hours(24);
@@ -25,7 +24,7 @@ pub struct ClassUse {
     pub jobs: u64,
     pub users: usize,
     pub node_hours: f64,
-    pub stores: Vec<String>,
+    pub stores: BTreeSet<String>,
 }
 
 /// The starts on one day. In a long period it stands for several days, so that the chart fits.
@@ -48,11 +47,8 @@ impl RunId {
     pub fn of(line: &Line) -> Option<Self> {
         let mut hasher = DefaultHasher::new();
         line.submission.as_deref().hash(&mut hasher);
-        Some(Self {
-            job: line.job?,
-            restart: line.restart.unwrap_or(0),
-            submission: hasher.finish(),
-        })
+        let (job, restart) = (line.job?, line.restart.unwrap_or(0));
+        Some(Self { job, restart, submission: hasher.finish() })
     }
 }
 
@@ -87,23 +83,22 @@ pub struct Run {
 
 /// One node's part of a run.
 struct NodeRun {
-    node: Rc<str>,
-    profile: Profile,
-    started: Timestamp,
-    node_count: u32,
+    run: Run,
     failure: Option<String>,
 }
 
 #[derive(Default)]
 pub struct Jobs {
     pub runs: Vec<Run>,
+    /// Once finished: each profile, with how many runs have it and when the last began.
+    pub by_profile: Vec<(Rc<Profile>, u64, Timestamp)>,
     index: HashMap<RunId, usize>,
     profiles: HashMap<Rc<Profile>, ()>,
     /// The runs on the host that is being read which have no receipt so far.
     open: HashMap<RunId, NodeRun>,
     /// That host's receipts that came before their start, as when rsyslog lost it and got it again.
     early: HashMap<RunId, Timestamp>,
-    unfinished: Vec<(RunId, NodeRun)>,
+    unfinished: Vec<NodeRun>,
     /// How many nodes refused each run. Those write no receipt.
     refusals: HashMap<RunId, u32>,
 }
@@ -118,10 +113,10 @@ impl Jobs {
         let text = |it: Option<&str>| it.unwrap_or_default().to_owned();
         let (protections, (readable, writable)) = (start.protections.as_ref(), line.store_access());
         let wipes_scratch = protections.is_some_and(|it| it.scratch > Scratch::Plain);
-        let profile = Profile {
+        let profile = Rc::new(Profile {
             user: line.user().to_owned(),
             account: text(line.account.as_deref()),
-            class: text(line.class.as_deref()),
+            class: line.class().to_owned(),
             partition: text(start.partition.as_deref()),
             region: text(start.region.as_deref()),
             agreement: start.agreement.clone(),
@@ -131,10 +126,12 @@ impl Jobs {
             is_sensitive: start.sensitive,
             is_confined: protections.is_some_and(|it| it.confine),
             needs_receipt: start.sensitive || start.gpus_to_wipe.is_some() || wipes_scratch,
-        };
-        let (started, node_count) = (line.time, start.node_count);
-        let part = NodeRun { node, profile, started, node_count, failure: None };
-        self.unfinished.extend(self.open.insert(id, part).map(|earlier| (id, earlier)));
+        });
+        let (started, nodes, node_count) = (line.time, vec![node], start.node_count);
+        let (lacks_receipt, is_running) = (false, false);
+        let run =
+            Run { id, profile, started, ended: None, nodes, node_count, lacks_receipt, is_running };
+        self.unfinished.extend(self.open.insert(id, NodeRun { run, failure: None }));
         if let Some(time) = self.early.remove(&id).filter(|&time| time > line.time) {
             self.finish_part(id, time, period);
         }
@@ -143,9 +140,10 @@ impl Jobs {
     pub fn more_stores(&mut self, line: &Line) {
         if let Some(part) = RunId::of(line).and_then(|id| self.open.get_mut(&id)) {
             let (readable, writable) = line.store_access();
-            part.profile.stores.extend(line.stores());
-            part.profile.readable.extend(readable);
-            part.profile.writable.extend(writable);
+            let profile = Rc::make_mut(&mut part.run.profile);
+            profile.stores.extend(line.stores());
+            profile.readable.extend(readable);
+            profile.writable.extend(writable);
         }
     }
 
@@ -163,73 +161,52 @@ impl Jobs {
         match self.open.remove(&id) {
             None => drop(self.early.insert(id, time)),
             Some(_) if time < period.from - SLACK => {}
-            Some(part) => {
-                let run = self.join(id, part);
-                run.ended = run.ended.max(Some(time));
-            }
+            Some(part) => self.join(Run { ended: Some(time), ..part.run }),
         }
     }
 
     pub fn leave_host(&mut self) {
-        self.unfinished.extend(self.open.drain());
+        self.unfinished.extend(self.open.drain().map(|(_, part)| part));
         self.early.clear();
     }
 
-    fn join(&mut self, id: RunId, part: NodeRun) -> &mut Run {
-        let NodeRun { node, profile, started, node_count, .. } = part;
-        let at = *self.index.entry(id).or_insert(self.runs.len());
+    fn join(&mut self, mut part: Run) {
+        part.profile = Rc::clone(self.profiles.entry(part.profile).insert_entry(()).key());
+        let at = *self.index.entry(part.id).or_insert(self.runs.len());
+        let Some(run) = self.runs.get_mut(at) else { return self.runs.push(part) };
         // One node can have had GPUs to wipe, and another none.
-        if self.runs.get(at).is_none_or(|run| profile.needs_receipt && !run.profile.needs_receipt) {
-            let shared = self.profiles.entry(Rc::new(profile));
-            let profile = Rc::clone(shared.key());
-            shared.or_default();
-            match self.runs.get_mut(at) {
-                Some(run) => run.profile = profile,
-                None => self.runs.push(Run {
-                    id,
-                    profile,
-                    started,
-                    ended: None,
-                    nodes: Vec::with_capacity(1),
-                    node_count,
-                    lacks_receipt: false,
-                    is_running: false,
-                }),
-            }
+        if part.profile.needs_receipt && !run.profile.needs_receipt {
+            run.profile = part.profile;
         }
-        let run = &mut self.runs[at];
-        run.started = run.started.min(started);
-        run.nodes.push(node);
-        run
+        (run.started, run.ended) = (run.started.min(part.started), run.ended.max(part.ended));
+        run.nodes.extend(part.nodes);
+        run.is_running |= part.is_running;
+        run.lacks_receipt |= part.lacks_receipt;
     }
 
     /// Keeps the runs that touch the period, and names each that lacks a receipt. An earlier job's
     /// missing receipt stays an exception, as its data may still be there.
     pub fn finish(&mut self, site: &Site, exceptions: &mut Exceptions) {
         let period = site.period;
-        for (id, mut part) in std::mem::take(&mut self.unfinished) {
-            let (failure, node, started) =
-                (part.failure.take(), Rc::clone(&part.node), part.started);
-            let is_running = failure.is_none() && site.is_running(id.job, id.restart, started);
-            let is_lacking = part.profile.needs_receipt && !is_running && started < period.until;
-            let run = self.join(id, part);
-            run.is_running |= is_running;
-            run.lacks_receipt |= is_lacking;
-            if is_lacking {
+        let mut add_lack = |run: &Run, node: &str, lack: String| {
+            let text = format!("a job of class \"{}\" has {lack}", run.profile.class);
+            let exception = Exception::new(Kind::NoReceipt, Some(run.started), node, text);
+            exceptions.add(exception.of(Some(run.id.job), &run.profile.user));
+        };
+        for NodeRun { mut run, failure } in std::mem::take(&mut self.unfinished) {
+            let Run { id, started, .. } = run;
+            run.is_running = failure.is_none() && site.is_running(id.job, id.restart, started);
+            if run.profile.needs_receipt && !run.is_running && started < period.until {
+                run.lacks_receipt = true;
                 let why = match failure {
                     Some(message) => format!(": {message}"),
                     None if site.running.is_none() => ", unless it is still running".into(),
                     None => String::new(),
                 };
-                let text = format!(
-                    "a job of class \"{}\" has no wipe receipt from {node}{why}",
-                    run.profile.class
-                );
-                exceptions.add(
-                    Exception::new(Kind::NoReceipt, Some(started), &node, text)
-                        .of(Some(id.job), &run.profile.user),
-                );
+                let node = &run.nodes[0];
+                add_lack(&run, node, format!("no wipe receipt from {node}{why}"));
             }
+            self.join(run);
         }
         self.index = HashMap::new();
         self.runs.retain(|run| {
@@ -237,55 +214,39 @@ impl Jobs {
                 && (run.is_running || run.ended.unwrap_or(run.started) >= period.from)
         });
         self.runs.sort_unstable_by_key(|run| (run.started, run.id));
+        let mut by_profile = HashMap::new();
         for run in &mut self.runs {
             let refusals = self.refusals.get(&run.id).copied().unwrap_or(0);
             let unheard = run.node_count.saturating_sub(run.nodes.len() as u32 + refusals);
             let is_whole = run.started >= period.from - SLACK;
             if unheard > 0 && is_whole && run.profile.needs_receipt && !run.is_running {
                 run.lacks_receipt = true;
-                let text = format!(
-                    "a job of class \"{}\" has no record at all from {unheard} of its {} nodes",
-                    run.profile.class, run.node_count
-                );
-                let exception = Exception::new(Kind::NoReceipt, Some(run.started), "", text);
-                exceptions.add(exception.of(Some(run.id.job), &run.profile.user));
+                let all = run.node_count;
+                add_lack(run, "", format!("no record at all from {unheard} of its {all} nodes"));
             }
-        }
-    }
-
-    /// Each profile, with how many runs have it and when the last began.
-    pub fn by_profile(&self) -> impl Iterator<Item = (&Profile, u64, Timestamp)> {
-        let mut counts = HashMap::new();
-        for run in &self.runs {
-            let (_, count, last) =
-                counts.entry(Rc::as_ptr(&run.profile)).or_insert((&*run.profile, 0, run.started));
+            let new = || (Rc::clone(&run.profile), 0, run.started);
+            let (_, count, last) = by_profile.entry(Rc::as_ptr(&run.profile)).or_insert_with(new);
             (*count, *last) = (*count + 1, run.started);
         }
-        counts.into_values()
+        self.by_profile = by_profile.into_values().collect();
     }
 
     pub fn by_class(&self, period: &Period, now: Timestamp) -> Vec<ClassUse> {
-        let mut classes = BTreeMap::<&str, (ClassUse, BTreeSet<&str>, BTreeSet<&String>)>::new();
-        for (profile, count, _) in self.by_profile() {
-            let (class, users, stores) = classes.entry(&profile.class).or_default();
-            (class.jobs, class.sensitive) =
-                (class.jobs + count, class.sensitive || profile.is_sensitive);
+        let mut classes = BTreeMap::<&str, (ClassUse, BTreeSet<&str>)>::new();
+        for (profile, count, _) in &self.by_profile {
+            let (class, users) = classes.entry(&profile.class).or_default();
             users.insert(&profile.user);
-            stores.extend(&profile.stores);
+            (class.class, class.users) = (profile.class.clone(), users.len());
+            class.jobs += count;
+            class.sensitive |= profile.is_sensitive;
+            class.stores.extend(profile.stores.iter().cloned());
         }
         for run in &self.runs {
             let until = if run.is_running { now } else { run.ended.unwrap_or(run.started) };
-            let hours = period.clip(run.started, until).map_or(0.0, |it| it.seconds() / 3600.0);
-            classes.entry(&run.profile.class).or_default().0.node_hours +=
-                hours * run.nodes.len() as f64;
+            let (class, _) = classes.entry(&run.profile.class).or_default();
+            class.node_hours += period.hours_between(run.started, until) * run.nodes.len() as f64;
         }
-        let rows = classes.into_iter().map(|(name, (class, users, stores))| ClassUse {
-            class: name.to_owned(),
-            users: users.len(),
-            stores: stores.into_iter().cloned().collect(),
-            ..class
-        });
-        rows.collect()
+        classes.into_values().map(|(class, _)| class).collect()
     }
 
     /// Starts within `span`, by whole days in UTC.
@@ -294,9 +255,8 @@ impl Jobs {
         let first = day(span.from);
         let days = day(span.until - SignedDuration::from_nanos(1)) - first + 1;
         let step = (days + MOST_BARS - 1) / MOST_BARS;
-        let bars = (0..days)
-            .step_by(step as usize)
-            .filter_map(|at| Timestamp::from_second((first + at) * 86_400).ok());
+        let midnight = |day| Timestamp::from_second(day * 86_400).ok();
+        let bars = (first..first + days).step_by(step as usize).filter_map(midnight);
         let mut bars = Vec::from_iter(bars.map(|from| Day { from, sensitive: 0, other: 0 }));
         for run in self.runs.iter().filter(|run| span.contains(run.started)) {
             let bar = &mut bars[((day(run.started) - first) / step) as usize];

@@ -1,17 +1,18 @@
-//! What the report reads of a record, borrowed from its line. Millions pass through here.
+//! A record as the report reads it, borrowed from its line. Millions pass through here.
 
 use std::borrow::Cow;
+use std::ops::Deref;
 
-use jiff::Timestamp;
 use serde::Deserialize;
-use sguard_audit::{Action, Event, Outcome};
+use serde_json::value::RawValue;
+use sguard_audit::{Event, Record};
 
 /// A string that is copied only if it has escapes. serde borrows for a `Cow` only if that is
 /// a field's whole type.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Text<'l>(#[serde(borrow)] Cow<'l, str>);
 
-impl std::ops::Deref for Text<'_> {
+impl Deref for Text<'_> {
     type Target = str;
 
     fn deref(&self) -> &str {
@@ -19,60 +20,32 @@ impl std::ops::Deref for Text<'_> {
     }
 }
 
-#[derive(Deserialize)]
 pub struct Line<'l> {
-    #[serde(rename = "@timestamp")]
-    pub time: Timestamp,
-    #[serde(rename = "event.action")]
-    pub action: Action,
-    #[serde(rename = "event.outcome")]
-    pub outcome: Outcome,
-    #[serde(borrow)]
-    pub message: Text<'l>,
-    #[serde(rename = "user.id")]
-    uid: Option<Text<'l>>,
-    #[serde(rename = "user.name")]
-    user: Option<Text<'l>>,
-    #[serde(rename = "sguard.job")]
-    pub job: Option<u32>,
-    #[serde(rename = "sguard.restart")]
-    pub restart: Option<u32>,
-    #[serde(rename = "sguard.submission")]
-    pub submission: Option<Text<'l>>,
-    #[serde(rename = "sguard.account")]
-    pub account: Option<Text<'l>>,
-    #[serde(rename = "sguard.class")]
-    pub class: Option<Text<'l>>,
-    #[serde(rename = "sguard.policy")]
-    pub policy: Option<Text<'l>>,
-    #[serde(rename = "sguard.rules", default)]
-    pub rules: Vec<Text<'l>>,
-    #[serde(rename = "sguard.stores", default)]
-    pub stores: Vec<Text<'l>>,
-    #[serde(skip, default = "unknown")]
+    record: Record<Text<'l>, &'l RawValue>,
     pub event: Event,
 }
 
-pub fn event_in(text: &[u8]) -> Event {
-    str::from_utf8(text).map_or(Event::Other, Event::of_line)
-}
+impl<'l> Deref for Line<'l> {
+    type Target = Record<Text<'l>, &'l RawValue>;
 
-fn unknown() -> Event {
-    Event::Other
+    fn deref(&self) -> &Self::Target {
+        &self.record
+    }
 }
 
 impl<'l> Line<'l> {
-    /// `event` is what [`event_in`] gives for `text`.
-    pub fn parse(text: &'l [u8], event: Event) -> Option<Self> {
-        Some(Self { event, ..serde_json::from_str(str::from_utf8(text).ok()?).ok()? })
-    }
-
-    pub fn is_success(&self) -> bool {
-        self.outcome == Outcome::Success
+    pub fn parse(text: &'l [u8]) -> Option<Self> {
+        let record: Record<_, &RawValue> = serde_json::from_str(str::from_utf8(text).ok()?).ok()?;
+        let details = record.details().copied().unwrap_or(RawValue::NULL);
+        Some(Self { event: Event::decode(record.action(), details), record })
     }
 
     pub fn user(&self) -> &str {
-        self.user.as_deref().or(self.uid.as_deref()).unwrap_or_default()
+        self.user_or_uid().unwrap_or_default()
+    }
+
+    pub fn class(&self) -> &str {
+        self.class.as_deref().unwrap_or_default()
     }
 
     pub fn stores(&self) -> impl Iterator<Item = String> {

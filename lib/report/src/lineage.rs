@@ -11,9 +11,8 @@ use sguard_audit::{Event, event};
 use sguard_types::text::counted;
 
 use crate::jobs::RunId;
-use crate::line::{Line, event_in};
+use crate::line::Line;
 
-/// What the lineage is asked for.
 pub enum Subject {
     Store(String),
     Export(String),
@@ -80,7 +79,7 @@ pub struct Access {
     pub confined: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Job {
     pub job: u32,
     pub restart: u32,
@@ -117,7 +116,7 @@ impl Tracer {
     }
 
     pub fn see(&mut self, text: &[u8]) {
-        let Some(line) = Line::parse(text, event_in(text)) else { return self.unreadable += 1 };
+        let Some(line) = Line::parse(text) else { return self.unreadable += 1 };
         self.first_time = self.first_time.min(line.time);
         self.last_time = self.last_time.max(line.time);
         let store = || line.stores().next().unwrap_or_default();
@@ -165,20 +164,14 @@ impl Tracer {
     fn start(&mut self, line: &Line) {
         let (readable, writable) = line.store_access();
         let Some(id) = RunId::of(line).filter(|_| !readable.is_empty()) else { return };
-        let job = self.runs.entry(id).or_insert_with(|| Job {
-            job: id.job,
-            restart: id.restart,
-            started: line.time,
-            ended: None,
-            access: Rc::default(),
-            open: 0,
-        });
+        let new = || Job { job: id.job, restart: id.restart, started: line.time, ..Job::default() };
+        let job = self.runs.entry(id).or_insert_with(new);
         let mut access = Access::clone(&job.access);
         access.stores.extend(readable);
         access.writable.extend(writable);
         if let Event::Start(start) = &line.event {
-            (access.user, access.class) =
-                (line.user().to_owned(), line.class.as_deref().map(String::from));
+            access.user = line.user().to_owned();
+            access.class = line.class.as_deref().map(String::from);
             access.confined = start.protections.as_ref().is_some_and(|it| it.confine);
             (job.open, job.started) = (job.open + 1, job.started.min(line.time));
         }
@@ -189,31 +182,26 @@ impl Tracer {
     /// The subject's name, and each store that it comes from directly, with the time.
     fn origins(&self) -> Result<(String, Waiting<'_>), String> {
         let exports = self.exports.iter().filter(|it| it.is_subject);
-        let found = BinaryHeap::from_iter(exports.map(|it| (it.as_of, it.store.as_str())));
-        match &self.subject {
+        let mut found = BinaryHeap::from_iter(exports.map(|it| (it.as_of, it.store.as_str())));
+        let (subject, if_unknown) = match &self.subject {
             Subject::Store(name) => {
+                let has_it = |it: &Export| it.store == *name || it.to_store.as_ref() == Some(name);
                 let is_known = self.shared.iter().any(|it| it.stores.contains(name))
                     || self.ingests.iter().any(|it| it.store == *name)
-                    || self
-                        .exports
-                        .iter()
-                        .any(|it| it.store == *name || it.to_store.as_ref() == Some(name));
-                let origins =
-                    (format!("store \"{name}\""), [(Timestamp::MAX, name.as_str())].into());
-                is_known
-                    .then_some(origins)
-                    .ok_or(format!("the log has no job, ingest or export of a store \"{name}\""))
+                    || self.exports.iter().any(has_it);
+                found.extend(is_known.then_some((Timestamp::MAX, name.as_str())));
+                let store = format!("store \"{name}\"");
+                (store.clone(), format!("the log has no job, ingest or export of a {store}"))
             }
-            Subject::Export(id) if found.is_empty() => {
-                Err(format!("the log has no approval of export {id}"))
+            Subject::Export(id) => {
+                (format!("export {id}"), format!("the log has no approval of export {id}"))
             }
-            Subject::File(_) if found.is_empty() => {
-                Err("no approved export has that checksum among those of its 100 largest files"
-                    .into())
-            }
-            Subject::Export(id) => Ok((format!("export {id}"), found)),
-            Subject::File(sum) => Ok((format!("the file {sum}"), found)),
-        }
+            Subject::File(sum) => (
+                format!("the file {sum}"),
+                "no approved export has that checksum among those of its 100 largest files".into(),
+            ),
+        };
+        if found.is_empty() { Err(if_unknown) } else { Ok((subject, found)) }
     }
 
     /// Each store that contributed, with the latest time up to which it did. Times only fall along
@@ -221,10 +209,7 @@ impl Tracer {
     fn reach<'t>(&'t self, mut waiting: Waiting<'t>) -> BTreeMap<String, Timestamp> {
         let (mut writers, mut reached) = (HashMap::<&str, Vec<&Job>>::new(), BTreeMap::new());
         for job in self.runs.values() {
-            job.access
-                .writable
-                .iter()
-                .for_each(|store| writers.entry(store).or_default().push(job));
+            job.access.writable.iter().for_each(|it| writers.entry(it).or_default().push(job));
         }
         while let Some((until, store)) = waiting.pop() {
             if reached.contains_key(store) {
@@ -235,17 +220,13 @@ impl Tracer {
             for job in writers.get(store).into_iter().flatten().filter(|job| job.started <= until) {
                 let read_until = job.ended.map_or(until, |end| end.min(until));
                 for input in &job.access.stores {
-                    inputs
-                        .entry(input)
-                        .and_modify(|it| *it = read_until.max(*it))
-                        .or_insert(read_until);
+                    let latest = inputs.entry(input).or_insert(read_until);
+                    *latest = read_until.max(*latest);
                 }
             }
             waiting.extend(inputs.into_iter().map(|(store, until)| (until, store)));
-            let arrivals = self
-                .exports
-                .iter()
-                .filter(|it| it.to_store.as_deref() == Some(store) && it.approved_at <= until);
+            let into_store = self.exports.iter().filter(|it| it.to_store.as_deref() == Some(store));
+            let arrivals = into_store.filter(|it| it.approved_at <= until);
             waiting.extend(arrivals.map(|it| (it.as_of, it.store.as_str())));
             for ingest in self.ingests.iter().filter(|it| it.store == store && it.time <= until) {
                 let read_until = ingest.ended.map_or(until, |end| end.min(until));
@@ -276,23 +257,22 @@ impl Tracer {
         jobs.iter().for_each(|job| *users.entry(job.access.user.clone()).or_default() += 1);
 
         let unconfined = jobs.iter().filter(|job| !job.access.confined).count();
-        let limits = [
-            (!log_verified)
-                .then(|| "The log does NOT verify as a whole, so records may be missing.".into()),
-            (self.unreadable > 0)
-                .then(|| format!("{} could not be read.", counted(self.unreadable, "record"))),
-            (unconfined > 0).then(|| {
-                format!(
-                    "{} ran unconfined, and could pass data on outside the stores.",
-                    counted(unconfined, "job")
-                )
-            }),
-            Some(format!("The log runs from {:.0} to {:.0}.", self.first_time, self.last_time)),
-            Some(
-                "It does not show what was done outside jobs, or read from outside the stores."
-                    .into(),
-            ),
-        ];
+        let mut limits = Vec::new();
+        if !log_verified {
+            limits.push("The log does NOT verify as a whole, so records may be missing.".into());
+        }
+        if self.unreadable > 0 {
+            limits.push(format!("{} could not be read.", counted(self.unreadable, "record")));
+        }
+        if unconfined > 0 {
+            let jobs = counted(unconfined, "job");
+            limits
+                .push(format!("{jobs} ran unconfined, and could pass data on outside the stores."));
+        }
+        limits.extend([
+            format!("The log runs from {:.0} to {:.0}.", self.first_time, self.last_time),
+            "It does not show what was done outside jobs, or read from outside the stores.".into(),
+        ]);
         let stores = reached.iter().map(|(store, &until)| Reached {
             store: store.clone(),
             until: Some(until).filter(|&it| it < Timestamp::MAX),
@@ -306,7 +286,7 @@ impl Tracer {
             users,
             jobs,
             log_verified,
-            limits: limits.into_iter().flatten().collect(),
+            limits,
         })
     }
 }

@@ -6,16 +6,16 @@ use jiff::Timestamp;
 use serde::Serialize;
 use sguard_audit_chain::Anchor;
 
+use crate::Period;
 use crate::access::{AgreementUse, ClassAccess, Residency};
 use crate::exceptions::Exceptions;
 use crate::governance::{GrantUse, Step, StoreUse};
 use crate::incidents::{Availability, Incident};
 use crate::jobs::{ClassUse, Day, Jobs};
 use crate::outflow::Outflow;
-use crate::period::Period;
 use crate::trust::{Change, Trust};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Report {
     pub version: u32,
     pub cluster: Option<String>,
@@ -74,7 +74,7 @@ pub struct Totals {
     pub overrides: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Refusal {
     /// A key of the policy.
     pub rule: String,

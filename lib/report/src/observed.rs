@@ -1,17 +1,18 @@
 //! The time in which the policy of some host was in observe mode.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use sguard_audit::event::PolicyModes;
 use sguard_types::Mode;
 
-use crate::period::Period;
+use crate::exceptions::{Exception, Exceptions, Kind};
+use crate::period::{Period, duration};
 
 #[derive(Default)]
 pub struct Observed {
     /// On the host that is being read: what is observed, and since when.
-    open: BTreeMap<String, Timestamp>,
+    open: HashMap<String, Timestamp>,
     spans: BTreeMap<String, Vec<(Timestamp, Timestamp)>>,
 }
 
@@ -31,25 +32,25 @@ impl Observed {
 
     /// Ends the open spans at `time`, except those of `but`.
     pub fn close(&mut self, time: Timestamp, but: &[String]) {
-        self.open.retain(|what, since| {
-            if !but.contains(what) {
-                self.spans.entry(what.clone()).or_default().push((*since, time));
-            }
-            but.contains(what)
-        });
+        for (what, since) in self.open.extract_if(|what, _| !but.contains(what)) {
+            self.spans.entry(what).or_default().push((since, time));
+        }
     }
 
-    /// What was observed and when, with the hosts' spans merged.
-    pub fn within(self, period: Period) -> impl Iterator<Item = (String, Period)> {
-        self.spans.into_iter().flat_map(move |(what, mut spans)| {
+    /// Adds an exception for each span within `period`, with the hosts' spans merged.
+    pub fn finish(self, period: Period, exceptions: &mut Exceptions) {
+        for (what, mut spans) in self.spans {
             spans.sort();
             spans.dedup_by(|later, earlier| {
                 let overlaps = later.0 <= earlier.1;
                 earlier.1 = if overlaps { earlier.1.max(later.1) } else { earlier.1 };
                 overlaps
             });
-            let spans = spans.into_iter().filter_map(move |(from, until)| period.clip(from, until));
-            spans.map(move |span| (what.clone(), span))
-        })
+            for span in spans.into_iter().filter_map(|(from, until)| period.clip(from, until)) {
+                let (length, end) = (duration(span.seconds()), span.until);
+                let text = format!("{what} was only observed for {length}, until {end:.0}");
+                exceptions.add(Exception::new(Kind::ObserveMode, Some(span.from), "", text));
+            }
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 use sguard_audit::Event;
-use sguard_audit::event::SentFrom;
+use sguard_audit::event::{Console, SentFrom};
 
 use crate::line::Line;
 
@@ -33,51 +33,40 @@ pub struct Outflows {
     /// By job and user.
     jobs: BTreeMap<(Option<u32>, String), Outflow>,
     /// Each record counts from the run's start on its host. By job, restart and host.
-    consoles: BTreeMap<(u32, u32, String), Counted>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Counted {
-    bytes: u64,
-    slurm_bytes: u64,
-    is_cut: bool,
+    consoles: BTreeMap<(u32, u32, String), Console>,
 }
 
 impl Outflows {
     pub fn see(&mut self, host: &str, line: &Line) {
+        let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
         match (&line.event, line.job) {
-            (Event::Console(details), Some(job))
-                if details.bytes > 0 || details.slurm_bytes > 0 || details.cut =>
-            {
+            (Event::Console(new), Some(job)) if new.bytes > 0 || new.slurm_bytes > 0 || new.cut => {
                 let run = (job, line.restart.unwrap_or(0), host.to_owned());
-                let old = self.consoles.get(&run).copied().unwrap_or_default();
-                let new = Counted {
-                    bytes: old.bytes.max(details.bytes),
-                    slurm_bytes: old.slurm_bytes.max(details.slurm_bytes),
-                    is_cut: old.is_cut || details.cut,
-                };
-                self.consoles.insert(run, new);
-                let it = self.of(Some(job), line.class.as_deref(), line);
-                it.console_bytes = it.console_bytes.saturating_add(new.bytes - old.bytes);
-                it.slurm_bytes = it.slurm_bytes.saturating_add(new.slurm_bytes - old.slurm_bytes);
-                it.console_cuts += u64::from(new.is_cut && !old.is_cut);
+                let most = self.consoles.entry(run).or_default();
+                let old = most.clone();
+                most.bytes = old.bytes.max(new.bytes);
+                most.slurm_bytes = old.slurm_bytes.max(new.slurm_bytes);
+                most.cut |= new.cut;
+                let it = self.of(Some(job), line.class(), line);
+                add(&mut it.console_bytes, new.bytes.saturating_sub(old.bytes));
+                add(&mut it.slurm_bytes, new.slurm_bytes.saturating_sub(old.slurm_bytes));
+                it.console_cuts += u64::from(new.cut && !old.cut);
             }
             (Event::Submit(Some(text)) | Event::Modify(Some(text)), _) if line.is_success() => {
-                let bytes = text.text_bytes;
-                let it = self.of(text.sender_job, Some(text.sender_class.as_str()), line);
+                let it = self.of(text.sender_job, text.sender_class.as_str(), line);
                 if text.sent_from == SentFrom::Elsewhere {
-                    it.bytes_from_elsewhere = it.bytes_from_elsewhere.saturating_add(bytes);
+                    add(&mut it.bytes_from_elsewhere, text.text_bytes);
                 } else {
                     it.requests += 1;
-                    it.submitted_bytes = it.submitted_bytes.saturating_add(bytes);
+                    add(&mut it.submitted_bytes, text.text_bytes);
                 }
             }
             _ => {}
         }
     }
 
-    fn of(&mut self, job: Option<u32>, class: Option<&str>, line: &Line) -> &mut Outflow {
-        let (user, class) = (line.user().to_owned(), class.unwrap_or_default().to_owned());
+    fn of(&mut self, job: Option<u32>, class: &str, line: &Line) -> &mut Outflow {
+        let (user, class) = (line.user().to_owned(), class.to_owned());
         let entry = self.jobs.entry((job, user.clone()));
         let it = entry.or_insert(Outflow { job, user, class, ..Outflow::default() });
         it.last_time = it.last_time.max(line.time);
@@ -98,7 +87,6 @@ impl Outflows {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use sguard_audit::event::Console;
 
     use super::*;
 
@@ -109,9 +97,10 @@ mod tests {
             let text = json!({
                 "@timestamp": "2027-01-01T00:00:00Z", "event.action": action, "message": "",
                 "event.outcome": outcome, "sguard.job": 7, "sguard.details": details,
+                "sguard.version": 2, "event.id": "",
             });
             let text = text.to_string().into_bytes();
-            outflows.see(host, &Line::parse(&text, crate::line::event_in(&text)).unwrap());
+            outflows.see(host, &Line::parse(&text).unwrap());
         };
         let console = |bytes, slurm_bytes, cut| {
             json!(Console { bytes, slurm_bytes, cut, ..Console::default() })

@@ -17,8 +17,12 @@ impl Period {
 
     /// The part of the period that lies between these two times.
     pub(crate) fn clip(&self, from: Timestamp, until: Timestamp) -> Option<Self> {
-        Some(Self { from: self.from.max(from), until: self.until.min(until) })
-            .filter(|it| it.from < it.until)
+        let (from, until) = (self.from.max(from), self.until.min(until));
+        (from < until).then_some(Self { from, until })
+    }
+
+    pub(crate) fn hours_between(&self, from: Timestamp, until: Timestamp) -> f64 {
+        self.clip(from, until).map_or(0.0, |part| part.seconds() / 3600.0)
     }
 
     pub(crate) fn seconds(&self) -> f64 {

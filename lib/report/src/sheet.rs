@@ -32,12 +32,9 @@ struct Cell<'t>(Cow<'t, str>);
 
 /// Quotes text that a spreadsheet would run as a formula.
 fn cell<'t>(text: impl Into<Cow<'t, str>>) -> Cell<'t> {
-    match text.into() {
-        text if text.trim_start().starts_with(['=', '+', '-', '@']) => {
-            Cell(format!("'{text}").into())
-        }
-        text => Cell(text),
-    }
+    let text = text.into();
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+    Cell(if is_formula { format!("'{text}").into() } else { text })
 }
 
 impl Report {
@@ -64,24 +61,22 @@ impl Report {
         for sentence in &self.not_checked {
             sheet.serialize(Row { kind: "not_checked", text: cell(sentence), ..Row::default() })?;
         }
-        for (class, it) in
-            self.access.iter().flat_map(|class| class.users.iter().map(move |it| (class, it)))
-        {
-            sheet.serialize(Row {
-                kind: "access",
-                time: it.last_start,
-                user: cell(&it.user),
-                class: cell(&class.class),
-                count: Some(it.jobs),
-                state: it
-                    .may_use
-                    .map_or("unknown", |may| if may { "may_use" } else { "may_not_use" }),
-                ..Row::default()
-            })?;
+        for class in &self.access {
+            for it in &class.users {
+                let answer = |may_use| if may_use { "may_use" } else { "may_not_use" };
+                sheet.serialize(Row {
+                    kind: "access",
+                    time: it.last_start,
+                    user: cell(&it.user),
+                    class: cell(&class.class),
+                    count: Some(it.jobs),
+                    state: it.may_use.map_or("unknown", answer),
+                    ..Row::default()
+                })?;
+            }
         }
         for it in &self.grants {
-            let approver =
-                it.approved_by.as_ref().map(|name| format!(" and {name}")).unwrap_or_default();
+            let approver = it.approved_by.as_ref().map_or(String::new(), |it| format!(" and {it}"));
             sheet.serialize(Row {
                 kind: if it.rule.is_some() { "override" } else { "grant" },
                 time: Some(it.asked_at),
@@ -133,17 +128,10 @@ impl Report {
             })?;
         }
         for it in &self.refusals {
-            for (state, count) in [("refused", it.refused), ("observed", it.observed)]
-                .into_iter()
-                .filter(|it| it.1 > 0)
-            {
-                sheet.serialize(Row {
-                    kind: "refusal",
-                    count: Some(count),
-                    state,
-                    text: cell(&it.rule),
-                    ..Row::default()
-                })?;
+            let counts = [("refused", it.refused), ("observed", it.observed)];
+            for (state, count) in counts.into_iter().filter(|it| it.1 > 0) {
+                let (count, text) = (Some(count), cell(&it.rule));
+                sheet.serialize(Row { kind: "refusal", count, state, text, ..Row::default() })?;
             }
         }
         for it in &self.outflows {

@@ -14,12 +14,11 @@ use sguard_slurm::QueueEntry;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
 
-use crate::period::Period;
+use crate::Period;
 
 /// A job leaves the queue this long, at most, before its receipt reaches the controller.
 const RECEIPT_DELAY: Duration = Duration::from_secs(2);
 
-/// What the log does not tell about the cluster.
 #[derive(Default)]
 pub struct Site {
     pub period: Period,
@@ -54,16 +53,13 @@ impl Site {
         if log.is_live && period.until > now {
             std::thread::sleep(RECEIPT_DELAY);
         }
+        let no_members =
+            "Who may use each class is unknown: that needs the policy, on a host of the cluster.";
+        let no_queue = "slurmctld was not reached, so a job that is still running shows as lacking its receipt.";
         let not_checked = [
-            (
-                members.is_none(),
-                "Who may use each class is unknown: that needs the policy, on a host of the cluster.",
-            ),
-            (
-                placed.is_none(),
-                "slurmctld was not reached, so a job that is still running shows as lacking its receipt.",
-            ),
-            (log.is_part, "Only one host's records were read."),
+            members.is_none().then_some(no_members),
+            placed.is_none().then_some(no_queue),
+            log.is_part.then_some("Only one host's records were read."),
         ];
         let role = |role: Role| Ok((role.group().to_owned(), listed_in(role.group())?));
         let roles = conf.map(|_| Role::ALL.into_iter().map(role).collect::<Result<_>>());
@@ -75,10 +71,9 @@ impl Site {
             members: members.transpose()?.unwrap_or_default(),
             roles: roles.transpose()?.unwrap_or_default(),
             policy,
-            running: placed
-                .map(|jobs| jobs.iter().map(|job| (job.id.get(), job.restarts)).collect()),
+            running: placed.map(|it| it.iter().map(|job| (job.id.get(), job.restarts)).collect()),
             node_count: conf.map_or(0, SlurmConf::node_count),
-            not_checked: not_checked.iter().filter(|it| it.0).map(|it| it.1.into()).collect(),
+            not_checked: not_checked.into_iter().flatten().map(String::from).collect(),
         })
     }
 

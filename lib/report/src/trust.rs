@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use sguard_audit::Event;
 use sguard_audit::event::{Image, InventoryStep, NodeStep};
+use sguard_types::Requirements;
 
+use crate::Period;
 use crate::exceptions::{Exception, Exceptions, Kind};
 use crate::line::Line;
-use crate::period::Period;
 
 /// Something that changed on a host.
 #[derive(Serialize)]
@@ -33,7 +34,7 @@ pub struct Trust {
 #[derive(Default, Serialize)]
 pub struct NodeTrust {
     pub node: String,
-    pub meets: Vec<&'static str>,
+    pub meets: Requirements,
     /// With the cause of each.
     pub lacks: BTreeMap<&'static str, String>,
     /// `pass`, `fail` or `expire`; `None` if no verifier has judged it.
@@ -71,8 +72,8 @@ pub struct Gathered {
 impl Gathered {
     pub fn see(&mut self, node: &str, line: &Line, period: &Period, exceptions: &mut Exceptions) {
         let is_within = period.contains(line.time);
-        let exception =
-            |kind| Exception::new(kind, Some(line.time), node, line.message.to_string());
+        let (time, message) = (line.time, || line.message.to_string());
+        let exception = |kind| Exception::new(kind, Some(time), node, message());
         match &line.event {
             Event::Image(image) if is_within => return self.see_image(line, image),
             Event::Start(start) if is_within && line.is_success() && start.node_meets.is_some() => {
@@ -81,9 +82,8 @@ impl Gathered {
             _ if line.time >= period.until => return,
             Event::Posture(posture) => {
                 let it = self.node(node);
-                it.meets = posture.meets.iter().map(|met| met.name()).collect();
-                it.lacks =
-                    posture.lacks.iter().map(|(lack, why)| (lack.name(), why.clone())).collect();
+                it.meets.clone_from(&posture.meets);
+                it.lacks = posture.lacks.iter().map(|(it, why)| (it.name(), why.clone())).collect();
             }
             Event::Attest(attest) => {
                 if is_within && !line.is_success() {
@@ -109,9 +109,7 @@ impl Gathered {
             }
             _ => return,
         }
-        let change =
-            || Change { time: line.time, host: node.into(), text: line.message.to_string() };
-        self.events.extend(is_within.then(change));
+        self.events.extend(is_within.then(|| Change { time, host: node.into(), text: message() }));
     }
 
     fn node(&mut self, name: &str) -> &mut NodeTrust {
@@ -124,13 +122,14 @@ impl Gathered {
         let Some((approved, digest)) = image.approved.clone().zip(image.digest.clone()) else {
             return;
         };
-        let (class, image) = (line.class.as_deref().unwrap_or_default().to_owned(), approved.image);
+        let (class, image) = (line.class().to_owned(), approved.image);
         let key = approved.key.map(|file| file.display().to_string());
         let alike = [class.clone(), image.clone(), digest.clone(), key.clone().unwrap_or_default()];
         let (users, last_start) = (BTreeSet::new(), line.time);
         let new = ImageUse { class, image, digest, key, jobs: 0, users, last_start };
         let (it, jobs) = self.images.entry(alike).or_insert((new, BTreeSet::new()));
         jobs.extend(line.job);
+        it.jobs = jobs.len();
         it.users.insert(line.user().into());
         it.last_start = it.last_start.max(line.time);
     }
@@ -138,9 +137,8 @@ impl Gathered {
     pub fn finish(mut self, exceptions: &mut Exceptions) -> Trust {
         self.changes.into_values().for_each(|change| exceptions.add(change));
         self.events.sort_by_key(|event| event.time);
-        let images =
-            self.images.into_values().map(|(it, jobs)| ImageUse { jobs: jobs.len(), ..it });
-        let (nodes, images) = (self.nodes.into_values().collect(), images.collect());
+        let nodes = self.nodes.into_values().collect();
+        let images = self.images.into_values().map(|(image, _)| image).collect();
         Trust { nodes, events: self.events, images, steps_refused: self.steps_refused }
     }
 }

@@ -9,6 +9,7 @@ fn line(at: i64, action: &str, job: u32, stores: &[&str], details: Value) -> Val
     json!({
         "@timestamp": Timestamp::from_second(at).unwrap(), "event.action": action, "event.outcome": "success", "message": "",
         "user.name": format!("user{job}"), "sguard.job": job, "sguard.stores": stores, "sguard.details": details,
+        "sguard.version": 2, "event.id": "",
     })
 }
 

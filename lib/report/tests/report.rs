@@ -55,6 +55,7 @@ impl Log {
         mut fields: Value,
     ) -> &mut Self {
         (fields["@timestamp"], fields["event.action"]) = (json!(hour(at)), action.into());
+        (fields["sguard.version"], fields["event.id"]) = (2.into(), "".into());
         fields["event.outcome"] = if is_success { "success" } else { "failure" }.into();
         fields.as_object_mut().unwrap().entry("message").or_insert("text".into());
         self.hosts.entry(host).or_default().push(fields);

@@ -10,10 +10,10 @@ mod job;
 mod node;
 mod receipt;
 
-use serde::de::IgnoredAny;
-use serde::de::value::MapDeserializer;
+use serde::de::value::{MapAccessDeserializer, MapDeserializer};
+use serde::de::{IgnoredAny, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde_json::{Error as JsonError, Value};
 use sguard_state::grant::Grant;
 use strum::{EnumDiscriminants, IntoStaticStr, VariantArray};
 
@@ -24,11 +24,11 @@ pub use self::node::*;
 pub use self::receipt::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, EnumDiscriminants)]
-#[serde(tag = "event.action", content = "sguard.details", rename_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
 #[strum_discriminants(
     name(Action),
     doc = "The kind of an [`Event`], without its details.",
-    derive(Serialize, Deserialize, IntoStaticStr, VariantArray),
+    derive(Default, Serialize, Deserialize, IntoStaticStr, VariantArray),
     serde(rename_all = "lowercase"),
     strum(serialize_all = "lowercase")
 )]
@@ -95,6 +95,7 @@ pub enum Event {
     #[serde(deserialize_with = "no_details")]
     Damaged,
     /// An action or details that this release does not know. Never take that for harmless.
+    #[strum_discriminants(default)]
     #[strum_discriminants(serde(other))]
     Other,
 }
@@ -111,26 +112,22 @@ impl Action {
 }
 
 impl Event {
-    /// The event in a record's JSON. Unknown fields are passed over.
-    pub fn of_line(line: &str) -> Self {
-        Self::known_or_other(serde_json::from_str(line))
-    }
-
-    pub(crate) fn of_details(action: Action, details: &Value) -> Self {
-        let action = Value::from(action.name());
-        let fields = [("event.action", &action), ("sguard.details", details)];
-        Self::known_or_other(Self::deserialize(MapDeserializer::new(fields.into_iter())))
-    }
-
-    fn known_or_other(decoded: serde_json::Result<Self>) -> Self {
+    /// Decodes a record's `sguard.details`, which is null if absent. Unknown fields are passed over.
+    pub fn decode<'d>(action: Action, details: impl IntoDeserializer<'d, JsonError>) -> Self {
+        let variant = MapDeserializer::new([(action.name(), details)].into_iter());
+        let decoded = Self::deserialize(MapAccessDeserializer::new(variant));
         let is_known = |event: &Self| event.receipt().is_none_or(Receipt::has_each_result);
         decoded.ok().filter(is_known).unwrap_or(Self::Other)
     }
 
     /// The record's `sguard.details`, if it has any.
-    pub(crate) fn details(&self) -> serde_json::Result<Option<Value>> {
-        let details = serde_json::to_value(self)?["sguard.details"].take();
-        Ok(Some(details).filter(|it| !it.is_null()))
+    pub(crate) fn details(&self) -> Result<Option<Value>, JsonError> {
+        // Nearly every submission has no details, and slurmctld should not pay for encoding that.
+        if matches!(self, Self::Submit(None)) {
+            return Ok(None);
+        }
+        let mut variant = serde_json::to_value(self)?;
+        Ok(variant.get_mut(Action::from(self).name()).map(Value::take).filter(|it| !it.is_null()))
     }
 
     /// The node that the event is about, which need not be the host that has recorded it.
@@ -146,7 +143,13 @@ impl Event {
             | Self::Posture(Posture { node, .. })
             | Self::Inventory(Inventory { node, .. })
             | Self::Checkpoint(Some(Checkpoint::FilesDeleted { node, .. })) => Some(node),
-            _ => None,
+            // No wildcard, so that a new event has to say whether it names a node.
+            Self::Submit(_) | Self::Modify(_) | Self::Hold | Self::End(_) | Self::Wipe(_) => None,
+            Self::Deny(_) | Self::Stores(_) | Self::Files(_) | Self::Image(_) => None,
+            Self::Console(_) | Self::Policy(_) | Self::Command(_) | Self::Doctor(_) => None,
+            Self::Override(_) | Self::Grant(_) | Self::Ingest(_) | Self::Verify(_) => None,
+            Self::Scan(_) | Self::Export(_) | Self::Expire(_) | Self::Damaged | Self::Other => None,
+            Self::Checkpoint(None | Some(Checkpoint::FileBegins { .. })) => None,
         }
     }
 
@@ -180,8 +183,6 @@ fn no_details<'de, D: Deserializer<'de>>(details: D) -> Result<(), D::Error> {
 }
 
 /// For an `Option<Option<T>>`, which tells a key that is absent from one that is null.
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    value: D,
-) -> Result<Option<T>, D::Error> {
+fn present<'d, D: Deserializer<'d>, T: Deserialize<'d>>(value: D) -> Result<Option<T>, D::Error> {
     T::deserialize(value).map(Some)
 }

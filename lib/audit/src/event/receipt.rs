@@ -97,18 +97,12 @@ impl ScratchWipe {
 #[strum(serialize_all = "kebab-case")]
 pub enum Destroyed {
     /// The kernel confirmed that the key is gone.
-    FscryptKeyRemoval {
-        key: Option<KeyId>,
-        already_absent: bool,
-    },
+    FscryptKeyRemoval { key: Option<KeyId>, already_absent: bool },
     /// The kernel confirmed that the mapping, which alone held the key, is gone.
-    DmCryptKeyRemoval {
-        already_absent: bool,
-    },
+    DmCryptKeyRemoval { already_absent: bool },
     /// The kernel confirmed that the file system held nothing more.
-    MemoryFreed {
-        already_absent: bool,
-    },
+    MemoryFreed { already_absent: bool },
+    /// A journal or a flash disk can keep copies.
     OverwriteBestEffort(Overwritten),
     /// The files were deleted. Their content may well be on the disk still.
     Unlink,
@@ -187,8 +181,7 @@ pub struct GpuWipe {
 
 impl GpuWipe {
     pub fn new(uuid: &str, result: Result<Wiped, String>) -> Self {
-        let (method, error) =
-            (result.is_ok().then(|| "cuda-overwrite".into()), result.clone().err());
-        Self { uuid: uuid.into(), method, wiped: result.ok(), error }
+        let method = result.is_ok().then(|| "cuda-overwrite".into());
+        Self { uuid: uuid.into(), method, wiped: result.clone().ok(), error: result.err() }
     }
 }
