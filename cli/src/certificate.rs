@@ -1,14 +1,15 @@
 //! `sguard certificate`.
 
-use std::fs;
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::json;
 use sguard_access::caller::Caller;
 use sguard_audit_chain::local::keys_to_verify_with;
-use sguard_report::certificate::{Certificate, Issued};
+use sguard_report::certificate::{Certificate, Issued, Medium};
+use sguard_sys::fs::failed;
 use sguard_types::JobId;
 use sguard_types::text::printable;
 
@@ -34,27 +35,18 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
-    match (&arguments.verify, arguments.job) {
-        (Some(file), _) => verify(file, arguments.log.keys.as_deref(), out),
-        (None, job) => issue(job.context("name a job")?, arguments, caller, out),
+    let Arguments { job, output, log, .. } = arguments;
+    if let Some(file) = &arguments.verify {
+        return verify(file, log.keys.as_deref(), out);
     }
-}
-
-fn issue(
-    job: JobId,
-    Arguments { log, output, .. }: &Arguments,
-    caller: &Caller,
-    out: &mut Output,
-) -> Result<bool> {
-    let Issued { certificate, signed, host } = Certificate::issue(job.get(), log.open(&[])?)?;
+    let job = job.context("name a job")?.get();
+    let Issued { certificate, signed, host } = Certificate::issue(job, log.open(&[])?)?;
     if let Some(file) = output {
-        caller
-            .create_private(file)
-            .and_then(|mut it| writeln!(it, "{signed}"))
-            .with_context(|| format!("cannot write {}", file.display()))?;
+        let written = caller.create_private(file).and_then(|mut it| writeln!(it, "{signed}"));
+        written.map_err(failed("write", file))?;
     }
     match output.is_some() && !out.json {
-        true => describe(&certificate, &host, out)?,
+        true => out.lines(describe(&certificate, &host))?,
         false => out.line(signed)?,
     }
     Ok(true)
@@ -62,47 +54,33 @@ fn issue(
 
 fn verify(file: &Path, keys: Option<&Path>, out: &mut Output) -> Result<bool> {
     let keys = keys_to_verify_with(keys)?;
-    let text = fs::File::open(file)
-        .and_then(|it| std::io::read_to_string(std::io::Read::take(it, MOST_BYTES)));
-    let verdict = Certificate::verify(
-        &text.with_context(|| format!("cannot read {}", file.display()))?,
-        &keys,
-    );
-    match &verdict {
-        Ok((certificate, host)) if out.json => {
-            out.document(&json!({ "valid": true, "signed_by": host, "certificate": certificate }))?
-        }
-        Err(cause) if out.json => out.document(&json!({ "valid": false, "cause": cause }))?,
-        Ok((certificate, host)) => {
-            describe(certificate, host, out)?;
-            out.line("sguard: the certificate verifies")?;
-        }
-        Err(cause) => out.line(format_args!(
-            "sguard: the certificate does NOT verify: {}",
-            printable(cause, 500)
-        ))?,
+    let text = File::open(file).and_then(|it| io::read_to_string(it.take(MOST_BYTES)));
+    let verdict = Certificate::verify(&text.map_err(failed("read", file))?, &keys);
+    match verdict.as_ref().map_err(ToString::to_string) {
+        Ok((certificate, host)) => out.print(
+            &json!({ "valid": true, "signed_by": host, "certificate": certificate }),
+            describe(certificate, host).chain(["sguard: the certificate verifies".into()]),
+        )?,
+        Err(cause) => out.print(
+            &json!({ "valid": false, "cause": cause }),
+            [format!("sguard: the certificate does NOT verify: {}", printable(&cause, 500))],
+        )?,
     }
     Ok(verdict.is_ok())
 }
 
-fn describe(certificate: &Certificate, host: &str, out: &mut Output) -> Result<()> {
+fn describe(certificate: &Certificate, host: &str) -> impl Iterator<Item = String> {
     let Certificate { job, issued_at, issued_by, .. } = certificate;
     let mut lines = vec![format!(
         "Sanitisation after job {job}, signed by {host} at {issued_at:.0} for {issued_by}"
     )];
-    for it in &certificate.media {
+    for it @ Medium { method, technique, verification, .. } in &certificate.media {
         let identifier = it.identifier.as_deref().unwrap_or_default();
         lines.push(format!("{:.0} {}: {} {identifier}", it.sanitised_at, it.host, it.media_type));
-        lines.push(format!(
-            "    {}: {}. Verification: {}.",
-            it.method, it.technique, it.verification
-        ));
+        lines.push(format!("    {method}: {technique}. Verification: {verification}."));
     }
-    lines.extend((!certificate.log_verified).then(|| {
-        "The log was NOT verified as a whole, so a run of the job could be missing.".into()
-    }));
-    Ok(lines
-        .iter()
-        .chain(&certificate.limits)
-        .try_for_each(|line| out.line(printable(line.trim_end(), 1000)))?)
+    let unverified = "The log was NOT verified as a whole, so a run of the job could be missing.";
+    lines.extend((!certificate.log_verified).then(|| unverified.into()));
+    lines.extend_from_slice(&certificate.limits);
+    lines.into_iter().map(|line| printable(line.trim_end(), 1000))
 }

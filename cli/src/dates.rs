@@ -8,19 +8,15 @@ use jiff::{SignedDuration, Timestamp};
 pub fn first_instant(typed: &str) -> Result<Timestamp, &'static str> {
     let typed = typed.trim();
     let in_utc = || Offset::UTC.to_timestamp(typed.parse::<DateTime>().ok()?).ok();
-    let time = typed
-        .parse()
-        .ok()
-        .or_else(in_utc)
-        .filter(|it: &Timestamp| (0..1 << 35).contains(&it.as_second()));
+    let is_in_range = |time: &Timestamp| (0..1 << 35).contains(&time.as_second());
+    let time = typed.parse().ok().or_else(in_utc).filter(is_in_range);
     time.ok_or("write it like 2027-01-31, 2027-01-31T08:00 or 2027-01-31T08:00-05:00")
 }
 
 /// The first instant after the day, hour, minute or second that `typed` names.
 pub fn end(typed: &str) -> Result<Timestamp, &'static str> {
     let local = typed.split(['+', 'Z', 'z']).next().unwrap_or_default().trim();
-    let seconds = match local.get(11..).map(|time| time.split('-').next().unwrap_or_default().len())
-    {
+    let seconds = match local.get(11..).map(|time| time.find('-').unwrap_or(time.len())) {
         None => 86_400,
         Some(..=2) => 3600,
         Some(3..=5) => 60,

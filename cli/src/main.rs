@@ -269,7 +269,7 @@ fn main() -> ExitCode {
         Command::Policy(PolicyCommand::Replay { file, queue, policy }) => {
             policy::replay::run(file.as_deref(), queue, policy, out)
         }
-        Command::Audit(AuditCommand::Refusals { dir }) => audit::refusals::run(&dir, out),
+        Command::Audit(AuditCommand::Refusals { dir }) => audit::show::refusals(&dir, out),
         Command::Health(health::Command::Check(arguments)) if arguments.nagios => {
             return health::check::for_nagios(&arguments, out).into();
         }

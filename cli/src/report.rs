@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -11,7 +11,8 @@ use sguard_policy_file::Loaded;
 use sguard_report::{Period, Report};
 use sguard_slurm::sacct;
 use sguard_sys::account::act_as;
-use sguard_types::text::counted;
+use sguard_sys::fs::failed;
+use sguard_types::text::{counted, shown_or};
 
 use crate::audit::verify::Log;
 use crate::{Output, dates};
@@ -56,61 +57,42 @@ fn target(typed: &str) -> Result<(PathBuf, Form), &'static str> {
 }
 
 pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
-    dates::check_order(Some(arguments.from), Some(arguments.to));
-    let mut targets = arguments.output.clone();
+    let Arguments { from, to, output: mut targets, policy, sacct, log } = arguments;
+    dates::check_order(Some(from), Some(to));
     if targets.is_empty() && !out.json {
-        targets.extend(
-            ["html", "json", "csv"].iter().flat_map(|it| target(&format!("sguard-report.{it}"))),
-        );
+        let names = ["sguard-report.html", "sguard-report.json", "sguard-report.csv"];
+        targets.extend(names.into_iter().flat_map(target));
     }
     for (file, _) in &targets {
         let dir = std::path::absolute(file)?.with_file_name("");
-        ensure!(
-            act_as(caller.account()?.as_ref(), || Ok(dir.is_dir()))?,
-            "cannot write {}: there is no directory {}",
-            file.display(),
-            dir.display()
-        );
+        let is_dir = act_as(caller.account()?.as_ref(), || Ok(dir.is_dir()))?;
+        ensure!(is_dir, "cannot write {}: there is no directory {}", file.display(), dir.display());
     }
-    let report = make(&arguments)?;
+    let policy = match Loaded::live(policy.clone()) {
+        Err(error) if policy.is_some() => return Err(error.into()),
+        loaded => loaded.ok().map(|it| it.policy),
+    };
+    let log = log.open(&[])?;
+    let sacct = sacct.map(|file| File::open(&file).map_err(failed("read", &file))).transpose()?;
+    let report = Report::make(log, Period { from, until: to }, policy, sacct)?;
     for (file, form) in &targets {
-        let written = caller
-            .create_private(file)
-            .map_err(Into::into)
-            .and_then(|to| write(&report, to, *form));
+        let written = write(&report, caller, file, *form);
         written.with_context(|| format!("cannot write {}", file.display()))?;
     }
-    let exceptions = report.exceptions.total();
-    if out.json {
-        out.document(&report)?;
-    } else {
-        report.not_checked.iter().try_for_each(|it| out.line(format_args!("not checked: {it}")))?;
-        let files = Vec::from_iter(targets.iter().map(|(file, _)| file.display().to_string()));
-        let (jobs, exceptions) =
-            (counted(report.totals.jobs, "job"), counted(exceptions, "exception"));
-        out.line(format_args!("sguard: {jobs} and {exceptions}, in {}", files.join(", ")))?;
-    }
+    let (jobs, exceptions) = (counted(report.totals.jobs, "job"), report.exceptions.total());
+    let files = shown_or(targets.iter().map(|(file, _)| file.display()), "");
+    let summary = format!("sguard: {jobs} and {}, in {files}", counted(exceptions, "exception"));
+    let not_checked = report.not_checked.iter().map(|it| format!("not checked: {it}"));
+    out.print(&report, not_checked.chain([summary]))?;
     Ok(exceptions == 0)
 }
 
-fn write(report: &Report, to: File, form: Form) -> Result<()> {
-    let mut to = BufWriter::new(to);
+fn write(report: &Report, caller: &Caller, file: &Path, form: Form) -> Result<()> {
+    let mut to = BufWriter::new(caller.create_private(file)?);
     match form {
         Form::Html => report.write_html(&mut to)?,
         Form::Json => serde_json::to_writer_pretty(&mut to, report)?,
         Form::Csv => report.write_csv(&mut to)?,
     }
     Ok(to.flush()?)
-}
-
-fn make(arguments: &Arguments) -> Result<Report> {
-    let policy = match Loaded::live(arguments.policy.clone()) {
-        Err(error) if arguments.policy.is_some() => return Err(error.into()),
-        loaded => loaded.ok().map(|it| it.policy),
-    };
-    let open = |file: &PathBuf| {
-        File::open(file).with_context(|| format!("cannot read {}", file.display()))
-    };
-    let (log, sacct) = (arguments.log.open(&[])?, arguments.sacct.as_ref().map(open).transpose()?);
-    Report::make(log, Period { from: arguments.from, until: arguments.to }, policy, sacct)
 }

@@ -3,8 +3,6 @@
 pub mod command;
 pub mod gather;
 pub mod keys;
-mod progress;
-pub mod refusals;
 pub mod show;
 pub mod verify;
 

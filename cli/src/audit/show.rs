@@ -1,15 +1,17 @@
-//! `sguard audit show`.
+//! `sguard audit show` and `refusals`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use serde_json::json;
+use sguard_audit::Action;
 use sguard_audit::event::SentFrom;
-use sguard_audit::{Action, Outcome};
-use sguard_audit_chain::{Entry, Query, require_log};
+use sguard_audit_chain::{Entry, Query, entries, require_log};
+use sguard_report::tally::Tally;
 use sguard_state::paths::CENTRAL_DIR;
 use sguard_types::JobId;
-use sguard_types::text::printable;
+use sguard_types::text::{printable, shown_or};
 
 use crate::{Output, dates};
 
@@ -50,9 +52,7 @@ pub struct Arguments {
 
 fn action(typed: &str) -> Result<Action, String> {
     let found = Action::known().find(|it| it.name().eq_ignore_ascii_case(typed.trim()));
-    found.ok_or_else(|| {
-        format!("use one of {}", Vec::from_iter(Action::known().map(Action::name)).join(", "))
-    })
+    found.ok_or_else(|| format!("use one of {}", shown_or(Action::known().map(Action::name), "")))
 }
 
 pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
@@ -87,7 +87,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
 }
 
 fn describe(Entry { host, record, .. }: &Entry) -> String {
-    let outcome = if record.outcome == Outcome::Success { "ok" } else { "FAIL" };
+    let outcome = if record.is_success() { "ok" } else { "FAIL" };
     let job = record.job.map(|job| match record.restart {
         Some(restart @ 1..) => format!("job {job} (restart {restart})"),
         _ => format!("job {job}"),
@@ -107,4 +107,21 @@ fn describe(Entry { host, record, .. }: &Entry) -> String {
         line += &format!("; {} bytes of text, {perhaps}from {sender}", text.text_bytes);
     }
     printable(&line, 8000)
+}
+
+pub fn refusals(dir: &Path, out: &mut Output) -> Result<bool> {
+    require_log(dir)?;
+    let (found, damage) = entries(dir, |_, record| !record.rules.is_empty())?;
+    let (waived, refused) = Tally::observed_and_refused(found.iter().map(|entry| &entry.record));
+    if out.json {
+        out.document(&json!({ "observed": waived.to_json(), "refused": refused.to_json() }))?;
+    } else {
+        for (heading, tally) in
+            [("Let through by observe mode", waived), ("Refused or held", refused)]
+        {
+            out.line(format_args!("{heading}:{}", if tally.is_empty() { " none" } else { "" }))?;
+            out.lines(tally.lines())?;
+        }
+    }
+    Ok(damage.check().map(|()| true)?)
 }

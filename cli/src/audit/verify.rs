@@ -1,15 +1,16 @@
 //! `sguard audit verify`, and the options of every command that verifies a log as it reads.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::json;
 use sguard_audit_chain::Verified;
-use sguard_state::format;
+use sguard_state::format::ANCHORS;
 use sguard_state::paths::{CENTRAL_DIR, LOCAL_DIR};
 use sguard_types::text::{counted, printable};
 
-use super::progress::Progress;
 use super::settings;
 use crate::Output;
 
@@ -32,13 +33,10 @@ impl Log {
         let (keys, silence) = (self.keys.as_deref(), settings().silence());
         let mut log = sguard_audit_chain::Log::open(&self.dir, keys, only, silence)?;
         for other in &self.against {
-            let copy = log
-                .compare_with(other)
-                .with_context(|| format!("--against {}", other.display()))?;
-            for (host, finding) in
-                copy.iter().filter_map(|it| Some((&it.end.host, it.findings.first()?)))
-            {
-                let text = printable(&format!("{host}: {finding}"), 5000);
+            let option = || format!("--against {}", other.display());
+            for report in log.compare_with(other).with_context(option)? {
+                let Some(finding) = report.findings.first() else { continue };
+                let text = printable(&format!("{}: {finding}", report.end.host), 5000);
                 eprintln!(
                     "sguard: warning: the other copy has findings of its own, such as {text}"
                 );
@@ -52,14 +50,12 @@ impl Log {
 }
 
 pub fn run(log: &Log, only: &[String], out: &mut Output) -> Result<bool> {
-    let Verified { hosts: reports, is_intact, .. } = log.open(only)?.read(|_, _| {})?;
+    let Verified { hosts, is_intact, .. } = log.open(only)?.read(|_, _| {})?;
     if out.json {
-        out.document(
-            &json!({ "version": format::ANCHORS.newest, "intact": is_intact, "hosts": reports }),
-        )?;
+        out.document(&json!({ "version": ANCHORS.newest, "intact": is_intact, "hosts": hosts }))?;
         return Ok(is_intact);
     }
-    for report in &reports {
+    for report in &hosts {
         let host = printable(&report.end.host, 64);
         if report.findings.is_empty() {
             let hash = hex::encode(&report.end.last_hash[..8]);
@@ -69,11 +65,8 @@ pub fn run(log: &Log, only: &[String], out: &mut Output) -> Result<bool> {
         for finding in report.findings.iter().chain(&report.notes) {
             out.line(format_args!("{host}: {}", printable(&finding.to_string(), 5000)))?;
         }
-        if report.findings_left_out > 0 {
-            out.line(format_args!(
-                "{host}: and {}",
-                counted(report.findings_left_out, "more finding")
-            ))?;
+        if let more @ 1.. = report.findings_left_out {
+            out.line(format_args!("{host}: and {}", counted(more, "more finding")))?;
         }
     }
     out.line(match is_intact {
@@ -81,4 +74,57 @@ pub fn run(log: &Log, only: &[String], out: &mut Output) -> Result<bool> {
         false => format!("sguard: the audit log does NOT verify. Each host has its own records in {LOCAL_DIR}; the controller has all hosts' records in {CENTRAL_DIR}"),
     })?;
     Ok(is_intact)
+}
+
+/// Shows on stderr how much of a log has been read, once that has taken two seconds.
+/// indicatif is of no use here: it draws nothing in a file or a pipe, such as a timer's log.
+struct Progress {
+    done: u64,
+    total: u64,
+    lines: u64,
+    next: Instant,
+    is_shown: bool,
+}
+
+impl Progress {
+    fn new(total: u64) -> Self {
+        let next = Instant::now() + Duration::from_secs(2);
+        Self { done: 0, total: total.max(1), lines: 0, next, is_shown: false }
+    }
+
+    /// Gives what to print, when that is due.
+    fn add(&mut self, bytes: usize) -> Option<String> {
+        (self.done, self.lines) = (self.done + bytes as u64 + 1, self.lines + 1);
+        (self.lines.is_multiple_of(4096) && Instant::now() > self.next).then(|| {
+            let is_watched = std::io::stderr().is_terminal();
+            let (end, pause) = if is_watched { ('\r', 1) } else { ('\n', 10) };
+            (self.next, self.is_shown) = (Instant::now() + Duration::from_secs(pause), is_watched);
+            let percent = (100 * self.done / self.total).min(100);
+            format!("sguard: {} records read, {percent}%{end}", self.lines)
+        })
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.is_shown {
+            eprint!("\x1b[K");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn progress_shows_once_a_run_has_become_long() {
+        let (mut progress, hour) = (Progress::new(4 * 4096 * 10), Duration::from_secs(3600));
+        let mut said = |next| {
+            progress.next = next;
+            String::from_iter((0..4096).filter_map(|_| progress.add(9)))
+        };
+        assert_eq!(said(Instant::now() + hour), "");
+        assert_eq!(said(Instant::now()).trim_end(), "sguard: 8192 records read, 50%");
+    }
 }

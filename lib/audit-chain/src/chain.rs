@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, BufWriter, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
@@ -12,11 +12,9 @@ use sguard_audit::{Event, Outcome, Record};
 use sguard_sys::fs::at_path;
 use sguard_sys::trusted::Owners;
 
-use crate::forward::{Forwarder, Progress};
+use crate::forward::{Forwarder, Progress, Queues};
 use crate::link::{Head, Link};
-use crate::queues::Queues;
 use crate::reader::for_each_line;
-use crate::segment::Opening;
 use crate::{MAX_LINE_BYTES, Segment, Signer, invalid_data};
 
 /// Small enough that `verify` remembers a whole file, and so can compare a second delivery of it.
@@ -66,7 +64,47 @@ impl Chain {
 
     /// The chain is locked for as long as the result is kept.
     pub fn open(&self, now: Timestamp) -> io::Result<OpenChain<'_>> {
-        OpenChain::new(self, now)
+        let (lock, dir) = (self.lock()?, &self.dir);
+        let mut segments = Segment::all(dir)?;
+        let segment = segments.pop().unwrap_or(Segment::at(now));
+        let file = segment.open(dir)?;
+        let last_line_of = |file: &File| last_line(file).map_err(at_path(dir));
+        let (mut line, mut previous) = (last_line_of(&file)?, None);
+        let is_empty = line.is_none();
+        if is_empty {
+            lock.sync_all()?;
+            previous = segments.pop();
+            line = previous.map_or(Ok(None), |it| last_line_of(&it.open(dir)?))?;
+        }
+        let link = line.as_deref().and_then(Link::check);
+
+        // A chain that begins anew gets a new key, so that an admin has to acknowledge that.
+        let fits = |key: &Signer| {
+            let since = key.public.since;
+            key.public.host == self.host && (since == segment || link.is_some() && since < segment)
+        };
+        let signer = match Signer::load(&self.key_file)? {
+            Some(signer) if fits(&signer) => signer,
+            old if is_empty => Signer::create(&self.key_file, &self.host, segment, old.as_ref())?,
+            old => {
+                let next = segment.next(now);
+                next.open(dir).and_then(|_| lock.sync_all())?;
+                Signer::create(&self.key_file, &self.host, next, old.as_ref())?;
+                drop(lock);
+                return self.open(now);
+            }
+        };
+        let last = line.as_deref().and_then(|line| serde_json::from_slice::<Record>(line).ok());
+        let last = last.map(|record| (record.id, record.time));
+        let head = link.map(|it| it.head).unwrap_or_default();
+        let mut open = OpenChain { chain: self, lock, now, signer, segment, file, head, last };
+        if is_empty {
+            open.begin_file(previous, Segment::default())?;
+        } else if !link.is_some_and(|it| it.seal.is_by(&open.signer.public)) {
+            // `verify` checks each file's last signature. Going on in this file would cover a forgery.
+            open.rotate(false, None)?;
+        }
+        Ok(open)
     }
 
     pub fn progress(&self) -> Progress {
@@ -94,51 +132,7 @@ pub struct OpenChain<'c> {
     last: Option<(String, Timestamp)>,
 }
 
-impl<'c> OpenChain<'c> {
-    fn new(chain: &'c Chain, now: Timestamp) -> io::Result<Self> {
-        let (lock, dir) = (chain.lock()?, &chain.dir);
-        let mut segments = Segment::all(dir)?;
-        let segment = segments.pop().unwrap_or(Segment::at(now));
-        let file = open(dir, segment)?;
-        let (mut line, mut previous) = (last_line(&file).map_err(at_path(dir))?, None);
-        let is_empty = line.is_none();
-        if is_empty {
-            lock.sync_all()?;
-            previous = segments.pop();
-            line =
-                previous.map_or(Ok(None), |it| last_line(&open(dir, it)?).map_err(at_path(dir)))?;
-        }
-        let link = line.as_deref().and_then(Link::check);
-
-        // A chain that begins anew gets a new key, so that an admin has to acknowledge that.
-        let fits = |key: &Signer| {
-            let since = key.public.since;
-            key.public.host == chain.host && (since == segment || link.is_some() && since < segment)
-        };
-        let signer = match Signer::load(&chain.key_file)? {
-            Some(signer) if fits(&signer) => signer,
-            old if is_empty => Signer::create(&chain.key_file, &chain.host, segment, old.as_ref())?,
-            old => {
-                let next = segment.next(now);
-                open(dir, next).and_then(|_| lock.sync_all())?;
-                Signer::create(&chain.key_file, &chain.host, next, old.as_ref())?;
-                drop(lock);
-                return Self::new(chain, now);
-            }
-        };
-        let last = line.as_deref().and_then(|line| serde_json::from_slice::<Record>(line).ok());
-        let (head, last) = (link.map(|it| it.head), last.map(|it| (it.id, it.time)));
-        let mut open =
-            Self { chain, lock, now, signer, segment, file, head: head.unwrap_or_default(), last };
-        if is_empty {
-            open.begin_file(Opening { previous_file: previous, kept_from: Segment::default() })?;
-        } else if !link.is_some_and(|it| it.seal.is_by(&open.signer.public)) {
-            // `verify` checks each file's last signature. Going on in this file would cover a forgery.
-            open.rotate(false, None)?;
-        }
-        Ok(open)
-    }
-
+impl OpenChain<'_> {
     /// Moves every record in the spool onto the chain, once, even across a crash, and shows it to `see`.
     pub fn collect(&mut self, spool_dir: &Path, mut see: impl FnMut(&Record)) -> io::Result<()> {
         spool::drain(spool_dir, |batch| self.append(batch, &mut see).map_err(at_path(&self.file())))
@@ -174,28 +168,25 @@ impl<'c> OpenChain<'c> {
         let kept_from = retention.map(|time| Segment::oldest_since(&all, self.now - time));
         let kept_from = kept_from.unwrap_or_default();
         self.segment = self.segment.next(self.now);
-        self.file = open(dir, self.segment)?;
+        self.file = self.segment.open(dir)?;
         self.lock.sync_all()?;
         if has_new_key {
             self.signer = Signer::create(key_file, host, self.segment, Some(&self.signer))?;
         }
-        self.begin_file(Opening { previous_file, kept_from })?;
+        self.begin_file(previous_file, kept_from)?;
         kept_from.min(Forwarder::new(dir).file()).delete_before(dir).map(drop)
     }
 
-    fn begin_file(&mut self, opening: Opening) -> io::Result<()> {
+    fn begin_file(&mut self, previous: Option<Segment>, kept_from: Segment) -> io::Result<()> {
         let mut message = format!("{} begins", self.segment);
         if self.signer.public.since == self.segment {
             message += ", under a new key";
         }
-        if opening.kept_from != Segment::default() {
-            message += &format!("; files before {} are past their retention", opening.kept_from);
+        if kept_from != Segment::default() {
+            message += &format!("; files before {kept_from} are past their retention");
         }
-        let previous_file = opening.previous_file.map(|file| file.0);
-        self.checkpoint(
-            message,
-            Some(Checkpoint::FileBegins { previous_file, kept_from: opening.kept_from.0 }),
-        )
+        let (previous_file, kept_from) = (previous.map(|file| file.0), kept_from.0);
+        self.checkpoint(message, Some(Checkpoint::FileBegins { previous_file, kept_from }))
     }
 
     fn checkpoint(&mut self, message: String, details: Option<Checkpoint>) -> io::Result<()> {
@@ -203,10 +194,8 @@ impl<'c> OpenChain<'c> {
         record.time = self.now;
         let text = serde_json::to_vec(&record)?;
         let line = self.head.extend(&self.signer, self.segment, &text);
-        self.file
-            .write_all(&line)
-            .and_then(|()| self.file.sync_data())
-            .map_err(at_path(&self.file()))?;
+        let written = self.file.write_all(&line).and_then(|()| self.file.sync_data());
+        written.map_err(at_path(&self.file()))?;
         // The last id is kept, as it shows where an unfinished batch has to continue.
         self.last = Some((self.last.take().unwrap_or_default().0, self.now));
         Ok(())
@@ -230,9 +219,7 @@ impl<'c> OpenChain<'c> {
             }
             let (record, text) = match parse(line.text) {
                 Some(record) => (record, line.text.to_vec()),
-                None => {
-                    damaged(line.text).and_then(|it| Ok((it.clone(), serde_json::to_vec(&it)?)))?
-                }
+                None => damaged(line.text)?,
             };
             writer.write_all(&self.head.extend(&self.signer, self.segment, &text))?;
             see(&record);
@@ -242,12 +229,6 @@ impl<'c> OpenChain<'c> {
         writer.flush()?;
         self.file.sync_data()
     }
-}
-
-fn open(dir: &Path, segment: Segment) -> io::Result<File> {
-    let path = dir.join(segment.to_string());
-    let opened = File::options().read(true).append(true).create(true).mode(0o600).open(&path);
-    opened.map_err(at_path(&path))
 }
 
 fn parse(line: &[u8]) -> Option<Record> {
@@ -261,12 +242,13 @@ fn id_of(line: &[u8]) -> String {
     parse(line).map_or_else(of_content, |record| record.id)
 }
 
-fn damaged(line: &[u8]) -> io::Result<Record> {
+/// The record that stands in for a damaged line, and its text.
+fn damaged(line: &[u8]) -> io::Result<(Record, Vec<u8>)> {
     let message =
         format!("{} bytes in the spool were no whole record; was the disk full?", line.len());
     let mut record = Record::new(Event::Damaged, Outcome::Failure, message)?;
     record.id = id_of(line);
-    Ok(record)
+    Ok(serde_json::to_vec(&record).map(|text| (record, text))?)
 }
 
 /// The last intact line. Also cuts off a line that a crash left unfinished, whose record is still
@@ -279,9 +261,8 @@ fn last_line(file: &File) -> io::Result<Option<Vec<u8>>> {
     let whole = tail.iter().rposition(|&byte| byte == b'\n').map_or(0, |newline| newline + 1);
     let last = tail[..whole].rsplit(|&byte| byte == b'\n').find(|line| Link::check(line).is_some());
     if last.is_none() && (start > 0 || whole > 0) {
-        return Err(invalid_data(
-            "no intact record near its end; restore it from the central copy",
-        ));
+        let problem = "no intact record near its end; restore it from the central copy";
+        return Err(invalid_data(problem));
     }
     if whole < tail.len() {
         file.set_len(start + whole as u64)?;

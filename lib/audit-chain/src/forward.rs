@@ -1,11 +1,12 @@
 //! Hands the lines of a directory's files to the local rsyslog, from a saved position, and hands
 //! over again whatever rsyslog can have lost.
 
-use std::fs::{self, File, OpenOptions};
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixDatagram;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -14,8 +15,8 @@ use sguard_sys::fs::at_path;
 use syslog::{Facility, Formatter3164, Logger, LoggerBackend};
 
 use crate::Segment;
-use crate::queues::Queues;
 
+const POSITION_FILE: &str = "forwarded";
 /// When rsyslog ends it loses what lay in its socket, and what the receiver had not acknowledged
 /// yet. With short queues, all of that lies within this many bytes.
 const SENT_AGAIN_BYTES: u64 = 1 << 20;
@@ -23,6 +24,10 @@ const SENT_AGAIN_BYTES: u64 = 1 << 20;
 const WINDOW: usize = 2;
 /// A long backlog must not keep the spool from being chained.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
+/// A queue holds dequeued lines too, up to the size of one of its files.
+const SHORT_BYTES: u64 = 256 << 10;
+/// Room for all that the socket can hold.
+const RESERVE_BYTES: u64 = 4 << 20;
 
 /// A lost position only means that lines are sent again, and repeats verify.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,11 +51,8 @@ pub struct Progress(Segment, u64, (u64, i64, i64));
 /// rsyslog notices that its last lines were not acknowledged only when it has more to send, which
 /// on an idle host is minutes later. This sends filler lines to make it notice. A controller drops them.
 pub fn flush(socket: &Path) -> io::Result<()> {
-    let mut logger = connect(socket).map_err(at_path(socket))?;
-    (0..WINDOW)
-        .try_for_each(|_| logger.info("flush"))
-        .map_err(io::Error::other)
-        .map_err(at_path(socket))
+    let mut send = connect(socket).map_err(at_path(socket))?;
+    (0..WINDOW).try_for_each(|_| send("flush")).map_err(at_path(socket))
 }
 
 /// Follows no symlink, as a SIEM's outbox belongs to rsyslog's user, who need not be root.
@@ -65,7 +67,7 @@ pub(crate) struct Forwarder<'d> {
 
 impl<'d> Forwarder<'d> {
     pub fn new(dir: &'d Path) -> Self {
-        let saved = fs::read(position_file(dir)).ok();
+        let saved = fs::read(dir.join(POSITION_FILE)).ok();
         let position = saved.and_then(|text| FORWARDING_POSITION.decode(&text).ok());
         Self { dir, position: position.unwrap_or_default() }
     }
@@ -80,7 +82,7 @@ impl<'d> Forwarder<'d> {
     }
 
     pub fn send_new_lines(mut self, socket: &Path, queues: &Queues) -> io::Result<bool> {
-        let (saved, file) = (self.position, position_file(self.dir));
+        let (saved, file) = (self.position, self.dir.join(POSITION_FILE));
         let sent = self.send(socket, queues);
         match &sent {
             Ok(true) => self.settle(socket, queues),
@@ -119,7 +121,7 @@ impl<'d> Forwarder<'d> {
 
     fn send(&mut self, socket: &Path, queues: &Queues) -> io::Result<bool> {
         queues.check_room()?;
-        let (mut logger, started) = (connect(socket).map_err(at_path(socket))?, Instant::now());
+        let (mut send, started) = (connect(socket).map_err(at_path(socket))?, Instant::now());
         let segments = Segment::all(self.dir)?;
         let found = fs::metadata(socket).map_err(at_path(socket))?;
         let identity = (found.ino(), found.mtime(), found.mtime_nsec());
@@ -132,8 +134,7 @@ impl<'d> Forwarder<'d> {
             let mut reader = self.move_to(segment, offset)?;
             let mut line = Vec::new();
             while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-                let sent = logger.info(String::from_utf8_lossy(line.trim_ascii_end()));
-                sent.map_err(io::Error::other).map_err(at_path(socket))?;
+                send(&String::from_utf8_lossy(line.trim_ascii_end())).map_err(at_path(socket))?;
                 self.position.offset += line.len() as u64;
                 line.clear();
                 queues.check_room()?;
@@ -174,11 +175,8 @@ impl<'d> Forwarder<'d> {
     }
 }
 
-fn position_file(dir: &Path) -> PathBuf {
-    dir.join("forwarded")
-}
-
-fn connect(socket: &Path) -> io::Result<Logger<LoggerBackend, Formatter3164>> {
+/// Gives a function that sends one line.
+fn connect(socket: &Path) -> io::Result<impl FnMut(&str) -> io::Result<()>> {
     let connection = UnixDatagram::unbound()?;
     connection.connect(socket)?;
     // A stuck rsyslog must not keep the spool from being chained.
@@ -189,5 +187,56 @@ fn connect(socket: &Path) -> io::Result<Logger<LoggerBackend, Formatter3164>> {
         process: "sguard-audit".into(),
         pid: std::process::id(),
     };
-    Ok(Logger::new(LoggerBackend::Unix(connection), formatter))
+    let mut logger = Logger::new(LoggerBackend::Unix(connection), formatter);
+    Ok(move |line: &str| logger.info(line).map_err(io::Error::other))
+}
+
+/// rsyslog's disk queues in `dirs` whose `queue.filename` begins with `prefix`: one for each receiver.
+/// rsyslog's socket does not acknowledge a line, so only their files show whether it has taken one.
+pub(crate) struct Queues<'q> {
+    pub dirs: &'q [&'q Path],
+    pub prefix: &'static str,
+}
+
+impl Queues<'_> {
+    /// rsyslog drops a line that its queue has no room for, and garbles the next ones.
+    fn check_room(&self) -> io::Result<()> {
+        let is_full = |dir: &&&Path| sguard_audit::is_disk_full(dir, |_| RESERVE_BYTES);
+        self.dirs.iter().find(is_full).map_or(Ok(()), |dir| {
+            let message = format!("the disk of {} is full; records wait for room", dir.display());
+            Err(io::Error::new(io::ErrorKind::StorageFull, message))
+        })
+    }
+
+    fn are_short(&self) -> bool {
+        self.files().values().all(|files| {
+            files.iter().map(|(_, metadata)| metadata.len()).sum::<u64>() <= SHORT_BYTES
+        })
+    }
+
+    /// Whether each queue that this run of rsyslog uses has taken a line after `time`. Once a
+    /// receiver has shown a wrong certificate, rsyslog drops that queue's lines until it is restarted.
+    fn have_taken_lines(&self, time: SystemTime, run_began: SystemTime) -> bool {
+        self.files().values().all(|files| {
+            let changes = files.iter().filter_map(|(kind, it)| Some((kind, it.modified().ok()?)));
+            // The files that hold lines are numbered.
+            let is_taken = |(kind, at): (&String, _)| kind.parse::<u64>().is_ok() && at > time;
+            changes.clone().all(|(_, at)| at < run_began) || changes.clone().any(is_taken)
+        })
+    }
+
+    /// The extension and the metadata of each file, by the queue's name.
+    fn files(&self) -> BTreeMap<String, Vec<(String, Metadata)>> {
+        let mut queues = BTreeMap::<_, Vec<_>>::new();
+        for entry in self.dirs.iter().flat_map(fs::read_dir).flatten().flatten() {
+            let file = entry.file_name();
+            if let Some((name, kind)) = file.to_str().and_then(|file| file.split_once('.'))
+                && name.starts_with(self.prefix)
+                && let Ok(metadata) = entry.metadata()
+            {
+                queues.entry(name.to_owned()).or_default().push((kind.to_owned(), metadata));
+            }
+        }
+        queues
+    }
 }

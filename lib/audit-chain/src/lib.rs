@@ -7,32 +7,27 @@
 
 mod central;
 mod chain;
-mod entry;
 mod forward;
 mod keys;
 mod link;
 pub mod local;
 mod log;
 mod query;
-mod queues;
 mod reader;
 mod rsyslog;
 mod segment;
-mod siem;
 mod signer;
 mod verify;
 
-pub use central::{check_gathered, gather};
+pub use central::{Outbox, check_gathered, gather};
 pub use chain::{Chain, OpenChain, Rotate, Upkeep};
-pub use entry::{Damage, Entry, entries, last_record};
 pub use forward::{Progress, flush};
 pub use keys::{Keys, PublicKey, Purpose};
-pub use log::{Log, LogError, Verified, require_log};
+pub use log::{Log, Verified, require_log};
 pub use query::Query;
-pub use reader::{bytes, host_name, hosts, last_written};
+pub use reader::{Damage, Entry, bytes, entries, host_name, hosts, last_record, last_written};
 pub use rsyslog::sender_configuration;
 pub use segment::Segment;
-pub use siem::Outbox;
 pub use signer::Signer;
 pub use verify::{Anchor, Fault, Finding, HostReport, Trust, verify, verify_and};
 

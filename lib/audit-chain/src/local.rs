@@ -56,10 +56,8 @@ pub fn read_keys(file: &Path) -> io::Result<Keys> {
             if file == paths::enrolled_keys() { files::open(file) } else { fs::File::open(file) };
         let text = io::read_to_string(opened?.take(MOST_KEY_BYTES + 1))?;
         if text.len() as u64 > MOST_KEY_BYTES {
-            return Err(invalid_data(format!(
-                "it goes past the limit of {} MiB",
-                MOST_KEY_BYTES >> 20
-            )));
+            let most = MOST_KEY_BYTES >> 20;
+            return Err(invalid_data(format!("it goes past the limit of {most} MiB")));
         }
         Keys::parse(&text).map_err(invalid_data)
     };

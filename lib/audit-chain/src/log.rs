@@ -3,49 +3,38 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use sguard_state::paths::{ANCHORS_FILE, CENTRAL_DIR, LOCAL_DIR};
 
 use crate::local::{Anchors, keys_to_verify_with};
-use crate::{Anchor, HostReport, Keys, Trust, host_name, hosts, verify, verify_and};
-
-#[derive(Debug, thiserror::Error)]
-pub enum LogError {
-    #[error("no audit records in {}; the controller has every host's in {CENTRAL_DIR}, and each host has its own in {LOCAL_DIR}", .0.display())]
-    NoRecords(PathBuf),
-    #[error("{0}; run this with sudo")]
-    Denied(io::Error),
-    #[error("{0}; name the directory that holds it")]
-    NotADirectory(io::Error),
-    /// The copy or the file that the log is compared with is of no use.
-    #[error("{0}")]
-    NoAnchors(&'static str),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
+use crate::{HostReport, Trust, host_name, hosts, verify, verify_and};
 
 /// Gives the hosts' directories. An empty directory must not verify, as a wiped log looks like that.
-pub fn require_log(dir: &Path) -> Result<Vec<PathBuf>, LogError> {
-    match hosts(dir) {
-        Ok(hosts) if !hosts.is_empty() => Ok(hosts),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(LogError::Denied(error)),
-        Err(error) if error.kind() == ErrorKind::NotADirectory => {
-            Err(LogError::NotADirectory(error))
-        }
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
-        _ => Err(LogError::NoRecords(dir.into())),
-    }
+pub fn require_log(dir: &Path) -> Result<Vec<PathBuf>> {
+    let found = hosts(dir).or_else(|error| match error.kind() {
+        ErrorKind::NotFound => Ok(Vec::new()),
+        ErrorKind::PermissionDenied => bail!("{error}; run this with sudo"),
+        ErrorKind::NotADirectory => bail!("{error}; name the directory that holds it"),
+        _ => bail!(error),
+    })?;
+    ensure!(
+        !found.is_empty(),
+        "no audit records in {}; the controller has every host's in {CENTRAL_DIR}, and each host has its own in {LOCAL_DIR}",
+        dir.display()
+    );
+    Ok(found)
 }
 
 pub struct Log {
     dir: PathBuf,
-    trust: Trust,
+    pub trust: Trust,
     /// The directory is the controller's own central copy, which records still arrive in.
     pub is_live: bool,
     /// The directory holds only one host's chain.
     pub is_part: bool,
     /// Gets the length of each line that is read.
-    pub progress: Box<dyn FnMut(usize) + Send>,
+    pub progress: Box<dyn FnMut(usize)>,
 }
 
 pub struct Verified {
@@ -63,7 +52,7 @@ impl Log {
         keys: Option<&Path>,
         only: &[String],
         silence: SignedDuration,
-    ) -> Result<Self, LogError> {
+    ) -> Result<Self> {
         let (present, real) = (require_log(dir)?, dir.canonicalize()?);
         let is = |other: &str| Path::new(other).canonicalize().is_ok_and(|it| it == real);
         let (is_live, is_part) = (is(CENTRAL_DIR), is(LOCAL_DIR) || present == [real.clone()]);
@@ -72,34 +61,31 @@ impl Log {
             named => Some(named.iter().cloned().collect()),
         };
         let keys = keys_to_verify_with(keys)?;
-        let anchors = if is_live { controllers_anchors(&keys)? } else { Vec::new() };
+        // Where `sguard-controld` last saw the enrolled hosts' chains end. Only root can read that.
+        let mut anchors = match is_live.then(|| Anchors::read(ANCHORS_FILE.as_ref())).transpose() {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
+            read => read?.flatten().unwrap_or_default().hosts,
+        };
+        anchors.retain(|anchor| keys.of(&anchor.host).next().is_some());
         let trust = Trust { keys, anchors, only, silent_after: Some(silence), now: None };
         Ok(Self { dir: dir.into(), trust, is_live, is_part, progress: Box::new(drop) })
     }
 
-    pub fn keys(&self) -> &Keys {
-        &self.trust.keys
-    }
-
     /// Has the log checked against another copy of it, or against a file of [`Anchors`].
     /// Gives the reports on that copy, which can have findings of its own.
-    pub fn compare_with(&mut self, other: &Path) -> Result<Vec<HostReport>, LogError> {
-        let (anchors, reports, if_empty) = if other.is_dir() {
-            require_log(other)?;
-            let (keys, only) = (self.trust.keys.clone(), self.trust.only.clone());
-            let mut reports = verify(other, &Trust { keys, only, ..Trust::default() })?;
-            reports.retain(|it| it.end.records > 0);
-            let ends = Vec::from_iter(reports.iter().map(|it| it.end.clone()));
-            (ends, reports, "it has none of this log's hosts")
-        } else {
-            let saved =
-                Anchors::read(other)?.ok_or(LogError::NoAnchors("there is no such file"))?;
-            (saved.hosts, Vec::new(), "it lists no host")
-        };
-        if anchors.is_empty() {
-            return Err(LogError::NoAnchors(if_empty));
+    pub fn compare_with(&mut self, other: &Path) -> Result<Vec<HostReport>> {
+        if !other.is_dir() {
+            let saved = Anchors::read(other)?.context("there is no such file")?;
+            ensure!(!saved.hosts.is_empty(), "it lists no host");
+            self.trust.anchors.extend(saved.hosts);
+            return Ok(Vec::new());
         }
-        self.trust.anchors.extend(anchors);
+        require_log(other)?;
+        let (keys, only) = (self.trust.keys.clone(), self.trust.only.clone());
+        let mut reports = verify(other, &Trust { keys, only, ..Trust::default() })?;
+        reports.retain(|it| it.end.records > 0);
+        ensure!(!reports.is_empty(), "it has none of this log's hosts");
+        self.trust.anchors.extend(reports.iter().map(|it| it.end.clone()));
         Ok(reports)
     }
 
@@ -113,14 +99,4 @@ impl Log {
         let is_intact = hosts.iter().all(|host| host.findings.is_empty());
         Ok(Verified { hosts, is_intact, is_whole: is_intact && !self.is_part })
     }
-}
-
-/// Where `sguard-controld` last saw the enrolled hosts' chains end. Only root can read that.
-fn controllers_anchors(keys: &Keys) -> io::Result<Vec<Anchor>> {
-    let mut anchors = match Anchors::read(Path::new(ANCHORS_FILE)) {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
-        read => read?.unwrap_or_default().hosts,
-    };
-    anchors.retain(|anchor| keys.of(&anchor.host).next().is_some());
-    Ok(anchors)
 }

@@ -1,12 +1,12 @@
 //! Picks the records that `sguard audit show` lists.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::path::Path;
 
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use sguard_audit::event::SentFrom;
-use sguard_audit::{Action, Event, Outcome, Record};
+use sguard_audit::{Action, Event, Record};
 use sguard_types::FileRecords;
 
 use crate::{Damage, Entry, entries};
@@ -27,23 +27,11 @@ pub struct Query<'q> {
     pub until: Option<Timestamp>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum QueryError {
-    #[error("no record of job {0}; a job's id reaches the log when it starts")]
-    UnknownJob(u32),
-    #[error("{0} records match, and the limit is {MOST_RECORDS}; narrow it with --from and --to")]
-    TooMany(u64),
-    #[error(transparent)]
-    Damaged(#[from] Damage),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
 /// The records are sorted in memory.
 const MOST_RECORDS: u64 = 500_000;
 
 impl Query<'_> {
-    pub fn run(&self, dir: &Path) -> Result<(Vec<Entry>, Damage), QueryError> {
+    pub fn run(&self, dir: &Path) -> Result<(Vec<Entry>, Damage)> {
         let submissions = self.job.map(|job| submissions_of(job, dir)).transpose()?;
         let is_of_job = |record: &Record| match &submissions {
             None => true,
@@ -58,7 +46,11 @@ impl Query<'_> {
             count += u64::from(is_wanted);
             is_wanted && count <= MOST_RECORDS
         })?;
-        if count > MOST_RECORDS { Err(QueryError::TooMany(count)) } else { Ok(found) }
+        ensure!(
+            count <= MOST_RECORDS,
+            "{count} records match, and the limit is {MOST_RECORDS}; narrow it with --from and --to"
+        );
+        Ok(found)
     }
 
     /// Checks every condition but the job.
@@ -71,7 +63,7 @@ impl Query<'_> {
             is_among(node, str::from_utf8(host)) || is_among(node, record.event().node())
         };
         // The file may be among those that a gap in the records hides.
-        let is_gap = (record.action(), record.outcome) == (Action::Files, Outcome::Failure);
+        let is_gap = record.action() == Action::Files && !record.is_success();
         is_action
             && self.from.is_none_or(|from| record.time >= from)
             && self.until.is_none_or(|until| record.time < until)
@@ -90,19 +82,17 @@ impl Query<'_> {
             part => part.is_none_or(|part| file.contains(part)),
         };
         let opened = files.opened.into_iter().map(|file| ("opened", file));
-        opened
-            .chain(files.written.into_iter().map(|file| ("written", file)))
-            .filter(is_wanted)
-            .collect()
+        let written = files.written.into_iter().map(|file| ("written", file));
+        opened.chain(written).filter(is_wanted).collect()
     }
 }
 
 /// A submission is recorded before the job has an id, so only the job's later records lead to it.
-fn submissions_of(job: u32, dir: &Path) -> Result<BTreeSet<String>, QueryError> {
+fn submissions_of(job: u32, dir: &Path) -> Result<BTreeSet<String>> {
     let (own, damage) = entries(dir, |_, record| record.job == Some(job))?;
     if own.is_empty() {
         damage.check()?;
-        return Err(QueryError::UnknownJob(job));
+        bail!("no record of job {job}; a job's id reaches the log when it starts");
     }
     Ok(own.into_iter().filter_map(|entry| entry.record.submission).collect())
 }

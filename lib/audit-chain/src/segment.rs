@@ -1,7 +1,9 @@
 //! One of the files that a host's chain is kept in. Each copy of a chain has the same files.
 
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -27,13 +29,15 @@ impl Segment {
     }
 
     fn of(file: &Path) -> Option<Self> {
-        file.file_stem()?
-            .to_str()?
-            .strip_prefix("audit_")?
-            .parse()
-            .ok()
-            .filter(|&it| it > 0)
-            .map(Self)
+        let digits = file.file_stem()?.to_str()?.strip_prefix("audit_")?;
+        digits.parse().ok().filter(|&it| it > 0).map(Self)
+    }
+
+    /// Opens the file for reading and appending, and creates it if need be.
+    pub(crate) fn open(self, host_dir: &Path) -> io::Result<File> {
+        let path = host_dir.join(self.to_string());
+        let opened = File::options().read(true).append(true).create(true).mode(0o600).open(&path);
+        opened.map_err(at_path(&path))
     }
 
     /// Oldest first.
@@ -76,22 +80,18 @@ pub(crate) struct Opening {
 
 impl Opening {
     pub fn of(line: &[u8]) -> Option<Self> {
-        match serde_json::from_slice::<Record>(line).ok()?.event() {
-            Event::Checkpoint(Some(Checkpoint::FileBegins { previous_file, kept_from })) => {
-                Some(Self {
-                    previous_file: previous_file.map(Segment),
-                    kept_from: Segment(kept_from),
-                })
-            }
-            _ => None,
-        }
+        let event = serde_json::from_slice::<Record>(line).ok()?.event();
+        let Event::Checkpoint(Some(Checkpoint::FileBegins { previous_file, kept_from })) = event
+        else {
+            return None;
+        };
+        Some(Self { previous_file: previous_file.map(Segment), kept_from: Segment(kept_from) })
     }
 }
 
 pub(crate) fn sorted_listing(dir: &Path, keep: fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
-    let listing = fs::read_dir(dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut paths: Vec<_> =
-        listing.map_err(at_path(dir))?.iter().map(|entry| entry.path()).collect();
+    let listing = fs::read_dir(dir).and_then(|it| it.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = listing.map_err(at_path(dir))?;
     paths.retain(|path| keep(path));
     paths.sort();
     Ok(paths)
@@ -99,7 +99,5 @@ pub(crate) fn sorted_listing(dir: &Path, keep: fn(&Path) -> bool) -> io::Result<
 
 /// One host's files, in the order of their names.
 pub(crate) fn files(host_dir: &Path) -> io::Result<Vec<PathBuf>> {
-    sorted_listing(host_dir, |file| {
-        file.extension().is_some_and(|extension| extension == "jsonl") && file.is_file()
-    })
+    sorted_listing(host_dir, |file| file.extension() == Some("jsonl".as_ref()) && file.is_file())
 }

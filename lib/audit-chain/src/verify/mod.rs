@@ -12,13 +12,11 @@ use std::path::Path;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::check_gathered;
-
 pub use self::finding::{Fault, Finding};
 use self::walk::Walk;
 use crate::link::Hash;
 use crate::reader::{for_each_piece, host_name, hosts};
-use crate::{Keys, Segment};
+use crate::{Keys, Segment, check_gathered};
 
 /// Past this many for one host, findings are only counted.
 const MOST_FINDINGS: usize = 100;
@@ -103,17 +101,14 @@ pub fn verify_and(
 ) -> io::Result<Vec<HostReport>> {
     let mut host_dirs = hosts(dir)?;
     let present = BTreeSet::from_iter(host_dirs.iter().map(|dir| host_name(dir).to_lowercase()));
-    let expected = match &trust.only {
+    let anchored = trust.anchors.iter().map(|it| it.host.as_str());
+    let expected: BTreeSet<_> = match &trust.only {
         Some(only) => only.iter().map(|host| host.to_lowercase()).collect(),
-        None => {
-            let enrolled = trust.keys.hosts().map(String::from);
-            BTreeSet::from_iter(
-                enrolled.chain(trust.anchors.iter().map(|it| it.host.to_lowercase())),
-            )
-        }
+        None => trust.keys.hosts().chain(anchored).map(str::to_lowercase).collect(),
     };
-    host_dirs
-        .retain(|dir| trust.only.is_none() || expected.contains(&host_name(dir).to_lowercase()));
+    if trust.only.is_some() {
+        host_dirs.retain(|dir| expected.contains(&host_name(dir).to_lowercase()));
+    }
 
     let mut reports = Vec::new();
     for host_dir in &host_dirs {
@@ -124,9 +119,8 @@ pub fn verify_and(
         })?;
         reports.push(walk.finish());
     }
-    reports.extend(
-        expected.difference(&present).map(|it| Walk::new(it, &dir.join(it), trust).finish()),
-    );
+    let absent = expected.difference(&present);
+    reports.extend(absent.map(|host| Walk::new(host, &dir.join(host), trust).finish()));
 
     let now = trust.now.or_else(|| reports.iter().filter_map(|report| report.last_time).max());
     for report in reports.iter_mut().filter(|it| !trust.keys.is_retired(&it.end.host)) {

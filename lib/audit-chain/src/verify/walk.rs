@@ -26,6 +26,12 @@ struct Place {
     line: u64,
 }
 
+impl Place {
+    fn finding(&self, record: u64, fault: Fault) -> Finding {
+        Finding { record, fault, file: self.file.to_path_buf(), line: self.line }
+    }
+}
+
 /// A record that no checked signature covers yet.
 struct Unchecked {
     sequence: u64,
@@ -86,12 +92,8 @@ impl<'t> Walk<'t> {
         }
     }
 
-    fn finding(&self, record: u64, fault: Fault) -> Finding {
-        Finding { record, fault, file: self.place.file.to_path_buf(), line: self.place.line }
-    }
-
     fn note(&mut self, record: u64, fault: Fault) {
-        self.report.add(self.finding(record, fault));
+        self.report.add(self.place.finding(record, fault));
     }
 
     /// Gives the line if it is a record that has not come before.
@@ -125,18 +127,15 @@ impl<'t> Walk<'t> {
     }
 
     fn judge_later(&mut self, link: &Link, text: &[u8], due: u64) {
-        let (sequence, is_next) =
-            (link.head.sequence, link.head.sequence == self.head.sequence + 1);
+        let sequence = link.head.sequence;
+        let is_next = sequence == self.head.sequence + 1;
         if !is_next || link.previous != self.head.hash {
             self.check_stretch();
         }
         if is_next && self.changed > 0 {
-            let blamed = self
-                .report
-                .findings
-                .iter_mut()
-                .rev()
-                .take_while(|it| it.fault == Fault::Changed && it.record >= sequence);
+            let newest = self.report.findings.iter_mut().rev();
+            let blamed =
+                newest.take_while(|it| it.fault == Fault::Changed && it.record >= sequence);
             blamed.for_each(|it| (it.record, it.fault) = (sequence, Fault::Damaged));
         }
         if sequence > due {
@@ -146,9 +145,10 @@ impl<'t> Walk<'t> {
                 Some(missing) => Fault::MissingFile { missing },
                 None => Fault::Missing { through: sequence - 1 },
             };
+            let finding = self.place.finding(due, fault);
             match opening.is_some() && due == 1 {
-                true => self.leading_gap = Some((self.finding(due, fault), link.file, sequence)),
-                false => self.note(due, fault),
+                true => self.leading_gap = Some((finding, link.file, sequence)),
+                false => self.report.add(finding),
             }
         } else if is_next && link.previous != self.head.hash {
             self.note(self.head.sequence.max(1), Fault::Replaced);
@@ -237,18 +237,16 @@ impl<'t> Walk<'t> {
     /// For a file's first record that arrives late: it still says which files were allowed to go.
     fn take_late_opening(&mut self, link: &Link, opening: &Opening) {
         self.report.kept_from = self.report.kept_from.max(opening.kept_from);
-        let all_before = (1, Fault::Missing { through: link.head.sequence - 1 });
-        if let Some(at) =
-            self.report.findings.iter().position(|it| (it.record, it.fault) == all_before)
-        {
-            self.leading_gap =
-                Some((self.report.findings.remove(at), link.file, link.head.sequence));
+        let (findings, sequence) = (&mut self.report.findings, link.head.sequence);
+        let all_before = (1, Fault::Missing { through: sequence - 1 });
+        if let Some(at) = findings.iter().position(|it| (it.record, it.fault) == all_before) {
+            self.leading_gap = Some((findings.remove(at), link.file, sequence));
         }
     }
 
     fn advance(&mut self, link: &Link, text: &[u8]) {
-        let (Head { sequence, hash }, is_new_file) =
-            (link.head, link.file != self.report.end.last_file);
+        let Head { sequence, hash } = link.head;
+        let is_new_file = link.file != self.report.end.last_file;
         if is_new_file || self.stretch.len() == LONGEST_STRETCH {
             self.check_stretch();
         }
@@ -297,15 +295,7 @@ impl<'t> Walk<'t> {
         let before = Fault::Forged { through: first.sequence - 1 };
         match self.report.findings.last_mut().filter(|finding| finding.fault == before) {
             Some(finding) => finding.fault = fault,
-            None => {
-                let Place { file, line } = &first.place;
-                self.report.add(Finding {
-                    record: first.sequence,
-                    fault,
-                    file: file.to_path_buf(),
-                    line: *line,
-                });
-            }
+            None => self.report.add(first.place.finding(first.sequence, fault)),
         }
     }
 
