@@ -72,23 +72,19 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
+    let Arguments { step, user, class, time, reason } = arguments;
     let service = GrantService::open(caller)?;
-    let grant = match arguments.step {
+    let grant = match step {
         Some(Step::List) => return list(&service.ledger.read()?, out),
         Some(Step::Approve { id }) => service.approve(&Loaded::live(None)?.policy, &id)?,
         Some(Step::Revoke { id }) => service.revoke(&id, |error| {
             eprintln!("sguard: the revocation is not in the audit log: {error}");
         })?,
-        None => request(
-            &service,
-            GrantRequest {
-                user: arguments.user.unwrap_or_default(),
-                class: arguments.class.unwrap_or_default(),
-                overridden_rule: None,
-                time: arguments.time.unwrap_or_default(),
-                reason: arguments.reason.unwrap_or_default(),
-            },
-        )?,
+        None => {
+            let (user, class) = (user.unwrap_or_default(), class.unwrap_or_default());
+            let (time, reason) = (time.unwrap_or_default(), reason.unwrap_or_default());
+            request(&service, GrantRequest { user, class, overridden_rule: None, time, reason })?
+        }
     };
     print_and_wait(&service, &grant, out)
 }
@@ -109,10 +105,8 @@ pub fn run_override(arguments: Override, caller: &Caller, out: &mut Output) -> R
 fn request(service: &GrantService, request: GrantRequest) -> Result<Grant> {
     let grant = service.request(&Loaded::live(None)?.policy, request)?;
     if grant.seconds < 70 {
-        eprintln!(
-            "sguard: warning: {} is too short for any job; Slurm's shortest time limit is one minute",
-            grant.title()
-        );
+        let cause = "Slurm's shortest time limit is one minute";
+        eprintln!("sguard: warning: {} is too short for any job; {cause}", grant.title());
     }
     Ok(grant)
 }

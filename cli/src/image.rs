@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use sguard_image::{Refused, listing};
+use sguard_image::listing;
 use sguard_policy_file::Loaded;
 use sguard_types::text::{printable, quoted};
 use sguard_types::{ClassName, Container};
 
-use crate::Output;
+use crate::output::{Output, merged};
 use crate::policy::report;
 
 #[derive(clap::Subcommand)]
@@ -45,31 +45,23 @@ fn check(image: String, name: &ClassName, out: &mut Output) -> Result<bool> {
         Ok(loaded) => loaded.policy,
         Err(error) => return report(&error, out),
     };
-    let class = policy
-        .classes
-        .get(name)
-        .with_context(|| format!("there is no class {}", quoted(name.as_str())))?;
-    let rules = class
-        .images
-        .as_ref()
-        .with_context(|| format!("class \"{name}\" has no `images`, and so may run any image"))?;
+    let unknown = || format!("there is no class {}", quoted(name.as_str()));
+    let Some(rules) = &policy.classes.get(name).with_context(unknown)?.images else {
+        bail!("class \"{name}\" has no `images`, and so may run any image");
+    };
     let kind = if Path::new(&image).is_dir() { Container::Bundle } else { Container::Image };
     let verdict = sguard_image::check(&kind(image), rules, &policy.images);
-    let (document, text) = match &verdict {
+    let (details, text) = match &verdict {
         Ok(it) => {
             let key = it.key.as_ref().map(|key| format!(", signed with {}", key.display()));
-            let text =
-                format!("approved for class \"{name}\": {}{}", it.digest, key.unwrap_or_default());
-            (
-                json!({ "approved": true, "image": it.image, "digest": it.digest, "key": it.key }),
-                text,
-            )
+            let text = format!("approved for class \"{name}\": {}", it.digest);
+            (json!(it), text + &key.unwrap_or_default())
         }
-        Err(Refused { cause, remedy, digest }) => (
-            json!({ "approved": false, "cause": cause, "remedy": remedy, "digest": digest }),
-            format!("refused: {cause}.\nsguard: {}.", printable(remedy, 2000)),
-        ),
+        Err(it) => {
+            (json!(it), format!("refused: {}.\nsguard: {}.", it.cause, printable(&it.remedy, 2000)))
+        }
     };
+    let document = merged(json!({ "approved": verdict.is_ok() }), details);
     out.print(&document, [format!("sguard: {text}")])?;
     Ok(verdict.is_ok())
 }

@@ -163,8 +163,8 @@ fn print_list(
 }
 
 fn show(review: &Review, out: &mut Output) -> Result<bool> {
-    let (export @ Export { asked_by, request, state, .. }, inspection) =
-        (&review.export, review.show()?);
+    let (export, inspection) = (&review.export, review.show()?);
+    let Export { asked_by, request, state, .. } = export;
     let mut document = merged(export, json!({ "concerns": inspection.concerns }));
     if !inspection.files.is_empty() {
         document["files"] =

@@ -3,7 +3,6 @@
 use anyhow::{Result, anyhow};
 use sguard_audit::event::Command;
 use sguard_audit::{Event, Outcome, admin};
-use sguard_data::Sha256;
 use sguard_report::lineage::{Export, Ingest, Job, Lineage, Subject, Tracer};
 use sguard_types::text::{counted, listed, printable, quoted};
 
@@ -23,17 +22,22 @@ pub struct Arguments {
     #[arg(long, value_name = "ID", value_parser = super::id)]
     export: Option<String>,
     /// Trace the exported file with this checksum, as sha256sum prints it
-    #[arg(long, value_name = "CHECKSUM")]
-    sha256: Option<Sha256>,
+    #[arg(long, value_name = "CHECKSUM", value_parser = checksum)]
+    sha256: Option<String>,
     #[command(flatten)]
     log: Log,
+}
+
+fn checksum(typed: &str) -> Result<String, &'static str> {
+    let bytes = <[u8; 32] as hex::FromHex>::from_hex(typed.trim());
+    bytes.map(hex::encode).or(Err("give 64 hex digits, as sha256sum does"))
 }
 
 pub fn run(Arguments { store, export, sha256, log }: &Arguments, out: &mut Output) -> Result<bool> {
     let subject = match (store, export) {
         (Some(name), _) => Subject::Store(name.clone()),
         (_, Some(id)) => Subject::Export(id.clone()),
-        _ => Subject::File(sha256.unwrap_or_default().to_string()),
+        _ => Subject::File(sha256.clone().unwrap_or_default()),
     };
     let mut tracer = Tracer::new(subject);
     let is_whole = log.open(&[])?.read(|_, line| tracer.see(line))?.is_whole;

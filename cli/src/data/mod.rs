@@ -3,10 +3,9 @@
 mod display;
 mod expire;
 mod export;
-mod ingest;
 mod lineage;
+mod manifest;
 mod scan;
-mod verify;
 
 use anyhow::Result;
 use rustix::fs::Mode;
@@ -17,9 +16,9 @@ use crate::Output;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Copy files into a store, with a manifest of their checksums and origin
-    Ingest(ingest::Arguments),
+    Ingest(manifest::Ingest),
     /// Check a store's files against its manifests
-    Verify(verify::Arguments),
+    Verify(manifest::Verify),
     /// Find likely identifiers in files. Shows where they are, but never their values
     Scan(scan::Arguments),
     /// Request a copy of files outside their store; as a steward, review such requests
@@ -40,8 +39,8 @@ pub fn run(command: Command, caller: &Caller, out: &mut Output) -> Result<bool> 
     // The library creates each file with the exact mode that it is to have.
     rustix::process::umask(Mode::empty());
     match command {
-        Command::Ingest(arguments) => ingest::run(arguments, caller, out),
-        Command::Verify(arguments) => verify::run(arguments, caller, out),
+        Command::Ingest(arguments) => manifest::ingest(arguments, caller, out),
+        Command::Verify(arguments) => manifest::verify(arguments, caller, out),
         Command::Scan(arguments) => scan::run(arguments, caller, out),
         Command::Export(arguments) => export::run(arguments, caller, out),
         Command::Lineage(arguments) => lineage::run(&arguments, out),

@@ -1,7 +1,7 @@
 //! SHA-256 checksums of files, computed while the files are read.
 
+use std::fmt;
 use std::io::{self, Read};
-use std::{fmt, str};
 
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
@@ -22,16 +22,6 @@ impl Sha256 {
 impl fmt::Display for Sha256 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&hex::encode(self.0))
-    }
-}
-
-impl str::FromStr for Sha256 {
-    type Err = &'static str;
-
-    fn from_str(typed: &str) -> Result<Self, Self::Err> {
-        hex::FromHex::from_hex(typed.trim())
-            .map(Self)
-            .or(Err("give 64 hex digits, as sha256sum does"))
     }
 }
 

@@ -64,11 +64,6 @@ impl StoreRecords {
         Ok(files)
     }
 
-    pub fn wait_for_lock(&self, name: &str) -> io::Result<File> {
-        let file = open_or_create(&self.file(name, "lock"))?;
-        file.lock().map(|()| file)
-    }
-
     /// The lock holds until the file is dropped. `what` names in a refusal what the lock guards.
     pub fn try_lock(&self, name: &str, what: &str) -> Result<File> {
         let file = open_or_create(&self.file(name, "lock"))?;

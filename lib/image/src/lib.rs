@@ -24,9 +24,6 @@ use sguard_types::{Container, Image, ImageFault, ImageRules, ImageSettings};
 use crate::scan::Scan;
 use crate::signature::Subject;
 
-/// The signature of an image on disk is a cosign bundle, at the image's path with this ending.
-pub const SIGNATURE_ENDING: &str = ".sigstore.json";
-
 /// An image that a job may run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Approved {
@@ -41,7 +38,7 @@ pub struct Approved {
 }
 
 /// Why a job may not run an image.
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct Refused {
     /// Safe to record, because it has nothing that a user typed.
     pub cause: String,
@@ -91,8 +88,9 @@ fn on_disk(path: &Path, rules: &ImageRules, settings: &ImageSettings) -> Result<
     let digest = cache::get_or_compute(&scan.fingerprint, cache::LONGEST_AGE, || scan.digest())
         .map_err(unreadable)?;
 
+    // The signature is a cosign bundle beside the image.
     let mut bundle = real.clone().into_os_string();
-    bundle.push(SIGNATURE_ENDING);
+    bundle.push(".sigstore.json");
     let key = signature::verify(Subject::OnDisk(bundle.as_ref()), &digest, rules, settings)?;
     let image = real.display().to_string();
     Ok(Approved { image, digest, key, file: Some((path.into(), identity)) })

@@ -41,16 +41,15 @@ impl Scan {
         Ok(Self { top: top.into(), fingerprint: hex::encode(sum.finish()), writable })
     }
 
+    /// Also fails if the root or the configuration is outside the bundle, and so outside its digest.
     pub fn check_owners(&self) -> Result<()> {
         if let Some(path) = &self.writable {
             let remedy = "run chown -R root and chmod -R go-w on the image";
             bail!("{} is not root's alone; {remedy}", path.display());
         }
-        if self.top.is_file() { Ok(()) } else { self.check_root() }
-    }
-
-    /// Fails if the root or the configuration is outside the bundle, and so outside its digest.
-    fn check_root(&self) -> Result<()> {
+        if self.top.is_file() {
+            return Ok(());
+        }
         let config = self.top.join("config.json");
         let read = || io::Result::Ok(serde_json::from_slice(&fs::read(&config)?)?);
         let settings: serde_json::Value = read().map_err(failed("read", &config))?;

@@ -107,11 +107,9 @@ impl<'c> GrantService<'c> {
 
     fn may_approve(&self, grant: &Grant) -> Result<()> {
         self.caller.require_name()?;
-        ensure!(
-            !self.caller.is(&grant.asked_by),
-            "you asked for it, so somebody else has to approve"
-        );
-        ensure!(!self.caller.is(&grant.user), "it is for you, so somebody else has to approve");
+        let Grant { asked_by, user, .. } = grant;
+        ensure!(!self.caller.is(asked_by), "you asked for it, so somebody else has to approve");
+        ensure!(!self.caller.is(user), "it is for you, so somebody else has to approve");
         let groups = [Role::Admin, Role::Steward].map(Role::group);
         let is_approver = self.caller.is_in_any(&groups)?;
         ensure!(is_approver, "an approver has to be in group {}", groups.join(" or "));
@@ -185,15 +183,10 @@ fn needs_approver(policy: &Policy, grant: &Grant) -> Result<bool> {
         false => ("max_days", i64::from(policy.grants.max_days), 86_400),
     };
     ensure!(grant.is_override || class.has_members(), "the class is open to everyone");
-    let (name, rule) = (&grant.class, grant.rule.key());
-    ensure!(
-        class.sets(grant.rule),
-        "class \"{name}\" has no {rule}, so there is nothing to set aside"
-    );
-    ensure!(
-        grant.seconds <= limit * unit_seconds,
-        "it is longer than {key} = {limit} under [grants]"
-    );
+    let (name, rule, has_rule) = (&grant.class, grant.rule.key(), class.sets(grant.rule));
+    ensure!(has_rule, "class \"{name}\" has no {rule}, so there is nothing to set aside");
+    let is_within_limit = grant.seconds <= limit * unit_seconds;
+    ensure!(is_within_limit, "it is longer than {key} = {limit} under [grants]");
     if let Some(max_time) = class.max_time.filter(|_| grant.rule == Waivable::MaxTime) {
         ensure!(
             TimeLimit::at_most(SignedDuration::from_secs(grant.seconds)) > Some(max_time),

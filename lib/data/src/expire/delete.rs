@@ -163,7 +163,8 @@ impl<'p> Deletion<'p> {
         let Some(stat) = if_present(folder.stat_of(name))? else { return Ok(due.row(Fate::Gone)) };
         let arrived = known.arrival(&due.path, &stat)?;
         let now = arrived.and_then(|arrived| Due::of(&due.path, &stat, arrived, cutoff));
-        if !now.is_some_and(|now| now.is_same_file(due)) {
+        let identity = |it: &Due| (it.bytes, it.inode, it.modified);
+        if now.as_ref().map(identity) != Some(identity(due)) {
             return Ok(due.row(Fate::Kept));
         }
         folder.remove(name)?;

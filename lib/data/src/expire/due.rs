@@ -20,7 +20,7 @@ pub const DUE: &str = "due";
 const LIST_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 
 /// A file that is due, as it was when it was listed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Due {
     pub path: FilePath,
     pub bytes: u64,
@@ -37,10 +37,6 @@ impl Due {
         let Stat { bytes, inode, .. } = *stat;
         let due = || Self { path: path.clone(), bytes, inode, modified, arrived: Some(arrived) };
         (!stat.kind.is_dir() && arrived < cutoff).then(due)
-    }
-
-    pub(super) fn is_same_file(&self, other: &Self) -> bool {
-        (self.bytes, self.inode, self.modified) == (other.bytes, other.inode, other.modified)
     }
 }
 
@@ -59,38 +55,37 @@ pub fn list(
         }
     }
     store.tree.stay_on_one_mount();
-    let (mut writer, mut listed) =
-        (Writer::create(&draft, &ListHead { store: store.name.into() })?, DueTotals::default());
+    let mut writer = Writer::create(&draft, &ListHead { store: store.name.into() })?;
+    let mut listed = DueTotals::default();
     arrival::update(store, |path, found| {
         progress.inc(1);
-        match found {
-            Ok((stat, arrived)) => {
-                let Some(due) = Due::of(path, &stat, arrived, cutoff) else {
-                    match stat.born {
-                        _ if stat.modified >= cutoff => {}
-                        Some(born) if born >= cutoff => listed.arrived_later += 1,
-                        _ => listed.maybe_due += 1,
-                    }
-                    return Ok(());
-                };
-                (listed.due, listed.bytes) =
-                    (listed.due + 1, listed.bytes.saturating_add(due.bytes));
-                writer.push(&due)?;
-                report(path, Ok(&due))
-            }
-            Err(_) if store.tree.check(path).is_err() => Ok(()),
+        let (stat, arrived) = match found {
+            Ok(found) => found,
+            Err(_) if store.tree.check(path).is_err() => return Ok(()),
             Err(error) => {
                 listed.not_looked_at += 1;
-                report(path, Err(error))
+                return report(path, Err(error));
             }
+        };
+        match Due::of(path, &stat, arrived, cutoff) {
+            Some(due) => {
+                listed.due += 1;
+                listed.bytes = listed.bytes.saturating_add(due.bytes);
+                writer.push(&due)?;
+                report(path, Ok(&due))?;
+            }
+            None if stat.modified >= cutoff => {}
+            None if stat.born.is_some_and(|born| born >= cutoff) => listed.arrived_later += 1,
+            None => listed.maybe_due += 1,
         }
+        Ok(())
     })?;
     let id = format!("{:.12}", writer.sync()?);
     listed.list = (listed.due > 0).then_some(id);
-    match &listed.list {
+    let kept = match &listed.list {
         Some(id) => fs::rename(&draft, store.records.file(id, DUE)),
         None => fs::remove_file(&draft),
-    }
-    .map_err(failed("keep", &draft))?;
+    };
+    kept.map_err(failed("keep", &draft))?;
     Ok(listed)
 }

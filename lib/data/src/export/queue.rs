@@ -7,8 +7,9 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use sguard_access::caller::Caller;
 use sguard_audit::event::{self, ExportSummary};
-use sguard_audit::{Event, Record, admin};
+use sguard_audit::{Event, admin};
 use sguard_policy::Store;
+use sguard_state::files::open_or_create;
 use sguard_sys::users::Person;
 use sguard_types::text::printable;
 
@@ -23,6 +24,8 @@ use crate::{FilePath, OpenStore, Sha256, store};
 const MAX_CHECKSUMS: usize = 100;
 /// A user can fill a store with invalid requests.
 const MAX_WARNINGS: usize = 20;
+
+type ToEvent = fn(ExportSummary) -> event::Export;
 
 /// The exports of the stores that the caller may open.
 pub struct Queue<'c> {
@@ -74,7 +77,8 @@ impl<'c> Queue<'c> {
             return Ok(());
         }
         // Hosts that share `[data] path` can run different releases, so the lock keeps its name.
-        let _lock = store.records.wait_for_lock("tray")?;
+        let lock = open_or_create(&store.records.file("tray", "lock"))?;
+        lock.lock()?;
         let (mut waiting, mut invalid) = (Vec::new(), Vec::new());
         for export in Export::all(store)? {
             let Export { state, asked_by, .. } = export?;
@@ -86,13 +90,10 @@ impl<'c> Queue<'c> {
                 Ok(None) => {}
                 Err(cause) => invalid.push(format!("request {id} is passed over: {cause:#}")),
                 Ok(Some(export)) => {
-                    let Person { uid, name } = &export.asked_by;
                     let message = format!("requested {}", export.title());
-                    let mut record = self.new_record(&export, event::Export::Ask, message)?;
-                    (record.uid, record.user) = (Some(uid.to_string()), Some(name.clone()));
-                    admin::keep(record)?;
+                    self.record(&export, event::Export::Ask, &message)?;
                     export.save(store)?;
-                    waiting.push(*uid);
+                    waiting.push(export.asked_by.uid);
                 }
             }
         }
@@ -121,13 +122,8 @@ impl<'c> Queue<'c> {
         }))
     }
 
-    /// The audit record of one `step` of an export. It holds no path, and not the researcher's reason.
-    pub(super) fn new_record(
-        &self,
-        export: &Export,
-        step: fn(ExportSummary) -> event::Export,
-        message: String,
-    ) -> Result<Record> {
+    /// Records one `step` of an export. The record holds no path, and not the researcher's reason.
+    pub(super) fn record(&self, export: &Export, step: ToEvent, message: &str) -> Result<()> {
         let Request { files, to, .. } = &export.request;
         let stores = store::locate_all(&self.steward.policy, Store::location);
         let approver = export.decided_by.as_ref().filter(|_| export.state != State::Rejected);
@@ -148,6 +144,12 @@ impl<'c> Queue<'c> {
             largest.truncate(MAX_CHECKSUMS);
             summary.checksums = largest.iter().map(|it| it.sha256.to_string()).collect();
         }
-        self.steward.draft(&export.store, Event::Export(event), true, &message)
+        let is_request = matches!(event, event::Export::Ask(_));
+        let mut record = self.steward.draft(&export.store, Event::Export(event), true, message)?;
+        if is_request {
+            let Person { uid, name } = &export.asked_by;
+            (record.uid, record.user) = (Some(uid.to_string()), Some(name.clone()));
+        }
+        Ok(admin::keep(record)?)
     }
 }

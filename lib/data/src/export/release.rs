@@ -5,11 +5,10 @@ use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
-use sguard_policy::Policy;
 use sguard_sys::account::Account;
 use sguard_sys::fs::if_present;
 
-use super::{Export, Request};
+use super::Export;
 use crate::checksum::{CHUNK, Hasher, HashingReader};
 use crate::scan::{Scanned, Scanner};
 use crate::{Entry, FilePath, OpenStore, Sha256, Tree};
@@ -90,18 +89,12 @@ impl Export {
         self.request.to.join(&*self.folder_name())
     }
 
-    fn open_destination(&self) -> io::Result<Tree> {
+    pub(super) fn open_destination(&self) -> io::Result<Tree> {
         Tree::open(&self.request.to, Some(&Account::of(self.asked_by.uid)?))
     }
 
     fn draft_name(&self) -> FilePath {
         FilePath(self.folder_name().with_extension("partial"))
-    }
-
-    pub(super) fn check_destination(&self, policy: &Policy) -> Result<()> {
-        Request::check_destination(policy, &self.request.to)?;
-        let folder = self.open_destination()?.folder(&FilePath::default());
-        Ok(folder.and_then(|it| it.check_writable()).map_err(self.request.to.failed("write to"))?)
     }
 
     /// Whether a release has left something at the destination.

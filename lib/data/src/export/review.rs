@@ -9,12 +9,11 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use indicatif::ProgressBar;
 use sguard_access::grants;
 use sguard_access::people::People;
-use sguard_audit::admin;
-use sguard_audit::event::{Export as Step, ExportSummary};
+use sguard_audit::event::Export as Step;
 use sguard_types::Waivable;
 use sguard_types::text::counted;
 
-use super::{EXPORT, Examined, Export, Queue, State};
+use super::{EXPORT, Examined, Export, Queue, Request, State};
 use crate::feedback::bytes_bar;
 use crate::scan::Scanner;
 use crate::{FilePath, OpenStore};
@@ -63,7 +62,8 @@ impl<'q> Review<'q> {
         let at = request.files.iter().position(|it| it.path == *path).with_context(|| {
             format!("the export has no file {path}; give the path as `show` lists it")
         })?;
-        self.record(Step::View, format!("viewed file {} of export {id}", at + 1))?;
+        let message = format!("viewed file {} of export {id}", at + 1);
+        self.queue.record(&self.export, Step::View, &message)?;
         let (tree, hidden) = (self.export.as_researcher(&self.store)?, ProgressBar::hidden());
         let file = Examined::of(&tree, &request.files[at], None, &hidden);
         file.context(format!("cannot show {}", request.files[at].path))?.copy_to(&tree, to, &hidden)
@@ -92,7 +92,8 @@ impl<'q> Review<'q> {
         self.export.decide(State::Approved, &self.queue.steward.caller.person, accept);
         self.export.despite_no_access = !inspection.is_entitled;
         let (title, user) = (self.export.title(), &self.export.asked_by);
-        self.record(Step::Approve, format!("approved {title}, for {user}{despite}"))?;
+        let message = format!("approved {title}, for {user}{despite}");
+        self.queue.record(&self.export, Step::Approve, &message)?;
         self.export.save(&self.store)?;
         if and_release { self.finish(Some(inspection.files)) } else { Ok(self.export) }
     }
@@ -121,7 +122,7 @@ impl<'q> Review<'q> {
         let title = self.export.title();
         let message = format!("rejected {title}, for {asked_by}{left}. Reason: {reason}");
         self.export.decide(State::Rejected, &self.queue.steward.caller.person, Some(reason));
-        self.record(Step::Reject, message)?;
+        self.queue.record(&self.export, Step::Reject, &message)?;
         self.export.save(&self.store)?;
         Ok(self.export)
     }
@@ -177,7 +178,7 @@ impl<'q> Review<'q> {
         let approver = self.export.decided_by.as_ref().map_or("", |it| &it.name);
         let (title, user) = (self.export.title(), &self.export.asked_by);
         let message = format!("released {title}, asked for by {user} and approved by {approver}");
-        self.record(Step::Release, message)?;
+        self.queue.record(&self.export, Step::Release, &message)?;
         self.export.save(&self.store)?;
         Ok(self.export)
     }
@@ -190,20 +191,20 @@ impl<'q> Review<'q> {
         }
         let files = examined.map_or_else(|| export.examine(store, None, &self.bar("checking")), Ok);
         let files = self.record_if_unusable(files)?;
-        self.record(Step::Begin, format!("began to release export {}", export.id))?;
+        let message = format!("began to release export {}", export.id);
+        self.queue.record(&self.export, Step::Begin, &message)?;
         self.record_if_unusable(export.release(store, &files, &self.bar("releasing")))
     }
 
     fn check_destination(&self) -> Result<()> {
-        self.export.check_destination(&self.queue.steward.policy)
+        let to = &self.export.request.to;
+        Request::check_destination(&self.queue.steward.policy, to)?;
+        let folder = self.export.open_destination()?.folder(&FilePath::default());
+        Ok(folder.and_then(|it| it.check_writable()).map_err(to.failed("write to"))?)
     }
 
     fn bar(&self, activity: &str) -> ProgressBar {
         bytes_bar(activity, || self.export.bytes())
-    }
-
-    fn record(&self, step: fn(ExportSummary) -> Step, message: String) -> Result<()> {
-        Ok(admin::keep(self.queue.new_record(&self.export, step, message)?)?)
     }
 
     fn refuse(&self, cause: impl Display) -> Error {

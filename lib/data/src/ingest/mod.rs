@@ -52,8 +52,8 @@ pub fn run(
     let copied = ingest.run(&head, &bytes_bar("copying", || Input::total_bytes(&inputs)), report);
     let end = Event::Ingest(event::Ingest::End { source, totals: copied.as_ref().ok().cloned() });
     if copied.is_err() {
-        let _ =
-            steward.record(store.name, end.clone(), false, &format!("ingest {id} was cut short"));
+        let message = format!("ingest {id} was cut short");
+        let _ = steward.record(store.name, end.clone(), false, &message);
     }
     let totals = copied.context("the ingest was cut short, and can be run again")?;
     let IngestTotals { copied, already_there, left_out, bytes, .. } = totals;
@@ -83,7 +83,7 @@ fn open_sources(
         let input = Input { tree, within: FilePath::default(), typed: FilePath(typed) };
         return Ok((vec![input], Vec::new()));
     }
-    let stores = store::locate_all(&steward.policy, Store::location);
+    let mut stores = store::locate_all(&steward.policy, Store::location);
     let is_secret = |it: &&Located| steward.policy.is_secret(it.config);
     let mut inputs = Vec::new();
     for typed in sources {
@@ -99,17 +99,10 @@ fn open_sources(
         input.tree.exclude(stores.iter().filter(is_secret).map(|it| &it.real));
         inputs.push(input);
     }
-    let is_source = |other: &&Located| {
-        let overlaps =
-            |real: FilePath| real.starts_with(&other.real) || other.real.starts_with(&*real);
-        other.name != store.name
-            && !is_secret(other)
-            && inputs.iter().map(Input::real).any(overlaps)
-    };
-    let names = Vec::from_iter(stores.iter().filter(is_source).map(|it| printable(it.name, 200)));
-    ensure!(
-        names.len() <= MAX_RECORDED_STORES,
-        "the sources span more than {MAX_RECORDED_STORES} stores; name fewer"
-    );
-    Ok((inputs, names))
+    stores.retain(|it| it.name != store.name && !is_secret(&it));
+    let overlap = |one: &Path, other: &Path| one.starts_with(other) || other.starts_with(one);
+    stores.retain(|it| inputs.iter().any(|input| overlap(&input.real(), &it.real)));
+    let can_record = stores.len() <= MAX_RECORDED_STORES;
+    ensure!(can_record, "the sources span more than {MAX_RECORDED_STORES} stores; name fewer");
+    Ok((inputs, stores.iter().map(|it| printable(it.name, 200)).collect()))
 }

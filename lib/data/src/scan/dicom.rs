@@ -41,7 +41,9 @@ pub fn patient_fields(start: &[u8], is_whole: bool) -> Option<Fields> {
         _ => return None,
     };
     let (mut fields, mut is_big_endian) = (Fields::default(), false);
-    let (is_bare, mut depth) = (rest.len() == start.len(), Depth::default());
+    let is_bare = rest.len() == start.len();
+    // A sequence's item ends either at a mark, or after its length.
+    let (mut awaited_marks, mut items_end) = (0u32, 0);
     while !(rest.is_empty() && is_whole) {
         let Some(element) = Element::read(rest, is_big_endian && !rest.starts_with(&[2, 0])) else {
             fields.unread = Some(CUT_SHORT);
@@ -64,38 +66,23 @@ pub fn patient_fields(start: &[u8], is_whole: bool) -> Option<Fields> {
         }
         let Some(next) = element.rest else {
             // The pixels of a thumbnail can be followed by the patient's fields.
-            if depth.is_in_an_item(start.len() - rest.len()) {
+            if awaited_marks > 0 || start.len() - rest.len() < items_end {
                 fields.unread = Some(CUT_SHORT);
             }
             break;
         };
         rest = next;
-        depth.pass(&element, start.len() - rest.len());
-    }
-    // Without a preamble, other binary data can begin in the same way.
-    Some(fields).filter(|it| !is_bare || !it.found.is_empty())
-}
-
-/// Tracks whether the parser is inside a sequence's item, which ends at a mark or after its length.
-#[derive(Default)]
-struct Depth {
-    unmarked: u32,
-    last_end: usize,
-}
-
-impl Depth {
-    fn pass(&mut self, element: &Element, at: usize) {
         match (element.tag, element.length) {
-            ((ITEMS, 0xe000), OPEN_ENDED) => self.unmarked += 1,
-            ((ITEMS, 0xe000), length) => self.last_end = self.last_end.max(at + length),
-            ((ITEMS, 0xe00d), _) => self.unmarked = self.unmarked.saturating_sub(1),
+            ((ITEMS, 0xe000), OPEN_ENDED) => awaited_marks += 1,
+            ((ITEMS, 0xe000), length) => {
+                items_end = items_end.max(start.len() - rest.len() + length)
+            }
+            ((ITEMS, 0xe00d), _) => awaited_marks = awaited_marks.saturating_sub(1),
             _ => {}
         }
     }
-
-    fn is_in_an_item(&self, at: usize) -> bool {
-        self.unmarked > 0 || at < self.last_end
-    }
+    // Without a preamble, other binary data can begin in the same way.
+    Some(fields).filter(|it| !is_bare || !it.found.is_empty())
 }
 
 /// Compressed pixels come as items, and are always little-endian.
@@ -134,19 +121,11 @@ impl<'f> Element<'f> {
         let holds_items =
             body.starts_with(if is_big_endian { b"\xff\xfe\xe0\0" } else { b"\xfe\xff\0\xe0" });
         let (value, rest) = match tag.0 {
-            PIXELS => {
-                let rest =
-                    if length == OPEN_ENDED { after_fragments(body) } else { body.get(length..) };
-                return Some(Self {
-                    tag,
-                    length,
-                    value: &[],
-                    rest: rest.filter(|it| !it.is_empty()),
-                });
-            }
-            _ if tag.0 == ITEMS || length == OPEN_ENDED || holds_items => (&[][..], body),
-            _ => body.split_at_checked(length)?,
+            PIXELS if length == OPEN_ENDED => (&[][..], after_fragments(body)),
+            PIXELS => (&[][..], body.get(length..)),
+            _ if tag.0 == ITEMS || length == OPEN_ENDED || holds_items => (&[][..], Some(body)),
+            _ => (body.get(..length)?, body.get(length..)),
         };
-        Some(Self { tag, length, value, rest: Some(rest) })
+        Some(Self { tag, length, value, rest: rest.filter(|it| tag.0 != PIXELS || !it.is_empty()) })
     }
 }

@@ -6,6 +6,7 @@ mod numbers;
 mod scanner;
 mod search;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -42,7 +43,7 @@ pub fn run(
 ) -> Result<Summary<ScanTotals>> {
     let steward = || Steward::new(caller, |subject| Event::Scan(Scan::Refuse { subject }));
     let steward = is_recorded().then(steward).transpose()?;
-    let (mut inputs, mut stores) = (Vec::new(), Vec::new());
+    let (mut inputs, mut stores) = (Vec::new(), BTreeSet::new());
     for typed in paths {
         let as_root = steward.as_ref().map(|it| open_as_root(it, typed, &mut stores));
         let mut input = match as_root.transpose()?.flatten() {
@@ -72,8 +73,6 @@ pub fn run(
     if steward.is_some() {
         let event = Event::Scan(Scan::End(totals.clone()));
         let mut record = admin::draft(event, Outcome::of(is_success), message.clone())?;
-        stores.sort();
-        stores.dedup();
         record.stores =
             stores.iter().take(MAX_RECORDED_STORES).map(|it| printable(it, 200)).collect();
         admin::keep(record)?;
@@ -86,7 +85,7 @@ pub fn run(
 fn open_as_root<'s>(
     steward: &'s Steward,
     typed: &Path,
-    stores: &mut Vec<&'s str>,
+    stores: &mut BTreeSet<&'s str>,
 ) -> Result<Option<Input>> {
     let (policy, full) = (&steward.policy, std::path::absolute(typed)?);
     let tops =
@@ -95,7 +94,7 @@ fn open_as_root<'s>(
     let scan_root = policy.data.scan_roots.iter().find(|top| full.starts_with(top));
     let (top, tree) = match (store, scan_root) {
         (Some((top, name)), _) => {
-            stores.push(name);
+            stores.insert(name);
             (top, steward.open_store(name)?.tree)
         }
         (None, Some(top)) if steward.caller.is_limited => {

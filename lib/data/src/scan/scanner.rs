@@ -155,9 +155,8 @@ impl Scanner {
             let (text, is_last) = (&self.window, self.window.len() < WINDOW || filled.is_err());
             let end = if is_last { text.len() } else { text.len() - LONGEST_MATCH };
             for (search, resume) in &mut searches {
-                for (kind, found) in
-                    search.in_text(text, *resume).take_while(|(_, it)| it.start < end)
-                {
+                let matches = search.in_text(text, *resume);
+                for (kind, found) in matches.take_while(|(_, it)| it.start < end) {
                     let lines = &mut scanned.add(kind).lines;
                     if lines.len() < MAX_LINES {
                         lines.push(line + newlines(&text[..found.start]));
