@@ -225,3 +225,27 @@ fn a_scan_ends_quietly_when_its_reader_has_gone() {
     let output = command.stdout(closed_pipe).output().unwrap();
     assert_eq!((output.status.code(), &output.stderr[..]), (Some(1), &b""[..]));
 }
+
+#[test]
+fn a_closed_store_that_looks_empty_does_not_pass_a_scan() {
+    let dir = tempfile::tempdir().unwrap();
+    let (data, store) = (dir.path().join("data"), dir.path().join("data/trial"));
+    fs::create_dir_all(&store).unwrap();
+    let scan = |keys: &str, path: &std::path::Path| {
+        let policy = format!(
+            "version = 1\n[class.c]\npartitions = ['p']\n[store.trial]\nclass = 'c'\npath = '{}'\n{keys}\n",
+            store.display()
+        );
+        sguard(policy, &["data", "scan", "--policy=site.toml", path.to_str().unwrap()])
+    };
+    let closed = "source = '/vault/trial'";
+    for (keys, path) in [(closed, &store), (closed, &data), ("closed_by_server = true", &store)] {
+        let (status, shown) = scan(keys, path);
+        let parts = ["trial: not read: store \"trial\" is closed", "with sudo", "1 not read"];
+        assert!(status == 1 && parts.iter().all(|it| shown.contains(it)), "{shown}");
+    }
+    // An open store can really be empty, and a closed one shows its files to an entitled job.
+    assert_eq!(scan("", &store).0, 0);
+    fs::write(store.join("notes"), "fine").unwrap();
+    assert_eq!(scan(closed, &store).0, 0);
+}

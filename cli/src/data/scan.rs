@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use sguard_access::caller::Caller;
-use sguard_data::scan::{self, Scanner};
+use sguard_data::scan;
 
 use super::display::Rows;
 use crate::{Output, parse};
@@ -27,17 +27,13 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
     let Arguments { paths, strict, policy } = arguments;
-    let patterns = parse::optional_policy(policy)?.map(|policy| policy.patterns);
-    let scanner = Scanner::new(&patterns.clone().unwrap_or_default())?;
+    let policy = parse::optional_policy(policy)?;
     let mut rows = Rows::new(out);
-    let done = scan::run(caller, scanner, &paths, strict, |path, scanned| {
+    let done = scan::run(caller, policy.as_ref(), &paths, strict, |path, scanned| {
         rows.add_scanned(path, scanned)
     })?;
-    let note = match patterns {
+    let note = match policy {
         None => ". This host has no policy, so the site's patterns were not used",
-        Some(_) if done.details.files == 0 && !scan::is_recorded() => {
-            ". A closed store looks empty outside jobs; to scan it, run this with sudo as a steward"
-        }
         Some(_) => "",
     };
     rows.finish(done.details, done.message + note)?;

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use sguard_confine::stores::Finder;
+use sguard_confine::stores::{Finder, is_filled};
 use sguard_policy::{Policy, Store};
+use sguard_state::status;
 use sguard_types::text::{listed, quoted};
 
 use crate::Tree;
@@ -37,6 +38,15 @@ pub(crate) fn locate_all(policy: &Policy, dir: fn(&Store) -> &Path) -> Vec<Locat
         Some(Located { name, config, real: dir(config).canonicalize().ok()? })
     });
     found.collect()
+}
+
+/// The closed stores whose `path` is only an empty directory for this process.
+pub(crate) fn hidden(policy: &Policy) -> Vec<Located<'_>> {
+    let job = status::own().ok().flatten();
+    let shown = job.map(|it| [it.writable, it.read_only].concat()).unwrap_or_default();
+    let mut stores = locate_all(policy, |store| &store.path);
+    stores.retain(|it| !it.config.is_open() && !shown.contains(&it.config.path));
+    stores.into_iter().filter(|it| !is_filled(&it.real)).collect()
 }
 
 /// The innermost store that contains `real`, a path without symlinks.

@@ -85,6 +85,8 @@ fn open_sources(
     }
     let mut stores = store::locate_all(&steward.policy, Store::location);
     let is_secret = |it: &&Located| steward.policy.is_secret(it.config);
+    // A closed store's `path` must not pass for an empty folder.
+    stores.extend(store::hidden(&steward.policy).into_iter().filter(|it| is_secret(&it)));
     let mut inputs = Vec::new();
     for typed in sources {
         let mut input = Input::find(typed, steward.caller.account()?.as_ref())?;

@@ -16,33 +16,31 @@ use rustix::fs::FileType;
 use sguard_access::caller::Caller;
 use sguard_audit::event::{Scan, ScanTotals};
 use sguard_audit::{Event, Outcome, admin};
-use sguard_policy::Store;
+use sguard_policy::{Policy, Store};
 use sguard_state::paths;
-use sguard_types::text::{counted, printable};
+use sguard_types::text::{counted, printable, quoted};
 
 pub use self::numbers::PATTERN as NUMBERS;
 pub use self::scanner::{Finding, Scanned, Scanner};
 use crate::feedback::bytes_bar;
 use crate::steward::{MAX_RECORDED_STORES, Steward};
+use crate::store::{self, Located};
 use crate::tree::NOT_REGULAR;
-use crate::{FilePath, Input, Summary, Tree, store};
-
-/// Whether a scan goes into the audit log. Otherwise, the caller has only their own rights.
-pub fn is_recorded() -> bool {
-    admin::is_kept() && paths::policy().exists()
-}
+use crate::{FilePath, Input, Summary, Tree};
 
 /// Calls `report` with the masked path of each file that is not clean. With `strict`, a file whose
 /// format is not understood fails the scan too.
 pub fn run(
     caller: &Caller,
-    mut scanner: Scanner,
+    policy: Option<&Policy>,
     paths: &[PathBuf],
     strict: bool,
     mut report: impl FnMut(&FilePath, &Scanned) -> io::Result<()>,
 ) -> Result<Summary<ScanTotals>> {
+    let mut scanner = Scanner::new(&policy.map(|it| it.patterns.clone()).unwrap_or_default())?;
     let steward = || Steward::new(caller, |subject| Event::Scan(Scan::Refuse { subject }));
-    let steward = is_recorded().then(steward).transpose()?;
+    // Without an audit record, the caller has only their own rights.
+    let steward = (admin::is_kept() && paths::policy().exists()).then(steward).transpose()?;
     let (mut inputs, mut stores) = (Vec::new(), BTreeSet::new());
     for typed in paths {
         let as_root = steward.as_ref().map(|it| open_as_root(it, typed, &mut stores));
@@ -56,11 +54,13 @@ pub fn run(
         input.tree.stay_on_one_mount();
         inputs.push(input);
     }
+    let mut hidden = policy.map(store::hidden).unwrap_or_default();
+    hidden.retain(|store| !stores.contains(store.name));
 
     let progress = bytes_bar("scanning", || Input::total_bytes(&inputs));
     let mut totals = ScanTotals::default();
     for input in &inputs {
-        scan_input(&mut scanner, input, &progress, &mut totals, &mut report)?;
+        scan_input(&mut scanner, input, &hidden, &progress, &mut totals, &mut report)?;
     }
     let ScanTotals { files, with_findings, not_understood, unread, symlinks } = totals;
     let is_success = with_findings + unread == 0 && !(strict && not_understood > 0);
@@ -111,6 +111,7 @@ fn open_as_root<'s>(
 fn scan_input(
     scanner: &mut Scanner,
     input: &Input,
+    hidden: &[Located],
     progress: &ProgressBar,
     totals: &mut ScanTotals,
     mut report: impl FnMut(&FilePath, &Scanned) -> io::Result<()>,
@@ -127,7 +128,12 @@ fn scan_input(
                 totals.symlinks += 1;
                 Scanned::default()
             }
-            Ok(kind) if !kind.is_dir() && path == input.within => unread(NOT_REGULAR.into()),
+            Ok(FileType::Directory) => {
+                let real = input.tree.path.join(&*path);
+                let store = hidden.iter().find(|store| store.real == *real);
+                store.map(why_unread).map_or_else(Scanned::default, unread)
+            }
+            Ok(_) if path == input.within => unread(NOT_REGULAR.into()),
             Ok(_) => Scanned::default(),
             Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
                 unread(format!("{error}; scan it by its own path"))
@@ -144,4 +150,13 @@ fn scan_input(
         }
     }
     Ok(())
+}
+
+fn why_unread(Located { name, config, .. }: &Located) -> String {
+    format!(
+        "store {} is closed, and looks empty from here; scan it by its own path, with sudo as a \
+         steward on the controller or a node, or in a job of class \"{}\"",
+        quoted(name),
+        config.class
+    )
 }

@@ -83,6 +83,20 @@ fn an_ingest_can_be_killed_and_run_again_and_verify_finds_what_changed() {
 }
 
 #[test]
+fn a_closed_store_does_not_pass_for_an_empty_folder() {
+    let cluster = with_vault("", "");
+    cluster.admin("echo 123-45-6789 >/vault/trial/notes");
+    let closed = ["/data/phi: not read: store \"trial\" is closed", "with sudo as a steward"];
+    cluster.user("clinician", "sguard data scan /data/phi").fails_with(&closed);
+    cluster.sudo("steward", "data scan /data").fails_with(&closed);
+    cluster.sudo("steward", "data scan /data/phi").fails_with(&["/data/phi/notes: 1 ssn"]);
+    cluster.user("clinician", "sguard data verify trial").fails_with(&["this needs root"]);
+    cluster
+        .sudo("steward", "data ingest /data/phi --store reference --origin x")
+        .fails_with(&["a source is in store \"trial\""]);
+}
+
+#[test]
 fn a_scan_gives_places_and_no_values_and_says_what_it_could_not_see() {
     let cluster =
         with_vault("", "[data]\nscan_roots = [\"/home\"]\n[pattern.mrn]\nregex = 'MRN-[0-9]{6}'\n");
