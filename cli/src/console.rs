@@ -15,7 +15,8 @@ pub fn attach(arguments: &[OsString]) -> Result<bool> {
     let is_on_terminal = terminal::outputs_are_terminals() == [true, true];
     // With --layout, sattach only prints the step's nodes.
     let job = steps.find(is_job).filter(|_| !arguments.iter().any(|word| word == "--layout"));
-    if job.is_some_and(|job| !allows(job, "sattach", is_on_terminal)) {
+    if let Some(message) = job.and_then(|job| console::refusal(job, "sattach", is_on_terminal)) {
+        eprintln!("{message}");
         return Ok(false);
     }
     let sattach = sguard_slurm_config::program("bin/sattach");
@@ -25,12 +26,5 @@ pub fn attach(arguments: &[OsString]) -> Result<bool> {
 
 /// For an srun whose errors go to a file, where nobody would see a refusal by the job's node.
 pub fn check_srun(job: &str) -> Result<bool> {
-    Ok(allows(job, "srun", false))
-}
-
-/// Prints the refusal, if there is one.
-fn allows(job: &str, program: &str, is_on_terminal: bool) -> bool {
-    console::refusal(job, program, is_on_terminal)
-        .inspect(|message| eprintln!("{message}"))
-        .is_none()
+    Ok(console::refusal(job, "srun", false).inspect(|message| eprintln!("{message}")).is_none())
 }

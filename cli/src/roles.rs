@@ -34,19 +34,32 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn each_listed_argument_exists_and_few_are_paths() {
-        let (root, mut paths) = (crate::Arguments::command(), Vec::new());
+    /// Each argument that a role may give, after its command's name, with its definition if it has one.
+    fn listed_arguments() -> Vec<(String, Option<clap::Arg>)> {
+        let (root, mut listed) = (crate::Arguments::command(), Vec::new());
         for (name, ids, _) in roles::ALLOWED {
             let command =
                 name.split(' ').fold(&root, |it, word| it.find_subcommand(word).expect(name));
             for id in ids.split_whitespace() {
-                let argument = command.get_arguments().find(|it| it.get_id() == id).expect(id);
-                if argument.get_value_parser().type_id() == TypeId::of::<PathBuf>() {
-                    paths.push(format!("{name} {id}"));
-                }
+                let argument = command.get_arguments().find(|it| it.get_id() == id);
+                listed.push((format!("{name} {id}"), argument.cloned()));
             }
         }
+        listed
+    }
+
+    #[test]
+    fn each_listed_argument_exists() {
+        for (name, argument) in listed_arguments() {
+            assert!(argument.is_some(), "{name}");
+        }
+    }
+
+    #[test]
+    fn few_listed_arguments_are_paths() {
+        let is_path = |it: clap::Arg| it.get_value_parser().type_id() == TypeId::of::<PathBuf>();
+        let listed = listed_arguments().into_iter();
+        let paths = Vec::from_iter(listed.filter_map(|(name, it)| is_path(it?).then_some(name)));
         // The end-to-end tests of the roles try each of these, and `report output`, on a file of root's.
         let expected = [
             "certificate output",

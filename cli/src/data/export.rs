@@ -90,8 +90,7 @@ pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bo
         Step::List { all } => return list(&queue, all, out),
         Step::Show { export, file: None } => return show(&review(export)?, out),
         Step::Show { export, file: Some(file) } => {
-            review(export)?.view(&FilePath(file), &mut out.to)?;
-            return Ok(true);
+            return review(export)?.view(&FilePath(file), &mut out.to).map(|()| true);
         }
         Step::Approve { export, accept, no_release } => {
             let show_findings =

@@ -28,11 +28,11 @@ impl People {
     }
 
     pub fn with_uid(&mut self, uid: u32) -> Result<&UserFacts> {
-        Ok(match self.by_uid.entry(uid) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new
-                .insert(groups::facts(uid, &self.gids).map_err(context("cannot look up a user"))?),
-        })
+        let look_up = || groups::facts(uid, &self.gids).map_err(context("cannot look up a user"));
+        match self.by_uid.entry(uid) {
+            Entry::Occupied(known) => Ok(known.into_mut()),
+            Entry::Vacant(new) => Ok(new.insert(look_up()?)),
+        }
     }
 
     pub fn named(&mut self, name: &str) -> Result<Option<&UserFacts>> {

@@ -45,12 +45,10 @@ impl Writer {
 
     /// Writes the file through to the disk, and returns its checksum.
     pub fn sync(&mut self) -> io::Result<Sha256> {
-        let mut sync = || {
-            self.to.flush()?;
-            self.to.get_ref().sync_all()?;
-            File::open(self.path.with_file_name(""))?.sync_all()
-        };
-        sync().map_err(failed("write", &self.path)).map(|()| self.hasher.checksum())
+        self.flush()?;
+        let sync_folder = |()| File::open(self.path.with_file_name(""))?.sync_all();
+        self.to.get_ref().sync_all().and_then(sync_folder).map_err(failed("write", &self.path))?;
+        Ok(self.hasher.checksum())
     }
 }
 

@@ -71,10 +71,7 @@ impl<'c> Steward<'c> {
         let subject = id.map_or_else(|| format!("store {}", quoted(store)), String::from);
         let event = (self.refusal)(id.map(String::from));
         let message = format!("refused for {subject}: {cause:#}");
-        match self.record(store, event, false, &message) {
-            Ok(()) => anyhow!("{cause:#}"),
-            Err(error) => error.into(),
-        }
+        self.record(store, event, false, &message).err().unwrap_or_else(|| anyhow!("{cause:#}"))
     }
 
     pub fn record(&self, store: &str, event: Event, is_success: bool, text: &str) -> Result<()> {

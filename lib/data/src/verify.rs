@@ -17,7 +17,7 @@ use crate::manifest::{Expected, Head};
 use crate::steward::Steward;
 use crate::{FilePath, OpenStore, Summary};
 
-#[derive(Debug, PartialEq, Eq, Serialize)]
+#[derive(PartialEq, Serialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum Fault {
     Changed,

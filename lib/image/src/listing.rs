@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use anyhow::Result;
 use ring::digest::{Context, SHA256};
 use rustix::io::{read, retry_on_intr};
 use sguard_sys::fs::failed;
@@ -15,7 +16,7 @@ use crate::{sha256, walk};
 /// Signatures cover each byte of a listing, so any change to its form needs a new header.
 const HEADER: &str = "sguard bundle listing 1\n";
 
-pub(crate) fn digest(top: &Path) -> io::Result<String> {
+pub(crate) fn digest(top: &Path) -> Result<String> {
     let mut text = Vec::new();
     let sum = match top.is_file() {
         true => sum_of(top)?,
@@ -26,7 +27,7 @@ pub(crate) fn digest(top: &Path) -> io::Result<String> {
 
 /// Writes a line for each entry, sorted by path: its type and mode, its path, and the checksum of
 /// its content or the target of its link.
-pub fn write(top: &Path, to: &mut impl Write) -> io::Result<()> {
+pub fn write(top: &Path, to: &mut impl Write) -> Result<()> {
     walk::image_at(top)?;
     let folders = walk::folders(top, |dir, entries| {
         Vec::from_iter(entries.into_iter().map(|(name, found)| (dir.join(name), found)))

@@ -24,7 +24,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn of(top: &Path) -> io::Result<Self> {
+    pub fn of(top: &Path) -> Result<Self> {
         let (found, mut sum) = (walk::image_at(top)?, Context::new(&SHA256));
         add_metadata(&mut sum, top.as_os_str(), &found);
         let mut writable = is_writable_by_others(&found).then(|| top.to_owned());

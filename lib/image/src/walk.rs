@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io, panic, thread};
 
+use anyhow::{Result, ensure};
 use sguard_sys::fs::failed;
 
 const MOST_ENTRIES: usize = 1_000_000;
@@ -15,12 +16,10 @@ const MOST_THREADS: usize = 8;
 pub type Entry = (OsString, Metadata);
 
 /// Fails unless `top` is a file or a bundle.
-pub fn image_at(top: &Path) -> io::Result<Metadata> {
+pub fn image_at(top: &Path) -> Result<Metadata> {
     let found = fs::metadata(top).map_err(failed("find", top))?;
-    if !found.is_file() && !top.join("config.json").exists() {
-        let cause = format!("{} is no file, and no bundle with a config.json", top.display());
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
-    }
+    let is_image = found.is_file() || top.join("config.json").exists();
+    ensure!(is_image, "{} is no file, and no bundle with a config.json", top.display());
     Ok(found)
 }
 

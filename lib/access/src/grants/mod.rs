@@ -29,9 +29,9 @@ pub fn permits(grants: &[Grant]) -> BTreeMap<u32, Vec<Permit>> {
 }
 
 /// One user's permits. Only root and SlurmUser can read the ledger, and only on a controller.
-pub fn permits_here(uid: u32) -> io::Result<Vec<Permit>> {
-    let conf = SlurmConf::here().map_err(io::Error::other)?;
-    Ok(permits(&Ledger::of(&conf)?.read()?).remove(&uid).unwrap_or_default())
+pub fn permits_here(uid: u32) -> anyhow::Result<Vec<Permit>> {
+    let grants = Ledger::of(&SlurmConf::here()?)?.read()?;
+    Ok(permits(&grants).remove(&uid).unwrap_or_default())
 }
 
 /// A permit that is in force now. `None` also if this process cannot read the ledger.

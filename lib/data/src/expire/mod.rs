@@ -109,11 +109,9 @@ pub fn confirm(
     report: impl FnMut(&ReceiptRow) -> io::Result<()>,
 ) -> Result<Summary<(DeletionTotals, Option<Error>)>> {
     let steward = steward(caller)?;
-    let Some(name) = StoreRecords::store_with(&steward.policy, id, DUE) else {
-        bail!(
-            "there is no list {id}, or its files are deleted already; `sguard data expire` makes a new list"
-        );
-    };
+    let name = StoreRecords::store_with(&steward.policy, id, DUE).with_context(|| {
+        format!("there is no list {id}, or its files are deleted already; `sguard data expire` makes a new list")
+    })?;
     let store = steward.open_store(name)?;
     let verdict = steward.may_decide(&store).and_then(|()| cutoff(&steward.policy, name));
     let mut read_at = Instant::now();

@@ -156,12 +156,9 @@ impl<'q> Review<'q> {
         let unseen =
             scans().filter(|it| it.not_understood.is_some() || it.unread.is_some()).count();
         let mut concerns = Vec::new();
-        if found > 0 {
-            concerns
-                .push(format!("the scan found likely identifiers in {}", counted(found, "file")));
-        }
-        if unseen > 0 {
-            concerns.push(format!("the scan could not see into {}", counted(unseen, "file")));
+        let counts = [(found, "found likely identifiers in"), (unseen, "could not see into")];
+        for (count, what) in counts.into_iter().filter(|(count, _)| *count > 0) {
+            concerns.push(format!("the scan {what} {}", counted(count, "file")));
         }
         if !is_entitled {
             concerns.push(format!("{} may not use the store today", self.export.asked_by));

@@ -57,16 +57,12 @@ impl Stat {
 
 /// Each `name` that its methods take is a single component of a path.
 pub struct Folder {
-    dir: OwnedFd,
-    account: Option<Account>,
+    pub(super) dir: OwnedFd,
+    pub(super) account: Option<Account>,
     pub stat: Stat,
 }
 
 impl Folder {
-    pub(super) fn new(dir: OwnedFd, account: Option<Account>) -> io::Result<Self> {
-        Ok(Self { stat: Stat::of(&dir)?, dir, account })
-    }
-
     /// Acts as the folder's owner and group, so that new files belong to them.
     pub fn with_owners_rights(self) -> Self {
         Self { account: Some(Account::plain(self.stat.uid, self.stat.gid)), ..self }

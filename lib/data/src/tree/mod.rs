@@ -133,7 +133,8 @@ impl Tree {
     }
 
     pub fn folder(&self, path: &FilePath) -> io::Result<Folder> {
-        Folder::new(self.at(path, OFlags::PATH | OFlags::DIRECTORY)?, self.account.clone())
+        let dir = self.at(path, OFlags::PATH | OFlags::DIRECTORY)?;
+        Ok(Folder { stat: Stat::of(&dir)?, dir, account: self.account.clone() })
     }
 
     /// `make` is given each missing folder's parent and name.
