@@ -73,7 +73,6 @@ fn version_of(file: &Path) -> Option<Version> {
 
 struct Follower {
     file: PathBuf,
-    /// The version of the snapshot that has been read.
     version: Option<Version>,
     /// The version of slurmdbd's answer that has been read.
     privacy_version: Option<Version>,

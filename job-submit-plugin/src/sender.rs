@@ -19,17 +19,15 @@ pub struct Sender {
     pub is_parent: bool,
 }
 
+/// `None` if the user has no sensitive job.
+type Found = Result<Option<Sender>, &'static str>;
+
 impl Sender {
-    /// `None` if the owner has no sensitive job.
-    pub fn of_submission(facts: &Facts, job: &JobDesc) -> Result<Option<Self>, &'static str> {
+    pub fn of_submission(facts: &Facts, job: &JobDesc) -> Found {
         Self::find(facts, job.owner(), job.submit_host().as_deref(), || job.calling_job())
     }
 
-    pub fn of_change(
-        facts: &Facts,
-        change: &JobDesc,
-        by_uid: u32,
-    ) -> Result<Option<Self>, &'static str> {
+    pub fn of_change(facts: &Facts, change: &JobDesc, by_uid: u32) -> Found {
         // The prologs and the daemons change jobs from their nodes.
         if job_submit::is_root_or_slurm_user(by_uid) {
             return Ok(None);
@@ -54,7 +52,7 @@ impl Sender {
         uid: u32,
         host: Option<&str>,
         named_job: impl Fn() -> Option<JobId>,
-    ) -> Result<Option<Self>, &'static str> {
+    ) -> Found {
         if !facts.derived.has_inherited_class {
             return Ok(None);
         }

@@ -21,6 +21,13 @@ pub trait JobSubmitPlugin {
     fn modify(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String>;
 }
 
+/// NULL, or a request that meets the contract of `JobDesc::new`.
+pub type Desc = *mut sys::job_desc_msg_t;
+/// NULL, or a job record that meets the contract of `QueuedJob::new`.
+pub type Job = *mut c_void;
+/// NULL, or a writable slot that holds NULL or a string from Slurm's allocator.
+pub type Reply = *mut *mut c_char;
+
 /// Slurm prints this code's text, "Access/permission denied", after our message.
 const REFUSED: c_int = sys::ESLURM_ACCESS_DENIED as c_int;
 const NO_REQUEST: &str = "sguard: job refused: slurmctld passed no request";
@@ -88,14 +95,9 @@ pub fn fini<P: JobSubmitPlugin>() -> c_int {
 }
 
 /// # Safety
-/// `desc` meets the contract of `JobDesc::new`. `reply` is NULL, or a writable slot that holds NULL
-/// or a string from Slurm's allocator. slurmctld does not change its configuration during this
-/// call.
+/// The contracts of [`Desc`] and [`Reply`] hold, and slurmctld does not change its configuration.
 #[doc(hidden)]
-pub unsafe fn submit<P: JobSubmitPlugin>(
-    desc: *mut sys::job_desc_msg_t,
-    reply: *mut *mut c_char,
-) -> c_int {
+pub unsafe fn submit<P: JobSubmitPlugin>(desc: Desc, reply: Reply) -> c_int {
     // SAFETY: by the contract `desc` is NULL or ours alone, and `job` ends with this call.
     let job = unsafe { JobDesc::new(desc) };
     // Read each time, because `scontrol reconfigure` can change it without reloading the plugin.
@@ -110,8 +112,8 @@ pub unsafe fn submit<P: JobSubmitPlugin>(
 /// Gives Slurm the status, and adds a refusal's message to what the user is shown.
 ///
 /// # Safety
-/// `reply` is NULL, or a writable slot that holds NULL or a string from Slurm's allocator.
-unsafe fn answer(reply: *mut *mut c_char, verdict: Result<(), String>) -> c_int {
+/// The contract of [`Reply`] holds.
+unsafe fn answer(reply: Reply, verdict: Result<(), String>) -> c_int {
     let Err(message) = verdict else { return SUCCESS };
     // SAFETY: by the contract `reply` is NULL or writable, and the borrow ends with this call.
     match unsafe { reply.as_mut() } {
@@ -124,19 +126,13 @@ unsafe fn answer(reply: *mut *mut c_char, verdict: Result<(), String>) -> c_int 
 }
 
 /// # Safety
-/// `desc` and `record` meet the contracts of `JobDesc::new` and `QueuedJob::new`. `reply` is NULL,
-/// or a writable slot that holds NULL or a string from Slurm's allocator.
+/// The contracts of [`Desc`], [`Job`] and [`Reply`] hold.
 #[doc(hidden)]
-pub unsafe fn modify<P: JobSubmitPlugin>(
-    desc: *mut sys::job_desc_msg_t,
-    record: *mut c_void,
-    by_uid: u32,
-    reply: *mut *mut c_char,
-) -> c_int {
+pub unsafe fn modify<P: JobSubmitPlugin>(desc: Desc, job: Job, by_uid: u32, reply: Reply) -> c_int {
     // SAFETY: by the contract `desc` is NULL or ours alone, and `change` ends with this call.
     let change = unsafe { JobDesc::new(desc) };
-    // SAFETY: by the contract `record` is NULL or locked, and `job` ends with this call.
-    let job = unsafe { QueuedJob::new(record) };
+    // SAFETY: by the contract the record is NULL or locked, and `job` ends with this call.
+    let job = unsafe { QueuedJob::new(job) };
     let verdict = guarded(|| {
         let (mut change, job) = change.zip(job).ok_or(NO_REQUEST)?;
         P::modify(&mut change, &job, by_uid)
@@ -154,15 +150,10 @@ pub unsafe fn modify<P: JobSubmitPlugin>(
 macro_rules! export_job_modify {
     ($plugin:ty) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn job_modify(
-            desc: *mut job_desc_msg_t,
-            record: *mut c_void,
-            submit_uid: u32,
-            reply: *mut *mut c_char,
-        ) -> c_int {
+        unsafe extern "C" fn job_modify(desc: Desc, job: Job, uid: u32, reply: Reply) -> c_int {
             // SAFETY: slurmctld passes an unpacked request that only this thread uses, a job record
             // that it keeps locked, and a slot for a string from its allocator.
-            unsafe { entry::modify::<$plugin>(desc, record, submit_uid, reply) }
+            unsafe { entry::modify::<$plugin>(desc, job, uid, reply) }
         }
     };
 }
@@ -174,14 +165,10 @@ macro_rules! export_job_modify {
 macro_rules! export_job_modify {
     ($plugin:ty) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn job_modify(
-            desc: *mut job_desc_msg_t,
-            record: *mut c_void,
-            submit_uid: u32,
-        ) -> c_int {
+        unsafe extern "C" fn job_modify(desc: Desc, job: Job, uid: u32) -> c_int {
             // SAFETY: slurmctld passes an unpacked request that only this thread uses, and a job
             // record that it keeps locked. The reply may be NULL.
-            unsafe { entry::modify::<$plugin>(desc, record, submit_uid, ::std::ptr::null_mut()) }
+            unsafe { entry::modify::<$plugin>(desc, job, uid, ::std::ptr::null_mut()) }
         }
     };
 }
@@ -191,9 +178,8 @@ macro_rules! export_job_modify {
 macro_rules! export_job_submit_plugin {
     ($plugin:ty) => {
         const _: () = {
-            use ::std::ffi::{c_char, c_int, c_void};
-            use $crate::job_submit as entry;
-            use $crate::sys::job_desc_msg_t;
+            use ::std::ffi::c_int;
+            use $crate::job_submit::{self as entry, Desc, Job, Reply};
 
             $crate::plugin_identity!(b"sguard data classes\0", b"job_submit/sguard\0");
 
@@ -209,11 +195,7 @@ macro_rules! export_job_submit_plugin {
             }
 
             #[unsafe(no_mangle)]
-            unsafe extern "C" fn job_submit(
-                desc: *mut job_desc_msg_t,
-                _submit_uid: u32,
-                reply: *mut *mut c_char,
-            ) -> c_int {
+            unsafe extern "C" fn job_submit(desc: Desc, _uid: u32, reply: Reply) -> c_int {
                 // SAFETY: slurmctld passes an unpacked request that only this thread uses, and a
                 // slot for a string from its allocator. It holds its configuration lock meanwhile.
                 unsafe { entry::submit::<$plugin>(desc, reply) }

@@ -11,7 +11,6 @@ use sguard_types::JobId;
 use crate::job_desc::value_of;
 use crate::libslurm;
 
-/// What a plugin can learn about a queued job.
 pub struct Identity {
     pub id: JobId,
     pub account: Option<String>,

@@ -1,7 +1,6 @@
 //! The entry points of a SPANK plugin, and its `--data-class` option.
 
-mod srun;
-mod task;
+mod handle;
 
 use std::env;
 use std::ffi::{OsStr, c_char, c_int};
@@ -9,8 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sguard_slurm::class_option::{CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
 
-pub use self::srun::Srun;
-pub use self::task::{Kind, Task};
+pub use self::handle::{Kind, Srun, Task};
 use crate::guard::{SUCCESS, guarded, status};
 use crate::{libslurm, sys};
 
