@@ -96,9 +96,14 @@ impl Attester {
                 verdicts.nodes.remove(node);
                 Notice::new(Event::Attest, NodeStep::Expire, node, message).record()?;
             }
-            if is_due(verdicts.nodes.get(node), report, settings, now)
-                && self.under_way.insert(node.clone())
-            {
+            let uptime = report.booted_at.map(|at| now.duration_since(at));
+            let is_up = uptime.is_some_and(|time| time > Settings::BOOT_SLACK);
+            let is_due = verdicts.nodes.get(node).is_none_or(|last| {
+                let most = if last.failure.is_some() { RETRY_SECONDS } else { u32::MAX };
+                let pause = SignedDuration::from_secs(settings.every_seconds.min(most).into());
+                !(SignedDuration::ZERO..pause).contains(&now.duration_since(last.at))
+            });
+            if is_up && is_due && self.under_way.insert(node.clone()) {
                 let (node, settings) = (node.clone(), settings.clone());
                 self.verifications.spawn(async {
                     let _permit = VERIFIERS.acquire().await;
@@ -108,21 +113,6 @@ impl Attester {
         }
         Ok(())
     }
-}
-
-fn is_due(
-    last: Option<&Verdict>,
-    report: &NodeReport,
-    settings: &Settings,
-    now: Timestamp,
-) -> bool {
-    let is_up = report.booted_at.is_some_and(|at| now.duration_since(at) > Settings::BOOT_SLACK);
-    is_up
-        && last.is_none_or(|last| {
-            let most = if last.failure.is_some() { RETRY_SECONDS } else { u32::MAX };
-            let pause = SignedDuration::from_secs(settings.every_seconds.min(most).into());
-            !(SignedDuration::ZERO..pause).contains(&now.duration_since(last.at))
-        })
 }
 
 fn verify(node: String, settings: Settings) -> Verified {

@@ -45,7 +45,6 @@ struct State {
     users: BTreeMap<u32, UserFacts>,
     /// Whether a change to `users` calls for a new snapshot.
     has_news: bool,
-    /// The time between two refreshes.
     refresh: Duration,
 }
 
@@ -146,7 +145,6 @@ impl Directory {
         results.into_iter().try_for_each(|result| result.map(drop))
     }
 
-    /// The task that renews every user's facts.
     pub fn keep_fresh(&self) {
         let mut failures = FailureLog::new("looking up groups");
         let (mut last_inputs, mut refreshed_at) = (None, Instant::now());

@@ -125,7 +125,6 @@ fn depends_on(
     })
 }
 
-/// The running jobs of the grant's user in the grant's class.
 fn running_jobs(grant: &Grant) -> Result<Vec<QueueEntry>> {
     let mut jobs = QueueEntry::placed()?;
     jobs.retain(|it| it.uid == grant.user.uid && it.class().as_ref() == Some(&grant.class));

@@ -1,5 +1,4 @@
-//! Answers the plugin's question about a user who is not in the snapshot. The question is a
-//! datagram with the uid. The answer holds the user's facts as JSON, or is empty.
+//! Answers the plugin's question about a user who is not in the snapshot.
 
 use std::fs::{self, Permissions};
 use std::io;

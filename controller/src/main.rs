@@ -17,7 +17,6 @@ mod snapshot;
 mod spares;
 mod survey;
 mod trust;
-mod unfit_nodes;
 
 use std::fs::File;
 use std::path::Path;

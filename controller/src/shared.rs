@@ -55,7 +55,6 @@ pub struct Shared {
     pub snapshot_round_at: Sender<Option<Instant>>,
 }
 
-/// What the snapshot says about the cluster.
 #[derive(Clone, Default, PartialEq)]
 pub struct ClusterFacts {
     pub layout: Arc<Layout>,

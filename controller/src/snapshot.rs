@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,6 +32,7 @@ const DELAY: Duration = Duration::from_millis(100);
 
 pub struct SnapshotWriter {
     shared: &'static Shared,
+    file: PathBuf,
     policy: PolicyWatcher,
     cluster: watch::Receiver<ClusterFacts>,
     is_log_full: bool,
@@ -47,7 +49,8 @@ impl SnapshotWriter {
     /// Continues from the last snapshot, so that a restart forgets nothing.
     pub fn resume(shared: &'static Shared) -> anyhow::Result<Self> {
         let (conf, ledger) = (&shared.conf, Ledger::of(&shared.conf)?);
-        let last = read_snapshot(&paths::snapshot(conf.state_save_location())).map(|last| {
+        let file = paths::snapshot(conf.state_save_location());
+        let last = read_snapshot(&file).map(|last| {
             (last.policy, last.users, last.layout, last.default_accounts, last.postures)
         });
         let (text, users, layout, accounts, postures) = last.unwrap_or_default();
@@ -58,6 +61,7 @@ impl SnapshotWriter {
         shared.directory.restore(groups_of(policy.policy()), users);
         Ok(Self {
             shared,
+            file,
             policy,
             cluster: shared.cluster.subscribe(),
             is_log_full: false,
@@ -134,7 +138,7 @@ impl SnapshotWriter {
         let Shared { conf, slurm_uid, .. } = self.shared;
         give_dir(&paths::shared_dir(conf.state_save_location()), *slurm_uid)?;
         let replace = Replace { durable: true, owner: Some(*slurm_uid) };
-        format::SNAPSHOT.write(paths::snapshot(conf.state_save_location()), &snapshot, replace)
+        format::SNAPSHOT.write(&self.file, &snapshot, replace)
     }
 }
 

@@ -27,7 +27,6 @@ const MOST_NAMED: usize = 6;
 /// Each part's value by its name, such as `kernel` or `gpu 0000:3b:00 serial`.
 pub type Parts = BTreeMap<String, String>;
 
-/// The parts that the node has at this moment.
 pub struct Reading {
     pub parts: Parts,
     /// Why the GPUs could not be read, and so are missing from `parts`.

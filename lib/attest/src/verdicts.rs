@@ -13,7 +13,6 @@ use sguard_state::format::{ATTESTATION_VERDICTS, DecodeError, ReadError};
 use sguard_state::paths::attestation_verdicts;
 use sguard_types::{Postures, Requirement, SiteCommand};
 
-/// The result of one run of the verifier.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
     /// When the verifier was started.

@@ -147,9 +147,8 @@ fn dispatch(event: &Event) {
         |name: &OsString| event.file_name().is_some_and(|it| it.to_bytes() == name.as_bytes());
     locked(&WATCHES).retain(|watch| {
         let is_its_dir = watch.dir == event.wd();
-        if are_events_lost
-            || is_its_dir && (is_dir_gone || watch.name.as_ref().is_none_or(is_named))
-        {
+        let is_meant = is_dir_gone || watch.name.as_ref().is_none_or(is_named);
+        if are_events_lost || is_its_dir && is_meant {
             watch.signal.0.notify_one();
         }
         !(is_its_dir && is_dir_gone)

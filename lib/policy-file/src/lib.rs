@@ -112,8 +112,7 @@ impl Loaded {
         Self::parse(read(&file.unwrap_or_else(paths::policy))?)
     }
 
-    /// `file`, or else the policy in force: the one beside slurm.conf or, while that is broken, the
-    /// last good one.
+    /// Like [`Self::file`], but the last good policy stands in for a broken one beside slurm.conf.
     pub fn live(file: Option<PathBuf>) -> Result<Self, PolicyError> {
         match file {
             Some(_) => Self::file(file),
@@ -161,11 +160,8 @@ pub fn last_good_on_node() -> Option<PolicyText> {
 
 pub fn keep_on_node(policy: &PolicyText) -> io::Result<()> {
     ensure_dir(Path::new(paths::STATE_DIR), 0o755)?;
-    format::LAST_GOOD_POLICY.write(
-        LAST_GOOD_POLICY,
-        &LastGood { policy: policy.clone() },
-        Replace::DURABLE,
-    )
+    let content = LastGood { policy: policy.clone() };
+    format::LAST_GOOD_POLICY.write(LAST_GOOD_POLICY, &content, Replace::DURABLE)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Reads the policy that is to be enforced. It counts only if nobody but root and SlurmUser could
 //! have written it, and only once it is complete: half of a policy can be valid, and weaker.
 
+use std::collections::BTreeMap;
 use std::fs::{File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use ring::digest::{Context, SHA256};
-use sguard_policy::{MAX_POLICY_BYTES, PolicyError, PolicyText, Source};
+use sguard_policy::{MAX_POLICY_BYTES, PolicyError, PolicyText};
 use sguard_state::files::{self, CONFIG_OWNERS, Replace};
 use sguard_state::paths::UNFINISHED_POLICY;
 use sguard_sys::lease;
@@ -84,7 +85,10 @@ impl Reading {
             return Err(PolicyError::of_whole_file(file, problem.into()));
         }
         let mut needed = SETTLES;
-        for (new, old) in last_good.iter().flat_map(|it| with_earlier(&self.text, it)) {
+        let earlier = last_good.iter().flat_map(|it| it.sources()).map(|it| (&it.file, &*it.text));
+        let earlier = BTreeMap::from_iter(earlier);
+        for new in self.text.sources().filter(|_| last_good.is_some()) {
+            let old = earlier.get(&new.file).copied().unwrap_or_default();
             if is_cut(&new.text, old) {
                 let problem = "is cut off within a line; if it is whole, end it with a line break";
                 return Err(PolicyError::of_whole_file(&new.file, problem.into()));
@@ -107,11 +111,8 @@ pub fn read(
 ) -> Result<PolicyText, PolicyError> {
     let (started, last_good) = (Instant::now(), std::cell::LazyCell::new(last_good));
     let mut seen: Option<(PolicyText, Instant)> = None;
-    let unfinished = || {
-        let problem =
-            "may be half written; it counts once it is closed, and ends with a whole line";
-        PolicyError::of_whole_file(file, problem.into())
-    };
+    let problem = "may be half written; it counts once it is closed, and ends with a whole line";
+    let unfinished = || PolicyError::of_whole_file(file, problem.into());
     loop {
         let reading = Reading::of(file, Writers::AskKernel)?;
         let same = seen.take().filter(|(text, _)| *text == reading.text).map(|(_, since)| since);
@@ -134,15 +135,6 @@ pub fn read(
         seen = Some((reading.text, same.unwrap_or_else(Instant::now)));
         std::thread::sleep(wait);
     }
-}
-
-/// Each file with its earlier text, which is empty for a new file.
-fn with_earlier<'a>(
-    new: &'a PolicyText,
-    old: &'a PolicyText,
-) -> impl Iterator<Item = (&'a Source, &'a str)> {
-    let old = std::collections::BTreeMap::from_iter(old.sources().map(|it| (&it.file, &*it.text)));
-    new.sources().map(move |source| (source, old.get(&source.file).copied().unwrap_or_default()))
 }
 
 /// The last line, if no line break ends it.

@@ -95,7 +95,6 @@ fn start(command: &SiteCommand, variables: &[(&str, &str)]) -> io::Result<(Child
 }
 
 pub fn check_authors(program: &Path) -> io::Result<()> {
-    let conf = SlurmConf::here().unwrap_or_default();
     // The policy that names the program was checked when it was read.
-    check_trusted(program, check_conf(&conf)?)
+    check_trusted(program, check_conf(&SlurmConf::here().unwrap_or_default())?)
 }

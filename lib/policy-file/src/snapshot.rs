@@ -19,7 +19,6 @@ use sguard_sys::trusted::Untrusted;
 /// the 20 ms that the manual promises.
 const LONGEST_WAIT: Duration = Duration::from_millis(15);
 
-/// The name of the plugin's audit spool.
 pub const PLUGIN_SPOOL: &str = "slurmctld";
 
 pub fn read_snapshot(file: &Path) -> io::Result<Snapshot> {

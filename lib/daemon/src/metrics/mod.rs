@@ -16,7 +16,6 @@ pub(crate) use self::server::serve;
 /// The answer to one scrape. Begin each metric once, and add all its samples before the next.
 pub struct Page<'e>(DescriptorEncoder<'e>);
 
-/// One metric of a [`Page`].
 pub struct Metric<'p>(MetricEncoder<'p>);
 
 impl Page<'_> {
