@@ -197,20 +197,29 @@ fn replay_names_what_it_cannot_read() {
     }
 }
 
-#[test]
-fn a_kernel_log_is_replayed_as_it_was_saved_and_by_the_policy() {
-    let log: &[u8] = b"\xef\xbb\xbf[1.0] NVRM: Xid (PCI:0000:3B:00): 79, x\r\n\r\n\xff\n\
+const KERNEL_LOG: &[u8] = b"\xef\xbb\xbf[1.0] NVRM: Xid (PCI:0000:3B:00): 79, x\r\n\r\n\xff\n\
                        [2.0] nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 22013, Non-fatal, x";
-    let (status, shown) = beside(&[("log", log)], &["health", "replay", "--json", "log"]);
+
+#[test]
+fn a_kernel_log_is_replayed_as_it_was_saved() {
+    let (status, shown) = beside(&[("log", KERNEL_LOG)], &["health", "replay", "--json", "log"]);
     let expected = r#"{"line": 1, "xid": 79, "pci": "0000:3b:00", "action": "drain"}
 {"line": 4, "sxid": 22013, "pci": "0000:05:00", "action": "warn"}
 "#;
     assert_eq!((status, shown.as_str()), (1, expected));
+}
 
+#[test]
+fn a_kernel_log_is_judged_by_the_policy() {
     let lenient = format!("{EXAMPLE}[health]\nwarn_xids = [79]");
-    let files = [("log", log), ("site.toml", lenient.as_bytes()), ("log.gz", b"\x1f\x8b\x08\0")];
+    let files = [("log", KERNEL_LOG), ("site.toml", lenient.as_bytes())];
     let (status, shown) = beside(&files, &["health", "replay", "--policy=site.toml", "log"]);
     assert!(status == 0 && shown.ends_with("2 faults, of which 0 would drain the node\n"));
+}
+
+#[test]
+fn a_packed_kernel_log_is_refused() {
+    let files = [("log.gz", &b"\x1f\x8b\x08\0"[..])];
     assert!(beside(&files, &["health", "replay", "log.gz"]).1.contains("unpack it"));
 }
 

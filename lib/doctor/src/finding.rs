@@ -47,11 +47,11 @@ impl Findings {
 
     /// Reports the error of `result`, or gives its value.
     pub fn require<T>(&mut self, result: Result<T, impl Display>, remedy: &str) -> Option<T> {
-        result.map_err(|cause| self.error(format!("{cause:#}"), remedy)).ok()
+        result.map_err(|cause| self.error(cause, remedy)).ok()
     }
 
     pub fn not_checked(&mut self, cause: impl Display, remedy: impl Display) {
-        self.warning(format!("not checked: {cause}"), remedy);
+        self.warning(format!("not checked: {cause:#}"), remedy);
     }
 
     pub fn no_policy(&mut self) {
@@ -59,6 +59,7 @@ impl Findings {
     }
 
     fn add(&mut self, level: Level, message: impl Display, remedy: Option<String>) {
-        self.all.push(Finding { check: self.check, level, message: message.to_string(), remedy });
+        let message = format!("{message:#}");
+        self.all.push(Finding { check: self.check, level, message, remedy });
     }
 }

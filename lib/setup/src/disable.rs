@@ -8,9 +8,8 @@ use sguard_types::text::listed;
 
 use crate::Say;
 use crate::hosts::{HostOptions, Hosts};
-use crate::restart::Restart;
 use crate::slurm_files::{Draft, mention_sguard};
-use crate::step::{Role, Step, drop_in_of, rsyslog};
+use crate::step::{Restart, Role, Step, drop_in_of, rsyslog};
 
 /// Returns the hosts' names. With `force`, slurmctld is not asked anything, so it may be down.
 pub fn disable(options: HostOptions, force: bool, say: Say) -> Result<Vec<String>> {

@@ -87,7 +87,6 @@ impl Hosts {
         self.all.iter().filter(move |host| seen.insert(&host.name))
     }
 
-    /// Runs the same steps on each of `hosts`.
     pub fn run<'h>(
         &self,
         hosts: impl IntoIterator<Item = &'h Host>,

@@ -7,14 +7,7 @@ use sguard_slurm_config::SlurmConf;
 use crate::hosts::Hosts;
 use crate::local::wait_until;
 use crate::step::Role::{Controller, Node};
-use crate::step::Step;
-
-pub struct Restart {
-    /// Whether sguard is enabled afterwards.
-    pub enables: bool,
-    /// Otherwise slurmctld keeps running, and only a slurmd that missed the change is restarted.
-    pub restarts_all: bool,
-}
+use crate::step::{Restart, Step};
 
 impl Restart {
     /// `edit` changes the controller's files, and returns the steps that change the other hosts'.
@@ -28,7 +21,7 @@ impl Restart {
             let controllers = hosts.with_role(Controller).filter(|_| self.restarts_all);
             hosts.run(controllers, &[Step::systemctl(&[verb, "slurmctld"])])
         };
-        let slurmd = [Step::RestartSlurmd { is_enabled: self.enables, always: self.restarts_all }];
+        let slurmd = [Step::RestartSlurmd(self)];
         let is_configless = conf.serves_configless();
 
         // While slurmctld is stopped, running jobs go on, and none starts on a half-ready node.

@@ -21,10 +21,8 @@ pub fn daemon(daemon: Daemon, found: &mut Findings) {
 
 pub fn rsyslog(_: &Site, found: &mut Findings) {
     if let Err(cause) = UnixDatagram::unbound().and_then(|it| it.connect(SYSLOG_SOCKET)) {
-        found.error(
-            format!("audit records cannot leave this host: {SYSLOG_SOCKET}: {cause}"),
-            "install rsyslog-host.conf in /etc/rsyslog.d, and restart rsyslog",
-        );
+        let message = format!("audit records cannot leave this host: {SYSLOG_SOCKET}: {cause}");
+        found.error(message, "install rsyslog-host.conf in /etc/rsyslog.d, and restart rsyslog");
     }
 }
 

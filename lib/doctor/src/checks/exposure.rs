@@ -6,6 +6,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use sguard_firewall::sshd;
+use sguard_sys::fs::read_system_file;
 use sguard_sys::mount_table::{Mount, Mounts};
 use sguard_sys::sockets::{self, Listener};
 use sguard_types::Console;
@@ -55,10 +56,8 @@ pub fn store_transport(site: &Site, found: &mut Findings) {
     }
     for ((kind, remedy), names) in unencrypted {
         let names = listed(names);
-        found.warning(
-            format!("store {names} may cross the network in clear text, by {kind}"),
-            remedy,
-        );
+        let message = format!("store {names} may cross the network in clear text, by {kind}");
+        found.warning(message, remedy);
     }
 }
 
@@ -81,7 +80,7 @@ fn how_to_encrypt(Mount { kind, options, .. }: &Mount) -> Option<&'static str> {
 }
 
 pub fn public_address(_: &Site, found: &mut Findings) {
-    let addresses = match sguard_sys::sockets::own_addresses() {
+    let addresses = match sockets::own_addresses() {
         Ok(own) => own.map(|(_, address)| address),
         Err(cause) => return found.not_checked(cause, "run `sguard doctor` as root"),
     };
@@ -135,10 +134,8 @@ pub fn ssh(site: &Site, found: &mut Findings) {
     let mut missing = vec!["action_adopt_failure=deny", "action_generic_failure=deny"];
     missing.retain(|option| !adopt_line.iter().any(|word| word == option));
     if !missing.is_empty() {
-        found.warning(
-            "pam_slurm_adopt lets a user in when it fails",
-            format!("add {} to its line in /etc/pam.d/sshd", missing.join(" ")),
-        );
+        let message = "pam_slurm_adopt lets a user in when it fails";
+        found.warning(message, format!("add {} to its line in /etc/pam.d/sshd", missing.join(" ")));
     }
 }
 
@@ -170,8 +167,7 @@ fn unix_sockets(site: &Site) -> BTreeSet<String> {
         [_, _, _, LISTENING, _, _, _, path, ..] if is_visible(path) => Some(path.into()),
         _ => None,
     };
-    let table = fs::read("/proc/net/unix").unwrap_or_default();
-    String::from_utf8_lossy(&table).lines().filter_map(path_in).collect()
+    read_system_file("/proc/net/unix").unwrap_or_default().lines().filter_map(path_in).collect()
 }
 
 /// The TCP ports from 1024 up on which a system account listens.

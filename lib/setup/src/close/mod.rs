@@ -111,7 +111,7 @@ impl<'a> Closing<'a> {
 
         // 3. One host moves the store alone, because the others may share the directory.
         if let Some((host, survey)) = first {
-            self.move_on(host, survey.method(), &text)?;
+            self.move_first(host, survey.method(), &text)?;
         }
 
         // 4. Every host gets the policy, closes its own way to the store, and reports what is open.
@@ -194,7 +194,7 @@ impl<'a> Closing<'a> {
         Ok(())
     }
 
-    fn move_on(&self, host: &str, method: Method, text: &PolicyText) -> Result<()> {
+    fn move_first(&self, host: &str, method: Method, text: &PolicyText) -> Result<()> {
         let ask = |action| self.ask(Some(host), text, action);
         let Err(cause) = ask(Action::Move(method)) else { return Ok(()) };
         // If the data has not moved, the policy must not say that it has.

@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
-use sguard_policy::{Policy, Store};
+use sguard_policy::Store;
 use sguard_policy_file::Loaded;
 use sguard_slurm::QueueEntry;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
+use sguard_sys::fs::failed;
 use sguard_types::text::{counted, listed, quoted};
 use sguard_types::{ClassName, Mode};
 
@@ -22,9 +23,8 @@ use self::slurmdbd::Slurmdbd;
 use crate::close::close_and_record;
 use crate::hosts::{HostOptions, Hosts};
 use crate::privacy::Leak;
-use crate::restart::Restart;
 use crate::slurm_files::{Plan, scripts};
-use crate::step::{NewFile, Step};
+use crate::step::{NewFile, Restart, Step};
 use crate::{Say, fit};
 
 #[derive(Serialize)]
@@ -47,8 +47,10 @@ pub fn enable(options: HostOptions, say: Say) -> Result<Enabled> {
     if let Some(it) = fit::on_cluster(policy, &mut warnings).first() {
         bail!("{}; {}. `sguard policy check` lists all problems", it.problem, it.remedy);
     }
-    let slurmdbd =
-        check_cluster(&hosts, &conf, policy, &mut warnings).context("nothing was changed")?;
+    let must_hide_jobs = policy.classes.values().any(|class| class.sensitive);
+    let slurmdbd = check_cluster(&hosts, &conf, must_hide_jobs)
+        .and_then(|()| Slurmdbd::check(&conf, &hosts, must_hide_jobs, &mut warnings))
+        .context("nothing was changed")?;
     warnings.into_iter().try_for_each(|text| say(format!("warning: {text}")))?;
 
     // 2. The policy, the daemons and the audit log, which the plugins need from their first job.
@@ -72,22 +74,16 @@ pub fn enable(options: HostOptions, say: Say) -> Result<Enabled> {
     Ok(Enabled { enforced, hosts: names, restarted })
 }
 
-fn check_cluster<'c>(
-    hosts: &Hosts,
-    conf: &'c SlurmConf,
-    policy: &Policy,
-    warnings: &mut Vec<String>,
-) -> Result<Slurmdbd<'c>> {
+fn check_cluster(hosts: &Hosts, conf: &SlurmConf, must_hide_jobs: bool) -> Result<()> {
     ensure!(
         conf.tracks_by_cgroup() || QueueEntry::placed()?.is_empty(),
         "ProctrackType has to change, and Slurm would lose track of running jobs; wait until none is running"
     );
     hosts.run_each(&hosts.all, |host| Ok(vec![Step::CheckInstalled(host.role)]))?;
-    let has_sensitive_class = policy.classes.values().any(|class| class.sensitive);
-    if has_sensitive_class && let Some(leak) = Leak::left_to_the_site(conf).next() {
+    if must_hide_jobs && let Some(leak) = Leak::left_to_the_site(conf).next() {
         bail!("{leak}; {}", leak.remedy());
     }
-    Slurmdbd::check(conf, hosts, has_sensitive_class, warnings)
+    Ok(())
 }
 
 /// Closes each sensitive store of an enforced class whose `source` is named but does not exist
@@ -139,7 +135,6 @@ fn configure_slurm(hosts: &Hosts, conf: &SlurmConf) -> Result<bool> {
 
 /// The controller's file `from`, to be written to `to` on another host.
 fn copy_of(from: &Path, to: &Path, mode: u32) -> Result<NewFile> {
-    let text =
-        fs::read_to_string(from).with_context(|| format!("cannot read {}", from.display()))?;
+    let text = fs::read_to_string(from).map_err(failed("read", from))?;
     Ok(NewFile { path: to.into(), text, mode })
 }

@@ -53,6 +53,14 @@ impl NewFile {
     }
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Restart {
+    /// Whether sguard is enabled afterwards.
+    pub enables: bool,
+    /// Otherwise slurmctld keeps running, and only a slurmd that missed the change is restarted.
+    pub restarts_all: bool,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Step {
     /// Fails unless the role's package is installed, fits this Slurm, and can be configured.
@@ -67,11 +75,7 @@ pub enum Step {
     PrintKeys,
     ConfigureSlurm,
     RestoreSlurm,
-    /// Without `always`, this is skipped if sguard has restarted slurmd for the same state before.
-    RestartSlurmd {
-        is_enabled: bool,
-        always: bool,
-    },
+    RestartSlurmd(Restart),
     Rsyslog(rsyslog::Task),
     /// Fails unless slurmdbd.conf can be edited.
     CheckSlurmdbd,
@@ -102,7 +106,7 @@ impl Step {
             Self::ConfigureSlurm | Self::RestoreSlurm if SlurmConf::is_configless() => {}
             Self::ConfigureSlurm => configure_slurm(&SlurmConf::here()?)?,
             Self::RestoreSlurm => restore_slurm()?,
-            Self::RestartSlurmd { is_enabled, always } => restart_slurmd(*is_enabled, *always)?,
+            Self::RestartSlurmd(restart) => restart_slurmd(*restart)?,
             Self::Rsyslog(task) => return task.run(),
             Self::CheckSlurmdbd => drop(hiding_jobs(&slurmdbd_conf()?)?),
             Self::ConfigureSlurmdbd { shows_jobs } => {
@@ -131,16 +135,15 @@ pub fn run_steps_from(input: impl io::Read) -> Result<String> {
 }
 
 fn check_installed(role: Role, conf: &SlurmConf) -> Result<()> {
-    let (package, programs, own_plugin): (_, &[_], _) = match role {
-        Role::Controller => {
-            ("controller", &["sguard-controld", "sguard-prolog-ctld"], Some("job_submit_sguard.so"))
-        }
-        Role::Node => (
-            "node",
-            &["sguard-healthd", "sguard-prolog", "sguard-epilog"],
-            Some(release::namespace_plugin_file()),
-        ),
-        Role::Login => ("login", &[], None),
+    let (package, programs): (_, &[_]) = match role {
+        Role::Controller => ("controller", &[role.daemon(), "sguard-prolog-ctld"]),
+        Role::Node => ("node", &[role.daemon(), "sguard-prolog", "sguard-epilog"]),
+        Role::Login => ("login", &[]),
+    };
+    let own_plugin = match role {
+        Role::Controller => Some("job_submit_sguard.so"),
+        Role::Node => Some(release::namespace_plugin_file()),
+        Role::Login => None,
     };
     for name in programs {
         ensure!(program(name)?.exists(), "{name} is missing; install sguard-{package}");
@@ -211,9 +214,9 @@ fn restore_slurm() -> Result<()> {
     Ok(())
 }
 
-fn restart_slurmd(is_enabled: bool, always: bool) -> Result<()> {
-    let state = if is_enabled { "on" } else { "off" };
-    if always || !fs::read_to_string(SLURMD_RESTARTED_FOR).is_ok_and(|last| last == state) {
+fn restart_slurmd(Restart { enables, restarts_all }: Restart) -> Result<()> {
+    let state = if enables { "on" } else { "off" };
+    if restarts_all || !fs::read_to_string(SLURMD_RESTARTED_FOR).is_ok_and(|last| last == state) {
         // Removed first, so that the next run repeats a restart that has failed.
         remove_if_present(Path::new(SLURMD_RESTARTED_FOR))?;
         systemctl(&["restart", "slurmd"])?;

@@ -114,9 +114,8 @@ fn close_parent(policy: &Policy, source: &Path) -> Result<(PathBuf, File)> {
     let parent = resolve(parent)?;
     let dir = open_dir(&parent)?;
     if !is_behind_root(&parent.join(name)) {
-        let sources =
-            policy.stores.values().filter_map(|it| it.source.as_ref()?.canonicalize().ok());
-        let sources = Vec::from_iter(sources);
+        let sources = policy.stores.values().filter_map(|it| it.source.as_ref());
+        let sources = Vec::from_iter(sources.flat_map(|it| it.canonicalize()));
         let mut entries = parent.read_dir()?;
         let has_others = entries.any(|it| !it.is_ok_and(|it| sources.contains(&it.path())));
         ensure!(
@@ -169,12 +168,11 @@ fn remount(policy: &Policy, path: &Path, source: &Path) -> Result<()> {
         ensure_dir(&source, 0o755)?;
         mount_bind(path, &source).with_context(|| format!("cannot mount {}", source.display()))?;
     }
-    let unmounted = unmount(path, UnmountFlags::empty())
-        .with_context(|| format!("cannot unmount {}", path.display()));
+    let unmounted = unmount(path, UnmountFlags::empty());
     if unmounted.is_err() && is_new {
         unmount(&source, UnmountFlags::empty())?;
     }
-    unmounted
+    unmounted.with_context(|| format!("cannot unmount {}", path.display()))
 }
 
 /// Lets only root write to a closed store's `path`. A file there would be open to other users,

@@ -21,7 +21,6 @@ use super::{Action, Method};
 pub struct Survey {
     /// The store's `path` without symlinks, if it exists.
     pub path: Option<PathBuf>,
-    /// Whether `path` holds files.
     pub is_filled: bool,
     /// Whether the data is a file system that is mounted at `path`.
     pub is_mount: bool,
@@ -105,9 +104,8 @@ fn processes_with_access(dir: &Path, own_mounts: &Mounts) -> io::Result<Vec<Stri
 /// Names the processes that match. `is_match` gets each process and its owner's uid.
 fn processes(mut is_match: impl FnMut(&Process, u32) -> bool) -> io::Result<Vec<String>> {
     let found = Process::all()?.filter_map(|process| {
-        let uid = process.owner()?;
-        is_match(&process, uid)
-            .then(|| format!("process {} of uid {uid}", process.id().as_raw_pid()))
+        let (id, uid) = (process.id().as_raw_pid(), process.owner()?);
+        is_match(&process, uid).then(|| format!("process {id} of uid {uid}"))
     });
     Ok(found.collect())
 }
