@@ -7,7 +7,7 @@ use serde_json::json;
 use sguard_access::caller::require_root;
 use sguard_attest::tpm::{Challenge, MAX_MESSAGE_BYTES, PCR_COUNT, Verifier};
 use sguard_audit::admin;
-use sguard_setup::ssh;
+use sguard_setup::hosts::{is_this_host, sguard_on};
 use sguard_slurm_config::SlurmConf;
 use sguard_types::host_list;
 use sguard_types::text::printable;
@@ -48,9 +48,9 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
     let hosts = conf.of_nodes("NodeHostname");
     for node in &host_list::expand(nodes).map_err(anyhow::Error::msg)? {
         let host = hosts.get(node).unwrap_or(node);
-        let command: &dyn Fn() -> _ = &|| ssh::sguard_on(host, None, "tpm-answer");
+        let command: &dyn Fn() -> _ = &|| sguard_on(host, None, "tpm-answer");
         let verifier =
-            Verifier { node, conf: &conf, remote: (!ssh::is_this_host(host)).then_some(command) };
+            Verifier { node, conf: &conf, remote: (!is_this_host(host)).then_some(command) };
         let result = match enroll {
             true => verifier.enroll(pcrs.iter().copied().collect(), reason.as_deref()),
             false => verifier.verify(),

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use sguard_setup::{HostOptions, close, disable, enable, init};
+use sguard_setup::hosts::HostOptions;
+use sguard_setup::{close, disable, enable, init};
 use sguard_types::text::listed;
 
 use crate::Output;

@@ -1,8 +1,9 @@
-//! Lists the cluster's hosts, and runs steps on many of them at once.
+//! Lists the cluster's hosts, and runs steps on many of them at once through root's ssh.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
 use std::sync::Mutex;
-use std::{iter, thread};
+use std::{io, iter, thread};
 
 use anyhow::{Context, Result, ensure};
 use sguard_slurm::Node;
@@ -13,8 +14,7 @@ use sguard_types::host_list;
 use sguard_types::text::{counted, printable, quoted};
 
 use crate::MOST_SHOWN;
-use crate::local::is_root;
-use crate::ssh::{is_this_host, sguard_on};
+use crate::local::{is_root, program, shell_word};
 use crate::step::{self, Role, Step};
 
 const HOSTS_AT_ONCE: usize = 32;
@@ -28,15 +28,15 @@ pub struct HostOptions<'a> {
     pub without: Option<&'a str>,
 }
 
-pub struct Host {
+pub(crate) struct Host {
     pub name: String,
     pub role: Role,
 }
 
 /// Each host's name, with what its steps have printed.
-pub type Outputs<'h> = Vec<(&'h str, String)>;
+pub(crate) type Outputs<'h> = Vec<(&'h str, String)>;
 
-pub struct Hosts {
+pub(crate) struct Hosts {
     /// Controllers first. A host that has two roles is listed twice.
     pub all: Vec<Host>,
     /// The path of slurm.conf, if the other hosts would find it only through `SLURM_CONF`.
@@ -142,4 +142,29 @@ impl Hosts {
         ensure!(output.status.success(), "{cause}{remedy}");
         Ok(String::from_utf8_lossy(&output.stdout).into())
     }
+}
+
+/// ssh passes further arguments to a shell on `host`, so they have to be escaped.
+pub(crate) fn ssh(host: &str) -> Command {
+    let mut ssh = Command::new("ssh");
+    ssh.args(["-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "--", host]);
+    ssh
+}
+
+/// `sguard SUBCOMMAND` on another host, where the program must have the same path as here.
+pub fn sguard_on(host: &str, slurm_conf: Option<&str>, subcommand: &str) -> io::Result<Command> {
+    let mut ssh = ssh(host);
+    if let Some(file) = slurm_conf {
+        ssh.args(["env", &format!("SLURM_CONF={}", shell_word(file))]);
+    }
+    ssh.args([&shell_word(&program("sguard")?.to_string_lossy()), subcommand]);
+    Ok(ssh)
+}
+
+pub(crate) fn without_domain(host: &str) -> &str {
+    host.split('.').next().unwrap_or_default()
+}
+
+pub fn is_this_host(name: &str) -> bool {
+    name == "localhost" || sguard_sys::host_name().is_ok_and(|own| own == without_domain(name))
 }

@@ -10,7 +10,7 @@ pub mod close;
 pub mod disable;
 pub mod enable;
 pub mod fit;
-mod hosts;
+pub mod hosts;
 pub mod init;
 pub mod local;
 pub mod obstacles;
@@ -18,10 +18,8 @@ pub mod plugin_version;
 pub mod privacy;
 mod restart;
 pub mod slurm_files;
-pub mod ssh;
 mod step;
 
-pub use self::hosts::HostOptions;
 pub use self::step::run_steps_from;
 
 /// More warnings or failures of one kind than this are left out, as nobody would read them.

@@ -10,8 +10,8 @@ mod slurm;
 mod stores;
 mod trust;
 
+use sguard_setup::hosts::is_this_host;
 use sguard_setup::local::is_root;
-use sguard_setup::ssh::is_this_host;
 use sguard_state::daemon::Daemon;
 
 use self::User::{Anybody, Root};

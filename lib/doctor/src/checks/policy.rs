@@ -48,11 +48,14 @@ pub fn owner(site: &Site, found: &mut Findings) {
     found.require(check_files(site), remedy);
     // The job_submit plugin gets the policy through StateSaveLocation.
     let state = site.conf.state_save_location();
-    let snapshot = paths::snapshot(state);
-    let innermost = snapshot.ancestors().find(|it| it.starts_with(state) && it.exists());
-    let Some(innermost) = innermost.filter(|_| site.is_controller) else { return };
-    let remedy = "let only root and SlurmUser write StateSaveLocation; until then jobs are refused";
-    found.require(check_trusted(innermost, site.slurm_uid), remedy);
+    if site.is_controller
+        && let Some(innermost) =
+            paths::snapshot(state).ancestors().find(|it| it.starts_with(state) && it.exists())
+    {
+        let remedy =
+            "let only root and SlurmUser write StateSaveLocation; until then jobs are refused";
+        found.require(check_trusted(innermost, site.slurm_uid), remedy);
+    }
 }
 
 /// Fails if other users could change a file of the policy, or of slurm.conf.

@@ -10,9 +10,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use sguard_state::paths::CENTRAL_DIR;
 use sguard_sys::tool::Limits;
 
-use crate::hosts::{Host, Hosts};
+use crate::hosts::{Host, Hosts, is_this_host, ssh};
 use crate::local::systemctl;
-use crate::ssh::{is_this_host, ssh};
 use crate::step::{Role, Step, rsyslog};
 
 const COPY_LIMITS: Limits = Limits::seconds(3600);

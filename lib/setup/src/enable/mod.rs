@@ -22,6 +22,7 @@ use sguard_types::{ClassName, Mode};
 use self::slurmdbd::Slurmdbd;
 use crate::close::close_and_record;
 use crate::hosts::{HostOptions, Hosts};
+use crate::local::wait_until;
 use crate::privacy::Leak;
 use crate::slurm_files::{Plan, scripts};
 use crate::step::{NewFile, Restart, Step};
@@ -57,7 +58,10 @@ pub fn enable(options: HostOptions, say: Say) -> Result<Enabled> {
     services::make_certificates(&hosts)?;
     let keys = services::start(&hosts, &conf, &loaded).context("Slurm was not changed")?;
     let senders = services::enroll(&hosts, &keys).context("Slurm was not changed")?;
-    services::wait_for_records(&senders)?;
+    wait_until(
+        || senders.iter().all(|host| Path::new(paths::CENTRAL_DIR).join(host).exists()),
+        "some hosts' audit records do not reach the controller; see rsyslog's log, and open TCP port 20514",
+    )?;
     let names = BTreeSet::from_iter(hosts.all.iter().map(|host| host.name.clone()));
     let (ready, sending) = (counted(names.len(), "host"), counted(senders.len(), "host"));
     say(format!("the policy is on {ready}; signed audit records arrive from {sending}"))?;

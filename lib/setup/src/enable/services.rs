@@ -14,9 +14,8 @@ use sguard_slurm_config::SlurmConf;
 use sguard_state::paths::{self, CENTRAL_DIR};
 
 use super::{backup, copy_of};
-use crate::hosts::{Host, Hosts, Outputs};
-use crate::local::{run, wait_until};
-use crate::ssh::without_domain;
+use crate::hosts::{Host, Hosts, Outputs, without_domain};
+use crate::local::run;
 use crate::step::Role::{Controller, Login};
 use crate::step::{NewFile, Step, drop_in_of, rsyslog};
 
@@ -127,11 +126,4 @@ pub fn enroll<'o>(hosts: &Hosts, printed_keys: &'o Outputs) -> Result<BTreeSet<&
     // A backup controller needs the keys to verify its own copy of the log.
     hosts.run(hosts.with_role(Controller), &[Step::Write(copy_of(&file, &file, 0o644)?)])?;
     Ok(senders)
-}
-
-pub fn wait_for_records(senders: &BTreeSet<&str>) -> Result<()> {
-    wait_until(
-        || senders.iter().all(|host| Path::new(CENTRAL_DIR).join(host).exists()),
-        "some hosts' audit records do not reach the controller; see rsyslog's log, and open TCP port 20514",
-    )
 }

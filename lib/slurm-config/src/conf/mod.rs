@@ -32,10 +32,10 @@ pub struct Pairs(Vec<(String, String)>);
 impl Pairs {
     /// The value that counts: the last one given.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.all(key).last()
+        self.all(key).next_back()
     }
 
-    fn all(&self, key: &str) -> impl Iterator<Item = &str> {
+    fn all(&self, key: &str) -> impl DoubleEndedIterator<Item = &str> {
         let matching = self.0.iter().filter(move |(name, _)| name.eq_ignore_ascii_case(key));
         matching.map(|(_, value)| value.as_str())
     }
