@@ -1,6 +1,6 @@
 //! Policy files as people type and save them.
 
-use sguard_policy::{Policy, PolicyError, PolicyText, Source};
+use sguard_policy::{Class, Policy, PolicyError, PolicyText, Source};
 use sguard_types::{Isolation, Protections, Scratch, TimeLimit};
 
 const EXAMPLE: &str = include_str!("../../../slurm-conf/sguard.toml");
@@ -214,22 +214,29 @@ fn a_repeated_class_does_not_hide_the_other_problems() {
     );
 }
 
+fn with_class(keys: &str) -> Class {
+    let text = format!("version = 1\n[class.a]\npartitions = [\"p\"]\n{keys}");
+    parse(&text).unwrap().classes["a"].clone()
+}
+
 #[test]
-fn names_stay_names_and_slurms_notations_work() {
-    let policy = parse(
-        "version = 1\n[class.no]\npartitions = [\"007\"]\nnodes = [\"gpu[08-10]\", \"big\"]\n\
-         [class.007]\npartitions = [\"no\"]\n[class.007.agreement]\nid = \"1\"\nexpires = 2027-06-30",
-    )
-    .unwrap();
-    assert_eq!(policy.classes["no"].partitions, ["007"]);
-    assert_eq!(
-        Vec::from_iter(policy.classes["no"].nodes.clone().unwrap()),
-        ["big", "gpu08", "gpu09", "gpu10"]
-    );
-    assert_eq!(
-        policy.classes["007"].agreement.as_ref().unwrap().expires.to_string(),
-        "2027-06-30T00:00:00Z"
-    );
+fn names_that_look_like_values_stay_names() {
+    let text =
+        "version = 1\n[class.no]\npartitions = [\"007\"]\n[class.007]\npartitions = [\"no\"]";
+    let classes = parse(text).unwrap().classes;
+    assert_eq!([&classes["no"].partitions[0], &classes["007"].partitions[0]], ["007", "no"]);
+}
+
+#[test]
+fn nodes_are_read_in_slurms_notation() {
+    let nodes = with_class("nodes = [\"gpu[08-10]\", \"big\"]").nodes.unwrap();
+    assert_eq!(Vec::from_iter(nodes), ["big", "gpu08", "gpu09", "gpu10"]);
+}
+
+#[test]
+fn a_date_stands_for_its_first_instant() {
+    let class = with_class("[class.a.agreement]\nid = \"1\"\nexpires = 2027-06-30");
+    assert_eq!(class.agreement.unwrap().expires.to_string(), "2027-06-30T00:00:00Z");
 }
 
 fn including(files: &[&str]) -> PolicyText {
