@@ -28,39 +28,33 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
     };
     let (user, usable) = usable_by(&policy, uid_or_own(user)?)?;
     let obstacles = obstacles::by_class(&policy, || SlurmConf::here().ok());
-    let obstacles_of = |name| obstacles.get(name).cloned().unwrap_or_default();
-    if out.json {
-        let mut classes = Vec::new();
-        for &UsableClass { name, class, is_default, granted_until } in &usable {
-            // Only these keys, so that the output does not say who else may use the class.
-            let keys = Class::term_keys().chain(["description", "sensitive", "require_account"]);
-            let all = serde_json::to_value(class)?;
-            let mut shown = Value::from_iter(keys.map(|key| (key, all[key].clone())));
-            shown["name"] = json!(name);
-            shown["default"] = json!(is_default);
-            shown["partitions"] = policy.usable_partitions(class).collect();
-            shown["granted_until"] = json!(granted_until);
-            shown["obstacles"] = json!(obstacles_of(name));
-            classes.push(shown);
-        }
-        out.document(&json!({ "user": user, "classes": classes }))?;
-        return Ok(!usable.is_empty());
-    }
+    let (mut classes, mut lines) = (Vec::new(), Vec::new());
     for &UsableClass { name, class, is_default, granted_until } in &usable {
+        let obstacles = obstacles.get(name).cloned().unwrap_or_default();
+        // Only these keys, so that the output does not say who else may use the class.
+        let keys = Class::term_keys().chain(["description", "sensitive", "require_account"]);
+        let all = serde_json::to_value(class)?;
+        let mut shown = Value::from_iter(keys.map(|key| (key, all[key].clone())));
+        shown["name"] = json!(name);
+        shown["default"] = json!(is_default);
+        shown["partitions"] = policy.usable_partitions(class).collect();
+        shown["granted_until"] = json!(granted_until);
+        shown["obstacles"] = json!(obstacles);
+        classes.push(shown);
+
         let default = if is_default { " (default)" } else { "" };
         let sensitive = if class.sensitive { " (sensitive)" } else { "" };
         let description = class.description.as_ref().map_or(String::new(), |it| format!(": {it}"));
-        out.line(format_args!("--data-class={name}{default}{sensitive}{description}"))?;
+        lines.push(format!("--data-class={name}{default}{sensitive}{description}"));
         let mut terms = class.terms(&policy, Timestamp::now());
         terms.extend(granted_until.map(|until| ("granted", format!("until {until:.0}"))));
-        terms.extend(obstacles_of(name).into_iter().map(|it| ("needs admin", it)));
-        terms
-            .iter()
-            .try_for_each(|(label, text)| out.line(format_args!("  {label:<11} {text}")))?;
+        terms.extend(obstacles.into_iter().map(|it| ("needs admin", it)));
+        lines.extend(terms.iter().map(|(label, text)| format!("  {label:<11} {text}")));
     }
     if usable.is_empty() {
         let contact = policy.contact.as_deref().unwrap_or("your admin");
-        out.line(format_args!("sguard: no class is open to you; ask {contact} for access"))?;
+        lines.push(format!("sguard: no class is open to you; ask {contact} for access"));
     }
+    out.print(&json!({ "user": user, "classes": classes }), lines)?;
     Ok(!usable.is_empty())
 }

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use sguard_access::people::uid_or_own;
 use sguard_explain::job::{self, Judged};
-use sguard_policy::{Citation, Explanation, Paths, Policy, Request};
+use sguard_policy::{Citation, Explanation};
 use sguard_policy_file::Loaded;
 use sguard_types::text::quoted;
-use sguard_types::{Container, TimeLimit, host_list};
+use sguard_types::{Container, JobOptions, TimeLimit, host_list};
 
 use crate::Output;
-use crate::policy::report;
+use crate::policy::{report, warning_lines};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -60,39 +60,37 @@ struct MadeUp {
 }
 
 pub fn run(Arguments { job, made_up, policy }: Arguments, out: &mut Output) -> Result<bool> {
-    let loaded = match Loaded::live(policy) {
+    let Loaded { text, policy } = match Loaded::live(policy) {
         Ok(loaded) => loaded,
         Err(error) => return report(&error, out),
     };
-    let policy = &loaded.policy;
+    let partition = made_up.partition.clone();
     let Judged { decision, warnings } = match job {
-        Some(id) => job::queued(policy, &id)?,
-        None => made_up.judge(policy)?,
+        Some(id) => job::queued(&policy, &id)?,
+        None => job::made_up(&policy, uid_or_own(made_up.user.as_deref())?, made_up.options()?)?,
     };
-    let explanation = Explanation::new(&loaded.text, &decision, made_up.partition.as_deref());
-    Report { explanation, policy: &policy.digest, warnings }.print(out)?;
+    let explanation = Explanation::new(&text, &decision, partition.as_deref());
+    let report = Report { explanation, policy: &policy.digest, warnings };
+    out.print(&report, report.lines())?;
     Ok(decision.is_ok())
 }
 
 impl MadeUp {
-    fn judge<'p>(&self, policy: &'p Policy) -> Result<Judged<'p>> {
-        let uid = uid_or_own(self.user.as_deref())?;
-        let nodes = host_list::expand(self.nodelist.as_deref().unwrap_or_default());
-        let work_dir = std::env::current_dir().unwrap_or_default();
-        let (work_dir, output) = (work_dir.to_str(), self.output.as_deref());
-        let options = Request {
-            class: self.data_class.as_deref(),
-            account: self.account.as_deref(),
-            partition: self.partition.as_deref(),
-            qos: self.qos.as_deref(),
+    fn options(self) -> Result<JobOptions> {
+        let nodes = host_list::expand(&self.nodelist.unwrap_or_default());
+        Ok(JobOptions {
+            class: self.data_class,
+            account: self.account,
+            partition: self.partition,
+            qos: self.qos,
             time_limit: self.time,
             gpus: self.gpus.unwrap_or(0),
-            nodes: &nodes.map_err(anyhow::Error::msg)?,
-            containers: &Vec::from_iter(self.container_image.clone().map(Container::Image)),
-            paths: Paths { work_dir, output, error: None },
-            ..Request::default()
-        };
-        job::made_up(policy, uid, options)
+            nodes: nodes.map_err(anyhow::Error::msg)?,
+            container: self.container_image.map(Container::Image),
+            work_dir: std::env::current_dir().unwrap_or_default().to_str().map(String::from),
+            output: self.output,
+            ..JobOptions::default()
+        })
     }
 }
 
@@ -105,24 +103,20 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    fn print(&self, out: &mut Output) -> std::io::Result<()> {
-        if out.json {
-            return out.document(self);
-        }
-        for warning in &self.warnings {
-            out.line(format_args!("sguard: warning: {warning}"))?;
-        }
+    fn lines(&self) -> Vec<String> {
+        let mut lines = warning_lines(&self.warnings);
         let Explanation { verdict, class, partition, rules, .. } = &self.explanation;
         let link = if *verdict == "refused" { "; the job's class would be" } else { " as class" };
         let class = class.map(|class| format!("{link} \"{class}\"")).unwrap_or_default();
         let place = partition.map(|name| format!(", on partition {}", quoted(name)));
-        out.line(format_args!("sguard: {verdict}{class}{}", place.unwrap_or_default()))?;
+        lines.push(format!("sguard: {verdict}{class}{}", place.unwrap_or_default()));
         for Citation { rule, file, line, message, remedy } in rules {
             let place = file.as_ref().zip(*line);
             let place = place.map(|(file, line)| format!(" ({}:{line})", file.display()));
-            out.line(format_args!("  rule {rule}{}: {message}", place.unwrap_or_default()))?;
-            remedy.iter().try_for_each(|remedy| out.line(format_args!("    -> {remedy}")))?;
+            lines.push(format!("  rule {rule}{}: {message}", place.unwrap_or_default()));
+            lines.extend(remedy.iter().map(|remedy| format!("    -> {remedy}")));
         }
-        out.line(format_args!("  policy {}", self.policy))
+        lines.push(format!("  policy {}", self.policy));
+        lines
     }
 }

@@ -260,14 +260,12 @@ fn main() -> ExitCode {
         Command::Data(command) => data::run(command, caller, out),
         Command::Store(command) => setup::store(&command, out),
         Command::Policy(PolicyCommand::Check { file, offline }) => {
-            policy::check::run(file, offline, out)
+            policy::check(file, offline, out)
         }
-        Command::Policy(PolicyCommand::Show { file }) => policy::show::run(file, out),
-        Command::Policy(PolicyCommand::Test { cases, policy }) => {
-            policy::test::run(&cases, policy, out)
-        }
+        Command::Policy(PolicyCommand::Show { file }) => policy::show(file, out),
+        Command::Policy(PolicyCommand::Test { cases, policy }) => policy::test(&cases, policy, out),
         Command::Policy(PolicyCommand::Replay { file, queue, policy }) => {
-            policy::replay::run(file.as_deref(), queue, policy, out)
+            policy::replay(file.as_deref(), queue, policy, out)
         }
         Command::Audit(AuditCommand::Refusals { dir }) => audit::show::refusals(&dir, out),
         Command::Health(health::Command::Check(arguments)) if arguments.nagios => {

@@ -11,7 +11,7 @@ use sguard_audit::event::GrantStep;
 use sguard_audit::{Outcome, Record, Spool};
 use sguard_daemon::task::repeat;
 use sguard_daemon::{FailureLog, Wakeup};
-use sguard_policy::{Owner, Policy, Request, decide};
+use sguard_policy::{Owner, Policy, ReasonKind, Request, decide};
 use sguard_policy_file::queued_job::request_of;
 use sguard_slurm::{QueueEntry, comment, read_layout};
 use sguard_types::Permit;
@@ -120,7 +120,10 @@ fn depends_on(
         };
         decide(policy, &request).is_err_and(|refusal| {
             (is_class_gone && started_on.iter().any(is_alike))
-                || refusal.reasons.iter().any(|reason| reason.outlasts(ended))
+                || refusal
+                    .reasons
+                    .iter()
+                    .any(|reason| reason.kind == ReasonKind::OutlastsPermit(ended.id.clone()))
         })
     })
 }

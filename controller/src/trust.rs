@@ -156,7 +156,7 @@ fn update_for(job: &WaitingJob, fitness: Option<&Fitness>) -> Option<WaitingJobU
         }
         Err(_) if job.is_held && !has_our_hold => return None,
         Err(reason) => {
-            let note = format!("{WAITING}{}", reason.problem());
+            let note = format!("{WAITING}{}", reason.problem);
             update.hold = !has_our_hold;
             update.notice = (update.hold && !job.is_batch).then(|| format!("sguard: job {note}"));
             comment.set_note(Some(&note));

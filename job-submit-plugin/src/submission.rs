@@ -185,7 +185,7 @@ fn avoid_unfit_nodes(job: &mut JobDesc, is_batch: bool, fitness: &Fitness) -> Re
         Err(_) if job.is_held() => {}
         Err(reason) if is_batch => {
             job.hold();
-            let note = format!("{WAITING}{}", reason.problem());
+            let note = format!("{WAITING}{}", reason.problem);
             job.edit_admin_comment(|comment| comment.set_note(Some(&note)));
         }
         Err(reason) => return Err(reason),

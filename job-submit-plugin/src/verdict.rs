@@ -77,7 +77,7 @@ impl Verdict {
 
     pub fn refuse_by_rule(&mut self, facts: &Facts, refusal: &Refusal) -> String {
         self.record.class = refusal.class.as_ref().map(ToString::to_string);
-        self.record.rules = refusal.rules();
+        self.record.rules = Reason::rules(&refusal.reasons);
         self.refuse(&refusal.summary());
         refusal.message(facts.policy().contact.as_deref())
     }

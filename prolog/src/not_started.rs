@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use sguard_policy::{Reason, Refusal};
+use sguard_policy::{Reason, ReasonKind, Refusal};
 use sguard_slurm::{Error, QueueEntry, comment};
 use sguard_types::ClassName;
 
@@ -55,7 +55,9 @@ impl NotStarted {
 
     fn remedy(&self, host: &str) -> String {
         match self {
-            Self::Policy(_) => Vec::from_iter(self.reasons().iter().map(Reason::remedy)).join("; "),
+            Self::Policy(_) => {
+                Vec::from_iter(self.reasons().iter().map(|it| it.remedy.as_str())).join("; ")
+            }
             Self::Untrusted(_) => format!(
                 "it was sent back {MOST_REQUEUES} times; ask your admin to run `sguard doctor` on {host}, then release it"
             ),
@@ -102,7 +104,7 @@ impl NotStarted {
             return job.requeue_before_start();
         }
         job.hold()?;
-        if self.reasons().iter().any(Reason::is_shared_node) {
+        if self.reasons().iter().any(|it| it.kind == ReasonKind::SharedNode) {
             // The job's owner may not change this. Should it fail, the job is only held once more.
             let _ = job.stop_sharing_nodes();
         }

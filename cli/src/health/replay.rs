@@ -45,7 +45,7 @@ pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> 
         let Some(event) = scanner.scan(number, message_of(text)) else { continue };
         let (line, pci, response) = (event.line, &event.pci, event.response(&settings));
         (found, fatal) = (found + 1, fatal + u64::from(response == Response::Drain));
-        let (action, code) = (response.name(), event.code);
+        let (action, code) = (response.to_string(), event.code);
         out.line(match code {
             _ if !out.json => {
                 format!("line {line}: {action:<6} {code} at {pci}: {}", event.meaning())

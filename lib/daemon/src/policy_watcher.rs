@@ -101,7 +101,7 @@ impl PolicyWatcher {
         self.last_parsed = Some(content.clone());
         Some(content.and_then(|text| {
             let policy = text.parse()?;
-            Ok(self.good.insert((text, Arc::new(policy))).1.mode.name())
+            Ok(self.good.insert((text, Arc::new(policy))).1.mode.into())
         }))
     }
 

@@ -7,11 +7,11 @@ use sguard_access::grants;
 use sguard_access::people::{People, default_account};
 use sguard_access::queued_job::decide_queued;
 use sguard_attest::verdicts;
-use sguard_policy::{Admission, Demand, Policy, Reason, Refusal, Request, decide};
+use sguard_policy::{Admission, Demand, Policy, Reason, ReasonKind, Refusal, Request, decide};
 use sguard_slurm::{Error, QueueEntry, comment, read_layout};
 use sguard_slurm_config::SlurmConf;
 use sguard_types::text::printable;
-use sguard_types::{Requirement, TimeLimit, host_list};
+use sguard_types::{JobOptions, Requirement, TimeLimit, host_list};
 
 pub struct Judged<'p> {
     pub decision: Result<Admission<'p>, Refusal>,
@@ -32,26 +32,24 @@ pub fn queued<'p>(policy: &'p Policy, id: &str) -> Result<Judged<'p>> {
 }
 
 /// Judges `options` as if the user `uid` submitted them now.
-pub fn made_up<'p>(policy: &'p Policy, uid: u32, options: Request) -> Result<Judged<'p>> {
+pub fn made_up<'p>(policy: &'p Policy, uid: u32, mut options: JobOptions) -> Result<Judged<'p>> {
     let (mut people, mut warnings) = (People::new(policy)?, Vec::new());
     let from_slurm = default_account(uid).and_then(|account| Ok((read_layout()?, account)));
     if let Err(error) = &from_slurm {
         warnings.push(format!("nodes and the default account were left out: {error}"));
     }
     let (layout, default_account) = from_slurm.ok().unzip();
-    let default_account = default_account.flatten();
+    options.account = options.account.or(default_account.flatten());
     let request = Request {
-        account: options.account.or(default_account.as_deref()),
-        owner: people.with_uid(uid)?.into(),
-        starts_at: Some(Timestamp::now()),
         layout: layout.as_ref(),
         permits: &grants::permits_here(uid).unwrap_or_default(),
-        ..options
+        ..Request::of(&options, people.with_uid(uid)?.into(), Timestamp::now())
     };
     let decision = decide(policy, &request);
+    let is_about_members = |reason: &Reason| reason.kind == ReasonKind::NotAMember;
     match &decision {
         Ok(admission) => warnings.extend(wait_for_nodes(policy, admission, &request)),
-        Err(it) if !geteuid().is_root() && it.reasons.iter().any(Reason::is_not_a_member) => {
+        Err(refusal) if !geteuid().is_root() && refusal.reasons.iter().any(is_about_members) => {
             warnings.push("grants are left out; `sbatch --test-only` counts them".into());
         }
         Err(_) => {}
@@ -118,5 +116,5 @@ fn wait_for_nodes(policy: &Policy, admission: &Admission, request: &Request) -> 
         Demand { partition, count: 1, named: request.nodes, excluded: &Default::default() };
     let fitness = policy.fitness(class, partition.split(','), layout, &postures);
     let reason = fitness.nodes_to_avoid(demand).err()?;
-    Some(format!("a batch job would wait, and any other be refused: {}", reason.problem()))
+    Some(format!("a batch job would wait, and any other be refused: {}", reason.problem))
 }

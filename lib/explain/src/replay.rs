@@ -1,20 +1,18 @@
 //! What a policy would make of past jobs, or of the jobs in the queue.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{BufRead, Read};
+use std::io::Read;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use sguard_access::people::People;
 use sguard_access::queued_job::decide_queued;
 use sguard_policy::{Admission, Owner, Policy, Reason, Refusal, Request, Stage, decide};
 use sguard_policy_file::Loaded;
-use sguard_slurm::sacct::{COMMAND, Reader};
+use sguard_slurm::sacct::{COMMAND, PastJob, read_jobs};
 use sguard_slurm::{QueueEntry, read_layout};
 use sguard_types::ClassName;
 use sguard_types::text::listed;
-
-const LONGEST_LINE: u64 = 1 << 20;
 
 /// Every class is judged as if enforced.
 #[derive(Default)]
@@ -73,63 +71,31 @@ pub fn of_queue(policy: &Policy, mut on_reason: impl FnMut(&Reason, Refused)) ->
 /// `input` is the output of [`COMMAND`].
 pub fn of_sacct(
     policy: &Policy,
-    mut input: impl BufRead,
+    input: impl Read,
     mut on_reason: impl FnMut(&Reason, Refused),
 ) -> Result<Replay> {
-    let (mut people, mut replay, mut reader) =
-        (People::new(policy)?, Replay::default(), Reader::default());
-    let (mut bytes, mut unknown_users, now) = (Vec::new(), BTreeSet::new(), Timestamp::now());
+    let (mut people, mut replay) = (People::new(policy)?, Replay::default());
+    let (mut unknown_users, now) = (BTreeSet::new(), Timestamp::now());
     let old_default = Loaded::live(None).ok().and_then(|loaded| loaded.policy.default_class);
-    if let Some(old) =
-        old_default.as_ref().filter(|&old| Some(old) != policy.default_class.as_ref())
-    {
-        replay.warnings.push(format!(
-            "jobs of class \"{old}\", today's default, are taken to have named no class"
-        ));
+    if let Some(old) = old_default.as_ref().filter(|_| old_default != policy.default_class) {
+        let effect = "are taken to have named no class";
+        replay.warnings.push(format!("jobs of class \"{old}\", today's default, {effect}"));
     }
-    let default_class = old_default.as_ref().or(policy.default_class.as_ref());
-    for number in 1.. {
-        bytes.clear();
-        match input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64 {
-            0 => break,
-            LONGEST_LINE => {
-                bail!("line {number} is longer than 1 MiB, so this is not sacct's output")
-            }
-            _ => {}
-        }
-        let Some(job) = reader
-            .read(&String::from_utf8_lossy(&bytes))
-            .map_err(|cause| anyhow!("line {number}: {cause}"))?
-        else {
-            continue;
-        };
-        let facts = people.named(&job.user)?;
-        unknown_users.extend(facts.is_none().then(|| job.user.clone()));
+    let default = old_default.as_ref().or(policy.default_class.as_ref()).map(ClassName::as_str);
+    let judge = |PastJob { id, user, mut options, .. }| {
+        let facts = people.named(&user).map_err(|error| error.to_string())?;
+        unknown_users.extend(facts.is_none().then(|| user.clone()));
+        let groups = &facts.map(|facts| facts.groups.clone()).unwrap_or_default();
         // The user did not choose the default class, so an account may give the job another.
-        let chosen = job.class.as_ref().filter(|&class| Some(class) != default_class);
-        let request = Request {
-            stage: Stage::Existing,
-            class: chosen.map(ClassName::as_str),
-            account: job.account.as_deref(),
-            owner: Owner::Known {
-                name: Some(&job.user),
-                groups: &facts.map(|facts| facts.groups.clone()).unwrap_or_default(),
-            },
-            partition: job.partition.as_deref(),
-            qos: job.qos.as_deref(),
-            time_limit: job.time_limit,
-            starts_at: Some(job.started_at.unwrap_or(now)),
-            gpus: job.gpus,
-            is_strict: true,
-            ..Request::default()
-        };
-        let refused = Refused { job: &job.id, user: &job.user, account: request.account };
+        options.class.take_if(|class| Some(class.as_str()) == default);
+        let request = Request::of(&options, Owner::Known { name: Some(&user), groups }, now);
+        let request = Request { stage: Stage::Existing, is_strict: true, ..request };
+        let refused = Refused { job: &id, user: &user, account: request.account };
         replay.count(&decide(policy, &request), |reason| on_reason(reason, refused));
-    }
-    reader.finish().map_err(anyhow::Error::msg)?;
-    if !reader.is_ready() {
-        bail!("there is no header of sacct's; use `{COMMAND}`");
-    }
+        Ok(())
+    };
+    let reader = read_jobs(input, judge).map_err(anyhow::Error::msg)?;
+    ensure!(reader.has_header(), "there is no header of sacct's; use `{COMMAND}`");
     if let missing @ [_, ..] = reader.missing().as_slice() {
         let missing = listed(missing);
         replay.warnings.push(format!("what needs these columns was not judged: {missing}"));

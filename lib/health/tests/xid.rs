@@ -9,8 +9,8 @@ fn found(log: &str) -> String {
     let mut scanner = Scanner::default();
     let events = (1..).zip(log.lines()).filter_map(|(at, line)| scanner.scan(at, message_of(line)));
     let settings = HealthSettings::default();
-    let shown = events
-        .map(|it| format!("{}: {} {} {}", it.line, it.code, it.pci, it.response(&settings).name()));
+    let shown =
+        events.map(|it| format!("{}: {} {} {}", it.line, it.code, it.pci, it.response(&settings)));
     Vec::from_iter(shown).join("; ")
 }
 

@@ -12,8 +12,7 @@ use sguard_types::{
 use crate::Owner;
 
 /// Each field is named as its key, here and in JSON output.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Class {
     pub description: Option<String>,
     pub mode: Mode,
@@ -50,47 +49,22 @@ pub struct Class {
     pub file_records: FileRecords,
     #[serde(flatten)]
     pub protections: Protections,
+    /// The positions of the rules that the class sets and that have a check. A decision reads no
+    /// other rule, as slurmctld runs it on cold caches.
+    #[serde(skip)]
+    pub(crate) checked_rules: Vec<usize>,
 }
+
+pub(crate) type Named<'p> = (&'p ClassName, &'p Class);
 
 /// What lets the site hold a class's data, such as a BAA or an ethics approval.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Agreement {
     pub id: String,
     pub expires: Timestamp,
 }
 
 impl Class {
-    /// A class before any of its keys is read. `mode` is the policy's.
-    pub(crate) fn new(mode: Mode) -> Self {
-        Self {
-            description: None,
-            mode,
-            sensitive: false,
-            partitions: Vec::new(),
-            groups: None,
-            users: None,
-            second_approver: false,
-            accounts: Vec::new(),
-            require_account: false,
-            qos: None,
-            reads: Vec::new(),
-            max_time: None,
-            max_gpus: None,
-            max_scratch: None,
-            console_limit: sguard_types::Console::DEFAULT_LIMIT,
-            fabric_partitioned: false,
-            features: Vec::new(),
-            nodes: None,
-            node_requires: Requirements::new(),
-            images: None,
-            regions: None,
-            agreement: None,
-            file_records: FileRecords::None,
-            protections: Protections::ORDINARY,
-        }
-    }
-
     pub fn has_members(&self) -> bool {
         self.groups.is_some() || self.users.is_some()
     }
@@ -123,7 +97,6 @@ impl Class {
             .is_none_or(|regions| regions.iter().any(|r| Some(r.as_str()) == region))
     }
 
-    /// Whether the class's jobs are kept off the nodes that do not meet `node_requires`.
     pub fn enforces_node_requirements(&self) -> bool {
         self.mode == Mode::Enforce && !self.node_requires.is_empty()
     }

@@ -4,9 +4,10 @@ use serde::Serialize;
 use sguard_types::text::quoted;
 use sguard_types::{ClassName, Mode};
 
+use crate::class::Named;
 use crate::policy::in_lower_case;
 use crate::refusal::use_class;
-use crate::{Class, Policy, Reason, Request};
+use crate::{Policy, Reason, Request};
 
 /// Where a job's class came from. An earlier variant outranks a later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -22,24 +23,23 @@ pub enum Origin {
     Default,
 }
 
-type Classified<'p> = ((&'p ClassName, &'p Class), Origin);
-
-/// When a conflict between two origins refuses the job.
-#[derive(Clone, Copy)]
-pub enum Weight {
+/// The reasons against a job, by when they refuse it.
+#[derive(Default)]
+pub struct Objections {
     /// Always: a job that asks for an enforced class must not run unprotected under another.
-    Binding,
+    pub binding: Vec<Reason>,
     /// If the job's own class is enforced.
-    Own,
+    pub own: Vec<Reason>,
     /// Never: the account's class is only observed, and gives way to an enforced class.
-    Waived,
+    pub waived: Vec<Reason>,
 }
 
-/// The job's class, and a reason for each origin that names another class.
+/// The job's class. Adds an objection for each origin that names another class.
 pub fn classify<'p>(
     policy: &'p Policy,
     request: &Request,
-) -> (Option<Classified<'p>>, Vec<(Reason, Weight)>) {
+    against: &mut Objections,
+) -> Option<(Named<'p>, Origin)> {
     let option = request.class.map(|typed| in_lower_case(typed.trim(), str::to_ascii_lowercase));
     let [parent, first_part] =
         [request.parent, request.first_part].map(|name| name.map(ClassName::as_str));
@@ -68,19 +68,20 @@ pub fn classify<'p>(
             None => ("default_class", "every job here needs a data class".into()),
         };
         let remedy = use_class(&policy.usable_classes(request.owner));
-        return (None, vec![(Reason::new(rule, (problem, remedy)), Weight::Own)]);
+        against.own.push(Reason::new(rule, (problem, remedy)));
+        return None;
     };
 
-    let conflicts = named.filter(|&(_, other)| other != name.as_str()).map(|(source, other)| {
-        let reason = match (origin, source) {
+    for (source, other) in named.filter(|&(_, other)| other != name.as_str()) {
+        let list = if is_enforced(other) { &mut against.binding } else { &mut against.own };
+        list.push(match (origin, source) {
             (_, Origin::FirstPart) => against_first_part(name, other),
             (Origin::Parent, _) => against_parent(name, other),
             _ => against_account(request, name, other),
-        };
-        (reason, if is_enforced(other) { Weight::Binding } else { Weight::Own })
-    });
-    let waived = overruled.map(|it| (against_account(request, it, name.as_str()), Weight::Waived));
-    (found, conflicts.chain(waived).collect())
+        });
+    }
+    against.waived.extend(overruled.map(|class| against_account(request, class, name.as_str())));
+    found
 }
 
 fn against_first_part(class: &ClassName, first: &str) -> Reason {

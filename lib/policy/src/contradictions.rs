@@ -7,6 +7,7 @@ use serde::Serialize;
 use sguard_types::text::{listed, quoted};
 use sguard_types::{ClassName, Isolation, Layout};
 
+use crate::class::Named;
 use crate::{Class, NodeFault, Policy, rules};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -18,98 +19,76 @@ pub struct Contradiction {
 }
 
 impl Contradiction {
-    pub fn in_class(
-        name: &ClassName,
-        key: &str,
-        problem: String,
-        remedy: impl Into<String>,
-    ) -> Self {
-        let (rule, problem) =
-            (format!("class.{name}.{key}"), format!("class \"{name}\" {problem}"));
-        Self { rule, problem, remedy: remedy.into() }
+    pub fn in_class(name: &ClassName, key: &str, problem: String, remedy: impl ToString) -> Self {
+        let problem = format!("class \"{name}\" {problem}");
+        Self { rule: format!("class.{name}.{key}"), problem, remedy: remedy.to_string() }
     }
 }
+
+/// Takes a class's key, the problem with it, and the remedy.
+type Add<'a> = &'a mut dyn FnMut(&str, String, &str);
 
 impl Policy {
     /// Without a layout, the checks of nodes are skipped.
     pub fn contradictions(&self, layout: Option<&Layout>) -> Vec<Contradiction> {
         let mut found = self.store_contradictions();
         for (name, class) in &self.classes {
-            found.extend(
-                class.reads.iter().filter_map(|other| self.weak_reader(name, class, other)),
-            );
-            found.extend(self.partitions_outside_regions(name, class));
-            found.extend(self.accidental_sharing(name, class, layout));
-            found.extend(
-                layout.into_iter().flat_map(|layout| self.unfit_nodes(name, class, layout)),
-            );
+            let add: Add = &mut |key, problem, remedy| {
+                found.push(Contradiction::in_class(name, key, problem, remedy));
+            };
+            self.check_reads(class, add);
+            self.check_regions(class, add);
+            self.check_sharing((name, class), layout, add);
+            if let Some(layout) = layout {
+                self.check_nodes(class, layout, add);
+            }
         }
         found
     }
 
-    fn weak_reader(
-        &self,
-        name: &ClassName,
-        reader: &Class,
-        other: &ClassName,
-    ) -> Option<Contradiction> {
-        let owner = self.classes.get(other)?;
-        let weaker = rules::all().filter(|rule| (rule.is_weaker)(reader, owner));
-        let weaker =
-            Vec::from_iter(weaker.map(|rule| rule.key.replace("groups", "groups or users")));
-        (!weaker.is_empty()).then(|| {
-            let problem =
-                format!("reads the stores of \"{other}\", and is weaker in {}", listed(weaker));
-            let remedy = "make it as strict, or take that class out of `reads`";
-            Contradiction::in_class(name, "reads", problem, remedy)
-        })
+    fn check_reads(&self, reader: &Class, add: Add) {
+        for (other, owner) in reader.reads.iter().filter_map(|it| self.classes.get_key_value(it)) {
+            let weaker = rules::all().filter(|rule| (rule.is_weaker)(reader, owner));
+            let keys = listed(weaker.map(|rule| rule.key.replace("groups", "groups or users")));
+            if !keys.is_empty() {
+                let problem = format!("reads the stores of \"{other}\", and is weaker in {keys}");
+                add("reads", problem, "make it as strict, or take that class out of `reads`");
+            }
+        }
     }
 
-    fn partitions_outside_regions(&self, name: &ClassName, class: &Class) -> Option<Contradiction> {
-        let outside: Vec<_> = class
-            .partitions
-            .iter()
-            .filter(|name| !class.allows_region(self.region_of(name)))
-            .collect();
-        (!outside.is_empty()).then(|| {
-            let problem = format!("has partitions outside its regions: {}", listed(outside));
+    fn check_regions(&self, class: &Class, add: Add) {
+        let is_outside = |name: &&String| !class.allows_region(self.region_of(name));
+        let outside = listed(class.partitions.iter().filter(is_outside));
+        if !outside.is_empty() {
             let remedy =
                 "give each its `region` in a table [partition.NAME], or take it out of the class";
-            Contradiction::in_class(name, "regions", problem, remedy)
-        })
+            add("regions", format!("has partitions outside its regions: {outside}"), remedy);
+        }
     }
 
-    fn accidental_sharing(
-        &self,
-        name: &ClassName,
-        class: &Class,
-        layout: Option<&Layout>,
-    ) -> Option<Contradiction> {
+    fn check_sharing(&self, (name, class): Named, layout: Option<&Layout>, add: Add) {
         if !class.sensitive || class.protections.excludes_others() {
-            return None;
+            return;
         }
-        let by_name =
-            class.partitions.iter().filter_map(|name| self.classes_by_partition.get(name));
+        let by_name = class.partitions.iter().filter_map(|name| self.index.partitions.get(name));
         let by_node = layout.into_iter().flat_map(|layout| {
-            let usable = nodes_of(class, layout)
-                .filter(|node| self.node_fault(class, layout, node).is_none());
+            let nodes = class.partitions.iter().flat_map(|name| layout.nodes_of(name));
+            let usable = nodes.filter(|node| self.node_fault(class, layout, node).is_none());
             usable.flat_map(|node| self.classes_on(layout, node))
         });
-        let other =
-            by_name.flat_map(|classes| &classes.all).chain(by_node).find(|other| *other != name)?;
-        let problem =
-            format!("is sensitive, and its jobs can run beside those of \"{other}\" on one node");
-        let remedy = "set isolation to \"node\" or \"class\"";
-        Some(Contradiction::in_class(name, "isolation", problem, remedy))
+        let mut classes = by_name.flat_map(|classes| &classes.all).chain(by_node);
+        if let Some(other) = classes.find(|other| *other != name) {
+            let problem = format!(
+                "is sensitive, and its jobs can run beside those of \"{other}\" on one node"
+            );
+            add("isolation", problem, "set isolation to \"node\" or \"class\"");
+        }
     }
 
-    fn unfit_nodes(&self, name: &ClassName, class: &Class, layout: &Layout) -> Vec<Contradiction> {
-        let mut found = Vec::new();
-        let mut add =
-            |key, problem, remedy| found.push(Contradiction::in_class(name, key, problem, remedy));
-        let faults: Vec<_> = nodes_of(class, layout)
-            .map(|node| (node, self.node_fault(class, layout, node)))
-            .collect();
+    fn check_nodes(&self, class: &Class, layout: &Layout, add: Add) {
+        let nodes = class.partitions.iter().flat_map(|name| layout.nodes_of(name));
+        let faults = Vec::from_iter(nodes.map(|node| (node, self.node_fault(class, layout, node))));
         let general =
             faults.iter().find(|(_, fault)| matches!(fault, Some(NodeFault::General { .. })));
         if let Some((node, Some(fault))) = general {
@@ -131,13 +110,12 @@ impl Policy {
             let problem = "allows no GPU, and takes whole nodes that all have one".into();
             add("max_gpus", problem, "give it nodes without GPUs, or raise the limit");
         }
-        let unknown: Vec<_> =
-            class.nodes.iter().flatten().filter(|node| !layout.nodes.contains_key(*node)).collect();
+        let unknown = class.nodes.iter().flatten().filter(|node| !layout.nodes.contains_key(*node));
+        let unknown = listed(unknown);
         if !unknown.is_empty() {
-            let problem = format!("names nodes that are in no partition: {}", listed(unknown));
+            let problem = format!("names nodes that are in no partition: {unknown}");
             add("nodes", problem, "fix the names");
         }
-        found
     }
 
     pub fn store_contradictions(&self) -> Vec<Contradiction> {
@@ -175,12 +153,4 @@ impl Policy {
         }
         found
     }
-}
-
-fn nodes_of<'l>(class: &Class, layout: &'l Layout) -> impl Iterator<Item = &'l String> {
-    class
-        .partitions
-        .iter()
-        .filter_map(|name| layout.partitions.get(name))
-        .flat_map(|partition| &partition.nodes)
 }

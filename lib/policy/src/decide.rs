@@ -3,15 +3,16 @@
 use sguard_types::text::quoted;
 use sguard_types::{ClassName, Mode, Permit, Protections, TimeLimit, Waivable};
 
-use crate::classify::{Weight, classify};
-use crate::refusal::{Kind, use_partition};
+use crate::class::Named;
+use crate::classify::{Objections, classify};
+use crate::refusal::{ReasonKind, use_partition};
 use crate::rules::{Breach, Job};
 use crate::{Class, Defaults, Origin, Policy, Reason, Refusal, Request, Stage};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Admission<'p> {
     /// `None` only in observe mode.
-    pub class: Option<(&'p ClassName, &'p Class)>,
+    pub class: Option<Named<'p>>,
     pub origin: Option<Origin>,
     pub mode: Mode,
     /// The reasons that would have refused the job, were it not for observe mode.
@@ -38,18 +39,11 @@ impl<'p> Admission<'p> {
 
 /// Admits the request or gives every reason against it. No clock, file or look-up is consulted.
 pub fn decide<'p>(policy: &'p Policy, request: &Request) -> Result<Admission<'p>, Refusal> {
-    let (classified, conflicts) = classify(policy, request);
-    let (class, origin) = classified.unzip();
+    let mut objections = Objections::default();
+    let (class, origin) = classify(policy, request, &mut objections).unzip();
+    let Objections { mut binding, mut own, mut waived } = objections;
     let own_mode = class.map_or(policy.mode, |(_, class)| class.mode);
     let mode = if request.was_enforced || request.is_strict { Mode::Enforce } else { own_mode };
-    let (mut binding, mut own, mut waived) = (Vec::new(), Vec::new(), Vec::new());
-    for (reason, weight) in conflicts {
-        match weight {
-            Weight::Binding => binding.push(reason),
-            Weight::Own => own.push(reason),
-            Weight::Waived => waived.push(reason),
-        }
-    }
     let (mut defaults, mut permits) = match class {
         Some(class) => apply_rules(Job::new(policy, class, request), &mut own),
         None => Default::default(),
@@ -73,8 +67,7 @@ pub fn decide<'p>(policy: &'p Policy, request: &Request) -> Result<Admission<'p>
 
 /// Adds to `broken` each rule that the job breaks and that no permit waives. Gives the job's
 /// defaults, and the permits that the job relies on. A job has to end before those permits do.
-fn apply_rules<'p>(mut job: Job<'p, '_>, broken: &mut Vec<Reason>) -> (Defaults<'p>, Vec<Permit>) {
-    job.set_defaults();
+fn apply_rules<'p>(job: Job<'p, '_>, broken: &mut Vec<Reason>) -> (Defaults<'p>, Vec<Permit>) {
     let (request, mut defaults, mut used) = (job.request, job.defaults, Vec::new());
     let is_new = request.stage == Stage::New;
     for Breach { waivable, reason } in job.breaches() {
@@ -94,7 +87,7 @@ fn apply_rules<'p>(mut job: Job<'p, '_>, broken: &mut Vec<Reason>) -> (Defaults<
             // The class itself allows more time than is left of the override.
             broken.push(reason());
         } else if !fits {
-            broken.push(outlasts_permit(&reason(), permit, longest));
+            broken.push(outlasts_permit(reason(), permit, longest));
         } else if !used.contains(permit) {
             used.push(permit.clone());
         }
@@ -107,18 +100,15 @@ fn apply_rules<'p>(mut job: Job<'p, '_>, broken: &mut Vec<Reason>) -> (Defaults<
 }
 
 /// `permit` waives `reason`, but only for a job of at most `longest`.
-fn outlasts_permit(reason: &Reason, permit: &Permit, longest: Option<TimeLimit>) -> Reason {
+fn outlasts_permit(reason: Reason, permit: &Permit, longest: Option<TimeLimit>) -> Reason {
+    let shorten = |max| format!("use --time={max} or less; a job without --time gets what is left");
     let (ends, remedy) = match longest {
-        Some(max) => (
-            "ends before the job would,",
-            format!("use --time={max} or less; a job without --time gets what is left"),
-        ),
+        Some(max) => ("ends before the job would,", shorten(max)),
         None => ("leaves it no time: its end is", "ask your admin for a new one".into()),
     };
     let (title, until) = (permit.title(), permit.until);
-    let problem = format!("{}, and {title} {ends} at {until:.0}", reason.problem());
-    let kind = Kind::OutlastsPermit { id: permit.id.clone() };
-    Reason::new(reason.rule(), (problem, remedy)).with_kind(kind)
+    let problem = format!("{}, and {title} {ends} at {until:.0}", reason.problem);
+    Reason { problem, remedy, kind: ReasonKind::OutlastsPermit(permit.id.clone()), ..reason }
 }
 
 /// Observe mode waives only a class's own rules: the partitions of enforced classes stay closed.
@@ -126,13 +116,13 @@ fn outlasts_permit(reason: &Reason, permit: &Permit, longest: Option<TimeLimit>)
 /// partition is closed, or the reason to refuse the job.
 fn keep_out_of_enforced<'p>(
     policy: &'p Policy,
-    class: Option<(&ClassName, &Class)>,
+    class: Option<Named>,
     request: &Request,
     own_partition: Option<&'p str>,
 ) -> (Option<&'p str>, Option<Reason>) {
     let own = class.map_or(&[][..], |(_, class)| &class.partitions);
     let closed_by = |partition: &str| {
-        let owner = policy.classes_by_partition.get(partition)?.enforced.as_ref();
+        let owner = policy.index.partitions.get(partition)?.enforced.as_ref();
         owner.filter(|_| !own.iter().any(|allowed| allowed == partition))
     };
     let refuse = |partition: &str| {

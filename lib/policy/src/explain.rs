@@ -42,7 +42,7 @@ impl<'a> Explanation<'a> {
         asked: Option<&'a str>,
     ) -> Self {
         let broken = |reasons: &[Reason]| {
-            let cite = |it: &Reason| Citation::new(it.rule(), it.problem(), Some(it.remedy()));
+            let cite = |it: &Reason| Citation::new(&it.rule, &it.problem, Some(&it.remedy));
             reasons.iter().map(cite).collect()
         };
         let (verdict, class, mut rules) = match decision {

@@ -1,16 +1,18 @@
-//! Which real nodes a class may use. Partitions can overlap, so their names are not enough.
+//! Which real nodes a class may use, and which of them meet its `node_requires`. Partitions can
+//! overlap, so their names are not enough.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use sguard_types::text::quoted;
-use sguard_types::{ClassName, Isolation, Layout};
+use sguard_types::text::{listed, quoted};
+use sguard_types::{ClassName, Isolation, Layout, Postures, Requirement, Requirements};
 
-use crate::{Class, Policy};
+use crate::class::Named;
+use crate::refusal::ReasonKind;
+use crate::{Class, Policy, Reason};
 
 /// Why a node is closed to a class.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum NodeFault {
     OutsidePartitions,
     NotListed,
@@ -73,15 +75,14 @@ impl Policy {
         let outside =
             (!facts.partitions.iter().any(is_own)).then_some(NodeFault::OutsidePartitions);
         let general = |partition: &String| {
-            let class = self.classes_by_partition.get(partition)?.ordinary.clone()?;
+            let class = self.index.partitions.get(partition)?.ordinary.clone()?;
             Some(NodeFault::General { partition: partition.clone(), class })
         };
+        let mut others = facts.partitions.iter().filter(|partition| !is_own(partition));
         let unfit = match &class.nodes {
             // A node that the admin lists is allowed, even if ordinary classes use it too.
             Some(listed) => (!listed.contains(node)).then_some(NodeFault::NotListed),
-            None if class.sensitive => {
-                facts.partitions.iter().filter(|p| !is_own(p)).find_map(general)
-            }
+            None if class.sensitive => others.find_map(general),
             None => None,
         };
         let lacking = class.features.iter().find(|feature| !facts.features.contains(*feature));
@@ -89,15 +90,9 @@ impl Policy {
     }
 
     /// Every class that has a partition on the node, some more than once.
-    pub fn classes_on<'p>(
-        &'p self,
-        layout: &Layout,
-        node: &str,
-    ) -> impl Iterator<Item = &'p ClassName> {
+    pub fn classes_on(&self, layout: &Layout, node: &str) -> impl Iterator<Item = &ClassName> {
         let partitions = layout.nodes.get(node).into_iter().flat_map(|facts| &facts.partitions);
-        partitions
-            .filter_map(|name| self.classes_by_partition.get(name))
-            .flat_map(|classes| &classes.all)
+        partitions.filter_map(|name| self.index.partitions.get(name)).flat_map(|it| &it.all)
     }
 
     /// Whether no other class has a partition on the node.
@@ -120,20 +115,119 @@ impl Policy {
     pub fn placement(&self, name: &ClassName, class: &Class, layout: &Layout) -> Placement {
         let mut nodes = BTreeSet::new();
         if class.restricts_nodes() || class.protections.isolation == Isolation::Class {
-            let partitions = class.partitions.iter().filter_map(|name| layout.partitions.get(name));
-            nodes.extend(partitions.flat_map(|partition| &partition.nodes));
+            nodes.extend(class.partitions.iter().flat_map(|name| layout.nodes_of(name)));
         }
         let (barred, usable): (Vec<&String>, Vec<_>) = nodes.into_iter().partition(|node| {
             !matches!(self.node_fault(class, layout, node), None | Some(NodeFault::LacksFeature(_)))
         });
+        let is_dedicated = |node: &&String| self.is_dedicated(name, layout, node);
         let takes_whole_nodes = match class.protections.isolation {
             Isolation::Shared => false,
-            Isolation::Class => {
-                usable.is_empty()
-                    || !usable.iter().all(|node| self.is_dedicated(name, layout, node))
-            }
+            Isolation::Class => usable.is_empty() || !usable.iter().all(is_dedicated),
             Isolation::Node => true,
         };
         Placement { barred: barred.into_iter().cloned().collect(), takes_whole_nodes }
     }
+
+    pub fn requirements(&self) -> Requirements {
+        self.classes.values().flat_map(|class| &class.node_requires).copied().collect()
+    }
+
+    /// Sorts the nodes of `partitions`, except those that the class's other rules close to it.
+    pub fn fitness<'a>(
+        &self,
+        (name, class): Named,
+        partitions: impl IntoIterator<Item = &'a str>,
+        layout: &Layout,
+        postures: &Postures,
+    ) -> Fitness {
+        let mut fitness = Fitness { class: name.clone(), fit: [].into(), unfit: [].into() };
+        for partition in partitions {
+            let is_own = class.partitions.iter().any(|own| own == partition);
+            let nodes = layout.nodes_of(partition);
+            let (mut fit, mut unfit) = (Vec::new(), BTreeMap::new());
+            for node in nodes.filter(|it| !is_own || self.node_fault(class, layout, it).is_none()) {
+                match class.unmet_by(postures.get(node)) {
+                    lacks if lacks.is_empty() => fit.push(node.clone()),
+                    lacks => drop(unfit.insert(node.clone(), lacks)),
+                }
+            }
+            fitness.fit.insert(partition.to_owned(), fit);
+            fitness.unfit.insert(partition.to_owned(), unfit);
+        }
+        fitness
+    }
+}
+
+/// Which nodes meet a class's requirements, by partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fitness {
+    class: ClassName,
+    fit: BTreeMap<String, Vec<String>>,
+    unfit: BTreeMap<String, BTreeMap<String, Vec<Requirement>>>,
+}
+
+/// What a job that has not started asks of its nodes.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand<'a> {
+    /// A comma-separated list.
+    pub partition: &'a str,
+    /// How many nodes.
+    pub count: u64,
+    /// From `--nodelist`.
+    pub named: &'a [String],
+    /// The nodes that the job's owner or the class's other rules exclude.
+    pub excluded: &'a BTreeSet<String>,
+}
+
+impl Fitness {
+    /// Every node that meets the requirements, some more than once.
+    pub fn fit(&self) -> impl Iterator<Item = &String> {
+        self.fit.values().flatten()
+    }
+
+    /// Every node that falls short, some more than once.
+    pub fn unfit(&self) -> impl Iterator<Item = (&String, &Vec<Requirement>)> {
+        self.unfit.values().flatten()
+    }
+
+    /// The unfit nodes to add to the job's exclusions, or why the job has to wait.
+    pub fn nodes_to_avoid(&self, demand: Demand) -> Result<BTreeSet<String>, Reason> {
+        let partitions = || demand.partition.split(',');
+        let unfit = partitions().filter_map(|name| self.unfit.get(name));
+        for node in demand.named {
+            if let Some(lacks) = unfit.clone().find_map(|nodes| nodes.get(node)) {
+                return Err(untrusted_node(&self.class, node, lacks));
+            }
+        }
+        let is_open = |node: &String| !demand.excluded.contains(node);
+        let needed = demand.count.max(1) as usize;
+        let has_enough = |name| {
+            let fit = self.fit.get(name);
+            fit.is_none_or(|fit| fit.iter().filter(|it| is_open(it)).nth(needed - 1).is_some())
+        };
+        let mut avoided = unfit.flatten().filter(|(node, _)| is_open(node)).peekable();
+        match avoided.peek() {
+            Some(&(node, lacks)) if !partitions().any(has_enough) => {
+                let (class, node) = (&self.class, quoted(node));
+                let problem = format!("too few nodes are fit for class \"{class}\": {node}");
+                Err(unmet(class, &problem, lacks))
+            }
+            _ => Ok(avoided.map(|(node, _)| node.clone()).collect()),
+        }
+    }
+}
+
+pub fn untrusted_node(class: &ClassName, node: &str, lacks: &[Requirement]) -> Reason {
+    let problem = format!("class \"{class}\" may not run on node {}, which", quoted(node));
+    unmet(class, &problem, lacks).with_kind(ReasonKind::UntrustedNode)
+}
+
+/// Ends the sentence that `problem` begins.
+fn unmet(class: &ClassName, problem: &str, lacks: &[Requirement]) -> Reason {
+    let lacks = listed(lacks.iter().map(|it| quoted(it.name())));
+    let remedy =
+        "try again with other nodes or later, or use sbatch, whose jobs wait for fit nodes";
+    let wording = (format!("{problem} does not meet {lacks}"), remedy.into());
+    Reason::of_class(class, "node_requires", wording)
 }

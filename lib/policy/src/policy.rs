@@ -14,8 +14,7 @@ use crate::{
     ScratchSettings, Store,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Policy {
     pub version: u32,
     /// SHA-256 of the file, followed by those that it includes, as `sha256sum` prints it.
@@ -50,18 +49,22 @@ pub struct Policy {
     pub posture: PostureSettings,
     pub attestation: Option<AttestationSettings>,
     pub images: ImageSettings,
-    /// Keyed by the account in lower case.
     #[serde(skip)]
-    pub(crate) class_of_account: BTreeMap<String, ClassName>,
-    #[serde(skip)]
-    pub(crate) classes_by_partition: BTreeMap<String, PartitionClasses>,
-    #[serde(skip)]
-    pub(crate) store_index: StoreIndex,
-    #[serde(skip)]
-    pub(crate) enforces_any: bool,
+    pub(crate) index: Index,
 }
 
-/// The classes that list a partition, so that no decision has to go through all classes.
+/// Worked out once, so that no decision has to go through all classes or all stores.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Index {
+    /// Keyed by the account in lower case.
+    pub accounts: BTreeMap<String, ClassName>,
+    pub partitions: BTreeMap<String, PartitionClasses>,
+    pub store_at: HashMap<OsString, String>,
+    pub limited_stores: Vec<String>,
+    pub open_stores: BTreeMap<ClassName, Vec<String>>,
+    enforces_any: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PartitionClasses {
     pub all: BTreeSet<ClassName>,
@@ -71,21 +74,13 @@ pub(crate) struct PartitionClasses {
     pub enforced: Option<ClassName>,
 }
 
-/// Names of stores, so that no decision has to go through all stores.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct StoreIndex {
-    pub by_path: HashMap<OsString, String>,
-    pub limited: Vec<String>,
-    pub open: BTreeMap<ClassName, Vec<String>>,
-}
-
 impl Policy {
     pub(crate) fn indexed(mut self) -> Self {
-        self.enforces_any = self.mode == Mode::Enforce;
+        self.index.enforces_any = self.mode == Mode::Enforce;
         for (name, class) in &self.classes {
-            self.enforces_any |= class.mode == Mode::Enforce;
+            self.index.enforces_any |= class.mode == Mode::Enforce;
             for partition in &class.partitions {
-                let classes = self.classes_by_partition.entry(partition.clone()).or_default();
+                let classes = self.index.partitions.entry(partition.clone()).or_default();
                 classes.all.insert(name.clone());
                 if !class.sensitive {
                     classes.ordinary.get_or_insert_with(|| name.clone());
@@ -96,12 +91,12 @@ impl Policy {
             }
         }
         for (name, store) in &self.stores {
-            self.store_index.by_path.insert(store.path.clone().into(), name.clone());
+            self.index.store_at.insert(store.path.clone().into(), name.clone());
             if store.members.is_limited() {
-                self.store_index.limited.push(name.clone());
+                self.index.limited_stores.push(name.clone());
             }
             if store.is_open() {
-                self.store_index.open.entry(store.class.clone()).or_default().push(name.clone());
+                self.index.open_stores.entry(store.class.clone()).or_default().push(name.clone());
             }
         }
         self
@@ -109,15 +104,15 @@ impl Policy {
 
     /// False while the whole policy is only observed.
     pub fn enforces_any(&self) -> bool {
-        self.enforces_any
+        self.index.enforces_any
     }
 
     pub fn has_accounts(&self) -> bool {
-        !self.class_of_account.is_empty()
+        !self.index.accounts.is_empty()
     }
 
     pub fn class_of_account(&self, account: &str) -> Option<&ClassName> {
-        self.class_of_account.get(&*in_lower_case(account.trim(), str::to_lowercase))
+        self.index.accounts.get(&*in_lower_case(account.trim(), str::to_lowercase))
     }
 
     pub fn region_of(&self, partition: &str) -> Option<&str> {
@@ -159,7 +154,6 @@ impl Policy {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Partition {
     pub region: String,
 }

@@ -1,7 +1,7 @@
 //! Why a job is refused. The user's message and the audit record are both made from this.
 
+use sguard_types::ClassName;
 use sguard_types::text::listed;
-use sguard_types::{ClassName, Permit};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -20,10 +20,6 @@ impl Refusal {
         lines.collect::<Vec<_>>().join("\n") + &help.unwrap_or_default()
     }
 
-    pub fn rules(&self) -> Vec<String> {
-        Reason::rules(&self.reasons)
-    }
-
     pub fn summary(&self) -> String {
         Reason::summary(&self.reasons)
     }
@@ -32,19 +28,23 @@ impl Refusal {
 /// One rule that a job breaks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reason {
-    rule: String,
-    problem: String,
-    remedy: String,
-    pub(crate) kind: Kind,
+    /// The key that the refusal rests on, such as `class.phi.groups`, or a built-in rule's name.
+    pub rule: String,
+    pub problem: String,
+    pub remedy: String,
+    pub kind: ReasonKind,
 }
 
 /// The few reasons that a caller handles specially.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum ReasonKind {
     NotAMember,
+    /// A node of the job does not meet the class's `node_requires`.
     UntrustedNode,
+    /// The job would share nodes against the class's `isolation`.
     SharedNode,
-    OutlastsPermit { id: String },
+    /// The job could run past the end of the permit with this id.
+    OutlastsPermit(String),
     Other,
 }
 
@@ -53,28 +53,15 @@ pub(crate) type Wording = (String, String);
 
 impl Reason {
     pub(crate) fn new(rule: impl Into<String>, (problem, remedy): Wording) -> Self {
-        Self { rule: rule.into(), problem, remedy, kind: Kind::Other }
+        Self { rule: rule.into(), problem, remedy, kind: ReasonKind::Other }
     }
 
     pub(crate) fn of_class(class: &ClassName, key: &str, wording: Wording) -> Self {
         Self::new(["class", class.as_str(), key].join("."), wording)
     }
 
-    pub(crate) fn with_kind(self, kind: Kind) -> Self {
+    pub(crate) fn with_kind(self, kind: ReasonKind) -> Self {
         Self { kind, ..self }
-    }
-
-    /// The key that the refusal rests on, such as `class.phi.groups`, or a built-in rule's name.
-    pub fn rule(&self) -> &str {
-        &self.rule
-    }
-
-    pub fn problem(&self) -> &str {
-        &self.problem
-    }
-
-    pub fn remedy(&self) -> &str {
-        &self.remedy
     }
 
     pub fn rules(reasons: &[Self]) -> Vec<String> {
@@ -83,30 +70,14 @@ impl Reason {
 
     /// Every problem on one line, without the remedies.
     pub fn summary(reasons: &[Self]) -> String {
-        reasons.iter().map(Self::problem).collect::<Vec<_>>().join("; ")
+        reasons.iter().map(|reason| reason.problem.as_str()).collect::<Vec<_>>().join("; ")
     }
 
-    pub fn is_not_a_member(&self) -> bool {
-        self.kind == Kind::NotAMember
-    }
-
-    /// Whether a node of the job does not meet the class's `node_requires`.
     pub fn is_untrusted_node(&self) -> bool {
-        self.kind == Kind::UntrustedNode
-    }
-
-    /// Whether the job would share nodes against the class's `isolation`.
-    pub fn is_shared_node(&self) -> bool {
-        self.kind == Kind::SharedNode
-    }
-
-    /// Whether the job is refused because it could run past the end of `permit`.
-    pub fn outlasts(&self, permit: &Permit) -> bool {
-        matches!(&self.kind, Kind::OutlastsPermit { id } if *id == permit.id)
+        self.kind == ReasonKind::UntrustedNode
     }
 }
 
-/// A remedy that offers the allowed values of one of sbatch's options.
 pub(crate) fn use_option(option: &str, values: &[impl AsRef<str>]) -> String {
     match values {
         [_] => format!("use --{option}={}", listed(values)),
@@ -114,7 +85,6 @@ pub(crate) fn use_option(option: &str, values: &[impl AsRef<str>]) -> String {
     }
 }
 
-/// A remedy that offers the partitions that a job may use.
 pub(crate) fn use_partition(allowed: &[impl AsRef<str>]) -> String {
     match allowed {
         [] => "ask your admin to run `sguard policy check`: no partition would do".into(),
@@ -123,7 +93,6 @@ pub(crate) fn use_partition(allowed: &[impl AsRef<str>]) -> String {
     }
 }
 
-/// A remedy that offers the classes that a user may use.
 pub(crate) fn use_class(usable: &[&ClassName]) -> String {
     match usable {
         [] => "no class is open to you; ask your admin for access".into(),

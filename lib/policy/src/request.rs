@@ -1,9 +1,9 @@
 //! What is known of a job when it is judged.
 
-use jiff::Timestamp;
-use sguard_types::{ClassName, Container, Layout, Permit, Postures, TimeLimit};
+use std::collections::BTreeSet;
 
-use crate::Owner;
+use jiff::Timestamp;
+use sguard_types::{ClassName, Container, JobOptions, Layout, Permit, Postures, TimeLimit};
 
 /// Text is as the user typed it. A field that is `None` or empty is not judged.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,6 +53,19 @@ pub struct Request<'a> {
     pub is_open_ended: bool,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Owner<'a> {
+    /// The user directory gave no answer, so a class with `groups` or `users` refuses the job.
+    #[default]
+    Unknown,
+    Known {
+        name: Option<&'a str>,
+        groups: &'a BTreeSet<String>,
+    },
+    /// This host cannot look the owner up, and the controller has checked the membership.
+    CheckedByController,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
     /// The job is being submitted, and gets its class's defaults for what it leaves out.
@@ -61,7 +74,6 @@ pub enum Stage {
     Existing,
 }
 
-/// The kind of command that submits a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Client {
     #[default]
@@ -96,6 +108,26 @@ pub struct Defaults<'p> {
 }
 
 impl<'a> Request<'a> {
+    /// The request of `sguard explain`, `sguard policy test` and `sguard policy replay`.
+    pub fn of(job: &'a JobOptions, owner: Owner<'a>, now: Timestamp) -> Self {
+        let (work_dir, output) = (job.work_dir.as_deref(), job.output.as_deref());
+        Self {
+            class: job.class.as_deref(),
+            account: job.account.as_deref(),
+            owner,
+            partition: job.partition.as_deref(),
+            qos: job.qos.as_deref(),
+            time_limit: job.time_limit,
+            starts_at: Some(job.starts_at.unwrap_or(now)),
+            gpus: job.gpus,
+            node_count: job.node_count.max(job.nodes.len() as u64),
+            nodes: &job.nodes,
+            containers: job.container.as_slice(),
+            paths: Paths { work_dir, output, error: None },
+            ..Self::default()
+        }
+    }
+
     pub fn partitions(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         items(self.partition)
     }

@@ -3,7 +3,7 @@
 use sguard_types::SiteCommand;
 use sguard_types::text::{listed, printable, shown_or};
 
-use crate::{Check, HealthSettings, Policy, Store, rules};
+use crate::{Check, Policy, Store, rules};
 
 /// Each a key and its value.
 type Rows = Vec<(&'static str, String)>;
@@ -21,7 +21,10 @@ impl Policy {
         for (name, partition) in &self.partitions {
             sections.push((heading("partition", name), vec![("region", partition.region.clone())]));
         }
-        sections.extend(settings(self).map(|(name, rows)| (name.to_owned(), rows)));
+        for table in settings(self).chunk_by(|(one, ..), (other, ..)| one == other) {
+            let rows = table.iter().map(|(_, key, value)| (*key, value.clone()));
+            sections.push((table[0].0.into(), rows.collect()));
+        }
         sections.extend(self.checks.iter().map(|(name, it)| (heading("check", name), check(it))));
         for (name, regex) in &self.patterns {
             sections.push((heading("pattern", name), vec![("regex", regex.clone())]));
@@ -32,7 +35,7 @@ impl Policy {
 
 fn general(policy: &Policy) -> Rows {
     vec![
-        ("mode", policy.mode.name().into()),
+        ("mode", policy.mode.to_string()),
         ("default_class", shown_or(&policy.default_class, "none: each job must get a class")),
         ("contact", shown_or(&policy.contact, "none")),
         ("canary user", shown_or(&policy.canary.user, "none")),
@@ -67,86 +70,61 @@ fn check(check: &Check) -> Rows {
         ("command", command(&check.command)),
         ("every_seconds", check.every_seconds.to_string()),
         ("timeout_seconds", check.timeout_seconds.to_string()),
-        ("response", check.response.name().into()),
+        ("response", check.response.to_string()),
     ]
 }
 
-fn health(health: &HealthSettings) -> Rows {
-    let xids = health.xids.iter().map(|(xid, response)| format!("{} Xid {xid}", response.name()));
-    let signals =
-        health.signals.iter().map(|(it, response)| format!("{} {}", response.name(), it.name()));
-    vec![
-        ("mode", health.mode.name().into()),
-        ("max_celsius", shown_or(health.max_celsius, "each GPU's own")),
-        ("driver_timeout_seconds", health.driver_timeout_seconds.to_string()),
-        ("poll_seconds", health.poll_seconds.to_string()),
-        ("slowdown_seconds", health.slowdown_seconds.to_string()),
-        ("boot_grace_seconds", health.boot_grace_seconds.to_string()),
-        ("clear_seconds", health.clear_seconds.to_string()),
-        ("max_returns", health.max_returns.to_string()),
-        ("max_drained_percent", health.max_drained_percent.to_string()),
-        ("corrected_errors_per_hour", health.corrected_errors_per_hour.to_string()),
-        ("nvlinks", shown_or(health.nvlinks, "as many as have been active")),
-        ("infiniband_ports", shown_or(health.infiniband_ports, "as many as have been active")),
-        ("own responses", shown_or(xids.chain(signals), "none")),
-    ]
-}
-
-fn settings(policy: &Policy) -> [(&'static str, Rows); 10] {
-    let posture = vec![
-        ("drivers", shown_or(&policy.posture.drivers, "none")),
-        ("vbios", shown_or(&policy.posture.vbios, "none")),
+/// Each a table, a key and its value.
+fn settings(policy: &Policy) -> Vec<(&'static str, &'static str, String)> {
+    let Policy { posture, images, grants, data, audit, report, health, incident, .. } = policy;
+    let mut rows = vec![
+        ("posture", "drivers", shown_or(&posture.drivers, "none")),
+        ("posture", "vbios", shown_or(&posture.vbios, "none")),
     ];
-    let attestation = policy.attestation.as_ref().map_or(vec![("command", "none".into())], |it| {
-        vec![
-            ("command", command(&it.command)),
-            ("every_seconds", it.every_seconds.to_string()),
-            ("valid_seconds", it.valid_seconds.to_string()),
-            ("timeout_seconds", it.timeout_seconds.to_string()),
-        ]
-    });
-    let images = vec![
-        ("verify", command(&policy.images.verify)),
-        ("verify_blob", command(&policy.images.verify_blob)),
-        ("timeout_seconds", policy.images.timeout_seconds.to_string()),
-        ("remember_seconds", policy.images.remember_seconds.to_string()),
-    ];
-    let grants = vec![
-        ("max_days", policy.grants.max_days.to_string()),
-        ("max_override_hours", policy.grants.max_override_hours.to_string()),
-    ];
-    let data = vec![
-        ("path", policy.data.path.display().to_string()),
-        ("scan_roots", shown_or(policy.data.scan_roots.iter().map(|dir| dir.display()), "none")),
-    ];
-    let audit = vec![
-        ("when_full", policy.audit.when_full.name().into()),
-        ("retention_days", shown_or(policy.audit.retention_days, "for ever")),
-        ("silent_seconds", policy.audit.silent_seconds.to_string()),
-    ];
-    let report = vec![
-        ("repair_hours", policy.report.repair_hours.to_string()),
-        ("availability_percent", policy.report.availability_percent.to_string()),
-    ];
-    let incident = vec![
-        ("requeue", policy.incident.requeue.to_string()),
-        ("spares", shown_or(&policy.incident.spares, "none")),
-        ("hook", shown_or(policy.incident.hook.as_ref().map(command), "none")),
-    ];
-    let metrics = vec![
-        ("node", shown_or(policy.metrics.node, "off")),
-        ("controller", shown_or(policy.metrics.controller, "off")),
-    ];
-    [
-        ("posture", posture),
-        ("attestation", attestation),
-        ("images", images),
-        ("grants", grants),
-        ("data", data),
-        ("audit", audit),
-        ("report", report),
-        ("health", health(&policy.health)),
-        ("incident", incident),
-        ("metrics", metrics),
-    ]
+    match &policy.attestation {
+        None => rows.push(("attestation", "command", "none".into())),
+        Some(attestation) => rows.extend([
+            ("attestation", "command", command(&attestation.command)),
+            ("attestation", "every_seconds", attestation.every_seconds.to_string()),
+            ("attestation", "valid_seconds", attestation.valid_seconds.to_string()),
+            ("attestation", "timeout_seconds", attestation.timeout_seconds.to_string()),
+        ]),
+    }
+    let xids = health.xids.iter().map(|(xid, response)| format!("{response} Xid {xid}"));
+    let signals = health.signals.iter().map(|(it, response)| format!("{response} {}", it.name()));
+    let as_seen = "as many as have been active";
+    rows.extend([
+        ("images", "verify", command(&images.verify)),
+        ("images", "verify_blob", command(&images.verify_blob)),
+        ("images", "timeout_seconds", images.timeout_seconds.to_string()),
+        ("images", "remember_seconds", images.remember_seconds.to_string()),
+        ("grants", "max_days", grants.max_days.to_string()),
+        ("grants", "max_override_hours", grants.max_override_hours.to_string()),
+        ("data", "path", data.path.display().to_string()),
+        ("data", "scan_roots", shown_or(data.scan_roots.iter().map(|dir| dir.display()), "none")),
+        ("audit", "when_full", audit.when_full.to_string()),
+        ("audit", "retention_days", shown_or(audit.retention_days, "for ever")),
+        ("audit", "silent_seconds", audit.silent_seconds.to_string()),
+        ("report", "repair_hours", report.repair_hours.to_string()),
+        ("report", "availability_percent", report.availability_percent.to_string()),
+        ("health", "mode", health.mode.to_string()),
+        ("health", "max_celsius", shown_or(health.max_celsius, "each GPU's own")),
+        ("health", "driver_timeout_seconds", health.driver_timeout_seconds.to_string()),
+        ("health", "poll_seconds", health.poll_seconds.to_string()),
+        ("health", "slowdown_seconds", health.slowdown_seconds.to_string()),
+        ("health", "boot_grace_seconds", health.boot_grace_seconds.to_string()),
+        ("health", "clear_seconds", health.clear_seconds.to_string()),
+        ("health", "max_returns", health.max_returns.to_string()),
+        ("health", "max_drained_percent", health.max_drained_percent.to_string()),
+        ("health", "corrected_errors_per_hour", health.corrected_errors_per_hour.to_string()),
+        ("health", "nvlinks", shown_or(health.nvlinks, as_seen)),
+        ("health", "infiniband_ports", shown_or(health.infiniband_ports, as_seen)),
+        ("health", "own responses", shown_or(xids.chain(signals), "none")),
+        ("incident", "requeue", incident.requeue.to_string()),
+        ("incident", "spares", shown_or(&incident.spares, "none")),
+        ("incident", "hook", shown_or(incident.hook.as_ref().map(command), "none")),
+        ("metrics", "node", shown_or(policy.metrics.node, "off")),
+        ("metrics", "controller", shown_or(policy.metrics.controller, "off")),
+    ]);
+    rows
 }

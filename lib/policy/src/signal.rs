@@ -1,10 +1,7 @@
 //! The kinds of fault that a node looks for, and how each kind is handled.
-//!
-//! To add a signal, add its variant and its row in [`Signal::traits`] here, its reading and its rule
-//! in `gpu.rs` or `host.rs` of lib/health, and the code that takes the reading.
 
 use serde::{Deserialize, Serialize};
-use strum::{IntoStaticStr, VariantArray};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use Delay::{FewSeconds, Immediate, SlowdownSeconds, TwoSeconds};
 use Grade::{Fatal, Passing, Warning};
@@ -118,7 +115,6 @@ pub enum Delay {
     SlowdownSeconds,
 }
 
-/// How serious a fault is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Grade {
@@ -138,16 +134,10 @@ impl Grade {
 /// What a node does about a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[derive(IntoStaticStr)]
+#[derive(Display, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Response {
     Ignore,
     Warn,
     Drain,
-}
-
-impl Response {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
 }

@@ -1,13 +1,13 @@
 //! The facts that are too slow to look up inside slurmctld. `sguard-controld` gathers them for the
 //! job_submit plugin.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_types::{Layout, Permit, Postures};
 
-use crate::{PolicyText, UserFacts};
+use crate::{Owner, PolicyText};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -29,4 +29,19 @@ pub struct Snapshot {
     /// Empty unless a class requires something of its nodes.
     #[serde(default)]
     pub postures: Postures,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserFacts {
+    /// `None` for an id that the directory does not know.
+    pub name: Option<String>,
+    /// The user's groups, as far as the policy names them.
+    pub groups: BTreeSet<String>,
+    pub checked_at: Timestamp,
+}
+
+impl<'a> From<&'a UserFacts> for Owner<'a> {
+    fn from(user: &'a UserFacts) -> Self {
+        Self::Known { name: user.name.as_deref(), groups: &user.groups }
+    }
 }

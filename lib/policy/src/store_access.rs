@@ -10,22 +10,13 @@ use sguard_types::{Access, ClassName, Mode};
 
 use crate::{Class, Policy, Store, StoreMembers, StoreUser};
 
-fn open_store_warning(name: &str) -> String {
-    format!(
-        "store {} has no `source`, so users reach it outside jobs, and an enforced class starts no job on it; run {}",
-        quoted(name),
-        Store::close_command(name)
-    )
-}
-
 /// Who can read a store: its class, and its members within that class.
 type Readers<'p> = (&'p ClassName, &'p StoreMembers);
 
 impl Policy {
     /// The innermost store that holds `path`, which has no `.`, `..` or doubled slash.
     pub fn store_at(&self, path: &Path) -> Option<(&str, &Store)> {
-        let name =
-            path.ancestors().find_map(|dir| self.store_index.by_path.get(dir.as_os_str()))?;
+        let name = path.ancestors().find_map(|dir| self.index.store_at.get(dir.as_os_str()))?;
         Some((name, self.stores.get(name)?))
     }
 
@@ -48,8 +39,8 @@ impl Policy {
         let own = job.class?;
         let sensitive = (self.classes.get(own)?.reads.iter().chain([own]))
             .filter(|&name| self.classes.get(name).is_some_and(|class| class.sensitive))
-            .filter_map(|name| self.store_index.open.get(name));
-        (sensitive.flatten().chain(&self.store_index.limited))
+            .filter_map(|name| self.index.open_stores.get(name));
+        (sensitive.flatten().chain(&self.index.limited_stores))
             .filter_map(|name| self.stores.get_key_value(name))
             .filter(|(_, store)| store.is_open() && self.needs_closed(job, store))
             .min_by_key(|(_, store)| &store.path)
@@ -58,7 +49,7 @@ impl Policy {
 
     /// A warning for each store that has to be closed before an enforced class can use it.
     pub fn open_store_warnings(&self) -> impl Iterator<Item = String> {
-        self.open_secrets().map(|(name, _)| open_store_warning(name))
+        self.stores.iter().filter_map(|(name, store)| self.warning_if_open(name, store))
     }
 
     /// The [`Self::open_store_warnings`] about stores that keep jobs of `class` from starting.
@@ -71,19 +62,20 @@ impl Policy {
                 && enforced(class).is_some_and(may_use)
                 && enforced(&store.class).is_some()
         };
-        let needed = self.open_secrets().filter(move |(_, store)| is_needed(store));
-        needed.map(|(name, _)| open_store_warning(name))
+        let needed = self.stores.iter().filter(move |(_, store)| is_needed(store));
+        needed.filter_map(|(name, store)| self.warning_if_open(name, store))
     }
 
-    fn open_secrets(&self) -> impl Iterator<Item = (&String, &Store)> {
-        self.stores.iter().filter(|(_, store)| store.is_open() && self.is_secret(store))
+    fn warning_if_open(&self, name: &str, store: &Store) -> Option<String> {
+        let effect = "so users reach it outside jobs, and an enforced class starts no job on it";
+        (store.is_open() && self.is_secret(store)).then(|| {
+            let (store, command) = (quoted(name), Store::close_command(name));
+            format!("store {store} has no `source`, {effect}; run {command}")
+        })
     }
 
     /// The job's access to each store, except stores that are ordinary directories to the job.
-    pub fn access<'p>(
-        &'p self,
-        job: &StoreUser,
-    ) -> impl Iterator<Item = (&'p str, &'p Store, Access)> {
+    pub fn access(&self, job: &StoreUser) -> impl Iterator<Item = (&str, &Store, Access)> {
         let secrets = self.secrets_read_by(job);
         self.stores.iter().filter_map(move |(name, store)| {
             Some((name.as_str(), store, self.access_without_leaks(job, store, &secrets)?))
@@ -100,12 +92,8 @@ impl Policy {
         stores.flat_map(|store| store.members.groups.iter().flatten()).map(String::as_str).collect()
     }
 
-    pub(crate) fn has_limited_stores(&self) -> bool {
-        !self.store_index.limited.is_empty()
-    }
-
     fn limited_stores(&self) -> impl Iterator<Item = &Store> {
-        self.store_index.limited.iter().filter_map(|name| self.stores.get(name))
+        self.index.limited_stores.iter().filter_map(|name| self.stores.get(name))
     }
 
     fn reads(&self, reader: &ClassName, owner: &ClassName) -> bool {

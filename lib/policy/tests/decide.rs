@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use sguard_policy::{Owner, Policy, PolicyText, Reason, Request, Stage, decide};
-use sguard_types::{ClassName, Layout, Mode, Protections, TimeLimit};
+use sguard_types::{ClassName, JobOptions, Layout, Mode, Protections, TimeLimit};
 
 const EXAMPLE: &str = include_str!("../../../slurm-conf/sguard.toml");
 
@@ -37,7 +37,10 @@ fn refusal(request: Request) -> String {
 }
 
 fn broken(policy: &Policy, request: Request) -> Vec<String> {
-    decide(policy, &request).err().map(|refusal| refusal.rules()).unwrap_or_default()
+    decide(policy, &request)
+        .err()
+        .map(|refusal| Reason::rules(&refusal.reasons))
+        .unwrap_or_default()
 }
 
 #[test]
@@ -160,28 +163,25 @@ fn overlapping() -> Layout {
     layout
 }
 
+fn broken_on(policy: &Policy, node: &str) -> Vec<String> {
+    let (nodes, layout) = (&[node.into()], &overlapping());
+    broken(policy, Request { stage: Stage::Existing, nodes, layout: Some(layout), ..phi() })
+}
+
 #[test]
-fn real_nodes_are_judged_and_a_node_that_the_class_names_is_meant() {
-    let layout = overlapping();
-    let on = |policy: &Policy, node: &str| {
-        broken(
-            policy,
-            Request {
-                stage: Stage::Existing,
-                nodes: &[node.into()],
-                layout: Some(&layout),
-                ..phi()
-            },
-        )
-    };
-    let (plain, naming) = (policy(EXAMPLE), with_keys("phi", "nodes = \"both\""));
-    assert_eq!(
-        [on(&plain, "s1"), on(&plain, "both"), on(&plain, "o1")].concat(),
-        ["class.phi.sensitive", "class.phi.partitions"]
-    );
-    assert_eq!([on(&naming, "both"), on(&naming, "s1")].concat(), ["class.phi.nodes"]);
-    let (name, class) = plain.classes.get_key_value("phi").unwrap();
-    assert_eq!(plain.placement(name, class, &layout).barred, ["both"]);
+fn real_nodes_are_judged() {
+    let policy = policy(EXAMPLE);
+    let found = ["s1", "both", "o1"].map(|node| broken_on(&policy, node)).concat();
+    assert_eq!(found, ["class.phi.sensitive", "class.phi.partitions"]);
+    let (name, class) = policy.classes.get_key_value("phi").unwrap();
+    assert_eq!(policy.placement(name, class, &overlapping()).barred, ["both"]);
+}
+
+#[test]
+fn a_node_that_the_class_names_is_meant() {
+    let policy = with_keys("phi", "nodes = \"both\"");
+    assert_eq!(broken_on(&policy, "both"), [""; 0]);
+    assert_eq!(broken_on(&policy, "s1"), ["class.phi.nodes"]);
 }
 
 #[test]
@@ -266,4 +266,10 @@ fn the_stricter_of_two_sets_of_protections_is_taken_key_by_key() {
     assert_eq!(wipes.stricter(&does_not), Protections::SENSITIVE);
     assert_eq!(does_not.stricter(&wipes), Protections::SENSITIVE);
     assert_eq!(wipes.stricter(&Protections::ORDINARY), wipes);
+}
+
+#[test]
+fn named_nodes_count_as_a_made_up_jobs_nodes() {
+    let job = JobOptions { nodes: vec!["a".into(), "b".into()], ..JobOptions::default() };
+    assert_eq!(Request::of(&job, STUDENT, jiff::Timestamp::UNIX_EPOCH).node_count, 2);
 }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
-use sguard_policy::{Owner, Policy, PolicyText, Request, Stage, decide};
+use sguard_policy::{Owner, Policy, PolicyText, Reason, Request, Stage, decide};
 use sguard_types::{ClassName, Permit, TimeLimit, Waivable};
 
 const POLICY: &str = r#"version = 1
@@ -102,7 +102,10 @@ fn another_partition_has_to_lie_in_the_class_s_regions_too() {
     let broken = |partition, rules: &[Waivable]| {
         let permits = Vec::from_iter(rules.iter().map(|&rule| permit("phi", rule, 7200)));
         let request = Request { partition: Some(partition), ..request(&[], &groups, &permits) };
-        decide(&policy, &request).err().map(|refusal| refusal.rules()).unwrap_or_default()
+        decide(&policy, &request)
+            .err()
+            .map(|refusal| Reason::rules(&refusal.reasons))
+            .unwrap_or_default()
     };
     assert_eq!(broken("far", &[Waivable::Partitions]), ["class.phi.regions"]);
     assert_eq!(broken("far", &[Waivable::Regions]), ["class.phi.partitions"]);
@@ -127,7 +130,7 @@ proptest! {
                 prop_assert!(left.is_empty());
                 prop_assert_eq!(keys(admission.permits.iter().map(|it| it.rule).collect()), keys(breaks));
             }
-            Err(refusal) => prop_assert_eq!(BTreeSet::from_iter(refusal.rules()), left),
+            Err(refusal) => prop_assert_eq!(BTreeSet::from_iter(Reason::rules(&refusal.reasons)), left),
         }
     }
 }
@@ -138,7 +141,7 @@ fn an_override_of_max_time_never_asks_for_less_than_the_class_allows() {
     let remedy = |minutes: i64| {
         let permits = [permit("phi", Waivable::MaxTime, minutes * 60)];
         let refusal = decide(&policy, &request(&[Waivable::MaxTime], &groups, &permits)).err();
-        refusal.unwrap().reasons[0].remedy().to_owned()
+        refusal.unwrap().reasons[0].remedy.clone()
     };
     assert!(remedy(150).contains("--time=02:30:00"), "{}", remedy(150));
     assert!(remedy(30).contains("--time=02:00:00"), "{}", remedy(30));

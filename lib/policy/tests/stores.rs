@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use sguard_policy::{Owner, Paths, Policy, PolicyText, Request, StoreUser, decide};
+use sguard_policy::{Owner, Paths, Policy, PolicyText, Reason, Request, StoreUser, decide};
 use sguard_types::{Access, ClassName, Mode};
 
 const EXAMPLE: &str = include_str!("../../../slurm-conf/sguard.toml");
@@ -40,8 +40,8 @@ fn keys_that_cannot_work_are_errors_with_a_remedy() {
     }
 }
 
-#[test]
-fn output_is_judged_by_whole_parts_of_its_path_and_picks_the_study() {
+/// The study of a job whose owner is in `groups` too, or the remedy if the job is refused.
+fn verdict(groups: &[&str], output: &str) -> Result<Option<String>, String> {
     let store = |name, keys| store(name, &format!("source = \"/vault/{name}\"\n{keys}"));
     let policy = parse(
         &(store("clinician", "")
@@ -49,19 +49,20 @@ fn output_is_judged_by_whole_parts_of_its_path_and_picks_the_study() {
             + &store("b", "groups = [\"b\"]")),
     )
     .unwrap();
-    let verdict = |groups: &[&str], output| {
-        let groups =
-            &BTreeSet::from_iter(groups.iter().chain(&["clinical"]).map(|it| it.to_string()));
-        let request = Request {
-            class: Some("phi"),
-            owner: Owner::Known { name: Some("clinician"), groups },
-            paths: Paths { work_dir: Some("/home//clinician/"), output: Some(output), error: None },
-            ..Request::default()
-        };
-        decide(&policy, &request)
-            .map(|it| it.defaults.study)
-            .map_err(|it| it.reasons[0].remedy().to_owned())
+    let groups = &BTreeSet::from_iter(groups.iter().chain(&["clinical"]).map(|it| it.to_string()));
+    let request = Request {
+        class: Some("phi"),
+        owner: Owner::Known { name: Some("clinician"), groups },
+        paths: Paths { work_dir: Some("/home//clinician/"), output: Some(output), error: None },
+        ..Request::default()
     };
+    decide(&policy, &request)
+        .map(|it| it.defaults.study.map(String::from))
+        .map_err(|it| it.reasons[0].remedy.clone())
+}
+
+#[test]
+fn output_is_judged_by_whole_parts_of_its_path() {
     for output in
         ["/data/phi/%j", "//data/./phi/x/../y", "../../../data/phi/x", "/data/%u/x", "/dev/null"]
     {
@@ -76,7 +77,11 @@ fn output_is_judged_by_whole_parts_of_its_path_and_picks_the_study() {
             "{output}"
         );
     }
-    assert_eq!(verdict(&["a", "b"], "/data/b/x"), Ok(Some("b")));
+}
+
+#[test]
+fn output_picks_the_study() {
+    assert_eq!(verdict(&["a", "b"], "/data/b/x"), Ok(Some("b".into())));
     assert_eq!(
         verdict(&["a", "b"], "/data/phi/x"),
         Err("use --output=/data/a/slurm-%j.out".into())
@@ -102,7 +107,11 @@ fn a_store_without_a_source_refuses_only_the_enforced_jobs_that_could_use_it() {
         let owner = Owner::Known { name: None, groups };
         let request = Request { class: Some(class), owner, ..Request::default() };
         let refusal = decide(&parse(&tables).unwrap(), &request).err();
-        assert_eq!(refusal.map(|it| it.rules().concat()).unwrap_or_default(), rule, "{tables}");
+        assert_eq!(
+            refusal.map(|it| Reason::rules(&it.reasons).concat()).unwrap_or_default(),
+            rule,
+            "{tables}"
+        );
     }
 }
 

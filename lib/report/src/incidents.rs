@@ -105,7 +105,7 @@ impl Availability {
         let hours_out = incidents.iter().fold(0.0, |sum, it| sum + out(it));
         let node_hours = span.seconds() / 3600.0 * nodes as f64;
         let percent = (node_hours > 0.0).then(|| 100.0 * (1.0 - hours_out / node_hours));
-        let target_percent = targets.availability_percent.get();
+        let target_percent = targets.availability_percent;
         let repair_target_hours = targets.repair_hours;
         Self { nodes, node_hours, hours_out, percent, target_percent, repair_target_hours }
     }

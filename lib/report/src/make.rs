@@ -27,8 +27,9 @@ impl Report {
         let see = |job: PastJob| {
             let id = job.raw_id.ok_or("it has no column JobIDRaw")?;
             let is_start = job.had_nodes && !resized.contains(&id);
-            if let Some(started) = job.started_at.filter(|_| is_start) {
-                gatherer.see_accounted(id, &job.user, &job.partition.unwrap_or_default(), started);
+            if let Some(started) = job.options.starts_at.filter(|_| is_start) {
+                let partition = job.options.partition.unwrap_or_default();
+                gatherer.see_accounted(id, &job.user, &partition, started);
             }
             resized.extend(job.goes_on_resized.then_some(id));
             Ok(())

@@ -10,7 +10,7 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use sguard_slurm_config::tres;
 use sguard_sys::child::{self, TimedReader};
-use sguard_types::{ClassName, TimeLimit};
+use sguard_types::JobOptions;
 
 use crate::command::{self, given};
 use crate::comment::{CLASS, Comment};
@@ -29,7 +29,6 @@ const MOST_ROW_BYTES: usize = 1 << 20;
 pub const STARTS: &str = "TZ=UTC sacct --allusers --allocations --duplicates --parsable2 \
     --format=JobIDRaw,User,Partition,Start,NodeList,State --starttime=FROM --endtime=TO";
 
-/// One row of sacct's output.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PastJob {
     pub id: String,
@@ -40,17 +39,11 @@ pub struct PastJob {
     /// The job was resized, so the next row with its id continues the same run.
     pub goes_on_resized: bool,
     pub user: String,
-    pub account: Option<String>,
-    pub partition: Option<String>,
-    pub qos: Option<String>,
-    pub time_limit: Option<TimeLimit>,
-    pub gpus: u64,
-    /// sacct gives no time zone, so this can be out by some hours.
-    pub started_at: Option<Timestamp>,
-    pub class: Option<ClassName>,
+    /// sacct gives no time zone, so `starts_at` can be out by some hours.
+    pub options: JobOptions,
 }
 
-/// Parses sacct's output line by line, because a year of jobs does not fit in memory.
+/// The shape of sacct's output, as far as it has been read.
 #[derive(Debug, Default)]
 pub struct Reader {
     header: Option<String>,
@@ -65,7 +58,7 @@ pub struct Reader {
 
 impl Reader {
     /// `None` for a line that is not a job: the header, a blank line or a step.
-    pub fn read(&mut self, line: &str) -> Result<Option<PastJob>, String> {
+    fn read(&mut self, line: &str) -> Result<Option<PastJob>, String> {
         let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         if self.delimiter.len() > 1 && self.header.as_deref() != Some(line) {
             return self.read_delimited(line);
@@ -114,13 +107,7 @@ impl Reader {
         if line.is_empty() { Ok(None) } else { self.job(&cells) }
     }
 
-    /// Fails if the input has ended within a row.
-    pub fn finish(&self) -> Result<(), String> {
-        self.partial_row.is_empty().then_some(()).ok_or_else(|| "its last row is cut short".into())
-    }
-
-    /// Whether a header has been read.
-    pub fn is_ready(&self) -> bool {
+    pub fn has_header(&self) -> bool {
         !self.names.is_empty()
     }
 
@@ -136,23 +123,16 @@ impl Reader {
 
     fn name_columns(&mut self, names: Vec<String>) -> Result<(), String> {
         self.names = names;
-        let Some(name) =
-            ["User", "Partition"].into_iter().find(|name| self.position(name).is_none())
-        else {
-            return Ok(());
-        };
-        self.names.clear();
-        Err(format!("the header has no column {name}; use `{COMMAND}`"))
+        let lacking = ["User", "Partition"].into_iter().find(|name| self.position(name).is_none());
+        lacking.map_or(Ok(()), |it| Err(format!("the header has no column {it}; use `{COMMAND}`")))
     }
 
     fn cells(&self, line: &str) -> Vec<String> {
         if self.columns.is_empty() {
             return line.split(&self.delimiter).map(String::from).collect();
         }
-        self.columns
-            .iter()
-            .map(|column| line.chars().skip(column.start).take(column.len()).collect())
-            .collect()
+        let cell = |at: &Range<usize>| line.chars().skip(at.start).take(at.len()).collect();
+        self.columns.iter().map(cell).collect()
     }
 
     fn job(&self, cells: &[String]) -> Result<Option<PastJob>, String> {
@@ -173,40 +153,63 @@ impl Reader {
             return Ok(None);
         };
         let text = |name| cell(name).map(|cell| cell.map(String::from));
-        // Where GPUs have types, the list gives their sum too.
         let resources = cell("ReqTRES")?.unwrap_or_default().split(',');
+        let nodes = resources.clone().find_map(|it| it.strip_prefix("node=")?.parse().ok());
         let start = cell("Start")?.and_then(|start| start.parse::<DateTime>().ok());
+        let class = cell("AdminComment")?.and_then(|text| Comment::new(text).get(CLASS));
         Ok(Some(PastJob {
             id: id.to_owned(),
             raw_id: cell("JobIDRaw").ok().flatten().and_then(|id| id.parse().ok()),
             had_nodes: cell("NodeList").ok().flatten() != Some("None assigned"),
             goes_on_resized: cell("State").ok().flatten() == Some("RESIZING"),
             user: user.to_owned(),
-            account: text("Account")?,
-            partition: text("Partition")?,
-            qos: text("QOS")?,
-            time_limit: cell("Timelimit")?.and_then(|limit| limit.parse().ok()),
-            gpus: resources.map(tres::gpus).max().unwrap_or(0),
-            started_at: start.and_then(|start| Offset::UTC.to_timestamp(start).ok()),
-            class: cell("AdminComment")?.and_then(|text| Comment::new(text).get(CLASS)),
+            options: JobOptions {
+                class: class.map(|name| name.to_string()),
+                account: text("Account")?,
+                partition: text("Partition")?,
+                qos: text("QOS")?,
+                time_limit: cell("Timelimit")?.and_then(|limit| limit.parse().ok()),
+                starts_at: start.and_then(|start| Offset::UTC.to_timestamp(start).ok()),
+                // Where GPUs have types, the list gives their sum too.
+                gpus: resources.map(tres::gpus).max().unwrap_or(0),
+                node_count: nodes.unwrap_or(0),
+                ..JobOptions::default()
+            },
         }))
     }
+}
+
+/// Passes on one job at a time, because a year of jobs does not fit in memory.
+pub fn read_jobs(
+    from: impl Read,
+    mut see: impl FnMut(PastJob) -> Result<(), String>,
+) -> Result<Reader, String> {
+    let (mut from, mut reader, mut line) = (BufReader::new(from), Reader::default(), Vec::new());
+    for number in 1.. {
+        line.clear();
+        let seen = match from.by_ref().take(MOST_ROW_BYTES as u64).read_until(b'\n', &mut line) {
+            Ok(0) => break,
+            Ok(MOST_ROW_BYTES) => {
+                return Err(format!(
+                    "line {number} is longer than 1 MiB, so this is not sacct's output"
+                ));
+            }
+            Ok(_) => reader.read(&String::from_utf8_lossy(&line)),
+            Err(error) => Err(error.to_string()),
+        };
+        seen.and_then(|job| job.map_or(Ok(()), &mut see))
+            .map_err(|cause| format!("line {number}: {cause}"))?;
+    }
+    if reader.partial_row.is_empty() { Ok(reader) } else { Err("its last row is cut short".into()) }
 }
 
 /// Reads the output of [`STARTS`].
 pub fn read_starts(
     from: impl Read,
-    mut see: impl FnMut(PastJob) -> Result<(), String>,
+    see: impl FnMut(PastJob) -> Result<(), String>,
 ) -> Result<(), String> {
-    let mut reader = Reader::default();
-    for (number, line) in (1..).zip(BufReader::new(from).lines()) {
-        let job = line.map_err(|error| error.to_string()).and_then(|line| reader.read(&line));
-        job.and_then(|job| job.map_or(Ok(()), &mut see))
-            .map_err(|cause| format!("line {number}: {cause}"))?;
-    }
-    reader.finish()?;
-    let has_start = reader.position("Start").is_some();
-    has_start.then_some(()).ok_or_else(|| format!("it has no column Start; use `{STARTS}`"))
+    let start = read_jobs(from, see)?.position("Start");
+    start.map(drop).ok_or_else(|| format!("it has no column Start; use `{STARTS}`"))
 }
 
 /// Runs [`STARTS`]. sacct's own error messages go to stderr.
@@ -247,11 +250,25 @@ mod tests {
         let shown = "JobID|77|User|77|Account|77|Partition\n\
                      1|77|ann|77|a|open\n\n2|bob|b|77|secure\n\
                      JobID|8|User|8|Account|8|Partition\n3|8|ann|8||8|open\n4|8|ann";
-        let mut reader = Reader::default();
-        let jobs = shown.lines().filter_map(|line| reader.read(line).unwrap());
-        let seen = Vec::from_iter(jobs.map(|job| (job.id, job.account, job.partition.unwrap())));
+        let mut seen = Vec::new();
+        let read = read_jobs(shown.as_bytes(), |PastJob { id, options, .. }| {
+            seen.push((id, options.account, options.partition.unwrap()));
+            Ok(())
+        });
         let first = ("1".into(), Some("a|open\n\n2|bob|b".into()), "secure".into());
         assert_eq!(seen, [first, ("3".into(), None, "open".into())]);
-        assert!(reader.finish().is_err());
+        assert_eq!(read.unwrap_err(), "its last row is cut short");
+    }
+
+    #[test]
+    fn the_resources_give_the_counts() {
+        let shown = "User|Partition|ReqTRES\nann|open|cpu=8,gres/gpu:a100=2,gres/gpu=2,node=3\n";
+        let mut counts = Vec::new();
+        let see = |job: PastJob| {
+            counts.push((job.options.gpus, job.options.node_count));
+            Ok(())
+        };
+        read_jobs(shown.as_bytes(), see).unwrap();
+        assert_eq!(counts, [(2, 3)]);
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use strum::{IntoStaticStr, VariantArray};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::text::quoted;
 
@@ -19,10 +19,8 @@ impl ClassName {
         if (1..=64).contains(&typed.len()) && typed.bytes().all(allowed) {
             return Ok(Self(typed.to_ascii_lowercase()));
         }
-        Err(format!(
-            "{} cannot name a class; use up to 64 letters, digits, \"-\" and \"_\"",
-            quoted(typed)
-        ))
+        let remedy = "use up to 64 letters, digits, \"-\" and \"_\"";
+        Err(format!("{} cannot name a class; {remedy}", quoted(typed)))
     }
 
     pub fn as_str(&self) -> &str {
@@ -56,18 +54,13 @@ impl fmt::Display for ClassName {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[derive(IntoStaticStr, VariantArray)]
+#[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Mode {
+    #[default]
     Enforce,
     /// Decide and record, but leave every job as it is.
     Observe,
-}
-
-impl Mode {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
 }

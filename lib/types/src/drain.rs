@@ -47,7 +47,6 @@ impl NodeState {
     }
 }
 
-/// A change to make to a node's state.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Change {
     #[default]
@@ -78,7 +77,6 @@ impl Reason {
         Self { foreign: foreign.map(String::from), entries }
     }
 
-    /// `fault` and `detail` as one entry.
     pub fn entry(fault: &str, detail: &str) -> String {
         // scontrol strips a double quote from either end.
         printable(&format!("{fault}{detail}"), 300).replace('"', "'").replace("; ", ", ")

@@ -1,7 +1,7 @@
-//! Where a class's jobs may connect to.
+//! Where a class's jobs may connect to, and what a job's firewall has refused.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::IpAddr::{self, V4, V6};
 use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
@@ -23,8 +23,7 @@ impl Egress {
         match (self, other) {
             (Self::Any, only) | (only, Self::Any) => only.clone(),
             (Self::Only(ours), Self::Only(theirs)) => {
-                let in_both = ours.iter().filter(|entry| theirs.contains(entry));
-                Self::Only(in_both.copied().collect())
+                Self::Only(ours.iter().copied().filter(|entry| theirs.contains(entry)).collect())
             }
         }
     }
@@ -42,12 +41,8 @@ pub struct Destination {
 impl Destination {
     pub fn covers(&self, address: IpAddr, port: u16) -> bool {
         let alike = match (self.address, address) {
-            (IpAddr::V4(own), IpAddr::V4(other)) => {
-                (own.to_bits() ^ other.to_bits()).leading_zeros()
-            }
-            (IpAddr::V6(own), IpAddr::V6(other)) => {
-                (own.to_bits() ^ other.to_bits()).leading_zeros()
-            }
+            (V4(own), V4(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),
+            (V6(own), V6(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),
             _ => return false,
         };
         alike >= self.prefix.into() && self.port.is_none_or(|own| own.get() == port)
@@ -120,6 +115,30 @@ impl fmt::Display for Ports {
     }
 }
 
+/// The packets of a job that the firewall refused for one address and port.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Denial {
+    /// Somebody at `address` tried to connect to the job's `port`.
+    #[serde(default)]
+    pub inbound: bool,
+    pub address: String,
+    pub protocol: String,
+    pub port: Option<u16>,
+    pub packets: u64,
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { address, protocol, .. } = self;
+        match self.port {
+            Some(port) if self.inbound => write!(f, "from {address} to its port {port}"),
+            Some(port) if address.contains(':') => write!(f, "[{address}]:{port} ({protocol})"),
+            Some(port) => write!(f, "{address}:{port} ({protocol})"),
+            None => write!(f, "{address} ({protocol})"),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,6 +155,10 @@ mod tests {
         ] {
             assert_eq!(Destination::parse(typed).unwrap().to_string(), meant);
         }
+    }
+
+    #[test]
+    fn anything_else_is_no_destination() {
         for typed in ["", "example.org", "10.0.0.0/33", "10.0.0.1:0", "10.0.0.1:"] {
             assert_eq!(Destination::parse(typed), None, "{typed}");
         }

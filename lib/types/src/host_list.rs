@@ -21,15 +21,11 @@ pub fn expand_up_to(list: &str, most: usize) -> Result<Vec<String>, String> {
     });
     let mut names = Vec::new();
     for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
-        names.extend(expand_one(pattern, most - names.len()).map_err(|fault| match fault {
-            Fault::TooMany => format!("{} names more than {most} nodes", quoted(list)),
-            Fault::Syntax => {
-                format!(
-                    "{} is not a list of nodes; write it like \"gpu[01-08],big1\"",
-                    quoted(list)
-                )
-            }
-        })?);
+        let more = expand_one(pattern, most - names.len()).map_err(|fault| match fault {
+            Fault::TooMany => format!("names more than {most} nodes"),
+            Fault::Syntax => "is not a list of nodes; write it like \"gpu[01-08],big1\"".into(),
+        });
+        names.extend(more.map_err(|problem| format!("{} {problem}", quoted(list)))?);
     }
     Ok(names)
 }

@@ -1,12 +1,10 @@
 //! Which containers a class's jobs may start, judged by their names alone.
 
-use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::SiteCommand;
-use crate::text::{listed, printable};
+use crate::text::{listed, printable, shown_or};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageRules {
@@ -28,17 +26,9 @@ pub struct ImageSettings {
     pub remember_seconds: u32,
 }
 
-impl Default for ImageSettings {
-    fn default() -> Self {
-        let cosign = |verb: &str| SiteCommand(vec!["/usr/bin/cosign".into(), verb.into()]);
-        Self {
-            verify: cosign("verify"),
-            verify_blob: cosign("verify-blob"),
-            timeout_seconds: 120,
-            remember_seconds: 3600,
-        }
-    }
-}
+/// The full path of a site's program, then its arguments. No shell reads them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SiteCommand(pub Vec<String>);
 
 /// What a job or a step asks for, as its owner typed it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,23 +55,16 @@ pub enum Image<'r> {
 }
 
 /// Why an image is refused. The text never quotes the image's name, which can hold sensitive data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum ImageFault {
+    #[strum(to_string = "the image is not pinned by its digest")]
     NotPinned,
+    #[strum(to_string = "the image is not from one of its registries")]
     OtherRegistry,
+    #[strum(to_string = "the image is not in one of its folders")]
     OtherFolder,
+    #[strum(to_string = "--container-name can stand for any image")]
     Named,
-}
-
-impl fmt::Display for ImageFault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NotPinned => "the image is not pinned by its digest",
-            Self::OtherRegistry => "the image is not from one of its registries",
-            Self::OtherFolder => "the image is not in one of its folders",
-            Self::Named => "--container-name can stand for any image",
-        })
-    }
 }
 
 impl ImageRules {
@@ -124,14 +107,11 @@ impl ImageRules {
         Ok(Image::InRegistry { listed, name, digest: format!("sha256:{digest}") })
     }
 
-    /// What would work instead.
     pub fn remedy(&self, fault: ImageFault) -> String {
         let folders = listed(self.folders.iter().map(|dir| dir.to_string_lossy()));
+        let registries = shown_or(self.registries.iter().take(20).map(|it| printable(it, 200)), "");
         let ways = [
-            (!self.registries.is_empty()).then(|| {
-                let registries = self.registries.iter().take(20).map(|it| printable(it, 200));
-                format!("NAME@sha256:DIGEST from {}", Vec::from_iter(registries).join(", "))
-            }),
+            (!registries.is_empty()).then(|| format!("NAME@sha256:DIGEST from {registries}")),
             (!folders.is_empty()).then(|| format!("the full path of an image in {folders}")),
         ];
         match fault {

@@ -1,10 +1,13 @@
-//! The id of a job, and of one run of it.
+//! The id of a job and of one run of it, and what a job asks for.
 
 use std::fmt;
 use std::num::NonZeroU32;
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use crate::{Container, TimeLimit};
 
 /// An id that Slurm has assigned; fit to use in a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -57,4 +60,21 @@ impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.job, self.restart)
     }
+}
+
+/// What a made-up job or a past job asks for. A field that its source lacks stays empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobOptions {
+    pub class: Option<String>,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    pub qos: Option<String>,
+    pub time_limit: Option<TimeLimit>,
+    pub starts_at: Option<Timestamp>,
+    pub gpus: u64,
+    pub node_count: u64,
+    pub nodes: Vec<String>,
+    pub container: Option<Container>,
+    pub work_dir: Option<String>,
+    pub output: Option<String>,
 }

@@ -1,8 +1,9 @@
-//! The cluster's nodes and partitions, as slurmctld has them.
+//! The cluster's nodes and partitions as slurmctld has them, and what a class can require of a node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::TimeLimit;
 
@@ -36,6 +37,10 @@ pub struct PartitionFacts {
 }
 
 impl Layout {
+    pub fn nodes_of(&self, partition: &str) -> impl Iterator<Item = &String> + use<'_> {
+        self.partitions.get(partition).into_iter().flat_map(|facts| &facts.nodes)
+    }
+
     /// Puts `node` in `partition`, and gives both entries for the caller to fill in.
     pub fn add(&mut self, node: &str, partition: &str) -> (&mut NodeFacts, &mut PartitionFacts) {
         let node_facts = self.nodes.entry(node.to_owned()).or_default();
@@ -45,3 +50,41 @@ impl Layout {
         (node_facts, partition_facts)
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Requirement {
+    SecureBoot,
+    Lockdown,
+    EncryptedSwap,
+    EncryptedDisks,
+    Fips,
+    Ecc,
+    ApprovedDriver,
+    ApprovedVbios,
+    ConfidentialGpu,
+    /// Checked by the controller. The node itself reports all the others.
+    Attested,
+}
+
+impl Requirement {
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::VARIANTS.iter().copied()
+    }
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn is_about_gpus(self) -> bool {
+        [Self::Ecc, Self::ApprovedDriver, Self::ApprovedVbios, Self::ConfidentialGpu]
+            .contains(&self)
+    }
+}
+
+pub type Requirements = BTreeSet<Requirement>;
+
+/// The requirements that each node meets, by node.
+pub type Postures = BTreeMap<String, Requirements>;

@@ -4,7 +4,6 @@
 
 mod class;
 mod console;
-mod denial;
 pub mod drain;
 mod egress;
 mod gpu_wipe;
@@ -14,25 +13,20 @@ mod job;
 mod layout;
 mod permit;
 mod protections;
-mod requirement;
-mod site_command;
 mod size;
-mod store;
 pub mod text;
 mod time_limit;
 
 pub use class::{ClassName, Mode};
 pub use console::{Console, ConsoleRefusal};
-pub use denial::Denial;
-pub use egress::{Destination, Egress, Ports};
+pub use egress::{Denial, Destination, Egress, Ports};
 pub use gpu_wipe::{SharedWiped, Wiped};
-pub use images::{Container, Image, ImageFault, ImageRules, ImageSettings, is_repository};
-pub use job::{JobId, Run};
-pub use layout::{Layout, NodeFacts, PartitionFacts};
+pub use images::{
+    Container, Image, ImageFault, ImageRules, ImageSettings, SiteCommand, is_repository,
+};
+pub use job::{JobId, JobOptions, Run};
+pub use layout::{Layout, NodeFacts, PartitionFacts, Postures, Requirement, Requirements};
 pub use permit::{Permit, Waivable};
-pub use protections::{Isolation, Protections, Scratch, ScratchMethod};
-pub use requirement::{Postures, Requirement, Requirements};
-pub use site_command::SiteCommand;
+pub use protections::{Access, FileRecords, Isolation, Protections, Scratch, ScratchMethod};
 pub use size::Size;
-pub use store::{Access, FileRecords};
 pub use time_limit::TimeLimit;

@@ -1,14 +1,14 @@
 //! What a class asks to have done for each of its jobs.
 
 use serde::{Deserialize, Serialize};
-use strum::{IntoStaticStr, VariantArray};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::{Console, Destination, Egress};
 
 /// With whom a job may share nodes, from the weakest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[derive(IntoStaticStr, VariantArray)]
+#[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Isolation {
     Shared,
@@ -16,16 +16,10 @@ pub enum Isolation {
     Node,
 }
 
-impl Isolation {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-}
-
 /// The kind of scratch that a class asks for, from the weakest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[derive(IntoStaticStr, VariantArray)]
+#[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Scratch {
     None,
@@ -33,12 +27,6 @@ pub enum Scratch {
     Overwrite,
     Encrypted,
     Memory,
-}
-
-impl Scratch {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
 }
 
 /// A way to make scratch that can be wiped. By default, a node tries them in this order.
@@ -77,6 +65,28 @@ impl ScratchMethod {
     }
 }
 
+/// What a job may do in a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Hidden,
+    Read,
+    Write,
+}
+
+/// How the audit log names the files that jobs open in a class's stores.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum FileRecords {
+    #[default]
+    None,
+    /// For stores whose file names are sensitive themselves.
+    Inodes,
+    Paths,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Protections {
     pub isolation: Isolation,
@@ -91,6 +101,12 @@ pub struct Protections {
     /// A stamp without this field gets the policy's value at the job's start.
     #[serde(default, skip_serializing_if = "Console::is_any")]
     pub console: Console,
+}
+
+impl Default for Protections {
+    fn default() -> Self {
+        Self::ORDINARY
+    }
 }
 
 impl Protections {

@@ -9,17 +9,13 @@ use crate::text::quoted;
 
 const UNITS: [(&str, u32); 3] = [("T", 40), ("G", 30), ("M", 20)];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Size(u64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Size(pub(crate) u64);
 
 impl Size {
     /// A file system needs some room for itself.
     pub const LEAST: Self = Self(16 << 20);
     const MOST: Self = Self(1024 << 40);
-
-    pub const fn mebibytes(count: u64) -> Self {
-        Self(count << 20)
-    }
 
     pub fn bytes(self) -> u64 {
         self.0

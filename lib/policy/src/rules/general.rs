@@ -29,7 +29,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         key: "mode",
         read: |key, class| key.set(&mut class.mode, value::choice),
-        show: |class| class.mode.name().into(),
+        show: |class| class.mode.to_string(),
         is_weaker: |reader, owner| {
             owner.sensitive && (reader.mode, owner.mode) == (Mode::Observe, Mode::Enforce)
         },

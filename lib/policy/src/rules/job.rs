@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use sguard_types::{ClassName, Mode, Permit, TimeLimit, Waivable};
 
-use crate::refusal::{Kind, Wording};
+use crate::refusal::{ReasonKind, Wording};
 use crate::{Class, Defaults, Owner, Policy, Reason, Request, StoreUser};
 
 /// A request whose class has been determined.
 pub struct Job<'p, 'r> {
     pub policy: &'p Policy,
-    /// The name of `class`.
     pub name: &'p ClassName,
     pub class: &'p Class,
     pub request: &'r Request<'r>,
@@ -28,27 +27,18 @@ pub struct Breach<'j> {
 }
 
 impl<'p, 'r> Job<'p, 'r> {
-    pub fn new(
-        policy: &'p Policy,
-        (name, class): (&'p ClassName, &'p Class),
-        request: &'r Request<'r>,
-    ) -> Self {
-        let is_member = class.admits(request.owner);
-        Self { policy, name, class, request, defaults: Defaults::default(), is_member }
-    }
-
     /// A breach of the class's `key`. A permit can waive it if [`Waivable`] has that key.
     pub fn breach<'j>(
         &'j self,
         key: &'static str,
         wording: impl FnOnce() -> Wording + 'j,
     ) -> Breach<'j> {
-        self.breach_of_kind(Kind::Other, key, wording)
+        self.breach_of_kind(ReasonKind::Other, key, wording)
     }
 
     pub fn breach_of_kind<'j>(
         &'j self,
-        kind: Kind,
+        kind: ReasonKind,
         key: &'static str,
         wording: impl FnOnce() -> Wording + 'j,
     ) -> Breach<'j> {
@@ -79,7 +69,6 @@ impl<'p, 'r> Job<'p, 'r> {
         limits.fold(TimeLimit::Unlimited, Ord::min)
     }
 
-    /// The limited store that the job works in.
     pub fn study(&self) -> Option<&str> {
         self.defaults.study.or(self.request.study)
     }

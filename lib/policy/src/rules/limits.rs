@@ -1,6 +1,6 @@
 //! How much a job may ask for, and for how long.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use sguard_types::text::{counted, quoted, shown_or};
 use sguard_types::{Isolation, TimeLimit};
 
@@ -47,7 +47,12 @@ pub const RULES: &[Rule] = &[
         is_set: |class| class.agreement.is_some(),
         check: Check::One(agreement),
         term: Some(|_, class, now| {
-            Some(("agreement", agreement_term(class.agreement.as_ref()?, now)))
+            let Agreement { id, expires } = class.agreement.as_ref()?;
+            let text = match *expires > now {
+                true => format!("{id}: jobs must end before {expires}"),
+                false => format!("{id}: expired at {expires}, so no job is admitted"),
+            };
+            Some(("agreement", text))
         }),
         ..Rule::DEFAULT
     },
@@ -111,13 +116,6 @@ fn read_agreement(table: &mut Section) -> Option<Agreement> {
     Some(Agreement { id: id?, expires: expires? })
 }
 
-fn agreement_term(Agreement { id, expires }: &Agreement, now: Timestamp) -> String {
-    match *expires > now {
-        true => format!("{id}: jobs must end before {expires}"),
-        false => format!("{id}: expired at {expires}, so no job is admitted"),
-    }
-}
-
 fn agreement<'j>(job: &'j Job) -> Option<Breach<'j>> {
     let Agreement { id, expires } = job.class.agreement.as_ref()?;
     let left = expires.duration_since(job.request.starts_at?);
@@ -131,12 +129,10 @@ fn agreement<'j>(job: &'j Job) -> Option<Breach<'j>> {
         let problem = format!(
             "the job would not end before agreement {id} of class \"{class}\" expires, at {expires}"
         );
-        let remedy = match TimeLimit::at_most(left) {
-            Some(max) => {
-                format!("give it a time limit that ends before then: --time={max} or less")
-            }
-            None => "ask your admin to have the agreement renewed".into(),
-        };
+        let shorten =
+            |max| format!("give it a time limit that ends before then: --time={max} or less");
+        let renew = "ask your admin to have the agreement renewed";
+        let remedy = TimeLimit::at_most(left).map_or(renew.into(), shorten);
         (problem, remedy)
     };
     (!fits).then(|| job.breach("agreement", wording))

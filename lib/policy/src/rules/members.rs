@@ -4,7 +4,7 @@ use sguard_types::text::{listed, quoted, shown_or};
 
 use super::{Breach, Check, Job, Rule, is_subset};
 use crate::Owner;
-use crate::refusal::{Kind, use_class, use_option};
+use crate::refusal::{ReasonKind, use_class, use_option};
 use crate::syntax::value;
 
 const IS_MEMBER: &str = "the user may use the class";
@@ -80,7 +80,7 @@ fn members<'j>(job: &'j Job) -> Option<Breach<'j>> {
         return Some(job.groups_unknown());
     }
     let key = if job.class.groups.is_some() { "groups" } else { "users" };
-    Some(job.breach_of_kind(Kind::NotAMember, key, move || {
+    Some(job.breach_of_kind(ReasonKind::NotAMember, key, move || {
         let groups = job.class.groups.as_deref().map(|groups| match groups {
             [only] => format!("group {}", quoted(only)),
             _ => format!("one of the groups {}", listed(groups)),
@@ -111,10 +111,8 @@ fn account<'j>(job: &'j Job) -> Option<Breach<'j>> {
             (format!("jobs of class \"{class}\" must be charged to one of its accounts"), remedy())
         }),
         false => job.breach("accounts", move || {
-            let problem = format!(
-                "the job has class \"{class}\" only through its account, and would lose it"
-            );
-            (problem, remedy() + ", or submit it anew")
+            let how = "only through its account, and would lose it";
+            (format!("the job has class \"{class}\" {how}"), remedy() + ", or submit it anew")
         }),
     })
 }

@@ -1,10 +1,7 @@
 //! The keys of a `[class.NAME]` table. Each is one [`Rule`] in the list of one file here.
 //!
 //! The parser, the decision, `sguard policy show`, `sguard classes`, `sguard explain` and the prolog
-//! all work from these lists. To add a rule:
-//! 1. Add its field to [`Class`].
-//! 2. Add its entry, with its check, to the file for its subject.
-//! 3. If `sguard override` may waive it, add a [`Waivable`] variant named as its key.
+//! all work from these lists. docs/architecture.md says how to add a rule.
 
 mod general;
 mod job;
@@ -16,13 +13,13 @@ mod stores;
 mod trust;
 
 use jiff::Timestamp;
-use sguard_types::{Mode, Waivable};
+use sguard_types::{Console, Mode, Waivable};
 use toml::de::DeValue;
 
 pub use self::job::{Breach, Job};
-use crate::settings::trust::TrustSettings;
+use crate::class::Named;
 use crate::syntax::Section;
-use crate::{Class, Policy, Stage};
+use crate::{Class, Defaults, Policy, Request, Stage};
 
 /// In the order in which keys are read and shown, and in which a refusal gives its reasons.
 const LISTS: &[&[Rule]] = &[
@@ -43,16 +40,15 @@ pub fn all() -> impl Iterator<Item = &'static Rule> {
 /// One key of a class. An entry takes the fields that it leaves out from [`Rule::DEFAULT`].
 pub struct Rule {
     pub key: &'static str,
-    /// Parses the key's value into the class.
-    pub read: fn(&mut Key, &mut Class),
+    read: fn(&mut Key, &mut Class),
     /// The value, as `sguard policy show` prints it.
     pub show: fn(&Class) -> String,
-    /// Whether the rule restricts this class at all.
+    /// Whether the rule restricts this class at all. If not, its check is skipped.
     is_set: fn(&Class) -> bool,
     /// Whether a class that sets the rule needs squeue's view of each job at the job's start.
     needs_queue: bool,
     check: Check,
-    /// The key's line in `sguard classes`. The JSON there has only keys with such a line.
+    /// The key's line in `sguard classes`, if it is set. The JSON has only keys with such a line.
     term: Option<TermOf>,
     /// What `sguard explain` says of the rule if the job is admitted in this mode.
     pub when_met: fn(&Class, Mode) -> Option<&'static str>,
@@ -64,7 +60,6 @@ pub struct Rule {
 type Term = (&'static str, String);
 type TermOf = fn(&Policy, &Class, Timestamp) -> Option<Term>;
 
-/// How a rule judges a job.
 enum Check {
     /// The key is applied elsewhere, or judged by another key's check.
     None,
@@ -91,10 +86,11 @@ impl Rule {
 }
 
 /// A rule's key in the table that is being parsed.
-pub struct Key<'k, 't> {
-    pub name: &'static str,
-    pub table: &'k mut Section<'t>,
-    pub trust: &'k TrustSettings,
+struct Key<'k, 't> {
+    name: &'static str,
+    table: &'k mut Section<'t>,
+    /// Only its settings are complete.
+    policy: &'k Policy,
 }
 
 impl Key<'_, '_> {
@@ -117,31 +113,47 @@ impl Key<'_, '_> {
     }
 }
 
-impl<'p> Job<'p, '_> {
-    /// Gives a new job its class's defaults for what the request leaves out.
-    pub fn set_defaults(&mut self) {
-        if self.request.stage == Stage::New {
-            self.defaults.study = stores::default_study(self);
-            self.defaults.partition = nodes::default_partition(self);
-            self.defaults.qos = limits::default_qos(self);
+impl<'p, 'r> Job<'p, 'r> {
+    /// A new job gets its class's defaults for what the request leaves out.
+    pub fn new(policy: &'p Policy, (name, class): Named<'p>, request: &'r Request<'r>) -> Self {
+        let (defaults, is_member) = (Defaults::default(), class.admits(request.owner));
+        let mut job = Self { policy, name, class, request, defaults, is_member };
+        if request.stage == Stage::New {
+            job.defaults.study = stores::default_study(&job);
+            job.defaults.partition = nodes::default_partition(&job);
+            job.defaults.qos = limits::default_qos(&job);
             // After the partition, whose DefaultTime counts.
-            self.defaults.time_limit = limits::default_time(self);
+            job.defaults.time_limit = limits::default_time(&job);
         }
+        job
     }
 
     /// Every rule that the job breaks, whether or not a permit waives the rule.
     pub fn breaches(&self) -> Vec<Breach<'_>> {
         let mut breaches = Vec::new();
-        all().for_each(|rule| match rule.check {
-            Check::None => {}
-            Check::One(check) => breaches.extend(check(self)),
-            Check::Many(check) => breaches.append(&mut check(self)),
-        });
+        for rule in self.class.checked_rules.iter().filter_map(|&at| all().nth(at)) {
+            match rule.check {
+                Check::None => {}
+                Check::One(check) => breaches.extend(check(self)),
+                Check::Many(check) => breaches.append(&mut check(self)),
+            }
+        }
         breaches
     }
 }
 
 impl Class {
+    pub(crate) fn read(table: &mut Section, policy: &Policy) -> Self {
+        let (mode, console_limit) = (policy.mode, Console::DEFAULT_LIMIT);
+        let mut class = Self { mode, console_limit, ..Self::default() };
+        for rule in all() {
+            (rule.read)(&mut Key { name: rule.key, table, policy }, &mut class);
+        }
+        let is_checked = |rule: &Rule| !matches!(rule.check, Check::None) && (rule.is_set)(&class);
+        let checked = all().enumerate().filter(|(_, rule)| is_checked(rule));
+        Self { checked_rules: checked.map(|(at, _)| at).collect(), ..class }
+    }
+
     /// Whether the prolog can judge the class's jobs without asking slurmctld about them.
     pub fn is_plain(&self) -> bool {
         !all().any(|rule| rule.needs_queue && (rule.is_set)(self))
@@ -154,7 +166,8 @@ impl Class {
 
     /// What a researcher needs to know to submit a job of the class, as labelled lines.
     pub fn terms(&self, policy: &Policy, now: Timestamp) -> Vec<Term> {
-        let mut terms = Vec::from_iter(all().filter_map(|rule| rule.term?(policy, self, now)));
+        let set = all().filter(|rule| (rule.is_set)(self));
+        let mut terms = Vec::from_iter(set.filter_map(|rule| rule.term?(policy, self, now)));
         // The one line that every class has comes first.
         terms.sort_by_key(|(label, _)| *label != "partitions");
         terms
@@ -177,7 +190,7 @@ mod tests {
 
     #[test]
     fn each_field_of_a_class_has_exactly_one_rule() {
-        let mut class = Class::new(Mode::Enforce);
+        let mut class = Class::default();
         // JSON leaves these two out at their defaults.
         class.protections.console = sguard_types::Console::None;
         class.protections.ingress.push(std::net::IpAddr::from([10, 0, 0, 1]).into());

@@ -5,7 +5,7 @@ use sguard_types::{Isolation, Mode, Waivable};
 
 use super::{Breach, Check, Job, Rule, is_subset};
 use crate::NodeFault;
-use crate::refusal::{Kind, Wording, use_partition};
+use crate::refusal::{ReasonKind, Wording, use_partition};
 use crate::syntax::value;
 
 pub const RULES: &[Rule] = &[
@@ -51,15 +51,13 @@ pub const RULES: &[Rule] = &[
         read: |key, class| key.set(&mut class.features, |it| value::list(it, feature)),
         show: |class| shown_or(&class.features, "none"),
         is_set: |class| !class.features.is_empty(),
-        term: Some(|_, class, _| {
-            (!class.features.is_empty()).then(|| ("features", class.features.join(", ")))
-        }),
+        term: Some(|_, class, _| Some(("features", class.features.join(", ")))),
         ..Rule::DEFAULT
     },
     Rule {
         key: "isolation",
         read: |key, class| key.set(&mut class.protections.isolation, value::choice),
-        show: |class| class.protections.isolation.name().into(),
+        show: |class| class.protections.isolation.to_string(),
         is_set: |class| class.protections.excludes_others(),
         check: Check::One(isolation),
         is_weaker: |reader, owner| reader.protections.isolation < owner.protections.isolation,
@@ -132,23 +130,20 @@ fn region<'j>(job: &'j Job) -> Option<Breach<'j>> {
 fn named_nodes<'j>(job: &'j Job) -> impl Iterator<Item = Breach<'j>> {
     job.request.nodes.iter().flat_map(move |node| {
         let faults = job.request.layout.map(|it| job.policy.node_faults(job.class, it, node));
-        faults.into_iter().flatten().flatten().map(move |fault| {
-            node_breach(job, fault, move |fault| {
-                let (class, node) = (job.name, quoted(node));
-                let problem =
-                    format!("class \"{class}\" may not run on node {node}, which {fault}");
-                (problem, "name other nodes or none, and no reservation of these".into())
-            })
-        })
+        let wording = move |fault| {
+            let (class, node) = (job.name, quoted(node));
+            let problem = format!("class \"{class}\" may not run on node {node}, which {fault}");
+            (problem, "name other nodes or none, and no reservation of these".into())
+        };
+        faults.into_iter().flatten().flatten().map(move |fault| node_breach(job, fault, wording))
     })
 }
 
 /// Slurm would refuse such a job too, but would not say why.
 fn no_usable_node<'j>(job: &'j Job) -> Option<Breach<'j>> {
     let layout = job.request.layout.filter(|_| job.class.restricts_nodes())?;
-    let partitions = job.partitions().filter_map(|name| layout.partitions.get(name));
     let mut first = None;
-    for node in partitions.flat_map(|partition| &partition.nodes) {
+    for node in job.partitions().flat_map(|name| layout.nodes_of(name)) {
         // One node without a fault is enough.
         let fault = job.policy.node_fault(job.class, layout, node)?;
         first.get_or_insert((node, fault));
@@ -189,5 +184,5 @@ fn isolation<'j>(job: &'j Job) -> Option<Breach<'j>> {
             format!("class \"{class}\" needs nodes of its own, and the job would share them");
         (problem, "release it or, if it is held again, submit it anew with --exclusive".into())
     };
-    is_broken.then(|| job.breach_of_kind(Kind::SharedNode, "isolation", wording))
+    is_broken.then(|| job.breach_of_kind(ReasonKind::SharedNode, "isolation", wording))
 }

@@ -12,7 +12,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         key: "scratch",
         read: |key, class| key.set(&mut class.protections.scratch, value::choice),
-        show: |class| class.protections.scratch.name().into(),
+        show: |class| class.protections.scratch.to_string(),
         is_weaker: |reader, owner| reader.protections.scratch < owner.protections.scratch,
         ..Rule::NO_QUEUE
     },
@@ -58,7 +58,8 @@ pub const RULES: &[Rule] = &[
     Rule {
         key: "console",
         read: |key, class| key.set(&mut class.protections.console, value::choice),
-        show: |class| class.protections.console.name().into(),
+        show: |class| class.protections.console.to_string(),
+        is_set: |class| class.protections.console != Console::Any,
         check: Check::One(console),
         is_weaker: |reader, owner| reader.protections.console < owner.protections.console,
         ..Rule::NO_QUEUE

@@ -2,7 +2,6 @@
 //!
 //! Output files are judged by the text of their paths. Symlinks are left to the node.
 
-use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 
 use sguard_types::text::{printable, quoted, shown_or};
@@ -32,7 +31,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         key: "file_records",
         read: |key, class| key.set(&mut class.file_records, value::choice),
-        show: |class| class.file_records.name().into(),
+        show: |class| class.file_records.to_string(),
         ..Rule::NO_QUEUE
     },
 ];
@@ -40,7 +39,7 @@ pub const RULES: &[Rule] = &[
 /// The limited store that takes the job's output or, failing that, holds its working directory.
 pub fn default_study<'p>(job: &Job<'p, '_>) -> Option<&'p str> {
     let (policy, Paths { work_dir, output, error }) = (job.policy, job.request.paths);
-    if !policy.has_limited_stores() {
+    if policy.index.limited_stores.is_empty() {
         return None;
     }
     let paths = [output, error, work_dir].into_iter().flatten();
@@ -67,10 +66,7 @@ fn open_store<'j>(job: &'j Job) -> Option<Breach<'j>> {
 }
 
 fn outputs<'j>(job: &'j Job) -> Option<Breach<'j>> {
-    if !job.may_see_details() {
-        return None;
-    }
-    let Paths { output: out, error, .. } = job.request.paths;
+    let Paths { output: out, error, .. } = job.may_see_details().then_some(job.request.paths)?;
     let mut files = [("output", out), ("error", error)].into_iter();
     files.find_map(|(option, file)| output(job, option, &resolve(job, file?)))
 }
@@ -122,15 +118,13 @@ fn outside_stores(job: &Job, option: &str) -> Wording {
 /// The absolute path, without `.` or `..`. Of Slurm's file name patterns only `%u` is known at
 /// submission, so the others stay.
 fn resolve(job: &Job, typed: &str) -> PathBuf {
-    let typed = match job.request.owner {
-        Owner::Known { name: Some(user), .. } if typed.contains("%u") => {
-            typed.replace("%u", user).into()
-        }
-        _ => Cow::from(typed),
+    let typed: &str = match job.request.owner {
+        Owner::Known { name: Some(user), .. } if typed.contains("%u") => &typed.replace("%u", user),
+        _ => typed,
     };
     let start = Path::new(job.request.paths.work_dir.unwrap_or_default());
     let mut path = PathBuf::with_capacity(start.as_os_str().len() + typed.len() + 1);
-    for part in start.components().chain(Path::new(&*typed).components()) {
+    for part in start.components().chain(Path::new(typed).components()) {
         match part {
             Component::ParentDir => drop(path.pop()),
             Component::CurDir => {}

@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use sguard_types::text::{listed, quoted, shown_or};
-use sguard_types::{ImageFault, ImageRules, is_repository};
+use sguard_types::{ImageFault, ImageRules, Requirement, is_repository};
+use strum::VariantArray;
+use toml::de::DeValue;
 
-use super::{Breach, Check, Job, Rule};
-use crate::fitness::untrusted_node;
+use super::{Breach, Check, Job, Key, Rule};
+use crate::placement::untrusted_node;
 use crate::syntax::{Section, value};
+use crate::{Class, Policy};
 
 /// The image rules travel in each job's stamp, which has to stay small.
 const MOST_SOURCES: usize = 32;
@@ -17,16 +20,12 @@ const MOST_KEYS: usize = 8;
 pub const RULES: &[Rule] = &[
     Rule {
         key: "node_requires",
-        read: |key, class| {
-            let trust = key.trust;
-            key.set(&mut class.node_requires, |it| trust.requirements(it));
-        },
+        read: read_requirements,
         show: |class| shown_or(class.node_requires.iter().map(|it| it.name()), "nothing"),
         is_set: |class| !class.node_requires.is_empty(),
         check: Check::One(node_requires),
         term: Some(|_, class, _| {
-            let names = class.node_requires.iter().map(|it| it.name());
-            (!class.node_requires.is_empty()).then(|| ("nodes meet", listed(names)))
+            Some(("nodes meet", listed(class.node_requires.iter().map(|it| it.name()))))
         }),
         is_weaker: |reader, owner| !reader.node_requires.is_superset(&owner.node_requires),
         ..Rule::DEFAULT
@@ -35,6 +34,7 @@ pub const RULES: &[Rule] = &[
         key: "images",
         read: |key, class| class.images = key.table.table(key.name, read_images),
         show: |class| shown_or(class.images.as_ref().map(show_images), "any"),
+        is_set: |class| class.images.is_some(),
         check: Check::One(images),
         term: Some(|_, class, _| {
             Some(("containers", class.images.as_ref()?.remedy(ImageFault::OtherRegistry)))
@@ -43,6 +43,23 @@ pub const RULES: &[Rule] = &[
         ..Rule::NO_QUEUE
     },
 ];
+
+fn read_requirements(key: &mut Key, class: &mut Class) {
+    let Policy { posture, attestation, .. } = key.policy;
+    let read = |typed: String| {
+        let found = value::named(&typed.replace('_', "-"), Requirement::VARIANTS)?;
+        let missing = match found {
+            Requirement::ApprovedDriver if posture.drivers.is_empty() => {
+                "`drivers` under [posture]"
+            }
+            Requirement::ApprovedVbios if posture.vbios.is_empty() => "`vbios` under [posture]",
+            Requirement::Attested if attestation.is_none() => "`command` under [attestation]",
+            _ => return Ok(found),
+        };
+        Err(format!("no node could meet \"{}\"; add {missing}", found.name()))
+    };
+    class.node_requires.extend(key.get(|it| value::list(it, read)).unwrap_or_default());
+}
 
 fn node_requires<'j>(job: &'j Job) -> Option<Breach<'j>> {
     job.request.postures?.iter().find_map(|(node, met)| {
@@ -74,14 +91,12 @@ fn read_images(table: &mut Section) -> ImageRules {
         ..=255 => value::full_path(typed),
         _ => Err(format!("{} is longer than 255 bytes", quoted(&typed))),
     };
-    let registries =
-        table.get("registries", |it| at_most(MOST_SOURCES, value::list(it, registry)?));
-    let folders = table.get("folders", |it| at_most(MOST_SOURCES, value::list(it, path)?));
-    let keys = table.get("keys", |it| at_most(MOST_KEYS, value::list(it, path)?));
+    let registries = |it: &DeValue| at_most(MOST_SOURCES, value::list(it, registry)?);
+    let paths = |most| move |it: &DeValue| at_most(most, value::list(it, path)?);
     ImageRules {
-        registries: registries.unwrap_or_default(),
-        folders: folders.unwrap_or_default(),
-        keys: keys.unwrap_or_default(),
+        registries: table.get("registries", registries).unwrap_or_default(),
+        folders: table.get("folders", paths(MOST_SOURCES)).unwrap_or_default(),
+        keys: table.get("keys", paths(MOST_KEYS)).unwrap_or_default(),
     }
 }
 

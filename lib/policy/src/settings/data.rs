@@ -12,32 +12,19 @@ use crate::syntax::{Section, named_tables};
 const MOST_PATTERNS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct GrantSettings {
     pub max_days: u32,
     pub max_override_hours: u32,
 }
 
-impl Default for GrantSettings {
-    fn default() -> Self {
-        Self { max_days: 90, max_override_hours: 12 }
-    }
-}
-
-impl GrantSettings {
-    pub(crate) fn read(table: &mut Section) -> Self {
-        let days = table.number("max_days", 1..=366);
-        let hours = table.number("max_override_hours", 1..=168);
-        let default = Self::default();
-        Self {
-            max_days: days.unwrap_or(default.max_days),
-            max_override_hours: hours.unwrap_or(default.max_override_hours),
-        }
+pub fn grants(table: &mut Section) -> GrantSettings {
+    GrantSettings {
+        max_days: table.number("max_days", 1..=366).unwrap_or(90),
+        max_override_hours: table.number("max_override_hours", 1..=168).unwrap_or(12),
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct DataSettings {
     /// Holds manifests, exports, and the lists of files that are due for deletion.
     pub path: PathBuf,
@@ -45,25 +32,17 @@ pub struct DataSettings {
     pub scan_roots: Vec<PathBuf>,
 }
 
-impl Default for DataSettings {
-    fn default() -> Self {
-        Self { path: "/var/lib/sguard/data".into(), scan_roots: Vec::new() }
-    }
-}
-
-impl DataSettings {
-    pub(crate) fn read(table: &mut Section) -> Self {
-        Self {
-            path: table.get("path", directory).unwrap_or(Self::default().path),
-            scan_roots: table.get("scan_roots", |value| list(value, full_path)).unwrap_or_default(),
-        }
+pub fn data(table: &mut Section) -> DataSettings {
+    DataSettings {
+        path: table.get("path", directory).unwrap_or("/var/lib/sguard/data".into()),
+        scan_roots: table.get("scan_roots", |value| list(value, full_path)).unwrap_or_default(),
     }
 }
 
 /// Regular expressions for the site's own identifiers, by name. The scanner looks for them.
 pub type Patterns = BTreeMap<String, String>;
 
-pub fn read_patterns(files: &mut [Section]) -> Patterns {
+pub fn patterns(files: &mut [Section]) -> Patterns {
     let mut patterns = Patterns::new();
     for (at, (name, mut table)) in named_tables(files, "pattern").into_iter().enumerate() {
         if at == MOST_PATTERNS {

@@ -8,15 +8,14 @@ use sguard_types::text::quoted;
 use sguard_types::{Mode, SiteCommand};
 use toml::de::DeValue;
 
-use crate::syntax::value::{choice, command, flag, integers, list, nodes, one_of, text};
-use crate::syntax::{Section, named_tables, nearest};
+use crate::syntax::value::{self, command, list, nearest, one_of, text};
+use crate::syntax::{Section, defaults, named_tables};
 use crate::{Response, Signal};
 
 const MOST_CHECKS: usize = 32;
 const RESPONSES: [Response; 3] = [Response::Ignore, Response::Warn, Response::Drain];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct HealthSettings {
     /// Independent of the policy's `mode`, which is about jobs.
     pub mode: Mode,
@@ -47,63 +46,33 @@ pub struct HealthSettings {
 
 impl Default for HealthSettings {
     fn default() -> Self {
-        Self {
-            mode: Mode::Enforce,
-            max_celsius: None,
-            driver_timeout_seconds: 20,
-            poll_seconds: 5,
-            slowdown_seconds: 60,
-            boot_grace_seconds: 300,
-            clear_seconds: 60,
-            max_returns: 2,
-            max_drained_percent: 10,
-            corrected_errors_per_hour: 100,
-            nvlinks: None,
-            infiniband_ports: None,
-            xids: BTreeMap::new(),
-            signals: BTreeMap::new(),
-        }
+        defaults(health)
     }
 }
 
-impl HealthSettings {
-    pub(crate) fn read(table: &mut Section) -> Self {
-        let mut health = Self::default();
-        for (key, range, setting) in [
-            ("driver_timeout_seconds", 3..=600, &mut health.driver_timeout_seconds),
-            ("poll_seconds", 1..=60, &mut health.poll_seconds),
-            ("slowdown_seconds", 1..=3600, &mut health.slowdown_seconds),
-            ("boot_grace_seconds", 0..=3600, &mut health.boot_grace_seconds),
-            ("clear_seconds", 1..=86_400, &mut health.clear_seconds),
-            ("max_returns", 0..=100, &mut health.max_returns),
-            ("max_drained_percent", 1..=100, &mut health.max_drained_percent),
-            ("corrected_errors_per_hour", 1..=1_000_000_000, &mut health.corrected_errors_per_hour),
-        ] {
-            *setting = table.number(key, range).unwrap_or(*setting);
-        }
-        let xids = |value: &DeValue| {
-            Ok(integers(value, 1..=999)?
-                .into_iter()
-                .map(|xid| (xid as u16, xid.to_string()))
-                .collect())
-        };
-        let signals =
-            |value: &DeValue| list(value, |it| signal(&it).map(|s| (s, quoted(s.name()))));
-        Self {
-            mode: table.get("mode", choice).unwrap_or(health.mode),
-            max_celsius: table.number("max_celsius", 40..=120),
-            nvlinks: table.number("nvlinks", 1..=64),
-            infiniband_ports: table.number("infiniband_ports", 1..=64),
-            xids: responses(table, ["ignore_xids", "warn_xids", "drain_xids"], xids),
-            signals: responses(table, ["ignore_signals", "warn_signals", "drain_signals"], signals),
-            ..health
-        }
+pub fn health(table: &mut Section) -> HealthSettings {
+    let mut number = |key, range, default| table.number(key, range).unwrap_or(default);
+    let signals = |value: &DeValue| list(value, |it| signal(&it).map(|s| (s, quoted(s.name()))));
+    HealthSettings {
+        driver_timeout_seconds: number("driver_timeout_seconds", 3..=600, 20),
+        poll_seconds: number("poll_seconds", 1..=60, 5),
+        slowdown_seconds: number("slowdown_seconds", 1..=3600, 60),
+        boot_grace_seconds: number("boot_grace_seconds", 0..=3600, 300),
+        clear_seconds: number("clear_seconds", 1..=86_400, 60),
+        max_returns: number("max_returns", 0..=100, 2),
+        max_drained_percent: number("max_drained_percent", 1..=100, 10),
+        corrected_errors_per_hour: number("corrected_errors_per_hour", 1..=1_000_000_000, 100),
+        mode: table.get("mode", value::choice).unwrap_or(Mode::Enforce),
+        max_celsius: table.number("max_celsius", 40..=120),
+        nvlinks: table.number("nvlinks", 1..=64),
+        infiniband_ports: table.number("infiniband_ports", 1..=64),
+        xids: responses(table, ["ignore_xids", "warn_xids", "drain_xids"], xids),
+        signals: responses(table, ["ignore_signals", "warn_signals", "drain_signals"], signals),
     }
 }
 
 /// A site's own health check.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Check {
     pub command: SiteCommand,
     pub every_seconds: u32,
@@ -111,8 +80,7 @@ pub struct Check {
     pub response: Response,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct IncidentSettings {
     /// Requeue the jobs that had a GPU with a fatal fault.
     pub requeue: bool,
@@ -120,19 +88,16 @@ pub struct IncidentSettings {
     pub hook: Option<SiteCommand>,
 }
 
-impl IncidentSettings {
-    pub(crate) fn read(table: &mut Section) -> Self {
-        Self {
-            requeue: table.get("requeue", flag).unwrap_or(false),
-            spares: table.get("spares", nodes).unwrap_or_default(),
-            hook: table.get("hook", command),
-        }
+pub fn incident(table: &mut Section) -> IncidentSettings {
+    IncidentSettings {
+        requeue: table.get("requeue", value::flag).unwrap_or(false),
+        spares: table.get("spares", value::nodes).unwrap_or_default(),
+        hook: table.get("hook", command),
     }
 }
 
 /// Where each daemon answers Prometheus; `None` for nowhere.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct MetricsSettings {
     pub node: Option<SocketAddr>,
     pub controller: Option<SocketAddr>,
@@ -140,23 +105,20 @@ pub struct MetricsSettings {
 
 impl Default for MetricsSettings {
     fn default() -> Self {
-        let on_loopback = |port| Some((Ipv4Addr::LOCALHOST, port).into());
-        Self { node: on_loopback(9466), controller: on_loopback(9467) }
+        defaults(metrics)
     }
 }
 
-impl MetricsSettings {
-    pub(crate) fn read(table: &mut Section) -> Self {
-        let address = |value: &DeValue| match text(value)? {
-            typed if typed.eq_ignore_ascii_case("off") => Ok(None),
-            typed => (typed.parse().ok().filter(|it: &SocketAddr| it.port() != 0).map(Some))
-                .ok_or(format!("{} is not like \"0.0.0.0:9466\", nor \"off\"", quoted(&typed))),
-        };
-        let default = Self::default();
-        Self {
-            node: table.get("node", address).unwrap_or(default.node),
-            controller: table.get("controller", address).unwrap_or(default.controller),
-        }
+pub fn metrics(table: &mut Section) -> MetricsSettings {
+    let address = |value: &DeValue| match text(value)? {
+        typed if typed.eq_ignore_ascii_case("off") => Ok(None),
+        typed => (typed.parse().ok().filter(|it: &SocketAddr| it.port() != 0).map(Some))
+            .ok_or(format!("{} is not like \"0.0.0.0:9466\", nor \"off\"", quoted(&typed))),
+    };
+    let on_loopback = |port| Some((Ipv4Addr::LOCALHOST, port).into());
+    MetricsSettings {
+        node: table.get("node", address).unwrap_or(on_loopback(9466)),
+        controller: table.get("controller", address).unwrap_or(on_loopback(9467)),
     }
 }
 
@@ -170,12 +132,18 @@ fn responses<T: Ord>(
     for (key, response) in keys.into_iter().zip(RESPONSES) {
         for (item, shown) in table.get(key, &read).unwrap_or_default() {
             if let Some(other) = found.insert(item, response).filter(|&other| other != response) {
-                table
-                    .reject(key, &format!("{shown} is also in {}; keep one", keys[other as usize]));
+                let other = keys[other as usize];
+                table.reject(key, &format!("{shown} is also in {other}; keep one"));
             }
         }
     }
     found
+}
+
+fn xids(value: &DeValue) -> Result<Vec<(u16, String)>, String> {
+    let items = value.as_array().ok_or_else(|| value::expected("a list like [13, 31]", value))?;
+    let codes = items.iter().map(|item| value::integer(item.get_ref(), 1..=999));
+    codes.map(|code| code.map(|it| (it as u16, it.to_string()))).collect()
 }
 
 fn signal(typed: &str) -> Result<Signal, String> {
@@ -194,7 +162,7 @@ fn signal(typed: &str) -> Result<Signal, String> {
 }
 
 /// Only the main file may define checks, as they run as root.
-pub fn read_checks(main: &mut [Section]) -> BTreeMap<String, Check> {
+pub fn checks(main: &mut [Section]) -> BTreeMap<String, Check> {
     let mut checks = BTreeMap::new();
     for (at, (name, mut table)) in named_tables(main, "check").into_iter().enumerate() {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);

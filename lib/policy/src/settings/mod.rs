@@ -1,4 +1,4 @@
-//! The tables other than classes and stores. Each type has its defaults and its parser beside it.
+//! The tables other than classes and stores. Each type has its parser beside it, with the defaults.
 
 pub mod audit;
 pub mod data;

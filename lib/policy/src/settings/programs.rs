@@ -8,20 +8,13 @@ use sguard_types::text::quoted;
 use sguard_types::{Destination, Scratch, ScratchMethod, Size};
 use strum::VariantArray;
 
-use crate::syntax::Section;
 use crate::syntax::value::{directory, flag, full_path, list, named, names, size};
+use crate::syntax::{Section, defaults};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct ControllerSettings {
     /// How long the plugin trusts facts that `sguard-controld` has not renewed.
     pub snapshot_max_age_seconds: u32,
-}
-
-impl Default for ControllerSettings {
-    fn default() -> Self {
-        Self { snapshot_max_age_seconds: 3600 }
-    }
 }
 
 impl ControllerSettings {
@@ -29,15 +22,20 @@ impl ControllerSettings {
     pub fn trusts(&self, then: Timestamp, now: Timestamp) -> bool {
         now.duration_since(then).unsigned_abs().as_secs() < self.snapshot_max_age_seconds.into()
     }
+}
 
-    pub(crate) fn read(table: &mut Section) -> Self {
-        let max_age = table.number("snapshot_max_age_seconds", 3..=604_800);
-        max_age.map_or_else(Self::default, |it| Self { snapshot_max_age_seconds: it })
+impl Default for ControllerSettings {
+    fn default() -> Self {
+        defaults(controller)
     }
 }
 
+pub fn controller(table: &mut Section) -> ControllerSettings {
+    let max_age = table.number("snapshot_max_age_seconds", 3..=604_800);
+    ControllerSettings { snapshot_max_age_seconds: max_age.unwrap_or(3600) }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct ScratchSettings {
     /// The node-local directory that holds each job's scratch.
     pub path: PathBuf,
@@ -55,54 +53,40 @@ impl ScratchSettings {
         };
         self.methods.iter().copied().filter(fits).collect()
     }
-
-    pub(crate) fn read(table: &mut Section) -> Self {
-        let method = |typed: String| named(&typed, ScratchMethod::VARIANTS);
-        let default = Self::default();
-        Self {
-            path: table.get("path", directory).unwrap_or(default.path),
-            methods: table.get("methods", |value| list(value, method)).unwrap_or(default.methods),
-            max_size: table.get("max_size", size),
-        }
-    }
 }
 
 impl Default for ScratchSettings {
     fn default() -> Self {
-        let methods = ScratchMethod::VARIANTS.into();
-        Self { path: "/var/lib/sguard/scratch".into(), methods, max_size: None }
+        defaults(scratch)
+    }
+}
+
+pub fn scratch(table: &mut Section) -> ScratchSettings {
+    let all = ScratchMethod::VARIANTS;
+    let method = |typed: String| named(&typed, all);
+    ScratchSettings {
+        path: table.get("path", directory).unwrap_or("/var/lib/sguard/scratch".into()),
+        methods: table.get("methods", |it| list(it, method)).unwrap_or(all.into()),
+        max_size: table.get("max_size", size),
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct GpuSettings {
     pub wipe_timeout_seconds: u32,
     /// A wipe that reaches less of a GPU's memory fails.
     pub min_coverage_percent: u32,
 }
 
-impl Default for GpuSettings {
-    fn default() -> Self {
+pub fn gpu(table: &mut Section) -> GpuSettings {
+    GpuSettings {
+        wipe_timeout_seconds: table.number("wipe_timeout_seconds", 1..=3600).unwrap_or(120),
         // The driver's reserve and the wipe's own context take a few percent.
-        Self { wipe_timeout_seconds: 120, min_coverage_percent: 90 }
-    }
-}
-
-impl GpuSettings {
-    pub(crate) fn read(table: &mut Section) -> Self {
-        let timeout = table.number("wipe_timeout_seconds", 1..=3600);
-        let coverage = table.number("min_coverage_percent", 1..=99);
-        let default = Self::default();
-        Self {
-            wipe_timeout_seconds: timeout.unwrap_or(default.wipe_timeout_seconds),
-            min_coverage_percent: coverage.unwrap_or(default.min_coverage_percent),
-        }
+        min_coverage_percent: table.number("min_coverage_percent", 1..=99).unwrap_or(90),
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct ConfineSettings {
     /// What confined jobs need to see: automounts to trigger first, and paths under `/run`.
     pub keep: Vec<PathBuf>,
@@ -110,17 +94,14 @@ pub struct ConfineSettings {
     pub allow_swap: bool,
 }
 
-impl ConfineSettings {
-    pub(crate) fn read(table: &mut Section) -> Self {
-        Self {
-            keep: table.get("keep", |value| list(value, full_path)).unwrap_or_default(),
-            allow_swap: table.get("allow_swap", flag).unwrap_or(false),
-        }
+pub fn confine(table: &mut Section) -> ConfineSettings {
+    ConfineSettings {
+        keep: table.get("keep", |value| list(value, full_path)).unwrap_or_default(),
+        allow_swap: table.get("allow_swap", flag).unwrap_or(false),
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct NetworkSettings {
     /// A node's name plus a suffix is the node's name on another network.
     pub node_suffixes: Vec<String>,
@@ -128,14 +109,12 @@ pub struct NetworkSettings {
     pub hostnames: Vec<String>,
 }
 
-impl NetworkSettings {
-    pub(crate) fn read(table: &mut Section) -> Self {
-        // Version 1 of the policy allows this key. It has no effect: srun can join from any host.
-        table.get("login_hosts", |value| list(value, Destination::try_from));
-        Self {
-            node_suffixes: table.get("node_suffixes", names).unwrap_or_default(),
-            hostnames: table.get("hostnames", |value| list(value, hostname)).unwrap_or_default(),
-        }
+pub fn network(table: &mut Section) -> NetworkSettings {
+    // Version 1 of the policy allows this key. It has no effect: srun can join from any host.
+    table.get("login_hosts", |value| list(value, Destination::try_from));
+    NetworkSettings {
+        node_suffixes: table.get("node_suffixes", names).unwrap_or_default(),
+        hostnames: table.get("hostnames", |value| list(value, hostname)).unwrap_or_default(),
     }
 }
 

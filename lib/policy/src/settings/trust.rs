@@ -2,15 +2,13 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
-use sguard_types::{ImageSettings, Requirement, Requirements, SiteCommand};
-use strum::VariantArray;
+use sguard_types::{ImageSettings, SiteCommand};
 use toml::de::DeValue;
 
 use crate::syntax::Section;
-use crate::syntax::value::{command, list, lower, named, some_names};
+use crate::syntax::value::{command, lower, some_names};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct PostureSettings {
     /// The approved versions, in lower case, as in `vbios`.
     pub drivers: Vec<String>,
@@ -18,7 +16,6 @@ pub struct PostureSettings {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct AttestationSettings {
     pub command: SiteCommand,
     pub every_seconds: u32,
@@ -37,40 +34,7 @@ impl AttestationSettings {
     }
 }
 
-/// The tables that some entries of `node_requires` depend on.
-pub struct TrustSettings {
-    pub posture: PostureSettings,
-    pub attestation: Option<AttestationSettings>,
-}
-
-impl TrustSettings {
-    pub fn read(root: &mut Section) -> Self {
-        let posture = root.table("posture", posture).unwrap_or_default();
-        Self { posture, attestation: root.table("attestation", attestation).flatten() }
-    }
-
-    pub fn requirements(&self, value: &DeValue) -> Result<Requirements, String> {
-        let read = |typed: String| {
-            let found = named(&typed.replace('_', "-"), Requirement::VARIANTS)?;
-            let missing = match found {
-                Requirement::ApprovedDriver if self.posture.drivers.is_empty() => {
-                    "`drivers` under [posture]"
-                }
-                Requirement::ApprovedVbios if self.posture.vbios.is_empty() => {
-                    "`vbios` under [posture]"
-                }
-                Requirement::Attested if self.attestation.is_none() => {
-                    "`command` under [attestation]"
-                }
-                _ => return Ok(found),
-            };
-            Err(format!("no node could meet \"{}\"; add {missing}", found.name()))
-        };
-        list(value, read).map(Requirements::from_iter)
-    }
-}
-
-fn posture(table: &mut Section) -> PostureSettings {
+pub fn posture(table: &mut Section) -> PostureSettings {
     let mut versions = |key| {
         let read = |value: &DeValue| some_names(value, "name a version, or leave the key out");
         table.get(key, read).map(lower).unwrap_or_default()
@@ -78,12 +42,11 @@ fn posture(table: &mut Section) -> PostureSettings {
     PostureSettings { drivers: versions("drivers"), vbios: versions("vbios") }
 }
 
-fn attestation(table: &mut Section) -> Option<AttestationSettings> {
+pub fn attestation(table: &mut Section) -> Option<AttestationSettings> {
     let mut seconds = |key, most| table.number(key, 1..=most);
     let every_seconds = seconds("every_seconds", 86_400).unwrap_or(600);
     let timeout_seconds = seconds("timeout_seconds", 600).unwrap_or(60);
-    let valid = seconds("valid_seconds", 604_800);
-    let valid_seconds = valid.unwrap_or((3 * every_seconds).max(1800));
+    let valid_seconds = seconds("valid_seconds", 604_800).unwrap_or((3 * every_seconds).max(1800));
     if valid_seconds <= every_seconds {
         let message =
             format!("a result would end before its renewal; use more than {every_seconds}");
@@ -93,14 +56,12 @@ fn attestation(table: &mut Section) -> Option<AttestationSettings> {
     Some(AttestationSettings { command, every_seconds, valid_seconds, timeout_seconds })
 }
 
-pub fn read_images(table: &mut Section) -> ImageSettings {
-    let default = ImageSettings::default();
-    let timeout = table.number("timeout_seconds", 1..=300);
-    let remember = table.number("remember_seconds", 0..=86_400);
+pub fn images(table: &mut Section) -> ImageSettings {
+    let cosign = |verb: &str| SiteCommand(vec!["/usr/bin/cosign".into(), verb.into()]);
     ImageSettings {
-        verify: table.get("verify", command).unwrap_or(default.verify),
-        verify_blob: table.get("verify_blob", command).unwrap_or(default.verify_blob),
-        timeout_seconds: timeout.unwrap_or(default.timeout_seconds),
-        remember_seconds: remember.unwrap_or(default.remember_seconds),
+        timeout_seconds: table.number("timeout_seconds", 1..=300).unwrap_or(120),
+        remember_seconds: table.number("remember_seconds", 0..=86_400).unwrap_or(3600),
+        verify: table.get("verify", command).unwrap_or(cosign("verify")),
+        verify_blob: table.get("verify_blob", command).unwrap_or(cosign("verify-blob")),
     }
 }

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use sguard_types::text::{printable, quoted};
 use toml::de::{DeTable, DeValue};
 
-use super::problem::Problems;
-use super::{PolicyError, Source, nearest, value};
+use super::source::{PolicyError, Position, Problems, Source};
+use super::value::{self, nearest};
 
 /// Parses the files, at least one, and passes the top-level table of each to `read`.
 pub fn read_files<T>(
@@ -32,11 +32,14 @@ pub fn read_files<T>(
         problems.check()?;
     }
     let tops = documents.iter().enumerate();
-    let value = read(
-        tops.map(|(file, top)| Section::new(String::new(), (file, 0), &[top.get_ref()], &problems))
-            .collect(),
-    );
+    let top = |file, table| Section::new(String::new(), (file, 0), &[table], &problems);
+    let value = read(tops.map(|(file, document)| top(file, document.get_ref())).collect());
     problems.check().map(|()| value)
+}
+
+/// What `read` makes of a table that has no keys.
+pub fn defaults<T>(read: fn(&mut Section) -> T) -> T {
+    read(&mut Section::new(String::new(), (0, 0), &[], &Problems::new(&[])))
 }
 
 /// Every table `[key.NAME]` of all files, by name in lower case. Call `finish` on each.
@@ -79,12 +82,8 @@ pub struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
-    fn new(
-        path: String,
-        (file, offset): (usize, usize),
-        parts: &[&'a DeTable<'a>],
-        problems: &'a Problems<'a>,
-    ) -> Self {
+    fn new(path: String, at: Position, parts: &[&'a DeTable], problems: &'a Problems) -> Self {
+        let (file, offset) = at;
         let mut entries = BTreeMap::<String, Entry>::new();
         for (key, value) in parts.iter().copied().flatten() {
             let (name, offset) = (key.get_ref().to_lowercase(), key.span().start);
@@ -95,11 +94,9 @@ impl<'a> Section<'a> {
                     first.continued.push(table);
                 }
                 (Some(first), _) => {
-                    let message = "is given twice (letter case does not matter); remove one";
-                    problems.add(
-                        (file, offset.max(first.offset)),
-                        format!("{} {message}", quoted(&name)),
-                    );
+                    let twice = "is given twice (letter case does not matter); remove one";
+                    let later = offset.max(first.offset);
+                    problems.add((file, later), format!("{} {twice}", quoted(&name)));
                 }
             }
         }
@@ -141,21 +138,22 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// Reads the table `[key]`, which may be left out.
-    pub fn table<T>(&mut self, key: &'static str, read: fn(&mut Self) -> T) -> Option<T> {
+    pub fn table<T>(&mut self, key: &'static str, read: fn(&mut Section) -> T) -> Option<T> {
         self.known.push(key);
-        self.child(key).map(|mut table| {
-            let value = read(&mut table);
-            table.finish();
-            value
-        })
+        let mut table = self.child(key)?;
+        let value = read(&mut table);
+        table.finish();
+        Some(value)
+    }
+
+    /// Reads the table `[key]`, which counts as empty if it is left out.
+    pub fn settings<T>(&mut self, key: &'static str, read: fn(&mut Section) -> T) -> T {
+        self.table(key, read).unwrap_or_else(|| defaults(read))
     }
 
     fn named_tables(&mut self, key: &'static str) -> Vec<(String, Self)> {
         self.known.push(key);
-        let Some(parent) = self.child(key) else {
-            return Vec::new();
-        };
+        let Some(parent) = self.child(key) else { return Vec::new() };
         if parent.entries.is_empty() {
             self.reject(key, &format!("is empty; write [{key}.NAME]"));
         }
@@ -170,12 +168,8 @@ impl<'a> Section<'a> {
             self.reject(key, &format!("expected a table, headed [{path}], and found {found}"));
             return None;
         };
-        Some(Self::new(
-            path,
-            (self.file, entry.offset),
-            &[&[table], &*entry.continued].concat(),
-            self.problems,
-        ))
+        let parts = [&[table], &*entry.continued].concat();
+        Some(Self::new(path, (self.file, entry.offset), &parts, self.problems))
     }
 
     fn path_of(&self, key: &str) -> String {
@@ -200,12 +194,10 @@ impl<'a> Section<'a> {
 
     /// Reports unknown keys, and missing keys unless an unknown key looks like a typo of them.
     pub fn finish(mut self) {
-        let place = match self.path.as_str() {
-            "" if self.file > 0 => {
-                "in an included file, which holds only classes, stores and partitions".to_owned()
-            }
-            "" => "at the top of the file".to_owned(),
-            path => format!("in [{path}]"),
+        let place = match (self.path.as_str(), self.file) {
+            ("", 0) => "at the top of the file",
+            ("", _) => "in an included file, which holds only classes, stores and partitions",
+            (path, _) => &format!("in [{path}]"),
         };
         for (key, entry) in &self.entries {
             if self.known.contains(&key.as_str()) || self.has_too_many_problems() {
@@ -213,10 +205,9 @@ impl<'a> Section<'a> {
             }
             let meant = nearest(key, self.known.iter().copied()).unwrap_or_default();
             self.missing.retain(|&missing| missing != meant);
-            let message = format!(
-                "unknown key {} {place}; the nearest known key is \"{meant}\"",
-                quoted(key)
-            );
+            let key = quoted(key);
+            let message =
+                format!("unknown key {key} {place}; the nearest known key is \"{meant}\"");
             self.problems.add((self.file, entry.offset), message);
         }
         for key in &self.missing {

@@ -1,5 +1,6 @@
 //! Single TOML values. An error says what was found and what to write.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
 
@@ -7,7 +8,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use sguard_types::text::{listed, quoted};
-use sguard_types::{SiteCommand, Size, TimeLimit, host_list};
+use sguard_types::{ClassName, SiteCommand, Size, TimeLimit, host_list};
 use strum::VariantArray;
 use toml::de::DeValue;
 
@@ -46,12 +47,6 @@ pub fn integer(value: &DeValue, range: RangeInclusive<u32>) -> Result<u32, Strin
         .ok_or_else(|| format!("must be from {} to {}", range.start(), range.end()))
 }
 
-pub fn integers(value: &DeValue, range: RangeInclusive<u32>) -> Result<Vec<u32>, String> {
-    let items = value.as_array().ok_or_else(|| expected("a list like [13, 31]", value))?;
-    items.iter().map(|item| integer(item.get_ref(), range.clone())).collect()
-}
-
-/// Any variant of an enum, by its name.
 pub fn choice<T: VariantArray + Copy + Into<&'static str>>(value: &DeValue) -> Result<T, String> {
     one_of(value, T::VARIANTS)
 }
@@ -100,9 +95,8 @@ pub fn names(value: &DeValue) -> Result<Vec<String>, String> {
 
 /// At least one name. `remedy` ends the message about an empty list.
 pub fn some_names(value: &DeValue, remedy: &str) -> Result<Vec<String>, String> {
-    Some(names(value)?)
-        .filter(|names| !names.is_empty())
-        .ok_or_else(|| format!("the list is empty; {remedy}"))
+    let names = names(value)?;
+    if names.is_empty() { Err(format!("the list is empty; {remedy}")) } else { Ok(names) }
 }
 
 pub fn lower(names: Vec<String>) -> Vec<String> {
@@ -153,21 +147,34 @@ pub fn moment(value: &DeValue) -> Result<Timestamp, String> {
         let date = Date::strptime("%Y-%m-%d", &typed).ok().filter(|date| date.year() >= 1970)?;
         Offset::UTC.to_timestamp(date.into()).ok()
     };
-    typed.parse().ok().or_else(of_date).ok_or_else(|| {
-        format!(
-            "{} is not a date like 2027-06-30, nor a time like 2027-06-30T17:00:00-05:00",
-            quoted(&typed)
-        )
-    })
+    let forms = "a date like 2027-06-30, nor a time like 2027-06-30T17:00:00-05:00";
+    typed.parse().ok().or_else(of_date).ok_or_else(|| format!("{} is not {forms}", quoted(&typed)))
 }
 
 pub fn command(value: &DeValue) -> Result<SiteCommand, String> {
     if !value.is_array() {
-        return Err(
-            "write a list of the program and its arguments, like [\"/bin/a\", \"-b\"]".into()
-        );
+        let example = "[\"/bin/a\", \"-b\"]";
+        return Err(format!("write a list of the program and its arguments, like {example}"));
     }
     let words = list(value, Ok)?;
     full_path(words.first().ok_or("the list is empty; name a program")?.clone())?;
     Ok(SiteCommand(words))
+}
+
+/// The candidate that takes the fewest edits to reach from `typed`.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed: String = typed.chars().take(64).collect();
+    (candidates.into_iter()).min_by_key(|candidate| strsim::osa_distance(&typed, candidate))
+}
+
+/// The name of one of `classes`.
+pub fn class<T>(typed: &str, classes: &BTreeMap<ClassName, T>) -> Result<ClassName, String> {
+    if let Some((name, _)) = classes.get_key_value(typed) {
+        return Ok(name.clone());
+    }
+    let remedy = match nearest(typed, classes.keys().map(ClassName::as_str)) {
+        Some(meant) => format!("the nearest is \"{meant}\""),
+        None => "add a table for it".into(),
+    };
+    Err(format!("there is no class {}; {remedy}", quoted(typed)))
 }

@@ -44,7 +44,7 @@ impl<'a> ScratchRequest<'a> {
     /// The error for a node on which every method has failed.
     pub fn unmet(self, failures: &[String]) -> io::Error {
         let causes = match failures {
-            [] => format!("no method under [scratch] gives \"{}\" of that size", self.kind.name()),
+            [] => format!("no method under [scratch] gives \"{}\" of that size", self.kind),
             failures => failures.join("; "),
         };
         io::Error::new(io::ErrorKind::Unsupported, causes)
