@@ -15,13 +15,12 @@ use sguard_slurm::{Launch, Node, QueueEntry};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::job_record::{self, Verdict};
 use sguard_state::{paths, status};
-use sguard_types::Run;
+use sguard_types::{JobId, Run};
 
 /// The time before slurmctld is first asked about a run, and between two requests.
 const PAUSE: Duration = Duration::from_secs(10);
 
 /// A run whose script has not started.
-#[derive(Clone, Copy)]
 struct Candidate {
     ask_at: Instant,
     last: Launch,
@@ -38,15 +37,12 @@ pub fn requeue_jobs(node: &Node) {
 }
 
 fn round(node: &Node, candidates: &mut BTreeMap<Run, Candidate>) -> Result<()> {
-    let (now, stored) = (Instant::now(), job_record::list().inspect_err(|_| candidates.clear())?);
-    let runs = Vec::from_iter(
-        stored.into_iter().filter(|it| !it.has_ended && !status::has_had_script(it.run)),
-    );
+    let (now, mut runs) = (Instant::now(), job_record::list().inspect_err(|_| candidates.clear())?);
+    runs.retain(|it| !it.has_ended && !status::has_had_script(it.run));
     candidates.retain(|run, _| runs.iter().any(|it| it.run == *run));
     for stored in runs {
-        let candidate = candidates
-            .entry(stored.run)
-            .or_insert(Candidate { ask_at: now + PAUSE, last: Launch::Waiting });
+        let new = Candidate { ask_at: now + PAUSE, last: Launch::Waiting };
+        let candidate = candidates.entry(stored.run).or_insert(new);
         if candidate.last == Launch::NotDue || candidate.ask_at > now {
             continue;
         }
@@ -61,7 +57,7 @@ fn round(node: &Node, candidates: &mut BTreeMap<Run, Candidate>) -> Result<()> {
         // Only twice in a row counts: after one such answer, the script may still be on its way.
         if [std::mem::replace(&mut candidate.last, launch), launch] == [Launch::Overdue; 2] {
             candidate.last = Launch::NotDue;
-            requeue(stored.run, node)?;
+            requeue(stored.run.job, node)?;
         }
     }
     Ok(())
@@ -73,16 +69,14 @@ fn is_spooled(run: Run, node: &Node) -> Result<bool> {
     Ok(spool.join(format!("job{:05}", run.job.get())).try_exists()?)
 }
 
-fn requeue(run: Run, node: &Node) -> io::Result<()> {
+fn requeue(job: JobId, node: &Node) -> io::Result<()> {
     let notice = |result: &str| {
-        let message = format!(
-            "a restart of slurmctld has lost the script of job {}, which {result}",
-            run.job
-        );
+        let message =
+            format!("a restart of slurmctld has lost the script of job {job}, which {result}");
         tracing::warn!("{message}");
-        Notice::new(Event::Incident, NodeStep::Requeue, node.name(), message).for_job(run.job.get())
+        Notice::new(Event::Incident, NodeStep::Requeue, node.name(), message).for_job(job.get())
     };
-    match QueueEntry::of(run.job).and_then(|job| job.requeue()) {
+    match QueueEntry::of(job).and_then(|entry| entry.requeue()) {
         Ok(()) => notice("is requeued").record(),
         Err(error) => notice(&format!("cannot be requeued ({error}); cancel it")).failed().record(),
     }

@@ -99,9 +99,8 @@ impl Recorder {
 
     /// Reads events until none has come for `wait`, or until `most` has passed.
     fn read_for(&mut self, wait: Duration, most: Duration) {
-        let (Self { opens: Some(opens), jobs, hasher }, started) = (self, Instant::now()) else {
-            return;
-        };
+        let Self { opens: Some(opens), jobs, hasher } = self else { return };
+        let started = Instant::now();
         while let Some(has_lost) = opens.read(wait, |open| attribute(jobs, hasher, &open)) {
             if has_lost {
                 jobs.values_mut().for_each(|job| job.gap = Some(LOST));
@@ -115,6 +114,7 @@ impl Recorder {
 
 const DOWN: &str = "sguard-healthd was down for a while";
 const LOST: &str = "the kernel dropped some events";
+const UNWRITTEN: &str = "the audit log could not be written";
 
 fn record_gap(job: &JobRecord, cause: &str) -> io::Result<()> {
     let message = format!("files may be missing from the records: {cause}");
@@ -149,10 +149,8 @@ fn attribute(jobs: &mut BTreeMap<Run, Job>, hasher: &RandomState, open: &Open) {
 
 impl Job {
     fn add(&mut self, open: &Open, is_uncertain: bool) {
-        let (batch, file) = (
-            self.batches.entry((open.store.into(), is_uncertain)).or_default(),
-            printable(&open.file, 1500),
-        );
+        let batch = self.batches.entry((open.store.into(), is_uncertain)).or_default();
+        let file = printable(&open.file, 1500);
         batch.bytes += file.len() + file.matches(['"', '\\']).count() + 3;
         if open.is_written { &mut batch.written } else { &mut batch.opened }.push(file);
         if batch.bytes > BATCH_BYTES {
@@ -172,24 +170,17 @@ impl Job {
     }
 
     fn write_batches(&mut self) -> io::Result<()> {
-        while let Some(((store, is_uncertain), Batch { opened, written, .. })) =
-            self.batches.pop_first()
-        {
-            let doubt = if is_uncertain { ", unless another process on the node did" } else { "" };
-            let message = format!(
-                "opened {} and wrote {} in store \"{store}\"{doubt}",
-                counted(opened.len(), "file"),
-                written.len()
-            );
+        while let Some(((store, uncertain), batch)) = self.batches.pop_first() {
+            let Batch { opened, written, .. } = batch;
+            let (files, writes) = (counted(opened.len(), "file"), written.len());
+            let doubt = if uncertain { ", unless another process on the node did" } else { "" };
+            let message = format!("opened {files} and wrote {writes} in store \"{store}\"{doubt}");
             let form = self.record.watched.iter().find(|it| it.name == store).map(|it| it.form);
             let count = (opened.len() + written.len()) as u64;
-            let event =
-                Event::Files(Some(Files { count, form, uncertain: is_uncertain, opened, written }));
+            let event = Event::Files(Some(Files { count, form, uncertain, opened, written }));
             let mut record = Record::of_job(&self.record, event, Outcome::Success, message)?;
             record.stores = vec![store];
-            Spool::of_root()
-                .append(&record)
-                .inspect_err(|_| self.gap = Some("the audit log could not be written"))?;
+            Spool::of_root().append(&record).inspect_err(|_| self.gap = Some(UNWRITTEN))?;
         }
         Ok(())
     }

@@ -111,17 +111,16 @@ impl Inspector<'_> {
     }
 
     fn compare(&self) -> io::Result<()> {
-        let Some(inspection) = self.last.as_ref().filter(|_| Path::new(paths::INVENTORY).exists())
-        else {
+        let (Some(inspection), true) = (&self.last, Path::new(paths::INVENTORY).exists()) else {
             return Ok(());
         };
         let _lock = Baseline::lock()?;
-        // A baseline that was recorded after the inspection must not be compared with it.
-        let is_newer =
-            |it: &Baseline| (inspection.at.1..Timestamp::now()).contains(&it.recorded_at);
-        let baseline = Baseline::read()?.filter(|it| !is_newer(it));
-        baseline.map_or(Ok(()), |mut it| {
-            it.follow(&Reading::take(&inspection.gpus), &self.monitor.node)
-        })
+        match Baseline::read()? {
+            // A baseline that was recorded after the inspection must not be compared with it.
+            Some(mut it) if !(inspection.at.1..Timestamp::now()).contains(&it.recorded_at) => {
+                it.follow(&Reading::take(&inspection.gpus), &self.monitor.node)
+            }
+            _ => Ok(()),
+        }
     }
 }

@@ -60,9 +60,7 @@ pub fn track_and_requeue_jobs(shared: &Shared) {
         failures.check(tracker.update(monitor));
         monitor.follow_up();
         let has_work_left = monitor.state().health.to_follow_up().next().is_some();
-        match has_work_left || failures.is_failing() {
-            true => IDLE.min(seconds(monitor.config().health.poll_seconds)),
-            false => IDLE,
-        }
+        let poll = seconds(monitor.config().health.poll_seconds);
+        if has_work_left || failures.is_failing() { IDLE.min(poll) } else { IDLE }
     });
 }

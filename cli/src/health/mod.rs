@@ -76,23 +76,19 @@ pub struct Row {
 
 impl Row {
     /// The worst first.
-    pub fn all(ledger: &NodeHealth) -> Vec<Self> {
-        let mut faults = Vec::from_iter(ledger.faults().chain(ledger.suspects()));
+    pub fn all(health: &NodeHealth) -> Vec<Self> {
+        let mut faults = Vec::from_iter(health.faults().chain(health.suspects()));
         faults.sort_by_key(|it| std::cmp::Reverse((it.is_raised, it.finding.grade())));
-        faults.into_iter().map(Self::of).collect()
-    }
-
-    fn of(fault: &Fault) -> Self {
-        let grade = fault.finding.grade();
-        Self {
+        let row = |fault: &Fault| Self {
             fault: fault.finding.name.clone(),
             signal: fault.finding.signal.name(),
-            grade: grade.name(),
+            grade: fault.finding.grade().name(),
             confirmed: fault.is_raised,
             since: Timestamp::from_second(fault.since).unwrap_or_default(),
             message: fault.entry(),
-            is_serious: fault.is_raised && grade != Grade::Warning,
-        }
+            is_serious: fault.is_raised && fault.finding.grade() != Grade::Warning,
+        };
+        faults.into_iter().map(row).collect()
     }
 }
 

@@ -22,9 +22,8 @@ pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> 
         }
         None => Box::new(io::stdin()),
     };
-    let (mut input, mut line, mut scanner) =
-        (BufReader::new(input), Vec::new(), Scanner::default());
-    let (mut found, mut fatal) = (0, 0);
+    let (mut input, mut line) = (BufReader::new(input), Vec::new());
+    let (mut scanner, mut found, mut fatal) = (Scanner::default(), 0, 0);
     for number in 1.. {
         line.clear();
         let read = input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
@@ -46,16 +45,13 @@ pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> 
         let (line, pci, response) = (event.line, &event.pci, event.response(&settings));
         (found, fatal) = (found + 1, fatal + u64::from(response == Response::Drain));
         let (action, code) = (response.to_string(), event.code);
-        out.line(match code {
-            _ if !out.json => {
-                format!("line {line}: {action:<6} {code} at {pci}: {}", event.meaning())
-            }
-            Code::Xid(xid) => {
-                format!(r#"{{"line": {line}, "xid": {xid}, "pci": "{pci}", "action": "{action}"}}"#)
-            }
-            Code::Sxid(sxid) => format!(
-                r#"{{"line": {line}, "sxid": {sxid}, "pci": "{pci}", "action": "{action}"}}"#
-            ),
+        let field = match code {
+            Code::Xid(xid) => format!(r#""xid": {xid}"#),
+            Code::Sxid(sxid) => format!(r#""sxid": {sxid}"#),
+        };
+        out.line(match out.json {
+            true => format!(r#"{{"line": {line}, {field}, "pci": "{pci}", "action": "{action}"}}"#),
+            false => format!("line {line}: {action:<6} {code} at {pci}: {}", event.meaning()),
         })?;
     }
     if !out.json {

@@ -8,7 +8,6 @@
 
 #[allow(unsafe_code)]
 pub mod cuda;
-mod detect;
 pub mod kernels;
 pub mod nvml;
 #[allow(unsafe_code)]
@@ -19,5 +18,5 @@ mod wipe;
 pub mod worker;
 
 pub use anyhow::Error;
-pub use detect::has_nvidia;
+pub use nvml::has_nvidia;
 pub use sguard_types::Wiped;

@@ -1,4 +1,7 @@
-//! Which GPUs NVML finds on this node, with their models and settings. Their health is in `readings`.
+//! Which GPUs this node has, with their models and settings. Their health is in `readings`.
+
+use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 use nvml_wrapper::Nvml;
@@ -7,6 +10,10 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::raw::Instance;
 use crate::{raw, readings};
+
+const NVIDIA: &str = "0x10de";
+/// The PCI class of display controllers. NVIDIA's NVLink switches have another.
+const DISPLAY_CLASS: &str = "0x03";
 
 /// A GPU or a MIG instance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +43,18 @@ pub struct Device {
     pub serial: String,
     pub vbios: String,
     pub has_ecc: bool,
+}
+
+/// Whether the host has an NVIDIA GPU, even while no driver is loaded.
+pub fn has_nvidia() -> bool {
+    Path::new("/dev/nvidia0").exists() || lists_nvidia_gpu("/sys/bus/pci/devices".as_ref())
+}
+
+fn lists_nvidia_gpu(devices: &Path) -> bool {
+    fs::read_dir(devices).into_iter().flatten().flatten().any(|device| {
+        let read = |name| fs::read_to_string(device.path().join(name)).unwrap_or_default();
+        read("vendor").trim() == NVIDIA && read("class").starts_with(DISPLAY_CLASS)
+    })
 }
 
 pub(crate) fn load() -> Result<Nvml, NvmlError> {
@@ -88,5 +107,26 @@ pub(crate) fn if_supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>,
     match result {
         Err(NotSupported | FunctionNotFound | FailedToLoadSymbol(_)) => Ok(None),
         other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_display_controller_from_nvidia_counts() {
+        let devices = tempfile::tempdir().unwrap();
+        assert!(!lists_nvidia_gpu(devices.path()));
+        fs::create_dir(devices.path().join("a")).unwrap();
+        for (vendor, class, expected) in [
+            ("0x10de\n", "0x030200\n", true),
+            ("0x1002\n", "0x038000\n", false),
+            ("0x10de\n", "0x068000\n", false),
+        ] {
+            fs::write(devices.path().join("a/vendor"), vendor).unwrap();
+            fs::write(devices.path().join("a/class"), class).unwrap();
+            assert_eq!(lists_nvidia_gpu(devices.path()), expected);
+        }
     }
 }

@@ -103,8 +103,8 @@ impl NodeHealth {
                 _ => (Signal::GpuUnreadable, "unreadable", ""),
             };
             let detail = format!(": it cannot be read ({failure}){advice}");
-            findings
-                .push(on_gpu(absent.next().or(Some(index)), Finding::new(signal, word, detail)));
+            let number = absent.next().unwrap_or(index);
+            findings.push(on_gpu(Some(number), Finding::new(signal, word, detail)));
         }
         // Slurm counts each MIG instance as a GPU, so its count is of no use with MIG.
         let expected = expected.filter(|_| read().all(|gpu| !gpu.is_mig) && !self.has_had_mig);
@@ -112,8 +112,8 @@ impl NodeHealth {
         let expected = expected.unwrap_or(self.gpus.len() as u64);
         if (gpus.len() as u64) < expected {
             let detail = format!(": {} of {expected} GPUs are there, reboot the node", gpus.len());
-            findings
-                .push(on_gpu(absent.next(), Finding::new(Signal::GpuMissing, "missing", detail)));
+            let missing = Finding::new(Signal::GpuMissing, "missing", detail);
+            findings.push(on_gpu(absent.next(), missing));
         }
         findings
     }

@@ -4,20 +4,14 @@ use serde::{Deserialize, Serialize};
 use sguard_policy::{Delay, Grade, HealthSettings, Response, Signal};
 use sguard_types::Mode;
 use sguard_types::drain::Reason;
-use strum::IntoStaticStr;
+use strum::{EnumIter, IntoStaticStr};
 
 /// By how many degrees a temperature has to fall below its limit for the fault to clear.
 const COOLING: i64 = 5;
 
-/// In a drain reason, one of these tags ends the entry of each temporary fault. The limit
-/// `max_drained_percent` counts the nodes that have only such entries.
+/// In a drain reason, this tag or that of a [`Hold`] ends the entry of each temporary fault. The
+/// limit `max_drained_percent` counts the nodes that have only such entries.
 pub(crate) const MAY_PASS: &str = " [may pass]";
-pub(crate) const UNVERIFIED: &str = " [held: check it after the reboot]";
-pub(crate) const HELD: [(Hold, &str); 3] = [
-    (Hold::UnderLoad, " [held: seen under load]"),
-    (Hold::Recurring, " [held: keeps coming back]"),
-    (Hold::Unverified, UNVERIFIED),
-];
 
 /// Where a finding came from. Only the same source can show that the fault has gone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,14 +80,17 @@ impl Finding {
 }
 
 /// Why a node stays drained after a temporary fault has cleared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumIter, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
 pub enum Hold {
     /// The fault appeared while jobs ran, so an idle node proves nothing.
+    #[strum(serialize = " [held: seen under load]")]
     UnderLoad,
     /// The node has used up `max_returns`.
+    #[strum(serialize = " [held: keeps coming back]")]
     Recurring,
     /// The node has rebooted, and so has forgotten how many links it should have.
+    #[strum(serialize = " [held: check it after the reboot]")]
     Unverified,
 }
 
@@ -168,14 +165,9 @@ impl Fault {
         self.first_seen.saturating_sub(1000 * u64::from(unseen))
     }
 
-    pub fn text(&self) -> String {
-        format!("{}{}", self.finding.name, self.finding.detail)
-    }
-
     pub(crate) fn tag(&self) -> &'static str {
-        let held = HELD.iter().find(|(hold, _)| Some(*hold) == self.hold);
         match self.finding.grade() {
-            Grade::Passing => held.map_or(MAY_PASS, |(_, tag)| tag),
+            Grade::Passing => self.hold.map_or(MAY_PASS, Into::into),
             _ => "",
         }
     }

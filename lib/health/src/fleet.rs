@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sguard_policy::HealthSettings;
 use sguard_types::drain::{NodeState, QUARANTINED, SPARE, WIPE_FAILED};
-use strum::{IntoStaticStr, VariantArray};
+use strum::{IntoEnumIterator, IntoStaticStr, VariantArray};
 
-use crate::fault::{HELD, MAY_PASS};
+use crate::fault::{Hold, MAY_PASS};
 
 pub type Fleet = BTreeMap<String, NodeState>;
 /// Each spare that is in service, with the node that it replaces.
@@ -45,16 +45,15 @@ impl NodeStatus {
     }
 
     pub fn of(state: &NodeState) -> Self {
-        let reason = state.parsed();
         let of_entry = |entry: &String| match entry {
             _ if entry.starts_with(QUARANTINED) => Self::Quarantined,
             _ if entry.starts_with(WIPE_FAILED) => Self::Dirty,
             _ if entry == SPARE => Self::Spare,
             _ if entry.ends_with(MAY_PASS) => Self::Passing,
-            _ if HELD.iter().any(|(_, tag)| entry.ends_with(tag)) => Self::Held,
+            _ if Hold::iter().any(|hold| entry.ends_with(<&str>::from(hold))) => Self::Held,
             _ => Self::Faulty,
         };
-        match reason.entries.iter().map(of_entry).min() {
+        match state.parsed().entries.iter().map(of_entry).min() {
             Some(worst) if state.is_out() && state.reason.contains("sguard: ") => worst,
             _ if state.is_out() || state.is("down") => Self::Other,
             _ => Self::InService,

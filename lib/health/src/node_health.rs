@@ -221,15 +221,14 @@ impl NodeHealth {
     }
 
     fn forget_cleared(&mut self, now: Now, settings: &HealthSettings) {
+        let is_observed = settings.mode == Mode::Observe;
         self.faults.retain(|name, fault| {
             let seconds =
                 if fault.source == Source::Log { EVENT_SECONDS } else { settings.clear_seconds };
             let is_cleared = match (fault.finding.grade(), fault.drain_status) {
                 _ if fault.absent_since.is_none_or(|at| !now.is_past(at, seconds)) => false,
                 (Grade::Warning, _) => true,
-                (_, status) if settings.mode == Mode::Observe && status != DrainStatus::Shown => {
-                    true
-                }
+                (_, status) if is_observed && status != DrainStatus::Shown => true,
                 (Grade::Fatal, _) => false,
                 (Grade::Passing, DrainStatus::Blocked | DrainStatus::Hidden) => true,
                 (Grade::Passing, _) => fault.hold.is_none(),

@@ -10,7 +10,7 @@ use sguard_policy::{HealthSettings, Signal};
 use sguard_types::Mode;
 use sguard_types::drain::{Change, NodeState, Reason};
 
-use crate::fault::{MAY_PASS, UNVERIFIED};
+use crate::fault::{Hold, MAY_PASS};
 use crate::fleet::NodeStatus;
 use crate::{DrainStatus, Fault, Grade, NodeHealth, Now};
 
@@ -171,14 +171,10 @@ impl NodeHealth {
             fault.drain_status = status;
             updates.extend((is_added || is_news).then(|| Update::Fault(fault.clone())));
         }
-        match verdict {
-            None => self.owes_return |= review.faults.is_empty(),
-            Some(Verdict { cleared: entries, is_back, owes_return, is_put_off, .. }) => {
-                self.is_put_off = is_put_off;
-                self.owes_return |= owes_return;
-                updates
-                    .extend((!entries.is_empty()).then_some(Update::Cleared { entries, is_back }));
-            }
+        self.owes_return |= verdict.as_ref().map_or(review.faults.is_empty(), |it| it.owes_return);
+        if let Some(Verdict { cleared: entries, is_back, is_put_off, .. }) = verdict {
+            self.is_put_off = is_put_off;
+            updates.extend((!entries.is_empty()).then_some(Update::Cleared { entries, is_back }));
         }
         updates
     }
@@ -255,7 +251,7 @@ impl Review {
             let is_known = self.known.iter().any(|name| Reason::is_about(entry, name));
             let mut counts = Signal::all().filter_map(|it| it.traits().counted_since_boot);
             if !is_known && counts.any(|text| entry.contains(text)) {
-                *entry = entry.replace(MAY_PASS, UNVERIFIED);
+                *entry = entry.replace(MAY_PASS, Hold::Unverified.into());
             }
         }
         verdict.needs_second_look =

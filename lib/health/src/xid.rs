@@ -69,17 +69,19 @@ impl Scanner {
         if let Some(rest) = text.strip_prefix("Xid (") {
             return xid(line, rest);
         }
-        let lost =
-            |(line, pci)| Event { line, code: Code::Xid(OFF_THE_BUS), pci, by_default: Drain };
+        let lost = |(line, pci)| Some(Event { line, ..Event::bare(OFF_THE_BUS, pci)? });
         if let Some(rest) = text.strip_prefix("The NVIDIA GPU ") {
             self.begun = address(rest).map(|(pci, _)| (line, pci));
         } else if let Some(rest) = ["GPU at ", "GPU "].iter().find_map(|it| text.strip_prefix(it)) {
             let (pci, rest) = address(rest)?;
             let rest = rest.trim_start_matches([':', ' ']).trim_start_matches("GPU ");
-            return rest.starts_with("has fallen off the bus").then(|| lost((line, pci)));
+            return rest
+                .starts_with("has fallen off the bus")
+                .then_some((line, pci))
+                .and_then(lost);
         }
         let is_near = |(first, _): &mut (u64, String)| line.saturating_sub(*first) <= 2;
-        self.begun.take_if(|begun| is_near(begun) && text.contains("fallen off the bus")).map(lost)
+        lost(self.begun.take_if(|begun| is_near(begun) && text.contains("fallen off the bus"))?)
     }
 }
 

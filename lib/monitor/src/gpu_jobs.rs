@@ -64,15 +64,16 @@ impl GpuJob {
 pub struct Tracker {
     /// The runs whose records have been read.
     known: BTreeSet<Run>,
-    /// When slurmd was asked, and the device files at each position in its list.
-    files: Option<(Instant, Vec<Vec<PathBuf>>)>,
+    /// The device files at each position in slurmd's list.
+    files: Vec<Vec<PathBuf>>,
+    listed_at: Option<Instant>,
     listing: FailureLog,
 }
 
 impl Default for Tracker {
     fn default() -> Self {
         let listing = FailureLog::new("asking slurmd for the GPUs' device files");
-        Self { known: BTreeSet::new(), files: None, listing }
+        Self { known: BTreeSet::new(), files: Vec::new(), listed_at: None, listing }
     }
 }
 
@@ -134,20 +135,19 @@ impl Tracker {
         if all.is_empty() {
             return None;
         }
-        if all.len() == positions.len() && monitor.config().expected_gpus == Some(all.len() as u64)
-        {
+        let count = positions.len();
+        if all.len() == count && monitor.config().expected_gpus == Some(count as u64) {
             return Some(all);
         }
         let most_age = if self.listing.is_failing() { LIST_RETRY } else { LIST_LIFETIME };
-        if self.files.as_ref().is_none_or(|(at, _)| at.elapsed() > most_age) {
-            let old = self.files.take().map(|(_, files)| files);
-            let files = self.listing.check(gpu_device_files(&monitor.node)).or(old);
-            self.files = Some((Instant::now(), files.unwrap_or_default()));
+        if self.listed_at.is_none_or(|at| at.elapsed() > most_age) {
+            if let Some(files) = self.listing.check(gpu_device_files(&monitor.node)) {
+                self.files = files;
+            }
+            self.listed_at = Some(Instant::now());
         }
-        let minor =
-            |file: &PathBuf| file.to_str()?.strip_prefix("/dev/nvidia")?.parse::<u32>().ok();
-        let files = &self.files.as_ref()?.1;
-        let files: Option<Vec<_>> = positions.iter().map(|&at| files.get(at)).collect();
+        let minor = |file: &PathBuf| file.to_str()?.strip_prefix("/dev/nvidia")?.parse().ok();
+        let files: Option<Vec<_>> = positions.iter().map(|&at| self.files.get(at)).collect();
         Some(files?.into_iter().flatten().filter_map(minor).collect())
     }
 }

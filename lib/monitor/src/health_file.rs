@@ -2,12 +2,12 @@
 //! clears it.
 
 use std::fs::Permissions;
-use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::{io, process};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, getpid, test_kill_process};
+use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 use sguard_health::{Grade, NodeHealth};
 use sguard_incident::drain::Cause;
@@ -22,7 +22,7 @@ use sguard_sys::fs::ensure_dir;
 use sguard_types::drain::QUARANTINED;
 
 use crate::quarantine::Stage;
-use crate::uptime;
+use crate::{Monitor, Role, uptime};
 
 /// More than the longest time between two samples of the host.
 const FRESH_MILLISECONDS: u64 = 240_000;
@@ -52,16 +52,13 @@ pub fn read() -> io::Result<Option<HealthFile>> {
     Ok(format::HEALTH.read(HEALTH)?)
 }
 
-pub(crate) fn encode(health: &NodeHealth, is_daemon: bool) -> io::Result<Vec<u8>> {
-    let watched = is_daemon.then(|| (getpid().as_raw_nonzero().get(), uptime()));
-    format::HEALTH.encode(&HealthFile { health, watched })
-}
-
-pub(crate) fn write(bytes: &[u8], is_daemon: bool) -> io::Result<()> {
-    if !is_daemon {
+pub(crate) fn write(monitor: &Monitor) -> io::Result<()> {
+    let watched = (monitor.role == Role::Daemon).then(|| (process::id().cast_signed(), uptime()));
+    let bytes = format::HEALTH.encode(&HealthFile { health: &monitor.state().health, watched })?;
+    if monitor.role != Role::Daemon {
         ensure_dir(Path::new(RUN_DIR), 0o755)?;
     }
-    Replace::default().write_with(Path::new(HEALTH), bytes, Permissions::from_mode(0o644))
+    Replace::default().write_with(Path::new(HEALTH), &bytes, Permissions::from_mode(0o644))
 }
 
 /// The fault that keeps jobs from starting here, if any. The prolog asks, because Slurm can place a

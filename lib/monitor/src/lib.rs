@@ -8,7 +8,6 @@
 
 pub mod admin_health;
 mod checks;
-mod config;
 pub mod gpu_jobs;
 pub mod gpus;
 pub mod health_file;
@@ -25,18 +24,19 @@ use std::task::Waker;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use sguard_gpu::has_nvidia;
 use sguard_health::{Code, Event, NodeHealth, Now, Reading, Source};
 use sguard_incident::failure_log::FailureLog;
 use sguard_incident::hook::Notifier;
 use sguard_incident::notice::Notice;
-use sguard_policy::HealthSettings;
+use sguard_policy::{HealthSettings, Policy};
 use sguard_slurm::Node;
+use sguard_slurm_config::SlurmConf;
 use sguard_sys::thread::locked;
 use sguard_types::Run;
 
 pub use sguard_sys::uptime;
 
-pub use crate::config::NodeConfig;
 use crate::gpu_jobs::GpuJob;
 pub use crate::health_file::blocking_fault;
 
@@ -45,6 +45,38 @@ const MOST_XID_COUNTERS: usize = 2000;
 
 pub fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())
+}
+
+/// What the policy and slurm.conf say about this node's health.
+#[derive(Debug, Default)]
+pub struct NodeConfig {
+    /// `None` if there is no valid policy. The default settings then apply.
+    pub policy: Option<Arc<Policy>>,
+    pub health: HealthSettings,
+    /// `None` if slurm.conf gives the node no GPU, or its GPUs are not NVIDIA's.
+    pub expected_gpus: Option<u64>,
+    /// The number of nodes in the cluster.
+    pub nodes: usize,
+    enforces_accounts: bool,
+}
+
+impl NodeConfig {
+    pub fn read(node: &Node, policy: Option<Arc<Policy>>) -> Self {
+        let conf = SlurmConf::here().unwrap_or_default();
+        Self {
+            health: policy.as_ref().map(|policy| policy.health.clone()).unwrap_or_default(),
+            policy,
+            expected_gpus: conf.gpus_of(node.name()).filter(|&count| count > 0 && has_nvidia()),
+            nodes: conf.node_count(),
+            enforces_accounts: conf.enforces_accounts(),
+        }
+    }
+
+    /// Whether Slurm or the policy vouches for the name. Any other account is free text from a user.
+    pub fn knows_account(&self, account: &str) -> bool {
+        let mut classes = self.policy.iter().flat_map(|policy| policy.classes.values());
+        self.enforces_accounts || classes.any(|it| it.accounts.iter().any(|own| own == account))
+    }
 }
 
 /// Which program runs the monitor.
@@ -164,9 +196,7 @@ impl Monitor {
 
     fn save(&self) {
         if self.role != Role::Check {
-            let (mut saving, is_daemon) = (locked(&self.saving), self.role == Role::Daemon);
-            let bytes = health_file::encode(&self.state().health, is_daemon);
-            saving.check(bytes.and_then(|bytes| health_file::write(&bytes, is_daemon)));
+            locked(&self.saving).check(health_file::write(self));
         }
         self.wakers.health_changed.wake_by_ref();
     }

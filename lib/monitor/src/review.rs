@@ -49,7 +49,8 @@ impl Monitor {
     }
 
     fn fault_notice(&self, fault: &Fault, kind: Kind, step: NodeStep, words: &str) -> Notice {
-        let message = format!("{} {words}: {}", self.node, fault.text());
+        let message =
+            format!("{} {words}: {}{}", self.node, fault.finding.name, fault.finding.detail);
         let mut notice = Notice::new(kind, step, self.node.name(), message);
         notice.details.signal = Some(fault.finding.signal.name().into());
         notice.details.since = Some(fault.since);

@@ -93,7 +93,7 @@ fn readings() -> Result<String> {
     let mut ledger = NodeHealth::new(Now::default());
     ledger.observe_gpus(Ok(&sample), None, Now::default(), &HealthSettings::default());
     let faults = Vec::from_iter(ledger.faults().chain(ledger.suspects()));
-    let texts = Vec::from_iter(faults.iter().map(|fault| fault.text()));
+    let texts = Vec::from_iter(faults.iter().map(|fault| fault.entry()));
     let readings: Vec<_> = sample.and_then(Result::from_iter).map_err(anyhow::Error::msg)?;
     let is_well = faults.iter().all(|fault| fault.finding.grade() == Grade::Warning);
     ensure!(
