@@ -14,19 +14,30 @@ fn fleet(reasons: &[&str]) -> Fleet {
 }
 
 const HOT: &str = "sguard: GPU0 hot 97C [may pass]";
+const HELD: &str = "sguard: GPU0 hot [held: seen under load]";
 const ECC: &str = "sguard: GPU0 ECC: reset the GPU";
 const SPARE: &str = "sguard: spare";
 
+fn breaker(reasons: &[&str]) -> Breaker {
+    Breaker::of(&fleet(reasons), &HealthSettings::default())
+}
+
 #[test]
-fn the_breaker_counts_only_nodes_that_are_out_for_nothing_worse_and_lifts_the_last() {
+fn the_breaker_counts_only_nodes_that_are_out_for_nothing_worse() {
     let dirty = format!("{HOT}; wipe failed for job 1");
     let mut reasons = vec![""; 288];
     reasons[..4].copy_from_slice(&[ECC, "new fans", &dirty, SPARE]);
-    let breaker = |reasons: &[&str]| Breaker::of(&fleet(reasons), &HealthSettings::default());
     reasons[4..31].fill(HOT);
     assert!(!breaker(&reasons).is_open());
-    reasons[31] = "sguard: GPU0 hot [held: seen under load]";
+    reasons[31] = HELD;
     assert!(breaker(&reasons).is_open() && breaker(&reasons).excess().is_empty());
+}
+
+#[test]
+fn the_breaker_lifts_the_last_drains() {
+    let mut reasons = vec![""; 288];
+    reasons[4..31].fill(HOT);
+    reasons[31] = HELD;
     reasons[200..202].fill(HOT);
     assert_eq!(breaker(&reasons).excess(), ["n200", "n201"]);
 }

@@ -36,23 +36,35 @@ fn each_signal_drains_in_its_time_and_names_the_repair() {
 }
 
 #[test]
-fn what_is_normal_or_unsupported_is_no_fault_and_a_warning_drains_nothing() {
-    let cases: [(Break, &[&str]); 9] = [
-        (|it| *it = Reading { uuid: "GPU-1".into(), ..Reading::default() }, &[]),
-        (|it| it.celsius = Some(88), &[]),
-        (|it| (it.memory_celsius, it.memory_max_celsius) = (Some(95), Some(95)), &[]),
-        (|it| it.slowdown_reasons = Some(0x5), &[]),
-        (|it| (it.is_mig, it.active_nvlinks) = (true, Some(0)), &[]),
-        (|it| it.slowdown_reasons = Some(0x20), &["GPU1 throttled"]),
-        (|it| (it.pcie_width, it.max_pcie_width) = (Some(8), Some(16)), &["GPU1 PCIe narrow"]),
-        (|it| it.corrected_ecc = Some(9101), &["GPU1 corrected errors"]),
-        (|it| it.recovery_action = Some(5), &["GPU1 recovery"]),
+fn what_is_normal_or_unsupported_is_no_fault() {
+    let cases: [Break; 5] = [
+        |it| *it = Reading { uuid: "GPU-1".into(), ..Reading::default() },
+        |it| it.celsius = Some(88),
+        |it| (it.memory_celsius, it.memory_max_celsius) = (Some(95), Some(95)),
+        |it| it.slowdown_reasons = Some(0x5),
+        |it| (it.is_mig, it.active_nvlinks) = (true, Some(0)),
     ];
-    for (breakage, faults) in cases {
+    for change in cases {
+        let mut node = TestNode::running();
+        change(node.gpu(1));
+        assert_eq!(node.after(600), "");
+        assert_eq!(node.faults(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_warning_drains_nothing() {
+    let cases: [(Break, &str); 4] = [
+        (|it| it.slowdown_reasons = Some(0x20), "GPU1 throttled"),
+        (|it| (it.pcie_width, it.max_pcie_width) = (Some(8), Some(16)), "GPU1 PCIe narrow"),
+        (|it| it.corrected_ecc = Some(9101), "GPU1 corrected errors"),
+        (|it| it.recovery_action = Some(5), "GPU1 recovery"),
+    ];
+    for (breakage, fault) in cases {
         let mut node = TestNode::running();
         breakage(node.gpu(1));
         assert_eq!(node.after(600), "");
-        assert_eq!(node.faults(), faults);
+        assert_eq!(node.faults(), [fault]);
     }
 }
 
@@ -97,10 +109,16 @@ fn two_samples_far_apart_are_no_lasting_slowdown() {
 }
 
 #[test]
-fn past_dram_errors_are_healthy_once_remapped_and_drain_while_the_repair_is_pending() {
+fn past_dram_errors_are_healthy_once_remapped() {
     let mut node = TestNode::running();
     (node.gpu(0).uncorrectable_ecc, node.gpu(0).uncorrectable_in_dram) = (Some(2), Some(2));
     assert_eq!(node.after(600), "");
+}
+
+#[test]
+fn dram_errors_drain_while_their_repair_is_pending() {
+    let mut node = TestNode::running();
+    (node.gpu(0).uncorrectable_ecc, node.gpu(0).uncorrectable_in_dram) = (Some(2), Some(2));
     node.gpu(0).is_remap_pending = Some(true);
     assert_has(node.after(5), &["GPU0 repair pending"]);
 }

@@ -90,14 +90,20 @@ fn after_a_reboot_a_passing_fault_is_taken_out_of_the_reason_and_a_held_one_is_n
 }
 
 #[test]
-fn after_a_reboot_a_link_is_not_taken_for_mended_and_a_check_is_waited_for() {
+fn after_a_reboot_a_link_is_not_taken_for_mended() {
     let mut node = TestNode::booting();
-    node.state =
-        state("idle+drain", "sguard: IB down: 1 of 2 [may pass]; check nhc: failed [may pass]");
+    node.state = state("idle+drain", "sguard: IB down: 1 of 2 [may pass]");
+    assert_eq!(node.after(600), "sguard: IB down: 1 of 2 [held: check it after the reboot]");
+}
+
+#[test]
+fn after_a_reboot_a_check_is_waited_for() {
+    let mut node = TestNode::booting();
+    node.state = state("idle+drain", "sguard: check nhc: failed [may pass]");
     node.health.keep_checks(&["nhc".into()], node.now);
     assert_has(node.after(600), &["check nhc"]);
     node.health.observe(Source::Check("nhc".into()), Vec::new(), node.now, &node.settings);
-    assert_eq!(node.after(5), "sguard: IB down: 1 of 2 [held: check it after the reboot]");
+    assert_eq!(node.after(5), "");
 }
 
 #[test]
@@ -133,12 +139,20 @@ fn a_passing_fault_drains_a_node_that_only_saves_power() {
 }
 
 #[test]
-fn an_open_breaker_stops_only_passing_faults_and_observe_mode_stops_all() {
+fn an_open_breaker_stops_only_passing_faults() {
     let mut node = TestNode::running();
     (node.has_room, node.gpu(0).celsius) = (false, Some(97));
     assert_eq!(node.after(600), "");
     assert_eq!(node.updates.len(), 1);
-    (node.settings.mode, node.gpu(1).uncorrectable_ecc) = (Mode::Observe, Some(1));
+    node.gpu(1).uncorrectable_ecc = Some(1);
+    assert_has(node.after(5), &["GPU0 hot", "GPU1 ECC"]);
+}
+
+#[test]
+fn observe_mode_stops_every_drain() {
+    let mut node = TestNode::running();
+    node.settings.mode = Mode::Observe;
+    (node.gpu(0).celsius, node.gpu(1).uncorrectable_ecc) = (Some(97), Some(1));
     assert_eq!(node.after(600), "");
     assert_eq!(node.health.take_unannounced(&node.settings).len(), 2);
     node.settings.mode = Mode::Enforce;
@@ -146,13 +160,19 @@ fn an_open_breaker_stops_only_passing_faults_and_observe_mode_stops_all() {
 }
 
 #[test]
-fn a_busy_controller_puts_a_passing_fault_off_once_and_a_fatal_one_never() {
-    let [mut passing, mut fatal] = [TestNode::running(), TestNode::running()];
-    [passing.slurm_takes, fatal.slurm_takes] = [std::time::Duration::from_secs(1); 2];
-    (passing.gpu(0).celsius, fatal.gpu(0).uncorrectable_ecc) = (Some(97), Some(1));
-    assert_eq!(passing.after(10), "");
-    assert_has(passing.after(5), &["GPU0 hot"]);
-    assert_has(fatal.after(5), &["GPU0 ECC"]);
+fn a_busy_controller_puts_a_passing_fault_off_once() {
+    let mut node = TestNode::running();
+    (node.slurm_takes, node.gpu(0).celsius) = (std::time::Duration::from_secs(1), Some(97));
+    assert_eq!(node.after(10), "");
+    assert_has(node.after(5), &["GPU0 hot"]);
+}
+
+#[test]
+fn a_busy_controller_never_puts_a_fatal_fault_off() {
+    let mut node = TestNode::running();
+    node.slurm_takes = std::time::Duration::from_secs(1);
+    node.gpu(0).uncorrectable_ecc = Some(1);
+    assert_has(node.after(5), &["GPU0 ECC"]);
 }
 
 proptest! {
