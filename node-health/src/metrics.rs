@@ -84,6 +84,7 @@ fn write_gpus(page: &mut Page, node: &str, config: &NodeConfig, state: &State) -
     let mut series = Vec::new();
     for gpu in &state.gpus {
         let known = state.health.gpus.iter().find(|known| known.uuid == gpu.uuid);
+        let bus = gpu.pci.as_ref().map(|pci| format!("{:0>14}.0", pci.to_uppercase()));
         let jobs = state.gpu_jobs.values().filter(|it| !it.has_ended && it.has(gpu.minor));
         let jobs = Vec::from_iter(jobs.map(Some));
         for job in if jobs.is_empty() { vec![None] } else { jobs } {
@@ -92,10 +93,7 @@ fn write_gpus(page: &mut Page, node: &str, config: &NodeConfig, state: &State) -
             let labels = [
                 ("gpu", known.map(|known| known.number.to_string())),
                 ("UUID", Some(gpu.uuid.clone())),
-                (
-                    "pci_bus_id",
-                    gpu.pci.as_ref().map(|pci| format!("{:0>14}.0", pci.to_uppercase())),
-                ),
+                ("pci_bus_id", bus.clone()),
                 ("device", gpu.minor.map(|minor| format!("nvidia{minor}"))),
                 ("modelName", Some(gpu.model.clone())),
                 ("Hostname", Some(node.into())),

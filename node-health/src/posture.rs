@@ -111,9 +111,8 @@ impl Inspector<'_> {
     }
 
     fn compare(&self) -> io::Result<()> {
-        let (Some(inspection), true) = (&self.last, Path::new(paths::INVENTORY).exists()) else {
-            return Ok(());
-        };
+        let has_baseline = Path::new(paths::INVENTORY).exists();
+        let Some(inspection) = self.last.as_ref().filter(|_| has_baseline) else { return Ok(()) };
         let _lock = Baseline::lock()?;
         match Baseline::read()? {
             // A baseline that was recorded after the inspection must not be compared with it.

@@ -51,8 +51,8 @@ pub fn has_nvidia() -> bool {
 }
 
 fn lists_nvidia_gpu(devices: &Path) -> bool {
-    fs::read_dir(devices).into_iter().flatten().flatten().any(|device| {
-        let read = |name| fs::read_to_string(device.path().join(name)).unwrap_or_default();
+    sguard_sys::fs::entries(devices).any(|device| {
+        let read = |name| fs::read_to_string(device.join(name)).unwrap_or_default();
         read("vendor").trim() == NVIDIA && read("class").starts_with(DISPLAY_CLASS)
     })
 }

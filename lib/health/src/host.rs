@@ -35,7 +35,7 @@ impl NodeHealth {
         let counter = (Signal::MemoryEccRate, "RAM corrected errors", host.corrected_ecc);
         let most_errors = settings.corrected_errors_per_hour.into();
         let corrected = self.rates.judge(0, counter, most_errors, now.uptime);
-        let cpus = host.cpu_celsius.iter().map(|&(now, limit)| (i64::from(now), i64::from(limit)));
+        let cpus = host.cpu_celsius.iter().map(|&(own, limit)| (i64::from(own), i64::from(limit)));
         let hottest = cpus.max_by_key(|(celsius, limit)| celsius - limit);
         let heat = hottest.and_then(|(celsius, limit)| {
             Finding::of_heat(Signal::CpuHot, "CPU hot", celsius, limit)

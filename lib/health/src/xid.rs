@@ -75,10 +75,7 @@ impl Scanner {
         } else if let Some(rest) = ["GPU at ", "GPU "].iter().find_map(|it| text.strip_prefix(it)) {
             let (pci, rest) = address(rest)?;
             let rest = rest.trim_start_matches([':', ' ']).trim_start_matches("GPU ");
-            return rest
-                .starts_with("has fallen off the bus")
-                .then_some((line, pci))
-                .and_then(lost);
+            return lost((line, pci)).filter(|_| rest.starts_with("has fallen off the bus"));
         }
         let is_near = |(first, _): &mut (u64, String)| line.saturating_sub(*first) <= 2;
         lost(self.begun.take_if(|begun| is_near(begun) && text.contains("fallen off the bus"))?)
@@ -108,12 +105,12 @@ fn head(text: &str) -> Option<(String, &str, &str)> {
 fn xid(line: u64, text: &str) -> Option<Event> {
     let (pci, code, text) = head(text)?;
     let code = code.parse().ok()?;
-    let by_default = match code {
+    let by_text = match code {
         144..=150 => link_severity(text),
         RECOVERY_ACTION => recovery_action(text),
         _ => None,
     };
-    let by_default = by_default.unwrap_or(catalogue(code).0);
+    let by_default = by_text.unwrap_or(catalogue(code).0);
     Some(Event { line, code: Code::Xid(code), pci, by_default })
 }
 

@@ -41,8 +41,6 @@ impl Cause {
     }
 }
 
-/// What came of [`Cause::drain`].
-#[derive(Debug)]
 pub struct Attempt {
     pub drained: Result<Drained, String>,
     /// The audit record's message, if there was something new to record.

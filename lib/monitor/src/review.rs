@@ -71,19 +71,17 @@ impl Monitor {
                 return Notice::new(kind, step, self.node.name(), message);
             }
         };
+        let drain = |step, words: &str| self.fault_notice(&fault, Event::Drain, step, words);
         match (fault.drain_status, error) {
             (_, Some(error)) => {
-                let words = format!("could not be drained ({error})");
-                self.fault_notice(&fault, Event::Drain, NodeStep::DrainFailed, &words).failed()
+                drain(NodeStep::DrainFailed, &format!("could not be drained ({error})")).failed()
             }
             (DrainStatus::Blocked, _) => {
                 let words = "stays in service, as the fleet breaker is open";
                 self.fault_notice(&fault, Event::Health, NodeStep::Blocked, words).failed()
             }
-            (DrainStatus::Hidden, _) => {
-                self.fault_notice(&fault, Event::Drain, NodeStep::Drain, "was drained already")
-            }
-            _ => self.fault_notice(&fault, Event::Drain, NodeStep::Drain, "drained"),
+            (DrainStatus::Hidden, _) => drain(NodeStep::Drain, "was drained already"),
+            _ => drain(NodeStep::Drain, "drained"),
         }
     }
 }

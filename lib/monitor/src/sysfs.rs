@@ -4,15 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use sguard_health::HostReading;
+use sguard_sys::fs::entries;
 
 /// The hwmon drivers whose first sensor measures a whole CPU package.
 const CPU_SENSORS: [&str; 3] = ["coretemp", "k10temp", "zenpower"];
 /// AMD's driver reports no limit. Its CPUs throttle at 95 or 100 degrees.
 const FALLBACK_MAX_CELSIUS: u32 = 100;
-
-fn entries(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
-}
 
 fn text(dir: &Path, name: &str) -> String {
     fs::read_to_string(dir.join(name)).unwrap_or_default().trim().to_owned()

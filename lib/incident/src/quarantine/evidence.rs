@@ -13,7 +13,7 @@ use sguard_audit::event::Evidence;
 use sguard_state::files::Replace;
 use sguard_state::job_record;
 use sguard_state::paths::{self, EVIDENCE_DIR};
-use sguard_sys::fs::ensure_dir;
+use sguard_sys::fs::{ensure_dir, entries};
 
 const COPIED: [&str; 11] = [
     "/dev/kmsg",
@@ -67,7 +67,6 @@ fn processes() -> io::Result<String> {
         let text =
             |name| fs::read(dir.join(name)).map(|it| String::from_utf8_lossy(&it).into_owned());
         let link = |path: PathBuf| Some(fs::read_link(path).ok()?.to_string_lossy().into_owned());
-        let open = fs::read_dir(dir.join("fd")).into_iter().flatten().flatten();
         let process = json!({
             "pid": pid,
             "uid": dir.metadata().ok()?.uid(),
@@ -76,7 +75,7 @@ fn processes() -> io::Result<String> {
             "arguments": Vec::from_iter(text("cmdline").unwrap_or_default().split_terminator('\0')),
             "program": link(dir.join("exe")),
             "directory": link(dir.join("cwd")),
-            "open": Vec::from_iter(open.filter_map(|entry| link(entry.path()))),
+            "open": Vec::from_iter(entries(dir.join("fd")).filter_map(link)),
         });
         Some(format!("{process}\n"))
     };
