@@ -83,9 +83,7 @@ async fn run_while_listed(shared: &'static Shared, name: String) -> String {
     while let Some(check) = listed() {
         let (name, due) = (name.clone(), check.clone());
         (runner, last_note) = blocking(move || {
-            let limit = seconds(due.timeout_seconds);
-            let ran = runner.run(&due.command, &monitor.check_variables(), limit);
-            let note = monitor.observe_check(&name, &due, ran);
+            let note = monitor.run_check(&name, &due, &mut runner);
             if let Some(note) = note.as_ref().filter(|_| note != last_note) {
                 tracing::warn!("{note}");
             }

@@ -20,7 +20,7 @@ use std::{io, panic, process};
 
 use sd_notify::NotifyState;
 pub use sguard_incident::failure_log::FailureLog;
-use sguard_incident::hook::{HookCall, Notifier};
+use sguard_incident::hook::Notifier;
 use sguard_policy_file::site_command::Runner;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -91,9 +91,7 @@ pub fn feed_watchdog(is_working: impl Fn() -> bool) {
 pub fn run_hooks(notifier: &Notifier, queued: &Wakeup) {
     let mut runner = Runner::default();
     task::repeat(&queued.clone().with_delay(Duration::ZERO), || {
-        while let Some(call) = notifier.next_call() {
-            call.record(runner.run(&call.command, &call.variables(), HookCall::TIMEOUT));
-        }
+        notifier.run_queued(&mut runner);
         IDLE
     });
 }

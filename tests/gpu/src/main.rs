@@ -84,7 +84,7 @@ fn on(uuid: &str, program: &str) -> Result<Command> {
 }
 
 fn wipe(uuid: &String, least_percent: u32) -> Result<Wiped> {
-    Ok(worker::wipe(slice::from_ref(uuid), least_percent, TIMEOUT).remove(0)?)
+    worker::wipe(slice::from_ref(uuid), least_percent, TIMEOUT).remove(0)
 }
 
 /// As the daemon takes and judges them.
