@@ -85,7 +85,13 @@ fn append(
         node_meets: measured.map(|it| it.posture.meets.clone()),
         writable_stores,
         other_stores,
-        ..Start::of(record)
+        mode: Some(record.mode),
+        files_recorded: !record.watched.is_empty(),
+        images_checked: record.images().is_some(),
+        view: record.view,
+        firewall: record.has_firewall,
+        scratch: record.scratch.clone(),
+        gpus_to_wipe: record.gpu_wipe.as_ref().map(|wipe| wipe.uuids.clone()),
     };
     let mut start = Record::of_job(record, Event::Start(details), outcome, message)?;
     (start.policy, start.account, start.stores) = (digest.cloned(), record.account.clone(), named);

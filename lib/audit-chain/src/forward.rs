@@ -209,9 +209,8 @@ impl Queues<'_> {
     }
 
     fn are_short(&self) -> bool {
-        self.files().values().all(|files| {
-            files.iter().map(|(_, metadata)| metadata.len()).sum::<u64>() <= SHORT_BYTES
-        })
+        let bytes = |files: Vec<(_, Metadata)>| files.iter().map(|(_, it)| it.len()).sum::<u64>();
+        self.files().into_values().all(|files| bytes(files) <= SHORT_BYTES)
     }
 
     /// Whether each queue that this run of rsyslog uses has taken a line after `time`. Once a

@@ -1,12 +1,19 @@
-//! The public keys that an admin has enrolled. Nothing in a log can add to them.
+//! The keys that sign a chain: each host's private key, and the public keys that an admin has enrolled.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::path::Path;
+use std::{fmt, io};
 
-use ring::signature::{ED25519, UnparsedPublicKey};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
+use sguard_state::files::Replace;
+use sguard_state::format::AUDIT_KEY;
+use sguard_sys::fs::{at_path, if_present};
+use sguard_sys::random;
+use sguard_sys::trusted::Owners;
 
-use crate::{Segment, is_host_name};
+use crate::{Segment, invalid_data, is_host_name};
 
 /// The first word of a key's line, with the version of that format.
 const TAG: &str = "sguard-key-1";
@@ -20,11 +27,10 @@ pub enum Purpose {
 
 impl Purpose {
     pub(crate) fn message(self, content: &[u8]) -> Vec<u8> {
-        let prefix: &[u8] = match self {
-            Self::Record => b"sguard record ",
-            Self::Certificate => b"sguard certificate ",
-        };
-        [prefix, content].concat()
+        match self {
+            Self::Record => [b"sguard record ", content].concat(),
+            Self::Certificate => [b"sguard certificate ", content].concat(),
+        }
     }
 }
 
@@ -51,7 +57,7 @@ impl fmt::Display for PublicKey {
     }
 }
 
-/// The enrolled keys of all hosts. Letter case in a host's name does not matter.
+/// All enrolled keys. Nothing in a log can add to them. Letter case in a host's name does not matter.
 #[derive(Clone, Debug, Default)]
 pub struct Keys {
     by_host: BTreeMap<String, BTreeMap<Segment, PublicKey>>,
@@ -60,15 +66,15 @@ pub struct Keys {
 
 impl Keys {
     /// An error names the line.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self> {
         let mut keys = Self::default();
         for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-            keys.read(line).map_err(|cause| format!("line {number}: {cause}"))?;
+            keys.read(line).map_err(|cause| anyhow!("line {number}: {cause}"))?;
         }
         Ok(keys)
     }
 
-    fn read(&mut self, line: &str) -> Result<(), String> {
+    fn read(&mut self, line: &str) -> Result<()> {
         let line = line.split('#').next().unwrap_or_default().to_lowercase();
         let (from, [host, since, key]) = match line.split_whitespace().collect::<Vec<_>>()[..] {
             [] => return Ok(()),
@@ -79,39 +85,25 @@ impl Keys {
             [TAG, host, since, key] => (host, [host, since, key]),
             // clush and pdsh put the sender first, so that one host cannot speak for another.
             [from, TAG, host, since, key] => (from, [host, since, key]),
-            _ => {
-                return Err(format!(
-                    "expected \"{TAG} HOST FILE KEY\", as `sguard audit key` prints it"
-                ));
-            }
+            _ => bail!("expected \"{TAG} HOST FILE KEY\", as `sguard audit key` prints it"),
         };
-        if !is_host_name(host) {
-            return Err("a host's name has only letters, digits, \"-\" and \"_\"".into());
-        }
-        if from.split(['.', ':']).next() != Some(host) {
-            return Err(format!(
-                "the key of {host} comes from another host; if that is its other name, drop it from the line"
-            ));
-        }
-        let since = since.parse().ok().filter(|_| since.len() == 14);
-        let since = Segment(since.ok_or("the number of the key's first file must have 14 digits")?);
-        let ed25519 = hex::FromHex::from_hex(key).map_err(|_| "a key must have 64 hex digits")?;
+        ensure!(is_host_name(host), "a host's name has only letters, digits, \"-\" and \"_\"");
+        ensure!(
+            from.split(['.', ':']).next() == Some(host),
+            "the key of {host} comes from another host; if that is its other name, drop it from the line"
+        );
+        let since = since.parse().ok().filter(|_| since.len() == 14).map(Segment);
+        let since = since.context("the number of the key's first file must have 14 digits")?;
+        let ed25519 = hex::FromHex::from_hex(key).ok().context("a key must have 64 hex digits")?;
         let key = PublicKey { host: host.to_owned(), since, ed25519 };
-        match self.by_host.entry(key.host.clone()).or_default().insert(since, key.clone()) {
-            Some(other) if other != key => {
-                Err(format!("{host} has another key for {since}; keep one"))
-            }
-            _ => Ok(()),
-        }
+        let other = self.by_host.entry(key.host.clone()).or_default().insert(since, key.clone());
+        ensure!(other.is_none_or(|it| it == key), "{host} has another key for {since}; keep one");
+        Ok(())
     }
 
     /// Oldest first.
     pub fn of(&self, host: &str) -> impl DoubleEndedIterator<Item = &PublicKey> + use<'_> {
         self.by_host.get(&host.to_lowercase()).into_iter().flat_map(BTreeMap::values)
-    }
-
-    pub fn for_file(&self, host: &str, file: Segment) -> Option<&PublicKey> {
-        self.of(host).rfind(|key| key.since <= file)
     }
 
     /// The names, in lower case.
@@ -125,17 +117,76 @@ impl Keys {
     }
 
     /// The keys in `offered` that are not enrolled yet. Fails if one claims files of an enrolled key.
-    pub fn new_among<'k>(&self, offered: &'k Self) -> Result<Vec<&'k PublicKey>, String> {
+    pub fn new_among<'k>(&self, offered: &'k Self) -> Result<Vec<&'k PublicKey>> {
         let all = offered.by_host.values().flat_map(BTreeMap::values);
         let new = all.filter(|key| self.of(&key.host).all(|known| known != *key));
         let check = |key: &'k PublicKey| match self.of(&key.host).next_back() {
-            Some(latest) if latest.since >= key.since => Err(format!(
+            Some(latest) if latest.since >= key.since => Err(anyhow!(
                 "a new key of {} claims {}, and its enrolled key begins with {}; \
                  that would let it sign the past, so find out where it came from",
-                key.host, key.since, latest.since
+                key.host,
+                key.since,
+                latest.since
             )),
             _ => Ok(key),
         };
         new.map(check).collect()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct KeyFile {
+    #[serde(with = "hex")]
+    seed: [u8; 32],
+    public: PublicKey,
+    earlier: Vec<PublicKey>,
+}
+
+/// A host's private key. It never leaves the host, and a rotation destroys the old one.
+pub struct Signer {
+    pair: Ed25519KeyPair,
+    pub public: PublicKey,
+    /// The host's earlier keys, kept in case they have not been enrolled yet.
+    pub earlier: Vec<PublicKey>,
+}
+
+impl Signer {
+    pub(crate) fn load(file: &Path) -> io::Result<Option<Self>> {
+        let text = if_present(Owners::US.open(file).and_then(io::read_to_string));
+        let Some(text) = text.map_err(at_path(file))? else { return Ok(None) };
+        // The parser's own message could quote the key.
+        let signer = AUDIT_KEY.decode(text.as_bytes()).ok().and_then(|it: KeyFile| {
+            let pair = Ed25519KeyPair::from_seed_and_public_key(&it.seed, &it.public.ed25519);
+            Some(Self { pair: pair.ok()?, public: it.public, earlier: it.earlier })
+        });
+        let unusable =
+            "this sguard cannot read the key; remove the file, and enrol the key that replaces it";
+        signer.map(Some).ok_or_else(|| at_path(file)(invalid_data(unusable)))
+    }
+
+    pub(crate) fn create(
+        file: &Path,
+        host: &str,
+        since: Segment,
+        old: Option<&Self>,
+    ) -> io::Result<Self> {
+        let seed = random()?;
+        let pair = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(invalid_data)?;
+        let ed25519 = pair.public_key().as_ref().try_into().map_err(invalid_data)?;
+        let public = PublicKey { host: host.to_owned(), since, ed25519 };
+        let earlier = old.into_iter().flat_map(Self::all).filter(|key| key.host == host);
+        let stored = KeyFile { seed, public, earlier: earlier.cloned().collect() };
+        AUDIT_KEY.write(file, &stored, Replace::DURABLE)?;
+        Ok(Self { pair, public: stored.public, earlier: stored.earlier })
+    }
+
+    /// The public keys, oldest first.
+    pub fn all(&self) -> impl Iterator<Item = &PublicKey> {
+        self.earlier.iter().chain([&self.public])
+    }
+
+    /// The signature, in hex.
+    pub fn sign(&self, purpose: Purpose, content: &[u8]) -> String {
+        hex::encode(self.pair.sign(&purpose.message(content)))
     }
 }

@@ -16,19 +16,17 @@ mod query;
 mod reader;
 mod rsyslog;
 mod segment;
-mod signer;
 mod verify;
 
 pub use central::{Outbox, check_gathered, gather};
 pub use chain::{Chain, OpenChain, Rotate, Upkeep};
 pub use forward::{Progress, flush};
-pub use keys::{Keys, PublicKey, Purpose};
+pub use keys::{Keys, PublicKey, Purpose, Signer};
 pub use log::{Log, Verified, require_log};
 pub use query::Query;
 pub use reader::{Damage, Entry, bytes, entries, host_name, hosts, last_record, last_written};
 pub use rsyslog::sender_configuration;
 pub use segment::Segment;
-pub use signer::Signer;
 pub use verify::{Anchor, Fault, Finding, HostReport, Trust, verify, verify_and};
 
 /// Where Debian and RHEL have rsyslog keep its disk queues.
@@ -43,6 +41,6 @@ fn is_host_name(name: &str) -> bool {
 }
 
 /// The error for a file whose content cannot be used.
-fn invalid_data(problem: impl Into<String>) -> std::io::Error {
-    std::io::Error::new(std::io::ErrorKind::InvalidData, problem.into())
+fn invalid_data(problem: impl ToString) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::InvalidData, problem.to_string())
 }

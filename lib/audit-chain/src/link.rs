@@ -59,6 +59,11 @@ impl Seal {
     pub fn is_by(&self, key: &PublicKey) -> bool {
         key.has_signed(Purpose::Record, &self.digest, &self.signature)
     }
+
+    /// Whether it is by the one of a host's `keys`, oldest first, that signs `file`.
+    pub fn is_valid<'k>(&self, file: Segment, keys: impl Iterator<Item = &'k PublicKey>) -> bool {
+        keys.filter(|key| key.since <= file).last().is_some_and(|key| self.is_by(key))
+    }
 }
 
 /// What a line says about its place in the chain.

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_audit::event::{Command, EnrolledKey};
@@ -71,16 +72,14 @@ pub fn enrolled_keys() -> io::Result<Keys> {
 }
 
 /// The keys in `file`, or else the enrolled ones, which then have to exist.
-pub fn keys_to_verify_with(file: Option<&Path>) -> io::Result<Keys> {
+pub fn keys_to_verify_with(file: Option<&Path>) -> Result<Keys> {
     let enrolled = paths::enrolled_keys();
-    if file.is_none() && !enrolled.exists() {
-        let problem = format!(
-            "no keys are enrolled in {}; name a copy of that file with --keys, or see `sguard audit enroll --help`",
-            enrolled.display()
-        );
-        return Err(io::Error::new(io::ErrorKind::NotFound, problem));
-    }
-    read_keys(file.unwrap_or(&enrolled))
+    ensure!(
+        file.is_some() || enrolled.exists(),
+        "no keys are enrolled in {}; name a copy of that file with --keys, or see `sguard audit enroll --help`",
+        enrolled.display()
+    );
+    Ok(read_keys(file.unwrap_or(&enrolled))?)
 }
 
 /// Adds the keys of `offered` that `file` lacks, records that, and gives those keys.
@@ -123,8 +122,6 @@ pub struct Anchors {
 }
 
 impl Anchors {
-    pub const VERSION: u32 = sguard_state::format::ANCHORS.newest;
-
     pub fn read(file: &Path) -> io::Result<Option<Self>> {
         let bytes =
             if file == Path::new(ANCHORS_FILE) { files::read(file) } else { fs::read(file) };

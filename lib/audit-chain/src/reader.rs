@@ -64,11 +64,8 @@ pub fn host_name(host_dir: &Path) -> String {
 
 /// The size of all chains in `dir`.
 pub fn bytes(dir: &Path) -> io::Result<u64> {
-    let mut total = 0;
-    for host_dir in hosts(dir)? {
-        total += files(&host_dir)?.iter().flat_map(fs::metadata).map(|it| it.len()).sum::<u64>();
-    }
-    Ok(total)
+    let files: io::Result<Vec<_>> = hosts(dir)?.iter().map(|host_dir| files(host_dir)).collect();
+    Ok(files?.iter().flatten().flat_map(fs::metadata).map(|it| it.len()).sum())
 }
 
 /// When something last arrived from the host.
@@ -93,9 +90,8 @@ pub(crate) fn for_each_piece(
             let mut rest = Some(line.text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line.text));
             while let Some(mut text) = rest.take() {
                 let mut link = Link::check(text);
-                if let Some((first, others)) = link.is_none().then(|| split_joined(text)).flatten()
-                {
-                    (text, rest, link) = (first, Some(others), Link::check(first));
+                if let Some((first, more)) = link.is_none().then(|| split_joined(text)).flatten() {
+                    (text, rest, link) = (first, Some(more), Link::check(first));
                 }
                 let piece = match &link {
                     Some(link) => Piece::Record(link, text),
@@ -135,7 +131,7 @@ impl Entry {
     pub fn signed(line: &str, keys: &Keys) -> Option<Self> {
         let link = Link::check(line.as_bytes())?;
         let entry = Self::of(&link, serde_json::from_str(line).ok()?, line.as_bytes());
-        link.seal.is_by(keys.for_file(&entry.host, link.file)?).then_some(entry)
+        link.seal.is_valid(link.file, keys.of(&entry.host)).then_some(entry)
     }
 }
 

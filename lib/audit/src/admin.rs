@@ -9,22 +9,15 @@ use sguard_sys::invoker;
 
 use crate::{Event, Outcome, Record, Spool};
 
-/// Why this process cannot write to the audit log.
-#[derive(Debug, thiserror::Error)]
-pub enum NotKept {
-    #[error("this needs root, or sudo and a role")]
-    NotRoot,
-    /// Without a daemon, nothing would ever take a record from the spool.
-    #[error("this host keeps no audit log; work on the controller or a node")]
-    NoDaemon,
-}
-
-/// For a command that must not run without a record.
-pub fn require() -> Result<(), NotKept> {
-    if !geteuid().is_root() {
-        return Err(NotKept::NotRoot);
-    }
-    if Path::new(LOCAL_DIR).exists() { Ok(()) } else { Err(NotKept::NoDaemon) }
+/// Fails unless this process can write to the audit log.
+pub fn require() -> io::Result<()> {
+    let problem = match (geteuid().is_root(), Path::new(LOCAL_DIR).exists()) {
+        (true, true) => return Ok(()),
+        (false, _) => "this needs root, or sudo and a role",
+        // Without a daemon, nothing would ever take a record from the spool.
+        (_, false) => "this host keeps no audit log; work on the controller or a node",
+    };
+    Err(io::Error::new(io::ErrorKind::Unsupported, problem))
 }
 
 pub fn is_kept() -> bool {

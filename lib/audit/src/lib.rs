@@ -4,12 +4,10 @@
 #![forbid(unsafe_code)]
 
 pub mod admin;
-mod disk;
 pub mod event;
 mod record;
 pub mod spool;
 
-pub use disk::{full_dir, is_disk_full};
 pub use event::{Action, Event};
 pub use record::{Outcome, Record};
-pub use spool::Spool;
+pub use spool::{Spool, full_dir, is_disk_full};

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use jiff::Timestamp;
+use sguard_state::paths::{CENTRAL_DIR, LOCAL_DIR, SPOOL_DIR};
 use sguard_sys::fs::{at_path, if_present};
 use sguard_sys::trusted::{Dir, Owners, Untrusted};
 
@@ -18,6 +19,8 @@ use crate::Record;
 
 /// Half of what the shipped rsyslog configuration carries in one message.
 pub const MAX_RECORD_BYTES: usize = 32 << 10;
+/// Room for the receipts of the jobs that are running already.
+const RESERVE_BYTES: u64 = 64 << 20;
 const TAKEN: &str = "taken";
 
 #[derive(Debug)]
@@ -35,7 +38,7 @@ impl Spool {
 
     /// The spool of programs that run as root.
     pub fn of_root() -> Self {
-        Self::new(Path::new(sguard_state::paths::SPOOL_DIR), "root")
+        Self::new(Path::new(SPOOL_DIR), "root")
     }
 
     /// Appends with one `write`.
@@ -136,6 +139,22 @@ pub fn finish(dir: &Path, consume: impl FnOnce(&File) -> io::Result<()>) -> io::
     file.lock()?;
     consume(&file)?;
     fs::remove_file(&taken).map_err(at_path(&taken))
+}
+
+/// The first of the log's directories whose disk is down to its reserve. While there is one,
+/// jobs that need a record are refused.
+pub fn full_dir(with_central: bool) -> Option<&'static str> {
+    let mut dirs = [SPOOL_DIR, LOCAL_DIR].into_iter().chain(with_central.then_some(CENTRAL_DIR));
+    dirs.find(|dir| is_disk_full(dir.as_ref(), |size| RESERVE_BYTES.min(size / 20)))
+}
+
+/// Whether the disk of `dir` has no free inode, or fewer free bytes than `reserve` gives for its size.
+pub fn is_disk_full(dir: &Path, reserve: impl FnOnce(u64) -> u64) -> bool {
+    rustix::fs::statvfs(dir).is_ok_and(|disk| {
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+        bytes(disk.f_bavail) < reserve(bytes(disk.f_blocks))
+            || disk.f_files > 0 && disk.f_favail == 0
+    })
 }
 
 #[cfg(test)]

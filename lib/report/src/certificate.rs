@@ -170,11 +170,11 @@ impl Certificate {
         let is_replaced = later_keys.any(|it| it.since < Segment::at(issued_at));
         ensure!(!is_replaced, "its key had been replaced by the time that it gives");
         // Any enrolled host can sign a certificate, but not another node's receipt.
-        let entry =
-            |line: &String| Entry::signed(line, keys).filter(|it| it.record.job == Some(job));
-        let entries: Option<Vec<_>> = certificate.records.iter().map(entry).collect();
-        let entries =
-            entries.context("a record in it is not signed with its node's enrolled key")?;
+        let entries = certificate.records.iter().map(|line| {
+            let entry = Entry::signed(line, keys).filter(|it| it.record.job == Some(job));
+            entry.context("a record in it is not signed with its node's enrolled key")
+        });
+        let entries = entries.collect::<Result<Vec<_>>>()?;
         let shown = Self::of(job, &entries, certificate.issued_by.clone(), log_verified);
         let is_shown = shown.is_ok_and(|shown| Self { issued_at, ..shown } == certificate);
         ensure!(is_shown, "the records in it do not show what it says");

@@ -100,9 +100,9 @@ impl Incidents {
 
 impl Availability {
     pub fn of(incidents: &[Incident], span: Period, nodes: usize, targets: ReportSettings) -> Self {
-        let out =
-            |it: &Incident| span.hours_between(it.drained_at, it.returned_at.unwrap_or(span.until));
-        let hours_out = incidents.iter().fold(0.0, |sum, it| sum + out(it));
+        let hours_out = incidents.iter().fold(0.0, |sum, it| {
+            sum + span.hours_between(it.drained_at, it.returned_at.unwrap_or(span.until))
+        });
         let node_hours = span.seconds() / 3600.0 * nodes as f64;
         let percent = (node_hours > 0.0).then(|| 100.0 * (1.0 - hours_out / node_hours));
         let target_percent = targets.availability_percent;

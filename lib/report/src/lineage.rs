@@ -241,8 +241,7 @@ impl Tracer {
         let (subject, origins) = self.origins()?;
         let reached = self.reach(origins);
         let is_in_time = |store: &str, time| reached.get(store).is_some_and(|&until| time <= until);
-        let fed =
-            |job: &Job| job.access.writable.iter().any(|store| is_in_time(store, job.started));
+        let fed = |job: &Job| job.access.writable.iter().any(|it| is_in_time(it, job.started));
         let mut jobs = Vec::from_iter(self.runs.into_values().filter(fed));
         jobs.sort_by_key(|job| (job.started, job.job));
         self.ingests.retain(|it| is_in_time(&it.store, it.time));

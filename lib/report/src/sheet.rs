@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::model::Report;
+use crate::{Period, Report};
 
 #[derive(Default, Serialize)]
 struct Row<'r> {
@@ -27,6 +27,10 @@ struct Row<'r> {
     text: Cell<'r>,
 }
 
+fn row(kind: &str, time: Option<Timestamp>) -> Row<'_> {
+    Row { kind, time, ..Row::default() }
+}
+
 #[derive(Default, Serialize)]
 struct Cell<'t>(Cow<'t, str>);
 
@@ -42,96 +46,84 @@ impl Report {
         // Quoted, as some spreadsheets split cells at semicolons.
         let mut sheet =
             csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(to);
-        let (time, end) = (Some(self.period.from), Some(self.period.until));
-        let cluster = cell(self.cluster.as_deref().unwrap_or_default());
-        sheet.serialize(Row { kind: "period", time, end, text: cluster, ..Row::default() })?;
+        let Period { from, until } = self.period;
+        let text = cell(self.cluster.as_deref().unwrap_or_default());
+        sheet.serialize(Row { end: Some(until), text, ..row("period", Some(from)) })?;
         for it in &self.exceptions.listed {
             let kind = serde_json::to_value(it.kind)?;
             sheet.serialize(Row {
-                kind: "exception",
-                time: it.time,
                 job: it.job,
                 user: cell(&it.user),
                 nodes: cell(&it.host),
                 state: kind.as_str().unwrap_or_default(),
                 text: cell(&it.text),
-                ..Row::default()
+                ..row("exception", it.time)
             })?;
         }
         for sentence in &self.not_checked {
-            sheet.serialize(Row { kind: "not_checked", text: cell(sentence), ..Row::default() })?;
+            sheet.serialize(Row { text: cell(sentence), ..row("not_checked", None) })?;
         }
         for class in &self.access {
             for it in &class.users {
                 let answer = |may_use| if may_use { "may_use" } else { "may_not_use" };
                 sheet.serialize(Row {
-                    kind: "access",
-                    time: it.last_start,
                     user: cell(&it.user),
                     class: cell(&class.class),
                     count: Some(it.jobs),
                     state: it.may_use.map_or("unknown", answer),
-                    ..Row::default()
+                    ..row("access", it.last_start)
                 })?;
             }
         }
         for it in &self.grants {
             let approver = it.approved_by.as_ref().map_or(String::new(), |it| format!(" and {it}"));
             sheet.serialize(Row {
-                kind: if it.rule.is_some() { "override" } else { "grant" },
-                time: Some(it.asked_at),
                 end: it.until,
                 user: cell(&it.user),
                 class: cell(&it.class),
                 count: Some(it.jobs),
                 state: it.state,
                 text: cell(format!("id {}, by {}{approver}: {}", it.id, it.asked_by, it.reason)),
-                ..Row::default()
+                ..row(if it.rule.is_some() { "override" } else { "grant" }, Some(it.asked_at))
             })?;
         }
         for it in &self.steps {
             sheet.serialize(Row {
-                kind: &format!("{}_step", it.topic),
-                time: Some(it.time),
                 user: cell(&it.user),
                 stores: cell(it.stores.join(" ")),
                 state: if it.succeeded { "success" } else { "failure" },
                 text: cell(&it.text),
-                ..Row::default()
+                ..row(&format!("{}_step", it.topic), Some(it.time))
             })?;
         }
         for it in &self.trust.events {
-            let (time, nodes, text) = (Some(it.time), cell(&it.host), cell(&it.text));
-            sheet.serialize(Row { kind: "trust", time, nodes, text, ..Row::default() })?;
+            let (nodes, text) = (cell(&it.host), cell(&it.text));
+            sheet.serialize(Row { nodes, text, ..row("trust", Some(it.time)) })?;
         }
         for it in &self.trust.images {
             sheet.serialize(Row {
-                kind: "image",
-                time: Some(it.last_start),
                 user: cell(Vec::from_iter(it.users.iter().map(String::as_str)).join(" ")),
                 class: cell(&it.class),
                 count: Some(it.jobs as u64),
                 state: if it.key.is_some() { "signed" } else { "unsigned" },
                 text: cell(format!("{} {}", it.image, it.digest)),
-                ..Row::default()
+                ..row("image", Some(it.last_start))
             })?;
         }
         for it in &self.incidents {
             sheet.serialize(Row {
-                kind: "incident",
-                time: Some(it.drained_at),
                 end: it.returned_at,
                 nodes: cell(&it.node),
                 state: if it.past_target { "past_target" } else { "within_target" },
                 text: cell(&it.cause),
-                ..Row::default()
+                ..row("incident", Some(it.drained_at))
             })?;
         }
         for it in &self.refusals {
             let counts = [("refused", it.refused), ("observed", it.observed)];
             for (state, count) in counts.into_iter().filter(|it| it.1 > 0) {
                 let (count, text) = (Some(count), cell(&it.rule));
-                sheet.serialize(Row { kind: "refusal", count, state, text, ..Row::default() })?;
+                sheet.serialize(Row { count, state, text, ..row("refusal", None) })?;
             }
         }
         for it in &self.outflows {
@@ -144,22 +136,18 @@ impl Report {
             ];
             for (state, count) in counts.into_iter().filter(|it| it.1 > 0) {
                 sheet.serialize(Row {
-                    kind: "outflow",
-                    time: Some(it.last_time),
                     job: it.job,
                     user: cell(&it.user),
                     class: cell(&it.class),
                     count: Some(count),
                     state,
-                    ..Row::default()
+                    ..row("outflow", Some(it.last_time))
                 })?;
             }
         }
         for run in &self.jobs.runs {
             let profile = &run.profile;
             sheet.serialize(Row {
-                kind: "job",
-                time: Some(run.started),
                 end: run.ended,
                 job: Some(run.id.job),
                 restart: Some(run.id.restart),
@@ -176,7 +164,7 @@ impl Report {
                     () if profile.needs_receipt => "has_receipts",
                     () => "nothing_to_wipe",
                 },
-                ..Row::default()
+                ..row("job", Some(run.started))
             })?;
         }
         sheet.flush()

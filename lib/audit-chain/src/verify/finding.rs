@@ -15,33 +15,30 @@ pub enum Fault {
     Changed,
     /// The record matches its own hash, but not the one that the next record holds of it.
     Replaced,
-    Missing {
-        through: u64,
-    },
-    MissingFile {
-        missing: Segment,
-    },
+    /// The numbers skip these records.
+    Missing { through: u64 },
+    /// Another file or an enrolled key names this file, which is not there.
+    MissingFile { missing: Segment },
+    /// The record comes after one with a higher number.
     OutOfOrder,
     /// An earlier line has the same number and other content.
     Conflicting,
     /// The line repeats a number from too long ago to be compared.
     LateRepeat,
+    /// The record lies in another host's directory.
     OfAnotherHost,
+    /// A host that is expected has no record at all.
     NoRecords,
     /// The hashes fit, and the signatures do not.
-    Forged {
-        through: u64,
-    },
+    Forged { through: u64 },
+    /// The host has no enrolled key, so its signatures were not checked.
     NotEnrolled,
     /// Another copy goes on further.
-    Cut {
-        through: u64,
-    },
+    Cut { through: u64 },
     /// Another copy has other content under this number.
     Differs,
-    Silent {
-        since: Timestamp,
-    },
+    /// The host's last record is older than the policy allows.
+    Silent { since: Timestamp },
     /// A line that is no record, and stands in no record's place.
     Damaged,
     /// No fault: the files before this record are gone, as its host has allowed.

@@ -45,7 +45,6 @@ pub struct Trust {
     pub now: Option<Timestamp>,
 }
 
-/// The result of verifying one host's chain.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct HostReport {
     #[serde(flatten)]
@@ -113,14 +112,14 @@ pub fn verify_and(
     let mut reports = Vec::new();
     for host_dir in &host_dirs {
         let host = host_name(host_dir);
-        let mut walk = Walk::new(&host, host_dir, trust);
+        let mut walk = Walk::new(&host, trust);
         for_each_piece(host_dir, |file, line, piece| {
             walk.step(file, line, piece).inspect(|text| see(&host, text));
         })?;
-        reports.push(walk.finish());
+        reports.push(walk.finish(host_dir));
     }
     let absent = expected.difference(&present);
-    reports.extend(absent.map(|host| Walk::new(host, &dir.join(host), trust).finish()));
+    reports.extend(absent.map(|host| Walk::new(host, trust).finish(&dir.join(host))));
 
     let now = trust.now.or_else(|| reports.iter().filter_map(|report| report.last_time).max());
     for report in reports.iter_mut().filter(|it| !trust.keys.is_retired(&it.end.host)) {

@@ -5,24 +5,24 @@
 //! one fails, a binary search finds where the forgery begins.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use sguard_audit::Record;
 
 use super::{Anchor, Fault, Finding, HostReport, MOST_FINDINGS, Trust};
-use crate::Segment;
 use crate::link::{Head, Link, Seal};
 use crate::reader::Piece;
 use crate::segment::Opening;
+use crate::{PublicKey, Segment};
 
 /// How far back a line that was delivered twice is still compared with its first copy.
 const REMEMBERED_HASHES: usize = 250_000;
 const LONGEST_STRETCH: usize = 2048;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Place {
-    file: Rc<Path>,
+    file: Rc<PathBuf>,
     line: u64,
 }
 
@@ -49,9 +49,10 @@ struct Earlier {
     has_repeat: bool,
 }
 
+#[derive(Default)]
 pub struct Walk<'t> {
-    trust: &'t Trust,
-    dir: &'t Path,
+    /// The host's enrolled keys, oldest first.
+    keys: Vec<&'t PublicKey>,
     place: Place,
     head: Head,
     last_line: Vec<u8>,
@@ -71,25 +72,12 @@ pub struct Walk<'t> {
 }
 
 impl<'t> Walk<'t> {
-    pub fn new(host: &str, dir: &'t Path, trust: &'t Trust) -> Self {
-        let is_own =
-            |anchor: &&Anchor| anchor.host.eq_ignore_ascii_case(host) && anchor.records > 0;
-        let end = Anchor { host: host.to_owned(), ..Anchor::default() };
-        Self {
-            trust,
-            dir,
-            place: Place { file: dir.into(), line: 0 },
-            head: Head::default(),
-            last_line: Vec::new(),
-            changed: 0,
-            seen: VecDeque::new(),
-            earlier: None,
-            stretch: Vec::new(),
-            segments: BTreeSet::new(),
-            leading_gap: None,
-            anchors: trust.anchors.iter().filter(is_own).collect(),
-            report: HostReport { end, ..HostReport::default() },
-        }
+    pub fn new(host: &str, trust: &'t Trust) -> Self {
+        let is_own = |it: &&Anchor| it.host.eq_ignore_ascii_case(host) && it.records > 0;
+        let anchors = trust.anchors.iter().filter(is_own).collect();
+        let mut walk = Self { keys: trust.keys.of(host).collect(), anchors, ..Self::default() };
+        walk.report.end.host = host.to_owned();
+        walk
     }
 
     fn note(&mut self, record: u64, fault: Fault) {
@@ -99,7 +87,7 @@ impl<'t> Walk<'t> {
     /// Gives the line if it is a record that has not come before.
     pub fn step<'l>(&mut self, file: &Path, line: u64, piece: Piece<'l>) -> Option<&'l [u8]> {
         if self.place.file.as_os_str() != file.as_os_str() {
-            self.place.file = file.into();
+            self.place.file = Rc::new(file.into());
         }
         self.place.line = line;
         let due = self.head.sequence + self.changed + 1;
@@ -178,8 +166,7 @@ impl<'t> Walk<'t> {
             // The host has continued its chain from this line. That is one finding, not one per line.
             _ if is_anew || found.is_ok() && self.is_signed(link.file, link.seal) => {
                 self.check_stretch();
-                let mut keys = self.trust.keys.of(&self.report.end.host);
-                match is_anew && keys.any(|key| key.since == link.file) {
+                match is_anew && self.keys.iter().any(|key| key.since == link.file) {
                     true => self.note(self.head.sequence, Fault::BeganAnew),
                     false => self.note(sequence, Fault::Conflicting),
                 }
@@ -218,12 +205,10 @@ impl<'t> Walk<'t> {
             match finding.fault {
                 Fault::Missing { through } if (finding.record..=through).contains(&sequence) => {
                     let sides = [(finding.record, sequence - 1), (sequence + 1, through)];
-                    let open = sides.into_iter().filter(|(record, through)| record <= through);
-                    findings.extend(open.map(|(record, through)| Finding {
-                        record,
-                        fault: Fault::Missing { through },
-                        ..finding.clone()
-                    }));
+                    for (record, through) in sides.into_iter().filter(|(from, to)| from <= to) {
+                        let fault = Fault::Missing { through };
+                        findings.push(Finding { record, fault, ..finding.clone() });
+                    }
                 }
                 _ => findings.push(finding),
             }
@@ -276,18 +261,14 @@ impl<'t> Walk<'t> {
     }
 
     fn is_signed(&self, segment: Segment, seal: Seal) -> bool {
-        let key = self.trust.keys.for_file(&self.report.end.host, segment);
-        key.is_some_and(|key| seal.is_by(key))
-    }
-
-    fn is_enrolled(&self) -> bool {
-        self.trust.keys.of(&self.report.end.host).next().is_some()
+        seal.is_valid(segment, self.keys.iter().copied())
     }
 
     fn check_stretch(&mut self) {
         let stretch = std::mem::take(&mut self.stretch);
         let is_signed = |it: &Unchecked| self.is_signed(it.segment, it.seal);
-        let Some(last) = stretch.last().filter(|&it| self.is_enrolled() && !is_signed(it)) else {
+        let Some(last) = stretch.last().filter(|&it| !self.keys.is_empty() && !is_signed(it))
+        else {
             return;
         };
         let first = &stretch[stretch[..stretch.len() - 1].partition_point(is_signed)];
@@ -299,9 +280,9 @@ impl<'t> Walk<'t> {
         }
     }
 
-    pub fn finish(mut self) -> HostReport {
+    pub fn finish(mut self, host_dir: &Path) -> HostReport {
         self.check_stretch();
-        self.place = Place { file: self.dir.into(), line: 0 };
+        self.place = Place { file: Rc::new(host_dir.into()), line: 0 };
         let (Head { sequence, hash }, kept_from) = (self.head, self.report.kept_from);
         if sequence == 0 {
             if self.report.findings.is_empty() {
@@ -309,7 +290,7 @@ impl<'t> Walk<'t> {
             }
             return self.report;
         }
-        if !self.is_enrolled() {
+        if self.keys.is_empty() {
             self.note(0, Fault::NotEnrolled);
         }
         match self.leading_gap.take() {
@@ -317,7 +298,7 @@ impl<'t> Walk<'t> {
             Some((.., first)) => self.note(first, Fault::Expired),
             None => {}
         }
-        for key in self.trust.keys.of(&self.report.end.host).filter(|key| key.since >= kept_from) {
+        for key in self.keys.clone().into_iter().filter(|key| key.since >= kept_from) {
             let fault = Fault::MissingFile { missing: key.since };
             let is_named = self.report.findings.iter().any(|finding| finding.fault == fault);
             if !self.segments.contains(&key.since) && !is_named {

@@ -57,15 +57,20 @@ fn a_host_that_has_lost_its_chain_is_a_finding_until_its_new_key_is_enrolled() {
 }
 
 #[test]
-fn a_file_of_keys_may_be_saved_any_way_and_a_fault_names_its_line() {
+fn a_file_of_keys_may_be_saved_any_way() {
     let line = Host::with_records(1).key_lines();
-    let keys = |text: &str| Keys::parse(text).map(|keys| Vec::from_iter(keys.of("N1").cloned()));
+    let keys = |text: &str| Vec::from_iter(Keys::parse(text).unwrap().of("N1").cloned());
     let saved = format!(
         "\u{feff}# keys\r\n\r\n {} # again:\r\nn1.example.org: {line}",
         line.trim().to_uppercase()
     );
     assert_eq!(keys(&saved), keys(&line));
-    assert_eq!(keys(&line).unwrap().len(), 1);
+    assert_eq!(keys(&line).len(), 1);
+}
+
+#[test]
+fn a_fault_in_a_file_of_keys_names_its_line() {
+    let line = Host::with_records(1).key_lines();
     for (text, cause) in [
         (format!("\nn2: {line}"), "line 2: the key of n1 comes from another host"),
         (line[..line.len() - 2].into(), "line 1: a key must have 64 hex digits"),
@@ -73,7 +78,7 @@ fn a_file_of_keys_may_be_saved_any_way_and_a_fault_names_its_line() {
         (line.replace("key-1", "key-2"), "line 1: expected"),
         (line.clone() + &Host::with_records(1).key_lines(), "line 2: n1 has another key"),
     ] {
-        assert!(keys(&text).unwrap_err().starts_with(cause), "{text}");
+        assert!(Keys::parse(&text).unwrap_err().to_string().starts_with(cause), "{text}");
     }
 }
 
@@ -82,7 +87,7 @@ fn a_new_key_cannot_be_enrolled_for_the_past() {
     let host = Host::with_records(1);
     let known = host.trust.borrow().keys.clone();
     let rival = Keys::parse(&Host::with_records(1).key_lines()).unwrap();
-    assert!(known.new_among(&rival).unwrap_err().contains("sign the past"));
+    assert!(known.new_among(&rival).unwrap_err().to_string().contains("sign the past"));
     host.after(DAY, Rotate::FileAndKey);
     assert_eq!(known.new_among(&Keys::parse(&host.key_lines()).unwrap()).unwrap().len(), 1);
 }

@@ -115,12 +115,8 @@ impl Export {
     pub fn subject(&self) -> Option<&String> {
         match self {
             Self::Refuse { subject } => subject.as_ref(),
-            Self::Ask(it)
-            | Self::View(it)
-            | Self::Approve(it)
-            | Self::Reject(it)
-            | Self::Begin(it)
-            | Self::Release(it) => Some(&it.subject),
+            Self::Ask(it) | Self::View(it) | Self::Reject(it) => Some(&it.subject),
+            Self::Approve(it) | Self::Begin(it) | Self::Release(it) => Some(&it.subject),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sguard_state::job_record::{JobRecord, View};
+use sguard_state::job_record::View;
 use sguard_state::scratch::ScratchDir;
 use sguard_types::{ClassName, Denial, FileRecords, Mode, Protections, Requirements};
 
@@ -56,22 +56,6 @@ pub struct Start {
     pub writable_stores: Vec<String>,
     #[serde(default)]
     pub other_stores: Vec<String>,
-}
-
-impl Start {
-    /// With the fields that the job's record tells.
-    pub fn of(job: &JobRecord) -> Self {
-        Self {
-            mode: Some(job.mode),
-            files_recorded: !job.watched.is_empty(),
-            images_checked: job.images().is_some(),
-            view: job.view,
-            firewall: job.has_firewall,
-            scratch: job.scratch.clone(),
-            gpus_to_wipe: job.gpu_wipe.as_ref().map(|wipe| wipe.uuids.clone()),
-            ..Self::default()
-        }
-    }
 }
 
 /// The data use agreement under which a job ran.

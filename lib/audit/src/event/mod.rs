@@ -133,12 +133,8 @@ impl Event {
     /// The node that the event is about, which need not be the host that has recorded it.
     pub fn node(&self) -> Option<&str> {
         match self {
-            Self::Drain(it)
-            | Self::Resume(it)
-            | Self::Health(it)
-            | Self::Incident(it)
-            | Self::Quarantine(it)
-            | Self::Attest(it) => it.node.as_deref(),
+            Self::Drain(it) | Self::Resume(it) | Self::Health(it) => it.node.as_deref(),
+            Self::Incident(it) | Self::Quarantine(it) | Self::Attest(it) => it.node.as_deref(),
             Self::Start(Start { node, .. })
             | Self::Posture(Posture { node, .. })
             | Self::Inventory(Inventory { node, .. })

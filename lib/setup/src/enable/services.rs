@@ -122,7 +122,7 @@ pub fn enroll<'o>(hosts: &Hosts, printed_keys: &'o Outputs) -> Result<BTreeSet<&
     }
     let all = String::from_iter(printed_keys.iter().map(|(_, text)| text.as_str()));
     let file = paths::enrolled_keys();
-    sguard_audit_chain::local::enroll(&Keys::parse(&all).map_err(anyhow::Error::msg)?, &file)?;
+    sguard_audit_chain::local::enroll(&Keys::parse(&all)?, &file)?;
     // A backup controller needs the keys to verify its own copy of the log.
     hosts.run(hosts.with_role(Controller), &[Step::Write(copy_of(&file, &file, 0o644)?)])?;
     Ok(senders)
