@@ -286,22 +286,31 @@ fn refusals_count_by_rule_and_apart_from_those_that_were_only_observed() {
     );
 }
 
+const MARKUP: &str = "=1+1\"<script>&";
+
+fn log_with_markup() -> Log {
+    let (mut log, abandon) =
+        (Log::default(), json!({ "event": "abandon", "admin": 0, "reason": "" }));
+    log.start("a", 1.0, 1, MARKUP, 1);
+    log.add("a", 2.0, "override", true, json!({ "message": MARKUP, "sguard.details": abandon }));
+    log
+}
+
 #[test]
-fn text_stays_text_in_the_page_and_the_sheet() {
-    let (mut log, mut page, mut sheet) = (Log::default(), Vec::new(), Vec::new());
-    let text = "=1+1\"<script>&";
-    let abandon = json!({ "event": "abandon", "admin": 0, "reason": "" });
-    log.start("a", 1.0, 1, text, 1);
-    log.add("a", 2.0, "override", true, json!({ "message": text, "sguard.details": abandon }));
-    log.report().write_html(&mut page).unwrap();
-    log.report().write_csv(&mut sheet).unwrap();
-    let page = String::from_utf8(page).unwrap();
+fn text_stays_text_in_the_page() {
+    let page = log_with_markup().page();
     assert!(page.contains("=1+1&quot;&lt;script&gt;&amp;") && !page.contains("<script"));
     assert!(!page.to_lowercase().contains("complian"));
+}
+
+#[test]
+fn text_stays_text_in_the_sheet() {
+    let mut sheet = Vec::new();
+    log_with_markup().report().write_csv(&mut sheet).unwrap();
     let rows = Vec::from_iter(csv::Reader::from_reader(&*sheet).into_records().map(Result::unwrap));
     let cells = Vec::from_iter(rows.iter().flatten().filter(|cell| cell.contains("1+1")));
     assert_eq!(cells.len(), 4);
-    assert!(cells.iter().all(|cell| cell.starts_with(&format!("'{text}"))), "{cells:?}");
+    assert!(cells.iter().all(|cell| cell.starts_with(&format!("'{MARKUP}"))), "{cells:?}");
 }
 
 #[test]

@@ -69,11 +69,11 @@ fn a_host_deletes_its_old_files_once_they_are_sent() {
 }
 
 #[test]
-fn the_central_copy_gets_the_same_files_and_no_line_leads_out_of_it() {
+fn the_central_copy_gets_the_same_files() {
     let host = Host::with_records(2);
     host.after(DAY, Rotate::File);
     let text: String = host.files().iter().map(|file| fs::read_to_string(file).unwrap()).collect();
-    for line in text.lines().chain([r#"{"host.name":"../out"}"#, r#"{"host.name":""}"#, "text"]) {
+    for line in text.lines() {
         sguard_audit_chain::gather(&host.path("central"), line.as_bytes()).unwrap();
     }
     for file in host.files() {
@@ -81,6 +81,16 @@ fn the_central_copy_gets_the_same_files_and_no_line_leads_out_of_it() {
             fs::read(host.path("central/n1").join(file.file_name().unwrap())).unwrap(),
             fs::read(file).unwrap()
         );
+    }
+}
+
+#[test]
+fn no_line_leads_out_of_the_central_copy() {
+    let host = Host::with_records(1);
+    for line in
+        [r#"{"host.name":"n1"}"#, r#"{"host.name":"../out"}"#, r#"{"host.name":""}"#, "text"]
+    {
+        sguard_audit_chain::gather(&host.path("central"), line.as_bytes()).unwrap();
     }
     assert_eq!(fs::read_dir(host.path("central")).unwrap().count(), 1);
     assert!(!host.path("out").exists());

@@ -26,9 +26,14 @@ fn names_missing_file(host: &Host, at: usize, record: u64) {
 }
 
 #[test]
-fn the_chain_verifies_across_its_files_and_a_missing_one_is_named() {
+fn the_chain_verifies_across_its_files() {
     let host = host_with_files(4);
     assert_eq!((host.files().len(), host.faults(), host.report().end.records), (4, vec![], 12));
+}
+
+#[test]
+fn a_missing_file_is_named() {
+    let host = host_with_files(4);
     names_missing_file(&host, 0, 1);
     names_missing_file(&host, 2, 7);
 }

@@ -55,9 +55,15 @@ fn one_hosts_chain_does_not_pass_as_anothers() {
 }
 
 #[test]
-fn lines_delivered_twice_or_saved_on_windows_verify_and_show_once() {
+fn lines_delivered_twice_count_once() {
     let host = Host::with_records(3);
     assert_eq!(host.edit(|lines| lines.extend_from_within(1..)), []);
+    assert_eq!(host.messages(), ["event 2", "event 3"]);
+}
+
+#[test]
+fn lines_saved_on_windows_verify() {
+    let host = Host::with_records(3);
     assert_eq!(host.edit(|lines| lines.iter_mut().for_each(|line| line.push_str("\r\n\r"))), []);
     assert_eq!(host.messages(), ["event 2", "event 3"]);
 }
