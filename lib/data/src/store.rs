@@ -32,21 +32,25 @@ pub(crate) struct Located<'p> {
     pub real: PathBuf,
 }
 
+impl<'p> Located<'p> {
+    fn at(dir: &Path, name: &'p str, config: &'p Store) -> Option<Self> {
+        Some(Self { name, config, real: dir.canonicalize().ok()? })
+    }
+}
+
 /// `dir` is `Store::location` for root. Within a job, a store appears at its `path`.
 pub(crate) fn locate_all(policy: &Policy, dir: fn(&Store) -> &Path) -> Vec<Located<'_>> {
-    let found = policy.stores.iter().filter_map(|(name, config)| {
-        Some(Located { name, config, real: dir(config).canonicalize().ok()? })
-    });
-    found.collect()
+    policy.stores.iter().filter_map(|(name, it)| Located::at(dir(it), name, it)).collect()
 }
 
 /// The closed stores whose `path` is only an empty directory for this process.
 pub(crate) fn hidden(policy: &Policy) -> Vec<Located<'_>> {
     let job = status::own().ok().flatten();
     let shown = job.map(|it| [it.writable, it.read_only].concat()).unwrap_or_default();
-    let mut stores = locate_all(policy, |store| &store.path);
-    stores.retain(|it| !it.config.is_open() && !shown.contains(&it.config.path));
-    stores.into_iter().filter(|it| !is_filled(&it.real)).collect()
+    // No other store is touched, as its file server may hang.
+    let closed = policy.stores.iter().filter(|(_, it)| !it.is_open() && !shown.contains(&it.path));
+    let found = closed.filter_map(|(name, config)| Located::at(&config.path, name, config));
+    found.filter(|it| !is_filled(&it.real)).collect()
 }
 
 /// The innermost store that contains `real`, a path without symlinks.

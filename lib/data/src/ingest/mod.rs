@@ -4,7 +4,7 @@ mod copy;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use jiff::Timestamp;
 use sguard_access::caller::Caller;
 use sguard_audit::Event;
@@ -85,20 +85,23 @@ fn open_sources(
     }
     let mut stores = store::locate_all(&steward.policy, Store::location);
     let is_secret = |it: &&Located| steward.policy.is_secret(it.config);
-    // A closed store's `path` must not pass for an empty folder.
-    stores.extend(store::hidden(&steward.policy).into_iter().filter(|it| is_secret(&it)));
-    let mut inputs = Vec::new();
+    let (hidden, mut inputs) = (store::hidden(&steward.policy), Vec::new());
     for typed in sources {
         let mut input = Input::find(typed, steward.caller.account()?.as_ref())?;
-        let around = store::containing(&stores, &input.real()).filter(|it| it.name != store.name);
-        if let Some(other) = around.filter(is_secret) {
+        let closed = store::containing(&hidden, &input.real());
+        let around = closed.or(store::containing(&stores, &input.real()));
+        if let Some(other) = around.filter(|it| it.name != store.name).filter(is_secret) {
             let cause = format!(
                 "a source is in store {}; only `sguard data export` copies files out of that store",
                 quoted(other.name)
             );
             return Err(steward.refuse(store.name, None, cause));
         }
-        input.tree.exclude(stores.iter().filter(is_secret).map(|it| &it.real));
+        // A closed store's `path` must not pass for an empty folder.
+        if let Some(Located { name, .. }) = closed {
+            bail!("store {} is closed, and looks empty from here; name its `source`", quoted(name));
+        }
+        input.tree.exclude(stores.iter().filter(is_secret).chain(&hidden).map(|it| &it.real));
         inputs.push(input);
     }
     stores.retain(|it| it.name != store.name && !is_secret(&it));

@@ -97,6 +97,19 @@ fn a_closed_store_does_not_pass_for_an_empty_folder() {
 }
 
 #[test]
+fn an_ingest_from_a_closed_store_that_is_not_sensitive_names_its_source() {
+    let atlas =
+        "[store.atlas]\npath = \"/data/atlas\"\nsource = \"/vault/atlas\"\nclass = \"public\"\n";
+    let cluster = with_vault("", atlas);
+    cluster.admin("mkdir /data/atlas /vault/atlas; echo 1 >/vault/atlas/map");
+    let ingest = |from| {
+        cluster.on("controller", &format!("sguard data ingest {from} --store reference --origin x"))
+    };
+    ingest("/data/atlas").fails_with(&["store \"atlas\" is closed", "name its `source`"]);
+    assert!(ingest("/vault/atlas").succeeds().contains("1 copied"));
+}
+
+#[test]
 fn a_scan_gives_places_and_no_values_and_says_what_it_could_not_see() {
     let cluster =
         with_vault("", "[data]\nscan_roots = [\"/home\"]\n[pattern.mrn]\nregex = 'MRN-[0-9]{6}'\n");
