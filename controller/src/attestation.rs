@@ -8,10 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 use sguard_attest::verdicts::{Verdict, Verdicts};
 use sguard_audit::Event;
 use sguard_audit::event::NodeStep;
-use sguard_daemon::task::blocking;
+use sguard_daemon::site_command::Runner;
 use sguard_incident::notice::Notice;
 use sguard_policy::AttestationSettings as Settings;
-use sguard_policy_file::site_command::Runner;
 use sguard_slurm::NodeReport;
 use sguard_state::files::{self, Replace};
 use sguard_state::{format, paths};
@@ -104,21 +103,18 @@ impl Attester {
                 !(SignedDuration::ZERO..pause).contains(&now.duration_since(last.at))
             });
             if is_up && is_due && self.under_way.insert(node.clone()) {
-                let (node, settings) = (node.clone(), settings.clone());
-                self.verifications.spawn(async {
-                    let _permit = VERIFIERS.acquire().await;
-                    blocking(|| verify(node, settings)).await
-                });
+                self.verifications.spawn(verify(node.clone(), settings.clone()));
             }
         }
         Ok(())
     }
 }
 
-fn verify(node: String, settings: Settings) -> Verified {
+async fn verify(node: String, settings: Settings) -> Verified {
+    let _permit = VERIFIERS.acquire().await;
     let (at, timeout) = (Timestamp::now(), Duration::from_secs(settings.timeout_seconds.into()));
     let command = SiteCommand([&settings.command.0[..], std::slice::from_ref(&node)].concat());
-    let failure = match Runner::default().run(&command, &[("SGUARD_NODE", &node)], timeout) {
+    let failure = match Runner::default().run(&command, &[("SGUARD_NODE", &node)], timeout).await {
         Ok(ran) => ran.failure.map(|how| match ran.output.trim_start_matches("sguard: ") {
             "" => how,
             said => printable(said, 300),

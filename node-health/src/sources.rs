@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use sguard_daemon::site_command::Runner;
 use sguard_daemon::task::{blocking, repeat};
 use sguard_daemon::{FailureLog, IDLE, Wakeup};
 use sguard_health::Source;
 use sguard_monitor::gpus::GpuProbe;
 use sguard_monitor::host::HostProbe;
 use sguard_monitor::{Monitor, kernel_log, seconds};
-use sguard_policy_file::site_command::Runner;
 use sguard_state::paths;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -81,13 +81,15 @@ async fn run_while_listed(shared: &'static Shared, name: String) -> String {
     let listed = || shared.common.policy()?.checks.get(&name).cloned();
     let (mut runner, mut last_note) = (Runner::default(), None);
     while let Some(check) = listed() {
-        let (name, due) = (name.clone(), check.clone());
-        (runner, last_note) = blocking(move || {
-            let note = monitor.run_check(&name, &due, &mut runner);
+        let limit = seconds(check.timeout_seconds);
+        let ran = runner.run(&check.command, &monitor.check_variables(), limit).await;
+        let (name, observed) = (name.clone(), check.clone());
+        last_note = blocking(move || {
+            let note = monitor.observe_check(&name, &observed, ran);
             if let Some(note) = note.as_ref().filter(|_| note != last_note) {
                 tracing::warn!("{note}");
             }
-            (runner, note)
+            note
         })
         .await;
         let edited =

@@ -1,8 +1,8 @@
 //! What both daemons share. This is the only library that links tokio.
 //!
 //! A daemon is a list of tasks on one single-threaded runtime, which drives the timers, signals and
-//! sockets. A call that can block, which is any use of a file, a child process, the directory server
-//! or Slurm, never runs on the runtime's thread: see [`task`].
+//! sockets, and waits for checks and verifiers. A call that can block, which is any use of a file,
+//! the directory server or Slurm, never runs on the runtime's thread: see [`task`].
 
 #![forbid(unsafe_code)]
 
@@ -11,6 +11,7 @@ pub mod audit_metrics;
 mod common;
 pub mod metrics;
 pub mod policy_watcher;
+pub mod site_command;
 pub mod task;
 mod wakeup;
 

@@ -1,10 +1,9 @@
-//! Runs a program that the policy names, such as a check or the hook, without blocking the runtime.
+//! Runs a check or a verifier. Many run at once, so none holds a thread while it is waited for.
 
 use std::io::{self, PipeReader};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use sguard_incident::hook::{HookCall, Notifier};
 use sguard_policy_file::site_command::{self, MOMENT, MOST_OUTPUT_BYTES, Ran};
 use sguard_types::SiteCommand;
 use tokio::io::AsyncReadExt;
@@ -14,7 +13,6 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::task::blocking;
-use crate::wakeup::Wakeup;
 
 /// Starts no further run while one that was killed is still stuck in the kernel.
 #[derive(Default)]
@@ -67,16 +65,4 @@ async fn read_output(output: PipeReader, sender: oneshot::Sender<Vec<u8>>) -> io
     (&mut output).take(MOST_OUTPUT_BYTES).read_to_end(&mut head).await?;
     let _ = sender.send(head);
     tokio::io::copy(&mut output, &mut tokio::io::sink()).await
-}
-
-/// The task that runs the hook calls in `notifier`'s queue, one at a time.
-pub async fn run_hooks(notifier: &Notifier, queued: &Wakeup) {
-    let mut runner = Runner::default();
-    loop {
-        while let Some(call) = notifier.next_call() {
-            let ran = runner.run(&call.command, &call.variables(), HookCall::TIMEOUT).await;
-            blocking(move || call.record(ran)).await;
-        }
-        queued.woken().await;
-    }
 }

@@ -11,6 +11,7 @@ use sguard_audit::event::NodeStep;
 use sguard_health::review::Urgency;
 use sguard_health::{NodeHealth, Source};
 use sguard_incident::notice::Notice;
+use sguard_policy::Check;
 use sguard_policy_file::site_command::Runner;
 use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
@@ -21,7 +22,7 @@ use sguard_sys::thread::poll;
 use crate::gpus::GpuProbe;
 use crate::health_file::{self, HealthFile};
 use crate::host::HostProbe;
-use crate::{Monitor, NodeConfig, Role, Wakers, kernel_log};
+use crate::{Monitor, NodeConfig, Role, Wakers, kernel_log, seconds};
 
 /// How long sampling is repeated while a fault waits to be confirmed.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
@@ -67,7 +68,10 @@ pub fn check(node: Node, may_drain: bool) -> Result<Checked> {
 fn sample_once(monitor: &Arc<Monitor>) -> Vec<String> {
     monitor.state().has_jobs = job_record::list().is_ok_and(|jobs| !jobs.is_empty());
     monitor.forget_removed_checks();
-    let run = |name, check| monitor.run_check(name, check, &mut Runner::default());
+    let run = |name, check: &Check| {
+        let (variables, limit) = (monitor.check_variables(), seconds(check.timeout_seconds));
+        monitor.observe_check(name, check, Runner::default().run(&check.command, &variables, limit))
+    };
     let config = monitor.config();
     thread::scope(|scope| {
         let checks = config.policy.iter().flat_map(|policy| &policy.checks);

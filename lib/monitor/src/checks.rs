@@ -1,16 +1,20 @@
-//! Runs a site's own check (`[check.NAME]`, such as NHC), and turns its failure into a fault.
+//! Turns the failure of a site's own check (`[check.NAME]`, such as NHC) into a fault.
 
 use sguard_health::{Finding, Source};
 use sguard_policy::{Check, Response, Signal};
-use sguard_policy_file::site_command::Runner;
+use sguard_policy_file::site_command::Ran;
+use std::io;
 
-use crate::{Monitor, seconds};
+use crate::Monitor;
 
 impl Monitor {
+    /// The environment variables that a check gets.
+    pub fn check_variables(&self) -> [(&'static str, &str); 1] {
+        [("SGUARD_NODE", self.node.name())]
+    }
+
     /// Raises or clears the check's fault. Returns a note with what a failed check has printed.
-    pub fn run_check(&self, name: &str, check: &Check, runner: &mut Runner) -> Option<String> {
-        let variables = [("SGUARD_NODE", self.node.name())];
-        let ran = runner.run(&check.command, &variables, seconds(check.timeout_seconds));
+    pub fn observe_check(&self, name: &str, check: &Check, ran: io::Result<Ran>) -> Option<String> {
         let (verb, response, failure, output) = match ran {
             Ok(ran) => ("check", check.response, ran.failure, ran.output),
             // A check that cannot start is most likely a mistake in the policy, which would drain

@@ -18,9 +18,9 @@ use sguard_types::SiteCommand;
 use sguard_types::text::printable;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const MOST_OUTPUT_BYTES: u64 = 1000;
+pub const MOST_OUTPUT_BYTES: u64 = 1000;
 /// How long a killed program gets to end, and an ended one to close its output.
-const MOMENT: Duration = Duration::from_millis(200);
+pub const MOMENT: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Default)]
 pub struct Ran {
@@ -33,7 +33,7 @@ pub struct Ran {
 
 impl Ran {
     /// `status` is `None` if the program did not end within `timeout`.
-    fn new(status: Option<ExitStatus>, timeout: Duration, output: &[u8]) -> Self {
+    pub fn new(status: Option<ExitStatus>, timeout: Duration, output: &[u8]) -> Self {
         let failure = match status {
             Some(status) => (!status.success()).then(|| format!("it ended with {status}")),
             None => Some(format!("it did not end within {} s", timeout.as_secs())),
@@ -60,7 +60,7 @@ impl Runner {
         if self.stuck.is_some() {
             return Ok(Ran::new(None, timeout, &[]));
         }
-        let (mut child, mut output) = start(command, variables)?;
+        let (mut child, mut output) = start(command, variables, |mut it| it.spawn())?;
         let (sender, printed) = mpsc::channel();
         let reading = spawn("output", move || {
             let mut head = Vec::new();
@@ -79,9 +79,13 @@ impl Runner {
     }
 }
 
-/// Checks the program and starts it, in a process group of its own and with a clean environment.
-/// The pipe carries its stdout and its stderr.
-fn start(command: &SiteCommand, variables: &[(&str, &str)]) -> io::Result<(Child, PipeReader)> {
+/// Checks the program and has `spawn` start it, in a process group of its own and with a clean
+/// environment. The pipe carries its stdout and its stderr.
+pub fn start<C>(
+    command: &SiteCommand,
+    variables: &[(&str, &str)],
+    spawn: impl FnOnce(Command) -> io::Result<C>,
+) -> io::Result<(C, PipeReader)> {
     let (program, arguments) = command.0.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let program = Path::new(program);
     check_authors(program)?;
@@ -91,7 +95,7 @@ fn start(command: &SiteCommand, variables: &[(&str, &str)]) -> io::Result<(Child
     command.env_clear().env("PATH", PATH).env("SLURM_CONF", SlurmConf::locate());
     command.envs(variables.iter().copied());
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    Ok((command.spawn().map_err(failed("run", program))?, reader))
+    Ok((spawn(command).map_err(failed("run", program))?, reader))
 }
 
 pub fn check_authors(program: &Path) -> io::Result<()> {
