@@ -128,10 +128,19 @@ pub fn run_all(steps: &[Step]) -> Result<String> {
 
 /// Runs the steps that the controller has sent as JSON, and returns what they print.
 pub fn run_steps_from(input: impl io::Read) -> Result<String> {
-    let steps: Vec<Step> = serde_json::from_reader(input).context(
+    let steps = read_steps(input).context(
         "this host's sguard does not understand the controller's; install the same version",
     )?;
     run_all(&steps)
+}
+
+/// Refuses an unknown field at any depth, as another version may ask for a check with it.
+/// `deny_unknown_fields` would not do for [`PolicyText`], which is part of stored formats too.
+fn read_steps(input: impl io::Read) -> Result<Vec<Step>> {
+    let sent: serde_json::Value = serde_json::from_reader(input)?;
+    let steps = Vec::deserialize(&sent)?;
+    ensure!(serde_json::to_value(&steps)? == sent, "the request has other fields than expected");
+    Ok(steps)
 }
 
 fn check_installed(role: Role, conf: &SlurmConf) -> Result<()> {
@@ -239,4 +248,42 @@ fn hiding_jobs(conf: &SlurmConf) -> Result<Draft> {
 
 fn restart_slurmdbd_if(is_needed: bool) -> Result<()> {
     if is_needed { systemctl(&["try-restart", "slurmdbd"]) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn request() -> Value {
+        let policy = PolicyText::new("sguard.toml", "version = 1");
+        let file = NewFile { path: "file".into(), text: "text".into(), mode: 0o644 };
+        json!([
+            Step::Store(store::Task { policy, store: "phi".into(), action: store::Action::None }),
+            Step::Rsyslog(rsyslog::Task::StartSending(vec![file])),
+            Step::RestartSlurmd(Restart { enables: true, restarts_all: false }),
+            Step::ConfigureSlurmdbd { shows_jobs: true },
+        ])
+    }
+
+    #[test]
+    fn a_request_of_this_version_is_read() {
+        assert_eq!(read_steps(request().to_string().as_bytes()).unwrap().len(), 4);
+    }
+
+    #[test]
+    fn an_unknown_field_is_refused_at_any_depth() {
+        for place in [
+            "/0/Store",
+            "/0/Store/policy",
+            "/1/Rsyslog/StartSending/0",
+            "/2/RestartSlurmd",
+            "/3/ConfigureSlurmdbd",
+        ] {
+            let mut sent = request();
+            sent.pointer_mut(place).unwrap()["scan"] = json!("Path");
+            assert!(read_steps(sent.to_string().as_bytes()).is_err(), "{place}");
+        }
+    }
 }

@@ -42,6 +42,7 @@ pub enum Action {
     Move(Method),
     /// For all hosts after that: moves what this host does not share with the first, and closes
     /// the directory above `source`. It has no method if the data was at its source already.
+    /// The survey after it looks for users' processes that have kept access to the source.
     Finish(Option<Method>),
 }
 

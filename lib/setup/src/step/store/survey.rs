@@ -18,6 +18,7 @@ use sguard_sys::process::Process;
 use super::{Action, Method};
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Survey {
     /// The store's `path` without symlinks, if it exists.
     pub path: Option<PathBuf>,
