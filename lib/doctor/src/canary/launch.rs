@@ -111,13 +111,8 @@ impl Canary<'_> {
         let mut script = tempfile::NamedTempFile::new()?;
         script.write_all(b"#!/bin/sh\nexec \"$@\"\n")?;
         script.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        let mut ran = self.limits().output(sbatch.arg(script.path()).args(probe))?;
-        let file = store.location().join(name);
-        if let Some(answer) = if_present(read_answer(&file)).map_err(failed("read", &file))? {
-            ran.stdout = answer;
-            fs::remove_file(file)?;
-        }
-        Ok(ran)
+        let ran = self.limits().output(sbatch.arg(script.path()).args(probe))?;
+        with_answer(ran, &store.location().join(name))
     }
 }
 
@@ -126,6 +121,20 @@ pub fn error_in(output: &Output) -> String {
     let stderr = String::from_utf8_lossy(&output.stderr);
     let own = stderr.lines().find_map(|line| Some(line.split_once("sguard: ")?.1));
     printable(own.or(stderr.lines().next_back()).unwrap_or_default().trim(), 400)
+}
+
+/// sbatch's output, with the job's answer from `file` as its `stdout`.
+fn with_answer(mut ran: Output, file: &Path) -> Result<Output> {
+    match if_present(read_answer(file)) {
+        Ok(Some(answer)) => {
+            ran.stdout = answer;
+            fs::remove_file(file)?;
+        }
+        Err(error) if ran.status.success() => return Err(failed("read", file)(error).into()),
+        // The job did not run, and sbatch's own output says why.
+        Ok(None) | Err(_) => {}
+    }
+    Ok(ran)
 }
 
 /// Other users can write to the store. They could put a symlink, a FIFO or a huge file there.
@@ -140,7 +149,29 @@ fn read_answer(file: &Path) -> io::Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::ExitStatus;
+
     use super::*;
+
+    fn with_unreadable_answer(exit_code: i32, stderr: &str) -> Result<Output> {
+        let status = ExitStatus::from_raw(exit_code << 8);
+        let no_directory = tempfile::NamedTempFile::new().unwrap();
+        let ran = Output { status, stdout: Vec::new(), stderr: stderr.into() };
+        with_answer(ran, &no_directory.path().join("answer"))
+    }
+
+    #[test]
+    fn an_unreadable_answer_does_not_hide_why_sbatch_refused() {
+        let ran = with_unreadable_answer(1, "sbatch: error: sguard: job refused").unwrap();
+        assert_eq!(error_in(&ran), "job refused");
+    }
+
+    #[test]
+    fn an_unreadable_answer_of_a_job_that_ran_is_an_error() {
+        let error = with_unreadable_answer(0, "").unwrap_err();
+        assert!(error.to_string().starts_with("cannot read "), "{error}");
+    }
 
     #[test]
     fn an_answer_is_read_only_from_a_plain_file() {
