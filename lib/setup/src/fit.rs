@@ -149,12 +149,17 @@ fn linked_stores(policy: &Policy) -> Vec<Contradiction> {
 
 /// Only a warning, because a store need not be mounted on every host.
 fn absence_warning((name, store): (&String, &Store)) -> Option<String> {
+    if !matches!(store.location().try_exists(), Ok(false)) {
+        return None;
+    }
     let (name, location, path) = (quoted(name), store.location().display(), store.path.display());
-    matches!(store.location().try_exists(), Ok(false)).then(|| match is_filled(&store.path) {
-        true => {
-            format!("store {name} is still at {path}; closing the store moves it to {location}")
-        }
-        false => format!("store {name} is missing or not mounted on this host: {location}"),
+    let missing = format!("store {name} is missing or not mounted on this host: {location}");
+    Some(if is_filled(&store.path) {
+        format!("store {name} is still at {path}; closing the store moves it to {location}")
+    } else if store.path.is_dir() {
+        format!("{missing}; that is expected of a new store, and closing it moves {path} there")
+    } else {
+        format!("{missing}; that is expected of a new store, until you create or mount {path}")
     })
 }
 
@@ -235,5 +240,34 @@ impl Accounting {
             ))
         };
         policy.classes.iter().filter_map(of_class).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use sguard_policy::PolicyText;
+
+    use super::*;
+
+    #[test]
+    fn the_warning_about_a_new_store_names_the_next_step() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, source) = (dir.path().join("phi"), dir.path().join("vault/phi"));
+        let text = format!(
+            "version = 1\n[class.c]\npartitions = ['p']\nsensitive = true\n\
+             [store.phi]\nclass = 'c'\npath = {path:?}\nsource = {source:?}"
+        );
+        let policy = PolicyText::new("site.toml", text).parse().unwrap();
+        let warning = || policy.stores.iter().find_map(absence_warning);
+
+        assert!(warning().unwrap().contains("expected of a new store, until you create or mount"));
+        fs::create_dir(&path).unwrap();
+        assert!(warning().unwrap().contains("expected of a new store, and closing it moves"));
+        fs::write(path.join("data"), "").unwrap();
+        assert!(warning().unwrap().contains("is still at"));
+        fs::create_dir_all(&source).unwrap();
+        assert_eq!(warning(), None);
     }
 }
