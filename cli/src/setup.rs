@@ -36,12 +36,12 @@ pub struct InitArguments {
 }
 
 pub fn init(arguments: &InitArguments, out: &mut Output) -> Result<bool> {
-    let starter = arguments.starter.map(|kind| match kind {
+    let text = arguments.starter.map(|kind| match kind {
         DataKind::Hipaa => init::HIPAA,
         DataKind::Cui => init::CUI,
         DataKind::Financial => init::FINANCIAL,
     });
-    let done = init::init(starter, arguments.partition.as_deref(), arguments.output.as_deref())?;
+    let done = init::init(text, arguments.partition.as_deref(), arguments.output.as_deref())?;
     let policy = done.policy.display();
     let first = match done.written {
         true => format!("wrote {policy}, in observe mode; edit it, and run `sguard policy check`"),

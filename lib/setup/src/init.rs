@@ -38,9 +38,10 @@ pub struct Additions {
     pub lines: Vec<String>,
 }
 
-/// `partition` is for the starter's sensitive class, and `output` is the file for the policy.
+/// `starter_text` is the text of a starter policy, such as [`HIPAA`]. `partition` is for its
+/// sensitive class, and `output` is the file for the policy.
 pub fn init(
-    starter: Option<&str>,
+    starter_text: Option<&str>,
     partition: Option<&str>,
     output: Option<&Path>,
 ) -> Result<Initialised> {
@@ -48,13 +49,13 @@ pub fn init(
     let (policy, plan) = (output.map_or_else(paths::policy, PathBuf::from), Plan::of(&conf)?);
     let is_new = !policy.exists();
     ensure!(
-        is_new || starter.is_none(),
+        is_new || starter_text.is_none(),
         "{} exists, and is not overwritten; name another file with --output",
         policy.display()
     );
     if is_new {
         let layout = read_layout().context("slurmctld has to be running")?;
-        write_file(&policy, first_policy(starter, partition, &layout)?.as_bytes(), 0o644)?;
+        write_file(&policy, first_policy(starter_text, partition, &layout)?.as_bytes(), 0o644)?;
     }
     plan.write_wrappers()?;
     let scripts = plan.wrappers.iter().map(|(file, _)| file.clone()).collect();
@@ -82,8 +83,12 @@ fn additions(conf: &SlurmConf, plan: Plan) -> Vec<Additions> {
 }
 
 /// The starter's text, with the cluster's own partitions filled in.
-fn first_policy(starter: Option<&str>, partition: Option<&str>, layout: &Layout) -> Result<String> {
-    let secure = starter.map(|_| sensitive_partition(partition, layout)).transpose()?;
+fn first_policy(
+    starter_text: Option<&str>,
+    partition: Option<&str>,
+    layout: &Layout,
+) -> Result<String> {
+    let secure = starter_text.map(|_| sensitive_partition(partition, layout)).transpose()?;
     let names = layout.partitions.keys().map(String::as_str);
     let mut open = Vec::from_iter(names.filter(|&name| Some(name) != secure));
     // A class's first partition is its default, so Slurm's default goes first.
@@ -95,7 +100,7 @@ fn first_policy(starter: Option<&str>, partition: Option<&str>, layout: &Layout)
         (None, Some(name)) => line.replace(r#""secure""#, &json!(name).to_string()) + "\n",
         (None, None) => format!("{line}\n"),
     };
-    Ok(starter.unwrap_or(WITHOUT_STARTER).lines().map(fill).collect())
+    Ok(starter_text.unwrap_or(WITHOUT_STARTER).lines().map(fill).collect())
 }
 
 /// The named one, or else the last that is not the default and shares no node with another.

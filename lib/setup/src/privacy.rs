@@ -23,18 +23,8 @@ pub enum Leak<'c> {
 impl<'c> Leak<'c> {
     /// The leaks that `sguard enable` cannot close by itself.
     pub fn left_to_the_site(conf: &'c SlurmConf) -> impl Iterator<Item = Self> {
-        // Slurm shows a job to all who share its MCS label, whatever `PrivateData` says.
-        let by_label = ["account", "group", "label"].iter().any(|it| conf.lists("MCSPlugin", it))
-            && conf
-                .get("MCSParameters")
-                .is_some_and(|it| it.to_lowercase().contains("privatedata"));
-        // slurmctld sets the log's mode to 0644, so only a parent directory can keep users out.
-        let log = Path::new(conf.get("JobCompLoc").unwrap_or("/var/log/slurm_jobcomp.log"));
-        let is_closed = |dir: &Path| dir.metadata().is_ok_and(|it| it.mode() & 0o001 == 0);
-        let by_log =
-            conf.lists("JobCompType", "filetxt") && !log.ancestors().skip(1).any(is_closed);
-        let label = by_label.then_some(Self::McsLabel);
-        label.into_iter().chain(by_log.then_some(Self::CompletionLog(log)))
+        let by_label = shows_jobs_by_label(conf).then_some(Self::McsLabel);
+        by_label.into_iter().chain(open_completion_log(conf).map(Self::CompletionLog))
     }
 
     pub fn remedy(self) -> &'static str {
@@ -49,4 +39,20 @@ impl<'c> Leak<'c> {
             Self::CompletionLog(_) => "put JobCompLoc in a directory that only SlurmUser can enter",
         }
     }
+}
+
+/// Whether Slurm shows a job to all who share its MCS label, whatever `PrivateData` says.
+fn shows_jobs_by_label(conf: &SlurmConf) -> bool {
+    let parameters = conf.get("MCSParameters").unwrap_or_default().to_lowercase();
+    let is_shared = ["account", "group", "label"].iter().any(|it| conf.lists("MCSPlugin", it));
+    is_shared && parameters.contains("privatedata")
+}
+
+/// The job completion log, if all users can read it. It has each job's name and directory.
+/// slurmctld sets its mode to 0644, so only a parent directory can keep users out.
+fn open_completion_log(conf: &SlurmConf) -> Option<&Path> {
+    let file = Path::new(conf.get("JobCompLoc").unwrap_or("/var/log/slurm_jobcomp.log"));
+    let is_closed = |dir: &Path| dir.metadata().is_ok_and(|it| it.mode() & 0o001 == 0);
+    let is_open = conf.lists("JobCompType", "filetxt") && !file.ancestors().skip(1).any(is_closed);
+    is_open.then_some(file)
 }

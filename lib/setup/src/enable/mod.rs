@@ -1,6 +1,7 @@
 //! `sguard enable`, which runs on the controller for the whole cluster. It is safe to run again.
 
 mod backup;
+mod keys;
 mod services;
 mod slurmdbd;
 
@@ -56,8 +57,8 @@ pub fn enable(options: HostOptions, say: Say) -> Result<Enabled> {
 
     // 2. The policy, the daemons and the audit log, which the plugins need from their first job.
     services::make_certificates(&hosts)?;
-    let keys = services::start(&hosts, &conf, &loaded).context("Slurm was not changed")?;
-    let senders = services::enroll(&hosts, &keys).context("Slurm was not changed")?;
+    let printed = services::start(&hosts, &conf, &loaded).context("Slurm was not changed")?;
+    let senders = keys::enroll(&hosts, &printed).context("Slurm was not changed")?;
     wait_until(
         || senders.iter().all(|host| Path::new(paths::CENTRAL_DIR).join(host).exists()),
         "some hosts' audit records do not reach the controller; see rsyslog's log, and open TCP port 20514",
@@ -114,7 +115,7 @@ fn close_enforced_stores(hosts: &Hosts, loaded: &Loaded, say: Say) -> Result<()>
     }
     if !absent.is_empty() {
         say(format!(
-            "warning: this host does not have store {}; run `sguard store close` for each store that is not at its `source` yet",
+            "warning: this host does not have store {}; create the `path` of a new store, and run `sguard store close` for each store that is not at its `source` yet",
             listed(absent)
         ))?;
     }

@@ -1,20 +1,18 @@
-//! Gives every host the policy, starts rsyslog and sguard's units on controllers and nodes, and
-//! enrolls the keys with which these sign their audit records.
+//! Gives every host the policy, and starts rsyslog and sguard's units on controllers and nodes.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use serde_json::json;
-use sguard_audit_chain::{Keys, sender_configuration};
+use sguard_audit_chain::sender_configuration;
 use sguard_policy::Policy;
 use sguard_policy_file::Loaded;
 use sguard_slurm_config::SlurmConf;
-use sguard_state::paths::{self, CENTRAL_DIR};
+use sguard_state::paths::CENTRAL_DIR;
 
 use super::{backup, copy_of};
-use crate::hosts::{Host, Hosts, Outputs, without_domain};
+use crate::hosts::{Host, Hosts, Outputs};
 use crate::local::run;
 use crate::step::Role::{Controller, Login};
 use crate::step::{NewFile, Step, drop_in_of, rsyslog};
@@ -103,27 +101,4 @@ fn systemd_steps(host: &Host, conf: &SlurmConf, policy: &Policy) -> Vec<Step> {
     steps.extend([Step::systemctl(&["daemon-reload"]), enable(host.role.daemon())]);
     steps.extend(timers.iter().map(|unit| enable(&format!("{unit}.timer"))));
     steps
-}
-
-/// Returns the names that the hosts have in the audit log.
-pub fn enroll<'o>(hosts: &Hosts, printed_keys: &'o Outputs) -> Result<BTreeSet<&'o str>> {
-    let mut senders = BTreeSet::new();
-    for (sender, text) in printed_keys {
-        let keys = Keys::parse(text).map_err(|cause| anyhow!("the keys of {sender}: {cause}"))?;
-        for claimed in keys.hosts() {
-            // A host may have another name in the log than in Slurm, but not another host's.
-            let is_claimed = |name: &str| without_domain(name).eq_ignore_ascii_case(claimed);
-            ensure!(
-                is_claimed(sender) || !hosts.all.iter().any(|other| is_claimed(&other.name)),
-                "{sender} has sent a key in the name of {claimed}"
-            );
-        }
-        senders.extend(text.split_whitespace().nth(1));
-    }
-    let all = String::from_iter(printed_keys.iter().map(|(_, text)| text.as_str()));
-    let file = paths::enrolled_keys();
-    sguard_audit_chain::local::enroll(&Keys::parse(&all)?, &file)?;
-    // A backup controller needs the keys to verify its own copy of the log.
-    hosts.run(hosts.with_role(Controller), &[Step::Write(copy_of(&file, &file, 0o644)?)])?;
-    Ok(senders)
 }

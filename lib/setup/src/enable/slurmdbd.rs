@@ -1,7 +1,7 @@
 //! Has slurmdbd hide each user's jobs from the others. It has a `PrivateData` of its own, without
 //! which sacct shows every user the names and directories of all jobs.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use sguard_slurm_config::SlurmConf;
 
 use crate::hosts::Hosts;
@@ -32,17 +32,19 @@ impl<'c> Slurmdbd<'c> {
             !sguard_slurm::slurmdbd_hides_jobs().context("slurmdbd has to be running")?;
         let mut editable = Vec::new();
         for (rank, host) in conf.slurmdbd_hosts().into_iter().enumerate() {
-            let Err(cause) = hosts.run_on(host, &[Step::CheckSlurmdbd]) else {
-                editable.push(host);
-                continue;
+            let problem = |cause| {
+                format!(
+                    "sguard cannot hide users' jobs in sacct on {host} ({cause:#}); in \
+                     slurmdbd.conf there, add jobs to PrivateData, and restart slurmdbd"
+                )
             };
-            let problem = format!(
-                "sguard cannot hide users' jobs in sacct on {host} ({cause:#}); in \
-                 slurmdbd.conf there, add jobs to PrivateData, and restart slurmdbd"
-            );
-            ensure!(!(shows_jobs && must_hide_jobs), problem);
-            // Only the primary has answered. A backup's running settings cannot be queried.
-            warnings.extend((shows_jobs || rank > 0).then_some(problem));
+            match hosts.run_on(host, &[Step::CheckSlurmdbd]) {
+                Ok(_) => editable.push(host),
+                Err(cause) if shows_jobs && must_hide_jobs => bail!(problem(cause)),
+                // Only the primary has answered. A backup's running settings cannot be queried.
+                Err(_) if !shows_jobs && rank == 0 => {}
+                Err(cause) => warnings.push(problem(cause)),
+            }
         }
         Ok(Self { hosts: editable, shows_jobs })
     }
