@@ -94,17 +94,17 @@ pub fn test(cases: &Path, policy: Option<PathBuf>, out: &mut Output) -> Result<b
         Ok(both) => both,
         Err(error) => return report(&error, out),
     };
-    let (now, mut results, mut lines) = (Timestamp::now(), Vec::new(), Vec::new());
+    let (now, mut results, mut failures) = (Timestamp::now(), Vec::new(), Vec::new());
     for case in &cases {
         let failure = case.failure(&policy, now);
         results.push(json!({ "name": case.name, "passed": failure.is_none(), "failure": failure }));
-        lines.extend(failure.map(|it| format!("FAIL case {}: {it}", quoted(&case.name))));
+        failures.extend(failure.map(|it| format!("FAIL case {}: {it}", quoted(&case.name))));
     }
-    let (passed, failed) = (cases.len() - lines.len(), lines.len());
-    lines.push(format!("sguard: {} passed, {failed} failed", counted(passed, "case")));
+    let (passed, failed) = (cases.len() - failures.len(), failures.len());
+    let total = format!("sguard: {} passed, {failed} failed", counted(passed, "case"));
     let document =
         json!({ "passed": passed, "failed": failed, "policy": policy.digest, "cases": results });
-    out.print(&document, lines)?;
+    out.print(&document, failures.into_iter().chain([total]))?;
     Ok(failed == 0)
 }
 

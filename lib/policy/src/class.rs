@@ -49,10 +49,10 @@ pub struct Class {
     pub file_records: FileRecords,
     #[serde(flatten)]
     pub protections: Protections,
-    /// The positions of the rules that the class sets and that have a check. A decision reads no
-    /// other rule, as slurmctld runs it on cold caches.
+    /// The positions of the rules that the class does not set. A decision skips their checks, as
+    /// slurmctld runs it on cold caches. So the other fields must not change after the parse.
     #[serde(skip)]
-    pub(crate) checked_rules: Vec<usize>,
+    pub(crate) unset_rules: Vec<usize>,
 }
 
 pub(crate) type Named<'p> = (&'p ClassName, &'p Class);

@@ -184,7 +184,9 @@ fn check_place(name: &str, store: &Store, table: &Section, at_path: &Places, at_
         return table.reject(key, &format!("store {} has it too; keep one", quoted(twin)));
     }
     let mut outer = store.path.ancestors().filter_map(|dir| at_path.get(dir));
-    if let Some((outer, _)) = outer.find(|(_, it)| it.source.is_some() && store.source.is_none()) {
+    if store.source.is_none()
+        && let Some((outer, _)) = outer.find(|(_, it)| it.source.is_some())
+    {
         let message =
             format!("it lies in store {}, which has a `source`; give it one too", quoted(outer));
         table.reject("path", &message);

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::SiteCommand;
 use crate::text::{listed, printable, shown_or};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,10 +26,6 @@ pub struct ImageSettings {
     /// For how long a node caches a good signature.
     pub remember_seconds: u32,
 }
-
-/// The full path of a site's program, then its arguments. No shell reads them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SiteCommand(pub Vec<String>);
 
 /// What a job or a step asks for, as its owner typed it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,9 +1,8 @@
-//! The cluster's nodes and partitions as slurmctld has them, and what a class can require of a node.
+//! The cluster's nodes and partitions as slurmctld has them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use strum::{IntoStaticStr, VariantArray};
 
 use crate::TimeLimit;
 
@@ -50,41 +49,3 @@ impl Layout {
         (node_facts, partition_facts)
     }
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[derive(IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Requirement {
-    SecureBoot,
-    Lockdown,
-    EncryptedSwap,
-    EncryptedDisks,
-    Fips,
-    Ecc,
-    ApprovedDriver,
-    ApprovedVbios,
-    ConfidentialGpu,
-    /// Checked by the controller. The node itself reports all the others.
-    Attested,
-}
-
-impl Requirement {
-    pub fn all() -> impl Iterator<Item = Self> {
-        Self::VARIANTS.iter().copied()
-    }
-
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-
-    pub fn is_about_gpus(self) -> bool {
-        [Self::Ecc, Self::ApprovedDriver, Self::ApprovedVbios, Self::ConfidentialGpu]
-            .contains(&self)
-    }
-}
-
-pub type Requirements = BTreeSet<Requirement>;
-
-/// The requirements that each node meets, by node.
-pub type Postures = BTreeMap<String, Requirements>;

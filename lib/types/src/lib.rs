@@ -13,6 +13,7 @@ mod job;
 mod layout;
 mod permit;
 mod protections;
+mod requirement;
 mod size;
 pub mod text;
 mod time_limit;
@@ -21,12 +22,15 @@ pub use class::{ClassName, Mode};
 pub use console::{Console, ConsoleRefusal};
 pub use egress::{Denial, Destination, Egress, Ports};
 pub use gpu_wipe::{SharedWiped, Wiped};
-pub use images::{
-    Container, Image, ImageFault, ImageRules, ImageSettings, SiteCommand, is_repository,
-};
+pub use images::{Container, Image, ImageFault, ImageRules, ImageSettings, is_repository};
 pub use job::{JobId, JobOptions, Run};
-pub use layout::{Layout, NodeFacts, PartitionFacts, Postures, Requirement, Requirements};
+pub use layout::{Layout, NodeFacts, PartitionFacts};
 pub use permit::{Permit, Waivable};
 pub use protections::{Access, FileRecords, Isolation, Protections, Scratch, ScratchMethod};
+pub use requirement::{Postures, Requirement, Requirements};
 pub use size::Size;
 pub use time_limit::TimeLimit;
+
+/// The full path of a site's program, then its arguments. No shell reads them.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct SiteCommand(pub Vec<String>);

@@ -131,9 +131,10 @@ impl<'p, 'r> Job<'p, 'r> {
     /// Every rule that the job breaks, whether or not a permit waives the rule.
     pub fn breaches(&self) -> Vec<Breach<'_>> {
         let mut breaches = Vec::new();
-        for rule in self.class.checked_rules.iter().filter_map(|&at| all().nth(at)) {
+        for (at, rule) in all().enumerate() {
             match rule.check {
                 Check::None => {}
+                _ if self.class.unset_rules.contains(&at) => {}
                 Check::One(check) => breaches.extend(check(self)),
                 Check::Many(check) => breaches.append(&mut check(self)),
             }
@@ -149,9 +150,8 @@ impl Class {
         for rule in all() {
             (rule.read)(&mut Key { name: rule.key, table, policy }, &mut class);
         }
-        let is_checked = |rule: &Rule| !matches!(rule.check, Check::None) && (rule.is_set)(&class);
-        let checked = all().enumerate().filter(|(_, rule)| is_checked(rule));
-        Self { checked_rules: checked.map(|(at, _)| at).collect(), ..class }
+        let unset = all().enumerate().filter(|(_, rule)| !(rule.is_set)(&class));
+        Self { unset_rules: unset.map(|(at, _)| at).collect(), ..class }
     }
 
     /// Whether the prolog can judge the class's jobs without asking slurmctld about them.

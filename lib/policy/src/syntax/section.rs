@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 use sguard_types::text::{printable, quoted};
 use toml::de::{DeTable, DeValue};
 
-use super::source::{PolicyError, Position, Problems, Source};
+use super::problem::{PolicyError, Position, Problems};
+use super::source::Source;
 use super::value::{self, nearest};
 
 /// Parses the files, at least one, and passes the top-level table of each to `read`.
