@@ -66,12 +66,16 @@ impl<'c> Steward<'c> {
         OpenStore::open(&self.policy, name)
     }
 
-    /// Records a refusal, and returns its error. The audit log gets `cause`, so it must name no file.
+    /// Records a refusal, and returns its error.
     pub fn refuse(&self, store: &str, id: Option<&str>, cause: impl Display) -> Error {
+        self.record_refusal(store, id, &cause).err().unwrap_or_else(|| anyhow!("{cause:#}"))
+    }
+
+    /// The audit log gets `cause`, so it must name no file.
+    pub fn record_refusal(&self, store: &str, id: Option<&str>, cause: impl Display) -> Result<()> {
         let subject = id.map_or_else(|| format!("store {}", quoted(store)), String::from);
         let event = (self.refusal)(id.map(String::from));
-        let message = format!("refused for {subject}: {cause:#}");
-        self.record(store, event, false, &message).err().unwrap_or_else(|| anyhow!("{cause:#}"))
+        self.record(store, event, false, &format!("refused for {subject}: {cause:#}"))
     }
 
     pub fn record(&self, store: &str, event: Event, is_success: bool, text: &str) -> Result<()> {

@@ -78,23 +78,42 @@ impl LastListing {
     fn keep(&mut self, top: &FilePath, writer: &mut Writer) -> io::Result<()> {
         let is_past = |it: &Arrival| it.path > *top && !it.path.0.starts_with(&top.0);
         while let Some(row) = self.0.next_if(|row| !row.as_ref().is_ok_and(is_past)) {
-            Some(row?).filter(|row| row.path >= *top).map_or(Ok(()), |row| writer.push(&row))?;
+            let row = row?;
+            if row.path >= *top {
+                writer.push(&row)?;
+            }
         }
         Ok(())
     }
 }
 
 /// The files of the last listing that have left their paths, perhaps by a rename within the store.
-fn moved_files(store: &OpenStore) -> io::Result<HashMap<Identity, Timestamp>> {
-    let is_there =
-        |it: &Arrival| store.tree.stat(&it.path).is_ok_and(|now| now.inode == it.identity.inode);
-    let rows = LastListing::read(store)?.0.filter(|row| !row.as_ref().is_ok_and(is_there));
-    rows.map(|row| row.map(|it| (it.identity, it.arrived))).collect()
+struct Moved {
+    listed_at: Option<Timestamp>,
+    /// Read only when needed, because that takes another stat of each path.
+    arrivals: Option<HashMap<Identity, Timestamp>>,
 }
 
-/// Without a birth time, a new copy that got a deleted file's inode would pass for that file.
-fn is_unchanged_since(stat: &Stat, time: Timestamp) -> bool {
-    stat.born.is_some_and(|born| born <= time) && (stat.kind.is_dir() || stat.modified <= time)
+impl Moved {
+    fn arrival(&mut self, store: &OpenStore, stat: &Stat) -> io::Result<Option<Timestamp>> {
+        // Without a birth time, a new copy that got a deleted file's inode would pass for that file.
+        let Some((born, listed_at)) = stat.born.zip(self.listed_at) else { return Ok(None) };
+        if born > listed_at || (!stat.kind.is_dir() && stat.modified > listed_at) {
+            return Ok(None);
+        }
+        let arrivals = match &mut self.arrivals {
+            Some(arrivals) => arrivals,
+            unread => unread.insert(Self::read(store)?),
+        };
+        Ok(arrivals.get(&Identity::of(stat)).copied())
+    }
+
+    fn read(store: &OpenStore) -> io::Result<HashMap<Identity, Timestamp>> {
+        let inode_at = |path: &FilePath| store.tree.stat(path).ok().map(|now| now.inode);
+        let is_there = |it: &Arrival| inode_at(&it.path) == Some(it.identity.inode);
+        let rows = LastListing::read(store)?.0.filter(|row| !row.as_ref().is_ok_and(is_there));
+        rows.map(|row| row.map(|it| (it.identity, it.arrived))).collect()
+    }
 }
 
 /// Walks the store and saves the arrivals. Calls `report` with each file and its arrival, or with why
@@ -108,8 +127,9 @@ pub fn update(
     let mut writer = Writer::create(&draft, &ListHead { store: store.name.into() })?;
     let written = file.metadata().and_then(|it| it.modified());
     let listed_at = written.ok().and_then(|it| Timestamp::try_from(it).ok());
-    // `ancestors` has the arrival of each folder above the current path.
-    let (mut ancestors, mut moved) = (Vec::new(), None);
+    let mut moved = Moved { listed_at, arrivals: None };
+    // The arrival of each folder above the current path.
+    let mut ancestors = Vec::new();
     for (path, stat) in store.tree.walk(&FilePath::default()) {
         let stat = match stat {
             Ok(stat) => stat,
@@ -124,14 +144,12 @@ pub fn update(
             ancestors.push(Timestamp::MIN);
             continue;
         };
-        let mut arrived = last_listing.arrival(&path, &stat)?;
-        if arrived.is_none() && listed_at.is_some_and(|time| is_unchanged_since(&stat, time)) {
-            // Read only when needed, because that takes another stat of each path.
-            let files = moved.take().map_or_else(|| moved_files(store), Ok)?;
-            arrived = moved.insert(files).get(&Identity::of(&stat)).copied();
-        }
+        let known = match last_listing.arrival(&path, &stat)? {
+            None => moved.arrival(store, &stat)?,
+            known => known,
+        };
         let arrived =
-            arrived.unwrap_or_else(|| latest_arrival(store, &path, &stat).max(folder_arrived));
+            known.unwrap_or_else(|| latest_arrival(store, &path, &stat).max(folder_arrived));
         match stat.kind.is_dir() {
             true => ancestors.push(arrived),
             false => report(&path, Ok((stat, arrived)))?,

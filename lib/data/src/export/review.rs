@@ -212,9 +212,12 @@ impl<'q> Review<'q> {
 
     /// For an error that can name a file. The caller gets it, and the audit log a general cause.
     fn record_if_unusable<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|cause| {
-            self.refuse("a file has changed since the request, or cannot be read or written");
-            cause.context(format!("export {} is refused", self.export.id))
-        })
+        let id = &self.export.id;
+        if result.is_err() {
+            let cause = "a file has changed since the request, or cannot be read or written";
+            // The step fails even without the record, and its own error says more.
+            let _ = self.queue.steward.record_refusal(self.store.name, Some(id), cause);
+        }
+        result.with_context(|| format!("export {id} is refused"))
     }
 }

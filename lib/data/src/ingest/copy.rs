@@ -140,10 +140,12 @@ impl Copier<'_> {
 
     /// A second ingest must not vouch for a change that `verify` would find.
     fn list_existing(&mut self, entry: &Entry) -> Result<()> {
-        let earlier = self.earlier.take().map_or_else(|| Expected::read(self.store, None), Ok);
-        let listed = self.earlier.insert(earlier.map_err(Fatal)?).files.get(&entry.path);
+        let earlier = match &mut self.earlier {
+            Some(earlier) => earlier,
+            unread => unread.insert(Expected::read(self.store, None).map_err(Fatal)?),
+        };
         ensure!(
-            listed.is_none_or(|listed| *listed == (entry.bytes, entry.sha256)),
+            earlier.files.get(&entry.path).is_none_or(|it| *it == (entry.bytes, entry.sha256)),
             "it has changed since an earlier ingest; restore it, or give it a new name"
         );
         self.totals.already_there += 1;

@@ -42,6 +42,7 @@ pub fn patient_fields(start: &[u8], is_whole: bool) -> Option<Fields> {
     };
     let (mut fields, mut is_big_endian) = (Fields::default(), false);
     let is_bare = rest.len() == start.len();
+    let offset_of = |rest: &[u8]| start.len() - rest.len();
     // A sequence's item ends either at a mark, or after its length.
     let (mut awaited_marks, mut items_end) = (0u32, 0);
     while !(rest.is_empty() && is_whole) {
@@ -66,7 +67,8 @@ pub fn patient_fields(start: &[u8], is_whole: bool) -> Option<Fields> {
         }
         let Some(next) = element.rest else {
             // The pixels of a thumbnail can be followed by the patient's fields.
-            if awaited_marks > 0 || start.len() - rest.len() < items_end {
+            let is_in_an_item = awaited_marks > 0 || offset_of(rest) < items_end;
+            if is_in_an_item {
                 fields.unread = Some(CUT_SHORT);
             }
             break;
@@ -74,15 +76,19 @@ pub fn patient_fields(start: &[u8], is_whole: bool) -> Option<Fields> {
         rest = next;
         match (element.tag, element.length) {
             ((ITEMS, 0xe000), OPEN_ENDED) => awaited_marks += 1,
-            ((ITEMS, 0xe000), length) => {
-                items_end = items_end.max(start.len() - rest.len() + length)
-            }
+            ((ITEMS, 0xe000), length) => items_end = items_end.max(offset_of(rest) + length),
             ((ITEMS, 0xe00d), _) => awaited_marks = awaited_marks.saturating_sub(1),
             _ => {}
         }
     }
     // Without a preamble, other binary data can begin in the same way.
     Some(fields).filter(|it| !is_bare || !it.found.is_empty())
+}
+
+/// `None` if the pixels reach the end of what has been read.
+fn after_pixels(body: &[u8], length: usize) -> Option<&[u8]> {
+    let rest = if length == OPEN_ENDED { after_fragments(body)? } else { body.get(length..)? };
+    if rest.is_empty() { None } else { Some(rest) }
 }
 
 /// Compressed pixels come as items, and are always little-endian.
@@ -99,7 +105,7 @@ struct Element<'f> {
     length: usize,
     /// Empty for a sequence or an item, whose elements follow like any others.
     value: &'f [u8],
-    /// `None` after pixels that go on past what has been read.
+    /// `None` after pixels that reach the end of what has been read.
     rest: Option<&'f [u8]>,
 }
 
@@ -121,11 +127,10 @@ impl<'f> Element<'f> {
         let holds_items =
             body.starts_with(if is_big_endian { b"\xff\xfe\xe0\0" } else { b"\xfe\xff\0\xe0" });
         let (value, rest) = match tag.0 {
-            PIXELS if length == OPEN_ENDED => (&[][..], after_fragments(body)),
-            PIXELS => (&[][..], body.get(length..)),
+            PIXELS => (&[][..], after_pixels(body, length)),
             _ if tag.0 == ITEMS || length == OPEN_ENDED || holds_items => (&[][..], Some(body)),
             _ => (body.get(..length)?, body.get(length..)),
         };
-        Some(Self { tag, length, value, rest: rest.filter(|it| tag.0 != PIXELS || !it.is_empty()) })
+        Some(Self { tag, length, value, rest })
     }
 }
