@@ -1,11 +1,8 @@
 //! Parsers for arguments that several commands take.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
-use sguard_policy::{Policy, PolicyError};
-use sguard_state::paths;
 use sguard_types::text::printable;
 
 /// A reason or a note, made safe for an audit record.
@@ -34,12 +31,6 @@ pub fn short_duration(typed: &str) -> Result<Duration, &'static str> {
 pub fn is_node_name(name: &str) -> bool {
     name.starts_with(|it: char| it.is_ascii_alphanumeric())
         && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
-}
-
-/// Loads the file of a `--policy` option, or else this host's policy if there is one.
-pub fn optional_policy(file: Option<PathBuf>) -> Result<Option<Policy>, PolicyError> {
-    let file = file.or_else(|| Some(paths::policy()).filter(|file| file.exists()));
-    file.as_deref().map(sguard_policy_file::load).transpose()
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The commands that need no cluster.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 const EXAMPLE: &str = include_str!("../../slurm-conf/sguard.toml");
@@ -235,26 +236,64 @@ fn a_scan_ends_quietly_when_its_reader_has_gone() {
     assert_eq!((output.status.code(), &output.stderr[..]), (Some(1), &b""[..]));
 }
 
+const WITH_SOURCE: &str = "source = '/vault/trial'";
+
+/// A folder with the empty folder `trial` in it, and a policy that has that as a store with `keys`.
+fn with_store(keys: &str) -> (tempfile::TempDir, String) {
+    let dir = tempfile::tempdir().unwrap();
+    let store = dir.path().join("trial");
+    fs::create_dir(&store).unwrap();
+    let policy = format!(
+        "version = 1\n[class.c]\npartitions = ['p']\n[store.trial]\nclass = 'c'\npath = '{}'\n{keys}\n",
+        store.display()
+    );
+    (dir, policy)
+}
+
+fn scan_on_host(policy: &str, path: &Path) -> (i32, String) {
+    beside(&[("sguard.toml", policy.as_bytes())], &["data", "scan", path.to_str().unwrap()])
+}
+
+fn assert_not_read((status, shown): (i32, String)) {
+    let parts = ["trial: not read: store \"trial\" is closed", "with sudo", "1 not read"];
+    assert!(status == 1 && parts.iter().all(|it| shown.contains(it)), "{shown}");
+}
+
 #[test]
 fn a_closed_store_that_looks_empty_does_not_pass_a_scan() {
-    let dir = tempfile::tempdir().unwrap();
-    let (data, store) = (dir.path().join("data"), dir.path().join("data/trial"));
-    fs::create_dir_all(&store).unwrap();
-    let scan = |keys: &str, path: &std::path::Path| {
-        let policy = format!(
-            "version = 1\n[class.c]\npartitions = ['p']\n[store.trial]\nclass = 'c'\npath = '{}'\n{keys}\n",
-            store.display()
-        );
-        sguard(policy, &["data", "scan", "--policy=site.toml", path.to_str().unwrap()])
-    };
-    let closed = "source = '/vault/trial'";
-    for (keys, path) in [(closed, &store), (closed, &data), ("closed_by_server = true", &store)] {
-        let (status, shown) = scan(keys, path);
-        let parts = ["trial: not read: store \"trial\" is closed", "with sudo", "1 not read"];
-        assert!(status == 1 && parts.iter().all(|it| shown.contains(it)), "{shown}");
+    for keys in [WITH_SOURCE, "closed_by_server = true"] {
+        let (dir, policy) = with_store(keys);
+        assert_not_read(scan_on_host(&policy, dir.path()));
+        assert_not_read(scan_on_host(&policy, &dir.path().join("trial")));
     }
-    // An open store can really be empty, and a closed one shows its files to an entitled job.
-    assert_eq!(scan("", &store).0, 0);
-    fs::write(store.join("notes"), "fine").unwrap();
-    assert_eq!(scan(closed, &store).0, 0);
+    // An open store can really be empty.
+    let (dir, policy) = with_store("");
+    assert_eq!(scan_on_host(&policy, dir.path()).0, 0);
+}
+
+#[test]
+fn a_stray_file_does_not_pass_for_the_files_of_a_source() {
+    let scan = |keys| {
+        let (dir, policy) = with_store(keys);
+        fs::write(dir.path().join("trial/notes"), "fine").unwrap();
+        scan_on_host(&policy, dir.path())
+    };
+    assert_not_read(scan(WITH_SOURCE));
+    // Without a source, the files are the store's own.
+    assert_eq!(scan("closed_by_server = true").0, 0);
+}
+
+#[test]
+fn a_scans_policy_option_gives_only_the_patterns() {
+    let (dir, closed) = with_store(WITH_SOURCE);
+    fs::write(dir.path().join("notes"), "MRN-123456").unwrap();
+    let open = closed.replace(WITH_SOURCE, "");
+    let scan = |host: &str, draft: &str| {
+        let draft = format!("{draft}[pattern.mrn]\nregex = 'MRN-[0-9]+'\n");
+        let files = [("sguard.toml", host.as_bytes()), ("draft.toml", draft.as_bytes())];
+        beside(&files, &["data", "scan", "--policy=draft.toml", dir.path().to_str().unwrap()])
+    };
+    assert_not_read(scan(&closed, &open));
+    let (_, shown) = scan(&open, &closed);
+    assert!(shown.contains("notes: 1 pattern.mrn") && shown.contains("0 not read"), "{shown}");
 }

@@ -7,7 +7,7 @@ use sguard_access::caller::Caller;
 use sguard_data::scan;
 
 use super::display::Rows;
-use crate::{Output, parse};
+use crate::Output;
 
 #[derive(clap::Args)]
 #[command(
@@ -26,16 +26,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
-    let Arguments { paths, strict, policy } = arguments;
-    let policy = parse::optional_policy(policy)?;
-    let mut rows = Rows::new(out);
-    let done = scan::run(caller, policy.as_ref(), &paths, strict, |path, scanned| {
-        rows.add_scanned(path, scanned)
-    })?;
-    let note = match policy {
-        None => ". This host has no policy, so the site's patterns were not used",
-        Some(_) => "",
-    };
-    rows.finish(done.details, done.message + note)?;
+    let (Arguments { paths, strict, policy }, mut rows) = (arguments, Rows::new(out));
+    let report = |path: &_, scanned: &_| rows.add_scanned(path, scanned);
+    let done = scan::run(caller, policy.as_deref(), &paths, strict, report)?;
+    rows.finish(done.details, done.message)?;
     Ok(done.is_success)
 }

@@ -6,16 +6,21 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use sguard_health::{Code, Scanner, message_of};
-use sguard_policy::Response;
+use sguard_policy::{HealthSettings, Response};
+use sguard_policy_file::Loaded;
+use sguard_state::paths;
 use sguard_types::text::counted;
 
-use crate::{Output, parse};
+use crate::Output;
 
 /// Far more than any kernel message or syslog line.
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
 pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
-    let settings = parse::optional_policy(policy)?.map(|policy| policy.health).unwrap_or_default();
+    let settings = match policy.is_some() || paths::policy().exists() {
+        true => Loaded::file(policy)?.policy.health,
+        false => HealthSettings::default(),
+    };
     let input: Box<dyn Read> = match file.filter(|file| file.as_os_str() != "-") {
         Some(file) => {
             Box::new(File::open(&file).with_context(|| format!("cannot open {}", file.display()))?)

@@ -1,16 +1,18 @@
 //! Finds the policy's stores on this host, and opens one.
 
 use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use sguard_confine::stores::{Finder, is_filled};
 use sguard_policy::{Policy, Store};
 use sguard_state::status;
+use sguard_sys::mount_table::Mounts;
 use sguard_types::text::{listed, quoted};
 
-use crate::Tree;
 use crate::records::StoreRecords;
+use crate::{Input, Tree};
 
 /// The store with that name, in any letter case, and its name as the policy has it.
 pub fn named<'p>(policy: &'p Policy, name: &str) -> Result<(&'p str, &'p Store)> {
@@ -43,14 +45,30 @@ pub(crate) fn locate_all(policy: &Policy, dir: fn(&Store) -> &Path) -> Vec<Locat
     policy.stores.iter().filter_map(|(name, it)| Located::at(dir(it), name, it)).collect()
 }
 
-/// The closed stores whose `path` is only an empty directory for this process.
-pub(crate) fn hidden(policy: &Policy) -> Vec<Located<'_>> {
+/// The closed stores above or below `input` whose files this process cannot see at their `path`.
+/// No other store is touched, as that could start an automount, or hang with its file server.
+pub(crate) fn hidden<'p>(policy: &'p Policy, input: &Input) -> io::Result<Vec<Located<'p>>> {
+    let (typed, real) = (std::path::absolute(&*input.typed)?, input.real());
+    let is_near = |it: &Store| overlap(&it.path, &typed) || overlap(&it.path, &real);
+    let near = policy.stores.iter().filter(|(_, it)| !it.is_open() && is_near(it));
+    let found = near.filter_map(|(name, config)| Located::at(&config.path, name, config));
+    Ok(found.filter(|it| !is_visible(it)).collect())
+}
+
+/// Whether a closed store's files are at its `path` for this process.
+fn is_visible(Located { config, real, .. }: &Located) -> bool {
     let job = status::own().ok().flatten();
-    let shown = job.map(|it| [it.writable, it.read_only].concat()).unwrap_or_default();
-    // No other store is touched, as its file server may hang.
-    let closed = policy.stores.iter().filter(|(_, it)| !it.is_open() && !shown.contains(&it.path));
-    let found = closed.filter_map(|(name, config)| Located::at(&config.path, name, config));
-    found.filter(|it| !is_filled(&it.real)).collect()
+    if job.is_some_and(|it| [it.writable, it.read_only].concat().contains(&config.path)) {
+        return true;
+    }
+    // Only a mount brings the files of a `source` here. Without one, any file is a stray one.
+    let is_mounted = || Mounts::read().is_ok_and(|mounts| mounts.is_mounted(real));
+    is_filled(real) && (config.source.is_none() || is_mounted())
+}
+
+/// Whether one of the paths lies within the other.
+pub(crate) fn overlap(one: &Path, other: &Path) -> bool {
+    one.starts_with(other) || other.starts_with(one)
 }
 
 /// The innermost store that contains `real`, a path without symlinks.
@@ -83,5 +101,36 @@ impl<'p> OpenStore<'p> {
     /// Keeps out every other ingest and expiry, until the file is dropped.
     pub(crate) fn lock(&self) -> Result<File> {
         self.records.try_lock("files", &format!("store {}", quoted(self.name)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sguard_policy::PolicyText;
+
+    use super::*;
+
+    #[test]
+    fn only_a_closed_store_above_or_below_an_input_is_looked_at() {
+        let guard = tempfile::tempdir().unwrap();
+        let dir = guard.path().canonicalize().unwrap();
+        for folder in ["data/phi/stray", "data/phi2"] {
+            std::fs::create_dir_all(dir.join(folder)).unwrap();
+        }
+        std::os::unix::fs::symlink("data", dir.join("link")).unwrap();
+        let count = |store: &str, input: &str| {
+            let text = format!(
+                "version = 1\n[class.c]\npartitions = ['p']\n\
+                 [store.trial]\nclass = 'c'\nsource = '/vault/trial'\npath = '{}'",
+                dir.join(store).display()
+            );
+            let policy = PolicyText::new("site.toml", text).parse().unwrap();
+            hidden(&policy, &Input::find(&dir.join(input), None).unwrap()).unwrap().len()
+        };
+        for input in ["data", "data/phi", "data/phi/stray", "link"] {
+            assert_eq!(count("data/phi", input), 1, "{input}");
+        }
+        assert_eq!(count("link/phi", "link"), 1);
+        assert_eq!(count("data/phi", "data/phi2"), 0);
     }
 }

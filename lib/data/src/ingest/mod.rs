@@ -65,7 +65,6 @@ pub fn run(
     Ok(Summary { message, is_success: left_out == 0, details: (head, totals) })
 }
 
-/// Opens the sources with the caller's rights. An ingest must not copy out of another sensitive store.
 /// Also returns, for the lineage, the names of the other stores that the sources overlap.
 fn open_sources(
     steward: &Steward,
@@ -84,30 +83,37 @@ fn open_sources(
         return Ok((vec![input], Vec::new()));
     }
     let mut stores = store::locate_all(&steward.policy, Store::location);
-    let is_secret = |it: &&Located| steward.policy.is_secret(it.config);
-    let (hidden, mut inputs) = (store::hidden(&steward.policy), Vec::new());
-    for typed in sources {
-        let mut input = Input::find(typed, steward.caller.account()?.as_ref())?;
-        let closed = store::containing(&hidden, &input.real());
-        let around = closed.or(store::containing(&stores, &input.real()));
-        if let Some(other) = around.filter(|it| it.name != store.name).filter(is_secret) {
-            let cause = format!(
-                "a source is in store {}; only `sguard data export` copies files out of that store",
-                quoted(other.name)
-            );
-            return Err(steward.refuse(store.name, None, cause));
-        }
-        // A closed store's `path` must not pass for an empty folder.
-        if let Some(Located { name, .. }) = closed {
-            bail!("store {} is closed, and looks empty from here; name its `source`", quoted(name));
-        }
-        input.tree.exclude(stores.iter().filter(is_secret).chain(&hidden).map(|it| &it.real));
-        inputs.push(input);
-    }
-    stores.retain(|it| it.name != store.name && !is_secret(&it));
-    let overlap = |one: &Path, other: &Path| one.starts_with(other) || other.starts_with(one);
-    stores.retain(|it| inputs.iter().any(|input| overlap(&input.real(), &it.real)));
+    let inputs = sources.iter().map(|typed| open_source(steward, store.name, &stores, typed));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    stores.retain(|it| it.name != store.name && !steward.policy.is_secret(it.config));
+    stores.retain(|it| inputs.iter().any(|input| store::overlap(&input.real(), &it.real)));
     let can_record = stores.len() <= MAX_RECORDED_STORES;
     ensure!(can_record, "the sources span more than {MAX_RECORDED_STORES} stores; name fewer");
     Ok((inputs, stores.iter().map(|it| printable(it.name, 200)).collect()))
+}
+
+/// Opens a source with the caller's rights. An ingest must not copy out of another sensitive store.
+fn open_source(steward: &Steward, target: &str, stores: &[Located], typed: &Path) -> Result<Input> {
+    let mut input = Input::find(typed, steward.caller.account()?.as_ref())?;
+    let is_secret = |it: &&Located| steward.policy.is_secret(it.config);
+    let hidden = store::hidden(&steward.policy, &input)?;
+    let closed = store::containing(&hidden, &input.real());
+    let around = closed.or(store::containing(stores, &input.real()));
+    if let Some(other) = around.filter(|it| it.name != target).filter(is_secret) {
+        let cause = format!(
+            "a source is in store {}; only `sguard data export` copies files out of that store",
+            quoted(other.name)
+        );
+        return Err(steward.refuse(target, None, cause));
+    }
+    // A closed store's `path` must not pass for an empty folder.
+    if let Some(Located { name, config, .. }) = closed {
+        let remedy = match config.source {
+            Some(_) => "name its `source`",
+            None => "work on a host that its file server shows it to",
+        };
+        bail!("store {} is closed, and looks empty from here; {remedy}", quoted(name));
+    }
+    input.tree.exclude(stores.iter().filter(is_secret).chain(&hidden).map(|it| &it.real));
+    Ok(input)
 }

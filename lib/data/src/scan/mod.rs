@@ -6,7 +6,7 @@ mod numbers;
 mod scanner;
 mod search;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -16,32 +16,43 @@ use rustix::fs::FileType;
 use sguard_access::caller::Caller;
 use sguard_audit::event::{Scan, ScanTotals};
 use sguard_audit::{Event, Outcome, admin};
-use sguard_policy::{Policy, Store};
+use sguard_policy::{Patterns, Store};
 use sguard_state::paths;
 use sguard_types::text::{counted, printable, quoted};
 
 pub use self::numbers::PATTERN as NUMBERS;
 pub use self::scanner::{Finding, Scanned, Scanner};
 use crate::feedback::bytes_bar;
-use crate::steward::{MAX_RECORDED_STORES, Steward};
+use crate::steward::{MAX_RECORDED_STORES, Steward, current_policy};
 use crate::store::{self, Located};
 use crate::tree::NOT_REGULAR;
 use crate::{FilePath, Input, Summary, Tree};
 
+/// How much of a store the scan reads as root.
+#[derive(PartialEq)]
+enum Extent {
+    Part,
+    Whole,
+}
+
 /// Calls `report` with the masked path of each file that is not clean. With `strict`, a file whose
-/// format is not understood fails the scan too.
+/// format is not understood fails the scan too. `patterns_from` is a policy file whose patterns
+/// replace those of this host's policy.
 pub fn run(
     caller: &Caller,
-    policy: Option<&Policy>,
+    patterns_from: Option<&Path>,
     paths: &[PathBuf],
     strict: bool,
     mut report: impl FnMut(&FilePath, &Scanned) -> io::Result<()>,
 ) -> Result<Summary<ScanTotals>> {
-    let mut scanner = Scanner::new(&policy.map(|it| it.patterns.clone()).unwrap_or_default())?;
+    let draft = patterns_from.map(sguard_policy_file::load).transpose()?;
+    let policy = paths::policy().exists().then(current_policy).transpose()?;
+    let patterns = draft.as_ref().or(policy.as_ref()).map(|it| &it.patterns);
+    let mut scanner = Scanner::new(patterns.unwrap_or(&Patterns::default()))?;
     let steward = || Steward::new(caller, |subject| Event::Scan(Scan::Refuse { subject }));
     // Without an audit record, the caller has only their own rights.
-    let steward = (admin::is_kept() && paths::policy().exists()).then(steward).transpose()?;
-    let (mut inputs, mut stores) = (Vec::new(), BTreeSet::new());
+    let steward = (admin::is_kept() && policy.is_some()).then(steward).transpose()?;
+    let (mut inputs, mut stores) = (Vec::new(), BTreeMap::new());
     for typed in paths {
         let as_root = steward.as_ref().map(|it| open_as_root(it, typed, &mut stores));
         let mut input = match as_root.transpose()?.flatten() {
@@ -54,27 +65,30 @@ pub fn run(
         input.tree.stay_on_one_mount();
         inputs.push(input);
     }
-    let mut hidden = policy.map(store::hidden).unwrap_or_default();
-    hidden.retain(|store| !stores.contains(store.name));
 
     let progress = bytes_bar("scanning", || Input::total_bytes(&inputs));
     let mut totals = ScanTotals::default();
     for input in &inputs {
+        let mut hidden = policy.as_ref().map_or(Ok(Vec::new()), |it| store::hidden(it, input))?;
+        hidden.retain(|store| stores.get(store.name) != Some(&Extent::Whole));
         scan_input(&mut scanner, input, &hidden, &progress, &mut totals, &mut report)?;
     }
     let ScanTotals { files, with_findings, not_understood, unread, symlinks } = totals;
     let is_success = with_findings + unread == 0 && !(strict && not_understood > 0);
-    let message = format!(
+    let mut message = format!(
         "scanned {}: {with_findings} with likely identifiers, {not_understood} not understood, \
          {unread} not read; {} not followed",
         counted(files, "file"),
         counted(symlinks, "symlink"),
     );
+    if patterns.is_none() {
+        message += ". This host has no policy, so the site's patterns were not used";
+    }
     if steward.is_some() {
         let event = Event::Scan(Scan::End(totals.clone()));
         let mut record = admin::draft(event, Outcome::of(is_success), message.clone())?;
         record.stores =
-            stores.iter().take(MAX_RECORDED_STORES).map(|it| printable(it, 200)).collect();
+            stores.keys().take(MAX_RECORDED_STORES).map(|it| printable(it, 200)).collect();
         admin::keep(record)?;
     }
     Ok(Summary { message, is_success, details: totals })
@@ -85,7 +99,7 @@ pub fn run(
 fn open_as_root<'s>(
     steward: &'s Steward,
     typed: &Path,
-    stores: &mut BTreeSet<&'s str>,
+    stores: &mut BTreeMap<&'s str, Extent>,
 ) -> Result<Option<Input>> {
     let (policy, full) = (&steward.policy, std::path::absolute(typed)?);
     let tops =
@@ -94,7 +108,10 @@ fn open_as_root<'s>(
     let scan_root = policy.data.scan_roots.iter().find(|top| full.starts_with(top));
     let (top, tree) = match (store, scan_root) {
         (Some((top, name)), _) => {
-            stores.insert(name);
+            let extent = stores.entry(name).or_insert(Extent::Part);
+            if full == top {
+                *extent = Extent::Whole;
+            }
             (top, steward.open_store(name)?.tree)
         }
         (None, Some(top)) if steward.caller.is_limited => {

@@ -97,6 +97,28 @@ fn a_closed_store_does_not_pass_for_an_empty_folder() {
 }
 
 #[test]
+fn a_closed_store_counts_as_scanned_only_if_all_of_it_is() {
+    let cluster = with_vault("", "");
+    cluster.admin("echo fine >/vault/trial/README");
+    let closed = ["/data/phi: not read: store \"trial\" is closed"];
+    cluster.sudo("steward", "data scan /data /data/phi/README").fails_with(&closed);
+    cluster.sudo("steward", "data scan /data/phi/README").succeeds();
+    let whole = cluster.sudo("steward", "data scan /data /data/phi /data/phi/README").stdout;
+    assert!(whole.contains("sguard: scanned") && !whole.contains("is closed"), "{whole}");
+}
+
+#[test]
+fn an_ingest_from_a_store_that_its_server_withholds_is_not_sent_to_a_source() {
+    let atlas =
+        "[store.atlas]\npath = \"/data/atlas\"\nclosed_by_server = true\nclass = \"public\"\n";
+    let cluster = with_vault("", atlas);
+    cluster.admin("mkdir -p /data/atlas");
+    cluster
+        .on("controller", "sguard data ingest /data/atlas --store reference --origin x")
+        .fails_with(&["store \"atlas\" is closed", "a host that its file server shows it to"]);
+}
+
+#[test]
 fn an_ingest_from_a_closed_store_that_is_not_sensitive_names_its_source() {
     let atlas =
         "[store.atlas]\npath = \"/data/atlas\"\nsource = \"/vault/atlas\"\nclass = \"public\"\n";
