@@ -26,7 +26,7 @@ use clap::Parser;
 use sguard_access::grants::Ledger;
 use sguard_audit_chain::local::own_chain;
 use sguard_daemon::task::{on_runtime, on_thread};
-use sguard_daemon::{audit, feed_watchdog, run_hooks};
+use sguard_daemon::{audit, feed_watchdog, site_command};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::daemon::Daemon;
 use sguard_state::{files, paths};
@@ -73,7 +73,7 @@ fn start() -> Result<File> {
     on_thread("survey", || survey::follow_slurm(shared))?;
     // For the cluster.
     on_thread("fleet", || fleet::follow_nodes(shared))?;
-    on_thread("hook", || run_hooks(&shared.notifier, &shared.hook_queued))?;
+    on_runtime(site_command::run_hooks(&shared.notifier));
     on_thread("grants", move || grants::close_ended(shared, &ledger))?;
     on_thread("trust", move || trust::keep_jobs_on_fit_nodes(shared, &host))?;
     on_thread("verify-log", || central_log::verify_and_expire(shared))?;

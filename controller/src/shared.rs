@@ -34,7 +34,6 @@ pub struct Shared {
     pub slurm_uid: u32,
     pub directory: Directory,
     pub notifier: Notifier,
-    pub hook_queued: Wakeup,
     pub log_verified: Wakeup,
     /// Change it with [`Self::update_cluster`].
     pub cluster: Sender<ClusterFacts>,
@@ -74,9 +73,7 @@ pub struct CentralLog {
 
 impl Shared {
     pub fn new(conf: SlurmConf, slurm_uid: u32) -> Self {
-        let (common, hook_queued) = (Common::new(Daemon::Controld), Wakeup::default());
-        let notifier = Notifier::waking(hook_queued.waker());
-        Self { common, conf, slurm_uid, notifier, hook_queued, ..Self::default() }
+        Self { common: Common::new(Daemon::Controld), conf, slurm_uid, ..Self::default() }
     }
 
     /// Has a new snapshot written, if `change` makes a difference.

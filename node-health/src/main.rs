@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use sguard_audit_chain::local::own_chain;
 use sguard_daemon::task::{on_runtime, on_thread};
-use sguard_daemon::{audit, feed_watchdog, run_hooks};
+use sguard_daemon::{audit, feed_watchdog, site_command};
 use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
 
@@ -72,7 +72,7 @@ fn start(arguments: Arguments) -> Result<File> {
     // From faults to drains, requeues and the site's hook.
     on_thread("slurm", || slurm::review(shared))?;
     on_thread("gpu-jobs", || slurm::track_and_requeue_jobs(shared))?;
-    on_thread("hook", || run_hooks(&monitor.notifier, &shared.wakeups.hook))?;
+    on_runtime(site_command::run_hooks(&monitor.notifier));
     // Reports and records.
     on_thread("posture", || posture::report(shared))?;
     on_thread("firewall", || firewall::record_counts(&shared.common.audit_metrics))?;

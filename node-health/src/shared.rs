@@ -28,17 +28,13 @@ pub struct Wakeups {
     pub slurm: Wakeup,
     pub gpu_jobs: Wakeup,
     pub posture: Wakeup,
-    pub hook: Wakeup,
 }
 
 impl Shared {
     pub fn new(node: Node, config: NodeConfig) -> Self {
         let wakeups = Wakeups::default();
-        let wakers = Wakers {
-            health_changed: wakeups.slurm.waker(),
-            sample_gpus: wakeups.gpus.waker(),
-            hook_queued: wakeups.hook.waker(),
-        };
+        let wakers =
+            Wakers { health_changed: wakeups.slurm.waker(), sample_gpus: wakeups.gpus.waker() };
         Self {
             common: Common::new(Daemon::Healthd),
             monitor: Arc::new(Monitor::new(node, config, Role::Daemon, wakers)),

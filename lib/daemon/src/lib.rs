@@ -1,8 +1,8 @@
 //! What both daemons share. This is the only library that links tokio.
 //!
 //! A daemon is a list of tasks on one single-threaded runtime, which drives the timers, signals and
-//! sockets, and waits for checks and verifiers. A call that can block, which is any use of a file,
-//! the directory server or Slurm, never runs on the runtime's thread: see [`task`].
+//! sockets, and waits for checks, verifiers and hooks. A call that can block, which is any use of a
+//! file, the directory server or Slurm, never runs on the runtime's thread: see [`task`].
 
 #![forbid(unsafe_code)]
 
@@ -21,8 +21,6 @@ use std::{io, panic, process};
 
 use sd_notify::NotifyState;
 pub use sguard_incident::failure_log::FailureLog;
-use sguard_incident::hook::Notifier;
-use sguard_policy_file::site_command::Runner;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use crate::common::Common;
@@ -86,13 +84,4 @@ pub fn feed_watchdog(is_working: impl Fn() -> bool) {
             Duration::from_micros(microseconds / 3)
         });
     }
-}
-
-/// The task that runs the hook calls in `notifier`'s queue, one at a time.
-pub fn run_hooks(notifier: &Notifier, queued: &Wakeup) {
-    let mut runner = Runner::default();
-    task::repeat(&queued.clone().with_delay(Duration::ZERO), || {
-        notifier.run_queued(&mut runner);
-        IDLE
-    });
 }

@@ -1,9 +1,10 @@
-//! Runs a check or a verifier. Many run at once, so none holds a thread while it is waited for.
+//! Runs a check, a verifier or the hook. Neither it nor a child that it leaves holds a thread.
 
 use std::io::{self, PipeReader};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
+use sguard_incident::hook::{HookCall, Notifier};
 use sguard_policy_file::site_command::{self, MOMENT, MOST_OUTPUT_BYTES, Ran};
 use sguard_types::SiteCommand;
 use tokio::io::AsyncReadExt;
@@ -65,4 +66,14 @@ async fn read_output(output: PipeReader, sender: oneshot::Sender<Vec<u8>>) -> io
     (&mut output).take(MOST_OUTPUT_BYTES).read_to_end(&mut head).await?;
     let _ = sender.send(head);
     tokio::io::copy(&mut output, &mut tokio::io::sink()).await
+}
+
+/// The task that runs the hook calls in `notifier`'s queue, one at a time.
+pub async fn run_hooks(notifier: &Notifier) {
+    let mut runner = Runner::default();
+    loop {
+        let call = notifier.next_call().await;
+        let ran = runner.run(&call.command, &call.variables(), HookCall::TIMEOUT).await;
+        blocking(move || call.record(ran)).await;
+    }
 }

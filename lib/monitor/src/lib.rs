@@ -95,14 +95,11 @@ pub struct Wakers {
     pub health_changed: Waker,
     /// Something suggests a GPU fault, so the next sample should not wait for its turn.
     pub sample_gpus: Waker,
-    /// A call of the site's hook has been queued.
-    pub hook_queued: Waker,
 }
 
 impl Default for Wakers {
     fn default() -> Self {
-        let none = || Waker::noop().clone();
-        Self { health_changed: none(), sample_gpus: none(), hook_queued: none() }
+        Self { health_changed: Waker::noop().clone(), sample_gpus: Waker::noop().clone() }
     }
 }
 
@@ -152,7 +149,7 @@ impl Monitor {
             State { health, polled_at: uptime(), is_log_readable: true, ..State::default() };
         Self {
             node,
-            notifier: Notifier::waking(wakers.hook_queued.clone()),
+            notifier: Notifier::default(),
             role,
             wakers,
             config: Mutex::new(Arc::new(config)),

@@ -39,6 +39,23 @@ fn the_job_on_the_failed_gpu_is_requeued_one_spare_comes_in_and_the_hook_hears_o
 }
 
 #[test]
+fn a_hook_that_leaves_a_child_behind_costs_the_daemon_no_thread() {
+    const CALLS: usize = 20;
+    let hook =
+        r#"hook = ["/bin/sh", "-c", "ls /proc/$PPID/task | wc -l >>/data/threads; sleep 500 &"]"#;
+    let cluster = Cluster::with_health(&format!("[incident]\n{hook}"));
+    // Each unknown Xid is a warning of its own, and so calls the hook.
+    for code in 200..200 + CALLS {
+        cluster.inject("open1", &[&format!("xid={code}")]);
+    }
+    cluster.until(&format!("test $(wc -l </data/threads) -ge {CALLS}"));
+    let counts = cluster.admin("cat /data/threads");
+    let counts = Vec::from_iter(counts.lines().map(|line| line.parse::<usize>().unwrap()));
+    // The pool for blocking calls may grow by a few threads.
+    assert!(counts[CALLS - 1] < counts[0] + CALLS / 2, "{counts:?}");
+}
+
+#[test]
 fn a_quarantine_stops_jobs_cuts_users_off_and_keeps_the_evidence_until_it_is_released() {
     let cluster = Cluster::with_health(&format!("[incident]\n{HOOK}"));
     let job = cluster.marked_job("phi", "secure1");
