@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 use sguard_access::caller::require_root;
-use sguard_monitor::quarantine;
+use sguard_monitor::admin_quarantine;
 use sguard_slurm::Node;
 
 use crate::{Output, parse};
@@ -31,7 +31,7 @@ fn one_node(typed: &str) -> Result<String, &'static str> {
 
 pub fn run(Arguments { node, reason, release }: &Arguments, out: &mut Output) -> Result<bool> {
     require_root()?;
-    let report = quarantine::run(&Node::named(node), *release, reason.as_deref())?;
+    let report = admin_quarantine::run(&Node::named(node), *release, reason.as_deref())?;
     let document = json!({ "node": node, "done": report.is_done, "steps": report.messages });
     out.print(&document, report.messages.iter().map(|it| format!("sguard: {it}")))?;
     report.error.map_or(Ok(report.is_done), Err)

@@ -17,6 +17,7 @@ mod snapshot;
 mod spares;
 mod survey;
 mod trust;
+mod unfit_nodes;
 
 use std::fs::File;
 use std::path::Path;

@@ -13,7 +13,8 @@ pub mod nvml;
 #[allow(unsafe_code)]
 mod raw;
 mod readings;
-mod watch;
+pub mod session;
+mod task;
 mod wipe;
 pub mod worker;
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use sguard_gpu::worker::Session;
+use sguard_gpu::session::Session;
 use sguard_health::{Failure, NoSample, Sample};
 use sguard_state::gpu_release;
 

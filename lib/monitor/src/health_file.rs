@@ -9,19 +9,13 @@ use std::{io, process};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
-use sguard_health::{Grade, NodeHealth};
-use sguard_incident::drain::Cause;
-use sguard_incident::quarantine;
-use sguard_policy::HealthSettings;
-use sguard_slurm::Node;
+use sguard_health::NodeHealth;
 use sguard_state::daemon::Daemon;
 use sguard_state::files::Replace;
 use sguard_state::format;
 use sguard_state::paths::{HEALTH, RUN_DIR};
 use sguard_sys::fs::ensure_dir;
-use sguard_types::drain::QUARANTINED;
 
-use crate::quarantine::Stage;
 use crate::{Monitor, Role, uptime};
 
 /// More than the longest time between two samples of the host.
@@ -59,21 +53,4 @@ pub(crate) fn write(monitor: &Monitor) -> io::Result<()> {
         ensure_dir(Path::new(RUN_DIR), 0o755)?;
     }
     Replace::default().write_with(Path::new(HEALTH), &bytes, Permissions::from_mode(0o644))
-}
-
-/// The fault that keeps jobs from starting here, if any. The prolog asks, because Slurm can place a
-/// job just before a drain, and an admin can resume a node too early. A healthy node sends
-/// slurmctld no request.
-pub fn blocking_fault(node: &Node, settings: &HealthSettings) -> Option<Cause> {
-    let cause =
-        |fault: &str, detail: &str| Cause { fault: fault.into(), detail: detail.into(), job: None };
-    if quarantine::is_on() {
-        return Some(cause(QUARANTINED, Stage::Secured.into()));
-    }
-    // An unreadable file is not a hardware fault, and the daemon will replace it.
-    let health = read().ok()??.health;
-    let mut fatal =
-        health.faults().filter(|it| it.drains(settings) && it.finding.grade() == Grade::Fatal);
-    let fault = fatal.find(|it| !it.ends_with_resume() || node.is_drained().unwrap_or(true))?;
-    Some(cause(&fault.finding.name, &fault.finding.detail))
 }

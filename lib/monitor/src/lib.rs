@@ -7,13 +7,15 @@
 #![forbid(unsafe_code)]
 
 pub mod admin_health;
+pub mod admin_quarantine;
 mod checks;
 pub mod gpu_jobs;
 pub mod gpus;
 pub mod health_file;
 pub mod host;
+mod job_start;
 pub mod kernel_log;
-pub mod quarantine;
+mod quarantine;
 mod requeue;
 mod review;
 mod sysfs;
@@ -38,7 +40,7 @@ use sguard_types::Run;
 pub use sguard_sys::uptime;
 
 use crate::gpu_jobs::GpuJob;
-pub use crate::health_file::blocking_fault;
+pub use crate::job_start::blocking_fault;
 
 /// Bounds the memory for Xid counters. A node's GPUs have far fewer distinct codes.
 const MOST_XID_COUNTERS: usize = 2000;

@@ -1,18 +1,14 @@
-//! Begins and ends a quarantine through Slurm, from any host, and makes the node follow.
+//! The steps that begin and end a quarantine, and how a node follows its drain reason through them.
 //!
 //! An entry in the node's drain reason holds the [`Stage`]. Once a node has secured itself, it drains
 //! again if an admin resumes it without ending the quarantine.
 
-use anyhow::{Result, anyhow, bail};
+use sguard_audit::Event;
 use sguard_audit::event::NodeStep;
-use sguard_audit::{Event, Outcome};
-use sguard_incident::hook::Notifier;
 use sguard_incident::notice::Notice;
 use sguard_incident::quarantine as local;
 use sguard_slurm::{Error, Node, QueueEntry};
-use sguard_sys::invoker;
 use sguard_types::drain::{Change, NodeState, QUARANTINED, Reason};
-use sguard_types::text::printable;
 
 use crate::Monitor;
 
@@ -20,7 +16,7 @@ const SUSPENDED: &str = "suspended: an admin has quarantined one of its nodes";
 
 /// How far a quarantine has got, with the text that says so in the drain reason.
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::IntoStaticStr)]
-pub(crate) enum Stage {
+pub enum Stage {
     /// An admin has asked for it, and the node has not acted yet.
     #[strum(serialize = "")]
     Asked,
@@ -32,94 +28,20 @@ pub(crate) enum Stage {
 }
 
 impl Stage {
-    fn of(state: &NodeState) -> Option<Self> {
+    pub fn of(state: &NodeState) -> Option<Self> {
         let entries = state.parsed().entries;
         let detail = entries.iter().find_map(|entry| entry.strip_prefix(QUARANTINED))?;
         Some(detail.parse().unwrap_or(Self::Asked))
     }
 }
 
-/// The steps that were taken. There can be some even after an error.
-pub struct Report {
-    pub messages: Vec<String>,
-    pub is_done: bool,
-    pub error: Option<anyhow::Error>,
-    /// Runs the site's hook for each step when it is dropped.
-    _notifier: Notifier,
-}
-
-/// Begins or ends the quarantine, and then records each step and runs the site's hook for it. The
-/// records come last, so that a full audit log cannot delay a quarantine.
-pub fn run(node: &Node, is_release: bool, reason: Option<&str>) -> Result<Report> {
-    let (is_here, mut steps) = (Node::of_this_host()?.as_ref() == Some(node), Vec::new());
-    let result = if is_release { release } else { begin }(node, is_here, &mut steps);
-
-    let (notifier, policy) = (Notifier::default(), sguard_policy_file::load_on_node().ok());
-    let mut recorded = Ok(());
-    for step in &mut steps {
-        step.details.admin = Some(invoker::admin());
-        step.details.reason = Some(reason.map(|text| printable(text, 1000)));
-        recorded = recorded.and(step.record());
-        notifier.queue_hook(step.clone(), policy.as_ref());
-    }
-    let recorded = recorded.map_err(|it| anyhow!("these steps are not in the audit log: {it}"));
-    Ok(Report {
-        is_done: result.is_ok() && steps.iter().all(|step| step.outcome == Outcome::Success),
-        messages: steps.into_iter().map(|step| step.message).collect(),
-        error: result.and(recorded).err(),
-        _notifier: notifier,
-    })
-}
-
-fn step(node: &Node, step: NodeStep, message: String) -> Notice {
+pub fn step(node: &Node, step: NodeStep, message: String) -> Notice {
     Notice::new(Event::Quarantine, step, node.name(), message)
-}
-
-fn begin(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
-    if is_here {
-        steps.push(secure(node));
-    }
-    let is_secured = match Stage::of(&node.state()?) {
-        _ if is_here => local::is_on(),
-        stage => stage == Some(Stage::Secured),
-    };
-    set(node, Some(if is_secured { Stage::Secured } else { Stage::Asked }))?;
-    let mut message = format!("{node} is quarantined, and takes no job");
-    if !is_secured {
-        message += "; the node cuts its users off and saves its evidence within 11 minutes, or at once if you run this there. Until then, a resume or a new drain reason cancels the quarantine";
-    }
-    steps.push(step(node, NodeStep::Quarantine, message));
-    steps.extend(suspend_jobs(node)?);
-    Ok(())
-}
-
-fn release(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
-    let words = match Stage::of(&node.state()?) {
-        // If a resume has cancelled the request, the node's jobs are still suspended.
-        None if !(is_here && local::is_on()) && suspended_jobs(node)?.is_empty() => {
-            bail!("{node} is not quarantined")
-        }
-        Some(Stage::Secured | Stage::Lifting) if !is_here => {
-            set(node, Some(Stage::Lifting))?;
-            "is to be released; its sguard-healthd does that within two minutes"
-        }
-        _ => {
-            if is_here && local::is_on() {
-                // This comes first, or the daemon would take the drain reason for a new quarantine.
-                set(node, Some(Stage::Lifting))?;
-                steps.push(lift(node));
-            }
-            finish_lifting(node)?;
-            "is released"
-        }
-    };
-    steps.push(step(node, NodeStep::Release, format!("{node} {words}")));
-    Ok(())
 }
 
 /// Writes the stage into the drain reason, after an admin's text and before sguard's other entries.
 /// `None` removes it.
-fn set(node: &Node, stage: Option<Stage>) -> Result<(), Error> {
+pub fn set(node: &Node, stage: Option<Stage>) -> Result<(), Error> {
     node.update_drain(|state| {
         if Stage::of(state) == stage && (state.is_out() || stage.is_none()) {
             return Ok((Change::None, ()));
@@ -138,7 +60,7 @@ fn jobs_on(node: &Node, state: &str) -> Result<Vec<QueueEntry>, Error> {
 }
 
 /// Suspends the node's jobs, which keeps their memory.
-fn suspend_jobs(node: &Node) -> Result<Vec<Notice>, Error> {
+pub fn suspend_jobs(node: &Node) -> Result<Vec<Notice>, Error> {
     let suspend = |job: QueueEntry| {
         // Slurm refuses any update of a scrontab job. Such a job is suspended without the note.
         let _ = job.set_note(Some(SUSPENDED));
@@ -161,13 +83,13 @@ fn suspend_jobs(node: &Node) -> Result<Vec<Notice>, Error> {
 }
 
 /// The node's jobs that a quarantine has suspended.
-fn suspended_jobs(node: &Node) -> Result<Vec<QueueEntry>, Error> {
+pub fn suspended_jobs(node: &Node) -> Result<Vec<QueueEntry>, Error> {
     let jobs = jobs_on(node, "SUSPENDED")?.into_iter();
     Ok(jobs.filter(|job| job.admin_comment.note() == Some(SUSPENDED)).collect())
 }
 
 /// Resumes the jobs that have no other quarantined node, and removes the entry from the reason.
-fn finish_lifting(node: &Node) -> Result<(), Error> {
+pub fn finish_lifting(node: &Node) -> Result<(), Error> {
     let fleet = Node::all()?;
     let holds =
         |other: &String| other != node.name() && fleet.get(other).and_then(Stage::of).is_some();
@@ -181,7 +103,7 @@ fn finish_lifting(node: &Node) -> Result<(), Error> {
 }
 
 /// Marks this node, cuts its users off and copies the evidence. Each step runs even if another fails.
-fn secure(node: &Node) -> Notice {
+pub fn secure(node: &Node) -> Notice {
     let (marked, cut_off, evidence) =
         (local::mark(), local::keep_cut_off(), local::gather_evidence());
     let kept = evidence.as_ref().ok().cloned();
@@ -197,7 +119,7 @@ fn secure(node: &Node) -> Notice {
     notice
 }
 
-fn lift(node: &Node) -> Notice {
+pub fn lift(node: &Node) -> Notice {
     let notice = |words: &str| step(node, NodeStep::Lifted, format!("{node} {words}"));
     match local::lift() {
         Ok(()) => notice("has lifted its quarantine"),
@@ -206,7 +128,7 @@ fn lift(node: &Node) -> Notice {
 }
 
 /// Secures this node or lifts its quarantine, as the stage in its drain reason asks.
-pub(crate) fn follow(monitor: &Monitor, state: &NodeState) -> Result<(), Error> {
+pub fn follow(monitor: &Monitor, state: &NodeState) -> Result<(), Error> {
     let node = &monitor.node;
     match (Stage::of(state), local::is_on()) {
         (None, false) => Ok(()),

@@ -11,7 +11,7 @@ use std::{env, fs, slice};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use sguard_gpu::cuda::{Attribute, Device};
-use sguard_gpu::worker::Session;
+use sguard_gpu::session::Session;
 use sguard_gpu::{Wiped, worker};
 use sguard_health::{Grade, NodeHealth, Now};
 use sguard_policy::HealthSettings;
