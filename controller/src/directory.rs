@@ -87,7 +87,10 @@ impl Directory {
     pub fn answer(&self, uid: u32) -> Option<UserFacts> {
         let (wanted, mut gids) = {
             let mut state = self.state();
-            state.asked.insert(uid).then(|| (state.wanted.clone(), state.gids.clone()))?
+            if !state.asked.insert(uid) {
+                return None;
+            }
+            (state.wanted.clone(), state.gids.clone())
         };
         // A group may be new to the policy, or have been out of reach at the last refresh.
         let missing = wanted.iter().filter(|name| !gids.contains_key(*name));

@@ -29,14 +29,15 @@ pub fn follow_nodes(shared: &Shared) {
     repeat(&Wakeup::default(), || {
         let policy = shared.common.policy();
         let pause = poll_period(&policy.as_ref().map(|it| it.health.clone()).unwrap_or_default());
-        let seen = keep_breaker(shared, policy.as_deref(), &mut was_open).and_then(|seen| {
+        let mut ask_slurm = || -> Result<_> {
+            let (fleet, breaker) = keep_breaker(shared, policy.as_deref(), &mut was_open)?;
             if counted_at.is_none_or(|at| at.elapsed() >= POLLS_PER_QUEUE_READ * pause) {
                 shared.queue.send_replace(QueueEntry::count_by_class_and_state()?);
                 counted_at = Some(Instant::now());
             }
-            Ok(seen)
-        });
-        let seen = asking.check(seen);
+            Ok((fleet, breaker))
+        };
+        let seen = asking.check(ask_slurm());
         if let Some((fleet, _)) = &seen {
             if let Some(policy) = &policy {
                 sparing.check(spares::keep(shared, policy, fleet));

@@ -91,6 +91,7 @@ impl SnapshotWriter {
     fn try_write_if_due(&mut self) -> io::Result<()> {
         let is_log_full = sguard_audit::full_dir(true).is_some();
         let has_cluster_changed = self.cluster.borrow_and_update().has_changed();
+        // All five must be evaluated, so `||` will not do: each also takes in the change that it finds.
         let changes = [
             std::mem::replace(&mut self.is_log_full, is_log_full) != is_log_full,
             has_cluster_changed,

@@ -85,12 +85,14 @@ fn make(step: SpareAction) -> Result<Option<Notice>> {
         SpareAction::BringIn { spare: name, .. } | SpareAction::Free(name) => unpark(name)?,
     };
     let (name, event, words) = match &step {
-        SpareAction::Park(name) => (name, NodeStep::SpareParked, "drained, to wait as a spare"),
+        SpareAction::Park(name) => {
+            (name, NodeStep::SpareParked, "drained, to wait as a spare".into())
+        }
         SpareAction::BringIn { spare, node } => {
-            (spare, NodeStep::Spare, &*format!("in service, as the spare for {node}"))
+            (spare, NodeStep::Spare, format!("in service, as the spare for {node}"))
         }
         SpareAction::Free(name) => {
-            (name, NodeStep::SpareFreed, "in service, as it is no longer a spare")
+            (name, NodeStep::SpareFreed, "in service, as it is no longer a spare".into())
         }
     };
     Ok(is_made.then(|| Notice::new(Event::Incident, event, name, format!("{name} is {words}"))))

@@ -62,18 +62,9 @@ impl TrustTask<'_> {
         // A backup controller acts only while the primary is down, or each would undo the other's work.
         let is_in_charge = self.is_primary || !primary_answers();
         let reports = if has_requirements { NodeReport::of(&[])? } else { BTreeMap::new() };
-        let asks = |name| policy.classes[name].node_requires.contains(&Requirement::Attested);
-        let nodes = reports.iter().filter(|(node, _)| policy.classes_on(layout, node).any(asks));
-        let nodes = BTreeMap::from_iter(nodes);
-        let settings = policy.attestation.as_ref().filter(|_| !nodes.is_empty());
-        // After an error in either step the round goes on. Without verdicts, no node is attested.
-        let attested = match settings {
-            Some(settings) if is_in_charge => self.attester.round(self.shared, &nodes, settings),
-            _ => Ok(()),
-        };
-        let verdicts = settings.map(|it| Verdicts::read(&self.shared.conf, it));
-        let readable = verdicts.as_ref().and_then(|it| it.as_ref().ok());
-        let postures = verdicts::postures(reports, readable.zip(settings));
+        let (verdicts, attested) = self.attest(policy, layout, &reports, is_in_charge);
+        let postures =
+            verdicts::postures(reports, verdicts.as_ref().zip(policy.attestation.as_ref()));
 
         let mut unfit = BTreeMap::new();
         for (name, class) in policy.classes.iter().filter(|it| !it.1.node_requires.is_empty()) {
@@ -97,8 +88,29 @@ impl TrustTask<'_> {
             update_pending_jobs(policy, layout, &postures)?;
             (self.updated_for, self.has_work) = (state, has_requirements || has_changed);
         }
-        attested?;
-        verdicts.transpose()?;
-        Ok(())
+        attested
+    }
+
+    /// Returns the verdicts and any error. An error must not end the round: without verdicts no node
+    /// is attested, and jobs have to be kept off those nodes.
+    fn attest(
+        &mut self,
+        policy: &Policy,
+        layout: &Layout,
+        reports: &BTreeMap<String, NodeReport>,
+        is_in_charge: bool,
+    ) -> (Option<Verdicts>, Result<()>) {
+        let asks = |name| policy.classes[name].node_requires.contains(&Requirement::Attested);
+        let nodes = reports.iter().filter(|(node, _)| policy.classes_on(layout, node).any(asks));
+        let nodes = BTreeMap::from_iter(nodes);
+        let Some(settings) = policy.attestation.as_ref().filter(|_| !nodes.is_empty()) else {
+            return (None, Ok(()));
+        };
+        let renewed =
+            if is_in_charge { self.attester.round(self.shared, &nodes, settings) } else { Ok(()) };
+        match Verdicts::read(&self.shared.conf, settings) {
+            Ok(verdicts) => (Some(verdicts), renewed),
+            Err(error) => (None, renewed.and(Err(error.into()))),
+        }
     }
 }

@@ -9,37 +9,23 @@ use sguard_daemon::{FailureLog, IDLE};
 use sguard_health::review::Urgency;
 use sguard_incident::quarantine;
 use sguard_monitor::gpu_jobs::Tracker;
-use sguard_monitor::{seconds, uptime};
+use sguard_monitor::{Monitor, seconds, uptime};
 use sguard_state::paths;
 
 use crate::shared::Shared;
 
-/// Drains and resumes the node, and follows its quarantine: at once for a fatal fault, and otherwise
-/// as seldom as possible, to spare slurmctld.
+/// Drains and resumes the node, and follows its quarantine.
 pub fn review(shared: &Shared) {
-    let (monitor, mut reviewed_at, mut jitter) = (&shared.monitor, None, random_fraction());
-    // Since when there has been a fault that Slurm does not know of.
-    let mut unreported_since = None;
+    let (monitor, mut schedule) = (&shared.monitor, Schedule::at_start());
     let mut failures = FailureLog::new("asking slurmctld about this node");
     // Without the usual delay, so that a fatal fault drains the node at once.
     let wakeup = shared.wakeups.slurm.clone().with_delay(Duration::ZERO);
     repeat(&wakeup.on(paths::QUARANTINE_MARK), || {
         shared.slurm_round_at.store(uptime(), Ordering::Relaxed);
-        let config = monitor.config();
-        let least = match reviewed_at {
-            // The first review finds what an earlier boot left in the drain reason.
-            None => Urgency::Passing,
-            Some(_) if quarantine::is_on() => Urgency::Recheck,
-            Some(_) => Urgency::Routine,
-        };
-        let urgency = monitor.state().health.urgency(&config.health).min(least);
-        unreported_since = urgency.is_new().then(|| unreported_since.unwrap_or_else(uptime));
-        let start = unreported_since.or(reviewed_at).unwrap_or_default();
-        let due_at = start + urgency.delay(config.nodes, jitter, &config.health);
-        let time_left = Duration::from_millis(due_at.saturating_sub(uptime()));
+        let time_left = schedule.time_left(monitor);
         if time_left.is_zero() {
             failures.check(monitor.review());
-            (reviewed_at, unreported_since, jitter) = (Some(uptime()), None, random_fraction());
+            schedule = Schedule::after_review();
             shared.wakeups.gpu_jobs.wake();
         }
         monitor.announce_warnings();
@@ -47,9 +33,42 @@ pub fn review(shared: &Shared) {
     });
 }
 
-/// From 0 to 1, so that the nodes do not all ask at the same moment.
-fn random_fraction() -> f64 {
-    RandomState::new().hash_one(()) as f64 / u64::MAX as f64
+/// Decides when the daemon reviews: at once for a fatal fault, and otherwise as seldom as possible,
+/// to spare slurmctld.
+struct Schedule {
+    /// `None` until the first review, which finds what an earlier boot left in the drain reason.
+    reviewed_at: Option<u64>,
+    /// Since when there has been a fault that Slurm does not know of.
+    unreported_since: Option<u64>,
+    /// A random number from 0 to 1, so that the nodes do not all ask at the same moment.
+    jitter: f64,
+}
+
+impl Schedule {
+    fn at_start() -> Self {
+        let jitter = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
+        Self { reviewed_at: None, unreported_since: None, jitter }
+    }
+
+    fn after_review() -> Self {
+        Self { reviewed_at: Some(uptime()), ..Self::at_start() }
+    }
+
+    /// The time until the next review. Zero if one is due.
+    fn time_left(&mut self, monitor: &Monitor) -> Duration {
+        let config = monitor.config();
+        let least = match self.reviewed_at {
+            None => Urgency::Passing,
+            Some(_) if quarantine::is_on() => Urgency::Recheck,
+            Some(_) => Urgency::Routine,
+        };
+        let urgency = monitor.state().health.urgency(&config.health).min(least);
+        self.unreported_since =
+            urgency.is_new().then(|| self.unreported_since.unwrap_or_else(uptime));
+        let start = self.unreported_since.or(self.reviewed_at).unwrap_or_default();
+        let due_at = start + urgency.delay(config.nodes, self.jitter, &config.health);
+        Duration::from_millis(due_at.saturating_sub(uptime()))
+    }
 }
 
 /// Tracks the jobs that have GPUs, and requeues those whose GPU has failed.

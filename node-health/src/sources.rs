@@ -9,7 +9,8 @@ use sguard_daemon::{FailureLog, IDLE, Wakeup};
 use sguard_health::Source;
 use sguard_monitor::gpus::GpuProbe;
 use sguard_monitor::host::HostProbe;
-use sguard_monitor::{Monitor, kernel_log, seconds};
+use sguard_monitor::kernel_log::{KernelLog, LOG};
+use sguard_monitor::{Monitor, seconds};
 use sguard_state::paths;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -48,11 +49,15 @@ fn pause(monitor: &Monitor, sources: &[Source], polls: u32) -> Duration {
 }
 
 pub fn follow_kernel_log(monitor: &Monitor) {
-    let file_changed = Wakeup::default().with_delay(Duration::ZERO).on(kernel_log::LOG);
+    let file_changed = Wakeup::default().with_delay(Duration::ZERO).on(LOG);
     let mut failures = FailureLog::new("reading the kernel's log");
     repeat(&Wakeup::default(), || {
-        if let Some(log) = failures.check(kernel_log::open(monitor)) {
-            failures.check(kernel_log::read(&log, monitor, Some(&|| _ = file_changed.wait(IDLE))));
+        if let Some(mut log) = failures.check(KernelLog::open(monitor)) {
+            while failures.check(log.catch_up(monitor)).is_some() {
+                if !log.wait_for_record() {
+                    file_changed.wait(IDLE);
+                }
+            }
         }
         RETRY
     });

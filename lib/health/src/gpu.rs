@@ -12,6 +12,7 @@ const FALLBACK_MAX_CELSIUS: i64 = 95;
 /// NVML's bits for why the clocks are low, with the finding for each. The first match counts.
 const SLOWDOWNS: [(u64, Signal, &str, &str); 3] = [
     (0x80, Signal::Slowdown, "slowed", ": the power brake is on"),
+    // 0x8 is any slowdown by the hardware, and 0x40 is one for heat.
     (0x8 | 0x40, Signal::Slowdown, "slowed", ": its hardware has cut its clocks"),
     (0x20, Signal::Throttle, "throttled", ": the driver lowers its clocks for heat"),
 ];

@@ -22,7 +22,8 @@ use sguard_sys::thread::poll;
 use crate::gpus::GpuProbe;
 use crate::health_file::{self, HealthFile};
 use crate::host::HostProbe;
-use crate::{Monitor, NodeConfig, Role, Wakers, kernel_log, seconds};
+use crate::kernel_log::KernelLog;
+use crate::{Monitor, NodeConfig, Role, Wakers, seconds};
 
 /// How long sampling is repeated while a fault waits to be confirmed.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
@@ -87,7 +88,7 @@ fn sample_once(monitor: &Arc<Monitor>) -> Vec<String> {
             }
             thread::sleep(Duration::from_millis(500));
         }
-        let log = kernel_log::open(monitor).and_then(|log| kernel_log::read(&log, monitor, None));
+        let log = KernelLog::open(monitor).and_then(|mut log| log.catch_up(monitor));
         let printed = running.into_iter().flat_map(|check| check.join()).flatten();
         printed.chain(log.err().map(|error| format!("Xid errors go unseen: {error}"))).collect()
     })

@@ -1,9 +1,10 @@
 //! Turns the failure of a site's own check (`[check.NAME]`, such as NHC) into a fault.
 
+use std::io;
+
 use sguard_health::{Finding, Source};
 use sguard_policy::{Check, Response, Signal};
 use sguard_policy_file::site_command::Ran;
-use std::io;
 
 use crate::Monitor;
 
