@@ -93,8 +93,7 @@ pub fn check_study(
 
 /// A sensitive job may change only numbers, and the names of partitions, nodes and dependencies.
 pub fn check_change(facts: &Facts, sender: &Sender, change: &JobDesc) -> Result<(), Objection> {
-    let is_well_formed =
-        || change.texts().into_iter().all(|(kind, text)| has_expected_form(facts, kind, text));
+    let is_well_formed = || change.texts().all(|(kind, text)| has_expected_form(facts, kind, text));
     if !sender.can_be_inside() || change.text_bytes() <= MOST_CHANGED_BYTES && is_well_formed() {
         return Ok(());
     }

@@ -9,8 +9,9 @@ use sguard_types::{ClassName, Console, ConsoleRefusal};
 use crate::pam::Session;
 use crate::{Denied, preload};
 
-/// Has the kernel count the session's bytes. Gives a task that resets the connection at the limit,
-/// as the client would else wait for ever. `None` if `console` does not apply to the session.
+/// Has the kernel count the session's bytes. `None` if `console` does not apply to the session.
+/// Gives a task that resets the connection at the limit: the firewall then drops all output, so the
+/// client would else wait for ever.
 pub fn guard(
     joined: JoinedFirewall,
     class: &ClassName,

@@ -7,6 +7,9 @@ use std::{io, ptr};
 
 use crate::Denied;
 
+type Handle = *mut c_void;
+type Text = *const c_char;
+
 const SUCCESS: c_int = 0;
 const SESSION_ERROR: c_int = 14;
 const ERROR_MESSAGE: c_int = 3;
@@ -15,25 +18,19 @@ const LOG_ERROR: c_int = 3;
 // Linked by its full name, so that the build needs no development package.
 #[link(name = "libpam.so.0", modifiers = "+verbatim")]
 unsafe extern "C" {
-    fn pam_get_user(handle: *mut c_void, user: *mut *const c_char, prompt: *const c_char) -> c_int;
-    fn pam_getenv(handle: *mut c_void, name: *const c_char) -> *const c_char;
-    fn pam_putenv(handle: *mut c_void, entry: *const c_char) -> c_int;
-    fn pam_prompt(
-        handle: *mut c_void,
-        style: c_int,
-        answer: *mut *mut c_char,
-        format: *const c_char,
-        ...
-    ) -> c_int;
-    fn pam_syslog(handle: *mut c_void, priority: c_int, format: *const c_char, ...);
+    fn pam_get_user(handle: Handle, user: *mut Text, prompt: Text) -> c_int;
+    fn pam_getenv(handle: Handle, name: Text) -> Text;
+    fn pam_putenv(handle: Handle, entry: Text) -> c_int;
+    fn pam_prompt(handle: Handle, style: c_int, answer: *mut Text, format: Text, ...) -> c_int;
+    fn pam_syslog(handle: Handle, priority: c_int, format: Text, ...);
 }
 
 /// A PAM handle. It exists only during a call from PAM, so the handle is always valid.
-pub struct Session(*mut c_void);
+pub struct Session(Handle);
 
 /// # Safety
 /// `text` is NULL, or ends in NUL and lasts for this call.
-unsafe fn copy(text: *const c_char) -> Option<OsString> {
+unsafe fn copy(text: Text) -> Option<OsString> {
     // SAFETY: `text` is not NULL, so by the caller's guarantee it is a valid C string.
     (!text.is_null()).then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(text) }.to_bytes()).into())
 }
@@ -76,15 +73,10 @@ impl Session {
 }
 
 /// # Safety
-/// `handle` is PAM's, for this call.
+/// `pam` is PAM's, for this call.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pam_sm_open_session(
-    handle: *mut c_void,
-    _: c_int,
-    _: c_int,
-    _: *const *const c_char,
-) -> c_int {
-    let mut session = Session(handle);
+unsafe extern "C" fn pam_sm_open_session(pam: Handle, _: c_int, _: c_int, _: *const Text) -> c_int {
+    let mut session = Session(pam);
     // Unwind safety: after a panic the session is denied.
     let opened = catch_unwind(AssertUnwindSafe(|| crate::open_session(&mut session)));
     let opened = opened.unwrap_or_else(|_| Err(Denied::because("internal error")));
@@ -94,11 +86,6 @@ unsafe extern "C" fn pam_sm_open_session(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pam_sm_close_session(
-    _: *mut c_void,
-    _: c_int,
-    _: c_int,
-    _: *const *const c_char,
-) -> c_int {
+extern "C" fn pam_sm_close_session(_: Handle, _: c_int, _: c_int, _: *const Text) -> c_int {
     SUCCESS
 }

@@ -1,7 +1,7 @@
 //! Runs slow checks beside the prolog's steps. Most of them wait for another program, and srun
 //! looks for ready nodes after 100 ms and then not for another 200.
 
-use std::{panic, thread};
+use sguard_sys::thread::or_resume_panic;
 
 /// Runs `check` while `work` runs. A check that is not slow just runs first, as a thread would cost
 /// an ordinary job more than it saves.
@@ -13,8 +13,8 @@ pub fn beside<C: Send, W>(
     if !is_slow {
         return (check(), work());
     }
-    thread::scope(|scope| {
+    std::thread::scope(|scope| {
         let (check, done) = (scope.spawn(check), work());
-        (check.join().unwrap_or_else(|cause| panic::resume_unwind(cause)), done)
+        (or_resume_panic(check.join()), done)
     })
 }

@@ -27,19 +27,19 @@ fn answer(request: io::Result<ImageRequest>) -> anyhow::Result<()> {
     let ImageRequest { run, step, containers } = request?;
     let record = JobRecord::of(run)?.context("the job has ended")?;
     let check = record.images().ok_or(io::Error::from(io::ErrorKind::InvalidData))?;
-    let verdicts = match containers {
-        Ok(all) => Vec::from_iter(all.iter().map(|it| judge(it, &record, check))),
-        Err(error) => vec![Err(Refused::because("the step's container cannot be told", error))],
-    };
-    // If one container is refused, none of the step's runs, so only the refusal is recorded.
-    let refusal = match verdicts.iter().position(Result::is_err) {
-        Some(at) => {
-            let _ = append(verdicts[at].as_ref(), &record, &step);
-            verdicts.into_iter().find_map(Result::err)
+    let approved: Result<Vec<Approved>, Refused> = containers
+        .map_err(|error| Refused::because("the step's container cannot be told", error))
+        .and_then(|all| all.iter().map(|container| judge(container, &record, check)).collect());
+    let refusal = match approved {
+        // If one container is refused, none of the step's runs, so only the refusal is recorded.
+        Err(refused) => {
+            let _ = append(Err(&refused), &record, &step);
+            Some(refused)
         }
-        None => (verdicts.iter().try_for_each(|it| append(it.as_ref(), &record, &step)).err())
-            .filter(|_| check.needs_record)
-            .map(|error| Refused::because(NO_LOG, error)),
+        Ok(all) => {
+            let recorded = all.iter().try_for_each(|image| append(Ok(image), &record, &step));
+            recorded.err().filter(|_| check.needs_record).map(|it| Refused::because(NO_LOG, it))
+        }
     };
     let message = refusal.map(|Refused { cause, remedy, .. }| {
         let remedy = printable(&remedy, 2000);

@@ -6,7 +6,7 @@ use sguard_policy::{Reason, ReasonKind, Refusal};
 use sguard_slurm::{Error, QueueEntry, comment};
 use sguard_types::ClassName;
 
-/// Ends the requeues of a job whose node has a stricter policy than the controller.
+/// Without it, a job would be requeued for ever by a node with a stricter policy than slurmctld's.
 const MOST_REQUEUES: u32 = 10;
 pub const NO_LOG: &str = "the audit log cannot be written";
 

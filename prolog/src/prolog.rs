@@ -42,8 +42,8 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     record.save().map_err(|error| node_fault(job, "no job record", error))?;
 
     // Should this fail, the record still stops each task on this node.
-    if let Some(Err(error)) = refusal.map(|reason| stop_job(job.job, node.name(), &reason, contact))
-    {
+    let stopped = refusal.map(|reason| stop_job(job.job, node.name(), &reason, contact));
+    if let Some(Err(error)) = stopped {
         eprintln!("sguard: cannot hold the job: {error}");
     }
     Ok(())

@@ -51,6 +51,7 @@ impl Names {
     /// and those in the node's /etc/hosts, and asks only the DNS servers that its class allows.
     pub fn layers(&self, allowed: &Allowed) -> io::Result<Layers> {
         let mut layers = Layers::new();
+        // Drops the lines of a file that begin with `key`, and appends `added`.
         let mut replace = |file: &str, key: Option<&str>, added: String| {
             let Some(file) = if_present(Path::new(file).canonicalize())? else { return Ok(()) };
             let bytes = fs::read(&file).map_err(failed("read", &file))?;
@@ -60,9 +61,11 @@ impl Names {
             layers.insert(file, Layer::Text(kept.chain([added]).collect()));
             io::Result::Ok(())
         };
-        let named = self.0.iter().filter(|(name, _)| name.parse::<IpAddr>().is_err());
-        let pairs = named.flat_map(|(name, addresses)| addresses.iter().zip(iter::repeat(name)));
-        replace(HOSTS, None, pairs.map(|(address, name)| format!("{address} {name}\n")).collect())?;
+        let mut hosts = String::new();
+        for (name, addresses) in self.0.iter().filter(|(name, _)| name.parse::<IpAddr>().is_err()) {
+            hosts.extend(addresses.iter().map(|address| format!("{address} {name}\n")));
+        }
+        replace(HOSTS, None, hosts)?;
         let resolvers = allowed.listed_resolvers();
         let sources = if resolvers.is_empty() { "files" } else { "files dns" };
         replace("/etc/nsswitch.conf", Some("hosts"), format!("hosts: {sources}\n"))?;

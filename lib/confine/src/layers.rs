@@ -1,5 +1,4 @@
-//! The layers that a job has whatever its stores: those of a confined job, and the covers that keep
-//! traffic from avoiding the firewall.
+//! The layers of every confined job, and the covers over RDMA devices for a job with limited egress.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -38,64 +37,75 @@ const VERBS: &str = "/dev/infiniband";
 /// How the names of Omni-Path's, True Scale's and Slingshot's devices begin.
 const OTHER_FABRICS: [&str; 3] = ["hfi1", "ipath", "cxi"];
 
-pub fn of_confined_job(
-    job: &JobRecord,
-    gid: u32,
-    node: &str,
-    conf: &SlurmConf,
-    keep: &[PathBuf],
-    has_any_egress: bool,
-) -> anyhow::Result<Layers> {
-    let JobRecord { run, uid, scratch, .. } = job;
-    stores::trigger_automounts(keep.iter().cloned().chain(users::home(*uid)).collect())?;
+pub struct ConfinedJob<'a> {
+    pub record: &'a JobRecord,
+    pub gid: u32,
+    pub node: &'a str,
+    pub conf: &'a SlurmConf,
+    /// The policy's `[confine] keep`.
+    pub keep: &'a [PathBuf],
+    pub has_any_egress: bool,
+}
 
-    let real = |path: &Path| path.canonicalize().ok();
-    let read_only = |from| Layer::Bind { from, is_writable: false };
-    let writable = |from| Layer::Bind { from, is_writable: true };
-    let mut layers = Layers::from([("/run".into(), Layer::Cover)]);
-    layers.extend(real(Path::new("/dev/log")).map(|socket| (socket, Layer::Cover)));
-    let needed = NEEDED_IN_RUN.into_iter().chain(has_any_egress.then_some(NAME_CACHE));
-    let needed = needed.map(PathBuf::from).chain(keep.iter().cloned());
-    let of_slurm = conf.munge_socket().into_iter().chain(conf.file.parent());
-    for path in needed.chain(of_slurm.map(PathBuf::from)) {
-        let is_covered = |path: &PathBuf| path.starts_with("/run") && path != Path::new("/run");
-        layers.extend(real(&path).filter(is_covered).map(|it| (it.clone(), read_only(it))));
-        // A symlink in /run, such as Slurm's to its cached files, has to come along too.
-        if is_covered(&path) && path.is_symlink() {
-            layers.extend(real(&path).map(|from| (path, read_only(from))));
+impl ConfinedJob<'_> {
+    pub fn layers(self) -> anyhow::Result<Layers> {
+        let Self { record: JobRecord { run, uid, scratch, .. }, gid, conf, keep, .. } = self;
+        stores::trigger_automounts(keep.iter().cloned().chain(users::home(*uid)).collect())?;
+
+        let mut layers = Layers::from([("/run".into(), Layer::Cover)]);
+        layers.extend(real("/dev/log").map(|socket| (socket, Layer::Cover)));
+        let needed = NEEDED_IN_RUN.into_iter().chain(self.has_any_egress.then_some(NAME_CACHE));
+        let needed = needed.map(Path::new).chain(keep.iter().map(PathBuf::as_path));
+        for path in needed.chain(conf.munge_socket()).chain(conf.file.parent()) {
+            let is_covered = |path: &Path| path.starts_with("/run") && path != Path::new("/run");
+            let Some(target) = real(path) else { continue };
+            if is_covered(&target) {
+                layers.insert(target.clone(), Layer::ReadOnly(target.clone()));
+            }
+            // A symlink in /run, such as Slurm's to its cached files, has to come along too.
+            if is_covered(path) && path.is_symlink() {
+                layers.insert(path.into(), Layer::ReadOnly(target));
+            }
         }
-    }
-    layers.insert(status::file(*run), read_only(status::file(*run)));
+        layers.insert(status::file(*run), Layer::ReadOnly(status::file(*run)));
 
-    // Launches fail unless slurmstepd, which enters the view too, can write there.
-    let spool = conf.spool_dir(node, &sguard_sys::host_name()?);
-    let spool = spool.canonicalize().map_err(failed("find", &spool))?;
-    layers.insert(spool.clone(), writable(spool));
+        // Launches fail unless slurmstepd, which enters the view too, can write there.
+        let spool = conf.spool_dir(self.node, &sguard_sys::host_name()?);
+        let spool = spool.canonicalize().map_err(failed("find", &spool))?;
+        layers.insert(spool.clone(), Layer::Writable(spool));
 
-    // slurmdbd shows every user the text of each change, such as a job's new comment.
-    let sacctmgr = conf.has_accounting().then(|| sguard_slurm_config::program("bin/sacctmgr"));
-    if let Some(from) = sacctmgr.as_deref().and_then(real) {
-        let script = format!("#!/bin/sh\nexec {REAL_SACCTMGR} --readonly \"$@\"\n");
-        layers.insert(from.clone(), Layer::Script(script));
-        layers.insert(REAL_SACCTMGR.into(), read_only(from));
-    }
+        // slurmdbd shows every user the text of each change, such as a job's new comment.
+        let sacctmgr = conf.has_accounting().then(|| sguard_slurm_config::program("bin/sacctmgr"));
+        if let Some(sacctmgr) = sacctmgr.and_then(real) {
+            let script = format!("#!/bin/sh\nexec {REAL_SACCTMGR} --readonly \"$@\"\n");
+            layers.insert(sacctmgr.clone(), Layer::Script(script));
+            layers.insert(REAL_SACCTMGR.into(), Layer::ReadOnly(sacctmgr));
+        }
 
-    let in_memory = |options: &str| Layer::Fresh("tmpfs", options.to_owned());
-    layers.insert(runtime_dir(*uid), in_memory(&format!("mode=700,uid={uid},gid={gid}")));
-    layers.extend(real(Path::new("/dev/shm")).map(|dir| (dir, in_memory("mode=1777"))));
-    layers.extend(real(Path::new("/dev/mqueue")).map(|it| (it, Layer::Fresh("mqueue", "".into()))));
-    for (dir, name) in [("/var/tmp", "var-tmp"), ("/tmp", "tmp")] {
-        let in_scratch = scratch.as_ref().map(|scratch| scratch.path.join(name));
-        in_scratch.iter().try_for_each(|dir| ensure_dir(dir, 0o1777))?;
-        let layer = in_scratch.map_or(in_memory("mode=1777"), writable);
-        layers.extend(real(Path::new(dir)).map(|dir| (dir, layer)));
+        let in_memory = |options: &str| Layer::Fresh("tmpfs", options.to_owned());
+        layers.insert(runtime_dir(*uid), in_memory(&format!("mode=700,uid={uid},gid={gid}")));
+        layers.extend(real("/dev/shm").map(|dir| (dir, in_memory("mode=1777"))));
+        layers.extend(real("/dev/mqueue").map(|dir| (dir, Layer::Fresh("mqueue", String::new()))));
+        for (dir, name) in [("/var/tmp", "var-tmp"), ("/tmp", "tmp")] {
+            let layer = match scratch.as_ref().map(|scratch| scratch.path.join(name)) {
+                Some(own) => ensure_dir(&own, 0o1777).map(|()| Layer::Writable(own))?,
+                None => in_memory("mode=1777"),
+            };
+            layers.extend(real(dir).map(|dir| (dir, layer)));
+        }
+        if let Some(scratch) = scratch {
+            let root = scratch.root().canonicalize().map_err(failed("find", scratch.root()))?;
+            let own = scratch.for_job().canonicalize()?;
+            layers.insert(root.join(run.to_string()), Layer::Writable(own));
+            layers.insert(root, Layer::Cover);
+        }
+        Ok(layers)
     }
-    if let Some(scratch) = scratch {
-        let root = scratch.root().canonicalize().map_err(failed("find", scratch.root()))?;
-        layers.insert(root.join(run.to_string()), writable(scratch.for_job().canonicalize()?));
-        layers.insert(root, Layer::Cover);
-    }
-    Ok(layers)
+}
+
+/// The path without symlinks. `None` if this node does not have it.
+fn real(path: impl AsRef<Path>) -> Option<PathBuf> {
+    path.as_ref().canonicalize().ok()
 }
 
 /// Covers the devices with which a process can use a fabric directly, past the firewall.

@@ -35,15 +35,15 @@ pub unsafe fn bytes<'a>(text: *const c_char) -> Option<&'a [u8]> {
 }
 
 /// # Safety
-/// `array` is NULL, or holds `count` entries. Each is NULL, or a C string unchanged for `'a`.
-pub unsafe fn entries<'a>(array: *mut *mut c_char, count: usize) -> Vec<&'a [u8]> {
-    if array.is_null() {
-        return Vec::new();
-    }
-    // SAFETY: `array` is not NULL here, so by the contract it holds `count` pointers.
-    let pointers = unsafe { slice::from_raw_parts(array, count) };
+/// `array` is NULL, or holds `count` entries, each NULL or a C string. All stay unchanged for `'a`.
+pub unsafe fn entries<'a>(
+    array: *mut *mut c_char,
+    count: usize,
+) -> impl DoubleEndedIterator<Item = &'a [u8]> + Clone {
+    // SAFETY: `array` is not NULL here, so by the contract it holds `count` pointers for `'a`.
+    let pointers = (!array.is_null()).then(|| unsafe { slice::from_raw_parts(array, count) });
     // SAFETY: by the contract each entry is NULL, or a C string that stays unchanged for `'a`.
-    pointers.iter().filter_map(|&entry| unsafe { bytes(entry) }).collect()
+    pointers.unwrap_or_default().iter().filter_map(|&entry| unsafe { bytes(entry) })
 }
 
 fn duplicate(text: &[u8]) -> *mut c_char {

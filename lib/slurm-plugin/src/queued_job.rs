@@ -41,9 +41,9 @@ impl QueuedJob<'_> {
         let count = (0..).take_while(|&at| !unsafe { *array.add(at) }.is_null()).count();
         // SAFETY: the array has `count` strings, and is freed only after their last use.
         let entries = unsafe { libslurm::entries(array, count) };
-        let id = value_of(&entries, "SLURM_JOB_ID").and_then(|id| id.parse().ok());
-        let stamp = value_of(&entries, Stamp::VARIABLE).map(|text| Stamp::decode(&text));
-        let account = value_of(&entries, "SLURM_JOB_ACCOUNT")
+        let id = value_of(entries.clone(), "SLURM_JOB_ID").and_then(|id| id.parse().ok());
+        let stamp = value_of(entries.clone(), Stamp::VARIABLE).map(|text| Stamp::decode(&text));
+        let account = value_of(entries, "SLURM_JOB_ACCOUNT")
             .and_then(|name| sguard_slurm::given(&name).map(String::from));
         // SAFETY: Slurm allocated the array and its `count` strings for us. `id`, `stamp` and
         // `account` are copies, so nothing borrows from the array any more.

@@ -139,18 +139,23 @@ impl Comment {
 
     /// Removes the key's words, and appends one word for each value. An empty value gets no word.
     pub fn set<'a, T: 'a>(&mut self, key: Key<T>, values: impl IntoIterator<Item = &'a T>) {
-        // A space would let a value begin another key.
-        let written = values.into_iter().map(|value| (key.write)(value).replace(' ', "?"));
-        let added = written.filter(|it| !it.is_empty()).map(|it| format!("{}{it}", key.prefix));
-        let added = Vec::from_iter(added);
-        // The note stays whole. Without its closing bracket, its words would count as keys.
+        // This runs for each submission, so it builds one string.
+        let mut text = String::with_capacity(self.0.len() + 64);
         let (note, mut offset) = (self.note_range().unwrap_or_default(), 0);
-        let kept = self.0.split_terminator(' ').filter(|word| {
-            let is_in_note = note.contains(&offset);
+        for word in self.0.split_terminator(' ') {
+            // The note stays whole. Without its closing bracket, its words would count as keys.
+            if note.contains(&offset) || !word.starts_with(key.prefix) {
+                text.extend([word, " "]);
+            }
             offset += word.len() + 1;
-            is_in_note || !word.starts_with(key.prefix)
-        });
-        self.0 = Vec::from_iter(kept.chain(added.iter().map(String::as_str))).join(" ");
+        }
+        for value in values.into_iter().map(key.write).filter(|value| !value.is_empty()) {
+            // A space would let a value begin another key.
+            let value = if value.contains(' ') { value.replace(' ', "?") } else { value };
+            text.extend([key.prefix, &value, " "]);
+        }
+        text.pop();
+        self.0 = text;
     }
 
     /// What sguard tells the job's owner, such as why the job is held.

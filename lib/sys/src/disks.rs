@@ -38,8 +38,8 @@ pub fn check_swap() -> io::Result<()> {
         is_protected(&in_sysfs(device))
     };
     let exposed = swap_areas()?.into_iter().find(|area| !fs::metadata(area).is_ok_and(is_safe));
-    let error = |area| io::Error::other(format!("it swaps to {area}, which is not encrypted"));
-    exposed.map(error).map_or(Ok(()), Err)
+    let Some(area) = exposed else { return Ok(()) };
+    Err(io::Error::other(format!("it swaps to {area}, which is not encrypted")))
 }
 
 fn is_in_clear(mount: &Mount) -> bool {

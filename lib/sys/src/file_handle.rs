@@ -22,6 +22,7 @@ pub fn reopen(file: BorrowedFd, mount: BorrowedFd) -> io::Result<OwnedFd> {
     Errno::result(unsafe { name_to_handle_at(file, path, handle, &mut mount_id, AT_EMPTY_PATH) })?;
     // SAFETY: the kernel has just filled `handle`, and now only reads it.
     let opened = unsafe { open_by_handle_at(mount.as_raw_fd(), handle, O_PATH | O_CLOEXEC) };
+    let opened = Errno::result(opened)?;
     // SAFETY: the descriptor is new, and nothing else owns it.
-    Ok(Errno::result(opened).map(|opened| unsafe { OwnedFd::from_raw_fd(opened) })?)
+    Ok(unsafe { OwnedFd::from_raw_fd(opened) })
 }

@@ -138,5 +138,5 @@ pub fn probe(dir: &Path) -> io::Result<()> {
         Err(_) => "cannot encrypt; it must be on ext4 with the \"encrypt\" feature",
         Ok(_) => "is encrypted itself",
     };
-    Err(io::Error::other(format!("{} {cause}", dir.display())))
+    Err(io::Error::new(io::ErrorKind::Unsupported, format!("{} {cause}", dir.display())))
 }

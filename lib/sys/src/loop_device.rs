@@ -43,5 +43,5 @@ pub fn attach(image: &Path) -> io::Result<Attached> {
             Err(error) => return Err(failed("attach", image)(error)),
         }
     }
-    Err(io::Error::other("others keep taking the free loop devices"))
+    Err(io::Error::new(io::ErrorKind::ResourceBusy, "others keep taking the free loop devices"))
 }

@@ -25,9 +25,12 @@ impl Process {
         Ok(listed.filter_map(|entry| {
             let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
             let is_live = |dir: &PathBuf| dir.join("ns/mnt").exists();
-            let tasks = || entries(entry.path().join("task"));
-            let other = || tasks().filter_map(|it| Some(proc.join(it.file_name()?))).find(is_live);
-            Some(Self(pid, Some(entry.path()).filter(is_live).or_else(other)?))
+            if is_live(&entry.path()) {
+                return Some(Self(pid, entry.path()));
+            }
+            let tasks = entries(entry.path().join("task"));
+            let mut threads = tasks.filter_map(|task| Some(proc.join(task.file_name()?)));
+            Some(Self(pid, threads.find(is_live)?))
         }))
     }
 

@@ -8,6 +8,11 @@ pub fn spawn(name: &str, task: impl FnOnce() + Send + 'static) -> io::Result<()>
     thread::Builder::new().name(name.into()).spawn(task).map(drop)
 }
 
+/// Gives the result of a thread that has been joined. If it panicked, so does this thread.
+pub fn or_resume_panic<T>(joined: thread::Result<T>) -> T {
+    joined.unwrap_or_else(|cause| std::panic::resume_unwind(cause))
+}
+
 /// A panic ends a daemon, and a plugin has to carry on after one, so poison is passed over.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -1,6 +1,6 @@
 //! Runs the system's programs by their full paths, as a prolog gets no `PATH`.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -43,14 +43,25 @@ impl Tool {
     }
 
     pub fn check(self, output: io::Result<Output>) -> io::Result<Vec<u8>> {
-        let cause = match output {
+        let (kind, cause) = match output {
             Ok(output) if output.status.success() => return Ok(output.stdout),
-            Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
-            Err(error) => error.to_string(),
+            Ok(output) => (ErrorKind::Other, String::from_utf8_lossy(&output.stderr).into_owned()),
+            Err(error) => (error.kind(), error.to_string()),
         };
         let cause = printable(cause.trim().lines().next().unwrap_or_default(), 200);
-        Err(io::Error::other(format!("{} failed: {cause}", self.name)))
+        Err(io::Error::new(kind, format!("{} failed: {cause}", self.name)))
     }
 }
 
 pub const NFT: Tool = Tool { name: "nft", package: "nftables" };
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_that_cannot_be_run_keeps_the_kind_of_its_error() {
+        let error = NFT.check(Err(io::Error::new(ErrorKind::TimedOut, "late"))).unwrap_err();
+        assert_eq!((error.kind(), &*error.to_string()), (ErrorKind::TimedOut, "nft failed: late"));
+    }
+}

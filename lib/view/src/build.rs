@@ -87,9 +87,9 @@ pub fn in_this_thread(
 
 fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
     let tree = match layer {
-        Layer::Bind { from, is_writable } => {
-            let attributes = if *is_writable { always } else { always | READ_ONLY };
-            Tree::copy(from, attributes).map_err(failed("mount", from))?
+        Layer::Writable(from) => Tree::copy(from, always).map_err(failed("mount", from))?,
+        Layer::ReadOnly(from) => {
+            Tree::copy(from, always | READ_ONLY).map_err(failed("mount", from))?
         }
         Layer::Text(text) | Layer::Script(text) => {
             let mode = if matches!(layer, Layer::Script(_)) { 0o755 } else { 0o644 };

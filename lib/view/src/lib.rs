@@ -31,10 +31,9 @@ const KINDS: [&str; 3] = ["mnt", "ipc", "user"];
 pub enum Layer {
     /// An empty directory or file, except for the layers below this path.
     Cover,
-    Bind {
-        from: PathBuf,
-        is_writable: bool,
-    },
+    /// This file or directory of the node's, with the mounts below it.
+    ReadOnly(PathBuf),
+    Writable(PathBuf),
     /// A new file system of this type, with these options.
     Fresh(&'static str, String),
     /// A read-only file.

@@ -1,11 +1,11 @@
 //! What happens after a job, in order. Each step of the prolog names the one here that undoes it.
 
-use std::panic::resume_unwind;
 use std::time::Duration;
 use std::{io, thread};
 
 use sguard_confine::firewall_log;
 use sguard_state::job_record::JobRecord;
+use sguard_sys::thread::or_resume_panic;
 
 use crate::receipt::{Done, DraftReceipt};
 use crate::{By, deletion, scratch, strays};
@@ -88,7 +88,7 @@ fn run_together(steps: &[&Step], job: &JobRecord) -> Vec<Done> {
     let Some((first, others)) = steps.split_first() else { return Vec::new() };
     thread::scope(|scope| {
         let others = Vec::from_iter(others.iter().map(|step| scope.spawn(|| (step.run)(job))));
-        let others = others.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it)));
+        let others = others.into_iter().map(|thread| or_resume_panic(thread.join()));
         [(first.run)(job)].into_iter().chain(others).collect()
     })
 }

@@ -1,13 +1,8 @@
 #![forbid(unsafe_code)]
 
-use clap::Parser;
-
-/// Judges a job again as it starts. slurmctld runs it: name it as PrologSlurmctld in slurm.conf.
-#[derive(Parser)]
-#[command(name = "sguard-prolog-ctld", version)]
-struct Arguments {}
-
 fn main() -> std::process::ExitCode {
-    Arguments::parse();
+    let about = "Judges a job again as it starts. slurmctld runs it: name it as PrologSlurmctld in slurm.conf";
+    let command = clap::Command::new("sguard-prolog-ctld").about(about);
+    command.version(env!("CARGO_PKG_VERSION")).get_matches();
     sguard_prolog::on_controller()
 }

@@ -2,7 +2,6 @@
 //! console may carry.
 
 use std::collections::BTreeSet;
-use std::panic::resume_unwind;
 use std::path::Path;
 use std::thread;
 
@@ -10,6 +9,7 @@ use anyhow::{Result, ensure};
 use sguard_confine::host_names::Names;
 use sguard_confine::layers::{NAME_CACHE, rdma_covers};
 use sguard_slurm::{nodes_of_all_parts, read_layout};
+use sguard_sys::thread::or_resume_panic;
 use sguard_types::text::quoted;
 use sguard_types::{Console, Egress, Isolation};
 use sguard_view::Layer;
@@ -18,7 +18,8 @@ use super::Setup;
 use crate::Start;
 
 pub fn plan(setup: &mut Setup) -> Result<()> {
-    let (start @ Start { job, conf, policy, .. }, protections) = (setup.start, setup.protections);
+    let Setup { start, protections, .. } = *setup;
+    let Start { job, conf, policy, .. } = start;
     let class = setup.record.class.as_ref().and_then(|name| policy.classes.get(name));
     if protections.egress == Egress::Any && (protections.console == Console::Any || job.uid == 0) {
         return Ok(());
@@ -63,7 +64,7 @@ pub fn start_loading(setup: &mut Setup) -> Result<()> {
 
 pub fn finish_loading(setup: &mut Setup) -> Result<()> {
     let Some(loader) = setup.firewall_loader.take() else { return Ok(()) };
-    Ok(loader.join().unwrap_or_else(|cause| resume_unwind(cause))?)
+    Ok(or_resume_panic(loader.join())?)
 }
 
 /// The addresses of the job's nodes. Their names, this node's among them, are added to `names`.

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::mem::take;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use sguard_access::groups;
-use sguard_confine::layers::of_confined_job;
+use sguard_confine::layers::ConfinedJob;
 use sguard_confine::stores::{self, Arrangement};
 use sguard_policy::StoreUser;
 use sguard_state::format;
@@ -110,7 +110,8 @@ fn groups_among(uid: u32, wanted: BTreeSet<&str>) -> Result<BTreeSet<String>> {
         return Ok(BTreeSet::new());
     }
     let facts = groups::facts(uid, &groups::resolve(wanted)?)?;
-    facts.name.context("a store depends on groups, and it cannot look up the job's owner")?;
+    let unknown = "a store depends on groups, and it cannot look up the job's owner";
+    ensure!(facts.name.is_some(), unknown);
     Ok(facts.groups)
 }
 
@@ -137,8 +138,9 @@ fn build(Setup { start, protections, record, stores, .. }: &mut Setup) -> Result
     let Some(view) = record.view else { return Ok(()) };
     if view.is_confined {
         let (keep, has_any_egress) = (&policy.confine.keep, protections.egress == Egress::Any);
-        let own = of_confined_job(record, job.gid, node.name(), conf, keep, has_any_egress)?;
-        for (point, layer) in own {
+        let job =
+            ConfinedJob { record, gid: job.gid, node: node.name(), conf, keep, has_any_egress };
+        for (point, layer) in job.layers()? {
             // What is hidden from the job stays hidden.
             if layers.get(&point) != Some(&Layer::Cover) {
                 layers.insert(point, layer);

@@ -59,9 +59,8 @@ impl Opens {
             let inner = mounts.under(&store.location).map(|(point, _)| point);
             for dir in [&store.location].into_iter().chain(inner).filter(|it| !it.is_file()) {
                 let opened = File::open(dir).map_err(failed("open", dir))?;
-                self.group
-                    .mark(how, events, &opened, None::<&Path>)
-                    .map_err(failed("watch", dir))?;
+                let marked = self.group.mark(how, events, &opened, None::<&Path>);
+                marked.map_err(failed("watch", dir))?;
                 // Stores that share a mount need one descriptor between them.
                 let point = mounts.holding(dir).map(|(point, _)| point);
                 self.mounts.insert(point.unwrap_or(dir).into(), (opened.metadata()?.dev(), opened));
@@ -99,14 +98,17 @@ impl Opens {
         let mut reopened = mounts.filter_map(|(_, it)| file_handle::reopen(file, it.as_fd()).ok());
         let (store, path) =
             self.place(file).or_else(|| reopened.find_map(|it| self.place(it.as_fd())))?;
-        let path = path.to_string_lossy();
-        let deleted = path.strip_suffix(" (deleted)").filter(|_| found.st_nlink == 0);
+        let file = match store.form {
+            FileRecords::Paths => {
+                let path = path.to_string_lossy();
+                let of_deleted = path.strip_suffix(" (deleted)").filter(|_| found.st_nlink == 0);
+                of_deleted.unwrap_or(&path).into()
+            }
+            _ => found.st_ino.to_string(),
+        };
         Some(Open {
             store: &store.name,
-            file: match store.form {
-                FileRecords::Paths => deleted.unwrap_or(&path).into(),
-                _ => found.st_ino.to_string(),
-            },
+            file,
             is_written: event.mask().contains(MaskFlags::FAN_CLOSE_WRITE),
             pid: event.pid(),
             is_hidden_outside_jobs: store.location != store.path,

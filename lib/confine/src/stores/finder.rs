@@ -31,14 +31,15 @@ impl Finder {
 
     /// The store's directory without symlinks, or why it cannot be used.
     pub fn find(&self, name: &str, store: &Store) -> Result<PathBuf> {
-        let missing = format!("store {} is missing or not mounted", quoted(name));
-        self.check_mounted(store).map_err(|cause| anyhow!("{missing}: {cause}"))?;
-        resolve(store.location()).map_err(|cause| {
-            let may_be_unmoved = store.source.is_some() && cause.kind() == NotFound;
-            let hint =
-                format!("; if it has yet to be moved there, run {}", Store::close_command(name));
-            anyhow!("{missing}: {cause}{}", if may_be_unmoved { &hint } else { "" })
-        })
+        let missing = |cause| anyhow!("store {} is missing or not mounted: {cause}", quoted(name));
+        self.check_mounted(store).map_err(missing)?;
+        match resolve(store.location()) {
+            Err(cause) if store.source.is_some() && cause.kind() == NotFound => {
+                let close = Store::close_command(name);
+                Err(missing(anyhow!("{cause}; if it has yet to be moved there, run {close}")))
+            }
+            resolved => resolved.map_err(|cause| missing(cause.into())),
+        }
     }
 
     /// Fails if a file system that the store should lie on is not there.

@@ -71,8 +71,8 @@ pub fn arrange(
                 Some(_) => arranged.make_mount_point(policy, store)?,
                 None => real.clone(),
             };
-            let layer = Layer::Bind { from: real.clone(), is_writable: access == Access::Write };
-            arranged.layers.insert(place.clone(), layer);
+            let layer = if access == Access::Write { Layer::Writable } else { Layer::ReadOnly };
+            arranged.layers.insert(place.clone(), layer(real.clone()));
             arranged.mounted.insert(real, place);
         }
         arranged.sees_hidden_stores |= policy.is_secret(store) && job.mode == Mode::Enforce;
@@ -122,8 +122,7 @@ impl Arrangement {
             if access == Access::Hidden {
                 self.layers.insert(place, Layer::Cover);
             } else {
-                let read_only = Layer::Bind { from: path.into(), is_writable: false };
-                self.layers.entry(place).or_insert(read_only);
+                self.layers.entry(place).or_insert(Layer::ReadOnly(path.into()));
             }
         }
     }
@@ -133,9 +132,9 @@ impl Arrangement {
     fn mount_parents_of(&mut self, place: &Path) {
         let way = place.ancestors().skip(1);
         let nearest = way.clone().find_map(|dir| self.layers.get_key_value(dir));
-        let Some((top, Layer::Bind { from, is_writable: true })) = nearest else { return };
-        let pin = |dir| Layer::Bind { from: rebase(dir, top, from), is_writable: true };
-        let pins = Vec::from_iter(way.take_while(|dir| dir != top).map(|it| (it.into(), pin(it))));
+        let Some((top, Layer::Writable(from))) = nearest else { return };
+        let pin = |dir: &Path| (dir.to_owned(), Layer::Writable(rebase(dir, top, from)));
+        let pins = Vec::from_iter(way.take_while(|dir| dir != top).map(pin));
         self.layers.extend(pins);
     }
 }

@@ -22,7 +22,7 @@ impl JobDesc<'_> {
     }
 
     fn variable(&self, name: &str) -> Option<Cow<'_, str>> {
-        value_of(&self.environment(), name)
+        value_of(self.environment(), name)
     }
 
     /// The job in whose shell sbatch was called. The user can forge this.
@@ -40,14 +40,14 @@ impl JobDesc<'_> {
     pub fn class_option(&self) -> Option<Cow<'_, str>> {
         let in_environment = || self.variable(CLASS_VARIABLE).filter(|class| !class.is_empty());
         let in_script = || class_option::in_script(self.bytes(self.0.script)?);
-        (value_of(&self.spank_env(), CLASS_OPTION_VARIABLE).or_else(in_environment))
+        (value_of(self.spank_env(), CLASS_OPTION_VARIABLE).or_else(in_environment))
             .or_else(|| in_script().map(Cow::Owned))
     }
 
     /// The containers that the job itself names. Its steps can name others.
     pub fn containers(&self) -> Vec<Container> {
         let pyxis = container::PYXIS_OPTIONS.map(|option| {
-            let given = value_of(&self.spank_env(), option.passed_as);
+            let given = value_of(self.spank_env(), option.passed_as);
             given.or_else(|| self.variable(option.variable)).map(String::from)
         });
         container::asked(self.text(self.0.container).map(String::from), pyxis)
@@ -70,7 +70,7 @@ impl JobDesc<'_> {
 
     /// Whether the job's srun has said that its output goes to a file or a pipe.
     pub fn is_redirected(&self) -> bool {
-        value_of(&self.spank_env(), sguard_slurm::srun_output::REDIRECTED).is_some()
+        value_of(self.spank_env(), sguard_slurm::srun_output::REDIRECTED).is_some()
     }
 
     /// The job's working directory, output file and error file.
@@ -223,7 +223,7 @@ impl JobDesc<'_> {
 
     /// Replaces any stamp that the client sent.
     pub fn set_stamp(&mut self, stamp: &Stamp) -> Result<(), Error> {
-        let entries = stamp.apply_to(&self.spank_env())?;
+        let entries = stamp.apply_to(&Vec::from_iter(self.spank_env()))?;
         self.set_spank_env(&entries);
         Ok(())
     }
@@ -239,7 +239,10 @@ fn timestamp(seconds: sys::time_t) -> Option<Timestamp> {
 }
 
 /// The last value of `name` in a list of `NAME=VALUE`.
-pub fn value_of<'e>(entries: &[&'e [u8]], name: &str) -> Option<Cow<'e, str>> {
-    let value = |entry: &&'e [u8]| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=");
-    entries.iter().rev().find_map(value).map(String::from_utf8_lossy)
+pub fn value_of<'e>(
+    list: impl DoubleEndedIterator<Item = &'e [u8]>,
+    name: &str,
+) -> Option<Cow<'e, str>> {
+    let value = |entry: &'e [u8]| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=");
+    list.rev().find_map(value).map(String::from_utf8_lossy)
 }

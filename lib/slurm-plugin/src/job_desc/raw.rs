@@ -28,17 +28,17 @@ impl JobDesc<'_> {
         unsafe { libslurm::bytes(field) }
     }
 
-    pub(super) fn arguments(&self) -> Vec<&[u8]> {
+    pub(super) fn arguments(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
         // SAFETY: by `new`'s contract `argv` is NULL or holds `argc` strings, which nothing frees.
         unsafe { libslurm::entries(self.0.argv, self.0.argc as usize) }
     }
 
-    pub(super) fn environment(&self) -> Vec<&[u8]> {
+    pub(super) fn environment(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
         // SAFETY: by `new`'s contract it is NULL or holds `env_size` strings, which nothing frees.
         unsafe { libslurm::entries(self.0.environment, self.0.env_size as usize) }
     }
 
-    pub(super) fn spank_env(&self) -> Vec<&[u8]> {
+    pub(super) fn spank_env(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
         // SAFETY: the list and its size are slurmctld's, or were set together by `set_spank_env`,
         // which cannot run while `self` is borrowed.
         unsafe { libslurm::entries(self.0.spank_job_env, self.0.spank_job_env_size as usize) }

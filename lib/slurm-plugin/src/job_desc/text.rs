@@ -14,7 +14,7 @@ pub enum TextKind {
 
 impl JobDesc<'_> {
     /// Each text that is set. Each entry of a list counts as one text.
-    pub fn texts(&self) -> Vec<(TextKind, &[u8])> {
+    pub fn texts(&self) -> impl Iterator<Item = (TextKind, &[u8])> {
         let job = &*self.0;
         #[rustfmt::skip]
         let free = [
@@ -42,12 +42,11 @@ impl JobDesc<'_> {
         ];
         let fields = free.map(|field| (TextKind::Free, field)).into_iter().chain(others);
         let fields = fields.filter_map(|(kind, field)| Some((kind, self.bytes(field)?)));
-        let entries =
-            [self.arguments(), self.environment(), self.spank_env()].into_iter().flatten();
-        fields.chain(entries.map(|entry| (TextKind::Free, entry))).collect()
+        let entries = self.arguments().chain(self.environment()).chain(self.spank_env());
+        fields.chain(entries.map(|entry| (TextKind::Free, entry)))
     }
 
     pub fn text_bytes(&self) -> usize {
-        self.texts().iter().map(|(_, text)| text.len()).sum()
+        self.texts().map(|(_, text)| text.len()).sum()
     }
 }

@@ -105,8 +105,8 @@ impl Task {
             unsafe { sys::spank_get_item(self.0, sys::S_JOB_ARGV, &raw mut count, &raw mut words) };
         check(status, "read the command").ok()?;
         // SAFETY: Slurm left an array of `count` strings of its own, and the first is copied at once.
-        let words = unsafe { libslurm::entries(words, count.clamp(0, 1) as usize) };
-        words.first().map(|word| OsStr::from_bytes(word).into())
+        let mut words = unsafe { libslurm::entries(words, count.clamp(0, 1) as usize) };
+        words.next().map(|word| OsStr::from_bytes(word).into())
     }
 
     /// The step's `--data-class`. Users can set it to anything.

@@ -94,7 +94,7 @@ impl Map {
         if_present(self.on_entry(MAP_NEXT_KEY, key, vec![0; self.key_bytes]))
     }
 
-    /// Runs one of those three commands, which reads or fills `data`: a value, or the next key.
+    /// Runs `MAP_LOOKUP` or `MAP_UPDATE` on the value in `data`, or has `MAP_NEXT_KEY` fill it.
     fn on_entry(&self, command: i32, key: Option<&[u8]>, mut data: Vec<u8>) -> io::Result<Vec<u8>> {
         #[repr(C)]
         struct Entry {
@@ -167,7 +167,8 @@ pub fn load_program(kind: u32, hook: u32, code: &[[u8; 8]], log: &mut [u8]) -> i
 pub fn attach(program: &OwnedFd, target: &File, hook: Hook, path: &Path) -> io::Result<()> {
     let link = [program.as_raw_fd(), target.as_raw_fd(), hook as i32, 0];
     // SAFETY: the command takes these four numbers, of which the last is for flags.
-    pin(&unsafe { create(LINK_CREATE, link) }?, path)
+    let link = unsafe { create(LINK_CREATE, link) }?;
+    pin(&link, path)
 }
 
 #[repr(C)]

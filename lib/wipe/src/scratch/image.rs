@@ -117,7 +117,7 @@ fn reserve(image: &File, claim: Claim) -> io::Result<bool> {
     if size < Size::LEAST.bytes() {
         return Err(Errno::NOSPC.into());
     }
-    // On btrfs, each write would need new blocks. No other file system has or needs the flag.
+    // On btrfs, each write would need new blocks. A file system without the flag does not need it.
     let _ = ioctl_getflags(image).and_then(|flags| ioctl_setflags(image, flags | IFlags::NOCOW));
     image.set_len(size)?;
     // On a tmpfs, a job without a limit would take most of the node's memory at its start.

@@ -8,6 +8,7 @@ mod image;
 mod key;
 mod methods;
 mod plan;
+mod volume;
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -69,7 +70,7 @@ pub fn destroy(scratch: &ScratchDir) -> io::Result<Destroyed> {
 
 /// For scratch that cannot be destroyed: only processes that hold it open can still reach it.
 pub(crate) fn abandon(scratch: &ScratchDir) {
-    let volume = methods::volume(scratch);
+    let volume = volume::of(scratch);
     if let Some(keyring) = methods::keyring(scratch) {
         let _ = key::remove(scratch, keyring, Wait::new(&scratch.path, Duration::ZERO));
     }
@@ -77,7 +78,7 @@ pub(crate) fn abandon(scratch: &ScratchDir) {
         let _ = point.canonicalize().and_then(|point| unmount::detach(&point));
         let _ = fs::remove_dir(point);
     }
-    let _ = volume.map(methods::release_device);
+    let _ = volume.map(volume::release_device);
 }
 
 fn boot_id() -> io::Result<String> {

@@ -24,6 +24,7 @@ pub fn evict_large_files(top: &Path) {
     let memory = fs::read_to_string("/proc/meminfo").unwrap_or_default();
     let kib = memory.lines().find_map(|it| it.strip_prefix("Dirty:")?.split_whitespace().next());
     let is_behind = kib.and_then(|kib| kib.parse::<u64>().ok()) >= Some(LARGE_BYTES >> 10);
+    // A file that was changed after this time may have dirty pages.
     let unwritten_since = jiff::Timestamp::now().as_second() - RECENT_SECONDS;
     let deadline = Cell::new(Instant::now() + SEARCH_TIME);
     let evict = |entry: Entry| {

@@ -28,9 +28,11 @@ pub struct Entry<'a> {
 impl Entry<'_> {
     /// `None` unless it is a regular file.
     pub fn regular_file(self) -> io::Result<Option<Stat>> {
-        let stat = || statat(self.parent, self.name, AtFlags::SYMLINK_NOFOLLOW);
-        let found = (!self.is_dir).then(stat).transpose()?;
-        Ok(found.filter(|found| FileType::from_raw_mode(found.st_mode).is_file()))
+        if self.is_dir {
+            return Ok(None);
+        }
+        let found = statat(self.parent, self.name, AtFlags::SYMLINK_NOFOLLOW)?;
+        Ok(FileType::from_raw_mode(found.st_mode).is_file().then_some(found))
     }
 
     /// Runs `act` even if the file is immutable. It stays immutable under its other hard links.
@@ -105,7 +107,7 @@ pub fn open(dir: &OwnedFd, name: &CStr, flags: OFlags) -> io::Result<OwnedFd> {
     let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
     let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
     openat2(dir, name, flags, Mode::empty(), resolve).map_err(|error| match error {
-        Errno::XDEV => io::Error::other("something is mounted in it"),
+        Errno::XDEV => io::Error::new(io::ErrorKind::CrossesDevices, "something is mounted in it"),
         other => other.into(),
     })
 }
