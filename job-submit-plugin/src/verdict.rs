@@ -120,12 +120,11 @@ impl Verdict {
         }
         self.record.outcome = Outcome::Success;
         self.record.rules = Reason::rules(&admission.waived);
-        self.record.message = match admission.name().filter(|_| admission.waived.is_empty()) {
-            Some(class) => {
-                let place = partition.map(|name| format!(" on partition {}", quoted(name)));
-                format!("admitted as \"{class}\"{}", place.unwrap_or_default())
-            }
-            None => format!("would be refused: {}", Reason::summary(&admission.waived)),
+        let admitted = admission.name().filter(|_| admission.waived.is_empty());
+        self.record.message = match (admitted, partition.map(quoted)) {
+            (Some(class), Some(name)) => format!("admitted as \"{class}\" on partition {name}"),
+            (Some(class), None) => format!("admitted as \"{class}\""),
+            (None, _) => format!("would be refused: {}", Reason::summary(&admission.waived)),
         };
         if !admission.permits.is_empty() {
             let ids = listed(admission.permits.iter().map(|permit| &permit.id));

@@ -6,18 +6,12 @@
 use std::error::Error;
 
 use sguard_slurm::QueueEntry;
-use sguard_slurm_plugin::namespace::NamespacePlugin;
 use sguard_state::job_record::{JobRecord, Verdict};
 use sguard_types::JobId;
 use sguard_view::EnteredView;
 
-struct Sguard;
-
-impl NamespacePlugin for Sguard {
-    fn before_broadcast(job: JobId, uid: u32) -> Result<(), String> {
-        enter_view(job, uid)
-            .map_err(|error| format!("sguard: sbcast refused for job {job}: {error}"))
-    }
+fn before_broadcast(job: JobId, uid: u32) -> Result<(), String> {
+    enter_view(job, uid).map_err(|error| format!("sguard: sbcast refused for job {job}: {error}"))
 }
 
 fn enter_view(job: JobId, uid: u32) -> Result<(), Box<dyn Error>> {
@@ -37,4 +31,4 @@ fn enter_view(job: JobId, uid: u32) -> Result<(), Box<dyn Error>> {
     }
 }
 
-sguard_slurm_plugin::export_namespace_plugin!(Sguard);
+sguard_slurm_plugin::export_namespace_plugin!(before_broadcast);

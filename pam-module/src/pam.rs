@@ -73,7 +73,7 @@ impl Session {
 }
 
 /// # Safety
-/// `pam` is PAM's, for this call.
+/// `pam` is the handle that PAM passes for this call.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pam_sm_open_session(pam: Handle, _: c_int, _: c_int, _: *const Text) -> c_int {
     let mut session = Session(pam);

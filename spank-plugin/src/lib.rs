@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use sguard_slurm::{QueueEntry, SrunOutput, srun_output};
-use sguard_slurm_plugin::spank::{SpankPlugin, Srun, Task};
+use sguard_slurm_plugin::spank::{CLASS_OPTION, SpankPlugin, Srun, Task};
 use sguard_state::job_record::{JobRecord, RecordFile, Verdict};
 use sguard_state::status;
 use sguard_sys::thread::locked;
@@ -87,12 +87,12 @@ impl SpankPlugin for Sguard {
             }
             Verdict::Refused(message) => return Err(message.clone()),
         }
-        check_step_class(task.class_option().as_deref(), &record)?;
+        check_step_class(task.option(CLASS_OPTION).as_deref(), &record)?;
         if record.view.is_some() || record.has_firewall || record.images().is_some() {
             let step = step();
-            let step = step.as_ref().filter(|step| step.record == record);
-            let step =
-                step.ok_or_else(|| unconfined("its step began before the node was ready"))?;
+            let Some(step) = step.as_ref().filter(|step| step.record == record) else {
+                return Err(unconfined("its step began before the node was ready"));
+            };
             step.refusal.clone().map_or(Ok(()), Err)?;
             step.images.as_ref().map_or(Ok(()), |images| images.check(&record, task))?;
             step.seal().map_err(unconfined)?;

@@ -51,7 +51,7 @@ impl Step {
         // Last, as the files that the above needs are out of view from here on.
         let Some(view) = view else { return Ok(()) };
         let inside = self.inside.insert(EnteredView::enter(run, view)?);
-        let script = task.program().filter(|_| task.kind() == Kind::Batch);
+        let script = task.program().filter(|_| task.is_batch_script());
         script.as_deref().and_then(Path::parent).map_or(Ok(()), |dir| inside.freeze(dir))
     }
 

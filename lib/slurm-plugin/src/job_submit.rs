@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use sguard_slurm_config::ends_with_sguard;
 
-use crate::guard::{SUCCESS, guarded};
+use crate::guard::{SUCCESS, guarded, status};
 pub use crate::job_desc::text::TextKind;
 use crate::libslurm::{self, log_error};
 use crate::{JobDesc, QueuedJob, sys};
@@ -66,7 +66,7 @@ pub fn is_last() -> bool {
 /// slurmctld has read its configuration, and does not change it during this call.
 #[doc(hidden)]
 pub unsafe fn init<P: JobSubmitPlugin>() -> c_int {
-    let loaded = guarded(|| {
+    status(guarded(|| {
         // SAFETY: by the contract nothing writes to `slurm_conf` during this copy.
         let conf = unsafe { (&raw const sys::slurm_conf).read() };
         // SAFETY: each is NULL or a C string of the configuration, which outlasts this call.
@@ -79,18 +79,16 @@ pub unsafe fn init<P: JobSubmitPlugin>() -> c_int {
         SLURM_USER.store(conf.slurm_user_id, Ordering::Relaxed);
         let location = location.ok_or("sguard: no StateSaveLocation")?;
         P::load(Path::new(OsStr::from_bytes(location)))
-    });
-    loaded.unwrap_or_else(|message| log_error(&message));
+    }));
     SUCCESS
 }
 
 #[doc(hidden)]
 pub fn fini<P: JobSubmitPlugin>() -> c_int {
-    let unloaded = guarded(|| {
+    status(guarded(|| {
         P::unload();
         Ok(())
-    });
-    unloaded.unwrap_or_else(|message| log_error(&message));
+    }));
     SUCCESS
 }
 

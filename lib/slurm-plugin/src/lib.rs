@@ -1,6 +1,6 @@
 //! The boundary between Slurm's C and sguard's plugins. It works only inside a Slurm process.
 //!
-//! A plugin implements a safe trait, and a macro from here exports it under Slurm's symbols.
+//! A plugin's hooks are safe functions, and a macro from here exports them under Slurm's symbols.
 
 #![deny(unsafe_code)]
 

@@ -12,18 +12,16 @@ pub const PLUGIN_TYPE: &[u8; 17] = b"namespace/sguard\0";
 #[cfg(not(has_namespace_plugins))]
 pub const PLUGIN_TYPE: &[u8; 21] = b"job_container/sguard\0";
 
-pub trait NamespacePlugin {
-    /// Runs as root in a child of slurmd, which then becomes the user `uid` and opens the file.
-    /// An error stops the broadcast.
-    fn before_broadcast(job: JobId, uid: u32) -> Result<(), String>;
-}
+/// Runs as root in a child of slurmd, which then becomes the user `uid` and opens the file. An
+/// error stops the broadcast.
+type BeforeBroadcast = fn(job: JobId, uid: u32) -> Result<(), String>;
 
 /// Slurm also calls this for its own scripts, which run as root, and for each step and task, which
 /// the SPANK plugin handles. Those calls do nothing.
 #[doc(hidden)]
-pub fn join<P: NamespacePlugin>(job: u32, uid: u32, starts_step: bool) -> c_int {
+pub fn join(hook: BeforeBroadcast, job: u32, uid: u32, starts_step: bool) -> c_int {
     status(guarded(|| match JobId::new(job) {
-        Some(job) if uid != 0 && !starts_step && !is_slurmstepd() => P::before_broadcast(job, uid),
+        Some(job) if uid != 0 && !starts_step && !is_slurmstepd() => hook(job, uid),
         _ => Ok(()),
     }))
 }
@@ -34,15 +32,15 @@ fn is_slurmstepd() -> bool {
     program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"slurmstepd"))
 }
 
-/// Exports a [`NamespacePlugin`] under the name `sguard`.
+/// Exports a plugin named `sguard`, whose only hook is a `BeforeBroadcast`.
 #[macro_export]
 macro_rules! export_namespace_plugin {
-    ($plugin:ty) => {
+    ($hook:path) => {
         const _: () = {
             use ::std::ffi::c_int;
 
             $crate::plugin_identity!(b"sguard\0", $crate::namespace::PLUGIN_TYPE);
-            $crate::namespace_join!($plugin);
+            $crate::namespace_join!($hook);
 
             // Slurm refuses a plugin that lacks any function of its release. These ignore their
             // arguments, and do nothing.
@@ -71,10 +69,10 @@ macro_rules! export_namespace_plugin {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! namespace_join {
-    ($plugin:ty) => {
+    ($hook:path) => {
         #[unsafe(no_mangle)]
         extern "C" fn container_p_join(job: u32, uid: u32) -> c_int {
-            $crate::namespace::join::<$plugin>(job, uid, false)
+            $crate::namespace::join($hook, job, uid, false)
         }
     };
 }
@@ -83,11 +81,11 @@ macro_rules! namespace_join {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! namespace_join {
-    ($plugin:ty) => {
-        $crate::namespace_join!($plugin, container_p_join);
-        $crate::namespace_join!($plugin, namespace_p_join);
+    ($hook:path) => {
+        $crate::namespace_join!($hook, container_p_join);
+        $crate::namespace_join!($hook, namespace_p_join);
     };
-    ($plugin:ty, $symbol:ident) => {
+    ($hook:path, $symbol:ident) => {
         #[unsafe(no_mangle)]
         extern "C" fn $symbol(
             step: Option<&$crate::sys::slurm_step_id_t>,
@@ -95,7 +93,7 @@ macro_rules! namespace_join {
             starts_step: bool,
         ) -> c_int {
             let job = step.map_or(0, |step| step.job_id);
-            $crate::namespace::join::<$plugin>(job, uid, starts_step)
+            $crate::namespace::join($hook, job, uid, starts_step)
         }
     };
 }

@@ -48,10 +48,7 @@ impl QueuedJob<'_> {
         // SAFETY: Slurm allocated the array and its `count` strings for us. `id`, `stamp` and
         // `account` are copies, so nothing borrows from the array any more.
         unsafe { libslurm::free_array(array, count) };
-        Ok(Identity {
-            id: id.ok_or(Error::Environment("SLURM_JOB_ID"))?,
-            account,
-            stamp: stamp.transpose()?,
-        })
+        let id = id.ok_or(Error::Environment("SLURM_JOB_ID"))?;
+        Ok(Identity { id, account, stamp: stamp.transpose()? })
     }
 }

@@ -55,6 +55,15 @@ fn a_new_value_replaces_the_old_one() {
 }
 
 #[test]
+fn setting_a_key_keeps_the_spaces_between_the_sites_words() {
+    for (old, new) in [("", "data-class=phi"), (" a  b ", " a  b data-class=phi")] {
+        let mut comment = Comment::new(old);
+        comment.set(CLASS, [&phi()]);
+        assert_eq!(comment.as_str(), new);
+    }
+}
+
+#[test]
 fn the_last_of_two_classes_counts() {
     assert_eq!(Comment::new("data-class=open data-class=phi").get(CLASS), Some(phi()));
 }

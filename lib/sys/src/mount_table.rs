@@ -1,6 +1,6 @@
 //! The mount table, and all the paths at which it shows one directory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -155,7 +155,7 @@ fn unescape(field: &[u8]) -> OsString {
 }
 
 /// The mount points that `/etc/fstab` lists.
-pub fn expected() -> io::Result<Vec<PathBuf>> {
+pub fn expected() -> io::Result<BTreeSet<PathBuf>> {
     let file = Path::new("/etc/fstab");
     let text = if_present(fs::read(file)).map_err(failed("read", file))?.unwrap_or_default();
     let point = |line: &[u8]| {

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use sguard_state::job_record::JobRecord;
+use sguard_sys::fs::entries;
+use sguard_sys::mount_table::rebase;
 
 use crate::runtime_dir;
 
@@ -139,21 +141,20 @@ impl Caches {
         self.moved.values().try_for_each(|(_, new)| fs::create_dir_all(new))?;
         for (name, below) in LINKED {
             let Some((old, new)) = self.moved.get(name) else { continue };
-            let (old, new) = (old.join(below), new.join(below));
-            // Hidden entries are locks, which have to be writable.
-            for entry in entries(&old).filter(|it| !it.as_encoded_bytes().starts_with(b".")) {
-                link(&old.join(&entry), &new, &entry)?;
+            for entry in entries(old.join(below)) {
+                // Hidden entries are locks, which have to be writable.
+                let name = entry.file_name().filter(|it| !it.as_encoded_bytes().starts_with(b"."));
+                name.map_or(Ok(()), |name| link(&entry, &new.join(below), name))?;
             }
         }
         if let Some((old, new)) = self.moved.get("PYTHONUSERBASE") {
-            for python in entries(&old.join("lib")) {
-                let site = Path::new("lib").join(python).join("site-packages");
-                if old.join(&site).is_dir() {
-                    link(&old.join(&site), &new.join(&site), ".home".as_ref())?;
-                    let mut hook = File::options();
-                    hook.write(true).create(true).truncate(false);
-                    hook.open(new.join(site).join("sguard-home.pth"))?.write_all(USER_SITE_HOOK)?;
-                }
+            let sites = entries(old.join("lib")).map(|python| python.join("site-packages"));
+            for old_site in sites.filter(|site| site.is_dir()) {
+                let new_site = rebase(&old_site, old, new);
+                link(&old_site, &new_site, ".home".as_ref())?;
+                let mut hook = File::options();
+                hook.write(true).create(true).truncate(false);
+                hook.open(new_site.join("sguard-home.pth"))?.write_all(USER_SITE_HOOK)?;
             }
         }
         File::create(done).map(drop)
@@ -171,10 +172,6 @@ fn appended(list: Option<OsString>, entry: &Path) -> Option<OsString> {
     let known = Vec::from_iter(list.iter().flat_map(std::env::split_paths));
     let all = known.iter().map(PathBuf::as_path).chain([entry]);
     std::env::join_paths(all).ok().filter(|_| !known.iter().any(|it| it == entry))
-}
-
-fn entries(dir: &Path) -> impl Iterator<Item = OsString> + use<> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name())
 }
 
 fn link(target: &Path, dir: &Path, name: &OsStr) -> io::Result<()> {

@@ -107,9 +107,8 @@ pub fn visit<T: Send>(view: View, run: Run, look: impl FnOnce() -> T + Send) -> 
 /// Gives the new namespaces, in the order of [`KINDS`].
 fn make(view: View, layers: &Layers, scratch: ScratchMounts) -> io::Result<[Option<File>; 3]> {
     let (mounts, ipc) = on_own_thread(|| build::in_this_thread(view.is_confined, layers, scratch))?;
-    let user = view.is_sealed.then(new_user_namespace).transpose();
-    let user =
-        user.map_err(context("cannot make a user namespace; see user.max_user_namespaces"))?;
+    let explain = context("cannot make a user namespace; see user.max_user_namespaces");
+    let user = view.is_sealed.then(new_user_namespace).transpose().map_err(explain)?;
     Ok([Some(mounts), ipc, user])
 }
 

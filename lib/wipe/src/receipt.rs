@@ -57,8 +57,8 @@ impl<'j> DraftReceipt<'j> {
             Done::Scratch(Some(destroyed)) => {
                 self.successes.extend(destroyed.iter().map(ToString::to_string));
                 let method = self.job.scratch.as_ref().and_then(|scratch| scratch.method());
-                self.details.scratch =
-                    Some(Some(ScratchWipe::new(method, self.check(step, destroyed))));
+                let wipe = ScratchWipe::new(method, self.check(step, destroyed));
+                self.details.scratch = Some(Some(wipe));
             }
             Done::Gpus(results) => self.add_gpus(results),
             Done::Removal(result) | Done::RecordedRemoval(result) => drop(self.check(step, result)),

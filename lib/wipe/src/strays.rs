@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
-use sguard_state::job_record::{self, JobRecord};
+use sguard_state::job_record::{self, JobRecord, RecordFile};
 use sguard_sys::process::Process;
 
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -18,10 +18,8 @@ pub fn kill(record: &JobRecord) -> io::Result<usize> {
         return Ok(0);
     }
     // The cgroup of a job that has been requeued has the same name as before.
-    let has_later_run = || {
-        let is_later = |run: sguard_types::Run| run.job == record.run.job && run > record.run;
-        job_record::list().map_or(true, |all| all.iter().any(|file| is_later(file.run)))
-    };
+    let is_later = |file: &RecordFile| file.run.job == record.run.job && file.run > record.run;
+    let has_later_run = || job_record::list().map_or(true, |all| all.iter().any(is_later));
     let view = sguard_view::identity(record.run);
     let scratch = record.scratch.as_ref().and_then(|scratch| scratch.path.canonicalize().ok());
     let is_stray = |process: &Process| {

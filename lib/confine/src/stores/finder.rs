@@ -25,8 +25,7 @@ pub struct Finder {
 impl Finder {
     pub fn new<'p>(stores: impl IntoIterator<Item = &'p Store>) -> Result<Self> {
         trigger_automounts(stores.into_iter().map(|store| store.location().to_owned()).collect())?;
-        let (mounts, expected) = (Mounts::read()?, mount_table::expected()?);
-        Ok(Self { mounts, expected: expected.into_iter().collect() })
+        Ok(Self { mounts: Mounts::read()?, expected: mount_table::expected()? })
     }
 
     /// The store's directory without symlinks, or why it cannot be used.

@@ -109,12 +109,7 @@ impl Task {
         words.next().map(|word| OsStr::from_bytes(word).into())
     }
 
-    /// The step's `--data-class`. Users can set it to anything.
-    pub fn class_option(&self) -> Option<String> {
-        self.option(c"data-class")
-    }
-
-    /// The value of any plugin's option. Slurm gives it only in the hooks of a task.
+    /// Any plugin's option, which users can set to anything. Slurm gives it only in a task's hooks.
     pub fn option(&self, name: &'static CStr) -> Option<String> {
         let name = name.as_ptr().cast_mut();
         let mut option = sys::spank_option { name, cb: None, ..class_option() };
@@ -128,8 +123,8 @@ impl Task {
 
     /// A variable of the job's environment. Users can set it to anything.
     pub fn env(&self, name: &str) -> Option<OsString> {
-        let (name, mut value) =
-            (c_string(name.as_bytes()), Vec::<c_char>::with_capacity(MOST_VARIABLE_BYTES));
+        let name = c_string(name.as_bytes());
+        let mut value = Vec::<c_char>::with_capacity(MOST_VARIABLE_BYTES);
         let (buffer, size) = (value.as_mut_ptr(), MOST_VARIABLE_BYTES as c_int);
         // SAFETY: the handle is valid, the name ends in NUL, and the buffer has room for `size`.
         let status = unsafe { sys::spank_getenv(self.0, name.as_ptr(), buffer, size) };
@@ -140,14 +135,12 @@ impl Task {
 
     /// Sets a variable in the task's environment; `None` removes it.
     pub fn set_env(&mut self, name: &str, value: Option<&OsStr>) -> Result<(), String> {
-        let variable = c_string(name.as_bytes());
+        let key = c_string(name.as_bytes());
         let status = match value.map(|value| c_string(value.as_encoded_bytes())) {
             // SAFETY: the handle is valid, and both strings end in NUL and are copied.
-            Some(value) => unsafe {
-                sys::spank_setenv(self.0, variable.as_ptr(), value.as_ptr(), 1)
-            },
+            Some(value) => unsafe { sys::spank_setenv(self.0, key.as_ptr(), value.as_ptr(), 1) },
             // SAFETY: the handle is valid, and the name ends in NUL.
-            None => unsafe { sys::spank_unsetenv(self.0, variable.as_ptr()) },
+            None => unsafe { sys::spank_unsetenv(self.0, key.as_ptr()) },
         };
         check(status, &format!("set {name}"))
     }

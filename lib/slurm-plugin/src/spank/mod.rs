@@ -3,7 +3,7 @@
 mod handle;
 
 use std::env;
-use std::ffi::{OsStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use sguard_slurm::class_option::{CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
@@ -11,6 +11,8 @@ use sguard_slurm::class_option::{CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
 pub use self::handle::{Kind, Srun, Task};
 use crate::guard::{SUCCESS, guarded, status};
 use crate::{libslurm, sys};
+
+pub const CLASS_OPTION: &CStr = c"data-class";
 
 /// The hooks, in the order in which Slurm calls them.
 pub trait SpankPlugin {
@@ -42,7 +44,7 @@ static IS_CLASS_FROM_VARIABLE: AtomicBool = AtomicBool::new(false);
 fn class_option() -> sys::spank_option {
     // Slurm copies these strings and never writes to them.
     let usage = c"class of the data that the job handles (also SBATCH_DATA_CLASS)";
-    let [name, arginfo, usage] = [c"data-class", c"NAME", usage].map(|it| it.as_ptr().cast_mut());
+    let [name, arginfo, usage] = [CLASS_OPTION, c"NAME", usage].map(|it| it.as_ptr().cast_mut());
     sys::spank_option { name, arginfo, usage, has_arg: 1, val: 0, cb: Some(class_given) }
 }
 

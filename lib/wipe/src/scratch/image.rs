@@ -68,11 +68,11 @@ impl Image {
 
     /// `device` shows the image, which has been formatted.
     pub fn mount(&self, device: &Path, point: &Path, is_encrypted: bool) -> io::Result<()> {
+        let Self { path, file, is_reserved } = self;
         // The blocks are allocated again, as mkfs writes zeros by punching holes.
-        let is_reserved =
-            self.is_reserved && fill(&self.file).map_err(failed("make", &self.path))?;
+        let is_reserved = *is_reserved && fill(file).map_err(failed("make", path))?;
         let (flags, options) = (NO_SETUID_OR_DEVICES, c"noinit_itable,nobarrier,noload");
-        mount(device, point, "ext4", flags, options).map_err(failed("mount", &self.path))?;
+        mount(device, point, "ext4", flags, options).map_err(failed("mount", path))?;
         // ext4 has the device zero short gaps in a file, and a loop device does so by punching
         // holes in the image. Encrypted zeros are written like any other data.
         let settings = Path::new("/sys/fs/ext4").join(device.file_name().unwrap_or_default());
@@ -81,7 +81,7 @@ impl Image {
         if !stays_reserved {
             // With `sync`, a write is acknowledged only once it has its place on the disk.
             mount_remount(point, flags | MountFlags::SYNCHRONOUS, options)
-                .map_err(failed("mount", &self.path))?;
+                .map_err(failed("mount", path))?;
         }
         fs::set_permissions(point, Permissions::from_mode(0o700))
     }
