@@ -23,7 +23,7 @@ const MOST_SHOWN: usize = 200;
 /// Prints why a policy does not load, and gives `false` for the exit code.
 pub fn report(error: &PolicyError, out: &mut Output) -> Result<bool> {
     if out.json {
-        out.document(&json!({ "file": error.file, "valid": false, "problems": error.problems, "warnings": [] }))?;
+        out.document(&json!({ "file": error.file.to_string_lossy(), "valid": false, "problems": error.problems, "warnings": [] }))?;
     } else {
         error.lines().for_each(|line| eprintln!("sguard: {line}"));
     }

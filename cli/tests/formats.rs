@@ -51,18 +51,33 @@ fn sguard(arguments: &str) -> String {
 }
 
 #[test]
-fn the_state_of_jobs_and_daemons() {
-    opens_whole::<sguard_slurm::Stamp>(&sample("stamp.json"));
-    opens_whole_as::<sguard_policy::Snapshot>(format::SNAPSHOT, "snapshot.json");
+fn the_state_of_jobs() {
     opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record.json"));
+    opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record-4.json"));
     opens_whole::<sguard_state::status::Status>(&sample("status.json"));
     opens_whole::<sguard_firewall::Allowed>(&sample("firewall.json"));
     opens_whole_as::<sguard_state::gpu_use::UsesByRun>(format::GPU_USE, "gpu-use.json");
+}
+
+#[test]
+fn a_stamp() {
+    opens_whole::<sguard_slurm::Stamp>(&sample("stamp.json"));
+    sguard_slurm::Stamp::decode(&sample("stamp.json")).unwrap();
+}
+
+#[test]
+fn a_stamp_with_images() {
+    opens_whole::<sguard_slurm::Stamp>(&sample("stamp-2.json"));
+    assert!(sguard_slurm::Stamp::decode(&sample("stamp-2.json")).unwrap().images().is_some());
+}
+
+#[test]
+fn the_state_of_daemons() {
+    opens_whole_as::<sguard_policy::Snapshot>(format::SNAPSHOT, "snapshot.json");
     opens_whole_as::<sguard_policy_file::LastGood>(format::LAST_GOOD_POLICY, "last-good.json");
     opens_whole::<sguard_audit_chain::local::Anchors>(&sample("anchors.json"));
     opens_whole_as::<sguard_monitor::health_file::HealthFile>(format::HEALTH, "health.json");
     opens_whole_as::<sguard_access::grants::LedgerContent>(format::GRANTS, "grants.ledger");
-    sguard_slurm::Stamp::decode(&sample("stamp.json")).unwrap();
     // Others may be able to write the checkout.
     let own = tempfile::tempdir().unwrap();
     let snapshot = own.path().join("snapshot.json");
@@ -71,19 +86,16 @@ fn the_state_of_jobs_and_daemons() {
 }
 
 #[test]
-fn what_is_kept_about_nodes_and_images() {
-    opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record-4.json"));
+fn what_is_kept_about_nodes() {
     opens_whole_as::<sguard_attest::verdicts::Verdicts>(
         format::ATTESTATION_VERDICTS,
         "attested.json",
     );
     opens_whole_as::<sguard_attest::inventory::Baseline>(format::INVENTORY, "inventory.json");
     opens_whole::<sguard_attest::tpm::Enrolment>(&sample("enrolment.json"));
-    opens_whole::<sguard_slurm::Stamp>(&sample("stamp-2.json"));
     format::TPM
         .decode::<sguard_attest::tpm::Enrolment>(sample("enrolment.json").as_bytes())
         .unwrap();
-    assert!(sguard_slurm::Stamp::decode(&sample("stamp-2.json")).unwrap().images().is_some());
 }
 
 /// Read and written again, its head and each of its rows hold what they did.

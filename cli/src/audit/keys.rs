@@ -16,7 +16,7 @@ pub fn rotate_file(out: &mut Output) -> Result<bool> {
     require_root()?;
     let file = local::rotate(Rotate::File, &settings())?;
     let line = format!("sguard: records now go to {}", file.display());
-    out.print(&json!({ "file": file }), [line])?;
+    out.print(&json!({ "file": file.to_string_lossy() }), [line])?;
     Ok(true)
 }
 
@@ -39,6 +39,6 @@ pub fn enroll(from: Option<PathBuf>, keys: Option<PathBuf>, out: &mut Output) ->
     let new = local::enroll(&offered, &file)?;
     let lines = new.iter().map(|key| format!("{}: enrolled from {} on", key.host, key.since));
     let summary = format!("sguard: {} in {}", counted(new.len(), "new key"), file.display());
-    out.print(&json!({ "file": file, "enrolled": new }), lines.chain([summary]))?;
+    out.print(&json!({ "file": file.to_string_lossy(), "enrolled": new }), lines.chain([summary]))?;
     Ok(true)
 }

@@ -66,8 +66,9 @@ pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
         let why = failure.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
         lines.push(format!("  job {}{class}: wipe {wipe}{why}", run.job));
     }
+    let undeleted = Vec::from_iter(undeleted.iter().map(|dir| dir.to_string_lossy()));
     for dir in &undeleted {
-        lines.push(format!("  unreadable, and still to be deleted: {}", dir.display()));
+        lines.push(format!("  unreadable, and still to be deleted: {dir}"));
     }
     let document = json!({
         "node": node.name(), "clean": is_clean, "dirty": rows, "remains": undeleted,

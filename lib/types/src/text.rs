@@ -1,6 +1,9 @@
 //! Makes text that sguard did not write safe for a terminal, a log or a drain reason.
 
 use std::fmt::Display;
+use std::path::Path;
+
+use serde::Serializer;
 
 /// `text` cut to `max_chars` characters, with control characters spelled out.
 pub fn printable(text: &str, max_chars: usize) -> String {
@@ -16,6 +19,11 @@ pub fn printable(text: &str, max_chars: usize) -> String {
         shown.push_str("...");
     }
     shown
+}
+
+/// For `serialize_with`. serde refuses a path that is not UTF-8, and `json!` then panics.
+pub fn lossy_path<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&path.to_string_lossy())
 }
 
 /// A name that somebody typed, in double quotes.

@@ -55,6 +55,7 @@ pub struct Finding {
     pub record: u64,
     #[serde(flatten)]
     pub fault: Fault,
+    #[serde(serialize_with = "sguard_types::text::lossy_path")]
     pub file: PathBuf,
     /// Where the fault shows; 0 if in no line.
     pub line: u64,

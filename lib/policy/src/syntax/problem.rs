@@ -15,6 +15,7 @@ const MOST_PROBLEMS: usize = 50;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
     /// The main file, or one that it includes.
+    #[serde(serialize_with = "sguard_types::text::lossy_path")]
     pub file: PathBuf,
     /// `None` for a fault of the file as a whole.
     pub line: Option<usize>,
