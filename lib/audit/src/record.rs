@@ -12,11 +12,10 @@ use sguard_state::job_record::JobRecord;
 
 use crate::event::{Action, Event, GrantEvent, GrantStep, Override};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Success,
-    #[default]
     Failure,
 }
 
@@ -28,7 +27,7 @@ impl Outcome {
 
 /// A record has no field for a job's name, comment or arguments: they can hold the data being guarded.
 /// A reader of many records can choose types for the strings and the details that borrow from the line.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record<S = String, D = Value> {
     #[serde(rename = "sguard.version")]
     pub version: u32,
@@ -126,10 +125,25 @@ impl Record {
 
     /// A record of this moment, with a random id.
     pub fn new(event: Event, outcome: Outcome, message: String) -> io::Result<Self> {
-        let (version, time) = (AUDIT_RECORD.newest, Timestamp::now());
-        let id = hex::encode(sguard_sys::random::<16>()?);
-        let mut record = Self { version, time, id, outcome, message, ..Self::default() };
-        record.set_event(event).map(|()| record)
+        Ok(Self {
+            version: AUDIT_RECORD.newest,
+            time: Timestamp::now(),
+            id: hex::encode(sguard_sys::random::<16>()?),
+            action: Action::from(&event),
+            outcome,
+            message,
+            uid: None,
+            user: None,
+            job: None,
+            restart: None,
+            submission: None,
+            account: None,
+            class: None,
+            policy: None,
+            rules: Vec::new(),
+            stores: Vec::new(),
+            details: event.details()?,
+        })
     }
 
     /// Decodes the details, which [`Self::action`] need not.

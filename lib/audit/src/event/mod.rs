@@ -28,7 +28,7 @@ pub use self::receipt::*;
 #[strum_discriminants(
     name(Action),
     doc = "The kind of an [`Event`], without its details.",
-    derive(Default, Serialize, Deserialize, IntoStaticStr, VariantArray),
+    derive(Serialize, Deserialize, IntoStaticStr, VariantArray),
     serde(rename_all = "lowercase"),
     strum(serialize_all = "lowercase")
 )]
@@ -95,7 +95,6 @@ pub enum Event {
     #[serde(deserialize_with = "no_details")]
     Damaged,
     /// An action or details that this release does not know. Never take that for harmless.
-    #[strum_discriminants(default)]
     #[strum_discriminants(serde(other))]
     Other,
 }

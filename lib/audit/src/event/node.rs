@@ -10,7 +10,7 @@ use strum::IntoStaticStr;
 
 use super::present;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeEvent {
     pub event: NodeStep,
     /// `None` for an event of the fleet breaker.
@@ -43,12 +43,23 @@ pub struct NodeEvent {
 impl NodeEvent {
     /// `node` is empty for an event about the whole cluster.
     pub fn new(event: NodeStep, node: &str) -> Self {
-        Self { event, node: (!node.is_empty()).then(|| node.into()), ..Self::default() }
+        Self {
+            event,
+            node: (!node.is_empty()).then(|| node.into()),
+            signal: None,
+            since: None,
+            milliseconds: None,
+            admin: None,
+            reason: None,
+            evidence: None,
+            key: None,
+            pcrs: None,
+        }
     }
 }
 
 /// The site's hook gets the name as `SGUARD_EVENT`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum NodeStep {
@@ -60,7 +71,6 @@ pub enum NodeStep {
     InService,
     BreakerLift,
     // Of `Event::Health`, which also has `Release`, for the node's GPUs.
-    #[default]
     Warning,
     Observed,
     Blocked,
