@@ -3,6 +3,7 @@
 pub mod command;
 pub mod gather;
 pub mod keys;
+mod progress;
 pub mod show;
 pub mod verify;
 

@@ -1,8 +1,6 @@
 //! `sguard audit verify`, and the options of every command that verifies a log as it reads.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -11,6 +9,7 @@ use sguard_state::format::ANCHORS;
 use sguard_state::paths::{CENTRAL_DIR, LOCAL_DIR};
 use sguard_types::text::{counted, printable};
 
+use super::progress::Progress;
 use super::settings;
 use crate::Output;
 
@@ -74,57 +73,4 @@ pub fn run(log: &Log, only: &[String], out: &mut Output) -> Result<bool> {
         false => format!("sguard: the audit log does NOT verify. Each host has its own records in {LOCAL_DIR}; the controller has all hosts' records in {CENTRAL_DIR}"),
     })?;
     Ok(is_intact)
-}
-
-/// Shows on stderr how much of a log has been read, once that has taken two seconds.
-/// indicatif is of no use here: it draws nothing in a file or a pipe, such as a timer's log.
-struct Progress {
-    done: u64,
-    total: u64,
-    lines: u64,
-    next: Instant,
-    is_shown: bool,
-}
-
-impl Progress {
-    fn new(total: u64) -> Self {
-        let next = Instant::now() + Duration::from_secs(2);
-        Self { done: 0, total: total.max(1), lines: 0, next, is_shown: false }
-    }
-
-    /// Gives what to print, when that is due.
-    fn add(&mut self, bytes: usize) -> Option<String> {
-        (self.done, self.lines) = (self.done + bytes as u64 + 1, self.lines + 1);
-        (self.lines.is_multiple_of(4096) && Instant::now() > self.next).then(|| {
-            let is_watched = std::io::stderr().is_terminal();
-            let (end, pause) = if is_watched { ('\r', 1) } else { ('\n', 10) };
-            (self.next, self.is_shown) = (Instant::now() + Duration::from_secs(pause), is_watched);
-            let percent = (100 * self.done / self.total).min(100);
-            format!("sguard: {} records read, {percent}%{end}", self.lines)
-        })
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.is_shown {
-            eprint!("\x1b[K");
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn progress_shows_once_a_run_has_become_long() {
-        let (mut progress, hour) = (Progress::new(4 * 4096 * 10), Duration::from_secs(3600));
-        let mut said = |next| {
-            progress.next = next;
-            String::from_iter((0..4096).filter_map(|_| progress.add(9)))
-        };
-        assert_eq!(said(Instant::now() + hour), "");
-        assert_eq!(said(Instant::now()).trim_end(), "sguard: 8192 records read, 50%");
-    }
 }

@@ -12,21 +12,25 @@ mod keys;
 mod link;
 pub mod local;
 mod log;
+mod outbox;
 mod query;
 mod reader;
 mod rsyslog;
 mod segment;
+mod signer;
 mod verify;
 
-pub use central::{Outbox, check_gathered, gather};
+pub use central::{check_gathered, gather};
 pub use chain::{Chain, OpenChain, Rotate, Upkeep};
 pub use forward::{Progress, flush};
-pub use keys::{Keys, PublicKey, Purpose, Signer};
+pub use keys::{Keys, PublicKey, Purpose};
 pub use log::{Log, Verified, require_log};
+pub use outbox::Outbox;
 pub use query::Query;
 pub use reader::{Damage, Entry, bytes, entries, host_name, hosts, last_record, last_written};
 pub use rsyslog::sender_configuration;
 pub use segment::Segment;
+pub use signer::Signer;
 pub use verify::{Anchor, Fault, Finding, HostReport, Trust, verify, verify_and};
 
 /// Where Debian and RHEL have rsyslog keep its disk queues.

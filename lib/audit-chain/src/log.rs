@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use sguard_state::paths::{ANCHORS_FILE, CENTRAL_DIR, LOCAL_DIR};
 
 use crate::local::{Anchors, keys_to_verify_with};
-use crate::{HostReport, Trust, host_name, hosts, verify, verify_and};
+use crate::{Anchor, HostReport, Keys, Trust, host_name, hosts, verify, verify_and};
 
 /// Gives the hosts' directories. An empty directory must not verify, as a wiped log looks like that.
 pub fn require_log(dir: &Path) -> Result<Vec<PathBuf>> {
@@ -34,7 +34,7 @@ pub struct Log {
     /// The directory holds only one host's chain.
     pub is_part: bool,
     /// Gets the length of each line that is read.
-    pub progress: Box<dyn FnMut(usize)>,
+    pub progress: Box<dyn FnMut(usize) + Send>,
 }
 
 pub struct Verified {
@@ -61,12 +61,7 @@ impl Log {
             named => Some(named.iter().cloned().collect()),
         };
         let keys = keys_to_verify_with(keys)?;
-        // Where `sguard-controld` last saw the enrolled hosts' chains end. Only root can read that.
-        let mut anchors = match is_live.then(|| Anchors::read(ANCHORS_FILE.as_ref())).transpose() {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
-            read => read?.flatten().unwrap_or_default().hosts,
-        };
-        anchors.retain(|anchor| keys.of(&anchor.host).next().is_some());
+        let anchors = if is_live { controllers_anchors(&keys)? } else { Vec::new() };
         let trust = Trust { keys, anchors, only, silent_after: Some(silence), now: None };
         Ok(Self { dir: dir.into(), trust, is_live, is_part, progress: Box::new(drop) })
     }
@@ -99,4 +94,14 @@ impl Log {
         let is_intact = hosts.iter().all(|host| host.findings.is_empty());
         Ok(Verified { hosts, is_intact, is_whole: is_intact && !self.is_part })
     }
+}
+
+/// Where `sguard-controld` last saw the enrolled hosts' chains end. Only root can read that.
+fn controllers_anchors(keys: &Keys) -> io::Result<Vec<Anchor>> {
+    let mut anchors = match Anchors::read(Path::new(ANCHORS_FILE)) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
+        read => read?.unwrap_or_default().hosts,
+    };
+    anchors.retain(|anchor| keys.of(&anchor.host).next().is_some());
+    Ok(anchors)
 }
