@@ -9,12 +9,12 @@ use sguard_audit::{Action, Event};
 use sguard_audit_chain::{Fault, HostReport};
 use sguard_types::text::counted;
 
-use crate::exceptions::{Exception, Kind};
+use crate::exceptions::{Exception, Exceptions, Kind};
 use crate::governance::{self, Governance};
 use crate::incidents::{Availability, Incident, Incidents};
-use crate::jobs::SLACK;
+use crate::jobs::{Jobs, SLACK};
 use crate::line::Line;
-use crate::model::{Checks, Commands, Refusal};
+use crate::model::{Checks, Commands, Refusal, Totals};
 use crate::observed::Observed;
 use crate::outflow::Outflows;
 use crate::trust::{self, Change};
@@ -41,14 +41,16 @@ pub struct Gatherer {
     /// The job and restart of each run that the log shows started or held around the period.
     /// Each is taken out when Slurm's accounting names it.
     known: BTreeSet<(u32, u32)>,
-    /// So far it has only the parts that are counted as the lines come.
-    report: Report,
+    totals: Totals,
+    exceptions: Exceptions,
+    jobs: Jobs,
     incidents: Incidents,
     observed: Observed,
     outflows: Outflows,
     governance: Governance,
     trust: trust::Gathered,
     refusals: BTreeMap<String, (Refusal, BTreeSet<String>)>,
+    wipes: BTreeMap<&'static str, u64>,
     policy_changes: Vec<(String, Change)>,
     commands: BTreeMap<(String, String), u64>,
     checks: BTreeMap<(bool, String), Checks>,
@@ -65,7 +67,7 @@ impl Gatherer {
             self.leave_host();
             self.host = host.into();
         }
-        let Report { totals, exceptions, jobs, .. } = &mut self.report;
+        let Self { totals, exceptions, jobs, .. } = self;
         totals.records_verified += 1;
         // Sums of times within this range cannot overflow.
         let is_in_range = |line: &Line| (0..1 << 36).contains(&line.time.as_second());
@@ -109,11 +111,11 @@ impl Gatherer {
     fn leave_host(&mut self) {
         let silence = self.site.policy.as_ref().map(|it| it.audit).unwrap_or_default().silence();
         self.observed.close(self.site.now.min(self.last_time + silence), &[]);
-        self.report.jobs.leave_host();
+        self.jobs.leave_host();
     }
 
     fn count(&mut self, host: &str, line: &Line) {
-        let Report { totals, exceptions, wipes, .. } = &mut self.report;
+        let Self { totals, exceptions, wipes, .. } = self;
         let (is_success, message) = (line.is_success(), || line.message.to_string());
         totals.records += 1;
         match &line.event {
@@ -187,12 +189,12 @@ impl Gatherer {
                 "Slurm's accounting has a job that started on partition \"{partition}\", and the log has not"
             );
             let exception = Exception::new(Kind::NotInLog, Some(started), "", text);
-            self.report.exceptions.add(exception.of(Some(job), user));
+            self.exceptions.add(exception.of(Some(job), user));
         }
     }
 
     fn judge_chain(&mut self, host: &HostReport) {
-        let exceptions = &mut self.report.exceptions;
+        let exceptions = &mut self.exceptions;
         let mut add = |kind, text| exceptions.add(Exception::new(kind, None, &host.end.host, text));
         host.findings.iter().for_each(|finding| add(Kind::BrokenChain, finding.to_string()));
         if let more @ 1.. = host.findings_left_out {
@@ -208,16 +210,15 @@ impl Gatherer {
         self.site.not_checked.extend(accounted.as_ref().err().map(unseen));
         self.leave_host();
         hosts.iter().for_each(|host| self.judge_chain(host));
-        let Self { mut site, mut report, .. } = self;
-        let Report { totals, exceptions, jobs, .. } = &mut report;
+        let Self { mut site, mut totals, mut exceptions, mut jobs, .. } = self;
         let period = site.period;
-        jobs.finish(&site, exceptions);
+        jobs.finish(&site, &mut exceptions);
         for (profile, count, _) in &jobs.by_profile {
             totals.jobs += count;
             totals.sensitive_jobs += count * u64::from(profile.is_sensitive);
             totals.confined_jobs += count * u64::from(profile.is_confined);
         }
-        self.observed.finish(period, exceptions);
+        self.observed.finish(period, &mut exceptions);
 
         let end = if site.is_live { site.now } else { site.now.min(self.newest_time) };
         let span = period.clip(self.first_time, end);
@@ -237,8 +238,8 @@ impl Gatherer {
             exceptions.add(Exception::new(Kind::RepairOverdue, Some(*drained_at), node, text));
         }
         let nodes = site.node_count.max(self.nodes.len());
-        governance::add_open_stores(&site, exceptions);
-        let trust = self.trust.finish(exceptions);
+        governance::add_open_stores(&site, &mut exceptions);
+        let trust = self.trust.finish(&mut exceptions);
         exceptions.listed.sort_by_key(|it| (it.kind, it.time, it.job));
 
         let mut refusals = Vec::from_iter(self.refusals.into_values().map(|(refusal, _)| refusal));
@@ -255,17 +256,20 @@ impl Gatherer {
             period,
             generated_at: site.now,
             policy: site.policy.as_ref().map(|policy| policy.digest.clone()),
+            exceptions,
+            totals,
             classes: jobs.by_class(&period, site.now),
             days: span.map(|span| jobs.by_day(&span)).unwrap_or_default(),
             refusals,
             outflows: self.outflows.finish(),
-            access: access::review(&site, jobs),
+            access: access::review(&site, &jobs),
             grants: self.governance.grants(&site),
             steps: self.governance.steps,
-            stores: governance::stores(&site, jobs),
+            stores: governance::stores(&site, &jobs),
             trust,
-            residency: access::residency(&site, jobs),
-            agreements: access::agreements(&site, jobs),
+            residency: access::residency(&site, &jobs),
+            agreements: access::agreements(&site, &jobs),
+            wipes: self.wipes,
             availability: Availability::of(&incidents, span.unwrap_or_default(), nodes, targets),
             incidents,
             policy_changes: self.policy_changes.into_iter().map(|(_, event)| event).collect(),
@@ -276,7 +280,8 @@ impl Gatherer {
             cluster: site.cluster,
             accounting_compared: accounted.is_ok(),
             not_checked: site.not_checked,
-            ..report
+            controls: Vec::new(),
+            jobs,
         };
         report.controls = controls::of(&report);
         report

@@ -1,6 +1,6 @@
 //! Joins each job's starts and receipts across its nodes, in about 150 bytes a job.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
@@ -69,6 +69,15 @@ pub struct Profile {
     pub needs_receipt: bool,
 }
 
+/// The one copy of `value` that `copies` holds. It is added if there is none.
+pub fn shared<T: Clone + Eq + Hash>(copies: &mut HashSet<Rc<T>>, value: &T) -> Rc<T> {
+    copies.get(value).cloned().unwrap_or_else(|| {
+        let copy = Rc::new(value.clone());
+        copies.insert(Rc::clone(&copy));
+        copy
+    })
+}
+
 pub struct Run {
     pub id: RunId,
     pub profile: Rc<Profile>,
@@ -82,8 +91,13 @@ pub struct Run {
 }
 
 /// One node's part of a run.
-struct NodeRun {
-    run: Run,
+struct Part {
+    id: RunId,
+    node: Rc<str>,
+    profile: Profile,
+    started: Timestamp,
+    node_count: u32,
+    /// The message of the last wipe that failed.
     failure: Option<String>,
 }
 
@@ -92,13 +106,14 @@ pub struct Jobs {
     pub runs: Vec<Run>,
     /// Once finished: each profile, with how many runs have it and when the last began.
     pub by_profile: Vec<(Rc<Profile>, u64, Timestamp)>,
-    index: HashMap<RunId, usize>,
-    profiles: HashMap<Rc<Profile>, ()>,
-    /// The runs on the host that is being read which have no receipt so far.
-    open: HashMap<RunId, NodeRun>,
+    /// Positions in `runs`. A hash table would need twice the memory while it grows.
+    index: BTreeMap<RunId, usize>,
+    profiles: HashSet<Rc<Profile>>,
+    /// The parts on the host that is being read which have no receipt so far.
+    open: HashMap<RunId, Part>,
     /// That host's receipts that came before their start, as when rsyslog lost it and got it again.
     early: HashMap<RunId, Timestamp>,
-    unfinished: Vec<NodeRun>,
+    unfinished: Vec<Part>,
     /// How many nodes refused each run. Those write no receipt.
     refusals: HashMap<RunId, u32>,
 }
@@ -113,7 +128,7 @@ impl Jobs {
         let text = |it: Option<&str>| it.unwrap_or_default().to_owned();
         let (protections, (readable, writable)) = (start.protections.as_ref(), line.store_access());
         let wipes_scratch = protections.is_some_and(|it| it.scratch > Scratch::Plain);
-        let profile = Rc::new(Profile {
+        let profile = Profile {
             user: line.user().to_owned(),
             account: text(line.account.as_deref()),
             class: line.class().to_owned(),
@@ -126,21 +141,18 @@ impl Jobs {
             is_sensitive: start.sensitive,
             is_confined: protections.is_some_and(|it| it.confine),
             needs_receipt: start.sensitive || start.gpus_to_wipe.is_some() || wipes_scratch,
-        });
-        let (started, nodes, node_count) = (line.time, vec![node], start.node_count);
-        let (lacks_receipt, is_running) = (false, false);
-        let run =
-            Run { id, profile, started, ended: None, nodes, node_count, lacks_receipt, is_running };
-        self.unfinished.extend(self.open.insert(id, NodeRun { run, failure: None }));
+        };
+        let (started, node_count) = (line.time, start.node_count);
+        let part = Part { id, node, profile, started, node_count, failure: None };
+        self.unfinished.extend(self.open.insert(id, part));
         if let Some(time) = self.early.remove(&id).filter(|&time| time > line.time) {
             self.finish_part(id, time, period);
         }
     }
 
     pub fn more_stores(&mut self, line: &Line) {
-        if let Some(part) = RunId::of(line).and_then(|id| self.open.get_mut(&id)) {
+        if let Some(Part { profile, .. }) = RunId::of(line).and_then(|id| self.open.get_mut(&id)) {
             let (readable, writable) = line.store_access();
-            let profile = Rc::make_mut(&mut part.run.profile);
             profile.stores.extend(line.stores());
             profile.readable.extend(readable);
             profile.writable.extend(writable);
@@ -161,7 +173,10 @@ impl Jobs {
         match self.open.remove(&id) {
             None => drop(self.early.insert(id, time)),
             Some(_) if time < period.from - SLACK => {}
-            Some(part) => self.join(Run { ended: Some(time), ..part.run }),
+            Some(part) => {
+                let run = self.join(&part);
+                run.ended = run.ended.max(Some(time));
+            }
         }
     }
 
@@ -170,45 +185,56 @@ impl Jobs {
         self.early.clear();
     }
 
-    fn join(&mut self, mut part: Run) {
-        part.profile = Rc::clone(self.profiles.entry(part.profile).insert_entry(()).key());
+    /// Adds the part's node to its run, and gives that run.
+    fn join(&mut self, part: &Part) -> &mut Run {
         let at = *self.index.entry(part.id).or_insert(self.runs.len());
-        let Some(run) = self.runs.get_mut(at) else { return self.runs.push(part) };
+        if at == self.runs.len() {
+            self.runs.push(Run {
+                id: part.id,
+                profile: shared(&mut self.profiles, &part.profile),
+                started: part.started,
+                ended: None,
+                nodes: Vec::with_capacity(1),
+                node_count: part.node_count,
+                lacks_receipt: false,
+                is_running: false,
+            });
+        }
+        let run = &mut self.runs[at];
         // One node can have had GPUs to wipe, and another none.
         if part.profile.needs_receipt && !run.profile.needs_receipt {
-            run.profile = part.profile;
+            run.profile = shared(&mut self.profiles, &part.profile);
         }
-        (run.started, run.ended) = (run.started.min(part.started), run.ended.max(part.ended));
-        run.nodes.extend(part.nodes);
-        run.is_running |= part.is_running;
-        run.lacks_receipt |= part.lacks_receipt;
+        run.started = run.started.min(part.started);
+        run.nodes.push(Rc::clone(&part.node));
+        run
     }
 
     /// Keeps the runs that touch the period, and names each that lacks a receipt. An earlier job's
     /// missing receipt stays an exception, as its data may still be there.
     pub fn finish(&mut self, site: &Site, exceptions: &mut Exceptions) {
         let period = site.period;
-        let mut add_lack = |run: &Run, node: &str, lack: String| {
-            let text = format!("a job of class \"{}\" has {lack}", run.profile.class);
-            let exception = Exception::new(Kind::NoReceipt, Some(run.started), node, text);
-            exceptions.add(exception.of(Some(run.id.job), &run.profile.user));
+        let mut add_lack = |id: RunId, profile: &Profile, started, node: &str, lack: String| {
+            let text = format!("a job of class \"{}\" has {lack}", profile.class);
+            let exception = Exception::new(Kind::NoReceipt, Some(started), node, text);
+            exceptions.add(exception.of(Some(id.job), &profile.user));
         };
-        for NodeRun { mut run, failure } in std::mem::take(&mut self.unfinished) {
-            let Run { id, started, .. } = run;
-            run.is_running = failure.is_none() && site.is_running(id.job, id.restart, started);
-            if run.profile.needs_receipt && !run.is_running && started < period.until {
+        for part in std::mem::take(&mut self.unfinished) {
+            let run = self.join(&part);
+            let Part { id, node, profile, started, failure, .. } = part;
+            if failure.is_none() && site.is_running(id.job, id.restart, started) {
+                run.is_running = true;
+            } else if profile.needs_receipt && started < period.until {
                 run.lacks_receipt = true;
                 let why = match failure {
                     Some(message) => format!(": {message}"),
                     None if site.running.is_none() => ", unless it is still running".into(),
                     None => String::new(),
                 };
-                let node = &run.nodes[0];
-                add_lack(&run, node, format!("no wipe receipt from {node}{why}"));
+                add_lack(id, &profile, started, &node, format!("no wipe receipt from {node}{why}"));
             }
-            self.join(run);
         }
-        self.index = HashMap::new();
+        self.index.clear();
         self.runs.retain(|run| {
             run.started < period.until
                 && (run.is_running || run.ended.unwrap_or(run.started) >= period.from)
@@ -221,8 +247,9 @@ impl Jobs {
             let is_whole = run.started >= period.from - SLACK;
             if unheard > 0 && is_whole && run.profile.needs_receipt && !run.is_running {
                 run.lacks_receipt = true;
-                let all = run.node_count;
-                add_lack(run, "", format!("no record at all from {unheard} of its {all} nodes"));
+                let lack =
+                    format!("no record at all from {unheard} of its {} nodes", run.node_count);
+                add_lack(run.id, &run.profile, run.started, "", lack);
             }
             let new = || (Rc::clone(&run.profile), 0, run.started);
             let (_, count, last) = by_profile.entry(Rc::as_ptr(&run.profile)).or_insert_with(new);

@@ -17,6 +17,7 @@ mod observed;
 mod outflow;
 mod page;
 mod period;
+mod read_ahead;
 mod sheet;
 mod site;
 pub mod tally;
@@ -47,7 +48,7 @@ impl Report {
     ) -> Result<Self> {
         let conf = SlurmConf::here().ok();
         let mut gatherer = Gatherer::new(Site::survey(&log, period, policy, conf.as_ref())?);
-        let verified = log.read(|host, line| gatherer.see(host, line))?;
+        let verified = read_ahead::read(log, |host, line| gatherer.see(host, line))?;
 
         let mut resized = BTreeSet::new();
         let see = |job: PastJob| {

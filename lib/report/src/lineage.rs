@@ -10,7 +10,7 @@ use serde::Serialize;
 use sguard_audit::{Event, event};
 use sguard_types::text::counted;
 
-use crate::jobs::RunId;
+use crate::jobs::{RunId, shared};
 use crate::line::Line;
 
 pub enum Subject {
@@ -175,8 +175,7 @@ impl Tracer {
             access.confined = start.protections.as_ref().is_some_and(|it| it.confine);
             (job.open, job.started) = (job.open + 1, job.started.min(line.time));
         }
-        job.access = self.shared.get(&access).cloned().unwrap_or_else(|| access.into());
-        self.shared.insert(Rc::clone(&job.access));
+        job.access = shared(&mut self.shared, &access);
     }
 
     /// The subject's name, and each store that it comes from directly, with the time.

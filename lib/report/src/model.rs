@@ -15,7 +15,7 @@ use crate::jobs::{ClassUse, Day, Jobs};
 use crate::outflow::Outflow;
 use crate::trust::{Change, Trust};
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Report {
     pub version: u32,
     pub cluster: Option<String>,
