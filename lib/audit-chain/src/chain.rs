@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use sguard_audit::event::Checkpoint;
 use sguard_audit::spool::{self, MAX_RECORD_BYTES};
 use sguard_audit::{Event, Outcome, Record};
+use sguard_policy::AuditSettings;
 use sguard_sys::fs::at_path;
 use sguard_sys::trusted::Owners;
 
@@ -20,15 +21,6 @@ use crate::{MAX_LINE_BYTES, Segment, Signer, invalid_data};
 /// Small enough that `verify` remembers a whole file, and so can compare a second delivery of it.
 const FILE_BYTES: u64 = 64 << 20;
 const FILE_AGE: SignedDuration = SignedDuration::from_hours(30 * 24);
-
-/// The policy's settings for a chain.
-#[derive(Clone, Copy, Debug)]
-pub struct Upkeep {
-    /// A chain that has had no record for this long gets a checkpoint.
-    pub heartbeat: SignedDuration,
-    /// `None` keeps records for ever.
-    pub retention: Option<SignedDuration>,
-}
 
 /// Whether to begin a new file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,14 +138,15 @@ impl OpenChain<'_> {
 
     /// Begins a new file if that is due, deletes those past their retention, and shows that the
     /// host is alive.
-    pub fn keep_up(&mut self, upkeep: Upkeep, rotate: Rotate) -> io::Result<()> {
+    pub fn keep_up(&mut self, settings: &AuditSettings, rotate: Rotate) -> io::Result<()> {
         let is_due = self.file.metadata()?.len() >= FILE_BYTES
             || self.segment < Segment::at(self.now - FILE_AGE);
         if is_due || rotate != Rotate::IfDue {
-            return self.rotate(rotate == Rotate::FileAndKey, upkeep.retention);
+            return self.rotate(rotate == Rotate::FileAndKey, settings.retention());
         }
-        match &self.last {
-            Some((_, time)) if self.now.duration_since(*time).abs() < upkeep.heartbeat => Ok(()),
+        let is_recent = |time| self.now.duration_since(time).abs() < settings.heartbeat();
+        match self.last {
+            Some((_, time)) if is_recent(time) => Ok(()),
             _ => self.checkpoint("nothing has happened".into(), None),
         }
     }

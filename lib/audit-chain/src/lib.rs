@@ -21,7 +21,7 @@ mod signer;
 mod verify;
 
 pub use central::{check_gathered, gather};
-pub use chain::{Chain, OpenChain, Rotate, Upkeep};
+pub use chain::{Chain, OpenChain, Rotate};
 pub use forward::{Progress, flush};
 pub use keys::{Keys, PublicKey, Purpose};
 pub use log::{Log, Verified, require_log};

@@ -16,7 +16,7 @@ use sguard_state::paths::{self, ANCHORS_FILE, LOCAL_DIR};
 use sguard_sys::fs::{at_path, failed, if_present};
 use sguard_types::text::listed;
 
-use crate::{Anchor, Chain, Keys, OpenChain, PublicKey, Rotate, Upkeep, invalid_data};
+use crate::{Anchor, Chain, Keys, OpenChain, PublicKey, Rotate, invalid_data};
 
 /// A hundred keys for each of 5,000 hosts.
 const MOST_KEY_BYTES: u64 = 64 << 20;
@@ -39,15 +39,11 @@ pub fn with_own_chain<T>(act: impl FnOnce(&mut OpenChain) -> io::Result<T>) -> i
 pub fn rotate(how: Rotate, settings: &AuditSettings) -> io::Result<PathBuf> {
     let file = with_own_chain(|chain| {
         chain.finish_batch(Path::new(paths::SPOOL_DIR))?;
-        chain.keep_up(upkeep(settings), how).map(|()| chain.file())
+        chain.keep_up(settings, how).map(|()| chain.file())
     })?;
     // This record also wakes the daemon, which then forwards the new file.
     let event = Event::Command(Command::finished("audit rotate"));
     admin::record(event, Outcome::Success, format!("began {}", file.display())).map(|()| file)
-}
-
-pub fn upkeep(settings: &AuditSettings) -> Upkeep {
-    Upkeep { heartbeat: settings.heartbeat(), retention: settings.retention() }
 }
 
 pub fn read_keys(file: &Path) -> io::Result<Keys> {

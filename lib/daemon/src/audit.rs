@@ -5,7 +5,6 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use sguard_audit_chain::local::upkeep;
 use sguard_audit_chain::{Chain, Outbox, Progress, Rotate, SYSLOG_QUEUE_DIRS};
 use sguard_state::paths::{SIEM_DIR, SIEM_SOCKET, SPOOL_DIR, SYSLOG_SOCKET};
 
@@ -26,10 +25,10 @@ pub fn chain_and_forward(common: &Common, chain: &Chain) {
     let mut forwarding = FailureLog::new("forwarding audit records to rsyslog");
     let (mut progress, mut unflushed_since) = (Progress::default(), None);
     repeat(&wakeup, || {
-        let upkeep = upkeep(&common.audit_settings());
+        let settings = common.audit_settings();
         let chained = chaining.check(chain.open(Timestamp::now()).and_then(|mut open| {
             open.collect(Path::new(SPOOL_DIR), |record| metrics.count_record(record))?;
-            open.keep_up(upkeep, Rotate::IfDue)
+            open.keep_up(&settings, Rotate::IfDue)
         }));
         let forwarded = forwarding
             .check(chain.forward(Path::new(SYSLOG_SOCKET), &SYSLOG_QUEUE_DIRS.map(Path::new)));
@@ -46,7 +45,7 @@ pub fn chain_and_forward(common: &Common, chain: &Chain) {
         });
         let idle = if unflushed_since.is_some() { FLUSH_AFTER } else { IDLE };
         match chained.and(forwarded) {
-            Some(true) => idle.min(upkeep.heartbeat.unsigned_abs() / 2),
+            Some(true) => idle.min(settings.heartbeat().unsigned_abs() / 2),
             Some(false) => Duration::ZERO,
             None => RETRY,
         }

@@ -10,8 +10,9 @@ use std::{fs, io, thread};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, from_value, json};
 use sguard_audit::{Event, Outcome, Record, Spool};
-use sguard_audit_chain::{Chain, Rotate, Upkeep};
+use sguard_audit_chain::{Chain, Rotate};
 use sguard_e2e::{Cluster, PHI, built};
+use sguard_policy::AuditSettings;
 
 use crate::measure::{medians, milliseconds, quantile, random, report};
 
@@ -104,15 +105,15 @@ fn stay(job: u32, node: &str) -> [Record; 2] {
 fn make_log(dir: &Path, jobs: u32) {
     let make = |number: u32| {
         let host = if number == NODES { "controller".into() } else { format!("n{number}") };
-        let (own, upkeep) =
-            (dir.join(&host), Upkeep { heartbeat: SignedDuration::MAX, retention: None });
+        let own = dir.join(&host);
+        let settings = AuditSettings { silent_seconds: u32::MAX, ..AuditSettings::default() };
         let (chain, spool) =
             (Chain::new(&own.join("log"), &host), Spool::new(&own.join("spool"), "bench"));
         let all = Vec::from_iter((1..=jobs).filter(|job| number == NODES || job % NODES == number));
         let mut key = String::new();
         for batch in all.chunks(2000) {
             let mut open = chain.open(started_at(batch[0], jobs)).unwrap();
-            open.keep_up(upkeep, Rotate::IfDue).unwrap();
+            open.keep_up(&settings, Rotate::IfDue).unwrap();
             for &job in batch {
                 let records =
                     if number == NODES { vec![submission(job)] } else { stay(job, &host).into() };

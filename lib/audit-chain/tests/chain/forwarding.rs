@@ -61,7 +61,7 @@ fn each_line_is_sent_once_and_the_last_ones_again_after_a_restart_of_rsyslog() {
 #[test]
 fn a_host_deletes_its_old_files_once_they_are_sent() {
     let host = Host::with_records(2);
-    host.retention.set(Some(DAY * 30));
+    host.retention_days.set(Some(30));
     host.after(DAY * 40, Rotate::IfDue);
     forward(&host, &listen(&host));
     host.after(DAY * 40, Rotate::IfDue);

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use jiff::{SignedDuration, Timestamp};
 use ring::digest::{SHA256, digest};
 use sguard_audit::{Action, Event, Outcome, Record, Spool};
-use sguard_audit_chain::{Chain, Fault, HostReport, Keys, Rotate, Trust, Upkeep, entries, verify};
+use sguard_audit_chain::{Chain, Fault, HostReport, Keys, Rotate, Trust, entries, verify};
+use sguard_policy::AuditSettings;
 use tempfile::TempDir;
 
 pub const DAY: SignedDuration = SignedDuration::from_hours(24);
@@ -14,7 +15,7 @@ pub const DAY: SignedDuration = SignedDuration::from_hours(24);
 pub struct Host {
     dir: TempDir,
     pub now: Cell<Timestamp>,
-    pub retention: Cell<Option<SignedDuration>>,
+    pub retention_days: Cell<Option<u32>>,
     pub trust: RefCell<Trust>,
 }
 
@@ -22,8 +23,12 @@ impl Host {
     pub fn with_records(count: usize) -> Self {
         let (dir, now) =
             (tempfile::tempdir().unwrap(), "2027-01-01T00:00:00Z".parse::<Timestamp>().unwrap());
-        let host =
-            Self { dir, now: now.into(), retention: Cell::default(), trust: RefCell::default() };
+        let host = Self {
+            dir,
+            now: now.into(),
+            retention_days: Cell::default(),
+            trust: RefCell::default(),
+        };
         host.add(2..=count);
         host.enrol();
         host
@@ -59,8 +64,10 @@ impl Host {
 
     pub fn after(&self, time: SignedDuration, rotate: Rotate) {
         self.now.set(self.now.get() + time);
-        let upkeep = Upkeep { heartbeat: DAY, retention: self.retention.get() };
-        self.chain().open(self.now.get()).unwrap().keep_up(upkeep, rotate).unwrap();
+        // The heartbeat is a third of the silence, and so one day.
+        let (silent_seconds, retention_days) = (3 * 86_400, self.retention_days.get());
+        let settings = AuditSettings { silent_seconds, retention_days, ..AuditSettings::default() };
+        self.chain().open(self.now.get()).unwrap().keep_up(&settings, rotate).unwrap();
     }
 
     pub fn key_lines(&self) -> String {

@@ -49,7 +49,7 @@ fn a_clock_that_is_set_back_keeps_the_files_in_order() {
 #[test]
 fn files_past_their_retention_may_go_and_no_others() {
     let host = host_with_files(4);
-    host.retention.set(Some(DAY * 70));
+    host.retention_days.set(Some(70));
     host.after(DAY, Rotate::File);
     assert_eq!(host.files().len(), 5, "what rsyslog has not had stays");
 
@@ -82,7 +82,7 @@ fn a_forged_claim_of_retention_excuses_nothing() {
 #[test]
 fn no_expired_file_is_deleted_from_a_directory_that_others_control() {
     let host = host_with_files(3);
-    host.retention.set(Some(DAY));
+    host.retention_days.set(Some(1));
     host.after(DAY, Rotate::File);
     let (report, dir) = (host.report(), host.path("log/n1"));
     let expire = || report.expire(&host.path("log"), DAY, host.now.get());

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
-use sguard_audit_chain::{Chain, Rotate, Upkeep};
+use sguard_audit_chain::{Chain, Rotate};
 use sguard_e2e::{Cluster, PHI, blocks};
+use sguard_policy::AuditSettings;
 
 const OWN: &str = "/var/lib/sguard/audit";
 
@@ -117,10 +118,10 @@ fn make_old_host(central: &Path) -> String {
     let (chain, days) = (Chain::new(&own.path().join("log"), "old"), |count: i64| {
         SignedDuration::from_hours(24 * count)
     });
-    let upkeep = Upkeep { heartbeat: days(1), retention: Some(days(30)) };
+    let settings = AuditSettings { retention_days: Some(30), ..AuditSettings::default() };
     let at = |ago| {
         let mut open = chain.open(Timestamp::now() - days(ago)).unwrap();
-        open.keep_up(upkeep, Rotate::IfDue).unwrap();
+        open.keep_up(&settings, Rotate::IfDue).unwrap();
         open.signer.public.to_string()
     };
     let [key, ..] = [200, 150, 100, 50].map(at);
