@@ -6,8 +6,9 @@ use std::os::unix::process::CommandExt;
 use sguard_slurm_config::{SlurmConf, private_data_hides_jobs};
 use sguard_types::TimeLimit;
 
+use crate::Error;
 use crate::command::{self, LIMITS, given};
-use crate::{Error, Release};
+use crate::release::Release;
 
 /// The user `nobody`, who has no jobs and no role in Slurm.
 const NOBODY: u32 = 65534;

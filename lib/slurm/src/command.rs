@@ -23,13 +23,9 @@ pub fn prepared(program: &str) -> Command {
     command
 }
 
-pub fn run(program: &'static str, arguments: &[&str]) -> Result<Output, Error> {
-    checked(program, LIMITS.output(prepared(program).args(arguments)))
-}
-
 /// Runs an scontrol command that prints nothing of interest.
 pub fn scontrol(arguments: &[&str]) -> Result<(), Error> {
-    run("bin/scontrol", arguments).map(drop)
+    stdout("bin/scontrol", arguments).map(drop)
 }
 
 /// Turns a failure to run, or an exit status other than 0, into an error.
@@ -43,7 +39,8 @@ pub fn checked(program: &'static str, output: io::Result<Output>) -> Result<Outp
 }
 
 pub fn stdout(program: &'static str, arguments: &[&str]) -> Result<String, Error> {
-    Ok(String::from_utf8_lossy(&run(program, arguments)?.stdout).into_owned())
+    let output = checked(program, LIMITS.output(prepared(program).args(arguments)))?;
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 pub fn unreadable(program: &'static str) -> Error {

@@ -5,7 +5,6 @@
 //! wrote, so a word inside the note never counts as a key.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::ops::{Range, RangeInclusive};
 
 use jiff::Timestamp;
@@ -191,11 +190,5 @@ impl Comment {
     fn without_note(&self) -> String {
         let Some(note) = self.note_range() else { return self.0.trim_end().to_owned() };
         [&self.0[..note.start], self.0[note.end..].trim_start()].concat().trim_end().to_owned()
-    }
-}
-
-impl fmt::Display for Comment {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -13,7 +13,7 @@ impl QueueEntry {
     pub fn set_admin_comment(&self, comment: &Comment) -> Result<(), Error> {
         match *comment == self.admin_comment {
             true => Ok(()),
-            false => self.update(&format!("AdminComment={comment}")),
+            false => self.update(&format!("AdminComment={}", comment.as_str())),
         }
     }
 
@@ -89,7 +89,7 @@ impl QueueEntry {
     /// Uses the label: given a plain id, scancel can skip an array's task or cancel the whole
     /// array, and still report success.
     pub fn cancel(&self) -> Result<(), Error> {
-        command::run("bin/scancel", &[&self.label_of_all_parts()]).map(drop)
+        command::stdout("bin/scancel", &[&self.label_of_all_parts()]).map(drop)
     }
 }
 

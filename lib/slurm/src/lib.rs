@@ -32,7 +32,6 @@ pub use launch::Launch;
 pub use node::{Drained, Jobs, Node, gpu_device_files};
 pub use posture::NodeReport;
 pub use queue::{QueueEntry, nodes_of_all_parts, work_dir_of};
-pub use release::Release;
 pub use script_env::ScriptEnv;
 pub use srun_output::SrunOutput;
 pub use stamp::Stamp;

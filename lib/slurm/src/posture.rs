@@ -60,7 +60,7 @@ impl Node {
         new.set(LACKS, [lacks]);
         new.set(MEETS, [meets]);
         if new != old {
-            let (node, comment) = (format!("NodeName={self}"), format!("Comment={new}"));
+            let (node, comment) = (format!("NodeName={self}"), format!("Comment={}", new.as_str()));
             command::scontrol(&["update", &node, &comment])?;
         }
         Ok(new != old)

@@ -1,14 +1,12 @@
 //! The installed release of Slurm, and the settings in slurm.conf that depend on it.
 
-use std::fmt;
-
 use sguard_slurm_config::SlurmConf;
 
 use crate::{Error, command};
 
 /// Year and month, as in 24.11.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Release(pub u8, pub u8);
+pub(crate) struct Release(pub u8, pub u8);
 
 impl Release {
     /// Asks Slurm's commands on this host, so that sguard's programs survive an upgrade of Slurm.
@@ -17,12 +15,6 @@ impl Release {
         let mut numbers = shown.split([' ', '.']).filter_map(|word| word.parse().ok());
         let release = numbers.next().zip(numbers.next()).map(|(major, minor)| Self(major, minor));
         release.ok_or_else(|| command::unreadable("bin/squeue"))
-    }
-}
-
-impl fmt::Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:02}", self.0, self.1)
     }
 }
 

@@ -106,7 +106,7 @@ fn update(
     comment: Option<&Comment>,
 ) -> Result<(), Error> {
     let excluded = excluded.map(|nodes| format!("ExcNodeList={}", host_list::compress(nodes)));
-    let comment = comment.map(|comment| format!("AdminComment={comment}"));
+    let comment = comment.map(|comment| format!("AdminComment={}", comment.as_str()));
     let settings = Vec::from_iter([&excluded, &comment].into_iter().filter_map(Option::as_deref));
     if settings.is_empty() {
         return Ok(());

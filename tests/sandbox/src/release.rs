@@ -5,7 +5,6 @@ use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
-use sguard_slurm::Release;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../slurm-release.sh");
 const PLUGINS: [&str; 3] =
@@ -23,7 +22,7 @@ impl OtherSlurm {
     pub fn named(name: Option<&str>) -> Result<Option<Self>> {
         // From the headers, as Slurm's commands need a slurm.conf even to give their version.
         let [_, major, minor, _] = sguard_slurm_sys::SLURM_VERSION_NUMBER.to_be_bytes();
-        let installed = Release(major, minor).to_string();
+        let installed = format!("{major}.{minor:02}");
         let Some(name) = name.filter(|name| *name != installed) else {
             return Ok(None);
         };
