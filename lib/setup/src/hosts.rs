@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::{io, iter, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sguard_slurm::Node;
 use sguard_slurm_config::SlurmConf;
 use sguard_sys::thread::locked;
@@ -59,11 +59,11 @@ impl Hosts {
             conf.node_names().map(|name| (name, false)).collect()
         };
         for node in expand(options.without)? {
-            let is_in_service = takes_jobs.remove(&node);
-            ensure!(
-                !is_in_service.with_context(|| format!("there is no node {}", quoted(&node)))?,
-                "{node} takes jobs, so it cannot be left out; drain it first"
-            );
+            match takes_jobs.remove(&node) {
+                None => bail!("there is no node {}", quoted(&node)),
+                Some(true) => bail!("{node} takes jobs, so it cannot be left out; drain it first"),
+                Some(false) => {}
+            }
         }
         let host_names = conf.of_nodes("NodeHostname");
         let nodes = takes_jobs.into_keys().map(|it| host_names.get(&it).cloned().unwrap_or(it));

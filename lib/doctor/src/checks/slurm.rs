@@ -70,20 +70,9 @@ pub fn release(site: &Site, found: &mut Findings) {
     files.filter_map(|it| mismatch(&site.conf, &it)).for_each(|cause| found.error(cause, remedy));
 }
 
-pub fn prolog(site: &Site, found: &mut Findings) {
-    script(site, found, "Prolog", "sguard-prolog", site.node.is_some());
-}
-
-pub fn epilog(site: &Site, found: &mut Findings) {
-    script(site, found, "Epilog", "sguard-epilog", site.node.is_some());
-}
-
-pub fn prolog_ctld(site: &Site, found: &mut Findings) {
-    script(site, found, "PrologSlurmctld", "sguard-prolog-ctld", site.is_controller);
-}
-
 /// The setting may be a pattern that also matches the site's own scripts.
-fn script(site: &Site, found: &mut Findings, key: &str, program: &str, runs_here: bool) {
+pub fn script(site: &Site, found: &mut Findings, key: &str, program: &str) {
+    let runs_here = if key == "PrologSlurmctld" { site.is_controller } else { site.node.is_some() };
     let files = scripts::files(&site.conf, key);
     let ours = (files.iter().enumerate())
         .find_map(|(rank, file)| Some((rank, file, scripts::program_behind(file, program)?)));

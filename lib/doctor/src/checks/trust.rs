@@ -58,12 +58,12 @@ pub fn trusted_nodes(site: &Site, found: &mut Findings) {
 }
 
 pub fn inventory(_: &Site, found: &mut Findings) {
-    let changes = Baseline::read().map(|it| it.into_iter().flat_map(|baseline| baseline.changes));
     let remedy = "find out who made the change; if it is intended, run `sguard inventory --accept`";
-    match changes {
-        Ok(changes) => changes.for_each(|change| found.warning(change, remedy)),
-        Err(error) => {
-            found.warning(error, "record a new baseline with `sguard inventory --accept`")
+    match Baseline::read() {
+        Ok(None) => {}
+        Ok(Some(baseline)) => baseline.changes.iter().for_each(|it| found.warning(it, remedy)),
+        Err(cause) => {
+            found.warning(cause, "record a new baseline with `sguard inventory --accept`")
         }
     }
 }

@@ -235,11 +235,10 @@ fn check_can_close(policy: &Policy, store: &Store) -> Result<()> {
     );
     for (name, outer) in &policy.stores {
         let is_around = outer.path != store.path && store.path.starts_with(&outer.path);
-        ensure!(
-            !(is_around && outer.source.is_none() && policy.is_secret(outer)),
-            "it is inside another store, and moves with that one; run {}",
-            Store::close_command(name)
-        );
+        if is_around && outer.source.is_none() && policy.is_secret(outer) {
+            let command = Store::close_command(name);
+            bail!("it is inside another store, and moves with that one; run {command}");
+        }
     }
     Ok(())
 }
