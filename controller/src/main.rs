@@ -27,7 +27,7 @@ use clap::Parser;
 use sguard_access::grants::Ledger;
 use sguard_audit_chain::local::own_chain;
 use sguard_daemon::task::{on_runtime, on_thread};
-use sguard_daemon::{audit, feed_watchdog, site_command};
+use sguard_daemon::{Common, audit, feed_watchdog, site_command};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::daemon::Daemon;
 use sguard_state::{files, paths};
@@ -58,7 +58,9 @@ fn start() -> Result<File> {
     for dir in [paths::SPOOL_DIR, paths::RUNNING_JOBS] {
         files::give_dir(Path::new(dir), slurm_uid)?;
     }
-    let shared: &Shared = Box::leak(Box::new(Shared::new(conf, slurm_uid)));
+    let shared =
+        Shared { common: Common::new(Daemon::Controld), conf, slurm_uid, ..Shared::default() };
+    let shared: &Shared = Box::leak(Box::new(shared));
     let (chain, ledger) = (own_chain()?, Ledger::of(&shared.conf)?);
     let host = sguard_sys::host_name()?;
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use sguard_access::grants::State;
 use sguard_daemon::metrics::Page;
 use sguard_health::fleet::{Breaker, Fleet, NodeStatus};
+use strum::IntoEnumIterator;
 
 use crate::shared::Shared;
 
@@ -30,9 +31,9 @@ fn write_nodes(page: &mut Page, fleet: &Fleet, breaker: &Breaker) -> fmt::Result
     let standings =
         Vec::from_iter(fleet.iter().map(|(node, state)| (node, state, NodeStatus::of(state))));
     let mut nodes = page.gauge("sguard_nodes", "Nodes in each state.")?;
-    for (standing, name) in NodeStatus::all().map(|it| (it, it.name())) {
+    for standing in NodeStatus::iter() {
         let count = standings.iter().filter(|(.., own)| *own == standing).count();
-        nodes.sample(&[("standing", name)], count)?;
+        nodes.sample(&[("standing", standing.name())], count)?;
     }
     let mut out =
         page.gauge("sguard_node_out_since_seconds", "When a drain reason was last set.")?;

@@ -11,7 +11,6 @@ use sguard_health::fleet::{Breaker, Fleet};
 use sguard_incident::hook::Notifier;
 use sguard_policy::HealthSettings;
 use sguard_slurm_config::SlurmConf;
-use sguard_state::daemon::Daemon;
 use sguard_types::{ClassName, Layout, Postures, Requirement};
 use tokio::sync::watch::Sender;
 
@@ -72,10 +71,6 @@ pub struct CentralLog {
 }
 
 impl Shared {
-    pub fn new(conf: SlurmConf, slurm_uid: u32) -> Self {
-        Self { common: Common::new(Daemon::Controld), conf, slurm_uid, ..Self::default() }
-    }
-
     /// Has a new snapshot written, if `change` makes a difference.
     pub fn update_cluster(&self, change: impl FnOnce(&mut ClusterFacts)) {
         let has_changed = self.cluster.send_if_modified(|facts| {

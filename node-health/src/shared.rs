@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use sguard_daemon::{Common, Wakeup};
-use sguard_monitor::{Monitor, NodeConfig, Role, Wakers, uptime};
+use sguard_monitor::{Monitor, NodeConfig, Role, Task, uptime};
 use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
 
@@ -33,11 +33,14 @@ pub struct Wakeups {
 impl Shared {
     pub fn new(node: Node, config: NodeConfig) -> Self {
         let wakeups = Wakeups::default();
-        let wakers =
-            Wakers { health_changed: wakeups.slurm.waker(), sample_gpus: wakeups.gpus.waker() };
+        let (slurm, gpus) = (wakeups.slurm.clone(), wakeups.gpus.clone());
+        let wake = Box::new(move |task| match task {
+            Task::Review => slurm.wake(),
+            Task::SampleGpus => gpus.wake(),
+        });
         Self {
             common: Common::new(Daemon::Healthd),
-            monitor: Arc::new(Monitor::new(node, config, Role::Daemon, wakers)),
+            monitor: Arc::new(Monitor::new(node, config, Role::Daemon, wake)),
             wakeups,
             inventory_changes: AtomicUsize::new(0),
             slurm_round_at: AtomicU64::new(uptime()),

@@ -54,10 +54,8 @@ async fn start(
     variables: &[(&'static str, &str)],
 ) -> io::Result<(Child, PipeReader)> {
     let variables = Vec::from_iter(variables.iter().map(|&(name, it)| (name, it.to_owned())));
-    blocking(move || {
-        site_command::start(&command, &[], |it| Command::from(it).envs(variables).spawn())
-    })
-    .await
+    blocking(move || site_command::start(&command, |it| Command::from(it).envs(variables).spawn()))
+        .await
 }
 
 /// Sends the beginning of the output and discards the rest, so that a full pipe stops no program.

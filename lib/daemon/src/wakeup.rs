@@ -7,7 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::{Arc, LazyLock, Mutex};
-use std::task::{Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
@@ -35,19 +34,10 @@ static INOTIFY: LazyLock<Option<Arc<pipe::Receiver>>> = LazyLock::new(|| {
 /// Wakes one task. A wake-up that comes while the task is busy ends its next wait.
 #[derive(Clone)]
 pub struct Wakeup {
-    signal: Arc<Signal>,
+    signal: Arc<Notify>,
     paths: Vec<PathBuf>,
     changes: WatchFlags,
     delay: Duration,
-}
-
-#[derive(Default)]
-struct Signal(Notify);
-
-impl Wake for Signal {
-    fn wake(self: Arc<Self>) {
-        self.0.notify_one();
-    }
 }
 
 impl Default for Wakeup {
@@ -77,19 +67,14 @@ impl Wakeup {
     }
 
     pub fn wake(&self) {
-        self.signal.0.notify_one();
-    }
-
-    /// For a library that does not link tokio.
-    pub fn waker(&self) -> Waker {
-        Arc::clone(&self.signal).into()
+        self.signal.notify_one();
     }
 
     /// Blocks for `most` at the longest, and returns whether the task was woken, perhaps spuriously.
     pub fn wait(&self, most: Duration) -> bool {
         let is_watched = self.paths.iter().all(|path| self.watch(path).is_some());
         let most = if is_watched { most } else { most.min(UNWATCHED) };
-        let sleep = || Handle::current().block_on(timeout(most, self.signal.0.notified())).is_ok();
+        let sleep = || Handle::current().block_on(timeout(most, self.signal.notified())).is_ok();
         let is_woken = self.take() || (!most.is_zero() && sleep());
         if is_woken && !self.delay.is_zero() {
             thread::sleep(self.delay);
@@ -100,7 +85,7 @@ impl Wakeup {
 
     /// Uses up a pending wake-up, if there is one.
     fn take(&self) -> bool {
-        pin!(self.signal.0.notified()).enable()
+        pin!(self.signal.notified()).enable()
     }
 
     /// Watches `path` if it is a directory, and otherwise its nearest ancestor that exists.
@@ -126,7 +111,7 @@ struct Watch {
     dir: i32,
     /// `None` for every entry of the directory.
     name: Option<OsString>,
-    signal: Arc<Signal>,
+    signal: Arc<Notify>,
 }
 
 async fn read_events(inotify: Arc<pipe::Receiver>) {
@@ -149,7 +134,7 @@ fn dispatch(event: &Event) {
         let is_its_dir = watch.dir == event.wd();
         let is_meant = is_dir_gone || watch.name.as_ref().is_none_or(is_named);
         if are_events_lost || is_its_dir && is_meant {
-            watch.signal.0.notify_one();
+            watch.signal.notify_one();
         }
         !(is_its_dir && is_dir_gone)
     });
@@ -201,7 +186,7 @@ mod tests {
         let other = Wakeup::default().ignoring_writes().on(root.path());
         assert!(other.wait(LONG));
         fs::write(&file, "more").unwrap();
-        assert!(Handle::current().block_on(timeout(LONG, reader.signal.0.notified())).is_ok());
+        assert!(Handle::current().block_on(timeout(LONG, reader.signal.notified())).is_ok());
     }
 
     #[test]
@@ -209,7 +194,7 @@ mod tests {
         let (_runtime, wakeup) =
             (enter_test_runtime(), Wakeup::default().with_delay(Duration::ZERO));
         wakeup.wake();
-        wakeup.waker().wake();
+        wakeup.clone().wake();
         assert!(wakeup.wait(LONG));
         assert!(!wakeup.wait(Duration::from_millis(1)));
     }

@@ -20,11 +20,8 @@ pub enum Task {
 impl Task {
     pub fn start(&self) -> io::Result<Child> {
         let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0(NAME)
-            .arg(serde_json::to_string(self)?)
-            .env_clear()
-            .env("CUDA_CACHE_DISABLE", "1");
+        command.arg0(NAME).arg(serde_json::to_string(self)?);
+        command.env_clear().env("CUDA_CACHE_DISABLE", "1");
         // In a container, only this variable finds the driver. No job can set it for this process.
         command.envs(env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
         if let Self::Wipe { uuid, .. } = self {

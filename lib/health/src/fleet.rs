@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sguard_policy::HealthSettings;
 use sguard_types::drain::{NodeState, QUARANTINED, SPARE, WIPE_FAILED};
-use strum::{IntoEnumIterator, IntoStaticStr, VariantArray};
+use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
 use crate::fault::{Hold, MAY_PASS};
 
@@ -17,7 +17,7 @@ pub type Assignments = BTreeMap<String, String>;
 /// Ordered from the most to the least serious.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[derive(IntoStaticStr, VariantArray)]
+#[derive(EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum NodeStatus {
     Quarantined,
@@ -36,10 +36,6 @@ pub enum NodeStatus {
 }
 
 impl NodeStatus {
-    pub fn all() -> impl Iterator<Item = Self> {
-        Self::VARIANTS.iter().copied()
-    }
-
     pub fn name(self) -> &'static str {
         self.into()
     }

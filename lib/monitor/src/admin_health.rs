@@ -23,7 +23,7 @@ use crate::gpus::GpuProbe;
 use crate::health_file::{self, HealthFile};
 use crate::host::HostProbe;
 use crate::kernel_log::KernelLog;
-use crate::{Monitor, NodeConfig, Role, Wakers, seconds};
+use crate::{Monitor, NodeConfig, Role, seconds};
 
 /// How long sampling is repeated while a fault waits to be confirmed.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
@@ -51,7 +51,7 @@ pub fn check(node: Node, may_drain: bool) -> Result<Checked> {
     let config = NodeConfig::read(&node, policy.map(Arc::new));
     let role = if drains { Role::DrainingCheck } else { Role::Check };
     let is_first = health_file::read().ok().flatten().is_none();
-    let monitor = Arc::new(Monitor::new(node, config, role, Wakers::default()));
+    let monitor = Arc::new(Monitor::new(node, config, role, Box::new(|_| {})));
     notes.extend(sample_once(&monitor));
     if drains {
         monitor.announce_warnings();

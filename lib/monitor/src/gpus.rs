@@ -8,7 +8,7 @@ use sguard_gpu::session::Session;
 use sguard_health::{Failure, NoSample, Sample};
 use sguard_state::gpu_release;
 
-use crate::{Monitor, seconds, uptime};
+use crate::{Monitor, Task, seconds, uptime};
 
 /// Installing a driver runs ldconfig, which changes this file. NVML is then opened again, because
 /// only a new process notices that the library differs from the loaded kernel module.
@@ -100,7 +100,7 @@ fn start(monitor: &Arc<Monitor>, libraries: Option<SystemTime>) -> std::io::Resu
     let monitor = Arc::downgrade(monitor);
     let session = Session::start(move |event| match (monitor.upgrade(), event) {
         (Some(monitor), Some(event)) => monitor.observe_event(&event, None),
-        (Some(monitor), None) => monitor.wakers.sample_gpus.wake_by_ref(),
+        (Some(monitor), None) => (monitor.wake)(Task::SampleGpus),
         (None, _) => {}
     })?;
     Ok(Open { session, since: Instant::now(), libraries })

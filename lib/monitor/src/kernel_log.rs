@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 use sguard_health::{Kmsg, Scanner};
 use sguard_sys::fs::failed;
 
-use crate::Monitor;
+use crate::{Monitor, Task};
 
 pub const LOG: &str = "/dev/kmsg";
 
@@ -73,7 +73,7 @@ impl KernelLog {
             if self.last.replace(sequence).is_some_and(|last| sequence.saturating_sub(last) > 1) {
                 monitor.state().log_gaps += 1;
                 // A fatal error among the lost records also shows in a sample of the GPUs.
-                monitor.wakers.sample_gpus.wake_by_ref();
+                (monitor.wake)(Task::SampleGpus);
             }
             let message = message.filter(|_| Some(sequence) > self.done);
             if let Some(event) = message.and_then(|it| self.scanner.scan(sequence, it)) {

@@ -22,7 +22,6 @@ mod sysfs;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::Waker;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -91,26 +90,23 @@ pub enum Role {
     Check,
 }
 
-/// How the monitor wakes the daemon's tasks. The default, for a command, wakes nothing.
-pub struct Wakers {
+/// The daemon's tasks that the monitor wakes.
+pub enum Task {
     /// The node's faults may have changed.
-    pub health_changed: Waker,
+    Review,
     /// Something suggests a GPU fault, so the next sample should not wait for its turn.
-    pub sample_gpus: Waker,
+    SampleGpus,
 }
 
-impl Default for Wakers {
-    fn default() -> Self {
-        Self { health_changed: Waker::noop().clone(), sample_gpus: Waker::noop().clone() }
-    }
-}
+/// Wakes one of the daemon's tasks. A command's does nothing.
+type Wake = Box<dyn Fn(Task) + Send + Sync>;
 
 /// One node's health, shared by everything that samples it or acts on it.
 pub struct Monitor {
     pub node: Node,
     pub notifier: Notifier,
     role: Role,
-    wakers: Wakers,
+    wake: Wake,
     config: Mutex<Arc<NodeConfig>>,
     state: Mutex<State>,
     /// Locked while the health file is written, so that an older copy never replaces a newer one.
@@ -140,7 +136,7 @@ pub struct State {
 
 impl Monitor {
     /// Continues from the health file, if there is one.
-    pub fn new(node: Node, config: NodeConfig, role: Role, wakers: Wakers) -> Self {
+    pub fn new(node: Node, config: NodeConfig, role: Role, wake: Wake) -> Self {
         // A one-time check cannot wait out a grace period, so its grace counts from the boot.
         let began =
             Now { uptime: if role == Role::Daemon { uptime() } else { 0 }, ..Now::default() };
@@ -153,7 +149,7 @@ impl Monitor {
             node,
             notifier: Notifier::default(),
             role,
-            wakers,
+            wake,
             config: Mutex::new(Arc::new(config)),
             state: Mutex::new(state),
             saving: Mutex::new(FailureLog::new("storing the node's faults")),
@@ -166,7 +162,7 @@ impl Monitor {
 
     pub fn set_config(&self, config: NodeConfig) {
         *locked(&self.config) = Arc::new(config);
-        self.wakers.sample_gpus.wake_by_ref();
+        (self.wake)(Task::SampleGpus);
     }
 
     /// Do no I/O while you hold the guard: a scrape and every other task would wait for it.
@@ -197,7 +193,7 @@ impl Monitor {
         if self.role != Role::Check {
             locked(&self.saving).check(health_file::write(self));
         }
-        self.wakers.health_changed.wake_by_ref();
+        (self.wake)(Task::Review);
     }
 
     fn announce(&self, notice: Notice) {
@@ -220,7 +216,7 @@ impl Monitor {
         drop(state);
         if has_changed {
             self.save();
-            self.wakers.sample_gpus.wake_by_ref();
+            (self.wake)(Task::SampleGpus);
         }
     }
 }

@@ -20,7 +20,8 @@ pub fn read(root: &Path) -> HostReading {
         let controllers = entries(root.join("devices/system/edac/mc"));
         controllers.flat_map(|dir| text(&dir, kind).parse()).reduce(u64::saturating_add)
     };
-    let sensors = entries(root.join("class/hwmon"));
+    let is_cpu = |dir: &PathBuf| CPU_SENSORS.contains(&text(dir, "name").as_str());
+    let sensors = entries(root.join("class/hwmon")).filter(is_cpu);
     HostReading {
         uncorrectable_ecc: errors("ue_count"),
         corrected_ecc: errors("ce_count"),
@@ -32,7 +33,6 @@ pub fn read(root: &Path) -> HostReading {
 
 fn cpu_celsius(dir: &Path) -> Option<(u32, u32)> {
     let celsius = |name| Some(text(dir, name).parse::<u32>().ok()? / 1000);
-    CPU_SENSORS.contains(&text(dir, "name").as_str()).then_some(())?;
     let limit = celsius("temp1_crit").filter(|limit| (60..=150).contains(limit));
     Some((celsius("temp1_input")?, limit.unwrap_or(FALLBACK_MAX_CELSIUS)))
 }
@@ -41,8 +41,8 @@ fn cpu_celsius(dir: &Path) -> Option<(u32, u32)> {
 /// are virtual functions, which come and go.
 fn ports(card: PathBuf) -> impl Iterator<Item = (String, bool)> {
     let is_virtual = card.join("device/physfn").exists();
-    entries(card.join("ports")).filter_map(move |port| {
-        (!is_virtual && text(&port, "link_layer") != "Ethernet").then_some(())?;
+    let counts = move |port: &PathBuf| !is_virtual && text(port, "link_layer") != "Ethernet";
+    entries(card.join("ports")).filter(counts).filter_map(move |port| {
         let name = format!("{}/{}", card.file_name()?.display(), port.file_name()?.display());
         Some((name, text(&port, "state").ends_with("ACTIVE")))
     })

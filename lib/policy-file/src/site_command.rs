@@ -60,7 +60,8 @@ impl Runner {
         if self.stuck.is_some() {
             return Ok(Ran::new(None, timeout, &[]));
         }
-        let (mut child, mut output) = start(command, variables, |mut it| it.spawn())?;
+        let (mut child, mut output) =
+            start(command, |mut it| it.envs(variables.iter().copied()).spawn())?;
         let (sender, printed) = mpsc::channel();
         let reading = spawn("output", move || {
             let mut head = Vec::new();
@@ -83,7 +84,6 @@ impl Runner {
 /// environment. The pipe carries its stdout and its stderr.
 pub fn start<C>(
     command: &SiteCommand,
-    variables: &[(&str, &str)],
     spawn: impl FnOnce(Command) -> io::Result<C>,
 ) -> io::Result<(C, PipeReader)> {
     let (program, arguments) = command.0.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -93,7 +93,6 @@ pub fn start<C>(
     let mut command = Command::new(program);
     command.args(arguments).current_dir("/").process_group(0);
     command.env_clear().env("PATH", PATH).env("SLURM_CONF", SlurmConf::locate());
-    command.envs(variables.iter().copied());
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     Ok((spawn(command).map_err(failed("run", program))?, reader))
 }

@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use sguard_e2e::{Cluster, built};
 use sguard_monitor::gpus::GpuProbe;
-use sguard_monitor::{Monitor, NodeConfig, Role, Wakers};
+use sguard_monitor::{Monitor, NodeConfig, Role};
 use sguard_slurm::Node;
 
 use crate::measure::{milliseconds, quantile, report};
@@ -121,7 +121,7 @@ pub fn poll_here() -> ExitCode {
         Node::named("open1"),
         NodeConfig::default(),
         Role::Daemon,
-        Wakers::default(),
+        Box::new(|_| {}),
     ));
     let mut probe = GpuProbe::default();
     for polls in [10_000, 990_000] {
