@@ -6,16 +6,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use sguard_access::console;
-use sguard_sys::terminal;
 
 /// Stands in for sattach, which loads no SPANK plugin.
 pub fn attach(arguments: &[OsString]) -> Result<bool> {
-    let is_job = |id: &&str| id.starts_with(|it: char| it.is_ascii_digit());
-    let mut steps = arguments.iter().filter_map(|word| Some(word.to_str()?.split_once('.')?.0));
-    let is_on_terminal = terminal::outputs_are_terminals() == [true, true];
-    // With --layout, sattach only prints the step's nodes.
-    let job = steps.find(is_job).filter(|_| !arguments.iter().any(|word| word == "--layout"));
-    if let Some(message) = job.and_then(|job| console::refusal(job, "sattach", is_on_terminal)) {
+    if let Some(message) = console::refusal_of_sattach(arguments) {
         eprintln!("{message}");
         return Ok(false);
     }

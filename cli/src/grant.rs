@@ -5,7 +5,6 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use sguard_access::caller::Caller;
 use sguard_access::grants::{Grant, GrantRequest, GrantService, State};
-use sguard_policy_file::Loaded;
 use sguard_types::Waivable;
 use sguard_types::text::{listed, quoted};
 
@@ -73,24 +72,23 @@ impl Arguments {
 
 pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
     let Arguments { step, user, class, time, reason } = arguments;
-    let service = GrantService::open(caller)?;
+    let service = GrantService::open(caller, tell)?;
     let grant = match step {
         Some(Step::List) => return list(&service.ledger.read()?, out),
-        Some(Step::Approve { id }) => service.approve(&Loaded::live(None)?.policy, &id)?,
-        Some(Step::Revoke { id }) => service.revoke(&id, |error| {
-            eprintln!("sguard: the revocation is not in the audit log: {error}");
-        })?,
+        Some(Step::Approve { id }) => service.approve(&id)?,
+        Some(Step::Revoke { id }) => service.revoke(&id)?,
         None => {
             let (user, class) = (user.unwrap_or_default(), class.unwrap_or_default());
             let (time, reason) = (time.unwrap_or_default(), reason.unwrap_or_default());
-            request(&service, GrantRequest { user, class, overridden_rule: None, time, reason })?
+            service.request(GrantRequest { user, class, overridden_rule: None, time, reason })?
         }
     };
     print_and_wait(&service, &grant, out)
 }
 
 pub fn run_override(arguments: Override, caller: &Caller, out: &mut Output) -> Result<bool> {
-    let (Override { user, rule, time, reason }, service) = (arguments, GrantService::open(caller)?);
+    let Override { user, rule, time, reason } = arguments;
+    let service = GrantService::open(caller, tell)?;
     let parts = rule.trim().strip_prefix("class.").and_then(|rest| rest.split_once('.'));
     let (class, key) = parts.context("write the rule like class.phi.partitions")?;
     let rule = Waivable::with_key(key).with_context(|| {
@@ -99,16 +97,11 @@ pub fn run_override(arguments: Override, caller: &Caller, out: &mut Output) -> R
     })?;
     let asked =
         GrantRequest { user, class: class.into(), overridden_rule: Some(rule), time, reason };
-    print_and_wait(&service, &request(&service, asked)?, out)
+    print_and_wait(&service, &service.request(asked)?, out)
 }
 
-fn request(service: &GrantService, request: GrantRequest) -> Result<Grant> {
-    let grant = service.request(&Loaded::live(None)?.policy, request)?;
-    if grant.seconds < 70 {
-        let cause = "Slurm's shortest time limit is one minute";
-        eprintln!("sguard: warning: {} is too short for any job; {cause}", grant.title());
-    }
-    Ok(grant)
+fn tell(text: &str) {
+    eprintln!("sguard: {text}");
 }
 
 fn with_state(grant: &Grant) -> Value {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::json;
 use sguard_image::listing;
 use sguard_policy_file::Loaded;
@@ -32,11 +32,7 @@ pub enum Command {
 pub fn run(command: Command, out: &mut Output) -> Result<bool> {
     match command {
         Command::Check { image, data_class } => check(image, &data_class, out),
-        Command::Listing { bundle } => {
-            ensure!(!bundle.is_file(), "a file needs no listing; sign it as it is");
-            listing::write(&bundle, &mut out.to)?;
-            Ok(true)
-        }
+        Command::Listing { bundle } => listing::write(&bundle, &mut out.to).map(|()| true),
     }
 }
 

@@ -44,18 +44,12 @@ fn list(names: &[String], caller: &Caller, mut rows: Rows) -> Result<bool> {
         };
         rows.add(path, merged(json!({ "store": name }), details), text)
     })?;
-    let (mut lines, mut stores, mut is_well) = (Vec::new(), Vec::new(), true);
-    for Listed { store, legal_hold, result } in listed {
+    let is_well = listed.iter().all(|it| it.is_success);
+    let (mut lines, mut stores) = (Vec::new(), Vec::new());
+    for Listed { store, legal_hold, result, .. } in listed {
         let (text, details) = match result {
-            Ok(done) => {
-                is_well &= done.is_success;
-                (done.message + &advice(&done.details), json!(done.details))
-            }
-            Err(error) => {
-                // A legal hold fails the command only if the user has named the store.
-                is_well &= legal_hold.is_some() && names.is_empty();
-                (format!("{error:#}"), json!({ "refused": format!("{error:#}") }))
-            }
+            Ok(done) => (done.message + &advice(&done.details), json!(done.details)),
+            Err(error) => (format!("{error:#}"), json!({ "refused": format!("{error:#}") })),
         };
         lines.push(text);
         stores.push(merged(json!({ "store": store, "legal_hold": legal_hold }), details));

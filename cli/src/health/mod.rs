@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use sguard_access::caller::require_root;
-use sguard_health::{Fault, Grade, NodeHealth};
+use sguard_health::{Fault, NodeHealth};
 use sguard_monitor::admin_health;
 use sguard_slurm::Node;
 
@@ -86,7 +86,7 @@ impl Row {
             confirmed: fault.is_raised,
             since: Timestamp::from_second(fault.since).unwrap_or_default(),
             message: fault.entry(),
-            is_serious: fault.is_raised && fault.finding.grade() != Grade::Warning,
+            is_serious: fault.is_serious(),
         };
         faults.into_iter().map(row).collect()
     }

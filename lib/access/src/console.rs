@@ -1,8 +1,11 @@
 //! Checks a class's `console` on the user's own host, for programs whose output the job's nodes
 //! cannot see.
 
+use std::ffi::OsString;
+
 use sguard_slurm::QueueEntry;
 use sguard_state::{paths, status};
+use sguard_sys::terminal;
 use sguard_types::{Console, Mode};
 
 /// The message that refuses `program` the output of `job`. `None` also if the job or the policy
@@ -18,4 +21,15 @@ pub fn refusal(job: &str, program: &str, is_on_terminal: bool) -> Option<String>
         Console::Terminal if is_on_terminal => None,
         console => Some(console.refusal(&name).message(&format!("{program} refused"))),
     }
+}
+
+/// The message that refuses an sattach with these arguments.
+pub fn refusal_of_sattach(arguments: &[OsString]) -> Option<String> {
+    // With --layout, sattach only prints the step's nodes.
+    if arguments.iter().any(|word| word == "--layout") {
+        return None;
+    }
+    let mut ids = arguments.iter().filter_map(|word| Some(word.to_str()?.split_once('.')?.0));
+    let job = ids.find(|id| id.starts_with(|it: char| it.is_ascii_digit()))?;
+    refusal(job, "sattach", terminal::outputs_are_terminals() == [true, true])
 }

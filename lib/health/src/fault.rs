@@ -138,9 +138,14 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// Whether the fault makes the node unhealthy.
+    pub fn is_serious(&self) -> bool {
+        self.is_raised && self.finding.grade() != Grade::Warning
+    }
+
     /// Whether the node is to be drained for this fault.
     pub fn drains(&self, settings: &HealthSettings) -> bool {
-        self.is_raised && self.finding.grade() != Grade::Warning && settings.mode == Mode::Enforce
+        self.is_serious() && settings.mode == Mode::Enforce
     }
 
     /// Whether the last reading still showed the fault. Never true for an event.

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ring::digest::{Context, SHA256};
 use rustix::io::{read, retry_on_intr};
 use sguard_sys::fs::failed;
@@ -28,7 +28,7 @@ pub(crate) fn digest(top: &Path) -> Result<String> {
 /// Writes a line for each entry, sorted by path: its type and mode, its path, and the checksum of
 /// its content or the target of its link.
 pub fn write(top: &Path, to: &mut impl Write) -> Result<()> {
-    walk::image_at(top)?;
+    ensure!(walk::image_at(top)?.is_dir(), "a file needs no listing; sign it as it is");
     let folders = walk::folders(top, |dir, entries| {
         Vec::from_iter(entries.into_iter().map(|(name, found)| (dir.join(name), found)))
     });

@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use sguard_audit::event::GrantStep;
 use sguard_audit::{Outcome, Record, admin};
 use sguard_policy::{Policy, nearest};
+use sguard_policy_file::Loaded;
 use sguard_policy_file::snapshot::read_snapshot;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::daemon::Daemon;
@@ -29,6 +30,7 @@ const PUBLISH_TIMEOUT: Duration = Duration::from_secs(20);
 const PLUGIN_DELAY: Duration = Duration::from_millis(250);
 /// slurmctld reads all open grants in the snapshot, so their number needs a limit.
 const MAX_OPEN: usize = 1000;
+const SHORTEST_USEFUL_SECONDS: i64 = 70;
 
 /// What an admin asks for, with the names as they were typed.
 pub struct GrantRequest {
@@ -45,19 +47,22 @@ pub struct GrantService<'c> {
     pub ledger: Ledger,
     snapshot: PathBuf,
     caller: &'c Caller,
+    /// Tells the caller of a problem that does not stop the change.
+    tell: fn(&str),
 }
 
 impl<'c> GrantService<'c> {
-    pub fn open(caller: &'c Caller) -> Result<Self> {
+    pub fn open(caller: &'c Caller, tell: fn(&str)) -> Result<Self> {
         let conf = SlurmConf::here()?;
         let snapshot = paths::snapshot(conf.state_save_location());
         ensure!(snapshot.exists(), "grants are kept on the controller; run this there, with sudo");
         admin::require()?;
-        Ok(Self { ledger: Ledger::of(&conf)?, snapshot, caller })
+        Ok(Self { ledger: Ledger::of(&conf)?, snapshot, caller, tell })
     }
 
     /// The grant takes effect at once, unless it needs a second person's approval.
-    pub fn request(&self, policy: &Policy, request: GrantRequest) -> Result<Grant> {
+    pub fn request(&self, request: GrantRequest) -> Result<Grant> {
+        let policy = &Loaded::live(None)?.policy;
         let GrantRequest { user, class, overridden_rule, time, reason } = request;
         let no_such_user = || format!("there is no user {}", quoted(&user));
         let mut grant = Grant {
@@ -89,11 +94,17 @@ impl<'c> GrantService<'c> {
                 false => give(&mut grant)?,
             }
             grants.push(grant.clone());
-            Ok(grant)
-        })
+            anyhow::Ok(())
+        })?;
+        if grant.seconds < SHORTEST_USEFUL_SECONDS {
+            let cause = "Slurm's shortest time limit is one minute";
+            (self.tell)(&format!("warning: {} is too short for any job; {cause}", grant.title()));
+        }
+        Ok(grant)
     }
 
-    pub fn approve(&self, policy: &Policy, id: &str) -> Result<Grant> {
+    pub fn approve(&self, id: &str) -> Result<Grant> {
+        let policy = &Loaded::live(None)?.policy;
         self.change(id, |grant| {
             let (title, state) = (grant.title(), grant.state(Timestamp::now()));
             let is_waiting = state == State::Waiting;
@@ -117,15 +128,16 @@ impl<'c> GrantService<'c> {
     }
 
     /// A full audit log must not keep anybody's access alive, so the grant is revoked even if the
-    /// record cannot be written. `on_unrecorded` then gets the cause.
-    pub fn revoke(&self, id: &str, on_unrecorded: impl FnOnce(io::Error)) -> Result<Grant> {
+    /// record cannot be written.
+    pub fn revoke(&self, id: &str) -> Result<Grant> {
         self.change(id, |grant| {
             let (now, person) = (Timestamp::now(), &self.caller.person);
             let state = grant.state(now);
             ensure!(!state.is_over(), "{} is {} already", grant.title(), state.name());
             (grant.revoked_by, grant.until) = (Some(person.clone()), grant.until.map(|_| now));
-            record(grant, GrantStep::Revoke, format!("{person} revokes"))
-                .unwrap_or_else(on_unrecorded);
+            if let Err(error) = record(grant, GrantStep::Revoke, format!("{person} revokes")) {
+                (self.tell)(&format!("the revocation is not in the audit log: {error}"));
+            }
             Ok(())
         })
     }

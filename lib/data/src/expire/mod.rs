@@ -61,6 +61,8 @@ pub struct Listed {
     pub store: String,
     pub legal_hold: Option<String>,
     pub result: Result<Summary<DueTotals>>,
+    /// A legal hold counts as a failure only if the caller has named the store.
+    pub is_success: bool,
 }
 
 /// Lists the named stores, or without names each of the caller's stores that has a retention.
@@ -72,7 +74,8 @@ pub fn list_stores(
 ) -> Result<Vec<Listed>> {
     let steward = steward(caller)?;
     let mut names = Vec::from_iter(names.iter().map(|name| name.to_lowercase()));
-    if names.is_empty() {
+    let are_named = !names.is_empty();
+    if !are_named {
         let own = steward.own_stores().filter(|(_, it)| it.stewardship.retention_days.is_some());
         names.extend(own.map(|(name, _)| name.to_owned()));
     }
@@ -95,7 +98,8 @@ pub fn list_stores(
     let listed = names.into_iter().map(|store| {
         let hold = steward.policy.stores.get(&store).and_then(|it| legal_hold(&steward.policy, it));
         let result = steward.open_store(&store).and_then(&mut list_store);
-        Listed { store, legal_hold: hold.map(String::from), result }
+        let is_success = result.as_ref().map_or(hold.is_some() && !are_named, |it| it.is_success);
+        Listed { store, legal_hold: hold.map(String::from), result, is_success }
     });
     Ok(listed.collect())
 }
