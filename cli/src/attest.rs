@@ -34,7 +34,7 @@ pub struct Arguments {
 
 fn node_list(typed: &str) -> Result<String, String> {
     let names = host_list::expand(typed)?;
-    let is_valid = !names.is_empty() && names.iter().all(|name| parse::is_node_name(name));
+    let is_valid = !names.is_empty() && names.iter().all(|name| parse::node(name).is_ok());
     is_valid.then(|| typed.into()).ok_or("give nodes by their names in slurm.conf".into())
 }
 

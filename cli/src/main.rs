@@ -128,13 +128,14 @@ impl Command {
     /// Such a command is left out of the audit log when a timer or a daemon runs it.
     fn only_reads(&self) -> bool {
         use AuditCommand::{Enroll, Key, Rotate};
+        use data::Command::{Lineage, Scan, Verify};
         match self {
             Self::Quarantine(_) | Self::Wipe(_) | Self::Report(_) => false,
             Self::Init(_) | Self::Enable(_) | Self::Store(_) | Self::Override(_) => false,
             Self::Grant(arguments) => arguments.only_reads(),
             Self::Attest(arguments) => !arguments.enroll,
             Self::Inventory(arguments) => !arguments.accept,
-            Self::Data(command) => command.only_reads(),
+            Self::Data(command) => matches!(command, Verify(_) | Scan(_) | Lineage(_)),
             Self::Disable(arguments) => arguments.check,
             Self::Health(health::Command::Release { .. } | health::Command::Reopen) => false,
             Self::Audit(Enroll { .. } | Key { rotate: true } | Rotate) => false,

@@ -27,10 +27,11 @@ pub fn short_duration(typed: &str) -> Result<Duration, &'static str> {
     time.map(|it| it.unsigned_abs()).ok_or("write it like 90s, 10m or 2h, up to 24h")
 }
 
-/// Whether `name` names a single node, and is safe as the name of a file.
-pub fn is_node_name(name: &str) -> bool {
-    name.starts_with(|it: char| it.is_ascii_alphanumeric())
-        && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
+/// The name of a single node, which is safe as the name of a file.
+pub fn node(typed: &str) -> Result<String, &'static str> {
+    let is_name = typed.starts_with(|it: char| it.is_ascii_alphanumeric())
+        && typed.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    if is_name { Ok(typed.into()) } else { Err("name one node") }
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use crate::{Output, parse};
 )]
 pub struct Arguments {
     /// One node, by its name in slurm.conf
-    #[arg(value_parser = one_node)]
+    #[arg(value_parser = parse::node)]
     node: String,
     /// Why, for the audit log. The node's drain reason does not show this text
     #[arg(long, value_name = "TEXT")]
@@ -23,10 +23,6 @@ pub struct Arguments {
     /// End the quarantine. The evidence is kept
     #[arg(long)]
     release: bool,
-}
-
-fn one_node(typed: &str) -> Result<String, &'static str> {
-    parse::is_node_name(typed).then(|| typed.to_owned()).ok_or("name one node")
 }
 
 pub fn run(Arguments { node, reason, release }: &Arguments, out: &mut Output) -> Result<bool> {

@@ -1,6 +1,5 @@
 //! Closes each grant that has ended: cancels the jobs that still depend on it, and records the end.
 
-use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -38,7 +37,7 @@ fn round(shared: &Shared, ledger: &Ledger) -> Result<()> {
     if grants.iter().any(is_stale) {
         ledger.update(|grants| {
             grants.retain(|grant| !is_stale(grant));
-            io::Result::Ok(())
+            Ok(())
         })?;
     }
     let ended = grants.iter().filter(|it| it.closed_at.is_none() && it.state(now).is_over());

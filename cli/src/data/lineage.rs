@@ -1,8 +1,6 @@
 //! `sguard data lineage`.
 
 use anyhow::{Result, anyhow};
-use sguard_audit::event::Command;
-use sguard_audit::{Event, Outcome, admin};
 use sguard_report::lineage::{Export, Ingest, Job, Lineage, Subject, Tracer};
 use sguard_types::text::{counted, listed, printable, quoted};
 
@@ -42,15 +40,7 @@ pub fn run(Arguments { store, export, sha256, log }: &Arguments, out: &mut Outpu
     let mut tracer = Tracer::new(subject);
     let is_whole = log.open(&[])?.read(|_, line| tracer.see(line))?.is_whole;
     let lineage = tracer.finish(is_whole).map_err(|cause| anyhow!(printable(&cause, 500)))?;
-    let message = format!(
-        "{} of {} and {} could have contributed to {}",
-        counted(lineage.jobs.len(), "job"),
-        counted(lineage.users.len(), "user"),
-        counted(lineage.stores.len(), "store"),
-        printable(&lineage.subject, 200)
-    );
-    let event = Event::Command(Command::finished("data lineage"));
-    admin::record(event, Outcome::Success, message.clone())?;
+    let message = lineage.record()?;
     let lines = lines(&lineage).map(|line| printable(&line, 2000));
     out.print(&lineage, lines.chain([format!("sguard: {message}")]))?;
     Ok(is_whole)

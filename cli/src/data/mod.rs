@@ -29,12 +29,6 @@ pub enum Command {
     Expire(expire::Arguments),
 }
 
-impl Command {
-    pub fn only_reads(&self) -> bool {
-        matches!(self, Self::Verify(_) | Self::Scan(_) | Self::Lineage(_))
-    }
-}
-
 pub fn run(command: Command, caller: &Caller, out: &mut Output) -> Result<bool> {
     // The library creates each file with the exact mode that it is to have.
     rustix::process::umask(Mode::empty());

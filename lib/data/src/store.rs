@@ -66,6 +66,11 @@ fn is_visible(Located { config, real, .. }: &Located) -> bool {
     is_filled(real) && (config.source.is_none() || is_mounted())
 }
 
+/// Whether `typed` names the whole store, by its `path` or its `source`.
+pub(crate) fn is_top(store: &Store, typed: &Path) -> bool {
+    std::path::absolute(typed).is_ok_and(|full| full == store.path || full == store.location())
+}
+
 /// Whether one of the paths lies within the other.
 pub(crate) fn overlap(one: &Path, other: &Path) -> bool {
     one.starts_with(other) || other.starts_with(one)

@@ -3,12 +3,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet};
+use std::io;
 use std::rc::Rc;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use sguard_audit::{Event, event};
-use sguard_types::text::counted;
+use sguard_audit::{Event, Outcome, admin, event};
+use sguard_types::text::{counted, printable};
 
 use crate::jobs::{RunId, shared};
 use crate::line::Line;
@@ -286,5 +287,20 @@ impl Tracer {
             log_verified,
             limits,
         })
+    }
+}
+
+impl Lineage {
+    /// Notes in the audit log that somebody asked for this lineage. Returns the record's message.
+    pub fn record(&self) -> io::Result<String> {
+        let message = format!(
+            "{} of {} and {} could have contributed to {}",
+            counted(self.jobs.len(), "job"),
+            counted(self.users.len(), "user"),
+            counted(self.stores.len(), "store"),
+            printable(&self.subject, 200)
+        );
+        let event = Event::Command(event::Command::finished("data lineage"));
+        admin::record(event, Outcome::Success, message.clone()).map(|()| message)
     }
 }

@@ -7,6 +7,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_slurm_config::SlurmConf;
@@ -29,7 +30,7 @@ pub fn permits(grants: &[Grant]) -> BTreeMap<u32, Vec<Permit>> {
 }
 
 /// One user's permits. Only root and SlurmUser can read the ledger, and only on a controller.
-pub fn permits_here(uid: u32) -> anyhow::Result<Vec<Permit>> {
+pub fn permits_here(uid: u32) -> Result<Vec<Permit>> {
     let grants = Ledger::of(&SlurmConf::here()?)?.read()?;
     Ok(permits(&grants).remove(&uid).unwrap_or_default())
 }
@@ -79,10 +80,7 @@ impl Ledger {
 
     /// Runs `change` under a lock, and saves the result only if `change` succeeds. An audit record
     /// that `change` writes is therefore on the disk before anything takes effect.
-    pub fn update<T, E: From<io::Error>>(
-        &self,
-        change: impl FnOnce(&mut Vec<Grant>) -> Result<T, E>,
-    ) -> Result<T, E> {
+    pub fn update<T>(&self, change: impl FnOnce(&mut Vec<Grant>) -> Result<T>) -> Result<T> {
         self.file.parent().map_or(Ok(()), |dir| files::give_dir(dir, self.slurm_uid))?;
         let lock = files::open_or_create(&self.file.with_extension("lock"))?;
         lock.lock()?;

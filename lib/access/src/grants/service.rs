@@ -94,7 +94,7 @@ impl<'c> GrantService<'c> {
                 false => give(&mut grant)?,
             }
             grants.push(grant.clone());
-            anyhow::Ok(())
+            Ok(())
         })?;
         if grant.seconds < SHORTEST_USEFUL_SECONDS {
             let cause = "Slurm's shortest time limit is one minute";

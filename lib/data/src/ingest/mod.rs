@@ -72,10 +72,9 @@ fn open_sources(
     sources: &[PathBuf],
     into: &Path,
 ) -> Result<(Vec<Input>, Vec<String>)> {
-    let is_the_store = |path: PathBuf| path == store.config.path || path == store.config.location();
     // The store as its own source gives its files a manifest. Root reads them, so nothing is copied.
     if let [only] = sources
-        && std::path::absolute(only).is_ok_and(is_the_store)
+        && store::is_top(store.config, only)
     {
         ensure!(into.as_os_str().is_empty(), "cannot copy the store into itself; leave out --into");
         let (tree, typed) = (steward.open_store(store.name)?.tree, store.config.path.join("."));

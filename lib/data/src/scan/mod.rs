@@ -6,7 +6,7 @@ mod numbers;
 mod scanner;
 mod search;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -28,13 +28,6 @@ use crate::store::{self, Located};
 use crate::tree::NOT_REGULAR;
 use crate::{FilePath, Input, Summary, Tree};
 
-/// How much of a store the scan reads as root.
-#[derive(PartialEq)]
-enum Extent {
-    Part,
-    Whole,
-}
-
 /// Calls `report` with the masked path of each file that is not clean. With `strict`, a file whose
 /// format is not understood fails the scan too. `patterns_from` is a policy file whose patterns
 /// replace those of this host's policy.
@@ -52,7 +45,7 @@ pub fn run(
     let steward = || Steward::new(caller, |subject| Event::Scan(Scan::Refuse { subject }));
     // Without an audit record, the caller has only their own rights.
     let steward = (admin::is_kept() && policy.is_some()).then(steward).transpose()?;
-    let (mut inputs, mut stores) = (Vec::new(), BTreeMap::new());
+    let (mut inputs, mut stores) = (Vec::new(), BTreeSet::new());
     for typed in paths {
         let as_root = steward.as_ref().map(|it| open_as_root(it, typed, &mut stores));
         let mut input = match as_root.transpose()?.flatten() {
@@ -66,11 +59,14 @@ pub fn run(
         inputs.push(input);
     }
 
+    let is_read_whole = |it: &Located| {
+        stores.contains(it.name) && paths.iter().any(|typed| store::is_top(it.config, typed))
+    };
     let progress = bytes_bar("scanning", || Input::total_bytes(&inputs));
     let mut totals = ScanTotals::default();
     for input in &inputs {
         let mut hidden = policy.as_ref().map_or(Ok(Vec::new()), |it| store::hidden(it, input))?;
-        hidden.retain(|store| stores.get(store.name) != Some(&Extent::Whole));
+        hidden.retain(|store| !is_read_whole(store));
         scan_input(&mut scanner, input, &hidden, &progress, &mut totals, &mut report)?;
     }
     let ScanTotals { files, with_findings, not_understood, unread, symlinks } = totals;
@@ -88,7 +84,7 @@ pub fn run(
         let event = Event::Scan(Scan::End(totals.clone()));
         let mut record = admin::draft(event, Outcome::of(is_success), message.clone())?;
         record.stores =
-            stores.keys().take(MAX_RECORDED_STORES).map(|it| printable(it, 200)).collect();
+            stores.iter().take(MAX_RECORDED_STORES).map(|it| printable(it, 200)).collect();
         admin::keep(record)?;
     }
     Ok(Summary { message, is_success, details: totals })
@@ -99,7 +95,7 @@ pub fn run(
 fn open_as_root<'s>(
     steward: &'s Steward,
     typed: &Path,
-    stores: &mut BTreeMap<&'s str, Extent>,
+    stores: &mut BTreeSet<&'s str>,
 ) -> Result<Option<Input>> {
     let (policy, full) = (&steward.policy, std::path::absolute(typed)?);
     let tops =
@@ -108,10 +104,7 @@ fn open_as_root<'s>(
     let scan_root = policy.data.scan_roots.iter().find(|top| full.starts_with(top));
     let (top, tree) = match (store, scan_root) {
         (Some((top, name)), _) => {
-            let extent = stores.entry(name).or_insert(Extent::Part);
-            if full == top {
-                *extent = Extent::Whole;
-            }
+            stores.insert(name);
             (top, steward.open_store(name)?.tree)
         }
         (None, Some(top)) if steward.caller.is_limited => {
