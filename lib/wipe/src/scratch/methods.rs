@@ -12,16 +12,27 @@ use sguard_types::ScratchMethod::{self, DmCrypt, Fscrypt, FscryptImage, Memory, 
 use sguard_types::Size;
 
 use super::busy::Wait;
-use super::image::MKFS;
-use super::volume::{self, CRYPTSETUP, image_of, is_mounted, is_open, try_to_close};
+use super::image::{Claim, MKFS};
+use super::volume::{
+    self, CRYPTSETUP, close_image, close_memory, image_of, is_attached, is_mounted,
+};
 use super::{boot_id, key, make_dir};
 use crate::tree::{self, overwrite, unmount};
+
+/// The holder, if the method mounts a volume on it. The holder's name is unique on the machine.
+pub fn volume_of(scratch: &ScratchDir) -> Option<&Holder> {
+    scratch.holder.as_ref().filter(|holder| match holder.method {
+        Some(Fscrypt) => false,
+        Some(FscryptImage | DmCrypt | Memory) => true,
+        Some(Overwrite) | None => holder.max_bytes.is_some(),
+    })
+}
 
 /// Where the scratch's fscrypt key is added and removed, if it has one.
 pub fn keyring(scratch: &ScratchDir) -> Option<&Path> {
     match scratch.method()? {
         Fscrypt => Some(scratch.root()),
-        FscryptImage => Some(&volume::of(scratch)?.path),
+        FscryptImage => Some(&volume_of(scratch)?.path),
         DmCrypt | Memory | Overwrite => None,
     }
 }
@@ -46,7 +57,15 @@ pub fn probe(method: Option<ScratchMethod>, limit: Option<Size>, root: &Path) ->
 
 /// Creates the directory for the job's files in the scratch's holder, which exists.
 pub fn create(scratch: &mut ScratchDir, has_whole_node: bool) -> io::Result<()> {
-    volume::of(scratch).map_or(Ok(()), |holder| volume::create(holder, has_whole_node))?;
+    if let Some(holder) = volume_of(scratch) {
+        let unlimited = if has_whole_node { Claim::All } else { Claim::Quarter };
+        let claim = holder.max_bytes.map_or(unlimited, Claim::Limit);
+        match holder.method {
+            Some(Memory) => volume::mount_memory(holder)?,
+            Some(DmCrypt) => volume::mount_dm_crypt(holder, claim)?,
+            method => volume::mount_image(holder, claim, method == Some(FscryptImage))?,
+        }
+    }
     let data = scratch.data();
     make_dir(&data)?;
     scratch.key = keyring(scratch).map(|keyring| key::add(keyring, &data)).transpose()?;
@@ -55,7 +74,10 @@ pub fn create(scratch: &mut ScratchDir, has_whole_node: bool) -> io::Result<()> 
 
 /// Makes the job's files unreadable. The job's own mount of them is gone by now.
 pub fn destroy(scratch: &ScratchDir, wait: Wait) -> io::Result<Destroyed> {
-    let (volume, key) = (volume::of(scratch), scratch.key);
+    let (volume, key) = (volume_of(scratch), scratch.key);
+    let is_in_memory = scratch.method() == Some(Memory);
+    let is_open = if is_in_memory { is_mounted } else { is_attached };
+    let try_to_close = if is_in_memory { close_memory } else { close_image };
     let already_absent = !volume.map_or(Ok(true), is_open)?;
     let close = || wait.until(|| volume.map_or(Ok(true), try_to_close));
     let on_disk = volume.map_or(scratch.data(), image_of);
@@ -87,7 +109,7 @@ pub fn destroy(scratch: &ScratchDir, wait: Wait) -> io::Result<Destroyed> {
 /// The unreadable image or directory that [`destroy`] leaves, to be deleted later.
 pub fn leftover(scratch: &ScratchDir) -> Option<PathBuf> {
     let holder = scratch.holder.as_ref().filter(|holder| holder.method != Some(Memory))?;
-    let path = volume::of(scratch).map_or(holder.path.clone(), image_of);
+    let path = volume_of(scratch).map_or(holder.path.clone(), image_of);
     // What was created is still there, even while its disk is not mounted.
     let is_on_disk = holder.is_made && holder.method.is_some();
     (is_on_disk || path.exists()).then_some(path)
@@ -95,7 +117,7 @@ pub fn leftover(scratch: &ScratchDir) -> Option<PathBuf> {
 
 /// After [`destroy`]: frees the disk, but keeps the paths that a second try expects to find.
 pub fn free_space(scratch: &ScratchDir) -> io::Result<()> {
-    match volume::of(scratch) {
+    match volume_of(scratch) {
         Some(_) => leftover(scratch).map_or(Ok(()), |image| File::create(image).map(drop)),
         None => tree::remove(&scratch.data()),
     }

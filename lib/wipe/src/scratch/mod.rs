@@ -70,7 +70,7 @@ pub fn destroy(scratch: &ScratchDir) -> io::Result<Destroyed> {
 
 /// For scratch that cannot be destroyed: only processes that hold it open can still reach it.
 pub(crate) fn abandon(scratch: &ScratchDir) {
-    let volume = volume::of(scratch);
+    let volume = methods::volume_of(scratch);
     if let Some(keyring) = methods::keyring(scratch) {
         let _ = key::remove(scratch, keyring, Wait::new(&scratch.path, Duration::ZERO));
     }

@@ -1,5 +1,5 @@
 //! A file system for one job, mounted on its scratch's holder: in an image file, with or without
-//! dm-crypt, or in memory.
+//! dm-crypt, or in memory. `methods.rs` says which method has which.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -8,12 +8,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::fs::statvfs;
-use sguard_state::scratch::{Holder, ScratchDir};
+use sguard_state::scratch::Holder;
 use sguard_sys::fs::{failed, if_present};
 use sguard_sys::mount::{NO_SETUID_OR_DEVICES, new_file_system};
 use sguard_sys::tool::Tool;
 use sguard_sys::{disks, loop_device};
-use sguard_types::ScratchMethod::{DmCrypt, Fscrypt, FscryptImage, Memory, Overwrite};
 
 use super::image::{self, Claim, Image};
 use super::with_suffix;
@@ -21,26 +20,7 @@ use crate::tree::{self, unmount};
 
 pub const CRYPTSETUP: Tool = Tool { name: "cryptsetup", package: "cryptsetup" };
 
-/// The holder, if the method mounts a volume on it. The holder's name is unique on the machine.
-pub fn of(scratch: &ScratchDir) -> Option<&Holder> {
-    scratch.holder.as_ref().filter(|holder| match holder.method {
-        Some(Fscrypt) => false,
-        Some(FscryptImage | DmCrypt | Memory) => true,
-        Some(Overwrite) | None => holder.max_bytes.is_some(),
-    })
-}
-
-pub fn create(volume: &Holder, has_whole_node: bool) -> io::Result<()> {
-    let unlimited = if has_whole_node { Claim::All } else { Claim::Quarter };
-    let claim = volume.max_bytes.map_or(unlimited, Claim::Limit);
-    match volume.method {
-        Some(Memory) => mount_memory(volume),
-        Some(DmCrypt) => mount_dm_crypt(volume, claim),
-        method => mount_image(volume, claim, method == Some(FscryptImage)),
-    }
-}
-
-fn mount_memory(Holder { path, max_bytes, .. }: &Holder) -> io::Result<()> {
+pub fn mount_memory(Holder { path, max_bytes, .. }: &Holder) -> io::Result<()> {
     let size = max_bytes.map_or("50%".into(), |limit| limit.bytes().to_string());
     let options = format!("mode=700,size={size}");
     let mount = |options: &str| new_file_system(path, "tmpfs", NO_SETUID_OR_DEVICES, options);
@@ -55,7 +35,7 @@ fn mount_memory(Holder { path, max_bytes, .. }: &Holder) -> io::Result<()> {
     }
 }
 
-fn mount_image(volume: &Holder, claim: Claim, has_fscrypt: bool) -> io::Result<()> {
+pub fn mount_image(volume: &Holder, claim: Claim, has_fscrypt: bool) -> io::Result<()> {
     let image = Image::create(image_of(volume), claim)?;
     // mkfs gets the file and not the loop device, for the reason that `mount_dm_crypt` gives.
     image::format(&image.path, has_fscrypt)?;
@@ -64,7 +44,7 @@ fn mount_image(volume: &Holder, claim: Claim, has_fscrypt: bool) -> io::Result<(
 }
 
 /// Only the kernel's mapping holds the key.
-fn mount_dm_crypt(volume: &Holder, claim: Claim) -> io::Result<()> {
+pub fn mount_dm_crypt(volume: &Holder, claim: Claim) -> io::Result<()> {
     let image = Image::create(image_of(volume), claim)?;
     let (device, name) = (loop_device::attach(&image.path)?, mapping_of(volume));
     let cipher = ["--type=plain", "--cipher=aes-xts-plain64", "--key-size=512"];
@@ -78,10 +58,9 @@ fn mount_dm_crypt(volume: &Holder, claim: Claim) -> io::Result<()> {
     image.mount(&mapped, &volume.path, true)
 }
 
-/// False while a process keeps the volume in use. True means that the kernel confirms that the
-/// volume and its key are gone: a loop device detaches only after its file system and its mapping.
-pub fn try_to_close(volume: &Holder) -> io::Result<bool> {
-    if volume.method == Some(Memory) && is_mounted(volume)? {
+/// False while a process keeps the volume in use.
+pub fn close_memory(volume: &Holder) -> io::Result<bool> {
+    if is_mounted(volume)? {
         // A tmpfs is emptied first, as nothing shows whether it lives on after its unmount.
         tree::remove(&volume.path.join(Holder::DATA))?;
         let left = statvfs(&volume.path)?;
@@ -89,28 +68,31 @@ pub fn try_to_close(volume: &Holder) -> io::Result<bool> {
             return Ok(false);
         }
     }
+    Ok(unmount::and_remove(&volume.path)? && !is_mounted(volume)?)
+}
+
+/// False while a process keeps the volume in use. True means that the kernel confirms that the
+/// volume and its key are gone: a loop device detaches only after its file system and its mapping.
+pub fn close_image(volume: &Holder) -> io::Result<bool> {
     if !unmount::and_remove(&volume.path)? {
         return Ok(false);
     }
     release_device(volume)?;
-    Ok(!is_open(volume)?)
+    Ok(!is_attached(volume)?)
 }
 
 /// Asks for the removal of the device under a volume that is unmounted. A dm-crypt mapping that is
 /// in use goes only with its last user, so success proves nothing.
 pub fn release_device(volume: &Holder) -> io::Result<()> {
-    if volume.method == Some(DmCrypt) && block_device_has("dm/name", &mapping_of(volume))? {
+    if block_device_has("dm/name", &mapping_of(volume))? {
         // It fails if the mapping has gone meanwhile.
         let _ = CRYPTSETUP.finish(cryptsetup("close")?.arg("--deferred").arg(mapping_of(volume)));
     }
     Ok(())
 }
 
-/// Whether the kernel still has the volume, mounted or not.
-pub fn is_open(volume: &Holder) -> io::Result<bool> {
-    if volume.method == Some(Memory) {
-        return is_mounted(volume);
-    }
+/// Whether the kernel still has the volume's image, mounted or not.
+pub fn is_attached(volume: &Holder) -> io::Result<bool> {
     let image = image_of(volume);
     block_device_has("loop/backing_file", &image.file_name().unwrap_or_default().to_string_lossy())
 }
