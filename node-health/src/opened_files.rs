@@ -34,7 +34,8 @@ pub fn record() {
             jobs_changed.wait(if recorder.opens.is_some() { Duration::ZERO } else { IDLE });
         let followed =
             if is_woken || failures.is_failing() { recorder.follow_jobs() } else { Ok(()) };
-        recorder.read_for(READ_SLICE, READ_SLICE);
+        let started = Instant::now();
+        while recorder.read(READ_SLICE) > 0 && started.elapsed() < READ_SLICE {}
         let flushed = recorder.jobs.values_mut().try_for_each(|job| job.flush(FLUSH_AFTER));
         failures.check(followed.and(flushed));
     }
@@ -71,7 +72,7 @@ impl Recorder {
         // A job record is removed only after the job's last process, so all its events are queued.
         let over = answered.iter().filter(|&&run| stored.iter().all(|it| it.run != run));
         for &run in over {
-            self.read_for(Duration::ZERO, FLUSH_AFTER);
+            self.read_queued()?;
             match self.jobs.get_mut(&run) {
                 Some(job) => job.flush(Duration::ZERO)?,
                 None => record_gap(&file_watch::answered_job(run)?, DOWN)?,
@@ -97,18 +98,25 @@ impl Recorder {
         self.opens.insert(opens).watch(&job.watched)
     }
 
-    /// Reads events until none has come for `wait`, or until `most` has passed.
-    fn read_for(&mut self, wait: Duration, most: Duration) {
-        let Self { opens: Some(opens), jobs, hasher } = self else { return };
-        let started = Instant::now();
-        while let Some(has_lost) = opens.read(wait, |open| attribute(jobs, hasher, &open)) {
-            if has_lost {
-                jobs.values_mut().for_each(|job| job.gap = Some(LOST));
-            }
-            if started.elapsed() > most {
-                break;
-            }
+    /// Reads every event that is waiting, however long that takes, but none that comes later.
+    fn read_queued(&mut self) -> io::Result<()> {
+        let mut left = self.opens.as_ref().map_or(Ok(0), Opens::queued)?;
+        while left > 0
+            && let count @ 1.. = self.read(Duration::ZERO)
+        {
+            left = left.saturating_sub(count);
         }
+        Ok(())
+    }
+
+    /// Waits up to `most` for a batch of events, and gives their number.
+    fn read(&mut self, most: Duration) -> usize {
+        let Self { opens: Some(opens), jobs, hasher } = self else { return 0 };
+        let (count, has_lost) = opens.read(most, |open| attribute(jobs, hasher, &open));
+        if has_lost {
+            jobs.values_mut().for_each(|job| job.gap = Some(LOST));
+        }
+        count
     }
 }
 

@@ -20,6 +20,9 @@ use sguard_sys::fs::{context, failed};
 use sguard_sys::mount_table::Mounts;
 use sguard_types::FileRecords;
 
+/// `FAN_EVENT_METADATA_LEN`.
+const EVENT_BYTES: usize = 24;
+
 pub struct Open<'s> {
     pub store: &'s str,
     /// The file's path within the store, or its inode number.
@@ -71,22 +74,27 @@ impl Opens {
         Ok(())
     }
 
-    /// Waits up to `most` for events, and passes a batch of them to `see`. Gives `None` if there
-    /// were none, and else whether any have been lost.
-    pub fn read(&self, most: Duration, mut see: impl FnMut(Open)) -> Option<bool> {
+    /// How many events are waiting. `fs.fanotify.max_queued_events` is the most.
+    pub fn queued(&self) -> io::Result<usize> {
+        Ok(rustix::io::ioctl_fionread(&self.group)? as usize / EVENT_BYTES)
+    }
+
+    /// Waits up to `most` for events, and passes a batch of them to `see`. Gives their number, and
+    /// whether any have been lost.
+    pub fn read(&self, most: Duration, mut see: impl FnMut(Open)) -> (usize, bool) {
         let timeout = PollTimeout::try_from(most).unwrap_or(PollTimeout::MAX);
         let _ = poll(&mut [PollFd::new(self.group.as_fd(), PollFlags::POLLIN)], timeout);
         let events = match self.group.read_events() {
-            Err(Errno::EAGAIN | Errno::EINTR) => return None,
+            Err(Errno::EAGAIN | Errno::EINTR) => return (0, false),
             // The kernel could not open the event's file for us.
-            Err(_) => return Some(true),
+            Err(_) => return (1, true),
             Ok(events) => events,
         };
         // Pid 0 is a process outside this PID namespace, such as one in another container.
         let of_others =
             events.iter().filter(|it| ![0, std::process::id() as i32].contains(&it.pid()));
         of_others.filter_map(|event| self.open_of(event)).for_each(&mut see);
-        Some(events.iter().any(|event| event.mask().contains(MaskFlags::FAN_Q_OVERFLOW)))
+        (events.len(), events.iter().any(|it| it.mask().contains(MaskFlags::FAN_Q_OVERFLOW)))
     }
 
     fn open_of(&self, event: &FanotifyEvent) -> Option<Open<'_>> {

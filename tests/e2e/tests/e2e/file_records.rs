@@ -64,6 +64,24 @@ fn each_file_that_a_job_opens_is_on_record_if_the_stores_class_asks_for_that() {
 }
 
 #[test]
+fn a_daemon_that_lags_at_a_jobs_end_still_records_each_file() {
+    let cluster = Cluster::with_phi("file_records = \"paths\"", "");
+    cluster.admin("cd /vault/trial; touch last {1..8000}");
+    let job = cluster.allocate("clinician", &format!("{PHI} -w secure1"));
+    cluster.step(job, "true").succeeds();
+    let daemon = "$(cat /run/sguard/sguard-healthd.pid)";
+    cluster.on("secure1", &format!("kill -STOP {daemon}")).succeeds();
+    cluster.step(job, "cd /data/phi; cat [0-9]* last").succeeds();
+    cluster.cancel(job);
+    // As on an overloaded node, the daemon runs for a moment at a time.
+    let starve = format!(
+        "for _ in {{1..12}}; do kill -CONT {daemon}; sleep 0.01; kill -STOP {daemon}; sleep 0.3; done"
+    );
+    cluster.on("secure1", &format!("{starve}; kill -CONT {daemon}")).succeeds();
+    assert_eq!(files(&cluster, job, "opened last").len(), 8001);
+}
+
+#[test]
 fn a_gap_in_the_records_is_on_record() {
     let cluster = Cluster::with_phi("file_records = \"paths\"", "");
     let ext4 = "truncate -s 16M /tmp/disk; mkfs.ext4 -q /tmp/disk; mount -o loop /tmp/disk /vault/trial; chmod 777 /vault/trial";
