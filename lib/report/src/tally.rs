@@ -31,8 +31,10 @@ impl Tally {
             let tally = if record.is_success() { &mut observed } else { &mut refused };
             let user = record.user_or_uid().unwrap_or("?");
             let (account, job) = (record.account.as_deref(), record.job.map(|job| job.to_string()));
+            let cause =
+                record.message.trim_start_matches("would be ").trim_start_matches("refused: ");
             for rule in &record.rules {
-                tally.add(rule.clone(), || record.message.clone(), user, account, job.as_deref());
+                tally.add(rule.clone(), || cause.into(), user, account, job.as_deref());
             }
         }
         (observed, refused)
