@@ -55,7 +55,6 @@ impl Attester {
         renewed
     }
 
-    /// Enters the finished verifications in `verdicts`.
     fn collect(&mut self, verdicts: &mut Verdicts) {
         while let Some(Ok((node, command, verdict))) = self.verifications.try_join_next() {
             self.under_way.remove(&node);

@@ -35,7 +35,6 @@ pub struct Directory {
 
 #[derive(Default)]
 struct State {
-    /// The groups that the policy names.
     wanted: BTreeSet<String>,
     /// The ids of the wanted groups that have been found.
     gids: Gids,

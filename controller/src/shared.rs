@@ -38,7 +38,6 @@ pub struct Shared {
     pub cluster: Sender<ClusterFacts>,
     /// `None` while slurmctld does not answer.
     pub fleet: Sender<Option<(Fleet, Breaker)>>,
-    /// The number of jobs, by class and state.
     pub queue: Sender<BTreeMap<(Option<ClassName>, String), u64>>,
     pub grants: Sender<Vec<Grant>>,
     /// The requirements that a node does not meet, by class and node.
@@ -64,7 +63,6 @@ pub struct ClusterFacts {
 /// The result of the last verification of the central audit log.
 #[derive(Default)]
 pub struct CentralLog {
-    /// The number of findings, by host.
     pub findings: BTreeMap<String, u64>,
     /// The hosts whose records should keep arriving.
     pub hosts: Vec<String>,

@@ -21,7 +21,6 @@ pub struct Shared {
     pub slurm_round_at: AtomicU64,
 }
 
-/// For each task that another task wakes.
 #[derive(Default)]
 pub struct Wakeups {
     pub gpus: Wakeup,

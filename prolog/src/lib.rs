@@ -28,7 +28,6 @@ pub use crate::controller::on_controller;
 pub use crate::epilog::epilog;
 pub use crate::prolog::prolog;
 
-/// What the prolog knows before it begins.
 #[derive(Clone, Copy)]
 struct Start<'a> {
     job: &'a ScriptEnv,

@@ -18,7 +18,6 @@ use crate::posture::Measured;
 /// How many bytes of store names go in one record. Each name can appear in it twice.
 const NAMES_BYTES: usize = 3 << 10;
 
-/// What the prolog has given a job.
 pub struct Prepared {
     pub protections: Protections,
     pub stores: Arrangement,

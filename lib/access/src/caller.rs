@@ -17,7 +17,6 @@ use sguard_sys::users::Person;
 
 use crate::groups;
 
-/// The person who runs this command.
 pub struct Caller {
     /// Whom the audit log names.
     pub person: Person,

@@ -23,7 +23,6 @@ pub fn refusal(job: &str, program: &str, is_on_terminal: bool) -> Option<String>
     }
 }
 
-/// The message that refuses an sattach with these arguments.
 pub fn refusal_of_sattach(arguments: &[OsString]) -> Option<String> {
     // With --layout, sattach only prints the step's nodes.
     if arguments.iter().any(|word| word == "--layout") {

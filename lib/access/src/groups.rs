@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 use sguard_policy::UserFacts;
 
-/// The ids of groups, by name.
 pub type Gids = BTreeMap<String, Gid>;
 
 /// A group that does not exist is left out.

@@ -82,7 +82,6 @@ pub const ALLOWED: &[(&str, &str, &[Role])] = &[
     ("data lineage", "store export sha256", &[Admin, Steward, Auditor]),
 ];
 
-/// An argument that the caller has given.
 pub struct Argument {
     /// Its id in [`ALLOWED`].
     pub id: String,

@@ -22,7 +22,6 @@ use crate::{MAX_LINE_BYTES, Segment, Signer, invalid_data};
 const FILE_BYTES: u64 = 64 << 20;
 const FILE_AGE: SignedDuration = SignedDuration::from_hours(30 * 24);
 
-/// Whether to begin a new file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rotate {
     IfDue,
@@ -111,7 +110,6 @@ impl Chain {
     }
 }
 
-/// A chain that is locked, and can be appended to.
 pub struct OpenChain<'c> {
     chain: &'c Chain,
     lock: File,

@@ -15,7 +15,6 @@ use crate::{Segment, check_gathered};
 /// More than is sent again after a restart, so that one old file is enough to keep.
 const FILE_BYTES: u64 = 2 << 20;
 
-/// The directory that holds the lines for the SIEM.
 pub struct Outbox<'d>(pub &'d Path);
 
 impl Outbox<'_> {

@@ -60,7 +60,6 @@ impl Segment {
     }
 }
 
-/// The file's name.
 impl fmt::Display for Segment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {

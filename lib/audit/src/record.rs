@@ -88,7 +88,6 @@ impl<S: Deref<Target = str>, D> Record<S, D> {
 }
 
 impl Record {
-    /// A record about a run on this node.
     pub fn of_job(
         job: &JobRecord,
         event: Event,

@@ -36,7 +36,6 @@ impl Spool {
         Self { file: dir.join(writer).with_extension("jsonl"), kept: Mutex::default() }
     }
 
-    /// The spool of programs that run as root.
     pub fn of_root() -> Self {
         Self::new(Path::new(SPOOL_DIR), "root")
     }

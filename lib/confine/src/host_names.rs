@@ -16,7 +16,6 @@ const HOSTS: &str = "/etc/hosts";
 /// A resolver that is down takes about this long for each name.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The addresses of each name that has been looked up.
 #[derive(Debug, Default)]
 pub struct Names(BTreeMap<String, Vec<IpAddr>>);
 

@@ -15,7 +15,6 @@ const RETRY: Duration = Duration::from_millis(250);
 /// How long after the last record rsyslog is flushed. A further record has the effect of a flush.
 const FLUSH_AFTER: Duration = Duration::from_secs(2);
 
-/// Moves records from the spool into `chain`, and forwards the chain.
 pub fn chain_and_forward(common: &Common, chain: &Chain) {
     let metrics = &common.audit_metrics;
     // Each round takes the spool's files away, so the next record comes in a new file. The task's

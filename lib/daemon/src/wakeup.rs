@@ -105,7 +105,6 @@ impl Wakeup {
     }
 }
 
-/// One task's interest in one directory.
 struct Watch {
     /// inotify's watch descriptor.
     dir: i32,

@@ -62,7 +62,6 @@ impl Hasher {
     }
 }
 
-/// A reader that hashes all that is read through it.
 pub struct HashingReader<R> {
     from: R,
     hasher: Hasher,

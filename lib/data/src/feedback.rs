@@ -26,7 +26,6 @@ pub fn bar(activity: &str, template: &str, total: impl FnOnce() -> Option<u64>) 
     }
 }
 
-/// The result of a command that has run to its end.
 pub struct Summary<T> {
     /// The same words as in the audit log.
     pub message: String,

@@ -12,7 +12,6 @@ use sguard_sys::fs::failed;
 
 use crate::checksum::{Hasher, Sha256};
 
-/// Writes a listing, and keeps its checksum.
 pub struct Writer {
     to: BufWriter<File>,
     path: PathBuf,

@@ -54,7 +54,6 @@ impl<'c> Steward<'c> {
         self.require_steward_of(store.config)
     }
 
-    /// The stores that the caller may open.
     pub fn own_stores(&self) -> impl Iterator<Item = (&str, &Store)> {
         let own = self.policy.stores.iter().filter(|(_, store)| self.may_open(store).is_ok());
         own.map(|(name, store)| (name.as_str(), store))
@@ -66,7 +65,6 @@ impl<'c> Steward<'c> {
         OpenStore::open(&self.policy, name)
     }
 
-    /// Records a refusal, and returns its error.
     pub fn refuse(&self, store: &str, id: Option<&str>, cause: impl Display) -> Error {
         self.record_refusal(store, id, &cause).err().unwrap_or_else(|| anyhow!("{cause:#}"))
     }

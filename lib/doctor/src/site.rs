@@ -8,7 +8,6 @@ use sguard_state::paths;
 use sguard_sys::users::uid_of;
 use sguard_types::{ClassName, Layout};
 
-/// This host, and the cluster as seen from it.
 pub struct Site {
     pub conf: SlurmConf,
     pub policy: Result<Policy, PolicyError>,

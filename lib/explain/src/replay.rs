@@ -21,12 +21,10 @@ pub struct Replay {
     pub refused: u64,
     /// The refused jobs that are running.
     pub running: Vec<String>,
-    /// How many jobs are admitted, by class.
     pub admitted: BTreeMap<ClassName, u64>,
     pub warnings: Vec<String>,
 }
 
-/// Which job a reason refuses.
 #[derive(Clone, Copy)]
 pub struct Refused<'a> {
     pub job: &'a str,

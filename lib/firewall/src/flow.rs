@@ -46,7 +46,6 @@ pub enum Direction {
     Inbound,
 }
 
-/// What a program is assembled for.
 pub struct Job<'a> {
     pub allowed: &'a Allowed,
     pub maps: &'a Maps,

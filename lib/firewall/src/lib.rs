@@ -49,7 +49,6 @@ fn pin_dir(run: Run) -> PathBuf {
     Path::new(FIREWALLS).join(format!("{run}.bpf"))
 }
 
-/// The runs that have rules.
 pub fn list() -> io::Result<Vec<Run>> {
     runs_in(Path::new(FIREWALLS), "json")
 }
@@ -86,7 +85,6 @@ pub fn probe(allowed: &Allowed) -> io::Result<()> {
     Program::ALL.into_iter().try_for_each(|program| program.load(allowed, &maps).map(drop))
 }
 
-/// The firewall of a job that is running.
 pub struct Firewall {
     run: Run,
     pub allowed: Allowed,

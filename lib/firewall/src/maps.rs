@@ -63,7 +63,6 @@ pub struct Maps {
     pub ssh_is_safe: Map,
     /// Who listens on each TCP port, for a job with a whole node.
     pub ports: Map,
-    /// Each socket's purpose.
     pub purposes: Map,
     pub counts: Map,
     /// The cgroup ids of the slurmstepd processes that have nothing left to send but a refusal.

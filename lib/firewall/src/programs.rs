@@ -59,7 +59,6 @@ impl Program {
     pub const ALL: [Self; 9] =
         [CONNECT4, CONNECT6, INGRESS, BIND4, BIND6, LISTEN, LOOKUP, EGRESS, SSH];
 
-    /// The programs that are attached to the job's cgroup.
     pub fn of_job(allowed: &Allowed) -> [Self; 6] {
         let callers = if allowed.has_whole_node { LISTEN } else { INGRESS };
         [CONNECT4, CONNECT6, BIND4, BIND6, callers, EGRESS]

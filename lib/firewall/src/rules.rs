@@ -26,7 +26,6 @@ pub(crate) enum Version {
 pub struct Allowed {
     pub(crate) version: Version,
     pub uid: u32,
-    /// The job's nodes.
     pub nodes: BTreeSet<IpAddr>,
     pub controllers: BTreeSet<IpAddr>,
     pub controller_ports: Ports,
@@ -46,7 +45,6 @@ pub struct Allowed {
     /// The job's class has `egress = "any"`, so only its console is limited.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reaches_all: bool,
-    /// No other job runs on this node.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_whole_node: bool,
     #[serde(default, skip_serializing_if = "Console::is_any")]

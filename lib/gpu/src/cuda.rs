@@ -57,7 +57,6 @@ pub enum Attribute {
 
 pub(crate) struct Kernel(*mut c_void);
 
-/// Allocated device memory.
 pub struct Block {
     pub(crate) address: u64,
     pub words: usize,

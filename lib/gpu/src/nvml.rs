@@ -25,7 +25,6 @@ pub struct Identity {
     pub mig: Option<Instance>,
 }
 
-/// The driver and the GPUs of one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
     pub driver: String,

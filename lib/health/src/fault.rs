@@ -143,7 +143,6 @@ impl Fault {
         self.is_raised && self.finding.grade() != Grade::Warning
     }
 
-    /// Whether the node is to be drained for this fault.
     pub fn drains(&self, settings: &HealthSettings) -> bool {
         self.is_serious() && settings.mode == Mode::Enforce
     }

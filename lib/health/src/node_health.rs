@@ -21,7 +21,6 @@ pub struct Now {
     pub uptime: u64,
     /// In seconds since 1970.
     pub unix: i64,
-    /// The node has a job.
     pub is_busy: bool,
 }
 

@@ -42,7 +42,6 @@ pub struct Verdict {
     needs_second_look: bool,
 }
 
-/// A change that has to be recorded in the audit log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Update {
     /// A fault has a new [`DrainStatus`].

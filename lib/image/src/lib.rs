@@ -24,7 +24,6 @@ use sguard_types::{Container, Image, ImageFault, ImageRules, ImageSettings};
 use crate::scan::Scan;
 use crate::signature::Subject;
 
-/// An image that a job may run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Approved {
     /// A name that the site has chosen, and so is safe to record. For an unsigned image in a

@@ -74,7 +74,6 @@ impl Drop for Notifier {
     }
 }
 
-/// One run of the hook, for one notice.
 pub struct HookCall {
     pub command: SiteCommand,
     notice: Notice,
@@ -92,7 +91,6 @@ impl HookCall {
         ]
     }
 
-    /// Logs and records how the run ended.
     pub fn record(&self, ran: io::Result<Ran>) {
         self.record_outcome(match ran {
             Ok(ran) => ran.failure.inspect(|_| tracing::warn!("the hook printed: {}", ran.output)),

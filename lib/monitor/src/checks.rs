@@ -9,7 +9,6 @@ use sguard_policy_file::site_command::Ran;
 use crate::Monitor;
 
 impl Monitor {
-    /// The environment variables that a check gets.
     pub fn check_variables(&self) -> [(&'static str, &str); 1] {
         [("SGUARD_NODE", self.node.name())]
     }
@@ -29,7 +28,6 @@ impl Monitor {
         (failure.is_some() && !output.is_empty()).then(|| format!("check {name} printed: {output}"))
     }
 
-    /// Clears the faults of checks that have been removed from the policy.
     pub fn forget_removed_checks(&self) {
         let config = self.config();
         let names = Vec::from_iter(config.policy.iter().flat_map(|it| it.checks.keys().cloned()));

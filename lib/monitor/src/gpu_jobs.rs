@@ -20,7 +20,6 @@ const MEMORY_MILLISECONDS: u64 = 300_000;
 const LIST_LIFETIME: Duration = Duration::from_secs(3600);
 const LIST_RETRY: Duration = Duration::from_secs(60);
 
-/// One run of a job that has GPUs on this node.
 #[derive(Clone)]
 pub struct GpuJob {
     pub record: JobRecord,
@@ -62,7 +61,6 @@ impl GpuJob {
 
 /// Keeps [`crate::State::gpu_jobs`] up to date. It runs `slurmd -G`, which a hung driver can block.
 pub struct Tracker {
-    /// The runs whose records have been read.
     known: BTreeSet<Run>,
     /// The device files at each position in slurmd's list.
     files: Vec<Vec<PathBuf>>,

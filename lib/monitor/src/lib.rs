@@ -56,7 +56,6 @@ pub struct NodeConfig {
     pub health: HealthSettings,
     /// `None` if slurm.conf gives the node no GPU, or its GPUs are not NVIDIA's.
     pub expected_gpus: Option<u64>,
-    /// The number of nodes in the cluster.
     pub nodes: usize,
     enforces_accounts: bool,
 }
@@ -113,7 +112,6 @@ pub struct Monitor {
     saving: Mutex<FailureLog>,
 }
 
-/// What the monitor knows of the node.
 #[derive(Default)]
 pub struct State {
     pub health: NodeHealth,

@@ -82,7 +82,6 @@ pub fn suspend_jobs(node: &Node) -> Result<Vec<Notice>, Error> {
     Ok(notices.collect())
 }
 
-/// The node's jobs that a quarantine has suspended.
 pub fn suspended_jobs(node: &Node) -> Result<Vec<QueueEntry>, Error> {
     let jobs = jobs_on(node, "SUSPENDED")?.into_iter();
     Ok(jobs.filter(|job| job.admin_comment.note() == Some(SUSPENDED)).collect())

@@ -100,7 +100,6 @@ pub fn included_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// A valid policy, with the text that it was read from.
 pub struct Loaded {
     pub text: PolicyText,
     pub policy: Policy,

@@ -22,7 +22,6 @@ pub struct Class {
     /// With `users`, who may use the class. If both are `None`, everyone may. No list is empty.
     pub groups: Option<Vec<String>>,
     pub users: Option<Vec<String>>,
-    /// A grant of this class needs a second person's approval.
     pub second_approver: bool,
     /// In lower case, as are `qos` and `regions`.
     pub accounts: Vec<String>,

@@ -11,7 +11,6 @@ use crate::class::Named;
 use crate::refusal::ReasonKind;
 use crate::{Class, Policy, Reason};
 
-/// Why a node is closed to a class.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeFault {
     OutsidePartitions,

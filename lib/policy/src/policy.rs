@@ -119,7 +119,6 @@ impl Policy {
         Some(&self.partitions.get(&*in_lower_case(partition, str::to_lowercase))?.region)
     }
 
-    /// The classes that `owner` may use without a grant.
     pub(crate) fn usable_classes(&self, owner: Owner) -> Vec<&ClassName> {
         self.classes.iter().filter(|(_, class)| class.admits(owner)).map(|(name, _)| name).collect()
     }

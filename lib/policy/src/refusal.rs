@@ -25,7 +25,6 @@ impl Refusal {
     }
 }
 
-/// One rule that a job breaks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reason {
     /// The key that the refusal rests on, such as `class.phi.groups`, or a built-in rule's name.

@@ -131,7 +131,6 @@ impl Grade {
     }
 }
 
-/// What a node does about a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[derive(Display, IntoStaticStr)]

@@ -38,7 +38,6 @@ impl Store {
         self.source.is_none() && !self.closed_by_server
     }
 
-    /// The command that closes the store of this name, for a message.
     pub fn close_command(name: &str) -> String {
         format!("`sguard store close {} --login HOSTS`", printable(name, 64))
     }

@@ -31,7 +31,6 @@ pub struct Certificate {
     pub version: u32,
     pub job: u32,
     pub issued_at: Timestamp,
-    /// The person who asked for the certificate.
     pub issued_by: String,
     /// Whether the whole log verified at that time. If not, a run of the job could be missing here.
     pub log_verified: bool,

@@ -26,7 +26,6 @@ const NO_RULE: &str = "(a host could not do its part)";
 /// A start that is younger may not have reached the log yet.
 const IN_FLIGHT: SignedDuration = SignedDuration::from_mins(1);
 
-/// Makes a [`Report`] from the lines of a log.
 #[derive(Default)]
 pub struct Gatherer {
     site: Site,

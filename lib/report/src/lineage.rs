@@ -94,7 +94,6 @@ pub struct Job {
     open: i32,
 }
 
-/// Makes a [`Lineage`] from the lines of a log.
 pub struct Tracer {
     subject: Subject,
     runs: HashMap<RunId, Job>,

@@ -177,7 +177,6 @@ pub fn ending_agreements(policy: &Policy, now: Timestamp) -> Vec<String> {
     found
 }
 
-/// The accounts and QOS in slurmdbd.
 pub struct Accounting {
     /// Each account, with its parent.
     parents: BTreeMap<String, Option<String>>,

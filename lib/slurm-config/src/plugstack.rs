@@ -9,7 +9,6 @@ pub fn plugstack_file(conf: &SlurmConf) -> PathBuf {
     conf.beside(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"))
 }
 
-/// The path under which plugstack.conf requires sguard's SPANK plugin.
 pub fn required_spank_plugin(conf: &SlurmConf) -> Result<PathBuf, Error> {
     let file = plugstack_file(conf);
     let mut found = if file.exists() { search(&file, 0)? } else { Vec::new() };

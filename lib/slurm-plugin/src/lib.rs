@@ -22,7 +22,6 @@ pub use queued_job::{Identity, QueuedJob};
 #[doc(hidden)]
 pub use sguard_slurm_sys as sys;
 
-/// Defines the symbols by which Slurm recognises a plugin.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! plugin_identity {

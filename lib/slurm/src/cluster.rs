@@ -41,7 +41,6 @@ pub fn running_config() -> Result<SlurmConf, Error> {
     Ok(SlurmConf::from_show_config(&command::stdout("bin/scontrol", &["show", "config"])?))
 }
 
-/// Whether the primary slurmctld answers a ping.
 pub fn primary_answers() -> bool {
     let shown = command::LIMITS.output(command::prepared("bin/scontrol").arg("ping"));
     let is_up = |text: &str| text.lines().next().is_some_and(|line| line.ends_with(" UP"));

@@ -72,7 +72,6 @@ impl QueueEntry {
         })
     }
 
-    /// Shows a line to the srun or salloc that waits for the job.
     pub fn notify(&self, line: &str) -> Result<(), Error> {
         notify(self.id, line)
     }

@@ -15,12 +15,9 @@ use crate::{Error, command, script_env};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node(String);
 
-/// What [`Node::drain`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Drained {
-    /// This call drained the node for the fault.
     Now,
-    /// The node was already drained for the fault.
     Already,
     /// Somebody else drained the node, and their reason stays.
     ByOthers,

@@ -9,7 +9,6 @@ use crate::command::{self, given};
 use crate::comment::{Comment, LACKS, MEETS};
 use crate::{Error, Node};
 
-/// What slurmctld knows about a node's posture.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeReport {
     /// What the node says about itself.

@@ -16,7 +16,6 @@ use crate::comment::{CLASS, Comment};
 /// Any user can put their job in STOPPED, with `scancel --signal=STOP`.
 const RUNNING_ALIASES: [&str; 3] = ["STOPPED", "SIGNALING", "RESIZING"];
 
-/// One job in the queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueEntry {
     pub id: JobId,
@@ -48,7 +47,6 @@ impl QueueEntry {
         Self::named(&job.to_string())
     }
 
-    /// Finds a job by its id or its label.
     pub fn named(name: &str) -> Result<Self, Error> {
         let is_meant = |entry: &Self| entry.label == name || entry.id.to_string() == name;
         let found = Self::matching(name)?.into_iter().find(is_meant);

@@ -243,7 +243,6 @@ pub struct WatchedStore {
     pub form: FileRecords,
 }
 
-/// The rules that a job's containers are checked against.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageCheck {
     pub rules: ImageRules,

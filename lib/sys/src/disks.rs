@@ -24,7 +24,6 @@ pub fn check() -> io::Result<()> {
     Ok(())
 }
 
-/// The device or file of each swap area.
 pub fn swap_areas() -> io::Result<Vec<String>> {
     let table = read_system_file("/proc/swaps")?;
     let areas = table.lines().skip(1).filter_map(|line| line.split_whitespace().next());

@@ -48,7 +48,6 @@ pub fn detach(point: &Path) -> io::Result<()> {
     }
 }
 
-/// Sets `attributes` on the mount at `point` and on all mounts below it.
 pub fn restrict_all(point: &Path, attributes: u64) -> io::Result<()> {
     mount_setattr(CWD, point, AT_RECURSIVE, attributes, 0)
 }

@@ -21,7 +21,6 @@ pub fn unshare_mounts(with_ipc: bool) -> io::Result<()> {
     Ok(unshare(CloneFlags::CLONE_NEWNS | ipc)?)
 }
 
-/// Moves the calling thread into a namespace.
 pub fn enter(namespace: impl AsFd, kind: Kind) -> io::Result<()> {
     if kind == Kind::Mount {
         // The kernel refuses while the thread shares its working directory with other threads.

@@ -46,7 +46,6 @@ pub struct Listener {
     pub uid: u32,
 }
 
-/// All listening TCP sockets on this host.
 pub fn listeners() -> io::Result<Vec<Listener>> {
     let parse = |line: String| match Vec::from_iter(line.split_whitespace())[..] {
         [_, local, _, "0A", _, _, _, uid, ..] => Some(Listener {

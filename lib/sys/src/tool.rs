@@ -12,7 +12,6 @@ const DIRS: [&str; 5] = ["/usr/sbin", "/sbin", "/usr/bin", "/usr/local/sbin", "/
 /// Each program needs well under a second, but a node can be very busy.
 const LIMITS: Limits = Limits::seconds(30);
 
-/// One of the system's programs, and the package that has it.
 #[derive(Clone, Copy)]
 pub struct Tool {
     pub name: &'static str,

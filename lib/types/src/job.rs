@@ -49,7 +49,6 @@ pub struct Run {
 }
 
 impl Run {
-    /// The reverse of `to_string`.
     pub fn parse(text: &str) -> Option<Self> {
         let (job, restart) = text.split_once('.')?;
         Some(Self { job: job.parse().ok()?, restart: restart.parse().ok()? })

@@ -44,7 +44,6 @@ impl Waivable {
 /// A grant or an override, as the decision sees it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Permit {
-    /// The id of the grant or the override.
     pub id: String,
     pub class: ClassName,
     pub rule: Waivable,

@@ -65,7 +65,6 @@ impl ScratchMethod {
     }
 }
 
-/// What a job may do in a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Access {

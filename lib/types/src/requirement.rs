@@ -40,5 +40,4 @@ impl Requirement {
 
 pub type Requirements = BTreeSet<Requirement>;
 
-/// The requirements that each node meets, by node.
 pub type Postures = BTreeMap<String, Requirements>;

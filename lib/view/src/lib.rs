@@ -47,7 +47,6 @@ pub type Layers = BTreeMap<PathBuf, Layer>;
 /// The view leaves out other jobs' scratch, so that it does not keep those mounts busy.
 #[derive(Clone, Copy)]
 pub struct ScratchMounts<'a> {
-    /// The directory that holds all jobs' scratch.
     pub root: &'a Path,
     pub own: Option<&'a Path>,
 }

@@ -23,7 +23,6 @@ pub struct Report {
     pub deleted: io::Result<()>,
 }
 
-/// What became of one run's wipe.
 #[derive(Serialize)]
 pub struct Attempt {
     #[serde(flatten)]

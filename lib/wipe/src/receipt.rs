@@ -10,7 +10,6 @@ use sguard_state::job_record::JobRecord;
 use sguard_types::Wiped;
 use sguard_types::text::{counted, printable};
 
-/// What one step has done.
 pub enum Done {
     /// How many were killed.
     Processes(io::Result<usize>),

@@ -69,7 +69,6 @@ struct Setup<'a> {
     firewall_rules: Option<Allowed>,
     /// What the view needs, so that no traffic can avoid the firewall.
     firewall_layers: Layers,
-    /// The thread that loads the firewall's programs.
     firewall_loader: Option<JoinHandle<io::Result<()>>>,
     stores: Arrangement,
     scratch_candidates: Option<Candidates<'a>>,

@@ -22,7 +22,6 @@ pub struct Arrangement {
     pub layers: Layers,
     /// The stores that it may use, by the path that it knows them under.
     pub open: BTreeMap<PathBuf, Access>,
-    /// The stores that the job may use, by their names.
     pub names: BTreeMap<String, Access>,
     /// The names of the stores that are ordinary directories to the job.
     pub others: Vec<String>,

@@ -39,7 +39,6 @@ pub enum Fate {
     Failed,
 }
 
-/// A receipt's first line.
 #[derive(Serialize, Deserialize)]
 pub struct ReceiptHead {
     pub list: String,
@@ -50,7 +49,6 @@ pub struct ReceiptHead {
     pub method_means: String,
 }
 
-/// A receipt's line for one file.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReceiptRow {
     pub path: FilePath,

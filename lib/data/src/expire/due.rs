@@ -16,7 +16,6 @@ use crate::tree::Stat;
 use crate::{FilePath, OpenStore};
 
 pub const DUE: &str = "due";
-/// A list can be confirmed for this long.
 const LIST_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 
 /// A file that is due, as it was when it was listed.

@@ -20,7 +20,6 @@ use crate::{FilePath, Tree};
 
 const NO_FILES: &str = "there is no file in what you named";
 
-/// A request that has been saved.
 #[derive(Serialize)]
 pub struct Requested {
     pub id: String,

@@ -26,7 +26,6 @@ pub struct Review<'q> {
     _lock: File,
 }
 
-/// What a scan of an export's files has shown.
 #[derive(Default)]
 pub struct Inspection {
     /// Each file, and in the same order each path with its identifiers masked.

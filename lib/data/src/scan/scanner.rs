@@ -23,7 +23,6 @@ const LONGEST_MATCH: usize = 4 << 10;
 const BEHIND: usize = 2 * numbers::LONGEST_LABEL;
 const MAX_LINES: usize = 10;
 
-/// The matches of one kind in one file.
 #[derive(Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Finding {
     /// `ssn`, `card`, `dicom.` and a field's keyword, or `pattern.` and a name.
@@ -34,7 +33,6 @@ pub struct Finding {
     pub in_name: bool,
 }
 
-/// The result of scanning one file.
 #[derive(Debug, Default, Serialize)]
 pub struct Scanned {
     pub findings: Vec<Finding>,

@@ -11,7 +11,6 @@ use rustix::io::Errno;
 use sguard_sys::account::{Account, act_as};
 use sguard_sys::fs::if_present;
 
-/// What `statx` says about a file.
 #[derive(Clone, Copy)]
 pub struct Stat {
     pub kind: FileType,

@@ -24,7 +24,6 @@ pub const SYMLINK: &str = "it is a symlink, or lies behind one";
 /// A path that a walk has found. An error says why the path could not be examined.
 type Found = (FilePath, io::Result<Stat>);
 
-/// An open directory, and all that lies beneath it.
 pub struct Tree {
     top: OwnedFd,
     /// The directory's full path, without symlinks.
@@ -71,7 +70,6 @@ impl Input {
         self.tree.walk(&self.within)
     }
 
-    /// The size of all regular files in `inputs`.
     pub fn total_bytes(inputs: &[Self]) -> u64 {
         let found = inputs.iter().flat_map(Self::walk).filter_map(|(_, stat)| stat.ok());
         found.filter(|it| it.kind.is_file()).fold(0, |sum, it| it.bytes.saturating_add(sum))
@@ -123,7 +121,6 @@ impl Tree {
         act_as(self.account.as_ref(), || open().map_err(explained))
     }
 
-    /// Opens a regular file for reading.
     pub fn file(&self, path: &FilePath) -> io::Result<(File, Stat)> {
         let file = File::from(self.at(path, OFlags::NONBLOCK | OFlags::NOCTTY)?);
         match Stat::of(&file)? {

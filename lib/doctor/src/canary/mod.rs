@@ -29,7 +29,6 @@ struct Canary<'s> {
     site: &'s Site,
     policy: &'s Policy,
     user: User,
-    /// The classes that the user may use.
     classes: Vec<(&'s ClassName, &'s Class)>,
     /// The jobs try to connect to this port on the controller.
     listener: TcpListener,

@@ -9,7 +9,6 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-/// What the job was able to do.
 #[derive(Serialize, Deserialize)]
 pub struct Seen {
     pub job: u32,

@@ -33,7 +33,6 @@ pub fn disk(site: &Site, found: &mut Findings) {
     }
 }
 
-/// The directory of each host in the central log.
 pub fn host_dirs() -> Vec<PathBuf> {
     sguard_audit_chain::hosts(Path::new(CENTRAL_DIR)).unwrap_or_default()
 }

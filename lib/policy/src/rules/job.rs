@@ -18,7 +18,6 @@ pub struct Job<'p, 'r> {
     pub is_member: bool,
 }
 
-/// A rule that a job breaks.
 pub struct Breach<'j> {
     /// What a permit has to waive for the job to pass; `None` if no permit can.
     pub waivable: Option<Waivable>,

@@ -85,7 +85,6 @@ impl Rule {
     const NO_QUEUE: Self = Self { needs_queue: false, ..Self::DEFAULT };
 }
 
-/// A rule's key in the table that is being parsed.
 struct Key<'k, 't> {
     name: &'static str,
     table: &'k mut Section<'t>,

@@ -71,7 +71,6 @@ pub fn health(table: &mut Section) -> HealthSettings {
     }
 }
 
-/// A site's own health check.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Check {
     pub command: SiteCommand,

@@ -54,7 +54,6 @@ impl std::error::Error for PolicyError {}
 /// The index of a file, and a byte offset in that file.
 pub(super) type Position = (usize, usize);
 
-/// Collects the problems of one parse.
 pub(super) struct Problems<'s> {
     sources: &'s [&'s Source],
     found: RefCell<Vec<(Position, String)>>,

@@ -49,7 +49,6 @@ impl Closed {
         format!("store {store} is {state}: its files are in {source}; checked on {hosts}")
     }
 
-    /// All that the admin is told.
     pub fn lines(&self) -> Vec<String> {
         let warnings = self.warnings.iter().map(|text| format!("warning: {text}"));
         let advice = self.moved_by.map(|method| match method {

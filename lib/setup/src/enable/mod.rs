@@ -34,7 +34,6 @@ pub struct Enabled {
     /// The classes in enforce mode.
     pub enforced: Vec<ClassName>,
     pub hosts: BTreeSet<String>,
-    /// Whether slurmctld was restarted.
     pub restarted: bool,
 }
 

@@ -83,7 +83,6 @@ fn context() -> sys::spank_context_t {
     unsafe { sys::spank_context() }
 }
 
-/// Whether this process is sbatch, salloc or srun.
 fn in_client() -> bool {
     [sys::S_CTX_LOCAL, sys::S_CTX_ALLOCATOR].contains(&context())
 }

@@ -12,7 +12,6 @@ use sguard_types::{Run, Scratch, ScratchMethod, Size};
 use super::{boot_id, destroy, methods, with_suffix};
 use crate::tree;
 
-/// What a class asks of a node's scratch.
 #[derive(Clone, Copy)]
 pub struct ScratchRequest<'a> {
     pub settings: &'a ScratchSettings,
@@ -63,7 +62,6 @@ pub struct Candidates<'a> {
     run: Run,
     is_confined: bool,
     untried: VecDeque<Probed>,
-    /// Why each earlier method failed.
     failures: Vec<String>,
 }
 
