@@ -1,6 +1,6 @@
 //! `sguard attest`, and its hidden counterpart on the node.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
 use anyhow::Result;
 use serde_json::json;
@@ -57,10 +57,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
         };
         let passed = result.is_ok();
         let message = result.unwrap_or_else(|error| printable(&error.to_string(), 600));
-        if !out.json {
-            out.line(format_args!("sguard: {node}: {message}"))?;
-            out.to.flush()?;
-        }
+        out.say(format_args!("{node}: {message}"))?;
         rows.push(json!({ "node": node, "passed": passed, "message": message }));
     }
     if out.json {

@@ -20,9 +20,8 @@ pub fn run(user: Option<&str>, policy: Option<PathBuf>, out: &mut Output) -> Res
         Ok(loaded) => loaded.policy,
         Err(error) => {
             let is_well = report(&error, out);
-            eprintln!(
-                "sguard: without the policy, `sbatch --test-only --data-class=? --wrap=true` lists your classes"
-            );
+            let command = "sbatch --test-only --data-class=? --wrap=true";
+            eprintln!("sguard: without the policy, `{command}` lists your classes");
             return is_well;
         }
     };

@@ -123,14 +123,13 @@ fn print_and_wait(service: &GrantService, grant: &Grant, out: &mut Output) -> Re
 }
 
 fn list(grants: &[Grant], out: &mut Output) -> Result<bool> {
-    let lines = grants.iter().map(|grant @ Grant { id, asked_by, reason, .. }| {
+    let lines = grants.iter().map(|grant @ Grant { id, asked_by, approved_by, reason, .. }| {
         let (state, subject) = (grant.state(Timestamp::now()).name(), grant.subject());
         let time = match grant.until {
             Some(until) => format!("until {until:.0}"),
             None => format!("for {:#}", SignedDuration::from_secs(grant.seconds)),
         };
-        let approver =
-            grant.approved_by.as_ref().map(|it| format!(" and {it}")).unwrap_or_default();
+        let approver = approved_by.as_ref().map(|it| format!(" and {it}")).unwrap_or_default();
         format!("{id} {state:<7} {subject}, {time}, by {asked_by}{approver}: {reason}")
     });
     let lines = lines.chain(grants.is_empty().then(|| "sguard: there is no grant".into()));

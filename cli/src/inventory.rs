@@ -14,10 +14,9 @@ use sguard_types::text::{counted, printable};
 use crate::{Output, parse};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "On a node, the first run records the baseline, and later runs compare the \
-                        node with it. On the controller, the command lists all nodes from the audit log."
-)]
+#[command(after_help = "On a node, the first run records the baseline, and later runs compare \
+                        the node with it. On the controller, the command lists all nodes from \
+                        the audit log.")]
 pub struct Arguments {
     /// Record the node's current parts as its new baseline
     #[arg(long, requires = "reason")]
@@ -62,8 +61,7 @@ fn of_cluster(conf: &SlurmConf, out: &mut Output) -> Result<bool> {
         sguard_audit_chain::hosts(dir).is_ok_and(|hosts| !hosts.is_empty()),
         "this host is not a compute node, and has no central log; run this on a node or the primary controller"
     );
-    let entries =
-        sguard_audit_chain::entries(dir, |_, record| record.action() == Action::Inventory)?.0;
+    let entries = sguard_audit_chain::entries(dir, |_, it| it.action() == Action::Inventory)?.0;
     let nodes = from_log(conf, entries.into_iter().map(|entry| entry.record));
     out.print(&json!({ "nodes": nodes }), nodes.iter().flat_map(describe))?;
     Ok(nodes.iter().all(|node| node.changes.is_empty()))

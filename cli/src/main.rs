@@ -93,7 +93,7 @@ enum Command {
     Store(setup::StoreCommand),
     /// Check, show or try out a policy
     #[command(subcommand)]
-    Policy(PolicyCommand),
+    Policy(policy::Command),
     /// Check the settings on this host that sguard relies on
     Doctor(doctor::Arguments),
     /// Write a first policy for this cluster, and print the lines that Slurm needs
@@ -143,43 +143,6 @@ impl Command {
             _ => true,
         }
     }
-}
-
-#[derive(Subcommand)]
-enum PolicyCommand {
-    /// Report every fault and contradiction in a policy, with its line
-    Check {
-        /// The policy file [default: sguard.toml beside slurm.conf]
-        file: Option<PathBuf>,
-        /// Do not compare the policy with this host's cluster, groups and files
-        #[arg(long)]
-        offline: bool,
-    },
-    /// Test a policy against a file of expected decisions. This needs no cluster
-    Test {
-        /// A TOML file of [case.NAME] tables
-        cases: PathBuf,
-        /// The policy file [default: sguard.toml beside slurm.conf]
-        #[arg(long, value_name = "FILE")]
-        policy: Option<PathBuf>,
-    },
-    /// Show which past jobs a policy would have refused, by rule and user
-    #[command(after_help = format!("For the input, run:\n  {}", sguard_slurm::sacct::COMMAND))]
-    Replay {
-        /// The output of sacct [default: stdin]
-        file: Option<PathBuf>,
-        /// Use the jobs that are pending or running now, in place of past jobs
-        #[arg(long, conflicts_with = "file")]
-        queue: bool,
-        /// The policy file [default: sguard.toml beside slurm.conf]
-        #[arg(long, value_name = "FILE")]
-        policy: Option<PathBuf>,
-    },
-    /// Show a policy with all defaults filled in
-    Show {
-        /// The policy file [default: sguard.toml beside slurm.conf]
-        file: Option<PathBuf>,
-    },
 }
 
 #[derive(Subcommand)]
@@ -260,14 +223,7 @@ fn main() -> ExitCode {
         Command::Override(arguments) => grant::run_override(arguments, caller, out),
         Command::Data(command) => data::run(command, caller, out),
         Command::Store(command) => setup::store(&command, out),
-        Command::Policy(PolicyCommand::Check { file, offline }) => {
-            policy::check(file, offline, out)
-        }
-        Command::Policy(PolicyCommand::Show { file }) => policy::show(file, out),
-        Command::Policy(PolicyCommand::Test { cases, policy }) => policy::test(&cases, policy, out),
-        Command::Policy(PolicyCommand::Replay { file, queue, policy }) => {
-            policy::replay(file.as_deref(), queue, policy, out)
-        }
+        Command::Policy(command) => policy::run(command, out),
         Command::Audit(AuditCommand::Refusals { dir }) => audit::show::refusals(&dir, out),
         Command::Health(health::Command::Check(arguments)) if arguments.nagios => {
             return health::check::for_nagios(&arguments, out).into();

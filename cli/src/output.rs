@@ -20,6 +20,14 @@ impl Output {
         lines.into_iter().try_for_each(|line| self.line(line))
     }
 
+    /// Prints at once, for a command that can run for minutes. With `--json` it prints nothing.
+    pub fn say(&mut self, text: impl Display) -> io::Result<()> {
+        if !self.json {
+            self.line(format_args!("sguard: {text}"))?;
+        }
+        self.to.flush()
+    }
+
     pub fn document(&mut self, value: &impl Serialize) -> io::Result<()> {
         self.line(serde_json::to_string_pretty(value)?)
     }

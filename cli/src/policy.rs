@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde_json::json;
 use sguard_explain::replay::{Refused, Replay, of_queue, of_sacct};
-use sguard_policy::{Contradiction, PolicyError, Reason, parse_cases};
+use sguard_policy::{Contradiction, Policy, PolicyError, PolicyText, Reason, parse_cases};
 use sguard_policy_file::{Loaded, read_source};
 use sguard_report::tally::Tally;
 use sguard_setup::fit;
@@ -19,6 +19,60 @@ use crate::Output;
 
 /// More than anyone fixes at once.
 const MOST_SHOWN: usize = 200;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Report every fault and contradiction in a policy, with its line
+    Check {
+        /// The policy file [default: sguard.toml beside slurm.conf]
+        file: Option<PathBuf>,
+        /// Do not compare the policy with this host's cluster, groups and files
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Test a policy against a file of expected decisions. This needs no cluster
+    Test {
+        /// A TOML file of [case.NAME] tables
+        cases: PathBuf,
+        /// The policy file [default: sguard.toml beside slurm.conf]
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+    },
+    /// Show which past jobs a policy would have refused, by rule and user
+    #[command(after_help = format!("For the input, run:\n  {COMMAND}"))]
+    Replay {
+        /// The output of sacct [default: stdin]
+        file: Option<PathBuf>,
+        /// Use the jobs that are pending or running now, in place of past jobs
+        #[arg(long, conflicts_with = "file")]
+        queue: bool,
+        /// The policy file [default: sguard.toml beside slurm.conf]
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+    },
+    /// Show a policy with all defaults filled in
+    Show {
+        /// The policy file [default: sguard.toml beside slurm.conf]
+        file: Option<PathBuf>,
+    },
+}
+
+pub fn run(command: Command, out: &mut Output) -> Result<bool> {
+    let policy_file = match &command {
+        Command::Check { file, .. } | Command::Show { file } => file,
+        Command::Test { policy, .. } | Command::Replay { policy, .. } => policy,
+    };
+    let Loaded { text, policy } = match Loaded::file(policy_file.clone()) {
+        Ok(loaded) => loaded,
+        Err(error) => return report(&error, out),
+    };
+    match command {
+        Command::Check { offline, .. } => check(&policy, &text, offline, out),
+        Command::Show { .. } => show(&policy, out),
+        Command::Test { cases, .. } => test(&policy, &cases, out),
+        Command::Replay { file, queue, .. } => replay(&policy, file.as_deref(), queue, out),
+    }
+}
 
 /// Prints why a policy does not load, and gives `false` for the exit code.
 pub fn report(error: &PolicyError, out: &mut Output) -> Result<bool> {
@@ -34,16 +88,12 @@ pub fn warning_lines(warnings: &[String]) -> Vec<String> {
     warnings.iter().map(|warning| format!("sguard: warning: {warning}")).collect()
 }
 
-pub fn check(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<bool> {
-    let Loaded { text, policy } = match Loaded::file(file) {
-        Ok(loaded) => loaded,
-        Err(error) => return report(&error, out),
-    };
+fn check(policy: &Policy, text: &PolicyText, offline: bool, out: &mut Output) -> Result<bool> {
     let mut warnings = policy.scratch_warnings();
     warnings.extend(policy.open_store_warnings().take(MOST_SHOWN));
-    warnings.extend(fit::ending_agreements(&policy, Timestamp::now()));
+    warnings.extend(fit::ending_agreements(policy, Timestamp::now()));
     let mut found =
-        if offline { policy.contradictions(None) } else { fit::on_cluster(&policy, &mut warnings) };
+        if offline { policy.contradictions(None) } else { fit::on_cluster(policy, &mut warnings) };
     let count = found.len();
     found.truncate(MOST_SHOWN);
     let places = text.locate(found.iter().map(|contradiction| contradiction.rule.as_str()));
@@ -74,29 +124,24 @@ pub fn check(file: Option<PathBuf>, offline: bool, out: &mut Output) -> Result<b
     Ok(count == 0)
 }
 
-pub fn show(file: Option<PathBuf>, out: &mut Output) -> Result<bool> {
-    let policy = match Loaded::file(file) {
-        Ok(loaded) => loaded.policy,
-        Err(error) => return report(&error, out),
-    };
+fn show(policy: &Policy, out: &mut Output) -> Result<bool> {
     let lines = policy.sections().into_iter().flat_map(|(heading, rows)| {
         let width = rows.iter().map(|(key, _)| key.len()).fold(15, usize::max);
         let rows = rows.into_iter().map(move |(key, value)| format!("  {key:<width$} {value}"));
         [heading].into_iter().chain(rows)
     });
-    out.print(&policy, lines)?;
+    out.print(policy, lines)?;
     Ok(true)
 }
 
-pub fn test(cases: &Path, policy: Option<PathBuf>, out: &mut Output) -> Result<bool> {
-    let read = || Ok((Loaded::file(policy)?.policy, parse_cases(&read_source(cases)?)?));
-    let (policy, cases) = match read() {
-        Ok(both) => both,
+fn test(policy: &Policy, cases: &Path, out: &mut Output) -> Result<bool> {
+    let cases = match read_source(cases).and_then(|source| parse_cases(&source)) {
+        Ok(cases) => cases,
         Err(error) => return report(&error, out),
     };
     let (now, mut results, mut failures) = (Timestamp::now(), Vec::new(), Vec::new());
     for case in &cases {
-        let failure = case.failure(&policy, now);
+        let failure = case.failure(policy, now);
         results.push(json!({ "name": case.name, "passed": failure.is_none(), "failure": failure }));
         failures.extend(failure.map(|it| format!("FAIL case {}: {it}", quoted(&case.name))));
     }
@@ -108,31 +153,22 @@ pub fn test(cases: &Path, policy: Option<PathBuf>, out: &mut Output) -> Result<b
     Ok(failed == 0)
 }
 
-pub fn replay(
-    file: Option<&Path>,
-    queue: bool,
-    policy: Option<PathBuf>,
-    out: &mut Output,
-) -> Result<bool> {
-    let policy = match Loaded::file(policy) {
-        Ok(loaded) => loaded.policy,
-        Err(error) => return report(&error, out),
-    };
+fn replay(policy: &Policy, file: Option<&Path>, queue: bool, out: &mut Output) -> Result<bool> {
     let mut tally = Tally::default();
     let count = |reason: &Reason, Refused { job, user, account }: Refused| {
         tally.add(reason.rule.clone(), || reason.problem.clone(), user, account, Some(job));
     };
     let replay = match file.filter(|file| *file != Path::new("-")) {
-        _ if queue => of_queue(&policy, count)?,
+        _ if queue => of_queue(policy, count)?,
         Some(file) => {
             let name = file.display();
             let opened = File::open(file).with_context(|| format!("cannot read {name}"))?;
-            of_sacct(&policy, opened, count).context(name.to_string())?
+            of_sacct(policy, opened, count).context(name.to_string())?
         }
         None if io::stdin().is_terminal() => {
             bail!("name a file, or pipe in the output of `{COMMAND}`")
         }
-        None => of_sacct(&policy, io::stdin(), count)?,
+        None => of_sacct(policy, io::stdin(), count)?,
     };
     let Replay { jobs, refused, running, admitted, warnings } = &replay;
     let document = json!({

@@ -9,10 +9,8 @@ use sguard_slurm::Node;
 use crate::{Output, parse};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "If you run this on the node itself, the node cuts its users off and saves \
-                        its evidence at once, even while slurmctld is down."
-)]
+#[command(after_help = "If you run this on the node itself, the node cuts its users off and \
+                        saves its evidence at once, even while slurmctld is down.")]
 pub struct Arguments {
     /// One node, by its name in slurm.conf
     #[arg(value_parser = parse::node)]

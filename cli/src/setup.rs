@@ -1,7 +1,6 @@
 //! The commands that change the whole cluster: `init`, `enable`, `disable` and `store close`.
 
-use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -47,9 +46,9 @@ pub fn init(arguments: &InitArguments, out: &mut Output) -> Result<bool> {
         true => format!("wrote {policy}, in observe mode; edit it, and run `sguard policy check`"),
         false => format!("{policy} exists, and was not changed"),
     };
-    say(out, first)?;
+    out.say(first)?;
     for file in &done.scripts {
-        say(out, format_args!("wrote {}, which runs your scripts and sguard's", file.display()))?;
+        out.say(format_args!("wrote {}, which runs your scripts and sguard's", file.display()))?;
     }
     let last = match done.files.is_empty() {
         true => "Slurm's files have all that sguard needs",
@@ -57,7 +56,7 @@ pub fn init(arguments: &InitArguments, out: &mut Output) -> Result<bool> {
             "`sguard enable` will add these lines on each host, replacing lines with the same keys"
         }
     };
-    say(out, last)?;
+    out.say(last)?;
     let shown =
         |it: &init::Additions| format!("\n# {}\n{}", it.file.display(), it.lines.join("\n"));
     out.print(&done, done.files.iter().map(shown))?;
@@ -81,7 +80,7 @@ impl HostArguments {
 }
 
 pub fn enable(hosts: &HostArguments, out: &mut Output) -> Result<bool> {
-    let enabled = enable::enable(hosts.options(), &mut |text| say(out, text))?;
+    let enabled = enable::enable(hosts.options(), &mut |text| out.say(text))?;
     let result = match &enabled.enforced[..] {
         [] => "enabled in observe mode; `sguard audit refusals` shows what would be refused",
         classes => &format!(
@@ -111,7 +110,7 @@ pub fn disable(arguments: &DisableArguments, out: &mut Output) -> Result<bool> {
     if *check {
         return disable::check_disabled().map(|()| true);
     }
-    let hosts = disable::disable(hosts.options(), *force, &mut |text| say(out, text))?;
+    let hosts = disable::disable(hosts.options(), *force, &mut |text| out.say(text))?;
     let kept = "the policy, the keys and the audit log are kept";
     let result = format!("sguard: disabled, and Slurm's settings are restored; {kept}");
     out.print(&json!({ "hosts": hosts }), [result])?;
@@ -130,21 +129,11 @@ pub enum StoreCommand {
     },
 }
 
-pub fn store(
-    StoreCommand::Close { store, hosts }: &StoreCommand,
-    out: &mut Output,
-) -> Result<bool> {
+pub fn store(command: &StoreCommand, out: &mut Output) -> Result<bool> {
+    let StoreCommand::Close { store, hosts } = command;
     let closed = close::close(store, hosts.options())?;
     out.print(&closed, closed.lines().iter().map(|text| format!("sguard: {text}")))?;
     Ok(closed.openings.is_empty())
-}
-
-/// Prints at once, as these commands can run for minutes. With --json it prints nothing.
-fn say(out: &mut Output, text: impl Display) -> io::Result<()> {
-    if !out.json {
-        out.line(format_args!("sguard: {text}"))?;
-    }
-    out.to.flush()
 }
 
 /// `sguard host-steps`, the hidden command that the controller runs on each host through ssh.

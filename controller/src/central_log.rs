@@ -71,9 +71,8 @@ fn round(settings: &AuditSettings) -> io::Result<CentralLog> {
         record_expiry(report, report.expire(dir, retention, Timestamp::now())?)?;
     }
     if hosts != trust.anchors {
-        let text =
-            serde_json::to_vec(&Anchors { version: sguard_state::format::ANCHORS.newest, hosts })?;
-        Replace::DURABLE.write(file, &text)?;
+        let anchors = Anchors { version: sguard_state::format::ANCHORS.newest, hosts };
+        Replace::DURABLE.write(file, &serde_json::to_vec(&anchors)?)?;
     }
     let count = |it: &HostReport| it.findings.len() as u64 + it.findings_left_out;
     let hosts = reports.iter().map(|report| report.end.host.clone());

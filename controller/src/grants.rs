@@ -117,12 +117,10 @@ fn depends_on(
             was_enforced: !started_on.is_empty(),
             ..request_of(job, policy.classes.get(&grant.class), &layout, now)
         };
+        let outlasts_permit = ReasonKind::OutlastsPermit(ended.id.clone());
         decide(policy, &request).is_err_and(|refusal| {
             (is_class_gone && started_on.iter().any(is_alike))
-                || refusal
-                    .reasons
-                    .iter()
-                    .any(|reason| reason.kind == ReasonKind::OutlastsPermit(ended.id.clone()))
+                || refusal.reasons.iter().any(|reason| reason.kind == outlasts_permit)
         })
     })
 }

@@ -27,8 +27,8 @@ struct SparesFile {
 
 /// Parks, brings in and frees the policy's spares. `seen` is the state of the nodes a moment ago.
 pub fn keep(shared: &Shared, policy: &Policy, seen: &Fleet) -> Result<()> {
-    let (file, spares) =
-        (paths::spares(&shared.conf), &fittest_first(shared, &policy.incident.spares));
+    let file = paths::spares(&shared.conf);
+    let spares = &fittest_first(shared, &policy.incident.spares);
     if policy.health.mode == Mode::Observe || (spares.is_empty() && !file.exists()) {
         return Ok(());
     }
@@ -80,20 +80,16 @@ fn read(file: &Path) -> Result<Assignments> {
 
 /// Takes one action in Slurm. Returns `None` if somebody else has changed the node meanwhile.
 fn make(step: SpareAction) -> Result<Option<Notice>> {
+    use SpareAction::{BringIn, Free, Park};
+    let (Park(name) | BringIn { spare: name, .. } | Free(name)) = &step;
     let is_made = match &step {
-        SpareAction::Park(name) => Node::named(name).drain(SPARE, "")? == Drained::Now,
-        SpareAction::BringIn { spare: name, .. } | SpareAction::Free(name) => unpark(name)?,
+        Park(_) => Node::named(name).drain(SPARE, "")? == Drained::Now,
+        BringIn { .. } | Free(_) => unpark(name)?,
     };
-    let (name, event, words) = match &step {
-        SpareAction::Park(name) => {
-            (name, NodeStep::SpareParked, "drained, to wait as a spare".into())
-        }
-        SpareAction::BringIn { spare, node } => {
-            (spare, NodeStep::Spare, format!("in service, as the spare for {node}"))
-        }
-        SpareAction::Free(name) => {
-            (name, NodeStep::SpareFreed, "in service, as it is no longer a spare".into())
-        }
+    let (event, words) = match &step {
+        Park(_) => (NodeStep::SpareParked, "drained, to wait as a spare".into()),
+        BringIn { node, .. } => (NodeStep::Spare, format!("in service, as the spare for {node}")),
+        Free(_) => (NodeStep::SpareFreed, "in service, as it is no longer a spare".into()),
     };
     Ok(is_made.then(|| Notice::new(Event::Incident, event, name, format!("{name} is {words}"))))
 }

@@ -116,9 +116,8 @@ pub fn refusals(dir: &Path, out: &mut Output) -> Result<bool> {
     if out.json {
         out.document(&json!({ "observed": waived.to_json(), "refused": refused.to_json() }))?;
     } else {
-        for (heading, tally) in
-            [("Let through by observe mode", waived), ("Refused or held", refused)]
-        {
+        let sections = [("Let through by observe mode", waived), ("Refused or held", refused)];
+        for (heading, tally) in sections {
             out.line(format_args!("{heading}:{}", if tally.is_empty() { " none" } else { "" }))?;
             out.lines(tally.lines())?;
         }

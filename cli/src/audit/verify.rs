@@ -36,9 +36,8 @@ impl Log {
             for report in log.compare_with(other).with_context(option)? {
                 let Some(finding) = report.findings.first() else { continue };
                 let text = printable(&format!("{}: {finding}", report.end.host), 5000);
-                eprintln!(
-                    "sguard: warning: the other copy has findings of its own, such as {text}"
-                );
+                let warning = "the other copy has findings of its own";
+                eprintln!("sguard: warning: {warning}, such as {text}");
             }
         }
         let mut progress = Progress::new(sguard_audit_chain::bytes(&self.dir)?);

@@ -61,13 +61,10 @@ fn list(names: &[String], caller: &Caller, mut rows: Rows) -> Result<bool> {
 
 /// Says why some old files are not listed, and how to delete those that are.
 fn advice(totals: &DueTotals) -> String {
-    let kept = [
-        (totals.arrived_later, "tar or rsync set that date at a later arrival"),
-        (
-            totals.maybe_due,
-            "the time of arrival is unknown, so retention counts from the last change of the file or its folder",
-        ),
-    ];
+    let later = "tar or rsync set that date at a later arrival";
+    let unknown = "the time of arrival is unknown, \
+                   so retention counts from the last change of the file or its folder";
+    let kept = [(totals.arrived_later, later), (totals.maybe_due, unknown)];
     let kept = kept.into_iter().filter(|(count, _)| *count > 0).map(|(count, why)| {
         format!(". Not listed: {} with an old date, because {why}", counted(count, "file"))
     });

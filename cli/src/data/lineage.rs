@@ -54,13 +54,11 @@ fn lines(lineage: &Lineage) -> impl Iterator<Item = String> {
     let ingests = lineage.ingests.iter().map(|Ingest { id, store, time, user, origin, .. }| {
         format!("ingest {id} into {} at {time:.0} by {user}, from: {origin}", quoted(store))
     });
-    let exports =
-        lineage.exports.iter().map(|Export { id, store, asked_by, approved_by, .. }| {
-            let store = quoted(store);
-            format!(
-                "export {id} from {store}, asked for by {asked_by} and approved by {approved_by}"
-            )
-        });
+    let exports = lineage.exports.iter().map(|export| {
+        let Export { id, store, asked_by, approved_by, .. } = export;
+        let store = quoted(store);
+        format!("export {id} from {store}, asked for by {asked_by} and approved by {approved_by}")
+    });
     let users = lineage.users.iter();
     let users = users.map(|(user, jobs)| format!("user   {user}, with {}", counted(jobs, "job")));
     let jobs = lineage.jobs.iter().map(|Job { job, access, started, .. }| {

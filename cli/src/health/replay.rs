@@ -9,6 +9,7 @@ use sguard_health::{Code, Scanner, message_of};
 use sguard_policy::{HealthSettings, Response};
 use sguard_policy_file::Loaded;
 use sguard_state::paths;
+use sguard_sys::fs::failed;
 use sguard_types::text::counted;
 
 use crate::Output;
@@ -22,9 +23,7 @@ pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> 
         false => HealthSettings::default(),
     };
     let input: Box<dyn Read> = match file.filter(|file| file.as_os_str() != "-") {
-        Some(file) => {
-            Box::new(File::open(&file).with_context(|| format!("cannot open {}", file.display()))?)
-        }
+        Some(file) => Box::new(File::open(&file).map_err(failed("open", &file))?),
         None => Box::new(io::stdin()),
     };
     let (mut input, mut line) = (BufReader::new(input), Vec::new());
@@ -35,15 +34,11 @@ pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> 
         if read.context("cannot read the log")? == 0 {
             break;
         }
-        ensure!(
-            (line.len() as u64) < MAX_LINE_BYTES,
-            "line {number} has 1 MiB or more, so this is not a kernel log"
-        );
+        let is_short = (line.len() as u64) < MAX_LINE_BYTES;
+        ensure!(is_short, "line {number} has 1 MiB or more, so this is not a kernel log");
         // A crash can leave zeros in a log, but not in its first line.
-        ensure!(
-            number > 1 || !line.contains(&0),
-            "this is not plain text; unpack it, or save it as UTF-8"
-        );
+        let is_text = number > 1 || !line.contains(&0);
+        ensure!(is_text, "this is not plain text; unpack it, or save it as UTF-8");
         let text = String::from_utf8_lossy(&line);
         let text = text.trim_start_matches(['\u{feff}', '\0']);
         let Some(event) = scanner.scan(number, message_of(text)) else { continue };

@@ -92,9 +92,8 @@ pub fn show(out: &mut Output) -> Result<bool> {
         lines.push(format!("    why:  {}", printable(row.reason, 1000)));
         lines.push(format!("    next: {}", row.next_step));
     }
-    for (status, words) in
-        [(NodeStatus::Other, "out of service, and not by sguard"), (NodeStatus::Spare, "spares")]
-    {
+    let other = "out of service, and not by sguard";
+    for (status, words) in [(NodeStatus::Other, other), (NodeStatus::Spare, "spares")] {
         let nodes = rows.iter().filter(|row| row.standing == status).map(|row| row.node);
         lines.extend(counts.contains_key(&status).then(|| format!("  {words}: {}", listed(nodes))));
     }
@@ -112,13 +111,12 @@ fn label(status: NodeStatus) -> String {
 fn describe(class: &Readiness) -> String {
     let is_upper_bound = class.is_attestation_unknown && class.fit > Some(0);
     let at_most = if is_upper_bound { "at most " } else { "" };
-    let mut text = match class.fit.zip(class.nodes.map(|count| counted(count, "node"))) {
-        Some((fit, all)) if class.is_enforced => {
-            format!("{at_most}{fit} of {all} can take its jobs")
-        }
-        Some((fit, all)) => {
-            format!("{at_most}{fit} of {all} could take its jobs if it were enforced")
-        }
+    let ability = match class.is_enforced {
+        true => "can take its jobs",
+        false => "could take its jobs if it were enforced",
+    };
+    let mut text = match class.fit.zip(class.nodes) {
+        Some((fit, all)) => format!("{at_most}{fit} of {} {ability}", counted(all, "node")),
         None => "too few nodes meet its node_requires".into(),
     };
     match class.waiting {

@@ -48,8 +48,8 @@ pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
     let is_quarantined = quarantine::is_on();
     let pending = pending::find(node, |_| true)?;
     let rows = Vec::from_iter(pending.runs.into_iter().map(Row::of));
-    let (undeleted, slurm_error) =
-        (deletion::list()?, pending.slurm_error.map(|it| it.to_string()));
+    let undeleted = deletion::list()?;
+    let slurm_error = pending.slurm_error.map(|it| it.to_string());
     let is_clean = rows.is_empty() && slurm_error.is_none();
 
     let quarantined = format!("sguard: {node} is quarantined, and wipes nothing");
@@ -67,9 +67,7 @@ pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
         lines.push(format!("  job {}{class}: wipe {wipe}{why}", run.job));
     }
     let undeleted = Vec::from_iter(undeleted.iter().map(|dir| dir.to_string_lossy()));
-    for dir in &undeleted {
-        lines.push(format!("  unreadable, and still to be deleted: {dir}"));
-    }
+    lines.extend(undeleted.iter().map(|it| format!("  unreadable, and still to be deleted: {it}")));
     let document = json!({
         "node": node.name(), "clean": is_clean, "dirty": rows, "remains": undeleted,
         "error": slurm_error, "faults": faults, "quarantined": is_quarantined,

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use sguard_audit_chain::{Chain, Outbox, Progress, Rotate, SYSLOG_QUEUE_DIRS};
+use sguard_audit_chain::{Chain, Outbox, Progress, Rotate, SYSLOG_QUEUE_DIRS, flush};
 use sguard_state::paths::{SIEM_DIR, SIEM_SOCKET, SPOOL_DIR, SYSLOG_SOCKET};
 
 use crate::task::repeat;
@@ -22,6 +22,7 @@ pub fn chain_and_forward(common: &Common, chain: &Chain) {
     let wakeup = common.audit_wakeup.clone().ignoring_writes().on(SPOOL_DIR).on(SYSLOG_SOCKET);
     let mut chaining = FailureLog::new("chaining audit records");
     let mut forwarding = FailureLog::new("forwarding audit records to rsyslog");
+    let (socket, queue_dirs) = (Path::new(SYSLOG_SOCKET), SYSLOG_QUEUE_DIRS.map(Path::new));
     let (mut progress, mut unflushed_since) = (Progress::default(), None);
     repeat(&wakeup, || {
         let settings = common.audit_settings();
@@ -29,8 +30,7 @@ pub fn chain_and_forward(common: &Common, chain: &Chain) {
             open.collect(Path::new(SPOOL_DIR), |record| metrics.count_record(record))?;
             open.keep_up(&settings, Rotate::IfDue)
         }));
-        let forwarded = forwarding
-            .check(chain.forward(Path::new(SYSLOG_SOCKET), &SYSLOG_QUEUE_DIRS.map(Path::new)));
+        let forwarded = forwarding.check(chain.forward(socket, &queue_dirs));
         metrics.update(|it| it.is_chain_failing = chained.is_none());
         metrics.update(|it| it.is_forward_failing = forwarded.is_none());
         let now_at = chain.progress();
@@ -38,9 +38,7 @@ pub fn chain_and_forward(common: &Common, chain: &Chain) {
             unflushed_since = Some(Instant::now());
         }
         unflushed_since.take_if(|since| {
-            since.elapsed() >= FLUSH_AFTER
-                && forwarded.is_some()
-                && sguard_audit_chain::flush(Path::new(SYSLOG_SOCKET)).is_ok()
+            since.elapsed() >= FLUSH_AFTER && forwarded.is_some() && flush(socket).is_ok()
         });
         let idle = if unflushed_since.is_some() { FLUSH_AFTER } else { IDLE };
         match chained.and(forwarded) {

@@ -21,6 +21,7 @@ use std::{io, panic, process};
 
 use sd_notify::NotifyState;
 pub use sguard_incident::failure_log::FailureLog;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use crate::common::Common;
@@ -41,10 +42,7 @@ pub fn run<T: Send + 'static, E: Display + Send + 'static>(
     // The pool keeps its threads. With an empty pool, tokio panics if a job has used up the node's
     // pids, and the daemon might not be able to start again.
     let for_ever = Duration::from_secs(u32::MAX.into());
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .thread_keep_alive(for_ever)
-        .enable_all()
-        .build();
+    let runtime = Builder::new_current_thread().thread_keep_alive(for_ever).enable_all().build();
     // The runtime is never dropped, as that would wait for a blocking call that is stuck.
     runtime.unwrap_or_else(|it| fail(it)).block_on(async {
         for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
