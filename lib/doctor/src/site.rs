@@ -35,25 +35,21 @@ impl Site {
 
     /// The classes whose jobs may run on this node. Without a layout, all classes.
     pub fn classes_here(&self) -> impl Iterator<Item = (&ClassName, &Class)> {
-        let place = self.node.as_ref().zip(self.layout.as_ref());
-        self.policy.iter().flat_map(move |policy| {
-            policy.classes.iter().filter(move |(_, class)| {
-                place.is_none_or(|(node, layout)| {
-                    policy.node_fault(class, layout, node.name()).is_none()
-                })
-            })
-        })
+        let fault = |class| {
+            let (policy, layout) = (self.policy.as_ref().ok()?, self.layout.as_ref()?);
+            policy.node_fault(class, layout, self.node.as_ref()?.name())
+        };
+        let classes = self.policy.iter().flat_map(|policy| &policy.classes);
+        classes.filter(move |&(_, class)| fault(class).is_none())
     }
 
     /// The classes that have one of this node's partitions, even if another rule keeps their jobs
     /// off the node. Without a layout, all classes.
     pub fn classes_of_partitions<'p>(&self, policy: &'p Policy) -> Vec<&'p Class> {
-        match self.node.as_ref().zip(self.layout.as_ref()) {
-            Some((node, layout)) => {
-                policy.classes_on(layout, node.name()).map(|it| &policy.classes[it]).collect()
-            }
-            None => policy.classes.values().collect(),
-        }
+        let (Some(node), Some(layout)) = (&self.node, &self.layout) else {
+            return policy.classes.values().collect();
+        };
+        policy.classes_on(layout, node.name()).map(|it| &policy.classes[it]).collect()
     }
 
     pub fn runs_confined_jobs(&self) -> bool {

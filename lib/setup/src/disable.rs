@@ -55,11 +55,9 @@ fn check_queue(conf: &SlurmConf) -> Result<()> {
     protected.retain(|job| {
         class_of(job).is_some_and(|it| it.is_inherited() || it.enforces_node_requirements())
     });
-    ensure!(
-        protected.is_empty(),
-        "job {} would go without its protections; wait for it to end, or cancel it",
-        listed(protected.iter().map(|job| &job.label))
-    );
+    let jobs = listed(protected.iter().map(|job| &job.label));
+    let remedy = "wait for it to end, or cancel it";
+    ensure!(protected.is_empty(), "job {jobs} would go without its protections; {remedy}");
     ensure!(
         !Draft::has_added(conf, "ProctrackType") || QueueEntry::placed()?.is_empty(),
         "ProctrackType has to change back, and Slurm would lose track of running jobs; wait until none is running"

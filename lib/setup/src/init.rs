@@ -48,14 +48,12 @@ pub fn init(
     let conf = SlurmConf::here().context("run this on the controller, or set SLURM_CONF")?;
     let (policy, plan) = (output.map_or_else(paths::policy, PathBuf::from), Plan::of(&conf)?);
     let is_new = !policy.exists();
-    ensure!(
-        is_new || starter_text.is_none(),
-        "{} exists, and is not overwritten; name another file with --output",
-        policy.display()
-    );
     if is_new {
         let layout = read_layout().context("slurmctld has to be running")?;
         write_file(&policy, first_policy(starter_text, partition, &layout)?.as_bytes(), 0o644)?;
+    } else if starter_text.is_some() {
+        let policy = policy.display();
+        bail!("{policy} exists, and is not overwritten; name another file with --output");
     }
     plan.write_wrappers()?;
     let scripts = plan.wrappers.iter().map(|(file, _)| file.clone()).collect();

@@ -29,9 +29,8 @@ fn version_of(plugin: &Path) -> Option<[u8; 3]> {
     let bytes = fs::read(plugin).ok()?;
     let file = ElfBytes::<NativeEndian>::minimal_parse(&bytes).ok()?;
     let (symbols, names) = file.dynamic_symbol_table().ok()??;
-    let symbol = symbols
-        .iter()
-        .find(|it| names.get(it.st_name as usize).is_ok_and(|name| name == "plugin_version"))?;
+    let name_at = |offset: u32| names.get(offset as usize).ok();
+    let symbol = symbols.iter().find(|it| name_at(it.st_name) == Some("plugin_version"))?;
     let section = file.section_headers()?.get(symbol.st_shndx.into()).ok()?;
     let at = symbol.st_value.checked_sub(section.sh_addr)?.checked_add(section.sh_offset)?;
     let [_, version @ ..] =

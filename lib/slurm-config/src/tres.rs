@@ -75,12 +75,9 @@ mod tests {
     fn a_list_counts_once_for_each_node_socket_or_task() {
         let job = Asked { nodes: 3, sockets_per_node: 2, tasks: 7, ..Asked::default() };
         let one = "gres:gpu:1";
-        let all = [
-            Asked { per_job: one, ..job },
-            Asked { per_node: one, ..job },
-            Asked { per_socket: one, ..job },
-            Asked { per_task: one, ..job },
-        ];
-        assert_eq!(all.map(|asked| asked.gpus()), [1, 3, 6, 7]);
+        assert_eq!(Asked { per_job: one, ..job }.gpus(), 1);
+        assert_eq!(Asked { per_node: one, ..job }.gpus(), 3);
+        assert_eq!(Asked { per_socket: one, ..job }.gpus(), 6);
+        assert_eq!(Asked { per_task: one, ..job }.gpus(), 7);
     }
 }

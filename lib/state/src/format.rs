@@ -78,10 +78,8 @@ impl Format {
     const FIRST: Self = Self { oldest: 1, newest: 1 };
 
     pub fn check(self, version: u32) -> Result<(), DecodeError> {
-        match (self.oldest..=self.newest).contains(&version) {
-            true => Ok(()),
-            false => Err(DecodeError::Version(version)),
-        }
+        let is_known = (self.oldest..=self.newest).contains(&version);
+        if is_known { Ok(()) } else { Err(DecodeError::Version(version)) }
     }
 
     /// Checks the version first, so that a later release's file is not taken for a damaged one.

@@ -61,11 +61,9 @@ impl Canary<'_> {
             let message = format!("a job on partition {} was NOT refused", quoted(forbidden));
             found.error(message, "run `sguard enable`, and restart slurmctld");
         } else {
-            ensure!(
-                String::from_utf8_lossy(&output.stderr).contains("may not run on partition"),
-                "sbatch failed for another reason than the partition: {}",
-                error_in(&output)
-            );
+            let (stderr, cause) = (String::from_utf8_lossy(&output.stderr), error_in(&output));
+            let is_refused = stderr.contains("may not run on partition");
+            ensure!(is_refused, "sbatch failed for another reason than the partition: {cause}");
             found.ok(format!("a job on partition {} was refused", quoted(forbidden)));
         }
         Ok(())
@@ -150,11 +148,9 @@ impl Canary<'_> {
         ensure!(record.outcome == Outcome::Success, "the wipe after job {job} failed: {message}");
 
         let has_wiped = record.action() == Action::Wipe;
-        let needs_scratch_wipe = class.protections.scratch > Scratch::Plain;
-        ensure!(
-            !needs_scratch_wipe || has_wiped && *has_written_scratch,
-            "job {job} had no scratch that was wiped"
-        );
+        if class.protections.scratch > Scratch::Plain {
+            ensure!(has_wiped && *has_written_scratch, "job {job} had no scratch that was wiped");
+        }
         if has_wiped {
             found.ok(format!("{host} signed a receipt for job {job}: {message}"));
         } else {

@@ -52,9 +52,8 @@ pub fn central_log(_: &Site, found: &mut Findings) {
 }
 
 pub fn keys(site: &Site, found: &mut Findings) {
-    let Some(keys) = found.require(enrolled_keys(), "fix the file of enrolled keys") else {
-        return;
-    };
+    let remedy = "fix the file of enrolled keys";
+    let Some(keys) = found.require(enrolled_keys(), remedy) else { return };
     let hosts = host_dirs().into_iter().map(|dir| sguard_audit_chain::host_name(&dir));
     let unknown = Vec::from_iter(hosts.filter(|host| keys.of(host).next().is_none()));
     if !unknown.is_empty() {

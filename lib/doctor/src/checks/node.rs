@@ -29,17 +29,14 @@ pub fn scratch(site: &Site, found: &mut Findings) {
         let failures =
             Vec::from_iter(methods.iter().map_while(|it| Some(it.as_ref().err()?.to_string())));
         let cause = request.unmet(&failures);
-        match methods.into_iter().flatten().next() {
-            None => {
-                found.error(format!("jobs of class \"{class}\" are refused here: {cause}"), remedy)
-            }
-            Some(Some(fallback))
-                if fallback.gives() != Scratch::Encrypted && !failures.is_empty() =>
-            {
-                let method = fallback.name();
-                found.warning(format!("class \"{class}\" gets only {method} here: {cause}"), remedy)
-            }
-            Some(_) => {}
+        let Some(chosen) = methods.into_iter().flatten().next() else {
+            found.error(format!("jobs of class \"{class}\" are refused here: {cause}"), remedy);
+            continue;
+        };
+        let is_fallback = !failures.is_empty();
+        if is_fallback && let Some(weaker) = chosen.filter(|it| it.gives() != Scratch::Encrypted) {
+            let method = weaker.name();
+            found.warning(format!("class \"{class}\" gets only {method} here: {cause}"), remedy);
         }
     }
 }

@@ -23,21 +23,18 @@ pub fn with_source(text: &PolicyText, name: &str, source: &Path) -> Result<Polic
             let line = format!("mount_point = {}\n", json!(point));
             change_line(&mut text, &rule("mount_point"), |_| line.clone());
         }
-        change_line(&mut text, &rule("path"), |line| {
-            format!("{}\nsource = {}\n", line.trim_end(), json!(source))
-        });
+        let add_source = |line: &str| format!("{}\nsource = {}\n", line.trim_end(), json!(source));
+        change_line(&mut text, &rule("path"), add_source);
     }
     // These edits need a table with one key on each line, and TOML has other forms too.
     let is_right = |new: Policy| {
         new.stores.len() == old.stores.len()
             && new.stores.get(name).is_some_and(|it| it.source.as_deref() == Some(source))
     };
-    ensure!(
-        text.parse().is_ok_and(is_right),
-        "cannot edit the policy; give store {} the key source = {} yourself, and run this again",
-        quoted(name),
-        json!(source)
-    );
+    let (store, value) = (quoted(name), json!(source));
+    let remedy =
+        format!("give store {store} the key source = {value} yourself, and run this again");
+    ensure!(text.parse().is_ok_and(is_right), "cannot edit the policy; {remedy}");
     Ok(text)
 }
 
@@ -47,9 +44,8 @@ fn change_line(text: &mut PolicyText, rule: &str, change: impl Fn(&str) -> Strin
     let sources = [&mut text.main].into_iter().chain(text.included.iter_mut().flatten());
     for source in sources.filter(|source| source.file == place.file) {
         let lines = source.text.split_inclusive('\n').zip(1..);
-        source.text = lines
-            .map(|(line, at)| if at == place.line { change(line) } else { line.into() })
-            .collect();
+        let edited = |(line, at)| if at == place.line { change(line) } else { line.into() };
+        source.text = lines.map(edited).collect();
     }
 }
 

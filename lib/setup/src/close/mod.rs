@@ -175,21 +175,15 @@ impl<'a> Closing<'a> {
         let (classes, own) = (&self.loaded.policy.classes, &self.store.class);
         let may_use = |it| it == *own || classes.get(&it).is_some_and(|it| it.reads.contains(own));
         for job in QueueEntry::placed()? {
-            ensure!(
-                !job.class().is_some_and(may_use),
-                "job {} may use it; wait until no job that can read the store is running",
-                job.label
-            );
+            let remedy = "wait until no job that can read the store is running";
+            ensure!(!job.class().is_some_and(may_use), "job {} may use it; {remedy}", job.label);
         }
         let surveys = self.ask(None, &self.loaded.text, Action::FindUsers)?;
         let inside = Vec::from_iter(surveys.iter().flat_map(|(host, survey)| {
             survey.processes.iter().map(move |process| format!("{process} on {host}"))
         }));
-        ensure!(
-            inside.is_empty(),
-            "a process that is using the store would keep its access; first stop {}",
-            listed(inside)
-        );
+        let problem = "a process that is using the store would keep its access";
+        ensure!(inside.is_empty(), "{problem}; first stop {}", listed(inside));
         Ok(())
     }
 
@@ -228,10 +222,8 @@ impl<'a> Closing<'a> {
 }
 
 fn check_can_close(policy: &Policy, store: &Store) -> Result<()> {
-    ensure!(
-        policy.is_secret(store),
-        "the store's class is not sensitive, so users are meant to see it outside jobs"
-    );
+    let problem = "the store's class is not sensitive, so users are meant to see it outside jobs";
+    ensure!(policy.is_secret(store), problem);
     for (name, outer) in &policy.stores {
         let is_around = outer.path != store.path && store.path.starts_with(&outer.path);
         if is_around && outer.source.is_none() && policy.is_secret(outer) {

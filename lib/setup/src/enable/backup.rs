@@ -62,10 +62,7 @@ fn copy_to(host: &str) -> Result<()> {
         COPY_LIMITS.output(ssh(host).args(["tar", "--extract", "--directory=/"]).stdin(reader));
     let packed = packer.join().map_err(|_| anyhow!("cannot wait for tar"))?;
     let (unpacked, packed) = (unpacked.context("ssh failed")?, packed.context("tar failed")?);
-    ensure!(
-        packed.success() && unpacked.status.success(),
-        "tar failed: {}",
-        String::from_utf8_lossy(&unpacked.stderr).trim()
-    );
+    let stderr = String::from_utf8_lossy(&unpacked.stderr);
+    ensure!(packed.success() && unpacked.status.success(), "tar failed: {}", stderr.trim());
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail};
 use sguard_audit_chain::Keys;
 use sguard_state::paths;
 
@@ -19,10 +19,9 @@ pub fn enroll<'o>(hosts: &Hosts, printed_keys: &'o Outputs) -> Result<BTreeSet<&
         for claimed in keys.hosts() {
             // A host may have another name in the log than in Slurm, but not another host's.
             let is_claimed = |name: &str| without_domain(name).eq_ignore_ascii_case(claimed);
-            ensure!(
-                is_claimed(sender) || !hosts.all.iter().any(|other| is_claimed(&other.name)),
-                "{sender} has sent a key in the name of {claimed}"
-            );
+            if !is_claimed(sender) && hosts.all.iter().any(|other| is_claimed(&other.name)) {
+                bail!("{sender} has sent a key in the name of {claimed}");
+            }
         }
         senders.extend(text.split_whitespace().nth(1));
     }

@@ -25,9 +25,8 @@ const TLS_DIR: &str = "/etc/sguard/tls";
 /// Makes a certificate for each controller and node that has none.
 pub fn make_certificates(hosts: &Hosts) -> Result<()> {
     let senders = hosts.all.iter().filter(|host| host.role != Login).map(|host| &host.name);
-    let new = Vec::from_iter(
-        senders.filter(|name| !Path::new(CA_DIR).join(name).join("host.pem").exists()),
-    );
+    let has_certificate = |name: &str| Path::new(CA_DIR).join(name).join("host.pem").exists();
+    let new = Vec::from_iter(senders.filter(|name| !has_certificate(name)));
     if new.is_empty() {
         return Ok(());
     }

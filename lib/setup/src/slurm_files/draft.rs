@@ -1,5 +1,4 @@
-//! Edits Slurm's files line by line. Each added or replaced line is marked, so that the edit can
-//! be undone.
+//! Edits Slurm's files, and marks each added or replaced line so that the edit can be undone.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -161,11 +160,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join("slurm.conf");
         fs::write(&file, main).unwrap();
-        fs::write(
-            dir.path().join("more.conf"),
-            "TaskPlugin = task/affinity\nProlog=\"/site/my prolog\"\n",
-        )
-        .unwrap();
+        let included = "TaskPlugin = task/affinity\nProlog=\"/site/my prolog\"\n";
+        fs::write(dir.path().join("more.conf"), included).unwrap();
         fs::write(dir.path().join("cgroup.conf"), "constraindevices=no\n").unwrap();
         (dir, move || SlurmConf::read(&file).unwrap())
     }
@@ -176,19 +172,12 @@ mod tests {
         let plan = Plan::of(&conf()).unwrap();
         Draft::with_sguard(&conf(), &plan).unwrap().save().unwrap();
 
-        let values =
-            ["JobSubmitPlugins", "PrologFlags", "TaskPlugin", "PrivateData", "JobContainerType"]
-                .map(|key| Vec::from_iter(conf().all(key)).join(" "));
-        assert_eq!(
-            values,
-            [
-                "lua,sguard",
-                "X11,Alloc,Contain,DeferBatch",
-                "task/affinity,task/cgroup",
-                "usage,jobs",
-                "job_container/sguard"
-            ]
-        );
+        let value = |key| Vec::from_iter(conf().all(key)).join(" ");
+        assert_eq!(value("JobSubmitPlugins"), "lua,sguard");
+        assert_eq!(value("PrologFlags"), "X11,Alloc,Contain,DeferBatch");
+        assert_eq!(value("TaskPlugin"), "task/affinity,task/cgroup");
+        assert_eq!(value("PrivateData"), "usage,jobs");
+        assert_eq!(value("JobContainerType"), "job_container/sguard");
         assert!(plan.wrappers[1].1.contains(r"run /site/my\ prolog || exit"));
         assert!(Plan::of(&conf()).unwrap().is_empty());
     }
@@ -220,9 +209,8 @@ mod tests {
     #[test]
     fn a_wrapper_keeps_its_edits_only_while_it_runs_the_sites_scripts() {
         let (dir, conf) = site(b"Prolog=/one\n");
-        let (file, rewrite) = (dir.path().join("sguard-prolog.sh"), || {
-            Plan::of(&conf()).unwrap().write_wrappers().unwrap()
-        });
+        let file = dir.path().join("sguard-prolog.sh");
+        let rewrite = || Plan::of(&conf()).unwrap().write_wrappers().unwrap();
         rewrite();
         fs::write(&file, fs::read_to_string(&file).unwrap() + "# edited").unwrap();
         rewrite();

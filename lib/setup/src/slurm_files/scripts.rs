@@ -104,10 +104,8 @@ mod tests {
             let (file, conf) = (dir.path().join(name), dir.path().join("slurm.conf"));
             fs::write(&file, "").unwrap();
             fs::write(&conf, format!("Prolog={}", file.display())).unwrap();
-            assert_eq!(
-                is_set(&SlurmConf::read(&conf).unwrap(), "Prolog", "sguard-prolog"),
-                is_ours
-            );
+            let conf = SlurmConf::read(&conf).unwrap();
+            assert_eq!(is_set(&conf, "Prolog", "sguard-prolog"), is_ours);
             assert_eq!(program_behind(&file, "sguard-prolog").is_some(), is_ours);
         }
     }

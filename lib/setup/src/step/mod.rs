@@ -158,9 +158,8 @@ fn check_installed(role: Role, conf: &SlurmConf) -> Result<()> {
         ensure!(program(name)?.exists(), "{name} is missing; install sguard-{package}");
     }
     for name in ["spank_sguard.so"].into_iter().chain(own_plugin) {
-        let file = conf
-            .find_plugin(Path::new(name))
-            .with_context(|| format!("{name} is not in PluginDir; install sguard-{package}"))?;
+        let missing = || format!("{name} is not in PluginDir; install sguard-{package}");
+        let file = conf.find_plugin(Path::new(name)).with_context(missing)?;
         if let Some(cause) = mismatch(conf, &file) {
             bail!("{cause}; build sguard against this Slurm");
         }

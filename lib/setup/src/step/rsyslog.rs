@@ -1,5 +1,4 @@
-//! Configures rsyslog on this host. Controllers and nodes send audit records; controllers also
-//! receive them.
+//! Configures rsyslog here to send audit records and, on a controller, also to receive them.
 
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
@@ -33,8 +32,7 @@ impl Task {
         let is_present = |file| Path::new(file).exists();
         let needs_restart = match self {
             Self::StartSending(files) => {
-                let changed: Vec<_> =
-                    files.iter().map(NewFile::write).collect::<io::Result<_>>()?;
+                let changed = files.iter().map(NewFile::write).collect::<io::Result<Vec<_>>>()?;
                 changed.contains(&true) || UnixDatagram::unbound()?.connect(SYSLOG_SOCKET).is_err()
             }
             // The site may have edited the file.

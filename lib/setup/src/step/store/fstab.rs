@@ -16,8 +16,7 @@ fn read() -> Result<String> {
 
 /// Whether a line mounts something at or within one of `dirs`.
 pub fn mounts_within(dirs: &[&Path]) -> Result<bool> {
-    let table = read()?;
-    Ok(table.lines().any(|line| dirs.iter().any(|dir| split(line, dir).is_some())))
+    Ok(read()?.lines().any(|line| dirs.iter().any(|dir| split(line, dir).is_some())))
 }
 
 pub fn move_points(from: &Path, to: &Path) -> Result<()> {

@@ -157,10 +157,8 @@ fn rename(policy: &Policy, path: &Path, source: &Path) -> Result<()> {
 fn remount(policy: &Policy, path: &Path, source: &Path) -> Result<()> {
     let mounts = Mounts::read()?;
     if let Some((inner, _)) = mounts.under(path).nth(1) {
-        bail!(
-            "{} is mounted inside the store; unmount it, and mount it in the source later",
-            inner.display()
-        );
+        let inner = inner.display();
+        bail!("{inner} is mounted inside the store; unmount it, and mount it in the source later");
     }
     let source = close_parent(policy, source)?.0.join(split(source)?.1);
     let is_new = !is_same_dir(path, &source);
