@@ -60,11 +60,10 @@ fn decide_by_class(
     }
     let mut verdict = new_verdict()?;
     let facts = follower::current();
+    let enforces_nothing = || facts.as_ref().is_ok_and(|facts| !facts.policy().enforces_any());
     let Identity { id, account, stamp } = match job.identify() {
         Ok(identity) => identity,
-        Err(_) if facts.as_ref().is_ok_and(|facts| !facts.policy().enforces_any()) => {
-            return Ok(false);
-        }
+        Err(_) if enforces_nothing() => return Ok(false),
         Err(error) => return Err(verdict.cannot_decide(&error.to_string())),
     };
     verdict.record.job = Some(id.get());

@@ -38,14 +38,13 @@ pub fn check_size(sender: &Sender, bytes: usize) -> Result<(), Objection> {
     if !sender.can_be_inside() || bytes <= MOST_SUBMITTED_BYTES {
         return Ok(());
     }
-    Err(Objection {
-        problem: format!(
-            "its script, environment and options take {bytes} bytes, and a job of class \"{}\" may \
-             submit {MOST_SUBMITTED_BYTES}, as they can be read outside it",
-            sender.job.class
-        ),
-        remedy: "put the data in a file in the store, and have the new job read it there",
-    })
+    let class = &sender.job.class;
+    let problem = format!(
+        "its script, environment and options take {bytes} bytes, and a job of class \"{class}\" \
+         may submit {MOST_SUBMITTED_BYTES}, as they can be read outside it"
+    );
+    let remedy = "put the data in a file in the store, and have the new job read it there";
+    Err(Objection { problem, remedy })
 }
 
 /// A job that reads a limited store must not get round its own limits by submitting a job that can
@@ -80,15 +79,14 @@ pub fn check_study(
     let secret = (policy.access(&as_parent))
         .find(|(_, store, access)| store.members.is_limited() && *access != Access::Hidden);
     let Some((secret, ..)) = secret else { return Ok(()) };
-    written(&child).difference(&written(&as_parent)).next().map_or(Ok(()), |store| {
-        Err(Objection {
-            problem: format!(
-                "it could write to store \"{store}\", and comes from a job that reads store \
-                 \"{secret}\" and may not"
-            ),
-            remedy: "give it that job's account and directory, or submit it from a login host",
-        })
-    })
+    let (by_child, by_parent) = (written(&child), written(&as_parent));
+    let Some(store) = by_child.difference(&by_parent).next() else { return Ok(()) };
+    let problem = format!(
+        "it could write to store \"{store}\", and comes from a job that reads store \
+         \"{secret}\" and may not"
+    );
+    let remedy = "give it that job's account and directory, or submit it from a login host";
+    Err(Objection { problem, remedy })
 }
 
 /// A sensitive job may change only numbers, and the names of partitions, nodes and dependencies.

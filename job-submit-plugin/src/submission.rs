@@ -110,12 +110,10 @@ fn check_privacy() -> Result<(), &'static str> {
     if !job_submit::hides_jobs() {
         return Err("all users would see its name, as PrivateData in slurm.conf lacks jobs");
     }
-    match follower::slurmdbd_hides_jobs() {
-        Some(true) => Ok(()),
-        Some(false) => {
-            Err("all users would see its name, as PrivateData in slurmdbd.conf lacks jobs")
-        }
-        None => Err("slurmdbd has yet to tell whether all users would see its name"),
+    let unknown = "slurmdbd has yet to tell whether all users would see its name";
+    match follower::slurmdbd_hides_jobs().ok_or(unknown)? {
+        true => Ok(()),
+        false => Err("all users would see its name, as PrivateData in slurmdbd.conf lacks jobs"),
     }
 }
 
@@ -163,13 +161,10 @@ fn avoid_unfit_nodes(job: &mut JobDesc, is_batch: bool, fitness: &Fitness) -> Re
     if fitness.unfit().next().is_none() {
         return Ok(());
     }
-    let nodes =
-        |list: Option<_>| host_list::expand_up_to(list.as_deref().unwrap_or(""), MOST_NODES);
+    let lists = [job.required_nodes(), job.excluded_nodes()];
+    let expanded = lists.map(|list| host_list::expand_up_to(&list.unwrap_or_default(), MOST_NODES));
     // A list that is too long to expand here is left to the daemon and to the check at the start.
-    let (Ok(named), Ok(excluded)) = (nodes(job.required_nodes()), nodes(job.excluded_nodes()))
-    else {
-        return Ok(());
-    };
+    let [Ok(named), Ok(excluded)] = expanded else { return Ok(()) };
     let steered = fitness.nodes_to_avoid(Demand {
         partition: &job.partition().unwrap_or_default(),
         count: job.node_count(),

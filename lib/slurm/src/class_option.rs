@@ -13,9 +13,8 @@ const LONGEST_HEADER: usize = 64 << 10;
 /// option and slurmrestd ignores these lines, so without this their jobs would lose their class.
 pub fn in_script(script: &[u8]) -> Option<String> {
     let lines = script[..script.len().min(LONGEST_HEADER)].split(|&byte| byte == b'\n');
-    let header = lines
-        .map(<[u8]>::trim_ascii)
-        .take_while(|line| line.first().is_none_or(|&first| first == b'#'));
+    let is_header = |line: &&[u8]| line.is_empty() || line.starts_with(b"#");
+    let header = lines.map(<[u8]>::trim_ascii).take_while(is_header);
     let options =
         header.filter_map(|line| line.strip_prefix(b"#SBATCH").or(line.strip_prefix(b"#SCRON")));
     options.filter_map(|line| in_options(&String::from_utf8_lossy(line))).last()

@@ -57,9 +57,8 @@ impl Node {
         let fields = ["JobID", "RestartCnt", "State"];
         let read = |[job, restart, state]: [String; 3]| {
             // Slurm counts a restart as soon as the run before it begins to end.
-            let restart =
-                restart.parse::<u32>().ok()?.saturating_sub((state == "COMPLETING").into());
-            Some((job.parse().ok()?, restart))
+            let is_ending = state == "COMPLETING";
+            Some((job.parse().ok()?, restart.parse::<u32>().ok()?.saturating_sub(is_ending.into())))
         };
         let rows = command::table("bin/squeue", fields, &["--nodelist", &self.0])?;
         let jobs: Option<_> = rows.into_iter().map(read).collect();
@@ -150,12 +149,11 @@ pub fn gpu_device_files(node: &Node) -> Result<Vec<Vec<PathBuf>>, Error> {
     // slurmd asks the driver, which hangs on a GPU that has failed.
     let output = Limits::seconds(60).output(slurmd.args(["-G", "-N", node.name()]));
     let output = command::checked("sbin/slurmd", output)?;
+    let shown = String::from_utf8_lossy(&output.stderr);
     let mut gpus = Vec::new();
-    for line in String::from_utf8_lossy(&output.stderr).lines() {
+    for line in shown.lines().filter(|line| line.contains("Gres Name=gpu ")) {
         let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
-        let Some(files) = field("File=").filter(|_| line.contains("Gres Name=gpu ")) else {
-            continue;
-        };
+        let Some(files) = field("File=") else { continue };
         // A range such as /dev/nvidia[0-3] is a host list to Slurm.
         let files = host_list::expand(files).map_err(|_| command::unreadable("sbin/slurmd"))?;
         let files = files.into_iter().map(PathBuf::from);

@@ -222,10 +222,8 @@ pub fn ask_starts(
     let shown = |time: Timestamp| {
         time.clamp(Timestamp::constant(86_400, 0), Timestamp::now()).strftime("%FT%T").to_string()
     };
-    let options = STARTS
-        .split(' ')
-        .skip(2)
-        .map(|it| it.replace("FROM", &shown(from)).replace("=TO", &format!("={}", shown(to))));
+    let line = STARTS.replace("FROM", &shown(from)).replace("=TO", &format!("={}", shown(to)));
+    let options = line.split(' ').skip(2);
     let mut sacct = command::prepared("bin/sacct");
     sacct.args(options).env("TZ", "UTC").env_remove("SLURM_TIME_FORMAT").stdout(Stdio::piped());
     let mut child = sacct.spawn().map_err(|error| format!("cannot run sacct: {error}"))?;

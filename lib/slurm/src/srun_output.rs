@@ -92,11 +92,8 @@ mod tests {
             (Some("a\\%t"), None, [true, true], Elsewhere),
             (Some("none"), None, [false, false], Terminal),
         ] {
-            assert_eq!(
-                SrunOutput::of(output, error, are_terminals),
-                expected,
-                "{output:?} {error:?}"
-            );
+            let found = SrunOutput::of(output, error, are_terminals);
+            assert_eq!(found, expected, "{output:?} {error:?}");
         }
     }
 

@@ -12,6 +12,7 @@ use crate::class_option::CLASS_OPTION_VARIABLE;
 
 /// The entries become the prolog's environment. If that is too large to exec, the node drains.
 const MOST_SPANK_BYTES: usize = 64 << 10;
+const USUAL_STAMP_BYTES: usize = 512;
 
 /// What was decided at a job's submission.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,15 +79,16 @@ impl Stamp {
 
     pub fn decode(text: &str) -> Result<Self, Error> {
         let stamp: Self = serde_json::from_str(text).map_err(|e| Error::Stamp(e.to_string()))?;
-        match STAMP.check(stamp.version) {
-            Ok(()) => Ok(stamp),
-            Err(_) => Err(Error::Stamp(format!("it has version {}", stamp.version))),
-        }
+        let unknown = |_| Error::Stamp(format!("it has version {}", stamp.version));
+        STAMP.check(stamp.version).map_err(unknown)?;
+        Ok(stamp)
     }
 
     /// A job's `spank_job_env` with this stamp in place of any that the client sent.
     pub fn apply_to(&self, entries: &[&[u8]]) -> Result<Vec<Vec<u8>>, Error> {
-        let stamp = serde_json::to_string(self).map_err(|e| Error::Stamp(e.to_string()))?;
+        let mut ours = Vec::with_capacity(USUAL_STAMP_BYTES);
+        ours.extend(Self::VARIABLE.bytes().chain("=".bytes()));
+        serde_json::to_writer(&mut ours, self).map_err(|e| Error::Stamp(e.to_string()))?;
         let mut seen = BTreeSet::new();
         let mut is_kept = |name| !is_ours(name) && seen.insert(name);
         let kept = entries.iter().rev().filter(|entry| valid_name(entry).is_some_and(&mut is_kept));
@@ -95,7 +97,7 @@ impl Stamp {
             return Err(Error::SpankEnvTooLarge { kib: MOST_SPANK_BYTES >> 10 });
         }
         kept.reverse();
-        kept.push(format!("{}={stamp}", Self::VARIABLE).into_bytes());
+        kept.push(ours);
         Ok(kept)
     }
 }

@@ -27,8 +27,7 @@ pub fn attach(image: &Path) -> io::Result<Attached> {
     // SAFETY: the struct holds only integers.
     let mut config: loop_config = unsafe { std::mem::zeroed() };
     (config.fd, config.block_size) = (backing.as_raw_fd().cast_unsigned(), 4096);
-    // Without direct I/O, everything is cached twice. The kernel ignores the flag on a file system
-    // that lacks direct I/O.
+    // Direct I/O avoids caching everything twice. On a file system without it, the flag is ignored.
     config.info.lo_flags = LO_FLAGS_AUTOCLEAR as u32 | LO_FLAGS_DIRECT_IO as u32;
     // Another process can take the free device between the two calls.
     for _ in 0..100 {

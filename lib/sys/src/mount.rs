@@ -23,13 +23,8 @@ pub const NO_SETUID: u64 = libc::MOUNT_ATTR_NOSUID;
 pub const NO_SETUID_OR_DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Mounts a new file system that needs no device, such as a tmpfs.
-pub fn new_file_system(
-    point: &Path,
-    kind: &str,
-    flags: MountFlags,
-    options: &str,
-) -> io::Result<()> {
-    mount("sguard", point, kind, flags, &*options.into_c_str()?).map_err(failed("mount", point))
+pub fn new_file_system(dir: &Path, kind: &str, flags: MountFlags, options: &str) -> io::Result<()> {
+    mount("sguard", dir, kind, flags, &*options.into_c_str()?).map_err(failed("mount", dir))
 }
 
 pub fn bind(from: &Path, point: &Path) -> io::Result<()> {

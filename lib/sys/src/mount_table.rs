@@ -87,22 +87,17 @@ impl Mounts {
     /// Every other path that shows `dir` or a part of it. `dir` has no symlinks.
     pub fn second_paths(&self, dir: &Path) -> Vec<PathBuf> {
         let inner = self.under(dir).map(|(_, mount)| mount.origin.clone());
-        let mut found = Vec::new();
+        let is_in_view = |point, path: &Path| self.holding(path).map(|(top, _)| top) == Some(point);
+        let mut found = BTreeSet::new();
         for (system, origin) in self.origin_of(dir).into_iter().chain(inner) {
             let Some(roots) = self.by_origin.get(&system) else { continue };
             for (root, points) in origin.ancestors().filter_map(|dir| roots.get_key_value(dir)) {
-                let is_in_view = |point: &Path, path: &Path| {
-                    path.ancestors().find(|dir| self.is_mounted(dir)) == Some(point)
-                };
                 let paths = points.iter().map(|point| (point, rebase(&origin, root, point)));
-                found.extend(paths.filter(|(point, path)| is_in_view(point, path)).map(|it| it.1));
+                found.extend(paths.filter(|(point, path)| is_in_view(*point, path)).map(|it| it.1));
             }
             found.extend(within(roots, &origin).flat_map(|(_, points)| points.clone()));
         }
-        found.retain(|path| !path.starts_with(dir));
-        found.sort();
-        found.dedup();
-        found
+        found.into_iter().filter(|path| !path.starts_with(dir)).collect()
     }
 }
 

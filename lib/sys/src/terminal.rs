@@ -12,7 +12,6 @@ pub fn outputs_are_terminals() -> [bool; 2] {
 }
 
 fn is_null(stream: BorrowedFd) -> bool {
-    fstat(stream).is_ok_and(|it| {
-        FileType::from_raw_mode(it.st_mode).is_char_device() && it.st_rdev == makedev(1, 3)
-    })
+    let Ok(found) = fstat(stream) else { return false };
+    FileType::from_raw_mode(found.st_mode).is_char_device() && found.st_rdev == makedev(1, 3)
 }

@@ -58,8 +58,7 @@ impl JobDesc<'_> {
     }
 
     pub(super) fn append(&mut self, field: Field, separator: u8, text: &str) {
-        // SAFETY: the field is NULL or a C string from Slurm's allocator, and `&mut self` rules
-        // out borrows.
+        // SAFETY: it is NULL or a C string from Slurm's allocator; `&mut self` rules out borrows.
         unsafe { libslurm::append(field(self.0), separator, text) };
     }
 }

@@ -72,8 +72,7 @@ impl Map {
     /// A `u32` for each socket, which is freed with it. The key is a descriptor of the socket.
     pub fn socket_storage() -> io::Result<Self> {
         const NO_PREALLOCATION: u32 = 1;
-        // The kernel wants the types of key and value described in BTF. Both are the one integer
-        // type that is defined here.
+        // The kernel wants the types of key and value in BTF. Both are the integer defined here.
         let (magic, version, flags) = (0xeb9f_u16.to_ne_bytes(), 1, 0);
         let sizes_and_offsets = [24_u32, 0, 16, 16, 5].map(u32::to_ne_bytes).concat();
         let (name_at, kind, bytes, bits) = (1_u32, 1 << 24, 4, 32);

@@ -1,5 +1,4 @@
-//! The `bpf` system call. Its argument is a union, so each command has its own layout here, as in
-//! `linux/bpf.h`.
+//! The `bpf` system call. Its argument is a union with one layout per command, as in `linux/bpf.h`.
 
 use std::fs::File;
 use std::io;
