@@ -45,9 +45,8 @@ pub fn gather(dir: &Path, line: &[u8]) -> io::Result<()> {
 /// central copy. The directories above it are not checked: on Ubuntu, a group can write /var/log.
 pub fn check_gathered(part: &Path, rsyslog_uid: Option<u32>) -> io::Result<()> {
     let may_own = |uid| Ok(Some(uid) == rsyslog_uid || Owners::US.0(uid)?);
-    let checked = Owners(&may_own).check_itself(part);
-    checked
-        .map_err(|error| if Untrusted::is_cause_of(&error) { error } else { at_path(part)(error) })
+    let named = |error| if Untrusted::is_cause_of(&error) { error } else { at_path(part)(error) };
+    Owners(&may_own).check_itself(part).map_err(named)
 }
 
 #[cfg(test)]

@@ -134,8 +134,7 @@ impl OpenChain<'_> {
         spool::finish(spool_dir, |batch| self.append(batch, |_| {}).map_err(at_path(&self.file())))
     }
 
-    /// Begins a new file if that is due, deletes those past their retention, and shows that the
-    /// host is alive.
+    /// Begins a new file when due, deletes those past retention, and shows that the host is alive.
     pub fn keep_up(&mut self, settings: &AuditSettings, rotate: Rotate) -> io::Result<()> {
         let is_due = self.file.metadata()?.len() >= FILE_BYTES
             || self.segment < Segment::at(self.now - FILE_AGE);
@@ -242,8 +241,7 @@ fn damaged(line: &[u8]) -> io::Result<(Record, Vec<u8>)> {
     Ok(serde_json::to_vec(&record).map(|text| (record, text))?)
 }
 
-/// The last intact line. Also cuts off a line that a crash left unfinished, whose record is still
-/// in the spool.
+/// The last intact line. Also cuts off one that a crash has torn; its record is still in the spool.
 fn last_line(file: &File) -> io::Result<Option<Vec<u8>>> {
     let length = file.metadata()?.len();
     let start = length.saturating_sub(4 * MAX_LINE_BYTES as u64);

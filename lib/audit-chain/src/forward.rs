@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
@@ -97,8 +97,7 @@ impl<'d> Forwarder<'d> {
             let text = serde_json::to_string(&FORWARDING_POSITION.versioned(self.position))?;
             let text = format!("{text:<384}");
             let out = unfollowed().write(true).create(true).truncate(false).open(&file);
-            out.and_then(|mut out| io::Write::write_all(&mut out, text.as_bytes()))
-                .map_err(at_path(&file))?;
+            out.and_then(|mut out| out.write_all(text.as_bytes())).map_err(at_path(&file))?;
         }
         sent
     }

@@ -113,17 +113,15 @@ impl Keys {
     /// The keys in `offered` that are not enrolled yet. Fails if one claims files of an enrolled key.
     pub fn new_among<'k>(&self, offered: &'k Self) -> Result<Vec<&'k PublicKey>> {
         let all = offered.by_host.values().flat_map(BTreeMap::values);
-        let new = all.filter(|key| self.of(&key.host).all(|known| known != *key));
-        let check = |key: &'k PublicKey| match self.of(&key.host).next_back() {
-            Some(latest) if latest.since >= key.since => Err(anyhow!(
-                "a new key of {} claims {}, and its enrolled key begins with {}; \
-                 that would let it sign the past, so find out where it came from",
-                key.host,
-                key.since,
-                latest.since
-            )),
-            _ => Ok(key),
-        };
-        new.map(check).collect()
+        let new = Vec::from_iter(all.filter(|key| self.of(&key.host).all(|known| known != *key)));
+        for PublicKey { host, since, .. } in &new {
+            let Some(latest) = self.of(host).next_back().map(|key| key.since) else { continue };
+            ensure!(
+                latest < *since,
+                "a new key of {host} claims {since}, and its enrolled key begins with {latest}; \
+                 that would let it sign the past, so find out where it came from"
+            );
+        }
+        Ok(new)
     }
 }

@@ -59,9 +59,8 @@ impl Query<'_> {
             [] => record.action() != Action::Checkpoint,
             actions => actions.contains(&record.action()),
         };
-        let is_node = |node: &str| {
-            is_among(node, str::from_utf8(host)) || is_among(node, record.event().node())
-        };
+        let host = str::from_utf8(host);
+        let is_node = |node| is_among(node, host) || is_among(node, record.event().node());
         // The file may be among those that a gap in the records hides.
         let is_gap = record.action() == Action::Files && !record.is_success();
         is_action

@@ -13,7 +13,6 @@ use crate::link::{Link, is_torn, split_joined};
 use crate::segment::{files, sorted_listing};
 use crate::{Keys, MAX_LINE_BYTES, Segment};
 
-#[derive(Clone, Copy, Debug)]
 pub(crate) struct Line<'t> {
     pub number: u64,
     pub text: &'t [u8],

@@ -79,11 +79,9 @@ pub(crate) struct Opening {
 
 impl Opening {
     pub fn of(line: &[u8]) -> Option<Self> {
-        let event = serde_json::from_slice::<Record>(line).ok()?.event();
-        let Event::Checkpoint(Some(Checkpoint::FileBegins { previous_file, kept_from })) = event
-        else {
-            return None;
-        };
+        let record: Record = serde_json::from_slice(line).ok()?;
+        let Event::Checkpoint(Some(details)) = record.event() else { return None };
+        let Checkpoint::FileBegins { previous_file, kept_from } = details else { return None };
         Some(Self { previous_file: previous_file.map(Segment), kept_from: Segment(kept_from) })
     }
 }

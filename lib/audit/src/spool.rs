@@ -70,10 +70,8 @@ impl Spool {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
         let mut file = self.open_locked()?;
-        match file.write(&line)? {
-            written if written == line.len() => Ok(file),
-            _ => Err(io::ErrorKind::StorageFull.into()),
-        }
+        let is_whole = file.write(&line)? == line.len();
+        if is_whole { Ok(file) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 
     fn open_locked(&self) -> io::Result<File> {
@@ -123,18 +121,15 @@ pub fn drain(dir: &Path, mut consume: impl FnMut(&File) -> io::Result<()>) -> io
 /// Hands `consume` the file that an interrupted [`drain`] has left, if there is one.
 pub fn finish(dir: &Path, consume: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     let taken = dir.join(TAKEN);
-    let open = |held: &Dir, name: &OsStr| {
-        held.open_itself(name).inspect_err(|error| {
-            if Untrusted::is_cause_of(error) {
-                // Kept for the admin, and out of the way of the records behind it.
-                let aside = format!("untrusted-{}", Timestamp::now().as_nanosecond());
-                let _ = fs::rename(&taken, dir.join(aside));
-            }
-        })
+    let set_aside = |error: &io::Error| {
+        if Untrusted::is_cause_of(error) {
+            // Kept for the admin, and out of the way of the records behind it.
+            let aside = format!("untrusted-{}", Timestamp::now().as_nanosecond());
+            let _ = fs::rename(&taken, dir.join(aside));
+        }
     };
-    let Some(file) = if_present(in_spool(&taken, open)).map_err(at_path(&taken))? else {
-        return Ok(());
-    };
+    let opened = in_spool(&taken, |held, name| held.open_itself(name).inspect_err(set_aside));
+    let Some(file) = if_present(opened).map_err(at_path(&taken))? else { return Ok(()) };
     file.lock()?;
     consume(&file)?;
     fs::remove_file(&taken).map_err(at_path(&taken))
@@ -149,11 +144,9 @@ pub fn full_dir(with_central: bool) -> Option<&'static str> {
 
 /// Whether the disk of `dir` has no free inode, or fewer free bytes than `reserve` gives for its size.
 pub fn is_disk_full(dir: &Path, reserve: impl FnOnce(u64) -> u64) -> bool {
-    rustix::fs::statvfs(dir).is_ok_and(|disk| {
-        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
-        bytes(disk.f_bavail) < reserve(bytes(disk.f_blocks))
-            || disk.f_files > 0 && disk.f_favail == 0
-    })
+    let Ok(disk) = rustix::fs::statvfs(dir) else { return false };
+    let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+    bytes(disk.f_bavail) < reserve(bytes(disk.f_blocks)) || disk.f_files > 0 && disk.f_favail == 0
 }
 
 #[cfg(test)]
@@ -167,8 +160,7 @@ mod tests {
         let (victim, spool) = (top.path().join("victim"), Spool::new(top.path(), "root"));
         fs::write(&victim, "kept").unwrap();
         std::os::unix::fs::symlink(&victim, &spool.file).unwrap();
-        let record =
-            Record::new(Event::Policy(None), Outcome::Success, "loaded".to_owned()).unwrap();
+        let record = Record::new(Event::Policy(None), Outcome::Success, "loaded".into()).unwrap();
         assert!(spool.append(&record).is_err());
         assert!(drain(top.path(), |_| panic!("the symlink was followed")).is_err());
         assert_eq!(fs::read_to_string(victim).unwrap(), "kept");

@@ -89,9 +89,8 @@ impl Certificate {
             lines.extend(of_job.map(String::from));
         })?;
         let entries: Option<Vec<_>> = lines.iter().map(|line| Entry::signed(line, &keys)).collect();
-        let entries = entries.ok_or_else(|| {
-            refusal("a record of it is not signed with an enrolled key; see `sguard audit verify`")
-        })?;
+        let cause = "a record of it is not signed with an enrolled key; see `sguard audit verify`";
+        let entries = entries.ok_or_else(|| refusal(cause))?;
         let certificate = Self::of(job, &entries, invoker::admin_name(), verified.is_whole)
             .map_err(|cause| refusal(&cause.to_string()))?;
         require_root()?;

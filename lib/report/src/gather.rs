@@ -116,6 +116,7 @@ impl Gatherer {
     fn count(&mut self, host: &str, line: &Line) {
         let Self { totals, exceptions, wipes, .. } = self;
         let (is_success, message) = (line.is_success(), || line.message.to_string());
+        let mut add = |kind, text| exceptions.add(Exception::of_line(kind, host, line, text));
         totals.records += 1;
         match &line.event {
             Event::Submit(_) if is_success => totals.admitted += 1,
@@ -130,16 +131,14 @@ impl Gatherer {
             }
             Event::Deny(deny) if deny.is_final => totals.denied_packets += deny.packets,
             Event::Files(Some(files)) if is_success => totals.files_recorded += files.count,
-            Event::Files(_) | Event::Damaged => {
-                exceptions.add(Exception::of_line(Kind::RecordGap, host, line, message()))
-            }
+            Event::Files(_) | Event::Damaged => add(Kind::RecordGap, message()),
             Event::Override(how) => {
                 totals.overrides += 1;
                 let mut text = message();
                 if let Override::Abandon { admin, .. } = how {
                     text += &format!(" (by user id {admin})");
                 }
-                exceptions.add(Exception::of_line(Kind::Override, host, line, text));
+                add(Kind::Override, text);
             }
             Event::Command(Command::Started { event: command }) => {
                 *self.commands.entry((line.user().to_owned(), command.clone())).or_default() += 1;

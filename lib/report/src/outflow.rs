@@ -99,8 +99,7 @@ mod tests {
                 "event.outcome": outcome, "sguard.job": 7, "sguard.details": details,
                 "sguard.version": 2, "event.id": "",
             });
-            let text = text.to_string().into_bytes();
-            outflows.see(host, &Line::parse(&text).unwrap());
+            outflows.see(host, &Line::parse(text.to_string().as_bytes()).unwrap());
         };
         let console = |bytes, slurm_bytes, cut| {
             json!(Console { bytes, slurm_bytes, cut, ..Console::default() })

@@ -39,6 +39,9 @@ pub struct NodeTrust {
     pub lacks: BTreeMap<&'static str, String>,
     /// `pass`, `fail` or `expire`; `None` if no verifier has judged it.
     pub attestation: Option<NodeStep>,
+    /// The time of that verdict. Both controllers give verdicts, and their logs are read in turn.
+    #[serde(skip)]
+    judged_at: Option<Timestamp>,
     pub baseline_at: Option<Timestamp>,
     pub changed_parts: usize,
     /// The jobs that started on the node in the period, and had requirements of it.
@@ -59,9 +62,6 @@ pub struct ImageUse {
 #[derive(Default)]
 pub struct Gathered {
     nodes: BTreeMap<String, NodeTrust>,
-    /// The time of each node's latest verdict. Both controllers give verdicts, and their logs are
-    /// read one after the other.
-    judged_at: BTreeMap<String, Timestamp>,
     /// By node, the last change that no admin has accepted.
     changes: BTreeMap<String, Exception>,
     events: Vec<Change>,
@@ -89,11 +89,9 @@ impl Gathered {
                 if is_within && !line.is_success() {
                     exceptions.add(exception(Kind::NotAttested));
                 }
-                let is_latest = self.judged_at.get(node).is_none_or(|&last| last <= line.time);
                 let it = self.node(node);
-                if is_latest && attest.event != NodeStep::Enroll {
-                    it.attestation = Some(attest.event);
-                    self.judged_at.insert(node.into(), line.time);
+                if attest.event != NodeStep::Enroll && it.judged_at <= Some(time) {
+                    (it.attestation, it.judged_at) = (Some(attest.event), Some(time));
                 }
             }
             Event::Inventory(inventory) => {
@@ -119,9 +117,8 @@ impl Gathered {
 
     fn see_image(&mut self, line: &Line, image: &Image) {
         self.steps_refused += u64::from(!line.is_success());
-        let Some((approved, digest)) = image.approved.clone().zip(image.digest.clone()) else {
-            return;
-        };
+        let Some(approved) = image.approved.clone() else { return };
+        let Some(digest) = image.digest.clone() else { return };
         let (class, image) = (line.class().to_owned(), approved.image);
         let key = approved.key.map(|file| file.display().to_string());
         let alike = [class.clone(), image.clone(), digest.clone(), key.clone().unwrap_or_default()];

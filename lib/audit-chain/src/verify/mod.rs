@@ -68,8 +68,7 @@ impl HostReport {
         }
     }
 
-    /// Deletes the files of the host's chain in `dir` that are past both the host's own
-    /// retention and `retention`.
+    /// Deletes the host's files in `dir` that are past both its own retention and `retention`.
     pub fn expire(
         &self,
         dir: &Path,

@@ -148,6 +148,7 @@ impl<'t> Walk<'t> {
     fn judge_earlier(&mut self, link: &Link, text: &[u8]) -> bool {
         let sequence = link.head.sequence;
         let found = self.seen.binary_search_by_key(&sequence, |head| head.sequence);
+        let is_forgotten = found == Err(0) && self.seen.len() == REMEMBERED_HASHES;
         let is_anew = sequence == 1 && link.file > self.report.end.last_file;
         let before = self.earlier.take().filter(|it| it.last == sequence - 1);
         let (first, has_repeat) = before.map_or((sequence, false), |it| (it.first, it.has_repeat));
@@ -175,9 +176,7 @@ impl<'t> Walk<'t> {
                 return true;
             }
             Ok(_) => self.note(sequence, Fault::Conflicting),
-            Err(0) if self.seen.len() == REMEMBERED_HASHES => {
-                self.note(sequence, Fault::LateRepeat)
-            }
+            Err(_) if is_forgotten => self.note(sequence, Fault::LateRepeat),
             Err(index) => {
                 self.close_gap(sequence);
                 // What rsyslog has lost comes when its host sends a whole stretch again.
@@ -267,10 +266,8 @@ impl<'t> Walk<'t> {
     fn check_stretch(&mut self) {
         let stretch = std::mem::take(&mut self.stretch);
         let is_signed = |it: &Unchecked| self.is_signed(it.segment, it.seal);
-        let Some(last) = stretch.last().filter(|&it| !self.keys.is_empty() && !is_signed(it))
-        else {
-            return;
-        };
+        let is_forged = |it: &Unchecked| !self.keys.is_empty() && !is_signed(it);
+        let Some(last) = stretch.last().filter(|it| is_forged(it)) else { return };
         let first = &stretch[stretch[..stretch.len() - 1].partition_point(is_signed)];
         let fault = Fault::Forged { through: last.sequence };
         let before = Fault::Forged { through: first.sequence - 1 };
