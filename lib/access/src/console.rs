@@ -1,5 +1,4 @@
-//! Checks a class's `console` on the user's own host, for programs whose output the job's nodes
-//! cannot see.
+//! Checks a class's `console` on the user's host, for output that the job's nodes cannot see.
 
 use std::ffi::OsString;
 

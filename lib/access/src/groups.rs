@@ -1,6 +1,6 @@
 //! Which of the policy's groups a user is in. Any look-up here may take seconds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 use std::io;
 
@@ -21,8 +21,7 @@ pub fn resolve<'a>(groups: impl IntoIterator<Item = &'a str>) -> io::Result<Gids
 
 /// Looks up the user's groups, because a directory service need not list a group's members.
 pub fn facts(uid: u32, gids: &Gids) -> io::Result<UserFacts> {
-    let mut facts =
-        UserFacts { name: None, groups: Default::default(), checked_at: Timestamp::now() };
+    let mut facts = UserFacts { name: None, groups: BTreeSet::new(), checked_at: Timestamp::now() };
     if let Some(user) = User::from_uid(Uid::from_raw(uid))? {
         let own = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
         let is_member = gids.iter().filter(|(_, gid)| own.contains(gid));

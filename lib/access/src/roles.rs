@@ -130,10 +130,8 @@ mod tests {
 
     #[test]
     fn an_argument_can_narrow_the_roles() {
-        assert_eq!(
-            groups("wipe", &[]),
-            Ok(vec!["sguard-admin", "sguard-operator", "sguard-admin"])
-        );
+        let of_both_rows = vec!["sguard-admin", "sguard-operator", "sguard-admin"];
+        assert_eq!(groups("wipe", &[]), Ok(of_both_rows));
         assert_eq!(groups("wipe", &["abandon"]), Ok(vec!["sguard-admin"]));
     }
 

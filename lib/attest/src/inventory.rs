@@ -48,11 +48,10 @@ impl Reading {
         ];
         if let Ok(Some(found)) = gpus {
             parts.push((format!("{GPU}driver"), found.driver.clone()));
-            for it in &found.devices {
-                let part =
-                    |what, value: &String| (format!("{GPU}{} {what}", it.pci), value.clone());
-                parts.extend([part("model", &it.model), part("serial", &it.serial)]);
-                parts.extend([part("uuid", &it.uuid), part("vbios", &it.vbios)]);
+            for it in found.devices.iter().cloned() {
+                let name = |what| format!("{GPU}{} {what}", it.pci);
+                parts.extend([(name("model"), it.model), (name("serial"), it.serial)]);
+                parts.extend([(name("uuid"), it.uuid), (name("vbios"), it.vbios)]);
             }
         }
         let parts = parts.into_iter().map(|(name, value)| (name, printable(value.trim(), 100)));
@@ -221,9 +220,8 @@ mod tests {
     fn a_driver_that_does_not_answer_does_not_hide_a_change() {
         let (mut baseline, parts) = (baseline(), parts(&[("kernel", "6.1"), ("gpu b uuid", "1")]));
         baseline.changes = baseline.compare(&Reading { parts, unread: None });
-        assert_eq!(
-            Vec::from_iter(baseline.compare(&without_driver()).iter().map(PartChange::to_string)),
-            ["gpu a uuid was 1, and is absent", "gpu b uuid was absent, and is 1"]
-        );
+        let changes = baseline.compare(&without_driver());
+        let expected = ["gpu a uuid was 1, and is absent", "gpu b uuid was absent, and is 1"];
+        assert_eq!(Vec::from_iter(changes.iter().map(PartChange::to_string)), expected);
     }
 }

@@ -25,8 +25,7 @@ pub struct Posture {
 }
 
 impl Posture {
-    /// Calls `gpus` only if a wanted requirement is about GPUs. Skips `attested`, which only the
-    /// controller can decide.
+    /// Calls `gpus` only for a requirement on GPUs. Skips `attested`, which the controller decides.
     pub fn measure(
         wanted: &Requirements,
         settings: &PostureSettings,
@@ -143,9 +142,8 @@ mod tests {
             fs::write(file, content).unwrap();
             host_failure(requirement, root.path()).is_none()
         };
-        assert!(
-            [Fips, Lockdown, SecureBoot].iter().all(|&it| host_failure(it, root.path()).is_some())
-        );
+        let fails = |requirement| host_failure(requirement, root.path()).is_some();
+        assert!(fails(Fips) && fails(Lockdown) && fails(SecureBoot));
         let variable = |name| format!("sys/firmware/efi/efivars/{name}-{UEFI}");
         assert!(!meets_with(SecureBoot, &variable("SecureBoot"), "\x01\0\0\0\0"));
         assert!(meets_with(SecureBoot, &variable("SecureBoot"), "\x06\0\0\0\x01"));

@@ -44,9 +44,8 @@ impl Expected {
                 continue;
             }
             let (head, entries) = listing::read::<Head, Entry>(&file)?;
-            let Some(head) = head.filter(|head| only.is_none_or(|id| head.id == id)) else {
-                continue;
-            };
+            let is_wanted = |head: &Head| only.is_none_or(|id| head.id == id);
+            let Some(head) = head.filter(is_wanted) else { continue };
             manifests.push(head);
             for entry in entries {
                 let Entry { path, bytes, sha256 } = entry?;

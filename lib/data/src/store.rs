@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use sguard_confine::stores::{Finder, is_filled};
 use sguard_policy::{Policy, Store};
 use sguard_state::status;
@@ -16,14 +16,11 @@ use crate::{Input, Tree};
 
 /// The store with that name, in any letter case, and its name as the policy has it.
 pub fn named<'p>(policy: &'p Policy, name: &str) -> Result<(&'p str, &'p Store)> {
-    let found = policy.stores.get_key_value(&name.to_lowercase());
-    found.map(|(name, store)| (name.as_str(), store)).with_context(|| {
-        format!(
-            "there is no store {}; the policy has: {}",
-            quoted(name),
-            listed(policy.stores.keys())
-        )
-    })
+    let Some((name, store)) = policy.stores.get_key_value(&name.to_lowercase()) else {
+        let known = listed(policy.stores.keys());
+        bail!("there is no store {}; the policy has: {known}", quoted(name));
+    };
+    Ok((name, store))
 }
 
 /// A store whose directory this process can see.

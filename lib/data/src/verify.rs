@@ -2,7 +2,7 @@
 
 use std::io;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use sguard_access::caller::Caller;
@@ -40,12 +40,11 @@ pub fn run(
     let steward = Steward::new(caller, |subject| Event::Verify(Verify::Refuse { subject }))?;
     let store = steward.open_store(store)?;
     let expected = Expected::read(&store, manifest.as_deref())?;
-    ensure!(
-        !expected.manifests.is_empty(),
-        "store {} has no such manifest in {} on this host; `sguard data ingest` makes one",
-        quoted(store.name),
-        steward.policy.data.path.display()
-    );
+    let (name, dir) = (quoted(store.name), steward.policy.data.path.display());
+    if expected.manifests.is_empty() {
+        let remedy = "`sguard data ingest` makes one";
+        bail!("store {name} has no such manifest in {dir} on this host; {remedy}");
+    }
     let progress = bytes_bar("checking", || expected.files.values().map(|it| it.0).sum());
     let totals = compare(&store, &expected, &progress, |path, fault| {
         if strict || fault != Fault::Unlisted { report(path, fault) } else { Ok(()) }
@@ -53,9 +52,8 @@ pub fn run(
     let VerifyTotals { intact, changed, missing, unreadable, unlisted } = totals;
     let is_success = changed + missing + unreadable == 0 && !(strict && unlisted > 0);
     let message = format!(
-        "store {} {} its {}: {intact} intact, {changed} changed, {missing} missing, \
+        "store {name} {} its {}: {intact} intact, {changed} changed, {missing} missing, \
          {unreadable} not read; {unlisted} in no manifest",
-        quoted(store.name),
         if is_success { "matches" } else { "does NOT match" },
         counted(expected.manifests.len(), "manifest"),
     );

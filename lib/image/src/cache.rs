@@ -13,8 +13,7 @@ use crate::sha256;
 
 pub const LONGEST_AGE: Duration = Duration::from_secs(30 * 86_400);
 
-/// If several steps ask for one key at once, one computes the value and the others wait. A failure
-/// is not cached.
+/// If steps ask for one key at once, one computes and the others wait. A failure is not cached.
 pub fn get_or_compute<E>(
     key: &str,
     max_age: Duration,

@@ -46,8 +46,7 @@ pub fn verify(
         }
     };
     let sums = Vec::from_iter(keys.iter().map(|key| trusted_sum(key)));
-    // The checksums are in the cache's key, so that replacing or removing a key or a signature
-    // takes effect at once.
+    // The checksums make replacing or removing a key or a signature take effect at once.
     let cache_key = format!("{command:?} {last:?} {signature:?} {keys:?} {sums:?}");
     let max_age = Duration::from_secs(settings.remember_seconds.into());
     let run_cosign = || {

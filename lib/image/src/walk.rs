@@ -23,8 +23,7 @@ pub fn image_at(top: &Path) -> Result<Metadata> {
     Ok(found)
 }
 
-/// Calls `keep` with each folder and its entries. The order of the results and of the entries
-/// depends only on the names.
+/// Calls `keep` with each folder and its entries. The order of both depends only on the names.
 pub fn folders<T: Send>(
     top: &Path,
     keep: impl Fn(&Path, Vec<Entry>) -> T + Sync,

@@ -70,9 +70,8 @@ impl Ledger {
     pub fn read(&self) -> io::Result<Vec<Grant>> {
         match GRANTS.read::<LedgerContent>(&self.file) {
             Err(error @ ReadError::Content { cause: DecodeError::Damaged(_), .. }) => {
-                let text =
-                    format!("{error}; restore it, or move it away and give the grants again");
-                Err(io::Error::new(io::ErrorKind::InvalidData, text))
+                let remedy = "restore it, or move it away and give the grants again";
+                Err(io::Error::new(io::ErrorKind::InvalidData, format!("{error}; {remedy}")))
             }
             content => Ok(content?.map(|it| it.grants).unwrap_or_default()),
         }

@@ -127,8 +127,7 @@ impl<'c> GrantService<'c> {
         Ok(())
     }
 
-    /// A full audit log must not keep anybody's access alive, so the grant is revoked even if the
-    /// record cannot be written.
+    /// Revokes even without a record, as a full audit log must not keep anybody's access alive.
     pub fn revoke(&self, id: &str) -> Result<Grant> {
         self.change(id, |grant| {
             let (now, person) = (Timestamp::now(), &self.caller.person);

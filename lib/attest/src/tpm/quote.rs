@@ -22,12 +22,9 @@ pub fn quoted_pcrs(challenge: &Challenge, answer: &Answer) -> Result<Pcrs> {
     let is_fresh = quote.nonce == challenge.nonce;
     ensure!(is_fresh, "its quote answers another nonce, and may be a replay");
     let work = tempfile::tempdir()?;
-    let files = [
-        ("key", answer.key.as_bytes()),
-        ("quote", &answer.quote),
-        ("signature", &answer.signature),
-    ];
-    files.iter().try_for_each(|(name, content)| fs::write(work.path().join(name), content))?;
+    fs::write(work.path().join("key"), &answer.key)?;
+    fs::write(work.path().join("quote"), &answer.quote)?;
+    fs::write(work.path().join("signature"), &answer.signature)?;
     let nonce = hex::encode(challenge.nonce);
     let arguments = ["-u", "key", "-m", "quote", "-s", "signature", "-g", "sha256", "-q", &nonce];
     run("tpm2_checkquote", work.path(), &arguments)?;

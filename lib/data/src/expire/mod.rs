@@ -1,5 +1,4 @@
-//! Expiry in two steps: a steward lists the files that are past their retention, and then confirms
-//! the deletion of exactly that list.
+//! Expiry: a steward lists the files past their retention, then confirms deleting just that list.
 
 mod arrival;
 mod delete;
@@ -85,12 +84,9 @@ pub fn list_stores(
         let progress = bar("listing", "{spinner} {human_pos} files", || None);
         let totals =
             list(&mut store, cutoff, &progress, |path, due| report((name, config), path, due))?;
-        let message = format!(
-            "store {} has {} due for deletion, from before {}",
-            quoted(name),
-            files_and_size(totals.due, totals.bytes),
-            cutoff.strftime("%F")
-        );
+        let (files, day) = (files_and_size(totals.due, totals.bytes), cutoff.strftime("%F"));
+        let message =
+            format!("store {} has {files} due for deletion, from before {day}", quoted(name));
         let event = Expire::List { subject: totals.list.clone(), totals: totals.clone() };
         steward.record(name, Event::Expire(event), true, &message)?;
         Ok(Summary { message, is_success: totals.not_looked_at == 0, details: totals })
@@ -146,11 +142,10 @@ pub fn confirm(
     let (totals, stop) = deletion.run(&caller.person, &progress, current_cutoff, report)?;
     let DeletionTotals { deleted, bytes, gone, kept, failed, .. } = totals;
     let is_success = stop.is_none() && failed == 0;
-    let message = format!(
-        "list {id}{}: {} deleted by {METHOD}, {gone} gone already, {kept} kept, {failed} failed",
-        if stop.is_some() { " was cut short" } else { "" },
-        files_and_size(deleted, bytes),
-    );
+    let cut_short = if stop.is_some() { " was cut short" } else { "" };
+    let deleted = files_and_size(deleted, bytes);
+    let others = format!("{gone} gone already, {kept} kept, {failed} failed");
+    let message = format!("list {id}{cut_short}: {deleted} deleted by {METHOD}, {others}");
     let (method, method_means) = (METHOD.into(), METHOD_MEANS.into());
     let end = Expire::End { subject: id.into(), method, method_means, totals: totals.clone() };
     steward.record(name, Event::Expire(end), is_success, &message)?;

@@ -44,9 +44,8 @@ pub fn ask(
     let (store, tops) = common_store(&stores, files)?;
     let typed =
         FilePath(to.or_else(|| users::home(uid)).context("give the destination with --to")?);
-    let to = typed.canonicalize().map(FilePath).map_err(typed.failed("find")).context(
-        "--to has to exist, and a confined job cannot create it; create it before the job",
-    )?;
+    let remedy = "--to has to exist, and a confined job cannot create it; create it before the job";
+    let to = typed.canonicalize().map(FilePath).map_err(typed.failed("find")).context(remedy)?;
     ensure!(to.is_dir(), "{typed} is not a directory");
     let is_outside = store::containing(&stores, &to).is_none_or(|it| it.name != store.name);
     ensure!(is_outside, "{typed} is in the store itself; give --to a directory outside the store");

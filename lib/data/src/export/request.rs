@@ -53,11 +53,10 @@ pub(super) fn make_request_dir(top: &Folder) -> io::Result<()> {
 }
 
 pub(super) fn check_waiting(uid: u32, waiting: usize) -> Result<()> {
-    ensure!(
-        waiting < MAX_WAITING,
-        "{waiting} exports of {} are waiting already; a steward has to decide on some first",
-        Person::with_uid(uid)
-    );
+    if waiting >= MAX_WAITING {
+        let remedy = "a steward has to decide on some first";
+        bail!("{waiting} exports of {} are waiting already; {remedy}", Person::with_uid(uid));
+    }
     Ok(())
 }
 
@@ -89,10 +88,8 @@ impl Request {
     /// The steward's host must see the same directory at `to` as the researcher does.
     pub(super) fn check_destination(policy: &Policy, to: &FilePath) -> Result<()> {
         if let Some((name, _)) = policy.store_at(to).filter(|(_, store)| store.source.is_some()) {
-            let name = quoted(name);
-            bail!(
-                "{to} is in closed store {name}; export to another directory, then ingest the files"
-            );
+            let remedy = "export to another directory, then ingest the files";
+            bail!("{to} is in closed store {}; {remedy}", quoted(name));
         }
         let mut local = LOCAL_DIRS.iter().map(Path::new).chain([policy.scratch.path.as_path()]);
         let is_local = local.any(|dir| to.starts_with(dir));
@@ -121,9 +118,8 @@ impl Request {
 
     /// The request, and the user who asks. `None` if the file has gone.
     pub(super) fn read(store: &Tree, id: &str) -> Result<Option<(Self, u32)>> {
-        let Some((request, uid)) = read::<Self>(store, &format!("{id}.request"))? else {
-            return Ok(None);
-        };
+        let name = format!("{id}.request");
+        let Some((request, uid)) = read::<Self>(store, &name)? else { return Ok(None) };
         let is_valid = request.to.is_absolute()
             && (1..=MAX_FILES).contains(&request.files.len())
             && request.files.is_sorted_by(|one, next| one.path < next.path);

@@ -58,9 +58,8 @@ impl<'q> Review<'q> {
     pub fn view(&self, path: &FilePath, to: &mut impl Write) -> Result<()> {
         let Export { id, request, .. } = &self.export;
         self.may_approve().map_err(|cause| self.refuse(cause))?;
-        let at = request.files.iter().position(|it| it.path == *path).with_context(|| {
-            format!("the export has no file {path}; give the path as `show` lists it")
-        })?;
+        let unknown = || format!("the export has no file {path}; give the path as `show` lists it");
+        let at = request.files.iter().position(|it| it.path == *path).with_context(unknown)?;
         let message = format!("viewed file {} of export {id}", at + 1);
         self.queue.record(&self.export, Step::View, &message)?;
         let (tree, hidden) = (self.export.as_researcher(&self.store)?, ProgressBar::hidden());

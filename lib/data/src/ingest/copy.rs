@@ -129,7 +129,13 @@ impl Copier<'_> {
         };
         let folder = self.make_folder(&target.split().0)?;
         if let Some(there) = if_present(self.store.tree.file(&target))? {
-            return self.list_existing(&self.compare(from, there, &folder, &target)?);
+            let links = there.1.links;
+            let entry = self.compare(from, there, &target)?;
+            // An ingest that was stopped just after it had linked the file has left its draft.
+            if links > 1 {
+                let _ = folder.remove(&draft_name(&target));
+            }
+            return self.list_existing(&entry);
         }
         let copied = self.copy(from, &folder, &target);
         let entry = copied.inspect_err(|_| _ = folder.remove(&draft_name(&target)))?;
@@ -161,22 +167,13 @@ impl Copier<'_> {
         Ok(folder.map_err(self.store.tree.path.join(&**path).failed("use"))?.with_owners_rights())
     }
 
-    fn compare(
-        &self,
-        (from, stat): (File, Stat),
-        (there, its_stat): (File, Stat),
-        folder: &Folder,
-        target: &FilePath,
-    ) -> Result<Entry> {
+    fn compare(&self, from: (File, Stat), there: (File, Stat), target: &FilePath) -> Result<Entry> {
+        let ((from, stat), (there, its_stat)) = (from, there);
         let name_taken = "the store has another file of that name; use --into for a new folder";
         ensure!(stat.bytes == its_stat.bytes, name_taken);
         let (entry, _) = HashingReader::new(self.progress.wrap_read(from)).finish(target)?;
         let is_same_file = (stat.device, stat.inode) == (its_stat.device, its_stat.inode);
         ensure!(is_same_file || HashingReader::new(there).finish(target)?.0 == entry, name_taken);
-        // An ingest that was stopped just after it had linked the file has left the draft behind.
-        if its_stat.links > 1 {
-            let _ = folder.remove(&draft_name(target));
-        }
         Ok(entry)
     }
 

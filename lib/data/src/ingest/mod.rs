@@ -20,8 +20,7 @@ use crate::steward::{MAX_RECORDED_STORES, Steward};
 use crate::store::{self, Located};
 use crate::{FilePath, Input, OpenStore, Summary, files_and_size};
 
-/// Copies into the store's folder `into`, which is empty for the store's top. Calls `report` for
-/// each path that is skipped.
+/// `into` is a folder of the store, or empty for its top. Calls `report` for each skipped path.
 pub fn run(
     caller: &Caller,
     sources: &[PathBuf],
@@ -57,10 +56,9 @@ pub fn run(
     }
     let totals = copied.context("the ingest was cut short, and can be run again")?;
     let IngestTotals { copied, already_there, left_out, bytes, .. } = totals;
-    let message = format!(
-        "ingest {id} has brought in {}: {copied} copied, {already_there} already present, {left_out} skipped",
-        files_and_size(copied + already_there, bytes),
-    );
+    let files = files_and_size(copied + already_there, bytes);
+    let counts = format!("{copied} copied, {already_there} already present, {left_out} skipped");
+    let message = format!("ingest {id} has brought in {files}: {counts}");
     steward.record(store.name, end, left_out == 0, &message)?;
     Ok(Summary { message, is_success: left_out == 0, details: (head, totals) })
 }
@@ -99,10 +97,8 @@ fn open_source(steward: &Steward, target: &str, stores: &[Located], typed: &Path
     let closed = store::containing(&hidden, &input.real());
     let around = closed.or(store::containing(stores, &input.real()));
     if let Some(other) = around.filter(|it| it.name != target).filter(is_secret) {
-        let cause = format!(
-            "a source is in store {}; only `sguard data export` copies files out of that store",
-            quoted(other.name)
-        );
+        let rule = "only `sguard data export` copies files out of that store";
+        let cause = format!("a source is in store {}; {rule}", quoted(other.name));
         return Err(steward.refuse(target, None, cause));
     }
     // A closed store's `path` must not pass for an empty folder.

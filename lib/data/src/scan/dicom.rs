@@ -112,8 +112,8 @@ struct Element<'f> {
 impl<'f> Element<'f> {
     fn read(bytes: &'f [u8], is_big_endian: bool) -> Option<Self> {
         let number = |at: usize, width: usize| {
-            let (field, shift) =
-                (bytes.get(at..at + width)?.iter(), |sum, &byte| sum << 8 | usize::from(byte));
+            let field = bytes.get(at..at + width)?.iter();
+            let shift = |sum, &byte| sum << 8 | usize::from(byte);
             Some(if is_big_endian { field.fold(0, shift) } else { field.rev().fold(0, shift) })
         };
         let (tag, form) = ((number(0, 2)? as u16, number(2, 2)? as u16), bytes.get(4..6)?);

@@ -71,11 +71,10 @@ pub fn run(
     }
     let ScanTotals { files, with_findings, not_understood, unread, symlinks } = totals;
     let is_success = with_findings + unread == 0 && !(strict && not_understood > 0);
+    let (files, symlinks) = (counted(files, "file"), counted(symlinks, "symlink"));
     let mut message = format!(
-        "scanned {}: {with_findings} with likely identifiers, {not_understood} not understood, \
-         {unread} not read; {} not followed",
-        counted(files, "file"),
-        counted(symlinks, "symlink"),
+        "scanned {files}: {with_findings} with likely identifiers, {not_understood} not \
+         understood, {unread} not read; {symlinks} not followed"
     );
     if patterns.is_none() {
         message += ". This host has no policy, so the site's patterns were not used";
@@ -163,10 +162,9 @@ fn scan_input(
 }
 
 fn why_unread(Located { name, config, .. }: &Located) -> String {
+    let (name, class) = (quoted(name), &config.class);
     format!(
-        "store {} is closed, and looks empty from here; scan it by its own path, with sudo as a \
-         steward on the controller or a node, or in a job of class \"{}\"",
-        quoted(name),
-        config.class
+        "store {name} is closed, and looks empty from here; scan it by its own path, with sudo as \
+         a steward on the controller or a node, or in a job of class \"{class}\""
     )
 }
