@@ -76,10 +76,8 @@ fn last_note(job: &QueueEntry) -> Option<String> {
     if note.starts_with(comment::WAITING) {
         return Some(format!("the job is {note}"));
     }
-    Some(format!(
-        "the job can be held again, because of the nodes that it gets or because its class was \
-         enforced at submission. At its last start it was {note}"
-    ))
+    let why = "because of the nodes that it gets or because its class was enforced at submission";
+    Some(format!("the job can be held again, {why}. At its last start it was {note}"))
 }
 
 fn avoided_nodes(job: &QueueEntry) -> Option<String> {

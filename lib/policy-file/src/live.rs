@@ -8,7 +8,6 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use ring::digest::{Context, SHA256};
 use sguard_policy::{MAX_POLICY_BYTES, PolicyError, PolicyText};
 use sguard_state::files::{self, CONFIG_OWNERS, Replace};
 use sguard_state::paths::UNFINISHED_POLICY;
@@ -172,21 +171,16 @@ fn last_line(text: &str) -> Option<&str> {
 /// so a failure is ignored.
 pub fn note_unfinished(text: Option<&PolicyText>) {
     let (file, mode) = (Path::new(UNFINISHED_POLICY), Permissions::from_mode(0o644));
+    let write = |digest: String| Replace::default().write_with(file, digest.as_bytes(), mode);
     let _ = match text {
-        Some(text) if !is_noted(text) => Replace::default().write_with(file, &digest(text), mode),
+        Some(text) if !is_noted(text) => write(text.digest()),
         None if file.exists() => files::remove(file),
         _ => Ok(()),
     };
 }
 
 fn is_noted(text: &PolicyText) -> bool {
-    files::read(UNFINISHED_POLICY).is_ok_and(|noted| noted == digest(text))
-}
-
-fn digest(text: &PolicyText) -> Vec<u8> {
-    let mut digest = Context::new(&SHA256);
-    text.sources().for_each(|source| digest.update(source.text.as_bytes()));
-    hex::encode(digest.finish()).into()
+    files::read(UNFINISHED_POLICY).is_ok_and(|noted| noted == text.digest().as_bytes())
 }
 
 /// Uses ctime, which no copy can set back.

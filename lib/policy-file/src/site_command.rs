@@ -26,8 +26,7 @@ pub const MOMENT: Duration = Duration::from_millis(200);
 pub struct Ran {
     /// How the program failed. This holds none of the program's output.
     pub failure: Option<String>,
-    /// The beginning of the program's output. That can name users' files, so it stays out of
-    /// records.
+    /// The start of the program's output. It can name users' files, so it stays out of records.
     pub output: String,
 }
 

@@ -92,13 +92,10 @@ fn against_first_part(class: &ClassName, first: &str) -> Reason {
 }
 
 fn against_parent(class: &ClassName, asked: &str) -> Reason {
-    let asked = quoted(asked);
-    let problem = format!(
-        "it is submitted from inside a job of class \"{class}\", so it cannot have class {asked}"
-    );
-    let remedy = format!(
-        "use --data-class={class} and an account of no other class, or submit from outside that job"
-    );
+    let cause = format!("it is submitted from inside a job of class \"{class}\"");
+    let problem = format!("{cause}, so it cannot have class {}", quoted(asked));
+    let own_class = format!("use --data-class={class} and an account of no other class");
+    let remedy = format!("{own_class}, or submit from outside that job");
     Reason::of_class(class, "sensitive", (problem, remedy))
 }
 

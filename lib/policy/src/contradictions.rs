@@ -79,9 +79,8 @@ impl Policy {
         });
         let mut classes = by_name.flat_map(|classes| &classes.all).chain(by_node);
         if let Some(other) = classes.find(|other| *other != name) {
-            let problem = format!(
-                "is sensitive, and its jobs can run beside those of \"{other}\" on one node"
-            );
+            let risk = format!("its jobs can run beside those of \"{other}\" on one node");
+            let problem = format!("is sensitive, and {risk}");
             add("isolation", problem, "set isolation to \"node\" or \"class\"");
         }
     }

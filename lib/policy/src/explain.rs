@@ -65,10 +65,9 @@ fn admitting_rules(admission: &Admission) -> Vec<Citation> {
     let Some((name, class)) = admission.class else { return Vec::new() };
     let cite =
         |key: &str, message: &str| Citation::new(format!("class.{name}.{key}"), message, None);
+    let by_default = "neither account nor option gives a class";
     let mut cited = vec![match admission.origin {
-        Some(Origin::Default) => {
-            Citation::new("default_class", "neither account nor option gives a class", None)
-        }
+        Some(Origin::Default) => Citation::new("default_class", by_default, None),
         Some(Origin::Account) => cite("accounts", "the account gives the class"),
         _ => Citation::new(format!("class.{name}"), "the job has this class", None),
     }];

@@ -21,12 +21,10 @@ impl PolicyText {
 
     /// The main file is the first. The others hold only classes, stores and partitions.
     fn read(&self, mut files: Vec<Section>) -> Policy {
-        let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
-        self.sources().for_each(|source| digest.update(source.text.as_bytes()));
         let root = &mut files[0];
         let mut policy = Policy {
             version: value::VERSION,
-            digest: hex::encode(digest.finish()),
+            digest: self.digest(),
             mode: root.get("mode", value::choice).unwrap_or(Mode::Enforce),
             contact: root.get("contact", value::remark).flatten(),
             posture: root.settings("posture", trust::posture),

@@ -23,6 +23,9 @@ pub enum NodeFault {
     },
 }
 
+/// A node's faults by the class's `partitions`, by `nodes` or `sensitive`, and by `features`.
+type NodeFaults = [Option<NodeFault>; 3];
+
 impl NodeFault {
     /// The class's key that closes the node.
     pub fn key(&self) -> &'static str {
@@ -62,13 +65,7 @@ impl Policy {
         self.node_faults(class, layout, node).into_iter().flatten().next()
     }
 
-    /// The node's faults by the class's `partitions`, by `nodes` or `sensitive`, and by `features`.
-    pub(crate) fn node_faults(
-        &self,
-        class: &Class,
-        layout: &Layout,
-        node: &str,
-    ) -> [Option<NodeFault>; 3] {
+    pub(crate) fn node_faults(&self, class: &Class, layout: &Layout, node: &str) -> NodeFaults {
         let Some(facts) = layout.nodes.get(node) else { return Default::default() };
         let is_own = |partition: &String| class.partitions.contains(partition);
         let outside =
@@ -99,12 +96,10 @@ impl Policy {
         layout.nodes.contains_key(node) && self.classes_on(layout, node).all(|other| other == name)
     }
 
-    /// Whether `spare` is in the same partitions as `node`, open to the same classes, and has as
-    /// many GPUs.
+    /// Whether `spare` is in the partitions of `node`, open to the same classes, with as many GPUs.
     pub fn can_replace(&self, layout: &Layout, spare: &str, node: &str) -> bool {
-        let Some((own, needed)) = layout.nodes.get(spare).zip(layout.nodes.get(node)) else {
-            return false;
-        };
+        let facts = layout.nodes.get(spare).zip(layout.nodes.get(node));
+        let Some((own, needed)) = facts else { return false };
         let takes = |class, node| self.node_fault(class, layout, node).is_none();
         own.partitions.is_superset(&needed.partitions)
             && own.gpus >= needed.gpus

@@ -1,5 +1,4 @@
-//! The facts that are too slow to look up inside slurmctld. `sguard-controld` gathers them for the
-//! job_submit plugin.
+//! What is too slow to look up inside slurmctld. `sguard-controld` gathers it for the plugin there.
 
 use std::collections::{BTreeMap, BTreeSet};
 

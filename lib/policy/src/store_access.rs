@@ -12,6 +12,8 @@ use crate::{Class, Policy, Store, StoreMembers, StoreUser};
 
 /// Who can read a store: its class, and its members within that class.
 type Readers<'p> = (&'p ClassName, &'p StoreMembers);
+/// The readers of each limited store that a job can read.
+type Secrets<'p> = BTreeSet<Readers<'p>>;
 
 impl Policy {
     /// The innermost store that holds `path`, which has no `.`, `..` or doubled slash.
@@ -78,12 +80,12 @@ impl Policy {
     pub fn access(&self, job: &StoreUser) -> impl Iterator<Item = (&str, &Store, Access)> {
         let secrets = self.secrets_read_by(job);
         self.stores.iter().filter_map(move |(name, store)| {
-            Some((name.as_str(), store, self.access_without_leaks(job, store, &secrets)?))
+            Some((name.as_str(), store, self.without_leaks(job, store, &secrets)?))
         })
     }
 
     pub fn access_to(&self, job: &StoreUser, store: &Store) -> Option<Access> {
-        self.access_without_leaks(job, store, &self.secrets_read_by(job))
+        self.without_leaks(job, store, &self.secrets_read_by(job))
     }
 
     /// The Unix groups that decide which stores a job of this class can use.
@@ -126,7 +128,7 @@ impl Policy {
         reads.then_some(if is_free { Access::Write } else { Access::Read })
     }
 
-    fn secrets_read_by(&self, job: &StoreUser) -> BTreeSet<Readers<'_>> {
+    fn secrets_read_by(&self, job: &StoreUser) -> Secrets<'_> {
         let is_read = |store: &&Store| {
             self.is_enforced_on(job, store) && self.entitlement(job, store) >= Some(Access::Read)
         };
@@ -135,12 +137,7 @@ impl Policy {
 
     /// The entitlement, cut to reading if the job could copy one of `secrets` into the store, and
     /// so show it to somebody who may not read that secret.
-    fn access_without_leaks(
-        &self,
-        job: &StoreUser,
-        store: &Store,
-        secrets: &BTreeSet<Readers>,
-    ) -> Option<Access> {
+    fn without_leaks(&self, job: &StoreUser, store: &Store, secrets: &Secrets) -> Option<Access> {
         let leaks = || secrets.iter().any(|&secret| !self.are_among(readers(store), secret));
         match self.entitlement(job, store)? {
             Access::Write if leaks() => Some(Access::Read),

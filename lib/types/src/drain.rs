@@ -84,9 +84,8 @@ impl Reason {
 
     /// Whether `entry` is about `fault`, and not about a fault with a longer name.
     pub fn is_about(entry: &str, fault: &str) -> bool {
-        entry
-            .strip_prefix(fault)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', ':']))
+        let rest = entry.strip_prefix(fault);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', ':']))
     }
 
     pub fn names(&self, fault: &str) -> bool {

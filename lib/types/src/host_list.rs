@@ -61,17 +61,14 @@ fn expand_one(mut pattern: &str, most: usize) -> Result<Vec<String>, Fault> {
     while !pattern.is_empty() {
         let (literal, bracket) = pattern.split_once('[').unwrap_or((pattern, "]"));
         let (ranges, rest) = bracket.split_once(']').ok_or(Fault::Syntax)?;
-        let endings = match literal.len() == pattern.len() {
-            true => vec![String::new()],
-            false => numbers(ranges, most)?,
-        };
+        let has_ranges = pattern.contains('[');
+        let endings = if has_ranges { numbers(ranges, most)? } else { vec![String::new()] };
         if names.len() * endings.len() > most {
             return Err(Fault::TooMany);
         }
         let longest = |texts: &[String]| texts.iter().map(String::len).max().unwrap_or(0);
-        if literal.contains(']')
-            || longest(&names) + literal.len() + longest(&endings) > LONGEST_NAME
-        {
+        let length = longest(&names) + literal.len() + longest(&endings);
+        if literal.contains(']') || length > LONGEST_NAME {
             return Err(Fault::Syntax);
         }
         let extend = |name| endings.iter().map(move |ending| format!("{name}{literal}{ending}"));

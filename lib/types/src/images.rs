@@ -94,10 +94,9 @@ impl ImageRules {
 
         let name = format!("{}/{path}", host.to_ascii_lowercase());
         let holds = |listed: &&String| Path::new(&name).starts_with(listed);
-        let listed = self.registries.iter().find(holds);
-        let listed = listed
-            .filter(|_| is_repository(&name) && is_word(user, "._-$") && is_word(tag, "._-"))
-            .ok_or(ImageFault::OtherRegistry)?;
+        let is_plain = is_repository(&name) && is_word(user, "._-$") && is_word(tag, "._-");
+        let listed = self.registries.iter().find(holds).filter(|_| is_plain);
+        let listed = listed.ok_or(ImageFault::OtherRegistry)?;
         if digest.len() != 64 || !digest.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f')) {
             return Err(ImageFault::NotPinned);
         }

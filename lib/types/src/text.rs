@@ -35,8 +35,7 @@ pub fn quoted(name: &str) -> String {
 pub fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     const MOST: usize = 20;
     let mut names = names.into_iter();
-    let shown: Vec<String> =
-        (names.by_ref().take(MOST)).map(|name| printable(name.as_ref(), 64)).collect();
+    let shown = Vec::from_iter(names.by_ref().take(MOST).map(|name| printable(name.as_ref(), 64)));
     match names.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -46,12 +45,11 @@ pub fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
 /// A count with its noun, such as "1 GPU", "2 classes" or "3 entries". Regular plurals only.
 pub fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
+    let takes_es = ["s", "x", "ch", "sh"].iter().any(|end| noun.ends_with(end));
     match noun.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o', 'u'])) {
         _ if count == "1" => format!("1 {noun}"),
         Some(stem) => format!("{count} {stem}ies"),
-        None if ["s", "x", "ch", "sh"].iter().any(|end| noun.ends_with(end)) => {
-            format!("{count} {noun}es")
-        }
+        None if takes_es => format!("{count} {noun}es"),
         None => format!("{count} {noun}s"),
     }
 }

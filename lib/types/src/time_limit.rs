@@ -34,13 +34,10 @@ impl FromStr for TimeLimit {
         if ["unlimited", "infinite"].contains(&text.to_ascii_lowercase().as_str()) {
             return Ok(Self::Unlimited);
         }
+        let forms = "as Slurm does, like \"90\" (minutes), \"12:00:00\" or \"2-00:00:00\"";
         match seconds(text).map(|seconds| seconds.div_ceil(60)) {
             Some(minutes @ 1..=MOST_MINUTES) => Ok(Self::Minutes(minutes as u32)),
-            _ => Err(format!(
-                "{} is not a time limit; write it as Slurm does, like \"90\" (minutes), \
-                 \"12:00:00\" or \"2-00:00:00\"",
-                quoted(text)
-            )),
+            _ => Err(format!("{} is not a time limit; write it {forms}", quoted(text))),
         }
     }
 }
@@ -65,9 +62,7 @@ fn seconds(text: &str) -> Option<u64> {
 
 impl fmt::Display for TimeLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Minutes(total) = *self else {
-            return f.write_str("UNLIMITED");
-        };
+        let Self::Minutes(total) = *self else { return f.write_str("UNLIMITED") };
         let (days, hours, minutes) = (total / 1440, total / 60 % 24, total % 60);
         if days > 0 {
             write!(f, "{days}-")?;

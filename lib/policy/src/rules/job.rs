@@ -25,23 +25,17 @@ pub struct Breach<'j> {
     pub reason: Box<dyn FnOnce() -> Reason + 'j>,
 }
 
+impl Breach<'_> {
+    pub fn with_kind(self, kind: ReasonKind) -> Self {
+        let Self { waivable, reason } = self;
+        Self { waivable, reason: Box::new(move || reason().with_kind(kind)) }
+    }
+}
+
 impl<'p, 'r> Job<'p, 'r> {
     /// A breach of the class's `key`. A permit can waive it if [`Waivable`] has that key.
-    pub fn breach<'j>(
-        &'j self,
-        key: &'static str,
-        wording: impl FnOnce() -> Wording + 'j,
-    ) -> Breach<'j> {
-        self.breach_of_kind(ReasonKind::Other, key, wording)
-    }
-
-    pub fn breach_of_kind<'j>(
-        &'j self,
-        kind: ReasonKind,
-        key: &'static str,
-        wording: impl FnOnce() -> Wording + 'j,
-    ) -> Breach<'j> {
-        let reason = move || Reason::of_class(self.name, key, wording()).with_kind(kind);
+    pub fn breach<'j>(&'j self, key: &'j str, words: impl FnOnce() -> Wording + 'j) -> Breach<'j> {
+        let reason = move || Reason::of_class(self.name, key, words());
         Breach { waivable: Waivable::with_key(key), reason: Box::new(reason) }
     }
 

@@ -125,15 +125,12 @@ fn agreement<'j>(job: &'j Job) -> Option<Breach<'j>> {
         None => left.is_positive(),
     };
     let wording = move || {
-        let (class, id) = (job.name, quoted(id));
-        let problem = format!(
-            "the job would not end before agreement {id} of class \"{class}\" expires, at {expires}"
-        );
+        let agreement = format!("agreement {} of class \"{}\"", quoted(id), job.name);
+        let problem = format!("the job would not end before {agreement} expires, at {expires}");
         let shorten =
             |max| format!("give it a time limit that ends before then: --time={max} or less");
         let renew = "ask your admin to have the agreement renewed";
-        let remedy = TimeLimit::at_most(left).map_or(renew.into(), shorten);
-        (problem, remedy)
+        (problem, TimeLimit::at_most(left).map_or(renew.into(), shorten))
     };
     (!fits).then(|| job.breach("agreement", wording))
 }

@@ -80,7 +80,7 @@ fn members<'j>(job: &'j Job) -> Option<Breach<'j>> {
         return Some(job.groups_unknown());
     }
     let key = if job.class.groups.is_some() { "groups" } else { "users" };
-    Some(job.breach_of_kind(ReasonKind::NotAMember, key, move || {
+    let wording = move || {
         let groups = job.class.groups.as_deref().map(|groups| match groups {
             [only] => format!("group {}", quoted(only)),
             _ => format!("one of the groups {}", listed(groups)),
@@ -94,11 +94,11 @@ fn members<'j>(job: &'j Job) -> Option<Breach<'j>> {
             usable => format!("{ask}, or {}", use_class(usable)),
         };
         (format!("class \"{class}\" is only for {who}"), remedy)
-    }))
+    };
+    Some(job.breach(key, wording).with_kind(ReasonKind::NotAMember))
 }
 
-/// A job needs one of the class's accounts if the class says so, or if only the account records
-/// the job's class.
+/// A job needs an account of its class if the class says so, or if nothing else records its class.
 fn account<'j>(job: &'j Job) -> Option<Breach<'j>> {
     let (class, request) = (job.name, job.request);
     let of_account = || job.policy.class_of_account(request.account?);

@@ -184,5 +184,5 @@ fn isolation<'j>(job: &'j Job) -> Option<Breach<'j>> {
             format!("class \"{class}\" needs nodes of its own, and the job would share them");
         (problem, "release it or, if it is held again, submit it anew with --exclusive".into())
     };
-    is_broken.then(|| job.breach_of_kind(ReasonKind::SharedNode, "isolation", wording))
+    is_broken.then(|| job.breach("isolation", wording).with_kind(ReasonKind::SharedNode))
 }

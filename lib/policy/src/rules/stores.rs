@@ -88,18 +88,16 @@ fn output<'j>(job: &'j Job, option: &'static str, file: &Path) -> Option<Breach<
     // A job that is not confined may write anywhere but to a store that is closed to it.
     let (class, owner) = (job.name, &access.and(store)?.class);
     Some(job.breach("reads", move || {
-        let problem = format!(
-            "its {option} file is in a store of class \"{owner}\", and the job has class \"{class}\""
-        );
+        let place = format!("its {option} file is in a store of class \"{owner}\"");
+        let problem = format!("{place}, and the job has class \"{class}\"");
         (problem, format!("use --data-class={owner}, or --{option} with a file elsewhere"))
     }))
 }
 
 fn outside_stores(job: &Job, option: &str) -> Wording {
     let class = job.name;
-    let problem = format!(
-        "class \"{class}\" is confined, and the job's {option} file is not in a store that it may write to"
-    );
+    let place = format!("the job's {option} file is not in a store that it may write to");
+    let problem = format!("class \"{class}\" is confined, and {place}");
     let user = job.store_user(job.request.study);
     let writable = job.policy.access(&user).find(|&(_, store, access)| {
         // A new job makes a limited store its study by sending its output there.

@@ -10,7 +10,7 @@ use toml::de::DeValue;
 use super::{Breach, Check, Job, Key, Rule};
 use crate::placement::untrusted_node;
 use crate::syntax::{Section, value};
-use crate::{Class, Policy};
+use crate::{Class, Policy, PostureSettings};
 
 /// The image rules travel in each job's stamp, which has to stay small.
 const MOST_SOURCES: usize = 32;
@@ -45,14 +45,12 @@ pub const RULES: &[Rule] = &[
 ];
 
 fn read_requirements(key: &mut Key, class: &mut Class) {
-    let Policy { posture, attestation, .. } = key.policy;
+    let Policy { posture: PostureSettings { drivers, vbios }, attestation, .. } = key.policy;
     let read = |typed: String| {
         let found = value::named(&typed.replace('_', "-"), Requirement::VARIANTS)?;
         let missing = match found {
-            Requirement::ApprovedDriver if posture.drivers.is_empty() => {
-                "`drivers` under [posture]"
-            }
-            Requirement::ApprovedVbios if posture.vbios.is_empty() => "`vbios` under [posture]",
+            Requirement::ApprovedDriver if drivers.is_empty() => "`drivers` under [posture]",
+            Requirement::ApprovedVbios if vbios.is_empty() => "`vbios` under [posture]",
             Requirement::Attested if attestation.is_none() => "`command` under [attestation]",
             _ => return Ok(found),
         };

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::Serialize;
 use sguard_types::text::quoted;
-use sguard_types::{Mode, SiteCommand};
+use sguard_types::{ClassName, Mode, SiteCommand};
 use toml::de::DeValue;
 
 use crate::syntax::value::{self, command, list, nearest, one_of, text};
@@ -147,16 +147,13 @@ fn xids(value: &DeValue) -> Result<Vec<(u16, String)>, String> {
 
 fn signal(typed: &str) -> Result<Signal, String> {
     let name = typed.to_lowercase().replace('_', "-");
+    let meant = nearest(&name, Signal::all().map(Signal::name)).unwrap_or_default();
+    let xid_keys = "ignore_xids, warn_xids or drain_xids";
     match Signal::all().find(|signal| signal.name() == name) {
-        Some(Signal::Xid) => {
-            Err("list Xids by their codes, in ignore_xids, warn_xids or drain_xids".into())
-        }
+        Some(Signal::Xid) => Err(format!("list Xids by their codes, in {xid_keys}")),
         Some(Signal::Check) => Err("give a check its `response` in its own table".into()),
         Some(signal) => Ok(signal),
-        None => {
-            let meant = nearest(&name, Signal::all().map(Signal::name)).unwrap_or_default();
-            Err(format!("there is no signal {}; the nearest is \"{meant}\"", quoted(typed)))
-        }
+        None => Err(format!("there is no signal {}; the nearest is \"{meant}\"", quoted(typed))),
     }
 }
 
@@ -164,8 +161,7 @@ fn signal(typed: &str) -> Result<Signal, String> {
 pub fn checks(main: &mut [Section]) -> BTreeMap<String, Check> {
     let mut checks = BTreeMap::new();
     for (at, (name, mut table)) in named_tables(main, "check").into_iter().enumerate() {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        if !(1..=32).contains(&name.len()) || !name.bytes().all(is_plain) {
+        if name.len() > 32 || ClassName::new(&name).is_err() {
             let advice = "use up to 32 letters, digits, \"-\" and \"_\"";
             table.reject_table(format!("{} cannot name a check; {advice}", quoted(&name)));
         } else if at == MOST_CHECKS {

@@ -51,6 +51,13 @@ impl PolicyText {
         [&self.main].into_iter().chain(self.included.iter().flatten())
     }
 
+    /// SHA-256 of all files in their order, in hex.
+    pub fn digest(&self) -> String {
+        let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
+        self.sources().for_each(|source| digest.update(source.text.as_bytes()));
+        hex::encode(digest.finish())
+    }
+
     /// The folder that `include` names. Only the top of the file is parsed, as daemons ask often.
     pub fn included_folder(&self) -> Option<PathBuf> {
         let lines = self.main.text.split_inclusive('\n');

@@ -57,9 +57,8 @@ pub fn one_of<T: Copy + Into<&'static str>>(value: &DeValue, choices: &[T]) -> R
 }
 
 pub fn named<T: Copy + Into<&'static str>>(typed: &str, choices: &[T]) -> Result<T, String> {
-    (choices.iter().copied())
-        .find(|&choice| choice.into().eq_ignore_ascii_case(typed.trim()))
-        .ok_or_else(|| format!("{} is not one of {}", quoted(typed), names_of(choices)))
+    let found = choices.iter().copied().find(|&it| it.into().eq_ignore_ascii_case(typed.trim()));
+    found.ok_or_else(|| format!("{} is not one of {}", quoted(typed), names_of(choices)))
 }
 
 fn names_of<T: Copy + Into<&'static str>>(choices: &[T]) -> String {
