@@ -10,8 +10,7 @@ use sguard_daemon::{FailureLog, IDLE, Wakeup};
 use sguard_incident::quarantine;
 use sguard_slurm::Node;
 use sguard_state::job_record::RecordFile;
-use sguard_state::paths;
-use sguard_state::status;
+use sguard_state::{paths, status};
 use sguard_types::Run;
 use sguard_wipe::{By, deletion, dirty, finish, pending};
 
@@ -84,11 +83,8 @@ impl Cleaner<'_> {
             }
             self.retry_at = Some(Instant::now() + RECHECK);
         }
-        let pause = match (is_busy, has_jobs) {
-            (true, _) => BUSY,
-            (_, true) => PERIOD,
-            _ => IDLE,
-        };
+        let usual_pause = if has_jobs { PERIOD } else { IDLE };
+        let pause = if is_busy { BUSY } else { usual_pause };
         survey.slurm_error.map_or(Ok(pause), |error| Err(error.into()))
     }
 

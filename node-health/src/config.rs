@@ -68,8 +68,7 @@ impl ConfigFiles {
         if let Some(text) = self.policy.text().filter(|_| is_new) {
             self.keeping.check(sguard_policy_file::keep_on_node(text));
         }
-        is_new
-            || self.conf_read_at.elapsed() > CONF_PERIOD
-            || self.conf_modified_at != conf_modified_at()
+        let is_conf_old = self.conf_read_at.elapsed() > CONF_PERIOD;
+        is_new || is_conf_old || self.conf_modified_at != conf_modified_at()
     }
 }

@@ -116,9 +116,7 @@ fn write_gpus(page: &mut Page, node: &str, config: &NodeConfig, state: &State) -
     let watts = |gpu: &Reading| Some(f64::from(gpu.milliwatts?) / 1e3);
     page.gauge("DCGM_FI_DEV_POWER_USAGE", "Power, in W.")?
         .samples(series.iter().map(|(gpu, _, it)| (it, watts(gpu))))?;
-    let idle = |gpu: &Reading, job: Option<&GpuJob>| {
-        Some(job?.idle_seconds.get(&gpu.uuid)?.round() as u64)
-    };
+    let idle = |gpu: &Reading, job: &GpuJob| Some(job.idle_seconds.get(&gpu.uuid)?.round() as u64);
     page.gauge("sguard_gpu_idle_seconds", "For how long a job has run nothing on its GPU.")?
-        .samples(series.iter().map(|(gpu, job, it)| (it, idle(gpu, *job))))
+        .samples(series.iter().map(|(gpu, job, it)| (it, job.and_then(|job| idle(gpu, job)))))
 }

@@ -75,10 +75,8 @@ impl Inspector<'_> {
         };
         let is_silent = polls > 0 && answering.is_empty() && config.expected_gpus.is_some();
         let inputs = (config.policy.as_ref().map(|it| it.digest.clone()), answering);
-        let is_fresh = |it: &Inspection| {
-            it.inputs == inputs && it.at.0.elapsed() < POLLS_PER_INSPECTION * poll
-        };
-        if self.last.as_ref().is_some_and(is_fresh) {
+        let max_age = POLLS_PER_INSPECTION * poll;
+        if self.last.as_ref().is_some_and(|it| it.inputs == inputs && it.at.0.elapsed() < max_age) {
             return false;
         }
         let at = (Instant::now(), Timestamp::now());
@@ -94,9 +92,7 @@ impl Inspector<'_> {
 
     fn report(&mut self) -> anyhow::Result<()> {
         let config = self.monitor.config();
-        let Some((policy, inspection)) = config.policy.as_ref().zip(self.last.as_ref()) else {
-            return Ok(());
-        };
+        let (Some(policy), Some(inspection)) = (&config.policy, &self.last) else { return Ok(()) };
         let posture = Posture::under(policy, || inspection.gpus.clone());
         let interval = Duration::from_secs((config.nodes / REPORTS_PER_SECOND) as u64);
         let is_known = match &self.reported {

@@ -33,8 +33,7 @@ pub fn review(shared: &Shared) {
     });
 }
 
-/// Decides when the daemon reviews: at once for a fatal fault, and otherwise as seldom as possible,
-/// to spare slurmctld.
+/// When the daemon reviews: at once for a fatal fault, and otherwise seldom, to spare slurmctld.
 struct Schedule {
     /// `None` until the first review, which finds what an earlier boot left in the drain reason.
     reviewed_at: Option<u64>,

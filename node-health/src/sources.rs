@@ -42,10 +42,8 @@ pub fn sample_host(monitor: &Monitor) {
 
 /// `polls` times `poll_seconds`, unless one of `sources` has a fault to confirm.
 fn pause(monitor: &Monitor, sources: &[Source], polls: u32) -> Duration {
-    match monitor.is_in_doubt(sources) {
-        true => CONFIRM_AFTER,
-        false => seconds(polls * monitor.config().health.poll_seconds),
-    }
+    let usual = seconds(polls * monitor.config().health.poll_seconds);
+    if monitor.is_in_doubt(sources) { CONFIRM_AFTER } else { usual }
 }
 
 pub fn follow_kernel_log(monitor: &Monitor) {

@@ -1,8 +1,7 @@
 //! Reads NVIDIA GPUs through NVML, and wipes them through CUDA. Both libraries are loaded at run
 //! time, so sguard also works on a node without them.
 //!
-//! Any call into the driver can block forever. [`worker`] makes the calls in a child process, with
-//! a deadline.
+//! Any call into the driver can block forever, so [`worker`] makes it in a child with a deadline.
 
 #![deny(unsafe_code)]
 

@@ -44,10 +44,8 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(signal: Signal, name: impl Into<String>, detail: impl Into<String>) -> Self {
-        let response = match signal.traits().grade {
-            Grade::Warning => Response::Warn,
-            _ => Response::Drain,
-        };
+        let is_warning = signal.traits().grade == Grade::Warning;
+        let response = if is_warning { Response::Warn } else { Response::Drain };
         let (name, detail) = (name.into(), detail.into());
         Self { signal, name, detail, gpu: None, response, lingers: false }
     }
@@ -170,10 +168,8 @@ impl Fault {
     }
 
     pub(crate) fn tag(&self) -> &'static str {
-        match self.finding.grade() {
-            Grade::Passing => self.hold.map_or(MAY_PASS, Into::into),
-            _ => "",
-        }
+        let is_passing = self.finding.grade() == Grade::Passing;
+        if is_passing { self.hold.map_or(MAY_PASS, Into::into) } else { "" }
     }
 
     /// The fault's entry in the node's drain reason.

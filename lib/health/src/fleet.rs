@@ -144,9 +144,7 @@ pub fn plan_spares(
             && fleet.get(node).is_some_and(|it| is_up(it) && !it.is_out_by_others())
     };
     // An admin may replace our reason with theirs, and the node is still out.
-    let is_still_out = |node: &String| {
-        !matches!(status(node), None | Some(NodeStatus::InService | NodeStatus::Spare))
-    };
+    let is_still_out = |node: &String| status(node).is_some_and(|it| it <= NodeStatus::Other);
     assignments.retain(|spare, node| spares.contains(spare) && is_still_out(node));
 
     let mut faulty =
@@ -157,21 +155,18 @@ pub fn plan_spares(
         if was_unused || assignments.values().any(|covered| covered == node) {
             continue;
         }
-        let fits = |spare: &&String| {
-            !assignments.contains_key(*spare) && is_ready(spare) && can_replace(spare, node)
-        };
-        if let Some(spare) = spares.iter().find(fits) {
+        let mut unused = spares.iter().filter(|spare| !assignments.contains_key(*spare));
+        if let Some(spare) = unused.find(|spare| is_ready(spare) && can_replace(spare, node)) {
             assignments.insert(spare.clone(), node.clone());
         }
     }
 
-    let next =
-        |name: &String| match (assignments.get(name), spares.contains(name)) {
-            (Some(node), _) => is_ready(name)
-                .then(|| SpareAction::BringIn { spare: name.clone(), node: node.clone() }),
-            (None, true) => (status(name) == Some(NodeStatus::InService))
-                .then(|| SpareAction::Park(name.clone())),
-            (None, false) => is_ready(name).then(|| SpareAction::Free(name.clone())),
-        };
-    fleet.keys().filter_map(next).collect()
+    let is_in_service = |node: &String| status(node) == Some(NodeStatus::InService);
+    let next = |name: String| match (assignments.get(&name).cloned(), spares.contains(&name)) {
+        (Some(node), _) if is_ready(&name) => Some(SpareAction::BringIn { spare: name, node }),
+        (None, true) if is_in_service(&name) => Some(SpareAction::Park(name)),
+        (None, false) if is_ready(&name) => Some(SpareAction::Free(name)),
+        _ => None,
+    };
+    fleet.keys().cloned().filter_map(next).collect()
 }

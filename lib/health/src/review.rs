@@ -46,10 +46,8 @@ pub struct Verdict {
 pub enum Update {
     /// A fault has a new [`DrainStatus`].
     Fault(Fault),
-    Cleared {
-        entries: Vec<String>,
-        is_back: bool,
-    },
+    /// These entries have left the drain reason.
+    Cleared { entries: Vec<String>, is_back: bool },
 }
 
 /// How soon the next review has to ask slurmctld.
@@ -145,6 +143,7 @@ impl NodeHealth {
                 self.owes_return = true;
                 continue;
             };
+            let was_due = before.drain_status == DrainStatus::NotYet || before.is_renewed;
             let status = match verdict.as_ref().map(|verdict| verdict.status[at]) {
                 Some(Some(status)) => status,
                 Some(None) if fault.is_renewed || fault.is_live() => DrainStatus::NotYet,
@@ -152,9 +151,7 @@ impl NodeHealth {
                     self.faults.remove(name);
                     continue;
                 }
-                None if before.drain_status == DrainStatus::NotYet || before.is_renewed => {
-                    DrainStatus::Failed
-                }
+                None if was_due => DrainStatus::Failed,
                 None => before.drain_status,
             };
             let is_added = verdict.as_ref().is_some_and(|verdict| verdict.added.contains(name));
@@ -162,8 +159,8 @@ impl NodeHealth {
                 && !matches!(status, DrainStatus::NotYet | DrainStatus::Shown);
             if is_added && before.is_followed_up {
                 // The node was back in service, and has other jobs.
-                (fault.is_followed_up, fault.first_seen) =
-                    (false, before.renewed_at.max(before.looked_at));
+                fault.is_followed_up = false;
+                fault.first_seen = before.renewed_at.max(before.looked_at);
             }
             let is_at_risk = verdict.as_ref().is_some_and(|verdict| verdict.needs_second_look);
             fault.is_renewed |= is_added && is_at_risk && fault.finding.grade() == Grade::Fatal;
@@ -242,10 +239,8 @@ impl Review {
                 }
             }
         }
-        let is_over = |entry: &String| {
-            entry.ends_with(MAY_PASS)
-                && !wanted().any(|it| Reason::is_about(entry, &it.finding.name))
-        };
+        let is_wanted = |entry: &str| wanted().any(|it| Reason::is_about(entry, &it.finding.name));
+        let is_over = |entry: &String| entry.ends_with(MAY_PASS) && !is_wanted(entry);
         for entry in reason.entries.iter_mut().filter(|entry| self.may_return && is_over(entry)) {
             let is_known = self.known.iter().any(|name| Reason::is_about(entry, name));
             let mut counts = Signal::all().filter_map(|it| it.traits().counted_since_boot);

@@ -48,10 +48,8 @@ fn begin(node: &Node, is_here: bool, steps: &mut Vec<Notice>) -> Result<()> {
     if is_here {
         steps.push(quarantine::secure(node));
     }
-    let is_secured = match Stage::of(&node.state()?) {
-        _ if is_here => local::is_on(),
-        stage => stage == Some(Stage::Secured),
-    };
+    let stage = Stage::of(&node.state()?);
+    let is_secured = if is_here { local::is_on() } else { stage == Some(Stage::Secured) };
     quarantine::set(node, Some(if is_secured { Stage::Secured } else { Stage::Asked }))?;
     let mut message = format!("{node} is quarantined, and takes no job");
     if !is_secured {

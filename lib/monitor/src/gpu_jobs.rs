@@ -112,15 +112,14 @@ impl Tracker {
         let run = record.run;
         if record.verdict == Verdict::Admitted && !record.gpus.is_empty() {
             let Some(minors) = self.minors_at(&record.gpus, monitor) else { return };
-            let (uses, idle_seconds) = (gpu_use::of(run), BTreeMap::new());
             let job = GpuJob {
                 record,
                 minors,
                 seen_at: uptime(),
                 has_ended: false,
                 is_handled: false,
-                uses,
-                idle_seconds,
+                uses: gpu_use::of(run),
+                idle_seconds: BTreeMap::new(),
             };
             monitor.state().gpu_jobs.insert(run, job);
         }

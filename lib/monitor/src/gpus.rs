@@ -38,22 +38,20 @@ struct Open {
 
 impl GpuProbe {
     pub fn sample(&mut self, monitor: &Arc<Monitor>) {
-        let (config, has_had_gpus) = (monitor.config(), !monitor.state().health.gpus.is_empty());
-        let is_gpu_node = config.expected_gpus.is_some() || has_had_gpus;
+        let expected = monitor.config().expected_gpus;
+        let is_gpu_node = expected.is_some() || !monitor.state().health.gpus.is_empty();
         if is_gpu_node || self.found_none.is_none_or(|at| at.elapsed() >= REOPEN) {
             let sample = self.ask_driver(monitor);
             let gpus = Vec::from_iter(sample.iter().flatten().flatten().flatten().cloned());
-            let lacks_gpus = (gpus.len() as u64) < config.expected_gpus.unwrap_or(1);
+            let lacks_gpus = (gpus.len() as u64) < expected.unwrap_or(1);
             let is_old = self.open.as_ref().is_some_and(|open| open.since.elapsed() >= REOPEN);
             if matches!(sample, Ok(Err(_))) || (sample.is_ok() && lacks_gpus && is_old) {
                 self.close();
             }
             self.found_none = matches!(sample, Ok(Err(_))).then(Instant::now);
             monitor.state().gpus = gpus;
-            monitor.update(|health, now, settings| {
-                let sample = sample.as_ref().map_err(|&silence| silence);
-                health.observe_gpus(sample, config.expected_gpus, now, settings);
-            });
+            let sample = sample.as_ref().map_err(|&why| why);
+            monitor.update(|health, now, it| health.observe_gpus(sample, expected, now, it));
         }
         let mut state = monitor.state();
         (state.polled_at, state.polls) = (uptime(), state.polls + 1);

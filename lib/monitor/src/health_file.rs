@@ -1,5 +1,4 @@
-//! Stores the node's faults for the prolog and the commands. The file is under /run, so a reboot
-//! clears it.
+//! Stores the node's faults for the prolog and the commands. A reboot clears the file, in /run.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -32,13 +31,12 @@ pub struct HealthFile<H = NodeHealth> {
 impl HealthFile {
     /// Whether a running daemon keeps the file up to date.
     pub fn is_watched(&self) -> bool {
-        self.watched.is_some_and(|(pid, at)| {
-            // Only root can test the daemon's lock. Other users go by the process id.
-            let exists =
-                || Pid::from_raw(pid).is_some_and(|it| test_kill_process(it) != Err(Errno::SRCH));
-            uptime() < at + FRESH_MILLISECONDS
-                && Daemon::Healthd.is_running().unwrap_or_else(|_| exists())
-        })
+        let Some((pid, at)) = self.watched else { return false };
+        // Only root can test the daemon's lock. Other users go by the process id.
+        let exists =
+            || Pid::from_raw(pid).is_some_and(|it| test_kill_process(it) != Err(Errno::SRCH));
+        uptime() < at + FRESH_MILLISECONDS
+            && Daemon::Healthd.is_running().unwrap_or_else(|_| exists())
     }
 }
 

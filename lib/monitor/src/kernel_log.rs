@@ -68,18 +68,17 @@ impl KernelLog {
     }
 
     fn take_line(&mut self, monitor: &Monitor) {
-        if let Some(Kmsg { sequence, message }) = Kmsg::parse(&String::from_utf8_lossy(&self.line))
-        {
-            if self.last.replace(sequence).is_some_and(|last| sequence.saturating_sub(last) > 1) {
-                monitor.state().log_gaps += 1;
-                // A fatal error among the lost records also shows in a sample of the GPUs.
-                (monitor.wake)(Task::SampleGpus);
-            }
-            let message = message.filter(|_| Some(sequence) > self.done);
-            if let Some(event) = message.and_then(|it| self.scanner.scan(sequence, it)) {
-                monitor.observe_event(&event, Some(sequence));
-            }
-        }
+        let line = String::from_utf8_lossy(&self.line).into_owned();
         self.line.clear();
+        let Some(Kmsg { sequence, message }) = Kmsg::parse(&line) else { return };
+        if self.last.replace(sequence).is_some_and(|last| sequence.saturating_sub(last) > 1) {
+            monitor.state().log_gaps += 1;
+            // A fatal error among the lost records also shows in a sample of the GPUs.
+            (monitor.wake)(Task::SampleGpus);
+        }
+        let message = message.filter(|_| Some(sequence) > self.done);
+        if let Some(event) = message.and_then(|it| self.scanner.scan(sequence, it)) {
+            monitor.observe_event(&event, Some(sequence));
+        }
     }
 }

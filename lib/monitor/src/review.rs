@@ -1,5 +1,4 @@
-//! A review compares the node's state in Slurm with its faults, drains or resumes the node, and
-//! records the result.
+//! A review drains or resumes the node in Slurm as its faults require, and records the result.
 
 use std::time::Instant;
 

@@ -52,37 +52,36 @@ fn ports(card: PathBuf) -> impl Iterator<Item = (String, bool)> {
 mod tests {
     use super::*;
 
-    fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
+    fn reading_of(files: &[(&str, &str)]) -> HostReading {
         let root = tempfile::tempdir().unwrap();
         for (path, text) in files {
             let path = root.path().join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{text}\n")).unwrap();
         }
-        root
+        read(root.path())
     }
 
     #[test]
     fn a_host_without_sensors_gives_an_empty_reading() {
-        let root = tree(&[("devices/system/edac/mc/uevent", "")]);
-        assert_eq!(read(root.path()), HostReading::default());
+        let host = reading_of(&[("devices/system/edac/mc/uevent", "")]);
+        assert_eq!(host, HostReading::default());
     }
 
     #[test]
     fn memory_errors_add_up_over_controllers() {
-        let root = tree(&[
+        let host = reading_of(&[
             ("devices/system/edac/mc/mc0/ue_count", "1"),
             ("devices/system/edac/mc/mc0/ce_count", "4"),
             ("devices/system/edac/mc/mc1/ue_count", "2"),
             ("devices/system/edac/mc/mc1/ce_count", "garbage"),
         ]);
-        let host = read(root.path());
         assert_eq!((host.uncorrectable_ecc, host.corrected_ecc), (Some(3), Some(4)));
     }
 
     #[test]
     fn only_cpu_sensors_give_temperatures() {
-        let root = tree(&[
+        let mut host = reading_of(&[
             ("class/hwmon/hwmon0/name", "coretemp"),
             ("class/hwmon/hwmon0/temp1_input", "71500"),
             ("class/hwmon/hwmon0/temp1_crit", "98000"),
@@ -91,14 +90,13 @@ mod tests {
             ("class/hwmon/hwmon2/name", "nvme"),
             ("class/hwmon/hwmon2/temp1_input", "120000"),
         ]);
-        let mut host = read(root.path());
         host.cpu_celsius.sort();
         assert_eq!(host.cpu_celsius, [(55, 100), (71, 98)]);
     }
 
     #[test]
     fn only_physical_infiniband_ports_count() {
-        let root = tree(&[
+        let mut host = reading_of(&[
             ("class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE"),
             ("class/infiniband/mlx5_0/ports/2/state", "1: DOWN"),
             ("class/infiniband/mlx5_1/ports/1/state", "1: DOWN"),
@@ -106,7 +104,6 @@ mod tests {
             ("class/infiniband/mlx5_2/ports/1/state", "4: ACTIVE"),
             ("class/infiniband/mlx5_2/device/physfn", ""),
         ]);
-        let mut host = read(root.path());
         host.infiniband.sort();
         assert_eq!(host.infiniband, [("mlx5_0/1".into(), true), ("mlx5_0/2".into(), false)]);
     }

@@ -1,5 +1,4 @@
-//! What a quarantined node does itself: it takes no job, wipes nothing, and keeps its users off the
-//! network.
+//! A quarantined node itself takes no job, wipes nothing, and keeps its users off the network.
 //!
 //! The node's own root enforces this, so it stops a user, but not an intruder who has become root.
 
