@@ -43,10 +43,16 @@ pub(crate) fn locate_all(policy: &Policy, dir: fn(&Store) -> &Path) -> Vec<Locat
 }
 
 /// The closed stores above or below `input` whose files this process cannot see at their `path`.
-/// No other store is touched, as that could start an automount, or hang with its file server.
 pub(crate) fn hidden<'p>(policy: &'p Policy, input: &Input) -> io::Result<Vec<Located<'p>>> {
     let (typed, real) = (std::path::absolute(&*input.typed)?, input.real());
-    let is_near = |it: &Store| overlap(&it.path, &typed) || overlap(&it.path, &real);
+    // A symlink can lead to a store. A file server's mount is not touched, as that could hang.
+    let resolved = |Store { path, source, .. }: &Store| match source {
+        Some(_) => path.canonicalize().ok(),
+        None => Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)),
+    };
+    let is_near = |store: &Store| {
+        overlap(&store.path, &typed) || resolved(store).is_some_and(|dir| overlap(&dir, &real))
+    };
     let near = policy.stores.iter().filter(|(_, it)| !it.is_open() && is_near(it));
     let found = near.filter_map(|(name, config)| Located::at(&config.path, name, config));
     Ok(found.filter(|it| !is_visible(it)).collect())
@@ -132,7 +138,7 @@ mod tests {
         for input in ["data", "data/phi", "data/phi/stray", "link"] {
             assert_eq!(count("data/phi", input), 1, "{input}");
         }
-        assert_eq!(count("link/phi", "link"), 1);
+        assert_eq!([count("link/phi", "link"), count("link/phi", "data")], [1, 1]);
         assert_eq!(count("data/phi", "data/phi2"), 0);
     }
 }
