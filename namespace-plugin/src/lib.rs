@@ -17,10 +17,8 @@ fn before_broadcast(job: JobId, uid: u32) -> Result<(), String> {
 fn enter_view(job: JobId, uid: u32) -> Result<(), Box<dyn Error>> {
     let Some(record) = JobRecord::of_running(job)? else {
         // A job that was running before sguard came has never been given a class.
-        return match QueueEntry::of(job).is_ok_and(|job| job.class().is_none()) {
-            true => Ok(()),
-            false => Err("this node has no record of it".into()),
-        };
+        let has_no_class = QueueEntry::of(job).is_ok_and(|job| job.class().is_none());
+        return if has_no_class { Ok(()) } else { Err("this node has no record of it".into()) };
     };
     match record.view {
         _ if record.verdict != Verdict::Admitted => Err("this node has not admitted it".into()),

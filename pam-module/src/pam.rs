@@ -66,8 +66,7 @@ impl Session {
         let (format, text) = (c"%s".as_ptr(), CString::new(message).unwrap_or_default());
         // SAFETY: the handle is current, and the format takes exactly one string.
         unsafe { pam_syslog(self.0, LOG_ERROR, format, text.as_ptr()) };
-        // SAFETY: the handle is current, the format takes exactly one string, and no answer is
-        // asked for.
+        // SAFETY: the handle is current, the format takes one string, and no answer is asked for.
         unsafe { pam_prompt(self.0, ERROR_MESSAGE, ptr::null_mut(), format, text.as_ptr()) };
     }
 }

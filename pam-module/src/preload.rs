@@ -25,8 +25,7 @@ unsafe extern "C" fn at_load(_: c_int, _: Strings, environment: Strings) {
         let _ = writeln!(io::stderr(), "{message}");
         std::process::exit(1);
     }
-    // SAFETY: the C library passes the program's own environment, and no other thread exists before
-    // `main`.
+    // SAFETY: the caller passes the program's own environment, and before `main` it has one thread.
     unsafe { remove_variables(environment, &[CHECK_VARIABLE, "LD_PRELOAD"]) };
 }
 

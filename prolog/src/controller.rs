@@ -86,9 +86,8 @@ fn bind_to_permits(
 ) -> Result<(), NotStarted> {
     let end = admission.permits.iter().map(|permit| permit.until).min().unwrap_or(Timestamp::MAX);
     let left = TimeLimit::at_most(end.duration_since(Timestamp::now() + CHANGE_TAKES));
-    if stamp_of(job).is_some_and(|stamp| stamp.is_open_ended)
-        && entry.time_limit.is_none_or(|limit| Some(limit) > left)
-    {
+    let is_open_ended = stamp_of(job).is_some_and(|stamp| stamp.is_open_ended);
+    if is_open_ended && entry.time_limit.is_none_or(|limit| Some(limit) > left) {
         let left =
             left.ok_or(NotStarted::Host("its grant or override ends within a minute".into()))?;
         entry.set_time_limit(left).map_err(because(NO_UPDATE))?;
@@ -142,9 +141,8 @@ fn update_job(
         comment.set(comment::CLASS, [class]);
     }
     comment.set(comment::PERMIT, &admission.permits);
-    let is_observed = admission.enforced().is_some_and(|class| {
-        !class.node_requires.is_empty() && !class.enforces_node_requirements()
-    });
+    let with_requirements = admission.enforced().filter(|class| !class.node_requires.is_empty());
+    let is_observed = with_requirements.is_some_and(|class| !class.enforces_node_requirements());
     let if_so = |is_so: bool| is_so.then_some(job.restart.unwrap_or(0));
     comment.set(comment::OBSERVED, &if_so(is_observed));
     comment.set(comment::ATTESTED, &if_so(needs_attestation(admission) && !is_observed));

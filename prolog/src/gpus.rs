@@ -33,11 +33,8 @@ pub fn uuids_of_job(Start { job, node, policy, .. }: Start) -> Result<Vec<String
         let gpu =
             all.iter().find(is_it).with_context(|| format!("NVML knows no GPU at {files:?}"))?;
         let memory = |gpu: &Identity| (gpu.minor, gpu.mig.map(|mig| mig.gpu_instance));
-        ensure!(
-            all.iter().filter(|other| memory(other) == memory(gpu)).count() == 1,
-            "{} shares its memory with another compute instance",
-            gpu.uuid
-        );
+        let instances = all.iter().filter(|other| memory(other) == memory(gpu)).count();
+        ensure!(instances == 1, "{} shares its memory with another compute instance", gpu.uuid);
         Ok(gpu.uuid.clone())
     };
     positions.iter().map(uuid_at).collect()

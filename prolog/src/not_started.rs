@@ -30,10 +30,8 @@ pub enum NotStarted {
 
 impl From<Refusal> for NotStarted {
     fn from(refusal: Refusal) -> Self {
-        match refusal.reasons.iter().all(Reason::is_untrusted_node) {
-            true => Self::Untrusted(refusal),
-            false => Self::Policy(refusal),
-        }
+        let is_only_untrusted = refusal.reasons.iter().all(Reason::is_untrusted_node);
+        if is_only_untrusted { Self::Untrusted(refusal) } else { Self::Policy(refusal) }
     }
 }
 
@@ -54,17 +52,16 @@ impl NotStarted {
     }
 
     fn remedy(&self, host: &str) -> String {
+        let ask_admin = format!("ask your admin to run `sguard doctor` on {host}");
         match self {
             Self::Policy(_) => {
                 Vec::from_iter(self.reasons().iter().map(|it| it.remedy.as_str())).join("; ")
             }
-            Self::Untrusted(_) => format!(
-                "it was sent back {MOST_REQUEUES} times; ask your admin to run `sguard doctor` on {host}, then release it"
-            ),
+            Self::Untrusted(_) => {
+                format!("it was sent back {MOST_REQUEUES} times; {ask_admin}, then release it")
+            }
             Self::NodeFault(_) => "this is not a fault in your job; submit it again".into(),
-            _ => format!(
-                "this is not a fault in your job; ask your admin to run `sguard doctor` on {host}"
-            ),
+            _ => format!("this is not a fault in your job; {ask_admin}"),
         }
     }
 

@@ -35,10 +35,8 @@ impl Images {
 
     /// Runs in each task's process, as Slurm gives out another plugin's options no sooner.
     pub fn check(&self, record: &JobRecord, task: &Task) -> Result<(), String> {
-        let value = |option: PyxisOption| {
-            task.option(option.name)
-                .or_else(|| Some(task.env(option.variable)?.to_string_lossy().into()))
-        };
+        let from_env = |name| task.env(name).map(|value| value.to_string_lossy().into_owned());
+        let value = |it: PyxisOption| task.option(it.name).or_else(|| from_env(it.variable));
         let containers =
             self.bundles.clone().map(|it| container::asked(it, PYXIS_OPTIONS.map(value)));
         if containers.as_ref().is_ok_and(Vec::is_empty) {

@@ -58,8 +58,7 @@ const PORTS: usize = 1 << 16;
 pub struct Maps {
     /// The addresses of the job's nodes.
     pub nodes: Map,
-    /// One byte: whether sshd uses `pam_sguard.so`. If not, ssh would give the job an unconfined
-    /// shell.
+    /// One byte: whether sshd uses `pam_sguard.so`. If not, ssh gives the job an unconfined shell.
     pub ssh_is_safe: Map,
     /// Who listens on each TCP port, for a job with a whole node.
     pub ports: Map,

@@ -138,8 +138,7 @@ impl Allowed {
         slurm.chain(slurmd).chain(near).chain(listed).chain(rest).collect()
     }
 
-    /// Where slurmstepd connects for its own purposes. Any other connection of slurmstepd is
-    /// console.
+    /// Where slurmstepd connects for its own purposes. All its other connections are console.
     pub(crate) fn outbound_of_daemon(&self) -> Vec<Rule> {
         let near = Rule::all(Hosts::OwnNodes, Purpose::Daemon);
         let resolvers = each(&self.resolvers, Purpose::Daemon);

@@ -24,8 +24,7 @@ impl Config {
         self.value(&["UsePAM"]).is_some_and(|it| it.eq_ignore_ascii_case("yes"))
     }
 
-    /// With `internal-sftp`, scp and sftp start no program in which sguard could check for a
-    /// terminal.
+    /// With `internal-sftp`, scp and sftp start no program in which to check for a terminal.
     pub fn serves_sftp_itself(&self) -> bool {
         self.value(&["Subsystem", "sftp"]) == Some("internal-sftp")
     }
@@ -76,10 +75,8 @@ impl PamStack {
 
     /// Whether every session needs the consent of `pam_sguard.so`.
     pub fn confines(&self) -> bool {
-        matches!(
-            self.line_of("pam_sguard.so"),
-            Some([kind, control, ..]) if kind == "session" && control.starts_with("requi")
-        )
+        let Some([kind, control, ..]) = self.line_of("pam_sguard.so") else { return false };
+        kind == "session" && control.starts_with("requi")
     }
 }
 

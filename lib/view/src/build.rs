@@ -9,9 +9,7 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sguard_state::paths::VIEWS;
 use sguard_sys::fs::{ensure_dir, failed, if_present};
-use sguard_sys::mount::{
-    self, NO_SETUID, NO_SETUID_OR_DEVICES, Propagation, READ_ONLY, Tree, detach,
-};
+use sguard_sys::mount::{self, NO_SETUID, NO_SETUID_OR_DEVICES, Propagation, READ_ONLY, Tree};
 use sguard_sys::mount_table::{Mounts, within};
 use sguard_sys::namespace;
 
@@ -38,15 +36,14 @@ pub fn in_this_thread(
         *point != scratch.root && scratch.own.is_none_or(|own| !point.starts_with(own))
     };
     let others = mounts.under(scratch.root).map(|(point, _)| point.as_path()).filter(is_others);
-    others.chain([Path::new(VIEWS)]).try_for_each(detach)?;
+    others.chain([Path::new(VIEWS)]).try_for_each(mount::detach)?;
 
     // The layers are copied first, while everything is visible and as writable as on the node. Each
     // copy takes a descriptor.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let always = if is_confined { NO_SETUID } else { 0 };
-    let trees: Vec<_> =
-        layers.values().map(|layer| copy(layer, always)).collect::<Result<_, _>>()?;
+    let trees = layers.values().map(|layer| copy(layer, always)).collect::<io::Result<Vec<_>>>()?;
 
     if is_confined {
         mount::restrict_all(root, READ_ONLY | NO_SETUID).map_err(failed("protect", root))?;
@@ -86,11 +83,10 @@ pub fn in_this_thread(
 }
 
 fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
+    let read_only = always | READ_ONLY;
     let tree = match layer {
         Layer::Writable(from) => Tree::copy(from, always).map_err(failed("mount", from))?,
-        Layer::ReadOnly(from) => {
-            Tree::copy(from, always | READ_ONLY).map_err(failed("mount", from))?
-        }
+        Layer::ReadOnly(from) => Tree::copy(from, read_only).map_err(failed("mount", from))?,
         Layer::Text(text) | Layer::Script(text) => {
             let mode = if matches!(layer, Layer::Script(_)) { 0o755 } else { 0o644 };
             // The job does not need this directory, so it can serve for a temporary mount.
@@ -98,10 +94,10 @@ fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
             fresh(Path::new(VIEWS), "tmpfs", "mode=700")?;
             fs::write(&file, text)?;
             fs::set_permissions(&file, Permissions::from_mode(mode))?;
-            let tree = Tree::copy(&file, always | READ_ONLY)?;
+            let tree = Tree::copy(&file, read_only)?;
             // A child that another thread forks can hold the file open for writing. That would keep
             // this mount from being made read-only, so it goes.
-            detach(Path::new(VIEWS))?;
+            mount::detach(Path::new(VIEWS))?;
             tree
         }
         Layer::Cover | Layer::Fresh(..) => return Ok(None),

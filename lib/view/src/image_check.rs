@@ -1,6 +1,5 @@
 //! How the SPANK plugin has a task's containers checked. It runs `sguard-prolog` for that, because
-//! the task is inside its job's view, and could not enter its user namespace once it had started a
-//! thread.
+//! the task is in its job's view, and could not enter its user namespace after starting a thread.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;

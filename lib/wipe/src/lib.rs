@@ -51,9 +51,8 @@ pub fn finish(file: RecordFile, by: By) -> Result<Option<String>, Cause> {
     })?;
 
     let leftover = record.scratch.as_ref().and_then(scratch::leftover);
-    let will_daemon_delete = leftover.as_ref().is_some_and(|leftover| {
-        deletion::schedule(leftover).is_ok() && Daemon::Healthd.is_running().unwrap_or(false)
-    });
+    let is_scheduled = leftover.as_ref().is_some_and(|path| deletion::schedule(path).is_ok());
+    let will_daemon_delete = is_scheduled && Daemon::Healthd.is_running().unwrap_or(false);
     // Only now, with a clean receipt on disk.
     remove_record(run, ended).map_err(|error| dirty(run.job, error))?;
     if let Some(leftover) = leftover.filter(|_| !will_daemon_delete) {

@@ -15,8 +15,7 @@ use sguard_state::job_record::JobRecord;
 use sguard_types::{Isolation, Mode, Protections, Scratch};
 use sguard_view::Layers;
 use sguard_wipe::scratch::{self, Candidates, ScratchRequest};
-use sguard_wipe::steps as epilog;
-use sguard_wipe::steps::{DESTROY_SCRATCH, REMOVE_FIREWALL, REMOVE_VIEW};
+use sguard_wipe::steps::{self as epilog, DESTROY_SCRATCH, REMOVE_FIREWALL, REMOVE_VIEW};
 
 use crate::Start;
 use crate::not_started::{NotStarted, because};

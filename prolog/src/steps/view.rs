@@ -123,10 +123,8 @@ fn kind_of_view(setup: &Setup, stores: &Arrangement) -> Result<Option<View>> {
     if !is_sealed && stores.layers.is_empty() {
         return Ok(None);
     }
-    ensure!(
-        !is_confined || conf.has_own_namespace_plugin(),
-        "sbcast could write outside it, as slurm.conf's JobContainerType lacks sguard; run `sguard enable`"
-    );
+    let cause = "sbcast could write outside it, as slurm.conf's JobContainerType lacks sguard";
+    ensure!(!is_confined || conf.has_own_namespace_plugin(), "{cause}; run `sguard enable`");
     if let Some(plugin) = conf.namespace_plugin(node.name()) {
         bail!("{plugin} would move it to another namespace");
     }

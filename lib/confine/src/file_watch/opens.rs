@@ -44,13 +44,10 @@ pub struct Opens {
 impl Opens {
     pub fn new() -> io::Result<Self> {
         let flags = InitFlags::FAN_CLASS_NOTIF | InitFlags::FAN_CLOEXEC | InitFlags::FAN_NONBLOCK;
+        let files = EventFFlags::O_RDONLY | EventFFlags::O_CLOEXEC | EventFFlags::O_LARGEFILE;
         // Without `O_NONBLOCK`, a named pipe or a leased file would block the reader.
-        let files = EventFFlags::O_RDONLY
-            | EventFFlags::O_NONBLOCK
-            | EventFFlags::O_CLOEXEC
-            | EventFFlags::O_LARGEFILE;
-        let group =
-            Fanotify::init(flags, files).map_err(context("the kernel gives no fanotify"))?;
+        let group = Fanotify::init(flags, files | EventFFlags::O_NONBLOCK);
+        let group = group.map_err(context("the kernel gives no fanotify"))?;
         Ok(Self { group, stores: BTreeMap::new(), mounts: BTreeMap::new() })
     }
 

@@ -42,10 +42,9 @@ pub fn arrange(
 ) -> anyhow::Result<Arrangement> {
     let stores = Vec::from_iter(policy.access(job));
     let ruled = BTreeSet::from_iter(stores.iter().map(|&(name, ..)| name));
-    let is_ordinary = |(name, store): &(&String, &Store)| {
-        !ruled.contains(name.as_str()) && store.source.is_none()
-    };
-    let others = policy.stores.iter().filter(is_ordinary).map(|(name, _)| name.clone()).collect();
+    let unruled = policy.stores.iter().filter(|(name, _)| !ruled.contains(name.as_str()));
+    let ordinary = unruled.filter(|(_, store)| store.source.is_none());
+    let others = ordinary.map(|(name, _)| name.clone()).collect();
     let mut arranged = Arrangement { others, ..Arrangement::default() };
     if stores.is_empty() {
         return Ok(arranged);
@@ -82,8 +81,7 @@ pub fn arrange(
         let is_open = |dir: &Path| {
             policy.store_at(dir).is_some_and(|(_, it)| arranged.open.contains_key(&it.path))
         };
-        // The enclosing store is there, so this one may only have been renamed: fail, rather than
-        // show it.
+        // Its enclosing store is there, so it may only have been renamed: fail rather than show it.
         let is_absent = access == Access::Hidden && paths.is_empty();
         if is_absent && store.location().parent().is_some_and(is_open) {
             finder.find(name, store)?;

@@ -44,12 +44,11 @@ pub fn probe(method: Option<ScratchMethod>, limit: Option<Size>, root: &Path) ->
         false => Err(io::Error::other(format!("the kernel offers no {what}"))),
     };
     let images = || MKFS.find().and(has("/dev/loop-control", "loop devices"));
+    let mappings = || CRYPTSETUP.find().and(has("/dev/mapper/control", "device mapper"));
     match method {
         Some(Fscrypt) => fscrypt::probe(root),
         Some(FscryptImage) => has("/sys/fs/ext4/features/encryption", "fscrypt").and(images()),
-        Some(DmCrypt) => {
-            CRYPTSETUP.find().and(has("/dev/mapper/control", "device mapper")).and(images())
-        }
+        Some(DmCrypt) => mappings().and(images()),
         Some(Overwrite) | None if limit.is_some() => images(),
         Some(Memory | Overwrite) | None => Ok(()),
     }

@@ -25,19 +25,18 @@ type Probed = io::Result<Option<ScratchMethod>>;
 impl<'a> ScratchRequest<'a> {
     /// The methods that would meet the request, best first. It creates nothing.
     pub fn usable_methods(self) -> io::Result<Vec<Probed>> {
-        let root = &self.settings.path;
+        let Self { settings, kind, limit } = self;
+        let root = &settings.path;
         let existing = root.ancestors().find(|dir| fs::exists(dir).unwrap_or(true)).unwrap_or(root);
         if existing == root {
             check_trusted(root, None)?;
         }
-        let methods = match self.kind {
+        let methods = match kind {
             Scratch::None | Scratch::Plain => vec![None],
-            kind => self.settings.methods_for(kind, self.limit).into_iter().map(Some).collect(),
+            _ => settings.methods_for(kind, limit).into_iter().map(Some).collect(),
         };
-        let probe = |method| {
-            methods::probe(method, self.limit, existing).map(|()| method).map_err(of_method(method))
-        };
-        Ok(methods.into_iter().map(probe).collect())
+        let probe = |method| methods::probe(method, limit, existing).map_err(of_method(method));
+        Ok(methods.into_iter().map(|method| probe(method).map(|()| method)).collect())
     }
 
     /// The error for a node on which every method has failed.
