@@ -48,10 +48,8 @@ mod tests {
     #[test]
     fn a_duration_needs_its_unit() {
         let seconds = |typed| duration(typed).ok().map(|time| time.as_secs());
-        assert_eq!(
-            ["70s", "30M", " 1d12h", "2w"].map(seconds),
-            [70, 1800, 129_600, 1_209_600].map(Some)
-        );
+        let found = ["70s", "30M", " 1d12h", "2w"].map(seconds);
+        assert_eq!(found, [70, 1800, 129_600, 1_209_600].map(Some));
         assert_eq!(["7", "0s", "-5m", "1mo", "1y", ""].map(seconds), [None; 6]);
     }
 }

@@ -131,10 +131,10 @@ fn store_batches(record: &JobRecord, stores: Option<&Arrangement>) -> Vec<(Vec<S
 fn describe(record: &JobRecord, protections: &Protections) -> String {
     let scratch = match record.scratch.as_ref().map(|it| it.method().map(ScratchMethod::gives)) {
         None => "no scratch",
-        Some(None) => "plain scratch",
+        Some(None | Some(Scratch::None | Scratch::Plain)) => "plain scratch",
         Some(Some(Scratch::Memory)) => "scratch in memory",
         Some(Some(Scratch::Overwrite)) => "scratch to be overwritten",
-        Some(Some(_)) => "encrypted scratch",
+        Some(Some(Scratch::Encrypted)) => "encrypted scratch",
     };
     let gpus = record.gpu_wipe.as_ref().map(|wipe| counted(wipe.uuids.len(), "GPU"));
     let gpus = gpus.map_or(String::new(), |count| format!(" and {count} to wipe"));

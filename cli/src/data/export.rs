@@ -113,13 +113,10 @@ fn ask(files: &[PathBuf], to: Option<PathBuf>, reason: String, mut rows: Rows) -
     let report = |path: &_, scanned: &_| rows.add_scanned(path, scanned);
     let requested = export::ask(&policy, files, to, reason, report)?;
     let Requested { id, store, to, files, bytes } = &requested;
-    let text = format!(
-        "export {id} is waiting for a steward: {} from store {}, to {to}. \
-         Do not change the files until they are released.{}",
-        files_and_size(*files, *bytes),
-        quoted(store),
-        policy.contact.map(|it| format!(" Send the export's id to {it}.")).unwrap_or_default(),
-    );
+    let what = format!("{} from store {}, to {to}", files_and_size(*files, *bytes), quoted(store));
+    let mut text = format!("export {id} is waiting for a steward: {what}. ");
+    text += "Do not change the files until they are released.";
+    text += &policy.contact.map_or(String::new(), |it| format!(" Send the export's id to {it}."));
     rows.finish(&requested, text)?;
     Ok(true)
 }

@@ -25,6 +25,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use sguard_state::files::{self, Replace, runs_in};
+use sguard_state::format::FirewallVersion;
 use sguard_state::paths::FIREWALLS;
 use sguard_sys::bpf;
 use sguard_sys::fs::{ensure_dir, entries, failed, if_present};
@@ -37,7 +38,6 @@ pub use self::counts::{Denials, Usage};
 pub use self::joined::JoinedFirewall;
 use self::maps::Maps;
 use self::programs::{LOOKUP, Program};
-use self::rules::Version;
 pub use self::rules::{Allowed, DNS_PORT};
 pub use self::site::for_slurm;
 
@@ -100,7 +100,7 @@ impl Firewall {
     /// `None` for a job with rules of version 1, which nftables enforces.
     pub fn open(run: Run) -> io::Result<Option<Self>> {
         let allowed = read_rules(run)?;
-        if allowed.version == Version::First {
+        if allowed.version == FirewallVersion::First {
             return Ok(None);
         }
         let maps = Maps::open(&allowed, &pin_dir(run)).map_err(failed("open", &pin_dir(run)))?;
@@ -118,7 +118,7 @@ pub fn remove(run: Run) -> io::Result<()> {
     mount::detach(&pins)?;
     if_present(fs::remove_dir(&pins)).map_err(failed("remove", &pins))?;
 
-    let uses_nftables = |run| read_rules(run).is_ok_and(|it| it.version == Version::First);
+    let uses_nftables = |run| read_rules(run).is_ok_and(|it| it.version == FirewallVersion::First);
     if uses_nftables(run) && !list()?.into_iter().any(|it| it != run && uses_nftables(it)) {
         NFT.run(&["--file", "-"], b"add table inet sguard\ndelete table inet sguard\n")?;
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
+use sguard_state::format::FirewallVersion;
 use sguard_types::{Console, Destination, Ports};
 
 pub const TCP: u8 = libc::IPPROTO_TCP as u8;
@@ -11,20 +12,10 @@ pub const UDP: u8 = libc::IPPROTO_UDP as u8;
 pub const DNS_PORT: u16 = 53;
 const ICMP: [u8; 2] = [libc::IPPROTO_ICMP as u8, libc::IPPROTO_ICMPV6 as u8];
 
-/// The version of the stored [`Allowed`]. Any other version is an error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Version {
-    /// The rules are in the nftables table `inet sguard`.
-    #[serde(rename = "1")]
-    First,
-    #[serde(rename = "2")]
-    Second,
-}
-
 /// All that a job may reach from this node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allowed {
-    pub(crate) version: Version,
+    pub(crate) version: FirewallVersion,
     pub uid: u32,
     pub nodes: BTreeSet<IpAddr>,
     pub controllers: BTreeSet<IpAddr>,

@@ -5,11 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::{fs, io};
 
 use sguard_slurm_config::SlurmConf;
+use sguard_state::format::FirewallVersion;
 use sguard_sys::fs::read_system_file;
 use sguard_sys::sockets;
 use sguard_types::{Console, Ports};
 
-use crate::rules::{Allowed, Version};
+use crate::rules::Allowed;
 
 /// The start of Linux's default range of ephemeral ports.
 const FIRST_FREE_PORT: u16 = 32768;
@@ -31,7 +32,7 @@ pub fn for_slurm(
     // To connect to the unspecified address is to connect to this host.
     let unspecified = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
     Ok(Allowed {
-        version: Version::Second,
+        version: FirewallVersion::Second,
         uid,
         nodes: sockets::own_addresses()?.map(|(_, address)| address).chain(unspecified).collect(),
         controllers,

@@ -27,7 +27,7 @@ pub fn read(root: &Path) -> HostReading {
         corrected_ecc: errors("ce_count"),
         cpu_celsius: sensors.filter_map(|dir| cpu_celsius(&dir)).collect(),
         infiniband: entries(root.join("class/infiniband")).flat_map(ports).collect(),
-        scratch: None,
+        ..HostReading::default()
     }
 }
 

@@ -292,13 +292,10 @@ impl Tracer {
 impl Lineage {
     /// Notes in the audit log that somebody asked for this lineage. Returns the record's message.
     pub fn record(&self) -> io::Result<String> {
-        let message = format!(
-            "{} of {} and {} could have contributed to {}",
-            counted(self.jobs.len(), "job"),
-            counted(self.users.len(), "user"),
-            counted(self.stores.len(), "store"),
-            printable(&self.subject, 200)
-        );
+        let (jobs, users) = (counted(self.jobs.len(), "job"), counted(self.users.len(), "user"));
+        let (stores, subject) =
+            (counted(self.stores.len(), "store"), printable(&self.subject, 200));
+        let message = format!("{jobs} of {users} and {stores} could have contributed to {subject}");
         let event = Event::Command(event::Command::finished("data lineage"));
         admin::record(event, Outcome::Success, message.clone()).map(|()| message)
     }

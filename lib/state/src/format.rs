@@ -39,6 +39,16 @@ pub const REPORT: Format = Format::FIRST;
 pub const CERTIFICATE: Format = Format::FIRST;
 pub const LINEAGE: Format = Format::FIRST;
 
+/// A job's firewall rules store their version as a string. Any other version is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FirewallVersion {
+    /// The rules are in the nftables table `inet sguard`.
+    #[serde(rename = "1")]
+    First,
+    #[serde(rename = "2")]
+    Second,
+}
+
 /// A JSON object that has a number under `version`.
 #[derive(Clone, Copy, Debug)]
 pub struct Format {

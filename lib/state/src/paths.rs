@@ -36,6 +36,10 @@ pub const LOCAL_DIR: &str = "/var/lib/sguard/audit";
 pub const CENTRAL_DIR: &str = "/var/log/sguard";
 /// Where `sguard-controld` last saw each chain end in the central copy.
 pub const ANCHORS_FILE: &str = "/var/lib/sguard/anchors.json";
+/// On the controller: the CA's key, and a directory for each host's certificate.
+pub const CA_DIR: &str = "/etc/sguard/ca";
+/// On each host: the certificates that rsyslog uses.
+pub const TLS_DIR: &str = "/etc/sguard/tls";
 /// The records that the SIEM may not have yet.
 pub const SIEM_DIR: &str = "/var/lib/sguard/siem";
 /// rsyslog's socket for the host's records.

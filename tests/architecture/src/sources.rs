@@ -19,7 +19,8 @@ fn only_the_crates_at_the_edge_can_have_unsafe_code() {
 #[test]
 fn stored_paths_are_spelt_in_one_file() {
     let files = product_crates().into_iter().flat_map(|it| find(&format!("{it}/src/**/*.rs")));
-    let dirs = ["/var/lib/sguard", "/var/log/sguard", "/var/spool/sguard", "/run/sguard"];
+    let dirs =
+        ["/var/lib/sguard", "/var/log/sguard", "/var/spool/sguard", "/run/sguard", "/etc/sguard"];
     let spells_one =
         |file: &String| dirs.iter().any(|dir| code_of(file).contains(&format!("\"{dir}")));
     // The policy has the defaults of the two paths that a site can set.

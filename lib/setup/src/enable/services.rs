@@ -9,18 +9,13 @@ use sguard_audit_chain::sender_configuration;
 use sguard_policy::Policy;
 use sguard_policy_file::Loaded;
 use sguard_slurm_config::SlurmConf;
-use sguard_state::paths::CENTRAL_DIR;
+use sguard_state::paths::{CA_DIR, CENTRAL_DIR, TLS_DIR};
 
 use super::{backup, copy_of};
 use crate::hosts::{Host, Hosts, Outputs};
 use crate::local::run;
 use crate::step::Role::{Controller, Login};
 use crate::step::{NewFile, Step, drop_in_of, rsyslog};
-
-/// On the controller: the CA's key, and a directory for each host's certificate.
-const CA_DIR: &str = "/etc/sguard/ca";
-/// On each host: the certificates that rsyslog uses.
-const TLS_DIR: &str = "/etc/sguard/tls";
 
 /// Makes a certificate for each controller and node that has none.
 pub fn make_certificates(hosts: &Hosts) -> Result<()> {

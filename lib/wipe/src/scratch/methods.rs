@@ -1,5 +1,5 @@
 //! What each scratch method does to probe, create and destroy a scratch. A method of `None` stands
-//! for plain scratch.
+//! for plain scratch. Each `match` names every method, so that the compiler finds a new one's gaps.
 
 use std::fs::File;
 use std::io;
@@ -13,11 +13,11 @@ use sguard_types::Size;
 
 use super::busy::Wait;
 use super::image::{Claim, MKFS};
-use super::volume::{
-    self, CRYPTSETUP, close_image, close_memory, image_of, is_attached, is_mounted,
-};
+use super::volume::{self, CRYPTSETUP, close_memory, image_of, is_attached, is_mounted};
 use super::{boot_id, key, make_dir};
 use crate::tree::{self, overwrite, unmount};
+
+type Probe = fn(&Holder) -> io::Result<bool>;
 
 /// The holder, if the method mounts a volume on it. The holder's name is unique on the machine.
 pub fn volume_of(scratch: &ScratchDir) -> Option<&Holder> {
@@ -62,7 +62,8 @@ pub fn create(scratch: &mut ScratchDir, has_whole_node: bool) -> io::Result<()> 
         match holder.method {
             Some(Memory) => volume::mount_memory(holder)?,
             Some(DmCrypt) => volume::mount_dm_crypt(holder, claim)?,
-            method => volume::mount_image(holder, claim, method == Some(FscryptImage))?,
+            Some(FscryptImage) => volume::mount_image(holder, claim, true)?,
+            Some(Fscrypt | Overwrite) | None => volume::mount_image(holder, claim, false)?,
         }
     }
     let data = scratch.data();
@@ -74,15 +75,16 @@ pub fn create(scratch: &mut ScratchDir, has_whole_node: bool) -> io::Result<()> 
 /// Makes the job's files unreadable. The job's own mount of them is gone by now.
 pub fn destroy(scratch: &ScratchDir, wait: Wait) -> io::Result<Destroyed> {
     let (volume, key) = (volume_of(scratch), scratch.key);
-    let is_in_memory = scratch.method() == Some(Memory);
-    let is_open = if is_in_memory { is_mounted } else { is_attached };
-    let try_to_close = if is_in_memory { close_memory } else { close_image };
-    let already_absent = !volume.map_or(Ok(true), is_open)?;
-    let close = || wait.until(|| volume.map_or(Ok(true), try_to_close));
+    // Closes the volume, if there is one, and gives whether it was already absent.
+    let close = |is_open: Probe, try_to_close: Probe| {
+        let already_absent = !volume.map_or(Ok(true), is_open)?;
+        wait.until(|| volume.map_or(Ok(true), try_to_close)).map(|()| already_absent)
+    };
+    let close_image = || close(is_attached, volume::close_image);
     let on_disk = volume.map_or(scratch.data(), image_of);
     let Some((method, holder)) = scratch.method().zip(scratch.holder.as_ref()) else {
         // A later run could get the same name, so this deletion cannot wait.
-        return close().and_then(|()| tree::remove(&on_disk)).map(|()| Destroyed::Unlink);
+        return close_image().and_then(|_| tree::remove(&on_disk)).map(|()| Destroyed::Unlink);
     };
     match method {
         // No key outlasts a boot, and the disk may not be mounted yet.
@@ -95,19 +97,31 @@ pub fn destroy(scratch: &ScratchDir, wait: Wait) -> io::Result<Destroyed> {
             if is_mounted(holder)? {
                 let _ = key::remove(scratch, &holder.path, wait);
             }
-            close().map(|()| Destroyed::FscryptKeyRemoval { key, already_absent })
+            close_image().map(|already_absent| Destroyed::FscryptKeyRemoval { key, already_absent })
         }
-        DmCrypt => close().map(|()| Destroyed::DmCryptKeyRemoval { already_absent }),
-        Memory => close().map(|()| Destroyed::MemoryFreed { already_absent }),
+        DmCrypt => Ok(Destroyed::DmCryptKeyRemoval { already_absent: close_image()? }),
+        Memory => Ok(Destroyed::MemoryFreed { already_absent: close(is_mounted, close_memory)? }),
         Overwrite => {
-            close().and_then(|()| overwrite(holder, &on_disk)).map(Destroyed::OverwriteBestEffort)
+            close_image()?;
+            overwrite(holder, &on_disk).map(Destroyed::OverwriteBestEffort)
         }
+    }
+}
+
+/// For a volume that is given up on and unmounted: has its device go with its last user.
+pub fn release(volume: &Holder) -> io::Result<()> {
+    match volume.method {
+        Some(DmCrypt) => volume::release_device(volume),
+        Some(Fscrypt | FscryptImage | Memory | Overwrite) | None => Ok(()),
     }
 }
 
 /// The unreadable image or directory that [`destroy`] leaves, to be deleted later.
 pub fn leftover(scratch: &ScratchDir) -> Option<PathBuf> {
-    let holder = scratch.holder.as_ref().filter(|holder| holder.method != Some(Memory))?;
+    let holder = scratch.holder.as_ref().filter(|holder| match holder.method {
+        Some(Fscrypt | FscryptImage | DmCrypt | Overwrite) | None => true,
+        Some(Memory) => false,
+    })?;
     let path = volume_of(scratch).map_or(holder.path.clone(), image_of);
     // What was created is still there, even while its disk is not mounted.
     let is_on_disk = holder.is_made && holder.method.is_some();

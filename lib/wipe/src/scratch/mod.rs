@@ -78,7 +78,7 @@ pub(crate) fn abandon(scratch: &ScratchDir) {
         let _ = point.canonicalize().and_then(|point| unmount::detach(&point));
         let _ = fs::remove_dir(point);
     }
-    let _ = volume.map(volume::release_device);
+    let _ = volume.map(methods::release);
 }
 
 fn boot_id() -> io::Result<String> {
