@@ -21,6 +21,8 @@ const READ_SLICE: Duration = Duration::from_millis(50);
 const FLUSH_AFTER: Duration = Duration::from_secs(2);
 /// A batch of paths is written at this size as JSON. One more path still fits an audit record.
 const BATCH_BYTES: usize = 12 << 10;
+/// Of each end of a path.
+const KEPT_CHARS: usize = 750;
 /// Bounds the memory for each job. If a job opens more files, some are recorded twice.
 const MOST_REMEMBERED: usize = 900_000;
 
@@ -158,7 +160,10 @@ fn attribute(jobs: &mut BTreeMap<Run, Job>, hasher: &RandomState, open: &Open) {
 impl Job {
     fn add(&mut self, open: &Open, is_uncertain: bool) {
         let batch = self.batches.entry((open.store.into(), is_uncertain)).or_default();
-        let file = printable(&open.file, 1500);
+        // A long path loses its middle, as its end names the file.
+        let end = open.file.char_indices().nth_back(KEPT_CHARS - 1).map_or(0, |(at, _)| at);
+        let (start, end) = open.file.split_at(end);
+        let file = printable(start, KEPT_CHARS) + &printable(end, KEPT_CHARS);
         batch.bytes += file.len() + file.matches(['"', '\\']).count() + 3;
         if open.is_written { &mut batch.written } else { &mut batch.opened }.push(file);
         if batch.bytes > BATCH_BYTES {

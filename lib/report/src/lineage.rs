@@ -192,9 +192,12 @@ impl Tracer {
                 let store = format!("store \"{name}\"");
                 (store.clone(), format!("the log has no job, ingest or export of a {store}"))
             }
-            Subject::Export(id) => {
-                (format!("export {id}"), format!("the log has no approval of export {id}"))
-            }
+            Subject::Export(id) => (
+                format!("export {id}"),
+                format!(
+                    "the log has no approval of export {id}; a new one takes a few seconds to arrive"
+                ),
+            ),
             Subject::File(sum) => (
                 format!("the file {sum}"),
                 "no approved export has that checksum among those of its 100 largest files".into(),

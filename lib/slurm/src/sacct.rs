@@ -139,7 +139,7 @@ impl Reader {
         if cells.len() != self.names.len() {
             let (found, wanted) = (cells.len(), self.names.len());
             return Err(format!(
-                "it has {found} fields, and the header {wanted}; leave out columns that can hold a \"|\" or a line break, such as JobName or AdminComment"
+                "its number of fields is {found}, and the header's is {wanted}; leave out columns that can hold a \"|\" or a line break, such as JobName or AdminComment"
             ));
         }
         let cell = |name: &str| match self.position(name).and_then(|at| given(cells[at].trim())) {

@@ -105,7 +105,11 @@ impl Opens {
             self.place(file).or_else(|| reopened.find_map(|it| self.place(it.as_fd())))?;
         let file = match store.form {
             FileRecords::Paths => {
-                let path = path.to_string_lossy();
+                // Bytes that are not UTF-8 are spelt out, so that two such names stay different.
+                let parts = path.as_os_str().as_encoded_bytes().utf8_chunks();
+                let path = String::from_iter(
+                    parts.map(|it| format!("{}{}", it.valid(), it.invalid().escape_ascii())),
+                );
                 let of_deleted = path.strip_suffix(" (deleted)").filter(|_| found.st_nlink == 0);
                 of_deleted.unwrap_or(&path).into()
             }

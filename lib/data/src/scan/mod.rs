@@ -60,7 +60,9 @@ pub fn run(
     }
 
     let is_read_whole = |it: &Located| {
-        stores.contains(it.name) && paths.iter().any(|typed| store::is_top(it.config, typed))
+        stores.contains(it.name)
+            && it.config.source.is_some()
+            && paths.iter().any(|typed| store::is_top(it.config, typed))
     };
     let progress = bytes_bar("scanning", || Input::total_bytes(&inputs));
     let mut totals = ScanTotals::default();

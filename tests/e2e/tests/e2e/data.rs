@@ -108,6 +108,17 @@ fn a_closed_store_counts_as_scanned_only_if_all_of_it_is() {
 }
 
 #[test]
+fn a_store_that_its_server_withholds_does_not_pass_a_stewards_scan() {
+    let atlas =
+        "[store.atlas]\npath = \"/data/atlas\"\nclosed_by_server = true\nclass = \"public\"\n";
+    let cluster = with_vault("", atlas);
+    cluster.admin("mkdir -p /data/atlas");
+    cluster.sudo("steward", "data scan /data/atlas").fails_with(&["store \"atlas\" is closed"]);
+    cluster.admin("echo fine >/data/atlas/map");
+    cluster.sudo("steward", "data scan /data/atlas").succeeds();
+}
+
+#[test]
 fn an_ingest_from_a_store_that_its_server_withholds_is_not_sent_to_a_source() {
     let atlas =
         "[store.atlas]\npath = \"/data/atlas\"\nclosed_by_server = true\nclass = \"public\"\n";

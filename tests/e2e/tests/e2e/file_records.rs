@@ -64,6 +64,18 @@ fn each_file_that_a_job_opens_is_on_record_if_the_stores_class_asks_for_that() {
 }
 
 #[test]
+fn unusual_names_can_be_told_apart_in_the_records() {
+    let cluster = Cluster::with_phi("file_records = \"paths\"", "");
+    let script = r"cd /data/phi; deep=$(printf '%0200d/' {1..9}); mkdir -p $deep
+        touch $'M\xfcller' $'M\xf6ller' ${deep}visit-9 last";
+    cluster.srun("clinician", PHI, script).succeeds();
+    let found = files(&cluster, 1, "written last");
+    for end in [r" M\xfcller", r" M\xf6ller", "9/visit-9"] {
+        assert!(found.iter().any(|file| file.ends_with(end)), "{end}: {found:?}");
+    }
+}
+
+#[test]
 fn a_daemon_that_lags_at_a_jobs_end_still_records_each_file() {
     let cluster = Cluster::with_phi("file_records = \"paths\"", "");
     cluster.admin("cd /vault/trial; touch last {1..8000}");
