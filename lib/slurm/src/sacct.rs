@@ -11,6 +11,7 @@ use jiff::tz::Offset;
 use sguard_slurm_config::tres;
 use sguard_sys::child::{self, TimedReader};
 use sguard_types::JobOptions;
+use sguard_types::text::counted;
 
 use crate::command::{self, given};
 use crate::comment::{CLASS, Comment};
@@ -137,9 +138,9 @@ impl Reader {
 
     fn job(&self, cells: &[String]) -> Result<Option<PastJob>, String> {
         if cells.len() != self.names.len() {
-            let (found, wanted) = (cells.len(), self.names.len());
+            let (found, wanted) = (counted(cells.len(), "field"), self.names.len());
             return Err(format!(
-                "its number of fields is {found}, and the header's is {wanted}; leave out columns that can hold a \"|\" or a line break, such as JobName or AdminComment"
+                "it has {found}, and the header {wanted}; leave out columns that can hold a \"|\" or a line break, such as JobName or AdminComment"
             ));
         }
         let cell = |name: &str| match self.position(name).and_then(|at| given(cells[at].trim())) {
