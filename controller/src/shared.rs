@@ -34,6 +34,8 @@ pub struct Shared {
     pub directory: Directory,
     pub notifier: Notifier,
     pub log_verified: Wakeup,
+    /// A slurmctld has started or taken over, or has answered this daemon for the first time.
+    pub slurmctld_started: Wakeup,
     /// Change it with [`Self::update_cluster`].
     pub cluster: Sender<ClusterFacts>,
     /// `None` while slurmctld does not answer.

@@ -161,7 +161,7 @@ mod tests {
         ] {
             assert_eq!(Reason::entry(QUARANTINED, stage.into()), entry);
             let reason = format!("sguard: {entry}");
-            let state = NodeState { flags: "idle+drain".into(), reason, since: None };
+            let state = NodeState { flags: "idle+drain".into(), reason, ..Default::default() };
             assert!(Stage::of(&state) == Some(stage), "{entry}");
         }
     }

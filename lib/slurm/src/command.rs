@@ -67,6 +67,10 @@ pub fn table<const N: usize>(
     };
     let mut command = prepared(program);
     command.args(["--noheader", "--all"]).args(options);
+    if program == "bin/squeue" {
+        // Otherwise it also asks slurmctld about the federation.
+        command.arg("--local");
+    }
     // Other users on this host can read arguments, so the marker goes in a variable where possible.
     // sinfo has no such variable, but shows only what admins write. squeue ignores the variable for
     // steps; a user who read the marker in time could add a step's row or make the table

@@ -9,7 +9,7 @@ use sguard_sys::child::Limits;
 use sguard_types::drain::{Change, NodeState, Reason};
 use sguard_types::{JobId, Run, host_list};
 
-use crate::{Error, command, script_env};
+use crate::{Error, command, given, script_env};
 
 /// A node's name in slurm.conf.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -128,11 +128,16 @@ impl Node {
 }
 
 fn states(options: &[&str]) -> Result<BTreeMap<String, NodeState>, Error> {
-    let fields = ["NodeList", "StateComplete", "Reason", "TimeStamp"];
-    let read = |[node, flags, reason, since]: [String; 4]| {
-        (node, NodeState { flags, reason, since: since.parse().ok() })
-    };
-    Ok(command::table("bin/sinfo", fields, options)?.into_iter().map(read).collect())
+    let fields = ["NodeList", "StateComplete", "Reason", "TimeStamp", "Comment", "PartitionName"];
+    let mut states = BTreeMap::new();
+    // A node has one row for each of its partitions.
+    for row in command::table("bin/sinfo", fields, options)? {
+        let [node, flags, reason, since, comment, partition] = row;
+        let (since, comment) = (since.parse().ok(), given(&comment).unwrap_or_default().into());
+        let new = NodeState { flags, reason, since, comment, partitions: [].into() };
+        states.entry(node).or_insert(new).partitions.insert(partition);
+    }
+    Ok(states)
 }
 
 impl fmt::Display for Node {

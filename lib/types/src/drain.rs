@@ -1,5 +1,6 @@
 //! A node's state and drain reason in Slurm. sguard's hosts learn of each other's faults only by these.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::text::printable;
@@ -21,6 +22,9 @@ pub struct NodeState {
     pub reason: String,
     /// When the reason was set, in seconds since 1970.
     pub since: Option<i64>,
+    /// The node's Comment, or empty.
+    pub comment: String,
+    pub partitions: BTreeSet<String>,
 }
 
 impl NodeState {

@@ -144,8 +144,10 @@ impl Simulation {
             }
             Step::Drain(node, reason) => {
                 let since = Some((at / SECOND) as i64);
-                self.fleet
-                    .insert(node.to_string(), NodeState { flags: "drain".into(), reason, since });
+                self.fleet.insert(
+                    node.to_string(),
+                    NodeState { flags: "drain".into(), reason, since, ..Default::default() },
+                );
                 self.drained += 1;
             }
             Step::ControldAsks => match self.ask(at, ALL) {

@@ -39,7 +39,7 @@ pub fn healthy(number: u32) -> Reading {
 }
 
 pub fn state(flags: &str, reason: &str) -> NodeState {
-    NodeState { flags: flags.into(), reason: reason.into(), since: None }
+    NodeState { flags: flags.into(), reason: reason.into(), ..Default::default() }
 }
 
 impl TestNode {
