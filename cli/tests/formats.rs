@@ -91,6 +91,7 @@ fn what_is_kept_about_nodes() {
         format::ATTESTATION_VERDICTS,
         "attested.json",
     );
+    opens_whole_as::<sguard_attest::reports::StoredReports>(format::NODE_REPORTS, "reports.json");
     opens_whole_as::<sguard_attest::inventory::Baseline>(format::INVENTORY, "inventory.json");
     opens_whole::<sguard_attest::tpm::Enrolment>(&sample("enrolment.json"));
     format::TPM

@@ -1,51 +1,44 @@
 //! Watches all nodes together: keeps the fleet breaker, brings in spares, and records returns.
 
 use std::path::Path;
-use std::time::Instant;
 use std::{fs, io};
 
 use anyhow::Result;
 use sguard_audit::Event;
 use sguard_audit::event::NodeStep;
 use sguard_daemon::task::repeat;
-use sguard_daemon::{FailureLog, Wakeup};
+use sguard_daemon::{FailureLog, IDLE};
 use sguard_health::fleet::{Breaker, Fleet, NodeStatus};
 use sguard_incident::notice::Notice;
 use sguard_policy::Policy;
-use sguard_slurm::{Node, QueueEntry};
+use sguard_slurm::Node;
 use sguard_state::{files, paths};
 use sguard_sys::fs::{ensure_dir, failed};
 use sguard_types::Mode;
 use sguard_types::text::{counted, listed};
 
-use crate::shared::{POLLS_PER_QUEUE_READ, Shared, poll_period};
+use crate::shared::{Shared, Survey};
 use crate::spares;
 
 pub fn follow_nodes(shared: &Shared) {
-    let (mut was_open, mut counted_at) = (false, None::<Instant>);
-    let mut asking = FailureLog::new("watching the fleet");
+    let mut was_open = false;
+    let mut breaking = FailureLog::new("keeping the fleet breaker");
     let mut sparing = FailureLog::new("keeping spares");
     let mut returning = FailureLog::new("recording the returns of nodes");
-    repeat(&Wakeup::default(), || {
-        let policy = shared.common.policy();
-        let pause = poll_period(&policy.as_ref().map(|it| it.health.clone()).unwrap_or_default());
-        let mut ask_slurm = || -> Result<_> {
-            let (fleet, breaker) = keep_breaker(shared, policy.as_deref(), &mut was_open)?;
-            if counted_at.is_none_or(|at| at.elapsed() >= POLLS_PER_QUEUE_READ * pause) {
-                shared.queue.send_replace(QueueEntry::count_by_class_and_state()?);
-                counted_at = Some(Instant::now());
-            }
-            Ok((fleet, breaker))
+    repeat(&shared.surveyed.fleet, || {
+        let Some(Survey { fleet, .. }) = shared.survey() else {
+            shared.fleet.send_replace(None);
+            return IDLE;
         };
-        let seen = asking.check(ask_slurm());
-        if let Some((fleet, _)) = &seen {
-            if let Some(policy) = &policy {
-                sparing.check(spares::keep(shared, policy, fleet));
-            }
-            returning.check(record_returns(fleet));
+        let policy = shared.common.policy();
+        let breaker = Breaker::of(&fleet, &shared.health_settings());
+        breaking.check(keep_breaker(shared, policy.as_deref(), &breaker, &mut was_open));
+        if let Some(policy) = &policy {
+            sparing.check(spares::keep(shared, policy, &fleet));
         }
-        shared.fleet.send_replace(seen);
-        pause
+        returning.check(record_returns(&fleet));
+        shared.fleet.send_replace(Some((fleet, breaker)));
+        IDLE
     });
 }
 
@@ -53,15 +46,16 @@ pub fn follow_nodes(shared: &Shared) {
 fn keep_breaker(
     shared: &Shared,
     policy: Option<&Policy>,
+    breaker: &Breaker,
     was_open: &mut bool,
-) -> Result<(Fleet, Breaker)> {
-    let (fleet, settings) = (Node::all()?, policy.map(|it| it.health.clone()).unwrap_or_default());
-    let breaker = Breaker::of(&fleet, &settings);
-    let (is_open, limit, excess) = (breaker.is_open(), breaker.limit, breaker.excess());
-    // Resume before anything slow: an admin could drain the same node meanwhile, and lose that.
-    let is_lifted = !excess.is_empty() && settings.mode == Mode::Enforce;
-    if is_lifted {
-        Node::undrain_all(excess)?;
+) -> Result<()> {
+    let (is_open, limit, settings) = (breaker.is_open(), breaker.limit, shared.health_settings());
+    let mut excess = Vec::new();
+    if !breaker.excess().is_empty() && settings.mode == Mode::Enforce {
+        // By a fresh list, and before anything slow: an admin could drain the same node meanwhile,
+        // and lose that.
+        excess = Breaker::of(&Node::all()?, &settings).excess().to_vec();
+        Node::undrain_all(&excess)?;
     }
     if std::mem::replace(was_open, is_open) != is_open {
         let drained = counted(breaker.drained.len(), "node");
@@ -75,13 +69,13 @@ fn keep_breaker(
         };
         shared.notifier.announce(notice, policy);
     }
-    if is_lifted {
+    if !excess.is_empty() {
         let count = counted(excess.len(), "node");
-        let message = format!("the fleet breaker has returned {count}: {}", listed(excess));
+        let message = format!("the fleet breaker has returned {count}: {}", listed(&excess));
         let notice = Notice::new(Event::Resume, NodeStep::BreakerLift, "", message);
         shared.notifier.announce(notice, policy);
     }
-    Ok((fleet, breaker))
+    Ok(())
 }
 
 /// Records each node that sguard has drained and that is back in service. Only the controller sees

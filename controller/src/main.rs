@@ -4,14 +4,17 @@
 
 #![forbid(unsafe_code)]
 
+mod activity;
 mod attestation;
 mod central_log;
 mod directory;
 mod fleet;
 mod grants;
 mod lookup;
+mod marks;
 mod metrics;
 mod privacy;
+mod queue;
 mod shared;
 mod snapshot;
 mod spares;
@@ -74,6 +77,7 @@ fn start() -> Result<File> {
     on_thread("snapshot", || snapshot.keep_fresh())?;
     on_thread("groups", || shared.directory.keep_fresh())?;
     on_thread("survey", || survey::follow_slurm(shared))?;
+    on_thread("marks", || marks::keep(shared))?;
     // For the cluster.
     on_thread("fleet", || fleet::follow_nodes(shared))?;
     on_runtime(site_command::run_hooks(&shared.notifier));
@@ -82,6 +86,7 @@ fn start() -> Result<File> {
     on_thread("verify-log", || central_log::verify_and_expire(shared))?;
     on_thread("silent-hosts", || central_log::follow_arrivals(shared))?;
     // For Prometheus and systemd.
+    on_thread("queue", || queue::count_jobs(shared))?;
     on_runtime(shared.common.serve_metrics(|page| metrics::write(page, shared)));
     on_thread("watchdog", || feed_watchdog(|| shared.is_working()))?;
     Ok(pid_file)

@@ -1,6 +1,7 @@
 //! The controller's metrics. They come only from what the tasks have published.
 
 use std::fmt;
+use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
 use sguard_access::grants::State;
@@ -49,6 +50,7 @@ fn write_nodes(page: &mut Page, fleet: &Fleet, breaker: &Breaker) -> fmt::Result
 }
 
 fn write_queue(page: &mut Page, shared: &Shared) -> fmt::Result {
+    shared.is_queue_wanted.store(true, Ordering::Relaxed);
     // A class without jobs shows as 0, and not as a gap.
     let mut queue = shared.queue.borrow().clone();
     for class in shared.common.policy().iter().flat_map(|policy| policy.classes.keys()) {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant, SystemTime};
 
 use sguard_access::grants::Grant;
@@ -10,21 +11,27 @@ use sguard_daemon::{Common, Wakeup};
 use sguard_health::fleet::{Breaker, Fleet};
 use sguard_incident::hook::Notifier;
 use sguard_policy::HealthSettings;
+use sguard_slurm::Activity;
 use sguard_slurm_config::SlurmConf;
 use sguard_types::{ClassName, Layout, Postures, Requirement};
 use tokio::sync::watch::Sender;
 
+use crate::activity::Totals;
 use crate::directory::Directory;
 
 /// Generous, because StateSaveLocation can be on a file server that is slow for a while.
 const SNAPSHOT_OVERDUE: Duration = Duration::from_secs(60);
-/// The queue is read less often than the nodes, because it is the largest of slurmctld's answers.
+/// Even a short queue is not listed at every poll.
 pub const POLLS_PER_QUEUE_READ: u32 = 6;
 
-/// The pause between two questions to slurmctld about the nodes.
-pub fn poll_period(settings: &HealthSettings) -> Duration {
-    Duration::from_secs(settings.poll_seconds.min(5).into())
-}
+/// All that can change the queue.
+pub const JOB_ACTIVITY: &[Activity] = &[
+    Activity::Submissions,
+    Activity::JobStarts,
+    Activity::JobChanges,
+    Activity::Requeues,
+    Activity::JobEnds,
+];
 
 #[derive(Default)]
 pub struct Shared {
@@ -38,8 +45,13 @@ pub struct Shared {
     pub slurmctld_started: Wakeup,
     /// Change it with [`Self::update_cluster`].
     pub cluster: Sender<ClusterFacts>,
+    /// Use [`Self::survey`] and [`Self::publish_survey`].
+    pub survey: Sender<Option<Survey>>,
+    pub surveyed: SurveyWakeups,
     /// `None` while slurmctld does not answer.
-    pub fleet: Sender<Option<(Fleet, Breaker)>>,
+    pub fleet: Sender<Option<(Arc<Fleet>, Breaker)>>,
+    /// The metrics have been scraped since `queue` was counted.
+    pub is_queue_wanted: AtomicBool,
     pub queue: Sender<BTreeMap<(Option<ClassName>, String), u64>>,
     pub grants: Sender<Vec<Grant>>,
     /// The requirements that a node does not meet, by class and node.
@@ -52,6 +64,29 @@ pub struct Shared {
     pub is_verify_failing: Sender<bool>,
     /// When the `snapshot` task last ended a round.
     pub snapshot_round_at: Sender<Option<Instant>>,
+}
+
+/// What the last poll of slurmctld found.
+#[derive(Clone)]
+pub struct Survey {
+    pub totals: Totals,
+    /// Each node's state, comment and partitions. It is the same `Arc` until the nodes are listed again.
+    pub fleet: Arc<Fleet>,
+}
+
+/// Of the tasks that run after each poll.
+pub struct SurveyWakeups {
+    pub fleet: Wakeup,
+    pub marks: Wakeup,
+    pub queue: Wakeup,
+    pub trust: Wakeup,
+}
+
+impl Default for SurveyWakeups {
+    fn default() -> Self {
+        let at_once = || Wakeup::default().with_delay(Duration::ZERO);
+        Self { fleet: at_once(), marks: at_once(), queue: at_once(), trust: at_once() }
+    }
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -71,6 +106,25 @@ pub struct CentralLog {
 }
 
 impl Shared {
+    pub fn poll_period(&self) -> Duration {
+        Duration::from_secs(self.health_settings().poll_seconds.min(5).into())
+    }
+
+    pub fn health_settings(&self) -> HealthSettings {
+        self.common.policy().map(|policy| policy.health.clone()).unwrap_or_default()
+    }
+
+    /// `None` while slurmctld does not answer.
+    pub fn survey(&self) -> Option<Survey> {
+        self.survey.borrow().clone()
+    }
+
+    pub fn publish_survey(&self, survey: Option<Survey>) {
+        self.survey.send_replace(survey);
+        let SurveyWakeups { fleet, marks, queue, trust } = &self.surveyed;
+        [fleet, marks, queue, trust].into_iter().for_each(Wakeup::wake);
+    }
+
     /// Has a new snapshot written, if `change` makes a difference.
     pub fn update_cluster(&self, change: impl FnOnce(&mut ClusterFacts)) {
         let has_changed = self.cluster.send_if_modified(|facts| {

@@ -1,6 +1,5 @@
 //! Keeps spare nodes drained until a faulty node needs one.
 
-use std::cell::OnceCell;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -10,7 +9,7 @@ use sguard_audit::event::NodeStep;
 use sguard_health::fleet::{Assignments, Fleet, SpareAction, plan_spares};
 use sguard_incident::notice::Notice;
 use sguard_policy::Policy;
-use sguard_slurm::{Drained, Node, read_layout};
+use sguard_slurm::{Drained, Node};
 use sguard_state::files::{self, Replace};
 use sguard_state::format::{self, DecodeError, ReadError};
 use sguard_state::paths;
@@ -37,11 +36,8 @@ pub fn keep(shared: &Shared, policy: &Policy, seen: &Fleet) -> Result<()> {
     if lock.try_lock().is_err() {
         return Ok(());
     }
-    let (before, layout) = (read(&file)?, OnceCell::new());
-    let can_replace = |spare: &str, node: &str| {
-        let layout = layout.get_or_init(read_layout).as_ref();
-        layout.is_ok_and(|layout| policy.can_replace(layout, spare, node))
-    };
+    let (before, layout) = (read(&file)?, shared.cluster.borrow().layout.clone());
+    let can_replace = |spare: &str, node: &str| policy.can_replace(&layout, spare, node);
     let plan = |fleet: &Fleet| {
         let mut spares_in_use = before.clone();
         (plan_spares(fleet, spares, &mut spares_in_use, can_replace), spares_in_use)
@@ -56,7 +52,6 @@ pub fn keep(shared: &Shared, policy: &Policy, seen: &Fleet) -> Result<()> {
             }
         }
     }
-    layout.into_inner().transpose()?;
     let unknown = listed(spares.iter().filter(|spare| !seen.contains_key(*spare)));
     ensure!(unknown.is_empty(), "no partition has {unknown}; correct `spares` under [incident]");
     Ok(())

@@ -1,82 +1,83 @@
-//! Asks Slurm for what the plugin inside slurmctld cannot see: the nodes and partitions, the users'
-//! default accounts, and the running jobs.
+//! Polls slurmctld's counters, and when they move, asks for what the plugin inside slurmctld cannot
+//! see: the nodes and partitions, and the users' default accounts. The other tasks that follow
+//! Slurm run after each poll.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use sguard_daemon::task::repeat;
 use sguard_daemon::{FailureLog, Wakeup};
-use sguard_slurm::{QueueEntry, comment, default_accounts, read_layout};
-use sguard_state::running::{Mark, SensitiveJob};
-use sguard_state::{files, paths};
-use sguard_sys::fs::{failed, if_present};
-use sguard_types::ClassName;
+use sguard_health::fleet::Fleet;
+use sguard_slurm::{Activity, default_accounts, read_nodes};
 
-use crate::shared::Shared;
+use crate::activity::{Follower, LastRead, Totals};
+use crate::shared::{Shared, Survey};
 
-const PERIOD: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(250);
-/// The queue is read less often: it is the largest answer, and the prolog marks new jobs itself.
-const QUEUE_PERIOD: Duration = Duration::from_secs(30);
-/// A file's time can lag the clock by a tick.
-const CLOCK_SLACK: Duration = Duration::from_secs(1);
-
-/// When the running jobs were last marked, and for which classes.
-type Marked = (Instant, BTreeSet<ClassName>);
 
 pub fn follow_slurm(shared: &Shared) {
-    let (mut failures, mut marked) = (FailureLog::new("asking slurmctld"), None);
+    let mut follower = Follower::new(shared.conf.controller_hosts().count() > 1);
+    let mut lists = Lists { nodes_in_conf: shared.conf.node_count(), ..Lists::default() };
+    let (mut failures, mut starts) = (FailureLog::new("asking slurmctld"), 0);
     repeat(&Wakeup::default(), || {
-        // After any failure, such as a failover, this is `None`, so the marks are renewed at once.
-        marked = failures.check(round(shared, marked.take()));
-        if marked.is_some() { PERIOD } else { RETRY }
+        let survey = failures.check(follower.poll().and_then(|totals| {
+            if std::mem::replace(&mut starts, totals.starts) != totals.starts {
+                shared.slurmctld_started.wake();
+            }
+            lists.renew(shared, totals)
+        }));
+        shared.publish_survey(survey);
+        if failures.is_failing() { RETRY } else { shared.poll_period() }
     });
 }
 
-fn round(shared: &Shared, last: Option<Marked>) -> Result<Marked> {
-    let (accounts, layout) = (default_accounts()?, read_layout()?);
-    shared.update_cluster(|it| (it.default_accounts, it.layout) = (Some(accounts), layout.into()));
-
-    let policy = shared.common.policy();
-    let inherited = policy.iter().flat_map(|it| &it.classes).filter(|(_, it)| it.is_inherited());
-    let classes = BTreeSet::from_iter(inherited.map(|(name, _)| name.clone()));
-    if let Some(last) = last.filter(|(at, old)| at.elapsed() < QUEUE_PERIOD && *old == classes) {
-        return Ok(last);
-    }
-    mark_running_jobs(&classes, shared.slurm_uid)?;
-    Ok((Instant::now(), classes))
+#[derive(Default)]
+struct Lists {
+    fleet: Arc<Fleet>,
+    nodes_in_conf: usize,
+    nodes_read: LastRead,
+    users: usize,
+    accounts_read: LastRead,
+    accounts_had_changed: bool,
 }
 
-/// Marks each running job of `classes`, and removes the other marks. By them the plugin gives a
-/// job that is submitted from inside another job the same class.
-fn mark_running_jobs(classes: &BTreeSet<ClassName>, slurm_uid: u32) -> Result<()> {
-    let (dir, asked_at) = (Path::new(paths::RUNNING_JOBS), SystemTime::now() - CLOCK_SLACK);
-    let jobs = if classes.is_empty() { Vec::new() } else { QueueEntry::placed()? };
-    files::check_dir(dir)?;
-    let mut wanted = BTreeMap::new();
-    for entry in jobs {
-        let Some(class) = entry.class().filter(|class| classes.contains(class)) else { continue };
-        let (study, account) = (entry.admin_comment.get(comment::STUDY), entry.account.clone());
-        let job = SensitiveJob { class, id: Some(entry.id), study, account };
-        wanted.extend(Mark::all(entry.uid, entry.id, &entry.nodes).map(|it| (it, job.clone())));
-    }
-    for entry in fs::read_dir(dir).map_err(failed("list", dir))? {
-        let mark = Mark(entry?.path());
-        let set_at = if_present(mark.0.symlink_metadata().and_then(|it| it.modified()))?;
-        // The job of a newer mark may be too new for `jobs`.
-        if set_at.is_some_and(|set_at| set_at >= asked_at) {
-            wanted.remove(&mark);
-        } else if !wanted.contains_key(&mark) {
-            mark.clear()?;
+impl Lists {
+    fn renew(&mut self, shared: &Shared, totals: &Totals) -> Result<Survey> {
+        // slurmctld can apply slurmdbd's update after it has counted it, so each is read twice.
+        let have_changed = self.accounts_read.has_missed(&[Activity::AccountChanges], totals);
+        let is_old = self.accounts_read.is_older_than(longest_gap(self.users));
+        if have_changed || self.accounts_had_changed || is_old {
+            let accounts = default_accounts()?;
+            (self.users, self.accounts_had_changed) = (accounts.len(), have_changed);
+            self.accounts_read = LastRead::after(totals);
+            shared.update_cluster(|it| it.default_accounts = Some(accounts));
         }
+        // sinfo can hide cloud nodes, though slurmctld sends them.
+        if self.are_nodes_due(self.fleet.len().max(self.nodes_in_conf), totals) {
+            let (layout, fleet) = read_nodes()?;
+            (self.fleet, self.nodes_read) = (fleet.into(), LastRead::after(totals));
+            shared.update_cluster(|it| it.layout = layout.into());
+        }
+        Ok(Survey { totals: totals.clone(), fleet: Arc::clone(&self.fleet) })
     }
-    // The prolog's mark comes from the job's stamp and is more reliable, so it is not overwritten.
-    let is_set = |mark: &Mark, job: &SensitiveJob| {
-        mark.read().ok().flatten().is_some_and(|old| (&old.class, old.id) == (&job.class, job.id))
-    };
-    let mut changed = wanted.iter().filter(|(mark, job)| !is_set(mark, job));
-    Ok(changed.try_for_each(|(mark, job)| mark.set(job, Some(slurm_uid)))?)
+
+    fn are_nodes_due(&self, nodes: usize, totals: &Totals) -> bool {
+        let last = &self.nodes_read;
+        // Registrations and resets seldom hide a change, and can come all day.
+        let has_waited = |millis_per_node| last.is_older_than(for_each(nodes, millis_per_node));
+        last.has_missed(&[Activity::NodeChanges], totals)
+            || (last.has_missed(&[Activity::Registrations], totals) && has_waited(5))
+            || (last.differs(|then| then.resets != totals.resets) && has_waited(150))
+            || last.is_older_than(longest_gap(nodes))
+    }
+}
+
+/// How old a list may get. No counter shows what Slurm does by itself, such as to set a node down.
+fn longest_gap(entries: usize) -> Duration {
+    for_each(entries, 300).clamp(Duration::from_secs(60), Duration::from_secs(600))
+}
+
+fn for_each(entries: usize, millis: u64) -> Duration {
+    Duration::from_millis(entries as u64 * millis)
 }

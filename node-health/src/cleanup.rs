@@ -18,7 +18,7 @@ use sguard_wipe::{By, deletion, dirty, finish, pending};
 const PERIOD: Duration = Duration::from_secs(2);
 /// The pause while anything is left to do.
 const BUSY: Duration = Duration::from_millis(500);
-/// The least time between two questions to Slurm about the same runs.
+/// The least time between two questions to Slurm about the same run.
 const RECHECK: Duration = Duration::from_secs(5);
 /// How long a run may have no step before Slurm is asked about it. Every run has none for a moment
 /// after its prolog and before its epilog.
@@ -58,7 +58,7 @@ impl Cleaner<'_> {
         let mut has_jobs = false;
         let survey = pending::find(self.node, |others| {
             has_jobs = !others.is_empty();
-            self.is_time_to_ask(others)
+            self.due_to_ask(others)
         })?;
         let is_busy = !survey.runs.is_empty() || !self.ask_at.is_empty();
         let idle = survey.runs.into_iter().filter(|stored| !stored.is_being_cleaned());
@@ -88,17 +88,15 @@ impl Cleaner<'_> {
         survey.slurm_error.map_or(Ok(pause), |error| Err(error.into()))
     }
 
-    /// Always false while every job has a step, so that a busy node sends slurmctld no requests.
-    fn is_time_to_ask(&mut self, runs: &[RecordFile]) -> bool {
+    /// Leaves out each run that has a step, so that a busy node sends slurmctld no requests.
+    fn due_to_ask(&mut self, mut runs: Vec<RecordFile>) -> Vec<RecordFile> {
         let now = Instant::now();
-        let stepless = runs.iter().map(|stored| stored.run).filter(|&run| !status::has_steps(run));
+        runs.retain(|stored| !status::has_steps(stored.run));
         let when = |run| (run, self.ask_at.get(&run).copied().unwrap_or(now + GRACE));
-        self.ask_at = stepless.map(when).collect();
-        let is_time = self.ask_at.values().any(|&at| at <= now);
-        if is_time {
-            self.ask_at.values_mut().for_each(|at| *at = now + RECHECK);
-        }
-        is_time
+        self.ask_at = runs.iter().map(|stored| when(stored.run)).collect();
+        runs.retain(|stored| self.ask_at[&stored.run] <= now);
+        self.ask_at.extend(runs.iter().map(|stored| (stored.run, now + RECHECK)));
+        runs
     }
 
     fn finish(&self, stored: RecordFile) {

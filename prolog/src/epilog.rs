@@ -3,8 +3,11 @@
 
 use sguard_incident::drain::Cause;
 use sguard_slurm::{Error, Node, ScriptEnv};
-use sguard_state::job_record::{self, RecordFile};
+use sguard_state::job_record::{self, JobRecord, RecordFile};
+use sguard_state::status;
 use sguard_wipe::{By, dirty, finish_all, pending};
+
+use crate::steps::neighbours::may_share_node;
 
 pub fn epilog(job: &ScriptEnv, _: &Node) -> Result<(), Cause> {
     // A late epilog of an earlier run must not take the scratch of the run that replaced it.
@@ -21,12 +24,23 @@ fn finish_runs_of(job: &ScriptEnv, last_restart: u32, by: By) -> Result<(), Caus
 /// inner, that Slurm could not say which jobs are still running.
 pub fn finish_earlier_runs(job: &ScriptEnv, node: &Node) -> Result<Result<(), Error>, Cause> {
     finish_runs_of(job, u32::MAX, By::Prolog)?;
-    // The daemon cleans up after unprotected jobs, which are not worth a question to Slurm.
-    let is_protected = |file: &RecordFile| {
-        file.read().map_or(true, |record| record.is_none_or(|record| record.is_protected()))
+    let is_suspect = |file: &RecordFile| match file.read() {
+        // The daemon cleans up after unprotected jobs, which are not worth a question to Slurm.
+        Ok(Some(other)) => other.is_protected() && !runs_on_beside(job, &other),
+        _ => true,
     };
-    let found = pending::find(node, |others| others.iter().any(is_protected));
+    let found = pending::find(node, |others| others.into_iter().filter(is_suspect).collect());
     let found = found.map_err(|error| dirty(job.job, error))?;
     finish_all(found.runs, By::Prolog)?;
     Ok(found.slurm_error.map_or(Ok(()), Err))
+}
+
+/// Whether `other` has a step, and may share the node with `job`. If it may not, Slurm has probably
+/// given the run up, as it does when a node stops answering, and the step is a leftover.
+fn runs_on_beside(job: &ScriptEnv, other: &JobRecord) -> bool {
+    let Ok(Some(stamp)) = &job.stamp else { return false };
+    let isolation = stamp.protections.isolation;
+    status::has_steps(other.run)
+        && !job.gpus.iter().any(|gpu| other.gpus.contains(gpu))
+        && may_share_node(isolation, stamp.class.as_ref(), other)
 }

@@ -46,7 +46,7 @@ impl Row {
 pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
     let faults = health_file::read()?.map(|it| health::Row::all(&it.health)).unwrap_or_default();
     let is_quarantined = quarantine::is_on();
-    let pending = pending::find(node, |_| true)?;
+    let pending = pending::find(node, |all| all)?;
     let rows = Vec::from_iter(pending.runs.into_iter().map(Row::of));
     let undeleted = deletion::list()?;
     let slurm_error = pending.slurm_error.map(|it| it.to_string());

@@ -5,6 +5,7 @@
 pub mod inventory;
 pub mod posture;
 pub mod readiness;
+pub mod reports;
 pub mod tpm;
 pub mod verdicts;
 

@@ -13,6 +13,8 @@ use sguard_state::format::{ATTESTATION_VERDICTS, DecodeError, ReadError};
 use sguard_state::paths::attestation_verdicts;
 use sguard_types::{Postures, Requirement, SiteCommand};
 
+use crate::reports;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
     /// When the verifier was started.
@@ -60,14 +62,19 @@ pub fn postures(
     reports.into_iter().map(complete).collect()
 }
 
-/// Asks slurmctld about `nodes`, or about all if that is empty. It needs root or SlurmUser on a controller.
+/// The postures of a job's `nodes`, for SlurmUser, or of all nodes if that is empty, for root too.
+/// It works only on a controller.
 pub fn postures_now(
     nodes: &[String],
     settings: Option<&AttestationSettings>,
 ) -> anyhow::Result<Postures> {
-    let conf = settings.map(|_| SlurmConf::here()).transpose()?;
-    let verdicts = conf.zip(settings).map(|(conf, it)| Verdicts::read(&conf, it)).transpose()?;
-    let mut found = postures(NodeReport::of(nodes)?, verdicts.as_ref().zip(settings));
-    nodes.iter().for_each(|node| _ = found.entry(node.clone()).or_default());
-    Ok(found)
+    let conf = SlurmConf::here()?;
+    let verdicts = settings.map(|settings| Verdicts::read(&conf, settings)).transpose()?;
+    let reports = if nodes.is_empty() {
+        NodeReport::all()?
+    } else {
+        let mut all = reports::current(&conf, None)?;
+        nodes.iter().map(|node| (node.clone(), all.remove(node).unwrap_or_default())).collect()
+    };
+    Ok(postures(reports, verdicts.as_ref().zip(settings)))
 }

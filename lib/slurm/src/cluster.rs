@@ -1,26 +1,36 @@
 //! What slurmctld says about the whole cluster: its settings, nodes and partitions.
 
+use std::collections::BTreeMap;
+
 use sguard_slurm_config::{SlurmConf, tres};
 use sguard_types::Layout;
+use sguard_types::drain::NodeState;
 
-use crate::Error;
 use crate::command::{self, given};
+use crate::{Error, node};
 
 pub fn read_layout() -> Result<Layout, Error> {
+    Ok(read_nodes()?.0)
+}
+
+/// The layout and each node's state, from one list of all nodes.
+pub fn read_nodes() -> Result<(Layout, BTreeMap<String, NodeState>), Error> {
     #[rustfmt::skip]
     let fields = [
         "NodeList", "NodeHost", "NodeAddr", "Partition", "Features", "Gres",
         "DefaultTime", "Time", "OverSubscribe", "PreemptMode",
+        "StateComplete", "Reason", "TimeStamp", "Comment",
     ];
-    let mut layout = Layout::default();
+    let (mut layout, mut states) = (Layout::default(), BTreeMap::new());
     for row in command::table("bin/sinfo", fields, &["--Node"])? {
-        let [name, host, address, starred, features, gres, of_partition @ ..] = row;
-        let [default_time, max_time, sharing, preemption] = of_partition;
+        let [name, host, address, starred, features, gres, rest @ ..] = row;
+        let [default_time, max_time, sharing, preemption, state @ ..] = rest;
         // sinfo puts a star after the default partition.
         let partition = starred.trim_end_matches('*');
         if partition != starred {
             layout.default_partition = Some(partition.to_owned());
         }
+        node::add_state(&mut states, &name, partition, state);
         let (node, partition) = layout.add(&name, partition);
         let short = host.split('.').next().unwrap_or_default().to_owned();
         node.aliases.extend([host, short, address].into_iter().filter(|alias| *alias != name));
@@ -33,7 +43,7 @@ pub fn read_layout() -> Result<Layout, Error> {
         partition.default_time = default_time.parse().or(max_time.parse()).ok();
         (partition.sharing, partition.preemption) = (sharing, preemption);
     }
-    Ok(layout)
+    Ok((layout, states))
 }
 
 /// The settings that slurmctld is running with, which can differ from slurm.conf on disk.

@@ -17,6 +17,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether slurmctld has answered that it has no job of that id, as it does minutes after a job.
+    pub(crate) fn is_about_unknown_job(&self) -> bool {
+        matches!(self, Self::Command { cause, .. } if cause.contains("Invalid job id specified"))
+    }
+
     /// Whether Slurm refused a change because scrontab submitted the job. Nobody may change those.
     pub fn is_about_cron_job(&self) -> bool {
         matches!(self, Self::Command { cause, .. } if cause.contains("scrontab"))

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use sguard_sys::child::Limits;
 use sguard_types::drain::{Change, NodeState, Reason};
-use sguard_types::{JobId, Run, host_list};
+use sguard_types::{Run, host_list};
 
 use crate::{Error, command, given, script_env};
 
@@ -21,15 +21,6 @@ pub enum Drained {
     Already,
     /// Somebody else drained the node, and their reason stays.
     ByOthers,
-}
-
-/// Each job on a node, with the earliest of its runs that may still be there.
-pub struct Jobs(BTreeMap<JobId, u32>);
-
-impl Jobs {
-    pub fn includes(&self, run: Run) -> bool {
-        self.0.get(&run.job).is_some_and(|&earliest| earliest <= run.restart)
-    }
 }
 
 impl Node {
@@ -52,17 +43,24 @@ impl Node {
         &self.0
     }
 
-    /// The jobs that hold this node, those in their prolog or epilog included.
-    pub fn jobs(&self) -> Result<Jobs, Error> {
-        let fields = ["JobID", "RestartCnt", "State"];
-        let read = |[job, restart, state]: [String; 3]| {
-            // Slurm counts a restart as soon as the run before it begins to end.
-            let is_ending = state == "COMPLETING";
-            Some((job.parse().ok()?, restart.parse::<u32>().ok()?.saturating_sub(is_ending.into())))
+    /// Whether the run holds this node, if only for its prolog or epilog.
+    pub fn has_run(&self, run: Run) -> Result<bool, Error> {
+        // squeue fetches every job unless it is given just one, and with `--nodelist` every node too.
+        let fields = ["JobID", "RestartCnt", "State", "NodeList"];
+        let rows = match command::table("bin/squeue", fields, &[&format!("--jobs={}", run.job)]) {
+            Err(error) if error.is_about_unknown_job() => return Ok(false),
+            rows => rows?,
         };
-        let rows = command::table("bin/squeue", fields, &["--nodelist", &self.0])?;
-        let jobs: Option<_> = rows.into_iter().map(read).collect();
-        jobs.map(Jobs).ok_or(command::unreadable("bin/squeue"))
+        // The id can also stand for the other tasks of an array, or parts of a heterogeneous job.
+        let own = rows.into_iter().find(|[job, ..]| *job == run.job.to_string());
+        let Some([_, restarts, state, nodes]) = own else { return Ok(false) };
+        let nodes = host_list::expand(given(&nodes).unwrap_or_default());
+        let (Ok(restarts), Ok(nodes)) = (restarts.parse::<u32>(), nodes) else {
+            return Err(command::unreadable("bin/squeue"));
+        };
+        // Slurm counts a restart as soon as the run before it begins to end.
+        let earliest = restarts.saturating_sub((state == "COMPLETING").into());
+        Ok(earliest <= run.restart && nodes.contains(&self.0))
     }
 
     /// Every node that is in a partition. This is slow on a large cluster.
@@ -128,16 +126,24 @@ impl Node {
 }
 
 fn states(options: &[&str]) -> Result<BTreeMap<String, NodeState>, Error> {
-    let fields = ["NodeList", "StateComplete", "Reason", "TimeStamp", "Comment", "PartitionName"];
+    let fields = ["NodeList", "PartitionName", "StateComplete", "Reason", "TimeStamp", "Comment"];
     let mut states = BTreeMap::new();
-    // A node has one row for each of its partitions.
-    for row in command::table("bin/sinfo", fields, options)? {
-        let [node, flags, reason, since, comment, partition] = row;
-        let (since, comment) = (since.parse().ok(), given(&comment).unwrap_or_default().into());
-        let new = NodeState { flags, reason, since, comment, partitions: [].into() };
-        states.entry(node).or_insert(new).partitions.insert(partition);
+    for [node, partition, state @ ..] in command::table("bin/sinfo", fields, options)? {
+        add_state(&mut states, &node, &partition, state);
     }
     Ok(states)
+}
+
+/// Takes in one row of sinfo's. A node has a row for each of its partitions.
+pub(crate) fn add_state(
+    states: &mut BTreeMap<String, NodeState>,
+    node: &str,
+    partition: &str,
+    [flags, reason, since, comment]: [String; 4],
+) {
+    let (since, comment) = (since.parse().ok(), given(&comment).unwrap_or_default().into());
+    let new = NodeState { flags, reason, since, comment, partitions: [].into() };
+    states.entry(node.to_owned()).or_insert(new).partitions.insert(partition.to_owned());
 }
 
 impl fmt::Display for Node {

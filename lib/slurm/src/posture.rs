@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use sguard_types::{Requirement, Requirements, host_list};
+use serde::{Deserialize, Serialize};
+use sguard_types::{Requirement, Requirements};
 
 use crate::command::{self, given};
 use crate::comment::{Comment, LACKS, MEETS};
 use crate::{Error, Node};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeReport {
     /// What the node says about itself.
     pub meets: Requirements,
@@ -18,11 +19,9 @@ pub struct NodeReport {
 }
 
 impl NodeReport {
-    /// The reports of `nodes` by name, or of all nodes if `nodes` is empty.
-    pub fn of(nodes: &[String]) -> Result<BTreeMap<String, Self>, Error> {
-        let list = host_list::compress(nodes);
-        let mut words = vec!["--all", "--oneliner", "show", "nodes"];
-        words.extend((!list.is_empty()).then_some(list.as_str()));
+    /// By node. scontrol fetches all nodes even if it is asked for one, and sinfo has no boot time.
+    pub fn all() -> Result<BTreeMap<String, Self>, Error> {
+        let words = ["--all", "--oneliner", "show", "nodes"];
         Ok(Self::parse(&command::stdout("bin/scontrol", &words)?))
     }
 

@@ -15,6 +15,8 @@ use crate::comment::{CLASS, Comment};
 /// squeue shows these states in place of RUNNING, and `--states=running` then leaves the job out.
 /// Any user can put their job in STOPPED, with `scancel --signal=STOP`.
 const RUNNING_ALIASES: [&str; 3] = ["STOPPED", "SIGNALING", "RESIZING"];
+/// The other states in which a job holds nodes.
+const PLACED: &str = "configuring,suspended,completing";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueEntry {
@@ -75,7 +77,15 @@ impl QueueEntry {
 
     /// Every job that holds nodes.
     pub fn placed() -> Result<Vec<Self>, Error> {
-        Self::list(&[&running_or("configuring,suspended,completing")])
+        Self::list(&[&running_or(PLACED)])
+    }
+
+    /// `None` if the job holds no nodes.
+    pub fn if_placed(job: JobId) -> Result<Option<Self>, Error> {
+        match Self::list(&[&running_or(PLACED), &format!("--jobs={job}")]) {
+            Err(error) if error.is_about_unknown_job() => Ok(None),
+            found => Ok(found?.into_iter().find(|entry| entry.id == job)),
+        }
     }
 
     /// How many jobs of each class are in each state. Each task of an array counts.

@@ -30,6 +30,7 @@ pub const GPU_USE: Format = Format::FIRST;
 pub const SPARES: Format = Format::FIRST;
 pub const GRANTS: Format = Format::FIRST;
 pub const ATTESTATION_VERDICTS: Format = Format::FIRST;
+pub const NODE_REPORTS: Format = Format::FIRST;
 /// An enrolment, and the challenge for a quote.
 pub const TPM: Format = Format::FIRST;
 pub const INVENTORY: Format = Format::FIRST;

@@ -104,6 +104,10 @@ pub fn attestation_verdicts(conf: &SlurmConf) -> PathBuf {
     shared_dir(conf.state_save_location()).join("attested.state")
 }
 
+pub fn node_reports(conf: &SlurmConf) -> PathBuf {
+    shared_dir(conf.state_save_location()).join("reports.state")
+}
+
 // Beside slurm.conf.
 
 /// slurmctld does not pass it on, so a configless host has it where slurm.conf would be.

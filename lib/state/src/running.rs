@@ -62,6 +62,12 @@ impl Mark {
         Self(Path::new(RUNNING_JOBS).join(format!("{uid}+{job}.class")))
     }
 
+    /// The user and the job, if this is the mark [`Self::of_job`].
+    pub fn job(&self) -> Option<(u32, JobId)> {
+        let (uid, job) = self.0.file_name()?.to_str()?.strip_suffix(".class")?.split_once('+')?;
+        Some((uid.parse().ok()?, job.parse().ok()?))
+    }
+
     /// All marks of one job.
     pub fn all(uid: u32, job: JobId, nodes: &[String]) -> impl Iterator<Item = Self> {
         let on_nodes = nodes.iter().map(move |node| Self::on_node(uid, node));

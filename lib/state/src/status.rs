@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::process::{FlockType, fcntl_getlk};
 use serde::{Deserialize, Serialize};
 use sguard_sys::fs::{ensure_dir, failed, remove_if_present};
 use sguard_types::{
@@ -66,7 +68,7 @@ pub fn own() -> io::Result<Option<Status>> {
 }
 
 pub fn remove(run: Run) -> io::Result<()> {
-    let mut files = [script_mark(run), done_list(run), file(run)].into_iter();
+    let mut files = [step_lock(run), script_mark(run), done_list(run), file(run)].into_iter();
     files.try_for_each(|file| remove_if_present(&file))
 }
 
@@ -99,13 +101,21 @@ pub fn is_second_script(run: Run) -> bool {
     File::create_new(script_mark(run)).is_err_and(|it| it.kind() == io::ErrorKind::AlreadyExists)
 }
 
-/// Takes a shared lock on the status file. Each step of a job holds one, so the daemon can tell
-/// without asking Slurm that a job has no steps left.
-pub fn lock_for_step(run: Run) -> Option<File> {
-    File::open(file(run)).ok().filter(|file| file.try_lock_shared().is_ok())
+fn step_lock(run: Run) -> PathBuf {
+    file(run).with_extension("steps")
 }
 
-/// Only a hint, as the job's owner can lock the file too.
+/// Takes a shared lock on a file that only root can open. Each step of a job holds one, so the node
+/// can tell without asking Slurm that a run goes on.
+pub fn lock_for_step(run: Run) -> Option<File> {
+    ensure_dir(Path::new(JOB_STATUS), 0o755).ok()?;
+    let file = files::open_or_create(&step_lock(run)).ok()?;
+    // Unlike flock's, this kind of lock can be looked for without taking it.
+    fcntl_lock(&file, FlockOperation::NonBlockingLockShared).ok().map(|()| file)
+}
+
+/// Whether a slurmstepd of the run is alive. If none is, only Slurm knows whether the run is over.
 pub fn has_steps(run: Run) -> bool {
-    File::open(file(run)).is_ok_and(|file| file.try_lock().is_err())
+    let is_locked = |file| matches!(fcntl_getlk(file, &FlockType::WriteLock.into()), Ok(Some(_)));
+    File::open(step_lock(run)).is_ok_and(is_locked)
 }

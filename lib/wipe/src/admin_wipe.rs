@@ -39,7 +39,7 @@ pub fn run(node: &Node, give_up: Option<(JobId, &str)>) -> Result<Report> {
         !quarantine::is_on(),
         "{node} is quarantined, and a wipe would destroy evidence; first run `sguard quarantine --release {node}`"
     );
-    let (pending, mut jobs) = (pending::find(node, |_| true)?, Vec::new());
+    let (pending, mut jobs) = (pending::find(node, |all| all)?, Vec::new());
     if let Some((job, _)) = give_up {
         let is_pending = pending.runs.iter().any(|file| file.run.job == job);
         ensure!(is_pending, "job {job} has left nothing on {node}; see `sguard status`");

@@ -17,21 +17,19 @@ pub struct PendingWipes {
     pub slurm_error: Option<sguard_slurm::Error>,
 }
 
-/// A crash can lose the epilog, and then only Slurm knows that a run is over. Slurm is asked if
-/// `is_suspect` gives true for the runs whose clean-up has not begun.
+/// A crash can lose the epilog, and then only Slurm knows that a run is over. Of the runs whose
+/// clean-up has not begun, `suspects` picks those to ask Slurm about. Each costs one request.
 pub fn find(
     node: &Node,
-    is_suspect: impl FnOnce(&[RecordFile]) -> bool,
+    suspects: impl FnOnce(Vec<RecordFile>) -> Vec<RecordFile>,
 ) -> io::Result<PendingWipes> {
-    // Listed before Slurm is asked, so that a job that starts meanwhile is not among them.
     let (mut over, others): (Vec<_>, Vec<_>) =
         job_record::list()?.into_iter().partition(|file| file.has_ended);
-    let running = (is_suspect(&others) && !others.is_empty()).then(|| node.jobs()).transpose();
-    if let Ok(Some(running)) = &running {
-        over.extend(others.into_iter().filter(|file| !running.includes(file.run)));
-    }
+    let asked = suspects(others).into_iter().try_for_each(|file| {
+        node.has_run(file.run).map(|is_running| over.extend((!is_running).then_some(file)))
+    });
     over.sort();
-    Ok(PendingWipes { runs: over, slurm_error: running.err() })
+    Ok(PendingWipes { runs: over, slurm_error: asked.err() })
 }
 
 fn failure_file(run: Run) -> PathBuf {

@@ -1,7 +1,7 @@
 //! What the prolog does to the node for a job, in order.
 
 mod firewall;
-mod neighbours;
+pub mod neighbours;
 mod view;
 
 use std::io;

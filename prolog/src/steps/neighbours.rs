@@ -4,18 +4,18 @@
 
 use anyhow::{Result, ensure};
 use sguard_state::job_record::{self, JobRecord, RecordFile, Verdict};
-use sguard_types::Isolation;
+use sguard_state::status;
+use sguard_types::{ClassName, Isolation};
 
 use super::Setup;
 use crate::not_started::NotStarted;
 
 /// Saves the record first, so that of two prologs that run at once, at least one sees the other.
-pub fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
+pub(super) fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
     if !start.policy.enforces_any() {
         return Ok(());
     }
     record.save()?;
-    let mut conflicting = Vec::new();
     for file in job_record::list()?.into_iter().filter(|file| file.run.job != record.run.job) {
         let read_ended = || RecordFile { has_ended: true, ..file }.read().transpose();
         let found = file.read().transpose().or_else(read_ended).transpose()?;
@@ -25,22 +25,22 @@ pub fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
         // Whether or not the other job still runs, the GPU has not been wiped.
         ensure!(!shares_gpu || other.gpu_wipe.is_none(), NotStarted::SharedNode);
         let would_wipe_its_gpu = shares_gpu && record.gpu_wipe.is_some();
-        if !file.has_ended && (may_not_share_node(record, &other) || would_wipe_its_gpu) {
-            conflicting.push(other.run);
+        let may_share = may_share_node(record.isolation, record.class.as_ref(), &other);
+        if !file.has_ended && (!may_share || would_wipe_its_gpu) {
+            // A record outlasts its job if the epilog was lost.
+            let is_there = other.is_protected() && status::has_steps(other.run)
+                || start.node.has_run(other.run)?;
+            ensure!(!is_there, NotStarted::SharedNode);
         }
-    }
-    if !conflicting.is_empty() {
-        // A record outlasts its job if the epilog was lost.
-        let running = start.node.jobs()?;
-        ensure!(!conflicting.iter().any(|&run| running.includes(run)), NotStarted::SharedNode);
     }
     Ok(())
 }
 
-fn may_not_share_node(own: &JobRecord, other: &JobRecord) -> bool {
-    match own.isolation.max(other.isolation) {
-        Isolation::Shared => false,
-        Isolation::Class => own.class != other.class,
-        Isolation::Node => true,
+/// Whether a job with this isolation and class may run on a node beside `other`.
+pub fn may_share_node(isolation: Isolation, class: Option<&ClassName>, other: &JobRecord) -> bool {
+    match isolation.max(other.isolation) {
+        Isolation::Shared => true,
+        Isolation::Class => class == other.class.as_ref(),
+        Isolation::Node => false,
     }
 }

@@ -13,6 +13,7 @@ mod faults;
 mod health;
 mod measure;
 mod overheating;
+mod scale;
 mod speed;
 mod suite;
 mod survival;
@@ -31,6 +32,8 @@ fn main() -> ExitCode {
         ("large-policy", controller::large_policy),
         ("directory", directory::healthy_and_slow),
         ("suite-throughput", suite::throughput),
+        ("scale-small", scale::small),
+        ("scale-large", scale::large),
         ("confined-start", confined::start),
         ("confined-step", confined::step),
         ("confined-speed", speed::in_a_job),

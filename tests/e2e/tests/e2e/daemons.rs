@@ -7,13 +7,14 @@ const SCRAPE: &str = "curl --silent --noproxy '*' 127.0.0.1:9467/metrics";
 /// Prints how many of the daemon's calls of sinfo hang.
 const HUNG_CALLS: &str = "pgrep --count --parent $(cat /run/sguard/sguard-controld.pid) -x sleep";
 
-/// The tasks that watch the fleet and survey Slurm are both stuck in sinfo.
+/// The task that surveys Slurm is stuck in sinfo, and those that follow it wait.
 fn with_blocked_tasks() -> Cluster {
     let cluster = Cluster::with_health("");
     cluster.metric("controller", &["sguard_slurmctld_up 1"]);
     cluster.write("/run/hang", "#!/bin/sh\nexec /bin/sleep 600\n");
     cluster.admin("mount --bind /run/hang $(command -v sinfo)");
-    cluster.until(&format!("test $({HUNG_CALLS}) -ge 2"));
+    cluster.admin("scontrol update NodeName=open1 Comment=changed");
+    cluster.until(&format!("test $({HUNG_CALLS}) -ge 1"));
     cluster
 }
 

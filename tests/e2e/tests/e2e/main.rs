@@ -37,6 +37,7 @@ mod packages;
 mod posture;
 mod processes;
 mod recovery;
+mod requests;
 mod roles;
 mod rules;
 mod sandbox;

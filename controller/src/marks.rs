@@ -1,0 +1,215 @@
+//! Keeps the marks of the running sensitive jobs in line with the queue. By them the plugin gives a
+//! job that is submitted from inside another job the same class.
+//!
+//! The controller's prolog marks each new job, so most of the work is to find the marked jobs that
+//! have ended. They are asked about one by one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
+
+use anyhow::Result;
+use sguard_daemon::task::repeat;
+use sguard_daemon::{FailureLog, IDLE};
+use sguard_slurm::{Activity, QueueEntry, comment};
+use sguard_state::running::{Mark, SensitiveJob};
+use sguard_state::{files, paths};
+use sguard_sys::fs::{failed, if_present};
+use sguard_types::{ClassName, JobId};
+
+use crate::activity::{LastRead, Totals};
+use crate::shared::Shared;
+
+/// The least time from a job's start to the first question about it, and between two questions.
+const RECHECK: Duration = Duration::from_secs(25);
+/// The longest time between two questions. No counter shows the end of a job whose node has failed.
+const LONGEST_GAP: Duration = Duration::from_secs(600);
+const QUESTIONS_PER_ROUND: usize = 20;
+/// A question about one job costs slurmctld about as much as this many jobs in a list.
+const JOBS_PER_QUESTION: u64 = 50;
+/// The least time between two lists that look for jobs which the prolog has not marked.
+const LIST_PERIOD: Duration = Duration::from_secs(20);
+/// A file's time can lag the clock by a tick.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
+
+pub fn keep(shared: &Shared) {
+    let mut failures = FailureLog::new("marking the running jobs");
+    let mut marker = Marker { slurm_uid: shared.slurm_uid, ..Marker::default() };
+    repeat(&shared.surveyed.marks, || {
+        let Some(survey) = shared.survey() else { return IDLE };
+        let policy = shared.common.policy();
+        let classes = policy.iter().flat_map(|it| &it.classes).filter(|(_, it)| it.is_inherited());
+        let classes = classes.map(|(name, _)| name.clone()).collect();
+        failures.check(marker.round(classes, &survey.totals));
+        IDLE
+    });
+}
+
+/// Slurm's last answer about a marked job that was running.
+struct Running {
+    entry: QueueEntry,
+    asked_at: SystemTime,
+    read: LastRead,
+}
+
+/// When each mark was set.
+type Marks = BTreeMap<Mark, SystemTime>;
+
+#[derive(Default)]
+struct Marker {
+    slurm_uid: u32,
+    classes: BTreeSet<ClassName>,
+    listed: LastRead,
+    running: BTreeMap<JobId, Running>,
+}
+
+impl Marker {
+    fn round(&mut self, classes: BTreeSet<ClassName>, totals: &Totals) -> Result<()> {
+        let (asked_at, marks) = (SystemTime::now() - CLOCK_SLACK, marks_on_disk()?);
+        if self.classes != classes {
+            (self.classes, self.listed) = (classes, LastRead::default());
+        }
+        let marked = BTreeMap::from_iter(marks.iter().filter_map(|(mark, &at)| {
+            let (uid, job) = mark.job()?;
+            Some((job, (uid, at)))
+        }));
+        // A mark that is newer than the answer belongs to the job's next run.
+        self.running.retain(|job, it| marked.get(job).is_some_and(|&(_, at)| at <= it.asked_at));
+        let due = self.due_jobs(&marked, totals);
+        let is_list_cheaper = due.len() > QUESTIONS_PER_ROUND
+            && due.len() as u64 * JOBS_PER_QUESTION >= totals.queue_length;
+        if is_list_cheaper || self.is_list_due(totals) {
+            return self.list_all(asked_at, totals);
+        }
+        let mut asked = BTreeSet::from_iter(due.into_iter().take(QUESTIONS_PER_ROUND));
+        if asked.is_empty() {
+            return Ok(());
+        }
+        asked.iter().try_for_each(|&job| self.ask(job, totals))?;
+        // A user's jobs share marks, so whether one is still needed depends on the other jobs.
+        let outdated = self.outdated(&marks, &asked);
+        let users = BTreeSet::from_iter(outdated.values().map(|job| marked[job].0));
+        for (&job, (uid, _)) in &marked {
+            if users.contains(uid) && !self.running.contains_key(&job) && asked.insert(job) {
+                self.ask(job, totals)?;
+            }
+        }
+        let outdated = self.outdated(&marks, &asked);
+        // The job's own mark goes last, as only that has the job asked about again after an error.
+        let (own, shared): (Vec<_>, Vec<_>) = outdated.keys().partition(|it| it.job().is_some());
+        self.correct(shared.into_iter().chain(own), asked_at)
+    }
+
+    fn is_list_due(&self, totals: &Totals) -> bool {
+        self.listed.differs(|then| then.starts != totals.starts)
+            // A prolog that crashed marks nothing, and nor does one on the other controller.
+            || (self.listed.has_missed(&[Activity::JobStarts], totals)
+                && self.listed.is_older_than(3 * totals.queue_gap(LIST_PERIOD)))
+    }
+
+    /// The jobs that may have ended, those that have waited longest first.
+    fn due_jobs(&self, marked: &BTreeMap<JobId, (u32, SystemTime)>, totals: &Totals) -> Vec<JobId> {
+        let waiting_since = |(&job, &(_, set_at))| match self.running.get(&job) {
+            Some(Running { read, asked_at, .. }) => {
+                let has_news = read.has_missed(&[Activity::JobEnds], totals);
+                read.is_older_than(if has_news { RECHECK } else { LONGEST_GAP })
+                    .then_some((*asked_at, job))
+            }
+            None => SystemTime::elapsed(&set_at)
+                .map_or(true, |age| age >= RECHECK)
+                .then_some((set_at, job)),
+        };
+        let due = BTreeSet::from_iter(marked.iter().filter_map(waiting_since));
+        due.into_iter().map(|(_, job)| job).collect()
+    }
+
+    fn ask(&mut self, job: JobId, totals: &Totals) -> Result<()> {
+        let (asked_at, entry) = (SystemTime::now(), QueueEntry::if_placed(job)?);
+        self.running.remove(&job);
+        entry.into_iter().for_each(|entry| self.remember(entry, asked_at, totals));
+        Ok(())
+    }
+
+    fn remember(&mut self, entry: QueueEntry, asked_at: SystemTime, totals: &Totals) {
+        if entry.class().is_some_and(|class| self.classes.contains(&class)) {
+            self.running
+                .insert(entry.id, Running { entry, asked_at, read: LastRead::after(totals) });
+        }
+    }
+
+    fn list_all(&mut self, asked_at: SystemTime, totals: &Totals) -> Result<()> {
+        let jobs = if self.classes.is_empty() { Vec::new() } else { QueueEntry::placed()? };
+        self.running.clear();
+        jobs.into_iter().for_each(|entry| self.remember(entry, asked_at, totals));
+        let all =
+            BTreeSet::from_iter(marks_on_disk()?.into_keys().chain(self.wanted().into_keys()));
+        self.correct(&all, asked_at)?;
+        self.listed = LastRead::after(totals);
+        Ok(())
+    }
+
+    /// The marks that describe one of the `asked` jobs though it does not need them, with that job.
+    fn outdated(&self, marks: &Marks, asked: &BTreeSet<JobId>) -> BTreeMap<Mark, JobId> {
+        let with_job = |mark: &Mark| {
+            let job = mark.job().map(|(_, job)| job).or_else(|| mark.read().ok()??.id)?;
+            let needs_it = |it: &Running| marks_of(&it.entry).any(|own| own == *mark);
+            let is_outdated = asked.contains(&job) && !self.running.get(&job).is_some_and(needs_it);
+            is_outdated.then(|| (mark.clone(), job))
+        };
+        marks.keys().filter_map(with_job).collect()
+    }
+
+    /// Where jobs share a mark, it describes the one that started last.
+    fn wanted(&self) -> BTreeMap<Mark, SensitiveJob> {
+        let mut entries = Vec::from_iter(self.running.values().map(|it| &it.entry));
+        entries.sort_by_key(|entry| entry.started_at);
+        let mut wanted = BTreeMap::new();
+        for entry in entries {
+            let Some(class) = entry.class() else { continue };
+            let (study, account) = (entry.admin_comment.get(comment::STUDY), entry.account.clone());
+            let job = SensitiveJob { class, id: Some(entry.id), study, account };
+            wanted.extend(marks_of(entry).map(|mark| (mark, job.clone())));
+        }
+        wanted
+    }
+
+    /// Sets or clears each of `marks`, as the running jobs need.
+    fn correct<'m>(
+        &self,
+        marks: impl IntoIterator<Item = &'m Mark>,
+        asked_at: SystemTime,
+    ) -> Result<()> {
+        let mut marks = marks.into_iter().peekable();
+        let wanted = marks.peek().map(|_| self.wanted()).unwrap_or_default();
+        // The job of a newer mark may be too new for Slurm's answers.
+        for mark in marks.filter(|mark| !set_at(mark).is_ok_and(|at| at >= Some(asked_at))) {
+            let old = mark.read().ok().flatten();
+            match wanted.get(mark) {
+                // The prolog's mark comes from the job's stamp and is more reliable, so it stays.
+                Some(job) if old.is_some_and(|it| (&it.class, it.id) == (&job.class, job.id)) => {}
+                Some(job) => mark.set(job, Some(self.slurm_uid))?,
+                None => mark.clear()?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn marks_of(entry: &QueueEntry) -> impl Iterator<Item = Mark> {
+    Mark::all(entry.uid, entry.id, &entry.nodes)
+}
+
+fn set_at(mark: &Mark) -> io::Result<Option<SystemTime>> {
+    if_present(mark.0.symlink_metadata().and_then(|it| it.modified()))
+}
+
+fn marks_on_disk() -> io::Result<Marks> {
+    let (dir, mut marks) = (Path::new(paths::RUNNING_JOBS), Marks::new());
+    files::check_dir(dir)?;
+    for entry in fs::read_dir(dir).map_err(failed("list", dir))? {
+        let mark = Mark(entry?.path());
+        marks.extend(set_at(&mark)?.map(|at| (mark, at)));
+    }
+    Ok(marks)
+}
