@@ -45,8 +45,9 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
         false => require_root()?,
     }
     let (conf, mut rows) = (SlurmConf::here()?, Vec::new());
-    let hosts = conf.of_nodes("NodeHostname");
-    for node in &host_list::expand(nodes).map_err(anyhow::Error::msg)? {
+    let nodes = host_list::expand(nodes).map_err(anyhow::Error::msg)?;
+    let hosts = conf.of_nodes("NodeHostname", nodes.iter().map(String::as_str));
+    for node in &nodes {
         let host = hosts.get(node).unwrap_or(node);
         let command: &dyn Fn() -> _ = &|| sguard_on(host, None, "tpm-answer");
         let verifier =

@@ -1,6 +1,5 @@
 //! `sguard certificate`.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -9,7 +8,7 @@ use serde_json::json;
 use sguard_access::caller::Caller;
 use sguard_audit_chain::local::keys_to_verify_with;
 use sguard_report::certificate::{Certificate, Issued, Medium};
-use sguard_sys::fs::failed;
+use sguard_sys::fs::{failed, open_input};
 use sguard_types::JobId;
 use sguard_types::text::printable;
 
@@ -54,7 +53,7 @@ pub fn run(arguments: &Arguments, caller: &Caller, out: &mut Output) -> Result<b
 
 fn verify(file: &Path, keys: Option<&Path>, out: &mut Output) -> Result<bool> {
     let keys = keys_to_verify_with(keys)?;
-    let text = File::open(file).and_then(|it| io::read_to_string(it.take(MOST_BYTES)));
+    let text = open_input(file).and_then(|it| io::read_to_string(it.take(MOST_BYTES)));
     let verdict = Certificate::verify(&text.map_err(failed("read", file))?, &keys);
     match verdict.as_ref().map_err(ToString::to_string) {
         Ok((certificate, host)) => out.print(

@@ -1,6 +1,5 @@
 //! `sguard policy check`, `show`, `test` and `replay`.
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
@@ -13,6 +12,7 @@ use sguard_policy_file::{Loaded, read_source};
 use sguard_report::tally::Tally;
 use sguard_setup::fit;
 use sguard_slurm::sacct::COMMAND;
+use sguard_sys::fs::open_input;
 use sguard_types::text::{counted, listed, quoted};
 
 use crate::Output;
@@ -68,7 +68,7 @@ pub fn run(command: Command, out: &mut Output) -> Result<bool> {
     };
     match command {
         Command::Check { offline, .. } => check(&policy, &text, offline, out),
-        Command::Show { .. } => show(&policy, out),
+        Command::Show { .. } => show(&policy.with_nodes_expanded(), out),
         Command::Test { cases, .. } => test(&policy, &cases, out),
         Command::Replay { file, queue, .. } => replay(&policy, file.as_deref(), queue, out),
     }
@@ -162,7 +162,7 @@ fn replay(policy: &Policy, file: Option<&Path>, queue: bool, out: &mut Output) -
         _ if queue => of_queue(policy, count)?,
         Some(file) => {
             let name = file.display();
-            let opened = File::open(file).with_context(|| format!("cannot read {name}"))?;
+            let opened = open_input(file).with_context(|| format!("cannot read {name}"))?;
             of_sacct(policy, opened, count).context(name.to_string())?
         }
         None if io::stdin().is_terminal() => {

@@ -1,6 +1,5 @@
 //! `sguard report`.
 
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +10,7 @@ use sguard_policy_file::Loaded;
 use sguard_report::{Period, Report};
 use sguard_slurm::sacct;
 use sguard_sys::account::act_as;
-use sguard_sys::fs::failed;
+use sguard_sys::fs::{failed, open_input};
 use sguard_types::text::{counted, shown_or};
 
 use crate::audit::verify::Log;
@@ -73,7 +72,7 @@ pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bo
         loaded => loaded.ok().map(|it| it.policy),
     };
     let log = log.open(&[])?;
-    let sacct = sacct.map(|file| File::open(&file).map_err(failed("read", &file))).transpose()?;
+    let sacct = sacct.map(|file| open_input(&file).map_err(failed("read", &file))).transpose()?;
     let report = Report::make(log, Period { from, until: to }, policy, sacct)?;
     for (file, form) in &targets {
         let written = write(&report, caller, file, *form);

@@ -5,7 +5,6 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use jiff::Timestamp;
 use nix::unistd::Group;
 use sguard_access::groups::{self, Gids};
 use sguard_daemon::task::repeat;
@@ -13,6 +12,7 @@ use sguard_daemon::{FailureLog, Wakeup};
 use sguard_policy::UserFacts;
 use sguard_sys::thread::locked;
 use sguard_sys::users;
+use sguard_types::Moment;
 
 /// The longest that a change in a directory server goes unseen.
 const REFRESH: Duration = Duration::from_secs(60);
@@ -65,7 +65,7 @@ impl Directory {
         if groups != state.wanted {
             // Older facts say nothing about a new group, and must not be taken for "not a member".
             if !groups.is_subset(&state.wanted) {
-                state.users.values_mut().for_each(|user| user.checked_at = Timestamp::UNIX_EPOCH);
+                state.users.values_mut().for_each(UserFacts::discard);
             }
             state.gids.retain(|name, _| groups.contains(name));
             state.wanted = groups;
@@ -113,8 +113,11 @@ impl Directory {
         let mut state = self.state();
         if let Some(facts) = facts.as_ref().filter(|_| state.wanted == *wanted) {
             let old = state.users.insert(uid, facts.clone());
+            // Only the clock tells the age of facts from before a reboot, and it may be wrong.
+            let boot = facts.checked_at_uptime.map(|it| it.boot);
+            let is_of_this_boot = |then: Moment| then.uptime.map(|it| it.boot) == boot;
             let is_news = |old: UserFacts| {
-                old.groups != facts.groups || old.checked_at == Timestamp::UNIX_EPOCH
+                old.groups != facts.groups || !old.checked().is_some_and(is_of_this_boot)
             };
             if old.is_none_or(is_news) {
                 state.has_news = true;

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use sguard_access::grants::{self, Change, Ledger};
 use sguard_daemon::FailureLog;
 use sguard_daemon::policy_watcher::PolicyWatcher;
@@ -126,8 +125,10 @@ impl SnapshotWriter {
 
     fn write(&self) -> io::Result<()> {
         let ClusterFacts { layout, default_accounts, postures } = self.cluster.borrow().clone();
+        let now = sguard_sys::now();
         let snapshot = Snapshot {
-            written_at: Timestamp::now(),
+            written_at: now.time,
+            written_at_uptime: now.uptime,
             policy: self.policy.text().cloned(),
             users: self.shared.directory.users(),
             layout: Arc::unwrap_or_clone(layout),

@@ -140,7 +140,7 @@ fn keep_protections(change: &mut JobDesc, stamp: &Stamp) {
 }
 
 fn keep_placement(change: &mut JobDesc, class: &ClassName, facts: &Facts) {
-    let Some(restrictions) = facts.derived.restrictions.get(class) else { return };
+    let Some(restrictions) = facts.restrictions(class) else { return };
     if change.sets_features() {
         change.require_features(&restrictions.features);
     }

@@ -5,14 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use sguard_policy::{Class, Fitness, Policy, Snapshot, UserFacts};
 use sguard_policy_file::snapshot;
 use sguard_sys::thread::locked;
-use sguard_types::{ClassName, Layout};
+use sguard_types::{ClassName, Layout, Moment, host_list};
 
 /// After a look-up has timed out, the plugin does not wait for another this soon. Otherwise the
 /// waits would add up, over many new users or the tasks of an array.
@@ -22,6 +21,13 @@ const BACK_OFF: Duration = Duration::from_secs(1);
 /// list is left to the check at the job's start.
 pub const MOST_NODES: usize = 1024;
 
+/// What a class needs grows with the cluster, so only this many classes are prepared in advance.
+/// Any other is prepared at its first job, which takes some milliseconds with 10,000 nodes.
+const PREPARED_CLASSES: usize = 32;
+
+/// For each class, a value that is worked out when it is first needed.
+type ByClass<T> = BTreeMap<ClassName, OnceLock<T>>;
+
 static LAST_TIMEOUT: Mutex<Option<Instant>> = Mutex::new(None);
 
 /// One snapshot from `sguard-controld`, with what the plugin derives from it.
@@ -30,7 +36,7 @@ pub struct Facts {
     /// Shared between snapshots that differ only in their users.
     pub derived: Arc<Derived>,
     /// For each class that has `node_requires` and enforces it.
-    pub fitness: BTreeMap<ClassName, Fitness>,
+    fitness: ByClass<Fitness>,
 }
 
 /// What depends only on the policy and the cluster's layout.
@@ -39,7 +45,7 @@ pub struct Derived {
     pub checks_images: bool,
     /// Whether any class is sensitive and enforced.
     pub has_inherited_class: bool,
-    pub restrictions: BTreeMap<ClassName, Restrictions>,
+    restrictions: ByClass<Restrictions>,
     /// The compute nodes, by each name or address under which a request can come from them.
     pub hosts: BTreeMap<String, Host>,
     /// Answers of `sguard-controld` about users who are not in the snapshot yet. They list only the
@@ -62,15 +68,6 @@ pub struct Host {
 
 impl Derived {
     fn new(policy: Policy, layout: &Layout) -> Self {
-        let restrictions = policy.classes.iter().map(|(name, class)| {
-            let placement = policy.placement(name, class, layout);
-            let restrictions = Restrictions {
-                features: class.features.join("&"),
-                barred_nodes: placement.barred.join(","),
-                takes_whole_nodes: placement.takes_whole_nodes,
-            };
-            (name.clone(), restrictions)
-        });
         let mut hosts = BTreeMap::new();
         for (node, facts) in &layout.nodes {
             let first = policy.classes_on(layout, node).next();
@@ -83,7 +80,11 @@ impl Derived {
             }
         }
         Self {
-            restrictions: restrictions.collect(),
+            restrictions: policy
+                .classes
+                .keys()
+                .map(|name| (name.clone(), OnceLock::new()))
+                .collect(),
             hosts,
             checks_images: policy.classes.values().any(|class| class.images.is_some()),
             has_inherited_class: policy.classes.values().any(Class::is_inherited),
@@ -106,28 +107,57 @@ impl Facts {
         };
         let policy = &derived.policy;
         let requiring = policy.classes.iter().filter(|(_, it)| it.enforces_node_requirements());
-        let fitness = requiring.map(|class @ (name, rules)| {
-            let partitions = policy.usable_partitions(rules);
-            (name.clone(), policy.fitness(class, partitions, &snapshot.layout, &snapshot.postures))
-        });
-        Ok(Self { fitness: fitness.collect(), snapshot, derived })
+        let fitness = requiring.map(|(name, _)| (name.clone(), OnceLock::new())).collect();
+        let facts = Self { snapshot, derived, fitness };
+        facts.prepare(last);
+        Ok(facts)
+    }
+
+    /// Prepares the first classes, and those that `last` had prepared, while no job waits for it.
+    fn prepare(&self, last: Option<&Self>) {
+        let earlier = last.iter().flat_map(|it| &it.derived.restrictions);
+        let used = earlier.filter(|(_, it)| it.get().is_some()).map(|(name, _)| name);
+        for name in self.policy().classes.keys().take(PREPARED_CLASSES).chain(used) {
+            self.restrictions(name);
+            self.fitness(name);
+        }
+    }
+
+    pub fn restrictions(&self, name: &ClassName) -> Option<&Restrictions> {
+        let class = self.policy().classes.get(name)?;
+        Some(self.derived.restrictions.get(name)?.get_or_init(|| {
+            let placement = self.policy().placement(name, class, &self.snapshot.layout);
+            Restrictions {
+                features: class.features.join("&"),
+                barred_nodes: host_list::compress(&placement.barred),
+                takes_whole_nodes: placement.takes_whole_nodes,
+            }
+        }))
+    }
+
+    pub fn fitness(&self, name: &ClassName) -> Option<&Fitness> {
+        let (policy, Snapshot { layout, postures, .. }) = (self.policy(), &self.snapshot);
+        let (fitness, class) = (self.fitness.get(name)?, policy.classes.get(name)?);
+        Some(fitness.get_or_init(|| {
+            policy.fitness((name, class), policy.usable_partitions(class), layout, postures)
+        }))
     }
 
     pub fn policy(&self) -> &Policy {
         &self.derived.policy
     }
 
-    fn trusts(&self, then: Timestamp) -> bool {
-        self.policy().controller.trusts(then, Timestamp::now())
+    fn trusts(&self, then: Moment) -> bool {
+        self.policy().controller.trusts(then, sguard_sys::now())
     }
 
     pub fn is_fresh(&self) -> bool {
-        self.trusts(self.snapshot.written_at)
+        self.trusts(self.snapshot.written())
     }
 
     /// `None` if the snapshot lacks the user and `sguard-controld` does not answer in time.
     pub fn user(&self, uid: u32) -> Option<Cow<'_, UserFacts>> {
-        let is_recent = |user: &&UserFacts| self.trusts(user.checked_at);
+        let is_recent = |user: &&UserFacts| user.checked().is_some_and(|then| self.trusts(then));
         if let Some(known) = self.snapshot.users.get(&uid).filter(is_recent) {
             return Some(Cow::Borrowed(known));
         }
@@ -147,7 +177,8 @@ impl Facts {
     /// Call this only once this snapshot is in use. Before that, a user would be in neither place.
     pub fn forget_outdated_answers(&self) {
         locked(&self.derived.answers).retain(|uid, answer| {
-            self.snapshot.users.get(uid).is_none_or(|known| known.checked_at < answer.checked_at)
+            let known = self.snapshot.users.get(uid).and_then(UserFacts::checked);
+            known.zip(answer.checked()).is_none_or(|(known, answer)| known.is_before(answer))
         });
     }
 

@@ -89,7 +89,7 @@ pub fn decide(job: &mut JobDesc) -> Result<(), String> {
     }
     let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
     apply_class(job, &admission, &facts);
-    if let Some(fitness) = admission.name().and_then(|name| facts.fitness.get(name)) {
+    if let Some(fitness) = admission.name().and_then(|name| facts.fitness(name)) {
         avoid_unfit_nodes(job, is_batch, fitness).map_err(|reason| {
             let refusal = Refusal { class: admission.name().cloned(), reasons: vec![reason] };
             verdict.refuse_by_rule(&facts, &refusal)
@@ -129,7 +129,7 @@ fn apply_class(job: &mut JobDesc, admission: &Admission, facts: &Facts) {
             admission.name().inspect(|&class| comment.set(CLASS, [class]));
         });
     }
-    let restrictions = admission.name().and_then(|name| facts.derived.restrictions.get(name));
+    let restrictions = admission.name().and_then(|name| facts.restrictions(name));
     let Some((class, restrictions)) = admission.enforced().zip(restrictions) else { return };
     job.require_features(&restrictions.features);
     job.require_features_in_preference(&restrictions.features);

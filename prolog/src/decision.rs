@@ -189,7 +189,7 @@ fn look_up_owner(job: &ScriptEnv, class: &Class) -> Option<(UserFacts, bool)> {
 /// What `sguard-controld` last found, for when the directory is down.
 fn owner_in_snapshot(job: &ScriptEnv, policy: &Policy) -> Option<UserFacts> {
     let facts = snapshot()?.users.remove(&job.uid)?;
-    policy.controller.trusts(facts.checked_at, Timestamp::now()).then_some(facts)
+    policy.controller.trusts(facts.checked()?, sguard_sys::now()).then_some(facts)
 }
 
 fn snapshot() -> Option<Snapshot> {

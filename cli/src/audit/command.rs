@@ -19,9 +19,11 @@ pub fn record(matches: &ArgMatches, only_reads: bool) {
     // The arguments of `explain` are a job's, and those of `data` are paths. Both can be sensitive.
     let is_sensitive = name == "explain" || name.starts_with("data");
     let words = if is_sensitive { name.clone() } else { Vec::from_iter(words).join(" ") };
+    let is_doctor = name == "doctor";
     let event = Event::Command(Command::Started { event: name });
+    let write = || admin::record(event, Outcome::Success, format!("ran: sguard {words}"));
     // The command runs even without its record: `sguard wipe` may be about to free a full disk.
-    if let Err(error) = admin::record(event, Outcome::Success, format!("ran: sguard {words}")) {
+    if let Err(error) = if is_doctor { sguard_doctor::record_in_time(write) } else { write() } {
         eprintln!("sguard: this command is not in the audit log: {error}");
     }
 }

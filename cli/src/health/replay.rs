@@ -1,6 +1,5 @@
 //! `sguard health replay`: the GPU faults in a saved kernel log.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
 
@@ -9,7 +8,7 @@ use sguard_health::{Code, Scanner, message_of};
 use sguard_policy::{HealthSettings, Response};
 use sguard_policy_file::Loaded;
 use sguard_state::paths;
-use sguard_sys::fs::failed;
+use sguard_sys::fs::{failed, open_input};
 use sguard_types::text::counted;
 
 use crate::Output;
@@ -23,7 +22,7 @@ pub fn run(file: Option<PathBuf>, policy: Option<PathBuf>, out: &mut Output) -> 
         false => HealthSettings::default(),
     };
     let input: Box<dyn Read> = match file.filter(|file| file.as_os_str() != "-") {
-        Some(file) => Box::new(File::open(&file).map_err(failed("open", &file))?),
+        Some(file) => Box::new(open_input(&file).map_err(failed("open", &file))?),
         None => Box::new(io::stdin()),
     };
     let (mut input, mut line) = (BufReader::new(input), Vec::new());

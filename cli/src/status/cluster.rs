@@ -1,10 +1,10 @@
 //! The cluster at a glance: which nodes are out of service, why, since when, and what comes next.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use rustix::fs::{Access, access};
 use serde::Serialize;
 use serde_json::json;
 use sguard_attest::readiness::Readiness;
@@ -33,7 +33,7 @@ pub fn show(out: &mut Output) -> Result<bool> {
     let (loaded, broken) = match Loaded::file(None) {
         Ok(loaded) => (Some(loaded), None),
         Err(error) => {
-            let is_here = File::open(paths::policy()).is_ok();
+            let is_here = access(paths::policy(), Access::READ_OK).is_ok();
             (Loaded::live(None).ok(), is_here.then(|| printable(&error.to_string(), 1000)))
         }
     };

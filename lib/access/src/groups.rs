@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 use std::io;
 
-use jiff::Timestamp;
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 use sguard_policy::UserFacts;
+use sguard_types::Moment;
 
 pub type Gids = BTreeMap<String, Gid>;
 
@@ -21,7 +21,9 @@ pub fn resolve<'a>(groups: impl IntoIterator<Item = &'a str>) -> io::Result<Gids
 
 /// Looks up the user's groups, because a directory service need not list a group's members.
 pub fn facts(uid: u32, gids: &Gids) -> io::Result<UserFacts> {
-    let mut facts = UserFacts { name: None, groups: BTreeSet::new(), checked_at: Timestamp::now() };
+    let Moment { time: checked_at, uptime: checked_at_uptime } = sguard_sys::now();
+    let mut facts =
+        UserFacts { name: None, groups: BTreeSet::new(), checked_at, checked_at_uptime };
     if let Some(user) = User::from_uid(Uid::from_raw(uid))? {
         let own = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
         let is_member = gids.iter().filter(|(_, gid)| own.contains(gid));

@@ -1,7 +1,7 @@
 //! The audit log on this host: its chain, and the keys and anchors that it is checked with.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use sguard_audit::{Event, Outcome, admin};
 use sguard_policy::AuditSettings;
 use sguard_state::files::{self, Replace};
 use sguard_state::paths::{self, ANCHORS_FILE, LOCAL_DIR};
-use sguard_sys::fs::{at_path, failed, if_present};
+use sguard_sys::fs::{at_path, failed, if_present, open_input};
 use sguard_types::text::listed;
 
 use crate::{Anchor, Chain, Keys, OpenChain, PublicKey, Rotate, invalid_data};
@@ -46,11 +46,14 @@ pub fn rotate(how: Rotate, settings: &AuditSettings) -> io::Result<PathBuf> {
     admin::record(event, Outcome::Success, format!("began {}", file.display())).map(|()| file)
 }
 
+/// Any file but `own` is a copy that the caller has chosen, so its owner is not checked.
+fn open_own_or_copy(file: &Path, own: &Path) -> io::Result<BufReader<fs::File>> {
+    if file == own { files::open(file).map(BufReader::new) } else { open_input(file) }
+}
+
 pub fn read_keys(file: &Path) -> io::Result<Keys> {
     let read = || {
-        // Any other file is a copy that the caller has chosen, so its owner is not checked.
-        let opened =
-            if file == paths::enrolled_keys() { files::open(file) } else { fs::File::open(file) };
+        let opened = open_own_or_copy(file, &paths::enrolled_keys());
         let text = io::read_to_string(opened?.take(MOST_KEY_BYTES + 1))?;
         if text.len() as u64 > MOST_KEY_BYTES {
             let most = MOST_KEY_BYTES >> 20;
@@ -119,9 +122,7 @@ pub struct Anchors {
 
 impl Anchors {
     pub fn read(file: &Path) -> io::Result<Option<Self>> {
-        let bytes =
-            if file == Path::new(ANCHORS_FILE) { files::read(file) } else { fs::read(file) };
-        let read = || Ok(serde_json::from_slice(&bytes?)?);
+        let read = || Ok(serde_json::from_reader(open_own_or_copy(file, ANCHORS_FILE.as_ref())?)?);
         if_present(read()).map_err(failed("read", file))
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sguard_state::format::STORE_RECORD;
-use sguard_sys::fs::failed;
+use sguard_sys::fs::{failed, open_regular};
 
 use crate::checksum::{Hasher, Sha256};
 
@@ -55,7 +55,7 @@ impl Writer {
 pub fn read<Head: DeserializeOwned, Row: DeserializeOwned>(
     path: &Path,
 ) -> io::Result<(Option<Head>, impl Iterator<Item = io::Result<Row>> + use<Head, Row>)> {
-    let mut from = BufReader::new(File::open(path).map_err(failed("read", path))?);
+    let mut from = BufReader::new(open_regular(path).map_err(failed("read", path))?);
     let mut lines = std::iter::from_fn(move || {
         let mut line = Vec::new();
         from.read_until(b'\n', &mut line).map(|_| line.ends_with(b"\n").then_some(line)).transpose()

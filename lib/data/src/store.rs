@@ -11,6 +11,7 @@ use sguard_state::status;
 use sguard_sys::mount_table::Mounts;
 use sguard_types::text::{listed, quoted};
 
+use crate::real_paths::real_paths;
 use crate::records::StoreRecords;
 use crate::{Input, Tree};
 
@@ -39,21 +40,28 @@ impl<'p> Located<'p> {
 
 /// `dir` is `Store::location` for root. Within a job, a store appears at its `path`.
 pub(crate) fn locate_all(policy: &Policy, dir: fn(&Store) -> &Path) -> Vec<Located<'_>> {
-    policy.stores.iter().filter_map(|(name, it)| Located::at(dir(it), name, it)).collect()
+    let real = real_paths(&Vec::from_iter(policy.stores.values().map(dir)));
+    let stores = policy.stores.iter().zip(real);
+    stores
+        .filter_map(|((name, config), real)| Some(Located { name, config, real: real? }))
+        .collect()
 }
 
 /// The closed stores above or below `input` whose files this process cannot see at their `path`.
 pub(crate) fn hidden<'p>(policy: &'p Policy, input: &Input) -> io::Result<Vec<Located<'p>>> {
     let (typed, real) = (std::path::absolute(&*input.typed)?, input.real());
+    let closed = Vec::from_iter(policy.stores.iter().filter(|(_, it)| !it.is_open()));
     // A symlink can lead to a store. A file server's mount is not touched, as that could hang.
-    let resolved = |Store { path, source, .. }: &Store| match source {
-        Some(_) => path.canonicalize().ok(),
-        None => Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)),
+    let split = |store: &'p Store| match (&store.source, store.path.parent()) {
+        (None, Some(parent)) => (parent, store.path.file_name()),
+        _ => (store.path.as_path(), None),
     };
-    let is_near = |store: &Store| {
-        overlap(&store.path, &typed) || resolved(store).is_some_and(|dir| overlap(&dir, &real))
-    };
-    let near = policy.stores.iter().filter(|(_, it)| !it.is_open() && is_near(it));
+    let resolved = real_paths(&Vec::from_iter(closed.iter().map(|(_, it)| split(it).0)));
+    let near = closed.into_iter().zip(resolved).filter_map(|((name, store), mut dir)| {
+        dir.iter_mut().for_each(|dir| dir.extend(split(store).1));
+        let is_near = overlap(&store.path, &typed) || dir.is_some_and(|dir| overlap(&dir, &real));
+        is_near.then_some((name, store))
+    });
     let found = near.filter_map(|(name, config)| Located::at(&config.path, name, config));
     Ok(found.filter(|it| !is_visible(it)).collect())
 }

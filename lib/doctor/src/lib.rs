@@ -5,23 +5,28 @@
 
 pub mod canary;
 mod checks;
+mod deadline;
 mod finding;
 mod site;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::time::Duration;
 
 use anyhow::Result;
 use sguard_audit::event::Doctor;
 use sguard_audit::{Event, Outcome, admin};
-use sguard_slurm::Node;
-use sguard_slurm_config::SlurmConf;
 use sguard_types::text::{counted, listed};
 
 use self::checks::{CHECKS, Check};
+use self::deadline::NO_ANSWER_REMEDY;
+pub use self::deadline::record_in_time;
 use self::finding::Findings;
 pub use self::finding::{Finding, Level};
 use self::site::Site;
+
+/// How long a check runs alone. The next one then starts beside it, so that waits do not add up.
+const HEAD_START: Duration = Duration::from_millis(250);
 
 pub fn check_names() -> impl Iterator<Item = &'static str> {
     CHECKS.iter().map(Check::name)
@@ -30,15 +35,23 @@ pub fn check_names() -> impl Iterator<Item = &'static str> {
 /// Runs the checks named in `only`, or all if it is empty, and then the canary if it is given.
 pub fn examine(only: &[&str], canary: Option<canary::Options>) -> Result<Vec<Finding>> {
     let mut found = Findings::for_check("slurm-conf");
-    let remedy = "run this on a host of the cluster, or set SLURM_CONF";
-    let Some(conf) = found.require(SlurmConf::here(), remedy) else { return Ok(found.all) };
-    let node = found.require(Node::of_this_host(), "correct slurm.conf").flatten();
     // slurmctld's unit runs this one check before slurmctld starts, so it must not wait for it.
     let asks_slurmctld = only != ["slurm-release"];
-    let site = Site::read(conf, node, asks_slurmctld)?;
+    let Some(site) = Site::read(asks_slurmctld, &mut found)? else { return Ok(found.all) };
 
     let chosen = CHECKS.iter().filter(|check| only.is_empty() || only.contains(&check.name()));
-    found.all.extend(chosen.flat_map(|check| check.findings(&site)));
+    let start = |check: &Check| {
+        let running = check.limit().start(|| check.findings(&site));
+        running.wait(HEAD_START);
+        (check.name(), running)
+    };
+    for (check, running) in Vec::from_iter(chosen.filter(|it| it.is_for(&site)).map(start)) {
+        let mut failure = Findings::for_check(check);
+        let findings = failure.require(running.result::<Vec<Finding>>(), NO_ANSWER_REMEDY);
+        found
+            .all
+            .extend(findings.unwrap_or(failure.all).into_iter().map(|it| Finding { check, ..it }));
+    }
     found.all.extend(canary.into_iter().flat_map(|options| canary::run(&site, options)));
     Ok(found.all)
 }
@@ -59,5 +72,6 @@ pub fn record(findings: &[Finding], canary: bool) -> io::Result<()> {
     let outcome = Outcome::of(errors.is_empty());
     let [errors, warnings, passed] =
         [errors, warnings, passed].map(|names| names.into_iter().map(String::from).collect());
-    admin::record(Event::Doctor(Doctor { canary, errors, warnings, passed }), outcome, message)
+    let event = Event::Doctor(Doctor { canary, errors, warnings, passed });
+    record_in_time(|| admin::record(event, outcome, message))
 }

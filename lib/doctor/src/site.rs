@@ -1,12 +1,16 @@
 //! The facts that all checks share.
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use sguard_policy::{Class, Policy, PolicyError};
 use sguard_slurm::{Node, read_layout};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
 use sguard_sys::users::uid_of;
 use sguard_types::{ClassName, Layout};
+
+use crate::deadline::{Limit, NO_ANSWER_REMEDY};
+use crate::finding::Findings;
 
 pub struct Site {
     pub conf: SlurmConf,
@@ -19,18 +23,47 @@ pub struct Site {
     pub node: Option<Node>,
 }
 
+/// The look-ups that tell who this host is. Each error is its message.
+#[derive(Serialize, Deserialize)]
+struct Host {
+    node: Result<Option<String>, String>,
+    slurm_uid: Result<Option<u32>, String>,
+}
+
+impl Host {
+    fn read() -> Result<Self, String> {
+        let conf = SlurmConf::here().map_err(|error| error.to_string())?;
+        let node = Node::of_this_host().map(|node| node.map(|it| it.name().to_owned()));
+        Ok(Self {
+            node: node.map_err(|error| error.to_string()),
+            slurm_uid: uid_of(conf.slurm_user()).map_err(|error| error.to_string()),
+        })
+    }
+}
+
 impl Site {
-    pub fn read(conf: SlurmConf, node: Option<Node>, asks_slurmctld: bool) -> Result<Self> {
+    /// `None` without slurm.conf. Its faults are added to `found`.
+    pub fn read(asks_slurmctld: bool, found: &mut Findings) -> Result<Option<Self>> {
+        let host =
+            Limit::usual("the file system of slurm.conf, or the user directory").run(Host::read);
+        let Some(host) = found.require(host, NO_ANSWER_REMEDY) else { return Ok(None) };
+        let remedy = "run this on a host of the cluster, or set SLURM_CONF";
+        let Some(Host { node, slurm_uid }) = found.require(host, remedy) else { return Ok(None) };
+        let node = found.require(node, "correct slurm.conf").flatten();
+        let (conf, file) = (SlurmConf::here()?, paths::policy());
         let is_controller = conf.is_controller(&sguard_sys::host_name()?);
         let needs_layout = asks_slurmctld && (is_controller || node.is_some());
-        Ok(Self {
-            layout: needs_layout.then(|| read_layout().ok()).flatten(),
-            policy: sguard_policy_file::load(&paths::policy()),
-            slurm_uid: uid_of(conf.slurm_user())?,
+        let layout = needs_layout.then(|| Limit::usual("slurmctld").start(|| read_layout().ok()));
+        let text = Limit::usual("its file system").run(|| sguard_policy_file::read(&file));
+        let text = text.map_err(|cause| PolicyError::of_whole_file(&file, cause.to_string()));
+        Ok(Some(Self {
+            layout: layout.and_then(|running| running.result().ok()?),
+            policy: text.and_then(|text| text?.parse()),
+            slurm_uid: slurm_uid.map_err(anyhow::Error::msg)?,
             is_controller,
-            node,
+            node: node.as_deref().map(Node::named),
             conf,
-        })
+        }))
     }
 
     /// The classes whose jobs may run on this node. Without a layout, all classes.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use ring::digest::{Context, SHA256};
-use sguard_sys::fs::failed;
+use sguard_sys::fs::{failed, read_regular};
 
 use crate::{listing, walk};
 
@@ -51,7 +51,7 @@ impl Scan {
             return Ok(());
         }
         let config = self.top.join("config.json");
-        let read = || io::Result::Ok(serde_json::from_slice(&fs::read(&config)?)?);
+        let read = || io::Result::Ok(serde_json::from_slice(&read_regular(&config)?)?);
         let settings: serde_json::Value = read().map_err(failed("read", &config))?;
         let root = self.top.join(settings["root"]["path"].as_str().unwrap_or("rootfs"));
         // Slurm 22.05 takes `rootfs`, whatever the file says.

@@ -1,13 +1,13 @@
 //! Runs the site's cosign to verify a digest, with each of the class's keys in turn.
 
 use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
 use sguard_policy_file::site_command::Runner;
 use sguard_state::files::check_trusted;
-use sguard_sys::fs::failed;
+use sguard_sys::fs::{failed, read_regular};
 use sguard_types::text::printable;
 use sguard_types::{ImageRules, ImageSettings, SiteCommand};
 
@@ -71,7 +71,7 @@ pub fn verify(
 
 fn trusted_sum(file: &Path) -> io::Result<String> {
     check_trusted(file, None)?;
-    fs::read(file).map(|bytes| sha256(&bytes)).map_err(failed("read", file))
+    read_regular(file).map(|bytes| sha256(&bytes)).map_err(failed("read", file))
 }
 
 /// cosign prints any warnings, and then its error twice. This picks the first copy.

@@ -8,7 +8,7 @@ pub mod queued_job;
 pub mod site_command;
 pub mod snapshot;
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -19,7 +19,7 @@ use sguard_slurm_config::SlurmConf;
 use sguard_state::files::Replace;
 use sguard_state::format;
 use sguard_state::paths::{self, LAST_GOOD_POLICY};
-use sguard_sys::fs::ensure_dir;
+use sguard_sys::fs::{ensure_dir, open_input};
 use sguard_types::text::quoted;
 
 use crate::snapshot::read_snapshot;
@@ -46,7 +46,7 @@ pub fn read(file: &Path) -> Result<PolicyText, PolicyError> {
 /// Reads a policy without checking who can write it, or whether an edit is in progress.
 pub fn read_draft(file: &Path) -> Result<PolicyText, PolicyError> {
     let mut room = MAX_POLICY_BYTES;
-    let mut read = |file: &Path| read_within(file, File::open(file), &mut room);
+    let mut read = |file: &Path| read_within(file, open_input(file), &mut room);
     let mut text = PolicyText { main: read(file)?, included: None };
     if let Some(folder) = text.included_folder() {
         let files = included_files(&folder).map_err(|error| {
@@ -59,7 +59,7 @@ pub fn read_draft(file: &Path) -> Result<PolicyText, PolicyError> {
 
 /// Reads one hand-written file, such as a policy's tests.
 pub fn read_source(file: &Path) -> Result<Source, PolicyError> {
-    read_within(file, File::open(file), &mut { MAX_POLICY_BYTES })
+    read_within(file, open_input(file), &mut { MAX_POLICY_BYTES })
 }
 
 fn read_within(
@@ -89,7 +89,10 @@ pub fn included_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
             continue;
         }
         if !entry.path().is_file() {
-            return Err(io::Error::other(format!("{} is not a file", quoted(&name))));
+            return Err(io::Error::other(format!(
+                "{} is not a regular file; remove it",
+                quoted(&name)
+            )));
         }
         files.push(entry.path());
         if files.len() > MOST_INCLUDED_FILES {

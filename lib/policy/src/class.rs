@@ -1,9 +1,8 @@
 //! A data class: the values of a `[class.NAME]` table. What each key does is under `rules/`.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 use serde::Serialize;
+use sguard_types::host_list::HostList;
 use sguard_types::{
     ClassName, FileRecords, ImageRules, Mode, Protections, Requirement, Requirements, Size,
     TimeLimit,
@@ -38,7 +37,7 @@ pub struct Class {
     /// The site keeps jobs apart on the RDMA fabric, so jobs with limited egress may use RDMA.
     pub fabric_partitioned: bool,
     pub features: Vec<String>,
-    pub nodes: Option<BTreeSet<String>>,
+    pub nodes: Option<HostList>,
     pub node_requires: Requirements,
     /// `None` allows any container.
     pub images: Option<ImageRules>,

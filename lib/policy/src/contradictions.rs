@@ -1,6 +1,7 @@
 //! Rules that each make sense, and together defeat their purpose.
 
-use std::collections::BTreeMap;
+use sguard_types::host_list::HostList;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Serialize;
@@ -9,6 +10,8 @@ use sguard_types::{ClassName, Isolation, Layout};
 
 use crate::class::Named;
 use crate::{Class, NodeFault, Policy, rules};
+
+const MOST_SHOWN_NODES: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Contradiction {
@@ -47,7 +50,8 @@ impl Policy {
     }
 
     fn check_reads(&self, reader: &Class, add: Add) {
-        for (other, owner) in reader.reads.iter().filter_map(|it| self.classes.get_key_value(it)) {
+        let read = BTreeSet::from_iter(&reader.reads).into_iter();
+        for (other, owner) in read.filter_map(|it| self.classes.get_key_value(it)) {
             let weaker = rules::all().filter(|rule| (rule.is_weaker)(reader, owner));
             let keys = listed(weaker.map(|rule| rule.key.replace("groups", "groups or users")));
             if !keys.is_empty() {
@@ -109,10 +113,13 @@ impl Policy {
             let problem = "allows no GPU, and takes whole nodes that all have one".into();
             add("max_gpus", problem, "give it nodes without GPUs, or raise the limit");
         }
-        let unknown = class.nodes.iter().flatten().filter(|node| !layout.nodes.contains_key(*node));
-        let unknown = listed(unknown);
-        if !unknown.is_empty() {
-            let problem = format!("names nodes that are in no partition: {unknown}");
+        let named = class.nodes.iter().flat_map(HostList::names);
+        let mut unknown = named.filter(|node| !layout.nodes.contains_key(node));
+        // The others are not counted, as a range can have tens of thousands.
+        let first = listed(BTreeSet::from_iter(unknown.by_ref().take(MOST_SHOWN_NODES)));
+        if !first.is_empty() {
+            let more = if unknown.next().is_some() { " and more" } else { "" };
+            let problem = format!("names nodes that are in no partition: {first}{more}");
             add("nodes", problem, "fix the names");
         }
     }

@@ -8,7 +8,19 @@ use crate::{Check, Policy, Store, rules};
 /// Each a key and its value.
 type Rows = Vec<(&'static str, String)>;
 
+/// If the classes list more nodes than this together, they are shown as ranges.
+const MOST_EXPANDED_NODES: usize = 1_000_000;
+
 impl Policy {
+    /// The same policy with the `nodes` of each class name by name, unless there are too many.
+    pub fn with_nodes_expanded(mut self) -> Self {
+        let lists = Vec::from_iter(self.classes.values_mut().flat_map(|class| &mut class.nodes));
+        if lists.iter().map(|list| list.len()).sum::<usize>() <= MOST_EXPANDED_NODES {
+            lists.into_iter().for_each(|list| *list = list.expanded());
+        }
+        self
+    }
+
     /// Each table's heading and rows.
     pub fn sections(&self) -> Vec<(String, Rows)> {
         let mut sections = vec![("policy".to_owned(), general(self))];

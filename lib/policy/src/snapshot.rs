@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sguard_types::{Layout, Permit, Postures};
+use sguard_types::{Layout, Moment, Permit, Postures, Uptime};
 
 use crate::{Owner, PolicyText};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub written_at: Timestamp,
+    /// `None` in a snapshot of release 0.1.0.
+    #[serde(default)]
+    pub written_at_uptime: Option<Uptime>,
     /// The last good policy; `None` if there has never been one.
     pub policy: Option<PolicyText>,
     /// Keyed by user id.
@@ -37,6 +40,27 @@ pub struct UserFacts {
     /// The user's groups, as far as the policy names them.
     pub groups: BTreeSet<String>,
     pub checked_at: Timestamp,
+    #[serde(default)]
+    pub checked_at_uptime: Option<Uptime>,
+}
+
+impl Snapshot {
+    pub fn written(&self) -> Moment {
+        Moment { time: self.written_at, uptime: self.written_at_uptime }
+    }
+}
+
+impl UserFacts {
+    /// `None` if the facts have been discarded.
+    pub fn checked(&self) -> Option<Moment> {
+        let checked = Moment { time: self.checked_at, uptime: self.checked_at_uptime };
+        (self.checked_at != Timestamp::UNIX_EPOCH).then_some(checked)
+    }
+
+    /// Keeps the facts from counting until they are checked again.
+    pub fn discard(&mut self) {
+        (self.checked_at, self.checked_at_uptime) = (Timestamp::UNIX_EPOCH, None);
+    }
 }
 
 impl<'a> From<&'a UserFacts> for Owner<'a> {

@@ -230,7 +230,30 @@ fn names_that_look_like_values_stay_names() {
 #[test]
 fn nodes_are_read_in_slurms_notation() {
     let nodes = with_class("nodes = [\"gpu[08-10]\", \"big\"]").nodes.unwrap();
-    assert_eq!(Vec::from_iter(nodes), ["big", "gpu08", "gpu09", "gpu10"]);
+    assert_eq!(Vec::from_iter(nodes.names()), ["gpu08", "gpu09", "gpu10", "big"]);
+}
+
+#[test]
+fn nodes_are_shown_by_name_unless_there_are_too_many() {
+    let shown = |classes, nodes: &str| {
+        let class = |n| format!("[class.c{n}]\npartitions = ['p']\nnodes = '{nodes}'\n");
+        let text = format!("version = 1\n{}", String::from_iter((0..classes).map(class)));
+        let policy = sguard_policy::PolicyText::new("sguard.toml", text).parse().unwrap();
+        serde_json::to_value(policy.with_nodes_expanded()).unwrap()["class"]["c0"]["nodes"].take()
+    };
+    assert_eq!(shown(2, "n[09-10],a,n10"), serde_json::json!(["a", "n09", "n10"]));
+    assert_eq!(shown(1000, "n[1-65000]"), serde_json::json!(["n[1-65000]"]));
+}
+
+#[test]
+fn too_many_tables_are_refused_but_dots_in_text_do_not_count() {
+    let parse = |more: String| {
+        let text = format!("version = 1\n{more}\n[class.a]\npartitions = ['p']\n");
+        sguard_policy::PolicyText::new("sguard.toml", text).parse()
+    };
+    let keys = String::from_iter((0..4000).map(|n| format!("k{n}{} = 1\n", ".a".repeat(60))));
+    assert!(parse(keys.replace('k', "# k")).is_ok());
+    assert!(parse(keys).unwrap_err().to_string().contains("limit of 200000 tables and lists"));
 }
 
 #[test]

@@ -143,6 +143,21 @@ proptest! {
     }
 
     #[test]
+    fn a_look_up_in_a_host_list_agrees_with_its_names(
+        text in r"([né01]{0,2}(\[0?[01](-1?[1-2])?(,[0-2]{1,2})?\][n0]?){0,2},){1,4}",
+        others in prop::collection::vec("[né01]?[0-2]{0,3}n?[0-2]?", 50),
+    ) {
+        let list: host_list::HostList = text.parse().unwrap();
+        let names = Vec::from_iter(list.names());
+        prop_assert_eq!((list.len(), list.get(names.len())), (names.len(), None));
+        for name in names.iter().chain(&others) {
+            let found = list.position(name).map(|at| (names[at].clone(), list.get(at).unwrap()));
+            prop_assert_eq!(found, names.contains(name).then(|| (name.clone(), name.clone())));
+        }
+        prop_assert_eq!(Vec::from_iter(list.patterns()).join(",").parse(), Ok(list));
+    }
+
+    #[test]
     fn ranges_count_up_and_keep_their_zeros(from in 0..120u32, count in 1..20u32, width in 1..5usize) {
         let numbers = (from..from + count).map(|number| format!("{number:0width$}"));
         let expected: Vec<_> = ["r1", "r3"].iter().flat_map(|rack| numbers.clone().map(move |n| format!("{rack}n{n}x"))).collect();

@@ -24,7 +24,6 @@ pub mod tally;
 mod trust;
 
 use std::collections::BTreeSet;
-use std::fs::File;
 
 use anyhow::{Context, Result};
 use sguard_audit_chain::Log;
@@ -44,7 +43,7 @@ impl Report {
         log: Log,
         period: Period,
         policy: Option<Policy>,
-        sacct: Option<File>,
+        sacct: Option<impl std::io::Read>,
     ) -> Result<Self> {
         let conf = SlurmConf::here().ok();
         let mut gatherer = Gatherer::new(Site::survey(&log, period, policy, conf.as_ref())?);

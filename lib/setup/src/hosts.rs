@@ -65,7 +65,7 @@ impl Hosts {
                 Some(false) => {}
             }
         }
-        let host_names = conf.of_nodes("NodeHostname");
+        let host_names = conf.of_nodes("NodeHostname", takes_jobs.keys().map(String::as_str));
         let nodes = takes_jobs.into_keys().map(|it| host_names.get(&it).cloned().unwrap_or(it));
         let all = (conf.controller_hosts().map(|(name, _)| (name.into(), Role::Controller)))
             .chain(BTreeSet::from_iter(nodes).into_iter().map(|name| (name, Role::Node)))

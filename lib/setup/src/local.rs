@@ -1,6 +1,6 @@
 //! Finds sguard's programs, writes files, runs commands and waits, all on this host.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,7 +9,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 use sguard_state::files::Replace;
-use sguard_sys::fs::{ensure_dir, if_present};
+use sguard_sys::fs::{ensure_dir, if_present, read_regular};
 use sguard_sys::thread::poll;
 use sguard_sys::tool::Limits;
 
@@ -28,7 +28,7 @@ pub(crate) fn program(name: &str) -> io::Result<PathBuf> {
 /// already has this content is not touched, as it may be shared and read-only on this host.
 pub(crate) fn write_file(file: &Path, content: &[u8], new_mode: u32) -> io::Result<bool> {
     let file = file.canonicalize().unwrap_or(file.into());
-    if fs::read(&file).is_ok_and(|old| old == content) {
+    if read_regular(&file).is_ok_and(|old| old == content) {
         return Ok(false);
     }
     let dir = file.with_file_name("");

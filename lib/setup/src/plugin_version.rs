@@ -1,11 +1,11 @@
 //! Whether a plugin was built for the installed Slurm, which need not be the one that is running.
 
-use std::fs;
 use std::path::Path;
 
 use elf::ElfBytes;
 use elf::endian::NativeEndian;
 use sguard_slurm_config::SlurmConf;
+use sguard_sys::fs::read_regular;
 
 /// Says why Slurm would not load `plugin`. `None` if it would, or if a version cannot be read.
 pub fn mismatch(conf: &SlurmConf, plugin: &Path) -> Option<String> {
@@ -26,7 +26,7 @@ pub fn mismatch(conf: &SlurmConf, plugin: &Path) -> Option<String> {
 
 /// The major, minor and micro version in the symbol `plugin_version`, which Slurm compares.
 fn version_of(plugin: &Path) -> Option<[u8; 3]> {
-    let bytes = fs::read(plugin).ok()?;
+    let bytes = read_regular(plugin).ok()?;
     let file = ElfBytes::<NativeEndian>::minimal_parse(&bytes).ok()?;
     let (symbols, names) = file.dynamic_symbol_table().ok()??;
     let name_at = |offset: u32| names.get(offset as usize).ok();

@@ -17,6 +17,8 @@ pub use plugstack::{plugstack_file, required_spank_plugin};
 pub enum Error {
     #[error("cannot read {}: {cause}", file.display())]
     Read { file: PathBuf, cause: io::Error },
+    #[error("{} is a named pipe; put a regular file in its place", file.display())]
+    Pipe { file: PathBuf },
     #[error("{} includes itself, or its includes go too deep", file.display())]
     IncludeLoop { file: PathBuf },
     #[error("{} has no line `required PATH/spank_sguard.so`", file.display())]

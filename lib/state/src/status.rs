@@ -1,13 +1,13 @@
 //! What a job may know of itself: a file that its owner can read, for `sguard status`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{FlockType, fcntl_getlk};
 use serde::{Deserialize, Serialize};
-use sguard_sys::fs::{ensure_dir, failed, remove_if_present};
+use sguard_sys::fs::{ensure_dir, failed, read_regular, remove_if_present};
 use sguard_types::{
     ClassName, Console, Destination, Egress, Isolation, Mode, Run, ScratchMethod, Size,
 };
@@ -44,7 +44,7 @@ impl Status {
     }
 
     pub fn read(run: Run) -> io::Result<Self> {
-        let read = || io::Result::Ok(format::JOB_STATUS.decode(&fs::read(file(run))?)?);
+        let read = || io::Result::Ok(format::JOB_STATUS.decode(&read_regular(file(run))?)?);
         read().map_err(failed("read", &file(run)))
     }
 }

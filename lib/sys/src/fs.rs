@@ -1,10 +1,18 @@
 //! Small helpers for files and their errors.
 
 use std::fmt::Display;
-use std::fs::{self, DirBuilder, Permissions};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags, fcntl_setfl};
+use rustix::io::retry_on_intr;
+
+pub(crate) const NOT_REGULAR: &str = "is not a regular file; put one in its place";
+/// A writer that a shell starts beside the reader may open the pipe a moment later.
+const WRITER_TIMEOUT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// Says what failed before an error's own text, and keeps the error's kind.
 pub fn context<E: Into<io::Error>>(what: impl Display) -> impl Fn(E) -> io::Error {
@@ -59,4 +67,70 @@ pub fn read_system_file(file: &str) -> io::Result<String> {
 /// The paths in `dir`, as far as it can be read. Use it only where a missed entry does no harm.
 pub fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Opens a file for reading, and refuses a named pipe or a device, which could keep it waiting.
+pub fn open_regular(file: impl AsRef<Path>) -> io::Result<File> {
+    match file.as_ref().metadata()?.is_file() {
+        true => File::open(file),
+        false => Err(io::Error::new(io::ErrorKind::InvalidInput, format!("it {NOT_REGULAR}"))),
+    }
+}
+
+/// All of a file that [`open_regular`] accepts.
+pub fn read_regular(file: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open_regular(file)?.read_to_end(&mut bytes).map(|_| bytes)
+}
+
+/// Opens a file that a user has named for reading. It may be a pipe, if that has a writer.
+pub fn open_input(file: &Path) -> io::Result<BufReader<File>> {
+    if !file.metadata()?.file_type().is_fifo() {
+        return File::open(file).map(BufReader::new);
+    }
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mut pipe = BufReader::new(File::from(rustix::fs::open(file, flags, Mode::empty())?));
+    let mut watched = [PollFd::new(pipe.get_ref(), PollFlags::IN)];
+    let is_silent = retry_on_intr(|| poll(&mut watched, Some(&WRITER_TIMEOUT)))? == 0;
+    // With a writer that has yet to write, the read fails. Without a writer, it gives nothing.
+    if is_silent && pipe.fill_buf().is_ok_and(<[u8]>::is_empty) {
+        let problem = "it is a named pipe that nothing writes to; start its writer, or name a file";
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+    }
+    fcntl_setfl(pipe.get_ref(), OFlags::empty())?;
+    Ok(pipe)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+
+    #[test]
+    fn a_named_pipe_is_read_only_as_input_and_only_with_a_writer() {
+        let dir = tempfile::tempdir().unwrap();
+        let pipe = dir.path().join("pipe");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, Mode::RWXU).unwrap();
+        assert!(open_regular(&pipe).unwrap_err().to_string().contains("not a regular file"));
+        assert!(open_input(&pipe).unwrap_err().to_string().contains("nothing writes to"));
+
+        let mut writer = File::options().read(true).write(true).open(&pipe).unwrap();
+        let input = open_input(&pipe).unwrap();
+        writer.write_all(b"late").unwrap();
+        drop(writer);
+        assert_eq!(io::read_to_string(input).unwrap(), "late");
+    }
+
+    #[test]
+    fn a_pipe_whose_writer_has_finished_is_read() {
+        for text in ["all", ""] {
+            let (reader, mut writer) = io::pipe().unwrap();
+            writer.write_all(text.as_bytes()).unwrap();
+            drop(writer);
+            let input = open_input(format!("/dev/fd/{}", reader.as_raw_fd()).as_ref()).unwrap();
+            assert_eq!(io::read_to_string(input).unwrap(), text);
+        }
+    }
 }

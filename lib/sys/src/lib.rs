@@ -8,6 +8,8 @@ pub mod child;
 pub mod disks;
 #[allow(unsafe_code)]
 pub mod file_handle;
+#[allow(unsafe_code)]
+pub mod forked;
 pub mod fs;
 #[allow(unsafe_code)]
 pub mod fscrypt;
@@ -32,9 +34,12 @@ pub mod trusted;
 pub mod users;
 
 use std::io;
+use std::path::Path;
+use std::sync::OnceLock;
 
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_gettime};
+use sguard_types::{Moment, Uptime};
 
 /// This host's name up to the first dot, as it stands in audit records.
 pub fn host_name() -> io::Result<String> {
@@ -60,4 +65,23 @@ fn fill_random(bytes: &mut [u8]) -> io::Result<()> {
 pub fn uptime() -> u64 {
     let time = std::time::Duration::try_from(clock_gettime(ClockId::Monotonic));
     time.map_or(0, |time| time.as_millis() as u64)
+}
+
+/// This instant, by the clock that can be set and by the one that cannot.
+pub fn now() -> Moment {
+    static BOOT: OnceLock<u64> = OnceLock::new();
+    let boot = BOOT.get().copied().or_else(|| {
+        let digits = boot_id().ok()?.replace('-', "");
+        // Twelve digits fit in a JSON number for any reader.
+        let boot = u64::from_str_radix(digits.get(..12)?, 16).ok()?;
+        Some(*BOOT.get_or_init(|| boot))
+    });
+    let uptime = boot.map(|boot| Uptime { boot, milliseconds: uptime() });
+    Moment { time: jiff::Timestamp::now(), uptime }
+}
+
+/// The kernel's random id for this boot.
+pub fn boot_id() -> io::Result<String> {
+    let file = Path::new("/proc/sys/kernel/random/boot_id");
+    Ok(std::fs::read_to_string(file).map_err(fs::failed("read", file))?.trim().to_owned())
 }

@@ -189,7 +189,7 @@ impl Dir<'_> {
         let file = File::from(openat(&self.part.held, name, flags, Mode::RUSR | Mode::WUSR)?);
         let (path, metadata) = (self.part.path.join(name), file.metadata()?);
         if !metadata.is_file() {
-            return Err(untrusted(&path, "is not a regular file"));
+            return Err(untrusted(&path, crate::fs::NOT_REGULAR));
         }
         self.owners.judge(&path, &metadata, false).map(|()| file)
     }

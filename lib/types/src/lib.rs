@@ -17,6 +17,7 @@ mod requirement;
 mod size;
 pub mod text;
 mod time_limit;
+mod uptime;
 
 pub use class::{ClassName, Mode};
 pub use console::{Console, ConsoleRefusal};
@@ -30,6 +31,7 @@ pub use protections::{Access, FileRecords, Isolation, Protections, Scratch, Scra
 pub use requirement::{Postures, Requirement, Requirements};
 pub use size::Size;
 pub use time_limit::TimeLimit;
+pub use uptime::{Moment, Uptime};
 
 /// The full path of a site's program, then its arguments. No shell reads them.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -74,7 +74,8 @@ fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<std::net::IpAdd
         true => job.nodes.clone(),
         false => nodes_of_all_parts(job.leader.unwrap_or(job.job))?,
     };
-    let (hosts, written) = (conf.of_nodes("NodeHostname"), conf.of_nodes("NodeAddr"));
+    let [hosts, written] = ["NodeHostname", "NodeAddr"]
+        .map(|key| conf.of_nodes(key, nodes.iter().map(String::as_str)));
     // MPI and torchrun tell the other nodes their host's name in full.
     let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let domains = sguard_confine::host_names::own_domains(&own)?;

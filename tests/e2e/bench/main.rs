@@ -13,6 +13,7 @@ mod faults;
 mod health;
 mod measure;
 mod overheating;
+mod policy;
 mod scale;
 mod speed;
 mod suite;
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
         ("controller-time", controller::time_beside_lua as fn() -> bool),
         ("controller-throughput", controller::throughput),
         ("large-policy", controller::large_policy),
+        ("policy-memory", policy::memory),
         ("directory", directory::healthy_and_slow),
         ("suite-throughput", suite::throughput),
         ("scale-small", scale::small),

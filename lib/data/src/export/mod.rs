@@ -9,15 +9,15 @@ mod release;
 mod request;
 mod review;
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_state::files::Replace;
 use sguard_state::format::STORE_RECORD;
 use sguard_sys::account::Account;
-use sguard_sys::fs::failed;
+use sguard_sys::fs::{failed, read_regular};
 use sguard_sys::users::Person;
 use sguard_types::text::quoted;
 
@@ -83,7 +83,7 @@ impl Export {
     }
 
     fn read(file: &Path) -> io::Result<Self> {
-        let bytes = fs::read(file).map_err(failed("read", file))?;
+        let bytes = read_regular(file).map_err(failed("read", file))?;
         STORE_RECORD.decode(&bytes).map_err(failed("read", file))
     }
 

@@ -77,7 +77,7 @@ fn infiniband(site: &Site, policy: &Policy, names: &mut Names, found: &mut Findi
     let (Some(node), Ok(own)) = (&site.node, sguard_sys::sockets::own_addresses()) else { return };
     let suffixes = policy.network.node_suffixes.iter().map(String::as_str).chain([""]);
     let node_names = (suffixes.map(|suffix| format!("{}{suffix}", node.name())))
-        .chain(site.conf.of_nodes("NodeAddr").remove(node.name()));
+        .chain(site.conf.of_node("NodeAddr", node.name()));
     let allowed = Vec::from_iter(node_names.flat_map(|name| names.resolve(&name)));
     let blocked = own.filter(|(interface, address)| {
         interface.starts_with("ib") && address.is_ipv4() && !allowed.contains(address)

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
-use jiff::Timestamp;
 use sguard_access::grants::Ledger;
 use sguard_audit::Action;
 use sguard_audit_chain::last_record;
@@ -41,13 +40,14 @@ pub fn snapshot(site: &Site, found: &mut Findings) {
     };
     let snapshot = read_snapshot(&file).context("every job is refused");
     let Some(snapshot) = found.require(snapshot, remedy) else { return };
+    let written = snapshot.written();
     let Some(policy) = snapshot.policy.and_then(|text| text.parse().ok()) else {
         let message = "every job is refused: there has never been a valid policy";
         return found.error(message, "correct sguard.toml");
     };
-    let written = snapshot.written_at;
-    if !policy.controller.trusts(written, Timestamp::now()) {
-        let message = format!("the plugin's snapshot is too old to trust: written at {written:.0}");
+    if !policy.controller.trusts(written, sguard_sys::now()) {
+        let message =
+            format!("the plugin's snapshot is too old to trust: written at {:.0}", written.time);
         found.error(message, remedy);
     } else if !site.policy.as_ref().is_ok_and(|on_disk| on_disk.digest == policy.digest) {
         found.warning(

@@ -15,6 +15,7 @@ use sguard_setup::local::is_root;
 use sguard_state::daemon::Daemon;
 
 use self::User::{Anybody, Root};
+use crate::deadline::Limit;
 use crate::{Finding, Findings, Site};
 
 /// In the order of the output. Each row has the check's name, the hosts on which it runs, who can
@@ -150,12 +151,32 @@ impl Check {
         self.0
     }
 
-    /// Empty if the check is not for this host.
-    pub fn findings(&self, site: &Site) -> Vec<Finding> {
-        let Self(name, is_for, user, run, passed) = self;
-        if !is_for(site) {
-            return Vec::new();
+    pub fn is_for(&self, site: &Site) -> bool {
+        self.1(site)
+    }
+
+    pub fn limit(&self) -> Limit {
+        match self.name() {
+            "groups" => Limit::long("the user directory"),
+            "accounts" | "running-jobs" | "trusted-nodes" => Limit::long("slurmctld"),
+            "policy-copies" => Limit::long("the disk of the audit log"),
+            "slurmctld" | "job-privacy" => Limit::usual("slurmctld or slurmdbd"),
+            "audit-disk" | "central-log" | "audit-keys" => {
+                Limit::usual("the disk of the audit log")
+            }
+            "snapshot" | "grants" => Limit::usual("the file system of StateSaveLocation"),
+            "scratch" => Limit::usual("the file system of scratch"),
+            "gpu-driver" | "posture" | "inventory" => {
+                Limit::usual("the GPU driver or another device")
+            }
+            "stores" | "store-transport" | "namespaces" => Limit::usual("a store's file system"),
+            "firewall" => Limit::usual("the name server"),
+            _ => Limit::usual("a file system that the check reads"),
         }
+    }
+
+    pub fn findings(&self, site: &Site) -> Vec<Finding> {
+        let Self(name, _, user, run, passed) = self;
         let mut found = Findings::for_check(name);
         if *user == Root && !is_root() {
             found.warning("not checked", "run `sguard doctor` as root");

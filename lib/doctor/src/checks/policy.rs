@@ -61,7 +61,9 @@ pub fn owner(site: &Site, found: &mut Findings) {
 /// Fails if other users could change a file of the policy, or of slurm.conf.
 fn check_files(site: &Site) -> Result<()> {
     let mut files = vec![paths::policy()];
-    if let Ok(text) = sguard_policy_file::read_draft(&files[0]) {
+    if files[0].is_file()
+        && let Ok(text) = sguard_policy_file::read_draft(&files[0])
+    {
         files.extend(text.included_folder());
         files.extend(text.included.into_iter().flatten().map(|source| source.file));
     }

@@ -41,8 +41,10 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         key: "nodes",
-        read: |key, class| class.nodes = key.get(value::nodes).map(FromIterator::from_iter),
-        show: |class| shown_or(class.nodes.as_ref().map(listed), "those of its partitions"),
+        read: |key, class| class.nodes = key.get(value::nodes),
+        show: |class| {
+            shown_or(class.nodes.iter().map(|it| listed(it.patterns())), "those of its partitions")
+        },
         is_set: |class| class.nodes.is_some(),
         ..Rule::DEFAULT
     },

@@ -90,7 +90,7 @@ pub struct IncidentSettings {
 pub fn incident(table: &mut Section) -> IncidentSettings {
     IncidentSettings {
         requeue: table.get("requeue", value::flag).unwrap_or(false),
-        spares: table.get("spares", value::nodes).unwrap_or_default(),
+        spares: table.get("spares", value::nodes).unwrap_or_default().names().collect(),
         hook: table.get("hook", command),
     }
 }

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use jiff::Timestamp;
 use serde::Serialize;
 use sguard_types::text::quoted;
-use sguard_types::{Destination, Scratch, ScratchMethod, Size};
+use sguard_types::{Destination, Moment, Scratch, ScratchMethod, Size};
 use strum::VariantArray;
 
 use crate::syntax::value::{directory, flag, full_path, list, named, names, size};
@@ -18,9 +17,9 @@ pub struct ControllerSettings {
 }
 
 impl ControllerSettings {
-    /// Whether a fact from `then` still counts. A fact dated far in the future counts as stale too.
-    pub fn trusts(&self, then: Timestamp, now: Timestamp) -> bool {
-        now.duration_since(then).unsigned_abs().as_secs() < self.snapshot_max_age_seconds.into()
+    /// Whether a fact from `then` still counts.
+    pub fn trusts(&self, then: Moment, now: Moment) -> bool {
+        then.age(now).as_secs() < self.snapshot_max_age_seconds.into()
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sguard_types::text::printable;
 
 use super::{Place, Source};
@@ -12,7 +12,7 @@ use super::{Place, Source};
 /// More than anyone fixes at once. The limit also bounds the work on a file that is not a policy.
 const MOST_PROBLEMS: usize = 50;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     /// The main file, or one that it includes.
     #[serde(serialize_with = "sguard_types::text::lossy_path")]
@@ -22,7 +22,7 @@ pub struct Problem {
     pub message: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PolicyError {
     pub file: PathBuf,
     pub problems: Vec<Problem>,

@@ -7,7 +7,7 @@ use sguard_types::text::{printable, quoted};
 use toml::de::{DeTable, DeValue};
 
 use super::problem::{PolicyError, Position, Problems};
-use super::source::Source;
+use super::source::{MOST_TABLES, Source, tables_in};
 use super::value::{self, nearest};
 
 /// Parses the files, at least one, and passes the top-level table of each to `read`.
@@ -15,6 +15,7 @@ pub fn read_files<T>(
     sources: &[&Source],
     read: impl FnOnce(Vec<Section>) -> T,
 ) -> Result<T, PolicyError> {
+    check_tables(sources)?;
     let problems = Problems::new(sources);
     let (mut documents, mut is_sound) = (Vec::new(), true);
     for (file, source) in sources.iter().enumerate() {
@@ -36,6 +37,20 @@ pub fn read_files<T>(
     let top = |file, table| Section::new(String::new(), (file, 0), &[table], &problems);
     let value = read(tops.map(|(file, document)| top(file, document.get_ref())).collect());
     problems.check().map(|()| value)
+}
+
+fn check_tables(sources: &[&Source]) -> Result<(), PolicyError> {
+    let mut tables = 0;
+    for source in sources {
+        tables += tables_in(&source.text);
+        if tables > MOST_TABLES {
+            let problem = format!(
+                "goes past the limit of {MOST_TABLES} tables and lists; join classes or stores"
+            );
+            return Err(PolicyError::of_whole_file(&source.file, problem));
+        }
+    }
+    Ok(())
 }
 
 /// What `read` makes of a table that has no keys.

@@ -5,8 +5,20 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
 use super::value;
+
+/// For all files together. A table can take two bytes of text and a kilobyte of memory, so the
+/// limit on the text's size is not enough.
+pub(super) const MOST_TABLES: usize = 200_000;
+
+/// Counts each bracket and each dot in a key, which can each begin a table or a list.
+pub(super) fn tables_in(text: &str) -> usize {
+    use TokenKind::{Dot, LeftCurlyBracket, LeftSquareBracket};
+    let tokens = toml_parser::Source::new(text).lex();
+    tokens.filter(|it| matches!(it.kind(), Dot | LeftCurlyBracket | LeftSquareBracket)).count()
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
@@ -62,7 +74,7 @@ impl PolicyText {
     pub fn included_folder(&self) -> Option<PathBuf> {
         let lines = self.main.text.split_inclusive('\n');
         let top: String = lines.take_while(|line| !line.trim_start().starts_with('[')).collect();
-        let table = DeTable::parse(&top).ok()?;
+        let table = (tables_in(&top) <= MOST_TABLES).then(|| DeTable::parse(&top))?.ok()?;
         let (_, folder) = entries(table.get_ref(), "include").next()?;
         Some(self.main.file.with_file_name("").join(value::text(folder).ok()?))
     }

@@ -1,5 +1,6 @@
 //! Single TOML values. An error says what was found and what to write.
 
+use sguard_types::host_list::HostList;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
@@ -8,7 +9,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use sguard_types::text::{listed, quoted};
-use sguard_types::{ClassName, SiteCommand, Size, TimeLimit, host_list};
+use sguard_types::{ClassName, SiteCommand, Size, TimeLimit};
 use strum::VariantArray;
 use toml::de::DeValue;
 
@@ -129,9 +130,9 @@ pub fn time_limit(value: &DeValue) -> Result<TimeLimit, String> {
 }
 
 /// One host list, or a list of them.
-pub fn nodes(value: &DeValue) -> Result<Vec<String>, String> {
+pub fn nodes(value: &DeValue) -> Result<HostList, String> {
     let lists = if value.is_array() { list(value, Ok)? } else { vec![text(value)?] };
-    Some(host_list::expand(&lists.join(","))?)
+    Some(lists.join(",").parse::<HostList>()?)
         .filter(|nodes| !nodes.is_empty())
         .ok_or_else(|| "the list is empty; name a node, or leave the key out".into())
 }

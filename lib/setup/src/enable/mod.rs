@@ -6,7 +6,6 @@ mod services;
 mod slurmdbd;
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,7 +15,7 @@ use sguard_policy_file::Loaded;
 use sguard_slurm::QueueEntry;
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
-use sguard_sys::fs::failed;
+use sguard_sys::fs::{failed, open_regular};
 use sguard_types::text::{counted, listed, quoted};
 use sguard_types::{ClassName, Mode};
 
@@ -139,6 +138,7 @@ fn configure_slurm(hosts: &Hosts, conf: &SlurmConf) -> Result<bool> {
 
 /// The controller's file `from`, to be written to `to` on another host.
 fn copy_of(from: &Path, to: &Path, mode: u32) -> Result<NewFile> {
-    let text = fs::read_to_string(from).map_err(failed("read", from))?;
+    let text =
+        open_regular(from).and_then(std::io::read_to_string).map_err(failed("read", from))?;
     Ok(NewFile { path: to.into(), text, mode })
 }

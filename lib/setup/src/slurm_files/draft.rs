@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Result, ensure};
 use sguard_slurm_config::{SlurmConf, plugstack_file};
-use sguard_sys::fs::{failed, if_present};
+use sguard_sys::fs::{failed, if_present, read_regular};
 
 use super::{PLUGSTACK_LINE, Plan};
 use crate::local::write_file;
@@ -121,7 +121,7 @@ impl Draft {
 
     fn lines(&mut self, file: &Path) -> io::Result<&mut Vec<Vec<u8>>> {
         if !self.0.contains_key(file) {
-            let bytes = if_present(fs::read(file)).map_err(failed("read", file))?;
+            let bytes = if_present(read_regular(file)).map_err(failed("read", file))?;
             let lines = bytes.iter().flat_map(|it| it.split_inclusive(|&byte| byte == b'\n'));
             self.0.insert(file.into(), lines.map(Vec::from).collect());
         }

@@ -3,6 +3,7 @@
 mod settings;
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -134,6 +135,10 @@ pub(crate) fn logical_text(file: &Path, depth: usize) -> Result<String, Error> {
     if depth > DEEPEST_INCLUDE {
         return Err(Error::IncludeLoop { file: file.into() });
     }
+    // Opening it would wait for a writer.
+    if file.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
+        return Err(Error::Pipe { file: file.into() });
+    }
     let bytes = fs::read(file).map_err(|cause| Error::Read { file: file.into(), cause })?;
     let mut text = String::new();
     for line in String::from_utf8_lossy(&bytes).lines() {
@@ -199,6 +204,17 @@ mod tests {
         let conf = read(&[("slurm.conf", text)]).unwrap();
         let times: Vec<_> = conf.partitions.values().map(|p| p.get("MaxTime")).collect();
         assert_eq!(times, [Some("60"), Some("30"), None]);
+    }
+
+    #[test]
+    fn a_node_is_found_in_the_ranges_of_its_line() {
+        let text = "NodeName=DEFAULT Gres=gpu:2\nNodeName=r[1-2]n[001-500] NodeAddr=a[1-1000]\n\
+                    NodeName=big NodeAddr=b Gres=gpu:8\nNodeName=c[1-9] NodeAddr=shared\n";
+        let conf = read(&[("slurm.conf", text)]).unwrap();
+        let found = conf.of_nodes("NodeAddr", ["big", "c7", "r2n003", "r2n3"]);
+        assert_eq!(Vec::from_iter(found.values()), ["b", "shared", "a503"]);
+        assert_eq!(["r1n500", "big", "c0"].map(|it| conf.gpus_of(it)), [Some(2), Some(8), None]);
+        assert_eq!(conf.node_count(), 1010);
     }
 
     #[test]

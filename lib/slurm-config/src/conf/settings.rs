@@ -1,10 +1,11 @@
 //! The meaning of single settings, with Slurm's defaults.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::{Path, PathBuf};
 
-use sguard_types::{Ports, host_list};
+use sguard_types::Ports;
+use sguard_types::host_list::HostList;
 
 use super::{Pairs, SlurmConf};
 
@@ -20,16 +21,37 @@ impl SlurmConf {
         Path::new(self.get("StateSaveLocation").unwrap_or("/var/spool"))
     }
 
-    /// Each node's `key` in the `NodeName` lines. A single value applies to its whole line.
-    pub fn of_nodes(&self, key: &str) -> BTreeMap<String, String> {
-        let expand = |line: &Pairs, key| host_list::expand(line.get(key)?).ok();
+    /// The `key` of each of `nodes` in the `NodeName` lines. A single value applies to its whole line.
+    /// The work grows with the lines and with `nodes`, but not with the ranges in the lines.
+    pub fn of_nodes<'n>(
+        &self,
+        key: &str,
+        nodes: impl IntoIterator<Item = &'n str>,
+    ) -> BTreeMap<String, String> {
+        let wanted = BTreeSet::from_iter(nodes);
+        let list = |line: &Pairs, key| line.get(key)?.parse::<HostList>().ok();
         let mut found = BTreeMap::new();
         for line in &self.nodes {
-            let Some(given) = expand(line, key) else { continue };
-            let names = expand(line, "NodeName").unwrap_or_default();
-            found.extend(names.into_iter().zip(given.into_iter().cycle()));
+            let Some(given) = list(line, key) else { continue };
+            let names = list(line, "NodeName").unwrap_or_default();
+            let mut add = |node: &str, position: usize| {
+                let value = position.checked_rem(given.len()).and_then(|at| given.get(at));
+                found.extend(value.map(|value| (node.to_owned(), value)));
+            };
+            // Goes through the shorter of the two lists.
+            if names.len() < wanted.len() {
+                let positions = names.names().zip(0..).filter(|(it, _)| wanted.contains(&**it));
+                positions.for_each(|(node, at)| add(&node, at));
+            } else {
+                let positions = wanted.iter().filter_map(|it| Some((it, names.position(it)?)));
+                positions.for_each(|(node, at)| add(node, at));
+            }
         }
         found
+    }
+
+    pub fn of_node(&self, key: &str, node: &str) -> Option<String> {
+        self.of_nodes(key, [node]).remove(node)
     }
 
     /// Whether a job can name only an account that exists.
@@ -38,13 +60,17 @@ impl SlurmConf {
         self.has_accounting() && flags.iter().any(|it| self.lists("AccountingStorageEnforce", it))
     }
 
-    pub fn node_names(&self) -> impl Iterator<Item = String> {
+    fn node_lists(&self) -> impl Iterator<Item = HostList> {
         let names = self.nodes.iter().filter_map(|line| line.get("NodeName"));
-        names.filter(|it| !it.eq_ignore_ascii_case("DEFAULT")).flat_map(host_list::expand).flatten()
+        names.filter(|it| !it.eq_ignore_ascii_case("DEFAULT")).flat_map(str::parse)
+    }
+
+    pub fn node_names(&self) -> impl Iterator<Item = String> {
+        self.node_lists().flat_map(|list| Vec::from_iter(list.names()))
     }
 
     pub fn node_count(&self) -> usize {
-        self.node_names().count()
+        self.node_lists().map(|list| list.len()).sum()
     }
 
     /// The GPUs in the node's `Gres`; `None` if no line names the node, as for a dynamic one.
@@ -54,7 +80,7 @@ impl SlurmConf {
             let (names, gres) = (line.get("NodeName")?, line.get("Gres").or(default));
             if names.eq_ignore_ascii_case("DEFAULT") {
                 default = gres;
-            } else if host_list::expand(names).is_ok_and(|all| all.iter().any(|it| it == node)) {
+            } else if names.parse::<HostList>().is_ok_and(|all| all.contains(node)) {
                 return Some(gres.map_or(0, crate::tres::gpus));
             }
         }
@@ -79,7 +105,7 @@ impl SlurmConf {
         let mut listed = self.get(self.namespace_key())?.split(',');
         let plugin = listed.find(|it| !it.is_empty() && !ends_with_sguard(it))?;
         let conf = Self::read(&self.beside("job_container.conf")).unwrap_or_default();
-        let own = conf.of_nodes("BasePath").remove(node);
+        let own = conf.of_node("BasePath", node);
         let base_path = own.as_deref().or(conf.get("BasePath"));
         let is_off = base_path.is_some_and(|it| it.eq_ignore_ascii_case("none"));
         (!is_off && !plugin.to_lowercase().ends_with("none")).then_some(plugin)

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 
 use sguard_audit::event::{Destroyed, Overwritten};
 use sguard_state::scratch::{Holder, ScratchDir};
-use sguard_sys::fscrypt;
+use sguard_sys::{boot_id, fscrypt};
 use sguard_types::ScratchMethod::{self, DmCrypt, Fscrypt, FscryptImage, Memory, Overwrite};
 use sguard_types::Size;
 
 use super::busy::Wait;
 use super::image::{Claim, MKFS};
 use super::volume::{self, CRYPTSETUP, close_memory, image_of, is_attached, is_mounted};
-use super::{boot_id, key, make_dir};
+use super::{key, make_dir};
 use crate::tree::{self, overwrite, unmount};
 
 type Probe = fn(&Holder) -> io::Result<bool>;

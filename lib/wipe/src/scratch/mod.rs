@@ -81,11 +81,6 @@ pub(crate) fn abandon(scratch: &ScratchDir) {
     let _ = volume.map(methods::release);
 }
 
-fn boot_id() -> io::Result<String> {
-    let file = Path::new("/proc/sys/kernel/random/boot_id");
-    Ok(fs::read_to_string(file).map_err(failed("read", file))?.trim().to_owned())
-}
-
 fn make_dir(dir: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(dir).map_err(failed("make", dir))
 }

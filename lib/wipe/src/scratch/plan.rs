@@ -6,10 +6,11 @@ use std::{fs, io};
 use sguard_policy::ScratchSettings;
 use sguard_state::files::check_trusted;
 use sguard_state::scratch::{Holder, ScratchDir};
+use sguard_sys::boot_id;
 use sguard_sys::fs::{context, ensure_dir};
 use sguard_types::{Run, Scratch, ScratchMethod, Size};
 
-use super::{boot_id, destroy, methods, with_suffix};
+use super::{destroy, methods, with_suffix};
 use crate::tree;
 
 #[derive(Clone, Copy)]

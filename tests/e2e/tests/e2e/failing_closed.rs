@@ -4,6 +4,7 @@ use sguard_e2e::{Cluster, unconfined};
 
 const SUBMIT: &str = "runuser -u student -- sbatch --test-only --wrap=true";
 const CONTROLD: &str = "/run/sguard/sguard-controld.pid";
+const SNAPSHOT: &str = "/var/spool/slurmctld/sguard/controller.json";
 
 #[test]
 fn with_no_valid_policy_jobs_are_refused_until_there_is_one() {
@@ -46,7 +47,7 @@ fn a_broken_edit_keeps_the_last_good_policy_even_across_restarts() {
 fn a_damaged_snapshot_refuses_jobs_and_slurmctld_starts() {
     let cluster = Cluster::unconfined("", "");
     cluster.stop("controller", CONTROLD);
-    cluster.admin("truncate --size=100 /var/spool/slurmctld/sguard/controller.json");
+    cluster.admin(&format!("truncate --size=100 {SNAPSHOT}"));
     cluster.restart_slurmctld();
     cluster.on("controller", SUBMIT).fails_with(&["no valid policy"]);
     cluster.start_daemon("controller", "sguard-controld");
@@ -79,6 +80,46 @@ fn the_snapshot_of_a_dead_controld_holds_only_for_the_stated_time() {
     cluster.until(&format!("{SUBMIT} 2>&1 | grep 'sguard-controld has been silent for too long'"));
     cluster.start_daemon("controller", "sguard-controld");
     cluster.until(SUBMIT);
+}
+
+/// No clock can be set here, so the times in the snapshot are moved, which looks the same.
+#[test]
+fn a_step_of_the_clock_refuses_no_job() {
+    let cluster = Cluster::unconfined("", "");
+    let phi = "runuser -u clinician -- sbatch --test-only --data-class=phi --wrap=true";
+    cluster.until(phi);
+    cluster.until(&format!("grep -F '\"name\":\"clinician\"' {SNAPSHOT}"));
+    cluster.stop("controller", CONTROLD);
+    for year in [1999, 2999] {
+        cluster.admin(&format!(r#"sed -Ei 's/(_at":")[0-9]+/\1{year}/g' {SNAPSHOT}"#));
+        cluster.restart_slurmctld();
+        cluster.admin(&format!("{SUBMIT}; {phi}; sguard doctor --only snapshot"));
+    }
+    // After a reboot, only the time tells how long the daemon has been silent.
+    cluster.admin(&format!(r#"sed -Ei 's/"boot":[0-9]+/"boot":1/g' {SNAPSHOT}"#));
+    cluster.until(&format!("{SUBMIT} 2>&1 | grep 'sguard-controld has been silent for too long'"));
+
+    // A mark from before the clock was set back, whose job has ended.
+    let mark = "/run/sguard/running/20003.class";
+    cluster.admin(&format!("echo phi >{mark}; touch -d '+1 year' {mark}"));
+    cluster.start_daemon("controller", "sguard-controld");
+    cluster.until(&format!("test ! -e {mark} && {SUBMIT}"));
+}
+
+#[test]
+fn a_named_pipe_keeps_no_command_and_no_job_waiting() {
+    let cluster = Cluster::unconfined("", "");
+    cluster.admin("mkfifo -m 644 /run/pipe; sguard policy check <(cat /etc/slurm/sguard.toml)");
+    let fails = |command, cause| cluster.on("controller", command).fails_with(&[cause]);
+    fails("sguard policy check /run/pipe", "a named pipe that nothing writes to");
+    fails("SLURM_CONF=/run/pipe sguard doctor >&2", "/run/pipe is a named pipe");
+
+    cluster.admin("cd /etc/slurm; mkfifo -m 644 pipe; mv pipe sguard.toml");
+    cluster.record("policy", "sguard.toml is not a regular file; put one in its place");
+    fails("sguard policy check", "not a regular file");
+    fails("sguard doctor --only policy,policy-owner >&2", "not a regular file");
+    fails("sguard status --cluster >&2", "not a regular file");
+    cluster.user("student", "srun true").succeeds();
 }
 
 #[test]
