@@ -9,6 +9,7 @@ mod deadline;
 mod finding;
 mod site;
 
+use sguard_sys::mount_table::Mounts;
 use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
@@ -37,15 +38,18 @@ pub fn examine(only: &[&str], canary: Option<canary::Options>) -> Result<Vec<Fin
     let mut found = Findings::for_check("slurm-conf");
     // slurmctld's unit runs this one check before slurmctld starts, so it must not wait for it.
     let asks_slurmctld = only != ["slurm-release"];
-    let Some(site) = Site::read(asks_slurmctld, &mut found)? else { return Ok(found.all) };
+    let Some(mut site) = Site::read(asks_slurmctld, &mut found)? else { return Ok(found.all) };
 
     let chosen = CHECKS.iter().filter(|check| only.is_empty() || only.contains(&check.name()));
+    let chosen = Vec::from_iter(chosen.filter(|check| check.is_for(&site)));
     let start = |check: &Check| {
+        // The check before it may have triggered an automount.
+        site.mounts = Mounts::read();
         let running = check.limit().start(|| check.findings(&site));
         running.wait(HEAD_START);
         (check.name(), running)
     };
-    for (check, running) in Vec::from_iter(chosen.filter(|it| it.is_for(&site)).map(start)) {
+    for (check, running) in Vec::from_iter(chosen.into_iter().map(start)) {
         let mut failure = Findings::for_check(check);
         let findings = failure.require(running.result::<Vec<Finding>>(), NO_ANSWER_REMEDY);
         found

@@ -1,11 +1,14 @@
 //! The facts that all checks share.
 
+use std::io;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use sguard_policy::{Class, Policy, PolicyError};
 use sguard_slurm::{Node, read_layout};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
+use sguard_sys::mount_table::Mounts;
 use sguard_sys::users::uid_of;
 use sguard_types::{ClassName, Layout};
 
@@ -17,6 +20,7 @@ pub struct Site {
     pub policy: Result<Policy, PolicyError>,
     /// `None` on a login host, or if slurmctld does not answer.
     pub layout: Option<Layout>,
+    pub mounts: io::Result<Mounts>,
     pub slurm_uid: Option<u32>,
     pub is_controller: bool,
     /// Set if this host is a compute node.
@@ -60,6 +64,7 @@ impl Site {
             layout: layout.and_then(|running| running.result().ok()?),
             policy: text.and_then(|text| text?.parse()),
             slurm_uid: slurm_uid.map_err(anyhow::Error::msg)?,
+            mounts: Mounts::read(),
             is_controller,
             node: node.as_deref().map(Node::named),
             conf,

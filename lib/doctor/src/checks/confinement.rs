@@ -5,7 +5,6 @@ use std::path::Path;
 use sguard_confine::host_names::Names;
 use sguard_policy::Policy;
 use sguard_sys::disks;
-use sguard_sys::mount_table::Mounts;
 use sguard_types::text::{listed, quoted};
 use sguard_types::{Console, Egress, Protections};
 
@@ -69,7 +68,7 @@ pub fn firewall(site: &Site, found: &mut Findings) {
     if limited.iter().any(|it| it.egress != Egress::Any) {
         infiniband(site, policy, &mut names, found);
     }
-    beegfs(&limited, found);
+    beegfs(site, &limited, found);
 }
 
 /// NCCL prefers an interface whose name begins with `ib`, and does not fall back to another.
@@ -92,10 +91,10 @@ fn infiniband(site: &Site, policy: &Policy, names: &mut Names, found: &mut Findi
 }
 
 /// BeeGFS's client connects from the process that opens a file, so the job's firewall applies.
-fn beegfs(limited: &[&Protections], found: &mut Findings) {
+fn beegfs(site: &Site, limited: &[&Protections], found: &mut Findings) {
     let lists_a_port = |it: &&Protections| matches!(&it.egress, Egress::Only(all) if all.iter().any(|to| to.port.is_some()));
     if !limited.iter().all(lists_a_port)
-        && let Ok(mounts) = Mounts::read()
+        && let Ok(mounts) = &site.mounts
         && let Some((point, _)) = mounts.under(Path::new("/")).find(|(_, it)| it.kind == "beegfs")
     {
         found.warning(

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use sguard_firewall::sshd;
 use sguard_sys::fs::read_system_file;
-use sguard_sys::mount_table::{Mount, Mounts};
+use sguard_sys::mount_table::Mount;
 use sguard_sys::sockets::{self, Listener};
 use sguard_types::Console;
 use sguard_types::text::{listed, printable, quoted};
@@ -36,7 +36,7 @@ pub fn core_dumps(site: &Site, found: &mut Findings) {
 
 pub fn store_transport(site: &Site, found: &mut Findings) {
     let Ok(policy) = &site.policy else { return };
-    let mounts = match Mounts::read() {
+    let mounts = match &site.mounts {
         Ok(mounts) => mounts,
         Err(cause) => return found.not_checked(cause, "mount /proc"),
     };

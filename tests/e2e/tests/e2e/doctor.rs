@@ -195,6 +195,21 @@ fn what_slurm_stores_of_a_job_and_leaves_unenforced_is_warned_of() {
 }
 
 #[test]
+fn a_hung_file_system_stops_neither_the_other_checks_nor_a_scan_elsewhere() {
+    let cluster = Cluster::start();
+    let script = "echo plain >/tmp/notes; exec 7<>/dev/fuse 8<>/dev/fuse
+        hang() { mount -ict fuse -o fd=$1,rootmode=40000,user_id=0,group_id=0 hung $2; }
+        mkdir -p /var/lib/sguard/scratch; hang 7 /var/lib/sguard/scratch; hang 8 /vault
+        sguard data scan /data/public /tmp/notes & sguard doctor --only scratch,clean || wait $!";
+    let script = format!("unshare --mount bash -ec {}", sguard_e2e::quote(script));
+    let said = cluster.on("secure1", &script).succeeds();
+    let late = "ERROR   scratch            no answer within 12 s from the file system of scratch";
+    for line in [late, "ok      clean", "sguard: scanned"] {
+        assert!(said.contains(line), "{said}");
+    }
+}
+
+#[test]
 fn each_opening_that_is_the_sites_to_close_is_warned_of_by_its_check_alone() {
     let cluster = Cluster::start();
     let pattern = |text| {

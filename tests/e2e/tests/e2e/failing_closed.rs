@@ -86,14 +86,15 @@ fn the_snapshot_of_a_dead_controld_holds_only_for_the_stated_time() {
 #[test]
 fn a_step_of_the_clock_refuses_no_job() {
     let cluster = Cluster::unconfined("", "");
-    let phi = "runuser -u clinician -- sbatch --test-only --data-class=phi --wrap=true";
-    cluster.until(phi);
+    cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
     cluster.until(&format!("grep -F '\"name\":\"clinician\"' {SNAPSHOT}"));
     cluster.stop("controller", CONTROLD);
     for year in [1999, 2999] {
         cluster.admin(&format!(r#"sed -Ei 's/(_at":")[0-9]+/\1{year}/g' {SNAPSHOT}"#));
         cluster.restart_slurmctld();
-        cluster.admin(&format!("{SUBMIT}; {phi}; sguard doctor --only snapshot"));
+        cluster.submit("student", "--hold --wrap=true");
+        cluster.submit("clinician", "--hold --data-class=phi --wrap=true");
+        cluster.admin("sguard doctor --only snapshot");
     }
     // After a reboot, only the time tells how long the daemon has been silent.
     cluster.admin(&format!(r#"sed -Ei 's/"boot":[0-9]+/"boot":1/g' {SNAPSHOT}"#));
