@@ -5,8 +5,9 @@
 //! have ended. They are asked about one by one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
 use anyhow::Result;
@@ -30,8 +31,6 @@ const QUESTIONS_PER_ROUND: usize = 20;
 const JOBS_PER_QUESTION: u64 = 50;
 /// The least time between two lists that look for jobs which the prolog has not marked.
 const LIST_PERIOD: Duration = Duration::from_secs(20);
-/// A file's time can lag the clock by a tick.
-const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 pub fn keep(shared: &Shared) {
     let mut failures = FailureLog::new("marking the running jobs");
@@ -49,38 +48,44 @@ pub fn keep(shared: &Shared) {
 /// Slurm's last answer about a marked job that was running.
 struct Running {
     entry: QueueEntry,
-    asked_at: SystemTime,
+    /// The job's own mark before the question.
+    mark: Option<Version>,
+    asked_at: Instant,
     read: LastRead,
 }
 
-/// When each mark was set.
-type Marks = BTreeMap<Mark, SystemTime>;
+/// A mark's inode and time. Two are compared only for equality, as the clock can be set.
+type Version = (u64, SystemTime);
+type Marks = BTreeMap<Mark, Version>;
 
 #[derive(Default)]
 struct Marker {
     slurm_uid: u32,
     classes: BTreeSet<ClassName>,
+    /// As they were at the start of the round, before any question.
+    marks: Marks,
     listed: LastRead,
     running: BTreeMap<JobId, Running>,
 }
 
 impl Marker {
     fn round(&mut self, classes: BTreeSet<ClassName>, totals: &Totals) -> Result<()> {
-        let (asked_at, marks) = (SystemTime::now() - CLOCK_SLACK, marks_on_disk()?);
+        self.marks = marks_on_disk()?;
         if self.classes != classes {
             (self.classes, self.listed) = (classes, LastRead::default());
         }
-        let marked = BTreeMap::from_iter(marks.iter().filter_map(|(mark, &at)| {
+        let marked = BTreeMap::from_iter(self.marks.iter().filter_map(|(mark, &version)| {
             let (uid, job) = mark.job()?;
-            Some((job, (uid, at)))
+            Some((job, (uid, version)))
         }));
         // A mark that is newer than the answer belongs to the job's next run.
-        self.running.retain(|job, it| marked.get(job).is_some_and(|&(_, at)| at <= it.asked_at));
+        self.running
+            .retain(|job, it| marked.get(job).is_some_and(|&(_, now)| Some(now) == it.mark));
         let due = self.due_jobs(&marked, totals);
         let is_list_cheaper = due.len() > QUESTIONS_PER_ROUND
             && due.len() as u64 * JOBS_PER_QUESTION >= totals.queue_length;
         if is_list_cheaper || self.is_list_due(totals) {
-            return self.list_all(asked_at, totals);
+            return self.list_all(totals);
         }
         let mut asked = BTreeSet::from_iter(due.into_iter().take(QUESTIONS_PER_ROUND));
         if asked.is_empty() {
@@ -88,17 +93,17 @@ impl Marker {
         }
         asked.iter().try_for_each(|&job| self.ask(job, totals))?;
         // A user's jobs share marks, so whether one is still needed depends on the other jobs.
-        let outdated = self.outdated(&marks, &asked);
+        let outdated = self.outdated(&asked);
         let users = BTreeSet::from_iter(outdated.values().map(|job| marked[job].0));
         for (&job, (uid, _)) in &marked {
             if users.contains(uid) && !self.running.contains_key(&job) && asked.insert(job) {
                 self.ask(job, totals)?;
             }
         }
-        let outdated = self.outdated(&marks, &asked);
+        let outdated = self.outdated(&asked);
         // The job's own mark goes last, as only that has the job asked about again after an error.
         let (own, shared): (Vec<_>, Vec<_>) = outdated.keys().partition(|it| it.job().is_some());
-        self.correct(shared.into_iter().chain(own), asked_at)
+        self.correct(shared.into_iter().chain(own))
     }
 
     fn is_list_due(&self, totals: &Totals) -> bool {
@@ -109,55 +114,57 @@ impl Marker {
     }
 
     /// The jobs that may have ended, those that have waited longest first.
-    fn due_jobs(&self, marked: &BTreeMap<JobId, (u32, SystemTime)>, totals: &Totals) -> Vec<JobId> {
-        let waiting_since = |(&job, &(_, set_at))| match self.running.get(&job) {
+    fn due_jobs(&self, marked: &BTreeMap<JobId, (u32, Version)>, totals: &Totals) -> Vec<JobId> {
+        let waited = |(&job, &(_, (_, set_at)))| match self.running.get(&job) {
             Some(Running { read, asked_at, .. }) => {
                 let has_news = read.has_missed(&[Activity::JobEnds], totals);
                 read.is_older_than(if has_news { RECHECK } else { LONGEST_GAP })
-                    .then_some((*asked_at, job))
+                    .then(|| (asked_at.elapsed(), job))
             }
-            None => SystemTime::elapsed(&set_at)
-                .map_or(true, |age| age >= RECHECK)
-                .then_some((set_at, job)),
+            None => {
+                // After a step of the clock, a job is asked about early rather than late.
+                let age = SystemTime::elapsed(&set_at).unwrap_or(RECHECK);
+                (age >= RECHECK).then_some((age, job))
+            }
         };
-        let due = BTreeSet::from_iter(marked.iter().filter_map(waiting_since));
-        due.into_iter().map(|(_, job)| job).collect()
+        let due = BTreeSet::from_iter(marked.iter().filter_map(waited));
+        due.into_iter().rev().map(|(_, job)| job).collect()
     }
 
     fn ask(&mut self, job: JobId, totals: &Totals) -> Result<()> {
-        let (asked_at, entry) = (SystemTime::now(), QueueEntry::if_placed(job)?);
+        let entry = QueueEntry::if_placed(job)?;
         self.running.remove(&job);
-        entry.into_iter().for_each(|entry| self.remember(entry, asked_at, totals));
+        entry.into_iter().for_each(|entry| self.remember(entry, totals));
         Ok(())
     }
 
-    fn remember(&mut self, entry: QueueEntry, asked_at: SystemTime, totals: &Totals) {
+    fn remember(&mut self, entry: QueueEntry, totals: &Totals) {
         if entry.class().is_some_and(|class| self.classes.contains(&class)) {
-            self.running
-                .insert(entry.id, Running { entry, asked_at, read: LastRead::after(totals) });
+            let mark = self.marks.get(&Mark::of_job(entry.uid, entry.id)).copied();
+            let (asked_at, read) = (Instant::now(), LastRead::after(totals));
+            self.running.insert(entry.id, Running { entry, mark, asked_at, read });
         }
     }
 
-    fn list_all(&mut self, asked_at: SystemTime, totals: &Totals) -> Result<()> {
+    fn list_all(&mut self, totals: &Totals) -> Result<()> {
         let jobs = if self.classes.is_empty() { Vec::new() } else { QueueEntry::placed()? };
         self.running.clear();
-        jobs.into_iter().for_each(|entry| self.remember(entry, asked_at, totals));
-        let all =
-            BTreeSet::from_iter(marks_on_disk()?.into_keys().chain(self.wanted().into_keys()));
-        self.correct(&all, asked_at)?;
+        jobs.into_iter().for_each(|entry| self.remember(entry, totals));
+        let all = BTreeSet::from_iter(self.marks.keys().cloned().chain(self.wanted().into_keys()));
+        self.correct(&all)?;
         self.listed = LastRead::after(totals);
         Ok(())
     }
 
     /// The marks that describe one of the `asked` jobs though it does not need them, with that job.
-    fn outdated(&self, marks: &Marks, asked: &BTreeSet<JobId>) -> BTreeMap<Mark, JobId> {
+    fn outdated(&self, asked: &BTreeSet<JobId>) -> BTreeMap<Mark, JobId> {
         let with_job = |mark: &Mark| {
             let job = mark.job().map(|(_, job)| job).or_else(|| mark.read().ok()??.id)?;
             let needs_it = |it: &Running| marks_of(&it.entry).any(|own| own == *mark);
             let is_outdated = asked.contains(&job) && !self.running.get(&job).is_some_and(needs_it);
             is_outdated.then(|| (mark.clone(), job))
         };
-        marks.keys().filter_map(with_job).collect()
+        self.marks.keys().filter_map(with_job).collect()
     }
 
     /// Where jobs share a mark, it describes the one that started last.
@@ -175,15 +182,14 @@ impl Marker {
     }
 
     /// Sets or clears each of `marks`, as the running jobs need.
-    fn correct<'m>(
-        &self,
-        marks: impl IntoIterator<Item = &'m Mark>,
-        asked_at: SystemTime,
-    ) -> Result<()> {
+    fn correct<'m>(&self, marks: impl IntoIterator<Item = &'m Mark>) -> Result<()> {
         let mut marks = marks.into_iter().peekable();
         let wanted = marks.peek().map(|_| self.wanted()).unwrap_or_default();
-        // The job of a newer mark may be too new for Slurm's answers.
-        for mark in marks.filter(|mark| !set_at(mark).is_ok_and(|at| at >= Some(asked_at))) {
+        // The job of a mark that was set during the round may be too new for Slurm's answers.
+        let is_new = |mark| {
+            version_of(mark).is_ok_and(|now| now.is_some() && now.as_ref() != self.marks.get(mark))
+        };
+        for mark in marks.filter(|mark| !is_new(*mark)) {
             let old = mark.read().ok().flatten();
             match wanted.get(mark) {
                 // The prolog's mark comes from the job's stamp and is more reliable, so it stays.
@@ -200,8 +206,8 @@ fn marks_of(entry: &QueueEntry) -> impl Iterator<Item = Mark> {
     Mark::all(entry.uid, entry.id, &entry.nodes)
 }
 
-fn set_at(mark: &Mark) -> io::Result<Option<SystemTime>> {
-    if_present(mark.0.symlink_metadata().and_then(|it| it.modified()))
+fn version_of(mark: &Mark) -> io::Result<Option<Version>> {
+    if_present(mark.0.symlink_metadata().and_then(|it| Ok((it.ino(), it.modified()?))))
 }
 
 fn marks_on_disk() -> io::Result<Marks> {
@@ -209,7 +215,7 @@ fn marks_on_disk() -> io::Result<Marks> {
     files::check_dir(dir)?;
     for entry in fs::read_dir(dir).map_err(failed("list", dir))? {
         let mark = Mark(entry?.path());
-        marks.extend(set_at(&mark)?.map(|at| (mark, at)));
+        marks.extend(version_of(&mark)?.map(|version| (mark, version)));
     }
     Ok(marks)
 }
