@@ -27,6 +27,7 @@ tests:
       - {series: sguard_audit_silent, values: 0x37 1x3}
       - {series: sguard_audit_findings, values: 0x40}
       - {series: sguard_audit_disk_full, values: 0x40}
+      - {series: sguard_audit_lost_records_total, values: 0x40}
       - {series: sguard_audit_failing, values: 0x35 1x5}
       - {series: sguard_override_ends_seconds, values: 0x40}
       - {series: sguard_grants_failing, values: 0x39 1}
@@ -65,6 +66,7 @@ tests:
       - {series: 'sguard_audit_silent{host="a"}', values: 1x40}
       - {series: 'sguard_audit_findings{host="a"}', values: 2x40}
       - {series: sguard_audit_disk_full, values: 1x40}
+      - {series: sguard_audit_lost_records_total, values: 0x30 35x10}
       - {series: 'sguard_audit_failing{step="forward"}', values: 1x40}
       - {series: sguard_override_ends_seconds, values: 0x30 1900x10}
       - {series: sguard_grants_failing, values: 1x40}
@@ -99,6 +101,7 @@ tests:
           - {labels: '{alertname="SguardHostSilent", severity="critical"}', value: 1}
           - {labels: '{alertname="SguardChainBroken", severity="critical"}', value: 1}
           - {labels: '{alertname="SguardAuditDiskFull", severity="critical"}', value: 1}
+          - {labels: '{alertname="SguardRecordsLost", severity="critical"}', value: 1}
           - {labels: '{alertname="SguardAuditFailing", severity="warning"}', value: 1}
           - {labels: '{alertname="SguardOverride", severity="critical"}', value: 1}
           - {labels: '{alertname="SguardGrantsFailing", severity="critical"}', value: 1}

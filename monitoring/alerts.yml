@@ -152,6 +152,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The audit log's disk on {{ $labels.instance }} is full"
+      # The second line is for a host that comes back from a reboot with a count.
+      - alert: SguardRecordsLost
+        expr: >
+          increase(sguard_audit_lost_records_total[1h]) > 0
+          or (sguard_audit_lost_records_total > 0 unless sguard_audit_lost_records_total offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost audit records"
       - alert: SguardAuditFailing
         expr: sguard_audit_failing == 1
         for: 10m

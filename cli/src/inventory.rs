@@ -61,8 +61,9 @@ fn of_cluster(conf: &SlurmConf, out: &mut Output) -> Result<bool> {
         sguard_audit_chain::hosts(dir).is_ok_and(|hosts| !hosts.is_empty()),
         "this host is not a compute node, and has no central log; run this on a node or the primary controller"
     );
-    let entries = sguard_audit_chain::entries(dir, |_, it| it.action() == Action::Inventory)?.0;
-    let nodes = from_log(conf, entries.into_iter().map(|entry| entry.record));
+    let entries =
+        sguard_audit_chain::entries(dir, None, |_, it| it.action() == Action::Inventory)?.0;
+    let nodes = from_log(conf, entries.map(|entry| Ok(entry?.record)))?;
     out.print(&json!({ "nodes": nodes }), nodes.iter().flat_map(describe))?;
     Ok(nodes.iter().all(|node| node.changes.is_empty()))
 }

@@ -70,7 +70,11 @@ impl Attester {
             let has_failed = verdict.failure.is_some();
             let is_news =
                 verdicts.nodes.get(&node).is_none_or(|it| it.failure.is_some() != has_failed);
-            let recorded = if is_news { notice.record() } else { Ok(()) };
+            let recorded = match (is_news, has_failed) {
+                (false, _) => Ok(()),
+                (true, true) => notice.record(),
+                (true, false) => notice.record_durably(),
+            };
             // A pass counts only once it is in the audit log. A failure always counts.
             if recorded.is_ok() || has_failed {
                 verdicts.nodes.insert(node, verdict);

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use sguard_audit::event::Checkpoint;
 use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_audit_chain::local::{Anchors, enrolled_keys};
-use sguard_audit_chain::{Fault, HostReport, Trust, hosts, last_written, verify};
+use sguard_audit_chain::{Fault, Finding, HostReport, Trust, hosts, last_written, verify};
 use sguard_daemon::task::repeat;
 use sguard_daemon::{FailureLog, Wakeup};
 use sguard_policy::AuditSettings;
@@ -74,7 +74,11 @@ fn round(settings: &AuditSettings) -> io::Result<CentralLog> {
         let anchors = Anchors { version: sguard_state::format::ANCHORS.newest, hosts };
         Replace::DURABLE.write(file, &serde_json::to_vec(&anchors)?)?;
     }
-    let count = |it: &HostReport| it.findings.len() as u64 + it.findings_left_out;
+    // A loss stays in the log and has its own alert. Here it would hide later tampering.
+    let is_counted = |it: &&Finding| !matches!(it.fault, Fault::Lost { .. });
+    let count = |it: &HostReport| {
+        it.findings.iter().filter(is_counted).count() as u64 + it.findings_left_out
+    };
     let hosts = reports.iter().map(|report| report.end.host.clone());
     Ok(CentralLog {
         findings: reports.iter().map(|it| (it.end.host.clone(), count(it))).collect(),
@@ -99,5 +103,5 @@ fn record_expiry(report: &HostReport, deleted: Vec<sguard_audit_chain::Segment>)
     let message = format!("deleted {files} of {host} after the retention period, up to {last}");
     let event = Checkpoint::FilesDeleted { node: host.clone(), deleted_through: last.0 };
     let record = Record::new(Event::Checkpoint(Some(event)), Outcome::Success, message)?;
-    Spool::of_root().append_durably(&record)
+    Spool::of_root().append_and_sync(&record)
 }

@@ -83,7 +83,7 @@ fn cancel_jobs(grant: &Grant, ended: &Permit, all: &[Grant], policy: &Policy) ->
     let recorded = Vec::from_iter(jobs.iter().zip(records).map(|(job, record)| {
         let record = record?;
         ensure!(left.iter().all(|it| it.id != job.id), "job {} runs on after scancel", job.label);
-        Ok(Spool::of_root().append_durably(&record)?)
+        Ok(Spool::of_root().append_and_sync(&record)?)
     }));
     recorded.into_iter().collect()
 }

@@ -58,7 +58,7 @@ fn start() -> Result<File> {
     let slurm_uid =
         users::uid_of(name)?.with_context(|| format!("SlurmUser {name} does not exist"))?;
     // The plugin and sguard-prolog-ctld write to these, as SlurmUser.
-    for dir in [paths::SPOOL_DIR, paths::RUNNING_JOBS] {
+    for dir in [paths::SPOOL_DIR, paths::MEMORY_SPOOL_DIR, paths::RUNNING_JOBS] {
         files::give_dir(Path::new(dir), slurm_uid)?;
     }
     let shared =

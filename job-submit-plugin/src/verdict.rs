@@ -1,6 +1,6 @@
 //! The decision on one request, and its audit record.
 
-use std::path::Path;
+use std::io;
 use std::sync::LazyLock;
 
 use sguard_audit::event::SentText;
@@ -8,7 +8,6 @@ use sguard_audit::{Action, Event, Outcome, Record, Spool};
 use sguard_policy::{Admission, Owner, Reason, Refusal, Request, decide};
 use sguard_policy_file::snapshot::PLUGIN_SPOOL;
 use sguard_slurm_plugin::{JobDesc, log_error};
-use sguard_state::paths::SPOOL_DIR;
 use sguard_types::text::{listed, printable, quoted};
 use sguard_types::{JobId, Mode, host_list};
 
@@ -16,7 +15,7 @@ use crate::facts::{Facts, MOST_NODES};
 use crate::nested::Objection;
 use crate::sender::Sender;
 
-static SPOOL: LazyLock<Spool> = LazyLock::new(|| Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL));
+static SPOOL: LazyLock<Spool> = LazyLock::new(|| Spool::of(PLUGIN_SPOOL));
 
 /// The audit record of one request, while it is being decided. Each `String` that a method returns
 /// is the message for the user.
@@ -133,10 +132,18 @@ impl Verdict {
         self.finish(needs_record)
     }
 
-    /// Writes the record of an admission. If that fails, a job that needs a record is refused.
-    fn finish(self, needs_record: bool) -> Result<(), String> {
-        let is_done = self.append() || !needs_record;
-        if is_done { Ok(()) } else { Err(internal_error("the audit log cannot be written")) }
+    /// Writes the record of an admission. A job that needs a record is refused unless the disk takes it.
+    fn finish(mut self, needs_record: bool) -> Result<(), String> {
+        if !needs_record {
+            self.append();
+            return Ok(());
+        }
+        SPOOL.append_to_disk(&self.record).map_err(|error| {
+            log_failure(error);
+            self.record.outcome = Outcome::Failure;
+            self.record.rules.clear();
+            self.cannot_decide("the audit log cannot be written")
+        })
     }
 
     pub fn refuse(&mut self, cause: &str) {
@@ -149,10 +156,13 @@ impl Verdict {
         internal_error(cause)
     }
 
-    fn append(&self) -> bool {
-        let log = |error: &_| log_error(&format!("sguard: cannot write an audit record: {error}"));
-        SPOOL.append(&self.record).inspect_err(log).is_ok()
+    fn append(&self) {
+        SPOOL.append(&self.record).unwrap_or_else(log_failure);
     }
+}
+
+fn log_failure(error: io::Error) {
+    log_error(&format!("sguard: cannot write an audit record: {error}"));
 }
 
 fn internal_error(cause: &str) -> String {

@@ -1,6 +1,5 @@
 //! PrologSlurmctld: the decision at the start, before any node is involved. It runs as SlurmUser.
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -11,7 +10,6 @@ use sguard_policy::{Admission, Policy, Reason};
 use sguard_policy_file::snapshot::PLUGIN_SPOOL;
 use sguard_slurm::{QueueEntry, ScriptEnv, comment};
 use sguard_slurm_config::SlurmConf;
-use sguard_state::paths::SPOOL_DIR;
 use sguard_state::running::{Mark, SensitiveJob};
 use sguard_types::text::printable;
 use sguard_types::{ClassName, Permit, TimeLimit};
@@ -166,5 +164,7 @@ fn append(
     record.submission = stamp.map(|stamp| stamp.submission.clone());
     record.class = class.or_else(|| stamp?.class.as_ref()).map(ToString::to_string);
     record.policy = policy.map(|policy| policy.digest.clone());
-    Spool::new(Path::new(SPOOL_DIR), PLUGIN_SPOOL).append(&record)
+    let spool = Spool::of(PLUGIN_SPOOL);
+    // A job starts under a grant only with its record on disk.
+    if record.is_success() { spool.append_to_disk(&record) } else { spool.append(&record) }
 }

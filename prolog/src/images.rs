@@ -72,5 +72,7 @@ fn append(verdict: Result<&Approved, &Refused>, job: &JobRecord, step: &str) -> 
     let class = job.class.as_ref().filter(|_| verdict.is_err());
     record.rules.extend(class.map(|class| format!("class.{class}.images")));
 
-    status::once(job.run, &record.message, || Spool::of_root().append(&record))
+    let is_needed = verdict.is_ok() && job.images().is_some_and(|check| check.needs_record);
+    let append = if is_needed { Spool::append_to_disk } else { Spool::append };
+    status::once(job.run, &record.message, || append(&Spool::of_root(), &record))
 }

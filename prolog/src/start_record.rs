@@ -40,8 +40,15 @@ pub fn write(
         prepared =
             prepared.and(Err(NotStarted::Host(format!("{NO_LOG}: the disk of {dir} is full"))));
     }
-    let appended = append(job, node, policy, record, &prepared);
-    prepared.and(if needs_record { appended.map_err(because(NO_LOG)) } else { Ok(()) })
+    if needs_record && prepared.is_ok() {
+        match append(job, node, policy, record, &prepared, Spool::append_to_disk) {
+            Ok(()) => return Ok(()),
+            Err(error) => prepared = Err(because(NO_LOG)(error)),
+        }
+    }
+    // The spool counts a record that it loses.
+    let _ = append(job, node, policy, record, &prepared, Spool::append);
+    prepared.map(drop)
 }
 
 fn append(
@@ -50,6 +57,7 @@ fn append(
     policy: Option<&Policy>,
     record: &JobRecord,
     prepared: &Result<Prepared, NotStarted>,
+    write: fn(&Spool, &Record) -> io::Result<()>,
 ) -> io::Result<()> {
     let (outcome, mut message) = match prepared {
         Ok(it) => (Outcome::Success, describe(record, &it.protections)),
@@ -97,12 +105,12 @@ fn append(
     start.rules = Reason::rules(prepared.as_ref().err().map_or(waived, NotStarted::reasons));
 
     let spool = Spool::of_root();
-    spool.append(&start)?;
+    write(&spool, &start)?;
     batches.try_for_each(|(named, details)| {
         let message = "more stores are open to it".into();
         let mut more = Record::of_job(record, Event::Stores(details), Outcome::Success, message)?;
         more.stores = named;
-        spool.append(&more)
+        write(&spool, &more)
     })
 }
 

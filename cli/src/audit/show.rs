@@ -70,7 +70,10 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
         until: arguments.to,
     };
     let (found, damage) = query.run(&arguments.dir)?;
-    for entry in &found {
+    let mut is_empty = true;
+    for entry in found {
+        let entry = &entry?;
+        is_empty = false;
         if out.json {
             out.line(&entry.line)?;
             continue;
@@ -80,7 +83,7 @@ pub fn run(arguments: &Arguments, out: &mut Output) -> Result<bool> {
             out.line(format_args!("    {how:<7} {}", printable(&file, 4000)))?;
         }
     }
-    if found.is_empty() {
+    if is_empty {
         eprintln!("sguard: no record matches");
     }
     Ok(damage.check().map(|()| true)?)
@@ -111,8 +114,12 @@ fn describe(Entry { host, record, .. }: &Entry) -> String {
 
 pub fn refusals(dir: &Path, out: &mut Output) -> Result<bool> {
     require_log(dir)?;
-    let (found, damage) = entries(dir, |_, record| !record.rules.is_empty())?;
-    let (waived, refused) = Tally::observed_and_refused(found.iter().map(|entry| &entry.record));
+    let (found, damage) = entries(dir, None, |_, record| !record.rules.is_empty())?;
+    let (mut waived, mut refused) = (Tally::default(), Tally::default());
+    for entry in found {
+        let record = entry?.record;
+        if record.is_success() { &mut waived } else { &mut refused }.add_record(&record);
+    }
     if out.json {
         out.document(&json!({ "observed": waived.to_json(), "refused": refused.to_json() }))?;
     } else {

@@ -173,17 +173,23 @@ fn record_baseline(node: &Node, now: &Reading, reason: Option<&str>) -> Result<B
     let message = format!("{node} has a new baseline of {}{why}", counted(parts.len(), "part"));
     let step = InventoryStep::Baseline { parts: parts.clone(), reason: reason.map(String::from) };
     let event = Event::Inventory(Inventory { node: node.to_string(), step });
-    admin::record(event, Outcome::Success, message)?;
+    if admin::is_kept() {
+        admin::keep(admin::draft(event, Outcome::Success, message)?)?;
+    }
     let baseline = Baseline { recorded_at: Timestamp::now(), parts, changes: Vec::new() };
     baseline.save()?;
     Ok(baseline)
 }
 
 /// Each node as the audit log last describes it. `records` are in the order of their times.
-pub fn from_log(conf: &SlurmConf, records: impl IntoIterator<Item = Record>) -> Vec<NodeInventory> {
+pub fn from_log(
+    conf: &SlurmConf,
+    records: impl IntoIterator<Item = io::Result<Record>>,
+) -> io::Result<Vec<NodeInventory>> {
     let mut nodes =
         BTreeMap::from_iter(conf.node_names().map(|node| (node, NodeInventory::default())));
     for record in records {
+        let record = record?;
         let Event::Inventory(event) = record.event() else { continue };
         let inventory = nodes.entry(event.node.clone()).or_default();
         inventory.changes = event.changes().to_vec();
@@ -191,7 +197,7 @@ pub fn from_log(conf: &SlurmConf, records: impl IntoIterator<Item = Record>) -> 
             (inventory.parts, inventory.recorded_at) = (parts, Some(record.time));
         }
     }
-    nodes.into_iter().map(|(node, inventory)| NodeInventory { node, ..inventory }).collect()
+    Ok(nodes.into_iter().map(|(node, inventory)| NodeInventory { node, ..inventory }).collect())
 }
 
 #[cfg(test)]

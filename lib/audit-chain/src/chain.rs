@@ -1,21 +1,23 @@
 //! A host's own chain: the spool's records, numbered, hashed, signed and synced.
 
 use std::fs::{DirBuilder, File};
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
-use sguard_audit::event::Checkpoint;
+use sguard_audit::event::{Checkpoint, Lost};
 use sguard_audit::spool::{self, MAX_RECORD_BYTES};
-use sguard_audit::{Event, Outcome, Record};
+use sguard_audit::{Event, MemorySpool, Outcome, Record};
 use sguard_policy::AuditSettings;
-use sguard_sys::fs::at_path;
+use sguard_sys::fs::{at_path, if_present};
 use sguard_sys::trusted::Owners;
+use sguard_types::text::counted;
 
 use crate::forward::{Forwarder, Progress, Queues};
 use crate::link::{Head, Link};
 use crate::reader::for_each_line;
+use crate::times::latest_in;
 use crate::{MAX_LINE_BYTES, Segment, Signer, invalid_data};
 
 /// Small enough that `verify` remembers a whole file, and so can compare a second delivery of it.
@@ -34,13 +36,16 @@ pub struct Chain {
     host: String,
     dir: PathBuf,
     key_file: PathBuf,
+    /// Its length is the number of records that a reboot would take.
+    at_risk_file: PathBuf,
 }
 
 impl Chain {
     /// The key lies beside `local_dir`, so that a copy of the log does not take it along.
     pub fn new(local_dir: &Path, host: &str) -> Self {
         let key_file = local_dir.with_extension("key");
-        Self { host: host.to_owned(), dir: local_dir.join(host), key_file }
+        let at_risk_file = local_dir.with_extension("at-risk");
+        Self { host: host.to_owned(), dir: local_dir.join(host), key_file, at_risk_file }
     }
 
     /// Lets the command, and both daemons on a controller that is also a node, work side by side.
@@ -98,6 +103,20 @@ impl Chain {
         Ok(open)
     }
 
+    /// Notes on the disk how many records are only in `memory`, which needs no free block.
+    /// After a reboot, it first counts those of the last note as lost.
+    pub fn guard_against_reboot(&self, memory: &MemorySpool) -> io::Result<()> {
+        let (_lock, path) = (self.lock()?, &self.at_risk_file);
+        let noted = if_present(path.metadata()).map_err(at_path(path))?.map(|it| it.len());
+        memory.prepare(noted.unwrap_or(0))?;
+        let at_risk = memory.at_risk()?;
+        if noted == Some(at_risk) {
+            return Ok(());
+        }
+        let file = Owners::US.place_of(path).and_then(|(dir, name)| dir.open_or_create(name));
+        file.and_then(|it| it.set_len(at_risk).and_then(|()| it.sync_all())).map_err(at_path(path))
+    }
+
     pub fn progress(&self) -> Progress {
         Forwarder::new(&self.dir).progress()
     }
@@ -128,10 +147,31 @@ impl OpenChain<'_> {
         spool::drain(spool_dir, |batch| self.append(batch, &mut see).map_err(at_path(&self.file())))
     }
 
+    /// Does what [`Self::collect`] does for both of a host's spools, and records what was lost.
+    pub fn collect_with_memory(
+        &mut self,
+        spool_dir: &Path,
+        memory: &MemorySpool,
+        mut see: impl FnMut(&Record),
+    ) -> io::Result<()> {
+        self.finish_batch(memory.dir(), &mut see)?;
+        // A spool on a read-only disk must not hold up the records in memory.
+        let from_disk = self.collect(spool_dir, &mut see);
+        if from_disk.is_err() && spool::is_unfinished(spool_dir) {
+            return from_disk;
+        }
+        self.collect(memory.dir(), &mut see)?;
+        memory.report_loss(|count| {
+            let message = format!("lost {} that the disk did not take", counted(count, "record"));
+            self.add_own(Record::new(Event::Lost(Lost { count }), Outcome::Failure, message)?)
+        })?;
+        from_disk
+    }
+
     /// Chains only the batch that a crash has left half done. That must precede any other record,
     /// as the place to continue from is found by the id of the last record.
-    pub fn finish_batch(&mut self, spool_dir: &Path) -> io::Result<()> {
-        spool::finish(spool_dir, |batch| self.append(batch, |_| {}).map_err(at_path(&self.file())))
+    pub fn finish_batch(&mut self, spool_dir: &Path, see: impl FnMut(&Record)) -> io::Result<()> {
+        spool::finish(spool_dir, |batch| self.append(batch, see).map_err(at_path(&self.file())))
     }
 
     /// Begins a new file when due, deletes those past retention, and shows that the host is alive.
@@ -153,7 +193,7 @@ impl OpenChain<'_> {
     }
 
     fn rotate(&mut self, has_new_key: bool, retention: Option<SignedDuration>) -> io::Result<()> {
-        let Chain { host, dir, key_file } = self.chain;
+        let Chain { host, dir, key_file, .. } = self.chain;
         let (all, previous_file) = (Segment::all(dir)?, Some(self.segment));
         let kept_from = retention.map(|time| Segment::oldest_since(&all, self.now - time));
         let kept_from = kept_from.unwrap_or_default();
@@ -176,11 +216,18 @@ impl OpenChain<'_> {
             message += &format!("; files before {kept_from} are past their retention");
         }
         let (previous_file, kept_from) = (previous.map(|file| file.0), kept_from.0);
-        self.checkpoint(message, Some(Checkpoint::FileBegins { previous_file, kept_from }))
+        let previous_latest =
+            previous.and_then(|file| latest_in(&self.chain.dir.join(file.to_string())));
+        let details = Checkpoint::FileBegins { previous_file, previous_latest, kept_from };
+        self.checkpoint(message, Some(details))
     }
 
     fn checkpoint(&mut self, message: String, details: Option<Checkpoint>) -> io::Result<()> {
-        let mut record = Record::new(Event::Checkpoint(details), Outcome::Success, message)?;
+        self.add_own(Record::new(Event::Checkpoint(details), Outcome::Success, message)?)
+    }
+
+    /// Chains a record that comes from no spool.
+    fn add_own(&mut self, mut record: Record) -> io::Result<()> {
         record.time = self.now;
         let text = serde_json::to_vec(&record)?;
         let line = self.head.extend(&self.signer, self.segment, &text);
@@ -202,7 +249,6 @@ impl OpenChain<'_> {
         })?;
         batch.rewind()?;
 
-        let mut writer = BufWriter::new(&self.file);
         for_each_line(batch, |line| {
             if line.number <= chained_through {
                 return Ok(());
@@ -211,12 +257,12 @@ impl OpenChain<'_> {
                 Some(record) => (record, line.text.to_vec()),
                 None => damaged(line.text)?,
             };
-            writer.write_all(&self.head.extend(&self.signer, self.segment, &text))?;
+            // Unbuffered, so that `see` gets no record that a full disk makes come again.
+            self.file.write_all(&self.head.extend(&self.signer, self.segment, &text))?;
             see(&record);
             self.last = Some((record.id, record.time));
             Ok(())
         })?;
-        writer.flush()?;
         self.file.sync_data()
     }
 }

@@ -7,6 +7,7 @@
 
 mod central;
 mod chain;
+mod entries;
 mod forward;
 mod keys;
 mod link;
@@ -18,16 +19,19 @@ mod reader;
 mod rsyslog;
 mod segment;
 mod signer;
+mod sort;
+mod times;
 mod verify;
 
 pub use central::{check_gathered, gather};
 pub use chain::{Chain, OpenChain, Rotate};
+pub use entries::{Damage, Entries, entries};
 pub use forward::{Progress, flush};
 pub use keys::{Keys, PublicKey, Purpose};
 pub use log::{Log, Verified, require_log};
 pub use outbox::Outbox;
 pub use query::Query;
-pub use reader::{Damage, Entry, bytes, entries, host_name, hosts, last_record, last_written};
+pub use reader::{Entry, bytes, host_name, hosts, last_record, last_written};
 pub use rsyslog::sender_configuration;
 pub use segment::Segment;
 pub use signer::Signer;

@@ -38,7 +38,9 @@ pub fn with_own_chain<T>(act: impl FnOnce(&mut OpenChain) -> io::Result<T>) -> i
 /// Begins a new file of this host's chain, and gives its path.
 pub fn rotate(how: Rotate, settings: &AuditSettings) -> io::Result<PathBuf> {
     let file = with_own_chain(|chain| {
-        chain.finish_batch(Path::new(paths::SPOOL_DIR))?;
+        for dir in [paths::MEMORY_SPOOL_DIR, paths::SPOOL_DIR] {
+            chain.finish_batch(Path::new(dir), |_| {})?;
+        }
         chain.keep_up(settings, how).map(|()| chain.file())
     })?;
     // This record also wakes the daemon, which then forwards the new file.

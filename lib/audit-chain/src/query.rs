@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use sguard_audit::event::SentFrom;
 use sguard_audit::{Action, Event, Record};
 use sguard_types::FileRecords;
 
-use crate::{Damage, Entry, entries};
+use crate::{Damage, Entries, entries};
 
 /// A record has to meet every condition that is set.
 #[derive(Debug, Default)]
@@ -27,11 +27,8 @@ pub struct Query<'q> {
     pub until: Option<Timestamp>,
 }
 
-/// The records are sorted in memory.
-const MOST_RECORDS: u64 = 500_000;
-
 impl Query<'_> {
-    pub fn run(&self, dir: &Path) -> Result<(Vec<Entry>, Damage)> {
+    pub fn run(&self, dir: &Path) -> Result<(Entries, Damage)> {
         let submissions = self.job.map(|job| submissions_of(job, dir)).transpose()?;
         let is_of_job = |record: &Record| match &submissions {
             None => true,
@@ -40,20 +37,10 @@ impl Query<'_> {
                 text.sender_job == self.job && text.sent_from != SentFrom::Elsewhere
             }),
         };
-        let mut count = 0;
-        let found = entries(dir, |host, record| {
-            let is_wanted = is_of_job(record) && self.matches(host, record);
-            count += u64::from(is_wanted);
-            is_wanted && count <= MOST_RECORDS
-        })?;
-        ensure!(
-            count <= MOST_RECORDS,
-            "{count} records match, and the limit is {MOST_RECORDS}; narrow it with --from and --to"
-        );
-        Ok(found)
+        Ok(entries(dir, self.from, |host, record| is_of_job(record) && self.matches(host, record))?)
     }
 
-    /// Checks every condition but the job.
+    /// Checks every condition but the job and `from`.
     fn matches(&self, host: &[u8], record: &Record) -> bool {
         let is_action = match self.actions {
             [] => record.action() != Action::Checkpoint,
@@ -64,7 +51,6 @@ impl Query<'_> {
         // The file may be among those that a gap in the records hides.
         let is_gap = record.action() == Action::Files && !record.is_success();
         is_action
-            && self.from.is_none_or(|from| record.time >= from)
             && self.until.is_none_or(|until| record.time < until)
             && self.class.is_none_or(|class| is_among(class, &record.class))
             && self.store.is_none_or(|store| is_among(store, &record.stores))
@@ -88,12 +74,19 @@ impl Query<'_> {
 
 /// A submission is recorded before the job has an id, so only the job's later records lead to it.
 fn submissions_of(job: u32, dir: &Path) -> Result<BTreeSet<String>> {
-    let (own, damage) = entries(dir, |_, record| record.job == Some(job))?;
-    if own.is_empty() {
+    let (mut is_known, mut submissions) = (false, BTreeSet::new());
+    let (_, damage) = entries(dir, None, |_, record| {
+        if record.job == Some(job) {
+            is_known = true;
+            submissions.extend(record.submission.clone());
+        }
+        false
+    })?;
+    if !is_known {
         damage.check()?;
         bail!("no record of job {job}; a job's id reaches the log when it starts");
     }
-    Ok(own.into_iter().filter_map(|entry| entry.record.submission).collect())
+    Ok(submissions)
 }
 
 /// A grant's record is about its user, and also involves those who gave or revoked the grant.

@@ -1,4 +1,4 @@
-//! Reads a directory of chains, `DIR/HOST/*.jsonl`: line by line in bounded memory, or as [`Entry`]s.
+//! Reads a directory of chains, `DIR/HOST/*.jsonl`, line by line in bounded memory.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -7,7 +7,6 @@ use std::time::SystemTime;
 
 use sguard_audit::Record;
 use sguard_sys::fs::at_path;
-use sguard_types::text::counted;
 
 use crate::link::{Link, is_torn, split_joined};
 use crate::segment::{files, sorted_listing};
@@ -15,6 +14,8 @@ use crate::{Keys, MAX_LINE_BYTES, Segment};
 
 pub(crate) struct Line<'t> {
     pub number: u64,
+    /// Where `text` begins in the source.
+    pub offset: u64,
     pub text: &'t [u8],
     pub is_unfinished: bool,
 }
@@ -27,18 +28,20 @@ pub(crate) fn for_each_line(
 ) -> io::Result<()> {
     const MOST: usize = 2 * MAX_LINE_BYTES;
     let mut reader = BufReader::with_capacity(128 << 10, source);
-    let mut line = Vec::new();
+    let (mut line, mut end) = (Vec::new(), 0);
     for number in 1.. {
         line.clear();
         if reader.by_ref().take(MOST as u64).read_until(b'\n', &mut line)? == 0 {
             break;
         }
-        let is_unfinished = !line.ends_with(b"\n");
+        let (offset, is_unfinished) = (end, !line.ends_with(b"\n"));
+        end += line.len() as u64;
         if is_unfinished && line.len() == MOST {
-            reader.skip_until(b'\n')?;
-            visit(Line { number, text: &line, is_unfinished: false })?;
+            end += reader.skip_until(b'\n')? as u64;
+            visit(Line { number, offset, text: &line, is_unfinished: false })?;
         } else if !line.trim_ascii().is_empty() {
-            visit(Line { number, text: line.trim_ascii(), is_unfinished })?;
+            let offset = end - line.trim_ascii_start().len() as u64;
+            visit(Line { number, offset, text: line.trim_ascii(), is_unfinished })?;
         }
         // What follows is the rest of a line that is being written just now.
         if is_unfinished && line.len() < MOST {
@@ -79,31 +82,44 @@ pub(crate) enum Piece<'t> {
     Damaged,
 }
 
+impl Line<'_> {
+    /// Calls `visit` with each piece of the line, and its offset in the source.
+    pub fn for_each_piece(&self, mut visit: impl FnMut(u64, Piece)) {
+        let mut rest = Some(self.text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(self.text));
+        while let Some(mut text) = rest.take() {
+            let offset = self.offset + (self.text.len() - text.len()) as u64;
+            let mut link = Link::check(text);
+            if let Some((first, more)) = link.is_none().then(|| split_joined(text)).flatten() {
+                (text, rest, link) = (first, Some(more), Link::check(first));
+            }
+            let piece = match &link {
+                Some(link) => Piece::Record(link, text),
+                None if (rest.is_some() || self.is_unfinished) && is_torn(text) => Piece::Torn,
+                None => Piece::Damaged,
+            };
+            visit(offset, piece);
+        }
+    }
+}
+
+pub(crate) fn for_each_line_of(file: &Path, mut visit: impl FnMut(Line)) -> io::Result<()> {
+    let visit = |line: Line| {
+        visit(line);
+        Ok(())
+    };
+    File::open(file).and_then(|source| for_each_line(source, visit)).map_err(at_path(file))
+}
+
 /// Goes through one host's files in the order of their names, with the number of each line.
 pub(crate) fn for_each_piece(
     host_dir: &Path,
     mut visit: impl FnMut(&Path, u64, Piece),
 ) -> io::Result<()> {
-    for file in files(host_dir)? {
-        let read = |line: Line| {
-            let mut rest = Some(line.text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line.text));
-            while let Some(mut text) = rest.take() {
-                let mut link = Link::check(text);
-                if let Some((first, more)) = link.is_none().then(|| split_joined(text)).flatten() {
-                    (text, rest, link) = (first, Some(more), Link::check(first));
-                }
-                let piece = match &link {
-                    Some(link) => Piece::Record(link, text),
-                    None if (rest.is_some() || line.is_unfinished) && is_torn(text) => Piece::Torn,
-                    None => Piece::Damaged,
-                };
-                visit(&file, line.number, piece);
-            }
-            Ok(())
-        };
-        File::open(&file).and_then(|source| for_each_line(source, read)).map_err(at_path(&file))?;
-    }
-    Ok(())
+    files(host_dir)?.iter().try_for_each(|file| {
+        for_each_line_of(file, |line| {
+            line.for_each_piece(|_, piece| visit(file, line.number, piece));
+        })
+    })
 }
 
 /// A record with its place in a chain.
@@ -117,13 +133,9 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn of(link: &Link, record: Record, line: &[u8]) -> Self {
+    pub(crate) fn of(link: &Link, record: Record, line: &[u8]) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Self { host: text(link.host), sequence: link.head.sequence, record, line: text(line) }
-    }
-
-    fn order(&self) -> impl Ord {
-        (self.record.time, &self.host, self.sequence, &self.line)
     }
 
     /// `None` unless the line is intact and signed with its host's enrolled key.
@@ -132,45 +144,6 @@ impl Entry {
         let entry = Self::of(&link, serde_json::from_str(line).ok()?, line.as_bytes());
         link.seal.is_valid(link.file, keys.of(&entry.host)).then_some(entry)
     }
-}
-
-/// Lines that were passed over, as they do not match their hash or are no record.
-#[derive(Clone, Debug, Default, thiserror::Error)]
-#[error("left out {} ({}); see `sguard audit verify`", counted(.lines, "damaged line"), .first.join(", "))]
-pub struct Damage {
-    pub lines: u64,
-    /// The first ten, as `FILE:LINE`.
-    pub first: Vec<String>,
-}
-
-impl Damage {
-    pub fn check(self) -> Result<(), Self> {
-        if self.lines == 0 { Ok(()) } else { Err(self) }
-    }
-}
-
-/// The records in `dir` that `wanted` picks by their host and content, oldest first and each once.
-pub fn entries(
-    dir: &Path,
-    mut wanted: impl FnMut(&[u8], &Record) -> bool,
-) -> io::Result<(Vec<Entry>, Damage)> {
-    let (mut found, mut damage) = (Vec::new(), Damage::default());
-    for host_dir in hosts(dir)? {
-        for_each_piece(&host_dir, |file, number, piece| {
-            if let Piece::Record(link, line) = piece
-                && let Ok(record) = serde_json::from_slice(line)
-            {
-                found.extend(wanted(link.host, &record).then(|| Entry::of(link, record, line)));
-            } else if !matches!(piece, Piece::Torn) {
-                damage.lines += 1;
-                let place = || format!("{}:{number}", file.display());
-                damage.first.extend((damage.lines <= 10).then(place));
-            }
-        })?;
-    }
-    found.sort_by(|a, b| a.order().cmp(&b.order()));
-    found.dedup_by(|a, b| a.line == b.line);
-    Ok((found, damage))
 }
 
 /// One host's latest record that `wanted` picks. Files are read from their ends.

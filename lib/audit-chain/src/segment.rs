@@ -28,7 +28,7 @@ impl Segment {
         Self::at(now).max(Self(self.0 + 1))
     }
 
-    fn of(file: &Path) -> Option<Self> {
+    pub(crate) fn of(file: &Path) -> Option<Self> {
         let digits = file.file_stem()?.to_str()?.strip_prefix("audit_")?;
         digits.parse().ok().filter(|&it| it > 0).map(Self)
     }
@@ -73,6 +73,8 @@ impl fmt::Display for Segment {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Opening {
     pub previous_file: Option<Segment>,
+    /// No record in that file has a later time. Release 0.1.0 does not say.
+    pub previous_latest: Option<Timestamp>,
     /// Earlier files are past their retention, and may be gone.
     pub kept_from: Segment,
 }
@@ -81,8 +83,14 @@ impl Opening {
     pub fn of(line: &[u8]) -> Option<Self> {
         let record: Record = serde_json::from_slice(line).ok()?;
         let Event::Checkpoint(Some(details)) = record.event() else { return None };
-        let Checkpoint::FileBegins { previous_file, kept_from } = details else { return None };
-        Some(Self { previous_file: previous_file.map(Segment), kept_from: Segment(kept_from) })
+        let Checkpoint::FileBegins { previous_file, previous_latest, kept_from } = details else {
+            return None;
+        };
+        Some(Self {
+            previous_file: previous_file.map(Segment),
+            previous_latest,
+            kept_from: Segment(kept_from),
+        })
     }
 }
 

@@ -24,20 +24,29 @@ pub fn is_kept() -> bool {
     require().is_ok()
 }
 
-/// Does nothing unless this process can write to the audit log.
+/// Does what [`note`] does, if this process can write to the audit log.
 pub fn record(event: Event, outcome: Outcome, message: String) -> io::Result<()> {
-    if is_kept() { keep(draft(event, outcome, message)?) } else { Ok(()) }
+    if is_kept() { note(draft(event, outcome, message)?) } else { Ok(()) }
 }
 
-/// A record in the admin's name, for the caller to complete and [`keep`].
+/// A record in the admin's name, for the caller to complete, and to [`keep`] or [`note`].
 pub fn draft(event: Event, outcome: Outcome, message: String) -> io::Result<Record> {
     let mut record = Record::new(event, outcome, message)?;
     (record.uid, record.user) = (Some(invoker::admin().to_string()), Some(invoker::admin_name()));
     Ok(record)
 }
 
-/// Returns once the record would survive a power cut.
-pub fn keep(mut record: Record) -> io::Result<()> {
+/// For what must not happen without its record. Returns once that would survive a power cut.
+pub fn keep(record: Record) -> io::Result<()> {
+    Spool::of_root().append_durably(&with_login(record))
+}
+
+/// For what has happened either way. If the disk cannot take the record, it waits in memory.
+pub fn note(record: Record) -> io::Result<()> {
+    Spool::of_root().append_and_sync(&with_login(record))
+}
+
+fn with_login(mut record: Record) -> Record {
     record.set_login(invoker::login_uid(), invoker::sudo_uid());
-    Spool::of_root().append_durably(&record)
+    record
 }

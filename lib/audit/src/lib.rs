@@ -5,9 +5,13 @@
 
 pub mod admin;
 pub mod event;
+mod memory;
 mod record;
 pub mod spool;
+mod writer;
 
 pub use event::{Action, Event};
+pub use memory::MemorySpool;
 pub use record::{Outcome, Record};
-pub use spool::{Spool, full_dir, is_disk_full};
+pub use spool::{full_dir, is_disk_full};
+pub use writer::Spool;

@@ -4,18 +4,17 @@
 //! while it appends; if it cannot have the lock, or the file is gone, it opens the name again.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use jiff::Timestamp;
+use rustix::io::Errno;
 use sguard_state::paths::{CENTRAL_DIR, LOCAL_DIR, SPOOL_DIR};
-use sguard_sys::fs::{at_path, if_present};
+use sguard_sys::fs::{at_path, ensure_dir, if_present};
 use sguard_sys::trusted::{Dir, Owners, Untrusted};
-
-use crate::Record;
 
 /// Half of what the shipped rsyslog configuration carries in one message.
 pub const MAX_RECORD_BYTES: usize = 32 << 10;
@@ -23,64 +22,54 @@ pub const MAX_RECORD_BYTES: usize = 32 << 10;
 const RESERVE_BYTES: u64 = 64 << 20;
 const TAKEN: &str = "taken";
 
+/// One writer's file in one spool directory.
 #[derive(Debug)]
-pub struct Spool {
-    file: PathBuf,
+pub(crate) struct SpoolFile {
+    pub path: PathBuf,
     /// Left open between appends, which spares slurmctld a walk along the path for each job.
     kept: Mutex<Option<File>>,
 }
 
-impl Spool {
-    /// Writers that run as different users need different names.
-    pub fn new(dir: &Path, writer: &str) -> Self {
-        Self { file: dir.join(writer).with_extension("jsonl"), kept: Mutex::default() }
+impl SpoolFile {
+    pub fn new(dir: &Path, writer: impl AsRef<Path>) -> Self {
+        Self { path: dir.join(writer).with_extension("jsonl"), kept: Mutex::default() }
     }
 
-    pub fn of_root() -> Self {
-        Self::new(Path::new(SPOOL_DIR), "root")
+    fn dir(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("/"))
     }
 
-    /// Appends with one `write`.
-    pub fn append(&self, record: &Record) -> io::Result<()> {
-        let file = self.write(record).map_err(at_path(&self.file))?;
+    pub fn append(&self, line: &[u8]) -> io::Result<()> {
+        let file = self.write(line)?;
         if let (Ok(()), Ok(mut kept)) = (file.unlock(), self.kept.try_lock()) {
             *kept = Some(file);
         }
         Ok(())
     }
 
-    /// Returns only once the record would survive a power cut.
-    pub fn append_durably(&self, record: &Record) -> io::Result<()> {
-        let sync = |file: File| file.sync_data().and_then(|()| File::open(self.dir())?.sync_all());
-        self.write(record).and_then(sync).map_err(at_path(&self.file))
+    pub fn sync(&self, file: &File) -> io::Result<()> {
+        let synced = file.sync_data().and_then(|()| File::open(self.dir())?.sync_all());
+        synced.map_err(at_path(&self.path))
     }
 
-    fn dir(&self) -> &Path {
-        self.file.parent().unwrap_or(Path::new("/"))
-    }
-
-    fn write(&self, record: &Record) -> io::Result<File> {
-        // The first newline sets this record apart from one that a full disk cut short.
-        let mut line = Vec::with_capacity(512);
-        line.push(b'\n');
-        serde_json::to_writer(&mut line, record)?;
-        line.push(b'\n');
-        if line.len() > MAX_RECORD_BYTES {
-            let problem = format!("a record of {} bytes is too long", line.len());
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
-        }
-        let mut file = self.open_locked()?;
-        let is_whole = file.write(&line)? == line.len();
-        if is_whole { Ok(file) } else { Err(io::ErrorKind::StorageFull.into()) }
+    pub fn write(&self, line: &[u8]) -> io::Result<File> {
+        let written = self.open_locked().and_then(|mut file| match file.write(line)? {
+            bytes if bytes == line.len() => Ok(file),
+            bytes => {
+                let _ = take_back(&file, bytes as u64);
+                Err(Errno::NOSPC.into())
+            }
+        });
+        written.map_err(at_path(&self.path))
     }
 
     fn open_locked(&self) -> io::Result<File> {
         let mut kept = self.kept.try_lock().ok().and_then(|mut kept| kept.take());
-        let open = || in_spool(&self.file, |dir, name| dir.open_or_create(name));
+        let open = || in_spool(&self.path, |dir, name| dir.open_or_create(name));
         for _ in 0..8 {
             let file = match kept.take().map_or_else(open, Ok) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    DirBuilder::new().recursive(true).mode(0o700).create(self.dir())?;
+                    ensure_dir(self.dir(), 0o700)?;
                     continue;
                 }
                 opened => opened?,
@@ -95,8 +84,19 @@ impl Spool {
     }
 }
 
+/// Cuts off the `bytes` of a record that a full disk has taken only a part of, unless another
+/// writer is in the way. What stays becomes a `damaged` record.
+fn take_back(mut file: &File, bytes: u64) -> io::Result<()> {
+    file.try_lock()?;
+    let end = file.stream_position()?;
+    if file.metadata()?.len() == end { file.set_len(end.saturating_sub(bytes)) } else { Ok(()) }
+}
+
 /// On a controller the directory belongs to SlurmUser, so root must not follow symlinks in it.
-fn in_spool<T>(file: &Path, act: impl FnOnce(&Dir, &OsStr) -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn in_spool<T>(
+    file: &Path,
+    act: impl FnOnce(&Dir, &OsStr) -> io::Result<T>,
+) -> io::Result<T> {
     let owner = file.parent().unwrap_or(file).metadata()?.uid();
     let may_own = |uid| Ok(uid == owner || Owners::US.0(uid)?);
     let (dir, name) = Owners(&may_own).place_of(file)?;
@@ -135,11 +135,25 @@ pub fn finish(dir: &Path, consume: impl FnOnce(&File) -> io::Result<()>) -> io::
     fs::remove_file(&taken).map_err(at_path(&taken))
 }
 
+/// Whether [`drain`] may have left a file in `dir` for [`finish`].
+pub fn is_unfinished(dir: &Path) -> bool {
+    !matches!(if_present(dir.join(TAKEN).symlink_metadata()), Ok(None))
+}
+
+/// Whether `file` holds records that [`drain`] has yet to hand over.
+pub(crate) fn is_waiting(file: &Path) -> bool {
+    file.ends_with(TAKEN) || file.extension().is_some_and(|extension| extension == "jsonl")
+}
+
 /// The first of the log's directories whose disk is down to its reserve. While there is one,
 /// jobs that need a record are refused.
 pub fn full_dir(with_central: bool) -> Option<&'static str> {
     let mut dirs = [SPOOL_DIR, LOCAL_DIR].into_iter().chain(with_central.then_some(CENTRAL_DIR));
-    dirs.find(|dir| is_disk_full(dir.as_ref(), |size| RESERVE_BYTES.min(size / 20)))
+    dirs.find(|dir| is_down_to_reserve(dir.as_ref()))
+}
+
+pub(crate) fn is_down_to_reserve(dir: &Path) -> bool {
+    is_disk_full(dir, |size| RESERVE_BYTES.min(size / 20))
 }
 
 /// Whether the disk of `dir` has no free inode, or fewer free bytes than `reserve` gives for its size.
@@ -147,27 +161,4 @@ pub fn is_disk_full(dir: &Path, reserve: impl FnOnce(u64) -> u64) -> bool {
     let Ok(disk) = rustix::fs::statvfs(dir) else { return false };
     let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
     bytes(disk.f_bavail) < reserve(bytes(disk.f_blocks)) || disk.f_files > 0 && disk.f_favail == 0
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{Event, Outcome};
-
-    #[test]
-    fn a_symlink_in_the_spool_is_neither_written_nor_read_and_holds_up_no_record() {
-        let top = tempfile::tempdir().unwrap();
-        let (victim, spool) = (top.path().join("victim"), Spool::new(top.path(), "root"));
-        fs::write(&victim, "kept").unwrap();
-        std::os::unix::fs::symlink(&victim, &spool.file).unwrap();
-        let record = Record::new(Event::Policy(None), Outcome::Success, "loaded".into()).unwrap();
-        assert!(spool.append(&record).is_err());
-        assert!(drain(top.path(), |_| panic!("the symlink was followed")).is_err());
-        assert_eq!(fs::read_to_string(victim).unwrap(), "kept");
-
-        spool.append(&record).unwrap();
-        let mut text = String::new();
-        drain(top.path(), |file| io::read_to_string(file).map(|read| text = read)).unwrap();
-        assert!(text.contains("loaded"));
-    }
 }

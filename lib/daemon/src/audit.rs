@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use sguard_audit::MemorySpool;
 use sguard_audit_chain::{Chain, Outbox, Progress, Rotate, SYSLOG_QUEUE_DIRS, flush};
 use sguard_state::paths::{SIEM_DIR, SIEM_SOCKET, SPOOL_DIR, SYSLOG_SOCKET};
 
@@ -16,10 +17,12 @@ const RETRY: Duration = Duration::from_millis(250);
 const FLUSH_AFTER: Duration = Duration::from_secs(2);
 
 pub fn chain_and_forward(common: &Common, chain: &Chain) {
-    let metrics = &common.audit_metrics;
+    let (metrics, memory) = (&common.audit_metrics, MemorySpool::of_host());
     // Each round takes the spool's files away, so the next record comes in a new file. The task's
     // own changes to the spool wake it too, which costs one empty round.
     let wakeup = common.audit_wakeup.clone().ignoring_writes().on(SPOOL_DIR).on(SYSLOG_SOCKET);
+    let wakeup = wakeup.on(memory.dir());
+    let mut guarding = FailureLog::new("counting the audit records in memory");
     let mut chaining = FailureLog::new("chaining audit records");
     let mut forwarding = FailureLog::new("forwarding audit records to rsyslog");
     let (socket, queue_dirs) = (Path::new(SYSLOG_SOCKET), SYSLOG_QUEUE_DIRS.map(Path::new));
@@ -27,11 +30,14 @@ pub fn chain_and_forward(common: &Common, chain: &Chain) {
     repeat(&wakeup, || {
         let settings = common.audit_settings();
         let chained = chaining.check(chain.open(Timestamp::now()).and_then(|mut open| {
-            open.collect(Path::new(SPOOL_DIR), |record| metrics.count_record(record))?;
+            open.collect_with_memory(Path::new(SPOOL_DIR), &memory, |record| {
+                metrics.count_record(record)
+            })?;
             open.keep_up(&settings, Rotate::IfDue)
         }));
+        let guarded = guarding.check(chain.guard_against_reboot(&memory));
         let forwarded = forwarding.check(chain.forward(socket, &queue_dirs));
-        metrics.update(|it| it.is_chain_failing = chained.is_none());
+        metrics.update(|it| it.is_chain_failing = chained.and(guarded).is_none());
         metrics.update(|it| it.is_forward_failing = forwarded.is_none());
         let now_at = chain.progress();
         if std::mem::replace(&mut progress, now_at) != now_at {

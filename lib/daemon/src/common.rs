@@ -56,6 +56,13 @@ impl Common {
         metrics::serve(self.metrics_address.subscribe(), move |page| {
             page.gauge("sguard_audit_disk_full", "Whether a disk of the audit log is full.")?
                 .flag(self.is_disk_full())?;
+            if let Ok(lost) = sguard_audit::MemorySpool::of_host().lost() {
+                page.counter(
+                    "sguard_audit_lost_records_total",
+                    "Audit records that this host has lost.",
+                )?
+                .value(lost)?;
+            }
             let help = "Whether the policy file is in force, and not the last good one.";
             page.gauge("sguard_policy_valid", help)?
                 .flag(self.is_policy_valid.load(Ordering::Relaxed))?;

@@ -73,9 +73,15 @@ impl<'c> Steward<'c> {
     pub fn record_refusal(&self, store: &str, id: Option<&str>, cause: impl Display) -> Result<()> {
         let subject = id.map_or_else(|| format!("store {}", quoted(store)), String::from);
         let event = (self.refusal)(id.map(String::from));
-        self.record(store, event, false, &format!("refused for {subject}: {cause:#}"))
+        self.note(store, event, false, &format!("refused for {subject}: {cause:#}"))
     }
 
+    /// For what has happened either way.
+    pub fn note(&self, store: &str, event: Event, is_success: bool, text: &str) -> Result<()> {
+        Ok(admin::note(self.draft(store, event, is_success, text)?)?)
+    }
+
+    /// For what must not go on unless its record is on disk.
     pub fn record(&self, store: &str, event: Event, is_success: bool, text: &str) -> Result<()> {
         Ok(admin::keep(self.draft(store, event, is_success, text)?)?)
     }

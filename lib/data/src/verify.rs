@@ -58,7 +58,7 @@ pub fn run(
         counted(expected.manifests.len(), "manifest"),
     );
     let event = Event::Verify(Verify::End { subject: manifest, totals: totals.clone() });
-    steward.record(store.name, event, is_success, &message)?;
+    steward.note(store.name, event, is_success, &message)?;
     Ok(Summary { message, is_success, details: (expected.manifests, totals) })
 }
 

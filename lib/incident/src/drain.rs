@@ -36,7 +36,7 @@ impl Cause {
         let event = Event::Drain(NodeEvent::new(NodeStep::Drain, node.name()));
         let mut record = Record::new(event, Outcome::of(drained.is_ok()), message)?;
         record.job = self.job.map(JobId::get);
-        Spool::of_root().append_durably(&record)?;
+        Spool::of_root().append_and_sync(&record)?;
         Ok(record.message)
     }
 }

@@ -34,9 +34,18 @@ impl Notice {
     }
 
     pub fn record(&self) -> io::Result<()> {
+        Spool::of_root().append_and_sync(&self.to_record()?)
+    }
+
+    /// For a step that must not be taken unless its record is on disk.
+    pub fn record_durably(&self) -> io::Result<()> {
+        Spool::of_root().append_durably(&self.to_record()?)
+    }
+
+    fn to_record(&self) -> io::Result<Record> {
         let mut record = Record::new(self.event(), self.outcome, printable(&self.message, 2000))?;
         record.job = self.job;
-        Spool::of_root().append_durably(&record)
+        Ok(record)
     }
 
     pub(crate) fn event(&self) -> Event {

@@ -105,7 +105,7 @@ pub fn release_gpus(node: &Node, time: Duration) -> Result<String> {
     let mut notice =
         Notice::new(Event::Health, step, node.name(), format!("{node}'s GPUs are {state}"));
     notice.details.admin = Some(invoker::admin());
-    notice.record()?;
+    notice.record_durably()?;
     gpu_release::set(time)?;
     let has_followed = |file: &HealthFile| file.health.are_gpus_released != time.is_zero();
     let look = || health_file::read().map(|file| file.filter(has_followed)).transpose();

@@ -194,7 +194,10 @@ impl Gatherer {
     fn judge_chain(&mut self, host: &HostReport) {
         let exceptions = &mut self.exceptions;
         let mut add = |kind, text| exceptions.add(Exception::new(kind, None, &host.end.host, text));
-        host.findings.iter().for_each(|finding| add(Kind::BrokenChain, finding.to_string()));
+        for finding in &host.findings {
+            let is_loss = matches!(finding.fault, Fault::Lost { .. });
+            add(if is_loss { Kind::RecordGap } else { Kind::BrokenChain }, finding.to_string());
+        }
         if let more @ 1.. = host.findings_left_out {
             add(Kind::BrokenChain, format!("and {}", counted(more, "more finding")));
         }

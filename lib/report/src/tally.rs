@@ -24,20 +24,14 @@ struct Group {
 }
 
 impl Tally {
-    /// The broken rules in `records`: those that observe mode let through, and the real refusals.
-    pub fn observed_and_refused<'r>(records: impl Iterator<Item = &'r Record>) -> (Self, Self) {
-        let (mut observed, mut refused) = (Self::default(), Self::default());
-        for record in records {
-            let tally = if record.is_success() { &mut observed } else { &mut refused };
-            let user = record.user_or_uid().unwrap_or("?");
-            let (account, job) = (record.account.as_deref(), record.job.map(|job| job.to_string()));
-            let cause =
-                record.message.trim_start_matches("would be ").trim_start_matches("refused: ");
-            for rule in &record.rules {
-                tally.add(rule.clone(), || cause.into(), user, account, job.as_deref());
-            }
+    /// Counts each rule that `record` says was broken.
+    pub fn add_record(&mut self, record: &Record) {
+        let user = record.user_or_uid().unwrap_or("?");
+        let (account, job) = (record.account.as_deref(), record.job.map(|job| job.to_string()));
+        let cause = record.message.trim_start_matches("would be ").trim_start_matches("refused: ");
+        for rule in &record.rules {
+            self.add(rule.clone(), || cause.into(), user, account, job.as_deref());
         }
-        (observed, refused)
     }
 
     pub fn add(

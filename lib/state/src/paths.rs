@@ -30,6 +30,8 @@ pub const DRAINED_NODES: &str = "/var/lib/sguard/out";
 
 /// Where programs append records, until the daemon chains them.
 pub const SPOOL_DIR: &str = "/var/spool/sguard";
+/// Where records wait that [`SPOOL_DIR`] cannot take.
+pub const MEMORY_SPOOL_DIR: &str = "/run/sguard/spool";
 /// The host's own chain. It is laid out like [`CENTRAL_DIR`].
 pub const LOCAL_DIR: &str = "/var/lib/sguard/audit";
 /// Where rsyslog gathers every host's chain, on each controller.

@@ -125,7 +125,7 @@ pub fn write_abandoned(job: &JobRecord, admin: u32, reason: &str) -> io::Result<
     let reason = printable(reason, 500);
     let event = Event::Override(Override::Abandon { admin, reason: reason.clone() });
     let message = format!("an admin called the node clean without a wipe: {reason}");
-    Spool::of_root().append(&Record::of_job(job, event, Outcome::Success, message)?)?;
+    Spool::of_root().append_to_disk(&Record::of_job(job, event, Outcome::Success, message)?)?;
     let message = format!("NOT WIPED: an admin gave up: {reason}");
     let details = Receipt::abandoned(admin, reason, crate::pending::failure(job.run));
     append(job, Outcome::Failure, &message, details)

@@ -111,7 +111,8 @@ fn make_log(dir: &Path, jobs: u32) {
             (Chain::new(&own.join("log"), &host), Spool::new(&own.join("spool"), "bench"));
         let all = Vec::from_iter((1..=jobs).filter(|job| number == NODES || job % NODES == number));
         let mut key = String::new();
-        for batch in all.chunks(2000) {
+        // A batch spans a day at most, so that files begin as often as on a real host.
+        for batch in all.chunks((all.len() / 90).clamp(1, 2000)) {
             let mut open = chain.open(started_at(batch[0], jobs)).unwrap();
             open.keep_up(&settings, Rotate::IfDue).unwrap();
             for &job in batch {
@@ -202,6 +203,36 @@ pub fn verify_small() -> bool {
 
 pub fn verify_large() -> bool {
     verify_beside_sha256sum(10_000_000)
+}
+
+pub fn show() -> bool {
+    let dirs = [2_000_u32, 200_000].map(|records| {
+        let dir = tempfile::tempdir().unwrap();
+        make_log(dir.path(), records.div_ceil(3));
+        dir
+    });
+    let show = |dir: &Path, options: &[&str]| {
+        let command = &mut Command::new(built("sguard"));
+        let (seconds, memory, status) =
+            timed(dir, command.args(["audit", "show", "log"]).args(options));
+        assert_eq!(status, Some(0));
+        (seconds, memory)
+    };
+    let [(_, few), (whole, many)] = dirs.each_ref().map(|dir| show(dir.path(), &[]));
+    let (last_day, _) = show(dirs[1].path(), &["--from=2026-03-31"]);
+    report(
+        "audit show, memory for 200,000 / 2,000 matches",
+        &format!("{:.2}", many / few),
+        "< 1.5",
+        many / few < 1.5,
+        &format!("{many:.1} and {few:.1} MiB"),
+    ) & report(
+        "audit show, last day of 90 / the whole log",
+        &format!("{:.3}", last_day / whole),
+        "< 0.05",
+        last_day / whole < 0.05,
+        &format!("{last_day:.2} and {whole:.2} s"),
+    )
 }
 
 pub fn million_jobs() -> bool {

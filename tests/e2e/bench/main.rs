@@ -56,6 +56,7 @@ fn main() -> ExitCode {
         ("audit-append", audit::append),
         ("audit-verify-small", audit::verify_small),
         ("audit-verify-large", audit::verify_large),
+        ("audit-show", audit::show),
         ("audit-report", audit::million_jobs),
         ("audit-files", audit::file_records),
         ("audit-survival", survival::run),

@@ -87,7 +87,7 @@ pub fn run() -> bool {
         arrived.insert(record.id.clone());
         false
     };
-    entries(&central, note).unwrap();
+    entries(&central, None, note).unwrap();
     let acknowledged = cluster.admin("cat /data/acknowledged");
     let lost = acknowledged.lines().filter(|&id| !arrived.contains(id)).count();
     let verified = cluster.on("controller", "sguard audit verify");

@@ -139,7 +139,7 @@ impl Cluster {
     pub fn assert_clean(&self, node: &str) {
         self.until(&format!("test -z \"$(squeue --noheader --nodelist={node})\""));
         let left = || {
-            let script = "find /run/sguard/*/ /var/lib/sguard/{scratch,jobs} -mindepth 1
+            let script = "find /run/sguard/*/ /var/lib/sguard/{scratch,jobs} -mindepth 1 ! -path '/run/sguard/spool/*'
                 grep sguard/scratch/ /proc/mounts; nft list ruleset";
             self.on(node, &format!("set +e; {script}")).succeeds()
         };

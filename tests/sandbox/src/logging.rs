@@ -51,8 +51,8 @@ pub fn start_rsyslog(host: Host) -> Result<()> {
 pub fn enrol_keys(hosts: &[Host]) -> Result<()> {
     // The first record only opens the chain, and the second is of the policy.
     let has_reported = |host: &Host| {
-        sguard_audit_chain::entries(&Path::new(CENTRAL_DIR).join(host.name), |_, _| true)
-            .is_ok_and(|it| it.0.len() > 1)
+        sguard_audit_chain::entries(&Path::new(CENTRAL_DIR).join(host.name), None, |_, _| true)
+            .is_ok_and(|it| it.0.count() > 1)
     };
     wait_until("every host's audit chain has reached the controller", || {
         Ok(hosts.iter().all(has_reported))

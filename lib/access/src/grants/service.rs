@@ -154,7 +154,7 @@ impl<'c> GrantService<'c> {
         verdict.or_else(|cause| {
             let (title, subject) = (grant.title(), grant.subject());
             let message = format!("refused {title}, {subject}, to {}: {cause}", self.caller.person);
-            admin::keep(Record::of_grant(grant, GrantStep::Refuse, Outcome::Failure, message)?)?;
+            admin::note(Record::of_grant(grant, GrantStep::Refuse, Outcome::Failure, message)?)?;
             bail!("{subject} is refused: {cause}")
         })
     }

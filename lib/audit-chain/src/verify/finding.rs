@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use sguard_types::text::counted;
 
 use crate::Segment;
 
@@ -41,6 +42,10 @@ pub enum Fault {
     Silent { since: Timestamp },
     /// A line that is no record, and stands in no record's place.
     Damaged,
+    /// The record, which begins a file, states too early a time for the end of the previous file.
+    Misdated,
+    /// The host has recorded that it lost this many records, which never got a number.
+    Lost { count: u64 },
     /// No fault: the files before this record are gone, as its host has allowed.
     Expired,
     /// No fault: a write that a crash cut short.
@@ -95,6 +100,8 @@ impl fmt::Display for Finding {
             Fault::Differs => write!(f, "record {record} is not the one that the other copy has"),
             Fault::Silent { since } => write!(f, "silent since record {record}, at {since:.0}"),
             Fault::Damaged => write!(f, "a damaged or oversized line stands before record {record}"),
+            Fault::Misdated => write!(f, "record {record} dates the previous file too early, which hides records from `show --from`"),
+            Fault::Lost { count } => write!(f, "lost {} that its disk did not take, first noted in record {record}", counted(count, "record")),
             Fault::Expired => write!(f, "the records before {record} are past their retention, and deleted"),
             Fault::Torn => write!(f, "note: an incomplete line, as a crash leaves one, stands where record {record} was due"),
             Fault::BeganAnew => write!(f, "after record {record} the host lost its chain, and began anew under an enrolled key"),

@@ -7,18 +7,24 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::LazyLock;
 
-use sguard_audit::Record;
+use jiff::Timestamp;
+use memchr::memmem::Finder;
+use sguard_audit::{Event, Record};
 
 use super::{Anchor, Fault, Finding, HostReport, MOST_FINDINGS, Trust};
 use crate::link::{Head, Link, Seal};
 use crate::reader::Piece;
 use crate::segment::Opening;
+use crate::times::time_of;
 use crate::{PublicKey, Segment};
 
 /// How far back a line that was delivered twice is still compared with its first copy.
 const REMEMBERED_HASHES: usize = 250_000;
 const LONGEST_STRETCH: usize = 2048;
+
+static LOST: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#""event.action":"lost""#));
 
 #[derive(Clone, Default)]
 struct Place {
@@ -68,6 +74,11 @@ pub struct Walk<'t> {
     leading_gap: Option<(Finding, Segment, u64)>,
     /// The anchors whose hash has not been found in the chain yet.
     anchors: Vec<&'t Anchor>,
+    /// The latest time in the last file so far.
+    latest: Option<Timestamp>,
+    /// The place and the number of the host's first record of a loss.
+    first_loss: Option<(Place, u64)>,
+    lost: u64,
     report: HostReport,
 }
 
@@ -104,14 +115,27 @@ impl<'t> Walk<'t> {
                 }
             }
             Piece::Record(link, text) if link.head.sequence <= self.head.sequence => {
-                return self.judge_earlier(link, text).then_some(text);
+                return self
+                    .judge_earlier(link, text)
+                    .then_some(text)
+                    .inspect(|_| self.count_loss(link, text));
             }
             Piece::Record(link, text) => {
                 self.judge_later(link, text, due);
+                self.count_loss(link, text);
                 return Some(text);
             }
         }
         None
+    }
+
+    fn count_loss(&mut self, link: &Link, text: &[u8]) {
+        // The search spares nearly every line the parser.
+        let record = LOST.find(text).and_then(|_| serde_json::from_slice::<Record>(text).ok());
+        if let Some(Event::Lost(lost)) = record.map(|it| it.event()) {
+            self.first_loss.get_or_insert((self.place.clone(), link.head.sequence));
+            self.lost = self.lost.saturating_add(lost.count);
+        }
     }
 
     fn judge_later(&mut self, link: &Link, text: &[u8], due: u64) {
@@ -237,14 +261,19 @@ impl<'t> Walk<'t> {
         let (segment, seal, place) = (link.file, link.seal, self.place.clone());
         self.stretch.push(Unchecked { sequence, segment, seal, place });
         if is_new_file {
-            let kept_from = self.opening(link, text).map(|it| it.kept_from).unwrap_or_default();
+            let (opening, latest) = (self.opening(link, text), self.latest.take());
+            let of_last = opening.filter(|it| it.previous_file == Some(self.report.end.last_file));
+            if of_last.and_then(|it| it.previous_latest).is_some_and(|time| Some(time) < latest) {
+                self.note(sequence, Fault::Misdated);
+            }
+            let kept_from = opening.map(|it| it.kept_from).unwrap_or_default();
             self.report.kept_from = self.report.kept_from.max(kept_from);
             self.check_stretch();
             self.segments.insert(segment);
         }
 
         (self.head, self.changed, self.report.end.last_file) = (link.head, 0, segment);
-        self.earlier = None;
+        (self.earlier, self.latest) = (None, self.latest.max(time_of(text)));
         text.clone_into(&mut self.last_line);
         self.anchors.retain(|anchor| anchor.last_hash != hash);
         if self.seen.len() == REMEMBERED_HASHES {
@@ -311,6 +340,10 @@ impl<'t> Walk<'t> {
             } else if anchor.last_file >= kept_from && is_sound {
                 self.note(through, Fault::Differs);
             }
+        }
+        // Last, and as one finding, so that a loss hides no tampering.
+        if let Some((place, record)) = self.first_loss {
+            self.report.add(place.finding(record, Fault::Lost { count: self.lost }));
         }
         self.report.last_time =
             serde_json::from_slice(&self.last_line).ok().map(|it: Record| it.time);

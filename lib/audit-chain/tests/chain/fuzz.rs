@@ -74,7 +74,7 @@ proptest! {
         prop_assert!(!report.findings.is_empty() || seen == *intact);
         report.findings.iter().for_each(|finding| drop(finding.to_string()));
         verify(dir.path(), &Trust::default()).unwrap();
-        let (read, _) = entries(dir.path(), |_, _| true).unwrap();
+        let read = Vec::from_iter(entries(dir.path(), None, |_, _| true).unwrap().0.map(Result::unwrap));
         for line in intact.iter().filter(|line| lines.contains(line)) {
             prop_assert!(read.iter().any(|entry| entry.line.as_bytes() == line));
         }

@@ -120,8 +120,8 @@ impl Host {
 
     pub fn messages(&self) -> Vec<String> {
         let (entries, _) =
-            entries(&self.path("log"), |_, it| it.action() != Action::Checkpoint).unwrap();
-        entries.into_iter().map(|entry| entry.record.message).collect()
+            entries(&self.path("log"), None, |_, it| it.action() != Action::Checkpoint).unwrap();
+        entries.map(|entry| entry.unwrap().record.message).collect()
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod crashes;
 mod forwarding;
+mod full_disk;
 mod fuzz;
 mod host;
 mod keys;
 mod rotation;
+mod search;
 mod tampering;

@@ -1,5 +1,6 @@
 //! The details of events about administration: commands, grants, the policy and the log itself.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_state::grant::Grant;
 use sguard_types::{ClassName, Mode};
@@ -97,7 +98,18 @@ pub struct PolicyModes {
 #[serde(untagged)]
 pub enum Checkpoint {
     /// The first record of a file. The files before `kept_from` are past their retention.
-    FileBegins { previous_file: Option<u64>, kept_from: u64 },
+    FileBegins {
+        previous_file: Option<u64>,
+        /// No record in the previous file has a later time.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        previous_latest: Option<Timestamp>,
+        kept_from: u64,
+    },
     /// The controller has deleted old files of `node` from the central copy.
     FilesDeleted { node: String, deleted_through: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lost {
+    pub count: u64,
 }

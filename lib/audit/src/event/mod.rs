@@ -94,6 +94,8 @@ pub enum Event {
     /// The spool held something that is no record, as a write to a full disk leaves.
     #[serde(deserialize_with = "no_details")]
     Damaged,
+    /// Records that no spool could take, or that a reboot took from memory.
+    Lost(Lost),
     /// An action or details that this release does not know. Never take that for harmless.
     #[strum_discriminants(serde(other))]
     Other,
@@ -144,7 +146,7 @@ impl Event {
             Self::Console(_) | Self::Policy(_) | Self::Command(_) | Self::Doctor(_) => None,
             Self::Override(_) | Self::Grant(_) | Self::Ingest(_) | Self::Verify(_) => None,
             Self::Scan(_) | Self::Export(_) | Self::Expire(_) | Self::Damaged | Self::Other => None,
-            Self::Checkpoint(None | Some(Checkpoint::FileBegins { .. })) => None,
+            Self::Checkpoint(None | Some(Checkpoint::FileBegins { .. })) | Self::Lost(_) => None,
         }
     }
 

@@ -148,6 +148,6 @@ pub fn confirm(
     let message = format!("list {id}{cut_short}: {deleted} deleted by {METHOD}, {others}");
     let (method, method_means) = (METHOD.into(), METHOD_MEANS.into());
     let end = Expire::End { subject: id.into(), method, method_means, totals: totals.clone() };
-    steward.record(name, Event::Expire(end), is_success, &message)?;
+    steward.note(name, Event::Expire(end), is_success, &message)?;
     Ok(Summary { message, is_success, details: (totals, stop) })
 }

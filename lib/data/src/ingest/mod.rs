@@ -52,14 +52,14 @@ pub fn run(
     let end = Event::Ingest(event::Ingest::End { source, totals: copied.as_ref().ok().cloned() });
     if copied.is_err() {
         let message = format!("ingest {id} was cut short");
-        let _ = steward.record(store.name, end.clone(), false, &message);
+        let _ = steward.note(store.name, end.clone(), false, &message);
     }
     let totals = copied.context("the ingest was cut short, and can be run again")?;
     let IngestTotals { copied, already_there, left_out, bytes, .. } = totals;
     let files = files_and_size(copied + already_there, bytes);
     let counts = format!("{copied} copied, {already_there} already present, {left_out} skipped");
     let message = format!("ingest {id} has brought in {files}: {counts}");
-    steward.record(store.name, end, left_out == 0, &message)?;
+    steward.note(store.name, end, left_out == 0, &message)?;
     Ok(Summary { message, is_success: left_out == 0, details: (head, totals) })
 }
 

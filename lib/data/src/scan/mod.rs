@@ -86,7 +86,7 @@ pub fn run(
         let mut record = admin::draft(event, Outcome::of(is_success), message.clone())?;
         record.stores =
             stores.iter().take(MAX_RECORDED_STORES).map(|it| printable(it, 200)).collect();
-        admin::keep(record)?;
+        admin::note(record)?;
     }
     Ok(Summary { message, is_success, details: totals })
 }

@@ -77,7 +77,7 @@ pub(crate) fn close_and_record(hosts: &Hosts, loaded: &Loaded, name: &str) -> Re
     let event = Event::Command(Command::finished("store close"));
     let mut record = admin::draft(event, Outcome::of(is_closed), message)?;
     record.stores = vec![name.into()];
-    admin::keep(record)?;
+    admin::note(record)?;
     closed
 }
 

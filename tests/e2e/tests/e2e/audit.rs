@@ -181,6 +181,7 @@ fn a_full_disk_on_the_controller_stops_sensitive_jobs_with_an_alarm() {
         cluster.admin(&format!("rm {dir}/filler"));
         cluster.until(&try_phi);
     }
+    cluster.until("test $(sguard audit show --user student --event submit | wc -l) = 3");
 }
 
 #[test]
@@ -193,6 +194,51 @@ fn a_full_disk_on_a_node_stops_sensitive_jobs_unless_the_policy_lets_them_run() 
     cluster.assert_nothing_ran_or_drained();
     cluster.edit_policy("printf '[audit]\\nwhen_full = \"run\"' >>sguard.toml");
     cluster.srun("clinician", &format!("{PHI} -w secure1"), "true").succeeds();
+}
+
+#[test]
+fn a_node_with_full_disks_runs_ordinary_jobs_and_keeps_or_counts_each_record() {
+    let cluster = Cluster::unconfined("", "");
+    let run = |count| {
+        let jobs = format!("for _ in {{1..{count}}}; do srun -w open1 true; done");
+        cluster.user("student", &jobs).succeeds();
+        cluster.until("test -z \"$(squeue -h)\"");
+    };
+    let lost = |count| format!("sguard_audit_lost_records_total {count}");
+    let disks = ["/var/spool/sguard", "/var/lib/sguard/audit"];
+    // The chain gets a disk of its own, so that the job records still have room.
+    let own_disk = format!(
+        "cp -a {OWN} /tmp; mount -t tmpfs -o mode=700 none {OWN}; cp -a /tmp/audit/. {OWN}"
+    );
+    cluster.stop_healthd("open1");
+    cluster.on("open1", &format!("{own_disk}; {}", disks.map(fill).join("; "))).succeeds();
+    cluster.start_daemon("open1", "sguard-healthd");
+    run(3);
+    cluster.on("open1", "grep -q '\"start\"' /run/sguard/spool/*").succeeds();
+    cluster.on("open1", &format!("rm {OWN}/filler")).succeeds();
+    cluster.until("test $(sguard audit show --node open1 --event start,end | wc -l) = 6");
+    cluster.metric("open1", &[&lost(0)]);
+    cluster.admin("sguard audit verify");
+
+    // Memory is full too.
+    cluster
+        .on("open1", "mount -o remount,size=8m /run; cat /dev/zero >/run/filler || true")
+        .succeeds();
+    cluster.on("open1", "truncate -s -200K /run/filler").succeeds();
+    run(2);
+    cluster.metric("open1", &[&lost(4)]);
+    cluster.on("open1", "rm /run/filler /var/spool/sguard/filler").succeeds();
+    cluster.until("{ sguard audit verify || true; } | grep 'open1: lost 4 records'");
+    cluster.on("controller", "sguard audit verify").fails_with(&["does NOT verify"]);
+    assert_eq!(
+        cluster.on("controller", "cd /tmp; sguard report --from 2020-01-01 --to 2100-01-01").status,
+        1
+    );
+    let report: serde_json::Value =
+        serde_json::from_str(&cluster.admin("cat /tmp/sguard-report.json")).unwrap();
+    let gap = &report["exceptions"][0];
+    assert_eq!(report["exception_counts"], serde_json::json!({ "record_gap": 1 }));
+    assert!(gap["text"].as_str().unwrap().starts_with("lost 4 records"), "{gap}");
 }
 
 #[test]
