@@ -9,9 +9,10 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use sguard_state::format::FORWARDING_POSITION;
-use sguard_sys::fs::at_path;
+use sguard_sys::fs::{at_path, read_regular};
 use syslog::{Facility, Formatter3164, Logger, LoggerBackend};
 
 use crate::Segment;
@@ -56,8 +57,9 @@ pub fn flush(socket: &Path) -> io::Result<()> {
 }
 
 /// Follows no symlink, as a SIEM's outbox belongs to rsyslog's user, who need not be root.
+/// Does not wait for a named pipe either.
 fn unfollowed() -> OpenOptions {
-    File::options().custom_flags(rustix::fs::OFlags::NOFOLLOW.bits() as i32).clone()
+    File::options().custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).clone()
 }
 
 pub(crate) struct Forwarder<'d> {
@@ -67,7 +69,7 @@ pub(crate) struct Forwarder<'d> {
 
 impl<'d> Forwarder<'d> {
     pub fn new(dir: &'d Path) -> Self {
-        let saved = fs::read(dir.join(POSITION_FILE)).ok();
+        let saved = read_regular(dir.join(POSITION_FILE)).ok();
         let position = saved.and_then(|text| FORWARDING_POSITION.decode(&text).ok());
         Self { dir, position: position.unwrap_or_default() }
     }
