@@ -12,6 +12,7 @@ mod fleet;
 mod grants;
 mod lookup;
 mod marks;
+mod lost_launches;
 mod metrics;
 mod privacy;
 mod queue;
@@ -65,7 +66,7 @@ fn start() -> Result<File> {
         Shared { common: Common::new(Daemon::Controld), conf, slurm_uid, ..Shared::default() };
     let shared: &Shared = Box::leak(Box::new(shared));
     let (chain, ledger) = (own_chain()?, Ledger::of(&shared.conf)?);
-    let host = sguard_sys::host_name()?;
+    let host: &str = sguard_sys::host_name()?.leak();
 
     on_thread("audit", move || audit::chain_and_forward(&shared.common, &chain))?;
     on_thread("siem", || audit::forward_to_siem(&shared.common))?;
@@ -82,7 +83,8 @@ fn start() -> Result<File> {
     on_thread("fleet", || fleet::follow_nodes(shared))?;
     on_runtime(site_command::run_hooks(&shared.notifier));
     on_thread("grants", move || grants::close_ended(shared, &ledger))?;
-    on_thread("trust", move || trust::keep_jobs_on_fit_nodes(shared, &host))?;
+    on_thread("trust", || trust::keep_jobs_on_fit_nodes(shared, host))?;
+    on_thread("lost-launches", || lost_launches::requeue_jobs(shared, host))?;
     on_thread("verify-log", || central_log::verify_and_expire(shared))?;
     on_thread("silent-hosts", || central_log::follow_arrivals(shared))?;
     // For Prometheus and systemd.

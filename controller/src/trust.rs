@@ -48,10 +48,9 @@ struct TrustTask<'s> {
 
 /// `host` is this controller's name.
 pub fn keep_jobs_on_fit_nodes(shared: &Shared, host: &str) {
-    let is_own = |name: &str| [host, "localhost"].contains(&name.split('.').next().unwrap_or(name));
     let mut task = TrustTask {
         shared,
-        is_primary: shared.conf.controller_hosts().next().is_none_or(|(name, _)| is_own(name)),
+        is_primary: shared.conf.is_primary(host),
         attester: Attester::default(),
         reports: None,
         updated_for: None,

@@ -6,7 +6,6 @@
 mod cleanup;
 mod config;
 mod firewall;
-mod lost_scripts;
 mod metrics;
 mod opened_files;
 mod posture;
@@ -78,7 +77,6 @@ fn start(arguments: Arguments) -> Result<File> {
     on_thread("firewall", || firewall::record_counts(&shared.common.audit_metrics))?;
     on_thread("opened-files", opened_files::record)?;
     // Recovery after a crash.
-    on_thread("lost-scripts", || lost_scripts::requeue_jobs(&monitor.node))?;
     on_thread("cleanup", || cleanup::finish_wipes(&monitor.node))?;
     on_thread("deletion", cleanup::delete_wiped_scratch)?;
     // For Prometheus and systemd.

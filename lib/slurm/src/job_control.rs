@@ -52,6 +52,11 @@ impl QueueEntry {
         command::scontrol(&["requeue", &self.label_of_all_parts()])
     }
 
+    /// Whether no part of the job has `--no-requeue`.
+    pub fn allows_requeue(&self) -> Result<bool, Error> {
+        Ok(self.parts()?.iter().all(|part| part.may_requeue))
+    }
+
     fn label_of_all_parts(&self) -> String {
         self.leader.map_or(self.label.clone(), |leader| leader.to_string())
     }

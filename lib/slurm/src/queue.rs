@@ -169,7 +169,7 @@ impl QueueEntry {
     }
 }
 
-fn running_or(others: &str) -> String {
+pub(crate) fn running_or(others: &str) -> String {
     format!("--states={others},running,{}", RUNNING_ALIASES.join(","))
 }
 

@@ -91,10 +91,6 @@ fn script_mark(run: Run) -> PathBuf {
     file(run).with_extension("script")
 }
 
-pub fn has_had_script(run: Run) -> bool {
-    script_mark(run).exists()
-}
-
 /// Notes that the run's batch script starts, and tells whether one has started before. Slurm does
 /// not give a plugin the true restart count.
 pub fn is_second_script(run: Run) -> bool {

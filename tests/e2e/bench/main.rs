@@ -15,6 +15,7 @@ mod measure;
 mod overheating;
 mod policy;
 mod scale;
+mod restarts;
 mod speed;
 mod suite;
 mod survival;
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         ("suite-throughput", suite::throughput),
         ("scale-small", scale::small),
         ("scale-large", scale::large),
+        ("restarts", restarts::run),
         ("confined-start", confined::start),
         ("confined-step", confined::step),
         ("confined-speed", speed::in_a_job),

@@ -159,6 +159,12 @@ impl SlurmConf {
             .any(|(name, _)| name.split('.').next().is_some_and(|n| n == host || n == "localhost"))
     }
 
+    /// Whether the host with this short name is the first controller.
+    pub fn is_primary(&self, host: &str) -> bool {
+        let first = self.controller_hosts().next().and_then(|(name, _)| name.split('.').next());
+        first.is_none_or(|name| name == host || name == "localhost")
+    }
+
     /// Names and addresses of slurmctld, primary and backup.
     pub fn controllers(&self) -> (Vec<&str>, Ports) {
         let keys = [CONTROLLER_KEYS, ["SlurmctldAddr", "ControlAddr", "BackupAddr"]];

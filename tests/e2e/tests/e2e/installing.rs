@@ -90,28 +90,3 @@ fn classes_and_rules_hold_after_a_failover() {
     cluster.on("backup", "sguard grant student phi --for 1h --reason cover").succeeds();
     cluster.user("student", "sbatch --test-only --data-class=phi --wrap=true").succeeds();
 }
-
-#[test]
-fn a_batch_job_whose_script_a_restart_of_slurmctld_has_lost_is_requeued() {
-    let cluster = Cluster::unconfined("", "");
-    let bystander = cluster.submit("student", "-w open1 --wrap='touch up; sleep 600'");
-    let allocation = cluster.allocate("student", "-w open1");
-    cluster.until("test -e up");
-    cluster
-        .wrap("prolog", "touch /data/waiting; until test -e /data/go; do sleep 0.1; done; $real");
-    cluster.stop_healthd("secure2");
-    let [job, unwatched] = ["secure1", "secure2"].map(|node| {
-        cluster.submit("clinician", &format!("--data-class=phi -w {node} --wrap='touch ran'"))
-    });
-    cluster.until("test $(squeue --noheader --format=%r | grep -c Prolog) = 2 -a -e /data/waiting");
-    cluster.restart_slurmctld();
-    cluster.admin("touch /data/go");
-
-    assert_eq!(cluster.record("incident", "has lost the script")["sguard.job"], job);
-    cluster.admin("test ! -e ran");
-    assert_eq!(
-        [bystander, allocation, unwatched].map(|job| cluster.job(job, "State")),
-        ["RUNNING"; 3]
-    );
-    cluster.bring_back(job, "test -e ran");
-}

@@ -38,6 +38,7 @@ mod posture;
 mod processes;
 mod recovery;
 mod requests;
+mod restarts;
 mod roles;
 mod rules;
 mod sandbox;

@@ -1,0 +1,106 @@
+//! The same stream of jobs and the same random restarts of slurmctld, with and without sguard.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use sguard_e2e::Cluster;
+
+use crate::measure::{random, report};
+
+const SLURMCTLD: &str = "/run/slurmctld.pid";
+/// Each round's way to end slurmctld.
+const ROUNDS: [fn(&Cluster, &str, &str); 3] = [Cluster::stop, Cluster::stop, Cluster::kill];
+const RESTARTS_PER_ROUND: usize = 6;
+/// A job that still holds its node this long after a round is stranded.
+const SETTLING: Duration = Duration::from_secs(35);
+const PLAIN_OPTIONS: &str = "--partition=secure --exclusive";
+
+#[derive(Default)]
+struct Counts {
+    jobs: usize,
+    stranded: usize,
+    requeued: usize,
+    held: usize,
+    ran_twice: usize,
+}
+
+pub fn run() -> bool {
+    let (plain, hooked, guarded) =
+        (Cluster::without_sguard(), Cluster::without_sguard(), Cluster::start());
+    hooked.admin(
+        "printf '%s=/bin/true\\n' PrologSlurmctld Prolog Epilog >>$SLURM_CONF; scontrol reconfigure",
+    );
+    hooked.restart_slurmctld();
+    let sides = [(&plain, PLAIN_OPTIONS), (&hooked, PLAIN_OPTIONS), (&guarded, "--data-class=phi")];
+    let [plain, hooked, guarded] = thread::scope(|scope| {
+        let threads = sides.map(|(cluster, options)| scope.spawn(move || count(cluster, options)));
+        threads.map(|thread| thread.join().unwrap())
+    });
+    let figure = |what, of: fn(&Counts) -> usize| {
+        let detail = format!("of {} jobs; {} with empty hooks", guarded.jobs, of(&hooked));
+        let (own, most) = (of(&guarded), of(&plain));
+        report(what, &own.to_string(), &format!("<= {most}"), own <= most, &detail)
+    };
+    let results = [
+        figure("restarts: jobs stranded", |it| it.stranded),
+        figure("restarts: jobs stranded or requeued", |it| it.stranded + it.requeued),
+        figure("restarts: jobs held", |it| it.held),
+        figure("restarts: jobs run twice", |it| it.ran_twice),
+    ];
+    !results.contains(&false)
+}
+
+/// `options` are those of every third job.
+fn count(cluster: &Cluster, options: &str) -> Counts {
+    let mut counts = Counts::default();
+    let jobs = |options: &str| cluster.admin(&format!("squeue --noheader {options}"));
+    let placed = || jobs("--states=running,configuring --format=%i");
+    for (round, end) in ROUNDS.into_iter().enumerate() {
+        cluster.admin("touch /data/streaming");
+        thread::scope(|scope| {
+            scope.spawn(|| cluster.user("clinician", &stream(round, options)).succeeds());
+            for restart in 0..RESTARTS_PER_ROUND {
+                // slurmctld starts no batch job during its first two seconds.
+                thread::sleep(Duration::from_millis(2500 + random((round, restart), 2000) as u64));
+                end(cluster, "controller", SLURMCTLD);
+                cluster.start_slurmctld();
+            }
+            cluster.admin("rm /data/streaming");
+        });
+        let (ended, mut earlier) = (Instant::now(), String::new());
+        while ended.elapsed() < SETTLING {
+            earlier = placed();
+            thread::sleep(Duration::from_secs(5));
+        }
+        for job in placed().lines().filter(|job| earlier.lines().any(|it| it == *job)) {
+            cluster.admin(&format!("scancel {job}"));
+            counts.stranded += 1;
+        }
+    }
+    counts.held = jobs("--states=pending --format=%Q").lines().filter(|it| *it == "0").count();
+    let restarts = jobs("--states=all --Format=RestartCnt:");
+    counts.jobs = restarts.lines().count();
+    counts.requeued = restarts.lines().filter(|it| *it != "0").count();
+
+    // Only a requeued job's next run shows whether it runs twice, so Slurm's pause is skipped.
+    cluster.until(
+        "for job in $(squeue --noheader --format='%i %r' | sed -n 's/ BeginTime//p'); do
+             scontrol update JobId=$job StartTime=now
+         done; ! squeue --noheader --format=%Q | grep -qvx 0",
+    );
+    let outputs = format!("grep -c ^ran /data/public/*.out {}/*.out", cluster.store());
+    let is_repeated = |line: &&str| !line.ends_with(":0") && !line.ends_with(":1");
+    counts.ran_twice = cluster.admin(&outputs).lines().filter(is_repeated).count();
+    counts
+}
+
+/// Submits about four jobs a second. Each names its own output, as a crash makes Slurm reuse ids.
+fn stream(round: usize, options: &str) -> String {
+    format!(
+        "while test -e /data/streaming; do
+             if ((++number % 3)); then set -- --chdir=/data/public; else set -- --chdir=/data/phi {options}; fi
+             sbatch \"$@\" --output={round}.$number.out --open-mode=append --wrap='echo ran' || true
+             sleep 0.2
+         done"
+    )
+}

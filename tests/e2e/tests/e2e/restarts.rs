@@ -1,0 +1,87 @@
+//! Jobs that are starting or ending when slurmctld stops.
+
+use sguard_e2e::{Cluster, unconfined};
+
+const SLURMCTLD: &str = "/run/slurmctld.pid";
+const COUNTED: &str = "--wrap='echo >>ran.$SLURM_JOB_ID'";
+
+/// Has that prolog of each job from now on wait for the file `/data/go` or `/data/go.JOB`.
+fn hold_up(cluster: &Cluster, prolog: &str) {
+    let wait = "until test -e /data/go -o -e /data/go.$SLURM_JOB_ID; do sleep 0.1; done";
+    cluster.wrap(prolog, &format!("touch /data/public/{prolog}.$SLURM_JOB_ID; {wait}; exec $real"));
+}
+
+fn until_held_up(cluster: &Cluster, prolog: &str, jobs: &[u32]) {
+    jobs.iter().for_each(|job| cluster.until(&format!("test -e /data/public/{prolog}.{job}")));
+}
+
+fn runs_of(cluster: &Cluster, job: u32) -> String {
+    cluster.admin(&format!("cat ran.{job} 2>/dev/null | wc -l"))
+}
+
+#[test]
+fn a_restart_requeues_the_jobs_whose_launch_it_has_lost_and_no_other() {
+    let cluster = Cluster::unconfined("", "");
+    let submit = |options: &str| cluster.submit("clinician", &format!("{options} {COUNTED}"));
+    let running = cluster.submit("student", "-w open1 --wrap='touch up; sleep 600'");
+    let allocation = cluster.allocate("student", "-w open1");
+    cluster.until("test -e up");
+
+    hold_up(&cluster, "prolog");
+    let in_prolog = submit("--data-class=phi -w secure1 --no-requeue");
+    let task = submit("-w open2 --array=3");
+    until_held_up(&cluster, "prolog", &[in_prolog, task]);
+    // This node never hears of its job, as when PrologSlurmctld ends while slurmctld shuts down.
+    cluster.on("secure2", "kill -STOP $(cat /run/slurmd.pid)").succeeds();
+    let unheard = submit("--data-class=phi -w secure2 --no-requeue");
+    cluster.until(&format!("squeue --noheader --job={unheard} --format=%r | grep Prolog"));
+    hold_up(&cluster, "prolog-ctld");
+    let on_controller = submit("-w open1");
+    until_held_up(&cluster, "prolog-ctld", &[on_controller]);
+
+    cluster.kill("secure2", "/run/slurmd.pid");
+    cluster.restart_slurmctld();
+    cluster.on("secure2", "slurmd").succeeds();
+    cluster.admin("touch /data/go");
+
+    let lost = [in_prolog, task, unheard];
+    for job in lost {
+        cluster.record("incident", &format!("lost the launch of job {job}, which is requeued"));
+        assert!(cluster.job(job, "admin_comment").contains("requeued: a restart of slurmctld"));
+        assert_eq!(runs_of(&cluster, job), "0");
+    }
+    assert_eq!(cluster.finish(on_controller), "COMPLETED");
+    assert_eq!([running, allocation].map(|job| cluster.job(job, "State")), ["RUNNING"; 2]);
+    assert_eq!([running, on_controller].map(|job| cluster.job(job, "RestartCnt")), ["0"; 2]);
+    cluster.bring_back(in_prolog, &format!("test -e ran.{in_prolog}"));
+    assert_eq!(cluster.job(in_prolog, "Requeue"), "0");
+}
+
+#[test]
+fn after_a_crash_the_backup_frees_each_stranded_job_and_runs_none_twice() {
+    let cluster = Cluster::with("--backup", &unconfined("", ""));
+    hold_up(&cluster, "prolog");
+    let lost = cluster.submit("clinician", &format!("--data-class=phi {COUNTED}"));
+    let ended = cluster.submit("student", &format!("--no-requeue {COUNTED}"));
+    let running = cluster.submit("student", "--wrap='touch up; sleep 600'");
+    until_held_up(&cluster, "prolog", &[lost, ended, running]);
+    // The crash will lose all that happens after this save.
+    let state = "/var/spool/slurmctld/job_state";
+    cluster.admin("touch /tmp/now; sbatch --hold --wrap=true");
+    cluster.until(&format!("test {state} -nt /tmp/now && cp -p {state} /tmp/saved"));
+    cluster.admin(&format!("touch /data/go.{ended} /data/go.{running}"));
+    assert_eq!(cluster.finish(ended), "COMPLETED");
+    cluster.until("test -e up");
+    cluster.until(&format!("sguard-sandbox on backup -- sguard audit show --job {ended}"));
+
+    cluster.admin(&format!("kill -9 $(cat {SLURMCTLD}); cp -p /tmp/saved {state}; touch /data/go"));
+
+    let requeue = cluster.record("incident", &format!("job {lost}, which is requeued"));
+    assert_eq!(requeue["host.name"], "backup");
+    cluster.record("incident", &format!("job {ended}, which cannot be requeued"));
+    assert_eq!(cluster.finish(ended), "CANCELLED");
+    assert!(cluster.job(ended, "admin_comment").contains("it may have run"));
+    assert_eq!(["State", "RestartCnt"].map(|field| cluster.job(running, field)), ["RUNNING", "0"]);
+    cluster.bring_back(lost, &format!("test -e ran.{lost}"));
+    assert_eq!([lost, ended].map(|job| runs_of(&cluster, job)), ["1"; 2]);
+}
