@@ -2,7 +2,7 @@
 //!
 //! slurmctld keeps the messages that start a job's prolog and script only in memory, and never
 //! sends them again. After a crash it can also have forgotten that a job has ended. Either way the
-//! job would hold idle nodes until its time limit. This task asks nothing until slurmctld starts.
+//! job would hold idle nodes until its time limit.
 
 use std::cmp::Reverse;
 use std::path::Path;
@@ -13,18 +13,18 @@ use jiff::{SignedDuration, Timestamp};
 use sguard_audit::event::NodeStep;
 use sguard_audit::{Action, Event, Record};
 use sguard_audit_chain::last_record;
-use sguard_daemon::{FailureLog, IDLE};
 use sguard_incident::notice::Notice;
-use sguard_slurm::{Launch, QueueEntry, comment, in_charge_since, primary_answers};
+use sguard_slurm::{Launch, QueueEntry, comment};
 use sguard_state::paths::CENTRAL_DIR;
 
 use crate::shared::Shared;
 
-const PAUSE: Duration = Duration::from_secs(2);
+/// Most errors come from a node that does not answer, and each try then takes long.
+const RETRY: Duration = Duration::from_secs(10);
 /// Keeps a large cluster's slurmctld from being flooded just after its start.
 const CHECKS_PER_ROUND: usize = 20;
-/// The longest time from a job's start to its script's that is reckoned with.
-const LONGEST_LAUNCH: SignedDuration = SignedDuration::from_mins(15);
+/// The longest time that is expected between a job's start and its script's.
+pub const LONGEST_LAUNCH: SignedDuration = SignedDuration::from_mins(15);
 /// How far a node's clock may lag the controller's.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(5);
 const CAUSE: &str = "a restart of slurmctld has lost";
@@ -39,42 +39,38 @@ struct Suspect {
     check_at: Instant,
 }
 
-/// `host` is this controller's name.
-pub fn requeue_jobs(shared: &Shared, host: &str) {
-    let (mut suspects, mut has_restarted) = (Vec::<Suspect>::new(), false);
-    let mut failures = FailureLog::new("looking for lost launches");
-    loop {
-        let pause = if suspects.is_empty() && !has_restarted { IDLE } else { PAUSE };
-        has_restarted |= shared.slurmctld_started.wait(pause);
-        if has_restarted {
-            let Some(found) = failures.check(find_suspects(shared, host)) else { continue };
-            (suspects, has_restarted) = (found, false);
-        }
-        let mut checks = 0..CHECKS_PER_ROUND;
-        suspects.retain_mut(|suspect| {
-            if suspect.check_at > Instant::now() || checks.next().is_none() {
+pub struct Suspects(Vec<Suspect>);
+
+impl Suspects {
+    /// Lists every job. From then on, each suspect is asked about by itself.
+    pub fn find(restarted_at: Timestamp) -> Result<Self> {
+        let check_at = Instant::now();
+        let suspect = |launch| Suspect { launch, restarted_at, missing_since: None, check_at };
+        Ok(Self(at_risk(Launch::all()?, restarted_at).into_iter().map(suspect).collect()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Checks those whose turn has come. One's error does not keep the others from being checked.
+    pub fn check(&mut self, shared: &Shared) -> Result<()> {
+        let (mut turns, mut result) = (0..CHECKS_PER_ROUND, Ok(()));
+        // Those that have waited longest come first, so slow prologs cannot take every turn.
+        self.0.sort_by_key(|suspect| suspect.check_at);
+        self.0.retain_mut(|suspect| {
+            if suspect.check_at > Instant::now() || turns.next().is_none() {
                 return true;
             }
-            let is_settled = failures.check(suspect.settle(shared));
-            if is_settled.is_none() {
-                // Most often a node does not answer, and each try then takes long.
-                (suspect.missing_since, suspect.check_at) = (None, Instant::now() + 5 * PAUSE);
-            }
-            is_settled != Some(true)
+            suspect.check_at = Instant::now();
+            !suspect.settle(shared).unwrap_or_else(|error| {
+                (suspect.missing_since, suspect.check_at) = (None, Instant::now() + RETRY);
+                result = Err(error);
+                false
+            })
         });
+        result
     }
-}
-
-fn find_suspects(shared: &Shared, host: &str) -> Result<Vec<Suspect>> {
-    // Only the daemon beside the slurmctld that is in charge acts, or a job could be requeued twice.
-    let has_backup = shared.conf.controller_hosts().count() > 1;
-    if has_backup && shared.conf.is_primary(host) != primary_answers() {
-        return Ok(Vec::new());
-    }
-    let restarted_at = in_charge_since()?;
-    let suspect =
-        |launch| Suspect { launch, restarted_at, missing_since: None, check_at: Instant::now() };
-    Ok(at_risk(Launch::all()?, restarted_at).into_iter().map(suspect).collect())
 }
 
 /// The launches that may have been under way at the outage, the likeliest first.
@@ -145,8 +141,8 @@ impl Suspect {
     /// Tells a script that was never sent from one whose end slurmctld has forgotten.
     fn has_not_run(&self, shared: &Shared) -> Result<bool> {
         if self.launch.is_on_its_nodes()? {
-            // The nodes let go of a job just after its script ends. A crash can fall between the
-            // two, so that is the likelier story for a job that began long ago.
+            // slurmctld takes a job off its nodes just after it hears of the script's end. For a job
+            // that began long ago, a crash between the two is likelier than a lost script.
             return Ok(self.restarted_at.duration_since(self.launch.started_at) < LONGEST_LAUNCH);
         }
         Ok(self.launch.is_in_prolog && lacks_start_record(&self.launch, shared)?)

@@ -8,14 +8,16 @@ mod activity;
 mod attestation;
 mod central_log;
 mod directory;
+mod duplicate_launches;
 mod fleet;
 mod grants;
 mod lookup;
-mod marks;
 mod lost_launches;
+mod marks;
 mod metrics;
 mod privacy;
 mod queue;
+mod restarts;
 mod shared;
 mod snapshot;
 mod spares;
@@ -84,7 +86,7 @@ fn start() -> Result<File> {
     on_runtime(site_command::run_hooks(&shared.notifier));
     on_thread("grants", move || grants::close_ended(shared, &ledger))?;
     on_thread("trust", || trust::keep_jobs_on_fit_nodes(shared, host))?;
-    on_thread("lost-launches", || lost_launches::requeue_jobs(shared, host))?;
+    on_thread("restarts", || restarts::repair(shared, host))?;
     on_thread("verify-log", || central_log::verify_and_expire(shared))?;
     on_thread("silent-hosts", || central_log::follow_arrivals(shared))?;
     // For Prometheus and systemd.

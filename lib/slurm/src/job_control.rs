@@ -42,6 +42,10 @@ impl QueueEntry {
         self.requeue_unstarted("requeuehold")
     }
 
+    pub fn release(&self) -> Result<(), Error> {
+        command::scontrol(&["release", &self.label])
+    }
+
     /// Requeues a batch job whose script has not started, so that it can start elsewhere.
     pub fn requeue_before_start(&self) -> Result<(), Error> {
         self.requeue_unstarted("requeue")

@@ -1,10 +1,10 @@
 //! How far the launch of a running job has come, on slurmctld and on the job's nodes.
 
 use jiff::Timestamp;
-use sguard_types::Run;
+use sguard_types::{JobId, Run};
 
 use crate::queue::running_or;
-use crate::{Error, command};
+use crate::{Counters, Error, command, running_config};
 
 /// A run that slurmctld has told its nodes to start, or believes that it has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ impl Launch {
     /// `None` if the run has ended.
     pub fn of(run: Run) -> Result<Option<Self>, Error> {
         match Self::list(&[&running_or("suspended"), &format!("--jobs={}", run.job)]) {
-            Err(Error::Command { cause, .. }) if cause.contains("Invalid job id") => Ok(None),
+            Err(error) if error.is_about_unknown_job() => Ok(None),
             listed => Ok(listed?.into_iter().find(|launch| launch.run == run)),
         }
     }
@@ -85,13 +85,26 @@ impl Launch {
     }
 }
 
-/// When slurmctld's statistics begin: at its start or first takeover, or at the last reset since.
-/// `BOOT_TIME` will not do, as a backup controller gives its own start there.
+/// When slurmctld started or first took over. Midnight and `sdiag --reset` move it too.
 pub fn in_charge_since() -> Result<Timestamp, Error> {
-    let shown = command::stdout("bin/sdiag", &[])?;
-    let line = shown.lines().find(|line| line.starts_with("Data since"));
-    let second = line.and_then(|line| line.rsplit_once('(')?.1.strip_suffix(')')?.parse().ok());
-    // It is 0 during slurmctld's first second.
-    let since = second.filter(|&it| it > 0).and_then(|it| Timestamp::from_second(it).ok());
-    since.ok_or_else(|| command::unreadable("bin/sdiag"))
+    let second = match Counters::read() {
+        Ok(Counters { since: 0, .. }) => return Ok(Timestamp::now()),
+        Ok(counters) => Some(counters.since),
+        // Only the second choice, as a backup controller gives its own start here.
+        Err(_) => running_config()?.get("BOOT_TIME").and_then(|it| it.parse().ok()),
+    };
+    let since = second.and_then(|second| Timestamp::from_second(second).ok());
+    since.ok_or_else(|| command::unreadable("bin/scontrol"))
+}
+
+/// The jobs that Slurm has held since `second` because their launch failed. Fetches every job.
+pub fn failed_launches(second: i64) -> Result<Vec<JobId>, Error> {
+    let fields = ["JobID", "Reason", "EndTime", "SubmitTime"];
+    let rows = command::table("bin/squeue", fields, &["--states=pending,completing"])?;
+    let read = |[job, reason, times @ ..]: [String; 4]| {
+        // A requeue sets the end time. After the epilog, Slurm clears that and renews the other.
+        let is_recent = times.iter().any(|time| time.parse().is_ok_and(|time: i64| time >= second));
+        job.parse().ok().filter(|_| is_recent && reason == "launch failed requeued held")
+    };
+    Ok(rows.into_iter().filter_map(read).collect())
 }

@@ -30,7 +30,7 @@ pub use comment::Comment;
 pub use counters::{Activity, Counters};
 pub use error::Error;
 pub use job_control::{notify, requeue};
-pub use launch::Launch;
+pub use launch::{Launch, failed_launches, in_charge_since};
 pub use node::{Drained, Node, gpu_device_files};
 pub use posture::NodeReport;
 pub use queue::{QueueEntry, nodes_of_all_parts, work_dir_of};

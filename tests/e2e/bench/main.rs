@@ -16,6 +16,7 @@ mod overheating;
 mod policy;
 mod scale;
 mod restarts;
+mod scale;
 mod speed;
 mod suite;
 mod survival;

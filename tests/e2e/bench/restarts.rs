@@ -21,7 +21,8 @@ struct Counts {
     stranded: usize,
     requeued: usize,
     held: usize,
-    ran_twice: usize,
+    /// By round.
+    ran_twice: [usize; 3],
 }
 
 pub fn run() -> bool {
@@ -45,8 +46,12 @@ pub fn run() -> bool {
         figure("restarts: jobs stranded", |it| it.stranded),
         figure("restarts: jobs stranded or requeued", |it| it.stranded + it.requeued),
         figure("restarts: jobs held", |it| it.held),
-        figure("restarts: jobs run twice", |it| it.ran_twice),
+        figure("restarts: jobs run twice, without a crash", |it| it.ran_twice[0] + it.ran_twice[1]),
     ];
+    // There is no target, as any job that starts after slurmctld's last save runs again.
+    let [plain, hooked, guarded] = [plain, hooked, guarded].map(|it| it.ran_twice[2]);
+    let detail = format!("{plain} without sguard, {hooked} with empty hooks");
+    report("restarts: jobs run twice after a crash", &guarded.to_string(), "none", true, &detail);
     !results.contains(&false)
 }
 
@@ -88,9 +93,11 @@ fn count(cluster: &Cluster, options: &str) -> Counts {
              scontrol update JobId=$job StartTime=now
          done; ! squeue --noheader --format=%Q | grep -qvx 0",
     );
-    let outputs = format!("grep -c ^ran /data/public/*.out {}/*.out", cluster.store());
-    let is_repeated = |line: &&str| !line.ends_with(":0") && !line.ends_with(":1");
-    counts.ran_twice = cluster.admin(&outputs).lines().filter(is_repeated).count();
+    counts.ran_twice = [0, 1, 2].map(|round| {
+        let outputs = format!("/data/public/{round}.*.out {}/{round}.*.out", cluster.store());
+        let runs = cluster.admin(&format!("grep --no-filename --count ^ran {outputs}"));
+        runs.lines().filter(|runs| runs.parse::<u32>().unwrap() > 1).count()
+    });
     counts
 }
 

@@ -58,26 +58,34 @@ fn a_restart_requeues_the_jobs_whose_launch_it_has_lost_and_no_other() {
 }
 
 #[test]
-fn after_a_crash_the_backup_frees_each_stranded_job_and_runs_none_twice() {
+fn after_a_crash_the_backup_frees_the_jobs_and_nodes_that_slurm_has_stranded() {
     let cluster = Cluster::with("--backup", &unconfined("", ""));
     hold_up(&cluster, "prolog");
     let lost = cluster.submit("clinician", &format!("--data-class=phi {COUNTED}"));
     let ended = cluster.submit("student", &format!("--no-requeue {COUNTED}"));
     let running = cluster.submit("student", "--wrap='touch up; sleep 600'");
     until_held_up(&cluster, "prolog", &[lost, ended, running]);
+    hold_up(&cluster, "prolog-ctld");
+    let doubled = cluster.submit("student", "-w open2 --wrap='touch doubled; sleep 600'");
+    until_held_up(&cluster, "prolog-ctld", &[doubled]);
     // The crash will lose all that happens after this save.
     let state = "/var/spool/slurmctld/job_state";
     cluster.admin("touch /tmp/now; sbatch --hold --wrap=true");
     cluster.until(&format!("test {state} -nt /tmp/now && cp -p {state} /tmp/saved"));
-    cluster.admin(&format!("touch /data/go.{ended} /data/go.{running}"));
+    cluster.admin(&format!("touch /data/go.{ended} /data/go.{running} /data/go.{doubled}"));
     assert_eq!(cluster.finish(ended), "COMPLETED");
-    cluster.until("test -e up");
+    cluster.until("test -e up -a -e doubled");
     cluster.until(&format!("sguard-sandbox on backup -- sguard audit show --job {ended}"));
 
-    cluster.admin(&format!("kill -9 $(cat {SLURMCTLD}); cp -p /tmp/saved {state}; touch /data/go"));
+    cluster.admin(&format!("kill -9 $(cat {SLURMCTLD}); cp -p /tmp/saved {state}"));
 
     let requeue = cluster.record("incident", &format!("job {lost}, which is requeued"));
     assert_eq!(requeue["host.name"], "backup");
+    cluster.admin("touch /data/go");
+    cluster.record("resume", "open2 is back in service");
+    assert_eq!(cluster.reason("open2"), "none");
+    assert_ne!(cluster.job(doubled, "PriorityLong"), "0");
+    assert!(cluster.job(doubled, "admin_comment").contains("launch a job twice"));
     cluster.record("incident", &format!("job {ended}, which cannot be requeued"));
     assert_eq!(cluster.finish(ended), "CANCELLED");
     assert!(cluster.job(ended, "admin_comment").contains("it may have run"));
