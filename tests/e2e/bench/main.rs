@@ -14,7 +14,6 @@ mod health;
 mod measure;
 mod overheating;
 mod policy;
-mod scale;
 mod restarts;
 mod scale;
 mod speed;
