@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::thread;
 
-use sguard_e2e::{Cluster, POLL, Requests};
+use sguard_e2e::{Cluster, POLL, REGISTRATION, Requests, wait_for};
 
 use crate::measure::report;
 
@@ -11,6 +11,8 @@ use crate::measure::report;
 const SCRATCH_CLASS: &str = "[class.work]\npartitions = [\"open\"]\nscratch = \"plain\"\n";
 const CONTROLD: &str = "/run/sguard/sguard-controld.pid";
 const TASKS_PER_ARRAY: usize = 1000;
+/// Of IPv4 and TCP, with timestamps.
+const HEADER_BYTES: u64 = 52;
 const PHI_JOBS: u64 = 3;
 
 /// A phi job's cost on the small cluster, if this run has measured it.
@@ -49,8 +51,9 @@ struct Cost {
 impl Cost {
     fn of(cluster: &Cluster, work: impl FnOnce()) -> Self {
         let sent = || {
-            let script = "nft list counter inet bench sent | grep -Po 'bytes \\K[0-9]+'";
-            cluster.admin(script).parse::<u64>().unwrap()
+            let shown = cluster.admin("nft list counter inet bench sent | grep packets");
+            let counts = Vec::from_iter(shown.split(' ').filter_map(|it| it.parse::<u64>().ok()));
+            counts[1] - counts[0] * HEADER_BYTES
         };
         let (requests, bytes) = (cluster.requests(), sent());
         work();
@@ -183,17 +186,17 @@ END",
     let copied = copy.args(["-c", r#"cp -a "$0"job_state "$0"hash.* "$1""#]).args([from, to]);
     assert!(copied.status().unwrap().success());
 
-    guarded.start_daemon("controller", "sguard-controld");
     for cluster in [plain, guarded] {
         cluster.start_slurmctld();
         assert_eq!(cluster.admin("sinfo -h -N | wc -l"), nodes.to_string());
         assert_eq!(cluster.admin("squeue -h -O JobID -r | sort -u | wc -l"), jobs.to_string());
     }
-    // What follows the start is over once 12 s pass without a list, and Slurm has counted its jobs.
+    // The daemon starts last, so that all the lists which a start causes are read at once.
     guarded.until(&format!("sdiag | grep 'Jobs pending: *{jobs}'"));
-    let is_list =
-        |kind: &String| ["REQUEST_JOB_INFO", "REQUEST_NODE_INFO"].contains(&kind.as_str());
-    let is_quiet =
-        || !Cost::of(guarded, || drop(guarded.admin("sleep 12"))).requests.keys().any(is_list);
-    sguard_e2e::wait_for("the daemon to settle", || is_quiet().then_some(()));
+    let has_registered = |count: &u64| *count >= 4;
+    wait_for("the nodes to register", || {
+        guarded.requests().remove(REGISTRATION).filter(has_registered)
+    });
+    guarded.start_daemon("controller", "sguard-controld");
+    guarded.until_no_lists();
 }

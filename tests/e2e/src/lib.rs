@@ -26,7 +26,7 @@ pub use crate::cluster::Cluster;
 pub use crate::faults::QUICK_HEALTH;
 pub use crate::ldap::Ldap;
 pub use crate::outcome::{Outcome, terminal};
-pub use crate::requests::{POLL, Requests};
+pub use crate::requests::{LISTS, POLL, REGISTRATION, Requests};
 pub use crate::roles::steps;
 pub use crate::shared::SharedCluster;
 pub use crate::ssh::{PAM_SGUARD, SSH_OPTIONS};

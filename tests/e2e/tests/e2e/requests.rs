@@ -2,37 +2,27 @@
 
 use std::time::Instant;
 
-use sguard_e2e::{Cluster, PHI, POLL, QUICK_HEALTH, wait_for};
+use sguard_e2e::{Cluster, LISTS, PHI, QUICK_HEALTH, REGISTRATION};
 
 const SCRATCH: &str = "[class.work]\npartitions = [\"open\"]\nscratch = \"plain\"\n";
-
-fn wait_for_polls(cluster: &Cluster, polls: u64) {
-    let before = cluster.requests();
-    let mut own = 0;
-    wait_for("the daemon's polls", || {
-        let all = cluster.requests_since(&before).remove(POLL).unwrap_or(0);
-        own += 1;
-        (all + 1 >= polls + own).then_some(())
-    });
-}
 
 #[test]
 fn jobs_come_and_go_without_a_list_of_all_jobs_or_nodes_and_a_drain_is_still_seen() {
     let (started, cluster) =
         (Instant::now(), Cluster::with_phi("", &(SCRATCH.to_owned() + QUICK_HEALTH)));
-    wait_for_polls(&cluster, 2);
+    cluster.until_no_lists();
     let before = cluster.requests();
     cluster.user("clinician", "salloc --no-shell --data-class=work -w open1").succeeds();
     cluster.user("clinician", "srun --jobid=1 true; srun -w open1 true").succeeds();
-    wait_for_polls(&cluster, 6);
+    cluster.until_polled(6);
     let requests = cluster.requests_since(&before);
-    // In case a list has come due by its age: that of the nodes, and that for the marks.
-    let allowed = started.elapsed().as_secs() / 60;
     let count = |kind| requests.get(kind).copied().unwrap_or(0);
-    assert!(count("REQUEST_JOB_INFO").max(count("REQUEST_NODE_INFO")) <= allowed, "{requests:?}");
+    // A list can come due by its age, or because Slurm has had a node register.
+    let allowed = started.elapsed().as_secs() / 60 + count(REGISTRATION);
+    assert!(LISTS.iter().all(|kind| count(kind) <= allowed), "{requests:?}");
 
     cluster.admin("scontrol update NodeName=open2 State=DRAIN Reason=fans");
-    wait_for_polls(&cluster, 2);
+    cluster.until_polled(2);
     assert!(cluster.requests_since(&before).contains_key("REQUEST_NODE_INFO"));
     cluster.metric("controller", &["sguard_nodes{standing=\"other\"} 1"]);
 }
