@@ -99,11 +99,12 @@ pub fn in_charge_since() -> Result<Timestamp, Error> {
 
 /// The jobs that Slurm has held since `second` because their launch failed. Fetches every job.
 pub fn failed_launches(second: i64) -> Result<Vec<JobId>, Error> {
-    let fields = ["JobID", "Reason", "EndTime", "SubmitTime"];
+    let fields = ["JobID", "State", "Reason", "SubmitTime"];
     let rows = command::table("bin/squeue", fields, &["--states=pending,completing"])?;
-    let read = |[job, reason, times @ ..]: [String; 4]| {
-        // A requeue sets the end time. After the epilog, Slurm clears that and renews the other.
-        let is_recent = times.iter().any(|time| time.parse().is_ok_and(|time: i64| time >= second));
+    let read = |[job, state, reason, submitted]: [String; 4]| {
+        // Slurm renews the time of submission once the epilog of a requeued job has ended.
+        let is_recent =
+            state == "COMPLETING" || submitted.parse().is_ok_and(|it: i64| it >= second);
         job.parse().ok().filter(|_| is_recent && reason == "launch failed requeued held")
     };
     Ok(rows.into_iter().filter_map(read).collect())
