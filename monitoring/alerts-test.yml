@@ -49,6 +49,7 @@ tests:
       - {series: 'sguard_node_fault{node="g", grade="passing", drain="blocked"}', values: 1x40}
       - {series: 'sguard_node_fault{node="h", grade="fatal", drain="observed"}', values: 1x40}
       - {series: 'sguard_node_fault{node="i", grade="warning", drain="not-yet"}', values: 1x40}
+      - {series: 'sguard_start_fault{node="n", fault="scratch"}', values: 1x40}
       - {series: sguard_breaker_open, values: 1x40}
       - {series: 'sguard_gpu_idle_seconds{hpc_job="7", gpu="1", Hostname="j"}', values: 0+60x40}
       - {series: 'sguard_incident_steps_total{outcome="failure"}', values: 0x35 1x5}
@@ -80,6 +81,7 @@ tests:
         eval_time: 40m
         exp_samples:
           - {labels: '{alertname="SguardNodeFaulty", severity="warning"}', value: 3}
+          - {labels: '{alertname="SguardNodeCannotStartJobs", severity="warning"}', value: 1}
           - {labels: '{alertname="SguardFaultDoesNotPass", severity="warning"}', value: 1}
           - {labels: '{alertname="SguardNodeDirty", severity="critical"}', value: 1}
           - {labels: '{alertname="SguardNodeQuarantined", severity="critical"}', value: 1}

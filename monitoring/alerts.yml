@@ -7,6 +7,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} is drained until an admin repairs it"
+      - alert: SguardNodeCannotStartJobs
+        expr: sguard_start_fault
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has the start fault \"{{ $labels.fault }}\""
       - alert: SguardFaultDoesNotPass
         expr: sguard_node_out_since_seconds{standing="passing"}
         for: 30m

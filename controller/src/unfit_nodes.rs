@@ -1,28 +1,63 @@
-//! Keeps a pending job off the nodes that are unfit for its class, and holds the job if too few
-//! nodes are left. Slurm cannot close a node to some jobs only, so each job excludes the nodes.
+//! Keeps a pending job off the nodes that lack what its class requires, or that have a start fault
+//! for it. Slurm cannot close a node to some jobs only, so each job excludes the nodes. A job waits
+//! if too few nodes are left.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use sguard_policy::{Demand, Fitness, Policy};
-use sguard_slurm::comment::{AVOIDED, WAITING};
-use sguard_slurm::{WaitingJob, WaitingJobUpdate};
-use sguard_types::{Layout, Postures};
+use sguard_health::fleet::Fleet;
+use sguard_policy::{Demand, Fitness, Plan, Policy, Steering, UserFacts};
+use sguard_slurm::comment::{AVOIDED, STUDY, UNFIT, WAITING, WAITING_FOR_REPAIR};
+use sguard_slurm::{Comment, WaitingJob, WaitingJobUpdate};
+use sguard_types::{ClassName, FaultyNode, FaultyNodes, Layout, Postures, Scope};
 
 const JOBS_PER_COMMAND: usize = 200;
 
+/// The start faults that the nodes show in their Comments.
+pub fn faulty_nodes(fleet: &Fleet) -> FaultyNodes {
+    let mut faulty = FaultyNodes::default();
+    for (name, state) in fleet {
+        let comment = Comment::new(state.comment.as_str());
+        let cause = comment.note().unwrap_or_default().into();
+        faulty.add(name, comment.all(UNFIT), FaultyNode { cause, is_drained: state.is_out() });
+    }
+    faulty
+}
+
+/// All that decides where pending jobs may go.
+#[derive(Clone, Copy)]
+pub struct Cluster<'a> {
+    pub policy: &'a Policy,
+    pub layout: &'a Layout,
+    pub postures: &'a Postures,
+    pub faulty: &'a FaultyNodes,
+    pub users: &'a BTreeMap<u32, UserFacts>,
+}
+
+/// What a job's nodes depend on. Most jobs of a long queue have this in common with others.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Needs {
+    class: ClassName,
+    partition: String,
+    count: u64,
+    named: Vec<String>,
+    /// The nodes that the job's owner or the class's other rules exclude.
+    excluded: BTreeSet<String>,
+    scopes: Vec<Scope>,
+    /// Set if some node has sent this very job back.
+    own_scope: Option<Scope>,
+}
+
 /// Jobs that need the same change share one call of scontrol.
-pub fn update_pending_jobs(policy: &Policy, layout: &Layout, postures: &Postures) -> Result<()> {
-    let (mut fitness, mut changes) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+pub fn update_pending_jobs(cluster: Cluster) -> Result<()> {
+    let (mut fitness, mut plans) = (BTreeMap::new(), BTreeMap::new());
+    let mut changes = BTreeMap::<_, Vec<_>>::new();
     for job in WaitingJob::all()? {
-        let class = policy.classes.get_key_value(&job.class);
-        let fitness = class.filter(|it| it.1.enforces_node_requirements()).map(|class| {
-            let own = fitness.entry((class.0, job.partition.clone()));
-            &*own.or_insert_with(|| {
-                policy.fitness(class, job.partition.split(','), layout, postures)
-            })
+        let plan = plans.entry(cluster.needs_of(&job)).or_insert_with_key(|needs| {
+            let key = (needs.class.clone(), needs.partition.clone());
+            cluster.plan(needs, fitness.entry(key).or_insert_with(|| cluster.fitness(needs)))
         });
-        if let Some(update) = update_for(&job, fitness) {
+        if let Some(update) = update_for(&job, plan) {
             changes.entry(update).or_default().push(job.label);
         }
     }
@@ -35,37 +70,87 @@ pub fn update_pending_jobs(policy: &Policy, layout: &Layout, postures: &Postures
     Ok(())
 }
 
-/// `None` if the job needs no change. Without `fitness`, the update undoes all earlier ones.
-fn update_for(job: &WaitingJob, fitness: Option<&Fitness>) -> Option<WaitingJobUpdate> {
-    let avoided_before = job.admin_comment.get(AVOIDED).unwrap_or_default();
-    let excluded_by_others = &job.excluded_nodes - &avoided_before;
-    let demand = Demand {
-        partition: &job.partition,
-        count: job.node_count,
-        named: &job.required_nodes,
-        excluded: &excluded_by_others,
-    };
+impl Cluster<'_> {
+    fn needs_of(self, job: &WaitingJob) -> Needs {
+        let study = job.admin_comment.get(STUDY);
+        let scopes = self.policy.classes.get_key_value(&job.class).map(|class| {
+            let groups =
+                || self.users.get(&job.uid).map(|it| it.groups.clone()).unwrap_or_default();
+            self.policy.fault_scopes(
+                self.faulty,
+                class,
+                (job.account.as_deref(), study.as_deref()),
+                groups,
+            )
+        });
+        Needs {
+            class: job.class.clone(),
+            partition: job.partition.clone(),
+            count: job.node_count,
+            named: job.required_nodes.clone(),
+            excluded: excluded_by_others(job),
+            scopes: scopes.unwrap_or_default(),
+            own_scope: Some(Scope::Job(job.family))
+                .filter(|it| self.faulty.by_scope.contains_key(it)),
+        }
+    }
+
+    fn fitness(self, needs: &Needs) -> Option<Fitness> {
+        let class = self.policy.classes.get_key_value(&needs.class);
+        let class = class.filter(|(_, class)| class.enforces_node_requirements())?;
+        Some(self.policy.fitness(class, needs.partition.split(','), self.layout, self.postures))
+    }
+
+    fn plan(self, needs: &Needs, fitness: &Option<Fitness>) -> Plan {
+        let (Self { policy, layout, faulty, .. }, Needs { count, named, excluded, .. }) =
+            (self, needs);
+        let Some(class) = policy.classes.get(&needs.class) else { return Plan::default() };
+        let demand = Demand { partition: &needs.partition, count: *count, named, excluded };
+        let steering = Steering { policy, class, layout, faulty, fitness: fitness.as_ref() };
+        // A node that has sent this very job back is still better than none.
+        let with_own = Vec::from_iter(needs.scopes.iter().chain(&needs.own_scope).cloned());
+        match steering.plan(demand, &with_own) {
+            Plan { wait: Some(_), .. } if needs.own_scope.is_some() => {
+                steering.plan(demand, &needs.scopes)
+            }
+            plan => plan,
+        }
+    }
+}
+
+fn excluded_by_others(job: &WaitingJob) -> BTreeSet<String> {
+    &job.excluded_nodes - &job.admin_comment.get(AVOIDED).unwrap_or_default()
+}
+
+/// `None` if the job needs no change. An empty plan undoes all earlier updates.
+fn update_for(job: &WaitingJob, Plan { avoided, wait }: &Plan) -> Option<WaitingJobUpdate> {
     // A hold that an admin has put on top of ours stays.
     let has_our_hold = job.lacks_nodes() && job.has_user_hold;
+    let is_held_by_others = job.is_held && !has_our_hold;
     let (mut update, mut comment) = (WaitingJobUpdate::default(), job.admin_comment.clone());
-    match fitness.map_or(Ok(BTreeSet::new()), |fitness| fitness.nodes_to_avoid(demand)) {
-        Ok(avoided) => {
-            let excluded = &excluded_by_others | &avoided;
-            update.excluded_nodes = (excluded != job.excluded_nodes).then_some(excluded);
-            update.release = has_our_hold.then(|| job.admin_comment.clone());
-            if job.lacks_nodes() {
-                comment.set_note(None);
-            }
-            if avoided != avoided_before {
-                comment.set(AVOIDED, [&avoided]);
-            }
-        }
-        Err(_) if job.is_held && !has_our_hold => return None,
-        Err(reason) => {
-            let note = format!("{WAITING}{}", reason.problem);
-            update.hold = !has_our_hold;
-            update.notice = (update.hold && !job.is_batch).then(|| format!("sguard: job {note}"));
+    match wait.as_ref().filter(|_| job.is_pending) {
+        Some(_) if is_held_by_others => return None,
+        Some(wait) => {
+            let note = format!(
+                "{}{}",
+                if wait.needs_hold { WAITING } else { WAITING_FOR_REPAIR },
+                wait.problem
+            );
+            let is_news = !job.lacks_nodes() && !job.awaits_repair();
+            update.notice = (is_news && !job.is_batch).then(|| format!("sguard: job {note}"));
             comment.set_note(Some(&note));
+        }
+        None if job.lacks_nodes() || job.awaits_repair() => comment.set_note(None),
+        None => {}
+    }
+    if wait.as_ref().is_some_and(|wait| wait.needs_hold) && job.is_pending {
+        update.hold = !has_our_hold;
+    } else if job.is_pending {
+        let excluded = &excluded_by_others(job) | avoided;
+        update.excluded_nodes = (excluded != job.excluded_nodes).then_some(excluded);
+        update.release = has_our_hold.then(|| job.admin_comment.clone());
+        if *avoided != job.admin_comment.get(AVOIDED).unwrap_or_default() {
+            comment.set(AVOIDED, [avoided]);
         }
     }
     update.admin_comment = (comment != job.admin_comment).then_some(comment);

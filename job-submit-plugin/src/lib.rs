@@ -8,6 +8,7 @@ mod follower;
 mod nested;
 mod sender;
 mod submission;
+mod unfit_nodes;
 mod verdict;
 
 use std::path::Path;
@@ -27,7 +28,7 @@ impl JobSubmitPlugin for Sguard {
         follower::stop_following();
     }
 
-    fn submit(job: &mut JobDesc) -> Result<(), String> {
+    fn submit(job: &mut JobDesc) -> Result<Option<String>, String> {
         submission::decide(job)
     }
 

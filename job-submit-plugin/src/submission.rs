@@ -1,19 +1,18 @@
 //! Decides on a new job, applies its class to it, and stamps it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 
 use sguard_audit::Event;
-use sguard_policy::{Admission, Client, Demand, Fitness, Paths, Reason, Refusal, Request, Stage};
+use sguard_policy::{Admission, Client, Paths, Refusal, Request, Stage};
 use sguard_slurm::Stamp;
-use sguard_slurm::comment::{AVOIDED, CLASS, STUDY, WAITING};
+use sguard_slurm::comment::{CLASS, STUDY};
 use sguard_slurm_plugin::{JobDesc, job_submit};
-use sguard_types::{ClassName, host_list};
+use sguard_types::ClassName;
 
-use crate::facts::{Facts, MOST_NODES};
+use crate::facts::Facts;
 use crate::sender::Sender;
 use crate::verdict::Verdict;
-use crate::{follower, nested};
+use crate::{follower, nested, unfit_nodes};
 
 thread_local! {
     /// The class of the first part of the heterogeneous job that this thread is submitting.
@@ -24,7 +23,8 @@ thread_local! {
     static PARTS_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-pub fn decide(job: &mut JobDesc) -> Result<(), String> {
+/// Gives a notice for an srun or salloc that will have to wait.
+pub fn decide(job: &mut JobDesc) -> Result<Option<String>, String> {
     let mut verdict = Verdict::new(Event::Submit(None), job.owner())?;
     let facts = follower::current().map_err(|cause| verdict.cannot_decide(cause))?;
     let named = job.account().filter(|account| !account.is_empty());
@@ -89,19 +89,18 @@ pub fn decide(job: &mut JobDesc) -> Result<(), String> {
     }
     let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
     apply_class(job, &admission, &facts);
-    if let Some(fitness) = admission.name().and_then(|name| facts.fitness(name)) {
-        avoid_unfit_nodes(job, is_batch, fitness).map_err(|reason| {
+    let notice =
+        unfit_nodes::avoid(job, (is_batch, account), &admission, &facts).map_err(|reason| {
             let refusal = Refusal { class: admission.name().cloned(), reasons: vec![reason] };
             verdict.refuse_by_rule(&facts, &refusal)
         })?;
-    }
     let stamp = stamp(&verdict.record.id, &facts, &admission, is_open_ended);
     if let Err(error) = job.set_stamp(&stamp) {
         verdict.refuse(&error.to_string());
         return Err(format!("sguard: job refused: {error}.\nsguard: shorten or unset them."));
     }
     verdict.record.submission = Some(stamp.submission);
-    verdict.admit(&facts, &admission, job.partition().as_deref())
+    verdict.admit(&facts, &admission, job.partition().as_deref()).map(|()| notice)
 }
 
 /// Without `PrivateData`, a job's name is public as soon as the job is queued. A check at the job's
@@ -153,37 +152,4 @@ fn stamp(submission: &str, facts: &Facts, admission: &Admission, is_open_ended: 
     stamp.is_open_ended = is_open_ended;
     stamp.study = admission.defaults.study.map(String::from);
     stamp
-}
-
-/// While the job is pending, `sguard-controld` keeps its excluded nodes up to date. If too few are
-/// fit, a batch job is held. An srun or salloc is refused, so that its owner learns of it at once.
-fn avoid_unfit_nodes(job: &mut JobDesc, is_batch: bool, fitness: &Fitness) -> Result<(), Reason> {
-    if fitness.unfit().next().is_none() {
-        return Ok(());
-    }
-    let lists = [job.required_nodes(), job.excluded_nodes()];
-    let expanded = lists.map(|list| host_list::expand_up_to(&list.unwrap_or_default(), MOST_NODES));
-    // A list that is too long to expand here is left to the daemon and to the check at the start.
-    let [Ok(named), Ok(excluded)] = expanded else { return Ok(()) };
-    let steered = fitness.nodes_to_avoid(Demand {
-        partition: &job.partition().unwrap_or_default(),
-        count: job.node_count(),
-        named: &named,
-        excluded: &BTreeSet::from_iter(excluded),
-    });
-    match steered {
-        Ok(avoided) => {
-            job.exclude_nodes(&host_list::compress(&avoided));
-            job.edit_admin_comment(|comment| comment.set(AVOIDED, [&avoided]));
-        }
-        // The owner has held the job. With our note on it, the daemon would release that hold.
-        Err(_) if job.is_held() => {}
-        Err(reason) if is_batch => {
-            job.hold();
-            let note = format!("{WAITING}{}", reason.problem);
-            job.edit_admin_comment(|comment| comment.set_note(Some(&note)));
-        }
-        Err(reason) => return Err(reason),
-    }
-    Ok(())
 }

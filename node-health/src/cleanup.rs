@@ -12,7 +12,8 @@ use sguard_slurm::Node;
 use sguard_state::job_record::RecordFile;
 use sguard_state::{paths, status};
 use sguard_types::Run;
-use sguard_wipe::{By, deletion, dirty, finish, pending};
+use sguard_types::drain::UNTIL_REPAIRED;
+use sguard_wipe::{By, deletion, dirty, do_disks_work, finish, pending};
 
 /// The pause while there are jobs. Polling is needed because the end of a step changes no file.
 const PERIOD: Duration = Duration::from_secs(2);
@@ -65,14 +66,16 @@ impl Cleaner<'_> {
         let (failed, untried): (Vec<_>, Vec<_>) =
             idle.partition(|stored| pending::failure(stored.run).is_some());
         untried.into_iter().for_each(|stored| self.finish(stored));
-        // A failed wipe is retried only once an admin has resumed the node. The first look waits,
-        // because an epilog that has just failed has yet to drain the node.
+        // A failed wipe is retried only once an admin has resumed the node, or its disk works again.
+        // The first look waits, because an epilog that has just failed has yet to drain the node.
         let first_retry = || self.retry_at.unwrap_or(Instant::now() + GRACE);
         self.retry_at = (!failed.is_empty()).then(first_retry);
         if self.retry_at.is_some_and(|at| at <= Instant::now()) {
             let is_drained = self.node.is_drained()?;
             for stored in failed {
-                match pending::failure(stored.run).filter(|_| is_drained) {
+                match pending::failure(stored.run)
+                    .filter(|why| is_drained && !is_repaired(stored, why))
+                {
                     // The drain reason lacks this wipe if slurmctld was down when it failed.
                     Some(why) => {
                         let cause = dirty(stored.run.job, why);
@@ -110,4 +113,10 @@ impl Cleaner<'_> {
             },
         }
     }
+}
+
+/// Whether the wipe has failed on a disk that could not be written, and now can.
+fn is_repaired(stored: RecordFile, failure: &str) -> bool {
+    let scratch = || stored.read().ok().flatten()?.scratch;
+    failure.ends_with(UNTIL_REPAIRED) && do_disks_work(scratch().as_ref())
 }

@@ -56,6 +56,7 @@ impl ConfigFiles {
                 monitor.set_config(self.node_config(&monitor.node));
                 monitor.forget_removed_checks();
                 shared.wakeups.posture.wake();
+                shared.wakeups.start_faults.wake();
             }
             shared.common.publish_policy(&self.policy);
             if self.policy.is_unsettled() { SETTLING } else { PERIOD }

@@ -12,6 +12,7 @@ mod posture;
 mod shared;
 mod slurm;
 mod sources;
+mod start_faults;
 
 use std::fs::File;
 use std::process::ExitCode;
@@ -71,6 +72,7 @@ fn start(arguments: Arguments) -> Result<File> {
     // From faults to drains, requeues and the site's hook.
     on_thread("slurm", || slurm::review(shared))?;
     on_thread("gpu-jobs", || slurm::track_and_requeue_jobs(shared))?;
+    on_thread("start-faults", || start_faults::watch(shared))?;
     on_runtime(site_command::run_hooks(&monitor.notifier));
     // Reports and records.
     on_thread("posture", || posture::report(shared))?;

@@ -8,6 +8,7 @@ use sguard_daemon::metrics::Page;
 use sguard_health::Reading;
 use sguard_monitor::gpu_jobs::GpuJob;
 use sguard_monitor::{NodeConfig, State};
+use sguard_sys::thread::locked;
 use sguard_types::Mode;
 
 use crate::shared::Shared;
@@ -59,6 +60,11 @@ pub fn write(page: &mut Page, shared: &Shared) -> fmt::Result {
             ("drain", drain),
         ];
         faults.sample(&labels, 1)?;
+    }
+    let mut unfit =
+        page.gauge("sguard_start_fault", "A fault that keeps jobs from starting here.")?;
+    for fault in locked(&shared.start_faults).iter() {
+        unfit.sample(&[("node", node), ("fault", &fault.name)], 1)?;
     }
     let mut xids = page.counter("sguard_xids_total", "Xid and SXid errors.")?;
     for ((pci, code, source), &count) in &state.xids {

@@ -1,11 +1,12 @@
 //! What the daemon's tasks share. No lock here is held across I/O, so a scrape waits for no task.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use sguard_daemon::{Common, Wakeup};
 use sguard_monitor::{Monitor, NodeConfig, Role, Task, uptime};
 use sguard_slurm::Node;
+use sguard_start_faults::StartFault;
 use sguard_state::daemon::Daemon;
 
 /// Far more than Slurm's commands take to give up.
@@ -15,6 +16,7 @@ pub struct Shared {
     pub common: Common,
     pub monitor: Arc<Monitor>,
     pub wakeups: Wakeups,
+    pub start_faults: Mutex<Vec<StartFault>>,
     /// How many of the node's parts differ from its baseline.
     pub inventory_changes: AtomicUsize,
     /// The uptime at which the `slurm` task last began a round.
@@ -27,6 +29,7 @@ pub struct Wakeups {
     pub slurm: Wakeup,
     pub gpu_jobs: Wakeup,
     pub posture: Wakeup,
+    pub start_faults: Wakeup,
 }
 
 impl Shared {
@@ -41,6 +44,7 @@ impl Shared {
             common: Common::new(Daemon::Healthd),
             monitor: Arc::new(Monitor::new(node, config, Role::Daemon, wake)),
             wakeups,
+            start_faults: Mutex::default(),
             inventory_changes: AtomicUsize::new(0),
             slurm_round_at: AtomicU64::new(uptime()),
         }

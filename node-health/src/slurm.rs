@@ -27,6 +27,7 @@ pub fn review(shared: &Shared) {
             failures.check(monitor.review());
             schedule = Schedule::after_review();
             shared.wakeups.gpu_jobs.wake();
+            shared.wakeups.start_faults.wake();
         }
         monitor.announce_warnings();
         IDLE.min(time_left)

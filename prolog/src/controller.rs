@@ -8,14 +8,14 @@ use sguard_audit::event::{GrantEvent, GrantStep};
 use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_policy::{Admission, Policy, Reason};
 use sguard_policy_file::snapshot::PLUGIN_SPOOL;
-use sguard_slurm::{QueueEntry, ScriptEnv, comment};
+use sguard_slurm::{QueueEntry, ScriptEnv, comment, patiently};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::running::{Mark, SensitiveJob};
 use sguard_types::text::printable;
 use sguard_types::{ClassName, Permit, TimeLimit};
 
 use crate::decision::{self, needs_attestation, stamp_of};
-use crate::not_started::{NO_LOG, NotStarted, because, notify_client};
+use crate::not_started::{NO_LOG, NotStarted, because, entry_of, notify_client};
 
 const HOST: &str = "the controller";
 const NO_UPDATE: &str = "the job cannot be updated";
@@ -37,7 +37,7 @@ fn run() -> Result<()> {
         Err(error) => Err(because("the controller has no valid policy")(error)),
     };
     let Err(reason) = checked else { return Ok(()) };
-    let (policy, entry) = (policy.ok(), QueueEntry::of(job.job));
+    let (policy, entry) = (policy.ok(), entry_of(job.job));
     let result = match entry.as_ref().ok().filter(|entry| entry.is_batch) {
         None => "refused",
         Some(entry) if reason.requeues(entry) => "requeued",
@@ -86,9 +86,10 @@ fn bind_to_permits(
     let left = TimeLimit::at_most(end.duration_since(Timestamp::now() + CHANGE_TAKES));
     let is_open_ended = stamp_of(job).is_some_and(|stamp| stamp.is_open_ended);
     if is_open_ended && entry.time_limit.is_none_or(|limit| Some(limit) > left) {
-        let left =
-            left.ok_or(NotStarted::Host("its grant or override ends within a minute".into()))?;
-        entry.set_time_limit(left).map_err(because(NO_UPDATE))?;
+        let (problem, remedy) =
+            ("its grant or override ends within a minute", "ask your admin for a new one");
+        let left = left.ok_or(NotStarted::Job { problem, remedy })?;
+        patiently(|| entry.set_time_limit(left)).map_err(because(NO_UPDATE))?;
     }
     let record_use = |permit: &Permit| {
         let message = format!("starts under {}, until {:.0}", permit.title(), permit.until);
@@ -129,7 +130,7 @@ fn update_job(
 ) -> Result<(), sguard_slurm::Error> {
     let entry = match entry {
         Some(entry) => entry,
-        None if stamp_of(job).is_none() || job.restart != Some(0) => QueueEntry::of(job.job)?,
+        None if stamp_of(job).is_none() || job.restart != Some(0) => entry_of(job.job)?,
         None => return Ok(()),
     };
     let kept = entry.admin_comment.note().filter(|note| note.starts_with(comment::REQUEUED));
@@ -144,9 +145,12 @@ fn update_job(
     let if_so = |is_so: bool| is_so.then_some(job.restart.unwrap_or(0));
     comment.set(comment::OBSERVED, &if_so(is_observed));
     comment.set(comment::ATTESTED, &if_so(needs_attestation(admission) && !is_observed));
-    let mail =
-        if has_no_mail || admission.protections().mail { Ok(()) } else { entry.send_no_mail() };
-    let updated = entry.set_admin_comment(&comment).and(mail);
+    let mail = if has_no_mail || admission.protections().mail {
+        Ok(())
+    } else {
+        patiently(|| entry.send_no_mail())
+    };
+    let updated = patiently(|| entry.set_admin_comment(&comment)).and(mail);
     updated.or_else(|error| if error.is_about_cron_job() { Ok(()) } else { Err(error) })
 }
 

@@ -1,7 +1,8 @@
 //! Decides on a job again at its start, by today's policy. There are three places that do so:
 //!
-//! - [`on_controller`] knows everything, and runs before any node is involved.
-//! - [`on_first_node`] repeats that, as Slurm takes a PrologSlurmctld that crashed for a success.
+//! - [`on_controller`] has the current policy, and runs before any node is involved.
+//! - [`on_first_node`] always asks slurmctld about the job and its nodes. It has the last word, as
+//!   Slurm takes a PrologSlurmctld that crashed for a success.
 //! - [`on_each_node`] asks nobody, so that a large job floods neither slurmctld nor the directory.
 
 use jiff::Timestamp;
@@ -10,15 +11,14 @@ use sguard_attest::verdicts;
 use sguard_policy::{Admission, Class, Owner, Policy, Request, Snapshot, Stage, UserFacts, decide};
 use sguard_policy_file::queued_job::request_of;
 use sguard_policy_file::snapshot::read_snapshot;
-use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, comment, read_layout};
+use sguard_slurm::{QueueEntry, ScriptEnv, Stamp, comment, layout_of, partitions_of, patiently};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::paths;
 use sguard_types::{ClassName, Layout, Mode, Permit, Postures, Requirement};
 
+use crate::Start;
 use crate::background::beside;
-use crate::not_started::{NotStarted, because};
-
-const UNANSWERED: &str = "slurmctld did not describe the job";
+use crate::not_started::{NotStarted, because, entry_of, unanswered};
 
 /// Also gives the job's entry in the queue, if the decision needed it.
 pub fn on_controller<'p>(
@@ -33,33 +33,54 @@ pub fn on_controller<'p>(
         let owner = class.has_members().then(|| found().or_else(|| owner_in_snapshot(job, policy)));
         let owner = owner.as_ref().and_then(Option::as_ref).map_or(Owner::Unknown, Owner::from);
         let request = Request { owner, ..request };
-        if class.is_plain() && request.permits.is_empty() {
+        if request.permits.is_empty() && (class.is_plain() || is_as_submitted(job, policy, class)) {
             return Ok((decide(policy, &request)?, None));
         }
 
         // Postures never come from the snapshot, as no node can tell that its attestation has ended.
         let is_needed = class.enforces_node_requirements();
-        let read_postures =
-            || is_needed.then(|| verdicts::postures_now(&job.nodes, policy.attestation.as_ref()));
-        let (postures, entry) = beside(is_needed, read_postures, || QueueEntry::of(job.job));
-        let postures = postures.transpose().map_err(because("its nodes' posture is unknown"))?;
-        let entry = entry.map_err(because(UNANSWERED))?;
-        let request = Request { postures: postures.as_ref(), ..request };
-
-        // To list all nodes is slow. The snapshot's list is seconds old, and will do to admit the
-        // job, as the first node decides again.
-        let has_nodes = |it: &Layout| entry.nodes.iter().all(|node| it.nodes.contains_key(node));
-        let recent = snapshot().map(|snapshot| snapshot.layout).filter(has_nodes);
-        let decide_on = |layout| decide_placed(policy, class, request, &entry, &layout);
-        let admission = match recent.map(decide_on) {
-            Some(Ok(admission)) => admission,
-            _ => decide_on(read_layout().map_err(because(UNANSWERED))?)?,
+        let read_postures = || {
+            let read = || verdicts::postures_now(&job.nodes, policy.attestation.as_ref());
+            is_needed.then(|| patiently(read)).transpose()
         };
+        let conf = SlurmConf::here().unwrap_or_default();
+        let (postures, placed) =
+            beside(is_needed, read_postures, || read_placed(job, class, &conf));
+        let postures = postures.map_err(because("its nodes' posture is unknown"))?;
+        let ((entry, layout), request) =
+            (placed?, Request { postures: postures.as_ref(), ..request });
+        let admission = decide_placed(policy, class, request, &entry, &layout)?;
         Ok((admission, Some(entry)))
     })
 }
 
-pub fn on_first_node(job: &ScriptEnv, policy: &Policy) -> Result<(), NotStarted> {
+/// Whether this very policy has admitted the job as it stands, and has no rule that the time of the
+/// start or the nodes' hardware could break. Only the first node then needs to ask slurmctld.
+fn is_as_submitted(job: &ScriptEnv, policy: &Policy, class: &Class) -> bool {
+    stamp_of(job).is_some_and(|stamp| stamp.is_final && stamp.policy == policy.digest)
+        && job.restart == Some(0)
+        && class.agreement.is_none()
+        && class.node_requires.is_empty()
+        && !class.needs_node_facts()
+}
+
+/// The job's entry in the queue, and what its class needs to know of its nodes.
+fn read_placed(
+    job: &ScriptEnv,
+    class: &Class,
+    conf: &SlurmConf,
+) -> Result<(QueueEntry, Layout), NotStarted> {
+    let read_layout = |nodes: &[String]| {
+        let with_facts = || layout_of(nodes, conf.node_count());
+        patiently(|| if class.needs_node_facts() { with_facts() } else { partitions_of(nodes) })
+    };
+    let (layout, entry) = beside(true, || read_layout(&job.nodes), || entry_of(job.job));
+    let entry = entry.map_err(unanswered)?;
+    let layout = if entry.nodes == job.nodes { layout } else { read_layout(&entry.nodes) };
+    Ok((entry, layout.map_err(unanswered)?))
+}
+
+pub fn on_first_node(Start { job, policy, conf, .. }: Start) -> Result<(), NotStarted> {
     with_request(job, policy, permits_in_comment, |request| {
         let Some(class) = decide(policy, &request)?.enforced() else { return Ok(()) };
 
@@ -72,15 +93,13 @@ pub fn on_first_node(job: &ScriptEnv, policy: &Policy) -> Result<(), NotStarted>
             return Ok(decide(policy, &request).map(drop)?);
         }
 
-        let (layout, entry) = beside(true, read_layout, || QueueEntry::of(job.job));
-        let entry = entry.map_err(because(UNANSWERED))?;
-        let layout = layout.map_err(because(UNANSWERED))?;
+        let (entry, layout) = read_placed(job, class, conf)?;
         let admission = decide_placed(policy, class, request, &entry, &layout)?;
         let is_attested =
             entry.admin_comment.get(comment::ATTESTED) == Some(job.restart.unwrap_or(0));
         if needs_attestation(&admission) && !is_attested && !is_posture_waived(job, &entry) {
             let cause = "the controller has not confirmed that its nodes are attested";
-            return Err(NotStarted::Host(cause.into()));
+            return Err(NotStarted::Controller(cause.into()));
         }
         Ok(())
     })
@@ -154,7 +173,7 @@ fn granted_permits(job: &ScriptEnv) -> Result<Vec<Permit>, NotStarted> {
 
 /// The controller's prolog leaves a job's permits in its AdminComment for the nodes.
 fn permits_in_comment(job: &ScriptEnv) -> Result<Vec<Permit>, NotStarted> {
-    Ok(QueueEntry::of(job.job).map_or(Vec::new(), |it| it.admin_comment.all(comment::PERMIT)))
+    Ok(entry_of(job.job).map_err(unanswered)?.admin_comment.all(comment::PERMIT))
 }
 
 /// Decides with all that the queue shows of the job: its nodes, GPUs, QOS and time limit.

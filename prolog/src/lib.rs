@@ -1,7 +1,7 @@
 //! The steps before and after a job: on the controller, and as root on its nodes.
 //!
-//! Slurm drains a node whose prolog or epilog fails, so they fail only for a fault of the node.
-//! A job that may not run is refused through its record instead.
+//! If a prolog fails, Slurm drains the node and holds the job, and both then need an admin. So the
+//! prolog takes a job that does not start off the node itself, and fails only if it cannot.
 
 #![forbid(unsafe_code)]
 
@@ -16,6 +16,7 @@ mod posture;
 mod prolog;
 mod start_record;
 mod steps;
+mod stop;
 
 use std::process::ExitCode;
 

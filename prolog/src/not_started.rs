@@ -1,31 +1,49 @@
-//! Why a job does not start, and how it is stopped without draining a node or losing the job.
+//! Why a job does not start, and how it is stopped without being lost. A job is held only for a
+//! fault of its own. For any other it is requeued.
 
 use std::fmt::Display;
 
 use sguard_policy::{Reason, ReasonKind, Refusal};
-use sguard_slurm::{Error, QueueEntry, comment};
-use sguard_types::ClassName;
+use sguard_slurm::{Error, QueueEntry, comment, patiently};
+use sguard_start_faults::StartFault;
+use sguard_types::{ClassName, JobId};
 
-/// Without it, a job would be requeued for ever by a node with a stricter policy than slurmctld's.
-const MOST_REQUEUES: u32 = 10;
 pub const NO_LOG: &str = "the audit log cannot be written";
 
 /// Displays as a summary of the reason.
 #[derive(Debug, thiserror::Error)]
 pub enum NotStarted {
+    /// The policy refuses the job.
     #[error("{}", .0.summary())]
     Policy(Refusal),
-    /// Refused only because a node does not meet `node_requires`, so it may run elsewhere or later.
+    /// The job has another fault of its own.
+    #[error("{problem}")]
+    Job { problem: &'static str, remedy: &'static str },
+
+    /// The node's policy refuses the job, and is not the one that admitted it. The controller
+    /// holds the job at its next start if it agrees.
+    #[error("{}", .0.summary())]
+    OtherPolicy(Refusal),
+    /// Refused only because a node does not meet `node_requires`.
     #[error("{}", .0.summary())]
     Untrusted(Refusal),
     #[error("another job is on its node or its GPU, and one of the two may not share it")]
     SharedNode,
+    /// This job cannot start on this node now, though others of its class can.
+    #[error("{0}")]
+    NotHere(String),
     /// The node has this fault, and is drained for it.
     #[error("its node is out of service ({0})")]
-    NodeFault(String),
-    /// This host cannot do its part.
+    Drained(String),
+    /// This host cannot do its part for the job's class.
     #[error("{0}")]
     Host(String),
+    /// The node cannot start the jobs that the fault names.
+    #[error("{}", .0.cause)]
+    Node(StartFault),
+    /// The controller has not done its part, which another node cannot mend.
+    #[error("{0}")]
+    Controller(String),
 }
 
 impl From<Refusal> for NotStarted {
@@ -38,7 +56,7 @@ impl From<Refusal> for NotStarted {
 impl NotStarted {
     fn refusal(&self) -> Option<&Refusal> {
         match self {
-            Self::Policy(refusal) | Self::Untrusted(refusal) => Some(refusal),
+            Self::Policy(it) | Self::OtherPolicy(it) | Self::Untrusted(it) => Some(it),
             _ => None,
         }
     }
@@ -52,16 +70,14 @@ impl NotStarted {
     }
 
     fn remedy(&self, host: &str) -> String {
-        let ask_admin = format!("ask your admin to run `sguard doctor` on {host}");
+        let again = "this is not a fault in your job; submit it again";
         match self {
-            Self::Policy(_) => {
-                Vec::from_iter(self.reasons().iter().map(|it| it.remedy.as_str())).join("; ")
+            Self::Policy(it) | Self::OtherPolicy(it) | Self::Untrusted(it) => {
+                Vec::from_iter(it.reasons.iter().map(|it| it.remedy.as_str())).join("; ")
             }
-            Self::Untrusted(_) => {
-                format!("it was sent back {MOST_REQUEUES} times; {ask_admin}, then release it")
-            }
-            Self::NodeFault(_) => "this is not a fault in your job; submit it again".into(),
-            _ => format!("this is not a fault in your job; {ask_admin}"),
+            Self::Job { remedy, .. } => (*remedy).into(),
+            Self::Drained(_) | Self::Controller(_) => again.into(),
+            _ => format!("{again}, or ask your admin to run `sguard doctor` on {host}"),
         }
     }
 
@@ -76,37 +92,51 @@ impl NotStarted {
     /// Whether a batch job is queued again, rather than held.
     pub fn requeues(&self, job: &QueueEntry) -> bool {
         match self {
-            Self::NodeFault(_) => true,
-            Self::Untrusted(_) => job.admin_comment.returns_before(job.restarts) < MOST_REQUEUES,
-            _ => false,
+            Self::Policy(_) | Self::Job { .. } => false,
+            // If it is refused in the same way twice, it has no node with another policy to go to.
+            Self::OtherPolicy(_) => {
+                let mut again = job.admin_comment.clone();
+                again.set_note(Some(&self.requeue_note("")));
+                again != job.admin_comment
+            }
+            _ => true,
         }
     }
 
-    /// Holds a batch job, with the reason in its AdminComment, or has it start elsewhere.
-    pub fn hold_or_requeue(&self, job: &QueueEntry, host: &str) -> Result<(), Error> {
-        let mut comment = job.admin_comment.clone();
-        if !self.requeues(job) {
-            comment.set_note(Some(&format!("held: {self}; {}", self.remedy(host))));
-        } else if let Self::Untrusted(_) = self {
-            comment.add_return(job.restarts);
+    fn requeue_note(&self, host: &str) -> String {
+        match self.refusal() {
+            Some(_) => format!("{}{self}", comment::REQUEUED),
+            None => format!("{}it could not start on {host}: {self}", comment::REQUEUED),
         }
+    }
+
+    /// Holds a batch job or has it start elsewhere, with the reason in its AdminComment.
+    pub fn hold_or_requeue(&self, job: &QueueEntry, host: &str) -> Result<(), Error> {
+        let (mut comment, requeues) = (job.admin_comment.clone(), self.requeues(job));
+        let held = || format!("held: {self}; {}", self.remedy(host));
+        comment.set_note(Some(&if requeues { self.requeue_note(host) } else { held() }));
         // This is the only way for `sguard-controld` to know the class of a job that was queued
         // before sguard was enabled.
         if let Some(class) = self.class().filter(|&class| job.class().as_ref() != Some(class)) {
             comment.set(comment::CLASS, [class]);
         }
         // This fails for a scrontab job, which nobody may change. The audit log has the reason.
-        let _ = job.set_admin_comment(&comment);
-        if self.requeues(job) {
-            return job.requeue_before_start();
+        let _ = patiently(|| job.set_admin_comment(&comment));
+        if requeues {
+            return patiently(|| job.requeue_before_start());
         }
-        job.hold()?;
+        patiently(|| job.hold())?;
         if self.reasons().iter().any(|it| it.kind == ReasonKind::SharedNode) {
             // The job's owner may not change this. Should it fail, the job is only held once more.
             let _ = job.stop_sharing_nodes();
         }
         Ok(())
     }
+}
+
+/// The job's entry in the queue. It waits for a slurmctld that is stalled or restarting.
+pub fn entry_of(job: JobId) -> Result<QueueEntry, Error> {
+    patiently(|| QueueEntry::of(job))
 }
 
 /// Shows a message to the srun or salloc that waits for the job, as such a job cannot be held.
@@ -117,4 +147,9 @@ pub fn notify_client(job: &QueueEntry, message: &str) -> Result<(), Error> {
 /// For `map_err`: `what` says which of this host's duties failed.
 pub fn because<E: Display>(what: &str) -> impl Fn(E) -> NotStarted {
     move |error| NotStarted::Host(format!("{what}: {error}"))
+}
+
+/// For `map_err`, on a question to slurmctld.
+pub fn unanswered(error: impl Display) -> NotStarted {
+    NotStarted::Controller(format!("slurmctld did not describe the job: {error}"))
 }

@@ -3,12 +3,11 @@
 use sguard_attest::posture::Posture;
 use sguard_attest::read_gpus;
 use sguard_policy::{Class, Reason};
-use sguard_slurm::QueueEntry;
 use sguard_types::{Postures, Requirement};
 
 use crate::Start;
 use crate::decision::{self, is_posture_waived};
-use crate::not_started::NotStarted;
+use crate::not_started::{NotStarted, because, entry_of};
 
 pub struct Measured {
     pub posture: Posture,
@@ -23,19 +22,22 @@ pub fn check(start: Start, class: &Class) -> Result<Measured, NotStarted> {
     // Only the controller can judge attestation.
     let meets = posture.meets.iter().copied().chain([Requirement::Attested]).collect();
     let own = Postures::from([(node.name().to_owned(), meets)]);
-    let is_waived = || QueueEntry::of(job.job).is_ok_and(|entry| is_posture_waived(job, &entry));
+    let is_waived = || entry_of(job.job).is_ok_and(|entry| is_posture_waived(job, &entry));
     let waived = match decision::on_each_node(job, policy, Some(&own)) {
         Ok(admission) => admission.waived.into_iter().filter(Reason::is_untrusted_node).collect(),
         Err(NotStarted::Untrusted(refusal)) if is_waived() => refusal.reasons,
-        Err(reason) => {
+        Err(reason @ NotStarted::Untrusted(_)) => {
             // Tells the controller, so that the job does not come back while the daemon is down.
-            if let NotStarted::Untrusted(_) = reason
-                && let Err(error) = Posture::under(policy, gpus).report(node)
-            {
+            let is_news = Posture::under(policy, gpus).report(node).unwrap_or_else(|error| {
                 eprintln!("sguard: cannot report the node's posture: {error}");
-            }
-            return Err(reason);
+                true
+            });
+            // A controller that knew the posture and still sent the job has a laxer policy.
+            let is_other = decision::stamp_of(job).is_some_and(|it| it.policy != policy.digest);
+            let stricter = || because("its policy is stricter than the controller's")(&reason);
+            return Err(if is_other && !is_news { stricter() } else { reason });
         }
+        Err(reason) => return Err(reason),
     };
     Ok(Measured { posture, waived })
 }

@@ -2,35 +2,60 @@
 
 use std::fmt::Display;
 
-use anyhow::Result;
 use sguard_incident::drain::Cause;
 use sguard_policy::{Admission, Policy};
-use sguard_slurm::{Node, QueueEntry, ScriptEnv};
+use sguard_slurm::{Node, ScriptEnv};
 use sguard_slurm_config::{Error as ConfError, SlurmConf, plugstack_file, required_spank_plugin};
+use sguard_start_faults::StartFault;
+use sguard_start_faults::probe::{NO_JOB_RECORD, NO_POLICY};
 use sguard_state::files::{check_conf, check_trusted};
 use sguard_state::job_record::{GpuWipe, ImageCheck, JobRecord, Verdict};
 use sguard_types::text::printable;
-use sguard_types::{JobId, Mode, Protections, Run};
+use sguard_types::{Mode, Protections, Run, Scope};
 
 use crate::background::beside;
 use crate::decision::{self, stamp_of};
-use crate::not_started::{NotStarted, because, notify_client};
+use crate::not_started::{NotStarted, because, unanswered};
 use crate::start_record::{self, Prepared};
+use crate::stop::Stop;
 use crate::{Start, epilog, gpus, posture, steps};
 
-/// An error drains the node. A job that may not run is refused through its record instead.
+/// An error has Slurm drain the node, and hold or end the job.
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let loaded = sguard_policy_file::load_on_node();
     let policy = loaded.as_ref().ok();
     let mut record = new_record(job, policy);
+    let stop = |record: &JobRecord, is_on_record, reason: &NotStarted| {
+        let stopped = Stop { record, node, policy, is_on_record }.job(reason);
+        stopped.inspect_err(|error| eprintln!("sguard: cannot stop the job: {error}")).is_ok()
+    };
 
-    let conf = require_spank_plugin(job, record.mode)?;
-    let earlier_jobs = epilog::finish_earlier_runs(job, node)?;
+    let conf = match require_spank_plugin(record.mode) {
+        Ok(conf) => conf,
+        Err(error) => {
+            // Without DeferBatch, the script could start before the requeue has reached the node.
+            let is_deferred =
+                SlurmConf::here().is_ok_and(|it| it.lists("PrologFlags", "DeferBatch"));
+            let is_stopped = stop(&record, false, &for_all(NO_PLUGIN, &error)) && is_deferred;
+            return if is_stopped { Ok(()) } else { Err(drain_for(job, NO_PLUGIN, error)) };
+        }
+    };
+    // The job gets no record here, which could take the place of the one that keeps the node dirty.
+    let earlier_jobs = match epilog::finish_earlier_runs(job, node) {
+        Ok(earlier_jobs) => earlier_jobs,
+        Err(dirty) => {
+            let reason = NotStarted::Drained(dirty.fault.trim_end_matches(':').into());
+            let is_drained = dirty.drain(node).drained.is_ok();
+            return if stop(&record, false, &reason) && is_drained { Ok(()) } else { Err(dirty) };
+        }
+    };
     // After the clean-up, which wipes nothing on a quarantined node: this finds the quarantine.
     let prepared = check_health(node, policy).and_then(|()| {
-        earlier_jobs.map_err(because("this node cannot tell whether earlier jobs are gone"))?;
-        let policy = loaded.as_ref().map_err(because("this node has no valid policy"))?;
-        let prepared = prepare(Start { job, node, conf: &conf, policy }, &mut record)?;
+        earlier_jobs.map_err(unanswered)?;
+        let no_policy =
+            |error| for_all(NO_POLICY, format!("this node has no valid policy: {error}"));
+        let start = Start { job, node, conf: &conf, policy: loaded.as_ref().map_err(no_policy)? };
+        let prepared = prepare(start, &mut record).map_err(|reason| blame(start, reason))?;
         check_slurm_files(&conf, &record).map(|()| prepared)
     });
     let refusal = start_record::write(job, node, policy, &record, prepared).err();
@@ -38,25 +63,38 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let contact = policy.and_then(|policy| policy.contact.as_deref());
     let message = refusal.as_ref().map(|reason| reason.message(node.name(), contact));
     record.verdict = message.map_or(Verdict::Admitted, Verdict::Refused);
-    // Last, as the SPANK plugin lets tasks run from here on.
-    record.save().map_err(|error| node_fault(job, "no job record", error))?;
-
-    // Should this fail, the record still stops each task on this node.
-    let stopped = refusal.map(|reason| stop_job(job.job, node.name(), &reason, contact));
-    if let Some(Err(error)) = stopped {
-        eprintln!("sguard: cannot hold the job: {error}");
+    // Last, as the SPANK plugin lets tasks run only from here on, even if the job is not stopped.
+    match (record.save(), refusal) {
+        (Ok(()), None) => {}
+        (Ok(()), Some(reason)) => _ = stop(&record, true, &reason),
+        (Err(error), _) => _ = stop(&record, false, &for_all(NO_JOB_RECORD, error)),
     }
     Ok(())
 }
 
+const NO_PLUGIN: &str = "no plugin";
+
+fn for_all(name: &str, cause: impl Display) -> NotStarted {
+    NotStarted::Node(StartFault::new(name, cause, [Scope::All]))
+}
+
+/// The controller has admitted the job under another policy, so the node's may be the outdated one.
+fn blame(Start { job, policy, .. }: Start, reason: NotStarted) -> NotStarted {
+    let is_other = stamp_of(job).is_some_and(|stamp| stamp.policy != policy.digest);
+    match reason {
+        NotStarted::Policy(refusal) if is_other => NotStarted::OtherPolicy(refusal),
+        reason => reason,
+    }
+}
+
 /// Sets the job up, while its first node repeats the controller's decision.
 fn prepare(start: Start, record: &mut JobRecord) -> Result<Prepared, NotStarted> {
-    let Start { job, node, policy, .. } = start;
+    let Start { job, node, .. } = start;
     let is_first = job.nodes.first().is_none_or(|first| first == node.name());
     let has_protections = stamp_of(job).is_some_and(|it| it.protections != Protections::ORDINARY);
     record.is_first_node = is_first;
 
-    let confirm = || is_first.then(|| decision::on_first_node(job, policy)).transpose();
+    let confirm = || is_first.then(|| decision::on_first_node(start)).transpose();
     let (confirmed, prepared) =
         beside(is_first && has_protections, confirm, || set_up(start, record));
     // No task will run, so the GPUs stay clean. The epilog removes the rest.
@@ -116,16 +154,13 @@ fn note_protections(
 }
 
 /// Without the plugin, nothing would stop a job that is refused here, or hide a store from one.
-fn require_spank_plugin(job: &ScriptEnv, mode: Mode) -> Result<SlurmConf, Cause> {
+fn require_spank_plugin(mode: Mode) -> Result<SlurmConf, ConfError> {
     let conf = SlurmConf::here().and_then(|conf| match required_spank_plugin(&conf) {
         // A plugin that is listed twice fails some jobs and endangers none; `sguard doctor` finds it.
         Ok(_) | Err(ConfError::SpankTwice { .. }) => Ok(conf),
         Err(error) => Err(error),
     });
-    match conf {
-        Err(error) if mode == Mode::Enforce => Err(node_fault(job, "no plugin", error)),
-        conf => Ok(conf.unwrap_or_default()),
-    }
+    if mode == Mode::Enforce { conf } else { Ok(conf.unwrap_or_default()) }
 }
 
 /// Slurm can place a job in the moment before a drain, and an admin can resume a node too early.
@@ -133,7 +168,7 @@ fn check_health(node: &Node, policy: Option<&Policy>) -> Result<(), NotStarted> 
     let settings = policy.map(|policy| policy.health.clone()).unwrap_or_default();
     let Some(cause) = sguard_monitor::blocking_fault(node, &settings) else { return Ok(()) };
     cause.drain(node);
-    Err(NotStarted::NodeFault(cause.fault))
+    Err(NotStarted::Drained(cause.fault))
 }
 
 /// slurm.conf and plugstack.conf decide whom a job may reach, and whether its tasks enter its view.
@@ -145,22 +180,7 @@ fn check_slurm_files(conf: &SlurmConf, record: &JobRecord) -> Result<(), NotStar
     checked.map_err(because("this node cannot trust Slurm's settings"))
 }
 
-/// Holds or requeues a batch job. The SPANK plugin stops any other job on this node, so that is
-/// cancelled only if it has other nodes to run on.
-fn stop_job(job: JobId, host: &str, reason: &NotStarted, contact: Option<&str>) -> Result<()> {
-    match QueueEntry::of(job)? {
-        // Another of the job's nodes has already stopped it.
-        entry if entry.is_off_its_nodes() => Ok(()),
-        entry if entry.is_batch => Ok(reason.hold_or_requeue(&entry, host)?),
-        entry if entry.nodes.len() > 1 => {
-            let told = notify_client(&entry, &reason.message(host, contact));
-            Ok(entry.cancel().and(told)?)
-        }
-        _ => Ok(()),
-    }
-}
-
-fn node_fault(job: &ScriptEnv, fault: &str, error: impl Display) -> Cause {
+fn drain_for(job: &ScriptEnv, fault: &str, error: impl Display) -> Cause {
     Cause { fault: fault.into(), detail: format!(": {error}"), job: Some(job.job) }
 }
 

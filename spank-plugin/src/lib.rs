@@ -71,7 +71,7 @@ impl SpankPlugin for Sguard {
         let found = JobRecord::of_running(job).map_err(|error| unprepared(&error.to_string()))?;
         let Some(record) = found else {
             // Slurm can skip the prolog of a job that comes straight back after a requeue.
-            if task.is_batch_script() && sguard_slurm::requeue(job).is_ok() {
+            if task.is_batch_script() && requeue(job).is_ok() {
                 return Err("sguard: job requeued: its prolog did not run on this node.".into());
             }
             // A job that was running before sguard came has never been given a class, and runs on.
@@ -124,17 +124,21 @@ impl SpankPlugin for Sguard {
 }
 
 /// Without its view a batch job cannot open its output in a closed store, and so ends before
-/// `before_task` can requeue it or say why.
+/// `before_task` can requeue it. A refused job gets here if its prolog could not reach slurmctld.
 fn after_unprepared_step(task: &Task) -> Result<(), String> {
     let job = task.job()?;
-    if !task.is_batch_script() || QueueEntry::of(job).is_ok_and(|it| it.is_off_its_nodes()) {
+    let may_have_run =
+        || matches!(JobRecord::of_running(job), Ok(Some(it)) if it.verdict == Verdict::Admitted);
+    if !task.is_batch_script() || !may_have_run() && requeue(job).is_ok() {
         return Ok(());
     }
-    match JobRecord::of_running(job) {
-        Ok(None) if sguard_slurm::requeue(job).is_ok() => Ok(()),
-        Ok(Some(JobRecord { verdict: Verdict::Refused(_), .. })) => Ok(()),
-        _ => tell_owner(job, "its node had not prepared for it; submit it again"),
-    }
+    tell_owner(job, "its node had not prepared for it; submit it again")
+}
+
+/// For a batch job whose script has not run. Does nothing if the job is already requeued.
+fn requeue(job: JobId) -> Result<(), sguard_slurm::Error> {
+    let entry = QueueEntry::of(job)?;
+    if entry.is_off_its_nodes() { Ok(()) } else { entry.requeue_before_start() }
 }
 
 /// A batch job that fails before its output is open has no other way to tell its owner.

@@ -1,8 +1,13 @@
 //! `sguard health check`: this node's faults, for an admin, `HealthCheckProgram` or Nagios.
 
 use anyhow::Result;
+use rustix::process::geteuid;
 use serde::Serialize;
 use sguard_monitor::admin_health::{self, Checked};
+use sguard_slurm::Node;
+use sguard_slurm_config::SlurmConf;
+use sguard_start_faults::{StartFaults, admin};
+use sguard_state::daemon::Daemon;
 use sguard_types::text::counted;
 
 use super::{Row, this_node};
@@ -66,11 +71,29 @@ impl Report {
 fn check(may_drain: bool) -> Result<Report> {
     let node = this_node()?;
     let name = node.to_string();
-    let Checked { health, is_from_daemon, mut notes } = admin_health::check(node, may_drain)?;
+    let Checked { health, is_from_daemon, mut notes } =
+        admin_health::check(node.clone(), may_drain)?;
+    let start_faults = start_faults(&node, is_from_daemon, may_drain).unwrap_or_else(|error| {
+        notes.push(format!("start faults may be missing: {error}"));
+        sguard_start_faults::read()
+    });
     if health.are_gpus_released {
         notes.push("the GPUs are released and not watched; see `sguard health reopen`".into());
     }
-    let (faults, source) = (Row::all(&health), if is_from_daemon { "daemon" } else { "check" });
+    let (faults, source) =
+        (Row::all(&health, &start_faults), if is_from_daemon { "daemon" } else { "check" });
     let healthy = !faults.iter().any(|row| row.is_serious);
     Ok(Report { node: name, healthy, source, gpus: health.gpus.len(), faults, notes })
+}
+
+/// Root looks at once, as the daemon's last look can be some seconds old.
+fn start_faults(node: &Node, is_from_daemon: bool, may_drain: bool) -> Result<StartFaults> {
+    if !geteuid().is_root() || !SlurmConf::here()?.lists("JobSubmitPlugins", "sguard") {
+        return Ok(sguard_start_faults::read());
+    }
+    let policy = sguard_policy_file::load_on_node().ok();
+    match may_drain && !is_from_daemon && !Daemon::Healthd.is_running()? {
+        true => admin::look_and_report(node, policy.as_ref()),
+        false => admin::look(node, policy.as_ref()),
+    }
 }

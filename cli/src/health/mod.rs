@@ -11,9 +11,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use sguard_access::caller::require_root;
-use sguard_health::{Fault, NodeHealth};
+use sguard_health::{Fault, Grade, NodeHealth};
 use sguard_monitor::admin_health;
 use sguard_slurm::Node;
+use sguard_start_faults::{StartFault, StartFaults};
 
 use crate::{Output, parse};
 
@@ -75,8 +76,17 @@ pub struct Row {
 }
 
 impl Row {
-    /// The worst first.
-    pub fn all(health: &NodeHealth) -> Vec<Self> {
+    /// The start faults, and then the others with the worst first.
+    pub fn all(health: &NodeHealth, start_faults: &StartFaults) -> Vec<Self> {
+        let start_fault = |fault: &StartFault| Self {
+            fault: fault.name.clone(),
+            signal: sguard_start_faults::SIGNAL,
+            grade: Grade::Passing.name(),
+            confirmed: true,
+            since: Timestamp::from_second(fault.since.as_second()).unwrap_or_default(),
+            message: fault.message(),
+            is_serious: true,
+        };
         let mut faults = Vec::from_iter(health.faults().chain(health.suspects()));
         faults.sort_by_key(|it| std::cmp::Reverse((it.is_raised, it.finding.grade())));
         let row = |fault: &Fault| Self {
@@ -88,7 +98,7 @@ impl Row {
             message: fault.entry(),
             is_serious: fault.is_serious(),
         };
-        faults.into_iter().map(row).collect()
+        start_faults.all().map(start_fault).chain(faults.into_iter().map(row)).collect()
     }
 }
 

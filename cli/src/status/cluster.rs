@@ -11,9 +11,9 @@ use sguard_attest::readiness::Readiness;
 use sguard_health::fleet::{Breaker, NodeStatus, next_step};
 use sguard_policy_file::Loaded;
 use sguard_setup::obstacles;
-use sguard_slurm::Node;
+use sguard_slurm::{Comment, Node};
 use sguard_state::paths;
-use sguard_types::drain::WIPE_FAILED;
+use sguard_types::drain::{NodeState, WIPE_FAILED};
 use sguard_types::text::{counted, listed, printable};
 
 use crate::Output;
@@ -54,7 +54,14 @@ pub fn show(out: &mut Output) -> Result<bool> {
         }
     }
     rows.sort_by_key(|row| (row.standing, row.since));
-    let is_well = !rows.iter().any(|row| row.standing.is_fault())
+    // A node in service can still have a start fault, for some of its classes.
+    let in_service =
+        fleet.iter().filter(|(_, state)| NodeStatus::of(state) == NodeStatus::InService);
+    let note = |state: &NodeState| Comment::new(state.comment.as_str()).note().map(String::from);
+    let start_faults =
+        BTreeMap::from_iter(in_service.filter_map(|(node, it)| Some((node, note(it)?))));
+    let is_well = start_faults.is_empty()
+        && !rows.iter().any(|row| row.standing.is_fault())
         && classes.values().all(Readiness::is_well)
         && obstacles.is_empty()
         && broken.is_none();
@@ -65,6 +72,7 @@ pub fn show(out: &mut Output) -> Result<bool> {
         "out": rows,
         "breaker": breaker.as_ref().map(|it| json!({ "open": it.is_open(), "limit": it.limit, "drained": it.drained.len() })),
         "drained": BTreeMap::from_iter(unwiped.map(|row| (row.node, row.reason))),
+        "start_faults": start_faults,
         "classes": classes,
         "obstacles": obstacles,
         "policy_error": broken,
@@ -92,6 +100,9 @@ pub fn show(out: &mut Output) -> Result<bool> {
         lines.push(format!("    why:  {}", printable(row.reason, 1000)));
         lines.push(format!("    next: {}", row.next_step));
     }
+    lines.extend(
+        start_faults.iter().map(|(node, note)| format!("  {node} {}", printable(note, 1000))),
+    );
     let other = "out of service, and not by sguard";
     for (status, words) in [(NodeStatus::Other, other), (NodeStatus::Spare, "spares")] {
         let nodes = rows.iter().filter(|row| row.standing == status).map(|row| row.node);

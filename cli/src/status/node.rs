@@ -44,7 +44,8 @@ impl Row {
 }
 
 pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
-    let faults = health_file::read()?.map(|it| health::Row::all(&it.health)).unwrap_or_default();
+    let health = health_file::read()?.map(|it| it.health).unwrap_or_default();
+    let faults = health::Row::all(&health, &sguard_start_faults::read());
     let is_quarantined = quarantine::is_on();
     let pending = pending::find(node, |all| all)?;
     let rows = Vec::from_iter(pending.runs.into_iter().map(Row::of));

@@ -62,14 +62,16 @@ impl Posture {
     }
 
     /// Writes the posture in the node's Comment and, if that changes it, in the audit log.
-    pub fn report(&self, node: &Node) -> anyhow::Result<()> {
-        if node.report(&self.meets, &self.lacks.keys().copied().collect())? {
+    /// Gives whether it has.
+    pub fn report(&self, node: &Node) -> anyhow::Result<bool> {
+        let is_news = node.report(&self.meets, &self.lacks.keys().copied().collect())?;
+        if is_news {
             let Self { meets, lacks } = self.clone();
             let event = Event::Posture(event::Posture { node: node.to_string(), meets, lacks });
             let (outcome, summary) = (Outcome::of(self.lacks.is_empty()), self.summary());
             Spool::of_root().append(&Record::new(event, outcome, format!("{node} {summary}"))?)?;
         }
-        Ok(())
+        Ok(is_news)
     }
 }
 

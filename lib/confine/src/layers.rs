@@ -7,11 +7,10 @@ use sguard_slurm_config::SlurmConf;
 use sguard_state::job_record::JobRecord;
 use sguard_state::paths::REAL_SACCTMGR;
 use sguard_state::status;
+use sguard_sys::dir_check;
 use sguard_sys::fs::{ensure_dir, failed};
-use sguard_sys::users;
+use sguard_sys::mount_table::Mounts;
 use sguard_view::{Layer, Layers, runtime_dir};
-
-use crate::stores;
 
 /// What jobs need of `/run`. The other sockets there would act for the job outside its view.
 const NEEDED_IN_RUN: [&str; 12] = [
@@ -50,8 +49,6 @@ pub struct ConfinedJob<'a> {
 impl ConfinedJob<'_> {
     pub fn layers(self) -> anyhow::Result<Layers> {
         let Self { record: JobRecord { run, uid, scratch, .. }, gid, conf, keep, .. } = self;
-        stores::trigger_automounts(keep.iter().cloned().chain(users::home(*uid)).collect())?;
-
         let mut layers = Layers::from([("/run".into(), Layer::Cover)]);
         layers.extend(real("/dev/log").map(|socket| (socket, Layer::Cover)));
         let needed = NEEDED_IN_RUN.into_iter().chain(self.has_any_egress.then_some(NAME_CACHE));
@@ -101,6 +98,13 @@ impl ConfinedJob<'_> {
         }
         Ok(layers)
     }
+}
+
+/// Triggers automounts, which a confined job could not do later. Fails if a file server hangs.
+pub fn trigger_automounts(dirs: Vec<PathBuf>) -> io::Result<()> {
+    let failures = dir_check::failures(dirs, &Mounts::read()?, dir_check::answers)?;
+    let mut hung = failures.into_iter().filter(|(_, it)| it.kind() == io::ErrorKind::TimedOut);
+    hung.next().map_or(Ok(()), |(dir, error)| Err(failed("reach", &dir)(error)))
 }
 
 /// The path without symlinks. `None` if this node does not have it.

@@ -73,8 +73,11 @@ fn find(name: &str) -> Result<QueueEntry> {
 /// still be held. The note in its AdminComment says why it was held before.
 fn last_note(job: &QueueEntry) -> Option<String> {
     let note = printable(job.admin_comment.note()?, 700);
-    if note.starts_with(comment::WAITING) {
+    if note.starts_with(comment::WAITING) || note.starts_with(comment::WAITING_FOR_REPAIR) {
         return Some(format!("the job is {note}"));
+    }
+    if note.starts_with(comment::REQUEUED) {
+        return Some(format!("the job was {note}"));
     }
     let why = "because of the nodes that it gets or because its class was enforced at submission";
     Some(format!("the job can be held again, {why}. At its last start it was {note}"))
@@ -84,7 +87,7 @@ fn avoided_nodes(job: &QueueEntry) -> Option<String> {
     let avoided = job.admin_comment.get(comment::AVOIDED).unwrap_or_default();
     (job.is_pending() && !avoided.is_empty()).then(|| {
         let nodes = printable(&host_list::compress(&avoided), 300);
-        format!("the job is kept off {nodes}, which lack what its class requires; it waits if no other nodes would do")
+        format!("the job is kept off {nodes}, which are unfit for it; it waits if no other nodes would do")
     })
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use sguard_policy::HealthSettings;
-use sguard_types::drain::{NodeState, QUARANTINED, SPARE, WIPE_FAILED};
+use sguard_types::drain::{NodeState, QUARANTINED, SPARE, UNTIL_REPAIRED, WIPE_FAILED};
 use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
 use crate::fault::{Hold, MAY_PASS};
@@ -29,6 +29,8 @@ pub enum NodeStatus {
     Held,
     /// The node has a temporary fault.
     Passing,
+    /// The node has start faults that leave it no job to run.
+    Unfit,
     /// Down or drained, and not by sguard.
     Other,
     Spare,
@@ -46,6 +48,7 @@ impl NodeStatus {
             _ if entry.starts_with(WIPE_FAILED) => Self::Dirty,
             _ if entry == SPARE => Self::Spare,
             _ if entry.ends_with(MAY_PASS) => Self::Passing,
+            _ if entry.ends_with(UNTIL_REPAIRED) => Self::Unfit,
             _ if Hold::iter().any(|hold| entry.ends_with(<&str>::from(hold))) => Self::Held,
             _ => Self::Faulty,
         };
@@ -58,7 +61,7 @@ impl NodeStatus {
 
     /// Whether sguard has taken the node out of service for something that is wrong.
     pub fn is_fault(self) -> bool {
-        self <= Self::Passing
+        self <= Self::Unfit
     }
 }
 
@@ -69,6 +72,9 @@ pub fn next_step(status: NodeStatus, reason: &str) -> String {
     let repair = repairs.find(|repair| reason.contains(repair));
     String::from(match status {
         NodeStatus::Quarantined => "investigate, then run `sguard quarantine --release`",
+        NodeStatus::Unfit | NodeStatus::Dirty if reason.ends_with(UNTIL_REPAIRED) => {
+            "fix the cause; sguard then resumes the node"
+        }
         NodeStatus::Dirty => "fix the cause, run `sguard wipe` there, then resume the node",
         NodeStatus::Passing if !reason.starts_with("sguard: ") => {
             "resume the node when the first part of its reason is over"
@@ -100,6 +106,7 @@ impl Breaker {
             matches!(NodeStatus::of(state), NodeStatus::Passing | NodeStatus::Held)
                 && reason.foreign.is_none()
                 && !reason.names(SPARE)
+                && !reason.entries.iter().any(|entry| entry.ends_with(UNTIL_REPAIRED))
         };
         let mut drained = Vec::from_iter(fleet.iter().filter(counts));
         drained.sort_by_key(|(_, state)| (NodeStatus::of(state), state.since));

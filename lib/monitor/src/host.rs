@@ -1,14 +1,13 @@
 //! Samples the host's hardware and its scratch disk.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{OFlags, StatVfsMountFlags, statvfs};
+use rustix::fs::statvfs;
 use sguard_health::ScratchDisk;
+use sguard_sys::dir_check::takes_writes;
 use sguard_sys::thread::spawn;
 use sguard_types::Scratch;
 
@@ -52,19 +51,11 @@ impl HostProbe {
     }
 }
 
-/// Writes one byte to an unnamed file. It does not sync, which would wait for jobs' writes too.
 fn try_scratch(dir: &Path) -> Option<ScratchDisk> {
     let free_percent = || {
         let disk = statvfs(dir)?;
-        if disk.f_flag.contains(StatVfsMountFlags::RDONLY) {
-            return Err(io::ErrorKind::ReadOnlyFilesystem.into());
-        }
-        let unnamed = OFlags::TMPFILE.bits() as i32;
-        let file = File::options().write(true).mode(0o600).custom_flags(unnamed).open(dir);
-        match file.and_then(|mut file| file.write_all(b"\n")) {
-            Err(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
-            _ => Ok((100 * disk.f_bavail).checked_div(disk.f_blocks).unwrap_or(100)),
-        }
+        takes_writes(dir)?;
+        io::Result::Ok((100 * disk.f_bavail).checked_div(disk.f_blocks).unwrap_or(100))
     };
     use io::ErrorKind::{NotFound, QuotaExceeded, StorageFull};
     Some(match free_percent() {

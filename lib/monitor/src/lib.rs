@@ -35,6 +35,7 @@ use sguard_slurm::Node;
 use sguard_slurm_config::SlurmConf;
 use sguard_sys::thread::locked;
 use sguard_types::Run;
+use sguard_types::drain::NodeState;
 
 pub use sguard_sys::uptime;
 
@@ -57,6 +58,8 @@ pub struct NodeConfig {
     /// `None` if slurm.conf gives the node no GPU, or its GPUs are not NVIDIA's.
     pub expected_gpus: Option<u64>,
     pub nodes: usize,
+    /// slurm.conf has sguard decide on jobs. The daemon can run before and after that.
+    pub is_enabled: bool,
     enforces_accounts: bool,
 }
 
@@ -68,6 +71,7 @@ impl NodeConfig {
             policy,
             expected_gpus: conf.gpus_of(node.name()).filter(|&count| count > 0 && has_nvidia()),
             nodes: conf.node_count(),
+            is_enabled: conf.lists("JobSubmitPlugins", "sguard"),
             enforces_accounts: conf.enforces_accounts(),
         }
     }
@@ -130,6 +134,8 @@ pub struct State {
     /// How often the kernel overwrote log records before they were read.
     pub log_gaps: u64,
     pub is_log_readable: bool,
+    /// The node's state in Slurm at the last review, until another task takes it.
+    pub reviewed: Option<NodeState>,
 }
 
 impl Monitor {
@@ -194,7 +200,7 @@ impl Monitor {
         (self.wake)(Task::Review);
     }
 
-    fn announce(&self, notice: Notice) {
+    pub fn announce(&self, notice: Notice) {
         self.notifier.announce(notice, self.config().policy.as_deref());
     }
 

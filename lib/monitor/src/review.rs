@@ -44,6 +44,7 @@ impl Monitor {
             self.announce(self.notice(update, verdict.as_ref().err()));
         }
         verdict?;
+        self.state().reviewed.clone_from(&seen);
         seen.map_or(Ok(()), |state| crate::quarantine::follow(self, &state))
     }
 

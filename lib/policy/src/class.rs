@@ -90,6 +90,11 @@ impl Class {
         self.sensitive || self.nodes.is_some() || !self.features.is_empty()
     }
 
+    /// Whether a node's features or GPUs matter to the class's rules, and not only its partitions.
+    pub fn needs_node_facts(&self) -> bool {
+        !self.features.is_empty() || self.max_gpus.is_some()
+    }
+
     pub fn allows_region(&self, region: Option<&str>) -> bool {
         (self.regions.as_ref())
             .is_none_or(|regions| regions.iter().any(|r| Some(r.as_str()) == region))

@@ -21,6 +21,7 @@ mod settings;
 mod show;
 mod signal;
 mod snapshot;
+mod steering;
 mod store;
 mod store_access;
 mod syntax;
@@ -45,6 +46,7 @@ pub use settings::programs::{
 pub use settings::trust::{AttestationSettings, PostureSettings};
 pub use signal::{Delay, Grade, Response, Signal, Traits};
 pub use snapshot::{Snapshot, UserFacts};
+pub use steering::{Plan, Steering, Wait};
 pub use store::{Stewardship, Store, StoreMembers, StoreUser};
 pub use syntax::value::nearest;
 pub use syntax::{Place, PolicyError, PolicyText, Problem, Source};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sguard_types::{Layout, Moment, Permit, Postures, Uptime};
+use sguard_types::{FaultyNodes, Layout, Moment, Permit, Postures, Uptime};
 
 use crate::{Owner, PolicyText};
 
@@ -31,6 +31,8 @@ pub struct Snapshot {
     /// Empty unless a class requires something of its nodes.
     #[serde(default)]
     pub postures: Postures,
+    #[serde(default, skip_serializing_if = "FaultyNodes::is_empty")]
+    pub faulty_nodes: FaultyNodes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use crate::sys;
 compile_error!("sguard's plugins need panic = \"unwind\": an abort would take slurmctld down");
 
 /// Runs `hook`. A panic is logged and becomes a refusal, like any other error.
-pub fn guarded(hook: impl FnOnce() -> Result<(), String>) -> Result<(), String> {
+pub fn guarded<T>(hook: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     // Unwind safety: after a panic the job is refused, so nothing uses a half-changed request.
     catch_unwind(AssertUnwindSafe(hook)).unwrap_or_else(|panic| {
         let cause = (panic.downcast_ref::<&str>().copied())

@@ -17,7 +17,8 @@ use crate::{JobDesc, QueuedJob, sys};
 pub trait JobSubmitPlugin {
     fn load(state_save_location: &Path) -> Result<(), String>;
     fn unload();
-    fn submit(job: &mut JobDesc) -> Result<(), String>;
+    /// May give a notice for the user of an accepted job.
+    fn submit(job: &mut JobDesc) -> Result<Option<String>, String>;
     fn modify(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String>;
 }
 
@@ -107,12 +108,16 @@ pub unsafe fn submit<P: JobSubmitPlugin>(desc: Desc, reply: Reply) -> c_int {
     unsafe { answer(reply, verdict) }
 }
 
-/// Gives Slurm the status, and adds a refusal's message to what the user is shown.
+/// Gives Slurm the status, and adds a refusal's message or a notice to what the user is shown.
 ///
 /// # Safety
 /// The contract of [`Reply`] holds.
-unsafe fn answer(reply: Reply, verdict: Result<(), String>) -> c_int {
-    let Err(message) = verdict else { return SUCCESS };
+unsafe fn answer(reply: Reply, verdict: Result<Option<String>, String>) -> c_int {
+    let (status, message) = match verdict {
+        Ok(None) => return SUCCESS,
+        Ok(Some(notice)) => (SUCCESS, notice),
+        Err(refusal) => (REFUSED, refusal),
+    };
     // SAFETY: by the contract `reply` is NULL or writable, and the borrow ends with this call.
     match unsafe { reply.as_mut() } {
         // SAFETY: the slot holds NULL or an earlier plugin's message, which Slurm allocated and
@@ -120,7 +125,7 @@ unsafe fn answer(reply: Reply, verdict: Result<(), String>) -> c_int {
         Some(slot) => unsafe { libslurm::append(slot, b'\n', &message) },
         None => log_error(&message),
     }
-    REFUSED
+    status
 }
 
 /// # Safety
@@ -133,7 +138,7 @@ pub unsafe fn modify<P: JobSubmitPlugin>(desc: Desc, job: Job, by_uid: u32, repl
     let job = unsafe { QueuedJob::new(job) };
     let verdict = guarded(|| {
         let (mut change, job) = change.zip(job).ok_or(NO_REQUEST)?;
-        P::modify(&mut change, &job, by_uid)
+        P::modify(&mut change, &job, by_uid).map(|()| None)
     });
     // Without slurmdbd, Slurm fails a change of partition or account with whatever errno holds.
     // SAFETY: `__errno_location` always gives a valid pointer to this thread's own errno.

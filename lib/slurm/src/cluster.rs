@@ -15,14 +15,21 @@ pub fn read_layout() -> Result<Layout, Error> {
 
 /// The layout and each node's state, from one list of all nodes.
 pub fn read_nodes() -> Result<(Layout, BTreeMap<String, NodeState>), Error> {
+    let mut layout = Layout::default();
+    let states = add_nodes(&mut layout, &["--Node"])?;
+    Ok((layout, states))
+}
+
+/// Gives the states of the nodes that sinfo lists with `options`.
+pub(crate) fn add_nodes(layout: &mut Layout, options: &[&str]) -> Result<BTreeMap<String, NodeState>, Error> {
     #[rustfmt::skip]
     let fields = [
         "NodeList", "NodeHost", "NodeAddr", "Partition", "Features", "Gres",
         "DefaultTime", "Time", "OverSubscribe", "PreemptMode",
         "StateComplete", "Reason", "TimeStamp", "Comment",
     ];
-    let (mut layout, mut states) = (Layout::default(), BTreeMap::new());
-    for row in command::table("bin/sinfo", fields, &["--Node"])? {
+    let mut states = BTreeMap::new();
+    for row in command::table("bin/sinfo", fields, options)? {
         let [name, host, address, starred, features, gres, rest @ ..] = row;
         let [default_time, max_time, sharing, preemption, state @ ..] = rest;
         // sinfo puts a star after the default partition.
@@ -43,7 +50,7 @@ pub fn read_nodes() -> Result<(Layout, BTreeMap<String, NodeState>), Error> {
         partition.default_time = default_time.parse().or(max_time.parse()).ok();
         (partition.sharing, partition.preemption) = (sharing, preemption);
     }
-    Ok((layout, states))
+    Ok(states)
 }
 
 /// The settings that slurmctld is running with, which can differ from slurm.conf on disk.

@@ -5,11 +5,11 @@
 //! wrote, so a word inside the note never counts as a key.
 
 use std::collections::BTreeSet;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use jiff::Timestamp;
 use sguard_types::text::printable;
-use sguard_types::{ClassName, Permit, Requirement, Requirements, Waivable, host_list};
+use sguard_types::{ClassName, Permit, Requirement, Requirements, Scope, Waivable, host_list};
 
 /// One key: its name, and how a value of type `T` is written and read.
 pub struct Key<T> {
@@ -69,16 +69,6 @@ pub const ATTESTED: Key<u32> = Key::new("sguard-attested=", u32::to_string, read
 /// The restart count of a run that began while the controller did not enforce `node_requires`.
 pub const OBSERVED: Key<u32> = Key::new("sguard-observed=", u32::to_string, read_restart);
 
-/// The restart counts of the latest runs in a row that were requeued because of an unfit node.
-pub const RETURNED: Key<RangeInclusive<u32>> = Key::new(
-    "sguard-returned=",
-    |runs| format!("{}-{}", runs.start(), runs.end()),
-    |text| {
-        let (first, last) = text.split_once('-')?;
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    },
-);
-
 /// The requirements that a node says it meets.
 pub const MEETS: Key<Requirements> =
     Key::new("sguard-meets=", write_requirements, read_requirements);
@@ -86,6 +76,10 @@ pub const MEETS: Key<Requirements> =
 /// The requirements that a node says it lacks. Only admins read this.
 pub const LACKS: Key<Requirements> =
     Key::new("sguard-lacks=", write_requirements, read_requirements);
+
+/// Jobs that a node cannot start. Each scope has its own word, and the node's note says why.
+pub const UNFIT: Key<Scope> =
+    Key::new("sguard-unfit=", Scope::to_string, |text| text.to_owned().try_into().ok());
 
 /// Takes only the form that sguard writes, and so neither `+1` nor `01`.
 fn read_restart(text: &str) -> Option<u32> {
@@ -109,6 +103,8 @@ const MOST_NOTE_CHARS: usize = 600;
 pub const REQUEUED: &str = "requeued: ";
 /// The start of the note of a job that is held until enough nodes are fit for its class.
 pub const WAITING: &str = "waiting: ";
+/// The start of the note of a job that needs no hold to wait, as Slurm has drained the unfit nodes.
+pub const WAITING_FOR_REPAIR: &str = "waiting for a repair: ";
 
 /// A job's AdminComment or a node's Comment. No change touches the site's own words.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -168,17 +164,6 @@ impl Comment {
         let escaped = note.map(|note| printable(note, MOST_NOTE_CHARS).replace([']', '|'], "?"));
         let note = escaped.map(|note| format!("{NOTE_START}{note}] ")).unwrap_or_default();
         self.0 = (note + &self.without_note()).trim_end().to_owned();
-    }
-
-    /// How many runs in a row, just before run `restart`, were requeued because of an unfit node.
-    pub fn returns_before(&self, restart: u32) -> u32 {
-        let latest = self.get(RETURNED).filter(|runs| runs.end().saturating_add(1) >= restart);
-        latest.map_or(0, |runs| restart.saturating_sub(*runs.start()))
-    }
-
-    /// Adds run `restart` to [`RETURNED`]. It counts once, even if each node of the run adds it.
-    pub fn add_return(&mut self, restart: u32) {
-        self.set(RETURNED, [&(restart - self.returns_before(restart)..=restart)]);
     }
 
     /// The note's bytes, with both brackets.

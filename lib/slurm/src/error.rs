@@ -1,5 +1,9 @@
 //! Why Slurm could not be asked, or its answer could not be used.
 
+use std::time::Duration;
+
+use sguard_sys::thread::poll;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -16,10 +20,31 @@ pub enum Error {
     SpankEnvTooLarge { kib: usize },
 }
 
+/// Parts of what Slurm's commands say while slurmctld is down, stalled or handing over.
+#[rustfmt::skip]
+const NO_ANSWER: [&str; 9] = [
+    "contact slurm controller", "timed out", "did not end within", "zero bytes", "connection",
+    "transport endpoint", "broken pipe", "socket", "standby",
+];
+
+/// Longer than a restart of slurmctld, or a backup's takeover with Slurm's default timeout.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
+
+/// Repeats `ask` while slurmctld does not answer. For a prolog, whose job waits for slurmctld anyway.
+pub fn patiently<T>(mut ask: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+    let answered = || Some(ask()).filter(|it| !it.as_ref().is_err_and(Error::is_unanswered));
+    poll(LONGEST_OUTAGE, answered).unwrap_or_else(ask)
+}
+
 impl Error {
     /// Whether slurmctld has answered that it has no job of that id, as it does minutes after a job.
     pub(crate) fn is_about_unknown_job(&self) -> bool {
         matches!(self, Self::Command { cause, .. } if cause.contains("Invalid job id specified"))
+    }
+
+    fn is_unanswered(&self) -> bool {
+        let Self::Command { cause, .. } = self else { return false };
+        NO_ANSWER.iter().any(|part| cause.to_lowercase().contains(part))
     }
 
     /// Whether Slurm refused a change because scrontab submitted the job. Nobody may change those.

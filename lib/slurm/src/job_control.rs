@@ -101,11 +101,6 @@ impl QueueEntry {
     }
 }
 
-/// Ends the job's run and requeues it. Fails for a job with `--no-requeue`.
-pub fn requeue(job: JobId) -> Result<(), Error> {
-    command::scontrol(&["requeue", &job.to_string()])
-}
-
 /// Shows a line to the srun or salloc that waits for the job.
 pub fn notify(job: JobId, line: &str) -> Result<(), Error> {
     command::scontrol(&["notify", &job.to_string(), line])

@@ -9,7 +9,7 @@ use sguard_sys::child::Limits;
 use sguard_types::drain::{Change, NodeState, Reason};
 use sguard_types::{Run, host_list};
 
-use crate::{Error, command, given, script_env};
+use crate::{Comment, Error, command, given, script_env};
 
 /// A node's name in slurm.conf.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,17 +84,32 @@ impl Node {
         &self,
         decide: impl FnOnce(&NodeState) -> Result<(Change, T), Error>,
     ) -> Result<T, Error> {
-        // Two threads could otherwise read the same reason, and one's addition would be lost.
+        self.update(|state, _| decide(state))
+    }
+
+    /// Like [`Self::update_drain`], and `decide` can also edit the node's Comment.
+    pub fn update<T>(
+        &self,
+        decide: impl FnOnce(&NodeState, &mut Comment) -> Result<(Change, T), Error>,
+    ) -> Result<T, Error> {
+        // Two threads could otherwise read the same text, and one's addition would be lost.
         static LOCK: Mutex<()> = Mutex::new(());
         let _lock = LOCK.lock();
-        let (change, answer) = decide(&self.state()?)?;
-        match change {
-            Change::None => {}
-            Change::Undrain => Self::undrain_all(std::slice::from_ref(&self.0))?,
-            Change::Drain(reason) => {
-                let (node, reason) = (format!("NodeName={self}"), format!("Reason={reason}"));
-                command::scontrol(&["update", &node, "State=DRAIN", &reason])?;
-            }
+        let state = self.state()?;
+        let mut comment = Comment::new(state.comment.as_str());
+        let (change, answer) = decide(&state, &mut comment)?;
+        let mut settings = match change {
+            Change::None => Vec::new(),
+            Change::Undrain => vec!["State=UNDRAIN".into()],
+            Change::Drain(reason) => vec!["State=DRAIN".into(), format!("Reason={reason}")],
+        };
+        if comment.as_str() != state.comment {
+            settings.push(format!("Comment={}", comment.as_str()));
+        }
+        if !settings.is_empty() {
+            let (node, settings) =
+                (format!("NodeName={self}"), settings.iter().map(String::as_str));
+            command::scontrol(&Vec::from_iter(["update", &node].into_iter().chain(settings)))?;
         }
         Ok(answer)
     }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sguard_types::drain::Change;
 use sguard_types::{Requirement, Requirements};
 
-use crate::command::{self, given};
+use crate::command;
 use crate::comment::{Comment, LACKS, MEETS};
 use crate::{Error, Node};
 
@@ -51,17 +52,15 @@ impl NodeReport {
 impl Node {
     /// Writes both lists in the node's Comment, and returns whether the Comment changed.
     pub fn report(&self, meets: &Requirements, lacks: &Requirements) -> Result<bool, Error> {
-        let rows = command::table("bin/sinfo", ["Comment"], &["--Node", "-n", self.name()])?;
-        let [old] = rows.into_iter().next().unwrap_or_default();
-        let old = Comment::new(given(&old).unwrap_or_default());
-        let mut new = old.clone();
-        new.set(LACKS, [lacks]);
-        new.set(MEETS, [meets]);
-        if new != old {
-            let (node, comment) = (format!("NodeName={self}"), format!("Comment={}", new.as_str()));
-            command::scontrol(&["update", &node, &comment])?;
-        }
-        Ok(new != old)
+        self.update(|_, comment| {
+            let is_known = |key, own: &Requirements| comment.get(key).unwrap_or_default() == *own;
+            let is_news = !is_known(LACKS, lacks) || !is_known(MEETS, meets);
+            if is_news {
+                comment.set(LACKS, [lacks]);
+                comment.set(MEETS, [meets]);
+            }
+            Ok((Change::None, is_news))
+        })
     }
 }
 

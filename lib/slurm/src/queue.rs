@@ -160,6 +160,11 @@ impl QueueEntry {
         self.admin_comment.get(CLASS)
     }
 
+    /// The id that an array's tasks, or a heterogeneous job's parts, have in common.
+    pub fn family(&self) -> Option<JobId> {
+        family_of(&self.label)
+    }
+
     pub fn is_pending(&self) -> bool {
         self.state == "PENDING"
     }
@@ -167,6 +172,10 @@ impl QueueEntry {
     pub fn is_off_its_nodes(&self) -> bool {
         self.is_pending() || self.state == "COMPLETING"
     }
+}
+
+pub(crate) fn family_of(label: &str) -> Option<JobId> {
+    label.split(['_', '+']).next()?.parse().ok()
 }
 
 pub(crate) fn running_or(others: &str) -> String {

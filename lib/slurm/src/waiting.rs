@@ -2,23 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sguard_types::{ClassName, host_list};
+use sguard_types::{ClassName, JobId, host_list};
 
-use crate::comment::{CLASS, Comment, WAITING};
-use crate::queue::asked_nodes;
-use crate::{Error, command};
+use crate::comment::{CLASS, Comment, WAITING, WAITING_FOR_REPAIR};
+use crate::queue::{asked_nodes, family_of};
+use crate::{Error, command, given};
 
 /// A pending job, or the pending tasks of an array.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WaitingJob {
     /// The job's name for scontrol. It leaves out an array's running tasks.
     pub label: String,
+    /// The id that an array's tasks, or a heterogeneous job's parts, have in common.
+    pub family: JobId,
     pub class: ClassName,
+    pub uid: u32,
+    pub account: Option<String>,
     pub partition: String,
     pub node_count: u64,
     pub required_nodes: Vec<String>,
     pub excluded_nodes: BTreeSet<String>,
     pub admin_comment: Comment,
+    pub is_pending: bool,
     pub is_held: bool,
     /// Its owner may release the hold. sguard's own holds are of this kind.
     pub has_user_hold: bool,
@@ -26,38 +31,51 @@ pub struct WaitingJob {
 }
 
 impl WaitingJob {
+    /// Also lists a job that has started while it still had a note that it waits.
     pub fn all() -> Result<Vec<Self>, Error> {
         // In 22.05 the excluded nodes have only a format letter, and the comment only a field name.
         let excluded = command::table("bin/squeue", ["%i", "%x"], &["--states=pending"])?;
         let excluded = BTreeMap::from_iter(excluded.into_iter().map(<(_, _)>::from));
         #[rustfmt::skip]
         let fields = [
-            "JobArrayID", "Partition", "NumNodes", "ReqNodes", "admin_comment", "Reason", "PriorityLong", "BatchFlag",
+            "JobArrayID", "UserID", "Account", "Partition", "NumNodes", "ReqNodes", "admin_comment",
+            "State", "Reason", "PriorityLong", "BatchFlag",
         ];
-        let read = |row: [String; 8]| {
-            let [label, partition, count, required, comment, reason, priority, batch] = row;
-            // Slurm would turn our hold of a job that is just being requeued into an admin's hold.
-            if reason == "Cleaning" {
-                return None;
-            }
-            let admin_comment = Comment::new(comment);
+        let read = |row: [String; 11]| {
+            let [label, uid, account, partition, count, required, comment, rest @ ..] = row;
+            let [state, reason, priority, batch] = rest;
+            let (admin_comment, is_pending) = (Comment::new(comment), state == "PENDING");
             Some(Self {
-                label: for_scontrol(&label)?,
+                family: family_of(&label)?,
                 class: admin_comment.get(CLASS)?,
+                uid: uid.parse().ok()?,
+                account: given(&account).map(String::from),
                 node_count: count.split('-').next()?.parse().unwrap_or(1),
                 required_nodes: asked_nodes(&required),
                 // A job that was submitted between the two commands is listed next time.
-                excluded_nodes: BTreeSet::from_iter(asked_nodes(excluded.get(&label)?)),
+                excluded_nodes: match is_pending {
+                    true => BTreeSet::from_iter(asked_nodes(excluded.get(&label)?)),
+                    false => BTreeSet::new(),
+                },
+                label: for_scontrol(&label)?,
                 // Slurm also gives priority 0 to a job whose constraints no node meets.
                 is_held: priority == "0" && reason != "BadConstraints",
                 has_user_hold: reason == "JobHeldUser",
                 is_batch: batch != "0",
+                is_pending,
                 partition,
                 admin_comment,
             })
+            // Slurm would turn our hold of a job that is just being requeued into an admin's hold.
+            .filter(|job| reason != "Cleaning" && (is_pending || job.awaits_repair()))
         };
-        let rows = command::table("bin/squeue", fields, &["--states=pending"])?;
+        let rows = command::table("bin/squeue", fields, &["--states=pending,configuring,running"])?;
         Ok(rows.into_iter().filter_map(read).collect())
+    }
+
+    /// Whether the job's note says that it waits for drained nodes. sguard has not held such a job.
+    pub fn awaits_repair(&self) -> bool {
+        self.admin_comment.note().is_some_and(|note| note.starts_with(WAITING_FOR_REPAIR))
     }
 
     /// Whether sguard has held the job until enough nodes are fit for its class.

@@ -7,13 +7,13 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sguard_slurm::Comment;
 use sguard_slurm::comment::{
-    ATTESTED, AVOIDED, CLASS, LACKS, MEETS, OBSERVED, PERMIT, RETURNED, STUDY,
+    ATTESTED, AVOIDED, CLASS, LACKS, MEETS, OBSERVED, PERMIT, STUDY, UNFIT,
 };
-use sguard_types::{ClassName, Permit, Requirement, Requirements, Waivable};
+use sguard_types::{ClassName, Permit, Requirement, Requirements, Scope, Waivable};
 
 /// Text that a user could get quoted in a note, made of pieces that look like sguard's own.
 const HOSTILE: &str = "( |\\]|\\||\n|é|\\[sguard: |data-class=x|sguard-study=x|sguard-attested=0|\
-    sguard-observed=0|sguard-avoids=x|sguard-returned=0-9|sguard-grant=x/phi/groups/99){0,12}";
+    sguard-observed=0|sguard-avoids=x|sguard-unfit=all|sguard-grant=x/phi/groups/99){0,12}";
 
 fn phi() -> ClassName {
     ClassName::new("phi").unwrap()
@@ -34,7 +34,7 @@ fn each_key_is_written_in_its_released_form() {
     comment.set(AVOIDED, [&["n1".to_owned(), "n2".to_owned()].into()]);
     comment.set(ATTESTED, [&1]);
     comment.set(OBSERVED, [&2]);
-    comment.set(RETURNED, [&(3..=4)]);
+    comment.set(UNFIT, [&Scope::Study("heart".into())]);
     comment.set(LACKS, [&[Requirement::Attested].into()]);
     comment.set(MEETS, [&[Requirement::Fips].into()]);
     comment.set_note(Some("a] b|c\n"));
@@ -42,7 +42,7 @@ fn each_key_is_written_in_its_released_form() {
         comment.as_str(),
         "[sguard: a? b?c\\n] ticket 7 data-class=phi sguard-study=trial \
          sguard-grant=ab/phi/groups/99 sguard-grant=cd/phi/groups/100 sguard-avoids=n[1-2] \
-         sguard-attested=1 sguard-observed=2 sguard-returned=3-4 sguard-lacks=attested \
+         sguard-attested=1 sguard-observed=2 sguard-unfit=study:heart sguard-lacks=attested \
          sguard-meets=fips"
     );
 }
@@ -83,24 +83,6 @@ fn a_value_cannot_begin_another_key() {
     assert_eq!(comment.get(ATTESTED), None);
 }
 
-#[test]
-fn a_run_that_several_nodes_return_counts_once() {
-    let mut comment = Comment::new("ticket 7");
-    assert_eq!(comment.returns_before(40), 0);
-    for restart in [40, 41, 41] {
-        comment.add_return(restart);
-    }
-    assert_eq!(comment.as_str(), "ticket 7 sguard-returned=40-41");
-    assert_eq!(comment.returns_before(42), 2);
-}
-
-#[test]
-fn only_returns_in_a_row_count() {
-    let mut comment = Comment::new("sguard-returned=40-41");
-    comment.add_return(43);
-    assert_eq!(comment.as_str(), "sguard-returned=43-43");
-}
-
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
@@ -118,11 +100,12 @@ proptest! {
         permits in prop::collection::vec(("[0-9a-f]{8}", 0..1_i64 << 33), 0..3),
         avoided in prop::collection::btree_set("n[1-9][0-9]?", 0..6),
         [attested, observed] in any::<[Option<u32>; 2]>(),
-        returned in any::<Option<(u32, u32)>>(),
+        unfit in prop::collection::vec("all|class:[a-z]{1,5}|study:[a-z:]{1,5}|job:[1-9][0-9]{0,5}", 0..4),
         meets in prop::sample::subsequence(Vec::from_iter(Requirement::all()), 0..3),
     ) {
         let permits = Vec::from_iter(permits.iter().map(|(id, second)| permit(id, *second)));
-        let (returned, meets) = (returned.map(|(a, b)| a..=b), Requirements::from_iter(meets));
+        let unfit = Vec::from_iter(unfit.into_iter().map(|it| Scope::try_from(it).unwrap()));
+        let meets = Requirements::from_iter(meets);
         let mut comment = Comment::new(&site);
         comment.set_note(Some(&note));
         let quoted = comment.note().map(String::from);
@@ -132,7 +115,7 @@ proptest! {
         comment.set(AVOIDED, [&avoided]);
         comment.set(ATTESTED, &attested);
         comment.set(OBSERVED, &observed);
-        comment.set(RETURNED, &returned);
+        comment.set(UNFIT, &unfit);
         comment.set(MEETS, [&meets]);
 
         prop_assert_eq!(comment.note(), quoted.as_deref());
@@ -141,7 +124,7 @@ proptest! {
         prop_assert_eq!(comment.all(PERMIT), permits);
         prop_assert_eq!(comment.get(AVOIDED).unwrap_or_default(), avoided);
         prop_assert_eq!([comment.get(ATTESTED), comment.get(OBSERVED)], [attested, observed]);
-        prop_assert_eq!(comment.get(RETURNED), returned);
+        prop_assert_eq!(comment.all(UNFIT), unfit);
         prop_assert_eq!(comment.get(MEETS).unwrap_or_default(), meets);
 
         // With sguard's entries taken out again, exactly the site's text is left.
@@ -151,7 +134,7 @@ proptest! {
         comment.set(AVOIDED, [&BTreeSet::new()]);
         comment.set(ATTESTED, None);
         comment.set(OBSERVED, None);
-        comment.set(RETURNED, None);
+        comment.set(UNFIT, None);
         comment.set(MEETS, None);
         comment.set_note(None);
         prop_assert_eq!(comment.as_str(), site);

@@ -68,6 +68,10 @@ pub const SCRATCH_LOCK: &str = "/run/sguard/scratch.lock";
 pub const WIPE_FAILURES: &str = "/run/sguard/failures";
 /// The node's faults, and how far the kernel's log has been read.
 pub const HEALTH: &str = "/run/sguard/health.json";
+/// What keeps the node from starting some or all jobs.
+pub const START_FAULTS: &str = "/run/sguard/start-faults.json";
+/// What the daemon last saw of each store, for when the store does not answer.
+pub const KNOWN_STORES: &str = "/run/sguard/known-stores.json";
 /// How much each running job has used its GPUs.
 pub const GPU_USE: &str = "/run/sguard/gpu-use.json";
 /// Exists while an admin wants the daemon to keep the GPUs closed.

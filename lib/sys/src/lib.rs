@@ -5,6 +5,7 @@
 pub mod account;
 pub mod bpf;
 pub mod child;
+pub mod dir_check;
 pub mod disks;
 #[allow(unsafe_code)]
 pub mod file_handle;

@@ -9,6 +9,12 @@ use std::{fs, io};
 use crate::fs::{failed, if_present};
 use crate::process::Process;
 
+#[rustfmt::skip]
+const LOCAL_KINDS: [&str; 15] = [
+    "btrfs", "devtmpfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay", "ramfs", "rootfs",
+    "squashfs", "tmpfs", "vfat", "xfs", "zfs",
+];
+
 /// A file system, and a directory within it.
 type Origin = (OsString, PathBuf);
 
@@ -65,6 +71,23 @@ impl Mounts {
     /// The mount that `dir` lies in. `dir` must have no symlinks.
     pub fn holding(&self, dir: &Path) -> Option<(&PathBuf, &Mount)> {
         dir.ancestors().find_map(|point| self.by_point.get_key_value(point))
+    }
+
+    /// Whether the way to `dir` leads through a file system that needs a server, so that a look at
+    /// `dir` can hang. Symlinks are not followed. The root is left out, as nothing works without it.
+    pub fn is_remote(&self, dir: &Path) -> bool {
+        let on_the_way = dir.ancestors().filter(|point| point.parent().is_some());
+        let mut mounts = on_the_way.filter_map(|point| self.by_point.get(point));
+        mounts.any(|mount| !LOCAL_KINDS.contains(&mount.kind.as_str()))
+    }
+
+    pub fn has_automounts(&self) -> bool {
+        self.by_point.values().any(|mount| mount.kind == "autofs")
+    }
+
+    /// Whether `dir` is on an automount that nothing has triggered.
+    pub fn awaits_automount(&self, dir: &Path) -> bool {
+        self.holding(dir).is_some_and(|(_, mount)| mount.kind == "autofs")
     }
 
     fn origin_of(&self, dir: &Path) -> Option<Origin> {

@@ -15,6 +15,9 @@ pub const WIPE_FAILED: &str = "wipe failed for job";
 pub const QUARANTINED: &str = "quarantined";
 pub const SPARE: &str = "spare";
 
+/// Ends the entry of a start fault, and of a wipe that failed on a disk that cannot be written.
+pub const UNTIL_REPAIRED: &str = " [until repaired]";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeState {
     /// Such as `mixed+drain`.

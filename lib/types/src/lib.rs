@@ -15,6 +15,7 @@ mod permit;
 mod protections;
 mod requirement;
 mod size;
+mod start_fault;
 pub mod text;
 mod time_limit;
 mod uptime;
@@ -30,6 +31,7 @@ pub use permit::{Permit, Waivable};
 pub use protections::{Access, FileRecords, Isolation, Protections, Scratch, ScratchMethod};
 pub use requirement::{Postures, Requirement, Requirements};
 pub use size::Size;
+pub use start_fault::{FaultyNode, FaultyNodes, Scope};
 pub use time_limit::TimeLimit;
 pub use uptime::{Moment, Uptime};
 

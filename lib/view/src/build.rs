@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, mknodat};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, StatxFlags, mknodat};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sguard_state::paths::VIEWS;
 use sguard_sys::fs::{ensure_dir, failed, if_present};
@@ -63,15 +63,16 @@ pub fn in_this_thread(
                 tree.mount(point).map_err(failed("mount", point))?;
             }
             (Layer::Fresh(kind, options), _) => fresh(point, kind, options)?,
-            _ => match if_present(point.metadata()).map_err(failed("inspect", point))? {
+            _ => match is_dir(point)? {
                 // An earlier cover already hides the path.
                 None => {}
-                Some(found) if found.is_dir() => {
+                Some(true) => {
                     let has_layers = within(layers, point).nth(1).is_some();
-                    fresh(point, "tmpfs", if has_layers { "mode=755" } else { "mode=0" })?;
+                    let mode = if has_layers { "mode=755" } else { "mode=0" };
+                    mount::new_file_system(point, "tmpfs", NO_SETUID_OR_DEVICES, mode)?;
                     covers.push(point);
                 }
-                Some(_) => mount::bind(Path::new("/dev/null"), point)?,
+                Some(false) => mount::bind(Path::new("/dev/null"), point)?,
             },
         }
     }
@@ -80,6 +81,14 @@ pub fn in_this_thread(
     }
     let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}"));
     Ok((open("mnt")?, is_confined.then(|| open("ipc")).transpose()?))
+}
+
+/// `None` if `point` does not exist. It does not ask a file server that is mounted there, which may
+/// be the one that hangs.
+fn is_dir(point: &Path) -> io::Result<Option<bool>> {
+    let found = rustix::fs::statx(CWD, point, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE);
+    let found = if_present(found.map_err(io::Error::from)).map_err(failed("inspect", point))?;
+    Ok(found.map(|it| FileType::from_raw_mode(it.stx_mode.into()) == FileType::Directory))
 }
 
 fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {

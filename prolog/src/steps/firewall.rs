@@ -8,7 +8,7 @@ use std::thread;
 use anyhow::{Result, ensure};
 use sguard_confine::host_names::Names;
 use sguard_confine::layers::{NAME_CACHE, rdma_covers};
-use sguard_slurm::{nodes_of_all_parts, read_layout};
+use sguard_slurm::{layout_of, nodes_of_all_parts, patiently};
 use sguard_sys::thread::or_resume_panic;
 use sguard_types::text::quoted;
 use sguard_types::{Console, Egress, Isolation};
@@ -16,6 +16,7 @@ use sguard_view::Layer;
 
 use super::Setup;
 use crate::Start;
+use crate::not_started::{NotStarted, unanswered};
 
 pub fn plan(setup: &mut Setup) -> Result<()> {
     let Setup { start, protections, .. } = *setup;
@@ -24,7 +25,8 @@ pub fn plan(setup: &mut Setup) -> Result<()> {
     if protections.egress == Egress::Any && (protections.console == Console::Any || job.uid == 0) {
         return Ok(());
     }
-    ensure!(job.uid != 0, "it belongs to root, as slurmd does; submit it as another user");
+    let problem = "its network cannot be limited, as it belongs to root, like slurmd";
+    ensure!(job.uid != 0, NotStarted::Job { problem, remedy: "submit it as another user" });
     let mut names = Names::default();
     let for_slurm = sguard_firewall::for_slurm(job.uid, conf, |host| names.resolve(host))?;
     let allowed = setup.firewall_rules.insert(for_slurm);
@@ -72,7 +74,9 @@ fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<std::net::IpAdd
     let Start { job, node, conf, policy } = start;
     let nodes = match job.leader.is_none() && !job.nodes.is_empty() {
         true => job.nodes.clone(),
-        false => nodes_of_all_parts(job.leader.unwrap_or(job.job))?,
+        false => {
+            patiently(|| nodes_of_all_parts(job.leader.unwrap_or(job.job))).map_err(unanswered)?
+        }
     };
     let [hosts, written] = ["NodeHostname", "NodeAddr"]
         .map(|key| conf.of_nodes(key, nodes.iter().map(String::as_str)));
@@ -82,6 +86,7 @@ fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<std::net::IpAdd
     names.resolve(&own);
 
     let (mut all, mut in_full, mut layout) = (Vec::new(), Vec::new(), None);
+    let read_layout = || patiently(|| layout_of(&nodes, conf.node_count())).map_err(unanswered);
     for name in &nodes {
         let host = hosts.get(name).unwrap_or(name);
         let known = BTreeSet::from_iter([host].into_iter().chain(written.get(name)));
@@ -94,7 +99,8 @@ fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<std::net::IpAdd
             };
             let aliases = layout.nodes.get(name).into_iter().flat_map(|node| &node.aliases);
             found.extend(aliases.flat_map(|it| names.resolve(it)));
-            ensure!(!found.is_empty(), "it finds no address for node {}", quoted(name));
+            let unknown = || format!("this node finds no address for node {}", quoted(name));
+            ensure!(!found.is_empty(), NotStarted::NotHere(unknown()));
         }
         // Scripts take the names of their nodes from Slurm.
         names.add_alias(name, &found);

@@ -6,19 +6,22 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use sguard_access::groups;
-use sguard_confine::layers::ConfinedJob;
-use sguard_confine::stores::{self, Arrangement};
+use sguard_confine::layers::{ConfinedJob, trigger_automounts};
+use sguard_confine::stores::{self, Arrangement, UnusableStore};
 use sguard_policy::StoreUser;
+use sguard_start_faults::StartFault;
 use sguard_state::format;
 use sguard_state::job_record::View;
 use sguard_state::status::Status;
-use sguard_sys::disks;
-use sguard_types::{Access, Egress, Mode};
+use sguard_sys::{disks, users};
+use sguard_types::text::printable;
+use sguard_types::{Access, Egress, Mode, Scope};
 use sguard_view::{Layer, ScratchMounts};
 
 use super::Setup;
 use crate::Start;
 use crate::decision::stamp_of;
+use crate::not_started::NotStarted;
 
 pub fn plan(setup: &mut Setup) -> Result<()> {
     let planned = arrange_stores(setup).and_then(|mut stores| {
@@ -102,7 +105,15 @@ fn arrange_stores(setup: &Setup) -> Result<Arrangement> {
         study: stamp_of(job).and_then(|stamp| stamp.study.as_deref()),
     };
     let region = job.partition.as_deref().and_then(|name| policy.region_of(name));
-    stores::arrange(policy, &user, region, job.uid == 0)
+    stores::arrange(policy, &user, region, job.uid == 0).map_err(|error| {
+        let name = error.downcast_ref::<UnusableStore>().map(|it| it.name.clone());
+        let Some(study) = name.filter(|name| policy.stores[name].members.is_limited()) else {
+            return error;
+        };
+        // The rest of the class can do without the study.
+        let title = format!("store {}", printable(&study, 64));
+        NotStarted::Node(StartFault::new(&title, error, [Scope::Study(study)])).into()
+    })
 }
 
 fn groups_among(uid: u32, wanted: BTreeSet<&str>) -> Result<BTreeSet<String>> {
@@ -110,8 +121,8 @@ fn groups_among(uid: u32, wanted: BTreeSet<&str>) -> Result<BTreeSet<String>> {
         return Ok(BTreeSet::new());
     }
     let facts = groups::facts(uid, &groups::resolve(wanted)?)?;
-    let unknown = "a store depends on groups, and it cannot look up the job's owner";
-    ensure!(facts.name.is_some(), unknown);
+    let unknown = "a store depends on groups, and this node cannot look up the job's owner";
+    ensure!(facts.name.is_some(), NotStarted::NotHere(unknown.into()));
     Ok(facts.groups)
 }
 
@@ -136,6 +147,10 @@ fn build(Setup { start, protections, record, stores, .. }: &mut Setup) -> Result
     let Some(view) = record.view else { return Ok(()) };
     if view.is_confined {
         let (keep, has_any_egress) = (&policy.confine.keep, protections.egress == Egress::Any);
+        // A home directory can have a file server of its own, and its name is not for other users.
+        let unreached =
+            trigger_automounts(keep.iter().cloned().chain(users::home(job.uid)).collect());
+        unreached.map_err(|error| NotStarted::NotHere(error.to_string()))?;
         let job =
             ConfinedJob { record, gid: job.gid, node: node.name(), conf, keep, has_any_egress };
         for (point, layer) in job.layers()? {

@@ -88,6 +88,13 @@ impl Cluster {
         wait_for(&format!("job {job} to be held"), || note().filter(|_| is_held()))
     }
 
+    /// Waits until the job is pending with a note that has `text`, and gives its AdminComment.
+    pub fn pending_with(&self, job: u32, text: &str) -> String {
+        let note = || Some(self.job(job, "admin_comment")).filter(|note| note.contains(text));
+        let is_pending = || self.job(job, "State") == "PENDING";
+        wait_for(&format!("job {job} to wait with {text:?}"), || note().filter(|_| is_pending()))
+    }
+
     /// Moves a job as its owner. Without slurmdbd, a stray errno in Slurm can fail any one try.
     pub fn move_job(&self, user: &str, job: u32, partition: &str) {
         wait_for(&format!("job {job} to move to {partition}"), || {

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod cluster;
+mod disks;
 mod faults;
 mod jobs;
 mod ldap;
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use crate::cluster::Cluster;
+pub use crate::disks::DiskFault;
 pub use crate::faults::QUICK_HEALTH;
 pub use crate::ldap::Ldap;
 pub use crate::outcome::{Outcome, terminal};

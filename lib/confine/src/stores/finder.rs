@@ -1,36 +1,59 @@
 //! Where a store lies on this host.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound, PermissionDenied};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::Duration;
-use std::{io, thread};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use sguard_policy::Store;
+use sguard_sys::dir_check::{self, Failures};
 use sguard_sys::fs::{failed, if_present};
 use sguard_sys::mount_table::{self, Mounts};
 use sguard_types::text::quoted;
 
-const TIMEOUT: Duration = Duration::from_secs(20);
-
-/// Finds stores in this node's mounts, which it reads after triggering each store's automount.
+/// Finds stores in this node's mounts. It first looks at each store with a time limit, so that a
+/// file server that hangs fails only its own stores. That look also triggers automounts, which a
+/// confined job could not do later.
 pub struct Finder {
-    mounts: Mounts,
+    pub(super) mounts: Mounts,
     expected: BTreeSet<PathBuf>,
+    failures: Failures,
 }
 
 impl Finder {
     pub fn new<'p>(stores: impl IntoIterator<Item = &'p Store>) -> Result<Self> {
-        trigger_automounts(stores.into_iter().map(|store| store.location().to_owned()).collect())?;
-        Ok(Self { mounts: Mounts::read()?, expected: mount_table::expected()? })
+        Self::with(Mounts::read()?, stores)
+    }
+
+    pub(super) fn with<'p>(
+        mut mounts: Mounts,
+        stores: impl IntoIterator<Item = &'p Store>,
+    ) -> Result<Self> {
+        let dirs = stores.into_iter().flat_map(|it| it.source.iter().chain([&it.path]));
+        let dirs = Vec::from_iter(dirs.cloned());
+        let may_automount = !dirs.is_empty() && mounts.has_automounts();
+        let failures = dir_check::failures(dirs, &mounts, dir_check::answers)?;
+        if may_automount {
+            mounts = Mounts::read()?;
+        }
+        Ok(Self { mounts, expected: mount_table::expected()?, failures })
+    }
+
+    /// Fails if a file system of the store hangs or is broken.
+    pub fn check_answers(&self, store: &Store) -> io::Result<()> {
+        let mut dirs = store.source.iter().chain([&store.path]);
+        let Some((dir, error)) = dirs.find_map(|dir| self.failures.get_key_value(dir)) else {
+            return Ok(());
+        };
+        Err(io::Error::new(error.kind(), format!("{} does not work: {error}", dir.display())))
     }
 
     /// The store's directory without symlinks, or why it cannot be used.
     pub fn find(&self, name: &str, store: &Store) -> Result<PathBuf> {
         let missing = |cause| anyhow!("store {} is missing or not mounted: {cause}", quoted(name));
+        self.check_answers(store).map_err(|cause| anyhow!("store {}: {cause}", quoted(name)))?;
         self.check_mounted(store).map_err(missing)?;
         match resolve(store.location()) {
             Err(cause) if store.source.is_some() && cause.kind() == NotFound => {
@@ -43,6 +66,7 @@ impl Finder {
 
     /// Fails if a file system that the store should lie on is not there.
     pub fn check_mounted(&self, store: &Store) -> Result<()> {
+        self.check_answers(store)?;
         let expected = store.location().ancestors().filter(|dir| self.expected.contains(*dir));
         for point in expected.chain(store.mount_point.as_deref()) {
             let is_mounted = point.canonicalize().is_ok_and(|real| self.mounts.is_mounted(&real));
@@ -52,7 +76,7 @@ impl Finder {
     }
 
     /// Fails if a user outside any job can reach a part of the store.
-    pub(super) fn check_closed(&self, name: &str, store: &Store) -> Result<()> {
+    pub fn check_closed(&self, name: &str, store: &Store) -> Result<()> {
         let Some(path) = self.exposures(store)?.into_iter().next() else { return Ok(()) };
         let (name, path, close) = (quoted(name), path.display(), Store::close_command(name));
         bail!("store {name} is open outside jobs at {path}, until an admin runs {close}")
@@ -65,6 +89,7 @@ impl Finder {
 
     /// Every path that shows a part of the store. Empty if this host does not have the store.
     pub(super) fn paths(&self, store: &Store) -> io::Result<Vec<PathBuf>> {
+        self.check_answers(store)?;
         let mut paths = Vec::new();
         // Whoever owns a symlink on the way, the data is where it leads.
         match store.location().canonicalize() {
@@ -78,27 +103,6 @@ impl Finder {
         let mount_point = store.source.as_ref().and_then(|_| store.path.canonicalize().ok());
         paths.extend(mount_point.filter(|dir| is_filled(dir)));
         Ok(paths)
-    }
-}
-
-/// Triggers automounts, which a confined job could not do later. It also finds a file server that
-/// hangs, before that can hold up the prolog until Slurm drains the node.
-pub(crate) fn trigger_automounts(dirs: Vec<PathBuf>) -> Result<()> {
-    let (begun, progress) = channel();
-    let touch = move || {
-        for dir in dirs {
-            let inside = dir.join(".");
-            let _ = (begun.send(dir), inside.metadata());
-        }
-    };
-    thread::Builder::new().spawn(touch)?;
-    let mut last = PathBuf::new();
-    loop {
-        last = match progress.recv_timeout(TIMEOUT) {
-            Ok(dir) => dir,
-            Err(RecvTimeoutError::Disconnected) => return Ok(()),
-            Err(_) => bail!("{} does not answer", last.display()),
-        };
     }
 }
 

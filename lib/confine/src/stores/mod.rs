@@ -1,20 +1,26 @@
 //! What has to be mounted or covered for a job's stores on this node.
 
 mod finder;
+mod known;
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, anyhow};
 use sguard_policy::{Policy, Store, StoreUser};
+use sguard_state::daemon::Daemon;
 use sguard_state::job_record::WatchedStore;
 use sguard_sys::fs::ensure_dir;
-use sguard_sys::mount_table::rebase;
+use sguard_sys::mount_table::{Mounts, rebase};
+use sguard_types::text::quoted;
 use sguard_types::{Access, FileRecords, Mode};
 use sguard_view::{Layer, Layers};
 
-pub(crate) use self::finder::trigger_automounts;
 pub use self::finder::{Finder, is_behind_root, is_filled, resolve};
+pub use self::known::KnownStores;
+use self::known::Shown;
 
 /// Which stores one job can use, and the layers that show or hide them.
 #[derive(Debug, Default)]
@@ -33,13 +39,21 @@ pub struct Arrangement {
     mounted: BTreeMap<PathBuf, PathBuf>,
 }
 
+/// A store that the job may use is missing, broken or open outside jobs.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct UnusableStore {
+    pub name: String,
+    cause: String,
+}
+
 /// `region` is that of the job's partition. A store of another region may be absent.
 pub fn arrange(
     policy: &Policy,
     job: &StoreUser,
     region: Option<&str>,
     is_root: bool,
-) -> anyhow::Result<Arrangement> {
+) -> Result<Arrangement> {
     let stores = Vec::from_iter(policy.access(job));
     let ruled = BTreeSet::from_iter(stores.iter().map(|&(name, ..)| name));
     let unruled = policy.stores.iter().filter(|(name, _)| !ruled.contains(name.as_str()));
@@ -49,49 +63,111 @@ pub fn arrange(
     if stores.is_empty() {
         return Ok(arranged);
     }
-    let finder = Finder::new(stores.iter().map(|&(_, store, _)| store))?;
-    for &(name, store, access) in stores.iter().filter(|(.., access)| *access != Access::Hidden) {
+
+    let usable = stores.iter().filter(|(.., access)| *access != Access::Hidden);
+    let used = Vec::from_iter(usable.clone().map(|&(_, store, _)| store));
+    let (mounts, known) = (Mounts::read()?, LazyCell::new(KnownStores::read));
+    let is_watched = LazyCell::new(|| Daemon::Healthd.is_running().unwrap_or(false));
+    // A hidden store on a file server is left alone where that is possible, as it may hang.
+    let (mut unvisited, visited): (Vec<_>, Vec<_>) =
+        stores.iter().partition(|(_, store, access)| {
+            let is_remote = mounts.is_remote(store.location()) || mounts.is_remote(&store.path);
+            let is_whole_mount = store.source.is_none()
+                && mounts.is_mounted(&store.path)
+                && !mounts.awaits_automount(&store.path);
+            *access == Access::Hidden
+                && is_remote
+                && (*is_watched && known.suffice(store, &mounts, &used)
+                    || is_whole_mount && known.paths(store, &mounts, &used).is_ok())
+        });
+    let finder = Finder::with(mounts, visited.iter().map(|&&(_, store, _)| store))?;
+
+    for &(name, store, access) in usable {
+        let unusable =
+            |cause: anyhow::Error| UnusableStore { name: name.into(), cause: cause.to_string() };
         let real = match finder.find(name, store) {
             Err(_) if store.is_outside(region) || job.mode == Mode::Observe => continue,
-            found => found?,
+            found => found.map_err(unusable)?,
         };
         if policy.needs_closed(job, store) {
-            finder.check_closed(name, store)?;
+            finder.check_closed(name, store).map_err(unusable)?;
         }
-        arranged.names.insert(name.into(), access);
+        arranged.show(policy, job, (name, store, access), real)?;
+    }
+    for ruled @ &(name, store, access) in visited.into_iter().filter(|it| it.2 != Access::Write) {
+        let shown = match finder.check_answers(store) {
+            Ok(()) => arranged.paths(policy, &finder, (name, store, access), is_root)?,
+            // An observed job does without a store that it could have read.
+            Err(_) if access == Access::Read && job.mode == Mode::Observe => continue,
+            Err(_) => {
+                unvisited.push(ruled);
+                continue;
+            }
+        };
+        shown.iter().for_each(|it| arranged.restrict(it, access));
+    }
+    for &(name, store, _) in unvisited {
+        let shown = known.paths(store, &finder.mounts, &used);
+        let shown = shown.map_err(|it| anyhow!("store {} cannot be hidden: {it}", quoted(name)))?;
+        shown.iter().for_each(|it| arranged.restrict(it, Access::Hidden));
+    }
+    Ok(arranged)
+}
+
+type Ruled<'p> = (&'p str, &'p Store, Access);
+
+impl Arrangement {
+    /// Gives the job the store that lies at `real`.
+    fn show(
+        &mut self,
+        policy: &Policy,
+        job: &StoreUser,
+        ruled: Ruled,
+        real: PathBuf,
+    ) -> Result<()> {
+        let (name, store, access) = ruled;
+        self.names.insert(name.into(), access);
         let form = policy.classes.get(&store.class).map(|class| class.file_records);
         if let Some(form) = form.filter(|&form| form != FileRecords::None) {
             let (name, location, path) = (name.into(), real.clone(), store.path.clone());
-            arranged.watched.push(WatchedStore { name, location, path, form });
+            self.watched.push(WatchedStore { name, location, path, form });
         }
         if job.is_confined || store.source.is_some() || access == Access::Read {
             let place = match store.source {
-                Some(_) => arranged.make_mount_point(policy, store)?,
+                Some(_) => self.make_mount_point(policy, store)?,
                 None => real.clone(),
             };
             let layer = if access == Access::Write { Layer::Writable } else { Layer::ReadOnly };
-            arranged.layers.insert(place.clone(), layer(real.clone()));
-            arranged.mounted.insert(real, place);
+            self.layers.insert(place.clone(), layer(real.clone()));
+            self.mounted.insert(real, place);
         }
-        arranged.sees_hidden_stores |= policy.is_secret(store) && job.mode == Mode::Enforce;
-        arranged.open.insert(store.path.clone(), access);
+        self.sees_hidden_stores |= policy.is_secret(store) && job.mode == Mode::Enforce;
+        self.open.insert(store.path.clone(), access);
+        Ok(())
     }
-    for &(name, store, access) in stores.iter().filter(|(.., access)| *access != Access::Write) {
+
+    /// The paths that show a store which the job may not write.
+    fn paths(
+        &self,
+        policy: &Policy,
+        finder: &Finder,
+        ruled: Ruled,
+        is_root: bool,
+    ) -> Result<Vec<Shown>> {
+        let (name, store, access) = ruled;
         let paths = finder.paths(store)?;
         let is_open = |dir: &Path| {
-            policy.store_at(dir).is_some_and(|(_, it)| arranged.open.contains_key(&it.path))
+            policy.store_at(dir).is_some_and(|(_, it)| self.open.contains_key(&it.path))
         };
         // Its enclosing store is there, so it may only have been renamed: fail rather than show it.
         let is_absent = access == Access::Hidden && paths.is_empty();
         if is_absent && store.location().parent().is_some_and(is_open) {
             finder.find(name, store)?;
         }
-        paths.iter().for_each(|path| arranged.restrict(path, access, is_root));
+        let shown = |path: PathBuf| Shown { is_exposed: is_root || !is_behind_root(&path), path };
+        Ok(paths.into_iter().map(shown).collect())
     }
-    Ok(arranged)
-}
 
-impl Arrangement {
     /// The directory that a store with a source is mounted on.
     fn make_mount_point(&mut self, policy: &Policy, store: &Store) -> io::Result<PathBuf> {
         let outer = store.path.parent().and_then(|dir| policy.store_at(dir)).map(|(_, it)| it);
@@ -108,12 +184,12 @@ impl Arrangement {
         Ok(place)
     }
 
-    /// Hides `path`, or makes it read-only. It shows a part of a store that the job may not write.
-    fn restrict(&mut self, path: &Path, access: Access, is_root: bool) {
+    /// Hides the path, or makes it read-only.
+    fn restrict(&mut self, Shown { path, is_exposed }: &Shown, access: Access) {
         // The path also appears inside each enclosing store that is mounted.
         let around = path.ancestors().skip(1).filter_map(|dir| self.mounted.get_key_value(dir));
         let mut places = Vec::from_iter(around.map(|(real, place)| rebase(path, real, place)));
-        places.extend((is_root || !is_behind_root(path)).then(|| path.to_owned()));
+        places.extend(is_exposed.then(|| path.clone()));
         for place in places {
             self.mount_parents_of(&place);
             if access == Access::Hidden {

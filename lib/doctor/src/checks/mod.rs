@@ -93,6 +93,8 @@ pub const CHECKS: &[Check] = &[
         "the node's GPUs can be read and wiped"),
     Check("site-commands", CONTROLLERS_AND_NODES, Root, node::site_commands,
         "the programs that the policy names exist, and only root can change them"),
+    Check("start-faults", NODES, Root, node::start_faults,
+        "no fault keeps this node from starting jobs"),
     Check("clean", NODES, Root, node::clean,
         "no wipe is outstanding"),
 

@@ -7,6 +7,7 @@ use anyhow::Context;
 use rustix::fs::{Access, access};
 use sguard_gpu::worker;
 use sguard_policy_file::site_command;
+use sguard_setup::MOST_SHOWN;
 use sguard_state::job_record;
 use sguard_types::Scratch;
 use sguard_types::text::quoted;
@@ -30,7 +31,7 @@ pub fn scratch(site: &Site, found: &mut Findings) {
             Vec::from_iter(methods.iter().map_while(|it| Some(it.as_ref().err()?.to_string())));
         let cause = request.unmet(&failures);
         let Some(chosen) = methods.into_iter().flatten().next() else {
-            found.error(format!("jobs of class \"{class}\" are refused here: {cause}"), remedy);
+            found.error(format!("jobs of class \"{class}\" cannot start here: {cause}"), remedy);
             continue;
         };
         let is_fallback = !failures.is_empty();
@@ -78,6 +79,18 @@ pub fn clean(_: &Site, found: &mut Findings) {
         found.error(
             format!("the wipe after job {} has failed, or is still running", stored.run.job),
             "see the cause with `sguard status`, fix it, and run `sguard wipe`",
+        );
+    }
+}
+
+pub fn start_faults(site: &Site, found: &mut Findings) {
+    let (Some(node), Ok(policy)) = (&site.node, &site.policy) else { return found.no_policy() };
+    let faults =
+        found.require(sguard_start_faults::admin::look(node, Some(policy)), "fix the cause");
+    for fault in faults.iter().flat_map(|it| it.all()).take(MOST_SHOWN) {
+        found.error(
+            fault.message(),
+            "fix the cause; the node then takes those jobs again by itself",
         );
     }
 }

@@ -40,10 +40,9 @@ pub fn stores(site: &Site, found: &mut Findings) {
     for (name, paths) in exposed.iter().take(MOST_SHOWN) {
         match paths {
             Ok(paths) => report_exposed(site, policy, name, paths, found),
-            Err(cause) if is_node && is_root() => found.error(
-                cause,
-                "fix the cause; until then the store cannot be hidden, so all jobs are held here",
-            ),
+            Err(cause) if is_node && is_root() => {
+                found.error(format!("store {}: {cause}", quoted(name)), "repair its file system")
+            }
             Err(cause) => found.not_checked(cause, "run `sguard doctor` as root, or fix the cause"),
         }
     }
@@ -101,6 +100,6 @@ fn report_missing(site: &Site, policy: &Policy, found: &mut Findings) {
     let Some(finder) = found.require(finder, "fix the mount") else { return };
     let causes = needed.iter().filter_map(|(name, store)| finder.find(name, store).err());
     for cause in causes.take(MOST_SHOWN) {
-        found.error(cause, "mount the store; until then jobs that may use it are held here");
+        found.error(cause, "mount the store; until then jobs that may use it go to other nodes");
     }
 }

@@ -1,12 +1,13 @@
 //! Picks the scratch method for a job, and the paths of its scratch.
 
 use std::collections::VecDeque;
-use std::{fs, io};
+use std::io;
 
 use sguard_policy::ScratchSettings;
 use sguard_state::files::check_trusted;
 use sguard_state::scratch::{Holder, ScratchDir};
 use sguard_sys::boot_id;
+use sguard_sys::dir_check::nearest_existing;
 use sguard_sys::fs::{context, ensure_dir};
 use sguard_types::{Run, Scratch, ScratchMethod, Size};
 
@@ -28,7 +29,7 @@ impl<'a> ScratchRequest<'a> {
     pub fn usable_methods(self) -> io::Result<Vec<Probed>> {
         let Self { settings, kind, limit } = self;
         let root = &settings.path;
-        let existing = root.ancestors().find(|dir| fs::exists(dir).unwrap_or(true)).unwrap_or(root);
+        let existing = nearest_existing(root);
         if existing == root {
             check_trusted(root, None)?;
         }

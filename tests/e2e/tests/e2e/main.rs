@@ -45,6 +45,7 @@ mod sandbox;
 mod sbcast;
 mod scratch;
 mod start;
+mod start_faults;
 mod stores;
 mod submit;
 mod tools;

@@ -25,7 +25,7 @@ impl JobSubmitPlugin for Panicking {
         panic!("a bug in unload");
     }
 
-    fn submit(_: &mut JobDesc) -> Result<(), String> {
+    fn submit(_: &mut JobDesc) -> Result<Option<String>, String> {
         panic!("a bug in submit, with %s%n in its text");
     }
 

@@ -1,0 +1,190 @@
+//! A node's fault is the node's: its jobs go elsewhere or wait, and it returns by itself.
+
+use sguard_e2e::DiskFault::{Dead, Full, Hung, ReadOnly};
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI, QUICK_HEALTH, without_source};
+
+const NODES: [&str; 4] = ["open1", "open2", "secure1", "secure2"];
+const SCRATCH: &str = "/var/lib/sguard/scratch";
+const SPOOL: &str = "/var/spool/sguard";
+const RECORDS: &str = "/var/lib/sguard/jobs";
+const PHI_JOB: &str = "--data-class=phi -D /data/phi --wrap='hostname >>ran.$SLURM_JOB_ID'";
+
+fn until_back(cluster: &Cluster, node: &str) {
+    let shown = format!("$(sinfo -hN -n {node} -O Comment: | sed s/.null.//)");
+    cluster.until(&format!("test -z \"{shown}$(sinfo -hR -n {node})\""));
+    cluster.until_all_answer(node);
+}
+
+fn until_controller_knows(cluster: &Cluster, text: &str) {
+    cluster.until(&format!("grep -q '{text}' /var/spool/slurmctld/sguard/controller.json; sleep 0.2"));
+}
+
+fn assert_ordinary_jobs_run_untouched(cluster: &Cluster) {
+    for node in ["open1", "open2"] {
+        let job = cluster.submit("student", &format!("-w {node} -o /dev/null --wrap=true"));
+        assert_eq!([cluster.finish(job), cluster.job(job, "RestartCnt")], ["COMPLETED", "0"]);
+        assert_eq!(cluster.reason(node), "none");
+    }
+}
+
+#[test]
+fn with_a_closed_store_dead_on_every_node_only_its_class_waits_with_the_reason() {
+    let cluster = Cluster::with_health("");
+    NODES.iter().for_each(|node| cluster.break_dir(node, "/vault/trial", Dead));
+    assert_ordinary_jobs_run_untouched(&cluster);
+    let cause = "store trial: /vault/trial does not work: Transport endpoint is not connected";
+    for node in ["secure1", "secure2"] {
+        assert!(cluster.wait_for_reason(node, cause).ends_with("[until repaired]"));
+    }
+    until_controller_knows(&cluster, "secure1.,.secure2.]},.by_name");
+    let job = cluster.submit("clinician", PHI_JOB);
+    cluster.pending_with(job, cause);
+    assert_ne!(cluster.job(job, "PriorityLong"), "0");
+    assert!(cluster.admin(&format!("sguard explain --job {job}")).contains(cause));
+    cluster.srun("clinician", &format!("{PHI} --immediate=1"), "true").fails_with(&[cause]);
+    for node in ["open1", "secure1"] {
+        cluster.on(node, "sguard health check").fails_with(&[cause]);
+        cluster.on(node, "sguard doctor --only start-faults").fails_with(&[cause]);
+        cluster.metric(node, &["sguard_start_fault", "store trial"]);
+    }
+    cluster.on("controller", "sguard status").fails_with(&["2 unfit", "open1 has a fault", cause]);
+
+    NODES.iter().for_each(|node| cluster.repair_dir(node, "/vault/trial", Dead));
+    assert_eq!([cluster.finish(job), cluster.job(job, "RestartCnt")], ["COMPLETED", "0"]);
+    NODES.iter().for_each(|node| until_back(&cluster, node));
+    cluster.record("resume", "secure1 is back in service; this has cleared: store trial");
+}
+
+#[test]
+fn a_closed_store_that_hangs_delays_no_ordinary_job_and_no_check_for_long() {
+    let cluster = Cluster::with_health("");
+    cluster.until("sguard-sandbox on open1 -- test -s /run/sguard/known-stores.json");
+    for (node, dir) in [("open1", "/vault"), ("open2", "/vault/trial"), ("secure1", "/vault/trial")] {
+        cluster.break_dir(node, dir, Hung);
+    }
+    // A prolog that looked at the store would leave a thread in it, which only a kill ends.
+    cluster.wrap("prolog", "exec timeout 8 $real");
+    assert_ordinary_jobs_run_untouched(&cluster);
+    let cause = "/vault/trial does not work: no answer within 10 s";
+    std::thread::scope(|scope| {
+        scope.spawn(|| cluster.on("open1", "sguard health check").fails_with(&[cause]));
+        cluster.on("secure1", "sguard doctor").fails_with(&[cause]);
+    });
+    cluster.wait_for_reason("secure1", cause);
+    assert_eq!(cluster.srun("clinician", PHI, "hostname").succeeds(), "secure2");
+    cluster.repair_dir("secure1", "/vault/trial", Hung);
+    until_back(&cluster, "secure1");
+}
+
+#[test]
+fn a_store_in_place_stays_hidden_from_an_ordinary_job_that_starts_while_it_is_broken() {
+    let policy = without_source(EXAMPLE_POLICY, "closed_by_server = true") + QUICK_HEALTH;
+    let cluster = Cluster::with_policy(&policy);
+    for (node, fault) in [("open1", Dead), ("open2", Hung)] {
+        cluster.on(node, "mount --make-shared /data").succeeds();
+        cluster.break_dir(node, "/data/phi", fault);
+        let job = cluster.allocate("student", &format!("-w {node}"));
+        cluster.repair_dir(node, "/data/phi", fault);
+        let mount = "mount -t tmpfs -o mode=777 none /data/phi; echo MARKER >/data/phi/record";
+        cluster.on(node, mount).succeeds();
+        cluster.on(node, "runuser -u student -- cat /data/phi/record").succeeds();
+        let read = format!("srun --jobid={job} --overlap cat /data/phi/record");
+        cluster.user("student", &read).fails_with(&["Permission denied"]);
+    }
+}
+
+#[test]
+fn a_job_that_meets_a_fault_first_runs_elsewhere_and_the_queue_does_not_follow_it() {
+    let cluster = Cluster::with_health("");
+    cluster.separate_spool("secure1");
+    for (dir, fault, cause) in [
+        (SCRATCH, Full, "No space left"),
+        (SPOOL, Full, "the audit log cannot be written"),
+        (RECORDS, ReadOnly, "Read-only file system"),
+    ] {
+        cluster.stop_healthd("secure1");
+        cluster.break_dir("secure1", dir, fault);
+        let jobs = [(); 3].map(|()| cluster.submit("clinician", &format!("--no-requeue {PHI_JOB}")));
+        cluster.wait_for_reason("secure1", cause);
+        cluster.pending_with(jobs[0], "requeued: it could not start on secure1");
+        for job in jobs {
+            cluster.bring_back(job, &format!("test -s /vault/trial/ran.{job}"));
+            assert_eq!(cluster.admin(&format!("cat /vault/trial/ran.{job}")), "secure2");
+        }
+        assert_eq!(jobs.map(|job| cluster.job(job, "RestartCnt")), ["1", "0", "0"]);
+
+        cluster.start_daemon("secure1", "sguard-healthd");
+        cluster.until("sguard-sandbox on secure1 -- grep -q '\"met\":..,' /run/sguard/start-faults.json");
+        cluster.on("secure1", "sguard health check").fails_with(&[dir, "the node takes no jobs"]);
+        cluster.repair_dir("secure1", dir, fault);
+        until_back(&cluster, "secure1");
+    }
+    cluster.assert_clean("secure1");
+}
+
+#[test]
+fn a_node_keeps_the_classes_and_studies_that_its_fault_does_not_touch() {
+    let tables = "[class.finance]\nsensitive = true\npartitions = [\"secure\"]
+        [store.books]\npath = \"/data/finance\"\nsource = \"/vault/books\"\nclass = \"finance\"
+        [store.heart]\npath = \"/data/heart\"\nsource = \"/vault/heart\"\nclass = \"phi\"
+        accounts = [\"heart\"]\n";
+    let cluster = Cluster::with_health(tables);
+    cluster.admin("chmod 755 /data/finance; mkdir -m 777 /vault/books /vault/heart");
+    ["secure1", "secure2"].iter().for_each(|node| until_back(&cluster, node));
+    let submit = |options| cluster.submit("clinician", &format!("{options} -o /dev/null --wrap=true"));
+    let queued = submit("--data-class=finance --hold");
+    ["/vault/books", "/vault/heart"].iter().for_each(|dir| cluster.break_dir("secure1", dir, Dead));
+    until_controller_knows(&cluster, "class:finance.:..secure1.].*study:heart.:..secure1.]");
+    cluster.until(&format!("scontrol show job {queued} | grep ExcNodeList=secure1"));
+    cluster.admin(&format!("scontrol release {queued}"));
+
+    let pinned = submit("--data-class=phi -A heart -w secure1");
+    cluster.pending_with(pinned, "waiting: node \"secure1\" takes no jobs of class \"finance\"");
+    let (study, other) = (submit("--data-class=phi -A heart"), submit("--data-class=phi -w secure1"));
+    for (job, node) in [(queued, "secure2"), (study, "secure2"), (other, "secure1")] {
+        let end = [cluster.finish(job), cluster.job(job, "NodeList"), cluster.job(job, "RestartCnt")];
+        assert_eq!(end, ["COMPLETED", node, "0"]);
+    }
+    assert_eq!(cluster.reason("secure1"), "none");
+    cluster.repair_dir("secure1", "/vault/heart", Dead);
+    assert_eq!(cluster.finish(pinned), "COMPLETED");
+}
+
+#[test]
+fn a_job_whose_home_hangs_on_one_node_goes_to_another_and_that_node_keeps_its_other_jobs() {
+    let cluster = Cluster::with_health("[class.finance]\nsensitive = true\npartitions = [\"secure\"]\n");
+    cluster.break_dir("secure1", "/home/clinician", Hung);
+    let job = cluster.submit("clinician", PHI_JOB);
+    cluster.pending_with(job, "could not start on secure1: cannot reach /home/clinician");
+    cluster.until(&format!("scontrol show job {job} | grep ExcNodeList=secure1"));
+    assert!(!cluster.admin("scontrol show node secure1").contains("clinician"));
+    assert_eq!(cluster.srun("analyst", "--data-class=finance -w secure1", "hostname").succeeds(), "secure1");
+    cluster.bring_back(job, &format!("grep -x secure2 /vault/trial/ran.{job}"));
+}
+
+#[test]
+fn a_node_whose_disk_turns_read_only_under_a_job_is_wiped_and_returns_after_the_repair() {
+    let cluster = Cluster::with_health("");
+    for dir in [RECORDS, SCRATCH] {
+        let job = cluster.marked_job("phi", "secure1");
+        cluster.break_dir("secure1", dir, ReadOnly);
+        cluster.cancel(job);
+        cluster.wait_for_reason("secure1", &format!("wipe failed for job {job}"));
+        cluster.repair_dir("secure1", dir, ReadOnly);
+        until_back(&cluster, "secure1");
+        cluster.receipt(job);
+        assert_eq!(cluster.leaks("secure1"), [false, false]);
+    }
+}
+
+#[test]
+fn a_prolog_waits_for_a_slurmctld_that_stalls() {
+    let cluster = Cluster::start();
+    cluster.reconfigure("echo MessageTimeout=1 >>slurm.conf");
+    cluster.wrap("prolog", "touch /data/begun; until test -e /data/go; do sleep 0.05; done; exec $real");
+    let job = cluster.submit("clinician", PHI_JOB);
+    cluster.until("test -e /data/begun");
+    let stall = "pid=$(cat /run/slurmctld.pid); kill -STOP $pid; touch /data/go";
+    cluster.admin(&format!("{stall}; ! squeue; ! squeue; ! squeue; kill -CONT $pid"));
+    assert_eq!([cluster.finish(job), cluster.job(job, "RestartCnt")], ["COMPLETED", "0"]);
+}
