@@ -13,7 +13,7 @@ use sguard_incident::hook::Notifier;
 use sguard_policy::HealthSettings;
 use sguard_slurm::Activity;
 use sguard_slurm_config::SlurmConf;
-use sguard_types::{ClassName, Layout, Postures, Requirement};
+use sguard_types::{ClassName, FaultyNodes, Layout, Postures, Requirement};
 use tokio::sync::watch::Sender;
 
 use crate::activity::Totals;
@@ -95,6 +95,7 @@ pub struct ClusterFacts {
     /// By uid. `None` until slurmdbd has answered.
     pub default_accounts: Option<BTreeMap<u32, String>>,
     pub postures: Postures,
+    pub faulty_nodes: FaultyNodes,
 }
 
 /// The result of the last verification of the central audit log.

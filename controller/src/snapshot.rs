@@ -50,11 +50,19 @@ impl SnapshotWriter {
         let (conf, ledger) = (&shared.conf, Ledger::of(&shared.conf)?);
         let file = paths::snapshot(conf.state_save_location());
         let last = read_snapshot(&file).map(|last| {
-            (last.policy, last.users, last.layout, last.default_accounts, last.postures)
+            (
+                last.policy,
+                last.users,
+                last.layout,
+                last.default_accounts,
+                last.postures,
+                last.faulty_nodes,
+            )
         });
-        let (text, users, layout, accounts, postures) = last.unwrap_or_default();
+        let (text, users, layout, accounts, postures, faulty_nodes) = last.unwrap_or_default();
         let default_accounts = if conf.has_accounting() { accounts } else { Some(BTreeMap::new()) };
-        let facts = ClusterFacts { layout: layout.into(), default_accounts, postures };
+        let facts =
+            ClusterFacts { layout: layout.into(), default_accounts, postures, faulty_nodes };
         shared.cluster.send_replace(facts);
         let policy = PolicyWatcher::new(paths::policy(), text);
         shared.directory.restore(groups_of(policy.policy()), users);
@@ -124,7 +132,8 @@ impl SnapshotWriter {
     }
 
     fn write(&self) -> io::Result<()> {
-        let ClusterFacts { layout, default_accounts, postures } = self.cluster.borrow().clone();
+        let ClusterFacts { layout, default_accounts, postures, faulty_nodes } =
+            self.cluster.borrow().clone();
         let now = sguard_sys::now();
         let snapshot = Snapshot {
             written_at: now.time,
@@ -133,6 +142,7 @@ impl SnapshotWriter {
             users: self.shared.directory.users(),
             layout: Arc::unwrap_or_clone(layout),
             postures,
+            faulty_nodes,
             default_accounts,
             is_log_full: self.is_log_full,
             permits: self.permits.clone(),

@@ -1,4 +1,5 @@
-//! Finds the nodes that meet each class's requirements, and keeps pending jobs off the others.
+//! Finds the nodes that meet each class's requirements and those that have start faults, and keeps
+//! pending jobs off the unfit ones.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,12 +13,12 @@ use sguard_daemon::{FailureLog, IDLE};
 use sguard_health::fleet::Fleet;
 use sguard_policy::Policy;
 use sguard_slurm::{Activity, NodeReport, primary_answers};
-use sguard_types::{Layout, Postures, Requirement};
+use sguard_types::{FaultyNodes, Layout, Postures, Requirement};
 
 use crate::activity::{LastRead, Totals};
 use crate::attestation::Attester;
 use crate::shared::{JOB_ACTIVITY, POLLS_PER_QUEUE_READ, Shared, Survey};
-use crate::unfit_nodes::update_pending_jobs;
+use crate::unfit_nodes::{Cluster, faulty_nodes, update_pending_jobs};
 
 /// The least time between two looks for jobs that Slurm has requeued by itself.
 const SLOW_PERIOD: Duration = Duration::from_secs(600);
@@ -28,6 +29,7 @@ struct Grounds {
     policy_digest: String,
     layout: Arc<Layout>,
     postures: Postures,
+    faulty: FaultyNodes,
 }
 
 struct TrustTask<'s> {
@@ -87,11 +89,15 @@ impl TrustTask<'_> {
                 unfit.insert((name.clone(), node.clone()), lacks.clone());
             }
         }
-        let is_any_unfit = !unfit.is_empty();
+        let faulty = faulty_nodes(&survey.fleet);
+        let is_any_unfit = !unfit.is_empty() || !faulty.is_empty();
         self.shared.unfit.send_replace(unfit);
-        self.shared.update_cluster(|it| it.postures.clone_from(&postures));
+        self.shared.update_cluster(|it| {
+            it.postures.clone_from(&postures);
+            it.faulty_nodes.clone_from(&faulty);
+        });
 
-        let grounds = Grounds { policy_digest: policy.digest.clone(), layout, postures };
+        let grounds = Grounds { policy_digest: policy.digest.clone(), layout, postures, faulty };
         self.steer_jobs(policy, grounds, is_any_unfit, &survey.totals)?;
         attested
     }
@@ -137,7 +143,9 @@ impl TrustTask<'_> {
         }
         // If the update fails halfway, the next round repeats it.
         self.read_again = Some(Duration::ZERO);
-        update_pending_jobs(policy, &grounds.layout, &grounds.postures)?;
+        let (Grounds { layout, postures, faulty, .. }, users) =
+            (&grounds, &self.shared.directory.users());
+        update_pending_jobs(Cluster { policy, layout, postures, faulty, users })?;
         (self.queue_read, self.updated_for) =
             (LastRead::after(totals), is_steering.then_some(grounds));
         // Once more, for jobs that were admitted on the old snapshot or were still being requeued.

@@ -88,9 +88,10 @@ pub fn decide(job: &mut JobDesc) -> Result<Option<String>, String> {
         IS_FIRST_PART_BATCH.set(job.is_batch());
     }
     let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
+    let scopes = unfit_nodes::scopes(job.owner(), account, &admission, &facts);
     apply_class(job, &admission, &facts);
     let notice =
-        unfit_nodes::avoid(job, (is_batch, account), &admission, &facts).map_err(|reason| {
+        unfit_nodes::avoid(job, is_batch, &scopes, &admission, &facts).map_err(|reason| {
             let refusal = Refusal { class: admission.name().cloned(), reasons: vec![reason] };
             verdict.refuse_by_rule(&facts, &refusal)
         })?;

@@ -6,24 +6,35 @@ use std::collections::BTreeSet;
 use sguard_policy::{Admission, Demand, Plan, Reason, Steering, Wait};
 use sguard_slurm::comment::{AVOIDED, WAITING, WAITING_FOR_REPAIR};
 use sguard_slurm_plugin::JobDesc;
-use sguard_types::host_list;
+use sguard_types::{Scope, host_list};
 
 use crate::facts::{Facts, MOST_NODES};
+
+/// The scopes of the start faults that concern the job. Usually there are none.
+pub fn scopes(
+    owner: u32,
+    account: Option<&str>,
+    admission: &Admission,
+    facts: &Facts,
+) -> Vec<Scope> {
+    let (faulty, study) = (&facts.snapshot.faulty_nodes, admission.defaults.study);
+    let groups = || facts.user(owner).map(|it| it.groups.clone()).unwrap_or_default();
+    let of_class = |class| facts.policy().fault_scopes(faulty, class, (account, study), groups);
+    admission.class.map(of_class).unwrap_or_default()
+}
 
 /// If too few nodes are left, the job waits, and an srun or salloc gets a notice of that. These two
 /// are refused if too few nodes meet the class's requirements, as that may never change.
 pub fn avoid(
     job: &mut JobDesc,
-    (is_batch, account): (bool, Option<&str>),
+    is_batch: bool,
+    scopes: &[Scope],
     admission: &Admission,
     facts: &Facts,
 ) -> Result<Option<String>, Reason> {
-    let Some(named_class @ (name, class)) = admission.class else { return Ok(None) };
+    let Some((name, class)) = admission.class else { return Ok(None) };
     let (policy, faulty) = (facts.policy(), &facts.snapshot.faulty_nodes);
-    let fitness = facts.fitness.get(name).filter(|it| it.unfit().next().is_some());
-    let groups = || facts.user(job.owner()).map(|it| it.groups.clone()).unwrap_or_default();
-    let scopes =
-        policy.fault_scopes(faulty, named_class, (account, admission.defaults.study), groups);
+    let fitness = facts.fitness(name).filter(|it| it.unfit().next().is_some());
     if fitness.is_none() && scopes.is_empty() {
         return Ok(None);
     }
@@ -45,7 +56,7 @@ pub fn avoid(
         fitness.nodes_to_avoid(demand)?;
     }
     let Plan { avoided, wait } =
-        Steering { policy, class, layout, faulty, fitness }.plan(demand, &scopes);
+        Steering { policy, class, layout, faulty, fitness }.plan(demand, scopes);
     job.exclude_nodes(&host_list::compress(&avoided));
     job.edit_admin_comment(|comment| comment.set(AVOIDED, [&avoided]));
     // The owner may have held the job. With our note on it, the daemon would release that hold.

@@ -40,8 +40,9 @@ pub fn on_controller<'p>(
         // Postures never come from the snapshot, as no node can tell that its attestation has ended.
         let is_needed = class.enforces_node_requirements();
         let read_postures = || {
-            let read = || verdicts::postures_now(&job.nodes, policy.attestation.as_ref());
-            is_needed.then(|| patiently(read)).transpose()
+            is_needed
+                .then(|| verdicts::postures_now(&job.nodes, policy.attestation.as_ref()))
+                .transpose()
         };
         let conf = SlurmConf::here().unwrap_or_default();
         let (postures, placed) =

@@ -2,7 +2,7 @@
 //! work unfinished. The steps are in [`sguard_wipe::steps`].
 
 use sguard_incident::drain::Cause;
-use sguard_slurm::{Error, Node, ScriptEnv};
+use sguard_slurm::{Error, Node, ScriptEnv, patiently};
 use sguard_state::job_record::{self, JobRecord, RecordFile};
 use sguard_state::status;
 use sguard_wipe::{By, dirty, finish_all, pending};
@@ -29,10 +29,17 @@ pub fn finish_earlier_runs(job: &ScriptEnv, node: &Node) -> Result<Result<(), Er
         Ok(Some(other)) => other.is_protected() && !runs_on_beside(job, &other),
         _ => true,
     };
-    let found = pending::find(node, |others| others.into_iter().filter(is_suspect).collect());
-    let found = found.map_err(|error| dirty(job.job, error))?;
-    finish_all(found.runs, By::Prolog)?;
-    Ok(found.slurm_error.map_or(Ok(()), Err))
+    let mut cleaned = Ok(());
+    let asked = patiently(|| {
+        let found = pending::find(node, |others| others.into_iter().filter(is_suspect).collect());
+        let (runs, slurm_error) = match found {
+            Ok(found) => (Ok(found.runs), found.slurm_error),
+            Err(error) => (Err(dirty(job.job, error)), None),
+        };
+        cleaned = runs.and_then(|runs| finish_all(runs, By::Prolog));
+        slurm_error.filter(|_| cleaned.is_ok()).map_or(Ok(()), Err)
+    });
+    cleaned.map(|()| asked)
 }
 
 /// Whether `other` has a step, and may share the node with `job`. If it may not, Slurm has probably

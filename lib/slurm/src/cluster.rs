@@ -21,7 +21,10 @@ pub fn read_nodes() -> Result<(Layout, BTreeMap<String, NodeState>), Error> {
 }
 
 /// Gives the states of the nodes that sinfo lists with `options`.
-pub(crate) fn add_nodes(layout: &mut Layout, options: &[&str]) -> Result<BTreeMap<String, NodeState>, Error> {
+pub(crate) fn add_nodes(
+    layout: &mut Layout,
+    options: &[&str],
+) -> Result<BTreeMap<String, NodeState>, Error> {
     #[rustfmt::skip]
     let fields = [
         "NodeList", "NodeHost", "NodeAddr", "Partition", "Features", "Gres",

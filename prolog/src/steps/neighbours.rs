@@ -3,12 +3,13 @@
 //! several jobs on one GPU.
 
 use anyhow::{Result, ensure};
+use sguard_slurm::patiently;
 use sguard_state::job_record::{self, JobRecord, RecordFile, Verdict};
 use sguard_state::status;
 use sguard_types::{ClassName, Isolation};
 
 use super::Setup;
-use crate::not_started::NotStarted;
+use crate::not_started::{NotStarted, unanswered};
 
 /// Saves the record first, so that of two prologs that run at once, at least one sees the other.
 pub(super) fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
@@ -29,7 +30,7 @@ pub(super) fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
         if !file.has_ended && (!may_share || would_wipe_its_gpu) {
             // A record outlasts its job if the epilog was lost.
             let is_there = other.is_protected() && status::has_steps(other.run)
-                || start.node.has_run(other.run)?;
+                || patiently(|| start.node.has_run(other.run)).map_err(unanswered)?;
             ensure!(!is_there, NotStarted::SharedNode);
         }
     }

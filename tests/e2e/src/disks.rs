@@ -25,7 +25,9 @@ impl Cluster {
                 format!("{fuse}; setsid sleep 3000 &>/dev/null </dev/null & echo $! >/run/fuse.pid")
             }
             DiskFault::ReadOnly => {
-                format!("mkdir -pm 700 {dir}; mount --rbind {dir} {dir}; mount -o remount,bind,ro {dir}")
+                format!(
+                    "mkdir -pm 700 {dir}; mount --rbind {dir} {dir}; mount -o remount,bind,ro {dir}"
+                )
             }
             DiskFault::Full => {
                 format!("cd {dir}; fallocate -l 99G filler || true; cat /dev/zero >>filler || true")
@@ -46,7 +48,8 @@ impl Cluster {
 
     /// Gives the node's audit spool a small disk of its own, so that it can be filled.
     pub fn separate_spool(&self, node: &str) {
-        let mount = "mkdir -p /var/spool/sguard; mount -t tmpfs -o size=8m,mode=700 none /var/spool/sguard";
+        let mount =
+            "mkdir -p /var/spool/sguard; mount -t tmpfs -o size=8m,mode=700 none /var/spool/sguard";
         self.on(node, mount).succeeds();
     }
 }

@@ -16,7 +16,8 @@ fn until_back(cluster: &Cluster, node: &str) {
 }
 
 fn until_controller_knows(cluster: &Cluster, text: &str) {
-    cluster.until(&format!("grep -q '{text}' /var/spool/slurmctld/sguard/controller.json; sleep 0.2"));
+    cluster
+        .until(&format!("grep -q '{text}' /var/spool/slurmctld/sguard/controller.json; sleep 0.2"));
 }
 
 fn assert_ordinary_jobs_run_untouched(cluster: &Cluster) {
@@ -59,7 +60,8 @@ fn with_a_closed_store_dead_on_every_node_only_its_class_waits_with_the_reason()
 fn a_closed_store_that_hangs_delays_no_ordinary_job_and_no_check_for_long() {
     let cluster = Cluster::with_health("");
     cluster.until("sguard-sandbox on open1 -- test -s /run/sguard/known-stores.json");
-    for (node, dir) in [("open1", "/vault"), ("open2", "/vault/trial"), ("secure1", "/vault/trial")] {
+    for (node, dir) in [("open1", "/vault"), ("open2", "/vault/trial"), ("secure1", "/vault/trial")]
+    {
         cluster.break_dir(node, dir, Hung);
     }
     // A prolog that looked at the store would leave a thread in it, which only a kill ends.
@@ -104,7 +106,8 @@ fn a_job_that_meets_a_fault_first_runs_elsewhere_and_the_queue_does_not_follow_i
     ] {
         cluster.stop_healthd("secure1");
         cluster.break_dir("secure1", dir, fault);
-        let jobs = [(); 3].map(|()| cluster.submit("clinician", &format!("--no-requeue {PHI_JOB}")));
+        let jobs =
+            [(); 3].map(|()| cluster.submit("clinician", &format!("--no-requeue {PHI_JOB}")));
         cluster.wait_for_reason("secure1", cause);
         cluster.pending_with(jobs[0], "requeued: it could not start on secure1");
         for job in jobs {
@@ -114,7 +117,9 @@ fn a_job_that_meets_a_fault_first_runs_elsewhere_and_the_queue_does_not_follow_i
         assert_eq!(jobs.map(|job| cluster.job(job, "RestartCnt")), ["1", "0", "0"]);
 
         cluster.start_daemon("secure1", "sguard-healthd");
-        cluster.until("sguard-sandbox on secure1 -- grep -q '\"met\":..,' /run/sguard/start-faults.json");
+        cluster.until(
+            "sguard-sandbox on secure1 -- grep -q '\"met\":..,' /run/sguard/start-faults.json",
+        );
         cluster.on("secure1", "sguard health check").fails_with(&[dir, "the node takes no jobs"]);
         cluster.repair_dir("secure1", dir, fault);
         until_back(&cluster, "secure1");
@@ -131,7 +136,8 @@ fn a_node_keeps_the_classes_and_studies_that_its_fault_does_not_touch() {
     let cluster = Cluster::with_health(tables);
     cluster.admin("chmod 755 /data/finance; mkdir -m 777 /vault/books /vault/heart");
     ["secure1", "secure2"].iter().for_each(|node| until_back(&cluster, node));
-    let submit = |options| cluster.submit("clinician", &format!("{options} -o /dev/null --wrap=true"));
+    let submit =
+        |options| cluster.submit("clinician", &format!("{options} -o /dev/null --wrap=true"));
     let queued = submit("--data-class=finance --hold");
     ["/vault/books", "/vault/heart"].iter().for_each(|dir| cluster.break_dir("secure1", dir, Dead));
     until_controller_knows(&cluster, "class:finance.:..secure1.].*study:heart.:..secure1.]");
@@ -140,9 +146,11 @@ fn a_node_keeps_the_classes_and_studies_that_its_fault_does_not_touch() {
 
     let pinned = submit("--data-class=phi -A heart -w secure1");
     cluster.pending_with(pinned, "waiting: node \"secure1\" takes no jobs of class \"finance\"");
-    let (study, other) = (submit("--data-class=phi -A heart"), submit("--data-class=phi -w secure1"));
+    let (study, other) =
+        (submit("--data-class=phi -A heart"), submit("--data-class=phi -w secure1"));
     for (job, node) in [(queued, "secure2"), (study, "secure2"), (other, "secure1")] {
-        let end = [cluster.finish(job), cluster.job(job, "NodeList"), cluster.job(job, "RestartCnt")];
+        let end =
+            [cluster.finish(job), cluster.job(job, "NodeList"), cluster.job(job, "RestartCnt")];
         assert_eq!(end, ["COMPLETED", node, "0"]);
     }
     assert_eq!(cluster.reason("secure1"), "none");
@@ -152,13 +160,17 @@ fn a_node_keeps_the_classes_and_studies_that_its_fault_does_not_touch() {
 
 #[test]
 fn a_job_whose_home_hangs_on_one_node_goes_to_another_and_that_node_keeps_its_other_jobs() {
-    let cluster = Cluster::with_health("[class.finance]\nsensitive = true\npartitions = [\"secure\"]\n");
+    let cluster =
+        Cluster::with_health("[class.finance]\nsensitive = true\npartitions = [\"secure\"]\n");
     cluster.break_dir("secure1", "/home/clinician", Hung);
     let job = cluster.submit("clinician", PHI_JOB);
     cluster.pending_with(job, "could not start on secure1: cannot reach /home/clinician");
     cluster.until(&format!("scontrol show job {job} | grep ExcNodeList=secure1"));
     assert!(!cluster.admin("scontrol show node secure1").contains("clinician"));
-    assert_eq!(cluster.srun("analyst", "--data-class=finance -w secure1", "hostname").succeeds(), "secure1");
+    assert_eq!(
+        cluster.srun("analyst", "--data-class=finance -w secure1", "hostname").succeeds(),
+        "secure1"
+    );
     cluster.bring_back(job, &format!("grep -x secure2 /vault/trial/ran.{job}"));
 }
 
@@ -181,7 +193,10 @@ fn a_node_whose_disk_turns_read_only_under_a_job_is_wiped_and_returns_after_the_
 fn a_prolog_waits_for_a_slurmctld_that_stalls() {
     let cluster = Cluster::start();
     cluster.reconfigure("echo MessageTimeout=1 >>slurm.conf");
-    cluster.wrap("prolog", "touch /data/begun; until test -e /data/go; do sleep 0.05; done; exec $real");
+    cluster.wrap(
+        "prolog",
+        "touch /data/begun; until test -e /data/go; do sleep 0.05; done; exec $real",
+    );
     let job = cluster.submit("clinician", PHI_JOB);
     cluster.until("test -e /data/begun");
     let stall = "pid=$(cat /run/slurmctld.pid); kill -STOP $pid; touch /data/go";
