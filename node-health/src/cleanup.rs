@@ -63,19 +63,18 @@ impl Cleaner<'_> {
         })?;
         let is_busy = !survey.runs.is_empty() || !self.ask_at.is_empty();
         let idle = survey.runs.into_iter().filter(|stored| !stored.is_being_cleaned());
-        let (failed, untried): (Vec<_>, Vec<_>) =
-            idle.partition(|stored| pending::failure(stored.run).is_some());
+        let (failed, untried): (Vec<_>, Vec<_>) = idle.partition(|&stored| {
+            pending::failure(stored.run).is_some_and(|why| !is_repaired(stored, &why))
+        });
         untried.into_iter().for_each(|stored| self.finish(stored));
-        // A failed wipe is retried only once an admin has resumed the node, or its disk works again.
+        // Any other failed wipe is retried only once an admin has resumed the node.
         // The first look waits, because an epilog that has just failed has yet to drain the node.
         let first_retry = || self.retry_at.unwrap_or(Instant::now() + GRACE);
         self.retry_at = (!failed.is_empty()).then(first_retry);
         if self.retry_at.is_some_and(|at| at <= Instant::now()) {
             let is_drained = self.node.is_drained()?;
             for stored in failed {
-                match pending::failure(stored.run)
-                    .filter(|why| is_drained && !is_repaired(stored, why))
-                {
+                match pending::failure(stored.run).filter(|_| is_drained) {
                     // The drain reason lacks this wipe if slurmctld was down when it failed.
                     Some(why) => {
                         let cause = dirty(stored.run.job, why);

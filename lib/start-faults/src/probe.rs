@@ -1,7 +1,6 @@
 //! Looks for start faults without a job. It changes nothing, and no file system can hang it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,8 +8,9 @@ use sguard_confine::stores::{Finder, KnownStores};
 use sguard_policy::{Class, NodeFault, Policy, Store};
 use sguard_state::job_record;
 use sguard_state::paths::{JOB_RECORDS, SPOOL_DIR};
+use sguard_sys::dir_check::{self, Check};
+use sguard_sys::disks;
 use sguard_sys::mount_table::Mounts;
-use sguard_sys::{dir_check, disks};
 use sguard_types::text::printable;
 use sguard_types::{ClassName, Isolation, Layout, Mode, Scope, Scratch, Size};
 use sguard_wipe::deletion;
@@ -37,12 +37,17 @@ pub fn run(
     known: &KnownStores,
 ) -> Result<Probed> {
     let mounts = Mounts::read()?;
-    let disk_failures = |dirs| dir_check::failures(dirs, &mounts, dir_check::takes_writes);
-    let unwritable = |(dir, error): (&std::path::PathBuf, &io::Error)| {
-        format!("{} cannot be written: {error}", dir.display())
+    let mut classes = policy.map_or(Vec::new(), |policy| classes_on(policy, node, partitions));
+    classes.retain(|(_, class)| class.mode == Mode::Enforce);
+    let has_scratch = |class: &Class| class.protections.scratch != Scratch::None;
+    let scratch =
+        policy.filter(|_| classes.iter().any(|it| has_scratch(it.1))).map(|it| &it.scratch.path);
+    let disks = [JOB_RECORDS.into(), SPOOL_DIR.into()].into_iter().chain(scratch.cloned());
+    let failures = dir_check::failures(disks.collect(), &mounts, Check::TakesWrites)?;
+    let unwritable_at = |dir: &Path| {
+        failures.get(dir).map(|error| format!("{} cannot be written: {error}", dir.display()))
     };
-    let no_record = disk_failures(vec![JOB_RECORDS.into()])?;
-    let no_record = no_record.iter().map(unwritable);
+    let no_record = unwritable_at(JOB_RECORDS.as_ref());
     let mut faults =
         Vec::from_iter(no_record.map(|it| StartFault::new(NO_JOB_RECORD, it, [Scope::All])));
     let Some(policy) = policy else {
@@ -51,15 +56,11 @@ pub fn run(
         return Ok(Probed { faults, stores: known.clone() });
     };
 
-    let mut classes = classes_on(policy, node, partitions);
-    classes.retain(|(_, class)| class.mode == Mode::Enforce);
     let mut check = |name, needs: &dyn Fn(&Class) -> bool, cause: &dyn Fn() -> Option<String>| {
         let needing = Vec::from_iter(classes.iter().filter(|(_, class)| needs(class)));
         let found = (!needing.is_empty()).then(cause).flatten();
         faults.extend(found.map(|it| StartFault::new(name, it, needing.into_iter().map(scope))));
     };
-    let unwritable_at =
-        |dir: &Path| disk_failures(vec![dir.into()]).ok()?.iter().next().map(unwritable);
     check("audit log", &|class| policy.audit.when_full.refuses(Some(class), class.mode), &|| {
         let is_full =
             || sguard_audit::full_dir(false).map(|dir| format!("the disk of {dir} is full"));
@@ -69,7 +70,7 @@ pub fn run(
         disks::check_swap().err().map(|error| error.to_string())
     });
     let dir = &policy.scratch.path;
-    check("scratch", &|class| class.protections.scratch != Scratch::None, &|| {
+    check("scratch", &has_scratch, &|| {
         let cause = unwritable_at(dir)
             .or_else(|| is_full(dir).then(|| format!("{} is full", dir.display())));
         cause.filter(|_| !will_scratch_be_freed())

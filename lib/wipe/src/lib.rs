@@ -51,7 +51,7 @@ pub fn do_disks_work(scratch: Option<&ScratchDir>) -> bool {
     let dirs =
         [JOB_RECORDS, SPOOL_DIR].map(Path::new).into_iter().chain(scratch.map(ScratchDir::root));
     let check = |mounts| {
-        dir_check::failures(dirs.map(Into::into).collect(), &mounts, dir_check::takes_writes)
+        dir_check::failures(dirs.map(Into::into).collect(), &mounts, dir_check::Check::TakesWrites)
     };
     Mounts::read().and_then(check).is_ok_and(|failures| failures.is_empty())
 }

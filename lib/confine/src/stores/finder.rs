@@ -34,7 +34,7 @@ impl Finder {
         let dirs = stores.into_iter().flat_map(|it| it.source.iter().chain([&it.path]));
         let dirs = Vec::from_iter(dirs.cloned());
         let may_automount = !dirs.is_empty() && mounts.has_automounts();
-        let failures = dir_check::failures(dirs, &mounts, dir_check::answers)?;
+        let failures = dir_check::failures(dirs, &mounts, dir_check::Check::Answers)?;
         if may_automount {
             mounts = Mounts::read()?;
         }

@@ -152,7 +152,7 @@ fn can_cover(path: &Path, mounts: &Mounts) -> bool {
     let parent_answers = || {
         let parent =
             Vec::from_iter(path.parent().filter(|it| mounts.is_remote(it)).map(Into::into));
-        dir_check::failures(parent, mounts, dir_check::answers).is_ok_and(|it| it.is_empty())
+        dir_check::failures(parent, mounts, dir_check::Check::Answers).is_ok_and(|it| it.is_empty())
     };
     !mounts.is_remote(path) || mounts.is_mounted(path) && parent_answers()
 }

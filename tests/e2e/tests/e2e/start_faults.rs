@@ -64,7 +64,7 @@ fn a_closed_store_that_hangs_delays_no_ordinary_job_and_no_check_for_long() {
     {
         cluster.break_dir(node, dir, Hung);
     }
-    // A prolog that looked at the store would leave a thread in it, which only a kill ends.
+    // This is less than a prolog would wait for the store.
     cluster.wrap("prolog", "exec timeout 8 $real");
     assert_ordinary_jobs_run_untouched(&cluster);
     let cause = "/vault/trial does not work: no answer within 10 s";
