@@ -90,6 +90,6 @@ fn after_a_crash_the_backup_frees_the_jobs_and_nodes_that_slurm_has_stranded() {
     assert_eq!(cluster.finish(ended), "CANCELLED");
     assert!(cluster.job(ended, "admin_comment").contains("it may have run"));
     assert_eq!(["State", "RestartCnt"].map(|field| cluster.job(running, field)), ["RUNNING", "0"]);
-    cluster.bring_back(lost, &format!("test -e ran.{lost}"));
-    assert_eq!([lost, ended].map(|job| runs_of(&cluster, job)), ["1"; 2]);
+    assert_eq!(cluster.job(lost, "RestartCnt"), "1");
+    assert_eq!([lost, ended].map(|job| runs_of(&cluster, job)), ["0", "1"]);
 }
