@@ -2,6 +2,7 @@
 //! and deleting the wiped files are separate tasks, because each can take minutes.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -15,6 +16,8 @@ use sguard_types::Run;
 use sguard_types::drain::UNTIL_REPAIRED;
 use sguard_wipe::{By, deletion, dirty, do_disks_work, finish, pending};
 
+use crate::shared::Shared;
+
 /// The pause while there are jobs. Polling is needed because the end of a step changes no file.
 const PERIOD: Duration = Duration::from_secs(2);
 /// The pause while anything is left to do.
@@ -25,8 +28,9 @@ const RECHECK: Duration = Duration::from_secs(5);
 /// after its prolog and before its epilog.
 const GRACE: Duration = Duration::from_secs(2);
 
-pub fn finish_wipes(node: &Node) {
-    let mut cleaner = Cleaner { node, ask_at: BTreeMap::new(), retry_at: None };
+pub fn finish_wipes(shared: &Shared) {
+    let mut cleaner =
+        Cleaner { shared, node: &shared.monitor.node, ask_at: BTreeMap::new(), retry_at: None };
     let mut failures = FailureLog::new("cleaning up after jobs");
     let wakeup = Wakeup::default().on(paths::JOB_RECORDS).on(paths::QUARANTINE_MARK);
     repeat(&wakeup, || failures.check(cleaner.round()).unwrap_or(RECHECK));
@@ -43,6 +47,7 @@ pub fn delete_wiped_scratch() {
 }
 
 struct Cleaner<'n> {
+    shared: &'n Shared,
     node: &'n Node,
     /// When to ask Slurm about each run that has no step.
     ask_at: BTreeMap<Run, Instant>,
@@ -103,7 +108,11 @@ impl Cleaner<'_> {
 
     fn finish(&self, stored: RecordFile) {
         match finish(stored, By::Daemon) {
-            Ok(Some(receipt)) => tracing::info!("job {}: {receipt}", stored.run.job),
+            Ok(Some(receipt)) => {
+                tracing::info!("job {}: {receipt}", stored.run.job);
+                self.shared.may_owe_return.store(true, Ordering::Relaxed);
+                self.shared.wakeups.start_faults.wake();
+            }
             Ok(None) => {}
             Err(cause) => match cause.drain(self.node).recorded {
                 Some(Ok(message)) => tracing::warn!("{message}"),

@@ -79,7 +79,7 @@ fn start(arguments: Arguments) -> Result<File> {
     on_thread("firewall", || firewall::record_counts(&shared.common.audit_metrics))?;
     on_thread("opened-files", opened_files::record)?;
     // Recovery after a crash.
-    on_thread("cleanup", || cleanup::finish_wipes(&monitor.node))?;
+    on_thread("cleanup", || cleanup::finish_wipes(shared))?;
     on_thread("deletion", cleanup::delete_wiped_scratch)?;
     // For Prometheus and systemd.
     on_runtime(shared.common.serve_metrics(|page| metrics::write(page, shared)));

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -69,8 +70,9 @@ impl Task<'_> {
         let is_reconfigured = !Arc::ptr_eq(&before, &self.config);
         // The health review asks about the node anyway, so a healthy node sends no request of its own.
         let reviewed = monitor.state().reviewed.take();
-        if reviewed.as_ref().is_some_and(is_shown) {
-            self.recheck_at.get_or_insert_with(Instant::now);
+        let may_owe_return = self.shared.may_owe_return.swap(false, Ordering::Relaxed);
+        if may_owe_return || reviewed.as_ref().is_some_and(is_shown) {
+            self.recheck_at = Some(Instant::now());
         }
         let stored = sguard_start_faults::update(|faults| {
             reviewed.into_iter().for_each(|state| faults.partitions = state.partitions);

@@ -10,6 +10,7 @@ use sguard_gpu::worker;
 use sguard_slurm::gpu_device_files;
 
 use crate::Start;
+use crate::not_started::NotStarted;
 
 /// The driver's list of the device file that opens each instance.
 const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
@@ -34,7 +35,9 @@ pub fn uuids_of_job(Start { job, node, policy, .. }: Start) -> Result<Vec<String
             all.iter().find(is_it).with_context(|| format!("NVML knows no GPU at {files:?}"))?;
         let memory = |gpu: &Identity| (gpu.minor, gpu.mig.map(|mig| mig.gpu_instance));
         let instances = all.iter().filter(|other| memory(other) == memory(gpu)).count();
-        ensure!(instances == 1, "{} shares its memory with another compute instance", gpu.uuid);
+        let shared =
+            || format!("its GPU {} shares its memory with another compute instance", gpu.uuid);
+        ensure!(instances == 1, NotStarted::NotHere(shared()));
         Ok(gpu.uuid.clone())
     };
     positions.iter().map(uuid_at).collect()

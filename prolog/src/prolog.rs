@@ -92,7 +92,6 @@ fn prepare(start: Start, record: &mut JobRecord) -> Result<Prepared, NotStarted>
     let Start { job, node, .. } = start;
     let is_first = job.nodes.first().is_none_or(|first| first == node.name());
     let has_protections = stamp_of(job).is_some_and(|it| it.protections != Protections::ORDINARY);
-    record.is_first_node = is_first;
 
     let confirm = || is_first.then(|| decision::on_first_node(start)).transpose();
     let (confirmed, prepared) =
@@ -116,7 +115,9 @@ fn set_up(start: Start, record: &mut JobRecord) -> Result<Prepared, NotStarted> 
     });
 
     let measured = measured?;
-    let uuids = uuids.map_err(because("this node could not wipe the job's GPUs"))?;
+    let uuids = uuids.map_err(|it| {
+        it.downcast().unwrap_or_else(because("this node could not wipe the job's GPUs"))
+    })?;
     if let Some((wipe, uuids)) = record.gpu_wipe.as_mut().zip(uuids) {
         wipe.uuids = uuids;
     }

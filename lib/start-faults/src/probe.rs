@@ -20,6 +20,7 @@ use crate::StartFault;
 
 pub const NO_POLICY: &str = "no policy";
 pub const NO_JOB_RECORD: &str = "no job record";
+const SCRATCH: &str = "scratch";
 
 type Named<'p> = (&'p ClassName, &'p Class);
 
@@ -37,59 +38,89 @@ pub fn run(
     known: &KnownStores,
 ) -> Result<Probed> {
     let mounts = Mounts::read()?;
-    let mut classes = policy.map_or(Vec::new(), |policy| classes_on(policy, node, partitions));
-    classes.retain(|(_, class)| class.mode == Mode::Enforce);
-    let has_scratch = |class: &Class| class.protections.scratch != Scratch::None;
-    let scratch =
-        policy.filter(|_| classes.iter().any(|it| has_scratch(it.1))).map(|it| &it.scratch.path);
-    let disks = [JOB_RECORDS.into(), SPOOL_DIR.into()].into_iter().chain(scratch.cloned());
-    let failures = dir_check::failures(disks.collect(), &mounts, Check::TakesWrites)?;
-    let unwritable_at = |dir: &Path| {
-        failures.get(dir).map(|error| format!("{} cannot be written: {error}", dir.display()))
-    };
-    let no_record = unwritable_at(JOB_RECORDS.as_ref());
-    let mut faults =
-        Vec::from_iter(no_record.map(|it| StartFault::new(NO_JOB_RECORD, it, [Scope::All])));
+    let mut faults = disks(policy, node, partitions, &mounts)?;
     let Some(policy) = policy else {
         let cause = "the node has no valid policy; see `sguard policy check`";
         faults.push(StartFault::new(NO_POLICY, cause, [Scope::All]));
         return Ok(Probed { faults, stores: known.clone() });
     };
-
-    let mut check = |name, needs: &dyn Fn(&Class) -> bool, cause: &dyn Fn() -> Option<String>| {
-        let needing = Vec::from_iter(classes.iter().filter(|(_, class)| needs(class)));
-        let found = (!needing.is_empty()).then(cause).flatten();
-        faults.extend(found.map(|it| StartFault::new(name, it, needing.into_iter().map(scope))));
-    };
-    check("audit log", &|class| policy.audit.when_full.refuses(Some(class), class.mode), &|| {
-        let is_full =
-            || sguard_audit::full_dir(false).map(|dir| format!("the disk of {dir} is full"));
-        unwritable_at(SPOOL_DIR.as_ref()).or_else(is_full)
-    });
-    check("swap", &|class| class.protections.confine && !policy.confine.allow_swap, &|| {
-        disks::check_swap().err().map(|error| error.to_string())
-    });
-    let dir = &policy.scratch.path;
-    check("scratch", &has_scratch, &|| {
-        let cause = unwritable_at(dir)
-            .or_else(|| is_full(dir).then(|| format!("{} is full", dir.display())));
-        cause.filter(|_| !will_scratch_be_freed())
-    });
-    if !faults.iter().any(|it| it.name == "scratch") {
+    let classes = enforced_on(policy, node, partitions);
+    let is_confined = |class: &Class| class.protections.confine && !policy.confine.allow_swap;
+    faults.extend(of_classes("swap", &classes, is_confined, || {
+        disks::check_swap().err().map(|it| it.to_string())
+    }));
+    if !faults.iter().any(|it| it.name == SCRATCH) {
         faults.extend(scratch_methods(policy, &classes));
     }
 
     // An automount stays unmounted until a job needs it.
     let is_due =
-        |store: &&Store| policy.enforces_any() && !mounts.awaits_automount(store.location());
-    let due = Vec::from_iter(policy.stores.values().filter(is_due));
+        |store: &Store| policy.enforces_any() && !mounts.awaits_automount(store.location());
+    let due = Vec::from_iter(policy.stores.values().filter(|store| is_due(store)));
     let finder = Finder::new(due.iter().copied())?;
     let stores = known.renewed(policy, &due, &finder);
     let users = StoreUsers::new(policy, &classes, partitions);
-    for (name, store) in policy.stores.iter().filter(|(_, store)| is_due(store)) {
-        faults.extend(store_fault(policy, (name, store), &users, &finder, &stores));
+    for named in policy.stores.iter().filter(|(_, store)| is_due(store)) {
+        faults.extend(store_fault(policy, named, &users, &finder, &stores));
     }
     Ok(Probed { faults, stores })
+}
+
+/// The faults of the disks that hold job records, the audit log and scratch.
+pub(crate) fn disks(
+    policy: Option<&Policy>,
+    node: &str,
+    partitions: &BTreeSet<String>,
+    mounts: &Mounts,
+) -> Result<Vec<StartFault>> {
+    let classes = policy.map_or(Vec::new(), |policy| enforced_on(policy, node, partitions));
+    let has_scratch = |class: &Class| class.protections.scratch != Scratch::None;
+    let scratch =
+        policy.filter(|_| classes.iter().any(|it| has_scratch(it.1))).map(|it| &it.scratch.path);
+    let dirs = [JOB_RECORDS.into(), SPOOL_DIR.into()].into_iter().chain(scratch.cloned());
+    let failures = dir_check::failures(dirs.collect(), mounts, Check::TakesWrites)?;
+    let unwritable = |dir: &Path| {
+        failures.get(dir).map(|error| format!("{} cannot be written: {error}", dir.display()))
+    };
+
+    let records =
+        unwritable(JOB_RECORDS.as_ref()).map(|it| StartFault::new(NO_JOB_RECORD, it, [Scope::All]));
+    let needs_log = |class: &Class| {
+        policy.is_some_and(|it| it.audit.when_full.refuses(Some(class), class.mode))
+    };
+    let log = of_classes("audit log", &classes, needs_log, || {
+        let full = || sguard_audit::full_dir(false).map(|dir| format!("the disk of {dir} is full"));
+        unwritable(SPOOL_DIR.as_ref()).or_else(full)
+    });
+    let scratch = of_classes(SCRATCH, &classes, has_scratch, || {
+        let (dir, is_full) =
+            (scratch?, |dir| sguard_audit::is_disk_full(dir, |_| Size::LEAST.bytes()));
+        let full = || {
+            is_full(dir_check::nearest_existing(dir)).then(|| format!("{} is full", dir.display()))
+        };
+        unwritable(dir).or_else(full).filter(|_| !will_scratch_be_freed())
+    });
+    Ok([records, log, scratch].into_iter().flatten().collect())
+}
+
+/// Looks for the `cause` only if one of the classes `needs` what it would break.
+fn of_classes(
+    name: &str,
+    classes: &[Named],
+    needs: impl Fn(&Class) -> bool,
+    cause: impl FnOnce() -> Option<String>,
+) -> Option<StartFault> {
+    let scopes = Vec::from_iter(classes.iter().filter(|(_, class)| needs(class)).map(scope));
+    (!scopes.is_empty()).then(cause).flatten().map(|cause| StartFault::new(name, cause, scopes))
+}
+
+fn enforced_on<'p>(
+    policy: &'p Policy,
+    node: &str,
+    partitions: &BTreeSet<String>,
+) -> Vec<Named<'p>> {
+    let classes = classes_on(policy, node, partitions).into_iter();
+    classes.filter(|(_, class)| class.mode == Mode::Enforce).collect()
 }
 
 /// The classes whose jobs Slurm may send to the node.
@@ -108,10 +139,6 @@ pub(crate) fn classes_on<'p>(
 
 fn scope((name, _): &Named) -> Scope {
     Scope::Class((*name).clone())
-}
-
-fn is_full(dir: &Path) -> bool {
-    sguard_audit::is_disk_full(dir_check::nearest_existing(dir), |_| Size::LEAST.bytes())
 }
 
 /// A job may fill its own scratch. If it has the node to itself, that is gone before the next job.

@@ -57,8 +57,9 @@ pub struct JobRecord {
     pub gpus: Vec<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
+    /// Only records of the first release have it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_first_node: bool,
+    is_first_node: bool,
     /// The stores in which each file that the job opens is recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watched: Vec<WatchedStore>,

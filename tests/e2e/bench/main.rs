@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod arrays;
 mod audit;
 mod confined;
 mod controller;
@@ -38,6 +39,8 @@ fn main() -> ExitCode {
         ("scale-small", scale::small),
         ("scale-large", scale::large),
         ("restarts", restarts::run),
+        ("array-time", arrays::times),
+        ("array-programs", arrays::programs),
         ("confined-start", confined::start),
         ("confined-step", confined::step),
         ("confined-speed", speed::in_a_job),

@@ -5,14 +5,30 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use sguard_e2e::DiskFault::{self, Dead, Full, Hung, ReadOnly};
 use sguard_e2e::{Cluster, random};
 
 pub const NODES: [&str; 4] = ["open1", "open2", "secure1", "secure2"];
 const MOST_DAYS: i32 = 6;
+/// Each is thrown on one node and on all.
+const START_FAULTS: [(&str, DiskFault, [&str; 2]); 6] = [
+    ("/vault/trial", Dead, ["dead stores on one node", "dead stores on all"]),
+    ("/vault/trial", Hung, ["hung stores on one node", "hung stores on all"]),
+    ("/var/lib/sguard/scratch", Full, ["full scratch on one node", "full scratch on all"]),
+    ("/var/spool/sguard", Full, ["full spools on one node", "full spools on all"]),
+    (
+        "/var/lib/sguard/scratch",
+        ReadOnly,
+        ["read-only scratch on one node", "read-only scratch on all"],
+    ),
+    ("/var/lib/sguard/jobs", ReadOnly, ["read-only disks on one node", "read-only disks on all"]),
+];
+/// Longer than a node waits for a store.
+const LASTS: Duration = Duration::from_secs(14);
 
 /// Gives how often it did each thing.
 pub fn run(cluster: &Cluster, is_over: &AtomicBool) -> BTreeMap<&'static str, u32> {
-    let mut done = BTreeMap::new();
+    let (mut done, mut start_faults) = (BTreeMap::new(), 0);
     let set_max_days = |days| {
         cluster.admin(&format!(
             "sed -i 's/^max_time = .*/max_time = \"{days}-0\"/' /etc/slurm/sguard.toml"
@@ -26,7 +42,17 @@ pub fn run(cluster: &Cluster, is_over: &AtomicBool) -> BTreeMap<&'static str, u3
             pause();
             cluster.start_daemon(host, daemon);
         };
-        let what = match random(turn, 12) {
+        let what = match random(turn, 13) {
+            _ if turn % 4 == 3 => {
+                start_faults += 1;
+                start_fault(cluster, start_faults - 1, node)
+            }
+            12 => {
+                let stall =
+                    "pid=$(cat /run/slurmctld.pid); kill -STOP $pid; sleep 12; kill -CONT $pid";
+                cluster.admin(stall);
+                "stalls of slurmctld"
+            }
             0..3 => {
                 set_max_days(2 + turn % (MOST_DAYS - 1));
                 "policy edits"
@@ -72,7 +98,19 @@ pub fn run(cluster: &Cluster, is_over: &AtomicBool) -> BTreeMap<&'static str, u3
         pause();
         pause();
     }
-    // Jobs that got a longer limit than the last edit allows would rightly be held for good.
-    set_max_days(MOST_DAYS);
+    assert!(start_faults >= 2 * START_FAULTS.len(), "the run was too short for every start fault");
     done
+}
+
+/// Throws the fault with this number, and repairs it. Nobody resumes a node or releases a job.
+fn start_fault(cluster: &Cluster, number: usize, one: &str) -> &'static str {
+    let ((dir, fault, names), is_on_all) =
+        (START_FAULTS[number / 2 % START_FAULTS.len()], number % 2 == 1);
+    // The first round goes to a node that needs the store and the scratch.
+    let one = if number < 2 * START_FAULTS.len() { "secure1" } else { one };
+    let nodes = if is_on_all { &NODES[..] } else { &[one] };
+    nodes.iter().for_each(|node| cluster.break_dir(node, dir, fault));
+    thread::sleep(LASTS);
+    nodes.iter().for_each(|node| cluster.repair_dir(node, dir, fault));
+    names[usize::from(is_on_all)]
 }

@@ -20,7 +20,7 @@ const BATCH: &str = r#"
     submit() {
         local class=$1 store=$2; shift 2
         local note="echo \$SLURM_JOB_ID \$SGUARD_CLASS \$SLURM_JOB_NODELIST >>/data/$store/ran"
-        id=$(sbatch --parsable --output=/dev/null --data-class=$class "$@" --wrap="$note") && echo $id $class || true
+        id=$(sbatch --parsable --output=/dev/null --time=60 --data-class=$class "$@" --wrap="$note") && echo $id $class || true
     }
     for _ in {1..38}; do submit public public; done
     submit public public --gpus=1; submit public public --nodes=2
@@ -34,7 +34,7 @@ fn queued(cluster: &Cluster) -> Option<usize> {
     (listed.status == 0).then(|| listed.stdout.lines().count())
 }
 
-/// As an admin would, for the jobs that a fault has held or put off.
+/// Nobody lifts a hold meanwhile, so a job that sguard has held for good makes this fail.
 fn wait_for_queue(cluster: &Cluster, most: usize) {
     let (mut least, mut since) = (usize::MAX, Instant::now());
     loop {
@@ -44,10 +44,11 @@ fn wait_for_queue(cluster: &Cluster, most: usize) {
             _ => assert!(
                 since.elapsed() < Duration::from_secs(400),
                 "the queue is stuck: {}",
-                cluster.admin("squeue; sinfo -R")
+                cluster.admin(
+                    "squeue -O JobID,State,Reason,admin_comment:300 | head -30; sinfo -R -o '%N %E'"
+                )
             ),
         }
-        let _ = cluster.on("controller", "squeue -ho '%i %p' -t pending | awk '$2 == 0 { print $1 }' | xargs -r scontrol release");
         thread::sleep(Duration::from_secs(1));
     }
 }
@@ -67,6 +68,7 @@ pub fn run() {
         "echo MinJobAge=30 >>$SLURM_CONF; touch /{vault/trial,data/public}/ran; chmod 666 /{vault,data}/*/ran",
     );
     cluster.restart_slurmctld();
+    faults::NODES.iter().for_each(|node| cluster.separate_spool(node));
     let slurmds = || {
         faults::NODES.map(|node| {
             cluster.on(node, "pid=$(cat /run/slurmd.pid); kill -0 $pid; echo $pid").succeeds()
@@ -101,11 +103,16 @@ pub fn run() {
             "in the wrong place: {line}"
         );
         assert!(accepted.get(job).is_none_or(|asked| asked == class), "in the wrong class: {line}");
-        ran.insert(job);
+        assert!(ran.insert(job), "job {job} ran twice");
     }
     let lost = Vec::from_iter(accepted.keys().filter(|job| !ran.contains(job.as_str())));
     assert!(lost.is_empty(), "these never ran: {lost:?}");
     assert_eq!(slurmds(), first_slurmds);
+    assert_eq!(
+        cluster.on("controller", "sguard audit show --event hold | grep 'held at its'").stdout,
+        ""
+    );
+    cluster.until("test -z \"$(sinfo --noheader --list-reasons)\"");
     assert_eq!(
         cluster.on("controller", "grep -ri 'panic\\|segfault\\|fatal:' /var/log/slurm").stdout,
         ""
@@ -125,7 +132,7 @@ pub fn run() {
         "{totals}"
     );
     println!(
-        "ok   {} jobs ran, {sensitive} of them sensitive, in {} s, amid {done:?}",
+        "ok   {} jobs ran once each with no hold to lift, {sensitive} of them sensitive, in {} s, amid {done:?}",
         accepted.len(),
         started.elapsed().as_secs()
     );

@@ -24,13 +24,15 @@ impl Cluster {
             DiskFault::Hung => {
                 format!("{fuse}; setsid sleep 3000 &>/dev/null </dev/null & echo $! >/run/fuse.pid")
             }
-            DiskFault::ReadOnly => {
-                format!(
-                    "mkdir -pm 700 {dir}; mount --rbind {dir} {dir}; mount -o remount,bind,ro {dir}"
-                )
-            }
+            // The remount fails while a file is open for writing.
+            DiskFault::ReadOnly => format!(
+                "mkdir -pm 700 {dir}; mountpoint -q {dir} || mount --bind {dir} {dir}
+                until mount -o remount,bind,ro {dir}; do sleep 0.01; done"
+            ),
             DiskFault::Full => {
-                format!("cd {dir}; fallocate -l 99G filler || true; cat /dev/zero >>filler || true")
+                format!(
+                    "cd {dir}; fallocate -l 99G .filler || true; cat /dev/zero >>.filler || true"
+                )
             }
         };
         self.on(host, &script).succeeds();
@@ -41,7 +43,7 @@ impl Cluster {
             DiskFault::Dead => format!("umount -ilc {dir}"),
             DiskFault::Hung => format!("umount -ilc {dir}; kill $(cat /run/fuse.pid)"),
             DiskFault::ReadOnly => format!("mount -o remount,bind,rw {dir}"),
-            DiskFault::Full => format!("rm {dir}/filler"),
+            DiskFault::Full => format!("rm {dir}/.filler"),
         };
         self.on(host, &script).succeeds();
     }

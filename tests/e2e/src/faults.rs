@@ -31,6 +31,33 @@ impl Cluster {
         self.until_all_answer(node);
     }
 
+    /// Waits until the node is in service and shows no start fault.
+    pub fn until_back(&self, node: &str) {
+        let comment = format!(
+            "$(sinfo -hN -n {node} -O Comment: | grep -o 'sguard[:-]unfit\\|sguard: ' || true)"
+        );
+        self.until(&format!("test -z \"{comment}$(sinfo -hR -n {node})\""));
+        self.until_all_answer(node);
+    }
+
+    /// After a repair that only a job can confirm: spares the test the node's pause.
+    pub fn retry_on(&self, node: &str) {
+        self.on(node, "rm -f /run/sguard/start-faults.json").succeeds();
+        self.on(node, "touch /etc/slurm/slurm.conf").succeeds();
+        self.until_back(node);
+    }
+
+    /// A phi job that is sent to the node does not start, for a cause that has each of `texts`.
+    /// Either the node's daemon or the job itself may find the fault first.
+    pub fn assert_cannot_start_on(&self, node: &str, texts: &[&str]) {
+        let job =
+            format!("--data-class=phi -w {node} -o /dev/null --wrap='touch /data/phi/ran ran'");
+        let job = self.submit("clinician", &job);
+        texts.iter().for_each(|text| drop(self.pending_with(job, text)));
+        self.cancel(job);
+        self.assert_nothing_ran();
+    }
+
     /// Slurm gives a node that it has just returned a job, but no step until the node has answered.
     /// An srun that asks too early sleeps for a minute or more.
     pub fn until_all_answer(&self, nodes: &str) {

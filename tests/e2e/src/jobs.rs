@@ -133,13 +133,15 @@ impl Cluster {
         });
     }
 
-    /// No job has left the file `ran`, and no node is out of service.
-    pub fn assert_nothing_ran_or_drained(&self) {
+    /// No job has left the file `ran`.
+    pub fn assert_nothing_ran(&self) {
         self.until("test -z \"$(squeue --noheader --states=configuring,running,completing)\"");
-        assert_eq!(
-            self.admin("test ! -e ran; test ! -e /data/phi/ran; test ! -e /vault/trial/ran; sinfo --noheader --list-reasons"),
-            ""
-        );
+        self.admin("test ! -e ran; test ! -e /data/phi/ran; test ! -e /vault/trial/ran");
+    }
+
+    pub fn assert_nothing_ran_or_drained(&self) {
+        self.assert_nothing_ran();
+        assert_eq!(self.admin("sinfo --noheader --list-reasons"), "");
     }
 
     /// Once its jobs are over, the node is in service and has nothing left of them.

@@ -94,7 +94,7 @@ pub const CHECKS: &[Check] = &[
     Check("site-commands", CONTROLLERS_AND_NODES, Root, node::site_commands,
         "the programs that the policy names exist, and only root can change them"),
     Check("start-faults", NODES, Root, node::start_faults,
-        "no fault keeps this node from starting jobs"),
+        "the disks that jobs need take writes, and no job has met a fault here"),
     Check("clean", NODES, Root, node::clean,
         "no wipe is outstanding"),
 

@@ -86,7 +86,7 @@ pub fn clean(_: &Site, found: &mut Findings) {
 pub fn start_faults(site: &Site, found: &mut Findings) {
     let (Some(node), Ok(policy)) = (&site.node, &site.policy) else { return found.no_policy() };
     let faults =
-        found.require(sguard_start_faults::admin::look(node, Some(policy)), "fix the cause");
+        found.require(sguard_start_faults::admin::look_at_disks(node, policy), "fix the cause");
     for fault in faults.iter().flat_map(|it| it.all()).take(MOST_SHOWN) {
         found.error(
             fault.message(),

@@ -99,10 +99,9 @@ fn no_job_runs_without_the_controllers_word_that_its_nodes_are_attested() {
     cluster.until_unfit("");
     // Slurm takes a PrologSlurmctld that crashed for a success.
     cluster.admin("cd /usr/local/sbin; rm sguard-prolog-ctld; ln -s /bin/true sguard-prolog-ctld");
-    assert!(
-        cluster
-            .held(cluster.submit("clinician", JOB))
-            .contains("has not confirmed that its nodes are attested")
+    cluster.pending_with(
+        cluster.submit("clinician", JOB),
+        "has not confirmed that its nodes are attested",
     );
     cluster.assert_nothing_ran_or_drained();
 }

@@ -188,11 +188,9 @@ fn a_full_disk_on_the_controller_stops_sensitive_jobs_with_an_alarm() {
 fn a_full_disk_on_a_node_stops_sensitive_jobs_unless_the_policy_lets_them_run() {
     let cluster = Cluster::unconfined("", "");
     cluster.on("secure1", "mount -t tmpfs -o size=1m,mode=700 none /var/spool/sguard; fallocate -l 1000k /var/spool/sguard/filler").succeeds();
-    cluster
-        .srun("clinician", &format!("{PHI} -w secure1"), "touch ran")
-        .fails_with(&["the disk of /var/spool/sguard is full"]);
-    cluster.assert_nothing_ran_or_drained();
+    cluster.assert_cannot_start_on("secure1", &["the disk of /var/spool/sguard is full"]);
     cluster.edit_policy("printf '[audit]\\nwhen_full = \"run\"' >>sguard.toml");
+    cluster.until_back("secure1");
     cluster.srun("clinician", &format!("{PHI} -w secure1"), "true").succeeds();
 }
 

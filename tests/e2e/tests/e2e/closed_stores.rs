@@ -60,7 +60,6 @@ fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
     );
 
     // A source that is not closed on the node stops the job there. The command mends it, or says how.
-    let on_node = || cluster.srun("clinician", &format!("{PHI} -w secure1"), "touch /data/phi/ran");
     let bind = "mkdir /mnt/again; mount --bind /data/sguard-vault/trial /mnt/again";
     for (opening, place, mending) in [
         ("chmod 711 /data/sguard-vault", "/data/sguard-vault/trial", None),
@@ -72,16 +71,18 @@ fn an_open_store_starts_no_job_until_it_is_closed_by_a_rename() {
         ("touch /data/phi/left", "/data/phi", Some(("both its `path`", "rm /data/phi/left"))),
     ] {
         cluster.on("secure1", opening).succeeds();
-        on_node().fails_with(&[&format!("open outside jobs at {place},"), CLOSE]);
-        cluster.until("test -z \"$(squeue --noheader)\"");
+        cluster
+            .assert_cannot_start_on("secure1", &[&format!("open outside jobs at {place},"), CLOSE]);
         if let Some((said, mending)) = mending {
             cluster.on("controller", WITH_LOGIN).fails_with(&[said]);
             cluster.on("secure1", mending).succeeds();
         }
         cluster.admin(WITH_LOGIN);
+        cluster.retry_on("secure1");
     }
     cluster.admin("test ! -e /data/sguard-vault/trial/ran");
-    on_node().succeeds();
+    ["secure1", "secure2"].iter().for_each(|node| cluster.until_back(node));
+    cluster.srun("clinician", &format!("{PHI} -w secure1"), "true").succeeds();
     cluster.assert_nothing_ran_or_drained();
 }
 

@@ -121,5 +121,5 @@ fn without_the_daemon_no_job_starts_whose_files_must_be_recorded() {
     let refused = cluster.srun("clinician", &format!("{PHI} -w secure2"), "touch /data/phi/ran");
     refused.fails_with(&["cannot record the files", "sguard-healthd is not running"]);
 
-    cluster.assert_nothing_ran_or_drained();
+    cluster.assert_nothing_ran();
 }

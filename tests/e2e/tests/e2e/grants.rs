@@ -120,7 +120,7 @@ fn whatever_runs_on_a_grant_ends_with_it() {
     let grant = give();
     cluster.admin(&format!("cp {LEDGER} /tmp/whole; truncate -s 9 {LEDGER}"));
     cluster.user("student", &format!("scontrol release {timed}")).succeeds();
-    assert!(cluster.held(timed).contains("the grants cannot be read"));
+    cluster.pending_with(timed, "the grants cannot be read");
     cluster.on("controller", "sguard doctor --only grants").fails_with(&["restore it"]);
     cluster.admin(&format!("cp /tmp/whole {LEDGER}; sguard doctor --only grants"));
 

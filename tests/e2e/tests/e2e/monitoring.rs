@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
-use sguard_e2e::{Cluster, Outcome, PHI, quote, wait_for};
+use sguard_e2e::{Cluster, DiskFault, Outcome, PHI, quote, wait_for};
 
 const DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../monitoring");
 
@@ -77,6 +77,7 @@ fn prometheus_answers_each_query_of_the_dashboard_and_alerts_reach_their_tiers()
     );
     cluster.inject("secure1", &["busy"]);
     cluster.inject("open1", &["xid=79"]);
+    cluster.break_dir("open1", "/vault/trial", DiskFault::Dead);
     cluster.admin("sguard quarantine open2");
     cluster.user("student", &format!("sbatch {PHI} --wrap=true")).fails_with(&["refused"]);
     let labels = format!("hpc_job=\"{job}\",account=\"trial42\",class=\"phi\"}} 90\n");
@@ -112,7 +113,7 @@ fn prometheus_answers_each_query_of_the_dashboard_and_alerts_reach_their_tiers()
         wait_for(&query, || has_answer(&query));
     }
 
-    let tiers = "/management SguardNodeQuarantined\n/on-call SguardNodeQuarantined\n/tickets SguardNodeFaulty\n/tickets SguardNodeQuarantined\n/tickets SguardPolicyChanged";
+    let tiers = "/management SguardNodeQuarantined\n/on-call SguardNodeQuarantined\n/tickets SguardNodeCannotStartJobs\n/tickets SguardNodeFaulty\n/tickets SguardNodeQuarantined\n/tickets SguardPolicyChanged";
     cluster.until(&format!("test \"$(sort -u /run/m/received)\" = '{tiers}'"));
 
     cluster.cancel(job);

@@ -1,4 +1,4 @@
-//! What a node refuses, though the controller has sent the job. No refusal drains it.
+//! What a node refuses, though the controller has sent the job.
 
 use sguard_e2e::{Cluster, unconfined};
 
@@ -7,12 +7,7 @@ fn a_node_that_cannot_encrypt_scratch_refuses_the_job_and_says_why() {
     let table =
         "[scratch]\npath = \"/var/lib/sguard/on-tmpfs\"\nmethods = [\"fscrypt\", \"overwrite\"]";
     let cluster = Cluster::unconfined("", table);
-    cluster
-        .user("clinician", "srun --data-class=phi touch ran")
-        .fails_with(&["cannot encrypt", "sguard doctor` on secure1"]);
-    let batch = cluster.submit("clinician", "--data-class=phi --nodes=2 --wrap='touch ran'");
-    assert!(cluster.held(batch).contains("cannot encrypt"));
-    cluster.assert_nothing_ran_or_drained();
+    cluster.assert_cannot_start_on("secure1", &["cannot encrypt"]);
 }
 
 #[test]
@@ -20,8 +15,7 @@ fn a_scratch_directory_that_a_user_controls_is_not_used() {
     let cluster =
         Cluster::unconfined("scratch = \"plain\"", "[scratch]\npath = \"/data/public/scratch\"");
     cluster.user("student", "mkdir /data/public/scratch").succeeds();
-    cluster.user("clinician", "srun --data-class=phi touch ran").fails_with(&["belongs to user"]);
-    cluster.assert_nothing_ran_or_drained();
+    cluster.assert_cannot_start_on("secure1", &["belongs to user"]);
 }
 
 #[test]
@@ -37,7 +31,8 @@ fn a_node_without_any_policy_refuses_jobs() {
     cluster
         .user("clinician", "srun --data-class=phi -w secure1 touch ran")
         .fails_with(&["this node has no valid policy"]);
-    cluster.assert_nothing_ran_or_drained();
+    cluster.wait_for_reason("secure1", "sguard: no policy");
+    cluster.assert_nothing_ran();
 }
 
 #[test]
@@ -85,6 +80,9 @@ fn a_node_whose_policy_is_only_observed_still_checks_a_job_that_was_enforced() {
     cluster.write("/usr/local/sbin/sguard-prolog-ctld", "#!/bin/sh");
     cluster.admin("scontrol update PartitionName=secure State=INACTIVE Alternate=open");
     let job = cluster.submit("clinician", "--data-class=phi --exclude=open2 --wrap='touch ran'");
+    // The node's policy may be the outdated one, so the job gets a second try.
+    cluster.pending_with(job, r#"requeued: class "phi" may not run on partition "open""#);
+    cluster.bring_back(job, &format!("squeue -h -j {job} -O admin_comment: | grep held:"));
     assert!(cluster.held(job).contains(r#"may not run on partition "open""#));
     cluster.assert_nothing_ran_or_drained();
 }
@@ -106,13 +104,16 @@ fn a_node_applies_the_stricter_of_stamp_and_policy() {
 fn a_node_on_which_the_spank_plugin_is_optional_drains() {
     let cluster = Cluster::unconfined("", "");
     cluster.admin("sed -i s/^required/optional/ /etc/slurm/plugstack.conf");
-    cluster.submit("student", "-w open1 --wrap='touch ran'");
+    let job = cluster.submit("student", "-w open1 --no-requeue --wrap='touch ran'");
     assert!(
         cluster
             .wait_for_reason("open1", "sguard: no plugin")
             .contains("required PATH/spank_sguard.so")
     );
-    cluster.admin("test ! -e ran");
+    cluster.pending_with(job, "spank_sguard.so");
+    cluster.admin("test ! -e ran; sed -i s/^optional/required/ /etc/slurm/plugstack.conf");
+    cluster.retry_on("open1");
+    cluster.bring_back(job, "test -e ran");
 }
 
 #[test]
@@ -134,8 +135,7 @@ fn a_program_that_hangs_does_not_hang_the_prolog() {
         )
     });
     for (job, cause) in jobs {
-        let note = cluster.held(job);
-        assert!(note.contains(&cause), "{note}");
+        cluster.pending_with(job, &cause);
     }
-    cluster.assert_nothing_ran_or_drained();
+    cluster.assert_nothing_ran();
 }

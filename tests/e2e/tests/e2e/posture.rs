@@ -177,17 +177,13 @@ fn a_node_that_still_enforces_runs_a_job_that_the_controller_has_freed_and_recor
 }
 
 #[test]
-fn a_job_that_a_stricter_node_keeps_sending_back_is_held() {
+fn a_node_with_a_stricter_policy_than_the_controllers_stops_taking_the_class() {
     let cluster = Cluster::with_phi("", QUICK_HEALTH);
     give_stale_policy(&cluster, "secure1", "node_requires = [\"secure-boot\"]", "");
-    let job =
-        cluster.submit("clinician", &format!("{PHI} -w secure1 -D /data/phi --wrap='touch ran'"));
-    for count in 1..=11 {
-        cluster.bring_back(job, &format!("test $(squeue -h -j {job} -O RestartCnt:) -ge {count}"));
-    }
-    cluster.bring_back(job, &format!("squeue -h -j {job} -O admin_comment: | grep held:"));
-    assert!(cluster.held(job).contains("sent back 10 times; ask your admin"));
-    cluster.assert_nothing_ran_or_drained();
+    cluster.until("scontrol show node secure1 | grep sguard-lacks=secure-boot");
+    let job = cluster.submit("clinician", JOB);
+    cluster.wait_for_reason("secure1", "its policy is stricter than the controller's");
+    cluster.bring_back(job, &format!("grep -x secure2 /vault/trial/slurm-{job}.out"));
 }
 
 #[test]

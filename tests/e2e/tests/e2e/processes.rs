@@ -128,8 +128,9 @@ fn a_job_that_the_prolog_cannot_confine_is_refused_with_the_cause() {
     ] {
         cluster.on("secure1", &format!("mkdir -p /run/sguard/status; {breakage}")).succeeds();
         cluster.srun("clinician", "--data-class=phi -w secure1", run).fails_with(&[cause]);
-        cluster.assert_nothing_ran_or_drained();
+        cluster.assert_nothing_ran();
         cluster.on("secure1", repair).succeeds();
+        cluster.retry_on("secure1");
     }
     cluster.assert_clean("secure1");
 }

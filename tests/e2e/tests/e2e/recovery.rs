@@ -195,8 +195,10 @@ fn a_resumed_node_takes_no_job_until_the_failed_wipe_is_made_good() {
     cluster.undrain("secure1");
     let next_job =
         "--data-class=phi -D /data/phi -w secure1 --gpus=1 --no-requeue --wrap='touch ran'";
-    cluster.finish(cluster.submit("clinician", next_job));
+    let next = cluster.submit("clinician", next_job);
+    cluster.pending_with(next, &format!("its node is out of service ({failed})"));
     cluster.wait_for_reason("secure1", &failed);
+    cluster.cancel(next);
     cluster.admin("test ! -e /vault/trial/ran; sguard-sandbox inject secure1 none");
     cluster.undrain("secure1");
     next_job_is_clean(&cluster);

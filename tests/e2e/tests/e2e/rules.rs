@@ -128,7 +128,7 @@ fn a_class_shares_nodes_with_itself_only_where_no_other_class_can_come() {
     assert!(cluster.is_alone(cluster.submit("clinician", "--hold --data-class=phi --wrap=true")));
     let other =
         cluster.submit("student", "--data-class=other -w secure2 --mem=100 --wrap='touch ran'");
-    assert!(cluster.held(other).contains("another job is on its node"));
+    cluster.pending_with(other, "another job is on its node");
 }
 
 #[test]

@@ -102,6 +102,7 @@ fn a_node_takes_the_next_back_end_that_meets_the_class_and_holds_the_job_to_its_
 
     cluster.edit_policy("sed -i 's/, \"memory\"//' sguard.toml");
     cluster.srun("clinician", phi, "true").fails_with(&["fscrypt-image: mkfs.ext4 failed"]);
+    cluster.retry_on("secure1");
     cluster.assert_clean("secure1");
     cluster.until("test -z \"$(sguard-sandbox on secure1 -- ls /var/lib/sguard/on-tmpfs)\"");
 }

@@ -173,7 +173,7 @@ fn a_reservation_does_not_take_a_sensitive_job_to_a_general_node() {
 
 #[test]
 fn no_job_starts_beside_one_that_must_be_alone_though_slurm_forces_sharing() {
-    for (keys, is_held) in [("", true), ("isolation = \"shared\"\negress = \"any\"", false)] {
+    for (keys, is_kept_apart) in [("", true), ("isolation = \"shared\"\negress = \"any\"", false)] {
         let cluster =
             Cluster::with_policy(&unconfined(keys, "").replace("[\"secure\"]", "[\"open\"]"));
         cluster.submit(
@@ -184,8 +184,8 @@ fn no_job_starts_beside_one_that_must_be_alone_though_slurm_forces_sharing() {
         cluster
             .admin("scontrol update PartitionName=open OverSubscribe=FORCE:4; scontrol suspend 1");
         let beside = cluster.submit("student", "-w open1 --mem=100 --wrap='touch ran'");
-        match is_held {
-            true => assert!(cluster.held(beside).contains("another job is on its node")),
+        match is_kept_apart {
+            true => drop(cluster.pending_with(beside, "another job is on its node")),
             false => cluster.until("test -e ran"),
         }
     }

@@ -9,12 +9,6 @@ const SPOOL: &str = "/var/spool/sguard";
 const RECORDS: &str = "/var/lib/sguard/jobs";
 const PHI_JOB: &str = "--data-class=phi -D /data/phi --wrap='hostname >>ran.$SLURM_JOB_ID'";
 
-fn until_back(cluster: &Cluster, node: &str) {
-    let shown = format!("$(sinfo -hN -n {node} -O Comment: | sed s/.null.//)");
-    cluster.until(&format!("test -z \"{shown}$(sinfo -hR -n {node})\""));
-    cluster.until_all_answer(node);
-}
-
 fn until_controller_knows(cluster: &Cluster, text: &str) {
     cluster
         .until(&format!("grep -q '{text}' /var/spool/slurmctld/sguard/controller.json; sleep 0.2"));
@@ -45,14 +39,14 @@ fn with_a_closed_store_dead_on_every_node_only_its_class_waits_with_the_reason()
     cluster.srun("clinician", &format!("{PHI} --immediate=1"), "true").fails_with(&[cause]);
     for node in ["open1", "secure1"] {
         cluster.on(node, "sguard health check").fails_with(&[cause]);
-        cluster.on(node, "sguard doctor --only start-faults").fails_with(&[cause]);
+        cluster.on(node, "sguard doctor --only stores").fails_with(&["/vault/trial does not work"]);
         cluster.metric(node, &["sguard_start_fault", "store trial"]);
     }
     cluster.on("controller", "sguard status").fails_with(&["2 unfit", "open1 has a fault", cause]);
 
     NODES.iter().for_each(|node| cluster.repair_dir(node, "/vault/trial", Dead));
     assert_eq!([cluster.finish(job), cluster.job(job, "RestartCnt")], ["COMPLETED", "0"]);
-    NODES.iter().for_each(|node| until_back(&cluster, node));
+    NODES.iter().for_each(|node| cluster.until_back(node));
     cluster.record("resume", "secure1 is back in service; this has cleared: store trial");
 }
 
@@ -75,7 +69,7 @@ fn a_closed_store_that_hangs_delays_no_ordinary_job_and_no_check_for_long() {
     cluster.wait_for_reason("secure1", cause);
     assert_eq!(cluster.srun("clinician", PHI, "hostname").succeeds(), "secure2");
     cluster.repair_dir("secure1", "/vault/trial", Hung);
-    until_back(&cluster, "secure1");
+    cluster.until_back("secure1");
 }
 
 #[test]
@@ -121,8 +115,9 @@ fn a_job_that_meets_a_fault_first_runs_elsewhere_and_the_queue_does_not_follow_i
             "sguard-sandbox on secure1 -- grep -q '\"met\":..,' /run/sguard/start-faults.json",
         );
         cluster.on("secure1", "sguard health check").fails_with(&[dir, "the node takes no jobs"]);
+        cluster.on("secure1", "sguard doctor --only start-faults").fails_with(&[dir]);
         cluster.repair_dir("secure1", dir, fault);
-        until_back(&cluster, "secure1");
+        cluster.until_back("secure1");
     }
     cluster.assert_clean("secure1");
 }
@@ -135,7 +130,7 @@ fn a_node_keeps_the_classes_and_studies_that_its_fault_does_not_touch() {
         accounts = [\"heart\"]\n";
     let cluster = Cluster::with_health(tables);
     cluster.admin("chmod 755 /data/finance; mkdir -m 777 /vault/books /vault/heart");
-    ["secure1", "secure2"].iter().for_each(|node| until_back(&cluster, node));
+    ["secure1", "secure2"].iter().for_each(|node| cluster.until_back(node));
     let submit =
         |options| cluster.submit("clinician", &format!("{options} -o /dev/null --wrap=true"));
     let queued = submit("--data-class=finance --hold");
@@ -183,7 +178,7 @@ fn a_node_whose_disk_turns_read_only_under_a_job_is_wiped_and_returns_after_the_
         cluster.cancel(job);
         cluster.wait_for_reason("secure1", &format!("wipe failed for job {job}"));
         cluster.repair_dir("secure1", dir, ReadOnly);
-        until_back(&cluster, "secure1");
+        cluster.until_back("secure1");
         cluster.receipt(job);
         assert_eq!(cluster.leaks("secure1"), [false, false]);
     }

@@ -1,6 +1,6 @@
 //! Which stores a job sees, and which it may write to.
 
-use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI, without_source};
+use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI, QUICK_HEALTH, without_source};
 
 fn with_source() -> Cluster {
     let cluster = Cluster::start();
@@ -103,36 +103,29 @@ fn a_store_with_a_source_costs_other_jobs_no_namespace() {
 
 #[test]
 fn a_store_that_is_not_mounted_stops_the_job_with_the_cause() {
-    let cluster = Cluster::with_policy(&in_place(""));
-    let refused =
-        |texts: &[&str]| cluster.srun("clinician", PHI, "touch /data/phi/ran").fails_with(texts);
+    let cluster = Cluster::with_policy(&(in_place("") + QUICK_HEALTH));
+    let refused = |text| cluster.assert_cannot_start_on("secure1", &[text]);
     cluster.admin("echo 'filer:/trial /data/phi nfs defaults' >/etc/fstab");
-    refused(&[r#"store "trial" is missing or not mounted: nothing is mounted at /data/phi"#]);
+    refused("is missing or not mounted: nothing is mounted at /data/phi");
     cluster.admin(": >/etc/fstab");
     cluster.edit_policy(
         "sed -i 's,^path = \"/data/public\",&\\nmount_point = \"/data/public\",' sguard.toml",
     );
-    refused(&[
-        r#"store "reference" is missing or not mounted: nothing is mounted at /data/public"#,
-    ]);
+    refused("is missing or not mounted: nothing is mounted at /data/public");
     cluster.edit_policy("sed -i 's,^mount_point = .*,mount_point = \"/data\",' sguard.toml");
-    cluster.srun("clinician", PHI, "true").succeeds();
-    cluster.assert_nothing_ran_or_drained();
+    cluster.until_back("secure1");
+    cluster.srun("clinician", &format!("{PHI} -w secure1"), "true").succeeds();
 }
 
 #[test]
 fn a_store_that_is_missing_or_a_users_symlink_stops_the_job_with_the_cause() {
-    let cluster = Cluster::with_policy(&in_place(""));
-    let refused =
-        |texts: &[&str]| cluster.srun("clinician", PHI, "touch /data/phi/ran").fails_with(texts);
+    let cluster = Cluster::with_policy(&(in_place("") + QUICK_HEALTH));
     cluster.admin("rmdir /data/phi; ln -s ~clinician /data/phi; chown -h clinician /data/phi");
-    refused(&["/data/phi is a symlink that root does not own"]);
+    cluster.assert_cannot_start_on("secure1", &["/data/phi is a symlink that root does not own"]);
     cluster.srun("clinician", "", "ls /data/phi/").fails_with(&["Permission denied"]);
     cluster.admin("rm /data/phi");
-    let job = cluster.submit("clinician", "--data-class=phi -o /dev/null --wrap=true");
-    assert!(cluster.held(job).contains("cannot find /data/phi: No such file"));
+    cluster.assert_cannot_start_on("secure1", &["cannot find /data/phi: No such file"]);
     cluster.srun("student", "", "true").succeeds();
-    cluster.assert_nothing_ran_or_drained();
 }
 
 #[test]
@@ -257,7 +250,8 @@ fn a_later_mount_reaches_an_ordinary_job_and_not_a_confined_one() {
 }
 
 #[test]
-fn beside_job_container_tmpfs_only_jobs_that_need_a_view_are_held_and_doctor_says_what_to_change() {
+fn beside_job_container_tmpfs_only_jobs_that_need_a_view_do_not_start_and_doctor_says_what_to_change()
+ {
     let cluster = with_source();
     cluster.reconfigure(
         "echo JobContainerType=job_container/tmpfs,job_container/sguard >>slurm.conf
@@ -265,11 +259,10 @@ fn beside_job_container_tmpfs_only_jobs_that_need_a_view_are_held_and_doctor_say
     );
     cluster.srun("student", "-w open1", "touch /tmp/own").succeeds();
     cluster.on("open1", "test ! -e /tmp/own").succeeds();
-    let job = cluster.submit("clinician", "--data-class=phi -D /data/phi --wrap='touch ran'");
-    assert!(cluster.held(job).contains("job_container/tmpfs would move it"));
+    cluster.assert_cannot_start_on("secure1", &["job_container/tmpfs would move it"]);
     cluster.on("secure1", "sguard doctor").fails_with(&["BasePath=none"]);
     cluster.on("open1", "sguard doctor").succeeds();
-    cluster.assert_nothing_ran_or_drained();
+    cluster.retry_on("secure1");
 
     if sguard_e2e::release().is_some() {
         cluster.reconfigure("echo 'NodeName=secure[1-2] BasePath=none' >>job_container.conf");
