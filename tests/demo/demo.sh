@@ -119,7 +119,7 @@ search 0 1 PATIENT-0002
 say "One GPU overheats, another has an uncorrectable memory error. Their nodes drain."
 show 0 "" "sguard-sandbox inject secure1 hot"
 show 0 "" "sguard-sandbox inject secure2 ecc"
-await "test \$(sguard audit show | grep -cw drain) = 2"
+await "test \$(sguard audit show --event drain | grep -c GPU) = 2"
 show 0 "GPU0 hot" "sinfo -R"
 show 1 "next: reset the GPU" "sguard status"
 

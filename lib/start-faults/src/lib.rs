@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_types::drain::Reason;
-use sguard_types::text::listed;
+use sguard_types::text::{listed, printable, quoted};
 use sguard_types::{JobId, Scope};
 
 pub use self::file::{read, update};
@@ -49,6 +49,17 @@ impl StartFault {
     pub fn new(name: &str, cause: impl ToString, scopes: impl IntoIterator<Item = Scope>) -> Self {
         let (cause, scopes) = (cause.to_string(), scopes.into_iter().collect());
         Self { name: name.into(), cause, scopes, since: Timestamp::now() }
+    }
+
+    /// `cause` may begin with the store's name, which is then not repeated.
+    pub fn of_store(
+        store: &str,
+        cause: impl ToString,
+        scopes: impl IntoIterator<Item = Scope>,
+    ) -> Self {
+        let (cause, subject) = (cause.to_string(), format!("store {}", quoted(store)));
+        let cause = cause.replacen(&format!("{subject}: "), "", 1).replacen(&subject, "it", 1);
+        Self::new(&format!("store {}", printable(store, 64)), cause, scopes)
     }
 
     /// Such as `scratch: the disk is full`.

@@ -11,7 +11,6 @@ use sguard_state::paths::{JOB_RECORDS, SPOOL_DIR};
 use sguard_sys::dir_check::{self, Check};
 use sguard_sys::disks;
 use sguard_sys::mount_table::Mounts;
-use sguard_types::text::printable;
 use sguard_types::{ClassName, Isolation, Layout, Mode, Scope, Scratch, Size};
 use sguard_wipe::deletion;
 use sguard_wipe::scratch::ScratchRequest;
@@ -206,17 +205,17 @@ fn store_fault(
     finder: &Finder,
     known: &KnownStores,
 ) -> Option<StartFault> {
-    let (title, scopes) = (format!("store {}", printable(name, 64)), users.of(policy, named));
+    let scopes = users.of(policy, named);
     if let Err(broken) = finder.check_answers(store) {
         let is_hidden =
             policy.is_secret(store) && policy.classes[&store.class].mode == Mode::Enforce;
         return Some(match is_hidden.then(|| known.check_hidden(store, finder)) {
-            Some(Err(why)) => StartFault::new(
-                &title,
+            Some(Err(why)) => StartFault::of_store(
+                name,
                 format!("{broken}, and cannot be hidden: {why}"),
                 [Scope::All],
             ),
-            _ => StartFault::new(&title, broken, scopes),
+            _ => StartFault::of_store(name, broken, scopes),
         });
     }
     if scopes.is_empty() {
@@ -228,5 +227,5 @@ fn store_fault(
         && policy.classes[&store.class].mode == Mode::Enforce;
     let closed = || if must_be_closed { finder.check_closed(name, store) } else { Ok(()) };
     let cause = finder.find(name, store).and_then(|_| closed()).err()?;
-    Some(StartFault::new(&title, cause, scopes))
+    Some(StartFault::of_store(name, cause, scopes))
 }

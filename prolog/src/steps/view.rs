@@ -14,7 +14,6 @@ use sguard_state::format;
 use sguard_state::job_record::View;
 use sguard_state::status::Status;
 use sguard_sys::{disks, users};
-use sguard_types::text::printable;
 use sguard_types::{Access, Egress, Mode, Scope};
 use sguard_view::{Layer, ScratchMounts};
 
@@ -106,13 +105,13 @@ fn arrange_stores(setup: &Setup) -> Result<Arrangement> {
     };
     let region = job.partition.as_deref().and_then(|name| policy.region_of(name));
     stores::arrange(policy, &user, region, job.uid == 0).map_err(|error| {
-        let name = error.downcast_ref::<UnusableStore>().map(|it| it.name.clone());
-        let Some(study) = name.filter(|name| policy.stores[name].members.is_limited()) else {
+        let Some((UnusableStore { name, .. }, class)) = error.downcast_ref().zip(class) else {
             return error;
         };
-        // The rest of the class can do without the study.
-        let title = format!("store {}", printable(&study, 64));
-        NotStarted::Node(StartFault::new(&title, error, [Scope::Study(study)])).into()
+        // The rest of the class can do without a study.
+        let is_study = policy.stores[name].members.is_limited();
+        let scope = if is_study { Scope::Study(name.clone()) } else { Scope::Class(class.clone()) };
+        NotStarted::Node(StartFault::of_store(name, &error, [scope])).into()
     })
 }
 
