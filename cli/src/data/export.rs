@@ -84,7 +84,7 @@ pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bo
         Some(Step::List { .. }) if !geteuid().is_root() => return list_own(out),
         Some(step) => step,
     };
-    let queue = Queue::open(caller, |text| eprintln!("sguard: warning: {text}"))?;
+    let queue = Queue::open(caller, warn)?;
     let review = |export: Id| Review::open(&queue, &export.id);
     let export = match step {
         Step::List { all } => return list(&queue, all, out),
@@ -121,9 +121,13 @@ fn ask(files: &[PathBuf], to: Option<PathBuf>, reason: String, mut rows: Rows) -
     Ok(true)
 }
 
+fn warn(text: &str) {
+    eprintln!("sguard: warning: {text}");
+}
+
 fn list_own(out: &mut Output) -> Result<bool> {
     let policy = Loaded::live(None)?.policy;
-    let rows = export::own_requests(&policy).into_iter().map(|(store, id, answer)| {
+    let rows = export::own_requests(&policy, warn)?.into_iter().map(|(store, id, answer)| {
         let by = answer.by.as_ref().map(|name| format!(" by {name}")).unwrap_or_default();
         let note = answer.note.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
         let text = format!("{id} from store {} is {}{by}{note}", quoted(store), answer.state);

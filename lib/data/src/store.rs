@@ -11,7 +11,7 @@ use sguard_state::status;
 use sguard_sys::mount_table::Mounts;
 use sguard_types::text::{listed, quoted};
 
-use crate::real_paths::real_paths;
+use crate::real_paths::{Access, RealPath, real_paths};
 use crate::records::StoreRecords;
 use crate::{Input, Tree};
 
@@ -24,46 +24,82 @@ pub fn named<'p>(policy: &'p Policy, name: &str) -> Result<(&'p str, &'p Store)>
     Ok((name, store))
 }
 
-/// A store whose directory this process can see.
+/// A store whose directory this process can see, or whose file system does not answer.
 pub(crate) struct Located<'p> {
     pub name: &'p str,
     pub config: &'p Store,
-    /// The directory, with symlinks resolved.
+    /// The directory, with symlinks resolved as far as `access` says.
     pub real: PathBuf,
+    pub access: Access,
 }
 
-impl<'p> Located<'p> {
-    fn at(dir: &Path, name: &'p str, config: &'p Store) -> Option<Self> {
-        Some(Self { name, config, real: dir.canonicalize().ok()? })
+impl Located<'_> {
+    /// Fails if the store could lie anywhere, so that no path is sure to be outside it.
+    pub fn require_resolved(&self) -> Result<()> {
+        let Access::Unresolved(cause) = &self.access else { return Ok(()) };
+        bail!(
+            "cannot tell which files belong to store {}, as {} does not work: {cause}; \
+             repair that file system, or use another host",
+            quoted(self.name),
+            self.real.display()
+        )
     }
 }
 
-/// `dir` is `Store::location` for root. Within a job, a store appears at its `path`.
-pub(crate) fn locate_all(policy: &Policy, dir: fn(&Store) -> &Path) -> Vec<Located<'_>> {
-    let real = real_paths(&Vec::from_iter(policy.stores.values().map(dir)));
-    let stores = policy.stores.iter().zip(real);
-    stores
-        .filter_map(|((name, config), real)| Some(Located { name, config, real: real? }))
-        .collect()
+/// Looks for each store at its `dir`.
+pub(crate) fn locate<'p>(
+    stores: impl IntoIterator<Item = (&'p str, &'p Store)>,
+    dir: fn(&Store) -> &Path,
+) -> io::Result<Vec<Located<'p>>> {
+    let stores = Vec::from_iter(stores);
+    let found = real_paths(&Vec::from_iter(stores.iter().map(|(_, store)| dir(store))))?;
+    let located = stores.into_iter().zip(found).filter_map(|((name, config), found)| {
+        found.map(|RealPath { path, access }| Located { name, config, real: path, access })
+    });
+    Ok(located.collect())
+}
+
+pub(crate) fn all(policy: &Policy) -> impl Iterator<Item = (&str, &Store)> {
+    policy.stores.iter().map(|(name, store)| (name.as_str(), store))
+}
+
+/// Every store where root finds it. Fails if the place of a secret store is unknown, as its files
+/// could then pass for any others.
+pub(crate) fn locate_for_root(policy: &Policy) -> Result<Vec<Located<'_>>> {
+    let stores = locate(all(policy), Store::location)?;
+    let mut secret = stores.iter().filter(|it| policy.is_secret(it.config));
+    secret.try_for_each(Located::require_resolved)?;
+    Ok(stores)
+}
+
+/// Every store at its `path`, which is where it appears within a job.
+pub(crate) fn locate_for_user(policy: &Policy) -> io::Result<Vec<Located<'_>>> {
+    locate(all(policy), |store| &store.path)
 }
 
 /// The closed stores above or below `input` whose files this process cannot see at their `path`.
 pub(crate) fn hidden<'p>(policy: &'p Policy, input: &Input) -> io::Result<Vec<Located<'p>>> {
     let (typed, real) = (std::path::absolute(&*input.typed)?, input.real());
-    let closed = Vec::from_iter(policy.stores.iter().filter(|(_, it)| !it.is_open()));
-    // A symlink can lead to a store. A file server's mount is not touched, as that could hang.
-    let split = |store: &'p Store| match (&store.source, store.path.parent()) {
-        (None, Some(parent)) => (parent, store.path.file_name()),
-        _ => (store.path.as_path(), None),
-    };
-    let resolved = real_paths(&Vec::from_iter(closed.iter().map(|(_, it)| split(it).0)));
-    let near = closed.into_iter().zip(resolved).filter_map(|((name, store), mut dir)| {
-        dir.iter_mut().for_each(|dir| dir.extend(split(store).1));
-        let is_near = overlap(&store.path, &typed) || dir.is_some_and(|dir| overlap(&dir, &real));
-        is_near.then_some((name, store))
-    });
-    let found = near.filter_map(|(name, config)| Located::at(&config.path, name, config));
-    Ok(found.filter(|it| !is_visible(it)).collect())
+    let closed = all(policy).filter(|(_, store)| !store.is_open());
+    let mut near = Vec::new();
+    for Located { name, config, real: mut store_dir, .. } in locate(closed, local_part)? {
+        store_dir.extend(config.path.strip_prefix(local_part(config)).unwrap_or(Path::new("")));
+        if overlap(&config.path, &typed) || overlap(&store_dir, &real) {
+            near.push((name, config));
+        }
+    }
+    let mut stores = locate(near, |store| &store.path)?;
+    stores.retain(|it| it.access != Access::Works || !is_visible(it));
+    Ok(stores)
+}
+
+/// The part of a closed store's `path` that needs no answer from the store's file server.
+/// Without a `source`, the `path` itself is that server's mount.
+fn local_part(store: &Store) -> &Path {
+    match store.source {
+        Some(_) => &store.path,
+        None => store.path.parent().unwrap_or(&store.path),
+    }
 }
 
 /// Whether a closed store's files are at its `path` for this process.
@@ -99,6 +135,8 @@ pub struct OpenStore<'p> {
     /// The store's files, without those of the stores within it.
     pub tree: Tree,
     pub(crate) records: StoreRecords,
+    /// Where all the stores were when this one was opened.
+    pub(crate) located: Vec<Located<'p>>,
 }
 
 impl<'p> OpenStore<'p> {
@@ -110,8 +148,10 @@ impl<'p> OpenStore<'p> {
         let mut tree = Tree::open(&finder.find(name, config)?, None)?;
         // A missing inner store may have been renamed, and its files would pass for this store's.
         inner.iter().try_for_each(|(name, store)| finder.find(name, store).map(drop))?;
-        tree.exclude(locate_all(policy, Store::location).iter().map(|it| &it.real));
-        Ok(Self { name, config, tree, records: StoreRecords::open(&policy.data.path, name)? })
+        let located = locate_for_root(policy)?;
+        tree.exclude(located.iter().map(|it| &it.real));
+        let records = StoreRecords::open(&policy.data.path, name)?;
+        Ok(Self { name, config, tree, records, located })
     }
 
     /// Keeps out every other ingest and expiry, until the file is dropped.

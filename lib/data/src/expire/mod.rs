@@ -24,25 +24,43 @@ pub use self::due::{DUE, Due, list};
 use crate::feedback::bar;
 use crate::records::StoreRecords;
 use crate::steward::{Steward, current_policy};
-use crate::{FilePath, OpenStore, Summary, files_and_size, store};
+use crate::store::{self, Located};
+use crate::{FilePath, OpenStore, Summary, files_and_size};
 
 /// A deletion reads the policy again this often, so that a new legal hold stops it.
 const REREAD: Duration = Duration::from_millis(500);
 
-/// The legal hold on the store, or on a store that contains it.
-fn legal_hold<'p>(policy: &'p Policy, store: &Store) -> Option<&'p str> {
-    let real =
-        |store: &Store| store.location().canonicalize().unwrap_or_else(|_| store.location().into());
-    let contains_it =
-        |it: &Store| store.path.starts_with(&it.path) || real(store).starts_with(real(it));
-    let hold = |it: &'p Store| it.stewardship.legal_hold.as_deref().filter(|_| contains_it(it));
-    policy.stores.values().find_map(hold)
+/// The legal hold on the store, or on a store that contains it. Fails if that cannot be known.
+fn legal_hold<'p>(policy: &'p Policy, name: &str) -> Result<Option<&'p str>> {
+    let (name, store) = store::named(policy, name)?;
+    let hold_of = |it: &'p Store| it.stewardship.legal_hold.as_deref();
+    let held = || store::all(policy).filter(|&(_, it)| hold_of(it).is_some());
+    let is_above = |it: &Store| {
+        store.path.starts_with(&it.path) || store.location().starts_with(it.location())
+    };
+    if let Some((_, outer)) = held().find(|(_, it)| is_above(it)) {
+        return Ok(hold_of(outer));
+    }
+    // A symlink can lead into a held store too.
+    let located = store::locate(held().chain([(name, store)]), Store::location)?;
+    located.iter().try_for_each(Located::require_resolved)?;
+    let Some(own) = located.iter().find(|it| it.name == name) else { return Ok(None) };
+    let mut above = located.iter().filter(|it| own.real.starts_with(&it.real));
+    Ok(above.find_map(|it| hold_of(it.config)))
+}
+
+/// Opens a store for expiry. Any store whose place is unknown could lie within it, and would lose
+/// its files to this store's retention.
+fn open_store<'s>(steward: &'s Steward, name: &str) -> Result<OpenStore<'s>> {
+    let store = steward.open_store(name)?;
+    store.located.iter().try_for_each(Located::require_resolved)?;
+    Ok(store)
 }
 
 /// Files that arrived before this time are due. An error says why no file is.
 fn cutoff(policy: &Policy, name: &str) -> Result<Timestamp> {
     let (_, store) = store::named(policy, name)?;
-    if let Some(hold) = legal_hold(policy, store) {
+    if let Some(hold) = legal_hold(policy, name)? {
         bail!("store {} is under the legal hold {}", quoted(name), quoted(hold));
     }
     let Some(days) = store.stewardship.retention_days else {
@@ -92,8 +110,9 @@ pub fn list_stores(
         Ok(Summary { message, is_success: totals.not_looked_at == 0, details: totals })
     };
     let listed = names.into_iter().map(|store| {
-        let hold = steward.policy.stores.get(&store).and_then(|it| legal_hold(&steward.policy, it));
-        let result = steward.open_store(&store).and_then(&mut list_store);
+        // If the hold cannot be known, the listing fails with the cause.
+        let hold = legal_hold(&steward.policy, &store).unwrap_or_default();
+        let result = open_store(&steward, &store).and_then(&mut list_store);
         let is_success = result.as_ref().map_or(hold.is_some() && !are_named, |it| it.is_success);
         Listed { store, legal_hold: hold.map(String::from), result, is_success }
     });
@@ -112,7 +131,7 @@ pub fn confirm(
     let name = StoreRecords::store_with(&steward.policy, id, DUE).with_context(|| {
         format!("there is no list {id}, or its files are deleted already; `sguard data expire` makes a new list")
     })?;
-    let store = steward.open_store(name)?;
+    let store = open_store(&steward, name)?;
     let verdict = steward.may_decide(&store).and_then(|()| cutoff(&steward.policy, name));
     let mut read_at = Instant::now();
     let mut last_cutoff =

@@ -9,10 +9,12 @@ use rustix::process::geteuid;
 use serde::Serialize;
 use sguard_policy::Policy;
 use sguard_sys::users;
+use sguard_types::text::quoted;
 
 use super::request::{BY_ROOT, MAX_FILES, check_waiting};
 use super::{Answer, Examined, Request, State};
 use crate::feedback::bytes_bar;
+use crate::real_paths::Access;
 use crate::records::new_id;
 use crate::scan::{Scanned, Scanner};
 use crate::store::{self, Located};
@@ -40,7 +42,7 @@ pub fn ask(
 ) -> Result<Requested> {
     let uid = geteuid().as_raw();
     ensure!(uid != 0, BY_ROOT);
-    let stores = store::locate_all(policy, |store| &store.path);
+    let stores = store::locate_for_user(policy)?;
     let (store, tops) = common_store(&stores, files)?;
     let typed =
         FilePath(to.or_else(|| users::home(uid)).context("give the destination with --to")?);
@@ -115,13 +117,21 @@ fn own_answers(store: &Tree) -> impl Iterator<Item = (String, Answer)> {
 }
 
 /// The store, id and answer of each of this user's requests, in the stores that they can open.
-pub fn own_requests(policy: &Policy) -> Vec<(&str, String, Answer)> {
+/// Calls `warn` for each store that hangs or is broken.
+pub fn own_requests(
+    policy: &Policy,
+    warn: impl Fn(&str),
+) -> io::Result<Vec<(&str, String, Answer)>> {
     let mut found = Vec::new();
-    for store in store::locate_all(policy, |store| &store.path) {
+    for store in store::locate_for_user(policy)? {
+        if let Access::Broken(cause) | Access::Unresolved(cause) = &store.access {
+            warn(&format!("store {} does not work, and is left out: {cause}", quoted(store.name)));
+            continue;
+        }
         // Most stores are closed to any one user.
         if let Ok(tree) = Tree::open(&store.real, None) {
             found.extend(own_answers(&tree).map(|(id, answer)| (store.name, id, answer)));
         }
     }
-    found
+    Ok(found)
 }

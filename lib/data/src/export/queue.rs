@@ -125,7 +125,7 @@ impl<'c> Queue<'c> {
     /// Records one `step` of an export. The record holds no path, and not the researcher's reason.
     pub(super) fn record(&self, export: &Export, step: ToEvent, message: &str) -> Result<()> {
         let Request { files, to, .. } = &export.request;
-        let stores = store::locate_all(&self.steward.policy, Store::location);
+        let stores = store::locate(store::all(&self.steward.policy), Store::location)?;
         let approver = export.decided_by.as_ref().filter(|_| export.state != State::Rejected);
         let mut event = step(ExportSummary {
             subject: export.id.clone(),

@@ -9,7 +9,6 @@ use jiff::Timestamp;
 use sguard_access::caller::Caller;
 use sguard_audit::Event;
 use sguard_audit::event::{self, IngestSource, IngestTotals};
-use sguard_policy::Store;
 use sguard_types::text::{printable, quoted};
 
 pub use self::copy::Ingest;
@@ -79,9 +78,10 @@ fn open_sources(
         let input = Input { tree, within: FilePath::default(), typed: FilePath(typed) };
         return Ok((vec![input], Vec::new()));
     }
-    let mut stores = store::locate_all(&steward.policy, Store::location);
-    let inputs = sources.iter().map(|typed| open_source(steward, store.name, &stores, typed));
+    let inputs =
+        sources.iter().map(|typed| open_source(steward, store.name, &store.located, typed));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let mut stores = Vec::from_iter(&store.located);
     stores.retain(|it| it.name != store.name && !steward.policy.is_secret(it.config));
     stores.retain(|it| inputs.iter().any(|input| store::overlap(&input.real(), &it.real)));
     let can_record = stores.len() <= MAX_RECORDED_STORES;

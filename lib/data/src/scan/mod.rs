@@ -16,13 +16,14 @@ use rustix::fs::FileType;
 use sguard_access::caller::Caller;
 use sguard_audit::event::{Scan, ScanTotals};
 use sguard_audit::{Event, Outcome, admin};
-use sguard_policy::{Patterns, Store};
+use sguard_policy::Patterns;
 use sguard_state::paths;
 use sguard_types::text::{counted, printable, quoted};
 
 pub use self::numbers::PATTERN as NUMBERS;
 pub use self::scanner::{Finding, Scanned, Scanner};
 use crate::feedback::bytes_bar;
+use crate::real_paths::Access;
 use crate::steward::{MAX_RECORDED_STORES, Steward, current_policy};
 use crate::store::{self, Located};
 use crate::tree::NOT_REGULAR;
@@ -110,7 +111,7 @@ fn open_as_root<'s>(
         }
         (None, Some(top)) if steward.caller.is_limited => {
             let mut tree = Tree::open(&sguard_confine::stores::resolve(top)?, None)?;
-            tree.exclude(store::locate_all(policy, Store::location).iter().map(|it| &it.real));
+            tree.exclude(store::locate_for_root(policy)?.iter().map(|it| &it.real));
             (top.as_path(), tree)
         }
         _ => return Ok(None),
@@ -163,8 +164,11 @@ fn scan_input(
     Ok(())
 }
 
-fn why_unread(Located { name, config, .. }: &Located) -> String {
+fn why_unread(Located { name, config, access, .. }: &Located) -> String {
     let (name, class) = (quoted(name), &config.class);
+    if let Access::Broken(cause) | Access::Unresolved(cause) = access {
+        return format!("store {name} does not work: {cause}");
+    }
     format!(
         "store {name} is closed, and looks empty from here; scan it by its own path, with sudo as \
          a steward on the controller or a node, or in a job of class \"{class}\""

@@ -1,5 +1,6 @@
 //! Ingest, verify, scan and expiry, by a steward through sudo.
 
+use sguard_e2e::DiskFault::{Dead, Hung};
 use sguard_e2e::{Cluster, EXAMPLE_POLICY, steps};
 
 /// The example, with more keys in its store, which only its group may enter.
@@ -94,6 +95,45 @@ fn a_closed_store_does_not_pass_for_an_empty_folder() {
     cluster
         .sudo("steward", "data ingest /data/phi --store reference --origin x")
         .fails_with(&["a source is in store \"trial\""]);
+}
+
+#[test]
+fn a_broken_store_stops_only_the_commands_that_could_take_its_files_for_others() {
+    let stores = "\n[store.far]\npath = '/data/far'\nclass = 'public'\n\
+                  [store.near]\npath = '/data/near'\nclass = 'public'\nretention_days = 1\n";
+    let cluster = with_vault("legal_hold = 'case 7'", stores);
+    cluster.admin(
+        "mkdir -p /data/near /tmp/filer/far; ln -s /tmp/filer/far /data/far; echo 1 >/tmp/in",
+    );
+    let run = |line: &str| cluster.on("controller", &format!("sguard data {line}"));
+    let ingest = "ingest /tmp/in --store near --origin x";
+
+    cluster.break_dir("controller", "/vault", Dead);
+    for line in [ingest, "scan /data/near", "expire near"] {
+        run(line).fails_with(&[r#"cannot tell which files belong to store "trial""#, "repair"]);
+    }
+    cluster.repair_dir("controller", "/vault", Dead);
+
+    // A store that is a mount point cannot lie anywhere else.
+    cluster.break_dir("controller", "/vault/trial", Dead);
+    run(ingest).succeeds();
+    run("expire near").succeeds();
+    cluster.repair_dir("controller", "/vault/trial", Dead);
+
+    // Only an expiry depends on a store that is not secret.
+    cluster.break_dir("controller", "/tmp/filer", Dead);
+    run("verify near").succeeds();
+    run("expire near").fails_with(&[r#"cannot tell which files belong to store "far""#]);
+    let listed = cluster.admin("runuser -u student -- sguard data export list 2>&1");
+    assert!(listed.contains(r#"store "far" does not work"#), "{listed}");
+    cluster.repair_dir("controller", "/tmp/filer", Dead);
+
+    // A hang of one store leaves the next one's symlink resolved.
+    cluster.admin("cd /vault; mv trial moved; ln -s moved trial; echo 1 >moved/result");
+    cluster.break_dir("controller", "/tmp/filer", Hung);
+    let leak = run("ingest /vault/moved/result --store near --origin x");
+    cluster.repair_dir("controller", "/tmp/filer", Hung);
+    leak.fails_with(&["only `sguard data export`"]);
 }
 
 #[test]

@@ -200,7 +200,7 @@ fn a_hung_file_system_stops_neither_the_other_checks_nor_a_scan_elsewhere() {
     let script = "echo plain >/tmp/notes; exec 7<>/dev/fuse 8<>/dev/fuse
         hang() { mount -ict fuse -o fd=$1,rootmode=40000,user_id=0,group_id=0 hung $2; }
         mkdir -p /var/lib/sguard/scratch; hang 7 /var/lib/sguard/scratch; hang 8 /vault
-        sguard data scan /data/public /tmp/notes & sguard doctor --only scratch,clean || wait $!";
+        sguard data scan /tmp/notes & sguard doctor --only scratch,clean || wait $!";
     let script = format!("unshare --mount bash -ec {}", sguard_e2e::quote(script));
     let said = cluster.on("secure1", &script).succeeds();
     let late = "ERROR   scratch            no answer within 12 s from the file system of scratch";
