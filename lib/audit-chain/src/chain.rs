@@ -1,6 +1,6 @@
 //! A host's own chain: the spool's records, numbered, hashed, signed and synced.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use sguard_audit::event::{Checkpoint, Lost};
 use sguard_audit::spool::{self, MAX_RECORD_BYTES};
 use sguard_audit::{Event, MemorySpool, Outcome, Record};
 use sguard_policy::AuditSettings;
+use sguard_state::files::Replace;
 use sguard_sys::fs::{at_path, if_present};
 use sguard_sys::trusted::Owners;
 use sguard_types::text::counted;
@@ -38,6 +39,9 @@ pub struct Chain {
     key_file: PathBuf,
     /// Its length is the number of records that a reboot would take.
     at_risk_file: PathBuf,
+    /// Exists while the spool has a batch that is chained and cannot be deleted. It holds the id of
+    /// that batch's last record, so that the batch is not chained again.
+    chained_file: PathBuf,
 }
 
 impl Chain {
@@ -45,7 +49,9 @@ impl Chain {
     pub fn new(local_dir: &Path, host: &str) -> Self {
         let key_file = local_dir.with_extension("key");
         let at_risk_file = local_dir.with_extension("at-risk");
-        Self { host: host.to_owned(), dir: local_dir.join(host), key_file, at_risk_file }
+        let chained_file = local_dir.with_extension("chained");
+        let dir = local_dir.join(host);
+        Self { host: host.to_owned(), dir, key_file, at_risk_file, chained_file }
     }
 
     /// Lets the command, and both daemons on a controller that is also a node, work side by side.
@@ -117,6 +123,19 @@ impl Chain {
         file.and_then(|it| it.set_len(at_risk).and_then(|()| it.sync_all())).map_err(at_path(path))
     }
 
+    fn noted_as_chained(&self) -> io::Result<Option<String>> {
+        if_present(fs::read_to_string(&self.chained_file)).map_err(at_path(&self.chained_file))
+    }
+
+    fn note_as_chained(&self, id: Option<String>) -> io::Result<()> {
+        let path = &self.chained_file;
+        match id {
+            _ if id == self.noted_as_chained()? => Ok(()),
+            Some(id) => Replace::DURABLE.write(path, id.as_bytes()),
+            None => fs::remove_file(path).map_err(at_path(path)),
+        }
+    }
+
     pub fn progress(&self) -> Progress {
         Forwarder::new(&self.dir).progress()
     }
@@ -144,7 +163,7 @@ pub struct OpenChain<'c> {
 impl OpenChain<'_> {
     /// Moves every record in the spool onto the chain, once, even across a crash, and shows it to `see`.
     pub fn collect(&mut self, spool_dir: &Path, mut see: impl FnMut(&Record)) -> io::Result<()> {
-        spool::drain(spool_dir, |batch| self.append(batch, &mut see).map_err(at_path(&self.file())))
+        spool::drain(spool_dir, |batch| self.append(batch, &mut see).map(drop))
     }
 
     /// Does what [`Self::collect`] does for both of a host's spools, and records what was lost.
@@ -156,8 +175,18 @@ impl OpenChain<'_> {
     ) -> io::Result<()> {
         self.finish_batch(memory.dir(), &mut see)?;
         // A spool on a read-only disk must not hold up the records in memory.
-        let from_disk = self.collect(spool_dir, &mut see);
-        if from_disk.is_err() && spool::is_unfinished(spool_dir) {
+        let mut end_of_batch = None;
+        let from_disk = spool::drain(spool_dir, |batch| {
+            let appended = self.append(batch, &mut see);
+            end_of_batch = appended.as_ref().ok().cloned();
+            appended.map(drop)
+        });
+        if from_disk.is_ok() || !spool::is_unfinished(spool_dir) {
+            self.chain.note_as_chained(None)?;
+        } else if end_of_batch.is_some() {
+            self.chain.note_as_chained(end_of_batch)?;
+        } else {
+            // The batch may be half chained, and then no other record may come before its rest.
             return from_disk;
         }
         self.collect(memory.dir(), &mut see)?;
@@ -171,7 +200,7 @@ impl OpenChain<'_> {
     /// Chains only the batch that a crash has left half done. That must precede any other record,
     /// as the place to continue from is found by the id of the last record.
     pub fn finish_batch(&mut self, spool_dir: &Path, see: impl FnMut(&Record)) -> io::Result<()> {
-        spool::finish(spool_dir, |batch| self.append(batch, see).map_err(at_path(&self.file())))
+        spool::finish(spool_dir, |batch| self.append(batch, see).map(drop))
     }
 
     /// Begins a new file when due, deletes those past retention, and shows that the host is alive.
@@ -238,17 +267,31 @@ impl OpenChain<'_> {
         Ok(())
     }
 
-    fn append(&mut self, mut batch: &File, mut see: impl FnMut(&Record)) -> io::Result<()> {
-        // After a crash the batch comes again, and the chain ends with one of its records.
-        let (mut chained_through, last_id) = (0, self.last.as_ref().map(|(id, _)| id));
+    /// Chains the records of `batch` that are not in the chain yet. Gives the id of its last one.
+    fn append(&mut self, mut batch: &File, see: impl FnMut(&Record)) -> io::Result<String> {
+        // A batch comes again after a crash, and the chain then ends with one of its records.
+        // It also comes again if it could not be deleted.
+        let chained_ids =
+            [self.last.as_ref().map(|(id, _)| id.clone()), self.chain.noted_as_chained()?];
+        let (mut chained_through, mut id) = (0, String::new());
         for_each_line(batch, |line| {
-            if last_id == Some(&id_of(line.text)) {
+            id = id_of(line.text);
+            if chained_ids.iter().flatten().any(|chained| *chained == id) {
                 chained_through = line.number;
             }
             Ok(())
         })?;
         batch.rewind()?;
+        self.append_after(chained_through, batch, see).map_err(at_path(&self.file()))?;
+        Ok(id)
+    }
 
+    fn append_after(
+        &mut self,
+        chained_through: u64,
+        batch: &File,
+        mut see: impl FnMut(&Record),
+    ) -> io::Result<()> {
         for_each_line(batch, |line| {
             if line.number <= chained_through {
                 return Ok(());

@@ -17,6 +17,7 @@ use crate::link::Link;
 use crate::reader::{Piece, for_each_line_of};
 use crate::segment::files;
 use crate::sort::{Sorted, Sorter};
+use crate::sort_key::{KEY_BYTES, Key, Order};
 use crate::times::{ends_before, time_of};
 use crate::{Entry, host_name, hosts, invalid_data};
 
@@ -33,51 +34,6 @@ impl Damage {
     pub fn check(self) -> Result<(), Self> {
         if self.lines == 0 { Ok(()) } else { Err(self) }
     }
-}
-
-const KEY_BYTES: usize = 64;
-
-/// Where a record belongs in the list, and where its line is.
-struct Key {
-    /// Time, host, sequence number and the start of the hash. Two copies of a line have the same.
-    order: [u8; 44],
-    /// An index into [`Entries::files`].
-    file: u64,
-    offset: u64,
-    length: u32,
-}
-
-impl Key {
-    fn order(time: Timestamp, host: u32, link: &Link) -> [u8; 44] {
-        let time = time.as_nanosecond().abs_diff(Timestamp::MIN.as_nanosecond()).to_be_bytes();
-        let (host, sequence) = (host.to_be_bytes(), link.head.sequence.to_be_bytes());
-        joined(&[&time, &host, &sequence, &link.head.hash[..16]])
-    }
-
-    fn encode(&self) -> [u8; KEY_BYTES] {
-        let Self { order, file, offset, length } = self;
-        joined(&[order, &file.to_be_bytes(), &offset.to_be_bytes(), &length.to_be_bytes()])
-    }
-
-    fn decode(bytes: &[u8; KEY_BYTES]) -> Self {
-        Self {
-            order: joined(&[&bytes[..44]]),
-            file: u64::from_be_bytes(joined(&[&bytes[44..52]])),
-            offset: u64::from_be_bytes(joined(&[&bytes[52..60]])),
-            length: u32::from_be_bytes(joined(&[&bytes[60..]])),
-        }
-    }
-
-    fn is_of(&self, link: &Link) -> bool {
-        self.order.ends_with(&link.head.hash[..16])
-    }
-}
-
-/// The parts must have `N` bytes in all.
-fn joined<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
-    let mut all = [0; N];
-    all.copy_from_slice(&parts.concat());
-    all
 }
 
 /// The records in `dir` that `wanted` picks by their host and content, oldest first and each once.
@@ -102,7 +58,7 @@ pub fn entries(
                     && let Ok(record) = serde_json::from_slice::<Record>(text)
                 {
                     if from.is_none_or(|from| record.time >= from) && wanted(link.host, &record) {
-                        let order = Key::order(record.time, rank(link.host), link);
+                        let order = Order::new(record.time, rank(link.host), link);
                         sorter
                             .push(Key { order, file, offset, length: text.len() as u32 }.encode());
                     }
@@ -136,7 +92,7 @@ pub struct Entries {
     files: Vec<PathBuf>,
     /// Only the last file stays open, as there can be more hosts than descriptors.
     open: Option<(u64, File)>,
-    last: Option<[u8; 44]>,
+    last: Option<Order>,
 }
 
 impl Entries {
@@ -148,7 +104,7 @@ impl Entries {
         open.read_exact_at(&mut line, key.offset).map_err(at_path(path))?;
         self.open = Some((key.file, open));
         let changed = || at_path(path)(invalid_data("it has changed while it was being read"));
-        let link = Link::check(&line).filter(|link| key.is_of(link)).ok_or_else(changed)?;
+        let link = Link::check(&line).filter(|link| key.order.is_of(link)).ok_or_else(changed)?;
         Ok(Entry::of(&link, serde_json::from_slice(&line)?, &line))
     }
 }

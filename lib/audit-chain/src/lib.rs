@@ -20,6 +20,7 @@ mod rsyslog;
 mod segment;
 mod signer;
 mod sort;
+mod sort_key;
 mod times;
 mod verify;
 

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use sguard_state::paths::{ANCHORS_FILE, CENTRAL_DIR, LOCAL_DIR};
 
 use crate::local::{Anchors, keys_to_verify_with};
-use crate::{Anchor, HostReport, Keys, Trust, host_name, hosts, verify, verify_and};
+use crate::{Anchor, Fault, HostReport, Keys, Trust, host_name, hosts, verify, verify_and};
 
 /// Gives the hosts' directories. An empty directory must not verify, as a wiped log looks like that.
 pub fn require_log(dir: &Path) -> Result<Vec<PathBuf>> {
@@ -41,7 +41,8 @@ pub struct Verified {
     pub hosts: Vec<HostReport>,
     /// No host has a finding.
     pub is_intact: bool,
-    /// The log is intact, and is that of the whole cluster.
+    /// The log is that of the whole cluster, and has no finding but losses that it records itself.
+    /// Those stay for good, and would make every later tampering look like them.
     pub is_whole: bool,
 }
 
@@ -92,7 +93,9 @@ impl Log {
             see(host, line);
         })?;
         let is_intact = hosts.iter().all(|host| host.findings.is_empty());
-        Ok(Verified { hosts, is_intact, is_whole: is_intact && !self.is_part })
+        let mut findings = hosts.iter().flat_map(|host| &host.findings);
+        let is_whole = !self.is_part && findings.all(|it| matches!(it.fault, Fault::Lost { .. }));
+        Ok(Verified { hosts, is_intact, is_whole })
     }
 }
 

@@ -63,6 +63,10 @@ impl Common {
                 )?
                 .value(lost)?;
             }
+            if let Ok(at_risk) = sguard_audit::MemorySpool::of_host().at_risk() {
+                let help = "Audit records that a reboot of this host would take.";
+                page.gauge("sguard_audit_records_at_risk", help)?.value(at_risk)?;
+            }
             let help = "Whether the policy file is in force, and not the last good one.";
             page.gauge("sguard_policy_valid", help)?
                 .flag(self.is_policy_valid.load(Ordering::Relaxed))?;

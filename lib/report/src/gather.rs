@@ -131,7 +131,7 @@ impl Gatherer {
             }
             Event::Deny(deny) if deny.is_final => totals.denied_packets += deny.packets,
             Event::Files(Some(files)) if is_success => totals.files_recorded += files.count,
-            Event::Files(_) | Event::Damaged => add(Kind::RecordGap, message()),
+            Event::Files(_) | Event::Damaged | Event::Lost(_) => add(Kind::RecordGap, message()),
             Event::Override(how) => {
                 totals.overrides += 1;
                 let mut text = message();
@@ -194,9 +194,9 @@ impl Gatherer {
     fn judge_chain(&mut self, host: &HostReport) {
         let exceptions = &mut self.exceptions;
         let mut add = |kind, text| exceptions.add(Exception::new(kind, None, &host.end.host, text));
-        for finding in &host.findings {
-            let is_loss = matches!(finding.fault, Fault::Lost { .. });
-            add(if is_loss { Kind::RecordGap } else { Kind::BrokenChain }, finding.to_string());
+        // A loss has a record of its own, which counts only in its own period.
+        for finding in host.findings.iter().filter(|it| !matches!(it.fault, Fault::Lost { .. })) {
+            add(Kind::BrokenChain, finding.to_string());
         }
         if let more @ 1.. = host.findings_left_out {
             add(Kind::BrokenChain, format!("and {}", counted(more, "more finding")));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use sguard_audit::event::Start;
+use sguard_audit_chain::{Fault, Finding, HostReport};
 use sguard_policy::{PolicyText, Source};
 use sguard_report::{Gatherer, Period, Report, Site};
 
@@ -42,6 +43,7 @@ struct Log {
     hosts: BTreeMap<&'static str, Vec<Value>>,
     running: Vec<u32>,
     is_copy: bool,
+    findings: Vec<Finding>,
     accounted: Vec<(u32, f64)>,
 }
 
@@ -115,7 +117,8 @@ impl Log {
         self.accounted
             .iter()
             .for_each(|&(job, at)| gatherer.see_accounted(job, "ann", "secure", hour(at)));
-        gatherer.finish(Vec::new(), Ok(()))
+        let host = HostReport { findings: self.findings.clone(), ..HostReport::default() };
+        gatherer.finish(Vec::from_iter((!self.findings.is_empty()).then_some(host)), Ok(()))
     }
 
     fn page(&self) -> String {
@@ -395,4 +398,14 @@ fn the_page_gives_each_stores_retention_in_words() {
     let page = Log::default().page();
     assert!(page.contains("<td>brief<td>phi<td>1 day<"));
     assert!(page.contains("<td>trial<td>phi<td>no limit<"));
+}
+
+#[test]
+fn lost_records_are_a_gap_only_in_the_period_of_their_record() {
+    let finding = Finding { record: 1, fault: Fault::Lost { count: 6 }, file: "f".into(), line: 1 };
+    let mut log = Log { findings: vec![finding], ..Log::default() };
+    for at in [-5.0, 7.0, 250.0] {
+        log.add("a", at, "lost", false, json!({ "sguard.details": { "count": 2 } }));
+    }
+    assert_eq!(log.rows("/exceptions", &["kind", "time"]), json!([["record_gap", hour(7.0)]]));
 }

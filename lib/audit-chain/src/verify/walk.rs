@@ -261,11 +261,11 @@ impl<'t> Walk<'t> {
         let (segment, seal, place) = (link.file, link.seal, self.place.clone());
         self.stretch.push(Unchecked { sequence, segment, seal, place });
         if is_new_file {
-            let (opening, latest) = (self.opening(link, text), self.latest.take());
-            let of_last = opening.filter(|it| it.previous_file == Some(self.report.end.last_file));
-            if of_last.and_then(|it| it.previous_latest).is_some_and(|time| Some(time) < latest) {
+            let opening = self.opening(link, text);
+            if opening.is_some_and(|it| self.misdates_last_file(&it)) {
                 self.note(sequence, Fault::Misdated);
             }
+            self.latest = None;
             let kept_from = opening.map(|it| it.kept_from).unwrap_or_default();
             self.report.kept_from = self.report.kept_from.max(kept_from);
             self.check_stretch();
@@ -280,6 +280,14 @@ impl<'t> Walk<'t> {
             self.seen.pop_front();
         }
         self.seen.push_back(self.head);
+    }
+
+    /// Whether the file that has just ended has a later record than the next file's `opening` states.
+    fn misdates_last_file(&self, opening: &Opening) -> bool {
+        let (Some(stated), Some(found)) = (opening.previous_latest, self.latest) else {
+            return false;
+        };
+        opening.previous_file == Some(self.report.end.last_file) && stated < found
     }
 
     /// `None` unless the line is the first of a file, and signed with the enrolled key.

@@ -1,9 +1,9 @@
 use std::fs::{self, File};
 
-use sguard_audit::{MemorySpool, Spool};
-use sguard_audit_chain::Fault;
+use sguard_audit::{MemorySpool, Record, Spool};
+use sguard_audit_chain::{Fault, Log};
 
-use crate::host::Host;
+use crate::host::{DAY, Host};
 
 fn memory(host: &Host) -> MemorySpool {
     MemorySpool::new(&host.path("memory"))
@@ -94,4 +94,45 @@ fn a_batch_from_memory_that_is_half_chained_is_finished_before_any_other() {
     host.write("c");
     round(&host).unwrap();
     assert_eq!((host.faults(), host.messages().concat()), (vec![], "abc".into()));
+}
+
+#[test]
+fn a_batch_that_cannot_be_deleted_holds_up_no_record_and_is_chained_once() {
+    let host = Host::with_records(1);
+    host.write("a");
+    failing(&host).append(&host.record("b")).unwrap();
+    // Root can delete any file, so a directory takes the batch's name while it is being chained.
+    let (taken, aside, chain) = (host.path("spool/taken"), host.path("aside"), host.chain());
+    let block_deletion = |record: &Record| {
+        if record.message == "a" {
+            fs::rename(&taken, &aside).and_then(|()| fs::create_dir(&taken)).unwrap();
+        }
+    };
+    let mut open = chain.open(host.now.get()).unwrap();
+    open.collect_with_memory(&host.path("spool"), &memory(&host), block_deletion).unwrap_err();
+    drop(open);
+    assert_eq!(host.messages().concat(), "ab");
+
+    fs::remove_dir(&taken).and_then(|()| fs::rename(&aside, &taken)).unwrap();
+    host.write("c");
+    reboot(&host);
+    assert_eq!((host.faults(), host.messages().concat()), (vec![], "abc".into()));
+    assert!(!host.path("log.chained").exists());
+}
+
+#[test]
+fn a_loss_is_a_finding_and_no_sign_of_tampering() {
+    let host = Host::with_records(3);
+    guard(&host);
+    lose(&host, 1);
+    round(&host).unwrap();
+    fs::write(host.path("keys"), host.key_lines()).unwrap();
+    let verdict = || {
+        let log = Log::open(&host.path("log"), Some(&host.path("keys")), &[], DAY).unwrap();
+        let verified = log.read(|_, _| {}).unwrap();
+        (verified.is_intact, verified.is_whole)
+    };
+    assert_eq!(verdict(), (false, true));
+    host.edit(|lines| drop(lines.remove(1)));
+    assert_eq!(verdict(), (false, false));
 }

@@ -213,6 +213,10 @@ fn a_node_with_full_disks_runs_ordinary_jobs_and_keeps_or_counts_each_record() {
     cluster.start_daemon("open1", "sguard-healthd");
     run(3);
     cluster.on("open1", "grep -q '\"start\"' /run/sguard/spool/*").succeeds();
+    sguard_e2e::wait_for("the count of the records in memory", || {
+        let line = cluster.metric("open1", &["sguard_audit_records_at_risk "]);
+        line.split_once(' ')?.1.parse::<u64>().ok().filter(|&count| count > 0)
+    });
     cluster.on("open1", &format!("rm {OWN}/filler")).succeeds();
     cluster.until("test $(sguard audit show --node open1 --event start,end | wc -l) = 6");
     cluster.metric("open1", &[&lost(0)]);
@@ -234,9 +238,12 @@ fn a_node_with_full_disks_runs_ordinary_jobs_and_keeps_or_counts_each_record() {
     );
     let report: serde_json::Value =
         serde_json::from_str(&cluster.admin("cat /tmp/sguard-report.json")).unwrap();
-    let gap = &report["exceptions"][0];
-    assert_eq!(report["exception_counts"], serde_json::json!({ "record_gap": 1 }));
-    assert!(gap["text"].as_str().unwrap().starts_with("lost 4 records"), "{gap}");
+    // The daemon records losses as it learns of them, so in one record or in several.
+    let lost_in = |gap: &serde_json::Value| {
+        assert!(gap["kind"] == "record_gap" && gap["time"].is_string(), "{gap}");
+        gap["text"].as_str().unwrap().split(' ').nth(1).unwrap().parse::<u64>().unwrap()
+    };
+    assert_eq!(report["exceptions"].as_array().unwrap().iter().map(lost_in).sum::<u64>(), 4);
 }
 
 #[test]
