@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sguard_daemon::FailureLog;
-use sguard_slurm::{Activity, Counters, primary_answers, running_config};
+use sguard_slurm::{Activity, Counters, boot_time, controller_in_charge};
 
 /// While sdiag fails though slurmctld answers, everything counts as changed this often.
 const BLIND_PERIOD: Duration = Duration::from_secs(30);
@@ -62,8 +62,9 @@ impl LastRead {
 /// Tells one run of slurmctld from another. Two controllers can start in the same second.
 #[derive(Clone, Copy, PartialEq)]
 struct Instance {
-    booted_at: Option<i64>,
-    is_primary: bool,
+    booted_at: i64,
+    /// Its place among the controllers in slurm.conf.
+    controller: usize,
 }
 
 pub struct Follower {
@@ -91,7 +92,10 @@ impl Follower {
                 self.follow(counters)?;
             }
             Err(error) => {
-                self.note_start(None)?;
+                let instance = self.ask_instance()?;
+                if self.instance != Some(instance) {
+                    self.count_start(instance);
+                }
                 self.failures.check(Err::<(), _>(error));
                 if self.blind_round.is_older_than(BLIND_PERIOD) {
                     self.totals.add(|_| 1);
@@ -103,12 +107,23 @@ impl Follower {
     }
 
     fn follow(&mut self, new: Counters) -> Result<()> {
-        let old = self.last.clone().filter(|old| !new.are_cleared_since(old));
-        if old.as_ref().is_none_or(|old| ![0, new.since].contains(&old.since)) {
-            self.note_start((old.is_none() && self.last.is_some()).then_some(new.since))?;
+        let old = self.last.clone();
+        let are_cleared = old.as_ref().is_some_and(|old| new.are_cleared_since(old));
+        // `since` is 0 for a moment after a start, and its change from 0 is no second start.
+        let has_new_period =
+            old.as_ref().is_none_or(|old| old.since != 0 && old.since != new.since);
+        if are_cleared || has_new_period {
+            // This is a start of slurmctld, midnight, or `sdiag --reset`.
+            let instance = self.ask_instance()?;
+            // Two starts within one second have the same boot time, but each clears the counters.
+            let are_cleared_by_start =
+                are_cleared && new.since <= instance.booted_at + START_SECONDS;
+            if self.instance != Some(instance) || are_cleared_by_start {
+                self.count_start(instance);
+            }
             self.totals.resets += 1;
         }
-        let old = old.unwrap_or_default();
+        let old = old.filter(|_| !are_cleared).unwrap_or_default();
         // A count of jobs falls at midnight.
         self.totals.add(|it| new.count(it).checked_sub(old.count(it)).unwrap_or(new.count(it)));
         self.totals.queue_length = new.queue_length();
@@ -116,18 +131,16 @@ impl Follower {
         Ok(())
     }
 
-    /// Finds out whether another slurmctld answers than before. `cleared_at` is when its counters
-    /// began, if they have just been cleared. That shows a second start within the same second.
-    fn note_start(&mut self, cleared_at: Option<i64>) -> Result<()> {
-        let booted_at = running_config()?.get("BOOT_TIME").and_then(|it| it.parse().ok());
-        let instance = Instance { booted_at, is_primary: !self.has_backup || primary_answers() };
-        let is_fresh =
-            cleared_at.is_some_and(|at| booted_at.is_none_or(|boot| at <= boot + START_SECONDS));
-        if self.instance.replace(instance) != Some(instance) || is_fresh {
-            self.totals.starts += 1;
-            self.totals.add(|_| 1);
-            self.last = None;
-        }
-        Ok(())
+    fn ask_instance(&self) -> Result<Instance> {
+        let booted_at = boot_time()?.as_second();
+        let controller = if self.has_backup { controller_in_charge()? } else { 0 };
+        Ok(Instance { booted_at, controller })
+    }
+
+    fn count_start(&mut self, instance: Instance) {
+        (self.instance, self.last) = (Some(instance), None);
+        self.totals.starts += 1;
+        // Anything may have changed during the outage.
+        self.totals.add(|_| 1);
     }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use sguard_audit::event::NodeStep;
-use sguard_audit::{Action, Event, Record};
+use sguard_audit::{Event, Record};
 use sguard_audit_chain::last_record;
 use sguard_incident::notice::Notice;
 use sguard_slurm::{Launch, QueueEntry, comment};
@@ -25,28 +25,53 @@ const RETRY: Duration = Duration::from_secs(10);
 const CHECKS_PER_ROUND: usize = 20;
 /// The longest time that is expected between a job's start and its script's.
 pub const LONGEST_LAUNCH: SignedDuration = SignedDuration::from_mins(15);
+/// How long a script that is due may be missing: the default of Slurm's BatchStartTimeout.
+const SCRIPT_DELAY: SignedDuration = SignedDuration::from_secs(10);
 /// How far a node's clock may lag the controller's.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(5);
 const CAUSE: &str = "a restart of slurmctld has lost";
 
+/// When the slurmctld that is in charge began its work. Slurm tells that only roughly.
+#[derive(Clone, Copy)]
+pub struct RestartTime {
+    pub earliest: Timestamp,
+    pub latest: Timestamp,
+}
+
 /// A run that has not yet been seen on its nodes.
 struct Suspect {
     launch: Launch,
-    /// When the slurmctld that is in charge began its work.
-    restarted_at: Timestamp,
+    restart: RestartTime,
     /// Since when the run has been missing from its nodes, with no change in `launch`.
     missing_since: Option<Instant>,
     check_at: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Remedy {
+    Wait,
+    Requeue,
+    Cancel,
+}
+
+/// The last that the central log has of a run on its first node.
+#[derive(Clone, Copy)]
+enum Logged {
+    /// The log has no records of that node at all.
+    Unknown,
+    Nothing,
+    Start,
+    End,
 }
 
 pub struct Suspects(Vec<Suspect>);
 
 impl Suspects {
     /// Lists every job. From then on, each suspect is asked about by itself.
-    pub fn find(restarted_at: Timestamp) -> Result<Self> {
+    pub fn find(restart: RestartTime) -> Result<Self> {
         let check_at = Instant::now();
-        let suspect = |launch| Suspect { launch, restarted_at, missing_since: None, check_at };
-        Ok(Self(at_risk(Launch::all()?, restarted_at).into_iter().map(suspect).collect()))
+        let suspect = |launch| Suspect { launch, restart, missing_since: None, check_at };
+        Ok(Self(at_risk(Launch::all()?, restart).into_iter().map(suspect).collect()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -74,13 +99,14 @@ impl Suspects {
 }
 
 /// The launches that may have been under way at the outage, the likeliest first.
-fn at_risk(mut launches: Vec<Launch>, restarted_at: Timestamp) -> Vec<Launch> {
+fn at_risk(mut launches: Vec<Launch>, restart: RestartTime) -> Vec<Launch> {
     // Nothing tells when the outage began, but it was after the last start before the restart.
     let starts = launches.iter().map(|launch| launch.started_at);
-    let last_start = starts.filter(|&start| start < restarted_at).max().unwrap_or(restarted_at);
-    let is_recent = |launch: &Launch| last_start.duration_since(launch.started_at) < LONGEST_LAUNCH;
-    launches.retain(|launch| launch.is_in_prolog || launch.is_batch && is_recent(launch));
-    launches.sort_by_key(|it| (it.started_at > restarted_at, Reverse(it.started_at)));
+    let last_start = starts.filter(|&start| start < restart.earliest).max();
+    let recent_from = last_start.unwrap_or(restart.earliest) - LONGEST_LAUNCH;
+    launches.retain(|launch| launch.started_at <= restart.latest + LONGEST_LAUNCH);
+    launches.retain(|it| it.is_in_prolog || it.is_batch && it.started_at > recent_from);
+    launches.sort_by_key(|it| (it.started_at > restart.earliest, Reverse(it.started_at)));
     launches
 }
 
@@ -104,23 +130,58 @@ impl Suspect {
             (self.launch, self.missing_since) = (launch, None);
         }
         let missing_for = self.missing_since.get_or_insert_with(Instant::now).elapsed();
-        if missing_for < patience(&self.launch, self.restarted_at) {
+        let missing_for = SignedDuration::try_from(missing_for)?;
+        if missing_for < SCRIPT_DELAY {
             return Ok(false);
         }
-        self.recover(shared).map(|()| true)
+        let sent_at = if self.launch.is_in_prolog { self.launch.sent_at()? } else { None };
+        if missing_for >= patience(&self.launch, sent_at, self.restart) {
+            let job = QueueEntry::of(self.launch.run.job)?;
+            let remedy = self.remedy(shared, &job, missing_for)?;
+            if remedy != Remedy::Wait {
+                return self.recover(&job, remedy).map(|()| true);
+            }
+        }
+        self.check_at = Instant::now() + RETRY;
+        Ok(false)
     }
 
-    /// Requeues the job, or cancels it if it cannot or must not run again.
-    fn recover(&self, shared: &Shared) -> Result<()> {
+    fn remedy(
+        &self,
+        shared: &Shared,
+        job: &QueueEntry,
+        missing_for: SignedDuration,
+    ) -> Result<Remedy> {
+        if !job.is_batch {
+            return Ok(Remedy::Cancel);
+        }
+        if job.allows_requeue()? {
+            return Ok(Remedy::Requeue);
+        }
+        // The job must not run twice, so a script that was never sent has to be told from one whose
+        // end slurmctld has forgotten.
+        if self.launch.is_on_its_nodes()? {
+            // slurmctld takes a job off its nodes just after it hears of the script's end. For a job
+            // that began long ago, a crash between the two is likelier than a lost script.
+            let is_young = self.restart.latest < self.launch.started_at + LONGEST_LAUNCH;
+            return Ok(if is_young { Remedy::Requeue } else { Remedy::Cancel });
+        }
+        if !self.launch.is_in_prolog {
+            return Ok(Remedy::Cancel);
+        }
+        Ok(remedy_in_prolog(logged(&self.launch, shared)?, missing_for))
+    }
+
+    /// Requeues or cancels the job, and says why.
+    fn recover(&self, job: &QueueEntry, remedy: Remedy) -> Result<()> {
         let Launch { run, first_node, .. } = &self.launch;
-        let job = QueueEntry::of(run.job)?;
         let notice = |result: &str| {
             let message = format!("{CAUSE} the launch of job {}, which {result}", run.job);
             tracing::warn!("{message}");
             Notice::new(Event::Incident, NodeStep::Requeue, first_node, message)
                 .for_job(run.job.get())
         };
-        if job.is_batch && (job.allows_requeue()? || self.has_not_run(shared)?) {
+        if remedy == Remedy::Requeue {
             job.requeue_before_start()?;
             // This fails for a scrontab job, which nobody may change.
             let _ = job.set_note(Some(&format!("{}{CAUSE} its launch", comment::REQUEUED)));
@@ -137,48 +198,49 @@ impl Suspect {
         job.cancel()?;
         Ok(notice("cannot be requeued, and is cancelled").failed().record()?)
     }
-
-    /// Tells a script that was never sent from one whose end slurmctld has forgotten.
-    fn has_not_run(&self, shared: &Shared) -> Result<bool> {
-        if self.launch.is_on_its_nodes()? {
-            // slurmctld takes a job off its nodes just after it hears of the script's end. For a job
-            // that began long ago, a crash between the two is likelier than a lost script.
-            return Ok(self.restarted_at.duration_since(self.launch.started_at) < LONGEST_LAUNCH);
-        }
-        Ok(self.launch.is_in_prolog && lacks_start_record(&self.launch, shared)?)
-    }
 }
 
 /// How long a run must stay missing from its nodes to count as lost.
-fn patience(launch: &Launch, restarted_at: Timestamp) -> Duration {
-    // A prolog that was never started looks the same as a slow one.
-    Duration::from_secs(match launch {
-        // Most likely a slow one, but `restarted_at` is too early after a backup's second takeover.
-        Launch { is_in_prolog: true, started_at, .. } if *started_at > restarted_at => 300,
-        // To cancel an srun or salloc does more harm than to requeue a script that has not begun.
-        Launch { is_batch: false, .. } => 60,
-        // The default of Slurm's BatchStartTimeout.
-        Launch { is_batch: true, .. } => 10,
-    })
+fn patience(launch: &Launch, sent_at: Option<Timestamp>, restart: RestartTime) -> SignedDuration {
+    // slurmctld holds a script back until the prolog ends. If the one that did so has gone, then so
+    // has the script, however the prolog fares.
+    let was_sent_before = sent_at.is_some_and(|sent_at| sent_at < restart.earliest);
+    let is_script_due = launch.is_batch && (was_sent_before || !launch.is_in_prolog);
+    // Otherwise, a prolog that was never started looks the same as a slow one.
+    if is_script_due { SCRIPT_DELAY } else { LONGEST_LAUNCH }
 }
 
-/// Whether the central log has records of the run's first node, but none of the run's start.
-fn lacks_start_record(launch: &Launch, shared: &Shared) -> Result<bool> {
+/// For a job with `--no-requeue` that is in its prolog as slurmctld sees it, and not on all its nodes.
+fn remedy_in_prolog(logged: Logged, missing_for: SignedDuration) -> Remedy {
+    match logged {
+        Logged::Nothing => Remedy::Requeue,
+        // Another node's prolog, or the site's own, may still run. Its end will show that the script
+        // has not run.
+        Logged::Start | Logged::Unknown if missing_for < LONGEST_LAUNCH => Remedy::Wait,
+        Logged::Start | Logged::Unknown | Logged::End => Remedy::Cancel,
+    }
+}
+
+fn logged(launch: &Launch, shared: &Shared) -> Result<Logged> {
     let layout = shared.cluster.borrow().layout.clone();
     let aliases = layout.nodes.get(&launch.first_node).into_iter().flat_map(|it| &it.aliases);
     let mut dirs = [&launch.first_node].into_iter().chain(aliases);
     let dir =
         dirs.find_map(|host| Some(Path::new(CENTRAL_DIR).join(host)).filter(|it| it.is_dir()));
-    let Some(dir) = dir else { return Ok(false) };
-    let is_start = |record: &Record| {
-        (record.job, record.restart) == (Some(launch.run.job.get()), Some(launch.run.restart))
-            && record.action() == Action::Start
-            && record.is_success()
+    let Some(dir) = dir else { return Ok(Logged::Unknown) };
+    let step_of = |record: &Record| {
+        let is_of_run =
+            (record.job, record.restart) == (Some(launch.run.job.get()), Some(launch.run.restart));
+        match record.event() {
+            Event::Start(_) if is_of_run && record.is_success() => Some(Logged::Start),
+            Event::End(_) | Event::Wipe(_) if is_of_run => Some(Logged::End),
+            _ => None,
+        }
     };
     // The search goes backwards, and ends at the first record from before the run.
     let is_older = |record: &Record| launch.started_at.duration_since(record.time) > CLOCK_SLACK;
-    let found = last_record(&dir, |record| is_start(record) || is_older(record))?;
-    Ok(found.is_none_or(|entry| !is_start(&entry.record)))
+    let found = last_record(&dir, |record| step_of(record).is_some() || is_older(record))?;
+    Ok(found.and_then(|entry| step_of(&entry.record)).unwrap_or(Logged::Nothing))
 }
 
 #[cfg(test)]
@@ -189,6 +251,10 @@ mod tests {
 
     fn at(minute: i64) -> Timestamp {
         Timestamp::from_second(60 * minute).unwrap()
+    }
+
+    fn restart(minute: i64) -> RestartTime {
+        RestartTime { earliest: at(minute), latest: at(minute) }
     }
 
     fn launch(minute: i64, is_batch: bool, is_in_prolog: bool) -> Launch {
@@ -202,14 +268,36 @@ mod tests {
         let (last, recent) = (launch(100, true, false), launch(90, true, false));
         let (in_prolog, new) = (launch(1, false, true), launch(1001, true, false));
         let all = [&new, &old, &in_prolog, &recent, &allocation, &last].map(Launch::clone);
-        assert_eq!(at_risk(all.into(), at(1000)), [last, recent, in_prolog, new]);
+        assert_eq!(at_risk(all.into(), restart(1000)), [last, recent, in_prolog, new]);
     }
 
     #[test]
-    fn a_prolog_that_began_after_the_restart_may_be_slow() {
-        let seconds = |launch| patience(&launch, at(100)).as_secs();
-        assert_eq!([99, 101].map(|start| seconds(launch(start, true, true))), [10, 300]);
-        assert_eq!([99, 101].map(|start| seconds(launch(start, false, true))), [60, 300]);
-        assert_eq!(seconds(launch(101, true, false)), 10);
+    fn a_job_that_began_long_after_the_restart_is_not_checked() {
+        let later = vec![launch(116, true, false), launch(116, false, true)];
+        assert_eq!(at_risk(later, restart(100)), []);
+    }
+
+    #[test]
+    fn a_prolog_may_be_slow_unless_its_script_is_lost_in_any_case() {
+        let patience = |is_batch, is_in_prolog, sent: Option<i64>| {
+            patience(&launch(90, is_batch, is_in_prolog), sent.map(at), restart(100))
+        };
+        assert_eq!(patience(true, true, Some(99)), SCRIPT_DELAY);
+        assert_eq!(patience(true, false, None), SCRIPT_DELAY);
+        for sent in [Some(100), Some(101), None] {
+            assert_eq!(patience(true, true, sent), LONGEST_LAUNCH);
+        }
+        assert_eq!(patience(false, true, Some(99)), LONGEST_LAUNCH);
+    }
+
+    #[test]
+    fn a_job_whose_prolog_may_still_run_is_not_cancelled() {
+        let remedies = |missing_for| {
+            [Logged::Nothing, Logged::Start, Logged::Unknown, Logged::End]
+                .map(|logged| remedy_in_prolog(logged, missing_for))
+        };
+        use Remedy::{Cancel, Requeue, Wait};
+        assert_eq!(remedies(SCRIPT_DELAY), [Requeue, Wait, Wait, Cancel]);
+        assert_eq!(remedies(LONGEST_LAUNCH), [Requeue, Cancel, Cancel, Cancel]);
     }
 }

@@ -58,6 +58,12 @@ struct Running {
 type Version = (u64, SystemTime);
 type Marks = BTreeMap<Mark, Version>;
 
+/// The mark that belongs to one job alone.
+struct JobMark {
+    uid: u32,
+    version: Version,
+}
+
 #[derive(Default)]
 struct Marker {
     slurm_uid: u32,
@@ -74,36 +80,52 @@ impl Marker {
         if self.classes != classes {
             (self.classes, self.listed) = (classes, LastRead::default());
         }
-        let marked = BTreeMap::from_iter(self.marks.iter().filter_map(|(mark, &version)| {
-            let (uid, job) = mark.job()?;
-            Some((job, (uid, version)))
-        }));
+        let marked = self.marked_jobs();
         // A mark that is newer than the answer belongs to the job's next run.
-        self.running
-            .retain(|job, it| marked.get(job).is_some_and(|&(_, now)| Some(now) == it.mark));
-        let due = self.due_jobs(&marked, totals);
+        self.running.retain(|job, answer| {
+            marked.get(job).is_some_and(|now| Some(now.version) == answer.mark)
+        });
+        let mut due = self.due_jobs(&marked, totals);
         let is_list_cheaper = due.len() > QUESTIONS_PER_ROUND
             && due.len() as u64 * JOBS_PER_QUESTION >= totals.queue_length;
         if is_list_cheaper || self.is_list_due(totals) {
             return self.list_all(totals);
         }
-        let mut asked = BTreeSet::from_iter(due.into_iter().take(QUESTIONS_PER_ROUND));
-        if asked.is_empty() {
-            return Ok(());
-        }
+        due.truncate(QUESTIONS_PER_ROUND);
+        if due.is_empty() { Ok(()) } else { self.recheck(due, &marked, totals) }
+    }
+
+    fn marked_jobs(&self) -> BTreeMap<JobId, JobMark> {
+        let of_job = |(mark, &version): (&Mark, _)| {
+            mark.job().map(|(uid, job)| (job, JobMark { uid, version }))
+        };
+        self.marks.iter().filter_map(of_job).collect()
+    }
+
+    /// Asks about each of `jobs`, and corrects the marks of those that have ended or moved.
+    fn recheck(
+        &mut self,
+        jobs: Vec<JobId>,
+        marked: &BTreeMap<JobId, JobMark>,
+        totals: &Totals,
+    ) -> Result<()> {
+        let mut asked = BTreeSet::from_iter(jobs);
         asked.iter().try_for_each(|&job| self.ask(job, totals))?;
+
         // A user's jobs share marks, so whether one is still needed depends on the other jobs.
-        let outdated = self.outdated(&asked);
-        let users = BTreeSet::from_iter(outdated.values().map(|job| marked[job].0));
-        for (&job, (uid, _)) in &marked {
-            if users.contains(uid) && !self.running.contains_key(&job) && asked.insert(job) {
+        let users = BTreeSet::from_iter(self.outdated(&asked).values().map(|job| marked[job].uid));
+        for (&job, mark) in marked {
+            let is_known = asked.contains(&job) || self.running.contains_key(&job);
+            if users.contains(&mark.uid) && !is_known {
                 self.ask(job, totals)?;
+                asked.insert(job);
             }
         }
-        let outdated = self.outdated(&asked);
-        // The job's own mark goes last, as only that has the job asked about again after an error.
-        let (own, shared): (Vec<_>, Vec<_>) = outdated.keys().partition(|it| it.job().is_some());
-        self.correct(shared.into_iter().chain(own))
+
+        // A job's own mark goes last: after an error, only that mark has the job asked about again.
+        let mut outdated = Vec::from_iter(self.outdated(&asked).into_keys());
+        outdated.sort_by_key(|mark| mark.job().is_some());
+        self.correct(&outdated)
     }
 
     fn is_list_due(&self, totals: &Totals) -> bool {
@@ -114,8 +136,8 @@ impl Marker {
     }
 
     /// The jobs that may have ended, those that have waited longest first.
-    fn due_jobs(&self, marked: &BTreeMap<JobId, (u32, Version)>, totals: &Totals) -> Vec<JobId> {
-        let waited = |(&job, &(_, (_, set_at)))| match self.running.get(&job) {
+    fn due_jobs(&self, marked: &BTreeMap<JobId, JobMark>, totals: &Totals) -> Vec<JobId> {
+        let waited = |(&job, &JobMark { version: (_, set_at), .. })| match self.running.get(&job) {
             Some(Running { read, asked_at, .. }) => {
                 let has_news = read.has_missed(&[Activity::JobEnds], totals);
                 read.is_older_than(if has_news { RECHECK } else { LONGEST_GAP })

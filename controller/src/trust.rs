@@ -12,36 +12,70 @@ use sguard_daemon::task::repeat;
 use sguard_daemon::{FailureLog, IDLE};
 use sguard_health::fleet::Fleet;
 use sguard_policy::Policy;
-use sguard_slurm::{Activity, NodeReport, primary_answers};
-use sguard_types::{FaultyNodes, Layout, Postures, Requirement};
+use sguard_slurm::{Activity, NodeReport, controller_in_charge};
+use sguard_types::{FaultyNode, FaultyNodes, Layout, Postures, Requirement, Scope};
 
 use crate::activity::{LastRead, Totals};
 use crate::attestation::Attester;
-use crate::shared::{JOB_ACTIVITY, POLLS_PER_QUEUE_READ, Shared, Survey};
+use crate::shared::{ClusterFacts, JOB_ACTIVITY, POLLS_PER_QUEUE_READ, Shared, Survey};
 use crate::unfit_nodes::{Cluster, faulty_nodes, update_pending_jobs};
 
 /// The least time between two looks for jobs that Slurm has requeued by itself.
 const SLOW_PERIOD: Duration = Duration::from_secs(600);
 
-/// All that decides which nodes a pending job must avoid.
+/// The facts whose change has the pending jobs updated at once.
 #[derive(PartialEq)]
 struct Grounds {
     policy_digest: String,
     layout: Arc<Layout>,
     postures: Postures,
-    faulty: FaultyNodes,
+    faults: FaultyNodes,
+}
+
+impl Grounds {
+    /// `None` if no job has to avoid a node, other than one that has sent that very job back.
+    fn of(policy: &Policy, facts: &ClusterFacts) -> Option<Self> {
+        let faults = without_details(&facts.faulty_nodes);
+        (!faults.is_empty() || !policy.requirements().is_empty()).then(|| Self {
+            policy_digest: policy.digest.clone(),
+            layout: Arc::clone(&facts.layout),
+            postures: facts.postures.clone(),
+            faults,
+        })
+    }
+}
+
+/// Leaves out what can change with every job: a fault's wording, and the faults for a single job.
+fn without_details(faulty: &FaultyNodes) -> FaultyNodes {
+    let mut kept = FaultyNodes::default();
+    for (scope, names) in faulty.by_scope.iter().filter(|it| !matches!(it.0, Scope::Job(_))) {
+        for name in names {
+            let is_drained = faulty.by_name.get(name).is_some_and(|node| node.is_drained);
+            kept.add(name, vec![scope.clone()], FaultyNode { cause: String::new(), is_drained });
+        }
+    }
+    kept
+}
+
+/// Why the pending jobs are to be updated.
+#[derive(Clone, Copy)]
+enum Due {
+    NewGrounds,
+    /// A fault's details have changed, or a job has been requeued or changed.
+    News,
+    Routine,
 }
 
 struct TrustTask<'s> {
     shared: &'s Shared,
-    is_primary: bool,
+    host: &'s str,
     attester: Attester,
     /// The nodes' reports, and the list of nodes that they are as new as.
     reports: Option<(Arc<Fleet>, BTreeMap<String, NodeReport>)>,
-    /// What the pending jobs were last updated for. It is `None` while no job has to avoid any
-    /// node.
-    updated_for: Option<Grounds>,
-    /// Whether a running job may have nodes excluded, even if every node is fit by now.
+    /// What the pending jobs were last updated for.
+    grounds: Option<Grounds>,
+    faulty: FaultyNodes,
+    /// Whether some job may have nodes excluded. A running one can, even if every node is fit.
     may_have_exclusions: bool,
     queue_read: LastRead,
     /// How long after the last read of the queue the next is due, even if nothing else happens.
@@ -52,10 +86,11 @@ struct TrustTask<'s> {
 pub fn keep_jobs_on_fit_nodes(shared: &Shared, host: &str) {
     let mut task = TrustTask {
         shared,
-        is_primary: shared.conf.is_primary(host),
+        host,
         attester: Attester::default(),
         reports: None,
-        updated_for: None,
+        grounds: None,
+        faulty: FaultyNodes::default(),
         may_have_exclusions: false,
         queue_read: LastRead::default(),
         // Jobs may be held or have nodes excluded from before this daemon's start.
@@ -97,14 +132,16 @@ impl TrustTask<'_> {
             it.faulty_nodes.clone_from(&faulty);
         });
 
-        let grounds = Grounds { policy_digest: policy.digest.clone(), layout, postures, faulty };
-        self.steer_jobs(policy, grounds, is_any_unfit, &survey.totals)?;
+        let facts = ClusterFacts { layout, postures, faulty_nodes: faulty, default_accounts: None };
+        self.steer_jobs(policy, facts, is_any_unfit, &survey.totals)?;
         attested
     }
 
-    /// A backup controller acts only while the primary is down, or each would undo the other's work.
+    /// A backup acts only while its slurmctld is in charge, or each would undo the other's work.
     fn is_in_charge(&self) -> bool {
-        self.is_primary || !primary_answers()
+        let conf = &self.shared.conf;
+        conf.is_primary(self.host)
+            || controller_in_charge().is_ok_and(|it| Some(it) == conf.controller_index(self.host))
     }
 
     /// Read whenever the nodes have been listed. That also renews the copy that the prolog uses.
@@ -120,40 +157,61 @@ impl TrustTask<'_> {
     fn steer_jobs(
         &mut self,
         policy: &Policy,
-        grounds: Grounds,
+        facts: ClusterFacts,
         is_any_unfit: bool,
         totals: &Totals,
     ) -> Result<()> {
-        let is_steering = is_any_unfit || !policy.requirements().is_empty();
-        self.may_have_exclusions |= is_steering;
-        let last = &self.queue_read;
+        let grounds = Grounds::of(policy, &facts);
         let gap = totals.queue_gap(POLLS_PER_QUEUE_READ * self.shared.poll_period());
-        let has_changed = self.updated_for.as_ref() != is_steering.then_some(&grounds);
-        // A job comes back with the exclusions that it started with, and its owner can lift a hold.
-        let missed = |activity| last.has_missed(&[activity], totals);
-        let has_news = self.may_have_exclusions
-            && last.is_older_than(gap)
-            && (missed(Activity::Requeues) || (is_any_unfit && missed(Activity::JobChanges)));
-        let is_old = self.may_have_exclusions
-            && last.is_older_than(SLOW_PERIOD.max(3 * gap))
-            && last.has_missed(JOB_ACTIVITY, totals);
-        let is_repeat = self.read_again.is_some_and(|pause| last.is_older_than(pause));
-        if !(has_changed || has_news || is_old || is_repeat) || !self.is_in_charge() {
+        let due = if grounds != self.grounds {
+            Due::NewGrounds
+        } else if self.queue_read.is_older_than(gap) && self.has_news(&facts, is_any_unfit, totals)
+        {
+            Due::News
+        } else if self.is_routine_read_due(gap, totals) {
+            Due::Routine
+        } else {
+            return Ok(());
+        };
+        if !self.is_in_charge() {
             return Ok(());
         }
+
         // If the update fails halfway, the next round repeats it.
         self.read_again = Some(Duration::ZERO);
-        let (Grounds { layout, postures, faulty, .. }, users) =
-            (&grounds, &self.shared.directory.users());
-        update_pending_jobs(Cluster { policy, layout, postures, faulty, users })?;
-        (self.queue_read, self.updated_for) =
-            (LastRead::after(totals), is_steering.then_some(grounds));
+        let ClusterFacts { layout, postures, faulty_nodes: faulty, .. } = &facts;
+        let users = &self.shared.directory.users();
+        let left = update_pending_jobs(Cluster { policy, layout, postures, faulty, users })?;
+
+        self.may_have_exclusions = left.exclusions || is_any_unfit || grounds.is_some();
+        self.queue_read = LastRead::after(totals);
+        (self.grounds, self.faulty) = (grounds, facts.faulty_nodes);
         // Once more, for jobs that were admitted on the old snapshot or were still being requeued.
-        self.read_again = match (has_changed, has_news) {
-            (true, _) => Some(Duration::ZERO),
-            (false, has_news) => has_news.then_some(gap),
+        self.read_again = match due {
+            _ if left.notes => Some(Duration::ZERO),
+            Due::NewGrounds => Some(Duration::ZERO),
+            Due::News => Some(gap),
+            Due::Routine => None,
         };
         Ok(())
+    }
+
+    fn has_news(&self, facts: &ClusterFacts, is_any_unfit: bool, totals: &Totals) -> bool {
+        let has_seen = |activity| self.queue_read.has_missed(&[activity], totals);
+        // A job comes back with the exclusions that it started with.
+        let may_avoid_wrong_nodes = self.may_have_exclusions && has_seen(Activity::Requeues);
+        let may_have_lost_hold = is_any_unfit && has_seen(Activity::JobChanges);
+        facts.faulty_nodes != self.faulty || may_avoid_wrong_nodes || may_have_lost_hold
+    }
+
+    fn is_routine_read_due(&self, gap: Duration, totals: &Totals) -> bool {
+        let last = &self.queue_read;
+        let is_repeat_due = self.read_again.is_some_and(|pause| last.is_older_than(pause));
+        // No counter shows that Slurm has requeued a job by itself.
+        let may_have_missed_requeue = self.may_have_exclusions
+            && last.has_missed(JOB_ACTIVITY, totals)
+            && last.is_older_than(SLOW_PERIOD.max(3 * gap));
+        is_repeat_due || may_have_missed_requeue
     }
 
     /// Returns the verdicts and any error. An error must not end the round: without verdicts no node
@@ -177,5 +235,25 @@ impl TrustTask<'_> {
             Ok(verdicts) => (Some(verdicts), renewed),
             Err(error) => (None, renewed.and(Err(error.into()))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_wording_or_a_fault_for_one_job_is_a_detail() {
+        let faults = |scopes: &[Scope], cause: &str, is_drained| {
+            let mut faulty = FaultyNodes::default();
+            faulty.add("n1", scopes.into(), FaultyNode { cause: cause.into(), is_drained });
+            without_details(&faulty)
+        };
+        let (study, job) = (|| Scope::Study("trial".into()), || Scope::Job("7".parse().unwrap()));
+        let before = faults(&[study()], "hangs", false);
+        assert_eq!(before, faults(&[study(), job()], "is dead", false));
+        assert_ne!(before, faults(&[study()], "hangs", true));
+        assert_ne!(before, faults(&[Scope::All], "hangs", false));
+        assert!(faults(&[job()], "hangs", false).is_empty());
     }
 }

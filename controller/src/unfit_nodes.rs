@@ -48,11 +48,21 @@ struct Needs {
     own_scope: Option<Scope>,
 }
 
-/// Jobs that need the same change share one call of scontrol.
-pub fn update_pending_jobs(cluster: Cluster) -> Result<()> {
+/// What an update of the pending jobs leaves for a later one.
+pub struct Leftovers {
+    /// Some job, perhaps a running one, had nodes excluded by sguard.
+    pub exclusions: bool,
+    /// Some job was released, and still has the note of its hold.
+    pub notes: bool,
+}
+
+/// Jobs that need the same change share one call of scontrol. It fails if slurmctld does not answer.
+pub fn update_pending_jobs(cluster: Cluster) -> Result<Leftovers> {
     let (mut fitness, mut plans) = (BTreeMap::new(), BTreeMap::new());
     let mut changes = BTreeMap::<_, Vec<_>>::new();
-    for job in WaitingJob::all()? {
+    let jobs = WaitingJob::all()?;
+    let exclusions = jobs.iter().any(WaitingJob::avoids_nodes);
+    for job in jobs.into_iter().filter(|job| !job.is_in_transit) {
         let plan = plans.entry(cluster.needs_of(&job)).or_insert_with_key(|needs| {
             let key = (needs.class.clone(), needs.partition.clone());
             cluster.plan(needs, fitness.entry(key).or_insert_with(|| cluster.fitness(needs)))
@@ -62,12 +72,16 @@ pub fn update_pending_jobs(cluster: Cluster) -> Result<()> {
         }
     }
     for (update, labels) in &changes {
-        // Most often a job has started meanwhile. Slurm also refuses any update of a scrontab job.
-        let failures =
-            labels.chunks(JOBS_PER_COMMAND).filter_map(|labels| update.apply(labels).err());
-        failures.for_each(|error| tracing::warn!("cannot update a pending job: {error}"));
+        for labels in labels.chunks(JOBS_PER_COMMAND) {
+            match update.apply(labels) {
+                Err(error) if error.is_unanswered() => return Err(error.into()),
+                // Most often a job has started meanwhile. Slurm also refuses a scrontab job's update.
+                Err(error) => tracing::warn!("cannot update a pending job: {error}"),
+                Ok(()) => {}
+            }
+        }
     }
-    Ok(())
+    Ok(Leftovers { exclusions, notes: changes.keys().any(|update| update.release) })
 }
 
 impl Cluster<'_> {
@@ -148,12 +162,52 @@ fn update_for(job: &WaitingJob, Plan { avoided, wait }: &Plan) -> Option<Waiting
     } else if job.is_pending {
         let excluded = &excluded_by_others(job) | avoided;
         update.excluded_nodes = (excluded != job.excluded_nodes).then_some(excluded);
-        update.release = has_our_hold.then(|| job.admin_comment.clone());
+        update.release = has_our_hold;
+        if update.release {
+            // The note outlasts the hold, or after a crash nobody would know the hold for ours.
+            comment.set_note(job.admin_comment.note());
+        }
         if *avoided != job.admin_comment.get(AVOIDED).unwrap_or_default() {
             comment.set(AVOIDED, [avoided]);
         }
     }
     update.admin_comment = (comment != job.admin_comment).then_some(comment);
     let changes_job = update.excluded_nodes.is_some() || update.admin_comment.is_some();
-    (update.hold || changes_job).then_some(update)
+    (update.hold || update.release || changes_job).then_some(update)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_note(is_pending: bool, is_held: bool) -> WaitingJob {
+        WaitingJob {
+            label: "7".into(),
+            family: "7".parse().unwrap(),
+            class: ClassName::new("phi").unwrap(),
+            uid: 1000,
+            account: None,
+            partition: "secure".into(),
+            node_count: 1,
+            required_nodes: Vec::new(),
+            excluded_nodes: BTreeSet::new(),
+            admin_comment: Comment::new("[sguard: waiting: no fit node] data-class=phi"),
+            is_pending,
+            is_in_transit: false,
+            is_held,
+            has_user_hold: is_held,
+            is_batch: true,
+        }
+    }
+
+    #[test]
+    fn the_note_of_a_hold_is_removed_only_after_the_release() {
+        let update = |job| update_for(&job, &Plan::default()).unwrap();
+        let release = WaitingJobUpdate { release: true, ..Default::default() };
+        assert_eq!(update(with_note(true, true)), release);
+        let admin_comment = Some(Comment::new("data-class=phi"));
+        let removal = WaitingJobUpdate { admin_comment, ..Default::default() };
+        assert_eq!(update(with_note(true, false)), removal);
+        assert_eq!(update(with_note(false, false)), removal);
+    }
 }

@@ -2,7 +2,8 @@
 //!
 //! A report changes only when a command updates the node, or when its slurmd registers, as it must
 //! after a reboot. slurmctld counts both. So the copy is current for as long as those counts stand
-//! still, whether or not `sguard-controld` is running.
+//! still, whether or not `sguard-controld` is running. slurmctld also counts an update that it
+//! refuses, which costs the next caller a needless list.
 
 use std::collections::BTreeMap;
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use sguard_slurm_config::{SlurmConf, tres};
 use sguard_types::Layout;
 use sguard_types::drain::NodeState;
@@ -61,8 +62,40 @@ pub fn running_config() -> Result<SlurmConf, Error> {
     Ok(SlurmConf::from_show_config(&command::stdout("bin/scontrol", &["show", "config"])?))
 }
 
-pub fn primary_answers() -> bool {
+/// When the slurmctld that answers was started. For a backup, that is long before it takes over.
+pub fn boot_time() -> Result<Timestamp, Error> {
+    let second = running_config()?.get("BOOT_TIME").and_then(|it| it.parse().ok());
+    let time = second.and_then(|second| Timestamp::from_second(second).ok());
+    time.ok_or_else(|| command::unreadable("bin/scontrol"))
+}
+
+/// The first controller in slurm.conf's order that answers a ping, counted from 0.
+pub fn controller_in_charge() -> Result<usize, Error> {
+    // scontrol can exit with 1 if any controller is down.
     let shown = command::LIMITS.output(command::prepared("bin/scontrol").arg("ping"));
-    let is_up = |text: &str| text.lines().next().is_some_and(|line| line.ends_with(" UP"));
-    shown.is_ok_and(|shown| str::from_utf8(&shown.stdout).is_ok_and(is_up))
+    let first = shown.ok().and_then(|shown| first_up(&String::from_utf8_lossy(&shown.stdout)));
+    let cause = "no controller answers a ping".into();
+    first.ok_or(Error::Command { program: "bin/scontrol", cause })
+}
+
+fn first_up(shown: &str) -> Option<usize> {
+    let mut controllers = shown.lines().filter(|line| line.starts_with("Slurmctld("));
+    controllers.position(|line| line.ends_with(" UP"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn of_two_backups_the_first_that_answers_is_in_charge() {
+        let first_up = |[a, b, c]: [&str; 3]| {
+            super::first_up(&format!(
+                "Slurmctld(primary) at a is {a}\nSlurmctld(backup1) at b is {b}\n\
+                 Slurmctld(backup2) at c is {c}\n"
+            ))
+        };
+        assert_eq!(first_up(["UP", "UP", "UP"]), Some(0));
+        assert_eq!(first_up(["DOWN", "UP", "UP"]), Some(1));
+        assert_eq!(first_up(["DOWN", "DOWN", "UP"]), Some(2));
+        assert_eq!(first_up(["DOWN", "DOWN", "DOWN"]), None);
+    }
 }

@@ -42,7 +42,8 @@ impl Error {
         matches!(self, Self::Command { cause, .. } if cause.contains("Invalid job id specified"))
     }
 
-    fn is_unanswered(&self) -> bool {
+    /// Whether slurmctld was down, stalled or handing over, so that another try may succeed.
+    pub fn is_unanswered(&self) -> bool {
         let Self::Command { cause, .. } = self else { return false };
         NO_ANSWER.iter().any(|part| cause.to_lowercase().contains(part))
     }

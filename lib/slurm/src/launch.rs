@@ -1,10 +1,12 @@
 //! How far the launch of a running job has come, on slurmctld and on the job's nodes.
 
+use std::ops::RangeInclusive;
+
 use jiff::Timestamp;
 use sguard_types::{JobId, Run};
 
 use crate::queue::running_or;
-use crate::{Counters, Error, command, running_config};
+use crate::{Error, command};
 
 /// A run that slurmctld has told its nodes to start, or believes that it has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,6 +58,17 @@ impl Launch {
         Ok(command::table("bin/squeue", fields, options)?.into_iter().filter_map(read).collect())
     }
 
+    /// When slurmctld told the nodes to run the prolog, and made the job's extern step. That is
+    /// later than `started_at` by the time that PrologSlurmctld and the nodes' boot took.
+    pub fn sent_at(&self) -> Result<Option<Timestamp>, Error> {
+        let options = ["--steps", &format!("--jobs={}", self.run.job)];
+        let rows = command::table("bin/squeue", ["JobID", "StepName", "StartTime"], &options)?;
+        let own = rows
+            .iter()
+            .filter(|[job, name, _]| *job == self.run.job.to_string() && name == "extern");
+        Ok(own.filter_map(|[.., start]| Timestamp::from_second(start.parse().ok()?).ok()).max())
+    }
+
     /// Asks the first node whether the batch script runs. A script that has ended counts as running
     /// until slurmctld has been told of its end.
     pub fn script_runs(&self) -> Result<bool, Error> {
@@ -85,27 +98,38 @@ impl Launch {
     }
 }
 
-/// When slurmctld started or first took over. Midnight and `sdiag --reset` move it too.
-pub fn in_charge_since() -> Result<Timestamp, Error> {
-    let second = match Counters::read() {
-        Ok(Counters { since: 0, .. }) => return Ok(Timestamp::now()),
-        Ok(counters) => Some(counters.since),
-        // Only the second choice, as a backup controller gives its own start here.
-        Err(_) => running_config()?.get("BOOT_TIME").and_then(|it| it.parse().ok()),
-    };
-    let since = second.and_then(|second| Timestamp::from_second(second).ok());
-    since.ok_or_else(|| command::unreadable("bin/scontrol"))
+/// The jobs that Slurm has held within `period`, in seconds since 1970, because their launch failed.
+/// Fetches every job.
+pub fn failed_launches(period: &RangeInclusive<i64>) -> Result<Vec<JobId>, Error> {
+    let fields = ["JobID", "State", "Reason", "EndTime", "SubmitTime"];
+    let rows = command::table("bin/squeue", fields, &["--states=pending,completing"])?;
+    Ok(rows.into_iter().filter_map(|row| failed_within(period, row)).collect())
 }
 
-/// The jobs that Slurm has held since `second` because their launch failed. Fetches every job.
-pub fn failed_launches(second: i64) -> Result<Vec<JobId>, Error> {
-    let fields = ["JobID", "State", "Reason", "SubmitTime"];
-    let rows = command::table("bin/squeue", fields, &["--states=pending,completing"])?;
-    let read = |[job, state, reason, submitted]: [String; 4]| {
-        // Slurm renews the time of submission once the epilog of a requeued job has ended.
-        let is_recent =
-            state == "COMPLETING" || submitted.parse().is_ok_and(|it: i64| it >= second);
-        job.parse().ok().filter(|_| is_recent && reason == "launch failed requeued held")
-    };
-    Ok(rows.into_iter().filter_map(read).collect())
+fn failed_within(period: &RangeInclusive<i64>, row: [String; 5]) -> Option<JobId> {
+    let [job, state, reason, ended, submitted] = row;
+    // Once the epilog of a requeued job has ended, Slurm renews the time of submission.
+    let held_at = if state == "COMPLETING" { ended } else { submitted };
+    let is_meant =
+        reason == "launch failed requeued held" && period.contains(&held_at.parse().ok()?);
+    job.parse().ok().filter(|_| is_meant)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_launch_that_failed_at_another_time_is_left_out() {
+        const FAILED: &str = "launch failed requeued held";
+        for (row, is_meant) in [
+            (["7", "PENDING", FAILED, "N/A", "150"], true),
+            (["7", "PENDING", FAILED, "N/A", "99"], false),
+            (["7", "PENDING", FAILED, "N/A", "201"], false),
+            (["7", "PENDING", "JobHeldAdmin", "N/A", "150"], false),
+            (["7", "COMPLETING", FAILED, "150", "1"], true),
+            (["7", "COMPLETING", FAILED, "201", "150"], false),
+        ] {
+            let found = super::failed_within(&(100..=200), row.map(String::from));
+            assert_eq!(found.is_some(), is_meant, "{row:?}");
+        }
+    }
 }

@@ -25,15 +25,15 @@ mod stamp;
 mod waiting;
 
 pub use accounting::{account_parents, default_accounts, qos_time_limits, slurmdbd_hides_jobs};
-pub use cluster::{primary_answers, read_layout, read_nodes, running_config};
+pub use cluster::{boot_time, controller_in_charge, read_layout, read_nodes, running_config};
 pub use command::given;
 pub use comment::Comment;
 pub use counters::{Activity, Counters};
 pub use error::{Error, patiently};
 pub use job_control::notify;
 pub use job_layout::{layout_of, partitions_of};
-pub use launch::{Launch, failed_launches, in_charge_since};
-pub use node::{Drained, Node, gpu_device_files};
+pub use launch::{Launch, failed_launches};
+pub use node::{DUPLICATE_JOB, Drained, Node, gpu_device_files};
 pub use posture::NodeReport;
 pub use queue::{QueueEntry, nodes_of_all_parts, work_dir_of};
 pub use script_env::ScriptEnv;

@@ -11,6 +11,9 @@ use sguard_types::{Run, host_list};
 
 use crate::{Comment, Error, command, given, script_env};
 
+/// Slurm's reason for the drain of a node that was told to launch a job which it already runs.
+pub const DUPLICATE_JOB: &str = "Duplicate jobid";
+
 /// A node's name in slurm.conf.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node(String);
@@ -125,19 +128,23 @@ impl Node {
     /// Drains the node with the reason `sguard: {fault}{detail}`. Called again for the same
     /// `fault`, it changes nothing; another fault is added to the reason.
     pub fn drain(&self, fault: &str, detail: &str) -> Result<Drained, Error> {
-        self.update_drain(|state| {
-            let mut reason = state.parsed();
-            Ok(match reason.names(fault) {
-                _ if state.is_out_by_others() => (Change::None, Drained::ByOthers),
-                true if state.is_out() => (Change::None, Drained::Already),
-                true => (Change::Drain(reason), Drained::Now),
-                false => {
-                    reason.add(Reason::entry(fault, detail));
-                    (Change::Drain(reason), Drained::Now)
-                }
-            })
-        })
+        self.update_drain(|state| Ok(add_fault(state, fault, detail)))
     }
+}
+
+fn add_fault(state: &NodeState, fault: &str, detail: &str) -> (Change, Drained) {
+    let mut reason = state.parsed();
+    // sguard-controld lifts this drain of Slurm's, so it would not keep a faulty node out.
+    let may_be_lifted = reason.foreign.as_deref() == Some(DUPLICATE_JOB);
+    if state.is_out_by_others() && !may_be_lifted {
+        return (Change::None, Drained::ByOthers);
+    }
+    if !reason.names(fault) {
+        reason.add(Reason::entry(fault, detail));
+    } else if state.is_out() {
+        return (Change::None, Drained::Already);
+    }
+    (Change::Drain(reason), Drained::Now)
 }
 
 fn states(options: &[&str]) -> Result<BTreeMap<String, NodeState>, Error> {
@@ -189,4 +196,24 @@ pub fn gpu_device_files(node: &Node) -> Result<Vec<Vec<PathBuf>>, Error> {
         }
     }
     Ok(gpus)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_is_added_to_slurms_drain_for_a_duplicate_job_but_not_to_an_admins() {
+        let after = |reason: &str| {
+            let (flags, reason) = ("idle+drain".into(), reason.into());
+            match add_fault(&NodeState { flags, reason, ..Default::default() }, "wipe", ": GPU0") {
+                (Change::Drain(reason), _) => Ok(reason.to_string()),
+                (_, drained) => Err(drained),
+            }
+        };
+        let both = "Duplicate jobid; sguard: wipe: GPU0";
+        assert_eq!(after(DUPLICATE_JOB), Ok(both.into()));
+        assert_eq!(after(both), Err(Drained::Already));
+        assert_eq!(after("new fans"), Err(Drained::ByOthers));
+    }
 }

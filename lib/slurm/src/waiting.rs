@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sguard_types::{ClassName, JobId, host_list};
 
-use crate::comment::{CLASS, Comment, WAITING, WAITING_FOR_REPAIR};
-use crate::queue::{asked_nodes, family_of};
+use crate::comment::{AVOIDED, CLASS, Comment, WAITING, WAITING_FOR_REPAIR};
+use crate::queue::{asked_nodes, family_of, running_or};
 use crate::{Error, command, given};
 
 /// A pending job, or the pending tasks of an array.
@@ -24,6 +24,8 @@ pub struct WaitingJob {
     pub excluded_nodes: BTreeSet<String>,
     pub admin_comment: Comment,
     pub is_pending: bool,
+    /// The job must not be changed for the moment, as it is just starting or being requeued.
+    pub is_in_transit: bool,
     pub is_held: bool,
     /// Its owner may release the hold. sguard's own holds are of this kind.
     pub has_user_hold: bool,
@@ -31,7 +33,7 @@ pub struct WaitingJob {
 }
 
 impl WaitingJob {
-    /// Also lists a job that has started while it still had a note that it waits.
+    /// Also lists a job that has started, if it still avoids nodes or has a note that it waits.
     pub fn all() -> Result<Vec<Self>, Error> {
         // In 22.05 the excluded nodes have only a format letter, and the comment only a field name.
         let excluded = command::table("bin/squeue", ["%i", "%x"], &["--states=pending"])?;
@@ -45,7 +47,12 @@ impl WaitingJob {
             let [label, uid, account, partition, count, required, comment, rest @ ..] = row;
             let [state, reason, priority, batch] = rest;
             let (admin_comment, is_pending) = (Comment::new(comment), state == "PENDING");
+            let was_released = admin_comment.note().is_some_and(|note| note.starts_with(WAITING));
+            // Slurm would turn our hold of a job that is being requeued into an admin's hold.
+            let is_requeued = reason == "Cleaning" || state == "COMPLETING";
             Some(Self {
+                // The controller's prolog is rewriting the comment of a job that we have released.
+                is_in_transit: is_requeued || (state == "CONFIGURING" && was_released),
                 family: family_of(&label)?,
                 class: admin_comment.get(CLASS)?,
                 uid: uid.parse().ok()?,
@@ -66,11 +73,16 @@ impl WaitingJob {
                 partition,
                 admin_comment,
             })
-            // Slurm would turn our hold of a job that is just being requeued into an admin's hold.
-            .filter(|job| reason != "Cleaning" && (is_pending || job.awaits_repair()))
+            .filter(|it| is_pending || it.awaits_repair() || it.lacks_nodes() || it.avoids_nodes())
         };
-        let rows = command::table("bin/squeue", fields, &["--states=pending,configuring,running"])?;
+        let states = running_or("pending,configuring,suspended,completing");
+        let rows = command::table("bin/squeue", fields, &[&states])?;
         Ok(rows.into_iter().filter_map(read).collect())
+    }
+
+    /// Whether sguard has added to the job's excluded nodes. They come back with it after a requeue.
+    pub fn avoids_nodes(&self) -> bool {
+        self.admin_comment.get(AVOIDED).is_some_and(|nodes| !nodes.is_empty())
     }
 
     /// Whether the job's note says that it waits for drained nodes. sguard has not held such a job.
@@ -90,24 +102,24 @@ pub struct WaitingJobUpdate {
     pub excluded_nodes: Option<BTreeSet<String>>,
     pub admin_comment: Option<Comment>,
     pub hold: bool,
-    /// Releases the jobs. If that fails, they get this comment back.
-    pub release: Option<Comment>,
+    pub release: bool,
     /// A line for the srun or salloc that waits for each job.
     pub notice: Option<String>,
 }
 
 impl WaitingJobUpdate {
+    /// Writes the comment first, because only its note tells sguard's hold from the owner's.
     pub fn apply(&self, labels: &[String]) -> Result<(), Error> {
         let jobs = labels.join(",");
-        let held = if self.hold { command::scontrol(&["uhold", &jobs]) } else { Ok(()) };
         let updated = update(&jobs, self.excluded_nodes.as_ref(), self.admin_comment.as_ref());
-        // A failed update does not stop the release: scontrol still changes the other jobs if one
-        // has left the queue, and a job that is released too early is only sent back at its start.
-        if let Some(before) = &self.release
-            && let Err(error) = command::scontrol(&["release", &jobs])
-        {
-            let _ = update(&jobs, None, Some(before));
-            return Err(error);
+        // After any other error, such as for a job that has left the queue, scontrol has still
+        // changed the other jobs.
+        if updated.as_ref().is_err_and(Error::is_unanswered) {
+            return updated;
+        }
+        let held = if self.hold { command::scontrol(&["uhold", &jobs]) } else { Ok(()) };
+        if self.release {
+            command::scontrol(&["release", &jobs])?;
         }
         for (label, line) in labels.iter().filter_map(|it| Some((it, self.notice.as_ref()?))) {
             // The AdminComment has the same text, so a lost notice does no harm.

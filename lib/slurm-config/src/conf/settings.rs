@@ -153,10 +153,16 @@ impl SlurmConf {
         })
     }
 
+    /// The place in [`Self::controller_hosts`] of the host with this short name.
+    pub fn controller_index(&self, host: &str) -> Option<usize> {
+        self.controller_hosts().position(|(name, _)| {
+            name.split('.').next().is_some_and(|name| name == host || name == "localhost")
+        })
+    }
+
     /// Whether slurmctld, primary or backup, runs on the host with this short name.
     pub fn is_controller(&self, host: &str) -> bool {
-        self.controller_hosts()
-            .any(|(name, _)| name.split('.').next().is_some_and(|n| n == host || n == "localhost"))
+        self.controller_index(host).is_some()
     }
 
     /// Whether the host with this short name is the first controller.

@@ -5,14 +5,23 @@ use sguard_e2e::{Cluster, unconfined};
 const SLURMCTLD: &str = "/run/slurmctld.pid";
 const COUNTED: &str = "--wrap='echo >>ran.$SLURM_JOB_ID'";
 
-/// Has that prolog of each job from now on wait for the file `/data/go` or `/data/go.JOB`.
+/// Has that prolog of each job from now on wait for the file `/data/go`, `/data/go.JOB` or
+/// `/data/go.PROLOG.JOB`.
 fn hold_up(cluster: &Cluster, prolog: &str) {
-    let wait = "until test -e /data/go -o -e /data/go.$SLURM_JOB_ID; do sleep 0.1; done";
+    let go =
+        format!("-e /data/go -o -e /data/go.$SLURM_JOB_ID -o -e /data/go.{prolog}.$SLURM_JOB_ID");
+    let wait = format!("until test {go}; do sleep 0.1; done");
     cluster.wrap(prolog, &format!("touch /data/public/{prolog}.$SLURM_JOB_ID; {wait}; exec $real"));
 }
 
 fn until_held_up(cluster: &Cluster, prolog: &str, jobs: &[u32]) {
     jobs.iter().for_each(|job| cluster.until(&format!("test -e /data/public/{prolog}.{job}")));
+}
+
+/// Slurm's times are whole seconds, so only this puts a launch before the restart for certain.
+fn next_second(cluster: &Cluster) {
+    let now = cluster.admin("date +%s");
+    cluster.until(&format!("test $(date +%s) -gt {now}"));
 }
 
 fn runs_of(cluster: &Cluster, job: u32) -> String {
@@ -40,9 +49,13 @@ fn a_restart_requeues_the_jobs_whose_launch_it_has_lost_and_no_other() {
     until_held_up(&cluster, "prolog-ctld", &[on_controller]);
 
     cluster.kill("secure2", "/run/slurmd.pid");
+    next_second(&cluster);
     cluster.restart_slurmctld();
     cluster.on("secure2", "slurmd").succeeds();
-    cluster.admin("touch /data/go");
+    cluster.admin(&format!("touch /data/go.{in_prolog} /data/go.{task}"));
+    // This job began before the restart, but the new slurmctld launches it. Its prolog is only slow.
+    cluster.admin(&format!("touch /data/go.prolog-ctld.{on_controller}"));
+    until_held_up(&cluster, "prolog", &[on_controller]);
 
     let lost = [in_prolog, task, unheard];
     for job in lost {
@@ -50,6 +63,7 @@ fn a_restart_requeues_the_jobs_whose_launch_it_has_lost_and_no_other() {
         assert!(cluster.job(job, "admin_comment").contains("requeued: a restart of slurmctld"));
         assert_eq!(runs_of(&cluster, job), "0");
     }
+    cluster.admin("touch /data/go");
     assert_eq!(cluster.finish(on_controller), "COMPLETED");
     assert_eq!([running, allocation].map(|job| cluster.job(job, "State")), ["RUNNING"; 2]);
     assert_eq!([running, on_controller].map(|job| cluster.job(job, "RestartCnt")), ["0"; 2]);
