@@ -131,18 +131,17 @@ impl Suspect {
         }
         let missing_for = self.missing_since.get_or_insert_with(Instant::now).elapsed();
         let missing_for = SignedDuration::try_from(missing_for)?;
-        if missing_for < SCRIPT_DELAY {
-            return Ok(false);
-        }
-        let sent_at = if self.launch.is_in_prolog { self.launch.sent_at()? } else { None };
-        if missing_for >= patience(&self.launch, sent_at, self.restart) {
+        if missing_for >= patience(&self.launch, self.restart) {
             let job = QueueEntry::of(self.launch.run.job)?;
             let remedy = self.remedy(shared, &job, missing_for)?;
             if remedy != Remedy::Wait {
                 return self.recover(&job, remedy).map(|()| true);
             }
         }
-        self.check_at = Instant::now() + RETRY;
+        // A prolog that has taken this long may take minutes, and each check asks its node.
+        if missing_for >= SCRIPT_DELAY {
+            self.check_at = Instant::now() + RETRY;
+        }
         Ok(false)
     }
 
@@ -201,10 +200,10 @@ impl Suspect {
 }
 
 /// How long a run must stay missing from its nodes to count as lost.
-fn patience(launch: &Launch, sent_at: Option<Timestamp>, restart: RestartTime) -> SignedDuration {
+fn patience(launch: &Launch, restart: RestartTime) -> SignedDuration {
     // slurmctld holds a script back until the prolog ends. If the one that did so has gone, then so
     // has the script, however the prolog fares.
-    let was_sent_before = sent_at.is_some_and(|sent_at| sent_at < restart.earliest);
+    let was_sent_before = launch.sent_at.is_some_and(|sent_at| sent_at < restart.earliest);
     let is_script_due = launch.is_batch && (was_sent_before || !launch.is_in_prolog);
     // Otherwise, a prolog that was never started looks the same as a slow one.
     if is_script_due { SCRIPT_DELAY } else { LONGEST_LAUNCH }
@@ -259,7 +258,14 @@ mod tests {
 
     fn launch(minute: i64, is_batch: bool, is_in_prolog: bool) -> Launch {
         let run = Run { job: "1".parse().unwrap(), restart: 0 };
-        Launch { run, is_batch, first_node: "n1".into(), started_at: at(minute), is_in_prolog }
+        Launch {
+            run,
+            is_batch,
+            first_node: "n1".into(),
+            started_at: at(minute),
+            sent_at: None,
+            is_in_prolog,
+        }
     }
 
     #[test]
@@ -280,7 +286,10 @@ mod tests {
     #[test]
     fn a_prolog_may_be_slow_unless_its_script_is_lost_in_any_case() {
         let patience = |is_batch, is_in_prolog, sent: Option<i64>| {
-            patience(&launch(90, is_batch, is_in_prolog), sent.map(at), restart(100))
+            patience(
+                &Launch { sent_at: sent.map(at), ..launch(90, is_batch, is_in_prolog) },
+                restart(100),
+            )
         };
         assert_eq!(patience(true, true, Some(99)), SCRIPT_DELAY);
         assert_eq!(patience(true, false, None), SCRIPT_DELAY);

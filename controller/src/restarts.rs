@@ -75,9 +75,13 @@ fn restart_time(is_first_answer: bool) -> Result<RestartTime> {
         return Ok(RestartTime { earliest: booted_at, latest: booted_at });
     }
     // A backup boots long before it takes over. Its counters begin at its first takeover.
-    let counted_since = Counters::read().ok().and_then(|it| Timestamp::from_second(it.since).ok());
-    let earliest = counted_since.map_or(booted_at, |since| booted_at.max(since - COUNTERS_LAG));
-    Ok(RestartTime { earliest, latest: Timestamp::now() })
+    let now = Timestamp::now();
+    let earliest = match Counters::read() {
+        Ok(Counters { since: 0, .. }) => now - COUNTERS_LAG,
+        Ok(counters) => Timestamp::from_second(counters.since)? - COUNTERS_LAG,
+        Err(_) => booted_at,
+    };
+    Ok(RestartTime { earliest: earliest.max(booted_at), latest: now })
 }
 
 #[cfg(test)]

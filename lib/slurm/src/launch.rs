@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
-use sguard_types::{JobId, Run};
+use sguard_types::{JobId, Run, TimeLimit};
 
 use crate::queue::running_or;
 use crate::{Error, command};
@@ -16,6 +16,9 @@ pub struct Launch {
     /// The node that runs the batch script.
     pub first_node: String,
     pub started_at: Timestamp,
+    /// When slurmctld told the nodes to run the prolog, which it does after PrologSlurmctld. Slurm
+    /// shows that only as the moment from which the time limit counts, so it needs a time limit.
+    pub sent_at: Option<Timestamp>,
     /// Some node has not told slurmctld that its prolog has ended.
     pub is_in_prolog: bool,
 }
@@ -38,8 +41,10 @@ impl Launch {
         #[rustfmt::skip]
         let fields = [
             "JobID", "RestartCnt", "BatchFlag", "BatchHost", "HetJobOffset", "State", "Reason", "StartTime",
+            "EndTime", "TimeLimit",
         ];
-        let read = |[job, restart, batch, host, part, state, reason, start]: [String; 8]| {
+        let read = |row: [String; 10]| {
+            let [job, restart, batch, host, part, state, reason, start, end, limit] = row;
             let is_batch = batch != "0";
             // A heterogeneous job has one script, which belongs to its first part.
             let is_later_part = is_batch && part.parse().unwrap_or(0) > 0;
@@ -52,21 +57,11 @@ impl Launch {
                 is_batch,
                 first_node: host,
                 started_at: Timestamp::from_second(start.parse().ok()?).ok()?,
+                sent_at: start_of_limit(&end, &limit),
                 is_in_prolog: reason == "Prolog",
             })
         };
         Ok(command::table("bin/squeue", fields, options)?.into_iter().filter_map(read).collect())
-    }
-
-    /// When slurmctld told the nodes to run the prolog, and made the job's extern step. That is
-    /// later than `started_at` by the time that PrologSlurmctld and the nodes' boot took.
-    pub fn sent_at(&self) -> Result<Option<Timestamp>, Error> {
-        let options = ["--steps", &format!("--jobs={}", self.run.job)];
-        let rows = command::table("bin/squeue", ["JobID", "StepName", "StartTime"], &options)?;
-        let own = rows
-            .iter()
-            .filter(|[job, name, _]| *job == self.run.job.to_string() && name == "extern");
-        Ok(own.filter_map(|[.., start]| Timestamp::from_second(start.parse().ok()?).ok()).max())
     }
 
     /// Asks the first node whether the batch script runs. A script that has ended counts as running
@@ -96,6 +91,11 @@ impl Launch {
             (is_found, _) => Ok(is_found),
         }
     }
+}
+
+fn start_of_limit(end: &str, limit: &str) -> Option<Timestamp> {
+    let TimeLimit::Minutes(minutes) = limit.parse().ok()? else { return None };
+    Timestamp::from_second(end.parse::<i64>().ok()? - 60 * i64::from(minutes)).ok()
 }
 
 /// The jobs that Slurm has held within `period`, in seconds since 1970, because their launch failed.

@@ -106,7 +106,7 @@ fn stream(round: usize, options: &str) -> String {
     format!(
         "while test -e /data/streaming; do
              if ((++number % 3)); then set -- --chdir=/data/public; else set -- --chdir=/data/phi {options}; fi
-             sbatch \"$@\" --output={round}.$number.out --open-mode=append --wrap='echo ran' || true
+             sbatch \"$@\" --time=10 --output={round}.$number.out --open-mode=append --wrap='echo ran' || true
              sleep 0.2
          done"
     )

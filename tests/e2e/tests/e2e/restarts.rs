@@ -3,7 +3,7 @@
 use sguard_e2e::{Cluster, unconfined};
 
 const SLURMCTLD: &str = "/run/slurmctld.pid";
-const COUNTED: &str = "--wrap='echo >>ran.$SLURM_JOB_ID'";
+const COUNTED: &str = "--time=10 --wrap='echo >>ran.$SLURM_JOB_ID'";
 
 /// Has that prolog of each job from now on wait for the file `/data/go`, `/data/go.JOB` or
 /// `/data/go.PROLOG.JOB`.
