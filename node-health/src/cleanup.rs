@@ -2,7 +2,6 @@
 //! and deleting the wiped files are separate tasks, because each can take minutes.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -30,7 +29,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 pub fn finish_wipes(shared: &Shared) {
     let mut cleaner =
-        Cleaner { shared, node: &shared.monitor.node, ask_at: BTreeMap::new(), retry_at: None };
+        Cleaner { node: &shared.monitor.node, ask_at: BTreeMap::new(), retry_at: None };
     let mut failures = FailureLog::new("cleaning up after jobs");
     let wakeup = Wakeup::default().on(paths::JOB_RECORDS).on(paths::QUARANTINE_MARK);
     repeat(&wakeup, || failures.check(cleaner.round()).unwrap_or(RECHECK));
@@ -47,7 +46,6 @@ pub fn delete_wiped_scratch() {
 }
 
 struct Cleaner<'n> {
-    shared: &'n Shared,
     node: &'n Node,
     /// When to ask Slurm about each run that has no step.
     ask_at: BTreeMap<Run, Instant>,
@@ -96,22 +94,30 @@ impl Cleaner<'_> {
     }
 
     /// Leaves out each run that has a step, so that a busy node sends slurmctld no requests.
-    fn due_to_ask(&mut self, mut runs: Vec<RecordFile>) -> Vec<RecordFile> {
-        let now = Instant::now();
-        runs.retain(|stored| !status::has_steps(stored.run));
-        let when = |run| (run, self.ask_at.get(&run).copied().unwrap_or(now + GRACE));
-        self.ask_at = runs.iter().map(|stored| when(stored.run)).collect();
-        runs.retain(|stored| self.ask_at[&stored.run] <= now);
-        self.ask_at.extend(runs.iter().map(|stored| (stored.run, now + RECHECK)));
-        runs
+    fn due_to_ask(&mut self, runs: Vec<RecordFile>) -> Vec<RecordFile> {
+        let (now, before) = (Instant::now(), std::mem::take(&mut self.ask_at));
+        let mut due = Vec::new();
+        for stored in runs.into_iter().filter(|stored| !status::has_steps(stored.run)) {
+            let mut ask_at = before.get(&stored.run).copied().unwrap_or(now + GRACE);
+            if ask_at <= now {
+                due.push(stored);
+                ask_at = now + RECHECK;
+            }
+            self.ask_at.insert(stored.run, ask_at);
+        }
+        due
     }
 
     fn finish(&self, stored: RecordFile) {
         match finish(stored, By::Daemon) {
             Ok(Some(receipt)) => {
                 tracing::info!("job {}: {receipt}", stored.run.job);
-                self.shared.may_owe_return.store(true, Ordering::Relaxed);
-                self.shared.wakeups.start_faults.wake();
+                // The node may be drained for this wipe, until its disk is repaired.
+                if let Err(error) =
+                    sguard_start_faults::update(|it| it.add_wiped_job(stored.run.job))
+                {
+                    tracing::error!("cannot note the wipe, so the node may stay drained: {error}");
+                }
             }
             Ok(None) => {}
             Err(cause) => match cause.drain(self.node).recorded {

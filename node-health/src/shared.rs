@@ -1,6 +1,6 @@
 //! What the daemon's tasks share. No lock here is held across I/O, so a scrape waits for no task.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use sguard_daemon::{Common, Wakeup};
@@ -17,8 +17,6 @@ pub struct Shared {
     pub monitor: Arc<Monitor>,
     pub wakeups: Wakeups,
     pub start_faults: Mutex<Vec<StartFault>>,
-    /// The daemon has finished a wipe, for which the node may be drained until its disk is repaired.
-    pub may_owe_return: AtomicBool,
     /// How many of the node's parts differ from its baseline.
     pub inventory_changes: AtomicUsize,
     /// The uptime at which the `slurm` task last began a round.
@@ -47,7 +45,6 @@ impl Shared {
             monitor: Arc::new(Monitor::new(node, config, Role::Daemon, wake)),
             wakeups,
             start_faults: Mutex::default(),
-            may_owe_return: AtomicBool::new(false),
             inventory_changes: AtomicUsize::new(0),
             slurm_round_at: AtomicU64::new(uptime()),
         }

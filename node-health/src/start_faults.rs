@@ -2,7 +2,6 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -47,16 +46,23 @@ pub fn watch(shared: &Shared) {
 
 impl Task<'_> {
     fn round(&mut self) -> Result<()> {
-        let faults = self.probe()?;
+        let mut faults = self.probe()?;
         *locked(&self.shared.start_faults) = faults.all().cloned().collect();
-        let is_news =
-            !faults.all().eq(self.reported.all()) || faults.scopes() != self.reported.scopes();
+        let is_news = !faults.all().eq(self.reported.all())
+            || faults.scopes() != self.reported.scopes()
+            || faults.wiped_jobs != self.reported.wiped_jobs;
         if !is_news && self.recheck_at.is_none_or(|at| Instant::now() < at) {
             return Ok(());
         }
         let (monitor, nodes) = (&self.shared.monitor, self.config.nodes as u32);
         let chance = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
         thread::sleep((DELAY_PER_NODE * nodes).mul_f64(chance));
+        // After a boot. Without the partitions, a broken store would seem to stop no job.
+        if faults.partitions.is_empty() {
+            let partitions = monitor.node.state()?.partitions;
+            sguard_start_faults::update(|faults| faults.partitions = partitions)?;
+            faults = self.probe()?;
+        }
         let reported = report(&monitor.node, self.config.policy.as_deref())?;
         reported.notices.into_iter().for_each(|notice| monitor.announce(notice));
         self.recheck_at = reported.is_shown.then(|| Instant::now() + RECHECK_PER_NODE * nodes);
@@ -70,8 +76,7 @@ impl Task<'_> {
         let is_reconfigured = !Arc::ptr_eq(&before, &self.config);
         // The health review asks about the node anyway, so a healthy node sends no request of its own.
         let reviewed = monitor.state().reviewed.take();
-        let may_owe_return = self.shared.may_owe_return.swap(false, Ordering::Relaxed);
-        if may_owe_return || reviewed.as_ref().is_some_and(is_shown) {
+        if reviewed.as_ref().is_some_and(is_shown) {
             self.recheck_at = Some(Instant::now());
         }
         let stored = sguard_start_faults::update(|faults| {

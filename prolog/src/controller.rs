@@ -40,7 +40,7 @@ fn run() -> Result<()> {
     let (policy, entry) = (policy.ok(), entry_of(job.job));
     let result = match entry.as_ref().ok().filter(|entry| entry.is_batch) {
         None => "refused",
-        Some(entry) if reason.requeues(entry) => "requeued",
+        Some(_) if reason.requeues() => "requeued",
         Some(_) => "held",
     };
     let message = format!("{result} at its start: {reason}");
@@ -67,7 +67,8 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), NotStarted> {
     if let Some(entry) = entry.as_ref().filter(|_| !admission.permits.is_empty()) {
         bind_to_permits(job, policy, &admission, entry)?;
     }
-    let update = |()| update_job(job, &admission, entry, has_no_mail).map_err(because(NO_UPDATE));
+    let update =
+        |()| update_job(job, policy, &admission, entry, has_no_mail).map_err(because(NO_UPDATE));
     let marked = mark(job, policy, &admission).map_err(because("the job's class cannot be noted"));
     marked.and_then(update).or_else(|reason| match admission.enforced() {
         Some(class) if !class.is_plain() || !admission.permits.is_empty() => Err(reason),
@@ -88,7 +89,7 @@ fn bind_to_permits(
     if is_open_ended && entry.time_limit.is_none_or(|limit| Some(limit) > left) {
         let (problem, remedy) =
             ("its grant or override ends within a minute", "ask your admin for a new one");
-        let left = left.ok_or(NotStarted::Job { problem, remedy })?;
+        let left = left.ok_or(NotStarted::Job { problem: problem.into(), remedy })?;
         patiently(|| entry.set_time_limit(left)).map_err(because(NO_UPDATE))?;
     }
     let record_use = |permit: &Permit| {
@@ -124,6 +125,7 @@ fn mark(job: &ScriptEnv, policy: &Policy, admission: &Admission) -> std::io::Res
 /// a later job_submit plugin has changed.
 fn update_job(
     job: &ScriptEnv,
+    policy: &Policy,
     admission: &Admission,
     entry: Option<QueueEntry>,
     has_no_mail: bool,
@@ -140,6 +142,8 @@ fn update_job(
         comment.set(comment::CLASS, [class]);
     }
     comment.set(comment::PERMIT, &admission.permits);
+    let is_as_stamped = stamp_of(job).is_some_and(|stamp| stamp.policy == policy.digest);
+    comment.set(comment::POLICY, Some(&policy.digest).filter(|_| !is_as_stamped));
     let with_requirements = admission.enforced().filter(|class| !class.node_requires.is_empty());
     let is_observed = with_requirements.is_some_and(|class| !class.enforces_node_requirements());
     let if_so = |is_so: bool| is_so.then_some(job.restart.unwrap_or(0));

@@ -121,6 +121,13 @@ pub fn stamp_of(job: &ScriptEnv) -> Option<&Stamp> {
     job.stamp.as_ref().ok()?.as_ref()
 }
 
+/// Whether the controller has let the job start by another policy than this node's.
+pub fn has_other_policy(Start { job, policy, .. }: Start) -> Result<bool, NotStarted> {
+    let noted = entry_of(job.job).map_err(unanswered)?.admin_comment.get(comment::POLICY);
+    let admitted_by = noted.as_ref().or(stamp_of(job).map(|stamp| &stamp.policy));
+    Ok(admitted_by.is_some_and(|digest| *digest != policy.digest))
+}
+
 pub fn needs_attestation(admission: &Admission) -> bool {
     admission.enforced().is_some_and(|class| class.node_requires.contains(&Requirement::Attested))
 }
@@ -141,7 +148,8 @@ fn with_request<T>(
     judge: impl Fn(Request) -> Result<T, NotStarted>,
 ) -> Result<T, NotStarted> {
     if policy.enforces_any() {
-        job.stamp.as_ref().map_err(|error| NotStarted::Host(error.to_string()))?;
+        let remedy = "submit it again";
+        job.stamp.as_ref().map_err(|it| NotStarted::Job { problem: it.to_string(), remedy })?;
         if job.partition.is_none() {
             return Err(NotStarted::Host("Slurm did not name the job's partition".into()));
         }

@@ -5,7 +5,8 @@ use sguard_incident::drain::Cause;
 use sguard_slurm::{Error, Node, ScriptEnv, patiently};
 use sguard_state::job_record::{self, JobRecord, RecordFile};
 use sguard_state::status;
-use sguard_wipe::{By, dirty, finish_all, pending};
+use sguard_wipe::pending::{self, PendingWipes};
+use sguard_wipe::{By, dirty, finish_all};
 
 use crate::steps::neighbours::may_share_node;
 
@@ -20,26 +21,28 @@ fn finish_runs_of(job: &ScriptEnv, last_restart: u32, by: By) -> Result<(), Caus
     finish_all(runs.into_iter().filter(is_over), by)
 }
 
-/// Cleans up after every run that is over. The outer error means that the node is dirty; the
-/// inner, that Slurm could not say which jobs are still running.
-pub fn finish_earlier_runs(job: &ScriptEnv, node: &Node) -> Result<Result<(), Error>, Cause> {
-    finish_runs_of(job, u32::MAX, By::Prolog)?;
+/// Why the node may still hold an earlier job's data.
+pub enum Unfinished {
+    Dirty(Cause),
+    /// Slurm could not say which jobs are still running.
+    Unknown(Error),
+}
+
+/// Cleans up after every run that is over.
+pub fn finish_earlier_runs(job: &ScriptEnv, node: &Node) -> Result<(), Unfinished> {
+    finish_runs_of(job, u32::MAX, By::Prolog).map_err(Unfinished::Dirty)?;
     let is_suspect = |file: &RecordFile| match file.read() {
         // The daemon cleans up after unprotected jobs, which are not worth a question to Slurm.
         Ok(Some(other)) => other.is_protected() && !runs_on_beside(job, &other),
         _ => true,
     };
-    let mut cleaned = Ok(());
-    let asked = patiently(|| {
-        let found = pending::find(node, |others| others.into_iter().filter(is_suspect).collect());
-        let (runs, slurm_error) = match found {
-            Ok(found) => (Ok(found.runs), found.slurm_error),
-            Err(error) => (Err(dirty(job.job, error)), None),
-        };
-        cleaned = runs.and_then(|runs| finish_all(runs, By::Prolog));
-        slurm_error.filter(|_| cleaned.is_ok()).map_or(Ok(()), Err)
+    let find = || pending::find(node, |others| others.into_iter().filter(is_suspect).collect());
+    let answered = patiently(|| match find() {
+        Ok(PendingWipes { slurm_error: Some(error), .. }) => Err(error),
+        found => Ok(found),
     });
-    cleaned.map(|()| asked)
+    let found = answered.map_err(Unfinished::Unknown)?.map_err(|error| dirty(job.job, error));
+    found.and_then(|found| finish_all(found.runs, By::Prolog)).map_err(Unfinished::Dirty)
 }
 
 /// Whether `other` has a step, and may share the node with `job`. If it may not, Slurm has probably

@@ -18,10 +18,9 @@ pub enum NotStarted {
     Policy(Refusal),
     /// The job has another fault of its own.
     #[error("{problem}")]
-    Job { problem: &'static str, remedy: &'static str },
+    Job { problem: String, remedy: &'static str },
 
-    /// The node's policy refuses the job, and is not the one that admitted it. The controller
-    /// holds the job at its next start if it agrees.
+    /// The node's policy refuses the job, and is not the one by which the controller let it start.
     #[error("{}", .0.summary())]
     OtherPolicy(Refusal),
     /// Refused only because a node does not meet `node_requires`.
@@ -90,17 +89,8 @@ impl NotStarted {
     }
 
     /// Whether a batch job is queued again, rather than held.
-    pub fn requeues(&self, job: &QueueEntry) -> bool {
-        match self {
-            Self::Policy(_) | Self::Job { .. } => false,
-            // If it is refused in the same way twice, it has no node with another policy to go to.
-            Self::OtherPolicy(_) => {
-                let mut again = job.admin_comment.clone();
-                again.set_note(Some(&self.requeue_note("")));
-                again != job.admin_comment
-            }
-            _ => true,
-        }
+    pub fn requeues(&self) -> bool {
+        !matches!(self, Self::Policy(_) | Self::Job { .. })
     }
 
     fn requeue_note(&self, host: &str) -> String {
@@ -112,7 +102,7 @@ impl NotStarted {
 
     /// Holds a batch job or has it start elsewhere, with the reason in its AdminComment.
     pub fn hold_or_requeue(&self, job: &QueueEntry, host: &str) -> Result<(), Error> {
-        let (mut comment, requeues) = (job.admin_comment.clone(), self.requeues(job));
+        let (mut comment, requeues) = (job.admin_comment.clone(), self.requeues());
         let held = || format!("held: {self}; {}", self.remedy(host));
         comment.set_note(Some(&if requeues { self.requeue_note(host) } else { held() }));
         // This is the only way for `sguard-controld` to know the class of a job that was queued

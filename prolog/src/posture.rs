@@ -33,7 +33,7 @@ pub fn check(start: Start, class: &Class) -> Result<Measured, NotStarted> {
                 true
             });
             // A controller that knew the posture and still sent the job has a laxer policy.
-            let is_other = decision::stamp_of(job).is_some_and(|it| it.policy != policy.digest);
+            let is_other = decision::has_other_policy(start)?;
             let stricter = || because("its policy is stricter than the controller's")(&reason);
             return Err(if is_other && !is_news { stricter() } else { reason });
         }

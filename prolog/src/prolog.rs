@@ -15,6 +15,7 @@ use sguard_types::{Mode, Protections, Run, Scope};
 
 use crate::background::beside;
 use crate::decision::{self, stamp_of};
+use crate::epilog::Unfinished;
 use crate::not_started::{NotStarted, because, unanswered};
 use crate::start_record::{self, Prepared};
 use crate::stop::Stop;
@@ -41,9 +42,10 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
         }
     };
     // The job gets no record here, which could take the place of the one that keeps the node dirty.
-    let earlier_jobs = match epilog::finish_earlier_runs(job, node) {
-        Ok(earlier_jobs) => earlier_jobs,
-        Err(dirty) => {
+    let slurm_error = match epilog::finish_earlier_runs(job, node) {
+        Ok(()) => None,
+        Err(Unfinished::Unknown(error)) => Some(error),
+        Err(Unfinished::Dirty(dirty)) => {
             let reason = NotStarted::Drained(dirty.fault.trim_end_matches(':').into());
             let is_drained = dirty.drain(node).drained.is_ok();
             return if stop(&record, false, &reason) && is_drained { Ok(()) } else { Err(dirty) };
@@ -51,7 +53,7 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     };
     // After the clean-up, which wipes nothing on a quarantined node: this finds the quarantine.
     let prepared = check_health(node, policy).and_then(|()| {
-        earlier_jobs.map_err(unanswered)?;
+        slurm_error.map(unanswered).map_or(Ok(()), Err)?;
         let no_policy =
             |error| for_all(NO_POLICY, format!("this node has no valid policy: {error}"));
         let start = Start { job, node, conf: &conf, policy: loaded.as_ref().map_err(no_policy)? };
@@ -78,11 +80,16 @@ fn for_all(name: &str, cause: impl Display) -> NotStarted {
     NotStarted::Node(StartFault::new(name, cause, [Scope::All]))
 }
 
-/// The controller has admitted the job under another policy, so the node's may be the outdated one.
-fn blame(Start { job, policy, .. }: Start, reason: NotStarted) -> NotStarted {
-    let is_other = stamp_of(job).is_some_and(|stamp| stamp.policy != policy.digest);
+/// The controller has let the job start, so what looks like the job's fault may be this node's.
+fn blame(start: Start, reason: NotStarted) -> NotStarted {
     match reason {
-        NotStarted::Policy(refusal) if is_other => NotStarted::OtherPolicy(refusal),
+        NotStarted::Policy(refusal) => match decision::has_other_policy(start) {
+            Ok(true) => NotStarted::OtherPolicy(refusal),
+            Ok(false) => NotStarted::Policy(refusal),
+            Err(unanswered) => unanswered,
+        },
+        // The stamp may be of a later release than this node's.
+        NotStarted::Job { problem, .. } if start.job.stamp.is_err() => NotStarted::NotHere(problem),
         reason => reason,
     }
 }

@@ -16,6 +16,9 @@ use crate::not_started::{NotStarted, entry_of, notify_client};
 /// About how long `sguard-controld` needs to see a start fault and steer the pending jobs.
 const STEERING_TAKES: Duration = Duration::from_secs(7);
 
+const OTHER_POLICY: &str = "its policy differs from the controller's; run `sguard enable`";
+const SEVERAL_USERS: &str = "it has sent back the jobs of several users; see their AdminComment";
+
 pub struct Stop<'a> {
     pub record: &'a JobRecord,
     pub node: &'a Node,
@@ -51,24 +54,34 @@ impl Stop<'_> {
     }
 
     fn batch_job(&self, entry: &QueueEntry, reason: &NotStarted) -> Result<()> {
-        use NotStarted::{NotHere, OtherPolicy, SharedNode};
-        let is_for_this_job = matches!(reason, NotHere(_) | OtherPolicy(_) | SharedNode);
         let stopped = reason.hold_or_requeue(entry, self.node.name());
+        let has_failed = matches!(reason, NotStarted::NotHere(_));
+        let is_for_this_job = has_failed || matches!(reason, NotStarted::SharedNode);
         // Afterwards, because the controller steers only jobs that are pending.
-        if let Some(job) = entry.family().filter(|_| is_for_this_job && reason.requeues(entry)) {
-            self.keep_away(|faults| faults.add_avoiding_job(job, uptime()));
+        if let Some(job) = entry.family().filter(|_| is_for_this_job) {
+            let failed_user = has_failed.then_some(self.record.uid);
+            self.keep_away(|faults| faults.add_avoiding_job(job, failed_user, uptime()));
         }
         Ok(stopped?)
     }
 
     fn start_fault(&self, reason: &NotStarted) -> Option<StartFault> {
-        Some(match (reason, &self.record.class) {
-            (NotStarted::Node(fault), _) => fault.clone(),
-            (NotStarted::Host(cause), Some(class)) => {
+        let fails_several = || sguard_start_faults::read().fails_several_users(self.record.uid);
+        let cause = match reason {
+            NotStarted::Node(fault) => {
+                let cause = without_job(&fault.cause, self.record);
+                return Some(StartFault { cause, ..fault.clone() });
+            }
+            NotStarted::Host(cause) => without_job(cause, self.record),
+            NotStarted::OtherPolicy(_) => OTHER_POLICY.into(),
+            NotStarted::NotHere(_) if fails_several() => SEVERAL_USERS.into(),
+            _ => return None,
+        };
+        Some(match &self.record.class {
+            Some(class) => {
                 StartFault::new(&format!("class {class}"), cause, [Scope::Class(class.clone())])
             }
-            (NotStarted::Host(cause), None) => StartFault::new("prolog", cause, [Scope::All]),
-            _ => return None,
+            None => StartFault::new("prolog", cause, [Scope::All]),
         })
     }
 
@@ -85,5 +98,30 @@ impl Stop<'_> {
         report()
             .inspect_err(|it| eprintln!("sguard: cannot report the node's fault: {it}"))
             .unwrap_or(false)
+    }
+}
+
+/// Every user can read a start fault, so it names no path that tells the job or its owner.
+fn without_job(cause: &str, record: &JobRecord) -> String {
+    let own = [Some(record.run.job.to_string()), Some(record.uid.to_string()), record.user.clone()];
+    let is_own =
+        |word: &str| word.contains('/') && own.iter().flatten().any(|it| word.contains(it));
+    let shown = |word| if is_own(word) { "(a path of the job's)" } else { word };
+    Vec::from_iter(cause.split(' ').map(shown)).join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use sguard_types::Run;
+
+    use super::*;
+
+    #[test]
+    fn a_start_fault_tells_neither_the_job_nor_its_owner() {
+        let mut record = JobRecord::new(Run { job: "28".parse().unwrap(), restart: 0 }, 1001);
+        record.user = Some("clinician".into());
+        let cause = "/scratch/28.0 /run/user/1001 /home/clinician in /scratch (os error 28)";
+        let hidden = "(a path of the job's) ".repeat(3);
+        assert_eq!(without_job(cause, &record), hidden + "in /scratch (os error 28)");
     }
 }

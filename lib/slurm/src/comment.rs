@@ -63,6 +63,9 @@ pub const AVOIDED: Key<BTreeSet<String>> = Key::new(
     |text| host_list::expand(text).ok().map(BTreeSet::from_iter),
 );
 
+/// The digest of the policy that let the job start, if another one decided at its submission.
+pub const POLICY: Key<String> = Key::new("sguard-policy=", String::clone, |text| Some(text.into()));
+
 /// The restart count of a run whose nodes the controller found all attested.
 pub const ATTESTED: Key<u32> = Key::new("sguard-attested=", u32::to_string, read_restart);
 

@@ -33,6 +33,9 @@ const LONGEST_PAUSE: u64 = 600_000;
 const JOB_AVOIDS_FOR: u64 = 300_000;
 /// Bounds the node's Comment.
 const MOST_AVOIDING_JOBS: usize = 20;
+/// A cause that stops the jobs of this many users at once is the node's, whatever it looks like.
+const SEVERAL_USERS: usize = 3;
+const MOST_WIPED_JOBS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StartFault {
@@ -92,8 +95,10 @@ fn jobs_in(scopes: &BTreeSet<Scope>) -> String {
 pub struct StartFaults {
     probed: Vec<StartFault>,
     met: Vec<MetByJob>,
-    /// The jobs that this node has sent back for a cause that only they meet, and until when.
-    avoiding_jobs: Vec<(JobId, u64)>,
+    avoiding_jobs: Vec<AvoidingJob>,
+    /// The latest jobs that the daemon has wiped. Only this lifts the drain for a failed wipe, as a
+    /// job's record is also missing while its disk is unmounted for the repair.
+    pub wiped_jobs: Vec<JobId>,
     /// The node's partitions, as Slurm last gave them.
     pub partitions: BTreeSet<String>,
 }
@@ -107,6 +112,15 @@ struct MetByJob {
     is_retrying: bool,
 }
 
+/// A job that this node has sent back for a cause that only the job seems to meet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct AvoidingJob {
+    job: JobId,
+    /// Its owner, if the node has failed it.
+    failed_user: Option<u32>,
+    until: u64,
+}
+
 impl StartFaults {
     pub fn all(&self) -> impl Iterator<Item = &StartFault> + Clone {
         let met = self.met.iter().filter(|it| !it.is_retrying);
@@ -115,7 +129,7 @@ impl StartFaults {
 
     /// Every scope that Slurm is to keep off the node.
     pub fn scopes(&self) -> BTreeSet<Scope> {
-        let jobs = self.avoiding_jobs.iter().map(|&(job, _)| Scope::Job(job));
+        let jobs = self.avoiding_jobs.iter().map(|it| Scope::Job(it.job));
         self.all().flat_map(|fault| fault.scopes.clone()).chain(jobs).collect()
     }
 
@@ -128,7 +142,7 @@ impl StartFaults {
         let is_explained = |met: &MetByJob| self.probed.iter().any(|it| it.covers(&met.fault));
         self.met.retain(|met| !is_explained(met) && now < met.retry_at + LONGEST_PAUSE);
         self.met.iter_mut().for_each(|met| met.is_retrying |= now >= met.retry_at);
-        self.avoiding_jobs.retain(|&(_, until)| now < until);
+        self.avoiding_jobs.retain(|it| now < it.until);
     }
 
     /// Notes a fault that has stopped a job.
@@ -144,10 +158,21 @@ impl StartFaults {
         self.met.clear();
     }
 
-    pub fn add_avoiding_job(&mut self, job: JobId, now: u64) {
-        self.avoiding_jobs.retain(|&(other, _)| other != job);
-        self.avoiding_jobs.insert(0, (job, now + JOB_AVOIDS_FOR));
+    pub fn add_avoiding_job(&mut self, job: JobId, failed_user: Option<u32>, now: u64) {
+        self.avoiding_jobs.retain(|other| other.job != job);
+        self.avoiding_jobs.insert(0, AvoidingJob { job, failed_user, until: now + JOB_AVOIDS_FOR });
         self.avoiding_jobs.truncate(MOST_AVOIDING_JOBS);
+    }
+
+    /// Whether the node has lately failed the jobs of several users, counting `user`.
+    pub fn fails_several_users(&self, user: u32) -> bool {
+        let others = self.avoiding_jobs.iter().filter_map(|it| it.failed_user);
+        BTreeSet::from_iter(others.chain([user])).len() >= SEVERAL_USERS
+    }
+
+    pub fn add_wiped_job(&mut self, job: JobId) {
+        self.wiped_jobs.insert(0, job);
+        self.wiped_jobs.truncate(MOST_WIPED_JOBS);
     }
 }
 
@@ -194,9 +219,18 @@ mod tests {
     }
 
     #[test]
+    fn one_user_cannot_make_a_fault_the_nodes() {
+        let mut faults = StartFaults::default();
+        (1..9).for_each(|id| faults.add_avoiding_job(id.to_string().parse().unwrap(), Some(7), 0));
+        assert!(!faults.fails_several_users(8));
+        faults.add_avoiding_job("9".parse().unwrap(), Some(8), 0);
+        assert!(!faults.fails_several_users(8) && faults.fails_several_users(9));
+    }
+
+    #[test]
     fn only_the_latest_jobs_avoid_the_node_and_not_for_ever() {
         let mut faults = StartFaults::default();
-        (1..100).for_each(|id| faults.add_avoiding_job(id.to_string().parse().unwrap(), 0));
+        (1..100).for_each(|id| faults.add_avoiding_job(id.to_string().parse().unwrap(), None, 0));
         let latest = (80..100).map(|id| Scope::Job(id.to_string().parse().unwrap()));
         assert_eq!(faults.scopes(), latest.collect());
         faults.set_probed(Vec::new(), JOB_AVOIDS_FOR);

@@ -1,6 +1,7 @@
 //! Looks for start faults without a job. It changes nothing, and no file system can hang it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::path::Path;
 
 use anyhow::Result;
@@ -55,9 +56,8 @@ pub fn run(
     // An automount stays unmounted until a job needs it.
     let is_due =
         |store: &Store| policy.enforces_any() && !mounts.awaits_automount(store.location());
-    let due = Vec::from_iter(policy.stores.values().filter(|store| is_due(store)));
-    let finder = Finder::new(due.iter().copied())?;
-    let stores = known.renewed(policy, &due, &finder);
+    let finder = Finder::new(policy.stores.values().filter(|store| is_due(store)))?;
+    let stores = known.renewed(policy, is_due, &finder);
     let users = StoreUsers::new(policy, &classes, partitions);
     for named in policy.stores.iter().filter(|(_, store)| is_due(store)) {
         faults.extend(store_fault(policy, named, &users, &finder, &stores));
@@ -97,7 +97,9 @@ pub(crate) fn disks(
         let full = || {
             is_full(dir_check::nearest_existing(dir)).then(|| format!("{} is full", dir.display()))
         };
-        unwritable(dir).or_else(full).filter(|_| !will_scratch_be_freed())
+        let lacks_only_space =
+            failures.get(dir).is_none_or(|it| matches!(it.kind(), StorageFull | QuotaExceeded));
+        unwritable(dir).or_else(full).filter(|_| !(lacks_only_space && will_scratch_be_freed()))
     });
     Ok([records, log, scratch].into_iter().flatten().collect())
 }

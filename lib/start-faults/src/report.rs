@@ -28,10 +28,13 @@ pub struct Reported {
 
 /// Whether the node's state in Slurm has anything that [`report`] has put there.
 pub fn is_shown(state: &NodeState) -> bool {
-    let comment = Comment::new(state.comment.as_str());
+    shows_fault(&Comment::new(state.comment.as_str()), &state.parsed())
+}
+
+fn shows_fault(comment: &Comment, reason: &Reason) -> bool {
     comment.note().is_some()
         || !comment.all(UNFIT).is_empty()
-        || state.parsed().entries.iter().any(|entry| entry.ends_with(UNTIL_REPAIRED))
+        || reason.entries.iter().any(|entry| entry.ends_with(UNTIL_REPAIRED))
 }
 
 /// Brings the node's Comment and drain in line with the stored start faults.
@@ -40,12 +43,13 @@ pub fn report(node: &Node, policy: Option<&Policy>) -> Result<Reported, Error> {
         // After Slurm's answer, which can take a while. A failure only costs the next probe a fact.
         let faults = file::update(|it| it.partitions.clone_from(&state.partitions));
         let faults = faults.unwrap_or_else(|_| file::read());
-        let is_dirty = |entry: &str| {
+        let is_wiped = |entry: &str| {
             let names = |job| entry.starts_with(&format!("{WIPE_FAILED} {job}:"));
-            job_record::list().map_or(true, |all| all.iter().any(|it| names(it.run.job)))
+            faults.wiped_jobs.iter().copied().any(names)
+                && job_record::list().is_ok_and(|all| !all.iter().any(|it| names(it.run.job)))
         };
         let drains = leaves_no_job(&faults, policy, node.name());
-        Ok(decide(node.name(), &faults, drains, is_dirty, state, comment))
+        Ok(decide(node.name(), &faults, drains, is_wiped, state, comment))
     })
 }
 
@@ -66,71 +70,82 @@ fn leaves_no_job(faults: &StartFaults, policy: Option<&Policy>, node: &str) -> b
     scopes.contains(&Scope::All) || !scopes.is_empty() && policy.is_some_and(is_each_class_unfit)
 }
 
-/// `is_dirty` tells whether the wipe that a drain entry is about is still outstanding.
+/// `is_wiped` tells whether the failed wipe that a drain entry is about has since succeeded.
 fn decide(
     node: &str,
     faults: &StartFaults,
     drains: bool,
-    is_dirty: impl Fn(&str) -> bool,
+    is_wiped: impl Fn(&str) -> bool,
     state: &NodeState,
     comment: &mut Comment,
 ) -> (Change, Reported) {
-    let (note, old_note) = (note_of(faults), comment.note().map(String::from));
-    let scopes = faults.scopes();
-    if BTreeSet::from_iter(comment.all(UNFIT)) != scopes {
-        comment.set(UNFIT, &scopes);
-    }
-    if note.is_some() || old_note.is_some() {
-        comment.set_note(note.as_deref());
-    }
+    let old_note = comment.note().map(String::from);
+    update_comment(comment, faults);
+    let draining = Vec::from_iter(faults.all().filter(|it| drains && !it.scopes.is_empty()));
+    let (before, reason) = (state.parsed(), new_reason(state, &draining, is_wiped));
 
-    let (before, wanted) =
-        (state.parsed(), faults.all().filter(|it| drains && !it.scopes.is_empty()));
-    let mut reason = before.clone();
-    // An admin's drain stays as it is, and Slurm may bring a node that is down back by itself.
-    if !state.is_out_by_others() && !["down", "fail", "reboot"].iter().any(|it| state.is(it)) {
-        reason.entries.retain(|entry| {
-            let is_wanted = || wanted.clone().any(|it| entry.starts_with(&format!("{}:", it.name)));
-            let is_wipe = entry.starts_with(WIPE_FAILED);
-            !entry.ends_with(UNTIL_REPAIRED) || is_wanted() || is_wipe && is_dirty(entry)
-        });
-        for fault in wanted.filter(|it| !before.names(&format!("{}:", it.name))) {
-            reason.add(fault.entry() + UNTIL_REPAIRED);
-        }
-    }
-
-    let notice = |kind: Kind, step, words: String| {
+    let is_out = if reason == before { state.is_out() } else { !reason.entries.is_empty() };
+    let notice = |kind: Kind, step, words: &str| {
         let mut notice = Notice::new(kind, step, node, format!("{node} {words}"));
         notice.details.signal = Some(SIGNAL.into());
         notice
     };
-    let without = |own: &Reason, other: &Reason| {
-        let entries = own.entries.iter().filter(|entry| !other.entries.contains(entry));
-        Some(listed(entries.map(|it| it.trim_end_matches(UNTIL_REPAIRED))))
-            .filter(|it| !it.is_empty())
+    let notice = if let Some(added) = entries_only_in(&reason, &before) {
+        Some(notice(Event::Drain, NodeStep::Drain, &format!("drained: {added}")))
+    } else if let Some(gone) = entries_only_in(&before, &reason).filter(|_| !is_out) {
+        let words = format!("is back in service; this has cleared: {gone}");
+        Some(notice(Event::Resume, NodeStep::Return, &words))
+    } else if comment.note() == old_note.as_deref() {
+        None
+    } else if let Some(note) = comment.note() {
+        Some(notice(Event::Health, NodeStep::Warning, note).failed())
+    } else {
+        Some(notice(Event::Health, NodeStep::Cleared, "has no start fault left"))
     };
-    let (added, removed) = (without(&reason, &before), without(&before, &reason));
-    let is_out = if reason == before { state.is_out() } else { !reason.entries.is_empty() };
-    let new_note = comment.note().map(String::from);
-    let notice = match (added, removed, new_note.clone()) {
-        (Some(added), ..) => {
-            Some(notice(Event::Drain, NodeStep::Drain, format!("drained: {added}")))
-        }
-        (_, Some(gone), _) if !is_out => {
-            let words = format!("is back in service; this has cleared: {gone}");
-            Some(notice(Event::Resume, NodeStep::Return, words))
-        }
-        _ if new_note == old_note => None,
-        (.., Some(note)) => Some(notice(Event::Health, NodeStep::Warning, note).failed()),
-        (.., None) => {
-            Some(notice(Event::Health, NodeStep::Cleared, "has no start fault left".into()))
-        }
-    };
-    let is_shown = new_note.is_some()
-        || !scopes.is_empty()
-        || reason.entries.iter().any(|entry| entry.ends_with(UNTIL_REPAIRED));
+    let (notices, is_shown) = (Vec::from_iter(notice), shows_fault(comment, &reason));
     let change = if reason == before { Change::None } else { reason.into_change() };
-    (change, Reported { notices: notice.into_iter().collect(), is_out, is_shown })
+    (change, Reported { notices, is_out, is_shown })
+}
+
+/// Leaves a comment that needs no change exactly as it is.
+fn update_comment(comment: &mut Comment, faults: &StartFaults) {
+    let (note, scopes) = (note_of(faults), faults.scopes());
+    if BTreeSet::from_iter(comment.all(UNFIT)) != scopes {
+        comment.set(UNFIT, &scopes);
+    }
+    if note.is_some() || comment.note().is_some() {
+        comment.set_note(note.as_deref());
+    }
+}
+
+/// The drain reason, with one entry for each of the `draining` faults and none for a repaired one.
+fn new_reason(
+    state: &NodeState,
+    draining: &[&StartFault],
+    is_wiped: impl Fn(&str) -> bool,
+) -> Reason {
+    let mut reason = state.parsed();
+    // An admin's drain stays as it is, and Slurm may bring a node that is down back by itself.
+    if state.is_out_by_others() || ["down", "fail", "reboot"].iter().any(|it| state.is(it)) {
+        return reason;
+    }
+    let lead = |fault: &StartFault| format!("{}:", fault.name);
+    let is_repaired = |entry: &str| match entry.starts_with(WIPE_FAILED) {
+        true => is_wiped(entry),
+        false => !draining.iter().any(|fault| entry.starts_with(&lead(fault))),
+    };
+    reason.entries.retain(|entry| !(entry.ends_with(UNTIL_REPAIRED) && is_repaired(entry)));
+    for fault in draining {
+        if !reason.names(&lead(fault)) {
+            reason.add(fault.entry() + UNTIL_REPAIRED);
+        }
+    }
+    reason
+}
+
+fn entries_only_in(own: &Reason, other: &Reason) -> Option<String> {
+    let entries = own.entries.iter().filter(|entry| !other.entries.contains(entry));
+    Some(listed(entries.map(|it| it.trim_end_matches(UNTIL_REPAIRED)))).filter(|it| !it.is_empty())
 }
 
 /// It follows the node's name in a sentence.
@@ -165,9 +180,9 @@ mod tests {
         let found = has_fault.then(|| StartFault::new("scratch", "full", [Scope::All]));
         faults.set_probed(found.into_iter().collect(), 0);
         let state = NodeState { flags: flags.into(), reason: reason.into(), ..Default::default() };
-        let (mut comment, is_dirty) =
-            (Comment::new(comment), |entry: &str| entry.contains("job 7:"));
-        let reason = match decide("n1", &faults, has_fault, is_dirty, &state, &mut comment).0 {
+        let (mut comment, is_wiped) =
+            (Comment::new(comment), |entry: &str| entry.contains("job 8:"));
+        let reason = match decide("n1", &faults, has_fault, is_wiped, &state, &mut comment).0 {
             Change::None => None,
             Change::Undrain => Some("none".into()),
             Change::Drain(reason) => Some(reason.to_string()),

@@ -26,7 +26,10 @@ pub fn plan(setup: &mut Setup) -> Result<()> {
         return Ok(());
     }
     let problem = "its network cannot be limited, as it belongs to root, like slurmd";
-    ensure!(job.uid != 0, NotStarted::Job { problem, remedy: "submit it as another user" });
+    ensure!(
+        job.uid != 0,
+        NotStarted::Job { problem: problem.into(), remedy: "submit it as another user" }
+    );
     let mut names = Names::default();
     let for_slurm = sguard_firewall::for_slurm(job.uid, conf, |host| names.resolve(host))?;
     let allowed = setup.firewall_rules.insert(for_slurm);

@@ -146,9 +146,9 @@ fn build(Setup { start, protections, record, stores, .. }: &mut Setup) -> Result
     let Some(view) = record.view else { return Ok(()) };
     if view.is_confined {
         let (keep, has_any_egress) = (&policy.confine.keep, protections.egress == Egress::Any);
+        trigger_automounts(keep.clone())?;
         // A home directory can have a file server of its own, and its name is not for other users.
-        let unreached =
-            trigger_automounts(keep.iter().cloned().chain(users::home(job.uid)).collect());
+        let unreached = trigger_automounts(Vec::from_iter(users::home(job.uid)));
         unreached.map_err(|error| NotStarted::NotHere(error.to_string()))?;
         let job =
             ConfinedJob { record, gid: job.gid, node: node.name(), conf, keep, has_any_egress };

@@ -24,21 +24,21 @@ pub struct Finder {
 
 impl Finder {
     pub fn new<'p>(stores: impl IntoIterator<Item = &'p Store>) -> Result<Self> {
-        Self::with(Mounts::read()?, stores)
+        let (mounts, expected) = (Mounts::read()?, mount_table::expected()?);
+        let mut finder = Self { mounts, expected, failures: Failures::new() };
+        finder.add(stores).map(|()| finder)
     }
 
-    pub(super) fn with<'p>(
-        mut mounts: Mounts,
-        stores: impl IntoIterator<Item = &'p Store>,
-    ) -> Result<Self> {
+    /// Looks at further stores.
+    pub(super) fn add<'p>(&mut self, stores: impl IntoIterator<Item = &'p Store>) -> Result<()> {
         let dirs = stores.into_iter().flat_map(|it| it.source.iter().chain([&it.path]));
         let dirs = Vec::from_iter(dirs.cloned());
-        let may_automount = !dirs.is_empty() && mounts.has_automounts();
-        let failures = dir_check::failures(dirs, &mounts, dir_check::Check::Answers)?;
+        let may_automount = !dirs.is_empty() && self.mounts.has_automounts();
+        self.failures.extend(dir_check::failures(dirs, &self.mounts, dir_check::Check::Answers)?);
         if may_automount {
-            mounts = Mounts::read()?;
+            self.mounts = Mounts::read()?;
         }
-        Ok(Self { mounts, expected: mount_table::expected()?, failures })
+        Ok(())
     }
 
     /// Fails if a file system of the store hangs or is broken.

@@ -4,6 +4,7 @@
 //! It goes by the mount table, and by what the daemon saw while the store still answered.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -16,7 +17,7 @@ use sguard_state::{format, paths};
 use sguard_sys::dir_check;
 use sguard_sys::mount_table::Mounts;
 
-use super::Finder;
+use super::{Finder, is_filled};
 
 /// By the stores' locations in the policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,11 +25,19 @@ pub struct KnownStores {
     stores: BTreeMap<PathBuf, Known>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Known {
     /// `None` if the store has not answered since the boot.
     seen: Option<Seen>,
-    is_broken: bool,
+    state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum State {
+    Answers,
+    Broken,
+    /// It can appear at any moment.
+    Absent,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,23 +67,39 @@ impl KnownStores {
         format::KNOWN_STORES.write(paths::KNOWN_STORES, self, Replace::default())
     }
 
-    /// Notes what `finder` shows of the secret ones among `stores`, and forgets all others.
-    pub fn renewed(&self, policy: &Policy, stores: &[&Store], finder: &Finder) -> Self {
-        let secrets = Vec::from_iter(stores.iter().filter(|store| policy.is_secret(store)));
+    /// Notes what `finder` shows of the secret stores. It has looked only at those that `is_due`.
+    pub fn renewed(
+        &self,
+        policy: &Policy,
+        is_due: impl Fn(&Store) -> bool,
+        finder: &Finder,
+    ) -> Self {
+        let secrets = Vec::from_iter(policy.stores.values().filter(|it| policy.is_secret(it)));
         let mut own_mounts = BTreeMap::new();
-        let mut see = |store: &Store| {
-            let exposures = finder.exposures(store).ok()?;
-            let real = store.location().canonicalize().unwrap_or(store.location().into());
+        let mut see = |store: &Store| -> io::Result<Seen> {
+            let exposures = finder.exposures(store)?;
+            let real = match store.location().canonicalize() {
+                // The file server closes the way to root.
+                Err(error) if error.kind() == PermissionDenied => store.location().into(),
+                real => real?,
+            };
             let is_needed = !exposures.is_empty() && finder.mounts.is_remote(&real);
             let point = finder.mounts.holding(&real).filter(|_| is_needed).map(|it| it.0.clone());
             let own_mount = point.filter(|point| {
                 *own_mounts.entry(point.clone()).or_insert_with(|| holds_only(point, &secrets))
             });
-            Some(Seen { real, exposures, own_mount })
+            Ok(Seen { real, exposures, own_mount })
         };
         let known = secrets.iter().map(|store| {
-            let (now, before) = (see(store), self.of(store).and_then(|it| it.seen.clone()));
-            (store.location().into(), Known { is_broken: now.is_none(), seen: now.or(before) })
+            let before = self.of(store).and_then(|it| it.seen.clone());
+            let (state, seen) = match is_due(store).then(|| see(store)) {
+                Some(Ok(seen)) => (State::Answers, Some(seen)),
+                Some(Err(error)) if !matches!(error.kind(), NotFound | NotADirectory) => {
+                    (State::Broken, before)
+                }
+                _ => (State::Absent, before),
+            };
+            (store.location().into(), Known { state, seen })
         });
         Self { stores: known.collect() }
     }
@@ -83,18 +108,38 @@ impl KnownStores {
         self.stores.get(store.location())
     }
 
-    /// Whether a look at the store would tell nothing new: it does not answer, or it is closed and
-    /// lies in none of the stores that the job uses.
-    pub(super) fn suffice(&self, store: &Store, mounts: &Mounts, used: &[&Store]) -> bool {
-        let is_apart = |dir: &Path| used.iter().all(|it| !dir.starts_with(self.real(it)));
-        self.of(store).is_some_and(|known| {
-            let is_closed = |seen: &Seen| {
-                seen.exposures.is_empty()
-                    && is_apart(&seen.real)
-                    && mounts.second_paths(&seen.real).is_empty()
-            };
-            known.is_broken || known.seen.as_ref().is_some_and(is_closed)
-        })
+    /// Whether the store can be hidden as well without a look at it. `used` are the directories of
+    /// the job's stores. What the daemon saw is current only while it `is_watched`.
+    pub(super) fn suffice(
+        &self,
+        store: &Store,
+        mounts: &Mounts,
+        used: &[PathBuf],
+        is_watched: bool,
+    ) -> bool {
+        let is_closed = |real: &Path| {
+            store.source.is_some()
+                && !used.iter().any(|dir| real.starts_with(dir))
+                && mounts.second_paths(real).is_empty()
+        };
+        let (location, known) = (store.location(), self.of(store).filter(|_| is_watched));
+        match known {
+            Some(Known { state: State::Broken, .. }) => true,
+            Some(Known { state: State::Answers, seen: Some(seen) })
+                if seen.exposures.is_empty() && is_closed(&seen.real) =>
+            {
+                true
+            }
+            _ if mounts.awaits_automount(location) => {
+                is_behind_local_root(location, mounts) && is_closed(location)
+            }
+            // A mount point can be covered, whatever it shows.
+            _ => {
+                store.source.is_none()
+                    && mounts.is_mounted(location)
+                    && self.paths(store, mounts, used).is_ok()
+            }
+        }
     }
 
     fn real<'s>(&'s self, store: &'s Store) -> &'s Path {
@@ -111,7 +156,7 @@ impl KnownStores {
         &self,
         store: &Store,
         mounts: &Mounts,
-        used: &[&Store],
+        used: &[PathBuf],
     ) -> Result<Vec<Shown>> {
         let (seen, real) = (self.of(store).and_then(|it| it.seen.as_ref()), self.real(store));
         // A symlink on the store's file system could lead anywhere.
@@ -125,16 +170,22 @@ impl KnownStores {
         };
         let mut paths = mounts.second_paths(real);
         paths.extend(exposures.iter().cloned().chain([real.into()]));
-        paths.extend(Some(store.path.clone()).filter(|path| mounts.is_mounted(path)));
+        let is_in_use = |path: &PathBuf| {
+            mounts.is_mounted(path) || dir_check::is_plainly_local(path, mounts) && is_filled(path)
+        };
+        paths.extend(Some(store.path.clone()).filter(is_in_use));
 
         let mut shown = Vec::new();
         for path in paths {
             let is_exposed = is_exposed(&path);
-            if !is_exposed && used.iter().all(|it| !path.starts_with(self.real(it))) {
+            if !is_exposed && !used.iter().any(|dir| path.starts_with(dir)) {
                 continue;
             }
-            let own_mount = seen.and_then(|it| it.own_mount.as_ref());
-            let places = [&path].into_iter().chain(own_mount.filter(|it| path.starts_with(it)));
+            // A store that the job uses would be mounted over the cover, and could show this one.
+            let own_mount = seen.and_then(|it| it.own_mount.as_ref()).filter(|point| {
+                path.starts_with(point) && !used.iter().any(|dir| dir.starts_with(point))
+            });
+            let places = [&path].into_iter().chain(own_mount);
             let Some(place) = places.into_iter().find(|it| can_cover(it, mounts)) else {
                 bail!(
                     "{} does not answer, and shares its file system with other data",
@@ -166,7 +217,7 @@ fn is_behind_local_root(path: &Path, mounts: &Mounts) -> bool {
 }
 
 /// Whether each entry of `dir` is one of `stores`, or a directory that holds only those.
-fn holds_only(dir: &Path, stores: &[&&Store]) -> bool {
+fn holds_only(dir: &Path, stores: &[&Store]) -> bool {
     let leads_to_one = stores.iter().any(|it| it.location().starts_with(dir));
     let is_own = |entry: io::Result<fs::DirEntry>| {
         entry.is_ok_and(|it| it.file_name() == "lost+found" || holds_only(&it.path(), stores))

@@ -12,8 +12,9 @@ use anyhow::{Result, anyhow};
 use sguard_policy::{Policy, Store, StoreUser};
 use sguard_state::daemon::Daemon;
 use sguard_state::job_record::WatchedStore;
+use sguard_sys::dir_check::is_plainly_local;
 use sguard_sys::fs::ensure_dir;
-use sguard_sys::mount_table::{Mounts, rebase};
+use sguard_sys::mount_table::rebase;
 use sguard_types::text::quoted;
 use sguard_types::{Access, FileRecords, Mode};
 use sguard_view::{Layer, Layers};
@@ -65,23 +66,8 @@ pub fn arrange(
     }
 
     let usable = stores.iter().filter(|(.., access)| *access != Access::Hidden);
-    let used = Vec::from_iter(usable.clone().map(|&(_, store, _)| store));
-    let (mounts, known) = (Mounts::read()?, LazyCell::new(KnownStores::read));
-    let is_watched = LazyCell::new(|| Daemon::Healthd.is_running().unwrap_or(false));
-    // A hidden store on a file server is left alone where that is possible, as it may hang.
-    let (mut unvisited, visited): (Vec<_>, Vec<_>) =
-        stores.iter().partition(|(_, store, access)| {
-            let is_remote = mounts.is_remote(store.location()) || mounts.is_remote(&store.path);
-            let is_whole_mount = store.source.is_none()
-                && mounts.is_mounted(&store.path)
-                && !mounts.awaits_automount(&store.path);
-            *access == Access::Hidden
-                && is_remote
-                && (*is_watched && known.suffice(store, &mounts, &used)
-                    || is_whole_mount && known.paths(store, &mounts, &used).is_ok())
-        });
-    let finder = Finder::with(mounts, visited.iter().map(|&&(_, store, _)| store))?;
-
+    let mut finder = Finder::new(usable.clone().map(|&(_, store, _)| store))?;
+    let mut used = Vec::new();
     for &(name, store, access) in usable {
         let unusable =
             |cause: anyhow::Error| UnusableStore { name: name.into(), cause: cause.to_string() };
@@ -92,8 +78,23 @@ pub fn arrange(
         if policy.needs_closed(job, store) {
             finder.check_closed(name, store).map_err(unusable)?;
         }
+        used.push(real.clone());
         arranged.show(policy, job, (name, store, access), real)?;
     }
+
+    let known = LazyCell::new(KnownStores::read);
+    let is_watched = LazyCell::new(|| Daemon::Healthd.is_running().unwrap_or(false));
+    // A hidden store on a file server is left alone where that is possible, as it may hang.
+    let may_hang = |store: &Store| {
+        !store.source.iter().chain([&store.path]).all(|dir| is_plainly_local(dir, &finder.mounts))
+    };
+    let (mut unvisited, visited): (Vec<&Ruled>, Vec<_>) =
+        stores.iter().partition(|(_, store, access)| {
+            *access == Access::Hidden
+                && may_hang(store)
+                && known.suffice(store, &finder.mounts, &used, *is_watched)
+        });
+    finder.add(visited.iter().filter(|it| it.2 == Access::Hidden).map(|&&(_, store, _)| store))?;
     for ruled @ &(name, store, access) in visited.into_iter().filter(|it| it.2 != Access::Write) {
         let shown = match finder.check_answers(store) {
             Ok(()) => arranged.paths(policy, &finder, (name, store, access), is_root)?,

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::unistd::{ForkResult, fork};
-use rustix::fs::{Mode, OFlags, StatVfsMountFlags, open, stat, statvfs};
+use rustix::fs::{Mode, OFlags, StatVfsMountFlags, open, statvfs};
 use rustix::io::{Errno, write};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
@@ -95,10 +95,15 @@ fn work(dirs: &[Vec<CString>], check: Check, pipe: &PipeWriter) {
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
     for upwards in dirs {
         let answer = match (check, upwards.first()) {
-            (Check::Answers, Some(dir)) => match stat(dir.as_c_str()) {
-                Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::PERM) => Ok(()),
-                Err(errno) => Err(errno),
-            },
+            // A stat would be answered from the client's cache.
+            (Check::Answers, Some(dir)) => {
+                match open(dir.as_c_str(), OFlags::DIRECTORY, Mode::empty()) {
+                    Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::PERM) => {
+                        Ok(())
+                    }
+                    Err(errno) => Err(errno),
+                }
+            }
             _ => takes_writes(upwards),
         };
         let errno = answer.map_or_else(|errno| errno.raw_os_error() as u64, |()| 0);

@@ -64,7 +64,7 @@ pub fn failures(mut dirs: Vec<PathBuf>, mounts: &Mounts, check: Check) -> io::Re
 }
 
 /// Whether the way to `dir` has no file server and no symlink, so that nothing can hang.
-fn is_plainly_local(dir: &Path, mounts: &Mounts) -> bool {
+pub fn is_plainly_local(dir: &Path, mounts: &Mounts) -> bool {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let open = || openat2(CWD, dir, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
     !mounts.is_remote(dir) && matches!(open(), Ok(_) | Err(Errno::NOENT))

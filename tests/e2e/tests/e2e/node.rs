@@ -80,10 +80,8 @@ fn a_node_whose_policy_is_only_observed_still_checks_a_job_that_was_enforced() {
     cluster.write("/usr/local/sbin/sguard-prolog-ctld", "#!/bin/sh");
     cluster.admin("scontrol update PartitionName=secure State=INACTIVE Alternate=open");
     let job = cluster.submit("clinician", "--data-class=phi --exclude=open2 --wrap='touch ran'");
-    // The node's policy may be the outdated one, so the job gets a second try.
     cluster.pending_with(job, r#"requeued: class "phi" may not run on partition "open""#);
-    cluster.bring_back(job, &format!("squeue -h -j {job} -O admin_comment: | grep held:"));
-    assert!(cluster.held(job).contains(r#"may not run on partition "open""#));
+    assert!(cluster.admin("scontrol show node open1").contains("its policy differs"));
     cluster.assert_nothing_ran_or_drained();
 }
 

@@ -177,11 +177,53 @@ fn a_node_whose_disk_turns_read_only_under_a_job_is_wiped_and_returns_after_the_
         cluster.break_dir("secure1", dir, ReadOnly);
         cluster.cancel(job);
         cluster.wait_for_reason("secure1", &format!("wipe failed for job {job}"));
+        if dir == RECORDS {
+            // The disk is unmounted for its repair, which takes the job's record out of sight.
+            cluster.on("secure1", &format!("mount -t tmpfs -o mode=700 none {dir}")).succeeds();
+            cluster.break_dir("secure1", "/vault/trial", Dead);
+            cluster.wait_for_reason("secure1", "store trial");
+            cluster.repair_dir("secure1", "/vault/trial", Dead);
+            cluster.until("! scontrol show node secure1 | grep 'store trial'");
+            assert!(cluster.reason("secure1").contains("wipe failed"));
+            cluster.on("secure1", &format!("umount {dir}")).succeeds();
+        }
         cluster.repair_dir("secure1", dir, ReadOnly);
         cluster.until_back("secure1");
         cluster.receipt(job);
         assert_eq!(cluster.leaks("secure1"), [false, false]);
     }
+}
+
+#[test]
+fn a_job_is_not_held_for_the_outdated_policy_of_its_nodes() {
+    let cluster = Cluster::with_health("");
+    let outdated = EXAMPLE_POLICY.replace("[class.phi]\n", "[class.phi]\nmax_time = \"1m\"\n");
+    cluster.write("/etc/outdated.toml", &(outdated + QUICK_HEALTH));
+    let nodes = ["secure1", "secure2"];
+    for node in nodes {
+        cluster.on(node, "mount --bind /etc/outdated.toml /etc/slurm/sguard.toml").succeeds();
+    }
+    let job = cluster.submit("clinician", &format!("-t 5 {PHI_JOB}"));
+    cluster.bring_back(job, "test $(sinfo -RNh -o %E | grep -c 'its policy differs') = 2");
+    for node in nodes {
+        cluster.on(node, "umount /etc/slurm/sguard.toml").succeeds();
+        cluster.retry_on(node);
+    }
+    cluster.bring_back(job, &format!("test -s /vault/trial/ran.{job}"));
+}
+
+#[test]
+fn a_store_that_was_absent_at_the_daemons_last_look_is_hidden_all_the_same() {
+    let policy = without_source(EXAMPLE_POLICY, "closed_by_server = true");
+    let cluster = Cluster::with_policy(&(policy + "[health]\npoll_seconds = 60\n"));
+    cluster.stop_healthd("open1");
+    let link = "mount -t tmpfs none /data; ln -s /mnt/phi /data/phi; mount -t tmpfs none /mnt";
+    cluster.on("open1", &format!("{link}; rm -f /run/sguard/known-stores.json")).succeeds();
+    cluster.start_daemon("open1", "sguard-healthd");
+    cluster.until("sguard-sandbox on open1 -- grep Absent /run/sguard/known-stores.json");
+    cluster.on("open1", "mkdir /mnt/phi; echo MARKER >/mnt/phi/record").succeeds();
+    cluster.on("open1", "runuser -u student -- cat /data/phi/record").succeeds();
+    cluster.srun("student", "-w open1", "cat /data/phi/record").fails_with(&["Permission denied"]);
 }
 
 #[test]
