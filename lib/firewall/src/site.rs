@@ -55,7 +55,7 @@ pub fn for_slurm(
 /// The TCP ports on which this node's services listen. Ephemeral ports are left out: the kernel
 /// could later give one to the job, whose peers have to be checked.
 pub(crate) fn service_ports() -> io::Result<Vec<u16>> {
-    let ports = sockets::listeners()?.into_iter().map(|listener| listener.port);
+    let ports = sguard_sys::listeners::all()?.into_iter().map(|listener| listener.port);
     Ok(ports.filter(|&port| port < FIRST_FREE_PORT).collect())
 }
 

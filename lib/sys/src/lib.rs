@@ -19,6 +19,7 @@ pub mod invoker;
 pub mod keyrings;
 #[allow(unsafe_code)]
 pub mod lease;
+pub mod listeners;
 #[allow(unsafe_code)]
 pub mod loop_device;
 #[allow(unsafe_code)]

@@ -1,16 +1,12 @@
-//! Sockets that sguard did not open: slurmstepd's or sshd's in this process, and other services'.
+//! Sockets that sguard did not open: slurmstepd's or sshd's in this process.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{OwnedFd, RawFd};
-use std::path::Path;
+use std::{fs, io};
 
 use nix::ifaddrs::getifaddrs;
 use rustix::net::getpeername;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
-
-use crate::fs::{failed, if_present};
 
 /// A duplicate of each connected IP socket of this process, in the order of their descriptors.
 pub fn own() -> io::Result<impl Iterator<Item = OwnedFd>> {
@@ -39,27 +35,4 @@ pub fn own_addresses() -> io::Result<impl Iterator<Item = (String, IpAddr)>> {
 /// Ends a connection at once, for both sides, and throws away what has not been sent.
 pub fn reset(socket: &OwnedFd) -> io::Result<()> {
     Ok(rustix::net::connect_unspec(socket)?)
-}
-
-pub struct Listener {
-    pub port: u16,
-    pub uid: u32,
-}
-
-pub fn listeners() -> io::Result<Vec<Listener>> {
-    let parse = |line: String| match Vec::from_iter(line.split_whitespace())[..] {
-        [_, local, _, "0A", _, _, _, uid, ..] => Some(Listener {
-            port: u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?,
-            uid: uid.parse().ok()?,
-        }),
-        _ => None,
-    };
-    let mut all = Vec::new();
-    for table in ["/proc/net/tcp", "/proc/net/tcp6"].map(Path::new) {
-        let file = if_present(File::open(table)).map_err(failed("read", table))?;
-        let lines = file.into_iter().flat_map(|file| BufReader::new(file).lines());
-        // The kernel lists listening sockets first, and the connections after them can be many.
-        all.extend(lines.skip(1).map_while(|line| parse(line.ok()?)));
-    }
-    Ok(all)
 }

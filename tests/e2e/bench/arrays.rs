@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use sguard_e2e::{Cluster, PHI};
 
+use crate::baselines::with_empty_hooks;
 use crate::confined::wait_until_idle;
 use crate::measure::{medians, report};
 
@@ -22,17 +23,12 @@ fn seconds(cluster: &Cluster, options: &str) -> Vec<f64> {
     vec![crate::measure::milliseconds(&shown)[0] / 1e3]
 }
 
-/// Plain Slurm with `/bin/true` for each of the three programs that sguard needs it to run.
-fn with_empty_hooks() -> Cluster {
-    let cluster = Cluster::without_sguard();
-    cluster.reconfigure("printf '%s=/bin/true\\n' Prolog Epilog PrologSlurmctld >>slurm.conf");
-    cluster
-}
-
 pub fn times() -> bool {
     let (plain, empty, guarded) = (Cluster::without_sguard(), with_empty_hooks(), Cluster::start());
-    let measure = |what: &str, [bare, own]: [&str; 2], most: f64| {
-        let sides = [(&plain, bare), (&empty, bare), (&guarded, own)];
+    // The simulator wipes its GPUs with the host's own cores, which a real GPU does not.
+    let unwiped = Cluster::with_phi("gpu_wipe = false", "");
+    let measure = |what: &str, guarded: &Cluster, [bare, own]: [&str; 2], most: f64| {
+        let sides = [(&plain, bare), (&empty, bare), (guarded, own)];
         let [plain, empty, guarded] = medians(&sides, ROUNDS, |(cluster, it)| seconds(cluster, it));
         let (ratio, of_hooks) = (guarded / plain, guarded / empty);
         let detail = format!(
@@ -40,8 +36,9 @@ pub fn times() -> bool {
         );
         report(what, &format!("{ratio:.2}"), &format!("<= {most}"), ratio <= most, &detail)
     };
-    measure("array of ordinary jobs / plain Slurm", ["", ""], 1.05)
-        & measure("array of phi jobs / plain --exclusive", [EXCLUSIVE, PHI], 1.5)
+    measure("array of ordinary jobs / plain Slurm", &guarded, ["", ""], 1.05)
+        & measure("array of phi jobs / plain --exclusive", &guarded, [EXCLUSIVE, PHI], 1.5)
+        & measure("the same without the simulated GPUs' wipe", &unwiped, [EXCLUSIVE, PHI], 1.5)
 }
 
 /// Every program that the three hooks start for one job, themselves included.

@@ -5,6 +5,7 @@
 
 mod arrays;
 mod audit;
+mod baselines;
 mod confined;
 mod controller;
 mod data;

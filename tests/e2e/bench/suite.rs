@@ -2,26 +2,24 @@
 
 use std::time::Instant;
 
-use sguard_e2e::Cluster;
+use sguard_e2e::{Cluster, PHI};
 
+use crate::baselines::with_empty_spank_plugin;
 use crate::measure::{ROUNDS, quantile, report, share, take_turns};
 
 const STARTS: usize = 5;
 
 pub fn throughput() -> bool {
-    let (plain, guarded) = (Cluster::without_sguard(), Cluster::start());
-    let turns = take_turns(
-        &[(&plain, "--partition=secure --exclusive"), (&guarded, "--data-class=phi")],
-        2 * ROUNDS,
-    );
-    let (ratio, spread) = share(&turns[1], &turns[0]);
-    report(
-        "sbatch throughput / without sguard",
-        &format!("{ratio:.3}"),
-        ">= 0.95",
-        ratio >= 0.95,
-        &spread,
-    )
+    let clusters = [Cluster::without_sguard(), with_empty_spank_plugin(), Cluster::start()];
+    let by_hand = "--partition=secure --exclusive";
+    let options = [by_hand, &format!("{by_hand} {PHI}"), PHI];
+    let turns = take_turns(&Vec::from_iter(clusters.iter().zip(options)), 2 * ROUNDS);
+    let beside = |what: &str, baseline| {
+        let (ratio, spread) = share(&turns[2], baseline);
+        let what = format!("sbatch throughput / {what}");
+        report(&what, &format!("{ratio:.3}"), ">= 0.98", ratio >= 0.98, &spread)
+    };
+    beside("without sguard", &turns[0]) & beside("an empty SPANK plugin", &turns[1])
 }
 
 pub fn sandbox_start() -> bool {

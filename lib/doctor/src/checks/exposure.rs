@@ -7,8 +7,9 @@ use std::{fs, io};
 
 use sguard_firewall::sshd;
 use sguard_sys::fs::read_system_file;
+use sguard_sys::listeners::{self, Listener};
 use sguard_sys::mount_table::Mount;
-use sguard_sys::sockets::{self, Listener};
+use sguard_sys::sockets;
 use sguard_types::Console;
 use sguard_types::text::{listed, printable, quoted};
 
@@ -177,6 +178,6 @@ fn local_ports(site: &Site) -> BTreeSet<String> {
         site.policy.iter().flat_map(|it| [it.metrics.node, it.metrics.controller]).flatten();
     let known = Vec::from_iter(metrics.map(|it| it.port()).chain([site.conf.slurmd_port()]));
     let is_service = |it: &Listener| it.uid < 1000 && it.port >= 1024 && !known.contains(&it.port);
-    let listeners = sockets::listeners().unwrap_or_default();
+    let listeners = listeners::all().unwrap_or_default();
     listeners.into_iter().filter(is_service).map(|it| it.port.to_string()).collect()
 }

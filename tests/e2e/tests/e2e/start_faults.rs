@@ -197,7 +197,7 @@ fn a_node_whose_disk_turns_read_only_under_a_job_is_wiped_and_returns_after_the_
 #[test]
 fn a_job_is_not_held_for_the_outdated_policy_of_its_nodes() {
     let cluster = Cluster::with_health("");
-    let outdated = EXAMPLE_POLICY.replace("[class.phi]\n", "[class.phi]\nmax_time = \"1m\"\n");
+    let outdated = EXAMPLE_POLICY.replace("[class.phi]\n", "[class.phi]\nmax_time = \"1\"\n");
     cluster.write("/etc/outdated.toml", &(outdated + QUICK_HEALTH));
     let nodes = ["secure1", "secure2"];
     for node in nodes {
@@ -217,11 +217,11 @@ fn a_store_that_was_absent_at_the_daemons_last_look_is_hidden_all_the_same() {
     let policy = without_source(EXAMPLE_POLICY, "closed_by_server = true");
     let cluster = Cluster::with_policy(&(policy + "[health]\npoll_seconds = 60\n"));
     cluster.stop_healthd("open1");
-    let link = "mount -t tmpfs none /data; ln -s /mnt/phi /data/phi; mount -t tmpfs none /mnt";
+    let link = "rm -r /data/phi; ln -s /var/tmp/phi /data/phi";
     cluster.on("open1", &format!("{link}; rm -f /run/sguard/known-stores.json")).succeeds();
     cluster.start_daemon("open1", "sguard-healthd");
     cluster.until("sguard-sandbox on open1 -- grep Absent /run/sguard/known-stores.json");
-    cluster.on("open1", "mkdir /mnt/phi; echo MARKER >/mnt/phi/record").succeeds();
+    cluster.on("open1", "mkdir /var/tmp/phi; echo MARKER >/var/tmp/phi/record").succeeds();
     cluster.on("open1", "runuser -u student -- cat /data/phi/record").succeeds();
     cluster.srun("student", "-w open1", "cat /data/phi/record").fails_with(&["Permission denied"]);
 }
