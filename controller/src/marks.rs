@@ -32,6 +32,9 @@ const JOBS_PER_QUESTION: u64 = 50;
 /// The least time between two lists that look for jobs which the prolog has not marked.
 const LIST_PERIOD: Duration = Duration::from_secs(20);
 
+/// The controller's prolog takes milliseconds, unless it waits for the directory or for slurmctld.
+const LONGEST_PROLOG: Duration = Duration::from_secs(10);
+
 pub fn keep(shared: &Shared) {
     let mut failures = FailureLog::new("marking the running jobs");
     let mut marker = Marker { slurm_uid: shared.slurm_uid, ..Marker::default() };
@@ -129,8 +132,12 @@ impl Marker {
     }
 
     fn is_list_due(&self, totals: &Totals) -> bool {
+        let has_crashed = |(mark, (_, set_at)): (&Mark, &Version)| {
+            mark.is_of_prolog() && !set_at.elapsed().is_ok_and(|age| age < LONGEST_PROLOG)
+        };
         self.listed.differs(|then| then.starts != totals.starts)
-            // A prolog that crashed marks nothing, and nor does one on the other controller.
+            || (self.marks.iter().any(has_crashed) && self.listed.is_older_than(LIST_PERIOD))
+            // A prolog on the other controller leaves no trace here.
             || (self.listed.has_missed(&[Activity::JobStarts], totals)
                 && self.listed.is_older_than(3 * totals.queue_gap(LIST_PERIOD)))
     }

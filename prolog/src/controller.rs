@@ -10,6 +10,7 @@ use sguard_policy::{Admission, Policy, Reason};
 use sguard_policy_file::snapshot::PLUGIN_SPOOL;
 use sguard_slurm::{QueueEntry, ScriptEnv, comment, patiently};
 use sguard_slurm_config::SlurmConf;
+use sguard_state::files;
 use sguard_state::running::{Mark, SensitiveJob};
 use sguard_types::text::printable;
 use sguard_types::{ClassName, Permit, TimeLimit};
@@ -31,6 +32,15 @@ pub fn on_controller() -> ExitCode {
 
 fn run() -> Result<()> {
     let job = &ScriptEnv::read()?;
+    // A failure here shows again when a sensitive job's marks are set.
+    let unfinished = Mark::of_prolog(job.job);
+    let _ = files::open_or_create(&unfinished.0);
+    let decided = admit_or_stop(job);
+    let _ = unfinished.clear();
+    decided
+}
+
+fn admit_or_stop(job: &ScriptEnv) -> Result<()> {
     let policy = sguard_policy_file::load_on_controller();
     let checked = match &policy {
         Ok(policy) => check(job, policy),

@@ -14,6 +14,8 @@ use sguard_types::{ClassName, JobId};
 use crate::files::{self, Replace};
 use crate::paths::RUNNING_JOBS;
 
+const PROLOG: &str = "prolog";
+
 /// What a mark holds, one field a line. If several jobs share a mark, it describes any one of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SensitiveJob {
@@ -60,6 +62,16 @@ impl Mark {
 
     pub fn of_job(uid: u32, job: JobId) -> Self {
         Self(Path::new(RUNNING_JOBS).join(format!("{uid}+{job}.class")))
+    }
+
+    /// Lasts while the controller's prolog runs. Slurm starts a job whose prolog has crashed, so one
+    /// that stays tells the daemon to look for a job without marks.
+    pub fn of_prolog(job: JobId) -> Self {
+        Self(Path::new(RUNNING_JOBS).join(format!("{job}.{PROLOG}")))
+    }
+
+    pub fn is_of_prolog(&self) -> bool {
+        self.0.extension().is_some_and(|it| it == PROLOG)
     }
 
     /// The user and the job, if this is the mark [`Self::of_job`].

@@ -43,6 +43,16 @@ fn a_jobs_marks_go_with_it_and_those_of_its_owners_other_job_stay() {
 }
 
 #[test]
+fn a_job_whose_controllers_prolog_has_crashed_is_marked_by_the_daemon() {
+    let cluster = Cluster::with_phi("", QUICK_HEALTH);
+    let kill = "-P /etc/slurm/slurm.conf -e inject=openat:signal=KILL";
+    cluster.wrap("prolog-ctld", &format!("strace -o /dev/null {kill} $real; true"));
+    cluster.allocate("clinician", PHI);
+    assert_eq!(cluster.admin("ls /run/sguard/running"), "1.prolog");
+    cluster.until("cd /run/sguard/running; test ! -e 1.prolog -a -e *+1.class");
+}
+
+#[test]
 fn without_sdiag_the_daemon_still_follows_the_nodes() {
     let cluster = Cluster::with_phi("", QUICK_HEALTH);
     cluster.stop("controller", "/run/sguard/sguard-controld.pid");
