@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sguard_attest::reports;
@@ -22,6 +22,9 @@ use crate::unfit_nodes::{Cluster, faulty_nodes, update_pending_jobs};
 
 /// The least time between two looks for jobs that Slurm has requeued by itself.
 const SLOW_PERIOD: Duration = Duration::from_secs(600);
+
+/// How long Slurm may need to start the jobs that have waited for a node.
+const STARTS_TAKE: Duration = Duration::from_secs(5);
 
 /// The facts whose change has the pending jobs updated at once.
 #[derive(PartialEq)]
@@ -77,6 +80,7 @@ struct TrustTask<'s> {
     faulty: FaultyNodes,
     /// Whether some job may have nodes excluded. A running one can, even if every node is fit.
     may_have_exclusions: bool,
+    notes_stay_until: Instant,
     queue_read: LastRead,
     /// How long after the last read of the queue the next is due, even if nothing else happens.
     read_again: Option<Duration>,
@@ -92,6 +96,7 @@ pub fn keep_jobs_on_fit_nodes(shared: &Shared, host: &str) {
         grounds: None,
         faulty: FaultyNodes::default(),
         may_have_exclusions: false,
+        notes_stay_until: Instant::now(),
         queue_read: LastRead::default(),
         // Jobs may be held or have nodes excluded from before this daemon's start.
         read_again: Some(Duration::ZERO),
@@ -181,15 +186,19 @@ impl TrustTask<'_> {
         self.read_again = Some(Duration::ZERO);
         let ClusterFacts { layout, postures, faulty_nodes: faulty, .. } = &facts;
         let users = &self.shared.directory.users();
-        let left = update_pending_jobs(Cluster { policy, layout, postures, faulty, users })?;
+        if matches!(due, Due::NewGrounds) {
+            self.notes_stay_until = Instant::now() + STARTS_TAKE;
+        }
+        let cluster = Cluster { policy, layout, postures, faulty, users };
+        let left = update_pending_jobs(cluster, Instant::now() < self.notes_stay_until)?;
 
         self.may_have_exclusions = left.exclusions || is_any_unfit || grounds.is_some();
         self.queue_read = LastRead::after(totals);
         (self.grounds, self.faulty) = (grounds, facts.faulty_nodes);
         // Once more, for jobs that were admitted on the old snapshot or were still being requeued.
         self.read_again = match due {
-            _ if left.notes => Some(Duration::ZERO),
             Due::NewGrounds => Some(Duration::ZERO),
+            _ if left.notes => Some(STARTS_TAKE),
             Due::News => Some(gap),
             Due::Routine => None,
         };

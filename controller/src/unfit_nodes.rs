@@ -52,22 +52,31 @@ struct Needs {
 pub struct Leftovers {
     /// Some job, perhaps a running one, had nodes excluded by sguard.
     pub exclusions: bool,
-    /// Some job was released, and still has the note of its hold.
+    /// Some job waits no longer, and still has the note that says so.
     pub notes: bool,
 }
 
 /// Jobs that need the same change share one call of scontrol. It fails if slurmctld does not answer.
-pub fn update_pending_jobs(cluster: Cluster) -> Result<Leftovers> {
+///
+/// Just after a repair, `keeps_notes` should be set. The jobs that have waited are then about to
+/// start, and a write to their AdminComment could undo that of the controller's prolog.
+pub fn update_pending_jobs(cluster: Cluster, keeps_notes: bool) -> Result<Leftovers> {
     let (mut fitness, mut plans) = (BTreeMap::new(), BTreeMap::new());
     let mut changes = BTreeMap::<_, Vec<_>>::new();
     let jobs = WaitingJob::all()?;
+    let mut notes = false;
     let exclusions = jobs.iter().any(WaitingJob::avoids_nodes);
     for job in jobs.into_iter().filter(|job| !job.is_in_transit) {
         let plan = plans.entry(cluster.needs_of(&job)).or_insert_with_key(|needs| {
             let key = (needs.class.clone(), needs.partition.clone());
             cluster.plan(needs, fitness.entry(key).or_insert_with(|| cluster.fitness(needs)))
         });
-        if let Some(update) = update_for(&job, plan) {
+        let Some(update) = update_for(&job, plan) else { continue };
+        let only_drops_note = plan.wait.is_none() && update.excluded_nodes.is_none();
+        if keeps_notes && only_drops_note && job.is_pending && !job.is_held {
+            notes = true;
+        } else {
+            notes |= update.release;
             changes.entry(update).or_default().push(job.label);
         }
     }
@@ -81,7 +90,7 @@ pub fn update_pending_jobs(cluster: Cluster) -> Result<Leftovers> {
             }
         }
     }
-    Ok(Leftovers { exclusions, notes: changes.keys().any(|update| update.release) })
+    Ok(Leftovers { exclusions, notes })
 }
 
 impl Cluster<'_> {

@@ -48,9 +48,7 @@ impl Task<'_> {
     fn round(&mut self) -> Result<()> {
         let mut faults = self.probe()?;
         *locked(&self.shared.start_faults) = faults.all().cloned().collect();
-        let is_news = !faults.all().eq(self.reported.all())
-            || faults.scopes() != self.reported.scopes()
-            || faults.wiped_jobs != self.reported.wiped_jobs;
+        let is_news = faults.is_news_since(&self.reported);
         if !is_news && self.recheck_at.is_none_or(|at| Instant::now() < at) {
             return Ok(());
         }

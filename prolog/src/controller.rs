@@ -153,7 +153,10 @@ fn update_job(
     }
     comment.set(comment::PERMIT, &admission.permits);
     let is_as_stamped = stamp_of(job).is_some_and(|stamp| stamp.policy == policy.digest);
-    comment.set(comment::POLICY, Some(&policy.digest).filter(|_| !is_as_stamped));
+    comment.set(
+        comment::POLICY,
+        &policy.digest.get(..12).filter(|_| !is_as_stamped).map(String::from),
+    );
     let with_requirements = admission.enforced().filter(|class| !class.node_requires.is_empty());
     let is_observed = with_requirements.is_some_and(|class| !class.enforces_node_requirements());
     let if_so = |is_so: bool| is_so.then_some(job.restart.unwrap_or(0));

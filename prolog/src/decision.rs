@@ -125,7 +125,7 @@ pub fn stamp_of(job: &ScriptEnv) -> Option<&Stamp> {
 pub fn has_other_policy(Start { job, policy, .. }: Start) -> Result<bool, NotStarted> {
     let noted = entry_of(job.job).map_err(unanswered)?.admin_comment.get(comment::POLICY);
     let admitted_by = noted.as_ref().or(stamp_of(job).map(|stamp| &stamp.policy));
-    Ok(admitted_by.is_some_and(|digest| *digest != policy.digest))
+    Ok(admitted_by.is_some_and(|digest| !policy.digest.starts_with(digest)))
 }
 
 pub fn needs_attestation(admission: &Admission) -> bool {

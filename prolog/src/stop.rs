@@ -16,8 +16,9 @@ use crate::not_started::{NotStarted, entry_of, notify_client};
 /// About how long `sguard-controld` needs to see a start fault and steer the pending jobs.
 const STEERING_TAKES: Duration = Duration::from_secs(7);
 
-const OTHER_POLICY: &str = "its policy differs from the controller's; run `sguard enable`";
-const SEVERAL_USERS: &str = "it has sent back the jobs of several users; see their AdminComment";
+const OTHER_POLICY: &str = "its policy differs from the controller's, so run `sguard enable`";
+const SEVERAL_USERS: &str =
+    "it has sent back the jobs of several users, whose AdminComment says why";
 
 pub struct Stop<'a> {
     pub record: &'a JobRecord,

@@ -37,8 +37,13 @@ start() {
     slurmctld | slurmdbd) "$1" ;;
     slurmd) if [[ -e /etc/slurm/slurm.conf ]]; then slurmd; else env -u SLURM_CONF slurmd --conf-server=controller; fi ;;
     *)
-        read -ra words < <(setting "$1" ExecStart) || { echo "Unit $1.service not found." >&2; return 5; }
-        env -u SLURM_CONF setsid --fork setpriv --no-new-privs --bounding-set="$(capabilities "$1")" "${words[@]}"
+        if read -ra words < <(setting "$1" ExecStart); then
+            env -u SLURM_CONF setsid --fork setpriv --no-new-privs --bounding-set="$(capabilities "$1")" "${words[@]}"
+        else
+            # The sandbox's own copy of sguard has no units.
+            command -v "$1" >/dev/null || { echo "Unit $1.service not found." >&2; return 5; }
+            setsid --fork "$1"
+        fi
         ;;
     esac </dev/null >>"$log" 2>&1 || return
     for _ in {1..500}; do pid_of "$1" >/dev/null && return; sleep 0.02; done

@@ -73,7 +73,7 @@ pub fn next_step(status: NodeStatus, reason: &str) -> String {
     String::from(match status {
         NodeStatus::Quarantined => "investigate, then run `sguard quarantine --release`",
         NodeStatus::Unfit | NodeStatus::Dirty if reason.ends_with(UNTIL_REPAIRED) => {
-            "fix the cause; sguard then resumes the node"
+            "fix the cause; sguard-healthd then resumes the node"
         }
         NodeStatus::Dirty => "fix the cause, run `sguard wipe` there, then resume the node",
         NodeStatus::Passing if !reason.starts_with("sguard: ") => {

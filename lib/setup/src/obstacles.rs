@@ -16,17 +16,28 @@ pub fn by_class(
     conf: impl FnOnce() -> Option<SlurmConf>,
 ) -> BTreeMap<&ClassName, Vec<String>> {
     let privacy = LazyCell::new(|| privacy_refusal(&conf()?));
+    let full_log = LazyCell::new(full_log);
     let mut all = BTreeMap::new();
     for (name, class) in policy.classes.iter().filter(|(_, it)| it.mode == Mode::Enforce) {
         let mut found = Vec::from_iter(policy.open_store_warnings_for(name));
         if class.sensitive {
             found.extend(privacy.clone());
         }
+        if policy.audit.when_full.refuses(Some(class), class.mode) {
+            found.extend(full_log.clone());
+        }
         if !found.is_empty() {
             all.insert(name, found);
         }
     }
     all
+}
+
+/// Only the controller can tell.
+fn full_log() -> Option<String> {
+    let is_controller = SlurmConf::here().ok()?.is_controller(&sguard_sys::host_name().ok()?);
+    let dir = is_controller.then(|| sguard_audit::full_dir(true))??;
+    Some(format!("jobs are refused while the disk of {dir} is full; free some space"))
 }
 
 /// Predicts `check_privacy` in the job_submit plugin, which refuses sensitive jobs.

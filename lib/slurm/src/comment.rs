@@ -63,7 +63,7 @@ pub const AVOIDED: Key<BTreeSet<String>> = Key::new(
     |text| host_list::expand(text).ok().map(BTreeSet::from_iter),
 );
 
-/// The digest of the policy that let the job start, if another one decided at its submission.
+/// The start of the digest of the policy that let the job start, unless its stamp names that policy.
 pub const POLICY: Key<String> = Key::new("sguard-policy=", String::clone, |text| Some(text.into()));
 
 /// The restart count of a run whose nodes the controller found all attested.

@@ -43,7 +43,7 @@ pub struct StartFault {
     pub name: String,
     /// Every user can read it in Slurm, so it must hold nothing of a job's.
     pub cause: String,
-    /// Empty for a broken store that no job of this node uses.
+    /// Empty if it stops no job of this node, like a broken store that none of them uses.
     pub scopes: BTreeSet<Scope>,
     pub since: Timestamp,
 }
@@ -99,6 +99,8 @@ pub struct StartFaults {
     /// The latest jobs that the daemon has wiped. Only this lifts the drain for a failed wipe, as a
     /// job's record is also missing while its disk is unmounted for the repair.
     pub wiped_jobs: Vec<JobId>,
+    /// How many faults jobs have met. A prolog can report one that is gone before the daemon looks.
+    met_count: u64,
     /// The node's partitions, as Slurm last gave them.
     pub partitions: BTreeSet<String>,
 }
@@ -133,6 +135,14 @@ impl StartFaults {
         self.all().flat_map(|fault| fault.scopes.clone()).chain(jobs).collect()
     }
 
+    /// Whether Slurm may have to be told something, if it was last told of `reported`.
+    pub fn is_news_since(&self, reported: &Self) -> bool {
+        !self.all().eq(reported.all())
+            || self.scopes() != reported.scopes()
+            || self.wiped_jobs != reported.wiped_jobs
+            || self.met_count != reported.met_count
+    }
+
     /// Takes all that a probe has found, and ends the pauses that are over.
     pub fn set_probed(&mut self, mut found: Vec<StartFault>, now: u64) {
         let since = BTreeMap::from_iter(self.probed.iter().map(|it| (it.name.clone(), it.since)));
@@ -150,6 +160,7 @@ impl StartFaults {
         let earlier = self.met.iter().position(|it| it.fault.name == fault.name);
         let first_at = earlier.map_or(now, |at| self.met.remove(at).first_at);
         let retry_at = now + now.saturating_sub(first_at).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.met_count += 1;
         self.met.push(MetByJob { fault, first_at, retry_at, is_retrying: false });
     }
 
@@ -204,7 +215,7 @@ mod tests {
         }
         assert_eq!(pauses, [30, 30, 60, 120, 240, 480, 600, 600]);
         faults.set_probed(Vec::new(), now + LONGEST_PAUSE);
-        assert_eq!(faults, StartFaults::default());
+        assert_eq!(faults.met, []);
     }
 
     #[test]
@@ -216,6 +227,14 @@ mod tests {
         assert_eq!(names(&faults), ["scratch", "class cui"]);
         faults.set_probed(Vec::new(), 2);
         assert_eq!(names(&faults), ["class cui"]);
+    }
+
+    #[test]
+    fn a_fault_that_came_and_went_unseen_is_news() {
+        let mut faults = StartFaults::default();
+        faults.add_met(fault("class phi", "phi"), 0);
+        faults.retry_now();
+        assert!(faults.is_news_since(&StartFaults::default()) && !faults.is_news_since(&faults));
     }
 
     #[test]

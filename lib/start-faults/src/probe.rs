@@ -87,9 +87,10 @@ pub(crate) fn disks(
     let needs_log = |class: &Class| {
         policy.is_some_and(|it| it.audit.when_full.refuses(Some(class), class.mode))
     };
-    let log = of_classes("audit log", &classes, needs_log, || {
-        let full = || sguard_audit::full_dir(false).map(|dir| format!("the disk of {dir} is full"));
-        unwritable(SPOOL_DIR.as_ref()).or_else(full)
+    let full = || sguard_audit::full_dir(false).map(|dir| format!("the disk of {dir} is full"));
+    // It is shown even if it stops no job, as the records of the others are at risk.
+    let log = unwritable(SPOOL_DIR.as_ref()).or_else(full).map(|cause| {
+        StartFault::new("audit log", cause, classes.iter().filter(|it| needs_log(it.1)).map(scope))
     });
     let scratch = of_classes(SCRATCH, &classes, has_scratch, || {
         let (dir, is_full) =

@@ -98,7 +98,12 @@ fn report_missing(site: &Site, policy: &Policy, found: &mut Findings) {
     }));
     let finder = Finder::new(needed.iter().map(|&(_, store)| store));
     let Some(finder) = found.require(finder, "fix the mount") else { return };
-    let causes = needed.iter().filter_map(|(name, store)| finder.find(name, store).err());
+    // A sensitive store that does not answer has been reported already.
+    let is_new = |store| !policy.is_secret(store) || finder.check_answers(store).is_ok();
+    let causes = needed
+        .iter()
+        .filter(|it| is_new(it.1))
+        .filter_map(|(name, store)| finder.find(name, store).err());
     for cause in causes.take(MOST_SHOWN) {
         found.error(cause, "mount the store; until then jobs that may use it go to other nodes");
     }

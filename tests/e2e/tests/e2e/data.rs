@@ -209,7 +209,10 @@ fn a_scan_gives_places_and_no_values_and_says_what_it_could_not_see() {
         .fails_with(&["/home/student: not read: Permission denied"]);
     let (report, _) = cluster.report();
     assert_eq!(steps(&report, "scan"), ["!end steward", "end steward", "!end steward"]);
-    assert_eq!(cluster.on("controller", "grep -rE 'MRN|6789|xlsx' /var/log/sguard").status, 1);
+    assert_eq!(
+        cluster.on("controller", "grep -rE 'MRN|123-45-6789|xlsx' /var/log/sguard").status,
+        1
+    );
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn jobs_from_before_sguard_run_on_or_are_classified_before_they_start() {
         (sensitive, "phi", format!("phi /var/lib/sguard/scratch/{sensitive}.0")),
     ] {
         assert_eq!((cluster.finish(job), cluster.output(job)), ("COMPLETED".into(), output));
-        assert_eq!(cluster.job(job, "admin_comment"), format!("data-class={class}"));
+        assert!(cluster.job(job, "admin_comment").starts_with(&format!("data-class={class} ")));
     }
 
     assert!(cluster.held(sharing).contains("needs nodes of its own"));

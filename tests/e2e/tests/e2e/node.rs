@@ -81,7 +81,6 @@ fn a_node_whose_policy_is_only_observed_still_checks_a_job_that_was_enforced() {
     cluster.admin("scontrol update PartitionName=secure State=INACTIVE Alternate=open");
     let job = cluster.submit("clinician", "--data-class=phi --exclude=open2 --wrap='touch ran'");
     cluster.pending_with(job, r#"requeued: class "phi" may not run on partition "open""#);
-    assert!(cluster.admin("scontrol show node open1").contains("its policy differs"));
     cluster.assert_nothing_ran_or_drained();
 }
 

@@ -169,7 +169,7 @@ fn a_node_that_still_enforces_runs_a_job_that_the_controller_has_freed_and_recor
     give_stale_policy(&cluster, "secure1", keys, verifier);
     cluster.edit_policy("sed -i '/^node_requires/a mode = \"observe\"' sguard.toml");
     assert_eq!(cluster.finish(job), "COMPLETED");
-    assert_eq!(cluster.job(job, "admin_comment"), "sguard-observed=0 data-class=phi");
+    assert!(cluster.job(job, "admin_comment").ends_with("sguard-observed=0 data-class=phi"));
     assert_eq!(
         cluster.record("start", "would be refused")["sguard.rules"],
         json!(["class.phi.node_requires"])

@@ -239,6 +239,7 @@ fn a_full_scratch_disk_is_wiped() {
     assert_eq!(cluster.receipt(job)["by"], "epilog");
     assert_eq!(cluster.leaks("secure1"), [false, false]);
     cluster.on("secure1", "rm /var/lib/sguard/scratch/full").succeeds();
+    cluster.until_back("secure1");
     cluster.assert_clean("secure1");
 }
 
@@ -260,7 +261,7 @@ fn a_job_that_fills_the_audit_logs_disk_gets_its_receipt_all_the_same() {
 }
 
 #[test]
-fn images_that_have_lost_writes_to_a_full_disk_drain_nothing() {
+fn images_that_have_lost_writes_to_a_full_disk_need_no_admin() {
     let cluster = Cluster::with_back_ends("isolation = \"shared\"\negress = \"any\"");
     let jobs =
         ["fscrypt-image", "overwrite-image"].map(|class| cluster.marked_job(class, "secure1"));
@@ -281,7 +282,8 @@ fn images_that_have_lost_writes_to_a_full_disk_drain_nothing() {
         cluster.until("test -z \"$(sguard-sandbox on secure1 -- ls /var/lib/sguard/remains)\"");
         cluster.on("secure1", "fallocate -l 2G /var/lib/sguard/scratch/full || true").succeeds();
     }
-    assert_eq!(cluster.reason("secure1"), "none");
+    cluster.on("secure1", "rm /var/lib/sguard/scratch/full").succeeds();
+    cluster.until_back("secure1");
 }
 
 #[test]

@@ -197,8 +197,7 @@ fn a_node_whose_disk_turns_read_only_under_a_job_is_wiped_and_returns_after_the_
 #[test]
 fn a_job_is_not_held_for_the_outdated_policy_of_its_nodes() {
     let cluster = Cluster::with_health("");
-    let outdated = EXAMPLE_POLICY.replace("2-00:00:00", "1");
-    cluster.write("/etc/outdated.toml", &(outdated + QUICK_HEALTH));
+    cluster.admin("sed s/2-00:00:00/1/ /etc/slurm/sguard.toml >/etc/outdated.toml");
     let nodes = ["secure1", "secure2"];
     for node in nodes {
         cluster.on(node, "mount --bind /etc/outdated.toml /etc/slurm/sguard.toml").succeeds();
