@@ -64,10 +64,9 @@ impl Drop for StopOnDrop<'_> {
 pub fn run() {
     let (cluster, is_over, started) =
         (Cluster::with_phi("", TABLES), AtomicBool::new(false), Instant::now());
-    cluster.admin(
-        "echo MinJobAge=30 >>$SLURM_CONF; touch /{vault/trial,data/public}/ran; chmod 666 /{vault,data}/*/ran",
-    );
-    cluster.restart_slurmctld();
+    cluster.admin("touch /{vault/trial,data/public}/ran; chmod 666 /{vault,data}/*/ran");
+    // A step that ends while slurmctld stalls waits for 60 s. By default, Slurm then drains its node.
+    cluster.reconfigure("printf '%s\\n' MinJobAge=30 UnkillableStepTimeout=180 >>slurm.conf");
     faults::NODES.iter().for_each(|node| cluster.separate_spool(node));
     let slurmds = || {
         faults::NODES.map(|node| {
