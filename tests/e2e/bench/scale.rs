@@ -164,8 +164,8 @@ table inet bench {{
     counter sent {{}}
     chain output {{
         type filter hook output priority 0
-        tcp sport 6817 counter name sent
-        tcp sport != 6817 tcp dport != 6817 meta skuid slurm counter name sent
+        tcp sport 6817 counter name sent accept
+        tcp dport != 6817 meta skuid slurm counter name sent
     }}
 }}
 END",
