@@ -26,7 +26,12 @@ pub fn undo(shared: &Shared, period: &Range<i64>) -> Result<()> {
     for (name, _) in survey.fleet.iter().filter(|(_, state)| drained_at(state, period).is_some()) {
         // The survey can be seconds old.
         let node = Node::named(name);
-        let Some(drained_at) = drained_at(&node.state()?, period) else { continue };
+        let state = node.state()?;
+        // The hold shows only once the killed job has left the node.
+        let Some(drained_at) = drained_at(&state, period).filter(|_| !state.is("completing"))
+        else {
+            continue;
+        };
         // The jobs come first, so that after a failure the drain leads to another try.
         release_jobs(drained_at)?;
         let is_back = node.update_drain(|state| {

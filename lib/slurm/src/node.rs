@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Mutex;
 
+use sguard_state::{files, paths};
 use sguard_sys::child::Limits;
 use sguard_types::drain::{Change, NodeState, Reason};
 use sguard_types::{Run, host_list};
@@ -95,9 +95,9 @@ impl Node {
         &self,
         decide: impl FnOnce(&NodeState, &mut Comment) -> Result<(Change, T), Error>,
     ) -> Result<T, Error> {
-        // Two threads could otherwise read the same text, and one's addition would be lost.
-        static LOCK: Mutex<()> = Mutex::new(());
-        let _lock = LOCK.lock();
+        // The daemon and an epilog could otherwise read the same text, and one's addition would be
+        // lost. A drain must not fail for want of the lock.
+        let _lock = files::open_or_create(paths::NODE_LOCK.as_ref()).inspect(|it| _ = it.lock());
         let state = self.state()?;
         let mut comment = Comment::new(state.comment.as_str());
         let (change, answer) = decide(&state, &mut comment)?;

@@ -70,6 +70,8 @@ pub const WIPE_FAILURES: &str = "/run/sguard/failures";
 pub const HEALTH: &str = "/run/sguard/health.json";
 /// What keeps the node from starting some or all jobs.
 pub const START_FAULTS: &str = "/run/sguard/start-faults.json";
+/// Held from the reading of a node's state in Slurm to its update.
+pub const NODE_LOCK: &str = "/run/sguard/node.lock";
 /// What the daemon last saw of each store, for when the store does not answer.
 pub const KNOWN_STORES: &str = "/run/sguard/known-stores.json";
 /// How much each running job has used its GPUs.

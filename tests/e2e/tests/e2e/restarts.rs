@@ -49,24 +49,33 @@ fn a_restart_requeues_the_jobs_whose_launch_it_has_lost_and_no_other() {
     until_held_up(&cluster, "prolog-ctld", &[on_controller]);
 
     cluster.kill("secure2", "/run/slurmd.pid");
+    cluster.stop("controller", SLURMCTLD);
     next_second(&cluster);
-    cluster.restart_slurmctld();
+    cluster.start_slurmctld();
     cluster.on("secure2", "slurmd").succeeds();
     cluster.admin(&format!("touch /data/go.{in_prolog} /data/go.{task}"));
     // This job began before the restart, but the new slurmctld launches it. Its prolog is only slow.
     cluster.admin(&format!("touch /data/go.prolog-ctld.{on_controller}"));
-    until_held_up(&cluster, "prolog", &[on_controller]);
+    // Slurm 26 takes a PrologSlurmctld that its shutdown has ended for a success, and loses the launch.
+    let is_launched = cluster.admin("sinfo --version | tr -dc 0-9").as_str() < "26";
+    let mut lost = vec![in_prolog, task, unheard];
+    match is_launched {
+        true => until_held_up(&cluster, "prolog", &[on_controller]),
+        false => lost.push(on_controller),
+    }
 
-    let lost = [in_prolog, task, unheard];
     for job in lost {
         cluster.record("incident", &format!("lost the launch of job {job}, which is requeued"));
         assert!(cluster.job(job, "admin_comment").contains("requeued: a restart of slurmctld"));
         assert_eq!(runs_of(&cluster, job), "0");
     }
     cluster.admin("touch /data/go");
-    assert_eq!(cluster.finish(on_controller), "COMPLETED");
+    if is_launched {
+        let end = [cluster.finish(on_controller), cluster.job(on_controller, "RestartCnt")];
+        assert_eq!(end, ["COMPLETED", "0"]);
+    }
     assert_eq!([running, allocation].map(|job| cluster.job(job, "State")), ["RUNNING"; 2]);
-    assert_eq!([running, on_controller].map(|job| cluster.job(job, "RestartCnt")), ["0"; 2]);
+    assert_eq!(cluster.job(running, "RestartCnt"), "0");
     cluster.bring_back(in_prolog, &format!("test -e ran.{in_prolog}"));
     assert_eq!(cluster.job(in_prolog, "Requeue"), "0");
 }
