@@ -87,7 +87,10 @@ pub fn start_faults(site: &Site, found: &mut Findings) {
     let (Some(node), Ok(policy)) = (&site.node, &site.policy) else { return found.no_policy() };
     let faults =
         found.require(sguard_start_faults::admin::look_at_disks(node, policy), "fix the cause");
-    for fault in faults.iter().flat_map(|it| it.all()).take(MOST_SHOWN) {
+    // The check `audit-disk` names a full disk that stops no job.
+    let is_log_full = sguard_audit::full_dir(false).is_some();
+    let all = faults.iter().flat_map(|it| it.all());
+    for fault in all.filter(|it| !(is_log_full && it.scopes.is_empty())).take(MOST_SHOWN) {
         found.error(
             fault.message(),
             "fix the cause; the node then takes those jobs again by itself",

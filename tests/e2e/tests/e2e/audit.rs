@@ -190,7 +190,8 @@ fn a_full_disk_on_a_node_stops_sensitive_jobs_unless_the_policy_lets_them_run() 
     cluster.on("secure1", "mount -t tmpfs -o size=1m,mode=700 none /var/spool/sguard; fallocate -l 1000k /var/spool/sguard/filler").succeeds();
     cluster.assert_cannot_start_on("secure1", &["the disk of /var/spool/sguard is full"]);
     cluster.edit_policy("printf '[audit]\\nwhen_full = \"run\"' >>sguard.toml");
-    cluster.until_back("secure1");
+    cluster.until("scontrol show node secure1 | grep 'a fault that stops no job here: audit log'");
+    cluster.until_all_answer("secure1");
     cluster.srun("clinician", &format!("{PHI} -w secure1"), "true").succeeds();
 }
 
