@@ -39,8 +39,8 @@ use std::io;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use nix::time::{ClockId, clock_gettime};
 use rustix::rand::{GetRandomFlags, getrandom};
-use rustix::time::{ClockId, clock_gettime};
 use sguard_types::{Moment, Uptime};
 
 /// This host's name up to the first dot, as it stands in audit records.
@@ -65,7 +65,8 @@ fn fill_random(bytes: &mut [u8]) -> io::Result<()> {
 
 /// Milliseconds since the boot.
 pub fn uptime() -> u64 {
-    let time = std::time::Duration::try_from(clock_gettime(ClockId::Monotonic));
+    // Not by rustix, whose own search for the vDSO crashes under valgrind.
+    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).map(std::time::Duration::from);
     time.map_or(0, |time| time.as_millis() as u64)
 }
 
