@@ -1,6 +1,8 @@
 //! Stores the start faults in /run, which works whatever has befallen the node's disks.
 
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use sguard_state::files::{self, Replace};
@@ -25,7 +27,9 @@ pub fn update(change: impl FnOnce(&mut StartFaults)) -> io::Result<StartFaults> 
     let mut faults = before.clone();
     change(&mut faults);
     if faults != before {
-        format::START_FAULTS.write(file, &faults, Replace::default())?;
+        // Any user's `sguard health check` and `sguard status` read it.
+        let bytes = format::START_FAULTS.encode(&faults)?;
+        Replace::default().write_with(file, &bytes, Permissions::from_mode(0o644))?;
     }
     Ok(faults)
 }

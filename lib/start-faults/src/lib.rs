@@ -35,6 +35,9 @@ const JOB_AVOIDS_FOR: u64 = 300_000;
 const MOST_AVOIDING_JOBS: usize = 20;
 /// A cause that stops the jobs of this many users at once is the node's, whatever it looks like.
 const SEVERAL_USERS: usize = 3;
+/// Every user can read the stored faults, so they hold only the remainder of a uid by this number.
+/// Two users with the same remainder count as one.
+const UID_DIVISOR: u32 = 16;
 const MOST_WIPED_JOBS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,7 +121,7 @@ struct MetByJob {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct AvoidingJob {
     job: JobId,
-    /// Its owner, if the node has failed it.
+    /// The remainder of its owner's uid, if the node has failed it.
     failed_user: Option<u32>,
     until: u64,
 }
@@ -170,6 +173,7 @@ impl StartFaults {
     }
 
     pub fn add_avoiding_job(&mut self, job: JobId, failed_user: Option<u32>, now: u64) {
+        let failed_user = failed_user.map(|uid| uid % UID_DIVISOR);
         self.avoiding_jobs.retain(|other| other.job != job);
         self.avoiding_jobs.insert(0, AvoidingJob { job, failed_user, until: now + JOB_AVOIDS_FOR });
         self.avoiding_jobs.truncate(MOST_AVOIDING_JOBS);
@@ -178,7 +182,7 @@ impl StartFaults {
     /// Whether the node has lately failed the jobs of several users, counting `user`.
     pub fn fails_several_users(&self, user: u32) -> bool {
         let others = self.avoiding_jobs.iter().filter_map(|it| it.failed_user);
-        BTreeSet::from_iter(others.chain([user])).len() >= SEVERAL_USERS
+        BTreeSet::from_iter(others.chain([user % UID_DIVISOR])).len() >= SEVERAL_USERS
     }
 
     pub fn add_wiped_job(&mut self, job: JobId) {

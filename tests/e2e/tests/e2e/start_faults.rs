@@ -39,6 +39,7 @@ fn with_a_closed_store_dead_on_every_node_only_its_class_waits_with_the_reason()
     cluster.srun("clinician", &format!("{PHI} --immediate=1"), "true").fails_with(&[cause]);
     for node in ["open1", "secure1"] {
         cluster.on(node, "sguard health check").fails_with(&[cause]);
+        cluster.on(node, "runuser -u student -- sguard health check").fails_with(&[cause]);
         cluster.on(node, "sguard doctor --only stores").fails_with(&["/vault/trial does not work"]);
         cluster.metric(node, &["sguard_start_fault", "store trial"]);
     }
