@@ -17,6 +17,7 @@ mod marks;
 mod metrics;
 mod privacy;
 mod queue;
+mod remote_note;
 mod restarts;
 mod shared;
 mod snapshot;
@@ -39,6 +40,7 @@ use sguard_state::daemon::Daemon;
 use sguard_state::{files, paths};
 use sguard_sys::users;
 
+use crate::remote_note::InFile;
 use crate::shared::Shared;
 use crate::snapshot::SnapshotWriter;
 
@@ -71,6 +73,8 @@ fn start() -> Result<File> {
     let host: &str = sguard_sys::host_name()?.leak();
 
     on_thread("audit", move || audit::chain_and_forward(&shared.common, &chain))?;
+    let note = InFile(paths::records_at_risk(&shared.conf, host));
+    on_thread("remote-note", move || sguard_daemon::remote_note::keep(&shared.common, &note))?;
     on_thread("siem", || audit::forward_to_siem(&shared.common))?;
     // For the plugin. The first snapshot is written before systemd lets slurmctld start.
     on_thread("privacy", privacy::prepare(&shared.conf))?;

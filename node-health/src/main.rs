@@ -9,6 +9,7 @@ mod firewall;
 mod metrics;
 mod opened_files;
 mod posture;
+mod remote_note;
 mod shared;
 mod slurm;
 mod sources;
@@ -26,6 +27,7 @@ use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
 
 use crate::config::ConfigFiles;
+use crate::remote_note::InComment;
 use crate::shared::Shared;
 
 /// Watches this node's GPUs and host, drains it for a fault, and returns it when the fault has passed.
@@ -63,6 +65,9 @@ fn start(arguments: Arguments) -> Result<File> {
     let (monitor, chain) = (&shared.monitor, own_chain()?);
 
     on_thread("audit", move || audit::chain_and_forward(&shared.common, &chain))?;
+    on_thread("remote-note", || {
+        sguard_daemon::remote_note::keep(&shared.common, &InComment(&monitor.node))
+    })?;
     on_thread("config", || files.follow(shared))?;
     // From readings to faults.
     on_thread("gpus", || sources::sample_gpus(shared))?;

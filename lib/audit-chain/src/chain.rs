@@ -110,17 +110,18 @@ impl Chain {
     }
 
     /// Notes on the disk how many records are only in `memory`, which needs no free block.
-    /// After a reboot, it first counts those of the last note as lost.
-    pub fn guard_against_reboot(&self, memory: &MemorySpool) -> io::Result<()> {
+    /// After a reboot, it first counts those of the last note as lost. Gives the number that it noted.
+    pub fn guard_against_reboot(&self, memory: &MemorySpool) -> io::Result<u64> {
         let (_lock, path) = (self.lock()?, &self.at_risk_file);
         let noted = if_present(path.metadata()).map_err(at_path(path))?.map(|it| it.len());
         memory.prepare(noted.unwrap_or(0))?;
         let at_risk = memory.at_risk()?;
-        if noted == Some(at_risk) {
-            return Ok(());
+        if noted != Some(at_risk) {
+            let file = Owners::US.place_of(path).and_then(|(dir, name)| dir.open_or_create(name));
+            let note = |file: File| file.set_len(at_risk).and_then(|()| file.sync_all());
+            file.and_then(note).map_err(at_path(path))?;
         }
-        let file = Owners::US.place_of(path).and_then(|(dir, name)| dir.open_or_create(name));
-        file.and_then(|it| it.set_len(at_risk).and_then(|()| it.sync_all())).map_err(at_path(path))
+        Ok(at_risk)
     }
 
     fn noted_as_chained(&self) -> io::Result<Option<String>> {

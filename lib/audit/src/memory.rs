@@ -5,7 +5,7 @@
 //! daemon sets it without needing a free block.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -21,6 +21,8 @@ const MOST_BYTES: u64 = 32 << 20;
 const LOST: &str = "lost";
 /// How many of those the chain has a record of. Only the daemon creates it, once in each boot.
 const REPORTED: &str = "reported";
+/// Exists once this boot has counted the records that the last one noted off the host.
+const REMOTE_NOTE_COUNTED: &str = "remote-note-counted";
 /// So many further losses can be counted while the memory's file system is full too.
 const COUNTER_ROOM: u64 = 256 << 10;
 
@@ -49,8 +51,7 @@ impl MemorySpool {
     }
 
     pub(crate) fn count_loss(&self, records: u64) -> io::Result<()> {
-        let mut counter = self.open(LOST)?;
-        (0..records).try_for_each(|_| counter.write_all(b"."))
+        io::copy(&mut io::repeat(b'.').take(records), &mut self.open(LOST)?).map(drop)
     }
 
     /// How many records this boot has lost, and the previous one has taken with it.
@@ -69,9 +70,20 @@ impl MemorySpool {
         }
         // Without this room, counting still works for as long as the file system has some.
         let _ = fallocate(&counter, FallocateFlags::KEEP_SIZE, metadata.len(), COUNTER_ROOM);
-        if length(&self.0.join(REPORTED))?.is_none() {
-            self.count_loss(lost_at_reboot)?;
-            self.open(REPORTED)?;
+        self.count_once(REPORTED, lost_at_reboot)
+    }
+
+    /// The first call in a boot counts these records as lost. They are those that the last boot
+    /// noted off the host, because its disk did not take the note.
+    pub fn count_remote_note(&self, records: u64) -> io::Result<()> {
+        ensure_dir(&self.0, 0o700)?;
+        self.count_once(REMOTE_NOTE_COUNTED, records)
+    }
+
+    fn count_once(&self, marker: &str, records: u64) -> io::Result<()> {
+        if length(&self.0.join(marker))?.is_none() {
+            self.count_loss(records)?;
+            self.open(marker)?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use sguard_policy::{AuditSettings, Policy};
@@ -29,6 +29,8 @@ pub struct Common {
     was_disk_full: AtomicBool,
     metrics_address: watch::Sender<Option<SocketAddr>>,
     pub(crate) audit_wakeup: Wakeup,
+    /// The number of audit records in memory, as last noted on this host's disk.
+    pub(crate) at_risk_on_disk: AtomicU64,
 }
 
 impl Common {

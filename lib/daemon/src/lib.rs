@@ -11,6 +11,7 @@ pub mod audit_metrics;
 mod common;
 pub mod metrics;
 pub mod policy_watcher;
+pub mod remote_note;
 pub mod site_command;
 pub mod task;
 mod wakeup;

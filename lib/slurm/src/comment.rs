@@ -84,6 +84,9 @@ pub const LACKS: Key<Requirements> =
 pub const UNFIT: Key<Scope> =
     Key::new("sguard-unfit=", Scope::to_string, |text| text.to_owned().try_into().ok());
 
+/// How many audit records a reboot of the node would take, while its disk cannot keep that number.
+pub const AT_RISK: Key<u64> = Key::new("sguard-at-risk=", u64::to_string, |text| text.parse().ok());
+
 /// Takes only the form that sguard writes, and so neither `+1` nor `01`.
 fn read_restart(text: &str) -> Option<u32> {
     text.parse().ok().filter(|restart: &u32| restart.to_string() == text)
@@ -108,6 +111,11 @@ pub const REQUEUED: &str = "requeued: ";
 pub const WAITING: &str = "waiting: ";
 /// The start of the note of a job that needs no hold to wait, as Slurm has drained the unfit nodes.
 pub const WAITING_FOR_REPAIR: &str = "waiting for a repair: ";
+
+/// The note of a job that has too few nodes left.
+pub fn waiting_note(problem: &str, is_held: bool) -> String {
+    format!("{}{problem}", if is_held { WAITING } else { WAITING_FOR_REPAIR })
+}
 
 /// A job's AdminComment or a node's Comment. No change touches the site's own words.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -100,6 +100,11 @@ pub fn snapshot(state_save_location: &Path) -> PathBuf {
     shared_dir(state_save_location).join(format!("{host}.json"))
 }
 
+/// Its length is the number of audit records that a reboot of this host would take.
+pub fn records_at_risk(conf: &SlurmConf, host: &str) -> PathBuf {
+    shared_dir(conf.state_save_location()).join(format!("{host}.at-risk"))
+}
+
 pub fn grants(conf: &SlurmConf) -> PathBuf {
     shared_dir(conf.state_save_location()).join("grants.ledger")
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 use sguard_audit_chain::{Chain, Rotate};
-use sguard_e2e::{Cluster, PHI, blocks};
+use sguard_e2e::DiskFault::ReadOnly;
+use sguard_e2e::{Cluster, PHI, blocks, wait_for};
 use sguard_policy::AuditSettings;
 
 const OWN: &str = "/var/lib/sguard/audit";
@@ -214,7 +215,7 @@ fn a_node_with_full_disks_runs_ordinary_jobs_and_keeps_or_counts_each_record() {
     cluster.start_daemon("open1", "sguard-healthd");
     run(3);
     cluster.on("open1", "grep -q '\"start\"' /run/sguard/spool/*").succeeds();
-    sguard_e2e::wait_for("the count of the records in memory", || {
+    wait_for("the count of the records in memory", || {
         let line = cluster.metric("open1", &["sguard_audit_records_at_risk "]);
         line.split_once(' ')?.1.parse::<u64>().ok().filter(|&count| count > 0)
     });
@@ -245,6 +246,49 @@ fn a_node_with_full_disks_runs_ordinary_jobs_and_keeps_or_counts_each_record() {
         gap["text"].as_str().unwrap().split(' ').nth(1).unwrap().parse::<u64>().unwrap()
     };
     assert_eq!(report["exceptions"].as_array().unwrap().iter().map(lost_in).sum::<u64>(), 4);
+}
+
+#[test]
+fn records_that_a_reboot_takes_from_a_host_with_a_read_only_disk_are_a_finding() {
+    let cluster = Cluster::unconfined("", "");
+    let disks = ["/var/spool/sguard", "/var/lib/sguard"];
+    let in_slurm =
+        "sinfo -Nh -n open1 -O Comment:999 | sed -n 's/.*sguard-at-risk=\\([0-9]*\\).*/\\1/p'";
+    let in_file = "stat -c %s /var/spool/slurmctld/sguard/controller.at-risk 2>/dev/null || true";
+    // The controller comes first: after a submission, slurmctld has the spool open for writing.
+    for (host, daemon, note) in
+        [("controller", "sguard-controld", in_file), ("open1", "sguard-healthd", in_slurm)]
+    {
+        let pid_file = format!("/run/sguard/{daemon}.pid");
+        disks.iter().for_each(|dir| cluster.break_dir(host, dir, ReadOnly));
+        // The controller records the submission, and the node its start fault.
+        cluster.submit("student", "--hold --wrap=true");
+        let waiting = || {
+            let counted = cluster.on(host, "cat /run/sguard/spool/*.jsonl | grep -c .").stdout;
+            counted.trim().parse::<u64>().unwrap()
+        };
+        let noted = wait_for("the note off the host", || {
+            cluster.admin(note).parse().ok().filter(|&count| count == waiting())
+        });
+
+        // A restart of the daemon alone loses nothing.
+        cluster.kill(host, &pid_file);
+        cluster.start_daemon(host, daemon);
+        cluster.metric(host, &["sguard_audit_lost_records_total 0"]);
+
+        cluster.kill(host, &pid_file);
+        // The daemon may not have noted the records of its own last moments.
+        let in_memory = waiting();
+        cluster.on(host, "rm /run/sguard/spool/*").succeeds();
+        disks.iter().for_each(|dir| cluster.repair_dir(host, dir, ReadOnly));
+        cluster.start_daemon(host, daemon);
+        let lost = wait_for("the finding", || {
+            let shown = cluster.on("controller", "sguard audit verify").stdout;
+            shown.split_once(&format!("{host}: lost "))?.1.split(' ').next()?.parse().ok()
+        });
+        assert!((noted..=in_memory).contains(&lost), "{lost} of {noted} to {in_memory}");
+        cluster.until(&format!("test -z \"$({note})\""));
+    }
 }
 
 #[test]
