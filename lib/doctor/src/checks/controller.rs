@@ -9,10 +9,11 @@ use sguard_audit::Action;
 use sguard_audit_chain::last_record;
 use sguard_audit_chain::local::enrolled_keys;
 use sguard_policy_file::snapshot::{is_untrusted, read_snapshot};
+use sguard_setup::MOST_SHOWN;
 use sguard_setup::slurm_files::prolog_flag_faults;
 use sguard_state::paths;
 use sguard_sys::thread::poll;
-use sguard_types::text::listed;
+use sguard_types::text::{counted, listed};
 
 use super::audit;
 use crate::{Findings, Site};
@@ -54,6 +55,20 @@ pub fn snapshot(site: &Site, found: &mut Findings) {
             format!("the plugin decides by an earlier policy ({:.12})", policy.digest),
             "a valid edit takes effect in a second; if this warning stays, see sguard-controld's log",
         );
+    }
+}
+
+pub fn faulty_nodes(site: &Site, found: &mut Findings) {
+    let faulty = match read_snapshot(&paths::snapshot(site.conf.state_save_location())) {
+        Ok(snapshot) => snapshot.faulty_nodes.by_name,
+        Err(cause) => return found.not_checked(cause, "start sguard-controld"),
+    };
+    let remedy = "fix the cause; the node then takes those jobs again by itself";
+    for (name, node) in faulty.iter().take(MOST_SHOWN) {
+        found.warning(format!("{name} {}", node.cause), remedy);
+    }
+    if let more @ 1.. = faulty.len().saturating_sub(MOST_SHOWN) {
+        found.warning(format!("and {}", counted(more, "more node")), "see `sguard status`");
     }
 }
 

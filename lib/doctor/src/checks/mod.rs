@@ -78,6 +78,8 @@ pub const CHECKS: &[Check] = &[
         "slurmctld is running with sguard's settings"),
     Check("snapshot", CONTROLLERS, Root, controller::snapshot,
         "the job_submit plugin has the current policy"),
+    Check("faulty-nodes", CONTROLLERS, Root, controller::faulty_nodes,
+        "no node has a start fault that stops jobs"),
     Check("grants", CONTROLLERS, Root, controller::grants,
         "the ledger of grants can be read"),
     Check("central-log", CONTROLLERS, Root, audit::central_log,

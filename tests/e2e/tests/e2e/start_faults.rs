@@ -44,6 +44,8 @@ fn with_a_closed_store_dead_on_every_node_only_its_class_waits_with_the_reason()
         cluster.metric(node, &["sguard_start_fault", "store trial"]);
     }
     cluster.on("controller", "sguard status").fails_with(&["2 unfit", "open1 has a fault", cause]);
+    let warned = cluster.admin("sguard doctor --only faulty-nodes");
+    assert!(warned.contains("secure2 takes no") && warned.contains(cause), "{warned}");
 
     NODES.iter().for_each(|node| cluster.repair_dir(node, "/vault/trial", Dead));
     assert_eq!([cluster.finish(job), cluster.job(job, "RestartCnt")], ["COMPLETED", "0"]);
