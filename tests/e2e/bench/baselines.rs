@@ -1,19 +1,31 @@
-//! Slurm with plugins and hooks that do nothing, which shows what part of a cost is Slurm's own.
+//! Slurm with plugins and hooks that do nothing. These show what part of a cost is Slurm's own, or
+//! the kernel's.
 
 use sguard_e2e::Cluster;
 
-/// `/bin/true` stands for each of the three programs that sguard needs Slurm to run.
+/// slurm.conf has a line for each that sguard needs, as every command takes time to parse them.
 pub fn with_empty_hooks() -> Cluster {
-    let cluster = with_empty_spank_plugin();
-    cluster.reconfigure("printf '%s=/bin/true\\n' Prolog Epilog PrologSlurmctld >>slurm.conf");
+    let cluster = Cluster::without_sguard();
+    compile(&cluster, "spank_empty", include_str!("empty_spank.c"));
+    compile(&cluster, "job_submit_empty", include_str!("empty_job_submit.c"));
+    cluster.reconfigure(
+        "echo required spank_empty.so >plugstack.conf
+         printf '%s=/bin/true\\n' Prolog Epilog PrologSlurmctld >>slurm.conf
+         printf '%s\\n' JobSubmitPlugins=empty PrivateData=jobs JobContainerType=job_container/none >>slurm.conf",
+    );
     cluster
 }
 
-pub fn with_empty_spank_plugin() -> Cluster {
+/// Each task gets a seccomp filter and a BPF program for its packets. Both allow everything.
+pub fn with_empty_filters() -> Cluster {
     let cluster = Cluster::without_sguard();
-    cluster.write("/etc/slurm/empty.c", include_str!("empty_spank.c"));
-    cluster.reconfigure(
-        "cc -O2 -shared -fPIC -o empty.so empty.c; echo required $PWD/empty.so >plugstack.conf",
-    );
+    compile(&cluster, "spank_filters", include_str!("empty_filters.c"));
+    cluster.reconfigure("echo required spank_filters.so >plugstack.conf");
     cluster
+}
+
+fn compile(cluster: &Cluster, name: &str, source: &str) {
+    cluster.write("/tmp/plugin.c", source);
+    let dir = cluster.admin("scontrol show config | sed -n 's/^PluginDir *= //p'");
+    cluster.admin(&format!("cc -O2 -shared -fPIC -o {dir}/{name}.so /tmp/plugin.c"));
 }

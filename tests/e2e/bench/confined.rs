@@ -4,7 +4,7 @@ use sguard_e2e::{Cluster, PHI};
 
 use crate::measure::{medians, milliseconds, report, time_script};
 
-const PLAIN: &str = "--partition=secure --exclusive";
+pub const PLAIN: &str = "--partition=secure --exclusive";
 
 pub fn delay(what: &str, [plain, confined]: [f64; 2], most: f64) -> bool {
     let detail =

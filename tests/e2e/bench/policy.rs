@@ -31,5 +31,19 @@ pub fn memory() -> bool {
         let more = peak - example;
         report(what, &format!("{more:+.1} MiB"), "< 10 more", more < 10.0, &detail)
     });
-    !met.contains(&false)
+    !met.contains(&false) & in_slurmctld(&(0..1000).map(class).collect::<String>())
+}
+
+/// slurmctld's peak after it has decided on a job, with these classes and without them.
+fn in_slurmctld(classes: &str) -> bool {
+    let [example, large] = ["", classes].map(|more| {
+        let cluster = Cluster::with_policy(&format!("{EXAMPLE_POLICY}{more}"));
+        cluster.submit("student", "--hold --wrap=true");
+        let peak =
+            cluster.admin("awk '/^VmHWM/ { print $2 }' /proc/$(cat /run/slurmctld.pid)/status");
+        peak.parse::<f64>().unwrap() / 1024.0
+    });
+    let (more, detail) = (large - example, format!("{large:.1} MiB and {example:.1} MiB"));
+    let what = "slurmctld's memory with those 1,000 classes";
+    report(what, &format!("{more:+.1} MiB"), "< 10 more", more < 10.0, &detail)
 }

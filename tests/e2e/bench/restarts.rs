@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use sguard_e2e::Cluster;
 
+use crate::baselines::with_empty_hooks;
 use crate::measure::{random, report};
 
 const SLURMCTLD: &str = "/run/slurmctld.pid";
-/// Each round's way to end slurmctld.
-const ROUNDS: [fn(&Cluster, &str, &str); 3] = [Cluster::stop, Cluster::stop, Cluster::kill];
+const ROUNDS: usize = 9;
 const RESTARTS_PER_ROUND: usize = 6;
 /// A job that still holds its node this long after a round is stranded.
 const SETTLING: Duration = Duration::from_secs(35);
@@ -21,17 +21,17 @@ struct Counts {
     stranded: usize,
     requeued: usize,
     held: usize,
-    /// By round.
-    ran_twice: [usize; 3],
+    ran_twice_after_stop: usize,
+    ran_twice_after_crash: usize,
+}
+
+fn has_crashes(round: usize) -> bool {
+    round % 3 == 2
 }
 
 pub fn run() -> bool {
     let (plain, hooked, guarded) =
-        (Cluster::without_sguard(), Cluster::without_sguard(), Cluster::start());
-    hooked.admin(
-        "printf '%s=/bin/true\\n' PrologSlurmctld Prolog Epilog >>$SLURM_CONF; scontrol reconfigure",
-    );
-    hooked.restart_slurmctld();
+        (Cluster::without_sguard(), with_empty_hooks(), Cluster::start());
     let sides = [(&plain, PLAIN_OPTIONS), (&hooked, PLAIN_OPTIONS), (&guarded, "--data-class=phi")];
     let [plain, hooked, guarded] = thread::scope(|scope| {
         let threads = sides.map(|(cluster, options)| scope.spawn(move || count(cluster, options)));
@@ -46,10 +46,10 @@ pub fn run() -> bool {
         figure("restarts: jobs stranded", |it| it.stranded),
         figure("restarts: jobs stranded or requeued", |it| it.stranded + it.requeued),
         figure("restarts: jobs held", |it| it.held),
-        figure("restarts: jobs run twice, without a crash", |it| it.ran_twice[0] + it.ran_twice[1]),
+        figure("restarts: jobs run twice, without a crash", |it| it.ran_twice_after_stop),
     ];
     // There is no target, as any job that starts after slurmctld's last save runs again.
-    let [plain, hooked, guarded] = [plain, hooked, guarded].map(|it| it.ran_twice[2]);
+    let [plain, hooked, guarded] = [plain, hooked, guarded].map(|it| it.ran_twice_after_crash);
     let detail = format!("{plain} without sguard, {hooked} with empty hooks");
     report("restarts: jobs run twice after a crash", &guarded.to_string(), "none", true, &detail);
     !results.contains(&false)
@@ -57,10 +57,13 @@ pub fn run() -> bool {
 
 /// `options` are those of every third job.
 fn count(cluster: &Cluster, options: &str) -> Counts {
+    // Slurm has to keep every job until they are counted.
+    cluster.reconfigure("echo MinJobAge=3600 >>slurm.conf");
     let mut counts = Counts::default();
     let jobs = |options: &str| cluster.admin(&format!("squeue --noheader {options}"));
     let placed = || jobs("--states=running,configuring --format=%i");
-    for (round, end) in ROUNDS.into_iter().enumerate() {
+    for round in 0..ROUNDS {
+        let end = if has_crashes(round) { Cluster::kill } else { Cluster::stop };
         cluster.admin("touch /data/streaming");
         thread::scope(|scope| {
             scope.spawn(|| cluster.user("clinician", &stream(round, options)).succeeds());
@@ -93,11 +96,13 @@ fn count(cluster: &Cluster, options: &str) -> Counts {
              scontrol update JobId=$job StartTime=now
          done; ! squeue --noheader --format=%Q | grep -qvx 0",
     );
-    counts.ran_twice = [0, 1, 2].map(|round| {
+    let ran_twice = |round| {
         let outputs = format!("/data/public/{round}.*.out {}/{round}.*.out", cluster.store());
         let runs = cluster.admin(&format!("grep --no-filename --count ^ran {outputs}"));
         runs.lines().filter(|runs| runs.parse::<u32>().unwrap() > 1).count()
-    });
+    };
+    counts.ran_twice_after_stop = (0..ROUNDS).filter(|&it| !has_crashes(it)).map(ran_twice).sum();
+    counts.ran_twice_after_crash = (0..ROUNDS).filter(|&it| has_crashes(it)).map(ran_twice).sum();
     counts
 }
 

@@ -6,12 +6,14 @@ use std::process::{Child, Stdio};
 
 use sguard_e2e::{Cluster, quote, terminal};
 
-use crate::confined::with_jobs;
+use crate::baselines::with_empty_filters;
+use crate::confined::{PLAIN, with_jobs};
 use crate::measure::{medians, report};
 
 /// Two processes that run the same program differ by a few percent for as long as they live.
 const PROCESSES: usize = 90;
 const TURNS: usize = 20;
+const LEAST: f64 = 0.98;
 
 /// For each line that it reads, prints how often `work` runs in a second.
 const TIMER: &str = "
@@ -75,38 +77,40 @@ impl Drop for Worker {
 }
 
 pub fn in_a_job() -> bool {
-    let sides = with_jobs("--nodes=2");
+    let ([plain, confined], filtered) = (with_jobs("--nodes=2"), with_empty_filters());
+    let job = filtered.allocate("clinician", &format!("{PLAIN} --nodes=2"));
+    let sides = [plain, (filtered, job), confined];
     for (cluster, _) in &sides {
         let fill = "mkdir scans; for n in {0..15}; do head -c 64K /dev/urandom >scans/$n; done";
         cluster.admin(&format!("cd {}; {fill}", cluster.store()));
     }
     let figures = [
-        ("reading a store", "-N1 -n1", READ, 20, 0.98),
-        ("loopback, a stream", "-N1 -n1", STREAM, 20, 0.98),
-        ("loopback, 64 KiB at a time", "-N1 -n1", LOOPBACK, 300, 0.98),
-        ("MPI across two nodes", "-N2 -n2 --mpi=pmix", MPI, 40, 0.98),
+        ("reading a store", "-N1 -n1", READ, 20),
+        ("loopback, a stream", "-N1 -n1", STREAM, 20),
+        ("loopback, 64 KiB at a time", "-N1 -n1", LOOPBACK, 300),
+        ("MPI across two nodes", "-N2 -n2 --mpi=pmix", MPI, 40),
     ];
-    let met = figures.map(|(what, options, work, times, least)| {
+    let met = figures.map(|(what, options, work, times)| {
         let program =
             format!("import os, socket, sys, time\nrank, times = 0, {times}\n{work}{TIMER}");
         let ratios = [(); PROCESSES].map(|()| {
             let workers = sides.each_ref().map(|(cluster, job)| {
                 Worker::start(cluster, &format!("--jobid={job} {options}"), &program)
             });
-            let [plain, confined] = medians(&workers, TURNS, Worker::turn);
-            confined / plain
+            let [plain, filtered, confined] = medians(&workers, TURNS, Worker::turn);
+            [confined / plain, confined / filtered]
         });
-        let count = PROCESSES as f64;
-        let mean = ratios.iter().sum::<f64>() / count;
-        let squares: f64 = ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum();
-        let margin = 1.96 * (squares / (count - 1.0) / count).sqrt();
-        report(
-            &format!("{what} / without sguard"),
-            &format!("{mean:.3}"),
-            &format!(">= {least}"),
-            mean >= least,
-            &format!("+-{margin:.3} (95%), over {PROCESSES} pairs of processes"),
-        )
+        report_mean(&format!("{what} / without sguard"), ratios.map(|it| it[0]))
+            & report_mean(&format!("{what} / empty filters"), ratios.map(|it| it[1]))
     });
     !met.contains(&false)
+}
+
+fn report_mean(what: &str, ratios: [f64; PROCESSES]) -> bool {
+    let count = PROCESSES as f64;
+    let mean = ratios.iter().sum::<f64>() / count;
+    let squares: f64 = ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum();
+    let margin = 1.96 * (squares / (count - 1.0) / count).sqrt();
+    let detail = format!("+-{margin:.3} (95%), over {PROCESSES} sets of processes");
+    report(what, &format!("{mean:.3}"), &format!(">= {LEAST}"), mean >= LEAST, &detail)
 }

@@ -4,22 +4,28 @@ use std::time::Instant;
 
 use sguard_e2e::{Cluster, PHI};
 
-use crate::baselines::with_empty_spank_plugin;
+use crate::baselines::with_empty_hooks;
 use crate::measure::{ROUNDS, quantile, report, share, take_turns};
 
+const SETS_OF_CLUSTERS: usize = 4;
 const STARTS: usize = 5;
 
 pub fn throughput() -> bool {
-    let clusters = [Cluster::without_sguard(), with_empty_spank_plugin(), Cluster::start()];
     let by_hand = "--partition=secure --exclusive";
     let options = [by_hand, &format!("{by_hand} {PHI}"), PHI];
-    let turns = take_turns(&Vec::from_iter(clusters.iter().zip(options)), 2 * ROUNDS);
+    let mut turns = options.map(|_| Vec::new());
+    // Two clusters that are set up alike can differ by a percent, so each side gets several.
+    for _ in 0..SETS_OF_CLUSTERS {
+        let clusters = [Cluster::without_sguard(), with_empty_hooks(), Cluster::start()];
+        let taken = take_turns(&Vec::from_iter(clusters.iter().zip(options)), ROUNDS);
+        turns.iter_mut().zip(taken).for_each(|(all, more)| all.extend(more));
+    }
     let beside = |what: &str, baseline| {
         let (ratio, spread) = share(&turns[2], baseline);
         let what = format!("sbatch throughput / {what}");
         report(&what, &format!("{ratio:.3}"), ">= 0.98", ratio >= 0.98, &spread)
     };
-    beside("without sguard", &turns[0]) & beside("an empty SPANK plugin", &turns[1])
+    beside("without sguard", &turns[0]) & beside("empty hooks", &turns[1])
 }
 
 pub fn sandbox_start() -> bool {

@@ -42,10 +42,14 @@ pub fn run(cluster: &Cluster, is_over: &AtomicBool) -> BTreeMap<&'static str, u3
             pause();
             cluster.start_daemon(host, daemon);
         };
-        let what = match random(turn, 13) {
+        let what = match random(turn, 14) {
             _ if turn % 4 == 3 => {
                 start_faults += 1;
                 start_fault(cluster, start_faults - 1, node)
+            }
+            13 => {
+                step_clock(cluster, [1999, 2999][random((turn, 1), 2)]);
+                "steps of the clock"
             }
             12 => {
                 let stall =
@@ -113,4 +117,16 @@ fn start_fault(cluster: &Cluster, number: usize, one: &str) -> &'static str {
     thread::sleep(LASTS);
     nodes.iter().for_each(|node| cluster.repair_dir(node, dir, fault));
     names[usize::from(is_on_all)]
+}
+
+/// The sandbox shares the host's clock, so this moves the times in the snapshot instead. To the
+/// plugin, that is the same as a step of the clock since the daemon's last write.
+fn step_clock(cluster: &Cluster, year: u32) {
+    cluster.admin(&format!(
+        r#"pid=$(cat /run/sguard/sguard-controld.pid); kill -STOP $pid; trap 'kill -CONT $pid' EXIT
+        sed -Ei 's/(_at":")[0-9]+/\1{year}/g' /var/spool/slurmctld/sguard/controller.json; sleep 2
+        for class in public phi; do
+            runuser -u clinician -- sbatch --hold --parsable -o /dev/null --data-class=$class --wrap=true | xargs scancel
+        done"#
+    ));
 }
