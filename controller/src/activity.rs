@@ -45,9 +45,13 @@ impl LastRead {
         Self(Some((Instant::now(), before.clone())))
     }
 
+    pub fn age(&self) -> Duration {
+        self.0.as_ref().map_or(Duration::MAX, |(at, _)| at.elapsed())
+    }
+
     /// This and the other tests are true if there has been no read.
     pub fn is_older_than(&self, age: Duration) -> bool {
-        self.0.as_ref().is_none_or(|(at, _)| at.elapsed() >= age)
+        self.age() >= age
     }
 
     pub fn has_missed(&self, activities: &[Activity], now: &Totals) -> bool {

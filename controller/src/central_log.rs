@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use sguard_audit::event::Checkpoint;
 use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_audit_chain::local::{Anchors, enrolled_keys};
-use sguard_audit_chain::{Fault, Finding, HostReport, Trust, hosts, last_written, verify};
+use sguard_audit_chain::{Fault, HostReport, Trust, hosts, last_written, verify};
 use sguard_daemon::task::repeat;
 use sguard_daemon::{FailureLog, Wakeup};
 use sguard_policy::AuditSettings;
@@ -75,9 +75,8 @@ fn round(settings: &AuditSettings) -> io::Result<CentralLog> {
         Replace::DURABLE.write(file, &serde_json::to_vec(&anchors)?)?;
     }
     // A loss stays in the log and has its own alert. Here it would hide later tampering.
-    let is_counted = |it: &&Finding| !matches!(it.fault, Fault::Lost { .. });
     let count = |it: &HostReport| {
-        it.findings.iter().filter(is_counted).count() as u64 + it.findings_left_out
+        it.findings.iter().filter(|it| !it.is_counted_loss()).count() as u64 + it.findings_left_out
     };
     let hosts = reports.iter().map(|report| report.end.host.clone());
     Ok(CentralLog {

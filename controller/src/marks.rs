@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use anyhow::Result;
@@ -53,7 +53,6 @@ struct Running {
     entry: QueueEntry,
     /// The job's own mark before the question.
     mark: Option<Version>,
-    asked_at: Instant,
     read: LastRead,
 }
 
@@ -145,10 +144,10 @@ impl Marker {
     /// The jobs that may have ended, those that have waited longest first.
     fn due_jobs(&self, marked: &BTreeMap<JobId, JobMark>, totals: &Totals) -> Vec<JobId> {
         let waited = |(&job, &JobMark { version: (_, set_at), .. })| match self.running.get(&job) {
-            Some(Running { read, asked_at, .. }) => {
+            Some(Running { read, .. }) => {
                 let has_news = read.has_missed(&[Activity::JobEnds], totals);
                 read.is_older_than(if has_news { RECHECK } else { LONGEST_GAP })
-                    .then(|| (asked_at.elapsed(), job))
+                    .then(|| (read.age(), job))
             }
             None => {
                 // After a step of the clock, a job is asked about early rather than late.
@@ -170,8 +169,7 @@ impl Marker {
     fn remember(&mut self, entry: QueueEntry, totals: &Totals) {
         if entry.class().is_some_and(|class| self.classes.contains(&class)) {
             let mark = self.marks.get(&Mark::of_job(entry.uid, entry.id)).copied();
-            let (asked_at, read) = (Instant::now(), LastRead::after(totals));
-            self.running.insert(entry.id, Running { entry, mark, asked_at, read });
+            self.running.insert(entry.id, Running { entry, mark, read: LastRead::after(totals) });
         }
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use sguard_health::fleet::Fleet;
 use sguard_policy::{Demand, Fitness, Plan, Policy, Steering, UserFacts};
-use sguard_slurm::comment::{AVOIDED, STUDY, UNFIT, WAITING, WAITING_FOR_REPAIR};
+use sguard_slurm::comment::{AVOIDED, STUDY, UNFIT, waiting_note};
 use sguard_slurm::{Comment, WaitingJob, WaitingJobUpdate};
 use sguard_types::{ClassName, FaultyNode, FaultyNodes, Layout, Postures, Scope};
 
@@ -151,14 +151,11 @@ fn update_for(job: &WaitingJob, Plan { avoided, wait }: &Plan) -> Option<Waiting
     let has_our_hold = job.lacks_nodes() && job.has_user_hold;
     let is_held_by_others = job.is_held && !has_our_hold;
     let (mut update, mut comment) = (WaitingJobUpdate::default(), job.admin_comment.clone());
-    match wait.as_ref().filter(|_| job.is_pending) {
+    let wait = wait.as_ref().filter(|_| job.is_pending);
+    match wait {
         Some(_) if is_held_by_others => return None,
         Some(wait) => {
-            let note = format!(
-                "{}{}",
-                if wait.needs_hold { WAITING } else { WAITING_FOR_REPAIR },
-                wait.problem
-            );
+            let note = waiting_note(&wait.problem, wait.needs_hold);
             let is_news = !job.lacks_nodes() && !job.awaits_repair();
             update.notice = (is_news && !job.is_batch).then(|| format!("sguard: job {note}"));
             comment.set_note(Some(&note));
@@ -166,7 +163,7 @@ fn update_for(job: &WaitingJob, Plan { avoided, wait }: &Plan) -> Option<Waiting
         None if job.lacks_nodes() || job.awaits_repair() => comment.set_note(None),
         None => {}
     }
-    if wait.as_ref().is_some_and(|wait| wait.needs_hold) && job.is_pending {
+    if wait.is_some_and(|wait| wait.needs_hold) {
         update.hold = !has_our_hold;
     } else if job.is_pending {
         let excluded = &excluded_by_others(job) | avoided;

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use sguard_policy::{Admission, Demand, Plan, Reason, Steering, Wait};
-use sguard_slurm::comment::{AVOIDED, WAITING, WAITING_FOR_REPAIR};
+use sguard_slurm::comment::{AVOIDED, waiting_note};
 use sguard_slurm_plugin::JobDesc;
 use sguard_types::{Scope, host_list};
 
@@ -66,7 +66,7 @@ pub fn avoid(
     if needs_hold {
         job.hold();
     }
-    let note = format!("{}{problem}", if needs_hold { WAITING } else { WAITING_FOR_REPAIR });
+    let note = waiting_note(&problem, needs_hold);
     job.edit_admin_comment(|comment| comment.set_note(Some(&note)));
     Ok((!is_batch).then(|| format!("sguard: job {note}")))
 }

@@ -173,9 +173,7 @@ fn record_baseline(node: &Node, now: &Reading, reason: Option<&str>) -> Result<B
     let message = format!("{node} has a new baseline of {}{why}", counted(parts.len(), "part"));
     let step = InventoryStep::Baseline { parts: parts.clone(), reason: reason.map(String::from) };
     let event = Event::Inventory(Inventory { node: node.to_string(), step });
-    if admin::is_kept() {
-        admin::keep(admin::draft(event, Outcome::Success, message)?)?;
-    }
+    admin::record_durably(event, Outcome::Success, message)?;
     let baseline = Baseline { recorded_at: Timestamp::now(), parts, changes: Vec::new() };
     baseline.save()?;
     Ok(baseline)

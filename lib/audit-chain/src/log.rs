@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use sguard_state::paths::{ANCHORS_FILE, CENTRAL_DIR, LOCAL_DIR};
 
 use crate::local::{Anchors, keys_to_verify_with};
-use crate::{Anchor, Fault, HostReport, Keys, Trust, host_name, hosts, verify, verify_and};
+use crate::{Anchor, HostReport, Keys, Trust, host_name, hosts, verify, verify_and};
 
 /// Gives the hosts' directories. An empty directory must not verify, as a wiped log looks like that.
 pub fn require_log(dir: &Path) -> Result<Vec<PathBuf>> {
@@ -94,7 +94,7 @@ impl Log {
         })?;
         let is_intact = hosts.iter().all(|host| host.findings.is_empty());
         let mut findings = hosts.iter().flat_map(|host| &host.findings);
-        let is_whole = !self.is_part && findings.all(|it| matches!(it.fault, Fault::Lost { .. }));
+        let is_whole = !self.is_part && findings.all(|it| it.is_counted_loss());
         Ok(Verified { hosts, is_intact, is_whole })
     }
 }

@@ -29,6 +29,11 @@ pub fn record(event: Event, outcome: Outcome, message: String) -> io::Result<()>
     if is_kept() { note(draft(event, outcome, message)?) } else { Ok(()) }
 }
 
+/// Does what [`keep`] does, if this process can write to the audit log.
+pub fn record_durably(event: Event, outcome: Outcome, message: String) -> io::Result<()> {
+    if is_kept() { keep(draft(event, outcome, message)?) } else { Ok(()) }
+}
+
 /// A record in the admin's name, for the caller to complete, and to [`keep`] or [`note`].
 pub fn draft(event: Event, outcome: Outcome, message: String) -> io::Result<Record> {
     let mut record = Record::new(event, outcome, message)?;

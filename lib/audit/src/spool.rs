@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use jiff::Timestamp;
+use rustix::fs::{AtFlags, StatxFlags, statx};
 use rustix::io::Errno;
 use sguard_state::paths::{CENTRAL_DIR, LOCAL_DIR, SPOOL_DIR};
 use sguard_sys::fs::{at_path, ensure_dir, if_present};
@@ -75,13 +76,18 @@ impl SpoolFile {
                 opened => opened?,
             };
             match file.try_lock_shared() {
-                Ok(()) if file.metadata()?.nlink() > 0 => return Ok(file),
+                Ok(()) if has_name(&file)? => return Ok(file),
                 Ok(()) | Err(TryLockError::WouldBlock) => {}
                 Err(TryLockError::Error(error)) => return Err(error),
             }
         }
         Err(io::Error::new(io::ErrorKind::ResourceBusy, "another program keeps the spool locked"))
     }
+}
+
+/// It asks for no times, or the kernel would give the next write an exact one, and save the inode.
+fn has_name(file: &File) -> io::Result<bool> {
+    Ok(statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::NLINK)?.stx_nlink > 0)
 }
 
 /// Cuts off the `bytes` of a record that a full disk has taken only a part of, unless another

@@ -101,8 +101,8 @@ impl ConfinedJob<'_> {
 }
 
 /// Triggers automounts, which a confined job could not do later. Fails if a file server hangs.
-pub fn trigger_automounts(dirs: Vec<PathBuf>) -> io::Result<()> {
-    let failures = dir_check::failures(dirs, &Mounts::read()?, dir_check::Check::Answers)?;
+pub fn trigger_automounts(dirs: Vec<PathBuf>, mounts: &Mounts) -> io::Result<()> {
+    let failures = dir_check::failures(dirs, mounts, dir_check::Check::Answers)?;
     let mut hung = failures.into_iter().filter(|(_, it)| it.kind() == io::ErrorKind::TimedOut);
     hung.next().map_or(Ok(()), |(dir, error)| Err(failed("reach", &dir)(error)))
 }

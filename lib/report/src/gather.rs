@@ -195,7 +195,7 @@ impl Gatherer {
         let exceptions = &mut self.exceptions;
         let mut add = |kind, text| exceptions.add(Exception::new(kind, None, &host.end.host, text));
         // A loss has a record of its own, which counts only in its own period.
-        for finding in host.findings.iter().filter(|it| !matches!(it.fault, Fault::Lost { .. })) {
+        for finding in host.findings.iter().filter(|it| !it.is_counted_loss()) {
             add(Kind::BrokenChain, finding.to_string());
         }
         if let more @ 1.. = host.findings_left_out {

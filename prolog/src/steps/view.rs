@@ -13,6 +13,7 @@ use sguard_start_faults::StartFault;
 use sguard_state::format;
 use sguard_state::job_record::View;
 use sguard_state::status::Status;
+use sguard_sys::mount_table::Mounts;
 use sguard_sys::{disks, users};
 use sguard_types::{Access, Egress, Mode, Scope};
 use sguard_view::{Layer, ScratchMounts};
@@ -146,9 +147,10 @@ fn build(Setup { start, protections, record, stores, .. }: &mut Setup) -> Result
     let Some(view) = record.view else { return Ok(()) };
     if view.is_confined {
         let (keep, has_any_egress) = (&policy.confine.keep, protections.egress == Egress::Any);
-        trigger_automounts(keep.clone())?;
+        let mounts = Mounts::read()?;
+        trigger_automounts(keep.clone(), &mounts)?;
         // A home directory can have a file server of its own, and its name is not for other users.
-        let unreached = trigger_automounts(Vec::from_iter(users::home(job.uid)));
+        let unreached = trigger_automounts(Vec::from_iter(users::home(job.uid)), &mounts);
         unreached.map_err(|error| NotStarted::NotHere(error.to_string()))?;
         let job =
             ConfinedJob { record, gid: job.gid, node: node.name(), conf, keep, has_any_egress };

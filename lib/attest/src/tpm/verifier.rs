@@ -92,13 +92,7 @@ impl Verifier<'_> {
             ..NodeEvent::new(NodeStep::Enroll, self.node)
         });
         // The audit record comes before the enrolment.
-        if admin::is_kept() {
-            admin::keep(admin::draft(
-                event,
-                Outcome::Success,
-                format!("{} is {message}", self.node),
-            )?)?;
-        }
+        admin::record_durably(event, Outcome::Success, format!("{} is {message}", self.node))?;
         ensure_dir(&paths::enrolled_tpms(), 0o755)?;
         let text = serde_json::to_vec_pretty(&new)?;
         Replace::DURABLE.write_with(&self.file(), &text, Permissions::from_mode(0o644))?;

@@ -66,6 +66,13 @@ pub struct Finding {
     pub line: u64,
 }
 
+impl Finding {
+    /// The host itself has recorded that it lost records. Any other finding can mean tampering.
+    pub fn is_counted_loss(&self) -> bool {
+        matches!(self.fault, Fault::Lost { .. })
+    }
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let record = self.record;

@@ -1,6 +1,7 @@
 //! Where a store lies on this host.
 
 use std::collections::BTreeSet;
+use std::fs::Metadata;
 use std::io;
 use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound, PermissionDenied};
 use std::os::unix::fs::MetadataExt;
@@ -129,7 +130,9 @@ pub fn is_filled(dir: &Path) -> bool {
 
 /// Whether some directory above `path` can be entered only by root.
 pub fn is_behind_root(path: &Path) -> bool {
-    let is_roots =
-        |dir: &Path| dir.metadata().is_ok_and(|it| it.uid() == 0 && it.mode() & 0o011 == 0);
-    path.ancestors().skip(1).any(is_roots)
+    path.ancestors().skip(1).any(|dir| dir.metadata().is_ok_and(|it| admits_only_root(&it)))
+}
+
+pub(super) fn admits_only_root(dir: &Metadata) -> bool {
+    dir.uid() == 0 && dir.mode() & 0o011 == 0
 }

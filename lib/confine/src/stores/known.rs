@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -17,6 +16,7 @@ use sguard_state::{format, paths};
 use sguard_sys::dir_check;
 use sguard_sys::mount_table::Mounts;
 
+use super::finder::admits_only_root;
 use super::{Finder, is_filled};
 
 /// By the stores' locations in the policy.
@@ -213,7 +213,7 @@ fn is_behind_local_root(path: &Path, mounts: &Mounts) -> bool {
     let from_the_top = Vec::from_iter(path.ancestors().skip(1)).into_iter().rev();
     let local = from_the_top.take_while(|dir| !mounts.is_remote(dir));
     let mut dirs = local.map_while(|dir| dir.symlink_metadata().ok().filter(|it| it.is_dir()));
-    dirs.any(|it| it.uid() == 0 && it.mode() & 0o011 == 0)
+    dirs.any(|it| admits_only_root(&it))
 }
 
 /// Whether each entry of `dir` is one of `stores`, or a directory that holds only those.

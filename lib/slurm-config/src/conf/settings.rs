@@ -167,8 +167,7 @@ impl SlurmConf {
 
     /// Whether the host with this short name is the first controller.
     pub fn is_primary(&self, host: &str) -> bool {
-        let first = self.controller_hosts().next().and_then(|(name, _)| name.split('.').next());
-        first.is_none_or(|name| name == host || name == "localhost")
+        self.controller_hosts().next().is_none() || self.controller_index(host) == Some(0)
     }
 
     /// Names and addresses of slurmctld, primary and backup.
