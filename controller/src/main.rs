@@ -40,7 +40,6 @@ use sguard_state::daemon::Daemon;
 use sguard_state::{files, paths};
 use sguard_sys::users;
 
-use crate::remote_note::InFile;
 use crate::shared::Shared;
 use crate::snapshot::SnapshotWriter;
 
@@ -73,8 +72,7 @@ fn start() -> Result<File> {
     let host: &str = sguard_sys::host_name()?.leak();
 
     on_thread("audit", move || audit::chain_and_forward(&shared.common, &chain))?;
-    let note = InFile(paths::records_at_risk(&shared.conf, host));
-    on_thread("remote-note", move || sguard_daemon::remote_note::keep(&shared.common, &note))?;
+    on_thread("remote-note", || remote_note::keep(shared, host))?;
     on_thread("siem", || audit::forward_to_siem(&shared.common))?;
     // For the plugin. The first snapshot is written before systemd lets slurmctld start.
     on_thread("privacy", privacy::prepare(&shared.conf))?;

@@ -3,11 +3,18 @@
 use std::io;
 use std::path::PathBuf;
 
-use sguard_daemon::remote_note::RemoteNote;
-use sguard_state::files;
+use sguard_daemon::remote_note::{self, RemoteNote};
+use sguard_state::{files, paths};
 use sguard_sys::fs::{at_path, if_present};
 
-pub struct InFile(pub PathBuf);
+use crate::shared::Shared;
+
+/// `host` is this controller's name.
+pub fn keep(shared: &Shared, host: &str) {
+    remote_note::keep(&shared.common, &InFile(paths::records_at_risk(&shared.conf, host)));
+}
+
+struct InFile(PathBuf);
 
 impl RemoteNote for InFile {
     fn read(&self) -> io::Result<u64> {

@@ -27,7 +27,6 @@ use sguard_slurm::Node;
 use sguard_state::daemon::Daemon;
 
 use crate::config::ConfigFiles;
-use crate::remote_note::InComment;
 use crate::shared::Shared;
 
 /// Watches this node's GPUs and host, drains it for a fault, and returns it when the fault has passed.
@@ -65,9 +64,7 @@ fn start(arguments: Arguments) -> Result<File> {
     let (monitor, chain) = (&shared.monitor, own_chain()?);
 
     on_thread("audit", move || audit::chain_and_forward(&shared.common, &chain))?;
-    on_thread("remote-note", || {
-        sguard_daemon::remote_note::keep(&shared.common, &InComment(&monitor.node))
-    })?;
+    on_thread("remote-note", || remote_note::keep(shared))?;
     on_thread("config", || files.follow(shared))?;
     // From readings to faults.
     on_thread("gpus", || sources::sample_gpus(shared))?;

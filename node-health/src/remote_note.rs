@@ -2,12 +2,20 @@
 
 use std::io;
 
-use sguard_daemon::remote_note::RemoteNote;
+use sguard_daemon::remote_note::{self, RemoteNote};
 use sguard_slurm::comment::AT_RISK;
 use sguard_slurm::{Comment, Node};
 use sguard_types::drain::Change;
 
-pub struct InComment<'n>(pub &'n Node);
+use crate::shared::Shared;
+use crate::slurm::wait_for_turn;
+
+pub fn keep(shared: &Shared) {
+    wait_for_turn(shared.monitor.config().nodes);
+    remote_note::keep(&shared.common, &InComment(&shared.monitor.node));
+}
+
+struct InComment<'n>(&'n Node);
 
 impl RemoteNote for InComment<'_> {
     fn read(&self) -> io::Result<u64> {

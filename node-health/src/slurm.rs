@@ -14,6 +14,17 @@ use sguard_state::paths;
 
 use crate::shared::Shared;
 
+/// Spreads a request that all of a cluster's `nodes` may have to send at the same moment.
+pub fn wait_for_turn(nodes: usize) {
+    const DELAY_PER_NODE: Duration = Duration::from_millis(2);
+    std::thread::sleep(DELAY_PER_NODE.mul_f64(nodes as f64 * jitter()));
+}
+
+/// A random number from 0 to 1.
+fn jitter() -> f64 {
+    RandomState::new().hash_one(()) as f64 / u64::MAX as f64
+}
+
 /// Drains and resumes the node, and follows its quarantine.
 pub fn review(shared: &Shared) {
     let (monitor, mut schedule) = (&shared.monitor, Schedule::at_start());
@@ -40,14 +51,13 @@ struct Schedule {
     reviewed_at: Option<u64>,
     /// Since when there has been a fault that Slurm does not know of.
     unreported_since: Option<u64>,
-    /// A random number from 0 to 1, so that the nodes do not all ask at the same moment.
+    /// So that the nodes do not all ask at the same moment.
     jitter: f64,
 }
 
 impl Schedule {
     fn at_start() -> Self {
-        let jitter = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-        Self { reviewed_at: None, unreported_since: None, jitter }
+        Self { reviewed_at: None, unreported_since: None, jitter: jitter() }
     }
 
     fn after_review() -> Self {

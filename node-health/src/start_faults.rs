@@ -1,8 +1,6 @@
 //! Looks for faults that would keep jobs from starting, and tells Slurm when they come and go.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -15,11 +13,11 @@ use sguard_state::paths;
 use sguard_sys::thread::locked;
 
 use crate::shared::Shared;
+use crate::slurm::wait_for_turn;
 
 /// So that a policy with thousands of stores costs a node no more than a small one.
 const PAUSE_PER_STORE: Duration = Duration::from_millis(20);
-/// A file server can fail all nodes at once. These bound their requests to slurmctld together.
-const DELAY_PER_NODE: Duration = Duration::from_millis(2);
+/// A file server can fail all nodes at once. This bounds their requests to slurmctld together.
 const RECHECK_PER_NODE: Duration = Duration::from_millis(30);
 
 struct Task<'s> {
@@ -53,8 +51,7 @@ impl Task<'_> {
             return Ok(());
         }
         let (monitor, nodes) = (&self.shared.monitor, self.config.nodes as u32);
-        let chance = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-        thread::sleep((DELAY_PER_NODE * nodes).mul_f64(chance));
+        wait_for_turn(self.config.nodes);
         // After a boot. Without the partitions, a broken store would seem to stop no job.
         if faults.partitions.is_empty() {
             let partitions = monitor.node.state()?.partitions;

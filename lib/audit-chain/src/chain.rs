@@ -110,18 +110,28 @@ impl Chain {
     }
 
     /// Notes on the disk how many records are only in `memory`, which needs no free block.
-    /// After a reboot, it first counts those of the last note as lost. Gives the number that it noted.
-    pub fn guard_against_reboot(&self, memory: &MemorySpool) -> io::Result<u64> {
+    /// After a reboot, it first counts those of the last note as lost.
+    pub fn guard_against_reboot(&self, memory: &MemorySpool) -> io::Result<()> {
         let (_lock, path) = (self.lock()?, &self.at_risk_file);
-        let noted = if_present(path.metadata()).map_err(at_path(path))?.map(|it| it.len());
+        let noted = self.noted_at_risk()?;
         memory.prepare(noted.unwrap_or(0))?;
         let at_risk = memory.at_risk()?;
-        if noted != Some(at_risk) {
-            let file = Owners::US.place_of(path).and_then(|(dir, name)| dir.open_or_create(name));
-            let note = |file: File| file.set_len(at_risk).and_then(|()| file.sync_all());
-            file.and_then(note).map_err(at_path(path))?;
+        if noted == Some(at_risk) {
+            return Ok(());
         }
-        Ok(at_risk)
+        let note = |file: File| {
+            file.set_len(at_risk)?;
+            // A number that is only in the kernel's cache must not pass for one on the disk.
+            file.sync_all().inspect_err(|_| drop(file.set_len(noted.unwrap_or(0))))
+        };
+        let file = Owners::US.place_of(path).and_then(|(dir, name)| dir.open_or_create(name));
+        file.and_then(note).map_err(at_path(path))
+    }
+
+    /// The number that [`Self::guard_against_reboot`] has last noted, in this boot or an earlier one.
+    pub fn noted_at_risk(&self) -> io::Result<Option<u64>> {
+        let found = if_present(self.at_risk_file.metadata()).map_err(at_path(&self.at_risk_file));
+        Ok(found?.map(|it| it.len()))
     }
 
     fn noted_as_chained(&self) -> io::Result<Option<String>> {

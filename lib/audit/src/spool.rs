@@ -85,7 +85,8 @@ impl SpoolFile {
     }
 }
 
-/// It asks for no times, or the kernel would give the next write an exact one, and save the inode.
+/// Asks only for the link count. Once a file's times have been read, Linux 6.13 and later update
+/// its inode at the next write, which slows each append.
 fn has_name(file: &File) -> io::Result<bool> {
     Ok(statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::NLINK)?.stx_nlink > 0)
 }

@@ -37,7 +37,8 @@ pub fn chain_and_forward(common: &Common, chain: &Chain) {
             open.keep_up(&settings, Rotate::IfDue)
         }));
         let guarded = guarding.check(chain.guard_against_reboot(&memory));
-        guarded.inspect(|&noted| common.at_risk_on_disk.store(noted, Ordering::Relaxed));
+        let on_disk = chain.noted_at_risk().ok().flatten();
+        common.at_risk_on_disk.store(on_disk.unwrap_or(0), Ordering::Relaxed);
         let forwarded = forwarding.check(chain.forward(socket, &queue_dirs));
         metrics.update(|it| it.is_chain_failing = chained.and(guarded).is_none());
         metrics.update(|it| it.is_forward_failing = forwarded.is_none());

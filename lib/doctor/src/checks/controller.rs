@@ -59,10 +59,12 @@ pub fn snapshot(site: &Site, found: &mut Findings) {
 }
 
 pub fn faulty_nodes(site: &Site, found: &mut Findings) {
-    let faulty = match read_snapshot(&paths::snapshot(site.conf.state_save_location())) {
+    let mut faulty = match read_snapshot(&paths::snapshot(site.conf.state_save_location())) {
         Ok(snapshot) => snapshot.faulty_nodes.by_name,
         Err(cause) => return found.not_checked(cause, "start sguard-controld"),
     };
+    // A node that has only sent one job back names no cause, and has no fault.
+    faulty.retain(|_, node| !node.cause.is_empty());
     let remedy = "fix the cause; the node then takes those jobs again by itself";
     for (name, node) in faulty.iter().take(MOST_SHOWN) {
         found.warning(format!("{name} {}", node.cause), remedy);

@@ -165,6 +165,8 @@ fn a_job_whose_home_hangs_on_one_node_goes_to_another_and_that_node_keeps_its_ot
     cluster.pending_with(job, "could not start on secure1: cannot reach /home/clinician");
     cluster.until(&format!("scontrol show job {job} | grep ExcNodeList=secure1"));
     assert!(!cluster.admin("scontrol show node secure1").contains("clinician"));
+    until_controller_knows(&cluster, "by_name.:{.secure1");
+    assert!(!cluster.admin("sguard doctor --only faulty-nodes").contains("secure1"));
     assert_eq!(
         cluster.srun("analyst", "--data-class=finance -w secure1", "hostname").succeeds(),
         "secure1"
