@@ -7,6 +7,7 @@ use sguard_incident::quarantine;
 use sguard_monitor::health_file;
 use sguard_slurm::Node;
 use sguard_state::job_record::RecordFile;
+use sguard_types::drain::UNTIL_REPAIRED;
 use sguard_types::{ClassName, Run};
 use sguard_wipe::{deletion, pending};
 
@@ -41,6 +42,10 @@ impl Row {
             failure,
         }
     }
+
+    fn awaits_repair(&self) -> bool {
+        self.failure.as_ref().is_some_and(|why| why.ends_with(UNTIL_REPAIRED))
+    }
 }
 
 pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
@@ -59,6 +64,11 @@ pub fn show(node: &Node, out: &mut Output) -> Result<bool> {
     lines.extend(faults.iter().map(ToString::to_string));
     lines.push(match &slurm_error {
         None if is_clean => format!("sguard: no wipe is outstanding on {node}"),
+        None if rows.iter().all(Row::awaits_repair) => {
+            format!(
+                "sguard: {node} is dirty; sguard-healthd finishes the clean-up after the repair"
+            )
+        }
         None => format!("sguard: {node} is dirty; `sguard wipe` finishes the clean-up"),
         Some(error) => format!("sguard: cannot tell which of {node}'s jobs are over: {error}"),
     });

@@ -155,8 +155,12 @@ pub(crate) fn is_waiting(file: &Path) -> bool {
 /// The first of the log's directories whose disk is down to its reserve. While there is one,
 /// jobs that need a record are refused.
 pub fn full_dir(with_central: bool) -> Option<&'static str> {
-    let mut dirs = [SPOOL_DIR, LOCAL_DIR].into_iter().chain(with_central.then_some(CENTRAL_DIR));
-    dirs.find(|dir| is_down_to_reserve(dir.as_ref()))
+    log_dirs(with_central).find(|dir| is_down_to_reserve(dir.as_ref()))
+}
+
+/// The directories in which this host keeps audit records.
+pub fn log_dirs(with_central: bool) -> impl Iterator<Item = &'static str> {
+    [SPOOL_DIR, LOCAL_DIR].into_iter().chain(with_central.then_some(CENTRAL_DIR))
 }
 
 pub(crate) fn is_down_to_reserve(dir: &Path) -> bool {

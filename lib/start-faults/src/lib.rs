@@ -76,7 +76,7 @@ impl StartFault {
     /// The entry, and the jobs that the fault keeps off the node.
     pub fn message(&self) -> String {
         match self.scopes.is_empty() {
-            true => format!("{}; no job here needs it", self.entry()),
+            true => format!("{}; that stops no job here", self.entry()),
             false => format!("{}; the node takes no {}", self.entry(), jobs_in(&self.scopes)),
         }
     }

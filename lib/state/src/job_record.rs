@@ -200,7 +200,7 @@ impl RecordFile {
             file.lock()?;
             Ok((file.metadata()?.nlink() > 0).then_some(EndedRecord { run: self.run, file }))
         };
-        claim().map_err(failed::<io::Error>("read", &path))
+        claim().map_err(failed::<io::Error>("write", &path))
     }
 
     pub fn is_being_cleaned(self) -> bool {

@@ -3,12 +3,15 @@
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
+use sguard_audit::MemorySpool;
 use sguard_audit_chain::local::enrolled_keys;
 use sguard_state::daemon::Daemon;
 use sguard_state::files::check_trusted;
-use sguard_state::paths::{self, CENTRAL_DIR, SYSLOG_SOCKET};
+use sguard_state::paths::{self, CENTRAL_DIR, MEMORY_SPOOL_DIR, SYSLOG_SOCKET};
+use sguard_sys::dir_check::{self, Check::TakesWrites};
+use sguard_sys::mount_table::Mounts;
 use sguard_sys::users;
-use sguard_types::text::listed;
+use sguard_types::text::{counted, listed};
 
 use crate::{Findings, Site};
 
@@ -30,6 +33,18 @@ pub fn disk(site: &Site, found: &mut Findings) {
     if let Some(dir) = sguard_audit::full_dir(site.is_controller) {
         let remedy = "free some space, but delete no part of the audit log";
         found.error(format!("the disk of {dir} is full"), remedy);
+    } else {
+        let dirs = sguard_audit::log_dirs(site.is_controller).map(PathBuf::from).collect();
+        let failures = Mounts::read().and_then(|it| dir_check::failures(dirs, &it, TakesWrites));
+        for (dir, error) in found.require(failures, "fix the cause").into_iter().flatten() {
+            found.error(format!("{} cannot be written: {error}", dir.display()), "repair the disk");
+        }
+    }
+    if let Ok(count @ 1..) = MemorySpool::of_host().at_risk() {
+        found.warning(
+            format!("a reboot would take {} from memory", counted(count, "audit record")),
+            format!("if the repair needs a reboot, first copy {MEMORY_SPOOL_DIR} to another host"),
+        );
     }
 }
 

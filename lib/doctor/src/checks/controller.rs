@@ -11,6 +11,7 @@ use sguard_audit_chain::local::enrolled_keys;
 use sguard_policy_file::snapshot::{is_untrusted, read_snapshot};
 use sguard_setup::MOST_SHOWN;
 use sguard_setup::slurm_files::prolog_flag_faults;
+use sguard_state::daemon::Daemon;
 use sguard_state::paths;
 use sguard_sys::thread::poll;
 use sguard_types::text::{counted, listed};
@@ -59,9 +60,12 @@ pub fn snapshot(site: &Site, found: &mut Findings) {
 }
 
 pub fn faulty_nodes(site: &Site, found: &mut Findings) {
+    if !Daemon::Controld.is_running().unwrap_or(false) {
+        return found.not_checked("only sguard-controld knows the nodes' faults", "start it");
+    }
     let mut faulty = match read_snapshot(&paths::snapshot(site.conf.state_save_location())) {
         Ok(snapshot) => snapshot.faulty_nodes.by_name,
-        Err(cause) => return found.not_checked(cause, "start sguard-controld"),
+        Err(cause) => return found.not_checked(cause, "see sguard-controld's log"),
     };
     // A node that has only sent one job back names no cause, and has no fault.
     faulty.retain(|_, node| !node.cause.is_empty());

@@ -72,7 +72,7 @@ pub const CHECKS: &[Check] = &[
     Check("rsyslog", CONTROLLERS_AND_NODES, Root, audit::rsyslog,
         "rsyslog accepts audit records"),
     Check("audit-disk", CONTROLLERS_AND_NODES, Root, audit::disk,
-        "the audit log has free disk space"),
+        "the audit log's disks have free space, and take writes"),
 
     Check("slurmctld", CONTROLLERS, Anybody, controller::slurmctld,
         "slurmctld is running with sguard's settings"),
@@ -168,7 +168,9 @@ impl Check {
             "audit-disk" | "central-log" | "audit-keys" => {
                 Limit::usual("the disk of the audit log")
             }
-            "snapshot" | "grants" => Limit::usual("the file system of StateSaveLocation"),
+            "snapshot" | "faulty-nodes" | "grants" => {
+                Limit::usual("the file system of StateSaveLocation")
+            }
             "scratch" => Limit::usual("the file system of scratch"),
             "gpu-driver" | "posture" | "inventory" => {
                 Limit::usual("the GPU driver or another device")

@@ -8,9 +8,10 @@ use rustix::fs::{Access, access};
 use sguard_gpu::worker;
 use sguard_policy_file::site_command;
 use sguard_setup::MOST_SHOWN;
-use sguard_state::job_record;
+use sguard_state::job_record::{self, RecordFile};
 use sguard_types::Scratch;
 use sguard_types::text::quoted;
+use sguard_wipe::pending;
 use sguard_wipe::scratch::ScratchRequest;
 
 use crate::{Findings, Site};
@@ -75,10 +76,12 @@ pub fn site_commands(site: &Site, found: &mut Findings) {
 pub fn clean(_: &Site, found: &mut Findings) {
     let records =
         found.require(job_record::list(), "fix the directory; until then no job runs here");
-    for stored in records.into_iter().flatten().filter(|stored| stored.has_ended) {
+    // On a read-only disk, a record cannot even be marked as ended.
+    let is_dirty = |it: &RecordFile| it.has_ended || pending::failure(it.run).is_some();
+    for stored in records.into_iter().flatten().filter(is_dirty) {
         found.error(
             format!("the wipe after job {} has failed, or is still running", stored.run.job),
-            "see the cause with `sguard status`, fix it, and run `sguard wipe`",
+            "`sguard status` shows the cause, and what finishes the wipe",
         );
     }
 }
@@ -87,10 +90,9 @@ pub fn start_faults(site: &Site, found: &mut Findings) {
     let (Some(node), Ok(policy)) = (&site.node, &site.policy) else { return found.no_policy() };
     let faults =
         found.require(sguard_start_faults::admin::look_at_disks(node, policy), "fix the cause");
-    // The check `audit-disk` names a full disk that stops no job.
-    let is_log_full = sguard_audit::full_dir(false).is_some();
+    // Only the audit log's disk can fail without stopping a job, and `audit-disk` names that.
     let all = faults.iter().flat_map(|it| it.all());
-    for fault in all.filter(|it| !(is_log_full && it.scopes.is_empty())).take(MOST_SHOWN) {
+    for fault in all.filter(|it| !it.scopes.is_empty()).take(MOST_SHOWN) {
         found.error(
             fault.message(),
             "fix the cause; the node then takes those jobs again by itself",

@@ -1,7 +1,7 @@
 //! Picks the scratch method for a job, and the paths of its scratch.
 
 use std::collections::VecDeque;
-use std::io;
+use std::{io, slice};
 
 use sguard_policy::ScratchSettings;
 use sguard_state::files::check_trusted;
@@ -52,7 +52,14 @@ impl<'a> ScratchRequest<'a> {
 
     pub fn candidates(self, run: Run, is_confined: bool) -> io::Result<Candidates<'a>> {
         let untried = self.usable_methods()?.into();
-        Ok(Candidates { request: self, run, is_confined, untried, failures: Vec::new() })
+        Ok(Candidates {
+            request: self,
+            run,
+            is_confined,
+            untried,
+            failures: Vec::new(),
+            no_space: None,
+        })
     }
 }
 
@@ -64,11 +71,13 @@ pub struct Candidates<'a> {
     is_confined: bool,
     untried: VecDeque<Probed>,
     failures: Vec<String>,
+    /// The first of those that was for lack of space.
+    no_space: Option<String>,
 }
 
 impl Candidates<'_> {
     /// Creates only the directory that holds all scratch. When no method is left, the error says
-    /// why each one failed.
+    /// why each one failed. A full disk fails one after the other, so that is said once.
     pub fn plan_next(&mut self) -> io::Result<ScratchDir> {
         while let Some(probed) = self.untried.pop_front() {
             match probed.and_then(|method| self.plan(method)) {
@@ -76,12 +85,17 @@ impl Candidates<'_> {
                 Err(error) => self.failures.push(error.to_string()),
             }
         }
-        Err(self.request.unmet(&self.failures))
+        Err(self.request.unmet(self.no_space.as_ref().map_or(&self.failures, slice::from_ref)))
     }
 
     /// Notes why a planned scratch could not be created, and removes all of it.
     pub fn discard(&mut self, scratch: &ScratchDir, error: io::Error) -> io::Result<()> {
-        self.failures.push(of_method(scratch.method())(error).to_string());
+        let is_full = error.kind() == io::ErrorKind::StorageFull;
+        let failure = of_method(scratch.method())(error).to_string();
+        if is_full {
+            self.no_space.get_or_insert_with(|| failure.clone());
+        }
+        self.failures.push(failure);
         destroy(scratch)?;
         methods::leftover(scratch).map_or(Ok(()), |leftover| tree::remove(&leftover))
     }

@@ -271,8 +271,13 @@ fn records_that_a_reboot_takes_from_a_host_with_a_read_only_disk_are_a_finding()
             cluster.admin(note).parse().ok().filter(|&count| count == waiting())
         });
 
+        let said = ["/var/spool/sguard cannot be written: Read-only", "a reboot would take"];
+        cluster.on(host, "sguard doctor --only audit-disk").fails_with(&said);
+
         // A restart of the daemon alone loses nothing.
         cluster.kill(host, &pid_file);
+        let shown = cluster.admin("sguard doctor --only faulty-nodes");
+        assert_eq!(shown.contains("not checked"), host == "controller", "{shown}");
         cluster.start_daemon(host, daemon);
         cluster.metric(host, &["sguard_audit_lost_records_total 0"]);
 

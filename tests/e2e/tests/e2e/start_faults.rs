@@ -107,6 +107,7 @@ fn a_job_that_meets_a_fault_first_runs_elsewhere_and_the_queue_does_not_follow_i
             [(); 3].map(|()| cluster.submit("clinician", &format!("--no-requeue {PHI_JOB}")));
         cluster.wait_for_reason("secure1", cause);
         cluster.pending_with(jobs[0], "requeued: it could not start on secure1");
+        assert_eq!(cluster.job(jobs[0], "admin_comment").matches(cause).count(), 1);
         for job in jobs {
             cluster.bring_back(job, &format!("test -s /vault/trial/ran.{job}"));
             assert_eq!(cluster.admin(&format!("cat /vault/trial/ran.{job}")), "secure2");
@@ -182,6 +183,10 @@ fn a_node_whose_disk_turns_read_only_under_a_job_is_wiped_and_returns_after_the_
         cluster.break_dir("secure1", dir, ReadOnly);
         cluster.cancel(job);
         cluster.wait_for_reason("secure1", &format!("wipe failed for job {job}"));
+        cluster
+            .on("secure1", "sguard status")
+            .fails_with(&["sguard-healthd finishes the clean-up"]);
+        cluster.on("secure1", "sguard doctor --only clean").fails_with(&[&format!("job {job}")]);
         if dir == RECORDS {
             // The disk is unmounted for its repair, which takes the job's record out of sight.
             cluster.on("secure1", &format!("mount -t tmpfs -o mode=700 none {dir}")).succeeds();
