@@ -1,6 +1,7 @@
 //! PrologSlurmctld: the decision at the start, before any node is involved. It runs as SlurmUser.
 
 use std::process::ExitCode;
+use std::thread;
 
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
@@ -8,7 +9,7 @@ use sguard_audit::event::{GrantEvent, GrantStep};
 use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_policy::{Admission, Policy, Reason};
 use sguard_policy_file::snapshot::PLUGIN_SPOOL;
-use sguard_slurm::{QueueEntry, ScriptEnv, comment, patiently};
+use sguard_slurm::{QueueEntry, ScriptEnv, comment, patiently, release};
 use sguard_slurm_config::SlurmConf;
 use sguard_state::files;
 use sguard_state::running::{Mark, SensitiveJob};
@@ -35,6 +36,9 @@ fn run() -> Result<()> {
     // A failure here shows again when a sensitive job's marks are set.
     let unfinished = Mark::of_prolog(job.job);
     let _ = files::open_or_create(&unfinished.0);
+    if job.restart > Some(0) {
+        thread::sleep(release::pause_after_requeue());
+    }
     let decided = admit_or_stop(job);
     let _ = unfinished.clear();
     decided

@@ -10,8 +10,7 @@ use sguard_start_faults::StartFault;
 use sguard_start_faults::probe::{NO_JOB_RECORD, NO_POLICY};
 use sguard_state::files::{check_conf, check_trusted};
 use sguard_state::job_record::{GpuWipe, ImageCheck, JobRecord, Verdict};
-use sguard_types::text::printable;
-use sguard_types::{Mode, Protections, Run, Scope};
+use sguard_types::{Mode, Protections, Scope};
 
 use crate::background::beside;
 use crate::decision::{self, stamp_of};
@@ -25,10 +24,16 @@ use crate::{Start, epilog, gpus, posture, steps};
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let loaded = sguard_policy_file::load_on_node();
     let policy = loaded.as_ref().ok();
-    let mut record = new_record(job, policy);
+    let mut record = start_record::new_record(job, policy);
     let stop = |record: &JobRecord, is_on_record, reason: &NotStarted| {
         let stopped = Stop { record, node, policy, is_on_record }.job(reason);
         stopped.inspect_err(|error| eprintln!("sguard: cannot stop the job: {error}")).is_ok()
+    };
+
+    let stop_without_job_record = |reason: NotStarted| {
+        let is_stopped = stop(&record, false, &reason);
+        start_record::write_refusal(job, node, policy, reason);
+        is_stopped
     };
 
     let conf = match require_spank_plugin(record.mode) {
@@ -37,7 +42,7 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
             // Without DeferBatch, the script could start before the requeue has reached the node.
             let is_deferred =
                 SlurmConf::here().is_ok_and(|it| it.lists("PrologFlags", "DeferBatch"));
-            let is_stopped = stop(&record, false, &for_all(NO_PLUGIN, &error)) && is_deferred;
+            let is_stopped = stop_without_job_record(for_all(NO_PLUGIN, &error)) && is_deferred;
             return if is_stopped { Ok(()) } else { Err(drain_for(job, NO_PLUGIN, error)) };
         }
     };
@@ -48,7 +53,7 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
         Err(Unfinished::Dirty(dirty)) => {
             let reason = NotStarted::Drained(dirty.fault.trim_end_matches(':').into());
             let is_drained = dirty.drain(node).drained.is_ok();
-            return if stop(&record, false, &reason) && is_drained { Ok(()) } else { Err(dirty) };
+            return if stop_without_job_record(reason) && is_drained { Ok(()) } else { Err(dirty) };
         }
     };
     // After the clean-up, which wipes nothing on a quarantined node: this finds the quarantine.
@@ -190,19 +195,4 @@ fn check_slurm_files(conf: &SlurmConf, record: &JobRecord) -> Result<(), NotStar
 
 fn drain_for(job: &ScriptEnv, fault: &str, error: impl Display) -> Cause {
     Cause { fault: fault.into(), detail: format!(": {error}"), job: Some(job.job) }
-}
-
-fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
-    let mut record =
-        JobRecord::new(Run { job: job.job, restart: job.restart.unwrap_or(0) }, job.uid);
-    record.user.clone_from(&job.user);
-    record.sluid.clone_from(&job.sluid);
-    record.gpus.clone_from(&job.gpus);
-    record.account = job.account.as_ref().map(|name| printable(name, 64));
-    record.submission = stamp_of(job).map(|stamp| stamp.submission.clone());
-    record.class = stamp_of(job).and_then(|stamp| stamp.class.clone());
-    if policy.is_some_and(|policy| !policy.enforces_any()) {
-        record.mode = stamp_of(job).map_or(Mode::Observe, |stamp| stamp.mode);
-    }
-    record
 }

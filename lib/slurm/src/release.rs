@@ -1,5 +1,7 @@
 //! The installed release of Slurm, and the settings in slurm.conf that depend on it.
 
+use std::time::Duration;
+
 use sguard_slurm_config::SlurmConf;
 
 use crate::{Error, command};
@@ -28,6 +30,14 @@ pub fn scripts<'a>(conf: &'a SlurmConf, key: &str) -> Vec<&'a str> {
         true => conf.all(key).collect(),
         false => Vec::from_iter(conf.get(key)),
     }
+}
+
+/// How long a requeued job has to wait beyond Slurm's own pause, so that no node skips its prolog.
+///
+/// slurmd skips the prolog of a job that it still remembers. Slurm's pause ends one second after
+/// slurmd may forget the job, but before 23.02 slurmd forgets jobs at most once in two seconds.
+pub fn pause_after_requeue() -> Duration {
+    if is_at_least(Release(23, 2)) { Duration::ZERO } else { Duration::from_secs(2) }
 }
 
 /// The release that renamed the `job_container` plugins to `namespace`.

@@ -118,12 +118,7 @@ pub fn run() {
     );
     faults::NODES.iter().for_each(|node| cluster.assert_clean(node));
 
-    let report = "sguard report --from 2020-01-01 --to $(date -u +%F) --json";
-    cluster.until(&format!(
-        "{report} >/tmp/report || {{ sguard audit verify; false; }} >/var/log/slurm/verify.log"
-    ));
-    let totals =
-        serde_json::from_str::<Value>(&cluster.admin("cat /tmp/report")).unwrap()["totals"].take();
+    let totals = report_without_exceptions(&cluster)["totals"].take();
     let sensitive = accepted.values().filter(|class| *class == "phi").count() as u64;
     assert!(
         totals["jobs"].as_u64() >= Some(accepted.len() as u64)
@@ -139,4 +134,26 @@ pub fn run() {
         "ok   none in a wrong place, no crash, {} receipts and none missing, {} records verify",
         totals["receipts"], totals["records_verified"]
     );
+}
+
+/// The last records take a while to arrive, and until then the report has exceptions.
+fn report_without_exceptions(cluster: &Cluster) -> Value {
+    let started = Instant::now();
+    loop {
+        let ran =
+            cluster.on("controller", "sguard report --from 2020-01-01 --to $(date -u +%F) --json");
+        let report: Value = serde_json::from_str(&ran.stdout).unwrap();
+        if ran.status == 0 {
+            return report;
+        }
+        if started.elapsed() > Duration::from_secs(60) {
+            let jobs =
+                report["exceptions"].as_array().unwrap().iter().filter_map(|it| it["job"].as_u64());
+            jobs.take(3).for_each(|job| {
+                println!("{}", cluster.admin(&format!("sguard audit show --job {job}")))
+            });
+            panic!("the report has exceptions: {:#}", report["exceptions"]);
+        }
+        thread::sleep(Duration::from_secs(2));
+    }
 }

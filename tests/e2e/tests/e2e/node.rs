@@ -108,6 +108,7 @@ fn a_node_on_which_the_spank_plugin_is_optional_drains() {
             .contains("required PATH/spank_sguard.so")
     );
     cluster.pending_with(job, "spank_sguard.so");
+    assert_eq!(cluster.record("start", "spank_sguard.so")["event.outcome"], "failure");
     cluster.admin("test ! -e ran; sed -i s/^optional/required/ /etc/slurm/plugstack.conf");
     cluster.retry_on("open1");
     cluster.bring_back(job, "test -e ran");

@@ -180,6 +180,22 @@ fn requeue_with_no_epilog(prolog: &str) {
 }
 
 #[test]
+fn a_busy_node_skips_the_prolog_of_no_job_that_has_waited_out_its_requeue() {
+    let cluster = Cluster::start();
+    cluster.reconfigure("echo AuthInfo=cred_expire=5 >>slurm.conf");
+    let script = "touch up.$SLURM_JOB_ID; test \"$SLURM_RESTART_COUNT\" || sleep 600";
+    let options = format!("-D /data/public -w open1 --mem=100 --wrap='{script}'");
+    let jobs = [(); 3].map(|()| cluster.submit("student", &options));
+    cluster.until("test $(ls /data/public/up.* | wc -l) = 3");
+    // Each step has slurmd look for jobs to forget, which it does at most once in two seconds.
+    cluster.submit("student", "-w open1 --mem=100 --wrap='while srun true; do sleep 0.1; done'");
+    // A second apart, so that one of them comes back at the worst moment.
+    jobs.iter().for_each(|job| drop(cluster.admin(&format!("scontrol requeue {job}; sleep 1"))));
+    let ends = jobs.map(|job| [cluster.finish(job), cluster.job(job, "RestartCnt")]);
+    assert_eq!(ends, [["COMPLETED", "1"]; 3]);
+}
+
+#[test]
 fn a_resumed_node_takes_no_job_until_the_failed_wipe_is_made_good() {
     let cluster = Cluster::start();
     let first = cluster.marked_job("phi", "secure1");
@@ -198,6 +214,9 @@ fn a_resumed_node_takes_no_job_until_the_failed_wipe_is_made_good() {
     let next = cluster.submit("clinician", next_job);
     cluster.pending_with(next, &format!("its node is out of service ({failed})"));
     cluster.wait_for_reason("secure1", &failed);
+    cluster.until(
+        "sguard-sandbox on secure1 -- grep 'refused: its node is out' /var/spool/sguard/root.jsonl",
+    );
     cluster.cancel(next);
     cluster.admin("test ! -e /vault/trial/ran; sguard-sandbox inject secure1 none");
     cluster.undrain("secure1");
