@@ -9,7 +9,6 @@ use crate::confined::wait_until_idle;
 use crate::measure::{medians, report};
 
 const TASKS: usize = 200;
-const ROUNDS: usize = 3;
 const EXCLUSIVE: &str = "--partition=secure --exclusive";
 const HOOKS: [&str; 3] = ["prolog-ctld", "prolog", "epilog"];
 
@@ -23,22 +22,28 @@ fn seconds(cluster: &Cluster, options: &str) -> Vec<f64> {
     vec![crate::measure::milliseconds(&shown)[0] / 1e3]
 }
 
-pub fn times() -> bool {
-    let (plain, empty, guarded) = (Cluster::without_sguard(), with_empty_hooks(), Cluster::start());
-    // The simulator wipes its GPUs with the host's own cores, which a real GPU does not.
-    let unwiped = Cluster::with_phi("gpu_wipe = false", "");
-    let measure = |what: &str, guarded: &Cluster, [bare, own]: [&str; 2], most: f64| {
-        let sides = [(&plain, bare), (&empty, bare), (guarded, own)];
-        let [plain, empty, guarded] = medians(&sides, ROUNDS, |(cluster, it)| seconds(cluster, it));
-        let (ratio, of_hooks) = (guarded / plain, guarded / empty);
-        let detail = format!(
-            "medians {guarded:.1} s and {plain:.1} s; {of_hooks:.2} of empty hooks ({empty:.1} s)"
-        );
-        report(what, &format!("{ratio:.2}"), &format!("<= {most}"), ratio <= most, &detail)
+/// The options are those for the baselines, and those for `guarded`.
+fn compare(what: &str, guarded: Cluster, [bare, own]: [&str; 2], rounds: usize, most: f64) -> bool {
+    let sides = [(Cluster::without_sguard(), bare), (with_empty_hooks(), bare), (guarded, own)];
+    let [plain, empty, guarded] = medians(&sides, rounds, |(cluster, it)| seconds(cluster, it));
+    let beside = |name: &str, baseline: f64| {
+        let (ratio, detail) =
+            (guarded / baseline, format!("medians {guarded:.1} s and {baseline:.1} s"));
+        let (what, target) = (format!("{what} / {name}"), format!("<= {most}"));
+        report(&what, &format!("{ratio:.2}"), &target, ratio <= most, &detail)
     };
-    measure("array of ordinary jobs / plain Slurm", &guarded, ["", ""], 1.05)
-        & measure("array of phi jobs / plain --exclusive", &guarded, [EXCLUSIVE, PHI], 1.5)
-        & measure("the same without the simulated GPUs' wipe", &unwiped, [EXCLUSIVE, PHI], 1.5)
+    beside("plain Slurm", plain) & beside("empty hooks", empty)
+}
+
+pub fn ordinary() -> bool {
+    compare("array of ordinary jobs", Cluster::start(), ["", ""], 9, 1.05)
+}
+
+pub fn phi() -> bool {
+    // The simulator wipes its GPUs with the host's own cores, which a real GPU does not.
+    let unwiped = || Cluster::with_phi("gpu_wipe = false", "");
+    compare("array of phi jobs", Cluster::start(), [EXCLUSIVE, PHI], 3, 1.5)
+        & compare("the same with no GPU wipe", unwiped(), [EXCLUSIVE, PHI], 3, 1.5)
 }
 
 /// Every program that the three hooks start for one job, themselves included.
