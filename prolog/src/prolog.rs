@@ -10,7 +10,8 @@ use sguard_start_faults::StartFault;
 use sguard_start_faults::probe::{NO_JOB_RECORD, NO_POLICY};
 use sguard_state::files::{check_conf, check_trusted};
 use sguard_state::job_record::{GpuWipe, ImageCheck, JobRecord, Verdict};
-use sguard_types::{Mode, Protections, Scope};
+use sguard_types::text::printable;
+use sguard_types::{Mode, Protections, Run, Scope};
 
 use crate::background::beside;
 use crate::decision::{self, stamp_of};
@@ -24,7 +25,7 @@ use crate::{Start, epilog, gpus, posture, steps};
 pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
     let loaded = sguard_policy_file::load_on_node();
     let policy = loaded.as_ref().ok();
-    let mut record = start_record::new_record(job, policy);
+    let mut record = new_record(job, policy);
     let stop = |record: &JobRecord, is_on_record, reason: &NotStarted| {
         let stopped = Stop { record, node, policy, is_on_record }.job(reason);
         stopped.inspect_err(|error| eprintln!("sguard: cannot stop the job: {error}")).is_ok()
@@ -32,7 +33,7 @@ pub fn prolog(job: &ScriptEnv, node: &Node) -> Result<(), Cause> {
 
     let stop_without_job_record = |reason: NotStarted| {
         let is_stopped = stop(&record, false, &reason);
-        start_record::write_refusal(job, node, policy, reason);
+        start_record::write_refusal(job, node, policy, &record, reason);
         is_stopped
     };
 
@@ -195,4 +196,19 @@ fn check_slurm_files(conf: &SlurmConf, record: &JobRecord) -> Result<(), NotStar
 
 fn drain_for(job: &ScriptEnv, fault: &str, error: impl Display) -> Cause {
     Cause { fault: fault.into(), detail: format!(": {error}"), job: Some(job.job) }
+}
+
+fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
+    let mut record =
+        JobRecord::new(Run { job: job.job, restart: job.restart.unwrap_or(0) }, job.uid);
+    record.user.clone_from(&job.user);
+    record.sluid.clone_from(&job.sluid);
+    record.gpus.clone_from(&job.gpus);
+    record.account = job.account.as_ref().map(|name| printable(name, 64));
+    record.submission = stamp_of(job).map(|stamp| stamp.submission.clone());
+    record.class = stamp_of(job).and_then(|stamp| stamp.class.clone());
+    if policy.is_some_and(|policy| !policy.enforces_any()) {
+        record.mode = stamp_of(job).map_or(Mode::Observe, |stamp| stamp.mode);
+    }
+    record
 }

@@ -9,7 +9,7 @@ use sguard_policy::{Policy, Reason};
 use sguard_slurm::{Node, ScriptEnv};
 use sguard_state::job_record::JobRecord;
 use sguard_types::text::{counted, printable};
-use sguard_types::{Access, Egress, Mode, Protections, Run, Scratch, ScratchMethod};
+use sguard_types::{Access, Egress, Protections, Scratch, ScratchMethod};
 
 use crate::decision::stamp_of;
 use crate::not_started::{NO_LOG, NotStarted, because};
@@ -22,22 +22,6 @@ pub struct Prepared {
     pub protections: Protections,
     pub stores: Arrangement,
     pub measured: Option<Measured>,
-}
-
-/// The job record as far as the stamp tells it.
-pub fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
-    let mut record =
-        JobRecord::new(Run { job: job.job, restart: job.restart.unwrap_or(0) }, job.uid);
-    record.user.clone_from(&job.user);
-    record.sluid.clone_from(&job.sluid);
-    record.gpus.clone_from(&job.gpus);
-    record.account = job.account.as_ref().map(|name| printable(name, 64));
-    record.submission = stamp_of(job).map(|stamp| stamp.submission.clone());
-    record.class = stamp_of(job).and_then(|stamp| stamp.class.clone());
-    if policy.is_some_and(|policy| !policy.enforces_any()) {
-        record.mode = stamp_of(job).map_or(Mode::Observe, |stamp| stamp.mode);
-    }
-    record
 }
 
 /// Records the job's start, or why it does not start. If `[audit] when_full` says so, a job whose
@@ -68,9 +52,15 @@ pub fn write(
 }
 
 /// For a run that gets no job record. Without this, the report would miss the node's records.
-pub fn write_refusal(job: &ScriptEnv, node: &Node, policy: Option<&Policy>, reason: NotStarted) {
+pub fn write_refusal(
+    job: &ScriptEnv,
+    node: &Node,
+    policy: Option<&Policy>,
+    record: &JobRecord,
+    reason: NotStarted,
+) {
     // The spool counts a record that it loses.
-    let _ = append(job, node, policy, &new_record(job, policy), &Err(reason), Spool::append);
+    let _ = append(job, node, policy, record, &Err(reason), Spool::append);
 }
 
 fn append(

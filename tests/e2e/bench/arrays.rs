@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use sguard_e2e::{Cluster, PHI};
 
 use crate::baselines::with_empty_hooks;
-use crate::confined::wait_until_idle;
+use crate::confined::{PLAIN, wait_until_idle};
 use crate::measure::{medians, report};
 
 const TASKS: usize = 200;
-const EXCLUSIVE: &str = "--partition=secure --exclusive";
 const HOOKS: [&str; 3] = ["prolog-ctld", "prolog", "epilog"];
 
 fn seconds(cluster: &Cluster, options: &str) -> Vec<f64> {
@@ -42,8 +41,8 @@ pub fn ordinary() -> bool {
 pub fn phi() -> bool {
     // The simulator wipes its GPUs with the host's own cores, which a real GPU does not.
     let unwiped = || Cluster::with_phi("gpu_wipe = false", "");
-    compare("array of phi jobs", Cluster::start(), [EXCLUSIVE, PHI], 3, 1.5)
-        & compare("the same with no GPU wipe", unwiped(), [EXCLUSIVE, PHI], 3, 1.5)
+    compare("array of phi jobs", Cluster::start(), [PLAIN, PHI], 3, 1.5)
+        & compare("the same with no GPU wipe", unwiped(), [PLAIN, PHI], 3, 1.5)
 }
 
 /// Every program that the three hooks start for one job, themselves included.

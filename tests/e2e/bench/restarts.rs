@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use sguard_e2e::Cluster;
 
 use crate::baselines::with_empty_hooks;
+use crate::confined::PLAIN;
 use crate::measure::{random, report};
 
 const SLURMCTLD: &str = "/run/slurmctld.pid";
@@ -13,7 +14,6 @@ const ROUNDS: usize = 9;
 const RESTARTS_PER_ROUND: usize = 6;
 /// A job that still holds its node this long after a round is stranded.
 const SETTLING: Duration = Duration::from_secs(35);
-const PLAIN_OPTIONS: &str = "--partition=secure --exclusive";
 
 #[derive(Default)]
 struct Counts {
@@ -32,7 +32,7 @@ fn has_crashes(round: usize) -> bool {
 pub fn run() -> bool {
     let (plain, hooked, guarded) =
         (Cluster::without_sguard(), with_empty_hooks(), Cluster::start());
-    let sides = [(&plain, PLAIN_OPTIONS), (&hooked, PLAIN_OPTIONS), (&guarded, "--data-class=phi")];
+    let sides = [(&plain, PLAIN), (&hooked, PLAIN), (&guarded, "--data-class=phi")];
     let [plain, hooked, guarded] = thread::scope(|scope| {
         let threads = sides.map(|(cluster, options)| scope.spawn(move || count(cluster, options)));
         threads.map(|thread| thread.join().unwrap())

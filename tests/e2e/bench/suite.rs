@@ -5,14 +5,14 @@ use std::time::Instant;
 use sguard_e2e::{Cluster, PHI};
 
 use crate::baselines::with_empty_hooks;
+use crate::confined::PLAIN;
 use crate::measure::{ROUNDS, quantile, report, share, take_turns};
 
 const SETS_OF_CLUSTERS: usize = 4;
 const STARTS: usize = 5;
 
 pub fn throughput() -> bool {
-    let by_hand = "--partition=secure --exclusive";
-    let options = [by_hand, &format!("{by_hand} {PHI}"), PHI];
+    let options = [PLAIN, &format!("{PLAIN} {PHI}"), PHI];
     let mut turns = options.map(|_| Vec::new());
     // Two clusters that are set up alike can differ by a percent, so each side gets several.
     for _ in 0..SETS_OF_CLUSTERS {
