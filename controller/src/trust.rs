@@ -13,7 +13,7 @@ use sguard_daemon::{FailureLog, IDLE};
 use sguard_health::fleet::Fleet;
 use sguard_policy::Policy;
 use sguard_slurm::{Activity, NodeReport, controller_in_charge};
-use sguard_types::{FaultyNode, FaultyNodes, Layout, Postures, Requirement, Scope};
+use sguard_types::{FaultyNodes, Layout, Postures, Requirement};
 
 use crate::activity::{LastRead, Totals};
 use crate::attestation::Attester;
@@ -50,13 +50,8 @@ impl Grounds {
 
 /// Leaves out what can change with every job: a fault's wording, and the faults for a single job.
 fn without_details(faulty: &FaultyNodes) -> FaultyNodes {
-    let mut kept = FaultyNodes::default();
-    for (scope, names) in faulty.by_scope.iter().filter(|it| !matches!(it.0, Scope::Job(_))) {
-        for name in names {
-            let is_drained = faulty.by_name.get(name).is_some_and(|node| node.is_drained);
-            kept.add(name, vec![scope.clone()], FaultyNode { cause: String::new(), is_drained });
-        }
-    }
+    let mut kept = faulty.clone().without_single_jobs();
+    kept.by_name.values_mut().for_each(|node| node.cause.clear());
     kept
 }
 
@@ -249,6 +244,8 @@ impl TrustTask<'_> {
 
 #[cfg(test)]
 mod tests {
+    use sguard_types::{FaultyNode, Scope};
+
     use super::*;
 
     #[test]

@@ -87,6 +87,13 @@ impl FaultyNodes {
         }
     }
 
+    /// Leaves out what a single job has met. A node that has only sent one job back is not faulty.
+    pub fn without_single_jobs(mut self) -> Self {
+        self.by_scope.retain(|scope, _| !matches!(scope, Scope::Job(_)));
+        self.by_name.retain(|name, _| self.by_scope.values().any(|names| names.contains(name)));
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_name.is_empty()
     }

@@ -1,5 +1,6 @@
 //! Checks of an audit record's way to the central log: the daemons, rsyslog, the disk and the keys.
 
+use std::io::ErrorKind;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
@@ -8,9 +9,9 @@ use sguard_audit_chain::local::enrolled_keys;
 use sguard_state::daemon::Daemon;
 use sguard_state::files::check_trusted;
 use sguard_state::paths::{self, CENTRAL_DIR, MEMORY_SPOOL_DIR, SYSLOG_SOCKET};
-use sguard_sys::dir_check::{self, Check::TakesWrites};
+use sguard_sys::dir_check::Check::TakesWrites;
 use sguard_sys::mount_table::Mounts;
-use sguard_sys::users;
+use sguard_sys::{dir_check, users};
 use sguard_types::text::{counted, listed};
 
 use crate::{Findings, Site};
@@ -30,13 +31,15 @@ pub fn rsyslog(_: &Site, found: &mut Findings) {
 }
 
 pub fn disk(site: &Site, found: &mut Findings) {
-    if let Some(dir) = sguard_audit::full_dir(site.is_controller) {
+    let full = sguard_audit::full_dir(site.is_controller);
+    if let Some(dir) = full {
         let remedy = "free some space, but delete no part of the audit log";
         found.error(format!("the disk of {dir} is full"), remedy);
-    } else {
-        let dirs = sguard_audit::log_dirs(site.is_controller).map(PathBuf::from).collect();
-        let failures = Mounts::read().and_then(|it| dir_check::failures(dirs, &it, TakesWrites));
-        for (dir, error) in found.require(failures, "fix the cause").into_iter().flatten() {
+    }
+    let dirs = sguard_audit::log_dirs(site.is_controller).map(PathBuf::from).collect();
+    let failures = Mounts::read().and_then(|it| dir_check::failures(dirs, &it, TakesWrites));
+    for (dir, error) in found.require(failures, "fix the cause").into_iter().flatten() {
+        if full.is_none() || error.kind() != ErrorKind::StorageFull {
             found.error(format!("{} cannot be written: {error}", dir.display()), "repair the disk");
         }
     }

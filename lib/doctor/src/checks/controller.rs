@@ -63,12 +63,10 @@ pub fn faulty_nodes(site: &Site, found: &mut Findings) {
     if !Daemon::Controld.is_running().unwrap_or(false) {
         return found.not_checked("only sguard-controld knows the nodes' faults", "start it");
     }
-    let mut faulty = match read_snapshot(&paths::snapshot(site.conf.state_save_location())) {
-        Ok(snapshot) => snapshot.faulty_nodes.by_name,
+    let faulty = match read_snapshot(&paths::snapshot(site.conf.state_save_location())) {
+        Ok(snapshot) => snapshot.faulty_nodes.without_single_jobs().by_name,
         Err(cause) => return found.not_checked(cause, "see sguard-controld's log"),
     };
-    // A node that has only sent one job back names no cause, and has no fault.
-    faulty.retain(|_, node| !node.cause.is_empty());
     let remedy = "fix the cause; the node then takes those jobs again by itself";
     for (name, node) in faulty.iter().take(MOST_SHOWN) {
         found.warning(format!("{name} {}", node.cause), remedy);

@@ -194,6 +194,12 @@ fn a_full_disk_on_a_node_stops_sensitive_jobs_unless_the_policy_lets_them_run() 
     cluster.until("scontrol show node secure1 | grep 'a fault that stops no job here: audit log'");
     cluster.until_all_answer("secure1");
     cluster.srun("clinician", &format!("{PHI} -w secure1"), "true").succeeds();
+
+    // One disk's fault does not hide another's.
+    cluster.receipt(cluster.admin("squeue -h -t all -o %i | sort -n | tail -1").parse().unwrap());
+    cluster.break_dir("secure1", "/var/lib/sguard", ReadOnly);
+    let said = ["the disk of /var/spool/sguard is full", "cannot be written: Read-only"];
+    cluster.on("secure1", "sguard doctor --only audit-disk").fails_with(&said);
 }
 
 #[test]
