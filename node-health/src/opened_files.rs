@@ -10,7 +10,7 @@ use sguard_audit::event::Files;
 use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_confine::file_watch::{self, Open, Opens};
 use sguard_daemon::{FailureLog, IDLE, Wakeup};
-use sguard_state::job_record::{self, JobRecord};
+use sguard_state::job_record::{JobRecord, RecordDir};
 use sguard_state::paths;
 use sguard_types::Run;
 use sguard_types::text::{counted, printable};
@@ -28,14 +28,17 @@ const MOST_REMEMBERED: usize = 900_000;
 
 pub fn record() {
     // A prolog waits for this task's answer, so there is no delay.
-    let jobs_changed = Wakeup::default().with_delay(Duration::ZERO).on(paths::JOB_RECORDS);
+    let on = |path| Wakeup::default().with_delay(Duration::ZERO).on(path);
+    let (requested, jobs_changed) = (on(paths::FILE_WATCH_REQUEST), on(paths::JOB_RECORDS));
     let mut failures = FailureLog::new("recording opened files");
     let mut recorder = Recorder { opens: None, jobs: BTreeMap::new(), hasher: RandomState::new() };
     loop {
-        let is_woken =
-            jobs_changed.wait(if recorder.opens.is_some() { Duration::ZERO } else { IDLE });
-        let followed =
-            if is_woken || failures.is_failing() { recorder.follow_jobs() } else { Ok(()) };
+        // While no job is watched, the start and end of other jobs cost this task nothing.
+        let wakeup = if recorder.jobs.is_empty() { &requested } else { &jobs_changed };
+        let is_reading = recorder.opens.is_some();
+        let is_woken = wakeup.wait(if is_reading { Duration::ZERO } else { IDLE });
+        let is_due = is_woken || !is_reading || failures.is_failing();
+        let followed = if is_due { recorder.follow_jobs() } else { Ok(()) };
         let started = Instant::now();
         while recorder.read(READ_SLICE) > 0 && started.elapsed() < READ_SLICE {}
         let flushed = recorder.jobs.values_mut().try_for_each(|job| job.flush(FLUSH_AFTER));
@@ -70,7 +73,8 @@ struct Batch {
 
 impl Recorder {
     fn follow_jobs(&mut self) -> io::Result<()> {
-        let (stored, answered) = (job_record::list()?, file_watch::answered()?);
+        let dir = RecordDir::open()?;
+        let (stored, answered) = (dir.list()?, file_watch::answered()?);
         // A job record is removed only after the job's last process, so all its events are queued.
         let over = answered.iter().filter(|&&run| stored.iter().all(|it| it.run != run));
         for &run in over {
@@ -83,7 +87,7 @@ impl Recorder {
             file_watch::forget(run)?;
         }
         let new = Vec::from_iter(stored.iter().filter(|it| !self.jobs.contains_key(&it.run)));
-        let new = new.into_iter().filter_map(|it| it.read().ok().flatten());
+        let new = new.into_iter().filter_map(|&it| dir.read(it).ok().flatten());
         for record in new.filter(|record| !record.watched.is_empty()) {
             let (run, watching) = (record.run, self.watch(&record));
             let gap = answered.contains(&run).then_some(DOWN);

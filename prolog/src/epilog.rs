@@ -3,7 +3,7 @@
 
 use sguard_incident::drain::Cause;
 use sguard_slurm::{Error, Node, ScriptEnv, patiently};
-use sguard_state::job_record::{self, JobRecord, RecordFile};
+use sguard_state::job_record::{self, JobRecord, RecordDir, RecordFile};
 use sguard_state::status;
 use sguard_wipe::pending::{self, PendingWipes};
 use sguard_wipe::{By, dirty, finish_all};
@@ -31,7 +31,8 @@ pub enum Unfinished {
 /// Cleans up after every run that is over.
 pub fn finish_earlier_runs(job: &ScriptEnv, node: &Node) -> Result<(), Unfinished> {
     finish_runs_of(job, u32::MAX, By::Prolog).map_err(Unfinished::Dirty)?;
-    let is_suspect = |file: &RecordFile| match file.read() {
+    let dir = RecordDir::open().map_err(|error| Unfinished::Dirty(dirty(job.job, error)))?;
+    let is_suspect = |&file: &RecordFile| match dir.read(file) {
         // The daemon cleans up after unprotected jobs, which are not worth a question to Slurm.
         Ok(Some(other)) => other.is_protected() && !runs_on_beside(job, &other),
         _ => true,

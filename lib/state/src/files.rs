@@ -1,7 +1,7 @@
 //! Ownership-checked reads and atomic writes. Root and slurmctld act on a file only if nobody but
 //! root and SlurmUser could have written or swapped it, and all such access goes through here.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use rustix::process::geteuid;
 use sguard_slurm_config::SlurmConf;
 use sguard_sys::fs::{ensure_dir, failed, if_present};
-use sguard_sys::trusted::{NewFile, Owners, Untrusted};
+use sguard_sys::trusted::{Dir, NewFile, Owners, Untrusted};
 use sguard_sys::users;
 use sguard_types::Run;
 
@@ -22,14 +22,13 @@ const STATE_OWNERS: Owners = Owners(&|uid| Ok(uid == geteuid().as_raw() || is_sl
 
 /// The runs that have a file `RUN.extension` in `dir`, which need not exist.
 pub fn runs_in(dir: &Path, extension: &str) -> io::Result<Vec<Run>> {
-    let mut runs = Vec::new();
-    check_dir(dir)?;
-    for entry in if_present(fs::read_dir(dir)).map_err(failed("list", dir))?.into_iter().flatten() {
-        let name = entry?.file_name();
-        let stem = name.to_str().and_then(|name| name.strip_suffix(extension)?.strip_suffix('.'));
-        runs.extend(stem.and_then(Run::parse));
-    }
-    Ok(runs)
+    let runs = open_dir(dir)?.map_or(Ok(Vec::new()), |opened| runs_of(&opened, extension));
+    runs.map_err(failed("list", dir))
+}
+
+pub(crate) fn runs_of(dir: &Dir, extension: &str) -> io::Result<Vec<Run>> {
+    let run = |name: &str| Run::parse(name.strip_suffix(extension)?.strip_suffix('.')?);
+    Ok(dir.names()?.iter().filter_map(|name| run(name.to_str()?)).collect())
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,7 +81,12 @@ pub fn remove(file: &Path) -> io::Result<()> {
 
 /// Fails unless root and SlurmUser alone can have put there what `dir` holds. It need not exist.
 pub fn check_dir(dir: &Path) -> io::Result<()> {
-    if_present(STATE_OWNERS.dir(dir)).map(drop).map_err(failed("use", dir))
+    open_dir(dir).map(drop)
+}
+
+/// `None` if it does not exist.
+pub(crate) fn open_dir(dir: &Path) -> io::Result<Option<Dir<'static>>> {
+    if_present(STATE_OWNERS.dir(dir)).map_err(failed("use", dir))
 }
 
 /// Makes a directory that only `owner` can enter, or gives them the one that is there.

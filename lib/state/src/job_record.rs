@@ -12,11 +12,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sguard_sys::fs::{ensure_dir, failed, if_present};
+use sguard_sys::trusted::Dir;
 use sguard_types::{
     ClassName, FileRecords, ImageRules, ImageSettings, Isolation, JobId, Mode, Run,
 };
 
-use crate::files::{self, Replace, runs_in};
+use crate::files::{self, Replace, runs_of};
 use crate::format;
 use crate::paths::JOB_RECORDS;
 use crate::scratch::ScratchDir;
@@ -152,8 +153,9 @@ impl JobRecord {
 
     /// The record of the job's latest run, unless that has ended.
     pub fn of_running(job: JobId) -> io::Result<Option<Self>> {
-        let latest = list()?.into_iter().filter(|stored| stored.run.job == job).max();
-        latest.filter(|stored| !stored.has_ended).map_or(Ok(None), RecordFile::read)
+        let dir = RecordDir::open()?;
+        let latest = dir.list()?.into_iter().filter(|stored| stored.run.job == job).max();
+        latest.filter(|stored| !stored.has_ended).map_or(Ok(None), |stored| dir.read(stored))
     }
 }
 
@@ -169,12 +171,36 @@ pub struct RecordFile {
     pub has_ended: bool,
 }
 
+/// The directory of the job records, held open. A node can have hundreds of jobs, and this checks
+/// the path once for all their records.
+pub struct RecordDir(Option<Dir<'static>>);
+
+impl RecordDir {
+    /// If the directory does not exist yet, this one stays empty.
+    pub fn open() -> io::Result<Self> {
+        files::open_dir(Path::new(JOB_RECORDS)).map(Self)
+    }
+
+    pub fn list(&self) -> io::Result<Vec<RecordFile>> {
+        let Some(dir) = &self.0 else { return Ok(Vec::new()) };
+        let runs = |state| runs_of(dir, state).map_err(failed("list", Path::new(JOB_RECORDS)));
+        // In this order, a record that is renamed meanwhile is found twice rather than missed.
+        let (active, ended) = (runs(ACTIVE)?, runs(ENDED)?);
+        let runs = active.iter().filter(|run| !ended.contains(run)).chain(&ended);
+        Ok(runs.map(|&run| RecordFile { run, has_ended: ended.contains(&run) }).collect())
+    }
+
+    /// `None` if the file has been renamed or removed since it was listed.
+    pub fn read(&self, file: RecordFile) -> io::Result<Option<JobRecord>> {
+        let path = path(file.run, if file.has_ended { ENDED } else { ACTIVE });
+        let Some((dir, name)) = self.0.as_ref().zip(path.file_name()) else { return Ok(None) };
+        if_present(dir.open(name).and_then(|file| JobRecord::decode(&file)))
+            .map_err(failed("read", &path))
+    }
+}
+
 pub fn list() -> io::Result<Vec<RecordFile>> {
-    // In this order, a record that is renamed meanwhile is found twice rather than missed.
-    let active = runs_in(Path::new(JOB_RECORDS), ACTIVE)?;
-    let ended = runs_in(Path::new(JOB_RECORDS), ENDED)?;
-    let runs = active.iter().filter(|run| !ended.contains(run)).chain(&ended);
-    Ok(runs.map(|&run| RecordFile { run, has_ended: ended.contains(&run) }).collect())
+    RecordDir::open()?.list()
 }
 
 /// Whether the run's record is gone, and would not come back after a power cut.
@@ -185,9 +211,7 @@ pub fn is_durably_removed(run: Run) -> io::Result<bool> {
 impl RecordFile {
     /// `None` if it has been renamed or removed since it was listed.
     pub fn read(self) -> io::Result<Option<JobRecord>> {
-        let path = path(self.run, if self.has_ended { ENDED } else { ACTIVE });
-        if_present(files::open(&path).and_then(|file| JobRecord::decode(&file)))
-            .map_err(failed("read", &path))
+        RecordDir::open()?.read(self)
     }
 
     /// Marks the run as over, and waits for any other process that is cleaning up after it.

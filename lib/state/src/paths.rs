@@ -60,6 +60,8 @@ pub const VIEWS: &str = "/run/sguard/views";
 pub const FIREWALLS: &str = "/run/sguard/firewall";
 /// The daemon's word to the prolog that it watches a job's stores.
 pub const FILE_WATCH_ANSWERS: &str = "/run/sguard/watched";
+/// The prolog writes it anew to have the daemon look for a job whose files are to be watched.
+pub const FILE_WATCH_REQUEST: &str = "/run/sguard/watch-request";
 /// Digests and good signatures of images.
 pub const IMAGE_CACHE: &str = "/run/sguard/images";
 /// Held while a prolog reserves room for scratch.

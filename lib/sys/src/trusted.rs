@@ -11,12 +11,17 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, mkdirat, openat, readlinkat, renameat, unlinkat};
+use rustix::fs::{
+    AtFlags, CWD, Mode, OFlags, RawDir, mkdirat, openat, readlinkat, renameat, unlinkat,
+};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
 /// As in the kernel.
 const MOST_SYMLINKS: usize = 40;
+/// Takes over a thousand short names at once. A file that is replaced between two reads of a
+/// directory can be missing from both.
+const LISTING_BYTES: usize = 64 << 10;
 const OTHERS_WRITE: u32 = 0o022;
 const STICKY: u32 = 0o1000;
 
@@ -152,6 +157,18 @@ pub struct Dir<'a> {
 impl Dir<'_> {
     pub fn metadata(&self) -> &Metadata {
         &self.part.metadata
+    }
+
+    /// The names of its entries, in no order.
+    pub fn names(&self) -> io::Result<Vec<OsString>> {
+        let mut buffer = Vec::with_capacity(LISTING_BYTES);
+        let mut entries = RawDir::new(self.reopen()?, buffer.spare_capacity_mut());
+        let mut names = Vec::new();
+        while let Some(entry) = entries.next() {
+            names.push(OsString::from_vec(entry?.file_name().to_bytes().into()));
+        }
+        names.retain(|name| name != "." && name != "..");
+        Ok(names)
     }
 
     /// A regular file, for reading. It may be behind a symlink of a trusted owner's.
@@ -298,6 +315,20 @@ mod tests {
             chmod(&path(part), mode);
             assert!(error().contains(&format!("{part} can be written by others")), "{part}");
             chmod(&path(part), 0o755);
+        }
+    }
+
+    #[test]
+    fn a_directory_lists_all_its_names_each_time() {
+        let top = tempfile::tempdir().unwrap();
+        // More than one read of the directory gives.
+        let made = Vec::from_iter((0..400).map(|it| OsString::from(format!("{it:0200}"))));
+        made.iter().for_each(|name| fs::write(top.path().join(name), "").unwrap());
+        let dir = OWNERS.dir(top.path()).unwrap();
+        for _ in 0..2 {
+            let mut names = dir.names().unwrap();
+            names.sort();
+            assert_eq!(names, made);
         }
     }
 

@@ -4,7 +4,7 @@
 
 use anyhow::{Result, ensure};
 use sguard_slurm::patiently;
-use sguard_state::job_record::{self, JobRecord, RecordFile, Verdict};
+use sguard_state::job_record::{JobRecord, RecordDir, RecordFile, Verdict};
 use sguard_state::status;
 use sguard_types::{ClassName, Isolation};
 
@@ -17,9 +17,10 @@ pub(super) fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
         return Ok(());
     }
     record.save()?;
-    for file in job_record::list()?.into_iter().filter(|file| file.run.job != record.run.job) {
-        let read_ended = || RecordFile { has_ended: true, ..file }.read().transpose();
-        let found = file.read().transpose().or_else(read_ended).transpose()?;
+    let dir = RecordDir::open()?;
+    for file in dir.list()?.into_iter().filter(|file| file.run.job != record.run.job) {
+        let read_ended = || dir.read(RecordFile { has_ended: true, ..file }).transpose();
+        let found = dir.read(file).transpose().or_else(read_ended).transpose()?;
         let is_refused = |other: &JobRecord| matches!(other.verdict, Verdict::Refused(_));
         let Some(other) = found.filter(|other| !is_refused(other)) else { continue };
         let shares_gpu = record.gpus.iter().any(|gpu| other.gpus.contains(gpu));

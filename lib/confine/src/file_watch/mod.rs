@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use sguard_state::daemon::Daemon;
 use sguard_state::files::{self, Replace, runs_in};
 use sguard_state::job_record::JobRecord;
-use sguard_state::paths::FILE_WATCH_ANSWERS;
+use sguard_state::paths::{FILE_WATCH_ANSWERS, FILE_WATCH_REQUEST};
 use sguard_sys::fs::{ensure_dir, failed, if_present, remove_if_present};
 use sguard_types::Run;
 
@@ -57,13 +57,15 @@ pub fn forget(run: Run) -> io::Result<()> {
     remove_if_present(&answer_file(run))
 }
 
-pub fn wait_for_answer(run: Run) -> anyhow::Result<()> {
+/// The job's record has to be saved first.
+pub fn request(run: Run) -> anyhow::Result<()> {
     let started = Instant::now();
     ensure!(Daemon::Healthd.is_running()?, "sguard-healthd is not running");
+    Replace::default().write(Path::new(FILE_WATCH_REQUEST), b"")?;
     while started.elapsed() < TIMEOUT {
         match if_present(read_answer(run))? {
             Some(answer) => return answer.failure.map_or(Ok(()), |it| Err(anyhow!(it))),
-            None => thread::sleep(Duration::from_millis(5)),
+            None => thread::sleep(Duration::from_millis(2)),
         }
     }
     bail!("sguard-healthd does not answer")

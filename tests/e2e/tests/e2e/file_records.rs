@@ -64,6 +64,31 @@ fn each_file_that_a_job_opens_is_on_record_if_the_stores_class_asks_for_that() {
 }
 
 #[test]
+fn jobs_whose_files_are_not_recorded_do_not_wake_the_recorder() {
+    let cluster = Cluster::with_phi("file_records = \"paths\"", "");
+    let wake_ups = || -> u32 {
+        let script = "cd /proc/$(cat /run/sguard/sguard-healthd.pid)/task
+            grep -l '^Name:.opened-files' */status | xargs sed -n 's/^voluntary_ctxt_switches:.//p'";
+        cluster.on("secure1", script).succeeds().parse().unwrap()
+    };
+    let options = format!("{PHI} -w secure1 --chdir=/data/phi");
+    let before = wake_ups();
+    cluster.srun("clinician", &options, "touch first").succeeds();
+    files(&cluster, 1, "written first");
+    cluster.receipt(1);
+    assert!(wake_ups() > before);
+
+    // The recorder has let the job go once it has removed its answer.
+    let is_idle = || cluster.on("secure1", "ls /run/sguard/watched").succeeds().is_empty();
+    wait_for("the end of the watch", || is_idle().then_some(()));
+    cluster.edit_policy("sed -i /file_records/d sguard.toml");
+    let (before, jobs) = (wake_ups(), 8);
+    (0..jobs).for_each(|_| drop(cluster.srun("clinician", &options, "true").succeeds()));
+    // It still looks by itself, every 30 s.
+    assert!(wake_ups() - before < jobs);
+}
+
+#[test]
 fn unusual_names_can_be_told_apart_in_the_records() {
     let cluster = Cluster::with_phi("file_records = \"paths\"", "");
     let script = r"cd /data/phi; deep=$(printf '%0200d/' {1..9}); mkdir -p $deep
