@@ -1,14 +1,17 @@
 //! An array of empty jobs, which shows all that sguard adds to a job's start and end.
 
 use std::collections::BTreeMap;
+use std::thread;
+use std::time::Duration;
 
 use sguard_e2e::{Cluster, PHI};
 
 use crate::baselines::with_empty_hooks;
 use crate::confined::{PLAIN, wait_until_idle};
-use crate::measure::{medians, report};
+use crate::measure::{medians, milliseconds, report, time_script};
 
 const TASKS: usize = 200;
+const NEIGHBOURS: usize = 128;
 const HOOKS: [&str; 3] = ["prolog-ctld", "prolog", "epilog"];
 
 fn seconds(cluster: &Cluster, options: &str) -> Vec<f64> {
@@ -18,7 +21,7 @@ fn seconds(cluster: &Cluster, options: &str) -> Vec<f64> {
         while test -n \"$(squeue -h -o %i)\"; do sleep 0.2; done; echo $before $EPOCHREALTIME"
     );
     let shown = cluster.user("clinician", &script).succeeds();
-    vec![crate::measure::milliseconds(&shown)[0] / 1e3]
+    vec![milliseconds(&shown)[0] / 1e3]
 }
 
 /// The options are those for the baselines, and those for `guarded`.
@@ -43,6 +46,36 @@ pub fn phi() -> bool {
     let unwiped = || Cluster::with_phi("gpu_wipe = false", "");
     compare("array of phi jobs", Cluster::start(), [PLAIN, PHI], 3, 1.5)
         & compare("the same with no GPU wipe", unwiped(), [PLAIN, PHI], 3, 1.5)
+}
+
+/// Starts [`NEIGHBOURS`] long jobs on one node at once. Gives how many stay in their prolog.
+fn crowd(cluster: &Cluster) -> usize {
+    cluster.admin("scontrol update PartitionName=open OverSubscribe=FORCE:64");
+    let sleepers = format!("-a 1-{NEIGHBOURS} -w open2 --mem=10 -o /dev/null --wrap='sleep 600'");
+    cluster.submit("student", &sleepers);
+    cluster.until(&format!("test $(squeue -h -t running | wc -l) = {NEIGHBOURS}"));
+    thread::sleep(Duration::from_secs(20));
+    cluster.admin("squeue -h -o %r").lines().filter(|&reason| reason == "Prolog").count()
+}
+
+/// A prolog reads the record of every other job on its node.
+pub fn neighbours() -> bool {
+    let (baseline, cluster) = (crowd(&with_empty_hooks()), Cluster::start());
+    let stuck = crowd(&cluster);
+    let what = format!("of {NEIGHBOURS} jobs on a node, stuck in the prolog");
+    let detail = format!("{baseline} with empty hooks");
+    let none_is_stuck = report(&what, &stuck.to_string(), "0", stuck == 0, &detail);
+
+    ["prolog", "epilog"].iter().for_each(|which| time_script(&cluster, which));
+    let [alone, crowded] = medians(&["open1", "open2"], 31, |node| {
+        cluster.admin("rm -f /data/*.times");
+        cluster.srun("student", &format!("-w {node} --mem=10"), "true").succeeds();
+        cluster.until("test -s /data/epilog.times && test -z \"$(squeue -h -t completing)\"");
+        vec![milliseconds(&cluster.admin("cat /data/{pro,epi}log.times")).iter().sum()]
+    });
+    let (ratio, detail) = (crowded / alone, format!("medians {crowded:.1} ms and {alone:.1} ms"));
+    let what = "prolog and epilog beside those jobs / alone";
+    none_is_stuck & report(what, &format!("{ratio:.2}"), "<= 2", ratio <= 2.0, &detail)
 }
 
 /// Every program that the three hooks start for one job, themselves included.

@@ -42,6 +42,7 @@ fn main() -> ExitCode {
         ("restarts", restarts::run),
         ("array-ordinary", arrays::ordinary),
         ("array-phi", arrays::phi),
+        ("array-neighbours", arrays::neighbours),
         ("array-programs", arrays::programs),
         ("confined-start", confined::start),
         ("confined-step", confined::step),

@@ -1,6 +1,7 @@
 //! The entry points of a SPANK plugin, and its `--data-class` option.
 
 mod handle;
+mod leaked_pipes;
 
 use std::env;
 use std::ffi::{CStr, OsStr, c_char, c_int};
@@ -156,8 +157,15 @@ pub enum Hook {
 pub unsafe fn call<P: SpankPlugin>(hook: Hook, handle: sys::spank_t) -> c_int {
     let (task, is_on_node) = (&mut Task(handle), context() == sys::S_CTX_REMOTE);
     match hook {
-        // SAFETY: by the contract `handle` is the running hook's.
-        Hook::Init => early_hook(|| unsafe { offer_class_option(handle) }),
+        Hook::Init => {
+            if is_on_node {
+                let failed = |error| format!("sguard: cannot close slurmd's leaked pipes: {error}");
+                // SAFETY: only slurmstepd calls a hook in this context, and this hook is the first.
+                early_hook(|| unsafe { leaked_pipes::close() }.map_err(failed));
+            }
+            // SAFETY: by the contract `handle` is the running hook's.
+            early_hook(|| unsafe { offer_class_option(handle) })
+        }
         Hook::AfterOptions if is_on_node => early_hook(|| P::before_step(task)),
         Hook::AfterOptions if context() == sys::S_CTX_LOCAL => {
             early_hook(|| update_class_variable().and_then(|()| P::in_srun(&mut Srun(handle))))

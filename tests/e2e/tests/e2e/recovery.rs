@@ -179,6 +179,26 @@ fn requeue_with_no_epilog(prolog: &str) {
     assert_eq!(status(&cluster)["clean"], true);
 }
 
+/// Slurm's own race needs a hundred jobs at once, so it is in the benchmark `array-neighbours`.
+#[test]
+fn a_job_does_not_keep_open_a_pipe_that_slurmd_has_leaked_to_it() {
+    let is_pipe_closed = |cluster: Cluster| {
+        let wrapper = "#!/bin/bash\nexec 300<>/run/leaked; exec /usr/sbin/slurmstepd \"$@\"\n";
+        cluster.write("/data/stepd", wrapper);
+        cluster.stop("open1", "/run/slurmd.pid");
+        cluster
+            .on("open1", "mkfifo /run/leaked; chmod +x /data/stepd; slurmd -d /data/stepd")
+            .succeeds();
+        cluster.until_all_answer("open1");
+        cluster.submit("student", "-w open1 -o /data/public/out --wrap='echo up; sleep 600'");
+        cluster.until("grep up /data/public/out");
+        // Such a read ends at once if no writer is left, and fails if there is one.
+        cluster.on("open1", "dd if=/run/leaked iflag=nonblock").status == 0
+    };
+    assert!(!is_pipe_closed(Cluster::without_sguard()));
+    assert!(is_pipe_closed(Cluster::start()));
+}
+
 #[test]
 fn a_busy_node_skips_the_prolog_of_no_job_that_has_waited_out_its_requeue() {
     let cluster = Cluster::start();
