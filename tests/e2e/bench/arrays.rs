@@ -38,7 +38,7 @@ fn compare(what: &str, guarded: Cluster, [bare, own]: [&str; 2], rounds: usize, 
 }
 
 pub fn ordinary() -> bool {
-    compare("array of ordinary jobs", Cluster::start(), ["", ""], 9, 1.05)
+    compare("array of ordinary jobs", Cluster::start(), ["", ""], 27, 1.05)
 }
 
 pub fn phi() -> bool {
