@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("join_takes_step", (24, 11, 1)),
         ("has_tls_certificate", (25, 5, 0)),
         ("has_namespace_plugins", (25, 11, 0)),
+        ("keeps_pipes_from_steps", (25, 11, 4)),
         ("has_container_type", (26, 5, 0)),
     ] {
         println!("cargo::rustc-check-cfg=cfg({difference})");

@@ -37,6 +37,7 @@ pub fn record() {
         let wakeup = if recorder.jobs.is_empty() { &requested } else { &jobs_changed };
         let is_reading = recorder.opens.is_some();
         let is_woken = wakeup.wait(if is_reading { Duration::ZERO } else { IDLE });
+        // An idle recorder also looks by itself, in case a request was lost.
         let is_due = is_woken || !is_reading || failures.is_failing();
         let followed = if is_due { recorder.follow_jobs() } else { Ok(()) };
         let started = Instant::now();

@@ -13,5 +13,5 @@ mod writer;
 pub use event::{Action, Event};
 pub use memory::MemorySpool;
 pub use record::{Outcome, Record};
-pub use spool::{full_dir, is_disk_full, log_dirs};
+pub use spool::{full_dir, full_dirs, is_disk_full, log_dirs};
 pub use writer::Spool;

@@ -152,10 +152,14 @@ pub(crate) fn is_waiting(file: &Path) -> bool {
     file.ends_with(TAKEN) || file.extension().is_some_and(|extension| extension == "jsonl")
 }
 
-/// The first of the log's directories whose disk is down to its reserve. While there is one,
-/// jobs that need a record are refused.
+/// The log's directories whose disk is down to its reserve.
+pub fn full_dirs(with_central: bool) -> impl Iterator<Item = &'static str> {
+    log_dirs(with_central).filter(|dir| is_down_to_reserve(dir.as_ref()))
+}
+
+/// The first of [`full_dirs`]. While there is one, jobs that need a record are refused.
 pub fn full_dir(with_central: bool) -> Option<&'static str> {
-    log_dirs(with_central).find(|dir| is_down_to_reserve(dir.as_ref()))
+    full_dirs(with_central).next()
 }
 
 /// The directories in which this host keeps audit records.

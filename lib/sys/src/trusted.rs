@@ -19,8 +19,8 @@ use rustix::process::geteuid;
 
 /// As in the kernel.
 const MOST_SYMLINKS: usize = 40;
-/// Takes over a thousand short names at once. A file that is replaced between two reads of a
-/// directory can be missing from both.
+/// A file that is replaced between two reads of a directory can be missing from both. So the buffer
+/// is large enough for one read to take over a thousand short names.
 const LISTING_BYTES: usize = 64 << 10;
 const OTHERS_WRITE: u32 = 0o022;
 const STICKY: u32 = 0o1000;

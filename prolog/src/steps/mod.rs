@@ -137,7 +137,7 @@ fn wait_for_file_watch(Setup { record, .. }: &mut Setup) -> Result<()> {
     if record.watched.is_empty() {
         return Ok(());
     }
-    match file_watch::request(record.run) {
+    match file_watch::request_and_wait(record.run) {
         Err(_) if record.mode == Mode::Observe => record.watched.clear(),
         watching => watching?,
     }

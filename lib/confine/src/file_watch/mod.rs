@@ -57,8 +57,8 @@ pub fn forget(run: Run) -> io::Result<()> {
     remove_if_present(&answer_file(run))
 }
 
-/// The job's record has to be saved first.
-pub fn request(run: Run) -> anyhow::Result<()> {
+/// Returns once the daemon watches the job's stores. The job's record has to be saved first.
+pub fn request_and_wait(run: Run) -> anyhow::Result<()> {
     let started = Instant::now();
     ensure!(Daemon::Healthd.is_running()?, "sguard-healthd is not running");
     Replace::default().write(Path::new(FILE_WATCH_REQUEST), b"")?;

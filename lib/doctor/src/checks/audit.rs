@@ -1,6 +1,9 @@
 //! Checks of an audit record's way to the central log: the daemons, rsyslog, the disk and the keys.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
@@ -31,15 +34,16 @@ pub fn rsyslog(_: &Site, found: &mut Findings) {
 }
 
 pub fn disk(site: &Site, found: &mut Findings) {
-    let full = sguard_audit::full_dir(site.is_controller);
-    if let Some(dir) = full {
+    let full = Vec::from_iter(sguard_audit::full_dirs(site.is_controller));
+    let mut disks = BTreeSet::new();
+    for dir in full.iter().filter(|dir| disks.insert(fs::metadata(dir).map(|it| it.dev()).ok())) {
         let remedy = "free some space, but delete no part of the audit log";
         found.error(format!("the disk of {dir} is full"), remedy);
     }
     let dirs = sguard_audit::log_dirs(site.is_controller).map(PathBuf::from).collect();
     let failures = Mounts::read().and_then(|it| dir_check::failures(dirs, &it, TakesWrites));
     for (dir, error) in found.require(failures, "fix the cause").into_iter().flatten() {
-        if full.is_none() || error.kind() != ErrorKind::StorageFull {
+        if error.kind() != ErrorKind::StorageFull || !full.iter().any(|it| dir == Path::new(it)) {
             found.error(format!("{} cannot be written: {error}", dir.display()), "repair the disk");
         }
     }

@@ -1,9 +1,9 @@
 //! Closes the pipes that slurmstepd has inherited from slurmd by mistake.
 //!
-//! slurmd takes a prolog or an epilog to have ended when the pipe of its output closes. Before 26.05,
-//! a slurmstepd that starts at the same moment can inherit that pipe. The first job then stays in
-//! its prolog, or keeps its node, until the second job ends. It takes a node that starts dozens of
-//! jobs at once, as for an array.
+//! slurmd takes a prolog or an epilog to have ended when the pipe of its output closes. Before
+//! 25.11.4 (Slurm's ticket 22906), another job's slurmstepd that starts at the same moment can
+//! inherit that pipe. The script's job then stays in its prolog, or keeps its node, until the other
+//! job ends. It takes a node that starts dozens of jobs at once, as for an array.
 
 use std::fs;
 use std::io;
@@ -21,10 +21,17 @@ pub unsafe fn close() -> io::Result<()> {
         let entry = entry?;
         let number = entry.file_name().to_str().and_then(|name| name.parse().ok());
         let Some(number @ FIRST_LEAKED..) = number else { continue };
-        if fs::metadata(entry.path()).is_ok_and(|it| it.file_type().is_fifo()) {
-            // SAFETY: it is open, as /proc has just shown, and by the contract it has no owner.
+        let is_pipe = fs::metadata(entry.path()).is_ok_and(|it| it.file_type().is_fifo());
+        if is_pipe && survives_exec(number) {
+            // SAFETY: it is open, as `fcntl` has just shown, and by the contract it has no owner.
             drop(unsafe { OwnedFd::from_raw_fd(number) });
         }
     }
     Ok(())
+}
+
+/// Only such a descriptor can have been inherited. Any other belongs to some other plugin.
+fn survives_exec(number: RawFd) -> bool {
+    // SAFETY: `F_GETFD` takes no pointer, changes nothing, and fails for a number that is not open.
+    unsafe { libc::fcntl(number, libc::F_GETFD) == 0 }
 }

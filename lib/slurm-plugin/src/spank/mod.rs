@@ -158,9 +158,9 @@ pub unsafe fn call<P: SpankPlugin>(hook: Hook, handle: sys::spank_t) -> c_int {
     let (task, is_on_node) = (&mut Task(handle), context() == sys::S_CTX_REMOTE);
     match hook {
         Hook::Init => {
-            if is_on_node {
+            if is_on_node && cfg!(not(keeps_pipes_from_steps)) {
                 let failed = |error| format!("sguard: cannot close slurmd's leaked pipes: {error}");
-                // SAFETY: only slurmstepd calls a hook in this context, and this hook is the first.
+                // SAFETY: only slurmstepd calls a hook in this context, and this is `slurm_spank_init`.
                 early_hook(|| unsafe { leaked_pipes::close() }.map_err(failed));
             }
             // SAFETY: by the contract `handle` is the running hook's.

@@ -183,6 +183,10 @@ fn a_full_disk_on_the_controller_stops_sensitive_jobs_with_an_alarm() {
         cluster.until(&try_phi);
     }
     cluster.until("test $(sguard audit show --user student --event submit | wc -l) = 3");
+
+    cluster.admin(&format!("{}; {}", fill("/var/spool/sguard"), fill("/var/log/sguard")));
+    let said = ["the disk of /var/spool/sguard is full", "the disk of /var/log/sguard is full"];
+    cluster.on("controller", "sguard doctor --only audit-disk").fails_with(&said);
 }
 
 #[test]

@@ -196,7 +196,9 @@ fn a_job_does_not_keep_open_a_pipe_that_slurmd_has_leaked_to_it() {
         cluster.on("open1", "dd if=/run/leaked iflag=nonblock").status == 0
     };
     assert!(!is_pipe_closed(Cluster::without_sguard()));
-    assert!(is_pipe_closed(Cluster::start()));
+    // Debian testing's slurmd leaks no pipe, so there the plugin leaves all descriptors alone.
+    let has_the_leak = sguard_e2e::release().as_deref() != Some("testing");
+    assert_eq!(is_pipe_closed(Cluster::start()), has_the_leak);
 }
 
 #[test]
