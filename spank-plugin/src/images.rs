@@ -29,7 +29,8 @@ impl Images {
             Ok(false) => Ok(Vec::new()),
             _ => bundles(record.run.job, task, &step).map_err(|error| error.to_string()),
         };
-        let outside = File::open("/proc/thread-self/ns/mnt").map_err(|error| error.to_string());
+        let outside =
+            File::open(sguard_sys::namespace::OWN_MOUNTS).map_err(|error| error.to_string());
         Some(Self { check, step, bundles, outside })
     }
 

@@ -15,10 +15,42 @@ use rustix::thread::move_into_link_name_space;
 
 use crate::fs::context;
 
-/// Gives the calling thread its own copy of the mounts and, if asked, a new IPC namespace.
+/// The calling thread's mount namespace.
+pub const OWN_MOUNTS: &str = "/proc/thread-self/ns/mnt";
+
+/// Linux 6.18 gives each processor this many namespace ids at a time.
+const IDS_PER_BATCH: usize = 4096;
+/// One is enough, unless the thread moves to another processor meanwhile.
+const MOST_BATCHES: usize = 32;
+
+/// Gives the calling thread its own copy of the mounts and, if asked, a new IPC namespace. The
+/// thread can also get its own copy of the host name.
+///
+/// The kernel pins a mount namespace only in one with a lower id. But on Linux 6.18 a new namespace
+/// gets the lower id if its processor's batch of ids is the older one.
 pub fn unshare_mounts(with_ipc: bool) -> io::Result<()> {
+    let outer = mount_namespace_id();
     let ipc = if with_ipc { CloneFlags::CLONE_NEWIPC } else { CloneFlags::empty() };
-    Ok(unshare(CloneFlags::CLONE_NEWNS | ipc)?)
+    unshare(CloneFlags::CLONE_NEWNS | ipc)?;
+    for _ in (0..MOST_BATCHES).take_while(|_| mount_namespace_id() < outer) {
+        use_up_batch_of_ids()?;
+        unshare(CloneFlags::CLONE_NEWNS)?;
+    }
+    Ok(())
+}
+
+/// A processor's next batch lies above every id so far. All kinds of namespace share the ids, and
+/// the kind for the host name is the quickest to make.
+fn use_up_batch_of_ids() -> nix::Result<()> {
+    (0..IDS_PER_BATCH).try_for_each(|_| unshare(CloneFlags::CLONE_NEWUTS))
+}
+
+/// The id of the calling thread's mount namespace. Kernels before 6.11 do not tell it.
+fn mount_namespace_id() -> Option<u64> {
+    let (namespace, mut id) = (File::open(OWN_MOUNTS).ok()?, 0_u64);
+    // SAFETY: the descriptor is open, and this request writes one `u64` to the pointer.
+    let result = unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_MNTNS_ID, &raw mut id) };
+    (result == 0).then_some(id)
 }
 
 pub fn enter(namespace: impl AsFd, kind: Kind) -> io::Result<()> {
@@ -94,5 +126,43 @@ impl ChildrenJoin {
 impl Drop for ChildrenJoin {
     fn drop(&mut self) {
         FOR_CHILDREN.set(None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::thread;
+
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+    use super::*;
+    use crate::mount::{Propagation, bind, set_propagation};
+
+    fn on_processor<T: Send>(processor: usize, work: impl FnOnce() -> T + Send) -> T {
+        let mut only = CpuSet::new();
+        only.set(processor);
+        let pinned = || sched_setaffinity(None, &only).map(|()| work());
+        thread::scope(|scope| scope.spawn(pinned).join()).unwrap().unwrap()
+    }
+
+    #[test]
+    fn a_mount_namespace_can_be_pinned_whichever_processors_made_it_and_its_parent() {
+        let allowed = sched_getaffinity(None).unwrap();
+        let mut processors = (0..CpuSet::MAX_CPU).filter(|&it| allowed.is_set(it));
+        let first = processors.next().unwrap();
+        let last = processors.next_back().unwrap_or(first);
+        let pin = tempfile::NamedTempFile::new().unwrap();
+        for (of_parent, of_child) in [(first, last), (last, first)] {
+            on_processor(of_parent, || {
+                use_up_batch_of_ids().unwrap();
+                unshare(CloneFlags::CLONE_NEWNS).unwrap();
+                set_propagation(Path::new("/"), Propagation::REC | Propagation::PRIVATE).unwrap();
+                let make = || unshare_mounts(false).and_then(|()| File::open(OWN_MOUNTS));
+                let child = on_processor(of_child, make).unwrap();
+                let child_path = format!("/proc/self/fd/{}", child.as_raw_fd());
+                bind(Path::new(&child_path), pin.path()).unwrap();
+            });
+        }
     }
 }

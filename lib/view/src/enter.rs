@@ -8,12 +8,10 @@ use std::path::Path;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use sguard_sys::fs::failed;
 use sguard_sys::mount::{READ_ONLY, Tree};
-use sguard_sys::namespace::{self, ChildrenJoin, Kind};
+use sguard_sys::namespace::{self, ChildrenJoin, Kind, OWN_MOUNTS};
 use sguard_types::Run;
 
 use super::{View, pin};
-
-const OWN_MOUNTS: &str = "/proc/thread-self/ns/mnt";
 
 /// Proof that the calling thread, and whatever it forks, is in a job's view.
 pub struct EnteredView {

@@ -24,6 +24,9 @@ pub enum Hook {
     SocketLookup = 36,
 }
 
+/// The verifier gives up whenever the thread has a signal waiting, even one that it will ignore.
+const LOAD_ATTEMPTS: usize = 20;
+
 /// If the kernel's verifier rejects the program, the error has the last line of its log.
 pub fn load(hook: Hook, code: &[[u8; 8]]) -> io::Result<OwnedFd> {
     // The values of `enum bpf_prog_type`.
@@ -33,9 +36,17 @@ pub fn load(hook: Hook, code: &[[u8; 8]]) -> io::Result<OwnedFd> {
         Hook::Bind4 | Hook::Bind6 | Hook::Connect4 | Hook::Connect6 => 18,
         Hook::SocketLookup => 30,
     };
-    sys::load_program(kind, hook as u32, code, &mut []).map_err(|error| {
+    let load = |log: &mut [u8]| {
+        let mut attempts =
+            (0..LOAD_ATTEMPTS).map(|_| sys::load_program(kind, hook as u32, code, log));
+        let is_interrupted = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+        attempts
+            .find(|it| !it.as_ref().is_err_and(is_interrupted))
+            .unwrap_or(Err(io::ErrorKind::WouldBlock.into()))
+    };
+    load(&mut []).map_err(|error| {
         let mut log = vec![0; 1 << 20];
-        let _ = sys::load_program(kind, hook as u32, code, &mut log);
+        let _ = load(&mut log);
         let log = String::from_utf8_lossy(&log);
         // The very last line holds only statistics.
         let cause = log.trim_end_matches('\0').lines().nth_back(1).unwrap_or_default();
@@ -102,5 +113,34 @@ impl Map {
             last = Some(key);
         }
         Ok(entries)
+    }
+}
+
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests {
+    use std::os::unix::thread::JoinHandleExt;
+    use std::thread;
+    use std::time::Duration;
+
+    use nix::sys::signal::{SigHandler, Signal, signal};
+
+    use super::*;
+
+    #[test]
+    fn a_signal_does_not_keep_a_program_from_loading() {
+        extern "C" fn ignore(_: i32) {}
+        // SAFETY: the handler does nothing.
+        unsafe { signal(Signal::SIGURG, SigHandler::Handler(ignore)) }.unwrap();
+        // So many instructions keep the verifier busy while the signals arrive.
+        let (allow, exit) = ([0xb7, 0, 0, 0, 1, 0, 0, 0], [0x95, 0, 0, 0, 0, 0, 0, 0]);
+        let code = [vec![allow; 200_000], vec![exit]].concat();
+        let loading = thread::spawn(move || load(Hook::Egress, &code));
+        for _ in 0..LOAD_ATTEMPTS / 2 {
+            // SAFETY: the thread is not yet joined, so its id is valid.
+            unsafe { libc::pthread_kill(loading.as_pthread_t(), libc::SIGURG) };
+            thread::sleep(Duration::from_millis(5));
+        }
+        loading.join().unwrap().unwrap();
     }
 }
