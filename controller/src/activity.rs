@@ -113,11 +113,12 @@ impl Follower {
     fn follow(&mut self, new: Counters) -> Result<()> {
         let old = self.last.clone();
         let are_cleared = old.as_ref().is_some_and(|old| new.are_cleared_since(old));
-        // `since` is 0 for a moment after a start, and its change from 0 is no second start.
-        let has_new_period =
-            old.as_ref().is_none_or(|old| old.since != 0 && old.since != new.since);
-        if are_cleared || has_new_period {
-            // This is a start of slurmctld, midnight, or `sdiag --reset`.
+        // `since` is 0 for a moment after a start, and its change from 0 is no reset. But counters
+        // from that moment are too low to show whether slurmctld has started once more.
+        let were_unset = old.as_ref().is_some_and(|old| old.since == 0);
+        let has_new_period = !were_unset && old.as_ref().is_none_or(|old| old.since != new.since);
+        if are_cleared || has_new_period || were_unset {
+            // This can be a start of slurmctld, midnight, or `sdiag --reset`.
             let instance = self.ask_instance()?;
             // Two starts within one second have the same boot time, but each clears the counters.
             let are_cleared_by_start =
@@ -125,7 +126,7 @@ impl Follower {
             if self.instance != Some(instance) || are_cleared_by_start {
                 self.count_start(instance);
             }
-            self.totals.resets += 1;
+            self.totals.resets += u64::from(are_cleared || has_new_period);
         }
         let old = old.filter(|_| !are_cleared).unwrap_or_default();
         // A count of jobs falls at midnight.

@@ -81,6 +81,25 @@ fn a_restart_requeues_the_jobs_whose_launch_it_has_lost_and_no_other() {
 }
 
 #[test]
+fn a_restart_is_noticed_even_if_the_last_poll_came_just_after_another() {
+    let cluster = Cluster::unconfined("", "");
+    // Each poll gets the answer of a slurmctld that has just started and has counted nothing.
+    let just_started = "Data since (0)\nJobs started: 0\nstatistics by message type";
+    cluster.write("/tmp/sdiag", &format!("#!/bin/sh\necho >>/tmp/polls; echo '{just_started}'\n"));
+    cluster.admin("chmod +x /tmp/sdiag; mount --bind /tmp/sdiag $(command -v sdiag)");
+    cluster.until("test $(wc -l </tmp/polls) -ge 2");
+    hold_up(&cluster, "prolog");
+    let job = cluster.submit("student", COUNTED);
+    until_held_up(&cluster, "prolog", &[job]);
+
+    cluster.stop("controller", SLURMCTLD);
+    next_second(&cluster);
+    cluster.start_slurmctld();
+    cluster.admin("touch /data/go");
+    cluster.record("incident", &format!("lost the launch of job {job}, which is requeued"));
+}
+
+#[test]
 fn after_a_crash_the_backup_frees_the_jobs_and_nodes_that_slurm_has_stranded() {
     let cluster = Cluster::with("--backup", &unconfined("", ""));
     hold_up(&cluster, "prolog");
