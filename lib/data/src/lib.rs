@@ -13,7 +13,7 @@ mod file_path;
 pub mod ingest;
 pub mod listing;
 pub mod manifest;
-mod real_paths;
+pub mod real_paths;
 pub mod records;
 pub mod scan;
 mod steward;

@@ -43,6 +43,7 @@ pub fn stores(site: &Site, found: &mut Findings) {
             Err(cause) if is_node && is_root() => {
                 found.error(format!("store {}: {cause}", quoted(name)), "repair its file system")
             }
+            Err(cause) if is_root() => found.not_checked(cause, "repair its file system"),
             Err(cause) => found.not_checked(cause, "run `sguard doctor` as root, or fix the cause"),
         }
     }

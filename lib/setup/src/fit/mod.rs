@@ -1,12 +1,13 @@
 //! Compares a policy with the cluster's partitions, users, groups, accounts and files.
 
+mod stores;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use nix::unistd::Group;
-use sguard_confine::stores::is_filled;
-use sguard_policy::{Class, Contradiction, Policy, Store, nearest};
+use sguard_policy::{Class, Contradiction, Policy, nearest};
 use sguard_slurm::{account_parents, qos_time_limits, read_layout};
 use sguard_slurm_config::SlurmConf;
 use sguard_sys::users::uid_of;
@@ -31,7 +32,9 @@ pub fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradict
     let layout = read_layout()
         .inspect_err(|error| warnings.push(format!("nodes were not checked: {error}")))
         .ok();
-    warnings.extend(policy.stores.iter().filter_map(absence_warning).take(MOST_WARNINGS));
+    let linked_stores = stores::on_this_host(policy, warnings)
+        .inspect_err(|error| warnings.push(format!("stores were not checked: {error}")))
+        .unwrap_or_default();
     let accounting = Accounting::read(&conf)
         .inspect_err(|error| warnings.push(format!("accounts and QOS were not checked: {error}")))
         .unwrap_or_default();
@@ -40,7 +43,7 @@ pub fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradict
         policy.contradictions(layout.as_ref()),
         partitions(policy, &conf, layout.as_ref()),
         members(policy),
-        linked_stores(policy),
+        linked_stores,
         accounting.map(|it| it.contradictions(policy)).unwrap_or_default(),
     ]
     .concat()
@@ -134,35 +137,6 @@ pub fn members(policy: &Policy) -> Vec<Contradiction> {
     found
 }
 
-/// Two stores that are one directory, or one inside the other, once symlinks are followed.
-fn linked_stores(policy: &Policy) -> Vec<Contradiction> {
-    let mut resolved = policy.clone();
-    for store in resolved.stores.values_mut() {
-        store.path = store.location().canonicalize().unwrap_or_else(|_| store.location().into());
-    }
-    let as_written = policy.store_contradictions();
-    let mut found = resolved.store_contradictions();
-    found.retain(|it| !as_written.contains(it));
-    found.iter_mut().for_each(|it| it.problem += ", through a symlink or a `source`");
-    found
-}
-
-/// Only a warning, because a store need not be mounted on every host.
-fn absence_warning((name, store): (&String, &Store)) -> Option<String> {
-    if !matches!(store.location().try_exists(), Ok(false)) {
-        return None;
-    }
-    let (name, location, path) = (quoted(name), store.location().display(), store.path.display());
-    let missing = format!("store {name} is missing or not mounted on this host: {location}");
-    Some(if is_filled(&store.path) {
-        format!("store {name} is still at {path}; closing the store moves it to {location}")
-    } else if store.path.is_dir() {
-        format!("{missing}; that is expected of a new store, and closing it moves {path} there")
-    } else {
-        format!("{missing}; that is expected of a new store, until you create or mount {path}")
-    })
-}
-
 /// A warning for each class's agreement that has expired, or expires within 30 days.
 pub fn ending_agreements(policy: &Policy, now: Timestamp) -> Vec<String> {
     let mut found = Vec::new();
@@ -239,34 +213,5 @@ impl Accounting {
             ))
         };
         policy.classes.iter().filter_map(of_class).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use sguard_policy::PolicyText;
-
-    use super::*;
-
-    #[test]
-    fn the_warning_about_a_new_store_names_the_next_step() {
-        let dir = tempfile::tempdir().unwrap();
-        let (path, source) = (dir.path().join("phi"), dir.path().join("vault/phi"));
-        let text = format!(
-            "version = 1\n[class.c]\npartitions = ['p']\nsensitive = true\n\
-             [store.phi]\nclass = 'c'\npath = {path:?}\nsource = {source:?}"
-        );
-        let policy = PolicyText::new("site.toml", text).parse().unwrap();
-        let warning = || policy.stores.iter().find_map(absence_warning);
-
-        assert!(warning().unwrap().contains("expected of a new store, until you create or mount"));
-        fs::create_dir(&path).unwrap();
-        assert!(warning().unwrap().contains("expected of a new store, and closing it moves"));
-        fs::write(path.join("data"), "").unwrap();
-        assert!(warning().unwrap().contains("is still at"));
-        fs::create_dir_all(&source).unwrap();
-        assert_eq!(warning(), None);
     }
 }

@@ -67,6 +67,9 @@ fn a_closed_store_that_hangs_delays_no_ordinary_job_and_no_check_for_long() {
     let cause = "/vault/trial does not work: no answer within 10 s";
     std::thread::scope(|scope| {
         scope.spawn(|| cluster.on("open1", "sguard health check").fails_with(&[cause]));
+        scope.spawn(|| {
+            assert!(cluster.on("open2", "sguard policy check").succeeds().contains(cause))
+        });
         cluster.on("secure1", "sguard doctor").fails_with(&[cause]);
     });
     cluster.wait_for_reason("secure1", cause);
