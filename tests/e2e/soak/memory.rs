@@ -15,7 +15,7 @@ fn ask(cluster: &Cluster, held: u32, times: u32) {
 }
 
 pub fn growth() {
-    const TURNS: u32 = 20;
+    const TURNS: usize = 20;
     const TIMES: u32 = 200;
     let [with, without] = [true, false].map(|has_plugin| {
         let cluster = Cluster::start();
@@ -27,23 +27,22 @@ pub fn growth() {
         cluster.admin("MALLOC_ARENA_MAX=1 slurmctld");
         cluster.until("test \"$(sinfo --noheader --format=%t)\" = idle");
         let held = cluster.submit("clinician", &format!("--hold {PHI} -o /dev/null --wrap=true"));
+        let resident_kib = |_| -> i64 {
+            ask(&cluster, held, TIMES);
+            let shown = "awk '/^RssAnon/ { print $2 }' /proc/$(cat /run/slurmctld.pid)/status";
+            cluster.admin(shown).parse().unwrap()
+        };
+        let sizes = Vec::from_iter((0..TURNS).map(resident_kib));
         // The first half fills the allocator's pools.
-        let [before, after] = [(); 2].map(|()| {
-            (0..TURNS / 2).for_each(|_| ask(&cluster, held, TIMES));
-            cluster
-                .admin("awk '/^RssAnon/ { print $2 }' /proc/$(cat /run/slurmctld.pid)/status")
-                .parse::<i64>()
-                .unwrap()
-        });
-        after - before
+        let mut growth = Vec::from_iter(sizes[TURNS / 2 - 1..].windows(2).map(|it| it[1] - it[0]));
+        let which = if has_plugin { "with" } else { "without" };
+        println!("     {which} the plugin, slurmctld grew in each turn by {growth:?} KiB");
+        // A leak grows in every turn. slurmctld itself grows in rare single steps.
+        growth.sort_unstable();
+        growth[growth.len() / 2]
     });
-    let requests = i64::from(3 * TIMES * TURNS / 2);
-    println!(
-        "     slurmctld grew by {with} KiB over {requests} requests and {} edits; by {without} KiB without the plugin",
-        TURNS / 2
-    );
-    // The least that malloc hands out.
-    assert!((with - without) * 1024 < 32 * requests);
+    // The least that malloc hands out, for each request of a turn.
+    assert!((with - without) * 1024 < 32 * i64::from(3 * TIMES));
     println!("ok   no growth from the plugin");
 }
 
