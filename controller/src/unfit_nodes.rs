@@ -177,9 +177,9 @@ fn update_for(job: &WaitingJob, Plan { avoided, wait }: &Plan) -> Option<Waiting
             comment.set(AVOIDED, [avoided]);
         }
     }
-    update.admin_comment = (comment != job.admin_comment).then_some(comment);
+    update.admin_comment = (update.hold || comment != job.admin_comment).then_some(comment);
     let changes_job = update.excluded_nodes.is_some() || update.admin_comment.is_some();
-    (update.hold || update.release || changes_job).then_some(update)
+    (update.release || changes_job).then_some(update)
 }
 
 #[cfg(test)]

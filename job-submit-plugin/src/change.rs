@@ -10,9 +10,10 @@ use sguard_types::{ClassName, Mode, TimeLimit};
 use crate::facts::Facts;
 use crate::sender::Sender;
 use crate::verdict::Verdict;
-use crate::{follower, nested};
+use crate::{follower, nested, unfit_nodes};
 
 pub fn decide(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String> {
+    unfit_nodes::hold_only_if_pending(change, job)?;
     let sender = match follower::current() {
         Ok(facts) => Sender::of_change(&facts, change, by_uid).map(|it| it.zip(Some(facts))),
         // Without facts a job can still be held or released. But a user who may have a sensitive
@@ -61,7 +62,7 @@ fn decide_by_class(
     let mut verdict = new_verdict()?;
     let facts = follower::current();
     let enforces_nothing = || facts.as_ref().is_ok_and(|facts| !facts.policy().enforces_any());
-    let Identity { id, account, stamp } = match job.identify() {
+    let Identity { id, account, stamp, .. } = match job.identify() {
         Ok(identity) => identity,
         Err(_) if enforces_nothing() => return Ok(false),
         Err(error) => return Err(verdict.cannot_decide(&error.to_string())),

@@ -16,6 +16,8 @@ pub struct Identity {
     pub account: Option<String>,
     /// `None` for a job that was queued before sguard was turned on.
     pub stamp: Option<Stamp>,
+    /// A job has nodes from its start until it has been requeued.
+    pub has_nodes: bool,
 }
 
 /// slurmctld's private record of a job.
@@ -43,12 +45,14 @@ impl QueuedJob<'_> {
         let entries = unsafe { libslurm::entries(array, count) };
         let id = value_of(entries.clone(), "SLURM_JOB_ID").and_then(|id| id.parse().ok());
         let stamp = value_of(entries.clone(), Stamp::VARIABLE).map(|text| Stamp::decode(&text));
+        let has_nodes = value_of(entries.clone(), "SLURM_JOB_NODELIST")
+            .is_some_and(|nodes| sguard_slurm::given(&nodes).is_some());
         let account = value_of(entries, "SLURM_JOB_ACCOUNT")
             .and_then(|name| sguard_slurm::given(&name).map(String::from));
         // SAFETY: Slurm allocated the array and its `count` strings for us. `id`, `stamp` and
         // `account` are copies, so nothing borrows from the array any more.
         unsafe { libslurm::free_array(array, count) };
         let id = id.ok_or(Error::Environment("SLURM_JOB_ID"))?;
-        Ok(Identity { id, account, stamp: stamp.transpose()? })
+        Ok(Identity { id, account, stamp: stamp.transpose()?, has_nodes })
     }
 }

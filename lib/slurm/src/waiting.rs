@@ -101,6 +101,8 @@ impl WaitingJob {
 pub struct WaitingJobUpdate {
     pub excluded_nodes: Option<BTreeSet<String>>,
     pub admin_comment: Option<Comment>,
+    /// Needs `admin_comment` with the note that the job waits. By that note, the job_submit plugin
+    /// makes it a user hold, and refuses it if the job has started.
     pub hold: bool,
     pub release: bool,
     /// A line for the srun or salloc that waits for each job.
@@ -108,16 +110,14 @@ pub struct WaitingJobUpdate {
 }
 
 impl WaitingJobUpdate {
-    /// Writes the comment first, because only its note tells sguard's hold from the owner's.
     pub fn apply(&self, labels: &[String]) -> Result<(), Error> {
         let jobs = labels.join(",");
-        let updated = update(&jobs, self.excluded_nodes.as_ref(), self.admin_comment.as_ref());
+        let updated = self.set_fields(&jobs);
         // After any other error, such as for a job that has left the queue, scontrol has still
         // changed the other jobs.
         if updated.as_ref().is_err_and(Error::is_unanswered) {
             return updated;
         }
-        let held = if self.hold { command::scontrol(&["uhold", &jobs]) } else { Ok(()) };
         if self.release {
             command::scontrol(&["release", &jobs])?;
         }
@@ -125,23 +125,23 @@ impl WaitingJobUpdate {
             // The AdminComment has the same text, so a lost notice does no harm.
             let _ = command::scontrol(&["notify", label, line]);
         }
-        held.and(updated)
+        updated
     }
-}
 
-/// Sets both fields with one command, so that they always agree.
-fn update(
-    jobs: &str,
-    excluded: Option<&BTreeSet<String>>,
-    comment: Option<&Comment>,
-) -> Result<(), Error> {
-    let excluded = excluded.map(|nodes| format!("ExcNodeList={}", host_list::compress(nodes)));
-    let comment = comment.map(|comment| format!("AdminComment={}", comment.as_str()));
-    let settings = Vec::from_iter([&excluded, &comment].into_iter().filter_map(Option::as_deref));
-    if settings.is_empty() {
-        return Ok(());
+    /// Uses one command, so that the fields always agree.
+    fn set_fields(&self, jobs: &str) -> Result<(), Error> {
+        let (nodes, comment) = (self.excluded_nodes.as_ref(), self.admin_comment.as_ref());
+        let settings = [
+            nodes.map(|nodes| format!("ExcNodeList={}", host_list::compress(nodes))),
+            comment.map(|comment| format!("AdminComment={}", comment.as_str())),
+            self.hold.then(|| "Priority=0".into()),
+        ];
+        let settings = Vec::from_iter(settings.iter().filter_map(Option::as_deref));
+        if settings.is_empty() {
+            return Ok(());
+        }
+        command::scontrol(&[&["update", &format!("JobId={jobs}")], &settings[..]].concat())
     }
-    command::scontrol(&[&["update", &format!("JobId={jobs}")], &settings[..]].concat())
 }
 
 /// squeue adds an array's throttle, and can write its tasks with a stride. scontrol takes neither.

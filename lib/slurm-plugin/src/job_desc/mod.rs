@@ -99,6 +99,11 @@ impl JobDesc<'_> {
         self.0.priority = 0;
     }
 
+    /// Has a hold that root asks for count as the owner's, as `scontrol uhold` does.
+    pub fn make_user_hold(&mut self) {
+        self.0.alloc_sid = sys::ALLOC_SID_USER_HOLD;
+    }
+
     pub fn begins_at(&self) -> Option<Timestamp> {
         timestamp(self.0.begin_time)
     }
@@ -215,8 +220,12 @@ impl JobDesc<'_> {
         self.0.shared = sys::JOB_SHARED_NONE as u16;
     }
 
+    pub fn admin_comment(&self) -> Comment {
+        Comment::new(self.text(self.0.admin_comment).unwrap_or_default())
+    }
+
     pub fn edit_admin_comment(&mut self, edit: impl FnOnce(&mut Comment)) {
-        let mut comment = Comment::new(self.text(self.0.admin_comment).unwrap_or_default());
+        let mut comment = self.admin_comment();
         edit(&mut comment);
         self.replace(|job| &mut job.admin_comment, comment.as_str());
     }

@@ -161,6 +161,42 @@ fn a_node_keeps_the_classes_and_studies_that_its_fault_does_not_touch() {
 }
 
 #[test]
+fn a_job_that_starts_just_before_the_daemon_holds_it_is_not_held() {
+    let cluster =
+        Cluster::with_health("[class.lab]\npartitions = [\"open\"]\nscratch = \"plain\"\n");
+    let submit = |options| {
+        let options =
+            format!("--data-class=lab -w open1 {options} -o /dev/null --wrap='sleep 600'");
+        cluster.submit("student", &options)
+    };
+    let (requeued, starting) = (submit(""), submit("--begin=now+1hour"));
+    cluster.until(&format!("sstat -j {requeued}.batch | grep batch"));
+    cluster.admin(&format!("scontrol requeue {requeued}"));
+    cluster.until("test -z \"$(squeue --noheader --states=completing)\"");
+    // This keeps the job on its node, and the script starts it just ahead of the daemon's hold.
+    cluster.wrap("prolog", "sleep 60; exec $real");
+    let scontrol = format!(
+        "#!/bin/bash
+        if [[ $* == *Priority=0* || $1 == uhold ]]; then
+            /tmp/real-scontrol update JobId={starting} StartTime=now 2>/dev/null
+            until squeue --noheader --job={starting} --states=running | grep -q .; do sleep 0.1; done
+            trap 'touch /tmp/asked' EXIT
+        fi
+        /tmp/real-scontrol \"$@\"\n"
+    );
+    cluster.write("/tmp/scontrol", &scontrol);
+    cluster.admin(
+        "cp $(command -v scontrol) /tmp/real-scontrol; chmod +x /tmp/scontrol
+        mount --bind /tmp/scontrol $(command -v scontrol)",
+    );
+    cluster.break_dir("open1", SCRATCH, ReadOnly);
+
+    cluster.until("test -e /tmp/asked");
+    assert_eq!(cluster.job(requeued, "Reason"), "JobHeldUser");
+    assert_ne!(cluster.job(starting, "PriorityLong"), "0");
+}
+
+#[test]
 fn a_job_whose_home_hangs_on_one_node_goes_to_another_and_that_node_keeps_its_other_jobs() {
     let cluster =
         Cluster::with_health("[class.finance]\nsensitive = true\npartitions = [\"secure\"]\n");
