@@ -24,14 +24,23 @@ fn an_epilog_that_is_killed_at_any_step_leaves_its_record_or_its_receipt() {
     let cluster = Cluster::with_back_ends("");
     cluster.stop_healthd("secure1");
     let again_and_again = "
-        for ((call = 60; ; call += 3)); do
+        for ((call = 60; ; call += $(</data/step))); do
+            echo >>/data/$SLURM_JOB_ID.runs
             sguard-kill-at $call $real; status=$?; has_record || break; test $status = 137 || exit
         done
         has_receipt && ! grep -q MARKER /var/lib/sandbox/gpu?.memory && echo $call";
     cluster.wrap("epilog", &format!("{STATE}{again_and_again}"));
-    for class in ["fscrypt", "fscrypt-image", "memory", "overwrite"] {
+    // Overwriting makes twice as many calls, as it repeats the same ones for each directory.
+    for (class, step) in [("fscrypt", 3), ("fscrypt-image", 3), ("memory", 3), ("overwrite", 7)] {
         let job = cluster.marked_job(class, "secure1");
-        cluster.cancel(job);
+        cluster.admin(&format!("echo {step} >/data/step; scancel {job}"));
+        // On a busy machine, all the runs together can take longer than one wait may.
+        for runs in [100, 150, 200] {
+            cluster.until(&format!(
+                "cd /data; test -s {job}.log || (($(wc -l <{job}.runs) > {runs}))"
+            ));
+        }
+        cluster.finish(job);
         let log = cluster.admin(&format!("cat /data/{job}.log"));
         assert!(log.parse::<u32>().is_ok_and(|call| call > 150), "{class}: {log}");
         assert_eq!(cluster.leaks("secure1"), [false, false], "{class}");
