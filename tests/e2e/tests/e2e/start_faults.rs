@@ -7,6 +7,7 @@ const NODES: [&str; 4] = ["open1", "open2", "secure1", "secure2"];
 const SCRATCH: &str = "/var/lib/sguard/scratch";
 const SPOOL: &str = "/var/spool/sguard";
 const RECORDS: &str = "/var/lib/sguard/jobs";
+const FINANCE: &str = "[class.finance]\nsensitive = true\npartitions = [\"secure\"]\n";
 const PHI_JOB: &str = "--data-class=phi -D /data/phi --wrap='hostname >>ran.$SLURM_JOB_ID'";
 
 fn until_controller_knows(cluster: &Cluster, text: &str) {
@@ -162,25 +163,24 @@ fn a_node_keeps_the_classes_and_studies_that_its_fault_does_not_touch() {
 
 #[test]
 fn a_job_that_starts_just_before_the_daemon_holds_it_is_not_held() {
-    let cluster =
-        Cluster::with_health("[class.lab]\npartitions = [\"open\"]\nscratch = \"plain\"\n");
+    // The second class keeps the node from being drained, which would keep the job from starting.
+    let cluster = Cluster::with_health(FINANCE);
     let submit = |options| {
-        let options =
-            format!("--data-class=lab -w open1 {options} -o /dev/null --wrap='sleep 600'");
-        cluster.submit("student", &options)
+        let options = format!("{PHI} -w secure1 {options} -o /dev/null --wrap='sleep 600'");
+        cluster.submit("clinician", &options)
     };
     let (requeued, starting) = (submit(""), submit("--begin=now+1hour"));
     cluster.until(&format!("sstat -j {requeued}.batch | grep batch"));
     cluster.admin(&format!("scontrol requeue {requeued}"));
     cluster.until("test -z \"$(squeue --noheader --states=completing)\"");
     // This keeps the job on its node, and the script starts it just ahead of the daemon's hold.
-    cluster.wrap("prolog", "sleep 60; exec $real");
+    cluster.wrap("prolog", "sleep 600");
     let scontrol = format!(
         "#!/bin/bash
-        if [[ $* == *Priority=0* || $1 == uhold ]]; then
+        if [[ $* == *Priority=0* ]]; then
             /tmp/real-scontrol update JobId={starting} StartTime=now 2>/dev/null
             until squeue --noheader --job={starting} --states=running | grep -q .; do sleep 0.1; done
-            trap 'touch /tmp/asked' EXIT
+            [[ $2 != *[=,]{starting}* ]] || trap 'touch /tmp/asked' EXIT
         fi
         /tmp/real-scontrol \"$@\"\n"
     );
@@ -189,17 +189,16 @@ fn a_job_that_starts_just_before_the_daemon_holds_it_is_not_held() {
         "cp $(command -v scontrol) /tmp/real-scontrol; chmod +x /tmp/scontrol
         mount --bind /tmp/scontrol $(command -v scontrol)",
     );
-    cluster.break_dir("open1", SCRATCH, ReadOnly);
+    cluster.break_dir("secure1", "/vault/trial", Dead);
 
     cluster.until("test -e /tmp/asked");
-    assert_eq!(cluster.job(requeued, "Reason"), "JobHeldUser");
+    cluster.until(&format!("squeue --noheader --job={requeued} --format=%r | grep JobHeldUser"));
     assert_ne!(cluster.job(starting, "PriorityLong"), "0");
 }
 
 #[test]
 fn a_job_whose_home_hangs_on_one_node_goes_to_another_and_that_node_keeps_its_other_jobs() {
-    let cluster =
-        Cluster::with_health("[class.finance]\nsensitive = true\npartitions = [\"secure\"]\n");
+    let cluster = Cluster::with_health(FINANCE);
     cluster.break_dir("secure1", "/home/clinician", Hung);
     let job = cluster.submit("clinician", PHI_JOB);
     cluster.pending_with(job, "could not start on secure1: cannot reach /home/clinician");
