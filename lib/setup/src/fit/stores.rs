@@ -1,5 +1,6 @@
 //! Compares a policy's stores with this host's files, without hanging on a file system that does.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
@@ -13,12 +14,17 @@ use super::MOST_WARNINGS;
 /// A store that is missing or broken is only a warning, because it need not work on every host.
 pub fn on_this_host(policy: &Policy, warnings: &mut Vec<String>) -> io::Result<Vec<Contradiction>> {
     let found = real_paths(&Vec::from_iter(policy.stores.values().map(Store::location)))?;
+    let stores = || policy.stores.iter().zip(&found);
+    let missing = stores().filter(|(_, real)| real.is_none()).map(|((_, store), _)| &*store.path);
+    let working = those_that_work(&Vec::from_iter(missing))?;
     let warning = |((name, store), real): ((&String, &Store), &Option<RealPath>)| {
-        let Some(real) = real else { return absence_warning(name, store) };
+        let Some(real) = real else {
+            return absence_warning(name, store, working.contains(&*store.path));
+        };
         let (Access::Broken(cause) | Access::Unresolved(cause)) = &real.access else { return None };
         Some(format!("store {}: {} does not work: {cause}", quoted(name), real.path.display()))
     };
-    warnings.extend(policy.stores.iter().zip(&found).filter_map(warning).take(MOST_WARNINGS));
+    warnings.extend(stores().filter_map(warning).take(MOST_WARNINGS));
     Ok(linked(policy, found))
 }
 
@@ -35,14 +41,14 @@ fn linked(policy: &Policy, real_paths: Vec<Option<RealPath>>) -> Vec<Contradicti
     found
 }
 
-fn absence_warning(name: &str, store: &Store) -> Option<String> {
+fn absence_warning(name: &str, store: &Store, path_works: bool) -> Option<String> {
     // The store may be there, and closed to whoever runs this.
     if !matches!(store.location().try_exists(), Ok(false)) {
         return None;
     }
     let (name, location, path) = (quoted(name), store.location().display(), store.path.display());
     let missing = format!("store {name} is missing or not mounted on this host: {location}");
-    Some(if !works(&store.path) {
+    Some(if !path_works {
         format!("{missing}; that is expected of a new store, until you create or mount {path}")
     } else if is_filled(&store.path) {
         format!("store {name} is still at {path}; closing the store moves it to {location}")
@@ -51,8 +57,11 @@ fn absence_warning(name: &str, store: &Store) -> Option<String> {
     })
 }
 
-fn works(dir: &Path) -> bool {
-    matches!(real_paths(&[dir]).as_deref(), Ok([Some(RealPath { access: Access::Works, .. })]))
+fn those_that_work<'a>(dirs: &[&'a Path]) -> io::Result<BTreeSet<&'a Path>> {
+    let works =
+        |real: &Option<RealPath>| real.as_ref().is_some_and(|it| it.access == Access::Works);
+    let found = dirs.iter().zip(real_paths(dirs)?);
+    Ok(found.filter(|(_, real)| works(real)).map(|(&dir, _)| dir).collect())
 }
 
 #[cfg(test)]
