@@ -148,7 +148,7 @@ fn excluded_by_others(job: &WaitingJob) -> BTreeSet<String> {
 /// `None` if the job needs no change. An empty plan undoes all earlier updates.
 fn update_for(job: &WaitingJob, Plan { avoided, wait }: &Plan) -> Option<WaitingJobUpdate> {
     // A hold that an admin has put on top of ours stays.
-    let has_our_hold = job.lacks_nodes() && job.has_user_hold;
+    let has_our_hold = job.admin_comment.lacks_nodes() && job.has_user_hold;
     let is_held_by_others = job.is_held && !has_our_hold;
     let (mut update, mut comment) = (WaitingJobUpdate::default(), job.admin_comment.clone());
     let wait = wait.as_ref().filter(|_| job.is_pending);
@@ -156,11 +156,11 @@ fn update_for(job: &WaitingJob, Plan { avoided, wait }: &Plan) -> Option<Waiting
         Some(_) if is_held_by_others => return None,
         Some(wait) => {
             let note = waiting_note(&wait.problem, wait.needs_hold);
-            let is_news = !job.lacks_nodes() && !job.awaits_repair();
+            let is_news = !job.admin_comment.is_waiting();
             update.notice = (is_news && !job.is_batch).then(|| format!("sguard: job {note}"));
             comment.set_note(Some(&note));
         }
-        None if job.lacks_nodes() || job.awaits_repair() => comment.set_note(None),
+        None if job.admin_comment.is_waiting() => comment.set_note(None),
         None => {}
     }
     if wait.is_some_and(|wait| wait.needs_hold) {

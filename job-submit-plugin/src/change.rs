@@ -13,7 +13,6 @@ use crate::verdict::Verdict;
 use crate::{follower, nested, unfit_nodes};
 
 pub fn decide(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String> {
-    unfit_nodes::hold_only_if_pending(change, job)?;
     let sender = match follower::current() {
         Ok(facts) => Sender::of_change(&facts, change, by_uid).map(|it| it.zip(Some(facts))),
         // Without facts a job can still be held or released. But a user who may have a sensitive
@@ -62,11 +61,12 @@ fn decide_by_class(
     let mut verdict = new_verdict()?;
     let facts = follower::current();
     let enforces_nothing = || facts.as_ref().is_ok_and(|facts| !facts.policy().enforces_any());
-    let Identity { id, account, stamp, .. } = match job.identify() {
+    let Identity { id, account, stamp, has_nodes } = match job.identify() {
         Ok(identity) => identity,
         Err(_) if enforces_nothing() => return Ok(false),
         Err(error) => return Err(verdict.cannot_decide(&error.to_string())),
     };
+    unfit_nodes::hold_only_if_pending(change, has_nodes)?;
     verdict.record.job = Some(id.get());
     verdict.record.submission = stamp.as_ref().map(|stamp| stamp.submission.clone());
     // This needs only the stamp, so a prolog can note why it holds a job even without facts.

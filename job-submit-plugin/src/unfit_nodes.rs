@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use sguard_policy::{Admission, Demand, Plan, Reason, Steering, Wait};
-use sguard_slurm::comment::{AVOIDED, WAITING, waiting_note};
-use sguard_slurm_plugin::{JobDesc, QueuedJob};
+use sguard_slurm::comment::{AVOIDED, waiting_note};
+use sguard_slurm_plugin::JobDesc;
 use sguard_types::{Scope, host_list};
 
 use crate::facts::{Facts, MOST_NODES};
@@ -76,12 +76,11 @@ pub fn avoid(
 /// The job can have started since the daemon listed it. Slurm would hold it all the same, and then
 /// send its script without waiting for the prologs, and keep the hold after a requeue. Only here,
 /// under slurmctld's lock, can the job not start between the check and the hold.
-pub fn hold_only_if_pending(change: &mut JobDesc, job: &QueuedJob) -> Result<(), String> {
-    let has_our_note = || change.admin_comment().note().is_some_and(|it| it.starts_with(WAITING));
-    if !(change.is_held() && has_our_note()) {
+pub fn hold_only_if_pending(change: &mut JobDesc, has_nodes: bool) -> Result<(), String> {
+    if !(change.is_held() && change.admin_comment().lacks_nodes()) {
         return Ok(());
     }
-    if job.identify().is_ok_and(|job| job.has_nodes) {
+    if has_nodes {
         return Err("sguard: the job has started, so it is not held to wait for nodes".into());
     }
     change.make_user_hold();

@@ -36,7 +36,9 @@ impl Readiness {
             Some(policy) => Self::of_nodes(policy, fleet)?,
             None => BTreeMap::new(),
         };
-        for job in WaitingJob::all()?.into_iter().filter(|job| job.is_pending && job.lacks_nodes())
+        for job in WaitingJob::all()?
+            .into_iter()
+            .filter(|job| job.is_pending && job.admin_comment.lacks_nodes())
         {
             let unlisted = Self { is_enforced: true, ..Self::default() };
             all.entry(job.class).or_insert(unlisted).waiting += 1;

@@ -73,7 +73,7 @@ fn find(name: &str) -> Result<QueueEntry> {
 /// still be held. The note in its AdminComment says why it was held before.
 fn last_note(job: &QueueEntry) -> Option<String> {
     let note = printable(job.admin_comment.note()?, 700);
-    if note.starts_with(comment::WAITING) || note.starts_with(comment::WAITING_FOR_REPAIR) {
+    if job.admin_comment.is_waiting() {
         return Some(format!("the job is {note}"));
     }
     if note.starts_with(comment::REQUEUED) {

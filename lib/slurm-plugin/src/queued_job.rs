@@ -49,8 +49,8 @@ impl QueuedJob<'_> {
             .is_some_and(|nodes| sguard_slurm::given(&nodes).is_some());
         let account = value_of(entries, "SLURM_JOB_ACCOUNT")
             .and_then(|name| sguard_slurm::given(&name).map(String::from));
-        // SAFETY: Slurm allocated the array and its `count` strings for us. `id`, `stamp` and
-        // `account` are copies, so nothing borrows from the array any more.
+        // SAFETY: Slurm allocated the array and its `count` strings for us. What was read from
+        // them above was copied, so nothing borrows from the array any more.
         unsafe { libslurm::free_array(array, count) };
         let id = id.ok_or(Error::Environment("SLURM_JOB_ID"))?;
         Ok(Identity { id, account, stamp: stamp.transpose()?, has_nodes })

@@ -108,9 +108,9 @@ const MOST_NOTE_CHARS: usize = 600;
 /// The start of the only note that stays when the job starts again.
 pub const REQUEUED: &str = "requeued: ";
 /// The start of the note of a job that is held until enough nodes are fit for its class.
-pub const WAITING: &str = "waiting: ";
+const WAITING: &str = "waiting: ";
 /// The start of the note of a job that needs no hold to wait, as Slurm has drained the unfit nodes.
-pub const WAITING_FOR_REPAIR: &str = "waiting for a repair: ";
+const WAITING_FOR_REPAIR: &str = "waiting for a repair: ";
 
 /// The note of a job that has too few nodes left.
 pub fn waiting_note(problem: &str, is_held: bool) -> String {
@@ -167,6 +167,21 @@ impl Comment {
     /// What sguard tells the job's owner, such as why the job is held.
     pub fn note(&self) -> Option<&str> {
         self.note_range().map(|note| &self.0[note.start + NOTE_START.len()..note.end - 1])
+    }
+
+    /// Whether the note says that sguard holds the job until enough nodes are fit for its class.
+    pub fn lacks_nodes(&self) -> bool {
+        self.note().is_some_and(|note| note.starts_with(WAITING))
+    }
+
+    /// Whether the note says that the job waits for drained nodes. sguard has not held such a job.
+    pub fn awaits_repair(&self) -> bool {
+        self.note().is_some_and(|note| note.starts_with(WAITING_FOR_REPAIR))
+    }
+
+    /// Whether the note gives either of those two reasons.
+    pub fn is_waiting(&self) -> bool {
+        self.lacks_nodes() || self.awaits_repair()
     }
 
     /// Puts `note` at the start, in place of any earlier note.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sguard_types::{ClassName, JobId, host_list};
 
-use crate::comment::{AVOIDED, CLASS, Comment, WAITING, WAITING_FOR_REPAIR};
+use crate::comment::{AVOIDED, CLASS, Comment};
 use crate::queue::{asked_nodes, family_of, running_or};
 use crate::{Error, command, given};
 
@@ -47,7 +47,7 @@ impl WaitingJob {
             let [label, uid, account, partition, count, required, comment, rest @ ..] = row;
             let [state, reason, priority, batch] = rest;
             let (admin_comment, is_pending) = (Comment::new(comment), state == "PENDING");
-            let was_released = admin_comment.note().is_some_and(|note| note.starts_with(WAITING));
+            let was_released = admin_comment.lacks_nodes();
             // Slurm would turn our hold of a job that is being requeued into an admin's hold.
             let is_requeued = reason == "Cleaning" || state == "COMPLETING";
             Some(Self {
@@ -73,7 +73,7 @@ impl WaitingJob {
                 partition,
                 admin_comment,
             })
-            .filter(|it| is_pending || it.awaits_repair() || it.lacks_nodes() || it.avoids_nodes())
+            .filter(|it| is_pending || it.admin_comment.is_waiting() || it.avoids_nodes())
         };
         let states = running_or("pending,configuring,suspended,completing");
         let rows = command::table("bin/squeue", fields, &[&states])?;
@@ -83,16 +83,6 @@ impl WaitingJob {
     /// Whether sguard has added to the job's excluded nodes. They come back with it after a requeue.
     pub fn avoids_nodes(&self) -> bool {
         self.admin_comment.get(AVOIDED).is_some_and(|nodes| !nodes.is_empty())
-    }
-
-    /// Whether the job's note says that it waits for drained nodes. sguard has not held such a job.
-    pub fn awaits_repair(&self) -> bool {
-        self.admin_comment.note().is_some_and(|note| note.starts_with(WAITING_FOR_REPAIR))
-    }
-
-    /// Whether sguard has held the job until enough nodes are fit for its class.
-    pub fn lacks_nodes(&self) -> bool {
-        self.admin_comment.note().is_some_and(|note| note.starts_with(WAITING))
     }
 }
 
