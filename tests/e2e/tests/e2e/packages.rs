@@ -9,6 +9,9 @@ use sguard_e2e::{Cluster, Outcome, PHI, blocks, built, shipped};
 
 const PAGE: &str = "docs/install.md";
 const ENFORCE: &str = r#"sed -i 's/^mode = "observe"/mode = "enforce"/; s/^user = ""/user = "clinician"/' /etc/slurm/sguard.toml"#;
+/// Somebody else's, with a name that a careless pattern for ours would match.
+const OTHER_PACKAGE: &str =
+    "Package: rssguard\nVersion: 1\nArchitecture: all\nMaintainer: root\nDescription: other\n";
 const LUA: &str = r#"
 function slurm_job_submit(job, partitions, uid)
     if job.name == "move" then job.partition = "open" end
@@ -31,6 +34,8 @@ fn make_packages(cluster: &Cluster, format: &str, revision: &str) {
 }
 
 fn bring_packages(cluster: &Cluster, dir: &Path) {
+    // Each apt-get in the sandbox would read the machine's lists, and have all manual pages indexed.
+    cluster.admin("rm -rf /var/lib/apt/lists/* /var/lib/man-db/auto-update");
     cluster.admin("rm -rf /data/packages; mkdir /data/packages");
     for file in fs::read_dir(dir).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), cluster.path("/data/packages").join(file.file_name())).unwrap();
@@ -170,11 +175,14 @@ fn six_commands_protect_a_site_and_it_can_be_upgraded_and_taken_out_again() {
     cluster
         .on("controller", "dpkg --remove sguard-controller")
         .fails_with(&["first run `sguard disable`"]);
+    cluster.write("/tmp/other/DEBIAN/control", OTHER_PACKAGE);
+    cluster.admin("cd /tmp; dpkg-deb --build other; dpkg --install other.deb");
     let removal = steps("sguard disable");
     cluster.admin(&removal[0]);
     cluster.admin(&format!("{}; scontrol release {queued}", removal[1..].join("\n")));
     assert_eq!((cluster.finish(queued), cluster.admin(settings)), ("COMPLETED".into(), before));
     cluster.admin("test ! -e /usr/bin/sguard; test -d /var/log/sguard/secure1");
+    cluster.admin("dpkg-query --status rssguard | grep 'ok installed'");
 }
 
 #[test]
