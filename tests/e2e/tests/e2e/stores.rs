@@ -257,6 +257,12 @@ fn beside_job_container_tmpfs_only_jobs_that_need_a_view_do_not_start_and_doctor
         "echo JobContainerType=job_container/tmpfs,job_container/sguard >>slurm.conf
          printf 'AutoBasePath=true\\nBasePath=/var/lib/sandbox/containers\\n' >job_container.conf",
     );
+    // Slurm's plugin needs each new namespace to have a higher id than slurmd's. On Linux 6.18 that
+    // is certain only for the machine's first namespace, or among those of one processor.
+    cluster.stop("open1", "/run/slurmd.pid");
+    let first_cpu = "$(grep -Po 'Cpus_allowed_list:\\s*\\K\\d+' /proc/self/status)";
+    let slurmd = format!("taskset -c {first_cpu} unshare --mount --propagation=unchanged slurmd");
+    cluster.on("open1", &slurmd).succeeds();
     cluster.srun("student", "-w open1", "touch /tmp/own").succeeds();
     cluster.on("open1", "test ! -e /tmp/own").succeeds();
     cluster.assert_cannot_start_on("secure1", &["job_container/tmpfs would move it"]);
