@@ -84,15 +84,10 @@ impl Cluster {
         command
             .arg(format!("--target={}", self.init))
             .args(["--mount", "--net", "--pid", "--uts", "--ipc", "--wd"]);
-        command.args([
-            "sguard-sandbox",
-            "on",
-            host,
-            "--",
-            "timeout",
-            &TIMEOUT.as_secs().to_string(),
-        ]);
-        command.args(words);
+        if host != "controller" {
+            command.args(["sguard-sandbox", "on", host, "--"]);
+        }
+        command.args(["timeout", &TIMEOUT.as_secs().to_string()]).args(words);
         command
     }
 

@@ -95,7 +95,7 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         assert!(started.elapsed() < TIMEOUT, "gave up waiting for {what}");
         // Each look starts several programs, so a long wait looks less often.
         let pause = started.elapsed() / 4;
-        thread::sleep(pause.clamp(Duration::from_millis(100), Duration::from_millis(500)));
+        thread::sleep(pause.clamp(Duration::from_millis(100), Duration::from_secs(1)));
     }
 }
 
