@@ -26,7 +26,8 @@ const STAGE: &str = "/dev/pts";
 /// Call it in a new mount namespace.
 pub fn build_and_enter(layout: Layout, cgroup: &str, other: Option<&OtherSlurm>) -> Result<()> {
     remount(None, "/", MsFlags::MS_REC | MsFlags::MS_PRIVATE)?;
-    tmpfs(STAGE, 0o755)?;
+    // Huge pages make our large programs quicker to copy and to start. Not every kernel has them.
+    mount("tmpfs", "tmpfs", STAGE, "mode=755,huge=within_size").or_else(|_| tmpfs(STAGE, 0o755))?;
     let root = Path::new(STAGE).join("root");
     let inside = |path: &str| root.join(path.trim_start_matches('/'));
 

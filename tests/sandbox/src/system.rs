@@ -93,7 +93,9 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result
     let started = Instant::now();
     while !holds()? {
         ensure!(started.elapsed() < TIMEOUT, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(20));
+        // A look can start a program, so a long wait looks less often.
+        let pause = started.elapsed() / 8;
+        thread::sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(250)));
     }
     Ok(())
 }
