@@ -61,12 +61,13 @@ fn decide_by_class(
     let mut verdict = new_verdict()?;
     let facts = follower::current();
     let enforces_nothing = || facts.as_ref().is_ok_and(|facts| !facts.policy().enforces_any());
-    let Identity { id, account, stamp, has_nodes } = match job.identify() {
+    let identity = job.identify();
+    unfit_nodes::hold_only_if_pending(change, identity.as_ref().is_ok_and(|it| it.has_nodes))?;
+    let Identity { id, account, stamp, .. } = match identity {
         Ok(identity) => identity,
         Err(_) if enforces_nothing() => return Ok(false),
         Err(error) => return Err(verdict.cannot_decide(&error.to_string())),
     };
-    unfit_nodes::hold_only_if_pending(change, has_nodes)?;
     verdict.record.job = Some(id.get());
     verdict.record.submission = stamp.as_ref().map(|stamp| stamp.submission.clone());
     // This needs only the stamp, so a prolog can note why it holds a job even without facts.

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use sguard_types::{JobId, Run, TimeLimit};
 
+use crate::array::EACH_TASK;
 use crate::queue::running_or;
 use crate::{Error, command};
 
@@ -102,7 +103,7 @@ fn start_of_limit(end: &str, limit: &str) -> Option<Timestamp> {
 /// Fetches every job.
 pub fn failed_launches(period: &RangeInclusive<i64>) -> Result<Vec<JobId>, Error> {
     let fields = ["JobID", "State", "Reason", "EndTime", "SubmitTime"];
-    let rows = command::table("bin/squeue", fields, &["--states=pending,completing"])?;
+    let rows = command::table("bin/squeue", fields, &["--states=pending,completing", EACH_TASK])?;
     Ok(rows.into_iter().filter_map(|row| failed_within(period, row)).collect())
 }
 

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod accounting;
+mod array;
 pub mod class_option;
 mod cluster;
 mod command;

@@ -9,6 +9,7 @@ use sguard_types::text::printable;
 use sguard_types::{ClassName, JobId, TimeLimit, host_list};
 
 use crate::Error;
+use crate::array::EACH_TASK;
 use crate::command::{self, given};
 use crate::comment::{CLASS, Comment};
 
@@ -90,7 +91,7 @@ impl QueueEntry {
 
     /// How many jobs of each class are in each state. Each task of an array counts.
     pub fn count_by_class_and_state() -> Result<BTreeMap<(Option<ClassName>, String), u64>, Error> {
-        let options = ["--array", &running_or("pending,suspended")];
+        let options = [EACH_TASK, &running_or("pending,suspended")];
         let mut counts = BTreeMap::new();
         let rows = command::table("bin/squeue", ["admin_comment", "State"], &options)?;
         for [comment, state] in rows {

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sguard_types::{ClassName, JobId, host_list};
 
+use crate::array::{EACH_TASK, join_equal_tasks};
 use crate::comment::{AVOIDED, CLASS, Comment};
 use crate::queue::{asked_nodes, family_of, running_or};
 use crate::{Error, command, given};
 
-/// A pending job, or the pending tasks of an array.
+/// A pending job, or those tasks of an array that are alike.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WaitingJob {
-    /// The job's name for scontrol. It leaves out an array's running tasks.
+    /// The job's name for scontrol, such as `12` or `12_[1-3,7]`.
     pub label: String,
     /// The id that an array's tasks, or a heterogeneous job's parts, have in common.
     pub family: JobId,
@@ -36,15 +37,16 @@ impl WaitingJob {
     /// Also lists a job that has started, if it still avoids nodes or has a note that it waits.
     pub fn all() -> Result<Vec<Self>, Error> {
         // In 22.05 the excluded nodes have only a format letter, and the comment only a field name.
-        let excluded = command::table("bin/squeue", ["%i", "%x"], &["--states=pending"])?;
+        let excluded =
+            command::table("bin/squeue", ["%i", "%x"], &["--states=pending", EACH_TASK])?;
         let excluded = BTreeMap::from_iter(excluded.into_iter().map(<(_, _)>::from));
         #[rustfmt::skip]
         let fields = [
             "JobArrayID", "UserID", "Account", "Partition", "NumNodes", "ReqNodes", "admin_comment",
             "State", "Reason", "PriorityLong", "BatchFlag",
         ];
-        let read = |row: [String; 11]| {
-            let [label, uid, account, partition, count, required, comment, rest @ ..] = row;
+        let read = |(label, (cells, excluded)): (String, ([String; 10], Option<&String>))| {
+            let [uid, account, partition, count, required, comment, rest @ ..] = cells;
             let [state, reason, priority, batch] = rest;
             let (admin_comment, is_pending) = (Comment::new(comment), state == "PENDING");
             let was_released = admin_comment.lacks_nodes();
@@ -61,10 +63,10 @@ impl WaitingJob {
                 required_nodes: asked_nodes(&required),
                 // A job that was submitted between the two commands is listed next time.
                 excluded_nodes: match is_pending {
-                    true => BTreeSet::from_iter(asked_nodes(excluded.get(&label)?)),
+                    true => BTreeSet::from_iter(asked_nodes(excluded?)),
                     false => BTreeSet::new(),
                 },
-                label: for_scontrol(&label)?,
+                label,
                 // Slurm also gives priority 0 to a job whose constraints no node meets.
                 is_held: priority == "0" && reason != "BadConstraints",
                 has_user_hold: reason == "JobHeldUser",
@@ -76,8 +78,12 @@ impl WaitingJob {
             .filter(|it| is_pending || it.admin_comment.is_waiting() || it.avoids_nodes())
         };
         let states = running_or("pending,configuring,suspended,completing");
-        let rows = command::table("bin/squeue", fields, &[&states])?;
-        Ok(rows.into_iter().filter_map(read).collect())
+        let rows = command::table("bin/squeue", fields, &[&states, EACH_TASK])?;
+        let rows = rows.into_iter().map(|[label, cells @ ..]| {
+            let excluded = excluded.get(&label);
+            (label, (cells, excluded))
+        });
+        Ok(join_equal_tasks(rows).into_iter().filter_map(read).collect())
     }
 
     /// Whether sguard has added to the job's excluded nodes. They come back with it after a requeue.
@@ -91,8 +97,8 @@ impl WaitingJob {
 pub struct WaitingJobUpdate {
     pub excluded_nodes: Option<BTreeSet<String>>,
     pub admin_comment: Option<Comment>,
-    /// Needs `admin_comment` with the note that the job waits. By that note, the job_submit plugin
-    /// makes it a user hold, and refuses it if the job has started.
+    /// Needs `admin_comment` with the note that the job waits. The job_submit plugin knows the
+    /// request by that note. It makes the hold a user hold, or refuses it if the job has started.
     pub hold: bool,
     pub release: bool,
     /// A line for the srun or salloc that waits for each job.
@@ -132,16 +138,4 @@ impl WaitingJobUpdate {
         }
         command::scontrol(&[&["update", &format!("JobId={jobs}")], &settings[..]].concat())
     }
-}
-
-/// squeue adds an array's throttle, and can write its tasks with a stride. scontrol takes neither.
-fn for_scontrol(label: &str) -> Option<String> {
-    let Some((job, tasks)) = label.split_once("_[") else { return Some(label.to_owned()) };
-    let tasks = tasks.split(['%', ']']).next()?;
-    let Some((range, stride)) = tasks.split_once(':') else {
-        return Some(format!("{job}_[{tasks}]"));
-    };
-    let (first, last) = range.split_once('-')?;
-    let each = (first.parse::<u32>().ok()?..=last.parse().ok()?).step_by(stride.parse().ok()?);
-    Some(format!("{job}_[{}]", Vec::from_iter(each.map(|it| it.to_string())).join(",")))
 }

@@ -99,7 +99,7 @@ impl JobDesc<'_> {
         self.0.priority = 0;
     }
 
-    /// Has a hold that root asks for count as the owner's, as `scontrol uhold` does.
+    /// Makes root's hold a user hold, as `scontrol uhold` does.
     pub fn make_user_hold(&mut self) {
         self.0.alloc_sid = sys::ALLOC_SID_USER_HOLD;
     }

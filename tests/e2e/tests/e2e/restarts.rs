@@ -108,7 +108,9 @@ fn after_a_crash_the_backup_frees_the_jobs_and_nodes_that_slurm_has_stranded() {
     let running = cluster.submit("student", "--wrap='touch up; sleep 600'");
     until_held_up(&cluster, "prolog", &[lost, ended, running]);
     hold_up(&cluster, "prolog-ctld");
-    let doubled = cluster.submit("student", "-w open2 --wrap='touch doubled; sleep 600'");
+    // The first task gets the next id. Once it is pending again, squeue hides it among the others.
+    let doubled =
+        1 + cluster.submit("student", "-a 1-3%1 -w open2 --wrap='touch doubled; sleep 600'");
     until_held_up(&cluster, "prolog-ctld", &[doubled]);
     // The crash will lose all that happens after this save.
     let state = "/var/spool/slurmctld/job_state";

@@ -197,6 +197,33 @@ fn a_job_that_starts_just_before_the_daemon_holds_it_is_not_held() {
 }
 
 #[test]
+fn each_task_of_an_array_keeps_its_own_hold_and_exclusions_through_a_fault() {
+    let cluster = Cluster::with_health(FINANCE);
+    let options = format!("{PHI} -w secure1 -b now+1hour -o /dev/null --wrap=true");
+    let [free, held] = ["1-9:2%2", "1-2 --hold"]
+        .map(|it| cluster.submit("clinician", &format!("-a {it} {options}")));
+    cluster.admin(&format!(
+        "scontrol hold {free}_3; scontrol update JobId={free}_7 ExcNodeList=open1"
+    ));
+    cluster
+        .user("clinician", &format!("scontrol hold {free}_5; scontrol release {held}_2"))
+        .succeeds();
+    let tasks = "squeue --noheader --array --sort=i -o '%i %x:%r' | sed '/Held/!s/:.*/:free/'";
+    let before = cluster.admin(tasks);
+    let until_noted = |count: u32| {
+        cluster.until(&format!("test $(squeue -hr -O admin_comment: | grep -c waiting) = {count}"));
+    };
+
+    cluster.break_dir("secure1", "/vault/trial", Dead);
+    until_noted(4);
+    assert_eq!(cluster.admin(tasks), before.replace("free", "JobHeldUser"));
+    cluster.repair_dir("secure1", "/vault/trial", Dead);
+    until_noted(0);
+    assert_eq!(cluster.admin(tasks), before);
+    assert!(before.contains("_3 :JobHeldAdmin") && before.contains("open1"), "{before}");
+}
+
+#[test]
 fn a_job_whose_home_hangs_on_one_node_goes_to_another_and_that_node_keeps_its_other_jobs() {
     let cluster = Cluster::with_health(FINANCE);
     cluster.break_dir("secure1", "/home/clinician", Hung);
