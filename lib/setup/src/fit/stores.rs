@@ -46,15 +46,22 @@ fn absence_warning(name: &str, store: &Store, path_works: bool) -> Option<String
     if !matches!(store.location().try_exists(), Ok(false)) {
         return None;
     }
+    let close = Store::close_command(name);
     let (name, location, path) = (quoted(name), store.location().display(), store.path.display());
-    let missing = format!("store {name} is missing or not mounted on this host: {location}");
-    Some(if !path_works {
-        format!("{missing}; that is expected of a new store, until you create or mount {path}")
-    } else if is_filled(&store.path) {
-        format!("store {name} is still at {path}; closing the store moves it to {location}")
-    } else {
-        format!("{missing}; that is expected of a new store, and closing it moves {path} there")
-    })
+    if path_works && is_filled(&store.path) {
+        return Some(format!(
+            "store {name} is still at {path}; closing the store moves it to {location}"
+        ));
+    }
+    let if_new = match (path_works, &store.source) {
+        (true, _) => format!("run {close}"),
+        (false, Some(_)) => format!("create or mount {path} and run {close}"),
+        (false, None) => "create or mount it".into(),
+    };
+    // A closed store that has lost its files looks just like a new one.
+    Some(format!(
+        "store {name} is missing or not mounted on this host: {location}; if it had files, mount or restore them there; only if it is new, {if_new}"
+    ))
 }
 
 fn those_that_work<'a>(dirs: &[&'a Path]) -> io::Result<BTreeSet<&'a Path>> {
@@ -73,7 +80,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_warning_about_a_new_store_names_the_next_step() {
+    fn the_warning_about_a_missing_store_names_the_next_step() {
         let dir = tempfile::tempdir().unwrap();
         let (path, source) = (dir.path().join("phi"), dir.path().join("vault/phi"));
         let text = format!(
@@ -87,9 +94,13 @@ mod tests {
             warnings.pop()
         };
 
-        assert!(warning().unwrap().contains("expected of a new store, until you create or mount"));
+        assert!(warning().unwrap().contains("only if it is new, create or mount"));
         fs::create_dir(&path).unwrap();
-        assert!(warning().unwrap().contains("expected of a new store, and closing it moves"));
+        assert!(
+            warning()
+                .unwrap()
+                .contains("restore them there; only if it is new, run `sguard store close phi")
+        );
         fs::write(path.join("data"), "").unwrap();
         assert!(warning().unwrap().contains("is still at"));
         fs::create_dir_all(&source).unwrap();
