@@ -6,8 +6,8 @@ use sguard_e2e::Cluster;
 /// slurm.conf has a line for each that sguard needs, as every command takes time to parse them.
 pub fn with_empty_hooks() -> Cluster {
     let cluster = Cluster::without_sguard();
-    compile(&cluster, "spank_empty", include_str!("empty_spank.c"));
-    compile(&cluster, "job_submit_empty", include_str!("empty_job_submit.c"));
+    cluster.compile_plugin("spank_empty", include_str!("empty_spank.c"));
+    cluster.compile_plugin("job_submit_empty", include_str!("empty_job_submit.c"));
     cluster.reconfigure(
         "echo required spank_empty.so >plugstack.conf
          printf '%s=/bin/true\\n' Prolog Epilog PrologSlurmctld >>slurm.conf
@@ -19,13 +19,7 @@ pub fn with_empty_hooks() -> Cluster {
 /// Each task gets a seccomp filter and a BPF program for its packets. Both allow everything.
 pub fn with_empty_filters() -> Cluster {
     let cluster = Cluster::without_sguard();
-    compile(&cluster, "spank_filters", include_str!("empty_filters.c"));
+    cluster.compile_plugin("spank_filters", include_str!("empty_filters.c"));
     cluster.reconfigure("echo required spank_filters.so >plugstack.conf");
     cluster
-}
-
-fn compile(cluster: &Cluster, name: &str, source: &str) {
-    cluster.write("/tmp/plugin.c", source);
-    let dir = cluster.admin("scontrol show config | sed -n 's/^PluginDir *= //p'");
-    cluster.admin(&format!("cc -O2 -shared -fPIC -o {dir}/{name}.so /tmp/plugin.c"));
 }

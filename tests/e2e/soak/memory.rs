@@ -2,6 +2,9 @@
 
 use sguard_e2e::{Cluster, PHI, unconfined};
 
+const TURNS: usize = 20;
+const TIMES: u32 = 200;
+
 /// An admission, a refusal and a change, none of which leaves a job behind.
 fn ask(cluster: &Cluster, held: u32, times: u32) {
     let script = format!(
@@ -14,35 +17,39 @@ fn ask(cluster: &Cluster, held: u32, times: u32) {
     cluster.admin("echo '# an edit' >>/etc/slurm/sguard.toml");
 }
 
+/// By how many KiB slurmctld grows in the median turn, with this value of `JobSubmitPlugins`.
+fn growth_with(plugins: &str) -> i64 {
+    let cluster = Cluster::start();
+    cluster.compile_plugin("job_submit_leaking", include_str!("leaking_job_submit.c"));
+    cluster.admin("sed -i /^JobSubmitPlugins/d $SLURM_CONF");
+    if !plugins.is_empty() {
+        cluster.admin(&format!("echo JobSubmitPlugins={plugins} >>$SLURM_CONF"));
+    }
+    // Else glibc opens an arena of some 500 KiB whenever more threads than ever before overlap.
+    cluster.stop("controller", "/run/slurmctld.pid");
+    cluster.admin("MALLOC_ARENA_MAX=1 slurmctld");
+    cluster.until("test \"$(sinfo --noheader --format=%t)\" = idle");
+    let held = cluster.submit("clinician", &format!("--hold {PHI} -o /dev/null --wrap=true"));
+    let resident_kib = |_| -> i64 {
+        ask(&cluster, held, TIMES);
+        let shown = "awk '/^RssAnon/ { print $2 }' /proc/$(cat /run/slurmctld.pid)/status";
+        cluster.admin(shown).parse().unwrap()
+    };
+    let sizes = Vec::from_iter((0..TURNS).map(resident_kib));
+    // The first half fills the allocator's pools.
+    let mut growth = Vec::from_iter(sizes[TURNS / 2 - 1..].windows(2).map(|it| it[1] - it[0]));
+    println!("     with the plugins {plugins:?}, slurmctld grew in each turn by {growth:?} KiB");
+    // A leak grows in every turn. slurmctld itself grows in rare single steps.
+    growth.sort_unstable();
+    growth[growth.len() / 2]
+}
+
 pub fn growth() {
-    const TURNS: usize = 20;
-    const TIMES: u32 = 200;
-    let [with, without] = [true, false].map(|has_plugin| {
-        let cluster = Cluster::start();
-        if !has_plugin {
-            cluster.admin("sed -i /^JobSubmitPlugins/d $SLURM_CONF");
-        }
-        // Else glibc opens an arena of some 500 KiB whenever more threads than ever before overlap.
-        cluster.stop("controller", "/run/slurmctld.pid");
-        cluster.admin("MALLOC_ARENA_MAX=1 slurmctld");
-        cluster.until("test \"$(sinfo --noheader --format=%t)\" = idle");
-        let held = cluster.submit("clinician", &format!("--hold {PHI} -o /dev/null --wrap=true"));
-        let resident_kib = |_| -> i64 {
-            ask(&cluster, held, TIMES);
-            let shown = "awk '/^RssAnon/ { print $2 }' /proc/$(cat /run/slurmctld.pid)/status";
-            cluster.admin(shown).parse().unwrap()
-        };
-        let sizes = Vec::from_iter((0..TURNS).map(resident_kib));
-        // The first half fills the allocator's pools.
-        let mut growth = Vec::from_iter(sizes[TURNS / 2 - 1..].windows(2).map(|it| it[1] - it[0]));
-        let which = if has_plugin { "with" } else { "without" };
-        println!("     {which} the plugin, slurmctld grew in each turn by {growth:?} KiB");
-        // A leak grows in every turn. slurmctld itself grows in rare single steps.
-        growth.sort_unstable();
-        growth[growth.len() / 2]
-    });
-    // The least that malloc hands out, for each request of a turn.
-    assert!((with - without) * 1024 < 32 * i64::from(3 * TIMES));
+    let [without, with, leaking] = ["", "sguard", "leaking,sguard"].map(growth_with);
+    // malloc hands out 32 bytes or more. This is half of that for each request of a turn.
+    let leaks = |kib: i64| (kib - without) * 1024 >= 16 * i64::from(3 * TIMES);
+    assert!(leaks(leaking), "the check does not find a leak that was put there");
+    assert!(!leaks(with));
     println!("ok   no growth from the plugin");
 }
 

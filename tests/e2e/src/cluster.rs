@@ -150,7 +150,18 @@ impl Cluster {
     /// Puts a built plugin among Slurm's under `name`.
     pub fn install_plugin(&self, library: &str, name: &str) {
         fs::copy(plugin(library), self.path("/tmp/plugin.so")).unwrap();
-        self.admin(&format!("install /tmp/plugin.so \"$(scontrol show config | sed -n 's/^PluginDir *= //p')/{name}\""));
+        self.admin(&format!("install /tmp/plugin.so {}/{name}", self.plugin_dir()));
+    }
+
+    /// Puts a plugin that is written in C among Slurm's, as `NAME.so`.
+    pub fn compile_plugin(&self, name: &str, source: &str) {
+        self.write("/tmp/plugin.c", source);
+        let dir = self.plugin_dir();
+        self.admin(&format!("cc -O2 -shared -fPIC -o {dir}/{name}.so /tmp/plugin.c"));
+    }
+
+    fn plugin_dir(&self) -> String {
+        self.admin("scontrol show config | sed -n 's/^PluginDir *= //p'")
     }
 
     /// Writes a file that all can read and run. `path` may be relative to where commands start.
