@@ -21,7 +21,7 @@ SLURM_FACING := submit:: changes:: ways_in:: node:: script_steps an_ssh_session 
     the_marker_is each_node_and a_run_that_a_requeue a_mig_instance a_job_with_a_shard finishes_an_epilog \
     whatever_runs_on_a_grant jobs_wait_with_a_reason names_are_judged signed_files \
     sbcast:: srun_shows_output hidden_jobs:: a_restart_requeues a_job_that_meets_a_fault jobs_come_and_go \
-    starts_just_before
+    starts_just_before each_task_of_an_array_keeps
 OTHER_SLURM := $(filter-out 22.05,$(SLURM))
 # Outside /home, as the sandbox has its own.
 COSIGN := /opt/sguard-cosign
