@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use sguard_types::JobId;
 
-use crate::queue::family_of;
-
 /// The option that gives each task a row. Without it, squeue folds every pending task into the row
 /// of its array, even a task that differs from the others, as by a hold.
 pub const EACH_TASK: &str = "--array";
@@ -25,6 +23,11 @@ pub fn join_equal_tasks<Cells: Ord>(
     joined.extend(arrays.into_iter().map(|((array, cells), tasks)| (label(array, tasks), cells)));
     joined.sort_by_cached_key(|(label, _)| family_of(label));
     joined
+}
+
+/// The id that an array's tasks, or a heterogeneous job's parts, have in common.
+pub fn family_of(label: &str) -> Option<JobId> {
+    label.split(['_', '+']).next()?.parse().ok()
 }
 
 fn task_of(label: &str) -> Option<(JobId, u32)> {

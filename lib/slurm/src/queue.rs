@@ -9,7 +9,7 @@ use sguard_types::text::printable;
 use sguard_types::{ClassName, JobId, TimeLimit, host_list};
 
 use crate::Error;
-use crate::array::EACH_TASK;
+use crate::array::{EACH_TASK, family_of};
 use crate::command::{self, given};
 use crate::comment::{CLASS, Comment};
 
@@ -173,10 +173,6 @@ impl QueueEntry {
     pub fn is_off_its_nodes(&self) -> bool {
         self.is_pending() || self.state == "COMPLETING"
     }
-}
-
-pub(crate) fn family_of(label: &str) -> Option<JobId> {
-    label.split(['_', '+']).next()?.parse().ok()
 }
 
 pub(crate) fn running_or(others: &str) -> String {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sguard_types::{ClassName, JobId, host_list};
 
-use crate::array::{EACH_TASK, join_equal_tasks};
+use crate::array::{EACH_TASK, family_of, join_equal_tasks};
 use crate::comment::{AVOIDED, CLASS, Comment};
-use crate::queue::{asked_nodes, family_of, running_or};
+use crate::queue::{asked_nodes, running_or};
 use crate::{Error, command, given};
 
 /// A pending job, or those tasks of an array that are alike.
