@@ -44,7 +44,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .clang_arg(format!("-I{}", include.display()))
         .allowlist_type("job_desc_msg_t|slurm_conf_t|slurm_err_t|slurm_step_id_t|spank_option")
         .allowlist_function("spank_.*|slurm_error|slurm_info")
-        .allowlist_var("SLURM_(VERSION_NUMBER|SUCCESS|ERROR|BATCH_SCRIPT|EXTERN_CONT|INTERACTIVE_STEP)|NO_VAL(16)?|INFINITE|JOB_SHARED_NONE|ALLOC_SID_USER_HOLD")
+        .allowlist_var("SLURM_(VERSION_NUMBER|SUCCESS|ERROR|BATCH_SCRIPT|EXTERN_CONT|INTERACTIVE_STEP)|NO_VAL(16)?|INFINITE|JOB_SHARED_(NONE|OK|USER|MCS)|ALLOC_SID_USER_HOLD")
         .prepend_enum_name(false)
         .generate_comments(false)
         .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))

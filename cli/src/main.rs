@@ -16,6 +16,7 @@ mod health;
 mod help;
 mod image;
 mod inventory;
+mod logs;
 mod output;
 mod parse;
 mod policy;
@@ -23,6 +24,7 @@ mod quarantine;
 mod report;
 mod roles;
 mod setup;
+mod shell;
 mod status;
 mod wipe;
 
@@ -66,6 +68,18 @@ enum Command {
         #[arg(long)]
         cluster: bool,
     },
+    /// Show the output of one of your jobs, running or ended, and what was blocked for it
+    Logs(logs::Arguments),
+    /// Open a small confined session in a class's stores
+    Shell(shell::Arguments),
+    #[command(hide = true)]
+    InSession {
+        #[arg(long)]
+        account: Option<String>,
+        command: Vec<OsString>,
+    },
+    #[command(hide = true)]
+    Sbatch { arguments: Vec<OsString> },
     /// Isolate a node that may be compromised, and keep its evidence
     Quarantine(quarantine::Arguments),
     /// Finish the wipes that failed or were interrupted on this node
@@ -212,6 +226,12 @@ fn main() -> ExitCode {
     let is_well = match command {
         Command::Classes { user, policy } => classes::run(user.as_deref(), policy, out),
         Command::Status { cluster } => status::run(cluster, out),
+        Command::Logs(arguments) => logs::run(arguments, out),
+        Command::Shell(arguments) => shell::run(arguments),
+        Command::InSession { account, command } => {
+            sguard_session::inside::exec(account.as_deref(), &command).map(|()| true)
+        }
+        Command::Sbatch { arguments } => shell::sbatch(arguments, out),
         Command::Quarantine(arguments) => quarantine::run(&arguments, out),
         Command::Wipe(arguments) => wipe::run(&arguments, out),
         Command::Inventory(arguments) => inventory::run(&arguments, out),

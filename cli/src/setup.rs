@@ -29,6 +29,9 @@ pub struct InitArguments {
     /// The partition for that class [default: the last that shares no node with another]
     #[arg(long, value_name = "NAME", requires = "starter")]
     partition: Option<String>,
+    /// The nodes for `sguard shell` and `sguard logs` [default: a node without GPUs that is in no partition]
+    #[arg(long, value_name = "NODES", requires = "starter")]
+    shell_nodes: Option<String>,
     /// Where to write the policy. An existing file is kept [default: sguard.toml beside slurm.conf]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -40,13 +43,22 @@ pub fn init(arguments: &InitArguments, out: &mut Output) -> Result<bool> {
         DataKind::Cui => init::CUI,
         DataKind::Financial => init::FINANCIAL,
     });
-    let done = init::init(text, arguments.partition.as_deref(), arguments.output.as_deref())?;
+    let [partition, shell_nodes] =
+        [&arguments.partition, &arguments.shell_nodes].map(Option::as_deref);
+    let done = init::init(text, partition, shell_nodes, arguments.output.as_deref())?;
     let policy = done.policy.display();
     let first = match done.written {
         true => format!("wrote {policy}, in observe mode; edit it, and run `sguard policy check`"),
         false => format!("{policy} exists, and was not changed"),
     };
     out.say(first)?;
+    if done.lacks_shell_nodes {
+        let effect =
+            "so `sguard shell` and `sguard logs` will wait for room on the class's own nodes";
+        out.say(format_args!(
+            "there is no shell node, {effect}; name one under [shell] in the policy"
+        ))?;
+    }
     for file in &done.scripts {
         out.say(format_args!("wrote {}, which runs your scripts and sguard's", file.display()))?;
     }

@@ -17,7 +17,7 @@ use sguard_slurm::{Activity, QueueEntry, comment};
 use sguard_state::running::{Mark, SensitiveJob};
 use sguard_state::{files, paths};
 use sguard_sys::fs::{failed, if_present};
-use sguard_types::{ClassName, JobId};
+use sguard_types::{ClassName, JobId, SHELL_PARTITION};
 
 use crate::activity::{LastRead, Totals};
 use crate::shared::Shared;
@@ -202,7 +202,8 @@ impl Marker {
         for entry in entries {
             let Some(class) = entry.class() else { continue };
             let (study, account) = (entry.admin_comment.get(comment::STUDY), entry.account.clone());
-            let job = SensitiveJob { class, id: Some(entry.id), study, account };
+            let is_session = entry.partition == SHELL_PARTITION;
+            let job = SensitiveJob { class, id: Some(entry.id), is_session, study, account };
             wanted.extend(marks_of(entry).map(|mark| (mark, job.clone())));
         }
         wanted

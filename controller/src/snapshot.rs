@@ -39,6 +39,7 @@ pub struct SnapshotWriter {
     /// The last change of the ledger that `permits` has.
     ledger_change: Option<Change>,
     permits: BTreeMap<u32, Vec<Permit>>,
+    label_key: String,
     /// `None` if the snapshot is outdated.
     written_at: Option<Instant>,
     failures: FailureLog,
@@ -49,7 +50,12 @@ impl SnapshotWriter {
     pub fn resume(shared: &'static Shared) -> anyhow::Result<Self> {
         let (conf, ledger) = (&shared.conf, Ledger::of(&shared.conf)?);
         let file = paths::snapshot(conf.state_save_location());
-        let last = read_snapshot(&file).map(|last| {
+        let last = read_snapshot(&file);
+        let label_key = match &last {
+            Ok(last) if !last.label_key.is_empty() => last.label_key.clone(),
+            _ => format!("{:032x}", u128::from_ne_bytes(sguard_sys::random()?)),
+        };
+        let last = last.map(|last| {
             (
                 last.policy,
                 last.users,
@@ -75,6 +81,7 @@ impl SnapshotWriter {
             ledger,
             ledger_change: None,
             permits: BTreeMap::new(),
+            label_key,
             written_at: None,
             failures: FailureLog::new("writing the snapshot"),
         })
@@ -146,6 +153,7 @@ impl SnapshotWriter {
             default_accounts,
             is_log_full: self.is_log_full,
             permits: self.permits.clone(),
+            label_key: self.label_key.clone(),
         };
         let Shared { conf, slurm_uid, .. } = self.shared;
         give_dir(&paths::shared_dir(conf.state_save_location()), *slurm_uid)?;

@@ -5,12 +5,12 @@ use sguard_policy::{Paths, Request, Stage};
 use sguard_slurm::Stamp;
 use sguard_slurm::comment::{CLASS, STUDY};
 use sguard_slurm_plugin::{Identity, JobDesc, QueuedJob};
-use sguard_types::{ClassName, Mode, TimeLimit};
+use sguard_types::{ClassName, Isolation, Mode, SHELL_PARTITION, TimeLimit};
 
 use crate::facts::Facts;
 use crate::sender::Sender;
 use crate::verdict::Verdict;
-use crate::{follower, nested, unfit_nodes};
+use crate::{follower, nested, sharing, unfit_nodes};
 
 pub fn decide(change: &mut JobDesc, job: &QueuedJob, by_uid: u32) -> Result<(), String> {
     let sender = match follower::current() {
@@ -54,7 +54,8 @@ fn decide_by_class(
     let needs_decision = change.sets_what_is_judged();
     let sets_nodes =
         change.sets_features() || change.sets_preference() || change.excluded_nodes().is_some();
-    let sets_others = change.sets_mail() || change.sets_sharing() || change.sets_admin_comment();
+    let sets_sharing = change.sets_sharing() || change.mcs_label().is_some();
+    let sets_others = change.sets_mail() || sets_sharing || change.sets_admin_comment();
     if !(needs_decision || sets_nodes || sets_others) {
         return Ok(false);
     }
@@ -70,6 +71,9 @@ fn decide_by_class(
     };
     verdict.record.job = Some(id.get());
     verdict.record.submission = stamp.as_ref().map(|stamp| stamp.submission.clone());
+    if let Some(cause) = undoes_sharing(change, stamp.as_ref()) {
+        return Err(verdict.refuse_change(cause));
+    }
     // This needs only the stamp, so a prolog can note why it holds a job even without facts.
     stamp.as_ref().inspect(|stamp| keep_protections(change, stamp));
     if !(needs_decision || sets_nodes) {
@@ -89,12 +93,22 @@ fn decide_by_class(
 
     // To Slurm, an empty value means the default.
     let (new_account, new_partition) = (change.account(), change.partition());
+    let old_account = account.as_deref();
     let account = match new_account.as_deref() {
         Some("") => {
             facts.default_account(change.owner()).map_err(|cause| verdict.cannot_decide(cause))?
         }
         new => new.or(account.as_deref()),
     };
+    if let Some(stamp) = stamp.as_ref().filter(|it| it.protections.isolation == Isolation::User) {
+        let (owner, study) = (change.owner(), stamp.study.as_deref());
+        let studies = |account| sharing::studies(&facts, owner, stamped?, account, study);
+        if new_account.is_some() && studies(account) != studies(old_account) {
+            return Err(
+                verdict.refuse_change("the job's account decides its studies and its nodes")
+            );
+        }
+    }
     let partition = match new_partition.as_deref() {
         Some("") => facts.snapshot.layout.default_partition.as_deref(),
         new => new,
@@ -106,6 +120,7 @@ fn decide_by_class(
         work_dir: work_dir.as_deref(),
         output: output.as_deref().or(work_dir.as_deref()),
         error: error.as_deref().filter(|file| !file.is_empty()),
+        homes: [None; 2],
     };
     let request = Request {
         paths,
@@ -124,6 +139,16 @@ fn decide_by_class(
     }
     let admission = verdict.decide(&facts, change, request)?;
     verdict.admit(&facts, &admission, partition).map(|()| true)
+}
+
+/// Why the change would put the job beside others than those it was admitted for.
+fn undoes_sharing(change: &JobDesc, stamp: Option<&Stamp>) -> Option<&'static str> {
+    let is_labelled = stamp.is_some_and(|it| it.protections.isolation == Isolation::User);
+    if is_labelled && change.mcs_label().is_some() || sharing::has_our_label(change) {
+        return Some("sguard gives out such MCS labels itself");
+    }
+    let is_shell = |list: &str| list.split(',').any(|name| name == SHELL_PARTITION);
+    change.partition().is_some_and(|it| is_shell(&it)).then_some("a job cannot become a session")
 }
 
 fn keep_protections(change: &mut JobDesc, stamp: &Stamp) {

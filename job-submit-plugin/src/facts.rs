@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use sguard_policy::{Class, Fitness, Policy, Snapshot, UserFacts};
 use sguard_policy_file::snapshot;
 use sguard_sys::thread::locked;
-use sguard_types::{ClassName, Layout, Moment, host_list};
+use sguard_types::{ClassName, Layout, Moment, SHELL_PARTITION, host_list};
 
 /// After a look-up has timed out, the plugin does not wait for another this soon. Otherwise the
 /// waits would add up, over many new users or the tasks of an array.
@@ -64,6 +64,7 @@ pub struct Host {
     pub node: String,
     /// Set if only one class can run on the node, and jobs that are submitted there inherit it.
     pub sole_class: Option<ClassName>,
+    pub is_shell_node: bool,
 }
 
 impl Derived {
@@ -74,8 +75,10 @@ impl Derived {
             let sole_class = first.filter(|name| {
                 policy.classes[*name].is_inherited() && policy.is_dedicated(name, layout, node)
             });
+            let is_shell_node = facts.partitions.contains(SHELL_PARTITION);
             for alias in BTreeSet::from_iter(facts.aliases.iter().chain([node])) {
-                let host = Host { node: node.clone(), sole_class: sole_class.cloned() };
+                let host =
+                    Host { node: node.clone(), sole_class: sole_class.cloned(), is_shell_node };
                 hosts.insert(alias.clone(), host);
             }
         }

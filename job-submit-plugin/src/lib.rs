@@ -5,8 +5,10 @@
 mod change;
 mod facts;
 mod follower;
+mod missed_store;
 mod nested;
 mod sender;
+mod sharing;
 mod submission;
 mod unfit_nodes;
 mod verdict;

@@ -12,7 +12,7 @@ use sguard_types::ClassName;
 use crate::facts::Facts;
 use crate::sender::Sender;
 use crate::verdict::Verdict;
-use crate::{follower, nested, unfit_nodes};
+use crate::{follower, missed_store, nested, sharing, unfit_nodes};
 
 thread_local! {
     /// The class of the first part of the heterogeneous job that this thread is submitting.
@@ -23,7 +23,7 @@ thread_local! {
     static PARTS_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Gives a notice for an srun or salloc that will have to wait.
+/// Gives a notice for an srun or salloc that will have to wait, or for a job that lacks a class.
 pub fn decide(job: &mut JobDesc) -> Result<Option<String>, String> {
     let mut verdict = Verdict::new(Event::Submit(None), job.owner())?;
     let facts = follower::current().map_err(|cause| verdict.cannot_decide(cause))?;
@@ -48,7 +48,9 @@ pub fn decide(job: &mut JobDesc) -> Result<Option<String>, String> {
     // Slurm opens these on the node only for a batch script, which a later part does not have.
     let has_script = job.is_batch() && !is_later_part;
     let output = output.as_deref().filter(|file| !file.is_empty());
+    let homes = job.homes();
     let paths = Paths {
+        homes: homes.each_ref().map(Option::as_deref),
         work_dir: work_dir.as_deref(),
         output: has_script.then(|| output.unwrap_or(Paths::DEFAULT_OUTPUT)),
         error: error.as_deref().filter(|file| has_script && !file.is_empty()),
@@ -68,7 +70,9 @@ pub fn decide(job: &mut JobDesc) -> Result<Option<String>, String> {
         class: option.as_deref(),
         account,
         parent: sender.as_ref().filter(|it| it.is_parent).map(|it| &it.job.class),
+        study: sender.as_ref().filter(|it| it.is_parent).and_then(|it| it.job.study.as_deref()),
         first_part: first_part.as_ref(),
+        is_part: job.part().is_some(),
         partition: partition.as_deref(),
         time_limit: job.time_limit(),
         ..Request::default()
@@ -89,19 +93,21 @@ pub fn decide(job: &mut JobDesc) -> Result<Option<String>, String> {
     }
     let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
     let scopes = unfit_nodes::scopes(job.owner(), account, &admission, &facts);
+    let missed = missed_store::notice(job, &admission, &facts);
+    let placement = sharing::choose(job, account, &admission, &facts)
+        .map_err(|reason| verdict.refuse_by_rule(&facts, &Refusal::of(&admission, reason)))?;
     apply_class(job, &admission, &facts);
-    let notice =
-        unfit_nodes::avoid(job, is_batch, &scopes, &admission, &facts).map_err(|reason| {
-            let refusal = Refusal { class: admission.name().cloned(), reasons: vec![reason] };
-            verdict.refuse_by_rule(&facts, &refusal)
-        })?;
-    let stamp = stamp(&verdict.record.id, &facts, &admission, is_open_ended);
+    placement.apply(job);
+    let waiting = unfit_nodes::avoid(job, is_batch, &scopes, &admission, &facts)
+        .map_err(|reason| verdict.refuse_by_rule(&facts, &Refusal::of(&admission, reason)))?;
+    let mut stamp = stamp(&verdict.record.id, &facts, &admission, is_open_ended);
+    stamp.notice.clone_from(&missed);
     if let Err(error) = job.set_stamp(&stamp) {
         verdict.refuse(&error.to_string());
         return Err(format!("sguard: job refused: {error}.\nsguard: shorten or unset them."));
     }
     verdict.record.submission = Some(stamp.submission);
-    verdict.admit(&facts, &admission, job.partition().as_deref()).map(|()| notice)
+    verdict.admit(&facts, &admission, job.partition().as_deref()).map(|()| waiting.or(missed))
 }
 
 /// Without `PrivateData`, a job's name is public as soon as the job is queued. A check at the job's
@@ -134,9 +140,6 @@ fn apply_class(job: &mut JobDesc, admission: &Admission, facts: &Facts) {
     job.require_features(&restrictions.features);
     job.require_features_in_preference(&restrictions.features);
     job.exclude_nodes(&restrictions.barred_nodes);
-    if restrictions.takes_whole_nodes {
-        job.take_whole_nodes();
-    }
     if !class.protections.mail {
         job.send_no_mail();
     }

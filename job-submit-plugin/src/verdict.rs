@@ -92,6 +92,11 @@ impl Verdict {
         format!("sguard: {what} refused: {problem}.\nsguard: {remedy}.{}", help.unwrap_or_default())
     }
 
+    pub fn refuse_change(&mut self, cause: &str) -> String {
+        self.refuse(cause);
+        format!("sguard: change refused: {cause}.\nsguard: cancel the job, and submit it anew.")
+    }
+
     /// Admits a change that no rule checks, and records how much text it had.
     pub fn admit_without_rules(mut self, facts: &Facts, sender: &Sender) -> Result<(), String> {
         self.name_user(facts);

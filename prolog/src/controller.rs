@@ -119,7 +119,8 @@ fn mark(job: &ScriptEnv, policy: &Policy, admission: &Admission) -> std::io::Res
     let is_sensitive = admission.enforced().is_some_and(|class| class.sensitive);
     if let Some(class) = admission.name().filter(|_| is_sensitive) {
         let (study, account) = (stamp_of(job).and_then(|it| it.study.clone()), job.account.clone());
-        let marked = SensitiveJob { class: class.clone(), id: Some(job.job), study, account };
+        let (class, is_session) = (class.clone(), job.is_in_shell_partition());
+        let marked = SensitiveJob { class, id: Some(job.job), is_session, study, account };
         return Mark::all(job.uid, job.job, &job.nodes).try_for_each(|it| it.set(&marked, None));
     }
     // If an ordinary job starts on a node, a sensitive job that had the node to itself has left it.

@@ -50,8 +50,11 @@ pub fn finish_earlier_runs(job: &ScriptEnv, node: &Node) -> Result<(), Unfinishe
 /// given the run up, as it does when a node stops answering, and the step is a leftover.
 fn runs_on_beside(job: &ScriptEnv, other: &JobRecord) -> bool {
     let Ok(Some(stamp)) = &job.stamp else { return false };
-    let isolation = stamp.protections.isolation;
+    // The job's studies are not known yet. The check of its neighbours compares them later.
+    let mut own = other.clone();
+    (own.uid, own.class) = (job.uid, stamp.class.clone());
+    (own.isolation, own.is_session) = (stamp.protections.isolation, job.is_in_shell_partition());
     status::has_steps(other.run)
         && !job.gpus.iter().any(|gpu| other.gpus.contains(gpu))
-        && may_share_node(isolation, stamp.class.as_ref(), other)
+        && may_share_node(&own, other)
 }

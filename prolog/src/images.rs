@@ -26,7 +26,7 @@ pub fn serve() -> Option<ExitCode> {
 fn answer(request: io::Result<ImageRequest>) -> anyhow::Result<()> {
     let ImageRequest { run, step, containers } = request?;
     let record = JobRecord::of(run)?.context("the job has ended")?;
-    let check = record.images().ok_or(io::Error::from(io::ErrorKind::InvalidData))?;
+    let check = record.images.as_ref().ok_or(io::Error::from(io::ErrorKind::InvalidData))?;
     let approved: Result<Vec<Approved>, Refused> = containers
         .map_err(|error| Refused::because("the step's container cannot be told", error))
         .and_then(|all| all.iter().map(|container| judge(container, &record, check)).collect());
@@ -72,7 +72,7 @@ fn append(verdict: Result<&Approved, &Refused>, job: &JobRecord, step: &str) -> 
     let class = job.class.as_ref().filter(|_| verdict.is_err());
     record.rules.extend(class.map(|class| format!("class.{class}.images")));
 
-    let is_needed = verdict.is_ok() && job.images().is_some_and(|check| check.needs_record);
+    let is_needed = verdict.is_ok() && job.images.as_ref().is_some_and(|check| check.needs_record);
     let append = if is_needed { Spool::append_to_disk } else { Spool::append };
     status::once(job.run, &record.message, || append(&Spool::of_root(), &record))
 }

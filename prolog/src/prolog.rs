@@ -147,11 +147,12 @@ fn note_protections(
     let protections = stamped.stricter(&admission.protections());
     (record.class, record.mode) = (admission.name().cloned(), admission.mode);
     record.isolation = protections.isolation;
+    record.is_session = job.is_in_shell_partition() && protections.suit_sessions();
 
     let class = admission.class.map(|(_, class)| class);
     let rules = class.and_then(|it| it.images.as_ref()).or_else(|| stamp_of(job)?.images());
     if let Some(rules) = rules {
-        record.require_images(ImageCheck {
+        record.images = Some(ImageCheck {
             program: std::env::current_exe().map_err(because("this node cannot check images"))?,
             rules: rules.clone(),
             settings: policy.images.clone(),
@@ -206,6 +207,7 @@ fn new_record(job: &ScriptEnv, policy: Option<&Policy>) -> JobRecord {
     record.gpus.clone_from(&job.gpus);
     record.account = job.account.as_ref().map(|name| printable(name, 64));
     record.submission = stamp_of(job).map(|stamp| stamp.submission.clone());
+    record.notice = stamp_of(job).and_then(|stamp| stamp.notice.clone());
     record.class = stamp_of(job).and_then(|stamp| stamp.class.clone());
     if policy.is_some_and(|policy| !policy.enforces_any()) {
         record.mode = stamp_of(job).map_or(Mode::Observe, |stamp| stamp.mode);

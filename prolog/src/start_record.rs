@@ -106,7 +106,7 @@ fn append(
         other_stores,
         mode: Some(record.mode),
         files_recorded: !record.watched.is_empty(),
-        images_checked: record.images().is_some(),
+        images_checked: record.images.is_some(),
         view: record.view,
         firewall: record.has_firewall,
         scratch: record.scratch.clone(),

@@ -22,7 +22,7 @@ pub struct Images {
 impl Images {
     /// Call this once for a step, before it enters the view. `None` if the class has no `images`.
     pub fn prepare(record: &JobRecord, task: &Task) -> Option<Self> {
-        let check = record.images().filter(|_| task.kind() != Kind::Extern)?.clone();
+        let check = record.images.as_ref().filter(|_| task.kind() != Kind::Extern)?.clone();
         let step = task.step_name().unwrap_or_default();
         // Without that file Slurm starts no container, and slurmctld need not be asked.
         let bundles = match SlurmConf::locate().with_file_name("oci.conf").try_exists() {

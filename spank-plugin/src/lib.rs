@@ -3,22 +3,26 @@
 
 #![forbid(unsafe_code)]
 
+mod blocked;
+mod client;
 mod console;
 mod images;
 mod step;
 mod work_dir;
 
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use sguard_slurm::{QueueEntry, SrunOutput, srun_output};
-use sguard_slurm_plugin::spank::{CLASS_OPTION, SpankPlugin, Srun, Task};
+use sguard_slurm_plugin::spank::{CLASS_OPTION, Client, SpankPlugin, Srun, Task};
 use sguard_state::job_record::{JobRecord, RecordFile, Verdict};
 use sguard_state::status;
 use sguard_sys::thread::locked;
 use sguard_types::text::quoted;
 use sguard_types::{ClassName, JobId, Mode};
 use sguard_view::caches::Caches;
+use sguard_view::notes::Notes;
 
 use crate::step::Step;
 
@@ -31,6 +35,14 @@ fn step() -> MutexGuard<'static, Option<Step>> {
 }
 
 impl SpankPlugin for Sguard {
+    fn before_options() {
+        client::hand_over_script_in_store();
+    }
+
+    fn in_client(client: &mut Client) {
+        client::tell_controller(client);
+    }
+
     /// srun cannot know the job's class, so this only gathers facts for slurmctld and the nodes.
     fn in_srun(srun: &mut Srun) -> Result<(), String> {
         // A heterogeneous job's parts share srun's environment, so one redirection counts for all.
@@ -47,7 +59,7 @@ impl SpankPlugin for Sguard {
         }
         match output {
             SrunOutput::Elsewhere => console::check_step(srun)
-                .and_then(|()| srun.tell_controller(srun_output::REDIRECTED, "1")),
+                .and_then(|()| srun.client().tell_controller(srun_output::REDIRECTED, "1")),
             _ => Ok(()),
         }
     }
@@ -88,7 +100,7 @@ impl SpankPlugin for Sguard {
             Verdict::Refused(message) => return Err(message.clone()),
         }
         check_step_class(task.option(CLASS_OPTION).as_deref(), &record)?;
-        if record.view.is_some() || record.has_firewall || record.images().is_some() {
+        if record.view.is_some() || record.has_firewall || record.images.is_some() {
             let step = step();
             let Some(step) = step.as_ref().filter(|step| step.record == record) else {
                 return Err(unconfined("its step began before the node was ready"));
@@ -106,8 +118,19 @@ impl SpankPlugin for Sguard {
 
     fn as_user(task: &mut Task) -> Result<(), String> {
         let step = step();
-        let confined = step.as_ref().filter(|step| step.record.is_confined());
-        let Some(Step { record, .. }) = confined else { return Ok(()) };
+        let Some(Step { record, .. }) = step.as_ref() else { return Ok(()) };
+        if let Some(notice) = record.notice.as_ref().filter(|_| task.is_batch_script()) {
+            let _ = writeln!(std::io::stderr(), "{notice}");
+        }
+        if !record.is_confined() {
+            return Ok(());
+        }
+        if task.is_batch_script() {
+            let number = |name| task.env(name)?.to_str()?.parse().ok();
+            let in_array = number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID"));
+            // Without the note, `sguard logs` finds the output only while Slurm knows the job.
+            let _ = Notes::note_outputs(record, in_array);
+        }
         work_dir::check(record.run.job, task)?;
         let caches = Caches::new(record, |name| task.env(name));
         // The caches protect nothing, and a job whose scratch is full must still get to run `rm`.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use sguard_firewall::Firewall;
 use sguard_slurm_plugin::spank::{Kind, Task};
@@ -10,6 +11,7 @@ use sguard_state::job_record::JobRecord;
 use sguard_state::status;
 use sguard_view::EnteredView;
 
+use crate::blocked::BlockedList;
 use crate::console;
 use crate::images::Images;
 
@@ -25,6 +27,7 @@ pub struct Step {
     failure: Option<String>,
     has_forked: bool,
     inside: Option<EnteredView>,
+    blocked: Option<Arc<BlockedList>>,
     _lock: Option<File>,
 }
 
@@ -37,6 +40,7 @@ impl Step {
             failure: None,
             has_forked: false,
             inside: None,
+            blocked: None,
             refusal: None,
         };
         step.failure = step.enter(task).err().map(|error| error.to_string());
@@ -47,6 +51,10 @@ impl Step {
         let JobRecord { run, view, has_firewall, .. } = self.record;
         if let Some(firewall) = has_firewall.then(|| Firewall::open(run)).transpose()?.flatten() {
             self.refusal = console::guard(firewall.join()?, &self.record, task)?;
+        }
+        let keeps_list = has_firewall && self.record.is_confined() && task.kind() == Kind::Extern;
+        if let Some(firewall) = keeps_list.then(|| Firewall::open(run)).transpose()?.flatten() {
+            self.blocked = Some(BlockedList::keep(&self.record, firewall)?);
         }
         // Last, as the files that the above needs are out of view from here on.
         let Some(view) = view else { return Ok(()) };
@@ -76,6 +84,9 @@ impl Step {
             Some(cause) => Some(format!("it could not be confined: {cause}; submit it again")),
             None => (self.inside.is_some() && !self.has_forked).then(|| NO_OUTPUT.to_owned()),
         };
-        self.inside.map_or(Ok(()), EnteredView::leave).map(|()| why_not_run)
+        self.inside.map_or(Ok(()), EnteredView::leave)?;
+        // slurmstepd does not wait for the list's own thread.
+        self.blocked.inspect(|list| list.update());
+        Ok(why_not_run)
     }
 }

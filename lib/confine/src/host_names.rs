@@ -8,6 +8,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{fs, io, iter, thread};
 
+use serde::{Deserialize, Serialize};
 use sguard_firewall::Allowed;
 use sguard_sys::fs::{failed, if_present, read_system_file};
 use sguard_view::{Layer, Layers};
@@ -16,7 +17,7 @@ const HOSTS: &str = "/etc/hosts";
 /// A resolver that is down takes about this long for each name.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Names(BTreeMap<String, Vec<IpAddr>>);
 
 impl Names {
@@ -31,6 +32,16 @@ impl Names {
         if known.is_empty() {
             known.extend(addresses);
         }
+    }
+
+    pub fn known(&self, host: &str) -> &[IpAddr] {
+        self.0.get(host).map_or(&[], Vec::as_slice)
+    }
+
+    /// Takes over the names of `other`, and gives all its addresses.
+    pub fn add_all(&mut self, other: Self) -> BTreeSet<IpAddr> {
+        other.0.iter().for_each(|(name, addresses)| self.add_alias(name, addresses));
+        other.0.into_values().flatten().collect()
     }
 
     /// Resolves names that a job can start without. It leaves out those not found in time.

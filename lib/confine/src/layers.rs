@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use sguard_slurm_config::SlurmConf;
 use sguard_state::job_record::JobRecord;
-use sguard_state::paths::REAL_SACCTMGR;
+use sguard_state::paths::{REAL_HOME, REAL_SACCTMGR};
 use sguard_state::status;
 use sguard_sys::dir_check;
 use sguard_sys::fs::{ensure_dir, failed};
@@ -65,6 +65,12 @@ impl ConfinedJob<'_> {
             }
         }
         layers.insert(status::file(*run), Layer::ReadOnly(status::file(*run)));
+
+        layers.insert(REAL_HOME.into(), Layer::Fresh("tmpfs", "mode=0".into()));
+        if self.record.is_session {
+            // A command line can name a patient, and other users' sessions are on this node.
+            layers.insert("/proc".into(), Layer::Fresh("proc", "hidepid=invisible".into()));
+        }
 
         // Launches fail unless slurmstepd, which enters the view too, can write there.
         let spool = conf.spool_dir(self.node, &sguard_sys::host_name()?);

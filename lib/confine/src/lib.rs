@@ -4,6 +4,8 @@
 
 pub mod file_watch;
 pub mod firewall_log;
+pub mod home;
 pub mod host_names;
 pub mod layers;
+pub mod node_addresses;
 pub mod stores;

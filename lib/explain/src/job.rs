@@ -40,6 +40,7 @@ pub fn made_up<'p>(policy: &'p Policy, uid: u32, mut options: JobOptions) -> Res
     }
     let (layout, default_account) = from_slurm.ok().unzip();
     options.account = options.account.or(default_account.flatten());
+    options.home = sguard_sys::users::home(uid).and_then(|home| home.to_str().map(String::from));
     let request = Request {
         layout: layout.as_ref(),
         permits: &grants::permits_here(uid).unwrap_or_default(),

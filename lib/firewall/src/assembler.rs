@@ -14,7 +14,8 @@ pub enum Register {
     R2,
     R3,
     R4,
-    R6 = 6,
+    R5,
+    R6,
     R7,
     R8,
     R9,
@@ -60,6 +61,7 @@ pub enum Test {
 #[derive(Clone, Copy)]
 pub enum Operation {
     Subtract = 0x10,
+    Or = 0x40,
     And = 0x50,
     ShiftLeft = 0x60,
     ShiftRight = 0x70,
@@ -70,13 +72,18 @@ pub enum Operation {
 pub enum Helper {
     MapLookupElem = 1,
     MapUpdateElem = 2,
+    MapDeleteElem = 3,
     GetCurrentUidGid = 15,
     GetCurrentComm = 16,
     SkbLoadBytes = 26,
     GetSocketUid = 47,
+    Setsockopt = 49,
+    SockOpsCbFlagsSet = 59,
     GetCurrentCgroupId = 80,
     SkStorageGet = 107,
     RingbufOutput = 130,
+    StoreHdrOpt = 143,
+    ReserveHdrOpt = 144,
     SetRetval = 187,
 }
 

@@ -1,8 +1,11 @@
 //! Reads from the kernel what a job's firewall has denied, and how many bytes it has let out.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::Ipv6Addr;
 
+use rustix::event::epoll;
+use rustix::io::retry_on_intr;
 use sguard_types::Denial;
 
 use crate::Firewall;
@@ -40,6 +43,18 @@ impl Firewall {
                 + count(Count::SlurmdBytes)?
                 + count(Count::NoticeBytes)?,
         })
+    }
+
+    /// Calls `is_done` now, and again at each new denied destination and when the console is cut,
+    /// until it gives true.
+    pub fn follow(&self, mut is_done: impl FnMut() -> io::Result<bool>) -> io::Result<()> {
+        let (news, data) =
+            (epoll::create(epoll::CreateFlags::CLOEXEC)?, epoll::EventData::new_u64(0));
+        epoll::add(&news, &self.maps.news.fd, data, epoll::EventFlags::IN | epoll::EventFlags::ET)?;
+        while !is_done()? {
+            retry_on_intr(|| epoll::wait(&news, &mut [MaybeUninit::uninit()], None).map(drop))?;
+        }
+        Ok(())
     }
 
     pub fn denials(&self) -> io::Result<Denials> {

@@ -18,11 +18,17 @@ pub const SOCKET_PORT: i16 = 44;
 pub const SOCKET_STATE: i16 = 72;
 // struct bpf_sock_ops
 pub const EVENT: i16 = 0;
+pub const EVENT_ARGUMENT: i16 = 4;
+pub const EVENT_FAMILY: i16 = 20;
+pub const EVENT_PEER_IPV4: i16 = 24;
+pub const EVENT_PEER_IPV6: i16 = 32;
 pub const EVENT_PORT: i16 = 68;
+pub const EVENT_CALLBACKS: i16 = 84;
 pub const EVENT_SOCKET: i16 = 184;
 // struct bpf_sk_lookup
 pub const LOOKUP_FAMILY: i16 = 8;
 pub const LOOKUP_PROTOCOL: i16 = 12;
 pub const CALLER_IPV4: i16 = 16;
 pub const CALLER_IPV6: i16 = 20;
+pub const CALLER_PORT: i16 = 36;
 pub const LOOKUP_PORT: i16 = 60;

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use sguard_sys::bpf::{Hook, Map};
 use sguard_types::{Destination, Ports};
 
-use crate::assembler::Operation::{And, ShiftLeft};
+use crate::assembler::Operation::{And, ShiftLeft, ShiftRight};
 use crate::assembler::Register::{self, R0, R1, R2, R3, R4, Stack};
 use crate::assembler::Test::{Equal, Greater, Less, NotEqual};
 use crate::assembler::Width::{U8, U16, U32, U64};
@@ -24,13 +24,16 @@ pub const HEADER_BYTES: Register = Register::R8;
 const IS_IPV4: Register = Register::R9;
 
 // The stack.
-const FLOW: i16 = -24;
+pub const FLOW: i16 = -24;
 const ADDRESS: i16 = FLOW + flow::ADDRESS;
 pub const PORT: i16 = FLOW + flow::PORT;
 pub const PROTOCOL: i16 = FLOW + flow::PROTOCOL;
+pub const CALLER_PORT: i16 = FLOW + flow::CALLER_PORT;
 /// Eight bytes for a key or a value.
 pub const SPARE: i16 = -32;
 const HEADER: i16 = -72;
+/// Sixteen bytes for a TCP option.
+pub const OPTION: i16 = -88;
 
 /// The third word of an IPv4 address that is mapped into IPv6.
 const MAPPED: u32 = 0xffff_u32.to_be();
@@ -145,6 +148,10 @@ pub fn match_rules(code: &mut Assembler, maps: &Maps, rules: &[Rule], matched: L
                 code.jump_if(R1, Equal, 0, next);
                 require_own_node(code, maps, next);
             }
+            Hosts::PeerNodes => {
+                look_up(code, &maps.peer_nodes, ADDRESS);
+                code.jump_if(R0, Equal, 0, next);
+            }
             Hosts::Network(network) => require_network(code, network, next),
         }
         code.set(PURPOSE, rule.purpose as i32);
@@ -153,7 +160,7 @@ pub fn match_rules(code: &mut Assembler, maps: &Maps, rules: &[Rule], matched: L
     }
 }
 
-fn find_family(code: &mut Assembler) {
+pub fn find_family(code: &mut Assembler) {
     let done = code.label();
     code.set(IS_IPV4, 0);
     for (word, wanted) in [(0, 0), (1, 0), (2, MAPPED)] {
@@ -195,7 +202,7 @@ pub fn look_up(code: &mut Assembler, map: &Map, key: i16) {
     code.call(Helper::MapLookupElem);
 }
 
-/// Counts a flow that [`match_rules`] has seen as denied.
+/// Counts a flow that [`match_rules`] or [`find_family`] has seen as denied.
 pub fn count_denial(code: &mut Assembler, maps: &Maps, direction: Direction) {
     const ONLY_IF_NEW: i32 = 1;
     let done = code.label();
@@ -204,19 +211,64 @@ pub fn count_denial(code: &mut Assembler, maps: &Maps, direction: Direction) {
     code.add_atomically(R1, Count::DeniedPackets.offset(), R2);
     code.store(U64, Stack, SPARE, 0);
     for (is_ipv4, map) in (0..).zip(&maps.denied[direction as usize]) {
-        let other_family = code.label();
+        let [other_family, is_known] = [(); 2].map(|()| code.label());
         code.jump_if(IS_IPV4, NotEqual, is_ipv4, other_family);
         code.set_map(R1, map);
         code.set_stack_address(R2, FLOW);
         code.set_stack_address(R3, SPARE);
         code.set(R4, ONLY_IF_NEW);
         code.call(Helper::MapUpdateElem);
+        code.jump_if_32(R0, NotEqual, 0, is_known);
+        announce(code, maps);
+        code.place(is_known);
         look_up(code, map, FLOW);
         code.jump_if(R0, Equal, 0, done);
         code.set(R1, 1);
         code.add_atomically(R0, 0, R1);
         code.place(other_family);
     }
+    code.place(done);
+}
+
+/// Wakes whoever waits on [`Maps::news`]. Nobody empties it, so each wake-up has to be forced.
+pub fn announce(code: &mut Assembler, maps: &Maps) {
+    const FORCE_WAKEUP: i32 = 2;
+    code.set_map(R1, &maps.news);
+    code.set_stack_address(R2, SPARE);
+    code.set(R3, 1);
+    code.set(R4, FORCE_WAKEUP);
+    code.call(Helper::RingbufOutput);
+}
+
+/// Leaves in `R1` the length of the packet's TCP header.
+pub fn take_tcp_header_bytes(code: &mut Assembler) {
+    // The upper half of this byte is that length, in words.
+    code.set(R2, HEADER_BYTES);
+    code.add(R2, 12);
+    read_packet(code, SPARE, 1);
+    code.load(U8, R1, Stack, SPARE);
+    code.compute(R1, ShiftRight, 4);
+    code.compute(R1, ShiftLeft, 2);
+}
+
+/// Adds to the flow the port at `offset` of the TCP or UDP header, and leaves it in `R1`.
+pub fn take_port(code: &mut Assembler, offset: i32) {
+    code.set(R2, HEADER_BYTES);
+    code.add(R2, offset);
+    read_packet(code, PORT, 2);
+    code.load(U16, R1, Stack, PORT);
+    code.port_to_host(R1);
+    code.store(U16, Stack, PORT, R1);
+}
+
+/// Starts a flow with the address in one of two fields of the context, by the family in a third.
+pub fn take_either_address(code: &mut Assembler, family: i16, [ipv4, ipv6]: [i16; 2]) {
+    let [is_ipv6, done] = [(); 2].map(|()| code.label());
+    code.require(U32, CONTEXT, family, libc::AF_INET as u32, is_ipv6);
+    take_address(code, CONTEXT, ipv4, 1);
+    code.jump(done);
+    code.place(is_ipv6);
+    take_address(code, CONTEXT, ipv6, 4);
     code.place(done);
 }
 

@@ -7,8 +7,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
 use sguard_state::files;
 use sguard_sys::bpf;
 use sguard_sys::fs::failed;
@@ -72,7 +70,8 @@ impl JoinedFirewall {
 
     pub fn is_own_node(&self, address: IpAddr) -> bool {
         let address = address.to_canonical();
-        address.is_loopback() || self.0.allowed.nodes.contains(&address)
+        let is_near = address.is_loopback() || self.0.allowed.nodes.contains(&address);
+        is_near && self.0.allowed.trusts_own_nodes()
     }
 
     /// Counts all that is sent on sshd's `connection` as console.
@@ -90,8 +89,7 @@ impl JoinedFirewall {
 
     /// Sleeps until the job's console reaches its limit, which may never happen.
     pub fn wait_for_cut(&self) -> io::Result<()> {
-        let mut cut = [PollFd::new(&self.0.maps.cut.fd, PollFlags::IN)];
-        Ok(retry_on_intr(|| poll(&mut cut, None)).map(drop)?)
+        self.0.follow(|| Ok(self.0.usage()?.is_cut))
     }
 
     /// The connections of this process that count as console.

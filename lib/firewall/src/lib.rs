@@ -14,6 +14,7 @@ mod cgroup;
 mod counts;
 mod field;
 mod flow;
+mod handshake;
 mod joined;
 mod maps;
 mod programs;
@@ -38,7 +39,7 @@ pub use self::counts::{Denials, Usage};
 pub use self::joined::JoinedFirewall;
 use self::maps::Maps;
 use self::programs::{LOOKUP, Program};
-pub use self::rules::{Allowed, DNS_PORT};
+pub use self::rules::{Allowed, DNS_PORT, Peers};
 pub use self::site::for_slurm;
 
 fn rules_file(run: Run) -> PathBuf {
@@ -64,14 +65,15 @@ pub fn create(run: Run, allowed: &Allowed) -> io::Result<()> {
     ensure_dir(&pins, 0o700)?;
     mount::new_file_system(&pins, "bpf", MountFlags::empty(), "mode=700")?;
     let maps = Maps::create(allowed, Some(&pins)).map_err(failed("make BPF maps in", &pins))?;
-    if allowed.has_whole_node {
-        maps.leave_to_services(&site::service_ports()?)?;
-        let (network, pin) = (Path::new("/proc/self/ns/net"), pins.join(LOOKUP.name));
-        let attach = |loaded| bpf::attach(&loaded, &fs::File::open(network)?, LOOKUP.hook, &pin);
-        let attached = LOOKUP.load(allowed, &maps).and_then(attach);
-        attached.map_err(failed("put its firewall on", network))?;
+    maps.leave_to_services(&site::service_ports()?)?;
+    let (network, pin) = (Path::new("/proc/self/ns/net"), pins.join(LOOKUP.name));
+    let attach = |loaded| bpf::attach(&loaded, &fs::File::open(network)?, LOOKUP.hook, &pin);
+    match LOOKUP.load(allowed, &maps).and_then(attach) {
+        // A node takes 64 of these. Without one, `ingress` still keeps a shared node's job closed.
+        Err(error) if error.raw_os_error() == Some(libc::E2BIG) && !allowed.has_whole_node => {}
+        attached => attached.map_err(failed("put its firewall on", network))?,
     }
-    Program::of_job(allowed).into_iter().try_for_each(|program| {
+    Program::of_job(allowed).try_for_each(|program| {
         let pin = pins.join(program.name);
         bpf::pin(&program.load(allowed, &maps)?, &pin).map_err(failed("write", &pin))
     })

@@ -18,6 +18,9 @@ pub mod flow {
     pub const PORT: i16 = 16;
     pub const PROTOCOL: i16 = 18;
     pub const BYTES: u32 = 20;
+    /// Only in the keys of [`super::Maps::refused_calls`], in the network's byte order.
+    pub const CALLER_PORT: i16 = 20;
+    pub const CALL_BYTES: u32 = 24;
 }
 
 /// Each is a `u64` in [`Maps::counts`].
@@ -58,16 +61,19 @@ const PORTS: usize = 1 << 16;
 pub struct Maps {
     /// The addresses of the job's nodes.
     pub nodes: Map,
+    pub peer_nodes: Map,
     /// One byte: whether sshd uses `pam_sguard.so`. If not, ssh gives the job an unconfined shell.
     pub ssh_is_safe: Map,
-    /// Who listens on each TCP port, for a job with a whole node.
+    /// Who listens on each TCP port.
     pub ports: Map,
+    /// The calls whose first packet `ingress` has dropped.
+    pub refused_calls: Map,
     pub purposes: Map,
     pub counts: Map,
     /// The cgroup ids of the slurmstepd processes that have nothing left to send but a refusal.
     pub refused: Map,
-    /// Readable once the console is cut.
-    pub cut: Map,
+    /// Wakes its readers when the console is cut, and for each new denied flow.
+    pub news: Map,
     /// The count of denied packets for each flow: outbound and inbound, each for IPv6 and IPv4. The
     /// maps are separate, so that a flood of one kind cannot hide another kind.
     pub denied: [[Map; 2]; 2],
@@ -79,14 +85,17 @@ impl Maps {
     /// Gets each map from `get`, which is told the map's name and how to create it.
     fn with(allowed: &Allowed, get: impl Fn(&str, Create) -> io::Result<Map>) -> io::Result<Self> {
         let denied = |name| get(name, &|| Map::hash(flow::BYTES, 8, MOST_DESTINATIONS));
+        let peer_count = allowed.peers.as_ref().map_or(0, |peers| peers.nodes.len() as u32);
         Ok(Self {
+            peer_nodes: get("peer-nodes", &|| Map::hash(16, 1, peer_count + 1))?,
+            refused_calls: get("refused-calls", &|| Map::cache(flow::CALL_BYTES, 1, 1024))?,
             nodes: get("nodes", &|| Map::hash(16, 1, allowed.nodes.len() as u32 + 1))?,
             ssh_is_safe: get("ssh-is-safe", &|| Map::memory(1))?,
             ports: get("ports", &|| Map::memory(PORTS as u32))?,
             purposes: get("purposes", &Map::socket_storage)?,
             counts: get("counts", &|| Map::memory(Count::BYTES))?,
             refused: get("refused", &|| Map::cache(8, 1, 1024))?,
-            cut: get("cut", &Map::ring_buffer)?,
+            news: get("news", &Map::ring_buffer)?,
             denied: [[denied("out6")?, denied("out4")?], [denied("in6")?, denied("in4")?]],
         })
     }
@@ -98,6 +107,9 @@ impl Maps {
             pins.map_or(Ok(()), |dir| bpf::pin(&map.fd, &dir.join(name))).map(|()| map)
         })?;
         allowed.nodes.iter().try_for_each(|&node| maps.nodes.set(&mapped(node).octets(), &[1]))?;
+        for &node in allowed.peers.iter().flat_map(|peers| &peers.nodes) {
+            maps.peer_nodes.set(&mapped(node).octets(), &[1])?;
+        }
         Ok(maps)
     }
 

@@ -8,17 +8,19 @@ use std::os::fd::OwnedFd;
 
 use sguard_sys::bpf::{self, Hook};
 
-use crate::assembler::Operation::{ShiftLeft, ShiftRight, Subtract};
+use crate::assembler::Operation::Subtract;
 use crate::assembler::Register::{R0, R1, R2, R3, R4, Stack};
 use crate::assembler::Test::{Equal, Greater, NotEqual};
 use crate::assembler::Width::{U8, U16, U32, U64};
-use crate::assembler::{Assembler, DROP, Helper, PASS};
-use crate::callers::{bind, ingress, listen, lookup};
-use crate::field;
+use crate::assembler::{Assembler, DROP, Helper, Label, PASS};
+use crate::callers::{bind, ingress, lookup, socket_events};
 use crate::flow::{self, CONTEXT, Direction, HEADER_BYTES, Job, PORT, PROTOCOL, PURPOSE, SPARE};
 use crate::maps::{Count, Maps};
-use crate::rules::Purpose::{self, Accounting, Console, Controller, Daemon, Notice, Slurmd, Ssh};
+use crate::rules::Purpose::{
+    self, Accounting, Console, Controller, Daemon, Notice, Peer, Slurmd, Ssh, Stranger,
+};
 use crate::rules::{Allowed, TCP, UDP};
+use crate::{field, handshake};
 
 /// A refusal, or a reply to slurmctld, takes one or two kilobytes.
 const MOST_NOTICE_BYTES: u64 = 4 << 20;
@@ -48,7 +50,7 @@ const CONNECT6: Program = Program { name: "connect6", hook: Hook::Connect6, writ
 const INGRESS: Program = Program { name: "ingress", hook: Hook::Ingress, write: ingress };
 const BIND4: Program = Program { name: "bind4", hook: Hook::Bind4, write: bind };
 const BIND6: Program = Program { name: "bind6", hook: Hook::Bind6, write: bind };
-const LISTEN: Program = Program { name: "listen", hook: Hook::SocketEvents, write: listen };
+const EVENTS: Program = Program { name: "events", hook: Hook::SocketEvents, write: socket_events };
 /// Attached to the node's network namespace, as it runs before the kernel has found a socket.
 pub const LOOKUP: Program = Program { name: "lookup", hook: Hook::SocketLookup, write: lookup };
 const EGRESS: Program = Program { name: "egress", hook: Hook::Egress, write: egress };
@@ -57,11 +59,11 @@ pub const SSH: Program = Program { name: "ssh", hook: Hook::Egress, write: ssh }
 
 impl Program {
     pub const ALL: [Self; 9] =
-        [CONNECT4, CONNECT6, INGRESS, BIND4, BIND6, LISTEN, LOOKUP, EGRESS, SSH];
+        [CONNECT4, CONNECT6, INGRESS, BIND4, BIND6, EVENTS, LOOKUP, EGRESS, SSH];
 
-    pub fn of_job(allowed: &Allowed) -> [Self; 6] {
-        let callers = if allowed.has_whole_node { LISTEN } else { INGRESS };
-        [CONNECT4, CONNECT6, BIND4, BIND6, callers, EGRESS]
+    pub fn of_job(allowed: &Allowed) -> impl Iterator<Item = Self> + use<> {
+        let ingress = (!allowed.has_whole_node).then_some(INGRESS);
+        [CONNECT4, CONNECT6, BIND4, BIND6, EVENTS, EGRESS].into_iter().chain(ingress)
     }
 
     pub fn load(self, allowed: &Allowed, maps: &Maps) -> io::Result<OwnedFd> {
@@ -136,16 +138,17 @@ fn egress(code: &mut Assembler, job: &Job) {
     flow::take_header(code, Direction::Outbound);
     code.require(U8, Stack, PROTOCOL, TCP.into(), not_tcp);
     code.require(U32, CONTEXT, field::PACKET_DEVICE, LOOPBACK_DEVICE, by_purpose);
-    take_port(code, 2);
+    flow::take_port(code, 2);
     code.jump_if_32(R1, NotEqual, slurmd_port.into(), PASS);
     code.place(by_purpose);
     flow::take_purpose(code, maps, field::PACKET_SOCKET, accepted);
-    code.jump(count);
+    drop_payload_before_answer(code, count);
 
     // A peer opened this connection, so `connect` has not seen it.
     code.place(accepted);
-    take_port(code, 0);
-    flow::match_rules(code, maps, &[allowed.inbound(), allowed.callbacks()].concat(), count);
+    flow::take_port(code, 0);
+    let callers = [allowed.inbound(), allowed.callbacks(), allowed.of_peers()];
+    flow::match_rules(code, maps, &callers.concat(), count);
     flow::pass_if_owned_by_root(code);
     flow::count_denial(code, maps, Direction::Inbound);
     code.jump(DROP);
@@ -160,7 +163,7 @@ fn egress(code: &mut Assembler, job: &Job) {
     code.jump_if(PURPOSE, Equal, Daemon as i32, PASS);
     code.place(of_job);
     code.require(U8, Stack, PROTOCOL, UDP.into(), judge);
-    take_port(code, 2);
+    flow::take_port(code, 2);
     code.place(judge);
     flow::match_rules(code, maps, &allowed.outbound(), PASS);
     flow::count_denial(code, maps, Direction::Outbound);
@@ -194,16 +197,7 @@ fn count_payload(code: &mut Assembler, &Job { allowed, maps, .. }: &Job, purpose
     purposes.iter().for_each(|&it| code.jump_if(PURPOSE, Equal, it as i32, counted));
     code.jump(PASS);
     code.place(counted);
-    // The upper half of this byte is the length of TCP's header, in words.
-    code.set(R2, HEADER_BYTES);
-    code.add(R2, 12);
-    flow::read_packet(code, SPARE, 1);
-    code.load(U8, R1, Stack, SPARE);
-    code.compute(R1, ShiftRight, 4);
-    code.compute(R1, ShiftLeft, 2);
-    code.load(U32, R2, CONTEXT, field::PACKET_LENGTH);
-    code.compute(R2, Subtract, R1);
-    code.compute(R2, Subtract, HEADER_BYTES);
+    take_payload_bytes(code);
     // Acknowledgements pass, and so does the reset that ends the connection.
     code.jump_if(R2, Equal, 0, PASS);
 
@@ -237,20 +231,26 @@ fn count_payload(code: &mut Assembler, &Job { allowed, maps, .. }: &Job, purpose
 
     code.place(cut);
     code.store(U64, R1, Count::ConsoleIsCut.offset(), 1);
-    code.set_map(R1, &maps.cut);
-    code.set_stack_address(R2, SPARE);
-    code.set(R3, 1);
-    code.set(R4, 0);
-    code.call(Helper::RingbufOutput);
+    flow::announce(code, maps);
     code.jump(DROP);
 }
 
-/// Adds to the flow the port at `offset` of the TCP or UDP header, and leaves it in `R1`.
-fn take_port(code: &mut Assembler, offset: i32) {
-    code.set(R2, HEADER_BYTES);
-    code.add(R2, offset);
-    flow::read_packet(code, PORT, 2);
-    code.load(U16, R1, Stack, PORT);
-    code.port_to_host(R1);
-    code.store(U16, Stack, PORT, R1);
+/// Leaves in `R2` the length of the TCP packet's payload.
+fn take_payload_bytes(code: &mut Assembler) {
+    flow::take_tcp_header_bytes(code);
+    code.load(U32, R2, CONTEXT, field::PACKET_LENGTH);
+    code.compute(R2, Subtract, R1);
+    code.compute(R2, Subtract, HEADER_BYTES);
+}
+
+/// With TCP Fast Open a connection's first packet has a payload, before any peer has answered.
+fn drop_payload_before_answer(code: &mut Assembler, other: Label) {
+    code.jump_if(PURPOSE, Equal, Stranger as i32, DROP);
+    code.jump_if(PURPOSE, NotEqual, Peer as i32, other);
+    code.load(U64, R2, CONTEXT, field::PACKET_SOCKET);
+    code.jump_if(R2, Equal, 0, DROP);
+    code.require(U32, R2, field::SOCKET_STATE, handshake::CALLING, PASS);
+    take_payload_bytes(code);
+    code.jump_if(R2, Equal, 0, PASS);
+    code.jump(DROP);
 }

@@ -10,6 +10,8 @@ use sguard_types::{Console, Destination, Ports};
 pub const TCP: u8 = libc::IPPROTO_TCP as u8;
 pub const UDP: u8 = libc::IPPROTO_UDP as u8;
 pub const DNS_PORT: u16 = 53;
+/// The lower ports are the nodes' own services, such as mail.
+const USER_PORTS: Ports = Ports(1024, u16::MAX);
 const ICMP: [u8; 2] = [libc::IPPROTO_ICMP as u8, libc::IPPROTO_ICMPV6 as u8];
 
 /// All that a job may reach from this node.
@@ -43,6 +45,21 @@ pub struct Allowed {
     /// In bytes. `None` for a console that has no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub console_limit: Option<u64>,
+    /// Callers whose connections count as console.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub web_proxies: Vec<Destination>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peers: Option<Peers>,
+}
+
+/// The owner's other jobs, with which the job may have TCP connections. See `handshake.rs`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peers {
+    pub id: [u8; 12],
+    /// The nodes on which such jobs can be.
+    pub nodes: BTreeSet<IpAddr>,
+    /// Other users' sessions run on the job's own nodes, so there too only peers count.
+    pub has_strangers_nearby: bool,
 }
 
 /// What a connection is for. It is decided as the connection begins, and kept with the socket.
@@ -64,6 +81,10 @@ pub enum Purpose {
     Console,
     /// An ssh connection from outside the job. It counts as console.
     Ssh,
+    /// A connection that is made only if a peer answers it. It is not counted.
+    Peer,
+    /// Such a connection, which somebody else has answered.
+    Stranger,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +93,8 @@ pub enum Hosts {
     OwnNodes,
     /// The job's own nodes, but only while sshd confines each session to its job.
     OwnNodesWithSafeSsh,
+    /// Those of [`Peers::nodes`].
+    PeerNodes,
     Network(Destination),
 }
 
@@ -115,18 +138,31 @@ impl Allowed {
     /// Where the job's processes may send. The rest is denied.
     pub(crate) fn outbound(&self) -> Vec<Rule> {
         let near = Rule::all(Hosts::OwnNodes, Purpose::Work);
-        let slurmd = Rule { purpose: Purpose::Slurmd, ..near };
-        let slurmd = self.slurmd_port.map(|port| slurmd.on(&[TCP], Ports(port, port)));
-        // The low ports are the nodes' own services, such as mail.
+        let slurmd = self.slurmd_port.into_iter().flat_map(|port| {
+            let hosts =
+                [Hosts::OwnNodes].into_iter().chain(self.peers.as_ref().map(|_| Hosts::PeerNodes));
+            hosts.map(move |it| Rule::all(it, Purpose::Slurmd).on(&[TCP], Ports(port, port)))
+        });
         let near = [
-            near.on(&[TCP, UDP], Ports(1024, u16::MAX)),
+            near.on(&[TCP, UDP], USER_PORTS),
             Rule { hosts: Hosts::OwnNodesWithSafeSsh, ..near }.on(&[TCP], Ports(22, 22)),
             Rule { protocols: &ICMP, ..near },
         ];
+        let near = near.into_iter().filter(|_| self.trusts_own_nodes());
         let listed = self.egress.iter().map(|entry| Rule::listed(entry, Purpose::Work));
         let rest = self.reaches_all.then(|| Rule::all(Hosts::All, Purpose::Work));
         let slurm = self.to_slurm([Purpose::Controller, Purpose::Accounting]);
-        slurm.chain(slurmd).chain(near).chain(listed).chain(rest).collect()
+        slurm.chain(slurmd).chain(near).chain(listed).chain(rest).chain(self.of_peers()).collect()
+    }
+
+    pub(crate) fn trusts_own_nodes(&self) -> bool {
+        self.peers.as_ref().is_none_or(|peers| !peers.has_strangers_nearby)
+    }
+
+    /// Where a peer can be, in either direction. The handshake then shows whether it is one.
+    pub(crate) fn of_peers(&self) -> Vec<Rule> {
+        let hosts = self.peers.iter().flat_map(|_| [Hosts::OwnNodes, Hosts::PeerNodes]);
+        hosts.map(|it| Rule::all(it, Purpose::Peer).on(&[TCP], USER_PORTS)).collect()
     }
 
     /// Where slurmstepd connects for its own purposes. All its other connections are console.
@@ -152,8 +188,10 @@ impl Allowed {
     /// Who may connect to the job, with the job's port.
     pub(crate) fn inbound(&self) -> Vec<Rule> {
         let near = if self.reaches_all { Hosts::All } else { Hosts::OwnNodes };
+        let near = self.trusts_own_nodes().then(|| Rule::all(near, Purpose::Work));
+        let proxies = self.web_proxies.iter().map(|entry| Rule::listed(entry, Purpose::Console));
         let listed = self.ingress.iter().map(|entry| Rule::listed(entry, Purpose::Work));
-        [Rule::all(near, Purpose::Work)].into_iter().chain(listed).collect()
+        near.into_iter().chain(proxies).chain(listed).collect()
     }
 
     /// slurmctld connects back to an srun that runs in the job. Users can log in on a controller,

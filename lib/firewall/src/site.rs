@@ -49,6 +49,8 @@ pub fn for_slurm(
         has_whole_node: false,
         console: Console::Any,
         console_limit: None,
+        web_proxies: Vec::new(),
+        peers: None,
     })
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use sguard_policy::{Class, Request, Stage};
 use sguard_slurm::QueueEntry;
-use sguard_types::Layout;
+use sguard_types::{Layout, Sharing};
 
 /// Fills in everything but the job's class and owner. `class` only decides how GPUs are counted.
 pub fn request_of<'a>(
@@ -22,7 +22,7 @@ pub fn request_of<'a>(
         gpus: gpus(job, class, layout),
         node_count: job.node_count,
         nodes: &job.nodes,
-        shares_nodes: !job.is_exclusive,
+        sharing: job.sharing,
         layout: Some(layout),
         ..Request::default()
     }
@@ -35,5 +35,5 @@ fn gpus(job: &QueueEntry, class: Option<&Class>, layout: &Layout) -> u64 {
     let is_forced = class.is_some_and(|class| class.protections.excludes_others());
     let forced = of_nodes.clone().max().filter(|_| is_forced);
     let held = of_nodes.fold(0, u64::saturating_add) - forced.unwrap_or(0).saturating_sub(1);
-    job.gpus_asked.max(if job.is_exclusive { held } else { 0 })
+    job.gpus_asked.max(if job.sharing == Sharing::None { held } else { 0 })
 }

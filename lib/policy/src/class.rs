@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use sguard_types::host_list::HostList;
 use sguard_types::{
-    ClassName, FileRecords, ImageRules, Mode, Protections, Requirement, Requirements, Size,
-    TimeLimit,
+    ClassName, Destination, FileRecords, ImageRules, Mode, Protections, Requirement, Requirements,
+    SHELL_PARTITION, Size, TimeLimit,
 };
 
 use crate::Owner;
@@ -34,6 +34,8 @@ pub struct Class {
     pub max_scratch: Option<Size>,
     /// How much output may leave a job on one node, with `console = "terminal"`.
     pub console_limit: Size,
+    /// The hosts that show a job's web pages to its owner. What a job sends them counts as console.
+    pub web_proxies: Vec<Destination>,
     /// The site keeps jobs apart on the RDMA fabric, so jobs with limited egress may use RDMA.
     pub fabric_partitioned: bool,
     pub features: Vec<String>,
@@ -83,6 +85,11 @@ impl Class {
     /// Whether a job that is submitted from inside a job of this class gets this class too.
     pub fn is_inherited(&self) -> bool {
         self.sensitive && self.mode == Mode::Enforce
+    }
+
+    pub fn has_partition(&self, name: &str) -> bool {
+        self.partitions.iter().any(|own| own == name)
+            || name == SHELL_PARTITION && self.protections.suit_sessions()
     }
 
     /// Whether some nodes of the class's partitions may be closed to the class.

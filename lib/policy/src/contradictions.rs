@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use sguard_types::text::{listed, quoted};
-use sguard_types::{ClassName, Isolation, Layout};
+use sguard_types::{ClassName, Isolation, Layout, SHELL_PARTITION};
 
 use crate::class::Named;
 use crate::{Class, NodeFault, Policy, rules};
@@ -28,6 +28,16 @@ impl Contradiction {
     }
 }
 
+fn shared_shell_node(layout: &Layout) -> Option<Contradiction> {
+    let is_shared = |node: &&String| layout.nodes[*node].partitions.len() > 1;
+    let node = quoted(layout.nodes_of(SHELL_PARTITION).find(is_shared)?);
+    Some(Contradiction {
+        rule: "shell.nodes".into(),
+        problem: format!("shell node {node} is in another partition too, so no session uses it"),
+        remedy: format!("leave it only in partition \"{SHELL_PARTITION}\""),
+    })
+}
+
 /// Takes a class's key, the problem with it, and the remedy.
 type Add<'a> = &'a mut dyn FnMut(&str, String, &str);
 
@@ -35,6 +45,7 @@ impl Policy {
     /// Without a layout, the checks of nodes are skipped.
     pub fn contradictions(&self, layout: Option<&Layout>) -> Vec<Contradiction> {
         let mut found = self.store_contradictions();
+        found.extend(layout.and_then(shared_shell_node));
         for (name, class) in &self.classes {
             let add: Add = &mut |key, problem, remedy| {
                 found.push(Contradiction::in_class(name, key, problem, remedy));
@@ -85,7 +96,7 @@ impl Policy {
         if let Some(other) = classes.find(|other| *other != name) {
             let risk = format!("its jobs can run beside those of \"{other}\" on one node");
             let problem = format!("is sensitive, and {risk}");
-            add("isolation", problem, "set isolation to \"node\" or \"class\"");
+            add("isolation", problem, "set isolation to \"user\", \"node\" or \"class\"");
         }
     }
 

@@ -1,7 +1,7 @@
 //! The one admission decision, shared by submission, later changes, the start and `sguard explain`.
 
 use sguard_types::text::quoted;
-use sguard_types::{ClassName, Mode, Permit, Protections, TimeLimit, Waivable};
+use sguard_types::{ClassName, Mode, Permit, Protections, SHELL_PARTITION, TimeLimit, Waivable};
 
 use crate::class::Named;
 use crate::classify::{Objections, classify};
@@ -34,6 +34,13 @@ impl<'p> Admission<'p> {
 
     pub fn protections(&self) -> Protections {
         self.enforced().map_or(Protections::ORDINARY, |class| class.protections.clone())
+    }
+}
+
+impl Refusal {
+    /// For a reason that turns up after the policy has admitted the job.
+    pub fn of(admission: &Admission, reason: Reason) -> Self {
+        Self { class: admission.name().cloned(), reasons: vec![reason] }
     }
 }
 
@@ -121,6 +128,10 @@ fn keep_out_of_enforced<'p>(
     own_partition: Option<&'p str>,
 ) -> (Option<&'p str>, Option<Reason>) {
     let own = class.map_or(&[][..], |(_, class)| &class.partitions);
+    if request.partitions().any(|name| name == SHELL_PARTITION) && own_partition.is_none() {
+        let problem = format!("partition \"{SHELL_PARTITION}\" is kept for confined sessions");
+        return (None, Some(Reason::new("shell", (problem, "name another partition".into()))));
+    }
     let closed_by = |partition: &str| {
         let owner = policy.index.partitions.get(partition)?.enforced.as_ref();
         owner.filter(|_| !own.iter().any(|allowed| allowed == partition))
@@ -135,7 +146,7 @@ fn keep_out_of_enforced<'p>(
         Some(Reason::of_class(owner, "partitions", (problem, remedy)))
     };
     if request.stage == Stage::Existing || request.partitions().next().is_some() {
-        return (None, request.partitions().find_map(refuse));
+        return (own_partition, request.partitions().find_map(refuse));
     }
     match request.layout.and_then(|layout| layout.default_partition.as_deref()) {
         Some(default) if closed_by(default).is_none() => (None, None),

@@ -12,6 +12,7 @@ mod contradictions;
 mod decide;
 mod explain;
 mod parse;
+mod peers;
 mod placement;
 mod policy;
 mod refusal;
@@ -33,6 +34,7 @@ pub use contradictions::Contradiction;
 pub use decide::{Admission, decide};
 pub use explain::{Citation, Explanation};
 pub use parse::MAX_POLICY_BYTES;
+pub use peers::PeerGroup;
 pub use placement::{Demand, Fitness, NodeFault, Placement};
 pub use policy::{Partition, Policy};
 pub use refusal::{Reason, ReasonKind, Refusal};
@@ -42,6 +44,7 @@ pub use settings::data::{DataSettings, GrantSettings, Patterns};
 pub use settings::health::{Check, HealthSettings, IncidentSettings, MetricsSettings};
 pub use settings::programs::{
     ConfineSettings, ControllerSettings, GpuSettings, NetworkSettings, ScratchSettings,
+    ShellSettings,
 };
 pub use settings::trust::{AttestationSettings, PostureSettings};
 pub use signal::{Delay, Grade, Response, Signal, Traits};

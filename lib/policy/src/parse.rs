@@ -33,6 +33,7 @@ impl PolicyText {
             scratch: root.settings("scratch", programs::scratch),
             confine: root.settings("confine", programs::confine),
             network: root.settings("network", programs::network),
+            shell: root.settings("shell", programs::shell),
             gpu: root.settings("gpu", programs::gpu),
             health: root.settings("health", health::health),
             incident: root.settings("incident", health::incident),

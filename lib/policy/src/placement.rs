@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use sguard_types::text::{listed, quoted};
-use sguard_types::{ClassName, Isolation, Layout, Postures, Requirement, Requirements};
+use sguard_types::{
+    ClassName, Isolation, Layout, Postures, Requirement, Requirements, SHELL_PARTITION,
+};
 
 use crate::class::Named;
 use crate::refusal::ReasonKind;
@@ -67,7 +69,7 @@ impl Policy {
 
     pub(crate) fn node_faults(&self, class: &Class, layout: &Layout, node: &str) -> NodeFaults {
         let Some(facts) = layout.nodes.get(node) else { return Default::default() };
-        let is_own = |partition: &String| class.partitions.contains(partition);
+        let is_own = |partition: &String| class.has_partition(partition);
         let outside =
             (!facts.partitions.iter().any(is_own)).then_some(NodeFault::OutsidePartitions);
         let general = |partition: &String| {
@@ -96,6 +98,17 @@ impl Policy {
         layout.nodes.contains_key(node) && self.classes_on(layout, node).all(|other| other == name)
     }
 
+    /// Whether the cluster has shell nodes, and the class's sessions may run on each of them.
+    pub fn suits_sessions(&self, class: &Class, layout: &Layout) -> bool {
+        let suits = |node: &String| {
+            layout.nodes.get(node).is_some_and(|facts| facts.partitions.len() == 1)
+                && self.node_fault(class, layout, node).is_none()
+        };
+        layout.partitions.contains_key(SHELL_PARTITION)
+            && class.allows_region(self.region_of(SHELL_PARTITION))
+            && layout.nodes_of(SHELL_PARTITION).all(suits)
+    }
+
     /// Whether `spare` is in the partitions of `node`, open to the same classes, with as many GPUs.
     pub fn can_replace(&self, layout: &Layout, spare: &str, node: &str) -> bool {
         let facts = layout.nodes.get(spare).zip(layout.nodes.get(node));
@@ -116,7 +129,7 @@ impl Policy {
         });
         let is_dedicated = |node: &&String| self.is_dedicated(name, layout, node);
         let takes_whole_nodes = match class.protections.isolation {
-            Isolation::Shared => false,
+            Isolation::Shared | Isolation::User => false,
             Isolation::Class => usable.is_empty() || !usable.iter().all(is_dedicated),
             Isolation::Node => true,
         };
@@ -137,7 +150,7 @@ impl Policy {
     ) -> Fitness {
         let mut fitness = Fitness { class: name.clone(), fit: [].into(), unfit: [].into() };
         for partition in partitions {
-            let is_own = class.partitions.iter().any(|own| own == partition);
+            let is_own = class.has_partition(partition);
             let nodes = layout.nodes_of(partition);
             let (mut fit, mut unfit) = (Vec::new(), BTreeMap::new());
             for node in nodes.filter(|it| !is_own || self.node_fault(class, layout, it).is_none()) {

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 
 use serde::Serialize;
-use sguard_types::{ClassName, ImageSettings, Mode, Scratch, Size};
+use sguard_types::{ClassName, ImageSettings, Mode, SHELL_PARTITION, Scratch, Size};
 
 use crate::{
     AttestationSettings, AuditSettings, CanarySettings, Check, Class, ConfineSettings,
     ControllerSettings, DataSettings, GpuSettings, GrantSettings, HealthSettings, IncidentSettings,
     MetricsSettings, NetworkSettings, Owner, Patterns, PostureSettings, ReportSettings,
-    ScratchSettings, Store,
+    ScratchSettings, ShellSettings, Store,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -33,6 +33,7 @@ pub struct Policy {
     pub scratch: ScratchSettings,
     pub confine: ConfineSettings,
     pub network: NetworkSettings,
+    pub shell: ShellSettings,
     pub gpu: GpuSettings,
     pub health: HealthSettings,
     #[serde(rename = "check")]
@@ -79,6 +80,10 @@ impl Policy {
         self.index.enforces_any = self.mode == Mode::Enforce;
         for (name, class) in &self.classes {
             self.index.enforces_any |= class.mode == Mode::Enforce;
+            if class.protections.suit_sessions() {
+                let classes = self.index.partitions.entry(SHELL_PARTITION.into()).or_default();
+                classes.all.insert(name.clone());
+            }
             for partition in &class.partitions {
                 let classes = self.index.partitions.entry(partition.clone()).or_default();
                 classes.all.insert(name.clone());

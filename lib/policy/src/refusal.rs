@@ -51,7 +51,7 @@ pub enum ReasonKind {
 pub(crate) type Wording = (String, String);
 
 impl Reason {
-    pub(crate) fn new(rule: impl Into<String>, (problem, remedy): Wording) -> Self {
+    pub fn new(rule: impl Into<String>, (problem, remedy): Wording) -> Self {
         Self { rule: rule.into(), problem, remedy, kind: ReasonKind::Other }
     }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use sguard_types::{ClassName, Container, JobOptions, Layout, Permit, Postures, TimeLimit};
+use sguard_types::{
+    ClassName, Container, JobOptions, Layout, Permit, Postures, Sharing, TimeLimit,
+};
 
 /// Text is as the user typed it. A field that is `None` or empty is not judged.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,10 +36,12 @@ pub struct Request<'a> {
     pub containers: &'a [Container],
     pub paths: Paths<'a>,
     pub client: Client,
-    /// For an existing job, the limited store that the job works in.
+    /// The limited store that an existing job works in, or that a new job's parent does.
     pub study: Option<&'a str>,
-    /// The job is in the queue, and Slurm would let other jobs onto its nodes.
-    pub shares_nodes: bool,
+    /// For a job in the queue, whom Slurm would let onto its nodes.
+    pub sharing: Sharing,
+    /// The job is a part of a heterogeneous job.
+    pub is_part: bool,
     /// The job was admitted under enforcement, so a later change to observe mode waives nothing.
     pub was_enforced: bool,
     /// The job has no stamp, so only its account records its class.
@@ -90,6 +94,9 @@ pub struct Paths<'a> {
     pub work_dir: Option<&'a str>,
     pub output: Option<&'a str>,
     pub error: Option<&'a str>,
+    /// The owner's home directory, as typed and without symlinks. A user can forge these, and
+    /// gains only a job whose node cannot open its output.
+    pub homes: [Option<&'a str>; 2],
 }
 
 impl Paths<'_> {
@@ -100,6 +107,7 @@ impl Paths<'_> {
 /// The values to give a new job for what its request leaves out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Defaults<'p> {
+    /// Also in place of a partition that only stands for the class's own.
     pub partition: Option<&'p str>,
     pub qos: Option<&'p str>,
     pub time_limit: Option<TimeLimit>,
@@ -123,7 +131,7 @@ impl<'a> Request<'a> {
             node_count: job.node_count.max(job.nodes.len() as u64),
             nodes: &job.nodes,
             containers: job.container.as_slice(),
-            paths: Paths { work_dir, output, error: None },
+            paths: Paths { work_dir, output, error: None, homes: [job.home.as_deref(), None] },
             ..Self::default()
         }
     }

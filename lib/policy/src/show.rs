@@ -106,6 +106,11 @@ fn settings(policy: &Policy) -> Vec<(&'static str, &'static str, String)> {
     let signals = health.signals.iter().map(|(it, response)| format!("{response} {}", it.name()));
     let as_seen = "as many as have been active";
     rows.extend([
+        (
+            "shell",
+            "nodes",
+            shown_or(policy.shell.nodes.iter().flat_map(|it| it.patterns()), "none"),
+        ),
         ("images", "verify", command(&images.verify)),
         ("images", "verify_blob", command(&images.verify_blob)),
         ("images", "timeout_seconds", images.timeout_seconds.to_string()),

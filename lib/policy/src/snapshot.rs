@@ -33,6 +33,9 @@ pub struct Snapshot {
     pub postures: Postures,
     #[serde(default, skip_serializing_if = "FaultyNodes::is_empty")]
     pub faulty_nodes: FaultyNodes,
+    /// The secret behind the MCS labels of [`crate::PeerGroup`]. Empty in a snapshot of 0.1.0.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub label_key: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use std::path::Path;
 use sguard_types::text::quoted;
 use sguard_types::{Access, ClassName, Mode};
 
-use crate::{Class, Policy, Store, StoreMembers, StoreUser};
+use crate::{Class, Owner, Policy, Store, StoreMembers, StoreUser};
 
 /// Who can read a store: its class, and its members within that class.
 type Readers<'p> = (&'p ClassName, &'p StoreMembers);
@@ -86,6 +86,34 @@ impl Policy {
 
     pub fn access_to(&self, job: &StoreUser, store: &Store) -> Option<Access> {
         self.without_leaks(job, store, &self.secrets_read_by(job))
+    }
+
+    /// The stores that can hold the owner's lasting home, with the job's study first.
+    pub fn home_stores(&self, job: &StoreUser) -> impl Iterator<Item = &Store> {
+        let study = job.study.and_then(|name| self.stores.get(name));
+        let study = study.filter(|store| self.access_to(job, store) == Some(Access::Write));
+        let writable = self.access(job).filter(|&(.., access)| access == Access::Write);
+        study.into_iter().chain(writable.map(|(_, store, _)| store))
+    }
+
+    /// The limited stores that the job can read. Two jobs of one class with the same studies have
+    /// the same access to every store.
+    pub fn studies_of(&self, job: &StoreUser) -> Vec<String> {
+        let is_read =
+            |name: &&String| self.entitlement(job, &self.stores[*name]) >= Some(Access::Read);
+        self.index.limited_stores.iter().filter(is_read).cloned().collect()
+    }
+
+    /// The first store that `text` names by its path, that a job of `class` finds empty, and whose
+    /// own class is open to `owner`.
+    pub fn missed_store(&self, text: &str, class: &ClassName, owner: Owner) -> Option<&Store> {
+        let ends_path = |it: char| it.is_ascii_whitespace() || "\"'`=:;,|&<>()$*".contains(it);
+        let paths = text.split(ends_path).filter(|word| word.starts_with('/'));
+        let is_missed = |store: &&Store| {
+            let own = &self.classes[&store.class];
+            own.is_inherited() && !self.reads(class, &store.class) && own.admits(owner)
+        };
+        paths.filter_map(|path| Some(self.store_at(path.as_ref())?.1)).find(is_missed)
     }
 
     /// The Unix groups that decide which stores a job of this class can use.

@@ -53,7 +53,11 @@ fn verdict(groups: &[&str], output: &str) -> Result<Option<String>, String> {
     let request = Request {
         class: Some("phi"),
         owner: Owner::Known { name: Some("clinician"), groups },
-        paths: Paths { work_dir: Some("/home//clinician/"), output: Some(output), error: None },
+        paths: Paths {
+            work_dir: Some("/home//clinician/"),
+            output: Some(output),
+            ..Paths::default()
+        },
         ..Request::default()
     };
     decide(&policy, &request)

@@ -9,7 +9,7 @@ pub mod tres;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use conf::{Pairs, SlurmConf, ends_with_sguard, private_data_hides_jobs};
+pub use conf::{Pairs, SlurmConf, ends_with_sguard, keeps_labels_apart, private_data_hides_jobs};
 pub use plugstack::{plugstack_file, required_spank_plugin};
 
 /// Why one of Slurm's configuration files cannot be used.

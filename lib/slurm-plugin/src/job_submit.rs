@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use sguard_slurm_config::ends_with_sguard;
+use sguard_slurm_config::{ends_with_sguard, keeps_labels_apart};
 
 use crate::guard::{SUCCESS, guarded, status};
 pub use crate::job_desc::text::TextKind;
@@ -35,6 +35,7 @@ const NO_REQUEST: &str = "sguard: job refused: slurmctld passed no request";
 
 static IS_LAST: AtomicBool = AtomicBool::new(false);
 static HIDES_JOBS: AtomicBool = AtomicBool::new(false);
+static KEEPS_LABELS_APART: AtomicBool = AtomicBool::new(false);
 static TAKES_TOKENS: AtomicBool = AtomicBool::new(true);
 static SLURM_USER: AtomicU32 = AtomicU32::new(0);
 
@@ -44,6 +45,12 @@ const PRIVATE_DATA_JOBS: u16 = 1;
 /// Whether slurmctld hides each user's jobs from other users. Valid during a submission.
 pub fn hides_jobs() -> bool {
     HIDES_JOBS.load(Ordering::Relaxed)
+}
+
+/// Whether a job may have any MCS label, and then shares nodes only with jobs that have the same.
+/// Valid during a submission.
+pub fn takes_any_label() -> bool {
+    KEEPS_LABELS_APART.load(Ordering::Relaxed)
 }
 
 /// Whether slurmctld itself finds out the host of each change. A JSON web token names no host, and
@@ -103,7 +110,15 @@ pub unsafe fn submit<P: JobSubmitPlugin>(desc: Desc, reply: Reply) -> c_int {
     // SAFETY: by the contract nothing writes to `slurm_conf` during this call.
     let private_data = unsafe { sys::slurm_conf.private_data };
     HIDES_JOBS.store(private_data & PRIVATE_DATA_JOBS != 0, Ordering::Relaxed);
-    let verdict = guarded(|| P::submit(&mut job.ok_or(NO_REQUEST)?));
+    // SAFETY: as above.
+    let mcs = unsafe { [sys::slurm_conf.mcs_plugin, sys::slurm_conf.mcs_plugin_params] };
+    // SAFETY: each is NULL or a C string of the configuration, which outlasts this call.
+    let mcs = mcs.map(|text| unsafe { libslurm::bytes(text) });
+    let verdict = guarded(|| {
+        let [plugin, parameters] = mcs.map(|it| String::from_utf8_lossy(it.unwrap_or_default()));
+        KEEPS_LABELS_APART.store(keeps_labels_apart(&plugin, &parameters), Ordering::Relaxed);
+        P::submit(&mut job.ok_or(NO_REQUEST)?)
+    });
     // SAFETY: by the contract `reply` is NULL, or a writable slot for a string of Slurm's.
     unsafe { answer(reply, verdict) }
 }

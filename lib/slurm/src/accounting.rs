@@ -6,9 +6,9 @@ use std::os::unix::process::CommandExt;
 use sguard_slurm_config::{SlurmConf, private_data_hides_jobs};
 use sguard_types::TimeLimit;
 
-use crate::Error;
 use crate::command::{self, LIMITS, given};
 use crate::release::Release;
+use crate::{Comment, Error};
 
 /// The user `nobody`, who has no jobs and no role in Slurm.
 const NOBODY: u32 = 65534;
@@ -35,6 +35,26 @@ pub fn account_parents() -> Result<BTreeMap<String, Option<String>>, Error> {
         Some((account.to_owned(), parent.rsplit_once('(').map(|(name, _)| name.to_owned())))
     };
     Ok(show_assoc_mgr("flags=assoc")?.lines().filter_map(of_account).collect())
+}
+
+/// The accounts that the user may name.
+pub fn accounts_of(user: &str) -> Result<Vec<String>, Error> {
+    let arguments = ["--oneliner", "show", "assoc_mgr", "flags=assoc", &format!("users={user}")];
+    let own = format!(" UserName={user}(");
+    let account = |line: &str| Some(line.split_once(&own)?.0.split_once(" Account=")?.1.to_owned());
+    Ok(command::stdout("bin/scontrol", &arguments)?.lines().filter_map(account).collect())
+}
+
+/// The AdminComment and the account of one of the caller's jobs, if slurmdbd knows it.
+pub fn past_job(name: &str) -> Result<Option<(Comment, Option<String>)>, Error> {
+    if !SlurmConf::here()?.has_accounting() {
+        return Ok(None);
+    }
+    let fields = "--format=Account,AdminComment";
+    let arguments = ["--allocations", "--noheader", "--parsable2", fields, "--jobs", name];
+    let shown = command::stdout("bin/sacct", &arguments)?;
+    let row = shown.lines().next().and_then(|row| row.split_once('|'));
+    Ok(row.map(|(account, comment)| (Comment::new(comment), given(account).map(String::from))))
 }
 
 /// Every QOS, with its `MaxWall`.

@@ -57,6 +57,15 @@ pub(crate) fn add_nodes(
     Ok(states)
 }
 
+/// Whether the partition exists, and has a node that can start a job.
+pub fn has_working_node(partition: &str) -> bool {
+    let options = ["--responding", &format!("--partition={partition}")];
+    let states = command::table("bin/sinfo", ["StateLong"], &options).unwrap_or_default();
+    states
+        .iter()
+        .any(|[state]| ["idle", "mixed", "allocated", "completing"].contains(&state.as_str()))
+}
+
 /// The settings that slurmctld is running with, which can differ from slurm.conf on disk.
 pub fn running_config() -> Result<SlurmConf, Error> {
     Ok(SlurmConf::from_show_config(&command::stdout("bin/scontrol", &["show", "config"])?))

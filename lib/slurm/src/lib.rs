@@ -6,6 +6,7 @@
 mod accounting;
 mod array;
 pub mod class_option;
+pub mod client_facts;
 mod cluster;
 mod command;
 pub mod comment;
@@ -20,13 +21,18 @@ mod posture;
 mod queue;
 pub mod release;
 pub mod sacct;
+pub mod sbatch;
 mod script_env;
 pub mod srun_output;
 mod stamp;
 mod waiting;
 
-pub use accounting::{account_parents, default_accounts, qos_time_limits, slurmdbd_hides_jobs};
-pub use cluster::{boot_time, controller_in_charge, read_layout, read_nodes, running_config};
+pub use accounting::{
+    account_parents, accounts_of, default_accounts, past_job, qos_time_limits, slurmdbd_hides_jobs,
+};
+pub use cluster::{
+    boot_time, controller_in_charge, has_working_node, read_layout, read_nodes, running_config,
+};
 pub use command::given;
 pub use comment::Comment;
 pub use counters::{Activity, Counters};
@@ -36,7 +42,7 @@ pub use job_layout::{layout_of, partitions_of};
 pub use launch::{Launch, failed_launches};
 pub use node::{DUPLICATE_JOB, Drained, Node, gpu_device_files};
 pub use posture::NodeReport;
-pub use queue::{QueueEntry, nodes_of_all_parts, work_dir_of};
+pub use queue::{QueueEntry, nodes_of_all_parts, outputs_of, work_dir_of};
 pub use script_env::ScriptEnv;
 pub use srun_output::SrunOutput;
 pub use stamp::Stamp;

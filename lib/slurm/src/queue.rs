@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use sguard_slurm_config::tres::Asked;
 use sguard_types::text::printable;
-use sguard_types::{ClassName, JobId, TimeLimit, host_list};
+use sguard_types::{ClassName, JobId, Sharing, TimeLimit, host_list};
 
 use crate::Error;
 use crate::array::{EACH_TASK, family_of};
@@ -34,8 +34,7 @@ pub struct QueueEntry {
     pub time_limit: Option<TimeLimit>,
     pub started_at: Option<Timestamp>,
     pub admin_comment: Comment,
-    /// The job is exclusive: Slurm keeps other jobs off its nodes.
-    pub is_exclusive: bool,
+    pub sharing: Sharing,
     pub is_batch: bool,
     pub may_requeue: bool,
     pub restarts: u32,
@@ -61,6 +60,14 @@ impl QueueEntry {
         match self.leader {
             Some(leader) => Self::matching(&leader.to_string()),
             None => Ok(vec![Self::of(self.id)?]),
+        }
+    }
+
+    /// The job, or each task or part of it that slurmctld still knows.
+    pub fn all_named(name: &str) -> Result<Vec<Self>, Error> {
+        match Self::matching(name) {
+            Err(error) if error.is_about_unknown_job() => Ok(Vec::new()),
+            found => found,
         }
     }
 
@@ -141,9 +148,10 @@ impl QueueEntry {
             started_at: start.parse().ok().and_then(|second| Timestamp::from_second(second).ok()),
             admin_comment: Comment::new(given(&comment).unwrap_or_default()),
             // Before 26.05 Exclusive is empty. From 26.05 on, OverSubscribe is NO for most jobs.
-            is_exclusive: match exclusive.as_str() {
-                "" => sharing == "NO",
-                how => ["NODE", "TOPO"].contains(&how),
+            sharing: match (exclusive.as_str(), sharing.as_str()) {
+                ("", "NO") | ("NODE" | "TOPO", _) => Sharing::None,
+                ("", "MCS") | ("MCS", _) => Sharing::ByLabel,
+                _ => Sharing::Any,
             },
             is_batch: batch != "0",
             may_requeue: requeue != "0",
@@ -168,6 +176,12 @@ impl QueueEntry {
 
     pub fn is_pending(&self) -> bool {
         self.state == "PENDING"
+    }
+
+    /// Whether the job's tasks have yet to run, or to end.
+    pub fn may_still_write(&self) -> bool {
+        let states = ["PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "COMPLETING", "REQUEUED"];
+        states.contains(&self.state.as_str())
     }
 
     pub fn is_off_its_nodes(&self) -> bool {
@@ -204,4 +218,16 @@ pub fn work_dir_of(job: JobId) -> Result<PathBuf, Error> {
     let shown =
         command::stdout("bin/squeue", &["--noheader", "--format=%Z", &format!("--jobs={job}")])?;
     shown.lines().next().map(PathBuf::from).ok_or_else(|| command::unreadable("bin/squeue"))
+}
+
+/// A batch job's output and error files, with Slurm's patterns filled in. Never record them.
+pub fn outputs_of(job: JobId) -> Result<Vec<PathBuf>, Error> {
+    let shown = command::stdout("bin/scontrol", &["show", "job", &job.to_string()])?;
+    // The id of an array's last task also stands for the others.
+    let own = shown.split("\n\n").find(|record| record.starts_with(&format!("JobId={job} ")));
+    let value = |key| own?.lines().find_map(|line| line.trim_start().strip_prefix(key));
+    let files = ["StdOut=", "StdErr="].into_iter().filter_map(value).filter_map(given);
+    let mut files = Vec::from_iter(files.map(PathBuf::from));
+    files.dedup();
+    Ok(files)
 }

@@ -38,6 +38,9 @@ pub struct Stamp {
     /// The job depends on a grant, and named no time limit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_open_ended: bool,
+    /// For the job's output: the job names a store that its class cannot see.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     images: Option<ImageRules>,
 }
@@ -64,6 +67,7 @@ impl Stamp {
             study: None,
             is_final: false,
             is_open_ended: false,
+            notice: None,
             images: None,
         }
     }

@@ -58,10 +58,8 @@ fn leaves_no_job(faults: &StartFaults, policy: Option<&Policy>, node: &str) -> b
     let is_each_class_unfit = |policy: &Policy| {
         let classes = classes_on(policy, node, &faults.partitions);
         // A job that is only observed can go to any partition that no enforced class has.
-        let is_kept = |partition| {
-            classes
-                .iter()
-                .any(|(_, it)| it.mode == Mode::Enforce && it.partitions.contains(partition))
+        let is_kept = |partition: &String| {
+            classes.iter().any(|(_, it)| it.mode == Mode::Enforce && it.has_partition(partition))
         };
         policy.health.mode == Mode::Enforce
             && faults.partitions.iter().all(is_kept)

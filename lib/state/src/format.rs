@@ -14,10 +14,8 @@ use crate::files::{self, Replace};
 
 /// Version 2 has `images`, which a reader of version 1 would pass over.
 pub const STAMP: Format = Format { oldest: 1, newest: 2 };
-/// Version 4 has `images`, which a reader of version 3 would pass over.
-pub const JOB_RECORD: Format = Format { oldest: 3, newest: 4 };
-/// What a job without `images` gets. Any new field needs a new version for these jobs too.
-pub const JOB_RECORD_WITHOUT_IMAGES: u32 = 3;
+/// Version 4 has `images`, and 5 has `studies` and `is_session`, which older readers would pass over.
+pub const JOB_RECORD: Format = Format { oldest: 3, newest: 5 };
 pub const AUDIT_RECORD: Format = Format { oldest: 2, newest: 2 };
 pub const AUDIT_KEY: Format = Format::FIRST;
 pub const FORWARDING_POSITION: Format = Format::FIRST;
@@ -25,6 +23,8 @@ pub const ANCHORS: Format = Format::FIRST;
 pub const SNAPSHOT: Format = Format::FIRST;
 pub const LAST_GOOD_POLICY: Format = Format::FIRST;
 pub const JOB_STATUS: Format = Format::FIRST;
+pub const HOME_COPIES: Format = Format::FIRST;
+pub const NODE_ADDRESSES: Format = Format::FIRST;
 pub const HEALTH: Format = Format::FIRST;
 pub const START_FAULTS: Format = Format::FIRST;
 pub const KNOWN_STORES: Format = Format::FIRST;

@@ -7,6 +7,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
+use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,7 @@ use sguard_types::{
 
 use crate::files::{self, Replace, runs_of};
 use crate::format;
+use crate::home::Home;
 use crate::paths::JOB_RECORDS;
 use crate::scratch::ScratchDir;
 
@@ -65,10 +67,24 @@ pub struct JobRecord {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watched: Vec<WatchedStore>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    images: Option<ImageCheck>,
+    pub images: Option<ImageCheck>,
     /// What Slurm names the run's cgroup from 26.05 on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sluid: Option<String>,
+    /// The limited stores that the job can read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub studies: Vec<String>,
+    /// The job is on a shell node, beside the sessions of other users and classes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_session: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<Home>,
+    /// The address at which the job's other nodes, and its owner's other jobs, reach this node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    /// A line for the start of a batch job's error file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,7 +97,7 @@ pub struct GpuWipe {
 impl JobRecord {
     pub fn new(run: Run, uid: u32) -> Self {
         Self {
-            version: format::JOB_RECORD_WITHOUT_IMAGES,
+            version: format::JOB_RECORD.newest,
             run,
             uid,
             user: None,
@@ -100,15 +116,12 @@ impl JobRecord {
             watched: Vec::new(),
             images: None,
             sluid: None,
+            studies: Vec::new(),
+            is_session: false,
+            home: None,
+            address: None,
+            notice: None,
         }
-    }
-
-    pub fn images(&self) -> Option<&ImageCheck> {
-        self.images.as_ref()
-    }
-
-    pub fn require_images(&mut self, check: ImageCheck) {
-        (self.version, self.images) = (format::JOB_RECORD.newest, Some(check));
     }
 
     /// Whether the job leaves anything on the node that has to be cleaned up.
@@ -126,11 +139,12 @@ impl JobRecord {
     }
 
     /// The environment of a task or an ssh session. `None` removes a variable.
-    pub fn variables(&self) -> [(&'static str, Option<OsString>); 3] {
+    pub fn variables(&self) -> [(&'static str, Option<OsString>); 4] {
         [
             ("SGUARD_JOB", Some(self.run.job.to_string().into())),
             ("SGUARD_CLASS", self.class.as_ref().map(|class| class.as_str().into())),
             ("SGUARD_SCRATCH", self.scratch.as_ref().map(|dir| dir.for_job().into())),
+            ("SGUARD_ADDRESS", self.address.map(|address| address.to_string().into())),
         ]
     }
 
@@ -257,6 +271,9 @@ pub struct View {
     pub is_confined: bool,
     /// The job has a user namespace, so that no outside process reaches its files through `/proc`.
     pub is_sealed: bool,
+    /// The job is kept from the abstract sockets of other users' sessions on its node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_session: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -293,9 +310,9 @@ mod tests {
     #[test]
     fn a_job_that_only_sees_a_sensitive_store_is_protected() {
         let mut record = JobRecord::new(Run::parse("7.0").unwrap(), 1000);
-        record.view = Some(View { is_confined: false, is_sealed: false });
+        record.view = Some(View { is_confined: false, is_sealed: false, is_session: false });
         assert!(!record.is_protected());
-        record.view = Some(View { is_confined: false, is_sealed: true });
+        record.view = Some(View { is_confined: false, is_sealed: true, is_session: false });
         assert!(record.is_protected());
     }
 
@@ -306,7 +323,7 @@ mod tests {
 
     #[test]
     fn a_version_that_was_not_released_is_refused() {
-        for version in [1, 2, 5] {
+        for version in [1, 2, 6] {
             let error = decode(&VERSION_3.replacen(":3,", &format!(":{version},"), 1)).unwrap_err();
             assert!(error.to_string().contains(&format!("it has version {version}")), "{error}");
         }

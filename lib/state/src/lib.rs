@@ -8,6 +8,7 @@ pub mod format;
 pub mod gpu_release;
 pub mod gpu_use;
 pub mod grant;
+pub mod home;
 pub mod job_record;
 pub mod paths;
 pub mod running;

@@ -58,6 +58,8 @@ pub const JOB_STATUS: &str = "/run/sguard/status";
 pub const VIEWS: &str = "/run/sguard/views";
 /// Each job's rules, and the BPF file system that keeps its programs alive.
 pub const FIREWALLS: &str = "/run/sguard/firewall";
+/// The addresses of the nodes on which a job can have peers.
+pub const NODE_ADDRESSES: &str = "/run/sguard/node-addresses.json";
 /// The daemon's word to the prolog that it watches a job's stores.
 pub const FILE_WATCH_ANSWERS: &str = "/run/sguard/watched";
 /// The prolog writes it anew to have the daemon look for a job whose files are to be watched.
@@ -89,6 +91,16 @@ pub const RUNNING_JOBS: &str = "/run/sguard/running";
 pub const LOOKUP_SOCKET: &str = "/run/sguard/lookup.sock";
 /// In a confined job only: Slurm's own sacctmgr, behind a script that lets it only read.
 pub const REAL_SACCTMGR: &str = "/run/sguard/bin/sacctmgr";
+
+/// In a job with a lasting home only: the owner's real home directory, read-only.
+pub const REAL_HOME: &str = "/run/sguard/real-home";
+
+// In a store.
+
+/// Holds a lasting home for each user.
+pub const HOMES: &str = "sguard-home";
+/// The only file at a closed store's `path` outside its jobs. Its name is what `ls` shows there.
+pub const CLOSED_NOTICE: &str = "README-use--data-class-or-sguard-shell.txt";
 
 // Under StateSaveLocation, where a backup controller finds them too.
 

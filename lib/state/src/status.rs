@@ -14,6 +14,7 @@ use sguard_types::{
 
 use crate::files::{self, Replace, runs_in};
 use crate::format;
+use crate::home::Home;
 use crate::paths::{JOB_STATUS, VIEWS};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,12 +36,30 @@ pub struct Status {
     pub ingress: Vec<Destination>,
     #[serde(default, skip_serializing_if = "Console::is_any")]
     pub console: Console,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub web_proxies: Vec<Destination>,
+    /// Its owner's other jobs of the same class and studies can reach it, and it can reach them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_peers: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_session: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<Home>,
+    /// Why the job has no lasting home, or one that lacks files of the real home.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home_problem: Option<String>,
 }
 
 impl Status {
     pub fn save(&self, run: Run, owner: u32) -> io::Result<()> {
         ensure_dir(Path::new(JOB_STATUS), 0o755)?;
         Replace { durable: false, owner: Some(owner) }.write(&file(run), &serde_json::to_vec(self)?)
+    }
+
+    /// Replaces the content and keeps the file, which is mounted in the job's view by now. Call it
+    /// before the job starts.
+    pub fn overwrite(&self, run: Run) -> io::Result<()> {
+        std::fs::write(file(run), serde_json::to_vec(self)?).map_err(failed("write", &file(run)))
     }
 
     pub fn read(run: Run) -> io::Result<Self> {

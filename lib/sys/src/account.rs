@@ -24,6 +24,11 @@ impl Account {
         Ok(Self { groups, ..Self::plain(uid, user.gid.as_raw()) })
     }
 
+    /// Without the user's other groups, if this host cannot look them up.
+    pub fn of_or_plain(uid: u32, gid: u32) -> Self {
+        Self::of(uid).unwrap_or(Self::plain(uid, gid))
+    }
+
     pub fn plain(uid: u32, gid: u32) -> Self {
         Self { uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), groups: Vec::new() }
     }

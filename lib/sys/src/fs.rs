@@ -3,12 +3,13 @@
 use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags, fcntl_setfl};
-use rustix::io::retry_on_intr;
+use rustix::fs::{Mode, OFlags, ResolveFlags, fcntl_setfl, mkdirat, openat2};
+use rustix::io::{Errno, retry_on_intr};
 
 pub(crate) const NOT_REGULAR: &str = "is not a regular file; put one in its place";
 /// A writer that a shell starts beside the reader may open the pipe a moment later.
@@ -46,6 +47,27 @@ pub fn ensure_dir(dir: &Path, mode: u32) -> io::Result<()> {
         made => made.and_then(|()| fs::set_permissions(dir, Permissions::from_mode(mode))),
     }
     .map_err(failed("make", dir))
+}
+
+/// Opens a path below `dir`, and follows no symlink: root's threads can be sent anywhere by one,
+/// even while they have a user's rights. It does not wait for a named pipe.
+pub fn open_below(dir: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    let mode = if flags.contains(OFlags::CREATE) { Mode::RUSR | Mode::WUSR } else { Mode::empty() };
+    let how = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    Ok(openat2(dir, path, flags | OFlags::CLOEXEC | OFlags::NONBLOCK, mode, how)?)
+}
+
+/// Opens the directory `name` in `dir` as [`open_below`] does, and first makes it if it is missing.
+pub fn open_or_make_dir(dir: impl AsFd, name: &Path, mode: u32) -> io::Result<OwnedFd> {
+    let open = || open_below(&dir, name, OFlags::DIRECTORY);
+    if let Some(opened) = if_present(open())? {
+        return Ok(opened);
+    }
+    match mkdirat(&dir, name, Mode::from_raw_mode(mode)) {
+        Ok(()) | Err(Errno::EXIST) => open(),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Puts the path before an error, which does not name it.

@@ -16,7 +16,7 @@ pub mod fs;
 pub mod fscrypt;
 pub mod invoker;
 #[allow(unsafe_code)]
-pub mod keyrings;
+pub mod landlock;
 #[allow(unsafe_code)]
 pub mod lease;
 pub mod listeners;
@@ -28,6 +28,8 @@ pub mod mount_table;
 #[allow(unsafe_code)]
 pub mod namespace;
 pub mod process;
+#[allow(unsafe_code)]
+pub mod seccomp;
 pub mod sockets;
 pub mod terminal;
 pub mod thread;

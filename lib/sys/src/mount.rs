@@ -58,10 +58,20 @@ pub struct Tree(OwnedFd);
 
 impl Tree {
     pub fn copy(from: &Path, attributes: u64) -> io::Result<Self> {
+        Self::copy_at(CWD, from, attributes)
+    }
+
+    /// For a directory whose path a user could change meanwhile.
+    pub fn copy_opened(dir: &OwnedFd, attributes: u64) -> io::Result<Self> {
+        Self::copy_at(dir.as_fd(), Path::new(""), attributes)
+    }
+
+    fn copy_at(dir: BorrowedFd, from: &Path, attributes: u64) -> io::Result<Self> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::AT_EMPTY_PATH
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE;
-        let tree = open_tree(CWD, from, flags).map_err(explain)?;
+        let tree = open_tree(dir, from, flags).map_err(explain)?;
         mount_setattr(tree.as_fd(), Path::new(""), AT_EMPTY_PATH | AT_RECURSIVE, attributes, 0)?;
         Ok(Self(tree))
     }

@@ -61,6 +61,16 @@ impl fmt::Display for Run {
     }
 }
 
+/// Which other jobs Slurm lets onto a job's nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sharing {
+    #[default]
+    None,
+    /// Those with the same MCS label.
+    ByLabel,
+    Any,
+}
+
 /// What a made-up job or a past job asks for. A field that its source lacks stays empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobOptions {
@@ -76,4 +86,6 @@ pub struct JobOptions {
     pub container: Option<Container>,
     pub work_dir: Option<String>,
     pub output: Option<String>,
+    /// The owner's home directory.
+    pub home: Option<String>,
 }

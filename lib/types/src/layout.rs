@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::TimeLimit;
 
+/// The partition whose nodes run the sessions of `sguard shell`, of all users side by side.
+pub const SHELL_PARTITION: &str = "sguard-shell";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     pub nodes: BTreeMap<String, NodeFacts>,

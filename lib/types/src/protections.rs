@@ -13,6 +13,8 @@ use crate::{Console, Destination, Egress};
 pub enum Isolation {
     Shared,
     Class,
+    /// With the owner's other jobs that have the same class and studies.
+    User,
     Node,
 }
 
@@ -154,6 +156,11 @@ impl Protections {
             Egress::Any => Egress::Any,
             Egress::Only(_) => Egress::Only(self.ingress.clone()),
         }
+    }
+
+    /// Only confinement and a firewall together keep a session from those beside it.
+    pub fn suit_sessions(&self) -> bool {
+        self.confine && self.egress != Egress::Any
     }
 
     /// Whether jobs of other classes must stay off the job's nodes.

@@ -1,5 +1,5 @@
-//! A confined job cannot write to its home directory. This points the caches of common programs at
-//! the job's scratch, and links in what those programs had stored in the home directory.
+//! A confined job cannot change the files of its real home directory. This points the caches of
+//! common programs at its lasting home or else its scratch, and links in what they had stored.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -10,13 +10,14 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
+use sguard_state::home::OWN_DIR;
 use sguard_state::job_record::JobRecord;
-use sguard_sys::fs::entries;
+use sguard_state::status::Status;
+use sguard_sys::fs::{entries, read_system_file};
 use sguard_sys::mount_table::rebase;
+use sguard_types::Egress;
 
-use crate::runtime_dir;
-
-const DIR_NAME: &str = ".sguard-cache";
+use crate::{notes, runtime_dir};
 
 /// Each variable, with its default given as another variable and a path below that. A variable
 /// comes after the one that it depends on.
@@ -77,16 +78,16 @@ const USER_SITE_HOOK: &[u8] =
     b"import site; site.addsitedir(site.getusersitepackages() + '/.home')\n";
 
 pub struct Caches {
-    dir: PathBuf,
     /// Each variable that moves, with its old place and its new.
     moved: BTreeMap<&'static str, (PathBuf, PathBuf)>,
     pub variables: Vec<(String, OsString)>,
 }
 
 impl Caches {
-    /// Call this inside the view. A variable that points where the job can write stays as it is.
+    /// Call this inside the view. A variable that the user has pointed where the job can write stays
+    /// as it is.
     pub fn new(job: &JobRecord, get: impl Fn(&str) -> Option<OsString>) -> Self {
-        let dir = job.scratch.as_ref().map_or(Path::new("/tmp"), |it| it.for_job()).join(DIR_NAME);
+        let dir = notes::base_of(job).join(OWN_DIR);
         let get = |name: &str| get(name).filter(|value| !value.is_empty());
         let mut variables = vec![("XDG_RUNTIME_DIR".to_owned(), runtime_dir(job.uid).into())];
         if get("TMPDIR").is_some_and(|tmp| !is_writable(Path::new(&tmp))) {
@@ -98,13 +99,15 @@ impl Caches {
         for (name, parent, below) in VARIABLES {
             // A nested step or job inherits the changed values, but needs the user's original ones.
             let earlier = format!("SGUARD_WAS_{name}");
-            let is_ours = |value: &OsString| Path::new(value).iter().any(|part| part == DIR_NAME);
+            let is_ours = |value: &OsString| Path::new(value).iter().any(|part| part == OWN_DIR);
             let own = get(name).and_then(|it| if is_ours(&it) { get(&earlier) } else { Some(it) });
             let old = own.clone().map_or_else(|| places[parent].join(below), PathBuf::from);
             // If the user says where conda's environments are, the job is meant to find them there.
             let is_meant =
                 name == "CONDA_ENVS_DIRS" && (own.is_some() || get("CONDA_ENVS_PATH").is_some());
-            if !is_writable(&old) && !is_meant {
+            // In a lasting home, a directory can be writable and yet be full of read-only links.
+            let is_default = own.is_none() && (parent == "HOME" || moved.contains_key(parent));
+            if (is_default && job.home.is_some() || !is_writable(&old)) && !is_meant {
                 let new = match moved.get(parent) {
                     Some((_, parent)) => parent.join(below),
                     None => dir.join(name.to_lowercase()),
@@ -125,7 +128,13 @@ impl Caches {
         for (list, entry) in searched.chain(programs.map(|(_, new)| ("PATH", new.join("bin")))) {
             variables.extend(appended(get(list), &entry).map(|value| (list.to_owned(), value)));
         }
-        Self { dir, moved, variables }
+        if let Some((old, new)) = moved.get("CONDA_PKGS_DIRS") {
+            variables.push(("CONDA_PKGS_DIRS".into(), conda_packages([new, old], get)));
+        }
+        if get("HF_HUB_OFFLINE").is_none() && !can_reach_hub(job, get) {
+            variables.push(("HF_HUB_OFFLINE".into(), "1".into()));
+        }
+        Self { moved, variables }
     }
 
     /// Creates the directories and links. Call this as the user; several tasks may do so at once.
@@ -133,11 +142,12 @@ impl Caches {
         // A later step can come with other variables.
         let mut what = DefaultHasher::new();
         self.moved.hash(&mut what);
-        let done = self.dir.join(format!("ready-{:x}", what.finish()));
+        // In the job's own /tmp, so that the next job links what is new in the real home.
+        let done = Path::new("/tmp").join(OWN_DIR).join(format!("ready-{:x}", what.finish()));
         if done.exists() {
             return Ok(());
         }
-        fs::create_dir_all(&self.dir)?;
+        fs::create_dir_all(Path::new("/tmp").join(OWN_DIR))?;
         self.moved.values().try_for_each(|(_, new)| fs::create_dir_all(new))?;
         for (name, below) in LINKED {
             let Some((old, new)) = self.moved.get(name) else { continue };
@@ -159,6 +169,23 @@ impl Caches {
         }
         File::create(done).map(drop)
     }
+}
+
+/// The caches from which conda and mamba take packages. They write to the first.
+fn conda_packages(own: [&PathBuf; 2], get: impl Fn(&str) -> Option<OsString>) -> OsString {
+    let of_conda = get("CONDA_EXE").and_then(|it| Some(Path::new(&it).ancestors().nth(2)?.into()));
+    let roots = of_conda.into_iter().chain(get("MAMBA_ROOT_PREFIX").map(PathBuf::from));
+    let dirs = own.into_iter().cloned().chain(roots.map(|root: PathBuf| root.join("pkgs")));
+    Vec::from_iter(dirs.map(OsString::from)).join(OsStr::new(","))
+}
+
+/// If not, Hugging Face's library would retry for two minutes before it looks in its cache.
+fn can_reach_hub(job: &JobRecord, get: impl Fn(&str) -> Option<OsString>) -> bool {
+    let Ok(Egress::Only(egress)) = Status::read(job.run).map(|it| it.egress) else { return true };
+    let has_detour =
+        ["HF_ENDPOINT", "https_proxy", "HTTPS_PROXY"].into_iter().any(|it| get(it).is_some());
+    let is_known = || read_system_file("/etc/hosts").is_ok_and(|it| it.contains("huggingface.co"));
+    !egress.is_empty() && (has_detour || is_known())
 }
 
 /// For a directory that does not exist, whether it could be created.

@@ -9,6 +9,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use sguard_sys::fs::failed;
 use sguard_sys::mount::{READ_ONLY, Tree};
 use sguard_sys::namespace::{self, ChildrenJoin, Kind, OWN_MOUNTS};
+use sguard_sys::{landlock, seccomp};
 use sguard_types::Run;
 
 use super::{View, pin};
@@ -52,7 +53,7 @@ impl EnteredView {
         if fs::metadata(OWN_MOUNTS)?.ino() != self.mounts.metadata()?.ino() {
             return Err(io::Error::other("another plugin has moved it out of its namespace"));
         }
-        self.restrict_kernel_storage()?;
+        self.restrict_kernel()?;
         self.user.as_ref().map_or(Ok(()), |user| namespace::enter(user, Kind::User))
     }
 
@@ -60,9 +61,18 @@ impl EnteredView {
     pub fn seal_later_children(&mut self) -> io::Result<()> {
         if let (Some(user), None) = (&self.user, &self.children) {
             self.children = Some(ChildrenJoin::begin(user.try_clone()?)?);
-            self.restrict_kernel_storage()?;
+            self.restrict_kernel()?;
         }
         Ok(())
+    }
+
+    /// Closes what no mount covers.
+    fn restrict_kernel(&self) -> io::Result<()> {
+        // Where the kernel cannot hide other sessions' abstract sockets, no session may serve one.
+        if self.view.is_session && !landlock::scope_abstract_sockets()? {
+            seccomp::deny_listening()?;
+        }
+        self.restrict_kernel_storage()
     }
 
     /// Closes the two ways in which the kernel stores a process's data outside any mount: keyrings
@@ -72,7 +82,7 @@ impl EnteredView {
             return Ok(());
         }
         // A user's keyrings outlast the job, and their other jobs can read them.
-        sguard_sys::keyrings::deny()?;
+        seccomp::deny_keyrings()?;
         // A core dump to a file stays in the view, but a handler would write it to the node's disk.
         if matches!(fs::read("/proc/sys/kernel/core_pattern")?.first(), Some(b'|' | b'@')) {
             // A limit of exactly 1 keeps the kernel from starting a handler.

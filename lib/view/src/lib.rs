@@ -7,6 +7,7 @@ mod build;
 pub mod caches;
 mod enter;
 pub mod image_check;
+pub mod notes;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -53,7 +54,7 @@ pub struct ScratchMounts<'a> {
 
 /// Fails unless this kernel can confine a job. Leaves nothing behind.
 pub fn probe() -> io::Result<()> {
-    let view = View { is_confined: true, is_sealed: true };
+    let view = View { is_confined: true, is_sealed: true, is_session: false };
     make(view, &Layers::new(), ScratchMounts { root: Path::new(VIEWS), own: None }).map(drop)
 }
 

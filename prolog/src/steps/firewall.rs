@@ -2,16 +2,21 @@
 //! console may carry.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::path::Path;
 use std::thread;
 
 use anyhow::{Result, ensure};
-use sguard_confine::host_names::Names;
+use sguard_confine::host_names::{Names, own_domains};
 use sguard_confine::layers::{NAME_CACHE, rdma_covers};
+use sguard_confine::node_addresses;
+use sguard_firewall::Peers;
+use sguard_policy::{Class, PeerGroup};
 use sguard_slurm::{layout_of, nodes_of_all_parts, patiently};
+use sguard_state::job_record::JobRecord;
 use sguard_sys::thread::or_resume_panic;
 use sguard_types::text::quoted;
-use sguard_types::{Console, Egress, Isolation};
+use sguard_types::{Console, Destination, Egress, Isolation, Protections, SHELL_PARTITION};
 use sguard_view::Layer;
 
 use super::Setup;
@@ -34,7 +39,8 @@ pub fn plan(setup: &mut Setup) -> Result<()> {
     let for_slurm = sguard_firewall::for_slurm(job.uid, conf, |host| names.resolve(host))?;
     let allowed = setup.firewall_rules.insert(for_slurm);
     allowed.nodes.extend(node_addresses(start, &mut names)?);
-    allowed.has_whole_node = protections.isolation == Isolation::Node;
+    allowed.has_whole_node = protections.isolation == Isolation::Node && !setup.record.is_session;
+    setup.record.address = own_address(start, &names);
     allowed.console = protections.console;
     let limit = class.map_or(Console::DEFAULT_LIMIT, |class| class.console_limit);
     allowed.console_limit = match protections.console {
@@ -47,6 +53,8 @@ pub fn plan(setup: &mut Setup) -> Result<()> {
         return Ok(());
     };
     (allowed.egress, allowed.ingress) = (egress.clone(), protections.ingress.clone());
+    allowed.web_proxies = web_proxies(class, protections);
+    allowed.peers = peers(start, protections, setup.record, &mut names)?;
     names.resolve_optional(policy.network.hostnames.clone())?;
     let mut layers = names.layers(allowed)?;
     // A confined job's /run has no nscd anyway.
@@ -58,6 +66,53 @@ pub fn plan(setup: &mut Setup) -> Result<()> {
     }
     setup.firewall_layers = layers;
     Ok(())
+}
+
+pub fn web_proxies(class: Option<&Class>, protections: &Protections) -> Vec<Destination> {
+    let class = class.filter(|_| protections.console != Console::None);
+    class.map(|class| class.web_proxies.clone()).unwrap_or_default()
+}
+
+pub fn has_peers(protections: &Protections) -> bool {
+    protections.isolation == Isolation::User && protections.egress != Egress::Any
+}
+
+/// A session needs this even without peers, to tell its own processes from its neighbours'. The
+/// names of the peers' nodes are added to `names`.
+fn peers(
+    Start { conf, policy, .. }: Start,
+    protections: &Protections,
+    record: &JobRecord,
+    names: &mut Names,
+) -> Result<Option<Peers>> {
+    let class = record.class.as_ref().and_then(|name| policy.classes.get_key_value(name));
+    let Some((name, class)) = class.filter(|_| has_peers(protections) || record.is_session) else {
+        return Ok(None);
+    };
+    let mut nodes = BTreeSet::new();
+    if has_peers(protections) {
+        let partitions = class.partitions.iter().map(String::as_str).chain([SHELL_PARTITION]);
+        let mut endings = policy.network.node_suffixes.clone();
+        endings.extend(own_domains(&own_host_name())?);
+        nodes = names.add_all(node_addresses::of_partitions(
+            conf,
+            &Vec::from_iter(partitions),
+            &endings,
+        )?);
+    }
+    let id = PeerGroup { uid: record.uid, class: name, studies: &record.studies }.id("");
+    Ok(Some(Peers { id, nodes, has_strangers_nearby: record.is_session }))
+}
+
+/// Call this after [`node_addresses`].
+fn own_address(Start { node, conf, .. }: Start, names: &Names) -> Option<IpAddr> {
+    let hosts = conf.of_node("NodeAddr", node.name()).into_iter().chain([node.name().into()]);
+    let all = hosts.flat_map(|host| names.known(&host).to_vec());
+    all.filter(|it| !it.is_loopback()).min_by_key(IpAddr::is_ipv6)
+}
+
+fn own_host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 pub fn start_loading(setup: &mut Setup) -> Result<()> {
@@ -73,7 +128,7 @@ pub fn finish_loading(setup: &mut Setup) -> Result<()> {
 }
 
 /// The addresses of the job's nodes. Their names, this node's among them, are added to `names`.
-fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<std::net::IpAddr>> {
+fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<IpAddr>> {
     let Start { job, node, conf, policy } = start;
     let nodes = match job.leader.is_none() && !job.nodes.is_empty() {
         true => job.nodes.clone(),
@@ -84,8 +139,8 @@ fn node_addresses(start: Start, names: &mut Names) -> Result<Vec<std::net::IpAdd
     let [hosts, written] = ["NodeHostname", "NodeAddr"]
         .map(|key| conf.of_nodes(key, nodes.iter().map(String::as_str)));
     // MPI and torchrun tell the other nodes their host's name in full.
-    let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let domains = sguard_confine::host_names::own_domains(&own)?;
+    let own = own_host_name();
+    let domains = own_domains(&own)?;
     names.resolve(&own);
 
     let (mut all, mut in_full, mut layout) = (Vec::new(), Vec::new(), None);

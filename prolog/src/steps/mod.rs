@@ -1,11 +1,13 @@
 //! What the prolog does to the node for a job, in order.
 
 mod firewall;
+mod home;
 pub mod neighbours;
 mod view;
 
+use std::collections::BTreeSet;
 use std::io;
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
 use sguard_confine::file_watch;
@@ -14,7 +16,7 @@ use sguard_firewall::Allowed;
 use sguard_state::job_record::JobRecord;
 use sguard_types::{Isolation, Mode, Protections, Scratch};
 use sguard_view::Layers;
-use sguard_wipe::scratch::{self, Candidates, ScratchRequest};
+use sguard_wipe::scratch::{self, Candidates, Claim, ScratchRequest};
 use sguard_wipe::steps::{self as epilog, DESTROY_SCRATCH, REMOVE_FIREWALL, REMOVE_VIEW};
 
 use crate::Start;
@@ -23,6 +25,7 @@ use crate::not_started::{NotStarted, because};
 /// The first step that fails refuses the job. The epilog runs for a refused job too, and undoes
 /// whatever the job record names.
 pub const STEPS: &[Step] = &[
+    Step { apply: view::find_studies, failure: NO_VIEW, undo: None },
     Step { apply: neighbours::check, failure: UNSURE_OF_NEIGHBOURS, undo: None },
     // Planning notes in the record what the job is to have. It creates only directories that all
     // jobs share.
@@ -39,6 +42,8 @@ pub const STEPS: &[Step] = &[
     Step { apply: view::write_status, failure: NO_VIEW, undo: None },
     // After the scratch and the status file, as it mounts both.
     Step { apply: view::create, failure: NO_VIEW, undo: Some(&REMOVE_VIEW) },
+    // In the view, which takes the mounts with it. The home itself is meant to last.
+    Step { apply: home::provide, failure: NO_VIEW, undo: None },
     Step { apply: firewall::finish_loading, failure: NO_FIREWALL, undo: None },
     // The daemon stops watching by itself when the record goes.
     Step { apply: wait_for_file_watch, failure: NO_FILE_WATCH, undo: None },
@@ -50,6 +55,9 @@ const NO_VIEW: &str = "this node cannot confine the job";
 const NO_RECORD: &str = "this node cannot record the job";
 const NO_SCRATCH: &str = "this node cannot make the job's scratch";
 const NO_FILE_WATCH: &str = "this node cannot record the files that the job opens";
+
+/// A shell node's scratch disk is divided for so many.
+const MOST_SESSIONS: u32 = 128;
 
 pub struct Step {
     apply: fn(&mut Setup) -> Result<()>,
@@ -69,6 +77,8 @@ struct Setup<'a> {
     /// What the view needs, so that no traffic can avoid the firewall.
     firewall_layers: Layers,
     firewall_loader: Option<JoinHandle<io::Result<()>>>,
+    /// The owner's groups, as far as stores depend on them.
+    groups: BTreeSet<String>,
     stores: Arrangement,
     scratch_candidates: Option<Candidates<'a>>,
 }
@@ -85,6 +95,7 @@ pub fn run_all(
         firewall_rules: None,
         firewall_layers: Default::default(),
         firewall_loader: None,
+        groups: Default::default(),
         stores: Default::default(),
         scratch_candidates: None,
     };
@@ -120,10 +131,10 @@ fn plan_scratch(setup: &mut Setup) -> Result<()> {
 
 /// Tries each method, until one works.
 fn create_scratch(setup: &mut Setup) -> Result<()> {
-    let Setup { start: Start { job, .. }, protections, record, scratch_candidates, .. } = setup;
-    let has_whole_node = protections.isolation == Isolation::Node;
+    let claim = claim_without_limit(setup);
+    let Setup { start: Start { job, .. }, record, scratch_candidates, .. } = setup;
     while let Some((dir, candidates)) = record.scratch.as_mut().zip(scratch_candidates.as_mut()) {
-        let Err(error) = scratch::create(dir, job, has_whole_node) else { break };
+        let Err(error) = scratch::create(dir, job, claim) else { break };
         candidates.discard(dir, error)?;
         // Cleared first, so that the record names no scratch if no method is left.
         record.scratch = None;
@@ -131,6 +142,22 @@ fn create_scratch(setup: &mut Setup) -> Result<()> {
         record.save()?;
     }
     Ok(())
+}
+
+fn claim_without_limit(
+    &Setup { start: Start { job, node, conf, .. }, ref record, .. }: &Setup,
+) -> Claim {
+    let by_cpus = || {
+        let own = *job.cpus.get(job.nodes.iter().position(|name| name == node.name())?)?;
+        let online = || u32::try_from(thread::available_parallelism().ok()?.get()).ok();
+        Some(Claim::ByCpus { own, all: conf.number_of_node("CPUs", node.name()).or_else(online)? })
+    };
+    match record.isolation {
+        _ if record.is_session => Claim::ByCpus { own: 1, all: MOST_SESSIONS },
+        Isolation::Node => Claim::All,
+        Isolation::User if record.scratch.is_some() => by_cpus().unwrap_or(Claim::Quarter),
+        _ => Claim::Quarter,
+    }
 }
 
 fn wait_for_file_watch(Setup { record, .. }: &mut Setup) -> Result<()> {

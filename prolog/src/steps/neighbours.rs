@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use sguard_slurm::patiently;
 use sguard_state::job_record::{JobRecord, RecordDir, RecordFile, Verdict};
 use sguard_state::status;
-use sguard_types::{ClassName, Isolation};
+use sguard_types::Isolation;
 
 use super::Setup;
 use crate::not_started::{NotStarted, unanswered};
@@ -27,7 +27,7 @@ pub(super) fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
         // Whether or not the other job still runs, the GPU has not been wiped.
         ensure!(!shares_gpu || other.gpu_wipe.is_none(), NotStarted::SharedNode);
         let would_wipe_its_gpu = shares_gpu && record.gpu_wipe.is_some();
-        let may_share = may_share_node(record.isolation, record.class.as_ref(), &other);
+        let may_share = may_share_node(record, &other);
         if !file.has_ended && (!may_share || would_wipe_its_gpu) {
             // A record outlasts its job if the epilog was lost.
             let is_there = other.is_protected() && status::has_steps(other.run)
@@ -38,11 +38,15 @@ pub(super) fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
     Ok(())
 }
 
-/// Whether a job with this isolation and class may run on a node beside `other`.
-pub fn may_share_node(isolation: Isolation, class: Option<&ClassName>, other: &JobRecord) -> bool {
-    match isolation.max(other.isolation) {
+pub fn may_share_node(job: &JobRecord, other: &JobRecord) -> bool {
+    match job.isolation.max(other.isolation) {
+        // Each session is cut off from the node's other processes. No other job is.
+        _ if job.is_session || other.is_session => job.is_session && other.is_session,
         Isolation::Shared => true,
-        Isolation::Class => class == other.class.as_ref(),
+        Isolation::Class => job.class == other.class,
+        Isolation::User => {
+            (job.uid, &job.class, &job.studies) == (other.uid, &other.class, &other.studies)
+        }
         Isolation::Node => false,
     }
 }

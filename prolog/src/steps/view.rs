@@ -19,9 +19,32 @@ use sguard_types::{Access, Egress, Mode, Scope};
 use sguard_view::{Layer, ScratchMounts};
 
 use super::Setup;
+use super::firewall::{has_peers, web_proxies};
 use crate::Start;
 use crate::decision::stamp_of;
 use crate::not_started::NotStarted;
+
+/// Notes the job's studies, which decide with whom it may share the node.
+pub fn find_studies(setup: &mut Setup) -> Result<()> {
+    let Start { job, policy, .. } = setup.start;
+    let Some(class) = setup.record.class.as_ref().filter(|_| setup.protections.confine) else {
+        return Ok(());
+    };
+    setup.groups = groups_among(job.uid, policy.store_groups(class))?;
+    setup.record.studies = policy.studies_of(&store_user(setup));
+    Ok(())
+}
+
+pub fn store_user<'s>(setup: &'s Setup) -> StoreUser<'s> {
+    StoreUser {
+        class: setup.record.class.as_ref(),
+        mode: setup.record.mode,
+        is_confined: setup.protections.confine,
+        account: setup.start.job.account.as_deref(),
+        groups: &setup.groups,
+        study: stamp_of(setup.start.job).and_then(|stamp| stamp.study.as_deref()),
+    }
+}
 
 pub fn plan(setup: &mut Setup) -> Result<()> {
     let planned = arrange_stores(setup).and_then(|mut stores| {
@@ -38,13 +61,21 @@ pub fn plan(setup: &mut Setup) -> Result<()> {
 }
 
 pub fn write_status(setup: &mut Setup) -> Result<()> {
-    let Setup { record, protections, stores, .. } = &*setup;
+    match status(setup).save(setup.record.run, setup.record.uid) {
+        // Only a confined job has the file mounted, and cannot do without it.
+        Err(error) if setup.record.is_confined() => fail(setup, error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn status(Setup { start, record, protections, stores, .. }: &Setup) -> Status {
+    let class = record.class.as_ref().and_then(|name| start.policy.classes.get(name));
     let with = |wanted| {
         let stores = stores.open.iter().filter(|&(_, &access)| access == wanted);
         stores.map(|(path, _)| path.clone()).collect()
     };
     let scratch = record.scratch.as_ref();
-    let status = Status {
+    Status {
         version: format::JOB_STATUS.newest,
         job: record.run.job.get(),
         class: record.class.clone(),
@@ -60,11 +91,11 @@ pub fn write_status(setup: &mut Setup) -> Result<()> {
         egress: protections.egress.clone(),
         ingress: protections.ingress.clone(),
         console: protections.console,
-    };
-    match status.save(record.run, record.uid) {
-        // Only a confined job has the file mounted, and cannot do without it.
-        Err(error) if record.is_confined() => fail(setup, error.into()),
-        _ => Ok(()),
+        web_proxies: web_proxies(class, protections),
+        has_peers: has_peers(protections),
+        is_session: record.is_session,
+        home: record.home.clone(),
+        home_problem: None,
     }
 }
 
@@ -95,17 +126,8 @@ fn arrange_stores(setup: &Setup) -> Result<Arrangement> {
         disks::check_swap()?;
     }
     let class = setup.record.class.as_ref();
-    let wanted = class.filter(|_| is_confined).map(|class| policy.store_groups(class));
-    let user = StoreUser {
-        class,
-        mode: setup.record.mode,
-        is_confined,
-        account: job.account.as_deref(),
-        groups: &groups_among(job.uid, wanted.unwrap_or_default())?,
-        study: stamp_of(job).and_then(|stamp| stamp.study.as_deref()),
-    };
     let region = job.partition.as_deref().and_then(|name| policy.region_of(name));
-    stores::arrange(policy, &user, region, job.uid == 0).map_err(|error| {
+    stores::arrange(policy, &store_user(setup), region, job.uid == 0).map_err(|error| {
         let Some((UnusableStore { name, .. }, class)) = error.downcast_ref().zip(class) else {
             return error;
         };
@@ -139,7 +161,7 @@ fn kind_of_view(setup: &Setup, stores: &Arrangement) -> Result<Option<View>> {
     if let Some(plugin) = conf.namespace_plugin(node.name()) {
         bail!("{plugin} would move it to another namespace");
     }
-    Ok(Some(View { is_confined, is_sealed }))
+    Ok(Some(View { is_confined, is_sealed, is_session: setup.record.is_session }))
 }
 
 fn build(Setup { start, protections, record, stores, .. }: &mut Setup) -> Result<()> {

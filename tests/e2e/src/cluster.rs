@@ -40,7 +40,18 @@ impl Cluster {
         Self::launch(&["--without-sguard"], "")
     }
 
+    /// With the sandbox's options as they are given, and so with its shell node.
+    pub fn with_shell_node(options: &[&str], policy: &str) -> Self {
+        let with_policy = ["--policy", "policy.toml"].into_iter().filter(|_| !policy.is_empty());
+        Self::launch_as_given(&Vec::from_iter(options.iter().copied().chain(with_policy)), policy)
+    }
+
+    /// Most tests need no shell node, and start sooner without.
     fn launch(options: &[&str], policy: &str) -> Self {
+        Self::launch_as_given(&[options, &["--without-shell-node"]].concat(), policy)
+    }
+
+    fn launch_as_given(options: &[&str], policy: &str) -> Self {
         let work_dir = tempfile::tempdir().unwrap();
         fs::write(work_dir.path().join("policy.toml"), policy).unwrap();
         let slurm = release().map(|name| format!("--slurm={name}"));
@@ -94,7 +105,7 @@ impl Cluster {
     /// A person who types srun sits at a terminal, and a sensitive class shows output nowhere else.
     fn run(mut command: Command, script: &str) -> Outcome {
         command.stdin(Stdio::null());
-        if script.contains("srun ") {
+        if ["srun ", "sguard shell", "sguard logs"].iter().any(|it| script.contains(it)) {
             Outcome::on_terminals(command)
         } else {
             Outcome::of(&mut command)

@@ -70,9 +70,12 @@ pub fn unconfined(keys: &str, tables: &str) -> String {
     phi_with(keys, tables).replace("\n\n[store.trial]", "\nconfine = false\n[store.trial]")
 }
 
-/// The example policy, with more keys in class `phi` and more tables after it.
+/// The example policy, with more keys in class `phi` and more tables after it. An `isolation` among
+/// the keys replaces the example's.
 pub fn phi_with(keys: &str, tables: &str) -> String {
-    EXAMPLE_POLICY.replace("[class.phi]", format!("[class.phi]\n{keys}").trim_end()) + tables
+    let is_kept = |line: &&str| !(line.starts_with("isolation") && keys.contains("isolation"));
+    let example = String::from_iter(EXAMPLE_POLICY.split_inclusive('\n').filter(is_kept));
+    example.replace("[class.phi]", format!("[class.phi]\n{keys}").trim_end()) + tables
 }
 
 /// `policy`, with `keys` in place of the example's `source`, so that the files lie in `/data/phi`.

@@ -18,7 +18,7 @@ use crate::cgroup::Layout;
 use crate::host::{BRIDGE, give_addresses, pid_file};
 use crate::install::{Payload, SELF};
 use crate::release::OtherSlurm;
-use crate::site::{self, BACKUP, CONTROLLER, Host, LOG_DIR, OTHER_HOSTS, STATE_DIR};
+use crate::site::{self, BACKUP, CONTROLLER, Host, LOG_DIR, OTHER_HOSTS, SHELL_NODE, STATE_DIR};
 use crate::system::{self, background, command_or_shell, reap_until, wait_until};
 use crate::{Cluster, accounting, logging, machine, root};
 
@@ -52,8 +52,12 @@ fn start(cluster: &Cluster) -> Result<()> {
     system::run("ip", &["link", "add", BRIDGE, "up", "type", "bridge"])?;
     give_addresses(CONTROLLER, BRIDGE)?;
     machine::start_munge()?;
-    let is_server =
-        |host: &Host| host.is_node || *host == CONTROLLER || cluster.backup && *host == BACKUP;
+    let optional = [(cluster.backup, BACKUP), (!cluster.without_shell_node, SHELL_NODE)];
+    let optional = optional.into_iter().filter_map(|(is_wanted, host)| is_wanted.then_some(host));
+    let others = Vec::from_iter(OTHER_HOSTS.into_iter().chain(optional));
+    let is_server = |host: &Host| {
+        *host == CONTROLLER || others.contains(host) && (host.is_node || *host == BACKUP)
+    };
     let servers = Vec::from_iter(Host::all().filter(is_server));
     if machine::has_sguard() {
         logging::make_certificates(&servers)?;
@@ -64,8 +68,6 @@ fn start(cluster: &Cluster) -> Result<()> {
     }
     machine::start_slurmctld(CONTROLLER)?;
 
-    let others: Vec<Host> =
-        OTHER_HOSTS.into_iter().chain(cluster.backup.then_some(BACKUP)).collect();
     let start_host = |name| background(SELF, &["host", name]).spawn();
     let mut hosts: Vec<Child> =
         others.iter().map(|host| start_host(host.name)).collect::<Result<_, _>>()?;

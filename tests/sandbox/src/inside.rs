@@ -50,7 +50,7 @@ pub fn on(name: &str, command: &[OsString]) -> Result<u8> {
     if host.name != here {
         ensure!(here == CONTROLLER.name, "other hosts can be reached only from the controller");
         let init = fs::read_to_string(pid_file(host))
-            .with_context(|| format!("{name} is not up; the sandbox has it with --{name}"))?;
+            .with_context(|| format!("{name} is not up; see the sandbox's options"))?;
         Layout::of_sandbox().join_host(host.name)?;
         let target = format!("--target={}", init);
         words.extend(

@@ -14,7 +14,7 @@ use sguard_state::paths;
 use sguard_sys::loop_device;
 
 use crate::install::POLICY;
-use crate::site::{Host, LOG_DIR, STATE_DIR, give_to};
+use crate::site::{Host, LOG_DIR, SHELL_NODE, STATE_DIR, give_to};
 use crate::system::{background, make_dir, mount, remount, run, tmpfs, wait_until, write_file};
 
 /// A plain file in the format of the real one.
@@ -45,7 +45,7 @@ pub fn set_up(host: Host) -> Result<()> {
     ["/var/spool/sguard", "/var/log/sguard"].iter().try_for_each(|dir| tmpfs(dir, 0o700))?;
     if host.is_node {
         remount(Some("/var/lib/sandbox".as_ref()), sguard_sim_gpu::DIR, MsFlags::MS_BIND)?;
-        for index in 0..GPUS_PER_NODE {
+        for index in (0..GPUS_PER_NODE).filter(|_| host != SHELL_NODE) {
             make_device(
                 &format!("/dev/nvidia{index}"),
                 SFlag::S_IFCHR,

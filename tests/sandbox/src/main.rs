@@ -56,6 +56,9 @@ struct Cluster {
     /// Add a backup controller, on the host "backup"
     #[arg(long)]
     backup: bool,
+    /// Leave out the node "shell1", which runs `sguard shell` and `sguard logs`
+    #[arg(long)]
+    without_shell_node: bool,
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
@@ -64,7 +67,7 @@ struct Cluster {
 enum Role {
     /// Run a command as root on a host
     On {
-        /// controller, backup, login, open1, open2, secure1 or secure2
+        /// controller, backup, login, open1, open2, secure1, secure2 or shell1
         host: String,
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,

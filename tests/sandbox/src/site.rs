@@ -27,6 +27,8 @@ pub struct Host {
 
 pub const CONTROLLER: Host = Host { name: "controller", number: 1, is_node: false };
 pub const BACKUP: Host = Host { name: "backup", number: 3, is_node: false };
+/// It has no GPUs.
+pub const SHELL_NODE: Host = Host { name: "shell1", number: 31, is_node: true };
 pub const OTHER_HOSTS: [Host; 5] = [
     Host { name: "login", number: 2, is_node: false },
     Host { name: "open1", number: 11, is_node: true },
@@ -37,7 +39,7 @@ pub const OTHER_HOSTS: [Host; 5] = [
 
 impl Host {
     pub fn all() -> impl Iterator<Item = Self> {
-        [CONTROLLER, BACKUP].into_iter().chain(OTHER_HOSTS)
+        [CONTROLLER, BACKUP].into_iter().chain(OTHER_HOSTS).chain([SHELL_NODE])
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -64,6 +66,8 @@ const USERS: [(&str, Option<&str>); 7] = [
     ("steward", Some("sguard-steward")),
     ("auditor", Some("sguard-auditor")),
 ];
+const SHELL_PARTITION: &str =
+    "PartitionName=sguard-shell Nodes=shell1 MaxNodes=1 OverSubscribe=FORCE:64\n";
 const FIRST_USER_ID: u32 = 20001;
 const FIRST_GROUP_ID: u32 = 20101;
 
@@ -87,6 +91,7 @@ fn make_stores() -> Result<()> {
         let store = policy.as_ref().and_then(|policy| policy.store_at(dir.as_ref()));
         let is_closed = store.is_some_and(|(_, store)| store.source.is_some());
         make_dir(dir, if is_closed { 0o755 } else { 0o777 })?;
+        store.map_or(Ok(()), |(_, store)| sguard_confine::stores::leave_notice(store))?;
     }
     Ok(())
 }
@@ -172,6 +177,9 @@ fn configure_slurm(layout: Layout, cluster: &Cluster) -> Result<()> {
     };
     let parts = [
         (true, include_str!("../slurm.conf")),
+        (!cluster.without_shell_node, "NodeName=shell1 CPUs=2 RealMemory=4000\n"),
+        // On plain Slurm, `sguard init` and `sguard enable` add it.
+        (!cluster.without_shell_node && with_sguard, SHELL_PARTITION),
         (cluster.backup, "SlurmctldHost=backup\nSlurmctldTimeout=5\n"),
         // An srun whose step has to wait may sleep this long, and never less than a minute.
         (!cluster.backup, "SlurmctldTimeout=60\n"),
@@ -190,9 +198,10 @@ fn configure_slurm(layout: Layout, cluster: &Cluster) -> Result<()> {
         [plugin, include_str!("../../../slurm-conf/cgroup.conf")].concat(),
         0o644,
     )?;
+    let with_gpus = if cluster.without_shell_node { "" } else { "NodeName=open[1-2],secure[1-2] " };
     write_file(
         "/etc/slurm/gres.conf",
-        format!("Name=gpu File=/dev/nvidia[0-{}]\n", GPUS_PER_NODE - 1),
+        format!("{with_gpus}Name=gpu File=/dev/nvidia[0-{}]\n", GPUS_PER_NODE - 1),
         0o644,
     )?;
     let plugstack =

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use sguard_policy::Store;
+use sguard_state::paths::CLOSED_NOTICE;
 use sguard_sys::dir_check::{self, Failures};
 use sguard_sys::fs::{failed, if_present};
 use sguard_sys::mount_table::{self, Mounts};
@@ -120,10 +121,10 @@ pub fn resolve(dir: &Path) -> io::Result<PathBuf> {
     if real.is_dir() { Ok(real) } else { Err(failed("use", dir)(NotADirectory)) }
 }
 
-/// Whether a directory has entries. True for one that the file server does not let root list.
+/// Whether a directory has entries, other than the notice at a closed store's `path`. True for one that the file server does not let root list.
 pub fn is_filled(dir: &Path) -> bool {
     match dir.read_dir() {
-        Ok(mut all) => all.next().is_some(),
+        Ok(mut all) => all.any(|entry| !entry.is_ok_and(|it| it.file_name() == CLOSED_NOTICE)),
         Err(error) => error.kind() == PermissionDenied && rustix::process::geteuid().is_root(),
     }
 }

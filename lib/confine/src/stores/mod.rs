@@ -2,6 +2,7 @@
 
 mod finder;
 mod known;
+mod notice;
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +23,7 @@ use sguard_view::{Layer, Layers};
 pub use self::finder::{Finder, is_behind_root, is_filled, resolve};
 pub use self::known::KnownStores;
 use self::known::Shown;
+pub use self::notice::leave_notice;
 
 /// Which stores one job can use, and the layers that show or hide them.
 #[derive(Debug, Default)]

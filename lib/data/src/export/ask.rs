@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::geteuid;
 use serde::Serialize;
 use sguard_policy::Policy;
+use sguard_state::home::Home;
+use sguard_state::status;
 use sguard_sys::users;
 use sguard_types::text::quoted;
 
@@ -43,11 +45,13 @@ pub fn ask(
     let uid = geteuid().as_raw();
     ensure!(uid != 0, BY_ROOT);
     let stores = store::locate_for_user(policy)?;
-    let (store, tops) = common_store(&stores, files)?;
+    let home = status::own()?.and_then(|job| job.home);
+    let (store, tops) = common_store(&stores, files, home.as_ref())?;
     let typed =
         FilePath(to.or_else(|| users::home(uid)).context("give the destination with --to")?);
-    let remedy = "--to has to exist, and a confined job cannot create it; create it before the job";
-    let to = typed.canonicalize().map(FilePath).map_err(typed.failed("find")).context(remedy)?;
+    let remedy = "--to has to exist outside jobs; create it on a login host";
+    let to = home.map_or_else(|| typed.canonicalize(), |home| home.resolve_outside(&typed));
+    let to = to.map(FilePath).map_err(typed.failed("find")).context(remedy)?;
     ensure!(to.is_dir(), "{typed} is not a directory");
     let is_outside = store::containing(&stores, &to).is_none_or(|it| it.name != store.name);
     ensure!(is_outside, "{typed} is in the store itself; give --to a directory outside the store");
@@ -79,10 +83,12 @@ pub fn ask(
 fn common_store<'s>(
     stores: &'s [Located],
     files: &[PathBuf],
+    home: Option<&Home>,
 ) -> Result<(&'s Located<'s>, Vec<FilePath>)> {
     let (mut common, mut paths) = (None, Vec::new());
     for typed in files.iter().map(FilePath::of) {
         let real = typed.canonicalize().map_err(typed.failed("find"))?;
+        let real = home.map_or(real.clone(), |home| home.to_store(&real));
         let store = store::containing(stores, &real)
             .with_context(|| format!("{typed} is not in a store; put it in one first"))?;
         let is_same = common.get_or_insert(store).name == store.name;

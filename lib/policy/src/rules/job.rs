@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sguard_types::{ClassName, Mode, Permit, TimeLimit, Waivable};
+use sguard_types::{ClassName, Mode, Permit, SHELL_PARTITION, TimeLimit, Waivable};
 
 use crate::refusal::{ReasonKind, Wording};
 use crate::{Class, Defaults, Owner, Policy, Reason, Request, StoreUser};
@@ -52,7 +52,13 @@ impl<'p, 'r> Job<'p, 'r> {
 
     /// The partitions that the job asks for, or else its default partition.
     pub fn partitions(&self) -> impl Iterator<Item = &str> {
-        self.request.partitions().map(|name| -> &str { name }).chain(self.defaults.partition)
+        let asked = self.request.partitions().filter(|_| self.defaults.partition.is_none());
+        asked.map(|name| -> &str { name }).chain(self.defaults.partition)
+    }
+
+    /// Whether the job is to run on a shell node.
+    pub fn is_session(&self) -> bool {
+        self.partitions().eq([SHELL_PARTITION])
     }
 
     /// The limit for a job that gives none: the least of `max_time` and Slurm's DefaultTime.

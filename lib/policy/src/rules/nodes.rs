@@ -1,7 +1,7 @@
 //! Where a class's jobs may run, and beside whom.
 
 use sguard_types::text::{listed, quoted, shown_or};
-use sguard_types::{Isolation, Mode, Waivable};
+use sguard_types::{Isolation, Mode, SHELL_PARTITION, Sharing, Waivable};
 
 use super::{Breach, Check, Job, Rule, is_subset};
 use crate::NodeFault;
@@ -15,6 +15,11 @@ pub const RULES: &[Rule] = &[
             key.table.expect(key.name);
             let remedy = "name at least one partition";
             key.set(&mut class.partitions, |it| value::some_names(it, remedy));
+            if class.partitions.iter().any(|name| name == SHELL_PARTITION) {
+                let message = "each confined class with limited egress may use it; leave it out";
+                key.table
+                    .reject(key.name, &format!("\"{SHELL_PARTITION}\" is not listed: {message}"));
+            }
         },
         show: |class| class.partitions.join(", "),
         // Also judges `regions`, `nodes` and `features`.
@@ -77,12 +82,31 @@ fn feature(name: String) -> Result<String, String> {
 }
 
 pub fn default_partition<'p>(job: &Job<'p, '_>) -> Option<&'p str> {
-    if job.request.partitions().next().is_some() {
+    let needs_own = match job.request.partition {
+        Some(SHELL_PARTITION) => !has_shell_nodes(job),
+        // Snakemake looks up Slurm's default partition, and names it for each job that it submits.
+        Some(asked) if job.request.parent.is_some() && is_slurms_default(job, asked) => {
+            !job.class.has_partition(asked)
+        }
+        _ => job.request.partitions().next().is_none(),
+    };
+    if !needs_own {
         return None;
     }
     // If no partition lies in the class's regions, the first is taken so that `regions` refuses it.
     let first = job.class.partitions.first().map(String::as_str);
     job.policy.usable_partitions(job.class).next().or(first)
+}
+
+fn is_slurms_default(job: &Job, partition: &str) -> bool {
+    job.request.layout.is_some_and(|it| it.default_partition.as_deref() == Some(partition))
+}
+
+/// Whether the job can be a session. The parts of a heterogeneous job cannot: they trust each
+/// other's nodes, and a shell node runs other users' sessions too.
+fn has_shell_nodes(job: &Job) -> bool {
+    let suits = |layout| job.policy.suits_sessions(job.class, layout);
+    job.class.mode == Mode::Enforce && !job.request.is_part && job.request.layout.is_some_and(suits)
 }
 
 /// Stops at the first breach that no permit covers: on a wrong partition the nodes are wrong too,
@@ -108,8 +132,11 @@ fn use_own_partition(job: &Job) -> String {
 }
 
 fn partition<'j>(job: &'j Job) -> Option<Breach<'j>> {
-    let is_forbidden = |asked: &&str| !job.class.partitions.iter().any(|own| own == asked);
-    let forbidden = move || job.request.partitions().filter(is_forbidden);
+    // A session is set up differently, so the shell partition cannot be one of several.
+    let is_forbidden = |&asked: &&str| {
+        !job.class.has_partition(asked) || asked == SHELL_PARTITION && !job.is_session()
+    };
+    let forbidden = move || job.partitions().filter(is_forbidden);
     forbidden().next()?;
     Some(job.breach("partitions", move || {
         let (class, asked) = (job.name, quoted(&Vec::from_iter(forbidden()).join(",")));
@@ -175,9 +202,11 @@ fn isolation<'j>(job: &'j Job) -> Option<Breach<'j>> {
     let (class, request) = (job.name, job.request);
     let is_dedicated =
         |node: &String| request.layout.is_some_and(|it| job.policy.is_dedicated(class, it, node));
-    let is_broken = request.shares_nodes
+    let is_broken = request.sharing != Sharing::None
+        && !job.is_session()
         && match job.class.protections.isolation {
             Isolation::Shared => false,
+            Isolation::User => request.sharing != Sharing::ByLabel,
             Isolation::Class => !request.nodes.iter().all(is_dedicated),
             Isolation::Node => true,
         };

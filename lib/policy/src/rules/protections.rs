@@ -1,7 +1,7 @@
 //! What is done to protect each job: its scratch, GPUs, network, console and mail.
 
 use sguard_types::text::shown_or;
-use sguard_types::{Console, Egress, Protections};
+use sguard_types::{Console, Destination, Egress, Protections};
 use toml::de::DeValue;
 
 use super::{Breach, Check, Job, Key, Rule};
@@ -41,12 +41,22 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         key: "ingress",
-        read: read_ingress,
+        read: |key, class| class.protections.ingress = read_callers(key, &class.protections),
         show: |class| match class.protections.egress {
             Egress::Any => "any".into(),
             Egress::Only(_) => shown_or(&class.protections.ingress, "none"),
         },
         is_weaker: |reader, owner| reader.protections.ingress != stricter(reader, owner).ingress,
+        ..Rule::NO_QUEUE
+    },
+    Rule {
+        key: "web_proxies",
+        read: |key, class| class.web_proxies = read_callers(key, &class.protections),
+        show: |class| shown_or(&class.web_proxies, "none"),
+        is_weaker: |reader, owner| {
+            owner.protections.egress != Egress::Any
+                && !reader.web_proxies.iter().all(|proxy| owner.web_proxies.contains(proxy))
+        },
         ..Rule::NO_QUEUE
     },
     Rule {
@@ -93,17 +103,18 @@ fn read_egress(key: &mut Key, Class { protections, .. }: &mut Class) {
     });
     if protections.egress != Egress::Any && !protections.excludes_others() {
         let message = "a class with limited egress cannot share nodes; \
-                       set isolation to \"node\" or \"class\", or egress to \"any\"";
+                       set isolation to \"user\", \"node\" or \"class\", or egress to \"any\"";
         key.table.reject("isolation", message);
     }
 }
 
-fn read_ingress(key: &mut Key, Class { protections, .. }: &mut Class) {
-    key.set(&mut protections.ingress, |it| value::list(it, TryFrom::try_from));
-    if protections.egress == Egress::Any && !protections.ingress.is_empty() {
+fn read_callers(key: &mut Key, protections: &Protections) -> Vec<Destination> {
+    let callers = key.get(|it| value::list(it, TryFrom::try_from)).unwrap_or_default();
+    if protections.egress == Egress::Any && !callers.is_empty() {
         let message = "with egress \"any\" everyone may connect; set egress to a list";
         key.table.reject(key.name, message);
     }
+    callers
 }
 
 fn console<'j>(job: &'j Job) -> Option<Breach<'j>> {

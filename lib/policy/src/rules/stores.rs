@@ -36,14 +36,17 @@ pub const RULES: &[Rule] = &[
     },
 ];
 
-/// The limited store that takes the job's output or, failing that, holds its working directory.
+/// The limited store that takes the job's output, or else holds its working directory, or else is
+/// the study of the job that submits it.
 pub fn default_study<'p>(job: &Job<'p, '_>) -> Option<&'p str> {
-    let (policy, Paths { work_dir, output, error }) = (job.policy, job.request.paths);
+    let (policy, Paths { work_dir, output, error, .. }) = (job.policy, job.request.paths);
     if policy.index.limited_stores.is_empty() {
         return None;
     }
     let paths = [output, error, work_dir].into_iter().flatten();
-    let mut stores = paths.filter_map(|path| policy.store_at(&resolve(job, path)));
+    let of_parent = job.request.study.and_then(|name| policy.stores.get_key_value(name));
+    let mut stores = (paths.filter_map(|path| policy.store_at(&resolve(job, path))))
+        .chain(of_parent.map(|(name, store)| (name.as_str(), store)));
     let is_writable =
         |name, store| policy.access_to(&job.store_user(Some(name)), store) == Some(Access::Write);
     let study = stores.find(|&(name, it)| it.members.is_limited() && is_writable(name, it));
@@ -83,7 +86,8 @@ fn output<'j>(job: &'j Job, option: &'static str, file: &Path) -> Option<Breach<
         return Some(job.groups_unknown());
     }
     if job.class.protections.confine {
-        return Some(job.breach("confine", move || outside_stores(job, option)));
+        let is_in_home = store.is_none() && is_in_lasting_home(job, file);
+        return (!is_in_home).then(|| job.breach("confine", move || outside_stores(job, option)));
     }
     // A job that is not confined may write anywhere but to a store that is closed to it.
     let (class, owner) = (job.name, &access.and(store)?.class);
@@ -94,11 +98,18 @@ fn output<'j>(job: &'j Job, option: &'static str, file: &Path) -> Option<Breach<
     }))
 }
 
+/// A confined job has its owner's lasting home in place of the real one, if it can write a store.
+fn is_in_lasting_home(job: &Job, file: &Path) -> bool {
+    let mut homes = job.request.paths.homes.into_iter().flatten().map(Path::new);
+    homes.any(|home| home.is_absolute() && home.parent().is_some() && file.starts_with(home))
+        && job.policy.home_stores(&job.store_user(job.study())).next().is_some()
+}
+
 fn outside_stores(job: &Job, option: &str) -> Wording {
     let class = job.name;
     let place = format!("the job's {option} file is not in a store that it may write to");
     let problem = format!("class \"{class}\" is confined, and {place}");
-    let user = job.store_user(job.request.study);
+    let user = job.store_user(job.request.study.filter(|_| job.request.stage == Stage::Existing));
     let writable = job.policy.access(&user).find(|&(_, store, access)| {
         // A new job makes a limited store its study by sending its output there.
         let may_choose = job.request.stage == Stage::New && store.members.is_limited();
@@ -108,6 +119,15 @@ fn outside_stores(job: &Job, option: &str) -> Wording {
         let remedy = "no store is open to this job; use another account, or";
         return (problem, format!("{remedy} --{option}=/dev/null"));
     };
+    let Paths { output, error, .. } = job.request.paths;
+    let typed = if option == "error" { error } else { output };
+    // With only its output moved, the job would fail at its first write to a relative path.
+    if job.request.stage == Stage::New && typed.is_some_and(|it| Path::new(it).is_relative()) {
+        let dir = printable(&store.path.to_string_lossy(), 4096);
+        let has_home = job.policy.home_stores(&user).next().is_some();
+        let or_home = if has_home { ", or submit from your home directory" } else { "" };
+        return (problem, format!("use --chdir={dir}{or_home}"));
+    }
     let file = store.path.join(Paths::DEFAULT_OUTPUT);
     let file = if option == "error" { file.with_extension("err") } else { file };
     (problem, format!("use --{option}={}", printable(&file.to_string_lossy(), 4096)))

@@ -1,13 +1,15 @@
-//! `[controller]`, `[scratch]`, `[gpu]`, `[confine]` and `[network]`, which tune sguard's programs.
+//! `[controller]`, `[scratch]`, `[gpu]`, `[confine]`, `[network]` and `[shell]`, which tune sguard's
+//! programs.
 
 use std::path::PathBuf;
 
 use serde::Serialize;
+use sguard_types::host_list::HostList;
 use sguard_types::text::quoted;
 use sguard_types::{Destination, Moment, Scratch, ScratchMethod, Size};
 use strum::VariantArray;
 
-use crate::syntax::value::{directory, flag, full_path, list, named, names, size};
+use crate::syntax::value::{directory, flag, full_path, list, named, names, nodes, size};
 use crate::syntax::{Section, defaults};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -115,6 +117,16 @@ pub fn network(table: &mut Section) -> NetworkSettings {
         node_suffixes: table.get("node_suffixes", names).unwrap_or_default(),
         hostnames: table.get("hostnames", |value| list(value, hostname)).unwrap_or_default(),
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct ShellSettings {
+    /// The nodes of which `sguard enable` makes the shell partition.
+    pub nodes: Option<HostList>,
+}
+
+pub fn shell(table: &mut Section) -> ShellSettings {
+    ShellSettings { nodes: table.get("nodes", nodes) }
 }
 
 fn hostname(typed: String) -> Result<String, String> {

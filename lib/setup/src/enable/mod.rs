@@ -68,6 +68,12 @@ pub fn enable(options: HostOptions, say: Say) -> Result<Enabled> {
     // 3. Sensitive jobs are refused while sacct shows their names, or while their store is open.
     slurmdbd.hide_jobs(&conf, &hosts)?;
     close_enforced_stores(&hosts, &loaded, say)?;
+    let is_closed = |(_, store): &(_, &Store)| store.source.as_ref().is_some_and(|it| it.exists());
+    let closed =
+        Vec::from_iter(policy.stores.iter().filter(is_closed).map(|(name, _)| name.clone()));
+    if !closed.is_empty() {
+        hosts.run_each(&hosts.all, |_| Ok(vec![Step::LeaveNotices(closed.clone())]))?;
+    }
 
     // 4. Slurm loads sguard last, so that a failure above leaves jobs running as before.
     let restarted = configure_slurm(&hosts, &conf)?;

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use nix::unistd::Group;
 use sguard_policy::{Class, Contradiction, Policy, nearest};
 use sguard_slurm::{account_parents, qos_time_limits, read_layout};
-use sguard_slurm_config::SlurmConf;
+use sguard_slurm_config::{SlurmConf, keeps_labels_apart};
 use sguard_sys::users::uid_of;
 use sguard_types::text::{listed, quoted};
-use sguard_types::{ClassName, Layout, TimeLimit};
+use sguard_types::{ClassName, Isolation, Layout, SHELL_PARTITION, TimeLimit};
 
 use crate::local::is_root;
 
@@ -39,7 +39,9 @@ pub fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradict
         .inspect_err(|error| warnings.push(format!("accounts and QOS were not checked: {error}")))
         .unwrap_or_default();
     warnings.extend(accounting.iter().flat_map(|it| it.short_qos(policy)).take(MOST_WARNINGS));
+    warnings.extend(unshared_nodes(policy, &conf));
     [
+        shell_nodes(policy, &conf),
         policy.contradictions(layout.as_ref()),
         partitions(policy, &conf, layout.as_ref()),
         members(policy),
@@ -47,6 +49,42 @@ pub fn on_cluster(policy: &Policy, warnings: &mut Vec<String>) -> Vec<Contradict
         accounting.map(|it| it.contradictions(policy)).unwrap_or_default(),
     ]
     .concat()
+}
+
+fn unshared_nodes(policy: &Policy, conf: &SlurmConf) -> Option<String> {
+    let [plugin, parameters] =
+        ["MCSPlugin", "MCSParameters"].map(|key| conf.get(key).unwrap_or_default());
+    let (name, _) =
+        policy.classes.iter().find(|(_, it)| it.protections.isolation == Isolation::User)?;
+    (!keeps_labels_apart(plugin, parameters)).then(|| {
+        let remedy =
+            "for isolation = \"user\", slurm.conf needs no MCSPlugin or mcs/label, and no noselect";
+        format!("each job of class \"{name}\" takes whole nodes; {remedy}")
+    })
+}
+
+/// Nodes under `[shell]` that cannot be, or are not, those of the shell partition.
+fn shell_nodes(policy: &Policy, conf: &SlurmConf) -> Vec<Contradiction> {
+    let partitions_of = |node: &str| {
+        Vec::from_iter(
+            conf.partitions.keys().filter(|name| conf.nodes_of(name).iter().any(|it| it == node)),
+        )
+    };
+    let fault = |node: String| {
+        let (problem, remedy) = match &partitions_of(&node)[..] {
+            _ if conf.gpus_of(&node).is_none() => ("is not in slurm.conf", "add its NodeName line"),
+            [] if conf.partitions.contains_key(SHELL_PARTITION) => {
+                ("is not in the shell partition", "add it to that line of slurm.conf")
+            }
+            all if all.iter().any(|name| *name != SHELL_PARTITION) => {
+                ("is in another partition", "take it out, as a shell node runs only sessions")
+            }
+            _ => return None,
+        };
+        let problem = format!("shell node {} {problem}", quoted(&node));
+        Some(Contradiction { rule: "shell.nodes".into(), problem, remedy: remedy.into() })
+    };
+    policy.shell.nodes.iter().flat_map(|nodes| nodes.names()).find_map(fault).into_iter().collect()
 }
 
 /// Partitions that do not exist, or that would put other jobs beside those of an isolated class.
@@ -95,7 +133,9 @@ pub fn partitions(
             }
         }
     }
-    let is_unknown = |name: &&String| !existing.iter().any(|it| it.eq_ignore_ascii_case(name));
+    let is_unknown = |name: &&String| {
+        *name != SHELL_PARTITION && !existing.iter().any(|it| it.eq_ignore_ascii_case(name))
+    };
     found.extend(policy.partitions.keys().filter(is_unknown).map(|name| Contradiction {
         rule: format!("partition.{name}"),
         problem: format!("partition {} does not exist", quoted(name)),

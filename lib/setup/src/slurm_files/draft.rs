@@ -41,6 +41,7 @@ impl Draft {
     pub fn with_sguard(conf: &SlurmConf, plan: &Plan) -> Result<Self> {
         let mut draft = Self::default();
         plan.settings.iter().try_for_each(|(key, value)| draft.set(conf, key, value))?;
+        plan.partition.iter().try_for_each(|line| draft.add(&conf.file, line))?;
         if let Some(file) = &plan.plugstack {
             draft.comment_out(file, |line| line.contains("spank_sguard.so"))?;
             draft.add(file, PLUGSTACK_LINE)?;

@@ -2,6 +2,7 @@
 
 mod draft;
 pub mod scripts;
+pub(crate) mod shell;
 
 use std::path::PathBuf;
 use std::{fs, io};
@@ -26,6 +27,8 @@ pub(crate) struct Plan {
     pub plugstack: Option<PathBuf>,
     /// cgroup.conf, if it lacks `ConstrainDevices=yes`.
     pub cgroup: Option<PathBuf>,
+    /// A line for slurm.conf that defines the shell partition.
+    pub partition: Option<String>,
 }
 
 impl Plan {
@@ -66,8 +69,10 @@ impl Plan {
             }
             settings.push((key, file.display().to_string()));
         }
+        let policy = sguard_policy_file::load(&conf.beside("sguard.toml")).ok();
         Ok(Self {
             settings,
+            partition: policy.and_then(|policy| shell::partition_line(conf, &policy)),
             wrappers,
             plugstack: match required_spank_plugin(conf) {
                 Ok(_) => None,
@@ -95,7 +100,10 @@ impl Plan {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.settings.is_empty() && self.plugstack.is_none() && self.cgroup.is_none()
+        self.settings.is_empty()
+            && self.plugstack.is_none()
+            && self.cgroup.is_none()
+            && self.partition.is_none()
     }
 }
 

@@ -9,6 +9,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sguard_confine::stores::{Finder, leave_notice};
 use sguard_policy::PolicyText;
 use sguard_slurm::release;
 use sguard_slurm_config::SlurmConf;
@@ -85,6 +86,8 @@ pub enum Step {
     },
     RestoreSlurmdbd,
     Store(store::Task),
+    /// Tells users of each of these closed stores, at its `path`, how to reach it.
+    LeaveNotices(Vec<String>),
 }
 
 impl Step {
@@ -116,6 +119,7 @@ impl Step {
                 restart_slurmdbd_if(Draft::restoring(&slurmdbd_conf()?.files)?.save()?)?
             }
             Self::Store(task) => return task.run(),
+            Self::LeaveNotices(names) => leave_notices(names)?,
         }
         Ok(String::new())
     }
@@ -165,6 +169,17 @@ fn check_installed(role: Role, conf: &SlurmConf) -> Result<()> {
         }
     }
     Draft::with_sguard(conf, &Plan::of(conf)?).map(drop)
+}
+
+/// A host may lack a store's `path`, or may not let root write there.
+fn leave_notices(names: &[String]) -> Result<()> {
+    let policy = sguard_policy_file::load(&paths::policy())?;
+    let stores = Vec::from_iter(names.iter().filter_map(|name| policy.stores.get(name)));
+    let finder = Finder::new(stores.iter().copied())?;
+    for store in stores.into_iter().filter(|store| finder.check_answers(store).is_ok()) {
+        let _ = leave_notice(store);
+    }
+    Ok(())
 }
 
 fn check_removable() -> Result<()> {

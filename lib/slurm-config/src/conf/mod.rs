@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-pub use self::settings::{ends_with_sguard, private_data_hides_jobs};
+pub use self::settings::{ends_with_sguard, keeps_labels_apart, private_data_hides_jobs};
 use crate::Error;
 
 const DEEPEST_INCLUDE: usize = 16;
@@ -24,6 +24,7 @@ pub struct SlurmConf {
     partition_defaults: Pairs,
     /// The lines that begin with `NodeName`.
     nodes: Vec<Pairs>,
+    node_sets: BTreeMap<String, Pairs>,
 }
 
 /// Keys in lower case, with their values, in the order of the file.
@@ -103,7 +104,8 @@ impl SlurmConf {
                     self.partitions.insert(name, Pairs(all));
                 }
                 Some(("nodename", _)) => self.nodes.push(Pairs(pairs)),
-                Some(("nodeset" | "downnodes" | "frontendname", _)) => {}
+                Some(("nodeset", name)) => drop(self.node_sets.insert(name, Pairs(pairs))),
+                Some(("downnodes" | "frontendname", _)) => {}
                 _ => self.settings.0.extend(pairs),
             }
         }
@@ -215,6 +217,14 @@ mod tests {
         assert_eq!(Vec::from_iter(found.values()), ["b", "shared", "a503"]);
         assert_eq!(["r1n500", "big", "c0"].map(|it| conf.gpus_of(it)), [Some(2), Some(8), None]);
         assert_eq!(conf.node_count(), 1010);
+    }
+
+    #[test]
+    fn a_partitions_nodes_are_found_through_sets_and_features() {
+        let text = "NodeName=a[1-2] Features=x,locked\nNodeName=b[1-2]\nNodeSet=room Feature=locked\n\
+                    NodeSet=one Nodes=b1\nPartitionName=p Nodes=room,one,b2\nPartitionName=q Nodes=ALL\n";
+        let conf = read(&[("slurm.conf", text)]).unwrap();
+        assert_eq!([conf.nodes_of("p"), conf.nodes_of("q")], [["a1", "a2", "b1", "b2"]; 2]);
     }
 
     #[test]

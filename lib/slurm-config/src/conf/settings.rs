@@ -5,7 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use sguard_types::Ports;
-use sguard_types::host_list::HostList;
+use sguard_types::host_list::{self, HostList};
 
 use super::{Pairs, SlurmConf};
 
@@ -67,6 +67,38 @@ impl SlurmConf {
 
     pub fn node_names(&self) -> impl Iterator<Item = String> {
         self.node_lists().flat_map(|list| Vec::from_iter(list.names()))
+    }
+
+    /// The nodes that a partition's line names, also through node sets and `ALL`.
+    pub fn nodes_of(&self, partition: &str) -> Vec<String> {
+        let listed = self.partitions.get(partition).and_then(|line| line.get("Nodes"));
+        if listed.is_some_and(|it| it.eq_ignore_ascii_case("ALL")) {
+            return self.node_names().collect();
+        }
+        let expand = |list: Option<&str>| host_list::expand(list.unwrap_or_default());
+        let of_name = |name: String| match self.node_sets.get(&name) {
+            None => vec![name],
+            Some(set) => {
+                let with_feature =
+                    set.get("Feature").into_iter().flat_map(|it| self.nodes_with(it));
+                expand(set.get("Nodes")).into_iter().flatten().chain(with_feature).collect()
+            }
+        };
+        expand(listed).into_iter().flatten().flat_map(of_name).collect()
+    }
+
+    fn nodes_with(&self, feature: &str) -> impl Iterator<Item = String> {
+        let has_it = move |line: &&Pairs| {
+            let features = line.get("Features").or(line.get("Feature")).unwrap_or_default();
+            features.split(',').any(|it| it == feature)
+        };
+        let lists = self.nodes.iter().filter(has_it).filter_map(|line| line.get("NodeName"));
+        lists.flat_map(host_list::expand).flatten()
+    }
+
+    /// A number in the node's line, or else in a line of defaults.
+    pub fn number_of_node(&self, key: &str, node: &str) -> Option<u32> {
+        self.of_node(key, node).or_else(|| self.of_node(key, "DEFAULT"))?.parse().ok()
     }
 
     pub fn node_count(&self) -> usize {
@@ -230,6 +262,13 @@ impl SlurmConf {
 /// Whether a value of `PrivateData` hides jobs. Slurm searches the value for these substrings.
 pub fn private_data_hides_jobs(private_data: &str) -> bool {
     ["job", "all"].iter().any(|word| private_data.to_lowercase().contains(word))
+}
+
+/// Whether Slurm, with this `MCSPlugin` and these `MCSParameters`, takes any label and selects
+/// nodes by it. The other plugins refuse a label that is not the user's name, group or account.
+pub fn keeps_labels_apart(plugin: &str, parameters: &str) -> bool {
+    ["", "none", "label"].contains(&&*plugin.to_lowercase().replace("mcs/", ""))
+        && !parameters.to_lowercase().contains("noselect")
 }
 
 /// Whether the last entry of a list of plugins is sguard's.

@@ -9,7 +9,7 @@ use std::ffi::c_char;
 
 use jiff::Timestamp;
 use sguard_slurm::class_option::{self, CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
-use sguard_slurm::{Comment, Error, Stamp, container};
+use sguard_slurm::{Comment, Error, Stamp, client_facts, container};
 use sguard_slurm_config::tres::Asked;
 use sguard_types::{Container, JobId, TimeLimit};
 
@@ -28,6 +28,24 @@ impl JobDesc<'_> {
     /// The job in whose shell sbatch was called. The user can forge this.
     pub fn calling_job(&self) -> Option<JobId> {
         self.variable("SLURM_JOB_ID")?.parse().ok()
+    }
+
+    /// The same for any client on a shell node. A session passes it on to jobs on other nodes too.
+    pub fn calling_session(&self) -> Option<JobId> {
+        value_of(self.spank_env(), client_facts::SESSION)?.parse().ok()
+    }
+
+    /// The owner's home directory, as the job has it and as the client has resolved it.
+    pub fn homes(&self) -> [Option<Cow<'_, str>>; 2] {
+        [self.variable("HOME"), value_of(self.spank_env(), client_facts::HOME)]
+    }
+
+    /// The command that submitted the job, its directory, and the start of its script.
+    pub fn commands(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        const MOST_BYTES: usize = 16 << 10;
+        let texts = [self.0.submit_line, self.0.work_dir, self.0.script].into_iter();
+        let texts = texts.filter_map(|field| self.bytes(field));
+        texts.map(|text| String::from_utf8_lossy(&text[..text.len().min(MOST_BYTES)]))
     }
 
     /// The job's owner, whom slurmctld has authenticated.
@@ -218,6 +236,25 @@ impl JobDesc<'_> {
 
     pub fn take_whole_nodes(&mut self) {
         self.0.shared = sys::JOB_SHARED_NONE as u16;
+    }
+
+    pub fn asks_for_whole_nodes(&self) -> bool {
+        let shared = [sys::JOB_SHARED_OK, sys::JOB_SHARED_USER, sys::JOB_SHARED_MCS, sys::NO_VAL16];
+        !shared.contains(&self.0.shared.into())
+    }
+
+    pub fn share_nodes_with_all(&mut self) {
+        self.0.shared = sys::JOB_SHARED_OK as u16;
+    }
+
+    /// As `--exclusive=mcs` with `--mcs-label`.
+    pub fn share_nodes_by_label(&mut self, label: &str) {
+        self.0.shared = sys::JOB_SHARED_MCS as u16;
+        self.replace(|job| &mut job.mcs_label, label);
+    }
+
+    pub fn mcs_label(&self) -> Option<Cow<'_, str>> {
+        self.text(self.0.mcs_label)
     }
 
     pub fn admin_comment(&self) -> Comment {

@@ -40,13 +40,22 @@ impl Srun {
         set_in_client(name, value);
     }
 
-    /// Sets a variable for slurmctld's plugins, in case this srun submits a new job.
+    pub fn client(&mut self) -> Client {
+        Client(self.0)
+    }
+}
+
+/// The sbatch, srun or salloc that runs the hook. The value exists only during that hook.
+pub struct Client(pub(super) sys::spank_t);
+
+impl Client {
+    /// Sets a variable for slurmctld's plugins, in case this client submits a new job.
     pub fn tell_controller(&mut self, name: &str, value: &str) -> Result<(), String> {
         let (name, value) = (c_string(name.as_bytes()), c_string(value.as_bytes()));
         // SAFETY: the handle is valid, and both strings end in NUL and are copied.
         let status =
             unsafe { sys::spank_job_control_setenv(self.0, name.as_ptr(), value.as_ptr(), 1) };
-        check(status, "describe this srun")
+        check(status, "describe this command to slurmctld")
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sguard_slurm::class_option::{CLASS_OPTION_VARIABLE, CLASS_VARIABLE};
 
-pub use self::handle::{Kind, Srun, Task};
+pub use self::handle::{Client, Kind, Srun, Task};
 use crate::guard::{SUCCESS, guarded, status};
 use crate::{libslurm, sys};
 
@@ -17,6 +17,12 @@ pub const CLASS_OPTION: &CStr = c"data-class";
 
 /// The hooks, in the order in which Slurm calls them.
 pub trait SpankPlugin {
+    /// Runs in sbatch and salloc before they read their options.
+    fn before_options();
+
+    /// Runs in sbatch, salloc and srun after they have read their options.
+    fn in_client(client: &mut Client);
+
     /// Runs in srun after it has read its options, once for each part of a heterogeneous job. An
     /// error stops srun.
     fn in_srun(srun: &mut Srun) -> Result<(), String>;
@@ -130,14 +136,12 @@ unsafe fn offer_class_option(handle: sys::spank_t) -> Result<(), String> {
 
 /// If the command line overrode `SBATCH_DATA_CLASS`, jobs that this job submits must not see the
 /// old value.
-fn update_class_variable() -> Result<(), String> {
+fn update_class_variable() {
     if let Some(class) = env::var_os(CLASS_OPTION_VARIABLE)
-        && in_client()
         && env::var_os(CLASS_VARIABLE).is_some()
     {
         set_in_client(CLASS_VARIABLE, &class);
     }
-    Ok(())
 }
 
 #[doc(hidden)]
@@ -163,14 +167,21 @@ pub unsafe fn call<P: SpankPlugin>(hook: Hook, handle: sys::spank_t) -> c_int {
                 // SAFETY: only slurmstepd calls a hook in this context, and this is `slurm_spank_init`.
                 early_hook(|| unsafe { leaked_pipes::close() }.map_err(failed));
             }
-            // SAFETY: by the contract `handle` is the running hook's.
-            early_hook(|| unsafe { offer_class_option(handle) })
+            early_hook(|| {
+                if context() == sys::S_CTX_ALLOCATOR {
+                    P::before_options();
+                }
+                // SAFETY: by the contract `handle` is the running hook's.
+                unsafe { offer_class_option(handle) }
+            })
         }
         Hook::AfterOptions if is_on_node => early_hook(|| P::before_step(task)),
-        Hook::AfterOptions if context() == sys::S_CTX_LOCAL => {
-            early_hook(|| update_class_variable().and_then(|()| P::in_srun(&mut Srun(handle))))
-        }
-        Hook::AfterOptions => early_hook(update_class_variable),
+        Hook::AfterOptions if in_client() => early_hook(|| {
+            update_class_variable();
+            P::in_client(&mut Client(handle));
+            if context() == sys::S_CTX_LOCAL { P::in_srun(&mut Srun(handle)) } else { Ok(()) }
+        }),
+        Hook::AfterOptions => SUCCESS,
         Hook::BeforeTask => status(guarded(|| P::before_task(task))),
         Hook::AsUser => status(guarded(|| P::as_user(task))),
         Hook::AfterFork if task.kind() == Kind::Srun => status(guarded(|| P::after_fork(task))),

@@ -74,7 +74,7 @@ impl Map {
         Self::sized(2, 4, bytes, 1)
     }
 
-    /// A ring buffer. `poll` finds it readable once a program has written to it.
+    /// A ring buffer. `epoll` finds it readable once a program has written to it.
     pub fn ring_buffer() -> io::Result<Self> {
         const LARGEST_PAGE: u32 = 64 << 10;
         Self::sized(27, 0, 0, LARGEST_PAGE)

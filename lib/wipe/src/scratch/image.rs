@@ -36,17 +36,28 @@ pub enum Claim {
     All,
     /// For a job without a limit that shares the node.
     Quarter,
+    /// For a job without a limit that has so many of the node's CPUs, and shares it with its peers.
+    ByCpus {
+        own: u32,
+        all: u32,
+    },
 }
 
 impl Claim {
     fn of(self, free: u64, whole: u64) -> u64 {
         let spare = free.saturating_sub(MARGIN_BYTES.min(whole / 10)).min(MOST_BYTES);
         let quarter = (spare / 4).max(Size::LEAST.bytes());
+        let margin = whole / 100 * MARGIN_PERCENT;
+        // A disk that is nearly full anyway still has to start the job.
+        let most = free.saturating_sub(margin).max(quarter);
         let wanted = match self {
             Self::Limit(limit) => limit.bytes(),
-            // A disk that is nearly full anyway still has to start the job.
-            Self::All => free.saturating_sub(whole / 100 * MARGIN_PERCENT).max(quarter),
+            Self::All => most,
             Self::Quarter => quarter,
+            Self::ByCpus { own, all } => {
+                let part = (whole - margin) / u64::from(all.max(own).max(1)) * u64::from(own);
+                part.clamp(Size::LEAST.bytes(), most)
+            }
         };
         wanted.min(spare) >> 20 << 20
     }
@@ -145,5 +156,15 @@ mod tests {
         assert_eq!(claims(401 * gib), [Size::LEAST.bytes(), 341 * gib, 100 * gib]);
         assert_eq!(claims(41 * gib), [Size::LEAST.bytes(), 10 * gib, 10 * gib]);
         assert_eq!(claims(gib), [0; 3]);
+    }
+
+    #[test]
+    fn each_cpu_of_a_node_gets_an_equal_part() {
+        let (whole, one) = (1000 << 30, Claim::ByCpus { own: 1, all: 128 });
+        let mut free = whole;
+        for _ in 0..128 {
+            assert_eq!(one.of(free, whole), 7520 << 20);
+            free -= one.of(free, whole);
+        }
     }
 }

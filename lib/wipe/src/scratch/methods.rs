@@ -55,9 +55,8 @@ pub fn probe(method: Option<ScratchMethod>, limit: Option<Size>, root: &Path) ->
 }
 
 /// Creates the directory for the job's files in the scratch's holder, which exists.
-pub fn create(scratch: &mut ScratchDir, has_whole_node: bool) -> io::Result<()> {
+pub fn create(scratch: &mut ScratchDir, unlimited: Claim) -> io::Result<()> {
     if let Some(holder) = volume_of(scratch) {
-        let unlimited = if has_whole_node { Claim::All } else { Claim::Quarter };
         let claim = holder.max_bytes.map_or(unlimited, Claim::Limit);
         match holder.method {
             Some(Memory) => volume::mount_memory(holder)?,

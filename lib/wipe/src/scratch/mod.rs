@@ -23,6 +23,7 @@ use sguard_sys::fs::failed;
 use sguard_sys::mount;
 
 use self::busy::Wait;
+pub use self::image::Claim;
 pub(crate) use self::methods::{free_space, leftover};
 pub use self::plan::{Candidates, ScratchRequest};
 use crate::tree::{self, page_cache, unmount};
@@ -30,15 +31,15 @@ use crate::tree::{self, page_cache, unmount};
 /// How long the whole destruction of a scratch waits for open files.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// After a failure, [`Candidates::discard`] removes what was created. With `has_whole_node`, a
-/// scratch without a limit may take most of the disk.
-pub fn create(scratch: &mut ScratchDir, job: &ScriptEnv, has_whole_node: bool) -> io::Result<()> {
+/// After a failure, [`Candidates::discard`] removes what was created. `unlimited` is how much of
+/// the disk an image may take if the scratch has no limit.
+pub fn create(scratch: &mut ScratchDir, job: &ScriptEnv, unlimited: Claim) -> io::Result<()> {
     // Job ids wrap round, and an old scratch that could not be deleted may still have the name.
     tree::remove(&scratch.path)?;
     make_dir(&scratch.path)?;
     if let Some(holder) = &scratch.holder {
         make_dir(&holder.path)?;
-        methods::create(scratch, has_whole_node)?;
+        methods::create(scratch, unlimited)?;
         // Across a mount, `mv` copies. A file that was only renamed would be lost with the key.
         mount::bind(&scratch.data(), &scratch.path)?;
     }

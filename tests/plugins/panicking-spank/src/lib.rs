@@ -1,10 +1,14 @@
 //! The real entry points of `spank_sguard.so`, with a panic behind them.
 
-use sguard_slurm_plugin::spank::{SpankPlugin, Srun, Task};
+use sguard_slurm_plugin::spank::{Client, SpankPlugin, Srun, Task};
 
 struct Panicking;
 
 impl SpankPlugin for Panicking {
+    fn before_options() {}
+
+    fn in_client(_: &mut Client) {}
+
     fn in_srun(_: &mut Srun) -> Result<(), String> {
         Ok(())
     }

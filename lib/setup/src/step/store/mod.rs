@@ -13,7 +13,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, mkdirat, openat2, renameat};
 use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 use serde::{Deserialize, Serialize};
-use sguard_confine::stores::{is_behind_root, is_filled, resolve};
+use sguard_confine::stores::{is_behind_root, is_filled, leave_notice, resolve};
 use sguard_policy::{Policy, PolicyText, Store};
 use sguard_sys::fs::ensure_dir;
 use sguard_sys::mount_table::Mounts;
@@ -88,6 +88,8 @@ fn act(action: Action, policy: &Policy, store: &Store, source: &Path) -> Result<
     }
     if source.exists() && store.path.exists() && !is_filled(&store.path) {
         keep_empty(&resolve(&store.path)?)?;
+        // The store is closed with or without it.
+        let _ = leave_notice(store);
     }
     Ok(())
 }

@@ -1,4 +1,6 @@
-//! `sguard data export`.
+//! `sguard data export`, and the steward's part of it.
+
+mod own;
 
 use std::path::PathBuf;
 
@@ -6,14 +8,14 @@ use anyhow::Result;
 use rustix::process::geteuid;
 use serde_json::{Value, json};
 use sguard_access::caller::Caller;
-use sguard_data::export::{self, Export, Inspection, Queue, Requested, Review, State};
-use sguard_data::{FilePath, files_and_size};
-use sguard_policy_file::Loaded;
-use sguard_types::text::{printable, quoted};
+use sguard_data::FilePath;
+use sguard_data::export::{Export, Inspection, Queue, Review, State};
+use sguard_types::text::printable;
 
-use super::display::{Rows, scan_lines};
+use super::display::scan_lines;
 use crate::output::{Output, merged};
 use crate::parse;
+use crate::shell::Place;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -29,6 +31,9 @@ pub struct Arguments {
     /// What the files are and why you need them, for the steward
     #[arg(long, value_name = "TEXT", required = true, value_parser = parse::text)]
     reason: Option<String>,
+    /// On a login host, for files in a lasting home
+    #[command(flatten)]
+    place: Place,
 }
 
 #[derive(clap::Subcommand)]
@@ -78,10 +83,10 @@ struct Id {
 }
 
 pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
-    let Arguments { step, files, to, reason } = arguments;
+    let Arguments { step, files, to, reason, place } = arguments;
     let step = match step {
-        None => return ask(&files, to, reason.unwrap_or_default(), Rows::new(out)),
-        Some(Step::List { .. }) if !geteuid().is_root() => return list_own(out),
+        None => return own::ask(&files, to, reason.unwrap_or_default(), place.into(), out),
+        Some(Step::List { .. }) if !geteuid().is_root() => return own::list(out),
         Some(step) => step,
     };
     let queue = Queue::open(caller, warn)?;
@@ -108,32 +113,8 @@ pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bo
     Ok(true)
 }
 
-fn ask(files: &[PathBuf], to: Option<PathBuf>, reason: String, mut rows: Rows) -> Result<bool> {
-    let policy = Loaded::live(None)?.policy;
-    let report = |path: &_, scanned: &_| rows.add_scanned(path, scanned);
-    let requested = export::ask(&policy, files, to, reason, report)?;
-    let Requested { id, store, to, files, bytes } = &requested;
-    let what = format!("{} from store {}, to {to}", files_and_size(*files, *bytes), quoted(store));
-    let mut text = format!("export {id} is waiting for a steward: {what}. ");
-    text += "Do not change the files until they are released.";
-    text += &policy.contact.map_or(String::new(), |it| format!(" Send the export's id to {it}."));
-    rows.finish(&requested, text)?;
-    Ok(true)
-}
-
 fn warn(text: &str) {
     eprintln!("sguard: warning: {text}");
-}
-
-fn list_own(out: &mut Output) -> Result<bool> {
-    let policy = Loaded::live(None)?.policy;
-    let rows = export::own_requests(&policy, warn)?.into_iter().map(|(store, id, answer)| {
-        let by = answer.by.as_ref().map(|name| format!(" by {name}")).unwrap_or_default();
-        let note = answer.note.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
-        let text = format!("{id} from store {} is {}{by}{note}", quoted(store), answer.state);
-        (merged(json!({ "id": id, "store": store }), answer), printable(&text, 1000))
-    });
-    print_list(rows, "you have no export in the stores that you can see from here", out)
 }
 
 fn list(queue: &Queue, all: bool, out: &mut Output) -> Result<bool> {

@@ -1,0 +1,86 @@
+//! Which files and directories of a lasting home came from the real one. Without this list, an
+//! outdated copy could not be told from a file that a job has written.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::fs::{OFlags, Stat, renameat};
+use serde::{Deserialize, Serialize};
+use sguard_state::format::HOME_COPIES;
+use sguard_state::home::OWN_DIR;
+use sguard_sys::fs::{open_below, open_or_make_dir};
+use sguard_sys::thread::poll;
+
+const LIST: &str = "copies.json";
+const DRAFT: &str = "copies.draft";
+const LOCK: &str = "copies.lock";
+/// The file is the user's, and a program of root's reads it.
+const MOST_BYTES: u64 = 64 << 20;
+
+/// A file's size, and the seconds and nanoseconds of its last change.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version(i64, i64, i64);
+
+impl Version {
+    pub fn of(file: &Stat) -> Self {
+        Self(file.st_size as _, file.st_mtime as _, file.st_mtime_nsec as _)
+    }
+
+    /// A copy keeps its original's time, though some file systems store only the seconds.
+    pub fn looks_copied_from(self, real: Self) -> bool {
+        self == real || self == Self(real.0, real.1, 0)
+    }
+}
+
+/// Both versions as they were when the copy was made.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Copy {
+    pub real: Version,
+    pub own: Version,
+}
+
+/// The paths are relative to the home, and all are UTF-8.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Copies {
+    pub files: BTreeMap<PathBuf, Copy>,
+    pub dirs: BTreeSet<PathBuf>,
+}
+
+/// Keeps the prologs of the user's other jobs, on any node, from changing the home meanwhile.
+pub struct LockedList {
+    dir: OwnedFd,
+    stored: Copies,
+    _lock: File,
+}
+
+impl LockedList {
+    pub fn open(home: &OwnedFd, patience: Duration) -> io::Result<(Self, Copies)> {
+        let dir = open_or_make_dir(home, OWN_DIR.as_ref(), 0o700)?;
+        let lock = File::from(open_below(&dir, LOCK.as_ref(), OFlags::RDWR | OFlags::CREATE)?);
+        // A file system that has no locks gives another error.
+        let is_free = || (!matches!(lock.try_lock(), Err(TryLockError::WouldBlock))).then_some(());
+        poll(patience, is_free).ok_or(io::Error::other("another job keeps it locked"))?;
+        let read = || {
+            let (file, mut bytes) = (open_below(&dir, LIST.as_ref(), OFlags::RDONLY)?, Vec::new());
+            File::from(file).take(MOST_BYTES).read_to_end(&mut bytes)?;
+            io::Result::Ok(HOME_COPIES.decode(&bytes)?)
+        };
+        // The user, or the store's retention, can have removed it.
+        let stored: Copies = read().unwrap_or_default();
+        Ok((Self { dir, stored: stored.clone(), _lock: lock }, stored))
+    }
+
+    pub fn save(self, copies: &Copies) -> io::Result<()> {
+        if *copies == self.stored {
+            return Ok(());
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
+        let mut draft = File::from(open_below(&self.dir, DRAFT.as_ref(), flags)?);
+        draft.write_all(&HOME_COPIES.encode(copies)?)?;
+        Ok(renameat(&self.dir, DRAFT, &self.dir, LIST)?)
+    }
+}

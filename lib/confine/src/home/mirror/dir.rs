@@ -1,0 +1,188 @@
+//! Brings the entries of one directory of a lasting home up to date.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{
+    AtFlags, Dir, FileType, Mode, OFlags, Stat, fchmod, fstat, readlinkat, renameat, statat,
+    symlinkat, unlinkat,
+};
+use sguard_state::home::OWN_DIR;
+use sguard_sys::fs::{if_present, open_below};
+
+use super::{AROUND_WORK_DIR, Budget};
+use crate::home::copies::{Copies, Copy, Version};
+
+/// Other hidden files are never copied, as they hold keys and tokens. Programs add to these.
+const REWRITTEN: [&str; 4] = ["history", ".lesshst", ".viminfo", "environments.txt"];
+
+pub type Listing = BTreeMap<OsString, FileType>;
+
+/// At most `most` entries.
+pub fn list(dir: &OwnedFd, most: usize) -> io::Result<Listing> {
+    let mut listing = Listing::new();
+    for entry in Dir::read_from(dir)? {
+        let entry = entry?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        if listing.len() == most {
+            break;
+        } else if [".", "..", OWN_DIR].iter().any(|it| name == *it) {
+            continue;
+        }
+        let kind = match entry.file_type() {
+            FileType::Unknown => stat(dir, name)?.map(|it| FileType::from_raw_mode(it.st_mode)),
+            known => Some(known),
+        };
+        listing.extend(kind.map(|kind| (name.to_owned(), kind)));
+    }
+    Ok(listing)
+}
+
+fn stat(dir: &OwnedFd, name: &OsStr) -> io::Result<Option<Stat>> {
+    if_present(statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from))
+}
+
+/// Whether the first name in the path begins with a dot.
+pub fn is_hidden(path: &Path) -> bool {
+    path.as_os_str().as_bytes().starts_with(b".")
+}
+
+pub fn is_link_to(dir: &OwnedFd, name: &OsStr, target: &Path) -> bool {
+    readlinkat(dir, name, Vec::new())
+        .is_ok_and(|it| Path::new(OsStr::from_bytes(it.as_bytes())) == target)
+}
+
+pub fn draft_name() -> io::Result<String> {
+    Ok(format!(".sguard.{:016x}", u64::from_ne_bytes(sguard_sys::random()?)))
+}
+
+pub struct DirUpdate<'a> {
+    /// Relative to the home.
+    pub dir: &'a Path,
+    /// `None` if the real home no longer has the directory.
+    pub real: Option<&'a OwnedFd>,
+    pub real_path: PathBuf,
+    pub own: &'a OwnedFd,
+    pub copies: &'a mut Copies,
+    pub(super) budget: &'a mut Budget,
+}
+
+impl DirUpdate<'_> {
+    /// `real` lists the real directory. Gives the directories to update next, and the first error.
+    pub fn run(mut self, real: &Listing) -> io::Result<(Vec<PathBuf>, Option<io::Error>)> {
+        let (own, mut subdirs, mut error) = (list(self.own, usize::MAX)?, Vec::new(), None);
+        let gone = own.keys().filter(|name| !real.contains_key(*name));
+        for name in real.keys().chain(gone) {
+            let (path, kinds) =
+                (self.dir.join(name), (real.get(name).copied(), own.get(name).copied()));
+            let was_dir =
+                || kinds.1 == Some(FileType::Directory) && self.copies.dirs.contains(&path);
+            if kinds.0 == Some(FileType::Directory) || was_dir() {
+                subdirs.push(path);
+            }
+            error = error.or(self.update(name, kinds).err());
+        }
+        Ok((subdirs, error))
+    }
+
+    fn update(
+        &mut self,
+        name: &OsStr,
+        kinds: (Option<FileType>, Option<FileType>),
+    ) -> io::Result<()> {
+        let target = self.real_path.join(name);
+        match kinds {
+            (Some(_), None) => self.copy_or_link(name),
+            (None, Some(FileType::Symlink)) if is_link_to(self.own, name, &target) => {
+                self.remove(name)
+            }
+            (Some(FileType::RegularFile), Some(FileType::Symlink)) => {
+                match self.fit_to_copy(name)? {
+                    Some(size) if is_link_to(self.own, name, &target) => self.copy(name, size),
+                    _ => Ok(()),
+                }
+            }
+            (_, Some(FileType::RegularFile)) if self.is_outdated_copy(name)? => match kinds.0 {
+                Some(_) => self.copy_or_link(name),
+                None => self.remove(name),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the real file has changed or gone, and no job has changed the copy.
+    fn is_outdated_copy(&mut self, name: &OsStr) -> io::Result<bool> {
+        let path = self.dir.join(name);
+        let version = |dir: &OwnedFd| io::Result::Ok(stat(dir, name)?.as_ref().map(Version::of));
+        let real = self.real.map(version).transpose()?.flatten();
+        match (self.copies.files.get(&path), real) {
+            (Some(copy), real) => {
+                Ok(real != Some(copy.real) && version(self.own)? == Some(copy.own))
+            }
+            // The list was lost, or an update ended before it could save the list.
+            (None, Some(real)) if path.to_str().is_some() => {
+                let own = version(self.own)?.filter(|own| own.looks_copied_from(real));
+                self.copies.files.extend(own.map(|own| (path, Copy { real, own })));
+                Ok(false)
+            }
+            (None, _) => Ok(false),
+        }
+    }
+
+    /// The file's size, if it is one to copy.
+    fn fit_to_copy(&self, name: &OsStr) -> io::Result<Option<u64>> {
+        let is_rewritten = REWRITTEN.iter().any(|it| name.as_bytes().ends_with(it.as_bytes()));
+        let is_setting = is_hidden(self.dir) || is_hidden(name.as_ref());
+        let largest = match (is_setting, self.dir.join(name).to_str()) {
+            (false, Some(_)) => self.budget.largest_copy.min(self.budget.copied_bytes),
+            (true, Some(_)) if is_rewritten => AROUND_WORK_DIR.largest_copy,
+            _ => return Ok(None),
+        };
+        let file = self.real.map(|real| stat(real, name)).transpose()?.flatten();
+        let file = file.filter(|it| FileType::from_raw_mode(it.st_mode).is_file());
+        Ok(file.map(|it| it.st_size as u64).filter(|&size| size <= largest))
+    }
+
+    fn copy_or_link(&mut self, name: &OsStr) -> io::Result<()> {
+        // A symlink will do for a file that cannot be copied, as when the user's quota is used up.
+        if self.fit_to_copy(name)?.is_some_and(|size| self.copy(name, size).is_ok()) {
+            return Ok(());
+        }
+        if self.copies.files.contains_key(&self.dir.join(name)) {
+            self.remove(name)?;
+        }
+        Ok(symlinkat(self.real_path.join(name), self.own, name)?)
+    }
+
+    fn copy(&mut self, name: &OsStr, size: u64) -> io::Result<()> {
+        let real = self.real.ok_or(io::ErrorKind::NotFound)?;
+        let (from, draft) =
+            (File::from(open_below(real, name.as_ref(), OFlags::RDONLY)?), draft_name()?);
+        let (before, modified) = (fstat(&from)?, from.metadata()?.modified()?);
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        let mut to = File::from(open_below(self.own, draft.as_ref(), flags)?);
+        let mut write = || {
+            if io::copy(&mut (&from).take(size + 1), &mut to)? != size {
+                return Err(io::Error::other("a file has changed while it was copied"));
+            }
+            fchmod(&to, Mode::from_raw_mode(before.st_mode & 0o777))?;
+            to.set_modified(modified)?;
+            let own = Version::of(&fstat(&to)?);
+            Ok(renameat(self.own, &draft, self.own, name).map(|()| own)?)
+        };
+        let own = write().inspect_err(|_| _ = unlinkat(self.own, &draft, AtFlags::empty()))?;
+        self.copies.files.insert(self.dir.join(name), Copy { real: Version::of(&before), own });
+        self.budget.copied_bytes = self.budget.copied_bytes.saturating_sub(size);
+        Ok(())
+    }
+
+    fn remove(&mut self, name: &OsStr) -> io::Result<()> {
+        self.copies.files.remove(&self.dir.join(name));
+        if_present(unlinkat(self.own, name, AtFlags::empty()).map_err(io::Error::from)).map(drop)
+    }
+}

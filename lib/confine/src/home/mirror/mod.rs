@@ -1,0 +1,217 @@
+//! Makes the files of the real home appear in the lasting one, and keeps them up to date.
+//!
+//! Each entry is a symlink to the real one, and so read-only. Where a job is likely to write, a
+//! directory is a real one instead, and a small file is a copy. What a job has written or changed
+//! is never replaced or removed.
+//!
+//! It runs in a program of root's, with the user's rights, so it follows no symlink.
+
+mod dir;
+
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, OFlags, renameat, unlinkat};
+use rustix::io::Errno;
+use sguard_sys::fs::{open_below, open_or_make_dir};
+
+use self::dir::{DirUpdate, Listing, is_hidden, list};
+use super::copies::{Copies, LockedList};
+
+/// The job waits for the update, which goes on with the next job.
+const MOST_TIME: Duration = Duration::from_secs(60);
+
+/// A directory with one of these names stays a symlink.
+const LEFT_ALONE: [&str; 5] = [".git", ".gnupg", ".ssh", "node_modules", "site-packages"];
+/// So does one with such an entry: a Python or conda environment, or a cache of conda's packages.
+const MARKS_INSTALLATION: [&str; 3] = ["pyvenv.cfg", "conda-meta", "urls.txt"];
+
+/// How much one part of the home may grow by. A home can hold millions of files.
+#[derive(Clone, Copy)]
+struct Budget {
+    /// No further directory is made once so many entries have been seen.
+    entries: usize,
+    /// A directory with more entries stays a symlink.
+    entries_per_dir: usize,
+    largest_copy: u64,
+    copied_bytes: u64,
+}
+
+const AROUND_WORK_DIR: Budget = Budget {
+    entries: 5000,
+    entries_per_dir: 2000,
+    largest_copy: 16 << 20,
+    copied_bytes: 256 << 20,
+};
+const ELSEWHERE: Budget =
+    Budget { entries: 1000, entries_per_dir: 500, largest_copy: 256 << 10, copied_bytes: 16 << 20 };
+
+pub struct Mirror {
+    /// Where the symlinks lead.
+    real_path: PathBuf,
+    real: OwnedFd,
+    own: OwnedFd,
+    copies: Copies,
+    seen: HashSet<PathBuf>,
+    started: Instant,
+    /// The first one. The update goes on after an error, such as one file that cannot be written.
+    error: Option<io::Error>,
+}
+
+impl Mirror {
+    pub fn new(real: &Path, own: &Path) -> io::Result<Self> {
+        Ok(Self {
+            real_path: real.into(),
+            real: File::open(real)?.into(),
+            own: File::open(own)?.into(),
+            copies: Copies::default(),
+            seen: HashSet::new(),
+            started: Instant::now(),
+            error: None,
+        })
+    }
+
+    /// All paths are relative to the home.
+    pub fn update(mut self, work_dir: Option<&Path>, output_dirs: &[PathBuf]) -> io::Result<()> {
+        let list;
+        (list, self.copies) = LockedList::open(&self.own, MOST_TIME)?;
+        let needed = work_dir.into_iter().chain(output_dirs.iter().map(PathBuf::as_path));
+        // Sorted, each directory comes before those in it.
+        let needed = needed.flat_map(Path::ancestors).chain([Path::new("")]);
+        let mut at_top = Vec::new();
+        for dir in BTreeSet::from_iter(needed) {
+            let subdirs = self.update_dir(dir, true, &mut { ELSEWHERE });
+            if dir == Path::new("") {
+                at_top = subdirs;
+            }
+        }
+        let (settings, others): (Vec<_>, _) = at_top.into_iter().partition(|dir| is_hidden(dir));
+        self.update_trees(work_dir.map(PathBuf::from), AROUND_WORK_DIR);
+        self.update_trees(others, ELSEWHERE);
+        self.update_trees(settings, ELSEWHERE);
+        list.save(&self.copies).and(self.error.map_or(Ok(()), Err))
+    }
+
+    /// The upper directories come first, as they are the likeliest to be written in.
+    fn update_trees(&mut self, tops: impl IntoIterator<Item = PathBuf>, mut budget: Budget) {
+        let mut waiting = VecDeque::from_iter(tops);
+        while let Some(dir) = waiting.pop_front() {
+            if self.seen.insert(dir.clone()) {
+                let subdirs = self.update_dir(&dir, false, &mut budget).into_iter();
+                // The hidden directories at the top have a budget of their own.
+                waiting.extend(subdirs.filter(|it| dir != Path::new("") || !is_hidden(it)));
+            }
+        }
+    }
+
+    /// Gives the directories in `dir` that may need an update too.
+    fn update_dir(&mut self, dir: &Path, is_needed: bool, budget: &mut Budget) -> Vec<PathBuf> {
+        let updated = match self.started.elapsed() < MOST_TIME {
+            true => self.try_update_dir(dir, is_needed, budget),
+            false => Err(io::ErrorKind::TimedOut.into()),
+        };
+        updated.unwrap_or_else(|error| {
+            self.error.get_or_insert(error);
+            Vec::new()
+        })
+    }
+
+    fn try_update_dir(
+        &mut self,
+        dir: &Path,
+        is_needed: bool,
+        budget: &mut Budget,
+    ) -> io::Result<Vec<PathBuf>> {
+        let own = open_dir(&self.own, dir)?;
+        let may_grow = is_needed || own.is_some();
+        if !may_grow && (budget.entries == 0 || LEFT_ALONE.iter().any(|it| dir.ends_with(it))) {
+            return Ok(Vec::new());
+        }
+        let real = match open_dir(&self.real, dir) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(Vec::new()),
+            real => real?,
+        };
+        let most = if may_grow { usize::MAX } else { budget.entries_per_dir + 1 };
+        let listing = real.as_ref().map_or(Ok(Listing::new()), |real| list(real, most))?;
+        let is_installation =
+            MARKS_INSTALLATION.iter().any(|it| listing.contains_key(OsStr::new(it)));
+        if !may_grow && (listing.len() == most || is_installation) {
+            return Ok(Vec::new());
+        }
+        budget.entries = budget.entries.saturating_sub(listing.len());
+
+        let place = match (own, &real) {
+            (Some(own), _) => Place::Made(own),
+            (None, Some(_)) => match self.begin_dir(dir)? {
+                Some(place) => place,
+                None => return Ok(Vec::new()),
+            },
+            (None, None) => return Ok(Vec::new()),
+        };
+        let (Place::Made(own) | Place::Draft { own, .. }) = &place;
+        let (real_path, copies) = (self.real_path.join(dir), &mut self.copies);
+        let update = DirUpdate { dir, real: real.as_ref(), real_path, own, copies, budget };
+        let (subdirs, error) = update.run(&listing)?;
+        self.error = self.error.take().or(error);
+        self.finish_dir(dir, place, real.is_some()).map(|()| subdirs)
+    }
+
+    /// `None` unless the entry is still the symlink to the real directory.
+    fn begin_dir(&self, dir: &Path) -> io::Result<Option<Place>> {
+        let (Some(above), Some(name)) = (dir.parent(), dir.file_name()) else { return Ok(None) };
+        let Some(parent) = open_dir(&self.own, above)? else { return Ok(None) };
+        if !dir::is_link_to(&parent, name, &self.real_path.join(dir)) {
+            return Ok(None);
+        }
+        let draft = dir::draft_name()?;
+        let own = open_or_make_dir(&parent, draft.as_ref(), 0o700)?;
+        Ok(Some(Place::Draft { own, parent, draft }))
+    }
+
+    fn finish_dir(&mut self, dir: &Path, place: Place, is_in_real_home: bool) -> io::Result<()> {
+        let (Some(above), Some(name)) = (dir.parent(), dir.file_name()) else { return Ok(()) };
+        if let Place::Draft { parent, draft, .. } = place {
+            unlinkat(&parent, name, AtFlags::empty())?;
+            renameat(&parent, draft, &parent, name)?;
+        }
+        if is_in_real_home {
+            self.copies.dirs.extend(dir.to_str().map(PathBuf::from));
+        } else if self.copies.dirs.contains(dir) {
+            // It stays if a job has files in it, or until a later update has emptied it.
+            let parent = open_below(&self.own, above, OFlags::DIRECTORY)?;
+            if unlinkat(parent, name, AtFlags::REMOVEDIR).is_ok() {
+                self.copies.dirs.remove(dir);
+            }
+        }
+        Ok(())
+    }
+}
+
+enum Place {
+    Made(OwnedFd),
+    /// A running job may be reading through the symlink, so the directory replaces it only once full.
+    Draft {
+        own: OwnedFd,
+        parent: OwnedFd,
+        draft: String,
+    },
+}
+
+/// `None` if there is nothing at the path, or something else than a directory.
+fn open_dir(top: &OwnedFd, path: &Path) -> io::Result<Option<OwnedFd>> {
+    let is_other = |error: &io::Error| {
+        matches!(
+            Errno::from_io_error(error),
+            Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::XDEV)
+        )
+    };
+    match open_below(top, path, OFlags::DIRECTORY) {
+        Err(error) if is_other(&error) => Ok(None),
+        opened => opened.map(Some),
+    }
+}
