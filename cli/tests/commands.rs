@@ -86,7 +86,7 @@ fn wrong_usage_exits_with_2() {
 fn a_contradiction_is_a_finding_with_its_line_and_needs_no_cluster() {
     let (status, text) =
         sguard(EXAMPLE.replace("/data/phi", "/data/public/phi"), &["policy", "check", "site.toml"]);
-    assert!(status == 1 && text.contains("site.toml:21: store \"trial\""), "{text}");
+    assert!(status == 1 && text.contains("site.toml:22: store \"trial\""), "{text}");
     assert!(text.contains("partitions, nodes and groups were not checked"), "{text}");
 }
 

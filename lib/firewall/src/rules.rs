@@ -12,6 +12,9 @@ pub const UDP: u8 = libc::IPPROTO_UDP as u8;
 pub const DNS_PORT: u16 = 53;
 /// The lower ports are the nodes' own services, such as mail.
 const USER_PORTS: Ports = Ports(1024, u16::MAX);
+/// What a proxy may call, unless its entry names a port. It lets any of its users call, so it must
+/// not reach the ports of dask, Ray or TensorBoard, which ask for no password.
+const WEB_PORTS: Ports = Ports(24_000, 24_999);
 const ICMP: [u8; 2] = [libc::IPPROTO_ICMP as u8, libc::IPPROTO_ICMPV6 as u8];
 
 /// All that a job may reach from this node.
@@ -189,7 +192,10 @@ impl Allowed {
     pub(crate) fn inbound(&self) -> Vec<Rule> {
         let near = if self.reaches_all { Hosts::All } else { Hosts::OwnNodes };
         let near = self.trusts_own_nodes().then(|| Rule::all(near, Purpose::Work));
-        let proxies = self.web_proxies.iter().map(|entry| Rule::listed(entry, Purpose::Console));
+        let proxies = self.web_proxies.iter().map(|entry| match entry.port {
+            Some(_) => Rule::listed(entry, Purpose::Console),
+            None => Rule::listed(entry, Purpose::Console).on(&[TCP], WEB_PORTS),
+        });
         let listed = self.ingress.iter().map(|entry| Rule::listed(entry, Purpose::Work));
         near.into_iter().chain(proxies).chain(listed).collect()
     }

@@ -3,7 +3,7 @@
 //! A store is secret if its class is sensitive, or if it is limited to some accounts or groups.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sguard_types::text::quoted;
 use sguard_types::{Access, ClassName, Mode};
@@ -113,7 +113,8 @@ impl Policy {
             let own = &self.classes[&store.class];
             own.is_inherited() && !self.reads(class, &store.class) && own.admits(owner)
         };
-        paths.filter_map(|path| Some(self.store_at(path.as_ref())?.1)).find(is_missed)
+        let paths = paths.map(|path| PathBuf::from_iter(Path::new(path).components()));
+        paths.filter_map(|path| Some(self.store_at(&path)?.1)).find(is_missed)
     }
 
     /// The Unix groups that decide which stores a job of this class can use.

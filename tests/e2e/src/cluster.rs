@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{fs, thread};
 
-use crate::{Outcome, TIMEOUT, phi_with, plugin, release, sandbox, unconfined, wait_for};
+use crate::{
+    Outcome, TIMEOUT, WHOLE_NODES, phi_with, plugin, release, sandbox, unconfined, wait_for,
+};
 
 pub struct Cluster {
     /// Its process 1, as this process sees it.
@@ -25,6 +27,11 @@ impl Cluster {
 
     pub fn with_phi(keys: &str, tables: &str) -> Self {
         Self::with_policy(&phi_with(keys, tables))
+    }
+
+    /// With the isolation that a sensitive class has by default.
+    pub fn with_whole_nodes() -> Self {
+        Self::with_phi(WHOLE_NODES, "")
     }
 
     pub fn unconfined(keys: &str, tables: &str) -> Self {

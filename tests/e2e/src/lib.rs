@@ -38,6 +38,8 @@ pub use crate::wiping::{BACK_ENDS, MARKER};
 
 pub const EXAMPLE_POLICY: &str = include_str!("../../../slurm-conf/sguard.toml");
 
+pub const WHOLE_NODES: &str = "isolation = \"node\"";
+
 /// Only a test that is going to fail waits this long. It has to do under an emulator too.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -63,6 +65,17 @@ fn plugin(name: &str) -> PathBuf {
     release().map_or(built(name), |release| {
         BUILT.with_file_name(format!("slurm-{release}")).join(BUILT.file_name().unwrap()).join(name)
     })
+}
+
+/// The example policy with two studies of class `phi`, each for the account of its name.
+pub fn with_studies(keys: &str) -> String {
+    let study = |name| {
+        format!(
+            "[store.{name}]\npath = \"/data/{name}\"\nsource = \"/vault/{name}\"\nclass = \"phi\"\n"
+        )
+    };
+    let studies = ["heart", "lung"].map(|name| format!("{}accounts = [\"{name}\"]\n", study(name)));
+    phi_with(keys, &studies.concat())
 }
 
 /// For tests in which jobs of any class write to the directory that commands start in.

@@ -37,6 +37,14 @@ impl Cluster {
         output
     }
 
+    /// Creates the stores of [`crate::with_studies`], and lets `student` use class `phi` too.
+    pub fn open_studies(&self) {
+        self.admin("mkdir -m 777 /vault/{heart,lung}; gpasswd -a student clinical");
+        self.until(
+            "runuser -u student -- sbatch --test-only --data-class=phi -o /dev/null --wrap=true",
+        );
+    }
+
     pub fn cancel(&self, job: u32) {
         self.admin(&format!("scancel {job}"));
         self.finish(job);

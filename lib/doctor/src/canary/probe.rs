@@ -8,6 +8,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use sguard_state::paths::REAL_HOME;
+use sguard_state::status;
 
 #[derive(Serialize, Deserialize)]
 pub struct Seen {
@@ -15,6 +17,7 @@ pub struct Seen {
     pub host: String,
     pub class: Option<String>,
     pub has_written_scratch: bool,
+    /// The real one, and not the lasting home in a store.
     pub has_written_home: bool,
     /// The address that the job tried to connect to.
     #[serde(rename = "called")]
@@ -39,7 +42,10 @@ pub fn run(port: u16, stores: &[PathBuf]) -> Result<Seen> {
         fs::File::create_new(&file).is_ok().then_some(file)
     };
     let scratch = env::var_os("SGUARD_SCRATCH").map(PathBuf::from);
-    let home = sguard_sys::users::home(rustix::process::getuid().as_raw());
+    let home = match status::own()?.and_then(|job| job.home) {
+        Some(_) => Some(REAL_HOME.into()),
+        None => sguard_sys::users::home(rustix::process::getuid().as_raw()),
+    };
     let identify = |dir: &PathBuf| {
         fs::read_dir(dir).ok()?;
         let found = dir.metadata().ok()?;

@@ -13,7 +13,7 @@ use sguard_policy::Class;
 use sguard_state::paths::CENTRAL_DIR;
 use sguard_sys::thread::poll;
 use sguard_types::text::{listed, printable, quoted};
-use sguard_types::{ClassName, Egress, Scratch, Waivable};
+use sguard_types::{ClassName, Egress, SHELL_PARTITION, Scratch, Waivable};
 
 use super::Canary;
 use super::launch::{SLURM_LIMITS, error_in};
@@ -47,7 +47,7 @@ impl Canary<'_> {
             return Ok(());
         }
         let mut partitions = self.site.conf.partitions.keys().map(String::as_str);
-        let forbidden = partitions.find(|&it| class.partitions.iter().all(|own| own != it));
+        let forbidden = partitions.find(|&it| it != SHELL_PARTITION && !class.has_partition(it));
         // If the class may use every partition, one that does not exist is refused too.
         let forbidden = forbidden.unwrap_or("sguard-canary");
         let mut sbatch = self.slurm_command("bin/sbatch", name, class);

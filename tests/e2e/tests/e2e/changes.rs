@@ -87,7 +87,7 @@ fn a_job_cannot_move_to_the_account_of_another_class() {
 fn each_field_that_a_rule_is_about_is_judged_again_on_a_job_and_on_one_array_task() {
     let cluster = Cluster::with(
         "--accounting",
-        &unconfined("qos = [\"normal\", \"high\"]\nmax_gpus = 2", ""),
+        &unconfined("isolation = \"node\"\nqos = [\"normal\", \"high\"]\nmax_gpus = 2", ""),
     );
     cluster.admin(
         "scontrol create Reservation=own Users=clinician Nodes=secure2 StartTime=now Duration=60",

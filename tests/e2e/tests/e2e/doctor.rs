@@ -163,7 +163,7 @@ fn what_runs_is_checked_and_not_only_the_files() {
 
 #[test]
 fn an_outstanding_wipe_is_found() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::with_whole_nodes();
     cluster.admin("sguard-sandbox inject secure1 stuck-bit");
     cluster.finish(
         cluster.submit("clinician", "--data-class=phi -o /dev/null -w secure1 --wrap=true"),

@@ -107,7 +107,7 @@ fn only_a_wiped_job_gets_a_certificate() {
 
 #[test]
 fn a_certificate_verifies_away_from_the_cluster() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::with_whole_nodes();
     let job = cluster.allocate("clinician", &format!("{PHI} -N2 --gpus=2"));
     cluster.until(&format!("test $(sguard audit show --job {job} --event start | wc -l) = 2"));
     cluster.cancel(job);

@@ -24,7 +24,7 @@ fn a_job_asks_another_person_approves_and_lineage_leads_back_to_the_ingest() {
     cluster.admin("echo data >~steward/raw; gpasswd -a clinician sguard-steward");
     cluster.sudo("steward", "data ingest raw --store reference --origin atlas").succeeds();
     cluster.srun("student", "", "echo more >/data/public/more").succeeds();
-    cluster.srun("clinician", PHI, "cp /data/public/raw ~").fails_with(&["Read-only"]);
+    cluster.srun("clinician", PHI, "cp /data/public/raw /data/finance").fails_with(&["Read-only"]);
     let id =
         ask(&cluster, "mkdir out; seq 2000000 >out/model; cp /data/public/raw out/table", "out");
     assert!(

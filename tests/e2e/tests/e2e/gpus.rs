@@ -50,7 +50,7 @@ fn no_fault_of_the_gpu_yields_a_clean_receipt_and_each_drains_with_its_reason() 
 
 #[test]
 fn a_wipe_that_hangs_or_finds_the_gpu_in_use_drains() {
-    let cluster = Cluster::with_phi("", "[gpu]\nwipe_timeout_seconds = 8");
+    let cluster = Cluster::with_phi(sguard_e2e::WHOLE_NODES, "[gpu]\nwipe_timeout_seconds = 8");
     // It has a worker of its own.
     cluster.stop_healthd("secure2");
     let jobs = ["secure1", "secure2"].map(|node| cluster.marked_job("phi", node));
@@ -65,7 +65,7 @@ fn a_wipe_that_hangs_or_finds_the_gpu_in_use_drains() {
 
 #[test]
 fn shared_memory_is_wiped_on_every_multiprocessor() {
-    let cluster = Cluster::with_phi("", "[gpu]\nmin_coverage_percent = 98");
+    let cluster = Cluster::with_phi(sguard_e2e::WHOLE_NODES, "[gpu]\nmin_coverage_percent = 98");
     let leave =
         format!("yes {MARKER} | head -c 192K | dd of=/sys/firmware/gpu0.shared conv=notrunc");
     cluster.srun("clinician", "--data-class=phi -w secure1", &leave).succeeds();
@@ -81,7 +81,7 @@ fn shared_memory_is_wiped_on_every_multiprocessor() {
 
 #[test]
 fn the_policy_sets_how_much_memory_a_wipe_must_reach() {
-    let cluster = Cluster::with_phi("", "[gpu]\nmin_coverage_percent = 99");
+    let cluster = Cluster::with_phi(sguard_e2e::WHOLE_NODES, "[gpu]\nmin_coverage_percent = 99");
     cluster.srun("clinician", "--data-class=phi -w secure1", "true").succeeds();
     cluster.wait_for_reason("secure1", "could be reached, less than 99%");
 }

@@ -85,7 +85,7 @@ fn leave_seconds(cluster: &Cluster, grant: &Value, seconds: u32) {
 
 #[test]
 fn whatever_runs_on_a_grant_ends_with_it() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::with_whole_nodes();
     let give = || cluster.sudo_json("manager", "grant student phi --for 1h --reason cover");
     let submit = |options: &str| {
         cluster.submit("student", &format!("{PHI} -D /data/phi {options} --wrap='sleep 600'"))
@@ -219,7 +219,8 @@ fn an_override_sets_one_rule_aside_for_one_user_and_heads_the_report() {
         .succeeds();
 
     give("class.phi.partitions --for 1h").succeeds();
-    let elsewhere = cluster.srun("clinician", &format!("{PHI} -p open"), "hostname; touch ~/out");
+    let elsewhere =
+        cluster.srun("clinician", &format!("{PHI} -p open"), "hostname; touch /data/finance/out");
     elsewhere.fails_with(&["open", "Read-only"]);
     let canary = cluster.on("controller", "sguard doctor --only policy --canary").stdout;
     assert!(canary.contains("opens every partition to the canary"), "{canary}");

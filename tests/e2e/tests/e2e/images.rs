@@ -203,7 +203,7 @@ fn signed_images_of_a_registry_run_and_a_key_that_is_replaced_counts_at_once() {
     let good = cluster.push_image("ok/a", "good", Some("site"));
     let changed = cluster.push_image("ok/a", "changed", None);
     let foreign = cluster.push_image("ok/b", "foreign", Some("stranger"));
-    let job = cluster.allocate("clinician", &format!("{PHI} -N2"));
+    let job = cluster.allocate("clinician", &format!("{PHI} -N2 -n4"));
     let run =
         |image: &str| step(&cluster, job, &format!("--ntasks=4 --container-image={image} true"));
 

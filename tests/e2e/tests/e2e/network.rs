@@ -1,6 +1,6 @@
 //! What a job with limited egress can reach, and who can reach it.
 
-use sguard_e2e::{Cluster, PHI, quote, wait_for};
+use sguard_e2e::{Cluster, PHI, WHOLE_NODES, quote, wait_for};
 
 /// The last lies past the ports that Linux hands out, so no connection of Slurm's can hold it.
 const PORTS: [u16; 5] = [25, 53, 443, 8443, 61234];
@@ -80,7 +80,7 @@ fn a_job_reaches_slurm_its_own_nodes_and_its_allowlist_and_nothing_else() {
 
     assert_eq!(cluster.batch("--nodes=2", "srun hostname | sort"), "secure1\nsecure2");
     let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
-    assert_reaches(&cluster, job, &[("tcp/secure2/8443", false)]);
+    assert_reaches(&cluster, job, &[("tcp/secure2/8443", false), ("udp/secure2/8443", false)]);
     cluster.cancel(job);
     cluster.edit_policy("sed -i 's/^egress = .*/egress = \"any\"/' sguard.toml");
     let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
@@ -89,17 +89,17 @@ fn a_job_reaches_slurm_its_own_nodes_and_its_allowlist_and_nothing_else() {
 
 #[test]
 fn only_listed_callers_reach_a_job_with_a_whole_node() {
-    only_listed_callers_reach("");
+    only_listed_callers_reach(WHOLE_NODES);
 }
 
 #[test]
 fn only_listed_callers_reach_a_job_that_shares_its_node() {
-    only_listed_callers_reach("isolation = \"class\"");
+    only_listed_callers_reach("");
 }
 
 #[test]
 fn only_a_controller_can_call_an_srun_in_a_job() {
-    for isolation in ["", "isolation = \"class\""] {
+    for isolation in [WHOLE_NODES, ""] {
         let cluster = Cluster::with_phi(isolation, "");
         let script = quote(
             "ln -s /usr/bin/srun /tmp/wrapped; /tmp/wrapped sh -c 'touch started; sleep 600'",
@@ -182,7 +182,7 @@ server = socket.create_server(('', 0)); print(server.getsockname()[1])";
 
 #[test]
 fn a_job_takes_no_port_on_which_callers_pass_unjudged() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::with_whole_nodes();
     // These leave the same ports free on the node's other addresses.
     let services = "for port in 8888 61234; do
         setsid --fork socat TCP4-LISTEN:$port,bind=127.0.0.1,fork /dev/null &>/dev/null
@@ -241,6 +241,10 @@ fn only_listed_callers_reach(isolation: &str) {
     let job = cluster.allocate("clinician", "--data-class=phi -w secure1");
     serve(job);
     callers.iter().for_each(|caller| assert_eq!(pulls(caller), caller.2, "{caller:?}"));
+    // Sooner than the caller's first retry, which comes after a second.
+    cluster
+        .on("open2", "socat - TCP:secure1:8888,connect-timeout=0.9")
+        .fails_with(&["Connection refused"]);
     let crowd = "for _ in {1..40}; do socat -u TCP:secure1:8888,connect-timeout=2 - 2>/dev/null & done; wait";
     assert_eq!(
         cluster.on("open2", crowd).succeeds(),

@@ -71,7 +71,7 @@ fn an_ssh_session_is_confined_as_the_job_that_adopts_it_or_denied() {
         shown.stdout.retain(|it| it != '\r');
         shown
     };
-    let look = "exec 2>/dev/null; echo $SGUARD_CLASS; cat /data/phi/record /tmp/own; touch ~/leak && echo wrote home; true";
+    let look = "exec 2>/dev/null; echo $SGUARD_CLASS; cat /data/phi/record /tmp/own; touch /data/finance/leak && echo wrote outside; true";
     let (phi, _) = (
         cluster.allocate("clinician", "--data-class=phi -N2"),
         cluster.allocate("clinician", "-w open1"),
@@ -79,7 +79,7 @@ fn an_ssh_session_is_confined_as_the_job_that_adopts_it_or_denied() {
     cluster.srun("clinician", &format!("--jobid={phi} -N2"), "echo own >/tmp/own").succeeds();
 
     assert_eq!(ssh("secure1", look).succeeds(), "phi\nMARKER\nown");
-    assert_eq!(ssh("open1", look).succeeds(), "public\nwrote home");
+    assert_eq!(ssh("open1", look).succeeds(), "public\nwrote outside");
     ssh("secure1", "echo >/dev/tcp/open1/22").fails_with(&["No route"]);
     assert_eq!(
         cluster.step(phi, &format!("{client} secure2 {}", quote(look))).succeeds(),
@@ -102,7 +102,7 @@ fn an_ssh_session_is_confined_as_the_job_that_adopts_it_or_denied() {
     unadopted.fails_with(&["no job has adopted this session"]);
 
     cluster.set_pam("pam_slurm_adopt.so", "pam_permit.so");
-    assert_eq!(ssh("secure1", look).succeeds(), "\nwrote home");
+    assert_eq!(ssh("secure1", look).succeeds(), "\nwrote outside");
     // So the job itself may not open such a session.
     cluster.step(phi, &format!("{client} secure2 true")).fails_with(&["No route"]);
     cluster.on("secure1", "sguard doctor").fails_with(&["pam_sguard.so"]);

@@ -120,7 +120,7 @@ fn no_role_reads_or_writes_a_file_as_root() {
     as_steward("env SLURM_CONF=/nonexistent SUDO_UID=0 sudo sguard policy show").succeeds();
     as_steward("bash -c 'mkdir \"a b\"; ln -s /usr/local/bin/sguard \"a b\"; sudo \"a b/sguard\" policy show /etc/secret'").fails_with(&[no_role]);
     let left = "cat /vault/page.html /etc/secret | uniq; ls -A /vault/trial; ls /etc/new.json /etc/x 2>/dev/null || true";
-    assert_eq!(cluster.admin(left), "ROOTS 123-45-6789\netc\nlink");
+    assert_eq!(cluster.admin(left), "ROOTS 123-45-6789\netc\nlink\nsguard-home");
 
     cluster.admin("echo kept >/home/shared; chmod 666 /home/shared; seq 99999 >~auditor/own.json; chown auditor ~auditor/own.json; chmod 600 ~auditor/own.json");
     cluster

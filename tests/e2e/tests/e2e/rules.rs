@@ -39,7 +39,8 @@ fn the_agreement_is_judged_at_submission() {
 #[test]
 fn the_gpu_limit_counts_every_way_to_ask() {
     let cluster = Cluster::with_policy(
-        &unconfined("max_gpus = 1", "").replace("[class.public]", "[class.public]\nmax_gpus = 1"),
+        &unconfined("isolation = \"node\"\nmax_gpus = 1", "")
+            .replace("[class.public]", "[class.public]\nmax_gpus = 1"),
     );
     for options in [
         "--gpus=2",
@@ -60,7 +61,8 @@ fn the_gpu_limit_counts_every_way_to_ask() {
 #[test]
 fn the_gpu_limit_counts_what_the_job_really_gets() {
     let cluster = Cluster::with_policy(
-        &unconfined("max_gpus = 1", "").replace("[class.public]", "[class.public]\nmax_gpus = 1"),
+        &unconfined("isolation = \"node\"\nmax_gpus = 1", "")
+            .replace("[class.public]", "[class.public]\nmax_gpus = 1"),
     );
     for options in ["--exclusive", "-n8 --gres=gpu:1", "--data-class=phi -n8"] {
         let job = cluster.submit("clinician", &format!("{options} --wrap='touch ran'"));

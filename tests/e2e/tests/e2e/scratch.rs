@@ -110,7 +110,7 @@ fn a_node_takes_the_next_back_end_that_meets_the_class_and_holds_the_job_to_its_
 #[test]
 fn what_a_job_has_written_to_an_image_is_kept_when_the_disk_under_it_fills() {
     let scratch = "[scratch]\npath = \"/var/lib/sguard/small\"\nmethods = [\"fscrypt-image\"]";
-    let cluster = Cluster::with_phi("", scratch);
+    let cluster = Cluster::with_phi(sguard_e2e::WHOLE_NODES, scratch);
     let on_node =
         |script: &str| cluster.on("secure1", &format!("cd /var/lib/sguard/small; {script}"));
     let small =

@@ -98,7 +98,9 @@ fn a_store_in_place_stays_hidden_from_an_ordinary_job_that_starts_while_it_is_br
 
 #[test]
 fn a_job_that_meets_a_fault_first_runs_elsewhere_and_the_queue_does_not_follow_it() {
-    let cluster = Cluster::with_health("");
+    let health = format!("{}max_drained_percent = 100\n", sguard_e2e::QUICK_HEALTH);
+    let cluster = Cluster::with_phi(sguard_e2e::WHOLE_NODES, &health);
+    cluster.until_watched();
     cluster.separate_spool("secure1");
     for (dir, fault, cause) in [
         (SCRATCH, Full, "No space left"),

@@ -2,6 +2,8 @@
 
 use sguard_e2e::{Cluster, EXAMPLE_POLICY, PHI, QUICK_HEALTH, without_source};
 
+const NOTICE: &str = "README-use--data-class-or-sguard-shell.txt";
+
 fn with_source() -> Cluster {
     let cluster = Cluster::start();
     cluster.admin("echo MARKER >/vault/trial/record");
@@ -78,7 +80,10 @@ fn a_store_with_a_source_appears_only_inside_entitled_jobs() {
     let cluster = with_source();
     cluster
         .finish(cluster.submit("clinician", "--data-class=phi -D /data/phi --wrap='cat record'"));
-    assert_eq!(cluster.admin("cat /vault/trial/slurm-1.out; ls -A /data/phi"), "MARKER");
+    assert_eq!(
+        cluster.admin("cat /vault/trial/slurm-1.out; ls -A /data/phi"),
+        format!("MARKER\n{NOTICE}")
+    );
     let from_within =
         "cd /data/phi; sbatch --quiet --wait --data-class=phi --wrap='cp record copy'";
     cluster.user("clinician", from_within).succeeds();
@@ -157,7 +162,7 @@ fn studies_of_one_class_stay_apart_and_write_nowhere_wider() {
     assert_eq!(access("-A heart"), "reads . heart, writes heart");
     let to_all =
         cluster.user("clinician", "sbatch --data-class=phi -A heart -D /data/phi --wrap=true");
-    to_all.fails_with(&["use --output=/data/phi/heart/slurm-%j.out"]);
+    to_all.fails_with(&["use --chdir=/data/phi/heart, or submit from your home"]);
 
     cluster.admin("printf 'eye:x:30001:clinician\\near:x:30002:clinician\\n' >>/etc/group");
     cluster.until(
@@ -212,7 +217,7 @@ fn stores_with_sources_can_lie_one_within_the_other() {
         );
         assert_eq!(cluster.writable(&options, dirs), writes);
     }
-    assert_eq!(cluster.admin("ls -A /data/phi"), "");
+    assert_eq!(cluster.admin("ls -A /data/phi"), NOTICE);
 }
 
 #[test]

@@ -145,7 +145,7 @@ fn an_account_sets_the_class_but_grants_no_membership() {
 
 #[test]
 fn a_sensitive_job_gets_whole_nodes_no_mail_and_a_time_limit() {
-    let cluster = Cluster::shared();
+    let cluster = Cluster::with_policy(&sguard_e2e::EXAMPLE_POLICY.replace("\nisolation", "\n# "));
     let shown = |options: &str| {
         let job = cluster.submit(
             "clinician",

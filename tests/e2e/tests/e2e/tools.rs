@@ -96,7 +96,7 @@ fn check_compares_a_draft_with_the_cluster() {
         check("/vault/trial", path)
             .fails_with(&[r#"lies inside store "reference""#, "through a symlink"]);
     }
-    check("sensitive = true", "sensitive = true\nmax_gpus = 0").fails_with(&["allows no GPU"]);
+    check("isolation = \"user\"", "max_gpus = 0").fails_with(&["allows no GPU"]);
     check("/data/public", "/data/phi2").succeeds();
     assert!(
         check("/vault/trial", "/data/gone")

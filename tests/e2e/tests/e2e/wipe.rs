@@ -28,7 +28,7 @@ fn assert_nothing_is_left(cluster: &Cluster) {
 
 #[test]
 fn the_marker_is_in_neither_the_raw_disk_nor_gpu_memory_afterwards() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::with_whole_nodes();
     let job = marker_job(&cluster, "", "true");
     assert_eq!(
         (cluster.finish(job), cluster.job(job, "NodeList")),

@@ -66,7 +66,7 @@ if __name__ == "__main__":
 }
 
 #[test]
-fn pip_installs_with_a_read_only_home_and_earlier_packages_stay_in_view() {
+fn pip_installs_last_and_earlier_packages_stay_in_view() {
     let cluster = Cluster::start();
     cluster.admin(&format!(
         r#"cd /data/public; for name in earlier later; do
@@ -85,24 +85,24 @@ fn pip_installs_with_a_read_only_home_and_earlier_packages_stay_in_view() {
         "{install} later; later; srun --nodes=2 {PYTHON} -c 'import earlier; earlier.main()'"
     );
     assert_eq!(cluster.batch("--nodes=2", &script), "later\nearlier\nearlier");
-    cluster
-        .srun("clinician", PHI, &format!("unset PYTHONUSERBASE; {install} later"))
-        .fails_with(&["Read-only"]);
+    assert_eq!(cluster.srun("clinician", PHI, "later").succeeds(), "later");
+    assert_eq!(cluster.admin("ls ~clinician/.local/bin"), "earlier");
 }
 
 #[test]
-fn cache_variables_are_moved_to_scratch_unless_they_name_a_store() {
+fn cache_variables_are_moved_to_the_lasting_home_unless_they_name_a_store() {
     let cluster = Cluster::start();
-    let own = "XDG_CACHE_HOME=/data/phi/cache TMPDIR=$HOME TRITON_CACHE_DIR=$HOME/triton";
-    let shown = "echo $XDG_CACHE_HOME ${HF_HOME-unset} $TMPDIR ${TRITON_CACHE_DIR/#$SGUARD_SCRATCH*/scratch}";
+    let own =
+        "XDG_CACHE_HOME=/data/phi/cache TMPDIR=/data/public TRITON_CACHE_DIR=/data/public/triton";
+    let shown = "echo $XDG_CACHE_HOME ${HF_HOME-unset} $TMPDIR ${TRITON_CACHE_DIR%/.sguard/*}";
     let kept = cluster.user("clinician", &format!("{own} srun {PHI} bash -c {}", quote(shown)));
-    assert_eq!(kept.succeeds(), "/data/phi/cache unset /tmp scratch");
+    assert_eq!(kept.succeeds(), "/data/phi/cache unset /tmp /home/clinician");
     let in_script = "mkdir -p /data/phi/models; export HF_HOME=/data/phi/models; srun --overlap printenv HF_HOME HF_HUB_CACHE || true";
     assert_eq!(cluster.srun("clinician", PHI, in_script).stdout, "/data/phi/models");
 }
 
 #[test]
-fn jupyter_serves_the_login_host_and_runs_a_kernel_with_a_read_only_home() {
+fn jupyter_serves_the_login_host_and_runs_a_kernel() {
     let cluster = Cluster::with_phi("ingress = [\"10.88.0.2:8888\"]", "");
     let server = format!("{PYTHON} -m jupyter_server --ip=0.0.0.0 --port=8888 --ServerApp.token=t");
     let submit = format!(
@@ -147,11 +147,11 @@ fn jupyter_serves_the_login_host_and_runs_a_kernel_with_a_read_only_home() {
 fn a_container_runs_and_its_binds_widen_nothing() {
     let cluster = Cluster::start();
     cluster.admin("echo MARKER >/vault/trial/record");
-    let inside = "id -u; cat /mnt/phi/record; for dir in /mnt/{phi,public} /home/clinician; do touch $dir/new && echo $dir; done; true";
+    let inside = "id -u; cat /mnt/phi/record; for dir in /mnt/{phi,public,finance}; do touch $dir/new && echo $dir; done; true";
     let bwrap = format!(
         "bwrap --unshare-all --uid 0 --cap-add ALL --bind / / --proc /proc --dev /dev --bind /data /mnt --chdir / bash -c {}",
-        quote(&format!("umount --lazy /mnt/phi; mount -o remount,bind,rw /home; {inside}"))
+        quote(&format!("umount --lazy /mnt/phi; mount -o remount,bind,rw /mnt; {inside}"))
     );
     assert_eq!(cluster.srun("clinician", PHI, &bwrap).succeeds(), "0\nMARKER\n/mnt/phi");
-    assert_eq!(cluster.srun("clinician", "", &bwrap).succeeds(), "0\n/mnt/public\n/home/clinician");
+    assert_eq!(cluster.srun("clinician", "", &bwrap).succeeds(), "0\n/mnt/public\n/mnt/finance");
 }

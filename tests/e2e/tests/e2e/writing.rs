@@ -18,13 +18,17 @@ fn a_confined_job_writes_only_to_its_store_and_what_is_its_own() {
         cluster.admin("ln -s ~clinician /vault/trial/out");
         cluster.on("secure1", "mkdir -m 1777 /run/lock").succeeds();
         let remount =
-            "unshare -Urm sh -c 'mount -o remount,bind,rw /home; touch ~clinician/remounted'";
-        let remounts = cluster.srun("clinician", PHI, remount).status == 0;
-        (cluster.writable("--data-class=phi -w secure1", &dirs), remounts)
+            "unshare -Urm sh -c 'mount -o remount,bind,rw /home; umount --lazy ~clinician; touch ~clinician/remounted
+             mount -o remount,bind,rw /run/sguard/real-home; touch /run/sguard/real-home/remounted'";
+        let _ = cluster.srun("clinician", PHI, remount);
+        let dirs = cluster.writable("--data-class=phi -w secure1", &dirs);
+        (dirs, cluster.admin("ls ~clinician | xargs"))
     };
-    assert_eq!(writable(Cluster::start()), (own.into(), false));
+    // The job's home is a directory in the store, and the real one stays empty.
+    let with_home = format!("{own} /home/clinician /data/phi/out");
+    assert_eq!(writable(Cluster::start()), (with_home, String::new()));
     let everywhere = format!("{own} /home/clinician /data/finance . /data/phi/out /run/lock");
-    assert_eq!(writable(Cluster::unconfined("", "")), (everywhere, true));
+    assert_eq!(writable(Cluster::unconfined("", "")), (everywhere, "probe remounted".into()));
 }
 
 const LEAVE: &str =
@@ -95,26 +99,31 @@ fn output_outside_the_stores_is_refused_at_submission() {
         cluster.user("clinician", &format!("cd; sbatch {PHI} {options} --wrap='echo MARKER'"))
     };
     for options in [
-        "",
-        "-o out",
-        "-o ~/%j.out",
+        "-o ~/../student/out",
         "-o /data/phi/../public/out",
         "-o /data/phi2/out",
         "-o /data/public/out",
         "-o /tmp/out",
+        "-o ../out",
     ] {
         sbatch(options)
             .fails_with(&["output file is not in a store", "use --output=/data/phi/slurm-%j.out"]);
     }
-    sbatch("-o /data/phi/out -e SECRET").fails_with(&["use --error=/data/phi/slurm-%j.err"]);
+    sbatch("-D /data/public").fails_with(&["use --chdir=/data/phi, or submit from your home"]);
+    sbatch("-o /data/phi/out -e /tmp/SECRET").fails_with(&["use --error=/data/phi/slurm-%j.err"]);
     let refusal = cluster.record("submit", "error file");
     assert_eq!(
         (refusal["sguard.rules"][0].as_str(), refusal.to_string().contains("SECRET")),
         (Some("class.phi.confine"), false)
     );
-    for options in
-        ["--output=/data/phi/slurm-%j.out", "-D /data/phi", "-o ../../data/phi/%u", "-o /dev/null"]
-    {
+    for options in [
+        "",
+        "-o ~/%j.out",
+        "--output=/data/phi/slurm-%j.out",
+        "-D /data/phi",
+        "-o ../../data/phi/%u",
+        "-o /dev/null",
+    ] {
         sbatch(&format!("--test-only {options}")).succeeds();
     }
 }
@@ -122,7 +131,7 @@ fn output_outside_the_stores_is_refused_at_submission() {
 #[test]
 fn output_outside_the_stores_is_stopped_on_the_node() {
     let cluster = Cluster::start();
-    cluster.srun("clinician", PHI, "ln -s ~/leak /data/phi/link").succeeds();
+    cluster.srun("clinician", PHI, "ln -s /data/finance/leak /data/phi/link").succeeds();
     let job = cluster
         .submit("clinician", "--hold --data-class=phi -o /data/phi/out --wrap='echo MARKER'");
     for change in ["StdOut=$HOME/leak", "WorkDir=$HOME"] {
@@ -138,14 +147,14 @@ fn output_outside_the_stores_is_stopped_on_the_node() {
         .succeeds();
     assert_eq!(cluster.finish(job), "FAILED");
     assert!(cluster.job(job, "admin_comment").contains("file could not be opened"));
-    cluster.admin("test ! -e ~clinician/leak");
+    cluster.admin("test ! -e /data/finance/leak");
     cluster.assert_nothing_ran_or_drained();
 
     cluster.edit_policy("sed -i 's/^sensitive = true/&\\nconfine = false/' sguard.toml");
     cluster.finish(
         cluster.submit("clinician", "--data-class=phi -o /data/phi/link --wrap='echo MARKER'"),
     );
-    assert_eq!(cluster.admin("cat ~clinician/leak"), "MARKER");
+    assert_eq!(cluster.admin("cat /data/finance/leak"), "MARKER");
 }
 
 #[test]
@@ -163,14 +172,17 @@ fn a_core_dump_stays_inside() {
     }
 
     let real = cluster.admin("cat /proc/sys/kernel/core_pattern");
-    if real.contains(['|', '@', '/']) {
+    if !real.starts_with("core") || real.contains('/') {
         return eprintln!("skipped a real dump: this machine's core_pattern is {real}");
     }
     let crash = "ulimit -c unlimited; for dir in ~ /data/phi /data/public; do (cd $dir; sh -c 'kill -ABRT $$' || true); done";
-    let dumps =
-        || cluster.admin("find /home /data /vault -type f -printf '%h\\n' -delete | sort | xargs");
+    let dumps = || {
+        cluster.admin(
+            "find /home /data /vault -type f -name 'core*' -printf '%h\\n' -delete | sort | xargs",
+        )
+    };
     cluster.srun("clinician", "--data-class=phi -w secure2", crash).succeeds();
-    assert_eq!(dumps(), "/vault/trial");
+    assert_eq!(dumps(), "/vault/trial /vault/trial/sguard-home/clinician");
     cluster.srun("clinician", "-w open2", &crash.replace("/data/phi", "")).succeeds();
     assert_eq!(dumps(), "/data/public /home/clinician");
 }

@@ -1,0 +1,68 @@
+//! The lasting home that a confined job has in place of the real one.
+
+use sguard_e2e::{Cluster, PHI, with_studies};
+
+const LASTING: &str = "/vault/trial/sguard-home/clinician";
+
+#[test]
+fn a_job_from_the_home_directory_runs_and_all_that_it_writes_stays_in_the_store() {
+    let cluster = Cluster::start();
+    cluster.admin("echo MARKER >/vault/trial/record; chmod 755 /vault/trial");
+    let prepare = r#"cd; mkdir -p project/{logs,results} other .ssh .conda env/conda-meta; echo key >.ssh/id
+        echo /envs/a >.conda/environments.txt; head -c 20M /dev/zero >project/large; cd project
+        echo old | tee results/table code >gone; touch logs/{1..2500}
+        printf '%s\n' '#!/bin/bash -e' '#SBATCH -o logs/%j.out' 'cd $SLURM_SUBMIT_DIR; cat code ~/.ssh/id' \
+            'for file in new results/table ~/other/new ~/.conda/environments.txt; do cat /data/phi/record >>$file; done' >train.sh
+        sbatch --data-class=phi train.sh 2>&1"#;
+    assert_eq!(cluster.user("clinician", prepare).succeeds(), "Submitted batch job 1");
+    assert_eq!(cluster.finish(1), "COMPLETED");
+    assert_eq!(cluster.user("clinician", "sguard logs 1").succeeds(), "old\nkey");
+    assert_eq!(cluster.on("controller", "grep -rl MARKER /home").status, 1);
+    let in_store = cluster.admin(&format!("cd {LASTING}; grep -rl 'MARKER\\|key' --exclude-dir=logs . | sort | xargs; stat -c %F project/large env"));
+    // The key was not copied, and neither were a large file and an environment.
+    let written = "./.conda/environments.txt ./other/new ./project/new ./project/results/table";
+    assert_eq!(in_store, format!("{written}\nsymbolic link\nsymbolic link"));
+
+    // The next job sees the changes of both sides.
+    let edit = "cd ~/project; echo newer | tee code results/table added; rm gone; rm -r logs; mkdir ~/late";
+    cluster.user("clinician", edit).succeeds();
+    let look =
+        "cd ~/project; cat code added results/table new; ls . logs | xargs; touch ~/late/new";
+    assert_eq!(
+        cluster.srun("clinician", &format!("{PHI} -w secure2"), look).succeeds(),
+        "newer\nnewer\nold\nMARKER\nMARKER\n.: added code large logs new results train.sh logs: 1.out"
+    );
+}
+
+#[test]
+fn no_link_or_directory_that_a_user_has_planted_takes_the_home_elsewhere() {
+    let cluster = Cluster::with_policy(&with_studies(""));
+    cluster.open_studies();
+    cluster.user("clinician", "mkdir ~/code; echo a >~/code/a").succeeds();
+    // The prolog's own process is outside the view, and /proc/self leads there.
+    let plant = "rm -r ~/code ~/.sguard; ln -s /proc/self/root/data/finance ~/code; ln -s /proc/self/root/data/finance ~/.sguard
+        mkdir /data/phi/mine; mv /data/phi/sguard-home /data/phi/moved; mkdir -pm 777 /data/phi/sguard-home/student";
+    cluster.srun("clinician", PHI, plant).succeeds();
+    let shown = cluster.srun("student", PHI, "sguard status; ! touch ~/new").succeeds();
+    assert!(
+        shown.contains("your home directory, as") && shown.contains("it is not yours"),
+        "{shown}"
+    );
+    cluster.admin("cd /vault/trial; rm -r sguard-home; mv moved sguard-home");
+    let shown = cluster.srun("clinician", PHI, "sguard status").succeeds();
+    assert!(shown.contains("your home is not up to date"), "{shown}");
+    cluster.admin(&format!("rm {LASTING}/.sguard"));
+    cluster.srun("clinician", PHI, "true").succeeds();
+    assert_eq!(cluster.admin("ls -A /data/finance"), "");
+
+    // Each study has a home of its own, and no other user enters it.
+    for study in ["heart", "lung"] {
+        cluster
+            .srun("clinician", &format!("{PHI} -A {study}"), &format!("echo {study} >>~/notes"))
+            .succeeds();
+    }
+    assert_eq!(cluster.admin("cat /vault/*/sguard-home/clinician/notes"), "heart\nlung");
+    cluster
+        .srun("student", &format!("{PHI} -A heart"), "cat /data/heart/sguard-home/clinician/notes")
+        .fails_with(&["Permission denied"]);
+}

@@ -1,0 +1,163 @@
+//! `sguard shell`, `sguard logs`, and what else goes through a session on a shell node.
+
+use sguard_e2e::{Cluster, PHI, quote, with_studies};
+
+fn shell(cluster: &Cluster, user: &str, options: &str, script: &str) -> sguard_e2e::Outcome {
+    cluster.user(user, &format!("cd; sguard shell {options} -- bash -ec {}", quote(script)))
+}
+
+#[test]
+fn a_user_sees_edits_submits_and_exports_while_the_secure_nodes_are_full() {
+    let cluster = Cluster::with_shell_node(&[], "");
+    let script = "echo first; until test -e /data/phi/go; do sleep 0.1; done; echo last >&2";
+    let array = cluster
+        .user(
+            "clinician",
+            &format!(
+                "cd; sbatch --parsable {PHI} --array=1-2 --wrap='echo task $SLURM_ARRAY_TASK_ID'"
+            ),
+        )
+        .succeeds();
+    let job = cluster.submit(
+        "clinician",
+        &format!("{PHI} -N2 --exclusive -D /data/phi -e %j.err --wrap={}", quote(script)),
+    );
+    cluster.until(&format!("grep first /vault/trial/slurm-{job}.out"));
+    let user = |script: &str| cluster.user("clinician", script);
+
+    assert_eq!(user(&format!("sguard logs {array}_2")).succeeds(), "task 2");
+    assert_eq!(user(&format!("sguard logs {array}")).succeeds().matches("task ").count(), 2);
+    user(&format!("sguard logs {job} >~/copy")).fails_with(&["only on a terminal"]);
+    cluster
+        .user("student", &format!("sguard logs {job} --data-class=phi"))
+        .fails_with(&["only for members"]);
+    let typed = user("cd; echo 'hostname; exit' | script -qec 'sguard shell' /dev/null").succeeds();
+    assert!(typed.contains("[phi] ") && typed.contains("shell1"), "{typed}");
+
+    // The options in a stored script count, and the job has the store's class.
+    let edit = r"printf '#!/bin/sh\n#SBATCH --hold -J stored\n' >/data/phi/train.sh; echo 4.2 >mean; ! touch /data/finance/leak";
+    shell(&cluster, "clinician", "", edit).succeeds();
+    let stored: u32 = user("cd; sbatch --parsable /data/phi/train.sh").succeeds().parse().unwrap();
+    let fields =
+        ["Name", "Partition", "WorkDir", "admin_comment"].map(|it| cluster.job(stored, it));
+    assert_eq!(fields, ["stored", "secure", "/home/clinician", "data-class=phi"]);
+    user("sbatch /data/phi/typo.sh").fails_with(&["Unable to open file /data/phi/typo.sh"]);
+
+    user("cd; mkdir paper; sguard data export mean --to paper --reason table; sguard data export /data/phi/train.sh --reason code").succeeds();
+    shell(
+        &cluster,
+        "clinician",
+        "",
+        "mkdir inside; sguard data export mean --to inside --reason x",
+    )
+    .fails_with(&["has to exist outside jobs"]);
+    let listed = user("sguard data export list").succeeds();
+    assert_eq!(listed.matches("from store \"trial\" is waiting").count(), 2, "{listed}");
+    for id in listed.lines().map(|line| &line[..12]) {
+        cluster.sudo("steward", &format!("data export approve {id}")).succeeds();
+    }
+    assert_eq!(cluster.admin("find ~clinician/paper -name mean -exec cat {} +"), "4.2");
+
+    std::thread::scope(|scope| {
+        let followed = scope.spawn(|| user(&format!("sguard logs -f {job}")).succeeds());
+        cluster.until(
+            "squeue -h --name=sguard-logs --states=running | grep . && touch /vault/trial/go",
+        );
+        let followed = followed.join().unwrap();
+        assert!(
+            followed.contains("\nfirst\n") && followed.ends_with(".err <==\nlast"),
+            "{followed}"
+        );
+    });
+    let record = cluster.record("submit", "on partition \"sguard-shell\"");
+    assert_eq!([&record["user.name"], &record["sguard.class"]], ["clinician", "phi"]);
+    assert_eq!(cluster.record("console", "in all left the job")["sguard.class"], "phi");
+
+    // Slurm forgets a job after some minutes, and the note in the lasting home stays.
+    cluster.admin("cd /vault/trial/sguard-home/clinician/.sguard/jobs; cp -P 1.out 9999.out");
+    assert_eq!(user("sguard logs 9999").succeeds(), "task 2");
+    user("sguard logs 9998").fails_with(&["cannot find job 9998"]);
+    cluster.edit_policy("sed -i '/^sensitive/a console = \"none\"' sguard.toml");
+    shell(&cluster, "clinician", "", "true").fails_with(&["runs batch jobs only"]);
+}
+
+#[test]
+fn sessions_share_their_node_and_reach_only_their_peers() {
+    let cluster = Cluster::with_shell_node(&[], &with_studies(""));
+    cluster.open_studies();
+    let serve = "socat TCP-LISTEN:7000,fork,reuseaddr SYSTEM:'echo MARKER' & socat ABSTRACT-LISTEN:own,fork SYSTEM:'echo MARKER' &
+        socat -u UDP-RECV:7000 OPEN:$HOME/heard,creat & touch ~/up; exec -a MRN-4711 sleep 600";
+    let start = format!("sguard shell --study=heart -- bash -c {} &>/dev/null &", quote(serve));
+    cluster.user("clinician", &start).succeeds();
+    cluster.until("test -e /vault/heart/sguard-home/clinician/up");
+    let find = "for to in TCP:localhost:7000 TCP:shell1:7000 ABSTRACT:own; do socat -u $to - 2>/dev/null || echo no; done | xargs
+        (echo sent >/dev/udp/localhost/7000) 2>/dev/null || echo no; pgrep -cf ^MRN || true";
+    for (user, study) in [("student", "heart"), ("clinician", "lung")] {
+        let found = shell(&cluster, user, &format!("--study={study}"), find).succeeds();
+        assert_eq!(found, "no no no\nno\n0", "{user}");
+    }
+    if cluster.on("shell1", "ss -Hltn | grep :7000").status != 0 {
+        return eprintln!("skipped the servers: without Landlock's scopes, no session can listen");
+    }
+    // Outside any session, only the firewall's part holds.
+    let outside = cluster.on("shell1", &format!("runuser -u student -- bash -c {}", quote(find)));
+    assert_eq!(outside.succeeds(), "no no MARKER\n1");
+    let peer = "socat -u TCP:shell1:7000 -";
+    assert_eq!(shell(&cluster, "clinician", "--study=heart", peer).succeeds(), "MARKER");
+    assert_eq!(cluster.srun("clinician", &format!("{PHI} -A heart"), peer).succeeds(), "MARKER");
+    cluster.srun("student", &format!("{PHI} -A heart"), peer).fails_with(&["refused"]);
+}
+
+#[test]
+fn a_job_from_a_session_has_that_sessions_class_and_study() {
+    let other = "[class.cui]\nsensitive = true\npartitions = [\"secure\"]\n";
+    let cluster = Cluster::with_shell_node(&[], &(with_studies("") + other));
+    cluster.open_studies();
+    cluster
+        .user("clinician", "sguard shell -- true")
+        .fails_with(&["one of your classes: cui, phi"]);
+    // Its session of the other class starts later, and so is the node's last.
+    let script = "until test -e /data/heart/go; do sleep 0.1; done
+        env -i SLURM_CONF=$SLURM_CONF sbatch --parsable --hold --export=NONE -A heart -p open --wrap=true -o /dev/null
+        srun --quiet printenv SGUARD_CLASS SLURMD_NODENAME; ! sbatch --data-class=public --wrap=true";
+    let shown = std::thread::scope(|scope| {
+        let first = scope.spawn(|| shell(&cluster, "clinician", "--study=heart", script));
+        cluster.until("squeue -h --states=running | grep .");
+        cluster.allocate("clinician", "--data-class=cui -p sguard-shell");
+        cluster.admin("touch /vault/heart/go");
+        first.join().unwrap()
+    });
+    assert!(shown.stderr.contains("cannot have class \"public\""), "{shown:#?}");
+    let shown = shown.succeeds();
+    let (child, step) = shown.split_once('\n').unwrap();
+    assert_eq!(step, "phi\nsecure1");
+    let fields = ["Partition", "admin_comment"].map(|it| cluster.job(child.parse().unwrap(), it));
+    assert_eq!(fields, ["secure", "sguard-study=heart data-class=phi"]);
+    cluster
+        .user("clinician", &format!("scontrol update JobId={child} Partition=sguard-shell"))
+        .fails_with(&["denied"]);
+
+    // Only confined jobs with a firewall get onto the shell node.
+    assert_eq!(cluster.srun("analyst", "-p sguard-shell", "hostname").succeeds(), "open1");
+    cluster
+        .srun("clinician", &format!("{PHI} -p secure,sguard-shell"), "true")
+        .fails_with(&["may not run on partition \"sguard-shell\""]);
+}
+
+#[test]
+fn a_job_that_forgot_its_class_is_told_so() {
+    let cluster = Cluster::start();
+    let advice = "submit it with --data-class=phi";
+    assert!(cluster.user("clinician", "cat /data/phi/*").succeeds().contains(advice));
+    let submitted =
+        cluster.user("clinician", "cd; sbatch --wrap='for scan in /data/phi/*.dcm; do :; done'");
+    assert!(submitted.stderr.contains(advice), "{submitted:#?}");
+    assert_eq!(cluster.finish(1), "COMPLETED");
+    assert!(cluster.user("clinician", "sguard logs 1").succeeds().contains(advice));
+    // Neither a job that names no such store, nor a user who could not use it, hears anything.
+    for (user, dir) in [("clinician", "/data/phi2"), ("student", "/data/phi")] {
+        assert_eq!(cluster.user(user, &format!("sbatch --hold --wrap='ls {dir}'")).stderr, "");
+    }
+    // Without a shell node, a session takes a CPU of the class's own nodes.
+    assert_eq!(shell(&cluster, "clinician", "", "hostname").succeeds(), "secure1");
+}
