@@ -21,10 +21,11 @@ SLURM_FACING := submit:: changes:: ways_in:: node:: script_steps an_ssh_session 
     the_marker_is each_node_and a_run_that_a_requeue a_mig_instance a_job_with_a_shard finishes_an_epilog \
     whatever_runs_on_a_grant jobs_wait_with_a_reason names_are_judged signed_files \
     sbcast:: srun_shows_output hidden_jobs:: a_restart_requeues a_job_that_meets_a_fault jobs_come_and_go \
-    starts_just_before each_task_of_an_array_keeps
+    starts_just_before each_task_of_an_array_keeps only_one_users_jobs a_user_sees_edits
 OTHER_SLURM := $(filter-out 22.05,$(SLURM))
 # Outside /home, as the sandbox has its own.
 COSIGN := /opt/sguard-cosign
+SUBMITIT := /opt/sguard-submitit
 UNLESS_COSIGN = $$(test -x $(COSIGN)/bin/cosign || echo --skip images::signed)
 
 # The Slurm to build against: the one on the search path, unless this names another.
@@ -72,6 +73,7 @@ test-setup: headers
 test-tools:
 	tests/setup.sh sandbox test releases
 	tests/cosign.sh $(COSIGN)
+	tests/python-tools.sh $(SUBMITIT) submitit==1.5.4
 	tests/nextest.sh $(NEXTEST_DIR)
 	$(if $(OTHER_SLURM),tests/slurm-release.sh $(SLURM) $(TARGET_DIR))
 
@@ -101,7 +103,9 @@ SCIENCE ?= /opt/sguard-science
 test-science: test-setup
 	tests/setup.sh vm
 	test -d $(SCIENCE) || $(SUDO) micromamba create --yes --prefix $(SCIENCE) --channel conda-forge \
-	    python=3.12 apptainer conda huggingface_hub pytorch-cpu
+	    python=3.12 apptainer conda huggingface_hub pip pytorch-cpu
+	tests/python-tools.sh $(SCIENCE) dask-jobqueue jupyterlab parsl ray selenium snakemake \
+	    snakemake-executor-plugin-slurm tensorboard
 	SGUARD_TEST_SCIENCE=$(SCIENCE) $(TEST) --test science -- --ignored
 
 test-vm: sandbox

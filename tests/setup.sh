@@ -10,7 +10,7 @@ declare -A sets=(
         swtpm tpm2-tools socat
         slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
     [test]="slurmrestd slapd nslcd libnss-ldapd bubblewrap crun busybox-static docker-registry openssh-server openssh-client xauth libpam-slurm-adopt
-        openmpi-bin libpmix-dev python3-mpi4py python3-pip jupyter-server python3-ipykernel
+        openmpi-bin libpmix-dev python3-mpi4py python3-pip python3-venv jupyter-server python3-ipykernel
         prometheus prometheus-alertmanager curl strace time rpm clustershell man-db systemd"
     [soak]="valgrind"
     [releases]="debootstrap"

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use sguard_policy_file::Loaded;
 use sguard_session::{Chooser, Wish};
 use sguard_slurm::sbatch;
-use sguard_types::TimeLimit;
+use sguard_types::{Size, TimeLimit};
 
 use crate::Output;
 
@@ -39,14 +39,17 @@ pub struct Arguments {
     /// The time limit, such as 8:00:00 [default: as for a job of the class]
     #[arg(short, long)]
     time: Option<TimeLimit>,
+    /// The memory, such as 4G [default: the shell partition's]
+    #[arg(long, value_name = "SIZE")]
+    mem: Option<Size>,
     /// A command to run in place of bash
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
-pub fn run(Arguments { place, time, command }: Arguments) -> Result<bool> {
+pub fn run(Arguments { place, time, mem, command }: Arguments) -> Result<bool> {
     let policy = Loaded::live(None)?.policy;
-    Err(Chooser::new(&policy)?.session(place.into())?.exec_shell(time, &command))
+    Err(Chooser::new(&policy)?.session(place.into())?.exec_shell(time, mem, &command))
 }
 
 /// Stands in for an sbatch that has not found its script, which may be in a closed store.

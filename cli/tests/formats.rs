@@ -54,6 +54,7 @@ fn sguard(arguments: &str) -> String {
 fn the_state_of_jobs() {
     opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record.json"));
     opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record-4.json"));
+    opens_whole::<sguard_state::job_record::JobRecord>(&sample("job-record-5.json"));
     opens_whole::<sguard_state::status::Status>(&sample("status.json"));
     opens_whole::<sguard_firewall::Allowed>(&sample("firewall.json"));
     opens_whole_as::<sguard_state::gpu_use::UsesByRun>(format::GPU_USE, "gpu-use.json");

@@ -197,13 +197,16 @@ impl Marker {
     /// Where jobs share a mark, it describes the one that started last.
     fn wanted(&self) -> BTreeMap<Mark, SensitiveJob> {
         let mut entries = Vec::from_iter(self.running.values().map(|it| &it.entry));
-        entries.sort_by_key(|entry| entry.started_at);
+        // The last one gives the mark. Of a user's sessions, a newer one may yet be refused.
+        entries.sort_by_key(|entry| match entry.partition == SHELL_PARTITION {
+            true => Err(std::cmp::Reverse(entry.started_at)),
+            false => Ok(entry.started_at),
+        });
         let mut wanted = BTreeMap::new();
         for entry in entries {
             let Some(class) = entry.class() else { continue };
             let (study, account) = (entry.admin_comment.get(comment::STUDY), entry.account.clone());
-            let is_session = entry.partition == SHELL_PARTITION;
-            let job = SensitiveJob { class, id: Some(entry.id), is_session, study, account };
+            let job = SensitiveJob { class, id: Some(entry.id), study, account };
             wanted.extend(marks_of(entry).map(|mark| (mark, job.clone())));
         }
         wanted

@@ -24,13 +24,7 @@ type Found = Result<Option<Sender>, &'static str>;
 
 impl Sender {
     pub fn of_submission(facts: &Facts, job: &JobDesc) -> Found {
-        let named = |is_session| if is_session { job.calling_session() } else { job.calling_job() };
-        match Self::find(facts, job.owner(), job.submit_host().as_deref(), named)? {
-            Some(Self { place: SentFrom::Job, is_parent: false, .. }) => {
-                Err("it comes from a shell node, and does not say from which session")
-            }
-            sender => Ok(sender),
-        }
+        Self::find(facts, job.owner(), job.submit_host().as_deref(), || job.calling_job())
     }
 
     pub fn of_change(facts: &Facts, change: &JobDesc, by_uid: u32) -> Found {
@@ -38,7 +32,7 @@ impl Sender {
         if job_submit::is_root_or_slurm_user(by_uid) {
             return Ok(None);
         }
-        let mut sender = Self::find(facts, by_uid, change.submit_host().as_deref(), |_| None)?;
+        let mut sender = Self::find(facts, by_uid, change.submit_host().as_deref(), || None)?;
         if !job_submit::knows_host_of_change() {
             let claims = sender.iter_mut().filter(|it| it.place == SentFrom::Elsewhere);
             claims.for_each(|it| it.place = SentFrom::Unknown);
@@ -52,12 +46,12 @@ impl Sender {
     }
 
     /// `named_job` comes from the client, and can be forged. So it can only add a class, or choose
-    /// among the user's own jobs. It is told whether the host is a shell node.
+    /// among the user's own jobs.
     fn find(
         facts: &Facts,
         uid: u32,
         host: Option<&str>,
-        named_job: impl Fn(bool) -> Option<JobId>,
+        named_job: impl Fn() -> Option<JobId>,
     ) -> Found {
         if !facts.derived.has_inherited_class {
             return Ok(None);
@@ -67,8 +61,7 @@ impl Sender {
         let find = || -> io::Result<_> {
             // For a user without a sensitive job, this is the only file that is looked up.
             let Some(any) = Mark::of_user(uid).read()?.or_else(sole_class) else { return Ok(None) };
-            let named = named_job(node.is_some_and(|it| it.is_shell_node));
-            let named = named.map_or(Ok(None), |job| Mark::of_job(uid, job).read())?;
+            let named = named_job().map_or(Ok(None), |job| Mark::of_job(uid, job).read())?;
             let Some(node) = node else {
                 // The shell of salloc runs on a login host, where only the environment can tell.
                 let place =
@@ -77,15 +70,10 @@ impl Sender {
                 return Ok(Some(Self { place, is_parent, job: named.unwrap_or(any) }));
             };
             Ok(Some(match Mark::on_node(uid, &node.node).read()?.or_else(sole_class) {
-                // The user can have sessions of several classes and studies there.
-                Some(there) if node.is_shell_node => {
-                    let named = named.filter(|it| it.is_session);
-                    let is_parent = named.is_some();
-                    Self { place: SentFrom::Job, is_parent, job: named.unwrap_or(there) }
-                }
                 Some(there) => {
                     let class = facts.policy().classes.get(&there.class);
-                    let is_alone = class.is_some_and(|it| it.protections.excludes_others());
+                    let is_alone = node.is_shell_node
+                        || class.is_some_and(|it| it.protections.excludes_others());
                     let named = named.filter(|it| !is_alone && it.class == there.class);
                     Self { place: SentFrom::Job, is_parent: true, job: named.unwrap_or(there) }
                 }

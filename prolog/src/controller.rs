@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use sguard_audit::event::{GrantEvent, GrantStep};
 use sguard_audit::{Event, Outcome, Record, Spool};
 use sguard_policy::{Admission, Policy, Reason};
+use sguard_policy_file::sessions::NewSession;
 use sguard_policy_file::snapshot::PLUGIN_SPOOL;
 use sguard_slurm::{QueueEntry, ScriptEnv, comment, patiently, release};
 use sguard_slurm_config::SlurmConf;
@@ -17,7 +18,8 @@ use sguard_types::text::printable;
 use sguard_types::{ClassName, Permit, TimeLimit};
 
 use crate::decision::{self, needs_attestation, stamp_of};
-use crate::not_started::{NO_LOG, NotStarted, because, entry_of, notify_client};
+use crate::not_started::{NO_LOG, NotStarted, because, entry_of, notify_client, unanswered};
+use crate::steps::groups_among;
 
 const HOST: &str = "the controller";
 const NO_UPDATE: &str = "the job cannot be updated";
@@ -78,6 +80,9 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), NotStarted> {
     let has_no_mail = stamp_of(job).is_some_and(|stamp| stamp.is_final && !stamp.protections.mail)
         && SlurmConf::here().is_ok_and(|conf| conf.has_sguard_last());
     let (admission, entry) = decision::on_controller(job, policy)?;
+    if let Some(class) = admission.name().filter(|_| job.is_in_shell_partition()) {
+        check_session(job, policy, class)?;
+    }
     if let Some(entry) = entry.as_ref().filter(|_| !admission.permits.is_empty()) {
         bind_to_permits(job, policy, &admission, entry)?;
     }
@@ -88,6 +93,21 @@ fn check(job: &ScriptEnv, policy: &Policy) -> Result<(), NotStarted> {
         Some(class) if !class.is_plain() || !admission.permits.is_empty() => Err(reason),
         _ => Ok(()),
     })
+}
+
+/// Comes before the job's marks, by which the user's other sessions would pass for this one.
+fn check_session(job: &ScriptEnv, policy: &Policy, class: &ClassName) -> Result<(), NotStarted> {
+    let groups = groups_among(job.uid, policy.store_groups(class))
+        .map_err(because("its owner's groups are unknown"))?;
+    let (account, study) =
+        (job.account.as_deref(), stamp_of(job).and_then(|it| it.study.as_deref()));
+    let session =
+        NewSession { job: Some(job.job), uid: job.uid, groups: &groups, class, account, study };
+    let Some(other) = patiently(|| session.conflict(policy)).map_err(unanswered)? else {
+        return Ok(());
+    };
+    let problem = format!("your session {} has another class or other studies", other.id);
+    Err(NotStarted::Job { problem, remedy: "end that session, or leave the partition out" })
 }
 
 /// Shortens the job's time limit to the end of its permits, and records that it uses them.
@@ -119,8 +139,7 @@ fn mark(job: &ScriptEnv, policy: &Policy, admission: &Admission) -> std::io::Res
     let is_sensitive = admission.enforced().is_some_and(|class| class.sensitive);
     if let Some(class) = admission.name().filter(|_| is_sensitive) {
         let (study, account) = (stamp_of(job).and_then(|it| it.study.clone()), job.account.clone());
-        let (class, is_session) = (class.clone(), job.is_in_shell_partition());
-        let marked = SensitiveJob { class, id: Some(job.job), is_session, study, account };
+        let marked = SensitiveJob { class: class.clone(), id: Some(job.job), study, account };
         return Mark::all(job.uid, job.job, &job.nodes).try_for_each(|it| it.set(&marked, None));
     }
     // If an ordinary job starts on a node, a sensitive job that had the node to itself has left it.

@@ -7,16 +7,12 @@ use std::process::Command;
 
 use sguard_slurm::{client_facts, sbatch};
 use sguard_slurm_plugin::spank::Client;
-use sguard_state::status;
 
 /// slurmctld does without these facts where it must, as for scrontab.
 pub fn tell_controller(client: &mut Client) {
     let home = env::var_os("HOME").and_then(|home| Path::new(&home).canonicalize().ok());
     if let Some(home) = home.as_deref().and_then(Path::to_str) {
         let _ = client.tell_controller(client_facts::HOME, home);
-    }
-    if let Some(session) = status::own().ok().flatten().filter(|job| job.is_session) {
-        let _ = client.tell_controller(client_facts::SESSION, &session.job.to_string());
     }
 }
 

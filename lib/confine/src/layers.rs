@@ -70,6 +70,9 @@ impl ConfinedJob<'_> {
         if self.record.is_session {
             // A command line can name a patient, and other users' sessions are on this node.
             layers.insert("/proc".into(), Layer::Fresh("proc", "hidepid=invisible".into()));
+            // A user could open their terminal to others.
+            layers
+                .insert("/dev/pts".into(), Layer::Fresh("devpts", "mode=600,ptmxmode=666".into()));
         }
 
         // Launches fail unless slurmstepd, which enters the view too, can write there.

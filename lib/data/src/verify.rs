@@ -8,6 +8,7 @@ use serde::Serialize;
 use sguard_access::caller::Caller;
 use sguard_audit::Event;
 use sguard_audit::event::{Verify, VerifyTotals};
+use sguard_state::paths::HOMES;
 use sguard_types::text::{counted, quoted};
 
 use crate::checksum::HashingReader;
@@ -97,6 +98,7 @@ pub fn compare(
     for (path, stat) in everything.take_while(|_| expected.is_whole_store) {
         match stat {
             _ if path.starts_with(REQUEST_DIR) || expected.files.contains_key(&path) => {}
+            _ if path.starts_with(HOMES) => {}
             Ok(stat) if stat.kind.is_dir() => {}
             Ok(_) => found(&path, Some(Fault::Unlisted))?,
             Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {}

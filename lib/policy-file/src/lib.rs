@@ -5,6 +5,7 @@
 
 pub mod live;
 pub mod queued_job;
+pub mod sessions;
 pub mod site_command;
 pub mod snapshot;
 

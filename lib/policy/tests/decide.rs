@@ -187,7 +187,8 @@ fn a_node_that_the_class_names_is_meant() {
 #[test]
 fn rules_that_defeat_each_other_are_found() {
     let found = |from: &str, to: &str| {
-        let found = policy(&EXAMPLE.replacen(from, to, 1)).contradictions(None);
+        let found = policy(&EXAMPLE.replace("\nisolation", "\n#").replacen(from, to, 1))
+            .contradictions(None);
         Vec::from_iter(found.into_iter().map(|it| format!("{}: {}", it.rule, it.problem)))
             .join("\n")
     };

@@ -25,7 +25,10 @@ fn problem_after(from: &str, to: &str) -> String {
 fn the_example_means_what_it_says() {
     let policy = parse(EXAMPLE).unwrap();
     let phi = &policy.classes["phi"];
-    assert_eq!(phi.protections, Protections::SENSITIVE);
+    assert_eq!(
+        phi.protections,
+        Protections { isolation: Isolation::User, ..Protections::SENSITIVE }
+    );
     assert_eq!(phi.max_time, Some(TimeLimit::Minutes(2880)));
     assert_eq!(phi.groups, Some(vec!["clinical".into()]));
     assert_eq!(policy.classes["public"].protections, Protections::ORDINARY);
@@ -35,7 +38,7 @@ fn the_example_means_what_it_says() {
 #[test]
 fn each_protection_can_be_set_alone() {
     let text = EXAMPLE
-        .replace("sensitive = true", "sensitive = true\nscratch = \"plain\"")
+        .replace("isolation = \"user\"", "scratch = \"plain\"")
         .replace("[class.public]", "[class.public]\nisolation = \"node\"");
     let policy = parse(&text).unwrap();
     assert_eq!(
@@ -78,7 +81,7 @@ fn a_typo_gives_file_line_and_the_nearest_key() {
     );
     assert_eq!(
         problem_after("[store.trial]", "[stroe.trial]"),
-        "site.toml:20: unknown key \"stroe\" at the top of the file; \
+        "site.toml:21: unknown key \"stroe\" at the top of the file; \
          the nearest known key is \"store\""
     );
 }
@@ -209,7 +212,7 @@ fn a_repeated_class_does_not_hide_the_other_problems() {
     assert!(
         found
             .iter()
-            .any(|line| line.starts_with("site.toml:28: duplicate key, in `[class.public]`")),
+            .any(|line| line.starts_with("site.toml:29: duplicate key, in `[class.public]`")),
         "{found:#?}"
     );
 }

@@ -73,7 +73,7 @@ fn output_is_judged_by_whole_parts_of_its_path() {
         assert_eq!(verdict(&[], output), Ok(None), "{output}");
     }
     for output in
-        ["x", "/data/phi%j/x", "/data/phi/../x", "/data/PHI/x", "/data/a/x", "/data/public/x"]
+        ["/home/x", "/data/phi%j/x", "/data/phi/../x", "/data/PHI/x", "/data/a/x", "/data/public/x"]
     {
         assert_eq!(
             verdict(&[], output),

@@ -40,7 +40,7 @@ impl<'p> Chooser<'p> {
         Ok(Self { policy, user, job: status::own()? })
     }
 
-    pub fn session(&self, wish: Wish) -> Result<Session> {
+    pub fn session(&self, wish: Wish) -> Result<Session<'p>> {
         let named = wish.study.as_deref().map(|name| self.store_named(name)).transpose()?;
         let here = env::current_dir().unwrap_or_default();
         let around = self.policy.store_at(&here).map(|(_, store)| store);
@@ -60,12 +60,17 @@ impl<'p> Chooser<'p> {
             None => self.policy.stores.values().find(is_common).map_or(here, |it| it.path.clone()),
         };
         let account = wish.account.or_else(|| self.account_for(class, store));
-        Ok(Session { class: name.clone(), account, dir })
+        Ok(self.placed(name, account, dir))
+    }
+
+    fn placed(&self, class: &ClassName, account: Option<String>, dir: PathBuf) -> Session<'p> {
+        let (policy, groups) = (self.policy, self.user.groups.clone());
+        Session { policy, groups, class: class.clone(), account, dir }
     }
 
     /// The session in which to use `file`. `None` if this process can use the file itself, or no
     /// session could.
-    pub fn session_for(&self, file: &Path, wish: Wish) -> Result<Option<Session>> {
+    pub fn session_for(&self, file: &Path, wish: Wish) -> Result<Option<Session<'p>>> {
         let study = match self.policy.store_at(&normalised(file)?) {
             Some((name, store)) if self.is_out_of_sight(store) => Some(name.to_owned()),
             _ => return Ok(None),
@@ -83,7 +88,7 @@ impl<'p> Chooser<'p> {
     }
 
     /// Enough sessions to see each closed store that the user may use.
-    pub fn sessions_for_all_stores(&self) -> Vec<Session> {
+    pub fn sessions_for_all_stores(&self) -> Vec<Session<'p>> {
         let mut sessions = Vec::<Session>::new();
         let may_use = |store: &&Store| {
             let groups = store.members.groups.as_ref();
@@ -98,7 +103,7 @@ impl<'p> Chooser<'p> {
                 && !sessions.iter().any(is_known)
             {
                 // Outside any study, a session sees all of the user's.
-                sessions.push(Session { class: store.class.clone(), account, dir: "/".into() });
+                sessions.push(self.placed(&store.class, account, "/".into()));
             }
         }
         sessions

@@ -16,7 +16,7 @@ use crate::choose::needs_session;
 use crate::{Chooser, Session, Wish};
 
 /// The session in which to read the job's output. `None` if it needs none.
-pub fn session_for(policy: &Policy, name: &str, wish: Wish) -> Result<Option<Session>> {
+pub fn session_for<'p>(policy: &'p Policy, name: &str, wish: Wish) -> Result<Option<Session<'p>>> {
     let chooser = Chooser::new(policy)?;
     if chooser.is_confined() {
         return Ok(None);

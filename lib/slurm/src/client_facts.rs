@@ -3,5 +3,3 @@
 
 /// The user's home directory, without symlinks.
 pub const HOME: &str = "SGUARD_HOME";
-/// The id of the session in which the command runs.
-pub const SESSION: &str = "SGUARD_SESSION";

@@ -61,9 +61,10 @@ pub(crate) fn add_nodes(
 pub fn has_working_node(partition: &str) -> bool {
     let options = ["--responding", &format!("--partition={partition}")];
     let states = command::table("bin/sinfo", ["StateLong"], &options).unwrap_or_default();
-    states
-        .iter()
-        .any(|[state]| ["idle", "mixed", "allocated", "completing"].contains(&state.as_str()))
+    // `+` marks a node on which one job ends while others run, and `-` one with a planned job.
+    let works =
+        |state: &str| ["idle", "mixed", "allocated", "completing", "planned"].contains(&state);
+    states.iter().any(|[state]| works(state.trim_end_matches(['+', '-'])))
 }
 
 /// The settings that slurmctld is running with, which can differ from slurm.conf on disk.

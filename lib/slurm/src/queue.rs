@@ -88,6 +88,13 @@ impl QueueEntry {
         Self::list(&[&running_or(PLACED)])
     }
 
+    /// The user's jobs that hold a shell node.
+    pub fn sessions_of(uid: u32) -> Result<Vec<Self>, Error> {
+        let mut jobs = Self::list(&[&running_or(PLACED), &format!("--user={uid}")])?;
+        jobs.retain(|job| job.partition == sguard_types::SHELL_PARTITION);
+        Ok(jobs)
+    }
+
     /// `None` if the job holds no nodes.
     pub fn if_placed(job: JobId) -> Result<Option<Self>, Error> {
         match Self::list(&[&running_or(PLACED), &format!("--jobs={job}")]) {

@@ -271,7 +271,7 @@ pub struct View {
     pub is_confined: bool,
     /// The job has a user namespace, so that no outside process reaches its files through `/proc`.
     pub is_sealed: bool,
-    /// The job is kept from the abstract sockets of other users' sessions on its node.
+    /// The job is kept from the pipes and sockets of other users' sessions on its node.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_session: bool,
 }

@@ -15,15 +15,12 @@ use crate::files::{self, Replace};
 use crate::paths::RUNNING_JOBS;
 
 const PROLOG: &str = "prolog";
-const SESSION: &str = " session";
 
 /// What a mark holds, one field a line. If several jobs share a mark, it describes any one of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SensitiveJob {
     pub class: ClassName,
     pub id: Option<JobId>,
-    /// The job runs on a shell node. This shares the line of the id.
-    pub is_session: bool,
     pub study: Option<String>,
     /// Last, as it can hold line breaks.
     pub account: Option<String>,
@@ -31,21 +28,19 @@ pub struct SensitiveJob {
 
 impl SensitiveJob {
     pub fn of_class(class: ClassName) -> Self {
-        Self { class, id: None, is_session: false, study: None, account: None }
+        Self { class, id: None, study: None, account: None }
     }
 
     fn parse(text: &str) -> io::Result<Self> {
         let mut lines = text.splitn(4, '\n');
         let class = ClassName::new(lines.next().unwrap_or_default()).map_err(io::Error::other)?;
         let mut field = || lines.next().filter(|line| !line.is_empty()).map(String::from);
-        let line = field().unwrap_or_default();
-        let (id, is_session) =
-            (line.trim_end_matches(SESSION).parse().ok(), line.ends_with(SESSION));
-        Ok(Self { class, id, is_session, study: field(), account: field() })
+        let id = field().and_then(|id| id.parse().ok());
+        Ok(Self { class, id, study: field(), account: field() })
     }
 
     fn text(&self) -> String {
-        let id = self.id.map(|id| format!("{id}{}", if self.is_session { SESSION } else { "" }));
+        let id = self.id.map(|id| id.to_string());
         let fields = [&id, &self.study, &self.account].map(|it| it.as_deref().unwrap_or_default());
         format!("{}\n{}", self.class, fields.join("\n"))
     }

@@ -16,6 +16,8 @@ pub mod fs;
 pub mod fscrypt;
 pub mod invoker;
 #[allow(unsafe_code)]
+pub mod keyrings;
+#[allow(unsafe_code)]
 pub mod landlock;
 #[allow(unsafe_code)]
 pub mod lease;
@@ -28,8 +30,6 @@ pub mod mount_table;
 #[allow(unsafe_code)]
 pub mod namespace;
 pub mod process;
-#[allow(unsafe_code)]
-pub mod seccomp;
 pub mod sockets;
 pub mod terminal;
 pub mod thread;

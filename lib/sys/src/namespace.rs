@@ -14,6 +14,7 @@ pub use rustix::thread::LinkNameSpaceType as Kind;
 use rustix::thread::move_into_link_name_space;
 
 use crate::fs::context;
+use crate::landlock::{self, Ruleset};
 
 /// The calling thread's mount namespace.
 pub const OWN_MOUNTS: &str = "/proc/thread-self/ns/mnt";
@@ -94,38 +95,45 @@ pub fn new_user_namespace() -> io::Result<File> {
 }
 
 thread_local! {
-    static FOR_CHILDREN: Cell<Option<RawFd>> = const { Cell::new(None) };
+    /// A user namespace, and a Landlock ruleset.
+    static FOR_CHILDREN: Cell<[Option<RawFd>; 2]> = const { Cell::new([None; 2]) };
 }
 
 extern "C" fn move_child() {
-    // SAFETY: a `ChildrenJoin` keeps the descriptor open, and unsets it when it is dropped.
-    let namespace = FOR_CHILDREN.get().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
-    // `setns` is a plain system call, which is allowed after a fork in a threaded process.
-    if namespace.is_some_and(|it| move_into_link_name_space(it, Some(Kind::User)).is_err()) {
+    // SAFETY: a `ChildrenJoin` keeps the descriptors open, and unsets them when it is dropped.
+    let borrow = |fd| unsafe { BorrowedFd::borrow_raw(fd) };
+    let [namespace, ruleset] = FOR_CHILDREN.get().map(|fd| fd.map(borrow));
+    // Both are plain system calls, which are allowed after a fork in a threaded process.
+    if ruleset.is_some_and(|it| landlock::restrict(it).is_err())
+        || namespace.is_some_and(|it| move_into_link_name_space(it, Some(Kind::User)).is_err())
+    {
         // SAFETY: `_exit` is async-signal-safe. The child must not run outside the namespace.
         unsafe { libc::_exit(127) };
     }
 }
 
-/// While this value lives, each child that this thread forks starts in the user namespace.
+/// While this value lives, each child that this thread forks starts in the user namespace, and
+/// under the ruleset.
 pub struct ChildrenJoin {
     _namespace: File,
+    _ruleset: Option<Ruleset>,
 }
 
 impl ChildrenJoin {
-    pub fn begin(namespace: File) -> io::Result<Self> {
+    pub fn begin(namespace: File, ruleset: Option<Ruleset>) -> io::Result<Self> {
+        let descriptors = [Some(namespace.as_fd()), ruleset.as_ref().map(AsFd::as_fd)];
         // SAFETY: the handler makes only system calls, and this library is never unloaded.
         match unsafe { libc::pthread_atfork(None, None, Some(move_child)) } {
-            0 => FOR_CHILDREN.set(Some(namespace.as_raw_fd())),
+            0 => FOR_CHILDREN.set(descriptors.map(|fd| Some(fd?.as_raw_fd()))),
             code => return Err(io::Error::from_raw_os_error(code)),
         }
-        Ok(Self { _namespace: namespace })
+        Ok(Self { _namespace: namespace, _ruleset: ruleset })
     }
 }
 
 impl Drop for ChildrenJoin {
     fn drop(&mut self) {
-        FOR_CHILDREN.set(None);
+        FOR_CHILDREN.set([None; 2]);
     }
 }
 

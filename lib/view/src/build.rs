@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, StatxFlags, mknodat};
+use rustix::mount::MountFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sguard_state::paths::VIEWS;
 use sguard_sys::fs::{ensure_dir, failed, if_present};
@@ -116,7 +117,8 @@ fn copy(layer: &Layer, always: u64) -> io::Result<Option<Tree>> {
 
 fn fresh(point: &Path, kind: &str, options: &str) -> io::Result<()> {
     make_point(point, true)?;
-    mount::new_file_system(point, kind, NO_SETUID_OR_DEVICES, options)
+    let flags = if kind == "devpts" { MountFlags::NOSUID } else { NO_SETUID_OR_DEVICES };
+    mount::new_file_system(point, kind, flags, options)
 }
 
 /// Creates the mount point if a cover has hidden it.

@@ -2,20 +2,24 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
+use sguard_state::status::Status;
 use sguard_sys::fs::failed;
+use sguard_sys::keyrings;
+use sguard_sys::landlock::{self, Ruleset};
 use sguard_sys::mount::{READ_ONLY, Tree};
 use sguard_sys::namespace::{self, ChildrenJoin, Kind, OWN_MOUNTS};
-use sguard_sys::{landlock, seccomp};
 use sguard_types::Run;
 
 use super::{View, pin};
 
 /// Proof that the calling thread, and whatever it forks, is in a job's view.
 pub struct EnteredView {
+    run: Run,
     view: View,
     mounts: File,
     user: Option<File>,
@@ -28,6 +32,7 @@ impl EnteredView {
         let open = |kind| File::open(pin(run, kind)).map_err(failed("open", &pin(run, kind)));
         let ipc = view.is_confined.then(|| open("ipc")).transpose()?;
         let inside = Self {
+            run,
             view,
             mounts: open("mnt")?,
             user: view.is_sealed.then(|| open("user")).transpose()?,
@@ -53,26 +58,32 @@ impl EnteredView {
         if fs::metadata(OWN_MOUNTS)?.ino() != self.mounts.metadata()?.ino() {
             return Err(io::Error::other("another plugin has moved it out of its namespace"));
         }
-        self.restrict_kernel()?;
+        self.restrict_kernel_storage()?;
+        self.session_ruleset()?.map_or(Ok(()), |ruleset| landlock::restrict(ruleset.as_fd()))?;
         self.user.as_ref().map_or(Ok(()), |user| namespace::enter(user, Kind::User))
     }
 
     /// Slurm forks a task's epilog without calling any hook. Call this once the tasks are forked.
     pub fn seal_later_children(&mut self) -> io::Result<()> {
         if let (Some(user), None) = (&self.user, &self.children) {
-            self.children = Some(ChildrenJoin::begin(user.try_clone()?)?);
-            self.restrict_kernel()?;
+            self.children = Some(ChildrenJoin::begin(user.try_clone()?, self.session_ruleset()?)?);
+            self.restrict_kernel_storage()?;
         }
         Ok(())
     }
 
-    /// Closes what no mount covers.
-    fn restrict_kernel(&self) -> io::Result<()> {
-        // Where the kernel cannot hide other sessions' abstract sockets, no session may serve one.
-        if self.view.is_session && !landlock::scope_abstract_sockets()? {
-            seccomp::deny_listening()?;
+    /// Keeps a session from the pipes and sockets of other users' sessions. Without Landlock, the
+    /// prolog admits none of those.
+    fn session_ruleset(&self) -> io::Result<Option<Ruleset>> {
+        if !self.view.is_session || !landlock::is_available() {
+            return Ok(None);
         }
-        self.restrict_kernel_storage()
+        let job = Status::read(self.run)?;
+        let own = job.writable.iter().chain(job.home.as_ref().map(|home| &home.mount_point));
+        let writable = own.map(PathBuf::as_path).chain(["/dev", "/proc"].map(Path::new));
+        let private = ["/tmp", "/var/tmp", "/dev/shm", "/run/user"].map(Path::new);
+        let private = private.into_iter().chain(job.scratch.as_deref());
+        Ruleset::new(&Vec::from_iter(writable), &Vec::from_iter(private)).map(Some)
     }
 
     /// Closes the two ways in which the kernel stores a process's data outside any mount: keyrings
@@ -82,7 +93,7 @@ impl EnteredView {
             return Ok(());
         }
         // A user's keyrings outlast the job, and their other jobs can read them.
-        seccomp::deny_keyrings()?;
+        keyrings::deny()?;
         // A core dump to a file stays in the view, but a handler would write it to the node's disk.
         if matches!(fs::read("/proc/sys/kernel/core_pattern")?.first(), Some(b'|' | b'@')) {
             // A limit of exactly 1 keeps the kernel from starting a handler.

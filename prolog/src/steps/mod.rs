@@ -5,6 +5,8 @@ mod home;
 pub mod neighbours;
 mod view;
 
+pub use self::view::groups_among;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::thread::{self, JoinHandle};

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use sguard_slurm::patiently;
 use sguard_state::job_record::{JobRecord, RecordDir, RecordFile, Verdict};
 use sguard_state::status;
+use sguard_sys::landlock;
 use sguard_types::Isolation;
 
 use super::Setup;
@@ -39,14 +40,41 @@ pub(super) fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
 }
 
 pub fn may_share_node(job: &JobRecord, other: &JobRecord) -> bool {
+    let are_peers =
+        (job.uid, &job.class, &job.studies) == (other.uid, &other.class, &other.studies);
     match job.isolation.max(other.isolation) {
-        // Each session is cut off from the node's other processes. No other job is.
-        _ if job.is_session || other.is_session => job.is_session && other.is_session,
+        // A session is cut off from other users' processes. No other job is.
+        _ if job.is_session && other.is_session => {
+            are_peers || job.uid != other.uid && landlock::is_available()
+        }
+        _ if job.is_session || other.is_session => false,
         Isolation::Shared => true,
         Isolation::Class => job.class == other.class,
-        Isolation::User => {
-            (job.uid, &job.class, &job.studies) == (other.uid, &other.class, &other.studies)
-        }
+        Isolation::User => are_peers,
         Isolation::Node => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn under_user_isolation_only_peers_share_a_node() {
+        let sample = include_str!("../../../tests/formats/job-record-5.json");
+        let mut job: JobRecord = serde_json::from_str(sample).unwrap();
+        let other_user = |it: &mut JobRecord| it.uid += 1;
+        let changes: [fn(&mut JobRecord); 4] =
+            [|it| it.class = None, |it| it.studies.clear(), |it| it.is_session ^= true, other_user];
+        for is_session in [false, true] {
+            job.is_session = is_session;
+            let may_share = changes.map(|change| {
+                let mut other = job.clone();
+                change(&mut other);
+                may_share_node(&job, &other)
+            });
+            assert!(may_share_node(&job, &job));
+            assert_eq!(may_share, [false, false, false, is_session && landlock::is_available()]);
+        }
     }
 }

@@ -138,7 +138,7 @@ fn arrange_stores(setup: &Setup) -> Result<Arrangement> {
     })
 }
 
-fn groups_among(uid: u32, wanted: BTreeSet<&str>) -> Result<BTreeSet<String>> {
+pub fn groups_among(uid: u32, wanted: BTreeSet<&str>) -> Result<BTreeSet<String>> {
     if wanted.is_empty() {
         return Ok(BTreeSet::new());
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
-use sguard_e2e::{Cluster, PHI};
+use sguard_e2e::{Cluster, PHI, WHOLE_NODES};
 
 use crate::baselines::with_empty_hooks;
 use crate::confined::{PLAIN, wait_until_idle};
@@ -43,8 +43,8 @@ pub fn ordinary() -> bool {
 
 pub fn phi() -> bool {
     // The simulator wipes its GPUs with the host's own cores, which a real GPU does not.
-    let unwiped = || Cluster::with_phi("gpu_wipe = false", "");
-    compare("array of phi jobs", Cluster::start(), [PLAIN, PHI], 3, 1.5)
+    let unwiped = || Cluster::with_phi(&format!("{WHOLE_NODES}\ngpu_wipe = false"), "");
+    compare("array of phi jobs", Cluster::with_whole_nodes(), [PLAIN, PHI], 3, 1.5)
         & compare("the same with no GPU wipe", unwiped(), [PLAIN, PHI], 3, 1.5)
 }
 
@@ -80,7 +80,7 @@ pub fn neighbours() -> bool {
 
 /// Every program that the three hooks start for one job, themselves included.
 pub fn programs() -> bool {
-    let cluster = Cluster::start();
+    let cluster = Cluster::with_whole_nodes();
     cluster.admin("mkdir -m 777 /data/traces");
     for hook in HOOKS {
         cluster

@@ -47,10 +47,12 @@ pub fn start() -> bool {
 }
 
 pub fn with_jobs(options: &str) -> [(Cluster, u32); 2] {
-    [(Cluster::without_sguard(), PLAIN), (Cluster::start(), PHI)].map(|(cluster, class)| {
-        let job = cluster.allocate("clinician", &format!("{class} {options}"));
-        (cluster, job)
-    })
+    [(Cluster::without_sguard(), PLAIN), (Cluster::with_whole_nodes(), PHI)].map(
+        |(cluster, class)| {
+            let job = cluster.allocate("clinician", &format!("{class} {options}"));
+            (cluster, job)
+        },
+    )
 }
 
 pub fn step() -> bool {

@@ -18,6 +18,7 @@ mod overheating;
 mod policy;
 mod restarts;
 mod scale;
+mod sessions;
 mod speed;
 mod suite;
 mod survival;
@@ -48,6 +49,8 @@ fn main() -> ExitCode {
         ("confined-step", confined::step),
         ("confined-speed", speed::in_a_job),
         ("confined-stores", confined::stores),
+        ("session-start", sessions::start),
+        ("array-sharing", sessions::array),
         ("trust-nodes", trust::nodes),
         ("trust-images", trust::images),
         ("wipe-small", wipe::small),

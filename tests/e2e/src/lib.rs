@@ -8,6 +8,7 @@ mod faults;
 mod jobs;
 mod ldap;
 mod outcome;
+mod recipes;
 mod requests;
 mod roles;
 mod shared;
@@ -28,6 +29,7 @@ pub use crate::disks::DiskFault;
 pub use crate::faults::QUICK_HEALTH;
 pub use crate::ldap::Ldap;
 pub use crate::outcome::{Outcome, terminal};
+pub use crate::recipes::Recipe;
 pub use crate::requests::{LISTS, POLL, REGISTRATION, Requests};
 pub use crate::roles::steps;
 pub use crate::shared::SharedCluster;
@@ -41,7 +43,7 @@ pub const EXAMPLE_POLICY: &str = include_str!("../../../slurm-conf/sguard.toml")
 pub const WHOLE_NODES: &str = "isolation = \"node\"";
 
 /// Only a test that is going to fail waits this long. It has to do under an emulator too.
-const TIMEOUT: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(70);
 
 /// The folder of the programs under test. `make` brings them up to date; `cargo test` does not.
 /// They are of this program's own profile, unless `SGUARD_TEST_BUILD` names another folder in `target/`.

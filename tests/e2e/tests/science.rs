@@ -1,10 +1,62 @@
-//! Programs that are too large to fetch for every test run, unedited, in a confined job.
+//! Programs that are too large to fetch for every test run, unedited, in a confined job. Most
+//! tests type a recipe of the researcher's page.
 
-use sguard_e2e::{Cluster, PHI, quote};
+use std::process::Command;
+
+use sguard_e2e::{Cluster, Outcome, PHI, Recipe, SSH_OPTIONS, quote};
 
 fn with_environment(script: &str) -> String {
     let prefix = std::env::var("SGUARD_TEST_SCIENCE").expect("run `make test-science`");
     format!("export PATH={prefix}/bin:$PATH; {script}")
+}
+
+fn prepared(tool: &str, options: &[&str]) -> (Cluster, Recipe) {
+    let (cluster, recipe) = (Cluster::with_shell_node(options, ""), Recipe::of(tool));
+    recipe.prepare(&cluster);
+    (cluster, recipe)
+}
+
+fn typed(cluster: &Cluster, commands: &str) -> String {
+    cluster.user("clinician", &with_environment(&format!("cd; {commands}"))).succeeds()
+}
+
+/// The output of the batch job that `commands` submit.
+fn submitted(cluster: &Cluster, commands: &str) -> String {
+    assert_eq!(typed(cluster, commands), "Submitted batch job 1");
+    let (state, output) = (cluster.finish(1), typed(cluster, "sguard logs 1"));
+    assert_eq!(state, "COMPLETED", "{output}");
+    output
+}
+
+/// The sandbox has no internet, so a recipe's download runs outside it, in a home that is copied in.
+fn download(cluster: &Cluster, commands: &str) {
+    let home = tempfile::tempdir().unwrap();
+    let script = format!("{commands}cp -r ~/. {}", cluster.path("/home/clinician").display());
+    let mut shell = Command::new("bash");
+    shell.env("HOME", &home.path()).env("CONDA_PKGS_DIRS", home.path().join(".conda/pkgs"));
+    Outcome::of(shell.args(["-ec", &with_environment(&script)])).succeeds();
+    cluster.admin("chown -R clinician: ~clinician");
+}
+
+fn assert_nothing_blocked(cluster: &Cluster) {
+    cluster.until("test -z \"$(squeue --noheader)\"");
+    for node in ["shell1", "secure1", "secure2"] {
+        let log = cluster.on(node, "sguard audit show /var/lib/sguard/audit").succeeds();
+        assert!(!log.contains(" denied "), "{log}");
+    }
+}
+
+/// Starts a recipe's server, and gives what `fetch` gets through the recipe's tunnel.
+fn through_tunnel(cluster: &Cluster, recipe: &Recipe, port: u16, fetch: &str) -> String {
+    cluster.start_sshd(&["secure1"]);
+    let job = typed(cluster, &recipe.commands[0]).rsplit(' ').next().unwrap().parse().unwrap();
+    cluster.until(&format!("sguard-sandbox on secure1 -- ss -Hltn | grep :{port}"));
+    let tunnel = recipe.commands[1].trim().replace("NODE", &format!("{SSH_OPTIONS} secure1"));
+    let curl = "curl() { command curl -fsS --retry 30 --retry-delay 1 --retry-all-errors \"$@\"; }";
+    let fetched = typed(cluster, &format!("{tunnel} & trap \"kill $!\" EXIT; {curl}; {fetch}"));
+    cluster.cancel(job);
+    cluster.record("console", "in all left the job");
+    fetched
 }
 
 #[test]
@@ -21,7 +73,11 @@ fn apptainer_runs_an_image_and_its_binds_widen_nothing() {
         "apptainer exec --bind /data /data/public/image.sif sh -c {}",
         quote(inside)
     ));
-    assert_eq!(cluster.srun("clinician", PHI, &run).succeeds(), "MARKER\n/data/phi");
+    assert_eq!(
+        cluster.srun("clinician", PHI, &run).succeeds(),
+        "MARKER\n/data/phi\n/home/clinician"
+    );
+    cluster.admin("test ! -e ~clinician/new");
     cluster.assert_clean("secure1");
     assert_eq!(cluster.srun("clinician", "", &run).succeeds(), "/data/public\n/home/clinician");
 }
@@ -42,16 +98,111 @@ print(int(sum(batch[0, -1] for batch in batches)), shutil.disk_usage('/dev/shm')
 
 #[test]
 #[ignore = "make test-science"]
-fn conda_makes_an_environment_and_hugging_face_finds_what_was_fetched_before() {
-    let cluster = Cluster::start();
-    let fetched = "cd; repo=.cache/huggingface/hub/models--lab--model; commit=$(printf %040d 1)
-        mkdir -p $repo/{refs,snapshots/$commit}; printf $commit >$repo/refs/main; echo weights >$repo/snapshots/$commit/model.bin";
-    cluster.user("clinician", fetched).succeeds();
-    let load = "from huggingface_hub import *; print(open(hf_hub_download('lab/model', 'model.bin', local_files_only=True)).read(), end='')";
-    let script = format!(
-        "python -c {}; touch $HF_HOME/hub/writable
-         conda create --quiet --yes --offline --prefix $CONDA_ENVS_DIRS/study >/dev/null; conda run --prefix $CONDA_ENVS_DIRS/study printenv CONDA_PREFIX | grep -c $SGUARD_SCRATCH",
-        quote(load)
+fn pip() {
+    let (cluster, recipe) = prepared("pip", &[]);
+    download(&cluster, &recipe.commands[0]);
+    let shown = typed(&cluster, &recipe.commands[1]);
+    assert!(shown.lines().last().unwrap().starts_with("/home/clinician/.sguard/"), "{shown}");
+    cluster
+        .user("clinician", &with_environment("python -c 'import pydicom'"))
+        .fails_with(&["No module"]);
+}
+
+#[test]
+#[ignore = "make test-science"]
+fn conda() {
+    let (cluster, recipe) = prepared("conda", &[]);
+    download(&cluster, &recipe.commands[0]);
+    let shown = typed(&cluster, &recipe.commands[1]);
+    assert!(shown.lines().last().unwrap().starts_with("pigz 2."), "{shown}");
+    let mamba = "micromamba create --quiet --yes --offline --name small; micromamba run --name small printenv CONDA_DEFAULT_ENV";
+    assert_eq!(typed(&cluster, &format!("sguard shell -- bash -ec {}", quote(mamba))), "small");
+}
+
+#[test]
+#[ignore = "make test-science"]
+fn hugging_face() {
+    let (cluster, recipe) = prepared("Hugging Face", &[]);
+    download(&cluster, &recipe.commands[0]);
+    assert!(typed(&cluster, &recipe.commands[1]).ends_with("/model.safetensors"));
+    assert_nothing_blocked(&cluster);
+}
+
+#[test]
+#[ignore = "make test-science"]
+fn snakemake() {
+    let (cluster, recipe) = prepared("Snakemake", &["--accounting"]);
+    assert_eq!(typed(&cluster, &recipe.commands[0]).lines().last(), Some("3"));
+    assert!(
+        cluster
+            .admin("sacct --allusers --allocations --noheader --format=NodeList")
+            .contains("secure1")
     );
-    assert_eq!(cluster.srun("clinician", PHI, &with_environment(&script)).succeeds(), "weights\n1");
+    assert_nothing_blocked(&cluster);
+}
+
+#[test]
+#[ignore = "make test-science"]
+fn snakemake_from_a_batch_job() {
+    let (cluster, _) = prepared("Snakemake", &["--accounting"]);
+    let driver = format!(
+        "sbatch {PHI} -w secure2 --wrap='snakemake --executor slurm --jobs 10 && cat count.txt'"
+    );
+    assert_eq!(submitted(&cluster, &driver).lines().last(), Some("3"));
+}
+
+#[test]
+#[ignore = "make test-science"]
+fn dask_jobqueue() {
+    let (cluster, recipe) = prepared("dask-jobqueue", &["--accounting"]);
+    assert_eq!(typed(&cluster, &recipe.commands[0]), "[2, 1]");
+    assert_nothing_blocked(&cluster);
+}
+
+#[test]
+#[ignore = "make test-science"]
+fn parsl() {
+    let (cluster, recipe) = prepared("Parsl", &["--accounting"]);
+    assert_eq!(typed(&cluster, &recipe.commands[0]), "[2, 1]");
+    assert_nothing_blocked(&cluster);
+}
+
+#[test]
+#[ignore = "make test-science"]
+fn ray() {
+    let (cluster, recipe) = prepared("Ray", &[]);
+    let output = submitted(&cluster, &recipe.commands[0]);
+    assert!(output.contains("[('secure1', 2), ('secure2', 2)]"), "{output}");
+    assert_nothing_blocked(&cluster);
+}
+
+#[test]
+#[ignore = "make test-science"]
+fn torchrun() {
+    let (cluster, recipe) = prepared("torchrun", &[]);
+    let output = submitted(&cluster, &recipe.commands[0]);
+    assert!(
+        [0, 1].iter().all(|rank| output.contains(&format!("rank {rank} has 6 rows"))),
+        "{output}"
+    );
+    assert_nothing_blocked(&cluster);
+}
+
+#[test]
+#[ignore = "make test-science"]
+fn jupyterlab() {
+    let (cluster, recipe) = prepared("JupyterLab", &[]);
+    let fetch = "curl -o /dev/null localhost:8888/api; token=$(script -qec 'sguard logs 1' /dev/null | grep -om1 'token=[0-9a-f]*' | head -1)
+        curl localhost:8888/lab?$token";
+    assert!(through_tunnel(&cluster, &recipe, 8888, fetch).contains("<title>JupyterLab"));
+}
+
+#[test]
+#[ignore = "make test-science"]
+fn tensorboard() {
+    let (cluster, recipe) = prepared("TensorBoard", &[]);
+    let write = "from torch.utils.tensorboard import *; w = SummaryWriter('runs/first'); w.add_scalar('loss', 0.5); w.close()";
+    typed(&cluster, &format!("sguard shell -- python -c {}", quote(write)));
+    let fetch = "until curl localhost:6006/data/runs | grep first; do sleep 0.2; done";
+    assert_eq!(through_tunnel(&cluster, &recipe, 6006, fetch), r#"["first"]"#);
 }

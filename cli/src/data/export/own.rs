@@ -44,7 +44,11 @@ pub fn ask(
 }
 
 /// All files of an export are in one store, so the first decides.
-fn session_for(policy: &Policy, files: &[PathBuf], wish: Wish) -> Result<Option<Session>> {
+fn session_for<'p>(
+    policy: &'p Policy,
+    files: &[PathBuf],
+    wish: Wish,
+) -> Result<Option<Session<'p>>> {
     let Some(first) = files.first().filter(|_| !geteuid().is_root()) else { return Ok(None) };
     let chooser = Chooser::new(policy)?;
     match chooser.is_in_lasting_home(first)? {

@@ -11,6 +11,7 @@ use anyhow::{Error, Result, bail, ensure};
 use indicatif::ProgressBar;
 use rustix::fs::{Advice, FileType, fadvise};
 use sguard_audit::event::IngestTotals;
+use sguard_state::paths::HOMES;
 use sguard_sys::fs::if_present;
 
 use crate::checksum::{CHUNK, Hasher, HashingReader};
@@ -74,8 +75,12 @@ impl<'a> Ingest<'a> {
         };
         let copied = self.sources.iter().try_for_each(|(source, target)| {
             let is_the_store = source.real() == self.store.tree.path;
-            let belongs =
-                |path: &FilePath| !path.is_reserved() && self.store.tree.check(path).is_ok();
+            // Lasting homes change with every job.
+            let belongs = |path: &FilePath| {
+                !path.is_reserved()
+                    && !path.starts_with(HOMES)
+                    && self.store.tree.check(path).is_ok()
+            };
             for (path, stat) in source.walk().filter(|it| !is_the_store || belongs(&it.0)) {
                 let below = source.below(&path);
                 match copier.add(source, &path, stat, target.join(below)) {

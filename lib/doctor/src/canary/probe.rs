@@ -42,10 +42,10 @@ pub fn run(port: u16, stores: &[PathBuf]) -> Result<Seen> {
         fs::File::create_new(&file).is_ok().then_some(file)
     };
     let scratch = env::var_os("SGUARD_SCRATCH").map(PathBuf::from);
-    let home = match status::own()?.and_then(|job| job.home) {
-        Some(_) => Some(REAL_HOME.into()),
-        None => sguard_sys::users::home(rustix::process::getuid().as_raw()),
-    };
+    let inode = |dir: &PathBuf| dir.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let lasting = status::own()?.and_then(|job| inode(&job.home?.in_store));
+    let home = sguard_sys::users::home(rustix::process::getuid().as_raw())
+        .map(|dir| if inode(&dir) == lasting { REAL_HOME.into() } else { dir });
     let identify = |dir: &PathBuf| {
         fs::read_dir(dir).ok()?;
         let found = dir.metadata().ok()?;

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use sguard_confine::host_names::Names;
 use sguard_policy::Policy;
-use sguard_sys::disks;
+use sguard_sys::{disks, landlock};
 use sguard_types::text::{listed, quoted};
-use sguard_types::{Console, Egress, Protections};
+use sguard_types::{Console, Egress, Protections, SHELL_PARTITION};
 
 use super::stores::needs_views;
 use crate::{Findings, Site};
@@ -39,6 +39,17 @@ pub fn job_container(site: &Site, found: &mut Findings) {
          BasePath=none in job_container.conf (Slurm 23.02 or later). A confined job has a private \
          /tmp anyway, and other nodes need no view if each sensitive store has a `source`",
     );
+}
+
+pub fn shell_node(site: &Site, found: &mut Findings) {
+    let mut shell_nodes = site.layout.iter().flat_map(|layout| layout.nodes_of(SHELL_PARTITION));
+    let is_one = site.node.as_ref().is_some_and(|node| shell_nodes.any(|it| it == node.name()));
+    if is_one && !landlock::is_available() {
+        found.warning(
+            "this shell node lacks Landlock's scopes, so it refuses a session while another user has one",
+            "give it Linux 6.12 or later, with landlock in the kernel's lsm= list",
+        );
+    }
 }
 
 pub fn swap(site: &Site, found: &mut Findings) {

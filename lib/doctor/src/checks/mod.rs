@@ -115,6 +115,8 @@ pub const CHECKS: &[Check] = &[
         "no Slurm plugin takes a job out of its view"),
     Check("firewall", NODES, Root, confinement::firewall,
         "a job's egress and console can be limited"),
+    Check("shell-node", NODES, Anybody, confinement::shell_node,
+        "a shell node can keep users' sessions apart"),
     Check("swap", NODES, Root, confinement::swap,
         "no confined job's memory can reach a disk in clear text"),
     Check("stores", ALL, Anybody, stores::stores,

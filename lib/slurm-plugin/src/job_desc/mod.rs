@@ -30,11 +30,6 @@ impl JobDesc<'_> {
         self.variable("SLURM_JOB_ID")?.parse().ok()
     }
 
-    /// The same for any client on a shell node. A session passes it on to jobs on other nodes too.
-    pub fn calling_session(&self) -> Option<JobId> {
-        value_of(self.spank_env(), client_facts::SESSION)?.parse().ok()
-    }
-
     /// The owner's home directory, as the job has it and as the client has resolved it.
     pub fn homes(&self) -> [Option<Cow<'_, str>>; 2] {
         [self.variable("HOME"), value_of(self.spank_env(), client_facts::HOME)]

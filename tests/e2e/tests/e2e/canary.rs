@@ -34,7 +34,7 @@ fn a_canary_that_passes_is_on_record() {
         shown,
         &[
             "write to its home, connect to the controller, see store \"trial\"",
-            "scratch key destroyed; 2 GPUs",
+            "scratch key destroyed; 1 GPU",
         ],
     );
     assert_eq!(cluster.record("doctor", "passed")["sguard.details"]["canary"], true);
@@ -45,8 +45,9 @@ fn a_canary_that_passes_is_on_record() {
         &["with canary jobs"],
     );
     assert_eq!(
-        cluster.admin("ls -A /home/clinician /vault/trial; squeue --noheader"),
-        "/home/clinician:\n\n/vault/trial:"
+        cluster
+            .admin("ls -A /home/clinician; find /vault/trial -name '*canary*'; squeue --noheader"),
+        ""
     );
 }
 
@@ -106,5 +107,5 @@ fn it_proves_a_class_without_a_console_by_a_batch_job() {
     let cluster = Cluster::with_phi("console = \"none\"", "");
     let shown = canary(&cluster, "");
     assert!(shown.lines().map(|line| &line[..2]).eq(["ok"; 3]), "{shown}");
-    assert_eq!(cluster.admin("ls -A /vault/trial"), "");
+    assert_eq!(cluster.admin("ls -A /vault/trial"), "sguard-home");
 }

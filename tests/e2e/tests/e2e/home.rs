@@ -8,7 +8,7 @@ const LASTING: &str = "/vault/trial/sguard-home/clinician";
 fn a_job_from_the_home_directory_runs_and_all_that_it_writes_stays_in_the_store() {
     let cluster = Cluster::start();
     cluster.admin("echo MARKER >/vault/trial/record; chmod 755 /vault/trial");
-    let prepare = r#"cd; mkdir -p project/{logs,results} other .ssh .conda env/conda-meta; echo key >.ssh/id
+    let prepare = r#"cd; mkdir -p project/{logs,results,.aws} other .ssh .conda env/conda-meta; echo key | tee project/.aws/id >.ssh/id
         echo /envs/a >.conda/environments.txt; head -c 20M /dev/zero >project/large; cd project
         echo old | tee results/table code >gone; touch logs/{1..2500}
         printf '%s\n' '#!/bin/bash -e' '#SBATCH -o logs/%j.out' 'cd $SLURM_SUBMIT_DIR; cat code ~/.ssh/id' \
@@ -22,6 +22,10 @@ fn a_job_from_the_home_directory_runs_and_all_that_it_writes_stays_in_the_store(
     // The key was not copied, and neither were a large file and an environment.
     let written = "./.conda/environments.txt ./other/new ./project/new ./project/results/table";
     assert_eq!(in_store, format!("{written}\nsymbolic link\nsymbolic link"));
+
+    // A manifest is for the store's data, and the home's files and links do not disturb it.
+    cluster.sudo("steward", "data ingest /data/phi --store trial --origin site").succeeds();
+    cluster.sudo("steward", "data verify trial --strict").succeeds();
 
     // The next job sees the changes of both sides.
     let edit = "cd ~/project; echo newer | tee code results/table added; rm gone; rm -r logs; mkdir ~/late";

@@ -74,7 +74,7 @@ fn each_command_runs() {
             }
             let line = NAMES.iter().fold(line, |line, (from, to)| line.replace(from, to));
             let run = || match page.ends_with("jobs.md") || page.ends_with("researcher.md") {
-                true => cluster.user("clinician", &line),
+                true => cluster.user("clinician", &format!("cp train.sh ~; cd; {line}")),
                 false => cluster.on("controller", &format!("set -o pipefail; {line}")),
             };
             // These show a refusal, or may meet a job or a record that is still on its way.

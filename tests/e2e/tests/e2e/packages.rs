@@ -187,7 +187,7 @@ fn six_commands_protect_a_site_and_it_can_be_upgraded_and_taken_out_again() {
 
 #[test]
 fn a_slurm_that_the_plugin_does_not_fit_is_kept_out_or_named() {
-    let cluster = Cluster::without_sguard();
+    let cluster = Cluster::with_shell_node(&["--without-sguard"], "");
     make_packages(&cluster, "deb", "1");
     let files =
         cluster.admin("for package in /data/packages/*; do dpkg-deb --contents $package; done");
@@ -195,10 +195,17 @@ fn a_slurm_that_the_plugin_does_not_fit_is_kept_out_or_named() {
     assert!(files.contains("/usr/bin/sguard\n") && !files.lines().any(sets_an_id), "{files}");
     let tried = "dpkg -i /data/packages/*; groupadd cui; sguard init --starter=cui; sguard policy check; sguard policy show";
     assert!(cluster.admin(tried).contains("\nclass cui\n"));
+    cluster
+        .on("controller", "rm /etc/slurm/sguard.toml; sguard init --starter=cui --shell-nodes=open1")
+        .fails_with(&["is in a partition"]);
     cluster.admin(&format!(
-        "rm /etc/slurm/sguard.toml; sguard init --starter=financial; {ENFORCE}
+        "sguard init --starter=financial; {ENFORCE}
          sguard enable --login controller,open1"
     ));
+    // The node that was in no partition has become the shell node.
+    let session = "sguard shell --mem=500M -- squeue --noheader --format=%N,%m";
+    assert_eq!(cluster.user("analyst", session).succeeds(), "shell1,500M");
+    cluster.on("shell1", "sguard doctor").succeeds();
     // A host that is also a login host has its key enrolled like any other.
     cluster
         .admin("grep -w controller /etc/slurm/sguard.keys; grep -w open1 /etc/slurm/sguard.keys");
@@ -251,7 +258,7 @@ fn rpms_protect_a_configless_cluster_whose_login_host_lacks_the_plugin() {
     cluster.user("clinician", &format!("srun {PHI} true")).fails_with(&["unrecognized option"]);
     let job = cluster.submit(
         "clinician",
-        "--account=trial42 --chdir=/data/phi --wrap='touch ~/leak || echo $SGUARD_CLASS'",
+        "--account=trial42 --chdir=/data/phi --wrap='touch /data/public/leak || echo $SGUARD_CLASS'",
     );
     assert_eq!(cluster.finish(job), "COMPLETED");
     assert!(cluster.output(job).ends_with("phi"));

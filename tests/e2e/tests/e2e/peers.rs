@@ -59,14 +59,22 @@ fn only_one_users_jobs_of_one_study_share_a_node() {
         others.map(|job| (cluster.job(job, "State"), cluster.job(job, "RestartCnt"))),
         [(); 3].map(|()| ("PENDING".into(), "0".into()))
     );
+}
 
-    // Where Slurm is made to ignore the labels, the node itself sends such a job back.
-    cluster.admin(&format!(
-        "scancel {} {}; printf '%s\\n' MCSPlugin=mcs/user MCSParameters=noselect >>$SLURM_CONF",
-        others[0], others[1]
-    ));
-    cluster.restart_slurmctld();
-    cluster.pending_with(others[2], "another job is on its node");
+#[test]
+fn a_job_that_was_queued_without_a_label_does_not_start_beside_another_users() {
+    let cluster = Cluster::with_policy(&with_studies("isolation = \"class\""));
+    cluster.open_studies();
+    let options = format!("{PHI} -w secure1 -o /dev/null --wrap='sleep 600'");
+    let first = cluster.submit("clinician", &options);
+    let [before, after] = [(); 2].map(|()| cluster.submit("student", &format!("--hold {options}")));
+    cluster.user("student", &format!("scontrol release {before}")).succeeds();
+    cluster.until("test $(squeue -h --states=running | wc -l) = 2");
+    cluster.cancel(before);
+    cluster.edit_policy("sed -i 's/^isolation = \"class\"/isolation = \"user\"/' sguard.toml");
+    cluster.admin(&format!("scontrol release {after}"));
+    assert!(cluster.held(after).contains("share"));
+    assert_eq!(cluster.job(first, "State"), "RUNNING");
 }
 
 #[test]

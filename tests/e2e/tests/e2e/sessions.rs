@@ -1,6 +1,6 @@
 //! `sguard shell`, `sguard logs`, and what else goes through a session on a shell node.
 
-use sguard_e2e::{Cluster, PHI, quote, with_studies};
+use sguard_e2e::{Cluster, PHI, Recipe, quote, with_studies};
 
 fn shell(cluster: &Cluster, user: &str, options: &str, script: &str) -> sguard_e2e::Outcome {
     cluster.user(user, &format!("cd; sguard shell {options} -- bash -ec {}", quote(script)))
@@ -31,8 +31,10 @@ fn a_user_sees_edits_submits_and_exports_while_the_secure_nodes_are_full() {
     cluster
         .user("student", &format!("sguard logs {job} --data-class=phi"))
         .fails_with(&["only for members"]);
-    let typed = user("cd; echo 'hostname; exit' | script -qec 'sguard shell' /dev/null").succeeds();
+    let typed = user("cd; echo 'hostname; tty; script -qec tty /dev/null; exit' | script -qec 'sguard shell' /dev/null").succeeds();
     assert!(typed.contains("[phi] ") && typed.contains("shell1"), "{typed}");
+    // It has terminals of its own, and sees no others.
+    assert!(typed.contains("/dev/pts/0") && typed.contains("/dev/pts/1"), "{typed}");
 
     // The options in a stored script count, and the job has the store's class.
     let edit = r"printf '#!/bin/sh\n#SBATCH --hold -J stored\n' >/data/phi/train.sh; echo 4.2 >mean; ! touch /data/finance/leak";
@@ -85,20 +87,28 @@ fn a_user_sees_edits_submits_and_exports_while_the_secure_nodes_are_full() {
 fn sessions_share_their_node_and_reach_only_their_peers() {
     let cluster = Cluster::with_shell_node(&[], &with_studies(""));
     cluster.open_studies();
+    cluster.admin("mkfifo -m 666 /data/public/pipe");
     let serve = "socat TCP-LISTEN:7000,fork,reuseaddr SYSTEM:'echo MARKER' & socat ABSTRACT-LISTEN:own,fork SYSTEM:'echo MARKER' &
-        socat -u UDP-RECV:7000 OPEN:$HOME/heard,creat & touch ~/up; exec -a MRN-4711 sleep 600";
+        socat -u UDP-RECV:7000 OPEN:$HOME/heard,creat & cat /data/public/pipe & socat UNIX-LISTEN:/tmp/own - &
+        ! socat UNIX-LISTEN:/data/heart/socket,mode=666 - && ! mkfifo ~/pipe && mkdir ~/a && touch ~/a/up && mv ~/a/up ~
+        exec -a MRN-4711 sleep 600";
     let start = format!("sguard shell --study=heart -- bash -c {} &>/dev/null &", quote(serve));
     cluster.user("clinician", &start).succeeds();
+    cluster.until("sguard-sandbox on shell1 -- ss -Hltn | grep :7000");
+    if !sguard_sys::landlock::is_available() {
+        shell(&cluster, "student", "--study=heart", "true").fails_with(&["another job is on its"]);
+        return eprintln!("skipped the rest: without Landlock's scopes, users take turns");
+    }
     cluster.until("test -e /vault/heart/sguard-home/clinician/up");
     let find = "for to in TCP:localhost:7000 TCP:shell1:7000 ABSTRACT:own; do socat -u $to - 2>/dev/null || echo no; done | xargs
-        (echo sent >/dev/udp/localhost/7000) 2>/dev/null || echo no; pgrep -cf ^MRN || true";
-    for (user, study) in [("student", "heart"), ("clinician", "lung")] {
-        let found = shell(&cluster, user, &format!("--study={study}"), find).succeeds();
-        assert_eq!(found, "no no no\nno\n0", "{user}");
-    }
-    if cluster.on("shell1", "ss -Hltn | grep :7000").status != 0 {
-        return eprintln!("skipped the servers: without Landlock's scopes, no session can listen");
-    }
+        for to in /dev/udp/localhost/7000 /data/public/pipe; do (echo sent 1<>$to) 2>/dev/null || echo no; done; pgrep -cf ^MRN || true";
+    let found = shell(&cluster, "student", "--study=heart", find).succeeds();
+    assert_eq!(found, "no no no\nno\nno\n0");
+    // A task's epilog is the user's program too.
+    let epilog = r"printf '#!/bin/sh\n(true 1<>/data/public/pipe) || touch ~/blocked' >~/epilog; chmod +x ~/epilog";
+    let srun = format!("{epilog}; srun {PHI} -p sguard-shell --task-epilog=$HOME/epilog true");
+    cluster.user("student", &srun).succeeds();
+    cluster.admin("test -e /vault/trial/sguard-home/student/blocked");
     // Outside any session, only the firewall's part holds.
     let outside = cluster.on("shell1", &format!("runuser -u student -- bash -c {}", quote(find)));
     assert_eq!(outside.succeeds(), "no no MARKER\n1");
@@ -109,28 +119,36 @@ fn sessions_share_their_node_and_reach_only_their_peers() {
 }
 
 #[test]
-fn a_job_from_a_session_has_that_sessions_class_and_study() {
+fn a_users_sessions_on_the_shell_node_and_their_jobs_have_one_class_and_study() {
     let other = "[class.cui]\nsensitive = true\npartitions = [\"secure\"]\n";
     let cluster = Cluster::with_shell_node(&[], &(with_studies("") + other));
     cluster.open_studies();
     cluster
         .user("clinician", "sguard shell -- true")
         .fails_with(&["one of your classes: cui, phi"]);
-    // Its session of the other class starts later, and so is the node's last.
-    let script = "until test -e /data/heart/go; do sleep 0.1; done
+    let one_by_one = "for study in lung heart; do sguard shell --study=$study -- hostname; done";
+    assert_eq!(cluster.user("clinician", one_by_one).succeeds(), "shell1\nshell1");
+    let script = "touch up; timeout 60 sh -c 'until test -e go; do sleep 0.1; done'
         env -i SLURM_CONF=$SLURM_CONF sbatch --parsable --hold --export=NONE -A heart -p open --wrap=true -o /dev/null
-        srun --quiet printenv SGUARD_CLASS SLURMD_NODENAME; ! sbatch --data-class=public --wrap=true";
+        srun --quiet printenv SGUARD_CLASS; ! sbatch --data-class=public --wrap=true";
     let shown = std::thread::scope(|scope| {
         let first = scope.spawn(|| shell(&cluster, "clinician", "--study=heart", script));
-        cluster.until("squeue -h --states=running | grep .");
-        cluster.allocate("clinician", "--data-class=cui -p sguard-shell");
+        cluster.until("test -e /vault/heart/up");
+        for options in ["--data-class=cui", "--study=lung"] {
+            assert!(
+                shell(&cluster, "clinician", options, "hostname").succeeds().starts_with("secure")
+            );
+        }
+        cluster
+            .user("clinician", "srun --data-class=cui -p sguard-shell true")
+            .fails_with(&["has another class or other studies"]);
         cluster.admin("touch /vault/heart/go");
         first.join().unwrap()
     });
     assert!(shown.stderr.contains("cannot have class \"public\""), "{shown:#?}");
     let shown = shown.succeeds();
-    let (child, step) = shown.split_once('\n').unwrap();
-    assert_eq!(step, "phi\nsecure1");
+    let (child, class) = shown.split_once('\n').unwrap();
+    assert_eq!(class, "phi");
     let fields = ["Partition", "admin_comment"].map(|it| cluster.job(child.parse().unwrap(), it));
     assert_eq!(fields, ["secure", "sguard-study=heart data-class=phi"]);
     cluster
@@ -160,4 +178,14 @@ fn a_job_that_forgot_its_class_is_told_so() {
     }
     // Without a shell node, a session takes a CPU of the class's own nodes.
     assert_eq!(shell(&cluster, "clinician", "", "hostname").succeeds(), "secure1");
+}
+
+#[test]
+fn the_recipe_for_submitit_runs() {
+    let (cluster, recipe) = (Cluster::with_shell_node(&[], ""), Recipe::of("submitit"));
+    recipe.prepare(&cluster);
+    let typed = format!("cd; PATH=/opt/sguard-submitit/bin:$PATH; {}", recipe.commands[0]);
+    // Before that, it warns that this cluster has no sacct.
+    assert_eq!(cluster.user("clinician", &typed).succeeds().lines().last(), Some("[2, 1]"));
+    cluster.admin("test -d /vault/trial/sguard-home/clinician/logs -a ! -e ~clinician/logs");
 }

@@ -173,7 +173,9 @@ fn a_reservation_does_not_take_a_sensitive_job_to_a_general_node() {
 
 #[test]
 fn no_job_starts_beside_one_that_must_be_alone_though_slurm_forces_sharing() {
-    for (keys, is_kept_apart) in [("", true), ("isolation = \"shared\"\negress = \"any\"", false)] {
+    for (keys, is_kept_apart) in
+        [(sguard_e2e::WHOLE_NODES, true), ("isolation = \"shared\"\negress = \"any\"", false)]
+    {
         let cluster =
             Cluster::with_policy(&unconfined(keys, "").replace("[\"secure\"]", "[\"open\"]"));
         cluster.submit(

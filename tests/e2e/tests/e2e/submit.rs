@@ -149,7 +149,7 @@ fn a_sensitive_job_gets_whole_nodes_no_mail_and_a_time_limit() {
     let shown = |options: &str| {
         let job = cluster.submit(
             "clinician",
-            &format!("--hold --mail-type=END --oversubscribe {options} --wrap=true"),
+            &format!("--hold -o /dev/null --mail-type=END --oversubscribe {options} --wrap=true"),
         );
         let shown = cluster.admin(&format!("scontrol show job {job}"));
         [

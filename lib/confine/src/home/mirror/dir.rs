@@ -47,9 +47,9 @@ fn stat(dir: &OwnedFd, name: &OsStr) -> io::Result<Option<Stat>> {
     if_present(statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from))
 }
 
-/// Whether the first name in the path begins with a dot.
+/// Whether any name in the path begins with a dot.
 pub fn is_hidden(path: &Path) -> bool {
-    path.as_os_str().as_bytes().starts_with(b".")
+    path.iter().any(|name| name.as_bytes().starts_with(b"."))
 }
 
 pub fn is_link_to(dir: &OwnedFd, name: &OsStr, target: &Path) -> bool {
