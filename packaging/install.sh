@@ -36,6 +36,7 @@ for part in "$@"; do
         put_with_prefix 755 "$prefix/share/sguard" slurm-conf/*.sh
         put 644 "$prefix/share/sguard/starters" slurm-conf/starters/*
         find ondemand -type f -exec cp --parents --no-preserve=ownership --target-directory="$root$prefix/share/sguard" {} +
+        chmod -R u=rwX,go=rX "$root$prefix/share/sguard/ondemand"
         put 644 "$prefix/share/doc/sguard" README.md CHANGELOG.md LICENSE-*
         put_with_prefix 644 "$prefix/share/doc/sguard/docs" docs/*.md
         ;;
