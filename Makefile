@@ -101,12 +101,12 @@ soak: sandbox
 # A conda-forge environment, outside /home, as the sandbox has its own.
 SCIENCE ?= /opt/sguard-science
 test-science: test-setup
-	tests/setup.sh vm
+	tests/setup.sh vm science
 	test -d $(SCIENCE) || $(SUDO) micromamba create --yes --prefix $(SCIENCE) --channel conda-forge \
 	    python=3.12 apptainer conda huggingface_hub pip pytorch-cpu
 	tests/python-tools.sh $(SCIENCE) dask-jobqueue jupyterlab parsl ray selenium snakemake \
 	    snakemake-executor-plugin-slurm tensorboard
-	SGUARD_TEST_SCIENCE=$(SCIENCE) $(TEST) --test science -- --ignored
+	SGUARD_TEST_SCIENCE=$(SCIENCE) $(TEST) --test science --test ondemand -- --ignored
 
 test-vm: sandbox
 	tests/setup.sh vm
@@ -129,7 +129,10 @@ lint:
 	tests/setup.sh build lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	shellcheck .ci/run packaging/sattach packaging/*.sh slurm-conf/*.sh tests/*.sh tests/*/*.sh
+	shellcheck .ci/run packaging/sattach packaging/*.sh slurm-conf/*.sh tests/*.sh tests/*/*.sh ondemand/*/template/*.sh
+	flake8 --max-line-length=100 ondemand tests/ondemand
+	mypy --cache-dir=/dev/null --strict --no-site-packages --ignore-missing-imports --allow-subclassing-any \
+	    ondemand/jupyterlab/template/serve.py
 
 sandbox: setup
 	$(MAKE) --no-print-directory build

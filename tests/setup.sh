@@ -14,7 +14,8 @@ declare -A sets=(
         prometheus prometheus-alertmanager curl strace time rpm clustershell man-db systemd"
     [soak]="valgrind"
     [releases]="debootstrap"
-    [lint]="shellcheck"
+    [lint]="shellcheck flake8 mypy"
+    [science]="apache2-bin chromium chromium-driver ruby"
     [vm]="busybox-static cpio kmod jq"
 )
 # Debian starts these when it installs them. The sandbox runs its own, so the machine's stay off.

@@ -79,3 +79,15 @@ fn wanted(conf: &SlurmConf, partitions: &[&str], endings: &[String]) -> Wanted {
     };
     nodes.iter().map(names).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sample_opens_whole() {
+        let sample = include_bytes!("../../../tests/formats/node-addresses.json");
+        let read: Kept = NODE_ADDRESSES.decode(sample).unwrap();
+        assert_eq!(NODE_ADDRESSES.encode(&read).unwrap().trim_ascii(), sample);
+    }
+}

@@ -43,7 +43,7 @@ pub const EXAMPLE_POLICY: &str = include_str!("../../../slurm-conf/sguard.toml")
 pub const WHOLE_NODES: &str = "isolation = \"node\"";
 
 /// Only a test that is going to fail waits this long. It has to do under an emulator too.
-const TIMEOUT: Duration = Duration::from_secs(70);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The folder of the programs under test. `make` brings them up to date; `cargo test` does not.
 /// They are of this program's own profile, unless `SGUARD_TEST_BUILD` names another folder in `target/`.

@@ -115,8 +115,9 @@ fn conda() {
     download(&cluster, &recipe.commands[0]);
     let shown = typed(&cluster, &recipe.commands[1]);
     assert!(shown.lines().last().unwrap().starts_with("pigz 2."), "{shown}");
-    let mamba = "micromamba create --quiet --yes --offline --name small; micromamba run --name small printenv CONDA_DEFAULT_ENV";
-    assert_eq!(typed(&cluster, &format!("sguard shell -- bash -ec {}", quote(mamba))), "small");
+    let mamba = "micromamba create --quiet --yes --offline --name small; micromamba run --name small printenv CONDA_PREFIX";
+    let prefix = typed(&cluster, &format!("sguard shell -- bash -ec {}", quote(mamba)));
+    assert_eq!(prefix, "/home/clinician/.sguard/conda_envs_dirs/small");
 }
 
 #[test]
@@ -144,10 +145,9 @@ fn snakemake() {
 #[test]
 #[ignore = "make test-science"]
 fn snakemake_from_a_batch_job() {
-    let (cluster, _) = prepared("Snakemake", &["--accounting"]);
-    let driver = format!(
-        "sbatch {PHI} -w secure2 --wrap='snakemake --executor slurm --jobs 10 && cat count.txt'"
-    );
+    let (cluster, recipe) = prepared("Snakemake", &["--accounting"]);
+    let script = format!("set -e; {}", recipe.commands[0].replace("sguard shell -- ", ""));
+    let driver = format!("sbatch {PHI} --wrap={}", quote(&script));
     assert_eq!(submitted(&cluster, &driver).lines().last(), Some("3"));
 }
 

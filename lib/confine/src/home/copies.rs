@@ -84,3 +84,15 @@ impl LockedList {
         Ok(renameat(&self.dir, DRAFT, &self.dir, LIST)?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sample_opens_whole() {
+        let sample = include_bytes!("../../../../tests/formats/copies.json");
+        let read: Copies = HOME_COPIES.decode(sample).unwrap();
+        assert_eq!(HOME_COPIES.encode(&read).unwrap().trim_ascii(), sample);
+    }
+}

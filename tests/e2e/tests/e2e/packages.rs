@@ -196,7 +196,10 @@ fn a_slurm_that_the_plugin_does_not_fit_is_kept_out_or_named() {
     let tried = "dpkg -i /data/packages/*; groupadd cui; sguard init --starter=cui; sguard policy check; sguard policy show";
     assert!(cluster.admin(tried).contains("\nclass cui\n"));
     cluster
-        .on("controller", "rm /etc/slurm/sguard.toml; sguard init --starter=cui --shell-nodes=open1")
+        .on(
+            "controller",
+            "rm /etc/slurm/sguard.toml; sguard init --starter=cui --shell-nodes=open1",
+        )
         .fails_with(&["is in a partition"]);
     cluster.admin(&format!(
         "sguard init --starter=financial; {ENFORCE}
