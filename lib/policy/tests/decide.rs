@@ -15,8 +15,10 @@ fn policy(text: &str) -> Policy {
     PolicyText::new("site.toml", text).parse().unwrap()
 }
 
+/// With the default isolation, unless `keys` have another.
 fn with_keys(class: &str, keys: &str) -> Policy {
-    policy(&EXAMPLE.replace(&format!("[class.{class}]"), &format!("[class.{class}]\n{keys}")))
+    let example = EXAMPLE.replace("\nisolation", "\n# isolation");
+    policy(&example.replace(&format!("[class.{class}]"), &format!("[class.{class}]\n{keys}")))
 }
 
 fn member() -> Request<'static> {

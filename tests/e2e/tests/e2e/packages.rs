@@ -207,7 +207,8 @@ fn a_slurm_that_the_plugin_does_not_fit_is_kept_out_or_named() {
     ));
     // The node that was in no partition has become the shell node.
     let session = "sguard shell --mem=500M -- squeue --noheader --format=%N,%m";
-    assert_eq!(cluster.user("analyst", session).succeeds(), "shell1,500M");
+    let is_there = || cluster.user("analyst", session).succeeds().contains("shell1,500M");
+    sguard_e2e::wait_for("the plugin to know the new partition", || is_there().then_some(()));
     cluster.on("shell1", "sguard doctor").succeeds();
     // A host that is also a login host has its key enrolled like any other.
     cluster
