@@ -58,6 +58,12 @@ impl Hosts {
         } else {
             conf.node_names().map(|name| (name, false)).collect()
         };
+        // sinfo leaves out a node that is in no partition, as a new shell node is.
+        let policy = sguard_policy_file::load(&conf.beside("sguard.toml")).ok();
+        let shell_nodes = policy.iter().flat_map(|it| &it.shell.nodes).flat_map(|it| it.names());
+        for node in shell_nodes.filter(|node| conf.node_names().any(|it| it == *node)) {
+            takes_jobs.entry(node).or_default();
+        }
         for node in expand(options.without)? {
             match takes_jobs.remove(&node) {
                 None => bail!("there is no node {}", quoted(&node)),

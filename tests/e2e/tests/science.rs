@@ -33,7 +33,7 @@ fn download(cluster: &Cluster, commands: &str) {
     let home = tempfile::tempdir().unwrap();
     let script = format!("{commands}cp -r ~/. {}", cluster.path("/home/clinician").display());
     let mut shell = Command::new("bash");
-    shell.env("HOME", &home.path()).env("CONDA_PKGS_DIRS", home.path().join(".conda/pkgs"));
+    shell.env("HOME", home.path()).env("CONDA_PKGS_DIRS", home.path().join(".conda/pkgs"));
     Outcome::of(shell.args(["-ec", &with_environment(&script)])).succeeds();
     cluster.admin("chown -R clinician: ~clinician");
 }

@@ -209,7 +209,7 @@ fn a_slurm_that_the_plugin_does_not_fit_is_kept_out_or_named() {
     let session = "sguard shell --mem=500M -- squeue --noheader --format=%N,%m";
     let is_there = || cluster.user("analyst", session).succeeds().contains("shell1,500M");
     sguard_e2e::wait_for("the plugin to know the new partition", || is_there().then_some(()));
-    cluster.on("shell1", "sguard doctor").succeeds();
+    cluster.admin("grep -w shell1 /etc/slurm/sguard.keys; ssh shell1 sguard doctor");
     // A host that is also a login host has its key enrolled like any other.
     cluster
         .admin("grep -w controller /etc/slurm/sguard.keys; grep -w open1 /etc/slurm/sguard.keys");
