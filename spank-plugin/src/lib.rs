@@ -18,6 +18,7 @@ use sguard_slurm::{QueueEntry, SrunOutput, srun_output};
 use sguard_slurm_plugin::spank::{CLASS_OPTION, Client, SpankPlugin, Srun, Task};
 use sguard_state::job_record::{JobRecord, RecordFile, Verdict};
 use sguard_state::status;
+use sguard_state::status::Status;
 use sguard_sys::thread::locked;
 use sguard_types::text::quoted;
 use sguard_types::{ClassName, JobId, Mode};
@@ -124,6 +125,16 @@ impl SpankPlugin for Sguard {
         }
         if !record.is_confined() {
             return Ok(());
+        }
+        let is_first = ["SLURM_STEP_ID", "SLURM_PROCID"].map(|it| task.env(it) == Some("0".into()));
+        if record.home.is_some()
+            && (task.is_batch_script() || is_first == [true; 2])
+            && let Some(problem) = Status::read(record.run).ok().and_then(|it| it.home_problem)
+        {
+            let _ = writeln!(
+                std::io::stderr(),
+                "sguard: warning: your home is not up to date: {problem}"
+            );
         }
         if task.is_batch_script() {
             let number = |name| task.env(name)?.to_str()?.parse().ok();

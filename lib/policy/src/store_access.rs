@@ -113,7 +113,8 @@ impl Policy {
             let own = &self.classes[&store.class];
             own.is_inherited() && !self.reads(class, &store.class) && own.admits(owner)
         };
-        let paths = paths.map(|path| PathBuf::from_iter(Path::new(path).components()));
+        // The search hashes each ancestor, so a very deep path would hold up slurmctld.
+        let paths = paths.map(|path| PathBuf::from_iter(Path::new(path).components().take(32)));
         paths.filter_map(|path| Some(self.store_at(&path)?.1)).find(is_missed)
     }
 

@@ -14,7 +14,7 @@ use sguard_slurm::class_option::CLASS_VARIABLE;
 use sguard_state::status::{self, Status};
 use sguard_sys::users;
 use sguard_types::text::{listed, quoted};
-use sguard_types::{ClassName, Mode};
+use sguard_types::{ClassName, Console, Mode};
 
 use crate::Session;
 
@@ -92,7 +92,8 @@ impl<'p> Chooser<'p> {
         let mut sessions = Vec::<Session>::new();
         let may_use = |store: &&Store| {
             let groups = store.members.groups.as_ref();
-            self.own_classes().any(|(name, _)| *name == store.class)
+            let has_console = |class: &Class| class.protections.console != Console::None;
+            self.own_classes().any(|(name, class)| *name == store.class && has_console(class))
                 && groups.is_none_or(|groups| !groups.is_disjoint(&self.user.groups))
         };
         let stores = self.policy.stores.values().filter(|store| self.is_out_of_sight(store));

@@ -42,10 +42,10 @@ pub fn exec(account: Option<&str>, words: &[OsString]) -> Result<()> {
     } else {
         bashrc.write_all(BASHRC.as_bytes())?;
         command.arg("--rcfile").arg(format!("/dev/fd/{}", bashrc.as_raw_fd()));
-        if let Some(problem) = status::own()?.and_then(|job| job.home_problem) {
-            eprintln!(
-                "sguard: warning: your home directory is read-only or not up to date: {problem}"
-            );
+        if let Some(problem) =
+            status::own()?.filter(|job| job.home.is_none()).and_then(|job| job.home_problem)
+        {
+            eprintln!("sguard: warning: your home directory is read-only: {problem}");
         }
     }
     forget_job(&mut command);

@@ -31,6 +31,9 @@ pub struct Arguments {
     /// What the files are and why you need them, for the steward
     #[arg(long, value_name = "TEXT", required = true, value_parser = parse::text)]
     reason: Option<String>,
+    /// Name no file
+    #[arg(long, hide = true)]
+    summary: bool,
     /// On a login host, for files in a lasting home
     #[command(flatten)]
     place: Place,
@@ -83,9 +86,11 @@ struct Id {
 }
 
 pub fn run(arguments: Arguments, caller: &Caller, out: &mut Output) -> Result<bool> {
-    let Arguments { step, files, to, reason, place } = arguments;
+    let Arguments { step, files, to, reason, summary, place } = arguments;
     let step = match step {
-        None => return own::ask(&files, to, reason.unwrap_or_default(), place.into(), out),
+        None => {
+            return own::ask(&files, to, reason.unwrap_or_default(), place.into(), summary, out);
+        }
         Some(Step::List { .. }) if !geteuid().is_root() => return own::list(out),
         Some(step) => step,
     };

@@ -1,7 +1,7 @@
 //! The researcher's part of `sguard data export`. On a login host, it goes through a session.
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
 use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result};
@@ -25,6 +25,7 @@ pub fn ask(
     to: Option<PathBuf>,
     reason: String,
     wish: Wish,
+    is_summary: bool,
     out: &mut Output,
 ) -> Result<bool> {
     let policy = Loaded::live(None)?.policy;
@@ -32,7 +33,8 @@ pub fn ask(
         return ask_in(&session, files, to, reason, out);
     }
     let mut rows = Rows::new(out);
-    let report = |path: &_, scanned: &_| rows.add_scanned(path, scanned);
+    let report =
+        |path: &_, scanned: &_| if is_summary { Ok(()) } else { rows.add_scanned(path, scanned) };
     let requested = export::ask(&policy, files, to, reason, report)?;
     let Requested { id, store, to, files, bytes } = &requested;
     let what = format!("{} from store {}, to {to}", files_and_size(*files, *bytes), quoted(store));
@@ -67,6 +69,8 @@ fn ask_in(
     let mut words: Vec<OsString> = vec![own_program().into(), "data".into(), "export".into()];
     words.push(format!("--reason={reason}").into());
     words.extend(out.json.then(|| "--json".into()));
+    // A file's name can identify a patient, and so is shown only on a terminal.
+    words.extend((!io::stdout().is_terminal()).then(|| "--summary".into()));
     if let Some(to) = to {
         words.extend(["--to".into(), path::absolute(to)?.into()]);
     }

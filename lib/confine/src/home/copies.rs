@@ -12,7 +12,7 @@ use rustix::fs::{OFlags, Stat, renameat};
 use serde::{Deserialize, Serialize};
 use sguard_state::format::HOME_COPIES;
 use sguard_state::home::OWN_DIR;
-use sguard_sys::fs::{open_below, open_or_make_dir};
+use sguard_sys::fs::{if_present, open_below, open_or_make_dir};
 use sguard_sys::thread::poll;
 
 const LIST: &str = "copies.json";
@@ -30,6 +30,10 @@ impl Version {
         Self(file.st_size as _, file.st_mtime as _, file.st_mtime_nsec as _)
     }
 
+    pub fn is_newer_than(self, other: Self) -> bool {
+        (self.1, self.2) > (other.1, other.2)
+    }
+
     /// A copy keeps its original's time, though some file systems store only the seconds.
     pub fn looks_copied_from(self, real: Self) -> bool {
         self == real || self == Self(real.0, real.1, 0)
@@ -41,6 +45,8 @@ impl Version {
 pub struct Copy {
     pub real: Version,
     pub own: Version,
+    /// The real file's.
+    pub mode: u32,
 }
 
 /// The paths are relative to the home, and all are UTF-8.
@@ -64,13 +70,12 @@ impl LockedList {
         // A file system that has no locks gives another error.
         let is_free = || (!matches!(lock.try_lock(), Err(TryLockError::WouldBlock))).then_some(());
         poll(patience, is_free).ok_or(io::Error::other("another job keeps it locked"))?;
-        let read = || {
-            let (file, mut bytes) = (open_below(&dir, LIST.as_ref(), OFlags::RDONLY)?, Vec::new());
+        let mut bytes = Vec::new();
+        if let Some(file) = if_present(open_below(&dir, LIST.as_ref(), OFlags::RDONLY))? {
             File::from(file).take(MOST_BYTES).read_to_end(&mut bytes)?;
-            io::Result::Ok(HOME_COPIES.decode(&bytes)?)
-        };
-        // The user, or the store's retention, can have removed it.
-        let stored: Copies = read().unwrap_or_default();
+        }
+        // The user, or the store's retention, can have removed or damaged it.
+        let stored: Copies = HOME_COPIES.decode(&bytes).unwrap_or_default();
         Ok((Self { dir, stored: stored.clone(), _lock: lock }, stored))
     }
 
@@ -81,6 +86,8 @@ impl LockedList {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
         let mut draft = File::from(open_below(&self.dir, DRAFT.as_ref(), flags)?);
         draft.write_all(&HOME_COPIES.encode(copies)?)?;
+        // NFS reports a full quota only now.
+        draft.sync_data()?;
         Ok(renameat(&self.dir, DRAFT, &self.dir, LIST)?)
     }
 }

@@ -91,9 +91,7 @@ impl LastingHome<'_> {
 
     fn make_as_root(&self, store: &OwnedFd) -> io::Result<()> {
         let own = open_or_make_dir(make_homes(store, 0o755)?, self.user.as_ref(), 0o700)?;
-        // `.` and `..` count as entries.
-        let is_new = fstat(&own)?.st_uid == 0 && Dir::read_from(&own)?.nth(2).is_none();
-        if is_new {
+        if fstat(&own)?.st_uid == 0 && is_empty(&own)? {
             fchown(&own, Some(Uid::from_raw(self.uid)), Some(Gid::from_raw(self.gid)))?;
         }
         Ok(())
@@ -110,5 +108,14 @@ fn make_homes(store: &OwnedFd, mode: u32) -> io::Result<OwnedFd> {
         return Ok(homes);
     }
     let homes = open_or_make_dir(store, HOMES.as_ref(), mode)?;
-    Ok(fchmod(&homes, Mode::from_raw_mode(mode)).map(|()| homes)?)
+    // A user may have moved another directory there meanwhile.
+    if is_empty(&homes)? {
+        fchmod(&homes, Mode::from_raw_mode(mode))?;
+    }
+    Ok(homes)
+}
+
+fn is_empty(dir: &OwnedFd) -> io::Result<bool> {
+    // `.` and `..` count as entries.
+    Ok(Dir::read_from(dir)?.nth(2).is_none())
 }

@@ -32,10 +32,40 @@ fn a_job_from_the_home_directory_runs_and_all_that_it_writes_stays_in_the_store(
     cluster.user("clinician", edit).succeeds();
     let look =
         "cd ~/project; cat code added results/table new; ls . logs | xargs; touch ~/late/new";
+    let seen = cluster.srun("clinician", &format!("{PHI} -w secure2"), look);
+    assert!(seen.stderr.contains("\"~/project/results/table\" is as a job left it"), "{seen:#?}");
     assert_eq!(
-        cluster.srun("clinician", &format!("{PHI} -w secure2"), look).succeeds(),
+        seen.succeeds(),
         "newer\nnewer\nold\nMARKER\nMARKER\n.: added code large logs new results train.sh logs: 1.out"
     );
+}
+
+#[test]
+fn no_job_runs_outdated_code_without_a_word() {
+    let cluster = Cluster::start();
+    let user = |script: &str| cluster.user("clinician", &format!("cd; {script}"));
+    let job = |script: &str| cluster.srun("clinician", &format!("{PHI} -D ~"), script);
+    user("mkdir -p data/a/b; echo old >data/a/b/c; echo 'echo 1' >run").succeeds();
+    job("! ./run").succeeds();
+    user("chmod +x run; mv data .moved; ln -s .moved data").succeeds();
+    assert_eq!(job("./run; cat data/a/b/c").succeeds(), "1\nold");
+
+    // The list of copies is from before the last update, as after a prolog that was killed.
+    let list = format!("{LASTING}/.sguard/copies.json");
+    cluster.admin(&format!("cp {list} /tmp/list"));
+    user("echo 'echo 2' >run").succeeds();
+    assert_eq!(job("./run").succeeds(), "2");
+    cluster.admin(&format!("cat /tmp/list >{list}"));
+    job("true").succeeds();
+    user("echo 'echo 3' >run").succeeds();
+    let edited = job("./run; echo 'echo 4' >run");
+    assert_eq!((edited.stderr.clone(), edited.succeeds()), (String::new(), "3".into()));
+
+    user("echo 'echo 5' >run").succeeds();
+    let batch = cluster.submit("clinician", &format!("{PHI} -o /data/phi/out --wrap='~/run'"));
+    cluster.finish(batch);
+    let output = cluster.admin("cat /vault/trial/out");
+    assert!(output.contains("hides the newer one") && output.ends_with("\n4"), "{output}");
 }
 
 #[test]

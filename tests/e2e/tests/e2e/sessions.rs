@@ -53,10 +53,15 @@ fn a_user_sees_edits_submits_and_exports_while_the_secure_nodes_are_full() {
         "mkdir inside; sguard data export mean --to inside --reason x",
     )
     .fails_with(&["has to exist outside jobs"]);
+    // The names of files go only to a terminal.
+    cluster.admin("mkdir /vault/trial/scans; echo SSN 123-45-6789 >/vault/trial/scans/Smith");
+    let ask = "sguard data export /data/phi/scans --reason x";
+    assert!(user(&format!("script -qec '{ask}' /dev/null")).succeeds().contains("Smith"));
+    assert!(!user(ask).succeeds().contains("Smith"));
     let listed = user("sguard data export list").succeeds();
-    assert_eq!(listed.matches("from store \"trial\" is waiting").count(), 2, "{listed}");
+    assert_eq!(listed.matches("from store \"trial\" is waiting").count(), 4, "{listed}");
     for id in listed.lines().map(|line| &line[..12]) {
-        cluster.sudo("steward", &format!("data export approve {id}")).succeeds();
+        cluster.sudo("steward", &format!("data export approve {id} --accept test")).succeeds();
     }
     assert_eq!(cluster.admin("find ~clinician/paper -name mean -exec cat {} +"), "4.2");
 

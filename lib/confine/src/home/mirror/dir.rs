@@ -7,6 +7,7 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use rustix::fs::{
     AtFlags, Dir, FileType, Mode, OFlags, Stat, fchmod, fstat, readlinkat, renameat, statat,
@@ -14,6 +15,7 @@ use rustix::fs::{
 };
 use sguard_state::home::OWN_DIR;
 use sguard_sys::fs::{if_present, open_below};
+use sguard_types::text::printable;
 
 use super::{AROUND_WORK_DIR, Budget};
 use crate::home::copies::{Copies, Copy, Version};
@@ -57,6 +59,14 @@ pub fn is_link_to(dir: &OwnedFd, name: &OsStr, target: &Path) -> bool {
         .is_ok_and(|it| Path::new(OsStr::from_bytes(it.as_bytes())) == target)
 }
 
+pub fn hides_real(path: &Path) -> io::Error {
+    let name = printable(&format!("\"~/{}\"", path.display()), 300);
+    io::Error::other(format!(
+        "{name} is as a job left it, and hides the newer one in your real home; to use that, \
+         delete or rename it in `sguard shell`"
+    ))
+}
+
 pub fn draft_name() -> io::Result<String> {
     Ok(format!(".sguard.{:016x}", u64::from_ne_bytes(sguard_sys::random()?)))
 }
@@ -70,6 +80,7 @@ pub struct DirUpdate<'a> {
     pub own: &'a OwnedFd,
     pub copies: &'a mut Copies,
     pub(super) budget: &'a mut Budget,
+    pub deadline: Instant,
 }
 
 impl DirUpdate<'_> {
@@ -85,7 +96,11 @@ impl DirUpdate<'_> {
             if kinds.0 == Some(FileType::Directory) || was_dir() {
                 subdirs.push(path);
             }
-            error = error.or(self.update(name, kinds).err());
+            if Instant::now() > self.deadline {
+                return Ok((Vec::new(), Some(io::ErrorKind::TimedOut.into())));
+            }
+            let is_fault = |error: &io::Error| error.kind() != io::ErrorKind::AlreadyExists;
+            error = error.or(self.update(name, kinds).err().filter(is_fault));
         }
         Ok((subdirs, error))
     }
@@ -107,31 +122,50 @@ impl DirUpdate<'_> {
                     _ => Ok(()),
                 }
             }
-            (_, Some(FileType::RegularFile)) if self.is_outdated_copy(name)? => match kinds.0 {
-                Some(_) => self.copy_or_link(name),
-                None => self.remove(name),
-            },
+            (_, Some(FileType::RegularFile))
+                if self.is_outdated_copy(name, kinds.0.is_some())? =>
+            {
+                match kinds.0 {
+                    Some(_) => self.copy_or_link(name),
+                    None => self.remove(name),
+                }
+            }
             _ => Ok(()),
         }
     }
 
-    /// Whether the real file has changed or gone, and no job has changed the copy.
-    fn is_outdated_copy(&mut self, name: &OsStr) -> io::Result<bool> {
+    /// Whether the real file has changed or gone, and no job has changed the copy. Fails if a job
+    /// has, and the real file has been edited since.
+    fn is_outdated_copy(&mut self, name: &OsStr, is_in_real_home: bool) -> io::Result<bool> {
         let path = self.dir.join(name);
-        let version = |dir: &OwnedFd| io::Result::Ok(stat(dir, name)?.as_ref().map(Version::of));
-        let real = self.real.map(version).transpose()?.flatten();
-        match (self.copies.files.get(&path), real) {
-            (Some(copy), real) => {
-                Ok(real != Some(copy.real) && version(self.own)? == Some(copy.own))
-            }
-            // The list was lost, or an update ended before it could save the list.
-            (None, Some(real)) if path.to_str().is_some() => {
-                let own = version(self.own)?.filter(|own| own.looks_copied_from(real));
-                self.copies.files.extend(own.map(|own| (path, Copy { real, own })));
-                Ok(false)
-            }
-            (None, _) => Ok(false),
+        let known = self.copies.files.get(&path).copied();
+        let real = self.real.filter(|_| is_in_real_home).map(|dir| stat(dir, name));
+        let real = real.transpose()?.flatten().map(|it| (Version::of(&it), it.st_mode));
+        if real == known.map(|copy| (copy.real, copy.mode)) {
+            return Ok(false);
         }
+        let Some(own) = stat(self.own, name)?.as_ref().map(Version::of) else { return Ok(false) };
+        match real {
+            _ if known.is_some_and(|copy| copy.own == own) => return Ok(true),
+            // The list was lost, or an update ended before it could save the list.
+            Some((real, mode)) if own.looks_copied_from(real) && path.to_str().is_some() => {
+                self.copies.files.insert(path, Copy { real, own, mode });
+            }
+            Some((real, _)) if real.is_newer_than(own) && !is_hidden(&path) => {
+                return Err(hides_real(&path));
+            }
+            _ => {}
+        }
+        Ok(false)
+    }
+
+    /// Fails if a running job has put a file of its own there since the directory was listed.
+    fn check_replaceable(&self, name: &OsStr) -> io::Result<()> {
+        let (path, own) = (self.dir.join(name), stat(self.own, name)?);
+        let copy = self.copies.files.get(&path).map(|copy| copy.own);
+        let is_ours = own.is_none_or(|own| Some(Version::of(&own)) == copy)
+            || is_link_to(self.own, name, &self.real_path.join(name));
+        if is_ours { Ok(()) } else { Err(io::ErrorKind::AlreadyExists.into()) }
     }
 
     /// The file's size, if it is one to copy.
@@ -173,15 +207,20 @@ impl DirUpdate<'_> {
             fchmod(&to, Mode::from_raw_mode(before.st_mode & 0o777))?;
             to.set_modified(modified)?;
             let own = Version::of(&fstat(&to)?);
+            self.check_replaceable(name)?;
             Ok(renameat(self.own, &draft, self.own, name).map(|()| own)?)
         };
         let own = write().inspect_err(|_| _ = unlinkat(self.own, &draft, AtFlags::empty()))?;
-        self.copies.files.insert(self.dir.join(name), Copy { real: Version::of(&before), own });
+        self.copies.files.insert(
+            self.dir.join(name),
+            Copy { real: Version::of(&before), own, mode: before.st_mode },
+        );
         self.budget.copied_bytes = self.budget.copied_bytes.saturating_sub(size);
         Ok(())
     }
 
     fn remove(&mut self, name: &OsStr) -> io::Result<()> {
+        self.check_replaceable(name)?;
         self.copies.files.remove(&self.dir.join(name));
         if_present(unlinkat(self.own, name, AtFlags::empty()).map_err(io::Error::from)).map(drop)
     }

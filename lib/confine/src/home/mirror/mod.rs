@@ -16,7 +16,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, OFlags, renameat, unlinkat};
+use rustix::fs::{AtFlags, OFlags, renameat, statat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use sguard_sys::fs::{open_below, open_or_make_dir};
 
@@ -58,7 +58,9 @@ pub struct Mirror {
     own: OwnedFd,
     copies: Copies,
     seen: HashSet<PathBuf>,
-    started: Instant,
+    /// Directories that the real home no longer has, each before those in it.
+    gone: Vec<PathBuf>,
+    deadline: Instant,
     /// The first one. The update goes on after an error, such as one file that cannot be written.
     error: Option<io::Error>,
 }
@@ -71,7 +73,8 @@ impl Mirror {
             own: File::open(own)?.into(),
             copies: Copies::default(),
             seen: HashSet::new(),
-            started: Instant::now(),
+            gone: Vec::new(),
+            deadline: Instant::now() + MOST_TIME,
             error: None,
         })
     }
@@ -94,6 +97,10 @@ impl Mirror {
         self.update_trees(work_dir.map(PathBuf::from), AROUND_WORK_DIR);
         self.update_trees(others, ELSEWHERE);
         self.update_trees(settings, ELSEWHERE);
+        while let Some(dir) = self.gone.pop() {
+            let error = self.remove_dir(&dir).err();
+            self.error = self.error.take().or(error);
+        }
         list.save(&self.copies).and(self.error.map_or(Ok(()), Err))
     }
 
@@ -111,7 +118,7 @@ impl Mirror {
 
     /// Gives the directories in `dir` that may need an update too.
     fn update_dir(&mut self, dir: &Path, is_needed: bool, budget: &mut Budget) -> Vec<PathBuf> {
-        let updated = match self.started.elapsed() < MOST_TIME {
+        let updated = match Instant::now() < self.deadline {
             true => self.try_update_dir(dir, is_needed, budget),
             false => Err(io::ErrorKind::TimedOut.into()),
         };
@@ -155,7 +162,15 @@ impl Mirror {
         };
         let (Place::Made(own) | Place::Draft { own, .. }) = &place;
         let (real_path, copies) = (self.real_path.join(dir), &mut self.copies);
-        let update = DirUpdate { dir, real: real.as_ref(), real_path, own, copies, budget };
+        let update = DirUpdate {
+            dir,
+            real: real.as_ref(),
+            real_path,
+            own,
+            copies,
+            budget,
+            deadline: self.deadline,
+        };
         let (subdirs, error) = update.run(&listing)?;
         self.error = self.error.take().or(error);
         self.finish_dir(dir, place, real.is_some()).map(|()| subdirs)
@@ -174,7 +189,7 @@ impl Mirror {
     }
 
     fn finish_dir(&mut self, dir: &Path, place: Place, is_in_real_home: bool) -> io::Result<()> {
-        let (Some(above), Some(name)) = (dir.parent(), dir.file_name()) else { return Ok(()) };
+        let Some(name) = dir.file_name() else { return Ok(()) };
         if let Place::Draft { parent, draft, .. } = place {
             unlinkat(&parent, name, AtFlags::empty())?;
             renameat(&parent, draft, &parent, name)?;
@@ -182,11 +197,24 @@ impl Mirror {
         if is_in_real_home {
             self.copies.dirs.extend(dir.to_str().map(PathBuf::from));
         } else if self.copies.dirs.contains(dir) {
-            // It stays if a job has files in it, or until a later update has emptied it.
-            let parent = open_below(&self.own, above, OFlags::DIRECTORY)?;
-            if unlinkat(parent, name, AtFlags::REMOVEDIR).is_ok() {
-                self.copies.dirs.remove(dir);
-            }
+            self.gone.push(dir.into());
+        }
+        Ok(())
+    }
+
+    /// The directory stays if a job has files in it. The real home may have a file or a symlink there.
+    fn remove_dir(&mut self, dir: &Path) -> io::Result<()> {
+        let (Some(above), Some(name)) = (dir.parent(), dir.file_name()) else { return Ok(()) };
+        let Some(parent) = open_dir(&self.own, above)? else { return Ok(()) };
+        let is_replaced = open_dir(&self.real, above)?
+            .is_some_and(|real| statat(real, name, AtFlags::SYMLINK_NOFOLLOW).is_ok());
+        match unlinkat(&parent, name, AtFlags::REMOVEDIR) {
+            Ok(()) => self.copies.dirs.remove(dir),
+            Err(Errno::NOTEMPTY) if is_replaced => return Err(dir::hides_real(dir)),
+            Err(_) => return Ok(()),
+        };
+        if is_replaced {
+            symlinkat(self.real_path.join(dir), parent, name)?;
         }
         Ok(())
     }
