@@ -48,7 +48,7 @@ pub fn session_for<'p>(policy: &'p Policy, name: &str, wish: Wish) -> Result<Opt
 pub struct Found {
     pub files: Vec<PathBuf>,
     pub blocked: BTreeSet<String>,
-    /// sguard's notes in Slurm, such as why the job is held.
+    /// sguard's notes in Slurm, such as why the job is held, and how it has ended if it has failed.
     pub notes: BTreeSet<String>,
     /// Slurm, or a lasting home, knows the job.
     pub is_known: bool,
@@ -65,6 +65,9 @@ pub fn find(name: &str, own: Option<&Status>) -> Result<Found> {
         notes: queued.iter().filter_map(|job| Some(job.admin_comment.note()?.into())).collect(),
         ..Found::default()
     };
+    let has_failed = |job: &&QueueEntry| !job.may_still_write() && job.state != "COMPLETED";
+    let ends = queued.iter().filter(has_failed);
+    found.notes.extend(ends.map(|job| format!("job {} has ended as {}", job.label, job.state)));
     let user = Person::with_uid(getuid().as_raw()).name;
     let stores = own.into_iter().flat_map(|job| job.writable.iter().chain(&job.read_only));
     let mut noted = BTreeSet::new();
@@ -77,8 +80,10 @@ pub fn find(name: &str, own: Option<&Status>) -> Result<Found> {
             found.is_known = true;
         }
     }
-    let has_output =
-        |job: &&QueueEntry| job.is_batch && !job.is_pending() && !noted.contains(&job.id);
+    // If the job never ran, a file with its output's name is another job's.
+    let has_output = |job: &&QueueEntry| {
+        job.is_batch && !job.is_pending() && !job.nodes.is_empty() && !noted.contains(&job.id)
+    };
     for job in queued.iter().filter(has_output) {
         found.files.extend(outputs_of(job.id)?);
     }

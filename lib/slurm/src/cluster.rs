@@ -59,12 +59,13 @@ pub(crate) fn add_nodes(
 
 /// Whether the partition exists, and has a node that can start a job.
 pub fn has_working_node(partition: &str) -> bool {
-    let options = ["--responding", &format!("--partition={partition}")];
-    let states = command::table("bin/sinfo", ["StateLong"], &options).unwrap_or_default();
+    let rows = command::table("bin/sinfo", ["PartitionName", "StateLong"], &["--responding"]);
     // `+` marks a node on which one job ends while others run, and `-` one with a planned job.
     let works =
         |state: &str| ["idle", "mixed", "allocated", "completing", "planned"].contains(&state);
-    states.iter().any(|[state]| works(state.trim_end_matches(['+', '-'])))
+    rows.iter()
+        .flatten()
+        .any(|[name, state]| name == partition && works(state.trim_end_matches(['+', '-'])))
 }
 
 /// The settings that slurmctld is running with, which can differ from slurm.conf on disk.

@@ -10,6 +10,8 @@ use crate::paths::{HOMES, REAL_HOME};
 
 /// sguard's own directory in a lasting home or, for a job without one, in its scratch.
 pub const OWN_DIR: &str = ".sguard";
+/// In [`OWN_DIR`]: what has come from the real home.
+pub const COPIES: &str = "copies.json";
 /// In [`OWN_DIR`]: where each job's output is, and what its firewall has blocked.
 pub const JOB_NOTES: &str = "jobs";
 

@@ -1,25 +1,29 @@
 //! Which files and directories of a lasting home came from the real one. Without this list, an
-//! outdated copy could not be told from a file that a job has written.
+//! outdated copy could not be told from a file that a job has written, nor a new file from one that
+//! a job has deleted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs::{File, TryLockError};
 use std::io::{self, Read, Write};
+use std::ops::Bound;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{OFlags, Stat, renameat};
 use serde::{Deserialize, Serialize};
 use sguard_state::format::HOME_COPIES;
-use sguard_state::home::OWN_DIR;
+use sguard_state::home::{COPIES, OWN_DIR};
 use sguard_sys::fs::{if_present, open_below, open_or_make_dir};
 use sguard_sys::thread::poll;
 
-const LIST: &str = "copies.json";
 const DRAFT: &str = "copies.draft";
 const LOCK: &str = "copies.lock";
 /// The file is the user's, and a program of root's reads it.
 const MOST_BYTES: u64 = 64 << 20;
+/// Further links come back if a job deletes them.
+const MOST_LINKS: usize = 50_000;
 
 /// A file's size, and the seconds and nanoseconds of its last change.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,8 +49,19 @@ impl Version {
 pub struct Copy {
     pub real: Version,
     pub own: Version,
-    /// The real file's.
-    pub mode: u32,
+    /// The real file's ctime, which also tells of a new mode, or of new content with an old date.
+    pub changed: (i64, i64),
+}
+
+impl Copy {
+    pub fn of(real: &Stat, own: Version) -> Self {
+        let changed = (real.st_ctime as _, real.st_ctime_nsec as _);
+        Self { real: Version::of(real), own, changed }
+    }
+
+    pub fn is_of(self, real: &Stat) -> bool {
+        self == Self::of(real, self.own)
+    }
 }
 
 /// The paths are relative to the home, and all are UTF-8.
@@ -54,6 +69,38 @@ pub struct Copy {
 pub struct Copies {
     pub files: BTreeMap<PathBuf, Copy>,
     pub dirs: BTreeSet<PathBuf>,
+    /// The real entries that were linked, or were made a directory.
+    pub links: BTreeMap<PathBuf, Version>,
+}
+
+impl Copies {
+    /// Whether this very version has been in the lasting home.
+    pub fn has_had(&self, path: &Path, real: Version) -> bool {
+        self.files.get(path).map(|copy| &copy.real).or(self.links.get(path)) == Some(&real)
+    }
+
+    pub fn note_link(&mut self, path: PathBuf, real: Version) {
+        if path.to_str().is_some()
+            && (self.links.len() < MOST_LINKS || self.links.contains_key(&path))
+        {
+            self.links.insert(path, real);
+        }
+    }
+
+    /// Forgets the entries of `dir` that are gone, and all below them.
+    pub fn prune(&mut self, dir: &Path, is_gone: impl Fn(&OsStr) -> bool) {
+        fn prune<T>(map: &mut BTreeMap<PathBuf, T>, dir: &Path, is_gone: impl Fn(&OsStr) -> bool) {
+            let later = map.range::<Path, _>((Bound::Excluded(dir), Bound::Unbounded));
+            let below =
+                later.map_while(|(it, _)| Some((it, it.strip_prefix(dir).ok()?.iter().next()?)));
+            let gone = below.filter(|(_, name)| is_gone(name)).map(|(path, _)| path.clone());
+            for path in Vec::from_iter(gone) {
+                map.remove(&path);
+            }
+        }
+        prune(&mut self.files, dir, &is_gone);
+        prune(&mut self.links, dir, &is_gone);
+    }
 }
 
 /// Keeps the prologs of the user's other jobs, on any node, from changing the home meanwhile.
@@ -71,7 +118,7 @@ impl LockedList {
         let is_free = || (!matches!(lock.try_lock(), Err(TryLockError::WouldBlock))).then_some(());
         poll(patience, is_free).ok_or(io::Error::other("another job keeps it locked"))?;
         let mut bytes = Vec::new();
-        if let Some(file) = if_present(open_below(&dir, LIST.as_ref(), OFlags::RDONLY))? {
+        if let Some(file) = if_present(open_below(&dir, COPIES.as_ref(), OFlags::RDONLY))? {
             File::from(file).take(MOST_BYTES).read_to_end(&mut bytes)?;
         }
         // The user, or the store's retention, can have removed or damaged it.
@@ -88,7 +135,7 @@ impl LockedList {
         draft.write_all(&HOME_COPIES.encode(copies)?)?;
         // NFS reports a full quota only now.
         draft.sync_data()?;
-        Ok(renameat(&self.dir, DRAFT, &self.dir, LIST)?)
+        Ok(renameat(&self.dir, DRAFT, &self.dir, COPIES)?)
     }
 }
 

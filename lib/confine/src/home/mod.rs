@@ -54,10 +54,10 @@ impl LastingHome<'_> {
     pub fn update(&self, work_dir: Option<&Path>, outputs: &[PathBuf]) -> io::Result<()> {
         let within = |path: &Path| Some(path.strip_prefix(self.real).ok()?.to_owned());
         let outputs = outputs.iter().map(|file| work_dir.unwrap_or(Path::new("")).join(file));
-        let output_dirs = Vec::from_iter(outputs.filter_map(|file| within(file.parent()?)));
+        let outputs = Vec::from_iter(outputs.filter_map(|file| within(&file)));
         self.account.act(|| {
             let mirror = Mirror::new(REAL_HOME.as_ref(), self.real)?;
-            mirror.update(work_dir.and_then(within).as_deref(), &output_dirs)
+            mirror.update(work_dir.and_then(within).as_deref(), &outputs)
         })
     }
 

@@ -9,6 +9,8 @@ use indicatif::ProgressBar;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sguard_audit::event::DeletionTotals;
+use sguard_state::home::{COPIES, OWN_DIR};
+use sguard_state::paths::HOMES;
 use sguard_sys::fs::{failed, if_present};
 use sguard_sys::users::Person;
 
@@ -165,7 +167,18 @@ impl<'p> Deletion<'p> {
         if now.as_ref().map(identity) != Some(identity(due)) {
             return Ok(due.row(Fate::Kept));
         }
+        self.forget_copies(&due.path)?;
         folder.remove(name)?;
         Ok(ReceiptRow { other_links: stat.links.saturating_sub(1), ..due.row(Fate::Deleted) })
+    }
+
+    /// Without its list, a lasting home gets an expired copy anew. With it, the copy would count as
+    /// deleted by a job, and stay away.
+    fn forget_copies(&self, file: &FilePath) -> io::Result<()> {
+        let Some(user) = file.strip_prefix(HOMES).ok().and_then(|it| it.iter().next()) else {
+            return Ok(());
+        };
+        let own = self.store.tree.folder(&FilePath::of(HOMES).join(user).join(OWN_DIR));
+        own.map_or(Ok(()), |own| own.remove(COPIES.as_ref()))
     }
 }

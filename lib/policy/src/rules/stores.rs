@@ -121,8 +121,13 @@ fn outside_stores(job: &Job, option: &str) -> Wording {
     };
     let Paths { output, error, .. } = job.request.paths;
     let typed = if option == "error" { error } else { output };
+    // With several studies, the output chooses one, and with it a lasting home.
+    let has_choice = job.request.stage == Stage::New && job.policy.studies_of(&user).len() > 1;
     // With only its output moved, the job would fail at its first write to a relative path.
-    if job.request.stage == Stage::New && typed.is_some_and(|it| Path::new(it).is_relative()) {
+    if job.request.stage == Stage::New
+        && !has_choice
+        && typed.is_some_and(|it| Path::new(it).is_relative())
+    {
         let dir = printable(&store.path.to_string_lossy(), 4096);
         let has_home = job.policy.home_stores(&user).next().is_some();
         let or_home = if has_home { ", or submit from your home directory" } else { "" };
@@ -130,7 +135,8 @@ fn outside_stores(job: &Job, option: &str) -> Wording {
     }
     let file = store.path.join(Paths::DEFAULT_OUTPUT);
     let file = if option == "error" { file.with_extension("err") } else { file };
-    (problem, format!("use --{option}={}", printable(&file.to_string_lossy(), 4096)))
+    let or_other = if has_choice { ", or a file in another of your studies" } else { "" };
+    (problem, format!("use --{option}={}{or_other}", printable(&file.to_string_lossy(), 4096)))
 }
 
 /// The absolute path, without `.` or `..`. Of Slurm's file name patterns only `%u` is known at

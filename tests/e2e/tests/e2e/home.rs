@@ -69,6 +69,35 @@ fn no_job_runs_outdated_code_without_a_word() {
 }
 
 #[test]
+fn what_a_job_deletes_stays_deleted_and_links_and_old_logs_can_be_written() {
+    let cluster = Cluster::start();
+    let user = |script: &str| cluster.user("clinician", &format!("cd; {script}")).succeeds();
+    let job = |script: &str| cluster.srun("clinician", &format!("{PHI} -D ~"), script).succeeds();
+    user(
+        "mkdir queue results old v1; echo 1 | tee queue/{a,b} results/t old/x .hidden .log; ln -s v1 now",
+    );
+    job(
+        "mv queue/a done; rm -r queue/b results old .hidden; mkdir results; echo 2 | tee results/u now/w",
+    );
+    let look = "find queue results old .hidden v1 -type f,l 2>/dev/null | sort | xargs";
+    assert_eq!(job(look), "results/u v1/w");
+    user("echo 3 >queue/b; touch old/y; mv results/t t; mv t results/t2");
+    assert_eq!(job(look), "old/y queue/b results/t2 results/u v1/w");
+    job("rm -r queue");
+    assert_eq!(user(&format!("cd queue; srun {PHI} ls")), "a\nb");
+
+    let submit = |options| {
+        user(&format!("sbatch --parsable {PHI} -o .log {options} --wrap='echo new; exit 3'"))
+    };
+    let (ran, cancelled) = (submit(""), submit("--hold"));
+    cluster.finish(ran.parse().unwrap());
+    cluster.cancel(cancelled.parse().unwrap());
+    let shown = user(&format!("sguard logs {ran} 2>&1; sguard logs {cancelled} 2>&1"));
+    assert_eq!(shown.matches("new").count(), 1, "{shown}");
+    assert!(shown.contains("ended as FAILED") && shown.contains("ended as CANCELLED"), "{shown}");
+}
+
+#[test]
 fn no_link_or_directory_that_a_user_has_planted_takes_the_home_elsewhere() {
     let cluster = Cluster::with_policy(&with_studies(""));
     cluster.open_studies();

@@ -25,7 +25,7 @@ fn a_user_sees_edits_submits_and_exports_while_the_secure_nodes_are_full() {
     cluster.until(&format!("grep first /vault/trial/slurm-{job}.out"));
     let user = |script: &str| cluster.user("clinician", script);
 
-    assert_eq!(user(&format!("sguard logs {array}_2")).succeeds(), "task 2");
+    assert_eq!(user(&format!("sguard logs {array}_2 2>&1")).succeeds(), "task 2");
     assert_eq!(user(&format!("sguard logs {array}")).succeeds().matches("task ").count(), 2);
     user(&format!("sguard logs {job} >~/copy")).fails_with(&["only on a terminal"]);
     cluster

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rustix::fs::{
-    AtFlags, Dir, FileType, Mode, OFlags, Stat, fchmod, fstat, readlinkat, renameat, statat,
-    symlinkat, unlinkat,
+    AtFlags, Dir, FileType, Mode, OFlags, Stat, Timespec, Timestamps, fchmod, readlinkat, renameat,
+    statat, symlinkat, unlinkat, utimensat,
 };
 use sguard_state::home::OWN_DIR;
 use sguard_sys::fs::{if_present, open_below};
@@ -102,6 +102,7 @@ impl DirUpdate<'_> {
             let is_fault = |error: &io::Error| error.kind() != io::ErrorKind::AlreadyExists;
             error = error.or(self.update(name, kinds).err().filter(is_fault));
         }
+        self.copies.prune(self.dir, |name| !real.contains_key(name) && !own.contains_key(name));
         Ok((subdirs, error))
     }
 
@@ -112,26 +113,34 @@ impl DirUpdate<'_> {
     ) -> io::Result<()> {
         let target = self.real_path.join(name);
         match kinds {
-            (Some(_), None) => self.copy_or_link(name),
-            (None, Some(FileType::Symlink)) if is_link_to(self.own, name, &target) => {
-                self.remove(name)
+            (Some(_), None) => {
+                let Some(real) = self.stat_real(name)? else { return Ok(()) };
+                let is_deleted = self.copies.has_had(&self.dir.join(name), Version::of(&real));
+                if is_deleted { Ok(()) } else { self.copy_or_link(name) }
             }
-            (Some(FileType::RegularFile), Some(FileType::Symlink)) => {
-                match self.fit_to_copy(name)? {
-                    Some(size) if is_link_to(self.own, name, &target) => self.copy(name, size),
-                    _ => Ok(()),
+            (real, Some(FileType::Symlink)) if is_link_to(self.own, name, &target) => {
+                let Some(real) = real.and(self.stat_real(name)?) else { return self.remove(name) };
+                self.copies.note_link(self.dir.join(name), Version::of(&real));
+                match self.fit_to_copy(name, &real) {
+                    true => self.copy(name, &real),
+                    false => Ok(()),
                 }
             }
-            (_, Some(FileType::RegularFile))
-                if self.is_outdated_copy(name, kinds.0.is_some())? =>
+            (real, Some(FileType::RegularFile | FileType::Symlink))
+                if self.is_outdated_copy(name, real.is_some())? =>
             {
-                match kinds.0 {
-                    Some(_) => self.copy_or_link(name),
-                    None => self.remove(name),
+                if real.is_some() {
+                    self.copy_or_link(name)
+                } else {
+                    self.remove(name)
                 }
             }
             _ => Ok(()),
         }
+    }
+
+    fn stat_real(&self, name: &OsStr) -> io::Result<Option<Stat>> {
+        Ok(self.real.map(|real| stat(real, name)).transpose()?.flatten())
     }
 
     /// Whether the real file has changed or gone, and no job has changed the copy. Fails if a job
@@ -139,19 +148,18 @@ impl DirUpdate<'_> {
     fn is_outdated_copy(&mut self, name: &OsStr, is_in_real_home: bool) -> io::Result<bool> {
         let path = self.dir.join(name);
         let known = self.copies.files.get(&path).copied();
-        let real = self.real.filter(|_| is_in_real_home).map(|dir| stat(dir, name));
-        let real = real.transpose()?.flatten().map(|it| (Version::of(&it), it.st_mode));
-        if real == known.map(|copy| (copy.real, copy.mode)) {
+        let real = if is_in_real_home { self.stat_real(name)? } else { None };
+        if known.map_or(real.is_none(), |copy| real.is_some_and(|real| copy.is_of(&real))) {
             return Ok(false);
         }
         let Some(own) = stat(self.own, name)?.as_ref().map(Version::of) else { return Ok(false) };
         match real {
             _ if known.is_some_and(|copy| copy.own == own) => return Ok(true),
             // The list was lost, or an update ended before it could save the list.
-            Some((real, mode)) if own.looks_copied_from(real) && path.to_str().is_some() => {
-                self.copies.files.insert(path, Copy { real, own, mode });
+            Some(real) if own.looks_copied_from(Version::of(&real)) && path.to_str().is_some() => {
+                self.copies.files.insert(path, Copy::of(&real, own));
             }
-            Some((real, _)) if real.is_newer_than(own) && !is_hidden(&path) => {
+            Some(real) if Version::of(&real).is_newer_than(own) && !is_hidden(&path) => {
                 return Err(hides_real(&path));
             }
             _ => {}
@@ -168,60 +176,70 @@ impl DirUpdate<'_> {
         if is_ours { Ok(()) } else { Err(io::ErrorKind::AlreadyExists.into()) }
     }
 
-    /// The file's size, if it is one to copy.
-    fn fit_to_copy(&self, name: &OsStr) -> io::Result<Option<u64>> {
+    fn fit_to_copy(&self, name: &OsStr, real: &Stat) -> bool {
+        let path = self.dir.join(name);
         let is_rewritten = REWRITTEN.iter().any(|it| name.as_bytes().ends_with(it.as_bytes()));
-        let is_setting = is_hidden(self.dir) || is_hidden(name.as_ref());
-        let largest = match (is_setting, self.dir.join(name).to_str()) {
-            (false, Some(_)) => self.budget.largest_copy.min(self.budget.copied_bytes),
-            (true, Some(_)) if is_rewritten => AROUND_WORK_DIR.largest_copy,
-            _ => return Ok(None),
+        let largest = match FileType::from_raw_mode(real.st_mode) {
+            _ if path.to_str().is_none() => return false,
+            // Through a link to it, a relative one would lead into the read-only home.
+            FileType::Symlink => return true,
+            FileType::RegularFile if !is_hidden(&path) => {
+                self.budget.largest_copy.min(self.budget.copied_bytes)
+            }
+            FileType::RegularFile if is_rewritten => AROUND_WORK_DIR.largest_copy,
+            _ => return false,
         };
-        let file = self.real.map(|real| stat(real, name)).transpose()?.flatten();
-        let file = file.filter(|it| FileType::from_raw_mode(it.st_mode).is_file());
-        Ok(file.map(|it| it.st_size as u64).filter(|&size| size <= largest))
+        real.st_size as u64 <= largest
     }
 
     fn copy_or_link(&mut self, name: &OsStr) -> io::Result<()> {
+        let Some(real) = self.stat_real(name)? else { return Ok(()) };
         // A symlink will do for a file that cannot be copied, as when the user's quota is used up.
-        if self.fit_to_copy(name)?.is_some_and(|size| self.copy(name, size).is_ok()) {
+        if self.fit_to_copy(name, &real) && self.copy(name, &real).is_ok() {
             return Ok(());
         }
         if self.copies.files.contains_key(&self.dir.join(name)) {
             self.remove(name)?;
         }
-        Ok(symlinkat(self.real_path.join(name), self.own, name)?)
+        symlinkat(self.real_path.join(name), self.own, name)?;
+        self.copies.note_link(self.dir.join(name), Version::of(&real));
+        Ok(())
     }
 
-    fn copy(&mut self, name: &OsStr, size: u64) -> io::Result<()> {
-        let real = self.real.ok_or(io::ErrorKind::NotFound)?;
-        let (from, draft) =
-            (File::from(open_below(real, name.as_ref(), OFlags::RDONLY)?), draft_name()?);
-        let (before, modified) = (fstat(&from)?, from.metadata()?.modified()?);
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-        let mut to = File::from(open_below(self.own, draft.as_ref(), flags)?);
-        let mut write = || {
-            if io::copy(&mut (&from).take(size + 1), &mut to)? != size {
-                return Err(io::Error::other("a file has changed while it was copied"));
+    /// If the file has changed since `real` was taken, the next update copies it again.
+    fn copy(&mut self, name: &OsStr, real: &Stat) -> io::Result<()> {
+        let (dir, draft) = (self.real.ok_or(io::ErrorKind::NotFound)?, draft_name()?);
+        let write = || {
+            match FileType::from_raw_mode(real.st_mode) {
+                FileType::Symlink => symlinkat(readlinkat(dir, name, [])?, self.own, &draft)?,
+                _ => {
+                    let from = File::from(open_below(dir, name.as_ref(), OFlags::RDONLY)?);
+                    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+                    let mut to = File::from(open_below(self.own, draft.as_ref(), flags)?);
+                    let size = real.st_size as u64;
+                    if io::copy(&mut from.take(size + 1), &mut to)? != size {
+                        return Err(io::Error::other("a file has changed while it was copied"));
+                    }
+                    fchmod(&to, Mode::from_raw_mode(real.st_mode & 0o777))?;
+                }
             }
-            fchmod(&to, Mode::from_raw_mode(before.st_mode & 0o777))?;
-            to.set_modified(modified)?;
-            let own = Version::of(&fstat(&to)?);
+            let time = Timespec { tv_sec: real.st_mtime as _, tv_nsec: real.st_mtime_nsec as _ };
+            let times = Timestamps { last_access: time, last_modification: time };
+            utimensat(self.own, &draft, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+            let own = Version::of(&statat(self.own, &draft, AtFlags::SYMLINK_NOFOLLOW)?);
             self.check_replaceable(name)?;
             Ok(renameat(self.own, &draft, self.own, name).map(|()| own)?)
         };
         let own = write().inspect_err(|_| _ = unlinkat(self.own, &draft, AtFlags::empty()))?;
-        self.copies.files.insert(
-            self.dir.join(name),
-            Copy { real: Version::of(&before), own, mode: before.st_mode },
-        );
-        self.budget.copied_bytes = self.budget.copied_bytes.saturating_sub(size);
+        self.copies.files.insert(self.dir.join(name), Copy::of(real, own));
+        self.budget.copied_bytes = self.budget.copied_bytes.saturating_sub(real.st_size as u64);
         Ok(())
     }
 
     fn remove(&mut self, name: &OsStr) -> io::Result<()> {
         self.check_replaceable(name)?;
         self.copies.files.remove(&self.dir.join(name));
+        self.copies.links.remove(&self.dir.join(name));
         if_present(unlinkat(self.own, name, AtFlags::empty()).map_err(io::Error::from)).map(drop)
     }
 }

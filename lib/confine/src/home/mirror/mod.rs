@@ -2,7 +2,7 @@
 //!
 //! Each entry is a symlink to the real one, and so read-only. Where a job is likely to write, a
 //! directory is a real one instead, and a small file is a copy. What a job has written or changed
-//! is never replaced or removed.
+//! stays. What it has deleted stays away until the real entry changes.
 //!
 //! It runs in a program of root's, with the user's rights, so it follows no symlink.
 
@@ -16,12 +16,12 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, OFlags, renameat, statat, symlinkat, unlinkat};
+use rustix::fs::{AtFlags, OFlags, fstat, renameat, statat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use sguard_sys::fs::{open_below, open_or_make_dir};
 
 use self::dir::{DirUpdate, Listing, is_hidden, list};
-use super::copies::{Copies, LockedList};
+use super::copies::{Copies, LockedList, Version};
 
 /// The job waits for the update, which goes on with the next job.
 const MOST_TIME: Duration = Duration::from_secs(60);
@@ -80,14 +80,22 @@ impl Mirror {
     }
 
     /// All paths are relative to the home.
-    pub fn update(mut self, work_dir: Option<&Path>, output_dirs: &[PathBuf]) -> io::Result<()> {
+    pub fn update(mut self, work_dir: Option<&Path>, outputs: &[PathBuf]) -> io::Result<()> {
         let list;
         (list, self.copies) = LockedList::open(&self.own, MOST_TIME)?;
-        let needed = work_dir.into_iter().chain(output_dirs.iter().map(PathBuf::as_path));
+        let needed = work_dir.into_iter().chain(outputs.iter().filter_map(|file| file.parent()));
         // Sorted, each directory comes before those in it.
         let needed = needed.flat_map(Path::ancestors).chain([Path::new("")]);
         let mut at_top = Vec::new();
-        for dir in BTreeSet::from_iter(needed) {
+        let needed = BTreeSet::from_iter(needed);
+        // If a job has deleted one of them, it comes back whole.
+        for dir in &needed {
+            if open_dir(&self.own, dir).is_ok_and(|own| own.is_none()) {
+                self.copies.links.remove(*dir);
+                self.copies.prune(dir, |_| true);
+            }
+        }
+        for dir in needed {
             let subdirs = self.update_dir(dir, true, &mut { ELSEWHERE });
             if dir == Path::new("") {
                 at_top = subdirs;
@@ -97,11 +105,23 @@ impl Mirror {
         self.update_trees(work_dir.map(PathBuf::from), AROUND_WORK_DIR);
         self.update_trees(others, ELSEWHERE);
         self.update_trees(settings, ELSEWHERE);
+        for file in outputs {
+            let error = self.unlink_output(file).err();
+            self.error = self.error.take().or(error);
+        }
         while let Some(dir) = self.gone.pop() {
             let error = self.remove_dir(&dir).err();
             self.error = self.error.take().or(error);
         }
         list.save(&self.copies).and(self.error.map_or(Ok(()), Err))
+    }
+
+    /// Slurm could not write the job's output through a link to a real file.
+    fn unlink_output(&self, file: &Path) -> io::Result<()> {
+        let (Some(above), Some(name)) = (file.parent(), file.file_name()) else { return Ok(()) };
+        let is_linked = |dir: &OwnedFd| dir::is_link_to(dir, name, &self.real_path.join(file));
+        let dir = open_dir(&self.own, above)?.filter(is_linked);
+        Ok(dir.map_or(Ok(()), |dir| unlinkat(dir, name, AtFlags::empty()))?)
     }
 
     /// The upper directories come first, as they are the likeliest to be written in.
@@ -173,6 +193,9 @@ impl Mirror {
         };
         let (subdirs, error) = update.run(&listing)?;
         self.error = self.error.take().or(error);
+        if let Some(real) = &real {
+            self.copies.note_link(dir.into(), Version::of(&fstat(real)?));
+        }
         self.finish_dir(dir, place, real.is_some()).map(|()| subdirs)
     }
 
@@ -191,8 +214,9 @@ impl Mirror {
     fn finish_dir(&mut self, dir: &Path, place: Place, is_in_real_home: bool) -> io::Result<()> {
         let Some(name) = dir.file_name() else { return Ok(()) };
         if let Place::Draft { parent, draft, .. } = place {
-            unlinkat(&parent, name, AtFlags::empty())?;
-            renameat(&parent, draft, &parent, name)?;
+            unlinkat(&parent, name, AtFlags::empty())
+                .and_then(|()| renameat(&parent, draft, &parent, name))
+                .inspect_err(|_| self.copies.prune(dir, |_| true))?;
         }
         if is_in_real_home {
             self.copies.dirs.extend(dir.to_str().map(PathBuf::from));
