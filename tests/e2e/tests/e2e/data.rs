@@ -304,3 +304,19 @@ fn expiry_deletes_only_a_confirmed_list_and_nothing_under_a_hold() {
     assert_eq!(steps(&report, "expire"), expected);
     assert!(forms.contains("365 days"));
 }
+
+#[test]
+fn a_copy_that_has_expired_from_a_lasting_home_is_made_anew() {
+    let cluster = with_vault("retention_days = 365", "");
+    let run = || cluster.user("clinician", "cd; srun --data-class=phi cat code").succeeds();
+    cluster.user("clinician", "cd; echo old >code; touch -d '2 years ago' code").succeeds();
+    assert_eq!(run(), "old");
+    cluster.sudo("steward", "data expire").succeeds();
+    cluster.admin(
+        r#"sed -i '/code/s/"arrived":"[^"]*"/"arrived":"2020-01-01T00:00:00Z"/' /var/lib/sguard/data/trial/*.arrivals"#,
+    );
+    let list = cluster.sudo_json("steward", "data expire")["summary"]["stores"][0]["list"].clone();
+    cluster.sudo("steward", &format!("data expire --confirm {list}")).succeeds();
+    cluster.admin("test ! -e /vault/trial/sguard-home/clinician/code");
+    assert_eq!(run(), "old");
+}
