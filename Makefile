@@ -92,7 +92,7 @@ install:
 	BUILT=$(BUILT) packaging/install.sh $(PARTS)
 
 test-packages: test-setup
-	$(TEST) --test e2e -- --ignored from_a_clone
+	$(TEST) --test e2e -- --ignored packages::
 
 soak: sandbox
 	tests/setup.sh test soak

@@ -88,7 +88,7 @@ fn output_picks_the_study() {
     assert_eq!(verdict(&["a", "b"], "/data/b/x"), Ok(Some("b".into())));
     assert_eq!(
         verdict(&["a", "b"], "/data/phi/x"),
-        Err("use --output=/data/a/slurm-%j.out".into())
+        Err("use --output=/data/a/slurm-%j.out, or a file in another of your studies".into())
     );
 }
 

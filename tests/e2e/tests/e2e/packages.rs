@@ -247,6 +247,7 @@ fn a_slurm_that_the_plugin_does_not_fit_is_kept_out_or_named() {
 }
 
 #[test]
+#[ignore = "make test-packages"]
 fn rpms_protect_a_configless_cluster_whose_login_host_lacks_the_plugin() {
     let cluster = Cluster::without_sguard();
     make_packages(&cluster, "rpm", "1");
