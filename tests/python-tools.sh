@@ -6,8 +6,8 @@ dir=$1
 shift
 as_root=(env)
 ((EUID == 0)) || as_root=(sudo env)
-[[ -x $dir/bin/python ]] || "${as_root[@]}" /usr/bin/python3 -m venv --without-pip "$dir"
-pip=(/usr/bin/python3 -m pip --python "$dir/bin/python" install --quiet)
+[[ -x $dir/bin/pip ]] || "${as_root[@]}" /usr/bin/python3 -m venv "$dir"
+pip=("$dir/bin/python" -m pip install --quiet)
 if ! "${pip[@]}" --dry-run --no-index "$@" &>/dev/null; then
     echo "sguard: about to install from PyPI into $dir, which needs root: $*"
     "${as_root[@]}" "${pip[@]}" "$@"
