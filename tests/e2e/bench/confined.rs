@@ -14,7 +14,7 @@ pub fn delay(what: &str, [plain, confined]: [f64; 2], most: f64) -> bool {
 }
 
 pub fn wait_until_idle(cluster: &Cluster) {
-    cluster.until("test \"$(sinfo --noheader --format=%t)\" = idle");
+    cluster.until_all_idle();
 }
 
 /// Slurm places batch jobs once a second, which would drown the rest. That wait is left out.

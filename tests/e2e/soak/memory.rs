@@ -28,7 +28,7 @@ fn growth_with(plugins: &str) -> i64 {
     // Else glibc opens an arena of some 500 KiB whenever more threads than ever before overlap.
     cluster.stop("controller", "/run/slurmctld.pid");
     cluster.admin("MALLOC_ARENA_MAX=1 slurmctld");
-    cluster.until("test \"$(sinfo --noheader --format=%t)\" = idle");
+    cluster.until_all_idle();
     let held = cluster.submit("clinician", &format!("--hold {PHI} -o /dev/null --wrap=true"));
     let resident_kib = |_| -> i64 {
         ask(&cluster, held, TIMES);

@@ -9,6 +9,10 @@ use crate::{
     Outcome, TIMEOUT, WHOLE_NODES, phi_with, plugin, release, sandbox, unconfined, wait_for,
 };
 
+/// Shows what a test that has failed was waiting for.
+const AFTER_FAILURE: &str = "set +e; tail -n 12 /var/log/slurm/*.log | grep -iv pmix
+    sinfo --Node --format='%N %T %C %E'; squeue --states=all --format='%i %T %N %r' | tail -n 12";
+
 pub struct Cluster {
     /// Its process 1, as this process sees it.
     pub init: u32,
@@ -211,10 +215,7 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if thread::panicking() && self.path("/").exists() {
-            eprintln!(
-                "{}",
-                self.on("controller", "tail -n 12 /var/log/slurm/*.log | grep -iv pmix").stdout
-            );
+            eprintln!("{}", self.on("controller", AFTER_FAILURE).stdout);
         }
         if let Some((launcher, _)) = &mut self.launched {
             // This closes its stdin, which ends the command in it.

@@ -65,6 +65,12 @@ impl Cluster {
         nodes.iter().for_each(|node| self.stop(node, "/run/slurmd.pid"));
         self.restart_slurmctld();
         nodes.iter().for_each(|node| drop(self.on(node, "slurmd").succeeds()));
+        self.until_all_idle();
+    }
+
+    /// Asks for all nodes. Asked for one, slurmctld does not count its busy CPUs again, and can go on
+    /// calling an idle node mixed.
+    pub fn until_all_idle(&self) {
         self.until("test \"$(sinfo --noheader --format=%t)\" = idle");
     }
 }

@@ -122,13 +122,13 @@ fn a_pass_ends_with_a_reboot_though_the_daemon_is_down() {
     run_on("secure1").succeeds();
 
     cluster.stop("controller", controld);
-    cluster.until("test $(sinfo -h -n secure1 -o %t) = idle");
+    cluster.until_all_idle();
     cluster.stop("secure1", "/run/slurmd.pid");
     let before = cluster.admin("echo $EPOCHSECONDS");
     cluster.on("secure1", "slurmd -b").succeeds();
     let booted = "SLURM_TIME_FORMAT=%s scontrol show node secure1 | grep -Po 'BootTime=\\K[0-9]+'";
     cluster.until(&format!("test $({booted}) -ge $(({before} - 2))"));
-    cluster.until("test $(sinfo -h -n secure1 -o %t) = idle");
+    cluster.until_all_idle();
     run_on("secure1").fails_with(&["\"secure1\", which does not meet \"attested\""]);
     run_on("secure2").succeeds();
 
