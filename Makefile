@@ -26,7 +26,7 @@ OTHER_SLURM := $(filter-out 22.05,$(SLURM))
 # Outside /home, as the sandbox has its own.
 COSIGN := /opt/sguard-cosign
 SUBMITIT := /opt/sguard-submitit
-UNLESS_COSIGN = $$(test -x $(COSIGN)/bin/cosign || echo --skip images::signed)
+SKIPPED = $$(tests/skipped.sh $(COSIGN))
 
 # The Slurm to build against: the one on the search path, unless this names another.
 SLURM_PREFIX ?= $(patsubst %/bin/sinfo,%,$(realpath $(shell command -v sinfo)))
@@ -59,13 +59,13 @@ test-all:
 
 test-installed: test-setup
 	tests/assemble.sh $(TARGET_DIR)
-	$(TEST) -- $(UNLESS_COSIGN) $(TESTS)
+	$(TEST) -- $(SKIPPED) $(TESTS)
 	cargo test --locked --workspace --doc --quiet
 
 test-release: test-setup
 	$(if $(OTHER_SLURM),tests/slurm-release.sh $(SLURM) $(TARGET_DIR) $(BUILD))
 	SGUARD_TEST_SLURM=$(SLURM) $(TEST) --test e2e -- --include-ignored --skip dm_crypt --skip packages:: \
-	    $(UNLESS_COSIGN) $(TESTS)
+	    $(SKIPPED) $(TESTS)
 
 test-setup: headers
 	$(SIDE_BY_SIDE) test-tools test-build

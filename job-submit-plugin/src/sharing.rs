@@ -26,11 +26,14 @@ pub fn choose(
         None => Placement::AsAsked,
         Some(_) if is_session(job, admission) => Placement::Session,
         Some((name, class)) if class.protections.isolation == Isolation::User => {
-            let can_share = job_submit::takes_any_label() && !job.asks_for_whole_nodes();
+            // A snapshot of 0.1.0 has no key, and without one a label would give its group away.
+            let key = &facts.snapshot.label_key;
+            let can_share =
+                job_submit::takes_any_label() && !job.asks_for_whole_nodes() && !key.is_empty();
             let studies = || studies(facts, job.owner(), name, account, admission.defaults.study);
             let label = can_share.then(studies).flatten().map(|studies| {
                 let group = PeerGroup { uid: job.owner(), class: name, studies: &studies };
-                group.label(&facts.snapshot.label_key)
+                group.label(key)
             });
             label.map_or(Placement::WholeNodes, Placement::Labelled)
         }

@@ -28,6 +28,9 @@ pub enum NotStarted {
     Untrusted(Refusal),
     #[error("another job is on its node or its GPU, and one of the two may not share it")]
     SharedNode,
+    /// Without Landlock, nothing would keep the two sessions apart.
+    #[error("this shell node serves one user at a time, and another user has a session on it")]
+    ShellNodeTaken,
     /// This job cannot start on this node now, though others of its class can.
     #[error("{0}")]
     NotHere(String),
@@ -75,6 +78,9 @@ impl NotStarted {
                 Vec::from_iter(it.reasons.iter().map(|it| it.remedy.as_str())).join("; ")
             }
             Self::Job { remedy, .. } => (*remedy).into(),
+            Self::ShellNodeTaken => {
+                "try again later, or use a compute node: srun --data-class=NAME --pty bash".into()
+            }
             Self::Drained(_) | Self::Controller(_) => again.into(),
             _ => format!("{again}, or ask your admin to run `sguard doctor` on {host}"),
         }

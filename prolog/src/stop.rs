@@ -57,7 +57,8 @@ impl Stop<'_> {
     fn batch_job(&self, entry: &QueueEntry, reason: &NotStarted) -> Result<()> {
         let stopped = reason.hold_or_requeue(entry, self.node.name());
         let has_failed = matches!(reason, NotStarted::NotHere(_));
-        let is_for_this_job = has_failed || matches!(reason, NotStarted::SharedNode);
+        let is_for_this_job =
+            has_failed || matches!(reason, NotStarted::SharedNode | NotStarted::ShellNodeTaken);
         // Afterwards, because the controller steers only jobs that are pending.
         if let Some(job) = entry.family().filter(|_| is_for_this_job) {
             let failed_user = has_failed.then_some(self.record.uid);

@@ -10,7 +10,8 @@ shift
 # Those that depend on the kernel and on cgroups. `make test-vm TESTS=::` runs all.
 (($#)) || set -- cgroup_version nothing_is_left the_demo the_marker_is shared_node outside_process \
     processes:: temporary_files a_core_dump a_job_reaches only_listed only_a_controller a_job_takes_no_port no_source_route sends_to_the_slurmd no_packet a_firewall_leaves console:: sbcast:: a_container a_sensitive_store \
-    dm_crypt each_back_end takes_the_next nothing_in_scratch a_volume_that each_requirement a_file_that_anybody
+    dm_crypt each_back_end takes_the_next nothing_in_scratch a_volume_that each_requirement a_file_that_anybody \
+    they_reach_each_other a_web_proxy without_landlock a_job_from_the_home
 mkdir -p "$work"
 
 # Unpacked, not installed: the machine's own boot stays as it is.

@@ -73,6 +73,16 @@ const LINKED: [(&str, &str); 4] = [
     ("MPLCONFIGDIR", ""),
 ];
 
+/// The settings that are copied, as programs look for them in one place only, and save them there.
+const COPIED: [(&str, &str); 4] = [
+    ("JUPYTER_CONFIG_DIR", "lab/user-settings"),
+    ("IPYTHONDIR", "profile_default/ipython_config.py"),
+    ("IPYTHONDIR", "profile_default/ipython_kernel_config.py"),
+    ("IPYTHONDIR", "profile_default/startup"),
+];
+/// JupyterLab's settings have paths such as `@scope/package/plugin`.
+const COPIED_DEPTH: u32 = 3;
+
 /// Has Python find the packages of the old `PYTHONUSERBASE` after those of the new.
 const USER_SITE_HOOK: &[u8] =
     b"import site; site.addsitedir(site.getusersitepackages() + '/.home')\n";
@@ -167,6 +177,10 @@ impl Caches {
                 hook.open(new_site.join("sguard-home.pth"))?.write_all(USER_SITE_HOOK)?;
             }
         }
+        for (name, below) in COPIED {
+            let Some((old, new)) = self.moved.get(name) else { continue };
+            copy_newer(&old.join(below), &new.join(below), COPIED_DEPTH)?;
+        }
         File::create(done).map(drop)
     }
 }
@@ -199,6 +213,17 @@ fn appended(list: Option<OsString>, entry: &Path) -> Option<OsString> {
     let known = Vec::from_iter(list.iter().flat_map(std::env::split_paths));
     let all = known.iter().map(PathBuf::as_path).chain([entry]);
     std::env::join_paths(all).ok().filter(|_| !known.iter().any(|it| it == entry))
+}
+
+/// Copies each file at or below `old`, unless its copy is newer.
+fn copy_newer(old: &Path, new: &Path, depth: u32) -> io::Result<()> {
+    let changed = |file: &Path| file.metadata().and_then(|it| it.modified()).ok();
+    if old.is_file() && changed(old) > changed(new) {
+        new.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(new, fs::read(old)?)?;
+    }
+    let mut below = entries(old).filter(|_| depth > 0);
+    below.try_for_each(|entry| copy_newer(&entry, &rebase(&entry, old, new), depth - 1))
 }
 
 fn link(target: &Path, dir: &Path, name: &OsStr) -> io::Result<()> {

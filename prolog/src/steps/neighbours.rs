@@ -33,7 +33,12 @@ pub(super) fn check(Setup { start, record, .. }: &mut Setup) -> Result<()> {
             // A record outlasts its job if the epilog was lost.
             let is_there = other.is_protected() && status::has_steps(other.run)
                 || patiently(|| start.node.has_run(other.run)).map_err(unanswered)?;
-            ensure!(!is_there, NotStarted::SharedNode);
+            let is_other_users_session = other.is_session && other.uid != record.uid;
+            let reason = match record.is_session && is_other_users_session {
+                true => NotStarted::ShellNodeTaken,
+                false => NotStarted::SharedNode,
+            };
+            ensure!(!is_there, reason);
         }
     }
     Ok(())

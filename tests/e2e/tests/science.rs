@@ -199,6 +199,37 @@ fn jupyterlab() {
 
 #[test]
 #[ignore = "make test-science"]
+fn jupyter_has_the_settings_of_the_real_home_and_keeps_changes_to_them() {
+    let cluster = Cluster::with_shell_node(&[], "");
+    let settings = "lab/user-settings/@jupyterlab/apputils-extension";
+    typed(
+        &cluster,
+        &format!(
+            r#"mkdir -p .jupyter/{settings} .ipython/profile_default/startup
+            echo '{{"theme": "JupyterLab Dark"}}' >.jupyter/{settings}/themes.jupyterlab-settings
+            echo 'c.ServerApp.port = 8765; c.IdentityProvider.token = "t"' >.jupyter/jupyter_server_config.py
+            echo 'answer = 42' >.ipython/profile_default/startup/own.py"#
+        ),
+    );
+    let session = |then: &str| {
+        let script = format!(
+            r#"jupyter lab &>/dev/null &
+            theme() {{ curl -fs --retry 60 --retry-delay 1 --retry-all-errors "$@" \
+                'localhost:8765/lab/api/settings/@jupyterlab/apputils-extension:themes?token=t'; }}
+            theme | python -c 'import json, sys; print(json.load(sys.stdin)["settings"]["theme"])'; {then}"#
+        );
+        typed(&cluster, &format!("sguard shell -- bash -ec {}", quote(&script)))
+    };
+    let change = r#"theme -X PUT -d '{"raw": "{\"theme\": \"JupyterLab Light\"}"}'"#;
+    assert_eq!(session(change), "JupyterLab Dark");
+    assert_eq!(
+        session("ipython --colors=nocolor -c 'print(answer)' | tail -c 3"),
+        "JupyterLab Light\n42"
+    );
+}
+
+#[test]
+#[ignore = "make test-science"]
 fn tensorboard() {
     let (cluster, recipe) = prepared("TensorBoard", &[]);
     let write = "from torch.utils.tensorboard import *; w = SummaryWriter('runs/first'); w.add_scalar('loss', 0.5); w.close()";

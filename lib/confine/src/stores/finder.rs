@@ -121,7 +121,8 @@ pub fn resolve(dir: &Path) -> io::Result<PathBuf> {
     if real.is_dir() { Ok(real) } else { Err(failed("use", dir)(NotADirectory)) }
 }
 
-/// Whether a directory has entries, other than the notice at a closed store's `path`. True for one that the file server does not let root list.
+/// Whether a directory has entries, other than the notice at a closed store's `path`. True for one
+/// that the file server does not let root list.
 pub fn is_filled(dir: &Path) -> bool {
     match dir.read_dir() {
         Ok(mut all) => all.any(|entry| !entry.is_ok_and(|it| it.file_name() == CLOSED_NOTICE)),

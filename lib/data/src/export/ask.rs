@@ -9,6 +9,7 @@ use rustix::process::geteuid;
 use serde::Serialize;
 use sguard_policy::Policy;
 use sguard_state::home::Home;
+use sguard_state::paths::REAL_HOME;
 use sguard_state::status;
 use sguard_sys::users;
 use sguard_types::text::quoted;
@@ -23,6 +24,8 @@ use crate::store::{self, Located};
 use crate::{FilePath, Tree};
 
 const NO_FILES: &str = "there is no file in what you named";
+const NOT_SAVED: &str = "ask from a job that may write to the store; if this is one, have a \
+                         steward run `sguard data export list` once";
 
 #[derive(Serialize)]
 pub struct Requested {
@@ -45,8 +48,14 @@ pub fn ask(
     let uid = geteuid().as_raw();
     ensure!(uid != 0, BY_ROOT);
     let stores = store::locate_for_user(policy)?;
-    let home = status::own()?.and_then(|job| job.home);
+    let (home, read_only) = status::own()?.map(|job| (job.home, job.read_only)).unwrap_or_default();
     let (store, tops) = common_store(&stores, files, home.as_ref())?;
+    ensure!(
+        !read_only.contains(&policy.stores[store.name].path),
+        "store {} is read-only for this job, and a request is saved in its store; in \
+         `sguard shell`, copy the files to your home directory, and export the copies",
+        quoted(store.name)
+    );
     let typed =
         FilePath(to.or_else(|| users::home(uid)).context("give the destination with --to")?);
     let remedy = "--to has to exist outside jobs; create it on a login host";
@@ -75,7 +84,7 @@ pub fn ask(
         request.files.push(entry);
     }
     let id = new_id()?;
-    request.save(&tree, &id).context("ask from a job that may write to the store; if this is one, have a steward run `sguard data export list` once")?;
+    request.save(&tree, &id).context(NOT_SAVED)?;
     Ok(Requested { id, store: store.name.into(), to: request.to, files: paths.len() as u64, bytes })
 }
 
@@ -101,6 +110,10 @@ fn common_store<'s>(
 /// The regular files at and below `tops`, and their total size.
 fn regular_files(store: &Tree, tops: &[FilePath]) -> Result<(BTreeSet<FilePath>, u64)> {
     let (mut files, mut bytes) = (BTreeSet::new(), 0u64);
+    // A lasting home has links to such files, which need no export.
+    let is_in_real_home = |link: &FilePath| {
+        store.path.join(&link.0).read_link().is_ok_and(|target| target.starts_with(REAL_HOME))
+    };
     let found = tops.iter().flat_map(|top| store.walk(top));
     for (path, stat) in found.filter(|(path, _)| !path.is_reserved()) {
         let stat = stat.map_err(path.failed("export"))?;
@@ -108,7 +121,7 @@ fn regular_files(store: &Tree, tops: &[FilePath]) -> Result<(BTreeSet<FilePath>,
             let has_room = files.len() < MAX_FILES;
             ensure!(has_room, "an export may have at most {MAX_FILES} files; request it in parts");
             bytes = bytes.saturating_add(stat.bytes * u64::from(files.insert(path)));
-        } else if !stat.kind.is_dir() {
+        } else if !stat.kind.is_dir() && !is_in_real_home(&path) {
             bail!("{path} is a symlink or a special file; name the files without it");
         }
     }

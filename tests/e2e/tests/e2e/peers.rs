@@ -62,6 +62,26 @@ fn only_one_users_jobs_of_one_study_share_a_node() {
 }
 
 #[test]
+fn two_workflow_drivers_leave_room_for_their_jobs() {
+    let driver = "cd; touch driver$SLURM_JOB_ID; until test $(ls driver* | wc -l) = 2; do sleep 0.1; done
+        sbatch --wrap=\"touch done$SLURM_JOB_ID\"; until test -e done$SLURM_JOB_ID; do sleep 0.1; done";
+    let start = |cluster: &Cluster| {
+        let options = |node| format!("{PHI} -w {node} -o /dev/null --wrap={}", quote(driver));
+        ["secure1", "secure2"].map(|node| cluster.submit("clinician", &options(node)))
+    };
+    let cluster = Cluster::start();
+    assert_eq!(start(&cluster).map(|job| cluster.finish(job)), ["COMPLETED"; 2]);
+
+    cluster.until_all_idle();
+    cluster.admin("rm /vault/trial/sguard-home/clinician/driver*");
+    cluster.edit_policy(&format!("sed -i 's/^isolation.*/{WHOLE_NODES}/' sguard.toml"));
+    start(&cluster);
+    cluster
+        .until("test $(squeue -h -o %T,%r | grep -cE 'PENDING,(Resources|Priority)|RUNNING') = 4");
+    assert_eq!(cluster.admin("squeue -h --states=pending | wc -l"), "2");
+}
+
+#[test]
 fn a_job_that_was_queued_without_a_label_does_not_start_beside_another_users() {
     let cluster = Cluster::with_policy(&with_studies("isolation = \"class\""));
     cluster.open_studies();

@@ -100,10 +100,6 @@ fn sessions_share_their_node_and_reach_only_their_peers() {
     let start = format!("sguard shell --study=heart -- bash -c {} &>/dev/null &", quote(serve));
     cluster.user("clinician", &start).succeeds();
     cluster.until("sguard-sandbox on shell1 -- ss -Hltn | grep :7000");
-    if !sguard_sys::landlock::is_available() {
-        shell(&cluster, "student", "--study=heart", "true").fails_with(&["another job is on its"]);
-        return eprintln!("skipped the rest: without Landlock's scopes, users take turns");
-    }
     cluster.until("test -e /vault/heart/sguard-home/clinician/up");
     let find = "for to in TCP:localhost:7000 TCP:shell1:7000 ABSTRACT:own; do socat -u $to - 2>/dev/null || echo no; done | xargs
         for to in /dev/udp/localhost/7000 /data/public/pipe; do (echo sent 1<>$to) 2>/dev/null || echo no; done; pgrep -cf ^MRN || true";
@@ -121,6 +117,61 @@ fn sessions_share_their_node_and_reach_only_their_peers() {
     assert_eq!(shell(&cluster, "clinician", "--study=heart", peer).succeeds(), "MARKER");
     assert_eq!(cluster.srun("clinician", &format!("{PHI} -A heart"), peer).succeeds(), "MARKER");
     cluster.srun("student", &format!("{PHI} -A heart"), peer).fails_with(&["refused"]);
+}
+
+/// Runs its arguments as on a kernel without Landlock.
+const WITHOUT_LANDLOCK: &str = r"
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int main(int count, char **words) {
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_landlock_create_ruleset, 0, 1),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | ENOSYS),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    };
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, code})
+        || execvp(words[1], words + 1);
+}";
+
+#[test]
+fn without_landlock_a_shell_node_serves_one_user_at_a_time() {
+    let cluster = Cluster::with_shell_node(&[], &with_studies(""));
+    cluster.open_studies();
+    cluster.write("old.c", WITHOUT_LANDLOCK);
+    cluster.admin("cc -o old old.c");
+    cluster.stop("shell1", "/run/slurmd.pid");
+    cluster.on("shell1", "./old slurmd").succeeds();
+    let doctor = cluster.on("shell1", "./old sguard doctor --only shell-node");
+    assert!(doctor.stdout.contains("lacks Landlock's scopes"), "{doctor:#?}");
+
+    let first = cluster.allocate("clinician", &format!("{PHI} -p sguard-shell"));
+    cluster.step(first, "true").succeeds();
+    assert_eq!(shell(&cluster, "clinician", "", "hostname").succeeds(), "shell1");
+    shell(&cluster, "student", "", "hostname")
+        .fails_with(&["one user at a time", "srun --data-class"]);
+    cluster.cancel(first);
+    cluster.until_all_idle();
+    assert_eq!(shell(&cluster, "student", "", "hostname").succeeds(), "shell1");
+}
+
+#[test]
+fn an_export_leaves_out_links_to_the_real_home_and_needs_a_store_that_can_be_written() {
+    let policy = with_studies("").replace("accounts = [\"heart\"]", "groups = [\"clinical\"]");
+    let cluster = Cluster::with_shell_node(&[], &policy);
+    cluster.admin("mkdir -m 777 /vault/{heart,lung}; echo 4.2 >/vault/trial/mean");
+    let user = |script: &str| cluster.user("clinician", &format!("cd; {script}"));
+    user("mkdir results; touch results/.gitkeep; sguard data export /data/phi/mean --reason x")
+        .fails_with(&["store \"trial\" is read-only", "copy the files"]);
+    shell(&cluster, "clinician", "", "cp /data/phi/mean results").succeeds();
+    let asked = user("sguard data export results --reason x").succeeds();
+    assert!(asked.contains("1 file (4 B) from store \"heart\""), "{asked}");
+    shell(&cluster, "clinician", "", "ln -s /data/phi/mean results/own").succeeds();
+    user("sguard data export results --reason x").fails_with(&["results/own is a symlink"]);
 }
 
 #[test]

@@ -158,7 +158,7 @@ fn output_outside_the_stores_is_stopped_on_the_node() {
 }
 
 #[test]
-fn a_core_dump_stays_inside() {
+fn a_core_dump_goes_to_no_handler() {
     // The setting is the machine's, so the test shows the node a copy and leaves it alone.
     let cluster = Cluster::start();
     let limits =
@@ -170,11 +170,11 @@ fn a_core_dump_stays_inside() {
         let found = cluster.srun("clinician", &format!("{options} -w {node}"), limits);
         assert_eq!((found.stderr.clone(), found.succeeds() == none), (String::new(), is_off));
     }
+}
 
-    let real = cluster.admin("cat /proc/sys/kernel/core_pattern");
-    if !real.starts_with("core") || real.contains('/') {
-        return eprintln!("skipped a real dump: this machine's core_pattern is {real}");
-    }
+#[test]
+fn a_core_dump_lands_only_in_a_store() {
+    let cluster = Cluster::start();
     let crash = "ulimit -c unlimited; for dir in ~ /data/phi /data/public; do (cd $dir; sh -c 'kill -ABRT $$' || true); done";
     let dumps = || {
         cluster.admin(
