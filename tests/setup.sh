@@ -11,7 +11,7 @@ declare -A sets=(
         slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core"
     [test]="slurmrestd slapd nslcd libnss-ldapd bubblewrap crun busybox-static docker-registry openssh-server openssh-client xauth libpam-slurm-adopt
         openmpi-bin libpmix-dev python3-mpi4py python3-pip python3-venv jupyter-server python3-ipykernel
-        prometheus prometheus-alertmanager curl strace time rpm clustershell man-db systemd"
+        prometheus prometheus-alertmanager curl git strace time rpm clustershell man-db systemd"
     [soak]="valgrind"
     [releases]="debootstrap"
     [lint]="shellcheck flake8 mypy"

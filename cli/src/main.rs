@@ -23,6 +23,7 @@ mod policy;
 mod quarantine;
 mod report;
 mod roles;
+mod sbatch;
 mod setup;
 mod shell;
 mod status;
@@ -80,6 +81,8 @@ enum Command {
     },
     #[command(hide = true)]
     Sbatch { arguments: Vec<OsString> },
+    #[command(hide = true)]
+    UpdateHome { script: Option<PathBuf> },
     /// Isolate a node that may be compromised, and keep its evidence
     Quarantine(quarantine::Arguments),
     /// Finish the wipes that failed or were interrupted on this node
@@ -231,7 +234,10 @@ fn main() -> ExitCode {
         Command::InSession { account, command } => {
             sguard_session::inside::exec(account.as_deref(), &command).map(|()| true)
         }
-        Command::Sbatch { arguments } => shell::sbatch(arguments, out),
+        Command::Sbatch { arguments } => sbatch::run(arguments),
+        Command::UpdateHome { script } => {
+            sguard_session::inside::update_home(script.as_deref()).map(|()| true)
+        }
         Command::Quarantine(arguments) => quarantine::run(&arguments, out),
         Command::Wipe(arguments) => wipe::run(&arguments, out),
         Command::Inventory(arguments) => inventory::run(&arguments, out),

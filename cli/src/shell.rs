@@ -1,17 +1,11 @@
-//! `sguard shell`, and the hidden commands behind sessions.
+//! `sguard shell`.
 
 use std::ffi::OsString;
-use std::io::Write;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sguard_policy_file::Loaded;
 use sguard_session::{Chooser, Wish};
-use sguard_slurm::sbatch;
 use sguard_types::{Size, TimeLimit};
-
-use crate::Output;
 
 #[derive(clap::Args)]
 pub struct Place {
@@ -49,29 +43,5 @@ pub struct Arguments {
 
 pub fn run(Arguments { place, time, mem, command }: Arguments) -> Result<bool> {
     let policy = Loaded::live(None)?.policy;
-    Err(Chooser::new(&policy)?.session(place.into())?.exec_shell(time, mem, &command))
-}
-
-/// Stands in for an sbatch that has not found its script, which may be in a closed store.
-pub fn sbatch(mut words: Vec<OsString>, out: &mut Output) -> Result<bool> {
-    let sbatch = sguard_slurm_config::program("bin/sbatch");
-    let (script, policy) = (sbatch::script_among(&words), Loaded::live(None).ok());
-    let session = match script.zip(policy.as_ref()) {
-        Some((script, it)) => Chooser::new(&it.policy)?.session_for(script, Wish::default())?,
-        None => None,
-    };
-    let Some(session) = session else {
-        let error = Command::new(&sbatch).args(words).env(sbatch::HANDED_BACK, "1").exec();
-        return Err(error).with_context(|| format!("cannot run {}", sbatch.display()));
-    };
-    // The job starts where sbatch was called, as it would for any other script.
-    let here = std::env::current_dir()?;
-    let before = ["env".into(), "--chdir".into(), here.into(), sbatch.into()];
-    words.splice(
-        ..0,
-        before.into_iter().chain(session.account.iter().map(|it| format!("--account={it}").into())),
-    );
-    let (output, has_succeeded) = session.output_of("sguard-sbatch", &words)?;
-    out.to.write_all(&output)?;
-    Ok(has_succeeded)
+    match Chooser::new(&policy)?.session(place.into())?.exec_shell(time, mem, &command)? {}
 }

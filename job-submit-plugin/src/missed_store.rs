@@ -1,21 +1,38 @@
-//! Tells the owner of a job that has forgotten its class. Such a job would find the store empty,
-//! and could end well without having done anything.
+//! Tells the owner of a job that has forgotten its class or its study. Such a job would find the
+//! store empty, and could end well without having done anything.
 
-use sguard_policy::Admission;
+use sguard_policy::{Admission, StoreUser};
 use sguard_slurm_plugin::JobDesc;
 use sguard_types::text::printable;
 
 use crate::facts::Facts;
 
-/// `None` unless the job's command or script names a store that its owner could have used.
-pub fn notice(job: &JobDesc, admission: &Admission, facts: &Facts) -> Option<String> {
-    let class = admission.name().filter(|_| facts.derived.has_inherited_class)?;
-    let owner = facts.user(job.owner())?;
-    let missed = |text: &str| facts.policy().missed_store(text, class, (&*owner).into());
-    let store = job.commands().find_map(|text| missed(&text))?;
-    let (path, needed) = (printable(&store.path.to_string_lossy(), 200), &store.class);
+/// `None` unless the job's command or script names a store of a class that its owner may use.
+pub fn notice(
+    job: &JobDesc,
+    account: Option<&str>,
+    admission: &Admission,
+    facts: &Facts,
+) -> Option<String> {
+    let (name, class) = admission.class.filter(|_| facts.derived.has_inherited_class)?;
+    let (policy, owner) = (facts.policy(), facts.user(job.owner())?);
+    let user = StoreUser {
+        class: Some(name),
+        mode: admission.mode,
+        is_confined: class.protections.confine,
+        account,
+        groups: &owner.groups,
+        study: admission.defaults.study,
+    };
+    let store =
+        job.commands().find_map(|text| policy.missed_store(&text, &user, (&*owner).into()))?;
+    let cause = match store.class == *name {
+        true => "is not in that study".into(),
+        false => format!("has class \"{name}\""),
+    };
+    let (path, remedy) =
+        (printable(&store.path.to_string_lossy(), 200), policy.way_to_see(&user, store)?);
     Some(format!(
-        "sguard: this job has class \"{class}\", so it finds no data in {path}; \
-         to use that store, submit it with --data-class={needed}."
+        "sguard: this job finds no data in {path}, as it {cause}; to use that store, {remedy}."
     ))
 }

@@ -23,7 +23,7 @@ thread_local! {
     static PARTS_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Gives a notice for an srun or salloc that will have to wait, or for a job that lacks a class.
+/// Gives a notice for an srun or salloc that will have to wait, or for a job that misses a store.
 pub fn decide(job: &mut JobDesc) -> Result<Option<String>, String> {
     let mut verdict = Verdict::new(Event::Submit(None), job.owner())?;
     let facts = follower::current().map_err(|cause| verdict.cannot_decide(cause))?;
@@ -93,7 +93,7 @@ pub fn decide(job: &mut JobDesc) -> Result<Option<String>, String> {
     }
     let is_open_ended = !admission.permits.is_empty() && request.time_limit.is_none();
     let scopes = unfit_nodes::scopes(job.owner(), account, &admission, &facts);
-    let missed = missed_store::notice(job, &admission, &facts);
+    let missed = missed_store::notice(job, account, &admission, &facts);
     let placement = sharing::choose(job, account, &admission, &facts)
         .map_err(|reason| verdict.refuse_by_rule(&facts, &Refusal::of(&admission, reason)))?;
     apply_class(job, &admission, &facts);

@@ -101,12 +101,10 @@ fn check_session(job: &ScriptEnv, policy: &Policy, class: &ClassName) -> Result<
         .map_err(because("its owner's groups are unknown"))?;
     let (account, study) =
         (job.account.as_deref(), stamp_of(job).and_then(|it| it.study.as_deref()));
-    let session =
-        NewSession { job: Some(job.job), uid: job.uid, groups: &groups, class, account, study };
-    let Some(other) = patiently(|| session.conflict(policy)).map_err(unanswered)? else {
-        return Ok(());
-    };
-    let problem = format!("your session {} has another class or other studies", other.id);
+    let session = NewSession { job: Some(job.job), groups: &groups, class, account, study };
+    let others = patiently(|| QueueEntry::sessions_of(job.uid)).map_err(unanswered)?;
+    let Some(other) = session.conflict(policy, &others) else { return Ok(()) };
+    let problem = format!("your session {other} has another class or other studies");
     Err(NotStarted::Job { problem, remedy: "end that session, or leave the partition out" })
 }
 

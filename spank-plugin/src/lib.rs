@@ -37,7 +37,7 @@ fn step() -> MutexGuard<'static, Option<Step>> {
 
 impl SpankPlugin for Sguard {
     fn before_options() {
-        client::hand_over_script_in_store();
+        client::provide_script();
     }
 
     fn in_client(client: &mut Client) {

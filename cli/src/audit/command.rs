@@ -16,8 +16,9 @@ pub fn record(matches: &ArgMatches, only_reads: bool) {
     let names = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
     let name = Vec::from_iter(names.map(|(name, _)| name)).join(" ");
     let words = env::args_os().skip(1).take(20).map(|word| printable(&word.to_string_lossy(), 100));
-    // The arguments of `explain` are a job's, and those of `data` are paths. Both can be sensitive.
-    let is_sensitive = name == "explain" || name.starts_with("data");
+    // The arguments of `data` are paths, and those of the others a job's. Both can be sensitive.
+    let is_sensitive = name.starts_with("data")
+        || ["explain", "shell", "in-session", "sbatch", "update-home"].contains(&name.as_str());
     let words = if is_sensitive { name.clone() } else { Vec::from_iter(words).join(" ") };
     let is_doctor = name == "doctor";
     let event = Event::Command(Command::Started { event: name });

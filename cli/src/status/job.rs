@@ -43,7 +43,7 @@ fn rows(status: &Status) -> [(&'static str, Vec<String>); 7] {
         false => "anything else that your user may write, except stores that are closed to the job's class".into(),
     });
     let mut read_only = Vec::from_iter(status.read_only.iter().map(shown));
-    let problem = status.home_problem.as_deref().map(|it| printable(it, 500));
+    let problem = status.home_problem.as_deref().map(|it| printable(it, 2000));
     read_only.extend(status.confined.then(|| match (&status.home, problem) {
         (None, Some(problem)) => format!("all other files, and your home directory, as {problem}"),
         (Some(_), Some(problem)) => {

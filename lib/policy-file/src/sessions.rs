@@ -6,13 +6,12 @@
 use std::collections::BTreeSet;
 
 use sguard_policy::{Policy, StoreUser};
-use sguard_slurm::{Error, QueueEntry, comment};
+use sguard_slurm::{QueueEntry, comment};
 use sguard_types::{ClassName, JobId, Mode};
 
 pub struct NewSession<'a> {
     /// `None` before it is submitted.
     pub job: Option<JobId>,
-    pub uid: u32,
     pub groups: &'a BTreeSet<String>,
     pub class: &'a ClassName,
     pub account: Option<&'a str>,
@@ -20,8 +19,8 @@ pub struct NewSession<'a> {
 }
 
 impl NewSession<'_> {
-    /// A session of the same user that has another class, or other studies.
-    pub fn conflict(&self, policy: &Policy) -> Result<Option<QueueEntry>, Error> {
+    /// One of the same user's `sessions` that has another class, or other studies.
+    pub fn conflict(&self, policy: &Policy, sessions: &[QueueEntry]) -> Option<JobId> {
         let studies = |account: Option<&str>, study: Option<&str>| {
             let (class, mode, groups) = (Some(self.class), Mode::Enforce, self.groups);
             policy.studies_of(&StoreUser { class, mode, is_confined: true, account, groups, study })
@@ -32,7 +31,6 @@ impl NewSession<'_> {
             other.class().as_ref() == Some(self.class)
                 && studies(other.account.as_deref(), study.as_deref()) == own
         };
-        let mut others = QueueEntry::sessions_of(self.uid)?.into_iter();
-        Ok(others.find(|other| Some(other.id) != self.job && !is_peer(other)))
+        sessions.iter().find(|other| Some(other.id) != self.job && !is_peer(other)).map(|it| it.id)
     }
 }

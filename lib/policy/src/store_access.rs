@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use sguard_types::text::quoted;
+use sguard_types::text::{listed, quoted};
 use sguard_types::{Access, ClassName, Mode};
 
 use crate::{Class, Owner, Policy, Store, StoreMembers, StoreUser};
@@ -104,18 +104,41 @@ impl Policy {
         self.index.limited_stores.iter().filter(is_read).cloned().collect()
     }
 
-    /// The first store that `text` names by its path, that a job of `class` finds empty, and whose
-    /// own class is open to `owner`.
-    pub fn missed_store(&self, text: &str, class: &ClassName, owner: Owner) -> Option<&Store> {
+    /// The first store that `text` names by its path, that the job finds empty, and whose own class
+    /// is open to `owner`.
+    pub fn missed_store(&self, text: &str, job: &StoreUser, owner: Owner) -> Option<&Store> {
         let ends_path = |it: char| it.is_ascii_whitespace() || "\"'`=:;,|&<>()$*".contains(it);
         let paths = text.split(ends_path).filter(|word| word.starts_with('/'));
         let is_missed = |store: &&Store| {
             let own = &self.classes[&store.class];
-            own.is_inherited() && !self.reads(class, &store.class) && own.admits(owner)
+            own.is_inherited()
+                && self.entitlement(job, store) == Some(Access::Hidden)
+                && own.admits(owner)
         };
         // The search hashes each ancestor, so a very deep path would hold up slurmctld.
         let paths = paths.map(|path| PathBuf::from_iter(Path::new(path).components().take(32)));
         paths.filter_map(|path| Some(self.store_at(&path)?.1)).find(is_missed)
+    }
+
+    /// What the job's owner has to do, if the store is hidden from the job.
+    pub fn way_to_see(&self, job: &StoreUser, store: &Store) -> Option<String> {
+        if self.entitlement(job, store) != Some(Access::Hidden) {
+            return None;
+        }
+        let StoreMembers { accounts, groups } = &store.members;
+        if let Some(groups) = groups.as_ref().filter(|it| it.is_disjoint(job.groups)) {
+            return Some(format!("you have to be in one of the groups {}", listed(groups)));
+        }
+        let reads = job.is_confined && job.class.is_some_and(|it| self.reads(it, &store.class));
+        let class = (!reads && job.class != Some(&store.class)).then_some(&store.class);
+        let account = accounts.iter().flatten().next().filter(|_| !store.members.admits(job));
+        let class = class.map(|name| format!("--data-class={name}"));
+        let options = class.into_iter().chain(account.map(|name| format!("--account={name}")));
+        Some(match Vec::from_iter(options).join(" ") {
+            // The job works in another study.
+            options if options.is_empty() => "send the job's output there".into(),
+            options => format!("submit it with {options}"),
+        })
     }
 
     /// The Unix groups that decide which stores a job of this class can use.

@@ -1,4 +1,4 @@
-//! The first process of a session.
+//! The first process of a session, and what it does before each command.
 
 use std::env;
 use std::ffi::OsString;
@@ -6,10 +6,12 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
+use sguard_confine::home::{self, Occasion};
 use sguard_state::status;
 use sguard_types::text::quoted;
 
@@ -17,8 +19,16 @@ use sguard_types::text::quoted;
 const SETTINGS: [&str; 4] =
     ["SLURM_CLUSTERS", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_TIME_FORMAT"];
 
-/// The user's own file sets the prompt, so the class is added after it.
-const BASHRC: &str = "[ ! -r ~/.bashrc ] || . ~/.bashrc\nPS1='[$SGUARD_CLASS] '$PS1\n";
+/// The user's own file sets the prompts, so ours are added after it. bash expands `PS0` between
+/// reading a command and running it.
+const BASHRC: &str = r#"[ ! -r ~/.bashrc ] || . ~/.bashrc
+PS1='[$SGUARD_CLASS] '$PS1
+PS0='$("$SGUARD_PROGRAM" update-home)'$PS0
+"#;
+
+pub fn own_program() -> PathBuf {
+    env::current_exe().unwrap_or("sguard".into())
+}
 
 /// Has the command see no job of Slurm's around it, as on a login host. A job that it submits would
 /// otherwise inherit settings such as the session's one task, and its memory.
@@ -41,6 +51,7 @@ pub fn exec(account: Option<&str>, words: &[OsString]) -> Result<()> {
         command.args(arguments);
     } else {
         bashrc.write_all(BASHRC.as_bytes())?;
+        command.env("SGUARD_PROGRAM", own_program());
         command.arg("--rcfile").arg(format!("/dev/fd/{}", bashrc.as_raw_fd()));
         if let Some(problem) =
             status::own()?.filter(|job| job.home.is_none()).and_then(|job| job.home_problem)
@@ -54,4 +65,20 @@ pub fn exec(account: Option<&str>, words: &[OsString]) -> Result<()> {
     }
     let program = quoted(&command.get_program().to_string_lossy());
     Err(command.exec()).with_context(|| format!("cannot run {program}"))
+}
+
+/// Has the next command, or the sbatch of `script`, find the user's latest edits on a login host.
+pub fn update_home(script: Option<&Path>) -> Result<()> {
+    let Some(home) = status::own()?.and_then(|job| job.home) else { return Ok(()) };
+    let (dir, occasion) = match script {
+        None => (env::current_dir().unwrap_or_default(), Occasion::Command),
+        Some(script) => {
+            let mut dir = script.canonicalize().or_else(|_| path::absolute(script))?;
+            dir.pop();
+            (dir, Occasion::Submission)
+        }
+    };
+    // Each job's start tells of the same problems.
+    let _ = home::refresh(&home, &dir, occasion);
+    Ok(())
 }

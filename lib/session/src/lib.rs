@@ -9,4 +9,5 @@ pub mod logs;
 mod srun;
 
 pub use self::choose::{Chooser, Wish};
-pub use self::srun::{Session, own_program};
+pub use self::inside::own_program;
+pub use self::srun::Session;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rustix::process::getuid;
 use sguard_policy::Policy;
-use sguard_slurm::{Comment, QueueEntry, comment, outputs_of, past_job};
+use sguard_slurm::{Comment, PastJob, QueueEntry, comment, outputs_of};
 use sguard_state::home::Home;
 use sguard_state::status::Status;
 use sguard_sys::users::Person;
@@ -22,14 +22,17 @@ pub fn session_for<'p>(policy: &'p Policy, name: &str, wish: Wish) -> Result<Opt
         return Ok(None);
     }
     let queued = QueueEntry::all_named(name)?.into_iter().next();
-    let is_queued = queued.is_some();
+    let may_be_hidden = queued.is_none() && (wish.class.is_some() || chooser.has_hidden_files());
     let (comment, account) = match queued {
         Some(job) => (job.admin_comment, job.account),
-        None => past_job(name)?.unwrap_or((Comment::default(), None)),
+        None => match PastJob::all_named(name)?.into_iter().next() {
+            Some(job) => (job.admin_comment, job.account),
+            None => (Comment::default(), None),
+        },
     };
     let class = comment.get(comment::CLASS);
     let is_hidden = |name| policy.classes.get(name).is_some_and(needs_session);
-    if class.as_ref().map_or(is_queued, |name| !is_hidden(name)) {
+    if !class.as_ref().map_or(may_be_hidden, is_hidden) {
         return Ok(None);
     }
     let study = comment.get(comment::STUDY).or(wish.study);
@@ -48,31 +51,57 @@ pub fn session_for<'p>(policy: &'p Policy, name: &str, wish: Wish) -> Result<Opt
 pub struct Found {
     pub files: Vec<PathBuf>,
     pub blocked: BTreeSet<String>,
-    /// sguard's notes in Slurm, such as why the job is held, and how it has ended if it has failed.
+    /// Such as why the job is held, and how it has ended if it has failed.
     pub notes: BTreeSet<String>,
     /// Slurm, or a lasting home, knows the job.
     pub is_known: bool,
     pub may_grow: bool,
+    /// What to say of the job if none of `files` exists.
+    pub without_output: &'static str,
+}
+
+impl Found {
+    fn in_slurm(name: &str, queued: &[QueueEntry]) -> Self {
+        // Without slurmdbd's answer, there are still the notes.
+        let past = queued.is_empty().then(|| PastJob::all_named(name).ok()).flatten();
+        let past = past.unwrap_or_default();
+        let ended = queued.iter().filter(|job| !job.may_still_write());
+        let ends = ended.map(|job| (&job.label, &job.state));
+        let failures = (ends.chain(past.iter().map(|job| (&job.label, &job.state))))
+            .filter(|(_, state)| *state != "COMPLETED")
+            .map(|(label, state)| format!("job {label} has ended as {state}"));
+        // The note of a wait can outlast it.
+        let noted = queued.iter().filter(|job| job.is_pending() || !job.admin_comment.is_waiting());
+        let reasons = noted.filter_map(|job| Some(job.admin_comment.note()?.into()));
+        let may_grow = queued.iter().any(QueueEntry::may_still_write);
+        Self {
+            is_known: !queued.is_empty() || !past.is_empty(),
+            may_grow,
+            notes: reasons.chain(failures).collect(),
+            without_output: match queued.first() {
+                Some(job) if !job.is_batch => "is no batch job, and so has no output file",
+                Some(_) if may_grow => "has no output yet",
+                Some(_) => "has left no output file",
+                None => "has ended, and Slurm no longer knows where its output went",
+            },
+            ..Self::default()
+        }
+    }
 }
 
 /// `name` is such as `12` or `12_3`. `own` is the job in which this process runs.
 pub fn find(name: &str, own: Option<&Status>) -> Result<Found> {
     // Slurm comes first: once it says that the job has ended, the notes are complete.
     let queued = QueueEntry::all_named(name)?;
-    let mut found = Found {
-        is_known: !queued.is_empty(),
-        may_grow: queued.iter().any(QueueEntry::may_still_write),
-        notes: queued.iter().filter_map(|job| Some(job.admin_comment.note()?.into())).collect(),
-        ..Found::default()
-    };
-    let has_failed = |job: &&QueueEntry| !job.may_still_write() && job.state != "COMPLETED";
-    let ends = queued.iter().filter(has_failed);
-    found.notes.extend(ends.map(|job| format!("job {} has ended as {}", job.label, job.state)));
+    let mut found = Found::in_slurm(name, &queued);
     let user = Person::with_uid(getuid().as_raw()).name;
     let stores = own.into_iter().flat_map(|job| job.writable.iter().chain(&job.read_only));
     let mut noted = BTreeSet::new();
     for notes in stores.map(|store| Notes::below(&Home::dir_in(store, &user))) {
-        for job in notes.jobs(name) {
+        let jobs = notes.jobs(name);
+        let later = jobs.last().and_then(|&job| notes.later_writer(job, name));
+        found.notes.extend(later.map(|it| format!("job {it} has since written to the same file")));
+        for job in jobs {
             let outputs = notes.outputs(job);
             noted.extend(outputs.first().map(|_| job));
             found.files.extend(outputs);

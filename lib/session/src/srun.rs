@@ -1,25 +1,27 @@
 //! Starts a session.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rustix::process::getuid;
 use sguard_access::people::default_account;
 use sguard_policy::Policy;
 use sguard_policy_file::sessions::NewSession;
-use sguard_slurm::has_working_node;
+use sguard_slurm::QueueEntry;
+use sguard_state::status;
 use sguard_sys::terminal;
 use sguard_sys::thread::{or_resume_panic, poll};
-use sguard_types::{ClassName, JobId, SHELL_PARTITION, Size, TimeLimit};
+use sguard_types::{ClassName, Console, JobId, SHELL_PARTITION, Size, TimeLimit};
 
-use crate::inside::forget_job;
+use crate::inside::{forget_job, own_program};
 
 pub struct Session<'p> {
     pub(crate) policy: &'p Policy,
@@ -29,6 +31,8 @@ pub struct Session<'p> {
     pub account: Option<String>,
     /// If this is in a study, the session works in that study.
     pub dir: PathBuf,
+    /// Whether to wait for a compute node, if another session keeps this one off the shell nodes.
+    pub(crate) may_wait: bool,
 }
 
 const NO_SRUN: &str = "cannot run srun";
@@ -40,55 +44,84 @@ impl Session<'_> {
         time: Option<TimeLimit>,
         memory: Option<Size>,
         command: &[OsString],
-    ) -> anyhow::Error {
+    ) -> Result<Infallible> {
+        self.check_console()?;
         let mut srun = self.srun("sguard-shell");
         srun.args(time.map(|time| format!("--time={time}")));
         srun.args(memory.map(|memory| format!("--mem={memory}")));
         srun.args(io::stdin().is_terminal().then_some("--pty"));
         srun.arg(own_program()).arg("in-session");
         srun.args(self.account.iter().map(|account| format!("--account={account}")));
-        anyhow::Error::new(srun.arg("--").args(command).exec()).context(NO_SRUN)
+        Err(srun.arg("--").args(command).exec()).context(NO_SRUN)
     }
 
     /// Becomes the srun of an `sguard` command that shows a job's files.
-    pub fn exec_sguard(&self, name: &str, arguments: &[&str]) -> anyhow::Error {
+    pub fn exec_sguard(&self, name: &str, arguments: &[&str]) -> Result<Infallible> {
+        self.check_console()?;
         let mut srun = self.srun(name);
         srun.args(["--input=none", "--quit-on-interrupt"]).arg(own_program()).args(arguments);
-        anyhow::Error::new(srun.exec()).context(NO_SRUN)
+        Err(srun.exec()).context(NO_SRUN)
+    }
+
+    /// How many bytes the session may show. `None` if there is no limit.
+    pub fn console_limit(&self) -> Option<Size> {
+        let class = &self.policy.classes[&self.class];
+        (class.protections.console == Console::Terminal).then_some(class.console_limit)
+    }
+
+    /// The node would refuse it too, and blame a redirection.
+    fn check_console(&self) -> Result<()> {
+        let around = status::own()?.and_then(|job| job.class);
+        match around.filter(|class| *class != self.class && self.console_limit().is_some()) {
+            Some(other) => bail!(
+                "class \"{}\" shows no output in a job of class \"{other}\"; run this on a login host",
+                self.class
+            ),
+            None => Ok(()),
+        }
     }
 
     /// Runs a command whose output holds no content of a store, and may therefore go to a file or a
-    /// pipe. The node counts its bytes all the same. Gives its output, and whether it succeeded.
-    pub fn output_of(&self, name: &str, command: &[impl AsRef<OsStr>]) -> Result<(Vec<u8>, bool)> {
+    /// pipe. The node counts its bytes all the same.
+    pub fn run(
+        &self,
+        name: &str,
+        command: &[impl AsRef<OsStr>],
+        output: &mut impl Write,
+    ) -> Result<ExitStatus> {
         let ((mut stdout, child_stdout), (stderr, child_stderr)) =
             (terminal::raw_pair()?, terminal::raw_pair()?);
         let mut srun = self.srun(name);
+        // Otherwise the node would refuse an srun that runs in an ordinary job.
+        srun.env_remove("SGUARD_JOB");
         srun.arg("--quit-on-interrupt").arg(own_program()).args(["in-session", "--"]).args(command);
         srun.stdin(Stdio::null()).stdout(child_stdout).stderr(child_stderr);
         let mut child = srun.spawn().context(NO_SRUN)?;
         // The terminals end only once this process has closed its own copies.
         drop(srun);
-        let mut output = Vec::new();
         thread::scope(|scope| {
             let errors = scope.spawn(|| pass_on_errors(stderr));
-            stdout.read_to_end(&mut output).and(or_resume_panic(errors.join()))
+            let copied = io::copy(&mut stdout, output);
+            // After a failure, srun must not wait for a reader.
+            drop(stdout);
+            copied.and(or_resume_panic(errors.join()))
         })?;
-        Ok((output, child.wait()?.success()))
+        Ok(child.wait()?)
     }
 
+    /// It has no `--quiet`, with which srun would also drop the reason for a refusal or a cut.
     fn srun(&self, name: &str) -> Command {
         let mut srun = Command::new(sguard_slurm_config::program("bin/srun"));
         // Within a job, srun would start a step of that job.
         forget_job(&mut srun);
-        if let Some(other) = self.conflict() {
-            eprintln!(
-                "sguard: your session {other} has another class or other studies, so this one waits for a compute node"
-            );
-        } else {
+        match self.conflict() {
             // Without shell nodes, slurmctld's plugin puts the class's own partition in its place.
-            srun.arg(format!("--partition={SHELL_PARTITION}"));
-            // srun reports even the shortest wait, which is worth telling only if it can be long.
-            srun.args(has_working_node(SHELL_PARTITION).then_some("--quiet"));
+            None => drop(srun.arg(format!("--partition={SHELL_PARTITION}"))),
+            Some(_) if !self.may_wait => drop(srun.arg("--immediate=3")),
+            Some(other) => eprintln!(
+                "sguard: your session {other} has another class or other studies, so this one \
+                 needs a compute node; to avoid the wait, end that session first"
+            ),
         }
         srun.arg(format!("--job-name={name}")).arg(format!("--data-class={}", self.class));
         srun.args(self.account.iter().map(|account| format!("--account={account}")));
@@ -106,24 +139,19 @@ impl Session<'_> {
         let study = policy.store_at(&self.dir).filter(|(_, store)| store.members.is_limited());
         let session = NewSession {
             job: None,
-            uid,
             groups: &self.groups,
             class: &self.class,
             account: account.as_deref(),
             study: study.map(|(name, _)| name),
         };
-        let mut other = None;
-        // One that has just ended is gone in a moment.
+        let mut others = Vec::new();
+        // One that has just ended is gone in a moment. Until then, srun would announce a wait.
         poll(Duration::from_secs(5), || {
-            other = session.conflict(policy).unwrap_or_default();
-            other.as_ref().is_none_or(|it| !it.is_off_its_nodes()).then_some(())
+            others = QueueEntry::sessions_of(uid).unwrap_or_default();
+            (!others.iter().any(QueueEntry::is_off_its_nodes)).then_some(())
         });
-        other.map(|other| other.id)
+        session.conflict(policy, &others)
     }
-}
-
-pub fn own_program() -> PathBuf {
-    env::current_exe().unwrap_or("sguard".into())
 }
 
 /// Leaves out srun's own line about the exit status, which adds nothing to the command's message.

@@ -45,16 +45,36 @@ pub fn accounts_of(user: &str) -> Result<Vec<String>, Error> {
     Ok(command::stdout("bin/scontrol", &arguments)?.lines().filter_map(account).collect())
 }
 
-/// The AdminComment and the account of one of the caller's jobs, if slurmdbd knows it.
-pub fn past_job(name: &str) -> Result<Option<(Comment, Option<String>)>, Error> {
-    if !SlurmConf::here()?.has_accounting() {
-        return Ok(None);
+pub struct PastJob {
+    /// Such as `12` or `12_3`.
+    pub label: String,
+    pub state: String,
+    pub account: Option<String>,
+    pub admin_comment: Comment,
+}
+
+impl PastJob {
+    /// The job, or each task or part of it, as far as slurmdbd shows it to the caller.
+    pub fn all_named(name: &str) -> Result<Vec<Self>, Error> {
+        if !SlurmConf::here()?.has_accounting() {
+            return Ok(Vec::new());
+        }
+        let fields = "--format=JobID,State,Account,AdminComment";
+        let arguments = ["--allocations", "--noheader", "--parsable2", fields, "--jobs", name];
+        let read = |row: &str| {
+            let [label, state, account, comment] = Vec::from_iter(row.splitn(4, '|'))[..] else {
+                return None;
+            };
+            Some(Self {
+                label: label.into(),
+                // sacct says by whom a job was cancelled.
+                state: state.split(' ').next()?.into(),
+                account: given(account).map(String::from),
+                admin_comment: Comment::new(comment),
+            })
+        };
+        Ok(command::stdout("bin/sacct", &arguments)?.lines().filter_map(read).collect())
     }
-    let fields = "--format=Account,AdminComment";
-    let arguments = ["--allocations", "--noheader", "--parsable2", fields, "--jobs", name];
-    let shown = command::stdout("bin/sacct", &arguments)?;
-    let row = shown.lines().next().and_then(|row| row.split_once('|'));
-    Ok(row.map(|(account, comment)| (Comment::new(comment), given(account).map(String::from))))
 }
 
 /// Every QOS, with its `MaxWall`.

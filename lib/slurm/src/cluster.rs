@@ -57,17 +57,6 @@ pub(crate) fn add_nodes(
     Ok(states)
 }
 
-/// Whether the partition exists, and has a node that can start a job.
-pub fn has_working_node(partition: &str) -> bool {
-    let rows = command::table("bin/sinfo", ["PartitionName", "StateLong"], &["--responding"]);
-    // `+` marks a node on which one job ends while others run, and `-` one with a planned job.
-    let works =
-        |state: &str| ["idle", "mixed", "allocated", "completing", "planned"].contains(&state);
-    rows.iter()
-        .flatten()
-        .any(|[name, state]| name == partition && works(state.trim_end_matches(['+', '-'])))
-}
-
 /// The settings that slurmctld is running with, which can differ from slurm.conf on disk.
 pub fn running_config() -> Result<SlurmConf, Error> {
     Ok(SlurmConf::from_show_config(&command::stdout("bin/scontrol", &["show", "config"])?))

@@ -28,11 +28,9 @@ mod stamp;
 mod waiting;
 
 pub use accounting::{
-    account_parents, accounts_of, default_accounts, past_job, qos_time_limits, slurmdbd_hides_jobs,
+    PastJob, account_parents, accounts_of, default_accounts, qos_time_limits, slurmdbd_hides_jobs,
 };
-pub use cluster::{
-    boot_time, controller_in_charge, has_working_node, read_layout, read_nodes, running_config,
-};
+pub use cluster::{boot_time, controller_in_charge, read_layout, read_nodes, running_config};
 pub use command::given;
 pub use comment::Comment;
 pub use counters::{Activity, Counters};

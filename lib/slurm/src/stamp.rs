@@ -38,7 +38,7 @@ pub struct Stamp {
     /// The job depends on a grant, and named no time limit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_open_ended: bool,
-    /// For the job's output: the job names a store that its class cannot see.
+    /// For the job's output: the job names a store that it cannot see.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

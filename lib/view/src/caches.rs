@@ -100,7 +100,9 @@ impl Caches {
         let dir = notes::base_of(job).join(OWN_DIR);
         let get = |name: &str| get(name).filter(|value| !value.is_empty());
         let mut variables = vec![("XDG_RUNTIME_DIR".to_owned(), runtime_dir(job.uid).into())];
-        if get("TMPDIR").is_some_and(|tmp| !is_writable(Path::new(&tmp))) {
+        // A session can make sockets in neither its home nor a store.
+        let suits = |tmp: &Path| is_writable(tmp) && (!job.is_session || tmp.starts_with("/tmp"));
+        if get("TMPDIR").is_some_and(|tmp| !suits(Path::new(&tmp))) {
             variables.push(("TMPDIR".into(), "/tmp".into()));
         }
         let home = get("HOME").map_or("/".into(), PathBuf::from);

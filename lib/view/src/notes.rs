@@ -88,6 +88,18 @@ impl Notes {
         files
     }
 
+    /// The last job that has started after `job`, with the same output file. `name` is the user's
+    /// name for the job.
+    pub fn later_writer(&self, job: JobId, name: &str) -> Option<JobId> {
+        // Most such files are named after their job, and need no search.
+        let is_shared = |file: &PathBuf| !file.to_string_lossy().contains(name);
+        let file = self.outputs(job).into_iter().find(is_shared)?;
+        let started = |note: &Path| note.symlink_metadata().and_then(|it| it.modified()).ok();
+        let is_same = |note: &PathBuf| fs::read_link(note).is_ok_and(|target| target == file);
+        let last = entries(&self.0).filter(is_same).max_by_key(|note| started(note))?;
+        last.file_stem()?.to_str()?.parse().ok().filter(|&it| it != job)
+    }
+
     /// Such as `to 10.1.0.5:443 (tcp)`, from all of the job's nodes.
     pub fn blocked(&self, job: JobId) -> BTreeSet<String> {
         let start = format!("{job}@");

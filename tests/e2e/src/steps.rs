@@ -15,6 +15,11 @@ impl Cluster {
         self.user(user, &format!("srun --quiet {options} bash -ec {}", quote(script)))
     }
 
+    /// The same through `sguard shell`, from the user's home directory.
+    pub fn shell(&self, user: &str, options: &str, script: &str) -> Outcome {
+        self.user(user, &format!("cd; sguard shell {options} -- bash -ec {}", quote(script)))
+    }
+
     /// A job that lasts until it is cancelled.
     pub fn allocate(&self, user: &str, options: &str) -> u32 {
         let granted = self.user(user, &format!("salloc --no-shell {options} 2>&1")).succeeds();

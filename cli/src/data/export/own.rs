@@ -1,7 +1,6 @@
 //! The researcher's part of `sguard data export`. On a login host, it goes through a session.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
 use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result};
@@ -12,6 +11,7 @@ use sguard_data::files_and_size;
 use sguard_policy::Policy;
 use sguard_policy_file::Loaded;
 use sguard_session::{Chooser, Session, Wish, own_program};
+use sguard_sys::terminal;
 use sguard_types::text::{printable, quoted};
 
 use super::{print_list, warn};
@@ -33,9 +33,8 @@ pub fn ask(
         return ask_in(&session, files, to, reason, out);
     }
     let mut rows = Rows::new(out);
-    let report =
-        |path: &_, scanned: &_| if is_summary { Ok(()) } else { rows.add_scanned(path, scanned) };
-    let requested = export::ask(&policy, files, to, reason, report)?;
+    let report = |path: &_, scanned: &_| rows.add_scanned(path, scanned);
+    let requested = export::ask(&policy, files, to, reason, (!is_summary).then_some(report))?;
     let Requested { id, store, to, files, bytes } = &requested;
     let what = format!("{} from store {}, to {to}", files_and_size(*files, *bytes), quoted(store));
     let mut text = format!("export {id} is waiting for a steward: {what}. ");
@@ -70,16 +69,14 @@ fn ask_in(
     words.push(format!("--reason={reason}").into());
     words.extend(out.json.then(|| "--json".into()));
     // A file's name can identify a patient, and so is shown only on a terminal.
-    words.extend((!io::stdout().is_terminal()).then(|| "--summary".into()));
+    words.extend((terminal::outputs_are_terminals() != [true; 2]).then(|| "--summary".into()));
     if let Some(to) = to {
         words.extend(["--to".into(), path::absolute(to)?.into()]);
     }
     for file in files {
         words.push(path::absolute(file)?.into());
     }
-    let (output, has_succeeded) = session.output_of(JOB_NAME, &words)?;
-    out.to.write_all(&output)?;
-    Ok(has_succeeded)
+    Ok(session.run(JOB_NAME, &words, &mut out.to)?.success())
 }
 
 pub fn list(out: &mut Output) -> Result<bool> {
@@ -87,15 +84,16 @@ pub fn list(out: &mut Output) -> Result<bool> {
     let own = export::own_requests(&policy, warn)?.into_iter();
     let mut rows =
         Vec::from_iter(own.map(|(store, id, it)| merged(json!({ "id": id, "store": store }), it)));
-    let mut is_complete = true;
-    for session in Chooser::new(&policy)?.sessions_for_all_stores() {
-        let Some(found) = list_in(&session)? else {
-            warn(&format!("the exports of class \"{}\" are left out", session.class));
+    let (chooser, mut is_complete) = (Chooser::new(&policy)?, true);
+    for session in chooser.sessions_for_all_stores() {
+        if !add_rows_of(&session, &mut rows)? {
+            warn(&format!("some exports of class \"{}\" may be left out", session.class));
             is_complete = false;
-            continue;
-        };
-        let new = Vec::from_iter(found.into_iter().filter(|row| !rows.contains(row)));
-        rows.extend(new);
+        }
+    }
+    if !is_complete && let Some(open) = chooser.like_open_session()? {
+        warn("with a session open, you may see only the exports in its stores; end it to see all");
+        add_rows_of(&open, &mut rows)?;
     }
     let if_empty = if is_complete {
         "you have no export in the stores that you can see from here"
@@ -106,19 +104,21 @@ pub fn list(out: &mut Output) -> Result<bool> {
     Ok(is_complete)
 }
 
-/// `None` if the session has failed, and has said why.
-fn list_in(session: &Session) -> Result<Option<Vec<Value>>> {
+/// Gives false if the session has failed, and has said why.
+fn add_rows_of(session: &Session, rows: &mut Vec<Value>) -> Result<bool> {
     let words = ["data", "export", "list", "--json"].map(OsString::from);
-    let (output, true) =
-        session.output_of(JOB_NAME, &[&[own_program().into()], &words[..]].concat())?
-    else {
-        return Ok(None);
-    };
+    let (command, mut output) = ([&[own_program().into()], &words[..]].concat(), Vec::new());
+    if !session.run(JOB_NAME, &command, &mut output)?.success() {
+        return Ok(false);
+    }
     // A site's task prolog can print lines before the command's own.
     let start = output.iter().position(|&byte| byte == b'{').unwrap_or_default();
     let mut document: Value =
         serde_json::from_slice(&output[start..]).context("cannot read the session's answer")?;
-    Ok(Some(serde_json::from_value(document["exports"].take())?))
+    let mut found: Vec<Value> = serde_json::from_value(document["exports"].take())?;
+    found.retain(|row| !rows.contains(row));
+    rows.extend(found);
+    Ok(true)
 }
 
 fn line(row: &Value) -> String {

@@ -38,6 +38,10 @@ impl Version {
         (self.1, self.2) > (other.1, other.2)
     }
 
+    pub fn is_older_than_ctime(self, other: &Stat) -> bool {
+        (self.1, self.2) < (other.st_ctime as _, other.st_ctime_nsec as _)
+    }
+
     /// A copy keeps its original's time, though some file systems store only the seconds.
     pub fn looks_copied_from(self, real: Self) -> bool {
         self == real || self == Self(real.0, real.1, 0)

@@ -18,6 +18,13 @@ use sguard_sys::fs::{failed, if_present, open_below, open_or_make_dir};
 use sguard_sys::mount::{NO_SETUID, READ_ONLY, Tree};
 
 use self::mirror::Mirror;
+pub use self::mirror::Occasion;
+
+/// Brings in what has changed in the real home since the job's start. Call this in the job.
+pub fn refresh(home: &Home, dir: &Path, occasion: Occasion) -> io::Result<()> {
+    let mirror = Mirror::new(REAL_HOME.as_ref(), &home.mount_point, occasion)?;
+    mirror.update(dir.strip_prefix(&home.mount_point).ok(), &[])
+}
 
 /// All its paths are those of the job's view, and all its functions have to run there.
 pub struct LastingHome<'a> {
@@ -56,7 +63,7 @@ impl LastingHome<'_> {
         let outputs = outputs.iter().map(|file| work_dir.unwrap_or(Path::new("")).join(file));
         let outputs = Vec::from_iter(outputs.filter_map(|file| within(&file)));
         self.account.act(|| {
-            let mirror = Mirror::new(REAL_HOME.as_ref(), self.real)?;
+            let mirror = Mirror::new(REAL_HOME.as_ref(), self.real, Occasion::JobStart)?;
             mirror.update(work_dir.and_then(within).as_deref(), &outputs)
         })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::process::geteuid;
 use serde::Serialize;
 use sguard_policy::Policy;
@@ -37,13 +37,14 @@ pub struct Requested {
 }
 
 /// Requests the export of `files` to the directory `to`, by default the user's home. Calls `report`
-/// with the masked path of each file whose scan is not clean.
+/// with the masked path of each file whose scan is not clean. Without `report`, no error names a
+/// file that was found in a directory either.
 pub fn ask(
     policy: &Policy,
     files: &[PathBuf],
     to: Option<PathBuf>,
     reason: String,
-    mut report: impl FnMut(&FilePath, &Scanned) -> io::Result<()>,
+    mut report: Option<impl FnMut(&FilePath, &Scanned) -> io::Result<()>>,
 ) -> Result<Requested> {
     let uid = geteuid().as_raw();
     ensure!(uid != 0, BY_ROOT);
@@ -70,15 +71,20 @@ pub fn ask(
     let waiting = own_answers(&tree).filter(|(_, answer)| answer.state == State::Waiting).count();
     check_waiting(uid, waiting)?;
     tree.exclude(stores.iter().map(|it| &it.real));
-    let (paths, bytes) = regular_files(&tree, &tops)?;
+    let names_files = report.is_some();
+    let shown = |path: &FilePath| match names_files || tops.contains(path) {
+        true => path.clone(),
+        false => FilePath::of("a file (its name is shown only on a terminal)"),
+    };
+    let (paths, bytes) = regular_files(&tree, &tops, shown)?;
     let mut scanner = Scanner::new(&policy.patterns)?;
     let progress = bytes_bar("reading", || bytes);
     let mut request = Request { to, reason, files: Vec::new() };
     for path in &paths {
         let read = |(file, _)| Examined::read(progress.wrap_read(file), path, Some(&mut scanner));
         let Examined { entry, scanned, .. } =
-            tree.file(path).and_then(read).map_err(path.failed("read"))?;
-        if !scanned.is_clean() {
+            tree.file(path).and_then(read).map_err(shown(path).failed("read"))?;
+        if let Some(report) = report.as_mut().filter(|_| !scanned.is_clean()) {
             report(&scanner.masked(path), &scanned)?;
         }
         request.files.push(entry);
@@ -96,7 +102,8 @@ fn common_store<'s>(
 ) -> Result<(&'s Located<'s>, Vec<FilePath>)> {
     let (mut common, mut paths) = (None, Vec::new());
     for typed in files.iter().map(FilePath::of) {
-        let real = typed.canonicalize().map_err(typed.failed("find"))?;
+        let real = typed.canonicalize().map_err(typed.failed("find"));
+        let real = real.map_err(|error| anyhow!("{error}{}", hint_if_missing(&typed, home)))?;
         let real = home.map_or(real.clone(), |home| home.to_store(&real));
         let store = store::containing(stores, &real)
             .with_context(|| format!("{typed} is not in a store; put it in one first"))?;
@@ -107,8 +114,23 @@ fn common_store<'s>(
     Ok((common.context(NO_FILES)?, paths))
 }
 
-/// The regular files at and below `tops`, and their total size.
-fn regular_files(store: &Tree, tops: &[FilePath]) -> Result<(BTreeSet<FilePath>, u64)> {
+fn hint_if_missing(typed: &FilePath, home: Option<&Home>) -> &'static str {
+    if typed.bytes().contains(&b'*') {
+        "; a login host cannot expand a pattern in a store, so run this in `sguard shell`"
+    } else if home.is_some_and(|home| typed.starts_with(&home.mount_point)) {
+        "; for a file in the lasting home of another study, add --study"
+    } else {
+        ""
+    }
+}
+
+/// The regular files at and below `tops`, and their total size. `shown` names a file in an
+/// error.
+fn regular_files(
+    store: &Tree,
+    tops: &[FilePath],
+    shown: impl Fn(&FilePath) -> FilePath,
+) -> Result<(BTreeSet<FilePath>, u64)> {
     let (mut files, mut bytes) = (BTreeSet::new(), 0u64);
     // A lasting home has links to such files, which need no export.
     let is_in_real_home = |link: &FilePath| {
@@ -116,13 +138,13 @@ fn regular_files(store: &Tree, tops: &[FilePath]) -> Result<(BTreeSet<FilePath>,
     };
     let found = tops.iter().flat_map(|top| store.walk(top));
     for (path, stat) in found.filter(|(path, _)| !path.is_reserved()) {
-        let stat = stat.map_err(path.failed("export"))?;
+        let stat = stat.map_err(shown(&path).failed("export"))?;
         if stat.kind.is_file() {
             let has_room = files.len() < MAX_FILES;
             ensure!(has_room, "an export may have at most {MAX_FILES} files; request it in parts");
             bytes = bytes.saturating_add(stat.bytes * u64::from(files.insert(path)));
         } else if !stat.kind.is_dir() && !is_in_real_home(&path) {
-            bail!("{path} is a symlink or a special file; name the files without it");
+            bail!("{} is a symlink or a special file; name the files without it", shown(&path));
         }
     }
     ensure!(!files.is_empty(), NO_FILES);

@@ -349,7 +349,8 @@ fn show_answers_each_question_and_holds_nothing_that_the_user_named() {
     cluster.record("end", "nothing to wipe");
     let sudo = "gpasswd -a analyst sguard-auditor
         runuser -u analyst -- sudo sguard explain --account=MRN-4711 || true
-        runuser -u analyst -- sudo sguard audit verify";
+        runuser -u analyst -- sudo sguard audit verify
+        SUDO_UID=20004 sguard shell -- grep MRN-4711 || true";
     cluster.admin(sudo);
     assert_eq!(cluster.record("command", "ran: sguard audit verify")["user.name"], "analyst");
     assert_eq!(cluster.on("controller", "grep -r MRN /var/log/sguard").status, 1);

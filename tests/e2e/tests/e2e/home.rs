@@ -33,7 +33,7 @@ fn a_job_from_the_home_directory_runs_and_all_that_it_writes_stays_in_the_store(
     let look =
         "cd ~/project; cat code added results/table new; ls . logs | xargs; touch ~/late/new";
     let seen = cluster.srun("clinician", &format!("{PHI} -w secure2"), look);
-    assert!(seen.stderr.contains("\"~/project/results/table\" is as a job left it"), "{seen:#?}");
+    assert!(seen.stderr.contains("in your real home: ~/project/results/table;"), "{seen:#?}");
     assert_eq!(
         seen.succeeds(),
         "newer\nnewer\nold\nMARKER\nMARKER\n.: added code large logs new results train.sh logs: 1.out"
@@ -65,7 +65,51 @@ fn no_job_runs_outdated_code_without_a_word() {
     let batch = cluster.submit("clinician", &format!("{PHI} -o /data/phi/out --wrap='~/run'"));
     cluster.finish(batch);
     let output = cluster.admin("cat /vault/trial/out");
-    assert!(output.contains("hides the newer one") && output.ends_with("\n4"), "{output}");
+    assert!(output.contains("hide newer ones") && output.ends_with("\n4"), "{output}");
+
+    // Each such file is named, be it hidden, or replaced by one with an older date.
+    user("echo 1 | tee .env moved .bash_history; touch -d yesterday older").succeeds();
+    job("sed -i s/1/2/ .env moved .bash_history").succeeds();
+    user("sleep 0.05; echo 3 | tee .env .bash_history; mv older moved").succeeds();
+    let warned = job("true").stderr;
+    assert!(warned.contains("home: ~/.env, ~/moved, ~/run;"), "{warned}");
+}
+
+#[test]
+fn an_open_session_finds_an_edit_on_the_login_host_at_its_next_command_or_sbatch() {
+    let cluster = Cluster::with_shell_node(&[], "");
+    let user = |script: &str| cluster.user("clinician", &format!("cd; {script}")).succeeds();
+    let edit_meanwhile = |session: &str| {
+        user("printf '#!/bin/sh\\necho OLD\\n' >run");
+        std::thread::scope(|scope| {
+            let shown = scope.spawn(|| user(session));
+            cluster.until("test -e /vault/trial/up");
+            user("sed -i s/OLD/NEW/ run");
+            cluster.admin("rm /vault/trial/up");
+            shown.join().unwrap()
+        })
+    };
+    let wait = "touch /data/phi/up; while test -e /data/phi/up; do sleep 0.1; done";
+    let submit = format!(
+        "{wait}; sh run; sbatch -Q -o out run; until test -s out; do sleep 0.1; done; cat out"
+    );
+    assert_eq!(edit_meanwhile(&format!("sguard shell -- bash -c '{submit}'")), "OLD\nNEW");
+    let typed =
+        format!("printf '%s\\n' '{wait}' 'sh run' exit | script -qec 'sguard shell' /dev/null");
+    let shown = edit_meanwhile(&typed);
+    assert!(shown.contains("NEW") && !shown.contains("OLD"), "{shown}");
+}
+
+#[test]
+fn a_project_can_write_its_hidden_files_and_its_small_directories_beside_large_ones() {
+    let cluster = Cluster::start();
+    let prepare =
+        "mkdir -p ~/project/{.snakemake,a,b,c,small}; cd ~/project; touch {a,b,c}/{1..1900}
+        echo '[abc]' >.gitignore; echo old >.snakemake/state
+        git init -q; git add .; git -c user.name=x -c user.email=x commit -qm x";
+    let job = "git status --short; echo new >.snakemake/state; touch small/new; git status --short";
+    let shown = cluster.user("clinician", &format!("{prepare}; srun {PHI} bash -ec '{job}' 2>&1"));
+    assert_eq!(shown.succeeds().trim(), "M .snakemake/state\n?? small/");
 }
 
 #[test]

@@ -15,13 +15,10 @@ use rustix::fs::{
 };
 use sguard_state::home::OWN_DIR;
 use sguard_sys::fs::{if_present, open_below};
-use sguard_types::text::printable;
 
+use super::names::{is_program_state, is_rewritten, may_hold_secret};
 use super::{AROUND_WORK_DIR, Budget};
 use crate::home::copies::{Copies, Copy, Version};
-
-/// Other hidden files are never copied, as they hold keys and tokens. Programs add to these.
-const REWRITTEN: [&str; 4] = ["history", ".lesshst", ".viminfo", "environments.txt"];
 
 pub type Listing = BTreeMap<OsString, FileType>;
 
@@ -49,22 +46,9 @@ fn stat(dir: &OwnedFd, name: &OsStr) -> io::Result<Option<Stat>> {
     if_present(statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from))
 }
 
-/// Whether any name in the path begins with a dot.
-pub fn is_hidden(path: &Path) -> bool {
-    path.iter().any(|name| name.as_bytes().starts_with(b"."))
-}
-
 pub fn is_link_to(dir: &OwnedFd, name: &OsStr, target: &Path) -> bool {
     readlinkat(dir, name, Vec::new())
         .is_ok_and(|it| Path::new(OsStr::from_bytes(it.as_bytes())) == target)
-}
-
-pub fn hides_real(path: &Path) -> io::Error {
-    let name = printable(&format!("\"~/{}\"", path.display()), 300);
-    io::Error::other(format!(
-        "{name} is as a job left it, and hides the newer one in your real home; to use that, \
-         delete or rename it in `sguard shell`"
-    ))
 }
 
 pub fn draft_name() -> io::Result<String> {
@@ -81,6 +65,10 @@ pub struct DirUpdate<'a> {
     pub copies: &'a mut Copies,
     pub(super) budget: &'a mut Budget,
     pub deadline: Instant,
+    /// Whether a link becomes a copy once the budget allows.
+    pub replaces_links: bool,
+    /// Gets each file of a job's that hides a newer real one.
+    pub conflicts: &'a mut Vec<PathBuf>,
 }
 
 impl DirUpdate<'_> {
@@ -121,7 +109,7 @@ impl DirUpdate<'_> {
             (real, Some(FileType::Symlink)) if is_link_to(self.own, name, &target) => {
                 let Some(real) = real.and(self.stat_real(name)?) else { return self.remove(name) };
                 self.copies.note_link(self.dir.join(name), Version::of(&real));
-                match self.fit_to_copy(name, &real) {
+                match self.replaces_links && self.fit_to_copy(name, &real) {
                     true => self.copy(name, &real),
                     false => Ok(()),
                 }
@@ -143,8 +131,8 @@ impl DirUpdate<'_> {
         Ok(self.real.map(|real| stat(real, name)).transpose()?.flatten())
     }
 
-    /// Whether the real file has changed or gone, and no job has changed the copy. Fails if a job
-    /// has, and the real file has been edited since.
+    /// Whether the real file has changed or gone, and no job has changed the copy. Notes a conflict
+    /// if a job has, and the real file has changed since.
     fn is_outdated_copy(&mut self, name: &OsStr, is_in_real_home: bool) -> io::Result<bool> {
         let path = self.dir.join(name);
         let known = self.copies.files.get(&path).copied();
@@ -159,12 +147,18 @@ impl DirUpdate<'_> {
             Some(real) if own.looks_copied_from(Version::of(&real)) && path.to_str().is_some() => {
                 self.copies.files.insert(path, Copy::of(&real, own));
             }
-            Some(real) if Version::of(&real).is_newer_than(own) && !is_hidden(&path) => {
-                return Err(hides_real(&path));
+            Some(real) if self.has_changed_after(&path, &real, own) && !is_program_state(&path) => {
+                self.conflicts.push(path);
             }
             _ => {}
         }
         Ok(false)
+    }
+
+    /// `mv` and `rsync -a` bring new content with an old date, and only the ctime tells when.
+    fn has_changed_after(&self, path: &Path, real: &Stat, own: Version) -> bool {
+        Version::of(real).is_newer_than(own)
+            || !self.copies.has_had(path, Version::of(real)) && own.is_older_than_ctime(real)
     }
 
     /// Fails if a running job has put a file of its own there since the directory was listed.
@@ -178,15 +172,14 @@ impl DirUpdate<'_> {
 
     fn fit_to_copy(&self, name: &OsStr, real: &Stat) -> bool {
         let path = self.dir.join(name);
-        let is_rewritten = REWRITTEN.iter().any(|it| name.as_bytes().ends_with(it.as_bytes()));
         let largest = match FileType::from_raw_mode(real.st_mode) {
             _ if path.to_str().is_none() => return false,
             // Through a link to it, a relative one would lead into the read-only home.
             FileType::Symlink => return true,
-            FileType::RegularFile if !is_hidden(&path) => {
+            FileType::RegularFile if !may_hold_secret(&path) => {
                 self.budget.largest_copy.min(self.budget.copied_bytes)
             }
-            FileType::RegularFile if is_rewritten => AROUND_WORK_DIR.largest_copy,
+            FileType::RegularFile if is_rewritten(&path) => AROUND_WORK_DIR.largest_copy,
             _ => return false,
         };
         real.st_size as u64 <= largest

@@ -4,9 +4,10 @@
 //! directory is a real one instead, and a small file is a copy. What a job has written or changed
 //! stays. What it has deleted stays away until the real entry changes.
 //!
-//! It runs in a program of root's, with the user's rights, so it follows no symlink.
+//! At a job's start it runs in a program of root's, with the user's rights, so it follows no symlink.
 
 mod dir;
+mod names;
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::ffi::OsStr;
@@ -19,12 +20,27 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, OFlags, fstat, renameat, statat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use sguard_sys::fs::{open_below, open_or_make_dir};
+use sguard_types::text::listed;
 
-use self::dir::{DirUpdate, Listing, is_hidden, list};
+use self::dir::{DirUpdate, Listing, list};
+use self::names::is_setting;
 use super::copies::{Copies, LockedList, Version};
 
-/// The job waits for the update, which goes on with the next job.
-const MOST_TIME: Duration = Duration::from_secs(60);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    JobStart,
+    /// A user has typed a command in a session.
+    Command,
+    /// sbatch is about to read a script. Only the script's directory is updated.
+    Submission,
+}
+
+impl Occasion {
+    /// Somebody waits for the update. The next one goes on where it has stopped.
+    fn most_time(self) -> Duration {
+        Duration::from_secs(if self == Self::Command { 2 } else { 60 })
+    }
+}
 
 /// A directory with one of these names stays a symlink.
 const LEFT_ALONE: [&str; 5] = [".git", ".gnupg", ".ssh", "node_modules", "site-packages"];
@@ -34,13 +50,16 @@ const MARKS_INSTALLATION: [&str; 3] = ["pyvenv.cfg", "conda-meta", "urls.txt"];
 /// How much one part of the home may grow by. A home can hold millions of files.
 #[derive(Clone, Copy)]
 struct Budget {
-    /// No further directory is made once so many entries have been seen.
+    /// A new directory may take half of what is left, so that large ones leave room for small ones.
     entries: usize,
     /// A directory with more entries stays a symlink.
     entries_per_dir: usize,
     largest_copy: u64,
     copied_bytes: u64,
 }
+
+/// What it costs to find that a directory is too large. A data set can have thousands of those.
+const ENTRIES_PER_LOOK: usize = 50;
 
 const AROUND_WORK_DIR: Budget = Budget {
     entries: 5000,
@@ -60,13 +79,16 @@ pub struct Mirror {
     seen: HashSet<PathBuf>,
     /// Directories that the real home no longer has, each before those in it.
     gone: Vec<PathBuf>,
+    occasion: Occasion,
     deadline: Instant,
+    /// What jobs have written in place of newer real entries.
+    conflicts: Vec<PathBuf>,
     /// The first one. The update goes on after an error, such as one file that cannot be written.
     error: Option<io::Error>,
 }
 
 impl Mirror {
-    pub fn new(real: &Path, own: &Path) -> io::Result<Self> {
+    pub fn new(real: &Path, own: &Path, occasion: Occasion) -> io::Result<Self> {
         Ok(Self {
             real_path: real.into(),
             real: File::open(real)?.into(),
@@ -74,7 +96,9 @@ impl Mirror {
             copies: Copies::default(),
             seen: HashSet::new(),
             gone: Vec::new(),
-            deadline: Instant::now() + MOST_TIME,
+            occasion,
+            deadline: Instant::now() + occasion.most_time(),
+            conflicts: Vec::new(),
             error: None,
         })
     }
@@ -82,7 +106,7 @@ impl Mirror {
     /// All paths are relative to the home.
     pub fn update(mut self, work_dir: Option<&Path>, outputs: &[PathBuf]) -> io::Result<()> {
         let list;
-        (list, self.copies) = LockedList::open(&self.own, MOST_TIME)?;
+        (list, self.copies) = LockedList::open(&self.own, self.occasion.most_time())?;
         let needed = work_dir.into_iter().chain(outputs.iter().filter_map(|file| file.parent()));
         // Sorted, each directory comes before those in it.
         let needed = needed.flat_map(Path::ancestors).chain([Path::new("")]);
@@ -101,10 +125,12 @@ impl Mirror {
                 at_top = subdirs;
             }
         }
-        let (settings, others): (Vec<_>, _) = at_top.into_iter().partition(|dir| is_hidden(dir));
-        self.update_trees(work_dir.map(PathBuf::from), AROUND_WORK_DIR);
-        self.update_trees(others, ELSEWHERE);
-        self.update_trees(settings, ELSEWHERE);
+        if self.occasion != Occasion::Submission {
+            let (settings, others): (Vec<_>, _) = at_top.into_iter().partition(|it| is_setting(it));
+            self.update_trees(work_dir.map(PathBuf::from), AROUND_WORK_DIR);
+            self.update_trees(others, ELSEWHERE);
+            self.update_trees(settings, ELSEWHERE);
+        }
         for file in outputs {
             let error = self.unlink_output(file).err();
             self.error = self.error.take().or(error);
@@ -113,7 +139,23 @@ impl Mirror {
             let error = self.remove_dir(&dir).err();
             self.error = self.error.take().or(error);
         }
-        list.save(&self.copies).and(self.error.map_or(Ok(()), Err))
+        self.error = list.save(&self.copies).err().or(self.error.take());
+        let problems = self.describe_conflicts(work_dir).into_iter();
+        let problems = Vec::from_iter(problems.chain(self.error.map(|it| it.to_string())));
+        if problems.is_empty() { Ok(()) } else { Err(io::Error::other(problems.join("; also: "))) }
+    }
+
+    /// The list is cut short, so those in `work_dir` come first.
+    fn describe_conflicts(&self, work_dir: Option<&Path>) -> Option<String> {
+        let is_elsewhere = |path: &Path| !work_dir.is_some_and(|dir| path.starts_with(dir));
+        let paths = BTreeSet::from_iter(self.conflicts.iter().map(|it| (is_elsewhere(it), it)));
+        let names = listed(paths.iter().map(|(_, path)| format!("~/{}", path.display())));
+        let remedy = "to use those, delete or rename these in `sguard shell`";
+        (!paths.is_empty()).then(|| {
+            format!(
+                "files that a job has written hide newer ones in your real home: {names}; {remedy}"
+            )
+        })
     }
 
     /// Slurm could not write the job's output through a link to a real file.
@@ -131,7 +173,7 @@ impl Mirror {
             if self.seen.insert(dir.clone()) {
                 let subdirs = self.update_dir(&dir, false, &mut budget).into_iter();
                 // The hidden directories at the top have a budget of their own.
-                waiting.extend(subdirs.filter(|it| dir != Path::new("") || !is_hidden(it)));
+                waiting.extend(subdirs.filter(|it| dir != Path::new("") || !is_setting(it)));
             }
         }
     }
@@ -163,11 +205,13 @@ impl Mirror {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(Vec::new()),
             real => real?,
         };
-        let most = if may_grow { usize::MAX } else { budget.entries_per_dir + 1 };
+        let room = budget.entries_per_dir.min(budget.entries / 2);
+        let most = if may_grow { usize::MAX } else { room + 1 };
         let listing = real.as_ref().map_or(Ok(Listing::new()), |real| list(real, most))?;
         let is_installation =
             MARKS_INSTALLATION.iter().any(|it| listing.contains_key(OsStr::new(it)));
         if !may_grow && (listing.len() == most || is_installation) {
+            budget.entries = budget.entries.saturating_sub(listing.len().min(ENTRIES_PER_LOOK));
             return Ok(Vec::new());
         }
         budget.entries = budget.entries.saturating_sub(listing.len());
@@ -190,6 +234,9 @@ impl Mirror {
             copies,
             budget,
             deadline: self.deadline,
+            // Otherwise each command would wait for another budget's worth of copies.
+            replaces_links: self.occasion == Occasion::JobStart,
+            conflicts: &mut self.conflicts,
         };
         let (subdirs, error) = update.run(&listing)?;
         self.error = self.error.take().or(error);
@@ -234,8 +281,11 @@ impl Mirror {
             .is_some_and(|real| statat(real, name, AtFlags::SYMLINK_NOFOLLOW).is_ok());
         match unlinkat(&parent, name, AtFlags::REMOVEDIR) {
             Ok(()) => self.copies.dirs.remove(dir),
-            Err(Errno::NOTEMPTY) if is_replaced => return Err(dir::hides_real(dir)),
-            Err(_) => return Ok(()),
+            Err(error) => {
+                self.conflicts
+                    .extend((error == Errno::NOTEMPTY && is_replaced).then(|| dir.into()));
+                return Ok(());
+            }
         };
         if is_replaced {
             symlinkat(self.real_path.join(dir), parent, name)?;
