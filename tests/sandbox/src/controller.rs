@@ -49,7 +49,11 @@ pub fn run(cgroup: &str, cluster: &Cluster) -> Result<u8> {
 fn start(cluster: &Cluster) -> Result<()> {
     machine::set_up(CONTROLLER)?;
     system::run("ip", &["link", "set", "lo", "up"])?;
-    system::run("ip", &["link", "add", BRIDGE, "up", "type", "bridge"])?;
+    // Otherwise the bridge changes its address as hosts join, and earlier hosts lose it for 30 s.
+    system::run(
+        "ip",
+        &["link", "add", BRIDGE, "address", "02:00:00:00:00:01", "up", "type", "bridge"],
+    )?;
     give_addresses(CONTROLLER, BRIDGE)?;
     machine::start_munge()?;
     let optional = [(cluster.backup, BACKUP), (!cluster.without_shell_node, SHELL_NODE)];
