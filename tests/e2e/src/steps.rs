@@ -42,9 +42,12 @@ impl Cluster {
         output
     }
 
-    /// Creates the stores of [`crate::with_studies`], and lets `student` use class `phi` too.
-    pub fn open_studies(&self) {
+    /// Installs a policy of [`crate::with_studies`], and lets `student` use class `phi` too. The
+    /// stores are made first, or the nodes would turn their jobs away for a while.
+    pub fn open_studies(&self, policy: &str) {
         self.admin("mkdir -m 777 /vault/{heart,lung}; gpasswd -a student clinical");
+        self.write("/tmp/studies.toml", policy);
+        self.edit_policy("install -m 644 /tmp/studies.toml new.toml; mv new.toml sguard.toml");
         self.until(
             "runuser -u student -- sbatch --test-only --data-class=phi -o /dev/null --wrap=true",
         );

@@ -143,8 +143,8 @@ fn what_a_job_deletes_stays_deleted_and_links_and_old_logs_can_be_written() {
 
 #[test]
 fn no_link_or_directory_that_a_user_has_planted_takes_the_home_elsewhere() {
-    let cluster = Cluster::with_policy(&with_studies(""));
-    cluster.open_studies();
+    let cluster = Cluster::start();
+    cluster.open_studies(&with_studies(""));
     cluster.user("clinician", "mkdir ~/code; echo a >~/code/a").succeeds();
     // The prolog's own process is outside the view, and /proc/self leads there.
     let plant = "rm -r ~/code ~/.sguard; ln -s /proc/self/root/data/finance ~/code; ln -s /proc/self/root/data/finance ~/.sguard

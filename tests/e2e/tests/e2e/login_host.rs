@@ -83,8 +83,9 @@ fn a_user_sees_edits_submits_and_exports_while_the_secure_nodes_are_full() {
 #[test]
 fn an_export_leaves_out_links_to_the_real_home_and_needs_a_store_that_can_be_written() {
     let policy = with_studies("").replace("accounts = [\"heart\"]", "groups = [\"clinical\"]");
-    let cluster = Cluster::with_shell_node(&[], &policy);
-    cluster.admin("mkdir -m 777 /vault/{heart,lung}; echo 4.2 >/vault/trial/mean");
+    let cluster = Cluster::with_shell_node(&[], "");
+    cluster.open_studies(&policy);
+    cluster.admin("echo 4.2 >/vault/trial/mean");
     let user = |script: &str| cluster.user("clinician", &format!("cd; {script}"));
     user("mkdir results; touch results/.env; sguard data export /data/phi/mean --reason x")
         .fails_with(&["store \"trial\" is read-only", "copy the files"]);
@@ -111,8 +112,8 @@ fn an_export_leaves_out_links_to_the_real_home_and_needs_a_store_that_can_be_wri
 
 #[test]
 fn the_list_of_exports_does_not_wait_for_a_node_while_a_session_is_open() {
-    let cluster = Cluster::with_shell_node(&[], &with_studies(""));
-    cluster.open_studies();
+    let cluster = Cluster::with_shell_node(&[], "");
+    cluster.open_studies(&with_studies(""));
     cluster.admin("echo 1 | tee /vault/{heart,lung}/mean");
     let user = |script: &str| cluster.user("clinician", script);
     user("for study in heart lung; do sguard data export /data/$study/mean --reason x; done")

@@ -5,8 +5,8 @@ use sguard_e2e::{Cluster, with_studies};
 #[test]
 fn a_job_or_session_that_is_not_in_a_study_is_told_how_to_join_it() {
     let policy = with_studies("").replace("accounts = [\"lung\"]", "groups = [\"finance\"]");
-    let cluster = Cluster::with_shell_node(&[], &policy);
-    cluster.open_studies();
+    let cluster = Cluster::with_shell_node(&[], "");
+    cluster.open_studies(&policy);
     let user = |script: &str| cluster.user("clinician", &format!("cd; {script}"));
     let said = |options| user(&format!("sbatch --hold {options}")).stderr;
     assert!(said("--data-class=phi --wrap='ls /data/heart'").ends_with("with --account=heart."));

@@ -17,8 +17,8 @@ fn serve(cluster: &Cluster, options: &str) -> u32 {
 
 #[test]
 fn only_one_users_jobs_of_one_study_share_a_node() {
-    let cluster = Cluster::with_policy(&with_studies(""));
-    cluster.open_studies();
+    let cluster = Cluster::start();
+    cluster.open_studies(&with_studies(""));
     let submit = |user, options: &str| {
         cluster.submit(user, &format!("{PHI} -w secure1 -o /dev/null {options} --wrap='sleep 600'"))
     };
@@ -83,8 +83,8 @@ fn two_workflow_drivers_leave_room_for_their_jobs() {
 
 #[test]
 fn a_job_that_was_queued_without_a_label_does_not_start_beside_another_users() {
-    let cluster = Cluster::with_policy(&with_studies("isolation = \"class\""));
-    cluster.open_studies();
+    let cluster = Cluster::start();
+    cluster.open_studies(&with_studies("isolation = \"class\""));
     let options = format!("{PHI} -w secure1 -o /dev/null --wrap='sleep 600'");
     let first = cluster.submit("clinician", &options);
     let [before, after] = [(); 2].map(|()| cluster.submit("student", &format!("--hold {options}")));
@@ -115,8 +115,8 @@ fn with_the_sites_own_mcs_plugin_each_job_takes_whole_nodes() {
 
 #[test]
 fn they_reach_each_other_across_nodes_and_nobody_elses_jobs_do() {
-    let cluster = Cluster::with_policy(&with_studies(""));
-    cluster.open_studies();
+    let cluster = Cluster::start();
+    cluster.open_studies(&with_studies(""));
     let server = serve(&cluster, "-A heart");
     let call = |user: &str, options: &str| {
         let script = format!("echo {user} | socat -t 5 - TCP:secure1:7000,connect-timeout=30");

@@ -4,8 +4,8 @@ use sguard_e2e::{Cluster, PHI, Recipe, quote, with_studies};
 
 #[test]
 fn sessions_share_their_node_and_reach_only_their_peers() {
-    let cluster = Cluster::with_shell_node(&[], &with_studies(""));
-    cluster.open_studies();
+    let cluster = Cluster::with_shell_node(&[], "");
+    cluster.open_studies(&with_studies(""));
     cluster.admin("mkfifo -m 666 /data/public/pipe");
     let serve = "socat TCP-LISTEN:7000,fork,reuseaddr SYSTEM:'echo MARKER' & socat ABSTRACT-LISTEN:own,fork SYSTEM:'echo MARKER' &
         socat -u UDP-RECV:7000 OPEN:$HOME/heard,creat & cat /data/public/pipe & socat UNIX-LISTEN:/tmp/own - &
@@ -54,8 +54,8 @@ int main(int count, char **words) {
 
 #[test]
 fn without_landlock_a_shell_node_serves_one_user_at_a_time() {
-    let cluster = Cluster::with_shell_node(&[], &with_studies(""));
-    cluster.open_studies();
+    let cluster = Cluster::with_shell_node(&[], "");
+    cluster.open_studies(&with_studies(""));
     cluster.write("old.c", WITHOUT_LANDLOCK);
     cluster.admin("cc -o old old.c");
     cluster.stop("shell1", "/run/slurmd.pid");
@@ -77,8 +77,8 @@ fn without_landlock_a_shell_node_serves_one_user_at_a_time() {
 #[test]
 fn a_users_sessions_on_the_shell_node_and_their_jobs_have_one_class_and_study() {
     let other = "[class.cui]\nsensitive = true\npartitions = [\"secure\"]\n";
-    let cluster = Cluster::with_shell_node(&[], &(with_studies("") + other));
-    cluster.open_studies();
+    let cluster = Cluster::with_shell_node(&[], "");
+    cluster.open_studies(&(with_studies("") + other));
     cluster
         .user("clinician", "sguard shell -- true")
         .fails_with(&["one of your classes: cui, phi"]);
