@@ -75,7 +75,7 @@ impl Node {
         Ok(self.state()?.is("drain"))
     }
 
-    /// It can be `mixed` for an idle node: slurmctld counts busy CPUs only when asked for all nodes.
+    /// An idle node can be `mixed`: slurmctld counts busy CPUs only when asked for all nodes.
     pub fn state(&self) -> Result<NodeState, Error> {
         states(&["--Node", "-n", &self.0])?.remove(&self.0).ok_or_else(|| {
             let cause = format!("it knows no node \"{self}\" in any partition");

@@ -76,8 +76,8 @@ impl Cluster {
         self.until_all_idle();
     }
 
-    /// Asks for all nodes. Asked for one, slurmctld does not count its busy CPUs again, and can go on
-    /// calling an idle node mixed.
+    /// Asks for all nodes. Asked for one, slurmctld does not count its busy CPUs again, and can go
+    /// on calling an idle node mixed.
     pub fn until_all_idle(&self) {
         self.until("test \"$(sinfo --noheader --format=%t)\" = idle");
     }

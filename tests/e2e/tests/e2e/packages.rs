@@ -284,9 +284,10 @@ fn rpms_protect_a_configless_cluster_whose_login_host_lacks_the_plugin() {
 #[ignore = "builds all of sguard anew; `make test-packages` runs it"]
 fn from_a_clone_it_installs_under_a_prefix_for_a_slurm_under_opt() {
     // The build needs that Slurm too, so it runs in a mount namespace that has it.
-    let move_slurm = "mount -t tmpfs -o mode=755 none /opt; mkdir -p /opt/slurm/{bin,include,lib}
+    let move_slurm = "mount -t tmpfs -o mode=755 none /opt; mkdir -p /opt/slurm/{bin,include,lib,sbin}
         cp -a /usr/include/slurm /opt/slurm/include; cp -a /usr/lib/*/slurm-wlm /opt/slurm/lib/slurm
-        cp /usr/bin/s{acct,batch,bcast,cancel,control,info,queue,run} /opt/slurm/bin";
+        cp /usr/bin/s{acct,acctmgr,attach,batch,bcast,cancel,control,diag,info,queue,run,stat} /opt/slurm/bin
+        cp /usr/sbin/slurmd /opt/slurm/sbin";
     let dir = tempfile::tempdir().unwrap();
     let build = format!(
         "{move_slurm}; git clone --quiet file://$(git -C $0 rev-parse --show-toplevel) clone; cd clone; export PATH=/opt/slurm/bin:$PATH

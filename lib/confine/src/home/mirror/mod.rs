@@ -4,7 +4,8 @@
 //! directory is a real one instead, and a small file is a copy. What a job has written or changed
 //! stays. What it has deleted stays away until the real entry changes.
 //!
-//! At a job's start it runs in a program of root's, with the user's rights, so it follows no symlink.
+//! At a job's start it runs in a program of root's with the user's rights, so it follows no
+//! symlink.
 
 mod dir;
 mod names;
