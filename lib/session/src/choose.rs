@@ -136,7 +136,7 @@ impl<'p> Chooser<'p> {
     pub fn sessions_for_all_stores(&self) -> Vec<Session<'p>> {
         let mut sessions = Vec::<Session>::new();
         let stores = self.policy.stores.values().filter(|store| self.is_out_of_sight(store));
-        for store in stores.filter(|store| self.may_use(store) && !self.is_confined()) {
+        for store in stores.filter(|store| self.may_use(store)) {
             let account = self.account_for(&self.policy.classes[&store.class], Some(store));
             let is_known = |it: &Session| it.class == store.class && it.account == account;
             if (account.is_some() || store.members.accounts.is_none())

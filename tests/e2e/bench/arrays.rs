@@ -7,7 +7,7 @@ use std::time::Duration;
 use sguard_e2e::{Cluster, PHI, WHOLE_NODES};
 
 use crate::baselines::with_empty_hooks;
-use crate::confined::{PLAIN, wait_until_idle};
+use crate::confined::PLAIN;
 use crate::measure::{medians, milliseconds, report, time_script};
 
 const TASKS: usize = 200;
@@ -15,7 +15,7 @@ const NEIGHBOURS: usize = 128;
 const HOOKS: [&str; 3] = ["prolog-ctld", "prolog", "epilog"];
 
 fn seconds(cluster: &Cluster, options: &str) -> Vec<f64> {
-    wait_until_idle(cluster);
+    cluster.until_all_idle();
     let script = format!(
         "cd /data/phi; before=$EPOCHREALTIME; sbatch -Q -o /dev/null -a 1-{TASKS} {options} --wrap=true
         while test -n \"$(squeue -h -o %i)\"; do sleep 0.2; done; echo $before $EPOCHREALTIME"

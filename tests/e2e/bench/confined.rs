@@ -13,13 +13,9 @@ pub fn delay(what: &str, [plain, confined]: [f64; 2], most: f64) -> bool {
     report(what, &format!("{more:+.1} ms"), &format!("<= {most} ms"), more <= most, &detail)
 }
 
-pub fn wait_until_idle(cluster: &Cluster) {
-    cluster.until_all_idle();
-}
-
 /// Slurm places batch jobs once a second, which would drown the rest. That wait is left out.
 pub fn batch_start(cluster: &Cluster, options: &str) -> Vec<f64> {
-    wait_until_idle(cluster);
+    cluster.until_all_idle();
     let pipe = format!("{}/times", cluster.store());
     cluster.admin(&format!("rm -f {pipe}; mkfifo -m 666 {pipe}"));
     let script = format!(
@@ -37,7 +33,7 @@ pub fn batch_start(cluster: &Cluster, options: &str) -> Vec<f64> {
 pub fn start() -> bool {
     let sides = [(Cluster::without_sguard(), PLAIN), (Cluster::start(), PHI)];
     let by_srun = medians(&sides, 21, |(cluster, options)| {
-        wait_until_idle(cluster);
+        cluster.until_all_idle();
         let script = format!("srun {options} bash -c \"echo $EPOCHREALTIME \\$EPOCHREALTIME\"");
         milliseconds(&cluster.user("clinician", &script).succeeds())
     });
@@ -92,7 +88,7 @@ fn with_stores(count: usize) -> Cluster {
 
 pub fn stores() -> bool {
     let [few, hundred, thousand] = medians(&[2, 100, 1000].map(with_stores), 15, |cluster| {
-        wait_until_idle(cluster);
+        cluster.until_all_idle();
         cluster.srun("clinician", PHI, "true").succeeds();
         milliseconds(&cluster.admin("cat /data/prolog.times"))
     });

@@ -2,7 +2,6 @@
 
 use sguard_e2e::{Cluster, PHI};
 
-use crate::confined::wait_until_idle;
 use crate::measure::{medians, milliseconds, report};
 
 /// 50 projects of 100 files each.
@@ -38,7 +37,7 @@ pub fn array() -> bool {
     let sides =
         [(Cluster::start(), ""), (Cluster::start(), PHI), (Cluster::with_whole_nodes(), PHI)];
     let [ordinary, shared, whole] = medians(&sides, 3, |(cluster, class)| {
-        wait_until_idle(cluster);
+        cluster.until_all_idle();
         let array = format!(
             "sbatch -Q -o /dev/null -a 1-32 {class} --wrap='sleep 2'
             while test -n \"$(squeue -h -o %i)\"; do sleep 0.2; done"

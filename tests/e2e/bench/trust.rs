@@ -2,7 +2,7 @@
 
 use sguard_e2e::{Cluster, PHI, REGISTRY, VERIFIER, with_images};
 
-use crate::confined::{batch_start, delay, wait_until_idle};
+use crate::confined::{batch_start, delay};
 use crate::measure::{medians, milliseconds};
 
 const MOST_MILLISECONDS: f64 = 50.0;
@@ -34,7 +34,7 @@ pub fn images() -> bool {
         cluster.sign_file("site", "/srv/images/a", "/srv/images/a");
         cluster.start_registry();
         let pushed = cluster.push_image("ok/a", "an image", Some("site"));
-        wait_until_idle(&cluster);
+        cluster.until_all_idle();
         let job = cluster.allocate("clinician", PHI);
         (cluster, job, pushed)
     });

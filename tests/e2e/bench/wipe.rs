@@ -2,7 +2,6 @@
 
 use sguard_e2e::{Cluster, EXAMPLE_POLICY, quote};
 
-use crate::confined::wait_until_idle;
 use crate::disk;
 use crate::measure::{medians, milliseconds, quantile, random, report, time_script};
 
@@ -35,7 +34,7 @@ fn turn(cluster: &Cluster, fill: &str, usual: Option<&str>) -> Vec<f64> {
     let Some(usual) = usual else {
         let script = format!("cd $SGUARD_SCRATCH; {fill}");
         cluster.srun("clinician", "--data-class=phi -w secure1", &script).succeeds();
-        wait_until_idle(cluster);
+        cluster.until_all_idle();
         return milliseconds(&cluster.admin("cat /data/epilog.times"));
     };
     let script = format!("cd {ROOT}; mkdir job; (cd job; {fill}); {}", timed(usual));
@@ -151,7 +150,7 @@ pub fn ordinary_job() -> bool {
         // Without a prolog the job is refused.
         let status = cluster.srun("student", "-w open1", "true").status;
         assert_eq!(status == 0, cluster.init != sides[2].init);
-        wait_until_idle(cluster);
+        cluster.until_all_idle();
         vec![milliseconds(&cluster.admin("cat /data/{pro,epi}log.times")).iter().sum()]
     });
     let detail = format!(

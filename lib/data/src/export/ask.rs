@@ -83,7 +83,7 @@ pub fn ask(
     for path in &paths {
         let read = |(file, _)| Examined::read(progress.wrap_read(file), path, Some(&mut scanner));
         let Examined { entry, scanned, .. } =
-            tree.file(path).and_then(read).map_err(shown(path).failed("read"))?;
+            tree.file(path).and_then(read).map_err(|error| shown(path).failed("read")(error))?;
         if let Some(report) = report.as_mut().filter(|_| !scanned.is_clean()) {
             report(&scanner.masked(path), &scanned)?;
         }
@@ -138,7 +138,7 @@ fn regular_files(
     };
     let found = tops.iter().flat_map(|top| store.walk(top));
     for (path, stat) in found.filter(|(path, _)| !path.is_reserved()) {
-        let stat = stat.map_err(shown(&path).failed("export"))?;
+        let stat = stat.map_err(|error| shown(&path).failed("export")(error))?;
         if stat.kind.is_file() {
             let has_room = files.len() < MAX_FILES;
             ensure!(has_room, "an export may have at most {MAX_FILES} files; request it in parts");

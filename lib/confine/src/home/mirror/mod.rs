@@ -37,7 +37,7 @@ pub enum Occasion {
 }
 
 impl Occasion {
-    /// Somebody waits for the update. The next one goes on where it has stopped.
+    /// Somebody waits for the update. What it leaves undone is left to a later one.
     fn most_time(self) -> Duration {
         Duration::from_secs(if self == Self::Command { 2 } else { 60 })
     }
