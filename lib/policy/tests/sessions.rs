@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use sguard_policy::{Owner, Paths, PeerGroup, Policy, PolicyText, Request, decide};
-use sguard_types::{ClassName, Layout, SHELL_PARTITION};
+use sguard_types::{ClassName, Isolation, Layout, SHELL_PARTITION};
 
 const EXAMPLE: &str = include_str!("../../../slurm-conf/sguard.toml");
 
@@ -89,4 +89,23 @@ fn a_label_differs_with_each_of_user_class_studies_and_key() {
     ];
     assert_eq!(BTreeSet::from_iter(&labels).len(), labels.len());
     assert_eq!(labels[0], label(1, "phi", &["ab"], "key"));
+}
+
+#[test]
+fn the_example_and_the_starters_let_one_users_jobs_share_nodes() {
+    for text in [
+        EXAMPLE,
+        include_str!("../../../slurm-conf/starters/cui.toml"),
+        include_str!("../../../slurm-conf/starters/financial.toml"),
+        include_str!("../../../slurm-conf/starters/hipaa.toml"),
+    ] {
+        let sensitive = PolicyText::new("site.toml", text)
+            .parse()
+            .unwrap()
+            .classes
+            .into_values()
+            .filter(|class| class.sensitive);
+        let isolations = Vec::from_iter(sensitive.map(|class| class.protections.isolation));
+        assert_eq!(isolations, [Isolation::User]);
+    }
 }

@@ -115,6 +115,13 @@ fn conda() {
     download(&cluster, &recipe.commands[0]);
     let shown = typed(&cluster, &recipe.commands[1]);
     assert!(shown.lines().last().unwrap().starts_with("pigz 2."), "{shown}");
+    // An environment from the login host works too.
+    typed(
+        &cluster,
+        "CONDA_PKGS_DIRS=~/.conda/pkgs conda create -y --offline -n home --override-channels -c conda-forge pigz",
+    );
+    let shown = typed(&cluster, &format!("srun {PHI} conda run --name home pigz --version"));
+    assert!(shown.starts_with("pigz 2."), "{shown}");
     let mamba = "micromamba create --quiet --yes --offline --name small; micromamba run --name small printenv CONDA_PREFIX";
     let prefix = typed(&cluster, &format!("sguard shell -- bash -ec {}", quote(mamba)));
     assert_eq!(prefix, "/home/clinician/.sguard/conda_envs_dirs/small");
